@@ -1,0 +1,1 @@
+"""The config file: its schema, its place and how it is read."""

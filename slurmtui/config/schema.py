@@ -1,0 +1,28 @@
+"""The keys of the config file. `config.toml.example` explains each."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+SchedulerName = Literal["slurm"]
+
+
+class ClusterConfig(Struct, frozen=True, kw_only=True):
+    host: str | None = None
+    scheduler: SchedulerName = "slurm"
+    ssh_config: str | None = None
+    user: str | None = None
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    identity_file: str | None = None
+    jump_host: str | None = None
+    setup: str | None = None
+    login_shell: bool = True
+    min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0
+    read_only: bool = False
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    download_dir: str = "~/Downloads/slurmtui"
+    clusters: dict[str, ClusterConfig] = {}
+    keys: dict[str, str] = {}

@@ -1,0 +1,64 @@
+"""Every failure that a person should read, each kind with its exit code."""
+
+
+class SlurmtuiError(Exception):
+    """What went wrong (`title`), the evidence (`detail`) and the cure (`hint`)."""
+
+    exit_code = 1
+
+    def __init__(self, title: str, detail: str = "", hint: str = "") -> None:
+        super().__init__(title)
+        self.title = title
+        self.detail = detail
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return "\n".join(part for part in (self.title, self.detail, self.hint) if part)
+
+
+class ActionFailed(SlurmtuiError):
+    """The cluster or this machine refused what was asked."""
+
+
+class PermissionDenied(ActionFailed):
+    """A file or folder may not be read."""
+
+
+class UsageError(SlurmtuiError):
+    """The command line, the config or a job file is wrong."""
+
+    exit_code = 2
+
+
+class Unreachable(SlurmtuiError):
+    """A cluster or its scheduler did not answer. It may later."""
+
+    exit_code = 3
+
+
+class LinkLost(Unreachable):
+    """The connection is down, or went down before the reply came."""
+
+
+class TimedOut(Unreachable):
+    """A command gave no reply in time, and was ended."""
+
+
+class LoginRefused(SlurmtuiError):
+    """The login failed in a way that trying again unattended could make worse."""
+
+    exit_code = 4
+
+
+class HostKeyNotTrusted(LoginRefused):
+    """The server's key is unknown, changed or revoked."""
+
+
+class LoginNeeded(LoginRefused):
+    """Logging in takes an answer from a person, and none was asked for."""
+
+
+class NotFound(SlurmtuiError):
+    """No such job or file."""
+
+    exit_code = 5

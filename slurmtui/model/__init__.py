@@ -1,0 +1,1 @@
+"""Frozen records and pure rules. Nothing here does I/O."""

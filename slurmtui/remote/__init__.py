@@ -1,0 +1,1 @@
+"""How a machine is reached. Nothing here knows of jobs."""

@@ -1,0 +1,1 @@
+"""What a scheduler says. Nothing here knows of SSH."""

@@ -1,0 +1,1 @@
+"""Everything that the product does, with no screen."""
