@@ -1,0 +1,11 @@
+"""Two real Slurm clusters behind real OpenSSH servers, on loopback, in a temporary folder."""
+
+from tests.sandbox.commands import SandboxError
+from tests.sandbox.link import Link
+from tests.sandbox.requirements import Unavailable
+from tests.sandbox.sandbox import Sandbox
+from tests.sandbox.sshd import SshServer
+from tests.sandbox.users import User
+from tests.sandbox.waiting import wait_until
+
+__all__ = ["Link", "Sandbox", "SandboxError", "SshServer", "Unavailable", "User", "wait_until"]

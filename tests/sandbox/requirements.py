@@ -1,0 +1,42 @@
+"""Whether this machine can run the sandbox, and the cure if it cannot."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from tests.sandbox.commands import PATH, SandboxError, output
+
+
+class Unavailable(SandboxError):
+    """This machine lacks something that the sandbox needs."""
+
+    def __init__(self, reason: str, cure: str) -> None:
+        super().__init__(f"{reason} {cure}")
+        self.reason = reason
+        self.cure = cure
+
+
+def missing_packages() -> list[str]:
+    lines = Path(__file__).with_name("packages.txt").read_text().splitlines()
+    wanted = [line for line in lines if line and not line.startswith("#")]
+    known = output("dpkg-query", "-W", "-f", "${Package}=${db:Status-Status}\n", *wanted, check=False).split()
+    return [name for name in wanted if f"{name}=installed" not in known]
+
+
+def check_machine() -> None:
+    if sys.platform != "linux" or not shutil.which("dpkg-query", path=PATH):
+        raise Unavailable(
+            "The sandbox needs Debian or Ubuntu.",
+            "Run `make test` as root in a Debian or Ubuntu container or virtual machine.",
+        )
+    if os.geteuid() != 0:
+        raise Unavailable(
+            "The sandbox needs root, to add users and run jobs as them.",
+            "Run `make test` as root, preferably in a container or virtual machine.",
+        )
+    if missing := missing_packages():
+        raise Unavailable(
+            f"The sandbox needs packages that are not installed: {' '.join(missing)}.",
+            "Run `make system-packages`.",
+        )
