@@ -13,6 +13,7 @@ from tests.sandbox import Sandbox, Unavailable
 REQUIRE = "SLURMTUI_REQUIRE_SANDBOX"
 SKIPPED = "the sandbox is not available"
 PROBLEM = pytest.StashKey[Unavailable]()
+STARTED = pytest.StashKey[Sandbox]()
 
 XDG_FOLDERS = {
     "XDG_CACHE_HOME": ".cache",
@@ -56,6 +57,7 @@ def sandbox(pytestconfig: pytest.Config) -> Iterator[Sandbox]:
                 )
             )
             pytest.skip(SKIPPED)
+        pytestconfig.stash[STARTED] = started
         yield started
 
 
@@ -77,10 +79,9 @@ def _private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[N
 
 @pytest.fixture(autouse=True)
 def _no_jobs_left(request: pytest.FixtureRequest) -> Iterator[None]:
-    used = request.getfixturevalue("sandbox") if "sandbox" in request.fixturenames else None
     yield
-    if used:
-        used.cancel_all()
+    if "sandbox" in request.fixturenames and STARTED in request.config.stash:
+        request.config.stash[STARTED].cancel_all()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
