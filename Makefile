@@ -1,0 +1,39 @@
+# Every target does its own set-up. See docs/development.md.
+#   PYTHON=python3.12   the interpreter for .venv
+#   ARGS='-k cancel'    further arguments for pytest or for the sandbox
+
+BIN := .venv/bin
+export PYTHON
+
+.PHONY: test test-long check sandbox .venv dev-tools system-packages try-system-packages
+# The set-up steps share one virtual environment.
+.NOTPARALLEL:
+
+test: dev-tools try-system-packages
+	$(BIN)/python -m pytest -m "not long" $(ARGS)
+
+test-long: dev-tools try-system-packages
+	$(BIN)/python -m pytest -m long $(ARGS)
+
+check: dev-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict slurmtui
+	$(BIN)/lint-imports
+
+sandbox: system-packages dev-tools
+	$(BIN)/python -m tests.sandbox $(ARGS)
+
+# Only what the app needs to run.
+.venv:
+	@scripts/bootstrap runtime
+
+dev-tools:
+	@scripts/bootstrap dev
+
+system-packages:
+	@scripts/system-packages
+
+# Without the packages most tests still run, and pytest reports those that do not.
+try-system-packages:
+	@scripts/system-packages || echo "Going on without the sandbox's packages."
