@@ -77,7 +77,9 @@ class Cluster:
             nodes="\n".join(nodes),
         )
         self.conf = write_file(folder / "slurm.conf", settings)
-        self._environment = {**BASE_ENVIRONMENT, "SLURM_CONF": str(self.conf)}
+        # Users get the loopback variables too, since srun listens as the daemons do.
+        self.variables = {"SLURM_CONF": str(self.conf), **site.loopback_environment}
+        self._environment = {**BASE_ENVIRONMENT, **self.variables}
         # Slurm only wants a device file for each GPU.
         for number in range(4):
             (folder / f"gpu{number}").symlink_to("/dev/null")
@@ -88,7 +90,7 @@ class Cluster:
         write_file(folder / "cgroup.conf", f"CgroupPlugin={plugin}\n")
 
     def start(self) -> None:
-        env = {**self._environment, **self._site.loopback_environment}
+        env = self._environment
         self._site.start(f"slurmctld-{self.name}", ["slurmctld", "-D"], partial(accepts, self._port), env)
         for node, port in self._nodes.items():
             self._site.start(f"slurmd-{node}", ["slurmd", "-D", "-N", node], partial(accepts, port), env)

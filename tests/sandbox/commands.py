@@ -16,14 +16,11 @@ class SandboxError(Exception):
 
 def execute(*argv: str | Path, input: str | None = None, **options: Any) -> subprocess.CompletedProcess[str]:
     """Run a program with its output captured. `options` go to `subprocess.run`."""
-    return subprocess.run(
-        argv,
-        input=input or "",
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        **{"env": BASE_ENVIRONMENT, "cwd": "/", "timeout": 120, **options},
-    )
+    options = {"env": BASE_ENVIRONMENT, "cwd": "/", "timeout": 120, **options}
+    # Not text mode, which would turn the \r of a progress bar into \n.
+    result = subprocess.run(argv, input=(input or "").encode(), capture_output=True, **options)
+    stdout, stderr = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
+    return subprocess.CompletedProcess(argv, result.returncode, stdout, stderr)
 
 
 def output(*argv: str | Path, check: bool = True, **options: Any) -> str:

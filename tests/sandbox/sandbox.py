@@ -127,7 +127,7 @@ class Sandbox:
             lines,
             host_key=self.host_key,
             authorized_keys=self.key.with_suffix(".pub"),
-            environment={"SLURM_CONF": str(self.clusters[cluster].conf), **LOGIN_VARIABLES.get(cluster, {})},
+            environment={**self.clusters[cluster].variables, **LOGIN_VARIABLES.get(cluster, {})},
             sftp=sftp,
             pam=pam,
         )
@@ -170,7 +170,7 @@ class Sandbox:
             "USER": user.name,
             "LOGNAME": user.name,
             "SHELL": user.shell,
-            "SLURM_CONF": str(self.clusters[cluster].conf),
+            **self.clusters[cluster].variables,
         }
 
     def run(
