@@ -71,7 +71,7 @@ def start_server(
     variables = dict(environment)
     for line in lines:
         if keyword(line) == "setenv":
-            variables.update(word.split("=", 1) for word in shlex.split(line)[1:])
+            variables.update(word.partition("=")[::2] for word in shlex.split(line)[1:])
     defaults = [
         f"ListenAddress {LOOPBACK}:{server.port}",
         f"HostKey {host_key}",
