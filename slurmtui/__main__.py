@@ -1,0 +1,3 @@
+from slurmtui.cli.main import main
+
+main()

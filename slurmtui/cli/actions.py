@@ -1,0 +1,128 @@
+"""Commands that change jobs."""
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.logs import LogPrinter
+from slurmtui.cli.output import print_data, print_error, remark
+from slurmtui.errors import NotFound, SlurmtuiError, UsageError
+from slurmtui.model.job import State
+from slurmtui.model.job_report import explain
+from slurmtui.model.outcome import Effect
+
+if TYPE_CHECKING:
+    from slurmtui.services.cluster import Cluster
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command(options_metavar="[OPTIONS] [FILE]")
+@cluster_option
+@click.argument("arguments", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
+@click.option("--remote", metavar="PATH", help="Submit this script on the cluster, instead of a local FILE.")
+@click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
+@click.option("--follow", is_flag=True, help="Print the log until the job ends; exit 0 only if it completes.")
+@click.option("--dry-run", is_flag=True, help="Print the script that would be submitted, and stop.")
+def submit(
+    arguments: tuple[str, ...], remote: str | None, workdir: str | None, follow: bool, dry_run: bool
+) -> None:
+    """Submit a batch script, and print its cluster:id."""
+    from slurmtui.services import submit as service
+
+    file, native_options = (remote, arguments) if remote else (next(iter(arguments), None), arguments[1:])
+    if not file or (file.startswith("-") and not remote):
+        raise UsageError(
+            "No script was given", hint="Give a local FILE, or --remote PATH for one on the cluster."
+        )
+    if native_options and not native_options[0].startswith("-"):
+        raise UsageError(
+            f"{native_options[0]} is one argument too many",
+            hint="Give one script. The scheduler's own options go last, as in: -- --time=10",
+        )
+    request = service.SubmitRequest(
+        file=file, on_cluster=bool(remote), workdir=workdir, native_options=native_options
+    )
+
+    async def work(workspace: "Workspace") -> int:
+        cluster = _only_cluster(workspace)
+        if dry_run:
+            submission = await service.prepare(cluster, request)
+            remark(f"Would run in {submission.workdir} on {cluster.name}:")
+            sys.stdout.buffer.write(submission.script)
+            return 0
+        receipt = await service.submit(cluster, request)
+        print_data(receipt.ref)
+        for notice in receipt.notices:
+            remark(notice)
+        return await _follow(cluster, receipt.job_id) if follow else 0
+
+    finish(run(work))
+
+
+def _only_cluster(workspace: "Workspace") -> "Cluster":
+    clusters = workspace.require_clusters()
+    if len(clusters) > 1:
+        choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
+        raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
+    return clusters[0]
+
+
+async def _follow(cluster: "Cluster", job_id: str) -> int:
+    from slurmtui.services.jobs import describe
+    from slurmtui.services.logs.stream import LogStream
+
+    with LogPrinter(job_id) as printer:
+        stream = LogStream(await describe(cluster, job_id), printer)
+        # How the job ended matters more here than that it left no log.
+        with suppress(NotFound):
+            await stream.follow()
+    job = stream.target.summary
+    why = explain(job)
+    remark(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
+    return 0 if job.state is State.COMPLETED else 1
+
+
+@click.command()
+@cluster_option
+@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def cancel(jobs: tuple[str, ...], yes: bool) -> None:
+    """Cancel jobs, and report what happened to each."""
+    import asyncio
+
+    from slurmtui.cli.prompts import confirm
+    from slurmtui.services.cancel import active_tasks, cancel_target, what_cancel_ends
+    from slurmtui.services.jobs import Target, find_job
+
+    async def cancel_one(target: Target) -> int:
+        try:
+            outcome = await cancel_target(target)
+        except SlurmtuiError as error:
+            print_error(error)
+            return error.exit_code
+        print_data(str(outcome))
+        return int(outcome.effect is Effect.FAILED)
+
+    async def work(workspace: "Workspace") -> int:
+        targets, codes = {}, []
+        for reference in jobs:
+            try:
+                target = await find_job(workspace, reference)
+                target.cluster.refuse_if_read_only()
+                targets[target.summary.ref] = target
+            except SlurmtuiError as error:
+                print_error(error)
+                codes.append(error.exit_code)
+        named = [
+            what_cancel_ends(each.summary, active_tasks(each)) for each in targets.values() if each.active
+        ]
+        if named and not yes and not await confirm(f"Cancel {', '.join(named)}?"):
+            remark("Nothing was cancelled.")
+            return 1
+        codes += await asyncio.gather(*map(cancel_one, targets.values()))
+        return codes[0] if len(set(codes)) == 1 else 1
+
+    finish(run(work))

@@ -1,0 +1,58 @@
+"""What every command shares: the config, the clusters picked, and an event loop."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from slurmtui.model.question import Prompter
+    from slurmtui.services.workspace import Workspace
+
+Result = TypeVar("Result")
+
+
+class Invocation:
+    def __init__(self) -> None:
+        self.config_file: str | None = None
+        self.picked: list[str] = []
+
+    def open_workspace(self, prompter: "Prompter") -> "Workspace":
+        from slurmtui.config.load import find_config, load_config
+        from slurmtui.services.workspace import Workspace
+
+        path = find_config(self.config_file)
+        return Workspace(load_config(path), path, prompter, self.picked)
+
+
+def _pick(context: click.Context, _: click.Parameter, names: tuple[str, ...]) -> None:
+    context.ensure_object(Invocation).picked += names
+
+
+cluster_option = click.option(
+    "-c",
+    "--cluster",
+    metavar="NAME",
+    multiple=True,
+    expose_value=False,
+    callback=_pick,
+    help="A configured cluster, an ssh alias, or [user@]host[:port]. Repeatable.",
+)
+
+
+def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
+    import asyncio
+
+    from slurmtui.cli.prompts import TerminalPrompter
+
+    invocation = click.get_current_context().ensure_object(Invocation)
+
+    async def in_workspace() -> Result:
+        async with invocation.open_workspace(TerminalPrompter()) as workspace:
+            return await work(workspace)
+
+    return asyncio.run(in_workspace())
+
+
+def finish(exit_code: int) -> None:
+    click.get_current_context().exit(exit_code)

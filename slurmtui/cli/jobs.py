@@ -1,0 +1,95 @@
+"""Commands that ask about jobs."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
+from slurmtui.errors import UsageError
+from slurmtui.model.job import Job
+from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
+from slurmtui.model.snapshot import Snapshot, in_display_order
+from slurmtui.model.units import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from slurmtui.services.workspace import Workspace
+
+_LONGEST_WINDOW = 3650 * 86400
+
+json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@cluster_option
+@click.option("--since", default="7d", show_default=True, metavar="SPAN", help="How far back: 90m, 12h, 30d.")
+@json_option
+def jobs(since: str, as_data: bool) -> None:
+    """List live and recent jobs."""
+    window = parse_duration(since)
+    if window is None or window > _LONGEST_WINDOW:
+        raise UsageError(
+            f"--since {since} is not a span of time up to 3650d", hint="Write it as 90m, 12h or 7d."
+        )
+    finish(print_jobs(run(lambda workspace: take_snapshots(workspace, window)), as_data=as_data))
+
+
+async def take_snapshots(workspace: "Workspace", window: int) -> list[Snapshot]:
+    import asyncio
+
+    from slurmtui.services.jobs import take_snapshot
+
+    return await asyncio.gather(*(take_snapshot(cluster, window) for cluster in workspace.require_clusters()))
+
+
+def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
+    """Returns the exit code."""
+    found = in_display_order(job for snapshot in snapshots for job in snapshot.jobs)
+    errors = [snapshot.error for snapshot in snapshots if snapshot.error]
+    if as_data:
+        print_json([as_json(job) for job in found])
+    elif found:
+        print_table([("JOB", "NAME", "STATE", "ELAPSED", "WHERE / WHY"), *map(_row, found)])
+    elif not errors:
+        remark("No jobs.")
+    for snapshot in snapshots:
+        for note in snapshot.notes:
+            remark(f"note: {note}")
+    for error in errors:
+        print_error(error)
+    return max((error.exit_code for error in errors), default=0)
+
+
+def _row(job: Job) -> tuple[str, ...]:
+    elapsed = format_duration(job.elapsed) if job.start and job.elapsed is not None else "-"
+    return (job.ref, job.name, job.state, elapsed, where_or_why(job))
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+def status(job: str) -> None:
+    """Print a job's state, such as RUNNING."""
+    print_data(_look_up(job).state)
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@json_option
+def info(job: str, as_data: bool) -> None:
+    """Print all that is known of a job."""
+    found = _look_up(job)
+    if as_data:
+        print_json(as_json(found))
+    else:
+        print_table([(label, value or "-") for label, value in labelled_fields(found)])
+
+
+def _look_up(reference: str) -> Job:
+    from slurmtui.services.jobs import find_job
+
+    target = run(lambda workspace: find_job(workspace, reference))
+    for note in target.notes:
+        remark(f"note: {note}")
+    return target.summary

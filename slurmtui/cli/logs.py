@@ -1,0 +1,69 @@
+"""The `logs` command."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import cluster_option, run
+from slurmtui.cli.output import remark
+from slurmtui.model.escapes import Tokenizer
+from slurmtui.model.job import Job
+from slurmtui.model.text import printable
+
+if TYPE_CHECKING:
+    from slurmtui.services.workspace import Workspace
+
+
+class LogPrinter:
+    """Piped, the exact bytes. On a terminal, only the escapes that draw: a log may not set the clipboard."""
+
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
+        self._tokenizer = Tokenizer() if sys.stdout.isatty() else None
+        self._writing_for: str | None = None
+        self._at_line_start = True
+
+    def write(self, job: Job, data: bytes) -> None:
+        if not data:
+            return
+        if job.id not in (self._job_id, self._writing_for):
+            heading = f"==> {printable(job.ref)} <==\n"
+            self._send((heading if self._at_line_start else f"\n{heading}").encode())
+        self._writing_for = job.id
+        self._at_line_start = data.endswith(b"\n")
+        self._send("".join(self._tokenizer.feed(data)).encode() if self._tokenizer else data)
+
+    def remark(self, text: str) -> None:
+        remark(printable(text))
+
+    def __enter__(self) -> "LogPrinter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._tokenizer:
+            self._send(b"\x1b[0m" if self._at_line_start else b"\x1b[0m\n")
+
+    def _send(self, data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@click.option("--stderr", is_flag=True, help="Print the error log instead.")
+@click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Only the last lines.")
+def logs(job: str, follow: bool, stderr: bool, lines: int | None) -> None:
+    """Print a job's log, or each task's of an array."""
+    from slurmtui.services.jobs import find_job
+    from slurmtui.services.logs.stream import LogStream
+
+    async def work(workspace: "Workspace") -> None:
+        target = await find_job(workspace, job)
+        with LogPrinter(target.job_id) as printer:
+            stream = LogStream(target, printer, stderr=stderr, lines=lines)
+            await (stream.follow() if follow else stream.print_once())
+
+    run(work)

@@ -1,0 +1,75 @@
+"""The `slurmtui` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+
+import click
+
+from slurmtui import __version__
+from slurmtui.cli import actions, files, jobs, logs
+from slurmtui.cli.invocation import Invocation, cluster_option
+from slurmtui.cli.output import print_error
+from slurmtui.errors import SlurmtuiError, UsageError
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="JOB is cluster:id, or a bare id that only one cluster has.",
+)
+@click.option("--config", "config_file", metavar="FILE", help="Use this config file.")
+@cluster_option
+@click.version_option(__version__, prog_name="slurmtui")
+@click.pass_context
+def slurmtui(context: click.Context, config_file: str | None) -> None:
+    """One live grid of your jobs on every cluster, with their logs and files.
+
+    With no command, opens the app.
+    """
+    invocation = context.ensure_object(Invocation)
+    invocation.config_file = config_file
+    if context.invoked_subcommand is None:
+        from slurmtui.tui.app import SlurmtuiApp
+
+        app = SlurmtuiApp(invocation.open_workspace)
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            raise UsageError("The app needs a terminal", hint="In a script, use `slurmtui jobs`.")
+        app.run()
+        context.exit(app.return_code or 0)
+
+
+for command in (
+    jobs.jobs,
+    jobs.status,
+    jobs.info,
+    logs.logs,
+    actions.submit,
+    actions.cancel,
+    files.ls,
+    files.get,
+):
+    slurmtui.add_command(command)
+
+
+def main() -> None:
+    # As with ctrl+c, so that connections are closed and partial files removed.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)
+        sys.stdout.flush()
+    except SlurmtuiError as error:
+        print_error(error)
+        code = error.exit_code
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = _INTERRUPTED
+    except BrokenPipeError:
+        # Python would complain again as it flushes stdout on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    sys.exit(code)

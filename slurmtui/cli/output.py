@@ -1,0 +1,45 @@
+"""Data goes to stdout; all else goes to stderr. Remote text is made printable here."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import click
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.text import printable, printable_lines
+
+
+def print_data(line: str) -> None:
+    click.echo(printable(line))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        click.echo("  ".join(padded).rstrip())
+
+
+def remark(text: str) -> None:
+    click.echo(printable_lines(text), err=True)
+
+
+def print_error(error: SlurmtuiError) -> None:
+    click.echo(click.style("error: ", fg="red", bold=True) + printable(error.title), err=True)
+    for part in (error.detail, error.hint):
+        if part:
+            remark("\n".join(f"  {line}" for line in part.strip().split("\n")))
+
+
+def show_progress(line: str) -> None:
+    """One line that the next call replaces; an empty one clears it. Only on a terminal."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{line}", err=True, nl=False)

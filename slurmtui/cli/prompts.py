@@ -1,0 +1,95 @@
+"""Questions on the terminal. With none, logins ask SSH_ASKPASS as OpenSSH does, and nothing hangs."""
+
+import asyncio
+import os
+import select
+import sys
+import termios
+from contextlib import suppress
+
+from slurmtui.errors import LoginNeeded, UsageError
+from slurmtui.model.question import AnswerKind, Question
+from slurmtui.model.text import decode, encode, printable, printable_lines
+
+
+class TerminalPrompter:
+    def __init__(self) -> None:
+        self._one_at_a_time = asyncio.Lock()
+
+    async def ask(self, question: Question) -> str | None:
+        lines = [f"({question.host}) {question.instructions}".strip()] if question.instructions else []
+        lines.append(question.prompt if question.instructions else f"({question.host}) {question.prompt}")
+        text = printable_lines("\n".join(lines)).rstrip()
+        text += " (yes/no) " if question.kind is AnswerKind.YES_OR_NO else " "
+        async with self._one_at_a_time:
+            answer = await self._ask_somebody(question, text)
+        if answer is not None and question.kind is AnswerKind.YES_OR_NO:
+            return "yes" if _is_yes(answer) else None
+        return answer
+
+    async def _ask_somebody(self, question: Question, text: str) -> str | None:
+        askpass = os.environ.get("SSH_ASKPASS")
+        wanted = os.environ.get("SSH_ASKPASS_REQUIRE", "").lower()
+        if not (askpass and wanted in ("prefer", "force")):
+            with suppress(OSError, termios.error):
+                return await _read_from_terminal(text, hidden=question.kind is AnswerKind.SECRET)
+        if askpass and wanted != "never":
+            return await _read_from_program(askpass, text)
+        raise LoginNeeded(
+            f"{question.host} asks a question, and there is no terminal to answer it on",
+            f"{question.instructions}\n{question.prompt}".strip(),
+            "Run this in a terminal, or set SSH_ASKPASS to a program that prints the answer.",
+        )
+
+
+async def confirm(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to confirm on", question, "Add --yes to go ahead.")
+    return _is_yes(
+        await _read_line(sys.stdin.fileno(), sys.stderr.fileno(), f"{printable(question)} [y/N] ") or ""
+    )
+
+
+def _is_yes(answer: str) -> bool:
+    return answer.strip().lower() in ("y", "yes")
+
+
+async def _read_from_terminal(text: str, *, hidden: bool) -> str | None:
+    terminal = os.open("/dev/tty", os.O_RDWR)
+    try:
+        before = termios.tcgetattr(terminal)
+        if hidden:
+            quiet = [*before[:3], before[3] & ~termios.ECHO | termios.ECHONL, *before[4:]]
+            termios.tcsetattr(terminal, termios.TCSANOW, quiet)
+        try:
+            return await _read_line(terminal, terminal, text)
+        finally:
+            termios.tcsetattr(terminal, termios.TCSANOW, before)
+    finally:
+        os.close(terminal)
+
+
+async def _read_line(source: int, screen: int, text: str) -> str | None:
+    """Without blocking, so that connections stay alive and ctrl+c works."""
+    os.write(screen, encode(text))
+    # A Mac's kqueue cannot watch /dev/tty, so the event loop cannot either.
+    while not (await asyncio.to_thread(select.select, [source], [], [], 0.1))[0]:
+        pass
+    line = os.read(source, 4096)
+    return decode(line).rstrip("\r\n") if line else None
+
+
+async def _read_from_program(program: str, text: str) -> str | None:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            program, text, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+        )
+    except OSError as error:
+        raise LoginNeeded(f"Cannot run {program}: {error.strerror}", hint="Check $SSH_ASKPASS.") from None
+    try:
+        output, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    return decode(output).partition("\n")[0].rstrip("\r") if process.returncode == 0 else None

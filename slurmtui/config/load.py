@@ -1,0 +1,95 @@
+"""Finds and loads the config file."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slurmtui.config.paths import default_config_file, local_path
+from slurmtui.config.schema import ClusterConfig, Config
+from slurmtui.config.toml_file import read_table, to_schema, wrong_key
+from slurmtui.errors import UsageError
+from slurmtui.model.address import is_user_name, parse_address
+from slurmtui.model.keys import ACTIONS, find_clash, parse_keys
+from slurmtui.model.suggest import suggest
+
+CONFIG_VERSION = 1
+
+_SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
+
+
+def find_config(given: str | None) -> Path:
+    """The file to use. Only the default one is allowed not to exist."""
+    named = given or os.environ.get("SLURMTUI_CONFIG")
+    if not named:
+        return default_config_file()
+    path = local_path(named)
+    if not path.exists():
+        source = "--config" if given else "$SLURMTUI_CONFIG"
+        raise UsageError(f"The config file {path} does not exist", hint=f"Check {source}.")
+    return path
+
+
+def load_config(path: Path) -> Config:
+    """With every local path made absolute; relative ones start at the file."""
+    table = read_table(path) if os.path.lexists(path) else {}
+    version = table.get("version", CONFIG_VERSION)
+    if isinstance(version, int) and version > CONFIG_VERSION:
+        raise wrong_key(path, "version", f"{version} is newer than this program", "Upgrade slurmtui.")
+    config = to_schema(path, table, Config)
+    return replace(
+        config,
+        download_dir=str(local_path(config.download_dir, path.parent)),
+        keys=_checked_keys(path, config.keys),
+        clusters={name: _checked_cluster(path, name, cluster) for name, cluster in config.clusters.items()},
+    )
+
+
+def is_cluster_name(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.@-]{0,99}", name) is not None
+
+
+def _checked_keys(path: Path, chosen: dict[str, str]) -> dict[str, str]:
+    keys = {}
+    for written, text in chosen.items():
+        action = written.lower().replace("-", "_")
+        if action not in ACTIONS:
+            raise wrong_key(path, f"keys.{written}", "no such action", suggest(action, ACTIONS))
+        if (parsed := parse_keys(text)) is None:
+            hint = 'Give keys such as "x", "X", "ctrl+x", "f2" or "x,delete".'
+            raise wrong_key(path, f"keys.{written}", f"{text!r} is not a key", hint)
+        keys[action] = ",".join(parsed)
+    if clash := find_clash(keys):
+        action, key, other = clash
+        hint = f"Choose another key, or give {other} one too."
+        raise wrong_key(path, f"keys.{action}", f'"{key}" is already the key for {other}', hint)
+    return keys
+
+
+def _checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:
+    key = f"clusters.{name}"
+    if not is_cluster_name(name):
+        raise wrong_key(path, key, "not a usable name", "Use letters, digits, dots, dashes and underscores.")
+    for ssh_key in _SSH_KEYS:
+        if cluster.host is None and getattr(cluster, ssh_key) is not None:
+            hint = f'Add host = "...", or remove {ssh_key} if the cluster is this machine.'
+            raise wrong_key(path, f"{key}.{ssh_key}", "set, but there is no host", hint)
+    jumps = [] if cluster.jump_host is None else cluster.jump_host.split(",")
+    for field, address in (("host", cluster.host), *(("jump_host", jump) for jump in jumps)):
+        try:
+            if address is not None:
+                parse_address(address)
+        except UsageError as error:
+            raise wrong_key(path, f"{key}.{field}", error.title, error.hint) from None
+    if cluster.user is not None and not is_user_name(cluster.user):
+        raise wrong_key(path, f"{key}.user", f"{cluster.user!r} is not a user name", "Give your login name.")
+    files = {
+        field: str(local_path(value, path.parent))
+        for field in ("ssh_config", "identity_file")
+        if (value := getattr(cluster, field)) is not None
+    }
+    for field, file in files.items():
+        if not os.path.exists(file):
+            raise wrong_key(path, f"{key}.{field}", f"{file} does not exist", "Correct the path.")
+    return replace(cluster, **files)

@@ -1,0 +1,18 @@
+"""Where files live on this machine."""
+
+import os
+from pathlib import Path
+
+from platformdirs.unix import Unix
+
+# The XDG places on a Mac too, as for most terminal tools.
+_DIRS = Unix("slurmtui")
+
+
+def default_config_file() -> Path:
+    return _DIRS.user_config_path / "config.toml"
+
+
+def local_path(text: str, base: Path | None = None) -> Path:
+    """An absolute path from what a person typed; a relative one starts at `base`."""
+    return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))

@@ -1,0 +1,140 @@
+"""Reads a TOML file as people save it, and checks it against a schema in their terms."""
+
+import re
+import tomllib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from slurmtui.errors import UsageError
+from slurmtui.model.suggest import closest, suggest
+
+Schema = TypeVar("Schema")
+
+MAX_BYTES = 4 * 1024 * 1024
+
+
+def wrong_key(path: Path, key: str, problem: str, hint: str) -> UsageError:
+    return UsageError(f"{path}: {key}: {problem}", hint=hint)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}", hint="Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over the limit of 4 MiB", hint="Check that this is the right file.")
+    try:
+        text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}: line {line} is not UTF-8", hint="Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        position = re.search(r"at line ([0-9]+)", str(error))
+        line = text.split("\n")[int(position[1]) - 1] if position else text.rstrip().rpartition("\n")[2]
+        hint = 'Write each setting once, as key = "text", key = 12 or key = true, in straight quotes.'
+        raise UsageError(f"{path} is not valid TOML: {error}", line.strip()[:200], hint) from None
+
+
+def to_schema(path: Path, table: dict[str, Any], schema: type[Schema]) -> Schema:
+    """Key names may be in any letter case, and have dashes for underscores."""
+    return msgspec.convert(_checked(path, "", table, inspect.type_info(schema)), schema)
+
+
+def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
+    """The value as the schema wants it. msgspec's own errors name neither a dict's key nor a cure."""
+    match kind, value:
+        case inspect.UnionType(types=options), _:
+            options = tuple(option for option in options if not isinstance(option, inspect.NoneType))
+            fitting = (option for option in options if type(value) is _PLAIN_TYPES.get(type(option)))
+            return _checked(path, key, value, next(fitting, options[0]))
+        case inspect.StructType(), dict():
+            return _checked_table(path, key, value, kind)
+        case inspect.DictType(value_type=item), dict():
+            return {name: _checked(path, f"{key}.{name}", value[name], item) for name in value}
+        case inspect.ListType(item_type=item), list():
+            return [_checked(path, key, element, item) for element in value]
+        case inspect.LiteralType(values=choices), _:
+            if str(value).strip().lower() in choices:
+                return str(value).strip().lower()
+            raise wrong_key(path, key, f"{value!r} is not known", suggest(str(value), map(str, choices)))
+        case inspect.IntType() | inspect.FloatType(), str() if re.fullmatch(r"\s*[0-9]{1,15}\s*", value):
+            return _checked(path, key, int(value), kind)
+        case (inspect.IntType(), int()) | (inspect.FloatType(), int() | float()) if type(value) is not bool:
+            assert isinstance(kind, inspect.IntType | inspect.FloatType)
+            if (kind.ge is None or value >= kind.ge) and (kind.le is None or value <= kind.le):
+                return value
+            raise wrong_key(path, key, f"{value} is out of range", f"Give {kind.ge:,} to {kind.le:,}.")
+        case inspect.StrType(), str() if "\0" in value:
+            raise wrong_key(path, key, "holds a NUL character", "Take it out.")
+        case (inspect.StrType(), str()) | (inspect.BoolType(), bool()) | (inspect.AnyType(), _):
+            return value
+    shown = "a table" if isinstance(value, dict) else repr(value)[:80]
+    raise wrong_key(path, key, f"{shown} is the wrong kind of value", _how_to_write(key, kind))
+
+
+_PLAIN_TYPES: dict[type[inspect.Type], type] = {
+    inspect.StrType: str,
+    inspect.IntType: int,
+    inspect.FloatType: float,
+    inspect.BoolType: bool,
+    inspect.ListType: list,
+}
+
+
+def _checked_table(path: Path, key: str, table: dict[str, Any], kind: inspect.StructType) -> dict[str, Any]:
+    fields = {field.name: field for field in kind.fields}
+    prefix = f"{key}." if key else ""
+    checked: dict[str, Any] = {}
+    for written, value in table.items():
+        name = written.lower().replace("-", "_")
+        if name not in fields:
+            raise wrong_key(path, prefix + written, "unknown key", _where_it_belongs(name, kind))
+        if name in checked:
+            raise wrong_key(path, prefix + written, "given twice", "Keep one of them.")
+        checked[name] = _checked(path, prefix + name, value, fields[name].type)
+    for name, field in fields.items():
+        if field.required and name not in checked:
+            raise wrong_key(path, prefix + name, "missing", _how_to_write(prefix + name, field.type))
+    return checked
+
+
+def _where_it_belongs(name: str, kind: inspect.StructType) -> str:
+    names = [field.name for field in kind.fields]
+    for field in kind.fields:
+        inner, heading = field.type, field.name
+        if isinstance(inner, inspect.DictType):
+            inner, heading = inner.value_type, f"{heading}.NAME"
+        if isinstance(inner, inspect.StructType) and any(known.name == name for known in inner.fields):
+            return f"It belongs under a [{heading}] heading."
+    if closest(name, names):
+        return suggest(name, names)
+    return f"The keys here are: {', '.join(names)}. A key belongs to the [heading] above it."
+
+
+def _how_to_write(key: str, kind: inspect.Type) -> str:
+    name = key.rpartition(".")[2]
+    match kind:
+        case inspect.StrType():
+            return f'Write text in quotes: {name} = "..."'
+        case inspect.BoolType():
+            return f"Write {name} = true or {name} = false, with no quotes."
+        case inspect.IntType():
+            return f"Write a whole number: {name} = 2"
+        case inspect.FloatType():
+            return f"Write a number: {name} = 120"
+        case inspect.ListType():
+            return f"Write a list: {name} = [..., ...]"
+    return f"Write a table: a [{key}] heading, with its keys on the lines below."

@@ -1,0 +1,55 @@
+"""Files on a cluster."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from slurmtui.model.units import format_size
+
+
+class FileKind(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+    BROKEN_LINK = "broken link"
+    OTHER = "other"
+
+
+class FileEntry(Struct, frozen=True, gc=False):
+    """For a link, `kind` is that of what it points to."""
+
+    name: str
+    kind: FileKind
+    size: int
+    modified: float
+    mode: int = 0o644
+    link_target: str | None = None
+
+    @property
+    def label(self) -> str:
+        name = f"{self.name}/" if self.kind is FileKind.FOLDER else self.name
+        return name if self.link_target is None else f"{name} -> {self.link_target}"
+
+    @property
+    def shown_size(self) -> str:
+        """A link's own size says nothing of what it points to."""
+        return format_size(self.size) if self.kind is FileKind.FILE and self.link_target is None else "-"
+
+
+class Tree(Struct, frozen=True):
+    """All that is under a folder, named relative to it, and why any part could not be read."""
+
+    entries: list[FileEntry]
+    problems: list[str]
+
+
+class Piece(Struct, frozen=True):
+    """Bytes from `offset` of a file that was `file_size` long. `identity` changes if it is replaced."""
+
+    data: bytes
+    offset: int
+    file_size: int
+    identity: str = ""
+
+
+def folders_first(entries: list[FileEntry]) -> list[FileEntry]:
+    return sorted(entries, key=lambda entry: (entry.kind is not FileKind.FOLDER, entry.name.casefold()))

@@ -1,0 +1,101 @@
+"""A job, in the words that all schedulers share."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from slurmtui.model.job_id import array_of, count_tasks
+
+
+class State(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    SUSPENDED = "SUSPENDED"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    UNKNOWN = "UNKNOWN"
+
+
+ACTIVE_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
+FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
+
+
+class Job(Struct, frozen=True, kw_only=True, gc=False):
+    """Times are epoch seconds, durations seconds and energy joules. None means not known."""
+
+    cluster: str
+    id: str
+    name: str
+    state: State
+    native_state: str | None = None
+    user: str | None = None
+    reason: str | None = None
+    note: str | None = None
+    """Why it waits or how it ended, in plain words, where only the scheduler can tell."""
+    partition: str | None = None
+    node_list: str | None = None
+    node_count: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    submit: int | None = None
+    start: int | None = None
+    end: int | None = None
+    elapsed: int | None = None
+    cpu_time: int | None = None
+    time_limit: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    consumed_energy: int | None = None
+    workdir: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    raw_id: str | None = None
+    """The scheduler's own number for an array task, where it has one."""
+
+    @property
+    def ref(self) -> str:
+        """`cluster:id`, which is unique across clusters."""
+        return f"{self.cluster}:{self.id}"
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE_STATES
+
+    @property
+    def array_id(self) -> str | None:
+        return array_of(self.id)
+
+    @property
+    def task_count(self) -> int:
+        return count_tasks(self.id)
+
+
+class LogFiles(Struct, frozen=True):
+    """Where a job writes. `guess` says what the paths rest on, unless the scheduler named them."""
+
+    stdout: str
+    stderr: str
+    guess: str | None = None
+
+
+_FIRST_TO_SPEAK_FOR_AN_ARRAY = (
+    State.RUNNING,
+    State.PENDING,
+    State.SUSPENDED,
+    State.FAILED,
+    State.OUT_OF_MEMORY,
+    State.TIMEOUT,
+    State.CANCELLED,
+    State.UNKNOWN,
+    State.COMPLETED,
+)
+
+
+def combined_state(jobs: Iterable[Job]) -> State:
+    """One state for an array: active while any task is, and completed only if all were."""
+    present = {job.state for job in jobs}
+    return next((state for state in _FIRST_TO_SPEAK_FOR_AN_ARRAY if state in present), State.UNKNOWN)

@@ -1,0 +1,52 @@
+"""Job ids: `12`, task `12_3`, tasks that share a record `12_[4-9%2]`, and part `12+1`."""
+
+import re
+
+_TASKS = re.compile(r"(?P<array>[^_]+)_(?:(?P<one>[0-9]+)|\[(?P<many>[^]%]*)(?:%[0-9]+)?\]?)")
+_RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
+
+
+def array_of(job_id: str) -> str | None:
+    match = _TASKS.fullmatch(job_id) if "_" in job_id else None
+    return match["array"] if match else None
+
+
+def task_ranges(job_id: str) -> list[range]:
+    """The task indexes that an id stands for, never expanded: there can be millions."""
+    match = _TASKS.fullmatch(job_id)
+    if not match:
+        return []
+    parts = (_RANGE.fullmatch(part) for part in (match["one"] or match["many"]).split(","))
+    return [range(int(part[1]), int(part[2] or part[1]) + 1, int(part[3] or 1)) for part in parts if part]
+
+
+def is_task_group(job_id: str) -> bool:
+    return "_[" in job_id
+
+
+def count_tasks(job_id: str) -> int:
+    if not is_task_group(job_id):
+        return 1
+    return sum(len(indexes) for indexes in task_ranges(job_id)) or 1
+
+
+def overlaps(wanted: str, job_id: str) -> bool:
+    """Whether asking for `wanted` takes in any of the record `job_id`."""
+    if job_id == wanted or job_id.startswith((f"{wanted}_", f"{wanted}+")):
+        return True
+    array = array_of(wanted)
+    if array is None or array != array_of(job_id):
+        return False
+    return any(_meet(ours, theirs) for ours in task_ranges(wanted) for theirs in task_ranges(job_id))
+
+
+def _meet(first: range, second: range) -> bool:
+    if first.start >= second.stop or second.start >= first.stop:
+        return False
+    shorter, longer = sorted((first, second), key=len)
+    return any(index in longer for index in shorter)
+
+
+def natural_order(job_id: str) -> tuple[int, ...]:
+    """Sorts `9` before `10`, and `12_2` before `12_10`."""
+    return tuple(int(number) for number in re.findall(r"[0-9]+", job_id)[:2])

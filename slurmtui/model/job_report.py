@@ -1,0 +1,155 @@
+"""A job as people and scripts read it. The app and the CLI both show these."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job, State, combined_state
+from slurmtui.model.units import format_duration, format_time, local_time
+
+# Linux's numbers, whatever this machine's are: the job ran on a cluster.
+_SIGNAL_NAMES = {
+    1: "HUP",
+    2: "INT",
+    4: "ILL",
+    6: "ABRT",
+    7: "BUS",
+    8: "FPE",
+    9: "KILL",
+    11: "SEGV",
+    15: "TERM",
+}
+
+
+def explain(job: Job) -> str | None:
+    """Why the job waits, or how it ended."""
+    if job.note:
+        return job.note
+    match job.state:
+        case State.PENDING | State.SUSPENDED:
+            return job.reason
+        case State.FAILED if job.signal:
+            name = _SIGNAL_NAMES.get(job.signal)
+            return f"killed by signal {job.signal}" + (f" (SIG{name})" if name else "")
+        case State.FAILED if job.exit_code:
+            return f"exited with code {job.exit_code}"
+        case State.TIMEOUT:
+            return "hit its time limit" + (f" of {format_duration(job.time_limit)}" if job.time_limit else "")
+        case State.OUT_OF_MEMORY:
+            return "ran out of memory"
+    return None
+
+
+def where_or_why(job: Job) -> str:
+    return explain(job) or (job.node_list if job.active else None) or ""
+
+
+def tally(jobs: Sequence[Job]) -> Counter[State]:
+    """How many jobs and array tasks are in each state."""
+    counts: Counter[State] = Counter()
+    for job in jobs:
+        counts[job.state] += job.task_count
+    return counts
+
+
+def summarise(job_id: str, records: Sequence[Job]) -> Job:
+    """One record for an id: its own, or for an array what holds of all its tasks."""
+    first = records[0]
+    if len(records) == 1 and first.id == job_id:
+        return first
+
+    def over(combine: Callable[[list[int]], int], field: str) -> int | None:
+        known = [value for job in records if (value := getattr(job, field)) is not None]
+        return combine(known) if known else None
+
+    if len(records) == 1:
+        return replace(first, id=job_id)
+    state = combined_state(records)
+    speaker = next(job for job in records if job.state is state)
+    active = any(job.active for job in records)
+    shared = {
+        field: None
+        for field in ("node_list", "stdout", "stderr", "raw_id")
+        if len({getattr(job, field) for job in records}) > 1
+    }
+    return replace(
+        speaker,
+        id=job_id,
+        note=", ".join(f"{count} {state.lower()}" for state, count in tally(records).items()),
+        submit=over(min, "submit"),
+        start=over(min, "start"),
+        end=None if active else over(max, "end"),
+        elapsed=over(max, "elapsed"),
+        cpu_time=over(sum, "cpu_time"),
+        consumed_energy=over(sum, "consumed_energy"),
+        **shared,
+    )
+
+
+def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
+    """Under the names that sacct uses, which is what people will search for."""
+
+    def shown(format_value: Callable[[int], str], value: int | None) -> str | None:
+        return None if value is None else format_value(value)
+
+    native = job.native_state
+    return [
+        ("JobID", job.id),
+        ("JobName", job.name),
+        ("Cluster", job.cluster),
+        ("State", f"{job.state} ({native})" if native and native != job.state else str(job.state)),
+        ("Why", explain(job)),
+        ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),
+        ("User", job.user),
+        ("Partition", job.partition),
+        ("NodeList", job.node_list),
+        ("NNodes", shown(str, job.node_count)),
+        ("NCPUS", shown(str, job.cpus)),
+        ("GPUs", shown(str, job.gpus)),
+        ("Submit", shown(format_time, job.submit)),
+        ("Start", shown(format_time, job.start)),
+        ("End", shown(format_time, job.end)),
+        ("Elapsed", shown(format_duration, job.elapsed)),
+        ("Timelimit", shown(format_duration, job.time_limit)),
+        ("CPUTime", shown(format_duration, job.cpu_time)),
+        ("ConsumedEnergy", shown("{:,} J".format, job.consumed_energy)),
+        ("WorkDir", job.workdir),
+        ("StdOut", job.stdout),
+        ("StdErr", job.stderr),
+    ]
+
+
+def iso_time(epoch: float | None) -> str | None:
+    return None if epoch is None else local_time(epoch).isoformat(timespec="seconds")
+
+
+def as_json(job: Job) -> dict[str, object]:
+    """The public fields. People's scripts read them: add, but never rename or remove."""
+    return {
+        "cluster": job.cluster,
+        "id": job.id,
+        "name": job.name,
+        "user": job.user,
+        "state": job.state.value,
+        "native_state": job.native_state,
+        "reason": job.reason,
+        "explanation": explain(job),
+        "partition": job.partition,
+        "node_list": job.node_list,
+        "node_count": job.node_count,
+        "cpus": job.cpus,
+        "gpus": job.gpus,
+        "submit": iso_time(job.submit),
+        "start": iso_time(job.start),
+        "end": iso_time(job.end),
+        "elapsed": job.elapsed,
+        "cpu_time": job.cpu_time,
+        "time_limit": job.time_limit,
+        "exit_code": job.exit_code,
+        "signal": job.signal,
+        "consumed_energy": job.consumed_energy,
+        "workdir": job.workdir,
+        "stdout": job.stdout,
+        "stderr": job.stderr,
+    }

@@ -1,0 +1,97 @@
+"""The key table. An action's name is its key under `[keys]` in the config."""
+
+import re
+from collections.abc import Mapping
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Scope(Enum):
+    """In the order of the help page. A pane's own keys win over those for jobs."""
+
+    JOBS = "Jobs"
+    LOG = "In a log"
+    FILES = "In files"
+    MOVE = "Moving"
+    APP = "Anywhere"
+
+
+class Action(Struct, frozen=True):
+    scope: Scope
+    keys: str
+    help: str
+
+
+ACTIONS = {
+    "submit": Action(Scope.JOBS, "s", "submit a script"),
+    "cancel": Action(Scope.JOBS, "c", "cancel the job, after asking"),
+    "download": Action(Scope.JOBS, "d", "download its folder, or the file under the cursor"),
+    "log": Action(Scope.JOBS, "l", "go to its log"),
+    "info": Action(Scope.JOBS, "i", "go to its info"),
+    "files": Action(Scope.JOBS, "f", "go to its files"),
+    "open": Action(Scope.JOBS, "enter", "open the pane on the whole screen, or enter a folder"),
+    "zoom": Action(Scope.JOBS, "z", "let the pane fill the screen, or not"),
+    "back": Action(Scope.JOBS, "escape", "back to the grid"),
+    "next_pane": Action(Scope.JOBS, "tab", "between the grid and the pane"),
+    "previous_tab": Action(Scope.JOBS, "[", "previous tab of the pane"),
+    "next_tab": Action(Scope.JOBS, "]", "next tab of the pane"),
+    "refresh": Action(Scope.JOBS, "r", "refresh now, and log in again where needed"),
+    "follow": Action(Scope.LOG, "F", "follow new output, or pause"),
+    "stderr": Action(Scope.LOG, "e", "stdout or stderr"),
+    "pan_left": Action(Scope.LOG, "left", "scroll left"),
+    "pan_right": Action(Scope.LOG, "right", "scroll right"),
+    "enter_folder": Action(Scope.FILES, "l,right", "enter the folder"),
+    "leave_folder": Action(Scope.FILES, "h,left,backspace", "leave the folder"),
+    "hidden_files": Action(Scope.FILES, ".", "show or hide hidden files"),
+    "down": Action(Scope.MOVE, "j,down", "down"),
+    "up": Action(Scope.MOVE, "k,up", "up"),
+    "half_page_down": Action(Scope.MOVE, "ctrl+d", "half a page down"),
+    "half_page_up": Action(Scope.MOVE, "ctrl+u", "half a page up"),
+    "page_down": Action(Scope.MOVE, "pagedown", "a page down"),
+    "page_up": Action(Scope.MOVE, "pageup", "a page up"),
+    "top": Action(Scope.MOVE, "g,home", "to the top"),
+    "bottom": Action(Scope.MOVE, "G,end", "to the bottom"),
+    "clusters": Action(Scope.APP, "C", "each cluster's connection"),
+    "help": Action(Scope.APP, "?", "this help"),
+    "quit": Action(Scope.APP, "q", "quit"),
+}
+
+_NAMED_KEY = re.compile(
+    r"(?:(?:ctrl|alt|shift)\+){0,3}(?:enter|escape|tab|space|comma|backspace|delete|insert|home|end"
+    r"|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-9])|(?:(?:ctrl|alt)\+){1,2}[a-z0-9]"
+)
+_OTHER_NAMES = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup", "pgdn": "pagedown"}
+
+
+def parse_keys(text: str) -> list[str] | None:
+    keys = []
+    for written in (part.strip() for part in text.split(",")):
+        key = _OTHER_NAMES.get(written.lower(), written.lower().replace("-", "+"))
+        if len(written) == 1 and written.isprintable():
+            keys.append(written)
+        elif re.fullmatch(r"shift\+[a-z]", key):
+            # Terminals send the capital letter.
+            keys.append(key[-1].upper())
+        elif _NAMED_KEY.fullmatch(key):
+            keys.append(key)
+        else:
+            return None
+    return keys
+
+
+def keys_of(action: str, chosen: Mapping[str, str]) -> list[str]:
+    return chosen.get(action, ACTIONS[action].keys).split(",")
+
+
+def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
+    """A rebound action, its key, and another action that the same key could mean."""
+    for action in chosen:
+        for other in ACTIONS:
+            if other == action or {ACTIONS[action].scope, ACTIONS[other].scope} == {Scope.LOG, Scope.FILES}:
+                continue
+            usual = set(keys_of(action, {})) & set(keys_of(other, {}))
+            for key in keys_of(action, chosen):
+                if key in keys_of(other, chosen) and key not in usual:
+                    return action, key, other
+    return None

@@ -1,0 +1,47 @@
+"""What is known of one cluster at one moment."""
+
+from collections.abc import Iterable
+from enum import Enum
+
+from msgspec import Struct
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import natural_order
+
+DEFAULT_WINDOW = 7 * 86400
+"""How far back finished jobs are listed, in seconds."""
+
+
+class Health(Enum):
+    CONNECTING = "connecting"
+    LIVE = "live"
+    RETRYING = "retrying"
+    """The last poll failed, and another will follow by itself."""
+    NEEDS_PERSON = "needs a person"
+    """Nothing is tried until the person asks, since blind retries lock accounts."""
+
+
+class Snapshot(Struct, frozen=True):
+    cluster: str
+    health: Health = Health.CONNECTING
+    jobs: tuple[Job, ...] = ()
+    polled_at: float | None = None
+    """This machine's clock at the last poll that succeeded."""
+    loading_history: bool = False
+    error: SlurmtuiError | None = None
+    notes: tuple[str, ...] = ()
+    """What the jobs above lack, such as history while accounting is down."""
+
+
+_RANK = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
+
+
+def in_display_order(jobs: Iterable[Job]) -> list[Job]:
+    """Live jobs first, then the newest submission first, with an array's tasks in order."""
+
+    def key(job: Job) -> tuple[int, int, str, int, tuple[int, ...]]:
+        numbers = natural_order(job.id) or (0,)
+        return (_RANK.get(job.state, 3), -(job.submit or 0), job.cluster, -numbers[0], numbers[1:])
+
+    return sorted(jobs, key=key)

@@ -1,0 +1,52 @@
+"""What goes to a scheduler, and what comes back."""
+
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+
+from msgspec import Struct
+
+from slurmtui.errors import UsageError
+
+# Slurm's own default limit (max_script_size).
+MAX_SCRIPT_BYTES = 4 * 1024 * 1024
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    script: bytes
+    file_name: str
+    """Names the job, unless the script or an option does."""
+    workdir: str
+    path: str | None = None
+    """Where exactly these bytes already are on the cluster, if anywhere."""
+    native_options: tuple[str, ...] = ()
+
+
+class Receipt(Struct, frozen=True):
+    cluster: str
+    job_id: str
+    notices: tuple[str, ...] = ()
+
+    @property
+    def ref(self) -> str:
+        return f"{self.cluster}:{self.job_id}"
+
+
+def mend_script(script: bytes, name: str) -> bytes:
+    """Undo what editors do that sbatch and the shell refuse; refuse what is no script."""
+    if len(script) > MAX_SCRIPT_BYTES:
+        raise UsageError(
+            f"{name} is larger than a batch script may be (4 MiB)",
+            hint="Keep data in a file of its own, and read it from the script.",
+        )
+    if script.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        script = script.decode("utf-16", "replace").encode()
+    script = script.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+    if b"\n" not in script:
+        script = script.replace(b"\r", b"\n")
+    script = script.lstrip()
+    if not script:
+        raise UsageError(f"{name} is empty", hint="Save the script, then submit it again.")
+    if b"\0" in script:
+        raise UsageError(f"{name} is not a text file", hint="Submit a script that runs this program.")
+    if not script.startswith(b"#!"):
+        raise UsageError(f"{name} does not name its interpreter", hint="Make its first line: #!/bin/bash")
+    return script

@@ -1,0 +1,39 @@
+"""Remote text stays text.
+
+Names and paths are bytes on a cluster. They are held as strings with surrogate escapes, so that
+they go back unchanged, and pass through `printable` on the way to any screen.
+"""
+
+import re
+
+# Controls, undecodable bytes, line separators, and the marks that reorder the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    """One line that a terminal only draws, with everything else spelled out."""
+    return text if text.isprintable() else _UNPRINTABLE.sub(_spell_out, text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.rstrip("\r").expandtabs()) for line in text.split("\n"))
+
+
+def _spell_out(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    if 0xDC80 <= code <= 0xDCFF:
+        code -= 0xDC00
+    return _SHORT_ESCAPES.get(match[0]) or (f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,72 @@
+"""Commands as argv lists, and the one place where they become shell text."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from slurmtui.model.text import decode, encode
+
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*")
+_UNSAFE_IN_PRINTF = re.compile(rb"[^A-Za-z0-9 _.,:;/=+*#$(){}\[\]<>|&\"@\n]")
+
+
+class Command(Struct, frozen=True):
+    argv: tuple[str, ...]
+    cwd: str | None = None
+    env: Mapping[str, str] = {}
+    unset: tuple[str, ...] = ()
+    input: bytes = b""
+    timeout: float = 60
+    """Seconds of silence after which it is ended."""
+
+    def __str__(self) -> str:
+        """For people: a script shows as its name and arguments."""
+        return " ".join(map(quote, self.argv[3:] if self.argv[:2] == ("sh", "-c") else self.argv))
+
+
+def script(name: str, text: str, *arguments: object) -> tuple[str, ...]:
+    """The argv that runs our own POSIX sh `text`. Data goes in as `$1`..., never into the text."""
+    return ("sh", "-c", text, name, *map(str, arguments))
+
+
+class Result(Struct, frozen=True):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def output(self) -> str:
+        return decode(self.stdout)
+
+    @property
+    def complaint(self) -> str:
+        return decode(self.stderr).strip()
+
+
+NO_SUCH_PROGRAM = 127
+NO_SUCH_FOLDER = 125
+
+
+def quote(word: str) -> str:
+    """One word of POSIX sh."""
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    # No argument can hold a NUL, and shells disagree on what to do with one.
+    return "'" + word.replace("\0", "\ufffd").replace("'", "'\\''") + "'"
+
+
+def to_shell(command: Command) -> bytes:
+    """A subshell that runs the command, and cannot read the stdin that later commands arrive on."""
+    steps = []
+    if command.cwd is not None:
+        steps.append(f"cd -- {quote(command.cwd)} || exit {NO_SUCH_FOLDER}")
+    if command.unset:
+        steps.append("unset " + " ".join(command.unset))
+    steps += [f"export {name}={quote(value)}" for name, value in command.env.items()]
+    steps.append("exec " + " ".join(map(quote, command.argv)))
+    subshell = encode(f"( {'; '.join(steps)} )")
+    if not command.input:
+        return subshell + b" </dev/null"
+    escaped = _UNSAFE_IN_PRINTF.sub(lambda match: b"\\%03o" % match[0][0], command.input)
+    return b"printf '" + escaped + b"' | " + subshell

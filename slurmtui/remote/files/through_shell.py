@@ -1,0 +1,126 @@
+"""Files through GNU find, dd and tar: one round trip each, and no need for SFTP."""
+
+import asyncio
+import io
+import posixpath
+import tarfile
+from collections.abc import Sequence
+
+from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.text import decode, encode
+from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.files.access import file_error
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell import Sink
+
+_ENTRY_FORMAT = r"%y%Y %s %T@ %m\0%l\0%P\0"
+_KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
+_DD = ("dd", "bs=1M", "iflag=skip_bytes,count_bytes", "status=none")
+
+_READ = f"""
+facts=$(stat -L -c '%s %i' -- "$1") || exit
+[ -f "$1" ] || {{ echo 'Not a regular file' >&2; exit 1; }}
+size=${{facts% *}} offset=$2 length=$3
+[ "$offset" -ge 0 ] || offset=$((size + offset > 0 ? size + offset : 0))
+echo "$offset $facts"
+[ "$offset" -lt "$size" ] || exit 0
+exec {" ".join(_DD)} if="$1" skip="$offset" count=$((size - offset < length ? size - offset : length))
+"""
+
+
+class ShellFiles:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def stat(self, path: str) -> FileEntry:
+        result = await self._run(("find", "-H", path, "-maxdepth", "0", "-printf", _ENTRY_FORMAT), Lane.FILES)
+        entry = parse_entries(self._checked(path, result).stdout)[0]
+        if entry.kind is FileKind.BROKEN_LINK:
+            raise file_error(self._host.name, path, "No such file")
+        return FileEntry(posixpath.basename(path), entry.kind, entry.size, entry.modified, entry.mode)
+
+    async def list(self, folder: str) -> list[FileEntry]:
+        return (await self._find(folder, Lane.FILES, "-maxdepth", "1")).entries
+
+    async def walk(self, folder: str) -> Tree:
+        return await self._find(folder, Lane.TRANSFER)
+
+    async def read(self, path: str, offset: int, length: int) -> Piece:
+        result = await self._run(script("read-file", _READ, path, offset, length), Lane.LOG)
+        heading, _, data = self._checked(path, result).stdout.partition(b"\n")
+        start, size, inode = heading.split()
+        return Piece(data, int(start), int(size), inode.decode())
+
+    async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
+        command = _in_english((*_DD, f"if={path}", f"skip={offset}", f"count={length}"))
+        self._checked(path, await self._host.stream(command, sink, Lane.TRANSFER))
+
+    async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
+        # "./" keeps a name from being read as an option.
+        listing = b"".join(b"./%s\0" % encode(name) for name in names)
+        argv = (
+            "tar",
+            "-cf",
+            "-",
+            "--hard-dereference",
+            "--no-recursion",
+            "--no-unquote",
+            "--null",
+            "-T",
+            "-",
+        )
+        command = Command(argv, cwd=folder, unset=("TAR_OPTIONS",), input=listing)
+        result = await self._host.run(command, Lane.TRANSFER)
+        if result.status == 0:
+            return await asyncio.to_thread(_unpack, result.stdout)
+        # tar pads a file that shrank, and says which only in prose. Halving finds the clean ones.
+        if len(names) < 4:
+            return {}
+        half = len(names) // 2
+        return await self.read_many(folder, names[:half]) | await self.read_many(folder, names[half:])
+
+    async def _find(self, folder: str, lane: Lane, *limits: str) -> Tree:
+        start = folder.rstrip("/") + "/"
+        result = await self._run(("find", start, "-mindepth", "1", *limits, "-printf", _ENTRY_FORMAT), lane)
+        if not result.stdout:
+            self._checked(folder, result)
+        problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
+        return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
+
+    async def _run(self, argv: tuple[str, ...], lane: Lane) -> Result:
+        return await self._host.run(_in_english(argv), lane)
+
+    def _checked(self, path: str, result: Result) -> Result:
+        if result.status != 0:
+            raise file_error(self._host.name, path, result.complaint.rpartition(": ")[2])
+        return result
+
+
+def _in_english(argv: tuple[str, ...]) -> Command:
+    return Command(argv, env={"LC_ALL": "C"})
+
+
+def parse_entries(output: bytes) -> list[FileEntry]:
+    fields = decode(output).split("\0")
+    entries = []
+    for facts, target, name in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+        types, size, modified, mode = facts.split()
+        kind = _KINDS.get(types[1], FileKind.OTHER)
+        link_target = target if types[0] == "l" else None
+        entries.append(FileEntry(name, kind, int(size), float(modified), int(mode, 8), link_target))
+    return entries
+
+
+def _unpack(archive: bytes) -> dict[str, bytes]:
+    """Only into memory: the caller looks up the names that it asked for, and no others."""
+    files = {}
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:", encoding="utf-8") as tar:
+            for member in tar:
+                if member.isreg() and not member.issparse():
+                    start = member.offset_data
+                    files[member.name.removeprefix("./")] = archive[start : start + member.size]
+    except tarfile.TarError:
+        return {}
+    return files

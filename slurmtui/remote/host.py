@@ -1,0 +1,146 @@
+"""A machine that runs commands, however it is reached."""
+
+import asyncio
+import posixpath
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.errors import LinkLost, TimedOut, Unreachable
+from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.pool import Lane, ShellPool
+from slurmtui.remote.shell import Shell, ShellEnded, Sink, Startup
+from slurmtui.remote.transport import Transport
+
+_STARTUP_TIMEOUT = 30
+_GRACE = 2
+_CHECK_THE_NETWORK = "Check your network or VPN, then try again."
+_WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
+
+
+class Account(Struct, frozen=True):
+    user: str
+    home: str
+    start_folder: str
+    """Where relative paths start: the home folder over SSH, the current one on this machine."""
+
+    def absolute(self, path: str, base: str | None = None) -> str:
+        if path == "~" or path.startswith("~/"):
+            path = self.home + path[1:]
+        return posixpath.normpath(posixpath.join(base or self.start_folder, path))
+
+
+class Host:
+    def __init__(self, name: str, transport: Transport, startup: Startup, *, local: bool = False) -> None:
+        self.name = name
+        self.local = local
+        self.startup_output = ""
+        self._transport = transport
+        self._startup = startup
+        self._pool = ShellPool(self._start_shell)
+        self._connecting = asyncio.Lock()
+        self._account: Account | None = None
+        self._running: set[asyncio.Task[Result]] = set()
+
+    @property
+    def connected(self) -> bool:
+        return self._transport.connected
+
+    @property
+    def account(self) -> Account:
+        if self._account is None:
+            raise self._not_connected()
+        return self._account
+
+    async def connect(self, *, may_ask: bool) -> None:
+        async with self._connecting:
+            if not self.connected:
+                self._pool.clear(self._not_connected())
+                await self._transport.connect(may_ask=may_ask)
+            if self._account is None:
+                user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
+                self._account = Account(user, home, start_folder if self.local else home)
+
+    def link_lost(self) -> LinkLost:
+        return LinkLost(f"The connection to {self.name} was lost", hint=_CHECK_THE_NETWORK)
+
+    async def wait_lost(self) -> None:
+        await self._transport.wait_lost()
+
+    async def run(self, command: Command, lane: Lane = Lane.ACTION) -> Result:
+        """If cancelled, a command that has begun gets a moment to finish, which saves its shell."""
+        chunks: list[bytes] = []
+        begun = asyncio.Event()
+
+        async def collect(data: bytes) -> None:
+            chunks.append(data)
+
+        running = asyncio.create_task(self._execute(command, collect, lane, begun), name="run a command")
+        self._running.add(running)
+        running.add_done_callback(self._forget)
+        try:
+            return replace(await asyncio.shield(running), stdout=b"".join(chunks))
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(_GRACE if begun.is_set() else 0, running.cancel)
+            raise
+
+    async def stream(self, command: Command, sink: Sink, lane: Lane) -> Result:
+        """Hand stdout to `sink` as it comes. Cancelling this ends the command on the host."""
+        return await self._execute(command, sink, lane, asyncio.Event())
+
+    async def close(self) -> None:
+        self._pool.clear(self._not_connected())
+        await self._transport.close()
+        if self._running:
+            await asyncio.wait(self._running, timeout=0.2)
+
+    async def _execute(self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event) -> Result:
+        if not self.connected:
+            raise self._not_connected()
+        async with self._pool.borrow(lane) as shell:
+            begun.set()
+            try:
+                async with asyncio.timeout(command.timeout) as silence:
+
+                    async def pass_on(data: bytes) -> None:
+                        await sink(data)
+                        if not silence.expired():
+                            silence.reschedule(asyncio.get_running_loop().time() + command.timeout)
+
+                    return await shell.run(command, pass_on)
+            except TimeoutError:
+                raise TimedOut(
+                    f"{self.name} gave no answer in {command.timeout:g} s",
+                    f"While running: {str(command)[:200]}",
+                    "The scheduler or a file system there may be stuck. Try again later.",
+                ) from None
+            except LinkLost:
+                raise self.link_lost() from None
+
+    def _forget(self, running: asyncio.Task[Result]) -> None:
+        self._running.discard(running)
+        if not running.cancelled():
+            running.exception()  # Its caller may have left, and asyncio would print it.
+
+    async def _start_shell(self) -> Shell:
+        shell = Shell(await self._transport.open(self._startup.command_line))
+        try:
+            async with asyncio.timeout(_STARTUP_TIMEOUT):
+                await shell.start(self._startup)
+        except (ShellEnded, TimeoutError):
+            shell.close()
+            if not self.connected:
+                raise self._not_connected() from None
+            raise Unreachable(
+                f"The shell on {self.name} did not start",
+                shell.startup_output,
+                "Check `setup`. If a start-up file exits or waits for input, set login_shell = false.",
+            ) from None
+        except BaseException:
+            shell.close()
+            raise
+        self.startup_output = shell.startup_output
+        return shell
+
+    def _not_connected(self) -> LinkLost:
+        return LinkLost(f"{self.name} is not connected", hint=_CHECK_THE_NETWORK)

@@ -1,0 +1,121 @@
+"""The shells of one connection, shared out so that slow work never delays quick work."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from enum import Enum
+
+from slurmtui.errors import Unreachable
+from slurmtui.remote.shell import Shell
+from slurmtui.remote.transport import ChannelRefused
+
+
+class Lane(Enum):
+    POLL = "poll"
+    HISTORY = "history"
+    ACTION = "action"
+    LOG = "log"
+    FILES = "files"
+    TRANSFER = "transfer"
+
+
+# Together under sshd's default of ten sessions. Two, so that one dead mount does not block a lane.
+_WIDTH = {Lane.POLL: 1, Lane.HISTORY: 1, Lane.ACTION: 2, Lane.LOG: 2, Lane.FILES: 2, Lane.TRANSFER: 1}
+_MAX_IDLE = 3
+# sshd frees a closed session a moment late, and refuses a new one until then.
+_PAUSES_AFTER_REFUSAL = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+class ShellPool:
+    """Opens shells as they are needed. Where the server allows few, work takes turns on them."""
+
+    def __init__(self, start_shell: Callable[[], Awaitable[Shell]]) -> None:
+        self._start_shell = start_shell
+        self._lanes = {lane: asyncio.Semaphore(width) for lane, width in _WIDTH.items()}
+        self._shells: set[Shell] = set()
+        self._idle: list[Shell] = []
+        self._waiting: deque[asyncio.Future[Shell]] = deque()
+        self._growing: asyncio.Task[None] | None = None
+        self._server_limit: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self._shells)
+
+    @asynccontextmanager
+    async def borrow(self, lane: Lane) -> AsyncIterator[Shell]:
+        async with self._lanes[lane]:
+            shell = await self._take()
+            try:
+                yield shell
+            finally:
+                self._give_back(shell)
+
+    def clear(self, reason: Exception) -> None:
+        """Forget the shells of a connection that has ended."""
+        if self._growing:
+            self._growing.cancel()
+            self._growing = None
+        for shell in self._shells:
+            shell.close()
+        self._shells.clear()
+        self._idle.clear()
+        self._server_limit = None
+        self._fail_waiting(reason)
+
+    async def _take(self) -> Shell:
+        if self._idle:
+            return self._idle.pop()
+        # Served by whichever comes first: a shell that falls idle, or a new one.
+        turn: asyncio.Future[Shell] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._grow()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if turn in self._waiting:
+                self._waiting.remove(turn)
+            elif not turn.cancelled() and not turn.exception():
+                self._give_back(turn.result())
+            raise
+
+    def _give_back(self, shell: Shell) -> None:
+        while self._waiting and not shell.closed:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_result(shell)
+                return
+        if shell.closed or len(self._idle) >= _MAX_IDLE:
+            shell.close()
+            self._shells.discard(shell)
+            self._grow()
+        else:
+            self._idle.append(shell)
+
+    def _grow(self) -> None:
+        if self._waiting and (self._growing is None or self._growing.done()):
+            self._growing = asyncio.create_task(self._add_shells(), name="start shells")
+
+    async def _add_shells(self) -> None:
+        pauses = iter(_PAUSES_AFTER_REFUSAL)
+        while self._waiting and (self._server_limit is None or self.size < self._server_limit):
+            try:
+                shell = await self._start_shell()
+            except ChannelRefused:
+                if (pause := next(pauses, None)) is not None:
+                    await asyncio.sleep(pause)
+                elif self._shells:
+                    self._server_limit = self.size
+                else:
+                    hint = "Check that `ssh HOST true` works."
+                    self._fail_waiting(Unreachable("The server refuses to run commands", hint=hint))
+            except Exception as error:
+                self._fail_waiting(error)
+            else:
+                self._shells.add(shell)
+                self._give_back(shell)
+
+    def _fail_waiting(self, reason: Exception) -> None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_exception(reason)

@@ -1,0 +1,144 @@
+"""One long-lived POSIX shell that runs commands in turn, their output framed by random markers.
+
+The account's own shell may be tcsh or fish and may print anything, so it only ever sees fixed
+lines. A shell reads ahead on its stdin, so nothing is sent to the next one until it says it is ready.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from slurmtui.errors import LinkLost
+from slurmtui.model.text import decode, encode
+from slurmtui.remote.command import Command, Result, to_shell
+from slurmtui.remote.transport import Channel
+
+Sink = Callable[[bytes], Awaitable[None]]
+
+_KEPT_STDERR_BYTES = 1 << 16
+
+# A process with no pty outlives its channel. So `cat` relays stdin, and when that ends it kills the
+# process group, with whatever hangs in it. Naming the group by `$$` makes this a no-op unless we lead it.
+_SERVE = "echo {ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; kill -s KILL -- -$$; }}"
+
+
+class Startup(Struct, frozen=True):
+    login: bool = False
+    """Go through the account's login shell first, for its PATH, modules and limits."""
+    setup: str | None = None
+
+    @property
+    def command_line(self) -> str:
+        if self.login:
+            # With any other flag tcsh refuses -l, so the rest goes on stdin.
+            return """exec /bin/sh -c 'exec "${SHELL:-/bin/sh}" -l'"""
+        return """exec /bin/sh -c 'exec "${SHELL:-/bin/sh}"'""" if self.setup else "exec /bin/sh"
+
+
+class ShellEnded(Exception):
+    """The shell ended before it was ready. Holds what it printed."""
+
+
+class Shell:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._stdout = _Frames(channel.read)
+        self._stderr = _Frames(channel.read_errors)
+        self._startup_output = bytearray()
+        self.closed = False
+
+    @property
+    def startup_output(self) -> str:
+        """The end of what start-up files and `setup` printed."""
+        return decode(bytes(self._startup_output)).strip()
+
+    async def start(self, startup: Startup) -> None:
+        ready = _marker()
+        # Quoted apart, so that a shell which echoes its input does not seem ready.
+        announce = f'{ready[:8]}""{ready[8:]}; echo {ready[:8]}""{ready[8:]} >&2'
+        line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
+        if startup.login or startup.setup:
+            # dash drops exported bash functions such as `module`, which jobs expect to inherit.
+            with_bash = _SERVE.format(ready=announce, shell="/bin/bash --norc")
+            line = f"test -x /bin/bash && exec /bin/bash --norc -c '{with_bash}'; {line}"
+        self._channel.write(encode(f"{startup.setup or ''}\n{line}\n"))
+        keep = _keep_last(self._startup_output, 2000)
+        try:
+            await self._read_both(ready.encode(), keep, keep)
+        except EOFError:
+            raise ShellEnded(self.startup_output) from None
+
+    async def run(self, command: Command, sink: Sink) -> Result:
+        """Hands stdout to `sink` as it comes. After any exception the shell is closed."""
+        begin, end = _marker().encode(), _marker().encode()
+        self._channel.write(
+            b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n"
+            % (begin, begin, to_shell(command), end, end)
+        )
+        stderr = bytearray()
+        try:
+            # Whatever a start-up file left in the background may have printed since the last command.
+            await self._read_both(begin, _discard, _discard)
+            status = await self._read_both(end, sink, _keep_last(stderr, _KEPT_STDERR_BYTES))
+        except EOFError:
+            self.close()
+            raise LinkLost("The connection was lost before the reply came") from None
+        except BaseException:
+            self.close()
+            raise
+        return Result(int(status), b"", bytes(stderr))
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._channel.close()
+
+    async def _read_both(self, marker: bytes, output: Sink, errors: Sink) -> bytes:
+        reading_errors = asyncio.ensure_future(self._stderr.read_to(marker, errors))
+        try:
+            rest = await self._stdout.read_to(marker, output)
+            if await reading_errors is None or rest is None:
+                raise EOFError
+            return rest
+        finally:
+            reading_errors.cancel()
+
+
+class _Frames:
+    def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
+        self._read = read
+        self._buffer = b""
+
+    async def read_to(self, marker: bytes, sink: Sink) -> bytes | None:
+        """Pass on all before the marker. Returns the rest of its line, or None if it never comes."""
+        while True:
+            found = self._buffer.find(marker)
+            passed = found if found >= 0 else max(0, len(self._buffer) - len(marker))
+            if passed:
+                data, self._buffer = self._buffer[:passed], self._buffer[passed:]
+                await sink(data)
+            if found >= 0 and b"\n" in self._buffer:
+                rest, _, self._buffer = self._buffer[len(marker) :].partition(b"\n")
+                return rest
+            if not (more := await self._read()):
+                await sink(self._buffer)
+                return None
+            self._buffer += more
+
+
+def _marker() -> str:
+    return secrets.token_hex(12)
+
+
+async def _discard(_: bytes) -> None:
+    pass
+
+
+def _keep_last(kept: bytearray, limit: int) -> Sink:
+    async def keep(data: bytes) -> None:
+        kept.extend(data)
+        del kept[:-limit]
+
+    return keep

@@ -1,0 +1,105 @@
+"""Slurm's words for states, reasons, times and resources."""
+
+import re
+
+from slurmtui.model.job import State
+from slurmtui.model.units import parse_duration
+
+_STATES = {
+    **dict.fromkeys(
+        (
+            "PENDING",
+            "REQUEUED",
+            "REQUEUED_CRON",
+            "REQUEUE_FED",
+            "REQUEUE_HOLD",
+            "RESV_DEL_HOLD",
+            "SPECIAL_EXIT",
+            "EXPEDITING",
+        ),
+        State.PENDING,
+    ),
+    # A flag hides the base state, so a job that is still cleaning up has no outcome yet.
+    **dict.fromkeys(
+        ("RUNNING", "CONFIGURING", "COMPLETING", "STAGE_OUT", "RESIZING", "SIGNALING"), State.RUNNING
+    ),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), State.SUSPENDED),
+    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL"), State.FAILED),
+    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), State.CANCELLED),
+    **dict.fromkeys(("TIMEOUT", "DEADLINE"), State.TIMEOUT),
+    "COMPLETED": State.COMPLETED,
+    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
+}
+
+_STATE_NOTES = {
+    "COMPLETING": "ending",
+    "CONFIGURING": "its nodes are starting",
+    "NODE_FAIL": "a node failed",
+    "BOOT_FAIL": "a node failed to boot",
+    "PREEMPTED": "preempted by another job",
+    "DEADLINE": "missed its deadline",
+    "REVOKED": "started on another cluster of the federation",
+}
+
+_REASON_NOTES = {
+    "Priority": "behind other jobs in the queue",
+    "Resources": "waiting for free resources",
+    "Dependency": "waiting for another job",
+    "DependencyNeverSatisfied": "will never start: its dependency failed",
+    "JobHeldUser": "held by you",
+    "JobHeldAdmin": "held by an administrator",
+    "JobArrayTaskLimit": "waiting for a slot in its array",
+    "BeginTime": "waiting for its begin time",
+    "PartitionTimeLimit": "asks more time than its partition allows",
+}
+
+_NOTHING = frozenset({"", "(null)", "N/A", "n/a", "None", "None assigned", "Unknown"})
+
+# No signal has this number. Slurm reports it when it could not start the script.
+_LAUNCH_FAILURE = 53
+
+
+def common_state(native_state: str) -> State:
+    """sacct appends " by UID" to CANCELLED."""
+    return _STATES.get(native_state.partition(" ")[0], State.UNKNOWN)
+
+
+def note_for(native_state: str, reason: str | None, signal: int | None) -> str | None:
+    state = common_state(native_state)
+    if state is State.UNKNOWN:
+        return f"Slurm says {native_state}"
+    if state is State.PENDING:
+        return _REASON_NOTES.get(reason or "")
+    if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
+        return "could not start; does the log's folder exist?"
+    return _STATE_NOTES.get(native_state)
+
+
+def word(text: str) -> str | None:
+    return None if text in _NOTHING else text
+
+
+def number(text: str) -> int | None:
+    """Also for epoch times, where Slurm has several words for "no time"."""
+    return int(text) if text.isascii() and text.isdigit() else None
+
+
+def duration(text: str) -> int | None:
+    return parse_duration(text) if ":" in text else None
+
+
+def exit_status(text: str) -> tuple[int | None, int | None]:
+    """Code and signal. squeue before 23.02 prints one raw wait status instead of `code:signal`."""
+    code, colon, signal = text.partition(":")
+    if colon:
+        return number(code), number(signal) or None
+    if (status := number(text)) is None:
+        return None, None
+    return (0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, None)
+
+
+def gpu_count(tres: str) -> int | None:
+    """`gres/gpu=2` is the total that any typed `gres/gpu:a100=2` beside it is part of."""
+    if total := re.search(r"(?:^|,)gres/gpu=([0-9]+)", tres):
+        return int(total[1])
+    return sum(map(int, re.findall(r"(?:^|,)gres/gpu:[^=,]+=([0-9]+)", tres))) or None

@@ -1,0 +1,22 @@
+"""Looking at a job's working directory."""
+
+from slurmtui.errors import NotFound
+from slurmtui.model.files import FileEntry, FileKind, folders_first
+from slurmtui.model.job import Job
+from slurmtui.services.cluster import Cluster
+
+
+def path_in_workdir(cluster: Cluster, job: Job, path: str = ".") -> str:
+    if job.workdir is None:
+        raise NotFound(f"The working directory of {job.ref} is not known")
+    return cluster.host.account.absolute(path, job.workdir)
+
+
+async def list_folder(cluster: Cluster, folder: str) -> list[FileEntry]:
+    return folders_first(await cluster.files.list(folder))
+
+
+async def list_path(cluster: Cluster, path: str) -> list[FileEntry]:
+    """A folder's entries, or the one file."""
+    entry = await cluster.files.stat(path)
+    return await list_folder(cluster, path) if entry.kind is FileKind.FOLDER else [entry]

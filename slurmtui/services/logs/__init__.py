@@ -1,0 +1,1 @@
+"""Finding, reading and following a job's log."""

@@ -1,0 +1,47 @@
+"""Watches every cluster of a workspace, each at its own speed."""
+
+import asyncio
+from collections.abc import Callable
+
+from slurmtui.model.outcome import Outcome
+from slurmtui.model.snapshot import Snapshot
+from slurmtui.model.submission import Receipt
+from slurmtui.services import cancel, submit
+from slurmtui.services.poller import Poller
+from slurmtui.services.workspace import Workspace
+
+
+class Monitor:
+    def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
+        self.workspace = workspace
+        self._pollers = {cluster.name: Poller(cluster, changed) for cluster in workspace.clusters}
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [poller.snapshot for poller in self._pollers.values()]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for poller in self._pollers.values():
+                group.create_task(poller.run())
+
+    def refresh(self) -> None:
+        for poller in self._pollers.values():
+            poller.refresh()
+
+    def notice_activity(self) -> None:
+        for poller in self._pollers.values():
+            poller.notice_activity()
+
+    async def submit(self, cluster: str, request: submit.SubmitRequest) -> Receipt:
+        try:
+            return await submit.submit(self.workspace.cluster(cluster), request)
+        finally:
+            self._pollers[cluster].expect_change()
+
+    async def cancel(self, cluster: str, job_id: str) -> Outcome:
+        self._pollers[cluster].expect_change()
+        try:
+            return await cancel.cancel(self.workspace.cluster(cluster), job_id)
+        finally:
+            self._pollers[cluster].expect_change()

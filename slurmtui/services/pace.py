@@ -1,0 +1,63 @@
+"""When to poll next. Sites ban tools that ask their controller too often."""
+
+import time
+from collections.abc import Callable
+
+_AFTER_AN_ACTION = 2
+_HURRY_FOR = 15
+_WHILE_WATCHED = 10
+_WHILE_UNWATCHED = 60
+_UNWATCHED_AFTER = 60
+_FIRST_RECONNECT = 0.25
+_LONGEST_RECONNECT = 30
+_LONGEST_BACK_OFF = 300
+
+
+class Pace:
+    # The wall clock, because the monotonic one stops while a laptop sleeps.
+    def __init__(self, minimum: float, clock: Callable[[], float] = time.time) -> None:
+        self._minimum = minimum
+        self._clock = clock
+        self._active_at = clock()
+        self._hurried_at = self._polled_at = self._ended_at = float("-inf")
+        self._failures = 0
+        self._connected = True
+
+    def notice_activity(self) -> bool:
+        """Returns whether the person has just come back."""
+        was_away = self._clock() - self._active_at > _UNWATCHED_AFTER
+        self._active_at = self._clock()
+        return was_away
+
+    def hurry(self) -> None:
+        self._hurried_at = self._clock()
+
+    def polling(self) -> None:
+        self._polled_at = self._clock()
+
+    def succeeded(self) -> None:
+        self._failures, self._connected, self._ended_at = 0, True, self._clock()
+
+    def failed(self, *, connected: bool) -> None:
+        self._failures = self._failures + 1 if connected == self._connected else 1
+        self._connected, self._ended_at = connected, self._clock()
+
+    def delay(self) -> float:
+        now = self._clock()
+        interval = self._interval(now)
+        # Capped, in case the clock was set back.
+        return max(
+            0,
+            min(interval, self._ended_at + interval - now),
+            min(self._minimum, self._polled_at + self._minimum - now),
+        )
+
+    def _interval(self, now: float) -> float:
+        doubling = 1 << min(max(0, self._failures - 1), 10)
+        if not self._connected:
+            return min(_FIRST_RECONNECT * doubling, _LONGEST_RECONNECT)
+        if self._failures:
+            return min(_WHILE_WATCHED * doubling, _LONGEST_BACK_OFF)
+        if now - self._hurried_at < _HURRY_FOR:
+            return _AFTER_AN_ACTION
+        return _WHILE_WATCHED if now - self._active_at < _UNWATCHED_AFTER else _WHILE_UNWATCHED

@@ -1,0 +1,1 @@
+"""Copying files between a cluster and this machine."""

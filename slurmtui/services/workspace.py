@@ -1,0 +1,67 @@
+"""The clusters that one run of the program works with."""
+
+import asyncio
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from slurmtui.config.schema import ClusterConfig, Config
+from slurmtui.errors import UsageError
+from slurmtui.model.address import parse_address
+from slurmtui.model.question import Prompter
+from slurmtui.model.suggest import closest
+from slurmtui.remote.ssh.dialer import Dialer
+from slurmtui.services.cluster import Cluster
+
+THIS_MACHINE = "local"
+
+
+class Workspace:
+    """Connects to nothing until asked. Leaving it as a context closes every connection."""
+
+    def __init__(
+        self, config: Config, config_path: Path, prompter: Prompter, picked: Sequence[str] = ()
+    ) -> None:
+        self.config = config
+        self.config_path = config_path
+        self._dialer = Dialer(prompter)
+        self._opened: dict[str, Cluster] = {}
+        names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
+        self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
+
+    def cluster(self, name: str) -> Cluster:
+        """A configured cluster, else this machine for `local`, else an ssh alias or address."""
+        same_letters = (known for known in self.config.clusters if known.lower() == name.lower())
+        name = name if name in self.config.clusters else next(same_letters, name)
+        if name not in self._opened:
+            self._opened[name] = Cluster(name, self._config_of(name), self._dialer)
+            if name not in self.config.clusters:
+                self._opened[name].likely_meant = closest(name, self.config.clusters)
+        return self._opened[name]
+
+    def require_clusters(self) -> list[Cluster]:
+        if not self.clusters:
+            raise UsageError(
+                "No cluster is configured",
+                hint=f"Name one with -c, as an ssh alias or user@host, or add one to {self.config_path}.",
+            )
+        return self.clusters
+
+    async def close(self) -> None:
+        await asyncio.gather(*(cluster.close() for cluster in self._opened.values()))
+        await self._dialer.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _config_of(self, name: str) -> ClusterConfig:
+        if name in self.config.clusters:
+            return self.config.clusters[name]
+        if name == THIS_MACHINE:
+            return ClusterConfig()
+        parse_address(name)
+        return ClusterConfig(host=name)

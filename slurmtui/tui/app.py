@@ -1,0 +1,77 @@
+"""The app: starts the services, and relays their news to the view."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from textual import events
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from slurmtui.model.keys import Scope
+from slurmtui.model.question import Prompter
+from slurmtui.model.text import counted
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.workspace import Workspace
+from slurmtui.tui.dialogs.confirm import Confirm
+from slurmtui.tui.dialogs.login import AppPrompter
+from slurmtui.tui.dialogs.pages import Page, help_text
+from slurmtui.tui.jobs.status import cluster_report
+from slurmtui.tui.jobs.view import JobsView
+from slurmtui.tui.keys import bindings
+
+
+class SnapshotsChanged(Message):
+    def can_replace(self, message: Message) -> bool:
+        return isinstance(message, SnapshotsChanged)
+
+
+class SlurmtuiApp(App[None]):
+    TITLE = "slurmtui"
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.APP), Binding("ctrl+c", "quit", priority=True)]
+    CSS = """
+    * { scrollbar-background: $background; scrollbar-color: $foreground 25%; }
+    Toast { padding: 0 1; max-width: 70%; }
+    """
+
+    def __init__(self, open_workspace: Callable[[Prompter], Workspace]) -> None:
+        super().__init__()
+        self.workspace = open_workspace(AppPrompter(self))
+        self.monitor = Monitor(self.workspace, lambda: self.post_message(SnapshotsChanged()))
+        self.view = JobsView(self.monitor)
+
+    def get_default_screen(self) -> JobsView:
+        return self.view
+
+    def on_mount(self) -> None:
+        self.set_keymap(self.workspace.config.keys)
+        # The first paint comes before the first connection.
+        self.call_after_refresh(self.run_worker, self.monitor.run)
+
+    async def on_unmount(self) -> None:
+        self.workers.cancel_all()
+        await self.workspace.close()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
+            self.monitor.notice_activity()
+        await super().on_event(event)
+
+    def on_snapshots_changed(self) -> None:
+        if self.view.is_attached and self.view.grid.is_attached:
+            self.view.show_snapshots()
+
+    def action_help(self) -> None:
+        text = help_text(self.workspace.config.keys, self.view.scope)
+        self.push_screen(Page("Keys", lambda: text))
+
+    def action_clusters(self) -> None:
+        self.push_screen(Page("Clusters", lambda: cluster_report(self.monitor.snapshots)))
+
+    async def action_quit(self) -> None:
+        if running := len(self.view.downloads.running):
+            text = f"Quitting stops {counted(running, 'download')}. Finished files are kept."
+            question = Confirm("Quit?", text, "Quit", "Stay")
+            self.push_screen(question, lambda agreed: self.exit() if agreed else None)
+        else:
+            self.exit()

@@ -1,0 +1,74 @@
+"""The frame that all dialogs share."""
+
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Static
+
+from slurmtui.tui.look import key_hints, line
+
+Answer = TypeVar("Answer")
+
+
+class Dialog(ModalScreen[Answer | None]):
+    """Esc closes it with no answer."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+    DEFAULT_CSS = """
+    Dialog {
+        align: center middle;
+        background: $background 60%;
+        #frame {
+            width: 76;
+            max-width: 100%;
+            height: auto;
+            max-height: 100%;
+            padding: 0 1;
+            border: round $primary;
+            border-subtitle-color: $foreground;
+            background: $surface;
+        }
+        #body { height: auto; max-height: 100%; padding: 1 0; scrollbar-size-vertical: 1; }
+        .field { height: 1; }
+        .field > Static { width: 11; }
+        Input { width: 1fr; background: $foreground 8%; }
+        Input:focus { background: $primary 30%; }
+        .spaced { margin-top: 1; }
+    }
+    """
+
+    heading = ""
+    hints: tuple[tuple[str, str], ...] = (("Esc", "Close"),)
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="frame") as frame, VerticalScroll(id="body", can_focus=False):
+            frame.border_title = line(self.heading, bold=True)
+            frame.border_subtitle = key_hints(*self.hints)
+            yield from self.compose_body()
+
+    def compose_body(self) -> ComposeResult:
+        yield from ()
+
+    def action_close(self) -> None:
+        self.answer(None)
+
+    def answer(self, value: Answer | None) -> None:
+        """Textual pops whichever screen is on top, so a dialog that is covered waits its turn."""
+        self._answer = (value,)
+        self.on_screen_resume()
+
+    _answer: tuple[Answer | None] | None = None
+
+    def on_screen_resume(self) -> None:
+        if self._answer is not None and self.is_attached and self.app.screen is self:
+            (value,), self._answer = self._answer, None
+            self.dismiss(value)
+
+
+def field(label: str, widget: Widget) -> Horizontal:
+    return Horizontal(Static(Content(label)), widget, classes="field")

@@ -1,0 +1,120 @@
+"""The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
+
+from typing import Protocol
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+from slurmtui.model.job import Job
+from slurmtui.model.keys import Scope
+from slurmtui.services.cluster import Cluster
+from slurmtui.tui.look import keep_end, line
+
+SETTLE_SECONDS = 0.08
+"""A tab waits this long before it reads, so that holding a key down queues no reads."""
+
+
+class CaptionChanged(Message):
+    pass
+
+
+class Tab(Protocol):
+    label: str
+    scope: Scope
+    hints: tuple[tuple[str, str], ...]
+    """Actions and their short labels, for the bottom line."""
+
+    @property
+    def caption(self) -> tuple[str, str]:
+        """A path, which may be shortened, and a word on its state."""
+
+    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+        """Called again after each poll. With None, it must stop reading."""
+
+
+class TabStrip(Widget):
+    ALLOW_SELECT = False
+    DEFAULT_CSS = "TabStrip { height: 1; text-wrap: nowrap; }"
+
+    def __init__(self, pane: "Pane") -> None:
+        super().__init__()
+        self._pane = pane
+
+    def render(self) -> Content:
+        pane = self._pane
+        focused = pane.has_focus_within
+
+        def rule(text: str) -> Content:
+            return line(text, "accent" if focused else "muted")
+
+        tabs = rule("─") + Content().join(
+            line(f" {tab.label} ", "accent", bold=True).stylize("reverse")
+            if tab is pane.tab
+            else line(f" {tab.label} ", "muted")
+            for tab in pane.tabs
+        )
+        path, state = pane.tab.caption
+        room = self.size.width - tabs.cell_length - len(state) - 8
+        caption = " · ".join(part for part in (keep_end(path, room) if room > 4 else "", state) if part)
+        ending = line(f" {caption} ", "muted") + rule("─") if caption else Content()
+        return tabs + rule("─" * (self.size.width - tabs.cell_length - ending.cell_length)) + ending
+
+    def on_click(self, event: events.Click) -> None:
+        edge = 1
+        for tab in self._pane.tabs:
+            edge += len(tab.label) + 2
+            if event.x < edge:
+                return self._pane.select(tab)
+        return None
+
+
+class Pane(Vertical):
+    def __init__(self, *tabs: Tab) -> None:
+        super().__init__()
+        self.tabs = tabs
+        self.tab = tabs[0]
+        self._subject: tuple[Cluster, Job] | None = None
+        self._strip = TabStrip(self)
+
+    @property
+    def body(self) -> Widget:
+        return _as_widget(self.tab)
+
+    def compose(self) -> ComposeResult:
+        yield self._strip
+        for tab in self.tabs:
+            _as_widget(tab).display = tab is self.tab
+            yield _as_widget(tab)
+
+    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+        self._subject = subject
+        self.tab.show_job(subject)
+        self._strip.refresh()
+
+    def select(self, tab: Tab) -> None:
+        if tab is not self.tab:
+            leaving, focused = self.tab, self.has_focus_within
+            self.tab = tab
+            self.body.display = True
+            if focused:
+                self.screen.set_focus(self.body)
+            _as_widget(leaving).display = False
+            leaving.show_job(None)
+            self.show_job(self._subject)
+
+    def step(self, step: int) -> None:
+        self.select(self.tabs[(self.tabs.index(self.tab) + step) % len(self.tabs)])
+
+    def on_caption_changed(self) -> None:
+        self._strip.refresh()
+
+    on_descendant_focus = on_descendant_blur = on_caption_changed
+
+
+def _as_widget(tab: Tab) -> Widget:
+    assert isinstance(tab, Widget)
+    return tab

@@ -1,0 +1,35 @@
+"""Turns the key table into Textual's bindings."""
+
+from collections.abc import Mapping
+
+from textual.binding import Binding, BindingType
+
+from slurmtui.model.keys import ACTIONS, Scope, keys_of
+
+_LABELS = {
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "pageup": "PgUp",
+    "pagedown": "PgDn",
+    "escape": "Esc",
+    "enter": "Enter",
+    "tab": "Tab",
+    "backspace": "Bksp",
+    "home": "Home",
+    "end": "End",
+}
+
+
+def bindings(scope: Scope) -> list[BindingType]:
+    """Each runs the method `action_NAME` of the widget that holds it."""
+    return [
+        Binding(action.keys, name, action.help, show=False, id=name)
+        for name, action in ACTIONS.items()
+        if action.scope is scope
+    ]
+
+
+def key_labels(action: str, chosen: Mapping[str, str]) -> list[str]:
+    return [_LABELS.get(key, key) for key in keys_of(action, chosen)]

@@ -1,0 +1,65 @@
+"""Symbols, words and tones. A state is told by symbol and word, never by colour alone."""
+
+from typing import Literal
+
+from textual.content import Content
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.job import State
+from slurmtui.model.text import printable, printable_lines
+
+Tone = Literal["plain", "muted", "accent", "good", "warning", "bad"]
+
+STATE_LOOKS: dict[State, tuple[str, Tone]] = {
+    State.RUNNING: ("● Running", "good"),
+    State.PENDING: ("○ Pending", "warning"),
+    State.SUSPENDED: ("‖ Suspended", "warning"),
+    State.COMPLETED: ("✓ Done", "muted"),
+    State.FAILED: ("✗ Failed", "bad"),
+    State.TIMEOUT: ("✗ Timed out", "bad"),
+    State.OUT_OF_MEMORY: ("✗ No memory", "bad"),
+    State.CANCELLED: ("⊘ Cancelled", "muted"),
+    State.UNKNOWN: ("? Unknown", "warning"),
+}
+
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "muted": "$foreground 60%",
+    "accent": "$text-primary",
+    "good": "$text-success",
+    "warning": "$text-warning",
+    "bad": "$text-error",
+}
+
+
+def line(text: str, tone: Tone = "plain", *, bold: bool = False) -> Content:
+    """Text that is never read as markup. All that a cluster says reaches a label through here."""
+    return _styled(printable(text), tone, bold)
+
+
+def paragraph(text: str, tone: Tone = "plain") -> Content:
+    return _styled(printable_lines(text), tone, False)
+
+
+def error_text(error: SlurmtuiError, tone: Tone = "bad") -> Content:
+    parts = (
+        line(error.title, tone, bold=True),
+        paragraph(error.detail.strip(), "muted"),
+        paragraph(error.hint),
+    )
+    return Content("\n").join(part for part in parts if part)
+
+
+def key_hints(*hints: tuple[str, str]) -> Content:
+    return Content("  ").join(line(key, "accent", bold=True) + line(f" {label}") for key, label in hints)
+
+
+def keep_end(text: str, width: int) -> str:
+    """A path loses its beginning, which says least."""
+    text = printable(text)
+    return text if len(text) <= width else "…" + text[len(text) - max(width, 1) + 1 :]
+
+
+def _styled(text: str, tone: Tone, bold: bool) -> Content:
+    style = f"{'bold ' if bold else ''}{_STYLES[tone]}".strip()
+    return Content.styled(text, style) if style and text else Content(text)

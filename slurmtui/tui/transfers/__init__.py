@@ -1,0 +1,1 @@
+"""Downloads started from the app."""

@@ -1,0 +1,65 @@
+"""A one-line choice between a few words, changed with the arrow keys or a click."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.cells import cell_len
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+from slurmtui.tui.look import line
+
+
+class Choice(Widget, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("left", "step(-1)"), Binding("right,space", "step(1)")]
+    DEFAULT_CSS = """
+    Choice { height: 1; width: 1fr; text-wrap: nowrap; }
+    Choice:focus { background: $primary 30%; }
+    """
+
+    class Changed(Message):
+        pass
+
+    def __init__(self, options: Sequence[str], chosen: str | None = None, *, id: str) -> None:
+        super().__init__(id=id)
+        self.options = options
+        self.index = options.index(chosen) if chosen in options else 0
+
+    @property
+    def value(self) -> str:
+        return self.options[self.index]
+
+    def action_step(self, step: int) -> None:
+        self.index = (self.index + step) % len(self.options)
+        self.refresh()
+        self.post_message(self.Changed())
+
+    def on_click(self, event: events.Click) -> None:
+        edge = 0
+        for index in self._visible():
+            edge += cell_len(self._label(index))
+            if event.x < edge:
+                return self.action_step(index - self.index)
+        return None
+
+    def render(self) -> Content:
+        return Content().join(
+            line(self._label(index), "plain" if index == self.index else "muted", bold=index == self.index)
+            for index in self._visible()
+        )
+
+    def _label(self, index: int) -> str:
+        return f"{'●' if index == self.index else '○'} {self.options[index]}   "
+
+    def _visible(self) -> range:
+        """From the first option that leaves room for the chosen one."""
+        first = 0
+        while first < self.index and (
+            sum(cell_len(self._label(index)) for index in range(first, self.index + 1)) > self.size.width
+        ):
+            first += 1
+        return range(first, len(self.options))
