@@ -1,0 +1,1 @@
+"""Logging in over SSH, wherever the user's `ssh` does."""

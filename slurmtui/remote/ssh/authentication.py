@@ -1,0 +1,226 @@
+"""Proving who the user is to one host, and saying why that failed."""
+
+import asyncio
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import asyncssh
+
+from slurmtui.errors import LoginRefused
+from slurmtui.model.question import AnswerKind
+from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.identities import Identities, Identity, Offer
+from slurmtui.remote.ssh.person import Person, login_needed
+from slurmtui.remote.ssh.settings import DEFAULT_CONNECT_TIMEOUT
+
+# The server may be waiting for a tap on the person's phone.
+_SECONDS_FOR_SECOND_FACTOR = 120
+_KEY_MAY_BE_WRONG = "the SSH key may be wrong"
+
+
+class Authentication(asyncssh.SSHClient):
+    """An exception in any callback ends the connection, and comes back through `connection_lost`."""
+
+    def __init__(self, hop: Hop, identities: Identities, person: Person) -> None:
+        self.began = False
+        self.took_answer = False
+        self._hop = hop
+        self._identities = identities
+        self._person = person
+        self._ended = asyncio.Event()
+        self._error: Exception | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._patience = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
+        self._keys_tried: list[str] = []
+        self._key_accepted = False
+        self._method = ""
+        self._server_methods: Sequence[str] = ()
+        self._dialogue_tried = False
+        self._answer_pending = False
+        self._waiting_for_person = False
+        self._banner = ""
+        self._notices: list[str] = []
+
+    async def finish(self, deadline: float) -> None:
+        """Wait until logged in. The handshake must be over by `deadline`, on the loop's clock."""
+        if not self.began:
+            self._expect_server(deadline - asyncio.get_running_loop().time())
+        try:
+            await self._ended.wait()
+        finally:
+            self._end(None)
+        if self._error:
+            raise self._explain(self._error)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end(exc or asyncssh.ConnectionLost("Connection closed"))
+
+    def begin_auth(self, username: str) -> None:
+        self.began = True
+        self._expect_server(self._patience)
+
+    def auth_completed(self) -> None:
+        self._end(None)
+
+    def auth_banner_received(self, msg: str, lang: str) -> None:
+        self._banner += msg
+
+    def step_ended(self, methods: Sequence[str], succeeded: bool) -> None:
+        """The server wants more: either a further factor, or another try."""
+        self._server_methods = methods
+        if succeeded:
+            self._key_accepted |= self._method == "publickey"
+            self._answer_pending = self._dialogue_tried = False
+        elif self._answer_pending:
+            raise self._wrong_answer()
+
+    async def public_key_auth_requested(self) -> Offer | None:
+        with self._clock_stopped():
+            identity = await self._identities.next()
+        if not identity:
+            return None
+        self._method = "publickey"
+        self._keys_tried.append(identity.name)
+        return Offer(identity.blob, functools.partial(self._sign, identity))
+
+    async def password_auth_requested(self) -> str:
+        self._method = "password"
+        return await self._ask("Password:", AnswerKind.SECRET, "")
+
+    def kbdint_auth_requested(self) -> str | None:
+        # A server that offers this method may fail it without a question, every time.
+        if self._dialogue_tried:
+            return None
+        self._method = "keyboard-interactive"
+        self._dialogue_tried = True
+        self._patience = _SECONDS_FOR_SECOND_FACTOR
+        self._expect_server(self._patience)
+        return ""
+
+    async def kbdint_challenge_received(
+        self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
+    ) -> list[str]:
+        # PAM sends its notices as rounds without a prompt. They go with the next question.
+        self._notices += [text for text in (name, instructions) if text.strip()]
+        if not prompts:
+            return []
+        shown, self._notices = "\n".join(self._notices), []
+        return [
+            await self._ask(prompt, AnswerKind.TEXT if echo else AnswerKind.SECRET, shown)
+            for prompt, echo in prompts
+        ]
+
+    async def _sign(self, identity: Identity, data: bytes, algorithm: bytes) -> bytes:
+        # An agent, too, may ask the person first.
+        with self._clock_stopped():
+            return await self._identities.sign(identity, data, algorithm)
+
+    async def _ask(self, prompt: str, kind: AnswerKind, instructions: str) -> str:
+        self._patience = _SECONDS_FOR_SECOND_FACTOR
+        try:
+            with self._clock_stopped():
+                answer = await self._person.ask(prompt, kind, instructions)
+        except LoginFailure as failure:
+            failure.detail = self._evidence(failure.detail)
+            raise
+        self.took_answer = self._answer_pending = True
+        return answer
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        if self._timer:
+            self._timer.cancel()
+        self._waiting_for_person = True
+        try:
+            yield
+        finally:
+            # After a hang-up this stays set, as the reason for it.
+            if not self._ended.is_set():
+                self._waiting_for_person = False
+                self._expect_server(self._patience)
+
+    def _expect_server(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._end, TimeoutError())
+
+    def _end(self, error: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._ended.is_set():
+            self._error = error
+            self._ended.set()
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, asyncssh.Error | OSError):
+            return error
+        out_of_tries = "too many authentication failures" in str(error).lower()
+        if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
+            return self._wrong_answer() if self._answer_pending else self._refusal(out_of_tries)
+        if self._waiting_for_person:
+            return LoginFailure(
+                LoginRefused,
+                "{} hung up while waiting for your answer",
+                f"{self._hop.place} closed the connection, so the question was withdrawn.",
+                "Servers allow about two minutes to log in. Connect again with the answer at hand.",
+            )
+        if self.took_answer:
+            return LoginFailure(
+                LoginRefused,
+                "{} did not complete the login",
+                self._evidence(f"After your answer to {self._hop.account}: {str(error) or 'no reply'}."),
+                "Connect again.",
+            )
+        if self._banner.strip() and not isinstance(error, TimeoutError):
+            return asyncssh.ConnectionLost(f"{error}. The server said:\n{self._banner.strip()}")
+        return error
+
+    def _wrong_answer(self) -> LoginFailure:
+        return LoginFailure(
+            LoginRefused,
+            "{} refused the password or code",
+            self._evidence(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
+            "Connect again to retry. Several wrong answers in a row may lock the account.",
+        )
+
+    def _refusal(self, out_of_tries: bool) -> LoginFailure:
+        hop = self._hop
+        if self._identities.locked:
+            return login_needed(f"{self._identities.locked} needs its passphrase.")
+        detail = self._evidence(
+            f"{hop.place} did not let user {hop.user} in.\n"
+            f"It takes: {', '.join(self._server_methods) or 'nothing'}."
+        )
+        check = f"`ssh -v {hop.alias}` shows what ssh does."
+        if self._key_accepted or "publickey" not in set(self._server_methods) & set(hop.methods):
+            title = "{} wants a way of logging in that failed or is off"
+            hint = (
+                f"Keys, passwords and codes work where the ssh config allows them; Kerberos does not. {check}"
+            )
+        elif self._identities.expired:
+            title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
+        else:
+            title = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
+            hint = (
+                "The server allows no more tries. Name the right key with IdentityFile and IdentitiesOnly."
+                if out_of_tries
+                else f"Check the user name, and that your public key is registered there. {check}"
+            )
+            if not self._keys_tried:
+                detail += "\nKeys tried: none, as none was found in the agent or on disk."
+        return LoginFailure(LoginRefused, title, detail, hint)
+
+    def _evidence(self, first_line: str) -> str:
+        lines = [first_line]
+        if self._keys_tried and not self._key_accepted:
+            lines.append(f"Keys tried: {', '.join(self._keys_tried)}")
+            # Said here only where the title speaks of something else.
+            if self._method != "publickey" or self._identities.expired:
+                lines.append(f"None was accepted, so {_KEY_MAY_BE_WRONG}.")
+        if not self._key_accepted:
+            lines += [*self._identities.expired, *self._identities.problems]
+        if said := "\n".join([self._banner, *self._notices]).strip():
+            lines.append(f"The server said:\n{said}")
+        return "\n".join(lines)

@@ -1,0 +1,86 @@
+"""A program on this machine that runs for the sake of a login."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+from typing import Self
+
+from slurmtui.model.text import decode
+
+_KEPT_ERROR_BYTES = 2000
+_SECONDS_TO_END = 0.3
+
+
+class Child(asyncio.SubprocessProtocol):
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(self) -> None:
+        self._output = b""
+        self._errors = b""
+        self._exited = asyncio.Event()
+        self._closed = {1: asyncio.Event(), 2: asyncio.Event()}
+
+    @classmethod
+    async def start(cls, argv: Sequence[str], stdin: int = DEVNULL, stdout: int = PIPE) -> Self:
+        child = cls()
+        # A session of its own keeps it off the app's terminal, and lets all that it starts be ended.
+        starting = asyncio.ensure_future(
+            asyncio.get_running_loop().subprocess_exec(
+                lambda: child, *argv, stdin=stdin, stdout=stdout, stderr=PIPE, start_new_session=True
+            )
+        )
+        try:
+            child._transport, _ = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            with suppress(OSError):
+                child._transport, _ = await starting
+                await child.end()
+            raise
+        return child
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 1:
+            self._output += data
+        else:
+            self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd in self._closed:
+            self._closed[fd].set()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+    async def output(self) -> str | None:
+        """All that it printed, or None if it failed."""
+        await self._closed[1].wait()
+        await self._exited.wait()
+        return None if self._transport.get_returncode() else decode(self._output)
+
+    async def last_words(self) -> str:
+        """The end of its stderr, which may trail the failure that it explains."""
+        await _wait_briefly(self._closed[2])
+        return decode(self._errors).strip()
+
+    async def end(self) -> None:
+        try:
+            if not self._exited.is_set():
+                self._signal(signal.SIGHUP)
+                await _wait_briefly(self._exited)
+                self._signal(signal.SIGKILL)
+                await _wait_briefly(self._exited)
+        finally:
+            self._transport.close()
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._transport.get_pid(), number)
+
+
+async def _wait_briefly(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_SECONDS_TO_END):
+            await event.wait()

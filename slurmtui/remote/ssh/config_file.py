@@ -1,0 +1,66 @@
+"""Reading the ssh config with asyncssh's parser, on a machine that has no `ssh`."""
+
+import os
+import socket
+
+from asyncssh.config import SSHClientConfig
+
+from slurmtui.model.address import Address
+from slurmtui.remote.ssh.settings import Settings, local_user
+
+_REPEATED = ("CertificateFile", "IdentityFile", "SendEnv", "SetEnv")
+_ALGORITHMS = ("Ciphers", "HostKeyAlgorithms", "KexAlgorithms", "MACs")
+_SINGLE = (
+    "BindAddress",
+    "Compression",
+    "ConnectTimeout",
+    "ForwardAgent",
+    "GlobalKnownHostsFile",
+    "HostKeyAlias",
+    "Hostname",
+    "IdentitiesOnly",
+    "IdentityAgent",
+    "KbdInteractiveAuthentication",
+    "PasswordAuthentication",
+    "Port",
+    "PreferredAuthentications",
+    "ProxyCommand",
+    "ProxyJump",
+    "PubkeyAuthentication",
+    "User",
+    "UserKnownHostsFile",
+)
+_FAMILIES: dict[object, str] = {socket.AF_INET: "inet", socket.AF_INET6: "inet6"}
+
+
+def read_settings(address: Address, ssh_config: str | None) -> Settings:
+    home = os.path.expanduser("~")
+    default = os.path.join(home, ".ssh", "config")
+    paths = [ssh_config] if ssh_config else [default] if os.path.exists(default) else []
+    config = SSHClientConfig.load(
+        None, paths, False, False, False, local_user(), address.user or (), address.host, address.port or ()
+    )
+    values = {
+        "hostname": [address.host],
+        "port": [str(address.port or 22)],
+        "user": [address.user or local_user()],
+        "addressfamily": [_FAMILIES.get(config.get("AddressFamily"), "any")],
+    }
+    for keyword in (*_REPEATED, *_ALGORITHMS, *_SINGLE):
+        value = config.get(keyword, ())
+        # Changes to a list of algorithms are relative to OpenSSH's, which is not at hand.
+        if value == () or (keyword in _ALGORITHMS and str(value).startswith(("+", "-", "^"))):
+            continue
+        if keyword in _REPEATED and isinstance(value, list):
+            values[keyword.lower()] = value
+        else:
+            values[keyword.lower()] = [_spell(value)]
+    return Settings(address.host, values, home)
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return " ".join(value) or "none"
+    return "none" if value is None else str(value)

@@ -1,0 +1,136 @@
+"""A connection to one host: how it is carried, what it carries, and whether it is still alive."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Coroutine
+from typing import Any, TypeVar, cast
+
+import asyncssh
+from asyncssh.channel import SSHChannel
+
+from slurmtui.remote.ssh.channel import SshChannel
+from slurmtui.remote.ssh.child import Child
+from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.wire import Wire
+from slurmtui.remote.transport import ChannelRefused
+
+# The window, not the processor, limits a download over a long link.
+_WINDOW = 32 << 20
+QUIET_SECONDS_BEFORE_PROBE = 3.0
+SECONDS_TO_ANSWER_PROBE = 9.0
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+
+_Opened = TypeVar("_Opened", bound=tuple[SSHChannel[bytes], object])
+
+
+class Connection:
+    def __init__(self, wire: Wire, jump: "Connection | None") -> None:
+        self.wire = wire
+        self.proxy: Child | None = None
+        self._jump = jump
+        self._opening: set[asyncio.Task[Any]] = set()
+        self._watching: asyncio.Task[None] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self.wire.is_closed()
+
+    async def dial(self, hop: Hop) -> None:
+        loop = asyncio.get_running_loop()
+        if self._jump:
+            await self._jump._carry(self.wire, hop)
+        elif hop.proxy_command:
+            ours, theirs = socket.socketpair()
+            try:
+                argv = [os.environ.get("SHELL") or "/bin/sh", "-c", hop.proxy_command]
+                with theirs:
+                    self.proxy = await Child.start(argv, theirs.fileno(), theirs.fileno())
+            except BaseException:
+                ours.close()
+                raise
+            await loop.create_connection(lambda: self.wire, sock=ours)
+        else:
+            await loop.create_connection(
+                lambda: self.wire,
+                hop.hostname,
+                hop.port,
+                family=_FAMILIES.get(hop.address_family, socket.AF_UNSPEC),
+                local_addr=(hop.bind_address, 0) if hop.bind_address else None,
+                # A dead IPv6 address must not use up the time-out of a live IPv4 one.
+                happy_eyeballs_delay=0.25,
+            )
+
+    def watch(self) -> None:
+        """From now on, end the connection if it freezes."""
+        self._watching = asyncio.create_task(self._watch(), name="watch an SSH connection")
+
+    async def open(self, command_line: str) -> SshChannel:
+        """Raises ChannelRefused, whether the server declined or the connection has ended."""
+        try:
+            _, channel = await self._open(
+                self.wire.create_session(
+                    SshChannel, command_line, request_pty=False, encoding=None, window=_WINDOW
+                )
+            )
+        except (asyncssh.Error, OSError) as error:
+            raise ChannelRefused(str(error)) from None
+        return cast(SshChannel, channel)
+
+    async def close(self) -> None:
+        try:
+            await self.wire.hang_up()
+        finally:
+            await (asyncio.shield(self._watching) if self._watching else self._end_proxy())
+        await asyncio.gather(*self._opening, return_exceptions=True)
+
+    async def _carry(self, wire: Wire, hop: Hop) -> None:
+        session = cast(asyncssh.SSHTCPSession[bytes], wire)
+        await self._open(self.wire.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW))
+
+    async def _open(self, opening: Coroutine[None, None, _Opened]) -> _Opened:
+        """asyncssh leaves a channel open if its opening is cancelled, and servers allow few."""
+        task = asyncio.create_task(opening, name="open an SSH channel")
+        self._opening.add(task)
+        task.add_done_callback(self._opening.discard)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            task.add_done_callback(_close_unwanted)
+            raise
+
+    async def _watch(self) -> None:
+        probing = self.wire.create_task(self._probe_until_frozen())
+        try:
+            await self.wire.wait_closed()
+        finally:
+            probing.cancel()
+            await self._end_proxy()
+
+    async def _probe_until_frozen(self) -> None:
+        """Any byte counts as a sign of life: on a slow link, the reply queues behind a download."""
+        now = asyncio.get_running_loop().time
+        while self.alive:
+            if (pause := self.wire.last_heard + QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
+                await asyncio.sleep(pause)
+                continue
+            reply = self.wire.create_task(self.wire.round_trip())
+            if self._jump:
+                # That download may be another cluster's, so the time starts once the jump host is heard.
+                await self._jump.wire.round_trip()
+            asked = now()
+            while not reply.done():
+                start = max(asked, self.wire.last_heard + QUIET_SECONDS_BEFORE_PROBE)
+                if (left := start + SECONDS_TO_ANSWER_PROBE - now()) <= 0:
+                    self.wire.abort()
+                    return
+                await asyncio.wait([reply], timeout=left)
+
+    async def _end_proxy(self) -> None:
+        if self.proxy:
+            await self.proxy.end()
+
+
+def _close_unwanted(opening: asyncio.Task[_Opened]) -> None:
+    if not opening.cancelled() and not opening.exception():
+        opening.result()[0].close()

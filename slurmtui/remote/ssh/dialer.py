@@ -1,0 +1,188 @@
+"""Transports over asyncssh, which is not imported until one of them connects."""
+
+import asyncio
+import functools
+import time
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from msgspec.structs import replace
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import LinkLost
+from slurmtui.model.question import Prompter
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
+from slurmtui.remote.ssh.hop import Route
+from slurmtui.remote.ssh.library import import_with_asyncssh
+from slurmtui.remote.ssh.resolve import resolve_route
+from slurmtui.remote.ssh.shared_connection import SharedConnection
+from slurmtui.remote.transport import Channel, ChannelRefused, Transport
+
+if TYPE_CHECKING:
+    from slurmtui.remote.ssh.connection import Connection
+    from slurmtui.remote.ssh.login import Logins
+
+
+class Dialer:
+    """Its transports share jump hosts, unlocked keys and accepted host keys."""
+
+    def __init__(self, prompter: Prompter) -> None:
+        self._switchboard = _Switchboard(prompter)
+        self._transports: list[Transport] = []
+
+    def transport(self, cluster_name: str, config: ClusterConfig) -> Transport:
+        self._transports.append(_SshTransport(cluster_name, config, self._switchboard))
+        return self._transports[-1]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(transport.close() for transport in self._transports))
+
+
+class _Switchboard:
+    def __init__(self, prompter: Prompter) -> None:
+        self._prompter = prompter
+        self._logins: Logins | None = None
+        self._connections: dict[tuple[Route, Transport | None], SharedConnection] = {}
+        self._first_to_arrive: dict[Route, Transport] = {}
+
+    async def logins(self) -> "Logins":
+        if not self._logins:
+            await import_with_asyncssh("slurmtui.remote.ssh.login")
+        from slurmtui.remote.ssh.login import Logins
+
+        self._logins = self._logins or Logins(self._prompter)
+        return self._logins
+
+    def connections(self, route: Route, transport: Transport) -> list[SharedConnection]:
+        """One for each hop. A cluster's host can be another's jump host, on the same connection."""
+        route = tuple(replace(hop, alias="") for hop in route)
+        keys: list[tuple[Route, Transport | None]] = [(route[:end], None) for end in range(1, len(route))]
+        # Servers limit the commands per connection, so two clusters never run theirs on one.
+        is_first = self._first_to_arrive.setdefault(route, transport) is transport
+        keys.append((route, None if is_first else transport))
+        return [self._connections.setdefault(key, SharedConnection()) for key in keys]
+
+
+class _SshTransport:
+    def __init__(self, name: str, config: ClusterConfig, switchboard: _Switchboard) -> None:
+        self._name = name
+        self._config = config
+        self._switchboard = switchboard
+        self._attempts: set[asyncio.Task[None]] = set()
+        self._turn = asyncio.Lock()
+        self._held: list[SharedConnection] = []
+        self._connection: Connection | None = None
+        self._channels: WeakSet[Channel] = WeakSet()
+        self._closed = asyncio.Event()
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None and self._connection.alive
+
+    async def connect(self, *, may_ask: bool) -> None:
+        if self.connected:
+            return
+        # A task of its own, so that close() can end it.
+        attempt = asyncio.create_task(
+            self._connect(may_ask, time.monotonic()), name=f"log in to {self._name}"
+        )
+        self._attempts.add(attempt)
+        attempt.add_done_callback(self._attempts.discard)
+        try:
+            await attempt
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            raise self._not_connected() from None
+
+    async def wait_lost(self) -> None:
+        if not self._connection:
+            return
+        endings = [
+            asyncio.ensure_future(self._connection.wire.wait_closed()),
+            asyncio.ensure_future(self._closed.wait()),
+        ]
+        try:
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for ending in endings:
+                ending.cancel()
+            await asyncio.wait(endings)
+
+    async def open(self, command_line: str) -> Channel:
+        if not (connection := self._connection) or not connection.alive:
+            raise self._not_connected()
+        try:
+            channel = await connection.open(command_line)
+        except ChannelRefused:
+            if connection.alive:
+                raise
+            raise self._not_connected() from None
+        if connection is not self._connection:
+            channel.close()
+            raise self._not_connected()
+        self._channels.add(channel)
+        return channel
+
+    async def close(self) -> None:
+        self._connection = None
+        self._closed.set()
+        # The connection may live on as another cluster's jump host.
+        for channel in list(self._channels):
+            channel.close()
+        for attempt in self._attempts:
+            attempt.cancel()
+        await asyncio.gather(*self._attempts, return_exceptions=True)
+        await self._release(keep=[])
+
+    async def _connect(self, may_ask: bool, since: float) -> None:
+        async with self._turn:
+            if self.connected:
+                return
+            route, logins = await self._prepare()
+            connections = self._switchboard.connections(route, self)
+            await self._release(keep=connections)
+            held_before = list(self._held)
+            try:
+                self._connection = await self._follow(route, connections, logins, may_ask, since)
+            except asyncio.CancelledError:
+                # After a mere failure the jump hosts stay, so that the next try costs no second code.
+                await self._release(keep=held_before)
+                raise
+            self._closed = asyncio.Event()
+
+    async def _prepare(self) -> tuple[Route, "Logins"]:
+        importing = asyncio.ensure_future(self._switchboard.logins())
+        try:
+            return await resolve_route(self._name, self._config), await importing
+        finally:
+            importing.cancel()
+            await asyncio.wait([importing])
+
+    async def _follow(
+        self, route: Route, connections: list[SharedConnection], logins: "Logins", may_ask: bool, since: float
+    ) -> "Connection | None":
+        self._held = connections
+        for shared in connections:
+            shared.users.add(self)
+        reached = None
+        for hop, shared in zip(route, connections, strict=True):
+            try:
+                reached = await shared.get(
+                    functools.partial(logins.log_in, hop, reached, may_ask=may_ask), since
+                )
+            except LoginFailure as failure:
+                is_jump = shared is not connections[-1]
+                raise failure.naming(f"{self._name}'s jump host" if is_jump else self._name) from None
+            except PrompterFailure as failure:
+                raise failure.error from failure.error.__cause__
+        return reached
+
+    async def _release(self, keep: list[SharedConnection]) -> None:
+        # From the far end, so that each goodbye still has a way to travel.
+        for shared in reversed([shared for shared in self._held if shared not in keep]):
+            self._held = [other for other in self._held if other is not shared]
+            await shared.release(self)
+
+    def _not_connected(self) -> LinkLost:
+        return LinkLost(f"{self._name} is not connected", hint="Check your network or VPN, then try again.")

@@ -1,0 +1,205 @@
+"""Whether a server is the one that it claims to be, by OpenSSH's rules."""
+
+import asyncio
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from asyncssh import SSHKey
+from asyncssh.public_key import (
+    CERT_TYPE_HOST,
+    SSHOpenSSHCertificate,
+    decode_ssh_certificate,
+    decode_ssh_public_key,
+)
+
+from slurmtui.errors import HostKeyNotTrusted
+from slurmtui.model.question import AnswerKind
+from slurmtui.model.text import decode
+from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.known_hosts import (
+    AUTHORITY,
+    REVOKED,
+    Entry,
+    append_entry,
+    entry_name,
+    matches_pattern,
+    read_entries,
+)
+from slurmtui.remote.ssh.person import Person, login_needed
+from slurmtui.remote.ssh.public_key import CERTIFICATE_SUFFIX, fingerprint, key_type, parse_key, plain_type
+
+
+class UnknownHostKey(Exception):
+    """Ends the handshake, which cannot wait for the person's answer."""
+
+    def __init__(self, key: bytes, description: str) -> None:
+        super().__init__(description)
+        self.key = key
+        self.description = description
+
+
+class HostKeyCheck:
+    """For one connection. Making one reads files."""
+
+    def __init__(self, hop: Hop, agreed: frozenset[bytes]) -> None:
+        self.new_key: bytes | None = None
+        """A key that the ssh config lets in without a question, to be recorded."""
+        self._hop = hop
+        self._agreed = agreed
+        self._verified: bytes | None = None
+        self._name = _name_of(hop)
+        self._bare_name = (hop.host_key_alias or hop.hostname).lower()
+        files = (*hop.user_known_hosts, *hop.global_known_hosts)
+        self._exact = read_entries(files, self._name)
+        # As in OpenSSH, an entry without the port can vouch for a key, but not contradict one.
+        portless = read_entries(files, self._bare_name) if self._bare_name != self._name else []
+        self._entries = [*self._exact, *portless, *_read_revoked(hop.revoked_host_keys)]
+
+    def prefer_known(self, algorithms: Sequence[str]) -> list[str]:
+        """A server with several keys must show one that can be checked."""
+
+        def is_known(algorithm: str, entries: list[Entry]) -> bool:
+            return any(
+                algorithm.endswith(CERTIFICATE_SUFFIX)
+                if entry.marker == AUTHORITY
+                else entry.marker is None and key_type(entry.key) == plain_type(algorithm)
+                for entry in entries
+            )
+
+        return sorted(
+            algorithms, key=lambda name: (not is_known(name, self._exact), not is_known(name, self._entries))
+        )
+
+    def verify(self, blob: bytes) -> SSHKey:
+        """The key that must have signed the handshake."""
+        is_certificate = key_type(blob).endswith(CERTIFICATE_SUFFIX)
+        certificate = decode_ssh_certificate(blob) if is_certificate else None
+        key = certificate.key if certificate else decode_ssh_public_key(blob)
+        # Session keys are renewed now and then, by when a certificate may have run out.
+        if key.public_data != self._verified:
+            self._judge(
+                key.public_data, certificate if isinstance(certificate, SSHOpenSSHCertificate) else None
+            )
+            self._verified = key.public_data
+        return key
+
+    def _judge(self, key: bytes, certificate: SSHOpenSSHCertificate | None) -> None:
+        description = f"{self._hop.place} shows the {key_type(key)} key\n{fingerprint(key)}"
+        authority = certificate.signing_key.public_data if certificate else None
+        if revoked := self._find(REVOKED, key) or self._find(REVOKED, authority):
+            raise LoginFailure(
+                HostKeyNotTrusted,
+                "The host key of {} is revoked",
+                f"{description}\nIt, or the authority that signed it, is revoked at {revoked.place}",
+                "Do not log in. Tell the cluster's administrators.",
+            )
+        if certificate and self._find(AUTHORITY, authority):
+            if not (flaw := self._flaw(certificate)):
+                return
+            description += f"\nIts certificate does not count: {flaw}."
+        if self._find(None, key):
+            return
+        if recorded := [entry for entry in self._exact if entry.marker is None]:
+            raise self._changed(description, key, recorded)
+        if self._hop.new_host_keys == "refuse":
+            raise LoginFailure(
+                HostKeyNotTrusted,
+                "The host key of {} is unknown",
+                f"{description}\nStrictHostKeyChecking forbids adding it.",
+                f"Add the key that the cluster publishes to known_hosts, as {self._name}.",
+            )
+        if self._hop.new_host_keys == "accept":
+            self.new_key = key
+        elif key not in self._agreed:
+            raise UnknownHostKey(key, description)
+
+    def _find(self, marker: str | None, key: bytes | None) -> Entry | None:
+        return next((entry for entry in self._entries if (entry.marker, entry.key) == (marker, key)), None)
+
+    def _flaw(self, certificate: SSHOpenSSHCertificate) -> str | None:
+        try:
+            certificate.validate(CERT_TYPE_HOST, None)
+        except ValueError as error:
+            return str(error).lower()
+        names = certificate.principals
+        if names and not any(matches_pattern(name, self._bare_name) for name in names):
+            return f"it is for {', '.join(names)}"
+        return None
+
+    def _changed(self, description: str, key: bytes, recorded: list[Entry]) -> LoginFailure:
+        old = next((entry for entry in recorded if key_type(entry.key) == key_type(key)), recorded[-1])
+        removal = shlex.join(["ssh-keygen", "-R", self._name, "-f", old.file])
+        return LoginFailure(
+            HostKeyNotTrusted,
+            "The host key of {} has changed",
+            f"{description}\nbut {old.place} holds the {key_type(old.key)} key\n{fingerprint(old.key)}",
+            "Someone may be posing as the server. If its administrators confirm the new key, "
+            f"remove the old one: {removal}",
+        )
+
+
+class HostKeys:
+    """Asks about unknown keys and records them. They count for this run even if no file takes them."""
+
+    def __init__(self) -> None:
+        self._agreed: defaultdict[str, frozenset[bytes]] = defaultdict(frozenset)
+        self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def check_for(self, hop: Hop) -> HostKeyCheck:
+        return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[_name_of(hop)])
+
+    async def confirm(self, hop: Hop, unknown: UnknownHostKey, person: Person) -> None:
+        if not person.may_ask:
+            raise login_needed(f"{unknown.description}\nThat key is not in known_hosts.")
+        async with self._asking[_name_of(hop)]:
+            if unknown.key in self._agreed[_name_of(hop)]:
+                return
+            advice = "It is not in known_hosts. Compare it with the one that the cluster publishes."
+            answer = await person.ask(
+                "Trust this host key?", AnswerKind.YES_OR_NO, f"{unknown.description}\n{advice}"
+            )
+            if answer != "yes":
+                raise LoginFailure(
+                    HostKeyNotTrusted,
+                    "The host key of {} was not accepted",
+                    unknown.description,
+                    "Connect again once you have checked that fingerprint.",
+                )
+            await self.record(hop, unknown.key)
+
+    async def record(self, hop: Hop, key: bytes) -> None:
+        name = _name_of(hop)
+        self._agreed[name] |= {key}
+        if hop.user_known_hosts:
+            with suppress(OSError):
+                await asyncio.to_thread(
+                    append_entry, hop.user_known_hosts[0], name, key, hashed=hop.hash_known_hosts
+                )
+
+
+def _name_of(hop: Hop) -> str:
+    return hop.host_key_alias.lower() if hop.host_key_alias else entry_name(hop.hostname, hop.port)
+
+
+def _read_revoked(file: str | None) -> list[Entry]:
+    """A list that cannot be read might name any key, so it lets none in."""
+    if not file:
+        return []
+    try:
+        text = decode(Path(file).read_bytes())
+        problem = "it is a binary revocation list" if text.startswith("SSHKRL") else None
+    except OSError as error:
+        problem = str(error.strerror)
+    if problem:
+        raise LoginFailure(
+            HostKeyNotTrusted,
+            "The host key of {} cannot be checked",
+            f"RevokedHostKeys {file} cannot be read: {problem}.",
+            "Name a file that holds one public key a line.",
+        )
+    keys = enumerate(map(parse_key, text.split("\n")), 1)
+    return [Entry(REVOKED, key, file, number) for number, key in keys if key]

@@ -1,0 +1,96 @@
+"""The user's private keys and certificates on disk."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import asyncssh
+from asyncssh import SSHKey
+from asyncssh.public_key import SSHOpenSSHCertificate, decode_ssh_certificate
+from msgspec import Struct
+
+from slurmtui.remote.ssh.hop import Hop
+
+
+class KeyFile(Struct, frozen=True):
+    path: str
+    public: bytes | None
+    """None for an encrypted key in an old format that has no `.pub` beside it."""
+    private: SSHKey | None = None
+    encrypted: bytes | None = None
+
+
+class Certificate(Struct, frozen=True):
+    name: str
+    blob: bytes
+    key: bytes
+    expired_at: float | None
+
+
+class KeyFiles(Struct, frozen=True):
+    keys: list[KeyFile]
+    certificates: list[Certificate]
+    problems: list[str]
+
+
+def read_key_files(hop: Hop) -> KeyFiles:
+    files = KeyFiles([], [], [])
+    for path in hop.identity_files:
+        try:
+            files.keys.append(_read_key(path))
+        except (OSError, ValueError) as error:
+            if not (hop.identity_files_are_defaults and isinstance(error, FileNotFoundError)):
+                files.problems.append(_problem(path, error))
+    # An IdentityFile may also name the certificate itself.
+    beside_keys = [path if path.endswith("-cert.pub") else f"{path}-cert.pub" for path in hop.identity_files]
+    for path in dict.fromkeys([*hop.certificate_files, *beside_keys]):
+        try:
+            blob = asyncssh.read_certificate(path).public_data
+        except (OSError, ValueError) as error:
+            if path in hop.certificate_files or not isinstance(error, FileNotFoundError):
+                files.problems.append(_problem(path, error))
+        else:
+            if certificate := parse_certificate(path, blob):
+                files.certificates.append(certificate)
+    return files
+
+
+def parse_certificate(name: str, blob: bytes) -> Certificate | None:
+    with suppress(ValueError):
+        if isinstance(certificate := decode_ssh_certificate(blob), SSHOpenSSHCertificate):
+            end = certificate._valid_before
+            return Certificate(name, blob, certificate.key.public_data, end if end <= time.time() else None)
+    return None
+
+
+def _read_key(path: str) -> KeyFile:
+    path = path.removesuffix("-cert.pub")
+    try:
+        data = Path(path).read_bytes()
+    except FileNotFoundError:
+        # The public half alone picks a key out of the agent.
+        if public := _public_half(f"{path}.pub"):
+            return KeyFile(path, public)
+        raise
+    try:
+        private = asyncssh.import_private_key(data)
+    except ValueError as error:
+        # The key's own copy comes first, as a `.pub` may be left over from an earlier key.
+        public = _public_half(path) or _public_half(f"{path}.pub")
+        if str(error).startswith("Passphrase"):
+            return KeyFile(path, public, encrypted=data)
+        if public:
+            return KeyFile(path, public)
+        raise
+    return KeyFile(path, private.public_data, private)
+
+
+def _public_half(path: str) -> bytes | None:
+    try:
+        return asyncssh.read_public_key(path).public_data
+    except (OSError, ValueError):
+        return None
+
+
+def _problem(path: str, error: Exception) -> str:
+    return f"{path} cannot be used: {error.strerror if isinstance(error, OSError) else error}."

@@ -1,0 +1,93 @@
+"""Logging in to one host, from dialling to a live connection."""
+
+import asyncio
+
+from slurmtui.errors import UsageError
+from slurmtui.model.question import Prompter
+from slurmtui.remote.ssh.authentication import Authentication
+from slurmtui.remote.ssh.connection import Connection
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
+from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.host_keys import HostKeys, UnknownHostKey
+from slurmtui.remote.ssh.identities import Identities
+from slurmtui.remote.ssh.keyring import Keyring
+from slurmtui.remote.ssh.network_failures import explain, explain_proxy
+from slurmtui.remote.ssh.options import connection_options
+from slurmtui.remote.ssh.person import Person, login_needed
+from slurmtui.remote.ssh.wire import Wire
+
+
+class Logins:
+    """Remembers what spares the person a question, and which hosts cannot do without one."""
+
+    def __init__(self, prompter: Prompter) -> None:
+        self._prompter = prompter
+        self._keyring = Keyring()
+        self._host_keys = HostKeys()
+        self._need_answers: set[Hop] = set()
+
+    async def log_in(self, hop: Hop, jump: Connection | None, *, may_ask: bool) -> Connection:
+        """Raises LoginFailure or PrompterFailure."""
+        if not may_ask and hop in self._need_answers:
+            # Merely starting such a login can ring a phone, or count as a failed try.
+            raise login_needed(f"{hop.account} takes a password or code.")
+        if hop.proxy_command and hop.proxy_passes_descriptor:
+            raise LoginFailure(
+                UsageError,
+                "The ssh config for {} cannot be used",
+                "ProxyUseFdpass is not supported.",
+                "Use a ProxyCommand that relays the data itself.",
+            )
+        person = Person(self._prompter, hop, may_ask=may_ask)
+        while True:
+            try:
+                return await self._attempt(hop, jump, person)
+            except UnknownHostKey as unknown:
+                await self._host_keys.confirm(hop, unknown, person)
+
+    async def _attempt(self, hop: Hop, jump: Connection | None, person: Person) -> Connection:
+        check = await self._host_keys.check_for(hop)
+        identities = Identities(hop, self._keyring, person)
+        authentication = Authentication(hop, identities, person)
+        try:
+            options = await asyncio.to_thread(connection_options, hop, check, authentication)
+        except ValueError as error:
+            raise LoginFailure(
+                UsageError,
+                "The ssh config for {} cannot be used",
+                f"{error}.",
+                "If it allows only algorithms that asyncssh lacks, allow one more.",
+            ) from None
+        connection = Connection(Wire(options, check.verify, authentication.step_ended), jump)
+        try:
+            try:
+                await identities.load()
+                await _dial_and_authenticate(hop, connection, authentication)
+                self._need_answers.discard(hop)
+            finally:
+                identities.close()
+                if authentication.took_answer:
+                    self._need_answers.add(hop)
+                # Only a finished handshake shows that the server holds the key.
+                if check.new_key and authentication.began:
+                    await self._host_keys.record(hop, check.new_key)
+        except BaseException:
+            await connection.close()
+            raise
+        connection.watch()
+        return connection
+
+
+async def _dial_and_authenticate(hop: Hop, connection: Connection, authentication: Authentication) -> None:
+    deadline = asyncio.get_running_loop().time() + hop.connect_timeout
+    try:
+        async with asyncio.timeout_at(deadline):
+            await connection.dial(hop)
+        await authentication.finish(deadline)
+    except (LoginFailure, PrompterFailure, UnknownHostKey):
+        raise
+    except Exception as error:
+        # What a server sends can make asyncssh raise nearly anything.
+        if connection.proxy:
+            raise explain_proxy(hop, error, await connection.proxy.last_words()) from None
+        raise explain(hop, error) from None

@@ -1,0 +1,51 @@
+"""asyncssh's connection, with the few hooks that its documented interface lacks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import asyncssh
+from asyncssh.constants import MSG_USERAUTH_FAILURE
+from asyncssh.packet import SSHPacket
+
+
+class Wire(asyncssh.SSHClientConnection):
+    def __init__(
+        self,
+        options: asyncssh.SSHClientConnectionOptions,
+        verify_host_key: Callable[[bytes], asyncssh.SSHKey],
+        step_ended: Callable[[Sequence[str], bool], None],
+    ) -> None:
+        super().__init__(asyncio.get_running_loop(), options)
+        self.last_heard = self._loop.time()
+        self._verify_host_key = verify_host_key
+        self._step_ended = step_ended
+
+    def validate_server_host_key(self, key_data: bytes) -> asyncssh.SSHKey:
+        """The documented callbacks never show a certificate together with its key."""
+        return self._verify_host_key(key_data)
+
+    def process_packet(self, pkttype: int, pktid: int, packet: SSHPacket) -> bool | Awaitable[None]:
+        """No callback tells a wrong answer from a right one that a further factor must follow."""
+        if pkttype == MSG_USERAUTH_FAILURE:
+            copy = SSHPacket(packet.get_remaining_payload())
+            methods = [name.decode("ascii", "replace") for name in copy.get_namelist()]
+            self._step_ended(methods, copy.get_boolean())
+        return super().process_packet(pkttype, pktid, packet)
+
+    def data_received(self, data: bytes, datatype: int | None = None) -> None:
+        self.last_heard = self._loop.time()
+        super().data_received(data, datatype)
+
+    async def round_trip(self) -> None:
+        """Returns when the server has answered, or the connection has ended."""
+        await self._make_global_request(b"keepalive@openssh.com")
+
+    async def hang_up(self) -> None:
+        if self._transport:
+            self.close()
+        # asyncssh lets go of its socket on the loop's next turn, and waits for none of its tasks.
+        await asyncio.sleep(0)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.sleep(0)
