@@ -4,11 +4,13 @@ import asyncio
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import asyncssh
 
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
+from slurmtui.model.text import encode
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.identities import Identities, Identity, Offer
@@ -39,7 +41,6 @@ class Authentication(asyncssh.SSHClient):
         self._server_methods: Sequence[str] = ()
         self._dialogue_tried = False
         self._answer_pending = False
-        self._waiting_for_person = False
         self._banner = ""
         self._notices: list[str] = []
 
@@ -126,19 +127,17 @@ class Authentication(asyncssh.SSHClient):
             failure.detail = self._evidence(failure.detail)
             raise
         self.took_answer = self._answer_pending = True
-        return answer
+        # asyncssh takes bytes too, and would quote part of a string that is not UTF-8 in its error.
+        return cast(str, encode(answer))
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
         if self._timer:
             self._timer.cancel()
-        self._waiting_for_person = True
         try:
             yield
         finally:
-            # After a hang-up this stays set, as the reason for it.
             if not self._ended.is_set():
-                self._waiting_for_person = False
                 self._expect_server(self._patience)
 
     def _expect_server(self, seconds: float) -> None:
@@ -159,7 +158,7 @@ class Authentication(asyncssh.SSHClient):
         out_of_tries = "too many authentication failures" in str(error).lower()
         if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
             return self._wrong_answer() if self._answer_pending else self._refusal(out_of_tries)
-        if self._waiting_for_person:
+        if self._person.owes_answer:
             return LoginFailure(
                 LoginRefused,
                 "{} hung up while waiting for your answer",
@@ -194,11 +193,12 @@ class Authentication(asyncssh.SSHClient):
             f"It takes: {', '.join(self._server_methods) or 'nothing'}."
         )
         check = f"`ssh -v {hop.alias}` shows what ssh does."
-        if self._key_accepted or "publickey" not in set(self._server_methods) & set(hop.methods):
-            title = "{} wants a way of logging in that failed or is off"
-            hint = (
-                f"Keys, passwords and codes work where the ssh config allows them; Kerberos does not. {check}"
-            )
+        if self._key_accepted:
+            title = "{} took the key, but wants a further step"
+            hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
+        elif "publickey" not in self._server_methods or "publickey" not in hop.methods:
+            title = "{} offers no usable way to log in"
+            hint = f"Keys, passwords and codes work if the ssh config allows them; Kerberos does not. {check}"
         elif self._identities.expired:
             title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
         else:

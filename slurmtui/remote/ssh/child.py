@@ -20,6 +20,7 @@ class Child(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self._output = b""
         self._errors = b""
+        self._ran_to_its_end = False
         self._exited = asyncio.Event()
         self._closed = {1: asyncio.Event(), 2: asyncio.Event()}
 
@@ -58,6 +59,7 @@ class Child(asyncio.SubprocessProtocol):
         """All that it printed, or None if it failed."""
         await self._closed[1].wait()
         await self._exited.wait()
+        self._ran_to_its_end = True
         return None if self._transport.get_returncode() else decode(self._output)
 
     async def last_words(self) -> str:
@@ -66,14 +68,19 @@ class Child(asyncio.SubprocessProtocol):
         return decode(self._errors).strip()
 
     async def end(self) -> None:
-        try:
-            if not self._exited.is_set():
-                self._signal(signal.SIGHUP)
-                await _wait_briefly(self._exited)
-                self._signal(signal.SIGKILL)
-                await _wait_briefly(self._exited)
-        finally:
+        # What a finished `ssh -G` leaves behind is meant to stay, such as an agent from `Match exec`.
+        if self._ran_to_its_end:
             self._transport.close()
+            return
+        try:
+            self._signal(signal.SIGHUP)
+            await _wait_briefly(self._exited)
+        finally:
+            self._signal(signal.SIGKILL)
+            try:
+                await _wait_briefly(self._exited)
+            finally:
+                self._transport.close()
 
     def _signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):

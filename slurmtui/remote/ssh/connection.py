@@ -12,14 +12,14 @@ from asyncssh.channel import SSHChannel
 from slurmtui.remote.ssh.channel import SshChannel
 from slurmtui.remote.ssh.child import Child
 from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.tcp import connect_socket
 from slurmtui.remote.ssh.wire import Wire
 from slurmtui.remote.transport import ChannelRefused
 
 # The window, not the processor, limits a download over a long link.
 _WINDOW = 32 << 20
-QUIET_SECONDS_BEFORE_PROBE = 3.0
-SECONDS_TO_ANSWER_PROBE = 9.0
-_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+_QUIET_SECONDS_BEFORE_PROBE = 3.0
+_SECONDS_TO_ANSWER_PROBE = 9.0
 
 _Opened = TypeVar("_Opened", bound=tuple[SSHChannel[bytes], object])
 
@@ -51,15 +51,7 @@ class Connection:
                 raise
             await loop.create_connection(lambda: self.wire, sock=ours)
         else:
-            await loop.create_connection(
-                lambda: self.wire,
-                hop.hostname,
-                hop.port,
-                family=_FAMILIES.get(hop.address_family, socket.AF_UNSPEC),
-                local_addr=(hop.bind_address, 0) if hop.bind_address else None,
-                # A dead IPv6 address must not use up the time-out of a live IPv4 one.
-                happy_eyeballs_delay=0.25,
-            )
+            await loop.create_connection(lambda: self.wire, sock=await connect_socket(hop))
 
     def watch(self) -> None:
         """From now on, end the connection if it freezes."""
@@ -111,7 +103,7 @@ class Connection:
         """Any byte counts as a sign of life: on a slow link, the reply queues behind a download."""
         now = asyncio.get_running_loop().time
         while self.alive:
-            if (pause := self.wire.last_heard + QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
+            if (pause := self.wire.last_heard + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
                 await asyncio.sleep(pause)
                 continue
             reply = self.wire.create_task(self.wire.round_trip())
@@ -120,8 +112,8 @@ class Connection:
                 await self._jump.wire.round_trip()
             asked = now()
             while not reply.done():
-                start = max(asked, self.wire.last_heard + QUIET_SECONDS_BEFORE_PROBE)
-                if (left := start + SECONDS_TO_ANSWER_PROBE - now()) <= 0:
+                start = max(asked, self.wire.last_heard + _QUIET_SECONDS_BEFORE_PROBE)
+                if (left := start + _SECONDS_TO_ANSWER_PROBE - now()) <= 0:
                     self.wire.abort()
                     return
                 await asyncio.wait([reply], timeout=left)

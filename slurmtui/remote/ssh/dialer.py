@@ -6,8 +6,6 @@ import time
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from msgspec.structs import replace
-
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost
 from slurmtui.model.question import Prompter
@@ -55,7 +53,7 @@ class _Switchboard:
 
     def connections(self, route: Route, transport: Transport) -> list[SharedConnection]:
         """One for each hop. A cluster's host can be another's jump host, on the same connection."""
-        route = tuple(replace(hop, alias="") for hop in route)
+        route = tuple(hop.without_alias() for hop in route)
         keys: list[tuple[Route, Transport | None]] = [(route[:end], None) for end in range(1, len(route))]
         # Servers limit the commands per connection, so two clusters never run theirs on one.
         is_first = self._first_to_arrive.setdefault(route, transport) is transport
@@ -131,7 +129,9 @@ class _SshTransport:
         for channel in list(self._channels):
             channel.close()
         for attempt in self._attempts:
-            attempt.cancel()
+            # A second cancellation would cut its clean-up short.
+            if not attempt.cancelling():
+                attempt.cancel()
         await asyncio.gather(*self._attempts, return_exceptions=True)
         await self._release(keep=[])
 

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 NewHostKeys = Literal["ask", "accept", "refuse"]
 
@@ -47,6 +48,10 @@ class Hop(Struct, frozen=True, kw_only=True):
 
     send_env: tuple[str, ...]
     set_env: tuple[str, ...]
+
+    def without_alias(self) -> "Hop":
+        """Equal for two aliases that mean the same login."""
+        return replace(self, alias="")
 
     @property
     def account(self) -> str:

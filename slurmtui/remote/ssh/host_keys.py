@@ -26,7 +26,6 @@ from slurmtui.remote.ssh.known_hosts import (
     Entry,
     append_entry,
     entry_name,
-    matches_pattern,
     read_entries,
 )
 from slurmtui.remote.ssh.person import Person, login_needed
@@ -122,12 +121,9 @@ class HostKeyCheck:
 
     def _flaw(self, certificate: SSHOpenSSHCertificate) -> str | None:
         try:
-            certificate.validate(CERT_TYPE_HOST, None)
+            certificate.validate(CERT_TYPE_HOST, self._bare_name)
         except ValueError as error:
             return str(error).lower()
-        names = certificate.principals
-        if names and not any(matches_pattern(name, self._bare_name) for name in names):
-            return f"it is for {', '.join(names)}"
         return None
 
     def _changed(self, description: str, key: bytes, recorded: list[Entry]) -> LoginFailure:

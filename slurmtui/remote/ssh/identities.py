@@ -101,6 +101,7 @@ class Identities:
 
     def _arrange(self, files: KeyFiles, agent_keys: dict[bytes, str]) -> Iterator[Identity]:
         named = {file.public: file for file in files.keys if file.public}
+        named |= {file.public: file for file in files.keys if file.public and file.can_sign}
         for certificate in files.certificates:
             if certificate.key in agent_keys:
                 yield Identity(certificate.name, certificate.blob, certificate.key)
@@ -112,7 +113,7 @@ class Identities:
             for blob, comment in agent_keys.items():
                 yield Identity(f"{comment or fingerprint(blob)} (in the agent)", blob, blob)
         for public, file in named.items():
-            if file.private or file.encrypted:
+            if file.can_sign:
                 yield from self._with_certificates(file.path, public, file)
             elif public not in agent_keys:
                 self.problems.append(f"{file.path} is only a public key, and no agent holds its other half.")

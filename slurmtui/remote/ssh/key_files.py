@@ -19,6 +19,10 @@ class KeyFile(Struct, frozen=True):
     private: SSHKey | None = None
     encrypted: bytes | None = None
 
+    @property
+    def can_sign(self) -> bool:
+        return bool(self.private or self.encrypted)
+
 
 class Certificate(Struct, frozen=True):
     name: str

@@ -28,7 +28,7 @@ class Logins:
 
     async def log_in(self, hop: Hop, jump: Connection | None, *, may_ask: bool) -> Connection:
         """Raises LoginFailure or PrompterFailure."""
-        if not may_ask and hop in self._need_answers:
+        if not may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
             raise login_needed(f"{hop.account} takes a password or code.")
         if hop.proxy_command and hop.proxy_passes_descriptor:
@@ -63,11 +63,11 @@ class Logins:
             try:
                 await identities.load()
                 await _dial_and_authenticate(hop, connection, authentication)
-                self._need_answers.discard(hop)
+                self._need_answers.discard(hop.without_alias())
             finally:
                 identities.close()
                 if authentication.took_answer:
-                    self._need_answers.add(hop)
+                    self._need_answers.add(hop.without_alias())
                 # Only a finished handshake shows that the server holds the key.
                 if check.new_key and authentication.began:
                     await self._host_keys.record(hop, check.new_key)

@@ -20,10 +20,10 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
         case TimeoutError():
             title, cause = "{} does not answer", "no reply in time"
             hint += f" ConnectTimeout sets the wait, now {hop.connect_timeout:g} s."
-        case socket.gaierror() | UnicodeError():
+        case socket.gaierror():
             title = "Cannot find {}"
             hint = "Check the host name or ssh alias, and your network or VPN."
-        case OSError() if f"[Errno {errno.ECONNREFUSED}]" in cause:
+        case ConnectionRefusedError():
             title, cause = "{} refused the connection", "nothing listens there"
             hint = "Check the host and port, and whether the cluster is down for maintenance."
         case OSError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):

@@ -9,16 +9,20 @@ from slurmtui.remote.ssh.hop import Hop
 class Person:
     def __init__(self, prompter: Prompter, hop: Hop, *, may_ask: bool) -> None:
         self.may_ask = may_ask
+        self.owes_answer = False
+        """Stays set when a question is withdrawn."""
         self._prompter = prompter
         self._hop = hop
 
     async def ask(self, prompt: str, kind: AnswerKind = AnswerKind.SECRET, instructions: str = "") -> str:
         if not self.may_ask:
             raise login_needed(f"{self._hop.account} asks: {prompt.strip()}")
+        self.owes_answer = True
         try:
             answer = await self._prompter.ask(Question(self._hop.account, prompt, kind, instructions))
         except Exception as error:
             raise PrompterFailure(error) from None
+        self.owes_answer = False
         if answer is None and kind is not AnswerKind.YES_OR_NO:
             raise LoginFailure(
                 LoginRefused,

@@ -27,7 +27,12 @@ async def resolve_route(cluster_name: str, config: ClusterConfig) -> Route:
     address = Address(typed.host, config.user or typed.user, config.port or typed.port)
     *jumps, target = await _Resolver(cluster_name, config.ssh_config).route(address, config.jump_host)
     if config.identity_file:
-        target = replace(target, identity_files=(config.identity_file,), identity_files_are_defaults=False)
+        target = replace(
+            target,
+            identity_files=(config.identity_file,),
+            identity_files_are_defaults=False,
+            identities_only=True,
+        )
     return (*jumps, target)
 
 
@@ -60,8 +65,12 @@ class _Resolver:
                 argv += [option, str(value)]
         try:
             ssh = await Child.start([*argv, "--", address.host])
-        except OSError:
+        except (FileNotFoundError, PermissionError):
             return await self._settings_without_ssh(address)
+        except OSError as error:
+            raise Unreachable(
+                f"Cannot start ssh for {self._cluster_name}", str(error), "Check that `ssh -V` works."
+            ) from None
         try:
             async with asyncio.timeout(_SECONDS_TO_RESOLVE):
                 values = parse_settings(await ssh.output() or "")

@@ -1,0 +1,175 @@
+"""Host keys. Where it says so, the real `ssh` is asked for its verdict on the same files."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+
+from slurmtui.errors import HostKeyNotTrusted, LoginNeeded
+from slurmtui.model.question import AnswerKind
+from slurmtui.remote.transport import Transport
+from tests.integration.ssh.rig import Rig, failure_of, keygen, new_key, public, works
+from tests.sandbox import SshServer
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    folder = tmp_path_factory.mktemp("host-keys")
+    kinds = {"key": "ed25519", "second": "rsa", "other": "ed25519", "absent": "ecdsa", "authority": "ed25519"}
+    keys = {name: new_key(folder / name, kind) for name, kind in kinds.items()}
+    for name, validity in (("old", "20200101:20200102"), ("valid", "-5m:+1d")):
+        copy = shutil.copy(f"{keys['key']}.pub", folder / f"{name}.pub")
+        keygen("-s", keys["authority"], "-h", "-I", name, "-n", "127.0.0.1,a.site", "-V", validity, copy)
+    return keys
+
+
+def server_with(rig: Rig, keys: dict[str, Path], certificate: str = "valid") -> SshServer:
+    lines = [f"HostKey {keys['key']}", f"HostKey {keys['second']}"]
+    return rig.server(
+        f"host-{certificate}", *lines, f"HostCertificate {keys['key'].parent}/{certificate}-cert.pub"
+    )
+
+
+def knowing(rig: Rig, keys: dict[str, Path], text: str, *lines: str, certificate: str = "valid") -> Transport:
+    server = server_with(rig, keys, certificate)
+    words = {name: public(key) for name, key in keys.items()}
+    known = rig.folder / "known"
+    known.write_bytes(text.format(host=f"[127.0.0.1]:{server.port}", cut=words["key"][:-8], **words).encode())
+    return rig.host("alpha", server, f"UserKnownHostsFile {known} {rig.folder}/more", *lines)
+
+
+def fingerprint(key: Path) -> str:
+    return keygen("-l", "-f", f"{key}.pub").split()[1]
+
+
+TRUSTED = {
+    "plain": ["{host} {key}"],
+    "among others": ["{host} {other}\nx,{host},y {key} a comment"],
+    "only its second key": ["{host} {second}"],
+    "CRLF": ["# note\r\n\r\n{host} {key}\r\n"],
+    "after malformed lines": [
+        "junk\n{host} ssh-ed25519 !!\n|1|x {key}\n@what {host} {other}\n\t{host}\t{key}"
+    ],
+    "wildcard": ["[127.0.?.*]:* {key}"],
+    "without the port": ["127.0.0.1 {key}"],
+    "alias": ["login {key}\n{host} {other}", "HostKeyAlias Login"],
+    "authority": ["@cert-authority {host} {authority}"],
+    "authority without the port": ["@cert-authority 127.* {authority}"],
+    "authority over an old key": ["{host} {other}\n@cert-authority * {authority}"],
+    "authority for its alias": ["@cert-authority *.site {authority}", "HostKeyAlias a.site"],
+    "key beside a foreign authority": ["@cert-authority * {other}\n{host} {key}"],
+}
+UNKNOWN = {
+    "empty": [""],
+    "negated": ["*,!{host},!127.0.0.1 {key}"],
+    "cut short": ["{host} {cut}"],
+    "another port": ["[127.0.0.1]:1 {key}\n127.0.0.1 {other}"],
+    "foreign authority": ["@cert-authority * {other}"],
+    "certificate for another name": ["@cert-authority * {authority}", "HostKeyAlias elsewhere"],
+    "another alias": ["{host} {key}", "HostKeyAlias nothing"],
+}
+REFUSED = {
+    "changed": ("has changed", "# note\n{host} {other}"),
+    "known under a type that it lacks": ("has changed", "# note\n{host} {absent}"),
+    "revoked": ("is revoked", "{host} {key}\n@revoked * {key}"),
+    "revoked under its certificate": ("is revoked", "@cert-authority * {authority}\n@revoked * {key}"),
+    "revoked authority": ("is revoked", "@cert-authority * {authority}\n@revoked * {authority}"),
+}
+
+
+@pytest.mark.parametrize("case", TRUSTED)
+async def test_trusted_as_by_openssh(rig: Rig, keys: dict[str, Path], case: str) -> None:
+    await knowing(rig, keys, *TRUSTED[case]).connect(may_ask=False)
+    assert rig.openssh_connects("alpha")
+
+
+@pytest.mark.parametrize("case", UNKNOWN)
+async def test_unknown_as_to_openssh(rig: Rig, keys: dict[str, Path], case: str) -> None:
+    await failure_of(knowing(rig, keys, *UNKNOWN[case]), LoginNeeded, may_ask=False)
+    assert not rig.openssh_connects("alpha")
+
+
+@pytest.mark.parametrize("case", REFUSED)
+async def test_refused_as_by_openssh_with_file_and_line(rig: Rig, keys: dict[str, Path], case: str) -> None:
+    verdict, text = REFUSED[case]
+    error = await failure_of(knowing(rig, keys, text, "StrictHostKeyChecking accept-new"), HostKeyNotTrusted)
+    assert error.title == f"The host key of alpha {verdict}"
+    assert f"{rig.folder}/known:2" in error.detail
+    assert not rig.openssh_connects("alpha")
+
+
+async def test_a_changed_key_is_refused_even_without_strict_checking(rig: Rig, keys: dict[str, Path]) -> None:
+    error = await failure_of(
+        knowing(rig, keys, "{host} {other}", "StrictHostKeyChecking no"), HostKeyNotTrusted
+    )
+    assert fingerprint(keys["key"]) in error.detail and fingerprint(keys["other"]) in error.detail
+    assert "ssh-keygen -R" in error.hint
+
+
+async def test_an_expired_host_certificate_vouches_for_nothing(rig: Rig, keys: dict[str, Path]) -> None:
+    alpha = knowing(
+        rig, keys, "@cert-authority * {authority}", "StrictHostKeyChecking yes", certificate="old"
+    )
+    assert "expired" in (await failure_of(alpha, HostKeyNotTrusted)).detail
+
+
+@pytest.mark.parametrize("hashed", ["yes", "no"])
+async def test_an_unknown_key_is_shown_and_appended(rig: Rig, keys: dict[str, Path], hashed: str) -> None:
+    alpha = knowing(rig, keys, "unfinished {other}", f"HashKnownHosts {hashed}")
+    rig.person.answers = ["yes"]
+    assert all(await asyncio.gather(works(alpha), works(rig.transport("twin", host="alpha"))))
+    (question,) = rig.person.questions
+    assert question.kind is AnswerKind.YES_OR_NO and fingerprint(keys["key"]) in question.instructions
+    old, new = (rig.folder / "known").read_text().splitlines()
+    assert old == f"unfinished {public(keys['other'])}"
+    assert new.startswith("|1|" if hashed == "yes" else "[127.0.0.1]:")
+    assert rig.openssh_connects("alpha")
+
+
+@pytest.mark.parametrize("answer", [None, "no", ""])
+async def test_a_declined_key_is_not_used(rig: Rig, keys: dict[str, Path], answer: str | None) -> None:
+    rig.person.answers = [answer]
+    before = server_with(rig, keys).logins()
+    await failure_of(knowing(rig, keys, ""), HostKeyNotTrusted)
+    assert (rig.folder / "known").read_text() == ""
+    assert server_with(rig, keys).logins() == before
+
+
+@pytest.mark.parametrize("setting", ["accept-new", "no"])
+async def test_the_config_may_accept_new_keys(rig: Rig, keys: dict[str, Path], setting: str) -> None:
+    assert await works(knowing(rig, keys, "", f"StrictHostKeyChecking {setting}"), may_ask=False)
+    assert public(keys["key"]) in (rig.folder / "known").read_text()
+
+
+async def test_hashed_entries_and_further_files_count(rig: Rig, keys: dict[str, Path]) -> None:
+    alpha = knowing(rig, keys, "{host} {key}\n", f"GlobalKnownHostsFile {rig.folder}/global")
+    file = rig.folder / "known"
+    keygen("-H", "-f", file)
+    for name in ("known", "more", "global"):
+        file = file.rename(rig.folder / name)
+        await alpha.connect(may_ask=False)
+        await alpha.close()
+
+
+@pytest.mark.parametrize("file", ["none", "/dev/null", "/dev/null/unwritable"])
+async def test_with_nowhere_to_record_a_key_it_is_asked_about_once(rig: Rig, file: str) -> None:
+    alpha = rig.host("alpha", "alpha", f"UserKnownHostsFile {file}")
+    rig.person.answers = ["yes"]
+    await alpha.connect(may_ask=True)
+    await alpha.close()
+    await alpha.connect(may_ask=False)
+    assert len(rig.person.questions) == 1
+
+
+async def test_revoked_host_keys_are_read(rig: Rig, keys: dict[str, Path]) -> None:
+    alpha = knowing(rig, keys, "{host} {key}", f"RevokedHostKeys {rig.folder}/revoked")
+    assert "cannot be checked" in (await failure_of(alpha, HostKeyNotTrusted)).title
+    shutil.copy(f"{keys['key']}.pub", rig.folder / "revoked")
+    assert "is revoked" in (await failure_of(alpha, HostKeyNotTrusted)).title
+
+
+async def test_a_jump_hosts_key_is_verified_too(rig: Rig, keys: dict[str, Path]) -> None:
+    knowing(rig, keys, "{host} {other}")
+    error = await failure_of(rig.host("beta", "beta", "ProxyJump alpha"), HostKeyNotTrusted)
+    assert error.title == "The host key of beta's jump host has changed"
