@@ -5,7 +5,7 @@
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: test test-long check sandbox .venv dev-tools system-packages try-system-packages
+.PHONY: test test-long check sandbox screenshots .venv dev-tools system-packages try-system-packages
 # The set-up steps share one virtual environment.
 .NOTPARALLEL:
 
@@ -23,6 +23,9 @@ check: dev-tools
 
 sandbox: system-packages dev-tools
 	$(BIN)/python -m tests.sandbox $(ARGS)
+
+screenshots: system-packages dev-tools
+	$(BIN)/python -m tests.screenshots
 
 # Only what the app needs to run.
 .venv:

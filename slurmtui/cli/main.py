@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from types import FrameType
 
 import click
 
@@ -54,9 +55,14 @@ for command in (
     slurmtui.add_command(command)
 
 
+def _as_if_interrupted(_: int, frame: FrameType | None) -> None:
+    """So that connections are closed and partial files removed. In the background SIGINT is ignored."""
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+
 def main() -> None:
-    # As with ctrl+c, so that connections are closed and partial files removed.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, _as_if_interrupted)
     try:
         code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)
         sys.stdout.flush()

@@ -33,7 +33,7 @@ class Dialog(ModalScreen[Answer | None]):
             border-subtitle-color: $foreground;
             background: $surface;
         }
-        #body { height: auto; max-height: 100%; padding: 1 0; scrollbar-size-vertical: 1; }
+        #body { height: auto; max-height: 90vh; padding: 1 0; scrollbar-size-vertical: 1; }
         .field { height: 1; }
         .field > Static { width: 11; }
         Input { width: 1fr; background: $foreground 8%; }

@@ -68,14 +68,14 @@ class JobGrid(Grid[Job]):
         return [
             Column("Cluster", self._cluster, min(cluster_width, 10), min(cluster_width, 24)),
             Column("Job", lambda job: (job.id, "plain"), min(id_width, 13), min(id_width, 24)),
-            Column("Name", lambda job: (job.name, "plain"), min(name_width, 14), min(name_width, 44)),
+            Column("Name", lambda job: (job.name, "plain"), min(name_width, 12), min(name_width, 44)),
             Column("State", self._state, 11),
             Column("Elapsed", self._elapsed, 7, 10, right=True, dropped=1),
             Column("Limit", self._limit, _GAUGE_CELLS, dropped=2),
             Column("GPUs", lambda job: (str(job.gpus or ""), "plain"), 4, right=True, dropped=3),
             Column("Partition", lambda job: (job.partition or "", "muted"), 9, dropped=5),
             Column("Submitted", _submitted, 9, right=True, dropped=4),
-            Column("Where / why", _where_or_why, 20, 200),
+            Column("Where / why", _where_or_why, 14, 200),
         ]
 
     def _is_fresh(self, job: Job) -> bool:

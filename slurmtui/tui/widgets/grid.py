@@ -20,6 +20,8 @@ Row = TypeVar("Row")
 
 _GUTTER = 2
 _GAP = 2
+# A lesser column is shown only once the main ones have had this much more room to grow in.
+_ROOM_PER_RANK = 7
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,10 @@ def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column
     def spare() -> int:
         return width - _GUTTER - sum(column.width + _GAP for column in shown) + _GAP
 
-    while spare() < 0 and any(column.dropped for column in shown):
-        shown.remove(max(shown, key=lambda column: column.dropped))
+    while (least := max(shown, key=lambda column: column.dropped)).dropped:
+        if spare() >= (least.dropped - 1) * _ROOM_PER_RANK:
+            break
+        shown.remove(least)
     widths = [column.width for column in shown]
     left = spare()
     while left > 0 and (growing := [i for i, column in enumerate(shown) if widths[i] < column.widest]):

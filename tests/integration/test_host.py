@@ -1,0 +1,66 @@
+"""Commands on kept shells, over real sshd and on this machine."""
+
+import asyncio
+import secrets
+import subprocess
+
+import pytest
+
+from slurmtui.errors import TimedOut
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, script
+from slurmtui.remote.pool import Lane
+from tests.support.driver import eventually
+
+
+@pytest.fixture(params=["alpha", "noisy", "single", "local"])
+async def host(request, laptop):
+    async with laptop.configure("alpha", "noisy", "single").workspace() as workspace:
+        cluster = workspace.cluster(request.param)
+        await cluster.connect()
+        yield cluster.host
+
+
+def endless_command():
+    return Command(("sleep", f"600.{secrets.randbelow(10**9)}"))
+
+
+def is_running(command):
+    return subprocess.run(["pgrep", "-xf", " ".join(command.argv)], capture_output=True).returncode == 0
+
+
+async def test_bytes_status_and_both_outputs_come_back_exactly(host):
+    data = bytes(range(256)) * 300
+    words = ("it's!", "a\nb", "$HOME", "12_[1-3]")
+    result = await host.run(Command(script("echo", 'cat; printf "%s|" "$@" >&2; exit 7', *words), input=data))
+    assert (result.status, result.stdout, result.stderr) == (7, data, b"it's!|a\nb|$HOME|12_[1-3]|")
+    assert (await host.run(Command(("no-such-program",)))).status == NO_SUCH_PROGRAM
+
+
+async def test_a_command_cannot_swallow_or_change_the_next(host):
+    assert (await host.run(Command(("cat",), cwd="/", env={"LEFT": "over"}))).stdout == b""
+    assert (await host.run(Command(script("look", 'echo "$PWD ${LEFT-clean}"')))).output.endswith("clean\n")
+
+
+async def test_many_at_once_each_get_their_own_reply(host):
+    lanes = list(Lane) * 5
+    replies = await asyncio.gather(
+        *(host.run(Command(("echo", str(n))), lane) for n, lane in enumerate(lanes))
+    )
+    assert [int(reply.stdout) for reply in replies] == list(range(len(lanes)))
+
+
+async def test_a_command_that_hangs_times_out_and_is_ended(host):
+    hanging = Command(endless_command().argv, timeout=0.5)
+    with pytest.raises(TimedOut):
+        await host.run(hanging)
+    assert (await host.run(Command(("echo", "still here")))).output == "still here\n"
+    await eventually(lambda: not is_running(hanging))
+
+
+async def test_closing_ends_what_runs(host):
+    hanging = endless_command()
+    running = asyncio.create_task(host.run(hanging))
+    await eventually(lambda: is_running(hanging))
+    await host.close()
+    await asyncio.gather(running, return_exceptions=True)
+    await eventually(lambda: not is_running(hanging))

@@ -1,0 +1,52 @@
+"""What only a real terminal shows."""
+
+from tests.support.terminal import Terminal
+from tests.support.twins import NAME, start_twins
+
+
+def test_the_app_runs_ignores_pasted_keys_and_quits(sandbox, laptop):
+    twins = start_twins(sandbox)
+    with Terminal(laptop.argv("-c", "beta")) as terminal:
+        terminal.see(NAME, "first line from beta")
+        terminal.paste("cyq")
+        terminal.press("?")
+        terminal.see("submit a script")
+        assert sandbox.state("beta", twins.id) == "RUNNING"
+        terminal.press("q")
+        terminal.see("first line from beta")
+        terminal.press("q")
+        terminal.see("exit=0")
+
+
+def test_the_app_opens_on_a_login_node_with_no_config(sandbox, laptop):
+    laptop.config = None
+    variables = [f"{name}={value}" for name, value in sandbox.clusters["alpha"].variables.items()]
+    script = laptop.file("here.sh", "#!/bin/sh\necho running here\nsleep 300\n")
+    with Terminal(["env", *variables, *laptop.argv()], cwd=laptop.folder) as terminal:
+        terminal.see("● local")
+        terminal.press("s")
+        terminal.see("Submit a job")
+        terminal.type(script.name)
+        terminal.press("Enter")
+        terminal.see("● Running", "running here")
+
+
+def test_cancel_asks_on_the_terminal(sandbox, laptop):
+    twins = start_twins(sandbox)
+    with Terminal(laptop.argv("cancel", f"alpha:{twins.id}")) as terminal:
+        terminal.see(f'Cancel alpha:{twins.id} "{NAME}" (running)? [y/N]')
+        terminal.press("y", "Enter")
+        terminal.see("cancelled", "exit=0")
+    assert (sandbox.state("alpha", twins.id), sandbox.state("beta", twins.id)) == ("CANCELLED", "RUNNING")
+
+
+def test_a_log_or_a_name_cannot_set_the_title(sandbox, laptop):
+    title = "\033]2;taken\007"
+    job = sandbox.sbatch(
+        "alpha", rf"printf '{title}\033[31mred\n'", "-J", f"x{title}", cwd=sandbox.folder("t")
+    )
+    sandbox.wait_for("alpha", job, "COMPLETED")
+    for command, shown in (("logs", "red"), ("info", r"x\x1b]2;taken\x07")):
+        with Terminal(laptop.argv(command, f"alpha:{job}"), size=(100, 40)) as terminal:
+            terminal.see(shown, "exit=0")
+            assert terminal.title != "taken"

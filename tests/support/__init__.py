@@ -1,0 +1,1 @@
+"""How tests use the product: as a command, and by pressing keys."""

@@ -1,0 +1,78 @@
+"""Presses keys in the running app, and reads what is on its screen."""
+
+import asyncio
+import re
+import time
+
+from textual import events
+
+
+async def eventually(condition, what="", timeout=30):
+    """Like the sandbox's wait_until, but the event loop keeps running."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(
+                f"waited {timeout} s in vain for {what() if callable(what) else what or condition}"
+            )
+        await asyncio.sleep(0.03)
+    return value
+
+
+class Driver:
+    def __init__(self, pilot):
+        self.pilot = pilot
+        self.app = pilot.app
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def words(self):
+        """The screen with its line breaks and frames taken out, for text that may be wrapped."""
+        return " ".join(re.sub("[│▌]", " ", self.screen).split())
+
+    @property
+    def cursor_row(self):
+        return next((line for line in self.screen.split("\n") if line.startswith("▌ ")), "")
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+
+    async def type(self, text):
+        for character in text:
+            self.app.post_message(events.Key("space" if character == " " else character, character))
+        await self.pilot.pause()
+
+    async def until(self, condition, what="", timeout=30):
+        return await eventually(condition, lambda: f"{what or condition} on:\n{self.screen}", timeout)
+
+    async def see(self, *texts, timeout=30):
+        await self.until(lambda: all(text in self.words for text in texts), str(texts), timeout)
+
+    async def see_no(self, text):
+        await self.until(lambda: text not in self.words, f"{text!r} to go")
+
+    async def see_row(self, *cells, timeout=30):
+        """A line that holds these, in this order."""
+        pattern = re.compile(".*".join(rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells))
+        await self.until(lambda: pattern.search(self.screen), f"a row with {cells}", timeout)
+
+    async def go_to(self, ref):
+        """Move the grid's cursor to a job with the keys."""
+        grid = self.app.view.grid
+        await self.until(lambda: any(job.ref == ref for job in grid.rows), ref)
+        await self.press("g")
+        while grid.current.ref != ref:
+            index = next(index for index, job in enumerate(grid.rows) if job.ref == ref)
+            far = abs(index - grid.cursor) >= grid.page_height
+            await self.press(("pagedown" if far else "j") if index > grid.cursor else "k")
+        cluster, job_id = ref.split(":")
+        await self.until(
+            lambda: re.match(rf"▌ {cluster} +{re.escape(job_id)} ", self.cursor_row), "the cursor"
+        )
+
+    async def refresh_until_row(self, *cells):
+        await self.press("r")
+        await self.see_row(*cells)

@@ -1,0 +1,58 @@
+"""A real terminal, by way of tmux."""
+
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox import wait_until
+
+
+class Terminal:
+    def __init__(self, argv, size=(80, 24), cwd=None):
+        if not shutil.which("tmux"):
+            pytest.skip("tmux is not installed")
+        # A socket's path may be only about 100 bytes long.
+        self._folder = tempfile.TemporaryDirectory(prefix="tmux-")
+        self._socket = Path(self._folder.name, "socket")
+        command = f"trap : INT; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
+        geometry = ("-x", str(size[0]), "-y", str(size[1]))
+        self._tmux("new-session", "-d", *geometry, "-c", str(cwd or Path.cwd()), "sh", "-c", command)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._tmux("kill-server")
+        self._folder.cleanup()
+
+    @property
+    def screen(self):
+        return self._tmux("capture-pane", "-p", "-J")
+
+    @property
+    def title(self):
+        return self._tmux("display-message", "-p", "#{pane_title}").strip()
+
+    def press(self, *keys):
+        self._tmux("send-keys", *keys)
+
+    def type(self, text):
+        self._tmux("send-keys", "-l", "--", text)
+
+    def paste(self, text):
+        self._tmux("set-buffer", "--", text)
+        self._tmux("paste-buffer", "-p")
+
+    def see(self, *texts, timeout=30):
+        try:
+            wait_until(lambda: all(text in self.screen for text in texts), timeout)
+        except TimeoutError:
+            raise AssertionError(f"{texts} never showed on:\n{self.screen}") from None
+
+    def _tmux(self, *arguments):
+        argv = ["tmux", "-u", "-f", "/dev/null", "-S", self._socket, *arguments]
+        return subprocess.run(argv, check=True, capture_output=True, text=True).stdout

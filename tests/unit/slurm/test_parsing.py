@@ -1,0 +1,95 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.model.job import Job, State
+from slurmtui.remote.command import Result
+from slurmtui.schedulers.slurm import sbatch, words
+from slurmtui.schedulers.slurm.log_paths import log_path
+from slurmtui.schedulers.slurm.options import directives, option_value
+from slurmtui.schedulers.slurm.records import split_records
+
+TOKEN = "~0a1b2c3d~"
+FIELDS = ("id", "name", "folder")
+
+
+def printed(*rows):
+    return "".join("".join(value + TOKEN for value in row) + "\n" for row in rows)
+
+
+@given(st.lists(st.tuples(st.integers(1).map(str), st.text("a|\n~ é"), st.text("/\n|"))))
+def test_any_name_survives(rows):
+    assert split_records(printed(*rows), TOKEN, FIELDS) == (
+        [dict(zip(FIELDS, r, strict=True)) for r in rows],
+        0,
+    )
+
+
+def test_a_malformed_record_costs_only_itself():
+    output = "Notice from the site\n" + printed(("1", "a", "/"), ("2", "b"), ("3", "c", "/"))
+    records, malformed = split_records(output, TOKEN, FIELDS)
+    assert ([record["id"] for record in records], malformed) == (["1", "3"], 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [("768", (3, None)), ("9", (0, 9)), ("4021", (0, 53)), ("3:0", (3, None)), ("0:9", (0, 9))],
+)
+def test_exit_status(text, status):
+    assert words.exit_status(text) == status
+
+
+@pytest.mark.parametrize(
+    ("native", "state"),
+    [
+        ("CANCELLED by 1000", "CANCELLED"),
+        ("COMPLETING", "RUNNING"),
+        ("NODE_FAIL", "FAILED"),
+        ("NEW", "UNKNOWN"),
+    ],
+)
+def test_states(native, state):
+    assert words.common_state(native) == state
+
+
+def test_typed_gpus_are_not_added_to_their_total():
+    assert words.gpu_count("cpu=1,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=9") == 2
+    assert words.gpu_count("gres/gpu:a100=2,gres/gpu:v100=1") == 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "job_id", "path"),
+    [
+        ("%x-%5j.out", "17", "/w/n%j-00017.out"),
+        ("/logs/%A_%3a-%j-%b", "12_14", "/logs/12_014-17-4"),
+        ("%A_%a", "17", "/w/17_4294967294"),
+        ("%u.%N.%s.%n.%t.100%%", "17", "/w/me.gpu-07.batch.0.0.100%"),
+        ("%99J", "17", "/w/0000000017"),
+        (r"a\%j", "17", "/w/a%j"),
+    ],
+)
+def test_log_patterns(pattern, job_id, path):
+    details = {"user": "me", "node_list": "gpu-[07-08]", "workdir": "/w", "raw_id": "17"}
+    assert log_path(pattern, Job(cluster="a", id=job_id, name="n%j", state=State.RUNNING, **details)) == path
+
+
+@pytest.mark.parametrize("option", ["-o 'a b'", '-o"a b"', '--output="a b" # why', "-o x --out 'a b'"])
+def test_the_output_option_of_a_script(option):
+    script = f"#!/bin/sh\n# note\n\n#SBATCH --open-mode=append {option}\nrun\n#SBATCH -o late\n"
+    assert option_value(directives(script), "-o", "--output") == "a b"
+
+
+@pytest.mark.parametrize(
+    "output", [b"12\n", b"12;west\n", b"Hello\nSubmitted batch job 12 on cluster west\n"]
+)
+def test_the_id_from_sbatch(output):
+    receipt = sbatch.parse(Result(0, output, b"sbatch: quota is low\n"), "a")
+    assert (receipt.ref, receipt.notices[-1]) == ("a:12", "sbatch: quota is low")
+
+
+def test_sbatch_never_calls_a_doubtful_job_refused():
+    with pytest.raises(Unreachable, match="may have been accepted"):
+        sbatch.parse(Result(1, b"", b"sbatch: error: Socket timed out on send/recv operation"), "a")
+    with pytest.raises(ActionFailed, match="before submitting again"):
+        sbatch.parse(Result(0, b"", b""), "a")
