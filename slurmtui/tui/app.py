@@ -34,11 +34,14 @@ class SlurmtuiApp(App[None]):
     Toast { padding: 0 1; max-width: 70%; }
     """
 
-    def __init__(self, open_workspace: Callable[[Prompter], Workspace]) -> None:
+    def __init__(
+        self, open_workspace: Callable[[Prompter], Workspace], *, notice: str = "", first_script: str = ""
+    ) -> None:
+        """`notice` stays above the grid, and the submit form opens with `first_script` filled in."""
         super().__init__()
         self.workspace = open_workspace(AppPrompter(self))
         self.monitor = Monitor(self.workspace, lambda: self.post_message(SnapshotsChanged()))
-        self.view = JobsView(self.monitor)
+        self.view = JobsView(self.monitor, notice, first_script)
 
     def get_default_screen(self) -> JobsView:
         return self.view

@@ -29,17 +29,18 @@ class SubmitForm(Dialog[Receipt]):
     heading = "Submit a job"
     hints = (("Enter", "Submit"), ("↑↓", "Field"), ("←→", "Choose"), ("Esc", "Close"))
 
-    def __init__(self, monitor: Monitor, cluster: str | None) -> None:
+    def __init__(self, monitor: Monitor, cluster: str | None, script: str = "") -> None:
         super().__init__()
         self._monitor = monitor
         self._cluster = cluster
+        self._script = script
         self._sending = False
 
     def compose_body(self) -> ComposeResult:
         names = [cluster.name for cluster in self._monitor.workspace.clusters]
         yield field("Cluster", Choice(names, self._cluster, id="cluster"))
         yield field("Script is", Choice((_HERE, _THERE), id="place"))
-        yield field("Script", Input(id="file", placeholder="train.sh", compact=True))
+        yield field("Script", Input(self._script, id="file", placeholder="train.sh", compact=True))
         yield field("Run in", Input(id="workdir", placeholder="the home folder", compact=True))
         yield field("Options", Input(id="options", placeholder="such as --time=10 --gpus=1", compact=True))
         yield Static(id="result", classes="spaced")

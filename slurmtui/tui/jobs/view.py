@@ -26,7 +26,7 @@ from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.jobs.pane import Pane, Tab
 from slurmtui.tui.keys import bindings, key_labels
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.look import key_hints, line
+from slurmtui.tui.look import key_hints, line, paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.downloads import Downloads
 from slurmtui.tui.widgets.bar import Bar
@@ -45,16 +45,19 @@ class JobsView(Screen[None], inherit_bindings=False):
     JobsView {
         overflow: hidden hidden;
         #title, #hints { background: $panel; }
+        #notice { height: auto; padding: 0 1; background: $primary 20%; }
         #problems { height: auto; max-height: 40%; padding: 0 1; background: $warning 10%; }
         JobGrid, Pane, Pane > LineView { height: 1fr; }
         &.zoomed JobGrid { display: none; }
     }
     """
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, notice: str = "", first_script: str = "") -> None:
         super().__init__()
         self._monitor = monitor
         self._workspace = monitor.workspace
+        self._notice = notice
+        self._first_script = first_script
         self.downloads = Downloads(self)
         self.grid = JobGrid()
         self._log_tab, self._info_tab, self._files_tab = LogTab(), InfoTab(), FilesTab()
@@ -68,6 +71,8 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         yield Bar(id="title")
+        if self._notice:
+            yield Static(paragraph(self._notice), id="notice")
         yield Bar(id="tally")
         yield Static(id="problems")
         yield self.grid
@@ -154,7 +159,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         if not self._workspace.clusters:
             return
         near = self.grid.current
-        receipt = await self.app.push_screen_wait(SubmitForm(self._monitor, near.cluster if near else None))
+        form = SubmitForm(self._monitor, near.cluster if near else None, self._first_script)
+        receipt = await self.app.push_screen_wait(form)
         if receipt:
             toast(self, "\n".join([f"Submitted {receipt.ref}", *receipt.notices]))
             self.action_back()
