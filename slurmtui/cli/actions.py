@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def submit(
     arguments: tuple[str, ...], remote: str | None, workdir: str | None, follow: bool, dry_run: bool
 ) -> None:
-    """Submit a batch script, and print its cluster:id."""
+    """Submit a batch script or a .toml job file, and print its cluster:id."""
     from slurmtui.services import submit as service
 
     file, native_options = (remote, arguments) if remote else (next(iter(arguments), None), arguments[1:])
@@ -49,8 +49,8 @@ def submit(
     async def work(workspace: "Workspace") -> int:
         cluster = _only_cluster(workspace)
         if dry_run:
-            submission = await service.prepare(cluster, request)
-            remark(f"Would run in {submission.workdir} on {cluster.name}:")
+            submission, notices = await service.prepare(cluster, request)
+            remark("\n".join([*notices, f"Would run in {submission.workdir} on {cluster.name}:"]))
             sys.stdout.buffer.write(submission.script)
             return 0
         receipt = await service.submit(cluster, request)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.config.paths import default_config_file, local_path
 from slurmtui.config.schema import ClusterConfig, Config
-from slurmtui.config.toml_file import read_table, to_schema, wrong_key
+from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.address import is_user_name, parse_address
 from slurmtui.model.keys import ACTIONS, find_clash, parse_keys
@@ -34,9 +34,7 @@ def find_config(given: str | None) -> Path:
 def load_config(path: Path) -> Config:
     """With every local path made absolute; relative ones start at the file."""
     table = read_table(path) if os.path.lexists(path) else {}
-    version = table.get("version", CONFIG_VERSION)
-    if isinstance(version, int) and version > CONFIG_VERSION:
-        raise wrong_key(path, "version", f"{version} is newer than this program", "Upgrade slurmtui.")
+    refuse_newer(path, table, CONFIG_VERSION)
     config = to_schema(path, table, Config)
     return replace(
         config,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-SchedulerName = Literal["slurm"]
+SchedulerName = Literal["slurm", "process"]
 
 
 class ClusterConfig(Struct, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,15 +38,22 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_table(path: Path) -> dict[str, Any]:
+def read_table(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     text = read_text(path)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         position = re.search(r"at line ([0-9]+)", str(error))
         line = text.split("\n")[int(position[1]) - 1] if position else text.rstrip().rpartition("\n")[2]
         hint = 'Write each setting once, as key = "text", key = 12 or key = true, in straight quotes.'
         raise UsageError(f"{path} is not valid TOML: {error}", line.strip()[:200], hint) from None
+
+
+def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:
+    """Before the keys are checked, since a newer format may have others."""
+    version = table.get("version", known)
+    if isinstance(version, int) and version > known:
+        raise wrong_key(path, "version", f"{version} is newer than this program", "Upgrade slurmtui.")
 
 
 def to_schema(path: Path, table: dict[str, Any], schema: type[Schema]) -> Schema:
@@ -115,6 +123,8 @@ def _where_it_belongs(name: str, kind: inspect.StructType) -> str:
     names = [field.name for field in kind.fields]
     for field in kind.fields:
         inner, heading = field.type, field.name
+        if isinstance(inner, inspect.UnionType):
+            inner = inner.types[0]
         if isinstance(inner, inspect.DictType):
             inner, heading = inner.value_type, f"{heading}.NAME"
         if isinstance(inner, inspect.StructType) and any(known.name == name for known in inner.fields):

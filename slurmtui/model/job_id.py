@@ -1,6 +1,7 @@
 """Job ids: `12`, task `12_3`, tasks that share a record `12_[4-9%2]`, and part `12+1`."""
 
 import re
+from collections.abc import Sequence
 
 _TASKS = re.compile(r"(?P<array>[^_]+)_(?:(?P<one>[0-9]+)|\[(?P<many>[^]%]*)(?:%[0-9]+)?\]?)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
@@ -18,6 +19,26 @@ def task_ranges(job_id: str) -> list[range]:
         return []
     parts = (_RANGE.fullmatch(part) for part in (match["one"] or match["many"]).split(","))
     return [range(int(part[1]), int(part[2] or part[1]) + 1, int(part[3] or 1)) for part in parts if part]
+
+
+def group_id(array: str, indexes: Sequence[int]) -> str:
+    """The id of some tasks of an array, from their indexes in rising order."""
+    if len(indexes) == 1:
+        return f"{array}_{indexes[0]}"
+    parts = []
+    start = 0
+    while start < len(indexes):
+        end = start + 1
+        step = indexes[end] - indexes[start] if end < len(indexes) else 1
+        while end < len(indexes) and indexes[end] - indexes[end - 1] == step:
+            end += 1
+        if end - start < (2 if step == 1 else 3):
+            parts.append(str(indexes[start]))
+            start += 1
+        else:
+            parts.append(f"{indexes[start]}-{indexes[end - 1]}" + (f":{step}" if step > 1 else ""))
+            start = end
+    return f"{array}_[{','.join(parts)}]"
 
 
 def is_task_group(job_id: str) -> bool:

@@ -47,6 +47,6 @@ def mend_script(script: bytes, name: str) -> bytes:
         raise UsageError(f"{name} is empty", hint="Save the script, then submit it again.")
     if b"\0" in script:
         raise UsageError(f"{name} is not a text file", hint="Submit a script that runs this program.")
-    if not script.startswith(b"#!"):
+    if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
         raise UsageError(f"{name} does not name its interpreter", hint="Make its first line: #!/bin/bash")
     return script

@@ -22,6 +22,12 @@ def parse_duration(text: str) -> int | None:
     return None
 
 
+def parse_size(text: str) -> int | None:
+    """Bytes in `16G`, `16GB` or `16 GiB`, which all mean the same, as they do to schedulers."""
+    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([kmgt])i?b?", text.strip().lower())
+    return round(float(size[1]) * 1024 ** ("kmgt".index(size[2]) + 1)) if size else None
+
+
 def format_duration(seconds: float) -> str:
     """As Slurm writes it: `3:41`, `1:12:09`, `2-00:00:00`."""
     minutes, seconds = divmod(max(0, int(seconds)), 60)

@@ -36,8 +36,9 @@ class ProcessChannel:
     async def reap(self) -> None:
         """Once it is closed, let go of the pipes, which a job that it started may hold open."""
         await self._closing.wait()
-        # Process has no public close(), and wait() does not return while a pipe is unread.
-        self._process._transport.close()  # type: ignore[attr-defined]
+        # wait() does not return while a pipe is open, and Process has no public way to close one.
+        for descriptor in (1, 2):
+            self._process._transport.get_pipe_transport(descriptor).close()  # type: ignore[attr-defined]
         await self._process.wait()
 
 

@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 
 from slurmtui.model.job import Job, LogFiles
+from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 
 
@@ -22,6 +23,12 @@ class Scheduler(Protocol):
 
     async def describe(self, job_id: str) -> Listing:
         """The records under an id: one, an array's many, or none if there is no such job."""
+
+    def render(self, spec: JobSpec) -> bytes:
+        """The script that runs a job description here."""
+
+    async def review(self, submission: Submission) -> tuple[str, ...]:
+        """What it asks for and will not get, in words for the person. Changes nothing."""
 
     async def submit(self, submission: Submission) -> Receipt: ...
 

@@ -19,7 +19,7 @@ def load(tmp_path, content):
 
 
 def test_the_example_loads_as_it_is():
-    assert list(load_config(EXAMPLE).clusters) == ["alpha", "beta"]
+    assert list(load_config(EXAMPLE).clusters) == ["alpha", "beta", "gpubox"]
 
 
 def test_the_example_has_every_key_and_each_works(tmp_path):

@@ -7,14 +7,16 @@ from slurmtui.errors import ActionFailed, LinkLost, Unreachable
 from slurmtui.model.job import Job, LogFiles
 from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.merge import merge_record, outcome_unknown
+from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.sbatch_options import directives, header, parse_options
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import sacct, sbatch, squeue, words
 from slurmtui.schedulers.slurm.log_paths import default_log_path, log_path
-from slurmtui.schedulers.slurm.options import directives, option_value
 from slurmtui.schedulers.slurm.records import new_token, query, split_records
 
 _JOB_ID = re.compile(r"[0-9]{1,10}(?:_[0-9]{1,10}|_\[[0-9][0-9,:%-]*\]|\+[0-9]{1,5})?")
@@ -62,6 +64,14 @@ class Slurm:
         wanted = [job for job in jobs if overlaps(job_id, job.id) or job.raw_id == job_id]
         return Listing(wanted, live.notes + past.notes)
 
+    def render(self, spec: JobSpec) -> bytes:
+        job_id = "SLURM_ARRAY_JOB_ID" if spec.parameters else "SLURM_JOB_ID"
+        return batch_script(spec, header(spec), job_id, "SLURM_ARRAY_TASK_ID")
+
+    async def review(self, submission: Submission) -> tuple[str, ...]:
+        """Slurm honours or refuses every option itself."""
+        return ()
+
     async def submit(self, submission: Submission) -> Receipt:
         return sbatch.parse(await self._run(sbatch.command(submission), Lane.ACTION), self._cluster)
 
@@ -83,8 +93,8 @@ class Slurm:
         output, errors, guess = words.word(kept.get("StdOut", "")), words.word(kept.get("StdErr", "")), None
         if output is None:
             # Before 24.05 accounting holds no log path. SubmitLine has lost its quoting.
-            options = await self._stored_directives(job) + kept.get("SubmitLine", "").split()
-            output, errors = option_value(options, "-o", "--output"), option_value(options, "-e", "--error")
+            options = parse_options(await self._stored_directives(job) + kept.get("SubmitLine", "").split())
+            output, errors = options.get("--output"), options.get("--error")
             guess = "from its sbatch options" if output else "Slurm's default name"
         stdout = log_path(output, job) if output else default_log_path(job)
         if stdout is None:

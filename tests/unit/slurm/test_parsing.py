@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.remote.command import Result
+from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.slurm import sbatch, words
 from slurmtui.schedulers.slurm.log_paths import log_path
-from slurmtui.schedulers.slurm.options import directives, option_value
 from slurmtui.schedulers.slurm.records import split_records
 
 TOKEN = "~0a1b2c3d~"
@@ -77,7 +77,7 @@ def test_log_patterns(pattern, job_id, path):
 @pytest.mark.parametrize("option", ["-o 'a b'", '-o"a b"', '--output="a b" # why', "-o x --out 'a b'"])
 def test_the_output_option_of_a_script(option):
     script = f"#!/bin/sh\n# note\n\n#SBATCH --open-mode=append {option}\nrun\n#SBATCH -o late\n"
-    assert option_value(directives(script), "-o", "--output") == "a b"
+    assert parse_options(directives(script))["--output"] == "a b"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Jobs as plain processes, on a machine with no scheduler."""

@@ -1,0 +1,133 @@
+"""The commands that create, list and cancel jobs on a plain machine."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+
+from slurmtui.model.text import decode
+from slurmtui.remote.command import Command, quote, script
+from slurmtui.schedulers.process.record import Description, Template
+
+# A folder for each machine, since several often share a home. A Mac's name changes with its network.
+ABOUT_THE_MACHINE = Command(
+    script(
+        "about-the-machine",
+        """
+name=$(uname -n)
+[ "$(uname)" = Darwin ] && folder=mac || folder=${name%%.*}
+printf '%s\\0' "${name%%.*}" "$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)" \\
+  "${XDG_STATE_HOME:-$HOME/.local/state}/slurmtui/jobs/$folder"
+""",
+    )
+)
+
+# mkdir succeeds for only one of two submits that try the same number.
+_TAKE_AN_ID = """
+umask 077
+mkdir -p "$1" && cd "$1" || exit
+id=1
+for taken in [1-9]*; do
+  case $taken in *[!0-9]*) ;; *) [ "$taken" -lt "$id" ] || id=$((taken + 1)) ;; esac
+done
+until error=$(mkdir "$id" 2>&1); do
+  [ -e "$id" ] || { echo "$error" >&2; exit 1; }
+  id=$((id + 1))
+done
+echo "$id"
+"""
+
+# In a session of its own from the start, so that a link that drops cannot leave it half done.
+_APART = """
+apart() {
+  if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
+}
+"""
+
+_LAUNCH = f"""{_APART}
+cd "$1" && cat >script && printf '%s\\n' "$2" >job.json && printf %s "$3" >settings &&
+  printf %s "$4" >runner.sh || exit
+unset SLURMTUI_MARK
+apart sh "$PWD/runner.sh" launch </dev/null
+"""
+
+_CANCEL = f"""{_APART}
+folder=$1
+shift
+[ ! -e "$folder/done" ] || exit 0
+apart sh "$folder/runner.sh" cancel "$@"
+"""
+
+# Which processes live is settled before the events are read, so that an end is never missed.
+_LIST = """
+date +%s
+[ -e "$1" ] || exit 0
+cd "$1" || exit
+show() {
+  [ -s "$1/events" ] || return 0
+  printf '\\n= %s\\n' "$1"
+  cat "$1/job.json"
+  [ -e "$1/done" ] || sh "$PWD/$1/runner.sh" check || echo '0 unchecked'
+  cat "$1/cancelled" "$1/events"
+}
+if [ -n "$3" ]; then
+  show "$3"
+  exit 0
+fi
+for id in $({
+  for id in [1-9]*; do [ -e "$id/done" ] || [ ! -d "$id" ] || echo "$id"; done
+  find . -maxdepth 2 \\( -name events -o -name done \\) -mmin "-$2" | cut -d/ -f2
+} | sort -u); do
+  show "$id"
+done
+exit 0
+"""
+
+
+def take_an_id(jobs_folder: str) -> Command:
+    return Command(script("take-a-job-id", _TAKE_AN_ID, jobs_folder))
+
+
+def launch(jobs_folder: str, job_id: str, description: Description, workers: int, content: bytes) -> Command:
+    runner = files(__package__).joinpath("runner.sh").read_text()
+    settings = _settings(job_id, description, workers, content)
+    arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner)
+    return Command(script("launch-job", _LAUNCH, *arguments), input=content)
+
+
+def list_jobs(jobs_folder: str, seconds: int, job_id: str = "") -> Command:
+    """Those that are not over or changed in the last `seconds`, or else the one named."""
+    return Command(script("list-jobs", _LIST, jobs_folder, seconds // 60 + 1, job_id))
+
+
+def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:
+    """No tasks means all."""
+    numbers = _flat((each.start, each[-1], each.step) for each in tasks) if tasks else "0 999999999 1"
+    return Command(script("cancel-job", _CANCEL, f"{jobs_folder}/{job_id}", *numbers.split()))
+
+
+def _settings(job_id: str, description: Description, workers: int, content: bytes) -> str:
+    # The interpreter is named, as the kernel would name it, because a home folder may be mounted noexec.
+    interpreter = " ".join(map(quote, decode(content[2:].partition(b"\n")[0]).strip().split(None, 1)))
+    variables = f"SLURMTUI_JOB_ID={job_id}"
+    if description.array:
+        variables += ' SLURMTUI_TASK_ID="$task" SLURM_ARRAY_TASK_ID="$task"'
+    return f"""\
+mark={secrets.token_hex(8)}
+workers={workers}
+tasks='{_flat(description.ranges)}'
+time_limit={description.time_limit or ""}
+workdir={quote(description.workdir)}
+name_logs() {{ stdout={_path(description.stdout)} stderr={_path(description.stderr)}; }}
+export_variables() {{ export {variables}; }}
+run_script() {{ exec env $reset {interpreter} "$folder/script"; }}
+"""
+
+
+def _flat(ranges: Iterable[tuple[int, int, int]]) -> str:
+    return " ".join(str(number) for numbers in ranges for number in numbers)
+
+
+def _path(template: Template) -> str:
+    return "".join(
+        quote(part) if isinstance(part, str) else f'$(printf %0{part or 1}d "$task")' for part in template
+    )

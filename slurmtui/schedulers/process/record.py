@@ -1,0 +1,190 @@
+"""A job's record on its host: `job.json` says what was asked, and `events` what happened since."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import group_id
+from slurmtui.model.text import counted
+from slurmtui.schedulers.scheduler import Listing
+
+RECORD_VERSION = 1
+
+Template = tuple[str | int, ...]
+"""A path in parts. A number stands for the task's index, padded with zeros to that width."""
+
+_STOPPED = {
+    "cancel": (State.CANCELLED, None),
+    "timeout": (State.TIMEOUT, None),
+    "unwritable": (State.FAILED, "could not write its log"),
+}
+_KILLED = 128
+
+
+class Description(Struct, frozen=True, kw_only=True):
+    version: int = RECORD_VERSION
+    name: str
+    user: str
+    machine: str
+    workdir: str
+    stdout: Template
+    stderr: Template
+    time_limit: int | None = None
+    array: tuple[tuple[int, int, int], ...] | None = None
+    """First, last and step. A job that is no array has the one task 0."""
+
+    @property
+    def ranges(self) -> tuple[tuple[int, int, int], ...]:
+        return self.array or ((0, 0, 1),)
+
+    def to_json(self) -> str:
+        # ASCII on one line. Unlike msgspec, json can write the surrogates of a name that is not UTF-8.
+        return json.dumps(msgspec.structs.asdict(self))
+
+
+class _Task(Struct):
+    start: int
+    processes: list[str]
+    stopped_by: str | None = None
+    end: int | None = None
+    status: int | None = None
+
+
+class _Events:
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.submit: int | None = None
+        self.lost: int | None = None
+        self.alive: set[str] = set()
+        self.unchecked = False
+        self.workers: set[str] = set()
+        self.tasks: dict[int, _Task] = {}
+        self.cancels: list[tuple[int, range]] = []
+        for line in lines:
+            try:
+                self._enter(line.split())
+            except (ValueError, KeyError):
+                # A full disk or a power cut can leave half a line.
+                continue
+
+    def _enter(self, words: list[str]) -> None:
+        match words:
+            case [time, "submit"]:
+                self.submit = int(time)
+            case [time, "lost"]:
+                self.lost = int(time)
+            case [_, "alive", process]:
+                self.alive.add(process)
+            case [_, "unchecked"]:
+                self.unchecked = True
+            case [_, "worker", process]:
+                self.workers.add(process)
+            case [time, "start", index, *processes]:
+                self.tasks[int(index)] = _Task(int(time), processes)
+            case [_, "stop", index, cause] if cause in _STOPPED:
+                task = self.tasks[int(index)]
+                if task.end is None and task.stopped_by is None:
+                    task.stopped_by = cause
+            case [time, "end", index, status]:
+                task = self.tasks.setdefault(int(index), _Task(int(time), []))
+                task.end, task.status = int(time), int(status)
+            case [time, "cancel", first, last, step]:
+                self.cancels.append((int(time), range(int(first), int(last) + 1, int(step))))
+
+
+def parse(output: str, cluster: str) -> Listing:
+    """The host's clock on one line, then for each job `= ID`, its description and its events."""
+    clock, *sections = output.split("\n= ")
+    jobs: list[Job] = []
+    newer = damaged = 0
+    for section in sections:
+        job_id, written, *lines = [*section.split("\n"), ""]
+        events = _Events(lines)
+        if events.submit is None:
+            continue
+        if events.unchecked:
+            # Calling its tasks dead would be a guess.
+            damaged += 1
+            continue
+        try:
+            fields = json.loads(written)
+            if fields["version"] > RECORD_VERSION:
+                newer += 1
+                continue
+            jobs += _jobs(cluster, job_id, msgspec.convert(fields, Description), events, int(clock))
+        except (ValueError, KeyError, TypeError):
+            damaged += 1
+    notes = [f"{counted(damaged, 'job record')} on {cluster} could not be read"] if damaged else []
+    if newer:
+        notes.append(f"{counted(newer, 'job')} on {cluster} can be shown only by a newer slurmtui")
+    return Listing(jobs, tuple(notes))
+
+
+def _jobs(cluster: str, job_id: str, description: Description, events: _Events, now: int) -> Iterator[Job]:
+    waiting = Job(
+        cluster=cluster,
+        id=job_id,
+        name=description.name,
+        user=description.user,
+        state=State.PENDING,
+        submit=events.submit,
+        time_limit=description.time_limit,
+        workdir=description.workdir,
+    )
+    for index, task in events.tasks.items():
+        job = replace(
+            waiting,
+            id=f"{job_id}_{index}" if description.array else job_id,
+            node_list=description.machine,
+            node_count=1,
+            start=task.start,
+            stdout=fill(description.stdout, index),
+            stderr=fill(description.stderr, index),
+        )
+        job = _with_outcome(job, task, events, now)
+        yield replace(job, native_state=job.state.value)
+    every = {index for first, last, step in description.ranges for index in range(first, last + 1, step)}
+    left = sorted(every - events.tasks.keys())
+    groups: list[tuple[list[int], dict[str, object]]] = []
+    for time, cancelled in events.cancels:
+        groups.append(
+            ([index for index in left if index in cancelled], {"state": State.CANCELLED, "end": time})
+        )
+        left = [index for index in left if index not in cancelled]
+    if events.workers & events.alive:
+        groups.append(
+            (left, {"note": "waiting for a slot in its array" if description.array else "starting"})
+        )
+    else:
+        note = "never started: the machine restarted, or its runner was killed"
+        groups.append((left, {"state": State.FAILED, "end": events.lost, "note": note}))
+    for indexes, changes in groups:
+        if indexes:
+            job = replace(waiting, id=group_id(job_id, indexes) if description.array else job_id, **changes)
+            yield replace(job, native_state=job.state.value)
+
+
+def _with_outcome(job: Job, task: _Task, events: _Events, now: int) -> Job:
+    # While its worker lives, the end of a task whose process has gone is about to be noted.
+    if task.end is None and events.alive.intersection(task.processes):
+        note = "ending" if task.stopped_by else None
+        return replace(job, state=State.RUNNING, elapsed=max(0, now - task.start), note=note)
+    if task.end is not None:
+        job = replace(job, end=task.end, elapsed=max(0, task.end - task.start), exit_code=task.status)
+    if task.stopped_by:
+        state, note = _STOPPED[task.stopped_by]
+        if task.status is not None and task.status > _KILLED:
+            job = replace(job, exit_code=0, signal=task.status - _KILLED)
+        return replace(job, state=state, note=note)
+    if task.end is None:
+        return replace(
+            job, state=State.UNKNOWN, note="ended unseen: the machine restarted, or its runner was killed"
+        )
+    return replace(job, state=State.FAILED if task.status else State.COMPLETED)
+
+
+def fill(template: Template, index: int) -> str:
+    return "".join(part if isinstance(part, str) else str(index).zfill(part) for part in template)

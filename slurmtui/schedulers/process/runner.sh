@@ -1,0 +1,216 @@
+# Runs one job. A copy stays in the job's folder, beside the `settings` that it reads.
+# Usage: sh runner.sh launch | check | cancel [FIRST LAST STEP]...
+# POSIX sh, with a second way for each thing that a Mac lacks (/proc and setsid).
+
+folder=${0%/*}
+. "$folder/settings"
+grace_seconds=10
+
+# One short line in one write, so that lines from several processes never mix.
+note() { echo "$(date +%s) $*" >>"$folder/events"; }
+
+if command -v setsid >/dev/null; then
+  new_session() { exec setsid "$@"; }
+else
+  new_session() { exec perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; }
+fi
+
+# `processes [PID]` prints "pid parent group birth". A pid alone may since have gone to another
+# process, so a process is always named as pid:birth, and its birth includes the boot.
+if [ -r /proc/self/stat ]; then
+  read -r boot </proc/sys/kernel/random/boot_id
+  processes() {
+    cat /proc/${1:-[0-9]*}/stat 2>/dev/null |
+      awk -v boot="$boot" 'sub(/ \(.*\) /, " ") && $2 != "Z" { print $1, $3, $4, $21 "@" boot }'
+  }
+  marked() { grep -lsF "SLURMTUI_MARK=$mark.$task." /proc/[0-9]*/environ | tr -c '0-9' ' '; }
+else
+  processes() {
+    if [ -n "$1" ]; then set -- -p "$1"; else set -- -A; fi
+    LC_ALL=C TZ=UTC ps "$@" -o pid= -o state= -o ppid= -o pgid= -o lstart= |
+      awk '$2 !~ /^Z/ { gsub(/:/, "", $8); print $1, $3, $4, $9 $6 $7 "@" $8 }'
+  }
+  marked() { :; }
+fi
+
+name_of() { processes "$1" | awk '{ print $1 ":" $4 }'; }
+is_alive() { [ -n "$1" ] && [ "$(name_of "${1%%:*}")" = "$1" ]; }
+
+# Adds to $tree all of the task's processes: its group, those that carry its mark in their
+# environment, as daemons do, and all their descendants. Those that have ended drop out.
+find_tree() {
+  tree=$(processes | awk -v group="$1" -v known=" $tree " -v marked=" $(marked) " '
+    { parent[$1] = $2; name[$1] = $1 ":" $4 }
+    $3 == group || index(known, " " name[$1] " ") || index(marked, " " $1 " ") { ours[$1] = 1 }
+    END {
+      do {
+        grew = 0
+        for (pid in parent) if (!(pid in ours) && (parent[pid] in ours)) ours[pid] = grew = 1
+      } while (grew)
+      for (pid in ours) printf "%s ", name[pid]
+    }')
+  [ -n "$tree" ]
+}
+
+signal_tree() { for member in $tree; do kill -s "$1" "${member%%:*}" 2>/dev/null; done; }
+
+# Whoever comes first sends the one TERM, since a second often cuts a program's clean-up short.
+end_tree() {
+  tree=
+  find_tree "$1" || return 0
+  claim "$task.term" && signal_tree TERM
+  deadline=$(($(date +%s) + grace_seconds))
+  while sleep 0.2 && find_tree "$1"; do
+    now=$(date +%s)
+    [ "$now" -lt "$deadline" ] || signal_tree KILL
+    # Not even KILL ends a process that hangs on a dead disk.
+    [ "$now" -lt $((deadline + 60)) ] || break
+  done
+}
+
+# Succeeds for exactly one caller. `true` rather than `:`, whose failed redirection ends the shell.
+claim() {
+  [ ! -e "$folder/claims/$1" ] || return 1
+  set -C
+  { true >"$folder/claims/$1"; } 2>/dev/null
+  set -- $?
+  set +C
+  return "$1"
+}
+
+is_cancelled() {
+  while read -r _ _ from to by; do
+    [ "$task" -ge "$from" ] && [ "$task" -le "$to" ] && [ $(((task - from) % by)) -eq 0 ] && return 0
+  done <"$folder/cancelled"
+  return 1
+}
+
+# Prints "task process" for each task that has started and not ended.
+unfinished_tasks() {
+  awk '$2 == "start" { open[$3] = $4 } $2 == "end" { delete open[$3] }
+    END { for (task in open) print task, open[task] }' "$folder/events"
+}
+
+finish() {
+  true >"$folder/done"
+  rm -rf "$folder/claims"
+}
+
+launch() {
+  mkdir "$folder/claims" && true >"$folder/cancelled" || exit
+  submitted=$(date +%s)
+  count=0
+  while [ $((count += 1)) -le "$workers" ]; do
+    (new_session sh "$0" work </dev/null >/dev/null 2>>"$folder/errors") &
+    note worker "$(name_of $!)"
+  done
+  # Last, because a job is listed only from here on.
+  echo "$submitted submit" >>"$folder/events"
+}
+
+# A worker runs one task at a time, so the number of workers is the array's cap.
+work() {
+  worker=$(name_of $$)
+  set -- $tasks
+  while [ $# -gt 0 ]; do
+    task=$1
+    while [ "$task" -le "$2" ]; do
+      is_cancelled || ! claim "$task" || supervise
+      task=$((task + $3))
+    done
+    shift 3
+  done
+  note rest
+  [ "$(grep -c ' rest$' "$folder/events")" -lt "$workers" ] || finish
+}
+
+supervise() {
+  (new_session sh "$0" become "$task" "$worker") &
+  leader=$!
+  if [ -n "$time_limit" ]; then
+    enforce_time_limit &
+    timer=$!
+  fi
+  wait "$leader" 2>/dev/null
+  status=$?
+  if [ -n "$time_limit" ]; then
+    kill "$timer"
+    wait "$timer"
+  fi 2>/dev/null
+  end_tree "$leader"
+  note end "$task" "$status"
+}
+
+enforce_time_limit() {
+  called_off=
+  trap 'called_off=yes' TERM
+  process=$(name_of "$leader")
+  sleep "$time_limit" &
+  [ -n "$called_off" ] || wait $!
+  if [ -n "$called_off" ]; then
+    kill -s KILL $!
+  elif is_alive "$process"; then
+    trap '' TERM
+    note stop "$task" timeout
+    end_tree "$leader"
+  fi
+}
+
+# Turns into the task's script. It notes its start before it looks for a cancel, and `cancel` does
+# the two the other way round, so one of them always sees the other.
+become() {
+  task=$1
+  note start "$task" "$(name_of $$)" "$2"
+  if is_cancelled; then
+    note stop "$task" cancel
+    exit 0
+  fi
+  name_logs
+  if ! { cd "$workdir" && mkdir -p "${stdout%/*}/" "${stderr%/*}/" && true >"$stdout" && true >"$stderr"; }; then
+    note stop "$task" unwritable
+    exit 1
+  fi
+  export_variables
+  export SLURMTUI_MARK="$mark.$task."
+  # A shell starts its background jobs with these two ignored.
+  reset=--default-signal=INT,QUIT
+  env "$reset" true 2>/dev/null || reset=
+  run_script >>"$stdout" 2>>"$stderr"
+}
+
+cancel() {
+  now=$(date +%s)
+  while [ $# -gt 0 ]; do
+    echo "$now cancel $1 $2 $3" >>"$folder/cancelled" || exit
+    shift 3
+  done
+  (new_session sh "$0" stop_cancelled </dev/null >/dev/null 2>&1) &
+}
+
+stop_cancelled() {
+  unfinished_tasks | while read -r task process; do
+    if is_cancelled && is_alive "$process"; then
+      note stop "$task" cancel
+      end_tree "${process%%:*}" &
+    fi
+  done
+}
+
+# Prints the job's processes that still live. If there are none, it is over, however that came about.
+check() {
+  grep -qs ' submit$' "$folder/events" || return 0
+  recorded=$({ sed -n 's/^[0-9]* worker //p' "$folder/events" && unfinished_tasks; } | tr '\n' ' ')
+  # Finding ourselves shows that the table could be read: a busy machine may fail to fork.
+  living=$(processes | awk -v recorded=" $recorded " -v self=$$ '
+    index(recorded, " " $1 ":" $4 " ") { print "0 alive " $1 ":" $4 }
+    $1 == self { seen = 1 }
+    END { exit !seen }') || exit
+  if [ -n "$living" ]; then
+    echo "$living"
+  elif [ -n "$recorded" ] && [ ! -e "$folder/done" ]; then
+    note lost
+    finish
+  fi
+}
+
+"$@"
