@@ -3,7 +3,7 @@
 import asyncio
 
 from slurmtui.remote.process_channel import ProcessChannels
-from slurmtui.remote.transport import Channel
+from slurmtui.remote.transport import Channel, SubsystemRefused
 
 
 class LocalTransport:
@@ -24,6 +24,9 @@ class LocalTransport:
 
     async def open(self, command_line: str) -> Channel:
         return await self._channels.open(["/bin/sh", "-c", command_line])
+
+    async def open_subsystem(self, name: str) -> Channel:
+        raise SubsystemRefused(name)
 
     async def close(self) -> None:
         self._closed.set()

@@ -7,6 +7,10 @@ class ChannelRefused(Exception):
     """The server allows no further session just now. Nothing ran, so trying again is safe."""
 
 
+class SubsystemRefused(Exception):
+    """The server offers no subsystem of that name."""
+
+
 class Channel(Protocol):
     """One running command, in bytes. Both outputs must be read, or the command stalls."""
 
@@ -35,6 +39,9 @@ class Transport(Protocol):
 
     async def open(self, command_line: str) -> Channel:
         """Have the account's shell run this line. Raises ChannelRefused or LinkLost."""
+
+    async def open_subsystem(self, name: str) -> Channel:
+        """Like `open`. A missing subsystem raises SubsystemRefused, or gives a channel that ends at once."""
 
     async def close(self) -> None:
         """Hang up at once, even on a frozen link."""

@@ -3,6 +3,9 @@
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.choice import ChosenFiles
+from slurmtui.remote.files.local import LocalFiles
+from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host
 from slurmtui.remote.local import LocalTransport
@@ -23,7 +26,8 @@ class Cluster:
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
         self.host = Host(name, transport, startup, local=self.local)
         self.scheduler = create_scheduler(config, self.host)
-        self.files: Files = ShellFiles(self.host)
+        self._sftp = SftpFiles(name, transport)
+        self.files: Files = LocalFiles(name) if self.local else ChosenFiles(ShellFiles(self.host), self._sftp)
 
     async def connect(self, *, may_ask: bool = True) -> None:
         try:
@@ -41,3 +45,4 @@ class Cluster:
 
     async def close(self) -> None:
         await self.host.close()
+        await self._sftp.close()

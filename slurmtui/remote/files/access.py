@@ -1,11 +1,19 @@
 """What every way of reading files offers. Paths are absolute."""
 
+import stat
 from collections.abc import Sequence
 from typing import Protocol
 
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.files import FileEntry, Piece, Tree
+from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.text import encode
 from slurmtui.remote.shell import Sink
+
+NOT_REGULAR = "Not a regular file"
+
+_ABSENT = ("no such file", "not a directory", "too many levels of symbolic links")
+# The second is what macOS says of the folders that it guards.
+_FORBIDDEN = ("permission denied", "operation not permitted")
 
 
 class Files(Protocol):
@@ -26,13 +34,30 @@ class Files(Protocol):
         """Like `read`, for bulk: streamed, and never in the way of other reads."""
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Small files in one go. One that could not be read cleanly is left out."""
+        """Small files in one go. A link, or one that could not be read cleanly, is left out."""
 
 
 def file_error(host: str, path: str, reason: str) -> SlurmtuiError:
     """From the system's words in the C locale, which is all that a shell or SFTP gives."""
-    if "no such file" in reason.lower() or "not a directory" in reason.lower():
+    if any(words in reason.lower() for words in _ABSENT):
         return NotFound(f"{path} does not exist on {host}", hint="Check the path; it may have been removed.")
-    if "permission denied" in reason.lower():
+    if any(words in reason.lower() for words in _FORBIDDEN):
         return PermissionDenied(f"Permission denied for {path} on {host}", hint="Ask its owner for access.")
     return ActionFailed(f"Cannot read {path} on {host}", reason)
+
+
+def path_bytes(path: str) -> bytes:
+    # No name holds a NUL, and an SFTP server that is sent one exits.
+    return encode(path.replace("\0", "\ufffd"))
+
+
+def kind_of(mode: int) -> FileKind:
+    if stat.S_ISREG(mode):
+        return FileKind.FILE
+    return FileKind.FOLDER if stat.S_ISDIR(mode) else FileKind.OTHER
+
+
+def span_within(size: int, offset: int, length: int) -> range:
+    """The positions that `Files.read` covers in a file of this size."""
+    start = offset if offset >= 0 else max(0, size + offset)
+    return range(start, min(start + length, size))

@@ -6,32 +6,49 @@ import posixpath
 import tarfile
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.command import Command, Result, script
-from slurmtui.remote.files.access import file_error
+from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
+from slurmtui.remote.files.access import NOT_REGULAR, file_error
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Sink
 
 _ENTRY_FORMAT = r"%y%Y %s %T@ %m\0%l\0%P\0"
 _KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
-_DD = ("dd", "bs=1M", "iflag=skip_bytes,count_bytes", "status=none")
+_DD = "dd bs=1M iflag=skip_bytes,count_bytes status=none"
+_TAR = "tar -cf - --hard-dereference --no-recursion --no-unquote --null -T -"
 
-_READ = f"""
+_FIND_RANGE = f"""
 facts=$(stat -L -c '%s %i' -- "$1") || exit
-[ -f "$1" ] || {{ echo 'Not a regular file' >&2; exit 1; }}
+[ -f "$1" ] || {{ echo '{NOT_REGULAR}' >&2; exit 1; }}
 size=${{facts% *}} offset=$2 length=$3
 [ "$offset" -ge 0 ] || offset=$((size + offset > 0 ? size + offset : 0))
-echo "$offset $facts"
-[ "$offset" -lt "$size" ] || exit 0
-exec {" ".join(_DD)} if="$1" skip="$offset" count=$((size - offset < length ? size - offset : length))
+skip=$((offset < size ? offset : size))
 """
+_SEND_RANGE = f'exec {_DD} if="$1" skip="$skip" count=$((size - skip < length ? size - skip : length))'
+_READ = f'{_FIND_RANGE}echo "$offset $facts"\n{_SEND_RANGE}'
+_COPY = _FIND_RANGE + _SEND_RANGE
+
+_NOT_GNU = 113
+# Tries the options themselves, as a host may have some of the tools and not others.
+_IF_GNU = f"""
+{{ find / -maxdepth 0 -printf %Y && stat -L -c %i / && {_DD} count=0 && {_TAR}; }} \\
+    </dev/null >/dev/null 2>&1 || exit {_NOT_GNU}
+exec "$@"
+"""
+
+
+class ToolsMissing(Exception):
+    """The host's find, stat, dd or tar lacks an option that is needed. Nothing was read."""
 
 
 class ShellFiles:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._has_tools = False
 
     async def stat(self, path: str) -> FileEntry:
         result = await self._run(("find", "-H", path, "-maxdepth", "0", "-printf", _ENTRY_FORMAT), Lane.FILES)
@@ -53,29 +70,18 @@ class ShellFiles:
         return Piece(data, int(start), int(size), inode.decode())
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
-        command = _in_english((*_DD, f"if={path}", f"skip={offset}", f"count={length}"))
-        self._checked(path, await self._host.stream(command, sink, Lane.TRANSFER))
+        result = await self._run(script("copy-file", _COPY, path, offset, length), Lane.TRANSFER, sink)
+        self._checked(path, result)
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         # "./" keeps a name from being read as an option.
         listing = b"".join(b"./%s\0" % encode(name) for name in names)
-        argv = (
-            "tar",
-            "-cf",
-            "-",
-            "--hard-dereference",
-            "--no-recursion",
-            "--no-unquote",
-            "--null",
-            "-T",
-            "-",
-        )
-        command = Command(argv, cwd=folder, unset=("TAR_OPTIONS",), input=listing)
-        result = await self._host.run(command, Lane.TRANSFER)
+        command = Command(tuple(_TAR.split()), cwd=folder, input=listing)
+        result = await self._execute(command, Lane.TRANSFER)
         if result.status == 0:
             return await asyncio.to_thread(_unpack, result.stdout)
         # tar pads a file that shrank, and says which only in prose. Halving finds the clean ones.
-        if len(names) < 4:
+        if len(names) < 2 or result.status == NO_SUCH_FOLDER:
             return {}
         half = len(names) // 2
         return await self.read_many(folder, names[:half]) | await self.read_many(folder, names[half:])
@@ -88,17 +94,23 @@ class ShellFiles:
         problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
         return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
 
-    async def _run(self, argv: tuple[str, ...], lane: Lane) -> Result:
-        return await self._host.run(_in_english(argv), lane)
+    async def _run(self, argv: tuple[str, ...], lane: Lane, sink: Sink | None = None) -> Result:
+        return await self._execute(Command(argv), lane, sink)
+
+    async def _execute(self, command: Command, lane: Lane, sink: Sink | None = None) -> Result:
+        """Until one succeeds, each command carries the check for the tools, which saves a round trip."""
+        argv = command.argv if self._has_tools else script("if-gnu", _IF_GNU, *command.argv)
+        command = replace(command, argv=argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",))
+        result = await (self._host.stream(command, sink, lane) if sink else self._host.run(command, lane))
+        if result.status == _NOT_GNU:
+            raise ToolsMissing
+        self._has_tools |= result.status == 0
+        return result
 
     def _checked(self, path: str, result: Result) -> Result:
         if result.status != 0:
             raise file_error(self._host.name, path, result.complaint.rpartition(": ")[2])
         return result
-
-
-def _in_english(argv: tuple[str, ...]) -> Command:
-    return Command(argv, env={"LC_ALL": "C"})
 
 
 def parse_entries(output: bytes) -> list[FileEntry]:

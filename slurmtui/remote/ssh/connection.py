@@ -14,7 +14,7 @@ from slurmtui.remote.ssh.child import Child
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.tcp import connect_socket
 from slurmtui.remote.ssh.wire import Wire
-from slurmtui.remote.transport import ChannelRefused
+from slurmtui.remote.transport import ChannelRefused, SubsystemRefused
 
 # The window, not the processor, limits a download over a long link.
 _WINDOW = 32 << 20
@@ -57,15 +57,23 @@ class Connection:
         """From now on, end the connection if it freezes."""
         self._watching = asyncio.create_task(self._watch(), name="watch an SSH connection")
 
-    async def open(self, command_line: str) -> SshChannel:
-        """Raises ChannelRefused, whether the server declined or the connection has ended."""
+    async def open(self, request: str, *, subsystem: bool = False) -> SshChannel:
+        """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
         try:
             _, channel = await self._open(
                 self.wire.create_session(
-                    SshChannel, command_line, request_pty=False, encoding=None, window=_WINDOW
+                    SshChannel,
+                    None if subsystem else request,
+                    subsystem=request if subsystem else None,
+                    request_pty=False,
+                    encoding=None,
+                    window=_WINDOW,
                 )
             )
         except (asyncssh.Error, OSError) as error:
+            got_session = getattr(error, "code", None) == asyncssh.OPEN_REQUEST_SESSION_FAILED
+            if subsystem and got_session:
+                raise SubsystemRefused(request) from None
             raise ChannelRefused(str(error)) from None
         return cast(SshChannel, channel)
 

@@ -14,7 +14,7 @@ from slurmtui.remote.ssh.hop import Route
 from slurmtui.remote.ssh.library import import_with_asyncssh
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
-from slurmtui.remote.transport import Channel, ChannelRefused, Transport
+from slurmtui.remote.transport import Channel, ChannelRefused, SubsystemRefused, Transport
 
 if TYPE_CHECKING:
     from slurmtui.remote.ssh.connection import Connection
@@ -108,11 +108,17 @@ class _SshTransport:
             await asyncio.wait(endings)
 
     async def open(self, command_line: str) -> Channel:
+        return await self._open(command_line, subsystem=False)
+
+    async def open_subsystem(self, name: str) -> Channel:
+        return await self._open(name, subsystem=True)
+
+    async def _open(self, request: str, *, subsystem: bool) -> Channel:
         if not (connection := self._connection) or not connection.alive:
             raise self._not_connected()
         try:
-            channel = await connection.open(command_line)
-        except ChannelRefused:
+            channel = await connection.open(request, subsystem=subsystem)
+        except (ChannelRefused, SubsystemRefused):
             if connection.alive:
                 raise
             raise self._not_connected() from None

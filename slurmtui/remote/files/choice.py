@@ -1,0 +1,42 @@
+"""Files on an SSH host: through the shell, unless the host turns out to lack the GNU tools."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from slurmtui.model.files import FileEntry, Piece, Tree
+from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.through_shell import ShellFiles, ToolsMissing
+from slurmtui.remote.shell import Sink
+
+_Outcome = TypeVar("_Outcome")
+
+
+class ChosenFiles:
+    def __init__(self, shell: ShellFiles, fallback: Files) -> None:
+        self.chosen: Files = shell
+        self._fallback = fallback
+
+    async def stat(self, path: str) -> FileEntry:
+        return await self._use(lambda files: files.stat(path))
+
+    async def list(self, folder: str) -> list[FileEntry]:
+        return await self._use(lambda files: files.list(folder))
+
+    async def walk(self, folder: str) -> Tree:
+        return await self._use(lambda files: files.walk(folder))
+
+    async def read(self, path: str, offset: int, length: int) -> Piece:
+        return await self._use(lambda files: files.read(path, offset, length))
+
+    async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
+        await self._use(lambda files: files.copy(path, offset, length, sink))
+
+    async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
+        return await self._use(lambda files: files.read_many(folder, names))
+
+    async def _use(self, action: Callable[[Files], Awaitable[_Outcome]]) -> _Outcome:
+        try:
+            return await action(self.chosen)
+        except ToolsMissing:
+            self.chosen = self._fallback
+        return await action(self.chosen)

@@ -1,0 +1,133 @@
+"""Files on this machine. The disk is touched only in worker threads."""
+
+import asyncio
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.text import decode
+from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
+from slurmtui.remote.files.walking import walk_tree
+from slurmtui.remote.shell import Sink
+
+_COPY_BYTES = 1 << 20
+# Leaves threads for a log.
+_FOLDERS_AT_ONCE = 2
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class LocalFiles:
+    def __init__(self, host: str) -> None:
+        self._host = host
+
+    async def stat(self, path: str) -> FileEntry:
+        with self._about(path):
+            return _entry(posixpath.basename(path), await asyncio.to_thread(os.stat, path_bytes(path)))
+
+    async def list(self, folder: str) -> list[FileEntry]:
+        with self._about(folder):
+            return await _list_in_thread(folder)
+
+    async def walk(self, folder: str) -> Tree:
+        with self._about(folder):
+            return await walk_tree(folder, _list_in_thread, OSError, _FOLDERS_AT_ONCE)
+
+    async def read(self, path: str, offset: int, length: int) -> Piece:
+        with self._about(path):
+            return await asyncio.to_thread(_read, path, offset, length)
+
+    async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
+        # Each piece opens the file anew, so that cancelling never closes it under a thread.
+        first = await self.read(path, offset, 0)
+        span = span_within(first.file_size, first.offset, length)
+        for start in span[::_COPY_BYTES]:
+            wanted = min(_COPY_BYTES, span.stop - start)
+            piece = await self.read(path, start, wanted)
+            if piece.identity != first.identity:
+                raise file_error(self._host, path, "It was replaced while it was copied")
+            if piece.data:
+                await sink(piece.data)
+            if len(piece.data) < wanted:
+                return
+
+    async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
+        return await asyncio.to_thread(_read_many, folder, names)
+
+    @contextmanager
+    def _about(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise file_error(self._host, path, error.strerror or str(error)) from None
+
+
+def _entry(name: str, found: os.stat_result) -> FileEntry:
+    return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, stat.S_IMODE(found.st_mode))
+
+
+async def _list_in_thread(folder: str) -> list[FileEntry]:
+    return await asyncio.to_thread(_list, folder)
+
+
+def _list(folder: str) -> list[FileEntry]:
+    entries, failure = [], None
+    with os.scandir(path_bytes(folder)) as listing:
+        for item in listing:
+            try:
+                entries.append(_describe(item))
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                failure = error
+    # One dead mount must not hide its neighbours, nor a folder that cannot be entered seem empty.
+    if failure and not entries:
+        raise failure
+    return entries
+
+
+def _describe(item: os.DirEntry[bytes]) -> FileEntry:
+    entry = _entry(decode(item.name), item.stat(follow_symlinks=False))
+    if not item.is_symlink():
+        return entry
+    try:
+        kind = kind_of(item.stat().st_mode)
+    except OSError as error:
+        kind = FileKind.BROKEN_LINK if error.errno in _LEADS_NOWHERE else FileKind.OTHER
+    return replace(entry, kind=kind, link_target=decode(os.readlink(item.path)))
+
+
+def _read(path: str, offset: int, length: int) -> Piece:
+    # Merely opening a FIFO or a device has effects. O_NONBLOCK is for one that takes the name meanwhile.
+    _require_regular(os.stat(path_bytes(path)))
+    with open(
+        path_bytes(path), "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
+    ) as file:
+        found = os.fstat(file.fileno())
+        _require_regular(found)
+        span = span_within(found.st_size, offset, length)
+        file.seek(min(span.start, found.st_size))
+        return Piece(file.read(len(span)), span.start, found.st_size, str(found.st_ino))
+
+
+def _require_regular(found: os.stat_result) -> None:
+    if not stat.S_ISREG(found.st_mode):
+        raise OSError(errno.EINVAL, NOT_REGULAR)
+
+
+def _read_many(folder: str, names: Sequence[str]) -> dict[str, bytes]:
+    contents = {}
+    for name in names:
+        path = posixpath.join(folder, name)
+        with suppress(OSError):
+            before = os.lstat(path_bytes(path))
+            _require_regular(before)
+            data = _read(path, 0, before.st_size).data
+            if len(data) == before.st_size and os.lstat(path_bytes(path)).st_mtime_ns == before.st_mtime_ns:
+                contents[name] = data
+    return contents

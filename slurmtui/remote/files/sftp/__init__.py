@@ -1,0 +1,1 @@
+"""The reading half of SFTP version 3, over any channel."""

@@ -1,0 +1,144 @@
+"""Requests as bytes, and bytes as replies."""
+
+import stat
+import struct
+from enum import IntEnum
+
+from msgspec import Struct
+
+HELLO = struct.pack(">IBI", 5, 1, 3)
+FOR_READING = struct.pack(">II", 1, 0)
+"""The rest of an OPEN request: its flags, and no attributes."""
+
+END_OF_FILE = 1
+NO_SUCH_FILE = 2
+PERMISSION_DENIED = 3
+
+# Servers word their messages as they like, but agree on the codes.
+_REASONS = {NO_SUCH_FILE: "No such file or directory", PERMISSION_DENIED: "Permission denied"}
+_LONGEST_PACKET = 4 << 20
+_HAS_SIZE, _HAS_OWNER, _HAS_MODE, _HAS_TIMES, _HAS_EXTENSIONS = 1, 2, 4, 8, 1 << 31
+
+
+class Request(IntEnum):
+    OPEN = 3
+    CLOSE = 4
+    READ = 5
+    LSTAT = 7
+    OPENDIR = 11
+    READDIR = 12
+    REALPATH = 16
+    STAT = 17
+    READLINK = 19
+
+
+class _Reply(IntEnum):
+    VERSION = 2
+    STATUS = 101
+    HANDLE = 102
+    DATA = 103
+    NAME = 104
+    ATTRS = 105
+
+
+class Garbled(Exception):
+    """What arrived is not SFTP."""
+
+
+class Status(Struct, frozen=True):
+    code: int
+    reason: str
+
+
+class Attributes(Struct, frozen=True, gc=False):
+    size: int
+    mode: int
+    modified: int
+
+
+Names = list[tuple[bytes, Attributes]]
+Reply = Status | Attributes | Names | bytes
+
+
+def pack_request(kind: Request, number: int, subject: bytes, rest: bytes = b"") -> bytes:
+    """`subject` is a path or a handle."""
+    return struct.pack(">IBII", 9 + len(subject) + len(rest), kind, number, len(subject)) + subject + rest
+
+
+def pack_range(offset: int, length: int) -> bytes:
+    return struct.pack(">QI", offset, length)
+
+
+def take_packet(buffer: bytearray) -> bytes | None:
+    """Remove the first packet from `buffer`, if all of it is there."""
+    if len(buffer) < 4:
+        return None
+    # Four bytes of text make a far greater length, so text is never waited on.
+    if (end := 4 + int.from_bytes(buffer[:4])) > _LONGEST_PACKET:
+        raise Garbled
+    if len(buffer) < end:
+        return None
+    packet = bytes(buffer[4:end])
+    del buffer[:end]
+    return packet
+
+
+def check_greeting(packet: bytes) -> None:
+    fields = _Fields(packet)
+    if (fields.number(1), fields.number()) != (_Reply.VERSION, 3):
+        raise Garbled
+
+
+def parse_reply(packet: bytes) -> tuple[int, Reply]:
+    """The number of the request that it answers, and the answer."""
+    fields = _Fields(packet)
+    kind, number = fields.number(1), fields.number()
+    match kind:
+        case _Reply.STATUS:
+            code = fields.number()
+            message = fields.string().decode(errors="replace") if fields.left else ""
+            return number, Status(code, _REASONS.get(code) or message or f"SFTP error {code}")
+        case _Reply.HANDLE | _Reply.DATA:
+            return number, fields.string()
+        case _Reply.ATTRS:
+            return number, fields.attributes()
+        case _Reply.NAME:
+            return number, [fields.name() for _ in range(fields.number())]
+    raise Garbled
+
+
+class _Fields:
+    def __init__(self, packet: bytes) -> None:
+        self._packet = packet
+        self._position = 0
+
+    @property
+    def left(self) -> int:
+        return len(self._packet) - self._position
+
+    def number(self, width: int = 4) -> int:
+        return int.from_bytes(self._take(width))
+
+    def string(self) -> bytes:
+        return self._take(self.number())
+
+    def name(self) -> tuple[bytes, Attributes]:
+        name, _as_ls_shows_it = self.string(), self.string()
+        return name, self.attributes()
+
+    def attributes(self) -> Attributes:
+        flags = self.number()
+        size = self.number(8) if flags & _HAS_SIZE else 0
+        if flags & _HAS_OWNER:
+            self._take(8)
+        mode = self.number() if flags & _HAS_MODE else stat.S_IFREG | 0o644
+        _accessed, modified = (self.number(), self.number()) if flags & _HAS_TIMES else (0, 0)
+        for _ in range(2 * self.number() if flags & _HAS_EXTENSIONS else 0):
+            self.string()
+        return Attributes(size, mode, modified)
+
+    def _take(self, count: int) -> bytes:
+        if count > self.left:
+            raise Garbled
+        self._position += count
+        return self._packet[self._position - count : self._position]

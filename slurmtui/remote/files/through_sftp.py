@@ -1,0 +1,188 @@
+"""Files through SFTP, which needs no shell and no tools on the host."""
+
+import functools
+import posixpath
+import stat
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.text import decode
+from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
+from slurmtui.remote.files.concurrency import map_concurrently
+from slurmtui.remote.files.sftp.packets import (
+    FOR_READING,
+    NO_SUCH_FILE,
+    PERMISSION_DENIED,
+    Attributes,
+    Request,
+)
+from slurmtui.remote.files.sftp.reading import read_names, read_range, stream_range
+from slurmtui.remote.files.sftp.session import Declined, Session
+from slurmtui.remote.files.sftp.sessions import Sessions
+from slurmtui.remote.files.walking import walk_tree
+from slurmtui.remote.shell import Sink
+from slurmtui.remote.transport import Transport
+
+_HEAD_BYTES = 4096
+# Each holds a handle, and some servers allow only a hundred.
+_FILES_AT_ONCE = 48
+_FOLDERS_AT_ONCE = 24
+_LINKS_AT_ONCE = 128
+
+
+class _Head(Struct, frozen=True):
+    """How a file began when it was last read."""
+
+    length: int = 0
+    checksum: int = 0
+    replacements: int = 0
+
+    def followed_by(self, data: bytes) -> "_Head":
+        replaced = zlib.crc32(data[: self.length]) != self.checksum
+        return _Head(len(data), zlib.crc32(data), self.replacements + replaced)
+
+
+class SftpFiles:
+    """Connecting the transport is up to its owner. `timeout` is in seconds of silence."""
+
+    def __init__(self, host: str, transport: Transport, *, timeout: float = 60) -> None:
+        self._host = host
+        self._sessions = Sessions(host, transport, timeout)
+        self._heads: dict[str, _Head] = {}
+
+    async def start_folder(self) -> str:
+        """Where the server puts a login, as an absolute path."""
+        session = await self._sessions.get(bulk=False)
+        with self._about("."):
+            return await _ask_path(session, Request.REALPATH, ".")
+
+    async def stat(self, path: str) -> FileEntry:
+        session = await self._sessions.get(bulk=False)
+        with self._about(path):
+            return _entry(posixpath.basename(path), await _stat(session, path))
+
+    async def list(self, folder: str) -> list[FileEntry]:
+        session = await self._sessions.get(bulk=False)
+        with self._about(folder):
+            return await _list(session, folder)
+
+    async def walk(self, folder: str) -> Tree:
+        session = await self._sessions.get(bulk=True)
+        with self._about(folder):
+            return await walk_tree(folder, functools.partial(_list, session), Declined, _FOLDERS_AT_ONCE)
+
+    async def read(self, path: str, offset: int, length: int) -> Piece:
+        """SFTP tells no inode, so a file counts as replaced when it no longer begins as it did."""
+        session = await self._sessions.get(bulk=False)
+        with self._about(path):
+            size = await self._regular_size(session, path)
+            span = span_within(size, offset, length)
+            async with _opened(session, path) as handle:
+                fetch = functools.partial(read_range, session, handle, bulk=False)
+                before = self._heads.get(path, _Head())
+                # A read that overtook this one may have seen more of a growing file than `size`.
+                head_span = range(max(before.length, min(size, _HEAD_BYTES)))
+                start, data = await map_concurrently(fetch, (head_span, span), 2)
+        head = before.followed_by(start)
+        if self._heads.get(path, before) is before:
+            self._heads[path] = head
+        return Piece(data, span.start, size, str(head.replacements))
+
+    async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
+        session = await self._sessions.get(bulk=True)
+        with self._about(path):
+            span = span_within(await self._regular_size(session, path), offset, length)
+            async with _opened(session, path) as handle:
+                await stream_range(session, handle, span, sink, bulk=True)
+
+    async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
+        session = await self._sessions.get(bulk=True)
+        paths = [posixpath.join(folder, name) for name in names]
+        contents = await map_concurrently(functools.partial(_read_whole, session), paths, _FILES_AT_ONCE)
+        return {name: data for name, data in zip(names, contents, strict=True) if data is not None}
+
+    async def close(self) -> None:
+        await self._sessions.close()
+
+    async def _regular_size(self, session: Session, path: str) -> int:
+        # Asked before opening, since opening a FIFO would stall the server.
+        found = await _stat(session, path)
+        if not stat.S_ISREG(found.mode):
+            raise file_error(self._host, path, NOT_REGULAR)
+        return found.size
+
+    @contextmanager
+    def _about(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Declined as declined:
+            raise file_error(self._host, path, str(declined)) from None
+
+
+async def _stat(session: Session, path: str) -> Attributes:
+    return await session.ask(Request.STAT, path_bytes(path), Attributes)
+
+
+async def _ask_path(session: Session, kind: Request, path: str) -> str:
+    names = await session.ask(kind, path_bytes(path), list)
+    return decode(names[0][0]) if names else ""
+
+
+def _opened(session: Session, path: str) -> AbstractAsyncContextManager[bytes]:
+    return session.handle(Request.OPEN, path_bytes(path), FOR_READING)
+
+
+def _entry(name: str, found: Attributes) -> FileEntry:
+    return FileEntry(name, kind_of(found.mode), found.size, float(found.modified), found.mode & 0o7777)
+
+
+async def _list(session: Session, folder: str) -> list[FileEntry]:
+    entries, links = [], []
+    for name, found in await read_names(session, path_bytes(folder)):
+        if stat.S_ISLNK(found.mode):
+            links.append(_entry(decode(name), found))
+        else:
+            entries.append(_entry(decode(name), found))
+    if not entries and not links:
+        await _check_searchable(session, folder)
+    followed = await map_concurrently(functools.partial(_follow, session, folder), links, _LINKS_AT_ONCE)
+    return entries + [link for link in followed if link]
+
+
+async def _check_searchable(session: Session, folder: str) -> None:
+    """OpenSSH lists a folder as empty if it may be read but not entered."""
+    try:
+        await _stat(session, posixpath.join(folder, "."))
+    except Declined as declined:
+        if declined.code == PERMISSION_DENIED:
+            raise
+
+
+async def _follow(session: Session, folder: str, link: FileEntry) -> FileEntry | None:
+    """None if the link has gone since it was listed."""
+    path = posixpath.join(folder, link.name)
+    try:
+        link = replace(link, link_target=await _ask_path(session, Request.READLINK, path))
+    except Declined as declined:
+        return None if declined.code == NO_SUCH_FILE else link
+    try:
+        return replace(link, kind=kind_of((await _stat(session, path)).mode))
+    except Declined as declined:
+        return replace(link, kind=FileKind.BROKEN_LINK) if declined.code == NO_SUCH_FILE else link
+
+
+async def _read_whole(session: Session, path: str) -> bytes | None:
+    try:
+        found = await session.ask(Request.LSTAT, path_bytes(path), Attributes)
+        if not stat.S_ISREG(found.mode):
+            return None
+        async with _opened(session, path) as handle:
+            data = await read_range(session, handle, range(found.size), bulk=True)
+    except Declined:
+        return None
+    return data if len(data) == found.size else None
