@@ -1,11 +1,11 @@
 # Every target does its own set-up. See docs/development.md.
 #   PYTHON=python3.12   the interpreter for .venv
-#   ARGS='-k cancel'    further arguments for pytest or for the sandbox
+#   ARGS='-k cancel'    further arguments for pytest, the demo or the sandbox
 
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: test test-long check sandbox screenshots .venv dev-tools system-packages try-system-packages
+.PHONY: demo test test-long check sandbox screenshots .venv dev-tools system-packages try-system-packages
 # The set-up steps share one virtual environment.
 .NOTPARALLEL:
 
@@ -20,6 +20,9 @@ check: dev-tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict slurmtui
 	$(BIN)/lint-imports
+
+demo: .venv
+	@$(BIN)/slurmtui demo $(ARGS)
 
 sandbox: system-packages dev-tools
 	$(BIN)/python -m tests.sandbox $(ARGS)

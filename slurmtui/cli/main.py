@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, files, jobs, logs
+from slurmtui.cli import actions, demo, files, jobs, logs
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import SlurmtuiError, UsageError
@@ -51,6 +51,7 @@ for command in (
     actions.cancel,
     files.ls,
     files.get,
+    demo.demo,
 ):
     slurmtui.add_command(command)
 

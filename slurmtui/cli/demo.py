@@ -1,0 +1,66 @@
+"""The command that shows the app with no cluster at hand."""
+
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import finish
+from slurmtui.cli.jobs import print_jobs
+from slurmtui.cli.output import remark
+
+if TYPE_CHECKING:
+    from slurmtui.demo.site import Site
+    from slurmtui.model.snapshot import Snapshot
+
+
+@click.command()
+@click.option("--no-ui", is_flag=True, help="Print the job table and exit, as with no terminal.")
+def demo(no_ui: bool) -> None:
+    """Try the app on sample jobs that run on this machine."""
+    import asyncio
+
+    from slurmtui.demo.site import running_site
+
+    in_app = not no_ui and sys.stdin.isatty() and sys.stdout.isatty()
+    remark(
+        "Starting sample jobs on this machine." + ("" if in_app else " Their table follows in about 10 s.")
+    )
+    with running_site() as site:
+        if in_app:
+            asyncio.run(_start_jobs(site, wait=False))
+            code = _open_app(site)
+        else:
+            code = print_jobs(asyncio.run(_start_jobs(site, wait=True)), as_data=False)
+    remark(f"The sample jobs are gone. For a real cluster, run: {_real_command()}")
+    finish(code)
+
+
+async def _start_jobs(site: "Site", *, wait: bool) -> "list[Snapshot]":
+    from slurmtui.cli.prompts import TerminalPrompter
+    from slurmtui.demo.sample_jobs import submit_samples, wait_for_typical_states
+
+    async with site.open_workspace(TerminalPrompter()) as workspace:
+        await submit_samples(workspace, site.layout)
+        return await wait_for_typical_states(workspace) if wait else []
+
+
+def _open_app(site: "Site") -> int:
+    from slurmtui.demo.sample_jobs import write_first_script
+    from slurmtui.tui.app import SlurmtuiApp
+
+    notice = (
+        "Demo: these sample jobs run on this machine. Press s to submit another.\n"
+        f"For a real cluster, quit and run: {_real_command()}"
+    )
+    app = SlurmtuiApp(site.open_workspace, notice=notice, first_script=str(write_first_script(site.layout)))
+    app.run()
+    return app.return_code or 0
+
+
+def _real_command() -> str:
+    # After `make demo`, the program is in .venv and not on PATH.
+    by_path = os.path.basename(sys.argv[0]) == "slurmtui" and not shutil.which("slurmtui")
+    return f"{sys.argv[0] if by_path else 'slurmtui'} -c SSH_ALIAS"

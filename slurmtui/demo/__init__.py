@@ -1,0 +1,1 @@
+"""Two throwaway clusters on this machine, with sample jobs that really run."""

@@ -1,0 +1,92 @@
+"""Makes the demo's folders, starts its server, and clears all away when its own stdin ends.
+
+That happens however the app ends, even by SIGKILL. Run as `python -m slurmtui.demo.janitor TEMP`.
+"""
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from slurmtui.demo.layout import MARK, Layout
+from slurmtui.demo.processes import end_processes
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(temp: str) -> None:
+    # A signal meant for the whole demo ends the app, and so comes back as the end of stdin.
+    # Not SIG_IGN, which jobs would inherit.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    _adopt_orphans()
+    root = Path(tempfile.mkdtemp(prefix="slurmtui-demo-", dir=temp))
+    downloads = Path(tempfile.mkdtemp(prefix="slurmtui-downloads-", dir=temp))
+    try:
+        with suppress(BrokenPipeError):
+            os.write(1, f"{json.dumps([str(root), str(downloads)])}\n".encode())
+        with Layout(root).server_log.open("wb") as log:
+            subprocess.Popen(
+                [sys.executable, "-m", "slurmtui.demo.server", root],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                env=os.environ | {MARK: str(root)},
+                start_new_session=True,
+            )
+        # The server alone holds stdout now, so the app learns of it if the server dies.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        signal.signal(signal.SIGCHLD, _reap)
+        sys.stdin.buffer.read()
+    finally:
+        clear_away(root, downloads, os.getpid())
+        _reap()
+
+
+def clear_away(root: Path, downloads: Path, ancestor: int | None = None) -> None:
+    end_processes(root, ancestor)
+    _remove(root)
+    if not _keep_whole_files(downloads):
+        _remove(downloads)
+        return
+    with suppress(OSError):
+        os.write(2, os.fsencode(f"Your downloads are kept in {downloads}\n"))
+
+
+def _adopt_orphans() -> None:
+    """On Linux, even a daemon that drops its environment then stays among our descendants."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _reap(*_: object) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _keep_whole_files(downloads: Path) -> bool:
+    """Returns whether there are any. An app that was killed could not remove its partial ones."""
+    for partial in list(downloads.rglob(".slurmtui-*.part")):
+        with suppress(OSError):
+            partial.unlink()
+    return any(files for _, _, files in os.walk(downloads))
+
+
+def _remove(folder: Path) -> None:
+    # A job may have made a folder read-only.
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            with suppress(OSError):
+                if not child.is_symlink():
+                    child.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
