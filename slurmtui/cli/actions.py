@@ -30,17 +30,14 @@ def submit(
     arguments: tuple[str, ...], remote: str | None, workdir: str | None, follow: bool, dry_run: bool
 ) -> None:
     """Submit a batch script or a .toml job file, and print its cluster:id."""
+    import asyncio
+
     from slurmtui.services import submit as service
 
     file, native_options = (remote, arguments) if remote else (next(iter(arguments), None), arguments[1:])
     if not file or (file.startswith("-") and not remote):
         raise UsageError(
             "No script was given", hint="Give a local FILE, or --remote PATH for one on the cluster."
-        )
-    if native_options and not native_options[0].startswith("-"):
-        raise UsageError(
-            f"{native_options[0]} is one argument too many",
-            hint="Give one script. The scheduler's own options go last, as in: -- --time=10",
         )
     request = service.SubmitRequest(
         file=file, on_cluster=bool(remote), workdir=workdir, native_options=native_options
@@ -49,11 +46,18 @@ def submit(
     async def work(workspace: "Workspace") -> int:
         cluster = _only_cluster(workspace)
         if dry_run:
+            options = f", with {' '.join(native_options)}" if native_options else ""
             submission, notices = await service.prepare(cluster, request)
-            remark("\n".join([*notices, f"Would run in {submission.workdir} on {cluster.name}:"]))
+            remark("\n".join([*notices, f"Would run in {submission.workdir} on {cluster.name}{options}:"]))
             sys.stdout.buffer.write(submission.script)
+            sys.stdout.buffer.flush()
             return 0
-        receipt = await service.submit(cluster, request)
+        try:
+            receipt = await service.submit(cluster, request)
+        except asyncio.CancelledError:
+            if cluster.host.connected:
+                remark(f"Interrupted. Look at `slurmtui jobs -c {cluster.name}` before submitting again.")
+            raise
         print_data(receipt.ref)
         for notice in receipt.notices:
             remark(notice)
@@ -117,7 +121,9 @@ def cancel(jobs: tuple[str, ...], yes: bool) -> None:
                 print_error(error)
                 codes.append(error.exit_code)
         named = [
-            what_cancel_ends(each.summary, active_tasks(each)) for each in targets.values() if each.active
+            what_cancel_ends(each.summary, active_tasks(each))
+            for each in targets.values()
+            if active_tasks(each)
         ]
         if named and not yes and not await confirm(f"Cancel {', '.join(named)}?"):
             remark("Nothing was cancelled.")

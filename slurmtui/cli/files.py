@@ -6,7 +6,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.jobs import json_option
-from slurmtui.cli.output import print_data, print_json, print_table, remark, show_progress
+from slurmtui.cli.output import print_json, print_path, print_table, remark, show_progress
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.text import printable
@@ -85,7 +85,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     report = download.report
     for source in download.sources:
         if (arrived := report.destination / posixpath.basename(source)).exists():
-            print_data(str(arrived))
+            print_path(arrived)
     kept = [
         f"{path}: kept, as it differs from the cluster's; --overwrite replaces it" for path in report.kept
     ]

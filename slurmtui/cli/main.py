@@ -11,12 +11,28 @@ from slurmtui import __version__
 from slurmtui.cli import actions, demo, files, jobs, logs
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
-from slurmtui.errors import SlurmtuiError, UsageError
+from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
 _INTERRUPTED = 130
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        # Here, because click itself would turn a closed pipe into exit 1.
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except OSError as error:
+            # Python would complain again as it flushes stdout on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                return 0
+            raise ActionFailed(f"{error.filename or 'Output'}: {error.strerror or error}") from None
+        return result
+
+
 @click.group(
+    cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="JOB is cluster:id, or a bare id that only one cluster has.",
@@ -63,10 +79,11 @@ def _as_if_interrupted(_: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _as_if_interrupted)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _as_if_interrupted)
     try:
         code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)
-        sys.stdout.flush()
     except SlurmtuiError as error:
         print_error(error)
         code = error.exit_code
@@ -75,8 +92,4 @@ def main() -> None:
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = _INTERRUPTED
-    except BrokenPipeError:
-        # Python would complain again as it flushes stdout on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
     sys.exit(code)

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -12,6 +13,11 @@ from slurmtui.model.text import printable, printable_lines
 
 def print_data(line: str) -> None:
     click.echo(printable(line))
+
+
+def print_path(path: Path) -> None:
+    """Exactly, where a script may go on to use it."""
+    click.echo(printable(str(path)) if sys.stdout.isatty() else bytes(path))
 
 
 def print_json(value: object) -> None:

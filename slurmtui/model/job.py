@@ -66,6 +66,11 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
         return self.state in ACTIVE_STATES
 
     @property
+    def has_ended(self) -> bool:
+        """Known to have, which one in an unknown state is not."""
+        return not self.active and self.state is not State.UNKNOWN
+
+    @property
     def array_id(self) -> str | None:
         return array_of(self.id)
 

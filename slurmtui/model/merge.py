@@ -1,5 +1,7 @@
 """How a scheduler's live record of a job and its history of it become one."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
@@ -31,3 +33,13 @@ def outcome_unknown(job: Job) -> Job:
     return replace(
         job, state=State.UNKNOWN, native_state=None, reason=None, note="left the queue; outcome not known yet"
     )
+
+
+def without_doubles(jobs: Collection[Job]) -> list[Job]:
+    """An array's cancelled remainder can be `52` or `52_[2-4]` in the queue, and `52_[2-5]` in history."""
+    remainders: dict[str | None, Job] = {}
+    for job in jobs:
+        if job.start is None and job.has_ended and job.raw_id and job.array_id:
+            rival = remainders.setdefault(job.raw_id, job)
+            remainders[job.raw_id] = min(rival, job, key=lambda each: each.task_count)
+    return [job for job in jobs if job.start or job.active or remainders.get(job.raw_id, job) is job]

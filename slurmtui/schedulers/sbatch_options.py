@@ -1,8 +1,10 @@
 """sbatch's options, written into a script and read back. Plain machines understand them too."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
+from slurmtui.errors import UsageError
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.units import format_duration
 
@@ -14,6 +16,13 @@ _LONG_NAMES |= {
     "-H": "--hold",
     "-b": "--begin",
 }
+# These take no value, or only one that is attached with "=".
+_SWITCHES = frozenset(
+    {"-H", "-k", "-O", "-Q", "-s", "-v", "-W", "--contiguous", "--exclusive", "--get-user-env", "--hold"}
+    | {"--ignore-pbs", "--nice", "--no-kill", "--no-requeue", "--overcommit", "--oversubscribe", "--parsable"}
+    | {"--propagate", "--quiet", "--reboot", "--requeue", "--spread-job", "--test-only", "--use-min-nodes"}
+    | {"--verbose", "--wait"}
+)
 # Shorter ones could mean several options.
 _SHORTEST_ABBREVIATION = len("--err")
 
@@ -44,6 +53,17 @@ def parse_options(words: Sequence[str]) -> dict[str, str]:
             continue
         options[_full_name(name)] = value if attached or following.startswith("-") else following
     return options
+
+
+def refuse_stray_words(words: Sequence[str]) -> None:
+    """sbatch takes the first word that is no option's value for the script, and would run that."""
+    for before, word in zip(["-H", *words], words, strict=False):
+        takes_a_value = re.fullmatch(r"-\w|--[\w-]+", before) and before not in _SWITCHES
+        if word in ("-", "--") or not (word.startswith("-") or takes_a_value):
+            raise UsageError(
+                f"{word} is neither an option nor an option's value",
+                hint="Give one script, and after it only the scheduler's options, such as --time=10.",
+            )
 
 
 def _full_name(name: str) -> str:

@@ -21,7 +21,7 @@ def what_cancel_ends(job: Job, tasks: int | None = None) -> str:
 
 
 def active_tasks(target: Target) -> int:
-    count = sum(job.task_count for job in target.records if job.active)
+    count = sum(job.task_count for job in target.records if not job.has_ended)
     return min(count, count_tasks(target.job_id)) if "_" in target.job_id else count
 
 
@@ -33,13 +33,15 @@ async def cancel(cluster: Cluster, job_id: str) -> Outcome:
 async def cancel_target(target: Target) -> Outcome:
     cluster, ref = target.cluster, target.summary.ref
     cluster.refuse_if_read_only()
-    if not target.active:
+    if all(job.has_ended for job in target.records):
         return Outcome(ref, Effect.NOT_NEEDED, f"had already finished ({target.summary.state})")
     try:
         await cluster.scheduler.cancel(target.job_id)
     except ActionFailed as error:
         return Outcome(ref, Effect.FAILED, f"was not cancelled: {error.title}")
-    was_over = {job.id for job in target.records if not job.active}
+    except Unreachable as error:
+        return Outcome(ref, Effect.FAILED, f"may not have been cancelled: {error.title}")
+    was_over = {job.id for job in target.records if job.has_ended}
     for pause in _PAUSES_BEFORE_LOOKING:
         await asyncio.sleep(pause)
         try:
@@ -53,6 +55,8 @@ async def cancel_target(target: Target) -> Outcome:
             )
         if not now.active:
             ends = {job.state for job in now.records if job.id not in was_over} - {State.UNKNOWN}
+            if not ends and not target.active:
+                return Outcome(ref, Effect.UNDER_WAY, "was told to end, but its state is not known")
             if ends and State.CANCELLED not in ends:
                 return Outcome(ref, Effect.NOT_NEEDED, f"had already finished ({now.summary.state})")
             return Outcome(ref, Effect.DONE, "cancelled")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.merge import merge_record, outcome_unknown, settle
+from slurmtui.model.merge import merge_record, outcome_unknown, settle, without_doubles
 
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
 _MAX_ASKS_PER_JOB = 12
@@ -21,7 +21,7 @@ class Ledger:
 
     @property
     def jobs(self) -> tuple[Job, ...]:
-        return tuple(self._jobs.values())
+        return tuple(without_doubles(self._jobs.values()))
 
     @property
     def awaits_history(self) -> bool:

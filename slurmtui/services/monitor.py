@@ -1,7 +1,8 @@
 """Watches every cluster of a workspace, each at its own speed."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from slurmtui.model.outcome import Outcome
 from slurmtui.model.snapshot import Snapshot
@@ -14,6 +15,7 @@ from slurmtui.services.workspace import Workspace
 class Monitor:
     def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
         self.workspace = workspace
+        self.actions_under_way = 0
         self._pollers = {cluster.name: Poller(cluster, changed) for cluster in workspace.clusters}
 
     @property
@@ -34,14 +36,19 @@ class Monitor:
             poller.notice_activity()
 
     async def submit(self, cluster: str, request: submit.SubmitRequest) -> Receipt:
-        try:
+        with self._acting_on(cluster):
             return await submit.submit(self.workspace.cluster(cluster), request)
-        finally:
-            self._pollers[cluster].expect_change()
 
     async def cancel(self, cluster: str, job_id: str) -> Outcome:
         self._pollers[cluster].expect_change()
-        try:
+        with self._acting_on(cluster):
             return await cancel.cancel(self.workspace.cluster(cluster), job_id)
+
+    @contextmanager
+    def _acting_on(self, cluster: str) -> Iterator[None]:
+        self.actions_under_way += 1
+        try:
+            yield
         finally:
+            self.actions_under_way -= 1
             self._pollers[cluster].expect_change()

@@ -1,14 +1,16 @@
 """The app: starts the services, and relays their news to the view."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import ClassVar
 
 from textual import events
-from textual.app import App
+from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.message import Message
+from textual.screen import Screen
 
-from slurmtui.model.keys import Scope
+from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
 from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
@@ -19,6 +21,7 @@ from slurmtui.tui.dialogs.pages import Page, help_text
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.typeahead import Typeahead
 
 
 class SnapshotsChanged(Message):
@@ -39,6 +42,8 @@ class SlurmtuiApp(App[None]):
     ) -> None:
         """`notice` stays above the grid, and the submit form opens with `first_script` filled in."""
         super().__init__()
+        self._typeahead = Typeahead(self)
+        self._quit_question: Confirm | None = None
         self.workspace = open_workspace(AppPrompter(self))
         self.monitor = Monitor(self.workspace, lambda: self.post_message(SnapshotsChanged()))
         self.view = JobsView(self.monitor, notice, first_script)
@@ -58,7 +63,8 @@ class SlurmtuiApp(App[None]):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
             self.monitor.notice_activity()
-        await super().on_event(event)
+        if not self._typeahead.holds_back(event):
+            await super().on_event(event)
 
     def on_snapshots_changed(self) -> None:
         if self.view.is_attached and self.view.grid.is_attached:
@@ -72,9 +78,22 @@ class SlurmtuiApp(App[None]):
         self.push_screen(Page("Clusters", lambda: cluster_report(self.monitor.snapshots)))
 
     async def action_quit(self) -> None:
-        if running := len(self.view.downloads.running):
-            text = f"Quitting stops {counted(running, 'download')}. Finished files are kept."
-            question = Confirm("Quit?", text, "Quit", "Stay")
-            self.push_screen(question, lambda agreed: self.exit() if agreed else None)
-        else:
-            self.exit()
+        unfinished = []
+        if downloads := len(self.view.downloads.running):
+            unfinished.append(f"Quitting stops {counted(downloads, 'download')}. Finished files are kept.")
+        if self.monitor.actions_under_way:
+            unfinished.append("A submit or cancel has not been answered yet. It may still take effect.")
+        # Asked twice, it quits.
+        if not unfinished or self.screen is self._quit_question:
+            return self.exit()
+        self._quit_question = Confirm("Quit?", "\n".join(unfinished), "Quit", "Stay")
+        self.push_screen(self._quit_question, lambda agreed: self.exit() if agreed else None)
+        return None
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        if screen is not self.view:
+            return
+        for name, action in ACTIONS.items():
+            if owner := {Scope.JOBS: self.view, Scope.APP: self}.get(action.scope):
+                run = partial(self.call_later, self.run_action, name, owner)
+                yield SystemCommand(name.replace("_", " ").capitalize(), action.help, run)

@@ -68,12 +68,18 @@ async def test_what_cannot_be_read_costs_only_itself(cluster, folder, tmp_path):
 async def test_links_inside_are_kept_and_none_is_written_through(cluster, folder, tmp_path):
     (folder / "data").mkdir()
     (folder / "data/a").write_text("a")
-    for name, target in {"latest": "data/a", "outside": "/etc", "up": "../..", "loop": "loop"}.items():
+    for name, target in {
+        "latest": "data/a",
+        "outside": "/etc",
+        "up": "../..",
+        "loop": "loop",
+        "sly": "loop/..",
+    }.items():
         (folder / name).symlink_to(target)
     report = await download(cluster, folder, tmp_path)
     arrived = tmp_path / "out/run"
     assert {path.name for path in arrived.iterdir()} == {"data", "latest", "loop"}
-    assert (os.readlink(arrived / "latest"), len(report.notes)) == ("data/a", 2)
+    assert (os.readlink(arrived / "latest"), len(report.notes)) == ("data/a", 3)
 
     elsewhere = (arrived / "data").rename(tmp_path / "elsewhere")
     (arrived / "data").symlink_to(elsewhere)

@@ -1,8 +1,6 @@
 """Commands on kept shells, over real sshd and on this machine."""
 
 import asyncio
-import secrets
-import subprocess
 
 import pytest
 
@@ -10,6 +8,7 @@ from slurmtui.errors import TimedOut
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, script
 from slurmtui.remote.pool import Lane
 from tests.support.driver import eventually
+from tests.support.site import is_running, unique_sleep
 
 
 @pytest.fixture(params=["alpha", "noisy", "single", "local"])
@@ -18,14 +17,6 @@ async def host(request, laptop):
         cluster = workspace.cluster(request.param)
         await cluster.connect()
         yield cluster.host
-
-
-def endless_command():
-    return Command(("sleep", f"600.{secrets.randbelow(10**9)}"))
-
-
-def is_running(command):
-    return subprocess.run(["pgrep", "-xf", " ".join(command.argv)], capture_output=True).returncode == 0
 
 
 async def test_bytes_status_and_both_outputs_come_back_exactly(host):
@@ -50,17 +41,17 @@ async def test_many_at_once_each_get_their_own_reply(host):
 
 
 async def test_a_command_that_hangs_times_out_and_is_ended(host):
-    hanging = Command(endless_command().argv, timeout=0.5)
+    hanging = Command(tuple(unique_sleep().split()), timeout=0.5)
     with pytest.raises(TimedOut):
         await host.run(hanging)
     assert (await host.run(Command(("echo", "still here")))).output == "still here\n"
-    await eventually(lambda: not is_running(hanging))
+    await eventually(lambda: not is_running(str(hanging)))
 
 
 async def test_closing_ends_what_runs(host):
-    hanging = endless_command()
+    hanging = Command(tuple(unique_sleep().split()))
     running = asyncio.create_task(host.run(hanging))
-    await eventually(lambda: is_running(hanging))
+    await eventually(lambda: is_running(str(hanging)))
     await host.close()
     await asyncio.gather(running, return_exceptions=True)
-    await eventually(lambda: not is_running(hanging))
+    await eventually(lambda: not is_running(str(hanging)))

@@ -132,6 +132,9 @@ def test_submits_that_are_refused_leave_no_job(sandbox, laptop):
         (("-c", "alpha", "missing.sh"), 5, "does not exist on this machine"),
         (("-c", "alpha", "--remote", "missing.sh"), 5, "does not exist on alpha"),
         (("-c", "alpha", laptop.file("b.sh", "sleep 300\n")), 2, "#!/bin/bash"),
+        (("-c", "alpha", script, "--", "--time=5", "b.sh"), 2, "b.sh is neither an option"),
+        (("-c", "alpha", script, "--", "--exclusive", "b.sh"), 2, "b.sh is neither an option"),
+        (("-c", "alpha", script, "--", "--wait"), 2, "--follow"),
         ((script,), 2, "-c alpha or -c beta"),
     ]:
         assert message in laptop.run("submit", *arguments, code=code).stderr
@@ -162,12 +165,25 @@ def test_an_interrupt_exits_130(laptop, twins, sent, on_interrupt):
         assert (follower.wait(), follower.stderr.read().strip()) == (130, b"")
 
 
+def test_a_log_that_is_rewritten_longer_is_read_from_its_start(laptop, twins):
+    folder = twins.folders["alpha"]
+    with laptop.start("logs", "-f", f"alpha:{twins.id}") as follower:
+        follower.stdout.readline()
+        with (folder / f"slurm-{twins.id}.out").open("r+") as log:
+            log.write("the second run, with a longer first line\n")
+        assert follower.stdout.readline() == b"the second run, with a longer first line\n"
+        assert b"truncated or replaced" in follower.stderr.readline()
+
+
 def test_piped_logs_are_the_exact_bytes(sandbox, laptop):
     folder = sandbox.folder("bytes")
     job = sandbox.sbatch("alpha", "head -c 3000000 /dev/urandom; echo wrong >&2", "-e", "e-%j", cwd=folder)
     sandbox.wait_for("alpha", job, "COMPLETED")
     printed = laptop.run("logs", f"alpha:{job}").stdout.encode(errors="surrogateescape")
     assert printed == (folder / f"slurm-{job}.out").read_bytes()
+    with laptop.start("logs", f"alpha:{job}") as cut_short:
+        cut_short.stdout.close()
+        assert (cut_short.wait(), cut_short.stderr.read()) == (0, b"")
     assert laptop.run("logs", f"alpha:{job}", "--stderr").stdout == "wrong\n"
 
 
@@ -185,6 +201,8 @@ def test_an_array_is_one_job_and_its_tasks_are_their_own(sandbox, laptop):
     assert "(5 tasks)" in laptop.run("cancel", f"alpha:{array}", code=2).stderr
     laptop.run("cancel", "-y", f"alpha:{array}")
     assert sandbox.run("alpha", "squeue", "-h") == ""
+    wait_until(lambda: laptop.json("info", f"alpha:{array}")["explanation"] == "5 cancelled")
+    assert array not in [job["id"] for job in laptop.json("jobs", "-c", "alpha")]
 
 
 def test_cancel_needs_a_yes_and_reports_what_happened(sandbox, laptop, twins):

@@ -18,6 +18,15 @@ def test_the_app_runs_ignores_pasted_keys_and_quits(sandbox, laptop):
         terminal.see("exit=0")
 
 
+def test_keys_typed_in_a_burst_reach_the_form_and_never_cancel(sandbox, laptop):
+    twins = start_twins(sandbox)
+    with Terminal(laptop.argv("-c", "beta")) as terminal:
+        terminal.see("first line from beta")
+        terminal.type("copyscy.sh\tqueue")
+        terminal.see("Script     cy.sh ", "Run in     queue")
+    assert sandbox.state("beta", twins.id) == "RUNNING"
+
+
 def test_the_app_opens_on_a_login_node_with_no_config(sandbox, laptop):
     laptop.config = None
     variables = [f"{name}={value}" for name, value in sandbox.clusters["alpha"].variables.items()]

@@ -12,7 +12,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.model.text import counted, decode
 from slurmtui.model.units import parse_duration
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.sbatch_options import directives, parse_options, refuse_stray_words
 
 MAX_RUNNING = 1000
 
@@ -33,6 +33,7 @@ class Request:
     """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
 
     def __init__(self, submission: Submission, machine: Machine) -> None:
+        refuse_stray_words(submission.native_options)
         self._machine = machine
         self._options = parse_options(directives(decode(submission.script)))
         self._options |= parse_options(submission.native_options)

@@ -34,7 +34,10 @@ def window(user: str, seconds: int) -> tuple[str, ...]:
 
 
 def parse(output: str, token: str, cluster: str) -> Listing:
-    return to_listing(output, token, FIELDS, partial(_job, cluster), "sacct")
+    listing = to_listing(output, token, FIELDS, partial(_job, cluster), "sacct")
+    # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
+    whole = [job for job in listing.jobs if job.workdir or job.name != "allocation"]
+    return Listing(whole, listing.notes)
 
 
 def _job(cluster: str, record: Record) -> Job:

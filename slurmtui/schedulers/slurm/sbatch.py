@@ -1,10 +1,12 @@
 """Submitting a script."""
 
 import re
+from collections.abc import Sequence
 
-from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.errors import ActionFailed, Unreachable, UsageError
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import Command, Result, script
+from slurmtui.schedulers.sbatch_options import refuse_stray_words
 
 # sbatch retries a full queue for about two minutes.
 _TIMEOUT = 180
@@ -18,7 +20,20 @@ shift
 cat >"$file" && "$@" "$file" </dev/null
 """
 
+_WITHHOLD_THE_ID = {
+    **dict.fromkeys(("-Q", "--quiet"), "Leave it out."),
+    **dict.fromkeys(("-W", "--wait"), "Use --follow instead."),
+    "--test-only": "Use --dry-run to see what would be submitted.",
+}
+
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?[ \t]*$", re.MULTILINE)
+
+
+def check_options(options: Sequence[str]) -> None:
+    refuse_stray_words(options)
+    for option in options:
+        if option in _WITHHOLD_THE_ID:
+            raise UsageError(f"With {option}, sbatch gives no job id in time", hint=_WITHHOLD_THE_ID[option])
 
 
 def command(submission: Submission) -> Command:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from slurmtui.errors import ActionFailed, LinkLost, Unreachable
 from slurmtui.model.job import Job, LogFiles
 from slurmtui.model.job_id import is_task_group, overlaps
-from slurmtui.model.merge import merge_record, outcome_unknown
+from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
@@ -62,7 +62,7 @@ class Slurm:
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
         wanted = [job for job in jobs if overlaps(job_id, job.id) or job.raw_id == job_id]
-        return Listing(wanted, live.notes + past.notes)
+        return Listing(without_doubles(wanted), live.notes + past.notes)
 
     def render(self, spec: JobSpec) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if spec.parameters else "SLURM_JOB_ID"
@@ -70,6 +70,7 @@ class Slurm:
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses every option itself."""
+        sbatch.check_options(submission.native_options)
         return ()
 
     async def submit(self, submission: Submission) -> Receipt:

@@ -43,7 +43,8 @@ class LiveLog:
     def update_job(self, job: Job) -> None:
         """Tell it what the latest poll said."""
         before, self.job = self.job, job
-        if (before.state, before.start) != (job.state, job.start) or isinstance(self.problem, Unreachable):
+        moved_on = (before.state, before.start, before.reason) != (job.state, job.start, job.reason)
+        if moved_on or isinstance(self.problem, Unreachable):
             self._grew_at = time.monotonic()
             self._wake.set()
 

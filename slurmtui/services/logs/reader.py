@@ -5,6 +5,7 @@ from msgspec import Struct
 from slurmtui.remote.files.access import Files
 
 PIECE_BYTES = 1 << 20
+_OVERLAP_BYTES = 256
 
 
 class Appended(Struct, frozen=True):
@@ -22,16 +23,20 @@ class LogReader:
         self._files = files
         self._path = path
         self._identity: str | None = None
+        self._last_bytes = b""
 
     async def read(self) -> Appended:
-        piece = await self._files.read(self._path, self.offset, PIECE_BYTES)
+        # A file that was truncated may have grown past our offset since, so the last bytes are read again.
+        seen = self._last_bytes
+        piece = await self._files.read(self._path, self.offset - len(seen), PIECE_BYTES)
         replaced = self._identity not in (None, piece.identity)
-        restarted = replaced or piece.file_size < self.offset
+        restarted = replaced or piece.file_size < self.offset or not piece.data.startswith(seen)
         if restarted:
-            piece = await self._files.read(self._path, 0, PIECE_BYTES)
+            seen, piece = b"", await self._files.read(self._path, 0, PIECE_BYTES)
         self._identity = piece.identity
+        self._last_bytes = piece.data[-_OVERLAP_BYTES:]
         self.offset = piece.offset + len(piece.data)
-        return Appended(piece.data, restarted, max(0, piece.file_size - self.offset))
+        return Appended(piece.data[len(seen) :], restarted, max(0, piece.file_size - self.offset))
 
     async def start_at_last_lines(self, count: int) -> None:
         end = (await self._files.read(self._path, 0, 0)).file_size

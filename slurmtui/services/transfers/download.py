@@ -5,6 +5,7 @@ import errno
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -70,6 +71,8 @@ class Download:
 
     async def _plan(self, source: str, top: FileEntry) -> list[FileEntry]:
         entries = [top]
+        if top.kind is FileKind.OTHER:
+            raise ActionFailed(f"{source} is a socket, pipe or device", hint="Name a file or a folder.")
         if top.kind is FileKind.FOLDER:
             tree = await self._files.walk(source)
             self.report.problems += tree.problems
@@ -160,6 +163,9 @@ class Download:
 def _leads_out(name: str, target: str) -> bool:
     """Whether a link's target is outside the folder that is downloaded."""
     top = name.partition("/")[0]
+    # After a name, which may itself be a link, ".." could go anywhere.
+    if ".." in dropwhile(lambda part: part == "..", target.split("/")):
+        return True
     return posixpath.normpath(posixpath.join(posixpath.dirname(name), target)).partition("/")[0] != top
 
 

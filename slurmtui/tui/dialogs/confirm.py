@@ -1,9 +1,7 @@
 """A question that only `y` agrees to. Enter does not, since it is so easily pressed twice."""
 
-from typing import ClassVar
-
+from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from slurmtui.tui.dialogs.dialog import Dialog
@@ -11,8 +9,6 @@ from slurmtui.tui.look import paragraph
 
 
 class Confirm(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y,Y", "agree"), Binding("n,N,q", "close")]
-
     def __init__(self, heading: str, text: str, yes: str, no: str) -> None:
         super().__init__()
         self.heading = heading
@@ -22,5 +18,8 @@ class Confirm(Dialog[bool]):
     def compose_body(self) -> ComposeResult:
         yield Static(paragraph(self._text))
 
-    def action_agree(self) -> None:
-        self.answer(True)
+    def on_key(self, event: events.Key) -> None:
+        # Any other letter declines, so that a stray word such as "copy" cannot reach its y.
+        if event.is_printable:
+            event.stop()
+            self.answer(event.character in ("y", "Y") or None)

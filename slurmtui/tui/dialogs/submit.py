@@ -75,7 +75,7 @@ class SubmitForm(Dialog[Receipt]):
         cluster = self.query_one("#cluster", Choice).value
         result = self.query_one("#result", Static)
         result.display = True
-        result.update(line(f"Submitting to {cluster}…", "muted"))
+        result.update(line(f"Submitting to {cluster}… This stays open until it answers.", "muted"))
         try:
             self.answer(await self._monitor.submit(cluster, self._request()))
         except SlurmtuiError as error:

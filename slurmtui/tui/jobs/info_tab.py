@@ -54,7 +54,11 @@ class InfoTab(LineView):
 
 def _lay_out(job: Job, width: int) -> list[list[tuple[str, str]]]:
     """Short values run down columns; long ones follow, wrapped, so that none is cut."""
-    fields = [(label, printable(value or "-")) for label, value in labelled_fields(job)]
+    fields = [
+        (label, printable(value or "-"))
+        for label, value in labelled_fields(job)
+        if label != "Cluster" and (value or label != "Why")
+    ]
     room = _COLUMN_WIDTH - _LABEL_WIDTH
     is_long = {label for label, value in fields if cell_len(value) >= room} | {"WorkDir", "StdOut", "StdErr"}
     short = [(label, set_cell_size(value, room)) for label, value in fields if label not in is_long]

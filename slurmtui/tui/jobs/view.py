@@ -13,6 +13,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.outcome import Effect
 from slurmtui.model.snapshot import DEFAULT_WINDOW
+from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted
 from slurmtui.services.cancel import what_cancel_ends
 from slurmtui.services.monitor import Monitor
@@ -154,37 +155,49 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._monitor.refresh()
         self._files_tab.reload()
 
-    @work
-    async def action_submit(self) -> None:
-        if not self._workspace.clusters:
-            return
-        near = self.grid.current
-        form = SubmitForm(self._monitor, near.cluster if near else None, self._first_script)
-        receipt = await self.app.push_screen_wait(form)
+    def action_submit(self) -> None:
+        if self._workspace.clusters:
+            near = self.grid.current
+            self.app.push_screen(
+                SubmitForm(self._monitor, near.cluster if near else None, self._first_script), self._land_on
+            )
+
+    def _land_on(self, receipt: Receipt | None) -> None:
         if receipt:
-            toast(self, "\n".join([f"Submitted {receipt.ref}", *receipt.notices]))
+            text = "\n".join([f"Submitted {receipt.ref}", *receipt.notices])
+            toast(self, text, "warning" if receipt.notices else "information")
             self.action_back()
             self.pane.select(self._log_tab)
             self.grid.land_on(receipt.cluster, receipt.job_id)
             self._follow_cursor()
 
     def action_cancel(self) -> None:
-        if job := self.grid.current:
-            self._cancel(job)
+        if (job := self.grid.current) is None:
+            return
+        try:
+            self._workspace.cluster(job.cluster).refuse_if_read_only()
+        except SlurmtuiError as error:
+            toast(self, str(error), "warning")
+            return
+        if job.has_ended:
+            toast(self, f"{job.ref} has already finished ({job.state})")
+            return
+        question = Confirm("Cancel job", f"Cancel {what_cancel_ends(job)}?", "Cancel it", "Keep it")
+
+        def proceed(agreed: bool | None) -> None:
+            if agreed:
+                self._cancel(job)
+
+        self.app.push_screen(question, proceed)
 
     @work
     async def _cancel(self, job: Job) -> None:
         try:
-            self._workspace.cluster(job.cluster).refuse_if_read_only()
-            if not job.active:
-                return toast(self, f"{job.ref} is not running or waiting ({job.state})")
-            question = Confirm("Cancel job", f"Cancel {what_cancel_ends(job)}?", "Cancel it", "Keep it")
-            if await self.app.push_screen_wait(question):
-                outcome = await self._monitor.cancel(job.cluster, job.id)
-                toast(self, str(outcome), "error" if outcome.effect is Effect.FAILED else "information")
+            outcome = await self._monitor.cancel(job.cluster, job.id)
         except SlurmtuiError as error:
-            toast(self, str(error), "error")
-        return None
+            toast(self, f"{job.ref} was not cancelled\n{error}", "error")
+        else:
+            toast(self, str(outcome), "error" if outcome.effect is Effect.FAILED else "information")
 
     def action_download(self) -> None:
         if (job := self.grid.current) is None:

@@ -1,0 +1,161 @@
+"""What only the process scheduler has to get right."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from slurmtui.errors import UsageError
+from slurmtui.model.job import State
+from slurmtui.schedulers.process import commands
+from tests.support.driver import eventually
+from tests.support.site import is_running, open_site, unique_sleep
+
+
+@pytest.fixture
+async def site(request, tmp_path):
+    async with open_site("process here", request, tmp_path) as site:
+        yield site
+
+
+def record(job_id):
+    return Path(os.environ["XDG_STATE_HOME"], "slurmtui/jobs", socket.gethostname().partition(".")[0], job_id)
+
+
+def recorded_pids(job_id, event):
+    return [
+        int(pid) for pid in re.findall(rf" {event} (?:\d+ )?(\d+):", (record(job_id) / "events").read_text())
+    ]
+
+
+def runners(job_id):
+    return subprocess.run(["pgrep", "-f", f"{record(job_id)}/runner.sh"], capture_output=True).stdout.split()
+
+
+async def test_a_job_has_its_own_group_and_leaves_nothing_when_it_ends(site):
+    straggler = unique_sleep()
+    script = f"setsid {straggler} &\nps -o pgid= -p $$; echo $$; grep SigIgn /proc/self/status; exit 137"
+    job_id = await site.submit(script, "--time=777:00")
+    job = await site.until(job_id, State.FAILED)
+    group, pid, _, ignored = (await site.log(job_id)).split()
+    assert (group, int(ignored, 16) & 0b110, job.exit_code) == (pid, 0, 137)
+    assert not is_running(straggler)
+    await eventually(lambda: not runners(job_id) and not is_running(f"sleep {777 * 60}"))
+    assert record(job_id).stat().st_mode & 0o077 == 0
+
+
+async def test_cancel_reaches_daemons_sends_one_term_and_then_kills(site):
+    daemon, disguised, deaf = unique_sleep(), unique_sleep(), unique_sleep()
+    job_id = await site.submit(
+        f"(setsid {daemon} &)\nsetsid env -i {disguised} &\n(trap '' TERM; {deaf}) &\n"
+        "trap 'echo term >>signals' TERM; touch ready; while :; do sleep 0.1; done"
+    )
+    await eventually(
+        lambda: (site.folder / "ready").exists() and all(map(is_running, (daemon, disguised, deaf)))
+    )
+    assert await site.cancel(job_id) == "was told to end, and is still stopping"
+    assert [is_running(each) for each in (daemon, disguised, deaf)] == [False, False, True]
+    job = await site.until(job_id, State.CANCELLED)
+    assert (job.signal, is_running(deaf), (site.folder / "signals").read_text()) == (9, False, "term\n")
+
+
+@pytest.mark.parametrize("after", ["a reused pid", "a reboot"])
+async def test_a_strangers_process_is_neither_taken_for_the_job_nor_killed(site, after):
+    array = await site.submit(unique_sleep(), "--array=1-2%1")
+    await site.until(f"{array}_1", State.RUNNING)
+    for pid in recorded_pids(array, "worker") + recorded_pids(array, "start"):
+        os.killpg(pid, signal.SIGKILL)
+    with subprocess.Popen(unique_sleep().split(), start_new_session=True) as stranger:
+        try:
+            birth = Path(f"/proc/{stranger.pid}/stat").read_text().split()[21]
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            name = (
+                f"{stranger.pid}:1@{boot}" if after == "a reused pid" else f"{stranger.pid}:{birth}@earlier"
+            )
+            events = record(array) / "events"
+            events.write_text(re.sub(r"\d+:\d+@\S+", name, events.read_text()))
+            subprocess.run(
+                [
+                    "sh",
+                    "-c",
+                    'echo 0 cancel 1 1 1 >>"$0/cancelled"; sh "$0/runner.sh" stop_cancelled',
+                    record(array),
+                ],
+                check=True,
+                capture_output=True,
+            )
+            jobs = await site.listed()
+            assert [jobs[f"{array}_{task}"].state for task in (1, 2)] == [State.UNKNOWN, State.FAILED]
+            assert "restarted" in jobs[f"{array}_1"].note
+            assert stranger.poll() is None
+        finally:
+            stranger.kill()
+
+
+async def test_a_job_whose_runner_was_killed_still_shows_and_can_be_cancelled(site):
+    sleep = unique_sleep()
+    job_id = await site.submit(sleep)
+    await eventually(lambda: is_running(sleep))
+    os.kill(recorded_pids(job_id, "worker")[0], signal.SIGKILL)
+    assert (await site.job(job_id)).state is State.RUNNING
+    assert await site.cancel(job_id) == "cancelled"
+    assert not is_running(sleep)
+
+
+async def test_the_ways_for_a_mac_work_with_linuxs_ps_and_perl(site, monkeypatch, tmp_path):
+    runner = Path(commands.__file__).with_name("runner.sh").read_text()
+    for probe in ("command -v setsid >/dev/null", "[ -r /proc/self/stat ]"):
+        assert probe in runner
+        runner = runner.replace(probe, "false")
+    (tmp_path / "runner.sh").write_text(runner)
+    monkeypatch.setattr(commands, "files", lambda _: tmp_path)
+    child = unique_sleep()
+    job_id = await site.submit(f"{child} & wait")
+    await eventually(lambda: is_running(child))
+    assert (await site.job(job_id)).state is State.RUNNING
+    assert await site.cancel(job_id) == "cancelled"
+    assert not is_running(child)
+
+
+async def test_an_array_with_no_cap_runs_a_task_for_each_cpu_and_says_so(site):
+    array = await site.submit("true", "--array=0-299")
+    assert f"Runs {len(os.sched_getaffinity(0))} task" in site.notices[0]
+    await site.until(array, State.COMPLETED, timeout=120)
+    assert len(recorded_pids(array, "start")) == len(list(site.folder.glob(f"job-{array}_*.out"))) == 300
+
+
+@pytest.mark.parametrize("option", ["--dependency=afterok:1", "-H", "--begin=now+1hour", "--array=0-100000"])
+async def test_what_cannot_be_left_out_is_refused(site, option):
+    with pytest.raises(UsageError):
+        await site.submit("true", option)
+    assert await site.listed() == {}
+
+
+async def test_a_log_that_cannot_be_written_is_the_reason(site):
+    job = await site.until(await site.submit("true", "--output=/proc/none/log"), State.FAILED)
+    assert job.note == "could not write its log"
+
+
+async def test_records_of_version_1_open_and_a_bad_one_costs_only_itself(site):
+    shutil.copytree(Path(__file__).parents[1] / "recordings/process-record-v1", record("7"))
+    for job_id, description in (("8", "{"), ("9", '{"version": 2}')):
+        shutil.copytree(record("7"), record(job_id))
+        (record(job_id) / "job.json").write_text(description + "\n")
+    for events in record("").glob("*/events"):
+        events.touch()
+    await site.cluster.connect()
+    listing = await site.cluster.scheduler.list_history(60)
+    assert [(job.id, job.state, job.exit_code, job.stdout) for job in listing.jobs] == [
+        ("7_1", State.FAILED, 3, "/home/me/run/job-7_1.box.out"),
+        ("7_3", State.CANCELLED, 0, "/home/me/run/job-7_3.box.out"),
+        ("7_[5-9:2]", State.CANCELLED, None, None),
+    ]
+    assert listing.notes == (
+        "1 job record on site could not be read",
+        "1 job on site can be shown only by a newer slurmtui",
+    )

@@ -1,0 +1,98 @@
+"""One cluster of any kind, used through the services as both front ends use it."""
+
+import asyncio
+import secrets
+import subprocess
+import time
+from contextlib import asynccontextmanager
+
+from slurmtui.services.cancel import cancel
+from slurmtui.services.jobs import describe, take_snapshot
+from slurmtui.services.logs.stream import LogStream
+from slurmtui.services.submit import SubmitRequest, submit
+from tests.support.laptop import Laptop
+from tests.support.twins import FOLDER
+
+KINDS = ("slurm", "process over ssh", "process here")
+
+
+def unique_sleep():
+    """A command that can be told from every other process on the machine."""
+    return f"sleep 600.{secrets.randbelow(10**9)}"
+
+
+def is_running(command):
+    return subprocess.run(["pgrep", "-xf", command], capture_output=True).returncode == 0
+
+
+class Site:
+    def __init__(self, laptop, cluster, folder):
+        self.laptop = laptop
+        self.cluster = cluster
+        self.folder = folder
+        self.submitted = []
+        self.notices = ()
+
+    async def submit(self, body, *options, name="job.sh"):
+        content = body if name.endswith(".toml") or body.startswith("#!") else f"#!/bin/sh\n{body}\n"
+        file = self.laptop.file(name, content)
+        request = SubmitRequest(file=str(file), workdir=str(self.folder), native_options=options)
+        receipt = await submit(self.cluster, request)
+        self.submitted.append(receipt.job_id)
+        self.notices = receipt.notices
+        return receipt.job_id
+
+    async def job(self, job_id):
+        return (await describe(self.cluster, job_id)).summary
+
+    async def listed(self):
+        snapshot = await take_snapshot(self.cluster, 3600)
+        assert snapshot.error is None
+        return {job.id: job for job in snapshot.jobs}
+
+    async def until(self, job_id, *states, timeout=30):
+        deadline = time.monotonic() + timeout
+        while (job := await self.job(job_id)).state not in states:
+            assert time.monotonic() < deadline, job
+            await asyncio.sleep(0.1)
+        return job
+
+    async def log(self, job_id, *, follow=False, **options):
+        output = _Collected()
+        stream = LogStream(await describe(self.cluster, job_id), output, **options)
+        await (stream.follow() if follow else stream.print_once())
+        return output.data.decode()
+
+    async def cancel(self, job_id):
+        return (await cancel(self.cluster, job_id)).message
+
+
+class _Collected:
+    data = b""
+
+    def write(self, job, data):
+        self.data += data
+
+    def remark(self, text):
+        pass
+
+
+@asynccontextmanager
+async def open_site(kind, request, tmp_path):
+    if kind == "process here":
+        laptop = Laptop(tmp_path).configure(site={"scheduler": "process"})
+        folder = tmp_path / FOLDER
+        folder.mkdir()
+    else:
+        sandbox = request.getfixturevalue("sandbox")
+        settings = {"host": "alpha", "scheduler": kind.split()[0]}
+        laptop = Laptop(tmp_path, sandbox.ssh_config).configure(site=settings)
+        folder = sandbox.folder(FOLDER)
+    async with laptop.workspace() as workspace:
+        site = Site(laptop, workspace.cluster("site"), folder)
+        try:
+            yield site
+        finally:
+            await site.cluster.connect()
+            for job_id in site.submitted:
+                await site.cluster.scheduler.cancel(job_id)

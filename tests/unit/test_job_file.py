@@ -1,0 +1,121 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.config.job_file import load_job_file
+from slurmtui.errors import UsageError
+from slurmtui.model.job_id import group_id, task_ranges
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.sbatch_options import directives, header, parse_options
+
+RUN = 'command = "run {seed}"\n'
+
+
+def load(tmp_path, text):
+    (tmp_path / "exp.toml").write_text(text)
+    return load_job_file(tmp_path / "exp.toml")
+
+
+def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/job-files.md").read_text()
+    spec = load(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert parse_options(directives("\n".join(header(spec)))) == {
+        "--job-name": "lr-sweep",
+        "--cpus-per-task": "4",
+        "--gres": "gpu:1",
+        "--mem": "16384M",
+        "--time": "2:00:00",
+        "--array": "0-5%2",
+    }
+    assert spec.parameters == {"lr": ("1e-3", "1e-4"), "seed": ("0", "1", "2")}
+
+
+def test_only_the_command_is_needed(tmp_path):
+    assert load(tmp_path, RUN) == JobSpec(name="exp", command="run {seed}")
+
+
+def test_every_resource_reaches_the_header():
+    resources = Resources(
+        nodes=2,
+        gpu_type="a100",
+        partition="p",
+        account="a b",
+        qos="q",
+        exclude=("n1", "n2"),
+        native=("-C x",),
+    )
+    assert parse_options(
+        directives("\n".join(header(JobSpec(name="n", command="x", resources=resources))))
+    ) == {
+        "--job-name": "n",
+        "--nodes": "2",
+        "--gres": "gpu:a100:1",
+        "--partition": "p",
+        "--account": "a b",
+        "--qos": "q",
+        "--exclude": "n1,n2",
+        "-C": "x",
+    }
+
+
+@pytest.mark.parametrize("memory", ["16G", "16GB", "16 GiB", "16384m"])
+def test_memory_as_typed(tmp_path, memory):
+    assert load(tmp_path, f'{RUN}[Resources]\nMemory = "{memory}"').resources.memory == 16 << 30
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "cure"),
+    [
+        ('name = "x"', "command", "command ="),
+        (RUN + "cpus = 2", "cpus", "[resources]"),
+        (RUN + "[resources]\ncpu = 2", "resources.cpu", 'Did you mean "cpus"?'),
+        (RUN + "[resources]\nmemory = 16", "resources.memory", '"16G"'),
+        (RUN + '[resources]\ntime = "90"', "resources.time", '"90m"'),
+        (RUN + '[resources]\nnative = ["-C a\\nrm x"]', "resources.native", "printable"),
+        (RUN + '[resources]\nnative = ["exclusive"]', "resources.native", "--constraint"),
+        (RUN + "[sweep]\nmax_running = 2", "sweep.parameters", "[sweep.parameters]"),
+        (RUN + "[sweep.parameters]\nseed = []", "sweep.parameters.seed", "seed = [1, 2]"),
+        (RUN + "[sweep.parameters]\nseeds = [1]", "command", "Did you mean {seeds}?"),
+        (
+            RUN + "[sweep.parameters]\n" + "".join(f"p{n} = [1, 2]\n" for n in range(99)),
+            "sweep.parameters",
+            "100,000",
+        ),
+        ("command = '''cat <<'E'\n{out}\nE'''", "command", "unquote"),
+    ],
+)
+def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, cure):
+    with pytest.raises(UsageError) as error:
+        load(tmp_path, text)
+    assert error.value.title.startswith(f"{tmp_path}/exp.toml: {key}: ")
+    assert cure in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "printf '<%s>' {v}",
+        'printf %s "<{v}>" # it\'s fine',
+        "# don't\nprintf %s '<{v}>'",
+        'printf %s "$(printf "<%s>" {v})"',
+        "head -c -1 <<END\n<{v}>\nEND\n",
+        "v=; echo $((1 << 2)) | awk '{print}' >/dev/null; printf %s \\<${v}{v}\\>",
+    ],
+)
+@given(value=st.text("a '\"\\$`(){}*;\n#é!v", max_size=12))
+def test_a_value_reaches_the_command_as_data(command, value):
+    script = batch_script(
+        JobSpec(name="n", command=command, parameters={"v": ("other", value)}), [], "ID", "TASK"
+    )
+    printed = subprocess.run(["bash", "-c", b"TASK=1\n" + script], capture_output=True, check=True).stdout
+    assert printed.decode() == f"<{value}>"
+
+
+@given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
+def test_a_group_of_tasks_reads_back(indexes):
+    assert [index for tasks in task_ranges(group_id("7", indexes)) for index in tasks] == indexes
