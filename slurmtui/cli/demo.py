@@ -34,7 +34,7 @@ def demo(no_ui: bool) -> None:
             code = _open_app(site)
         else:
             code = print_jobs(asyncio.run(_start_jobs(site, wait=True)), as_data=False)
-    remark(f"The sample jobs are gone. For a real cluster, run: {_real_command()}")
+    remark(f"The sample jobs are gone.\nFor a real cluster, run: {_real_command()}")
     finish(code)
 
 

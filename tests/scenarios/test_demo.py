@@ -17,6 +17,7 @@ from slurmtui.demo.layout import MARK
 from slurmtui.demo.processes import table_from_proc, table_from_ps
 from slurmtui.demo.site import running_site
 from slurmtui.errors import LoginRefused
+from slurmtui.services.transfers.destination import PartialFile
 from tests.sandbox import wait_until
 from tests.support.laptop import PROGRAM, NobodyToAsk
 from tests.support.terminal import Terminal
@@ -221,6 +222,15 @@ def test_the_app_clears_up_if_the_janitor_was_killed(newcomer):
         terminal.press("q")
         terminal.see("exit=0")
     assert newcomer.leftovers == []
+
+
+def test_half_a_download_is_not_kept(newcomer, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(newcomer.temp))
+    with running_site() as site:
+        partial = PartialFile(site.downloads / "weights.bin")
+        partial.write(b"half")
+    assert newcomer.leftovers == []
+    partial.discard()
 
 
 def test_ps_finds_a_marked_process_as_proc_does(tmp_path):
