@@ -44,10 +44,12 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
     import asyncio
 
     from slurmtui.cli.prompts import TerminalPrompter
+    from slurmtui.services.threads import never_wait_for_threads
 
     invocation = click.get_current_context().ensure_object(Invocation)
 
     async def in_workspace() -> Result:
+        never_wait_for_threads()
         async with invocation.open_workspace(TerminalPrompter()) as workspace:
             return await work(workspace)
 

@@ -70,11 +70,12 @@ def _checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterCo
     if not is_cluster_name(name):
         raise wrong_key(path, key, "not a usable name", "Use letters, digits, dots, dashes and underscores.")
     for ssh_key in _SSH_KEYS:
-        if cluster.host is None and getattr(cluster, ssh_key) is not None:
+        if not (cluster.host or cluster.files_host) and getattr(cluster, ssh_key) is not None:
             hint = f'Add host = "...", or remove {ssh_key} if the cluster is this machine.'
             raise wrong_key(path, f"{key}.{ssh_key}", "set, but there is no host", hint)
     jumps = [] if cluster.jump_host is None else cluster.jump_host.split(",")
-    for field, address in (("host", cluster.host), *(("jump_host", jump) for jump in jumps)):
+    hosts = [("host", cluster.host), ("files_host", cluster.files_host)]
+    for field, address in (*hosts, *(("jump_host", jump) for jump in jumps)):
         try:
             if address is not None:
                 parse_address(address)

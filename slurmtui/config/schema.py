@@ -15,6 +15,8 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     identity_file: str | None = None
     jump_host: str | None = None
+    transport: Literal["auto", "asyncssh", "openssh"] = "auto"
+    files_host: str | None = None
     setup: str | None = None
     login_shell: bool = True
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0

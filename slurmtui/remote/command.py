@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 
 from msgspec import Struct
 
+from slurmtui.model.command_log import without_secrets
 from slurmtui.model.text import decode, encode
 
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*")
@@ -19,10 +21,21 @@ class Command(Struct, frozen=True):
     input: bytes = b""
     timeout: float = 60
     """Seconds of silence after which it is ended."""
+    series: str | None = None
+    """Names what it is one of many reads of, so that the command log can count them in one line."""
 
     def __str__(self) -> str:
-        """For people: a script shows as its name and arguments."""
-        return " ".join(map(quote, self.argv[3:] if self.argv[:2] == ("sh", "-c") else self.argv))
+        """For people: a script shows as its name and arguments, and nothing that may be secret shows."""
+        words = self.argv
+        while words[:2] == ("sh", "-c"):
+            # A script that only guards another shows as that one.
+            words = words[4:] if words[4:6] == ("sh", "-c") else words[3:]
+        return " ".join(quote(_shortened(without_secrets(*pair))) for pair in pairwise(("", *words)))
+
+
+def _shortened(word: str) -> str:
+    first_line = word.partition("\n")[0][:500]
+    return word if word == first_line else f"{first_line}…"
 
 
 def script(name: str, text: str, *arguments: object) -> tuple[str, ...]:

@@ -7,15 +7,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, TimedOut, Unreachable
+from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
 from slurmtui.remote.shell import Shell, ShellEnded, Sink, Startup
-from slurmtui.remote.transport import Transport
+from slurmtui.remote.transport import Channel, Transport
 
 _STARTUP_TIMEOUT = 30
 _GRACE = 2
 _CHECK_THE_NETWORK = "Check your network or VPN, then try again."
 _WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
+
+
+class NoShell(Unreachable):
+    """The login worked, but the account runs no commands."""
 
 
 class Account(Struct, frozen=True):
@@ -31,12 +36,21 @@ class Account(Struct, frozen=True):
 
 
 class Host:
-    def __init__(self, name: str, transport: Transport, startup: Startup, *, local: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        transport: Transport,
+        startup: Startup,
+        log: CommandLog | None = None,
+        *,
+        local: bool = False,
+    ) -> None:
         self.name = name
         self.local = local
         self.startup_output = ""
         self._transport = transport
         self._startup = startup
+        self._log = log or CommandLog()
         self._pool = ShellPool(self._start_shell)
         self._connecting = asyncio.Lock()
         self._account: Account | None = None
@@ -56,7 +70,9 @@ class Host:
         async with self._connecting:
             if not self.connected:
                 self._pool.clear(self._not_connected())
-                await self._transport.connect(may_ask=may_ask)
+                with self._log.record(self.name, "(log in)") as entry:
+                    await self._transport.connect(may_ask=may_ask)
+                    entry.outcome = "connected"
             if self._account is None:
                 user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
                 self._account = Account(user, home, start_folder if self.local else home)
@@ -99,23 +115,32 @@ class Host:
             raise self._not_connected()
         async with self._pool.borrow(lane) as shell:
             begun.set()
-            try:
-                async with asyncio.timeout(command.timeout) as silence:
+            with self._log.record(self.name, str(command), command.series) as entry:
+                result = await self._run_on(shell, command, sink)
+                entry.outcome, entry.failed = (
+                    f"exit {result.status}",
+                    result.status != 0 and not command.series,
+                )
+                return result
 
-                    async def pass_on(data: bytes) -> None:
-                        await sink(data)
-                        if not silence.expired():
-                            silence.reschedule(asyncio.get_running_loop().time() + command.timeout)
+    async def _run_on(self, shell: Shell, command: Command, sink: Sink) -> Result:
+        try:
+            async with asyncio.timeout(command.timeout) as silence:
 
-                    return await shell.run(command, pass_on)
-            except TimeoutError:
-                raise TimedOut(
-                    f"{self.name} gave no answer in {command.timeout:g} s",
-                    f"While running: {str(command)[:200]}",
-                    "The scheduler or a file system there may be stuck. Try again later.",
-                ) from None
-            except LinkLost:
-                raise self.link_lost() from None
+                async def pass_on(data: bytes) -> None:
+                    await sink(data)
+                    if not silence.expired():
+                        silence.reschedule(asyncio.get_running_loop().time() + command.timeout)
+
+                return await shell.run(command, pass_on)
+        except TimeoutError:
+            raise TimedOut(
+                f"{self.name} gave no answer in {command.timeout:g} s",
+                f"While running: {str(command)[:200]}",
+                "The scheduler or a file system there may be stuck. Try again later.",
+            ) from None
+        except LinkLost:
+            raise self.link_lost() from None
 
     def _forget(self, running: asyncio.Task[Result]) -> None:
         self._running.discard(running)
@@ -123,7 +148,15 @@ class Host:
             running.exception()  # Its caller may have left, and asyncio would print it.
 
     async def _start_shell(self) -> Shell:
-        shell = Shell(await self._transport.open(self._startup.command_line))
+        with self._log.record(
+            self.name, f"(start a {'login ' if self._startup.login else ''}shell)"
+        ) as entry:
+            shell = await self._shell_on(await self._transport.open(self._startup.command_line))
+            entry.outcome = "ready"
+            return shell
+
+    async def _shell_on(self, channel: Channel) -> Shell:
+        shell = Shell(channel)
         try:
             async with asyncio.timeout(_STARTUP_TIMEOUT):
                 await shell.start(self._startup)
@@ -131,7 +164,7 @@ class Host:
             shell.close()
             if not self.connected:
                 raise self._not_connected() from None
-            raise Unreachable(
+            raise NoShell(
                 f"The shell on {self.name} did not start",
                 shell.startup_output,
                 "Check `setup`. If a start-up file exits or waits for input, set login_shell = false.",

@@ -1,6 +1,7 @@
 """The shells of one connection, shared out so that slow work never delays quick work."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -24,7 +25,10 @@ class Lane(Enum):
 _WIDTH = {Lane.POLL: 1, Lane.HISTORY: 1, Lane.ACTION: 2, Lane.LOG: 2, Lane.FILES: 2, Lane.TRANSFER: 1}
 _MAX_IDLE = 3
 # sshd frees a closed session a moment late, and refuses a new one until then.
-_PAUSES_AFTER_REFUSAL = (0.05, 0.1, 0.25, 0.5, 1.0)
+_SESSION_FREED_WITHIN = 2
+_PAUSE_AFTER_REFUSAL = 0.1
+# On a connection that is shared with the user's own ssh, sessions come free again.
+_LIMIT_BELIEVED_FOR = 120
 
 
 class ShellPool:
@@ -37,7 +41,8 @@ class ShellPool:
         self._idle: list[Shell] = []
         self._waiting: deque[asyncio.Future[Shell]] = deque()
         self._growing: asyncio.Task[None] | None = None
-        self._server_limit: int | None = None
+        self._server_limit = 0
+        self._limit_met_at = self._closed_one_at = float("-inf")
 
     @property
     def size(self) -> int:
@@ -61,7 +66,7 @@ class ShellPool:
             shell.close()
         self._shells.clear()
         self._idle.clear()
-        self._server_limit = None
+        self._limit_met_at = float("-inf")
         self._fail_waiting(reason)
 
     async def _take(self) -> Shell:
@@ -88,6 +93,7 @@ class ShellPool:
         if shell.closed or len(self._idle) >= _MAX_IDLE:
             shell.close()
             self._shells.discard(shell)
+            self._closed_one_at = time.monotonic()
             self._grow()
         else:
             self._idle.append(shell)
@@ -96,16 +102,21 @@ class ShellPool:
         if self._waiting and (self._growing is None or self._growing.done()):
             self._growing = asyncio.create_task(self._add_shells(), name="start shells")
 
+    @property
+    def _at_limit(self) -> bool:
+        return self.size >= self._server_limit and time.monotonic() - self._limit_met_at < _LIMIT_BELIEVED_FOR
+
     async def _add_shells(self) -> None:
-        pauses = iter(_PAUSES_AFTER_REFUSAL)
-        while self._waiting and (self._server_limit is None or self.size < self._server_limit):
+        began = time.monotonic()
+        while self._waiting and not self._at_limit:
             try:
                 shell = await self._start_shell()
             except ChannelRefused:
-                if (pause := next(pauses, None)) is not None:
-                    await asyncio.sleep(pause)
+                now = time.monotonic()
+                if now - (self._closed_one_at if self._shells else began) < _SESSION_FREED_WITHIN:
+                    await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
                 elif self._shells:
-                    self._server_limit = self.size
+                    self._server_limit, self._limit_met_at = self.size, now
                 else:
                     hint = "Check that `ssh HOST true` works."
                     self._fail_waiting(Unreachable("The server refuses to run commands", hint=hint))

@@ -1,35 +1,48 @@
 """One cluster: its connection, its scheduler and its files."""
 
+import asyncio
+
+from msgspec.structs import replace
+
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.model.address import parse_address
+from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.choice import ChosenFiles
 from slurmtui.remote.files.local import LocalFiles
+from slurmtui.remote.files.other_host import OtherHostFiles
 from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host
-from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.shell import Startup
-from slurmtui.remote.ssh.dialer import Dialer
+from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import create_scheduler
 
 
 class Cluster:
-    def __init__(self, name: str, config: ClusterConfig, dialer: Dialer) -> None:
+    def __init__(self, name: str, config: ClusterConfig, transports: Transports, log: CommandLog) -> None:
         self.name = name
         self.config = config
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
         self.local = config.host is None
-        transport = LocalTransport() if self.local else dialer.transport(name, config)
+        transport = transports.create(name, config)
         # On this machine the user's environment is already ours.
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
-        self.host = Host(name, transport, startup, local=self.local)
+        self.host = Host(name, transport, startup, log, local=self.local)
         self.scheduler = create_scheduler(config, self.host)
         self._sftp = SftpFiles(name, transport)
-        self.files: Files = LocalFiles(name) if self.local else ChosenFiles(ShellFiles(self.host), self._sftp)
+        self.host_files: Files = (
+            LocalFiles(name) if self.local else ChosenFiles(ShellFiles(self.host), self._sftp)
+        )
+        """As the scheduler sees them, which `files` may not."""
+        self._other_files = _files_host(name, config, transports, log)
+        self.files: Files = self._other_files or self.host_files
 
     async def connect(self, *, may_ask: bool = True) -> None:
+        if may_ask and self._other_files:
+            self._other_files.allow_asking()
         try:
             await self.host.connect(may_ask=may_ask)
         except Unreachable as error:
@@ -44,5 +57,17 @@ class Cluster:
             )
 
     async def close(self) -> None:
-        await self.host.close()
+        await asyncio.gather(self.host.close(), *([self._other_files.close()] if self._other_files else []))
         await self._sftp.close()
+
+
+def _files_host(
+    name: str, config: ClusterConfig, transports: Transports, log: CommandLog
+) -> OtherHostFiles | None:
+    if config.files_host is None:
+        return None
+    name = f"{name}'s files host"
+    login_user = config.user or (parse_address(config.host).user if config.host else None)
+    user = parse_address(config.files_host).user or login_user
+    transport = transports.create(name, replace(config, host=config.files_host, user=user, port=None))
+    return OtherHostFiles(Host(name, transport, Startup(), log), SftpFiles(name, transport))

@@ -34,7 +34,7 @@ async def prepare(cluster: Cluster, request: SubmitRequest) -> tuple[Submission,
             )
         await cluster.connect()
         path = cluster.host.account.absolute(request.file)
-        content = (await cluster.files.read(path, 0, MAX_SCRIPT_BYTES + 1)).data
+        content = (await cluster.host_files.read(path, 0, MAX_SCRIPT_BYTES + 1)).data
     else:
         path = str(local_path(request.file))
         content = await asyncio.to_thread(_read_local, Path(path))
@@ -86,7 +86,7 @@ async def _checked_folder(cluster: Cluster, folder: str) -> str:
     """Slurm would accept a folder that is not there, and run the job in /tmp."""
     path = cluster.host.account.absolute(folder)
     try:
-        entry = await cluster.files.stat(path)
+        entry = await cluster.host_files.stat(path)
     except NotFound as error:
         error.hint = "Create the working directory first, or choose another."
         raise

@@ -9,9 +9,10 @@ from typing import Self
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
 from slurmtui.model.address import parse_address
+from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
 from slurmtui.model.suggest import closest
-from slurmtui.remote.ssh.dialer import Dialer
+from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
 
 THIS_MACHINE = "local"
@@ -25,7 +26,8 @@ class Workspace:
     ) -> None:
         self.config = config
         self.config_path = config_path
-        self._dialer = Dialer(prompter)
+        self.command_log = CommandLog()
+        self._transports = Transports(prompter)
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
@@ -35,7 +37,7 @@ class Workspace:
         same_letters = (known for known in self.config.clusters if known.lower() == name.lower())
         name = name if name in self.config.clusters else next(same_letters, name)
         if name not in self._opened:
-            self._opened[name] = Cluster(name, self._config_of(name), self._dialer)
+            self._opened[name] = Cluster(name, self._config_of(name), self._transports, self.command_log)
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
@@ -50,7 +52,7 @@ class Workspace:
 
     async def close(self) -> None:
         await asyncio.gather(*(cluster.close() for cluster in self._opened.values()))
-        await self._dialer.close()
+        await self._transports.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -14,6 +14,7 @@ from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
 from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.login import AppPrompter
@@ -52,6 +53,7 @@ class SlurmtuiApp(App[None]):
         return self.view
 
     def on_mount(self) -> None:
+        never_wait_for_threads()
         self.set_keymap(self.workspace.config.keys)
         # The first paint comes before the first connection.
         self.call_after_refresh(self.run_worker, self.monitor.run)

@@ -34,7 +34,11 @@ class ChosenFiles:
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         return await self._use(lambda files: files.read_many(folder, names))
 
+    async def prepare(self) -> None:
+        """Runs before each use."""
+
     async def _use(self, action: Callable[[Files], Awaitable[_Outcome]]) -> _Outcome:
+        await self.prepare()
         try:
             return await action(self.chosen)
         except ToolsMissing:

@@ -64,13 +64,16 @@ class ShellFiles:
         return await self._find(folder, Lane.TRANSFER)
 
     async def read(self, path: str, offset: int, length: int) -> Piece:
-        result = await self._run(script("read-file", _READ, path, offset, length), Lane.LOG)
+        result = await self._execute(
+            Command(script("read-file", _READ, path, offset, length), series=path), Lane.LOG
+        )
         heading, _, data = self._checked(path, result).stdout.partition(b"\n")
         start, size, inode = heading.split()
         return Piece(data, int(start), int(size), inode.decode())
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
-        result = await self._run(script("copy-file", _COPY, path, offset, length), Lane.TRANSFER, sink)
+        command = Command(script("copy-file", _COPY, path, offset, length), series=f"copy {path}")
+        result = await self._execute(command, Lane.TRANSFER, sink)
         self._checked(path, result)
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
@@ -94,8 +97,8 @@ class ShellFiles:
         problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
         return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
 
-    async def _run(self, argv: tuple[str, ...], lane: Lane, sink: Sink | None = None) -> Result:
-        return await self._execute(Command(argv), lane, sink)
+    async def _run(self, argv: tuple[str, ...], lane: Lane) -> Result:
+        return await self._execute(Command(argv), lane)
 
     async def _execute(self, command: Command, lane: Lane, sink: Sink | None = None) -> Result:
         """Until one succeeds, each command carries the check for the tools, which saves a round trip."""

@@ -16,12 +16,11 @@ from slurmtui.model.job import Job
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.destination import Destination, Standing
+from slurmtui.services.transfers.turn import Turn
 
 _SMALL_FILE = 1 << 20
 _BATCH_BYTES = 16 << 20
 _BATCH_FILES = 1000
-# In pieces, so that on a server with one session polls and logs get their turn in between.
-_PIECE_BYTES = 64 << 20
 
 
 class DiskFull(Exception):
@@ -45,6 +44,7 @@ class Download:
         self._files = cluster.files
         self._local = Destination(destination)
         self._overwrite = overwrite
+        self._turn = Turn()
 
     async def run(self) -> TransferReport:
         names = [posixpath.basename(source) for source in self.sources]
@@ -102,8 +102,9 @@ class Download:
 
     async def _fetch(self, folder: str, entries: list[FileEntry]) -> None:
         singly = [entry for entry in entries if entry.size > _SMALL_FILE]
-        for batch in _batches([entry for entry in entries if entry.size <= _SMALL_FILE]):
-            contents = await self._files.read_many(folder, [entry.name for entry in batch])
+        for batch in _batches([entry for entry in entries if entry.size <= _SMALL_FILE], self._turn):
+            with self._turn.timing(sum(entry.size for entry in batch)):
+                contents = await self._files.read_many(folder, [entry.name for entry in batch])
             singly += await asyncio.to_thread(self._save_batch, batch, contents)
         for entry in singly:
             with self._costing_only(entry):
@@ -133,8 +134,12 @@ class Download:
             self.report.copied_bytes += len(data)
 
         try:
-            for offset in range(0, entry.size or 1, _PIECE_BYTES):
-                await self._files.copy(path, offset, min(_PIECE_BYTES, entry.size - offset), write)
+            offset = 0
+            while offset < entry.size:
+                length = min(self._turn.size, entry.size - offset)
+                with self._turn.timing(length):
+                    await self._files.copy(path, offset, length, write)
+                offset += length
             after = await self._files.stat(path)
             if after.size > entry.size == partial.size:
                 self.report.notes.append(f"{entry.name}: still growing; this is how it began")
@@ -169,13 +174,13 @@ def _leads_out(name: str, target: str) -> bool:
     return posixpath.normpath(posixpath.join(posixpath.dirname(name), target)).partition("/")[0] != top
 
 
-def _batches(entries: list[FileEntry]) -> Iterator[list[FileEntry]]:
+def _batches(entries: list[FileEntry], turn: Turn) -> Iterator[list[FileEntry]]:
     batch: list[FileEntry] = []
     size = 0
     for entry in entries:
         batch.append(entry)
         size += entry.size
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+        if size >= min(turn.size, _BATCH_BYTES) or len(batch) >= _BATCH_FILES:
             yield batch
             batch, size = [], 0
     if batch:

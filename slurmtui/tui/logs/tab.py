@@ -12,7 +12,7 @@ from textual.binding import BindingType
 from textual.geometry import Size
 from textual.strip import Strip
 
-from slurmtui.errors import Unreachable
+from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.pen import Colour, Pen
@@ -61,7 +61,7 @@ class LogTab(LineView):
                 f"{format_size(live.earlier_bytes)} before this" if live.earlier_bytes else "tail only"
             )
         if live.problem and live.screen.height:
-            words.append("offline" if isinstance(live.problem, Unreachable) else "file is gone")
+            words.append("file is gone" if isinstance(live.problem, NotFound) else "not updating")
         elif live.job.active and not live.problem:
             words.append("following" if self.following else "paused")
         return live.file.path.removeprefix(f"{live.job.workdir}/"), " · ".join(words)

@@ -1,0 +1,61 @@
+"""Files on another machine than the scheduler's, such as a transfer node."""
+
+import asyncio
+import time
+
+from slurmtui.errors import LoginRefused, SlurmtuiError
+from slurmtui.remote.files.choice import ChosenFiles
+from slurmtui.remote.files.through_sftp import SftpFiles
+from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.host import Host, NoShell
+
+_PAUSE_AFTER_FAILURE = 3
+
+
+class OtherHostFiles(ChosenFiles):
+    """Logs in when a file is first needed, so that listing jobs costs no second login."""
+
+    def __init__(self, host: Host, sftp: SftpFiles) -> None:
+        super().__init__(ShellFiles(host), sftp)
+        self._host = host
+        self._sftp = sftp
+        self._may_ask = True
+        self._failure: tuple[SlurmtuiError, float] | None = None
+        self._login: asyncio.Task[SlurmtuiError | None] | None = None
+
+    def allow_asking(self) -> None:
+        """The person asked for a fresh try, so the next login may put questions to them."""
+        if not self._host.connected and self._login is None:
+            self._may_ask, self._failure = True, None
+
+    async def prepare(self) -> None:
+        if self._host.connected and self._login is None:
+            return
+        if self._failure:
+            error, when = self._failure
+            if isinstance(error, LoginRefused) or time.monotonic() - when < _PAUSE_AFTER_FAILURE:
+                raise error.with_traceback(None)
+        # Shielded: moving the cursor must not withdraw a question that the person is answering.
+        self._login = self._login or asyncio.create_task(self._log_in(), name="log in to a files host")
+        if failure := await asyncio.shield(self._login):
+            raise failure
+
+    async def close(self) -> None:
+        if login := self._login:
+            login.cancel()
+            await asyncio.wait([login])
+        await self._host.close()
+        await self._sftp.close()
+
+    async def _log_in(self) -> SlurmtuiError | None:
+        may_ask, self._may_ask, self._failure = self._may_ask, False, None
+        try:
+            await self._host.connect(may_ask=may_ask)
+        except NoShell:
+            self.chosen = self._sftp
+        except SlurmtuiError as error:
+            self._failure = (error, time.monotonic())
+            return error
+        finally:
+            self._login = None
+        return None
