@@ -55,12 +55,24 @@ def _open_app(site: "Site") -> int:
         "Demo: these sample jobs run on this machine. Press s to submit another.\n"
         f"For a real cluster, quit and run: {_real_command()}"
     )
-    app = SlurmtuiApp(site.open_workspace, notice=notice, first_script=str(write_first_script(site.layout)))
+    app = SlurmtuiApp(
+        site.open_workspace,
+        notice=notice,
+        first_script=str(write_first_script(site.layout)),
+        instead_of_adding=(
+            "The demo keeps no config, so a cluster cannot be added here.\n"
+            f"To add a real one, quit and run: {_program()}"
+        ),
+    )
     app.run()
     return app.return_code or 0
 
 
 def _real_command() -> str:
+    return f"{_program()} -c SSH_ALIAS"
+
+
+def _program() -> str:
     # After `make demo`, the program is in .venv and not on PATH.
     by_path = os.path.basename(sys.argv[0]) == "slurmtui" and not shutil.which("slurmtui")
-    return f"{sys.argv[0] if by_path else 'slurmtui'} -c SSH_ALIAS"
+    return sys.argv[0] if by_path else "slurmtui"

@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, demo, files, jobs, logs
+from slurmtui.cli import actions, demo, doctor, files, jobs, logs
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -67,6 +67,7 @@ for command in (
     actions.cancel,
     files.ls,
     files.get,
+    doctor.doctor,
     demo.demo,
 ):
     slurmtui.add_command(command)

@@ -53,6 +53,8 @@ ACTIONS = {
     "top": Action(Scope.MOVE, "g,home", "to the top"),
     "bottom": Action(Scope.MOVE, "G,end", "to the bottom"),
     "clusters": Action(Scope.APP, "C", "each cluster's connection"),
+    "add_cluster": Action(Scope.APP, "A", "add a cluster"),
+    "command_log": Action(Scope.APP, "L", "every command that was run, with timings"),
     "help": Action(Scope.APP, "?", "this help"),
     "quit": Action(Scope.APP, "q", "quit"),
 }

@@ -18,6 +18,9 @@ class Listing(Struct, frozen=True):
 class Scheduler(Protocol):
     """A query that fails raises Unreachable. It never returns an empty list instead."""
 
+    async def version(self) -> str | None:
+        """Its name and version, for people, or None if it is not installed. Changes nothing."""
+
     async def list_jobs(self) -> Listing:
         """All the user's active jobs, and any finished ones that the scheduler still holds."""
 

@@ -8,6 +8,7 @@ from slurmtui.model.outcome import Outcome
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.submission import Receipt
 from slurmtui.services import cancel, submit
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
 
@@ -16,7 +17,11 @@ class Monitor:
     def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
         self.workspace = workspace
         self.actions_under_way = 0
-        self._pollers = {cluster.name: Poller(cluster, changed) for cluster in workspace.clusters}
+        self._changed = changed
+        self._pollers: dict[str, Poller] = {}
+        self._unstarted: asyncio.Queue[Poller] = asyncio.Queue()
+        for cluster in workspace.clusters:
+            self.watch(cluster)
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -24,8 +29,13 @@ class Monitor:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for poller in self._pollers.values():
-                group.create_task(poller.run())
+            while True:
+                group.create_task((await self._unstarted.get()).run())
+
+    def watch(self, cluster: Cluster) -> None:
+        if cluster.name not in self._pollers:
+            self._pollers[cluster.name] = Poller(cluster, self._changed)
+            self._unstarted.put_nowait(self._pollers[cluster.name])
 
     def refresh(self) -> None:
         for poller in self._pollers.values():

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import replace
+
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
 from slurmtui.model.address import parse_address
@@ -27,7 +29,7 @@ class Workspace:
         self.config = config
         self.config_path = config_path
         self.command_log = CommandLog()
-        self._transports = Transports(prompter)
+        self.transports = Transports(prompter)
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
@@ -37,22 +39,30 @@ class Workspace:
         same_letters = (known for known in self.config.clusters if known.lower() == name.lower())
         name = name if name in self.config.clusters else next(same_letters, name)
         if name not in self._opened:
-            self._opened[name] = Cluster(name, self._config_of(name), self._transports, self.command_log)
+            self._opened[name] = Cluster(name, self._config_of(name), self.transports, self.command_log)
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
+
+    def add(self, cluster: Cluster) -> None:
+        """Take in a cluster that has just been saved to the config file."""
+        self.config = replace(self.config, clusters=self.config.clusters | {cluster.name: cluster.config})
+        self._opened[cluster.name] = cluster
+        if cluster not in self.clusters:
+            self.clusters.append(cluster)
 
     def require_clusters(self) -> list[Cluster]:
         if not self.clusters:
             raise UsageError(
                 "No cluster is configured",
-                hint=f"Name one with -c, as an ssh alias or user@host, or add one to {self.config_path}.",
+                hint="Name one with -c, as an ssh alias or user@host, "
+                f"or run `slurmtui` to add one to {self.config_path}.",
             )
         return self.clusters
 
     async def close(self) -> None:
         await asyncio.gather(*(cluster.close() for cluster in self._opened.values()))
-        await self._transports.close()
+        await self.transports.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,12 +16,16 @@ from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
+from slurmtui.tui.dialogs.add_cluster import AddCluster
+from slurmtui.tui.dialogs.command_log import CommandLogPage
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.login import AppPrompter
-from slurmtui.tui.dialogs.pages import Page, help_text
+from slurmtui.tui.dialogs.pages import ClustersPage, Page, help_text
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.look import paragraph
+from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
 
 
@@ -39,10 +43,19 @@ class SlurmtuiApp(App[None]):
     """
 
     def __init__(
-        self, open_workspace: Callable[[Prompter], Workspace], *, notice: str = "", first_script: str = ""
+        self,
+        open_workspace: Callable[[Prompter], Workspace],
+        *,
+        notice: str = "",
+        first_script: str = "",
+        instead_of_adding: str = "",
     ) -> None:
-        """`notice` stays above the grid, and the submit form opens with `first_script` filled in."""
+        """`notice` stays above the grid, and the submit form opens with `first_script` filled in.
+
+        Where the config is temporary, `instead_of_adding` is what the key for adding a cluster says.
+        """
         super().__init__()
+        self._instead_of_adding = instead_of_adding
         self._typeahead = Typeahead(self)
         self._quit_question: Confirm | None = None
         self.workspace = open_workspace(AppPrompter(self))
@@ -57,6 +70,8 @@ class SlurmtuiApp(App[None]):
         self.set_keymap(self.workspace.config.keys)
         # The first paint comes before the first connection.
         self.call_after_refresh(self.run_worker, self.monitor.run)
+        if not self.workspace.clusters:
+            self.action_add_cluster()
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
@@ -77,7 +92,27 @@ class SlurmtuiApp(App[None]):
         self.push_screen(Page("Keys", lambda: text))
 
     def action_clusters(self) -> None:
-        self.push_screen(Page("Clusters", lambda: cluster_report(self.monitor.snapshots)))
+        keys = self.workspace.config.keys
+        self.push_screen(ClustersPage(lambda: cluster_report(self.monitor.snapshots), keys))
+
+    def action_add_cluster(self) -> None:
+        if self._instead_of_adding:
+            self.push_screen(Page("Add a cluster", lambda: paragraph(self._instead_of_adding)))
+        else:
+            self.push_screen(AddCluster(self.monitor), self._announce_cluster)
+
+    def _announce_cluster(self, name: str | None) -> None:
+        if name is None:
+            return
+        self.view.show_snapshots()
+        lines = [f"Saved {name} in {self.workspace.config_path}"]
+        saved = self.workspace.config.clusters
+        if unsaved := [cluster.name for cluster in self.workspace.clusters if cluster.name not in saved]:
+            lines.append(f"To see {', '.join(unsaved)} next time as well, add that too.")
+        toast(self, "\n".join(lines))
+
+    def action_command_log(self) -> None:
+        self.push_screen(CommandLogPage(self.workspace.command_log))
 
     async def action_quit(self) -> None:
         unfinished = []

@@ -25,6 +25,9 @@ class Processes:
         self._host = host
         self._about: Machine | None = None
 
+    async def version(self) -> str | None:
+        return f"plain processes on {(await self._machine()).name}"
+
     async def list_jobs(self) -> Listing:
         return await self._list(Lane.POLL, _JUST_FINISHED)
 

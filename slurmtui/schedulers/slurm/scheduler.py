@@ -33,6 +33,14 @@ class Slurm:
         self._cluster = host.name
         self._accounting_fields: set[str] | None = None
 
+    async def version(self) -> str | None:
+        result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
+        if result.status == NO_SUCH_PROGRAM:
+            return None
+        # Without its config, Slurm is there and yet prints no version.
+        number = re.search(r"(?im)^slurm\S* ([0-9]\S*)", result.output)
+        return f"Slurm {number[1]}" if number else "Slurm"
+
     async def list_jobs(self) -> Listing:
         return await self._squeue(f"--user={self._host.account.user}", Lane.POLL)
 

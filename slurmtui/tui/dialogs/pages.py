@@ -22,7 +22,7 @@ class Page(Dialog[None]):
         Binding("pagedown,space,ctrl+d", "scroll(10)"),
         Binding("pageup,ctrl+u", "scroll(-10)"),
     ]
-    hints = (("j k", "Scroll"), ("Esc", "Close"))
+    hints: tuple[tuple[str, str], ...] = (("j k", "Scroll"), ("Esc", "Close"))
 
     def __init__(self, heading: str, content: Callable[[], Content]) -> None:
         """The content is asked for again each second, so that ages and states stay true."""
@@ -38,6 +38,20 @@ class Page(Dialog[None]):
 
     def action_scroll(self, lines: int) -> None:
         self.query_one("#body").scroll_relative(y=lines, animate=False)
+
+
+class ClustersPage(Page):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(ACTIONS["add_cluster"].keys, "add_cluster", id="add_cluster")
+    ]
+
+    def __init__(self, content: Callable[[], Content], chosen: Mapping[str, str]) -> None:
+        super().__init__("Clusters", content)
+        self.hints = ((key_labels("add_cluster", chosen)[0], "Add a cluster"), *Page.hints)
+
+    async def action_add_cluster(self) -> None:
+        self.action_close()
+        await self.app.run_action("add_cluster")
 
 
 def help_text(chosen: Mapping[str, str], first: Scope) -> Content:

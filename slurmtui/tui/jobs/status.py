@@ -88,12 +88,12 @@ def cluster_report(snapshots: Sequence[Snapshot]) -> Content:
         if snapshot.error:
             parts.append(error_text(snapshot.error))
         sections.append(Content("\n").join([*parts, *(line(note, "warning") for note in snapshot.notes)]))
-    return Content("\n\n").join(sections)
+    return Content("\n\n").join(sections) or line("No cluster is configured.", "muted")
 
 
-def why_empty(snapshots: Sequence[Snapshot], submit_key: str, window: str) -> str:
+def why_empty(snapshots: Sequence[Snapshot], submit_key: str, add_key: str, window: str) -> str:
     if not snapshots:
-        return "No cluster is configured. Quit, and start again with: slurmtui -c SSH_ALIAS"
+        return f"No cluster is configured. Press {add_key} to add one, or quit and try `slurmtui demo`."
     if waiting := [snapshot.cluster for snapshot in snapshots if snapshot.health is Health.CONNECTING]:
         return f"Connecting to {', '.join(waiting)}…"
     if not (live := [snapshot for snapshot in snapshots if snapshot.health is Health.LIVE]):

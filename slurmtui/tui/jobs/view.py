@@ -86,7 +86,9 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def show_snapshots(self) -> None:
         snapshots = self._monitor.snapshots
-        self.grid.placeholder = status.why_empty(snapshots, self._key("submit"), _WINDOW)
+        self.grid.placeholder = status.why_empty(
+            snapshots, self._key("submit"), self._key("add_cluster"), _WINDOW
+        )
         self.grid.show_snapshots(snapshots)
         self._tally = status.tally_line(self.grid.rows)
         problems = status.problems(snapshots, self._key("refresh"), brief=self._brief_problems)
@@ -161,6 +163,8 @@ class JobsView(Screen[None], inherit_bindings=False):
             self.app.push_screen(
                 SubmitForm(self._monitor, near.cluster if near else None, self._first_script), self._land_on
             )
+        else:
+            toast(self, f"There is no cluster to submit to. Press {self._key('add_cluster')} to add one.")
 
     def _land_on(self, receipt: Receipt | None) -> None:
         if receipt:

@@ -1,0 +1,41 @@
+"""The command that finds which step to a cluster fails."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.output import print_data, print_error
+from slurmtui.errors import UsageError
+
+if TYPE_CHECKING:
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command()
+@cluster_option
+def doctor() -> None:
+    """Check each step to a cluster, and say how to mend what fails."""
+    from slurmtui.model.check import Step, failed
+
+    try:
+        code = run(_examine_all)
+    except UsageError as error:
+        print_data(str(failed(Step.CONFIG, error)))
+        raise
+    finish(code)
+
+
+async def _examine_all(workspace: "Workspace") -> int:
+    from slurmtui.services.doctor import examine
+
+    code = 0
+    # One at a time, so that a login's question stands under the name of its cluster.
+    for index, cluster in enumerate(workspace.require_clusters()):
+        if index:
+            print_data("")
+        print_data(cluster.name)
+        if error := await examine(workspace, cluster, lambda check: print_data(f"  {check}")):
+            print_error(error)
+            code = max(code, error.exit_code)
+    return code

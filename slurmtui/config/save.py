@@ -1,0 +1,88 @@
+"""Adds a cluster to the config file. It only appends, since tomli-w would drop the user's comments."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import tomli_w
+from msgspec.structs import asdict
+
+from slurmtui.config.load import CONFIG_VERSION, is_cluster_name, load_config
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.config.toml_file import read_table
+from slurmtui.errors import ActionFailed, UsageError
+
+_WIDE_ENCODINGS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
+
+
+def save_cluster(path: Path, name: str, cluster: ClusterConfig) -> None:
+    """The file is replaced in one step by one that is known to load, or else left as it was."""
+    check_new_name(name, load_config(path).clusters)
+    target = Path(os.path.realpath(path))
+    exists = target.exists()
+    spellings = (key for key in (read_table(path) if exists else ()) if key.lower() == "clusters")
+    table = tomli_w.dumps({next(spellings, "clusters"): {name: _settings(cluster)}})
+    try:
+        if exists and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, "it is read-only")
+        data = _appended(target.read_bytes() if exists else b"", table)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the link, not its target: that is where the file's relative paths start.
+        with _draft(path.parent, data) as draft:
+            load_config(draft)
+        with _draft(target.parent, data) as draft:
+            if exists:
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise ActionFailed(
+            f"Cannot write {path}: {error.strerror}", table, "Mend that, or add these lines yourself."
+        ) from None
+    except UsageError:
+        raise UsageError(
+            f"{path} would not load with these lines at its end",
+            table,
+            "Give each cluster there a [clusters.NAME] heading, in place of clusters = {...}.",
+        ) from None
+
+
+def check_new_name(name: str, taken: Iterable[str]) -> None:
+    if not is_cluster_name(name):
+        raise UsageError(f"{name!r} is not a usable name", hint="Use letters, digits, dots and dashes.")
+    if name.lower() in map(str.lower, taken):
+        raise UsageError(f"There is already a cluster named {name}", hint="Choose another name.")
+
+
+def _settings(cluster: ClusterConfig) -> dict[str, object]:
+    usual = asdict(ClusterConfig())
+    return {key: value for key, value in asdict(cluster).items() if value != usual[key] or key == "scheduler"}
+
+
+def _appended(data: bytes, table: str) -> bytes:
+    encoding = _WIDE_ENCODINGS.get(data[:2], "utf-8")
+    text = data.decode(encoding).removeprefix("\ufeff")
+    line_end = re.search(r"\r\n?|\n", text)
+    if not text:
+        lead = tomli_w.dumps({"version": CONFIG_VERSION})
+    else:
+        lead = "" if text.endswith(("\r", "\n")) else "\n"
+    return data + f"{lead}\n{table}".replace("\n", line_end[0] if line_end else "\n").encode(encoding)
+
+
+@contextmanager
+def _draft(folder: Path, data: bytes) -> Iterator[Path]:
+    descriptor, name = tempfile.mkstemp(prefix=".slurmtui-", suffix=".toml", dir=folder)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)

@@ -1,0 +1,124 @@
+"""Checks a cluster step by step, and changes nothing on it."""
+
+from collections.abc import Awaitable, Callable
+
+from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiError, Unreachable
+from slurmtui.model.check import Check, Step, Verdict, failed, passed
+from slurmtui.model.text import counted
+from slurmtui.remote.ssh.resolve import resolve_route
+from slurmtui.schedulers.registry import means_no_history
+from slurmtui.schedulers.scheduler import History
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.workspace import Workspace
+
+Report = Callable[[Check], object]
+
+_SSH_STEPS = (Step.REACH, Step.HOST_KEY, Step.LOGIN)
+_RECENT = 3600
+
+
+async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> SlurmtuiError | None:
+    """Reports every step, and returns the first failure. The steps after that are not tried."""
+    checks: list[Check] = []
+
+    def note(check: Check) -> None:
+        checks.append(check)
+        report(check)
+
+    configured = cluster.name in workspace.config.clusters
+    note(passed(Step.CONFIG, str(workspace.config_path) if configured else "not in it, so the defaults hold"))
+    if (
+        await check_connection(cluster, note)
+        and await check_scheduler(cluster, note)
+        and await _attempt(Step.ACCOUNTING, _accounting(cluster), note)
+        and await _attempt(Step.FILES, _files(cluster), note)
+    ):
+        return None
+    steps = list(Step)
+    for step in steps[steps.index(checks[-1].step) + 1 :]:
+        report(Check(step, Verdict.SKIPPED, "not checked"))
+    return checks[-1].error
+
+
+async def check_connection(cluster: Cluster, report: Report) -> bool:
+    """From resolving the address to a shell that runs commands."""
+    if not await _attempt(Step.RESOLVE, _route(cluster), report):
+        return False
+    failure = None
+    try:
+        await cluster.connect()
+    except SlurmtuiError as error:
+        failure = error
+    if failure and not cluster.host.connected:
+        # These steps are one exchange, which may have ended at a jump host or before it began.
+        step = _step_at_fault(failure)
+        for earlier in _SSH_STEPS[: _SSH_STEPS.index(step)]:
+            report(passed(earlier, "no fault found"))
+        report(failed(step, failure))
+        return False
+    for step, finding in zip(_SSH_STEPS, ("the server answers", "trusted", "accepted"), strict=True):
+        report(Check(step, Verdict.SKIPPED, "not needed") if cluster.local else passed(step, finding))
+    if failure:
+        report(failed(Step.SHELL, failure))
+        return False
+    report(passed(Step.SHELL, f"runs commands as {cluster.host.account.user}"))
+    return True
+
+
+async def check_scheduler(cluster: Cluster, report: Report) -> bool:
+    return await _attempt(Step.SCHEDULER, _scheduler(cluster), report)
+
+
+async def _attempt(step: Step, checking: Awaitable[Check], report: Report) -> bool:
+    try:
+        check = await checking
+    except SlurmtuiError as error:
+        check = failed(step, error)
+    report(check)
+    return check.error is None
+
+
+def _step_at_fault(error: SlurmtuiError) -> Step:
+    asks_about_a_fingerprint = isinstance(error, LoginNeeded) and "SHA256:" in error.detail
+    if isinstance(error, HostKeyNotTrusted) or asks_about_a_fingerprint:
+        return Step.HOST_KEY
+    return Step.REACH if isinstance(error, Unreachable) else Step.LOGIN
+
+
+async def _route(cluster: Cluster) -> Check:
+    if cluster.local:
+        return passed(Step.RESOLVE, "this machine")
+    *jumps, target = await resolve_route(cluster.name, cluster.config)
+    way = "".join(f", through {jump.alias}" for jump in jumps)
+    return passed(Step.RESOLVE, f"{target.user}@{target.place}{way}")
+
+
+async def _scheduler(cluster: Cluster) -> Check:
+    # The listing comes first: where the scheduler is missing, its error holds the cure.
+    active = sum(job.active for job in (await cluster.scheduler.list_jobs()).jobs)
+    version = await cluster.scheduler.version() or cluster.config.scheduler
+    return passed(Step.SCHEDULER, f"{version}, with {counted(active, 'active job')} of yours")
+
+
+async def _accounting(cluster: Cluster) -> Check:
+    if not isinstance(cluster.scheduler, History):
+        return Check(Step.ACCOUNTING, Verdict.SKIPPED, "not needed")
+    try:
+        listing = await cluster.scheduler.list_history(_RECENT)
+    except SlurmtuiError as error:
+        if means_no_history(error):
+            return Check(Step.ACCOUNTING, Verdict.WARNING, error.title)
+        raise
+    return passed(Step.ACCOUNTING, f"{counted(len(listing.jobs), 'job')} in the last hour")
+
+
+async def _files(cluster: Cluster) -> Check:
+    home, files_host = cluster.host.account.home, cluster.config.files_host
+    try:
+        await cluster.files.list(home)
+    except NotFound as error:
+        if files_host is None:
+            raise
+        # A transfer node may mount the scratch folders alone.
+        return Check(Step.FILES, Verdict.WARNING, error.title)
+    return passed(Step.FILES, f"{home} can be listed" + (f" on {files_host}" if files_host else ""))

@@ -1,0 +1,45 @@
+"""The machines that a new cluster could be on, given what the person has typed."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from slurmtui.config.schema import Config
+from slurmtui.config.ssh_hosts import read_ssh_hosts
+from slurmtui.services.workspace import THIS_MACHINE
+
+
+class Offer(Struct, frozen=True):
+    host: str | None
+    """None for this machine."""
+    hostname: str = ""
+    remark: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.host or "this machine"
+
+
+async def known_offers(config: Config) -> list[Offer]:
+    added = {cluster.host: f"added as {name}" for name, cluster in config.clusters.items()}
+    hosts = await asyncio.to_thread(read_ssh_hosts)
+    return [
+        *(Offer(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
+        Offer(None, remark=added.get(None, "no SSH")),
+    ]
+
+
+def matching_offers(known: Sequence[Offer], typed: str) -> list[Offer]:
+    """The best match first, and last the text itself as an address."""
+    typed = typed.strip().removeprefix("ssh ").strip()
+    if not typed:
+        return list(known)
+    wanted = typed.lower()
+
+    def name(offer: Offer) -> str:
+        return (offer.host or THIS_MACHINE).lower()
+
+    found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
+    found.sort(key=lambda offer: (name(offer) != wanted, not name(offer).startswith(wanted)))
+    return found if any(offer.host == typed for offer in found) else [*found, Offer(typed, remark="as typed")]

@@ -1,0 +1,125 @@
+"""A cluster that is being added: tested any number of times and then saved, all on one login."""
+
+import asyncio
+import itertools
+import re
+
+from msgspec.structs import replace
+
+from slurmtui.config.save import check_new_name, save_cluster
+from slurmtui.config.schema import ClusterConfig, SchedulerName
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.address import parse_address
+from slurmtui.model.check import Step, failed
+from slurmtui.remote.transport import Channel, Transport
+from slurmtui.remote.transports import Transports
+from slurmtui.schedulers.registry import DETECTION_ORDER, detect_scheduler
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.doctor import Report, check_connection, check_scheduler
+from slurmtui.services.workspace import THIS_MACHINE, Workspace
+
+SCHEDULERS = DETECTION_ORDER
+
+
+class Trial:
+    def __init__(self, workspace: Workspace, host: str | None) -> None:
+        """`host` is None for this machine. Raises UsageError if it is not an address."""
+        self.config = ClusterConfig(host=host)
+        """What was tested last, and would be saved."""
+        self.suggested_name = _free_name(workspace, host)
+        self.not_found: tuple[SchedulerName, ...] = ()
+        """The schedulers that were looked for in vain."""
+        self.startup_output = ""
+        self._workspace = workspace
+        self._transport = workspace.transports.create(host or THIS_MACHINE, self.config)
+        self._handed_over = False
+
+    async def test(self, report: Report, setup: str = "", scheduler: SchedulerName | None = None) -> bool:
+        """Whether commands run there. The scheduler is detected unless one is given."""
+        self.config = replace(self.config, setup=setup or None, scheduler=scheduler or self.config.scheduler)
+        self.not_found = ()
+        cluster = self._cluster(self.suggested_name, _Lent(self._transport))
+        try:
+            if not await check_connection(cluster, report):
+                return False
+            self.startup_output = cluster.host.startup_output
+            if scheduler is None:
+                try:
+                    found, cluster.scheduler = await detect_scheduler(cluster.host)
+                except SlurmtuiError as error:
+                    report(failed(Step.SCHEDULER, error))
+                    return True
+                self.config = replace(self.config, scheduler=found)
+                self.not_found = SCHEDULERS[: SCHEDULERS.index(found)]
+            await check_scheduler(cluster, report)
+            return True
+        finally:
+            await cluster.close()
+
+    async def save(self, name: str) -> Cluster:
+        """Writes the config file, and puts the cluster in the workspace on the connection that is open."""
+        workspace = self._workspace
+        # One that was opened with -c is saved under its own name, and runs on.
+        same = [shown for shown in workspace.clusters if (shown.name, shown.config) == (name, self.config)]
+        check_new_name(name, (other.name for other in workspace.clusters if other not in same))
+        await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config)
+        cluster = same[0] if same else self._cluster(name, self._transport)
+        self._handed_over = not same
+        workspace.add(cluster)
+        return cluster
+
+    async def close(self) -> None:
+        if not self._handed_over:
+            await self._transport.close()
+
+    def _cluster(self, name: str, transport: Transport) -> Cluster:
+        return Cluster(name, self.config, _Only(transport), self._workspace.command_log)
+
+
+def _free_name(workspace: Workspace, host: str | None) -> str:
+    name = THIS_MACHINE if host is None else parse_address(host).host
+    if re.fullmatch(r"[0-9.]+|.*:.*", name):
+        name = "cluster"
+    elif name.count(".") > 1:
+        # login2.frontier.example.org is known as frontier.
+        name = re.sub(r"^(?:login|ssh|submit)[-0-9]*\.", "", name).partition(".")[0]
+    name = re.sub(r"[^\w.-]", "-", name)
+    taken = {known.lower() for known in workspace.config.clusters}
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(free for free in names if free.lower() not in taken)
+
+
+class _Only(Transports):
+    """Gives a cluster a transport that exists already."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(self, name: str, config: ClusterConfig) -> Transport:
+        return self._transport
+
+
+class _Lent:
+    """A transport that outlives its borrower: a new `setup` needs new shells, but no new login."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    @property
+    def connected(self) -> bool:
+        return self._transport.connected
+
+    async def connect(self, *, may_ask: bool) -> None:
+        await self._transport.connect(may_ask=may_ask)
+
+    async def wait_lost(self) -> None:
+        await self._transport.wait_lost()
+
+    async def open(self, command_line: str) -> Channel:
+        return await self._transport.open(command_line)
+
+    async def open_subsystem(self, name: str) -> Channel:
+        return await self._transport.open_subsystem(name)
+
+    async def close(self) -> None:
+        pass

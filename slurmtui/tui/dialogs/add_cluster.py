@@ -1,0 +1,241 @@
+"""Adds a cluster in two stages: choose and test a host, then confirm what was found."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.widgets import Input, Static
+from textual.worker import Worker
+
+from slurmtui.config.schema import SchedulerName
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.check import Check, Step, Verdict
+from slurmtui.services.host_offers import Offer, known_offers, matching_offers
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.trial import SCHEDULERS, Trial
+from slurmtui.tui.dialogs.dialog import Dialog, field
+from slurmtui.tui.look import error_text, key_hints, line, paragraph
+from slurmtui.tui.widgets.choice import Choice
+from slurmtui.tui.widgets.grid import Column, Grid
+
+_COLUMNS: list[Column[Offer]] = [
+    Column("Host", lambda offer: (offer.label, "plain"), 20, 30),
+    Column("", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50),
+]
+_SHOWN_STEPS = (Step.RESOLVE, Step.SHELL, Step.SCHEDULER)
+_WELCOME = "Where do your jobs run? Choose a host from ~/.ssh/config, or type one."
+_DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
+
+
+class AddCluster(Dialog[str]):
+    """Answers with the name that was saved."""
+
+    AUTO_FOCUS = "#host"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "proceed"),
+        Binding("down", "step(1)"),
+        Binding("up", "step(-1)"),
+    ]
+    DEFAULT_CSS = """
+    AddCluster {
+        #choosing, #confirming { height: auto; }
+        Grid { height: auto; max-height: 35vh; background: $surface; }
+        Grid > .grid--cursor { background: $primary 30%; }
+        #confirming, &.confirming #choosing { display: none; }
+        &.confirming #confirming { display: block; }
+    }
+    """
+
+    def __init__(self, monitor: Monitor) -> None:
+        super().__init__()
+        self._monitor = monitor
+        self._workspace = monitor.workspace
+        self._first = not self._workspace.clusters
+        self.heading = "Welcome to slurmtui" if self._first else "Add a cluster"
+        self._known: list[Offer] = []
+        self._trial: Trial | None = None
+        self._testing: Worker[None] | None = None
+        self._checks: list[Check] = []
+        self._runs_commands = self._saving = self._scheduler_chosen = False
+        self._offers: Grid[Offer] = Grid(lambda offer: offer.label)
+        self._offers.can_focus = False
+        self._host = Input(id="host", placeholder="an alias, or [user@]host[:port]", compact=True)
+        self._cluster_name = Input(id="name", compact=True)
+        self._scheduler = Choice(SCHEDULERS, id="scheduler")
+        self._setup = Input(id="setup", placeholder="optional, such as: module load slurm", compact=True)
+        self._result = Static(classes="spaced")
+
+    def compose_body(self) -> ComposeResult:
+        with Vertical(id="choosing"):
+            yield Static(line(_WELCOME))
+            yield field("Host", self._host).add_class("spaced")
+            yield self._offers.add_class("spaced")
+        with Vertical(id="confirming"):
+            yield field("Name", self._cluster_name)
+            yield field("Scheduler", self._scheduler)
+            yield field("Setup", self._setup)
+        yield self._result
+
+    async def on_mount(self) -> None:
+        self._say()
+        # Awaited here, so that keys typed ahead find the list complete.
+        self._known = await known_offers(self._workspace.config)
+        self._filter()
+
+    async def on_unmount(self) -> None:
+        if self._trial:
+            await self._trial.close()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._host:
+            self._filter()
+        self._show_hints()
+
+    def on_choice_changed(self) -> None:
+        self._scheduler_chosen = True
+        self._show_hints()
+
+    def on_input_submitted(self) -> None:
+        self.action_proceed()
+
+    def on_grid_activated(self) -> None:
+        self.action_proceed()
+
+    def action_step(self, step: int) -> None:
+        if not self._confirming:
+            self._offers.move(step)
+        elif step > 0:
+            self.focus_next()
+        else:
+            self.focus_previous()
+
+    def action_proceed(self) -> None:
+        if self._testing or self._saving:
+            return
+        if self._confirming and self._trial and self._is_tested:
+            self._saving = True
+            self.run_worker(self._save(self._trial))
+        elif offer := self._offers.current:
+            host = self._trial.config.host if self._confirming and self._trial else offer.host
+            self._testing = self.run_worker(self._test(host))
+            self._say(line(f"Testing {host or 'this machine'}…", "accent"))
+
+    def action_close(self) -> None:
+        if self._testing:
+            self._testing.cancel()
+            self._testing = None
+            self._say(line("The test was stopped.", "muted"))
+        elif self._saving:
+            return
+        elif self._confirming:
+            self.remove_class("confirming")
+            self.set_focus(self._host)
+            self._say()
+        else:
+            super().action_close()
+
+    @property
+    def _confirming(self) -> bool:
+        return self.has_class("confirming")
+
+    @property
+    def _is_tested(self) -> bool:
+        """Only what has been tested can be saved."""
+        if not (self._trial and self._runs_commands):
+            return False
+        config = self._trial.config
+        return (config.setup or "", config.scheduler) == (self._setup.value.strip(), self._scheduler.value)
+
+    def _filter(self) -> None:
+        self._offers.show(matching_offers(self._known, self._host.value), _COLUMNS)
+        self._offers.place_cursor(0)
+
+    async def _test(self, host: str | None) -> None:
+        self._checks, self._runs_commands = [], False
+        try:
+            trial = await self._trial_of(host)
+        except SlurmtuiError as error:
+            self._testing = None
+            return self._say(error_text(error))
+        chosen: SchedulerName | None = SCHEDULERS[self._scheduler.index] if self._scheduler_chosen else None
+        setup = self._setup.value.strip() if self._confirming else ""
+        self._runs_commands = await trial.test(self._checks.append, setup, chosen)
+        self._testing = None
+        if self._runs_commands:
+            self._scheduler.index = SCHEDULERS.index(trial.config.scheduler)
+            self._scheduler.refresh()
+            if not self._confirming:
+                self._setup.value = ""
+                self.add_class("confirming")
+                self.set_focus(self._setup if trial.not_found else self._cluster_name)
+        return self._say(*self._findings(trial))
+
+    async def _trial_of(self, host: str | None) -> Trial:
+        """Another test of the same host keeps its login."""
+        if not self._confirming:
+            self._scheduler_chosen = False
+        if self._trial is None or self._trial.config.host != host:
+            earlier, self._trial = self._trial, Trial(self._workspace, host)
+            self._cluster_name.value = self._trial.suggested_name
+            if earlier:
+                await earlier.close()
+        return self._trial
+
+    async def _save(self, trial: Trial) -> None:
+        try:
+            cluster = await trial.save(self._cluster_name.value.strip())
+        except SlurmtuiError as error:
+            self._saving = False
+            self.set_focus(self._cluster_name)
+            self._say(error_text(error))
+        else:
+            self._monitor.watch(cluster)
+            self.answer(cluster.name)
+
+    def _findings(self, trial: Trial) -> list[Content]:
+        shown = [
+            check for check in self._checks if check.verdict is Verdict.PASSED and check.step in _SHOWN_STEPS
+        ]
+        parts = [_check_line(check) for check in shown if self._confirming]
+        gap = [Content()] if parts else []
+        if error := self._checks[-1].error:
+            return [*parts, *gap, error_text(error)]
+        if not trial.not_found:
+            return [*parts, *gap, line(f"It will be saved in {self._workspace.config_path}", "muted")]
+        missing = " or ".join(name.capitalize() for name in trial.not_found)
+        # What a mistaken setup line printed is the best clue to it.
+        last_words = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
+        return [
+            *parts,
+            *gap,
+            line(f"{missing} was not found.", "warning", bold=True),
+            *(line(words, "muted") for words in last_words if words),
+            paragraph(
+                "If a command loads it, type that under Setup and test again.\n"
+                "Saved as it is, jobs will run directly on that machine."
+            ),
+        ]
+
+    def _say(self, *lines: Content) -> None:
+        if not lines and self._first:
+            lines = (line(_DEMO, "muted"),)
+        self._result.display = bool(lines)
+        self._result.update(Content("\n").join(lines))
+        self._show_hints()
+
+    def _show_hints(self) -> None:
+        if self._testing:
+            hints = [("Esc", "Stop")]
+        elif not self._confirming:
+            hints = [("Enter", "Test"), ("↑↓", "Choose"), ("Esc", "Close")]
+        else:
+            save = "Save anyway" if any(check.error for check in self._checks) else "Save"
+            enter = save if self._is_tested else "Test again"
+            hints = [("Enter", enter), ("↑↓", "Field"), ("←→", "Choose"), ("Esc", "Back")]
+        self.query_one("#frame").border_subtitle = key_hints(*hints)
+
+
+def _check_line(check: Check) -> Content:
+    return line(f"{check.verdict.value} ", "good") + line(check.finding)
