@@ -77,7 +77,11 @@ def to_shell(command: Command) -> bytes:
     if command.unset:
         steps.append("unset " + " ".join(command.unset))
     steps += [f"export {name}={quote(value)}" for name, value in command.env.items()]
-    steps.append("exec " + " ".join(map(quote, command.argv)))
+    if command.argv[:2] == ("sh", "-c"):
+        # In this shell: going through dash would strip a job of the exported functions that it inherits.
+        steps += [" ".join(["set --", *map(quote, command.argv[4:])]), f"eval {quote(command.argv[2])}"]
+    else:
+        steps.append("exec " + " ".join(map(quote, command.argv)))
     subshell = encode(f"( {'; '.join(steps)} )")
     if not command.input:
         return subshell + b" </dev/null"

@@ -22,6 +22,8 @@ _KEPT_STDERR_BYTES = 1 << 16
 # A process with no pty outlives its channel. So `cat` relays stdin, and when that ends it kills the
 # process group, with whatever hangs in it. Naming the group by `$$` makes this a no-op unless we lead it.
 _SERVE = "echo {ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; kill -s KILL -- -$$; }}"
+# Begins the last line of the start-up text, and does nothing.
+_END = "true last"
 
 
 class Startup(Struct, frozen=True):
@@ -31,10 +33,11 @@ class Startup(Struct, frozen=True):
 
     @property
     def command_line(self) -> str:
-        if self.login:
-            # With any other flag tcsh refuses -l, so the rest goes on stdin.
-            return """exec /bin/sh -c 'exec "${SHELL:-/bin/sh}" -l'"""
-        return """exec /bin/sh -c 'exec "${SHELL:-/bin/sh}"'""" if self.setup else "exec /bin/sh"
+        if not self.login and not self.setup:
+            return "exec /bin/sh"
+        # tcsh refuses -l beside -c, so it gets its lines on stdin. fish would wait for the end of stdin.
+        shell = 'exec "${SHELL:-/bin/sh}"' + (" -l" if self.login else "")
+        return f"""exec /bin/sh -c 'case $SHELL in *fish) {shell} -c "$(sed "/^{_END}/q")";; esac; {shell}'"""
 
 
 class ShellEnded(Exception):
@@ -63,7 +66,7 @@ class Shell:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
             with_bash = _SERVE.format(ready=announce, shell="/bin/bash --norc")
             line = f"test -x /bin/bash && exec /bin/bash --norc -c '{with_bash}'; {line}"
-        self._channel.write(encode(f"{startup.setup or ''}\n{line}\n"))
+        self._channel.write(encode(f"{startup.setup or ''}\n{_END}; {line}\n"))
         keep = _keep_last(self._startup_output, 2000)
         try:
             await self._read_both(ready.encode(), keep, keep)

@@ -11,11 +11,12 @@ import pytest
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LinkLost, NotFound, PermissionDenied, TimedOut, Unreachable
+from slurmtui.model.command_log import CommandLog
 from slurmtui.model.files import FileKind
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
-from slurmtui.remote.ssh.dialer import Dialer
+from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
 from tests.support.driver import eventually
 from tests.support.laptop import NobodyToAsk
@@ -31,21 +32,21 @@ class Hosts:
     def __init__(self, sandbox, exits):
         self._sandbox = sandbox
         self._exits = exits
-        self._dialer = Dialer(NobodyToAsk())
-        exits.push_async_callback(self._dialer.close)
+        self._transports = Transports(NobodyToAsk())
+        exits.push_async_callback(self._transports.close)
 
     def _config(self, alias, **settings):
         return ClusterConfig(host=alias, ssh_config=str(self._sandbox.ssh_config), **settings)
 
     async def cluster(self, alias, **settings):
         config = self._config(alias, login_shell=False, **settings) if alias else ClusterConfig()
-        cluster = Cluster(alias or "local", config, self._dialer)
+        cluster = Cluster(alias or "local", config, self._transports, CommandLog())
         self._exits.push_async_callback(cluster.close)
         await cluster.connect()
         return cluster
 
     async def sftp(self, alias, **options):
-        transport = self._dialer.transport(alias, self._config(alias))
+        transport = self._transports.create(alias, self._config(alias))
         await transport.connect(may_ask=False)
         files = SftpFiles(alias, transport, **options)
         self._exits.push_async_callback(files.close)

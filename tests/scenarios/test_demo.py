@@ -47,8 +47,7 @@ class Newcomer:
         self.temp.mkdir()
 
     def argv(self, *arguments, program=PROGRAM):
-        # Under pytest, readline exports a size that would override the terminal's.
-        return ["env", "-u", "COLUMNS", "-u", "LINES", f"TMPDIR={self.temp}", *program, "demo", *arguments]
+        return ["env", f"TMPDIR={self.temp}", *program, "demo", *arguments]
 
     @contextmanager
     def terminal(self, program=PROGRAM):

@@ -18,7 +18,10 @@ class Terminal:
         # A socket's path may be only about 100 bytes long.
         self._folder = tempfile.TemporaryDirectory(prefix="tmux-")
         self._socket = Path(self._folder.name, "socket")
-        command = f"trap : INT; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
+        # Under pytest, readline exports a size that would override the terminal's.
+        command = (
+            f"trap : INT; unset COLUMNS LINES; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
+        )
         geometry = ("-x", str(size[0]), "-y", str(size[1]))
         self._tmux("new-session", "-d", *geometry, "-c", str(cwd or Path.cwd()), "sh", "-c", command)
 

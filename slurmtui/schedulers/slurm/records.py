@@ -13,6 +13,8 @@ from slurmtui.schedulers.scheduler import Listing
 
 Record = dict[str, str]
 
+TIMEOUT = 60
+
 _SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 # The user's own filters would apply on top of our options.
@@ -36,7 +38,7 @@ def new_token() -> str:
 
 def query(*argv: str) -> Command:
     """Never for sbatch, whose environment the job inherits."""
-    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS)
+    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT)
 
 
 def split_records(output: str, token: str, fields: Sequence[str]) -> tuple[list[Record], int]:
