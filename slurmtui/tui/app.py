@@ -68,9 +68,12 @@ class SlurmtuiApp(App[None]):
     def on_mount(self) -> None:
         never_wait_for_threads()
         self.set_keymap(self.workspace.config.keys)
-        # The first paint comes before the first connection.
-        self.call_after_refresh(self.run_worker, self.monitor.run)
-        if not self.workspace.clusters:
+        if self.workspace.clusters:
+            # The first paint comes before the first connection.
+            self.call_after_refresh(self.run_worker, self.monitor.run)
+        else:
+            # At once: a call that waits for a paint is lost if the dialog closes before it.
+            self.run_worker(self.monitor.run)
             self.action_add_cluster()
 
     async def on_unmount(self) -> None:

@@ -16,7 +16,7 @@ from slurmtui.services.host_offers import Offer, known_offers, matching_offers
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.trial import SCHEDULERS, Trial
 from slurmtui.tui.dialogs.dialog import Dialog, field
-from slurmtui.tui.look import error_text, key_hints, line, paragraph
+from slurmtui.tui.look import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.choice import Choice
 from slurmtui.tui.widgets.grid import Column, Grid
 
@@ -25,6 +25,7 @@ _COLUMNS: list[Column[Offer]] = [
     Column("", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50),
 ]
 _SHOWN_STEPS = (Step.RESOLVE, Step.SHELL, Step.SCHEDULER)
+_ROOM_FOR_PATH = 52
 _WELCOME = "Where do your jobs run? Choose a host from ~/.ssh/config, or type one."
 _DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
 
@@ -203,7 +204,8 @@ class AddCluster(Dialog[str]):
         if error := self._checks[-1].error:
             return [*parts, *gap, error_text(error)]
         if not trial.not_found:
-            return [*parts, *gap, line(f"It will be saved in {self._workspace.config_path}", "muted")]
+            path = keep_end(str(self._workspace.config_path), _ROOM_FOR_PATH)
+            return [*parts, *gap, line(f"It will be saved in {path}", "muted")]
         missing = " or ".join(name.capitalize() for name in trial.not_found)
         # What a mistaken setup line printed is the best clue to it.
         last_words = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
