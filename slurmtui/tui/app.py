@@ -73,7 +73,7 @@ class SlurmtuiApp(App[None]):
             self.call_after_refresh(self.run_worker, self.monitor.run)
         else:
             # At once: a call that waits for a paint is lost if the dialog closes before it.
-            self.run_worker(self.monitor.run)
+            self.run_worker(self.monitor.run())
             self.action_add_cluster()
 
     async def on_unmount(self) -> None:

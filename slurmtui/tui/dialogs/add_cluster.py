@@ -21,12 +21,14 @@ from slurmtui.tui.widgets.choice import Choice
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _COLUMNS: list[Column[Offer]] = [
-    Column("Host", lambda offer: (offer.label, "plain"), 20, 30),
-    Column("", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50),
+    Column("Name", lambda offer: (offer.label, "plain"), 20, 30),
+    Column(
+        "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50
+    ),
 ]
 _SHOWN_STEPS = (Step.RESOLVE, Step.SHELL, Step.SCHEDULER)
 _ROOM_FOR_PATH = 52
-_WELCOME = "Where do your jobs run? Choose a host from ~/.ssh/config, or type one."
+_WELCOME = "Where do your jobs run? Choose an ssh host or this machine, or type one."
 _DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
 
 
@@ -41,8 +43,12 @@ class AddCluster(Dialog[str]):
     ]
     DEFAULT_CSS = """
     AddCluster {
+        /* Held at the top, so that the field stays put while the list shrinks. */
+        align: center top;
+        #frame { margin-top: 1; }
         #choosing, #confirming { height: auto; }
-        Grid { height: auto; max-height: 35vh; background: $surface; }
+        Grid { height: auto; max-height: 11; background: $surface; }
+        &.explaining Grid { max-height: 4; }
         Grid > .grid--cursor { background: $primary 30%; }
         #confirming, &.confirming #choosing { display: none; }
         &.confirming #confirming { display: block; }
@@ -92,6 +98,8 @@ class AddCluster(Dialog[str]):
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.input is self._host:
             self._filter()
+            if not self._testing and not self._confirming:
+                self._say()
         self._show_hints()
 
     def on_choice_changed(self) -> None:
@@ -223,6 +231,7 @@ class AddCluster(Dialog[str]):
     def _say(self, *lines: Content) -> None:
         if not lines and self._first:
             lines = (line(_DEMO, "muted"),)
+        self.set_class(any("\n" in text.plain for text in lines), "explaining")
         self._result.display = bool(lines)
         self._result.update(Content("\n").join(lines))
         self._show_hints()

@@ -93,7 +93,7 @@ def cluster_report(snapshots: Sequence[Snapshot]) -> Content:
 
 def why_empty(snapshots: Sequence[Snapshot], submit_key: str, add_key: str, window: str) -> str:
     if not snapshots:
-        return f"No cluster is configured. Press {add_key} to add one, or quit and try `slurmtui demo`."
+        return f"No cluster is configured. Press {add_key} to add one."
     if waiting := [snapshot.cluster for snapshot in snapshots if snapshot.health is Health.CONNECTING]:
         return f"Connecting to {', '.join(waiting)}…"
     if not (live := [snapshot for snapshot in snapshots if snapshot.health is Health.LIVE]):

@@ -9,13 +9,14 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.effects import naming
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.outcome import Effect
 from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted
-from slurmtui.services.cancel import what_cancel_ends
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.transfers.download import usual_destination
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -186,7 +187,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         if job.has_ended:
             toast(self, f"{job.ref} has already finished ({job.state})")
             return
-        question = Confirm("Cancel job", f"Cancel {what_cancel_ends(job)}?", "Cancel it", "Keep it")
+        question = Confirm("Cancel job", f"Cancel {naming(job, job.task_count)}?", "Cancel it", "Keep it")
 
         def proceed(agreed: bool | None) -> None:
             if agreed:
@@ -197,7 +198,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     @work
     async def _cancel(self, job: Job) -> None:
         try:
-            outcome = await self._monitor.cancel(job.cluster, job.id)
+            (outcome,) = await self._monitor.act(Change(Verb.CANCEL), [job])
         except SlurmtuiError as error:
             toast(self, f"{job.ref} was not cancelled\n{error}", "error")
         else:
