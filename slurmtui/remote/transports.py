@@ -3,6 +3,8 @@
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.question import Prompter
 from slurmtui.remote.local import LocalTransport
+from slurmtui.remote.openssh.login import OpenSshLogins
+from slurmtui.remote.openssh.user_masters import UserMasters
 from slurmtui.remote.ssh.dialer import Dialer
 from slurmtui.remote.transport import Transport
 
@@ -10,9 +12,19 @@ from slurmtui.remote.transport import Transport
 class Transports:
     def __init__(self, prompter: Prompter) -> None:
         self._dialer = Dialer(prompter)
+        self._user_masters = UserMasters()
+        self._openssh = OpenSshLogins(prompter, self._user_masters)
 
     def create(self, name: str, config: ClusterConfig) -> Transport:
-        return LocalTransport() if config.host is None else self._dialer.transport(name, config)
+        if config.host is None:
+            return LocalTransport()
+        return self._dialer.transport(
+            name,
+            config,
+            borrow=None if config.transport == "asyncssh" else self._user_masters.borrow,
+            client=self._openssh if config.transport == "openssh" else None,
+        )
 
     async def close(self) -> None:
         await self._dialer.close()
+        await self._user_masters.close()

@@ -11,15 +11,12 @@ import asyncssh
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
 from slurmtui.model.text import encode
+from slurmtui.remote.ssh.evidence import Evidence
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.identities import Identities, Identity, Offer
-from slurmtui.remote.ssh.person import Person, login_needed
+from slurmtui.remote.ssh.person import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
 from slurmtui.remote.ssh.settings import DEFAULT_CONNECT_TIMEOUT
-
-# The server may be waiting for a tap on the person's phone.
-_SECONDS_FOR_SECOND_FACTOR = 120
-_KEY_MAY_BE_WRONG = "the SSH key may be wrong"
 
 
 class Authentication(asyncssh.SSHClient):
@@ -35,14 +32,9 @@ class Authentication(asyncssh.SSHClient):
         self._error: Exception | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._patience = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
-        self._keys_tried: list[str] = []
-        self._key_accepted = False
-        self._method = ""
-        self._server_methods: Sequence[str] = ()
+        self._evidence = Evidence(hop, identities.expired, identities.problems)
         self._dialogue_tried = False
         self._answer_pending = False
-        self._banner = ""
-        self._notices: list[str] = []
 
     async def finish(self, deadline: float) -> None:
         """Wait until logged in. The handshake must be over by `deadline`, on the loop's clock."""
@@ -66,37 +58,37 @@ class Authentication(asyncssh.SSHClient):
         self._end(None)
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
-        self._banner += msg
+        self._evidence.banner += msg
 
     def step_ended(self, methods: Sequence[str], succeeded: bool) -> None:
         """The server wants more: either a further factor, or another try."""
-        self._server_methods = methods
+        self._evidence.server_methods = methods
         if succeeded:
-            self._key_accepted |= self._method == "publickey"
+            self._evidence.key_accepted |= self._evidence.method == "publickey"
             self._answer_pending = self._dialogue_tried = False
         elif self._answer_pending:
-            raise self._wrong_answer()
+            raise self._evidence.wrong_answer()
 
     async def public_key_auth_requested(self) -> Offer | None:
         with self._clock_stopped():
             identity = await self._identities.next()
         if not identity:
             return None
-        self._method = "publickey"
-        self._keys_tried.append(identity.name)
+        self._evidence.method = "publickey"
+        self._evidence.keys_tried.append(identity.name)
         return Offer(identity.blob, functools.partial(self._sign, identity))
 
     async def password_auth_requested(self) -> str:
-        self._method = "password"
+        self._evidence.method = "password"
         return await self._ask("Password:", AnswerKind.SECRET, "")
 
     def kbdint_auth_requested(self) -> str | None:
         # A server that offers this method may fail it without a question, every time.
         if self._dialogue_tried:
             return None
-        self._method = "keyboard-interactive"
+        self._evidence.method = "keyboard-interactive"
         self._dialogue_tried = True
-        self._patience = _SECONDS_FOR_SECOND_FACTOR
+        self._patience = SECONDS_FOR_SECOND_FACTOR
         self._expect_server(self._patience)
         return ""
 
@@ -104,10 +96,10 @@ class Authentication(asyncssh.SSHClient):
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
     ) -> list[str]:
         # PAM sends its notices as rounds without a prompt. They go with the next question.
-        self._notices += [text for text in (name, instructions) if text.strip()]
+        self._evidence.notices += [text for text in (name, instructions) if text.strip()]
         if not prompts:
             return []
-        shown, self._notices = "\n".join(self._notices), []
+        shown = self._evidence.take_notices()
         return [
             await self._ask(prompt, AnswerKind.TEXT if echo else AnswerKind.SECRET, shown)
             for prompt, echo in prompts
@@ -119,12 +111,12 @@ class Authentication(asyncssh.SSHClient):
             return await self._identities.sign(identity, data, algorithm)
 
     async def _ask(self, prompt: str, kind: AnswerKind, instructions: str) -> str:
-        self._patience = _SECONDS_FOR_SECOND_FACTOR
+        self._patience = SECONDS_FOR_SECOND_FACTOR
         try:
             with self._clock_stopped():
                 answer = await self._person.ask(prompt, kind, instructions)
         except LoginFailure as failure:
-            failure.detail = self._evidence(failure.detail)
+            failure.detail = self._evidence.after(failure.detail)
             raise
         self.took_answer = self._answer_pending = True
         # asyncssh takes bytes too, and would quote part of a string that is not UTF-8 in its error.
@@ -157,7 +149,11 @@ class Authentication(asyncssh.SSHClient):
             return error
         out_of_tries = "too many authentication failures" in str(error).lower()
         if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
-            return self._wrong_answer() if self._answer_pending else self._refusal(out_of_tries)
+            if self._answer_pending:
+                return self._evidence.wrong_answer()
+            if self._identities.locked:
+                return login_needed(f"{self._identities.locked} needs its passphrase.")
+            return self._evidence.refusal(out_of_tries=out_of_tries)
         if self._person.owes_answer:
             return LoginFailure(
                 LoginRefused,
@@ -166,61 +162,7 @@ class Authentication(asyncssh.SSHClient):
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
         if self.took_answer:
-            return LoginFailure(
-                LoginRefused,
-                "{} did not complete the login",
-                self._evidence(f"After your answer to {self._hop.account}: {str(error) or 'no reply'}."),
-                "Connect again.",
-            )
-        if self._banner.strip() and not isinstance(error, TimeoutError):
-            return asyncssh.ConnectionLost(f"{error}. The server said:\n{self._banner.strip()}")
+            return self._evidence.incomplete(str(error))
+        if self._evidence.banner.strip() and not isinstance(error, TimeoutError):
+            return asyncssh.ConnectionLost(f"{error}. The server said:\n{self._evidence.banner.strip()}")
         return error
-
-    def _wrong_answer(self) -> LoginFailure:
-        return LoginFailure(
-            LoginRefused,
-            "{} refused the password or code",
-            self._evidence(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
-            "Connect again to retry. Several wrong answers in a row may lock the account.",
-        )
-
-    def _refusal(self, out_of_tries: bool) -> LoginFailure:
-        hop = self._hop
-        if self._identities.locked:
-            return login_needed(f"{self._identities.locked} needs its passphrase.")
-        detail = self._evidence(
-            f"{hop.place} did not let user {hop.user} in.\n"
-            f"It takes: {', '.join(self._server_methods) or 'nothing'}."
-        )
-        check = f"`ssh -v {hop.alias}` shows what ssh does."
-        if self._key_accepted:
-            title = "{} took the key, but wants a further step"
-            hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
-        elif "publickey" not in self._server_methods or "publickey" not in hop.methods:
-            title = "{} offers no usable way to log in"
-            hint = f"Keys, passwords and codes work if the ssh config allows them; Kerberos does not. {check}"
-        elif self._identities.expired:
-            title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
-        else:
-            title = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
-            hint = (
-                "The server allows no more tries. Name the right key with IdentityFile and IdentitiesOnly."
-                if out_of_tries
-                else f"Check the user name, and that your public key is registered there. {check}"
-            )
-            if not self._keys_tried:
-                detail += "\nKeys tried: none, as none was found in the agent or on disk."
-        return LoginFailure(LoginRefused, title, detail, hint)
-
-    def _evidence(self, first_line: str) -> str:
-        lines = [first_line]
-        if self._keys_tried and not self._key_accepted:
-            lines.append(f"Keys tried: {', '.join(self._keys_tried)}")
-            # Said here only where the title speaks of something else.
-            if self._method != "publickey" or self._identities.expired:
-                lines.append(f"None was accepted, so {_KEY_MAY_BE_WRONG}.")
-        if not self._key_accepted:
-            lines += [*self._identities.expired, *self._identities.problems]
-        if said := "\n".join([self._banner, *self._notices]).strip():
-            lines.append(f"The server said:\n{said}")
-        return "\n".join(lines)

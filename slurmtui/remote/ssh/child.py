@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 from typing import Self
@@ -25,12 +25,18 @@ class Child(asyncio.SubprocessProtocol):
         self._closed = {1: asyncio.Event(), 2: asyncio.Event()}
 
     @classmethod
-    async def start(cls, argv: Sequence[str], stdin: int = DEVNULL, stdout: int = PIPE) -> Self:
+    async def start(
+        cls,
+        argv: Sequence[str],
+        stdin: int = DEVNULL,
+        stdout: int = PIPE,
+        env: Mapping[str, str] | None = None,
+    ) -> Self:
         child = cls()
         # A session of its own keeps it off the app's terminal, and lets all that it starts be ended.
         starting = asyncio.ensure_future(
             asyncio.get_running_loop().subprocess_exec(
-                lambda: child, *argv, stdin=stdin, stdout=stdout, stderr=PIPE, start_new_session=True
+                lambda: child, *argv, stdin=stdin, stdout=stdout, stderr=PIPE, env=env, start_new_session=True
             )
         )
         try:

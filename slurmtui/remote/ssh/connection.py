@@ -77,6 +77,9 @@ class Connection:
             raise ChannelRefused(str(error)) from None
         return cast(SshChannel, channel)
 
+    async def wait_closed(self) -> None:
+        await self.wire.wait_closed()
+
     async def close(self) -> None:
         try:
             await self.wire.hang_up()

@@ -1,14 +1,14 @@
-"""Transports over asyncssh, which is not imported until one of them connects."""
+"""Transports over SSH. asyncssh is not imported until one of them logs in with it."""
 
 import asyncio
 import functools
 import time
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost
 from slurmtui.model.question import Prompter
+from slurmtui.remote.ssh.client import Borrow, Client, Link
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Route
 from slurmtui.remote.ssh.library import import_with_asyncssh
@@ -16,9 +16,8 @@ from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
 from slurmtui.remote.transport import Channel, ChannelRefused, SubsystemRefused, Transport
 
-if TYPE_CHECKING:
-    from slurmtui.remote.ssh.connection import Connection
-    from slurmtui.remote.ssh.login import Logins
+# The client, the hosts so far, and the transport, if the connection is for that one alone.
+_Key = tuple[Client, Route, Transport | None]
 
 
 class Dialer:
@@ -28,8 +27,15 @@ class Dialer:
         self._switchboard = _Switchboard(prompter)
         self._transports: list[Transport] = []
 
-    def transport(self, cluster_name: str, config: ClusterConfig) -> Transport:
-        self._transports.append(_SshTransport(cluster_name, config, self._switchboard))
+    def transport(
+        self,
+        cluster_name: str,
+        config: ClusterConfig,
+        borrow: Borrow | None = None,
+        client: Client | None = None,
+    ) -> Transport:
+        """Each connect tries `borrow` first, and then logs in with `client`, by default asyncssh."""
+        self._transports.append(_SshTransport(cluster_name, config, self._switchboard, borrow, client))
         return self._transports[-1]
 
     async def close(self) -> None:
@@ -39,11 +45,11 @@ class Dialer:
 class _Switchboard:
     def __init__(self, prompter: Prompter) -> None:
         self._prompter = prompter
-        self._logins: Logins | None = None
-        self._connections: dict[tuple[Route, Transport | None], SharedConnection] = {}
+        self._logins: Client | None = None
+        self._connections: dict[_Key, SharedConnection] = {}
         self._first_to_arrive: dict[Route, Transport] = {}
 
-    async def logins(self) -> "Logins":
+    async def asyncssh(self) -> Client:
         if not self._logins:
             await import_with_asyncssh("slurmtui.remote.ssh.login")
         from slurmtui.remote.ssh.login import Logins
@@ -51,25 +57,34 @@ class _Switchboard:
         self._logins = self._logins or Logins(self._prompter)
         return self._logins
 
-    def connections(self, route: Route, transport: Transport) -> list[SharedConnection]:
+    def connections(self, client: Client, route: Route, transport: Transport) -> list[SharedConnection]:
         """One for each hop. A cluster's host can be another's jump host, on the same connection."""
         route = tuple(hop.without_alias() for hop in route)
-        keys: list[tuple[Route, Transport | None]] = [(route[:end], None) for end in range(1, len(route))]
+        keys: list[_Key] = [(client, route[:end], None) for end in range(1, len(route))]
         # Servers limit the commands per connection, so two clusters never run theirs on one.
         is_first = self._first_to_arrive.setdefault(route, transport) is transport
-        keys.append((route, None if is_first else transport))
+        keys.append((client, route, None if is_first else transport))
         return [self._connections.setdefault(key, SharedConnection()) for key in keys]
 
 
 class _SshTransport:
-    def __init__(self, name: str, config: ClusterConfig, switchboard: _Switchboard) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: ClusterConfig,
+        switchboard: _Switchboard,
+        borrow: Borrow | None,
+        client: Client | None,
+    ) -> None:
         self._name = name
         self._config = config
         self._switchboard = switchboard
+        self._borrow = borrow
+        self._client = client
         self._attempts: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()
         self._held: list[SharedConnection] = []
-        self._connection: Connection | None = None
+        self._connection: Link | None = None
         self._channels: WeakSet[Channel] = WeakSet()
         self._closed = asyncio.Event()
 
@@ -97,7 +112,7 @@ class _SshTransport:
         if not self._connection:
             return
         endings = [
-            asyncio.ensure_future(self._connection.wire.wait_closed()),
+            asyncio.ensure_future(self._connection.wait_closed()),
             asyncio.ensure_future(self._closed.wait()),
         ]
         try:
@@ -145,29 +160,30 @@ class _SshTransport:
         async with self._turn:
             if self.connected:
                 return
-            route, logins = await self._prepare()
-            connections = self._switchboard.connections(route, self)
-            await self._release(keep=connections)
-            held_before = list(self._held)
-            try:
-                self._connection = await self._follow(route, connections, logins, may_ask, since)
-            except asyncio.CancelledError:
-                # After a mere failure the jump hosts stay, so that the next try costs no second code.
-                await self._release(keep=held_before)
-                raise
+            route = await resolve_route(self._name, self._config)
+            if self._borrow and (borrowed := await self._borrow(route[-1])):
+                self._held.append(shared := SharedConnection(borrowed))
+                await self._release(keep=[shared])
+                self._connection = borrowed
+            else:
+                self._connection = await self._log_in(route, may_ask, since)
             self._closed = asyncio.Event()
 
-    async def _prepare(self) -> tuple[Route, "Logins"]:
-        importing = asyncio.ensure_future(self._switchboard.logins())
+    async def _log_in(self, route: Route, may_ask: bool, since: float) -> Link | None:
+        client = self._client or await self._switchboard.asyncssh()
+        connections = self._switchboard.connections(client, route, self)
+        await self._release(keep=connections)
+        held_before = list(self._held)
         try:
-            return await resolve_route(self._name, self._config), await importing
-        finally:
-            importing.cancel()
-            await asyncio.wait([importing])
+            return await self._follow(route, connections, client, may_ask, since)
+        except asyncio.CancelledError:
+            # After a mere failure the jump hosts stay, so that the next try costs no second code.
+            await self._release(keep=held_before)
+            raise
 
     async def _follow(
-        self, route: Route, connections: list[SharedConnection], logins: "Logins", may_ask: bool, since: float
-    ) -> "Connection | None":
+        self, route: Route, connections: list[SharedConnection], client: Client, may_ask: bool, since: float
+    ) -> Link | None:
         self._held = connections
         for shared in connections:
             shared.users.add(self)
@@ -175,7 +191,7 @@ class _SshTransport:
         for hop, shared in zip(route, connections, strict=True):
             try:
                 reached = await shared.get(
-                    functools.partial(logins.log_in, hop, reached, may_ask=may_ask), since
+                    functools.partial(client.log_in, hop, reached, may_ask=may_ask), since
                 )
             except LoginFailure as failure:
                 is_jump = shared is not connections[-1]

@@ -49,9 +49,13 @@ class Hop(Struct, frozen=True, kw_only=True):
     send_env: tuple[str, ...]
     set_env: tuple[str, ...]
 
+    ssh_options: tuple[str, ...] = ()
+    """With these and the alias, `ssh` means this host."""
+    goes_to_background: bool = False
+
     def without_alias(self) -> "Hop":
         """Equal for two aliases that mean the same login."""
-        return replace(self, alias="")
+        return replace(self, alias="", ssh_options=())
 
     @property
     def account(self) -> str:

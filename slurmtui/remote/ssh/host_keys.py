@@ -1,7 +1,6 @@
 """Whether a server is the one that it claims to be, by OpenSSH's rules."""
 
 import asyncio
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,17 +14,17 @@ from asyncssh.public_key import (
     decode_ssh_public_key,
 )
 
-from slurmtui.errors import HostKeyNotTrusted
 from slurmtui.model.question import AnswerKind
 from slurmtui.model.text import decode
+from slurmtui.remote.ssh import host_key_failures as failures
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.host_key_failures import recorded_name
 from slurmtui.remote.ssh.known_hosts import (
     AUTHORITY,
     REVOKED,
     Entry,
     append_entry,
-    entry_name,
     read_entries,
 )
 from slurmtui.remote.ssh.person import Person, login_needed
@@ -50,7 +49,7 @@ class HostKeyCheck:
         self._hop = hop
         self._agreed = agreed
         self._verified: bytes | None = None
-        self._name = _name_of(hop)
+        self._name = recorded_name(hop)
         self._bare_name = (hop.host_key_alias or hop.hostname).lower()
         files = (*hop.user_known_hosts, *hop.global_known_hosts)
         self._exact = read_entries(files, self._name)
@@ -87,15 +86,10 @@ class HostKeyCheck:
         return key
 
     def _judge(self, key: bytes, certificate: SSHOpenSSHCertificate | None) -> None:
-        description = f"{self._hop.place} shows the {key_type(key)} key\n{fingerprint(key)}"
+        description = failures.describe(self._hop, key_type(key), fingerprint(key))
         authority = certificate.signing_key.public_data if certificate else None
         if revoked := self._find(REVOKED, key) or self._find(REVOKED, authority):
-            raise LoginFailure(
-                HostKeyNotTrusted,
-                "The host key of {} is revoked",
-                f"{description}\nIt, or the authority that signed it, is revoked at {revoked.place}",
-                "Do not log in. Tell the cluster's administrators.",
-            )
+            raise failures.revoked(description, revoked.place)
         if certificate and self._find(AUTHORITY, authority):
             if not (flaw := self._flaw(certificate)):
                 return
@@ -105,12 +99,7 @@ class HostKeyCheck:
         if recorded := [entry for entry in self._exact if entry.marker is None]:
             raise self._changed(description, key, recorded)
         if self._hop.new_host_keys == "refuse":
-            raise LoginFailure(
-                HostKeyNotTrusted,
-                "The host key of {} is unknown",
-                f"{description}\nStrictHostKeyChecking forbids adding it.",
-                f"Add the key that the cluster publishes to known_hosts, as {self._name}.",
-            )
+            raise failures.forbidden(self._hop, description)
         if self._hop.new_host_keys == "accept":
             self.new_key = key
         elif key not in self._agreed:
@@ -128,14 +117,8 @@ class HostKeyCheck:
 
     def _changed(self, description: str, key: bytes, recorded: list[Entry]) -> LoginFailure:
         old = next((entry for entry in recorded if key_type(entry.key) == key_type(key)), recorded[-1])
-        removal = shlex.join(["ssh-keygen", "-R", self._name, "-f", old.file])
-        return LoginFailure(
-            HostKeyNotTrusted,
-            "The host key of {} has changed",
-            f"{description}\nbut {old.place} holds the {key_type(old.key)} key\n{fingerprint(old.key)}",
-            "Someone may be posing as the server. If its administrators confirm the new key, "
-            f"remove the old one: {removal}",
-        )
+        old_key = f"the {key_type(old.key)} key\n{fingerprint(old.key)}"
+        return failures.changed(self._hop, description, old.file, old.line, old_key)
 
 
 class HostKeys:
@@ -146,39 +129,30 @@ class HostKeys:
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check_for(self, hop: Hop) -> HostKeyCheck:
-        return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[_name_of(hop)])
+        return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[recorded_name(hop)])
 
     async def confirm(self, hop: Hop, unknown: UnknownHostKey, person: Person) -> None:
         if not person.may_ask:
             raise login_needed(f"{unknown.description}\nThat key is not in known_hosts.")
-        async with self._asking[_name_of(hop)]:
-            if unknown.key in self._agreed[_name_of(hop)]:
+        async with self._asking[recorded_name(hop)]:
+            if unknown.key in self._agreed[recorded_name(hop)]:
                 return
             advice = "It is not in known_hosts. Compare it with the one that the cluster publishes."
             answer = await person.ask(
                 "Trust this host key?", AnswerKind.YES_OR_NO, f"{unknown.description}\n{advice}"
             )
             if answer != "yes":
-                raise LoginFailure(
-                    HostKeyNotTrusted,
-                    "The host key of {} was not accepted",
-                    unknown.description,
-                    "Connect again once you have checked that fingerprint.",
-                )
+                raise failures.declined(unknown.description)
             await self.record(hop, unknown.key)
 
     async def record(self, hop: Hop, key: bytes) -> None:
-        name = _name_of(hop)
+        name = recorded_name(hop)
         self._agreed[name] |= {key}
         if hop.user_known_hosts:
             with suppress(OSError):
                 await asyncio.to_thread(
                     append_entry, hop.user_known_hosts[0], name, key, hashed=hop.hash_known_hosts
                 )
-
-
-def _name_of(hop: Hop) -> str:
-    return hop.host_key_alias.lower() if hop.host_key_alias else entry_name(hop.hostname, hop.port)
 
 
 def _read_revoked(file: str | None) -> list[Entry]:
@@ -191,9 +165,7 @@ def _read_revoked(file: str | None) -> list[Entry]:
     except OSError as error:
         problem = str(error.strerror)
     if problem:
-        raise LoginFailure(
-            HostKeyNotTrusted,
-            "The host key of {} cannot be checked",
+        raise failures.unchecked(
             f"RevokedHostKeys {file} cannot be read: {problem}.",
             "Name a file that holds one public key a line.",
         )

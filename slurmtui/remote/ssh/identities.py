@@ -1,7 +1,6 @@
 """The keys and certificates that one login offers, in the order in which `ssh` would."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from asyncssh import SSHAgentClient, SSHKey, SSHKeyPair
@@ -126,9 +125,8 @@ class Identities:
 
     def _note_expiry(self, identity: Identity) -> None:
         certificate = parse_certificate(identity.name, identity.blob)
-        if certificate and certificate.expired_at is not None:
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(certificate.expired_at))
-            self.expired.append(f"The certificate {identity.name} expired on {when}.")
+        if certificate and certificate.expiry_notice:
+            self.expired.append(certificate.expiry_notice)
 
     async def _agent_keys(self) -> dict[bytes, str]:
         if not self._agent:

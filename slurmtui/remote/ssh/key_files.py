@@ -30,6 +30,13 @@ class Certificate(Struct, frozen=True):
     key: bytes
     expired_at: float | None
 
+    @property
+    def expiry_notice(self) -> str | None:
+        if self.expired_at is None:
+            return None
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.expired_at))
+        return f"The certificate {self.name} expired on {when}."
+
 
 class KeyFiles(Struct, frozen=True):
     keys: list[KeyFile]

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import asyncssh
+
 from slurmtui.errors import UsageError
 from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.authentication import Authentication
@@ -11,7 +13,7 @@ from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.host_keys import HostKeys, UnknownHostKey
 from slurmtui.remote.ssh.identities import Identities
 from slurmtui.remote.ssh.keyring import Keyring
-from slurmtui.remote.ssh.network_failures import explain, explain_proxy
+from slurmtui.remote.ssh.network_failures import JumpRefused, NoCommonAlgorithm, explain, explain_proxy
 from slurmtui.remote.ssh.options import connection_options
 from slurmtui.remote.ssh.person import Person, login_needed
 from slurmtui.remote.ssh.wire import Wire
@@ -36,7 +38,7 @@ class Logins:
                 UsageError,
                 "The ssh config for {} cannot be used",
                 "ProxyUseFdpass is not supported.",
-                "Use a ProxyCommand that relays the data itself.",
+                'Set transport = "openssh", or use a ProxyCommand that relays the data itself.',
             )
         person = Person(self._prompter, hop, may_ask=may_ask)
         while True:
@@ -89,5 +91,16 @@ async def _dial_and_authenticate(hop: Hop, connection: Connection, authenticatio
     except Exception as error:
         # What a server sends can make asyncssh raise nearly anything.
         if connection.proxy:
-            raise explain_proxy(hop, error, await connection.proxy.last_words()) from None
-        raise explain(hop, error) from None
+            raise explain_proxy(hop, _in_common_terms(error), await connection.proxy.last_words()) from None
+        raise explain(hop, _in_common_terms(error)) from None
+
+
+def _in_common_terms(error: Exception) -> Exception:
+    match error:
+        case asyncssh.ChannelOpenError():
+            return JumpRefused(error.reason)
+        case asyncssh.KeyExchangeFailed():
+            return NoCommonAlgorithm(str(error))
+        case asyncssh.ConnectionLost():
+            return ConnectionError(str(error))
+    return error

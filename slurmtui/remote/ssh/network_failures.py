@@ -3,14 +3,20 @@
 import errno
 import socket
 
-import asyncssh
-
 from slurmtui.errors import LoginRefused, Unreachable
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
 
 _CHECK_THE_NETWORK = "Check your network or VPN, and whether the cluster is down for maintenance."
 _REFUSALS_BY_SSH = ("Permission denied (", "Host key verification failed", "Too many authentication failures")
+
+
+class JumpRefused(Exception):
+    """The jump host would not, or could not, connect onward."""
+
+
+class NoCommonAlgorithm(Exception):
+    pass
 
 
 def explain(hop: Hop, error: Exception) -> LoginFailure:
@@ -28,13 +34,13 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
             hint = "Check the host and port, and whether the cluster is down for maintenance."
         case OSError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):
             title = "There is no route to {}"
-        case asyncssh.ChannelOpenError():
-            title, cause = "The jump host cannot reach {}", error.reason
+        case JumpRefused():
+            title = "The jump host cannot reach {}"
             hint = "Check the host and port as the jump host sees them, and that it allows TCP forwarding."
-        case asyncssh.KeyExchangeFailed():
+        case NoCommonAlgorithm():
             title = "No encryption could be agreed with {}"
             hint = "Check Ciphers, KexAlgorithms, MACs and HostKeyAlgorithms in your ssh config."
-        case asyncssh.ConnectionLost() | ConnectionError():
+        case ConnectionError():
             title = "{} hung up before the login was complete"
             hint = "It may be overloaded or blocking your address, or that port is not SSH. Try again later."
     return LoginFailure(Unreachable, title, f"{hop.place}: {cause}", hint)
@@ -48,9 +54,9 @@ def explain_proxy(hop: Hop, error: Exception, stderr: str) -> LoginFailure:
             LoginRefused,
             "The ProxyCommand of {} could not log in",
             detail,
-            "A ProxyCommand cannot ask you anything. A ProxyJump can.",
+            "Run that command by hand to see why. If it asks you something, use ProxyJump instead.",
         )
-    if isinstance(error, asyncssh.ConnectionLost | ConnectionError):
+    if isinstance(error, ConnectionError):
         return LoginFailure(
             Unreachable, "The ProxyCommand of {} failed", detail, "Run that command by hand to see why."
         )

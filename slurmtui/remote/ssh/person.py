@@ -5,6 +5,9 @@ from slurmtui.model.question import AnswerKind, Prompter, Question
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
 
+# The server may be waiting for a tap on the person's phone.
+SECONDS_FOR_SECOND_FACTOR = 120
+
 
 class Person:
     def __init__(self, prompter: Prompter, hop: Hop, *, may_ask: bool) -> None:

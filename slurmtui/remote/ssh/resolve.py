@@ -32,6 +32,7 @@ async def resolve_route(cluster_name: str, config: ClusterConfig) -> Route:
             identity_files=(config.identity_file,),
             identity_files_are_defaults=False,
             identities_only=True,
+            ssh_options=(*target.ssh_options, *_only_key(config.identity_file)),
         )
     return (*jumps, target)
 
@@ -50,7 +51,7 @@ class _Resolver:
                 "Give the first jump host `ProxyJump none`, above any `Host *`.",
             )
         settings = await self._settings(address)
-        hop = settings.hop()
+        hop = replace(settings.hop(), ssh_options=self._options(address))
         if jumps := jumps or settings.proxy_jump:
             hop = replace(hop, proxy_command=None)
         if not jumps or jumps == "none":
@@ -58,13 +59,13 @@ class _Resolver:
         earlier, _, last = jumps.rpartition(",")
         return (*await self.route(parse_address(last), earlier, depth + 1), hop)
 
+    def _options(self, address: Address) -> tuple[str, ...]:
+        given = (("-F", self._ssh_config), ("-l", address.user), ("-p", address.port))
+        return tuple(word for option, value in given if value for word in (option, str(value)))
+
     async def _settings(self, address: Address) -> Settings:
-        argv = ["ssh", "-G", "-T"]
-        for option, value in (("-F", self._ssh_config), ("-l", address.user), ("-p", address.port)):
-            if value:
-                argv += [option, str(value)]
         try:
-            ssh = await Child.start([*argv, "--", address.host])
+            ssh = await Child.start(["ssh", "-G", "-T", *self._options(address), "--", address.host])
         except (FileNotFoundError, PermissionError):
             return await self._settings_without_ssh(address)
         except OSError as error:
@@ -106,6 +107,12 @@ class _Resolver:
             detail,
             f"Correct it until `ssh -G {address.host}` works.",
         )
+
+
+def _only_key(path: str) -> tuple[str, str]:
+    # Not -i, which falls back on the default keys if the file is missing.
+    escaped = path.replace("%", "%%").replace("\\", "\\\\").replace('"', '\\"')
+    return "-oIdentitiesOnly=yes", f'-oIdentityFile="{escaped}"'
 
 
 def _account_home() -> str:

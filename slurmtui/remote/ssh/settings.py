@@ -75,7 +75,8 @@ class Settings:
             user=self._tokens["r"],
             proxy_command=command and self._expand(command),
             proxy_passes_descriptor=self._is_on("proxyusefdpass"),
-            control_path=self._one("controlpath"),
+            # A master that asks would do so for every command and every keepalive.
+            control_path=None if "ask" in (self._one("controlmaster") or "") else self._one("controlpath"),
             address_family=self._one("addressfamily") or "any",
             bind_address=self._one("bindaddress"),
             connect_timeout=float(self._one("connecttimeout") or 0) or DEFAULT_CONNECT_TIMEOUT,
@@ -99,6 +100,7 @@ class Settings:
             compression=self._is_on("compression"),
             send_env=tuple(self._values.get("sendenv", ())),
             set_env=tuple(self._values.get("setenv", ())),
+            goes_to_background=self._is_on("forkafterauthentication"),
         )
 
     def _one(self, keyword: str) -> str | None:

@@ -3,24 +3,21 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 from slurmtui.errors import LoginNeeded
+from slurmtui.remote.ssh.client import Link
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
-
-if TYPE_CHECKING:
-    from slurmtui.remote.ssh.connection import Connection
 
 
 class SharedConnection:
-    def __init__(self) -> None:
+    def __init__(self, connection: Link | None = None) -> None:
         self.users: set[object] = set()
-        self._connection: Connection | None = None
+        self._connection = connection
         self._turn = asyncio.Lock()
         self._failure: LoginFailure | PrompterFailure | None = None
         self._failed_at = 0.0
 
-    async def get(self, log_in: Callable[[], Awaitable["Connection"]], wanted_since: float) -> "Connection":
+    async def get(self, log_in: Callable[[], Awaitable[Link]], wanted_since: float) -> Link:
         """A login that failed after `wanted_since` failed for this caller too, and is not repeated."""
         async with self._turn:
             if self._connection and self._connection.alive:

@@ -1,0 +1,1 @@
+"""Logging in with the system's `ssh`, and running commands through a ControlMaster."""

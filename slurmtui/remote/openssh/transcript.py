@@ -1,0 +1,94 @@
+"""Following a login in the log of `ssh -v`, which alone tells a wrong answer from a further question."""
+
+import os
+import re
+from typing import Literal
+
+from slurmtui.model.text import decode
+from slurmtui.remote.ssh.evidence import Evidence
+from slurmtui.remote.ssh.hop import Hop
+
+Secret = Literal["answer", "passphrase"]
+
+_KEPT_LINES = 40
+_DEBUG = re.compile(r"debug\d: |\S+\.c:\w+\(\):\d+")
+_OFFER = re.compile(r"Offering public key: (.*?) (\S+) ((?:SHA256|MD5):\S+)(.*)")
+_GIVING_UP_ON_A_KEY = ("Offering public key", "Trying private key", "Next authentication", "No more auth")
+_KEY_PROBLEMS = ("Load key ", "no such identity: ", "sign_and_send_pubkey: ", "Permissions 0")
+_SMALL_TALK = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Transferred: ", "Bytes per ")
+
+
+class Transcript:
+    def __init__(self, hop: Hop) -> None:
+        self._problems: list[str] = []
+        self.evidence = Evidence(hop, problems=self._problems)
+        self.said: list[str] = []
+        """What ssh would have printed without -v."""
+        self.reached_server = False
+        self.host_key: tuple[str, str] | None = None
+        self.authenticating = False
+        self.may_wait_for_person = False
+        self.offered_certificate = False
+        self.pending: Secret | None = None
+        """What was given, and has been neither accepted nor rejected yet."""
+        self.rejected: Secret | None = None
+        self._unfinished = b""
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        for line in lines:
+            # ssh logs the bytes beyond ASCII in octal.
+            line = re.sub(rb"\\([23][0-7]{2})", lambda code: bytes([int(code[1], 8)]), line.rstrip(b"\r"))
+            text = decode(line)
+            if debug := _DEBUG.match(text):
+                self._follow(text[debug.end() :])
+            else:
+                self._note(text)
+
+    def _follow(self, step: str) -> None:
+        evidence = self.evidence
+        name, _, value = step.partition(": ")
+        if self.pending == "passphrase" and step.startswith(_GIVING_UP_ON_A_KEY):
+            self.rejected = "passphrase"
+        if self.rejected:
+            return
+        if step.startswith("Remote protocol version"):
+            # Whatever was answered so far was for a ProxyCommand, which has got through.
+            self.reached_server, self.pending = True, None
+        elif name in ("Server host key", "Server host certificate"):
+            key_type, _, rest = value.partition(" ")
+            self.host_key = key_type, rest.partition(",")[0]
+        elif step.startswith("SSH2_MSG_SERVICE_ACCEPT"):
+            self.authenticating = True
+        elif name == "Authentications that can continue":
+            self.authenticating = True
+            evidence.server_methods = value.split(",")
+            self.rejected, self.pending = "answer" if self.pending == "answer" else None, None
+        elif name == "Next authentication method":
+            evidence.method = value
+            self.may_wait_for_person |= value == "keyboard-interactive"
+        elif name == "Server accepts key":
+            # An agent or a hardware key may ask before it signs.
+            self.may_wait_for_person = True
+        elif offer := _OFFER.match(step):
+            evidence.keys_tried.append((offer[1] or offer[3]) + " (in the agent)" * ("agent" in offer[4]))
+            self.offered_certificate |= offer[2].endswith("-CERT")
+        elif name == "Trying private key" and os.path.exists(value):
+            evidence.keys_tried.append(value)
+
+    def _note(self, line: str) -> None:
+        evidence = self.evidence
+        if re.match(r"Authenticated .*with partial success", line):
+            evidence.key_accepted |= evidence.method == "publickey"
+            self.pending = None
+        if not line.strip() or line.startswith(_SMALL_TALK):
+            return
+        self.said = [*self.said, line][-_KEPT_LINES:]
+        if line.startswith(_KEY_PROBLEMS):
+            self._problems.append(line)
+        elif re.search(r": Permission denied \(|^(Received d|D)isconnect|^Connection (closed|reset)", line):
+            return
+        elif evidence.method == "keyboard-interactive":
+            evidence.notices.append(line)
+        elif self.authenticating and not evidence.server_methods:
+            evidence.banner += f"{line}\n"

@@ -1,0 +1,30 @@
+"""What the dialer needs of an SSH client, be that asyncssh or the system's `ssh`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.transport import Channel
+
+
+class Link(Protocol):
+    """A connection to one host, logged in."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    async def open(self, request: str, *, subsystem: bool = False) -> Channel:
+        """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+
+    async def wait_closed(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Client(Protocol):
+    async def log_in(self, hop: Hop, jump: Any, *, may_ask: bool) -> Link:
+        """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
+
+
+Borrow = Callable[[Hop], Awaitable[Link | None]]
+"""Finds a connection that somebody else has logged in on."""

@@ -1,0 +1,85 @@
+"""What one login has shown so far, and from that, why it was refused."""
+
+from collections.abc import Sequence
+
+from slurmtui.errors import LoginRefused
+from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.remote.ssh.hop import Hop
+
+_KEY_MAY_BE_WRONG = "the SSH key may be wrong"
+
+
+class Evidence:
+    def __init__(self, hop: Hop, expired: Sequence[str] = (), problems: Sequence[str] = ()) -> None:
+        self.keys_tried: list[str] = []
+        self.key_accepted = False
+        self.method = ""
+        self.server_methods: Sequence[str] = ()
+        self.expired = expired
+        self.problems = problems
+        self.banner = ""
+        self.notices: list[str] = []
+        """What the server said that no question has shown yet."""
+        self._hop = hop
+
+    def take_notices(self) -> str:
+        shown, self.notices = "\n".join(self.notices), []
+        return shown
+
+    def wrong_answer(self) -> LoginFailure:
+        return LoginFailure(
+            LoginRefused,
+            "{} refused the password or code",
+            self.after(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
+            "Connect again to retry. Several wrong answers in a row may lock the account.",
+        )
+
+    def incomplete(self, cause: str) -> LoginFailure:
+        return LoginFailure(
+            LoginRefused,
+            "{} did not complete the login",
+            self.after(f"After your answer to {self._hop.account}: {cause.rstrip('.') or 'no reply'}."),
+            "Connect again.",
+        )
+
+    def refusal(self, *, out_of_tries: bool) -> LoginFailure:
+        hop = self._hop
+        detail = self.after(
+            f"{hop.place} did not let user {hop.user} in.\n"
+            f"It takes: {', '.join(self.server_methods) or 'nothing'}."
+        )
+        check = f"`ssh -v {hop.alias}` shows what ssh does."
+        if self.key_accepted:
+            title = "{} took the key, but wants a further step"
+            hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
+        elif "publickey" not in self.server_methods or "publickey" not in hop.methods:
+            title = "{} offers no usable way to log in"
+            hint = (
+                "Keys, passwords and codes work if the ssh config allows them. "
+                f'Kerberos needs a ticket and transport = "openssh". {check}'
+            )
+        elif self.expired:
+            title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
+        else:
+            title = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
+            hint = (
+                "The server allows no more tries. Name the right key with IdentityFile and IdentitiesOnly."
+                if out_of_tries
+                else f"Check the user name, and that your public key is registered there. {check}"
+            )
+            if not self.keys_tried:
+                detail += "\nKeys tried: none, as none was found in the agent or on disk."
+        return LoginFailure(LoginRefused, title, detail, hint)
+
+    def after(self, first_line: str) -> str:
+        lines = [first_line]
+        if self.keys_tried and not self.key_accepted:
+            lines.append(f"Keys tried: {', '.join(self.keys_tried)}")
+            # Said here only where the title speaks of something else.
+            if self.method != "publickey" or self.expired:
+                lines.append(f"None was accepted, so {_KEY_MAY_BE_WRONG}.")
+        if not self.key_accepted:
+            lines += [*self.expired, *self.problems]
+        if said := "\n".join([self.banner, *self.notices]).strip():
+            lines.append(f"The server said:\n{said}")
+        return "\n".join(lines)
