@@ -1,134 +1,117 @@
-"""Commands that change jobs."""
+"""Commands that change jobs, and report what happened to each."""
 
-import sys
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.logs import LogPrinter
 from slurmtui.cli.output import print_data, print_error, remark
-from slurmtui.errors import NotFound, SlurmtuiError, UsageError
-from slurmtui.model.job import State
-from slurmtui.model.job_report import explain
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
+from slurmtui.model.effects import naming, tasks_affected
 from slurmtui.model.outcome import Effect
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
+    from slurmtui.services.jobs import Target
     from slurmtui.services.workspace import Workspace
 
-
-@click.command(options_metavar="[OPTIONS] [FILE]")
-@cluster_option
-@click.argument("arguments", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
-@click.option("--remote", metavar="PATH", help="Submit this script on the cluster, instead of a local FILE.")
-@click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
-@click.option("--follow", is_flag=True, help="Print the log until the job ends; exit 0 only if it completes.")
-@click.option("--dry-run", is_flag=True, help="Print the script that would be submitted, and stop.")
-def submit(
-    arguments: tuple[str, ...], remote: str | None, workdir: str | None, follow: bool, dry_run: bool
-) -> None:
-    """Submit a batch script or a .toml job file, and print its cluster:id."""
-    import asyncio
-
-    from slurmtui.services import submit as service
-
-    file, native_options = (remote, arguments) if remote else (next(iter(arguments), None), arguments[1:])
-    if not file or (file.startswith("-") and not remote):
-        raise UsageError(
-            "No script was given", hint="Give a local FILE, or --remote PATH for one on the cluster."
-        )
-    request = service.SubmitRequest(
-        file=file, on_cluster=bool(remote), workdir=workdir, native_options=native_options
-    )
-
-    async def work(workspace: "Workspace") -> int:
-        cluster = _only_cluster(workspace)
-        if dry_run:
-            options = f", with {' '.join(native_options)}" if native_options else ""
-            submission, notices = await service.prepare(cluster, request)
-            remark("\n".join([*notices, f"Would run in {submission.workdir} on {cluster.name}{options}:"]))
-            sys.stdout.buffer.write(submission.script)
-            sys.stdout.buffer.flush()
-            return 0
-        try:
-            receipt = await service.submit(cluster, request)
-        except asyncio.CancelledError:
-            if cluster.host.connected:
-                remark(f"Interrupted. Look at `slurmtui jobs -c {cluster.name}` before submitting again.")
-            raise
-        print_data(receipt.ref)
-        for notice in receipt.notices:
-            remark(notice)
-        return await _follow(cluster, receipt.job_id) if follow else 0
-
-    finish(run(work))
+# Holding and releasing lose nothing, and each undoes the other.
+_HARMLESS = (Verb.HOLD, Verb.RELEASE)
 
 
-def _only_cluster(workspace: "Workspace") -> "Cluster":
-    clusters = workspace.require_clusters()
-    if len(clusters) > 1:
-        choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
-        raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-    return clusters[0]
+def _on_jobs(function: Callable[..., None]) -> Callable[..., None]:
+    function = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")(function)
+    return cluster_option(click.argument("jobs", nargs=-1, required=True, metavar="JOB...")(function))
 
 
-async def _follow(cluster: "Cluster", job_id: str) -> int:
-    from slurmtui.services.jobs import describe
-    from slurmtui.services.logs.stream import LogStream
+def _plain_command(verb: Verb, text: str) -> click.Command:
+    @click.command(verb.value, help=text)
+    @_on_jobs
+    def command(jobs: tuple[str, ...], yes: bool) -> None:
+        finish(run(lambda workspace: _change(workspace, Change(verb), jobs, yes=yes)))
 
-    with LogPrinter(job_id) as printer:
-        stream = LogStream(await describe(cluster, job_id), printer)
-        # How the job ended matters more here than that it left no log.
-        with suppress(NotFound):
-            await stream.follow()
-    job = stream.target.summary
-    why = explain(job)
-    remark(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
-    return 0 if job.state is State.COMPLETED else 1
+    return command
 
 
 @click.command()
-@cluster_option
-@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-def cancel(jobs: tuple[str, ...], yes: bool) -> None:
-    """Cancel jobs, and report what happened to each."""
+@click.argument("name")
+@_on_jobs
+def signal(name: str, jobs: tuple[str, ...], yes: bool) -> None:
+    """Send a signal, such as USR1, to running jobs."""
+    change = signal_change(name)
+    finish(run(lambda workspace: _change(workspace, change, jobs, yes=yes)))
+
+
+@click.command("time-limit")
+@click.argument("time")
+@_on_jobs
+def time_limit(time: str, jobs: tuple[str, ...], yes: bool) -> None:
+    """Set jobs' time limit, such as 2h."""
+    change = time_limit_change(time)
+    finish(run(lambda workspace: _change(workspace, change, jobs, yes=yes)))
+
+
+COMMANDS = (
+    _plain_command(Verb.CANCEL, "Cancel jobs."),
+    _plain_command(Verb.HOLD, "Keep waiting jobs from starting."),
+    _plain_command(Verb.RELEASE, "Let held jobs start."),
+    _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start."),
+    signal,
+    time_limit,
+)
+
+
+async def _change(workspace: "Workspace", change: Change, references: tuple[str, ...], *, yes: bool) -> int:
     import asyncio
 
     from slurmtui.cli.prompts import confirm
-    from slurmtui.services.cancel import active_tasks, cancel_target, what_cancel_ends
-    from slurmtui.services.jobs import Target, find_job
+    from slurmtui.services.actions import refuse_if_unable
+    from slurmtui.services.jobs import find_jobs
 
-    async def cancel_one(target: Target) -> int:
+    targets: dict[str, Target] = {}
+    codes = []
+    for found in await find_jobs(workspace, references):
         try:
-            outcome = await cancel_target(target)
+            if isinstance(found, SlurmtuiError):
+                raise found
+            refuse_if_unable(found.cluster, change.verb)
+            targets[found.summary.ref] = found
         except SlurmtuiError as error:
             print_error(error)
-            return error.exit_code
+            codes.append(error.exit_code)
+    named = [
+        naming(target.summary, tasks)
+        for target in targets.values()
+        if (tasks := tasks_affected(change.verb, target.job_id, target.records))
+    ]
+    if (
+        named
+        and not yes
+        and change.verb not in _HARMLESS
+        and not await confirm(f"{change.wording(', '.join(named))}?")
+    ):
+        remark("Nothing was changed.")
+        return 1
+    clusters = dict.fromkeys(target.cluster for target in targets.values())
+    for answer in await asyncio.gather(
+        *(_change_on(each, change, list(targets.values())) for each in clusters)
+    ):
+        codes += answer
+    return codes[0] if len(set(codes)) == 1 else 1
+
+
+async def _change_on(cluster: "Cluster", change: Change, targets: "list[Target]") -> list[int]:
+    from slurmtui.services.actions import act
+
+    try:
+        outcomes = await act(
+            cluster, change, [target.summary for target in targets if target.cluster is cluster]
+        )
+    except SlurmtuiError as error:
+        print_error(error)
+        return [error.exit_code]
+    for outcome in outcomes:
         print_data(str(outcome))
-        return int(outcome.effect is Effect.FAILED)
-
-    async def work(workspace: "Workspace") -> int:
-        targets, codes = {}, []
-        for reference in jobs:
-            try:
-                target = await find_job(workspace, reference)
-                target.cluster.refuse_if_read_only()
-                targets[target.summary.ref] = target
-            except SlurmtuiError as error:
-                print_error(error)
-                codes.append(error.exit_code)
-        named = [
-            what_cancel_ends(each.summary, active_tasks(each))
-            for each in targets.values()
-            if active_tasks(each)
-        ]
-        if named and not yes and not await confirm(f"Cancel {', '.join(named)}?"):
-            remark("Nothing was cancelled.")
-            return 1
-        codes += await asyncio.gather(*map(cancel_one, targets.values()))
-        return codes[0] if len(set(codes)) == 1 else 1
-
-    finish(run(work))
+    return [int(outcome.effect is Effect.FAILED) for outcome in outcomes]

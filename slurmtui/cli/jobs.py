@@ -7,7 +7,7 @@ import click
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
 from slurmtui.errors import UsageError
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
 from slurmtui.model.snapshot import Snapshot, in_display_order
 from slurmtui.model.units import format_duration, parse_duration
@@ -93,3 +93,34 @@ def _look_up(reference: str) -> Job:
     for note in target.notes:
         remark(f"note: {note}")
     return target.summary
+
+
+@click.command()
+@cluster_option
+@click.argument("references", nargs=-1, required=True, metavar="JOB...")
+@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up after this long.")
+def wait(references: tuple[str, ...], timeout: float | None) -> None:
+    """Wait until jobs end. Exit 0 only if all completed."""
+    import asyncio
+    from contextlib import suppress
+
+    from slurmtui.services.jobs import Target, find_jobs
+    from slurmtui.services.wait import Waiter
+
+    async def work(workspace: "Workspace") -> list[Job]:
+        by_cluster: dict[str, list[Target]] = {}
+        for found in await find_jobs(workspace, references):
+            if not isinstance(found, Target):
+                raise found
+            by_cluster.setdefault(found.cluster.name, []).append(found)
+        waiters = [Waiter(targets, remark) for targets in by_cluster.values()]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(waiter.wait() for waiter in waiters)), timeout)
+        return [target.summary for waiter in waiters for target in waiter.targets]
+
+    ended = run(work)
+    for job in ended:
+        print_data(f"{job.ref} {job.state}")
+    if any(job.active for job in ended):
+        remark(f"Gave up after {timeout:g} s. The jobs go on.")
+    finish(0 if all(job.state is State.COMPLETED for job in ended) else 1)

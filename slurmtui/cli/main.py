@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, demo, doctor, files, jobs, logs
+from slurmtui.cli import actions, demo, doctor, files, jobs, logs, submit
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -62,9 +62,10 @@ for command in (
     jobs.jobs,
     jobs.status,
     jobs.info,
+    jobs.wait,
     logs.logs,
-    actions.submit,
-    actions.cancel,
+    submit.submit,
+    *actions.COMMANDS,
     files.ls,
     files.get,
     doctor.doctor,

@@ -24,7 +24,7 @@ ACTIVE_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
 FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 
 
-class Job(Struct, frozen=True, kw_only=True, gc=False):
+class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """Times are epoch seconds, durations seconds and energy joules. None means not known."""
 
     cluster: str
@@ -55,6 +55,17 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
     stderr: str | None = None
     raw_id: str | None = None
     """The scheduler's own number for an array task, where it has one."""
+    held: bool = False
+    stdout_pattern: str | None = None
+    stderr_pattern: str | None = None
+    """As the scheduler gave them, unexpanded. They serve an array's tasks that were never seen running."""
+    first_submit: int | None = None
+    """Set once a requeue has changed `submit`."""
+
+    @property
+    def key(self) -> tuple[str, str, int | None]:
+        """The same through a requeue, and different once the scheduler reuses the id."""
+        return (self.cluster, self.id, self.first_submit or self.submit)
 
     @property
     def ref(self) -> str:

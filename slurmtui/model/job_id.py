@@ -61,6 +61,30 @@ def overlaps(wanted: str, job_id: str) -> bool:
     return any(_meet(ours, theirs) for ours in task_ranges(wanted) for theirs in task_ranges(job_id))
 
 
+def records_under(wanted: Sequence[str], job_ids: Sequence[str]) -> dict[str, list[int]]:
+    """For each wanted id, the places in `job_ids` that it overlaps. Quick for thousands of both."""
+    exact = {job_id: index for index, job_id in enumerate(job_ids)}
+    families: dict[str, list[int]] = {}
+    for index, job_id in enumerate(job_ids):
+        families.setdefault(family_of(job_id), []).append(index)
+    groups = {
+        key: [index for index in found if is_task_group(job_ids[index])] for key, found in families.items()
+    }
+    answer = {}
+    for job_id in wanted:
+        one_task = "_" in job_id and not is_task_group(job_id)
+        near = (groups if one_task else families).get(family_of(job_id), [])
+        answer[job_id] = [index for index in near if overlaps(job_id, job_ids[index])]
+        if one_task and job_id in exact:
+            answer[job_id] = [exact[job_id]]
+    return answer
+
+
+def family_of(job_id: str) -> str:
+    """The id of the array or heterogeneous job that it is part of, or else its own."""
+    return job_id.partition("_")[0].partition("+")[0]
+
+
 def _meet(first: range, second: range) -> bool:
     if first.start >= second.stop or second.start >= first.stop:
         return False

@@ -64,7 +64,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         return combine(known) if known else None
 
     if len(records) == 1:
-        return replace(first, id=job_id)
+        return replace(first, id=job_id, raw_id=None)
     state = combined_state(records)
     speaker = next(job for job in records if job.state is state)
     active = any(job.active for job in records)

@@ -6,6 +6,17 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
 
+# A finished job can be requeued only while the controller holds it, which is minutes on most sites.
+_LATEST_REQUEUE = 86400
+
+
+def same_job(earlier: Job, later: Job) -> bool:
+    """For two records with one id. A requeue changes the submit time, and so does reusing the id."""
+    if earlier.submit == later.submit:
+        return True
+    soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
+    return soon and (earlier.name, earlier.workdir) == (later.name, later.workdir)
+
 
 def merge_record(live: Job, past: Job | None) -> Job:
     """The live record wins, as history trails it. History adds the final figures once both agree."""

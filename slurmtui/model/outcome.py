@@ -1,5 +1,8 @@
 """What an action did to each job, which is not always what was asked."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from enum import Enum
 
 from msgspec import Struct
@@ -19,3 +22,11 @@ class Outcome(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.ref} {self.message}"
+
+
+def sum_up(outcomes: Sequence[Outcome]) -> str:
+    """Such as "2 cancelled, 1 had already finished"."""
+    if len(outcomes) == 1:
+        return str(outcomes[0])
+    counts = Counter(re.split(r" \(|: ", outcome.message)[0] for outcome in outcomes)
+    return ", ".join(f"{count:,} {message}" for message, count in counts.most_common())

@@ -6,8 +6,8 @@ from slurmtui.config.schema import ClusterConfig, SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.process.scheduler import Processes
-from slurmtui.schedulers.scheduler import Scheduler
-from slurmtui.schedulers.slurm.scheduler import AccountingOff, Slurm
+from slurmtui.schedulers.scheduler import NoHistory, Scheduler
+from slurmtui.schedulers.slurm.scheduler import Slurm
 
 _SCHEDULERS: dict[SchedulerName, Callable[[Host], Scheduler]] = {"slurm": Slurm, "process": Processes}
 
@@ -29,4 +29,4 @@ async def detect_scheduler(host: Host) -> tuple[SchedulerName, Scheduler]:
 
 def means_no_history(error: SlurmtuiError) -> bool:
     """Whether history failed because the site keeps none, which is no fault."""
-    return isinstance(error, AccountingOff)
+    return isinstance(error, NoHistory)

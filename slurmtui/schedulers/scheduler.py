@@ -1,9 +1,12 @@
 """The seam between the product and a scheduler."""
 
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from slurmtui.errors import Unreachable
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, LogFiles
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
@@ -18,14 +21,17 @@ class Listing(Struct, frozen=True):
 class Scheduler(Protocol):
     """A query that fails raises Unreachable. It never returns an empty list instead."""
 
+    verbs: frozenset[Verb]
+    """The changes that it can make."""
+
     async def version(self) -> str | None:
         """Its name and version, for people, or None if it is not installed. Changes nothing."""
 
     async def list_jobs(self) -> Listing:
         """All the user's active jobs, and any finished ones that the scheduler still holds."""
 
-    async def describe(self, job_id: str) -> Listing:
-        """The records under an id: one, an array's many, or none if there is no such job."""
+    async def describe(self, *job_ids: str) -> Listing:
+        """The records under these ids: one, an array's many, or none where there is no such job."""
 
     def render(self, spec: JobSpec) -> bytes:
         """The script that runs a job description here."""
@@ -35,8 +41,11 @@ class Scheduler(Protocol):
 
     async def submit(self, submission: Submission) -> Receipt: ...
 
-    async def cancel(self, job_id: str) -> None:
-        """Ask for the job to end. One that has already ended is no error."""
+    async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
+        """Send it for all at once, and return the reason for each that was refused.
+
+        That a job has just ended is no refusal. A task's id never stands for its array.
+        """
 
     async def locate_logs(self, job: Job) -> LogFiles | None:
         """None if the job writes no log, as with an interactive one."""
@@ -46,5 +55,19 @@ class Scheduler(Protocol):
 class History(Protocol):
     """For a scheduler whose finished jobs move to a separate, slower record."""
 
-    async def list_history(self, seconds: int) -> Listing:
-        """Jobs that were active in the last `seconds`. It may trail `list_jobs`."""
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        """Jobs that were active between `seconds` and `until` seconds ago. It may trail `list_jobs`.
+
+        Raises WindowTooWide if a shorter span would be answered, and NoHistory if none is kept.
+        """
+
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        """For jobs whose end is awaited. It finds some that no window does, and spares the controller."""
+
+
+class WindowTooWide(Unreachable):
+    pass
+
+
+class NoHistory(Unreachable):
+    """This cluster keeps no history, so waiting for it is no use."""

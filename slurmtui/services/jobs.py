@@ -5,11 +5,13 @@ import time
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import natural_order
+from slurmtui.model.job_id import natural_order, records_under
 from slurmtui.model.job_report import summarise
+from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.schedulers.scheduler import History, Listing
 from slurmtui.services.cluster import Cluster
@@ -32,6 +34,9 @@ class Target(Struct, frozen=True):
     @property
     def active(self) -> bool:
         return any(job.active for job in self.records)
+
+    def after_vanishing(self) -> "Target":
+        return replace(self, records=[outcome_unknown(job) if job.active else job for job in self.records])
 
 
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
@@ -63,37 +68,80 @@ async def _history(cluster: Cluster, window: int) -> Listing:
 
 
 async def describe(cluster: Cluster, job_id: str) -> Target:
+    (answer,) = await describe_each(cluster, [job_id])
+    if isinstance(answer, NotFound):
+        raise answer
+    return answer
+
+
+async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
+    """With one round of scheduler calls for all."""
     await cluster.connect()
-    listing = await cluster.scheduler.describe(job_id)
-    if not listing.jobs:
-        hint = f"`slurmtui jobs -c {cluster.name}` lists the jobs there."
-        raise NotFound(f"{cluster.name} has no job {job_id}", "\n".join(listing.notes), hint)
-    return Target(cluster, job_id, sorted(listing.jobs, key=lambda job: natural_order(job.id)), listing.notes)
+    listing = await cluster.scheduler.describe(*job_ids)
+    jobs = sorted(listing.jobs, key=lambda job: natural_order(job.id))
+    places = records_under(job_ids, [job.id for job in jobs])
+    answers: list[Target | NotFound] = []
+    for job_id in job_ids:
+        if places[job_id]:
+            answers.append(Target(cluster, job_id, [jobs[index] for index in places[job_id]], listing.notes))
+        elif task := next((job for job in jobs if job.raw_id == job_id), None):
+            # Known by its own number, as in a log's name.
+            answers.append(Target(cluster, task.id, [task], listing.notes))
+        else:
+            hint = f"`slurmtui jobs -c {cluster.name}` lists the jobs there."
+            answers.append(NotFound(f"{cluster.name} has no job {job_id}", "\n".join(listing.notes), hint))
+    return answers
 
 
 async def find_job(workspace: Workspace, reference: str) -> Target:
-    """`cluster:id`, or a bare id that exactly one cluster has."""
-    name, job_id = _split_reference(reference)
-    if name:
-        return await describe(workspace.cluster(name), job_id)
-    clusters = workspace.require_clusters()
-    answers = await asyncio.gather(
-        *(describe(cluster, job_id) for cluster in clusters), return_exceptions=True
-    )
+    (answer,) = await find_jobs(workspace, [reference])
+    if isinstance(answer, SlurmtuiError):
+        raise answer
+    return answer
+
+
+async def find_jobs(workspace: Workspace, references: Sequence[str]) -> list[Target | SlurmtuiError]:
+    """Each is `cluster:id`, or a bare id that exactly one cluster has."""
+    wanted = [
+        ([workspace.cluster(name)] if name else workspace.require_clusters(), job_id)
+        for name, job_id in map(_split_reference, references)
+    ]
+    answers: dict[tuple[Cluster, str], Target | SlurmtuiError] = {}
+
+    async def ask(cluster: Cluster) -> None:
+        keys = [(cluster, job_id) for clusters, job_id in wanted if cluster in clusters]
+        try:
+            answers.update(
+                zip(keys, await describe_each(cluster, [job_id for _, job_id in keys]), strict=True)
+            )
+        except SlurmtuiError as error:
+            answers.update(dict.fromkeys(keys, error))
+
+    await asyncio.gather(*map(ask, {cluster for clusters, _ in wanted for cluster in clusters}))
+    return [_only_one(job_id, [answers[each, job_id] for each in clusters]) for clusters, job_id in wanted]
+
+
+def _only_one(job_id: str, answers: Sequence[Target | SlurmtuiError]) -> Target | SlurmtuiError:
+    if len(answers) == 1:
+        return answers[0]
     found = [answer for answer in answers if isinstance(answer, Target)]
     if len(found) > 1:
         choices = " or ".join(f"{target.cluster.name}:{job_id}" for target in found)
-        raise UsageError(f"More than one cluster has a job {job_id}", hint=f"Say which: {choices}")
-    for answer in answers:
-        # A cluster that could not be asked may have the job too, and it may be the one that is meant.
-        if isinstance(answer, BaseException) and (len(answers) == 1 or not isinstance(answer, NotFound)):
-            if found and isinstance(answer, SlurmtuiError):
-                answer.hint += f"\nIf you mean the job on {found[0].cluster.name}, say {found[0].summary.ref}"
-            raise answer
-    if not found:
-        names = ", ".join(cluster.name for cluster in clusters)
-        raise NotFound(f"There is no job {job_id} on {names}", hint="`slurmtui jobs` lists your jobs.")
-    return found[0]
+        return UsageError(f"More than one cluster has a job {job_id}", hint=f"Say which: {choices}")
+    # A cluster that could not be asked may have the job too, and it may be the one that is meant.
+    for error in answers:
+        if isinstance(error, SlurmtuiError) and not isinstance(error, NotFound):
+            instead = (
+                f"\nIf you mean the job on {found[0].cluster.name}, say {found[0].summary.ref}"
+                if found
+                else ""
+            )
+            return type(error)(error.title, error.detail, error.hint + instead)
+    return (
+        found[0]
+        if found
+        else NotFound(f"There is no job {job_id} on any cluster", hint="`slurmtui jobs` lists yours.")
+    )
 
 
 def _split_reference(reference: str) -> tuple[str, str]:

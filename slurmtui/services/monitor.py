@@ -1,13 +1,16 @@
 """Watches every cluster of a workspace, each at its own speed."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from slurmtui.model.outcome import Outcome
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.change import Change
+from slurmtui.model.job import Job
+from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.submission import Receipt
-from slurmtui.services import cancel, submit
+from slurmtui.services import actions, submit
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
@@ -49,10 +52,19 @@ class Monitor:
         with self._acting_on(cluster):
             return await submit.submit(self.workspace.cluster(cluster), request)
 
-    async def cancel(self, cluster: str, job_id: str) -> Outcome:
-        self._pollers[cluster].expect_change()
-        with self._acting_on(cluster):
-            return await cancel.cancel(self.workspace.cluster(cluster), job_id)
+    async def act(self, change: Change, jobs: Sequence[Job]) -> list[Outcome]:
+        """Each cluster at once. One that cannot be asked fails only its own jobs."""
+
+        async def act_on(cluster: str) -> list[Outcome]:
+            own = [job for job in jobs if job.cluster == cluster]
+            with self._acting_on(cluster):
+                try:
+                    return await actions.act(self.workspace.cluster(cluster), change, own)
+                except SlurmtuiError as error:
+                    return [Outcome(job.ref, Effect.FAILED, f"was not changed: {error.title}") for job in own]
+
+        answers = await asyncio.gather(*map(act_on, dict.fromkeys(job.cluster for job in jobs)))
+        return [outcome for outcomes in answers for outcome in outcomes]
 
     @contextmanager
     def _acting_on(self, cluster: str) -> Iterator[None]:

@@ -217,7 +217,7 @@ def test_cancel_needs_a_yes_and_reports_what_happened(sandbox, laptop, twins):
 
     foreign = sandbox.sbatch("alpha", "sleep 300", "--hold", user=sandbox.other_user)
     assert (
-        "not cancelled: Access/permission denied"
+        "was refused: Access/permission denied"
         in laptop.run("cancel", "-y", f"alpha:{foreign}", code=1).stdout
     )
 

@@ -6,7 +6,8 @@ import subprocess
 import time
 from contextlib import asynccontextmanager
 
-from slurmtui.services.cancel import cancel
+from slurmtui.model.change import Change, Verb
+from slurmtui.services.actions import act
 from slurmtui.services.jobs import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.submit import SubmitRequest, submit
@@ -64,7 +65,13 @@ class Site:
         return output.data.decode()
 
     async def cancel(self, job_id):
-        return (await cancel(self.cluster, job_id)).message
+        return (await self.act(Change(Verb.CANCEL), job_id))[0]
+
+    async def act(self, change, *job_ids):
+        return [
+            outcome.message
+            for outcome in await act(self.cluster, change, [await self.job(each) for each in job_ids])
+        ]
 
 
 class _Collected:
@@ -94,5 +101,5 @@ async def open_site(kind, request, tmp_path):
             yield site
         finally:
             await site.cluster.connect()
-            for job_id in site.submitted:
-                await site.cluster.scheduler.cancel(job_id)
+            if site.submitted:
+                await site.cluster.scheduler.change(Change(Verb.CANCEL), site.submitted)

@@ -69,13 +69,14 @@ show() {
   [ -e "$1/done" ] || sh "$PWD/$1/runner.sh" check || echo '0 unchecked'
   cat "$1/cancelled" "$1/events"
 }
-if [ -n "$3" ]; then
-  show "$3"
+if [ -n "$4" ]; then
+  for id in $4; do show "$id"; done
   exit 0
 fi
 for id in $({
-  for id in [1-9]*; do [ -e "$id/done" ] || [ ! -d "$id" ] || echo "$id"; done
-  find . -maxdepth 2 \\( -name events -o -name done \\) -mmin "-$2" | cut -d/ -f2
+  [ "$3" -gt 0 ] || for id in [1-9]*; do [ -e "$id/done" ] || [ ! -d "$id" ] || echo "$id"; done
+  [ "$3" -gt 0 ] && older="! -mmin -$3" || older=
+  find . -maxdepth 2 \\( -name events -o -name done \\) -mmin "-$2" $older | cut -d/ -f2
 } | sort -u); do
   show "$id"
 done
@@ -94,9 +95,9 @@ def launch(jobs_folder: str, job_id: str, description: Description, workers: int
     return Command(script("launch-job", _LAUNCH, *arguments), input=content)
 
 
-def list_jobs(jobs_folder: str, seconds: int, job_id: str = "") -> Command:
-    """Those that are not over or changed in the last `seconds`, or else the one named."""
-    return Command(script("list-jobs", _LIST, jobs_folder, seconds // 60 + 1, job_id))
+def list_jobs(jobs_folder: str, seconds: int, until: int, job_ids: str) -> Command:
+    """Those named, or else those that last changed in the span. Up to now, also all that are not over."""
+    return Command(script("list-jobs", _LIST, jobs_folder, seconds // 60 + 2, until // 60, job_ids))
 
 
 def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:

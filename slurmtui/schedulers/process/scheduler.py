@@ -2,10 +2,12 @@
 
 import asyncio
 import re
+from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, LogFiles
-from slurmtui.model.job_id import array_of, overlaps, task_ranges
+from slurmtui.model.job_id import family_of, records_under, task_ranges
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import Command
@@ -21,6 +23,8 @@ _JUST_FINISHED = 300
 
 
 class Processes:
+    verbs = frozenset({Verb.CANCEL})
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._about: Machine | None = None
@@ -31,15 +35,19 @@ class Processes:
     async def list_jobs(self) -> Listing:
         return await self._list(Lane.POLL, _JUST_FINISHED)
 
-    async def list_history(self, seconds: int) -> Listing:
-        return await self._list(Lane.HISTORY, seconds)
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        return await self._list(Lane.HISTORY, seconds, until=until)
 
-    async def describe(self, job_id: str) -> Listing:
-        number = array_of(job_id) or job_id
-        if not re.fullmatch(r"[1-9][0-9]{0,17}", number):
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        return await self.describe(*job_ids)
+
+    async def describe(self, *job_ids: str) -> Listing:
+        numbers = {number for each in job_ids if re.fullmatch(r"[1-9][0-9]{0,17}", number := family_of(each))}
+        if not numbers:
             return Listing([])
-        listing = await self._list(Lane.ACTION, 0, number)
-        return Listing([job for job in listing.jobs if overlaps(job_id, job.id)], listing.notes)
+        listing = await self._list(Lane.ACTION, 0, " ".join(numbers))
+        found = records_under(job_ids, [job.id for job in listing.jobs])
+        return Listing([listing.jobs[index] for index in sorted(set().union(*found.values()))], listing.notes)
 
     def render(self, spec: JobSpec) -> bytes:
         return batch_script(spec, sbatch_options.header(spec), "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID")
@@ -57,9 +65,19 @@ class Processes:
         )
         return Receipt(self._host.name, job_id)
 
-    async def cancel(self, job_id: str) -> None:
+    async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         folder = (await self._machine()).jobs_folder
-        await self._change(commands.cancel(folder, array_of(job_id) or job_id, task_ranges(job_id)))
+        families: dict[str, list[str]] = {}
+        for job_id in job_ids:
+            families.setdefault(family_of(job_id), []).append(job_id)
+        refusals: dict[str, str] = {}
+        for number, members in families.items():
+            tasks = [] if number in members else [tasks for each in members for tasks in task_ranges(each)]
+            try:
+                await self._change(commands.cancel(folder, number, tasks))
+            except ActionFailed as error:
+                refusals |= dict.fromkeys(members, error.detail or error.title)
+        return refusals
 
     async def locate_logs(self, job: Job) -> LogFiles | None:
         return LogFiles(job.stdout, job.stderr) if job.stdout and job.stderr else None
@@ -73,8 +91,8 @@ class Processes:
             self._about = Machine(name, int(cpus or 1), account.user, account.absolute(folder, account.home))
         return self._about
 
-    async def _list(self, lane: Lane, seconds: int, job_id: str = "") -> Listing:
-        command = commands.list_jobs((await self._machine()).jobs_folder, seconds, job_id)
+    async def _list(self, lane: Lane, seconds: int, job_ids: str = "", until: int = 0) -> Listing:
+        command = commands.list_jobs((await self._machine()).jobs_folder, seconds, until, job_ids)
         return await asyncio.to_thread(
             record.parse, await self._run(command, lane, Unreachable), self._host.name
         )

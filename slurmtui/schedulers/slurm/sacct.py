@@ -28,9 +28,9 @@ def command(token: str, *selection: str, fields: Sequence[str] = FIELDS) -> Comm
     return query("sacct", *selection, "--allocations", *layout)
 
 
-def window(user: str, seconds: int) -> tuple[str, ...]:
+def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
     """Relative, because an absolute time would be read in the cluster's own zone."""
-    return (f"--user={user}", f"--starttime=now-{seconds}seconds")
+    return (f"--user={user}", f"--starttime=now-{seconds}seconds", f"--endtime=now-{until}seconds")
 
 
 def parse(output: str, token: str, cluster: str) -> Listing:

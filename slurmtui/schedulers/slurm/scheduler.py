@@ -1,9 +1,10 @@
 """Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, LinkLost, Unreachable
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, LogFiles
 from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
@@ -14,7 +15,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.sbatch_options import directives, header, parse_options
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.scheduler import Listing, NoHistory
 from slurmtui.schedulers.slurm import sacct, sbatch, squeue, words
 from slurmtui.schedulers.slurm.log_paths import default_log_path, log_path
 from slurmtui.schedulers.slurm.records import new_token, query, split_records
@@ -23,11 +24,9 @@ _JOB_ID = re.compile(r"[0-9]{1,10}(?:_[0-9]{1,10}|_\[[0-9][0-9,:%-]*\]|\+[0-9]{1
 _ALREADY_OVER = ("already completing or completed", "Invalid job id")
 
 
-class AccountingOff(Unreachable):
-    """This cluster keeps no history, so waiting for it is no use."""
-
-
 class Slurm:
+    verbs = frozenset({Verb.CANCEL})
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._cluster = host.name
@@ -44,13 +43,16 @@ class Slurm:
     async def list_jobs(self) -> Listing:
         return await self._squeue(f"--user={self._host.account.user}", Lane.POLL)
 
-    async def list_history(self, seconds: int) -> Listing:
-        return await self._sacct(Lane.HISTORY, *sacct.window(self._host.account.user, seconds))
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        return await self._sacct(Lane.HISTORY, *sacct.window(self._host.account.user, seconds, until))
 
-    async def describe(self, job_id: str) -> Listing:
-        if not _JOB_ID.fullmatch(job_id):
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        return await self._sacct(Lane.HISTORY, _selection(job_ids))
+
+    async def describe(self, *asked: str) -> Listing:
+        if not (job_ids := [job_id for job_id in asked if _JOB_ID.fullmatch(job_id)]):
             return Listing([])
-        selection = f"--jobs={job_id.partition('_')[0] if is_task_group(job_id) else job_id}"
+        selection = _selection(job_ids)
         # Accounting first: then a job that it calls active and the queue lacks has truly left the queue.
         failure = None
         try:
@@ -60,7 +62,7 @@ class Slurm:
         except Unreachable as error:
             past, failure = Listing([], (error.title,)), error
         live = await self._squeue(selection, Lane.ACTION)
-        if failure and not live.jobs and not isinstance(failure, AccountingOff):
+        if failure and not live.jobs and not isinstance(failure, NoHistory):
             raise failure
         accounted = {job.id: job for job in past.jobs}
         jobs = [merge_record(job, accounted.pop(job.id, None)) for job in live.jobs]
@@ -69,7 +71,9 @@ class Slurm:
                 jobs.append(job)
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
-        wanted = [job for job in jobs if overlaps(job_id, job.id) or job.raw_id == job_id]
+        wanted = [
+            job for job in jobs if any(overlaps(each, job.id) or job.raw_id == each for each in job_ids)
+        ]
         return Listing(without_doubles(wanted), live.notes + past.notes)
 
     def render(self, spec: JobSpec) -> bytes:
@@ -84,7 +88,16 @@ class Slurm:
     async def submit(self, submission: Submission) -> Receipt:
         return sbatch.parse(await self._run(sbatch.command(submission), Lane.ACTION), self._cluster)
 
-    async def cancel(self, job_id: str) -> None:
+    async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
+        refusals = {}
+        for job_id in job_ids:
+            try:
+                await self._cancel(job_id)
+            except ActionFailed as error:
+                refusals[job_id] = error.title
+        return refusals
+
+    async def _cancel(self, job_id: str) -> None:
         # scancel is silent and exits 0 on most failures unless it is verbose. It takes no throttle.
         command = query("scancel", "--verbose", "--", re.sub(r"%[0-9]+", "", job_id))
         result = await self._run(command, Lane.ACTION)
@@ -144,7 +157,7 @@ class Slurm:
         token = new_token()
         result = await self._run(sacct.command(token, *selection), lane)
         if "accounting storage is disabled" in result.complaint:
-            raise AccountingOff(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
+            raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
         # Before 23.11.4 a failed query can exit 0.
         if result.status != 0 or ("error:" in result.complaint and not result.stdout):
             raise Unreachable(
@@ -163,3 +176,7 @@ class Slurm:
                 'If they need a module, add setup = "module load slurm" to this cluster in the config.',
             )
         return result
+
+
+def _selection(job_ids: Sequence[str]) -> str:
+    return "--jobs=" + ",".join(each.partition("_")[0] if is_task_group(each) else each for each in job_ids)

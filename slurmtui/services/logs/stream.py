@@ -1,20 +1,17 @@
 """A log's exact bytes, for a command: every task's in turn, and if asked until the job ends."""
 
 import asyncio
-import time
 from typing import Protocol
 
-from slurmtui.errors import LinkLost, NotFound, Unreachable
-from slurmtui.model.job import Job, State
+from slurmtui.errors import NotFound, Unreachable
+from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
-from slurmtui.services.jobs import Target, describe
+from slurmtui.services.jobs import Target
 from slurmtui.services.logs.locate import locate, missing
 from slurmtui.services.logs.reader import LogReader
+from slurmtui.services.wait import Waiter
 
 _PAUSE_BETWEEN_READS = 0.35
-_FIRST_POLL = 2
-_SLOWEST_POLL = 30
-_SLOWEST_RECONNECT = 30
 
 
 class LogOutput(Protocol):
@@ -42,25 +39,16 @@ class LogStream:
 
     async def follow(self) -> None:
         """Return once the job has ended and its last bytes are out. Rides out a lost link."""
-        cluster = self.target.cluster
-        interval, outage = float(_FIRST_POLL), 0.0
-        polled_at = time.monotonic()
+        waiter = Waiter([self.target], self._output.remark)
         while True:
             try:
-                await cluster.connect()
-                if time.monotonic() - polled_at >= max(interval, cluster.config.min_poll_interval):
-                    polled_at, interval = time.monotonic(), min(interval * 1.25, _SLOWEST_POLL)
-                    self.target = await describe(cluster, self.target.job_id)
+                await waiter.poll_if_due()
+                (self.target,) = waiter.targets
                 absences = await self._pass()
             except Unreachable as error:
-                if not outage:
-                    self._output.remark(f"{error.title}; trying again")
-                outage = min(outage * 2 or 0.5, _SLOWEST_RECONNECT)
-                await asyncio.sleep(outage if isinstance(error, LinkLost) else max(outage, interval))
+                await waiter.ride_out(error)
                 continue
-            outage = 0
-            # Accounting gets a minute to say how a job that left the queue ended.
-            if not self.target.active and (self.target.summary.state is not State.UNKNOWN or interval > 15):
+            if waiter.finished:
                 return self._raise_if_empty(absences)
             for absence in absences:
                 self._remark_once(absence.title)

@@ -1,0 +1,48 @@
+"""The things that can be done to a job."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from slurmtui.errors import UsageError
+from slurmtui.model.units import format_duration, parse_duration
+
+SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "STOP", "CONT", "KILL")
+
+
+class Verb(StrEnum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    REQUEUE = "requeue"
+    SIGNAL = "signal"
+    SET_TIME_LIMIT = "set the time limit of"
+
+
+class Change(Struct, frozen=True):
+    verb: Verb
+    signal: str | None = None
+    """One of SIGNALS."""
+    time_limit: int | None = None
+
+    def wording(self, jobs: str) -> str:
+        if self.signal:
+            return f"Send SIG{self.signal} to {jobs}"
+        ending = f" to {format_duration(self.time_limit)}" if self.time_limit else ""
+        return f"{self.verb.capitalize()} {jobs}{ending}"
+
+
+def signal_change(name: str) -> Change:
+    signal = name.strip().upper().removeprefix("SIG")
+    if signal not in SIGNALS:
+        raise UsageError(
+            f"{name!r} is not a signal that can be sent", hint=f"Give one of {', '.join(SIGNALS)}."
+        )
+    return Change(Verb.SIGNAL, signal=signal)
+
+
+def time_limit_change(text: str) -> Change:
+    seconds = parse_duration(text)
+    if not seconds or seconds > 365 * 86400:
+        raise UsageError(f"{text!r} is not a time of up to a year", hint="Write it as 90m, 2h or 1-12:00:00.")
+    return Change(Verb.SET_TIME_LIMIT, time_limit=seconds)
