@@ -32,6 +32,8 @@ class Snapshot(Struct, frozen=True):
     error: SlurmtuiError | None = None
     notes: tuple[str, ...] = ()
     """What the jobs above lack, such as history while accounting is down."""
+    remembered: bool = False
+    """The jobs are from an earlier run, and were last true at `polled_at`."""
 
 
 _RANK = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}

@@ -8,8 +8,9 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
-from slurmtui.model.snapshot import Snapshot
+from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
 from slurmtui.model.submission import Receipt
+from slurmtui.schedulers import breathing
 from slurmtui.services import actions, submit
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.poller import Poller
@@ -17,8 +18,12 @@ from slurmtui.services.workspace import Workspace
 
 
 class Monitor:
-    def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
+    def __init__(
+        self, workspace: Workspace, changed: Callable[[], object], window: int = DEFAULT_WINDOW
+    ) -> None:
         self.workspace = workspace
+        self.window = window
+        """How far back finished jobs are listed, in seconds."""
         self.actions_under_way = 0
         self._changed = changed
         self._pollers: dict[str, Poller] = {}
@@ -37,14 +42,20 @@ class Monitor:
 
     def watch(self, cluster: Cluster) -> None:
         if cluster.name not in self._pollers:
-            self._pollers[cluster.name] = Poller(cluster, self._changed)
+            self._pollers[cluster.name] = Poller(cluster, self._changed, self.window)
             self._unstarted.put_nowait(self._pollers[cluster.name])
 
     def refresh(self) -> None:
         for poller in self._pollers.values():
             poller.refresh()
 
+    def set_window(self, seconds: int) -> None:
+        self.window = seconds
+        for poller in self._pollers.values():
+            poller.set_window(seconds)
+
     def notice_activity(self) -> None:
+        breathing.yield_to_person()
         for poller in self._pollers.values():
             poller.notice_activity()
 

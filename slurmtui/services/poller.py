@@ -46,6 +46,11 @@ class Poller:
         if self._cluster.host.connected:
             self.refresh()
 
+    def set_window(self, seconds: int) -> None:
+        self._window = seconds
+        self._history_read_at = None
+        self._history_wanted.set()
+
     def notice_activity(self) -> None:
         if self.pace.notice_activity():
             self._wake.set()
