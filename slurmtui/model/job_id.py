@@ -1,15 +1,19 @@
 """Job ids: `12`, task `12_3`, tasks that share a record `12_[4-9%2]`, and part `12+1`."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 
 _TASKS = re.compile(r"(?P<array>[^_]+)_(?:(?P<one>[0-9]+)|\[(?P<many>[^]%]*)(?:%[0-9]+)?\]?)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
 
 
 def array_of(job_id: str) -> str | None:
-    match = _TASKS.fullmatch(job_id) if "_" in job_id else None
-    return match["array"] if match else None
+    # Not by _TASKS, which would read all of a long list each time.
+    array, _, tasks = job_id.partition("_")
+    return array if array and (tasks.startswith("[") or (tasks.isascii() and tasks.isdigit())) else None
 
 
 def task_ranges(job_id: str) -> list[range]:
@@ -58,7 +62,8 @@ def overlaps(wanted: str, job_id: str) -> bool:
     array = array_of(wanted)
     if array is None or array != array_of(job_id):
         return False
-    return any(_meet(ours, theirs) for ours in task_ranges(wanted) for theirs in task_ranges(job_id))
+    shorter, longer = sorted((wanted, job_id), key=len)
+    return any(_holds_any(longer, indexes) for indexes in task_ranges(shorter))
 
 
 def records_under(wanted: Sequence[str], job_ids: Sequence[str]) -> dict[str, list[int]]:
@@ -85,11 +90,28 @@ def family_of(job_id: str) -> str:
     return job_id.partition("_")[0].partition("+")[0]
 
 
+@lru_cache(maxsize=64)
+def _in_order(job_id: str) -> tuple[list[range], list[int]]:
+    """Its ranges by their start, and how far those up to each one reach."""
+    ranges = sorted(task_ranges(job_id), key=lambda indexes: indexes.start)
+    return ranges, list(accumulate((indexes.stop for indexes in ranges), max))
+
+
+def _holds_any(job_id: str, indexes: range) -> bool:
+    """By bisection, as thousands of tasks can be looked for in a list of thousands."""
+    ranges, reach = _in_order(job_id)
+    place = bisect_left(ranges, indexes.stop, key=lambda each: each.start) - 1
+    while place >= 0 and reach[place] > indexes.start:
+        if _meet(indexes, ranges[place]):
+            return True
+        place -= 1
+    return False
+
+
 def _meet(first: range, second: range) -> bool:
-    if first.start >= second.stop or second.start >= first.stop:
-        return False
-    shorter, longer = sorted((first, second), key=len)
-    return any(index in longer for index in shorter)
+    earlier, later = sorted((first, second), key=lambda indexes: indexes.start)
+    # After so many steps, the two fall on each other as they did at first.
+    return any(index in earlier for index in later[: earlier.step])
 
 
 def natural_order(job_id: str) -> tuple[int, ...]:

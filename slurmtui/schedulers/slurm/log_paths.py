@@ -3,15 +3,31 @@
 import posixpath
 import re
 
+from msgspec.structs import replace
+
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import task_ranges
+from slurmtui.model.job_id import is_task_group, task_ranges
 
 _NOT_AN_ARRAY = 4294967294
 _MAX_PADDING = 10
 
 
-def default_log_path(job: Job) -> str | None:
-    return log_path("slurm-%A_%a.out" if job.array_id else "slurm-%j.out", job)
+def default_pattern(job_id: str) -> str:
+    return "slurm-%A_%a.out" if "_" in job_id else "slurm-%j.out"
+
+
+def with_log_paths(job: Job, batch_host: str | None = None) -> Job:
+    """Unchanged if it has paths already, or if its patterns name no one file."""
+    output, errors = job.stdout_pattern, job.stderr_pattern or job.stdout_pattern
+    if job.stdout or not output or not errors or is_task_group(job.id):
+        return job
+    # Without a number of its own it stands for a whole array, or for a task that is yet to get one.
+    if job.raw_id is None and (not job.array_id or re.search("%[0-9]*[jJ]", output + errors)):
+        return job
+    stdout = log_path(output, job, batch_host)
+    return replace(
+        job, stdout=stdout, stderr=stdout if errors == output else log_path(errors, job, batch_host)
+    )
 
 
 def log_path(pattern: str, job: Job, batch_host: str | None = None) -> str | None:

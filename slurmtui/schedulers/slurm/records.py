@@ -4,31 +4,54 @@ Slurm escapes nothing, and a name can hold `|` or a newline. So every field ends
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator
 
 from slurmtui.model.job import Job
-from slurmtui.model.text import counted
-from slurmtui.remote.command import Command
+from slurmtui.model.text import counted, decode
+from slurmtui.remote.command import Command, script
+from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.scheduler import Listing
 
-Record = dict[str, str]
+Reader = Callable[[list[str]], Job | None]
+"""Returns None for a record that is to be left out in silence, and raises for one that it cannot read."""
 
 TIMEOUT = 60
+SEVERAL_CLUSTERS = "SLURM_CLUSTERS names several clusters; only the login node's own is shown"
 
-_SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_BLOCK_BYTES = 32768
+_BATCH_SECONDS = 0.003
+
+_SETTINGS = {
+    "SLURM_TIME_FORMAT": "%s",
+    "SLURM_BITSTR_LEN": "0",
+    # Else squeue folds a held task in with those that wait. Unlike the option, this fails on no version.
+    "SQUEUE_ARRAY_UNIQUE": "1",
+}
 
 # The user's own filters would apply on top of our options.
 _USER_FILTERS = tuple(
     f"{tool}_{name}"
     for tool, names in {
-        "SQUEUE": "ACCOUNT ALL ARRAY ARRAY_UNIQUE FEDERATION FORMAT FORMAT2 LICENSES LOCAL NAMES"
+        "SQUEUE": "ACCOUNT ALL ARRAY FEDERATION FORMAT FORMAT2 LICENSES LOCAL NAMES"
         " PARTITION PRIORITY QOS SIB SIBLING SORT STATES USERS",
         "SACCT": "FORMAT FEDERATION LOCAL",
         "SCANCEL": "ACCOUNT BATCH CRON CTLD FULL HURRY INTERACTIVE NAME PARTITION QOS STATE USER"
         " VERBOSE WCKEY",
+        "SCONTROL": "ALL FEDERATION FUTURE LOCAL SIB SIBLING",
     }.items()
     for name in names.split()
 )
+
+# With several clusters, one id would mean a job on each, and scancel would cancel them all.
+_ON_ONE_CLUSTER = f"""
+case ${{SLURM_CLUSTERS-}} in
+"") unset SLURM_CLUSTERS ;;
+*,* | [Aa][Ll][Ll]) unset SLURM_CLUSTERS; echo "{SEVERAL_CLUSTERS}" >&2 ;;
+esac
+"""
+# sacct alone does not read the variable.
+_CLUSTER_OPTION = {"sacct": '${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}'}
 
 
 def new_token() -> str:
@@ -36,36 +59,61 @@ def new_token() -> str:
     return f"~{secrets.token_hex(4)}~"
 
 
-def query(*argv: str) -> Command:
-    """Never for sbatch, whose environment the job inherits."""
-    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT)
+def query(tool: str, *arguments: str, patience: int = 1) -> Command:
+    """Never for sbatch, whose environment the job inherits. `patience` multiplies the timeout."""
+    text = f'{_ON_ONE_CLUSTER}exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
+    argv = script(tool, text, *arguments)
+    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT * patience)
 
 
-def split_records(output: str, token: str, fields: Sequence[str]) -> tuple[list[Record], int]:
-    """The records, and how many were malformed. The first field must be one with no newline in it."""
-    records = []
-    malformed = 0
-    # A value that begins with a newline looks like the end of a record, so ends are found by counting.
-    values = output.split(token)
+def split_records(output: bytes, token: str, width: int) -> Iterator[list[str] | None]:
+    """The values of each record, or None for a malformed one. The first must have no newline in it."""
+    values: list[str] = []
+    lost = False
+    for block in _blocks(output, token.encode()):
+        values += decode(block).split(token)
+        start = 0
+        # A value that begins with a newline looks like the end of a record, so ends are found by counting.
+        while (end := start + width) < len(values):
+            if lost and not values[start].startswith("\n"):
+                start += 1
+            elif lost := not values[end].startswith("\n"):
+                yield None
+                start += 1
+            else:
+                # A site's wrapper may have printed lines of its own in front.
+                values[start] = values[start].rpartition("\n")[2]
+                yield values[start:end]
+                start = end
+        del values[:start]
+    if any(not lost or value.startswith("\n") for value in values[:-1]):
+        yield None
+
+
+def _blocks(output: bytes, token: bytes) -> Iterator[bytes]:
+    """Cut between values, so that a long reply is never all decoded at once."""
     start = 0
-    while start < len(values) - 1:
-        end = start + len(fields)
-        if end < len(values) and values[end].startswith("\n"):
-            record = dict(zip(fields, values[start:end], strict=True))
-            # A site's wrapper may have printed lines of its own in front.
-            record[fields[0]] = values[start].rpartition("\n")[2]
-            records.append(record)
-            start = end
-        else:
-            malformed += 1
-            later = (index for index in range(start + 1, len(values)) if values[index].startswith("\n"))
-            start = next(later, len(values))
-    return records, malformed
+    while (cut := output.find(token, start + _BLOCK_BYTES)) >= 0:
+        yield output[start:cut]
+        start = cut + len(token)
+    yield output[start:]
 
 
-def to_listing(
-    output: str, token: str, fields: Sequence[str], read: Callable[[Record], Job], tool: str
-) -> Listing:
-    records, malformed = split_records(output, token, fields)
-    notes = (f"{counted(malformed, 'record')} from {tool} could not be read",) if malformed else ()
-    return Listing([read(record) for record in records], notes)
+async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: str) -> Listing:
+    jobs = []
+    unreadable = 0
+    pause_at = time.monotonic() + _BATCH_SECONDS
+    for values in split_records(output, token, width):
+        try:
+            if values is None:
+                unreadable += 1
+            elif job := read(values):
+                jobs.append(job)
+        except Exception:
+            # Whatever is wrong with one record, the others are still good.
+            unreadable += 1
+        if time.monotonic() > pause_at:
+            await breathe()
+            pause_at = time.monotonic() + _BATCH_SECONDS
+    notes = (f"{counted(unreadable, 'record')} from {tool} could not be read",) if unreadable else ()
+    return Listing(jobs, notes)

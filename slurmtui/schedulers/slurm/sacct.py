@@ -1,23 +1,37 @@
 """Accounting's view: finished jobs for good, but late, and never jobs that are held."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from functools import cache
+from operator import itemgetter
 
-from slurmtui.model.job import ACTIVE_STATES, Job
+from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
-from slurmtui.schedulers.slurm import words
-from slurmtui.schedulers.slurm.records import Record, query, to_listing
+from slurmtui.schedulers.slurm import ids, words
+from slurmtui.schedulers.slurm.records import Reader, query, to_listing
 
-# All in 20.11: one field that a version lacks fails the whole command.
-FIELDS = (
+_SINCE_20_11 = (
     *("JobID", "JobIDRaw", "JobName", "User", "State", "Partition", "NodeList", "NNodes", "NCPUS"),
     *("AllocTRES", "Submit", "Start", "End", "ElapsedRaw", "CPUTimeRAW", "TimelimitRaw", "ExitCode"),
     *("ConsumedEnergyRaw", "WorkDir"),
 )
+FIELDS = (*_SINCE_20_11, "StdOut", "StdErr")
+
+# sacct prints nothing until the database has answered in full.
+_PATIENCE_WITH_A_WINDOW = 10
 
 
-def command(token: str, *selection: str, fields: Sequence[str] = FIELDS) -> Command:
+def known_fields(help_text: str) -> frozenset[str]:
+    """From `--helpformat`. Another name would fail the command, or select a field that it is a prefix of."""
+    names = frozenset(help_text.split())
+    return names if "JobIDRaw" in names else frozenset(_SINCE_20_11)
+
+
+def fields_among(known: Collection[str], wanted: Sequence[str] = FIELDS) -> list[str]:
+    return [field for field in wanted if field in known]
+
+
+def command(token: str, fields: Sequence[str], *selection: str) -> Command:
     layout = (
         "--noheader",
         "--parsable",
@@ -25,7 +39,8 @@ def command(token: str, *selection: str, fields: Sequence[str] = FIELDS) -> Comm
         f"--delimiter={token}",
         f"--format={','.join(fields)}",
     )
-    return query("sacct", *selection, "--allocations", *layout)
+    patience = 1 if selection[0].startswith("--jobs=") else _PATIENCE_WITH_A_WINDOW
+    return query("sacct", *selection, "--allocations", *layout, patience=patience)
 
 
 def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
@@ -33,42 +48,69 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
     return (f"--user={user}", f"--starttime=now-{seconds}seconds", f"--endtime=now-{until}seconds")
 
 
-def parse(output: str, token: str, cluster: str) -> Listing:
-    listing = to_listing(output, token, FIELDS, partial(_job, cluster), "sacct")
-    # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
-    whole = [job for job in listing.jobs if job.workdir or job.name != "allocation"]
-    return Listing(whole, listing.notes)
+async def parse(output: bytes, token: str, fields: Sequence[str], cluster: str) -> Listing:
+    return await to_listing(output, token, len(fields), _reader(fields, cluster), "sacct")
 
 
-def _job(cluster: str, record: Record) -> Job:
-    state = words.common_state(record["State"])
-    code, signal = (None, None) if state in ACTIVE_STATES else words.exit_status(record["ExitCode"])
-    nodes = words.word(record["NodeList"])
-    minutes = words.number(record["TimelimitRaw"])
-    return Job(
-        cluster=cluster,
-        id=record["JobID"],
-        raw_id=record["JobIDRaw"],
-        name=record["JobName"],
-        user=record["User"] or None,
-        state=state,
-        native_state=record["State"],
-        note=words.note_for(record["State"], None, signal),
-        partition=words.word(record["Partition"]),
-        node_list=nodes,
-        node_count=words.number(record["NNodes"]),
-        cpus=words.number(record["NCPUS"]),
-        gpus=words.gpu_count(record["AllocTRES"]),
-        submit=words.number(record["Submit"]),
-        # Before 22.05 a job cancelled in the queue "starts" when it ends.
-        start=words.number(record["Start"]) if nodes else None,
-        end=words.number(record["End"]),
-        elapsed=words.number(record["ElapsedRaw"]),
-        cpu_time=words.number(record["CPUTimeRAW"]),
-        time_limit=None if minutes is None else minutes * 60,
-        exit_code=code,
-        signal=signal,
-        # Zero means that nothing was measured.
-        consumed_energy=words.number(record["ConsumedEnergyRaw"]) or None,
-        workdir=words.word(record["WorkDir"]),
-    )
+def _reader(fields: Sequence[str], cluster: str) -> Reader:
+    """The caches live for one reply. They save the work, and make equal values one object."""
+    in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
+    shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
+    gpu_count, minutes, ending = cache(words.gpu_count), cache(_minutes), cache(_ending)
+
+    def read(values: list[str]) -> Job | None:
+        values.append("")
+        (
+            job_id, raw_id, name, user, native_state, partition, nodes, node_count, cpus, tres, submit,
+            start, end, elapsed, cpu_time, time_limit, exit_code, energy, workdir, stdout, stderr,
+        ) = in_order(values)  # fmt: skip
+        # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
+        if not workdir and name == "allocation":
+            return None
+        state, native_state, note, code, signal = ending(native_state, exit_code)
+        node_list = word(nodes)
+        return Job(
+            cluster=cluster,
+            id=ids.checked(job_id, raw_id),
+            raw_id=raw_id,
+            name=shared(name),
+            user=shared(user) or None,
+            state=state,
+            native_state=native_state,
+            note=note,
+            partition=word(partition),
+            node_list=node_list,
+            node_count=number(node_count),
+            cpus=number(cpus),
+            gpus=gpu_count(tres),
+            submit=number(submit),
+            # Before 22.05 a job cancelled in the queue "starts" when it ends.
+            start=number(start) if node_list else None,
+            end=number(end),
+            elapsed=number(elapsed),
+            cpu_time=number(cpu_time),
+            time_limit=minutes(time_limit),
+            exit_code=code,
+            signal=signal,
+            # Zero means that nothing was measured.
+            consumed_energy=number(energy) or None,
+            workdir=path(workdir),
+            stdout_pattern=path(stdout),
+            stderr_pattern=path(stderr or stdout),
+        )
+
+    return read
+
+
+def _minutes(text: str) -> int | None:
+    minutes = words.number(text)
+    return None if minutes is None else minutes * 60
+
+
+def _ending(native_state: str, exit_code: str) -> tuple[State, str, str | None, int | None, int | None]:
+    state = words.common_state(native_state)
+    code, signal = (None, None) if state in ACTIVE_STATES else words.exit_status(exit_code)
+    if native_state == "FAILED" and not code and not signal:
+        # Through 25.05 sacct takes 128 off a code of 128 or more, so this may have been `exit 128`.
+        code = None
+    return state, native_state, words.note_for(native_state, None, signal), code, signal

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from slurmtui.errors import ActionFailed, LinkLost, Unreachable
+from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, LogFiles
-from slurmtui.model.job_id import is_task_group, overlaps
+from slurmtui.model.job_id import family_of, is_task_group, records_under
 from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
@@ -15,22 +15,23 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.sbatch_options import directives, header, parse_options
-from slurmtui.schedulers.scheduler import Listing, NoHistory
-from slurmtui.schedulers.slurm import sacct, sbatch, squeue, words
-from slurmtui.schedulers.slurm.log_paths import default_log_path, log_path
-from slurmtui.schedulers.slurm.records import new_token, query, split_records
+from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.slurm import changes, ids, sacct, sbatch, squeue, words
+from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
+from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query, split_records
 
-_JOB_ID = re.compile(r"[0-9]{1,10}(?:_[0-9]{1,10}|_\[[0-9][0-9,:%-]*\]|\+[0-9]{1,5})?")
-_ALREADY_OVER = ("already completing or completed", "Invalid job id")
+_NO_ANSWER = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
+_TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
 class Slurm:
-    verbs = frozenset({Verb.CANCEL})
+    verbs = frozenset(Verb)
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._cluster = host.name
-        self._accounting_fields: set[str] | None = None
+        self._accounting_fields: frozenset[str] | None = None
+        self._federated = False
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
@@ -41,40 +42,35 @@ class Slurm:
         return f"Slurm {number[1]}" if number else "Slurm"
 
     async def list_jobs(self) -> Listing:
-        return await self._squeue(f"--user={self._host.account.user}", Lane.POLL)
+        return await self._squeue(Lane.POLL, self._mine)
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         return await self._sacct(Lane.HISTORY, *sacct.window(self._host.account.user, seconds, until))
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
-        return await self._sacct(Lane.HISTORY, _selection(job_ids))
+        return await self._accounted(Lane.HISTORY, [each for each in job_ids if ids.is_job_id(each)])
 
     async def describe(self, *asked: str) -> Listing:
-        if not (job_ids := [job_id for job_id in asked if _JOB_ID.fullmatch(job_id)]):
-            return Listing([])
-        selection = _selection(job_ids)
+        job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
         # Accounting first: then a job that it calls active and the queue lacks has truly left the queue.
         failure = None
         try:
-            past = await self._sacct(Lane.ACTION, selection)
+            past = await self._accounted(Lane.ACTION, job_ids)
         except LinkLost:
             raise
         except Unreachable as error:
             past, failure = Listing([], (error.title,)), error
-        live = await self._squeue(selection, Lane.ACTION)
+        live = await self._queued(job_ids, past.jobs)
         if failure and not live.jobs and not isinstance(failure, NoHistory):
             raise failure
         accounted = {job.id: job for job in past.jobs}
         jobs = [merge_record(job, accounted.pop(job.id, None)) for job in live.jobs]
         for job in accounted.values():
             if not job.active:
-                jobs.append(job)
+                jobs.append(with_log_paths(job))
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
-        wanted = [
-            job for job in jobs if any(overlaps(each, job.id) or job.raw_id == each for each in job_ids)
-        ]
-        return Listing(without_doubles(wanted), live.notes + past.notes)
+        return Listing(without_doubles(_under(job_ids, jobs)), live.notes + past.notes)
 
     def render(self, spec: JobSpec) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if spec.parameters else "SLURM_JOB_ID"
@@ -89,50 +85,70 @@ class Slurm:
         return sbatch.parse(await self._run(sbatch.command(submission), Lane.ACTION), self._cluster)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
-        refusals = {}
-        for job_id in job_ids:
-            try:
-                await self._cancel(job_id)
-            except ActionFailed as error:
-                refusals[job_id] = error.title
-        return refusals
+        refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
+        told = changes.addressees(change.verb, [job_id for job_id in job_ids if job_id not in refused])
+        addressed = list(dict.fromkeys(told.values()))
+        if change.verb is Verb.SIGNAL:
+            reasons = await self._signal(change, addressed)
+        else:
+            parts = [each for each in addressed if "+" in each] if change.verb is Verb.REQUEUE else []
+            reasons = dict.fromkeys(parts, "a heterogeneous job can only be requeued whole")
+            addressed = [each for each in addressed if each not in reasons]
+            reasons |= await self._send(change, addressed, ids.to_act_on(addressed))
+        return refused | {job_id: reasons[each] for job_id, each in told.items() if each in reasons}
 
-    async def _cancel(self, job_id: str) -> None:
-        # scancel is silent and exits 0 on most failures unless it is verbose. It takes no throttle.
-        command = query("scancel", "--verbose", "--", re.sub(r"%[0-9]+", "", job_id))
-        result = await self._run(command, Lane.ACTION)
-        errors = [line for line in result.complaint.splitlines() if "error:" in line]
-        refusals = [line for line in errors if not any(words in line for words in _ALREADY_OVER)]
-        if refusals or (result.status != 0 and not errors):
-            raise ActionFailed((refusals or [result.complaint])[0].rpartition(": ")[2] or "scancel failed")
+    async def _signal(self, change: Change, job_ids: Sequence[str]) -> dict[str, str]:
+        jobs = _under(job_ids, (await self._queued(job_ids)).jobs)
+        running = [job for job in jobs if changes.takes_signals(job)]
+        addresses = changes.signal_addresses(running)
+        said = await self._send(change, addresses, addresses)
+        reasons = {}
+        for job_id, found in records_under(job_ids, [job.id for job in jobs]).items():
+            records = [jobs[index] for index in found if jobs[index].active]
+            if records and not any(map(changes.takes_signals, records)):
+                reasons[job_id] = f"Slurm sends no signal to a job that is {records[0].native_state}"
+            for job in records:
+                if why := said.get(job.id) or said.get(job.raw_id or ""):
+                    reasons[job_id] = why
+        return reasons
+
+    async def _send(self, change: Change, job_ids: Sequence[str], addresses: Sequence[str]) -> dict[str, str]:
+        reasons: dict[str, str] = {}
+        for batch in ids.batches(addresses):
+            result = await self._run(changes.command(change, batch), Lane.ACTION)
+            if any(text in result.complaint for text in _NO_ANSWER):
+                raise self._not_answering(result)
+            reasons |= changes.refusals(change.verb, result, job_ids, batch)
+        return reasons
 
     async def locate_logs(self, job: Job) -> LogFiles | None:
+        job = with_log_paths(job)
         if job.stdout:
             return LogFiles(job.stdout, job.stderr or job.stdout)
         if job.active:
             return None
         kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
-        output, errors, guess = words.word(kept.get("StdOut", "")), words.word(kept.get("StdErr", "")), None
+        output, errors, guess = words.path(kept.get("StdOut", "")), words.path(kept.get("StdErr", "")), None
         if output is None:
             # Before 24.05 accounting holds no log path. SubmitLine has lost its quoting.
             options = parse_options(await self._stored_directives(job) + kept.get("SubmitLine", "").split())
             output, errors = options.get("--output"), options.get("--error")
             guess = "from its sbatch options" if output else "Slurm's default name"
-        stdout = log_path(output, job) if output else default_log_path(job)
+        stdout = log_path(output or default_pattern(job.id), job)
         if stdout is None:
             return None
         return LogFiles(stdout, (errors and log_path(errors, job)) or stdout, guess)
 
     async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
-        """Those of the fields that this version has. sacct would take an unknown name as a prefix."""
-        if self._accounting_fields is None:
-            reply = await self._run(query("sacct", "--helpformat"), Lane.ACTION)
-            self._accounting_fields = set(reply.output.split())
-        fields = ["JobID", *(field for field in wanted if field in self._accounting_fields)]
+        """Those of the fields that this version has."""
+        fields = sacct.fields_among(await self._known_fields(Lane.ACTION), ("JobID", *wanted))
         token = new_token()
-        result = await self._run(sacct.command(token, f"--jobs={job.id}", fields=fields), Lane.ACTION)
-        records, _ = split_records(result.output, token, fields)
-        return next((record for record in records if record["JobID"] == job.id), {})
+        selection = f"--jobs={ids.to_ask_for([job.id])[0]}"
+        result = await self._run(sacct.command(token, fields, selection), Lane.ACTION)
+        records = split_records(result.stdout, token, len(fields))
+        return next(
+            (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
+        )
 
     async def _stored_directives(self, job: Job) -> list[str]:
         """Empty before 21.08, and unless the site stores scripts."""
@@ -142,33 +158,79 @@ class Slurm:
         _, shebang, rest = result.output.partition("#!")
         return directives(shebang + rest)
 
-    async def _squeue(self, selection: str, lane: Lane) -> Listing:
-        token = new_token()
-        result = await self._run(squeue.command(token, selection), lane)
+    @property
+    def _mine(self) -> str:
+        return f"--user={self._host.account.user}"
+
+    async def _queued(self, job_ids: Sequence[str], accounted: Sequence[Job] = ()) -> Listing:
+        """Given several ids and no user, squeue fetches everyone's jobs. That is the last resort."""
+        asked = ids.to_ask_for(job_ids)
+        listings = []
+        if len(asked) > 1:
+            listings = [await self._squeue(Lane.ACTION, self._mine, each) for each in _selections(asked)]
+            mine = [job for job in accounted if job.user == self._host.account.user] + _joined(listings).jobs
+            found = {family_of(job.id) for job in mine} | {job.raw_id for job in mine}
+            asked = [each for each in asked if family_of(each) not in found]
+        return _joined(listings + [await self._squeue(Lane.ACTION, each) for each in _selections(asked)])
+
+    async def _accounted(self, lane: Lane, job_ids: Sequence[str]) -> Listing:
+        return _joined([await self._sacct(lane, each) for each in _selections(ids.to_ask_for(job_ids))])
+
+    async def _squeue(self, lane: Lane, *selection: str) -> Listing:
+        token, federated = new_token(), self._federated
+        result = await self._run(squeue.command(token, selection, federated=federated), lane)
         if "Invalid job id" in result.complaint:
             return Listing([])
-        if result.status != 0:
-            raise Unreachable(
-                f"Slurm on {self._cluster} is not answering", result.complaint, "Try again in a while."
-            )
-        return squeue.parse(result.output, token, self._cluster)
+        # When the directory of users is down, squeue can say so, list nothing and exit 0.
+        if result.status != 0 or "Invalid user" in result.complaint:
+            raise self._not_answering(result)
+        listing = await squeue.parse(result.stdout, token, self._cluster)
+        if not federated and any(ids.is_federated(job.id) for job in listing.jobs):
+            self._federated = True
+            return await self._squeue(lane, *selection)
+        if SEVERAL_CLUSTERS in result.complaint:
+            return Listing(listing.jobs, (*listing.notes, SEVERAL_CLUSTERS))
+        return listing
 
     async def _sacct(self, lane: Lane, *selection: str) -> Listing:
-        token = new_token()
-        result = await self._run(sacct.command(token, *selection), lane)
+        token, fields = new_token(), sacct.fields_among(await self._known_fields(lane))
+        result = await self._run(sacct.command(token, fields, *selection), lane)
         if "accounting storage is disabled" in result.complaint:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
+        if any(text in result.complaint for text in _TOO_MUCH):
+            raise WindowTooWide(
+                f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
+                result.complaint,
+                "Ask for a shorter one.",
+            )
         # Before 23.11.4 a failed query can exit 0.
         if result.status != 0 or ("error:" in result.complaint and not result.stdout):
+            if "Invalid field" in result.complaint:
+                self._accounting_fields = None
             raise Unreachable(
                 f"Accounting on {self._cluster} is not answering, so finished jobs may be missing",
                 result.complaint,
                 "Try again in a while.",
             )
-        return sacct.parse(result.output, token, self._cluster)
+        return await sacct.parse(result.stdout, token, fields, self._cluster)
+
+    async def _known_fields(self, lane: Lane) -> frozenset[str]:
+        if self._accounting_fields is None:
+            reply = await self._run(query("sacct", "--helpformat"), lane)
+            self._accounting_fields = sacct.known_fields(reply.output)
+        return self._accounting_fields
+
+    def _not_answering(self, result: Result) -> Unreachable:
+        title = f"Slurm on {self._cluster} is not answering"
+        return Unreachable(title, result.complaint[-2000:], "Try again in a while.")
 
     async def _run(self, command: Command, lane: Lane) -> Result:
-        result = await self._host.run(command, lane)
+        try:
+            result = await self._host.run(command, lane)
+        except LinkLost:
+            # The next login may reach a node with another Slurm.
+            self._accounting_fields = None
+            raise
         if result.status == NO_SUCH_PROGRAM:
             raise Unreachable(
                 f"Slurm's commands were not found on {self._cluster}",
@@ -178,5 +240,19 @@ class Slurm:
         return result
 
 
-def _selection(job_ids: Sequence[str]) -> str:
-    return "--jobs=" + ",".join(each.partition("_")[0] if is_task_group(each) else each for each in job_ids)
+def _selections(asked: Sequence[str]) -> list[str]:
+    return [f"--jobs={','.join(batch)}" for batch in ids.batches(asked)]
+
+
+def _joined(listings: Sequence[Listing]) -> Listing:
+    jobs = {job.id: job for listing in listings for job in listing.jobs}
+    return Listing(
+        list(jobs.values()), tuple(dict.fromkeys(note for each in listings for note in each.notes))
+    )
+
+
+def _under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
+    """A task or a part is also known by its own number."""
+    places = {index for found in records_under(job_ids, [job.id for job in jobs]).values() for index in found}
+    numbers = set(job_ids)
+    return [job for index, job in enumerate(jobs) if index in places or job.raw_id in numbers]

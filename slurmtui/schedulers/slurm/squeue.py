@@ -1,78 +1,95 @@
 """The controller's view: every active job, and finished ones for a few minutes."""
 
-from functools import partial
-
-from msgspec.structs import replace
+from collections.abc import Sequence
+from functools import cache
 
 from slurmtui.model.job import ACTIVE_STATES, Job, State
-from slurmtui.model.job_id import is_task_group
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
-from slurmtui.schedulers.slurm import words
-from slurmtui.schedulers.slurm.log_paths import default_log_path, log_path
-from slurmtui.schedulers.slurm.records import Record, query, to_listing
+from slurmtui.schedulers.slurm import ids, words
+from slurmtui.schedulers.slurm.log_paths import default_pattern, with_log_paths
+from slurmtui.schedulers.slurm.records import Reader, query, to_listing
 
-# All in 20.11. JobArrayID is the id as people know it; JobID is the raw number.
+# All in 20.11, so the first rows wait for no probe. JobArrayID is the id as people know it.
 FIELDS = (
     *("JobArrayID", "JobID", "Name", "UserName", "State", "Reason", "Partition", "NodeList", "NumNodes"),
     *("NumCPUs", "tres-alloc", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "exit_code"),
-    *("WorkDir", "StdOut", "StdErr", "BatchHost", "BatchFlag"),
+    *("WorkDir", "StdOut", "StdErr", "BatchHost", "BatchFlag", "PriorityLong"),
 )
 
 
-def command(token: str, selection: str) -> Command:
+def command(token: str, selection: Sequence[str], *, federated: bool) -> Command:
     # Without --all, jobs in hidden partitions are left out. Width 0 stops the cut at 20 characters.
     layout = ",".join(f"{field}:0{token}" for field in FIELDS)
-    return query("squeue", selection, "--all", "--states=all", "--noheader", f"--Format={layout}")
+    # --local saves the request that asks whether there is a federation.
+    scope = ("--all",) if federated else ("--all", "--local")
+    return query("squeue", *selection, *scope, "--states=all", "--noheader", f"--Format={layout}")
 
 
-def parse(output: str, token: str, cluster: str) -> Listing:
-    return to_listing(output, token, FIELDS, partial(_job, cluster), "squeue")
+async def parse(output: bytes, token: str, cluster: str) -> Listing:
+    listing = await to_listing(output, token, len(FIELDS), _reader(cluster), "squeue")
+    # A federation keeps a revoked copy of a job that another of its clusters runs.
+    real = {job.id for job in listing.jobs if job.native_state != "REVOKED"}
+    jobs = [job for job in listing.jobs if job.native_state != "REVOKED" or job.id not in real]
+    return Listing(jobs, listing.notes)
 
 
-def _job(cluster: str, record: Record) -> Job:
-    state = words.common_state(record["State"])
-    active = state in ACTIVE_STATES
-    nodes = words.word(record["NodeList"])
-    # Until it starts, the start is an estimate; until it ends, the end is only its time limit.
-    started = state is not State.PENDING and nodes is not None
-    code, signal = (None, None) if active else words.exit_status(record["exit_code"])
-    reason = words.word(record["Reason"])
-    cpus = words.number(record["NumCPUs"])
-    elapsed = words.duration(record["TimeUsed"])
-    job = Job(
-        cluster=cluster,
-        id=record["JobArrayID"],
-        raw_id=record["JobID"],
-        name=record["Name"],
-        user=record["UserName"],
-        state=state,
-        native_state=record["State"],
-        reason=reason if active else None,
-        note=words.note_for(record["State"], reason, signal),
-        partition=words.word(record["Partition"]),
-        node_list=nodes,
-        node_count=words.number(record["NumNodes"].partition("-")[0]),
-        cpus=cpus,
-        gpus=words.gpu_count(record["tres-alloc"]),
-        submit=words.number(record["SubmitTime"]),
-        start=words.number(record["StartTime"]) if started else None,
-        end=None if active else words.number(record["EndTime"]),
-        elapsed=elapsed,
-        cpu_time=None if elapsed is None or cpus is None else elapsed * cpus,
-        time_limit=words.duration(record["TimeLimit"]),
-        exit_code=code,
-        signal=signal,
-        workdir=words.word(record["WorkDir"]),
-    )
-    if record["BatchFlag"] == "0" or is_task_group(job.id):
-        return job
-    return replace(job, stdout=_path(job, record, "StdOut"), stderr=_path(job, record, "StdErr"))
+def _reader(cluster: str) -> Reader:
+    """The caches live for one reply. They save the work, and make equal values one object."""
+    shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
+    gpu_count, duration = cache(words.gpu_count), cache(words.duration)
+
+    def read(values: list[str]) -> Job:
+        (
+            job_id, raw_id, name, user, native_state, reason, partition, nodes, node_count, cpus, tres,
+            submit, start, end, used, time_limit, exit_code, workdir, stdout, stderr, host, batch, priority,
+        ) = values  # fmt: skip
+        state = words.common_state(native_state)
+        active = state in ACTIVE_STATES
+        # Until it starts, the start is an estimate; until it ends, the end is only its time limit.
+        started = state is not State.PENDING and word(nodes) is not None
+        code, signal = (None, None) if active else words.exit_status(exit_code)
+        cpu_count, elapsed = number(cpus), duration(used)
+        output = errors = None
+        if batch != "0":
+            output = shared(_pattern(path(stdout), job_id, raw_id, workdir))
+            errors = shared(_pattern(path(stderr) or output, job_id, raw_id, workdir))
+        job = Job(
+            cluster=cluster,
+            id=ids.checked(job_id, raw_id),
+            raw_id=raw_id,
+            name=shared(name),
+            user=shared(user),
+            state=state,
+            native_state=shared(native_state),
+            reason=word(reason) if active else None,
+            note=words.note_for(native_state, word(reason), signal),
+            # Holds have many reasons, some in free text, and all have this in common.
+            held=state is State.PENDING and priority == "0",
+            partition=word(partition),
+            node_list=word(nodes),
+            node_count=number(node_count.partition("-")[0]),
+            cpus=cpu_count,
+            gpus=gpu_count(tres),
+            submit=number(submit),
+            start=number(start) if started else None,
+            end=None if active else number(end),
+            elapsed=elapsed,
+            cpu_time=None if elapsed is None or cpu_count is None else elapsed * cpu_count,
+            time_limit=duration(time_limit),
+            exit_code=code,
+            signal=signal,
+            workdir=path(workdir),
+            stdout_pattern=output,
+            stderr_pattern=errors,
+        )
+        return with_log_paths(job, word(host))
+
+    return read
 
 
-def _path(job: Job, record: Record, field: str) -> str | None:
-    pattern = words.word(record[field]) or words.word(record["StdOut"])
-    # Before 24.05 squeue makes this name up when there was no -o, and it is wrong for an array task.
-    if pattern is None or pattern == f"{job.workdir}/slurm-{job.raw_id}.out":
-        return default_log_path(job)
-    return log_path(pattern, job, words.word(record["BatchHost"]))
+def _pattern(printed: str | None, job_id: str, raw_id: str, workdir: str) -> str:
+    default = default_pattern(job_id)
+    # With no -o squeue makes a name up. Before 24.05 it is wrong for a task; later the folder is no pattern.
+    made_up = (f"{workdir}/slurm-{raw_id}.out", f"{workdir}/{default}")
+    return default if printed is None or printed in made_up else printed

@@ -51,7 +51,18 @@ _REASON_NOTES = {
     "JobArrayTaskLimit": "waiting for a slot in its array",
     "BeginTime": "waiting for its begin time",
     "PartitionTimeLimit": "asks more time than its partition allows",
+    "PartitionNodeLimit": "asks a number of nodes that its partition does not allow",
+    "PartitionDown": "its partition is down",
+    "PartitionInactive": "its partition is inactive",
+    "Reservation": "waiting for its reservation",
+    "Licenses": "waiting for a licence",
+    "BadConstraints": "no node meets its constraints",
+    "JobHoldMaxRequeue": "held after too many requeues",
+    "launch failed requeued held": "held after it failed to launch",
+    "job requeued in held state": "requeued and held",
 }
+
+_LIMIT = re.compile(r"(Assoc|QOS)(Grp|Max|Min)")
 
 _NOTHING = frozenset({"", "(null)", "N/A", "n/a", "None", "None assigned", "Unknown"})
 
@@ -69,19 +80,40 @@ def note_for(native_state: str, reason: str | None, signal: int | None) -> str |
     if state is State.UNKNOWN:
         return f"Slurm says {native_state}"
     if state is State.PENDING:
-        return _REASON_NOTES.get(reason or "")
+        return _why_it_waits(reason or "")
     if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
         return "could not start; does the log's folder exist?"
     return _STATE_NOTES.get(native_state)
+
+
+def _why_it_waits(reason: str) -> str | None:
+    """None leaves Slurm's own words to be shown."""
+    if limit := _LIMIT.match(reason):
+        owner = "its QOS" if limit[1] == "QOS" else "your account"
+        if limit[2] == "Min":
+            return f"asks less than {owner} requires ({reason})"
+        if "PerJob" in reason or "PerNode" in reason:
+            return f"asks more than {owner} allows ({reason})"
+        return f"at a limit of {owner} ({reason})"
+    code, _, detail = reason.partition(", ")
+    if code == "ReqNodeNotAvail":
+        return "waiting for nodes that are not available" + (f" ({detail})" if detail else "")
+    return _REASON_NOTES.get(reason)
 
 
 def word(text: str) -> str | None:
     return None if text in _NOTHING else text
 
 
+def path(text: str) -> str | None:
+    """Stricter than `word`, since a log can well be called None."""
+    return None if text in ("", "(null)", "N/A") else text
+
+
 def number(text: str) -> int | None:
     """Also for epoch times, where Slurm has several words for "no time"."""
-    return int(text) if text.isascii() and text.isdigit() else None
+    # Slurm's "no value" is near 2**64, which fits in no database column.
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
 def duration(text: str) -> int | None:
@@ -93,7 +125,7 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
     code, colon, signal = text.partition(":")
     if colon:
         return number(code), number(signal) or None
-    if (status := number(text)) is None:
+    if (status := number(text)) is None or status > 0xFFFF:
         return None, None
     return (0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, None)
 

@@ -4,32 +4,33 @@ from hypothesis import strategies as st
 
 from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.model.job import Job, State
+from slurmtui.model.text import encode
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.sbatch_options import directives, parse_options
-from slurmtui.schedulers.slurm import sbatch, words
+from slurmtui.schedulers.slurm import records, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import split_records
 
 TOKEN = "~0a1b2c3d~"
-FIELDS = ("id", "name", "folder")
 
 
 def printed(*rows):
-    return "".join("".join(value + TOKEN for value in row) + "\n" for row in rows)
+    return encode("".join("".join(value + TOKEN for value in row) + "\n" for row in rows))
 
 
-@given(st.lists(st.tuples(st.integers(1).map(str), st.text("a|\n~ é"), st.text("/\n|"))))
-def test_any_name_survives(rows):
-    assert split_records(printed(*rows), TOKEN, FIELDS) == (
-        [dict(zip(FIELDS, r, strict=True)) for r in rows],
-        0,
-    )
+@given(st.lists(st.tuples(st.integers(1).map(str), st.text("a|\n~ é"), st.text("/\n|"))), st.integers(1, 99))
+def test_any_name_survives_wherever_the_reply_is_cut(rows, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "_BLOCK_BYTES", block)
+        assert list(split_records(printed(*rows), TOKEN, 3)) == [list(row) for row in rows]
 
 
-def test_a_malformed_record_costs_only_itself():
-    output = "Notice from the site\n" + printed(("1", "a", "/"), ("2", "b"), ("3", "c", "/"))
-    records, malformed = split_records(output, TOKEN, FIELDS)
-    assert ([record["id"] for record in records], malformed) == (["1", "3"], 1)
+@pytest.mark.parametrize("bad", [("2",), ("2", "b"), ("2", "b", "/", "x"), ("2", *"abcdefgh")])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_malformed_record_costs_only_itself(bad, place):
+    rows = [["1", "a", "/"], ["3", "c", "/"]]
+    output = b"Notice from the site\n" + printed(*rows[:place], bad, *rows[place:])
+    assert list(split_records(output, TOKEN, 3)) == [*rows[:place], None, *rows[place:]]
 
 
 @pytest.mark.parametrize(

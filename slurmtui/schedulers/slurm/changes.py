@@ -1,0 +1,112 @@
+"""The scancel or scontrol command for a change, and which jobs its complaints are about."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import family_of, records_under
+from slurmtui.remote.command import Command, Result
+from slurmtui.schedulers.slurm.records import query
+
+# `hold` by someone who is also an operator would be an administrator's hold.
+_SCONTROL_WORDS = {Verb.HOLD: "uhold", Verb.RELEASE: "release", Verb.REQUEUE: "requeue"}
+
+_ID = r"(?P<id>[0-9]+(?:[_+][][0-9,.%-]+)?)"
+_COMPLAINTS = (
+    re.compile(rf"Kill job error on job id {_ID}: (?P<why>.+)"),
+    re.compile(rf"^(?P<why>.+) for job {_ID}$"),
+    re.compile(rf"^{_ID}: (?P<why>.+)"),
+)
+
+_GONE = "Invalid job id"
+_DENIED = "Access/permission denied"
+# An array's reply also lists the tasks that went well, and those that the change is not for.
+_NO_REFUSAL = (
+    *("No error", "Job/step already completing or completed", "Job has already finished"),
+    *("Job is pending execution", _GONE),
+)
+_PLAINER = {
+    (Verb.RELEASE, _DENIED): "only its owner can release it, or an administrator if one held it",
+    (Verb.SET_TIME_LIMIT, _DENIED): "only its owner can lower the limit, and only an administrator raise it",
+    (Verb.REQUEUE, _GONE): "Slurm no longer holds it, so it must be submitted again",
+    (Verb.REQUEUE, "Requested operation is presently disabled"): "it was submitted as not to be requeued",
+}
+
+# Slurm does these to every part of a heterogeneous job when it is told the first.
+_SPREADS_FROM_FIRST_PART = (Verb.CANCEL, Verb.REQUEUE, Verb.SIGNAL)
+
+
+def command(change: Change, words: Sequence[str]) -> Command:
+    # A site that limits the rate of requests makes both tools sleep between jobs.
+    patience = 1 + len(words) // 100
+    match change.verb:
+        case Verb.CANCEL:
+            # Unless it is verbose, scancel is silent on most failures.
+            return query("scancel", "--verbose", "--", *words, patience=patience)
+        case Verb.SIGNAL:
+            # Without --full the batch script is left out.
+            options = ("--verbose", "--full", f"--signal={change.signal}")
+            return query("scancel", *options, "--", *words, patience=patience)
+        case Verb.SET_TIME_LIMIT:
+            assert change.time_limit, "Slurm would take 0 for no limit"
+            limit = f"TimeLimit={-(-change.time_limit // 60)}"
+            return query("scontrol", "update", f"JobId={','.join(words)}", limit, patience=patience)
+    return query("scontrol", _SCONTROL_WORDS[change.verb], ",".join(words), patience=patience)
+
+
+def addressees(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
+    """The id to tell Slurm for each. It is another only for a part of a heterogeneous job."""
+    given = set(job_ids)
+
+    def addressee(job_id: str) -> str:
+        whole, plus, _ = job_id.partition("+")
+        spreads = plus and verb in _SPREADS_FROM_FIRST_PART and (whole in given or f"{whole}+0" in given)
+        return whole if spreads else job_id
+
+    return {job_id: addressee(job_id) for job_id in job_ids}
+
+
+def takes_signals(job: Job) -> bool:
+    """Given another, scancel retries for minutes, and with KILL it cancels all the tasks that wait."""
+    return job.native_state in ("RUNNING", "STOPPED", "SIGNALING", "CONFIGURING", "RESIZING")
+
+
+def signal_addresses(running: Sequence[Job]) -> list[str]:
+    """With a signal, scancel reads `12+1` as 12. The part's own number reaches it alone."""
+    told = addressees(Verb.SIGNAL, [job.id for job in running])
+    own_numbers = {job.id: job.raw_id or job.id for job in running if "+" in job.id}
+    return list(dict.fromkeys(own_numbers.get(each, each) for each in told.values()))
+
+
+def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
+    """For those of `job_ids` that Slurm complained of when it was given `sent`."""
+    lines = result.complaint.splitlines()
+    said = [match for line in lines for pattern in _COMPLAINTS if (match := pattern.search(line))]
+    if result.status != 0 and not said:
+        why = (lines or ["Slurm gave no reason"])[-1].rpartition("error: ")[2]
+        return {job_ids[index]: why for found in records_under(sent, job_ids).values() for index in found}
+    replies = Counter(family_of(match["id"]) for match in said)
+    reasons = {}
+    for match in said:
+        why, family = match["why"], family_of(match["id"])
+        # That a job is gone matters only to a requeue.
+        lost = verb is Verb.REQUEUE and why.startswith(_GONE)
+        if lost or not why.startswith(_NO_REFUSAL):
+            plainer = (text for key, text in _PLAINER.items() if key[0] is verb and why.startswith(key[1]))
+            is_cut_and_alone = "..." in match["id"] and replies[family] == 1
+            reasons[family if is_cut_and_alone else _as_job_id(match["id"])] = next(plainer, why)
+    named = list(reasons)
+    return {
+        job_id: reasons[named[found[0]]] for job_id, found in records_under(job_ids, named).items() if found
+    } | {job_id: reasons[family] for job_id in job_ids if (family := family_of(job_id)) in reasons}
+
+
+def _as_job_id(text: str) -> str:
+    """scontrol lists tasks without brackets, and cuts a long list short."""
+    array, _, tasks = text.partition("_")
+    tasks = re.sub(r",?[0-9-]*\.\.\.", "", tasks.strip("[]"))
+    if not tasks:
+        return array
+    return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
