@@ -49,9 +49,10 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
     invocation = context.ensure_object(Invocation)
     invocation.config_file = config_file
     if context.invoked_subcommand is None:
+        from slurmtui.config.preferences import preferences_file
         from slurmtui.tui.app import SlurmtuiApp
 
-        app = SlurmtuiApp(invocation.open_workspace)
+        app = SlurmtuiApp(invocation.open_workspace, preferences_file=preferences_file())
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise UsageError("The app needs a terminal", hint="In a script, use `slurmtui jobs`.")
         app.run()

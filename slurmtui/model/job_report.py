@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -47,9 +48,10 @@ def where_or_why(job: Job) -> str:
 
 def tally(jobs: Sequence[Job]) -> Counter[State]:
     """How many jobs and array tasks are in each state."""
-    counts: Counter[State] = Counter()
+    counts: Counter[State] = Counter(map(attrgetter("state"), jobs))
     for job in jobs:
-        counts[job.state] += job.task_count
+        if "[" in job.id:
+            counts[job.state] += job.task_count - 1
     return counts
 
 
@@ -60,7 +62,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         return first
 
     def over(combine: Callable[[list[int]], int], field: str) -> int | None:
-        known = [value for job in records if (value := getattr(job, field)) is not None]
+        known = [value for value in map(attrgetter(field), records) if value is not None]
         return combine(known) if known else None
 
     if len(records) == 1:
@@ -70,12 +72,13 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
     active = any(job.active for job in records)
     shared = {
         field: None
-        for field in ("node_list", "stdout", "stderr", "raw_id")
-        if len({getattr(job, field) for job in records}) > 1
+        for field in ("node_list", "stdout", "stderr")
+        if len(set(map(attrgetter(field), records))) > 1
     }
     return replace(
         speaker,
         id=job_id,
+        raw_id=None,
         note=", ".join(f"{count} {state.lower()}" for state, count in tally(records).items()),
         submit=over(min, "submit"),
         start=over(min, "start"),

@@ -11,6 +11,7 @@ class Scope(Enum):
     """In the order of the help page. A pane's own keys win over those for jobs."""
 
     JOBS = "Jobs"
+    GRID = "In the grid"
     LOG = "In a log"
     FILES = "In files"
     MOVE = "Moving"
@@ -25,18 +26,34 @@ class Action(Struct, frozen=True):
 
 ACTIONS = {
     "submit": Action(Scope.JOBS, "s", "submit a script"),
-    "cancel": Action(Scope.JOBS, "c", "cancel the job, after asking"),
+    "cancel": Action(Scope.JOBS, "c", "cancel the job, or those marked, after asking"),
+    "hold": Action(Scope.JOBS, "H", "hold or release, likewise"),
+    "requeue": Action(Scope.JOBS, "Q", "requeue, likewise"),
+    "signal": Action(Scope.JOBS, "K", "send a signal, likewise"),
+    "time_limit": Action(Scope.JOBS, "T", "change the time limit, likewise"),
+    "results": Action(Scope.JOBS, "O", "what the last change did to each job"),
+    "copy": Action(Scope.JOBS, "y", "copy job ids, or in the pane a path"),
     "download": Action(Scope.JOBS, "d", "download its folder, or the file under the cursor"),
     "log": Action(Scope.JOBS, "l", "go to its log"),
     "info": Action(Scope.JOBS, "i", "go to its info"),
     "files": Action(Scope.JOBS, "f", "go to its files"),
-    "open": Action(Scope.JOBS, "enter", "open the pane on the whole screen, or enter a folder"),
+    "open": Action(Scope.JOBS, "enter", "open an array, a folder, or the pane on the whole screen"),
     "zoom": Action(Scope.JOBS, "z", "let the pane fill the screen, or not"),
-    "back": Action(Scope.JOBS, "escape", "back to the grid"),
+    "back": Action(Scope.JOBS, "escape", "back to the grid; there, drop the marks, then the filter"),
     "next_pane": Action(Scope.JOBS, "tab", "between the grid and the pane"),
     "previous_tab": Action(Scope.JOBS, "[", "previous tab of the pane"),
     "next_tab": Action(Scope.JOBS, "]", "next tab of the pane"),
     "refresh": Action(Scope.JOBS, "r", "refresh now, and log in again where needed"),
+    "filter": Action(Scope.JOBS, "/", "filter, as in: state:failed cluster:alpha gpu -test"),
+    "preset": Action(Scope.JOBS, "a", "show all, active or failed jobs"),
+    "columns": Action(Scope.JOBS, "o", "choose the columns and the order"),
+    "sort_next": Action(Scope.JOBS, ">", "sort by the next column"),
+    "sort_previous": Action(Scope.JOBS, "<", "sort by the previous column"),
+    "window": Action(Scope.JOBS, "W", "how far back finished jobs are listed"),
+    "mark": Action(Scope.GRID, "space", "mark the job, or unmark it"),
+    "mark_all": Action(Scope.GRID, "*", "mark all that match the filter, or none"),
+    "unfold": Action(Scope.GRID, "right", "show an array's tasks"),
+    "fold": Action(Scope.GRID, "left,h", "fold them into one row"),
     "follow": Action(Scope.LOG, "F", "follow new output, or pause"),
     "stderr": Action(Scope.LOG, "e", "stdout or stderr"),
     "pan_left": Action(Scope.LOG, "left", "scroll left"),
@@ -55,9 +72,13 @@ ACTIONS = {
     "clusters": Action(Scope.APP, "C", "each cluster's connection"),
     "add_cluster": Action(Scope.APP, "A", "add a cluster"),
     "command_log": Action(Scope.APP, "L", "every command that was run, with timings"),
+    "theme": Action(Scope.APP, "t", "light or dark"),
+    "palette": Action(Scope.APP, "ctrl+p", "find any action by name"),
     "help": Action(Scope.APP, "?", "this help"),
     "quit": Action(Scope.APP, "q", "quit"),
 }
+
+_NEVER_TOGETHER = {Scope.GRID, Scope.LOG, Scope.FILES}
 
 _NAMED_KEY = re.compile(
     r"(?:(?:ctrl|alt|shift)\+){0,3}(?:enter|escape|tab|space|comma|backspace|delete|insert|home|end"
@@ -90,7 +111,8 @@ def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
     """A rebound action, its key, and another action that the same key could mean."""
     for action in chosen:
         for other in ACTIONS:
-            if other == action or {ACTIONS[action].scope, ACTIONS[other].scope} == {Scope.LOG, Scope.FILES}:
+            scopes = {ACTIONS[action].scope, ACTIONS[other].scope}
+            if other == action or (len(scopes) == 2 and scopes <= _NEVER_TOGETHER):
                 continue
             usual = set(keys_of(action, {})) & set(keys_of(other, {}))
             for key in keys_of(action, chosen):

@@ -29,4 +29,12 @@ def sum_up(outcomes: Sequence[Outcome]) -> str:
     if len(outcomes) == 1:
         return str(outcomes[0])
     counts = Counter(re.split(r" \(|: ", outcome.message)[0] for outcome in outcomes)
-    return ", ".join(f"{count:,} {message}" for message, count in counts.most_common())
+    return ", ".join(
+        f"{count:,} {_plural(message) if count > 1 else message}" for message, count in counts.most_common()
+    )
+
+
+def _plural(message: str) -> str:
+    return re.sub(
+        r"\b(?:was|is|has)\b", lambda verb: {"was": "were", "is": "are", "has": "have"}[verb[0]], message
+    )

@@ -37,3 +37,8 @@ def _spell_out(match: re.Match[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_few(lines: list[str], limit: int, total: int | None = None) -> list[str]:
+    more = (len(lines) if total is None else total) - limit
+    return [*lines[:limit], f"and {more:,} more"] if more > 0 else lines

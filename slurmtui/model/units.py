@@ -3,6 +3,11 @@
 import re
 from datetime import UTC, datetime
 
+from slurmtui.errors import UsageError
+from slurmtui.model.text import counted
+
+LONGEST_WINDOW = 3650 * 86400
+
 _SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNIT = r"w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
 _SPAN = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?)\s*({_UNIT})"
@@ -20,6 +25,19 @@ def parse_duration(text: str) -> int | None:
     if re.fullmatch(rf"(?:{_SPAN}\s*)+", text):
         return round(sum(float(count) * _SECONDS_IN[unit[0]] for count, unit in re.findall(_SPAN, text)))
     return None
+
+
+def parse_window(text: str) -> int:
+    seconds = parse_duration(text)
+    if not seconds or seconds > LONGEST_WINDOW:
+        raise UsageError(f"{text!r} is not a span of time up to 3650d", hint="Write it as 90m, 12h or 7d.")
+    return seconds
+
+
+def format_span(seconds: int) -> str:
+    """In the largest unit that gives it exactly: `7 days`, `36 hours`."""
+    unit = next(unit for unit in ("day", "hour", "minute", "second") if seconds % _SECONDS_IN[unit[0]] == 0)
+    return counted(seconds // _SECONDS_IN[unit[0]], unit)
 
 
 def parse_size(text: str) -> int | None:

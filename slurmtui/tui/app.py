@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.message import Message
+from textual.command import CommandPalette
 from textual.screen import Screen
 
 from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
 from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.add_cluster import AddCluster
@@ -28,14 +30,13 @@ from slurmtui.tui.look import paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
 
-
-class SnapshotsChanged(Message):
-    def can_replace(self, message: Message) -> bool:
-        return isinstance(message, SnapshotsChanged)
+_THEMES = {False: "textual-dark", True: "textual-light"}
 
 
 class SlurmtuiApp(App[None]):
     TITLE = "slurmtui"
+    # Ours is opened through the key table, so that it can be rebound and never covers a dialog.
+    ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.APP), Binding("ctrl+c", "quit", priority=True)]
     CSS = """
     * { scrollbar-background: $background; scrollbar-color: $foreground 25%; }
@@ -49,6 +50,7 @@ class SlurmtuiApp(App[None]):
         notice: str = "",
         first_script: str = "",
         instead_of_adding: str = "",
+        preferences_file: Path | None = None,
     ) -> None:
         """`notice` stays above the grid, and the submit form opens with `first_script` filled in.
 
@@ -59,8 +61,12 @@ class SlurmtuiApp(App[None]):
         self._typeahead = Typeahead(self)
         self._quit_question: Confirm | None = None
         self.workspace = open_workspace(AppPrompter(self))
-        self.monitor = Monitor(self.workspace, lambda: self.post_message(SnapshotsChanged()))
-        self.view = JobsView(self.monitor, notice, first_script)
+        preferences = KeptPreferences(preferences_file)
+        self.theme = _THEMES[preferences.current.light]
+        self.monitor = Monitor(
+            self.workspace, lambda: self.view.feed.notice_news(), preferences.current.window
+        )
+        self.view: JobsView = JobsView(self.monitor, preferences, notice, first_script)
 
     def get_default_screen(self) -> JobsView:
         return self.view
@@ -86,9 +92,13 @@ class SlurmtuiApp(App[None]):
         if not self._typeahead.holds_back(event):
             await super().on_event(event)
 
-    def on_snapshots_changed(self) -> None:
-        if self.view.is_attached and self.view.grid.is_attached:
-            self.view.show_snapshots()
+    def action_theme(self) -> None:
+        light = self.current_theme.dark
+        self.theme = _THEMES[light]
+        self.view.remember(light=light)
+
+    def action_palette(self) -> None:
+        self.push_screen(CommandPalette(id="--command-palette"))
 
     def action_help(self) -> None:
         text = help_text(self.workspace.config.keys, self.view.scope)
@@ -107,7 +117,7 @@ class SlurmtuiApp(App[None]):
     def _announce_cluster(self, name: str | None) -> None:
         if name is None:
             return
-        self.view.show_snapshots()
+        self.view.feed.notice_news()
         lines = [f"Saved {name} in {self.workspace.config_path}"]
         saved = self.workspace.config.clusters
         if unsaved := [cluster.name for cluster in self.workspace.clusters if cluster.name not in saved]:
@@ -122,7 +132,7 @@ class SlurmtuiApp(App[None]):
         if downloads := len(self.view.downloads.running):
             unfinished.append(f"Quitting stops {counted(downloads, 'download')}. Finished files are kept.")
         if self.monitor.actions_under_way:
-            unfinished.append("A submit or cancel has not been answered yet. It may still take effect.")
+            unfinished.append("A submit or a change has not been answered yet. It may still take effect.")
         # Asked twice, it quits.
         if not unfinished or self.screen is self._quit_question:
             return self.exit()
@@ -134,6 +144,8 @@ class SlurmtuiApp(App[None]):
         if screen is not self.view:
             return
         for name, action in ACTIONS.items():
-            if owner := {Scope.JOBS: self.view, Scope.APP: self}.get(action.scope):
+            if owner := {Scope.JOBS: self.view, Scope.GRID: self.view.grid, Scope.APP: self}.get(
+                action.scope
+            ):
                 run = partial(self.call_later, self.run_action, name, owner)
                 yield SystemCommand(name.replace("_", " ").capitalize(), action.help, run)

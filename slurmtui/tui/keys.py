@@ -13,6 +13,7 @@ _LABELS = {
     "right": "→",
     "pageup": "PgUp",
     "pagedown": "PgDn",
+    "space": "Space",
     "escape": "Esc",
     "enter": "Enter",
     "tab": "Tab",

@@ -5,7 +5,7 @@ from typing import Literal
 from textual.content import Content
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.job import State
+from slurmtui.model.job import FAILED_STATES, State
 from slurmtui.model.text import printable, printable_lines
 
 Tone = Literal["plain", "muted", "accent", "good", "warning", "bad"]
@@ -21,6 +21,16 @@ STATE_LOOKS: dict[State, tuple[str, Tone]] = {
     State.CANCELLED: ("⊘ Cancelled", "muted"),
     State.UNKNOWN: ("? Unknown", "warning"),
 }
+
+STATE_TALLY: tuple[tuple[str, frozenset[State], Tone], ...] = (
+    ("running", frozenset({State.RUNNING}), "good"),
+    ("pending", frozenset({State.PENDING}), "warning"),
+    ("suspended", frozenset({State.SUSPENDED}), "warning"),
+    ("failed", FAILED_STATES, "bad"),
+    ("cancelled", frozenset({State.CANCELLED}), "muted"),
+    ("unknown", frozenset({State.UNKNOWN}), "warning"),
+    ("done", frozenset({State.COMPLETED}), "muted"),
+)
 
 _STYLES: dict[Tone, str] = {
     "plain": "",

@@ -35,7 +35,7 @@ class Driver:
 
     @property
     def cursor_row(self):
-        return next((line for line in self.screen.split("\n") if line.startswith("▌ ")), "")
+        return next((line for line in self.screen.split("\n") if line.startswith("▌")), "")
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
@@ -70,7 +70,7 @@ class Driver:
             await self.press(("pagedown" if far else "j") if index > grid.cursor else "k")
         cluster, job_id = ref.split(":")
         await self.until(
-            lambda: re.match(rf"▌ {cluster} +{re.escape(job_id)} ", self.cursor_row), "the cursor"
+            lambda: re.match(rf"▌[ *▸▾]+{cluster} +{re.escape(job_id)} ", self.cursor_row), "the cursor"
         )
 
     async def refresh_until_row(self, *cells):

@@ -10,6 +10,7 @@ from pathlib import Path
 import tomli_w
 
 from slurmtui.config.load import load_config
+from slurmtui.config.preferences import preferences_file
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.app import SlurmtuiApp
 from tests.support.driver import Driver
@@ -28,6 +29,7 @@ class Laptop:
         self.ssh_config = ssh_config
         self.config = folder / "config.toml"
         self.downloads = folder / "downloads"
+        self.state = preferences_file().parent
         self.configure()
 
     def configure(self, *aliases, keys=None, **clusters):
@@ -80,6 +82,6 @@ class Laptop:
 
     @asynccontextmanager
     async def app(self, size=(140, 40)):
-        app = SlurmtuiApp(self.workspace)
+        app = SlurmtuiApp(self.workspace, preferences_file=preferences_file())
         async with app.run_test(size=size, notifications=True) as pilot:
             yield Driver(pilot)

@@ -19,9 +19,8 @@ class Terminal:
         self._folder = tempfile.TemporaryDirectory(prefix="tmux-")
         self._socket = Path(self._folder.name, "socket")
         # Under pytest, readline exports a size that would override the terminal's.
-        command = (
-            f"trap : INT; unset COLUMNS LINES; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
-        )
+        start = "trap : INT; unset COLUMNS LINES; export COLORTERM=truecolor"
+        command = f"{start}; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
         geometry = ("-x", str(size[0]), "-y", str(size[1]))
         self._tmux("new-session", "-d", *geometry, "-c", str(cwd or Path.cwd()), "sh", "-c", command)
 
@@ -39,6 +38,11 @@ class Terminal:
     @property
     def title(self):
         return self._tmux("display-message", "-p", "#{pane_title}").strip()
+
+    def record(self, file):
+        """From now on, append all that the program sends to the terminal."""
+        self._tmux("pipe-pane", f"cat >>{shlex.quote(str(file))}")
+        return file
 
     def press(self, *keys):
         self._tmux("send-keys", *keys)

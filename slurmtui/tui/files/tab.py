@@ -1,6 +1,5 @@
 """Browses from a job's working directory."""
 
-import asyncio
 import posixpath
 from typing import ClassVar
 
@@ -9,13 +8,12 @@ from textual.binding import BindingType
 
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_time
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.files import list_folder
-from slurmtui.tui.jobs.pane import SETTLE_SECONDS, CaptionChanged
+from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.look import Tone
 from slurmtui.tui.widgets.grid import Column, Grid
@@ -43,7 +41,7 @@ class FilesTab(Grid[FileEntry]):
     def __init__(self) -> None:
         super().__init__(lambda entry: entry.name)
         self.folder: str | None = None
-        self._subject: tuple[Cluster, Job] | None = None
+        self._subject: Subject | None = None
         self._entries: list[FileEntry] = []
         self._show_hidden = False
         self._offline = False
@@ -58,17 +56,25 @@ class FilesTab(Grid[FileEntry]):
     def selected_path(self) -> str | None:
         return posixpath.join(self.folder, self.current.name) if self.folder and self.current else None
 
-    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+    @property
+    def path(self) -> str | None:
+        return self.selected_path or self.folder
+
+    def show_job(self, subject: Subject | None) -> None:
         before, self._subject = self._subject, subject
-        if subject is None or before is None or before[1].ref != subject[1].ref:
-            self._go(subject[1].workdir if subject else None)
-        elif before[1] != subject[1] or self._offline:
+        if (
+            subject is None
+            or before is None
+            or (before.job.ref, before.job.workdir) != (subject.job.ref, subject.job.workdir)
+        ):
+            self._go(subject.job.workdir if subject else None)
+        elif before.job != subject.job or self._offline:
             self.reload()
 
     def reload(self) -> None:
         if self._subject and self.folder and not self._reading:
             self._reading = True
-            self._read(self._subject[0], self.folder)
+            self._read(self._subject.cluster, self.folder)
 
     def action_enter_folder(self) -> None:
         if self.current and self.current.kind is FileKind.FOLDER:
@@ -92,11 +98,10 @@ class FilesTab(Grid[FileEntry]):
         self.placeholder = "Reading the folder…" if folder else "A job's working directory appears here."
         self._list()
         if self._subject and folder:
-            self._read(self._subject[0], folder, cursor_name)
+            self._read(self._subject.cluster, folder, cursor_name)
 
     @work
     async def _read(self, cluster: Cluster, folder: str, cursor_name: str | None = None) -> None:
-        await asyncio.sleep(SETTLE_SECONDS)
         try:
             self._entries, self._offline = await list_folder(cluster, folder), False
             hidden = counted(len(self._entries), "hidden file")

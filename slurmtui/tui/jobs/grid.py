@@ -1,34 +1,58 @@
 """The grid of every cluster's jobs."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
-from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import is_task_group, overlaps
-from slurmtui.model.job_report import where_or_why
-from slurmtui.model.snapshot import Health, Snapshot, in_display_order
-from slurmtui.model.units import format_age, format_duration
-from slurmtui.tui.look import STATE_LOOKS, Tone
-from slurmtui.tui.widgets.grid import Column, Grid
+from textual.binding import BindingType
 
-_GAUGE_CELLS = 6
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import family_of
+from slurmtui.model.keys import Scope
+from slurmtui.model.marks import Marks
+from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.model.table import JobTable
+from slurmtui.tui.jobs.cells import Cells
+from slurmtui.tui.keys import bindings
+from slurmtui.tui.widgets.grid import Grid
 
 
 class JobGrid(Grid[Job]):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.GRID)
+
+    margin_width = 4
+
     def __init__(self) -> None:
         super().__init__(lambda job: job.ref)
-        self._snapshots: dict[str, Snapshot] = {}
+        self.table = JobTable()
+        self.switched_columns: Mapping[str, bool] = {}
+        self._cells = Cells(self.table)
+        self._on_array = False
         self._awaited: tuple[str, str] | None = None
         self._untouched = True
 
     def show_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
-        self._snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
-        jobs = in_display_order(job for snapshot in snapshots for job in snapshot.jobs)
-        self.show(jobs, self._columns_for(jobs), self._successor(jobs))
+        self._cells.snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
+        self.show_table()
         if self._untouched:
             self.place_cursor(0)
-            self._untouched = any(snapshot.health is Health.CONNECTING for snapshot in snapshots) or not jobs
+            self._untouched = any(each.health is Health.CONNECTING for each in snapshots) or not self.rows
         self._land()
+
+    def show_table(self) -> None:
+        """The cursor stays on its job. If that is gone, it stays where it was."""
+        table, index = self.table, self.cursor
+        if self.current and table.rows is not self.rows:
+            found = table.index_of(self.current, self._on_array)
+            index = index if found is None else found
+        self.show_at(table.rows, self._cells.columns(self.switched_columns, table.sort), index)
+
+    def rearrange(self, *, to_top: bool = False) -> None:
+        self.table.arrange()
+        self.show_table()
+        if to_top:
+            self.place_cursor(0)
+        self._land()
+        self.post_message(self.CursorMoved())
 
     def hold_cursor(self) -> None:
         """Until now it kept to the top row while the clusters came in."""
@@ -44,78 +68,60 @@ class JobGrid(Grid[Job]):
         self.hold_cursor()
         super().move(lines)
 
+    def cursor_placed(self) -> None:
+        self._on_array = bool(self.current and self.table.array_at(self.current))
+
+    def margin_text(self, row: Job) -> str:
+        return self._cells.margin(row)
+
+    def toggle_fold(self) -> bool:
+        """Returns whether the cursor is on an array."""
+        if array := self.current and self.table.array_at(self.current):
+            self.table.opened ^= {array.key}
+            self.rearrange()
+        return bool(array)
+
+    def action_unfold(self) -> None:
+        if array := self.current and self.table.array_at(self.current):
+            self.table.opened.add(array.key)
+            self.rearrange()
+
+    def action_fold(self) -> None:
+        if array := self.current and (
+            self.table.array_at(self.current) or self.table.array_above(self.current)
+        ):
+            self.table.opened.discard(array.key)
+            self.rearrange()
+
+    def action_mark(self) -> None:
+        if row := self.current:
+            self.table.mark(row, not self.table.is_marked(row))
+            self.refresh()
+            self.move(1)
+
+    def action_mark_all(self) -> None:
+        if self.table.marks:
+            self.clear_marks()
+        else:
+            self.table.mark_all_that_match()
+            self.refresh()
+            self.move(0)
+
+    def clear_marks(self) -> None:
+        self.table.marks = Marks()
+        self.refresh()
+        self.move(0)
+
     def _land(self) -> None:
-        if self._awaited:
-            cluster, job_id = self._awaited
-            for index, job in enumerate(self.rows):
-                if job.cluster == cluster and overlaps(job_id, job.id):
-                    self._awaited, self._untouched = None, False
-                    return self.place_cursor(index)
-        return None
-
-    def _successor(self, jobs: list[Job]) -> str | None:
-        """Pending tasks get a new id whenever one starts, and the cursor stays with them."""
-        if (current := self.current) is None or not is_task_group(current.id):
-            return None
-        heirs = [job for job in jobs if job.cluster == current.cluster and overlaps(current.id, job.id)]
-        heirs.sort(key=lambda job: (job.id != current.id, not is_task_group(job.id)))
-        return heirs[0].ref if heirs else None
-
-    def _columns_for(self, jobs: list[Job]) -> list[Column[Job]]:
-        cluster_width = max([7, *map(len, self._snapshots)])
-        id_width = max([3, *(len(job.id) for job in jobs)])
-        name_width = max([4, *(len(job.name) for job in jobs)])
-        return [
-            Column("Cluster", self._cluster, min(cluster_width, 10), min(cluster_width, 24)),
-            Column("Job", lambda job: (job.id, "plain"), min(id_width, 13), min(id_width, 24)),
-            Column("Name", lambda job: (job.name, "plain"), min(name_width, 12), min(name_width, 44)),
-            Column("State", self._state, 11),
-            Column("Elapsed", self._elapsed, 7, 10, right=True, dropped=1),
-            Column("Limit", self._limit, _GAUGE_CELLS, dropped=2),
-            Column("GPUs", lambda job: (str(job.gpus or ""), "plain"), 4, right=True, dropped=3),
-            Column("Partition", lambda job: (job.partition or "", "muted"), 9, dropped=5),
-            Column("Submitted", _submitted, 9, right=True, dropped=4),
-            Column("Where / why", _where_or_why, 14, 200),
+        if self._awaited is None:
+            return
+        cluster, job_id = self._awaited
+        # The newest, in case the id has been used before.
+        found = [
+            (job.submit or 0, -place)
+            for place, job in enumerate(self.rows)
+            if job.id.startswith(job_id) and job.cluster == cluster and family_of(job.id) == job_id
         ]
-
-    def _is_fresh(self, job: Job) -> bool:
-        return self._snapshots[job.cluster].health is Health.LIVE
-
-    def _cluster(self, job: Job) -> tuple[str, Tone]:
-        return job.cluster, "muted" if self._is_fresh(job) else "warning"
-
-    def _state(self, job: Job) -> tuple[str, Tone]:
-        label, tone = STATE_LOOKS[job.state]
-        return (f"◌{label[1:]}", "muted") if job.active and not self._is_fresh(job) else (label, tone)
-
-    def _seconds_run(self, job: Job) -> float | None:
-        if job.start is None or job.elapsed is None:
-            return None
-        polled_at = self._snapshots[job.cluster].polled_at
-        # With the link down nobody knows that it still runs, so its clock stops.
-        if job.state is State.RUNNING and polled_at and self._is_fresh(job):
-            return job.elapsed + max(0, time.time() - polled_at)
-        return job.elapsed
-
-    def _elapsed(self, job: Job) -> tuple[str, Tone]:
-        seconds = self._seconds_run(job)
-        if seconds is None:
-            return "", "plain"
-        text = f"{seconds // 86400:.0f}d {seconds % 86400 // 3600:.0f}h" if seconds >= 86400 else None
-        return text or format_duration(seconds), "plain" if job.active else "muted"
-
-    def _limit(self, job: Job) -> tuple[str, Tone]:
-        seconds = self._seconds_run(job)
-        if job.state is not State.RUNNING or seconds is None or not job.time_limit:
-            return "", "plain"
-        used = min(1, seconds / job.time_limit)
-        filled = round(used * _GAUGE_CELLS)
-        return "▰" * filled + "▱" * (_GAUGE_CELLS - filled), "warning" if used > 0.9 else "muted"
-
-
-def _submitted(job: Job) -> tuple[str, Tone]:
-    return (f"{format_age(time.time() - job.submit)} ago" if job.submit else ""), "muted"
-
-
-def _where_or_why(job: Job) -> tuple[str, Tone]:
-    return where_or_why(job), "bad" if job.state in FAILED_STATES else "muted"
+        if found:
+            self._awaited, self._untouched = None, False
+            self.place_cursor(-max(found)[1])

@@ -9,7 +9,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_report import labelled_fields
 from slurmtui.model.keys import Scope
 from slurmtui.model.text import printable
-from slurmtui.services.cluster import Cluster
+from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.widgets.lines import LineView
 
 _LABEL_WIDTH = 15
@@ -29,9 +29,14 @@ class InfoTab(LineView):
     def caption(self) -> tuple[str, str]:
         return (self._job.ref if self._job else ""), ""
 
-    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
-        self._job = subject[1] if subject else None
-        self.on_resize()
+    @property
+    def path(self) -> str | None:
+        return self._job.workdir if self._job else None
+
+    def show_job(self, subject: Subject | None) -> None:
+        if (job := subject.job if subject else None) != self._job:
+            self._job = job
+            self.on_resize()
 
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width - 1

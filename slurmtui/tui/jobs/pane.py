@@ -1,6 +1,6 @@
 """The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from textual import events
 from textual.app import ComposeResult
@@ -14,8 +14,12 @@ from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.look import keep_end, line
 
-SETTLE_SECONDS = 0.08
-"""A tab waits this long before it reads, so that holding a key down queues no reads."""
+
+class Subject(NamedTuple):
+    cluster: Cluster
+    job: Job
+    writer: Job
+    """Whose log to show: the job itself, or one of an array's tasks."""
 
 
 class CaptionChanged(Message):
@@ -32,7 +36,11 @@ class Tab(Protocol):
     def caption(self) -> tuple[str, str]:
         """A path, which may be shortened, and a word on its state."""
 
-    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+    @property
+    def path(self) -> str | None:
+        """What the copy key copies here."""
+
+    def show_job(self, subject: Subject | None) -> None:
         """Called again after each poll. With None, it must stop reading."""
 
 
@@ -77,7 +85,7 @@ class Pane(Vertical):
         super().__init__()
         self.tabs = tabs
         self.tab = tabs[0]
-        self._subject: tuple[Cluster, Job] | None = None
+        self._subject: Subject | None = None
         self._strip = TabStrip(self)
 
     @property
@@ -90,10 +98,12 @@ class Pane(Vertical):
             _as_widget(tab).display = tab is self.tab
             yield _as_widget(tab)
 
-    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+    def show_job(self, subject: Subject | None) -> None:
         self._subject = subject
+        caption = self.tab.caption
         self.tab.show_job(subject)
-        self._strip.refresh()
+        if self.tab.caption != caption:
+            self._strip.refresh()
 
     def select(self, tab: Tab) -> None:
         if tab is not self.tab:
@@ -105,6 +115,7 @@ class Pane(Vertical):
             _as_widget(leaving).display = False
             leaving.show_job(None)
             self.show_job(self._subject)
+            self._strip.refresh()
 
     def step(self, step: int) -> None:
         self.select(self.tabs[(self.tabs.index(self.tab) + step) % len(self.tabs)])

@@ -1,26 +1,16 @@
 """The words above the grid: each cluster's state, the tally, and what is wrong."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from textual.content import Content
 
-from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_report import tally
+from slurmtui.model.job import Job, State
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_age
-from slurmtui.tui.look import STATE_LOOKS, Tone, error_text, line
-
-_TALLY: tuple[tuple[str, frozenset[State], Tone], ...] = (
-    ("running", frozenset({State.RUNNING}), "good"),
-    ("pending", frozenset({State.PENDING}), "warning"),
-    ("suspended", frozenset({State.SUSPENDED}), "warning"),
-    ("failed", FAILED_STATES, "bad"),
-    ("cancelled", frozenset({State.CANCELLED}), "muted"),
-    ("unknown", frozenset({State.UNKNOWN}), "warning"),
-    ("done", frozenset({State.COMPLETED}), "muted"),
-)
+from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, error_text, line
 
 
 def badge(snapshot: Snapshot) -> Content:
@@ -30,7 +20,7 @@ def badge(snapshot: Snapshot) -> Content:
         case Health.LIVE:
             return line("● ", "good") + line(name)
         case Health.CONNECTING:
-            return line(f"◌ {name} connecting", "muted")
+            return line(f"◌ {name} {age}, connecting" if age else f"◌ {name} connecting", "muted")
         case Health.RETRYING:
             return line(f"◌ {name} {age or 'unreachable'}", "warning")
         case Health.NEEDS_PERSON:
@@ -46,11 +36,10 @@ def badges(snapshots: Sequence[Snapshot], width: int) -> Content:
     return each.truncate(max(0, width), ellipsis=True)
 
 
-def tally_line(jobs: Sequence[Job]) -> Content:
-    counts = tally(jobs)
+def tally_line(counts: Counter[State]) -> Content:
     return line(" · ", "muted").join(
         line(f"{count:,} {label}", tone)
-        for label, states, tone in _TALLY
+        for label, states, tone in STATE_TALLY
         if (count := sum(counts[state] for state in states))
     )
 
@@ -68,9 +57,10 @@ def problems(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) ->
     """In full for a failed login, which only the person can mend."""
     parts = []
     for snapshot in snapshots:
+        parts += [line(note, "warning") for note in snapshot.notes]
         if snapshot.error is None:
-            parts += [line(note, "warning") for note in snapshot.notes]
-        elif brief or (snapshot.health is Health.RETRYING and snapshot.polled_at):
+            continue
+        if brief or (snapshot.health is Health.RETRYING and snapshot.polled_at and not snapshot.remembered):
             title = line(snapshot.error.title.rstrip(".") + ".", "warning")
             parts.append(title + line(f" {what_next(snapshot, refresh_key)}", "muted"))
         else:

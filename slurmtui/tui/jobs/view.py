@@ -1,8 +1,8 @@
 """Lays out the main view, and turns its keys into calls on the services."""
 
+import asyncio
 from typing import ClassVar
 
-from textual import work
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
@@ -10,34 +10,36 @@ from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.effects import naming
-from slurmtui.model.job import Job
+from slurmtui.model.columns import Sort
 from slurmtui.model.keys import Scope
-from slurmtui.model.outcome import Effect
-from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.model.submission import Receipt
-from slurmtui.model.text import counted
+from slurmtui.model.text import counted, printable
+from slurmtui.model.units import format_span, parse_window
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.download import usual_destination
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.dialogs.columns import ColumnsDialog
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.submit import SubmitForm
 from slurmtui.tui.files.tab import FilesTab
 from slurmtui.tui.jobs import status
+from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.jobs.changes import Changes, Chosen
+from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
 from slurmtui.tui.jobs.info_tab import InfoTab
-from slurmtui.tui.jobs.pane import Pane, Tab
-from slurmtui.tui.keys import bindings, key_labels
+from slurmtui.tui.jobs.pane import Pane, Subject, Tab
+from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.look import key_hints, line, paragraph
+from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.downloads import Downloads
-from slurmtui.tui.widgets.bar import Bar
+from slurmtui.tui.widgets.grid import Grid
 
-_GRID_HINTS = (
-    *(("submit", "Submit"), ("cancel", "Cancel"), ("download", "Download")),
-    *(("log", "Log"), ("info", "Info"), ("files", "Files")),
-)
-_WINDOW = f"last {counted(DEFAULT_WINDOW // 86400, 'day')}"
+# The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
+_SETTLE_SECONDS = 0.06
 
 
 class JobsView(Screen[None], inherit_bindings=False):
@@ -54,62 +56,76 @@ class JobsView(Screen[None], inherit_bindings=False):
     }
     """
 
-    def __init__(self, monitor: Monitor, notice: str = "", first_script: str = "") -> None:
+    def __init__(
+        self, monitor: Monitor, preferences: KeptPreferences, notice: str, first_script: str
+    ) -> None:
         super().__init__()
         self._monitor = monitor
         self._workspace = monitor.workspace
+        self._preferences = preferences
         self._notice = notice
         self._first_script = first_script
-        self.downloads = Downloads(self)
         self.grid = JobGrid()
+        self._table = self.grid.table
+        self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
+        self.feed = TableFeed(monitor, self._table, self._show_snapshots)
+        self.downloads = Downloads(self)
+        self._bars = Bars(self._workspace.config.keys)
+        self._filter_bar = FilterBar()
+        self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
         self._log_tab, self._info_tab, self._files_tab = LogTab(), InfoTab(), FilesTab()
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab)
-        self._tally = line("")
-        self._brief_problems = False
+        self._settling: asyncio.TimerHandle | None = None
 
     @property
     def scope(self) -> Scope:
-        return self.pane.tab.scope if self.pane.has_focus_within else Scope.JOBS
+        return self.pane.tab.scope if self.pane.has_focus_within else Scope.GRID
 
     def compose(self) -> ComposeResult:
-        yield Bar(id="title")
+        yield self._bars.title
         if self._notice:
             yield Static(paragraph(self._notice), id="notice")
-        yield Bar(id="tally")
-        yield Static(id="problems")
-        yield self.grid
-        yield self.pane
-        yield Bar(id="hints")
+        yield from (
+            self._bars.tally,
+            self._bars.problems,
+            self._filter_bar,
+            self.grid,
+            self.pane,
+            self._bars.hints,
+        )
 
     def on_mount(self) -> None:
         self.set_interval(1, self._tick)
-        self.show_snapshots()
-
-    def show_snapshots(self) -> None:
-        snapshots = self._monitor.snapshots
-        self.grid.placeholder = status.why_empty(
-            snapshots, self._key("submit"), self._key("add_cluster"), _WINDOW
-        )
-        self.grid.show_snapshots(snapshots)
-        self._tally = status.tally_line(self.grid.rows)
-        problems = status.problems(snapshots, self._key("refresh"), brief=self._brief_problems)
-        banner = self.query_one("#problems", Static)
-        banner.display = bool(problems)
-        if problems:
-            banner.update(problems)
-        self._follow_cursor()
+        self._show_snapshots()
+        self.run_worker(self.feed.run())
 
     def on_grid_cursor_moved(self) -> None:
-        self._follow_cursor()
+        if self._settling:
+            self._settling.cancel()
+        self._settling = asyncio.get_running_loop().call_later(
+            _SETTLE_SECONDS, self.call_next, self._follow_cursor
+        )
 
     def on_grid_activated(self) -> None:
         self.action_open()
+
+    def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:
+        if event.grid is self.grid:
+            self._sort(self._table.sort.by(event.key))
+
+    def on_filter_bar_changed(self) -> None:
+        self._table.filter = self._filter_bar.filter
+        self.grid.rearrange()
+        self._draw_bars()
+
+    def on_filter_bar_left(self) -> None:
+        self.set_focus(self.grid)
 
     def on_key(self) -> None:
         self.grid.hold_cursor()
 
     def on_descendant_focus(self) -> None:
-        self._draw_bars()
+        self._follow_cursor()
 
     def on_resize(self) -> None:
         self._draw_bars()
@@ -132,77 +148,101 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_open(self) -> None:
         if self.focused is self._files_tab:
             self._files_tab.action_enter_folder()
-        elif not self.has_class("zoomed"):
+        elif not (self.focused is self.grid and self.grid.toggle_fold()) and not self.has_class("zoomed"):
             self.action_zoom()
 
     def action_zoom(self) -> None:
-        self.set_focus(self.pane.body)
         self.toggle_class("zoomed")
-        self._draw_bars()
+        self._go_to(self.pane.tab)
 
     def action_back(self) -> None:
-        if self.focused is self.grid:
-            self._brief_problems = True
-            self.show_snapshots()
-        self.remove_class("zoomed")
-        self.set_focus(self.grid)
+        """Undoes one thing at a time."""
+        if self.focused is self.grid and self._table.marks:
+            self.grid.clear_marks()
+        elif self.focused is self.grid or self._filter_bar.has_focus_within:
+            self._bars.brief_problems |= self.focused is self.grid and not self._table.filter
+            self._filter_bar.clear()
+        self._go_to_grid()
 
     def action_next_pane(self) -> None:
         if self.focused is self.grid:
-            self.set_focus(self.pane.body)
+            self._go_to(self.pane.tab)
         else:
-            self.action_back()
+            self._go_to_grid()
 
     def action_refresh(self) -> None:
-        self._brief_problems = False
+        self._bars.brief_problems = False
         self._monitor.refresh()
         self._files_tab.reload()
+
+    def action_filter(self) -> None:
+        self.remove_class("zoomed")
+        self._filter_bar.open()
+
+    def action_preset(self) -> None:
+        self._filter_bar.next_preset()
+
+    def action_columns(self) -> None:
+        def switch(columns: dict[str, bool]) -> None:
+            self.grid.switched_columns = columns
+            self.grid.show_table()
+            self.remember(columns=columns)
+
+        self.app.push_screen(ColumnsDialog(self._table.sort, self.grid.switched_columns, switch), self._sort)
+
+    def action_sort_next(self) -> None:
+        self._sort_beside(1)
+
+    def action_sort_previous(self) -> None:
+        self._sort_beside(-1)
+
+    def action_window(self) -> None:
+        def change(seconds: int | None) -> None:
+            if seconds:
+                self._monitor.set_window(seconds)
+                self.remember(window=seconds)
+                self._draw_bars()
+
+        text = "How far back to list finished jobs, such as 12h, 7d or 8w."
+        self.app.push_screen(Ask("Time window", text, parse_window), change)
+
+    def action_copy(self) -> None:
+        if self.pane.has_focus_within and (path := self.pane.tab.path):
+            words, what = [path], path
+        else:
+            words = [job.ref for job, _ in self._chosen]
+            what = words[0] if len(words) == 1 else counted(len(words), "job id")
+        if words:
+            self.app.copy_to_clipboard(printable(" ".join(words)))
+            toast(self, f"Sent to the terminal's clipboard: {what}")
 
     def action_submit(self) -> None:
         if self._workspace.clusters:
             near = self.grid.current
-            self.app.push_screen(
-                SubmitForm(self._monitor, near.cluster if near else None, self._first_script), self._land_on
-            )
+            form = SubmitForm(self._monitor, near.cluster if near else None, self._first_script)
+            self.app.push_screen(form, self._land_on)
         else:
-            toast(self, f"There is no cluster to submit to. Press {self._key('add_cluster')} to add one.")
-
-    def _land_on(self, receipt: Receipt | None) -> None:
-        if receipt:
-            text = "\n".join([f"Submitted {receipt.ref}", *receipt.notices])
-            toast(self, text, "warning" if receipt.notices else "information")
-            self.action_back()
-            self.pane.select(self._log_tab)
-            self.grid.land_on(receipt.cluster, receipt.job_id)
-            self._follow_cursor()
+            toast(
+                self, f"There is no cluster to submit to. Press {self._bars.key('add_cluster')} to add one."
+            )
 
     def action_cancel(self) -> None:
-        if (job := self.grid.current) is None:
-            return
-        try:
-            self._workspace.cluster(job.cluster).refuse_if_read_only()
-        except SlurmtuiError as error:
-            toast(self, str(error), "warning")
-            return
-        if job.has_ended:
-            toast(self, f"{job.ref} has already finished ({job.state})")
-            return
-        question = Confirm("Cancel job", f"Cancel {naming(job, job.task_count)}?", "Cancel it", "Keep it")
+        self._changes.offer(Change(Verb.CANCEL), self._chosen)
 
-        def proceed(agreed: bool | None) -> None:
-            if agreed:
-                self._cancel(job)
+    def action_hold(self) -> None:
+        self._changes.hold_or_release(self._chosen)
 
-        self.app.push_screen(question, proceed)
+    def action_requeue(self) -> None:
+        self._changes.offer(Change(Verb.REQUEUE), self._chosen)
 
-    @work
-    async def _cancel(self, job: Job) -> None:
-        try:
-            (outcome,) = await self._monitor.act(Change(Verb.CANCEL), [job])
-        except SlurmtuiError as error:
-            toast(self, f"{job.ref} was not cancelled\n{error}", "error")
-        else:
-            toast(self, str(outcome), "error" if outcome.effect is Effect.FAILED else "information")
+    def action_signal(self) -> None:
+        self._changes.signal(self._chosen)
+
+    def action_time_limit(self) -> None:
+        self._changes.set_time_limit(self._chosen)
+
+    def action_results(self) -> None:
+        self._changes.show_results()
 
     def action_download(self) -> None:
         if (job := self.grid.current) is None:
@@ -222,31 +262,89 @@ class JobsView(Screen[None], inherit_bindings=False):
                 lambda agreed: self.downloads.start(cluster, workdir, destination) if agreed else None,
             )
 
+    def remember(self, **preferences: object) -> None:
+        async def save() -> None:
+            try:
+                await self._preferences.save()
+            except SlurmtuiError as error:
+                toast(self, str(error), "warning")
+
+        self._preferences.change(**preferences)
+        self.run_worker(save())
+
+    @property
+    def _chosen(self) -> Chosen:
+        return self._table.chosen(self.grid.current)
+
+    def _sort(self, sort: Sort | None) -> None:
+        if sort:
+            self._table.sort = sort
+            self.grid.rearrange(to_top=True)
+            self.remember(sort=sort)
+
+    def _sort_beside(self, step: int) -> None:
+        keys = [None, *(column.key for column in self.grid.columns)]
+        place = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
+        self._sort(Sort().by(keys[(place + step) % len(keys)]))
+
+    def _land_on(self, receipt: Receipt | None) -> None:
+        if receipt:
+            text = "\n".join([f"Submitted {receipt.ref}", *receipt.notices])
+            toast(self, text, "warning" if receipt.notices else "information")
+            if self._table.filter:
+                self._filter_bar.clear()
+            self._go_to_grid()
+            self.pane.select(self._log_tab)
+            self.grid.land_on(receipt.cluster, receipt.job_id)
+            self._follow_cursor()
+
     def _go_to(self, tab: Tab) -> None:
         self.pane.select(tab)
         self.set_focus(self.pane.body)
+        self._follow_cursor()
+
+    def _go_to_grid(self) -> None:
+        self.remove_class("zoomed")
+        self.set_focus(self.grid)
+        self._draw_bars()
+
+    def _show_snapshots(self) -> None:
+        self.grid.show_snapshots(self.feed.snapshots)
+        self._follow_cursor()
 
     def _follow_cursor(self) -> None:
-        job = self.grid.current
-        self.pane.show_job((self._workspace.cluster(job.cluster), job) if job else None)
+        subject = None
+        if job := self.grid.current:
+            array = self._table.array_at(job)
+            subject = Subject(self._workspace.cluster(job.cluster), job, array.most_telling if array else job)
+        self.pane.show_job(subject)
         self._draw_bars()
 
     def _tick(self) -> None:
-        self._draw_bars()
-        self.grid.refresh()
+        self.grid.repaint_what_changed()
+        if self.downloads.running or self._bars.changes_with_time:
+            self._draw_bars()
 
     def _draw_bars(self) -> None:
-        title = line("slurmtui", "accent", bold=True)
-        room = self.size.width - title.cell_length - 4
-        self.query_one("#title", Bar).show(title, status.badges(self._monitor.snapshots, room))
-        job = self.grid.current
-        left = status.job_line(job) if job and self.has_class("zoomed") else self._tally
-        self.query_one("#tally", Bar).show(left, self.downloads.progress or line(_WINDOW, "muted"))
-        hints = self.pane.tab.hints if self.pane.has_focus_within else _GRID_HINTS
-        self.query_one("#hints", Bar).show(
-            key_hints(*((self._key(action), label) for action, label in hints)),
-            key_hints((self._key("help"), "Help"), (self._key("quit"), "Quit")),
-        )
-
-    def _key(self, action: str) -> str:
-        return key_labels(action, self._workspace.config.keys)[0]
+        bars, snapshots, window = self._bars, self.feed.snapshots, f"last {format_span(self._monitor.window)}"
+        bars.show_clusters(snapshots, self.size.width)
+        loading = any(each.loading_history and not each.error for each in snapshots)
+        ending = self.downloads.progress or line(f"loading the {window}" if loading else window, "muted")
+        alone = self.grid.current if self.has_class("zoomed") else None
+        bars.show_tally(self._table, alone, self._filter_bar.preset, ending)
+        bars.changes_with_time |= bool(self.downloads.running)
+        if self._filter_bar.has_focus_within:
+            hints = FILTER_HINTS
+        else:
+            hints = (
+                self.pane.tab.hints
+                if self.pane.has_focus_within
+                else MARK_HINTS
+                if self._table.marks
+                else GRID_HINTS
+            )
+        bars.show_hints(hints, self.size.width)
+        if not self.grid.rows:
+            empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
+            filtered = f"No job matches. Press {bars.key('back')} to show all."
+            self.grid.show_placeholder(filtered if self._table.counts.total() else empty)

@@ -1,6 +1,5 @@
 """Draws a live log, and follows its end until the person scrolls away."""
 
-import asyncio
 from functools import lru_cache
 from typing import ClassVar
 
@@ -13,13 +12,11 @@ from textual.geometry import Size
 from textual.strip import Strip
 
 from slurmtui.errors import NotFound
-from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.pen import Colour, Pen
 from slurmtui.model.units import format_size
-from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.tui.jobs.pane import SETTLE_SECONDS, CaptionChanged
+from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.lines import LineView
 
@@ -41,7 +38,7 @@ class LogTab(LineView):
     def __init__(self) -> None:
         super().__init__()
         self.following = True
-        self._subject: tuple[Cluster, Job] | None = None
+        self._subject: Subject | None = None
         self._live: LiveLog | None = None
         self._dropped_lines = 0
         self._redraw()
@@ -66,11 +63,21 @@ class LogTab(LineView):
             words.append("following" if self.following else "paused")
         return live.file.path.removeprefix(f"{live.job.workdir}/"), " · ".join(words)
 
-    def show_job(self, subject: tuple[Cluster, Job] | None) -> None:
+    @property
+    def path(self) -> str | None:
+        return self._live.file.path if self._live and self._live.file else None
+
+    def show_job(self, subject: Subject | None) -> None:
         self._subject = subject
-        if subject and self._live and self._live.job.ref == subject[1].ref:
-            self._live.update_job(subject[1])
-        else:
+        shown = self._live.job if self._live else None
+        if (
+            subject
+            and self._live
+            and shown
+            and (shown.ref, shown.workdir) == (subject.writer.ref, subject.writer.workdir)
+        ):
+            self._live.update_job(subject.writer)
+        elif subject or shown:
             self._open(stderr=False)
 
     def action_stderr(self) -> None:
@@ -108,7 +115,10 @@ class LogTab(LineView):
 
     def _open(self, *, stderr: bool) -> None:
         self.workers.cancel_node(self)
-        self._live = LiveLog(*self._subject, self._redraw, stderr=stderr) if self._subject else None
+        subject = self._subject
+        self._live = (
+            LiveLog(subject.cluster, subject.writer, self._redraw, stderr=stderr) if subject else None
+        )
         self._dropped_lines = 0
         self.scroll_to(0, 0, animate=False, immediate=True, force=True)
         self.following = True
@@ -118,7 +128,6 @@ class LogTab(LineView):
 
     @work
     async def _read(self, live: LiveLog) -> None:
-        await asyncio.sleep(SETTLE_SECONDS)
         await live.run()
 
     def _redraw(self) -> None:

@@ -6,7 +6,7 @@ from textual.content import Content
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.text import counted
+from slurmtui.model.text import counted, first_few
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
@@ -44,7 +44,9 @@ class Downloads:
         except SlurmtuiError as error:
             toast(self._owner, f"{source} was not downloaded\n{error}", "error")
             return
-        text = "\n".join([report.summary, f"in {destination}", *_first(report.problems + report.notes)])
+        text = "\n".join(
+            [report.summary, f"in {destination}", *first_few(report.problems + report.notes, _LISTED)]
+        )
         toast(self._owner, text, "information" if report.complete else "warning")
 
     async def _transfer(self, download: Download) -> TransferReport:
@@ -55,10 +57,8 @@ class Downloads:
             self.running.remove(download)
 
     async def _may_replace(self, kept: list[Path]) -> bool:
-        text = "\n".join(["These differ from the cluster's:", "", *_first([str(path) for path in kept])])
+        text = "\n".join(
+            ["These differ from the cluster's:", "", *first_few([str(path) for path in kept], _LISTED)]
+        )
         question = Confirm(f"Replace {counted(len(kept), 'local file')}?", text, "Replace", "Keep")
         return bool(await self._owner.app.push_screen_wait(question))
-
-
-def _first(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"and {len(lines) - _LISTED:,} more"]

@@ -18,10 +18,9 @@ from slurmtui.tui.widgets.lines import LineView
 
 Row = TypeVar("Row")
 
-_GUTTER = 2
 _GAP = 2
 # A lesser column is shown only once the main ones have had this much more room to grow in.
-_ROOM_PER_RANK = 7
+_ROOM_PER_RANK = 6
 
 
 @dataclass(frozen=True)
@@ -35,15 +34,16 @@ class Column(Generic[Row]):
     right: bool = False
     dropped: int = 0
     """On a narrow screen the highest number goes first. Zero stays."""
+    key: str = ""
 
 
 def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column[Row], int]]:
     shown = list(columns)
 
     def spare() -> int:
-        return width - _GUTTER - sum(column.width + _GAP for column in shown) + _GAP
+        return width - sum(column.width + _GAP for column in shown) + _GAP
 
-    while (least := max(shown, key=lambda column: column.dropped)).dropped:
+    while shown and (least := max(shown, key=lambda column: column.dropped)).dropped:
         if spare() >= (least.dropped - 1) * _ROOM_PER_RANK:
             break
         shown.remove(least)
@@ -69,13 +69,22 @@ class Grid(LineView, Generic[Row]):
     class Activated(Message):
         """A row was double-clicked."""
 
+    @dataclass
+    class HeaderClicked(Message):
+        grid: object
+        key: str
+
+    margin_width = 2
+
     def __init__(self, key: Callable[[Row], str], *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.rows: Sequence[Row] = ()
         self.cursor = 0
         self._key = key
-        self._columns: Sequence[Column[Row]] = ()
-        self._fitted: tuple[int, list[tuple[Column[Row], int]]] | None = None
+        self._layout: object = None
+        self._drawn: dict[int, object] = {}
+        self.columns: Sequence[Column[Row]] = ()
+        self._fitted: list[tuple[Column[Row], int]] | None = None
 
     @property
     def current(self) -> Row | None:
@@ -91,20 +100,45 @@ class Grid(LineView, Generic[Row]):
         """The cursor stays on its row wherever that has gone, or goes to `cursor_key`."""
         if cursor_key is None and self.current is not None:
             cursor_key = self._key(self.current)
-        was_visible = 0 <= self.cursor - self.scroll_offset.y < self.page_height
-        self.rows, self._columns, self._fitted = rows, columns, None
         found = (index for index, row in enumerate(rows) if self._key(row) == cursor_key)
-        self.cursor = next(found, max(0, min(self.cursor, len(rows) - 1)))
+        self.show_at(rows, columns, next(found, self.cursor))
+
+    def show_at(self, rows: Sequence[Row], columns: Sequence[Column[Row]], cursor: int) -> None:
+        was_visible = 0 <= self.cursor - self.scroll_offset.y < self.page_height
+        layout = [(column.title, column.width, column.widest, column.dropped) for column in columns]
+        same_layout = bool(rows) == bool(self.rows) and layout == self._layout
+        self.rows, self.columns, self._fitted, self._layout = rows, columns, None, layout
+        self.cursor = max(0, min(cursor, len(rows) - 1))
+        self.cursor_placed()
         self.virtual_size = Size(0, len(rows) + 1)
         if was_visible:
             self._reveal_cursor()
-        self.refresh()
+        if same_layout:
+            self.repaint_what_changed()
+        else:
+            self.refresh()
 
     def place_cursor(self, index: int) -> None:
         before, self.cursor = self.cursor, max(0, min(index, len(self.rows) - 1))
+        self.cursor_placed()
         self._reveal_cursor()
-        self.refresh_line(before + 1)
-        self.refresh_line(self.cursor + 1)
+        if before != self.cursor:
+            self.refresh_line(before + 1)
+            self.refresh_line(self.cursor + 1)
+
+    def cursor_placed(self) -> None:
+        """For a grid that must remember something of the row under the cursor."""
+
+    def margin_text(self, row: Row) -> str:
+        """What stands between the cursor's bar and the first column."""
+        return " "
+
+    def repaint_what_changed(self) -> None:
+        """Painting costs far more than comparing, so an idle grid paints nothing."""
+        top = self.scroll_offset.y
+        for y in range(1, self.page_height + 1) if self.rows and self.is_mounted else ():
+            if self._drawn.get(y) != self._content(top + y - 1):
+                self.refresh_line(top + y)
 
     def move(self, lines: int) -> None:
         self.place_cursor(self.cursor + lines)
@@ -112,31 +146,55 @@ class Grid(LineView, Generic[Row]):
 
     def on_click(self, event: events.Click) -> None:
         index = self.scroll_offset.y + event.y - 1
-        if event.y > 0 and index < len(self.rows):
+        if event.y == 0 and self.rows:
+            edge = self.margin_width
+            for column, size in self._fitted_columns():
+                edge += size + _GAP
+                if event.x < edge:
+                    self.post_message(self.HeaderClicked(self, column.key))
+                    break
+        elif index < len(self.rows) and event.y:
             self.move(index - self.cursor)
             if event.chain == 2:
                 self.post_message(self.Activated())
 
     def on_resize(self) -> None:
+        self._fitted = None
+        self.refresh()
         self._reveal_cursor()
 
     def render_line(self, y: int) -> Strip:
         if not self.rows:
             return self.placeholder_line(y)
         width = self.scrollable_content_region.width
-        if self._fitted is None or self._fitted[0] != width:
-            self._fitted = (width, fit_columns(self._columns, width))
-        index = self.scroll_offset.y + y - 1
-        if y and index >= len(self.rows):
+        if y == 0:
+            titles: list[tuple[str, Tone]] = [(column.title, "muted") for column, _ in self._fitted_columns()]
+            return self._strip(
+                " " * self.margin_width, titles, Style(bgcolor=self.rich_style.bgcolor, bold=True)
+            )
+        self._drawn[y] = content = self._content(self.scroll_offset.y + y - 1)
+        if content is None:
             return Strip.blank(width, self.rich_style)
-        on_cursor = y > 0 and index == self.cursor
-        ground = self.get_component_rich_style("grid--cursor") if on_cursor else self.rich_style
-        ground = Style(bgcolor=ground.bgcolor, bold=y == 0 or None)
-        segments = [Segment("▌ " if on_cursor else "  ", self.tone("accent") + ground)]
-        for column, size in self._fitted[1]:
-            text, tone = column.cell(self.rows[index]) if y else (column.title, "muted")
+        ground = self.get_component_rich_style("grid--cursor") if content[0][0] == "▌" else self.rich_style
+        return self._strip(*content, Style(bgcolor=ground.bgcolor))
+
+    def _content(self, index: int) -> tuple[str, tuple[tuple[str, Tone], ...]] | None:
+        if index >= len(self.rows):
+            return None
+        row = self.rows[index]
+        margin = ("▌" if index == self.cursor else " ") + self.margin_text(row)
+        return margin, tuple(column.cell(row) for column, _ in self._fitted_columns())
+
+    def _strip(self, margin: str, cells: Sequence[tuple[str, Tone]], ground: Style) -> Strip:
+        segments = [Segment(margin, self.tone("accent") + ground)]
+        for (column, size), (text, tone) in zip(self._fitted_columns(), cells, strict=True):
             segments.append(Segment(_fit(text, size, column.right) + " " * _GAP, self.tone(tone) + ground))
-        return Strip(segments).adjust_cell_length(width, ground)
+        return Strip(segments).adjust_cell_length(self.scrollable_content_region.width, ground)
+
+    def _fitted_columns(self) -> list[tuple[Column[Row], int]]:
+        if self._fitted is None:
+            self._fitted = fit_columns(self.columns, self.scrollable_content_region.width - self.margin_width)
+        return self._fitted
 
     def _reveal_cursor(self) -> None:
         top = self.scroll_offset.y

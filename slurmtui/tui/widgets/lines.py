@@ -48,6 +48,11 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
     def tone(self, tone: Tone) -> Style:
         return self.get_component_rich_style(f"tone--{tone}")
 
+    def show_placeholder(self, text: str) -> None:
+        if text != self.placeholder:
+            self.placeholder = text
+            self.refresh()
+
     def placeholder_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
         lines = Text(printable_lines(self.placeholder)).wrap(Console(), max(10, width - 4))

@@ -1,0 +1,78 @@
+"""The grid's columns, and how each sorts. Their names are stored in the person's preferences."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of
+from slurmtui.model.job_report import where_or_why
+
+_LIVE_THEN_WORST_FIRST = (
+    *(State.RUNNING, State.SUSPENDED, State.PENDING, State.FAILED, State.OUT_OF_MEMORY, State.TIMEOUT),
+    *(State.UNKNOWN, State.CANCELLED, State.COMPLETED),
+)
+_STATE_ORDER = {state: place for place, state in enumerate(_LIVE_THEN_WORST_FIRST)}
+
+
+class JobColumn(Struct, frozen=True):
+    title: str
+    value: Callable[[Job], Any]
+    """What it sorts by. None goes last."""
+    usual: bool = True
+    largest_first: bool = False
+
+
+def job_number(job: Job) -> int:
+    number = job.id if job.id.isdecimal() else family_of(job.id)
+    return int(number) if number.isdecimal() else 0
+
+
+def _share_of_limit(job: Job) -> float | None:
+    return (job.elapsed or 0) / job.time_limit if job.time_limit and job.state is State.RUNNING else None
+
+
+COLUMNS = {
+    "cluster": JobColumn("Cluster", attrgetter("cluster")),
+    "id": JobColumn("Job", job_number, largest_first=True),
+    "name": JobColumn("Name", lambda job: job.name.lower()),
+    "state": JobColumn("State", lambda job: _STATE_ORDER[job.state]),
+    "elapsed": JobColumn("Elapsed", lambda job: job.start and job.elapsed, largest_first=True),
+    "limit": JobColumn("Limit", _share_of_limit, largest_first=True),
+    "gpus": JobColumn("GPUs", attrgetter("gpus"), largest_first=True),
+    "cpus": JobColumn("CPUs", attrgetter("cpus"), usual=False, largest_first=True),
+    "nodes": JobColumn("Nodes", attrgetter("node_count"), usual=False, largest_first=True),
+    "partition": JobColumn("Partition", attrgetter("partition")),
+    "submitted": JobColumn("Submitted", attrgetter("submit"), largest_first=True),
+    "started": JobColumn("Started", attrgetter("start"), usual=False, largest_first=True),
+    "ended": JobColumn("Ended", attrgetter("end"), usual=False, largest_first=True),
+    "exit": JobColumn("Exit", attrgetter("exit_code"), usual=False, largest_first=True),
+    "folder": JobColumn("Folder", attrgetter("workdir"), usual=False),
+    "why": JobColumn("Where / why", lambda job: where_or_why(job) or None),
+}
+
+
+class Sort(Struct, frozen=True):
+    """No column means live jobs first, then the newest."""
+
+    column: str | None = None
+    descending: bool = False
+
+    def by(self, column: str | None) -> "Sort":
+        """Choosing the same column again turns it round."""
+        if column is None:
+            return Sort()
+        return Sort(column, not self.descending if column == self.column else COLUMNS[column].largest_first)
+
+    def apply(self, jobs: list[Job]) -> list[Job]:
+        """Equal ones keep their order."""
+        if self.column not in COLUMNS:
+            return jobs
+        values = list(map(COLUMNS[self.column].value, jobs))
+        known = [place for place, value in enumerate(values) if value is not None]
+        known.sort(key=values.__getitem__, reverse=self.descending)
+        return [jobs[place] for place in known] + [
+            job for job, value in zip(jobs, values, strict=True) if value is None
+        ]

@@ -1,0 +1,232 @@
+"""Every cluster's jobs as the rows of one grid: folded, filtered, sorted and marked."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from slurmtui.model.array import Array, ArrayKey, array_key
+from slurmtui.model.columns import Sort, job_number
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_filter import JobFilter
+from slurmtui.model.job_id import is_task_group, overlaps
+from slurmtui.model.job_report import tally
+from slurmtui.model.marks import Marks
+
+_Entry = tuple[int, str, int, Job]
+
+_BATCH = 1500
+_FEW = 100
+_RANK = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
+
+
+def _entry(job: Job) -> _Entry:
+    """Live jobs first, then the newest. One number, as that sorts quickest."""
+    order = (_RANK.get(job.state, 3) << 120) - ((job.submit or 0) << 64) - job_number(job)
+    return (order, job.cluster, id(job), job)
+
+
+class JobTable:
+    """An array's row is its summary. Call `arrange` after changing `filter`, `sort` or `opened`."""
+
+    def __init__(self) -> None:
+        self.rows: list[Job] = []
+        self.filter = JobFilter()
+        self.sort = Sort()
+        self.opened: set[ArrayKey] = set()
+        self.marks = Marks()
+        self.counts: Counter[State] = Counter()
+        self.matching = 0
+        """Jobs and tasks that pass the filter."""
+        self.longest = {"id": 0, "name": 0}
+        self._entered: dict[str, Sequence[Job]] = {}
+        self._entries: list[_Entry] = []
+        self._arrays: dict[ArrayKey, Array] = {}
+        self._shown_arrays: dict[ArrayKey, Array] = {}
+
+    def update(self, cluster: str, jobs: Sequence[Job]) -> Iterator[None]:
+        """Take in a cluster's jobs, pausing between batches. Only the last step changes the table.
+
+        A job that has not changed must be the same object, so that the work follows what is new.
+        """
+        before = self._entered.get(cluster, ())
+        if jobs is before:
+            return
+        added: list[Job] = []
+        removed: list[Job] = []
+        yield from _missing_from(before, jobs, added)
+        yield from _missing_from(jobs, before, removed)
+        entries: list[_Entry] = []
+        tasks: dict[ArrayKey, list[Job]] = {array_key(job): [] for job in removed if "_" in job.id}
+        counts, longest = self.counts.copy(), dict(self.longest)
+        for start in range(0, len(added), _BATCH):
+            batch = added[start : start + _BATCH]
+            for job in batch:
+                if "_" in job.id:
+                    tasks.setdefault(array_key(job), []).append(job)
+                else:
+                    entries.append(_entry(job))
+            counts += tally(batch)
+            longest["id"] = max(longest["id"], *(len(job.id) for job in batch if "_" not in job.id), 0)
+            longest["name"] = max(longest["name"], *(len(job.name) for job in batch))
+            yield
+        gone = set(map(id, removed))
+        arrays: dict[ArrayKey, Array | None] = {}
+        for count, (key, new) in enumerate(tasks.items(), 1):
+            old = self._arrays[key].records if key in self._arrays else []
+            records = [task for task in old if id(task) not in gone] + new
+            arrays[key] = array = Array(records) if records else None
+            if array:
+                # Room for the id with its count, and for a task's id under it.
+                longest["id"] = max(longest["id"], len(f"{key[1]} ×{array.counts.total():,}") + 1)
+            if count % 20 == 0 or len(records) > _BATCH:
+                yield
+        self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest
+        self._commit(entries, [job for job in removed if "_" not in job.id], arrays)
+
+    def arrange(self) -> None:
+        top = [entry[3] for entry in self._entries]
+        self._shown_arrays, self.matching = self._arrays, self.counts.total()
+        if self.filter:
+            top = self._filtered(top)
+        top = self.sort.apply(top)
+        opened = {
+            id(array.summary): self.sort.apply(array.in_order)
+            for key in self.opened
+            if (array := self._shown_arrays.get(key))
+        }
+        self.rows = (
+            list(chain.from_iterable((row, *opened.get(id(row), ())) for row in top)) if opened else top
+        )
+
+    def array_at(self, row: Job) -> Array | None:
+        """The array that this row sums up."""
+        array = self._shown_arrays.get(array_key(row))
+        return array if array and array.summary is row else None
+
+    def array_above(self, row: Job) -> Array | None:
+        """The array that this row is a task of."""
+        return self._shown_arrays.get(array_key(row)) if "_" in row.id else None
+
+    def index_of(self, row: Job, was_array: bool) -> int | None:
+        """Where a row of an earlier arrangement is now."""
+        key = array_key(row)
+        if not was_array and "_" not in row.id:
+            same = (place for place, job in enumerate(self.rows) if job.id == row.id and job.key == row.key)
+            return next(same, None)
+        if (array := self._shown_arrays.get(key)) is None:
+            return None
+        top = next(place for place, job in enumerate(self.rows) if job is array.summary)
+        if was_array or key not in self.opened:
+            return top
+        tasks = self.rows[top + 1 : top + 1 + len(array.records)]
+        heirs = [task for task in tasks if task.id == row.id]
+        # Pending tasks get a new id whenever one of them starts.
+        heirs = heirs or [task for task in tasks if is_task_group(task.id) and overlaps(row.id, task.id)]
+        heirs = heirs or [task for task in tasks if is_task_group(row.id) and overlaps(row.id, task.id)]
+        return top + 1 + tasks.index(heirs[0]) if heirs else top
+
+    def is_marked(self, row: Job) -> bool:
+        array = self.array_at(row)
+        return self.marks.has_all(array) if array else self.marks.has(row)
+
+    def mark(self, row: Job, marked: bool) -> None:
+        if array := self.array_at(row):
+            if array.whole is array:
+                self.marks.set_array(array.key, marked)
+            else:
+                self.marks.set_tasks(array, array.records, marked)
+        elif array := self.array_above(row):
+            self.marks.set_tasks(array, [row], marked)
+        else:
+            self.marks.set_job(row, marked)
+
+    def mark_all_that_match(self) -> None:
+        arrays = {id(array.summary) for array in self._shown_arrays.values()}
+        self.marks.jobs.update(
+            (row.key, row) for row in self.rows if "_" not in row.id and id(row) not in arrays
+        )
+        for array in self._shown_arrays.values():
+            self.mark(array.summary, True)
+
+    @property
+    def marked_count(self) -> int:
+        return len(self.marks.jobs) + sum(
+            job.task_count for _, records in self._marked_tasks() for job in records
+        )
+
+    def chosen(self, cursor: Job | None) -> list[tuple[Job, Sequence[Job]]]:
+        """What an action is for, each with its records: the marked jobs, or else the cursor's."""
+        if self.marks:
+            return [*((job, [job]) for job in self.marks.jobs.values()), *self._marked_tasks()]
+        array = self.array_at(cursor) if cursor else None
+        if array is None:
+            return [(cursor, [cursor])] if cursor else []
+        # Under a filter the row stands for the tasks that match, and never for the rest of its array.
+        return (
+            [(array.summary, array.records)]
+            if array.whole is array
+            else [(task, [task]) for task in array.in_order]
+        )
+
+    def _marked_tasks(self) -> Iterator[tuple[Job, Sequence[Job]]]:
+        for key in self.marks.arrays:
+            yield self._arrays[key].summary, self._arrays[key].records
+        for key in self.marks.arrays_in_part:
+            yield from ((task, [task]) for task in self._arrays[key].in_order if self.marks.has(task))
+
+    def _commit(
+        self, entries: list[_Entry], removed: list[Job], arrays: dict[ArrayKey, Array | None]
+    ) -> None:
+        if marked := self.marks.jobs:
+            lost = {job.key for job in removed if marked.pop(job.key, None)}
+            marked.update((job.key, job) for *_, job in (entries if lost else ()) if job.key in lost)
+        for key, array in arrays.items():
+            if old := self._arrays.pop(key, None):
+                removed.append(old.summary)
+            if array:
+                self._arrays[key] = array
+                entries.append(_entry(array.summary))
+            else:
+                self.marks.set_array(key, False)
+        if len(removed) + len(entries) <= _FEW:
+            for job in removed:
+                del self._entries[bisect_left(self._entries, _entry(job)[:3])]
+            for entry in entries:
+                insort(self._entries, entry)
+        else:
+            gone = set(map(id, removed))
+            self._entries = [entry for entry in self._entries if entry[2] not in gone] + entries
+            self._entries.sort()
+        self.arrange()
+
+    def _filtered(self, top: list[Job]) -> list[Job]:
+        standing_for: dict[int, Job | None] = {}
+        self._shown_arrays = {}
+        for key, array in self._arrays.items():
+            if records := self.filter.select(array.records):
+                self._shown_arrays[key] = (
+                    array if len(records) == len(array.records) else Array(records, array)
+                )
+            standing_for[id(array.summary)] = self._shown_arrays[key].summary if records else None
+        passed = self.filter.select(
+            [row for row in top if id(row) not in standing_for] if standing_for else top
+        )
+        self.matching = len(passed) + sum(array.counts.total() for array in self._shown_arrays.values())
+        if not standing_for:
+            return passed
+        kept = set(map(id, passed))
+        return [shown for row in top if (shown := row if id(row) in kept else standing_for.get(id(row)))]
+
+
+def _missing_from(others: Sequence[Job], jobs: Sequence[Job], found: list[Job]) -> Iterator[None]:
+    step = _BATCH * 20
+    present: set[int] = set()
+    for start in range(0, len(others), step):
+        present.update(map(id, others[start : start + step]))
+        if len(others) > step:
+            yield
+    for start in range(0, len(jobs), step):
+        found += [job for job in jobs[start : start + step] if id(job) not in present]
+        if len(jobs) > step:
+            yield

@@ -1,0 +1,149 @@
+"""What each column of the job grid shows for a row."""
+
+import time
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+
+from slurmtui.model.array import Array
+from slurmtui.model.columns import COLUMNS, Sort
+from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job_report import where_or_why
+from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.model.table import JobTable
+from slurmtui.model.units import format_age, format_duration
+from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Tone, keep_end
+from slurmtui.tui.widgets.grid import Column
+
+Cell = tuple[str, Tone]
+
+_GAUGE_CELLS = 6
+_FOLDER_WIDTH = 24
+
+
+class Cells:
+    def __init__(self, table: JobTable) -> None:
+        self._table = table
+        self.snapshots: Mapping[str, Snapshot] = {}
+
+    def columns(self, switched: Mapping[str, bool], sort: Sort) -> list[Column[Job]]:
+        cluster = max([7, *map(len, self.snapshots)])
+        name = max(4, self._table.longest["name"])
+        job_id = max(3, self._table.longest["id"])
+        if self._table.opened:
+            job_id += len("[-99%9]")
+        # Cell, least width, greatest width, whether to the right, and its turn to go on a narrow screen.
+        looks: dict[str, tuple[Callable[[Job], Cell], int, int, bool, int]] = {
+            "cluster": (self._cluster, min(cluster, 10), min(cluster, 24), False, 0),
+            "id": (self._id, min(job_id, 14), min(job_id, 24), False, 0),
+            "name": (lambda job: (job.name, "plain"), min(name, 12), min(name, 44), False, 0),
+            "state": (self._state, 11, 0, False, 0),
+            "elapsed": (self._elapsed, 8, 0, True, 1),
+            "limit": (self._limit, _GAUGE_CELLS, 0, False, 3),
+            "gpus": (_number("gpus"), 4, 0, True, 4),
+            "cpus": (_number("cpus"), 4, 0, True, 1),
+            "nodes": (_number("node_count"), 5, 0, True, 1),
+            "partition": (lambda job: (job.partition or "", "muted"), 9, 0, False, 6),
+            "submitted": (_ago("submit"), 9, 0, True, 5),
+            "started": (_ago("start"), 8, 0, True, 1),
+            "ended": (_ago("end"), 8, 0, True, 1),
+            "exit": (_number("exit_code"), 4, 0, True, 1),
+            "folder": (
+                lambda job: (keep_end(job.workdir or "", _FOLDER_WIDTH), "muted"),
+                _FOLDER_WIDTH,
+                0,
+                False,
+                1,
+            ),
+            "why": (self._why, 14, 200, False, 0),
+        }
+        columns = []
+        for key, column in COLUMNS.items():
+            cell, width, widest, right, dropped = looks[key]
+            title = column.title + (("▼" if sort.descending else "▲") if key == sort.column else "")
+            if switched.get(key, column.usual) or key == sort.column:
+                # What the person asked for by name is never dropped.
+                dropped = 0 if switched.get(key) or key == sort.column else dropped
+                columns.append(Column(title, cell, max(width, len(title)), widest, right, dropped, key))
+        return columns
+
+    def margin(self, job: Job) -> str:
+        array = self._table.array_at(job)
+        fold = " " if array is None else "▾" if array.key in self._table.opened else "▸"
+        return ("*" if self._table.marks and self._table.is_marked(job) else " ") + fold + " "
+
+    def _is_fresh(self, job: Job) -> bool:
+        snapshot = self.snapshots[job.cluster]
+        return snapshot.health is Health.LIVE and not snapshot.remembered
+
+    def _cluster(self, job: Job) -> Cell:
+        return job.cluster, "muted" if self._is_fresh(job) else "warning"
+
+    def _id(self, job: Job) -> Cell:
+        if array := self._table.array_at(job):
+            return f"{job.id} ×{array.counts.total():,}", "plain"
+        return (f" {job.id}", "muted") if "_" in job.id else (job.id, "plain")
+
+    def _state(self, job: Job) -> Cell:
+        label, tone = STATE_LOOKS[job.state]
+        if job.held and not self._table.array_at(job):
+            label = "‖ Held"
+        return (f"◌{label[1:]}", "muted") if job.active and not self._is_fresh(job) else (label, tone)
+
+    def _seconds_run(self, job: Job) -> float | None:
+        array = self._table.array_at(job)
+        if array and job.state is State.RUNNING:
+            job = array.most_telling
+        if job.start is None or job.elapsed is None:
+            return None
+        polled_at = self.snapshots[job.cluster].polled_at
+        # With the link down nobody knows that it still runs, so its clock stops.
+        if job.state is State.RUNNING and polled_at and self._is_fresh(job):
+            return job.elapsed + max(0, time.time() - polled_at)
+        return job.elapsed
+
+    def _elapsed(self, job: Job) -> Cell:
+        seconds = self._seconds_run(job)
+        if seconds is None:
+            return "", "plain"
+        text = f"{seconds // 86400:.0f}d {seconds % 86400 // 3600:.0f}h" if seconds >= 86400 else None
+        return text or format_duration(seconds), "plain" if job.active else "muted"
+
+    def _limit(self, job: Job) -> Cell:
+        seconds = self._seconds_run(job)
+        if job.state is not State.RUNNING or seconds is None or not job.time_limit:
+            return "", "plain"
+        used = min(1, seconds / job.time_limit)
+        filled = round(used * _GAUGE_CELLS)
+        return "▰" * filled + "▱" * (_GAUGE_CELLS - filled), "warning" if used > 0.9 else "muted"
+
+    def _why(self, job: Job) -> Cell:
+        if array := self._table.array_at(job):
+            return _tally(array)
+        return where_or_why(job), "bad" if job.state in FAILED_STATES else "muted"
+
+
+def _tally(array: Array) -> Cell:
+    counts = {label: sum(array.counts[state] for state in states) for label, states, _ in STATE_TALLY}
+    # Failures first, since a narrow screen cuts the rest.
+    parts = [f"{counts[label]:,} {label}" for label in sorted(counts, key="failed".__ne__) if counts[label]]
+    text = ", ".join(parts)
+    if array.whole is not array:
+        text += f", of {array.whole.counts.total():,}"
+    elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
+        text += f": {why}"
+    return text, "bad" if counts["failed"] else "muted"
+
+
+def _number(field: str) -> Callable[[Job], Cell]:
+    value = attrgetter(field)
+    return lambda job: ("" if value(job) is None else str(value(job)), "plain")
+
+
+def _ago(field: str) -> Callable[[Job], Cell]:
+    def cell(job: Job) -> Cell:
+        if (moment := getattr(job, field)) is None:
+            return "", "muted"
+        age = time.time() - moment
+        return "just now" if age < 60 else f"{format_age(age)} ago", "muted"
+
+    return cell

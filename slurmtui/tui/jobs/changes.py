@@ -1,0 +1,132 @@
+"""Asks before jobs are changed, and says what came of it."""
+
+from collections.abc import Callable, Sequence
+
+from textual.content import Content
+from textual.dom import DOMNode
+
+from slurmtui.errors import SlurmtuiError, UsageError
+from slurmtui.model.change import SIGNALS, Change, Verb, signal_change, time_limit_change
+from slurmtui.model.effects import applies_to, naming, tasks_affected, why_not
+from slurmtui.model.job import Job
+from slurmtui.model.outcome import Effect, Outcome, sum_up
+from slurmtui.model.text import counted, first_few, printable
+from slurmtui.services.actions import refuse_if_unable
+from slurmtui.services.monitor import Monitor
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.dialogs.confirm import Confirm
+from slurmtui.tui.dialogs.pages import Page
+from slurmtui.tui.look import Tone, line
+from slurmtui.tui.toasts import toast
+
+Chosen = Sequence[tuple[Job, Sequence[Job]]]
+
+MAX_JOBS = 20_000
+
+_TONES: dict[Effect, Tone] = {Effect.FAILED: "bad", Effect.UNDER_WAY: "warning", Effect.NOT_NEEDED: "muted"}
+
+
+class Changes:
+    def __init__(
+        self, owner: DOMNode, monitor: Monitor, agreed: Callable[[], None], results_key: str
+    ) -> None:
+        self._owner = owner
+        self._monitor = monitor
+        self._agreed = agreed
+        self._results_key = results_key
+        self._outcomes: list[Outcome] = []
+
+    def hold_or_release(self, chosen: Chosen) -> None:
+        records = [job for _, records in chosen for job in records]
+        release = any(job.held for job in records) and not any(applies_to(Verb.HOLD, job) for job in records)
+        self.offer(Change(Verb.RELEASE if release else Verb.HOLD), chosen)
+
+    def signal(self, chosen: Chosen) -> None:
+        self._ask(
+            Verb.SIGNAL,
+            chosen,
+            Ask("Send a signal", f"One of {', '.join(SIGNALS)}", signal_change, SIGNALS[0]),
+        )
+
+    def set_time_limit(self, chosen: Chosen) -> None:
+        text = "The new limit, such as 90m, 2h or 1-12:00:00. Most sites let you only lower it."
+        self._ask(Verb.SET_TIME_LIMIT, chosen, Ask("Time limit", text, time_limit_change))
+
+    def offer(self, change: Change, chosen: Chosen) -> None:
+        if not (sorted_out := self._sort_out(change.verb, chosen)):
+            return
+        affected, left_alone = sorted_out
+        names = [printable(naming(job, tasks)) for job, tasks in affected[:8]]
+        if len(affected) == 1:
+            lines = [f"{change.wording(names[0])}?"]
+        else:
+            tasks = sum(tasks for _, tasks in affected)
+            extent = f" ({counted(tasks, 'task')} in all)" if tasks != len(affected) else ""
+            lines = [f"{change.wording(counted(len(affected), 'job'))}{extent}?", ""]
+            lines += [f"  {name}" for name in first_few(names, 8, len(affected))]
+        if left_alone:
+            lines += ["", f"Left alone: {sum_up(left_alone)}"]
+        title = change.verb.removesuffix(" of").capitalize()
+        question = Confirm(
+            f"{title} job{'s' * (len(affected) > 1)}" if title.isalpha() else title,
+            "\n".join(lines),
+            "Yes",
+            "No",
+        )
+
+        def proceed(agreed: bool | None) -> None:
+            if agreed:
+                self._agreed()
+                self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone))
+
+        self._owner.app.push_screen(question, proceed)
+
+    def show_results(self) -> None:
+        worst_first = sorted(self._outcomes, key=lambda outcome: outcome.effect is Effect.DONE)
+        lines = [line(str(outcome), _TONES.get(outcome.effect, "plain")) for outcome in worst_first[:1000]]
+        if len(worst_first) > len(lines):
+            lines.append(line(f"The rest: {sum_up(worst_first[len(lines) :])}"))
+        text = Content("\n").join(lines) or line("No job has been changed yet.", "muted")
+        self._owner.app.push_screen(Page("What the last change did", lambda: text))
+
+    def _ask(self, verb: Verb, chosen: Chosen, question: Ask[Change]) -> None:
+        def proceed(change: Change | None) -> None:
+            if change:
+                self.offer(change, chosen)
+
+        if self._sort_out(verb, chosen):
+            self._owner.app.push_screen(question, proceed)
+
+    def _sort_out(self, verb: Verb, chosen: Chosen) -> tuple[list[tuple[Job, int]], list[Outcome]] | None:
+        """The jobs that it would change, with their tasks, and the others. Says so if it changes none."""
+        refusals = {}
+        for cluster in {job.cluster for job, _ in chosen}:
+            try:
+                refuse_if_unable(self._monitor.workspace.cluster(cluster), verb)
+            except SlurmtuiError as error:
+                refusals[cluster] = error
+        affected, left_alone = [], []
+        for job, records in chosen:
+            if job.cluster in refusals:
+                left_alone.append(
+                    Outcome(job.ref, Effect.FAILED, f"was not changed: {refusals[job.cluster].title}")
+                )
+            elif tasks := tasks_affected(verb, job.id, records):
+                affected.append((job, tasks))
+            else:
+                left_alone.append(Outcome(job.ref, *why_not(verb, records)))
+        if len(affected) > MAX_JOBS:
+            refusals[""] = UsageError(f"That is more than {MAX_JOBS:,} jobs at once", hint="Mark fewer.")
+        elif affected:
+            return affected, left_alone
+        if chosen:
+            toast(self._owner, str(next(reversed(refusals.values()), None) or sum_up(left_alone)), "warning")
+        return None
+
+    async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome]) -> None:
+        self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
+        failed = [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]
+        lines = [sum_up(outcomes)]
+        if len(outcomes) > 1:
+            lines += [*first_few(failed, 3), f"Press {self._results_key} for each job."]
+        toast(self._owner, "\n".join(lines), "error" if failed else "information")

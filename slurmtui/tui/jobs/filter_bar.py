@@ -1,0 +1,86 @@
+"""The line where the filter is typed."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.message import Message
+from textual.widgets import Input, Static
+
+from slurmtui.errors import UsageError
+from slurmtui.model.job_filter import JobFilter
+from slurmtui.tui.look import line
+
+PRESETS = {"all": "", "active": "state:active", "failed": "state:failed"}
+
+
+class FilterBar(Horizontal):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("down,up", "leave")]
+    DEFAULT_CSS = """
+    FilterBar {
+        height: 1;
+        display: none;
+        Static { width: auto; max-width: 60%; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
+        Input { width: 1fr; background: $foreground 8%; }
+        Input:focus { background: $primary 30%; }
+    }
+    """
+
+    class Changed(Message):
+        pass
+
+    class Left(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filter = JobFilter()
+        self.preset = "all"
+        self._entry = Input(
+            placeholder="such as: state:failed cluster:alpha gpu lr-", compact=True, max_length=2000
+        )
+        self._entry.cursor_blink = False
+        self._mistake = Static()
+        self._good_text = ""
+
+    def compose(self) -> ComposeResult:
+        yield Static(line("/", "accent", bold=True))
+        yield self._entry
+        yield self._mistake
+
+    def open(self) -> None:
+        self.display = True
+        self.screen.set_focus(self._entry)
+
+    def clear(self) -> None:
+        self.preset, self._entry.value, self.display = "all", "", False
+        self._apply()
+
+    def next_preset(self) -> None:
+        names = list(PRESETS)
+        self.preset = names[(names.index(self.preset) + 1) % len(names)]
+        self._apply()
+
+    def on_input_changed(self) -> None:
+        self._apply()
+
+    def on_input_submitted(self) -> None:
+        self.action_leave()
+
+    def action_leave(self) -> None:
+        self.display = bool(self._entry.value.strip())
+        self.post_message(self.Left())
+
+    def _apply(self) -> None:
+        """A mistake is named, and the last filter that made sense stays."""
+        try:
+            JobFilter(self._entry.value)
+        except UsageError as error:
+            self._mistake.update(line(f"{error.title}. {error.hint}", "warning"))
+        else:
+            if self._mistake.content:
+                self._mistake.update("")
+            self._good_text = self._entry.value
+        self.filter = JobFilter(self._good_text) & JobFilter(PRESETS[self.preset])
+        self.post_message(self.Changed())

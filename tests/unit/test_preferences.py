@@ -1,0 +1,29 @@
+import pytest
+
+from slurmtui.config.preferences import Preferences, load_preferences, save_preferences
+from slurmtui.model.columns import Sort
+
+VERSION_1 = (
+    '{"version":1,"sort":{"column":"name","descending":true},'
+    '"columns":{"cpus":true},"window":3600,"light":true}'
+)
+
+
+def test_version_1_opens_whole_and_is_written_alike(tmp_path):
+    (path := tmp_path / "preferences.json").write_text(VERSION_1)
+    loaded = load_preferences(path)
+    assert loaded == Preferences(sort=Sort("name", True), columns={"cpus": True}, window=3600, light=True)
+    save_preferences(tmp_path / "new/preferences.json", loaded)
+    assert (tmp_path / "new/preferences.json").read_text() == VERSION_1
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff{", b'{"window": -1}'])
+def test_a_damaged_file_means_the_defaults(tmp_path, content):
+    (path := tmp_path / "preferences.json").write_bytes(content)
+    assert load_preferences(path) == Preferences()
+
+
+def test_a_newer_file_is_not_overwritten(tmp_path):
+    (path := tmp_path / "preferences.json").write_text('{"version": 2, "more": 1}')
+    save_preferences(path, load_preferences(path))
+    assert "more" in path.read_text()
