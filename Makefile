@@ -1,25 +1,31 @@
 # Every target does its own set-up. See docs/development.md.
 #   PYTHON=python3.12   the interpreter for .venv
-#   ARGS='-k cancel'    further arguments for pytest, the demo or the sandbox
+#   ARGS='-k cancel'    further arguments for pytest, the benchmarks, the demo or the sandbox
 
 BIN := .venv/bin
+# Tests mostly wait for Slurm, so three run at once, each on a sandbox of its own.
+SIDE_BY_SIDE := -n 3 --dist loadfile
 export PYTHON
 
-.PHONY: demo test test-long check sandbox screenshots .venv dev-tools system-packages try-system-packages
+.PHONY: demo test test-long check bench sandbox screenshots .venv dev-tools system-packages try-system-packages
 # The set-up steps share one virtual environment.
 .NOTPARALLEL:
 
 test: dev-tools try-system-packages
-	$(BIN)/python -m pytest -m "not long" $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not long" $(ARGS)
 
 test-long: dev-tools try-system-packages
-	$(BIN)/python -m pytest -m long $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m long $(ARGS)
 
 check: dev-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict slurmtui
 	$(BIN)/lint-imports
+
+# The benchmarks install their peers into .venv-peers.
+bench: system-packages dev-tools
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 demo: .venv
 	@$(BIN)/slurmtui demo $(ARGS)

@@ -12,7 +12,6 @@ from tests.sandbox import Sandbox, Unavailable
 
 REQUIRE = "SLURMTUI_REQUIRE_SANDBOX"
 SKIPPED = "the sandbox is not available"
-PROBLEM = pytest.StashKey[Unavailable]()
 STARTED = pytest.StashKey[Sandbox]()
 
 XDG_FOLDERS = {
@@ -48,7 +47,7 @@ def sandbox(pytestconfig: pytest.Config) -> Iterator[Sandbox]:
         except Exception as error:
             if os.environ.get(REQUIRE) == "1":
                 raise
-            pytestconfig.stash[PROBLEM] = (
+            problem = (
                 error
                 if isinstance(error, Unavailable)
                 else Unavailable(
@@ -56,7 +55,8 @@ def sandbox(pytestconfig: pytest.Config) -> Iterator[Sandbox]:
                     "Remove that cause; `make sandbox` starts the sandbox without the tests.",
                 )
             )
-            pytest.skip(SKIPPED)
+            # In the reason, since the summary is written by another process.
+            pytest.skip(f"{SKIPPED}\nWhy: {problem.reason}\nTo enable them: {problem.cure}")
         pytestconfig.stash[STARTED] = started
         yield started
 
@@ -84,15 +84,14 @@ def _no_jobs_left(request: pytest.FixtureRequest) -> Iterator[None]:
         request.config.stash[STARTED].cancel_all()
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    if not (problem := config.stash.get(PROBLEM, None)):
-        return
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     reports = [
         report for report in terminalreporter.stats.get("skipped", []) if SKIPPED in str(report.longrepr)
     ]
+    if not reports:
+        return
     terminalreporter.section(f"{len(reports)} tests against real Slurm were skipped", yellow=True)
     for file, count in sorted(Counter(report.nodeid.partition("::")[0] for report in reports).items()):
         terminalreporter.line(f"{count:5}  {file}")
-    terminalreporter.line(f"Why: {problem.reason}")
-    terminalreporter.line(f"To enable them: {problem.cure}")
+    terminalreporter.line(reports[0].longrepr[2].partition("\n")[2])
     terminalreporter.line(f"With {REQUIRE}=1 they fail instead of being skipped.")

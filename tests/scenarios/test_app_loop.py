@@ -135,7 +135,7 @@ async def test_the_grid_has_held_jobs_and_those_that_the_queue_has_forgotten(san
     sandbox.wait_accounted("beta", old, "COMPLETED")
     sandbox.wait_forgotten("beta", old)
     async with laptop.app() as user:
-        await user.see_row("alpha", held, "Pending", "held by you")
+        await user.see_row("alpha", held, "Held", "held by you")
         await user.go_to(f"alpha:{held}")
         await user.see("has not started yet")
         await user.go_to(f"beta:{old}")

@@ -91,7 +91,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
         await user.press("enter")
         await user.see("● far", "first line from alpha")
         held = sandbox.sbatch("alpha", "true", "--hold")
-        await user.refresh_until_row("far", held, "Pending")
+        await user.refresh_until_row("far", held, "Held")
         assert server.logins() == logins + 1
 
         link.drop()

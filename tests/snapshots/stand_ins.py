@@ -4,6 +4,7 @@ from pathlib import Path
 
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import LoginRefused
+from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
 from slurmtui.model.job import Job, LogFiles, State
 from slurmtui.schedulers.scheduler import Listing
@@ -60,6 +61,8 @@ JOBS = [
 class FixedCluster:
     """Serves as a cluster's host, scheduler and files."""
 
+    verbs = frozenset(Verb)
+
     def __init__(self, jobs, refusal):
         self.jobs, self.refusal = jobs, refusal
         self.connected = False
@@ -88,7 +91,7 @@ class FixedCluster:
 def workspace_of(jobs, refusal=None):
     def open_workspace(prompter):
         config = Config(clusters={"alpha": ClusterConfig(), "beta": ClusterConfig()})
-        workspace = Workspace(config, Path("/home/me/.config/slurmtui/config.toml"), prompter)
+        workspace = Workspace(config, Path("/home/me/.config/slurmtui/config.toml"), prompter, remember=False)
         for cluster in workspace.clusters:
             own = [job for job in jobs if job.cluster == cluster.name]
             fixed = FixedCluster(own, refusal if cluster.name == "beta" else None)

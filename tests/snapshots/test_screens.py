@@ -1,14 +1,11 @@
 """The main screens at both sizes."""
 
 import time
-from types import SimpleNamespace
 
 import pytest
 from textual.widgets import Input
 
-from slurmtui.services import poller
 from slurmtui.tui.app import SlurmtuiApp
-from slurmtui.tui.jobs import grid, status
 from tests.snapshots.stand_ins import JOBS, NOW, REFUSAL, workspace_of
 from tests.support.driver import Driver
 
@@ -17,8 +14,12 @@ SCREENS = {
     "info": (JOBS, None, ("i",), "JobName"),
     "files": (JOBS, None, ("f",), "checkpoints/"),
     "zoomed_log": (JOBS, None, ("enter",), "epoch 13"),
-    "pending": (JOBS, None, ("j", "j"), "has not started"),
-    "cancel": (JOBS, None, ("c",), "Cancel it"),
+    "open_array": (JOBS, None, ("j", "right", "j", "j"), "has not started"),
+    "filter": (JOBS, None, ("slash", *"state:fail"), "2 of 33"),
+    "cancel_marked": (JOBS, None, ("asterisk", "c"), "Left alone"),
+    "columns": (JOBS, None, ("o",), "Columns and order"),
+    "light": (JOBS, None, ("t",), "epoch 13"),
+    "cancel": (JOBS, None, ("c",), "Cancel job"),
     "submit": (JOBS, None, ("s",), "Submit a job"),
     "help": (JOBS, None, ("question_mark",), "submit a script"),
     "refused_key": (JOBS, REFUSAL, (), "epoch 13"),
@@ -28,8 +29,7 @@ SCREENS = {
 
 @pytest.fixture(autouse=True)
 def _fixed_clock(monkeypatch):
-    for module in (poller, grid, status):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: NOW))
+    monkeypatch.setattr(time, "time", lambda: NOW)
     with monkeypatch.context() as zone:
         zone.setenv("TZ", "UTC")
         time.tzset()
@@ -47,6 +47,9 @@ def test_screen(snap_compare, name, size):
         await user.see("● alpha", "✗ beta" if refusal else "● beta", "epoch 13" if jobs else text)
         await user.press(*keys)
         await user.see(text)
+        view = pilot.app.view
+        await user.until(lambda: view.pane.subject is None or view.pane.subject.job is view.grid.current)
+        await user.see_no("Reading the")
         for entry in pilot.app.screen.query(Input):
             entry.cursor_blink = False
 

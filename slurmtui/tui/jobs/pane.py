@@ -85,7 +85,7 @@ class Pane(Vertical):
         super().__init__()
         self.tabs = tabs
         self.tab = tabs[0]
-        self._subject: Subject | None = None
+        self.subject: Subject | None = None
         self._strip = TabStrip(self)
 
     @property
@@ -99,7 +99,7 @@ class Pane(Vertical):
             yield _as_widget(tab)
 
     def show_job(self, subject: Subject | None) -> None:
-        self._subject = subject
+        self.subject = subject
         caption = self.tab.caption
         self.tab.show_job(subject)
         if self.tab.caption != caption:
@@ -114,7 +114,7 @@ class Pane(Vertical):
                 self.screen.set_focus(self.body)
             _as_widget(leaving).display = False
             leaving.show_job(None)
-            self.show_job(self._subject)
+            self.show_job(self.subject)
             self._strip.refresh()
 
     def step(self, step: int) -> None:
