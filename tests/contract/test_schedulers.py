@@ -6,7 +6,8 @@ import time
 import pytest
 import tomli_w
 
-from slurmtui.errors import NotFound, SlurmtuiError
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.job_report import tally
 from slurmtui.services.files import list_path, path_in_workdir
@@ -82,6 +83,36 @@ async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
     states = [(await site.job(f"{array}_{task}")).state for task in (1, 2, 3, 5)]
     assert states == [State.CANCELLED, State.COMPLETED, State.COMPLETED, State.COMPLETED]
     assert not (site.folder / "began-4").exists()
+
+
+@pytest.mark.parametrize("verb", [verb for verb in Verb if verb is not Verb.CANCEL])
+async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
+    change, said, shows = {
+        Verb.HOLD: (Change(verb), "held", lambda job: job.held),
+        Verb.RELEASE: (Change(verb), "released", lambda job: not job.held),
+        Verb.REQUEUE: (Change(verb), "requeued", lambda job: job.state is State.PENDING),
+        Verb.SIGNAL: (Change(verb, signal="TERM"), "was sent SIGTERM", lambda job: job.has_ended),
+        Verb.SET_TIME_LIMIT: (
+            Change(verb, time_limit=120),
+            "now has a time limit of 2:00",
+            lambda job: job.time_limit == 120,
+        ),
+    }[verb]
+    array = await site.submit("touch began; exec sleep 600", "--array=1-2%1", "--time=5")
+    await eventually((site.folder / "began").exists)
+    await site.until(f"{array}_1", State.RUNNING)
+    job_id = f"{array}_2" if verb in (Verb.HOLD, Verb.RELEASE) else f"{array}_1"
+    if verb not in site.cluster.scheduler.verbs:
+        with pytest.raises(ActionFailed, match=f"cannot {verb} a job"):
+            await site.act(change, job_id)
+        assert not shows(await site.job(job_id)) or verb is Verb.RELEASE
+        return
+    if verb is Verb.RELEASE:
+        await site.act(Change(Verb.HOLD), job_id)
+    assert await site.act(change, job_id) == [said]
+    if verb is Verb.SIGNAL:
+        await site.until(job_id, State.FAILED, State.CANCELLED)
+    assert shows(await site.job(job_id))
 
 
 async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop_closed(site):

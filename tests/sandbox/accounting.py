@@ -8,8 +8,9 @@ from tests.sandbox.site import Site, write_file
 
 
 class Accounting:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, settings: str = "") -> None:
         self._site = site
+        self._settings = settings
         self._private = site.directory("accounting", 0o700)
         self._database_socket = self._private / "mariadb.sock"
         self.munge_socket = site.root / "munge.sock"
@@ -18,7 +19,7 @@ class Accounting:
     def start(self) -> None:
         self._start_munge()
         self._start_database()
-        self._start_slurmdbd()
+        self.start_slurmdbd()
 
     def _start_munge(self) -> None:
         key = write_file(self._private / "munge.key", os.urandom(64).hex(), 0o600)
@@ -53,7 +54,7 @@ class Accounting:
         argv = ["sh", "-c", f"{install} && exec {serve}"]
         self._site.start("mariadbd", argv, lambda: accepts(self._database_socket))
 
-    def _start_slurmdbd(self) -> None:
+    def start_slurmdbd(self) -> None:
         settings = f"""\
 AuthType=auth/munge
 AuthInfo=socket={self.munge_socket}
@@ -65,6 +66,7 @@ SlurmUser=root
 StorageType=accounting_storage/mysql
 StorageHost=localhost
 StorageUser=root
+{self._settings}
 """
         write_file(self._private / "slurmdbd.conf", settings, 0o600)
         env = {

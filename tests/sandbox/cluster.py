@@ -59,7 +59,9 @@ PartitionName=gpu Nodes={name}-2 MaxTime=04:00:00
 
 
 class Cluster:
-    def __init__(self, site: Site, name: str, accounting: Accounting, min_job_age: int) -> None:
+    def __init__(
+        self, site: Site, name: str, accounting: Accounting, min_job_age: int, further: str = ""
+    ) -> None:
         self.name = name
         self._site = site
         self._port = site.ports.take()
@@ -76,7 +78,7 @@ class Cluster:
             min_job_age=min_job_age,
             nodes="\n".join(nodes),
         )
-        self.conf = write_file(folder / "slurm.conf", settings)
+        self.conf = write_file(folder / "slurm.conf", overridden(settings, further))
         # Users get the loopback variables too, since srun listens as the daemons do.
         self.variables = {"SLURM_CONF": str(self.conf), **site.loopback_environment}
         self._environment = {**BASE_ENVIRONMENT, **self.variables}
@@ -125,6 +127,12 @@ class Cluster:
     def _all_idle(self) -> bool:
         states = self.admin("sinfo", "--noheader", "--Node", "--partition=batch", "--format=%T").split()
         return states == ["idle"] * len(self._nodes)
+
+
+def overridden(settings: str, further: str) -> str:
+    """Slurm complains of a key that is set twice."""
+    keys = tuple(f"{line.partition('=')[0]}=" for line in further.splitlines())
+    return "".join(line for line in settings.splitlines(keepends=True) if not line.startswith(keys)) + further
 
 
 def _first_word(text: str) -> str:

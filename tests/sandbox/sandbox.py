@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -28,7 +30,9 @@ LOGIN_VARIABLES = {"beta": {"TZ": "Asia/Tokyo"}}
 class Sandbox:
     """Use as `with Sandbox() as sandbox:`. Finished jobs stay in squeue for at least `min_job_age` s."""
 
-    def __init__(self, min_job_age: int = 10) -> None:
+    def __init__(self, min_job_age: int = 10, slurm_conf: str = "", slurmdbd_conf: str = "") -> None:
+        """The two texts are further lines for those files."""
+        self._slurm_conf, self._slurmdbd_conf = slurm_conf, slurmdbd_conf
         self.min_job_age = min_job_age
         self.clusters: dict[str, Cluster] = {}
         self.servers: dict[str, SshServer] = {}
@@ -52,7 +56,7 @@ class Sandbox:
         self._exits.close()
 
     def _start(self) -> None:
-        accounting = Accounting(self._site)
+        self._accounting = accounting = Accounting(self._site, self._slurmdbd_conf)
         _in_parallel(accounting.start, lambda: self._start_logins(accounting))
         self._sacctmgr("add", "cluster", ",".join(CLUSTERS))
         self._sacctmgr("add", "account", ACCOUNT)
@@ -60,7 +64,10 @@ class Sandbox:
         _in_parallel(*(cluster.start for cluster in self.clusters.values()))
 
     def _start_logins(self, accounting: Accounting) -> None:
-        self.clusters = {name: Cluster(self._site, name, accounting, self.min_job_age) for name in CLUSTERS}
+        self.clusters = {
+            name: Cluster(self._site, name, accounting, self.min_job_age, self._slurm_conf)
+            for name in CLUSTERS
+        }
         self._ssh = SshFiles(self._site)
         self.ssh_config, self.known_hosts = self._ssh.config, self._ssh.known_hosts
         self.key, self.wrong_key, self.host_key = self._ssh.key, self._ssh.wrong_key, self._ssh.host_key
@@ -158,6 +165,28 @@ class Sandbox:
         link = self._exits.enter_context(Link(self._site.ports.take(), target.port, rtt_ms))
         self._ssh.trust(link.port)
         return link
+
+    # Outages, for a sandbox that no other test shares
+
+    @contextlib.contextmanager
+    def controller_frozen(self, cluster: str) -> Iterator[None]:
+        """It takes connections and answers none."""
+        pid = self._site.pids[f"slurmctld-{cluster}"]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def accounting_down(self) -> Iterator[None]:
+        pid = self._site.pids["slurmdbd"]
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not Path(f"/proc/{pid}").exists(), what="slurmdbd to end")
+        try:
+            yield
+        finally:
+            self._accounting.start_slurmdbd()
 
     # Slurm, without SSH
 

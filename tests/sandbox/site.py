@@ -16,6 +16,7 @@ from tests.sandbox.waiting import wait_until
 class Site:
     def __init__(self) -> None:
         self.ports = Ports()
+        self.pids: dict[str, int] = {}
         self._lock = threading.Lock()
         self._janitor = subprocess.Popen(
             [sys.executable, "-I", Path(__file__).with_name("janitor.py")],
@@ -65,6 +66,7 @@ class Site:
         with self._lock:
             print(json.dumps(request), file=self._requests, flush=True)
             process = Path("/proc", self._answer())
+        self.pids[name] = int(process.name)
         try:
             wait_until(lambda: ready() or not process.exists(), timeout=60)
             problem = "" if process.exists() else "ended at once"

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, records_under
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.slurm.records import query
@@ -39,21 +38,22 @@ _SPREADS_FROM_FIRST_PART = (Verb.CANCEL, Verb.REQUEUE, Verb.SIGNAL)
 
 
 def command(change: Change, words: Sequence[str]) -> Command:
-    # A site that limits the rate of requests makes both tools sleep between jobs.
-    patience = 1 + len(words) // 100
+    """For all but signals."""
+    patience = patience_for(words)
     match change.verb:
         case Verb.CANCEL:
             # Unless it is verbose, scancel is silent on most failures.
             return query("scancel", "--verbose", "--", *words, patience=patience)
-        case Verb.SIGNAL:
-            # Without --full the batch script is left out.
-            options = ("--verbose", "--full", f"--signal={change.signal}")
-            return query("scancel", *options, "--", *words, patience=patience)
         case Verb.SET_TIME_LIMIT:
             assert change.time_limit, "Slurm would take 0 for no limit"
             limit = f"TimeLimit={-(-change.time_limit // 60)}"
             return query("scontrol", "update", f"JobId={','.join(words)}", limit, patience=patience)
     return query("scontrol", _SCONTROL_WORDS[change.verb], ",".join(words), patience=patience)
+
+
+def patience_for(words: Sequence[str]) -> int:
+    """A site that limits the rate of requests makes both tools sleep between jobs."""
+    return 1 + len(words) // 100
 
 
 def addressees(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
@@ -68,18 +68,6 @@ def addressees(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
     return {job_id: addressee(job_id) for job_id in job_ids}
 
 
-def takes_signals(job: Job) -> bool:
-    """Given another, scancel retries for minutes, and with KILL it cancels all the tasks that wait."""
-    return job.native_state in ("RUNNING", "STOPPED", "SIGNALING", "CONFIGURING", "RESIZING")
-
-
-def signal_addresses(running: Sequence[Job]) -> list[str]:
-    """With a signal, scancel reads `12+1` as 12. The part's own number reaches it alone."""
-    told = addressees(Verb.SIGNAL, [job.id for job in running])
-    own_numbers = {job.id: job.raw_id or job.id for job in running if "+" in job.id}
-    return list(dict.fromkeys(own_numbers.get(each, each) for each in told.values()))
-
-
 def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
     """For those of `job_ids` that Slurm complained of when it was given `sent`."""
     lines = result.complaint.splitlines()
@@ -90,7 +78,8 @@ def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[
     replies = Counter(family_of(match["id"]) for match in said)
     reasons = {}
     for match in said:
-        why, family = match["why"], family_of(match["id"])
+        # An update of another user's job is refused in these odd words.
+        why, family = match["why"].replace("Invalid user id", _DENIED), family_of(match["id"])
         # That a job is gone matters only to a requeue.
         lost = verb is Verb.REQUEUE and why.startswith(_GONE)
         if lost or not why.startswith(_NO_REFUSAL):
@@ -98,9 +87,10 @@ def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[
             is_cut_and_alone = "..." in match["id"] and replies[family] == 1
             reasons[family if is_cut_and_alone else _as_job_id(match["id"])] = next(plainer, why)
     named = list(reasons)
-    return {
-        job_id: reasons[named[found[0]]] for job_id, found in records_under(job_ids, named).items() if found
-    } | {job_id: reasons[family] for job_id in job_ids if (family := family_of(job_id)) in reasons}
+    places = records_under(job_ids, named)
+    # A complaint about a whole array is about each of its tasks.
+    about = {job_id: named[found[0]] if found else family_of(job_id) for job_id, found in places.items()}
+    return {job_id: reasons[each] for job_id, each in about.items() if each in reasons}
 
 
 def _as_job_id(text: str) -> str:

@@ -25,7 +25,7 @@ _BATCH_SECONDS = 0.003
 _SETTINGS = {
     "SLURM_TIME_FORMAT": "%s",
     "SLURM_BITSTR_LEN": "0",
-    # Else squeue folds a held task in with those that wait. Unlike the option, this fails on no version.
+    # Else squeue folds a held task in with those that wait. From 23.02 it does so regardless.
     "SQUEUE_ARRAY_UNIQUE": "1",
 }
 
@@ -59,10 +59,13 @@ def new_token() -> str:
     return f"~{secrets.token_hex(4)}~"
 
 
-def query(tool: str, *arguments: str, patience: int = 1) -> Command:
-    """Never for sbatch, whose environment the job inherits. `patience` multiplies the timeout."""
-    text = f'{_ON_ONE_CLUSTER}exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
-    argv = script(tool, text, *arguments)
+def query(tool: str, *arguments: str, patience: int = 1, through: str | None = None) -> Command:
+    """Never for sbatch, whose environment the job inherits.
+
+    `patience` multiplies the timeout. `through` is a script that runs the tool with its arguments.
+    """
+    text = through or f'exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
+    argv = script(tool, _ON_ONE_CLUSTER + text, *arguments)
     return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT * patience)
 
 

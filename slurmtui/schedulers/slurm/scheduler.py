@@ -16,11 +16,16 @@ from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.sbatch_options import directives, header, parse_options
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
-from slurmtui.schedulers.slurm import changes, ids, sacct, sbatch, squeue, words
+from slurmtui.schedulers.slurm import changes, ids, sacct, sbatch, signals, squeue, words
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
 from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query, split_records
 
-_NO_ANSWER = ("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted")
+_NO_ANSWER = (
+    *("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted"),
+    # What scontrol makes of a timeout.
+    "Unexpected message received",
+)
+_MOST_TASKS_UNFOLDED = 10_000
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
@@ -60,7 +65,7 @@ class Slurm:
             raise
         except Unreachable as error:
             past, failure = Listing([], (error.title,)), error
-        live = await self._queued(job_ids, past.jobs)
+        live = await self._unfolded(await self._queued(job_ids, past.jobs))
         if failure and not live.jobs and not isinstance(failure, NoHistory):
             raise failure
         accounted = {job.id: job for job in past.jobs}
@@ -88,38 +93,38 @@ class Slurm:
         refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
         told = changes.addressees(change.verb, [job_id for job_id in job_ids if job_id not in refused])
         addressed = list(dict.fromkeys(told.values()))
-        if change.verb is Verb.SIGNAL:
-            reasons = await self._signal(change, addressed)
+        if change.signal:
+            reasons = await self._signal(change.signal, addressed)
         else:
             parts = [each for each in addressed if "+" in each] if change.verb is Verb.REQUEUE else []
             reasons = dict.fromkeys(parts, "a heterogeneous job can only be requeued whole")
             addressed = [each for each in addressed if each not in reasons]
-            reasons |= await self._send(change, addressed, ids.to_act_on(addressed))
+            for batch in ids.batches(ids.to_act_on(addressed)):
+                result = await self._send(changes.command(change, batch))
+                reasons |= changes.refusals(change.verb, result, addressed, batch)
         return refused | {job_id: reasons[each] for job_id, each in told.items() if each in reasons}
 
-    async def _signal(self, change: Change, job_ids: Sequence[str]) -> dict[str, str]:
-        jobs = _under(job_ids, (await self._queued(job_ids)).jobs)
-        running = [job for job in jobs if changes.takes_signals(job)]
-        addresses = changes.signal_addresses(running)
-        said = await self._send(change, addresses, addresses)
+    async def _signal(self, signal: str, job_ids: Sequence[str]) -> dict[str, str]:
+        kin = (await self._queued([family_of(job_id) for job_id in job_ids])).jobs
+        jobs = _under(job_ids, kin)
+        said: dict[str, str] = {}
+        for command, batch in signals.commands(signal, jobs, kin):
+            said |= changes.refusals(Verb.SIGNAL, await self._send(command), batch, batch)
         reasons = {}
         for job_id, found in records_under(job_ids, [job.id for job in jobs]).items():
             records = [jobs[index] for index in found if jobs[index].active]
-            if records and not any(map(changes.takes_signals, records)):
+            if records and not any(map(signals.reach, records)):
                 reasons[job_id] = f"Slurm sends no signal to a job that is {records[0].native_state}"
             for job in records:
                 if why := said.get(job.id) or said.get(job.raw_id or ""):
                     reasons[job_id] = why
         return reasons
 
-    async def _send(self, change: Change, job_ids: Sequence[str], addresses: Sequence[str]) -> dict[str, str]:
-        reasons: dict[str, str] = {}
-        for batch in ids.batches(addresses):
-            result = await self._run(changes.command(change, batch), Lane.ACTION)
-            if any(text in result.complaint for text in _NO_ANSWER):
-                raise self._not_answering(result)
-            reasons |= changes.refusals(change.verb, result, job_ids, batch)
-        return reasons
+    async def _send(self, command: Command) -> Result:
+        result = await self._run(command, Lane.ACTION)
+        if any(text in result.complaint for text in _NO_ANSWER):
+            raise self._not_answering(result)
+        return result
 
     async def locate_logs(self, job: Job) -> LogFiles | None:
         job = with_log_paths(job)
@@ -172,6 +177,16 @@ class Slurm:
             found = {family_of(job.id) for job in mine} | {job.raw_id for job in mine}
             asked = [each for each in asked if family_of(each) not in found]
         return _joined(listings + [await self._squeue(Lane.ACTION, each) for each in _selections(asked)])
+
+    async def _unfolded(self, live: Listing) -> Listing:
+        """Task by task for arrays in which squeue does not say which tasks are held."""
+        folded = [job for job in live.jobs if words.is_partly_held(job.reason)]
+        if not folded or sum(job.task_count for job in folded) > _MOST_TASKS_UNFOLDED:
+            return live
+        arrays = {family_of(job.id) for job in folded}
+        tasks = await self._squeue(Lane.ACTION, f"--jobs={','.join(arrays)}", "--array")
+        others = [job for job in live.jobs if family_of(job.id) not in arrays]
+        return _joined([Listing(others, live.notes), tasks])
 
     async def _accounted(self, lane: Lane, job_ids: Sequence[str]) -> Listing:
         return _joined([await self._sacct(lane, each) for each in _selections(ids.to_ask_for(job_ids))])

@@ -52,6 +52,7 @@ _REASON_NOTES = {
     "BeginTime": "waiting for its begin time",
     "PartitionTimeLimit": "asks more time than its partition allows",
     "PartitionNodeLimit": "asks a number of nodes that its partition does not allow",
+    "PartitionConfig": "asks more than its partition allows",
     "PartitionDown": "its partition is down",
     "PartitionInactive": "its partition is inactive",
     "Reservation": "waiting for its reservation",
@@ -86,8 +87,15 @@ def note_for(native_state: str, reason: str | None, signal: int | None) -> str |
     return _STATE_NOTES.get(native_state)
 
 
+def is_partly_held(reason: str | None) -> bool:
+    """Where squeue folds tasks into one record, it joins their reasons with commas."""
+    return reason is not None and "," in reason and "JobHeld" in reason
+
+
 def _why_it_waits(reason: str) -> str | None:
     """None leaves Slurm's own words to be shown."""
+    if is_partly_held(reason):
+        return "some of these tasks are held"
     if limit := _LIMIT.match(reason):
         owner = "its QOS" if limit[1] == "QOS" else "your account"
         if limit[2] == "Min":
