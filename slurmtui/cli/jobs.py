@@ -1,21 +1,21 @@
 """Commands that ask about jobs."""
 
+import time
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
-from slurmtui.errors import UsageError
+from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
 from slurmtui.model.snapshot import Snapshot, in_display_order
-from slurmtui.model.units import format_duration, parse_duration
+from slurmtui.model.units import format_age, format_duration, format_time, parse_window
 
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
-
-_LONGEST_WINDOW = 3650 * 86400
 
 json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON.")
 
@@ -23,23 +23,40 @@ json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON."
 @click.command()
 @cluster_option
 @click.option("--since", default="7d", show_default=True, metavar="SPAN", help="How far back: 90m, 12h, 30d.")
+@click.option("--filter", "wanted", default="", metavar="TEXT", help="As in the app: 'state:failed lr-'.")
+@click.option("--offline", is_flag=True, help="List the jobs as they were last seen, with no login.")
 @json_option
-def jobs(since: str, as_data: bool) -> None:
+def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
     """List live and recent jobs."""
-    window = parse_duration(since)
-    if window is None or window > _LONGEST_WINDOW:
-        raise UsageError(
-            f"--since {since} is not a span of time up to 3650d", hint="Write it as 90m, 12h or 7d."
-        )
-    finish(print_jobs(run(lambda workspace: take_snapshots(workspace, window)), as_data=as_data))
+    from slurmtui.model.job_filter import JobFilter
+
+    window, job_filter = parse_window(since), JobFilter(wanted)
+    snapshots = run(lambda workspace: _take_snapshots(workspace, window, offline=offline))
+    for snapshot in snapshots:
+        if offline:
+            remark(_age_of(snapshot))
+        elif isinstance(error := snapshot.error, Unreachable):
+            error.hint += "\n`slurmtui jobs --offline` lists the jobs as they were last seen."
+    matching = [replace(each, jobs=tuple(job_filter.select(each.jobs))) for each in snapshots]
+    finish(print_jobs(matching, as_data=as_data))
 
 
-async def take_snapshots(workspace: "Workspace", window: int) -> list[Snapshot]:
+async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool) -> list[Snapshot]:
     import asyncio
 
-    from slurmtui.services.jobs import take_snapshot
+    from slurmtui.services.jobs import recall_snapshot, take_snapshot
 
-    return await asyncio.gather(*(take_snapshot(cluster, window) for cluster in workspace.require_clusters()))
+    take = recall_snapshot if offline else take_snapshot
+    taken = await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
+    return workspace.with_store_notes(taken)
+
+
+def _age_of(snapshot: Snapshot) -> str:
+    if snapshot.polled_at is None:
+        known = "only single jobs are" if snapshot.jobs else "nothing is"
+        return f"{snapshot.cluster} has never been listed, so {known} remembered."
+    age = format_age(time.time() - snapshot.polled_at)
+    return f"{snapshot.cluster} as it was {age} ago, at {format_time(snapshot.polled_at)}."
 
 
 def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
@@ -89,10 +106,13 @@ def info(job: str, as_data: bool) -> None:
 def _look_up(reference: str) -> Job:
     from slurmtui.services.jobs import find_job
 
-    target = run(lambda workspace: find_job(workspace, reference))
-    for note in target.notes:
-        remark(f"note: {note}")
-    return target.summary
+    async def work(workspace: "Workspace") -> Job:
+        target = await find_job(workspace, reference)
+        for note in (*target.notes, *workspace.database.notes):
+            remark(f"note: {note}")
+        return target.summary
+
+    return run(work)
 
 
 @click.command()

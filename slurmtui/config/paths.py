@@ -13,6 +13,10 @@ def default_config_file() -> Path:
     return _DIRS.user_config_path / "config.toml"
 
 
+def state_folder() -> Path:
+    return _DIRS.user_state_path
+
+
 def local_path(text: str, base: Path | None = None) -> Path:
     """An absolute path from what a person typed; a relative one starts at `base`."""
     return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))

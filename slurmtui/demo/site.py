@@ -34,7 +34,7 @@ class Site:
             for name in CLUSTERS
         }
         config = Config(download_dir=str(self.downloads), clusters=clusters)
-        return Workspace(config, self.layout.root / "config.toml", prompter)
+        return Workspace(config, self.layout.root / "config.toml", prompter, remember=False)
 
 
 @contextmanager

@@ -18,6 +18,17 @@ def same_job(earlier: Job, later: Job) -> bool:
     return soon and (earlier.name, earlier.workdir) == (later.name, later.workdir)
 
 
+def one_job(first: Job, second: Job) -> bool:
+    """As `same_job`, for records in either order."""
+    earlier, later = (second, first) if is_earlier_run(second, first) else (first, second)
+    followed_since = later.first_submit is not None and later.first_submit <= (earlier.submit or 0)
+    return followed_since or same_job(earlier, later)
+
+
+def is_earlier_run(job: Job, other: Job) -> bool:
+    return job.submit is not None and other.submit is not None and job.submit < other.submit
+
+
 def merge_record(live: Job, past: Job | None) -> Job:
     """The live record wins, as history trails it. History adds the final figures once both agree."""
     if past is None or live.active or past.state is not live.state:
@@ -26,17 +37,53 @@ def merge_record(live: Job, past: Job | None) -> Job:
         live,
         native_state=past.native_state,
         cpu_time=past.cpu_time,
-        consumed_energy=past.consumed_energy,
+        consumed_energy=past.consumed_energy or live.consumed_energy,
     )
+
+
+def succeed(known: Job, newer: Job) -> Job:
+    """The newer record under the known one's key, with the logs that only the known one names."""
+    first = known.first_submit or known.submit
+    first_submit = None if first == newer.submit else first
+    if newer.first_submit != first_submit:
+        newer = replace(newer, first_submit=first_submit)
+    return with_logs_of(known, newer)
 
 
 def settle(known: Job, past: Job) -> Job:
     """History's word on a job that has left the queue, with what only the queue knew."""
-    if known.submit != past.submit:
-        return past
-    if known.state is past.state:
-        return merge_record(known, past)
-    return replace(past, stdout=past.stdout or known.stdout, stderr=past.stderr or known.stderr)
+    if is_earlier_run(past, known):
+        return with_logs_of(past, known)
+    if known.submit == past.submit and known.state is past.state:
+        return with_logs_of(past, merge_record(known, past))
+    return succeed(known, past)
+
+
+def with_logs_of(source: Job, job: Job) -> Job:
+    """For two records of one job."""
+    job = with_patterns_of(source, job)
+    if job.stdout or not source.stdout:
+        return job
+    # A pattern can name the node, which a job does not have while it waits, and may change in another run.
+    if source.stdout_pattern and (source.submit != job.submit or not source.start):
+        return job
+    return replace(job, stdout=source.stdout, stderr=source.stderr)
+
+
+def with_patterns_of(source: Job, job: Job) -> Job:
+    if job.stdout_pattern or not source.stdout_pattern:
+        return job
+    return replace(job, stdout_pattern=source.stdout_pattern, stderr_pattern=source.stderr_pattern)
+
+
+def inherit(array: Job | None, task: Job) -> Job:
+    """`array` is any record that had the task's array id, which may since have been reused."""
+    return with_patterns_of(array, task) if array and one_job(array, task) else task
+
+
+def last_moment(job: Job) -> int:
+    """When it ended, or else the latest that is known of it."""
+    return job.end or (job.start and job.start + (job.elapsed or 0)) or job.submit or 0
 
 
 def outcome_unknown(job: Job) -> Job:

@@ -18,12 +18,22 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import create_scheduler
+from slurmtui.store.database import Database
+from slurmtui.store.memory import Memory
 
 
 class Cluster:
-    def __init__(self, name: str, config: ClusterConfig, transports: Transports, log: CommandLog) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: ClusterConfig,
+        transports: Transports,
+        log: CommandLog,
+        database: Database | None = None,
+    ) -> None:
         self.name = name
         self.config = config
+        self.memory = Memory(database or Database(None), name, config)
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
         self.local = config.host is None

@@ -13,9 +13,11 @@ from slurmtui.model.job_id import natural_order, records_under
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.schedulers.scheduler import History, Listing
+from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
+from slurmtui.services.remembering import QueueWriter, remembered_ends, with_remembered
 from slurmtui.services.workspace import Workspace
 
 
@@ -42,29 +44,31 @@ class Target(Struct, frozen=True):
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """Never raises: a cluster that fails must not cost the others their answer."""
     ledger = Ledger()
+    history = HistoryReader(cluster, ledger)
     try:
         await cluster.connect()
+        await history.recall(window)
         # History first, so that the queue has the last word on every job in it.
-        past = await _history(cluster, window)
+        await history.catch_up(window)
+        began = time.time()
         live = await cluster.scheduler.list_jobs()
+        vanished = ledger.enter_queue(live.jobs)
+        await QueueWriter(cluster.memory).write([*vanished, *live.jobs], began)
+        if history.may_ask:
+            await history.look_up_awaited()
     except SlurmtuiError as error:
         return Snapshot(cluster.name, Health.RETRYING, error=error)
-    ledger.enter_history(past.jobs)
-    ledger.enter_queue(live.jobs)
     now = time.time()
     jobs = tuple(job for job in ledger.jobs if job.end is None or job.end >= now - window)
-    return Snapshot(cluster.name, Health.LIVE, jobs, now, notes=live.notes + past.notes)
+    return Snapshot(cluster.name, Health.LIVE, jobs, now, notes=live.notes + history.notes)
 
 
-async def _history(cluster: Cluster, window: int) -> Listing:
-    if not isinstance(cluster.scheduler, History):
-        return Listing([])
-    try:
-        return await cluster.scheduler.list_history(window)
-    except LinkLost:
-        raise
-    except Unreachable as error:
-        return Listing([], (error.title,))
+async def recall_snapshot(cluster: Cluster, window: int) -> Snapshot:
+    """From the store alone, with no login."""
+    ledger = Ledger()
+    history = HistoryReader(cluster, ledger)
+    await history.recall(window)
+    return Snapshot(cluster.name, jobs=ledger.jobs, polled_at=history.polled_at, remembered=True)
 
 
 async def describe(cluster: Cluster, job_id: str) -> Target:
@@ -77,7 +81,7 @@ async def describe(cluster: Cluster, job_id: str) -> Target:
 async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
     """With one round of scheduler calls for all."""
     await cluster.connect()
-    listing = await cluster.scheduler.describe(*job_ids)
+    listing = await _described(cluster, job_ids)
     jobs = sorted(listing.jobs, key=lambda job: natural_order(job.id))
     places = records_under(job_ids, [job.id for job in jobs])
     answers: list[Target | NotFound] = []
@@ -91,6 +95,19 @@ async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target
             hint = f"`slurmtui jobs -c {cluster.name}` lists the jobs there."
             answers.append(NotFound(f"{cluster.name} has no job {job_id}", "\n".join(listing.notes), hint))
     return answers
+
+
+async def _described(cluster: Cluster, job_ids: Sequence[str]) -> Listing:
+    began = time.time()
+    try:
+        listing = await cluster.scheduler.describe(*job_ids)
+    except LinkLost:
+        raise
+    except Unreachable as error:
+        if ended := await remembered_ends(cluster, job_ids):
+            return Listing(ended, (error.title, "This is the job as it was last seen"))
+        raise
+    return Listing(await with_remembered(cluster, job_ids, listing.jobs, began), listing.notes)
 
 
 async def find_job(workspace: Workspace, reference: str) -> Target:

@@ -1,70 +1,224 @@
-"""Everything seen of one cluster's jobs, merged from its queue and its history."""
+"""Everything seen of one cluster's jobs, merged from its queue, its history and the store."""
 
 from collections.abc import Iterable
+from heapq import heappop, heappush
+from itertools import chain
 
-from slurmtui.model.job import Job
-from slurmtui.model.job_id import is_task_group
-from slurmtui.model.merge import merge_record, outcome_unknown, settle, without_doubles
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.merge import (
+    inherit,
+    is_earlier_run,
+    last_moment,
+    merge_record,
+    one_job,
+    outcome_unknown,
+    settle,
+    succeed,
+    with_logs_of,
+    without_doubles,
+)
 
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
-_MAX_ASKS_PER_JOB = 12
+_SECONDS_BETWEEN_ASKS = (1, 4, 8, 15, 30, 60, 120, 300, 600)
+_FILING_STEP = 300
 
 
 class Ledger:
-    """Only successful queries are entered, so a failed one changes no job."""
+    """Only successful queries are entered, so a failed one changes no job.
+
+    An entry costs work in proportion to what is entered. A job that did not change stays the same object.
+    """
 
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
-        self._queued: set[str] = set()
+        self._earlier: dict[str, list[Job]] = {}
+        """Jobs whose id has been reused."""
+        self._published: tuple[Job, ...] | None = ()
+        self._queued: dict[str, Job] | None = None
+        self._listed: dict[str, Job] = {}
         self._unconfirmed: dict[str, Job] = {}
-        self._asks_left: dict[str, int] = {}
+        self._remembered_active: list[Job] = []
+        self._asks: dict[str, tuple[int, float]] = {}
+        """For each job whose end is awaited: how often history was asked, and when to ask next."""
+        self._arrays: dict[str, Job] = {}
+        self._remainders: dict[str, str] = {}
+        self._ids_by_end: dict[int, list[str]] = {}
+        self._ends: list[int] = []
 
     @property
     def jobs(self) -> tuple[Job, ...]:
-        return tuple(without_doubles(self._jobs.values()))
+        if self._published is None:
+            self._published = tuple(chain(self._jobs.values(), *self._earlier.values()))
+        return self._published
 
-    @property
-    def awaits_history(self) -> bool:
-        return bool(self._asks_left)
+    def enter_queue(self, jobs: Iterable[Job]) -> list[Job]:
+        self.enter_listed(jobs)
+        return self.end_listing()
 
-    def enter_queue(self, jobs: Iterable[Job]) -> None:
-        listed = {job.id: job for job in jobs}
-        for job_id in self._queued - listed.keys():
-            self._left_queue(self._jobs[job_id])
-        for job in self._unconfirmed.values():
-            if job.id not in listed and job.id not in self._jobs:
-                self._jobs[job.id] = outcome_unknown(job)
+    def enter_listed(self, jobs: Iterable[Job]) -> None:
+        """A part of the queue. `end_listing` follows the last."""
+        for job in jobs:
+            known = self._match(job)
+            if known is None:
+                self._note_array(job)
+            elif job != known:
+                if known.active and not job.active:
+                    self._asks[job.id] = (0, 0)
+                job = succeed(known, merge_record(job, known if known.submit == job.submit else None))
+            self._listed[job.id] = self._put(job, known)
+
+    def end_listing(self) -> list[Job]:
+        """Returns the jobs that turn out to have left the queue unseen."""
+        before = chain((self._queued or {}).values(), self._remembered_active)
+        self._queued, self._listed, self._remembered_active = self._listed, {}, []
+        gone = [known for job in before if not self._is_queued(job) and (known := self._match(job))]
+        gone += [job for job in self._unconfirmed.values() if job.id not in self._jobs]
         self._unconfirmed.clear()
-        for job in listed.values():
-            known = self._jobs.get(job.id)
-            if known and known.active and not job.active:
-                self._asks_left[job.id] = _MAX_ASKS_PER_JOB
-            self._jobs[job.id] = merge_record(job, known if known and known.submit == job.submit else None)
-        self._queued = set(listed)
+        return [unknown for job in gone if job.active and (unknown := self._left_queue(job))]
 
     def enter_history(self, jobs: Iterable[Job]) -> None:
         for past in jobs:
-            known = self._jobs.get(past.id)
             if past.active:
                 # It may be newer than our last look at the queue. The next look decides.
-                if known is None and not is_task_group(past.id):
+                if past.id not in self._jobs and not is_task_group(past.id):
                     self._unconfirmed[past.id] = past
-            elif known is None:
-                self._jobs[past.id] = past
-            elif past.id not in self._queued:
-                self._jobs[past.id] = settle(known, past)
-                self._asks_left.pop(past.id, None)
-            elif known.state is past.state:
-                self._jobs[past.id] = merge_record(known, past)
-                self._asks_left.pop(past.id, None)
-        self._asks_left = {job_id: left - 1 for job_id, left in self._asks_left.items() if left > 1}
+                continue
+            past = inherit(self._arrays.get(family_of(past.id)), past) if self._arrays else past
+            known = self._match(past)
+            if known is None:
+                self._put(past, None)
+            elif not self._is_queued(known) or known.state is past.state:
+                if not is_earlier_run(past, known):
+                    self._asks.pop(past.id, None)
+                self._put(settle(known, past), known)
 
-    def _left_queue(self, job: Job) -> None:
-        if not job.active:
-            return
+    def enter_remembered(self, jobs: Iterable[Job]) -> None:
+        """What this run has seen for itself counts for more."""
+        for job in jobs:
+            self._note_array(job)
+            if known := self._match(job):
+                tells_the_end = job.has_ended and known.state is State.UNKNOWN and not self._is_queued(known)
+                self._put(settle(known, job) if tells_the_end else with_logs_of(job, known), known)
+            elif not job.active:
+                self._put(job, None)
+                if not job.has_ended:
+                    # An earlier run has asked already, so once more will do.
+                    self._asks[job.id] = (len(_SECONDS_BETWEEN_ASKS), 0)
+            elif self._queued is None:
+                self._remembered_active.append(self._put(job, None))
+            else:
+                # Another process may have seen it since our last look.
+                self.enter_history([job])
+
+    def awaited(self, now: float) -> list[str]:
+        """The ids that history should be asked about now."""
+        return [job_id for job_id, (_, due) in self._asks.items() if due <= now]
+
+    def asked_about(self, job_ids: Iterable[str], now: float) -> None:
+        for job_id in job_ids:
+            count, _ = self._asks.pop(job_id, (len(_SECONDS_BETWEEN_ASKS), 0))
+            if count < len(_SECONDS_BETWEEN_ASKS):
+                self._asks[job_id] = (count + 1, now + _SECONDS_BETWEEN_ASKS[count])
+
+    def await_nothing(self) -> None:
+        self._asks.clear()
+
+    def age_out(self, horizon: float, at_most: int) -> bool:
+        """Drops about so many of the jobs that ended before `horizon`. Returns whether more are left."""
+        kept = []
+        while self._ends and self._ends[0] < horizon and at_most > 0:
+            ids = self._ids_by_end[self._ends[0]]
+            job_id = ids.pop()
+            if not ids:
+                del self._ids_by_end[heappop(self._ends)]
+            for job in self._with_id(job_id):
+                if job.active:
+                    continue
+                if last_moment(job) >= horizon or job_id in self._asks or self._is_queued(job):
+                    kept.append(job)
+                else:
+                    self._drop(job)
+                    at_most -= 1
+        for job in {job.key: job for job in kept}.values():
+            self._file(job)
+        return at_most <= 0
+
+    def _left_queue(self, job: Job) -> Job | None:
         if is_task_group(job.id):
             # Pending tasks get a new id each time that one of them starts.
-            del self._jobs[job.id]
+            self._drop(job)
+            return None
+        self._asks[job.id] = (0, 0)
+        return self._put(outcome_unknown(job), self._match(job))
+
+    def _is_queued(self, job: Job) -> bool:
+        listed = self._listed.get(job.id) or (self._queued or {}).get(job.id)
+        return listed is not None and (listed.submit == job.submit or one_job(listed, job))
+
+    def _with_id(self, job_id: str) -> list[Job]:
+        newest = self._jobs.get(job_id)
+        return [newest, *self._earlier.get(job_id, ())] if newest else []
+
+    def _match(self, job: Job) -> Job | None:
+        newest = self._jobs.get(job.id)
+        if newest is None or newest.submit == job.submit:
+            return newest
+        return next((known for known in self._with_id(job.id) if one_job(known, job)), None)
+
+    def _note_array(self, job: Job) -> None:
+        if job.stdout_pattern and (array := job.array_id):
+            known = self._arrays.get(array)
+            if known is None or is_earlier_run(known, job):
+                self._arrays[array] = job
+
+    def _put(self, job: Job, known: Job | None) -> Job:
+        """In place of `known`. Returns the object that stands for it."""
+        if known is not None and job == known:
+            return known
+        if job.start is None and not job.active and not self._beats_its_doubles(job):
+            return job
+        if self._jobs.get(job.id) is known:
+            self._jobs[job.id] = job
+            self._published = None
         else:
-            self._jobs[job.id] = outcome_unknown(job)
-            self._asks_left[job.id] = _MAX_ASKS_PER_JOB
+            self._set(job.id, [job, *(other for other in self._with_id(job.id) if other is not known)])
+        if not job.active and (known is None or known.active or last_moment(known) != last_moment(job)):
+            self._file(job)
+        return job
+
+    def _drop(self, job: Job) -> None:
+        self._set(job.id, [other for other in self._with_id(job.id) if other is not job])
+        if job.raw_id and self._remainders.get(job.raw_id) == job.id:
+            del self._remainders[job.raw_id]
+
+    def _set(self, job_id: str, jobs: list[Job]) -> None:
+        self._published = None
+        self._earlier.pop(job_id, None)
+        if not jobs:
+            self._jobs.pop(job_id, None)
+            return
+        self._jobs[job_id], *earlier = sorted(jobs, key=lambda job: job.submit or 0, reverse=True)
+        if earlier:
+            self._earlier[job_id] = earlier
+
+    def _beats_its_doubles(self, job: Job) -> bool:
+        """Drops the other records of an array's cancelled remainder, if this is the one to keep."""
+        if not job.raw_id:
+            return True
+        ids = {job.raw_id, self._remainders.get(job.raw_id, job.id)} - {job.id}
+        rivals = [rival for each in ids if (rival := self._jobs.get(each)) and rival.raw_id == job.raw_id]
+        kept = without_doubles([*rivals, job])
+        for rival in rivals:
+            if rival not in kept:
+                self._drop(rival)
+        if job in kept and job.array_id:
+            self._remainders[job.raw_id] = job.id
+        return job in kept
+
+    def _file(self, job: Job) -> None:
+        step = last_moment(job) // _FILING_STEP * _FILING_STEP
+        if step not in self._ids_by_end:
+            self._ids_by_end[step] = []
+            heappush(self._ends, step)
+        self._ids_by_end[step].append(job.id)

@@ -33,7 +33,7 @@ class Monitor:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return [poller.snapshot for poller in self._pollers.values()]
+        return self.workspace.with_store_notes([poller.snapshot for poller in self._pollers.values()])
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

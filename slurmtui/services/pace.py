@@ -30,7 +30,7 @@ class Pace:
         return was_away
 
     def hurry(self) -> None:
-        self._hurried_at = self._clock()
+        self._hurried_at, self._ended_at = self._clock(), float("-inf")
 
     def polling(self) -> None:
         self._polled_at = self._clock()

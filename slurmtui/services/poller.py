@@ -1,39 +1,60 @@
 """Keeps one cluster's snapshot fresh, and its connection up."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, UsageError
+from slurmtui.model.job import Job
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
-from slurmtui.schedulers.scheduler import History, Listing
+from slurmtui.schedulers.breathing import breathe
+from slurmtui.schedulers.scheduler import Listing
+from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.pace import Pace
+from slurmtui.services.remembering import QueueWriter
 
 # A job can start and be forgotten by the queue between two polls, so history is also read unprompted.
 _HISTORY_INTERVAL = 120
-_HISTORY_OVERLAP = 300
+_PUBLISH_INTERVAL = 0.5
+_WAIT_FOR_THE_STORE = 0.5
+_WAIT_FOR_OUTCOMES = 2
+_HEAD_START_OF_THE_LOGIN = 2
+_DROPS_IN_A_BATCH = 1000
 
 
 class Poller:
-    """Never overlaps itself. History is read behind the live rows, and never holds them up."""
+    """Never overlaps itself. History and the store are read behind the live rows."""
 
     def __init__(self, cluster: Cluster, changed: Callable[[], object], window: int = DEFAULT_WINDOW) -> None:
-        self.snapshot = Snapshot(cluster.name, loading_history=isinstance(cluster.scheduler, History))
         self.pace = Pace(cluster.config.min_poll_interval)
         self._cluster = cluster
         self._changed = changed
         self._window = window
         self._ledger = Ledger()
-        self._wake = asyncio.Event()
+        self._unpublished = asyncio.Event()
+        self._history = HistoryReader(cluster, self._ledger, self._unpublished.set)
+        self._loading = self._history.exists
+        self.snapshot = Snapshot(cluster.name, loading_history=self._loading)
         self._asked = True
+        self._wake = asyncio.Event()
+        self._opened = asyncio.Event()
+        self._tried = asyncio.Event()
+        self._window_changed = asyncio.Event()
         self._history_wanted = asyncio.Event()
-        self._history_read_at: float | None = None
-        self._history_tried_at = 0.0
-        self._notes: dict[str, tuple[str, ...]] = {}
+        self._outcomes_wanted = asyncio.Event()
+        self._outcomes_asked = asyncio.Event()
+        self._unsaved: asyncio.Queue[tuple[Sequence[Job], float]] = asyncio.Queue()
+        self._entering_queue = False
+        self._history_tried_at = -math.inf
+        self._queue_notes: tuple[str, ...] = ()
+        self._store_notes: tuple[str, ...] = ()
 
     def refresh(self) -> None:
         """The person asked: poll now, and log in again if that is needed."""
@@ -41,15 +62,21 @@ class Poller:
         self._wake.set()
 
     def expect_change(self) -> None:
-        """After an action: poll now, and more often for a short while."""
+        """After an action: poll as soon as the site allows, and more often for a short while."""
         self.pace.hurry()
-        if self._cluster.host.connected:
+        self._wake.set()
+        if self._cluster.host.connected and self.snapshot.health is Health.NEEDS_PERSON:
             self.refresh()
 
     def set_window(self, seconds: int) -> None:
+        if seconds == self._window:
+            return
+        self._history.forget_before(time.time() - min(seconds, self._window))
+        self._loading |= seconds > self._window and self._history.exists
         self._window = seconds
-        self._history_read_at = None
-        self._history_wanted.set()
+        self._window_changed.set()
+        self._unpublished.set()
+        self._update()
 
     def notice_activity(self) -> None:
         if self.pace.notice_activity():
@@ -57,10 +84,13 @@ class Poller:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            if isinstance(self._cluster.scheduler, History):
-                group.create_task(self._read_history(self._cluster.scheduler))
+            for work in (self._follow_window, self._ask_for_outcomes, self._save, self._publish):
+                group.create_task(work())
+            # Logging in keeps the interpreter busy, which would hold up the remembered rows.
+            await _at_most(_WAIT_FOR_THE_STORE, self._opened)
             while True:
                 await self._poll()
+                self._tried.set()
                 await self._rest()
 
     async def _poll(self) -> None:
@@ -70,6 +100,7 @@ class Poller:
         try:
             await self._cluster.connect(may_ask=asked)
             self.pace.polling()
+            began = time.time()
             listing = await self._cluster.scheduler.list_jobs()
         except (LoginRefused, UsageError) as error:
             # A key pressed while this attempt was failing is no request for another.
@@ -80,15 +111,34 @@ class Poller:
             self._update(health=Health.RETRYING, error=error)
         else:
             self.pace.succeeded()
-            self._ledger.enter_queue(listing.jobs)
-            self._notes["queue"] = listing.notes
-            self._update(health=Health.LIVE, error=None, polled_at=time.time(), jobs=self._ledger.jobs)
-            if (
-                asked
-                or self._ledger.awaits_history
-                or time.time() - self._history_tried_at > _HISTORY_INTERVAL
-            ):
+            if asked:
+                self._history.hurry()
+            was_connected = self._cluster.host.connected
+            await self._enter(listing, began)
+            if was_connected and not self._cluster.host.connected:
+                self._lost_link()
+            overdue = abs(time.time() - self._history_tried_at) > _HISTORY_INTERVAL
+            if self._history.may_ask and (asked or overdue or self._history.failing):
                 self._history_wanted.set()
+
+    async def _enter(self, listing: Listing, began: float) -> None:
+        polled_at = time.time()
+        if not self._unsaved.empty():
+            self._unsaved.get_nowait()
+        self._unsaved.put_nowait((listing.jobs, began))
+        self._entering_queue = True
+        async for batch in in_batches(listing.jobs):
+            self._ledger.enter_listed(batch)
+        vanished = self._ledger.end_listing()
+        self._outcomes_asked.clear()
+        self._outcomes_wanted.set()
+        if vanished and self.snapshot.remembered:
+            # They ended while the app was closed. Without this wait they would flash up as unknown.
+            await _at_most(_WAIT_FOR_OUTCOMES, self._outcomes_asked)
+        await self._age_out()
+        self._entering_queue = False
+        self._queue_notes = listing.notes
+        self._show_jobs(health=Health.LIVE, error=None, polled_at=polled_at, remembered=False)
 
     async def _rest(self) -> None:
         while not self._asked:
@@ -106,31 +156,94 @@ class Poller:
             if not done:
                 return
             if was_connected and not self._cluster.host.connected:
-                self.pace.failed(connected=False)
-                self._update(health=Health.RETRYING, error=self._cluster.host.link_lost())
+                self._lost_link()
 
-    async def _read_history(self, history: History) -> None:
+    def _lost_link(self) -> None:
+        self.pace.failed(connected=False)
+        self._update(health=Health.RETRYING, error=self._cluster.host.link_lost())
+
+    async def _follow_window(self) -> None:
+        await self._history.recall(self._window, first_page_only=True)
+        if self._ledger.jobs and not self._entering_queue:
+            self._show_jobs()
+        self._opened.set()
+        await _at_most(_HEAD_START_OF_THE_LOGIN, self._tried)
+        while True:
+            self._window_changed.clear()
+            async with asyncio.TaskGroup() as group:
+                filling = group.create_task(self._fill(self._window))
+                await self._window_changed.wait()
+                filling.cancel()
+
+    async def _fill(self, window: int) -> None:
+        await self._history.recall(window)
+        if self._loading and self.snapshot.health is Health.LIVE:
+            self._history_wanted.set()
+        elif self._loading:
+            self._history_tried_at = -math.inf
         while True:
             await self._history_wanted.wait()
             self._history_wanted.clear()
-            began = self._history_tried_at = time.time()
-            span = self._window
-            if self._history_read_at is not None:
-                span = min(span, int(max(0, began - self._history_read_at)) + _HISTORY_OVERLAP)
+            self._history_tried_at = time.time()
             try:
-                listing = await history.list_history(span)
+                await self._history.catch_up(window)
             except LinkLost:
-                self._history_tried_at = 0
-                continue
-            except SlurmtuiError as error:
-                listing = Listing([], (error.title,))
+                self._history_tried_at = -math.inf
             else:
-                self._history_read_at = began
-            self._notes["history"] = listing.notes
-            self._ledger.enter_history(listing.jobs)
-            self._update(jobs=self._ledger.jobs, loading_history=False)
+                self._loading = False
+                self._unpublished.set()
+
+    async def _ask_for_outcomes(self) -> None:
+        while True:
+            await self._outcomes_wanted.wait()
+            self._outcomes_wanted.clear()
+            if self._history.may_ask or not self._history.exists:
+                with suppress(LinkLost):
+                    await self._history.look_up_awaited()
+            self._outcomes_asked.set()
+            if self.snapshot.notes != self._notes:
+                self._unpublished.set()
+
+    async def _save(self) -> None:
+        """Apart from the polls, so that a slow disk delays none."""
+        writer = QueueWriter(self._cluster.memory)
+        while True:
+            await writer.write(*await self._unsaved.get())
+            if self._store_notes != self._cluster.memory.database.notes:
+                self._update()
+
+    async def _publish(self) -> None:
+        while True:
+            await self._unpublished.wait()
+            self._unpublished.clear()
+            await self._age_out()
+            # Half a listing would count some tasks twice. The poll publishes when it is whole.
+            if not self._entering_queue:
+                self._show_jobs()
+                await asyncio.sleep(_PUBLISH_INTERVAL)
+
+    async def _age_out(self) -> None:
+        while self._ledger.age_out(time.time() - self._window, _DROPS_IN_A_BATCH):
+            await breathe()
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return self._queue_notes + self._history.notes
+
+    def _show_jobs(self, **changes: object) -> None:
+        if self.snapshot.polled_at is None and self._ledger.jobs:
+            changes = {"remembered": True, "polled_at": self._history.polled_at} | changes
+        self._update(jobs=self._ledger.jobs, loading_history=self._loading, **changes)
 
     def _update(self, **changes: object) -> None:
-        notes = tuple(note for notes in self._notes.values() for note in notes)
-        self.snapshot = replace(self.snapshot, notes=notes, **changes)
+        # Loading ends only together with the last of its rows.
+        changes.setdefault("loading_history", self._loading or self.snapshot.loading_history)
+        self.snapshot = replace(self.snapshot, notes=self._notes, **changes)
+        self._store_notes = self._cluster.memory.database.notes
         self._changed()
+
+
+async def _at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

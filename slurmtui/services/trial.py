@@ -73,7 +73,9 @@ class Trial:
             await self._transport.close()
 
     def _cluster(self, name: str, transport: Transport) -> Cluster:
-        return Cluster(name, self.config, _Only(transport), self._workspace.command_log)
+        return Cluster(
+            name, self.config, _Only(transport), self._workspace.command_log, self._workspace.database
+        )
 
 
 def _free_name(workspace: Workspace, host: str | None) -> str:

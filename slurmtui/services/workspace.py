@@ -8,14 +8,17 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
 from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
+from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
+from slurmtui.store.database import Database
 
 THIS_MACHINE = "local"
 
@@ -24,12 +27,19 @@ class Workspace:
     """Connects to nothing until asked. Leaving it as a context closes every connection."""
 
     def __init__(
-        self, config: Config, config_path: Path, prompter: Prompter, picked: Sequence[str] = ()
+        self,
+        config: Config,
+        config_path: Path,
+        prompter: Prompter,
+        picked: Sequence[str] = (),
+        *,
+        remember: bool = True,
     ) -> None:
         self.config = config
         self.config_path = config_path
         self.command_log = CommandLog()
         self.transports = Transports(prompter)
+        self.database = Database(state_folder() if remember else None)
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
@@ -39,7 +49,9 @@ class Workspace:
         same_letters = (known for known in self.config.clusters if known.lower() == name.lower())
         name = name if name in self.config.clusters else next(same_letters, name)
         if name not in self._opened:
-            self._opened[name] = Cluster(name, self._config_of(name), self.transports, self.command_log)
+            self._opened[name] = Cluster(
+                name, self._config_of(name), self.transports, self.command_log, self.database
+            )
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
@@ -60,8 +72,14 @@ class Workspace:
             )
         return self.clusters
 
+    def with_store_notes(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+        """There is one store, so only the first snapshot says what is wrong with it."""
+        if not snapshots or not (notes := self.database.notes):
+            return list(snapshots)
+        return [replace(snapshots[0], notes=snapshots[0].notes + notes), *snapshots[1:]]
+
     async def close(self) -> None:
-        await asyncio.gather(*(cluster.close() for cluster in self._opened.values()))
+        await asyncio.gather(self.database.close(), *(cluster.close() for cluster in self._opened.values()))
         await self.transports.close()
 
     async def __aenter__(self) -> Self:

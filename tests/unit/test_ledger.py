@@ -1,3 +1,7 @@
+import itertools
+
+import pytest
+
 from slurmtui.model.job import Job, State
 from slurmtui.services.ledger import Ledger
 
@@ -15,10 +19,10 @@ def test_a_job_that_vanishes_is_unknown_until_history_tells_and_keeps_its_log_pa
     ledger.enter_queue([job("1", "RUNNING", stdout="/log")])
     ledger.enter_queue([])
     ledger.enter_history([job("1", "RUNNING")])
-    assert (states(ledger), ledger.awaits_history) == ({"1": "UNKNOWN"}, True)
+    assert (states(ledger), ledger.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
     ledger.enter_history([job("1", "FAILED", exit_code=3)])
     assert ledger.jobs == (job("1", "FAILED", exit_code=3, stdout="/log"),)
-    assert not ledger.awaits_history
+    assert not ledger.awaited(0)
 
 
 def test_history_that_trails_does_not_end_a_requeued_job():
@@ -53,10 +57,93 @@ def test_final_figures_survive_later_polls():
     assert ledger.jobs[0].consumed_energy == 70
 
 
-def test_history_is_not_awaited_for_ever():
+def test_history_is_asked_ever_more_rarely_and_not_for_ever():
     ledger = Ledger()
     ledger.enter_queue([job("1_3", "PENDING")])
     ledger.enter_queue([])
-    for _ in range(20):
-        ledger.enter_history([])
-    assert (states(ledger), ledger.awaits_history) == ({"1_3": "UNKNOWN"}, False)
+    asked_at = []
+    for now in range(10_000):
+        if ids := ledger.awaited(now):
+            ledger.asked_about(ids, now)
+            asked_at.append(now)
+    assert asked_at == [0, 1, 5, 13, 28, 58, 118, 238, 538, 1138]
+    assert states(ledger) == {"1_3": "UNKNOWN"}
+
+
+def test_what_did_not_change_stays_the_same_object():
+    ledger = Ledger()
+
+    def poll(elapsed):
+        ledger.enter_queue([job("1", "PENDING"), job("2", "FAILED"), job("3", "RUNNING", elapsed=elapsed)])
+        ledger.enter_history([job("2", "FAILED", cpu_time=4), job("4", "COMPLETED", end=50)])
+        ledger.age_out(10, 100)
+        return ledger.jobs
+
+    first = poll(1)
+    assert poll(1) is first
+    assert [new is old for new, old in zip(poll(2), first, strict=True)] == [True, True, False, True]
+
+
+def test_a_key_lasts_through_requeues_and_an_earlier_run_never_comes_back():
+    ledger = Ledger()
+    ledger.enter_queue([job("1", "RUNNING", stdout_pattern="%j.log")])
+    key = ledger.jobs[0].key
+    for submit in (20, 20, 30):
+        ledger.enter_queue([job("1", "PENDING", submit=submit)])
+    ledger.enter_queue([])
+    ledger.enter_history([job("1", "COMPLETED", submit=20, end=25)])
+    assert (states(ledger), ledger.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
+    ledger.enter_history([job("1", "FAILED", submit=30, end=35), job("1", "COMPLETED", end=5)])
+    assert [(each.key, each.state, each.stdout_pattern) for each in ledger.jobs] == [
+        (key, "FAILED", "%j.log")
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reused_id_is_another_job(order):
+    ledger = Ledger()
+    old, new = job("1", "COMPLETED", end=5, stdout="/old"), job("1", "RUNNING", submit=10**7)
+    for enter, each in [(ledger.enter_history, old), (ledger.enter_queue, new)][::order] * 2:
+        enter([each])
+    assert set(ledger.jobs) == {old, new}
+    ledger.enter_queue([])
+    ledger.enter_history([old])
+    assert {each.submit: each.state for each in ledger.jobs} == {1: "COMPLETED", 10**7: "UNKNOWN"}
+    ledger.age_out(100, 100)
+    assert [each.submit for each in ledger.jobs] == [10**7]
+
+
+def test_a_task_first_seen_in_history_has_its_arrays_patterns():
+    ledger = Ledger()
+    ledger.enter_remembered([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
+    ledger.enter_queue([])
+    ledger.enter_history([job("1_4", "COMPLETED"), job("2_4", "COMPLETED")])
+    assert [(each.id, each.stderr_pattern) for each in ledger.jobs] == [("1_4", "%a.err"), ("2_4", None)]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["52", "52_[2-4]", "52_[2-5]"])))
+def test_a_cancelled_remainder_is_listed_once(order):
+    ledger = Ledger()
+    ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
+    jobs = ledger.jobs
+    ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
+    assert (list(states(ledger)), ledger.jobs is jobs) == (["52_[2-4]"], True)
+
+
+def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
+    ledger = Ledger()
+    ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    assert [each.id for each in ledger.enter_queue([job("2", "RUNNING")])] == ["1"]
+    ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    assert states(ledger) == {"1": "UNKNOWN", "2": "RUNNING"}
+
+
+def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
+    ledger = Ledger()
+    ledger.enter_queue([job("a", "PENDING"), job("b", "FAILED", end=2)])
+    ledger.enter_history([job(str(end), "COMPLETED", end=end) for end in range(1, 1001)])
+    assert [ledger.age_out(990, 400) for _ in range(3)] == [True, True, False]
+    assert set(states(ledger)) == {"a", "b", *map(str, range(990, 1001))}
+    ledger.enter_queue([])
+    ledger.age_out(2000, 400)
+    assert states(ledger) == {"a": "UNKNOWN"}

@@ -1,0 +1,71 @@
+"""Measure the app against the sandbox, beside turm, lazyslurm-py and an empty Textual app."""
+
+import argparse
+import os
+import sys
+import time
+
+from benchmarks import report
+from benchmarks.parts import filter_sort, idle, keys, memory, reconnect, start
+from benchmarks.stage import Stage
+from benchmarks.terminal import NotMeasured
+from tests.sandbox import Sandbox, SandboxError
+
+PARTS = {
+    "start": start,
+    "keys": keys,
+    "filter": filter_sort,
+    "memory": memory,
+    "idle": idle,
+    "reconnect": reconnect,
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--markdown", action="store_true", help="print the table for docs/performance.md")
+    parser.add_argument("--starts", type=int, default=5, metavar="N", help="starts per median (default: 5)")
+    parser.add_argument(
+        "--loads", type=int, default=3, metavar="N", help="full loads per median (default: 3)"
+    )
+    arguments = parser.parse_intermixed_args()
+    if unknown := [name for name in arguments.parts if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
+    if min(arguments.starts, arguments.loads) < 1:
+        parser.error("--starts and --loads must be at least 1")
+    return arguments
+
+
+def run_part(name, stage, format_row):
+    """Returns whether it was measured in full and met every target, and the seconds that it took."""
+    began, all_met = time.monotonic(), True
+    try:
+        for figure in PARTS[name].measure(stage):
+            print(format_row(figure.cells()), flush=True)
+            all_met &= figure.met is not False
+    except NotMeasured as error:
+        print(format_row((name, "", "", "", "", "not measured")), flush=True)
+        print(error, file=sys.stderr)
+        all_met = False
+    return all_met, time.monotonic() - began
+
+
+def main():
+    arguments = parse_arguments()
+    format_row = report.markdown_row if arguments.markdown else report.plain_row
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.2f} before the run.", file=sys.stderr)
+    try:
+        with Sandbox() as sandbox:
+            stage = Stage(sandbox, arguments.starts, arguments.loads)
+            print(report.markdown_header() if arguments.markdown else format_row(report.HEADER), flush=True)
+            outcomes = {name: run_part(name, stage, format_row) for name in arguments.parts or PARTS}
+    except SandboxError as error:
+        print(error, file=sys.stderr)
+        return 1
+    print("Took:", ", ".join(f"{name} {took:.0f} s" for name, (_, took) in outcomes.items()), file=sys.stderr)
+    return 0 if all(all_met for all_met, _ in outcomes.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Each module measures one part of the table: `measure(stage)` yields its figures."""

@@ -1,0 +1,55 @@
+"""Which stretches of a cluster's history have been read. Times are by this machine's clock."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Span = tuple[float, float]
+
+# After an outage the controller hands accounting its backlog, which takes a while.
+_DOUBT_LASTS = 600
+_DOUBT_REACHES_BACK = 86400
+
+
+class Coverage(Struct, frozen=True):
+    spans: tuple[Span, ...] = ()
+    """Oldest first, and apart from each other."""
+    doubt_from: float = 0
+    doubt_ends: float = 0
+    """Until this moment, nothing after `doubt_from` counts as read."""
+
+    def including(self, since: float, until: float, now: float) -> "Coverage":
+        if now < self.doubt_ends:
+            until = min(until, self.doubt_from)
+        spans: list[Span] = []
+        for first, last in sorted((*self.between(0, now).spans, (since, until))):
+            if spans and first <= spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(last, spans[-1][1]))
+            elif first < last:
+                spans.append((first, last))
+        return replace(self, spans=tuple(spans))
+
+    def between(self, since: float, now: float) -> "Coverage":
+        """A span that ends in the future was timed by a wrong clock, and is not believed."""
+        return replace(
+            self, spans=tuple((max(first, since), last) for first, last in self.spans if since < last <= now)
+        )
+
+    def joined(self, other: "Coverage", now: float) -> "Coverage":
+        result = replace(max(self, other, key=lambda each: each.doubt_ends), spans=self.spans)
+        for since, until in other.spans:
+            result = result.including(since, until, now)
+        return result
+
+    def after_failure(self, now: float) -> "Coverage":
+        if now < self.doubt_ends:
+            return replace(self, doubt_ends=now + _DOUBT_LASTS)
+        read_until = self.spans[-1][1] if self.spans else 0
+        return Coverage(self.spans, max(read_until, now - _DOUBT_REACHES_BACK), now + _DOUBT_LASTS)
+
+    def newest_gap(self, since: float, until: float) -> Span | None:
+        for first, last in reversed(self.spans):
+            if last < until:
+                since = max(since, last)
+                break
+            until = min(until, first)
+        return (since, until) if since < until else None

@@ -1,0 +1,185 @@
+"""Fills a ledger with finished jobs: from the store, and from the scheduler only what that lacks."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from slurmtui.errors import LinkLost, SlurmtuiError
+from slurmtui.model.coverage import Coverage
+from slurmtui.schedulers.breathing import breathe
+from slurmtui.schedulers.scheduler import History, Listing, NoHistory, WindowTooWide
+from slurmtui.services.batches import in_batches
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.ledger import Ledger
+
+_HOUR, _DAY, _WEEK = 3600, 86400, 7 * 86400
+# Accounting trails the controller, so the last minutes never count as read.
+_LAG = 300
+# A span counts back from when the command runs, which is later than when it was worked out.
+_MARGIN = 120
+_NARROWEST = 600
+_MOST_QUERIES_IN_A_ROW = 200
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5, 300
+
+
+class HistoryReader:
+    """A failure of accounting becomes a note. Only a lost link is raised."""
+
+    def __init__(self, cluster: Cluster, ledger: Ledger, entered: Callable[[], object] | None = None) -> None:
+        """With `entered` someone watches: rows come newest first, and `min_poll_interval` holds."""
+        self._cluster = cluster
+        self._memory = cluster.memory
+        self._ledger = ledger
+        self._entered = entered or (lambda: None)
+        self._spacing = cluster.config.min_poll_interval if entered else 0
+        # Where queries must be far apart, one wide query beats a quick first one.
+        self._in_steps = entered is not None and not self._spacing
+        self._history = cluster.scheduler if isinstance(cluster.scheduler, History) else None
+        self._coverage = Coverage()
+        self._widest = math.inf
+        self._one_at_a_time = asyncio.Lock()
+        self._asked = asyncio.Event()
+        self._queried_at = self._retry_at = -math.inf
+        self._back_off = 0
+        self._failure: tuple[str, ...] = ()
+        self._missing: tuple[str, ...] = ()
+        self.polled_at: float | None = None
+        """When the store's jobs were last true."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._failure + self._missing
+
+    @property
+    def may_ask(self) -> bool:
+        return self._history is not None and not 0 < self._retry_at - time.time() <= self._back_off
+
+    @property
+    def exists(self) -> bool:
+        return self._history is not None
+
+    @property
+    def failing(self) -> bool:
+        return bool(self._back_off)
+
+    def hurry(self) -> None:
+        """The person asked, so the next query waits for nothing."""
+        self._retry_at = -math.inf
+        self._asked.set()
+
+    def forget_before(self, horizon: float) -> None:
+        self._coverage = self._coverage.between(horizon, time.time())
+
+    async def recall(self, window: int, *, first_page_only: bool = False) -> None:
+        async for page in self._memory.recall(time.time() - window):
+            self.polled_at = page.polled_at
+            self._ledger.enter_remembered(page.jobs)
+            if first_page_only:
+                return
+            if page.coverage is not None:
+                self._coverage = self._coverage.joined(page.coverage, time.time())
+            self._entered()
+            await breathe()
+
+    async def catch_up(self, window: int) -> None:
+        """Reads all of the window that is not covered, newest first."""
+        read_down_to = math.inf
+        missing: dict[str, None] = {}
+        for _ in range(_MOST_QUERIES_IN_A_ROW):
+            if not self._history or not self._gap(window, read_down_to):
+                break
+            async with self._turn():
+                if not self._history or not (gap := self._gap(window, read_down_to)):
+                    break
+                now, (since, until) = time.time(), gap
+                age = max(0, int(now - until))
+                since = max(since, until - self._width(age) + _MARGIN + 2)
+                seconds = math.ceil(now - since) + _MARGIN
+                try:
+                    listing = await self._history.list_history(seconds, age)
+                except WindowTooWide as error:
+                    if (seconds - age) // 2 < _NARROWEST:
+                        await self._failed(error)
+                        return
+                    self._widest = (seconds - age) // 2
+                    continue
+                except SlurmtuiError as error:
+                    await self._failed(error)
+                    return
+            generation = self._memory.database.generation
+            span = (since, min(until, now - _LAG))
+            # With a record unread, the next run asks again, and so says so again.
+            if await self._enter(listing, now) and not listing.notes:
+                await self._memory.cover(span, generation)
+            self._coverage = self._coverage.including(*span, time.time())
+            missing |= dict.fromkeys(listing.notes)
+            read_down_to = since
+        else:
+            missing[f"Accounting on {self._cluster.name} gives little at a time; older jobs are missing"] = (
+                None
+            )
+        self._missing = tuple(missing)
+
+    async def look_up_awaited(self) -> None:
+        if not self._history:
+            self._ledger.await_nothing()
+        if not self._ledger.awaited(time.time()):
+            return
+        async with self._turn():
+            now = time.time()
+            if not self._history or not (job_ids := self._ledger.awaited(now)):
+                return
+            try:
+                listing = await self._history.look_up_history(job_ids)
+            except SlurmtuiError as error:
+                await self._failed(error)
+                return
+        self._ledger.asked_about(job_ids, now)
+        await self._enter(listing, now)
+
+    def _gap(self, window: int, below: float) -> tuple[float, float] | None:
+        now = time.time()
+        return self._coverage.between(0, now).newest_gap(now - window, min(now, below))
+
+    def _width(self, age: int) -> float:
+        if not self._in_steps:
+            return self._widest
+        # Beyond a week the steps double, or a year would take hundreds.
+        return min(self._widest, _HOUR if age < _LAG else _DAY if age < _WEEK else age)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        async with self._one_at_a_time:
+            if (wait := min(self._spacing, self._queried_at + self._spacing - time.time())) > 0:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._asked.wait(), wait)
+            self._asked.clear()
+            self._queried_at = time.time()
+            yield
+
+    async def _enter(self, listing: Listing, seen_at: float) -> bool:
+        """Returns whether all of it was stored."""
+        self._failure, self._back_off = (), 0
+        stored = True
+        async for batch in in_batches(listing.jobs):
+            ended = [job for job in batch if not job.active]
+            informed = await self._memory.save(ended, seen_at) if stored and ended else ended
+            stored = stored and informed is not None
+            self._ledger.enter_history([*(informed or ended), *(job for job in batch if job.active)])
+            self._entered()
+        return stored
+
+    async def _failed(self, error: SlurmtuiError) -> None:
+        if isinstance(error, LinkLost):
+            raise error
+        self._failure = (error.title,)
+        if isinstance(error, NoHistory):
+            self._history = None
+            return
+        now = time.time()
+        self._back_off = min(self._back_off * 2 or _FIRST_BACK_OFF, _LONGEST_BACK_OFF)
+        self._retry_at = now + self._back_off
+        self._coverage = self._coverage.after_failure(now)
+        await self._memory.doubt_coverage()

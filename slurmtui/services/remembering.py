@@ -1,0 +1,96 @@
+"""Between the store and the services: what is written of a reply, and what the store adds to one."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import family_of, is_task_group, records_under
+from slurmtui.model.merge import is_earlier_run, one_job, outcome_unknown, without_doubles
+from slurmtui.services.batches import in_batches
+from slurmtui.services.cluster import Cluster
+from slurmtui.store.memory import Memory
+
+
+class QueueWriter:
+    """Writes only what differs from the listing before."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._written: dict[str, Job] = {}
+        self._generation = memory.database.generation
+
+    async def write(self, jobs: Sequence[Job], at: float) -> None:
+        generation = self._memory.database.generation
+        before = self._written if generation == self._generation else {}
+        self._written, self._generation = {}, generation
+        written: dict[str, Job] = {}
+        active: list[str] = []
+        changed = len(before) != len(jobs) or not before
+        async for batch in in_batches(jobs):
+            if news := [job for job in batch if _is_news(job, before.get(job.id))]:
+                changed = True
+                if await self._memory.save(news, at) is None:
+                    return
+            written.update((job.id, job) for job in batch)
+            active += (job.id for job in batch if job.active)
+        await self._memory.end_poll(active, at, changed=changed)
+        self._written = written
+
+
+def _is_news(job: Job, before: Job | None) -> bool:
+    return before is None or replace(before, elapsed=job.elapsed, cpu_time=job.cpu_time) != job
+
+
+async def with_remembered(
+    cluster: Cluster, job_ids: Sequence[str], described: Sequence[Job], seen_at: float
+) -> list[Job]:
+    """Stores what the scheduler said of these ids, and adds the logs and the records that it has lost."""
+    # Only a whole listing can tell which ids of waiting tasks are out of date, so only that stores them.
+    waiting = [job for job in described if job.active and is_task_group(job.id)]
+    jobs: list[Job] = []
+    async for batch in in_batches(waiting):
+        await cluster.memory.save_patterns(batch)
+    async for batch in in_batches([job for job in described if not (job.active and is_task_group(job.id))]):
+        jobs += await cluster.memory.save(batch, seen_at) or batch
+    jobs += waiting
+    jobs += await _forgotten(cluster.memory, job_ids, jobs)
+    return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
+
+
+async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
+    """Nothing unless each is one job that is known to have ended. An array may have tasks never seen."""
+    found = {job.id: job for job in await _forgotten(cluster.memory, job_ids, []) if job.has_ended}
+    if not found.keys() >= set(job_ids):
+        return []
+    return [await _with_log_paths(cluster, found[job_id]) for job_id in dict.fromkeys(job_ids)]
+
+
+async def _forgotten(memory: Memory, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
+    described_ids = {job.id for job in described}
+    families = {family_of(each) for each in job_ids if each not in described_ids and each.isascii()}
+    stored = await memory.families(families) if families else []
+    # Of the jobs that have had an id, the last is meant.
+    newest: dict[str, Job] = {}
+    for job in stored:
+        if not is_earlier_run(job, newest.setdefault(family_of(job.id), job)):
+            newest[family_of(job.id)] = job
+    newest |= {family_of(job.id): job for job in described}
+    described_families = set(map(family_of, described_ids))
+    lost = {
+        job.id: job if not job.active else outcome_unknown(job)
+        for job in sorted(stored, key=lambda job: job.submit or 0)
+        if job.id not in described_ids
+        and one_job(job, newest[family_of(job.id)])
+        # A record that was only seen waiting may live on under another id.
+        and (job.has_ended or job.start or not ({family_of(job.id)} & described_families or "_[" in job.id))
+    }
+    overlapping = records_under(list(lost), list(described_ids))
+    return [job for job in lost.values() if not overlapping[job.id]]
+
+
+async def _with_log_paths(cluster: Cluster, job: Job) -> Job:
+    if job.stdout or not (job.stdout_pattern and job.start and job.raw_id and job.workdir):
+        return job
+    files = await cluster.scheduler.locate_logs(job)
+    return replace(job, stdout=files.stdout, stderr=files.stderr) if files and not files.guess else job

@@ -1,0 +1,207 @@
+"""The SQLite file: opening it, its version, and carrying on when it cannot be used."""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+FILE_NAME = "history.sqlite3"
+VERSION = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE clusters (
+    number INTEGER PRIMARY KEY, identity TEXT NOT NULL UNIQUE, polled_at REAL, coverage TEXT
+);
+CREATE TABLE jobs (
+    cluster INTEGER NOT NULL, family TEXT NOT NULL, id TEXT NOT NULL,
+    ended_at INTEGER NOT NULL, seen_at REAL NOT NULL, record TEXT NOT NULL
+);
+CREATE INDEX jobs_by_id ON jobs (cluster, id);
+CREATE INDEX jobs_by_end ON jobs (cluster, ended_at);
+CREATE INDEX jobs_by_family ON jobs (cluster, family) WHERE family != id;
+CREATE TABLE arrays (
+    cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (cluster, id)
+);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+_WAIT_FOR_A_WRITER = 3
+_WAIT_TO_CLOSE = 1
+
+
+class Damaged(Exception):
+    """What was read is not what was written."""
+
+
+class _TooNew(Exception):
+    pass
+
+
+class Database:
+    """Opens nothing until it is used, and never raises: what goes wrong is in `notes`."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """With no folder, nothing is kept."""
+        self.path = folder / FILE_NAME if folder else None
+        self.generation = 0
+        """Rises when the file is replaced, and with it all that was written."""
+        self._connection: sqlite3.Connection | None = None
+        self._inode: int | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+        self._damage = self._trouble = ""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note for note in (self._damage, self._trouble) if note)
+
+    async def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
+        """Runs `work` in one transaction, in a thread. None if that failed."""
+        return await asyncio.to_thread(self._attempt, self.path, work, False) if self.path else None
+
+    async def write(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
+        return await asyncio.to_thread(self._attempt, self.path, work, True) if self.path else None
+
+    async def close(self) -> None:
+        def close() -> None:
+            with self._lock:
+                self._closed = True
+                self._disconnect()
+
+        if self._connection:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.to_thread(close), _WAIT_TO_CLOSE)
+
+    def _attempt(
+        self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool
+    ) -> Result | None:
+        with self._lock:
+            if self._closed:
+                return None
+            try:
+                try:
+                    return self._transact(path, work, writing)
+                except (sqlite3.Error, Damaged) as error:
+                    if not _means_damage(error):
+                        raise
+                    self._set_aside(path)
+                    return self._transact(path, work, writing)
+            except _TooNew:
+                self._closed = True
+                self._disconnect()
+                self._trouble = f"Jobs are not remembered: a newer slurmtui wrote {path}"
+            except (sqlite3.Error, OSError, Damaged, OverflowError) as error:
+                why = error.strerror if isinstance(error, OSError) else error
+                self._trouble = f"Jobs are not being remembered: {why} ({path})"
+            return None
+
+    def _transact(self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool) -> Result:
+        # Another process may have set the file aside, or the person deleted it.
+        if self._connection and _inode_of(path) != self._inode:
+            self._disconnect()
+            self.generation += 1
+        connection = self._connection or self._connect(path)
+        changes = connection.total_changes
+        with connection:
+            connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            _version(connection)
+            result = work(connection)
+        if connection.total_changes > changes:
+            self._trouble = ""
+        return result
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _alone_in(path.parent):
+            # SQLite gives its side files the mode of this one.
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._inode = _inode_of(path)
+            self._connection = connection = sqlite3.connect(
+                path, _WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
+            )
+            connection.text_factory = bytes
+            try:
+                is_new = _version(connection) == 0
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA synchronous = NORMAL")
+                if is_new:
+                    connection.executescript(_SCHEMA)
+            except sqlite3.Error as error:
+                # A damaged file is closed after its renaming, when closing no longer writes to it.
+                if not _means_damage(error):
+                    self._disconnect()
+                raise
+        return connection
+
+    def _set_aside(self, path: Path) -> None:
+        try:
+            with _alone_in(path.parent):
+                if _inode_of(path) == self._inode:
+                    aside = _free_name(path)
+                    for suffix in ("-wal", "-shm", ""):
+                        with suppress(FileNotFoundError):
+                            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+                    self._damage = f"The store of remembered jobs was damaged, and is set aside as {aside}"
+        finally:
+            self._disconnect()
+            self.generation += 1
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(sqlite3.Error):
+                connection.close()
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise _TooNew
+    return version
+
+
+def _means_damage(error: Exception) -> bool:
+    name: str = getattr(error, "sqlite_errorname", "")
+    return (
+        isinstance(error, Damaged)
+        or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        or any(words in str(error) for words in ("no such table", "already exists", "unsupported file"))
+    )
+
+
+def _inode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
+def _free_name(path: Path) -> Path:
+    aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+    while aside.exists():
+        aside = aside.with_name(f"{aside.name}+")
+    return aside
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """SQLite's own locks cover neither making its file nor renaming it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems cannot lock a folder.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

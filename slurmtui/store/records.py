@@ -1,0 +1,75 @@
+"""Jobs as JSON by field name, so that a field can be added without a new version of the store."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from slurmtui.model.coverage import Coverage
+from slurmtui.model.job import Job
+from slurmtui.store.database import Damaged
+
+_JOBS = msgspec.json.Decoder(list[Job])
+_MOST_SHARED_VALUES = 30_000
+
+
+def encode(value: Job | Coverage) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:
+        # msgspec refuses the surrogates that stand for bytes that are not UTF-8.
+        fields = msgspec.structs.asdict(value)
+        return json.dumps({name: each for name, each in fields.items() if each is not None})
+
+
+def decode_coverage(record: bytes | None) -> Coverage:
+    try:
+        return msgspec.json.decode(record, type=Coverage) if record else Coverage()
+    except (ValueError, TypeError, msgspec.MsgspecError) as error:
+        raise Damaged(error) from None
+
+
+class JobDecoder:
+    """Makes equal values one object, which halves the memory that a long history takes."""
+
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
+        self._shared: dict[Any, Any] = {}
+
+    def decode(self, records: Sequence[bytes]) -> list[Job]:
+        if len(self._shared) > _MOST_SHARED_VALUES:
+            self._shared.clear()
+        try:
+            text = b"[%b]" % b",".join(records)
+            try:
+                jobs = _JOBS.decode(text)
+            except msgspec.DecodeError:
+                jobs = msgspec.convert(json.loads(text), list[Job])
+        except (ValueError, TypeError, msgspec.MsgspecError) as error:
+            raise Damaged(error) from None
+        if len(jobs) != len(records):
+            raise Damaged("a record is not one job")
+        return [self._compact(job) for job in jobs]
+
+    def _compact(self, job: Job) -> Job:
+        shared = self._shared.setdefault
+        return replace(
+            job,
+            cluster=self._cluster,
+            raw_id=job.id if job.raw_id == job.id else job.raw_id,
+            name=shared(job.name, job.name),
+            native_state=shared(job.native_state, job.native_state),
+            user=shared(job.user, job.user),
+            note=shared(job.note, job.note),
+            partition=shared(job.partition, job.partition),
+            node_list=shared(job.node_list, job.node_list),
+            elapsed=shared(job.elapsed, job.elapsed),
+            cpu_time=shared(job.cpu_time, job.cpu_time),
+            time_limit=shared(job.time_limit, job.time_limit),
+            workdir=shared(job.workdir, job.workdir),
+            stderr=job.stdout if job.stderr == job.stdout else job.stderr,
+            stdout_pattern=shared(job.stdout_pattern, job.stdout_pattern),
+            stderr_pattern=shared(job.stderr_pattern, job.stderr_pattern),
+        )

@@ -1,0 +1,187 @@
+"""One cluster's rows, inside a transaction. A write merges with what is there, as others write too."""
+
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slurmtui.model.coverage import Coverage
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.merge import (
+    inherit,
+    is_earlier_run,
+    last_moment,
+    one_job,
+    outcome_unknown,
+    settle,
+    succeed,
+    with_logs_of,
+)
+from slurmtui.store.records import JobDecoder, decode_coverage, encode
+
+# Sorts active jobs ahead of the newest finished one.
+_NOT_ENDED = 1 << 62
+
+Place = tuple[int, int]
+TOP: Place = (_NOT_ENDED + 1, 0)
+
+
+class Row(NamedTuple):
+    number: int
+    ended_at: int
+    seen_at: float
+    job: Job
+
+
+class Tables:
+    def __init__(self, connection: sqlite3.Connection, identity: str, decoder: JobDecoder) -> None:
+        self._execute = connection.execute
+        self._identity = identity
+        self._decoder = decoder
+        query = "SELECT number, polled_at, coverage FROM clusters WHERE identity = ?"
+        self._number, polled_at, self._coverage = self._execute(query, (identity,)).fetchone() or (None,) * 3
+        self.polled_at: float | None = polled_at
+
+    @property
+    def coverage(self) -> Coverage:
+        return decode_coverage(self._coverage)
+
+    def page(self, below: Place, since: float, size: int) -> list[Row]:
+        """Active jobs first, and then those that ended last."""
+        # In two parts, because SQLite would walk through all the rows that share one end.
+        order = "ORDER BY ended_at DESC, rowid DESC LIMIT ?"
+        rows = self._rows(f"ended_at = ? AND rowid < ? {order}", *below, size)
+        return rows + self._rows(f"ended_at < ? AND ended_at >= ? {order}", below[0], since, size - len(rows))
+
+    def family(self, family: str) -> list[Job]:
+        rows = self._rows("id = ?", family) + self._rows("family = ? AND family != id", family)
+        return [row.job for row in rows]
+
+    def as_last_polled(self, row: Row) -> Job:
+        """A running job is not written again only because time has passed."""
+        job = row.job
+        if job.state is not State.RUNNING or job.elapsed is None or not self.polled_at:
+            return job
+        passed = max(0, round(self.polled_at - row.seen_at))
+        cpu_time = None if job.cpu_time is None else job.cpu_time + passed * (job.cpus or 0)
+        return replace(job, elapsed=job.elapsed + passed, cpu_time=cpu_time)
+
+    def merge(self, jobs: Sequence[Job], seen_at: float) -> list[Job]:
+        """Returns the same records, with what the store adds to them."""
+        self._register()
+        stored: dict[str, list[Row]] = {}
+        for each in self._rows(f"id IN ({_marks(jobs)})", *(job.id for job in jobs)):
+            stored.setdefault(each.job.id, []).append(each)
+        arrays = self.note_arrays(jobs)
+        overtaken = _is_later(self.polled_at, seen_at)
+        informed: list[Job] = []
+        added: list[object] = []
+        for job in jobs:
+            job = inherit(arrays.get(family_of(job.id)), job) if arrays else job
+            row = next((each for each in stored.get(job.id, ()) if one_job(each.job, job)), None)
+            if row:
+                merged = _merged(row.job, job, is_stale=_is_later(row.seen_at, seen_at))
+                if merged != row.job:
+                    self._update(row, merged, seen_at if merged.active else max(seen_at, row.seen_at))
+                knows_the_end = merged.has_ended and job.state is State.UNKNOWN
+                job = merged if knows_the_end else succeed(merged, job)
+            elif not (job.active and overtaken):
+                added += (self._number, family_of(job.id), job.id, _end(job, seen_at), seen_at, encode(job))
+            informed.append(job)
+        if added:
+            # One statement, since each costs the thread a wait for the interpreter's lock.
+            rows = ",".join(["(?,?,?,?,?,?)"] * (len(added) // 6))
+            self._execute(f"INSERT INTO jobs VALUES {rows}", added)
+        return informed
+
+    def note_arrays(self, jobs: Sequence[Job]) -> dict[str, Job]:
+        """Keeps a record with each array's log patterns, which outlives the ids of its waiting tasks."""
+        tasks = [(array, job) for job in jobs if (array := job.array_id)]
+        if not tasks:
+            return {}
+        self._register()
+        ids = list({array for array, _ in tasks})
+        query = f"SELECT record FROM arrays WHERE cluster = ? AND id IN ({_marks(ids)})"
+        records = [record for (record,) in self._execute(query, (self._number, *ids))]
+        arrays = {family_of(job.id): job for job in self._decoder.decode(records)}
+        for array, job in tasks:
+            known = arrays.get(array)
+            if job.stdout_pattern and (not known or (is_earlier_run(known, job) and not one_job(known, job))):
+                arrays[array] = job
+                self._execute("REPLACE INTO arrays VALUES (?, ?, ?)", (self._number, array, encode(job)))
+        return arrays
+
+    def end_poll(self, active_ids: Collection[str], at: float, *, check_rows: bool) -> None:
+        """Whatever else is stored as active has left the queue."""
+        self._register()
+        if _is_later(self.polled_at, at):
+            return
+        query = "SELECT count(*) FROM jobs WHERE cluster = ? AND ended_at = ?"
+        if check_rows or self._execute(query, (self._number, _NOT_ENDED)).fetchone()[0] != len(active_ids):
+            query = (
+                "SELECT rowid, id, seen_at FROM jobs WHERE cluster = ? AND ended_at = ? ORDER BY seen_at DESC"
+            )
+            listed = {job_id.encode() for job_id in active_ids}
+            for number, job_id, seen_at in self._execute(query, (self._number, _NOT_ENDED)).fetchall():
+                if job_id in listed:
+                    # Any other row with this id is an earlier job's.
+                    listed.remove(job_id)
+                elif not _is_later(seen_at, at):
+                    self._left_queue(self._rows("rowid = ?", number)[0], at)
+        self._execute("UPDATE clusters SET polled_at = ? WHERE number = ?", (at, self._number))
+
+    def set_coverage(self, coverage: Coverage) -> None:
+        self._register()
+        self._execute("UPDATE clusters SET coverage = ? WHERE number = ?", (encode(coverage), self._number))
+
+    def _left_queue(self, row: Row, at: float) -> None:
+        if is_task_group(row.job.id):
+            self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
+        else:
+            self._update(row, outcome_unknown(self.as_last_polled(row)), at)
+
+    def _update(self, row: Row, job: Job, seen_at: float) -> None:
+        self._execute(
+            "UPDATE jobs SET ended_at = ?, seen_at = ?, record = ? WHERE rowid = ?",
+            (_end(job, seen_at), seen_at, encode(job), row.number),
+        )
+
+    def _register(self) -> None:
+        if self._number is None:
+            query = "INSERT INTO clusters (identity) VALUES (?)"
+            self._number = self._execute(query, (self._identity,)).lastrowid
+
+    def _rows(self, condition: str, *values: object) -> list[Row]:
+        query = f"SELECT rowid, ended_at, seen_at, record FROM jobs WHERE cluster = ? AND {condition}"
+        found = self._execute(query, (self._number, *values)).fetchall()
+        jobs = self._decoder.decode([each[3] for each in found])
+        return [Row(each[0], each[1], each[2], job) for each, job in zip(found, jobs, strict=True)]
+
+
+def _merged(stored: Job, seen: Job, *, is_stale: bool) -> Job:
+    """A later run wins, then a known end, and then the later look."""
+    if stored.submit != seen.submit:
+        is_stale = is_earlier_run(seen, stored)
+    elif stored.has_ended != seen.has_ended:
+        is_stale = stored.has_ended
+    if is_stale:
+        return with_logs_of(seen, stored)
+    return settle(stored, seen) if seen.has_ended else succeed(stored, seen)
+
+
+def _is_later(stored: float | None, moment: float) -> bool:
+    """A time in the future came from a wrong clock, and must not shut out every write until then."""
+    return stored is not None and moment < stored <= time.time()
+
+
+def _end(job: Job, seen_at: float) -> int:
+    if job.active:
+        return _NOT_ENDED
+    return last_moment(job) if job.has_ended else int(seen_at)
+
+
+def _marks(values: Collection[object]) -> str:
+    return ",".join("?" * len(values))
