@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from platformdirs.unix import Unix
 
+from slurmtui.config.paths import state_folder
 from slurmtui.model.columns import Sort
 from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.model.units import LONGEST_WINDOW
@@ -26,7 +26,7 @@ class Preferences(Struct, frozen=True, kw_only=True):
 
 
 def preferences_file() -> Path:
-    return Unix("slurmtui").user_state_path / "preferences.json"
+    return state_folder() / "preferences.json"
 
 
 def load_preferences(path: Path) -> Preferences:

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ from slurmtui.remote.transport import Channel, Transport
 
 _STARTUP_TIMEOUT = 30
 _GRACE = 2
+# Shorter than the silence after which a master is probed, as sshd logs each probe.
+_TRAFFIC_EVERY = 4
 _CHECK_THE_NETWORK = "Check your network or VPN, then try again."
 _WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
 
@@ -55,6 +58,7 @@ class Host:
         self._connecting = asyncio.Lock()
         self._account: Account | None = None
         self._running: set[asyncio.Task[Result]] = set()
+        self._traffic: asyncio.Task[None] | None = None
 
     @property
     def connected(self) -> bool:
@@ -76,6 +80,8 @@ class Host:
             if self._account is None:
                 user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
                 self._account = Account(user, home, start_folder if self.local else home)
+            if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
+                self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
 
     def link_lost(self) -> LinkLost:
         return LinkLost(f"The connection to {self.name} was lost", hint=_CHECK_THE_NETWORK)
@@ -106,9 +112,17 @@ class Host:
 
     async def close(self) -> None:
         self._pool.clear(self._not_connected())
+        if self._traffic:
+            self._traffic.cancel()
         await self._transport.close()
         if self._running:
             await asyncio.wait(self._running, timeout=0.2)
+
+    async def _make_traffic(self) -> None:
+        while self._transport.needs_traffic:
+            await asyncio.sleep(_TRAFFIC_EVERY)
+            with suppress(LinkLost):
+                await self._pool.touch()
 
     async def _execute(self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event) -> Result:
         if not self.connected:

@@ -7,6 +7,8 @@ from slurmtui.remote.transport import Channel, SubsystemRefused
 
 
 class LocalTransport:
+    needs_traffic = False
+
     def __init__(self) -> None:
         self._channels = ProcessChannels()
         self._closed = asyncio.Event()

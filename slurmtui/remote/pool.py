@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 from enum import Enum
 
 from slurmtui.errors import Unreachable
-from slurmtui.remote.shell import Shell
+from slurmtui.remote.command import Command, script
+from slurmtui.remote.shell import Shell, discard
 from slurmtui.remote.transport import ChannelRefused
 
 
@@ -54,6 +55,15 @@ class ShellPool:
             shell = await self._take()
             try:
                 yield shell
+            finally:
+                self._give_back(shell)
+
+    async def touch(self) -> None:
+        """One round trip that runs nothing, if a shell is idle."""
+        if self._idle:
+            shell = self._idle.pop()
+            try:
+                await shell.run(Command(script("touch", ":")), discard)
             finally:
                 self._give_back(shell)
 

@@ -83,7 +83,7 @@ class Shell:
         stderr = bytearray()
         try:
             # Whatever a start-up file left in the background may have printed since the last command.
-            await self._read_both(begin, _discard, _discard)
+            await self._read_both(begin, discard, discard)
             status = await self._read_both(end, sink, _keep_last(stderr, _KEPT_STDERR_BYTES))
         except EOFError:
             self.close()
@@ -135,7 +135,7 @@ def _marker() -> str:
     return secrets.token_hex(12)
 
 
-async def _discard(_: bytes) -> None:
+async def discard(_: bytes) -> None:
     pass
 
 

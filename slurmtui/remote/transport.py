@@ -31,6 +31,10 @@ class Transport(Protocol):
     @property
     def connected(self) -> bool: ...
 
+    @property
+    def needs_traffic(self) -> bool:
+        """Whether the connection lacks a keepalive that the server's log passes over."""
+
     async def connect(self, *, may_ask: bool) -> None:
         """Log in, unless already connected. Without `may_ask`, a question raises LoginNeeded."""
 

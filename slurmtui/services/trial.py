@@ -104,6 +104,8 @@ class _Only(Transports):
 class _Lent:
     """A transport that outlives its borrower: a new `setup` needs new shells, but no new login."""
 
+    needs_traffic = False
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

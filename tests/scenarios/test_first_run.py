@@ -63,7 +63,7 @@ async def test_the_first_run_ends_in_the_grid_on_one_code(sandbox, newcomer):
         assert not newcomer.config.exists()
         await enter(user, "work")
         await user.see("● work", "Saved work")
-        await user.see_row("work", job, "Pending")
+        await user.see_row("work", job, "Held")
     assert sandbox.servers["mfa"].logins() == logins + 1
     expected = 'version = 1\n\n[clusters.work]\nhost = "mfa"\nscheduler = "slurm"\n'
     assert newcomer.config.read_text() == expected

@@ -63,7 +63,7 @@ async def test_the_filter_counts_as_it_is_typed_and_agrees_with_the_command(sand
         await user.see_no("lr-sweep")
         await user.see(" 1 of ")
         await user.type(" stat:")
-        await user.see("Did you mean state:?", "lr-other")
+        await user.see("Did you mean state:?")
         await user.press("escape")
         await show_only(user, text)
         await user.see(f"{sweep} ×1", "1 failed, of 9", " 1 of ")

@@ -18,6 +18,8 @@ _PROBE = "slurmtui-keepalive"
 
 
 class Master:
+    needs_traffic = True
+
     def __init__(self, hop: Hop, path: str, jump: "Master | None" = None) -> None:
         self.hop = hop
         self.path = path

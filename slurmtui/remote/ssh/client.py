@@ -10,6 +10,8 @@ from slurmtui.remote.transport import Channel
 class Link(Protocol):
     """A connection to one host, logged in."""
 
+    needs_traffic: bool
+
     @property
     def alive(self) -> bool: ...
 

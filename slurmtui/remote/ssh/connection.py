@@ -25,6 +25,8 @@ _Opened = TypeVar("_Opened", bound=tuple[SSHChannel[bytes], object])
 
 
 class Connection:
+    needs_traffic = False
+
     def __init__(self, wire: Wire, jump: "Connection | None") -> None:
         self.wire = wire
         self.proxy: Child | None = None

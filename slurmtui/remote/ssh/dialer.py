@@ -92,6 +92,10 @@ class _SshTransport:
     def connected(self) -> bool:
         return self._connection is not None and self._connection.alive
 
+    @property
+    def needs_traffic(self) -> bool:
+        return self._connection is not None and self._connection.alive and self._connection.needs_traffic
+
     async def connect(self, *, may_ask: bool) -> None:
         if self.connected:
             return

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from slurmtui.remote.command import Command
+from slurmtui.remote.pool import ShellPool
 from slurmtui.services.transfers.download import Download
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import until
@@ -93,3 +94,26 @@ async def test_nothing_outlives_a_killed_app(rig: OpenSshRig) -> None:
     await until(lambda: not rig.leftovers() and not is_running(sleep))
     await until(lambda: "Connection closed" in server.log.read_text())
     assert "Failed" not in server.log.read_text()
+
+
+async def test_an_idle_connection_leaves_nothing_in_the_servers_log(rig: OpenSshRig, monkeypatch) -> None:
+    touches = []
+    touch = ShellPool.touch
+    monkeypatch.setattr(ShellPool, "touch", lambda pool: touches.append(pool) or touch(pool))
+    laptop = Laptop(rig.folder, rig.sandbox.ssh_config).configure(
+        site={"host": "alpha", "transport": "openssh"}
+    )
+    log = rig.sandbox.servers["alpha"].log
+    async with laptop.workspace() as workspace:
+        await workspace.cluster("site").connect()
+        before = log.read_text().count("slurmtui-keepalive")
+        await until(lambda: len(touches) == 2)
+        assert log.read_text().count("slurmtui-keepalive") == before
+
+
+def test_doctor_passes_through_the_systems_ssh(laptop) -> None:
+    laptop.configure(
+        site={"host": "alpha", "transport": "openssh"}, bad={"host": "badkey", "transport": "openssh"}
+    )
+    assert "✗" not in laptop.run("doctor", "-c", "site").stdout
+    assert "key may be wrong" in laptop.run("doctor", "-c", "bad", code=4).stderr
