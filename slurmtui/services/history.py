@@ -54,7 +54,7 @@ class HistoryReader:
 
     @property
     def may_ask(self) -> bool:
-        return self._history is not None and not 0 < self._retry_at - time.time() <= self._back_off
+        return not 0 < self._retry_at - time.time() <= self._back_off
 
     @property
     def exists(self) -> bool:

@@ -197,7 +197,7 @@ class Poller:
         while True:
             await self._outcomes_wanted.wait()
             self._outcomes_wanted.clear()
-            if self._history.may_ask or not self._history.exists:
+            if self._history.may_ask:
                 with suppress(LinkLost):
                     await self._history.look_up_awaited()
             self._outcomes_asked.set()

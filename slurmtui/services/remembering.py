@@ -46,12 +46,15 @@ async def with_remembered(
     cluster: Cluster, job_ids: Sequence[str], described: Sequence[Job], seen_at: float
 ) -> list[Job]:
     """Stores what the scheduler said of these ids, and adds the logs and the records that it has lost."""
+    # Anyone's job can be asked for by its id, and what is stored is listed as the person's own.
+    owners = (None, cluster.host.account.user)
+    own = [job for job in described if job.user in owners]
+    jobs = [job for job in described if job.user not in owners]
     # Only a whole listing can tell which ids of waiting tasks are out of date, so only that stores them.
-    waiting = [job for job in described if job.active and is_task_group(job.id)]
-    jobs: list[Job] = []
+    waiting = [job for job in own if job.active and is_task_group(job.id)]
     async for batch in in_batches(waiting):
         await cluster.memory.save_patterns(batch)
-    async for batch in in_batches([job for job in described if not (job.active and is_task_group(job.id))]):
+    async for batch in in_batches([job for job in own if not (job.active and is_task_group(job.id))]):
         jobs += await cluster.memory.save(batch, seen_at) or batch
     jobs += waiting
     jobs += await _forgotten(cluster.memory, job_ids, jobs)

@@ -35,6 +35,13 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+_SIGNS_OF_ANOTHER_SCHEMA = (
+    "no such ",
+    "has no column",
+    "were supplied",
+    "already exists",
+    "unsupported file",
+)
 _WAIT_FOR_A_WRITER = 3
 _WAIT_TO_CLOSE = 1
 
@@ -91,7 +98,7 @@ class Database:
             try:
                 try:
                     return self._transact(path, work, writing)
-                except (sqlite3.Error, Damaged) as error:
+                except (sqlite3.Error, Damaged, UnicodeDecodeError) as error:
                     if not _means_damage(error):
                         raise
                     self._set_aside(path)
@@ -100,7 +107,7 @@ class Database:
                 self._closed = True
                 self._disconnect()
                 self._trouble = f"Jobs are not remembered: a newer slurmtui wrote {path}"
-            except (sqlite3.Error, OSError, Damaged, OverflowError) as error:
+            except (sqlite3.Error, OSError, Damaged, UnicodeDecodeError, OverflowError) as error:
                 why = error.strerror if isinstance(error, OSError) else error
                 self._trouble = f"Jobs are not being remembered: {why} ({path})"
             return None
@@ -123,7 +130,7 @@ class Database:
     def _connect(self, path: Path) -> sqlite3.Connection:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _alone_in(path.parent):
-            # SQLite gives its side files the mode of this one.
+            # SQLite gives its journal the mode of this one.
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             self._inode = _inode_of(path)
@@ -132,15 +139,12 @@ class Database:
             )
             connection.text_factory = bytes
             try:
-                is_new = _version(connection) == 0
-                connection.execute("PRAGMA journal_mode = WAL")
+                # Not WAL, which corrupts a home folder that login nodes share, and needs free space to read.
                 connection.execute("PRAGMA synchronous = NORMAL")
-                if is_new:
+                if _version(connection) == 0:
                     connection.executescript(_SCHEMA)
-            except sqlite3.Error as error:
-                # A damaged file is closed after its renaming, when closing no longer writes to it.
-                if not _means_damage(error):
-                    self._disconnect()
+            except Exception:
+                self._disconnect()
                 raise
         return connection
 
@@ -149,7 +153,7 @@ class Database:
             with _alone_in(path.parent):
                 if _inode_of(path) == self._inode:
                     aside = _free_name(path)
-                    for suffix in ("-wal", "-shm", ""):
+                    for suffix in ("-journal", ""):
                         with suppress(FileNotFoundError):
                             os.rename(f"{path}{suffix}", f"{aside}{suffix}")
                     self._damage = f"The store of remembered jobs was damaged, and is set aside as {aside}"
@@ -174,9 +178,10 @@ def _version(connection: sqlite3.Connection) -> int:
 def _means_damage(error: Exception) -> bool:
     name: str = getattr(error, "sqlite_errorname", "")
     return (
-        isinstance(error, Damaged)
-        or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-        or any(words in str(error) for words in ("no such table", "already exists", "unsupported file"))
+        # Python cannot decode SQLite's complaint when that quotes a damaged schema.
+        isinstance(error, Damaged | UnicodeDecodeError)
+        or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_CONSTRAINT"))
+        or any(words in str(error) for words in _SIGNS_OF_ANOTHER_SCHEMA)
     )
 
 

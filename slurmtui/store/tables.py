@@ -24,6 +24,8 @@ from slurmtui.store.records import JobDecoder, decode_coverage, encode
 
 # Sorts active jobs ahead of the newest finished one.
 _NOT_ENDED = 1 << 62
+# Whole rows of six. Before 3.32 SQLite takes 999 values in a statement.
+_MOST_VALUES = 996
 
 Place = tuple[int, int]
 TOP: Place = (_NOT_ENDED + 1, 0)
@@ -42,8 +44,10 @@ class Tables:
         self._identity = identity
         self._decoder = decoder
         query = "SELECT number, polled_at, coverage FROM clusters WHERE identity = ?"
-        self._number, polled_at, self._coverage = self._execute(query, (identity,)).fetchone() or (None,) * 3
-        self.polled_at: float | None = polled_at
+        row = self._execute(query, (identity,)).fetchone()
+        self._number: int | None = row[0] if row else None
+        self.polled_at: float | None = row[1] if row else None
+        self._coverage: bytes | None = row[2] if row else None
 
     @property
     def coverage(self) -> Coverage:
@@ -91,10 +95,11 @@ class Tables:
             elif not (job.active and overtaken):
                 added += (self._number, family_of(job.id), job.id, _end(job, seen_at), seen_at, encode(job))
             informed.append(job)
-        if added:
-            # One statement, since each costs the thread a wait for the interpreter's lock.
-            rows = ",".join(["(?,?,?,?,?,?)"] * (len(added) // 6))
-            self._execute(f"INSERT INTO jobs VALUES {rows}", added)
+        # Few statements, since each costs the thread a wait for the interpreter's lock.
+        for start in range(0, len(added), _MOST_VALUES):
+            values = added[start : start + _MOST_VALUES]
+            rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
+            self._execute(f"INSERT INTO jobs VALUES {rows}", values)
         return informed
 
     def note_arrays(self, jobs: Sequence[Job]) -> dict[str, Job]:
