@@ -43,6 +43,7 @@ cluster_option = click.option(
 def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
     import asyncio
 
+    from slurmtui.cli.output import remark
     from slurmtui.cli.prompts import TerminalPrompter
     from slurmtui.services.threads import never_wait_for_threads
 
@@ -51,7 +52,11 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
     async def in_workspace() -> Result:
         never_wait_for_threads()
         async with invocation.open_workspace(TerminalPrompter()) as workspace:
-            return await work(workspace)
+            try:
+                return await work(workspace)
+            finally:
+                for note in workspace.database.notes:
+                    remark(f"note: {note}")
 
     return asyncio.run(in_workspace())
 

@@ -47,8 +47,7 @@ async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool)
     from slurmtui.services.jobs import recall_snapshot, take_snapshot
 
     take = recall_snapshot if offline else take_snapshot
-    taken = await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
-    return workspace.with_store_notes(taken)
+    return await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
 
 
 def _age_of(snapshot: Snapshot) -> str:
@@ -106,13 +105,10 @@ def info(job: str, as_data: bool) -> None:
 def _look_up(reference: str) -> Job:
     from slurmtui.services.jobs import find_job
 
-    async def work(workspace: "Workspace") -> Job:
-        target = await find_job(workspace, reference)
-        for note in (*target.notes, *workspace.database.notes):
-            remark(f"note: {note}")
-        return target.summary
-
-    return run(work)
+    target = run(lambda workspace: find_job(workspace, reference))
+    for note in target.notes:
+        remark(f"note: {note}")
+    return target.summary
 
 
 @click.command()

@@ -7,7 +7,8 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import remark
-from slurmtui.model.escapes import Tokenizer
+from slurmtui.errors import UsageError
+from slurmtui.model.escapes import Tokenizer, mended
 from slurmtui.model.job import Job
 from slurmtui.model.text import printable
 
@@ -32,7 +33,7 @@ class LogPrinter:
             self._send((heading if self._at_line_start else f"\n{heading}").encode())
         self._writing_for = job.id
         self._at_line_start = data.endswith(b"\n")
-        self._send("".join(self._tokenizer.feed(data)).encode() if self._tokenizer else data)
+        self._send(mended("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
 
     def remark(self, text: str) -> None:
         remark(printable(text))
@@ -55,13 +56,21 @@ class LogPrinter:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--stderr", is_flag=True, help="Print the error log instead.")
 @click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Only the last lines.")
-def logs(job: str, follow: bool, stderr: bool, lines: int | None) -> None:
+@click.option(
+    "--file", "picked", metavar="PATH", help="Take this file on the cluster for its log, from now on."
+)
+def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | None) -> None:
     """Print a job's log, or each task's of an array."""
     from slurmtui.services.jobs import find_job
+    from slurmtui.services.logs.locate import pick
     from slurmtui.services.logs.stream import LogStream
 
     async def work(workspace: "Workspace") -> None:
         target = await find_job(workspace, job)
+        if picked and len(target.records) > 1:
+            raise UsageError(f"Each task of {job} has its own log", hint="Name one task, such as 48190_7.")
+        if picked:
+            await pick(target.cluster, target.records[0], picked, stderr=stderr)
         with LogPrinter(target.job_id) as printer:
             stream = LogStream(target, printer, stderr=stderr, lines=lines)
             await (stream.follow() if follow else stream.print_once())

@@ -90,14 +90,6 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
         return count_tasks(self.id)
 
 
-class LogFiles(Struct, frozen=True):
-    """Where a job writes. `guess` says what the paths rest on, unless the scheduler named them."""
-
-    stdout: str
-    stderr: str
-    guess: str | None = None
-
-
 _FIRST_TO_SPEAK_FOR_AN_ARRAY = (
     State.RUNNING,
     State.PENDING,

@@ -1,102 +1,138 @@
-"""A log as a terminal would leave it: colours applied, progress bars overwritten in place."""
+"""A stretch of a log as a terminal would leave it: colours applied, progress bars overwritten in place."""
+
+from bisect import bisect_right
+from operator import attrgetter
 
 from slurmtui.model.escapes import Tokenizer
-from slurmtui.model.pen import Pen, change_pen
+from slurmtui.model.log_row import MAX_COLUMNS, Cells, Row
+from slurmtui.model.pen import PLAIN, change_pen
+from slurmtui.model.text import encode
 
-Run = tuple[str, Pen]
-
-MAX_LINES = 10_000
-MAX_COLUMNS = 4_000
-_TAB_WIDTH = 8
 # A terminal's cursor stops at the top of its window, too.
-_MAX_LINES_UP = 50
+MOST_ROWS_UP = 50
+_TAB_WIDTH = 8
+_OFFSET = attrgetter("offset")
 
 
 class LogScreen:
-    """Keeps the last MAX_LINES lines, each cut at MAX_COLUMNS characters."""
+    """Holds the bytes from `start` to `end` of a file. It grows and shrinks at both ends."""
 
-    def __init__(self) -> None:
-        self.lines: list[list[Run]] = [[]]
-        self.dropped_lines = 0
-        self.width = 0
-        self._tokenizer = Tokenizer()
-        self._pen = Pen()
-        self._lines_up = 0
-        self._column = 0
+    def __init__(self, start: int = 0) -> None:
+        self.rows = [Row(start)]
+        self._resume()
+
+    @property
+    def start(self) -> int:
+        return self.rows[0].offset
 
     @property
     def height(self) -> int:
-        """The empty line that the cursor rests on after a newline does not count."""
-        return len(self.lines) - (not self.lines[-1])
+        """The empty row that the cursor rests on after a newline does not count."""
+        return len(self.rows) - (not self.rows[-1].runs)
 
-    def text(self, index: int) -> str:
-        return "".join(text for text, _ in self.lines[index])
+    def index_at(self, offset: int) -> int:
+        return max(0, bisect_right(self.rows, offset, key=_OFFSET) - 1)
 
     def feed(self, data: bytes) -> None:
+        self.end += len(data)
         for token in self._tokenizer.feed(data):
-            if token == "\n":
-                self._column = 0
-                if self._lines_up:
-                    self._lines_up -= 1
-                else:
-                    self.lines.append([])
+            if token >= " ":
+                self._write(token)
+            elif token == "\n":
+                self._next_row(self._tokenizer.offset)
             elif token == "\r":
                 self._column = 0
             elif token == "\t":
-                self._column += _TAB_WIDTH - self._column % _TAB_WIDTH
+                self._column = min(self._column + _TAB_WIDTH - self._column % _TAB_WIDTH, MAX_COLUMNS)
             elif token == "\b":
                 self._column = max(0, self._column - 1)
-            elif token[0] == "\x1b":
-                self._escape(token[-1], token[2:-1])
             else:
-                self._put(self._column, token, self._pen)
-                self._column += len(token)
-        if (excess := len(self.lines) - MAX_LINES) > 0:
-            del self.lines[:excess]
-            self.dropped_lines += excess
+                self._escape(token[-1], token[2:-1])
+        self._leave_row()
+
+    def put_before(self, earlier: "LogScreen") -> None:
+        """`earlier` ends at our start, or reads on into our bytes: a bar that spans both then shows once."""
+        end = earlier._tokenizer.offset
+        shared = self.index_at(end) + 1 if end > self.start else 0
+        if not shared:
+            self.rows[0].continues = bool(earlier.rows[-1].runs)
+        elif self.rows[shared - 1].continues and self.rows[shared - 1].offset == end:
+            # A long line is broken only when the character after the break comes.
+            shared -= 1
+        theirs = earlier.rows if shared else earlier.rows[: earlier.height]
+        # At the top of a screen the cursor cannot go up, so ours may have made rows that theirs did not.
+        own = max(0, len(theirs) - shared)
+        for row, same in zip(self.rows, theirs[own:], strict=False):
+            row.offset, row.continues = min(row.offset, same.offset), same.continues
+        self.rows[:0] = theirs[:own]
+        self.rows[0].offset = earlier.start
+
+    def keep_around(self, index: int, weight: int) -> None:
+        """Lets go of the rows that lie more than so much memory from this one."""
+        last = self._reach(range(index, len(self.rows)), weight)
+        first = self._reach(range(index, -1, -1), weight)
+        if last is not None:
+            self.rows[last:] = [Row(self.rows[last].offset, continues=self.rows[last].continues)]
+            self._resume()
+        if first is not None:
+            self.drop_before(first)
+
+    def drop_before(self, index: int) -> list[Row]:
+        """Returns the rows, but for those that the cursor can still reach."""
+        index = max(0, min(index, len(self.rows) - 1 - MOST_ROWS_UP))
+        dropped, self.rows = self.rows[:index], self.rows[index:]
+        return dropped
+
+    def _reach(self, indexes: range, weight: int) -> int | None:
+        for index in indexes:
+            if weight < 0:
+                return index
+            weight -= self.rows[index].weight
+        return None
+
+    def _resume(self) -> None:
+        self.end = self.rows[-1].offset
+        self._tokenizer = Tokenizer(self.end)
+        self._cells = Cells()
+        self._pen = PLAIN
+        self._rows_up = self._column = 0
+
+    def _write(self, text: str) -> None:
+        while True:
+            self._column, fitted = self._cells.write(self._column, text, self._pen)
+            if fitted == len(text):
+                return
+            text = text[fitted:]
+            if not fitted:
+                self._next_row(self._tokenizer.offset - len(encode(text)), continues=True)
+
+    def _next_row(self, offset: int, *, continues: bool = False) -> None:
+        self._column = 0
+        if self._rows_up:
+            self._go_up_to(self._rows_up - 1)
+        else:
+            self._leave_row()
+            self.rows.append(Row(offset, continues=continues))
+            self._cells = Cells()
+
+    def _go_up_to(self, rows_up: int) -> None:
+        self._leave_row()
+        self._rows_up = max(0, min(rows_up, len(self.rows) - 1, MOST_ROWS_UP))
+        self._cells = Cells(self.rows[-1 - self._rows_up].runs)
+
+    def _leave_row(self) -> None:
+        self.rows[-1 - self._rows_up].runs = self._cells.runs
 
     def _escape(self, command: str, parameters: str) -> None:
         if command == "m":
             self._pen = change_pen(self._pen, parameters)
             return
         count = int(parameters) if parameters.isdigit() else 0
-        if command == "A":
-            self._lines_up = min(self._lines_up + (count or 1), len(self.lines) - 1, _MAX_LINES_UP)
+        if command in "AB":
+            self._go_up_to(self._rows_up + (count or 1) * (1 if command == "A" else -1))
+        elif command == "G":
+            self._column = min(count or 1, MAX_COLUMNS) - 1
         elif count == 1:
-            self._put(0, " " * min(self._column + 1, MAX_COLUMNS), Pen())
+            self._cells.write(0, " " * (self._column + 1), PLAIN)
         else:
-            row = -1 - self._lines_up
-            self.lines[row] = _cut(self.lines[row], 0, 0 if count == 2 else self._column)
-
-    def _put(self, column: int, text: str, pen: Pen) -> None:
-        text = text[: max(0, MAX_COLUMNS - column)]
-        if not text:
-            return
-        line = self.lines[-1 - self._lines_up]
-        length = sum(len(run) for run, _ in line)
-        end = column + len(text)
-        after = _cut(line, end, length) if end < length else []
-        if column < length:
-            line[:] = _cut(line, 0, column)
-        elif column > length:
-            _append(line, " " * (column - length), Pen())
-        for run in ((text, pen), *after):
-            _append(line, *run)
-        self.width = max(self.width, end)
-
-
-def _append(line: list[Run], text: str, pen: Pen) -> None:
-    if line and line[-1][1] == pen:
-        line[-1] = (line[-1][0] + text, pen)
-    else:
-        line.append((text, pen))
-
-
-def _cut(line: list[Run], start: int, end: int) -> list[Run]:
-    kept = []
-    position = 0
-    for text, pen in line:
-        if part := text[max(0, start - position) : max(0, end - position)]:
-            kept.append((part, pen))
-        position += len(text)
-    return kept
+            self._cells.erase_from(0 if count == 2 else self._column)

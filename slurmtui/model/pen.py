@@ -16,6 +16,9 @@ class Pen(NamedTuple):
     attributes: frozenset[str] = frozenset()
 
 
+PLAIN = Pen()
+
+
 @lru_cache(maxsize=1024)
 def change_pen(pen: Pen, parameters: str) -> Pen:
     """The pen after the escape `ESC [ parameters m`."""
@@ -47,3 +50,12 @@ def _take_colour(code: int, rest: list[int]) -> Colour:
     if len(values) == 3:
         return (values[0], values[1], values[2])
     return values[0] if len(values) == length else None
+
+
+def escape_for(pen: Pen) -> str:
+    """Gives a terminal this pen, whichever it had."""
+    codes = [0, *(code for code, name in _SWITCHES_ON.items() if name in pen.attributes)]
+    for code, colour in ((38, pen.foreground), (48, pen.background)):
+        if colour is not None:
+            codes += (code, 5, colour) if isinstance(colour, int) else (code, 2, *colour)
+    return f"\x1b[{';'.join(map(str, codes))}m"

@@ -51,22 +51,26 @@ def parse_options(words: Sequence[str]) -> dict[str, str]:
             name, attached, value = word[:2], word[2:], word[2:]
         else:
             continue
-        options[_full_name(name)] = value if attached or following.startswith("-") else following
+        options[full_name(name)] = value if attached or following.startswith("-") else following
     return options
 
 
 def refuse_stray_words(words: Sequence[str]) -> None:
     """sbatch takes the first word that is no option's value for the script, and would run that."""
     for before, word in zip(["-H", *words], words, strict=False):
-        takes_a_value = re.fullmatch(r"-\w|--[\w-]+", before) and before not in _SWITCHES
-        if word in ("-", "--") or not (word.startswith("-") or takes_a_value):
+        if word in ("-", "--") or not (word.startswith("-") or takes_a_value(before)):
             raise UsageError(
                 f"{word} is neither an option nor an option's value",
                 hint="Give one script, and after it only the scheduler's options, such as --time=10.",
             )
 
 
-def _full_name(name: str) -> str:
+def takes_a_value(word: str) -> bool:
+    """Whether the next word belongs to this one."""
+    return bool(re.fullmatch(r"-\w|--[\w-]+", word)) and word not in _SWITCHES
+
+
+def full_name(name: str) -> str:
     if len(name) < _SHORTEST_ABBREVIATION:
         return _LONG_NAMES.get(name, name)
     return next((long for long in _LONG_NAMES.values() if long.startswith(name)), name)

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import Job, LogFiles
+from slurmtui.model.job import Job
+from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 
@@ -47,8 +48,8 @@ class Scheduler(Protocol):
         That a job has just ended is no refusal. A task's id never stands for its array.
         """
 
-    async def locate_logs(self, job: Job) -> LogFiles | None:
-        """None if the job writes no log, as with an interactive one."""
+    async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
+        """The one file, or guesses with the likeliest first. Nothing for an interactive job."""
 
 
 @runtime_checkable

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change
 from slurmtui.model.job import Job
@@ -33,7 +35,11 @@ class Monitor:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return self.workspace.with_store_notes([poller.snapshot for poller in self._pollers.values()])
+        snapshots = [poller.snapshot for poller in self._pollers.values()]
+        # There is one store, so only the first says what is wrong with it.
+        if snapshots and (notes := self.workspace.database.notes):
+            snapshots[0] = replace(snapshots[0], notes=snapshots[0].notes + notes)
+        return snapshots
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -95,5 +95,7 @@ async def _forgotten(memory: Memory, job_ids: Sequence[str], described: Sequence
 async def _with_log_paths(cluster: Cluster, job: Job) -> Job:
     if job.stdout or not (job.stdout_pattern and job.start and job.raw_id and job.workdir):
         return job
-    files = await cluster.scheduler.locate_logs(job)
-    return replace(job, stdout=files.stdout, stderr=files.stderr) if files and not files.guess else job
+    output, errors = [await cluster.scheduler.locate_log(job, stderr=each) for each in (False, True)]
+    if not output or not errors or output[0].guess:
+        return job
+    return replace(job, stdout=output[0].path, stderr=errors[0].path)

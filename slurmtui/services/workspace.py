@@ -14,7 +14,6 @@ from slurmtui.errors import UsageError
 from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
-from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
@@ -71,12 +70,6 @@ class Workspace:
                 f"or run `slurmtui` to add one to {self.config_path}.",
             )
         return self.clusters
-
-    def with_store_notes(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-        """There is one store, so only the first snapshot says what is wrong with it."""
-        if not snapshots or not (notes := self.database.notes):
-            return list(snapshots)
-        return [replace(snapshots[0], notes=snapshots[0].notes + notes), *snapshots[1:]]
 
     async def close(self) -> None:
         await asyncio.gather(self.database.close(), *(cluster.close() for cluster in self._opened.values()))

@@ -31,6 +31,10 @@ CREATE INDEX jobs_by_family ON jobs (cluster, family) WHERE family != id;
 CREATE TABLE arrays (
     cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (cluster, id)
 );
+CREATE TABLE picked_logs (
+    cluster INTEGER NOT NULL, id TEXT NOT NULL, submit INTEGER NOT NULL, is_stderr INTEGER NOT NULL,
+    path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
+);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """

@@ -43,6 +43,7 @@ class Memory:
         self.database = database
         self._identity = identity_of(config)
         self._decoder = JobDecoder(name)
+        self._picks: dict[tuple[object, bool], str] = {}
 
     async def recall(self, since: float) -> AsyncIterator[Page]:
         """Active jobs first, and then those that ended last."""
@@ -91,6 +92,16 @@ class Memory:
 
     async def doubt_coverage(self) -> None:
         await self._write(lambda tables: tables.set_coverage(tables.coverage.after_failure(time.time())))
+
+    async def picked_log(self, job: Job, *, stderr: bool) -> str | None:
+        """The file that the person chose as the job's log."""
+        stored = await self._read(lambda tables: tables.picked_log(job, stderr))
+        return self._picks.get((job.key, stderr), stored)
+
+    async def pick_log(self, job: Job, path: str, *, stderr: bool) -> None:
+        # Also here, so that it holds for this run even if the store cannot be written.
+        self._picks[job.key, stderr] = path
+        await self._write(lambda tables: tables.pick_log(job, stderr, path))
 
     async def _read(self, work: Callable[[Tables], Result]) -> Result | None:
         return await self.database.read(lambda opened: work(Tables(opened, self._identity, self._decoder)))

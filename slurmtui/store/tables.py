@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slurmtui.model import text
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group
@@ -141,6 +142,17 @@ class Tables:
     def set_coverage(self, coverage: Coverage) -> None:
         self._register()
         self._execute("UPDATE clusters SET coverage = ? WHERE number = ?", (encode(coverage), self._number))
+
+    def picked_log(self, job: Job, stderr: bool) -> str | None:
+        query = """SELECT CAST(path AS BLOB) FROM picked_logs
+            WHERE cluster = ? AND id = ? AND submit IN (?, ?) AND is_stderr = ? ORDER BY rowid DESC"""
+        found = self._execute(query, (self._number, job.id, job.submit, job.key[2] or 0, stderr)).fetchone()
+        return text.decode(found[0]) if found else None
+
+    def pick_log(self, job: Job, stderr: bool, path: str) -> None:
+        self._register()
+        row = (self._number, job.id, job.key[2] or 0, stderr, text.encode(path))
+        self._execute("REPLACE INTO picked_logs VALUES (?, ?, ?, ?, ?)", row)
 
     def _left_queue(self, row: Row, at: float) -> None:
         if is_task_group(row.job.id):

@@ -26,6 +26,7 @@ from slurmtui.tui.dialogs.pages import ClustersPage, Page, help_text
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
@@ -40,6 +41,8 @@ class SlurmtuiApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.APP), Binding("ctrl+c", "quit", priority=True)]
     CSS = """
     * { scrollbar-background: $background; scrollbar-color: $foreground 25%; }
+    #title, #hints { background: $panel; }
+    #problems { height: auto; max-height: 40%; padding: 0 1; background: $warning 10%; }
     Toast { padding: 0 1; max-width: 70%; }
     """
 
@@ -101,7 +104,9 @@ class SlurmtuiApp(App[None]):
         self.push_screen(CommandPalette(id="--command-palette"))
 
     def action_help(self) -> None:
-        text = help_text(self.workspace.config.keys, self.view.scope)
+        text = help_text(
+            self.workspace.config.keys, Scope.LOG if isinstance(self.screen, Wall) else self.view.scope
+        )
         self.push_screen(Page("Keys", lambda: text))
 
     def action_clusters(self) -> None:
@@ -143,9 +148,15 @@ class SlurmtuiApp(App[None]):
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         if screen is not self.view:
             return
+        view = self.view
+        owners = {
+            view.pane.tab.scope: view.pane.body,
+            Scope.JOBS: view,
+            Scope.GRID: view.grid,
+            Scope.APP: self,
+        }
+        owners.pop(Scope.MOVE, None)
         for name, action in ACTIONS.items():
-            if owner := {Scope.JOBS: self.view, Scope.GRID: self.view.grid, Scope.APP: self}.get(
-                action.scope
-            ):
+            if owner := owners.get(action.scope):
                 run = partial(self.call_later, self.run_action, name, owner)
                 yield SystemCommand(name.replace("_", " ").capitalize(), action.help, run)

@@ -25,12 +25,12 @@ _LABELS = {
 
 def bindings(scope: Scope) -> list[BindingType]:
     """Each runs the method `action_NAME` of the widget that holds it."""
-    return [
-        Binding(action.keys, name, action.help, show=False, id=name)
-        for name, action in ACTIONS.items()
-        if action.scope is scope
-    ]
+    return bindings_for(*(name for name, action in ACTIONS.items() if action.scope is scope))
 
 
 def key_labels(action: str, chosen: Mapping[str, str]) -> list[str]:
     return [_LABELS.get(key, key) for key in keys_of(action, chosen)]
+
+
+def bindings_for(*names: str) -> list[BindingType]:
+    return [Binding(ACTIONS[name].keys, name, ACTIONS[name].help, show=False, id=name) for name in names]

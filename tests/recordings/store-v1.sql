@@ -13,6 +13,11 @@ CREATE TABLE jobs (
 );
 INSERT INTO "jobs" VALUES(1,'41','41',1749999800,1750000000.0,'{"cluster": "alpha", "id": "41", "name": "caf\udce9 \u00e9", "state": "FAILED", "native_state": "FAILED", "user": "ada", "reason": "NonZeroExitCode", "note": "it failed", "partition": "gpu", "node_list": "gpu-[1-2]", "node_count": 2, "cpus": 8, "gpus": 4, "submit": 1749999100, "start": 1749999200, "end": 1749999800, "elapsed": 600, "cpu_time": 4800, "time_limit": 3600, "exit_code": 3, "signal": 9, "consumed_energy": 5000, "workdir": "/scratch/vit", "stdout": "/scratch/vit/41.out", "stderr": "/scratch/vit/41.err", "raw_id": "41", "held": true, "stdout_pattern": "%j.out", "stderr_pattern": "%j.err", "first_submit": 1749999000}');
 INSERT INTO "jobs" VALUES(1,'42','42_1',4611686018427387904,1750000000.0,'{"cluster":"alpha","id":"42_1","name":"sweep","state":"RUNNING","submit":1749999900,"start":1749999950,"elapsed":50,"stdout_pattern":"%A_%a.log"}');
+CREATE TABLE picked_logs (
+    cluster INTEGER NOT NULL, id TEXT NOT NULL, submit INTEGER NOT NULL, is_stderr INTEGER NOT NULL,
+    path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
+);
+INSERT INTO "picked_logs" VALUES(1,'41',1749999000,0,X'2F636166E92E6C6F67');
 CREATE INDEX jobs_by_id ON jobs (cluster, id);
 CREATE INDEX jobs_by_end ON jobs (cluster, ended_at);
 CREATE INDEX jobs_by_family ON jobs (cluster, family) WHERE family != id;

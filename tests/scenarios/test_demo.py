@@ -174,9 +174,9 @@ def test_submit_cancel_log_browse_and_download_all_work(newcomer):
 @pytest.mark.long
 def test_the_app_shows_the_time_limit_and_a_failed_tasks_traceback(newcomer):
     with newcomer.terminal() as terminal:
-        terminal.see("✗ Timed out", "✗ Failed", timeout=25)
-        rows = re.findall(r"^. (?:alpha|beta) .*", terminal.screen, re.MULTILINE)
-        terminal.press("g", *"j" * next(index for index, row in enumerate(rows) if "✗ Failed" in row))
+        terminal.see("✗ Timed out", " failed, ", timeout=25)
+        terminal.type("/sweep state:failed")
+        terminal.press("Enter")
         terminal.see("Traceback", "OverflowError")
 
 

@@ -6,7 +6,9 @@ from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
-from slurmtui.model.job import Job, LogFiles, State
+from slurmtui.model.job import Job, State
+from slurmtui.model.log_file import LogFile
+from slurmtui.remote.files.without_tools import search_by_reading
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.workspace import Workspace
 
@@ -77,12 +79,18 @@ class FixedCluster:
     async def list_jobs(self):
         return Listing(self.jobs)
 
-    async def locate_logs(self, job):
-        return LogFiles(f"{job.workdir}/logs/{job.id}.out", "/dev/null")
+    async def locate_log(self, job, *, stderr):
+        return [LogFile("/dev/null" if stderr else f"{job.workdir}/logs/{job.id}.out")]
+
+    async def stat(self, path):
+        return FileEntry(path, FileKind.FILE, len(LOG), NOW)
+
+    async def search(self, path, pattern, span, *, last):
+        return await search_by_reading(self, path, pattern, span, last=last)
 
     async def read(self, path, offset, length):
         start = max(0, offset)
-        return Piece(LOG[start:], start, len(LOG))
+        return Piece(LOG[start:][:length], start, len(LOG))
 
     async def list(self, folder):
         return FILES

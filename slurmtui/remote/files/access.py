@@ -36,6 +36,12 @@ class Files(Protocol):
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         """Small files in one go. A link, or one that could not be read cleanly, is left out."""
 
+    async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+        """The offset of the first or last match in the span. `grep -E` and `re` must read it alike."""
+
+    async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
+        """Files at exactly this depth with one of the texts in their path. Best effort, within bounds."""
+
 
 def file_error(host: str, path: str, reason: str) -> SlurmtuiError:
     """From the system's words in the C locale, which is all that a shell or SFTP gives."""

@@ -34,6 +34,12 @@ class ChosenFiles:
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         return await self._use(lambda files: files.read_many(folder, names))
 
+    async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+        return await self._use(lambda files: files.search(path, pattern, span, last=last))
+
+    async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
+        return await self._use(lambda files: files.find_named(folder, texts, depth))
+
     async def prepare(self) -> None:
         """Runs before each use."""
 

@@ -14,6 +14,7 @@ from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
 from slurmtui.remote.files.walking import walk_tree
+from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
 from slurmtui.remote.shell import Sink
 
 _COPY_BYTES = 1 << 20
@@ -58,6 +59,12 @@ class LocalFiles:
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         return await asyncio.to_thread(_read_many, folder, names)
+
+    async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+        return await search_by_reading(self, path, pattern, span, last=last)
+
+    async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
+        return await find_by_listing(self, folder, texts, depth)
 
     @contextmanager
     def _about(self, path: str) -> Iterator[None]:

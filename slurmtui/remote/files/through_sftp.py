@@ -25,6 +25,7 @@ from slurmtui.remote.files.sftp.reading import read_names, read_range, stream_ra
 from slurmtui.remote.files.sftp.session import Declined, Session
 from slurmtui.remote.files.sftp.sessions import Sessions
 from slurmtui.remote.files.walking import walk_tree
+from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
 from slurmtui.remote.shell import Sink
 from slurmtui.remote.transport import Transport
 
@@ -105,6 +106,12 @@ class SftpFiles:
         paths = [posixpath.join(folder, name) for name in names]
         contents = await map_concurrently(functools.partial(_read_whole, session), paths, _FILES_AT_ONCE)
         return {name: data for name, data in zip(names, contents, strict=True) if data is not None}
+
+    async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+        return await search_by_reading(self, path, pattern, span, last=last)
+
+    async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
+        return await find_by_listing(self, folder, texts, depth)
 
     async def close(self) -> None:
         await self._sessions.close()

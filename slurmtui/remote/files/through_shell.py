@@ -3,6 +3,7 @@
 import asyncio
 import io
 import posixpath
+import re
 import tarfile
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ from slurmtui.remote.shell import Sink
 
 _ENTRY_FORMAT = r"%y%Y %s %T@ %m\0%l\0%P\0"
 _KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
+_GLOB = re.compile(r"[][*\\]")
 _DD = "dd bs=1M iflag=skip_bytes,count_bytes status=none"
 _TAR = "tar -cf - --hard-dereference --no-recursion --no-unquote --null -T -"
 
@@ -31,6 +33,11 @@ skip=$((offset < size ? offset : size))
 _SEND_RANGE = f'exec {_DD} if="$1" skip="$skip" count=$((size - skip < length ? size - skip : length))'
 _READ = f'{_FIND_RANGE}echo "$offset $facts"\n{_SEND_RANGE}'
 _COPY = _FIND_RANGE + _SEND_RANGE
+# A match never spans an update of a progress bar, and grep need not hold a whole bar in memory.
+_SEARCH = f"""{_FIND_RANGE}[ -r "$1" ] || {{ echo 'Permission denied' >&2; exit 1; }}
+( {_SEND_RANGE} ) | tr '\\r\\000' '\\n\\n' | grep -aboE -e "$4" | "$5" -n 1 | cut -d: -f1
+"""
+_FIND_NAMED = 'timeout 4 find "$@" 2>/dev/null | head -c 200000'
 
 _NOT_GNU = 113
 # Tries the options themselves, as a host may have some of the tools and not others.
@@ -88,6 +95,23 @@ class ShellFiles:
             return {}
         half = len(names) // 2
         return await self.read_many(folder, names[:half]) | await self.read_many(folder, names[half:])
+
+    async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+        argv = script(
+            "search-file", _SEARCH, path, span.start, len(span), pattern, "tail" if last else "head"
+        )
+        result = self._checked(path, await self._execute(Command(argv, series=f"search {path}"), Lane.FILES))
+        return span.start + int(result.stdout) if result.stdout.strip() else None
+
+    async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
+        named = [word for text in texts for word in ("-o", "-path", f"./*{_GLOB.sub('?', text)}*")][1:]
+        # Hidden folders are caches and repositories, which are large and hold no logs.
+        tests = ("-name", ".?*", "-prune", "-o", "-type", "f", "(", *named, ")", "-printf", _ENTRY_FORMAT)
+        argv = script("find-named", _FIND_NAMED, ".", "-maxdepth", depth, *tests)
+        result = await self._execute(Command(argv, cwd=folder), Lane.FILES)
+        # What follows the last NUL was cut short.
+        entries = parse_entries(result.stdout.rpartition(b"\0")[0])
+        return [entry for entry in entries if entry.name.count("/") == depth - 1]
 
     async def _find(self, folder: str, lane: Lane, *limits: str) -> Tree:
         start = folder.rstrip("/") + "/"

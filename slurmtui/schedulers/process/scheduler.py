@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import Job, LogFiles
+from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, records_under, task_ranges
+from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import Command
@@ -79,8 +80,9 @@ class Processes:
                 refusals |= dict.fromkeys(members, error.detail or error.title)
         return refusals
 
-    async def locate_logs(self, job: Job) -> LogFiles | None:
-        return LogFiles(job.stdout, job.stderr) if job.stdout and job.stderr else None
+    async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
+        path = job.stderr if stderr else job.stdout
+        return [LogFile(path)] if path else []
 
     async def _machine(self) -> Machine:
         if self._about is None:

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import Job, LogFiles
+from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, is_task_group, records_under
+from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt, Submission
@@ -14,17 +17,20 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.sbatch_options import directives, header, parse_options
+from slurmtui.schedulers.sbatch_options import header
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.slurm import changes, ids, sacct, sbatch, signals, squeue, words
-from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
+from slurmtui.schedulers.slurm.log_guesses import Clues, guesses, read_first_script
+from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query, split_records
+from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _NO_ANSWER = (
     *("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted"),
     # What scontrol makes of a timeout.
     "Unexpected message received",
 )
+_MOST_CLUES_KEPT = 200
 _MOST_TASKS_UNFOLDED = 10_000
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
@@ -37,6 +43,7 @@ class Slurm:
         self._cluster = host.name
         self._accounting_fields: frozenset[str] | None = None
         self._federated = False
+        self._clues: dict[object, Clues] = {}
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
@@ -126,23 +133,32 @@ class Slurm:
             raise self._not_answering(result)
         return result
 
-    async def locate_logs(self, job: Job) -> LogFiles | None:
+    async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         job = with_log_paths(job)
+        # The tasks of an array were submitted together.
+        key = (job.array_id or job.id, job.submit)
+        if not job.stdout and not job.active and key not in self._clues:
+            kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
+            output, errors = (words.path(kept.get(field, "")) for field in ("StdOut", "StdErr"))
+            job = with_log_paths(replace(job, stdout_pattern=output, stderr_pattern=errors))
+            if not job.stdout:
+                clues = await self._gather_clues(job, SubmitLine(kept.get("SubmitLine", ""), job.name))
+                self._clues = dict(list(self._clues.items())[-_MOST_CLUES_KEPT:]) | {key: clues}
         if job.stdout:
-            return LogFiles(job.stdout, job.stderr or job.stdout)
-        if job.active:
-            return None
-        kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
-        output, errors, guess = words.path(kept.get("StdOut", "")), words.path(kept.get("StdErr", "")), None
-        if output is None:
-            # Before 24.05 accounting holds no log path. SubmitLine has lost its quoting.
-            options = parse_options(await self._stored_directives(job) + kept.get("SubmitLine", "").split())
-            output, errors = options.get("--output"), options.get("--error")
-            guess = "from its sbatch options" if output else "Slurm's default name"
-        stdout = log_path(output or default_pattern(job.id), job)
-        if stdout is None:
-            return None
-        return LogFiles(stdout, (errors and log_path(errors, job)) or stdout, guess)
+            return [LogFile((stderr and job.stderr) or job.stdout)]
+        return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
+
+    async def _gather_clues(self, job: Job, line: SubmitLine) -> Clues:
+        if line.is_wrapped:
+            return Clues(line)
+        name = text = ""
+        if job.workdir:
+            # Unless it is told otherwise, sbatch names a job after its script.
+            command = read_first_script([*line.possible_scripts(), job.name], job.workdir)
+            name, _, text = (await self._host.run(command, Lane.FILES)).output.partition("\0")
+        if stored := await self._stored_script(job):
+            return Clues(line, name, stored, "from its script, as accounting stored it")
+        return Clues(line, name, text, f"from {name} as it is now")
 
     async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
         """Those of the fields that this version has."""
@@ -155,13 +171,13 @@ class Slurm:
             (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
         )
 
-    async def _stored_directives(self, job: Job) -> list[str]:
+    async def _stored_script(self, job: Job) -> str:
         """Empty before 21.08, and unless the site stores scripts."""
         result = await self._run(
             query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script"), Lane.ACTION
         )
         _, shebang, rest = result.output.partition("#!")
-        return directives(shebang + rest)
+        return shebang + rest
 
     @property
     def _mine(self) -> str:

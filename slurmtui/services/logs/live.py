@@ -7,97 +7,117 @@ from contextlib import suppress
 
 from slurmtui.errors import NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
-from slurmtui.model.log_screen import LogScreen
+from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.logs.locate import LogFile, locate, missing
-from slurmtui.services.logs.reader import LogReader
+from slurmtui.services.logs.locate import Located, locate, no_output_yet
+from slurmtui.services.logs.window import LogWindow
 
-TAIL_BYTES = 256 * 1024
-
-_FEED_BYTES = 32 * 1024
-_QUIET_AFTER = 60
-_PAUSE_WHILE_BUSY = 0.35
+QUIET_AFTER = 60
+_PAUSE_WHILE_BUSY = 0.3
 _PAUSE_WHILE_QUIET = 2.5
 _PAUSE_ONCE_ENDED = 30
 
 
+def pause_between_reads(grew_at: float) -> float:
+    return _PAUSE_WHILE_QUIET if time.monotonic() - grew_at > QUIET_AFTER else _PAUSE_WHILE_BUSY
+
+
 class LiveLog:
     def __init__(
-        self, cluster: Cluster, job: Job, changed: Callable[[], None], *, stderr: bool = False
+        self,
+        cluster: Cluster,
+        job: Job,
+        changed: Callable[[], None],
+        *,
+        stderr: bool = False,
+        file: Located | None = None,
     ) -> None:
+        self.cluster = cluster
         self.job = job
         self.stderr = stderr
-        self.screen = LogScreen()
-        self.file: LogFile | None = None
+        self.file = file
+        self.window: LogWindow | None = None
+        """There is one once the file has been read."""
         self.loading = True
         self.problem: SlurmtuiError | None = None
-        self.restarted = False
-        self.earlier_bytes = 0
-        """How much of the file comes before what is on `screen`."""
-        self._cluster = cluster
+        self.restart: tuple[str, float] | None = None
+        """How the file last began again, and when that was noticed."""
         self._changed = changed
-        self._reader: LogReader | None = None
+        self._located = file is not None
         self._grew_at = time.monotonic()
         self._wake = asyncio.Event()
 
     def update_job(self, job: Job) -> None:
         """Tell it what the latest poll said."""
         before, self.job = self.job, job
-        moved_on = (before.state, before.start, before.reason) != (job.state, job.start, job.reason)
-        if moved_on or isinstance(self.problem, Unreachable):
-            self._grew_at = time.monotonic()
-            self._wake.set()
+        if (before.state, before.start, before.reason) != (job.state, job.start, job.reason):
+            # Another run can write to another file, and why there is none depends on the state.
+            self._located &= self.window is not None and not (job.stdout and job.stdout != before.stdout)
+            self._hurry()
+        elif isinstance(self.problem, Unreachable):
+            self._hurry()
+
+    def look_at(self, anchor: int | None) -> None:
+        if self.window:
+            self.window.look_at(anchor)
+            if self.window.wants_more:
+                self._wake.set()
+
+    def retry(self) -> None:
+        self._located &= self.window is not None
+        self._hurry()
 
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            shown = (self.loading, str(self.problem))
+            shown = self._outline()
             try:
-                grew, self.problem = await self._catch_up(), None
+                await self._advance()
+                self.problem = None
             except SlurmtuiError as error:
-                grew, self.problem = False, error
+                self.problem = error
             self.loading = False
-            if grew or shown != (False, str(self.problem)):
+            if shown != self._outline():
                 self._changed()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause()):
-                    await self._wake.wait()
+            if self.problem or not self.window or not self.window.wants_more:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._pause()):
+                        await self._wake.wait()
 
-    async def _catch_up(self) -> bool:
-        if self.file is None:
-            self.file = await locate(self._cluster, self.job, stderr=self.stderr)
-        reader = self._reader or LogReader(self._cluster.files, self.file.path, -TAIL_BYTES)
+    async def _advance(self) -> None:
+        if not self._located or not self.file:
+            self.file = await locate(self.cluster, self.job, stderr=self.stderr)
+            self._located = True
+        window = self.window
+        if window is None or window.path != self.file.path:
+            window = LogWindow(self.cluster.files, self.file.path)
+        size = window.size
         try:
-            news = await reader.read()
+            await window.advance()
         except NotFound:
-            raise missing(self.job, self.file) from None
-        if news.behind:
-            # The job writes faster than anybody reads, so the screen skips to the end.
-            self._reader = None
-            self.restarted |= news.restarted
-            return await self._catch_up()
-        data = news.data
-        if self._reader is None or news.restarted:
-            self.screen = LogScreen()
-            self.restarted |= news.restarted
-            if reader.offset > len(data):
-                data = data.partition(b"\n")[2] or data
-            self.earlier_bytes = reader.offset - len(data)
-        self._reader = reader
-        for start in range(0, len(data), _FEED_BYTES):
-            self.screen.feed(data[start : start + _FEED_BYTES])
-            await asyncio.sleep(0)
-        if data:
+            if window is self.window or not self.job.active:
+                raise NotFound(f"The log of {self.job.ref} was deleted", window.path) from None
+            raise no_output_yet(self.job, window.path) from None
+        self.window = window
+        if window.restart:
+            self.restart, window.restart = (window.restart, time.time()), None
+        if window.size != size:
             self._grew_at = time.monotonic()
-        return bool(data) or news.restarted
+
+    def _outline(self) -> object:
+        window = self.window
+        extent = window and (window.path, window.size, window.screen.start, window.screen.end)
+        return (self.loading, str(self.problem), self.restart, extent)
+
+    def _hurry(self) -> None:
+        self._grew_at = time.monotonic()
+        self._wake.set()
 
     def _pause(self) -> float | None:
-        if self.file is None and not isinstance(self.problem, Unreachable):
-            return None
-        if self.file is None:
-            return _PAUSE_ONCE_ENDED
-        quiet = time.monotonic() - self._grew_at > _QUIET_AFTER
+        # A shared file system can deliver a log, or its last lines, after the job has ended.
+        just_ended = not self.job.active and time.time() - (self.job.end or 0) < CLOCK_SLACK
+        if not self._located:
+            return _PAUSE_ONCE_ENDED / 3 if just_ended or isinstance(self.problem, Unreachable) else None
         if self.job.active:
-            return _PAUSE_WHILE_QUIET if quiet else _PAUSE_WHILE_BUSY
-        # A shared file system can deliver the last lines after the job has ended.
-        return _PAUSE_ONCE_ENDED if quiet else _PAUSE_WHILE_QUIET
+            return pause_between_reads(self._grew_at)
+        return _PAUSE_WHILE_QUIET if just_ended else _PAUSE_ONCE_ENDED

@@ -1,42 +1,137 @@
 """Which file is a job's log, or in plain words why there is none to show."""
 
+import asyncio
+import posixpath
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from slurmtui.errors import NotFound
+from slurmtui.errors import NotFound, PermissionDenied
+from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_report import explain
+from slurmtui.model.log_file import CLOCK_SLACK, NOWHERE, LogFile, named_for, number_in_names
 from slurmtui.services.cluster import Cluster
 
+_SEARCH_DEPTH = 3
+_MOST_CHOICES = 30
+_FAILED_AT_ONCE = 10
 
-class LogFile(Struct, frozen=True):
+
+class Located(Struct, frozen=True):
     path: str
     guess: str | None = None
+    others: Sequence[str] = ()
+    """Further files that it could be."""
+    changed_since: bool = False
+    """It was written to after the job had ended, so perhaps by another job."""
 
 
-async def locate(cluster: Cluster, job: Job, *, stderr: bool = False) -> LogFile:
-    """Raises NotFound, with the reason, for a job that has no log."""
+async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> Located:
+    """Raises NotFound, with the reason. An active job's log may not exist yet."""
+    _require_a_start(job)
+    picked = await cluster.memory.picked_log(job, stderr=stderr)
+    named = [LogFile(picked)] if picked else await cluster.scheduler.locate_log(job, stderr=stderr)
+    if not named:
+        raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
+    found = [Located(named[0].path)] if job.active else await _existing(cluster, job, named)
+    if not found:
+        folder = posixpath.dirname(named[0].path)
+        folder_is_missing = await _is_missing(cluster, folder)
+        if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:
+            raise NotFound(
+                f"The log's folder does not exist, which is why {job.ref} failed",
+                _described(LogFile(folder, named[0].guess)),
+                "Create the folder, and submit the job again.",
+            )
+        found = await _searched(cluster, job, stderr=stderr, thorough=False) if search else []
+        if not found:
+            raise NotFound(
+                f"The log of {job.ref} was not found",
+                "\n".join(f"Looked for {_described(each)}" for each in named[:3]),
+                "Its folder is gone too." if folder_is_missing else "It may have been moved or removed.",
+            )
+    best, *others = found
+    if best.path == NOWHERE:
+        raise NotFound(f"The output of {job.ref} is sent to {_described(best)}")
+    return Located(best.path, best.guess, [each.path for each in others], best.changed_since)
+
+
+async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[Located]:
+    """Every file that may be the log, for the person to pick from."""
+    _require_a_start(job)
+    found = await _existing(cluster, job, await cluster.scheduler.locate_log(job, stderr=stderr))
+    found += await _searched(cluster, job, stderr=stderr, thorough=True)
+    first_of_each = {each.path: each for each in reversed(found) if each.path != NOWHERE}
+    return [each for each in found if first_of_each.get(each.path) is each]
+
+
+async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -> Located:
+    """Remembers that this file is the log. A relative path starts at the working directory."""
+    path = cluster.host.account.absolute(path, job.workdir)
+    await cluster.files.read(path, 0, 0)
+    await cluster.memory.pick_log(job, path, stderr=stderr)
+    return Located(path)
+
+
+def no_output_yet(job: Job, path: str) -> NotFound:
+    return NotFound(f"{job.ref} has no output yet", f"Waiting for {path}")
+
+
+def _require_a_start(job: Job) -> None:
     # Whatever has the log's name now is left over from another job.
     if job.state is State.PENDING:
         why = explain(job)
         raise NotFound(f"{job.ref} has not started yet" + (f": {why}" if why else ""))
     if is_task_group(job.id) or (job.start is None and job.state is State.CANCELLED):
         raise NotFound(f"{job.ref} never started, so it has no log")
-    files = await cluster.scheduler.locate_logs(job)
-    if files is None:
-        raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
-    path = files.stderr if stderr else files.stdout
-    if path == "/dev/null":
-        raise NotFound(f"The output of {job.ref} is sent to /dev/null")
-    return LogFile(path, files.guess)
 
 
-def missing(job: Job, log: LogFile) -> NotFound:
-    if job.active:
-        return NotFound(f"{job.ref} has no output yet", f"Waiting for {log.path}")
-    guess = f" (a guess: {log.guess})" if log.guess else ""
-    return NotFound(
-        f"The log of {job.ref} was not found",
-        f"Looked for {log.path}{guess}",
-        "It may have been moved or removed. Look in the job's working directory.",
-    )
+def _described(file: LogFile | Located) -> str:
+    return f"{file.path} (a guess: {file.guess})" if file.guess else file.path
+
+
+async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> list[Located]:
+    async def look_at(file: LogFile) -> Located | None:
+        if file.path == NOWHERE:
+            return Located(file.path, file.guess)
+        try:
+            entry = await cluster.files.stat(file.path)
+        except NotFound:
+            return None
+        except PermissionDenied:
+            # Reading it will say so.
+            return Located(file.path, file.guess)
+        older_than_the_job = entry.modified < (job.start or 0) - CLOCK_SLACK
+        if file.guess and (entry.kind is not FileKind.FILE or older_than_the_job):
+            return None
+        changed_since = job.has_ended and job.end is not None and entry.modified > job.end + CLOCK_SLACK
+        return Located(file.path, file.guess, changed_since=changed_since)
+
+    answers = await asyncio.gather(*map(look_at, files[:_MOST_CHOICES]), return_exceptions=True)
+    if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
+        raise failure
+    return [answer for answer in answers if isinstance(answer, Located)]
+
+
+async def _is_missing(cluster: Cluster, path: str) -> bool:
+    try:
+        await cluster.files.stat(path)
+    except (NotFound, PermissionDenied) as error:
+        return isinstance(error, NotFound)
+    return False
+
+
+async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool) -> list[Located]:
+    if not job.workdir:
+        return []
+    entries: list[FileEntry] = []
+    names: list[str] = []
+    # Level by level, so that a huge folder deep down cannot use up the time of those near the top.
+    for depth in range(1, _SEARCH_DEPTH + 1):
+        entries += await cluster.files.find_named(job.workdir, number_in_names(job), depth)
+        if (names := named_for(job, entries, stderr=stderr)) and not thorough:
+            break
+    guess = "its name has the job's id"
+    return [Located(posixpath.join(job.workdir, name), guess) for name in names[:_MOST_CHOICES]]

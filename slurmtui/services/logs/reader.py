@@ -10,33 +10,38 @@ _OVERLAP_BYTES = 256
 
 class Appended(Struct, frozen=True):
     data: bytes
-    restarted: bool
-    """The file was truncated or replaced, and `data` is from its new beginning."""
+    restart: str | None
+    """The file was "truncated" or "replaced", and `data` is from its new beginning."""
     behind: int
     """Bytes that were already there beyond `data`."""
 
 
 class LogReader:
-    def __init__(self, files: Files, path: str, offset: int = 0) -> None:
-        """A negative offset counts from the end."""
-        self.offset = offset
+    def __init__(self, files: Files, path: str) -> None:
+        self.offset = self.size = 0
         self._files = files
         self._path = path
         self._identity: str | None = None
         self._last_bytes = b""
 
-    async def read(self) -> Appended:
+    def seek(self, offset: int) -> None:
+        """A negative offset counts from the end."""
+        self.offset, self._last_bytes = offset, b""
+
+    async def read(self, length: int = PIECE_BYTES) -> Appended:
         # A file that was truncated may have grown past our offset since, so the last bytes are read again.
-        seen = self._last_bytes
-        piece = await self._files.read(self._path, self.offset - len(seen), PIECE_BYTES)
-        replaced = self._identity not in (None, piece.identity)
-        restarted = replaced or piece.file_size < self.offset or not piece.data.startswith(seen)
-        if restarted:
-            seen, piece = b"", await self._files.read(self._path, 0, PIECE_BYTES)
-        self._identity = piece.identity
+        seen, restart = self._last_bytes, None
+        piece = await self._files.read(self._path, self.offset - len(seen), len(seen) + length)
+        if self._identity not in (None, piece.identity):
+            restart = "replaced"
+        elif piece.file_size < max(self.offset, self.size) or not piece.data.startswith(seen):
+            restart = "truncated"
+        if restart:
+            seen, piece = b"", await self._files.read(self._path, 0, length)
+        self._identity, self.size = piece.identity, piece.file_size
         self._last_bytes = piece.data[-_OVERLAP_BYTES:]
         self.offset = piece.offset + len(piece.data)
-        return Appended(piece.data[len(seen) :], restarted, max(0, piece.file_size - self.offset))
+        return Appended(piece.data[len(seen) :], restart, max(0, piece.file_size - self.offset))
 
     async def start_at_last_lines(self, count: int) -> None:
         end = (await self._files.read(self._path, 0, 0)).file_size

@@ -1,17 +1,21 @@
 """A log's exact bytes, for a command: every task's in turn, and if asked until the job ends."""
 
 import asyncio
+import time
 from typing import Protocol
 
 from slurmtui.errors import NotFound, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
+from slurmtui.model.text import first_few
 from slurmtui.services.jobs import Target
-from slurmtui.services.logs.locate import locate, missing
+from slurmtui.services.logs.live import pause_between_reads
+from slurmtui.services.logs.locate import locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.wait import Waiter
 
-_PAUSE_BETWEEN_READS = 0.35
+# Each search walks the working directory, and an array can have thousands of tasks without a log.
+_MOST_VAIN_SEARCHES = 3
 
 
 class LogOutput(Protocol):
@@ -32,6 +36,8 @@ class LogStream:
         self._readers: dict[str, LogReader] = {}
         self._finished: set[str] = set()
         self._remarks: set[str] = set()
+        self._vain_searches = 0
+        self._grew_at = time.monotonic()
 
     async def print_once(self) -> None:
         """Raises NotFound if there is no log at all."""
@@ -53,7 +59,7 @@ class LogStream:
             for absence in absences:
                 self._remark_once(absence.title)
             self._lines = None
-            await asyncio.sleep(_PAUSE_BETWEEN_READS)
+            await asyncio.sleep(pause_between_reads(self._grew_at))
 
     async def _pass(self) -> list[NotFound]:
         absences = []
@@ -74,27 +80,43 @@ class LogStream:
     async def _print_news(self, job: Job) -> None:
         reader = self._readers.get(job.id) or await self._open(job)
         while True:
-            news = await reader.read()
-            if news.restarted:
-                self._output.remark(
-                    f"The log of {job.ref} was truncated or replaced; reading it from the start"
-                )
+            try:
+                news = await reader.read()
+            except NotFound:
+                raise NotFound(f"The log of {job.ref} was deleted") from None
+            if news.restart:
+                self._output.remark(f"The log of {job.ref} was {news.restart}; reading it from the start")
+            if news.data:
+                self._grew_at = time.monotonic()
             self._output.write(job, news.data)
             if not news.behind or not news.data:
                 return
 
     async def _open(self, job: Job) -> LogReader:
         cluster = self.target.cluster
-        log = await locate(cluster, job, stderr=self._stderr)
+        try:
+            log = await locate(
+                cluster, job, stderr=self._stderr, search=self._vain_searches < _MOST_VAIN_SEARCHES
+            )
+        except NotFound:
+            self._vain_searches += not job.active and job.start is not None
+            raise
         reader = LogReader(cluster.files, log.path)
         try:
-            await cluster.files.stat(log.path)
+            if self._lines is not None:
+                await reader.start_at_last_lines(self._lines)
+            elif job.active:
+                await reader.read(0)
         except NotFound:
-            raise missing(job, log) from None
-        if self._lines is not None:
-            await reader.start_at_last_lines(self._lines)
+            raise no_output_yet(job, log.path) from None
         if log.guess:
             self._output.remark(f"The log of {job.ref} is taken to be {log.path} (a guess: {log.guess})")
+        if log.others:
+            for other in first_few(list(log.others), 5):
+                self._output.remark(f"  or it is {other}")
+            self._output.remark(f"`slurmtui logs {job.ref} --file PATH` picks one, and remembers it")
+        if log.changed_since:
+            self._output.remark(f"{log.path} was written to after {job.ref} ended, perhaps by another job")
         self._readers[job.id] = reader
         return reader
 

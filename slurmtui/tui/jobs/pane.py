@@ -29,8 +29,10 @@ class CaptionChanged(Message):
 class Tab(Protocol):
     label: str
     scope: Scope
-    hints: tuple[tuple[str, str], ...]
-    """Actions and their short labels, for the bottom line."""
+
+    @property
+    def hints(self) -> tuple[tuple[str, str], ...]:
+        """Actions and their short labels, for the bottom line."""
 
     @property
     def caption(self) -> tuple[str, str]:

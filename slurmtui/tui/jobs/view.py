@@ -15,10 +15,10 @@ from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted, printable
 from slurmtui.model.units import format_span, parse_window
+from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfers.download import usual_destination
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.columns import ColumnsDialog
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -33,6 +33,7 @@ from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.jobs.pane import Pane, Subject, Tab
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
+from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.downloads import Downloads
@@ -48,9 +49,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     DEFAULT_CSS = """
     JobsView {
         overflow: hidden hidden;
-        #title, #hints { background: $panel; }
         #notice { height: auto; padding: 0 1; background: $primary 20%; }
-        #problems { height: auto; max-height: 40%; padding: 0 1; background: $warning 10%; }
         JobGrid, Pane, Pane > LineView { height: 1fr; }
         &.zoomed JobGrid { display: none; }
     }
@@ -69,11 +68,12 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
-        self.downloads = Downloads(self)
+        self.downloads = Downloads(self, self._workspace.config.download_dir)
+        self._pins = Pins()
         self._bars = Bars(self._workspace.config.keys)
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
-        self._log_tab, self._info_tab, self._files_tab = LogTab(), InfoTab(), FilesTab()
+        self._log_tab, self._info_tab, self._files_tab = LogTab(self.downloads), InfoTab(), FilesTab()
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab)
         self._settling: asyncio.TimerHandle | None = None
 
@@ -130,8 +130,35 @@ class JobsView(Screen[None], inherit_bindings=False):
     def on_resize(self) -> None:
         self._draw_bars()
 
+    def on_caption_changed(self) -> None:
+        if self.pane.has_focus_within:
+            self._draw_bars()
+
     def action_log(self) -> None:
         self._go_to(self._log_tab)
+
+    def action_last_error(self) -> None:
+        self._go_to(self._log_tab)
+        self._log_tab.action_last_error()
+
+    def action_pin(self) -> None:
+        self._follow_cursor()
+        if (subject := self.pane.subject) is None:
+            return
+        try:
+            pinned = self._pins.toggle(subject.writer)
+        except SlurmtuiError as error:
+            toast(self, str(error), "warning")
+            return
+        count = f"{len(self._pins.jobs)} of {MOST_PINS}; {self._bars.key('pins')} shows them"
+        toast(self, f"Pinned {subject.writer.ref} ({count})" if pinned else f"Unpinned {subject.writer.ref}")
+
+    def action_pins(self) -> None:
+        if self._pins.jobs:
+            self.app.clear_notifications()
+            self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.downloads))
+        else:
+            toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
 
     def action_info(self) -> None:
         self._go_to(self._info_tab)
@@ -157,6 +184,8 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def action_back(self) -> None:
         """Undoes one thing at a time."""
+        if self.focused is self._log_tab and self._log_tab.stop_searching():
+            return
         if self.focused is self.grid and self._table.marks:
             self.grid.clear_marks()
         elif self.focused is self.grid or self._filter_bar.has_focus_within:
@@ -174,6 +203,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._bars.brief_problems = False
         self._monitor.refresh()
         self._files_tab.reload()
+        self._log_tab.reload()
 
     def action_filter(self) -> None:
         self.remove_class("zoomed")
@@ -248,7 +278,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         if (job := self.grid.current) is None:
             return
         cluster = self._workspace.cluster(job.cluster)
-        destination = usual_destination(self._workspace.config.download_dir, job)
+        destination = self.downloads.folder_for(job)
         if self.focused is self._files_tab:
             if source := self._files_tab.selected_path:
                 self.downloads.start(cluster, source, destination)
@@ -311,6 +341,9 @@ class JobsView(Screen[None], inherit_bindings=False):
     def _show_snapshots(self) -> None:
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
+        for screen in self.app.screen_stack:
+            if isinstance(screen, Wall) and screen.is_mounted:
+                screen.show_snapshots()
 
     def _follow_cursor(self) -> None:
         subject = None

@@ -1,166 +1,284 @@
-"""Draws a live log, and follows its end until the person scrolls away."""
+"""One job's log, with the keys that search, copy, save and swap it."""
 
-from functools import lru_cache
+import asyncio
+import time
+from collections.abc import Coroutine
 from typing import ClassVar
 
-from rich.color import Color
-from rich.segment import Segment
-from rich.style import Style
 from textual import work
+from textual.app import SuspendNotSupported
 from textual.binding import BindingType
-from textual.geometry import Size
-from textual.strip import Strip
 
-from slurmtui.errors import NotFound
+from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.keys import Scope
-from slurmtui.model.pen import Colour, Pen
-from slurmtui.model.units import format_size
+from slurmtui.model.log_search import ERRORS, Search, search_for
+from slurmtui.model.text import counted, printable
 from slurmtui.services.logs.live import LiveLog
+from slurmtui.services.logs.locate import Located, choices, locate, pick
+from slurmtui.services.logs.pager import page
+from slurmtui.services.logs.search import find
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.dialogs.pick_log import PickLog
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import bindings
-from slurmtui.tui.widgets.lines import LineView
+from slurmtui.tui.logs.lines import LogLines
+from slurmtui.tui.toasts import toast
+from slurmtui.tui.transfers.downloads import Downloads
 
-_PAN_COLUMNS = 20
+_HINTS = (
+    *(("back", "Back"), ("search", "Search"), ("last_error", "Last error"), ("follow", "Follow")),
+    *(("wrap", "Wrap"), ("stderr", "Stderr"), ("zoom", "Zoom"), ("pin", "Pin"), ("copy_lines", "Copy")),
+    *(("save_log", "Save"), ("pager", "Pager")),
+)
 
 
-class LogTab(LineView):
+class LogTab(LogLines):
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.LOG)
 
     label = "Log"
     scope = Scope.LOG
-    hints: tuple[tuple[str, str], ...] = (
-        ("back", "Back"),
-        ("follow", "Follow"),
-        ("stderr", "Stderr"),
-        ("zoom", "Zoom"),
-    )
 
-    def __init__(self) -> None:
+    def __init__(self, downloads: Downloads) -> None:
         super().__init__()
-        self.following = True
+        self._downloads = downloads
         self._subject: Subject | None = None
-        self._live: LiveLog | None = None
-        self._dropped_lines = 0
-        self._redraw()
+        self._typed = ""
+        self._busy_with = ""
+        self._has_read = asyncio.Event()
+
+    @property
+    def hints(self) -> tuple[tuple[str, str], ...]:
+        first: tuple[tuple[str, str], ...] = ()
+        if self.match is not None:
+            first = (("next_match", "Next"), ("previous_match", "Previous"))
+        elif self.live and self.live.file and self.live.file.guess:
+            first = (("pick_log", "Pick the file"),)
+        return (_HINTS[0], *first, *_HINTS[1:])
 
     @property
     def caption(self) -> tuple[str, str]:
-        live = self._live
+        live = self.live
         if live is None or live.file is None:
-            return "", ""
-        words = ["stderr"] if live.stderr else []
-        if live.file.guess:
-            words.append("a guess")
-        if live.restarted:
-            words.append("began again")
-        if self.scroll_y == 0 and live.earlier_bytes + live.screen.dropped_lines:
-            words.append(
-                f"{format_size(live.earlier_bytes)} before this" if live.earlier_bytes else "tail only"
-            )
-        if live.problem and live.screen.height:
-            words.append("file is gone" if isinstance(live.problem, NotFound) else "not updating")
-        elif live.job.active and not live.problem:
-            words.append("following" if self.following else "paused")
-        return live.file.path.removeprefix(f"{live.job.workdir}/"), " · ".join(words)
+            return "", self._busy_with
+        file = live.file
+        words = [
+            "stderr" if live.stderr else "",
+            "" if not file.guess else f"a guess, 1 of {len(file.others) + 1}" if file.others else "a guess",
+            "changed after the job" if file.changed_since else "",
+            f"{live.restart[0]} {time.strftime('%H:%M', time.localtime(live.restart[1]))}"
+            if live.restart
+            else "",
+            self._busy_with or self._progress(live),
+        ]
+        return file.path.removeprefix(f"{live.job.workdir}/"), " · ".join(filter(None, words))
 
     @property
     def path(self) -> str | None:
-        return self._live.file.path if self._live and self._live.file else None
+        return self.live.file.path if self.live and self.live.file else None
 
     def show_job(self, subject: Subject | None) -> None:
         self._subject = subject
-        shown = self._live.job if self._live else None
+        shown = self.live.job if self.live else None
         if (
             subject
-            and self._live
+            and self.live
             and shown
             and (shown.ref, shown.workdir) == (subject.writer.ref, subject.writer.workdir)
         ):
-            self._live.update_job(subject.writer)
+            self.live.update_job(subject.writer)
         elif subject or shown:
             self._open(stderr=False)
 
+    def reload(self) -> None:
+        if self.live:
+            self.live.retry()
+
+    def stop_searching(self) -> bool:
+        """Returns whether there was a search to leave."""
+        was_searching = bool(self._busy_with) or self.match is not None
+        self.workers.cancel_group(self, "errand")
+        self.match, self._busy_with = None, ""
+        self.redraw()
+        return was_searching
+
     def action_stderr(self) -> None:
-        self._open(stderr=not (self._live and self._live.stderr))
+        self.workers.cancel_group(self, "errand")
+        self._open(stderr=not (self.live and self.live.stderr))
 
-    def action_follow(self) -> None:
-        self.following = not self.following
-        self._redraw()
+    def action_search(self) -> None:
+        def parse(text: str) -> Search:
+            self._typed = text
+            return search_for(text)
 
-    def action_pan_left(self) -> None:
-        self.scroll_to(x=self.scroll_x - _PAN_COLUMNS, animate=False, force=True)
+        def start(search: Search | None) -> None:
+            if search:
+                self.search, self.match = search, None
+                self._run(self._find_nearest(search))
 
-    def action_pan_right(self) -> None:
-        self.scroll_to(x=self.scroll_x + _PAN_COLUMNS, animate=False, force=True)
+        text = "Looks through the whole file. Letter case matters only if you type a capital."
+        self.app.push_screen(Ask("Search the log", text, parse, self._typed), start)
 
-    def on_resize(self) -> None:
-        self._redraw()
+    def action_next_match(self) -> None:
+        self._run(self._find_another(last=False))
 
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        if new_value != old_value and self.display and self.size.height:
-            at_end = new_value >= self.max_scroll_y
-            self.following = at_end if new_value > old_value or not at_end else self.following
-            self.post_message(CaptionChanged())
+    def action_previous_match(self) -> None:
+        self._run(self._find_another(last=True))
 
-    def render_line(self, y: int) -> Strip:
-        screen = self._live.screen if self._live else None
-        if screen is None or not screen.height:
-            return self.placeholder_line(y)
-        x, top = self.scroll_offset
-        runs = screen.lines[top + y] if top + y < screen.height else []
-        base = self.tone("plain")
-        strip = Strip([Segment(" ", base), *(Segment(text, base + _style(pen)) for text, pen in runs)])
-        return strip.crop_extend(x, x + self.size.width, base)
+    def action_last_error(self) -> None:
+        self._run(self._find_last_error())
 
-    def _open(self, *, stderr: bool) -> None:
-        self.workers.cancel_node(self)
-        subject = self._subject
-        self._live = (
-            LiveLog(subject.cluster, subject.writer, self._redraw, stderr=stderr) if subject else None
+    def action_copy_lines(self) -> None:
+        rows = list({line.row.offset: line.row for line in self.shown}.values())
+        if text := "".join(("" if row.continues else "\n") + row.text for row in rows).removeprefix("\n"):
+            self._copy(text, counted(text.count("\n") + 1, "line"))
+
+    def action_copy_log_path(self) -> None:
+        if self.path:
+            self._copy(printable(self.path), self.path)
+
+    def action_save_log(self) -> None:
+        if self.live and self.window:
+            self._downloads.start(
+                self.live.cluster, self.window.path, self._downloads.folder_for(self.live.job)
+            )
+
+    def action_pager(self) -> None:
+        if self.live and self.window:
+            # The app's worker, as the terminal must come back even if this job leaves the grid.
+            self.app.run_worker(self._reporting(self._page(self.live, self.window.path)))
+
+    def action_pick_log(self) -> None:
+        if self.live:
+            self._run(self._pick(self.live))
+
+    def _progress(self, live: LiveLog) -> str:
+        window = live.window
+        if window is None:
+            return ""
+        if live.problem:
+            reasons = {NotFound: "deleted", PermissionDenied: "permission denied"}
+            return reasons.get(type(live.problem), "not updating")
+        if window.anchor is None:
+            return "following" if live.job.active else ""
+        percent = f"{100 * self.end_of(self.shown[-1].row) // max(1, window.size)}%" if self.shown else ""
+        return f"paused {percent}".strip() if live.job.active else percent
+
+    def _open(self, *, stderr: bool, file: Located | None = None) -> None:
+        subject, before = self._subject, self.live
+        if not (subject and before and before.job.ref == subject.writer.ref):
+            self.workers.cancel_group(self, "errand")
+        self.workers.cancel_group(self, "reading")
+        self._has_read, self._busy_with = asyncio.Event(), ""
+        self.show_log(
+            subject and LiveLog(subject.cluster, subject.writer, self._news, stderr=stderr, file=file)
         )
-        self._dropped_lines = 0
-        self.scroll_to(0, 0, animate=False, immediate=True, force=True)
-        self.following = True
-        self._redraw()
-        if self._live:
-            self._read(self._live)
+        if self.live:
+            self._read(self.live)
 
-    @work
+    @work(group="reading")
     async def _read(self, live: LiveLog) -> None:
         await live.run()
 
-    def _redraw(self) -> None:
-        live = self._live
-        if live is None:
-            self.placeholder = "A job's log appears here."
-        elif live.loading:
-            self.placeholder = "Reading the log…"
-        else:
-            self.placeholder = str(
-                live.problem or ("No output yet." if live.job.active else "The log is empty.")
-            )
-        if not self.is_mounted:
+    def _news(self) -> None:
+        self._has_read.set()
+        self.redraw()
+
+    def _copy(self, text: str, what: str) -> None:
+        self.app.copy_to_clipboard(text)
+        toast(self, f"Sent to the terminal's clipboard: {what}")
+
+    def _run(self, errand: Coroutine[None, None, None]) -> None:
+        self.run_worker(self._reporting(errand), group="errand", exclusive=True)
+
+    async def _reporting(self, errand: Coroutine[None, None, None]) -> None:
+        try:
+            await errand
+        except SlurmtuiError as error:
+            toast(self, str(error), "warning")
+        finally:
+            self._say("")
+
+    def _say(self, busy_with: str) -> None:
+        if busy_with != self._busy_with:
+            self._busy_with = busy_with
+            self.post_message(CaptionChanged())
+
+    async def _find_nearest(self, search: Search) -> None:
+        top = self.shown[0].row.offset if self.shown else 0
+        if not await self._find(search, top, last=False) and not await self._find(search, top, last=True):
+            toast(self, f"No match for {search.wanted}")
+
+    async def _find_another(self, *, last: bool) -> None:
+        if self.search is None or not self.shown:
             return
-        following, top = self.following, self.scroll_y
-        self.virtual_size = Size(live.screen.width + 2, live.screen.height) if live else Size(0, 0)
-        if live:
-            # A paused view stays on its lines as older ones are let go.
-            top -= max(0, live.screen.dropped_lines - self._dropped_lines)
-            self._dropped_lines = live.screen.dropped_lines
-        self.scroll_to(y=self.max_scroll_y if following else top, animate=False, immediate=True, force=True)
-        self.following = following
-        self.refresh()
-        self.post_message(CaptionChanged())
+        if (row := self.match_row) and any(line.row is row for line in self.shown):
+            origin = row.offset if last else self.end_of(row)
+        elif self.window and self.match is not None and self.window.anchor == self.match:
+            # Its rows are still on their way.
+            origin = self.match + (not last)
+        else:
+            origin = self.end_of(self.shown[-1].row) if last else self.shown[0].row.offset
+        if not await self._find(self.search, origin, last=last):
+            toast(self, f"No further match for {self.search.wanted} {'above' if last else 'below'}")
 
+    async def _find_last_error(self) -> None:
+        if (live := self.live) is None:
+            return
+        await self._has_read.wait()
+        self.search, self.match = ERRORS, None
+        if await self._find(ERRORS, None, last=True):
+            return
+        other = await locate(live.cluster, live.job, stderr=not live.stderr)
+        if other.path != self.path:
+            whole = range((await live.cluster.files.stat(other.path)).size)
+            if (found := await self._scan(live, other.path, ERRORS, whole, last=True)) is not None:
+                self._open(stderr=not live.stderr, file=other)
+                await self._has_read.wait()
+                self.show_match(found)
+                return
+        toast(self, f"No error or traceback in the log of {live.job.ref}")
 
-@lru_cache(maxsize=1024)
-def _style(pen: Pen) -> Style:
-    attributes = Style.parse(" ".join(pen.attributes)) if pen.attributes else Style()
-    return attributes + Style(color=_colour(pen.foreground), bgcolor=_colour(pen.background))
+    async def _find(self, search: Search, origin: int | None, *, last: bool) -> bool:
+        """From `origin` up or down. None is the end."""
+        live, window = self.live, self.window
+        if live is None or window is None:
+            return False
+        within = range(window.size if origin is None else origin) if last else range(origin or 0, window.size)
+        if (found := await self._scan(live, window.path, search, within, last=last)) is not None:
+            self.show_match(found)
+        return found is not None
 
+    async def _scan(
+        self, live: LiveLog, path: str, search: Search, within: range, *, last: bool
+    ) -> int | None:
+        self._say("searching")
+        return await find(
+            live.cluster,
+            path,
+            search,
+            within,
+            last=last,
+            progress=lambda part: self._say(f"searching {part:.0%}"),
+        )
 
-def _colour(colour: Colour) -> Color | None:
-    if colour is None:
-        return None
-    return Color.from_ansi(colour) if isinstance(colour, int) else Color.from_rgb(*colour)
+    async def _pick(self, live: LiveLog) -> None:
+        self._say("looking for other files")
+        files = await choices(live.cluster, live.job, stderr=live.stderr)
+        self._say("")
+        if not files:
+            hint = f"`slurmtui logs {live.job.ref} --file PATH` takes any file."
+            raise NotFound(f"No file was found that could be the log of {live.job.ref}", hint=hint)
+        if path := await self.app.push_screen_wait(PickLog(live.job, files, self.path)):
+            self._open(stderr=live.stderr, file=await pick(live.cluster, live.job, path, stderr=live.stderr))
+
+    async def _page(self, live: LiveLog, path: str) -> None:
+        try:
+            # The batch keeps polls from painting over the pager.
+            with self.app.batch_update(), self.app.suspend():
+                failure = (await asyncio.gather(page(live.cluster, path), return_exceptions=True))[0]
+        except SuspendNotSupported:
+            raise ActionFailed("This terminal cannot be handed to a pager") from None
+        self.screen.refresh(layout=True)
+        # Raised only now, since Textual takes the terminal back only when the block ends well.
+        if failure:
+            raise failure

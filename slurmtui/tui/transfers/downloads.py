@@ -6,11 +6,12 @@ from textual.content import Content
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError
+from slurmtui.model.job import Job
 from slurmtui.model.text import counted, first_few
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.download import Download
+from slurmtui.services.transfers.download import Download, usual_destination
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.look import line
 from slurmtui.tui.toasts import toast
@@ -19,8 +20,9 @@ _LISTED = 5
 
 
 class Downloads:
-    def __init__(self, owner: DOMNode) -> None:
+    def __init__(self, owner: DOMNode, download_dir: str) -> None:
         self._owner = owner
+        self._download_dir = download_dir
         self.running: list[Download] = []
 
     @property
@@ -29,6 +31,9 @@ class Downloads:
         done = format_size(sum(report.copied_bytes for report in reports))
         total = format_size(sum(report.total_bytes for report in reports))
         return line(f"↓ {done} of {total}", "accent") if reports else Content()
+
+    def folder_for(self, job: Job) -> Path:
+        return usual_destination(self._download_dir, job)
 
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
         if any(download.cluster is cluster and source in download.sources for download in self.running):

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import LogFiles, State
+from slurmtui.model.job import State
+from slurmtui.model.log_file import LogFile
 from slurmtui.schedulers.scheduler import NoHistory
 from tests.integration.slurm.rig import by_id, connected, once_listed, requests, wrapped
 from tests.sandbox.cluster import overridden
@@ -104,7 +105,8 @@ async def test_a_groups_patterns_find_the_log_of_a_task_that_only_accounting_saw
         stderr_pattern=group.stderr_pattern,
     )
     log = site.folder / f"job.sh-001-{task.raw_id}"
-    assert await site.slurm.locate_logs(task) == LogFiles(str(log), f"{site.folder}/err", None)
+    assert await site.slurm.locate_log(task) == [LogFile(str(log))]
+    assert await site.slurm.locate_log(task, stderr=True) == [LogFile(f"{site.folder}/err")]
     assert log.read_text() == "out\n"
 
 

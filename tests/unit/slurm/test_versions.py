@@ -7,7 +7,8 @@ import pytest
 
 from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import LogFiles, State
+from slurmtui.model.job import State
+from slurmtui.model.log_file import LogFile
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.slurm import records, sacct, words
 from slurmtui.schedulers.slurm.scheduler import Slurm
@@ -92,7 +93,7 @@ async def test_from_24_05_accounting_names_the_log():
     cluster = Cluster(history=[ACCOUNTED | {"StdOut": "/logs/%j.out"}], fields=sacct.FIELDS)
     slurm = Slurm(cluster)
     (job,) = (await slurm.list_history(60)).jobs
-    assert await slurm.locate_logs(job) == LogFiles("/logs/15.out", "/logs/15.out", guess=None)
+    assert await slurm.locate_log(job, stderr=True) == [LogFile("/logs/15.out", guess=None)]
     assert len(cluster.calls) == 2
 
 

@@ -1,0 +1,55 @@
+"""Which file is a job's log."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from slurmtui.model.files import FileEntry
+from slurmtui.model.job import Job
+
+NOWHERE = "/dev/null"
+# A file server's clock can differ from the scheduler's, and it may get the last lines late.
+CLOCK_SLACK = 300
+
+_ERROR_NAME = re.compile(r"(?i)(?<![a-z])(std)?err(or)?s?(?![a-z])|\.e[0-9]*$")
+_LOG_ENDING = re.compile(r"(?i)\.((std)?(out|err)|output|error|logs?|[oe][0-9]*)$")
+_TEXT_ENDING = re.compile(r"(?i)(^[^.]*|\.txt|\.[-_0-9]+)$")
+
+
+class LogFile(Struct, frozen=True):
+    path: str
+    guess: str | None = None
+    """What the path rests on, unless the scheduler or the person named it."""
+
+
+def number_in_names(job: Job) -> list[str]:
+    """A file that is named for the job has one of these in its path."""
+    return list(dict.fromkeys(filter(None, (job.raw_id or job.id, job.array_id))))
+
+
+def named_for(job: Job, entries: Iterable[FileEntry], *, stderr: bool) -> list[str]:
+    """Those that may be its log by their names and times, the likeliest first."""
+    own = _own_name(job)
+    found = []
+    for entry in entries:
+        name = entry.name.rpartition("/")[2]
+        is_log = bool(_LOG_ENDING.search(name))
+        in_time = entry.modified > (job.start or 0) - CLOCK_SLACK
+        if in_time and own.search(entry.name) and (is_log or _TEXT_ENDING.search(name)):
+            other_stream = bool(_ERROR_NAME.search(name)) != stderr
+            found.append((not is_log, other_stream, entry.name.count("/"), entry.name))
+    return [each[-1] for each in sorted(found)]
+
+
+def _own_name(job: Job) -> re.Pattern[str]:
+    def whole(number: str) -> str:
+        return rf"(?<![0-9])0*{re.escape(number)}(?![0-9])"
+
+    if not job.array_id:
+        return re.compile(whole(job.raw_id or job.id))
+    as_task = f"{whole(job.array_id)}[^0-9]+{whole(job.id.partition('_')[2])}"
+    if not job.raw_id:
+        return re.compile(as_task)
+    # The last task's own number is also the array's, and so in the name of every other task's log.
+    return re.compile(rf"{as_task}|{whole(job.raw_id)}(?![-_.][0-9])")

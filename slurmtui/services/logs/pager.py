@@ -1,0 +1,73 @@
+"""Hands a log to the person's pager, drawn as in the app, and only as fast as the pager takes it."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+
+from slurmtui.errors import ActionFailed, SlurmtuiError
+from slurmtui.model.log_row import Row
+from slurmtui.model.log_screen import LogScreen
+from slurmtui.model.pen import PLAIN, escape_for
+from slurmtui.model.text import printable
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.logs.reader import LogReader
+
+_PIECE_BYTES = 128 << 10
+_NOT_RUN = (126, 127)
+
+
+async def page(cluster: Cluster, path: str) -> None:
+    """Returns when the pager has ended. The caller gives up the terminal until then."""
+    command = os.environ.get("PAGER", "").strip() or "less"
+    in_colour = os.path.basename(command.split()[0]) == "less"
+    # Without -F, which many people set, and with which a short log would only flash up.
+    environment = os.environ | {"LESS": f"{os.environ.get('LESS', '')} -R -+F"}
+    # Ctrl-C is for the pager. A handler, since a child would inherit ignoring it.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        pager = await asyncio.create_subprocess_shell(
+            f"trap : INT; {command}", stdin=asyncio.subprocess.PIPE, env=environment
+        )
+        assert pager.stdin
+        feeding = asyncio.create_task(_feed(pager.stdin, LogReader(cluster.files, path), in_colour))
+        try:
+            status = await pager.wait()
+        finally:
+            feeding.cancel()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if status in _NOT_RUN:
+        raise ActionFailed(
+            f"The pager could not be run: {command}", hint="Set PAGER to one that is installed."
+        )
+
+
+async def _feed(pipe: asyncio.StreamWriter, reader: LogReader, in_colour: bool) -> None:
+    screen = LogScreen()
+    ending = ""
+    with suppress(ConnectionError):
+        try:
+            while (news := await reader.read(_PIECE_BYTES)).data and not news.restart:
+                screen.feed(news.data)
+                pipe.write(_text(screen.drop_before(len(screen.rows)), in_colour))
+                await pipe.drain()
+                if not news.behind:
+                    break
+            ending = f"\n[The log was {news.restart} here]" if news.restart else ""
+        except SlurmtuiError as error:
+            ending = f"\n[Not the end of the log: {printable(error.title)}]"
+        pipe.write(_text(screen.rows[: screen.height], in_colour) + f"{ending}\n".encode())
+    pipe.close()
+
+
+def _text(rows: Sequence[Row], in_colour: bool) -> bytes:
+    parts = []
+    for row in rows:
+        parts.append("\n" if row.offset and not row.continues else "")
+        parts += (
+            f"{escape_for(pen)}{text}\x1b[0m" if in_colour and pen != PLAIN else text
+            for text, pen in row.runs
+        )
+    return "".join(parts).encode()

@@ -1,0 +1,156 @@
+"""Loads the stretch of a log that somebody looks at, and lets go of the rest."""
+
+from slurmtui.model.log_screen import LogScreen
+from slurmtui.remote.files.access import Files
+from slurmtui.schedulers.breathing import breathe
+from slurmtui.services.logs.reader import PIECE_BYTES, LogReader
+
+_FIRST_BYTES = 64 << 10
+# With more than this to catch up on, the window moves to the end instead.
+_FORWARD_BYTES = 256 << 10
+_SHARED_BYTES = 4 << 10
+_FEED_BYTES = 8 << 10
+_ROWS_AT_HAND = 200
+_MEMORY_ON_EACH_SIDE = 2 << 20
+# One progress bar can be megabytes. These bound what is read to find the rows around it.
+_ALLOWANCE_AT_FIRST = 2 << 20
+_ALLOWANCE_ON_MOVING = 16 << 20
+
+
+class LogWindow:
+    def __init__(self, files: Files, path: str) -> None:
+        self.path = path
+        self.screen = LogScreen()
+        self.anchor: int | None = None
+        """A byte that is on show, or None to keep to the end."""
+        self.restart: str | None = None
+        """Set when the file turns out to be "truncated" or "replaced"."""
+        self.opened = False
+        self._files = files
+        self._reader = LogReader(files, path)
+        self._allowance = _ALLOWANCE_AT_FIRST
+        self._earlier_bytes = _FIRST_BYTES
+        self._untrimmed_bytes = 0
+        self._racing = False
+
+    @property
+    def size(self) -> int:
+        return self._reader.size
+
+    @property
+    def wants_more(self) -> bool:
+        """Whether it lacks rows that the file is known to have."""
+        return self._is_elsewhere() or self._wants_earlier() or (self._wants_later() and self._is_behind())
+
+    def look_at(self, anchor: int | None) -> None:
+        self.anchor, self._allowance = anchor, _ALLOWANCE_ON_MOVING
+
+    async def advance(self) -> None:
+        """One read."""
+        if not self.opened or self._is_elsewhere():
+            await self._open()
+        elif self._wants_earlier():
+            await self._read_earlier()
+        else:
+            await self._read_on()
+        if self._untrimmed_bytes >= _FIRST_BYTES:
+            self._untrimmed_bytes = 0
+            self.screen.keep_around(self._anchor_row, _MEMORY_ON_EACH_SIDE)
+
+    @property
+    def _anchor_row(self) -> int:
+        return self.screen.index_at(self.screen.end if self.anchor is None else self.anchor)
+
+    def _is_behind(self) -> bool:
+        return self.screen.end < self.size
+
+    def _is_elsewhere(self) -> bool:
+        if self.anchor is None:
+            return self.size - self.screen.end > _FORWARD_BYTES
+        return self.anchor < self.screen.start or (self.anchor >= self.screen.end and self.anchor < self.size)
+
+    def _wants_earlier(self) -> bool:
+        if self._racing and self.anchor is None:
+            return False
+        return self.screen.start > 0 and self._allowance > 0 and self._anchor_row < _ROWS_AT_HAND
+
+    def _wants_later(self) -> bool:
+        if self.anchor is None:
+            return True
+        has_allowance = self._allowance > 0 or self.size - self.screen.end <= _FORWARD_BYTES
+        return has_allowance and len(self.screen.rows) - self._anchor_row < _ROWS_AT_HAND
+
+    async def _open(self) -> None:
+        anchor = self.anchor
+        self._reader.seek(-_FIRST_BYTES if anchor is None else max(0, anchor - _FIRST_BYTES // 2))
+        news = await self._reader.read(_FIRST_BYTES)
+        if news.restart:
+            return await self._begin_again(news.restart)
+        screen = await _drawn(news.data, self._reader.offset - len(news.data), _FIRST_BYTES // 2)
+        # Otherwise the person has meanwhile paused on the rows that are on show.
+        if self.anchor == anchor or not self.opened or self._is_elsewhere():
+            self.screen, self.opened, self._earlier_bytes = screen, True, _FIRST_BYTES
+        return None
+
+    async def _read_on(self) -> None:
+        if self._reader.offset != self.screen.end:
+            self._reader.seek(self.screen.end)
+        wanted = self._wants_later()
+        news = await self._reader.read(_FORWARD_BYTES if wanted else 0)
+        self._racing = self.anchor is None and news.behind > 0
+        if news.restart:
+            await self._begin_again(news.restart)
+        elif self._racing:
+            await self._open()
+        else:
+            await _feed(self.screen, news.data)
+            self._untrimmed_bytes += len(news.data)
+            self._allowance -= len(news.data) if news.behind else 0
+
+    async def _read_earlier(self) -> None:
+        screen = self.screen
+        start = max(0, screen.start - self._earlier_bytes)
+        own = screen.start - start
+        shared = min(_SHARED_BYTES, screen.end - screen.start)
+        data = (await self._files.read(self.path, start, own + shared)).data
+        if len(data) < own + shared:
+            return await self._begin_again("truncated")
+        # In the middle of a long line the two would not break it into the same rows.
+        if data[own - 1 : own] != b"\n" and data[own : own + 1] != b"\r":
+            data = data[:own]
+        earlier = await _drawn(data, start, own // 2)
+        rows = len(screen.rows)
+        screen.put_before(earlier)
+        found_few = len(screen.rows) - rows < _ROWS_AT_HAND
+        self._earlier_bytes = min(self._earlier_bytes * 2, PIECE_BYTES) if found_few else _FIRST_BYTES
+        self._allowance -= own
+        self._untrimmed_bytes += own
+        return None
+
+    async def _begin_again(self, restart: str) -> None:
+        self._reader = LogReader(self._files, self.path)
+        self.restart, self.anchor, self.opened = restart, None, False
+        await self._open()
+
+
+async def _drawn(data: bytes, offset: int, leeway: int) -> LogScreen:
+    skipped = _clean_start(data[:leeway]) if offset else 0
+    screen = LogScreen(offset + skipped)
+    await _feed(screen, data[skipped:])
+    return screen
+
+
+def _clean_start(data: bytes) -> int:
+    """That of a line, else of an update of a progress bar, else of a character."""
+    if b"\n" in data:
+        return data.index(b"\n") + 1
+    if b"\r" in data:
+        return data.index(b"\r")
+    return next((index for index, byte in enumerate(data[:4]) if byte & 0xC0 != 0x80), 0)
+
+
+async def _feed(screen: LogScreen, data: bytes) -> None:
+    for start in range(0, len(data), _FEED_BYTES):
+        if start:
+            await breathe()
+        screen.feed(data[start : start + _FEED_BYTES])
