@@ -1,5 +1,6 @@
 """The `slurmtui` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -49,6 +50,10 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
     invocation = context.ensure_object(Invocation)
     invocation.config_file = config_file
     if context.invoked_subcommand is None:
+        # Starting makes many objects and no garbage, and collecting would take a fifth of the time.
+        gc.disable()
+        # The threads that read keys and write to the terminal would wait 5 ms for their turn.
+        sys.setswitchinterval(0.001)
         from slurmtui.config.preferences import preferences_file
         from slurmtui.tui.app import SlurmtuiApp
 

@@ -12,9 +12,9 @@ NOWHERE = "/dev/null"
 # A file server's clock can differ from the scheduler's, and it may get the last lines late.
 CLOCK_SLACK = 300
 
-_ERROR_NAME = re.compile(r"(?i)(?<![a-z])(std)?err(or)?s?(?![a-z])|\.e[0-9]*$")
-_LOG_ENDING = re.compile(r"(?i)\.((std)?(out|err)|output|error|logs?|[oe][0-9]*)$")
-_TEXT_ENDING = re.compile(r"(?i)(^[^.]*|\.txt|\.[-_0-9]+)$")
+_ERROR_NAME = r"(?i)(?<![a-z])(std)?err(or)?s?(?![a-z])|\.e[0-9]*$"
+_LOG_ENDING = r"(?i)\.((std)?(out|err)|output|error|logs?|[oe][0-9]*)$"
+_TEXT_ENDING = r"(?i)(^[^.]*|\.txt|\.[-_0-9]+)$"
 
 
 class LogFile(Struct, frozen=True):
@@ -34,10 +34,10 @@ def named_for(job: Job, entries: Iterable[FileEntry], *, stderr: bool) -> list[s
     found = []
     for entry in entries:
         name = entry.name.rpartition("/")[2]
-        is_log = bool(_LOG_ENDING.search(name))
+        is_log = bool(re.search(_LOG_ENDING, name))
         in_time = entry.modified > (job.start or 0) - CLOCK_SLACK
-        if in_time and own.search(entry.name) and (is_log or _TEXT_ENDING.search(name)):
-            other_stream = bool(_ERROR_NAME.search(name)) != stderr
+        if in_time and own.search(entry.name) and (is_log or re.search(_TEXT_ENDING, name)):
+            other_stream = bool(re.search(_ERROR_NAME, name)) != stderr
             found.append((not is_log, other_stream, entry.name.count("/"), entry.name))
     return [each[-1] for each in sorted(found)]
 

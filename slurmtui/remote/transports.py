@@ -1,10 +1,12 @@
 """Gives each cluster the transport that its config asks for."""
 
+from functools import cached_property
+
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.question import Prompter
 from slurmtui.remote.local import LocalTransport
-from slurmtui.remote.openssh.login import OpenSshLogins
 from slurmtui.remote.openssh.user_masters import UserMasters
+from slurmtui.remote.ssh.client import Client
 from slurmtui.remote.ssh.dialer import Dialer
 from slurmtui.remote.transport import Transport
 
@@ -13,7 +15,7 @@ class Transports:
     def __init__(self, prompter: Prompter) -> None:
         self._dialer = Dialer(prompter)
         self._user_masters = UserMasters()
-        self._openssh = OpenSshLogins(prompter, self._user_masters)
+        self._prompter = prompter
 
     def create(self, name: str, config: ClusterConfig) -> Transport:
         if config.host is None:
@@ -24,6 +26,12 @@ class Transports:
             borrow=None if config.transport == "asyncssh" else self._user_masters.borrow,
             client=self._openssh if config.transport == "openssh" else None,
         )
+
+    @cached_property
+    def _openssh(self) -> Client:
+        from slurmtui.remote.openssh.login import OpenSshLogins
+
+        return OpenSshLogins(self._prompter, self._user_masters)
 
     async def close(self) -> None:
         await self._dialer.close()

@@ -1,27 +1,34 @@
 """The one place that knows the schedulers by name."""
 
-from collections.abc import Callable
-
 from slurmtui.config.schema import ClusterConfig, SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.remote.host import Host
-from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.scheduler import NoHistory, Scheduler
-from slurmtui.schedulers.slurm.scheduler import Slurm
-
-_SCHEDULERS: dict[SchedulerName, Callable[[Host], Scheduler]] = {"slurm": Slurm, "process": Processes}
 
 DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "process")
 """The last needs nothing installed."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
-    return _SCHEDULERS[config.scheduler](host)
+    return _create(config.scheduler, host)
+
+
+def _create(name: SchedulerName, host: Host) -> Scheduler:
+    """Each is imported only when it is used, for a quick start."""
+    match name:
+        case "slurm":
+            from slurmtui.schedulers.slurm.scheduler import Slurm
+
+            return Slurm(host)
+        case "process":
+            from slurmtui.schedulers.process.scheduler import Processes
+
+            return Processes(host)
 
 
 async def detect_scheduler(host: Host) -> tuple[SchedulerName, Scheduler]:
     for name in DETECTION_ORDER:
-        scheduler = _SCHEDULERS[name](host)
+        scheduler = _create(name, host)
         if await scheduler.version():
             break
     return name, scheduler

@@ -60,8 +60,9 @@ class Monitor:
         for poller in self._pollers.values():
             poller.set_window(seconds)
 
-    def notice_activity(self) -> None:
-        breathing.yield_to_person()
+    def notice_activity(self, *, answered: bool = False) -> None:
+        """`answered` is for a key whose effect is already on the screen."""
+        breathing.yield_to_person(answered=answered)
         for poller in self._pollers.values():
             poller.notice_activity()
 

@@ -24,6 +24,7 @@ from slurmtui.services.remembering import QueueWriter
 _HISTORY_INTERVAL = 120
 _PUBLISH_INTERVAL = 0.5
 _WAIT_FOR_THE_STORE = 0.5
+_TIME_TO_PAINT = 0.06
 _WAIT_FOR_OUTCOMES = 2
 _HEAD_START_OF_THE_LOGIN = 2
 _DROPS_IN_A_BATCH = 1000
@@ -88,6 +89,7 @@ class Poller:
                 group.create_task(work())
             # Logging in keeps the interpreter busy, which would hold up the remembered rows.
             await _at_most(_WAIT_FOR_THE_STORE, self._opened)
+            await asyncio.sleep(_TIME_TO_PAINT)
             while True:
                 await self._poll()
                 self._tried.set()

@@ -1,5 +1,6 @@
 """The app: starts the services, and relays their news to the view."""
 
+import gc
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,6 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.dialogs.add_cluster import AddCluster
-from slurmtui.tui.dialogs.command_log import CommandLogPage
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.login import AppPrompter
 from slurmtui.tui.dialogs.pages import ClustersPage, Page, help_text
@@ -30,7 +29,9 @@ from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
+from slurmtui.tui.widgets.lines import LineView
 
+_SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
 
 
@@ -77,12 +78,9 @@ class SlurmtuiApp(App[None]):
     def on_mount(self) -> None:
         never_wait_for_threads()
         self.set_keymap(self.workspace.config.keys)
-        if self.workspace.clusters:
-            # The first paint comes before the first connection.
-            self.call_after_refresh(self.run_worker, self.monitor.run)
-        else:
-            # At once: a call that waits for a paint is lost if the dialog closes before it.
-            self.run_worker(self.monitor.run())
+        self.run_worker(self.monitor.run())
+        self.set_timer(_SECONDS_TO_START, _resume_collecting)
+        if not self.workspace.clusters:
             self.action_add_cluster()
 
     async def on_unmount(self) -> None:
@@ -90,6 +88,11 @@ class SlurmtuiApp(App[None]):
         await self.workspace.close()
 
     async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded and self._typeahead.is_idle:
+            view = self.focused
+            if isinstance(view, LineView) and view.move_at_once(event.key):
+                self.monitor.notice_activity(answered=True)
+                return
         if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
             self.monitor.notice_activity()
         if not self._typeahead.holds_back(event):
@@ -114,6 +117,9 @@ class SlurmtuiApp(App[None]):
         self.push_screen(ClustersPage(lambda: cluster_report(self.monitor.snapshots), keys))
 
     def action_add_cluster(self) -> None:
+        # Dialogs that are seldom opened are imported late, for a quick start.
+        from slurmtui.tui.dialogs.add_cluster import AddCluster
+
         if self._instead_of_adding:
             self.push_screen(Page("Add a cluster", lambda: paragraph(self._instead_of_adding)))
         else:
@@ -130,6 +136,8 @@ class SlurmtuiApp(App[None]):
         toast(self, "\n".join(lines))
 
     def action_command_log(self) -> None:
+        from slurmtui.tui.dialogs.command_log import CommandLogPage
+
         self.push_screen(CommandLogPage(self.workspace.command_log))
 
     async def action_quit(self) -> None:
@@ -160,3 +168,10 @@ class SlurmtuiApp(App[None]):
             if owner := owners.get(action.scope):
                 run = partial(self.call_later, self.run_action, name, owner)
                 yield SystemCommand(name.replace("_", " ").capitalize(), action.help, run)
+
+
+def _resume_collecting() -> None:
+    """The command switches the collector off for the start, whose objects then need never be looked at."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()

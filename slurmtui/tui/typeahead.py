@@ -22,6 +22,10 @@ class Typeahead:
         self._held: deque[events.Event] = deque()
         self._released: events.Event | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return self._released is None
+
     def holds_back(self, event: events.Event) -> bool:
         if not isinstance(event, events.Key | events.Paste) or event.is_forwarded or event is self._released:
             return False

@@ -4,7 +4,6 @@ import asyncio
 import io
 import posixpath
 import re
-import tarfile
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -153,6 +152,8 @@ def parse_entries(output: bytes) -> list[FileEntry]:
 
 def _unpack(archive: bytes) -> dict[str, bytes]:
     """Only into memory: the caller looks up the names that it asked for, and no others."""
+    import tarfile
+
     files = {}
     try:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:", encoding="utf-8") as tar:

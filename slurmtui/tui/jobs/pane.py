@@ -4,7 +4,6 @@ from typing import NamedTuple, Protocol
 
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
@@ -13,6 +12,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.look import keep_end, line
+from slurmtui.tui.widgets.bar import Thrifty
 
 
 class Subject(NamedTuple):
@@ -46,7 +46,7 @@ class Tab(Protocol):
         """Called again after each poll. With None, it must stop reading."""
 
 
-class TabStrip(Widget):
+class TabStrip(Thrifty):
     ALLOW_SELECT = False
     DEFAULT_CSS = "TabStrip { height: 1; text-wrap: nowrap; }"
 
@@ -82,7 +82,9 @@ class TabStrip(Widget):
         return None
 
 
-class Pane(Vertical):
+class Pane(Thrifty):
+    DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"
+
     def __init__(self, *tabs: Tab) -> None:
         super().__init__()
         self.tabs = tabs

@@ -20,9 +20,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.columns import ColumnsDialog
 from slurmtui.tui.dialogs.confirm import Confirm
-from slurmtui.tui.dialogs.submit import SubmitForm
 from slurmtui.tui.files.tab import FilesTab
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
@@ -213,6 +211,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._filter_bar.next_preset()
 
     def action_columns(self) -> None:
+        from slurmtui.tui.dialogs.columns import ColumnsDialog
+
         def switch(columns: dict[str, bool]) -> None:
             self.grid.switched_columns = columns
             self.grid.show_table()
@@ -247,6 +247,8 @@ class JobsView(Screen[None], inherit_bindings=False):
             toast(self, f"Sent to the terminal's clipboard: {what}")
 
     def action_submit(self) -> None:
+        from slurmtui.tui.dialogs.submit import SubmitForm
+
         if self._workspace.clusters:
             near = self.grid.current
             form = SubmitForm(self._monitor, near.cluster if near else None, self._first_script)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, Generic, TypeVar
 
 from rich.cells import cell_len, set_cell_size
@@ -19,6 +20,7 @@ from slurmtui.tui.widgets.lines import LineView
 Row = TypeVar("Row")
 
 _GAP = 2
+_STRIPS_KEPT = 300
 # A lesser column is shown only once the main ones have had this much more room to grow in.
 _ROOM_PER_RANK = 6
 
@@ -85,6 +87,8 @@ class Grid(LineView, Generic[Row]):
         self._drawn: dict[int, object] = {}
         self.columns: Sequence[Column[Row]] = ()
         self._fitted: list[tuple[Column[Row], int]] | None = None
+        self._width = 0
+        self._strips: dict[object, Strip] = {}
 
     @property
     def current(self) -> Row | None:
@@ -166,17 +170,20 @@ class Grid(LineView, Generic[Row]):
     def render_line(self, y: int) -> Strip:
         if not self.rows:
             return self.placeholder_line(y)
-        width = self.scrollable_content_region.width
         if y == 0:
-            titles: list[tuple[str, Tone]] = [(column.title, "muted") for column, _ in self._fitted_columns()]
-            return self._strip(
-                " " * self.margin_width, titles, Style(bgcolor=self.rich_style.bgcolor, bold=True)
-            )
+            return self._strip(" " * self.margin_width, None)
         self._drawn[y] = content = self._content(self.scroll_offset.y + y - 1)
         if content is None:
-            return Strip.blank(width, self.rich_style)
-        ground = self.get_component_rich_style("grid--cursor") if content[0][0] == "▌" else self.rich_style
-        return self._strip(*content, Style(bgcolor=ground.bgcolor))
+            return Strip([])
+        if content not in self._strips:
+            if len(self._strips) > _STRIPS_KEPT:
+                self._strips.clear()
+            self._strips[content] = self._strip(*content)
+        return self._strips[content]
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._strips.clear()
 
     def _content(self, index: int) -> tuple[str, tuple[tuple[str, Tone], ...]] | None:
         if index >= len(self.rows):
@@ -185,15 +192,30 @@ class Grid(LineView, Generic[Row]):
         margin = ("▌" if index == self.cursor else " ") + self.margin_text(row)
         return margin, tuple(column.cell(row) for column, _ in self._fitted_columns())
 
-    def _strip(self, margin: str, cells: Sequence[tuple[str, Tone]], ground: Style) -> Strip:
-        segments = [Segment(margin, self.tone("accent") + ground)]
-        for (column, size), (text, tone) in zip(self._fitted_columns(), cells, strict=True):
-            segments.append(Segment(_fit(text, size, column.right) + " " * _GAP, self.tone(tone) + ground))
-        return Strip(segments).adjust_cell_length(self.scrollable_content_region.width, ground)
+    def _strip(self, margin: str, cells: Sequence[tuple[str, Tone]] | None) -> Strip:
+        """Without cells, the headings."""
+        fitted = self._fitted_columns()
+        under = self.get_component_rich_style("grid--cursor") if margin[0] == "▌" else self.tone("plain")
+        ground = _ground(under, bold=cells is None)
+        parts: list[tuple[str, Tone]] = [(margin, "accent")]
+        for index, (column, size) in enumerate(fitted):
+            text, tone = cells[index] if cells else (column.title, "muted")
+            fitting = _fit(text, size, column.right) + " " * _GAP
+            # Each change of style costs more to draw than many letters.
+            if tone == parts[-1][1] or not text:
+                parts[-1] = (parts[-1][0] + fitting, parts[-1][1])
+            else:
+                parts.append((fitting, tone))
+        parts[-1] = (parts[-1][0][:-_GAP], parts[-1][1])
+        segments = [Segment(text, self.tone(tone) + ground) for text, tone in parts]
+        length = self.margin_width + sum(size + _GAP for _, size in fitted) - _GAP
+        return Strip(segments, length).adjust_cell_length(self._width, ground)
 
     def _fitted_columns(self) -> list[tuple[Column[Row], int]]:
         if self._fitted is None:
-            self._fitted = fit_columns(self.columns, self.scrollable_content_region.width - self.margin_width)
+            self._width = self.scrollable_content_region.width
+            self._fitted = fit_columns(self.columns, self._width - self.margin_width)
+            self._strips.clear()
         return self._fitted
 
     def _reveal_cursor(self) -> None:
@@ -203,8 +225,13 @@ class Grid(LineView, Generic[Row]):
             self.scroll_to(y=wanted, animate=False, immediate=True, force=True)
 
 
+@lru_cache(maxsize=16)
+def _ground(under: Style, *, bold: bool) -> Style:
+    return Style(bgcolor=under.bgcolor, bold=bold or None)
+
+
 def _fit(text: str, width: int, right: bool) -> str:
     text = printable(text[: width * 4])
-    if (length := cell_len(text)) > width:
+    if (length := len(text) if text.isascii() else cell_len(text)) > width:
         return set_cell_size(text, width - 1) + "…"
     return " " * (width - length) + text if right else text + " " * (width - length)

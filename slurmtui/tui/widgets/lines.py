@@ -1,5 +1,7 @@
 """The base of the views that draw only their visible lines, and the keys that move in them."""
 
+import time
+from functools import lru_cache
 from typing import ClassVar, get_args
 
 from rich.console import Console
@@ -7,15 +9,17 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual.binding import BindingType
+from textual.geometry import Region
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from slurmtui.model.keys import Scope
+from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.text import printable_lines
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.look import Tone
 
 _FAR = 1 << 40
+_CONSOLE = Console()
 
 
 class LineView(ScrollView, can_focus=True, inherit_bindings=False):
@@ -48,6 +52,32 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
     def tone(self, tone: Tone) -> Style:
         return self.get_component_rich_style(f"tone--{tone}")
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Skips Textual's pass for borders and padding, which these views lack and which is slow."""
+        start, end = crop.column_span
+        cache, width = self._styles_cache, self.outer_size.width
+        if cache._width != width:
+            cache.clear()
+            cache._width = width
+        for y in crop.line_range:
+            if y in cache._dirty_lines or y not in cache._cache:
+                cache._dirty_lines.discard(y)
+                cache._cache[y] = self.render_line(y).adjust_cell_length(width, self.tone("plain"))
+        strips = [cache._cache[y] for y in crop.line_range]
+        for line_filter in self.get_line_filters() if strips else ():
+            background = self.background_colors[1]
+            strips = [strip.apply_filter(line_filter, background) for strip in strips]
+        return strips if (start, end) == (0, width) else [strip.crop(start, end) for strip in strips]
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        self.refresh(self.size.region)
+        # The scrollbar takes as long to draw as the lines do, and can follow them.
+        self.call_later(self._place_scrollbar)
+
+    def _place_scrollbar(self) -> None:
+        if self.show_vertical_scrollbar:
+            self.vertical_scrollbar.position = self.scroll_y
+
     def show_placeholder(self, text: str) -> None:
         if text != self.placeholder:
             self.placeholder = text
@@ -55,9 +85,25 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def placeholder_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
-        lines = Text(printable_lines(self.placeholder)).wrap(Console(), max(10, width - 4))
-        text = f"  {lines[y - 1].plain}" if 0 < y <= len(lines) else ""
-        return Strip([Segment(text, self.tone("muted"))]).adjust_cell_length(width, self.rich_style)
+        lines = _wrapped(self.placeholder, max(10, width - 4))
+        text = f"  {lines[y - 1]}" if 0 < y <= len(lines) else ""
+        return Strip([Segment(text, self.tone("muted"))]).adjust_cell_length(width, self.tone("plain"))
+
+    def move_at_once(self, key: str) -> bool:
+        """Returns whether the key is one that moves.
+
+        Textual would pass it through every parent and back, and paint with the next frame, 20 ms later.
+        """
+        action = next((binding.action for binding in self._bindings.key_to_bindings.get(key, ())), None)
+        if action not in ACTIONS or ACTIONS[action].scope is not Scope.MOVE:
+            return False
+        with self._context():
+            getattr(self, f"action_{action}")()
+        self.screen._dirty_widgets.add(self)
+        self.screen._on_timer_update()
+        # Hands the interpreter to the thread that writes to the terminal.
+        time.sleep(0.0002)
+        return True
 
     def move(self, lines: int) -> None:
         self.scroll_to(y=self.scroll_y + lines, animate=False, immediate=True)
@@ -85,3 +131,8 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def action_bottom(self) -> None:
         self.move(_FAR)
+
+
+@lru_cache(maxsize=16)
+def _wrapped(text: str, width: int) -> list[str]:
+    return [line.plain for line in Text(printable_lines(text)).wrap(_CONSOLE, width)]
