@@ -36,17 +36,21 @@ def read_first_script(names: Sequence[str], workdir: str) -> Command:
 
 def guesses(job: Job, clues: Clues, *, stderr: bool) -> list[LogFile]:
     """The likeliest first."""
-    in_script = parse_options(directives(clues.script_text))
+    files = _guesses_for("--output", job, clues)
+    if stderr:
+        shared = [LogFile(file.path, f"stdout, {file.guess}") for file in files]
+        files = _guesses_for("--error", job, clues) + shared
+    return list(
+        {file.path: next(each for each in files if each.path == file.path) for file in files}.values()
+    )
+
+
+def _guesses_for(option: str, job: Job, clues: Clues) -> list[LogFile]:
     on_line = "from its sbatch command"
-    found: list[tuple[str, str]] = []
-    for option in ("--error", "--output") if stderr else ("--output",):
-        found += [(value, on_line) for value in clues.line.values(option, clues.script_name)]
-        found += [(in_script[option], clues.script_source)] if in_script.get(option) else []
-        if option == "--output":
-            found.append((default_pattern(job.id), "Slurm's default name"))
-        found += [(value, on_line) for value in clues.line.values_after_wrap(option)]
-    files: dict[str, LogFile] = {}
-    for pattern, source in found:
-        if path := log_path(pattern, job):
-            files.setdefault(path, LogFile(path, source))
-    return list(files.values())
+    found = [(value, on_line) for value in clues.line.values(option, clues.script_name)]
+    if in_script := parse_options(directives(clues.script_text)).get(option):
+        found.append((in_script, clues.script_source))
+    if option == "--output":
+        found.append((default_pattern(job.id), "Slurm's default name"))
+    found += [(value, on_line) for value in clues.line.values_after_wrap(option)]
+    return [LogFile(path, source) for pattern, source in found if (path := log_path(pattern, job))]

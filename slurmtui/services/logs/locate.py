@@ -23,7 +23,7 @@ class Located(Struct, frozen=True):
     path: str
     guess: str | None = None
     others: Sequence[str] = ()
-    """Further files that it could be."""
+    """Further files that are as likely."""
     changed_since: bool = False
     """It was written to after the job had ended, so perhaps by another job."""
 
@@ -55,7 +55,8 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     best, *others = found
     if best.path == NOWHERE:
         raise NotFound(f"The output of {job.ref} is sent to {_described(best)}")
-    return Located(best.path, best.guess, [each.path for each in others], best.changed_since)
+    rivals = [each.path for each in others if each.guess == best.guess]
+    return Located(best.path, best.guess, rivals, best.changed_since)
 
 
 async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[Located]:

@@ -63,6 +63,11 @@ class LogLines(LineView):
         self._viewport.put_anchor_on_line(self._viewport.height * 2 // 3)
         self._look_at(offset)
 
+    def forget_match(self) -> None:
+        if self.match is not None:
+            self.match, self._left = None, 0
+            self.redraw()
+
     def end_of(self, row: Row) -> int:
         assert self.window
         screen = self.window.screen
@@ -81,6 +86,7 @@ class LogLines(LineView):
             self._look_at(None if keeps_on else anchor)
 
     def action_top(self) -> None:
+        self._left = 0
         if self.window and self.window.screen.start:
             self._viewport.put_anchor_on_line(0)
             self._look_at(0)
@@ -88,6 +94,7 @@ class LogLines(LineView):
             super().action_top()
 
     def action_bottom(self) -> None:
+        self._left = 0
         self._look_at(None)
 
     def action_follow(self) -> None:

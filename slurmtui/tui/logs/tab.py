@@ -97,8 +97,8 @@ class LogTab(LogLines):
         """Returns whether there was a search to leave."""
         was_searching = bool(self._busy_with) or self.match is not None
         self.workers.cancel_group(self, "errand")
-        self.match, self._busy_with = None, ""
-        self.redraw()
+        self._say("")
+        self.forget_match()
         return was_searching
 
     def action_stderr(self) -> None:

@@ -23,7 +23,7 @@ from slurmtui.tui.widgets.bar import Bar
 class Panel(Vertical):
     DEFAULT_CSS = """
     Panel > Bar { background: $foreground 8%; }
-    Panel:focus-within > Bar { background: $primary 30%; }
+    Panel > Bar.current { background: $primary 30%; }
     Panel > LogTab { height: 1fr; }
     """
 
@@ -40,9 +40,12 @@ class Panel(Vertical):
         job = self.job
         state, tone = STATE_LOOKS[job.state]
         words = self.tab.caption[1] or state[2:].lower()
+        self._heading.set_class(self.screen.focused is self.tab, "current")
         self._heading.show(
             line(state[:2], tone) + line(job.ref, bold=True) + line(f" {job.name}"), line(words, "muted")
         )
+
+    on_descendant_focus = on_descendant_blur = on_caption_changed
 
 
 class Wall(Screen[None], inherit_bindings=False):
