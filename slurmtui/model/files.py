@@ -35,11 +35,25 @@ class FileEntry(Struct, frozen=True, gc=False):
         return format_size(self.size) if self.kind is FileKind.FILE and self.link_target is None else "-"
 
 
+class Extent(Struct, frozen=True):
+    size: int
+    files: int
+    complete: bool
+    """False if a part could not be read."""
+
+
 class Tree(Struct, frozen=True):
     """All that is under a folder, named relative to it, and why any part could not be read."""
 
     entries: list[FileEntry]
     problems: list[str]
+
+    @property
+    def extent(self) -> Extent:
+        sizes = [
+            each.size for each in self.entries if each.kind is FileKind.FILE and each.link_target is None
+        ]
+        return Extent(sum(sizes), len(sizes), not self.problems)
 
 
 class Piece(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import encode
 from slurmtui.remote.shell import Sink
 
@@ -22,7 +22,11 @@ class Files(Protocol):
     async def stat(self, path: str) -> FileEntry:
         """Follows links."""
 
-    async def list(self, folder: str) -> list[FileEntry]: ...
+    async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
+        """With a limit it may stop once it has that many, in no order."""
+
+    async def measure(self, folder: str) -> Extent:
+        """All the files under it. Does not follow links."""
 
     async def walk(self, folder: str) -> Tree:
         """Does not follow the links inside."""

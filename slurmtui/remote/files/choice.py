@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from slurmtui.model.files import FileEntry, Piece, Tree
+from slurmtui.model.files import Extent, FileEntry, Piece, Tree
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.through_shell import ShellFiles, ToolsMissing
 from slurmtui.remote.shell import Sink
@@ -19,8 +19,11 @@ class ChosenFiles:
     async def stat(self, path: str) -> FileEntry:
         return await self._use(lambda files: files.stat(path))
 
-    async def list(self, folder: str) -> list[FileEntry]:
-        return await self._use(lambda files: files.list(folder))
+    async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
+        return await self._use(lambda files: files.list(folder, limit))
+
+    async def measure(self, folder: str) -> Extent:
+        return await self._use(lambda files: files.measure(folder))
 
     async def walk(self, folder: str) -> Tree:
         return await self._use(lambda files: files.walk(folder))

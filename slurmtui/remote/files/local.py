@@ -7,10 +7,11 @@ import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
-from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
 from slurmtui.remote.files.walking import walk_tree
@@ -31,9 +32,12 @@ class LocalFiles:
         with self._about(path):
             return _entry(posixpath.basename(path), await asyncio.to_thread(os.stat, path_bytes(path)))
 
-    async def list(self, folder: str) -> list[FileEntry]:
+    async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         with self._about(folder):
-            return await _list_in_thread(folder)
+            return await _list_in_thread(folder, limit)
+
+    async def measure(self, folder: str) -> Extent:
+        return (await self.walk(folder)).extent
 
     async def walk(self, folder: str) -> Tree:
         with self._about(folder):
@@ -78,14 +82,14 @@ def _entry(name: str, found: os.stat_result) -> FileEntry:
     return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, stat.S_IMODE(found.st_mode))
 
 
-async def _list_in_thread(folder: str) -> list[FileEntry]:
-    return await asyncio.to_thread(_list, folder)
+async def _list_in_thread(folder: str, limit: int | None = None) -> list[FileEntry]:
+    return await asyncio.to_thread(_list, folder, limit)
 
 
-def _list(folder: str) -> list[FileEntry]:
+def _list(folder: str, limit: int | None) -> list[FileEntry]:
     entries, failure = [], None
     with os.scandir(path_bytes(folder)) as listing:
-        for item in listing:
+        for item in islice(listing, limit):
             try:
                 entries.append(_describe(item))
             except FileNotFoundError:

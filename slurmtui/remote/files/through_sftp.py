@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
 from slurmtui.remote.files.concurrency import map_concurrently
@@ -67,10 +67,13 @@ class SftpFiles:
         with self._about(path):
             return _entry(posixpath.basename(path), await _stat(session, path))
 
-    async def list(self, folder: str) -> list[FileEntry]:
+    async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
         with self._about(folder):
-            return await _list(session, folder)
+            return await _list(session, folder, limit)
+
+    async def measure(self, folder: str) -> Extent:
+        return (await self.walk(folder)).extent
 
     async def walk(self, folder: str) -> Tree:
         session = await self._sessions.get(bulk=True)
@@ -148,9 +151,9 @@ def _entry(name: str, found: Attributes) -> FileEntry:
     return FileEntry(name, kind_of(found.mode), found.size, float(found.modified), found.mode & 0o7777)
 
 
-async def _list(session: Session, folder: str) -> list[FileEntry]:
+async def _list(session: Session, folder: str, limit: int | None = None) -> list[FileEntry]:
     entries, links = [], []
-    for name, found in await read_names(session, path_bytes(folder)):
+    for name, found in await read_names(session, path_bytes(folder), limit):
         if stat.S_ISLNK(found.mode):
             links.append(_entry(decode(name), found))
         else:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.model.files import FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
@@ -36,6 +36,9 @@ _COPY = _FIND_RANGE + _SEND_RANGE
 _SEARCH = f"""{_FIND_RANGE}[ -r "$1" ] || {{ echo 'Permission denied' >&2; exit 1; }}
 ( {_SEND_RANGE} ) | tr '\\r\\000' '\\n\\n' | grep -aboE -e "$4" | "$5" -n 1 | cut -d: -f1
 """
+# `head -z` came only with coreutils 8.25, so NULs and newlines change places around it.
+_SWAP = r"tr '\000\n' '\n\000'"
+_FIRST_ENTRIES = f'fields=$1; shift; "$@" | {_SWAP} | head -n "$fields" | {_SWAP}'
 _FIND_NAMED = 'timeout 4 find "$@" 2>/dev/null | head -c 200000'
 
 _NOT_GNU = 113
@@ -63,8 +66,23 @@ class ShellFiles:
             raise file_error(self._host.name, path, "No such file")
         return FileEntry(posixpath.basename(path), entry.kind, entry.size, entry.modified, entry.mode)
 
-    async def list(self, folder: str) -> list[FileEntry]:
-        return (await self._find(folder, Lane.FILES, "-maxdepth", "1")).entries
+    async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
+        return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries
+
+    async def measure(self, folder: str) -> Extent:
+        size = files = 0
+        rest = b""
+
+        async def add(data: bytes) -> None:
+            nonlocal size, files, rest
+            *sizes, rest = (rest + data).split(b"\n")
+            size, files = size + sum(map(int, sizes)), files + len(sizes)
+
+        argv = ("find", folder.rstrip("/") + "/", "-type", "f", "-printf", r"%s\n")
+        result = await self._execute(Command(argv), Lane.FILES, add)
+        if result.status and not files:
+            await self.list(folder, 1)
+        return Extent(size, files, result.status == 0)
 
     async def walk(self, folder: str) -> Tree:
         return await self._find(folder, Lane.TRANSFER)
@@ -112,11 +130,12 @@ class ShellFiles:
         entries = parse_entries(result.stdout.rpartition(b"\0")[0])
         return [entry for entry in entries if entry.name.count("/") == depth - 1]
 
-    async def _find(self, folder: str, lane: Lane, *limits: str) -> Tree:
-        start = folder.rstrip("/") + "/"
-        result = await self._run(("find", start, "-mindepth", "1", *limits, "-printf", _ENTRY_FORMAT), lane)
-        if not result.stdout:
-            self._checked(folder, result)
+    async def _find(self, folder: str, lane: Lane, *tests: str, limit: int | None = None) -> Tree:
+        argv = ("find", folder.rstrip("/") + "/", "-mindepth", "1", *tests, "-printf", _ENTRY_FORMAT)
+        argv = script("first-entries", _FIRST_ENTRIES, limit * 3, *argv) if limit else argv
+        result = await self._execute(Command(argv, series=f"list {folder}"), lane)
+        if not result.stdout and (result.status or result.complaint):
+            raise file_error(self._host.name, folder, result.complaint.rpartition(": ")[2])
         problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
         return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
 

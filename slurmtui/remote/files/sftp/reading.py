@@ -64,7 +64,7 @@ async def _read_block(session: Session, handle: bytes, offset: int, length: int,
     return data[:length]
 
 
-async def read_names(session: Session, folder: bytes) -> Names:
+async def read_names(session: Session, folder: bytes, limit: int | None = None) -> Names:
     """Only plain names: any other could lead a walk or a download out of its folder."""
     async with session.handle(Request.OPENDIR, folder) as handle:
 
@@ -81,7 +81,7 @@ async def read_names(session: Session, folder: bytes) -> Names:
         while True:
             pages = await map_concurrently(read_page, range(count), count)
             names += [named for page in pages for named in page if _is_plain(named[0])]
-            if not all(pages):
+            if not all(pages) or (limit and len(names) >= limit):
                 return names
             count = min(4 * count, _MOST_PAGES_AHEAD)
 
