@@ -1,5 +1,6 @@
 """Commands on a job's working directory."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -84,7 +85,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     download = run(work)
     report = download.report
     for source in download.sources:
-        if (arrived := report.destination / posixpath.basename(source)).exists():
+        if (arrived := Path(report.destination, posixpath.basename(source))).exists():
             print_path(arrived)
     kept = [
         f"{path}: kept, as it differs from the cluster's; --overwrite replaces it" for path in report.kept

@@ -1,26 +1,68 @@
-"""The course and the result of a download."""
+"""The course and the result of a download or an upload."""
 
-from pathlib import Path
+import time
+from collections import deque
+from pathlib import PurePath
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_size
+
+_RATE_SECONDS = 5
+_SAMPLE_EVERY = 0.25
 
 
 class TransferReport(Struct, kw_only=True):
     """Filled in as the transfer goes, so that a front end can show it at any moment."""
 
-    destination: Path
+    destination: PurePath
+    """A `Path` for a download; for an upload, a folder on the cluster."""
+    upload: bool = False
     total_bytes: int = 0
+    """Of the files that have to be copied."""
     copied_bytes: int = 0
+    """Those that this run moved."""
+    resumed_bytes: int = 0
+    """Those that an earlier run had moved."""
     copied: int = 0
     unchanged: int = 0
-    kept: list[Path] = []
-    """Local files that differ from the cluster's, and were left as they were."""
+    kept: list[PurePath] = []
+    """Files at the destination that differ from their source, and were left as they were."""
     problems: list[str] = []
     """Data that was left behind."""
     notes: list[str] = []
+    _moved: int = 0
+    """Unlike `copied_bytes` it never falls."""
+    _samples: deque[tuple[float, int]] = field(default_factory=deque)
+
+    def advance(self, count: int) -> None:
+        """Count bytes as moved. Call it with 0 to start the clock."""
+        now = time.monotonic()
+        self.copied_bytes += count
+        self._moved += count
+        if not self._samples or now - self._samples[-1][0] >= _SAMPLE_EVERY:
+            self._samples.append((now, self._moved))
+            while len(self._samples) > 2 and now - self._samples[1][0] >= _RATE_SECONDS:
+                self._samples.popleft()
+
+    @property
+    def done_bytes(self) -> int:
+        return self.copied_bytes + self.resumed_bytes
+
+    @property
+    def rate(self) -> float | None:
+        """Bytes a second over the last few seconds. It falls while the transfer stalls."""
+        if not self._samples or not self._moved:
+            return None
+        then, moved = self._samples[0]
+        seconds = time.monotonic() - then
+        return (self._moved - moved) / seconds if seconds >= _SAMPLE_EVERY else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        rate = self.rate
+        return max(0, self.total_bytes - self.done_bytes) / rate if rate else None
 
     @property
     def complete(self) -> bool:
@@ -28,11 +70,13 @@ class TransferReport(Struct, kw_only=True):
 
     @property
     def summary(self) -> str:
-        parts = [f"{counted(self.copied, 'file')} downloaded ({format_size(self.copied_bytes)})"]
+        verb, side = ("uploaded", "remote") if self.upload else ("downloaded", "local")
+        resumed = f", {format_size(self.resumed_bytes)} of it earlier" if self.resumed_bytes else ""
+        parts = [f"{counted(self.copied, 'file')} {verb} ({format_size(self.done_bytes)}{resumed})"]
         if self.unchanged:
             parts.append(f"{self.unchanged:,} already up to date")
         if self.kept:
-            parts.append(f"{counted(len(self.kept), 'local file')} kept")
+            parts.append(f"{counted(len(self.kept), f'{side} file')} kept")
         if self.problems:
             parts.append(f"{len(self.problems):,} failed")
         return ", ".join(parts)
