@@ -14,6 +14,7 @@ class Scope(Enum):
     GRID = "In the grid"
     LOG = "In a log"
     FILES = "In files"
+    TRANSFERS = "In transfers"
     MOVE = "Moving"
     APP = "Anywhere"
 
@@ -32,14 +33,15 @@ ACTIONS = {
     "signal": Action(Scope.JOBS, "K", "send a signal, likewise"),
     "time_limit": Action(Scope.JOBS, "T", "change the time limit, likewise"),
     "results": Action(Scope.JOBS, "O", "what the last change did to each job"),
-    "copy": Action(Scope.JOBS, "y", "copy job ids, or in files a path"),
-    "download": Action(Scope.JOBS, "d", "download its folder, or the file under the cursor"),
+    "copy": Action(Scope.JOBS, "y", "copy job ids"),
+    "download": Action(Scope.JOBS, "d", "download its working directory, after asking"),
+    "pull": Action(Scope.JOBS, "D", "pull results once it has ended, or no longer"),
     "log": Action(Scope.JOBS, "l", "go to its log"),
     "last_error": Action(Scope.JOBS, "E", "go to the last error or traceback in its log"),
     "pin": Action(Scope.JOBS, "p", "pin its log, or unpin it"),
     "pins": Action(Scope.JOBS, "P", "show the pinned logs side by side"),
     "info": Action(Scope.JOBS, "i", "go to its info"),
-    "files": Action(Scope.JOBS, "f", "go to its files"),
+    "files": Action(Scope.JOBS, "f", "browse its working directory"),
     "open": Action(Scope.JOBS, "enter", "open an array, a folder, or the pane on the whole screen"),
     "zoom": Action(Scope.JOBS, "z", "let the pane fill the screen, or not"),
     "back": Action(Scope.JOBS, "escape", "back to the grid; there, drop the marks, then the filter"),
@@ -70,9 +72,26 @@ ACTIONS = {
     "pick_log": Action(Scope.LOG, "o", "pick another file as this job's log"),
     "pan_left": Action(Scope.LOG, "left", "scroll left"),
     "pan_right": Action(Scope.LOG, "right", "scroll right"),
-    "enter_folder": Action(Scope.FILES, "l,right", "enter the folder"),
-    "leave_folder": Action(Scope.FILES, "h,left,backspace", "leave the folder"),
+    "enter_folder": Action(Scope.FILES, "l,right", "enter the folder, or read the file"),
+    "leave_folder": Action(Scope.FILES, "h,left,backspace", "leave it"),
+    "go_to": Action(Scope.FILES, ":", "go to a path, on any cluster"),
+    "filter_files": Action(Scope.FILES, "/", "filter by name, as in: loss *.png"),
+    "sort_files": Action(Scope.FILES, ">", "sort by name, size or time"),
+    "reverse_files": Action(Scope.FILES, "<", "reverse the order"),
     "hidden_files": Action(Scope.FILES, ".", "show or hide hidden files"),
+    "folder_sizes": Action(Scope.FILES, "=", "measure the folders on show, or those marked"),
+    "mark_file": Action(Scope.FILES, "space", "mark the entry, or unmark it"),
+    "mark_all_files": Action(Scope.FILES, "*", "mark all that match the filter, or none"),
+    "download_files": Action(Scope.FILES, "d", "download the entry, or those marked"),
+    "upload": Action(Scope.FILES, "u", "upload into this folder"),
+    "open_file": Action(Scope.FILES, "o", "download the file, and open it on this machine"),
+    "edit_file": Action(Scope.FILES, "e", "edit it in $EDITOR, and write it back"),
+    "follow_file": Action(Scope.FILES, "F", "follow it as a log"),
+    "copy_paths": Action(Scope.FILES, "y", "copy the path, or those marked"),
+    "cancel_transfer": Action(Scope.TRANSFERS, "c", "stop it; what has arrived is kept"),
+    "retry": Action(Scope.TRANSFERS, "R", "go on with it, or replace the files that it kept"),
+    "clear_transfers": Action(Scope.TRANSFERS, "x", "take those that have ended off the list"),
+    "open_destination": Action(Scope.TRANSFERS, "o", "open its folder on this machine"),
     "down": Action(Scope.MOVE, "j,down", "down"),
     "up": Action(Scope.MOVE, "k,up", "up"),
     "half_page_down": Action(Scope.MOVE, "ctrl+d", "half a page down"),
@@ -81,6 +100,9 @@ ACTIONS = {
     "page_up": Action(Scope.MOVE, "pageup", "a page up"),
     "top": Action(Scope.MOVE, "g,home", "to the top"),
     "bottom": Action(Scope.MOVE, "G,end", "to the bottom"),
+    "jobs_view": Action(Scope.APP, "1", "the jobs"),
+    "files_view": Action(Scope.APP, "2", "the files, where you left them"),
+    "transfers_view": Action(Scope.APP, "3", "the transfers"),
     "clusters": Action(Scope.APP, "C", "each cluster's connection"),
     "add_cluster": Action(Scope.APP, "A", "add a cluster"),
     "command_log": Action(Scope.APP, "L", "every command that was run, with timings"),
@@ -90,7 +112,7 @@ ACTIONS = {
     "quit": Action(Scope.APP, "q", "quit"),
 }
 
-_NEVER_TOGETHER = {Scope.GRID, Scope.LOG, Scope.FILES}
+_NEVER_TOGETHER = {Scope.GRID, Scope.LOG, Scope.FILES, Scope.TRANSFERS}
 
 _NAMED_KEY = re.compile(
     r"(?:(?:ctrl|alt|shift)\+){0,3}(?:enter|escape|tab|space|comma|backspace|delete|insert|home|end"

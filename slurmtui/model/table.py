@@ -108,6 +108,13 @@ class JobTable:
         """The array that this row is a task of."""
         return self._shown_arrays.get(array_key(row)) if "_" in row.id else None
 
+    def latest(self, row: Job) -> Job | None:
+        """Whatever the filter hides."""
+        jobs = self._entered.get(row.cluster, ())
+        if (array := self._arrays.get(array_key(row))) and array.summary.id == row.id:
+            return array.summary
+        return next((job for job in jobs if job.id == row.id and job.key == row.key), None)
+
     def index_of(self, row: Job, was_array: bool) -> int | None:
         """Where a row of an earlier arrangement is now."""
         key = array_key(row)

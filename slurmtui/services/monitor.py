@@ -85,10 +85,18 @@ class Monitor:
         return [outcome for outcomes in answers for outcome in outcomes]
 
     @contextmanager
-    def _acting_on(self, cluster: str) -> Iterator[None]:
+    def acting(self) -> Iterator[None]:
+        """Around what changes a cluster, so that quitting in the middle of it asks first."""
         self.actions_under_way += 1
         try:
             yield
         finally:
             self.actions_under_way -= 1
+
+    @contextmanager
+    def _acting_on(self, cluster: str) -> Iterator[None]:
+        try:
+            with self.acting():
+                yield
+        finally:
             self._pollers[cluster].expect_change()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.table import JobTable
 from slurmtui.schedulers.breathing import breathe
@@ -21,6 +22,10 @@ class TableFeed:
     def snapshots(self) -> list[Snapshot]:
         """Those that the table holds, so that no cluster is called live above its old rows."""
         return list(self._shown.values())
+
+    def latest(self, row: Job) -> Job:
+        """A row of the table as it is now, or as it was if it has left."""
+        return self._table.latest(row) or row
 
     def notice_news(self) -> None:
         self._news.set()

@@ -38,7 +38,8 @@ class Workspace:
         self.config_path = config_path
         self.command_log = CommandLog()
         self.transports = Transports(prompter)
-        self.database = Database(state_folder() if remember else None)
+        self.state_folder = state_folder() if remember else None
+        self.database = Database(self.state_folder)
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))

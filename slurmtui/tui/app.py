@@ -2,16 +2,18 @@
 
 import gc
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.command import CommandPalette
+from textual.dom import DOMNode
 from textual.screen import Screen
 
+from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
 from slurmtui.model.text import counted
@@ -29,7 +31,12 @@ from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
+from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
+
+if TYPE_CHECKING:
+    from slurmtui.tui.files.view import FilesView
+    from slurmtui.tui.transfers.view import TransfersView
 
 _SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
@@ -85,6 +92,7 @@ class SlurmtuiApp(App[None]):
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
+        await self.view.downloads.queue.close()
         await self.workspace.close()
 
     async def on_event(self, event: events.Event) -> None:
@@ -98,6 +106,66 @@ class SlurmtuiApp(App[None]):
         if not self._typeahead.holds_back(event):
             await super().on_event(event)
 
+    @property
+    def _scope(self) -> Scope:
+        screen = self.screen
+        return (
+            screen.scope
+            if isinstance(screen, SideView)
+            else Scope.LOG
+            if isinstance(screen, Wall)
+            else self.view.scope
+        )
+
+    @cached_property
+    def files(self) -> "FilesView":
+        from slurmtui.tui.files.view import FilesView
+
+        self.install_screen(view := FilesView(self.monitor, self.view.feed, self.view.downloads), "files")
+        return view
+
+    @cached_property
+    def _transfers(self) -> "TransfersView":
+        from slurmtui.tui.transfers.view import TransfersView
+
+        self.install_screen(
+            view := TransfersView(self.monitor, self.view.feed, self.view.downloads), "transfers"
+        )
+        return view
+
+    def on_jobs_view_browse(self, event: JobsView.Browse) -> None:
+        job, clusters = event.job, self.workspace.clusters
+        try:
+            cluster = self.workspace.cluster(job.cluster) if job else clusters[0] if clusters else None
+            if cluster is None:
+                raise UsageError("There is no cluster whose files could be shown")
+            folder = event.folder or (job and job.workdir) or cluster.host.account.start_folder
+        except SlurmtuiError as error:
+            toast(self, str(error), "warning")
+        else:
+            self.files.open_at(cluster, job, folder, event.name)
+            self._show(self.files)
+
+    def action_jobs_view(self) -> None:
+        self._show(self.view)
+
+    def action_files_view(self) -> None:
+        if self.files.listing.folder:
+            self._show(self.files)
+        else:
+            self.on_jobs_view_browse(JobsView.Browse(self.view.grid.current))
+
+    def action_transfers_view(self) -> None:
+        self._transfers.arrive()
+        self._show(self._transfers)
+
+    def _show(self, view: Screen[None]) -> None:
+        """Esc then leads back to the view before."""
+        if view not in self.screen_stack:
+            self.push_screen(view)
+        while self.screen is not view:
+            self.pop_screen()
+
     def action_theme(self) -> None:
         light = self.current_theme.dark
         self.theme = _THEMES[light]
@@ -107,9 +175,7 @@ class SlurmtuiApp(App[None]):
         self.push_screen(CommandPalette(id="--command-palette"))
 
     def action_help(self) -> None:
-        text = help_text(
-            self.workspace.config.keys, Scope.LOG if isinstance(self.screen, Wall) else self.view.scope
-        )
+        text = help_text(self.workspace.config.keys, self._scope)
         self.push_screen(Page("Keys", lambda: text))
 
     def action_clusters(self) -> None:
@@ -142,8 +208,9 @@ class SlurmtuiApp(App[None]):
 
     async def action_quit(self) -> None:
         unfinished = []
-        if downloads := len(self.view.downloads.running):
-            unfinished.append(f"Quitting stops {counted(downloads, 'download')}. Finished files are kept.")
+        if transfers := len(self.view.downloads.queue.under_way):
+            later = " What is left goes on at the next start." if self.workspace.state_folder else ""
+            unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
         if self.monitor.actions_under_way:
             unfinished.append("A submit or a change has not been answered yet. It may still take effect.")
         # Asked twice, it quits.
@@ -154,16 +221,17 @@ class SlurmtuiApp(App[None]):
         return None
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        if screen is not self.view:
-            return
-        view = self.view
-        owners = {
-            view.pane.tab.scope: view.pane.body,
-            Scope.JOBS: view,
-            Scope.GRID: view.grid,
-            Scope.APP: self,
-        }
-        owners.pop(Scope.MOVE, None)
+        owners: dict[Scope, DOMNode] = {Scope.APP: self}
+        if screen is self.view:
+            owners |= {
+                self.view.pane.tab.scope: self.view.pane.body,
+                Scope.JOBS: self.view,
+                Scope.GRID: self.view.grid,
+            }
+        elif isinstance(screen, SideView) and screen.scope is not Scope.LOG:
+            owners[screen.scope] = screen
+        elif screen.focused:
+            owners[Scope.LOG] = screen.focused
         for name, action in ACTIONS.items():
             if owner := owners.get(action.scope):
                 run = partial(self.call_later, self.run_action, name, owner)

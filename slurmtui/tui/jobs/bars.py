@@ -11,7 +11,9 @@ from slurmtui.model.table import JobTable
 from slurmtui.tui.jobs import status
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.look import key_hints, line
+from slurmtui.tui.transfers.downloads import Downloads
 from slurmtui.tui.widgets.bar import Bar
+from slurmtui.tui.widgets.title import Title
 
 Hints = tuple[tuple[str, str], ...]
 
@@ -29,6 +31,7 @@ GRID_HINTS: Hints = (
         ("mark", "Mark"),
         ("preset", "Active/failed"),
         ("columns", "Sort"),
+        ("last_error", "Last error"),
     ),
 )
 MARK_HINTS: Hints = (
@@ -39,8 +42,12 @@ FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
 
 
 class Bars:
-    def __init__(self, keys: Mapping[str, str]) -> None:
-        self.title, self.tally, self.hints = Bar(id="title"), Bar(id="tally"), Bar(id="hints")
+    def __init__(
+        self, keys: Mapping[str, str], view: str = "jobs_view", transfers: Downloads | None = None
+    ) -> None:
+        self.title, self.tally, self.hints = Title(id="title"), Bar(id="tally"), Bar(id="hints")
+        self._view = view
+        self._transfers = transfers
         self.problems = Static(id="problems")
         self.brief_problems = False
         self.changes_with_time = False
@@ -53,8 +60,10 @@ class Bars:
 
     def show_clusters(self, snapshots: Sequence[Snapshot], width: int) -> None:
         self.changes_with_time = any(each.health is not Health.LIVE for each in snapshots)
-        title = line("slurmtui", "accent", bold=True)
-        self.title.show(title, status.badges(snapshots, width - title.cell_length - 4))
+        names = {"jobs_view": "Jobs", "files_view": "Files", "transfers_view": "Transfers"}
+        names["transfers_view"] += f" {self._transfers.progress}".rstrip() if self._transfers else ""
+        views = {action: f"{self.key(action)} {name}" for action, name in names.items()}
+        self.title.show_views(views, self._view, width, lambda room: status.badges(snapshots, room))
         problems = status.problems(snapshots, self.key("refresh"), brief=self.brief_problems)
         if not problems.is_same(self._shown_problems):
             self._shown_problems = problems

@@ -1,16 +1,20 @@
 """Lays out the main view, and turns its keys into calls on the services."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
+from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.columns import Sort
+from slurmtui.model.files import FileKind
+from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted, printable
@@ -19,6 +23,7 @@ from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
+from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.files.tab import FilesTab
@@ -35,6 +40,7 @@ from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Grid
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
@@ -53,6 +59,12 @@ class JobsView(Screen[None], inherit_bindings=False):
     }
     """
 
+    @dataclass
+    class Browse(Message):
+        job: Job | None
+        folder: str | None = None
+        name: str | None = None
+
     def __init__(
         self, monitor: Monitor, preferences: KeptPreferences, notice: str, first_script: str
     ) -> None:
@@ -66,9 +78,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
-        self.downloads = Downloads(self, self._workspace.config.download_dir)
+        self.downloads = Downloads(self, self._workspace)
         self._pins = Pins()
-        self._bars = Bars(self._workspace.config.keys)
+        self._bars = Bars(self._workspace.config.keys, "jobs_view", self.downloads)
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
         self._log_tab, self._info_tab, self._files_tab = LogTab(self.downloads), InfoTab(), FilesTab()
@@ -96,6 +108,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self.run_worker(self.feed.run())
+        self.run_worker(self.downloads.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
         if self._settling:
@@ -106,6 +119,9 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def on_grid_activated(self) -> None:
         self.action_open()
+
+    def on_screen_resume(self) -> None:
+        self._follow_cursor()
 
     def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:
         if event.grid is self.grid:
@@ -162,7 +178,13 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._go_to(self._info_tab)
 
     def action_files(self) -> None:
-        self._go_to(self._files_tab)
+        job, tab = self.grid.current, self._files_tab
+        if job is None:
+            self.post_message(self.Browse(None))
+        elif self.focused is tab and tab.folder:
+            self.post_message(self.Browse(job, tab.folder.path, tab.current.name if tab.current else None))
+        else:
+            self.post_message(self.Browse(job))
 
     def action_previous_tab(self) -> None:
         self.pane.step(-1)
@@ -172,7 +194,9 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def action_open(self) -> None:
         if self.focused is self._files_tab:
-            self._files_tab.action_enter_folder()
+            entry = self._files_tab.current
+            is_folder = entry and entry.kind is FileKind.FOLDER
+            (self._files_tab.action_enter_folder if is_folder else self.action_files)()
         elif not (self.focused is self.grid and self.grid.toggle_fold()) and not self.has_class("zoomed"):
             self.action_zoom()
 
@@ -282,8 +306,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         cluster = self._workspace.cluster(job.cluster)
         destination = self.downloads.folder_for(job)
         if self.focused is self._files_tab:
-            if source := self._files_tab.selected_path:
-                self.downloads.start(cluster, source, destination)
+            if (folder := self._files_tab.folder) and (entry := self._files_tab.current):
+                destination = destination_for(self.downloads.download_dir, cluster, job, folder.path)
+                self.downloads.start(cluster, folder.path_of(entry), destination)
         elif (workdir := job.workdir) is None:
             toast(self, f"The working directory of {job.ref} is not known", "warning")
         else:
@@ -292,6 +317,14 @@ class JobsView(Screen[None], inherit_bindings=False):
             self.app.push_screen(
                 Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
                 lambda agreed: self.downloads.start(cluster, workdir, destination) if agreed else None,
+            )
+
+    def action_pull(self) -> None:
+        if (job := self.grid.current) and job.active:
+            self.downloads.pull_when_finished(self._workspace.cluster(job.cluster), job)
+        elif job:
+            toast(
+                self, f"{job.ref} has ended. Press {self._bars.key('download')} to download its folder now."
             )
 
     def remember(self, **preferences: object) -> None:
@@ -343,8 +376,9 @@ class JobsView(Screen[None], inherit_bindings=False):
     def _show_snapshots(self) -> None:
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
+        self.downloads.queue.notice(self.feed.snapshots)
         for screen in self.app.screen_stack:
-            if isinstance(screen, Wall) and screen.is_mounted:
+            if isinstance(screen, Wall | SideView) and screen.is_mounted:
                 screen.show_snapshots()
 
     def _follow_cursor(self) -> None:
@@ -357,17 +391,16 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def _tick(self) -> None:
         self.grid.repaint_what_changed()
-        if self.downloads.running or self._bars.changes_with_time:
+        if self.downloads.queue.transfers or self._bars.changes_with_time:
             self._draw_bars()
 
     def _draw_bars(self) -> None:
         bars, snapshots, window = self._bars, self.feed.snapshots, f"last {format_span(self._monitor.window)}"
         bars.show_clusters(snapshots, self.size.width)
         loading = any(each.loading_history and not each.error for each in snapshots)
-        ending = self.downloads.progress or line(f"loading the {window}" if loading else window, "muted")
+        ending = line(f"loading the {window}" if loading else window, "muted")
         alone = self.grid.current if self.has_class("zoomed") else None
         bars.show_tally(self._table, alone, self._filter_bar.preset, ending)
-        bars.changes_with_time |= bool(self.downloads.running)
         if self._filter_bar.has_focus_within:
             hints = FILTER_HINTS
         else:

@@ -1,69 +1,121 @@
-"""Runs downloads behind the view, and tells the person how each ended."""
+"""Hands transfers to the queue, and tells the person how each ended."""
 
+import posixpath
+from collections.abc import Callable
 from pathlib import Path
 
-from textual.content import Content
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.text import counted, first_few
-from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_size
+from slurmtui.model.text import first_few
+from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.download import Download, usual_destination
-from slurmtui.tui.dialogs.confirm import Confirm
-from slurmtui.tui.look import line
+from slurmtui.services.transfers.queue import Phase, Transfer, TransferQueue
+from slurmtui.services.transfers.requests import download_order, pull_order
+from slurmtui.services.workspace import Workspace
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast
 
-_LISTED = 5
+_LISTED = 3
 
 
 class Downloads:
-    def __init__(self, owner: DOMNode, download_dir: str) -> None:
+    def __init__(self, owner: DOMNode, workspace: Workspace) -> None:
+        self.download_dir = workspace.config.download_dir
+        self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
         self._owner = owner
-        self._download_dir = download_dir
-        self.running: list[Download] = []
+        self._keys = workspace.config.keys
+        self._afterwards: dict[Transfer, Callable[[], object]] = {}
 
     @property
-    def progress(self) -> Content:
-        reports = [download.report for download in self.running]
-        done = format_size(sum(report.copied_bytes for report in reports))
-        total = format_size(sum(report.total_bytes for report in reports))
-        return line(f"↓ {done} of {total}", "accent") if reports else Content()
+    def progress(self) -> str:
+        """A word or a figure for the title."""
+        if not (transfers := self.queue.under_way):
+            troubled = any(each.phase in (Phase.FAILED, Phase.INCOMPLETE) for each in self.queue.transfers)
+            return "!" if troubled else ""
+        reports = [each.report for each in transfers if each.report]
+        total = sum(report.total_bytes for report in reports)
+        return f"{100 * sum(report.done_bytes for report in reports) // total}%" if total else "…"
 
     def folder_for(self, job: Job) -> Path:
-        return usual_destination(self._download_dir, job)
+        from slurmtui.services.transfers.download import usual_destination
+
+        return usual_destination(self.download_dir, job)
 
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
-        if any(download.cluster is cluster and source in download.sources for download in self.running):
-            toast(self._owner, f"{source} is already being downloaded")
-        else:
-            self._owner.run_worker(self._run(cluster, source, destination), group="downloads")
+        self.add(cluster, download_order(cluster, [source], destination))
 
-    async def _run(self, cluster: Cluster, source: str, destination: Path) -> None:
-        try:
-            report = await self._transfer(Download(cluster, [source], destination))
-            if report.kept and await self._may_replace(report.kept):
-                report = await self._transfer(Download(cluster, [source], destination, overwrite=True))
-        except SlurmtuiError as error:
-            toast(self._owner, f"{source} was not downloaded\n{error}", "error")
+    def add(self, cluster: Cluster, order: Order, then: Callable[[], object] | None = None) -> None:
+        transfer = self.queue.add(cluster, order)
+        if then:
+            self._afterwards[transfer] = then
+        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+
+    def fetch_and_open(self, cluster: Cluster, source: str, destination: Path) -> None:
+        def open_if_fetched() -> None:
+            if transfer.phase is Phase.DONE:
+                self.open(destination / posixpath.basename(source))
+
+        transfer = self.queue.add(cluster, download_order(cluster, [source], destination), at_once=True)
+        self._afterwards[transfer] = open_if_fetched
+        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+
+    def open(self, path: Path) -> None:
+        from slurmtui.services.programs import open_with_system
+
+        async def work() -> None:
+            try:
+                await open_with_system(path)
+            except SlurmtuiError as error:
+                toast(self._owner, str(error), "warning")
+
+        self._owner.app.run_worker(work())
+
+    def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
+        def add(order: Order | None) -> None:
+            if order:
+                self.queue.add(cluster, order)
+                toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
+
+        if waiting := self.queue.pull_for(job):
+            self.queue.remove(waiting)
+            toast(self._owner, f"Nothing will be pulled when {job.ref} ends")
             return
-        text = "\n".join(
-            [report.summary, f"in {destination}", *first_few(report.problems + report.notes, _LISTED)]
+        folder = self.folder_for(job)
+        text = "Paths or patterns in its working directory, such as: results *.csv\n"
+        text += f"A dot is all of it. They arrive in {folder}"
+        question = Ask(
+            f"Pull when {job.ref} ends", text, lambda typed: pull_order(cluster, job, typed, folder), "."
         )
-        toast(self._owner, text, "information" if report.complete else "warning")
+        self._owner.app.push_screen(question, add)
 
-    async def _transfer(self, download: Download) -> TransferReport:
-        self.running.append(download)
-        try:
-            return await download.run()
-        finally:
-            self.running.remove(download)
+    def _key(self, action: str) -> str:
+        return key_labels(action, self._keys)[0]
 
-    async def _may_replace(self, kept: list[Path]) -> bool:
-        text = "\n".join(
-            ["These differ from the cluster's:", "", *first_few([str(path) for path in kept], _LISTED)]
-        )
-        question = Confirm(f"Replace {counted(len(kept), 'local file')}?", text, "Replace", "Keep")
-        return bool(await self._owner.app.push_screen_wait(question))
+    def _say_if_slow(self, transfer: Transfer) -> None:
+        if transfer.under_way:
+            toast(
+                self._owner,
+                f"{transfer.label} is on its way. {self._key('transfers_view')} shows the transfers.",
+            )
+
+    def _announce(self, transfer: Transfer) -> None:
+        report, order = transfer.report, transfer.order
+        if transfer.error or report is None:
+            toast(self._owner, f"{transfer.label} was not {order.direction}ed\n{transfer.error}", "error")
+        else:
+            place = (
+                order.destination
+                if order.direction == "download"
+                else f"{transfer.cluster.name}:{order.destination}"
+            )
+            lines = [report.summary, f"in {place}", *first_few(report.problems + report.notes, _LISTED)]
+            if report.kept:
+                lines.append(
+                    f"To replace what was kept, press {self._key('transfers_view')} and {self._key('retry')}."
+                )
+            toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
+        if then := self._afterwards.pop(transfer, None):
+            then()

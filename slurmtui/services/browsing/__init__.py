@@ -1,0 +1,1 @@
+"""Walking a cluster's folders, and looking at the files in them."""

@@ -1,0 +1,88 @@
+"""Edits a cluster's file in the person's editor. What they typed is never lost."""
+
+import asyncio
+import os
+import posixpath
+import shutil
+import tempfile
+from pathlib import Path
+
+from slurmtui.config.paths import state_folder
+from slurmtui.errors import ActionFailed, SlurmtuiError
+from slurmtui.model.preview import as_text
+from slurmtui.model.units import format_size
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
+from slurmtui.services.transfers.write_back import replace_file
+
+LARGEST_EDIT = 16 << 20
+
+
+class Edit:
+    """Call `fetch`, `edit` with the terminal given up, and then `write_back`."""
+
+    def __init__(self, cluster: Cluster, path: str) -> None:
+        self._cluster = cluster
+        self._path = path
+        self._name = posixpath.basename(path)
+        self._original = b""
+        self._copy = Path()
+        self._status = 0
+
+    async def fetch(self) -> None:
+        self._cluster.refuse_if_read_only()
+        files = self._cluster.files
+        head = await files.read(self._path, 0, 1 << 16)
+        if head.file_size > LARGEST_EDIT:
+            raise ActionFailed(
+                f"{self._name} is over {format_size(LARGEST_EDIT)}, too large to edit here",
+                hint="Download it.",
+            )
+        if as_text(head.data, whole=False) is None:
+            raise ActionFailed(f"{self._name} is not a text file", hint="Open or download it instead.")
+        is_whole = len(head.data) == head.file_size
+        self._original = head.data if is_whole else (await files.read(self._path, 0, LARGEST_EDIT)).data
+        try:
+            await asyncio.to_thread(self._write_copy)
+        except OSError as error:
+            raise ActionFailed(f"Cannot make a copy to edit in {state_folder()}: {error.strerror}") from None
+
+    async def edit(self) -> None:
+        with interrupts_left_to_child():
+            line = f'trap : INT; {_editor()} "$1"'
+            editor = await asyncio.create_subprocess_exec("sh", "-c", line, "sh", self._copy)
+            self._status = await editor.wait()
+
+    async def write_back(self) -> bool:
+        """Returns whether there was a change to write."""
+        try:
+            edited = await asyncio.to_thread(self._copy.read_bytes)
+        except OSError as error:
+            raise ActionFailed(f"Cannot read {self._copy}: {error.strerror}") from None
+        if edited != self._original:
+            try:
+                if self._status:
+                    raise ActionFailed(f"The editor exited with code {self._status}, so nothing was written")
+                await replace_file(self._cluster, self._path, edited, expected=self._original)
+            except SlurmtuiError as error:
+                raise ActionFailed(
+                    error.title, error.detail, f"Your version is kept in {self._copy}"
+                ) from None
+        await asyncio.to_thread(shutil.rmtree, self._copy.parent, ignore_errors=True)
+        if self._status in NOT_RUN:
+            raise ActionFailed(
+                f"The editor could not be run: {_editor()}", hint="Set EDITOR to one that is installed."
+            )
+        return edited != self._original
+
+    def _write_copy(self) -> None:
+        # Not in a temporary folder, which a restart empties.
+        folder = state_folder() / "edits"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Its own name gives the editor its file type. A Mac refuses one that is not UTF-8.
+        self._copy = Path(tempfile.mkdtemp(dir=folder), self._name.encode(errors="replace").decode())
+        self._copy.write_bytes(self._original)
+
+
+def _editor() -> str:
+    return os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip() or "vi"

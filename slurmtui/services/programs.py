@@ -1,0 +1,69 @@
+"""The person's own programs: one that takes over the terminal, and the system's opener."""
+
+import asyncio
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from slurmtui.errors import ActionFailed
+
+NOT_RUN = (126, 127)
+"""What sh exits with when it cannot start a program."""
+
+_TIME_TO_FAIL = 3
+# To open one of these is to run it, and it comes from another machine.
+_LAUNCHERS = (
+    ".app",
+    ".appimage",
+    ".command",
+    ".desktop",
+    ".exe",
+    ".jar",
+    ".pkg",
+    ".sh",
+    ".terminal",
+    ".tool",
+)
+
+
+@contextmanager
+def interrupts_left_to_child() -> Iterator[None]:
+    # A handler, since a child would inherit ignoring the signal.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+async def open_with_system(path: Path) -> None:
+    opener = "open" if sys.platform == "darwin" else "xdg-open"
+    if await asyncio.to_thread(_would_run, path):
+        raise ActionFailed(f"{path.name} is not opened, as that could run it", f"It is at {path}")
+    if not shutil.which(opener):
+        raise ActionFailed(f"There is no {opener} here to open {path.name} with", f"It is at {path}")
+    # Not asyncio's, which would end the viewer together with the app.
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(
+        [opener, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    # Some openers stay for as long as the viewer does.
+    with suppress(subprocess.TimeoutExpired):
+        if await asyncio.to_thread(process.wait, _TIME_TO_FAIL):
+            raise ActionFailed(f"{opener} could not open {path.name}", f"It is at {path}")
+
+
+def _would_run(path: Path) -> bool:
+    if path.name.lower().endswith(_LAUNCHERS):
+        return True
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+        is_program = not path.suffix or head.startswith((b"#!", b"\x7fELF"))
+        return b"[Desktop Entry]" in head or (is_program and bool(path.stat().st_mode & 0o100))
+    except OSError:
+        return False

@@ -1,0 +1,269 @@
+"""Transfers in the background. They wait for their turn, their job and their link, and outlast the app."""
+
+import asyncio
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from enum import Enum
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import overlaps
+from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.model.transfer import TransferReport
+from slurmtui.model.transfer_order import Order
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.workspace import Workspace
+from slurmtui.store import orders
+from slurmtui.store.memory import identity_of
+
+_AT_ONCE_ON_A_CLUSTER = 2
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
+
+
+class Phase(Enum):
+    AFTER_JOB = "waits for the job"
+    QUEUED = "queued"
+    NO_LINK = "waits for the link"
+    RUNNING = "running"
+    DONE = "done"
+    INCOMPLETE = "incomplete"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Transfer:
+    def __init__(self, cluster: Cluster, order: Order, kept: orders.KeptOrder | None = None) -> None:
+        self.cluster = cluster
+        self.order = order
+        self.kept = kept
+        self.phase = Phase.AFTER_JOB if order.after_job else Phase.QUEUED
+        self.report: TransferReport | None = None
+        self.error: SlurmtuiError | None = None
+        self.task: asyncio.Task[None] | None = None
+
+    @property
+    def label(self) -> str:
+        first, *others = self.order.sources
+        name = posixpath.basename(posixpath.normpath(posixpath.join(self.order.workdir or "", first)))
+        return f"{name} and {len(others):,} more" if others else name
+
+    @property
+    def under_way(self) -> bool:
+        return self.phase in (Phase.QUEUED, Phase.NO_LINK, Phase.RUNNING)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.under_way and self.phase is not Phase.AFTER_JOB
+
+
+class TransferQueue:
+    def __init__(
+        self, workspace: Workspace, ended: Callable[[Transfer], None], remark: Callable[[str], None]
+    ) -> None:
+        self.transfers: list[Transfer] = []
+        self._workspace = workspace
+        self._ended = ended
+        self._remark = remark
+        self._folder = workspace.state_folder and workspace.state_folder / "transfers"
+        self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_AT_ONCE_ON_A_CLUSTER)
+        )
+        self._snapshots: Sequence[Snapshot] = ()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    @property
+    def under_way(self) -> list[Transfer]:
+        return [transfer for transfer in self.transfers if transfer.under_way]
+
+    async def take_up_remembered(self) -> None:
+        claimed, notes = await asyncio.to_thread(orders.claim_all, self._folder) if self._folder else ([], [])
+        for note in notes:
+            self._remark(note)
+        for kept in claimed:
+            same = [
+                each for each in self._workspace.clusters if identity_of(each.config) == kept.order.identity
+            ]
+            if same:
+                self._enter(
+                    Transfer(
+                        next((each for each in same if each.name == kept.order.cluster), same[0]),
+                        kept.order,
+                        kept,
+                    )
+                )
+            else:
+                kept.release()
+        self.notice(self._snapshots)
+
+    def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> Transfer:
+        """One that is asked for twice is there once."""
+        order = replace(order, identity=identity_of(cluster.config))
+        same = next((each for each in self.transfers if each.order == order), None)
+        if same and not same.has_ended:
+            return same
+        if same:
+            self.remove(same)
+        return self._enter(Transfer(cluster, order), at_once=at_once)
+
+    def pull_for(self, job: Job) -> Transfer | None:
+        waiting = (each for each in self.transfers if each.phase is Phase.AFTER_JOB)
+        return next(
+            (each for each in waiting if (each.cluster.name, each.order.after_job) == (job.cluster, job.id)),
+            None,
+        )
+
+    def notice(self, snapshots: Sequence[Snapshot]) -> None:
+        """Starts the pulls whose jobs a live poll no longer lists as active."""
+        self._snapshots = snapshots
+        for snapshot in snapshots:
+            waiting = [
+                each
+                for each in self.transfers
+                if each.phase is Phase.AFTER_JOB and each.cluster.name == snapshot.cluster
+            ]
+            if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
+                active = [job for job in snapshot.jobs if job.active]
+                for transfer in waiting:
+                    if not any(_is_awaited(transfer.order, job) for job in active):
+                        self._start(transfer)
+
+    def cancel(self, transfer: Transfer) -> None:
+        if not transfer.has_ended:
+            transfer.phase = Phase.CANCELLED
+            if transfer.task:
+                transfer.task.cancel()
+        self._forget(transfer)
+
+    def retry(self, transfer: Transfer, *, overwrite: bool = False) -> None:
+        if not transfer.has_ended:
+            return
+        if transfer.order.after_job and not overwrite:
+            transfer.phase = Phase.AFTER_JOB
+            self._remember(transfer)
+            self.notice(self._snapshots)
+        else:
+            self._start(transfer, overwrite=overwrite)
+
+    def remove(self, transfer: Transfer) -> None:
+        self.cancel(transfer)
+        self.transfers.remove(transfer)
+
+    async def close(self) -> None:
+        """What is not done stays remembered."""
+        running = [each.task for each in self.transfers if each.task and each.task.cancel()]
+        if waited := [*running, *self._chores]:
+            await asyncio.wait(waited, timeout=1)
+        for transfer in self.transfers:
+            if transfer.kept:
+                transfer.kept.release()
+
+    def _enter(self, transfer: Transfer, *, at_once: bool = False) -> Transfer:
+        self.transfers.append(transfer)
+        if transfer.phase is Phase.AFTER_JOB:
+            self._remember(transfer)
+        else:
+            self._start(transfer, at_once=at_once)
+        return transfer
+
+    def _start(self, transfer: Transfer, *, overwrite: bool = False, at_once: bool = False) -> None:
+        transfer.phase, transfer.report, transfer.error = Phase.QUEUED, None, None
+        self._remember(transfer)
+        turn = nullcontext() if at_once else self._turns[transfer.cluster]
+        transfer.task = asyncio.create_task(
+            self._run(transfer, transfer.task, turn, overwrite), name="transfer"
+        )
+
+    async def _run(
+        self,
+        transfer: Transfer,
+        before: asyncio.Task[None] | None,
+        turn: AbstractAsyncContextManager[None],
+        overwrite: bool,
+    ) -> None:
+        if before:
+            await asyncio.wait([before])
+        try:
+            async with turn:
+                report = await _through_outages(transfer, overwrite)
+        except SlurmtuiError as error:
+            transfer.phase, transfer.error = Phase.FAILED, error
+        else:
+            transfer.phase = Phase.DONE if report.complete else Phase.INCOMPLETE
+        # A full disk or a refused login may be mended by the next start.
+        if transfer.phase is not Phase.FAILED or isinstance(transfer.error, NotFound):
+            self._forget(transfer)
+        self._ended(transfer)
+
+    def _remember(self, transfer: Transfer) -> None:
+        async def write(folder: Path) -> None:
+            try:
+                kept = await asyncio.to_thread(orders.keep, folder, transfer.order)
+            except OSError as error:
+                self._remark(f"This transfer will be forgotten when you quit: {error.strerror} ({folder})")
+                return
+            if transfer.kept or (transfer.has_ended and transfer.phase is not Phase.FAILED):
+                await asyncio.to_thread(kept.remove)
+            else:
+                transfer.kept = kept
+
+        if self._folder and not transfer.kept:
+            self._do(asyncio.create_task(write(self._folder)))
+
+    def _forget(self, transfer: Transfer) -> None:
+        kept, transfer.kept = transfer.kept, None
+        if kept:
+            self._do(asyncio.create_task(asyncio.to_thread(kept.remove)))
+
+    def _do(self, chore: asyncio.Task[None]) -> None:
+        self._chores.add(chore)
+        chore.add_done_callback(self._chores.discard)
+
+
+def _is_awaited(order: Order, job: Job) -> bool:
+    """The folder tells it from a later job that has been given its id."""
+    return job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
+
+
+async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferReport:
+    """The poller logs in again, since only it knows whether that needs the person."""
+    pause = _FIRST_PAUSE
+    while True:
+        if transfer.cluster.host.connected:
+            transfer.phase = Phase.RUNNING
+            try:
+                return await _attempt(transfer, overwrite)
+            except LinkLost:
+                # With the login node up, it is the files host that fails, and each try is a login there.
+                pause = min(pause * 2, _LONGEST_PAUSE) if transfer.cluster.host.connected else _FIRST_PAUSE
+        transfer.phase = Phase.NO_LINK
+        await asyncio.sleep(pause)
+
+
+async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport:
+    from slurmtui.services.transfers.download import Download
+    from slurmtui.services.transfers.globs import expand_remote
+    from slurmtui.services.transfers.upload import Upload
+
+    cluster, order = transfer.cluster, transfer.order
+    sources: list[str] = []
+    missing: list[NotFound] = []
+    for source in order.sources:
+        try:
+            sources += await expand_remote(cluster, source, order.workdir) if order.after_job else [source]
+        except NotFound as error:
+            missing.append(error)
+    if not sources:
+        raise missing[0]
+    work = (
+        Download(cluster, sources, Path(order.destination), overwrite=overwrite)
+        if order.direction == "download"
+        else Upload(cluster, list(map(Path, sources)), order.destination, overwrite=overwrite)
+    )
+    transfer.report = work.report
+    work.report.problems += (error.title for error in missing)
+    return await work.run()

@@ -1,0 +1,69 @@
+"""Turns what the person picked or typed into an order for the queue."""
+
+import posixpath
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurmtui.errors import NotFound, UsageError
+from slurmtui.model.job import Job
+from slurmtui.model.transfer_order import Order
+from slurmtui.services.cluster import Cluster
+
+
+def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) -> Order:
+    return Order(
+        direction="download", cluster=cluster.name, sources=tuple(sources), destination=str(destination)
+    )
+
+
+def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder: str) -> Path:
+    """For the entries of a folder. It mirrors the cluster, so that files of one name never meet."""
+    from slurmtui.services.transfers.download import usual_destination
+
+    if job and job.workdir and (folder + "/").startswith(job.workdir.rstrip("/") + "/"):
+        return usual_destination(download_dir, job) / posixpath.relpath(folder, job.workdir)
+    return Path(
+        download_dir, cluster.name.replace("/", "_").replace(":", "_"), posixpath.normpath(folder).lstrip("/")
+    )
+
+
+def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Order:
+    if job.workdir is None:
+        raise UsageError(f"The working directory of {job.ref} is not known")
+    return Order(
+        direction="download",
+        cluster=cluster.name,
+        sources=tuple(typed_paths(typed)),
+        destination=str(destination),
+        after_job=job.id,
+        workdir=job.workdir,
+    )
+
+
+async def upload_order(cluster: Cluster, typed: str, folder: str) -> Order:
+    from slurmtui.services.transfers.globs import expand_local
+
+    cluster.refuse_if_read_only()
+    if not typed.strip():
+        raise UsageError("No path was given", hint="Type one or more, or press Esc.")
+    try:
+        # One path with spaces needs no quotes.
+        sources = await expand_local(typed.strip())
+    except NotFound:
+        sources = [path for word in typed_paths(typed) for path in await expand_local(word)]
+    return Order(
+        direction="upload", cluster=cluster.name, sources=tuple(map(str, sources)), destination=folder
+    )
+
+
+def typed_paths(typed: str) -> list[str]:
+    try:
+        words = [word for word in shlex.split(typed) if word]
+    except ValueError:
+        raise UsageError(
+            "A quote is not closed", hint='Write a name that has one in the other kind: "it\'s".'
+        ) from None
+    if not words:
+        raise UsageError("No path was given", hint="Type one or more, or press Esc.")
+    return words

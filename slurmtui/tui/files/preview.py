@@ -1,0 +1,109 @@
+"""Shows the beginning of the entry under the cursor, and more of it as the person scrolls."""
+
+import asyncio
+
+from rich.segment import Segment
+from textual import work
+from textual.geometry import Size
+from textual.strip import Strip
+
+from slurmtui.errors import SlurmtuiError, Unreachable
+from slurmtui.model.files import FileEntry
+from slurmtui.model.preview import Line, Preview
+from slurmtui.model.units import format_size
+from slurmtui.services.browsing.previews import MOST_BYTES, read_preview
+from slurmtui.services.cluster import Cluster
+from slurmtui.tui.logs.lines import pen_style
+from slurmtui.tui.widgets.lines import LineView
+
+# So that holding a key down reads nothing.
+_SETTLE_SECONDS = 0.06
+_PAN_COLUMNS = 20
+
+Subject = tuple[Cluster, str, FileEntry]
+
+
+class PreviewPane(LineView):
+    def __init__(self) -> None:
+        super().__init__()
+        self.subject: Subject | None = None
+        self._lines: list[Line] = []
+        self._asked_for = self._left = 0
+        self._has_more = self._offline = False
+
+    def show(self, subject: Subject | None) -> None:
+        before, self.subject = self.subject, subject
+        if subject == before and not self._offline:
+            return
+        if not (subject and before and subject[:2] == before[:2]):
+            self._asked_for = self._left = 0
+            self._draw([], "")
+            self.scroll_to(y=0, animate=False, immediate=True, force=True)
+        self._read(max(self._asked_for, self.page_height))
+
+    def pan(self, step: int) -> bool:
+        """Returns whether it moved."""
+        on_show = self._lines[self.scroll_offset.y :][: self.page_height]
+        widest = max((self._strip(line).cell_length for line in on_show), default=0)
+        before = self._left
+        self._left = max(0, min(before + step * _PAN_COLUMNS, widest - self.size.width + 2))
+        self.refresh()
+        return self._left != before
+
+    def on_resize(self) -> None:
+        self._read_ahead()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._read_ahead()
+
+    def render_line(self, y: int) -> Strip:
+        index = self.scroll_offset.y + y
+        if not self._lines:
+            return self.placeholder_line(y)
+        if index >= len(self._lines):
+            return Strip([])
+        text = self._strip(self._lines[index]).crop(self._left)
+        return Strip([Segment("‹" if self._left else " ", self.tone("accent")), *text])
+
+    def _strip(self, line: Line) -> Strip:
+        plain = self.tone("plain")
+        return Strip(
+            Segment(text, self.tone(look) if isinstance(look, str) else plain + pen_style(look))
+            for text, look in line
+            if text
+        )
+
+    def _read_ahead(self) -> None:
+        needed = self.scroll_offset.y + self.page_height
+        if self._has_more and needed >= len(self._lines) - 1 and needed >= self._asked_for:
+            self._read(needed * 4)
+
+    @work(exclusive=True)
+    async def _read(self, lines: int) -> None:
+        self._asked_for, self._has_more, self._offline = lines, False, False
+        if self.subject is None:
+            return
+        await asyncio.sleep(_SETTLE_SECONDS)
+        slow = self.set_timer(0.3, lambda: self.show_placeholder("Reading…"))
+        try:
+            preview, whole = await read_preview(*self.subject, lines)
+        except SlurmtuiError as error:
+            self._offline = isinstance(error, Unreachable)
+            self._draw(self._lines if self._offline else [], str(error))
+        else:
+            self._show(preview, whole, lines)
+        finally:
+            slow.stop()
+
+    def _show(self, preview: Preview, whole: bool, asked_for: int) -> None:
+        self._has_more = not whole and len(preview.lines) > asked_for
+        ending: list[Line] = [[(f"… a preview ends after {format_size(MOST_BYTES)}", "muted")]]
+        self._draw(
+            preview.lines + (ending if not whole and not self._has_more else []), "There is no text to show."
+        )
+
+    def _draw(self, lines: list[Line], placeholder: str) -> None:
+        self._lines, self.placeholder = lines, placeholder
+        self.virtual_size = Size(0, len(lines))
+        self.refresh()

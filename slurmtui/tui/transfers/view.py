@@ -1,0 +1,220 @@
+"""The queue of transfers, with the details of the one under the cursor."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from slurmtui.model.keys import Scope
+from slurmtui.model.text import counted, first_few
+from slurmtui.model.units import format_duration, format_size
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.table_feed import TableFeed
+from slurmtui.services.transfers.queue import Phase, Transfer
+from slurmtui.tui.dialogs.confirm import Confirm
+from slurmtui.tui.dialogs.pages import Page
+from slurmtui.tui.jobs.bars import Hints
+from slurmtui.tui.keys import bindings, bindings_for
+from slurmtui.tui.look import Tone, error_text, line
+from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.views import SideView
+from slurmtui.tui.widgets.grid import Column, Grid
+
+Cell = tuple[str, Tone]
+
+_GAUGE_CELLS = 10
+_LISTED_BELOW, _LISTED_IN_FULL = 4, 500
+_LOOKS: dict[Phase, Cell] = {
+    Phase.QUEUED: ("○ Queued", "muted"),
+    Phase.NO_LINK: ("◌ No link", "warning"),
+    Phase.DONE: ("✓ Done", "muted"),
+    Phase.INCOMPLETE: ("! Incomplete", "warning"),
+    Phase.FAILED: ("✗ Failed", "bad"),
+    Phase.CANCELLED: ("⊘ Cancelled", "muted"),
+}
+
+
+class TransfersView(SideView):
+    AUTO_FOCUS = "Grid"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *bindings(Scope.TRANSFERS),
+        *bindings_for("back", "open", "refresh"),
+    ]
+    DEFAULT_CSS = """
+    TransfersView {
+        Grid { height: 1fr; }
+        #details { height: 9; padding: 0 1; border-top: solid $foreground 20%; scrollbar-size-vertical: 1; }
+    }
+    """
+
+    scope = Scope.TRANSFERS
+    opened_by = "transfers_view"
+
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: Downloads) -> None:
+        super().__init__(monitor, feed, transfers)
+        self._queue = transfers.queue
+        self._grid: Grid[Transfer] = Grid(lambda transfer: str(id(transfer)))
+        self._details = Static()
+        self._shown = Content()
+
+    @property
+    def hints(self) -> Hints:
+        return (
+            *(("back", "Back"), ("cancel_transfer", "Cancel"), ("retry", "Retry"), ("open", "Details")),
+            *(("clear_transfers", "Clear ended"), ("open_destination", "Open folder")),
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from (self.bars.title, self.bars.problems, self._grid)
+        yield VerticalScroll(self._details, id="details", can_focus=False)
+        yield self.bars.hints
+
+    def on_screen_resume(self) -> None:
+        self.tick()
+        troubled = (index for index, each in enumerate(self._grid.rows) if each.phase is Phase.INCOMPLETE)
+        if self._arrived:
+            self._arrived = False
+            self._grid.place_cursor(next(troubled, 0))
+            self.tick()
+
+    _arrived = True
+
+    def arrive(self) -> None:
+        """The cursor goes to the newest transfer that needs the person, or else to the newest."""
+        self._arrived = True
+
+    def tick(self) -> None:
+        key = self.bars.key
+        self._grid.show_placeholder(
+            f"No transfers. In the files, {key('download_files')} downloads and {key('upload')} uploads.\n"
+            f"On a job, {key('pull')} pulls its results once it has ended."
+        )
+        self._grid.show(self._queue.transfers[::-1], _COLUMNS)
+        details = _details(self._grid.current, _LISTED_BELOW) if self._grid.current else Content()
+        if not details.is_same(self._shown):
+            self._shown = details
+            self._details.update(details)
+        self.draw_bars()
+
+    def on_grid_cursor_moved(self) -> None:
+        self.tick()
+
+    def action_back(self) -> None:
+        self.app.pop_screen()
+
+    def action_open(self) -> None:
+        if transfer := self._grid.current:
+            self.app.push_screen(Page(transfer.label, lambda: _details(transfer, _LISTED_IN_FULL)))
+
+    on_grid_activated = action_open
+
+    def action_cancel_transfer(self) -> None:
+        if transfer := self._grid.current:
+            self._queue.cancel(transfer)
+            self.tick()
+
+    def action_retry(self) -> None:
+        def retry(overwrite: bool | None) -> None:
+            if transfer in self._queue.transfers:
+                self._queue.retry(transfer, overwrite=bool(overwrite))
+
+        if (transfer := self._grid.current) is None:
+            return
+        if transfer.has_ended and transfer.report and (kept := transfer.report.kept):
+            side = "local" if transfer.order.direction == "download" else "remote"
+            text = "\n".join(
+                ["They differ, and are not as slurmtui left them:", "", *first_few(list(map(str, kept)), 8)]
+            )
+            self.app.push_screen(
+                Confirm(f"Replace {counted(len(kept), f'{side} file')}?", text, "Replace", "Keep"), retry
+            )
+        else:
+            retry(False)
+            self.tick()
+
+    def action_clear_transfers(self) -> None:
+        for transfer in [each for each in self._queue.transfers if each.has_ended]:
+            self._queue.remove(transfer)
+        self.tick()
+
+    def action_open_destination(self) -> None:
+        if transfer := self._grid.current:
+            order = transfer.order
+            self.transfers.open(
+                Path(order.destination) if order.direction == "download" else Path(order.sources[0]).parent
+            )
+
+
+def _state(transfer: Transfer) -> Cell:
+    report = transfer.report
+    if transfer.phase is Phase.AFTER_JOB:
+        return f"○ After {transfer.order.after_job}", "muted"
+    if transfer.phase is not Phase.RUNNING:
+        return _LOOKS[transfer.phase]
+    if report is None or not report.total_bytes:
+        return "● Listing", "good"
+    part = min(1, report.done_bytes / report.total_bytes)
+    filled = int(part * _GAUGE_CELLS)
+    return f"{'▰' * filled}{'▱' * (_GAUGE_CELLS - filled)} {int(part * 100)}%", "good"
+
+
+def _size(transfer: Transfer) -> Cell:
+    return format_size(transfer.report.total_bytes) if transfer.report else "", "plain"
+
+
+def _rate(transfer: Transfer) -> Cell:
+    rate = transfer.report.rate if transfer.report and transfer.phase is Phase.RUNNING else None
+    return "" if rate is None else f"{format_size(rate)}/s", "muted"
+
+
+def _left(transfer: Transfer) -> Cell:
+    left = transfer.report.seconds_left if transfer.report and transfer.phase is Phase.RUNNING else None
+    return "" if left is None or left > 99 * 3600 else format_duration(left), "muted"
+
+
+_COLUMNS: list[Column[Transfer]] = [
+    Column("Cluster", lambda each: (each.cluster.name, "muted"), 7, 14, dropped=1),
+    Column(
+        "What",
+        lambda each: (f"{'↓' if each.order.direction == 'download' else '↑'} {each.label}", "plain"),
+        14,
+        60,
+    ),
+    Column("State", _state, 15),
+    Column("Size", _size, 9, right=True),
+    Column("Rate", _rate, 11, right=True),
+    Column("Left", _left, 8, right=True),
+]
+
+
+def _details(transfer: Transfer, listed: int) -> Content:
+    order, report, cluster = transfer.order, transfer.report, f"{transfer.cluster.name}:"
+    there, here = (cluster, "") if order.direction == "download" else ("", cluster)
+    sources = order.sources[0] if len(order.sources) == 1 else " ".join(first_few(list(order.sources), 3))
+    parts = [
+        line("From  ", "muted")
+        + line(f"{there}{order.workdir}: {sources}" if order.workdir else there + sources),
+        line("To    ", "muted") + line(here + order.destination),
+    ]
+    if transfer.phase is Phase.NO_LINK:
+        parts.append(
+            line(f"It goes on from where it was once {transfer.cluster.name} is connected.", "warning")
+        )
+    if transfer.error:
+        parts.append(error_text(transfer.error))
+    if report:
+        parts.append(line(report.summary + ("" if transfer.has_ended else " so far")))
+        troubles = [
+            *report.problems[:listed],
+            *(f"{path}: kept, as it differs" for path in report.kept[:listed]),
+        ]
+        parts += (
+            line(text, "warning")
+            for text in first_few(troubles, listed, len(report.problems) + len(report.kept))
+        )
+        parts += (line(text, "muted") for text in first_few(report.notes, listed))
+    return Content("\n").join(parts)
