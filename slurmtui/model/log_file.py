@@ -51,5 +51,7 @@ def _own_name(job: Job) -> re.Pattern[str]:
     as_task = f"{whole(job.array_id)}[^0-9]+{whole(job.id.partition('_')[2])}"
     if not job.raw_id:
         return re.compile(as_task)
+    if job.raw_id != job.array_id:
+        return re.compile(f"{as_task}|{whole(job.raw_id)}")
     # The last task's own number is also the array's, and so in the name of every other task's log.
     return re.compile(rf"{as_task}|{whole(job.raw_id)}(?![-_.][0-9])")

@@ -27,6 +27,8 @@ class Row(Struct, gc=False):
     runs: tuple[Run, ...] = ()
     continues: bool = False
     """It is the rest of a line that was longer than MAX_COLUMNS."""
+    tied: bool = False
+    """The cursor went up from it, so bytes after `offset` drew on the row above."""
 
     @property
     def text(self) -> str:
@@ -125,7 +127,7 @@ def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
     else:
         for end, size in enumerate(map(_cell_size, text)):
             if used + size > room:
-                if used:
+                if end > start:
                     yield text[start:end], used
                 start, used, room = end, 0, width
             used += size

@@ -19,6 +19,9 @@ class LogScreen:
 
     def __init__(self, start: int = 0) -> None:
         self.rows = [Row(start)]
+        self._rows_up: int
+        self._origin = 0
+        """The row that the first byte went to. Nested bars can have added rows above it."""
         self._resume()
 
     @property
@@ -51,21 +54,23 @@ class LogScreen:
         self._leave_row()
 
     def put_before(self, earlier: "LogScreen") -> None:
-        """`earlier` ends at our start, or reads on into our bytes: a bar that spans both then shows once."""
-        end = earlier._tokenizer.offset
-        shared = self.index_at(end) + 1 if end > self.start else 0
-        if not shared:
-            self.rows[0].continues = bool(earlier.rows[-1].runs)
-        elif self.rows[shared - 1].continues and self.rows[shared - 1].offset == end:
-            # A long line is broken only when the character after the break comes.
-            shared -= 1
-        theirs = earlier.rows if shared else earlier.rows[: earlier.height]
-        # At the top of a screen the cursor cannot go up, so ours may have made rows that theirs did not.
-        own = max(0, len(theirs) - shared)
-        for row, same in zip(self.rows, theirs[own:], strict=False):
-            row.offset, row.continues = min(row.offset, same.offset), same.continues
-        self.rows[:0] = theirs[:own]
-        self.rows[0].offset = earlier.start
+        """`earlier` ends at our start. Where both drew on a row, as with a bar, ours is the newer."""
+        if earlier._column:
+            earlier._next_row(self.start, continues=True)
+        # Their cursor stopped on the row where ours began.
+        above = len(earlier.rows) - 1 - earlier._rows_up - self._origin
+        self.rows[:0] = earlier.rows[: max(0, above)]
+        for row in self.rows[: max(0, -above)]:
+            row.offset = earlier.start
+        self._origin = earlier._origin + max(0, -above)
+        for index, theirs in enumerate(earlier.rows, max(0, -above)):
+            if index == len(self.rows):
+                self.rows.append(theirs)
+                self._rows_up += 1
+            ours = self.rows[index]
+            ours.offset, ours.continues = theirs.offset, theirs.continues
+            ours.runs, ours.tied = ours.runs or theirs.runs, ours.tied or theirs.tied
+        self._cells = Cells(self.rows[-1 - self._rows_up].runs)
 
     def keep_around(self, index: int, weight: int) -> None:
         """Lets go of the rows that lie more than so much memory from this one."""
@@ -81,12 +86,14 @@ class LogScreen:
         """Returns the rows, but for those that the cursor can still reach."""
         index = max(0, min(index, len(self.rows) - 1 - MOST_ROWS_UP))
         dropped, self.rows = self.rows[:index], self.rows[index:]
+        self._origin = max(0, self._origin - index)
         return dropped
 
     def _reach(self, indexes: range, weight: int) -> int | None:
-        for index in indexes:
+        for count, index in enumerate(indexes):
             if weight < 0:
-                return index
+                # Bars that were drawn together can be read again only together.
+                return next((at for at in indexes[count:][:MOST_ROWS_UP] if not self.rows[at].tied), index)
             weight -= self.rows[index].weight
         return None
 
@@ -117,7 +124,14 @@ class LogScreen:
 
     def _go_up_to(self, rows_up: int) -> None:
         self._leave_row()
-        self._rows_up = max(0, min(rows_up, len(self.rows) - 1, MOST_ROWS_UP))
+        rows_up = max(0, min(rows_up, MOST_ROWS_UP))
+        if self.start and (missing := rows_up + 1 - len(self.rows)) > 0:
+            # They are in the part of the file that is not loaded.
+            self.rows[:0] = [Row(self.start) for _ in range(missing)]
+            self._origin += missing
+        self._rows_up = min(rows_up, len(self.rows) - 1)
+        for row in self.rows[len(self.rows) - self._rows_up :]:
+            row.tied = True
         self._cells = Cells(self.rows[-1 - self._rows_up].runs)
 
     def _leave_row(self) -> None:

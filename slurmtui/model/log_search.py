@@ -6,8 +6,11 @@ from msgspec import Struct
 
 from slurmtui.errors import UsageError
 
+_ESCAPE = "\x1b\\[[0-9;]*[mK]"
 # Colour begins and ends between words.
-_COLOUR = "(\x1b\\[[0-9;]*m)*"
+_COLOUR = f"({_ESCAPE})*"
+# No number, and no control: Python would match a line's end, which grep never sees.
+_WORDS = f"( |{_ESCAPE})*[^-0-9\x01- ]"
 
 
 class Search(Struct, frozen=True):
@@ -17,14 +20,14 @@ class Search(Struct, frozen=True):
     whole_words: bool = False
 
     def spans_in(self, text: str) -> list[tuple[int, int]]:
-        pattern = rf"\w{{0,40}}(?:{self.pattern})\w*" if self.whole_words else self.pattern
+        pattern = rf"(?<!\w)\w*?(?:{self.pattern})\w*" if self.whole_words else self.pattern
         return [match.span() for match in re.finditer(pattern, text)]
 
 
 # A metric such as `error: 0.12` is none.
 ERRORS = Search(
-    r"Traceback \(most recent call last\)|[A-Za-z](Error|Exception)\b|\b(ERROR|FATAL|Killed)\b"
-    r"|\b([Ee]rror|[Ff]atal|panic): [^-0-9]|\bError in |Segmentation fault|command not found"
+    r"Traceback \(most recent call last\)|[A-Za-z](Error|Exception)\b|Segmentation fault|command not found"
+    rf"|(\b|{_ESCAPE})((ERROR|FATAL|Killed)\b|([Ee]rror|[Ff]atal|panic){_COLOUR}: {_WORDS}|Error in )"
     r"|No such file or directory|Permission denied|[Oo]ut of memory|oom.kill",
     "an error or a traceback",
     whole_words=True,

@@ -8,6 +8,7 @@ Colour = int | tuple[int, int, int] | None
 
 _SWITCHES_ON = {1: "bold", 2: "dim", 3: "italic", 4: "underline", 7: "reverse", 9: "strike"}
 _SWITCHES_OFF = {22: {"bold", "dim"}, 23: {"italic"}, 24: {"underline"}, 27: {"reverse"}, 29: {"strike"}}
+_UNDERLINE_COLOUR = 58
 
 
 class Pen(NamedTuple):
@@ -36,6 +37,8 @@ def change_pen(pen: Pen, parameters: str) -> Pen:
             foreground = _take_colour(code, codes)
         elif code // 10 in (4, 10):
             background = _take_colour(code, codes)
+        elif code == _UNDERLINE_COLOUR:
+            _take_colour(code, codes)
     return Pen(foreground, background, attributes)
 
 

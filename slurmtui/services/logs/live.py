@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slurmtui.errors import NotFound, SlurmtuiError, Unreachable
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, locate, no_output_yet
@@ -86,8 +86,10 @@ class LiveLog:
 
     async def _advance(self) -> None:
         if not self._located or not self.file:
-            self.file = await locate(self.cluster, self.job, stderr=self.stderr)
-            self._located = True
+            job = self.job
+            self.file = await locate(self.cluster, job, stderr=self.stderr)
+            # If it has ended meanwhile, a missing file has other reasons.
+            self._located = job.state is self.job.state
         window = self.window
         if window is None or window.path != self.file.path:
             window = LogWindow(self.cluster.files, self.file.path)
@@ -117,7 +119,8 @@ class LiveLog:
         # A shared file system can deliver a log, or its last lines, after the job has ended.
         just_ended = not self.job.active and time.time() - (self.job.end or 0) < CLOCK_SLACK
         if not self._located:
-            return _PAUSE_ONCE_ENDED / 3 if just_ended or isinstance(self.problem, Unreachable) else None
+            may_come = just_ended or self.job.state is State.RUNNING or isinstance(self.problem, Unreachable)
+            return _PAUSE_ONCE_ENDED / 3 if may_come else None
         if self.job.active:
             return pause_between_reads(self._grew_at)
         return _PAUSE_WHILE_QUIET if just_ended else _PAUSE_ONCE_ENDED

@@ -35,7 +35,9 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     named = [LogFile(picked)] if picked else await cluster.scheduler.locate_log(job, stderr=stderr)
     if not named:
         raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
-    found = [Located(named[0].path)] if job.active else await _existing(cluster, job, named)
+    # %N is the node's host name, which need not be the name that the scheduler gives.
+    is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
+    found = [Located(named[0].path)] if job.active and is_sure else await _existing(cluster, job, named)
     if not found:
         folder = posixpath.dirname(named[0].path)
         folder_is_missing = await _is_missing(cluster, folder)
@@ -46,6 +48,8 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
                 "Create the folder, and submit the job again.",
             )
         found = await _searched(cluster, job, stderr=stderr, thorough=False) if search else []
+        if not found and job.active:
+            raise no_output_yet(job, named[0].path)
         if not found:
             raise NotFound(
                 f"The log of {job.ref} was not found",

@@ -3,12 +3,13 @@
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.breathing import breathe
-from slurmtui.services.logs.reader import PIECE_BYTES, LogReader
+from slurmtui.services.logs.reader import LogReader
 
 _FIRST_BYTES = 64 << 10
 # With more than this to catch up on, the window moves to the end instead.
-_FORWARD_BYTES = 256 << 10
-_SHARED_BYTES = 4 << 10
+_FORWARD_BYTES = 128 << 10
+# As short lines, these take 40 times their size in memory.
+_MOST_EARLIER_BYTES = 256 << 10
 _FEED_BYTES = 8 << 10
 _ROWS_AT_HAND = 200
 _MEMORY_ON_EACH_SIDE = 2 << 20
@@ -41,6 +42,11 @@ class LogWindow:
     def wants_more(self) -> bool:
         """Whether it lacks rows that the file is known to have."""
         return self._is_elsewhere() or self._wants_earlier() or (self._wants_later() and self._is_behind())
+
+    @property
+    def is_jumping(self) -> bool:
+        """Whether the rows at the anchor are yet to be read."""
+        return self.anchor is not None and self._is_elsewhere()
 
     def look_at(self, anchor: int | None) -> None:
         self.anchor, self._allowance = anchor, _ALLOWANCE_ON_MOVING
@@ -111,18 +117,15 @@ class LogWindow:
         screen = self.screen
         start = max(0, screen.start - self._earlier_bytes)
         own = screen.start - start
-        shared = min(_SHARED_BYTES, screen.end - screen.start)
-        data = (await self._files.read(self.path, start, own + shared)).data
-        if len(data) < own + shared:
+        data = (await self._files.read(self.path, start, own + 1)).data
+        if len(data) < own:
             return await self._begin_again("truncated")
-        # In the middle of a long line the two would not break it into the same rows.
-        if data[own - 1 : own] != b"\n" and data[own : own + 1] != b"\r":
-            data = data[:own]
-        earlier = await _drawn(data, start, own // 2)
+        # The byte after tells whether their last line is overwritten or goes on.
+        earlier = await _drawn(data if data[own:] == b"\r" else data[:own], start, own // 2)
         rows = len(screen.rows)
         screen.put_before(earlier)
         found_few = len(screen.rows) - rows < _ROWS_AT_HAND
-        self._earlier_bytes = min(self._earlier_bytes * 2, PIECE_BYTES) if found_few else _FIRST_BYTES
+        self._earlier_bytes = min(self._earlier_bytes * 2, _MOST_EARLIER_BYTES) if found_few else _FIRST_BYTES
         self._allowance -= own
         self._untrimmed_bytes += own
         return None

@@ -38,6 +38,7 @@ class LogLines(LineView):
         self._viewport = Viewport()
         self._left = 0
         self._match_is_new = False
+        self.placeholder = self._why_empty()
 
     @property
     def window(self) -> LogWindow | None:
@@ -75,7 +76,8 @@ class LogLines(LineView):
         return screen.rows[index].offset if index < len(screen.rows) else screen.end
 
     def move(self, lines: int) -> None:
-        if window := self.window:
+        # A step among the old rows would undo a jump whose rows are still on their way.
+        if (window := self.window) and not window.is_jumping:
             anchor = self._viewport.moved(window.screen, window.anchor, lines)
             at_end = window.screen.end >= window.size and self._viewport.is_at_end(window.screen, anchor)
             following = window.anchor is None
@@ -129,14 +131,16 @@ class LogLines(LineView):
             self._match_is_new = False
             self._reveal_match_in(row)
         window = self.window
-        self.shown = self._viewport.lines(window.screen, window.anchor) if window else []
-        self.placeholder = self._why_empty()
+        self.shown = (
+            self._viewport.lines(window.screen, window.anchor) if window and not window.is_jumping else []
+        )
+        self.placeholder = "" if any(line.row.runs for line in self.shown) else self._why_empty()
         if self.is_mounted:
             self.refresh()
             self.post_message(CaptionChanged())
 
     def render_line(self, y: int) -> Strip:
-        if not self.shown:
+        if self.placeholder:
             return self.placeholder_line(y)
         base, width = self.tone("plain"), self._viewport.width
         if y >= len(self.shown):
@@ -144,7 +148,7 @@ class LogLines(LineView):
         row, part = self.shown[y]
         parts = self._viewport.parts(self._runs_of(row))
         runs = parts[part] if part < len(parts) else ()
-        text = Strip([Segment(text, base + _style(pen)) for text, pen in runs])
+        text = Strip([Segment(text, base + pen_style(pen)) for text, pen in runs])
         before = "▶" if row is self.match_row and not part else "‹" if self._left and runs else " "
         after = "›" if text.cell_length > self._left + width else " "
         edge = self.tone("accent")
@@ -193,7 +197,7 @@ class LogLines(LineView):
 
 
 @lru_cache(maxsize=1024)
-def _style(pen: Pen) -> Style:
+def pen_style(pen: Pen) -> Style:
     attributes = Style.parse(" ".join(pen.attributes)) if pen.attributes else Style()
     return attributes + Style(color=_colour(pen.foreground), bgcolor=_colour(pen.background))
 

@@ -128,7 +128,7 @@ class LogTab(LogLines):
         self._run(self._find_last_error())
 
     def action_copy_lines(self) -> None:
-        rows = list({line.row.offset: line.row for line in self.shown}.values())
+        rows = list({id(line.row): line.row for line in self.shown}.values())
         if text := "".join(("" if row.continues else "\n") + row.text for row in rows).removeprefix("\n"):
             self._copy(text, counted(text.count("\n") + 1, "line"))
 
@@ -213,9 +213,6 @@ class LogTab(LogLines):
             return
         if (row := self.match_row) and any(line.row is row for line in self.shown):
             origin = row.offset if last else self.end_of(row)
-        elif self.window and self.match is not None and self.window.anchor == self.match:
-            # Its rows are still on their way.
-            origin = self.match + (not last)
         else:
             origin = self.end_of(self.shown[-1].row) if last else self.shown[0].row.offset
         if not await self._find(self.search, origin, last=last):
