@@ -1,21 +1,28 @@
 """Commands on a job's working directory."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.jobs import json_option
 from slurmtui.cli.output import print_json, print_path, print_table, remark, show_progress
+from slurmtui.errors import UsageError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.text import printable
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_size, format_time
+from slurmtui.model.units import format_duration, format_size, format_time
 
 if TYPE_CHECKING:
+    from slurmtui.services.transfers.transfer import Transfer
     from slurmtui.services.workspace import Workspace
+
+_Kind = TypeVar("_Kind", bound="Transfer")
+_WIDEST_FIGURES = 58
 
 
 @click.command()
@@ -56,48 +63,111 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 @click.argument("job")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("-o", "--output", metavar="DIR", help="Download to here.  [default: download_dir/CLUSTER-ID]")
-@click.option("--overwrite", is_flag=True, help="Replace local files that differ.")
+@click.option("--overwrite", is_flag=True, help="Also replace local files that you made or changed.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
-    """Download a job's working directory, or PATHs in it. Prints where each arrived."""
-    import asyncio
+    """Download a job's working directory, or PATHs in it. Prints where each arrived.
+
+    A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
+    """
     import posixpath
 
     from slurmtui.config.paths import local_path
     from slurmtui.services.files import path_in_workdir
     from slurmtui.services.jobs import find_job
     from slurmtui.services.transfers.download import Download, usual_destination
+    from slurmtui.services.transfers.globs import expand_remote
 
     async def work(workspace: "Workspace") -> Download:
         target = await find_job(workspace, job)
-        sources = [path_in_workdir(target.cluster, target.summary, path) for path in paths or ["."]]
-        folder = (
-            local_path(output) if output else usual_destination(workspace.config.download_dir, target.summary)
-        )
-        download = Download(target.cluster, sources, folder, overwrite=overwrite)
-        drawing = asyncio.create_task(_draw_progress(download.report))
-        try:
-            await download.run()
-        finally:
-            drawing.cancel()
-            show_progress("")
-        return download
+        cluster, summary = target.cluster, target.summary
+        sources = []
+        for path in paths or ["."]:
+            sources += await expand_remote(cluster, path_in_workdir(cluster, summary, path), summary.workdir)
+        folder = local_path(output) if output else usual_destination(workspace.config.download_dir, summary)
+        return await _see_through(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 
     download = run(work)
-    report = download.report
     for source in download.sources:
-        if (arrived := Path(report.destination, posixpath.basename(source))).exists():
+        if os.path.exists(arrived := Path(download.report.destination, posixpath.basename(source))):
             print_path(arrived)
-    kept = [
-        f"{path}: kept, as it differs from the cluster's; --overwrite replaces it" for path in report.kept
-    ]
+    _conclude(download.report)
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.argument("paths", nargs=-1, required=True, metavar="LOCAL...", type=click.Path(readable=False))
+@click.option("--to", metavar="PATH", default=".", help="A folder, relative to the working directory.")
+@click.option("--overwrite", is_flag=True, help="Also replace files that were made or changed there.")
+def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
+    """Upload files and folders to a job's working directory.
+
+    Running it again resumes, and sends only what changed.
+    """
+    from slurmtui.services.files import path_in_workdir
+    from slurmtui.services.jobs import find_job
+    from slurmtui.services.transfers.globs import expand_local
+    from slurmtui.services.transfers.upload import Upload
+
+    # As from an unset variable. It would stand for the whole current folder.
+    if "" in paths:
+        raise UsageError("A path to upload is empty", hint="For the current folder, write a dot.")
+
+    async def work(workspace: "Workspace") -> Upload:
+        sources = [source for path in paths for source in await expand_local(path)]
+        target = await find_job(workspace, job)
+        folder = path_in_workdir(target.cluster, target.summary, to)
+        return await _see_through(lambda: Upload(target.cluster, sources, folder, overwrite=overwrite))
+
+    _conclude(run(work).report)
+
+
+async def _see_through(create: Callable[[], _Kind]) -> _Kind:
+    import asyncio
+
+    from slurmtui.services.transfers.resuming import Resuming
+
+    def tell(text: str) -> None:
+        show_progress("")
+        remark(text)
+
+    async def draw() -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            show_progress(_progress(resuming.current.report))
+
+    resuming = Resuming(create, tell)
+    drawing = asyncio.create_task(draw())
+    try:
+        await resuming.run()
+    finally:
+        drawing.cancel()
+        show_progress("")
+    return resuming.current
+
+
+def _progress(report: TransferReport) -> str:
+    if not report.total_bytes:
+        return "Comparing…"
+    share = min(1, report.done_bytes / report.total_bytes)
+    text = f"{int(share * 100):3}%  {format_size(report.done_bytes)} of {format_size(report.total_bytes)}"
+    if (rate := report.rate) and (left := report.seconds_left) is not None:
+        text += f"  {format_size(rate)}/s  {format_duration(left)} left"
+    # A line that wraps cannot be drawn over.
+    room = _columns() - 1
+    width = min(30, room - _WIDEST_FIGURES)
+    return (f"{'█' * int(share * width):░<{width}} {text}" if width > 4 else text)[:room]
+
+
+def _columns() -> int:
+    try:
+        return os.get_terminal_size(2).columns or 80
+    except OSError:
+        return 80
+
+
+def _conclude(report: TransferReport) -> None:
+    kept = [f"{path}: kept, as it was made or changed there; --overwrite replaces it" for path in report.kept]
     for line in (*report.notes, *kept, *report.problems, report.summary):
         remark(printable(line))
     finish(0 if report.complete else 1)
-
-
-async def _draw_progress(report: TransferReport) -> None:
-    import asyncio
-
-    while True:
-        await asyncio.sleep(0.2)
-        show_progress(f"{format_size(report.copied_bytes)} of {format_size(report.total_bytes)}")

@@ -74,6 +74,7 @@ for command in (
     *actions.COMMANDS,
     files.ls,
     files.get,
+    files.put,
     doctor.doctor,
     demo.demo,
 ):
@@ -81,7 +82,7 @@ for command in (
 
 
 def _as_if_interrupted(_: int, frame: FrameType | None) -> None:
-    """So that connections are closed and partial files removed. In the background SIGINT is ignored."""
+    """So that connections are closed. In the background SIGINT is ignored."""
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
 

@@ -71,6 +71,30 @@ def quote(word: str) -> str:
 
 def to_shell(command: Command) -> bytes:
     """A subshell that runs the command, and cannot read the stdin that later commands arrive on."""
+    if not command.input:
+        return _subshell(command) + b" </dev/null"
+    escaped = _UNSAFE_IN_PRINTF.sub(lambda match: b"\\%03o" % match[0][0], command.input)
+    return b"printf '" + escaped + b"' | " + _subshell(command)
+
+
+def to_fed_shell(command: Command, size: int, ready: bytes) -> bytes:
+    """The same, with the `size` bytes that are sent after the line `ready` as the command's stdin.
+
+    None of them can be run as a command: what it leaves is read and dropped, and the shell exits
+    unless `head` is known to have taken them all.
+    """
+    take = b"{ head -c %d && echo all >&4; }" % size
+    use = b"{ echo %s; %s 4>&- 5>&-; _status=$?; cat >/dev/null; exit $_status; }" % (
+        ready,
+        _subshell(command),
+    )
+    return (
+        b"{ _taken=$( { %s | %s; } 4>&1 >&5 ); } 5>&1; _status=$?; " % (take, use)
+        + b'[ "$_taken" = all ] || exit; (exit $_status)'
+    )
+
+
+def _subshell(command: Command) -> bytes:
     steps = []
     if command.cwd is not None:
         steps.append(f"cd -- {quote(command.cwd)} || exit {NO_SUCH_FOLDER}")
@@ -82,8 +106,4 @@ def to_shell(command: Command) -> bytes:
         steps += [" ".join(["set --", *map(quote, command.argv[4:])]), f"eval {quote(command.argv[2])}"]
     else:
         steps.append("exec " + " ".join(map(quote, command.argv)))
-    subshell = encode(f"( {'; '.join(steps)} )")
-    if not command.input:
-        return subshell + b" </dev/null"
-    escaped = _UNSAFE_IN_PRINTF.sub(lambda match: b"\\%03o" % match[0][0], command.input)
-    return b"printf '" + escaped + b"' | " + subshell
+    return encode(f"( {'; '.join(steps)} )")

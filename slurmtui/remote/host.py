@@ -11,7 +11,7 @@ from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
-from slurmtui.remote.shell import Shell, ShellEnded, Sink, Startup
+from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup, discard
 from slurmtui.remote.transport import Channel, Transport
 
 _STARTUP_TIMEOUT = 30
@@ -110,6 +110,10 @@ class Host:
         """Hand stdout to `sink` as it comes. Cancelling this ends the command on the host."""
         return await self._execute(command, sink, lane, asyncio.Event())
 
+    async def feed(self, command: Command, feed: Feed, lane: Lane) -> Result:
+        """Stream its stdin, and drop its stdout. If this fails, the command may have got only a part."""
+        return await self._execute(command, discard, lane, asyncio.Event(), feed)
+
     async def close(self) -> None:
         self._pool.clear(self._not_connected())
         if self._traffic:
@@ -124,20 +128,22 @@ class Host:
             with suppress(LinkLost):
                 await self._pool.touch()
 
-    async def _execute(self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event) -> Result:
+    async def _execute(
+        self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event, feed: Feed | None = None
+    ) -> Result:
         if not self.connected:
             raise self._not_connected()
         async with self._pool.borrow(lane) as shell:
             begun.set()
             with self._log.record(self.name, str(command), command.series) as entry:
-                result = await self._run_on(shell, command, sink)
+                result = await self._run_on(shell, command, sink, feed)
                 entry.outcome, entry.failed = (
                     f"exit {result.status}",
                     result.status != 0 and not command.series,
                 )
                 return result
 
-    async def _run_on(self, shell: Shell, command: Command, sink: Sink) -> Result:
+    async def _run_on(self, shell: Shell, command: Command, sink: Sink, feed: Feed | None) -> Result:
         try:
             async with asyncio.timeout(command.timeout) as silence:
 
@@ -146,7 +152,7 @@ class Host:
                     if not silence.expired():
                         silence.reschedule(asyncio.get_running_loop().time() + command.timeout)
 
-                return await shell.run(command, pass_on)
+                return await shell.run(command, pass_on, feed)
         except TimeoutError:
             raise TimedOut(
                 f"{self.name} gave no answer in {command.timeout:g} s",

@@ -20,6 +20,10 @@ class ProcessChannel:
         if not self._stdin.is_closing():
             self._stdin.write(data)
 
+    async def drain(self) -> None:
+        with suppress(OSError):
+            await self._stdin.drain()
+
     async def read(self) -> bytes:
         return await self._stdout.read(_READ_SIZE)
 

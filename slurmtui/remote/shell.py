@@ -6,18 +6,19 @@ lines. A shell reads ahead on its stdin, so nothing is sent to the next one unti
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
 
 from slurmtui.errors import LinkLost
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.command import Command, Result, to_shell
+from slurmtui.remote.command import Command, Result, to_fed_shell, to_shell
 from slurmtui.remote.transport import Channel
 
 Sink = Callable[[bytes], Awaitable[None]]
 
 _KEPT_STDERR_BYTES = 1 << 16
+_FED_AT_ONCE = 1 << 18
 
 # A process with no pty outlives its channel. So `cat` relays stdin, and when that ends it kills the
 # process group, with whatever hangs in it. Naming the group by `$$` makes this a no-op unless we lead it.
@@ -38,6 +39,21 @@ class Startup(Struct, frozen=True):
         # tcsh refuses -l beside -c, so it gets its lines on stdin. fish would wait for the end of stdin.
         shell = 'exec "${SHELL:-/bin/sh}"' + (" -l" if self.login else "")
         return f"""exec /bin/sh -c 'case $SHELL in *fish) {shell} -c "$(sed "/^{_END}/q")";; esac; {shell}'"""
+
+
+class Feed(Struct, frozen=True):
+    """Bulk data for a command's stdin. The pieces must add up to `size`."""
+
+    size: int
+    pieces: AsyncIterator[bytes]
+
+    @classmethod
+    def of(cls, data: bytes) -> "Feed":
+        async def pieces() -> AsyncIterator[bytes]:
+            for start in range(0, len(data), _FED_AT_ONCE):
+                yield data[start : start + _FED_AT_ONCE]
+
+        return cls(len(data), pieces())
 
 
 class ShellEnded(Exception):
@@ -73,18 +89,21 @@ class Shell:
         except EOFError:
             raise ShellEnded(self.startup_output) from None
 
-    async def run(self, command: Command, sink: Sink) -> Result:
+    async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Hands stdout to `sink` as it comes. After any exception the shell is closed."""
-        begin, end = _marker().encode(), _marker().encode()
+        begin, ready, end = (_marker().encode() for _ in range(3))
+        text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
         self._channel.write(
-            b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n"
-            % (begin, begin, to_shell(command), end, end)
+            b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
         )
         stderr = bytearray()
         try:
             # Whatever a start-up file left in the background may have printed since the last command.
             await self._read_both(begin, discard, discard)
-            status = await self._read_both(end, sink, _keep_last(stderr, _KEPT_STDERR_BYTES))
+            if feed and await self._stdout.read_to(ready, discard) is None:
+                raise EOFError
+            reading = self._read_both(end, sink, _keep_last(stderr, _KEPT_STDERR_BYTES))
+            status = await (self._while_feeding(reading, feed, sink) if feed else reading)
         except EOFError:
             self.close()
             raise LinkLost("The connection was lost before the reply came") from None
@@ -97,6 +116,27 @@ class Shell:
         if not self.closed:
             self.closed = True
             self._channel.close()
+
+    async def _while_feeding(self, reading: Awaitable[bytes], feed: Feed, sink: Sink) -> bytes:
+        reply = asyncio.ensure_future(reading)
+        try:
+            left = feed.size
+            async for data in feed.pieces:
+                if reply.done():
+                    raise EOFError
+                if (left := left - len(data)) < 0:
+                    break
+                self._channel.write(data)
+                await self._channel.drain()
+                # A sign of life for whoever times the silence.
+                await sink(b"")
+                await asyncio.sleep(0)
+            if left:
+                raise ValueError("A feed's pieces do not add up to its size")
+            return await reply
+        finally:
+            if not reply.cancel() and not reply.cancelled():
+                reply.exception()  # Or asyncio would print it.
 
     async def _read_both(self, marker: bytes, output: Sink, errors: Sink) -> bytes:
         reading_errors = asyncio.ensure_future(self._stderr.read_to(marker, errors))
@@ -118,7 +158,9 @@ class _Frames:
         """Pass on all before the marker. Returns the rest of its line, or None if it never comes."""
         while True:
             found = self._buffer.find(marker)
-            passed = found if found >= 0 else max(0, len(self._buffer) - len(marker))
+            # Holding back only what could begin the marker spares most pieces two copies.
+            passed = found if found >= 0 else self._buffer.find(marker[0], -len(marker))
+            passed = passed if passed >= 0 else len(self._buffer)
             if passed:
                 data, self._buffer = self._buffer[:passed], self._buffer[passed:]
                 await sink(data)

@@ -17,6 +17,9 @@ class Channel(Protocol):
     def write(self, data: bytes) -> None:
         """Queue bytes for its stdin. Does nothing once the channel is gone."""
 
+    async def drain(self) -> None:
+        """Return once little is queued, or the channel is gone."""
+
     async def read(self) -> bytes:
         """Whatever has arrived on stdout; empty once the command or the link has ended."""
 

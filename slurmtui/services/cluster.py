@@ -18,6 +18,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import create_scheduler
+from slurmtui.services.transfers.record import Record
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
 
@@ -34,6 +35,7 @@ class Cluster:
         self.name = name
         self.config = config
         self.memory = Memory(database or Database(None), name, config)
+        self.written = Record(database.path.parent if database and database.path else None)
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
         self.local = config.host is None

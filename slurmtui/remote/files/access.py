@@ -7,6 +7,7 @@ from typing import Protocol
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import encode
+from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 
 NOT_REGULAR = "Not a regular file"
@@ -39,6 +40,12 @@ class Files(Protocol):
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         """Small files in one go. A link, or one that could not be read cleanly, is left out."""
+
+    async def checksum(self, path: str, span: range) -> str | None:
+        """The span's SHA-1 in hex, or None if that cannot be had without fetching it."""
+
+    async def writer(self) -> Writer:
+        """Good until the link drops."""
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         """The offset of the first or last match in the span. `grep -E` and `re` must read it alike."""

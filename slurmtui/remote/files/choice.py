@@ -6,6 +6,7 @@ from typing import TypeVar
 from slurmtui.model.files import Extent, FileEntry, Piece, Tree
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.through_shell import ShellFiles, ToolsMissing
+from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 
 _Outcome = TypeVar("_Outcome")
@@ -36,6 +37,12 @@ class ChosenFiles:
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         return await self._use(lambda files: files.read_many(folder, names))
+
+    async def checksum(self, path: str, span: range) -> str | None:
+        return await self._use(lambda files: files.checksum(path, span))
+
+    async def writer(self) -> Writer:
+        return await self._use(lambda files: files.writer())
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         return await self._use(lambda files: files.search(path, pattern, span, last=last))

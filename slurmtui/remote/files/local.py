@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
+from slurmtui.remote.files.local_writer import LocalWriter
 from slurmtui.remote.files.walking import walk_tree
 from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
+from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 
 _COPY_BYTES = 1 << 20
@@ -64,6 +66,13 @@ class LocalFiles:
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         return await asyncio.to_thread(_read_many, folder, names)
 
+    async def checksum(self, path: str, span: range) -> str | None:
+        with self._about(path):
+            return await asyncio.to_thread(_checksum, path, span)
+
+    async def writer(self) -> Writer:
+        return LocalWriter(self._host)
+
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         return await search_by_reading(self, path, pattern, span, last=last)
 
@@ -76,6 +85,15 @@ class LocalFiles:
             yield
         except OSError as error:
             raise file_error(self._host, path, error.strerror or str(error)) from None
+
+
+def _checksum(path: str, span: range) -> str:
+    import hashlib
+
+    digest = hashlib.sha1(usedforsecurity=False)
+    for start in span[::_COPY_BYTES]:
+        digest.update(_read(path, start, min(_COPY_BYTES, span.stop - start)).data)
+    return digest.hexdigest()
 
 
 def _entry(name: str, found: os.stat_result) -> FileEntry:

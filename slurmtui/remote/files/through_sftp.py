@@ -24,8 +24,10 @@ from slurmtui.remote.files.sftp.packets import (
 from slurmtui.remote.files.sftp.reading import read_names, read_range, stream_range
 from slurmtui.remote.files.sftp.session import Declined, Session
 from slurmtui.remote.files.sftp.sessions import Sessions
+from slurmtui.remote.files.sftp.writer import SftpWriter
 from slurmtui.remote.files.walking import walk_tree
 from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
+from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 from slurmtui.remote.transport import Transport
 
@@ -109,6 +111,12 @@ class SftpFiles:
         paths = [posixpath.join(folder, name) for name in names]
         contents = await map_concurrently(functools.partial(_read_whole, session), paths, _FILES_AT_ONCE)
         return {name: data for name, data in zip(names, contents, strict=True) if data is not None}
+
+    async def checksum(self, path: str, span: range) -> str | None:
+        return None
+
+    async def writer(self) -> Writer:
+        return SftpWriter(self._host, await self._sessions.get(bulk=True))
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         return await search_by_reading(self, path, pattern, span, last=last)

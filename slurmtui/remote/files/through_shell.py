@@ -1,7 +1,6 @@
 """Files through GNU find, dd and tar: one round trip each, and no need for SFTP."""
 
 import asyncio
-import io
 import posixpath
 import re
 from collections.abc import Sequence
@@ -9,18 +8,23 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.model.text import decode, encode
+from slurmtui.model.text import encode
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
+from slurmtui.remote.files.archive import Unpacker
+from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
+from slurmtui.remote.files.shell_writer import ShellWriter
+from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Sink
 
-_ENTRY_FORMAT = r"%y%Y %s %T@ %m\0%l\0%P\0"
-_KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
 _GLOB = re.compile(r"[][*\\]")
 _DD = "dd bs=1M iflag=skip_bytes,count_bytes status=none"
-_TAR = "tar -cf - --hard-dereference --no-recursion --no-unquote --null -T -"
+_TAR = "tar -cf - -b 128 --format=gnu --hard-dereference --no-recursion --no-unquote --null -T -"
+# What tar says of a file that it leaves out, which spoils no other.
+_LEFT_OUT = re.compile(r".*: Cannot (open|stat): [^:]*|tar: Exiting with failure status.*")
+_MOST_BYTES_UNPACKED = 32 << 20
 
 _FIND_RANGE = f"""
 facts=$(stat -L -c '%s %i' -- "$1") || exit
@@ -32,6 +36,7 @@ skip=$((offset < size ? offset : size))
 _SEND_RANGE = f'exec {_DD} if="$1" skip="$skip" count=$((size - skip < length ? size - skip : length))'
 _READ = f'{_FIND_RANGE}echo "$offset $facts"\n{_SEND_RANGE}'
 _COPY = _FIND_RANGE + _SEND_RANGE
+_CHECKSUM = f"{_FIND_RANGE}( {_SEND_RANGE} ) | sha1sum"
 # A match never spans an update of a progress bar, and grep need not hold a whole bar in memory.
 _SEARCH = f"""{_FIND_RANGE}[ -r "$1" ] || {{ echo 'Permission denied' >&2; exit 1; }}
 ( {_SEND_RANGE} ) | tr '\\r\\000' '\\n\\n' | grep -aboE -e "$4" | "$5" -n 1 | cut -d: -f1
@@ -60,7 +65,7 @@ class ShellFiles:
         self._has_tools = False
 
     async def stat(self, path: str) -> FileEntry:
-        result = await self._run(("find", "-H", path, "-maxdepth", "0", "-printf", _ENTRY_FORMAT), Lane.FILES)
+        result = await self._run(("find", "-H", path, "-maxdepth", "0", "-printf", ENTRY_FORMAT), Lane.FILES)
         entry = parse_entries(self._checked(path, result).stdout)[0]
         if entry.kind is FileKind.BROKEN_LINK:
             raise file_error(self._host.name, path, "No such file")
@@ -104,14 +109,26 @@ class ShellFiles:
         # "./" keeps a name from being read as an option.
         listing = b"".join(b"./%s\0" % encode(name) for name in names)
         command = Command(tuple(_TAR.split()), cwd=folder, input=listing)
-        result = await self._execute(command, Lane.TRANSFER)
-        if result.status == 0:
-            return await asyncio.to_thread(_unpack, result.stdout)
+        unpacker = Unpacker(_MOST_BYTES_UNPACKED)
+        result = await self._execute(command, Lane.TRANSFER, unpacker.take)
+        if result.status == 0 or all(map(_LEFT_OUT.fullmatch, result.complaint.split("\n"))):
+            return unpacker.files
+        del unpacker
         # tar pads a file that shrank, and says which only in prose. Halving finds the clean ones.
         if len(names) < 2 or result.status == NO_SUCH_FOLDER:
             return {}
         half = len(names) // 2
         return await self.read_many(folder, names[:half]) | await self.read_many(folder, names[half:])
+
+    async def checksum(self, path: str, span: range) -> str | None:
+        argv = script("checksum-file", _CHECKSUM, path, span.start, len(span))
+        result = await self._execute(Command(argv, series=f"check {path}"), Lane.TRANSFER)
+        return result.output[:40] if result.status == 0 else None
+
+    async def writer(self) -> Writer:
+        if not self._has_tools:
+            await self.stat("/")
+        return ShellWriter(self._host)
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         argv = script(
@@ -123,7 +140,7 @@ class ShellFiles:
     async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
         named = [word for text in texts for word in ("-o", "-path", f"./*{_GLOB.sub('?', text)}*")][1:]
         # Hidden folders are caches and repositories, which are large and hold no logs.
-        tests = ("-name", ".?*", "-prune", "-o", "-type", "f", "(", *named, ")", "-printf", _ENTRY_FORMAT)
+        tests = ("-name", ".?*", "-prune", "-o", "-type", "f", "(", *named, ")", "-printf", ENTRY_FORMAT)
         argv = script("find-named", _FIND_NAMED, ".", "-maxdepth", depth, *tests)
         result = await self._execute(Command(argv, cwd=folder), Lane.FILES)
         # What follows the last NUL was cut short.
@@ -131,7 +148,7 @@ class ShellFiles:
         return [entry for entry in entries if entry.name.count("/") == depth - 1]
 
     async def _find(self, folder: str, lane: Lane, *tests: str, limit: int | None = None) -> Tree:
-        argv = ("find", folder.rstrip("/") + "/", "-mindepth", "1", *tests, "-printf", _ENTRY_FORMAT)
+        argv = ("find", folder.rstrip("/") + "/", "-mindepth", "1", *tests, "-printf", ENTRY_FORMAT)
         argv = script("first-entries", _FIRST_ENTRIES, limit * 3, *argv) if limit else argv
         result = await self._execute(Command(argv, series=f"list {folder}"), lane)
         if not result.stdout and (result.status or result.complaint):
@@ -156,30 +173,3 @@ class ShellFiles:
         if result.status != 0:
             raise file_error(self._host.name, path, result.complaint.rpartition(": ")[2])
         return result
-
-
-def parse_entries(output: bytes) -> list[FileEntry]:
-    fields = decode(output).split("\0")
-    entries = []
-    for facts, target, name in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
-        types, size, modified, mode = facts.split()
-        kind = _KINDS.get(types[1], FileKind.OTHER)
-        link_target = target if types[0] == "l" else None
-        entries.append(FileEntry(name, kind, int(size), float(modified), int(mode, 8), link_target))
-    return entries
-
-
-def _unpack(archive: bytes) -> dict[str, bytes]:
-    """Only into memory: the caller looks up the names that it asked for, and no others."""
-    import tarfile
-
-    files = {}
-    try:
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:", encoding="utf-8") as tar:
-            for member in tar:
-                if member.isreg() and not member.issparse():
-                    start = member.offset_data
-                    files[member.name.removeprefix("./")] = archive[start : start + member.size]
-    except tarfile.TarError:
-        return {}
-    return files

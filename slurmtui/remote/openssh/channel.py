@@ -49,6 +49,9 @@ class MasterChannel:
     def write(self, data: bytes) -> None:
         self._stdin.write(data)
 
+    async def drain(self) -> None:
+        await self._stdin.drain()
+
     async def read(self) -> bytes:
         if data := await self._stdout.read():
             self._master.hear()

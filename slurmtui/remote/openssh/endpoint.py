@@ -13,6 +13,7 @@ class Endpoint:
         self._loop = asyncio.get_running_loop()
         self._readable = asyncio.Event()
         self._unsent = bytearray()
+        self._all_sent = asyncio.Event()
 
     @property
     def closed(self) -> bool:
@@ -37,9 +38,15 @@ class Endpoint:
             self._unsent += data
             self._flush()
 
+    async def drain(self) -> None:
+        while self._unsent and not self.closed:
+            self._all_sent.clear()
+            await self._all_sent.wait()
+
     def close(self) -> None:
         if not self.closed:
             self._wake()
+            self._all_sent.set()
             self._loop.remove_writer(self.socket.fileno())
             self.socket.close()
 
@@ -58,3 +65,4 @@ class Endpoint:
             self._loop.add_writer(self.socket.fileno(), self._flush)
         else:
             self._loop.remove_writer(self.socket.fileno())
+            self._all_sent.set()

@@ -1,17 +1,19 @@
 """One command running over an SSH connection."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
 
 import asyncssh
 
 # Beyond this the server's window closes, so a slow reader slows the sender.
 _BUFFER_LIMIT = 4 << 20
+_READ_SIZE = 1 << 20
 
 
 class _Output:
     def __init__(self) -> None:
-        self.chunks: list[bytes] = []
+        self.chunks: deque[bytes] = deque()
         self.size = 0
         self.readable = asyncio.Event()
 
@@ -22,10 +24,17 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
     def __init__(self) -> None:
         self.ended = False
         self._stdout, self._stderr = _Output(), _Output()
+        self._resuming = False
+        self._writable = asyncio.Event()
+        self._writable.set()
 
     def write(self, data: bytes) -> None:
         with suppress(BrokenPipeError):
             self._channel.write(data)
+
+    async def drain(self) -> None:
+        if not self.ended:
+            await self._writable.wait()
 
     async def read(self) -> bytes:
         return await self._take(self._stdout)
@@ -46,8 +55,14 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         output.chunks.append(data)
         output.size += len(data)
         output.readable.set()
-        if output.size >= _BUFFER_LIMIT:
+        if output.size >= _BUFFER_LIMIT and not self._resuming:
             self._channel.pause_reading()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
 
     def eof_received(self) -> bool:
         self._end()
@@ -58,6 +73,7 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
 
     def _end(self) -> None:
         self.ended = True
+        self._writable.set()
         self._stdout.readable.set()
         self._stderr.readable.set()
 
@@ -65,8 +81,14 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         while not output.chunks and not self.ended:
             output.readable.clear()
             await output.readable.wait()
-        data = b"".join(output.chunks)
-        output.chunks, output.size = [], 0
+        taken, left = [], max(0, output.size - _READ_SIZE)
+        while output.chunks and output.size > left:
+            taken.append(output.chunks.popleft())
+            output.size -= len(taken[-1])
         if not self.ended and max(self._stdout.size, self._stderr.size) < _BUFFER_LIMIT:
+            # asyncssh reopens the whole window at the first delivery. If we paused again before it had
+            # delivered all, what it holds would grow without bound behind a slow disk.
+            self._resuming = True
             self._channel.resume_reading()
-        return data
+            self._resuming = False
+        return b"".join(taken)

@@ -1,104 +1,79 @@
-"""The local side of a download. Nothing that a cluster says can make it write outside its root."""
+"""A partial file on this machine, which one transfer holds at a time."""
 
+import asyncio
+import fcntl
 import os
-import secrets
-import stat
-from enum import Enum
+import threading
+from contextlib import suppress
 from pathlib import Path
 
-from slurmtui.errors import ActionFailed
-from slurmtui.model.files import FileEntry
+from slurmtui.remote.files.writing import partial_for
 
-
-class Standing(Enum):
-    ABSENT = "absent"
-    SAME = "same"
-    DIFFERENT = "different"
+_PAUSE_WHILE_TAKEN = 0.2
 
 
 class PartialFile:
-    """Has a temporary name until it is whole."""
+    """Locked while it is open, so that a second transfer of the same file waits its turn.
 
-    def __init__(self, final: Path) -> None:
-        self._final = final
-        self._path = final.with_name(f".slurmtui-{secrets.token_hex(6)}.part")
-        self._file = self._path.open("xb")
-        self.size = 0
+    Its methods block. They exclude each other, so that closing never pulls it from under a write.
+    """
+
+    def __init__(self, final: Path, version: str = "", mode: int = 0o644) -> None:
+        """Raises BlockingIOError if another transfer has it."""
+        self._path = final.with_name(partial_for(final.name, version))
+        self._lock = threading.Lock()
+        self._file = open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb", 0)  # noqa: SIM115
+        try:
+            self._claim()
+        except OSError:
+            self._file.close()
+            raise
+        self.size = self._file.seek(0, os.SEEK_END)
 
     def write(self, data: bytes) -> None:
-        self.size += self._file.write(data)
+        with self._lock:
+            rest = memoryview(data)
+            while rest and not self._file.closed:
+                written = self._file.write(rest)
+                self.size += written
+                rest = rest[written:]
 
-    def finish(self, source: FileEntry) -> None:
-        self._file.close()
-        if source.mode & stat.S_IXUSR:
-            mode = self._path.stat().st_mode
-            self._path.chmod(mode | (mode & 0o444) >> 2)
-        os.utime(self._path, (source.modified, source.modified))
-        self._path.replace(self._final)
+    def cut(self, size: int) -> None:
+        with self._lock:
+            if not self._file.closed:
+                self.size = self._file.seek(self._file.truncate(size))
+
+    def flush(self) -> None:
+        """A network disk tells of a failed write only at a close, and the lock must outlast that."""
+        with self._lock:
+            if not self._file.closed:
+                os.close(os.dup(self._file.fileno()))
+
+    def close(self) -> None:
+        with self._lock, suppress(OSError):
+            self._file.close()
 
     def discard(self) -> None:
-        """Does nothing once finished."""
         self._path.unlink(missing_ok=True)
-        self._file.raw.close()
+        self.close()
 
-
-class Destination:
-    """Names are relative to the root, with `/` between their parts."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._folders = {""}
-
-    def create(self) -> None:
+    def _claim(self) -> None:
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ActionFailed(
-                f"Cannot create {self._root}: {error.strerror}", hint="Choose another folder to download to."
-            ) from None
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return  # Some network disks have no locks.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(self._file.fileno()), os.lstat(self._path)):
+                return
+        # Its last holder gave it its final name after we had opened it.
+        raise BlockingIOError
 
-    def path(self, name: str) -> Path:
-        if any(part in ("", ".", "..") for part in name.split("/")):
-            raise OSError(0, "its name would lead out of the destination")
-        return self._root / name
 
-    def make_folder(self, name: str) -> None:
-        if name in self._folders:
-            return
-        path = self.path(name)
-        self.make_folder(name.rpartition("/")[0])
-        # A link here could come from an earlier download, and lead anywhere.
-        if path.is_symlink():
-            raise OSError(0, f"{path} is a link")
-        path.mkdir(exist_ok=True)
-        self._folders.add(name)
-
-    def standing(self, entry: FileEntry) -> Standing:
-        path = self.path(entry.name)
-        self.make_folder(entry.name.rpartition("/")[0])
+async def claim(final: Path, version: str, mode: int) -> PartialFile:
+    while True:
         try:
-            local = path.lstat()
-        except FileNotFoundError:
-            return Standing.ABSENT
-        if entry.link_target is not None:
-            same = stat.S_ISLNK(local.st_mode) and os.readlink(path) == entry.link_target
-        else:
-            same_time = abs(local.st_mtime - entry.modified) < 0.001
-            same = stat.S_ISREG(local.st_mode) and local.st_size == entry.size and same_time
-        return Standing.SAME if same else Standing.DIFFERENT
-
-    def begin(self, entry: FileEntry) -> PartialFile:
-        return PartialFile(self.path(entry.name))
-
-    def save(self, entry: FileEntry, content: bytes) -> None:
-        partial = self.begin(entry)
-        try:
-            partial.write(content)
-            partial.finish(entry)
-        finally:
-            partial.discard()
-
-    def link(self, name: str, target: str) -> None:
-        path = self.path(name)
-        path.unlink(missing_ok=True)
-        path.symlink_to(target)
+            return await asyncio.to_thread(PartialFile, final, version, mode)
+        except BlockingIOError:
+            await asyncio.sleep(_PAUSE_WHILE_TAKEN)

@@ -1,11 +1,18 @@
 """Puts an edited file back, unless someone else has changed it."""
 
-from slurmtui.errors import ActionFailed
-from slurmtui.remote.command import Command, script
+import posixpath
+import secrets
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
+from slurmtui.model.units import format_size
+from slurmtui.remote.files.writing import partial_for, usable_mode
+from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 
 LARGEST = 16 << 20
-_REPLACE = 'f=$(readlink -f -- "$1") && cp -p -- "$f" "$f.$$" && cat >"$f.$$" && mv -f -- "$f.$$" "$f"'
 
 
 class ChangedMeanwhile(ActionFailed):
@@ -13,9 +20,31 @@ class ChangedMeanwhile(ActionFailed):
 
 
 async def replace_file(cluster: Cluster, path: str, content: bytes, *, expected: bytes) -> None:
+    """In one step, keeping its mode. A link stays, and its target is replaced."""
     cluster.refuse_if_read_only()
-    if (await cluster.files.read(path, 0, len(expected) + 1)).data != expected:
-        raise ChangedMeanwhile(f"{path} changed on {cluster.name} while you edited it")
-    result = await cluster.host.run(Command(script("replace-file", _REPLACE, path), input=content))
-    if result.status:
-        raise ActionFailed(f"Cannot write {path} on {cluster.name}", result.complaint)
+    if len(content) > LARGEST:
+        raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
+    files, changed = cluster.files, ChangedMeanwhile(f"{path} changed on {cluster.name} while you edited it")
+    try:
+        before = await files.stat(path)
+    except NotFound:
+        raise changed from None
+    writer = await files.writer()
+    real = await writer.real_path(path)
+    folder, name = posixpath.split(real)
+    # Those that a dropped link left behind. Removing one that is in use only makes that write fail.
+    ours = partial_for(name, secrets.token_hex())
+    left = [each.name for each in await writer.partials(folder, [""])]
+    await writer.remove(folder, [each for each in left if each.startswith(ours.rpartition("-")[0])])
+    partial = posixpath.join(folder, ours)
+    try:
+        await writer.write(partial, 0, Feed.of(content), usable_mode(before))
+        # As late as can be, since nothing locks the file.
+        now = await files.read(real, 0, len(expected) + 1)
+        if now.data != expected or await files.stat(path) != before:
+            raise changed
+        await writer.place(partial, real, replace(before, size=len(content)), edit=True)
+    except SlurmtuiError as error:
+        with suppress(SlurmtuiError):
+            await writer.remove(folder, [ours])
+        raise changed if isinstance(error, NotFound) else error from None

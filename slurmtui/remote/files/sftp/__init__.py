@@ -1,1 +1,1 @@
-"""The reading half of SFTP version 3, over any channel."""
+"""SFTP version 3, over any channel."""

@@ -10,9 +10,12 @@ HELLO = struct.pack(">IBI", 5, 1, 3)
 FOR_READING = struct.pack(">II", 1, 0)
 """The rest of an OPEN request: its flags, and no attributes."""
 
+OK = 0
 END_OF_FILE = 1
 NO_SUCH_FILE = 2
 PERMISSION_DENIED = 3
+FAILURE = 4
+UNSUPPORTED = 8
 
 # Servers word their messages as they like, but agree on the codes.
 _REASONS = {NO_SUCH_FILE: "No such file or directory", PERMISSION_DENIED: "Permission denied"}
@@ -24,12 +27,21 @@ class Request(IntEnum):
     OPEN = 3
     CLOSE = 4
     READ = 5
+    WRITE = 6
     LSTAT = 7
+    FSTAT = 8
+    SETSTAT = 9
+    FSETSTAT = 10
     OPENDIR = 11
     READDIR = 12
+    REMOVE = 13
+    MKDIR = 14
     REALPATH = 16
     STAT = 17
+    RENAME = 18
     READLINK = 19
+    SYMLINK = 20
+    EXTENDED = 200
 
 
 class _Reply(IntEnum):
@@ -67,6 +79,29 @@ def pack_request(kind: Request, number: int, subject: bytes, rest: bytes = b"") 
 
 def pack_range(offset: int, length: int) -> bytes:
     return struct.pack(">QI", offset, length)
+
+
+def pack_string(data: bytes) -> bytes:
+    return len(data).to_bytes(4) + data
+
+
+def pack_attributes(
+    *, size: int | None = None, mode: int | None = None, modified: float | None = None
+) -> bytes:
+    flags, fields = 0, b""
+    if size is not None:
+        flags, fields = flags | _HAS_SIZE, fields + size.to_bytes(8)
+    if mode is not None:
+        flags, fields = flags | _HAS_MODE, fields + mode.to_bytes(4)
+    if modified is not None:
+        flags, fields = flags | _HAS_TIMES, fields + 2 * min(max(0, int(modified)), 0xFFFFFFFF).to_bytes(4)
+    return flags.to_bytes(4) + fields
+
+
+def for_writing(mode: int | None) -> bytes:
+    """The rest of an OPEN request. With a mode, it creates the file if need be."""
+    write, create = 2, 8
+    return (write if mode is None else write | create).to_bytes(4) + pack_attributes(mode=mode)
 
 
 def take_packet(buffer: bytearray) -> bytes | None:

@@ -16,7 +16,7 @@ _KEPT_BYTES = 2000
 
 _Expected = TypeVar("_Expected")
 # None once the session has ended. An exception that nobody waits for would be printed.
-_Awaited = asyncio.Future[Reply | None]
+Awaited = asyncio.Future[Reply | None]
 
 
 class Declined(Exception):
@@ -35,7 +35,7 @@ class Session:
         self._channel = channel
         self._timeout = timeout
         self._number = 0
-        self._awaited: dict[int, _Awaited] = {}
+        self._awaited: dict[int, Awaited] = {}
         self._greeted = asyncio.Event()
         self._failure: SlurmtuiError | None = None
         self._silence: asyncio.TimerHandle | None = None
@@ -54,14 +54,34 @@ class Session:
         if self._failure:
             raise self._failure
 
+    def send(self, kind: Request, subject: bytes, rest: bytes = b"") -> Awaited:
+        awaited: Awaited = asyncio.get_running_loop().create_future()
+        if self._failure:
+            awaited.set_result(None)
+            return awaited
+        self._number = (self._number + 1) % (1 << 32)
+        self._awaited[self._number] = awaited
+        self._channel.write(packets.pack_request(kind, self._number, subject, rest))
+        if self._silence is None:
+            self._restart_silence()
+        return awaited
+
     async def ask(
         self, kind: Request, subject: bytes, expected: type[_Expected], rest: bytes = b""
     ) -> _Expected:
-        return self._checked(await self._send(kind, subject, rest), expected)
+        return self._checked(await self.send(kind, subject, rest), expected)
+
+    async def do(self, kind: Request, subject: bytes, rest: bytes = b"") -> None:
+        """A request that has no answer but whether it worked."""
+        await self.confirm(self.send(kind, subject, rest))
+
+    async def confirm(self, sent: Awaited) -> None:
+        if (status := self._checked(await sent, Status)).code != packets.OK:
+            raise Declined(status)
 
     @asynccontextmanager
     async def handle(self, kind: Request, path: bytes, rest: bytes = b"") -> AsyncIterator[bytes]:
-        opening = self._send(kind, path, rest)
+        opening = self.send(kind, path, rest)
         try:
             # Shielded, because the server opens it even if the caller has left.
             yield self._checked(await asyncio.shield(opening), bytes)
@@ -72,21 +92,9 @@ class Session:
         self._end(link_lost(self._host))
         await asyncio.wait([self._reading, self._reading_errors])
 
-    def _close_handle(self, opening: _Awaited) -> None:
+    def _close_handle(self, opening: Awaited) -> None:
         if isinstance(handle := opening.result(), bytes):
-            self._send(Request.CLOSE, handle)
-
-    def _send(self, kind: Request, subject: bytes, rest: bytes = b"") -> _Awaited:
-        awaited: _Awaited = asyncio.get_running_loop().create_future()
-        if self._failure:
-            awaited.set_result(None)
-            return awaited
-        self._number = (self._number + 1) % (1 << 32)
-        self._awaited[self._number] = awaited
-        self._channel.write(packets.pack_request(kind, self._number, subject, rest))
-        if self._silence is None:
-            self._restart_silence()
-        return awaited
+            self.send(Request.CLOSE, handle)
 
     def _checked(self, reply: Reply | None, expected: type[_Expected]) -> _Expected:
         if isinstance(reply, expected):
@@ -176,6 +184,6 @@ def not_offered(host: str, detail: str = "") -> ActionFailed:
 def timed_out(host: str, seconds: float) -> TimedOut:
     return TimedOut(
         f"{host} gave no answer in {seconds:g} s",
-        "While reading files over SFTP",
+        "While using SFTP",
         "A file system there may be stuck. Try again later.",
     )

@@ -1,0 +1,150 @@
+"""Writing to a cluster that is this machine."""
+
+import asyncio
+import os
+import posixpath
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from slurmtui.model.files import FileEntry
+from slurmtui.remote.files.access import kind_of
+from slurmtui.remote.files.writing import (
+    CUT_SHORT,
+    Parcel,
+    batch_partial,
+    partial_of,
+    usable_mode,
+    write_error,
+)
+from slurmtui.remote.shell import Feed
+
+_Outcome = TypeVar("_Outcome")
+
+
+class LocalWriter:
+    def __init__(self, host: str) -> None:
+        self._host = host
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        entries = await asyncio.to_thread(lambda: [_look_at(folder, name) for name in names])
+        return {entry.name: entry for entry in entries if entry}
+
+    async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
+        return await asyncio.to_thread(_partials_in, folder, names)
+
+    async def real_path(self, path: str) -> str:
+        return await asyncio.to_thread(os.path.realpath, path)
+
+    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+        await self._do(f"{folder}/", os.makedirs, folder, 0o777, True)
+        return await asyncio.to_thread(_make_folders, folder, names)
+
+    async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
+        # Each piece opens the file anew, so that cancelling never closes it under a thread.
+        await self._do(partial, _write, partial, offset, b"", mode)
+        async for data in feed.pieces:
+            await self._do(partial, _write, partial, offset, data, mode)
+            offset += len(data)
+
+    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
+        await self._do(path, _place, partial, path, entry, edit)
+
+    async def link(self, partial: str, path: str, target: str) -> None:
+        await self._do(path, _place_link, partial, path, target)
+
+    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+        return await asyncio.to_thread(_put_many, folder, parcels)
+
+    async def remove(self, folder: str, names: Sequence[str]) -> None:
+        for name in names:
+            with suppress(OSError):
+                await asyncio.to_thread(os.unlink, posixpath.join(folder, name))
+
+    async def _do(self, path: str, action: Callable[..., _Outcome], *arguments: object) -> _Outcome:
+        try:
+            return await asyncio.to_thread(action, *arguments)
+        except OSError as error:
+            raise write_error(self._host, path, error.strerror or str(error)) from None
+
+
+def _look_at(folder: str, name: str) -> FileEntry | None:
+    path = f"{folder}/{name}"
+    try:
+        found = os.lstat(path)
+        target = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None
+    except OSError:
+        return None
+    mode = stat.S_IMODE(found.st_mode)
+    return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, mode, target)
+
+
+def _partials_in(folder: str, names: Sequence[str]) -> list[FileEntry]:
+    entries = []
+    for name in names:
+        with suppress(OSError):
+            listed = filter(partial_of, os.listdir(f"{folder}/{name}"))
+            entries += [_look_at(folder, posixpath.join(name, each)) for each in listed]
+    return [entry for entry in entries if entry]
+
+
+def _place_link(partial: str, path: str, target: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(partial)
+    os.symlink(target, partial)
+    os.replace(partial, path)
+
+
+def _make_folders(folder: str, names: Sequence[str]) -> dict[str, str]:
+    refusals = {}
+    for name in names:
+        try:
+            os.makedirs(f"{folder}/{name}", exist_ok=True)
+        except OSError as error:
+            refusals[name] = error.strerror or str(error)
+    return refusals
+
+
+def _write(partial: str, offset: int, data: bytes, mode: int) -> None:
+    flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if offset else os.O_CREAT)
+    with open(os.open(partial, flags, mode), "wb") as file:
+        if file.seek(0, os.SEEK_END) < offset:
+            raise OSError(0, CUT_SHORT)
+        file.seek(offset)
+        file.write(data)
+
+
+def _put_many(folder: str, parcels: Sequence[Parcel]) -> set[str]:
+    arrived, name = set(), batch_partial()
+    for entry, content in parcels:
+        path = f"{folder}/{entry.name}"
+        partial = f"{path.rpartition('/')[0]}/{name}"
+        try:
+            descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, usable_mode(entry))
+            try:
+                if os.write(descriptor, content) != entry.size:
+                    raise OSError(0, CUT_SHORT)
+            finally:
+                os.close(descriptor)
+            os.utime(partial, (entry.modified, entry.modified))
+            os.replace(partial, path)
+            arrived.add(entry.name)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(partial)
+    return arrived
+
+
+def _place(partial: str, path: str, entry: FileEntry, edit: bool) -> None:
+    if os.stat(partial).st_size != entry.size:
+        raise OSError(0, CUT_SHORT)
+    if not edit:
+        os.utime(partial, (entry.modified, entry.modified))
+    elif not os.access(path, os.W_OK):
+        raise OSError(0, "The file is read-only")
+    else:
+        with suppress(OSError):
+            os.chown(partial, -1, os.stat(path).st_gid)
+        os.chmod(partial, entry.mode)
+    os.replace(partial, path)

@@ -1,0 +1,188 @@
+"""Writing through SFTP."""
+
+import posixpath
+import stat
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from slurmtui.errors import ActionFailed
+from slurmtui.model.files import FileEntry
+from slurmtui.model.text import decode
+from slurmtui.remote.files.access import kind_of, path_bytes
+from slurmtui.remote.files.concurrency import map_concurrently
+from slurmtui.remote.files.sftp import packets
+from slurmtui.remote.files.sftp.packets import Attributes, Request, pack_attributes, pack_string
+from slurmtui.remote.files.sftp.reading import read_names
+from slurmtui.remote.files.sftp.session import Awaited, Declined, Session
+from slurmtui.remote.files.writing import (
+    CUT_SHORT,
+    Parcel,
+    batch_partial,
+    partial_of,
+    usable_mode,
+    write_error,
+)
+from slurmtui.remote.shell import Feed
+
+# The largest that every server takes.
+_BLOCK = 32 << 10
+_BLOCKS_AHEAD = 64
+_AT_ONCE = 48
+_PROBABLY_FULL = "The server gave no reason, which most often means no space left or a quota exceeded"
+
+
+class SftpWriter:
+    def __init__(self, host: str, session: Session) -> None:
+        self._host = host
+        self._session = session
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        async def look_at(name: str) -> FileEntry | None:
+            path, target = path_bytes(posixpath.join(folder, name)), None
+            try:
+                found = await self._session.ask(Request.LSTAT, path, Attributes)
+                if stat.S_ISLNK(found.mode):
+                    target = decode((await self._session.ask(Request.READLINK, path, list))[0][0])
+            except Declined:
+                return None
+            return _entry(name, found, target)
+
+        return {entry.name: entry for entry in await map_concurrently(look_at, names, 256) if entry}
+
+    async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
+        entries = []
+
+        async def list_one(name: str) -> None:
+            with suppress(Declined):
+                for each, found in await read_names(self._session, path_bytes(f"{folder}/{name}")):
+                    if partial_of(decode(each)):
+                        entries.append(_entry(posixpath.join(name, decode(each)), found))
+
+        await map_concurrently(list_one, names, _AT_ONCE)
+        return entries
+
+    async def real_path(self, path: str) -> str:
+        with self._about(path):
+            return decode((await self._session.ask(Request.REALPATH, path_bytes(path), list))[0][0])
+
+    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+        refusals = {}
+
+        async def make(name: str) -> None:
+            try:
+                await self._make_folder(posixpath.join(folder, name).rstrip("/"))
+            except Declined as declined:
+                refusals[name] = str(declined)
+
+        with self._about(f"{folder}/"):
+            await self._make_folder(folder)
+        await map_concurrently(make, names, _AT_ONCE)
+        return refusals
+
+    async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
+        how = packets.for_writing(None if offset else mode)
+        with self._about(partial):
+            async with self._session.handle(Request.OPEN, path_bytes(partial), how) as handle:
+                if offset and (await self._session.ask(Request.FSTAT, handle, Attributes)).size < offset:
+                    raise write_error(self._host, partial, CUT_SHORT)
+                await self._write_blocks(partial, handle, offset, feed)
+
+    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
+        wanted = pack_attributes(mode=entry.mode) if edit else pack_attributes(modified=entry.modified)
+        with self._about(path):
+            if (await self._session.ask(Request.LSTAT, path_bytes(partial), Attributes)).size != entry.size:
+                raise write_error(self._host, path, CUT_SHORT)
+            await self._session.do(Request.SETSTAT, path_bytes(partial), wanted)
+            await self._rename(partial, path)
+
+    async def link(self, partial: str, path: str, target: str) -> None:
+        await self.remove("/", [partial])
+        with self._about(path):
+            # OpenSSH takes the two in the opposite order to the standard, and other servers follow it.
+            await self._session.do(Request.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
+            await self._rename(partial, path)
+
+    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+        arrived = set()
+
+        async def put(parcel: Parcel) -> None:
+            entry, content = parcel
+            path = posixpath.join(folder, entry.name)
+            partial = posixpath.join(posixpath.dirname(path), batch_partial())
+            try:
+                await self.write(partial, 0, Feed.of(content), usable_mode(entry))
+                await self.place(partial, path, entry)
+                arrived.add(entry.name)
+            except ActionFailed:
+                await self.remove("/", [partial])
+
+        await map_concurrently(put, parcels, _AT_ONCE)
+        return arrived
+
+    async def remove(self, folder: str, names: Sequence[str]) -> None:
+        async def remove(name: str) -> None:
+            with suppress(Declined):
+                await self._session.do(Request.REMOVE, path_bytes(posixpath.join(folder, name)))
+
+        await map_concurrently(remove, names, _AT_ONCE)
+
+    async def _write_blocks(self, partial: str, handle: bytes, offset: int, feed: Feed) -> None:
+        """Sent strictly in order, so that wherever this stops, the file has no hole."""
+        ahead: deque[tuple[int, Awaited]] = deque()
+
+        async def confirm() -> None:
+            start, writing = ahead.popleft()
+            try:
+                await self._session.confirm(writing)
+            except Declined as declined:
+                # A later block may have been written, and a resume must not keep the hole before it.
+                with suppress(Declined):
+                    await self._session.do(Request.FSETSTAT, handle, pack_attributes(size=start))
+                reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
+                raise write_error(self._host, partial, reason) from None
+
+        async for data in feed.pieces:
+            for start in range(0, len(data), _BLOCK):
+                rest = (offset + start).to_bytes(8) + pack_string(data[start : start + _BLOCK])
+                ahead.append((offset + start, self._session.send(Request.WRITE, handle, rest)))
+                if len(ahead) >= _BLOCKS_AHEAD:
+                    await confirm()
+            offset += len(data)
+        while ahead:
+            await confirm()
+
+    async def _rename(self, old: str, new: str) -> None:
+        paths = pack_string(path_bytes(old)) + pack_string(path_bytes(new))
+        try:
+            await self._session.do(Request.EXTENDED, b"posix-rename@openssh.com", paths)
+        except Declined as declined:
+            if declined.code != packets.UNSUPPORTED:
+                raise
+            # This one replaces nothing. Removing the old file first could lose both.
+            await self._session.do(Request.RENAME, path_bytes(old), pack_string(path_bytes(new)))
+
+    async def _make_folder(self, path: str, *, parents: bool = True) -> None:
+        try:
+            await self._session.do(Request.MKDIR, path_bytes(path), pack_attributes())
+        except Declined as declined:
+            with suppress(Declined):
+                if stat.S_ISDIR((await self._session.ask(Request.STAT, path_bytes(path), Attributes)).mode):
+                    return
+            if declined.code != packets.NO_SUCH_FILE or not parents or not path.strip("/"):
+                raise
+            await self._make_folder(posixpath.dirname(path))
+            await self._make_folder(path, parents=False)
+
+    @contextmanager
+    def _about(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Declined as declined:
+            raise write_error(self._host, path, str(declined)) from None
+
+
+def _entry(name: str, found: Attributes, target: str | None = None) -> FileEntry:
+    return FileEntry(
+        name, kind_of(found.mode), found.size, float(found.modified), found.mode & 0o7777, target
+    )

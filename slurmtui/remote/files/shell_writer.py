@@ -1,0 +1,152 @@
+"""Writing through GNU dd, tar and mv."""
+
+import asyncio
+import posixpath
+from collections.abc import Awaitable, Callable, Sequence
+
+from slurmtui.model.files import FileEntry
+from slurmtui.model.text import decode, encode
+from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.files import archive
+from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
+from slurmtui.remote.files.writing import (
+    CUT_SHORT,
+    PARTIAL_GLOB,
+    Parcel,
+    batch_partial,
+    usable_mode,
+    write_error,
+)
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell import Feed
+
+# Far below the system's limit on the arguments of one program.
+_NAMES_AT_ONCE_BYTES = 100_000
+_NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p")
+
+_IN_FOLDER = 'cd -- "$1" || exit; shift\n'
+_FIND = _IN_FOLDER + 'find "$@"'
+_REMOVE = _IN_FOLDER + 'rm -rf -- "$@"'
+_MAKE_FOLDERS = f"""mkdir -p -- "$1" && {_IN_FOLDER}mkdir -p -- "$@" 2>/dev/null
+for name; do
+    [ -d "$name" ] && [ -w "$name" ] && continue
+    why=$(mkdir -p -- "$name" 2>&1) && why='Permission denied'
+    printf '%s\\0' "$name" "$why"
+done"""
+_WRITE = f"""
+if [ "$2" = 0 ]; then (umask 077; dd of="$1" count=0 conv=notrunc status=none) || exit
+elif ! [ "$(stat -c %s -- "$1")" -ge "$2" ]; then echo '{CUT_SHORT}' >&2; exit 1; fi
+exec dd of="$1" bs=1M seek="$2" oflag=seek_bytes,nofollow conv=notrunc,nocreat status=none"""
+_IF_WHOLE = f"""[ "$(stat -c %s -- "$1")" = "$3" ] || {{ echo '{CUT_SHORT}' >&2; exit 1; }}\n"""
+# Some file systems keep no modes, and refuse chmod.
+_PLACE = f"""{_IF_WHOLE}chmod "$(printf %o $(($4 & ~0$(umask))))" -- "$1"
+touch -c -d "@$5" -- "$1" && mv -fT -- "$1" "$2" """
+_PLACE_EDIT = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo 'The file is read-only' >&2; exit 1; }}
+chgrp --reference="$2" -- "$1"; chmod "$(printf %o "$4")" -- "$1"; mv -fT -- "$1" "$2" """
+_LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
+# Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
+_PUT_MANY = f"""{_IN_FOLDER}stage=$1; shift
+tar -xf - --no-same-owner --no-same-permissions; failed=$?
+for name; do
+    [ "$failed" = 0 ] && {{ find "$name/$stage" -type f -exec mv -f -t "$name" -- {{}} + || failed=1; }}
+    rm -rf -- "$name/$stage"
+done
+exit "$failed" """
+
+
+class ShellWriter:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return {entry.name: entry for entry in await self._find(folder, names, "-maxdepth", "0")}
+
+    async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
+        return await self._find(folder, names, "-maxdepth", "1", "-name", PARTIAL_GLOB)
+
+    async def real_path(self, path: str) -> str:
+        result = await self._checked(path, self._run(("readlink", "-e", "-n", "-v", "--", path)))
+        return result.output
+
+    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+        async def make(some: list[str]) -> bytes:
+            argv = script("make-folders", _MAKE_FOLDERS, folder, *some)
+            return (await self._checked(f"{folder}/", self._run(argv))).stdout
+
+        fields = decode(await _in_groups(names, make)).split("\0")
+        pairs = zip(fields[::2], fields[1::2], strict=False)
+        return {name.removeprefix("./"): why.rpartition(": ")[2] for name, why in pairs}
+
+    async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
+        await self._checked(partial, self._run(script("write-file", _WRITE, partial, offset), feed))
+
+    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
+        text, mode = (_PLACE_EDIT, entry.mode) if edit else (_PLACE, usable_mode(entry))
+        argv = script("place-file", text, partial, path, entry.size, mode, f"{entry.modified:.9f}")
+        await self._checked(path, self._run(argv))
+
+    async def link(self, partial: str, path: str, target: str) -> None:
+        await self._checked(path, self._run(script("place-link", _LINK, partial, path, target)))
+
+    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+        stage = batch_partial()
+        feed = Feed.of(await asyncio.to_thread(_staged, parcels, stage))
+        folders = {f"./{posixpath.dirname(entry.name)}" for entry, _ in parcels}
+        result = await self._run(script("put-files", _PUT_MANY, folder, stage, *folders), feed)
+        if result.status != 0:
+            return set()
+        # Another upload may have cleared the stage away.
+        found = await self.look(folder, [entry.name for entry, _ in parcels])
+        pairs = ((entry, found.get(entry.name)) for entry, _ in parcels)
+        return {
+            entry.name
+            for entry, there in pairs
+            if there and there.size == entry.size and abs(there.modified - entry.modified) < 2
+        }
+
+    async def remove(self, folder: str, names: Sequence[str]) -> None:
+        async def remove(some: list[str]) -> bytes:
+            return (await self._run(script("remove-partials", _REMOVE, folder, *some))).stdout
+
+        await _in_groups(names, remove)
+
+    async def _find(self, folder: str, names: Sequence[str], *tests: str) -> list[FileEntry]:
+        async def find(some: list[str]) -> bytes:
+            argv = script("look", _FIND, folder, *some, *tests, "-printf", _NAMED_AS_GIVEN)
+            return (await self._run(argv)).stdout
+
+        return await asyncio.to_thread(parse_entries, await _in_groups(names, find))
+
+    async def _run(self, argv: tuple[str, ...], feed: Feed | None = None) -> Result:
+        command = Command(argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",), series="write files")
+        if feed:
+            return await self._host.feed(command, feed, Lane.TRANSFER)
+        return await self._host.run(command, Lane.TRANSFER)
+
+    async def _checked(self, path: str, running: Awaitable[Result]) -> Result:
+        if (result := await running).status != 0:
+            reason = result.complaint.rpartition("\n")[2].rpartition(": ")[2]
+            raise write_error(self._host.name, path, reason)
+        return result
+
+
+async def _in_groups(names: Sequence[str], action: Callable[[list[str]], Awaitable[bytes]]) -> bytes:
+    outputs, group, size = [], [], 0
+    for number, name in enumerate(names, 1):
+        # "./" keeps a name from being read as an option.
+        group.append(f"./{name}")
+        size += len(encode(name)) + 11
+        if size >= _NAMES_AT_ONCE_BYTES or number == len(names):
+            outputs.append(await action(group))
+            group, size = [], 0
+    return b"".join(outputs)
+
+
+def _staged(parcels: Sequence[Parcel], stage: str) -> bytes:
+    members = []
+    for entry, content in parcels:
+        folder, name = posixpath.split(entry.name)
+        path = posixpath.join(folder, stage, name)
+        members.append(archive.member(path, content, usable_mode(entry), entry.modified))
+    return b"".join([*members, archive.END])

@@ -1,0 +1,102 @@
+"""What every way of writing files offers, and the names that unfinished files have."""
+
+import posixpath
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Protocol
+
+from slurmtui.errors import ActionFailed, PermissionDenied
+from slurmtui.model.files import FileEntry
+from slurmtui.model.text import encode
+from slurmtui.remote.shell import Feed
+
+CUT_SHORT = "Its partial file was removed or cut short meanwhile"
+OF_A_BATCH = "0"
+PARTIAL_GLOB = ".slurmtui-1-*.part"
+_PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE)
+_FULL = ("no space left", "quota exceeded")
+
+Parcel = tuple[FileEntry, bytes]
+
+
+class NoSpace(ActionFailed):
+    """A disk is full, or a quota is used up. Every further file would fail too."""
+
+
+class Writer(Protocol):
+    """Paths are absolute, and names are relative to `folder`. A refusal raises ActionFailed."""
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        """Those that exist. A link is described, not followed."""
+
+    async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
+        """What is unfinished directly in these folders. The empty name is `folder` itself."""
+
+    async def real_path(self, path: str) -> str:
+        """With every link followed."""
+
+    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+        """With their parents. Returns why, for each that cannot be made or written to."""
+
+    async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
+        """Creates it at offset 0. Leaves no hole: any other offset must lie within it, or at its end."""
+
+    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
+        """Rename it, if it has the entry's size. It gets the entry's time, and its mode less the umask.
+
+        An `edit` keeps the time at which it was written, and gets the exact mode.
+        """
+
+    async def link(self, partial: str, path: str, target: str) -> None: ...
+
+    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+        """Write and place small files in folders that exist. Returns the names known to have arrived."""
+
+    async def remove(self, folder: str, names: Sequence[str]) -> None:
+        """Partials, as far as that is allowed."""
+
+
+def partial_name(entry: FileEntry) -> str:
+    """Beside the entry. Each version of a source has its own, so that two are never spliced."""
+    return partial_for(entry.name, version_of(entry))
+
+
+def partial_for(name: str, version: str) -> str:
+    folder, slash, name = name.rpartition("/")
+    return f"{folder}{slash}.slurmtui-1-{name_key(name)}-{name_key(version)}.part"
+
+
+def batch_partial() -> str:
+    """A name for small files to pass through. It is never resumed, and anyone may remove it."""
+    return f".slurmtui-1-{OF_A_BATCH}-{secrets.token_hex(8)}.part"
+
+
+def version_of(entry: FileEntry) -> str:
+    return f"{entry.size} {entry.modified!r} {entry.mode} {entry.link_target}"
+
+
+def name_key(name: str) -> str:
+    import hashlib
+
+    return hashlib.blake2s(encode(name), digest_size=8).hexdigest()
+
+
+def partial_of(name: str) -> str | None:
+    """The `name_key` of the file that this one is to become, or None if it is no partial."""
+    match = _PARTIAL.fullmatch(name.rpartition("/")[2])
+    return match[1] if match else None
+
+
+def usable_mode(entry: FileEntry) -> int:
+    """Never set-uid, and open to its owner, so that it can be resumed."""
+    return entry.mode & 0o777 | 0o600
+
+
+def write_error(host: str, path: str, reason: str) -> ActionFailed:
+    folder = posixpath.dirname(path)
+    if any(words in reason.lower() for words in _FULL):
+        return NoSpace(f"There is no space left in {folder} on {host}", reason, "Free some, and try again.")
+    if "permission denied" in reason.lower():
+        return PermissionDenied(f"Permission denied to write in {folder} on {host}", hint="Ask its owner.")
+    return ActionFailed(f"Cannot write in {folder} on {host}", reason)

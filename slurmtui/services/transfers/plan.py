@@ -1,0 +1,118 @@
+"""What a transfer has to do, given what is at its destination already."""
+
+import posixpath
+import time
+from collections.abc import Mapping
+from enum import Enum
+
+from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.files.writing import OF_A_BATCH, name_key, partial_name, partial_of
+from slurmtui.services.transfers.record import bears, stamp_of
+from slurmtui.services.transfers.survey import is_folder
+from slurmtui.services.transfers.turn import SMALL_FILE
+
+_PARTIALS_KEPT_SECONDS = 7 * 86400
+
+
+class Standing(Enum):
+    ABSENT = "absent"
+    SAME = "same"
+    OUTDATED = "an earlier copy of ours, untouched"
+    FOREIGN = "not ours, or changed since"
+
+
+class Plan:
+    """Names are relative to the destination. Does no I/O, and is slow enough to belong in a thread."""
+
+    def __init__(self, report: TransferReport, found: dict[str, FileEntry]) -> None:
+        self.found = found
+        """What was at the destination when it was decided that it may be replaced."""
+        self.our_stamps: dict[str, str] = {}
+        self.folders: list[str] = []
+        self.needed: list[FileEntry] = []
+        self.foreign: list[FileEntry] = []
+        self.resumable: dict[str, int] = {}
+        self._report = report
+        self._entries: list[FileEntry] = []
+
+    def sort(
+        self, entries: list[FileEntry], stamps: Mapping[str, tuple[str, str]], twins: Mapping[str, str]
+    ) -> None:
+        """What lies in a folder that cannot be made is dropped with it."""
+        self._entries = entries
+        usable = {""}
+        for entry in entries:
+            there = self.found.get(entry.name)
+            if entry.name.rpartition("/")[0] not in usable:
+                continue
+            if entry.name in twins:
+                self._refuse(entry, f"the destination's disk cannot tell it from {twins[entry.name]}")
+            elif there and is_folder(there) != is_folder(entry):
+                # A link here could lead anywhere.
+                obstacle = "link" if there.link_target is not None else there.kind.value
+                self._refuse(entry, f"a {obstacle} of that name is in the way; move or remove it")
+            elif is_folder(entry):
+                usable.add(entry.name)
+                self.folders.append(entry.name)
+            elif (standing := self._standing(entry, there, stamps)) is Standing.SAME:
+                self._report.unchanged += 1
+            else:
+                (self.foreign if standing is Standing.FOREIGN else self.needed).append(entry)
+
+    def look_alikes(self) -> list[FileEntry]:
+        """The foreign files that only their content can tell from their source."""
+        pairs = ((entry, self.found[entry.name]) for entry in self.foreign)
+        return [
+            entry
+            for entry, there in pairs
+            if _is_plain(entry) and _is_plain(there) and entry.size == there.size
+        ]
+
+    def folders_to_make(self) -> list[str]:
+        """Also those that are written to, so that one which is closed to us is reported once."""
+        used = {entry.name.rpartition("/")[0] for entry in self.needed}
+        return [name for name in ("", *self.folders) if name in used or (name and name not in self.found)]
+
+    def drop_folders(self, refusals: Mapping[str, str]) -> None:
+        for name, why in refusals.items():
+            if not name or name.rpartition("/")[0] not in refusals:
+                self._report.problems.append(f"{self._report.destination / name}: {why}")
+        self.needed = [entry for entry in self.needed if entry.name.rpartition("/")[0] not in refusals]
+
+    def take_up(self, partials: list[FileEntry]) -> list[str]:
+        """Notes those that can be resumed, and returns those that never will be."""
+        if not partials:
+            return []
+        wanted = {partial_name(entry): entry for entry in self.needed if entry.size > SMALL_FILE}
+        tops = {name_key(entry.name) for entry in self._entries if "/" not in entry.name} | {OF_A_BATCH}
+        stale = []
+        for partial in partials:
+            if (entry := wanted.get(partial.name)) and _is_plain(partial) and partial.size <= entry.size:
+                self.resumable[entry.name] = partial.size
+            # The destination itself may hold those of another transfer, which is only paused.
+            elif (
+                posixpath.dirname(partial.name)
+                or partial_of(partial.name) in tops
+                or partial.modified < time.time() - _PARTIALS_KEPT_SECONDS
+            ):
+                stale.append(partial.name)
+        return stale
+
+    def _standing(
+        self, entry: FileEntry, there: FileEntry | None, stamps: Mapping[str, tuple[str, str]]
+    ) -> Standing:
+        if there is None:
+            return Standing.ABSENT
+        if ours := next((stamp for stamp in stamps.get(entry.name, ()) if bears(there, stamp)), None):
+            self.our_stamps[entry.name] = ours
+            return Standing.SAME if ours == stamp_of(entry) else Standing.OUTDATED
+        same_time = entry.link_target is not None or abs(there.modified - entry.modified) < 1e-5
+        return Standing.SAME if same_time and bears(there, stamp_of(entry)) else Standing.FOREIGN
+
+    def _refuse(self, entry: FileEntry, why: str) -> None:
+        self._report.problems.append(f"{entry.name}: {why}")
+
+
+def _is_plain(entry: FileEntry) -> bool:
+    return entry.kind is FileKind.FILE and entry.link_target is None

@@ -1,0 +1,49 @@
+"""Sees a transfer through dropped links, for a command that has no poller to reconnect for it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from slurmtui.errors import LinkLost, LoginNeeded, TimedOut, Unreachable
+from slurmtui.model.transfer import TransferReport
+from slurmtui.services.transfers.transfer import Transfer
+
+# Before each try in a row that moves nothing.
+_PAUSES = (0.1, 0.5, 1, 2, 4)
+_MOST_TRIES = 50
+_HINT = "Run the same command again. It resumes where it stopped."
+
+_Kind = TypeVar("_Kind", bound=Transfer)
+
+
+class Resuming(Generic[_Kind]):
+    def __init__(self, create: Callable[[], _Kind], tell: Callable[[str], None]) -> None:
+        self.current = create()
+        self._create = create
+        self._tell = tell
+
+    async def run(self) -> TransferReport:
+        """Never logs in with a question."""
+        tries = fruitless = 0
+        while True:
+            report = self.current.report
+            try:
+                if tries:
+                    await self.current.cluster.connect(may_ask=False)
+                return await self.current.run()
+            except (Unreachable, LoginNeeded) as error:
+                if not tries and not isinstance(error, LinkLost):
+                    raise
+                tries += 1
+                fruitless = 1 if report.copied_bytes else fruitless + 1
+                if (
+                    isinstance(error, LoginNeeded | TimedOut)
+                    or fruitless > len(_PAUSES)
+                    or tries > _MOST_TRIES
+                ):
+                    title = f"The connection to {self.current.cluster.name} was lost"
+                    raise LinkLost(title, "" if error.title == title else error.title, _HINT) from None
+                if fruitless == 1:
+                    self._tell(f"{error.title}; reconnecting")
+                await asyncio.sleep(_PAUSES[fruitless - 1])
+                self.current = self._create()

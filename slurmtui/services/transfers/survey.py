@@ -1,0 +1,121 @@
+"""What the sources of a transfer hold, and which of it may be written at all."""
+
+import asyncio
+import posixpath
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import dropwhile
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
+from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.writing import partial_of
+
+_WORTH_A_LISTING = 8
+
+
+def is_folder(entry: FileEntry) -> bool:
+    return entry.kind is FileKind.FOLDER and entry.link_target is None
+
+
+def origins(sources: Sequence[str]) -> dict[str, str]:
+    """For each name that is to arrive, the folder that it comes from."""
+    parts = [posixpath.split(source) for source in sources]
+    names = Counter(name for _, name in parts)
+    if names.keys() & {"", ".", ".."}:
+        raise UsageError("The root folder cannot be copied", hint="Name a folder inside it.")
+    if clash := next((name for name, count in names.items() if count > 1), None):
+        raise UsageError(f"Two paths would both arrive as {clash}", hint="Copy them to different folders.")
+    return {name: folder for folder, name in parts}
+
+
+async def survey(files: Files, sources: Sequence[str], report: TransferReport) -> list[FileEntry]:
+    """Named as they will arrive, each after its folder. Raises only if no source at all can be read."""
+    listed = await _listed(files, sources)
+    entries: list[FileEntry] = []
+    failures: list[SlurmtuiError] = []
+    for source in sources:
+        try:
+            top = listed.get(source) or await files.stat(source)
+            if top.kind is FileKind.OTHER:
+                raise ActionFailed(f"{source} is a socket, pipe or device", hint="Name a file or a folder.")
+            tree = await files.walk(source) if top.kind is FileKind.FOLDER else None
+        except (ActionFailed, NotFound) as error:
+            failures.append(error)
+            continue
+        entries.append(top)
+        if tree:
+            report.problems += tree.problems
+            entries += await asyncio.to_thread(_under, top.name, tree.entries)
+    if failures and not entries:
+        raise failures[0]
+    report.problems += [failure.title for failure in failures]
+    return entries
+
+
+def admit(entries: list[FileEntry], report: TransferReport) -> list[FileEntry]:
+    """Leaves out, and reports, what cannot be copied or could lead out of the destination."""
+    admitted, folders = [], {""}
+    for entry in entries:
+        folder, _, name = entry.name.rpartition("/")
+        if name in ("", ".", "..") or folder not in folders or entry.name.startswith("/"):
+            if not any(map(partial_of, folder.split("/"))):
+                report.problems.append(f"{entry.name}: its name would lead out of the destination")
+        elif partial_of(name):
+            report.notes.append(f"{entry.name}: skipped, as it is part of an unfinished transfer")
+        elif entry.link_target is not None and _leads_out(entry.name, entry.link_target):
+            report.notes.append(f"{entry.name}: skipped, as it links outside, to {entry.link_target}")
+        elif entry.link_target is None and entry.kind is FileKind.OTHER:
+            report.notes.append(f"{entry.name}: skipped, as it is a socket, pipe or device")
+        else:
+            admitted.append(entry)
+            if is_folder(entry):
+                folders.add(entry.name)
+    return admitted
+
+
+def twins(entries: list[FileEntry]) -> dict[str, str]:
+    """Names that a disk which ignores case, as a Mac's does, takes for an earlier one. Gives that one."""
+    first: dict[str, str] = {}
+    found = {}
+    for entry in entries:
+        earlier = first.setdefault(unicodedata.normalize("NFD", entry.name).casefold(), entry.name)
+        if earlier != entry.name:
+            found[entry.name] = earlier
+    return found
+
+
+async def _listed(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
+    """A glob may give thousands of sources, and one listing tells of them all."""
+    by_folder = defaultdict(set)
+    for source in sources:
+        by_folder[posixpath.dirname(source)].add(posixpath.basename(source))
+    listed: dict[str, FileEntry] = {}
+    for folder, names in by_folder.items():
+        if len(names) >= _WORTH_A_LISTING:
+            with suppress(ActionFailed, NotFound):
+                listed |= await asyncio.to_thread(_by_path, folder, names, await files.list(folder))
+    return listed
+
+
+def _by_path(folder: str, names: set[str], entries: list[FileEntry]) -> dict[str, FileEntry]:
+    wanted = (entry for entry in entries if entry.name in names and entry.link_target is None)
+    return {posixpath.join(folder, entry.name): entry for entry in wanted}
+
+
+def _under(top: str, entries: list[FileEntry]) -> list[FileEntry]:
+    return [replace(entry, name=f"{top}/{entry.name}") for entry in entries]
+
+
+def _leads_out(name: str, target: str) -> bool:
+    """Whether a link's target is outside the folder that is copied."""
+    top = name.partition("/")[0]
+    # After a name, which may itself be a link, ".." could go anywhere.
+    if ".." in dropwhile(lambda part: part == "..", target.split("/")):
+        return True
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), target)).partition("/")[0] != top

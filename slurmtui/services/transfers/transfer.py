@@ -1,0 +1,286 @@
+"""The course of a copy in either direction. One entry that fails costs that entry alone."""
+
+import asyncio
+import secrets
+import sqlite3
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, partial_name
+from slurmtui.remote.shell import Feed
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.transfers.comparing import Side, begin_alike, identical
+from slurmtui.services.transfers.plan import Plan
+from slurmtui.services.transfers.record import bears, stamp_of
+from slurmtui.services.transfers.survey import admit, is_folder, origins, survey, twins
+from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
+
+THIS_MACHINE = "this machine"
+_LISTING_FRESH_SECONDS = 0.5
+
+
+class SourceChanged(ActionFailed):
+    def __init__(self, before: FileEntry, size: int) -> None:
+        how = "grew" if size > before.size else "shrank" if size < before.size else "changed"
+        super().__init__(f"it {how} while it was copied; copy it again")
+
+
+class Transfer(ABC):
+    """Runs once. A new one for the same sources takes up where it stopped."""
+
+    _writer: Writer
+    _plan: Plan
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: Files,
+        paths: Sequence[str],
+        target: Side,
+        report: TransferReport,
+        *,
+        overwrite: bool,
+    ) -> None:
+        self.cluster = cluster
+        self.report = report
+        self._source = source
+        self._paths = paths
+        self._target = target
+        self._overwrite = overwrite
+        self._machine = (cluster.config.host or "") if report.upload else ""
+        self._turn = Turn()
+        self._origins: dict[str, str] = {}
+        self._listed_at = 0.0
+
+    async def run(self) -> TransferReport:
+        self._origins = origins(self._paths)
+        self._listed_at = asyncio.get_running_loop().time()
+        entries = await survey(self._source, self._paths, self.report)
+        self._writer = await self._target.files.writer()
+        try:
+            await self._prepare(await asyncio.to_thread(admit, entries, self.report))
+            del entries
+            await self._copy_all()
+        except NoSpace as error:
+            hint = "Free some, and run it again. It resumes where it stopped."
+            raise NoSpace(error.title, f"{error.detail}\n{self.report.summary}", hint) from None
+        return self.report
+
+    @abstractmethod
+    async def _copy_file(self, entry: FileEntry) -> None:
+        """Fill its partial file, from `_resume_point` on, and `_place` it."""
+
+    # Before anything is copied
+
+    async def _prepare(self, entries: list[FileEntry]) -> None:
+        root = self._target.folder
+        found = await self._writer.look(root, list(self._origins))
+        below = await asyncio.to_thread(_in_existing_folders, entries, found)
+        plan = self._plan = Plan(self.report, found | await self._writer.look(root, below))
+        stamps = await asyncio.to_thread(self._recall) if found else {}
+        alike = await asyncio.to_thread(twins, entries)
+        await asyncio.to_thread(
+            plan.sort, entries, stamps, alike if alike and await self._ignores_case() else {}
+        )
+        await self._settle_foreign()
+        refusals = await self._writer.make_folders(root, await asyncio.to_thread(plan.folders_to_make))
+        await asyncio.to_thread(plan.drop_folders, refusals)
+        partials = await self._writer.partials(root, ["", *filter(plan.found.get, plan.folders)])
+        await self._writer.remove(root, await asyncio.to_thread(plan.take_up, partials))
+        await asyncio.to_thread(self._remember, plan.needed)
+
+    async def _settle_foreign(self) -> None:
+        plan = self._plan
+        if self._overwrite:
+            plan.needed += plan.foreign
+            return
+        same: set[str] = set()
+        for folder, entries in (await asyncio.to_thread(self._by_origin, plan.look_alikes())).items():
+            same |= await identical(Side(self._source, folder), self._target, entries)
+        self.report.unchanged += len(same)
+        self.report.kept += await asyncio.to_thread(
+            lambda: [self.report.destination / entry.name for entry in plan.foreign if entry.name not in same]
+        )
+
+    async def _ignores_case(self) -> bool:
+        root, name = self._target.folder, partial_name(FileEntry(secrets.token_hex(), FileKind.FILE, 0, 0))
+        await self._writer.make_folders(root, [""])
+        await self._writer.write(self._target.path(name), 0, Feed.of(b""), 0o600)
+        found = await self._writer.look(root, [name.upper()])
+        await self._writer.remove(root, [name])
+        return bool(found)
+
+    def _recall(self) -> dict[str, tuple[str, str]]:
+        with self._without_record():
+            stamps = self.cluster.written.stamps(self._machine, map(self._target.path, self._origins))
+            return {path.removeprefix(self._target.path("")): pair for path, pair in stamps.items()}
+        return {}
+
+    def _remember(self, entries: list[FileEntry]) -> None:
+        """Before they are written, so that being killed never leaves a file of ours unrecorded."""
+        root, ours = self._target.path(""), self._plan.our_stamps
+        if rows := [(root + entry.name, stamp_of(entry), ours.get(entry.name, "")) for entry in entries]:
+            with self._without_record():
+                self.cluster.written.enter(self._machine, rows)
+
+    # Copying
+
+    async def _copy_all(self) -> None:
+        links, small, singly = await asyncio.to_thread(_by_means, self._plan.needed)
+        self.report.total_bytes = sum(entry.size for entries in (small, singly) for entry in entries)
+        self.report.resumed_bytes = sum(self._plan.resumable.values())
+        self.report.advance(0)
+        for entry in [*await self._copy_small(small), *singly]:
+            await self._copy_one(entry)
+        for entry in links:
+            with self._costing_only(entry):
+                if await self._may_write(entry):
+                    partial, path = self._target.path(partial_name(entry)), self._target.path(entry.name)
+                    await self._writer.link(partial, path, entry.link_target or "")
+
+    async def _copy_small(self, entries: list[FileEntry]) -> list[FileEntry]:
+        """Reads one batch while it writes the last. Returns those that did not go as they were listed."""
+        arrived: set[str] = set()
+        writing: asyncio.Task[None] | None = None
+        try:
+            for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
+                for batch in batches(group, self._turn):
+                    with self._timing(sum(entry.size for entry in batch), not self.report.upload):
+                        contents = await self._source.read_many(folder, [entry.name for entry in batch])
+                    read = ((entry, contents.pop(entry.name, None)) for entry in batch)
+                    parcels = [
+                        (entry, data) for entry, data in read if data is not None and len(data) == entry.size
+                    ]
+                    if writing:
+                        await writing
+                    writing = asyncio.create_task(
+                        self._write_batch(parcels, arrived), name="write small files"
+                    )
+            if writing:
+                await writing
+        finally:
+            if writing:
+                writing.cancel()
+                await asyncio.gather(writing, return_exceptions=True)
+        return [entry for entry in entries if entry.name not in arrived]
+
+    async def _write_batch(self, parcels: list[Parcel], arrived: set[str]) -> None:
+        now = await self._writer.look(self._target.folder, [entry.name for entry, _ in parcels])
+        parcels = [each for each in parcels if now.get(each[0].name) == self._plan.found.get(each[0].name)]
+        if not parcels:
+            return
+        with self._timing(sum(entry.size for entry, _ in parcels), self.report.upload):
+            names = await self._writer.put_many(self._target.folder, parcels)
+        arrived |= names
+        self.report.copied += len(names)
+        self.report.advance(sum(entry.size for entry, _ in parcels if entry.name in names))
+
+    async def _copy_one(self, entry: FileEntry) -> None:
+        report = self.report
+        copied, before = report.copied, report.copied_bytes
+        with self._costing_only(entry):
+            stale = asyncio.get_running_loop().time() - self._listed_at > _LISTING_FRESH_SECONDS
+            if stale or entry.size <= SMALL_FILE:
+                entry = await self._refreshed(entry)
+            try:
+                await self._copy_file(entry)
+            except SourceChanged:
+                await self._writer.remove(self._target.folder, [partial_name(entry)])
+                raise
+        if report.copied == copied:
+            report.total_bytes -= entry.size
+            report.copied_bytes = before
+            report.resumed_bytes -= self._plan.resumable.pop(entry.name, 0)
+
+    async def _refreshed(self, listed: FileEntry) -> FileEntry:
+        entry = replace(await self._source.stat(self._source_path(listed)), name=listed.name)
+        if entry != listed:
+            self.report.total_bytes += entry.size - listed.size
+            await self._writer.remove(self._target.folder, [partial_name(listed)])
+            await asyncio.to_thread(self._remember, [entry])
+        return entry
+
+    async def _resume_point(self, entry: FileEntry, size: int) -> int:
+        """Of a partial file of this size. A size and a time can stay while the content changes."""
+        if not (0 < size <= entry.size and await self._begins_alike(entry, size, sampling=True)):
+            size = 0
+        self.report.resumed_bytes += size - self._plan.resumable.get(entry.name, 0)
+        self._plan.resumable[entry.name] = size
+        return size
+
+    async def _begins_alike(self, entry: FileEntry, size: int, *, sampling: bool) -> bool:
+        partial = (self._target.files, self._target.path(partial_name(entry)))
+        return await begin_alike((self._source, self._source_path(entry)), partial, size, sampling=sampling)
+
+    async def _place(self, entry: FileEntry) -> None:
+        partial = partial_name(entry)
+        if await self._may_write(entry):
+            await self._writer.place(self._target.path(partial), self._target.path(entry.name), entry)
+            self.report.copied += 1
+        else:
+            await self._writer.remove(self._target.folder, [partial])
+
+    async def _may_write(self, entry: FileEntry) -> bool:
+        """A person, or another transfer, may have got there since the plan was made."""
+        now = (await self._writer.look(self._target.folder, [entry.name])).get(entry.name)
+        if now is None or now == self._plan.found.get(entry.name):
+            return True
+        if bears(now, stamp_of(entry)):
+            self.report.unchanged += 1
+        elif self._overwrite:
+            return True
+        else:
+            self.report.kept.append(self.report.destination / entry.name)
+        return False
+
+    def _source_path(self, entry: FileEntry) -> str:
+        return Side(self._source, self._origins[entry.name.partition("/")[0]]).path(entry.name)
+
+    def _by_origin(self, entries: list[FileEntry]) -> dict[str, list[FileEntry]]:
+        groups = defaultdict(list)
+        for entry in entries:
+            groups[self._origins[entry.name.partition("/")[0]]].append(entry)
+        return groups
+
+    def _timing(self, size: int, over_the_link: bool) -> AbstractContextManager[None]:
+        return self._turn.timing(size) if over_the_link else nullcontext()
+
+    @contextmanager
+    def _costing_only(self, entry: FileEntry) -> Iterator[None]:
+        try:
+            yield
+        except NoSpace:
+            raise
+        except (ActionFailed, NotFound) as error:
+            self.report.problems.append(": ".join(filter(None, (entry.name, error.title, error.detail))))
+
+    @contextmanager
+    def _without_record(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            note = f"The record of copied files failed ({error}), so replacing them will need your word"
+            self.report.notes += [] if note in self.report.notes else [note]
+
+
+def _in_existing_folders(entries: list[FileEntry], found: dict[str, FileEntry]) -> list[str]:
+    tops = {name for name, there in found.items() if is_folder(there)}
+    return [entry.name for entry in entries if "/" in entry.name and entry.name.partition("/")[0] in tops]
+
+
+def _by_means(entries: list[FileEntry]) -> tuple[list[FileEntry], list[FileEntry], list[FileEntry]]:
+    """Links, small files and large ones."""
+    files = [entry for entry in entries if entry.link_target is None]
+    return (
+        [entry for entry in entries if entry.link_target is not None],
+        [entry for entry in files if entry.size <= SMALL_FILE],
+        [entry for entry in files if entry.size > SMALL_FILE],
+    )

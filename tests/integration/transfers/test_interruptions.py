@@ -1,0 +1,163 @@
+"""Transfers that are cancelled, cut off, short of space, or whose source changes."""
+
+import asyncio
+import os
+
+import pytest
+
+from slurmtui.errors import LinkLost
+from slurmtui.remote.command import Command, script
+from slurmtui.remote.files.writing import NoSpace
+from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell import Feed
+from slurmtui.services.transfers import turn
+from tests.support.disk import small_disk
+from tests.support.driver import eventually
+from tests.support.transfers import BIG, MAIN_WAYS, both_directions, in_mid_copy, open_route
+from tests.support.twins import files_under
+
+
+def on(*routes):
+    return pytest.mark.parametrize("route", routes, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    """Or a file would be read whole before a test could interfere."""
+    monkeypatch.setattr(turn, "_SECONDS", 0.001)
+
+
+async def interrupt(route):
+    running = asyncio.create_task(in_mid_copy(route.transfer(), lambda: running.cancel(), 3 << 20).run())
+    await asyncio.wait([running])
+    assert (running.cancelled(), (route.arrived / "big").exists()) == (True, False)
+    (partial,) = route.partials()
+    return partial
+
+
+@on(*both_directions(*MAIN_WAYS, "one session", "openssh"))
+async def test_a_cancelled_copy_resumes(route):
+    route.write("big", os.urandom(BIG))
+    await interrupt(route)
+    report = await route.copy()
+    assert (report.resumed_bytes > 1 << 20, report.done_bytes, report.total_bytes) == (True, BIG, BIG)
+    assert files_under(route.arrived) == files_under(route.source)
+
+
+@on(*both_directions("shell", "sftp"))
+@pytest.mark.parametrize("modified", [1e9, 2e9], ids=["same time", "new time"])
+async def test_a_source_that_changed_since_starts_over(route, modified):
+    route.write("big", os.urandom(BIG))
+    await interrupt(route)
+    route.write("big", os.urandom(BIG), modified)
+    assert (await route.copy()).resumed_bytes == 0
+    assert files_under(route.arrived) == files_under(route.source)
+
+
+@on("get: shell", "put: shell")
+async def test_a_partial_file_that_was_damaged_is_not_trusted(route):
+    route.write("big", os.urandom(BIG))
+    with (await interrupt(route)).open("r+b") as partial:
+        partial.seek(1 << 20)
+        partial.write(bytes(100))
+    await route.copy()
+    assert files_under(route.arrived) == files_under(route.source)
+
+
+@on(*both_directions(*MAIN_WAYS))
+async def test_partial_files_do_not_pile_up(route, sandbox):
+    route.write("big", os.urandom(BIG))
+    await interrupt(route)
+    (route.source / "big").unlink()
+    paused, abandoned = (route.target / f".slurmtui-1-{key}-0.part" for key in "ab")
+    paused.touch()
+    abandoned.touch()
+    os.utime(abandoned, (1e9, 1e9))
+    await route.copy()
+    assert route.partials() == [paused]
+
+
+@on(*both_directions("shell", "sftp"))
+@pytest.mark.parametrize("change", ["shrank", "rewritten", "replaced by a longer one"])
+async def test_a_source_that_changes_in_mid_copy_does_not_arrive(route, change):
+    route.write("big", os.urandom(BIG))
+    size = {"shrank": 3 << 20, "rewritten": BIG}.get(change, BIG + 5)
+    report = await in_mid_copy(route.transfer(), lambda: route.write("big", os.urandom(size), 2e9)).run()
+    assert ["while it was copied" in problem for problem in report.problems] == [True]
+    assert (files_under(route.arrived), report.done_bytes, report.total_bytes) == ({}, 0, 0)
+
+
+@on("get: shell", "get: sftp")
+async def test_a_growing_file_arrives_as_it_began_and_is_reported(route):
+    content = os.urandom(BIG)
+    path = route.write("big", content)
+
+    def append():
+        with path.open("ab") as file:
+            file.write(b"more")
+
+    report = await in_mid_copy(route.transfer(), append).run()
+    assert ("grew" in report.notes[0], files_under(route.arrived)) == (True, {"big": content})
+    assert (await route.copy()).complete
+    assert files_under(route.arrived) == {"big": content + b"more"}
+
+
+@pytest.mark.parametrize("name", both_directions("shell", "openssh", "files host"))
+async def test_a_dropped_link_raises_and_a_new_transfer_resumes(sandbox, laptop, name):
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("transfer-link", link)
+        setting = "files_host" if "files host" in name else "host"
+        async with open_route(name, sandbox, laptop, **{setting: "transfer-link"}) as route:
+            route.write("big", os.urandom(BIG))
+            with pytest.raises(LinkLost):
+                await in_mid_copy(route.transfer(), link.drop, 3 << 20).run()
+            assert not (route.arrived / "big").exists()
+            if setting == "host":
+                await route.cluster.host.wait_lost()
+                await route.cluster.connect(may_ask=False)
+            assert (await route.copy()).resumed_bytes > 0
+            assert files_under(route.arrived) == files_under(route.source)
+
+
+@on("get: shell", "put: shell", "put: sftp", "put: here")
+@pytest.mark.parametrize("sizes", [[BIG], [300_000] * 10], ids=["one large", "many small"])
+async def test_a_full_disk_says_so_and_the_transfer_resumes(route, sizes):
+    for number, size in enumerate(sizes):
+        route.write(str(number), os.urandom(size))
+    with small_disk(route.target):
+        with pytest.raises(NoSpace, match=r"no space left in .*run on"):
+            await route.copy()
+        whole = {name: data for name, data in files_under(route.arrived).items() if name.isdigit()}
+        assert whole.items() <= files_under(route.source).items()
+        growing = await asyncio.create_subprocess_exec("mount", "-o", "remount,size=20m", route.target)
+        assert await growing.wait() == 0
+        report = await route.copy()
+        assert report.resumed_bytes or report.unchanged
+        assert files_under(route.arrived) == files_under(route.source)
+
+
+@on("put: one session")
+async def test_with_one_session_an_upload_and_polls_take_turns(route):
+    route.write("big", bytes(4 * BIG))
+    upload = route.transfer()
+    running = asyncio.create_task(upload.run())
+    await eventually(lambda: upload.report.copied_bytes)
+    await route.cluster.scheduler.list_jobs()
+    assert upload.report.copied_bytes < upload.report.total_bytes
+    assert (await running).complete
+
+
+@on("put: shell", "put: no sftp")
+async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
+    host, sign = route.cluster.host, route.target / "ran"
+    data = f'\ntouch "{sign}"\n'.encode() * 20_000
+    assert (await host.feed(Command(script("quit", "exit 7")), Feed.of(data), Lane.TRANSFER)).status == 7
+    assert (await host.run(Command(("echo", "next")))).output == "next\n"
+
+    broken = sandbox.folder("bin")
+    sandbox.user.write(broken / "head", "#!/bin/sh\nexit 1\n", 0o755)
+    async with host._pool.borrow(Lane.TRANSFER) as shell:
+        shell._channel.write(f"PATH={broken}:$PATH\n".encode())
+    with pytest.raises(LinkLost):
+        await host.feed(Command(("cat",)), Feed.of(data), Lane.TRANSFER)
+    assert not sign.exists()
