@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks import report
-from benchmarks.parts import filter_sort, idle, keys, memory, reconnect, start
+from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, start, transfers
 from benchmarks.stage import Stage
 from benchmarks.terminal import NotMeasured
 from tests.sandbox import Sandbox, SandboxError
@@ -16,8 +16,11 @@ PARTS = {
     "keys": keys,
     "filter": filter_sort,
     "memory": memory,
+    "logs": logs,
     "idle": idle,
     "reconnect": reconnect,
+    "transfers": transfers,
+    "browse": browse,
 }
 
 

@@ -112,7 +112,15 @@ ACTIONS = {
     "quit": Action(Scope.APP, "q", "quit"),
 }
 
-_NEVER_TOGETHER = {Scope.GRID, Scope.LOG, Scope.FILES, Scope.TRANSFERS}
+# The actions that are at hand together, by where the focus is. Those for moving and for anywhere join each.
+_IN_ANY_VIEW = {"back", "open", "next_pane", "refresh"}
+_TOGETHER: tuple[tuple[set[Scope], set[str]], ...] = (
+    ({Scope.JOBS, Scope.GRID}, set()),
+    ({Scope.JOBS, Scope.LOG}, set()),
+    ({Scope.JOBS}, {"enter_folder", "leave_folder", "hidden_files"}),
+    ({Scope.FILES}, _IN_ANY_VIEW),
+    ({Scope.TRANSFERS}, _IN_ANY_VIEW),
+)
 
 _NAMED_KEY = re.compile(
     r"(?:(?:ctrl|alt|shift)\+){0,3}(?:enter|escape|tab|space|comma|backspace|delete|insert|home|end"
@@ -145,11 +153,17 @@ def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
     """A rebound action, its key, and another action that the same key could mean."""
     for action in chosen:
         for other in ACTIONS:
-            scopes = {ACTIONS[action].scope, ACTIONS[other].scope}
-            if other == action or (len(scopes) == 2 and scopes <= _NEVER_TOGETHER):
+            if other == action or not _can_meet(action, other):
                 continue
             usual = set(keys_of(action, {})) & set(keys_of(other, {}))
             for key in keys_of(action, chosen):
                 if key in keys_of(other, chosen) and key not in usual:
                     return action, key, other
     return None
+
+
+def _can_meet(*actions: str) -> bool:
+    return any(
+        all(name in guests or ACTIONS[name].scope in (*scopes, Scope.MOVE, Scope.APP) for name in actions)
+        for scopes, guests in _TOGETHER
+    )

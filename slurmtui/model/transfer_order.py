@@ -1,8 +1,8 @@
 """A transfer as it was asked for, which is all that is needed to take it up again."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 ORDER_VERSION = 1
 
@@ -11,9 +11,9 @@ class Order(Struct, frozen=True, kw_only=True):
     version: int = ORDER_VERSION
     direction: Literal["download", "upload"]
     cluster: str
-    """Its name then. The store adds what tells it from another of that name."""
     identity: str = ""
-    sources: tuple[str, ...]
+    """Of where the cluster's config pointed, since its name can change or go to another."""
+    sources: Annotated[tuple[str, ...], Meta(min_length=1)]
     destination: str
     after_job: str | None = None
     """It waits for this job to end. Its sources are then patterns, which start at `workdir`."""

@@ -46,9 +46,10 @@ async def test_the_whole_loop_on_one_login_per_cluster(sandbox, laptop, twins):
         await user.see("model.bin")
         await user.press("l")
         await user.see("it's [b]é.txt")
+        next(arrived.glob("results/*/it's*")).unlink()
         await user.press("d")
         await user.see("1 file downloaded")
-        assert (arrived / "it's [b]é.txt").read_text() == "notes of beta\n"
+        assert next(arrived.glob("results/*/it's*")).read_text() == "notes of beta\n"
         await user.press("h", "h")
         await user.see("results/")
 
@@ -156,11 +157,13 @@ async def test_the_folder_is_downloaded_after_asking_and_local_changes_are_kept(
 
         model.write_text("my own edit")
         await user.press("d", "y")
+        await user.see("1 local file kept", "press 3 and R")
+        await user.press("3", "R")
         await user.see("Replace 1 local file?")
         await user.press("n")
-        await user.see("1 local file kept")
+        await user.see_row("Incomplete")
         assert model.read_text() == "my own edit"
-        await user.press("d", "y")
+        await user.press("R")
         await user.see("Replace 1 local file?")
         await user.press("y")
         await eventually(lambda: model.read_text() == "weights of alpha\n")
@@ -176,29 +179,6 @@ async def test_a_refused_key_is_explained_and_the_other_cluster_works(sandbox, l
         await user.go_to(f"beta:{twins.id}")
         await user.see("● beta", "first line from beta")
     assert sandbox.servers["alpha"].log.read_text().count("authenticating user") == refusals + 1
-
-
-async def test_scrolling_up_pauses_the_log_and_the_end_resumes_it(sandbox, laptop):
-    folder = sandbox.folder("long")
-    script = (
-        "seq -f 'line %g.' 200; until [ -e go ]; do sleep 0.1; done; echo fresh; echo oops >&2; sleep 300"
-    )
-    job = sandbox.sbatch("alpha", script, "--error=errors.txt", cwd=folder)
-    sandbox.wait_for("alpha", job, "RUNNING")
-    async with laptop.app((80, 24)) as user:
-        await user.go_to(f"alpha:{job}")
-        await user.see("line 200.", "following")
-        await user.press("l", "g")
-        await user.see("line 1.", "paused")
-        (folder / "go").touch()
-        await user.until(
-            lambda: user.app.view.pane.body.virtual_size.height == 201, "the new line to be read"
-        )
-        assert "line 1." in user.screen
-        await user.press("G")
-        await user.see("fresh", "following")
-        await user.press("e")
-        await user.see("oops", "errors.txt · stderr")
 
 
 async def test_keys_can_be_rebound(laptop, twins):

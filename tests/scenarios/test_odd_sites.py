@@ -192,6 +192,7 @@ async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, mon
         await user.press("d")
         await user.see("2 files downloaded")
         held = sandbox.sbatch("alpha", "true", "--hold")
+        await user.press("escape")
         await user.refresh_until_row("site", held, "Held")
         assert is_running(stuck)
     await eventually(lambda: not is_running(stuck), "quitting to end it")

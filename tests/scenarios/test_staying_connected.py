@@ -232,7 +232,7 @@ async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, transport, c
         tasks, descriptors = resources()
         for cut in range(50):
             # Keys start polls and listings, so that cuts land in logins, shell starts and replies alike.
-            await user.press(*chance.choice(["r", "f", "l", "fr", "lr"]))
+            await user.press(*chance.choice(["r", "1f", "1l", "1fr", "1lr"]))
             moment = asyncio.get_running_loop().time() + chance.choice([0.02, 0.2, 0.9]) * chance.random()
             await eventually(lambda moment=moment: watching() and asyncio.get_running_loop().time() >= moment)
             polled_at = watching().polled_at
@@ -242,7 +242,7 @@ async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, transport, c
                     lambda at=polled_at: watching().polled_at > at and watching().health is Health.LIVE
                 )
         (twins.folders["alpha"] / "go").touch()
-        await user.press("escape", "l", "r")
+        await user.press("1", "l", "r")
         await user.see("● far", "first line from alpha second line from alpha")
         # The pool may keep two more idle shells than it had then, each with its pipes and its reaper.
         await user.until(lambda: resources()[0] <= tasks + 4 and resources()[1] <= descriptors + 8, "no leak")

@@ -19,6 +19,8 @@ LOG = (
     b"epoch 11  loss 0.412\nepoch 12:  10%\repoch 12  loss 0.398\nepoch 13:  64%|\xe2\x96\x88\xe2\x96\x88  |"
 )
 
+CODE = b'import math\n\n\ndef loss(x):\n    # Never negative.\n    return math.log(1 + x) or "none"\n'
+
 FILES = [
     FileEntry("checkpoints", FileKind.FOLDER, 4096, NOW - 60),
     FileEntry("latest", FileKind.FILE, 9, NOW - 60, link_target="checkpoints/12.pt"),
@@ -89,10 +91,10 @@ class FixedCluster:
         return await search_by_reading(self, path, pattern, span, last=last)
 
     async def read(self, path, offset, length):
-        start = max(0, offset)
-        return Piece(LOG[start:][:length], start, len(LOG))
+        start, content = max(0, offset), CODE if path.endswith(".py") else LOG
+        return Piece(content[start:][:length], start, len(content))
 
-    async def list(self, folder):
+    async def list(self, folder, limit=None):
         return FILES
 
 

@@ -12,7 +12,11 @@ from tests.support.driver import Driver
 SCREENS = {
     "grid": (JOBS, None, (), "epoch 13"),
     "info": (JOBS, None, ("i",), "JobName"),
-    "files": (JOBS, None, ("f",), "checkpoints/"),
+    "files_tab": (JOBS, None, ("left_square_bracket",), "checkpoints/"),
+    "files": (JOBS, None, ("f", "G"), "Never negative"),
+    "transfers": (JOBS, None, ("D", "enter", "3"), "After 48213"),
+    "log_search": (JOBS, None, ("enter", "slash", *"loss", "enter"), "▶epoch 11"),
+    "pinned": (JOBS, None, ("p", "j", "p", "P"), "Next log"),
     "zoomed_log": (JOBS, None, ("enter",), "epoch 13"),
     "open_array": (JOBS, None, ("j", "right", "j", "j"), "has not started"),
     "filter": (JOBS, None, ("slash", *"state:fail"), "2 of 33"),
@@ -50,6 +54,8 @@ def test_screen(snap_compare, name, size):
         view = pilot.app.view
         await user.until(lambda: view.pane.subject is None or view.pane.subject.job is view.grid.current)
         await user.see_no("Reading the")
+        pilot.app.clear_notifications()
+        await user.see_no("The pull waits")
         for entry in pilot.app.screen.query(Input):
             entry.cursor_blink = False
 

@@ -72,6 +72,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ('[clusters."a:b"]', "clusters.a:b", "letters"),
         ('[keys]\ncancle = "x"', "keys.cancle", 'Did you mean "cancel"?'),
         ('[keys]\ncancel = "k"', "keys.cancel", "already the key for up"),
+        ('[keys]\nback = "u"', "keys.back", "already the key for upload"),
         ('[keys]\ncancel = "control x"', "keys.cancel", "ctrl+x"),
         ("version = 2", "version", "Upgrade"),
     ],

@@ -1,5 +1,7 @@
 """Turns what the person picked or typed into an order for the queue."""
 
+import asyncio
+import os
 import posixpath
 import shlex
 from collections.abc import Sequence
@@ -42,19 +44,26 @@ def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Ord
 
 
 async def upload_order(cluster: Cluster, typed: str, folder: str) -> Order:
-    from slurmtui.services.transfers.globs import expand_local
-
     cluster.refuse_if_read_only()
     if not typed.strip():
         raise UsageError("No path was given", hint="Type one or more, or press Esc.")
     try:
         # One path with spaces needs no quotes.
-        sources = await expand_local(typed.strip())
+        sources = await _existing([typed.strip()])
     except NotFound:
-        sources = [path for word in typed_paths(typed) for path in await expand_local(word)]
+        sources = await _existing(typed_paths(typed))
     return Order(
         direction="upload", cluster=cluster.name, sources=tuple(map(str, sources)), destination=folder
     )
+
+
+async def _existing(patterns: Sequence[str]) -> list[Path]:
+    from slurmtui.services.transfers.globs import expand_local
+
+    paths = [path for pattern in patterns for path in await expand_local(pattern)]
+    if absent := await asyncio.to_thread(lambda: [path for path in paths if not os.path.lexists(path)]):
+        raise NotFound(f"{absent[0]} does not exist on this machine", hint="Check the path.")
+    return paths
 
 
 def typed_paths(typed: str) -> list[str]:

@@ -25,7 +25,6 @@ from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.files.tab import FilesTab
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
@@ -303,29 +302,20 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_download(self) -> None:
         if (job := self.grid.current) is None:
             return
-        cluster = self._workspace.cluster(job.cluster)
-        destination = self.downloads.folder_for(job)
-        if self.focused is self._files_tab:
-            if (folder := self._files_tab.folder) and (entry := self._files_tab.current):
-                destination = destination_for(self.downloads.download_dir, cluster, job, folder.path)
-                self.downloads.start(cluster, folder.path_of(entry), destination)
-        elif (workdir := job.workdir) is None:
-            toast(self, f"The working directory of {job.ref} is not known", "warning")
-        else:
-            # It asks, since a working directory can be the whole home folder.
-            text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
-            self.app.push_screen(
-                Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
-                lambda agreed: self.downloads.start(cluster, workdir, destination) if agreed else None,
-            )
+        cluster, folder, entry = (
+            self._workspace.cluster(job.cluster),
+            self._files_tab.folder,
+            self._files_tab.current,
+        )
+        if self.focused is not self._files_tab:
+            self.downloads.offer_workdir(cluster, job)
+        elif folder and entry:
+            destination = destination_for(self.downloads.download_dir, cluster, job, folder.path)
+            self.downloads.start(cluster, folder.path_of(entry), destination)
 
     def action_pull(self) -> None:
-        if (job := self.grid.current) and job.active:
+        if job := self.grid.current:
             self.downloads.pull_when_finished(self._workspace.cluster(job.cluster), job)
-        elif job:
-            toast(
-                self, f"{job.ref} has ended. Press {self._bars.key('download')} to download its folder now."
-            )
 
     def remember(self, **preferences: object) -> None:
         async def save() -> None:

@@ -15,6 +15,7 @@ from slurmtui.services.transfers.queue import Phase, Transfer, TransferQueue
 from slurmtui.services.transfers.requests import download_order, pull_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast
 
@@ -73,6 +74,18 @@ class Downloads:
 
         self._owner.app.run_worker(work())
 
+    def offer_workdir(self, cluster: Cluster, job: Job) -> None:
+        """It asks, since a working directory can be the whole home folder."""
+        if (workdir := job.workdir) is None:
+            toast(self._owner, f"The working directory of {job.ref} is not known", "warning")
+            return
+        destination = self.folder_for(job)
+        text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
+        self._owner.app.push_screen(
+            Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
+            lambda agreed: self.start(cluster, workdir, destination) if agreed else None,
+        )
+
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
         def add(order: Order | None) -> None:
             if order:
@@ -82,6 +95,11 @@ class Downloads:
         if waiting := self.queue.pull_for(job):
             self.queue.remove(waiting)
             toast(self._owner, f"Nothing will be pulled when {job.ref} ends")
+            return
+        if not job.active:
+            toast(
+                self._owner, f"{job.ref} has ended. Press {self._key('download')} to download its folder now."
+            )
             return
         folder = self.folder_for(job)
         text = "Paths or patterns in its working directory, such as: results *.csv\n"

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from slurmtui.model.transfer_order import Order
+from slurmtui.store.orders import claim_all, keep
+
+RECORDING = (Path(__file__).parents[1] / "recordings/transfer-order-v1.json").read_text()
+ORDER = Order(
+    direction="download",
+    cluster="alpha",
+    identity="8c91",
+    sources=("caf\udce9", "*.csv"),
+    destination="/home/me/dl/alpha-41",
+    after_job="41",
+    workdir="/scratch/vit",
+)
+
+
+def claimed(folder):
+    kept, notes = claim_all(folder)
+    for each in kept:
+        each.release()
+    return [each.order for each in kept], notes
+
+
+def test_version_1_opens_whole(tmp_path):
+    (tmp_path / "1.json").write_text(RECORDING)
+    assert claimed(tmp_path) == ([ORDER], [])
+
+
+def test_an_order_is_only_ever_in_one_pair_of_hands(tmp_path):
+    kept = keep(tmp_path, ORDER)
+    assert claimed(tmp_path) == ([], [])
+    kept.release()
+    assert claimed(tmp_path) == ([ORDER], [])
+    claim_all(tmp_path)[0][0].remove()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "[]", RECORDING[:50], RECORDING.replace('"version": 1', '"version": 2')),
+        RECORDING.replace(r'["caf\udce9", "*.csv"]', "[]"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_and_left(tmp_path, text):
+    (path := tmp_path / "1.json").write_text(text)
+    orders, (note,) = claimed(tmp_path)
+    assert (orders, str(path) in note, path.read_text()) == ([], True, text)
