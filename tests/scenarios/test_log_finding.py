@@ -65,18 +65,21 @@ def forgotten(sandbox, tmp_path_factory):
         ("searched", "its name has the job's id"),
     ],
 )
+@pytest.mark.long
 def test_a_job_that_was_never_seen_has_its_log_guessed(laptop, forgotten, name, source):
     result = laptop.run("logs", getattr(forgotten, name).ref)
     assert result.stdout == f"output of {name}\n"
     assert f"(a guess: {source})" in result.stderr
 
 
+@pytest.mark.long
 def test_a_job_that_was_seen_once_needs_no_guess(laptop, forgotten):
     assert "was not found" in laptop.run("logs", forgotten.hidden.ref, code=5).stderr
     result = laptop.run("logs", forgotten.hidden.ref, env=forgotten.seen_from)
     assert (result.stdout, result.stderr) == ("output of hidden\n", "")
 
 
+@pytest.mark.long
 def test_each_task_has_its_own_log(laptop, forgotten):
     ref = forgotten.task.ref
     expected = "".join(f"==> {ref}_{task} <==\noutput of task{task}\n" for task in (1, 2, 3))
@@ -85,6 +88,7 @@ def test_each_task_has_its_own_log(laptop, forgotten):
     assert "Name one task" in laptop.run("logs", ref, "--file", "x", code=2).stderr
 
 
+@pytest.mark.long
 def test_a_file_that_is_named_once_is_remembered(laptop, forgotten):
     ref = forgotten.hidden.ref
     assert "does not exist" in laptop.run("logs", ref, "--file", "mistyped", code=5).stderr
@@ -92,6 +96,7 @@ def test_a_file_that_is_named_once_is_remembered(laptop, forgotten):
     assert laptop.run("logs", ref).stdout == "output of hidden\n"
 
 
+@pytest.mark.long
 async def test_one_of_several_is_picked_and_remembered(laptop, forgotten):
     job = forgotten.several
     assert f"or it is {job.folder}/b-{job.id}.log" in laptop.run("logs", job.ref).stderr
@@ -107,6 +112,7 @@ async def test_one_of_several_is_picked_and_remembered(laptop, forgotten):
     assert (result.stdout, result.stderr) == ("output of several\n", "")
 
 
+@pytest.mark.long
 async def test_the_app_labels_a_guess_and_says_why_there_is_no_log(laptop, forgotten):
     async with laptop.app() as user:
         await user.go_to(forgotten.command.ref)

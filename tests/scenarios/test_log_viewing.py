@@ -135,7 +135,7 @@ async def test_a_search_covers_the_whole_file_and_downloads_little_of_it(sandbox
 
 
 async def test_one_key_goes_to_the_last_error_in_either_stream(sandbox, laptop):
-    crash = "python3 -c 'raise KeyError(1)'; python3 -c '1/0'"
+    crash = r"printf 'Traceback (most recent call last):\n%s: 0\n' KeyError ZeroDivisionError >&2"
     jobs = [start_job(sandbox, f"{crash}; {NUMBERED} 50000", *options) for options in ((), ("-e", "err"))]
     fine = start_job(sandbox, "echo val error: 0.12")
     async with laptop.app((80, 24)) as user:
