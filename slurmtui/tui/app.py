@@ -92,7 +92,7 @@ class SlurmtuiApp(App[None]):
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
-        await self.view.downloads.queue.close()
+        await self.view.transfers.queue.close()
         await self.workspace.close()
 
     async def on_event(self, event: events.Event) -> None:
@@ -121,7 +121,7 @@ class SlurmtuiApp(App[None]):
     def files(self) -> "FilesView":
         from slurmtui.tui.files.view import FilesView
 
-        self.install_screen(view := FilesView(self.monitor, self.view.feed, self.view.downloads), "files")
+        self.install_screen(view := FilesView(self.monitor, self.view.feed, self.view.transfers), "files")
         return view
 
     @cached_property
@@ -129,7 +129,7 @@ class SlurmtuiApp(App[None]):
         from slurmtui.tui.transfers.view import TransfersView
 
         self.install_screen(
-            view := TransfersView(self.monitor, self.view.feed, self.view.downloads), "transfers"
+            view := TransfersView(self.monitor, self.view.feed, self.view.transfers), "transfers"
         )
         return view
 
@@ -208,7 +208,7 @@ class SlurmtuiApp(App[None]):
 
     async def action_quit(self) -> None:
         unfinished = []
-        if transfers := len(self.view.downloads.queue.under_way):
+        if transfers := len(self.view.transfers.queue.under_way):
             later = " What is left goes on at the next start." if self.workspace.state_folder else ""
             unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
         if self.monitor.actions_under_way:

@@ -6,7 +6,7 @@ from slurmtui.model.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.jobs.bars import Bars, Hints
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 
 
 class SideView(Screen[None], inherit_bindings=False):
@@ -14,7 +14,7 @@ class SideView(Screen[None], inherit_bindings=False):
     opened_by: str
     """The action whose name is lit in the title."""
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: Downloads) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
         super().__init__()
         self.monitor = monitor
         self.feed = feed

@@ -172,7 +172,7 @@ def test_a_log_that_is_rewritten_longer_is_read_from_its_start(laptop, twins):
         with (folder / f"slurm-{twins.id}.out").open("r+") as log:
             log.write("the second run, with a longer first line\n")
         assert follower.stdout.readline() == b"the second run, with a longer first line\n"
-        assert b"truncated or replaced" in follower.stderr.readline()
+        assert b"was truncated" in follower.stderr.readline()
 
 
 def test_piped_logs_are_the_exact_bytes(sandbox, laptop):

@@ -21,7 +21,7 @@ def link(sandbox, laptop):
 
 
 def queue(user):
-    return user.app.view.downloads.queue
+    return user.app.view.transfers.queue
 
 
 async def until_under_way(user):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -13,9 +12,9 @@ from slurmtui.model.pen import PLAIN, escape_for
 from slurmtui.model.text import printable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.reader import LogReader
+from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
 
 _PIECE_BYTES = 128 << 10
-_NOT_RUN = (126, 127)
 
 
 async def page(cluster: Cluster, path: str) -> None:
@@ -24,9 +23,7 @@ async def page(cluster: Cluster, path: str) -> None:
     in_colour = os.path.basename(command.split()[0]) == "less"
     # Without -F, which many people set, and with which a short log would only flash up.
     environment = os.environ | {"LESS": f"{os.environ.get('LESS', '')} -R -+F"}
-    # Ctrl-C is for the pager. A handler, since a child would inherit ignoring it.
-    before = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
+    with interrupts_left_to_child():
         pager = await asyncio.create_subprocess_shell(
             f"trap : INT; {command}", stdin=asyncio.subprocess.PIPE, env=environment
         )
@@ -36,9 +33,7 @@ async def page(cluster: Cluster, path: str) -> None:
             status = await pager.wait()
         finally:
             feeding.cancel()
-    finally:
-        signal.signal(signal.SIGINT, before)
-    if status in _NOT_RUN:
+    if status in NOT_RUN:
         raise ActionFailed(
             f"The pager could not be run: {command}", hint="Set PAGER to one that is installed."
         )

@@ -17,7 +17,7 @@ from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import bindings_for
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.look import keep_end, line
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 
 _FOR_JOBS_ONLY = ("stderr", "pick_log", "pin", "zoom")
@@ -42,7 +42,7 @@ class FollowView(SideView):
         self,
         monitor: Monitor,
         feed: TableFeed,
-        transfers: Downloads,
+        transfers: TransferDesk,
         cluster: Cluster,
         path: str,
         job: Job | None,

@@ -33,7 +33,7 @@ from slurmtui.tui.jobs.bars import FILTER_HINTS, Hints
 from slurmtui.tui.keys import bindings, bindings_for
 from slurmtui.tui.look import line
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.grid import Grid
@@ -84,7 +84,7 @@ class FilesView(SideView):
     scope = Scope.FILES
     opened_by = "files_view"
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: Downloads) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
         super().__init__(monitor, feed, transfers)
         self.listing = Listing()
         self._preview, self._about, self._breadcrumb = PreviewPane(), Bar(), Breadcrumb()

@@ -11,7 +11,7 @@ from slurmtui.model.table import JobTable
 from slurmtui.tui.jobs import status
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.look import key_hints, line
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.title import Title
 
@@ -42,9 +42,7 @@ FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
 
 
 class Bars:
-    def __init__(
-        self, keys: Mapping[str, str], view: str = "jobs_view", transfers: Downloads | None = None
-    ) -> None:
+    def __init__(self, keys: Mapping[str, str], view: str, transfers: TransferDesk) -> None:
         self.title, self.tally, self.hints = Title(id="title"), Bar(id="tally"), Bar(id="hints")
         self._view = view
         self._transfers = transfers
@@ -61,7 +59,7 @@ class Bars:
     def show_clusters(self, snapshots: Sequence[Snapshot], width: int) -> None:
         self.changes_with_time = any(each.health is not Health.LIVE for each in snapshots)
         names = {"jobs_view": "Jobs", "files_view": "Files", "transfers_view": "Transfers"}
-        names["transfers_view"] += f" {self._transfers.progress}".rstrip() if self._transfers else ""
+        names["transfers_view"] += f" {self._transfers.progress}".rstrip()
         views = {action: f"{self.key(action)} {name}" for action, name in names.items()}
         self.title.show_views(views, self._view, width, lambda room: status.badges(snapshots, room))
         problems = status.problems(snapshots, self.key("refresh"), brief=self.brief_problems)

@@ -38,7 +38,7 @@ from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Grid
 
@@ -77,12 +77,12 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
-        self.downloads = Downloads(self, self._workspace)
+        self.transfers = TransferDesk(self, self._workspace)
         self._pins = Pins()
-        self._bars = Bars(self._workspace.config.keys, "jobs_view", self.downloads)
+        self._bars = Bars(self._workspace.config.keys, "jobs_view", self.transfers)
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
-        self._log_tab, self._info_tab, self._files_tab = LogTab(self.downloads), InfoTab(), FilesTab()
+        self._log_tab, self._info_tab, self._files_tab = LogTab(self.transfers), InfoTab(), FilesTab()
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab)
         self._settling: asyncio.TimerHandle | None = None
 
@@ -107,7 +107,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self.run_worker(self.feed.run())
-        self.run_worker(self.downloads.queue.take_up_remembered())
+        self.run_worker(self.transfers.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
         if self._settling:
@@ -169,7 +169,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_pins(self) -> None:
         if self._pins.jobs:
             self.app.clear_notifications()
-            self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.downloads))
+            self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.transfers))
         else:
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
 
@@ -308,14 +308,14 @@ class JobsView(Screen[None], inherit_bindings=False):
             self._files_tab.current,
         )
         if self.focused is not self._files_tab:
-            self.downloads.offer_workdir(cluster, job)
+            self.transfers.offer_workdir(cluster, job)
         elif folder and entry:
-            destination = destination_for(self.downloads.download_dir, cluster, job, folder.path)
-            self.downloads.start(cluster, folder.path_of(entry), destination)
+            destination = destination_for(self.transfers.download_dir, cluster, job, folder.path)
+            self.transfers.start(cluster, folder.path_of(entry), destination)
 
     def action_pull(self) -> None:
         if job := self.grid.current:
-            self.downloads.pull_when_finished(self._workspace.cluster(job.cluster), job)
+            self.transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
 
     def remember(self, **preferences: object) -> None:
         async def save() -> None:
@@ -366,7 +366,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     def _show_snapshots(self) -> None:
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
-        self.downloads.queue.notice(self.feed.snapshots)
+        self.transfers.queue.notice(self.feed.snapshots)
         for screen in self.app.screen_stack:
             if isinstance(screen, Wall | SideView) and screen.is_mounted:
                 screen.show_snapshots()
@@ -381,7 +381,7 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def _tick(self) -> None:
         self.grid.repaint_what_changed()
-        if self.downloads.queue.transfers or self._bars.changes_with_time:
+        if self.transfers.queue.transfers or self._bars.changes_with_time:
             self._draw_bars()
 
     def _draw_bars(self) -> None:

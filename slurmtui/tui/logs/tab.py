@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Coroutine
+from functools import partial
 from typing import ClassVar
 
 from textual import work
-from textual.app import SuspendNotSupported
 from textual.binding import BindingType
 
-from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
+from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.keys import Scope
 from slurmtui.model.log_search import ERRORS, Search, search_for
 from slurmtui.model.text import counted, printable
@@ -19,11 +19,12 @@ from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import find
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.pick_log import PickLog
+from slurmtui.tui.handover import with_terminal
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.lines import LogLines
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 
 _HINTS = (
     *(("back", "Back"), ("search", "Search"), ("last_error", "Last error"), ("follow", "Follow")),
@@ -38,9 +39,9 @@ class LogTab(LogLines):
     label = "Log"
     scope = Scope.LOG
 
-    def __init__(self, downloads: Downloads) -> None:
+    def __init__(self, transfers: TransferDesk) -> None:
         super().__init__()
-        self._downloads = downloads
+        self._transfers = transfers
         self._subject: Subject | None = None
         self._typed = ""
         self._busy_with = ""
@@ -138,14 +139,16 @@ class LogTab(LogLines):
 
     def action_save_log(self) -> None:
         if self.live and self.window:
-            self._downloads.start(
-                self.live.cluster, self.window.path, self._downloads.folder_for(self.live.job)
+            self._transfers.start(
+                self.live.cluster, self.window.path, self._transfers.folder_for(self.live.job)
             )
 
     def action_pager(self) -> None:
         if self.live and self.window:
             # The app's worker, as the terminal must come back even if this job leaves the grid.
-            self.app.run_worker(self._reporting(self._page(self.live, self.window.path)))
+            self.app.run_worker(
+                self._reporting(with_terminal(self, partial(page, self.live.cluster, self.window.path)))
+            )
 
     def action_pick_log(self) -> None:
         if self.live:
@@ -267,15 +270,3 @@ class LogTab(LogLines):
             raise NotFound(f"No file was found that could be the log of {live.job.ref}", hint=hint)
         if path := await self.app.push_screen_wait(PickLog(live.job, files, self.path)):
             self._open(stderr=live.stderr, file=await pick(live.cluster, live.job, path, stderr=live.stderr))
-
-    async def _page(self, live: LiveLog, path: str) -> None:
-        try:
-            # The batch keeps polls from painting over the pager.
-            with self.app.batch_update(), self.app.suspend():
-                failure = (await asyncio.gather(page(live.cluster, path), return_exceptions=True))[0]
-        except SuspendNotSupported:
-            raise ActionFailed("This terminal cannot be handed to a pager") from None
-        self.screen.refresh(layout=True)
-        # Raised only now, since Textual takes the terminal back only when the block ends well.
-        if failure:
-            raise failure

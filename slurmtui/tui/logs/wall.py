@@ -16,7 +16,7 @@ from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import bindings_for
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.look import STATE_LOOKS, line
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.widgets.bar import Bar
 
 
@@ -27,10 +27,10 @@ class Panel(Vertical):
     Panel > LogTab { height: 1fr; }
     """
 
-    def __init__(self, job: Job, downloads: Downloads) -> None:
+    def __init__(self, job: Job, transfers: TransferDesk) -> None:
         super().__init__()
         self.job = job
-        self.tab = LogTab(downloads)
+        self.tab = LogTab(transfers)
         self._heading = Bar()
 
     def compose(self) -> ComposeResult:
@@ -61,13 +61,13 @@ class Wall(Screen[None], inherit_bindings=False):
     }
     """
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, pins: Pins, downloads: Downloads) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, pins: Pins, transfers: TransferDesk) -> None:
         super().__init__()
         self._monitor = monitor
         self._feed = feed
         self._pins = pins
-        self._bars = Bars(monitor.workspace.config.keys)
-        self._panels = [Panel(job, downloads) for job in pins.jobs]
+        self._bars = Bars(monitor.workspace.config.keys, "jobs_view", transfers)
+        self._panels = [Panel(job, transfers) for job in pins.jobs]
         self._box = Container(*self._panels, id="panels")
         self._zoomed = False
 

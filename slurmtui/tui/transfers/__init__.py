@@ -1,1 +1,1 @@
-"""Downloads started from the app."""
+"""TransferDesk started from the app."""

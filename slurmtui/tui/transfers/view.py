@@ -20,7 +20,7 @@ from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.jobs.bars import Hints
 from slurmtui.tui.keys import bindings, bindings_for
 from slurmtui.tui.look import Tone, error_text, line
-from slurmtui.tui.transfers.downloads import Downloads
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
 
@@ -54,7 +54,7 @@ class TransfersView(SideView):
     scope = Scope.TRANSFERS
     opened_by = "transfers_view"
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: Downloads) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
         super().__init__(monitor, feed, transfers)
         self._queue = transfers.queue
         self._grid: Grid[Transfer] = Grid(lambda transfer: str(id(transfer)))

@@ -22,7 +22,7 @@ from slurmtui.tui.toasts import toast
 _LISTED = 3
 
 
-class Downloads:
+class TransferDesk:
     def __init__(self, owner: DOMNode, workspace: Workspace) -> None:
         self.download_dir = workspace.config.download_dir
         self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
