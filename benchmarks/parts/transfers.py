@@ -26,7 +26,9 @@ class Race:
         self._stage = stage
         self._ssh_config = str(stage.sandbox.ssh_config)
         self._workdir = stage.sandbox.folder("results")
-        self._job = stage.sandbox.sbatch("alpha", "true", "--begin=now+1day", cwd=self._workdir)
+        self.finished_job = stage.sandbox.sbatch("alpha", "true", cwd=self._workdir)
+        self.queued_job = stage.sandbox.sbatch("alpha", "true", "--begin=now+1day", cwd=self._workdir)
+        stage.sandbox.wait_forgotten("alpha", self.finished_job)
         self.peak_megabytes = 0
 
     @contextmanager
@@ -38,18 +40,18 @@ class Race:
         finally:
             shutil.rmtree(path)
 
-    def seconds(self, source, alias, *peers):
+    def seconds(self, source, alias, *peers, job=None):
         """The median of each tool. They take turns, so that a busy moment falls on all."""
         times = {tool: [] for tool in ("slurmtui", *peers)}
         for _ in range(self._stage.loads):
             for tool, taken in times.items():
-                taken.append(self._time(tool, source, alias))
+                taken.append(self._time(tool, source, alias, job or self.finished_job))
         return {tool: median(taken) for tool, taken in times.items()}
 
-    def _time(self, tool, source, alias):
+    def _time(self, tool, source, alias, job):
         home = self._stage.new_folder()
         (out := home / "out").mkdir()
-        argv = self._argv(tool, source, alias, out)
+        argv = self._argv(tool, source, alias, job, out)
         # Or the disk would still be busy with what the last one wrote.
         os.sync()
         try:
@@ -67,7 +69,7 @@ class Race:
             self.peak_megabytes = max(self.peak_megabytes, peak.megabytes)
         return seconds
 
-    def _argv(self, tool, source, alias, out):
+    def _argv(self, tool, source, alias, job, out):
         if tool == "scp":
             return ["scp", "-F", self._ssh_config, "-rpq", f"{alias}:{source}", out]
         if tool == "rsync":
@@ -90,7 +92,7 @@ class Race:
             "--config",
             config,
             "get",
-            self._job,
+            job,
             source.name,
             "-o",
             out,
@@ -127,8 +129,12 @@ def measure(stage):
         for count in (2000, 20_000):
             with race.source("small") as folder:
                 _write_small_files(folder, count)
-                times = race.seconds(folder, "far", "rsync")
-                yield _figure(f"Download {count:,} files of 4 KB, {RTT_MS} ms round trip", times, 1.25)
+                # Asking accounting for the working directory is a good part of so short a command.
+                for where, job in (("queue", race.queued_job), ("accounting", race.finished_job)):
+                    times = race.seconds(folder, "far", "rsync", job=job)
+                    yield _figure(
+                        f"Download {count:,} files of 4 KB, {RTT_MS} ms, job in {where}", times, 1.25
+                    )
     with race.source("large") as folder:
         _write_file(folder / "weights.bin", 1000)
         yield _figure("Download 1 GB, loopback", race.seconds(folder, "alpha", "scp"), 1.1)

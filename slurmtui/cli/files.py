@@ -1,5 +1,6 @@
 """Commands on a job's working directory."""
 
+import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -69,17 +70,17 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 
     A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
     """
+    _pause_collecting()
     import posixpath
 
     from slurmtui.config.paths import local_path
     from slurmtui.services.files import path_in_workdir
-    from slurmtui.services.jobs import find_job
     from slurmtui.services.transfers.download import Download, usual_destination
     from slurmtui.services.transfers.globs import expand_remote
+    from slurmtui.services.transfers.locating import locate_job
 
     async def work(workspace: "Workspace") -> Download:
-        target = await find_job(workspace, job)
-        cluster, summary = target.cluster, target.summary
+        cluster, summary = await locate_job(workspace, job)
         sources = []
         for path in paths or ["."]:
             sources += await expand_remote(cluster, path_in_workdir(cluster, summary, path), summary.workdir)
@@ -104,9 +105,10 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
 
     Running it again resumes, and sends only what changed.
     """
+    _pause_collecting()
     from slurmtui.services.files import path_in_workdir
-    from slurmtui.services.jobs import find_job
     from slurmtui.services.transfers.globs import expand_local
+    from slurmtui.services.transfers.locating import locate_job
     from slurmtui.services.transfers.upload import Upload
 
     # As from an unset variable. It would stand for the whole current folder.
@@ -115,11 +117,16 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
 
     async def work(workspace: "Workspace") -> Upload:
         sources = [source for path in paths for source in await expand_local(path)]
-        target = await find_job(workspace, job)
-        folder = path_in_workdir(target.cluster, target.summary, to)
-        return await _see_through(lambda: Upload(target.cluster, sources, folder, overwrite=overwrite))
+        cluster, summary = await locate_job(workspace, job)
+        folder = path_in_workdir(cluster, summary, to)
+        return await _see_through(lambda: Upload(cluster, sources, folder, overwrite=overwrite))
 
     _conclude(run(work).report)
+
+
+def _pause_collecting() -> None:
+    """Starting makes many objects and no garbage. Freezing them later speeds the exit too."""
+    gc.disable()
 
 
 async def _see_through(create: Callable[[], _Kind]) -> _Kind:
@@ -136,6 +143,8 @@ async def _see_through(create: Callable[[], _Kind]) -> _Kind:
             await asyncio.sleep(0.2)
             show_progress(_progress(resuming.current.report))
 
+    gc.freeze()
+    gc.enable()
     resuming = Resuming(create, tell)
     drawing = asyncio.create_task(draw())
     try:

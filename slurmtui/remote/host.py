@@ -11,7 +11,7 @@ from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
-from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup, discard
+from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
 from slurmtui.remote.transport import Channel, Transport
 
 _STARTUP_TIMEOUT = 30
@@ -78,8 +78,7 @@ class Host:
                     await self._transport.connect(may_ask=may_ask)
                     entry.outcome = "connected"
             if self._account is None:
-                user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
-                self._account = Account(user, home, start_folder if self.local else home)
+                self._account = await self._find_account()
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
 
@@ -106,13 +105,12 @@ class Host:
             asyncio.get_running_loop().call_later(_GRACE if begun.is_set() else 0, running.cancel)
             raise
 
-    async def stream(self, command: Command, sink: Sink, lane: Lane) -> Result:
-        """Hand stdout to `sink` as it comes. Cancelling this ends the command on the host."""
-        return await self._execute(command, sink, lane, asyncio.Event())
+    async def stream(self, command: Command, sink: Sink, lane: Lane, feed: Feed | None = None) -> Result:
+        """Hand stdout to `sink` as it comes. Cancelling this ends the command on the host.
 
-    async def feed(self, command: Command, feed: Feed, lane: Lane) -> Result:
-        """Stream its stdin, and drop its stdout. If this fails, the command may have got only a part."""
-        return await self._execute(command, discard, lane, asyncio.Event(), feed)
+        If it fails, the command may have got only a part of `feed`.
+        """
+        return await self._execute(command, sink, lane, asyncio.Event(), feed)
 
     async def close(self) -> None:
         self._pool.clear(self._not_connected())
@@ -121,6 +119,14 @@ class Host:
         await self._transport.close()
         if self._running:
             await asyncio.wait(self._running, timeout=0.2)
+
+    async def _find_account(self) -> Account:
+        async with self._pool.borrow(Lane.ACTION) as shell:
+            if shell.user_and_home and not self.local:
+                user, home = shell.user_and_home
+                return Account(user, home, home)
+        user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
+        return Account(user, home, start_folder if self.local else home)
 
     async def _make_traffic(self) -> None:
         while self._transport.needs_traffic:

@@ -22,9 +22,10 @@ _FED_AT_ONCE = 1 << 18
 
 # A process with no pty outlives its channel. So `cat` relays stdin, and when that ends it kills the
 # process group, with whatever hangs in it. Naming the group by `$$` makes this a no-op unless we lead it.
-_SERVE = "echo {ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; kill -s KILL -- -$$; }}"
+_SERVE = "{ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; kill -s KILL -- -$$; }}"
 # Begins the last line of the start-up text, and does nothing.
 _END = "true last"
+_END_OF_HOME = ":end"
 
 
 class Startup(Struct, frozen=True):
@@ -67,6 +68,8 @@ class Shell:
         self._stderr = _Frames(channel.read_errors)
         self._startup_output = bytearray()
         self.closed = False
+        self.user_and_home: tuple[str, str] | None = None
+        """Told at the start, which saves a round trip. None if they do not fit on a line."""
 
     @property
     def startup_output(self) -> str:
@@ -76,7 +79,8 @@ class Shell:
     async def start(self, startup: Startup) -> None:
         ready = _marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
-        announce = f'{ready[:8]}""{ready[8:]}; echo {ready[:8]}""{ready[8:]} >&2'
+        quoted = f'{ready[:8]}""{ready[8:]}'
+        announce = f'printf %s {quoted}"$(id -un):$HOME{_END_OF_HOME}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
@@ -85,9 +89,12 @@ class Shell:
         self._channel.write(encode(f"{startup.setup or ''}\n{_END}; {line}\n"))
         keep = _keep_last(self._startup_output, 2000)
         try:
-            await self._read_both(ready.encode(), keep, keep)
+            told = decode(await self._read_both(ready.encode(), keep, keep))
         except EOFError:
             raise ShellEnded(self.startup_output) from None
+        if told.endswith(_END_OF_HOME):
+            user, _, home = told.removesuffix(_END_OF_HOME).partition(":")
+            self.user_and_home = user, home
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Hands stdout to `sink` as it comes. After any exception the shell is closed."""

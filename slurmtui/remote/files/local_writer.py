@@ -55,7 +55,10 @@ class LocalWriter:
         await self._do(path, _place_link, partial, path, target)
 
     async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
-        return await asyncio.to_thread(_put_many, folder, parcels)
+        # The time goes in the kernel, where two threads do run at once.
+        halves = parcels[: len(parcels) // 2], parcels[len(parcels) // 2 :]
+        first, second = await asyncio.gather(*(asyncio.to_thread(_put_many, folder, half) for half in halves))
+        return first | second
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         for name in names:
@@ -71,6 +74,9 @@ class LocalWriter:
 
 def _look_at(folder: str, name: str) -> FileEntry | None:
     path = f"{folder}/{name}"
+    # Most are absent, and an exception takes longer than the look.
+    if not os.access(path, os.F_OK, follow_symlinks=False):
+        return None
     try:
         found = os.lstat(path)
         target = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None

@@ -19,7 +19,7 @@ from slurmtui.remote.files.writing import (
 )
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
-from slurmtui.remote.shell import Feed
+from slurmtui.remote.shell import Feed, discard
 
 # Far below the system's limit on the arguments of one program.
 _NAMES_AT_ONCE_BYTES = 100_000
@@ -121,7 +121,7 @@ class ShellWriter:
     async def _run(self, argv: tuple[str, ...], feed: Feed | None = None) -> Result:
         command = Command(argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",), series="write files")
         if feed:
-            return await self._host.feed(command, feed, Lane.TRANSFER)
+            return await self._host.stream(command, discard, Lane.TRANSFER, feed)
         return await self._host.run(command, Lane.TRANSFER)
 
     async def _checked(self, path: str, running: Awaitable[Result]) -> Result:

@@ -17,14 +17,18 @@ from slurmtui.remote.files.shell_writer import ShellWriter
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
-from slurmtui.remote.shell import Sink
+from slurmtui.remote.shell import Feed, Sink
 
 _GLOB = re.compile(r"[][*\\]")
 _DD = "dd bs=1M iflag=skip_bytes,count_bytes status=none"
-_TAR = "tar -cf - -b 128 --format=gnu --hard-dereference --no-recursion --no-unquote --null -T -"
+_TAR = (
+    "tar -cf - -b 128 --format=gnu --numeric-owner --hard-dereference --no-recursion --no-unquote --null -T -"
+)
 # What tar says of a file that it leaves out, which spoils no other.
 _LEFT_OUT = re.compile(r".*: Cannot (open|stat): [^:]*|tar: Exiting with failure status.*")
 _MOST_BYTES_UNPACKED = 32 << 20
+# bash reads a command byte by byte, so for more than this a further round trip is quicker.
+_LONGEST_INLINE = 48 << 10
 
 _FIND_RANGE = f"""
 facts=$(stat -L -c '%s %i' -- "$1") || exit
@@ -108,9 +112,10 @@ class ShellFiles:
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
         # "./" keeps a name from being read as an option.
         listing = b"".join(b"./%s\0" % encode(name) for name in names)
-        command = Command(tuple(_TAR.split()), cwd=folder, input=listing)
+        feed = Feed.of(listing) if len(listing) > _LONGEST_INLINE else None
+        command = Command(tuple(_TAR.split()), cwd=folder, input=b"" if feed else listing)
         unpacker = Unpacker(_MOST_BYTES_UNPACKED)
-        result = await self._execute(command, Lane.TRANSFER, unpacker.take)
+        result = await self._execute(command, Lane.TRANSFER, unpacker.take, feed)
         if result.status == 0 or all(map(_LEFT_OUT.fullmatch, result.complaint.split("\n"))):
             return unpacker.files
         del unpacker
@@ -159,11 +164,15 @@ class ShellFiles:
     async def _run(self, argv: tuple[str, ...], lane: Lane) -> Result:
         return await self._execute(Command(argv), lane)
 
-    async def _execute(self, command: Command, lane: Lane, sink: Sink | None = None) -> Result:
+    async def _execute(
+        self, command: Command, lane: Lane, sink: Sink | None = None, feed: Feed | None = None
+    ) -> Result:
         """Until one succeeds, each command carries the check for the tools, which saves a round trip."""
         argv = command.argv if self._has_tools else script("if-gnu", _IF_GNU, *command.argv)
         command = replace(command, argv=argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",))
-        result = await (self._host.stream(command, sink, lane) if sink else self._host.run(command, lane))
+        result = await (
+            self._host.stream(command, sink, lane, feed) if sink else self._host.run(command, lane)
+        )
         if result.status == _NOT_GNU:
             raise ToolsMissing
         self._has_tools |= result.status == 0

@@ -7,6 +7,8 @@ import asyncssh
 from asyncssh.constants import MSG_USERAUTH_FAILURE
 from asyncssh.packet import SSHPacket
 
+from slurmtui.remote.ssh.bulk_data import take_bulk_data
+
 
 class Wire(asyncssh.SSHClientConnection):
     def __init__(
@@ -35,6 +37,9 @@ class Wire(asyncssh.SSHClientConnection):
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
         self.last_heard = self._loop.time()
         super().data_received(data, datatype)
+
+    def _recv_pkthdr(self) -> bool:
+        return not take_bulk_data(self) and super()._recv_pkthdr()
 
     async def round_trip(self) -> None:
         """Returns when the server has answered, or the connection has ended."""

@@ -30,17 +30,19 @@ class PartialFile:
             raise
         self.size = self._file.seek(0, os.SEEK_END)
 
-    def write(self, data: bytes) -> None:
+    def write(self, *pieces: bytes) -> None:
         with self._lock:
-            rest = memoryview(data)
-            while rest and not self._file.closed:
-                written = self._file.write(rest)
-                self.size += written
-                rest = rest[written:]
+            for piece in pieces:
+                rest = memoryview(piece)
+                while rest and not self._file.closed:
+                    written = self._file.write(rest)
+                    self.size += written
+                    rest = rest[written:]
 
     def cut(self, size: int) -> None:
         with self._lock:
-            if not self._file.closed:
+            # ext4 writes a truncated file out when it is closed, even if nothing was cut.
+            if size != self.size and not self._file.closed:
                 self.size = self._file.seek(self._file.truncate(size))
 
     def flush(self) -> None:

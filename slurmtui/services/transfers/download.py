@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from slurmtui.errors import LinkLost
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job
 from slurmtui.model.transfer import TransferReport
@@ -15,6 +16,10 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.comparing import Side
 from slurmtui.services.transfers.destination import PartialFile, claim
 from slurmtui.services.transfers.transfer import THIS_MACHINE, SourceChanged, Transfer
+
+# Each hand-over to a thread costs about as much as writing 100 KB.
+_GATHERED_BYTES = 2 << 20
+_GATHERED_SECONDS = 0.1
 
 
 def usual_destination(download_dir: str, job: Job) -> Path:
@@ -58,14 +63,10 @@ class Download(Transfer):
         may_change_unseen = entry.modified.is_integer() and abs(time.time() - entry.modified) < 2
         await asyncio.to_thread(partial.cut, await self._resume_point(entry, partial.size))
 
-        async def write(data: bytes) -> None:
-            await asyncio.to_thread(partial.write, data)
-            self.report.advance(len(data))
-
         while True:
             end = min(entry.size, partial.size + self._turn.size)
             with self._turn.timing(end - partial.size):
-                await self._source.copy(path, partial.size, end - partial.size, write)
+                await self._append(partial, path, end)
             if partial.size != end or end == entry.size:
                 break
         await asyncio.to_thread(partial.flush)
@@ -80,3 +81,27 @@ class Download(Transfer):
             raise SourceChanged(entry, entry.size)
         if grew:
             self.report.notes.append(f"{entry.name}: it grew while it was copied; this is how it began")
+
+    async def _append(self, partial: PartialFile, path: str, end: int) -> None:
+        pieces: list[bytes] = []
+        size, written_at = 0, time.monotonic()
+
+        async def write() -> None:
+            nonlocal pieces, size, written_at
+            await asyncio.to_thread(partial.write, *pieces)
+            self.report.advance(size)
+            pieces, size, written_at = [], 0, time.monotonic()
+
+        async def gather(data: bytes) -> None:
+            nonlocal size
+            pieces.append(data)
+            size += len(data)
+            if size >= _GATHERED_BYTES or time.monotonic() - written_at >= _GATHERED_SECONDS:
+                await write()
+
+        try:
+            await self._source.copy(path, partial.size, end - partial.size, gather)
+        except LinkLost:
+            await write()
+            raise
+        await write()

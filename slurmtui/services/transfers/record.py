@@ -87,6 +87,8 @@ class Record:
 
 
 def _transact(store: sqlite3.Connection, action: Callable[[sqlite3.Connection], _Outcome]) -> _Outcome:
+    # Waiting for the disk would delay every transfer, and a lost row costs only a question.
+    store.execute("PRAGMA synchronous = OFF")
     with store:
         store.execute(_SCHEMA)
         return action(store)

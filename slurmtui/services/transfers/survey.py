@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import dropwhile
 
-from msgspec.structs import replace
+from msgspec.structs import astuple
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
-from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.files import FileEntry, FileKind, Tree
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import partial_of
@@ -41,10 +41,7 @@ async def survey(files: Files, sources: Sequence[str], report: TransferReport) -
     failures: list[SlurmtuiError] = []
     for source in sources:
         try:
-            top = listed.get(source) or await files.stat(source)
-            if top.kind is FileKind.OTHER:
-                raise ActionFailed(f"{source} is a socket, pipe or device", hint="Name a file or a folder.")
-            tree = await files.walk(source) if top.kind is FileKind.FOLDER else None
+            top, tree = await _explore(files, source, listed.get(source))
         except (ActionFailed, NotFound) as error:
             failures.append(error)
             continue
@@ -90,6 +87,18 @@ def twins(entries: list[FileEntry]) -> dict[str, str]:
     return found
 
 
+async def _explore(files: Files, source: str, top: FileEntry | None) -> tuple[FileEntry, Tree | None]:
+    name = posixpath.basename(source)
+    if top is None and "." not in name:
+        # Most likely a folder, and then this saves a round trip.
+        with suppress(ActionFailed, NotFound):
+            return FileEntry(name, FileKind.FOLDER, 0, 0), await files.walk(source)
+    top = top or await files.stat(source)
+    if top.kind is FileKind.OTHER:
+        raise ActionFailed(f"{source} is a socket, pipe or device", hint="Name a file or a folder.")
+    return top, await files.walk(source) if top.kind is FileKind.FOLDER else None
+
+
 async def _listed(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
     """A glob may give thousands of sources, and one listing tells of them all."""
     by_folder = defaultdict(set)
@@ -109,7 +118,7 @@ def _by_path(folder: str, names: set[str], entries: list[FileEntry]) -> dict[str
 
 
 def _under(top: str, entries: list[FileEntry]) -> list[FileEntry]:
-    return [replace(entry, name=f"{top}/{entry.name}") for entry in entries]
+    return [FileEntry(f"{top}/{each.name}", *astuple(each)[1:]) for each in entries]
 
 
 def _leads_out(name: str, target: str) -> bool:

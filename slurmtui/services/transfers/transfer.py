@@ -95,7 +95,6 @@ class Transfer(ABC):
         await asyncio.to_thread(plan.drop_folders, refusals)
         partials = await self._writer.partials(root, ["", *filter(plan.found.get, plan.folders)])
         await self._writer.remove(root, await asyncio.to_thread(plan.take_up, partials))
-        await asyncio.to_thread(self._remember, plan.needed)
 
     async def _settle_foreign(self) -> None:
         plan = self._plan
@@ -147,9 +146,9 @@ class Transfer(ABC):
                     await self._writer.link(partial, path, entry.link_target or "")
 
     async def _copy_small(self, entries: list[FileEntry]) -> list[FileEntry]:
-        """Reads one batch while it writes the last. Returns those that did not go as they were listed."""
+        """Reads each batch while it writes the last, or the record. Returns what did not go as listed."""
         arrived: set[str] = set()
-        writing: asyncio.Task[None] | None = None
+        writing = asyncio.create_task(asyncio.to_thread(self._remember, self._plan.needed))
         try:
             for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
                 for batch in batches(group, self._turn):
@@ -159,17 +158,14 @@ class Transfer(ABC):
                     parcels = [
                         (entry, data) for entry, data in read if data is not None and len(data) == entry.size
                     ]
-                    if writing:
-                        await writing
+                    await writing
                     writing = asyncio.create_task(
                         self._write_batch(parcels, arrived), name="write small files"
                     )
-            if writing:
-                await writing
+            await writing
         finally:
-            if writing:
-                writing.cancel()
-                await asyncio.gather(writing, return_exceptions=True)
+            writing.cancel()
+            await asyncio.gather(writing, return_exceptions=True)
         return [entry for entry in entries if entry.name not in arrived]
 
     async def _write_batch(self, parcels: list[Parcel], arrived: set[str]) -> None:

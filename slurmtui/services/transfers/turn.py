@@ -9,8 +9,8 @@ from slurmtui.model.files import FileEntry
 SMALL_FILE = 4 << 20
 """Up to this size, files go many at a time and in one piece."""
 
-_BATCH_BYTES = 8 << 20
-_BATCH_FILES = 2000
+_BATCH_BYTES = 16 << 20
+_BATCH_FILES = 4000
 _BATCH_FOLDERS = 200
 _SECONDS = 1.5
 _SMALLEST = 256 << 10
@@ -20,7 +20,7 @@ _FASTEST_GROWTH = 8
 class Turn:
     """What the link carries in a second or two. Where a server allows one session, polls run in between."""
 
-    def __init__(self, size: int = 2 << 20) -> None:
+    def __init__(self, size: int = 4 << 20) -> None:
         self.size = size
 
     @contextmanager

@@ -9,7 +9,7 @@ from slurmtui.errors import LinkLost
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
-from slurmtui.remote.shell import Feed
+from slurmtui.remote.shell import Feed, discard
 from slurmtui.services.transfers import turn
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
@@ -151,7 +151,9 @@ async def test_with_one_session_an_upload_and_polls_take_turns(route):
 async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
     host, sign = route.cluster.host, route.target / "ran"
     data = f'\ntouch "{sign}"\n'.encode() * 20_000
-    assert (await host.feed(Command(script("quit", "exit 7")), Feed.of(data), Lane.TRANSFER)).status == 7
+    assert (
+        await host.stream(Command(script("quit", "exit 7")), discard, Lane.TRANSFER, Feed.of(data))
+    ).status == 7
     assert (await host.run(Command(("echo", "next")))).output == "next\n"
 
     broken = sandbox.folder("bin")
@@ -159,5 +161,5 @@ async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
     async with host._pool.borrow(Lane.TRANSFER) as shell:
         shell._channel.write(f"PATH={broken}:$PATH\n".encode())
     with pytest.raises(LinkLost):
-        await host.feed(Command(("cat",)), Feed.of(data), Lane.TRANSFER)
+        await host.stream(Command(("cat",)), discard, Lane.TRANSFER, Feed.of(data))
     assert not sign.exists()

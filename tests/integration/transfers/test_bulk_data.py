@@ -1,0 +1,68 @@
+"""Large amounts of data on an asyncssh channel."""
+
+import os
+
+import pytest
+
+from slurmtui.errors import LinkLost
+from tests.support.transfers import BIG, open_route
+from tests.support.twins import files_under
+
+
+@pytest.mark.parametrize("cipher", ["aes256-gcm@openssh.com", "aes128-ctr"])
+async def test_data_arrives_across_changes_of_key(sandbox, laptop, cipher):
+    server = sandbox.add_server(f"rekey-{cipher[:6]}", "RekeyLimit 1M", f"Ciphers {cipher}")
+    sandbox.add_alias("rekey", server)
+    async with open_route("get: shell", sandbox, laptop, host="rekey") as route:
+        route.write("big", os.urandom(BIG))
+        await route.copy()
+        assert files_under(route.arrived) == files_under(route.source)
+
+
+@pytest.mark.parametrize("route", ["get: shell"], indirect=True)
+async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, monkeypatch):
+    # Only now, after the login has imported asyncssh without its warnings.
+    from slurmtui.remote.ssh import bulk_data
+    from slurmtui.remote.ssh.wire import Wire
+
+    content = route.write("big", os.urandom(BIG)).read_bytes()
+    received, fast, receive, take = 0, [], Wire.data_received, bulk_data.take_bulk_data
+
+    def flip_a_bit(wire, data, datatype=None):
+        nonlocal received
+        if 0 <= (place := 2_000_000 - received) < len(data):
+            data = data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+        received += len(data)
+        receive(wire, data, datatype)
+
+    def watch(wire):
+        before = wire._recv_seq
+        try:
+            return take(wire)
+        finally:
+            fast.append(wire._recv_seq - before)
+
+    monkeypatch.setattr(Wire, "data_received", flip_a_bit)
+    monkeypatch.setattr("slurmtui.remote.ssh.wire.take_bulk_data", watch)
+    with pytest.raises(LinkLost):
+        await route.copy()
+    (partial,) = route.partials()
+    assert (content.startswith(partial.read_bytes()), sum(fast) > 10) == (True, True)
+
+
+@pytest.mark.parametrize("route", ["get: shell"], indirect=True)
+async def test_what_is_buffered_behind_a_slow_reader_is_bounded(route):
+    os.truncate(path := route.write("big", b""), 200 << 20)
+    wire, held = route.cluster.host._transport._connection.wire, []
+    (channel,) = wire._channels.values()
+
+    async def slowly(_):
+        # Until the server has sent all that it may.
+        before = None
+        while before != len(channel._recv_buf):
+            before = len(channel._recv_buf)
+            await wire.round_trip()
+        held.append(sum(len(data) for data, _ in channel._recv_buf) + channel._session._stdout.size)
+
+    await route.cluster.files.copy(str(path), 0, 200 << 20, slowly)
+    assert 8 << 20 < max(held) < 72 << 20
