@@ -64,7 +64,7 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 @click.argument("job")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("-o", "--output", metavar="DIR", help="Download to here.  [default: download_dir/CLUSTER-ID]")
-@click.option("--overwrite", is_flag=True, help="Also replace local files that you made or changed.")
+@click.option("--overwrite", is_flag=True, help="Also replace local files that are yours or changed.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
     """Download a job's working directory, or PATHs in it. Prints where each arrived.
 
@@ -176,7 +176,10 @@ def _columns() -> int:
 
 
 def _conclude(report: TransferReport) -> None:
-    kept = [f"{path}: kept, as it was made or changed there; --overwrite replaces it" for path in report.kept]
+    kept = [
+        f"{path}: kept, as it was edited or came from elsewhere; --overwrite replaces it"
+        for path in report.kept
+    ]
     for line in (*report.notes, *kept, *report.problems, report.summary):
         remark(printable(line))
     finish(0 if report.complete else 1)

@@ -1,6 +1,7 @@
 """Writing to a cluster that is this machine."""
 
 import asyncio
+import errno
 import os
 import posixpath
 import stat
@@ -20,6 +21,17 @@ from slurmtui.remote.files.writing import (
 )
 from slurmtui.remote.shell import Feed
 
+# After any other failure a file may be there, and must not be taken for absent.
+_NOTHING_TO_REPLACE = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.EACCES,
+    errno.ENAMETOOLONG,
+    errno.EILSEQ,
+    errno.EINVAL,
+)
+
 _Outcome = TypeVar("_Outcome")
 
 
@@ -28,7 +40,7 @@ class LocalWriter:
         self._host = host
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        entries = await asyncio.to_thread(lambda: [_look_at(folder, name) for name in names])
+        entries = await self._do(f"{folder}/", lambda: [_look_at(folder, name) for name in names])
         return {entry.name: entry for entry in entries if entry}
 
     async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
@@ -74,14 +86,13 @@ class LocalWriter:
 
 def _look_at(folder: str, name: str) -> FileEntry | None:
     path = f"{folder}/{name}"
-    # Most are absent, and an exception takes longer than the look.
-    if not os.access(path, os.F_OK, follow_symlinks=False):
-        return None
     try:
         found = os.lstat(path)
         target = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None
-    except OSError:
-        return None
+    except OSError as error:
+        if error.errno in _NOTHING_TO_REPLACE:
+            return None
+        raise
     mode = stat.S_IMODE(found.st_mode)
     return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, mode, target)
 
@@ -107,6 +118,8 @@ def _make_folders(folder: str, names: Sequence[str]) -> dict[str, str]:
     for name in names:
         try:
             os.makedirs(f"{folder}/{name}", exist_ok=True)
+            if not os.access(f"{folder}/{name}", os.W_OK):
+                refusals[name] = "Permission denied"
         except OSError as error:
             refusals[name] = error.strerror or str(error)
     return refusals

@@ -26,7 +26,15 @@ _NAMES_AT_ONCE_BYTES = 100_000
 _NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p")
 
 _IN_FOLDER = 'cd -- "$1" || exit; shift\n'
-_FIND = _IN_FOLDER + 'find "$@"'
+_FIND = f'[ -d "$1" ] || exit 0; {_IN_FOLDER}find "$@"'
+# After any other failure a file may be there, and must not be taken for absent.
+_NOTHING_TO_REPLACE = (
+    "No such file or directory",
+    "Not a directory",
+    "Permission denied",
+    "too long",
+    "symbolic links",
+)
 _REMOVE = _IN_FOLDER + 'rm -rf -- "$@"'
 _MAKE_FOLDERS = f"""mkdir -p -- "$1" && {_IN_FOLDER}mkdir -p -- "$@" 2>/dev/null
 for name; do
@@ -114,7 +122,13 @@ class ShellWriter:
     async def _find(self, folder: str, names: Sequence[str], *tests: str) -> list[FileEntry]:
         async def find(some: list[str]) -> bytes:
             argv = script("look", _FIND, folder, *some, *tests, "-printf", _NAMED_AS_GIVEN)
-            return (await self._run(argv)).stdout
+            result = await self._run(argv)
+            lines = result.complaint.split("\n")
+            # Of a long complaint only the end is kept, so its first line may be cut.
+            odd = [line for line in lines[len(lines) > 100 :] if not line.endswith(_NOTHING_TO_REPLACE)]
+            if result.status > 1 or (result.status and odd):
+                raise write_error(self._host.name, f"{folder}/", odd[0] if odd else "find was ended")
+            return result.stdout
 
         return await asyncio.to_thread(parse_entries, await _in_groups(names, find))
 

@@ -16,8 +16,11 @@ from slurmtui.remote.ssh.tcp import connect_socket
 from slurmtui.remote.ssh.wire import Wire
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused
 
-# The window, not the processor, limits a download over a long link.
+# The window limits a download over a long link. Over a short one, sshd reads ahead by as much as the
+# window allows, and growing its buffer to that size takes it seconds.
 _WINDOW = 32 << 20
+_NARROWEST_WINDOW = 2 << 20
+_FASTEST_BYTES_A_SECOND = 600 << 20
 _QUIET_SECONDS_BEFORE_PROBE = 3.0
 _SECONDS_TO_ANSWER_PROBE = 9.0
 
@@ -61,6 +64,7 @@ class Connection:
 
     async def open(self, request: str, *, subsystem: bool = False) -> SshChannel:
         """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+        fitting = int(self.wire.round_trip_seconds * _FASTEST_BYTES_A_SECOND)
         try:
             _, channel = await self._open(
                 self.wire.create_session(
@@ -69,7 +73,7 @@ class Connection:
                     subsystem=request if subsystem else None,
                     request_pty=False,
                     encoding=None,
-                    window=_WINDOW,
+                    window=min(max(fitting, _NARROWEST_WINDOW), _WINDOW),
                 )
             )
         except (asyncssh.Error, OSError) as error:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 import asyncssh
-from asyncssh.constants import MSG_USERAUTH_FAILURE
+from asyncssh.constants import MSG_SERVICE_ACCEPT, MSG_USERAUTH_FAILURE
 from asyncssh.packet import SSHPacket
 
 from slurmtui.remote.ssh.bulk_data import take_bulk_data
@@ -19,6 +19,9 @@ class Wire(asyncssh.SSHClientConnection):
     ) -> None:
         super().__init__(asyncio.get_running_loop(), options)
         self.last_heard = self._loop.time()
+        self.round_trip_seconds = 0.0
+        """As measured once, during the login."""
+        self._keyed_at = self.last_heard
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
 
@@ -26,9 +29,16 @@ class Wire(asyncssh.SSHClientConnection):
         """The documented callbacks never show a certificate together with its key."""
         return self._verify_host_key(key_data)
 
+    def send_newkeys(self, k: bytes, h: bytes) -> None:
+        """The request to authenticate goes with it, and the server answers that at once."""
+        self._keyed_at = self._loop.time()
+        super().send_newkeys(k, h)
+
     def process_packet(self, pkttype: int, pktid: int, packet: SSHPacket) -> bool | Awaitable[None]:
         """No callback tells a wrong answer from a right one that a further factor must follow."""
-        if pkttype == MSG_USERAUTH_FAILURE:
+        if pkttype == MSG_SERVICE_ACCEPT:
+            self.round_trip_seconds = self._loop.time() - self._keyed_at
+        elif pkttype == MSG_USERAUTH_FAILURE:
             copy = SSHPacket(packet.get_remaining_payload())
             methods = [name.decode("ascii", "replace") for name in copy.get_namelist()]
             self._step_ended(methods, copy.get_boolean())

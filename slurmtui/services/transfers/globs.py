@@ -1,5 +1,6 @@
 """Patterns with `*`, `?`, `[..]` and `**`, matched against listings and never by a shell."""
 
+import asyncio
 import posixpath
 import re
 from contextlib import suppress
@@ -52,8 +53,10 @@ async def _expand(files: Files, pattern: str, base: str, where: str) -> list[str
 async def _match(files: Files, folder: str, parts: list[str]) -> list[str]:
     if parts[0] == "**" and len(parts) > 1:
         entries = (await files.walk(folder)).entries
-        return [posixpath.join(folder, each.name) for each in entries if _fits(each.name.split("/"), parts)]
-    matches = [entry for entry in await files.list(folder) if _fits_name(entry.name, parts[0])]
+        return [
+            posixpath.join(folder, each.name) for each in await asyncio.to_thread(_fitting, entries, parts)
+        ]
+    matches = await asyncio.to_thread(_fitting, await files.list(folder), parts[:1])
     if len(parts) == 1:
         return [posixpath.join(folder, entry.name) for entry in matches]
     found = []
@@ -66,6 +69,10 @@ async def _match(files: Files, folder: str, parts: list[str]) -> list[str]:
 
 def _is_folder(entry: FileEntry) -> bool:
     return entry.kind is FileKind.FOLDER
+
+
+def _fitting(entries: list[FileEntry], parts: list[str]) -> list[FileEntry]:
+    return [entry for entry in entries if _fits(entry.name.split("/"), parts)]
 
 
 def _fits(names: list[str], parts: list[str]) -> bool:

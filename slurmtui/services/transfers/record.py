@@ -15,8 +15,8 @@ from slurmtui.model.text import decode, encode
 FILE_NAME = "written-v1.sqlite3"
 # `earlier` is there because a row is written before its file, which may then never arrive.
 _SCHEMA = """CREATE TABLE IF NOT EXISTS written (
-    machine TEXT NOT NULL, path BLOB NOT NULL, stamp BLOB NOT NULL, earlier BLOB NOT NULL,
-    written_at INTEGER NOT NULL, PRIMARY KEY (machine, path)
+    machine TEXT NOT NULL, path BLOB NOT NULL, source BLOB NOT NULL, stamp BLOB NOT NULL,
+    earlier BLOB NOT NULL, written_at INTEGER NOT NULL, PRIMARY KEY (machine, path)
 ) WITHOUT ROWID"""
 _KEPT_SECONDS = 400 * 86400
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -50,22 +50,24 @@ class Record:
         self._in_memory: sqlite3.Connection | None = None
         self._lock = threading.Lock()
 
-    def stamps(self, machine: str, paths: Iterable[str]) -> dict[str, tuple[str, str]]:
-        """For these paths and all under them: the latest stamp, and the one before."""
-        query = "SELECT path, stamp, earlier FROM written WHERE machine = ? AND path >= ? AND path < ?"
+    def stamps(self, machine: str, paths: Iterable[str]) -> list[tuple[str, ...]]:
+        """For these paths and all under them: the path, its source, its latest stamp and the one before."""
+        query = (
+            "SELECT path, source, stamp, earlier FROM written WHERE machine = ? AND path >= ? AND path < ?"
+        )
         # "0" follows "/".
         spans = [(machine, encode(path), encode(path) + b"0") for path in paths]
         rows = self._use(lambda store: [row for span in spans for row in store.execute(query, span)])
-        return {decode(path): (decode(stamp), decode(earlier)) for path, stamp, earlier in rows}
+        return [tuple(map(decode, row)) for row in rows]
 
-    def enter(self, machine: str, files: Sequence[tuple[str, str, str]]) -> None:
-        """Each is a path, the stamp that it is about to get, and the one that it has if it is ours."""
+    def enter(self, machine: str, files: Sequence[tuple[str, str, str, str]]) -> None:
+        """Each is a path, its source, the stamp that it is about to get, and the one that it has if ours."""
         now = int(time.time())
 
         def write(store: sqlite3.Connection) -> None:
             store.execute("DELETE FROM written WHERE written_at < ?", (now - _KEPT_SECONDS,))
-            rows = ((machine, encode(path), encode(new), encode(old), now) for path, new, old in files)
-            store.executemany("INSERT OR REPLACE INTO written VALUES (?, ?, ?, ?, ?)", rows)
+            rows = ((machine, *map(encode, file), now) for file in files)
+            store.executemany("INSERT OR REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", rows)
 
         self._use(write)
 

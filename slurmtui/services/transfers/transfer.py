@@ -1,6 +1,7 @@
 """The course of a copy in either direction. One entry that fails costs that entry alone."""
 
 import asyncio
+import posixpath
 import secrets
 import sqlite3
 from abc import ABC, abstractmethod
@@ -118,15 +119,27 @@ class Transfer(ABC):
         return bool(found)
 
     def _recall(self) -> dict[str, tuple[str, str]]:
+        """A copy of another source, such as another job's model.pt, is not ours to replace."""
+        root, stamps = self._target.path(""), {}
         with self._without_record():
-            stamps = self.cluster.written.stamps(self._machine, map(self._target.path, self._origins))
-            return {path.removeprefix(self._target.path("")): pair for path, pair in stamps.items()}
-        return {}
+            rows = self.cluster.written.stamps(self._machine, map(self._target.path, self._origins))
+            for path, source, latest, earlier in rows:
+                name = path.removeprefix(root)
+                if name.partition("/")[0] in self._origins and source == self._source_of(name):
+                    stamps[name] = (latest, earlier)
+        return stamps
+
+    def _source_of(self, name: str) -> str:
+        host = "" if self.report.upload else self.cluster.config.host or ""
+        return f"{host}:{self._origins[name.partition('/')[0]]}/{name}"
 
     def _remember(self, entries: list[FileEntry]) -> None:
         """Before they are written, so that being killed never leaves a file of ours unrecorded."""
         root, ours = self._target.path(""), self._plan.our_stamps
-        if rows := [(root + entry.name, stamp_of(entry), ours.get(entry.name, "")) for entry in entries]:
+        if rows := [
+            (root + entry.name, self._source_of(entry.name), stamp_of(entry), ours.get(entry.name, ""))
+            for entry in entries
+        ]:
             with self._without_record():
                 self.cluster.written.enter(self._machine, rows)
 
@@ -238,7 +251,7 @@ class Transfer(ABC):
         return False
 
     def _source_path(self, entry: FileEntry) -> str:
-        return Side(self._source, self._origins[entry.name.partition("/")[0]]).path(entry.name)
+        return posixpath.join(self._origins[entry.name.partition("/")[0]], entry.name)
 
     def _by_origin(self, entries: list[FileEntry]) -> dict[str, list[FileEntry]]:
         groups = defaultdict(list)

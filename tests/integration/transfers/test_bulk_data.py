@@ -50,8 +50,19 @@ async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, 
     assert (content.startswith(partial.read_bytes()), sum(fast) > 10) == (True, True)
 
 
-@pytest.mark.parametrize("route", ["get: shell"], indirect=True)
-async def test_what_is_buffered_behind_a_slow_reader_is_bounded(route):
+@pytest.fixture
+async def far_route(sandbox, laptop):
+    with sandbox.link("alpha", 60) as link:
+        sandbox.add_alias("bulk-far", link)
+        async with open_route("get: shell", sandbox, laptop, host="bulk-far") as route:
+            # The window is set. From here on the delay would only slow the test.
+            for connection in link._connections.values():
+                connection._delay = 0
+            yield route
+
+
+async def test_a_long_link_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
+    route = far_route
     os.truncate(path := route.write("big", b""), 200 << 20)
     wire, held = route.cluster.host._transport._connection.wire, []
     (channel,) = wire._channels.values()

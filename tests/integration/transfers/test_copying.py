@@ -81,6 +81,25 @@ async def test_only_our_own_untouched_copy_is_replaced_unasked(route):
     assert files_under(route.arrived) == files_under(route.source)
 
 
+@on("get: here", "put: here")
+async def test_a_copy_of_another_source_is_kept(route):
+    await route.copy(route.write("one/model.pt", b"one"))
+    report = await route.copy(route.write("another/model.pt", b"another"))
+    assert (len(report.kept), (route.target / "model.pt").read_text()) == (1, "one")
+
+
+async def test_a_look_that_fails_is_not_taken_for_an_empty_folder(sandbox, laptop):
+    tools = sandbox.folder("bin")
+    fail = 'case $1 in ./*) echo "find: Input/output error" >&2; exit 1;; esac'
+    text = f'#!/bin/sh\n{fail}\nexec /usr/bin/find "$@"'
+    sandbox.user.write(tools / "find", text, 0o755)
+    async with open_route("put: shell", sandbox, laptop, setup=f"PATH={tools}:$PATH") as route:
+        (route.target / "file").write_text("theirs")
+        with pytest.raises(ActionFailed, match="Input/output"):
+            await route.copy(route.write("file", b"mine"))
+        assert (route.target / "file").read_text() == "theirs"
+
+
 @on("get: shell", "put: shell")
 async def test_a_file_that_appears_during_the_copy_is_kept(route):
     route.write("big", bytes(BIG))

@@ -44,7 +44,10 @@ class SftpWriter:
                 found = await self._session.ask(Request.LSTAT, path, Attributes)
                 if stat.S_ISLNK(found.mode):
                     target = decode((await self._session.ask(Request.READLINK, path, list))[0][0])
-            except Declined:
+            except Declined as declined:
+                # A file may be there, and must not be taken for absent.
+                if declined.code == packets.FAILURE:
+                    raise write_error(self._host, decode(path), str(declined)) from None
                 return None
             return _entry(name, found, target)
 
