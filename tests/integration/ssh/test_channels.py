@@ -49,7 +49,7 @@ async def test_closing_a_channel_ends_its_input(rig: Rig) -> None:
 
 
 async def test_a_download_waits_for_its_reader_and_comes_in_large_chunks(rig: Rig) -> None:
-    alpha = rig.host("alpha", "alpha")
+    alpha = rig.host("alpha", rig.sandbox.link("alpha", rtt_ms=60))
     await alpha.connect(may_ask=False)
     folder = rig.sandbox.folder("download")
     channel = await alpha.open(f"cd {folder}; head -c 24M /dev/zero; touch a; head -c 40M /dev/zero; touch b")
