@@ -44,6 +44,10 @@ class TimedOut(Unreachable):
     """A command gave no reply in time, and was ended."""
 
 
+class Uncertain(Unreachable):
+    """A job may have been submitted, and there is no way to tell just now."""
+
+
 class LoginRefused(SlurmtuiError):
     """The login failed in a way that trying again unattended could make worse."""
 

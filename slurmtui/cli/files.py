@@ -10,20 +10,19 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.jobs import json_option
-from slurmtui.cli.output import print_json, print_path, print_table, remark, show_progress
+from slurmtui.cli.output import print_json, print_path, print_table, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.text import printable
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_duration, format_size, format_time
+from slurmtui.model.units import format_time
 
 if TYPE_CHECKING:
     from slurmtui.services.transfers.transfer import Transfer
     from slurmtui.services.workspace import Workspace
 
 _Kind = TypeVar("_Kind", bound="Transfer")
-_WIDEST_FIGURES = 58
 
 
 @click.command()
@@ -75,16 +74,21 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 
     from slurmtui.config.paths import local_path
     from slurmtui.services.files import path_in_workdir
-    from slurmtui.services.transfers.download import Download, usual_destination
+    from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.globs import expand_remote
     from slurmtui.services.transfers.locating import locate_job
+    from slurmtui.services.transfers.requests import job_folder
 
     async def work(workspace: "Workspace") -> Download:
         cluster, summary = await locate_job(workspace, job)
         sources = []
         for path in paths or ["."]:
             sources += await expand_remote(cluster, path_in_workdir(cluster, summary, path), summary.workdir)
-        folder = local_path(output) if output else usual_destination(workspace.config.download_dir, summary)
+        folder = (
+            local_path(output)
+            if output
+            else job_folder(workspace.config.download_dir, cluster.name, summary.id)
+        )
         return await _see_through(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 
     download = run(work)
@@ -130,49 +134,15 @@ def _pause_collecting() -> None:
 
 
 async def _see_through(create: Callable[[], _Kind]) -> _Kind:
-    import asyncio
-
+    from slurmtui.cli.progress import interrupt_bar, showing
     from slurmtui.services.transfers.resuming import Resuming
-
-    def tell(text: str) -> None:
-        show_progress("")
-        remark(text)
-
-    async def draw() -> None:
-        while True:
-            await asyncio.sleep(0.2)
-            show_progress(_progress(resuming.current.report))
 
     gc.freeze()
     gc.enable()
-    resuming = Resuming(create, tell)
-    drawing = asyncio.create_task(draw())
-    try:
+    resuming = Resuming(create, interrupt_bar)
+    async with showing(lambda: resuming.current.report):
         await resuming.run()
-    finally:
-        drawing.cancel()
-        show_progress("")
     return resuming.current
-
-
-def _progress(report: TransferReport) -> str:
-    if not report.total_bytes:
-        return "Comparing…"
-    share = min(1, report.done_bytes / report.total_bytes)
-    text = f"{int(share * 100):3}%  {format_size(report.done_bytes)} of {format_size(report.total_bytes)}"
-    if (rate := report.rate) and (left := report.seconds_left) is not None:
-        text += f"  {format_size(rate)}/s  {format_duration(left)} left"
-    # A line that wraps cannot be drawn over.
-    room = _columns() - 1
-    width = min(30, room - _WIDEST_FIGURES)
-    return (f"{'█' * int(share * width):░<{width}} {text}" if width > 4 else text)[:room]
-
-
-def _columns() -> int:
-    try:
-        return os.get_terminal_size(2).columns or 80
-    except OSError:
-        return 80
 
 
 def _conclude(report: TransferReport) -> None:

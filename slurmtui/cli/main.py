@@ -71,6 +71,7 @@ for command in (
     jobs.wait,
     logs.logs,
     submit.submit,
+    submit.rerun,
     *actions.COMMANDS,
     files.ls,
     files.get,

@@ -1,88 +1,215 @@
-"""The `submit` command."""
+"""The `submit` and `rerun` commands."""
 
+import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.logs import LogPrinter
-from slurmtui.cli.output import print_data, remark
-from slurmtui.errors import NotFound, UsageError
-from slurmtui.model.job import State
-from slurmtui.model.job_report import explain
+from slurmtui.cli.invocation import Invocation, cluster_option, finish, run
+from slurmtui.cli.output import print_data, print_table, remark
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
-    from slurmtui.services.cluster import Cluster
+    from slurmtui.services.submitting.planning import Plan, Request
+    from slurmtui.services.submitting.sending import Sending
     from slurmtui.services.workspace import Workspace
+
+_follow_option = click.option(
+    "--follow", is_flag=True, help="Stay until it ends, and pull its results. Exit 0 only if it completes."
+)
+_yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
 @click.command(options_metavar="[OPTIONS] [FILE]")
 @cluster_option
-@click.argument("arguments", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
+@click.argument("words", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
 @click.option("--remote", metavar="PATH", help="Submit this script on the cluster, instead of a local FILE.")
+@click.option(
+    "--args", "arguments", metavar="TEXT", default="", help="The script's arguments, quoted as in a shell."
+)
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
-@click.option("--follow", is_flag=True, help="Print the log until the job ends; exit 0 only if it completes.")
-@click.option("--dry-run", is_flag=True, help="Print the script that would be submitted, and stop.")
+@_follow_option
+@click.option("--dry-run", is_flag=True, help="Print the script and the tasks, and stop.")
+@click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
+@_yes_option
 def submit(
-    arguments: tuple[str, ...], remote: str | None, workdir: str | None, follow: bool, dry_run: bool
+    words: tuple[str, ...],
+    remote: str | None,
+    arguments: str,
+    workdir: str | None,
+    follow: bool,
+    dry_run: bool,
+    soonest: bool,
+    yes: bool,
 ) -> None:
-    """Submit a batch script or a .toml job file, and print its cluster:id."""
-    import asyncio
+    """Submit a batch script or a .toml job file, and print its cluster:id.
 
-    from slurmtui.services import submit as service
+    With -c repeated, a sweep is dealt out over those clusters.
+    """
+    from slurmtui.services.submit import SubmitRequest
+    from slurmtui.services.submitting.planning import plan
 
-    file, native_options = (remote, arguments) if remote else (next(iter(arguments), None), arguments[1:])
+    file, native_options = (remote, words) if remote else (next(iter(words), None), words[1:])
     if not file or (file.startswith("-") and not remote):
         raise UsageError(
             "No script was given", hint="Give a local FILE, or --remote PATH for one on the cluster."
         )
-    request = service.SubmitRequest(
-        file=file, on_cluster=bool(remote), workdir=workdir, native_options=native_options
+    try:
+        script_arguments = tuple(shlex.split(arguments))
+    except ValueError:
+        raise UsageError("--args has a quote that is not closed", hint="Quote them as in a shell.") from None
+    asked = SubmitRequest(
+        file=file,
+        on_cluster=bool(remote),
+        workdir=workdir,
+        native_options=native_options,
+        arguments=script_arguments,
     )
+    picked = click.get_current_context().ensure_object(Invocation).picked
 
     async def work(workspace: "Workspace") -> int:
-        cluster = _only_cluster(workspace)
+        clusters, request = workspace.require_clusters(), await asked.read()
+        if soonest:
+            return await _print_soonest(workspace, request)
+        if len(clusters) > 1 and not picked:
+            choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
+            raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
+        for cluster in () if dry_run else clusters:
+            cluster.refuse_if_read_only()
+        code = None
+        if request.spec.code:
+            from slurmtui.services.submitting.code import scan_code
+
+            code = await scan_code(request.spec.code, request.spec.input_files)
+            if dry_run:
+                remark(code.surprise or f"Would upload {counted(len(code.sizes), 'file')} from {code.root}")
+            elif code.surprise and not yes and not await _agrees(f"{code.surprise} Upload it?"):
+                return 1
+        planned = await plan(clusters, request)
         if dry_run:
-            options = f", with {' '.join(native_options)}" if native_options else ""
-            submission, notices = await service.prepare(cluster, request)
-            remark("\n".join([*notices, f"Would run in {submission.workdir} on {cluster.name}{options}:"]))
-            sys.stdout.buffer.write(submission.script)
-            sys.stdout.buffer.flush()
+            _print_plan(planned)
             return 0
-        try:
-            receipt = await service.submit(cluster, request)
-        except asyncio.CancelledError:
-            if cluster.host.connected:
-                remark(f"Interrupted. Look at `slurmtui jobs -c {cluster.name}` before submitting again.")
-            raise
-        print_data(receipt.ref)
-        for notice in receipt.notices:
-            remark(notice)
-        return await _follow(cluster, receipt.job_id) if follow else 0
+        return await _send(workspace, lambda sending: sending.send(planned, code), follow=follow)
 
     finish(run(work))
 
 
-def _only_cluster(workspace: "Workspace") -> "Cluster":
-    clusters = workspace.require_clusters()
-    if len(clusters) > 1:
-        choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
-        raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-    return clusters[0]
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.argument("native_options", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
+@click.option("--failed", is_flag=True, help="Of an array, only the tasks that failed.")
+@click.option("--more", is_flag=True, help="After a time-out or lack of memory, ask for twice as much.")
+@click.option("--inexact", is_flag=True, help="Go ahead even if the original command is not known exactly.")
+@_follow_option
+@_yes_option
+def rerun(
+    job: str,
+    native_options: tuple[str, ...],
+    failed: bool,
+    more: bool,
+    inexact: bool,
+    follow: bool,
+    yes: bool,
+) -> None:
+    """Submit a job again from its original script and folder, and print the new cluster:id."""
+    from msgspec.structs import replace
+
+    from slurmtui.services.jobs import find_job
+    from slurmtui.services.submitting.rerun import prepare_rerun
+
+    async def work(workspace: "Workspace") -> int:
+        again = await prepare_rerun(await find_job(workspace, job))
+        submission = again.submission(only_failed=failed, more=more)
+        submission = replace(submission, native_options=(*submission.native_options, *native_options))
+        what = f"{counted(len(again.failed), 'failed task')} of " if failed and again.failed else ""
+        remark(printable(f"Rerun of {what}{again.job.ref} in {submission.workdir}:"))
+        remark(f"  {printable(submission.as_words)}")
+        for notice in (
+            *again.notices,
+            again.proposal + (" --more asks for that." if again.more and not more else ""),
+        ):
+            if notice:
+                remark(notice)
+        if again.doubts and not inexact:
+            raise ActionFailed(
+                f"How {again.job.ref} was submitted is not known exactly",
+                printable_lines("\n".join(again.doubts)),
+                "If the line above is right, add --inexact. In the app, R opens it in the form.",
+            )
+        if not yes and not await _agrees("Submit it?"):
+            return 1
+        whole = not (failed and again.failed) and not again.tasks
+        return await _send(
+            workspace, lambda sending: again.send(sending, submission, whole=whole), follow=follow
+        )
+
+    finish(run(work))
 
 
-async def _follow(cluster: "Cluster", job_id: str) -> int:
-    from slurmtui.services.jobs import describe
-    from slurmtui.services.logs.stream import LogStream
+async def _agrees(question: str) -> bool:
+    from slurmtui.cli.prompts import confirm
 
-    with LogPrinter(job_id) as printer:
-        stream = LogStream(await describe(cluster, job_id), printer)
-        # How the job ended matters more here than that it left no log.
-        with suppress(NotFound):
-            await stream.follow()
-    job = stream.target.summary
-    why = explain(job)
-    remark(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
-    return 0 if job.state is State.COMPLETED else 1
+    if not (agreed := await confirm(question)):
+        remark("Nothing was submitted.")
+    return agreed
+
+
+async def _send(workspace: "Workspace", work: "Callable[[Sending], Awaitable[None]]", *, follow: bool) -> int:
+    import asyncio
+
+    from slurmtui.cli.following import Follower
+    from slurmtui.cli.progress import showing
+    from slurmtui.services.submitting.sending import Sending
+
+    sending = Sending(workspace.config.download_dir, lambda receipt: print_data(receipt.ref))
+    follower = Follower(workspace, sending)
+    try:
+        async with showing(lambda: sending.upload):
+            await work(sending)
+    except asyncio.CancelledError:
+        remark("Interrupted. Look at `slurmtui jobs` before submitting again.")
+        raise
+    finally:
+        for notice in sending.notices if sending.receipts else ():
+            remark(notice)
+        follower.keep_pulls()
+    if follow:
+        return await follower.follow()
+    if sending.pulls:
+        remark("Its results are pulled while the app is open, or at its next start.")
+    return 0
+
+
+async def _print_soonest(workspace: "Workspace", request: "Request") -> int:
+    from slurmtui.services.submitting.soonest import rank
+
+    estimates = await rank(workspace.clusters, request)
+    print_table([(each.cluster, each.words) for each in estimates])
+    return 0 if estimates[0].seconds is not None else 1
+
+
+def _print_plan(planned: "Plan") -> None:
+    """Only the script goes to stdout, and the tasks as comments, so that it can be saved and run."""
+    from slurmtui.model.sweep import as_words
+
+    for notice in planned.notices:
+        remark(notice)
+    sweep = planned.request.spec.sweep
+    for part in planned.parts:
+        submission = part.submission
+        options = f", with {' '.join(submission.native_options)}" if submission.native_options else ""
+        remark(f"Would run in {submission.workdir} on {part.cluster.name}{options}:")
+        script = submission.script
+        sys.stdout.buffer.write(
+            printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script
+        )
+        sys.stdout.buffer.flush()
+        if sweep and (share := part.share):
+            tasks = range(share.first, share.first + share.count)
+            click.echo(
+                "\n".join(printable(f"# task {task}: {as_words(sweep.values_of(task))}") for task in tasks)
+            )

@@ -1,6 +1,7 @@
 """Reads a `.toml` job file into a job description."""
 
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,15 +9,19 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
+from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
+from slurmtui.config.paths import local_path
+from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
 from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
-from slurmtui.model.spec import MAX_TASKS, OUT, JobSpec, Resources
+from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, Script
 from slurmtui.model.suggest import closest
 from slurmtui.model.units import parse_duration, parse_size
 
 JOB_FILE_VERSION = 1
 
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+_INDEXES = r"[0-9]{1,9}(-[0-9]{1,9}(:[1-9][0-9]{0,8})?)?"
+_MAY_BE_LISTS = ("exclude", "native", "modules")
 
 
 class _Resources(Struct, kw_only=True):
@@ -30,63 +35,162 @@ class _Resources(Struct, kw_only=True):
     account: str | None = None
     qos: str | None = None
     exclude: list[str] | str = []
+    array: str | None = None
     native: list[str] | str = []
 
 
-class _Sweep(Struct, kw_only=True):
-    max_running: _Count | None = None
-    parameters: dict[str, Any]
+class _Environment(Struct, kw_only=True):
+    modules: list[str] | str = []
+    conda: str | None = None
+    venv: str | None = None
+    container: str | None = None
+    variables: dict[str, Any] = {}
+
+
+class _Code(Struct, kw_only=True):
+    path: str = "."
+
+
+class _Results(Struct, kw_only=True):
+    pull: list[str] | str = []
+    clean_up: bool = False
 
 
 class _JobFile(Struct, kw_only=True):
     version: int = JOB_FILE_VERSION
     name: str | None = None
-    command: str
+    command: str | None = None
+    script: str | None = None
+    remote_script: str | None = None
+    arguments: list[Any] | str = []
+    workdir: str | None = None
     resources: _Resources | None = None
-    sweep: _Sweep | None = None
+    environment: _Environment | None = None
+    code: _Code | None = None
+    sweep: WrittenSweep | None = None
+    results: _Results | None = None
 
 
 def is_job_file(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
-def load_job_file(path: Path) -> JobSpec:
-    # As written, so that 1e-4 and 3.10 reach the command as they were typed.
+def read_job_table(path: Path) -> dict[str, Any]:
+    """With its keys as the manual spells them, and its decimals as they were typed: 1e-4, 3.10."""
     table = read_table(path, parse_float=lambda text: text.replace("_", ""))
     refuse_newer(path, table, JOB_FILE_VERSION)
+    return spelled_as(path, table, _JobFile)
+
+
+def load_job_file(path: Path) -> JobSpec:
+    return parse_job(path, read_job_table(path))
+
+
+def parse_job(path: Path, table: dict[str, Any]) -> JobSpec:
+    """Local paths start at the folder of `path`, which need not exist itself."""
     file = to_schema(path, table, _JobFile)
-    if not file.command.strip():
-        raise wrong_key(path, "command", "is empty", 'Say what to run, as in command = "python train.py".')
-    parameters = file.sweep.parameters if file.sweep else {}
+    script = _script(path, file)
+    code = _code(path, file.code) if file.code else None
+    sweep, input_files = read_sweep(path, file.sweep, code or path.parent) if file.sweep else (None, ())
+    results = file.results or _Results()
     spec = JobSpec(
-        name=_one_line(path, "name", file.name or path.stem),
-        command=file.command,
+        name=_one_line(path, "name", file.name or "") or (None if script else path.stem),
+        command=file.command or "",
+        script=script,
+        arguments=_arguments(path, file.arguments),
+        workdir=file.workdir or None,
         resources=_resources(path, file.resources or _Resources()),
-        parameters={name: _values(path, name, values) for name, values in parameters.items()},
-        max_running=file.sweep.max_running if file.sweep else None,
+        environment=_environment(path, file.environment or _Environment()),
+        sweep=sweep,
+        input_files=input_files,
+        code=str(code) if code else None,
+        pull=tuple([results.pull] if isinstance(results.pull, str) else results.pull),
+        clean_up=results.clean_up,
     )
-    if spec.task_count > MAX_TASKS:
-        problem = f"make more than {MAX_TASKS:,} tasks"
-        raise wrong_key(path, "sweep.parameters", problem, "Use fewer values, or several job files.")
+    _check_together(path, spec)
     _check_placeholders(path, spec)
     return spec
 
 
+def _script(path: Path, file: _JobFile) -> Script | None:
+    given = [key for key in ("command", "script", "remote_script") if getattr(file, key) is not None]
+    if len(given) > 1:
+        raise wrong_key(path, given[1], f"cannot be given beside {given[0]}", "Keep one of them.")
+    if not given or not getattr(file, given[0]).strip():
+        key = given[0] if given else "command"
+        raise wrong_key(
+            path,
+            key,
+            "is empty" if given else "missing",
+            'Say what to run, as in command = "python train.py".',
+        )
+    if file.remote_script:
+        return Script(file.remote_script, on_cluster=True)
+    return Script(str(local_path(file.script, path.parent))) if file.script else None
+
+
+def _code(path: Path, written: _Code) -> Path:
+    folder = local_path(written.path, path.parent)
+    if not folder.is_dir():
+        raise wrong_key(
+            path, "code.path", f"{folder} is not a folder", 'Name the folder to upload, such as ".".'
+        )
+    return folder
+
+
+def _arguments(path: Path, written: list[Any] | str) -> tuple[str, ...]:
+    if isinstance(written, list):
+        return plain_values(path, "arguments", written) if written else ()
+    try:
+        return tuple(shlex.split(written))
+    except ValueError:
+        raise wrong_key(path, "arguments", "a quote is not closed", "Quote them as in a shell.") from None
+
+
 def _resources(path: Path, written: _Resources) -> Resources:
-    fields = asdict(written)
+    fields = _as_lines(path, "resources", written)
     fields["memory"] = _amount(path, "memory", written.memory, parse_size, '"16G" or "500M"')
     fields["time"] = _amount(path, "time", written.time, parse_duration, '"90m", "2h" or "1-12:00:00"')
-    for key, value in fields.items():
-        if key in ("exclude", "native"):
-            texts = [value] if isinstance(value, str) else value
-            fields[key] = tuple(_one_line(path, f"resources.{key}", text) for text in texts)
-        elif isinstance(value, str):
-            fields[key] = _one_line(path, f"resources.{key}", value)
     for option in fields["native"]:
         if not option.startswith("-"):
             hint = 'Write each option with its value, as in ["--constraint=a100"].'
             raise wrong_key(path, "resources.native", f"{option!r} is not an option", hint)
+        try:
+            shlex.split(option)
+        except ValueError:
+            raise wrong_key(
+                path, "resources.native", "a quote is not closed", "Quote it as in a shell."
+            ) from None
+    if fields["array"] and not re.fullmatch(rf"{_INDEXES}(,{_INDEXES})*(%[0-9]{{1,9}})?", fields["array"]):
+        raise wrong_key(
+            path, "resources.array", "not a list of tasks", 'Write it as "0-9", "1,3,7" or "0-99%4".'
+        )
     return Resources(**fields)
+
+
+def _environment(path: Path, written: _Environment) -> Environment:
+    fields = _as_lines(path, "environment", written)
+    fields["modules"] = tuple(word for each in fields["modules"] for word in each.replace(",", " ").split())
+    fields["variables"] = {}
+    for name, value in written.variables.items():
+        key = f"environment.variables.{name}"
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise wrong_key(path, key, "not a variable's name", "Use letters, digits and underscores.")
+        if isinstance(value, list | dict):
+            raise wrong_key(path, key, "not a plain value", f'Write it as {name} = "text".')
+        (fields["variables"][name],) = plain_values(path, key, value)
+    return Environment(**fields)
+
+
+def _as_lines(path: Path, section: str, written: Struct) -> dict[str, Any]:
+    fields = asdict(written)
+    for key, value in fields.items():
+        if key in _MAY_BE_LISTS:
+            texts = [value] if isinstance(value, str) else value
+            fields[key] = tuple(line for text in texts if (line := _one_line(path, f"{section}.{key}", text)))
+        elif isinstance(value, str):
+            fields[key] = _one_line(path, f"{section}.{key}", value) or None
+    return fields
 
 
 def _amount(
@@ -106,30 +210,54 @@ def _one_line(path: Path, key: str, text: str) -> str:
     return text.strip()
 
 
-def _values(path: Path, name: str, written: Any) -> tuple[str, ...]:
-    key = f"sweep.parameters.{name}"
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name) or name == OUT:
-        hint = f"Use letters, digits, dashes and underscores, and not {OUT}, which is the task's folder."
-        raise wrong_key(path, key, "not a usable name", hint)
-    values = written if isinstance(written, list) else [written]
-    if not values or any(isinstance(value, list | dict) or "\0" in str(value) for value in values):
-        raise wrong_key(
-            path, key, "not a list of plain values", f'Write it as {name} = [1, 2] or ["a", "b"].'
-        )
-    return tuple(str(value).lower() if isinstance(value, bool) else str(value) for value in values)
+def _check_together(path: Path, spec: JobSpec) -> None:
+    needs_a_command = "A script goes in unchanged. Use a command, which can call the script."
+    for wrong, key, problem, hint in (
+        (spec.script and spec.sweep, "sweep", "needs a command", needs_a_command),
+        (
+            spec.script and spec.environment != Environment(),
+            "environment",
+            "needs a command",
+            needs_a_command,
+        ),
+        (spec.arguments and not spec.script, "arguments", "are for a script", "Write them into the command."),
+        (spec.sweep and spec.resources.array, "resources.array", "is set by the sweep", "Take it out."),
+        (
+            spec.clean_up and not spec.code,
+            "results.clean_up",
+            "needs [code]",
+            "Only a folder that slurmtui made is removed.",
+        ),
+        (
+            spec.clean_up and not spec.pull,
+            "results.clean_up",
+            "would leave no results",
+            'Add pull = ["{out}"].',
+        ),
+    ):
+        if wrong:
+            raise wrong_key(path, key, problem, hint)
 
 
 def _check_placeholders(path: Path, spec: JobSpec) -> None:
-    used = names_in(spec.command)
-    for unused in spec.parameters.keys() - used:
-        if mistyped := closest(unused, used - spec.parameters.keys() - {OUT}):
+    used, parameters = names_in(spec.command), spec.sweep.parameters.keys() if spec.sweep else set()
+    for unused in parameters - used:
+        if mistyped := closest(unused, used - parameters - {OUT}):
             raise wrong_key(
                 path, "command", f"{{{mistyped}}} is not a parameter", f"Did you mean {{{unused}}}?"
             )
-    if len({name.replace("-", "_") for name in spec.parameters}) < len(spec.parameters):
-        raise wrong_key(path, "sweep.parameters", "two names differ only in - and _", "Rename one.")
+    for pattern in spec.pull:
+        if not pattern.strip():
+            raise wrong_key(path, "results.pull", "has an empty path", "For the whole folder, write a dot.")
+        if unknown := names_in(pattern) - parameters - (used & {OUT}):
+            problem = (
+                "the command does not use {out}"
+                if OUT in unknown
+                else f"{{{min(unknown)}}} is not a parameter"
+            )
+            raise wrong_key(path, "results.pull", problem, "Name a path that the job writes.")
     try:
-        substitute(spec.command, {name: name for name in (*spec.parameters, OUT)})
+        substitute(spec.command, {name: name for name in (*parameters, OUT)})
     except LiteralPlace as error:
         problem = f"{{{error}}} is inside a quoted here-document"
         raise wrong_key(

@@ -18,8 +18,14 @@ Schema = TypeVar("Schema")
 MAX_BYTES = 4 * 1024 * 1024
 
 
-def wrong_key(path: Path, key: str, problem: str, hint: str) -> UsageError:
-    return UsageError(f"{path}: {key}: {problem}", hint=hint)
+class WrongKey(UsageError):
+    key = problem = ""
+
+
+def wrong_key(path: Path, key: str, problem: str, hint: str) -> WrongKey:
+    error = WrongKey(f"{path}: {key}: {problem}", hint=hint)
+    error.key, error.problem = key, problem
+    return error
 
 
 def read_text(path: Path) -> str:
@@ -56,9 +62,14 @@ def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:
         raise wrong_key(path, "version", f"{version} is newer than this program", "Upgrade slurmtui.")
 
 
-def to_schema(path: Path, table: dict[str, Any], schema: type[Schema]) -> Schema:
+def to_schema(path: Path, table: dict[str, Any], schema: type[Schema], key: str = "") -> Schema:
     """Key names may be in any letter case, and have dashes for underscores."""
-    return msgspec.convert(_checked(path, "", table, inspect.type_info(schema)), schema)
+    return msgspec.convert(spelled_as(path, table, schema, key), schema)
+
+
+def spelled_as(path: Path, table: dict[str, Any], schema: type, key: str = "") -> dict[str, Any]:
+    checked: dict[str, Any] = _checked(path, key, table, inspect.type_info(schema))
+    return checked
 
 
 def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:

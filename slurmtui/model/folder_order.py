@@ -18,12 +18,15 @@ _DIGITS = re.compile("[0-9]+")
 _SLACK = 2
 
 
+def natural_key(name: str) -> str:
+    return _DIGITS.sub(lambda number: number[0].zfill(12), name.casefold()) + "\0" + name
+
+
 def by_name(entries: Sequence[FileEntry]) -> list[FileEntry]:
     """Folders first, and `epoch_2` before `epoch_10`."""
 
     def key(entry: FileEntry) -> str:
-        name = _DIGITS.sub(lambda number: number[0].zfill(12), entry.name.casefold())
-        return f"{entry.kind is not FileKind.FOLDER:d}{name}\0{entry.name}"
+        return f"{entry.kind is not FileKind.FOLDER:d}{natural_key(entry.name)}"
 
     return sorted(entries, key=key)
 

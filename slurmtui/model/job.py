@@ -41,6 +41,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     node_count: int | None = None
     cpus: int | None = None
     gpus: int | None = None
+    memory: int | None = None
+    """Bytes for each node."""
     submit: int | None = None
     start: int | None = None
     end: int | None = None
@@ -61,6 +63,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """As the scheduler gave them, unexpanded. They serve an array's tasks that were never seen running."""
     first_submit: int | None = None
     """Set once a requeue has changed `submit`."""
+    parameters: tuple[tuple[str, str], ...] | None = None
+    """Those of a sweep's task."""
 
     @property
     def key(self) -> tuple[str, str, int | None]:

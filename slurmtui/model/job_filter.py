@@ -9,6 +9,7 @@ from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of, overlaps
 from slurmtui.model.job_report import explain
 from slurmtui.model.suggest import closest, suggest
+from slurmtui.model.sweep import as_words
 
 MAX_TERMS = 30
 
@@ -93,6 +94,7 @@ def _states_called(word: str) -> frozenset[State]:
 def _anywhere(word: str) -> _Test:
     return lambda job: (
         word in f"{job.cluster}:{job.id}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}".lower()
+        or (job.parameters is not None and word in as_words(job.parameters).lower())
         or word == job.state.lower()
     )
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State, combined_state
+from slurmtui.model.sweep import as_words
 from slurmtui.model.units import format_duration, format_time, local_time
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
@@ -72,7 +73,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
     active = any(job.active for job in records)
     shared = {
         field: None
-        for field in ("node_list", "stdout", "stderr")
+        for field in ("node_list", "stdout", "stderr", "parameters")
         if len(set(map(attrgetter(field), records))) > 1
     }
     return replace(
@@ -103,6 +104,7 @@ def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
         ("Cluster", job.cluster),
         ("State", f"{job.state} ({native})" if native and native != job.state else str(job.state)),
         ("Why", explain(job)),
+        *([("Parameters", as_words(job.parameters))] if job.parameters else []),
         ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),
         ("User", job.user),
         ("Partition", job.partition),
@@ -155,4 +157,5 @@ def as_json(job: Job) -> dict[str, object]:
         "workdir": job.workdir,
         "stdout": job.stdout,
         "stderr": job.stderr,
+        "parameters": dict(job.parameters) if job.parameters else None,
     }

@@ -26,7 +26,8 @@ class Action(Struct, frozen=True):
 
 
 ACTIONS = {
-    "submit": Action(Scope.JOBS, "s", "submit a script"),
+    "submit": Action(Scope.JOBS, "s", "submit a script, a command or a job file"),
+    "rerun": Action(Scope.JOBS, "R", "submit it again, or its failed tasks, after asking"),
     "cancel": Action(Scope.JOBS, "c", "cancel the job, or those marked, after asking"),
     "hold": Action(Scope.JOBS, "H", "hold or release, likewise"),
     "requeue": Action(Scope.JOBS, "Q", "requeue, likewise"),

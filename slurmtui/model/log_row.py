@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
+from typing import TypeVar
 
 from msgspec import Struct
 from rich.cells import get_character_cell_size
@@ -12,6 +13,7 @@ from slurmtui.model.escapes import mended
 from slurmtui.model.pen import PLAIN, Pen
 
 Run = tuple[str, Pen]
+_Look = TypeVar("_Look")
 
 MAX_COLUMNS = 4_000
 _MOST_IN_A_CELL = 6
@@ -102,9 +104,9 @@ def _combine(cells: list[str], index: int, mark: str) -> None:
         cells[index] += mark
 
 
-def fold(runs: tuple[Run, ...], width: int) -> list[tuple[Run, ...]]:
+def fold(runs: tuple[tuple[str, _Look], ...], width: int) -> list[tuple[tuple[str, _Look], ...]]:
     """The lines that a row takes in so many columns."""
-    lines: list[list[Run]] = [[]]
+    lines: list[list[tuple[str, _Look]]] = [[]]
     used = 0
     for text, pen in runs:
         for part, size in _parts(text, width - used, width):

@@ -24,6 +24,11 @@ def names_in(command: str) -> set[str]:
     return set(re.findall(_NAME, command))
 
 
+def fill_in(text: str, values: Mapping[str, str]) -> str:
+    """For a path, which no shell reads."""
+    return re.sub(_NAME, lambda match: values.get(match["name"], match[0]), text)
+
+
 def substitute(command: str, variables: Mapping[str, str]) -> str:
     """`variables` maps a placeholder to its variable. Other braces are left alone, as awk's are."""
     output = []

@@ -1,9 +1,11 @@
 """A job described once, for any scheduler to render."""
 
-import math
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
+
+from slurmtui.model.sweep import Sweep
 
 MAX_TASKS = 100_000
 
@@ -24,17 +26,53 @@ class Resources(Struct, frozen=True, kw_only=True):
     account: str | None = None
     qos: str | None = None
     exclude: tuple[str, ...] = ()
+    array: str | None = None
+    """Indexes, such as `0-9` or `1,3,7%2`."""
     native: tuple[str, ...] = ()
 
 
-class JobSpec(Struct, frozen=True, kw_only=True):
-    name: str
-    command: str
-    resources: Resources = Resources()
-    parameters: Mapping[str, tuple[str, ...]] = {}
-    """One task runs for each combination. The last parameter changes fastest."""
-    max_running: int | None = None
+class Environment(Struct, frozen=True, kw_only=True):
+    """Its paths are on the cluster."""
 
-    @property
-    def task_count(self) -> int:
-        return math.prod(map(len, self.parameters.values()))
+    modules: tuple[str, ...] = ()
+    conda: str | None = None
+    venv: str | None = None
+    container: str | None = None
+    variables: Mapping[str, str] = {}
+
+
+class Script(Struct, frozen=True):
+    """One that the person wrote, which goes in unchanged."""
+
+    path: str
+    on_cluster: bool = False
+    content: bytes | None = None
+    """For one that is no longer read from its path, as in a rerun."""
+
+
+class JobSpec(Struct, frozen=True, kw_only=True):
+    """It has a `command` or a `script`."""
+
+    name: str | None = None
+    command: str = ""
+    script: Script | None = None
+    arguments: tuple[str, ...] = ()
+    workdir: str | None = None
+    resources: Resources = Resources()
+    environment: Environment = Environment()
+    sweep: Sweep | None = None
+    input_files: tuple[str, ...] = ()
+    """What the sweep's globs found, as paths from the working directory."""
+    code: str | None = None
+    """A local folder, of which each run gets a snapshot."""
+    pull: tuple[str, ...] = ()
+    clean_up: bool = False
+
+
+def file_safe(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)[:100]
+
+
+def out_stem(spec: JobSpec) -> str:
+    """`{out}` is this in the working directory, then the job's id, and then the task's number."""
+    return f"out/{file_safe(spec.name or 'job')}-"

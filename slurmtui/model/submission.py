@@ -1,5 +1,6 @@
 """What goes to a scheduler, and what comes back."""
 
+import shlex
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
 from msgspec import Struct
@@ -18,6 +19,24 @@ class Submission(Struct, frozen=True, kw_only=True):
     path: str | None = None
     """Where exactly these bytes already are on the cluster, if anywhere."""
     native_options: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    after_success: tuple[str, ...] = ()
+    after_end: tuple[str, ...] = ()
+    """The ids of jobs that it waits for."""
+    tag: str = ""
+    """Sent twice with one tag, it makes one job."""
+
+    @property
+    def as_words(self) -> str:
+        """What is given to the scheduler beside the script's text."""
+        return shlex.join((*self.native_options, self.file_name, *self.arguments))
+
+
+class Recalled(Struct, frozen=True):
+    """How a job was submitted. It is exact if there are no doubts."""
+
+    submission: Submission
+    doubts: tuple[str, ...] = ()
 
 
 class Receipt(Struct, frozen=True):

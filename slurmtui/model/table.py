@@ -12,6 +12,7 @@ from slurmtui.model.job_filter import JobFilter
 from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.job_report import tally
 from slurmtui.model.marks import Marks
+from slurmtui.model.sweep import as_words
 
 _Entry = tuple[int, str, int, Job]
 
@@ -38,7 +39,7 @@ class JobTable:
         self.counts: Counter[State] = Counter()
         self.matching = 0
         """Jobs and tasks that pass the filter."""
-        self.longest = {"id": 0, "name": 0}
+        self.longest = {"id": 0, "name": 0, "parameters": 0}
         self._entered: dict[str, Sequence[Job]] = {}
         self._entries: list[_Entry] = []
         self._arrays: dict[ArrayKey, Array] = {}
@@ -79,6 +80,8 @@ class JobTable:
             if array:
                 # Room for the id with its count, and for a task's id under it.
                 longest["id"] = max(longest["id"], len(f"{key[1]} ×{array.counts.total():,}") + 1)
+                samples = (as_words(task.parameters or ()) for task in new[:_FEW])
+                longest["parameters"] = max([longest["parameters"], *map(len, samples)])
             if count % 20 == 0 or len(records) > _BATCH:
                 yield
         self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest

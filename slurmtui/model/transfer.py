@@ -46,6 +46,12 @@ class TransferReport(Struct, kw_only=True):
             while len(self._samples) > 2 and now - self._samples[1][0] >= _RATE_SECONDS:
                 self._samples.popleft()
 
+    def add(self, other: "TransferReport") -> None:
+        """Counts in what another has moved."""
+        self.copied += other.copied
+        self.copied_bytes += other.done_bytes
+        self.total_bytes += other.done_bytes
+
     @property
     def done_bytes(self) -> int:
         return self.copied_bytes + self.resumed_bytes

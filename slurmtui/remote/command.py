@@ -21,11 +21,15 @@ class Command(Struct, frozen=True):
     input: bytes = b""
     timeout: float = 60
     """Seconds of silence after which it is ended."""
+    shown: str | None = None
+    """For people, where it only wraps another command."""
     series: str | None = None
     """Names what it is one of many reads of, so that the command log can count them in one line."""
 
     def __str__(self) -> str:
         """For people: a script shows as its name and arguments, and nothing that may be secret shows."""
+        if self.shown:
+            return self.shown
         words = self.argv
         while words[:2] == ("sh", "-c"):
             # A script that only guards another shows as that one.

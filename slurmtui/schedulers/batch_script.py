@@ -1,27 +1,68 @@
 """The bash script that runs a job description's command, under a scheduler's own header."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurmtui.model.placeholders import names_in, substitute
-from slurmtui.model.spec import OUT, JobSpec
+from slurmtui.model.spec import OUT, Environment, JobSpec, out_stem
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 
+# A job inherits `module` only from a bash login.
+_FIND_MODULE = """\
+for init in "$MODULESHOME/init/bash" /etc/profile.d/{modules,lmod,z00_lmod}.sh; do
+  type module &>/dev/null || [ ! -r "$init" ] || . "$init"
+done"""
+_APPTAINER = '"$(command -v apptainer || command -v singularity || echo apptainer)"'
+# Small images have no bash.
+_IN_A_SHELL = """sh -c 'exec "$(command -v bash || echo sh)" -c "$@"' sh"""
 
-def batch_script(spec: JobSpec, header: Sequence[str], job_id: str, task_index: str) -> bytes:
+
+def batch_script(
+    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, first_task: int
+) -> bytes:
     """`job_id` and `task_index` name the variables in which the scheduler gives those."""
+    environment = spec.environment
     lines = ["#!/usr/bin/env bash", *header, ""]
-    variables = {name: f"sweep_{name.replace('-', '_')}" for name in spec.parameters}
-    stride = spec.task_count
-    for name, values in spec.parameters.items():
-        stride //= len(values)
-        lines.append(f"sweep=({' '.join(map(quote, values))})")
-        lines.append(f"{variables[name]}=${{sweep[{task_index} / {stride} % {len(values)}]}}")
+    if environment.modules:
+        lines += [_FIND_MODULE, f"module load {' '.join(map(quote, environment.modules))} || exit"]
+    variables: dict[str, str] = {}
+    if sweep := spec.sweep:
+        lines.append(f"task=$(({task_index} + {first_task}))" if first_task else f"task=${task_index}")
+        for name, values in sweep.parameters.items():
+            variables[name] = f"sweep_{name.replace('-', '_')}"
+            lines.append(f"sweep=({' '.join(map(quote, values))})")
+            lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
-        stem = re.sub(r"[^\w.-]+", "_", spec.name)[:100]
-        folder = f"out/{stem}-${job_id}" + (f"/${task_index}" if spec.parameters else "")
-        lines += [f'{variables[OUT]}="$PWD/{folder}"', f'mkdir -p "${variables[OUT]}" || exit']
-    lines.append(substitute(spec.command, variables).rstrip())
+        task = "/$task" if sweep else f"/${task_index}" if spec.resources.array else ""
+        lines += [
+            f'{variables[OUT]}="$PWD/{out_stem(spec)}${job_id}{task}"',
+            f'mkdir -p "${variables[OUT]}" || exit',
+        ]
+    command = [*_activations(environment), substitute(spec.command, variables).rstrip()]
+    lines += [_in_container(spec, command, variables)] if environment.container else command
     return encode("\n".join(lines) + "\n")
+
+
+def _activations(environment: Environment) -> list[str]:
+    lines = []
+    if environment.conda:
+        lines.append('conda_hook=$("${CONDA_EXE:-conda}" shell.posix hook) && eval "$conda_hook" || exit')
+        lines.append(f"conda activate {_path(environment.conda)} || exit")
+    if environment.venv:
+        lines.append(f". {_path(environment.venv.rstrip('/') + '/bin/activate')} || exit")
+    return lines + [f"export {name}={quote(value)}" for name, value in environment.variables.items()]
+
+
+def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str, str]) -> str:
+    """Values go in as arguments, since Apptainer can evaluate what is in the environment."""
+    taken = [f"{variable}=${{{number}}}" for number, variable in enumerate(variables.values(), 1)]
+    given = "".join(f' "${variable}"' for variable in variables.values())
+    gpus = " --nv" if spec.resources.gpus or spec.resources.gpu_type else ""
+    text = quote("\n".join([*taken, *command]))
+    image = _path(spec.environment.container or "")
+    return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{given}'
+
+
+def _path(path: str) -> str:
+    return f'"$HOME"{quote(path[1:])}' if path.startswith("~/") else quote(path)

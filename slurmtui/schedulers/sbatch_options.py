@@ -2,11 +2,16 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from slurmtui.errors import UsageError
-from slurmtui.model.spec import JobSpec
-from slurmtui.model.units import format_duration
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share
+from slurmtui.model.text import decode
+from slurmtui.model.units import format_duration, parse_duration, parse_size
 
 _LONG_NAMES = {"-J": "--job-name", "-t": "--time", "-a": "--array", "-o": "--output", "-e": "--error"}
 _LONG_NAMES |= {
@@ -15,6 +20,15 @@ _LONG_NAMES |= {
     "-d": "--dependency",
     "-H": "--hold",
     "-b": "--begin",
+    "-p": "--partition",
+    "-A": "--account",
+    "-q": "--qos",
+    "-N": "--nodes",
+    "-G": "--gpus",
+    "-W": "--wait",
+    "-Q": "--quiet",
+    "-v": "--verbose",
+    "--comment": "--comment",
 }
 # These take no value, or only one that is attached with "=".
 _SWITCHES = frozenset(
@@ -76,13 +90,11 @@ def full_name(name: str) -> str:
     return next((long for long in _LONG_NAMES.values() if long.startswith(name)), name)
 
 
-def header(spec: JobSpec) -> list[str]:
-    """The #SBATCH lines that ask for what a job file describes."""
-    wanted = spec.resources
+def options_for(wanted: Resources, name: str | None = None) -> list[str]:
+    """A word each, without the native ones."""
     gpus = ":".join(filter(None, ("gpu", wanted.gpu_type, str(wanted.gpus or 1))))
-    cap = f"%{spec.max_running}" if spec.max_running else ""
     options = {
-        "--job-name": spec.name,
+        "--job-name": name,
         "--nodes": wanted.nodes,
         "--cpus-per-task": wanted.cpus,
         "--gres": gpus if wanted.gpus or (wanted.gpu_type and wanted.gpus is None) else None,
@@ -92,13 +104,106 @@ def header(spec: JobSpec) -> list[str]:
         "--account": wanted.account,
         "--qos": wanted.qos,
         "--exclude": ",".join(wanted.exclude),
-        "--array": f"0-{spec.task_count - 1}{cap}" if spec.parameters else None,
+        "--array": wanted.array,
     }
-    lines = [f"{name}={_quoted(str(value))}" for name, value in options.items() if value]
+    return [f"{option}={value}" for option, value in options.items() if value]
+
+
+def header(spec: JobSpec, share: Share | None) -> list[str]:
+    """The #SBATCH lines that ask for what a job file describes."""
+    wanted = spec.resources
+    if share:
+        wanted = replace(
+            wanted, array=f"0-{share.count - 1}" + (f"%{share.max_running}" if share.max_running else "")
+        )
+    options = (option.partition("=") for option in options_for(wanted, spec.name))
+    lines = [f"{name}={_quoted(value)}" for name, _, value in options]
     return [f"#SBATCH {line}" for line in (*lines, *wanted.native)]
+
+
+def with_resources(submission: Submission, wanted: Resources, name: str | None) -> Submission:
+    """On the command line, where they win over the script's own."""
+    options = [*options_for(wanted, name), *(word for each in wanted.native for word in shlex.split(each))]
+    replaced = [*parse_options(options), *(("--mem-per-cpu", "--mem-per-gpu") if wanted.memory else ())]
+    return replace(submission, native_options=(*without(submission.native_options, replaced), *options))
+
+
+def all_options(submission: Submission) -> dict[str, str]:
+    return parse_options(directives(decode(submission.script))) | parse_options(submission.native_options)
+
+
+def command_line(submission: Submission) -> list[str]:
+    """Its options, with the jobs that it waits for joined to those that the script names."""
+    kinds = (("afterok", submission.after_success), ("afterany", submission.after_end))
+    waits = [":".join((kind, *job_ids)) for kind, job_ids in kinds if job_ids]
+    if not waits:
+        return list(submission.native_options)
+    own = filter(None, [all_options(submission).get("--dependency")])
+    return [*submission.native_options, f"--dependency={','.join((*own, *waits))}"]
+
+
+def asked_for(submission: Submission) -> Resources:
+    """As far as it can be compared with a limit."""
+    options = all_options(submission)
+
+    def number(text: str) -> int | None:
+        return int(found[0]) if (found := re.match("[0-9]{1,9}", text)) else None
+
+    def size(text: str) -> int | None:
+        return parse_size(f"{text}M" if text.isdecimal() else text)
+
+    gpus = re.search(
+        r"(?:^|,)gpu(?::([^:,]*[^:,0-9][^:,]*))?(?::([0-9]{1,9}))?(?:,|$)", options.get("--gres", "")
+    )
+    cpus, for_each_cpu = number(options.get("--cpus-per-task", "")), size(options.get("--mem-per-cpu", ""))
+    return Resources(
+        cpus=cpus,
+        nodes=number(options.get("--nodes", "")),
+        gpus=int(gpus[2] or 1) if gpus else None,
+        gpu_type=gpus[1] if gpus else None,
+        memory=size(options.get("--mem", "")) or (for_each_cpu and for_each_cpu * (cpus or 1)),
+        time=parse_time(options.get("--time", "")),
+        partition=options.get("--partition"),
+        account=options.get("--account"),
+        qos=options.get("--qos"),
+        array=options.get("--array"),
+    )
+
+
+def parse_time(text: str) -> int | None:
+    """As sbatch reads it: a bare number is minutes, and `1-12` is days and hours."""
+    return parse_duration(f"{text}:00" if re.fullmatch(r"([0-9]+-)?[0-9]+", text) else text)
+
+
+def without(words: Sequence[str], names: Collection[str]) -> list[str]:
+    """Leaves out these options, with their values."""
+    kept, is_value, dropping = [], False, False
+    for word in words:
+        if not is_value:
+            dropping = (
+                word.startswith("-")
+                and full_name(word.partition("=")[0] if word.startswith("--") else word[:2]) in names
+            )
+        is_value = not is_value and takes_a_value(word)
+        kept += [] if dropping else [word]
+    return kept
 
 
 def _quoted(value: str) -> str:
     if value == shlex.quote(value):
         return value
     return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def afresh(submission: Submission) -> Submission:
+    """Without what made the first run wait."""
+    options = without(submission.native_options, ("--dependency", "--hold", "--begin"))
+    return replace(submission, native_options=tuple(options), after_success=(), after_end=())
+
+
+class SbatchDialect:
+    """What the schedulers that read sbatch's options share."""
+
+    with_resources = staticmethod(with_resources)
+    asked_for = staticmethod(asked_for)
+    afresh = staticmethod(afresh)

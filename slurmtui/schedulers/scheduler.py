@@ -9,8 +9,10 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.spec import JobSpec
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.offer import Offer
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.submission import Recalled, Receipt, Submission
+from slurmtui.model.sweep import Share
 
 
 class Listing(Struct, frozen=True):
@@ -34,13 +36,29 @@ class Scheduler(Protocol):
     async def describe(self, *job_ids: str) -> Listing:
         """The records under these ids: one, an array's many, or none where there is no such job."""
 
-    def render(self, spec: JobSpec) -> bytes:
-        """The script that runs a job description here."""
+    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+        """The script that runs a job description's command here, for these tasks of its sweep."""
+
+    def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
+        """These win over what it asked for before."""
+
+    def asked_for(self, submission: Submission) -> Resources: ...
+
+    def afresh(self, submission: Submission) -> Submission:
+        """For a rerun: without the options that made it wait for other jobs or for a time."""
+
+    async def offer(self) -> Offer: ...
+
+    async def largest_array(self) -> int: ...
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """What it asks for and will not get, in words for the person. Changes nothing."""
 
-    async def submit(self, submission: Submission) -> Receipt: ...
+    async def submit(self, submission: Submission) -> Receipt:
+        """Rides out a lost link. Raises Uncertain only if it cannot find out whether there is a job."""
+
+    async def recall(self, job: Job) -> Recalled:
+        """How it was submitted. Raises NotFound if its script is lost."""
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         """Send it for all at once, and return the reason for each that was refused.
@@ -64,6 +82,12 @@ class History(Protocol):
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         """For jobs whose end is awaited. It finds some that no window does, and spares the controller."""
+
+
+@runtime_checkable
+class Estimates(Protocol):
+    async def estimate(self, submission: Submission) -> int:
+        """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
 
 
 class WindowTooWide(Unreachable):

@@ -18,6 +18,8 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import create_scheduler
+from slurmtui.schedulers.scheduler import Listing
+from slurmtui.services.runs import Runs
 from slurmtui.services.transfers.record import Record
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
@@ -35,6 +37,7 @@ class Cluster:
         self.name = name
         self.config = config
         self.memory = Memory(database or Database(None), name, config)
+        self.runs = Runs(self.memory)
         self.written = Record(database.path.parent if database and database.path else None)
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
@@ -61,6 +64,10 @@ class Cluster:
             if self.likely_meant:
                 error.hint = f'Did you mean the cluster "{self.likely_meant}"?'
             raise
+
+    async def list_jobs(self) -> Listing:
+        listing = await self.scheduler.list_jobs()
+        return Listing(await self.runs.with_parameters(listing.jobs), listing.notes)
 
     def refuse_if_read_only(self) -> None:
         if self.config.read_only:

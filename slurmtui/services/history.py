@@ -163,7 +163,7 @@ class HistoryReader:
         """Returns whether all of it was stored."""
         self._failure, self._back_off = (), 0
         stored = True
-        async for batch in in_batches(listing.jobs):
+        async for batch in in_batches(await self._cluster.runs.with_parameters(listing.jobs)):
             ended = [job for job in batch if not job.active]
             informed = await self._memory.save(ended, seen_at) if stored and ended else ended
             stored = stored and informed is not None

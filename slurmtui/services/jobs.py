@@ -51,7 +51,7 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
         # History first, so that the queue has the last word on every job in it.
         await history.catch_up(window)
         began = time.time()
-        live = await cluster.scheduler.list_jobs()
+        live = await cluster.list_jobs()
         vanished = ledger.enter_queue(live.jobs)
         await QueueWriter(cluster.memory).write([*vanished, *live.jobs], began)
         if history.may_ask:
@@ -107,7 +107,8 @@ async def _described(cluster: Cluster, job_ids: Sequence[str]) -> Listing:
         if ended := await remembered_ends(cluster, job_ids):
             return Listing(ended, (error.title, "This is the job as it was last seen"))
         raise
-    return Listing(await with_remembered(cluster, job_ids, listing.jobs, began), listing.notes)
+    jobs = await cluster.runs.with_parameters(listing.jobs)
+    return Listing(await with_remembered(cluster, job_ids, jobs, began), listing.notes)
 
 
 async def find_job(workspace: Workspace, reference: str) -> Target:

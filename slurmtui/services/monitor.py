@@ -11,9 +11,8 @@ from slurmtui.model.change import Change
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
-from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import breathing
-from slurmtui.services import actions, submit
+from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
@@ -66,16 +65,12 @@ class Monitor:
         for poller in self._pollers.values():
             poller.notice_activity()
 
-    async def submit(self, cluster: str, request: submit.SubmitRequest) -> Receipt:
-        with self._acting_on(cluster):
-            return await submit.submit(self.workspace.cluster(cluster), request)
-
     async def act(self, change: Change, jobs: Sequence[Job]) -> list[Outcome]:
         """Each cluster at once. One that cannot be asked fails only its own jobs."""
 
         async def act_on(cluster: str) -> list[Outcome]:
             own = [job for job in jobs if job.cluster == cluster]
-            with self._acting_on(cluster):
+            with self.acting(cluster):
                 try:
                     return await actions.act(self.workspace.cluster(cluster), change, own)
                 except SlurmtuiError as error:
@@ -85,18 +80,12 @@ class Monitor:
         return [outcome for outcomes in answers for outcome in outcomes]
 
     @contextmanager
-    def acting(self) -> Iterator[None]:
-        """Around what changes a cluster, so that quitting in the middle of it asks first."""
+    def acting(self, *clusters: str) -> Iterator[None]:
+        """Around a change, so that quitting meanwhile asks first. These clusters are then polled."""
         self.actions_under_way += 1
         try:
             yield
         finally:
             self.actions_under_way -= 1
-
-    @contextmanager
-    def _acting_on(self, cluster: str) -> Iterator[None]:
-        try:
-            with self.acting():
-                yield
-        finally:
-            self._pollers[cluster].expect_change()
+            for cluster in clusters:
+                self._pollers[cluster].expect_change()

@@ -103,7 +103,7 @@ class Poller:
             await self._cluster.connect(may_ask=asked)
             self.pace.polling()
             began = time.time()
-            listing = await self._cluster.scheduler.list_jobs()
+            listing = await self._cluster.list_jobs()
         except (LoginRefused, UsageError) as error:
             # A key pressed while this attempt was failing is no request for another.
             self._asked = False

@@ -36,11 +36,14 @@ class Waiter:
 
     async def wait(self) -> None:
         while not self.finished:
-            await asyncio.sleep(self._delay)
+            await self.rest()
             try:
                 await self.poll_if_due()
             except Unreachable as error:
                 await self.ride_out(error)
+
+    async def rest(self) -> None:
+        await asyncio.sleep(self._delay)
 
     async def poll_if_due(self) -> None:
         await self._cluster.connect()

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -62,6 +63,11 @@ class Workspace:
         self._opened[cluster.name] = cluster
         if cluster not in self.clusters:
             self.clusters.append(cluster)
+
+    @cached_property
+    def this_machine(self) -> Cluster:
+        """For its files alone."""
+        return Cluster("this machine", ClusterConfig(), self.transports, self.command_log)
 
     def require_clusters(self) -> list[Cluster]:
         if not self.clusters:

@@ -35,6 +35,10 @@ CREATE TABLE picked_logs (
     cluster INTEGER NOT NULL, id TEXT NOT NULL, submit INTEGER NOT NULL, is_stderr INTEGER NOT NULL,
     path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
 );
+CREATE TABLE runs (
+    cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, submission TEXT NOT NULL,
+    PRIMARY KEY (cluster, id)
+);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """

@@ -12,6 +12,8 @@ from msgspec import Struct
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage, Span
 from slurmtui.model.job import Job
+from slurmtui.model.run import Run
+from slurmtui.model.submission import Submission
 from slurmtui.store.database import Database
 from slurmtui.store.records import JobDecoder
 from slurmtui.store.tables import TOP, Place, Tables
@@ -102,6 +104,15 @@ class Memory:
         # Also here, so that it holds for this run even if the store cannot be written.
         self._picks[job.key, stderr] = path
         await self._write(lambda tables: tables.pick_log(job, stderr, path))
+
+    async def save_run(self, run: Run, submission: Submission) -> bool:
+        return bool(await self._write(lambda tables: tables.save_run(run, submission)))
+
+    async def runs(self, job_ids: Sequence[str]) -> dict[str, Run]:
+        return await self._read(lambda tables: tables.runs(job_ids)) or {}
+
+    async def submission(self, job_id: str) -> Submission | None:
+        return await self._read(lambda tables: tables.submission(job_id))
 
     async def _read(self, work: Callable[[Tables], Result]) -> Result | None:
         return await self.database.read(lambda opened: work(Tables(opened, self._identity, self._decoder)))

@@ -38,7 +38,7 @@ def keep(folder: Path, order: Order) -> KeptOrder:
     try:
         _lock(file)
         # Python's encoder, which spells out the surrogates that stand for bytes that are not UTF-8.
-        file.write(json.dumps(msgspec.structs.asdict(order)).encode())
+        file.write(json.dumps(msgspec.to_builtins(order)).encode())
         draft.rename(path)
     except OSError:
         file.close()

@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job
+from slurmtui.model.run import Run
+from slurmtui.model.submission import Submission
 from slurmtui.store.database import Damaged
+
+_Nested = TypeVar("_Nested", Run, Submission)
 
 _JOBS = msgspec.json.Decoder(list[Job])
 _MOST_SHARED_VALUES = 30_000
@@ -22,6 +26,17 @@ def encode(value: Job | Coverage) -> str:
         # msgspec refuses the surrogates that stand for bytes that are not UTF-8.
         fields = msgspec.structs.asdict(value)
         return json.dumps({name: each for name, each in fields.items() if each is not None})
+
+
+def encode_nested(value: Run | Submission) -> str:
+    return json.dumps(msgspec.to_builtins(value))
+
+
+def decode_nested(record: bytes, kind: type[_Nested]) -> _Nested:
+    try:
+        return msgspec.convert(json.loads(record), kind)
+    except (ValueError, TypeError, msgspec.MsgspecError) as error:
+        raise Damaged(error) from None
 
 
 def decode_coverage(record: bytes | None) -> Coverage:
@@ -68,6 +83,7 @@ class JobDecoder:
             elapsed=shared(job.elapsed, job.elapsed),
             cpu_time=shared(job.cpu_time, job.cpu_time),
             time_limit=shared(job.time_limit, job.time_limit),
+            memory=shared(job.memory, job.memory),
             workdir=shared(job.workdir, job.workdir),
             stderr=job.stdout if job.stderr == job.stdout else job.stderr,
             stdout_pattern=shared(job.stdout_pattern, job.stdout_pattern),

@@ -21,7 +21,9 @@ from slurmtui.model.merge import (
     succeed,
     with_logs_of,
 )
-from slurmtui.store.records import JobDecoder, decode_coverage, encode
+from slurmtui.model.run import Run
+from slurmtui.model.submission import Submission
+from slurmtui.store.records import JobDecoder, decode_coverage, decode_nested, encode, encode_nested
 
 # Sorts active jobs ahead of the newest finished one.
 _NOT_ENDED = 1 << 62
@@ -153,6 +155,22 @@ class Tables:
         self._register()
         row = (self._number, job.id, job.key[2] or 0, stderr, text.encode(path))
         self._execute("REPLACE INTO picked_logs VALUES (?, ?, ?, ?, ?)", row)
+
+    def save_run(self, run: Run, submission: Submission) -> bool:
+        self._register()
+        row = (self._number, run.job_id, encode_nested(run), encode_nested(submission))
+        self._execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
+        return True
+
+    def runs(self, job_ids: Sequence[str]) -> dict[str, Run]:
+        query = f"SELECT record FROM runs WHERE cluster = ? AND id IN ({_marks(job_ids)})"
+        found = (decode_nested(record, Run) for (record,) in self._execute(query, (self._number, *job_ids)))
+        return {run.job_id: run for run in found}
+
+    def submission(self, job_id: str) -> Submission | None:
+        query = "SELECT submission FROM runs WHERE cluster = ? AND id = ?"
+        found = self._execute(query, (self._number, job_id)).fetchone()
+        return decode_nested(found[0], Submission) if found else None
 
     def _left_queue(self, row: Row, at: float) -> None:
         if is_task_group(row.job.id):

@@ -18,6 +18,11 @@ CREATE TABLE picked_logs (
     path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
 );
 INSERT INTO "picked_logs" VALUES(1,'41',1749999000,0,X'2F636166E92E6C6F67');
+CREATE TABLE runs (
+    cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, submission TEXT NOT NULL,
+    PRIMARY KEY (cluster, id)
+);
+INSERT INTO "runs" VALUES(1,'42','{"job_id": "42", "submitted_at": 1749999900, "workdir": "/scratch/vit", "sweep": {"parameters": {"lr": ["1e-3", "1e-4"]}, "drawn_together": [], "max_running": 1}, "share": {"first": 0, "count": 2, "max_running": 1}, "results": {"pull": ["{out}"], "destination": "/home/me/dl/alpha-42", "out_stem": "out/sweep-"}}','{"script": "IyEvYmluL3NoCg==", "file_name": "sweep.sh", "workdir": "/scratch/vit", "path": null, "native_options": ["--time=5"], "arguments": ["a b"], "after_success": [], "after_end": [], "tag": "t"}');
 CREATE INDEX jobs_by_id ON jobs (cluster, id);
 CREATE INDEX jobs_by_end ON jobs (cluster, ended_at);
 CREATE INDEX jobs_by_family ON jobs (cluster, family) WHERE family != id;

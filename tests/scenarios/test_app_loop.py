@@ -94,7 +94,7 @@ async def test_submit_lands_on_the_new_job(sandbox, laptop, on_cluster):
         else:
             await user.press("down")
             await user.type(str(laptop.file("job.sh", script_for("beta"))))
-            await user.press("down")
+            await user.press("down", "down")
             await user.type(str(folder))
         await user.press("enter")
         await user.see("Submitted beta:")
@@ -110,10 +110,10 @@ async def test_a_refused_submit_keeps_what_was_typed(sandbox, laptop):
         await user.see("● alpha", "● beta")
         await user.press("s")
         await user.type(str(laptop.folder / "job.sh"))
-        await user.press("down", "down")
-        await user.type("--partition=nowhere")
+        await user.press("up", "up", "up", "up")
+        await user.type("--constraint=nowhere")
         await user.press("enter")
-        await user.see("refused the job", "invalid partition specified", "--partition=nowhere", "job.sh")
+        await user.see("refused the job", "Invalid feature specification", "--constraint=nowhere", "job.sh")
     assert sandbox.run("alpha", "squeue", "-h") + sandbox.run("beta", "squeue", "-h") == ""
 
 

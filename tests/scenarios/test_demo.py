@@ -93,7 +93,8 @@ def site(newcomer, monkeypatch):
 
 def submit(terminal, script=""):
     terminal.press("s")
-    terminal.see("Submit a job", "Script is")
+    terminal.see("Submit a job", "Arguments")
+    terminal.press(*["C-u"] * bool(script), "End")
     terminal.type(str(script))
     terminal.press("Enter")
 

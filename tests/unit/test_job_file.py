@@ -10,6 +10,7 @@ from slurmtui.config.job_file import load_job_file
 from slurmtui.errors import UsageError
 from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.sbatch_options import directives, header, parse_options
 
@@ -23,8 +24,11 @@ def load(tmp_path, text):
 
 def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
     page = (Path(__file__).parents[2] / "docs/job-files.md").read_text()
+    (tmp_path / "configs").mkdir()
+    for name in ("10.yaml", "9.yaml"):
+        (tmp_path / "configs" / name).touch()
     spec = load(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    assert parse_options(directives("\n".join(header(spec)))) == {
+    assert parse_options(directives("\n".join(header(spec, Share(0, 6, spec.sweep.max_running))))) == {
         "--job-name": "lr-sweep",
         "--cpus-per-task": "4",
         "--gres": "gpu:1",
@@ -32,7 +36,7 @@ def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
         "--time": "2:00:00",
         "--array": "0-5%2",
     }
-    assert spec.parameters == {"lr": ("1e-3", "1e-4"), "seed": ("0", "1", "2")}
+    assert spec.sweep.parameters == {"config": ("configs/9.yaml", "configs/10.yaml"), "seed": ("0", "1", "2")}
 
 
 def test_only_the_command_is_needed(tmp_path):
@@ -50,7 +54,7 @@ def test_every_resource_reaches_the_header():
         native=("-C x",),
     )
     assert parse_options(
-        directives("\n".join(header(JobSpec(name="n", command="x", resources=resources))))
+        directives("\n".join(header(JobSpec(name="n", command="x", resources=resources), None)))
     ) == {
         "--job-name": "n",
         "--nodes": "2",
@@ -79,7 +83,7 @@ def test_memory_as_typed(tmp_path, memory):
         (RUN + '[resources]\nnative = ["-C a\\nrm x"]', "resources.native", "printable"),
         (RUN + '[resources]\nnative = ["exclusive"]', "resources.native", "--constraint"),
         (RUN + "[sweep]\nmax_running = 2", "sweep.parameters", "[sweep.parameters]"),
-        (RUN + "[sweep.parameters]\nseed = []", "sweep.parameters.seed", "seed = [1, 2]"),
+        (RUN + "[sweep.parameters]\nseed = []", "sweep.parameters.seed", "[1, 2]"),
         (RUN + "[sweep.parameters]\nseeds = [1]", "command", "Did you mean {seeds}?"),
         (
             RUN + "[sweep.parameters]\n" + "".join(f"p{n} = [1, 2]\n" for n in range(99)),
@@ -110,7 +114,7 @@ def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, cure):
 @given(value=st.text("a '\"\\$`(){}*;\n#é!v", max_size=12))
 def test_a_value_reaches_the_command_as_data(command, value):
     script = batch_script(
-        JobSpec(name="n", command=command, parameters={"v": ("other", value)}), [], "ID", "TASK"
+        JobSpec(name="n", command=command, sweep=Sweep({"v": ("other", value)})), [], "ID", "TASK", 0
     )
     printed = subprocess.run(["bash", "-c", b"TASK=1\n" + script], capture_output=True, check=True).stdout
     assert printed.decode() == f"<{value}>"

@@ -1,12 +1,19 @@
 """The commands that create, list and cancel jobs on a plain machine."""
 
+import json
 import secrets
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
+import msgspec
+
+from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode
 from slurmtui.remote.command import Command, quote, script
+from slurmtui.schedulers.once import APART
 from slurmtui.schedulers.process.record import Description, Template
+
+_KEPT_OF_A_SUBMISSION = ("file_name", "workdir", "native_options", "arguments")
 
 # A folder for each machine, since several often share a home. A Mac's name changes with its network.
 ABOUT_THE_MACHINE = Command(
@@ -36,21 +43,15 @@ done
 echo "$id"
 """
 
-# In a session of its own from the start, so that a link that drops cannot leave it half done.
-_APART = """
-apart() {
-  if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
-}
-"""
-
-_LAUNCH = f"""{_APART}
+# `run_once` gives it a session of its own, so that a link that drops cannot leave it half done.
+_LAUNCH = """
 cd "$1" && cat >script && printf '%s\\n' "$2" >job.json && printf %s "$3" >settings &&
-  printf %s "$4" >runner.sh || exit
+  printf %s "$4" >runner.sh && printf '%s\\n' "$5" >submission.json || exit
 unset SLURMTUI_MARK
-apart sh "$PWD/runner.sh" launch </dev/null
+sh "$PWD/runner.sh" launch </dev/null && echo "${1##*/}"
 """
 
-_CANCEL = f"""{_APART}
+_CANCEL = f"""{APART}
 folder=$1
 shift
 [ ! -e "$folder/done" ] || exit 0
@@ -88,11 +89,27 @@ def take_an_id(jobs_folder: str) -> Command:
     return Command(script("take-a-job-id", _TAKE_AN_ID, jobs_folder))
 
 
-def launch(jobs_folder: str, job_id: str, description: Description, workers: int, content: bytes) -> Command:
+def launch(
+    jobs_folder: str, job_id: str, description: Description, workers: int, submission: Submission
+) -> Command:
+    """Prints the job's id."""
     runner = files(__package__).joinpath("runner.sh").read_text()
-    settings = _settings(job_id, description, workers, content)
-    arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner)
-    return Command(script("launch-job", _LAUNCH, *arguments), input=content)
+    settings = _settings(job_id, description, workers, submission)
+    kept = {field: getattr(submission, field) for field in _KEPT_OF_A_SUBMISSION}
+    arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner, json.dumps(kept))
+    return Command(script("launch-job", _LAUNCH, *arguments), input=submission.script)
+
+
+def read_submission(jobs_folder: str, job_id: str) -> Command:
+    return Command(("cat", "submission.json", "script"), cwd=f"{jobs_folder}/{job_id}")
+
+
+def parse_submission(output: bytes) -> Submission:
+    """Raises ValueError."""
+    kept, _, content = output.partition(b"\n")
+    return msgspec.structs.replace(
+        msgspec.convert(json.loads(kept) | {"script": b""}, Submission), script=content
+    )
 
 
 def list_jobs(jobs_folder: str, seconds: int, until: int, job_ids: str) -> Command:
@@ -106,9 +123,12 @@ def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:
     return Command(script("cancel-job", _CANCEL, f"{jobs_folder}/{job_id}", *numbers.split()))
 
 
-def _settings(job_id: str, description: Description, workers: int, content: bytes) -> str:
+def _settings(job_id: str, description: Description, workers: int, submission: Submission) -> str:
     # The interpreter is named, as the kernel would name it, because a home folder may be mounted noexec.
-    interpreter = " ".join(map(quote, decode(content[2:].partition(b"\n")[0]).strip().split(None, 1)))
+    interpreter = " ".join(
+        map(quote, decode(submission.script[2:].partition(b"\n")[0]).strip().split(None, 1))
+    )
+    arguments = " ".join(map(quote, submission.arguments))
     variables = f"SLURMTUI_JOB_ID={job_id}"
     if description.array:
         variables += ' SLURMTUI_TASK_ID="$task" SLURM_ARRAY_TASK_ID="$task"'
@@ -120,7 +140,7 @@ time_limit={description.time_limit or ""}
 workdir={quote(description.workdir)}
 name_logs() {{ stdout={_path(description.stdout)} stderr={_path(description.stderr)}; }}
 export_variables() {{ export {variables}; }}
-run_script() {{ exec env $reset {interpreter} "$folder/script"; }}
+run_script() {{ exec env $reset {interpreter} "$folder/script" {arguments}; }}
 """
 
 

@@ -9,10 +9,15 @@ from slurmtui.errors import UsageError
 from slurmtui.model.job_id import task_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import counted, decode
-from slurmtui.model.units import parse_duration
+from slurmtui.model.text import counted
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.sbatch_options import directives, parse_options, refuse_stray_words
+from slurmtui.schedulers.sbatch_options import (
+    all_options,
+    command_line,
+    parse_options,
+    parse_time,
+    refuse_stray_words,
+)
 
 MAX_RUNNING = 1000
 
@@ -35,8 +40,7 @@ class Request:
     def __init__(self, submission: Submission, machine: Machine) -> None:
         refuse_stray_words(submission.native_options)
         self._machine = machine
-        self._options = parse_options(directives(decode(submission.script)))
-        self._options |= parse_options(submission.native_options)
+        self._options = all_options(submission) | parse_options(command_line(submission))
         if refused := [name for name in _REFUSED if name in self._options]:
             raise UsageError(
                 f"{refused[0]} needs a scheduler, and {machine.name} has none",
@@ -99,10 +103,9 @@ class Request:
 
 
 def _time_limit(text: str) -> int | None:
-    """As sbatch reads it: a bare number is minutes, and `1-12` is days and hours."""
     if text.upper() in ("UNLIMITED", "INFINITE"):
         return None
-    seconds = parse_duration(f"{text}:00" if re.fullmatch(r"([0-9]+-)?[0-9]+", text) else text)
+    seconds = parse_time(text)
     if seconds is None:
         raise UsageError(
             f"--time={text} is not a time limit", hint="Write it as 90 (minutes), 2h or 1-12:00:00."

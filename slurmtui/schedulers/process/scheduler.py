@@ -4,18 +4,21 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 
-from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.spec import JobSpec
-from slurmtui.model.submission import Receipt, Submission
-from slurmtui.remote.command import Command
+from slurmtui.model.offer import Offer
+from slurmtui.model.spec import MAX_TASKS, JobSpec
+from slurmtui.model.submission import Recalled, Receipt, Submission
+from slurmtui.model.sweep import Share
+from slurmtui.remote.command import Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.once import run_once
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.request import Machine, Request
 from slurmtui.schedulers.scheduler import Listing
@@ -23,7 +26,7 @@ from slurmtui.schedulers.scheduler import Listing
 _JUST_FINISHED = 300
 
 
-class Processes:
+class Processes(sbatch_options.SbatchDialect):
     verbs = frozenset({Verb.CANCEL})
 
     def __init__(self, host: Host) -> None:
@@ -50,8 +53,15 @@ class Processes:
         found = records_under(job_ids, [job.id for job in listing.jobs])
         return Listing([listing.jobs[index] for index in sorted(set().union(*found.values()))], listing.notes)
 
-    def render(self, spec: JobSpec) -> bytes:
-        return batch_script(spec, sbatch_options.header(spec), "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID")
+    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+        header = sbatch_options.header(spec, share)
+        return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share.first if share else 0)
+
+    async def offer(self) -> Offer:
+        return Offer()
+
+    async def largest_array(self) -> int:
+        return MAX_TASKS
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         return Request(submission, await self._machine()).notices
@@ -60,11 +70,19 @@ class Processes:
         machine = await self._machine()
         request = Request(submission, machine)
         job_id = (await self._change(commands.take_an_id(machine.jobs_folder))).strip()
-        description = request.describe(job_id)
-        await self._change(
-            commands.launch(machine.jobs_folder, job_id, description, request.workers, submission.script)
+        launch = commands.launch(
+            machine.jobs_folder, job_id, request.describe(job_id), request.workers, submission
         )
-        return Receipt(self._host.name, job_id)
+        # An earlier try with this tag may have launched it, under the id that it took.
+        launched = self._checked(await run_once(self._host, submission.tag, "script", launch), ActionFailed)
+        return Receipt(self._host.name, launched.strip())
+
+    async def recall(self, job: Job) -> Recalled:
+        command = commands.read_submission((await self._machine()).jobs_folder, family_of(job.id))
+        try:
+            return Recalled(commands.parse_submission((await self._host.run(command)).stdout))
+        except (ValueError, TypeError):
+            raise NotFound(f"The record of {job.ref} is gone or damaged", hint="Submit it anew.") from None
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         folder = (await self._machine()).jobs_folder
@@ -103,7 +121,9 @@ class Processes:
         return await self._run(command, Lane.ACTION, ActionFailed)
 
     async def _run(self, command: Command, lane: Lane, failure: type[SlurmtuiError]) -> str:
-        result = await self._host.run(command, lane)
+        return self._checked(await self._host.run(command, lane), failure)
+
+    def _checked(self, result: Result, failure: type[SlurmtuiError]) -> str:
         if result.status != 0:
             raise failure(
                 f"The job records on {self._host.name} cannot be used",

@@ -6,17 +6,20 @@ from msgspec import Struct
 
 from slurmtui.model.job import Job
 from slurmtui.model.log_file import LogFile
+from slurmtui.model.submission import MAX_SCRIPT_BYTES
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _FIRST_SCRIPT = """
+length=$1
+shift
 for name; do
     case $name in /*) path=$name;; *) path=./$name;; esac
     if [ -f "$path" ] && [ "$(head -c 2 "$path" 2>/dev/null)" = '#!' ]; then
         printf '%s\\0' "$name"
-        exec head -c 65536 "$path"
+        exec head -c "$length" "$path"
     fi
 done
 """
@@ -29,9 +32,10 @@ class Clues(Struct, frozen=True):
     script_source: str = ""
 
 
-def read_first_script(names: Sequence[str], workdir: str) -> Command:
+def read_first_script(names: Sequence[str], workdir: str, *, whole: bool) -> Command:
     """Prints the name, a NUL and the beginning of the first that is a script."""
-    return Command(script("read-script", _FIRST_SCRIPT, *names), cwd=workdir, timeout=15)
+    length = MAX_SCRIPT_BYTES if whole else 1 << 16
+    return Command(script("read-script", _FIRST_SCRIPT, length, *names), cwd=workdir, timeout=15)
 
 
 def guesses(job: Job, clues: Clues, *, stderr: bool) -> list[LogFile]:

@@ -57,6 +57,7 @@ def _reader(fields: Sequence[str], cluster: str) -> Reader:
     in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, minutes, ending = cache(words.gpu_count), cache(_minutes), cache(_ending)
+    memory = cache(words.memory_per_node)
 
     def read(values: list[str]) -> Job | None:
         values.append("")
@@ -83,6 +84,7 @@ def _reader(fields: Sequence[str], cluster: str) -> Reader:
             node_count=number(node_count),
             cpus=number(cpus),
             gpus=gpu_count(tres),
+            memory=memory(tres),
             submit=number(submit),
             # Before 22.05 a job cancelled in the queue "starts" when it ends.
             start=number(start) if node_list else None,

@@ -1,32 +1,29 @@
-"""Submitting a script."""
+"""The sbatch command for a submission, and what its reply means."""
 
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.errors import ActionFailed, Unreachable, UsageError
 from slurmtui.model.submission import Receipt, Submission
-from slurmtui.remote.command import Command, Result, script
-from slurmtui.schedulers.sbatch_options import refuse_stray_words
+from slurmtui.remote.command import Command, Result
+from slurmtui.schedulers.once import INPUT_FILE, AnswerLost
+from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
+
+TAG_OPTION = "--comment=slurmtui:"
 
 # sbatch retries a full queue for about two minutes.
 _TIMEOUT = 180
 
-# From stdin the job would be named "sbatch", so the script goes through a file of its own name.
-_THROUGH_A_FILE = """
-folder=$(mktemp -d) || exit
-trap 'rm -rf "$folder"' EXIT
-file=$folder/$1
-shift
-cat >"$file" && "$@" "$file" </dev/null
-"""
-
 _WITHHOLD_THE_ID = {
     **dict.fromkeys(("-Q", "--quiet"), "Leave it out."),
     **dict.fromkeys(("-W", "--wait"), "Use --follow instead."),
-    "--test-only": "Use --dry-run to see what would be submitted.",
+    "--test-only": "Use --dry-run to see what would be submitted, or --soonest for when it would start.",
 }
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?[ \t]*$", re.MULTILINE)
+_ANSWER_LOST = ("Socket timed out", "Zero Bytes were transmitted", "Unexpected message received")
 
 
 def check_options(options: Sequence[str]) -> None:
@@ -36,13 +33,25 @@ def check_options(options: Sequence[str]) -> None:
             raise UsageError(f"With {option}, sbatch gives no job id in time", hint=_WITHHOLD_THE_ID[option])
 
 
-def command(submission: Submission) -> Command:
-    sbatch = ("sbatch", "--parsable", *submission.native_options)
-    if submission.path:
-        argv, content = (*sbatch, submission.path), b""
-    else:
-        argv, content = script("submit", _THROUGH_A_FILE, submission.file_name, *sbatch), submission.script
+def command(submission: Submission, *further: str) -> Command:
+    """The tag goes in the comment if that is free. It is also in the path of a script that goes as a copy.
+
+    From stdin the job would be named "sbatch", so a copy goes through a file of the script's own name.
+    """
+    comment_is_free = "--comment" not in all_options(submission)
+    tag = [f"{TAG_OPTION}{submission.tag}"] if comment_is_free else []
+    in_place = submission.path if comment_is_free else None
+    argv = (
+        "sbatch",
+        "--parsable",
+        *tag,
+        *further,
+        *command_line(submission),
+        in_place or INPUT_FILE,
+        *submission.arguments,
+    )
     # SBATCH_WAIT would hold sbatch until the job ends. All else is the user's, and the job inherits it.
+    content = b"" if in_place else submission.script
     return Command(argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=_TIMEOUT)
 
 
@@ -53,13 +62,29 @@ def parse(result: Result, cluster: str) -> Receipt:
     said = "\n".join(notices)
     if ids and result.status == 0:
         return Receipt(cluster, ids[-1], notices)
-    look_first = f"Look at `slurmtui jobs -c {cluster}` before submitting again."
-    if "Socket timed out" in said:
-        raise Unreachable(f"sbatch timed out on {cluster}; the job may have been accepted", said, look_first)
+    if result.status == 0 or any(words in said for words in _ANSWER_LOST):
+        raise AnswerLost(f"sbatch on {cluster} gave no job id", said)
     if "Unable to contact slurm controller" in said:
         raise Unreachable(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
-    if result.status == 0:
-        raise ActionFailed(f"sbatch on {cluster} gave no job id", said, look_first)
     raise ActionFailed(
         f"{cluster} refused the job", said, "Correct the script or its options, and submit again."
     )
+
+
+def trial(submission: Submission) -> Command:
+    """No job is made, so our format for times reaches none. The last line is the cluster's own clock."""
+    tried = command(replace(submission, path=None), "--test-only")
+    argv = ("sh", "-c", '"$@" && date +%s', "try", *tried.argv)
+    return replace(tried, argv=argv, env={"SLURM_TIME_FORMAT": "%s"}, timeout=30)
+
+
+def parse_trial(result: Result) -> int:
+    """Seconds until it would start."""
+    start = re.search(r"to start at ([0-9]+)", result.complaint)
+    now = result.output.split()[-1:]
+    if result.status or not start or not now or not now[0].isdigit():
+        why = result.complaint.splitlines()[-1:] or ["sbatch gave no estimate"]
+        raise ActionFailed(
+            why[0].removeprefix("sbatch: ").removeprefix("error: ").removeprefix("allocation failure: ")
+        )
+    return max(0, int(start[1]) - int(now[0]))

@@ -3,39 +3,39 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, is_task_group, records_under
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
+from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Recalled, Receipt, Submission
+from slurmtui.model.sweep import Share
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.sbatch_options import header
+from slurmtui.schedulers.once import with_input_file
+from slurmtui.schedulers.sbatch_options import SbatchDialect, header
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
-from slurmtui.schedulers.slurm import changes, ids, sacct, sbatch, signals, squeue, words
-from slurmtui.schedulers.slurm.log_guesses import Clues, guesses, read_first_script
+from slurmtui.schedulers.slurm import changes, ids, offer, sacct, sbatch, signals, squeue, words
+from slurmtui.schedulers.slurm.forgotten import Archive
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
-from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query, split_records
-from slurmtui.schedulers.slurm.submit_line import SubmitLine
+from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query
+from slurmtui.schedulers.slurm.submitting import Submitter
 
 _NO_ANSWER = (
     *("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted"),
     # What scontrol makes of a timeout.
     "Unexpected message received",
 )
-_MOST_CLUES_KEPT = 200
 _MOST_TASKS_UNFOLDED = 10_000
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
-class Slurm:
+class Slurm(SbatchDialect):
     verbs = frozenset(Verb)
 
     def __init__(self, host: Host) -> None:
@@ -43,7 +43,9 @@ class Slurm:
         self._cluster = host.name
         self._accounting_fields: frozenset[str] | None = None
         self._federated = False
-        self._clues: dict[object, Clues] = {}
+        self._archive = Archive(self._ask, lambda: self._known_fields(Lane.ACTION))
+        self._config: str | None = None
+        self._offer: Offer | None = None
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
@@ -84,17 +86,45 @@ class Slurm:
                 jobs.append(outcome_unknown(job))
         return Listing(without_doubles(_under(job_ids, jobs)), live.notes + past.notes)
 
-    def render(self, spec: JobSpec) -> bytes:
-        job_id = "SLURM_ARRAY_JOB_ID" if spec.parameters else "SLURM_JOB_ID"
-        return batch_script(spec, header(spec), job_id, "SLURM_ARRAY_TASK_ID")
+    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+        job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
+        return batch_script(
+            spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share.first if share else 0
+        )
+
+    async def offer(self) -> Offer:
+        if self._offer is None:
+            partitions = await self._send(offer.PARTITIONS)
+            associations = await self._ask(offer.associations(self._host.account.user))
+            self._offer = offer.parse(partitions.output, associations.output, await self._settings())
+        return self._offer
+
+    async def largest_array(self) -> int:
+        return offer.largest_array(await self._settings())
+
+    async def _settings(self) -> str:
+        self._config = self._config or (await self._send(offer.CONFIG)).output
+        return self._config
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
-        """Slurm honours or refuses every option itself."""
+        """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
-        return ()
+        asked = self.asked_for(submission)
+        if not asked.time:
+            return ()
+        partitions = self._offer or offer.parse((await self._ask(offer.PARTITIONS)).output, "", "")
+        excess = partitions.excesses(asked).get("time")
+        return (f"{excess}, so it may never start",) if excess else ()
 
     async def submit(self, submission: Submission) -> Receipt:
-        return sbatch.parse(await self._run(sbatch.command(submission), Lane.ACTION), self._cluster)
+        return await Submitter(self._host, submission, self._ask).submit()
+
+    async def estimate(self, submission: Submission) -> int:
+        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(submission))
+        return sbatch.parse_trial(await self._send(trial))
+
+    async def recall(self, job: Job) -> Recalled:
+        return await self._archive.recall(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
@@ -134,50 +164,10 @@ class Slurm:
         return result
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
-        job = with_log_paths(job)
-        # The tasks of an array were submitted together.
-        key = (job.array_id or job.id, job.submit)
-        if not job.stdout and not job.active and key not in self._clues:
-            kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
-            output, errors = (words.path(kept.get(field, "")) for field in ("StdOut", "StdErr"))
-            job = with_log_paths(replace(job, stdout_pattern=output, stderr_pattern=errors))
-            if not job.stdout:
-                clues = await self._gather_clues(job, SubmitLine(kept.get("SubmitLine", ""), job.name))
-                self._clues = dict(list(self._clues.items())[-_MOST_CLUES_KEPT:]) | {key: clues}
-        if job.stdout:
-            return [LogFile((stderr and job.stderr) or job.stdout)]
-        return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
+        return await self._archive.locate_log(job, stderr=stderr)
 
-    async def _gather_clues(self, job: Job, line: SubmitLine) -> Clues:
-        if line.is_wrapped:
-            return Clues(line)
-        name = text = ""
-        if job.workdir:
-            # Unless it is told otherwise, sbatch names a job after its script.
-            command = read_first_script([*line.possible_scripts(), job.name], job.workdir)
-            name, _, text = (await self._host.run(command, Lane.FILES)).output.partition("\0")
-        if stored := await self._stored_script(job):
-            return Clues(line, name, stored, "from its script, as accounting stored it")
-        return Clues(line, name, text, f"from {name} as it is now")
-
-    async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
-        """Those of the fields that this version has."""
-        fields = sacct.fields_among(await self._known_fields(Lane.ACTION), ("JobID", *wanted))
-        token = new_token()
-        selection = f"--jobs={ids.to_ask_for([job.id])[0]}"
-        result = await self._run(sacct.command(token, fields, selection), Lane.ACTION)
-        records = split_records(result.stdout, token, len(fields))
-        return next(
-            (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
-        )
-
-    async def _stored_script(self, job: Job) -> str:
-        """Empty before 21.08, and unless the site stores scripts."""
-        result = await self._run(
-            query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script"), Lane.ACTION
-        )
-        _, shebang, rest = result.output.partition("#!")
-        return shebang + rest
+    async def _ask(self, command: Command) -> Result:
+        return await self._run(command, Lane.ACTION)
 
     @property
     def _mine(self) -> str:

@@ -38,6 +38,7 @@ def _reader(cluster: str) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, duration = cache(words.gpu_count), cache(words.duration)
+    memory = cache(words.memory_per_node)
 
     def read(values: list[str]) -> Job:
         (
@@ -71,6 +72,7 @@ def _reader(cluster: str) -> Reader:
             node_count=number(node_count.partition("-")[0]),
             cpus=cpu_count,
             gpus=gpu_count(tres),
+            memory=memory(tres),
             submit=number(submit),
             start=number(start) if started else None,
             end=None if active else number(end),

@@ -3,7 +3,7 @@
 import re
 
 from slurmtui.model.job import State
-from slurmtui.model.units import parse_duration
+from slurmtui.model.units import parse_duration, parse_size
 
 _STATES = {
     **dict.fromkeys(
@@ -143,3 +143,12 @@ def gpu_count(tres: str) -> int | None:
     if total := re.search(r"(?:^|,)gres/gpu=([0-9]+)", tres):
         return int(total[1])
     return sum(map(int, re.findall(r"(?:^|,)gres/gpu:[^=,]+=([0-9]+)", tres))) or None
+
+
+def memory_per_node(tres: str) -> int | None:
+    amount, nodes = (
+        re.search(r"(?:^|,)mem=([0-9.]+[KMGT])", tres),
+        re.search(r"(?:^|,)node=([1-9][0-9]*)", tres),
+    )
+    total = parse_size(amount[1]) if amount else None
+    return total // int(nodes[1]) if total and nodes else total

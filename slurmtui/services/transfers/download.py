@@ -8,7 +8,6 @@ from pathlib import Path
 
 from slurmtui.errors import LinkLost
 from slurmtui.model.files import FileEntry
-from slurmtui.model.job import Job
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.writing import usable_mode, version_of, write_error
@@ -20,11 +19,6 @@ from slurmtui.services.transfers.transfer import THIS_MACHINE, SourceChanged, Tr
 # Each hand-over to a thread costs about as much as writing 100 KB.
 _GATHERED_BYTES = 2 << 20
 _GATHERED_SECONDS = 0.1
-
-
-def usual_destination(download_dir: str, job: Job) -> Path:
-    """One folder for each job, or for each array, so that equal file names never meet."""
-    return Path(download_dir, f"{job.cluster}-{job.array_id or job.id}".replace("/", "_").replace(":", "_"))
 
 
 class Download(Transfer):

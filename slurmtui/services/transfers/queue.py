@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from enum import Enum
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
+from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import overlaps
+from slurmtui.model.job_id import family_of, overlaps
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
@@ -20,6 +22,11 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
 from slurmtui.store import orders
 from slurmtui.store.memory import identity_of
+
+if TYPE_CHECKING:
+    from slurmtui.services.submitting.harvest import Harvester
+
+KeptPull = orders.KeptOrder
 
 _AT_ONCE_ON_A_CLUSTER = 2
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
@@ -45,9 +52,14 @@ class Transfer:
         self.report: TransferReport | None = None
         self.error: SlurmtuiError | None = None
         self.task: asyncio.Task[None] | None = None
+        self.harvester: Harvester | None = None
+        self.active_tasks: list[str] | None = None
+        """Those of its job when it last looked."""
 
     @property
     def label(self) -> str:
+        if self.order.harvest:
+            return f"results of {self.order.after_job}"
         first, *others = self.order.sources
         name = posixpath.basename(posixpath.normpath(posixpath.join(self.order.workdir or "", first)))
         return f"{name} and {len(others):,} more" if others else name
@@ -69,7 +81,8 @@ class TransferQueue:
         self._workspace = workspace
         self._ended = ended
         self._remark = remark
-        self._folder = workspace.state_folder and workspace.state_folder / "transfers"
+        self._folder = _orders_folder(workspace)
+        self._said: set[str] = set()
         self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_AT_ONCE_ON_A_CLUSTER)
         )
@@ -82,7 +95,8 @@ class TransferQueue:
 
     async def take_up_remembered(self) -> None:
         claimed, notes = await asyncio.to_thread(orders.claim_all, self._folder) if self._folder else ([], [])
-        for note in notes:
+        for note in set(notes) - self._said:
+            self._said.add(note)
             self._remark(note)
         for kept in claimed:
             same = [
@@ -98,7 +112,7 @@ class TransferQueue:
                 )
             else:
                 kept.release()
-        self.notice(self._snapshots)
+        self._start_due()
 
     def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> Transfer:
         """One that is asked for twice is there once."""
@@ -118,9 +132,15 @@ class TransferQueue:
         )
 
     def notice(self, snapshots: Sequence[Snapshot]) -> None:
-        """Starts the pulls whose jobs a live poll no longer lists as active."""
+        polled = [each.polled_at for each in snapshots] != [each.polled_at for each in self._snapshots]
         self._snapshots = snapshots
-        for snapshot in snapshots:
+        # A command may have left a pull for us.
+        if polled:
+            self._do(asyncio.create_task(self.take_up_remembered()))
+
+    def _start_due(self) -> None:
+        """The pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
+        for snapshot in self._snapshots:
             waiting = [
                 each
                 for each in self.transfers
@@ -129,7 +149,9 @@ class TransferQueue:
             if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
                 active = [job for job in snapshot.jobs if job.active]
                 for transfer in waiting:
-                    if not any(_is_awaited(transfer.order, job) for job in active):
+                    tasks = [job.id for job in active if _is_awaited(transfer.order, job)]
+                    if not tasks or (transfer.order.harvest and tasks != transfer.active_tasks):
+                        transfer.active_tasks = tasks
                         self._start(transfer)
 
     def cancel(self, transfer: Transfer) -> None:
@@ -145,7 +167,7 @@ class TransferQueue:
         if transfer.order.after_job and not overwrite:
             transfer.phase = Phase.AFTER_JOB
             self._remember(transfer)
-            self.notice(self._snapshots)
+            self._start_due()
         else:
             self._start(transfer, overwrite=overwrite)
 
@@ -193,6 +215,9 @@ class TransferQueue:
         except SlurmtuiError as error:
             transfer.phase, transfer.error = Phase.FAILED, error
         else:
+            if report is None:
+                transfer.phase = Phase.AFTER_JOB
+                return
             transfer.phase = Phase.DONE if report.complete else Phase.INCOMPLETE
         # A full disk or a refused login may be mended by the next start.
         if transfer.phase is not Phase.FAILED or isinstance(transfer.error, NotFound):
@@ -226,17 +251,22 @@ class TransferQueue:
 
 def _is_awaited(order: Order, job: Job) -> bool:
     """The folder tells it from a later job that has been given its id."""
+    if order.harvest:
+        return any(family_of(job.id) == run.job_id and run.is_of(job) for run in order.harvest.runs)
     return job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
 
 
-async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferReport:
-    """The poller logs in again, since only it knows whether that needs the person."""
+async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferReport | None:
+    """The poller logs in again, since only it knows whether that needs the person.
+
+    Returns None if there is more to pull later.
+    """
     pause = _FIRST_PAUSE
     while True:
         if transfer.cluster.host.connected:
             transfer.phase = Phase.RUNNING
             try:
-                return await _attempt(transfer, overwrite)
+                return await (_harvest if transfer.order.harvest else _attempt)(transfer, overwrite)
             except LinkLost:
                 # With the login node up, it is the files host that fails, and each try is a login there.
                 pause = min(pause * 2, _LONGEST_PAUSE) if transfer.cluster.host.connected else _FIRST_PAUSE
@@ -244,7 +274,7 @@ async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferRepor
         await asyncio.sleep(pause)
 
 
-async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport:
+async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport | None:
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.globs import expand_remote
     from slurmtui.services.transfers.upload import Upload
@@ -267,3 +297,34 @@ async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport:
     transfer.report = work.report
     work.report.problems += (error.title for error in missing)
     return await work.run()
+
+
+async def _harvest(transfer: Transfer, overwrite: bool) -> TransferReport | None:
+    from slurmtui.services.submitting.harvest import Harvester
+
+    assert transfer.order.harvest
+    watch = partial(setattr, transfer, "report")
+    harvester = transfer.harvester = transfer.harvester or Harvester(
+        transfer.cluster, transfer.order.harvest, watch
+    )
+    try:
+        return harvester.report if await harvester.step(overwrite=overwrite) else None
+    except LinkLost:
+        raise
+    except Unreachable:
+        # The scheduler is busy. The next poll tries again.
+        transfer.active_tasks = None
+        return None
+
+
+def keep_pull(workspace: Workspace, order: Order, remark: Callable[[str], None]) -> KeptPull | None:
+    """For a command. Unless that removes it, the app takes it up once the command has ended."""
+    try:
+        return orders.keep(folder, order) if (folder := _orders_folder(workspace)) else None
+    except OSError as error:
+        remark(f"The app will not know of these results: {error.strerror} ({workspace.state_folder})")
+        return None
+
+
+def _orders_folder(workspace: Workspace) -> Path | None:
+    return workspace.state_folder and workspace.state_folder / "transfers"

@@ -9,8 +9,14 @@ from pathlib import Path
 
 from slurmtui.errors import NotFound, UsageError
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import array_of
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
+
+
+def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:
+    """One for each job, or for each array, so that equal file names never meet."""
+    return Path(download_dir, f"{cluster}-{array_of(job_id) or job_id}".replace("/", "_").replace(":", "_"))
 
 
 def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) -> Order:
@@ -21,10 +27,8 @@ def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) 
 
 def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder: str) -> Path:
     """For the entries of a folder. It mirrors the cluster, so that files of one name never meet."""
-    from slurmtui.services.transfers.download import usual_destination
-
     if job and job.workdir and (folder + "/").startswith(job.workdir.rstrip("/") + "/"):
-        return usual_destination(download_dir, job) / posixpath.relpath(folder, job.workdir)
+        return job_folder(download_dir, job.cluster, job.id) / posixpath.relpath(folder, job.workdir)
     return Path(
         download_dir, cluster.name.replace("/", "_").replace(":", "_"), posixpath.normpath(folder).lstrip("/")
     )

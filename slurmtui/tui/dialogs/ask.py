@@ -16,7 +16,9 @@ class Ask(Dialog[Answer]):
     hints = (("Enter", "OK"), ("Esc", "Close"))
 
     @overload
-    def __init__(self, heading: str, text: str, parse: Callable[[str], Awaitable[Answer]], start: str = "") -> None: ...
+    def __init__(
+        self, heading: str, text: str, parse: Callable[[str], Awaitable[Answer]], start: str = ""
+    ) -> None: ...
 
     @overload
     def __init__(self, heading: str, text: str, parse: Callable[[str], Answer], start: str = "") -> None: ...

@@ -31,6 +31,7 @@ GRID_HINTS: Hints = (
         ("mark", "Mark"),
         ("preset", "Active/failed"),
         ("columns", "Sort"),
+        ("rerun", "Rerun"),
         ("last_error", "Last error"),
     ),
 )

@@ -9,6 +9,7 @@ from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.model.sweep import as_words
 from slurmtui.model.table import JobTable
 from slurmtui.model.units import format_age, format_duration
 from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Tone, keep_end
@@ -30,12 +31,13 @@ class Cells:
         name = max(4, self._table.longest["name"])
         job_id = max(3, self._table.longest["id"])
         if self._table.opened:
+            name = max(name, self._table.longest["parameters"])
             job_id += len("[-99%9]")
         # Cell, least width, greatest width, whether to the right, and its turn to go on a narrow screen.
         looks: dict[str, tuple[Callable[[Job], Cell], int, int, bool, int]] = {
             "cluster": (self._cluster, min(cluster, 10), min(cluster, 24), False, 0),
             "id": (self._id, min(job_id, 14), min(job_id, 24), False, 0),
-            "name": (lambda job: (job.name, "plain"), min(name, 12), min(name, 44), False, 0),
+            "name": (self._name, min(name, 12), min(name, 44), False, 0),
             "state": (self._state, 11, 0, False, 0),
             "elapsed": (self._elapsed, 8, 0, True, 1),
             "limit": (self._limit, _GAUGE_CELLS, 0, False, 3),
@@ -82,6 +84,10 @@ class Cells:
         if array := self._table.array_at(job):
             return f"{job.id} ×{array.counts.total():,}", "plain"
         return (f" {job.id}", "muted") if "_" in job.id else (job.id, "plain")
+
+    def _name(self, job: Job) -> Cell:
+        """A task stands under its array's name, so its parameters say more."""
+        return as_words(job.parameters) if job.parameters and "_" in job.id else job.name, "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]

@@ -37,6 +37,7 @@ from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.submit.desk import SubmitDesk
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
@@ -72,12 +73,12 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._workspace = monitor.workspace
         self._preferences = preferences
         self._notice = notice
-        self._first_script = first_script
         self.grid = JobGrid()
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
         self.transfers = TransferDesk(self, self._workspace)
+        self._submits = SubmitDesk(self, monitor, self.transfers, self._land_on, first_script)
         self._pins = Pins()
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self.transfers)
         self._filter_bar = FilterBar()
@@ -270,16 +271,17 @@ class JobsView(Screen[None], inherit_bindings=False):
             toast(self, f"Sent to the terminal's clipboard: {what}")
 
     def action_submit(self) -> None:
-        from slurmtui.tui.dialogs.submit import SubmitForm
-
         if self._workspace.clusters:
-            near = self.grid.current
-            form = SubmitForm(self._monitor, near.cluster if near else None, self._first_script)
-            self.app.push_screen(form, self._land_on)
+            marked = [job for job, _ in self._chosen] if self._table.marks else []
+            self._submits.open_form(self.grid.current, marked)
         else:
             toast(
                 self, f"There is no cluster to submit to. Press {self._bars.key('add_cluster')} to add one."
             )
+
+    def action_rerun(self) -> None:
+        if job := self.grid.current:
+            self._submits.rerun(job)
 
     def action_cancel(self) -> None:
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
@@ -342,16 +344,13 @@ class JobsView(Screen[None], inherit_bindings=False):
         place = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
         self._sort(Sort().by(keys[(place + step) % len(keys)]))
 
-    def _land_on(self, receipt: Receipt | None) -> None:
-        if receipt:
-            text = "\n".join([f"Submitted {receipt.ref}", *receipt.notices])
-            toast(self, text, "warning" if receipt.notices else "information")
-            if self._table.filter:
-                self._filter_bar.clear()
-            self._go_to_grid()
-            self.pane.select(self._log_tab)
-            self.grid.land_on(receipt.cluster, receipt.job_id)
-            self._follow_cursor()
+    def _land_on(self, receipt: Receipt) -> None:
+        if self._table.filter:
+            self._filter_bar.clear()
+        self._go_to_grid()
+        self.pane.select(self._log_tab)
+        self.grid.land_on(receipt.cluster, receipt.job_id)
+        self._follow_cursor()
 
     def _go_to(self, tab: Tab) -> None:
         self.pane.select(tab)

@@ -12,7 +12,7 @@ from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.queue import Phase, Transfer, TransferQueue
-from slurmtui.services.transfers.requests import download_order, pull_order
+from slurmtui.services.transfers.requests import download_order, job_folder, pull_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -41,9 +41,7 @@ class TransferDesk:
         return f"{100 * sum(report.done_bytes for report in reports) // total}%" if total else "…"
 
     def folder_for(self, job: Job) -> Path:
-        from slurmtui.services.transfers.download import usual_destination
-
-        return usual_destination(self.download_dir, job)
+        return job_folder(self.download_dir, job.cluster, job.id)
 
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
         self.add(cluster, download_order(cluster, [source], destination))

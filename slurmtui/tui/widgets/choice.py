@@ -24,7 +24,7 @@ class Choice(Widget, can_focus=True):
     class Changed(Message):
         pass
 
-    def __init__(self, options: Sequence[str], chosen: str | None = None, *, id: str) -> None:
+    def __init__(self, options: Sequence[str], chosen: str | None = None, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.options = options
         self.index = options.index(chosen) if chosen in options else 0
@@ -32,6 +32,10 @@ class Choice(Widget, can_focus=True):
     @property
     def value(self) -> str:
         return self.options[self.index]
+
+    def offer(self, options: Sequence[str], chosen: str) -> None:
+        self.options, self.index = options, options.index(chosen) if chosen in options else 0
+        self.refresh()
 
     def action_step(self, step: int) -> None:
         self.index = (self.index + step) % len(self.options)

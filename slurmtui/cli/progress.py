@@ -1,0 +1,57 @@
+"""A progress bar on a terminal."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from slurmtui.cli.output import remark, show_progress
+from slurmtui.model.transfer import TransferReport
+from slurmtui.model.units import format_duration, format_size
+
+_WIDEST_FIGURES = 58
+
+
+@asynccontextmanager
+async def showing(line: Callable[[], TransferReport | str | None]) -> AsyncIterator[None]:
+    async def draw() -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            if shown := line():
+                show_progress(shown if isinstance(shown, str) else _of_transfer(shown))
+
+    drawing = asyncio.create_task(draw())
+    try:
+        yield
+    finally:
+        drawing.cancel()
+        show_progress("")
+
+
+def interrupt_bar(text: str) -> None:
+    show_progress("")
+    remark(text)
+
+
+def progress_bar(share: float, text: str) -> str:
+    # A line that wraps cannot be drawn over.
+    room = _columns() - 1
+    width = min(30, room - _WIDEST_FIGURES)
+    return (f"{'█' * int(share * width):░<{width}} {text}" if width > 4 else text)[:room]
+
+
+def _of_transfer(report: TransferReport) -> str:
+    if not report.total_bytes:
+        return "Comparing…"
+    share = min(1, report.done_bytes / report.total_bytes)
+    text = f"{int(share * 100):3}%  {format_size(report.done_bytes)} of {format_size(report.total_bytes)}"
+    if (rate := report.rate) and (left := report.seconds_left) is not None:
+        text += f"  {format_size(rate)}/s  {format_duration(left)} left"
+    return progress_bar(share, text)
+
+
+def _columns() -> int:
+    try:
+        return os.get_terminal_size(2).columns or 80
+    except OSError:
+        return 80

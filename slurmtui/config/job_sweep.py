@@ -1,0 +1,117 @@
+"""The `[sweep]` of a job file: lists, globs and random draws."""
+
+import glob
+import itertools
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from slurmtui.config.toml_file import to_schema, wrong_key
+from slurmtui.model.folder_order import natural_key
+from slurmtui.model.spec import MAX_TASKS, OUT
+from slurmtui.model.sweep import Sweep, draw
+
+_Count = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+_DRAWS: tuple[Literal["uniform", "log_uniform", "choice"], ...] = ("uniform", "log_uniform", "choice")
+
+
+class WrittenSweep(Struct, kw_only=True):
+    max_running: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    count: _Count | None = None
+    seed: Annotated[int, Meta(ge=0, le=10**15)] = 0
+    parameters: dict[str, Any]
+
+
+class _Source(Struct, kw_only=True):
+    files: str | None = None
+    uniform: list[Any] | None = None
+    log_uniform: list[Any] | None = None
+    choice: list[Any] | None = None
+    count: _Count | None = None
+    seed: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+
+
+def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tuple[str, ...]]:
+    """Also returns the files that its globs found. Those are named from `root`."""
+    if not written.parameters:
+        raise wrong_key(path, "sweep.parameters", "is empty", "Add one, such as seed = [0, 1, 2].")
+    if len({name.replace("-", "_") for name in written.parameters}) < len(written.parameters):
+        raise wrong_key(path, "sweep.parameters", "two names differ only in - and _", "Rename one.")
+    parameters: dict[str, tuple[str, ...]] = {}
+    together: list[str] = []
+    files: list[str] = []
+    for name, value in written.parameters.items():
+        key = f"sweep.parameters.{name}"
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name) or name == OUT:
+            hint = f"Use letters, digits, dashes and underscores, and not {OUT}, which is the task's folder."
+            raise wrong_key(path, key, "not a usable name", hint)
+        source = to_schema(path, value, _Source, key) if isinstance(value, dict) else None
+        if source is None:
+            parameters[name] = plain_values(path, key, value)
+        elif sum(getattr(source, kind) is not None for kind in ("files", *_DRAWS)) != 1:
+            raise wrong_key(
+                path, key, "needs one source of values", "Give files, uniform, log_uniform or choice."
+            )
+        elif source.files is not None:
+            parameters[name] = _files(path, f"{key}.files", source.files, root)
+            files += parameters[name]
+        else:
+            parameters[name] = _drawn(path, name, source, written)
+            together += [] if source.count else [name]
+        # After each, so that a huge sweep is refused before more of it is built.
+        if Sweep(parameters, tuple(together)).task_count > MAX_TASKS:
+            problem = f"make more than {MAX_TASKS:,} tasks"
+            raise wrong_key(path, "sweep.parameters", problem, "Use fewer values, or several job files.")
+    if written.count and not together:
+        raise wrong_key(
+            path,
+            "sweep.count",
+            "no parameter is drawn with it",
+            "Add one such as lr = { uniform = [0, 1] }, or take it out.",
+        )
+    return Sweep(parameters, tuple(together), written.max_running), tuple(files)
+
+
+def plain_values(path: Path, key: str, written: Any) -> tuple[str, ...]:
+    values = written if isinstance(written, list) else [written]
+    if not values or any(isinstance(value, list | dict) or "\0" in str(value) for value in values):
+        raise wrong_key(path, key, "not a list of plain values", 'Write it as [1, 2] or ["a", "b"].')
+    return tuple(str(value).lower() if isinstance(value, bool) else str(value) for value in values)
+
+
+def _files(path: Path, key: str, pattern: str, root: Path) -> tuple[str, ...]:
+    matches = glob.iglob(os.path.expanduser(pattern), root_dir=path.parent, recursive=True)
+    found = [os.path.relpath(path.parent / each, root) for each in itertools.islice(matches, MAX_TASKS + 1)]
+    if not found:
+        raise wrong_key(path, key, f"no file matches {pattern}", f"The pattern starts at {path.parent}.")
+    if outside := next((each for each in found if each.split("/")[0] == ".."), None):
+        raise wrong_key(
+            path, key, f"{outside} is outside {root}", "Only what is inside can reach the cluster."
+        )
+    # A leading dash would make an option of it.
+    return tuple(f"./{each}" if each[0] == "-" else each for each in sorted(set(found), key=natural_key))
+
+
+def _drawn(path: Path, name: str, source: _Source, sweep: WrittenSweep) -> tuple[str, ...]:
+    kind = next(kind for kind in _DRAWS if getattr(source, kind) is not None)
+    key = f"sweep.parameters.{name}.{kind}"
+    among = plain_values(path, key, getattr(source, kind))
+    if (count := source.count or sweep.count) is None:
+        raise wrong_key(
+            path, "sweep.count", f"missing, and {name} is drawn at random", "Write count = 20 under [sweep]."
+        )
+    if kind != "choice":
+        try:
+            low, high = map(float, among)
+        except ValueError:
+            low = high = math.nan
+        if not (low < high and math.isfinite(high - low) and (kind == "uniform" or low > 0)):
+            above = ", both above zero" if kind == "log_uniform" else ""
+            raise wrong_key(
+                path, key, "not a range", f"Write the lower number and then the higher{above}: [1e-5, 1e-2]."
+            )
+    return draw(kind, among, count, f"{sweep.seed if source.seed is None else source.seed} {name}")

@@ -1,0 +1,70 @@
+"""What a cluster has to give, and where a request goes beyond it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from slurmtui.model.spec import Resources
+from slurmtui.model.suggest import suggest
+from slurmtui.model.text import counted
+from slurmtui.model.units import format_duration, format_size
+
+
+class Partition(Struct, frozen=True, kw_only=True):
+    """CPUs, memory and GPUs are the most that one of its nodes has. None is no limit."""
+
+    name: str
+    is_default: bool = False
+    time: int | None = None
+    nodes: int | None = None
+    cpus: int | None = None
+    memory: int | None = None
+    gpus: Mapping[str, int] = {}
+    """By type, which is empty for those without one."""
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """What is empty is not known."""
+
+    partitions: tuple[Partition, ...] = ()
+    qos_by_account: Mapping[str, tuple[str, ...]] = {}
+
+    def partition(self, name: str | None) -> Partition | None:
+        return next(
+            (each for each in self.partitions if (each.name == name if name else each.is_default)), None
+        )
+
+    def qos(self, account: str | None) -> list[str]:
+        usable = (names for each, names in self.qos_by_account.items() if account in (None, each))
+        return sorted({name for names in usable for name in names})
+
+    def excesses(self, asked: Resources) -> dict[str, str]:
+        """By the name of the resource. With several partitions, one that fits will do."""
+        names = asked.partition.split(",") if asked.partition else [None]
+        known = [partition for name in names if (partition := self.partition(name))]
+        if not known and asked.partition and self.partitions:
+            cure = suggest(asked.partition, [each.name for each in self.partitions])
+            return {"partition": f"There is no such partition. {cure}"}
+        return min((_excesses(partition, asked) for partition in known), key=len, default={})
+
+
+def _excesses(partition: Partition, asked: Resources) -> dict[str, str]:
+    name, found = partition.name, {}
+    if asked.time and partition.time and asked.time > partition.time:
+        found["time"] = (
+            f"Asks {format_duration(asked.time)}, but {name} allows {format_duration(partition.time)}"
+        )
+    if asked.nodes and partition.nodes and asked.nodes > partition.nodes:
+        found["nodes"] = f"Asks {asked.nodes:,} nodes, but {name} allows {partition.nodes:,}"
+    if asked.cpus and partition.cpus and asked.cpus > partition.cpus:
+        found["cpus"] = f"Asks {asked.cpus:,} CPUs, but a node of {name} has {partition.cpus:,}"
+    if asked.memory and partition.memory and asked.memory > partition.memory:
+        found["memory"] = (
+            f"Asks {format_size(asked.memory)}, but a node of {name} has {format_size(partition.memory)}"
+        )
+    most = partition.gpus.get(asked.gpu_type, 0) if asked.gpu_type else sum(partition.gpus.values())
+    if asked.gpu_type and not most:
+        found["gpu_type"] = f"{name} has no GPU of the type {asked.gpu_type}"
+    elif asked.gpus and asked.gpus > most:
+        found["gpus"] = f"Asks {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"
+    return found

@@ -1,0 +1,88 @@
+"""A sweep's tasks, and how they are dealt out to clusters and arrays."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Values = tuple[tuple[str, str], ...]
+"""One task's parameters, by name."""
+
+
+class Sweep(Struct, frozen=True):
+    """One task runs for each combination. The last parameter changes fastest."""
+
+    parameters: Mapping[str, tuple[str, ...]]
+    drawn_together: tuple[str, ...] = ()
+    """These change in step, as one parameter would."""
+    max_running: int | None = None
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(len(self.parameters[name]) for name in self._axes)
+
+    def stride(self, name: str) -> int:
+        """How many tasks in a row share a value of it."""
+        axis = self.drawn_together[0] if name in self.drawn_together else name
+        later = self._axes[self._axes.index(axis) + 1 :]
+        return math.prod(len(self.parameters[each]) for each in later)
+
+    def values_of(self, task: int) -> Values:
+        return tuple(
+            (name, each[task // self.stride(name) % len(each)]) for name, each in self.parameters.items()
+        )
+
+    @property
+    def _axes(self) -> list[str]:
+        return [name for name in self.parameters if name not in self.drawn_together[1:]]
+
+
+class Share(Struct, frozen=True):
+    """The tasks of a sweep that make one array, whose indexes start at 0."""
+
+    first: int
+    count: int
+    max_running: int | None = None
+
+
+def deal(sweep: Sweep, largest_arrays: Sequence[int]) -> list[list[Share]]:
+    """For each cluster its arrays. With a cap, those of one cluster must run one after the other."""
+    total, cap = sweep.task_count, sweep.max_running
+    used = min(len(largest_arrays), total, cap or total)
+    caps = [cap and cap // used + (index < cap % used) for index in range(used)]
+    # In proportion to how many run at once, so that all finish together.
+    weights = [each or 1 for each in caps]
+    edges = [total * sum(weights[:index]) // sum(weights) for index in range(used + 1)]
+    return [
+        [
+            Share(first, min(largest, edges[index + 1] - first), caps[index])
+            for first in range(edges[index], edges[index + 1], largest)
+        ]
+        if index < used
+        else []
+        for index, largest in enumerate(largest_arrays)
+    ]
+
+
+def draw(
+    kind: Literal["uniform", "log_uniform", "choice"], among: Sequence[str], count: int, seed: str
+) -> tuple[str, ...]:
+    """Only `random()` is used, which Python keeps the same for a seed in every version."""
+    chance = random.Random(seed)
+    parts = [chance.random() for _ in range(count)]
+    if kind == "choice":
+        return tuple(among[int(part * len(among))] for part in parts)
+    low, high = map(float, among)
+    numbers = (
+        low + part * (high - low)
+        if kind == "uniform"
+        else math.exp(math.log(low) + part * (math.log(high) - math.log(low)))
+        for part in parts
+    )
+    return tuple(f"{number:.6g}" for number in numbers)
+
+
+def as_words(values: Values) -> str:
+    return " ".join(f"{name}={value}" for name, value in values)

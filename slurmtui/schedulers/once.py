@@ -1,0 +1,127 @@
+"""Runs a command that submits, exactly once, however often the link drops.
+
+The command runs apart from the connection, and only after making a folder that is named for its tag. What it
+prints stays there. So asking again either starts it, or collects the answer of the one that has started.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from slurmtui.errors import LinkLost, LoginRefused, TimedOut, Uncertain, Unreachable
+from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.host import Host
+
+Answer = TypeVar("Answer")
+
+PATIENCE = 90
+"""Seconds to go on trying to reach the cluster."""
+INPUT_FILE = "@slurmtui-input@"
+"""As an argument, it stands for a file that holds the command's input."""
+
+APART = """
+apart() {
+  if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
+}
+"""
+
+_NO_RECORD, _NO_ANSWER = 97, 98
+_FILE_IN_PLACE = f"""
+for word; do shift; [ "$word" != {INPUT_FILE} ] || word=$input; set -- "$@" "$word"; done
+"""
+_CLAIM_AND_RUN = """
+record=$1 input=$2
+shift 2
+if mkdir -m 700 "$record"; then
+  "$@" <"$input" >"$record/out" 2>"$record/errors"
+  echo $? >"$record/ending" && mv "$record/ending" "$record/status"
+fi
+rm -rf "${input%/*}"
+"""
+# Through bash where there is one, as dash would strip the job of exported functions such as `module`.
+_ONCE = f"""{APART}
+records=${{XDG_STATE_HOME:-$HOME/.local/state}}/slurmtui/submits
+record=$records/$1 name=$2 claim=$3 seconds=$4
+shift 4
+if [ ! -d "$record" ]; then
+  {{ (umask 077; mkdir -p "$records") && folder=$(mktemp -d "$record.XXXXXX") && input=$folder/$name &&
+    cat >"$input"; }} 2>/dev/null || {{ rm -rf "${{folder:-$record.none}}"; exit {_NO_RECORD}; }}
+  {_FILE_IN_PLACE}
+  apart "${{BASH:-sh}}" -c "$claim" submit "$record" "$input" "$@" </dev/null >/dev/null 2>&1
+  [ -d "$record" ] || exit {_NO_RECORD}
+  find "$records" -mindepth 1 -maxdepth 1 -mtime +1 -exec rm -rf {{}} + 2>/dev/null
+fi
+until [ -e "$record/status" ]; do
+  [ $((seconds -= 1)) -ge 0 ] || exit {_NO_ANSWER}
+  sleep 1
+done
+cat "$record/status" "$record/out"
+cat "$record/errors" >&2
+"""
+_WITHOUT_A_RECORD = f"""
+folder=$(mktemp -d "${{TMPDIR:-/tmp}}/$1.XXXXXX") || exit
+trap 'rm -rf "$folder"' EXIT
+input=$folder/$2
+shift 2
+{_FILE_IN_PLACE}
+cat >"$input" && "$@" <"$input"
+"""
+
+
+class AnswerLost(Uncertain):
+    """Only the scheduler can now tell whether there is a job."""
+
+
+async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Result:
+    """Raises Uncertain if it may have run and its answer cannot be had."""
+    arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
+    guarded = replace(
+        command, argv=script("submit", _ONCE, *arguments), timeout=command.timeout + 30, shown=str(command)
+    )
+    try:
+        result = await through_outages(host, lambda: host.run(guarded))
+    except (Unreachable, LoginRefused) as error:
+        raise uncertain(host, error.title) from None
+    if result.status == _NO_RECORD:
+        # The home folder is full or read-only, so this cannot be asked twice.
+        try:
+            return await host.run(with_input_file(tag, file_name, command))
+        except Unreachable as error:
+            raise uncertain(host, error.title, AnswerLost) from None
+    if result.status == _NO_ANSWER:
+        raise uncertain(host, "The submit began, but left no answer", AnswerLost)
+    if result.status:
+        return result
+    status, _, output = result.stdout.partition(b"\n")
+    return Result(int(status) if status.isdigit() else 1, output, result.stderr)
+
+
+def with_input_file(tag: str, file_name: str, command: Command) -> Command:
+    argv = script("submit", _WITHOUT_A_RECORD, tag, file_name, *command.argv)
+    return replace(command, argv=argv, shown=str(command))
+
+
+async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+    """For what may safely be done twice."""
+    deadline, pause = time.monotonic() + PATIENCE, 0.1
+    while True:
+        try:
+            await host.connect(may_ask=True)
+            return await attempt()
+        except Unreachable as error:
+            lost = isinstance(error, LinkLost | TimedOut) or not host.connected
+            if not lost or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 5)
+
+
+def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncertain:
+    return kind(
+        f"It is not known whether {host.name} took the job",
+        why,
+        f"Look at `slurmtui jobs -c {host.name}` before submitting again.",
+    )

@@ -1,0 +1,99 @@
+"""What accounting and a job's folder still tell of its log, and of how it was submitted."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.errors import NotFound
+from slurmtui.model.job import Job
+from slurmtui.model.log_file import LogFile
+from slurmtui.model.submission import Recalled
+from slurmtui.remote.command import Command, Result
+from slurmtui.schedulers.slurm import ids, sacct, words
+from slurmtui.schedulers.slurm.log_guesses import Clues, guesses, read_first_script
+from slurmtui.schedulers.slurm.log_paths import with_log_paths
+from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.schedulers.slurm.records import new_token, query, split_records
+from slurmtui.schedulers.slurm.submit_line import SubmitLine
+
+_MOST_CLUES_KEPT = 200
+
+
+class Archive:
+    def __init__(
+        self,
+        run: Callable[[Command], Awaitable[Result]],
+        known_fields: Callable[[], Awaitable[frozenset[str]]],
+    ) -> None:
+        self._run = run
+        self._known_fields = known_fields
+        self._clues: dict[object, Clues] = {}
+
+    async def locate_log(self, job: Job, *, stderr: bool) -> Sequence[LogFile]:
+        job = with_log_paths(job)
+        # The tasks of an array were submitted together.
+        key = (job.array_id or job.id, job.submit)
+        if not job.stdout and not job.active and key not in self._clues:
+            kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
+            output, errors = (words.path(kept.get(field, "")) for field in ("StdOut", "StdErr"))
+            job = with_log_paths(replace(job, stdout_pattern=output, stderr_pattern=errors))
+            if not job.stdout:
+                clues = await self._gather_clues(job, SubmitLine(kept.get("SubmitLine", ""), job.name))
+                self._clues = dict(list(self._clues.items())[-_MOST_CLUES_KEPT:]) | {key: clues}
+        if job.stdout:
+            return [LogFile((stderr and job.stderr) or job.stdout)]
+        return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
+
+    async def recall(self, job: Job) -> Recalled:
+        text = (await self._kept_fields(job, ("SubmitLine",))).get("SubmitLine") or None
+        line = SubmitLine(text or "", job.name)
+        name, on_disk = ("", "") if line.is_wrapped else await self._script_on_disk(job, line, whole=True)
+        in_queue = query("scontrol", "write", "batch_script", job.array_id or job.id, "-")
+        script = await self._stored_script(job) or _from_shebang((await self._run(in_queue)).output)
+        if not (script or on_disk) or not job.workdir:
+            raise NotFound(
+                f"The script of {job.ref} is not known",
+                "Slurm has not kept it, and it is not in the job's working directory.",
+                "Submit it anew. An interactive job has no script.",
+            )
+        doubts = [] if script else [f"Slurm has not kept its script, and {name} may have changed since"]
+        in_line = name if f" {name} " in f"{text} " else None
+        return recalled(job, text, script or on_disk, in_line or None, doubts)
+
+    async def _gather_clues(self, job: Job, line: SubmitLine) -> Clues:
+        if line.is_wrapped:
+            return Clues(line)
+        name, text = await self._script_on_disk(job, line, whole=False)
+        if stored := await self._stored_script(job):
+            return Clues(line, name, stored, "from its script, as accounting stored it")
+        return Clues(line, name, text, f"from {name} as it is now")
+
+    async def _script_on_disk(self, job: Job, line: SubmitLine, *, whole: bool) -> tuple[str, str]:
+        if not job.workdir:
+            return "", ""
+        # Unless it is told otherwise, sbatch names a job after its script.
+        command = read_first_script([*line.possible_scripts(), job.name], job.workdir, whole=whole)
+        name, _, text = (await self._run(command)).output.partition("\0")
+        return name, text
+
+    async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
+        """Those of the fields that this version has."""
+        fields = sacct.fields_among(await self._known_fields(), ("JobID", *wanted))
+        token = new_token()
+        result = await self._run(sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}"))
+        records = split_records(result.stdout, token, len(fields))
+        return next(
+            (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
+        )
+
+    async def _stored_script(self, job: Job) -> str:
+        """Empty before 21.08, and unless the site stores scripts."""
+        result = await self._run(query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script"))
+        # It is printed for each record that has it, under a heading and before a blank line.
+        script = _from_shebang(result.output).partition("\nBatch Script for ")[0].rstrip("\n")
+        return script and f"{script}\n"
+
+
+def _from_shebang(output: str) -> str:
+    _, shebang, rest = output.partition("#!")
+    return shebang + rest

@@ -1,0 +1,193 @@
+"""What is typed into the submit form. It is a job file's table, so the two are checked and saved alike."""
+
+import copy
+import os
+import shlex
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from msgspec.structs import replace
+
+from slurmtui.config.job_file import JOB_FILE_VERSION, is_job_file, parse_job, read_job_table
+from slurmtui.config.paths import local_path
+from slurmtui.config.toml_file import WrongKey, wrong_key
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.spec import JobSpec, Script
+from slurmtui.model.submission import Submission
+
+WHAT = "what"
+"""The field for the script or the command."""
+OPTIONS = "resources.native"
+FIELDS = (
+    *(WHAT, "arguments", "workdir", "name"),
+    *(
+        f"resources.{key}"
+        for key in ("partition", "account", "qos", "cpus", "gpus", "gpu_type", "memory", "time", "array")
+    ),
+    *(f"environment.{key}" for key in ("modules", "conda", "venv", "container")),
+    OPTIONS,
+)
+_NEWLINE = "⏎"
+
+
+class Kind(Enum):
+    """Each by its key in a job file."""
+
+    LOCAL = "script"
+    REMOTE = "remote_script"
+    COMMAND = "command"
+    ORIGINAL = "original"
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.kind = Kind.LOCAL
+        self.values = dict.fromkeys(FIELDS, "")
+        self.original: Submission | None = None
+        self.path = Path.cwd() / "job.toml"
+        """Where it was loaded from, or would be saved."""
+        self._rest: dict[str, Any] = {}
+        """What a loaded file has that the form has no field for."""
+
+    @classmethod
+    def load(cls, path: Path) -> "Draft":
+        draft, table = cls(), read_job_table(path)
+        parse_job(path, table)
+        draft.path, draft._rest = path, table
+        draft.kind = next(kind for kind in Kind if kind.value in table)
+        for field in FIELDS:
+            section, _, key = draft._key(field).rpartition(".")
+            value = (table.get(section, {}) if section else table).pop(key, "")
+            if isinstance(value, list):
+                value = shlex.join(map(str, value)) if field == "arguments" else " ".join(value)
+            draft.values[field] = str(value).strip().replace("\n", _NEWLINE)
+        draft.values["name"] = draft.values["name"] or path.stem * (draft.kind is Kind.COMMAND)
+        return draft
+
+    @classmethod
+    def of_rerun(cls, submission: Submission) -> "Draft":
+        draft = cls()
+        draft.kind, draft.original = Kind.ORIGINAL, submission
+        draft.values |= {
+            WHAT: submission.file_name,
+            "arguments": shlex.join(submission.arguments),
+            "workdir": submission.workdir,
+            OPTIONS: shlex.join(submission.native_options),
+        }
+        return draft
+
+    def has(self, field: str) -> bool:
+        """A script goes in unchanged, and a command holds its own arguments."""
+        return not field.startswith("arguments" if self.kind is Kind.COMMAND else "environment.")
+
+    def copy(self) -> "Draft":
+        other = copy.copy(self)
+        other.values = dict(self.values)
+        return other
+
+    def mistakes(self) -> dict[str, str]:
+        """By field, for those that are wrong whatever the others hold."""
+        found = {}
+        for field, text in self.values.items():
+            if field != WHAT and text.strip() and self.has(field):
+                table: dict[str, Any] = {"command" if self.kind is Kind.COMMAND else "remote_script": "x"}
+                try:
+                    self._enter(table, field)
+                    parse_job(self.path, table)
+                except WrongKey as error:
+                    found[field] = f"{error.problem[:1].upper()}{error.problem[1:]}. {error.hint}"
+        return found
+
+    def field_for(self, key: str) -> str | None:
+        return next((field for field in FIELDS if self._key(field) == key), None)
+
+    def spec(self) -> JobSpec:
+        """It reads files, so it belongs in a thread."""
+        spec = parse_job(*self._table())
+        if self.kind is Kind.ORIGINAL and self.original:
+            return replace(spec, script=Script(self.original.file_name, True, self.original.script))
+        return spec
+
+    def save(self, target: Path) -> None:
+        if self.kind is Kind.ORIGINAL:
+            raise UsageError(
+                "The original script is not a file that a job file could name",
+                hint="Choose a script or a command.",
+            )
+        path, table = self._table()
+        parse_job(path, table)
+        if target.parent != path.parent:
+            _move_paths(table, path.parent, target.parent)
+        try:
+            content = tomli_w.dumps({"version": JOB_FILE_VERSION} | table, multiline_strings=True).encode()
+            draft = target.with_name(f".{target.name}.{os.getpid()}")
+            draft.write_bytes(content)
+            draft.replace(target)
+        except (OSError, UnicodeEncodeError) as error:
+            raise ActionFailed(
+                f"Cannot save {target}: {getattr(error, 'strerror', 'a name is not UTF-8')}",
+                hint="Choose another place.",
+            ) from None
+
+    def _table(self) -> tuple[Path, dict[str, Any]]:
+        path, table, what = self.path, copy.deepcopy(self._rest), self.values[WHAT].strip()
+        names_a_job_file = self.kind is Kind.LOCAL and is_job_file(what)
+        if names_a_job_file:
+            path = local_path(what, path.parent)
+            table = read_job_table(path)
+        elif not what:
+            raise wrong_key(path, self._key(WHAT), "nothing is given to run", "Type it here.")
+        for field, text in self.values.items():
+            if text.strip() and self.has(field) and not (names_a_job_file and field == WHAT):
+                self._enter(table, field)
+        return path, {key: value for key, value in table.items() if value != {} or key == "code"}
+
+    def _key(self, field: str) -> str:
+        return field if field != WHAT else "remote_script" if self.kind is Kind.ORIGINAL else self.kind.value
+
+    def _enter(self, table: dict[str, Any], field: str) -> None:
+        text = self.values[field].strip()
+        value: object = text.replace(_NEWLINE, "\n")
+        if field == OPTIONS:
+            value = self._options(text)
+        elif field in ("resources.cpus", "resources.gpus") and text.isascii() and text.isdigit():
+            value = int(text)
+        elif field == "environment.modules":
+            value = text.split()
+        section, _, key = self._key(field).rpartition(".")
+        (table.setdefault(section, {}) if section else table)[key] = value
+
+    def _options(self, text: str) -> list[str]:
+        """Each option with its value."""
+        try:
+            words = shlex.split(text)
+        except ValueError:
+            raise wrong_key(
+                self.path, OPTIONS, "a quote is not closed", "Quote them as in a shell."
+            ) from None
+        options: list[str] = []
+        for word in words:
+            name, equals, value = word.partition("=")
+            if word.startswith("-") or not options:
+                is_plain = equals and name == shlex.quote(name)
+                options.append(f"{name}={shlex.quote(value)}" if is_plain else shlex.quote(word))
+            else:
+                options[-1] += f" {shlex.quote(word)}"
+        return options
+
+
+def _move_paths(table: dict[str, Any], old: Path, new: Path) -> None:
+    """Local paths start at the job file's folder."""
+
+    def moved(path: str) -> str:
+        return path if path.startswith(("/", "~")) else os.path.relpath(old / path, new)
+
+    if "script" in table:
+        table["script"] = moved(table["script"])
+    if "code" in table:
+        table["code"]["path"] = moved(table["code"].get("path", "."))
+    for source in table.get("sweep", {}).get("parameters", {}).values():
+        if isinstance(source, dict) and "files" in source:
+            source["files"] = moved(source["files"])

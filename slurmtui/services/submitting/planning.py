@@ -1,0 +1,206 @@
+"""Reads and checks all that a submit needs, and changes nothing."""
+
+import asyncio
+import posixpath
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from slurmtui.config.paths import local_path
+from slurmtui.errors import NotFound, UsageError
+from slurmtui.model.files import FileKind
+from slurmtui.model.job import Job
+from slurmtui.model.placeholders import names_in
+from slurmtui.model.spec import JobSpec, Script, file_safe
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
+from slurmtui.model.sweep import Share, deal
+from slurmtui.model.text import counted
+from slurmtui.services.cluster import Cluster
+
+RUNS_FOLDER = "~/slurmtui-runs"
+_MOST_ARRAYS = 1000
+
+
+def new_tag() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    spec: JobSpec
+    native_options: tuple[str, ...] = ()
+    after: Sequence[Job] = ()
+    after_any_end: bool = False
+    """Else it waits for them to succeed."""
+    tag: str = field(default_factory=new_tag)
+    """Sent again with the same tag, it makes no further jobs."""
+
+
+class Part(Struct, frozen=True):
+    """One job or array."""
+
+    cluster: Cluster
+    submission: Submission
+    share: Share | None = None
+
+
+class Plan(Struct, frozen=True):
+    request: Request
+    parts: list[Part]
+    notices: tuple[str, ...]
+
+
+async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
+    from slurmtui.config.job_file import is_job_file, load_job_file
+
+    if not is_job_file(file):
+        return JobSpec(script=Script(file if on_cluster else str(local_path(file)), on_cluster))
+    if on_cluster:
+        raise UsageError("A job file must be on this machine", hint="Download it, and submit it from here.")
+    await asyncio.to_thread(_read_local, local_path(file))
+    return await asyncio.to_thread(load_job_file, local_path(file))
+
+
+async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> Plan:
+    spec = request.spec
+    if len(clusters) > 1 and not spec.sweep:
+        choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
+        raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
+    if stranger := next(
+        (job for job in request.after for each in clusters if job.cluster != each.name), None
+    ):
+        raise UsageError(f"A job can only wait for jobs on its own cluster, and not for {stranger.ref}")
+    if spec.script and not spec.script.on_cluster and spec.script.content is None:
+        # Before the login, which may cost the person a code.
+        mend_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
+    for cluster in clusters if connect else ():
+        await cluster.connect()
+    parts: list[Part] = []
+    for cluster, shares in zip(clusters, await _shares(clusters, spec), strict=True):
+        if shares:
+            common = await _common(cluster, request)
+            parts += [
+                _part(cluster, request, common, share, len(parts) + index)
+                for index, share in enumerate(shares)
+            ]
+    notices = _notices(clusters, spec, parts)
+    for part in {part.cluster: part for part in reversed(parts)}.values():
+        own = await part.cluster.scheduler.review(part.submission)
+        notices += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
+    return Plan(request, parts, tuple(notices))
+
+
+async def checked_folder(cluster: Cluster, folder: str) -> str:
+    """Slurm would accept a folder that is not there, and run the job in /tmp."""
+    path = cluster.host.account.absolute(folder)
+    try:
+        entry = await cluster.host_files.stat(path)
+    except NotFound as error:
+        error.hint = "Create the working directory first, or choose another."
+        raise
+    if entry.kind is not FileKind.FOLDER:
+        raise UsageError(
+            f"{path} on {cluster.name} is not a folder", hint="Choose another working directory."
+        )
+    return path
+
+
+async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[Share | None]]:
+    if spec.sweep is None:
+        return [[None]]
+    largest = [await cluster.scheduler.largest_array() for cluster in clusters]
+    for cluster, size in zip(clusters, largest, strict=True):
+        if spec.sweep.task_count > size * _MOST_ARRAYS * len(clusters):
+            raise UsageError(
+                f"{cluster.name} allows only {counted(size, 'task')} in an array", hint="Use fewer values."
+            )
+    return deal(spec.sweep, largest)
+
+
+async def _common(cluster: Cluster, request: Request) -> Submission:
+    """What all its parts on this cluster share."""
+    spec, account = request.spec, cluster.host.account
+    script, file_name, in_place, usual_folder = (
+        b"",
+        f"{file_safe(spec.name or 'job')}.sh",
+        None,
+        account.start_folder,
+    )
+    if spec.script:
+        path = account.absolute(spec.script.path) if spec.script.on_cluster else spec.script.path
+        content = spec.script.content
+        if content is None and spec.script.on_cluster:
+            content = (await cluster.host_files.read(path, 0, MAX_SCRIPT_BYTES + 1)).data
+            usual_folder = posixpath.dirname(path)
+        elif content is None:
+            content = await asyncio.to_thread(_read_local, Path(path))
+        script, file_name = mend_script(content, path), posixpath.basename(path)
+        is_there = (spec.script.on_cluster or cluster.local) and spec.script.content is None
+        in_place = path if is_there and script == content else None
+    if spec.code:
+        name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
+        workdir = posixpath.join(account.absolute(spec.workdir or RUNS_FOLDER), f"{name}-{request.tag}")
+    else:
+        workdir = await checked_folder(cluster, spec.workdir or usual_folder)
+        for name in dict.fromkeys((*spec.input_files[:1], *spec.input_files[-1:])):
+            try:
+                await cluster.host_files.stat(posixpath.join(workdir, name))
+            except NotFound as error:
+                error.hint = "The sweep needs it. Add [code] to upload it, or run in a folder that has it."
+                raise
+    waited_for = tuple(job.id for job in request.after)
+    return Submission(
+        script=script,
+        file_name=file_name,
+        path=in_place,
+        workdir=workdir,
+        arguments=spec.arguments,
+        after_success=() if request.after_any_end else waited_for,
+        after_end=waited_for if request.after_any_end else (),
+    )
+
+
+def _part(cluster: Cluster, request: Request, common: Submission, share: Share | None, number: int) -> Part:
+    spec, scheduler = request.spec, cluster.scheduler
+    if spec.script:
+        submission = scheduler.with_resources(common, spec.resources, spec.name)
+    else:
+        submission = replace(
+            common, script=mend_script(scheduler.render(spec, share), f"The script for {spec.name}")
+        )
+    options = (*submission.native_options, *request.native_options)
+    submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
+    return Part(cluster, submission, share)
+
+
+def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Part]) -> list[str]:
+    unused = [
+        name for name in (spec.sweep.parameters if spec.sweep else ()) if name not in names_in(spec.command)
+    ]
+    notices = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
+    for cluster in clusters:
+        shares = [part.share for part in parts if part.cluster is cluster]
+        if not shares:
+            notices.append(f"{cluster.name} gets no task, as there are too few to go round at once")
+        elif len(shares) > 1 and (share := shares[0]):
+            in_turn = ", which run one after the other" if share.max_running else ""
+            notices.append(
+                f"{cluster.name} allows {share.count:,} tasks in an array, so it gets {len(shares)}{in_turn}"
+            )
+    return notices
+
+
+def _read_local(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a file", hint="Give a batch script or a job file.")
+        with path.open("rb") as file:
+            return file.read(MAX_SCRIPT_BYTES + 1)
+    except FileNotFoundError:
+        hint = "Check the path, or say that the script is on the cluster (--remote)."
+        raise NotFound(f"{path} does not exist on this machine", hint=hint) from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}", hint="Give a batch script.") from None

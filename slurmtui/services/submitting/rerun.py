@@ -1,0 +1,145 @@
+"""Submits a job again from its original script and folder."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Uncertain, UsageError
+from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job_id import family_of, group_id, task_ranges
+from slurmtui.model.run import Run
+from slurmtui.model.spec import Resources
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
+from slurmtui.model.units import format_duration, format_size
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs import Target
+from slurmtui.services.submitting.planning import checked_folder, new_tag
+from slurmtui.services.submitting.sending import Sending
+
+
+class Rerun(Struct, frozen=True, kw_only=True):
+    cluster: Cluster
+    job: Job
+    original: Submission
+    doubts: tuple[str, ...]
+    """Why it may not be as it was."""
+    notices: tuple[str, ...]
+    run: Run | None
+    tasks: tuple[int, ...] = ()
+    """If only some of an array's were asked for."""
+    failed: tuple[int, ...] = ()
+    more: Resources | None = None
+    proposal: str = ""
+    """Says what `more` is, and why."""
+
+    def submission(self, *, only_failed: bool = False, more: bool = False) -> Submission:
+        scheduler = self.cluster.scheduler
+        if only_failed and not self.failed and (self.job.state not in FAILED_STATES):
+            raise ActionFailed(
+                f"Nothing of {self.job.ref} failed", hint="Leave out --failed to run it all again."
+            )
+        wanted = (self.more if more else None) or Resources()
+        if tasks := self.failed if only_failed else self.tasks:
+            _, percent, cap = (scheduler.asked_for(self.original).array or "").partition("%")
+            wanted = replace(wanted, array=indexes(tasks) + percent + cap)
+        return scheduler.with_resources(self.original, wanted, None)
+
+    def after(self, error: SlurmtuiError) -> "Rerun":
+        """For another try. With the same tag, that finds the job if there is one."""
+        return (
+            self
+            if isinstance(error, Uncertain)
+            else replace(self, original=replace(self.original, tag=new_tag()))
+        )
+
+    async def send(self, sending: Sending, submission: Submission, *, whole: bool) -> None:
+        """The results of some tasks join those of the others. A whole rerun gets a folder of its own."""
+
+        def run(job_id: str) -> Run:
+            before = self.run or Run(job_id=job_id, submitted_at=0, workdir=submission.workdir)
+            results = before.results
+            if results and whole:
+                results = replace(results, destination=str(sending.folder_for(self.cluster, job_id)))
+            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results)
+
+        sending.notices += await self.cluster.scheduler.review(submission)
+        await sending.send_one(self.cluster, submission, run)
+
+
+def indexes(tasks: tuple[int, ...]) -> str:
+    return group_id("0", tasks).partition("_")[2].strip("[]")
+
+
+async def prepare_rerun(target: Target) -> Rerun:
+    """Changes nothing."""
+    cluster, job, records = target.cluster, target.summary, target.records
+    cluster.refuse_if_read_only()
+    if "+" in records[0].id:
+        raise UsageError(
+            f"{job.ref} is a heterogeneous job, which cannot be rerun", hint="Submit its script again."
+        )
+    run, submission = await cluster.runs.recall(records[0])
+    recalled = Recalled(submission) if submission else await cluster.scheduler.recall(records[0])
+    original = replace(cluster.scheduler.afresh(recalled.submission), tag=new_tag())
+    await checked_folder(cluster, original.workdir)
+    notices = (
+        []
+        if submission
+        else ["It gets your login environment, not that of the shell that first submitted it"]
+    )
+    if original.native_options != recalled.submission.native_options or recalled.submission.after_success:
+        notices.append("It does not wait for what the first run waited for")
+    if original.path and not await _is_unchanged(cluster, original):
+        notices.append(f"{original.path} has changed since; this is the script as it was")
+        original = replace(original, path=None)
+    more, proposal = await _more(cluster, original, records)
+    return Rerun(
+        cluster=cluster,
+        job=job,
+        original=original,
+        doubts=recalled.doubts,
+        notices=tuple(notices),
+        run=run,
+        tasks=() if job.id == family_of(job.id) else _indexes_of(job),
+        failed=_indexes_of(*(each for each in records if each.state in FAILED_STATES)),
+        more=more,
+        proposal=proposal,
+    )
+
+
+def _indexes_of(*jobs: Job) -> tuple[int, ...]:
+    return tuple(sorted({index for job in jobs for each in task_ranges(job.id) for index in each}))
+
+
+async def _is_unchanged(cluster: Cluster, submission: Submission) -> bool:
+    with suppress(NotFound, ActionFailed):
+        return (
+            await cluster.host_files.read(submission.path or "", 0, MAX_SCRIPT_BYTES)
+        ).data == submission.script
+    return False
+
+
+async def _more(
+    cluster: Cluster, original: Submission, records: Sequence[Job]
+) -> tuple[Resources | None, str]:
+    """Twice as much of what ran out, within the partition's limit."""
+    asked = cluster.scheduler.asked_for(original)
+    timed_out = next((job for job in records if job.state is State.TIMEOUT), None)
+    starved = next((job for job in records if job.state is State.OUT_OF_MEMORY), None)
+    if not (job := timed_out or starved):
+        return None, ""
+    partition = (await cluster.scheduler.offer()).partition(job.partition)
+    more, sentences = Resources(), []
+    for field, had, ended, spell in (
+        ("time", timed_out and (timed_out.time_limit or asked.time), "timed out at", format_duration),
+        ("memory", starved and (starved.memory or asked.memory), "ran out of memory at", format_size),
+    ):
+        if had:
+            amount = min(2 * had, getattr(partition, field, None) or 2 * had)
+            more = replace(more, **{field: amount}) if amount > had else more
+            cure = f"{spell(amount)} may do" if amount > had else f"{job.partition} allows no more"
+            sentences.append(f"It {ended} {spell(had)}; {cure}.")
+    return (None if more == Resources() else more), " ".join(sentences)

@@ -1,0 +1,127 @@
+"""Carries out a plan: uploads the code, submits each part once, and remembers them."""
+
+import time
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.run import Harvest, Results, Run
+from slurmtui.model.spec import out_stem
+from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.transfer import TransferReport
+from slurmtui.model.transfer_order import Order
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.submitting.planning import Part, Plan
+from slurmtui.services.transfers.requests import job_folder
+from slurmtui.store.memory import identity_of
+
+if TYPE_CHECKING:
+    from slurmtui.services.submitting.code import Code, Snapshot
+
+
+class Sending:
+    """What it has done stays readable if it fails half-way."""
+
+    def __init__(self, download_dir: str, accepted: Callable[[Receipt], None] = lambda _: None) -> None:
+        self.receipts: list[Receipt] = []
+        self.notices: list[str] = []
+        self.upload: TransferReport | None = None
+        """While code is on its way."""
+        self._download_dir = download_dir
+        self._accepted = accepted
+        self._runs: dict[Cluster, list[Run]] = {}
+        self._clean_up_tag: str | None = None
+
+    @property
+    def pulls(self) -> list[tuple[Cluster, Order]]:
+        """For the caller to see through, or to leave for the app."""
+        return [
+            (
+                cluster,
+                Order(
+                    direction="download",
+                    cluster=cluster.name,
+                    identity=identity_of(cluster.config),
+                    sources=results.pull,
+                    destination=results.destination,
+                    after_job=runs[0].job_id,
+                    workdir=runs[0].workdir,
+                    harvest=Harvest(runs=tuple(runs), clean_up_tag=self._clean_up_tag),
+                ),
+            )
+            for cluster, runs in self._runs.items()
+            if (results := runs[0].results)
+        ]
+
+    async def send(self, plan: Plan, code: "Code | None" = None) -> None:
+        for part in plan.parts:
+            part.cluster.refuse_if_read_only()
+        self.notices += plan.notices
+        snapshot = None
+        if code:
+            from slurmtui.services.submitting.code import Snapshot
+
+            snapshot = Snapshot(code, plan.request.tag)
+        try:
+            for _, parts in groupby(plan.parts, lambda part: part.cluster):
+                await self._send_to_one(plan, list(parts), snapshot)
+        except SlurmtuiError as error:
+            if self.receipts:
+                sent = ", ".join(receipt.ref for receipt in self.receipts)
+                done = f"The first {len(self.receipts)} of {len(plan.parts)} parts were submitted: {sent}"
+                error.detail = f"{error.detail}\n{done}".strip()
+                error.hint = "Cancel those before you submit the whole sweep again."
+            raise
+        finally:
+            if snapshot:
+                await snapshot.discard()
+        self._clean_up_tag = plan.request.tag if plan.request.spec.clean_up else None
+
+    async def send_one(self, cluster: Cluster, submission: Submission, run: Callable[[str], Run]) -> Receipt:
+        """`run` describes it, given its id."""
+        cluster.refuse_if_read_only()
+        receipt = await cluster.scheduler.submit(submission)
+        self.receipts.append(receipt)
+        self.notices += (notice for notice in receipt.notices if notice not in self.notices)
+        self._accepted(receipt)
+        self._runs.setdefault(cluster, []).append(run(receipt.job_id))
+        await cluster.runs.remember(self._runs[cluster][-1], submission)
+        return receipt
+
+    def folder_for(self, cluster: Cluster, job_id: str) -> Path:
+        """All the parts of a sweep share the first one's."""
+        first = self.receipts[0] if self.receipts else Receipt(cluster.name, job_id)
+        return job_folder(self._download_dir, first.cluster, first.job_id)
+
+    async def _send_to_one(self, plan: Plan, parts: list[Part], snapshot: "Snapshot | None") -> None:
+        spec, cluster = plan.request.spec, parts[0].cluster
+        if snapshot:
+            self.notices += await snapshot.upload(cluster, parts[0].submission.workdir, self._watch)
+            self.upload = None
+        before: tuple[str, ...] = ()
+        for part in parts:
+
+            def run(job_id: str, part: Part = part) -> Run:
+                folder = str(self.folder_for(cluster, job_id))
+                return Run(
+                    job_id=job_id,
+                    submitted_at=int(time.time()),
+                    workdir=part.submission.workdir,
+                    sweep=spec.sweep,
+                    share=part.share,
+                    results=Results(pull=spec.pull, destination=folder, out_stem=out_stem(spec))
+                    if spec.pull
+                    else None,
+                )
+
+            submission = replace(part.submission, after_end=part.submission.after_end + before)
+            receipt = await self.send_one(cluster, submission, run)
+            # Each array has the whole cap, so they take turns.
+            before = (receipt.job_id,) if part.share and part.share.max_running else ()
+
+    def _watch(self, report: TransferReport) -> None:
+        self.upload = report

@@ -1,0 +1,80 @@
+"""Opens the form and the rerun for the job view, and sees to what they have sent."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from textual.dom import DOMNode
+
+from slurmtui.model.job import Job
+from slurmtui.model.submission import Receipt
+from slurmtui.model.text import first_few
+from slurmtui.services.monitor import Monitor
+from slurmtui.tui.toasts import toast
+from slurmtui.tui.transfers.desk import TransferDesk
+
+if TYPE_CHECKING:
+    from slurmtui.services.submitting.draft import Draft
+    from slurmtui.services.submitting.sending import Sending
+
+
+class SubmitDesk:
+    """The dialogs are imported late, for a quick start."""
+
+    def __init__(
+        self,
+        owner: DOMNode,
+        monitor: Monitor,
+        transfers: TransferDesk,
+        land_on: Callable[[Receipt], None],
+        first_script: str,
+    ) -> None:
+        self._owner = owner
+        self._monitor = monitor
+        self._transfers = transfers
+        self._land_on = land_on
+        self._first_script = first_script
+        self._draft: Draft | None = None
+
+    def open_form(self, near: Job | None, marked: Sequence[Job]) -> None:
+        """It opens as it was left, since the next job is usually much like the last."""
+        from slurmtui.services.submitting.draft import WHAT, Draft
+
+        if self._draft is None:
+            self._draft = Draft()
+            self._draft.values[WHAT] = self._first_script
+        first = marked[0] if marked else near
+        self._show_form(first.cluster if first else None, self._draft, marked, "")
+
+    def rerun(self, job: Job) -> None:
+        from slurmtui.tui.submit.rerun import RerunDialog
+
+        def go_on(answer: "Sending | tuple[Draft, str] | None") -> None:
+            if isinstance(answer, tuple):
+                self._show_form(job.cluster, answer[0], (), answer[1])
+            else:
+                self._sent(answer)
+
+        self._owner.app.push_screen(RerunDialog(self._monitor, job), go_on)
+
+    def _show_form(self, cluster: str | None, draft: "Draft", marked: Sequence[Job], note: str) -> None:
+        from slurmtui.tui.submit.form import SubmitForm
+
+        def closed(sending: "Sending | None") -> None:
+            self._draft = self._draft if form.draft.original else form.draft
+            self._sent(sending)
+
+        form = SubmitForm(self._monitor, cluster, draft, marked, note)
+        self._owner.app.push_screen(form, closed)
+
+    def _sent(self, sending: "Sending | None") -> None:
+        if sending is None:
+            return
+        for cluster, order in sending.pulls:
+            self._transfers.queue.add(cluster, order)
+        refs = ", ".join(first_few([receipt.ref for receipt in sending.receipts], 5))
+        toast(
+            self._owner,
+            "\n".join([f"Submitted {refs}", *sending.notices]),
+            "warning" if sending.notices else "information",
+        )
+        self._land_on(sending.receipts[0])

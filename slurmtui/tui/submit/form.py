@@ -1,0 +1,356 @@
+"""The submit form, beside the script that it makes. A refusal leaves it open, with all that was typed."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
+from textual.widgets import Input, Static
+
+from slurmtui.config.job_file import is_job_file
+from slurmtui.config.paths import local_path
+from slurmtui.config.toml_file import WrongKey
+from slurmtui.errors import SlurmtuiError, Uncertain, Unreachable
+from slurmtui.model.job import Job
+from slurmtui.model.offer import Offer
+from slurmtui.model.units import format_size
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.submitting.code import Code, scan_code
+from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
+from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
+from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.submitting.soonest import rank
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.dialogs.confirm import Confirm
+from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.dialogs.pick_file import PickFile
+from slurmtui.tui.look import error_text, key_hints, line
+from slurmtui.tui.submit.fields import KINDS, LAYOUT, USUAL, WHAT_LOOKS, Row
+from slurmtui.tui.submit.script_view import ScriptView
+
+_SETTLE_SECONDS = 0.2
+_EVERYWHERE = "deal out over all"
+_WAITS = ("nothing", "marked to succeed", "marked to end")
+
+
+class SubmitForm(Dialog[Sending]):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "send"),
+        Binding("down", "step(1)"),
+        Binding("up", "step(-1)"),
+        Binding("ctrl+o", "pick"),
+        Binding("ctrl+s", "save"),
+        Binding("ctrl+t", "soonest"),
+    ]
+    DEFAULT_CSS = """
+    SubmitForm {
+        #frame { width: 100%; max-width: 150; height: 100%; max-height: 36; padding: 0 0 0 1; }
+        #sides { height: 1fr; }
+        #rows { width: 1fr; max-width: 60; scrollbar-size-vertical: 1; margin-right: 1; }
+        ScriptView { width: 1fr; }
+        #result { display: none; height: auto; max-height: 8; }
+    }
+    """
+    heading = "Submit a job"
+    hints = (("Enter", "Submit"), ("^O", "Pick or load"), ("^S", "Save"), ("^T", "Soonest"), ("Esc", "Close"))
+
+    def __init__(
+        self, monitor: Monitor, cluster: str | None, draft: Draft, marked: Sequence[Job] = (), note: str = ""
+    ) -> None:
+        super().__init__()
+        self._monitor = monitor
+        self._workspace = monitor.workspace
+        self._first_cluster = cluster
+        self.draft = draft
+        self._marked = marked
+        self._note = note
+        self._rows = {field: Row(field) for field in LAYOUT}
+        self._script, self._result = ScriptView(), Static(id="result")
+        self._tag = new_tag()
+        self._busy = self._has_tried = False
+        self._warned_of: dict[str, str] = {}
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="frame") as frame:
+            frame.border_title, frame.border_subtitle = line(self.heading, bold=True), key_hints(*self.hints)
+            yield Horizontal(
+                VerticalScroll(*self._rows.values(), id="rows", can_focus=False), self._script, id="sides"
+            )
+            yield self._result
+
+    def on_mount(self) -> None:
+        self._rows["cluster"].fill(
+            self._first_cluster or "", [each.name for each in self._workspace.clusters]
+        )
+        self._rows["after"].fill(_WAITS[0], _WAITS)
+        self._rows["after"].display = bool(self._marked)
+        self._show_draft(self.draft)
+        self._say(line(self._note, "warning"))
+        self.set_focus(self._rows[OPTIONS if self.draft.kind is Kind.ORIGINAL else WHAT].entry)
+
+    def on_choice_changed(self) -> None:
+        self._take_values()
+
+    def on_input_changed(self) -> None:
+        self._take_values()
+
+    def on_input_submitted(self) -> None:
+        self.action_send()
+
+    def action_step(self, step: int) -> None:
+        """Among the fields. Tab also reaches the script."""
+        (self.focus_next if step > 0 else self.focus_previous)("Input, Choice")
+
+    def action_send(self) -> None:
+        if not self._busy:
+            self._take_values()
+            self._busy = self._has_tried = True
+            self._send()
+
+    def action_close(self) -> None:
+        # Closing now would leave it unknown whether there is a job.
+        if not self._monitor.actions_under_way or not self._busy:
+            super().action_close()
+
+    @property
+    def _clusters(self) -> list[Cluster]:
+        name = self._rows["cluster"].value
+        return self._workspace.clusters if name == _EVERYWHERE else [self._workspace.cluster(name)]
+
+    def _show_draft(self, draft: Draft) -> None:
+        self.draft = draft
+        kinds = [label for kind, label in KINDS.items() if kind is not Kind.ORIGINAL or draft.original]
+        self._rows["kind"].fill(KINDS[draft.kind], kinds)
+        for field, value in draft.values.items():
+            self._rows[field].fill(value)
+        self._take_values()
+
+    def _take_values(self) -> None:
+        draft, rows = self.draft, self._rows
+        draft.kind = next(kind for kind, label in KINDS.items() if label == rows["kind"].value)
+        for field in FIELDS:
+            draft.values[field] = rows[field].value
+            rows[field].display = draft.has(field)
+        label, placeholder = WHAT_LOOKS[draft.kind]
+        rows[WHAT].label.update(Content(label))
+        rows[WHAT].disabled = draft.kind is Kind.ORIGINAL
+        for field, text in (
+            (WHAT, placeholder),
+            ("workdir", "the script's folder" if draft.kind is Kind.REMOTE else "the home folder"),
+        ):
+            rows[field].query_one(Input).placeholder = text
+        if not self._busy:
+            self._check_soon()
+
+    @work(group="checking", exclusive=True)
+    async def _check_soon(self) -> None:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        await self._check(connect=False)
+
+    async def _check(self, *, connect: bool) -> tuple[Plan | None, dict[str, str]]:
+        """Shows the mistakes and the script. With a plan, what it returns beside that are only limits."""
+        draft, planned = self.draft.copy(), None
+        mistakes = await asyncio.to_thread(draft.mistakes)
+        try:
+            if connect:
+                await self._clusters[0].connect()
+            offer = await self._offer()
+            if not mistakes:
+                planned = await plan(self._clusters, await self._request(draft), connect=connect)
+                await self._script.show_plan(planned)
+                asked = self._clusters[0].scheduler.asked_for(planned.parts[0].submission)
+                for key, text in offer.excesses(asked).items():
+                    mistakes[f"resources.{key}" if f"resources.{key}" in self._rows else OPTIONS] = text
+            else:
+                self._script.show_words("The script appears here once the form has no mistakes.")
+        except SlurmtuiError as error:
+            mistakes |= self._placed(draft, error)
+        for field, row in self._rows.items():
+            row.show_mistake(mistakes.get(field, ""))
+        return planned, mistakes
+
+    def _placed(self, draft: Draft, error: SlurmtuiError) -> dict[str, str]:
+        """Beside its field if it has one, and else in place of the script."""
+        field = draft.field_for(error.key) if isinstance(error, WrongKey) else None
+        if field and isinstance(error, WrongKey) and not is_job_file(draft.values[WHAT]):
+            self._script.show_words("The script appears here once there is something to run.")
+            is_only_empty = not draft.values[field].strip() and not self._has_tried
+            return {} if is_only_empty else {field: f"{error.problem.capitalize()}. {error.hint}"}
+        self._script.show_words(str(error))
+        if isinstance(error, Unreachable):
+            return {}
+        name = os.path.basename(draft.values[WHAT].strip())
+        if "working directory" in error.hint:
+            return {"workdir": error.title}
+        if error.title.startswith(("With -", "--")) or "neither an option" in error.title:
+            return {OPTIONS: error.title}
+        return {WHAT: error.title} if name and name in error.title else {}
+
+    async def _request(self, draft: Draft) -> Request:
+        spec, waits = await asyncio.to_thread(draft.spec), self._rows["after"].value
+        names = [each.name for each in self._workspace.clusters]
+        self._rows["cluster"].fill(
+            self._rows["cluster"].value, names + [_EVERYWHERE] * bool(spec.sweep and names[1:])
+        )
+        after = () if waits == _WAITS[0] else self._marked
+        return Request(spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag)
+
+    async def _offer(self) -> Offer:
+        rows = self._rows
+        try:
+            offer = await self._clusters[0].scheduler.offer()
+        except Unreachable:
+            offer = Offer()
+        partition = offer.partition(rows["resources.partition"].value)
+        for key, options in (
+            ("partition", [each.name for each in offer.partitions]),
+            ("account", sorted(offer.qos_by_account)),
+            ("qos", offer.qos(rows["resources.account"].value or None)),
+            ("gpu_type", sorted(partition.gpus) if partition else []),
+        ):
+            rows[f"resources.{key}"].fill(rows[f"resources.{key}"].value, [USUAL, *options])
+        return offer
+
+    @work(group="sending")
+    async def _send(self) -> None:
+        self.workers.cancel_group(self, "checking")
+        sending = Sending(self._workspace.config.download_dir)
+        try:
+            self._say(line("Checking…", "muted"))
+            planned, mistakes = await self._check(connect=True)
+            if planned is None:
+                self._say(
+                    line(
+                        "Nothing was submitted: "
+                        + ("mend what is marked." if mistakes else "the right side says why."),
+                        "bad",
+                    )
+                )
+            elif mistakes and mistakes != self._warned_of:
+                # A QOS can lift a partition's limit.
+                self._warned_of = mistakes
+                self._say(
+                    line("It asks for more than is offered. Enter again submits it all the same.", "warning")
+                )
+            else:
+                await self._send_checked(planned, sending)
+        except SlurmtuiError as error:
+            # With the same tag, trying again finds the job if there is one.
+            may_exist = isinstance(error, Uncertain) or bool(sending.receipts)
+            self._tag = self._tag if may_exist else new_tag()
+            self._say(
+                error_text(error)
+                + line(
+                    " Enter looks again, and never makes a second job." * isinstance(error, Uncertain),
+                    "accent",
+                )
+            )
+        finally:
+            self._busy = False
+
+    async def _send_checked(self, planned: Plan, sending: Sending) -> None:
+        def say_progress() -> None:
+            upload = sending.upload
+            done = (
+                f"Uploading the code: {format_size(upload.done_bytes)} of {format_size(upload.total_bytes)}."
+                if upload
+                else ""
+            )
+            self._say(line(f"{done or 'Submitting…'} This stays open until the cluster answers.", "muted"))
+
+        spec = planned.request.spec
+        code: Code | None = await scan_code(spec.code, spec.input_files) if spec.code else None
+        if (
+            code
+            and code.surprise
+            and not await self.app.push_screen_wait(
+                Confirm("Upload all this?", code.surprise, "Upload", "Not now")
+            )
+        ):
+            return self._say(Content())
+        say_progress()
+        timer = self.set_interval(0.3, say_progress)
+        try:
+            with self._monitor.acting(*(part.cluster.name for part in planned.parts)):
+                await sending.send(planned, code)
+        finally:
+            timer.stop()
+        return self.answer(sending)
+
+    @work(group="errand", exclusive=True)
+    async def action_soonest(self) -> None:
+        self._say(line("Asking each cluster…", "muted"))
+        try:
+            estimates = await rank(
+                self._workspace.clusters, await self._request(self.draft.copy()), connect=False
+            )
+        except SlurmtuiError as error:
+            return self._say(error_text(error))
+        width = max(len(each.cluster) for each in estimates)
+        if estimates[0].seconds is not None:
+            self._rows["cluster"].fill(estimates[0].cluster)
+            self._take_values()
+        rows = (
+            line(f"{each.cluster:<{width}}  {each.words}", "bad" if each.seconds is None else "good")
+            for each in estimates
+        )
+        return self._say(Content("\n").join([line("Where it would start soonest", bold=True), *rows]))
+
+    @work(group="errand", exclusive=True)
+    async def action_pick(self) -> None:
+        try:
+            if self.draft.kind is Kind.REMOTE:
+                cluster = self._clusters[0]
+                picker = PickFile(
+                    f"A script on {cluster.name}",
+                    cluster,
+                    cluster.host.account.absolute(self.draft.values["workdir"].strip()),
+                )
+            else:
+                picker = PickFile(
+                    "A script, or a job file to load",
+                    self._workspace.this_machine,
+                    str(self.draft.path.parent),
+                )
+            if not (path := await self.app.push_screen_wait(picker)):
+                return
+            if is_job_file(path) and self.draft.kind is not Kind.REMOTE:
+                self._show_draft(await asyncio.to_thread(Draft.load, Path(path)))
+                self._say(line(f"Loaded {path}", "muted"))
+            else:
+                self.draft.kind = Kind.REMOTE if self.draft.kind is Kind.REMOTE else Kind.LOCAL
+                self.draft.values[WHAT] = path
+                self._show_draft(self.draft)
+        except SlurmtuiError as error:
+            self._say(error_text(error))
+
+    @work(group="errand", exclusive=True)
+    async def action_save(self) -> None:
+        def as_path(typed: str) -> Path:
+            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())))
+
+        question = Ask("Save as a job file", "A path on this machine.", as_path, str(self.draft.path))
+        if not (target := await self.app.push_screen_wait(question)):
+            return
+        replacing = Confirm(
+            "Replace the file?", f"{target} exists. Its comments are not kept.", "Replace", "Keep"
+        )
+        if await asyncio.to_thread(target.exists) and not await self.app.push_screen_wait(replacing):
+            return
+        try:
+            await asyncio.to_thread(self.draft.copy().save, target)
+            self._say(line(f"Saved {target}", "good"))
+        except SlurmtuiError as error:
+            self._say(error_text(error))
+
+    def _say(self, text: Content) -> None:
+        self._result.display = bool(text)
+        self._result.update(text)

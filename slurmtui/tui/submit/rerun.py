@@ -1,0 +1,125 @@
+"""Shows what a rerun would send, and sends it on the person's word."""
+
+from textual import events, work
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Static
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.job import Job
+from slurmtui.model.job_report import tally
+from slurmtui.model.text import counted
+from slurmtui.services.jobs import describe
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.submitting.draft import Draft
+from slurmtui.services.submitting.rerun import Rerun, prepare_rerun
+from slurmtui.services.submitting.sending import Sending
+from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.look import error_text, key_hints, line
+
+_LONGEST_COMMAND = 400
+
+
+class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
+    """Its answer is what was sent, or a draft to go on with in the form and a note on that."""
+
+    def __init__(self, monitor: Monitor, job: Job) -> None:
+        super().__init__()
+        self.heading = f"Rerun {job.ref}"
+        self._monitor = monitor
+        self._job = job
+        self._text = Static(line("Finding out how it was submitted…", "muted"))
+        self._rerun: Rerun | None = None
+        self._task_count = 0
+        self._only_failed = self._more = self._sending = False
+
+    def compose_body(self) -> ComposeResult:
+        yield self._text
+
+    @work
+    async def on_mount(self) -> None:
+        try:
+            target = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
+            self._rerun = rerun = await prepare_rerun(target)
+        except SlurmtuiError as error:
+            self._text.update(error_text(error))
+            return
+        self._task_count = tally(target.records).total()
+        self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
+        if rerun.doubts:
+            self._edit(
+                f"It cannot be rerun exactly. {'. '.join(rerun.doubts)}. Check the form, and press Enter."
+            )
+        else:
+            self._draw()
+
+    def on_key(self, event: events.Key) -> None:
+        if not event.is_printable or self._sending:
+            return
+        event.stop()
+        rerun = self._rerun
+        if rerun and event.character == "y":
+            self._sending = True
+            self._send(rerun)
+        elif rerun and event.character == "e":
+            self._edit("")
+        elif rerun and event.character == "a" and rerun.failed:
+            self._only_failed = not self._only_failed
+            self._draw()
+        elif rerun and event.character == "m" and rerun.more:
+            self._more = not self._more
+            self._draw()
+        else:
+            self.answer(None)
+
+    def action_close(self) -> None:
+        if not self._sending:
+            super().action_close()
+
+    def _edit(self, note: str) -> None:
+        assert self._rerun
+        self.answer(
+            (Draft.of_rerun(self._rerun.submission(only_failed=self._only_failed, more=self._more)), note)
+        )
+
+    def _draw(self, *further: Content) -> None:
+        rerun = self._rerun
+        assert rerun
+        submission = rerun.submission(only_failed=self._only_failed, more=self._more)
+        what = f'"{rerun.job.name}"'
+        if rerun.job.array_id is None and (rerun.failed or self._task_count > 1):
+            failed = f"Only the {counted(len(rerun.failed), 'failed task')} of {what}"
+            what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
+        words = submission.as_words
+        parts = [
+            line(what, bold=True) + line(", which is still active" * rerun.job.active, "warning"),
+            line("In    ", "muted") + line(submission.workdir),
+            line("With  ", "muted") + line(words[:_LONGEST_COMMAND] + "…" * (len(words) > _LONGEST_COMMAND)),
+            *(line(notice, "muted") for notice in rerun.notices),
+            *([line(rerun.proposal, "warning")] if rerun.proposal else []),
+        ]
+        self._text.update(Content("\n").join([*parts, *further]))
+        hints = [("y", "Submit")]
+        hints += (
+            [("a", "All tasks" if self._only_failed else "Only failed")]
+            if rerun.failed and not rerun.tasks
+            else []
+        )
+        hints += [("m", "As before" if self._more else "With more")] if rerun.more else []
+        self.query_one("#frame").border_subtitle = key_hints(*hints, ("e", "Edit"), ("n", "No"))
+
+    @work
+    async def _send(self, rerun: Rerun) -> None:
+        self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
+        sending = Sending(self._monitor.workspace.config.download_dir)
+        submission = rerun.submission(only_failed=self._only_failed, more=self._more)
+        try:
+            with self._monitor.acting(rerun.cluster.name):
+                await rerun.send(sending, submission, whole=not self._only_failed and not rerun.tasks)
+        except SlurmtuiError as error:
+            self._rerun = rerun.after(error)
+            self._draw(error_text(error))
+        else:
+            self.answer(sending)
+        finally:
+            self._sending = False

@@ -1,0 +1,148 @@
+"""A submit makes one job, whatever happens to the link or the controller."""
+
+import asyncio
+import random
+import time
+
+import pytest
+
+from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
+from slurmtui.schedulers import once
+from slurmtui.schedulers.slurm import submitting
+from slurmtui.services.jobs import take_snapshot
+from slurmtui.services.submit import SubmitRequest, submit
+from tests.sandbox import Sandbox
+from tests.support.driver import eventually
+from tests.support.laptop import Laptop
+
+
+def names(sandbox):
+    return sorted(sandbox.run("alpha", "squeue", "-h", "-o", "%j").split())
+
+
+def wrapped_sbatch(sandbox, text):
+    tools = sandbox.folder("bin")
+    sandbox.user.write(tools / "sbatch", f"#!/bin/sh\n{text}\n", 0o755)
+    return tools
+
+
+def request(laptop, name, lines=""):
+    return SubmitRequest(file=str(laptop.file(name, f"#!/bin/sh\n{lines}\nsleep 300\n")))
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "process"])
+async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, scheduler):
+    chance = random.Random(20)
+    user = sandbox.add_user()
+    with sandbox.link("alpha", rtt_ms=30) as link:
+        sandbox.add_alias("cut", link, user=user)
+        laptop.configure(site={"host": "cut", "scheduler": scheduler, "login_shell": False})
+        async with laptop.workspace() as workspace:
+            cluster, reported = workspace.cluster("site"), {}
+            await cluster.connect()
+            began = time.monotonic()
+            reported["uncut"] = (await submit(cluster, request(laptop, "uncut"))).job_id
+            usual = time.monotonic() - began
+            for number in range(20):
+                await cluster.connect()
+                await cluster.host_files.stat("/")
+                cut = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, link.drop)
+                try:
+                    reported[f"job{number}"] = (await submit(cluster, request(laptop, f"job{number}"))).job_id
+                except LinkLost as error:
+                    assert "may have" not in str(error)
+                cut.cancel()
+            await cluster.connect()
+            jobs = (await take_snapshot(cluster, 3600)).jobs
+            sandbox.run("alpha", "pkill", "-u", user.name, "-x", "sleep", user=user, check=False)
+            assert sorted((job.name, job.id) for job in jobs) == sorted(reported.items())
+            logins = sum(entry.text == "(log in)" for entry in workspace.command_log.entries)
+            assert logins > 10 and len(reported) > 5
+
+
+@pytest.mark.parametrize("home", ["writable", "full"])
+async def test_a_link_lost_while_sbatch_runs(sandbox, laptop, monkeypatch, home):
+    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    tools = wrapped_sbatch(
+        sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
+    )
+    setup = f"PATH={tools}:$PATH" + "; export XDG_STATE_HOME=/proc/none" * (home == "full")
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("cut", link)
+        async with laptop.configure(site={"host": "cut", "setup": setup}).workspace() as workspace:
+            sending = asyncio.create_task(submit(workspace.cluster("site"), request(laptop, "one")))
+            await eventually((tools / "taken").exists)
+            link.drop()
+            (tools / "go").touch()
+            assert (await sending).job_id == sandbox.run("alpha", "squeue", "-h", "-o", "%i").strip()
+
+
+@pytest.mark.parametrize("lines", ["", "#SBATCH --comment='my own'"], ids=["free comment", "own comment"])
+async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, monkeypatch, lines):
+    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    failure = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
+    tools = wrapped_sbatch(sandbox, f'[ -e "${{0%/*}}/lose" ] || /usr/bin/sbatch "$@" >/dev/null; {failure}')
+    async with laptop.configure(
+        site={"host": "alpha", "setup": f"PATH={tools}:$PATH"}
+    ).workspace() as workspace:
+        receipt = await submit(workspace.cluster("site"), request(laptop, "one", lines))
+        job_id, comment = sandbox.run("alpha", "squeue", "-h", "-o", "%i %k").strip().split(" ", 1)
+        assert (receipt.job_id, comment == "my own") == (job_id, bool(lines))
+        (tools / "lose").touch()
+        with pytest.raises(Unreachable, match="did not take the job"):
+            await submit(workspace.cluster("site"), request(laptop, "two", lines))
+    assert names(sandbox) == ["one"]
+
+
+@pytest.mark.long
+async def test_a_controller_that_really_times_out(sandbox, tmp_path):
+    with Sandbox(slurm_conf="MessageTimeout=2") as own:
+        laptop = Laptop(tmp_path, own.ssh_config).configure("alpha")
+        async with laptop.workspace() as workspace:
+            with own.controller_frozen("alpha"):
+                sending = asyncio.create_task(submit(workspace.cluster("alpha"), request(laptop, "one")))
+                await eventually(
+                    lambda: any(entry.text.startswith("squeue") for entry in workspace.command_log.entries)
+                )
+            try:
+                expected = ["one"] if await sending else []
+            except SlurmtuiError as error:
+                assert not isinstance(error, Uncertain)
+                expected = []
+        assert names(own) == expected
+
+
+async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, monkeypatch):
+    monkeypatch.setattr(once, "PATIENCE", 0)
+    tools = wrapped_sbatch(
+        sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
+    )
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("cut", link)
+        async with laptop.configure(site={"host": "cut", "setup": f"PATH={tools}:$PATH"}).app() as user:
+            await user.see("● site")
+            await user.press("s")
+            await user.type(request(laptop, "one").file)
+            await user.press("enter")
+            await eventually((tools / "taken").exists)
+            link.drop()
+            await user.see("It is not known whether site took the job")
+            (tools / "go").touch()
+            await user.press("enter")
+            await user.see("Submitted site:")
+    assert names(sandbox) == ["one"]
+
+
+def test_log_folders_are_made_and_notices_shown(sandbox, laptop):
+    folder = sandbox.folder("it's a run")
+    tools = wrapped_sbatch(sandbox, 'echo "sbatch: your quota is 93% full" >&2; exec /usr/bin/sbatch "$@"')
+    laptop.configure(site={"host": "alpha", "setup": f"PATH={tools}:$PATH"})
+    script = laptop.file(
+        "job.sh", '#!/bin/sh\n#SBATCH -o "my logs/%x/%a/out" -e by-id/%A/%a.err\n#SBATCH -a 1-2\necho "$2"\n'
+    )
+    result = laptop.run("submit", script, "--workdir", folder, "--args", "a 'b c'", "--follow")
+    assert "your quota is 93% full" in result.stderr
+    assert [path.read_text() for path in folder.glob("my logs/job.sh/[12]/out")] == ["b c\n"] * 2
+    assert len(list(folder.glob(f"by-id/{result.stdout.split()[0][5:]}/*.err"))) == 2
+    refusal = laptop.run("submit", script, "--workdir", folder, "--", "-o", "/etc/no/x", code=1)
+    assert "log folder cannot be made" in refusal.stderr and names(sandbox) == []

@@ -1,0 +1,164 @@
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.config.job_file import parse_job
+from slurmtui.errors import UsageError
+from slurmtui.model.job import Job, State
+from slurmtui.model.spec import Resources
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share, Sweep, deal
+from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.sbatch_options import asked_for, command_line, with_resources
+from slurmtui.schedulers.slurm import offer
+from slurmtui.schedulers.slurm.recalling import recalled
+
+DRAWN = """command = "echo {lr} {opt} {n}"
+[sweep]
+count = 50
+seed = 3
+[sweep.parameters]
+lr = { log_uniform = [1e-5, 1e-1] }
+n = [1, 2]
+opt = { choice = ["adam", "sgd"] }
+"""
+
+
+def parsed(text, folder=Path("/nowhere")):
+    return parse_job(folder / "job.toml", tomllib.loads(text, parse_float=str))
+
+
+@given(
+    st.integers(1, 300), st.none() | st.integers(1, 9), st.lists(st.integers(1, 120), min_size=1, max_size=4)
+)
+def test_dealing_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, largest):
+    dealt = deal(Sweep({"n": tuple(map(str, range(total)))}, (), cap), largest)
+    assert [share.first + index for own in dealt for share in own for index in range(share.count)] == [
+        *range(total)
+    ]
+    assert all(0 < share.count <= most for own, most in zip(dealt, largest, strict=True) for share in own)
+    assert cap is None or sum(own[0].max_running for own in dealt if own) <= cap
+
+
+def test_random_parameters_are_drawn_together_and_alike_each_time():
+    sweep = parsed(DRAWN).sweep
+    rates = [float(rate) for rate in sweep.parameters["lr"]]
+    assert (
+        sweep.task_count == 100 and sweep == parsed(DRAWN).sweep != parsed(DRAWN.replace("= 3", "= 4")).sweep
+    )
+    assert all(1e-5 <= rate <= 1e-1 for rate in rates) and 15 < sum(rate < 1e-3 for rate in rates) < 35
+    assert set(sweep.parameters["opt"]) == {"adam", "sgd"}
+    assert parsed(DRAWN.replace('"sgd"]', '"sgd"], count = 3')).sweep.task_count == 300
+
+
+@pytest.mark.parametrize("task", [0, 1, 37, 99])
+def test_the_script_and_the_grid_agree_on_a_tasks_values(task):
+    spec = parsed(DRAWN)
+    share = Share(task // 10 * 10, 10)
+    script = batch_script(spec, [], "JOB", "TASK", share.first)
+    printed = subprocess.run(["bash"], input=b"TASK=%d\n" % (task % 10) + script, capture_output=True).stdout
+    values = dict(spec.sweep.values_of(task))
+    assert printed.decode().split() == [values["lr"], values["opt"], values["n"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (DRAWN.replace("count = 50", ""), "sweep.count: missing"),
+        (DRAWN.replace("1e-5", "0"), "sweep.parameters.lr.log_uniform: not a range"),
+        (DRAWN.replace("1e-1", "inf"), "not a range"),
+        (
+            DRAWN.replace("log_uniform", "loguniform"),
+            'sweep.parameters.lr.loguniform: unknown key\nDid you mean "log_uniform"',
+        ),
+        (DRAWN.replace("50", "60000"), "more than 100,000 tasks"),
+        ('command = "x"\nsweep.parameters.c.files = "*.none"', "sweep.parameters.c.files: no file matches"),
+        ('command = "x"\nsweep.parameters.c.files = "/etc/passwd"', "is outside"),
+        ('command = "x"\nresults.pull = ["{out}"]', "results.pull: the command does not use {out}"),
+        ('command = "x"\nresults = { pull = "a", clean_up = true }', "results.clean_up: needs [code]"),
+        ('command = "x"\ncode.path = "absent"', "code.path:"),
+        ('command = "x"\nscript = "a.sh"', "script: cannot be given beside command"),
+        ('script = "a.sh"\nenvironment.conda = "torch"', "environment: needs a command"),
+        (
+            'command = "x"\nenvironment.variables."A B" = 1',
+            "environment.variables.A B: not a variable's name",
+        ),
+        ('command = "x"\nresources.array = "1..3"', "resources.array: not a list of tasks"),
+    ],
+)
+def test_a_mistake_names_its_key(text, words):
+    with pytest.raises(UsageError) as raised:
+        parsed(text)
+    assert words in str(raised.value)
+
+
+def submission(script="", *options, **fields):
+    return Submission(
+        script=f"#!/bin/sh\n{script}\n".encode(),
+        file_name="a.sh",
+        workdir="/w",
+        native_options=options,
+        **fields,
+    )
+
+
+def test_what_a_submission_asks_for_and_how_it_is_changed():
+    first = submission(
+        "#SBATCH -t 1-12 -p gpu --gres=tmp:1,gpu:a100:2", "-c4", "--mem-per-cpu", "500", "-t", "90"
+    )
+    assert asked_for(first) == Resources(
+        cpus=4, gpus=2, gpu_type="a100", memory=2000 << 20, time=5400, partition="gpu"
+    )
+    assert with_resources(first, Resources(time=60, memory=1 << 30), None).native_options == (
+        "-c4",
+        "--mem=1024M",
+        "--time=1:00",
+    )
+    waiting = submission("#SBATCH -d afterok:1", after_end=("2", "3_4"))
+    assert command_line(waiting) == ["--dependency=afterok:1,afterany:2:3_4"]
+
+
+def test_what_a_cluster_offers():
+    partitions = (
+        "cpu*|infinite|1-infinite|64|250000|(null)\ngpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1\n"
+    )
+    partitions += "gpu|4:00:00|1-2|48|100000|gpu:2\nbanner\n"
+    offered = offer.parse(partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here")
+    assert (offered.qos(None), list(offered.qos_by_account)) == (["long", "normal"], ["lab"])
+    assert offered.partition("gpu").gpus == {"a100": 4, "t4": 1, "": 2}
+    assert offered.excesses(Resources(time=10**7, nodes=500, cpus=64)) == {}
+    assert offered.excesses(Resources(partition="gpu,cpu", time=10**5)) == {}
+    asked = Resources(partition="gpu", time=10**5, nodes=3, cpus=49, memory=1 << 40, gpus=2, gpu_type="t4")
+    assert set(offered.excesses(asked)) == {"time", "nodes", "cpus", "memory", "gpus"}
+    assert offer.largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
+
+
+@pytest.mark.parametrize(
+    ("line", "script_name", "options", "arguments", "exact"),
+    [
+        ("sbatch job.sh", "job.sh", (), (), True),
+        (
+            "sbatch --parsable --comment=slurmtui:1 -D .. -t 5 /tmp/x/job.sh a",
+            None,
+            ("-t", "5"),
+            ("a",),
+            True,
+        ),
+        ("sbatch --exclusive my dir/job.sh -o", "my dir/job.sh", ("--exclusive",), ("-o",), True),
+        ("sbatch job.sh a b", "job.sh", (), ("a", "b"), False),
+        ("sbatch --comment=two words job.sh", "job.sh", ("--comment=two", "words"), (), False),
+        (None, None, (), (), False),
+    ],
+)
+def test_a_command_is_recalled_or_doubted(line, script_name, options, arguments, exact):
+    job = Job(cluster="a", id="1", name="job.sh", state=State.FAILED, workdir="/w")
+    found = recalled(job, line, "#!/bin/sh\n", script_name, [])
+    assert (found.submission.native_options, found.submission.arguments, not found.doubts) == (
+        options,
+        arguments,
+        exact,
+    )
