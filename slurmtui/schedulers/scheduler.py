@@ -90,6 +90,12 @@ class Estimates(Protocol):
         """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
 
 
+@runtime_checkable
+class FindsFolders(Protocol):
+    async def find_folder(self, job_id: str) -> str | None:
+        """A short cut to a job's working directory. None says nothing of whether there is such a job."""
+
+
 class WindowTooWide(Unreachable):
     pass
 

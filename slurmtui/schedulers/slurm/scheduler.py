@@ -20,7 +20,7 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import SbatchDialect, header
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
-from slurmtui.schedulers.slurm import changes, ids, offer, sacct, sbatch, signals, squeue, words
+from slurmtui.schedulers.slurm import changes, folder, ids, offer, sacct, sbatch, signals, squeue, words
 from slurmtui.schedulers.slurm.forgotten import Archive
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query
@@ -85,6 +85,10 @@ class Slurm(SbatchDialect):
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
         return Listing(without_doubles(_under(job_ids, jobs)), live.notes + past.notes)
+
+    async def find_folder(self, job_id: str) -> str | None:
+        token = new_token()
+        return folder.parse((await self._ask(folder.command(job_id, token))).stdout, job_id, token)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"

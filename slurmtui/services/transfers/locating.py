@@ -1,34 +1,22 @@
 """Finds a job for the sake of its working directory alone."""
 
-from slurmtui.errors import ActionFailed, LinkLost, TimedOut, Unreachable
-from slurmtui.model.job import Job
-from slurmtui.schedulers.scheduler import History, Listing
+from slurmtui.model.job import Job, State
+from slurmtui.schedulers.scheduler import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import find_job
 from slurmtui.services.workspace import Workspace
 
 
 async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job]:
-    """Its state may be out of date. To get that right, `find_job` always waits for accounting too."""
+    """Only its id and its folder are sure to be filled in. All of it takes `find_job` three round trips."""
     name, _, job_id = reference.strip().rpartition(":")
-    if job_id.isdecimal() and (name or len(workspace.clusters) == 1):
+    if name or len(workspace.clusters) == 1:
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
-        await cluster.connect()
-        if job := await _first_to_know(cluster, job_id):
-            return cluster, job
+        if job_id.isdecimal() and isinstance(cluster.scheduler, FindsFolders):
+            await cluster.connect()
+            if folder := await cluster.scheduler.find_folder(job_id):
+                return cluster, Job(
+                    cluster=cluster.name, id=job_id, name="", state=State.UNKNOWN, workdir=folder
+                )
     target = await find_job(workspace, reference)
     return target.cluster, target.summary
-
-
-async def _first_to_know(cluster: Cluster, job_id: str) -> Job | None:
-    def pick(listing: Listing) -> Job | None:
-        return next((job for job in listing.jobs if job_id in (job.id, job.array_id) and job.workdir), None)
-
-    if not isinstance(scheduler := cluster.scheduler, History):
-        return None
-    try:
-        return pick(await cluster.scheduler.list_jobs()) or pick(await scheduler.look_up_history([job_id]))
-    except (LinkLost, TimedOut):
-        raise
-    except (Unreachable, ActionFailed):
-        return None

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job, State
 from slurmtui.model.text import encode
 from slurmtui.remote.command import Result
+from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.slurm import records, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import log_path
@@ -90,7 +91,7 @@ def test_the_id_from_sbatch(output):
 
 
 def test_sbatch_never_calls_a_doubtful_job_refused():
-    with pytest.raises(Unreachable, match="may have been accepted"):
+    with pytest.raises(AnswerLost):
         sbatch.parse(Result(1, b"", b"sbatch: error: Socket timed out on send/recv operation"), "a")
     with pytest.raises(ActionFailed, match="before submitting again"):
         sbatch.parse(Result(0, b"", b""), "a")
