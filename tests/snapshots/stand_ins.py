@@ -8,6 +8,7 @@ from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import LogFile
+from slurmtui.model.offer import Offer, Partition
 from slurmtui.remote.files.without_tools import search_by_reading
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.workspace import Workspace
@@ -77,6 +78,9 @@ class FixedCluster:
 
     async def close(self):
         pass
+
+    async def offer(self):
+        return Offer(partitions=(Partition(name="gpu", is_default=True, time=14400, gpus={"a100": 4}),))
 
     async def list_jobs(self):
         return Listing(self.jobs)

@@ -43,7 +43,7 @@ class Choice(Widget, can_focus=True):
         self.post_message(self.Changed())
 
     def on_click(self, event: events.Click) -> None:
-        edge = 0
+        edge = 2 * bool(self._visible().start)
         for index in self._visible():
             edge += cell_len(self._label(index))
             if event.x < edge:
@@ -51,9 +51,13 @@ class Choice(Widget, can_focus=True):
         return None
 
     def render(self) -> Content:
-        return Content().join(
+        visible, width = self._visible(), self.size.width
+        shown = line("‹ " * bool(visible.start), "accent") + Content().join(
             line(self._label(index), "plain" if index == self.index else "muted", bold=index == self.index)
-            for index in self._visible()
+            for index in visible
+        )
+        return (
+            shown.truncate(width - 2) + line(" ›", "accent") if shown.cell_length - 3 > width > 2 else shown
         )
 
     def _label(self, index: int) -> str:

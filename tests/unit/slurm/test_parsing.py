@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job, State
 from slurmtui.model.text import encode
 from slurmtui.remote.command import Result
@@ -93,5 +92,5 @@ def test_the_id_from_sbatch(output):
 def test_sbatch_never_calls_a_doubtful_job_refused():
     with pytest.raises(AnswerLost):
         sbatch.parse(Result(1, b"", b"sbatch: error: Socket timed out on send/recv operation"), "a")
-    with pytest.raises(ActionFailed, match="before submitting again"):
+    with pytest.raises(AnswerLost):
         sbatch.parse(Result(0, b"", b""), "a")
