@@ -24,7 +24,7 @@ SCREENS = {
     "columns": (JOBS, None, ("o",), "Columns and order"),
     "light": (JOBS, None, ("t",), "epoch 13"),
     "cancel": (JOBS, None, ("c",), "Cancel job"),
-    "submit": (JOBS, None, ("s",), "once there is something"),
+    "submit": (JOBS, None, ("s",), "The script appears"),
     "help": (JOBS, None, ("question_mark",), "submit a script"),
     "refused_key": (JOBS, REFUSAL, (), "epoch 13"),
     "empty": ([], None, (), "No jobs"),
