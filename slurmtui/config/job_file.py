@@ -1,5 +1,6 @@
 """Reads a `.toml` job file into a job description."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -131,7 +132,7 @@ def _script(path: Path, file: _JobFile) -> Script | None:
 
 def _code(path: Path, written: _Code) -> Path:
     folder = local_path(written.path, path.parent)
-    if not folder.is_dir():
+    if not os.path.isdir(folder):
         raise wrong_key(
             path, "code.path", f"{folder} is not a folder", 'Name the folder to upload, such as ".".'
         )

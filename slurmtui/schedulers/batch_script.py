@@ -30,7 +30,7 @@ def batch_script(
         lines.append(f"task=$(({task_index} + {first_task}))" if first_task else f"task=${task_index}")
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
-            lines.append(f"sweep=({' '.join(map(quote, values))})")
+            lines.append(f"sweep=({' '.join(map(_value, values))})")
             lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
@@ -51,7 +51,7 @@ def _activations(environment: Environment) -> list[str]:
         lines.append(f"conda activate {_path(environment.conda)} || exit")
     if environment.venv:
         lines.append(f". {_path(environment.venv.rstrip('/') + '/bin/activate')} || exit")
-    return lines + [f"export {name}={quote(value)}" for name, value in environment.variables.items()]
+    return lines + [f"export {name}={_value(value)}" for name, value in environment.variables.items()]
 
 
 def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -62,6 +62,11 @@ def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str,
     text = quote("\n".join([*taken, *command]))
     image = _path(spec.environment.container or "")
     return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{given}'
+
+
+def _value(text: str) -> str:
+    """A script cannot hold a Windows line end: it would be mended, or sbatch would refuse it."""
+    return quote(text).replace("\r", "'$'\\r''")
 
 
 def _path(path: str) -> str:

@@ -21,6 +21,8 @@ PATIENCE = 90
 """Seconds to go on trying to reach the cluster."""
 INPUT_FILE = "@slurmtui-input@"
 """As an argument, it stands for a file that holds the command's input."""
+KILLED = 128
+"""A signal's number is added to this exit status."""
 
 APART = """
 apart() {
@@ -75,6 +77,13 @@ class AnswerLost(Uncertain):
     """Only the scheduler can now tell whether there is a job."""
 
 
+class NotTaken(Unreachable):
+    """The scheduler is known to have no job with this tag."""
+
+
+_tried_without_a_record: set[str] = set()
+
+
 async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Result:
     """Raises Uncertain if it may have run and its answer cannot be had."""
     arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
@@ -87,11 +96,15 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
         raise uncertain(host, error.title) from None
     if result.status == _NO_RECORD:
         # The home folder is full or read-only, so this cannot be asked twice.
+        if tag in _tried_without_a_record:
+            raise uncertain(host, "The first try could keep no record in the home folder", AnswerLost)
+        _tried_without_a_record.add(tag)
         try:
             return await host.run(with_input_file(tag, file_name, command))
         except Unreachable as error:
             raise uncertain(host, error.title, AnswerLost) from None
-    if result.status == _NO_ANSWER:
+    # If what waits for the answer is killed, the submit goes on without it.
+    if result.status == _NO_ANSWER or result.status > KILLED:
         raise uncertain(host, "The submit began, but left no answer", AnswerLost)
     if result.status:
         return result

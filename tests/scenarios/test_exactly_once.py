@@ -112,22 +112,33 @@ async def test_a_controller_that_really_times_out(sandbox, tmp_path):
         assert names(own) == expected
 
 
-async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, monkeypatch):
+@pytest.mark.parametrize("home", ["writable", "full"])
+async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, monkeypatch, home):
     monkeypatch.setattr(once, "PATIENCE", 0)
+    setup = "; export XDG_STATE_HOME=/proc/none" * (home == "full")
     tools = wrapped_sbatch(
         sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
     )
     with sandbox.link("alpha") as link:
         sandbox.add_alias("cut", link)
-        async with laptop.configure(site={"host": "cut", "setup": f"PATH={tools}:$PATH"}).app() as user:
+        async with laptop.configure(
+            site={"host": "cut", "setup": f"PATH={tools}:$PATH{setup}"}
+        ).app() as user:
             await user.see("● site")
             await user.press("s")
-            await user.type(request(laptop, "one").file)
+            await user.type(request(laptop, "one", f"#SBATCH -o {sandbox.folder('logs')}/out").file)
             await user.press("enter")
             await eventually((tools / "taken").exists)
+            link.refuse()
             link.drop()
             await user.see("It is not known whether site took the job")
             (tools / "go").touch()
+            await user.type(" and a slip of the hand")
+            await user.press("enter")
+            await user.until(lambda: "It is not known" not in user.screen and not user.app.screen._busy)
+            await user.see("There may be a job")
+            link.refuse(False)
+            monkeypatch.setattr(once, "PATIENCE", 30)
             await user.press("enter")
             await user.see("Submitted site:")
     assert names(sandbox) == ["one"]

@@ -153,6 +153,7 @@ def test_a_large_upload_asks_first_and_a_dry_run_changes_nothing(sandbox, laptop
     [
         ("echo 1 > {out}/x; exit {n}", "1 task did not complete"),
         ("echo 1 > {out}/x; chmod {n}00 {out}/x", "not every result"),
+        ("echo 1 > {out}/x; chmod $((700 * {n} / 4)) {out}", "not every result"),
     ],
 )
 def test_a_folder_is_kept_unless_all_is_well(sandbox, laptop, command, why):
@@ -162,6 +163,14 @@ def test_a_folder_is_kept_unless_all_is_well(sandbox, laptop, command, why):
     assert re.search(f"Kept alpha:.* as {why}", result.stderr)
     assert (laptop.downloads / result.stdout.strip().replace(":", "-") / "1/x").exists()
     assert os.path.exists(laptop.json("info", result.stdout.strip())["workdir"])
+
+
+def test_a_folder_is_kept_if_a_result_is_only_a_link_into_it(sandbox, laptop):
+    text = 'command = "echo 1 > model; ln -s $PWD/model {out}/best"\n[code]\n'
+    text += '[results]\npull = "{out}"\nclean_up = true'
+    result = laptop.run("submit", "-c", "alpha", project(laptop, text), "--follow")
+    assert os.path.exists(laptop.json("info", result.stdout.split()[0])["workdir"] + "/model")
+    assert "as part of a result was skipped" in result.stderr
 
 
 async def test_the_app_pulls_each_task_as_it_ends_and_shows_its_parameters(sandbox, laptop):
@@ -188,9 +197,11 @@ async def test_the_app_pulls_each_task_as_it_ends_and_shows_its_parameters(sandb
 
 
 def test_values_reach_the_command_as_data(sandbox, laptop):
-    values = ["a b", "$(touch x)", "it's", 'q"', "*", "-n", "two\nlines", "", "é\\", "{v}"]
+    values = ["a b", "$(touch x)", "it's", 'q"', "*", "-n", "two\r\nlines", "", "é\\", "{v}"]
     text = 'command = \'printf "%s|%s" {v} "${GREETING}" > {out}/v\'\n'
     text += '[environment]\nvariables = { GREETING = "$hi" }\n'
     text += f'[sweep.parameters]\nv = {json.dumps(values)}\n[results]\npull = ["{{out}}"]'
     laptop.run("submit", "-c", "alpha", project(laptop, text), "--workdir", sandbox.folder("run"), "--follow")
-    assert [(task / "v").read_text() for task in pulled(laptop)] == [f"{value}|$hi" for value in values]
+    assert [(task / "v").read_bytes().decode() for task in pulled(laptop)] == [
+        f"{value}|$hi" for value in values
+    ]

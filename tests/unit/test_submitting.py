@@ -12,10 +12,13 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share, Sweep, deal
+from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.sbatch_options import asked_for, command_line, with_resources
-from slurmtui.schedulers.slurm import offer
+from slurmtui.schedulers.slurm import offer, sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.services.submitting.code import scan_code
 
 DRAWN = """command = "echo {lr} {opt} {n}"
 [sweep]
@@ -162,3 +165,22 @@ def test_a_command_is_recalled_or_doubted(line, script_name, options, arguments,
         arguments,
         exact,
     )
+
+
+@pytest.mark.parametrize(("status", "output"), [(137, b""), (1, b"42\n")], ids=["killed", "waited for"])
+def test_an_sbatch_that_may_have_made_a_job_is_no_refusal(status, output):
+    with pytest.raises(AnswerLost):
+        sbatch.parse(Result(status, output, b""), "alpha")
+
+
+async def test_a_sweeps_files_under_a_linked_folder_go_as_files(tmp_path):
+    for folder in ("shared", "code"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "shared/a.yaml").write_text("a")
+    (tmp_path / "code/configs").symlink_to("../shared")
+    assert (await scan_code(str(tmp_path / "code"), ["configs/a.yaml"])).sizes == {"configs/a.yaml": 1}
+
+
+def test_a_code_path_that_cannot_be_looked_at_names_its_key(tmp_path):
+    with pytest.raises(UsageError, match=r"code\.path"):
+        parsed(f'command = "true"\n[code]\npath = "{"a" * 300}"', tmp_path)

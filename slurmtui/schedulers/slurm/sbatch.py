@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import Command, Result
-from slurmtui.schedulers.once import INPUT_FILE, AnswerLost
+from slurmtui.schedulers.once import INPUT_FILE, KILLED, AnswerLost, NotTaken
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
 
 TAG_OPTION = "--comment=slurmtui:"
@@ -62,10 +62,16 @@ def parse(result: Result, cluster: str) -> Receipt:
     said = "\n".join(notices)
     if ids and result.status == 0:
         return Receipt(cluster, ids[-1], notices)
-    if result.status == 0 or any(words in said for words in _ANSWER_LOST):
+    # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
+    if (
+        ids
+        or result.status == 0
+        or KILLED < result.status < 255
+        or any(words in said for words in _ANSWER_LOST)
+    ):
         raise AnswerLost(f"sbatch on {cluster} gave no job id", said)
     if "Unable to contact slurm controller" in said:
-        raise Unreachable(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
+        raise NotTaken(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
     raise ActionFailed(
         f"{cluster} refused the job", said, "Correct the script or its options, and submit again."
     )

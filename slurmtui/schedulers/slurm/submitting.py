@@ -85,7 +85,7 @@ class Submitter:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         if looks < _LOOKS:
             raise once.uncertain(self._host, doubt.detail)
-        raise Unreachable(
+        raise once.NotTaken(
             f"{self._host.name} did not take the job",
             f"{doubt.detail}\nSlurm answers again, and has no job with this submit's tag.".strip(),
             "Submit it again.",
@@ -97,12 +97,12 @@ class Submitter:
         queue = await self._surely(
             query("squeue", user, "--all", "--states=all", "--noheader", "--format=%F %k %o")
         )
-        # A short job can be forgotten by the time that the controller answers.
-        fields = "--format=JobID,Comment,SubmitLine"
-        past = await self._surely(query("sacct", user, "--starttime=now-1hours", "-X", "-n", "-P", fields))
-        found = re.search(
-            rf"^([0-9]+)[ _+|].*{re.escape(tag)}", f"{queue.output}\n{past.output}", re.MULTILINE
+        tagged = re.compile(rf"^([0-9]+)[ _+|].*{re.escape(tag)}", re.MULTILINE)
+        # The job can be forgotten by the time that the controller answers, or that the person asks again.
+        past = query(
+            "sacct", user, "--starttime=now-2days", "-X", "-n", "-P", "-o", "JobID,Comment,SubmitLine"
         )
+        found = tagged.search(queue.output) or tagged.search((await self._surely(past)).output)
         return found and found[1], queue.status == 0
 
     async def _make(self, patterns: set[str], job_id: str) -> None:

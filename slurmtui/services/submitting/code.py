@@ -122,13 +122,13 @@ def _scan(root: Path, needed: Sequence[str]) -> Code:
                 f"{root} has more than {_MOST_FILES:,} files to upload",
                 hint="List data and environments in .gitignore.",
             )
-    return Code(
-        root,
-        sizes
-        | {
-            os.path.normpath(name): (root / name).stat().st_size for name in needed if (root / name).is_file()
-        },
-    )
+    for name in needed:
+        if (root / name).is_file():
+            sizes[os.path.normpath(name)] = (root / name).stat().st_size
+            # Under a link to a folder, it would be written to wherever that leads.
+            for folder in Path(name).parents:
+                sizes.pop(str(folder), None)
+    return Code(root, sizes)
 
 
 def _rules_above(root: Path) -> _Rules:

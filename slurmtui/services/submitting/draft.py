@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shlex
 from enum import Enum
 from pathlib import Path
@@ -54,14 +55,14 @@ class Draft:
     @classmethod
     def load(cls, path: Path) -> "Draft":
         draft, table = cls(), read_job_table(path)
-        parse_job(path, table)
+        spec = parse_job(path, table)
         draft.path, draft._rest = path, table
         draft.kind = next(kind for kind in Kind if kind.value in table)
         for field in FIELDS:
             section, _, key = draft._key(field).rpartition(".")
             value = (table.get(section, {}) if section else table).pop(key, "")
             if isinstance(value, list):
-                value = shlex.join(map(str, value)) if field == "arguments" else " ".join(value)
+                value = shlex.join(spec.arguments) if field == "arguments" else " ".join(value)
             draft.values[field] = str(value).strip().replace("\n", _NEWLINE)
         draft.values["name"] = draft.values["name"] or path.stem * (draft.kind is Kind.COMMAND)
         return draft
@@ -152,7 +153,7 @@ class Draft:
         value: object = text.replace(_NEWLINE, "\n")
         if field == OPTIONS:
             value = self._options(text)
-        elif field in ("resources.cpus", "resources.gpus") and text.isascii() and text.isdigit():
+        elif field in ("resources.cpus", "resources.gpus") and re.fullmatch("[0-9]{1,18}", text):
             value = int(text)
         elif field == "environment.modules":
             value = text.split()

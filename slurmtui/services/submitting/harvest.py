@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.errors import ActionFailed, NotFound, PermissionDenied
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.placeholders import fill_in, names_in
@@ -93,6 +93,8 @@ class Harvester:
                 except NotFound as error:
                     # One that failed or never ran need not have written anything.
                     (passed.problems if job.state is State.COMPLETED else passed.notes).append(error.title)
+                except PermissionDenied as error:
+                    passed.problems.append(error.title)
         if shared and self._harvest.clean_up_tag:
             for source in await self._logs(job for _, job in tasks):
                 groups.setdefault(root / "logs", []).append(source)
@@ -152,6 +154,9 @@ class Harvester:
             return "some tasks are not accounted for"
         if not last.complete or last.copied:
             return "not every result could be pulled and checked"
+        # A link that leads out of a result is skipped, and what it leads to may exist only in the folder.
+        if last.notes:
+            return "part of a result was skipped"
         listed = (await self._cluster.scheduler.list_jobs()).jobs
         inside = (job for job in listed if job.active and f"{job.workdir}/".startswith(f"{self._workdir}/"))
         return next((f"{job.ref} runs in it" for job in inside), None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Uncertain, UsageError
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of, group_id, task_ranges
 from slurmtui.model.run import Run
@@ -17,7 +17,7 @@ from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target
 from slurmtui.services.submitting.planning import checked_folder, new_tag
-from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.submitting.sending import Sending, is_refusal
 
 
 class Rerun(Struct, frozen=True, kw_only=True):
@@ -49,11 +49,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
 
     def after(self, error: SlurmtuiError) -> "Rerun":
         """For another try. With the same tag, that finds the job if there is one."""
-        return (
-            self
-            if isinstance(error, Uncertain)
-            else replace(self, original=replace(self.original, tag=new_tag()))
-        )
+        return replace(self, original=replace(self.original, tag=new_tag())) if is_refusal(error) else self
 
     async def send(self, sending: Sending, submission: Submission, *, whole: bool) -> None:
         """The results of some tasks join those of the others. A whole rerun gets a folder of its own."""

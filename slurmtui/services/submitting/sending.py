@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from slurmtui.errors import SlurmtuiError
+from slurmtui.errors import LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.model.run import Harvest, Results, Run
 from slurmtui.model.spec import out_stem
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
+from slurmtui.schedulers.once import NotTaken
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.planning import Part, Plan
 from slurmtui.services.transfers.requests import job_folder
@@ -23,8 +24,13 @@ if TYPE_CHECKING:
     from slurmtui.services.submitting.code import Code, Snapshot
 
 
+def is_refusal(error: SlurmtuiError) -> bool:
+    """Only then may the next try have a new tag. Any other error leaves an earlier doubt standing."""
+    return isinstance(error, NotTaken) or not isinstance(error, Unreachable | LoginRefused)
+
+
 class Sending:
-    """What it has done stays readable if it fails half-way."""
+    """What it has done stays readable if it fails half-way, and the same plan then goes on from there."""
 
     def __init__(self, download_dir: str, accepted: Callable[[Receipt], None] = lambda _: None) -> None:
         self.receipts: list[Receipt] = []
@@ -34,6 +40,7 @@ class Sending:
         self._download_dir = download_dir
         self._accepted = accepted
         self._runs: dict[Cluster, list[Run]] = {}
+        self._uploaded: set[Cluster] = set()
         self._clean_up_tag: str | None = None
 
     @property
@@ -60,14 +67,14 @@ class Sending:
     async def send(self, plan: Plan, code: "Code | None" = None) -> None:
         for part in plan.parts:
             part.cluster.refuse_if_read_only()
-        self.notices += plan.notices
+        self.notices += (notice for notice in plan.notices if notice not in self.notices)
         snapshot = None
         if code:
             from slurmtui.services.submitting.code import Snapshot
 
             snapshot = Snapshot(code, plan.request.tag)
         try:
-            for _, parts in groupby(plan.parts, lambda part: part.cluster):
+            for _, parts in groupby(plan.parts[len(self.receipts) :], lambda part: part.cluster):
                 await self._send_to_one(plan, list(parts), snapshot)
         except SlurmtuiError as error:
             if self.receipts:
@@ -99,10 +106,10 @@ class Sending:
 
     async def _send_to_one(self, plan: Plan, parts: list[Part], snapshot: "Snapshot | None") -> None:
         spec, cluster = plan.request.spec, parts[0].cluster
-        if snapshot:
+        if snapshot and cluster not in self._uploaded:
             self.notices += await snapshot.upload(cluster, parts[0].submission.workdir, self._watch)
             self.upload = None
-        before: tuple[str, ...] = ()
+            self._uploaded.add(cluster)
         for part in parts:
 
             def run(job_id: str, part: Part = part) -> Run:
@@ -118,10 +125,10 @@ class Sending:
                     else None,
                 )
 
-            submission = replace(part.submission, after_end=part.submission.after_end + before)
-            receipt = await self.send_one(cluster, submission, run)
             # Each array has the whole cap, so they take turns.
-            before = (receipt.job_id,) if part.share and part.share.max_running else ()
+            before = self._runs.get(cluster, [])[-1:] if part.share and part.share.max_running else []
+            after_end = (*part.submission.after_end, *(each.job_id for each in before))
+            await self.send_one(cluster, replace(part.submission, after_end=after_end), run)
 
     def _watch(self, report: TransferReport) -> None:
         self.upload = report

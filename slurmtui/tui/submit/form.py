@@ -25,7 +25,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.submitting.code import Code, scan_code
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
 from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
-from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.submitting.sending import Sending, is_refusal
 from slurmtui.services.submitting.soonest import rank
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -77,6 +77,8 @@ class SubmitForm(Dialog[Sending]):
         self._tag = new_tag()
         self._busy = self._has_tried = False
         self._warned_of: dict[str, str] = {}
+        self._in_doubt: tuple[Plan, Code | None, Sending] | None = None
+        """A submit whose outcome is not known. Enter takes it up as it was, whatever is typed since."""
 
     def compose(self) -> ComposeResult:
         with Vertical(id="frame") as frame:
@@ -222,8 +224,9 @@ class SubmitForm(Dialog[Sending]):
     @work(group="sending")
     async def _send(self) -> None:
         self.workers.cancel_group(self, "checking")
-        sending = Sending(self._workspace.config.download_dir)
         try:
+            if self._in_doubt:
+                return await self._deliver(*self._in_doubt)
             self._say(line("Checking…", "muted"))
             planned, mistakes = await self._check(connect=True)
             if planned is None:
@@ -241,22 +244,24 @@ class SubmitForm(Dialog[Sending]):
                     line("It asks for more than is offered. Enter again submits it all the same.", "warning")
                 )
             else:
-                await self._send_checked(planned, sending)
+                await self._send_checked(planned)
         except SlurmtuiError as error:
-            # With the same tag, trying again finds the job if there is one.
-            may_exist = isinstance(error, Uncertain) or bool(sending.receipts)
-            self._tag = self._tag if may_exist else new_tag()
-            self._say(
-                error_text(error)
-                + line(
-                    " Enter looks again, and never makes a second job." * isinstance(error, Uncertain),
-                    "accent",
-                )
-            )
+            self._tag = new_tag()
+            advice = " There may be a job. Enter looks again, and never makes a second."
+            self._say(error_text(error) + line(advice * bool(self._in_doubt), "accent"))
         finally:
             self._busy = False
 
-    async def _send_checked(self, planned: Plan, sending: Sending) -> None:
+    async def _send_checked(self, planned: Plan) -> None:
+        spec = planned.request.spec
+        code = await scan_code(spec.code, spec.input_files) if spec.code else None
+        if code and code.surprise:
+            question = Confirm("Upload all this?", code.surprise, "Upload", "Not now")
+            if not await self.app.push_screen_wait(question):
+                return self._say(Content())
+        return await self._deliver(planned, code, Sending(self._workspace.config.download_dir))
+
+    async def _deliver(self, planned: Plan, code: Code | None, sending: Sending) -> None:
         def say_progress() -> None:
             upload = sending.upload
             done = (
@@ -266,24 +271,21 @@ class SubmitForm(Dialog[Sending]):
             )
             self._say(line(f"{done or 'Submitting…'} This stays open until the cluster answers.", "muted"))
 
-        spec = planned.request.spec
-        code: Code | None = await scan_code(spec.code, spec.input_files) if spec.code else None
-        if (
-            code
-            and code.surprise
-            and not await self.app.push_screen_wait(
-                Confirm("Upload all this?", code.surprise, "Upload", "Not now")
-            )
-        ):
-            return self._say(Content())
         say_progress()
         timer = self.set_interval(0.3, say_progress)
         try:
             with self._monitor.acting(*(part.cluster.name for part in planned.parts)):
                 await sending.send(planned, code)
+        except SlurmtuiError as error:
+            may_exist = isinstance(error, Uncertain) or (self._in_doubt and not is_refusal(error))
+            self._in_doubt = (planned, code, sending) if may_exist else None
+            if may_exist or not sending.receipts:
+                raise
+            # It closes, so that the parts that went in get their pulls, and Enter does not repeat them.
+            sending.notices.insert(0, str(error))
         finally:
             timer.stop()
-        return self.answer(sending)
+        self.answer(sending)
 
     @work(group="errand", exclusive=True)
     async def action_soonest(self) -> None:
@@ -343,7 +345,7 @@ class SubmitForm(Dialog[Sending]):
         replacing = Confirm(
             "Replace the file?", f"{target} exists. Its comments are not kept.", "Replace", "Keep"
         )
-        if await asyncio.to_thread(target.exists) and not await self.app.push_screen_wait(replacing):
+        if await asyncio.to_thread(os.path.exists, target) and not await self.app.push_screen_wait(replacing):
             return
         try:
             await asyncio.to_thread(self.draft.copy().save, target)
