@@ -9,7 +9,7 @@ from types import FrameType
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, demo, doctor, files, jobs, logs, submit
+from slurmtui.cli import actions, demo, doctor, files, inside, jobs, logs, metrics, submit, usage
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -76,6 +76,9 @@ for command in (
     files.ls,
     files.get,
     files.put,
+    *usage.COMMANDS,
+    *metrics.COMMANDS,
+    *inside.COMMANDS,
     doctor.doctor,
     demo.demo,
 ):

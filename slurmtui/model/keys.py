@@ -13,8 +13,10 @@ class Scope(Enum):
     JOBS = "Jobs"
     GRID = "In the grid"
     LOG = "In a log"
+    PLOT = "In a plot"
     FILES = "In files"
     TRANSFERS = "In transfers"
+    NODES = "In nodes"
     MOVE = "Moving"
     APP = "Anywhere"
 
@@ -41,7 +43,14 @@ ACTIONS = {
     "last_error": Action(Scope.JOBS, "E", "go to the last error or traceback in its log"),
     "pin": Action(Scope.JOBS, "p", "pin its log, or unpin it"),
     "pins": Action(Scope.JOBS, "P", "show the pinned logs side by side"),
-    "info": Action(Scope.JOBS, "i", "go to its info"),
+    "info": Action(Scope.JOBS, "i", "go to its info, and why it waits or failed"),
+    "cure": Action(Scope.JOBS, "X", "mend a job that can never start, after asking"),
+    "usage": Action(Scope.JOBS, "U", "go to what it uses of what it asked for"),
+    "plot": Action(Scope.JOBS, "m", "go to a plot of its metrics, or of those marked"),
+    "links": Action(Scope.JOBS, "@", "open or copy a link in its log"),
+    "shell": Action(Scope.JOBS, "S", "open a shell inside it"),
+    "allocate": Action(Scope.JOBS, "I", "open a shell in a new interactive job"),
+    "forward": Action(Scope.JOBS, "B", "bring one of its ports to this machine"),
     "files": Action(Scope.JOBS, "f", "browse its working directory"),
     "open": Action(Scope.JOBS, "enter", "open an array, a folder, or the pane on the whole screen"),
     "zoom": Action(Scope.JOBS, "z", "let the pane fill the screen, or not"),
@@ -73,6 +82,13 @@ ACTIONS = {
     "pick_log": Action(Scope.LOG, "o", "pick another file as this job's log"),
     "pan_left": Action(Scope.LOG, "left", "scroll left"),
     "pan_right": Action(Scope.LOG, "right", "scroll right"),
+    "next_metric": Action(Scope.PLOT, "n", "the next metric"),
+    "previous_metric": Action(Scope.PLOT, "N", "the previous metric"),
+    "pick_metrics": Action(Scope.PLOT, "o", "choose the metrics"),
+    "plot_source": Action(Scope.PLOT, "e", "read the log, or a CSV or JSONL file"),
+    "log_scale": Action(Scope.PLOT, "=", "a linear or a logarithmic scale"),
+    "rank": Action(Scope.PLOT, ">", "rank a sweep's configurations, or draw them again"),
+    "export_metrics": Action(Scope.PLOT, "d", "save the table as CSV"),
     "enter_folder": Action(Scope.FILES, "l,right", "enter the folder, or read the file"),
     "leave_folder": Action(Scope.FILES, "h,left,backspace", "leave it"),
     "go_to": Action(Scope.FILES, ":", "go to a path, on any cluster"),
@@ -93,6 +109,7 @@ ACTIONS = {
     "retry": Action(Scope.TRANSFERS, "R", "go on with it, or replace the files that it kept"),
     "clear_transfers": Action(Scope.TRANSFERS, "x", "take those that have ended off the list"),
     "open_destination": Action(Scope.TRANSFERS, "o", "open its folder on this machine"),
+    "troubled_nodes": Action(Scope.NODES, "a", "partitions, or the nodes that are down"),
     "down": Action(Scope.MOVE, "j,down", "down"),
     "up": Action(Scope.MOVE, "k,up", "up"),
     "half_page_down": Action(Scope.MOVE, "ctrl+d", "half a page down"),
@@ -104,6 +121,7 @@ ACTIONS = {
     "jobs_view": Action(Scope.APP, "1", "the jobs"),
     "files_view": Action(Scope.APP, "2", "the files, where you left them"),
     "transfers_view": Action(Scope.APP, "3", "the transfers"),
+    "nodes_view": Action(Scope.APP, "4", "what is free on each cluster"),
     "clusters": Action(Scope.APP, "C", "each cluster's connection"),
     "add_cluster": Action(Scope.APP, "A", "add a cluster"),
     "command_log": Action(Scope.APP, "L", "every command that was run, with timings"),
@@ -119,6 +137,8 @@ _TOGETHER: tuple[tuple[set[Scope], set[str]], ...] = (
     ({Scope.JOBS, Scope.GRID}, set()),
     ({Scope.JOBS, Scope.LOG}, set()),
     ({Scope.JOBS}, {"enter_folder", "leave_folder", "hidden_files"}),
+    ({Scope.JOBS, Scope.PLOT}, set()),
+    ({Scope.NODES}, _IN_ANY_VIEW),
     ({Scope.FILES}, _IN_ANY_VIEW),
     ({Scope.TRANSFERS}, _IN_ANY_VIEW),
 )

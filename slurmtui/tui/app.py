@@ -133,6 +133,16 @@ class SlurmtuiApp(App[None]):
         )
         return view
 
+    @cached_property
+    def _nodes_view(self) -> SideView:
+        from slurmtui.tui.nodes.view import NodesView
+
+        self.install_screen(view := NodesView(self.monitor, self.view.feed, self.view.transfers), "nodes")
+        return view
+
+    def action_nodes_view(self) -> None:
+        self._show(self._nodes_view)
+
     def on_jobs_view_browse(self, event: JobsView.Browse) -> None:
         job, clusters = event.job, self.workspace.clusters
         try:

@@ -20,13 +20,15 @@ from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import run_once
 from slurmtui.schedulers.process import commands, record
+from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
+from slurmtui.schedulers.process.usage import ProcessUsage
 from slurmtui.schedulers.scheduler import Listing
 
 _JUST_FINISHED = 300
 
 
-class Processes(sbatch_options.SbatchDialect):
+class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
     verbs = frozenset({Verb.CANCEL})
 
     def __init__(self, host: Host) -> None:

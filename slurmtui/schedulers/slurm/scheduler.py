@@ -22,9 +22,13 @@ from slurmtui.schedulers.sbatch_options import SbatchDialect, header
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.slurm import changes, ids, offer, sacct, sbatch, signals, squeue, words
 from slurmtui.schedulers.slurm.forgotten import Archive
+from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
+from slurmtui.schedulers.slurm.nodes import SlurmNodes
 from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query
 from slurmtui.schedulers.slurm.submitting import Submitter
+from slurmtui.schedulers.slurm.usage import SlurmUsage
+from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
 _NO_ANSWER = (
     *("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted"),
@@ -35,7 +39,7 @@ _MOST_TASKS_UNFOLDED = 10_000
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
-class Slurm(SbatchDialect):
+class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     verbs = frozenset(Verb)
 
     def __init__(self, host: Host) -> None:

@@ -31,6 +31,7 @@ GRID_HINTS: Hints = (
         ("mark", "Mark"),
         ("preset", "Active/failed"),
         ("columns", "Sort"),
+        ("shell", "Shell"),
         ("rerun", "Rerun"),
         ("last_error", "Last error"),
     ),
@@ -59,7 +60,12 @@ class Bars:
 
     def show_clusters(self, snapshots: Sequence[Snapshot], width: int) -> None:
         self.changes_with_time = any(each.health is not Health.LIVE for each in snapshots)
-        names = {"jobs_view": "Jobs", "files_view": "Files", "transfers_view": "Transfers"}
+        names = {
+            "jobs_view": "Jobs",
+            "files_view": "Files",
+            "transfers_view": "Transfers",
+            "nodes_view": "Nodes",
+        }
         names["transfers_view"] += f" {self._transfers.progress}".rstrip()
         views = {action: f"{self.key(action)} {name}" for action, name in names.items()}
         self.title.show_views(views, self._view, width, lambda room: status.badges(snapshots, room))

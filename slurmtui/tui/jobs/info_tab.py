@@ -38,6 +38,9 @@ class InfoTab(LineView):
             self._job = job
             self.on_resize()
 
+    def reload(self) -> None:
+        pass
+
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width - 1
         self._table = tuple(_lay_out(self._job, width)) if self._job else ()

@@ -1,5 +1,6 @@
 """The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from textual import events
@@ -20,6 +21,10 @@ class Subject(NamedTuple):
     job: Job
     writer: Job
     """Whose log to show: the job itself, or one of an array's tasks."""
+    records: Sequence[Job] = ()
+    """For an array's row, its tasks."""
+    marked: Sequence[Job] = ()
+    """The records of the marked jobs, for a tab that compares them."""
 
 
 class CaptionChanged(Message):
@@ -100,6 +105,7 @@ class Pane(Thrifty):
         yield self._strip
         for tab in self.tabs:
             _as_widget(tab).display = tab is self.tab
+            _as_widget(tab).add_class("tab")
             yield _as_widget(tab)
 
     def show_job(self, subject: Subject | None) -> None:

@@ -26,6 +26,7 @@ from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.files.tab import FilesTab
+from slurmtui.tui.inside.desk import InsideDesk
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
 from slurmtui.tui.jobs.changes import Changes, Chosen
@@ -37,9 +38,11 @@ from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.plot.tab import PlotTab
 from slurmtui.tui.submit.desk import SubmitDesk
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.usage.tab import UsageTab
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Grid
 
@@ -54,7 +57,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     JobsView {
         overflow: hidden hidden;
         #notice { height: auto; padding: 0 1; background: $primary 20%; }
-        JobGrid, Pane, Pane > LineView { height: 1fr; }
+        JobGrid, Pane, Pane > .tab { height: 1fr; }
         &.zoomed JobGrid { display: none; }
     }
     """
@@ -84,7 +87,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
         self._log_tab, self._info_tab, self._files_tab = LogTab(self.transfers), InfoTab(), FilesTab()
-        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab)
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
+        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._inside = InsideDesk(self, monitor, self.feed)
         self._settling: asyncio.TimerHandle | None = None
 
     @property
@@ -156,8 +161,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._log_tab.action_last_error()
 
     def action_pin(self) -> None:
-        self._follow_cursor()
-        if (subject := self.pane.subject) is None:
+        if (subject := self._subject) is None:
             return
         try:
             pinned = self._pins.toggle(subject.writer)
@@ -173,6 +177,30 @@ class JobsView(Screen[None], inherit_bindings=False):
             self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.transfers))
         else:
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
+
+    def action_usage(self) -> None:
+        self._go_to(self._usage_tab)
+
+    def action_plot(self) -> None:
+        self._go_to(self._plot_tab)
+
+    def action_links(self) -> None:
+        from slurmtui.tui.plot.links import offer_links
+
+        if subject := self._subject:
+            offer_links(self, subject)
+
+    def action_shell(self) -> None:
+        if subject := self._subject:
+            self._inside.shell(subject)
+
+    def action_allocate(self) -> None:
+        if clusters := self._workspace.clusters:
+            self._inside.allocate(subject.cluster if (subject := self._subject) else clusters[0])
+
+    def action_forward(self) -> None:
+        if subject := self._subject:
+            self._inside.forward(subject)
 
     def action_info(self) -> None:
         self._go_to(self._info_tab)
@@ -225,7 +253,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._bars.brief_problems = False
         self._monitor.refresh()
         self._files_tab.reload()
-        self._log_tab.reload()
+        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+            tab.reload()
 
     def action_filter(self) -> None:
         self.remove_class("zoomed")
@@ -366,16 +395,23 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
         self.transfers.queue.notice(self.feed.snapshots)
+        self._inside.notice_snapshots()
         for screen in self.app.screen_stack:
             if isinstance(screen, Wall | SideView) and screen.is_mounted:
                 screen.show_snapshots()
 
+    @property
+    def _subject(self) -> Subject | None:
+        if (job := self.grid.current) is None:
+            return None
+        array = self._table.array_at(job)
+        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        marked = [each for _, records in self._chosen for each in records] if compares else ()
+        writer, records = (array.most_telling, array.in_order) if array else (job, ())
+        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked)
+
     def _follow_cursor(self) -> None:
-        subject = None
-        if job := self.grid.current:
-            array = self._table.array_at(job)
-            subject = Subject(self._workspace.cluster(job.cluster), job, array.most_telling if array else job)
-        self.pane.show_job(subject)
+        self.pane.show_job(self._subject)
         self._draw_bars()
 
     def _tick(self) -> None:

@@ -1,0 +1,5 @@
+"""."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

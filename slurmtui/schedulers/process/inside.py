@@ -1,0 +1,7 @@
+"""."""
+
+from slurmtui.remote.host import Host
+
+
+class ProcessInside:
+    _host: Host

@@ -1,0 +1,27 @@
+"""What each part of the Slurm scheduler may use of the whole."""
+
+from abc import ABC, abstractmethod
+
+from slurmtui.model.offer import Offer
+from slurmtui.remote.command import Command, Result
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+
+
+class SlurmCalls(ABC):
+    _host: Host
+
+    @abstractmethod
+    async def _ask(self, command: Command) -> Result:
+        """Raises only if Slurm is not installed, or the link is lost."""
+
+    @abstractmethod
+    async def _send(self, command: Command) -> Result:
+        """Also raises if the controller does not answer."""
+
+    @abstractmethod
+    async def _known_fields(self, lane: Lane) -> frozenset[str]:
+        """Those of sacct."""
+
+    @abstractmethod
+    async def offer(self) -> Offer: ...

@@ -1,0 +1,7 @@
+"""."""
+
+from slurmtui.schedulers.slurm.calls import SlurmCalls
+
+
+class SlurmUsage(SlurmCalls):
+    pass
