@@ -1,5 +1,149 @@
-"""."""
+"""The `metrics` and `links` commands."""
+
+import sys
+from typing import TYPE_CHECKING
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.output import print_data, print_table, remark, show_progress
+from slurmtui.errors import NotFound, SlurmtuiError, UsageError
+from slurmtui.model.job import Job
+
+if TYPE_CHECKING:
+    from slurmtui.services.metrics.gathering import Gathering
+    from slurmtui.services.metrics.sources import Source
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command()
+@cluster_option
+@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+@click.option("--from", "file", metavar="FILE", help="Read this CSV or JSONL file in the job's folder.")
+@click.option("--stderr", is_flag=True, help="Read the error log instead.")
+@click.option("-m", "--metric", "picked", metavar="METRIC", multiple=True, help="Only this one. Repeatable.")
+@click.option("--rank", "ranked", metavar="METRIC", help="Rank the configurations by its last value.")
+@click.option("--best", type=click.Choice(["lowest", "highest"]), help="By default the metric's name tells.")
+@click.option("--over", metavar="PARAMETER", multiple=True, help="Merge over this instead of the seed.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
+@click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@click.option("--all", "whole", is_flag=True, help="Read every job and every byte, however many.")
+def metrics(
+    jobs: tuple[str, ...],
+    file: str | None,
+    stderr: bool,
+    picked: tuple[str, ...],
+    ranked: str | None,
+    best: str | None,
+    over: tuple[str, ...],
+    as_csv: bool,
+    output: str | None,
+    overwrite: bool,
+    whole: bool,
+) -> None:
+    """Print the numbers that jobs report, with a sweep's seeds merged."""
+    from slurmtui.model import metrics_tables as tables
+    from slurmtui.model.metrics_merging import higher_is_better, rank
+    from slurmtui.model.suggest import suggest
+    from slurmtui.services.metrics.saving import save_table
+    from slurmtui.services.metrics.sources import Source
+
+    if file is not None and (stderr or not file.strip()):
+        raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
+    if (best and ranked is None) or (picked and ranked is not None):
+        raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
+    gathering = run(lambda workspace: _gather(workspace, jobs, Source(file, stderr), whole))
+    if not (names := gathering.names):
+        error = gathering.why_empty
+        error.hint += "" if file or gathering.problems else "\nTry --stderr, or --from FILE."
+        raise error
+    wanted = [ranked] if ranked is not None else list(picked or names)
+    parameters = {name: None for each in gathering.readings for name, _ in each.job.parameters or ()}
+    for kind, asked, known in (("metric", wanted, names), ("parameter", over, list(parameters))):
+        if unknown := [name for name in asked if name not in known]:
+            hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
+            raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
+    groups, notes = gathering.groups(wanted, over), gathering.notes
+    if ranked is not None:
+        highest_first = best == "highest" if best else higher_is_better(ranked)
+        standings = rank(groups, ranked, highest_first=highest_first)
+        table, rows = tables.ranking(standings), tables.ranking_rows(standings, ranked)
+        if not best:
+            first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
+            notes.append(f"The {first} {ranked} is first; --best {other} turns that round")
+    else:
+        table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
+        if gathering.is_thinned and (as_csv or output is not None):
+            notes.append("Long curves are thinned to evenly spaced points")
+    if output is not None:
+        remark(f"Saved {save_table(rows, output, overwrite=overwrite)}")
+    elif as_csv:
+        sys.stdout.buffer.writelines(line.encode() for line in tables.csv_lines(rows))
+    else:
+        print_table([[title.upper() for title in table[0]], *table[1:]])
+    for note in notes:
+        remark(f"note: {note}")
+    # A task may well have written nothing, but one that could not be read makes the table wrong.
+    finish(max((each.exit_code for each in gathering.problems if not isinstance(each, NotFound)), default=0))
+
+
+async def _gather(
+    workspace: "Workspace", references: tuple[str, ...], source: "Source", whole: bool
+) -> "Gathering":
+    from slurmtui.services.jobs import find_jobs
+    from slurmtui.services.metrics.gathering import POINTS_TO_PRINT, Gathering
+
+    jobs: dict[str, Job] = {}
+    for target in await find_jobs(workspace, references):
+        if isinstance(target, SlurmtuiError):
+            raise target
+        jobs |= {job.ref: job for job in target.records}
+
+    def changed() -> None:
+        show_progress(f"Reading {gathering.progress:.0%}")
+
+    gathering = Gathering(
+        workspace, list(jobs.values()), source, changed, points=POINTS_TO_PRINT, whole=whole
+    )
+    try:
+        await gathering.read()
+    finally:
+        show_progress("")
+    return gathering
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.option("--open", "number", type=click.IntRange(min=1), metavar="N", help="Open the Nth in a browser.")
+def links(job: str, number: int | None) -> None:
+    """Print the web links in a job's log, a tracker's run first."""
+    from slurmtui.model.array import Array
+    from slurmtui.model.text import counted
+    from slurmtui.services.jobs import find_job
+    from slurmtui.services.metrics.links import find_links
+    from slurmtui.services.programs import open_link
+
+    async def work(workspace: "Workspace") -> None:
+        target = await find_job(workspace, job)
+        writer = target.records[0]
+        if len(target.records) > 1:
+            writer = Array(list(target.records)).most_telling
+            remark(f"note: Each task has its own log. This is that of {writer.ref}")
+        found, notes = await find_links(target.cluster, writer)
+        for note in notes:
+            remark(f"note: {note}")
+        if number and number > len(found):
+            raise UsageError(
+                f"The log has only {counted(len(found), 'link')}", hint="Leave out --open to see."
+            )
+        for link in [found[number - 1]] if number else found:
+            print_data(link)
+        if number:
+            await open_link(found[number - 1])
+
+    run(work)
+
+
+COMMANDS: tuple[click.Command, ...] = (metrics, links)

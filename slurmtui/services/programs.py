@@ -41,20 +41,33 @@ def interrupts_left_to_child() -> Iterator[None]:
 
 
 async def open_with_system(path: Path) -> None:
-    opener = "open" if sys.platform == "darwin" else "xdg-open"
     if await asyncio.to_thread(_would_run, path):
         raise ActionFailed(f"{path.name} is not opened, as that could run it", f"It is at {path}")
+    await _open(str(path), path.name, f"It is at {path}")
+
+
+async def open_link(link: str) -> None:
+    """Only http and https, since any other scheme can start a program."""
+    from slurmtui.model.metrics_links import host_of
+
+    if not host_of(link):
+        raise ActionFailed("Only http and https links are opened", link)
+    await _open(link, "the link", f"Copy it into a browser instead: {link}")
+
+
+async def _open(target: str, name: str, instead: str) -> None:
+    opener = "open" if sys.platform == "darwin" else "xdg-open"
     if not shutil.which(opener):
-        raise ActionFailed(f"There is no {opener} here to open {path.name} with", f"It is at {path}")
+        raise ActionFailed(f"There is no {opener} here to open {name} with", instead)
     # Not asyncio's, which would end the viewer together with the app.
     quiet = subprocess.DEVNULL
     process = subprocess.Popen(
-        [opener, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        [opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
     )
     # Some openers stay for as long as the viewer does.
     with suppress(subprocess.TimeoutExpired):
         if await asyncio.to_thread(process.wait, _TIME_TO_FAIL):
-            raise ActionFailed(f"{opener} could not open {path.name}", f"It is at {path}")
+            raise ActionFailed(f"{opener} could not open {name}", instead)
 
 
 def _would_run(path: Path) -> bool:

@@ -1,1 +1,1 @@
-"""."""
+"""The Plot tab, and the links in a log."""

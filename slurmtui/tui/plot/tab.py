@@ -1,23 +1,270 @@
-"""."""
+"""The curves of the job under the cursor, of an array's tasks, or of the marked jobs.
 
+The app's start imports this, so all that reads or draws is imported when it is first needed.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import work
+from textual.binding import BindingType
+from textual.color import Color
+from textual.geometry import Size
+from textual.strip import Strip
+
+from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
+from slurmtui.services.transfers.requests import job_folder
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.jobs.pane import Subject
+from slurmtui.tui.jobs.pane import CaptionChanged, Subject
+from slurmtui.tui.keys import bindings, key_labels
+from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
+
+if TYPE_CHECKING:
+    from slurmtui.services.metrics.gathering import Gathering
+    from slurmtui.services.metrics.sources import Source
+    from slurmtui.tui.plot.ink import Ink, Line
+    from slurmtui.tui.plot.picture import Scene
+
+# New numbers are drawn no more often than this, and take no more than this part of the time.
+_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
+_USUAL, _RANKED, _REVERSED = range(3)
 
 
 class PlotTab(LineView):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.PLOT)
+
     label = "Plot"
     scope = Scope.PLOT
-    hints: tuple[tuple[str, str], ...] = ()
-    caption = ("", "")
-    path: str | None = None
+    placeholder = "Curves of a job's metrics appear here."
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
+        self.gathering: Gathering | None = None
+        self._workspace = workspace
+        self._subject: Subject | None = None
+        self._which: object = None
+        self._sources: dict[str, Source] = {}
+        """By the jobs' name, since another run of the same thing writes to the same place."""
+        self._picked: list[str] = []
+        self._log = False
+        self._mode = _USUAL
+        self._lines: list[Line] = []
+        self._outdated, self._asked = asyncio.Event(), asyncio.Event()
+
+    @property
+    def hints(self) -> tuple[tuple[str, str], ...]:
+        compares = self.gathering is not None and len(self.gathering.readings) > 1
+        rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
+        return (
+            *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), *rank),
+            *(("log_scale", "Linear" if self._log else "Log"), ("plot_source", "Source")),
+            *(("export_metrics", "CSV"), ("zoom", "Zoom"), ("links", "Links")),
+        )
+
+    @property
+    def caption(self) -> tuple[str, str]:
+        if (gathering := self.gathering) is None or self._subject is None:
+            return "", ""
+        readings, count = gathering.readings, len(gathering.readings)
+        is_live = any(each.job.active and each.file and not each.problem for each in readings)
+        state = f"reading {gathering.progress:.0%}" if gathering.progress < 1 else "following" * is_live
+        many = f"{count} {'marked' if self._subject.marked else 'tasks'}" * (
+            count > 1 or bool(self._subject.marked)
+        )
+        path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else gathering.source.file
+        return path or "", " · ".join(filter(None, (many, state)))
+
+    @property
+    def path(self) -> str | None:
+        readings = self.gathering.readings if self.gathering else []
+        return readings[0].file.path if len(readings) == 1 and readings[0].file else None
+
+    @property
+    def _jobs(self) -> Sequence[Job]:
+        subject = self._subject
+        return (subject.marked or subject.records or [subject.writer]) if subject else ()
 
     def show_job(self, subject: Subject | None) -> None:
-        pass
+        self._subject = subject
+        which: object = subject and (subject.job.ref, subject.job.workdir)
+        if subject and subject.marked:
+            # An array's records change as its tasks start, and the cursor does not matter.
+            which = {(job.cluster, job.id.partition("_")[0]) for job in subject.marked}
+        if which != self._which:
+            self._which, self._mode = which, _USUAL
+            self._open()
+        elif self.gathering:
+            self.gathering.update_jobs(self._jobs)
 
     def reload(self) -> None:
-        pass
+        if self.gathering:
+            self.gathering.retry()
+
+    def on_resize(self) -> None:
+        self._redraw()
+
+    def render_line(self, y: int) -> Strip:
+        if not self._lines:
+            return self.placeholder_line(y)
+        index = y + self.scroll_offset.y
+        line = self._lines[index] if index < len(self._lines) else []
+        return Strip([Segment(text, self._style(ink)) for text, ink in line])
+
+    def action_next_metric(self) -> None:
+        self._step(1)
+
+    def action_previous_metric(self) -> None:
+        self._step(-1)
+
+    def action_pick_metrics(self) -> None:
+        from slurmtui.tui.plot.dialogs import PickMetrics
+
+        if names := self._names_or_complain():
+            self.app.push_screen(PickMetrics(names, self._shown(names)), self._pick)
+
+    def action_log_scale(self) -> None:
+        self._log = not self._log
+        self._redraw()
+
+    def action_rank(self) -> None:
+        if self._names_or_complain():
+            self._mode = (self._mode + 1) % 3
+            self.move(-self.virtual_size.height)
+            self._redraw()
+
+    def action_plot_source(self) -> None:
+        from slurmtui.tui.plot.dialogs import ask_source
+
+        async def ask(subject: Subject, current: "Source", jobs: Sequence[Job]) -> None:
+            if subject.marked:
+                job = next((each for each in jobs if each.start), jobs[0])
+                subject = Subject(self._workspace.cluster(job.cluster), job, job)
+            several = sum(job.task_count for job in jobs) > 1
+            if source := await ask_source(self, subject, current, for_several=several):
+                self._sources |= dict.fromkeys((job.name for job in jobs), source)
+                self._open()
+
+        if self._subject and self.gathering:
+            self.run_worker(ask(self._subject, self.gathering.source, self._jobs))
+
+    def action_export_metrics(self) -> None:
+        from slurmtui.model.metrics_merging import rank
+        from slurmtui.model.metrics_tables import merged_rows, ranking_rows
+        from slurmtui.tui.plot.dialogs import offer_to_save
+
+        if not (names := self._names_or_complain()) or (gathering := self.gathering) is None:
+            return
+        scene, first = self._scene(gathering, names), gathering.readings[0].job
+        folder = job_folder(self._workspace.config.download_dir, first.cluster, first.id)
+        notes = list(scene.notes)
+        notes += [f"Only {gathering.progress:.0%} has been read so far"] if gathering.progress < 1 else []
+        if scene.ranked:
+            standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+            name, what = "ranking.csv", f"The ranking by {scene.metrics[0]}"
+            rows = partial(ranking_rows, standings, scene.metrics[0])
+        else:
+            name, what = "curves.csv", "The curves of every metric, with seeds merged"
+            rows = partial(merged_rows, gathering.groups(names), names)
+            notes += ["Long ones are thinned; `slurmtui metrics --csv` keeps more"] * gathering.is_thinned
+        self.run_worker(offer_to_save(self, ".\n".join([what, *notes]) + ".", rows, folder / name))
+
+    def _open(self) -> None:
+        self.workers.cancel_group(self, "plot")
+        self.gathering = None
+        self.move(-self.virtual_size.height)
+        if jobs := self._jobs:
+            from slurmtui.services.metrics.gathering import Gathering
+            from slurmtui.services.metrics.sources import Source
+
+            source = self._sources.get(jobs[0].name, Source())
+            self.gathering = Gathering(self._workspace, jobs, source, self._outdated.set)
+            self._follow(self.gathering)
+            self._keep_drawing(self.gathering)
+        self._show([], f"Reading {self.gathering.source}" if self.gathering else PlotTab.placeholder)
+
+    @work(group="plot")
+    async def _follow(self, gathering: "Gathering") -> None:
+        await gathering.follow()
+
+    @work(group="plot")
+    async def _keep_drawing(self, gathering: "Gathering") -> None:
+        from slurmtui.tui.plot.picture import lay_out
+
+        clock = asyncio.get_running_loop().time
+        while True:
+            await self._outdated.wait()
+            self._outdated.clear()
+            self._asked.clear()
+            began = clock()
+            if names := gathering.names:
+                size = self.scrollable_content_region.size
+                self._show(await asyncio.to_thread(lay_out, self._scene(gathering, names), *size))
+            elif gathering.progress < 1:
+                self._show([], f"Reading {gathering.source}")
+                continue
+            else:
+                key = key_labels("plot_source", self._workspace.config.keys)[0]
+                self._show([], f"{gathering.why_empty}\nPress {key} to read another file.")
+            pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
+            timer = asyncio.get_running_loop().call_later(pause, self._asked.set)
+            await self._asked.wait()
+            timer.cancel()
+
+    def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
+        from slurmtui.model.metrics_merging import higher_is_better
+        from slurmtui.tui.plot.picture import Scene
+
+        shown = self._shown(names)
+        return Scene(
+            gathering.groups(shown),
+            shown,
+            [name for name in names if name not in shown],
+            gathering.notes,
+            log=self._log,
+            ranked=self._mode != _USUAL,
+            highest_first=higher_is_better(shown[0]) != (self._mode == _REVERSED),
+        )
+
+    def _show(self, lines: "list[Line]", placeholder: str = "") -> None:
+        if (lines, placeholder) != (self._lines, self.placeholder):
+            self._lines, self.placeholder = lines, placeholder
+            self.virtual_size = Size(0, len(lines))
+            self.refresh()
+        self.post_message(CaptionChanged())
+
+    def _style(self, ink: "Ink") -> Style:
+        from slurmtui.tui.plot.ink import DARK_THEME, FAINT, LIGHT_THEME
+
+        if isinstance(ink, str):
+            return self.tone(ink)
+        colour = Color.parse((DARK_THEME if self.app.current_theme.dark else LIGHT_THEME)[ink % FAINT])
+        faded = colour.blend(self.background_colors[1], 0.45 * (ink >= FAINT))
+        return self.tone("plain") + Style(color=faded.rich_color)
+
+    def _redraw(self) -> None:
+        """At once, as the person is waiting."""
+        self._outdated.set()
+        self._asked.set()
+
+    def _shown(self, names: Sequence[str]) -> list[str]:
+        return [name for name in self._picked if name in names] or [names[0]]
+
+    def _names_or_complain(self) -> list[str]:
+        if not (names := self.gathering.names if self.gathering else []):
+            toast(self, "No metrics have been found")
+        return names
+
+    def _step(self, step: int) -> None:
+        if names := self._names_or_complain():
+            self._pick([names[(names.index(self._shown(names)[0]) + step) % len(names)]])
+
+    def _pick(self, names: list[str] | None) -> None:
+        if names:
+            self._picked, self._mode = names, min(self._mode, _RANKED)
+            self._redraw()

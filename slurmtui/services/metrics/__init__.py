@@ -1,0 +1,1 @@
+"""The numbers and links that jobs write: finding, following and saving them."""

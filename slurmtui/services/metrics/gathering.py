@@ -1,0 +1,186 @@
+"""The metrics of the jobs that are compared, read within bounds and kept up to date."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from slurmtui.errors import NotFound, SlurmtuiError
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import is_task_group
+from slurmtui.model.metrics import MOST_NAMES, names_in_order
+from slurmtui.model.metrics_merging import Group, Member, group_runs
+from slurmtui.model.text import counted
+from slurmtui.model.units import format_size
+from slurmtui.services.logs.live import QUIET_AFTER
+from slurmtui.services.metrics.reading import Allowance, Reading
+from slurmtui.services.metrics.sources import Source
+from slurmtui.services.workspace import Workspace
+
+MOST_JOBS = 256
+BYTES_OF_ONE = 64 << 20
+POINTS_TO_DRAW = 1024
+POINTS_TO_PRINT = 100_000
+
+_BYTES_OF_ALL = 256 << 20
+_POINTS_OF_ALL = 400_000
+_AT_ONCE = 4
+_READS_PER_SECOND = 10
+_PAUSES = {False: 1, True: 5}
+
+
+class Gathering:
+    def __init__(
+        self,
+        workspace: Workspace,
+        jobs: Sequence[Job],
+        source: Source,
+        changed: Callable[[], None] = lambda: None,
+        *,
+        points: int = POINTS_TO_DRAW,
+        whole: bool = False,
+    ) -> None:
+        """With `whole`, every job and every byte is read."""
+        self.source = source
+        self.readings: list[Reading] = []
+        self._workspace, self._changed = workspace, changed
+        self._most_jobs = None if whole else MOST_JOBS
+        # Tasks that still wait count too, so that the shares hold once they run.
+        count = max(1, sum(job.task_count for job in jobs[: self._most_jobs]))
+        count = count if whole else min(count, MOST_JOBS)
+        size = None if whole else min(BYTES_OF_ONE, _BYTES_OF_ALL // count)
+        self._allowance = Allowance(size, _POINTS_OF_ALL // count, points, may_search=count <= _AT_ONCE)
+        self._jobs: Sequence[Job] = ()
+        self._started = 0
+        self._wake = asyncio.Event()
+        self._changed_at = time.monotonic()
+        self.update_jobs(jobs)
+
+    @property
+    def progress(self) -> float:
+        return sum(each.progress for each in self.readings) / len(self.readings) if self.readings else 1
+
+    @property
+    def names(self) -> list[str]:
+        return names_in_order(each.metrics for each in self.readings)
+
+    @property
+    def is_thinned(self) -> bool:
+        return any(series.stride > 1 for each in self.readings for series in each.metrics.series.values())
+
+    @property
+    def problems(self) -> list[SlurmtuiError]:
+        return [each.problem for each in self.readings if each.problem]
+
+    @property
+    def why_empty(self) -> SlurmtuiError:
+        if self.problems and len(self.problems) == len(self.readings):
+            return self.problems[0]
+        yet = " yet" if any(each.job.active for each in self.readings) else ""
+        return NotFound(
+            f"No metrics were found in {self.source}{yet}",
+            "\n".join(self.notes),
+            "Looked for loss=0.41, loss: 0.41, JSON lines, Python dicts, and the columns of a .csv file.",
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """Every way in which the numbers are not the whole story."""
+        readings, notes = self.readings, []
+
+        def of(count: int) -> str:
+            return f" ({count} of {len(readings)} jobs)" if len(readings) > 1 else ""
+
+        if problems := self.problems:
+            notes.append(problems[0].title + of(len(problems)))
+        if self._started > len(readings):
+            notes.append(f"Only the first {len(readings)} of {self._started:,} jobs were read")
+        if cut := sum(bool(each.left_out) for each in readings):
+            size = format_size(self._allowance.bytes or 0)
+            notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
+        if guessed := sum(bool(each.file and each.file.guess) for each in readings):
+            notes.append(f"Which file is the log is a guess{of(guessed)}")
+        files = [(each.job.cluster, each.file.path) for each in readings if each.file]
+        if len(set(files)) < len(files):
+            cure = ": put {out}, {task} or {id} in its path" if self.source.file else ""
+            notes.append(f"Several jobs have the same file{cure}")
+        if skipped := sum(each.parser.skipped for each in readings):
+            notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more cells than headings")
+        if any(each.metrics.crowded for each in readings):
+            notes.append(f"Only {MOST_NAMES} metrics of a job are kept")
+        return notes
+
+    def groups(self, metrics: Collection[str], seeds: Collection[str] = ()) -> list[Group]:
+        """A copy, which a thread can work on while reading goes on."""
+        members = [
+            Member(
+                each.job, {name: kept.copy() for name, kept in each.metrics.series.items() if name in metrics}
+            )
+            for each in self.readings
+        ]
+        return group_runs(members, seeds)
+
+    def update_jobs(self, jobs: Sequence[Job]) -> None:
+        """Tell it what the latest poll said."""
+        if jobs == self._jobs:
+            return
+        self._jobs = jobs
+        known = {(each.job.ref, each.job.workdir): each for each in self.readings}
+        before = [(each.job.ref, each.job.state, each.job.parameters) for each in self.readings]
+        # One that waits after a requeue keeps its curve. If none has started, the first says why.
+        drawn = {key for key, each in known.items() if each.metrics.series}
+        started = [job for job in jobs if _has_started(job) or (job.ref, job.workdir) in drawn] or jobs[:1]
+        self._started, self.readings = len(started), []
+        for job in started[: self._most_jobs]:
+            reading = known.get((job.ref, job.workdir)) or Reading(
+                self._workspace.cluster(job.cluster), job, self.source, self._allowance
+            )
+            reading.update_job(job)
+            self.readings.append(reading)
+        if before and before != [
+            (each.job.ref, each.job.state, each.job.parameters) for each in self.readings
+        ]:
+            self._wake.set()
+            self._note_change()
+
+    def retry(self) -> None:
+        for reading in self.readings:
+            reading.retry()
+        self._wake.set()
+
+    async def read(self) -> int:
+        """Returns how many jobs it read."""
+        due = [each for each in self.readings if each.is_due]
+
+        async def read_on(cluster: str) -> None:
+            waiting = iter([each for each in due if each.job.cluster == cluster])
+
+            async def take_turns() -> None:
+                for reading in waiting:
+                    await reading.catch_up(self._note_change)
+
+            # One alone first, as what the scheduler says of its log serves all the tasks of an array.
+            await next(waiting).catch_up(self._note_change)
+            await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+
+        await asyncio.gather(*map(read_on, {each.job.cluster for each in due}))
+        return len(due)
+
+    async def follow(self) -> None:
+        """Asks the scheduler nothing once the files are known."""
+        while True:
+            self._wake.clear()
+            count = await self.read()
+            pause = _PAUSES[time.monotonic() - self._changed_at > QUIET_AFTER]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(pause, count / _READS_PER_SECOND)):
+                    await self._wake.wait()
+
+    def _note_change(self) -> None:
+        self._changed_at = time.monotonic()
+        self._changed()
+
+
+def _has_started(job: Job) -> bool:
+    never = job.start is None and job.state is State.CANCELLED
+    return not (job.state is State.PENDING or is_task_group(job.id) or never)

@@ -1,0 +1,61 @@
+"""Finds the links in a job's logs. Trackers print theirs as a run begins and as it ends."""
+
+import asyncio
+from typing import NamedTuple
+
+from slurmtui.errors import NotFound
+from slurmtui.model.job import Job
+from slurmtui.model.metrics_links import links_in, runs_first
+from slurmtui.model.units import format_size
+from slurmtui.schedulers.breathing import breathe
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.logs.locate import locate
+
+END_BYTES = 1 << 20
+MOST_LINKS = 200
+
+_BATCH_LINES = 500
+
+
+class Links(NamedTuple):
+    found: list[str]
+    notes: list[str]
+
+
+async def find_links(cluster: Cluster, job: Job) -> Links:
+    """In stdout and stderr. Raises NotFound if there is none."""
+    found: list[str] = []
+    notes: list[str] = []
+    paths: list[str] = []
+    missing: list[NotFound] = []
+    for stderr in (False, True):
+        try:
+            path = (await locate(cluster, job, stderr=stderr)).path
+            if path not in paths:
+                lines, is_whole = await _both_ends(cluster, path)
+                paths.append(path)
+                notes += [] if is_whole else [f"Only {format_size(END_BYTES)} at each end of {path} was read"]
+                for start in range(0, len(lines), _BATCH_LINES):
+                    found += links_in(b"\n".join(lines[start : start + _BATCH_LINES]))
+                    await breathe()
+        except NotFound as error:
+            missing.append(error)
+    if not paths:
+        raise missing[0]
+    if not found:
+        raise NotFound(f"The log of {job.ref} has no http or https link", "\n".join(notes))
+    found = await asyncio.to_thread(runs_first, found)
+    if len(found) > MOST_LINKS:
+        notes.append(f"These are the first {MOST_LINKS} of {len(found):,} links")
+    return Links(found[:MOST_LINKS], notes)
+
+
+async def _both_ends(cluster: Cluster, path: str) -> tuple[list[bytes], bool]:
+    head = await cluster.files.read(path, 0, END_BYTES)
+    if head.file_size <= END_BYTES:
+        return head.data.splitlines(), True
+    tail = await cluster.files.read(path, max(END_BYTES, head.file_size - END_BYTES), END_BYTES)
+    if tail.offset == END_BYTES:
+        return (head.data + tail.data).splitlines(), True
+    # A link that is cut short would lead somewhere else.
+    return head.data.splitlines()[:-1] + tail.data.splitlines()[1:], False
