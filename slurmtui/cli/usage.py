@@ -1,5 +1,114 @@
-"""."""
+"""Commands that tell what a job uses, and what the clusters have free."""
+
+from typing import TYPE_CHECKING
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.jobs import json_option
+from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
+
+if TYPE_CHECKING:
+    from slurmtui.model.nodes_report import Survey
+    from slurmtui.services.usage import Meter
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@json_option
+def usage(job: str, as_data: bool) -> None:
+    """Print what a job uses of what it asked for."""
+    from slurmtui.services.jobs import find_job
+    from slurmtui.services.usage import measure
+
+    async def work(workspace: "Workspace") -> "Meter":
+        target = await find_job(workspace, job)
+        for note in target.notes:
+            remark(f"note: {note}")
+        return await measure(target.cluster, target.summary, target.records)
+
+    meter = run(work)
+    report = meter.report
+    if as_data:
+        print_json(report.as_json())
+    else:
+        if report.heading:
+            print_data(report.heading)
+        print_table([(gauge.label, gauge.percent or "-", gauge.text) for gauge in report.gauges])
+        if report.advice:
+            print_data(report.advice)
+        for note in report.notes:
+            remark(f"note: {note}")
+    if meter.error:
+        raise meter.error
+
+
+@click.command()
+@cluster_option
+@json_option
+def nodes(as_data: bool) -> None:
+    """Print what is free in each partition, and which nodes are down."""
+    import asyncio
+
+    from slurmtui.services.nodes import Surveyor
+
+    printed: list[str] = []
+
+    async def ask(surveyor: Surveyor) -> "Survey":
+        survey = await surveyor.read()
+        if survey.room and not as_data:
+            if printed:
+                print_data("")
+            printed.append(survey.cluster)
+            _print_room(survey)
+        _print_troubles(survey)
+        return survey
+
+    async def work(workspace: "Workspace") -> list["Survey"]:
+        return await asyncio.gather(*(ask(Surveyor(cluster)) for cluster in workspace.require_clusters()))
+
+    surveys = run(work)
+    if as_data:
+        print_json([survey.as_json() for survey in surveys])
+    finish(max((survey.error.exit_code for survey in surveys if survey.error), default=0))
+
+
+def _print_room(survey: "Survey") -> None:
+    from slurmtui.model import nodes_report as report
+    from slurmtui.model.units import format_time
+
+    assert survey.room
+    print_data(f"{survey.cluster}: {survey.fair_share}")
+    rows = [
+        (
+            report.partition_label(each),
+            report.format_amount(each.nodes),
+            report.format_amount(each.cpus),
+            report.format_memory(each.memory),
+            report.format_limit(each),
+            ", ".join(report.format_gpus(*gpus) for gpus in each.gpus.items()) or "-",
+        )
+        for each in survey.room.partitions
+    ]
+    print_table([("PARTITION", "IDLE NODES", "FREE CPUS", "FREE MEMORY", "TIME LIMIT", "FREE GPUS"), *rows])
+    # The names come last, since one long list would push every row apart.
+    outages = [
+        (each.state, format_time(each.since) if each.since else "-", each.reason or "-", each.folded)
+        for each in survey.room.outages
+    ]
+    if outages:
+        print_table([("UNAVAILABLE", "SINCE", "WHY", "NODES"), *outages])
+
+
+def _print_troubles(survey: "Survey") -> None:
+    from slurmtui.model.nodes_report import NOT_SUPPORTED
+
+    for note in survey.room.notes if survey.room else () if survey.supported else (NOT_SUPPORTED,):
+        remark(f"note: {survey.cluster}: {note}")
+    if survey.error:
+        print_error(survey.error)
+
+
+COMMANDS: tuple[click.Command, ...] = (usage, nodes)

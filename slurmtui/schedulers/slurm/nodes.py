@@ -1,7 +1,34 @@
-"""."""
+"""What a Slurm cluster has free. Its parsers are imported late, for a quick start."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.records import new_token
+
+if TYPE_CHECKING:
+    from slurmtui.model.nodes import FairShare, Room
 
 
 class SlurmNodes(SlurmCalls):
-    pass
+    async def list_nodes(self) -> "Room":
+        from slurmtui.schedulers.slurm import sinfo
+
+        token = new_token()
+        result = await self._send(sinfo.command(token))
+        if result.status != 0 or ("error:" in result.complaint and not result.stdout):
+            raise Unreachable(
+                f"Slurm on {self._host.name} did not list its nodes",
+                result.complaint[-2000:],
+                "Try `sinfo` there. Some sites keep nodes private (PrivateData).",
+            )
+        return await sinfo.parse(result.stdout, token)
+
+    async def fair_shares(self) -> Sequence["FairShare"]:
+        from slurmtui.schedulers.slurm import sinfo
+
+        result = await self._send(sinfo.shares_command(self._host.account.user))
+        if shares := sinfo.parse_shares(result.output):
+            return shares
+        raise ActionFailed(result.complaint.partition("\n")[0][:200] or "sshare lists none for you")

@@ -1,0 +1,153 @@
+"""What a cluster has, and how much of it is free."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from msgspec import Struct
+
+
+class Amount(Struct, frozen=True):
+    free: int = 0
+    total: int = 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.free + other.free, self.total + other.total)
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    state: str
+    """The scheduler's own word."""
+    available: bool
+    """It takes new jobs, if it has room."""
+    cpus: Amount
+    memory: Amount
+    gpus: Mapping[str, Amount] = {}
+    """By type, which is empty for those with none."""
+    reason: str | None = None
+    since: int | None = None
+
+
+class PartitionRoom(Struct, frozen=True, kw_only=True):
+    name: str
+    is_default: bool = False
+    closed: str | None = None
+    """The scheduler's word for why it starts no jobs."""
+    time_limit: int | None = None
+    nodes: Amount = Amount()
+    """Free ones are wholly idle."""
+    unavailable: int = 0
+    cpus: Amount = Amount()
+    memory: Amount = Amount()
+    gpus: Mapping[str, Amount] = {}
+    most_cpus: int = 0
+    most_memory: int = 0
+    most_gpus: int = 0
+    """The most of each that is free on any one node."""
+
+
+class Outage(Struct, frozen=True, kw_only=True):
+    """Nodes that take no jobs, for one reason."""
+
+    nodes: Sequence[str]
+    folded: str
+    state: str
+    reason: str | None
+    since: int | None
+    partitions: Sequence[str]
+
+
+class Room(Struct, frozen=True):
+    partitions: Sequence[PartitionRoom]
+    outages: Sequence[Outage] = ()
+    notes: tuple[str, ...] = ()
+
+
+class FairShare(Struct, frozen=True):
+    account: str
+    partition: str | None
+    factor: float | None
+    """From 0 to 1. Jobs with a higher one start sooner."""
+
+
+class Tally:
+    """Adds up one partition, node by node, so that a caller can pause between thousands of them."""
+
+    def __init__(self, name: str, *, is_default: bool, closed: str | None, time_limit: int | None) -> None:
+        self._name, self._is_default, self._closed, self._time_limit = name, is_default, closed, time_limit
+        self._nodes = self._cpus = self._memory = Amount()
+        self._gpus: dict[str, Amount] = {}
+        self._unavailable = self._most_cpus = self._most_memory = self._most_gpus = 0
+
+    def add(self, node: Node) -> None:
+        # No job can have memory or a GPU without a CPU beside it.
+        usable = node.available and not self._closed and node.cpus.free > 0
+
+        def counted(amount: Amount) -> Amount:
+            return amount if usable else Amount(0, amount.total)
+
+        self._nodes += Amount(int(usable and node.cpus.free == node.cpus.total), 1)
+        self._unavailable += not node.available
+        self._cpus += counted(node.cpus)
+        self._memory += counted(node.memory)
+        for kind, amount in node.gpus.items():
+            self._gpus[kind] = self._gpus.get(kind, Amount()) + counted(amount)
+        if usable:
+            self._most_cpus = max(self._most_cpus, node.cpus.free)
+            self._most_memory = max(self._most_memory, node.memory.free)
+            self._most_gpus = max(self._most_gpus, sum(each.free for each in node.gpus.values()))
+
+    def result(self) -> PartitionRoom:
+        return PartitionRoom(
+            name=self._name,
+            is_default=self._is_default,
+            closed=self._closed,
+            time_limit=self._time_limit,
+            nodes=self._nodes,
+            unavailable=self._unavailable,
+            cpus=self._cpus,
+            memory=self._memory,
+            gpus=dict(sorted(self._gpus.items())),
+            most_cpus=self._most_cpus,
+            most_memory=self._most_memory,
+            most_gpus=self._most_gpus,
+        )
+
+
+def outages(unavailable: Iterable[tuple[Node, str]]) -> list[Outage]:
+    """From nodes with their partitions. A node comes once for each that it is in."""
+    groups: dict[tuple[str, str | None], tuple[dict[str, int | None], set[str]]] = {}
+    for node, partition in unavailable:
+        since, partitions = groups.setdefault((node.state, node.reason), ({}, set()))
+        since[node.name] = node.since
+        partitions.add(partition)
+    return [
+        Outage(
+            nodes=list(since),
+            folded=fold_names(since),
+            state=state,
+            reason=reason,
+            since=min(filter(None, since.values()), default=None),
+            partitions=sorted(partitions),
+        )
+        for (state, reason), (since, partitions) in groups.items()
+    ]
+
+
+def fold_names(names: Iterable[str]) -> str:
+    """`gpu-07`, `gpu-08` and `gpu-11` become `gpu-[07-08,11]`."""
+    families: dict[str, list[str]] = {}
+    folded = []
+    for name in names:
+        if numbered := re.fullmatch(r"(.*?)([0-9]{1,9})", name):
+            families.setdefault(numbered[1], []).append(numbered[2])
+        else:
+            folded.append(name)
+    for stem, numbers in families.items():
+        numbers.sort(key=lambda digits: (len(digits), digits))
+        runs = groupby(enumerate(numbers), lambda each: (int(each[1]) - each[0], len(each[1])))
+        spans = ([digits for _, digits in run] for _, run in runs)
+        listed = ",".join(f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans)
+        folded.append(f"{stem}[{listed}]" if numbers[1:] else stem + listed)
+    return ",".join(folded)

@@ -1,0 +1,127 @@
+"""Asks sinfo what each node has free, and sshare for the user's fair share."""
+
+import re
+from functools import cache
+
+from slurmtui.model.nodes import Amount, FairShare, Node, Room, Tally, outages
+from slurmtui.model.text import counted
+from slurmtui.remote.command import Command
+from slurmtui.schedulers.breathing import breathe
+from slurmtui.schedulers.slurm import words
+from slurmtui.schedulers.slurm.records import query, split_records
+
+# All in 20.11.
+FIELDS = (
+    *("NodeList", "Partition", "Available", "Time", "StateLong", "CPUsState", "Memory", "AllocMem"),
+    *("Gres", "GresUsed", "TimeStamp", "Reason"),
+)
+
+_IN_A_BATCH = 150
+_TAKES_JOBS = frozenset(
+    {"idle", "mixed", "allocated", "completing", "planned"}
+    # These are started when a job needs them.
+    | {"cloud", "power_down", "power_up", "powered_down", "powering_down", "powering_up"}
+)
+_HARMLESS_MARKS = "~#!%+-"
+_MARKS = {"*": "not responding", "$": "in maintenance", "@": "to be rebooted", "^": "rebooting"}
+_GPUS = re.compile(r"(?:^|,)gpu:(?:(?!no_consume:)([^:,]*):)?(?:no_consume:)?([0-9]{1,6})(?=,|$)")
+
+
+def command(token: str) -> Command:
+    # Without --all, as partitions that are hidden or closed to the user are no room for them.
+    layout = ",".join(f"{field}:0{token}" for field in FIELDS)
+    return query("sinfo", "--Node", "--local", "--noheader", f"--Format={layout}")
+
+
+async def parse(output: bytes, token: str) -> Room:
+    tallies: dict[str, Tally] = {}
+    unavailable: list[tuple[Node, str]] = []
+    unreadable = 0
+    gpus = cache(gpus_of)
+    for count, values in enumerate(split_records(output, token, len(FIELDS)), 1):
+        if count % _IN_A_BATCH == 0:
+            await breathe()
+        if values is None:
+            unreadable += 1
+            continue
+        name, partition, opened, limit, state, cpus, memory, taken, gres, gres_used, since, reason = values
+        label = partition.removesuffix("*")
+        if label not in tallies:
+            closed = None if opened == "up" else opened
+            tallies[label] = Tally(
+                label, is_default=label != partition, closed=closed, time_limit=words.duration(limit)
+            )
+        if not name:
+            # A partition with no nodes.
+            continue
+        if (amounts := _amounts(cpus, memory, taken)) is None:
+            unreadable += 1
+            continue
+        available, state = _condition(state)
+        node = Node(
+            name=name,
+            state=state,
+            available=available,
+            cpus=amounts[0],
+            memory=amounts[1],
+            gpus=gpus(gres, gres_used),
+            reason=None if reason == "none" else words.word(reason),
+            since=words.number(since),
+        )
+        tallies[label].add(node)
+        if not available:
+            unavailable.append((node, label))
+    notes = (f"{counted(unreadable, 'record')} from sinfo could not be read",) if unreadable else ()
+    return Room([tallies[label].result() for label in sorted(tallies)], outages(unavailable), notes)
+
+
+def _amounts(cpus: str, memory: str, taken: str) -> tuple[Amount, Amount] | None:
+    """CPUs are `allocated/idle/other/total`, and memory is in MiB."""
+    numbers = [each for text in (*cpus.split("/"), memory, taken) if (each := words.number(text)) is not None]
+    if len(numbers) != 6:
+        return None
+    _, idle, _, total, megabytes, used = numbers
+    return Amount(min(idle, total), total), Amount(max(0, megabytes - used) << 20, megabytes << 20)
+
+
+def _condition(state: str) -> tuple[bool, str]:
+    """Whether it takes jobs, and its state with the mark spelled out. An unknown word takes none."""
+    word = state.rstrip(_HARMLESS_MARKS + "".join(_MARKS))
+    troubles = [meaning for mark, meaning in _MARKS.items() if mark in state]
+    return word in _TAKES_JOBS and not troubles, ", ".join([word, *troubles])
+
+
+def gpus_of(gres: str, used: str) -> dict[str, Amount]:
+    """From `gpu:a100:4(S:0-1),mps:400` and `gpu:a100:1(IDX:0),mps:0`."""
+    have, taken = _gpu_counts(gres), _gpu_counts(used)
+    # One of the two may name a type that the other lacks.
+    unplaced = sum(count for kind, count in taken.items() if kind not in have)
+    amounts = {}
+    for kind, total in have.items():
+        free = max(0, total - taken.get(kind, 0))
+        amounts[kind] = Amount(max(0, free - unplaced), total)
+        unplaced = max(0, unplaced - free)
+    return amounts
+
+
+def _gpu_counts(gres: str) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
+        counts[kind] = counts.get(kind, 0) + int(count)
+    return {kind: count for kind, count in counts.items() if count}
+
+
+def shares_command(user: str) -> Command:
+    layout = ("--noheader", "--parsable2", "--format=Account,User,Partition,FairShare")
+    # Like sacct, it does not read the variable itself.
+    through = 'exec sshare "$@" ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}'
+    return query("sshare", "--Users", f"--users={user}", *layout, through=through)
+
+
+def parse_shares(output: str) -> list[FairShare]:
+    shares = []
+    for line in output.split("\n"):
+        if len(values := [each.strip() for each in line.split("|")]) == 4 and values[1]:
+            factor = float(values[3]) if re.fullmatch(r"[01]\.[0-9]+", values[3]) else None
+            shares.append(FairShare(values[0], values[2] or None, factor))
+    return shares

@@ -1,0 +1,181 @@
+"""Usage lives on a job's steps: sstat has those that run, and sacct those that have ended."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct
+
+from slurmtui.model.job import ACTIVE_STATES, Job
+from slurmtui.model.units import parse_duration
+from slurmtui.model.usage import Measured
+from slurmtui.remote.command import Command
+from slurmtui.schedulers.slurm import words
+from slurmtui.schedulers.slurm.records import query
+
+ANOTHER_CLUSTER = "sstat cannot reach the cluster that SLURM_CLUSTERS names"
+
+# All are in 20.11, and none can hold a `|` or a newline.
+_LIVE_FIELDS = ("JobID", "TRESUsageInTot", "TRESUsageInMax", "ConsumedEnergyRaw")
+_PAST_FIELDS = ("JobIDRaw", *_LIVE_FIELDS[1:], "State", "Start", "End", "ElapsedRaw", "TotalCPU")
+_LAYOUT = ("--noheader", "--parsable2", "--noconvert")
+
+# sstat knows only the login node's own cluster, where the same number is another job.
+_ON_THIS_CLUSTER = f"""
+if [ -n "${{SLURM_CLUSTERS-}}" ] &&
+    ! (unset SLURM_CLUSTERS; scontrol show config) | tr -d ' ' | grep -qixF "ClusterName=$SLURM_CLUSTERS"
+then echo "{ANOTHER_CLUSTER}" >&2; exit 1
+fi
+exec sstat "$@"
+"""
+
+_STEP_ID = re.compile(r"([0-9]+)(?:\+[0-9]+)?(?:\.([\w+]+))?", re.ASCII)
+_AMOUNT = re.compile(r"([0-9]{1,17}(?:\.[0-9]{1,9})?)([KMGTP]?)")
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    job: str
+    """The raw id."""
+    name: str
+    """Empty for the job's own row."""
+    running: bool = True
+    start: int | None = None
+    end: int | None = None
+    elapsed: int | None = None
+    cpu: float | None = None
+    memory: int | None = None
+    """Over its tasks: the last sample while it runs, and the sum of their peaks afterwards."""
+    largest_task: int | None = None
+    gpu_percent: int | None = None
+    gpu_memory: int | None = None
+    energy: int | None = None
+
+
+def past_command(job_ids: Iterable[str]) -> Command:
+    return query("sacct", f"--jobs={','.join(job_ids)}", *_LAYOUT, f"--format={','.join(_PAST_FIELDS)}")
+
+
+def live_command(selection: Iterable[str], *, all_steps: bool) -> Command:
+    options = (*(["--allsteps"] if all_steps else []), *_LAYOUT, f"--format={','.join(_LIVE_FIELDS)}")
+    return query("sstat", f"--jobs={','.join(selection)}", *options, through=_ON_THIS_CLUSTER)
+
+
+def parse(output: str) -> dict[str, list[Step]]:
+    """Either tool's reply, by raw job id. Other lines, such as a site's wrapper prints, are skipped."""
+    jobs: dict[str, list[Step]] = {}
+    for line in output.split("\n"):
+        values = line.split("|")
+        if len(values) in (len(_LIVE_FIELDS), len(_PAST_FIELDS)) and (found := _STEP_ID.fullmatch(values[0])):
+            jobs.setdefault(found[1], []).append(_step(found[1], found[2] or "", values))
+    return jobs
+
+
+def _step(job: str, name: str, values: list[str]) -> Step:
+    total, largest = _tres(values[1]), _tres(values[2])
+    state, start, end, elapsed, cpu = values[4:] or ("RUNNING", "", "", "", "")
+    sampled, counted = _seconds(total.get("cpu", "")), _seconds(cpu)
+    running = words.common_state(state) in ACTIVE_STATES
+    # Before 23.02.3 the total of an ended step is only its last sample, so the largest task can be more.
+    sources = (total,) if running else (total, largest)
+    gpu_memory, gpu_percent = (
+        max((value for each in sources if (value := _amount(each.get(name, ""))) is not None), default=None)
+        for name in ("gres/gpumem", "gres/gpuutil")
+    )
+    return Step(
+        job=job,
+        name=name,
+        running=running,
+        start=words.number(start),
+        end=words.number(end),
+        elapsed=words.number(elapsed),
+        # TotalCPU is zero where nothing is gathered, and misses the children of a step that was killed.
+        cpu=max(counted or 0, sampled or 0) or sampled,
+        memory=_amount(total.get("mem", "")) or None,
+        largest_task=_amount(largest.get("mem", "")) or None,
+        # A GPU that cannot be read gives two zeros.
+        gpu_percent=gpu_percent if gpu_percent or gpu_memory else None,
+        gpu_memory=gpu_memory or None,
+        energy=words.number(values[3]) or None,
+    )
+
+
+def _tres(text: str) -> dict[str, str]:
+    return {name: value for name, _, value in (each.partition("=") for each in text.split(","))}
+
+
+def _amount(text: str) -> int | None:
+    found = _AMOUNT.fullmatch(text)
+    return round(float(found[1]) * 1024 ** " KMGTP".index(found[2] or " ")) if found else None
+
+
+def _seconds(text: str) -> float | None:
+    """`MM:SS.mmm` or `[D-]HH:MM:SS`. A step with no sample yet can claim millions of years."""
+    whole, _, thousandths = text.partition(".")
+    seconds = parse_duration(whole) if ":" in whole else None
+    return None if seconds is None else seconds + (words.number(thousandths[:3]) or 0) / 1000
+
+
+def of_this_run(job: Job, rows: Sequence[Step]) -> Sequence[Step]:
+    """sacct answers with an id's newest record, which after a requeue or a reuse can be another run."""
+    for row in rows:
+        earlier = not row.running and row.end and job.start and row.end < job.start
+        later = row.start and job.end and row.start > job.end
+        if not row.name and (earlier or later):
+            return ()
+    return rows
+
+
+def add_up(job: Job, past: Sequence[Step], live: Sequence[Step]) -> Measured:
+    own = next((row for row in past if not row.name), None)
+    named = [row for row in past if row.name]
+    ended = [step for step in named if not step.running]
+    done = {step.name for step in ended}
+    running = [step for step in live if step.name not in done]
+    elapsed = own.elapsed if own and own.elapsed is not None and job.active else job.elapsed
+    # Part of the steps would pass for a job that does little.
+    if job.active:
+        is_whole = any(step.cpu is not None or step.memory for step in running if step.name != "extern")
+        is_whole |= bool(ended) and all(step.name == "extern" for step in named if step.running)
+    else:
+        is_whole = own is not None and not own.running and len(ended) == len(named)
+    if not is_whole:
+        return Measured(elapsed=elapsed)
+    # Before 22.05 a job that is one srun can have its figures on its own row.
+    ended = ended or ([own] if own and not own.running else [])
+    starts = {step.name: step.start for step in named}
+
+    def peak(read: Callable[[Step], int | None]) -> int | None:
+        spans = [(step.start, step.end, read(step)) for step in ended]
+        return _most_at_once(spans + [(starts.get(step.name), None, read(step)) for step in running])
+
+    def now(read: Callable[[Step], int | None]) -> int | None:
+        known = [value for step in running if (value := read(step)) is not None]
+        return sum(known) if known else None
+
+    cpu = [step.cpu for step in (*ended, *running) if step.cpu is not None]
+    gpu = now if job.active else peak
+    gpu_percent = gpu(lambda step: step.gpu_percent)
+    return Measured(
+        elapsed=elapsed,
+        cpu_used=sum(cpu) if cpu else None,
+        memory_peak=peak(lambda step: max(step.memory or 0, step.largest_task or 0) or None),
+        memory_now=now(lambda step: step.memory),
+        gpus_busy=None if gpu_percent is None else gpu_percent / 100,
+        gpu_memory=gpu(lambda step: step.gpu_memory),
+        # Each step reads the meters of whole nodes, so a sum would count the same joules again.
+        energy=max((step.energy for step in (*past, *running) if step.energy), default=None),
+        final=not job.active and bool(named),
+    )
+
+
+def _most_at_once(spans: Iterable[tuple[int | None, int | None, int | None]]) -> int | None:
+    """Steps that ran side by side add up, and those that followed each other do not."""
+    changes: list[tuple[float, int]] = []
+    for start, end, amount in spans:
+        if amount is not None:
+            begins = start or 0
+            changes += [(begins, amount), (max(end, begins + 0.5) if end else float("inf"), -amount)]
+    level = most = 0
+    for _, change in sorted(changes):
+        level += change
+        most = max(most, level)
+    return most if changes else None

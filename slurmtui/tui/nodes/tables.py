@@ -1,0 +1,156 @@
+"""The rows, columns and details of the Nodes view."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from rich.cells import cell_len
+from textual.content import Content
+
+from slurmtui.model import nodes_report as report
+from slurmtui.model.nodes import Amount, Outage, PartitionRoom
+from slurmtui.model.nodes_report import Survey
+from slurmtui.model.text import counted, printable
+from slurmtui.model.units import format_age, format_size, format_time
+from slurmtui.tui.look import Tone, line
+from slurmtui.tui.widgets.grid import Column
+
+Cell = tuple[str, Tone]
+Row = TypeVar("Row")
+
+_LONGEST_LIST = 4000
+
+
+class PartitionRow(NamedTuple):
+    survey: Survey
+    partition: PartitionRoom
+    kind: str | None
+    first: bool
+    """Each further type of GPU has a row of its own."""
+
+
+class OutageRow(NamedTuple):
+    survey: Survey
+    outage: Outage
+
+
+def partition_rows(surveys: Sequence[Survey]) -> list[PartitionRow]:
+    return [
+        PartitionRow(survey, partition, kind, index == 0)
+        for survey in surveys
+        for partition in (survey.room.partitions if survey.room else ())
+        for index, kind in enumerate(list(partition.gpus) or [None])
+    ]
+
+
+def outage_rows(surveys: Sequence[Survey]) -> list[OutageRow]:
+    return [OutageRow(each, outage) for each in surveys if each.room for outage in each.room.outages]
+
+
+def _fitted(
+    title: str, cell: Callable[[Row], Cell], rows: Sequence[Row], *, least: int = 0, dropped: int = 0
+) -> Column[Row]:
+    """As wide as its cells. Figures stand to the right and are never cut; text may shrink to `least`."""
+    width = max([len(title), *(cell_len(printable(cell(row)[0][:200])) for row in rows)])
+    return Column(title, cell, min(least or width, width), width, right=not least, dropped=dropped)
+
+
+def _free(row: PartitionRow, amount: Amount, text: str) -> Cell:
+    return text, "plain" if amount.free and not row.survey.error else "muted"
+
+
+def _gpus(row: PartitionRow) -> Cell:
+    if row.kind is None:
+        return "", "plain"
+    amount = row.partition.gpus[row.kind]
+    return report.format_gpus(row.kind, amount), "good" if amount.free and not row.survey.error else "muted"
+
+
+def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]]:
+    def column(
+        title: str, cell: Callable[[PartitionRow, PartitionRoom], Cell], least: int = 0, dropped: int = 0
+    ) -> Column[PartitionRow]:
+        def once(row: PartitionRow) -> Cell:
+            return cell(row, row.partition) if row.first else ("", "plain")
+
+        return _fitted(title, once, rows, least=least, dropped=dropped)
+
+    return [
+        column("Cluster", lambda row, _: (row.survey.cluster, "muted"), least=7),
+        column(
+            "Partition", lambda _, it: (report.partition_label(it), "warning" if it.closed else "plain"), 9
+        ),
+        column("Idle", lambda row, it: _free(row, it.nodes, report.format_amount(it.nodes)), dropped=1),
+        column("Down", lambda _, it: (str(it.unavailable or ""), "warning"), dropped=1),
+        column("Free CPUs", lambda row, it: _free(row, it.cpus, report.format_amount(it.cpus))),
+        column("Free memory", lambda row, it: _free(row, it.memory, report.format_memory(it.memory))),
+        _fitted("Free GPUs", _gpus, rows, least=13),
+        column("Time limit", lambda _, it: (report.format_limit(it), "muted"), dropped=2),
+    ]
+
+
+def outage_columns(rows: Sequence[OutageRow]) -> list[Column[OutageRow]]:
+    def age(row: OutageRow) -> Cell:
+        return format_age(time.time() - row.outage.since) if row.outage.since else "", "muted"
+
+    return [
+        _fitted("Cluster", lambda row: (row.survey.cluster, "muted"), rows, least=7),
+        _fitted("Nodes", lambda row: (row.outage.folded, "plain"), rows, least=10),
+        _fitted("Count", lambda row: (str(len(row.outage.nodes)), "muted"), rows),
+        _fitted("State", lambda row: (row.outage.state, "warning"), rows, least=8),
+        _fitted("For", age, rows),
+        _fitted("Why", lambda row: (row.outage.reason or "", "plain"), rows, least=24),
+    ]
+
+
+def _labelled(*fields: tuple[str, str]) -> Content:
+    return Content("\n").join(line(f"{label:<13}", "muted") + line(text) for label, text in fields)
+
+
+def partition_details(row: PartitionRow) -> Content:
+    it = row.partition
+    most = [counted(it.most_cpus, "CPU"), format_size(it.most_memory)]
+    most += [counted(it.most_gpus, "GPU")] if it.gpus else []
+    return _labelled(
+        ("State", (it.closed or "up") + (", the default partition" if it.is_default else "")),
+        ("Time limit", report.format_limit(it)),
+        ("Nodes", f"{it.nodes.total:,}: {it.nodes.free:,} idle, {it.unavailable:,} down or reserved"),
+        ("Free CPUs", report.format_amount(it.cpus)),
+        ("Free memory", report.format_memory(it.memory)),
+        *(("Free GPUs", report.format_gpus(*gpus)) for gpus in it.gpus.items()),
+        ("On one node", f"at most {', '.join(most)}"),
+    )
+
+
+def outage_details(row: OutageRow) -> Content:
+    it = row.outage
+    return _labelled(
+        ("State", it.state),
+        ("Why", it.reason or "no reason is given"),
+        ("Since", format_time(it.since) if it.since else "unknown"),
+        ("Partitions", ", ".join(it.partitions)),
+        ("Nodes", it.folded[:_LONGEST_LIST] + ("…" if it.folded[_LONGEST_LIST:] else "")),
+    )
+
+
+def cluster_line(survey: Survey, width: int, *, connected: bool) -> Content:
+    """`width` is that of the longest name."""
+    parts = []
+    age = time.time() - survey.taken_at if survey.taken_at else 0
+    if not survey.supported:
+        parts.append(line(report.NOT_SUPPORTED, "muted"))
+    elif survey.error:
+        parts.append(line(survey.error.title, "bad"))
+    elif not connected:
+        parts.append(line("not connected", "warning"))
+    elif survey.room is None:
+        parts.append(line("asking…", "muted"))
+    if survey.room:
+        if down := sum(len(each.nodes) for each in survey.room.outages):
+            parts.append(line(f"{counted(down, 'node')} down or reserved", "warning"))
+        parts += [line(note, "warning") for note in survey.room.notes]
+        parts += [] if survey.room.partitions else [line("no partition is visible to you", "warning")]
+        parts += [line(survey.fair_share, "plain" if survey.shares else "muted")] if survey.fair_share else []
+        if age >= 45 or survey.error or not connected:
+            parts.append(line(f"{format_age(age)} old", "muted"))
+    return line(f"{survey.cluster:<{width}}  ", bold=True) + line(" · ", "muted").join(parts)

@@ -1,0 +1,85 @@
+"""How often usage and nodes are asked for, on a clock that the test turns."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import Unreachable
+from slurmtui.model.job import Job, State
+from slurmtui.model.nodes import Room
+from slurmtui.model.usage import Measured
+from slurmtui.services import nodes, usage
+from slurmtui.services.pace import Pace
+
+LIVE = Job(cluster="a", id="7", name="n", state=State.RUNNING, start=1)
+
+
+class Cluster:
+    name, now, failing = "a", 0, False
+
+    def __init__(self, monkeypatch, minimum=0):
+        self.config = ClusterConfig(min_poll_interval=minimum)
+        self.scheduler, self.host, self.asked = self, SimpleNamespace(connected=True), []
+        for module in (nodes, usage):
+            monkeypatch.setattr(module, "Pace", lambda least: Pace(least, lambda: self.now))
+
+    async def connect(self, may_ask):
+        assert not may_ask
+
+    async def list_nodes(self):
+        self.asked.append(self.now)
+        if self.failing:
+            raise Unreachable("down")
+        return Room([])
+
+    async def fair_shares(self):
+        return []
+
+    async def measure(self, jobs):
+        await self.list_nodes()
+        return {job.id: Measured(memory_peak=5, final=not job.active) for job in jobs}
+
+    async def for_seconds(self, seconds, step):
+        for _ in range(seconds):
+            await step()
+            self.now += 1
+
+
+@pytest.mark.parametrize(
+    ("minimum", "expected"), [(0, [0, 10, 20, 30, 40, 50, 110, 170, 230]), (120, [0, 120, 240])]
+)
+async def test_a_live_job_is_asked_about_politely(monkeypatch, minimum, expected):
+    cluster, meters = Cluster(monkeypatch, minimum), usage.Meters()
+    meters.of(cluster, LIVE, [LIVE])
+    await cluster.for_seconds(250, lambda: meters.read_if_due(meters.of(cluster, LIVE, [LIVE])))
+    assert cluster.asked == expected
+
+
+async def test_an_ended_job_is_asked_about_once_more_and_then_never(monkeypatch):
+    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    await meters.read_if_due(meters.of(cluster, LIVE, [LIVE]))
+    done = replace(LIVE, state=State.COMPLETED)
+    meter = meters.of(cluster, done, [done])
+    await cluster.for_seconds(100, lambda: meters.read_if_due(meter))
+    meter.hurry()
+    await meters.read_if_due(meter)
+    assert cluster.asked == [0, 10]
+
+
+async def test_a_failure_keeps_the_figures_and_backs_off(monkeypatch):
+    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    meter = meters.of(cluster, LIVE, [LIVE])
+    await meters.read_if_due(meter)
+    cluster.failing = True
+    await cluster.for_seconds(100, lambda: meters.read_if_due(meter))
+    assert cluster.asked == [0, 10, 20, 40, 80]
+    assert (meter.error.title, meter.report.usages[0].measured.memory_peak) == ("down", 5)
+
+
+@pytest.mark.parametrize(("minimum", "expected"), [(0, [0, 30, 90, 150]), (120, [0, 120])])
+async def test_nodes_are_asked_for_politely(monkeypatch, minimum, expected):
+    cluster = Cluster(monkeypatch, minimum)
+    await cluster.for_seconds(200, nodes.Surveyor(cluster).read_if_due)
+    assert cluster.asked == expected
