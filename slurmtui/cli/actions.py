@@ -7,7 +7,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_error, remark
-from slurmtui.errors import SlurmtuiError
+from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
 from slurmtui.model.effects import naming, tasks_affected
 from slurmtui.model.outcome import Effect
@@ -53,6 +53,36 @@ def time_limit(time: str, jobs: tuple[str, ...], yes: bool) -> None:
     finish(run(lambda workspace: _change(workspace, change, jobs, yes=yes)))
 
 
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def mend(job: str, yes: bool) -> None:
+    """Change a job that can never start so that it can: lower its time limit, or drop a dead dependency."""
+    from slurmtui.services.explaining import Explainer
+    from slurmtui.services.jobs import find_job
+
+    async def work(workspace: "Workspace") -> int:
+        target = await find_job(workspace, job)
+        summary = target.summary
+        if not summary.doomed:
+            raise ActionFailed(f"{summary.ref} is not stuck, so there is nothing to mend")
+        found = await Explainer().explain(
+            target.cluster, summary, [each for each in target.tasks if each.active]
+        )
+        if found.cure is None:
+            raise ActionFailed(
+                f"{summary.ref} cannot be mended where it is",
+                "\n".join([found.headline or "", *found.facts]),
+                f"Cancel it, and run `slurmtui rerun {summary.ref} -- OPTIONS` with options that fit.",
+            )
+        for fact in found.facts:
+            remark(fact)
+        return await _change(workspace, found.cure, (summary.ref,), yes=yes)
+
+    finish(run(work))
+
+
 COMMANDS = (
     _plain_command(Verb.CANCEL, "Cancel jobs."),
     _plain_command(Verb.HOLD, "Keep waiting jobs from starting."),
@@ -60,6 +90,7 @@ COMMANDS = (
     _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start."),
     signal,
     time_limit,
+    mend,
 )
 
 

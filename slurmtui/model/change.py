@@ -17,6 +17,7 @@ class Verb(StrEnum):
     REQUEUE = "requeue"
     SIGNAL = "signal"
     SET_TIME_LIMIT = "set the time limit of"
+    DROP_DEPENDENCY = "drop the dependency of"
 
 
 class Change(Struct, frozen=True):

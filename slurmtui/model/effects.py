@@ -21,6 +21,8 @@ def applies_to(verb: Verb, job: Job) -> bool:
             return job.held
         case Verb.REQUEUE:
             return job.state is not State.PENDING and job.start is not None
+        case Verb.DROP_DEPENDENCY:
+            return job.doomed
         case Verb.SIGNAL:
             return job.state in (State.RUNNING, State.SUSPENDED)
     return not job.has_ended
@@ -47,6 +49,8 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
         return Effect.NOT_NEEDED, "was already held"
     if verb is Verb.RELEASE:
         return Effect.NOT_NEEDED, "was not held"
+    if verb is Verb.DROP_DEPENDENCY:
+        return Effect.NOT_NEEDED, "is not stuck"
     if verb is Verb.REQUEUE:
         return Effect.NOT_NEEDED, "was already waiting"
     return Effect.FAILED, "is not waiting" if verb is Verb.HOLD else "is not running"
@@ -67,6 +71,8 @@ def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Verdi
         return _cancelled(before, after)
     if change.verb is Verb.SIGNAL:
         return Effect.DONE, f"was sent SIG{change.signal}"
+    if change.verb is Verb.DROP_DEPENDENCY and not any(job.doomed for job in after):
+        return Effect.DONE, "no longer waits for it"
     live = [job for job in after if job.active]
     if change.verb is Verb.REQUEUE:
         submitted = {job.id: (job.submit, job.start) for job in before}

@@ -58,6 +58,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     raw_id: str | None = None
     """The scheduler's own number for an array task, where it has one."""
     held: bool = False
+    doomed: bool = False
+    """It will never start unless it is changed."""
     stdout_pattern: str | None = None
     stderr_pattern: str | None = None
     """As the scheduler gave them, unexpanded. They serve an array's tasks that were never seen running."""

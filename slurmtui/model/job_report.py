@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.sweep import as_words
-from slurmtui.model.units import format_duration, format_time, local_time
+from slurmtui.model.units import format_duration, format_size, format_time, local_time
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
 _SIGNAL_NAMES = {
@@ -39,7 +39,7 @@ def explain(job: Job) -> str | None:
         case State.TIMEOUT:
             return "hit its time limit" + (f" of {format_duration(job.time_limit)}" if job.time_limit else "")
         case State.OUT_OF_MEMORY:
-            return "ran out of memory"
+            return "ran out of memory" + (f" (limit {format_size(job.memory)})" if job.memory else "")
     return None
 
 

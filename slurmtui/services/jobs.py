@@ -34,6 +34,11 @@ class Target(Struct, frozen=True):
         return summarise(self.job_id, self.records)
 
     @property
+    def tasks(self) -> Sequence[Job]:
+        """The records, unless it is one job alone."""
+        return () if self.summary is self.records[0] else self.records
+
+    @property
     def active(self) -> bool:
         return any(job.active for job in self.records)
 

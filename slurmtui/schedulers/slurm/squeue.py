@@ -67,6 +67,7 @@ def _reader(cluster: str) -> Reader:
             note=words.note_for(native_state, word(reason), signal),
             # Holds have many reasons, some in free text, and all have this in common.
             held=state is State.PENDING and priority == "0",
+            doomed=state is State.PENDING and words.is_doomed(reason),
             partition=word(partition),
             node_list=word(nodes),
             node_count=number(node_count.partition("-")[0]),

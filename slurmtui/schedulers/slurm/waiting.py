@@ -1,7 +1,109 @@
-"""."""
+"""The facts behind a reason to wait, and who cancelled a job."""
 
+import re
+
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.explanation import Explanation
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import count_tasks, family_of
+from slurmtui.model.job_report import explain
+from slurmtui.model.spec import Resources
+from slurmtui.remote.command import Command
+from slurmtui.schedulers.slurm import ids, words
 from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.records import query
+
+# Jobs that wait for anything else are not in line yet.
+_IN_LINE = (None, "Priority", "Resources")
+_DEPENDENCIES = {
+    "afterok": "to succeed",
+    "aftercorr": "to succeed, task by task",
+    "afternotok": "to fail",
+    "afterany": "to end",
+    "after": "to start",
+}
 
 
 class SlurmWaiting(SlurmCalls):
-    pass
+    async def why_waiting(self, job: Job) -> Explanation:
+        selection = f"--jobs={ids.to_ask_for([job.id])[0]}"
+        reply = await self._send(
+            query("squeue", selection, "--all", "--states=PD", "--noheader", "--format=%S|%q|%a|%E")
+        )
+        start, qos, account, dependency = [*reply.output.strip().rpartition("\n")[2].split("|"), "", "", ""][
+            :4
+        ]
+        facts = dependencies_in_words(dependency)
+        cure = Change(Verb.DROP_DEPENDENCY) if job.reason == "DependencyNeverSatisfied" else None
+        if (job.reason or "").startswith(("Partition", "BadConstraints")):
+            offer = await self.offer()
+            asked = Resources(
+                partition=job.partition, time=job.time_limit, nodes=job.node_count, memory=job.memory
+            )
+            excesses = offer.excesses(asked)
+            facts += excesses.values()
+            if list(excesses) == ["time"] and (partition := offer.partition(job.partition)):
+                cure = Change(Verb.SET_TIME_LIMIT, time_limit=partition.time)
+        elif found := await self._limit_that_was_hit(job, qos, account):
+            facts.append(found[0])
+            cure = Change(Verb.SET_TIME_LIMIT, time_limit=found[1]) if found[1] and job.doomed else None
+        return Explanation(
+            headline=explain(job),
+            facts=tuple(facts),
+            estimated_start=None if job.doomed or job.held else words.number(start),
+            place=await self._place(job) if job.reason in _IN_LINE and job.partition else None,
+            cure=cure,
+        )
+
+    async def who_cancelled(self, job: Job) -> str | None:
+        if not (uid := re.fullmatch(r"CANCELLED by ([0-9]+)", job.native_state or "")):
+            return None
+        return (await self._host.run(Command(("id", "-nu", uid[1])))).output.strip() or f"user {uid[1]}"
+
+    async def _limit_that_was_hit(self, job: Job, qos: str, account: str) -> tuple[str, int | None] | None:
+        """In words, and in seconds if it is one of time."""
+        from slurmtui.schedulers.slurm import limits
+
+        if (limit := limits.limit_named(job.reason or "")) is None:
+            return None
+        where = (
+            ("qos", f"name={qos}")
+            if limit.of_qos
+            else ("associations", f"user={job.user}", f"account={account}")
+        )
+        reply = await self._ask(
+            query("sacctmgr", "--noheader", "--parsable2", "show", *where, f"format={limit.field}")
+        )
+        # An account has a row on each cluster that shares the database.
+        values = set(reply.output.split())
+        if len(values) != 1:
+            return None
+        value = values.pop()
+        fact = limits.in_words(limit, value, f"QOS {qos}" if limit.of_qos else f"account {account}", job)
+        return (fact, words.duration(value) if limit.resource == "wall" else None) if fact else None
+
+    async def _place(self, job: Job) -> tuple[int, int] | None:
+        layout = ("--states=PD", "--noheader", "--sort=-p,i", "--format=%i %r")
+        return place_in(
+            (await self._send(query("squeue", f"--partition={job.partition}", *layout))).output, job.id
+        )
+
+
+def place_in(queue: str, job_id: str) -> tuple[int, int] | None:
+    """Each task of an array counts."""
+    place, length = None, 0
+    for line in queue.splitlines():
+        listed, _, reason = line.partition(" ")
+        if words.word(reason) in _IN_LINE:
+            place = place or (length + 1 if family_of(listed) == family_of(job_id) else None)
+            length += count_tasks(listed)
+    return (place, length) if place else None
+
+
+def dependencies_in_words(text: str) -> list[str]:
+    """From `afterok:12(failed),afterany:13_*(unfulfilled)`."""
+    return [
+        f"Waits for job {job_id.removesuffix('_*')} {_DEPENDENCIES.get(kind, f'({kind})')}"
+        + ", which can no longer happen" * (state == "failed")
+        for kind, job_id, state in re.findall(r"(\w+):([^(,?]+)\((\w+)\)", text)
+    ] + ["Waits for your other jobs of this name to end"] * ("singleton" in text)

@@ -45,7 +45,7 @@ _REASON_NOTES = {
     "Priority": "behind other jobs in the queue",
     "Resources": "waiting for free resources",
     "Dependency": "waiting for another job",
-    "DependencyNeverSatisfied": "will never start: its dependency failed",
+    "DependencyNeverSatisfied": "its dependency failed",
     "JobHeldUser": "held by you",
     "JobHeldAdmin": "held by an administrator",
     "JobArrayTaskLimit": "waiting for a slot in its array",
@@ -58,11 +58,25 @@ _REASON_NOTES = {
     "Reservation": "waiting for its reservation",
     "Licenses": "waiting for a licence",
     "BadConstraints": "no node meets its constraints",
+    "InvalidAccount": "its account is not valid",
+    "InvalidQOS": "its QOS is not valid",
+    "AccountNotAllowed": "its partition does not allow its account",
+    "QOSNotAllowed": "its partition does not allow its QOS",
     "JobHoldMaxRequeue": "held after too many requeues",
     "launch failed requeued held": "held after it failed to launch",
     "job requeued in held state": "requeued and held",
 }
 
+_DOOMED = (
+    *(
+        "DependencyNeverSatisfied",
+        "PartitionTimeLimit",
+        "PartitionNodeLimit",
+        "PartitionConfig",
+        "BadConstraints",
+    ),
+    *("InvalidAccount", "InvalidQOS", "AccountNotAllowed", "QOSNotAllowed"),
+)
 _LIMIT = re.compile(r"(Assoc|QOS)(Grp|Max|Min)")
 
 _NOTHING = frozenset({"", "(null)", "N/A", "n/a", "None", "None assigned", "Unknown"})
@@ -81,10 +95,17 @@ def note_for(native_state: str, reason: str | None, signal: int | None) -> str |
     if state is State.UNKNOWN:
         return f"Slurm says {native_state}"
     if state is State.PENDING:
-        return _why_it_waits(reason or "")
+        why = _why_it_waits(reason or "")
+        return f"will never start: {why}" if is_doomed(reason or "") else why
     if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
         return "could not start; does the log's folder exist?"
     return _STATE_NOTES.get(native_state)
+
+
+def is_doomed(reason: str) -> bool:
+    """Whether waiting cannot end it."""
+    is_a_limit_on_one_job = _LIMIT.match(reason) and re.search("PerJob|PerNode|^QOSMin", reason)
+    return reason in _DOOMED or bool(is_a_limit_on_one_job)
 
 
 def is_partly_held(reason: str | None) -> bool:

@@ -19,6 +19,10 @@ _MOST_CHOICES = 30
 _FAILED_AT_ONCE = 10
 
 
+class NoLogFolder(NotFound):
+    pass
+
+
 class Located(Struct, frozen=True):
     path: str
     guess: str | None = None
@@ -42,7 +46,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
         folder = posixpath.dirname(named[0].path)
         folder_is_missing = await _is_missing(cluster, folder)
         if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:
-            raise NotFound(
+            raise NoLogFolder(
                 f"The log's folder does not exist, which is why {job.ref} failed",
                 _described(LogFile(folder, named[0].guess)),
                 "Create the folder, and submit the job again.",

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Uncertain, UsageError
+from slurmtui.model.diagnosis import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of, group_id, task_ranges
 from slurmtui.model.run import Run
@@ -15,6 +16,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
 from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.explaining import Explainer
 from slurmtui.services.jobs import Target
 from slurmtui.services.submitting.planning import checked_folder, new_tag
 from slurmtui.services.submitting.sending import Sending
@@ -129,6 +131,11 @@ async def _more(
     asked = cluster.scheduler.asked_for(original)
     timed_out = next((job for job in records if job.state is State.TIMEOUT), None)
     starved = next((job for job in records if job.state is State.OUT_OF_MEMORY), None)
+    # Some sites kill for memory in a way that only the log tells of.
+    if not starved and (
+        killed := next((job for job in records if job.state is State.FAILED and job.signal), None)
+    ):
+        starved = killed if await Explainer().cause(cluster, killed) == OUT_OF_MEMORY else None
     if not (job := timed_out or starved):
         return None, ""
     partition = (await cluster.scheduler.offer()).partition(job.partition)

@@ -22,7 +22,8 @@ _FOLDER_WIDTH = 24
 
 
 class Cells:
-    def __init__(self, table: JobTable) -> None:
+    def __init__(self, table: JobTable, cause: Callable[[Job], str | None]) -> None:
+        self._cause = cause
         self._table = table
         self.snapshots: Mapping[str, Snapshot] = {}
 
@@ -125,7 +126,9 @@ class Cells:
     def _why(self, job: Job) -> Cell:
         if array := self._table.array_at(job):
             return _tally(array)
-        return where_or_why(job), "bad" if job.state in FAILED_STATES else "muted"
+        if job.state in FAILED_STATES:
+            return self._cause(job) or where_or_why(job), "bad"
+        return where_or_why(job), "bad" if job.doomed else "muted"
 
 
 def _tally(array: Array) -> Cell:
@@ -137,7 +140,7 @@ def _tally(array: Array) -> Cell:
         text += f", of {array.whole.counts.total():,}"
     elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
         text += f": {why}"
-    return text, "bad" if counts["failed"] else "muted"
+    return text, "bad" if counts["failed"] or array.summary.doomed else "muted"
 
 
 def _number(field: str) -> Callable[[Job], Cell]:

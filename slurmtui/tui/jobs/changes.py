@@ -12,10 +12,12 @@ from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome, sum_up
 from slurmtui.model.text import counted, first_few, printable
 from slurmtui.services.actions import refuse_if_unable
+from slurmtui.services.explaining import Explainer
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.pages import Page
+from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import Tone, line
 from slurmtui.tui.toasts import toast
 
@@ -52,7 +54,29 @@ class Changes:
         text = "The new limit, such as 90m, 2h or 1-12:00:00. Most sites let you only lower it."
         self._ask(Verb.SET_TIME_LIMIT, chosen, Ask("Time limit", text, time_limit_change))
 
-    def offer(self, change: Change, chosen: Chosen) -> None:
+    async def cure(self, subject: Subject, explainer: Explainer, submit_anew: Callable[[Job], None]) -> None:
+        job = subject.job
+        if not job.doomed:
+            toast(self._owner, f"{job.ref} is not stuck, so there is nothing to mend")
+            return
+        try:
+            found = await explainer.explain(
+                subject.cluster, job, [each for each in subject.records if each.active]
+            )
+        except SlurmtuiError as error:
+            toast(self._owner, str(error), "warning")
+            return
+        if found.cure:
+            self.offer(found.cure, [(job, subject.records or [job])], found.facts)
+        else:
+            toast(
+                self._owner,
+                "\n".join([*found.facts, f"Edit it to fit and submit it again, then cancel {job.ref}."]),
+                "warning",
+            )
+            submit_anew(job)
+
+    def offer(self, change: Change, chosen: Chosen, facts: Sequence[str] = ()) -> None:
         if not (sorted_out := self._sort_out(change.verb, chosen)):
             return
         affected, left_alone = sorted_out
@@ -69,7 +93,7 @@ class Changes:
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
             f"{title} job{'s' * (len(affected) > 1)}" if title.isalpha() else title,
-            "\n".join(lines),
+            "\n".join([*facts, *[""] * bool(facts), *lines]),
             "Yes",
             "No",
         )

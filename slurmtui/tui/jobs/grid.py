@@ -1,6 +1,6 @@
 """The grid of every cluster's jobs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from textual.binding import BindingType
@@ -21,11 +21,11 @@ class JobGrid(Grid[Job]):
 
     margin_width = 4
 
-    def __init__(self) -> None:
+    def __init__(self, cause: Callable[[Job], str | None]) -> None:
         super().__init__(lambda job: job.ref)
         self.table = JobTable()
         self.switched_columns: Mapping[str, bool] = {}
-        self._cells = Cells(self.table)
+        self._cells = Cells(self.table, cause)
         self._on_array = False
         self._awaited: tuple[str, str] | None = None
         self._untouched = True

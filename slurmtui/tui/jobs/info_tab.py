@@ -1,19 +1,26 @@
-"""All that is known of the job, in as many columns as fit."""
+"""Why the job waits or failed, and all that is known of it, in as many columns as fit."""
+
+import time
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.segment import Segment
+from textual import work
 from textual.geometry import Size
 from textual.strip import Strip
 
-from slurmtui.model.job import Job
-from slurmtui.model.job_report import labelled_fields
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.job import FAILED_STATES, Job
+from slurmtui.model.job_report import explain, labelled_fields
 from slurmtui.model.keys import Scope
 from slurmtui.model.text import printable
+from slurmtui.services.explaining import Explainer
 from slurmtui.tui.jobs.pane import Subject
+from slurmtui.tui.look import Tone
 from slurmtui.tui.widgets.lines import LineView
 
 _LABEL_WIDTH = 15
 _COLUMN_WIDTH = 38
+_ASK_EVERY = 120
 
 
 class InfoTab(LineView):
@@ -22,8 +29,16 @@ class InfoTab(LineView):
     hints: tuple[tuple[str, str], ...] = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
     placeholder = "A job's details appear here."
 
-    _job: Job | None = None
-    _table: tuple[list[tuple[str, str]], ...] = ()
+    def __init__(self, explainer: Explainer, cure_key: str) -> None:
+        super().__init__()
+        self._explainer = explainer
+        self._cure_key = cure_key
+        self._subject: Subject | None = None
+        self._job: Job | None = None
+        self._asked_about: object = None
+        self._asked_at = 0.0
+        self._why: list[tuple[str, Tone]] = []
+        self._table: list[list[tuple[str, str, Tone]]] = []
 
     @property
     def caption(self) -> tuple[str, str]:
@@ -34,16 +49,60 @@ class InfoTab(LineView):
         return self._job.workdir if self._job else None
 
     def show_job(self, subject: Subject | None) -> None:
-        if (job := subject.job if subject else None) != self._job:
-            self._job = job
+        job = subject.job if subject else None
+        about = job and (job.key, job.state, job.native_state, job.reason, job.note, job.time_limit)
+        # The queue moves, but asking for all of it is not for every poll.
+        is_stale = (
+            subject
+            and job
+            and job.active
+            and time.monotonic() - self._asked_at > max(_ASK_EVERY, subject.cluster.config.min_poll_interval)
+        )
+        self._subject, changed, self._job = subject, job != self._job, job
+        if about != self._asked_about:
+            self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
+            self.reload()
+        elif is_stale:
+            self.reload()
+        if changed:
             self.on_resize()
 
     def reload(self) -> None:
-        pass
+        self._asked_at = time.monotonic()
+        self._explain(self._subject)
+
+    @work(exclusive=True)
+    async def _explain(self, subject: Subject | None) -> None:
+        if subject is None:
+            return None
+        job, first = subject.job, self._why[:1]
+        try:
+            found = await self._explainer.explain(
+                subject.cluster, job, subject.records, lambda text: self._show([*first, (text, "muted")])
+            )
+        except SlurmtuiError as error:
+            return self._show([*first, (f"More is not known: {error.title}", "muted")])
+        tone: Tone = "bad" if job.doomed or job.state in FAILED_STATES else "plain"
+        lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
+        lines += ((text, "plain") for text in found.lines)
+        if job.doomed:
+            cure = found.cure.wording("it") if found.cure else "Submit it again with other options"
+            lines.append((f"{self._cure_key}: {cure}", "accent"))
+        return self._show(lines)
+
+    def _show(self, why: list[tuple[str, Tone]]) -> None:
+        self._why = why
+        self.on_resize()
 
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width - 1
-        self._table = tuple(_lay_out(self._job, width)) if self._job else ()
+        self._table = [
+            [("Why" * (not index and not part), piece, tone)]
+            for index, (text, tone) in enumerate(self._why)
+            for part, piece in enumerate(chop_cells(printable(text), max(10, width - _LABEL_WIDTH)))
+        ]
+        for row in _lay_out(self._job, width) if self._job else ():
+            self._table.append([(label, value, "plain") for label, value in row])
         self.virtual_size = Size(0, len(self._table))
         self.refresh()
 
@@ -52,10 +111,10 @@ class InfoTab(LineView):
             return self.placeholder_line(y)
         index = y + self.scroll_offset.y
         segments = [Segment(" ", self.rich_style)]
-        for label, value in self._table[index] if index < len(self._table) else ():
+        for label, value, tone in self._table[index] if index < len(self._table) else ():
             segments += [
                 Segment(label.ljust(_LABEL_WIDTH), self.tone("muted")),
-                Segment(value, self.tone("plain")),
+                Segment(value, self.tone(tone)),
             ]
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
@@ -65,7 +124,7 @@ def _lay_out(job: Job, width: int) -> list[list[tuple[str, str]]]:
     fields = [
         (label, printable(value or "-"))
         for label, value in labelled_fields(job)
-        if label != "Cluster" and (value or label != "Why")
+        if label not in ("Cluster", "Why")
     ]
     room = _COLUMN_WIDTH - _LABEL_WIDTH
     is_long = {label for label, value in fields if cell_len(value) >= room} | {"WorkDir", "StdOut", "StdErr"}

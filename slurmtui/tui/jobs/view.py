@@ -19,6 +19,7 @@ from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted, printable
 from slurmtui.model.units import format_span, parse_window
+from slurmtui.services.explaining import Explainer
 from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
@@ -29,6 +30,7 @@ from slurmtui.tui.files.tab import FilesTab
 from slurmtui.tui.inside.desk import InsideDesk
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.jobs.causes import Causes
 from slurmtui.tui.jobs.changes import Changes, Chosen
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
@@ -76,7 +78,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._workspace = monitor.workspace
         self._preferences = preferences
         self._notice = notice
-        self.grid = JobGrid()
+        self._explainer = Explainer()
+        self.grid = JobGrid(self._explainer.known_cause)
+        self._causes = Causes(self._workspace, self.grid, self._explainer)
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
@@ -86,7 +90,11 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self.transfers)
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
-        self._log_tab, self._info_tab, self._files_tab = LogTab(self.transfers), InfoTab(), FilesTab()
+        self._log_tab, self._info_tab, self._files_tab = (
+            LogTab(self.transfers),
+            InfoTab(self._explainer, self._bars.key("cure")),
+            FilesTab(),
+        )
         self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
         self._inside = InsideDesk(self, monitor, self.feed)
@@ -113,6 +121,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self.run_worker(self.feed.run())
+        self.run_worker(self._causes.run())
         self.run_worker(self.transfers.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
@@ -315,6 +324,10 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_cancel(self) -> None:
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
 
+    def action_cure(self) -> None:
+        if subject := self._subject:
+            self.run_worker(self._changes.cure(subject, self._explainer, self._submits.rerun))
+
     def action_hold(self) -> None:
         self._changes.hold_or_release(self._chosen)
 
@@ -412,6 +425,7 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def _follow_cursor(self) -> None:
         self.pane.show_job(self._subject)
+        self._causes.notice_rows()
         self._draw_bars()
 
     def _tick(self) -> None:
@@ -436,6 +450,8 @@ class JobsView(Screen[None], inherit_bindings=False):
                 if self._table.marks
                 else GRID_HINTS
             )
+        if self.grid.current and self.grid.current.doomed and not self._table.marks:
+            hints = (("cure", "Mend"), *hints)
         bars.show_hints(hints, self.size.width)
         if not self.grid.rows:
             empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)

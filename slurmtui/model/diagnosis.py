@@ -1,0 +1,87 @@
+"""Why a job failed, in one line, from the end of its log."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import group_id, task_ranges
+from slurmtui.model.text import counted
+
+OUT_OF_MEMORY = "ran out of memory"
+
+_LONGEST = 200
+# An error further up was survived.
+_LAST_LINES = 120
+_LAST_WORDS = 5
+_RANK = r"^(?:\[rank\d+\]:|\[?\s*\d+\]?:) ?"
+_TRACEBACK = "Traceback (most recent call last):"
+# What a launcher raises once its worker has raised the real one.
+_ECHOES = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
+_KILLED_FOR_MEMORY = r"(?i)oom.kill|exceeded (job )?memory limit"
+_NO_GPU_MEMORY = r"(?i)(CUDA|HIP)( error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+_NOT_FOUND = r"(?:^|: )([^\s:]+): (?:command not found|not found|Command not found\.)$|not found: (\S+)$"
+_TROUBLE = (
+    r"No space left on device|Disk quota exceeded|Segmentation fault|No such file or directory|Permission denied"
+    r"|\b(ERROR|FATAL)\b|\b([Ee]rror|[Ff]atal|panic): +[^-0-9 ]|^Error in |^\w+(Error|Exception): "
+)
+_SHELL_PREFIX = r"^\S*(?:slurm_script|/script): (?:line )?\d+: "
+
+
+class Cause(Struct, frozen=True):
+    """One that some of an array's tasks share."""
+
+    words: str
+    tasks: tuple[int, ...]
+
+    def __str__(self) -> str:
+        indexes = group_id("0", self.tasks).partition("_")[2].strip("[]")
+        return f"{counted(len(self.tasks), 'task')}: {self.words} [{indexes[:40]}{'…' * (len(indexes) > 40)}]"
+
+
+def cause_in(lines: Sequence[str]) -> str | None:
+    """None if the log names none."""
+    lines = [line for each in lines[-_LAST_LINES:] if (line := re.sub(_RANK, "", each).rstrip())]
+    if any(re.search(_KILLED_FOR_MEMORY, line) for line in lines):
+        return OUT_OF_MEMORY
+    if any(re.search(_NO_GPU_MEMORY, line) for line in lines):
+        return "CUDA out of memory"
+    # The scheduler's own last words only say that the job has ended.
+    lines = [line for line in lines if not line.startswith(("srun: ", "slurmstepd"))]
+    ending = lines[-_LAST_WORDS:]
+    if found := re.search(_NOT_FOUND, ending[-1]) if ending else None:
+        return f"command not found: {found[1] or found[2]}"[:_LONGEST]
+    last_words = next((line for line in reversed(ending) if re.search(_TROUBLE, line)), None)
+    words = _exception(lines) or last_words
+    return words and re.sub(_SHELL_PREFIX, "", words.strip())[:_LONGEST]
+
+
+def _exception(lines: Sequence[str]) -> str | None:
+    """The one that ended the last traceback."""
+    found, inside = [], False
+    for line in lines:
+        if line.endswith(_TRACEBACK) or line.startswith('  File "'):
+            inside = True
+        elif inside and re.match(r"[A-Za-z_][\w.]*(:|$)", line):
+            found.append(line)
+            inside = False
+    own = [line for line in found if not any(echo in line for echo in _ECHOES)]
+    return (own or found)[-1] if found else None
+
+
+def group_causes(found: Iterable[tuple[Job, str]]) -> list[Cause]:
+    """The commonest first. Words that differ only in their numbers are one cause."""
+    groups: dict[str, list[tuple[int, str]]] = {}
+    for job, words in found:
+        shape = words if words.startswith(("exited with", "killed by")) else re.sub(r"\d+", "N", words)
+        groups.setdefault(shape, []).extend((index, words) for each in task_ranges(job.id) for index in each)
+    causes = [
+        Cause(
+            members[0][1] if len({words for _, words in members}) == 1 else shape,
+            tuple(sorted(index for index, _ in members)),
+        )
+        for shape, members in groups.items()
+        if members
+    ]
+    return sorted(causes, key=lambda cause: (-len(cause.tasks), cause.tasks))

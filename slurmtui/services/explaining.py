@@ -1,0 +1,121 @@
+"""Answers why a job waits or failed. Only the ends of logs are read, and only when asked."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.diagnosis import cause_in, group_causes
+from slurmtui.model.explanation import Explanation
+from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job_report import explain
+from slurmtui.model.log_screen import LogScreen
+from slurmtui.schedulers.explaining import Explains
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.logs.locate import NoLogFolder, locate
+
+MOST_LOGS = 200
+_TAIL_BYTES = 16 << 10
+_MOST_KEPT = 20_000
+_LOGS_AT_ONCE = 2
+
+
+class Explainer:
+    """Keeps the causes that it has found."""
+
+    def __init__(self) -> None:
+        self._causes: dict[object, str | None] = {}
+
+    def known_cause(self, job: Job) -> str | None:
+        return self._causes.get((job.key, job.end))
+
+    def wants_its_log(self, job: Job) -> bool:
+        """Other states say for themselves how the job ended."""
+        return job.state is State.FAILED and job.start is not None and (job.key, job.end) not in self._causes
+
+    async def cause(self, cluster: Cluster, job: Job) -> str:
+        if self.wants_its_log(job):
+            if len(self._causes) > _MOST_KEPT:
+                self._causes.clear()
+            self._causes[job.key, job.end] = await _cause_in_log(cluster, job)
+        return self.known_cause(job) or explain(job) or "failed"
+
+    async def explain(
+        self,
+        cluster: Cluster,
+        job: Job,
+        tasks: Sequence[Job] = (),
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> Explanation:
+        """`tasks` are the records of an array that `job` sums up."""
+        scheduler = cluster.scheduler if isinstance(cluster.scheduler, Explains) else None
+        waiting = next((each for each in tasks or [job] if each.state is State.PENDING), None)
+        found = await scheduler.why_waiting(waiting) if scheduler and waiting else Explanation()
+        if tasks:
+            return await self._of_array(cluster, job, tasks, found, progress)
+        headline = explain(job)
+        if job.state in FAILED_STATES:
+            headline = await self.cause(cluster, job)
+        elif job.state is State.CANCELLED and scheduler and (name := await scheduler.who_cancelled(job)):
+            headline = f"cancelled by {'you' if name == cluster.host.account.user else name}"
+        return replace(found, headline=headline)
+
+    async def _of_array(
+        self,
+        cluster: Cluster,
+        job: Job,
+        tasks: Sequence[Job],
+        waiting: Explanation,
+        progress: Callable[[str], None],
+    ) -> Explanation:
+        failed = [task for task in tasks if task.state in FAILED_STATES]
+        with_logs = [task for task in failed if task.state is State.FAILED]
+        # Spread over the array, since neighbours tend to fail alike.
+        sample = with_logs[:: -(-len(with_logs) // MOST_LOGS) or 1]
+        unread = [task for task in sample if self.wants_its_log(task)]
+        for start in range(0, len(unread), _LOGS_AT_ONCE):
+            progress(f"Reading the logs of the failed tasks: {start} of {len(unread)}")
+            # The first alone, as it asks the scheduler what the others then know.
+            for task in unread[: 1 - bool(start)]:
+                await self.cause(cluster, task)
+            await asyncio.gather(*(self.cause(cluster, task) for task in unread[start:][:_LOGS_AT_ONCE]))
+        causes = group_causes(
+            (
+                task,
+                "log not read"
+                if self.wants_its_log(task)
+                else self.known_cause(task) or explain(task) or "failed",
+            )
+            for task in failed
+        )
+        why_waiting = (
+            [f"Its waiting tasks: {waiting.headline}"] if waiting.headline and len(tasks) > 1 else []
+        )
+        return replace(
+            waiting, headline=explain(job), causes=tuple(causes), facts=(*why_waiting, *waiting.facts)
+        )
+
+
+async def _cause_in_log(cluster: Cluster, job: Job) -> str | None:
+    # What the scheduler says, such as that a node failed, outweighs what the program made of it.
+    if job.note and job.native_state != job.state:
+        return None
+    paths = set()
+    for stderr in (True, False):
+        try:
+            log = await locate(cluster, job, stderr=stderr, search=False)
+        except NoLogFolder:
+            return "its log's folder does not exist"
+        except (NotFound, ActionFailed):
+            continue
+        if log.path in paths or log.changed_since:
+            continue
+        paths.add(log.path)
+        with suppress(NotFound, ActionFailed):
+            screen = LogScreen()
+            screen.feed((await cluster.files.read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
+            if cause := cause_in([row.text for row in screen.rows]):
+                return cause
+    return None

@@ -1,0 +1,146 @@
+"""Why a job waits or failed, with real jobs."""
+
+from datetime import datetime
+
+import pytest
+
+from slurmtui.services import explaining
+from tests.sandbox import Sandbox, wait_until
+from tests.support.laptop import Laptop
+
+RAISE = "/usr/bin/python3 -c \"{}['lr']\""
+
+
+def until_reason(sandbox, job, reason):
+    wait_until(lambda: sandbox.run("alpha", "squeue", "-h", "-j", job, "-o", "%r").strip() == reason)
+
+
+async def test_a_time_over_the_limit_is_said_and_mended_by_a_key(sandbox, laptop):
+    job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
+    until_reason(sandbox, job, "PartitionTimeLimit")
+    assert "Asks 10:00:00, but gpu allows 4:00:00" in laptop.run("info", f"alpha:{job}").stdout
+    async with laptop.app((80, 24)) as user:
+        await user.go_to(f"alpha:{job}")
+        await user.see("will never start", "X Mend")
+        await user.press("i")
+        await user.see("Asks 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of it to 4:00:00")
+        await user.press("X")
+        await user.see("(pending) to 4:00:00?")
+        await user.press("y")
+        await user.see_row("alpha", job, "Running")
+
+
+def test_a_dead_dependency_is_said_and_mended_by_a_command(sandbox, laptop):
+    first = sandbox.sbatch("alpha", "exit 1")
+    job = sandbox.sbatch("alpha", "sleep 300", f"--dependency=afterok:{first}")
+    until_reason(sandbox, job, "DependencyNeverSatisfied")
+    found = laptop.json("info", f"alpha:{job}")
+    assert found["explanation"] == "will never start: its dependency failed"
+    assert found["facts"] == [f"Waits for job {first} to succeed, which can no longer happen"]
+    assert "no longer waits for it" in laptop.run("mend", f"alpha:{job}", "--yes").stdout
+    sandbox.wait_for("alpha", job, "RUNNING")
+    assert "nothing to mend" in laptop.run("mend", f"alpha:{job}", "--yes", code=1).stderr
+
+
+def test_the_place_in_the_queue_and_the_estimated_start(sandbox, laptop):
+    whole = ("--nodes=2", "--exclusive", "--time=60")
+    sandbox.wait_for(
+        "alpha", sandbox.sbatch("alpha", "sleep 300", *whole, user=sandbox.other_user), "RUNNING"
+    )
+    first, second = (sandbox.sbatch("alpha", "true", *whole, f"--nice={nice}") for nice in (0, 5))
+    later = sandbox.sbatch("alpha", "true", "--begin=now+2hours")
+    until_reason(sandbox, first, "Resources")
+    assert [laptop.json("info", f"alpha:{job}")["queue_position"] for job in (first, second, later)] == [
+        1,
+        2,
+        None,
+    ]
+    assert "Number 2 of the 2" in laptop.run("info", f"alpha:{second}").stdout
+    found = laptop.json("info", f"alpha:{later}")
+    waits = datetime.fromisoformat(found["estimated_start"]) - datetime.fromisoformat(found["submit"])
+    assert abs(waits.total_seconds() - 7200) < 5
+
+
+async def test_failures_are_explained_in_the_grid_and_by_info(sandbox, laptop):
+    folder = sandbox.folder("run")
+    causes = {
+        (RAISE, "-e", "apart.err"): "KeyError: 'lr'",
+        ("pyton train.py",): "command not found: pyton",
+        ("echo 'RuntimeError: CUDA out of memory. Tried 2 GiB'; exit 1",): "CUDA out of memory",
+        ("true", "-o", "absent/x.out"): "its log's folder does not exist",
+        ("echo fine; exit 3",): "exited with code 3",
+    }
+    jobs = {sandbox.sbatch("alpha", *call, cwd=folder): cause for call, cause in causes.items()}
+    for job in jobs:
+        sandbox.wait_for("alpha", job, "FAILED")
+    async with laptop.app() as user:
+        for job, cause in jobs.items():
+            await user.see_row("alpha", job, "Failed", cause)
+    assert {job: laptop.json("info", f"alpha:{job}")["explanation"] for job in jobs} == jobs
+
+
+def test_who_cancelled(sandbox, laptop):
+    own, other = (sandbox.sbatch("alpha", "sleep 300") for _ in range(2))
+    sandbox.run("alpha", "scancel", own)
+    sandbox.clusters["alpha"].admin("scancel", other)
+    for job, name in ((own, "you"), (other, "root")):
+        sandbox.wait_for("alpha", job, "CANCELLED")
+        sandbox.wait_accounted("alpha", job, "CANCELLED")
+        assert laptop.json("info", f"alpha:{job}")["explanation"] == f"cancelled by {name}"
+
+
+async def test_an_array_that_fails_in_two_ways_is_grouped_within_bounds(sandbox, laptop, monkeypatch):
+    script = f"case $SLURM_ARRAY_TASK_ID in 1|3|4|8) {RAISE};; 6) pyton;; esac"
+    array = sandbox.sbatch("alpha", script, "--array=0-9", cwd=sandbox.folder("run"))
+    wait_until(lambda: not sandbox.run("alpha", "squeue", "-h"))
+    assert laptop.json("info", f"alpha:{array}")["causes"] == [
+        {"cause": "KeyError: 'lr'", "tasks": [1, 3, 4, 8]},
+        {"cause": "command not found: pyton", "tasks": [6]},
+    ]
+    monkeypatch.setattr(explaining, "MOST_LOGS", 2)
+    async with laptop.app((80, 24)) as user:
+        await user.go_to(f"alpha:{array}")
+        await user.press("i")
+        await user.see("3 tasks: log not read", "1 task: KeyError: 'lr' [1]", "1 task: command not found")
+        monkeypatch.undo()
+        await user.press("r")
+        await user.see("4 tasks: KeyError: 'lr' [1,3-4,8]")
+
+
+@pytest.mark.long
+def test_limits_a_real_kill_for_memory_and_a_real_time_out(sandbox, tmp_path):
+    with Sandbox(slurm_conf="AccountingStorageEnforce=limits,qos\nJobAcctGatherParams=OverMemoryKill") as own:
+        laptop = Laptop(tmp_path, own.ssh_config).configure("alpha")
+        slow = own.sbatch("alpha", "sleep 300", "--time=1")
+        greedy = own.sbatch(
+            "alpha",
+            "/usr/bin/python3 -c \"import time; x = b'x' * 400_000_000; time.sleep(99)\"",
+            "--mem=50M",
+        )
+        own.clusters["alpha"].admin(
+            "sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxWall=30", "MaxTRES=cpu=4"
+        )
+        wait_until(
+            lambda: (
+                "MaxWallPJ=30" in own.clusters["alpha"].admin("scontrol", "show", "assoc_mgr", "flags=qos")
+            )
+        )
+        long, wide = (
+            own.sbatch("alpha", "true", "--time=90"),
+            own.sbatch("alpha", "true", "--time=5", "-c", "8"),
+        )
+        until_reason(own, long, "QOSMaxWallDurationPerJobLimit")
+        until_reason(own, wide, "QOSMaxCpuPerJobLimit")
+        assert laptop.json("info", long)["facts"] == ["Asks 1:30:00, and QOS normal allows 30:00 for a job"]
+        assert (
+            "Asks cpu=8, and QOS normal allows cpu=4 for a job"
+            in laptop.run("mend", wide, "-y", code=1).stderr
+        )
+        laptop.run("mend", long, "--yes")
+        own.wait_for("alpha", long, "COMPLETED", timeout=70)
+        own.wait_for("alpha", greedy, "FAILED", "OUT_OF_MEMORY")
+        assert laptop.json("info", greedy)["explanation"].startswith("ran out of memory")
+        assert "100.0 MiB may do" in laptop.run("rerun", greedy, code=2).stderr
+        own.wait_for("alpha", slow, "TIMEOUT", timeout=130)
+        assert laptop.json("info", slow)["explanation"] == "hit its time limit of 1:00"
+        assert "--time=2:00" in laptop.run("rerun", slow, "--more", code=2).stderr

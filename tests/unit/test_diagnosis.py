@@ -1,0 +1,94 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.model.diagnosis import cause_in, group_causes
+from slurmtui.model.job import Job, State
+from slurmtui.schedulers.slurm import limits, words
+from slurmtui.schedulers.slurm.waiting import dependencies_in_words, place_in
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n'
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (
+            f"{TRACEBACK}KeyError: 'lr'\nwandb: Synced 3 files\nsrun: error: n1: task 0: Exited",
+            "KeyError: 'lr'",
+        ),
+        (
+            f"{TRACEBACK}OSError: a\n\nDuring handling of it:\n\n{TRACEBACK}KeyboardInterrupt",
+            "KeyboardInterrupt",
+        ),
+        ("".join(f"[rank3]: {line}\n" for line in f"{TRACEBACK}ValueError: x".split("\n")), "ValueError: x"),
+        (f"{TRACEBACK}ValueError: x\n{TRACEBACK}torch.errors.ChildFailedError:\n====", "ValueError: x"),
+        (f"{TRACEBACK}torch.OutOfMemoryError: CUDA out of memory. Tried 2 GiB", "CUDA out of memory"),
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=1.batch", "ran out of memory"),
+        ("/var/spool/job1/slurm_script: line 4: pyton: command not found", "command not found: pyton"),
+        ("/var/spool/job1/slurm_script: 2: pyton: not found", "command not found: pyton"),
+        (
+            "/x/slurm_script: line 2: cd: data: No such file or directory",
+            "cd: data: No such file or directory",
+        ),
+        (f"{TRACEBACK}ValueError: survived\n" + "epoch\n" * 200, None),
+        ("test error: 0.12\n3: done", None),
+        ("", None),
+    ],
+)
+def test_the_cause_in_a_logs_end(log, cause):
+    assert cause_in(log.split("\n")) == cause
+
+
+@given(st.lists(st.sampled_from([*TRACEBACK.split("\n"), "E: " + "x" * 300, "0: ", "ERROR", ": not found"])))
+def test_any_lines_give_one_short_line_or_none(lines):
+    assert (cause := cause_in(lines)) is None or 0 < len(cause) <= 200
+
+
+def test_causes_that_differ_only_in_numbers_are_one():
+    said = ["index 3 is out", "index 41 is out", "exited with code 1", "exited with code 2", "index 3 is out"]
+    found = [
+        (Job(cluster="a", id=f"7_{task}", name="n", state=State.FAILED), each)
+        for task, each in enumerate(said)
+    ]
+    assert list(map(str, group_causes(found))) == [
+        "3 tasks: index N is out [0-1,4]",
+        "1 task: exited with code 1 [2]",
+        "1 task: exited with code 2 [3]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reason", "field", "doomed"),
+    [
+        ("QOSMaxWallDurationPerJobLimit", "MaxWall", True),
+        ("AssocMaxCpuPerJobLimit", "MaxTRES", True),
+        ("QOSMaxMemoryPerNode", "MaxTRESPerNode", True),
+        ("QOSMinGRES", "MinTRES", True),
+        ("QOSMaxGRESPerUser", "MaxTRESPU", False),
+        ("QOSMaxJobsPerUserLimit", "MaxJobsPU", False),
+        ("MaxNodePerAccount", "MaxTRESPA", False),
+        ("AssocGrpCpuLimit", "GrpTRES", False),
+        ("AssocGrpCPUMinutesLimit", None, False),
+        ("Something new", None, False),
+    ],
+)
+def test_reasons_by_family(reason, field, doomed):
+    limit = limits.limit_named(reason)
+    assert (limit and limit.field, words.is_doomed(reason)) == (field, doomed)
+
+
+def test_the_place_counts_tasks_and_only_jobs_in_line():
+    queue = "5 Resources\n6_[1-10] Priority\n7 JobHeldUser\n8 Priority\n9 None\n"
+    assert (place_in(queue, "8"), place_in(queue, "6_[1-10]"), place_in(queue, "7")) == (
+        (12, 13),
+        (2, 13),
+        None,
+    )
+
+
+def test_dependencies():
+    assert dependencies_in_words("afterok:12(failed),afterany:13_*(unfulfilled)") == [
+        "Waits for job 12 to succeed, which can no longer happen",
+        "Waits for job 13 to end",
+    ]
