@@ -1,5 +1,103 @@
-"""."""
+"""The commands that get inside a job: `shell`, `allocate` and `forward`."""
+
+from typing import TYPE_CHECKING
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.output import print_data, remark
+from slurmtui.errors import UsageError
+
+if TYPE_CHECKING:
+    from slurmtui.services.inside.place import Place
+    from slurmtui.services.workspace import Workspace
+
+_node_option = click.option(
+    "--node",
+    metavar="NODE",
+    help="One of the job's nodes, by name or by position from 0. Default: the first.",
+)
+
+
+async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "Place":
+    from slurmtui.services.inside.place import pick_place, places_in, running_job
+    from slurmtui.services.jobs import find_job
+
+    target = await find_job(workspace, job)
+    return pick_place(await places_in(target.cluster, running_job(target)), node)
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+@_node_option
+def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
+    """Open a shell inside a running job, or run a command there.
+
+    Exits with the shell's or the command's own code.
+    """
+    from slurmtui.services.inside.shell import run_shell
+
+    async def work(workspace: "Workspace") -> int:
+        return await run_shell(await _find_place(workspace, job, node), command)
+
+    finish(run(work))
+
+
+@click.command()
+@cluster_option
+@click.argument("native_options", nargs=-1, type=click.UNPROCESSED, metavar="[-- NATIVE_OPTIONS]")
+def allocate(native_options: tuple[str, ...]) -> None:
+    """Open a shell in a new interactive job, which ends with it."""
+    from slurmtui.services.inside.shell import run_allocation
+
+    async def work(workspace: "Workspace") -> int:
+        cluster, *others = workspace.require_clusters()
+        if others:
+            names = ", ".join(each.name for each in workspace.clusters)
+            raise UsageError("Say which cluster the job is for", hint=f"Give -c with one of {names}.")
+        return await run_allocation(cluster, native_options)
+
+    finish(run(work))
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@click.argument("port", required=False, metavar="[PORT[:LOCAL_PORT]]")
+@_node_option
+def forward(job: str, port: str | None, node: str | None) -> None:
+    """Bring a job's port to this machine's loopback, until the job ends.
+
+    Prints its address here. With no PORT, takes the one that the job's log names.
+    """
+    from slurmtui.services.inside.forward import Forward
+    from slurmtui.services.inside.ports import Ports, parse_ports, ports_in_log
+
+    asked = None if port is None else parse_ports(port)
+
+    async def work(workspace: "Workspace") -> None:
+        place = await _find_place(workspace, job, node)
+        seen = await ports_in_log(place.cluster, place.job)
+        if asked is None and len(seen) != 1:
+            named = f"ports {', '.join(map(str, seen))}" if seen else "no port"
+            raise UsageError(
+                f"The log of {place.job.ref} names {named}",
+                hint=f"Say which, as in `slurmtui forward {place.job.ref} {next(iter(seen), 8888)}`.",
+            )
+        ports = asked or Ports(next(iter(seen)))
+        forwarded = Forward(place, ports, seen.get(ports.remote), remark)
+        await forwarded.open()
+        try:
+            print_data(forwarded.url)
+            remark(f"Forwarding port {ports.remote} of {place} until the job ends. Ctrl+C stops it.")
+            await forwarded.wait_for_end()
+        finally:
+            await forwarded.close()
+        remark(f"{place.job.ref} no longer runs there, so the forward is closed")
+
+    run(work)
+
+
+COMMANDS: tuple[click.Command, ...] = (shell, allocate, forward)

@@ -17,6 +17,7 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     jump_host: str | None = None
     transport: Literal["auto", "asyncssh", "openssh"] = "auto"
     files_host: str | None = None
+    node_access: Literal["scheduler", "ssh"] = "scheduler"
     setup: str | None = None
     login_shell: bool = True
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0

@@ -10,6 +10,8 @@ from pathlib import Path
 import asyncssh
 
 from slurmtui.demo.layout import CLUSTERS, MARK, Layout
+from slurmtui.remote.pty_channel import PtyChannel
+from slurmtui.remote.transport import Window
 
 _ADDRESS = "127.0.0.1"
 _CHUNK = 1 << 18
@@ -35,6 +37,9 @@ class _Gate(asyncssh.SSHServer):
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         return username in CLUSTERS and key.public_data == self._client_key.public_data
 
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
+        return dest_host == "localhost"
+
 
 class _FilesFromHome(asyncssh.SFTPServer):
     def __init__(self, layout: Layout, channel: asyncssh.SSHServerChannel[bytes]) -> None:
@@ -57,7 +62,7 @@ async def serve(layout: Layout) -> None:
         process_factory=partial(_run_session, environments),
         sftp_factory=partial(_FilesFromHome, layout),
         encoding=None,
-        allow_pty=False,
+        line_editor=False,
         agent_forwarding=False,
         gss_host=None,
         x509_trusted_certs=None,
@@ -108,11 +113,15 @@ async def _run_session(
     environments: dict[str, dict[str, str]], session: asyncssh.SSHServerProcess[bytes]
 ) -> None:
     environment = environments[session.get_extra_info("username")]
+    argv = ["/bin/sh", *(("-c", session.command) if session.command else ())]
+    if session.term_type:
+        window = Window(session.term_type, *session.term_size[:2])
+        await _run_in_terminal(session, PtyChannel(argv, window, environment["HOME"], environment))
+        return
     pipe = asyncio.subprocess.PIPE
     # A group of its own, as from sshd: the client's shell kills that group when its stdin ends.
     child = await asyncio.create_subprocess_exec(
-        "/bin/sh",
-        *(("-c", session.command) if session.command else ()),
+        *argv,
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
@@ -128,6 +137,28 @@ async def _run_session(
         session.exit(status if status >= 0 else 128 - status)
     finally:
         feeding.cancel()
+
+
+async def _run_in_terminal(session: asyncssh.SSHServerProcess[bytes], child: PtyChannel) -> None:
+    async def pass_keys() -> None:
+        with suppress(OSError, asyncssh.Error):
+            while not session.stdin.at_eof():
+                try:
+                    child.write(await session.stdin.read(_CHUNK))
+                except asyncssh.TerminalSizeChanged as size:
+                    child.resize(Window("", size.width, size.height))
+        child.close()
+
+    typing = asyncio.create_task(pass_keys())
+    try:
+        with suppress(OSError, asyncssh.Error):
+            while data := await child.read():
+                session.stdout.write(data)
+                await session.stdout.drain()
+            session.exit(await child.exit_status())
+    finally:
+        typing.cancel()
+        child.close()
 
 
 async def _feed(source: asyncssh.SSHReader[bytes], stdin: asyncio.StreamWriter) -> None:

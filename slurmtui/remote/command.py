@@ -11,6 +11,7 @@ from slurmtui.model.text import decode, encode
 
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*")
 _UNSAFE_IN_PRINTF = re.compile(rb"\A-|[^-A-Za-z0-9 _.,:;/=+*#$(){}\[\]<>|&\"@\n]")
+_UNSAFE_IN_ANY_SHELL = re.compile(rb"\A-|[^-A-Za-z0-9 _.,:;/=+(){}<>|&]")
 
 
 class Command(Struct, frozen=True):
@@ -98,7 +99,18 @@ def to_fed_shell(command: Command, size: int, ready: bytes) -> bytes:
     )
 
 
+def for_any_shell(text: str, shell: str = "/bin/sh") -> str:
+    """A line on which sh, tcsh and fish all hand POSIX `text` to `shell`. Quoting alone cannot do that."""
+    escaped = _UNSAFE_IN_ANY_SHELL.sub(lambda match: b"\\%03o" % match[0][0], encode(text))
+    return f"""exec {shell} -c 'eval "$(printf "$1")"' sh '{escaped.decode()}'"""
+
+
 def _subshell(command: Command) -> bytes:
+    return encode(f"( {to_last_words(command)} )")
+
+
+def to_last_words(command: Command) -> str:
+    """For a shell that does nothing afterwards, and whose stdin is the command's."""
     steps = []
     if command.cwd is not None:
         steps.append(f"cd -- {quote(command.cwd)} || exit {NO_SUCH_FOLDER}")
@@ -110,4 +122,4 @@ def _subshell(command: Command) -> bytes:
         steps += [" ".join(["set --", *map(quote, command.argv[4:])]), f"eval {quote(command.argv[2])}"]
     else:
         steps.append("exec " + " ".join(map(quote, command.argv)))
-    return encode(f"( {'; '.join(steps)} )")
+    return "; ".join(steps)

@@ -2,7 +2,9 @@
 
 import asyncio
 import posixpath
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +14,7 @@ from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
-from slurmtui.remote.transport import Channel, Transport
+from slurmtui.remote.transport import Channel, Stream, Transport, Window
 
 _STARTUP_TIMEOUT = 30
 _GRACE = 2
@@ -52,7 +54,7 @@ class Host:
         self.local = local
         self.startup_output = ""
         self._transport = transport
-        self._startup = startup
+        self.startup = startup
         self._log = log or CommandLog()
         self._pool = ShellPool(self._start_shell)
         self._connecting = asyncio.Lock()
@@ -111,6 +113,21 @@ class Host:
         If it fails, the command may have got only a part of `feed`.
         """
         return await self._execute(command, sink, lane, asyncio.Event(), feed)
+
+    @asynccontextmanager
+    async def session(
+        self, command_line: str, shown: str, window: Window | None, *, may_pause: bool
+    ) -> AsyncIterator[Channel]:
+        """A channel of its own, beside the shells. `attached.py` runs a command on one."""
+        opening = partial(self._transport.open, command_line, window)
+        with self._log.record(self.name, shown) as entry:
+            async with self._pool.session_beside(opening, may_pause=may_pause) as channel:
+                yield channel
+            entry.outcome = "ended"
+
+    async def dial(self, address: str, port: int) -> Stream:
+        """A TCP connection from there. Raises ChannelRefused or LinkLost."""
+        return await self._transport.dial(address, port)
 
     async def close(self) -> None:
         self._pool.clear(self._not_connected())
@@ -174,10 +191,8 @@ class Host:
             running.exception()  # Its caller may have left, and asyncio would print it.
 
     async def _start_shell(self) -> Shell:
-        with self._log.record(
-            self.name, f"(start a {'login ' if self._startup.login else ''}shell)"
-        ) as entry:
-            shell = await self._shell_on(await self._transport.open(self._startup.command_line))
+        with self._log.record(self.name, f"(start a {'login ' if self.startup.login else ''}shell)") as entry:
+            shell = await self._shell_on(await self._transport.open(self.startup.command_line))
             entry.outcome = "ready"
             return shell
 
@@ -185,7 +200,7 @@ class Host:
         shell = Shell(channel)
         try:
             async with asyncio.timeout(_STARTUP_TIMEOUT):
-                await shell.start(self._startup)
+                await shell.start(self.startup)
         except (ShellEnded, TimeoutError):
             shell.close()
             if not self.connected:

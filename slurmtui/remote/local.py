@@ -3,7 +3,7 @@
 import asyncio
 
 from slurmtui.remote.process_channel import ProcessChannels
-from slurmtui.remote.transport import Channel, SubsystemRefused
+from slurmtui.remote.transport import Channel, ChannelRefused, Stream, SubsystemRefused, Window
 
 
 class LocalTransport:
@@ -24,8 +24,21 @@ class LocalTransport:
     async def wait_lost(self) -> None:
         await self._closed.wait()
 
-    async def open(self, command_line: str) -> Channel:
-        return await self._channels.open(["/bin/sh", "-c", command_line])
+    async def open(self, command_line: str, window: Window | None = None) -> Channel:
+        argv = ["/bin/sh", "-c", command_line]
+        if window is None:
+            return await self._channels.open(argv)
+        from slurmtui.remote.pty_channel import PtyChannel
+
+        return PtyChannel(argv, window)
+
+    async def dial(self, address: str, port: int) -> Stream:
+        from slurmtui.remote.tcp_stream import TcpStream
+
+        try:
+            return TcpStream(*await asyncio.open_connection(address, port))
+        except OSError as error:
+            raise ChannelRefused(str(error)) from None
 
     async def open_subsystem(self, name: str) -> Channel:
         raise SubsystemRefused(name)

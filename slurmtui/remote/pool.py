@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from enum import Enum
 
 from slurmtui.errors import Unreachable
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.shell import Shell, discard
-from slurmtui.remote.transport import ChannelRefused
+from slurmtui.remote.transport import Channel, ChannelRefused
 
 
 class Lane(Enum):
@@ -43,6 +43,8 @@ class ShellPool:
         self._waiting: deque[asyncio.Future[Shell]] = deque()
         self._growing: asyncio.Task[None] | None = None
         self._server_limit = 0
+        self._pauses = 0
+        self._giving_way = 0
         self._limit_met_at = self._closed_one_at = float("-inf")
 
     @property
@@ -57,6 +59,49 @@ class ShellPool:
                 yield shell
             finally:
                 self._give_back(shell)
+
+    @asynccontextmanager
+    async def session_beside(
+        self, open_channel: Callable[[], Awaitable[Channel]], *, may_pause: bool
+    ) -> AsyncIterator[Channel]:
+        """A session that is no shell. Where the server allows no more, a shell gives way to it.
+
+        The last one does so only with `may_pause`, and all work then waits. Raises ChannelRefused.
+        """
+        with ExitStack() as pause:
+            self._pauses += 1
+            pause.callback(self._resume)
+            channel = await self._make_room(open_channel, keep=0 if may_pause else 1)
+            if self._shells or not may_pause:
+                pause.close()
+            try:
+                yield channel
+            finally:
+                channel.close()
+                self._closed_one_at = time.monotonic()
+
+    async def _make_room(self, open_channel: Callable[[], Awaitable[Channel]], keep: int) -> Channel:
+        with suppress(ChannelRefused):
+            return await open_channel()
+        if self.size > keep:
+            # If the awaited shell dies instead of falling idle, another must still be started.
+            self._giving_way += 1
+            try:
+                shell = await self._take()
+            finally:
+                self._giving_way -= 1
+            shell.close()
+            self._give_back(shell)
+        deadline = time.monotonic() + _SESSION_FREED_WITHIN
+        while time.monotonic() < deadline:
+            with suppress(ChannelRefused):
+                return await open_channel()
+            await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
+        raise ChannelRefused
+
+    def _resume(self) -> None:
+        self._pauses -= 1
+        self._grow()
 
     async def touch(self) -> None:
         """One round trip that runs nothing, if a shell is idle."""
@@ -118,7 +163,7 @@ class ShellPool:
 
     async def _add_shells(self) -> None:
         began = time.monotonic()
-        while self._waiting and not self._at_limit:
+        while self._waiting and not self._at_limit and not (self._pauses and not self._giving_way):
             try:
                 shell = await self._start_shell()
             except ChannelRefused:

@@ -6,7 +6,13 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from slurmtui.remote.transport import Window
+
 _READ_SIZE = 1 << 20
+
+
+def shell_status(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 class ProcessChannel:
@@ -29,6 +35,15 @@ class ProcessChannel:
 
     async def read_errors(self) -> bytes:
         return await self._stderr.read(_READ_SIZE)
+
+    def end_input(self) -> None:
+        self._stdin.close()
+
+    def resize(self, window: Window) -> None:
+        pass
+
+    async def exit_status(self) -> int:
+        return shell_status(await self._process.wait())
 
     def close(self) -> None:
         self._stdin.close()

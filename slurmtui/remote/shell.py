@@ -41,6 +41,10 @@ class Startup(Struct, frozen=True):
         shell = 'exec "${SHELL:-/bin/sh}"' + (" -l" if self.login else "")
         return f"""exec /bin/sh -c 'case $SHELL in *fish) {shell} -c "$(sed "/^{_END}/q")";; esac; {shell}'"""
 
+    def lines(self, last: str) -> str:
+        """For the stdin of `command_line`. `last` must suit any shell, and hand over to another program."""
+        return f"{self.setup or ''}\n{_END}; {last}\n"
+
 
 class Feed(Struct, frozen=True):
     """Bulk data for a command's stdin. The pieces must add up to `size`."""
@@ -64,8 +68,8 @@ class ShellEnded(Exception):
 class Shell:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._stdout = _Frames(channel.read)
-        self._stderr = _Frames(channel.read_errors)
+        self._stdout = Frames(channel.read)
+        self._stderr = Frames(channel.read_errors)
         self._startup_output = bytearray()
         self.closed = False
         self.user_and_home: tuple[str, str] | None = None
@@ -77,7 +81,7 @@ class Shell:
         return decode(bytes(self._startup_output)).strip()
 
     async def start(self, startup: Startup) -> None:
-        ready = _marker()
+        ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
         announce = f'printf %s {quoted}"$(id -un):$HOME{_END_OF_HOME}"; echo; echo {quoted} >&2'
@@ -86,8 +90,8 @@ class Shell:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
             with_bash = _SERVE.format(ready=announce, shell="/bin/bash --norc")
             line = f"test -x /bin/bash && exec /bin/bash --norc -c '{with_bash}'; {line}"
-        self._channel.write(encode(f"{startup.setup or ''}\n{_END}; {line}\n"))
-        keep = _keep_last(self._startup_output, 2000)
+        self._channel.write(encode(startup.lines(line)))
+        keep = keep_last(self._startup_output, 2000)
         try:
             told = decode(await self._read_both(ready.encode(), keep, keep))
         except EOFError:
@@ -98,7 +102,7 @@ class Shell:
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Hands stdout to `sink` as it comes. After any exception the shell is closed."""
-        begin, ready, end = (_marker().encode() for _ in range(3))
+        begin, ready, end = (new_marker().encode() for _ in range(3))
         text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
         self._channel.write(
             b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
@@ -109,7 +113,7 @@ class Shell:
             await self._read_both(begin, discard, discard)
             if feed and await self._stdout.read_to(ready, discard) is None:
                 raise EOFError
-            reading = self._read_both(end, sink, _keep_last(stderr, _KEPT_STDERR_BYTES))
+            reading = self._read_both(end, sink, keep_last(stderr, _KEPT_STDERR_BYTES))
             status = await (self._while_feeding(reading, feed, sink) if feed else reading)
         except EOFError:
             self.close()
@@ -156,10 +160,15 @@ class Shell:
             reading_errors.cancel()
 
 
-class _Frames:
+class Frames:
     def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
         self._read = read
         self._buffer = b""
+
+    async def read(self) -> bytes:
+        """What follows the last marker, as it comes."""
+        data, self._buffer = self._buffer, b""
+        return data or await self._read()
 
     async def read_to(self, marker: bytes, sink: Sink) -> bytes | None:
         """Pass on all before the marker. Returns the rest of its line, or None if it never comes."""
@@ -180,7 +189,7 @@ class _Frames:
             self._buffer += more
 
 
-def _marker() -> str:
+def new_marker() -> str:
     return secrets.token_hex(12)
 
 
@@ -188,7 +197,7 @@ async def discard(_: bytes) -> None:
     pass
 
 
-def _keep_last(kept: bytearray, limit: int) -> Sink:
+def keep_last(kept: bytearray, limit: int) -> Sink:
     async def keep(data: bytes) -> None:
         kept.extend(data)
         del kept[:-limit]

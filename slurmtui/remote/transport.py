@@ -1,6 +1,6 @@
 """The narrow seam under a host: something that logs in and starts commands."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 class ChannelRefused(Exception):
@@ -11,8 +11,20 @@ class SubsystemRefused(Exception):
     """The server offers no subsystem of that name."""
 
 
-class Channel(Protocol):
-    """One running command, in bytes. Both outputs must be read, or the command stalls."""
+class TerminalRefused(Exception):
+    """The server gives sessions no terminal."""
+
+
+class Window(NamedTuple):
+    """The terminal that a command is to have."""
+
+    kind: str
+    columns: int
+    rows: int
+
+
+class Stream(Protocol):
+    """Bytes both ways: a command's stdin and stdout, or a TCP connection."""
 
     def write(self, data: bytes) -> None:
         """Queue bytes for its stdin. Does nothing once the channel is gone."""
@@ -23,11 +35,24 @@ class Channel(Protocol):
     async def read(self) -> bytes:
         """Whatever has arrived on stdout; empty once the command or the link has ended."""
 
-    async def read_errors(self) -> bytes:
-        """The same for stderr."""
+    def end_input(self) -> None:
+        """Call it after `drain`. What comes back can still be read."""
 
     def close(self) -> None:
         """End its stdin and let go of it, without waiting."""
+
+
+class Channel(Stream, Protocol):
+    """One running command. Both outputs must be read, or the command stalls."""
+
+    async def read_errors(self) -> bytes:
+        """Like `read`, for stderr. A terminal merges that into stdout."""
+
+    def resize(self, window: Window) -> None:
+        """Only for one that was opened with a window."""
+
+    async def exit_status(self) -> int | None:
+        """Once its output has ended. As a shell would give it, or None if the link was lost."""
 
 
 class Transport(Protocol):
@@ -44,8 +69,11 @@ class Transport(Protocol):
     async def wait_lost(self) -> None:
         """Return once there is no connection."""
 
-    async def open(self, command_line: str) -> Channel:
-        """Have the account's shell run this line. Raises ChannelRefused or LinkLost."""
+    async def open(self, command_line: str, window: Window | None = None) -> Channel:
+        """Have the account's shell run this line. Raises ChannelRefused, TerminalRefused or LinkLost."""
+
+    async def dial(self, address: str, port: int) -> Stream:
+        """A TCP connection from the host, which takes no session. Raises ChannelRefused or LinkLost."""
 
     async def open_subsystem(self, name: str) -> Channel:
         """Like `open`. A missing subsystem raises SubsystemRefused, or gives a channel that ends at once."""

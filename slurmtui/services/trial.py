@@ -11,7 +11,7 @@ from slurmtui.config.schema import ClusterConfig, SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.address import parse_address
 from slurmtui.model.check import Step, failed
-from slurmtui.remote.transport import Channel, Transport
+from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import DETECTION_ORDER, detect_scheduler
 from slurmtui.services.cluster import Cluster
@@ -119,8 +119,11 @@ class _Lent:
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()
 
-    async def open(self, command_line: str) -> Channel:
-        return await self._transport.open(command_line)
+    async def open(self, command_line: str, window: Window | None = None) -> Channel:
+        return await self._transport.open(command_line, window)
+
+    async def dial(self, address: str, port: int) -> Stream:
+        return await self._transport.dial(address, port)
 
     async def open_subsystem(self, name: str) -> Channel:
         return await self._transport.open_subsystem(name)

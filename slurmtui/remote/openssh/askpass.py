@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.openssh.endpoint import Endpoint
+from slurmtui.remote.endpoint import Endpoint
 
 # ssh takes a failed askpass for an empty answer and sends that to the server, so ssh must end first.
 _SCRIPT = """#!/bin/sh
@@ -70,5 +70,5 @@ class Askpass:
 
     def _accept(self) -> None:
         with suppress(OSError):
-            self._callers.append(Endpoint(self._listener.accept()[0]))
+            self._callers.append(Endpoint(self._listener.accept()[0].detach()))
             self._on_call()

@@ -8,7 +8,7 @@ from weakref import WeakSet
 from slurmtui.remote.openssh.channel import MasterChannel
 from slurmtui.remote.openssh.mux import MasterGone, MuxClient
 from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.transport import ChannelRefused
+from slurmtui.remote.transport import ChannelRefused, Window
 
 _QUIET_SECONDS_BEFORE_PROBE = 6.0
 _SECONDS_TO_ANSWER_PROBE = 7.0
@@ -50,12 +50,22 @@ class Master:
         """From now on, notice a drop or a freeze."""
         self._watching = asyncio.create_task(self._watch(afterwards), name="watch an ssh master")
 
-    async def open(self, request: str, *, subsystem: bool = False) -> MasterChannel:
+    async def open(
+        self, request: str, *, subsystem: bool = False, window: Window | None = None
+    ) -> MasterChannel:
+        return await self._open(lambda channel: channel.start(request, subsystem=subsystem), window)
+
+    async def open_tcp(self, address: str, port: int) -> MasterChannel:
+        return await self._open(lambda channel: channel.start_tcp(address, port), None)
+
+    async def _open(
+        self, start: Callable[[MasterChannel], Awaitable[None]], window: Window | None
+    ) -> MasterChannel:
         if not self.alive:
             raise ChannelRefused
-        self._in_use.add(channel := MasterChannel(self))
+        self._in_use.add(channel := MasterChannel(self, window))
         try:
-            await channel.start(request, subsystem=subsystem)
+            await start(channel)
         except MasterGone:
             self._let_go()
             raise ChannelRefused from None

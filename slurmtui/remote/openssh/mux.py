@@ -3,17 +3,21 @@
 `ssh -S` speaks this too, but logs in afresh when the master is gone or refuses, and costs a process.
 """
 
+import os
 import socket
 import struct
 from collections.abc import Sequence
 
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.openssh.endpoint import Endpoint
+from slurmtui.remote.endpoint import Endpoint
 from slurmtui.remote.transport import ChannelRefused
 
 _VERSION = 4
 _HELLO = 0x00000001
 _NEW_SESSION = 0x10000002
+_ALIVE_CHECK = 0x10000004
+_NEW_STDIO_FORWARD = 0x10000008
+_EXIT_MESSAGE = 0x80000004
 _SESSION_OPENED = 0x80000006
 _NO_ESCAPE_CHARACTER = 0xFFFFFFFF
 _LONGEST_MESSAGE = 1 << 18
@@ -27,11 +31,13 @@ class MuxClient:
     """Carries at most one session, which ends when this is closed."""
 
     def __init__(self) -> None:
-        self._control = Endpoint(socket.socket(socket.AF_UNIX))
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)
+        self._control = Endpoint(os.dup(self._socket.fileno()))
 
     async def greet(self, path: str) -> None:
         try:
-            self._control.socket.connect(path)
+            self._socket.connect(path)
         except OSError:
             raise MasterGone from None
         self._send(_HELLO, _VERSION)
@@ -41,19 +47,38 @@ class MuxClient:
     async def open_session(
         self,
         request: str,
-        streams: Sequence[socket.socket],
+        streams: Sequence[int],
         *,
         subsystem: bool,
+        terminal_type: str | None,
         forward_agent: bool,
         environment: Sequence[str],
     ) -> None:
         """Hands the master stdin, stdout and stderr. Returns or refuses once the server has answered."""
-        request_id, reserved, terminal_type, want_terminal, want_x11 = 0, "", "", False, False
+        request_id, reserved, want_terminal, want_x11 = 0, "", terminal_type is not None, False
         wishes = (want_terminal, want_x11, forward_agent, subsystem, _NO_ESCAPE_CHARACTER)
-        self._send(_NEW_SESSION, request_id, reserved, *wishes, terminal_type, request, *environment)
+        self._send(_NEW_SESSION, request_id, reserved, *wishes, terminal_type or "", request, *environment)
+        await self._hand_over(streams)
+
+    async def open_tcp(self, address: str, port: int, streams: Sequence[int]) -> None:
+        """As `ssh -W` does, with stdin and stdout."""
+        self._send(_NEW_STDIO_FORWARD, 0, "", address, port)
+        await self._hand_over(streams)
+
+    async def master_pid(self) -> int:
+        self._send(_ALIVE_CHECK, 0)
+        return int.from_bytes((await self._receive())[8:12])
+
+    async def exit_status(self) -> int:
+        """Raises MasterGone if the session ends without one."""
+        while not (message := await self._receive()).startswith(_pack(_EXIT_MESSAGE)):
+            pass
+        return int.from_bytes(message[8:12])
+
+    async def _hand_over(self, streams: Sequence[int]) -> None:
         try:
             for stream in streams:
-                socket.send_fds(self._control.socket, [b"\0"], [stream.fileno()])
+                socket.send_fds(self._socket, [b"\0"], [stream])
         except OSError:
             raise MasterGone from None
         reply = await self._receive()
@@ -66,6 +91,7 @@ class MuxClient:
 
     def close(self) -> None:
         self._control.close()
+        self._socket.close()
 
     def _send(self, *fields: int | str) -> None:
         message = _pack(*fields)

@@ -1,10 +1,13 @@
-"""One command running over an SSH connection."""
+"""One command or TCP connection that runs over an SSH connection."""
 
 import asyncio
 from collections import deque
 from contextlib import suppress
 
 import asyncssh
+
+from slurmtui.remote.process_channel import shell_status
+from slurmtui.remote.transport import Window
 
 # Beyond this the server's window closes, so a slow reader slows the sender.
 _BUFFER_LIMIT = 4 << 20
@@ -25,6 +28,7 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         self.ended = False
         self._stdout, self._stderr = _Output(), _Output()
         self._resuming = False
+        self._gone = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
 
@@ -41,6 +45,18 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
 
     async def read_errors(self) -> bytes:
         return await self._take(self._stderr)
+
+    def end_input(self) -> None:
+        self._channel.write_eof()
+
+    def resize(self, window: Window) -> None:
+        with suppress(OSError):
+            self._channel.change_terminal_size(window.columns, window.rows)
+
+    async def exit_status(self) -> int | None:
+        await self._gone.wait()
+        code = self._channel.get_returncode()
+        return None if code is None else shell_status(code)
 
     def close(self) -> None:
         self._channel.write_eof()
@@ -69,6 +85,7 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._gone.set()
         self._end()
 
     def _end(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.transport import Channel
+from slurmtui.remote.transport import Channel, Stream, Window
 
 
 class Link(Protocol):
@@ -15,8 +15,10 @@ class Link(Protocol):
     @property
     def alive(self) -> bool: ...
 
-    async def open(self, request: str, *, subsystem: bool = False) -> Channel:
+    async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
         """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+
+    async def open_tcp(self, address: str, port: int) -> Stream: ...
 
     async def wait_closed(self) -> None: ...
 

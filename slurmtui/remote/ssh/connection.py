@@ -14,7 +14,7 @@ from slurmtui.remote.ssh.child import Child
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.tcp import connect_socket
 from slurmtui.remote.ssh.wire import Wire
-from slurmtui.remote.transport import ChannelRefused, SubsystemRefused
+from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
 # The window, not the processor, limits a download over a long link.
 _WINDOW = 32 << 20
@@ -59,7 +59,9 @@ class Connection:
         """From now on, end the connection if it freezes."""
         self._watching = asyncio.create_task(self._watch(), name="watch an SSH connection")
 
-    async def open(self, request: str, *, subsystem: bool = False) -> SshChannel:
+    async def open(
+        self, request: str, *, subsystem: bool = False, window: Window | None = None
+    ) -> SshChannel:
         """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
         try:
             _, channel = await self._open(
@@ -67,7 +69,9 @@ class Connection:
                     SshChannel,
                     None if subsystem else request,
                     subsystem=request if subsystem else None,
-                    request_pty=False,
+                    request_pty="force" if window else False,
+                    term_type=window.kind if window else None,
+                    term_size=(window.columns, window.rows) if window else (),
                     encoding=None,
                     window=_WINDOW,
                 )
@@ -76,8 +80,19 @@ class Connection:
             got_session = getattr(error, "code", None) == asyncssh.OPEN_REQUEST_SESSION_FAILED
             if subsystem and got_session:
                 raise SubsystemRefused(request) from None
+            if getattr(error, "code", None) == asyncssh.OPEN_REQUEST_PTY_FAILED:
+                raise TerminalRefused from None
             raise ChannelRefused(str(error)) from None
         return cast(SshChannel, channel)
+
+    async def open_tcp(self, address: str, port: int) -> SshChannel:
+        channel = SshChannel()
+        session = cast(asyncssh.SSHTCPSession[bytes], channel)
+        try:
+            await self._open(self.wire.create_connection(lambda: session, address, port, window=_WINDOW))
+        except (asyncssh.Error, OSError) as error:
+            raise ChannelRefused(str(error)) from None
+        return channel
 
     async def wait_closed(self) -> None:
         await self.wire.wait_closed()

@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
@@ -14,10 +16,11 @@ from slurmtui.remote.ssh.hop import Route
 from slurmtui.remote.ssh.library import import_with_asyncssh
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
-from slurmtui.remote.transport import Channel, ChannelRefused, SubsystemRefused, Transport
+from slurmtui.remote.transport import Channel, ChannelRefused, Stream, SubsystemRefused, Transport, Window
 
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[Client, Route, Transport | None]
+_Opened = TypeVar("_Opened", bound=Stream)
 
 
 class Dialer:
@@ -85,7 +88,7 @@ class _SshTransport:
         self._turn = asyncio.Lock()
         self._held: list[SharedConnection] = []
         self._connection: Link | None = None
-        self._channels: WeakSet[Channel] = WeakSet()
+        self._channels: WeakSet[Stream] = WeakSet()
         self._closed = asyncio.Event()
 
     @property
@@ -126,17 +129,20 @@ class _SshTransport:
                 ending.cancel()
             await asyncio.wait(endings)
 
-    async def open(self, command_line: str) -> Channel:
-        return await self._open(command_line, subsystem=False)
+    async def open(self, command_line: str, window: Window | None = None) -> Channel:
+        return await self._open(lambda link: link.open(command_line, window=window))
+
+    async def dial(self, address: str, port: int) -> Stream:
+        return await self._open(lambda link: link.open_tcp(address, port))
 
     async def open_subsystem(self, name: str) -> Channel:
-        return await self._open(name, subsystem=True)
+        return await self._open(lambda link: link.open(name, subsystem=True))
 
-    async def _open(self, request: str, *, subsystem: bool) -> Channel:
+    async def _open(self, opening: Callable[[Link], Awaitable[_Opened]]) -> _Opened:
         if not (connection := self._connection) or not connection.alive:
             raise self._not_connected()
         try:
-            channel = await connection.open(request, subsystem=subsystem)
+            channel = await opening(connection)
         except (ChannelRefused, SubsystemRefused):
             if connection.alive:
                 raise

@@ -1,7 +1,65 @@
-"""."""
+"""Getting inside a Slurm job, by way of a step that shares the job's resources."""
 
+from collections.abc import Sequence
+
+from slurmtui.errors import ActionFailed
+from slurmtui.model.job import Job
+from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.records import query
+
+# With bash where we have it, since dash would drop exported functions such as `module`.
+_SRUN = 'text=$1; shift; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
+_SECONDS_FOR_A_STEP = 10
+# When slurmtui itself runs in a job, srun would take these for options.
+_OF_ANOTHER_JOB = tuple(
+    f"SLURM_{name}"
+    for name in (
+        *("JOB_ID", "JOBID", "NNODES", "JOB_NUM_NODES", "NODELIST", "JOB_NODELIST", "NTASKS", "NPROCS"),
+        *("NTASKS_PER_NODE", "CPUS_PER_TASK", "TRES_PER_TASK", "MEM_PER_CPU", "MEM_PER_GPU", "MEM_PER_NODE"),
+        *("GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK", "CPU_BIND", "CPU_BIND_LIST", "CPU_BIND_TYPE"),
+    )
+)
 
 
 class SlurmInside(SlurmCalls):
-    pass
+    async def nodes_of(self, job: Job) -> Sequence[str]:
+        listed = job.node_list or ""
+        if "[" in listed:
+            return (await self._ask(query("scontrol", "show", "hostnames", listed))).output.split()
+        return [node for node in listed.split(",") if node]
+
+    async def address_of(self, node: str) -> str:
+        result = await self._send(
+            query("sinfo", "--all", "--noheader", "--Node", f"--nodes={node}", "--format=%N %o")
+        )
+        for line in result.output.splitlines():
+            if len(words := line.split()) == 2 and words[0] == node:
+                return words[1]
+        raise ActionFailed(
+            f"Slurm gives no address for {node}", result.complaint, f"See `scontrol show node {node}` there."
+        )
+
+    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
+        options = [
+            *(
+                f"--jobid={job.raw_id or job.id}",
+                "--overlap",
+                f"--nodelist={node}",
+                "--nodes=1",
+                "--ntasks=1",
+            ),
+            *("--job-name=slurmtui", f"--immediate={_SECONDS_FOR_A_STEP}", "--export=ALL", "--mpi=none"),
+            *([f"--chdir={job.workdir}"] if job.workdir else []),
+            # Otherwise output is held back until a line is whole.
+            "--pty" if terminal else "--unbuffered",
+        ]
+        return _srun(options, text)
+
+    def allocate(self, native_options: Sequence[str], text: str) -> Command:
+        return _srun(["--job-name=interactive", *native_options, "--pty"], text)
+
+
+def _srun(options: Sequence[str], text: str) -> Command:
+    shown = str(Command(("srun", *options)))
+    return Command(script("srun", _SRUN, text, *options), unset=_OF_ANOTHER_JOB, shown=shown)

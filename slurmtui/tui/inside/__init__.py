@@ -1,1 +1,1 @@
-"""."""
+"""Shells and ports of running jobs, in the app."""

@@ -1,32 +1,29 @@
-"""Our end of a unix socket. Unlike asyncio's streams, it opens and closes without a turn of the loop."""
+"""Our end of a socket or a pty. Unlike asyncio's streams, it opens and closes at once."""
 
 import asyncio
-import socket
+import os
 
 _READ_SIZE = 1 << 18
 
 
 class Endpoint:
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        self.socket = connection
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.closed = False
         self._loop = asyncio.get_running_loop()
         self._readable = asyncio.Event()
         self._unsent = bytearray()
         self._all_sent = asyncio.Event()
 
-    @property
-    def closed(self) -> bool:
-        return self.socket.fileno() < 0
-
     async def read(self, size: int = _READ_SIZE) -> bytes:
         """Empty once either end is closed."""
         while not self.closed:
             self._readable.clear()
-            self._loop.add_reader(self.socket.fileno(), self._wake)
+            self._loop.add_reader(self.descriptor, self._wake)
             await self._readable.wait()
             try:
-                return self.socket.recv(size)
+                return b"" if self.closed else os.read(self.descriptor, size)
             except BlockingIOError:
                 continue
             except OSError:
@@ -47,22 +44,23 @@ class Endpoint:
         if not self.closed:
             self._wake()
             self._all_sent.set()
-            self._loop.remove_writer(self.socket.fileno())
-            self.socket.close()
+            self._loop.remove_writer(self.descriptor)
+            self.closed = True
+            os.close(self.descriptor)
 
     def _wake(self) -> None:
-        self._loop.remove_reader(self.socket.fileno())
+        self._loop.remove_reader(self.descriptor)
         self._readable.set()
 
     def _flush(self) -> None:
         try:
-            del self._unsent[: self.socket.send(self._unsent)]
+            del self._unsent[: os.write(self.descriptor, self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
             self._unsent.clear()
         if self._unsent:
-            self._loop.add_writer(self.socket.fileno(), self._flush)
+            self._loop.add_writer(self.descriptor, self._flush)
         else:
-            self._loop.remove_writer(self.socket.fileno())
+            self._loop.remove_writer(self.descriptor)
             self._all_sent.set()

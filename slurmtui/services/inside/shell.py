@@ -1,0 +1,152 @@
+"""A shell or a command inside a job, on this process's terminal or pipes."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
+
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.text import printable
+from slurmtui.remote.attached import Attached, Signpost, attach
+from slurmtui.remote.command import Command, to_last_words
+from slurmtui.remote.shell import Frames, Sink
+from slurmtui.remote.transport import Channel, Window
+from slurmtui.schedulers.inside import Allocates
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.inside import console
+from slurmtui.services.inside.place import Place, see_start
+
+INTERRUPTED = 130
+
+_THEIR_SHELL = 'exec "${SHELL:-/bin/sh}"'
+_CTRL_C = b"\x03"
+
+_Refusal = Callable[[str], ActionFailed]
+
+
+async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:
+    """The person's shell, or else `argv`. Returns its exit status."""
+    window = console.window()
+    started = Signpost(window)
+    text = f"{started.printing()}; {to_last_words(Command(tuple(argv))) if argv else _THEIR_SHELL}"
+    command = place.command(text, terminal=window is not None)
+    if window is None:
+        async with attach(place.cluster.host, await command) as attached:
+            await see_start(attached, started, place.refusal)
+            return await _through_pipes(attached)
+    visit = _Visit(window, started, place.refusal, may_be_asked=place.by_ssh)
+    return await visit.run(place.cluster, command, "" if argv else f"Entering {place}. Type exit to leave.")
+
+
+def allocator(cluster: Cluster) -> Allocates:
+    """Raises if no interactive job can be started there."""
+    cluster.refuse_if_read_only()
+    if not isinstance(cluster.scheduler, Allocates):
+        raise ActionFailed(
+            f"The scheduler of {cluster.name} has no interactive jobs",
+            hint="Open a shell in a running job instead, or use ssh.",
+        )
+    return cluster.scheduler
+
+
+def split_options(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError("These options cannot be read", str(error), "Quote them as in a shell.") from None
+
+
+async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int:
+    """A shell that is a new job, which ends with it. Returns its exit status."""
+    scheduler = allocator(cluster)
+    if not (window := console.window()):
+        raise UsageError("An interactive job needs a terminal", hint="In a script, use `slurmtui submit`.")
+    started = Signpost(window)
+
+    async def command() -> Command:
+        return scheduler.allocate(native_options, f"{started.printing()}; {_THEIR_SHELL}")
+
+    def refusal(said: str) -> ActionFailed:
+        return ActionFailed(f"No interactive job started on {cluster.name}", said, "Check the options.")
+
+    await cluster.connect()
+    greeting = f"Asking {cluster.name} for an interactive job. Ctrl+C gives up, and exit ends it."
+    return await _Visit(window, started, refusal, may_be_asked=True).run(cluster, command(), greeting)
+
+
+class _Visit:
+    """Has the terminal from the first moment, so that ctrl+c gives up at any stage of the start."""
+
+    def __init__(self, window: Window, started: Signpost, refusal: _Refusal, *, may_be_asked: bool) -> None:
+        self._window = window
+        self._started = started
+        self._refusal = refusal
+        self._show = console.write_output if may_be_asked else None
+        self._channel: Channel | None = None
+        self._typed_ahead = b""
+        self._inside = False
+
+    async def run(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
+        with console.raw(self._typed, self._resized):
+            self._work = asyncio.create_task(self._visit(cluster, command, greeting), name="visit a job")
+            try:
+                await asyncio.wait([self._work])
+            finally:
+                if self._work.cancel():
+                    await asyncio.wait([self._work])
+        return INTERRUPTED if self._work.cancelled() else self._work.result()
+
+    async def _visit(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
+        known = await command
+        if greeting:
+            await console.write_output(f"{printable(greeting)}\r\n".encode())
+        async with attach(cluster.host, known, self._window) as attached:
+            if self._show:
+                self._connect_keys(attached.channel)
+            await see_start(attached, self._started, self._refusal, self._show)
+            self._inside = True
+            self._connect_keys(attached.channel)
+            await _copy(attached.stdout, console.write_output)
+            return await attached.exit_status()
+
+    def _connect_keys(self, channel: Channel) -> None:
+        self._channel = channel
+        channel.write(self._typed_ahead)
+        self._typed_ahead = b""
+        self._resized()
+
+    def _typed(self, data: bytes) -> None:
+        if not data or (_CTRL_C in data and not self._inside):
+            self._work.cancel()
+        elif self._channel:
+            self._channel.write(data)
+        else:
+            self._typed_ahead += data
+
+    def _resized(self) -> None:
+        if self._channel and (window := console.window()):
+            self._channel.resize(window)
+
+
+async def _through_pipes(attached: Attached) -> int:
+    async def feed() -> None:
+        while data := await console.read_input():
+            attached.channel.write(data)
+            await attached.channel.drain()
+        attached.channel.end_input()
+
+    feeding = asyncio.create_task(feed(), name="pass on stdin")
+    copying = [
+        asyncio.ensure_future(_copy(attached.stdout, console.write_output)),
+        asyncio.ensure_future(_copy(attached.stderr, console.write_errors)),
+    ]
+    try:
+        await asyncio.gather(*copying)
+        return await attached.exit_status()
+    finally:
+        for task in (feeding, *copying):
+            task.cancel()
+
+
+async def _copy(source: Frames, sink: Sink) -> None:
+    while data := await source.read():
+        await sink(data)
