@@ -79,9 +79,11 @@ async def test_a_curve_follows_a_slurm_job_without_rereading_or_asking_the_sched
         job.open("one")
         await user.see("loss 60 by step", "also acc", "following")
         assert CURVE.search(user.screen)
+        reads = watch(monkeypatch, ShellFiles, "read")
+        await user.press("[", "m")
+        await user.see("loss 60 by step", "following")
         scheduler = type(user.app.workspace.cluster("alpha").scheduler)
         asked = [watch(monkeypatch, scheduler, method) for method in ("locate_log", "describe")]
-        reads = watch(monkeypatch, ShellFiles, "read")
         job.open("two")
         await user.see("loss 7.5 by step 1 NaN or inf")
         assert asked == [[], []] and reads and all(offset > 0 for _, offset, _ in reads)
@@ -128,6 +130,18 @@ async def test_a_sweep_is_merged_ranked_and_saved_in_the_app(box):
         await user.see("val_acc highest first", "1 width=5")
 
 
+@pytest.mark.long
+def test_a_sweep_on_slurm_is_ranked_from_each_tasks_own_file(sandbox, laptop):
+    laptop.configure("alpha")
+    job = laptop.file("tune.toml", SWEEP)
+    ref = laptop.run("submit", job, "--workdir", sandbox.folder("a sweep")).stdout.strip()
+    laptop.run("wait", ref)
+    assert re.search(r"1 +width=1 +2 ± 1.4", laptop.run("metrics", ref, "--rank", "loss").stdout)
+    ranked = laptop.run("metrics", ref, "--from", "{out}/scores.csv", "--rank", "val_acc")
+    assert re.search(r"1 +width=5 +0.51 ± 0.014", ranked.stdout)
+
+
+@pytest.mark.long
 def test_a_sweep_is_merged_ranked_and_saved_by_the_command(box):
     ref = finished(box, SWEEP, "tune.toml")
     assert re.search(r"width=5 +loss +6 ± 1.4 +5 +17 +6 +0", box.run("metrics", ref).stdout)
@@ -146,6 +160,7 @@ def test_a_sweep_is_merged_ranked_and_saved_by_the_command(box):
     assert "does not exist" in box.run("metrics", ref, "--from", "none.csv", code=5).stderr
 
 
+@pytest.mark.long
 async def test_marked_jobs_of_two_clusters_are_overlaid_and_a_waiting_one_says_why_not(sandbox, laptop):
     jobs = [
         start_job(sandbox, f"seq -f loss=%g {last - 9} {last}", cluster=cluster)
@@ -219,11 +234,11 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
 async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
     program = 'BEGIN { for (n = 1; n <= 1e6; n++) print "step=" n " loss=" (n == 654321 ? 777 : 1 + n % 2) }'
     ref = finished(box, f"awk '{program}'")
-    real, batches, go_on = reading.breathe, [], asyncio.Event()
+    real, batches = reading.breathe, []
 
     async def pausing_part_way():
         batches.append(None)
-        await (go_on.wait() if len(batches) == 500 else real())
+        await (asyncio.Future() if len(batches) == 500 else real())
 
     monkeypatch.setattr(reading, "breathe", pausing_part_way)
     async with box.app() as user:
@@ -232,10 +247,12 @@ async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
         await eventually(lambda: len(batches) == 500)
         await user.press("=")
         await user.see("reading", "log scale")
-        go_on.set()
-        await user.see("1,000,000 points", "777┤", timeout=120)
+        # Leaving part way loses nothing.
+        await user.press("l", "m")
+        await user.see("1,000,000 points", "100┤", timeout=120)
         series = user.app.view.pane.tab.gathering.readings[0].metrics.series["loss"]
-        assert len(series.curve("step", extremes=True)) < 2100
+        points = series.curve("step", extremes=True)
+        assert len(points) < 3100 and (654321, 777) in points
 
 
 def test_the_demos_training_job_draws_its_curve(tmp_path):

@@ -52,7 +52,7 @@ class Gathering:
         self._allowance = Allowance(size, _POINTS_OF_ALL // count, points, may_search=count <= _AT_ONCE)
         self._jobs: Sequence[Job] = ()
         self._started = 0
-        self._wake = asyncio.Event()
+        self._wakes = {cluster: asyncio.Event() for cluster in {job.cluster for job in jobs}}
         self._changed_at = time.monotonic()
         self.update_jobs(jobs)
 
@@ -140,41 +140,48 @@ class Gathering:
         if before and before != [
             (each.job.ref, each.job.state, each.job.parameters) for each in self.readings
         ]:
-            self._wake.set()
+            self._wake()
             self._note_change()
 
     def retry(self) -> None:
         for reading in self.readings:
             reading.retry()
-        self._wake.set()
+        self._wake()
 
-    async def read(self) -> int:
-        """Returns how many jobs it read."""
-        due = [each for each in self.readings if each.is_due]
-
-        async def read_on(cluster: str) -> None:
-            waiting = iter([each for each in due if each.job.cluster == cluster])
-
-            async def take_turns() -> None:
-                for reading in waiting:
-                    await reading.catch_up(self._note_change)
-
-            # One alone first, as what the scheduler says of its log serves all the tasks of an array.
-            await next(waiting).catch_up(self._note_change)
-            await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
-
-        await asyncio.gather(*map(read_on, {each.job.cluster for each in due}))
-        return len(due)
+    async def read(self) -> None:
+        await asyncio.gather(*map(self._read_on, self._wakes))
 
     async def follow(self) -> None:
-        """Asks the scheduler nothing once the files are known."""
+        """Asks the scheduler nothing once the files are known. One slow cluster delays no other."""
+        await asyncio.gather(*map(self._follow_on, self._wakes))
+
+    async def _read_on(self, cluster: str) -> int:
+        """Returns how many jobs it read."""
+        due = [each for each in self.readings if each.job.cluster == cluster and each.is_due]
+        waiting = iter(due[1:])
+
+        async def take_turns() -> None:
+            for reading in waiting:
+                await reading.catch_up(self._note_change)
+
+        if due:
+            # One alone first, as what the scheduler says of its log serves all the tasks of an array.
+            await due[0].catch_up(self._note_change)
+            await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+        return len(due)
+
+    async def _follow_on(self, cluster: str) -> None:
         while True:
-            self._wake.clear()
-            count = await self.read()
+            self._wakes[cluster].clear()
+            count = await self._read_on(cluster)
             pause = _PAUSES[time.monotonic() - self._changed_at > QUIET_AFTER]
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(pause, count / _READS_PER_SECOND)):
-                    await self._wake.wait()
+                    await self._wakes[cluster].wait()
+
+    def _wake(self) -> None:
+        for event in self._wakes.values():
+            event.set()
 
     def _note_change(self) -> None:
         self._changed_at = time.monotonic()

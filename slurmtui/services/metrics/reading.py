@@ -41,6 +41,7 @@ class Reading:
         self._source, self._allowance = source, allowance
         self._reader: LogReader | None = None
         self._path = ""
+        self._unparsed = memoryview(b"")
         self._took_last_line = False
         self._read_at: float | None = None
 
@@ -64,31 +65,33 @@ class Reading:
 
     def update_job(self, job: Job) -> None:
         before, self.job = self.job, job
-        if job.stdout and before.stdout and job.stdout != before.stdout:
-            self.file = None
         if (before.state, before.start, before.stdout) != (job.state, job.start, job.stdout):
-            self.retry()
+            self._read_at = None
+            # Another run can write to another file, and why there is none depends on the state.
+            if self._reader is None or (job.stdout and job.stdout != before.stdout):
+                self.file = None
 
     def retry(self) -> None:
-        self._read_at = None
-        if self._reader is None:
-            self.file = None
+        """Looks for the file again. If it is the same, reading goes on where it was."""
+        self._read_at = self.file = None
 
     async def catch_up(self, changed: Callable[[], None]) -> None:
-        """Keeps a failure in `problem`, and with it what was read before."""
+        """Keeps a failure in `problem`, and with it what was read before. Cancelling loses nothing."""
         job, before = self.job, (str(self.problem), self.progress)
-        self._read_at = time.monotonic()
+        self._read_at = None
         try:
             await self._advance(job, changed)
             self.problem = None
         except SlurmtuiError as error:
             awaited = isinstance(error, NotFound) and job.active and self._reader is None
             self.problem = no_output_yet(job, self.file.path) if awaited and self.file else error
-        self.progress = 1
+        # Still due if a poll has changed the job meanwhile.
+        self.progress, self._read_at = 1, time.monotonic() if job.state is self.job.state else None
         if before != (str(self.problem), self.progress):
             changed()
 
     async def _advance(self, job: Job, changed: Callable[[], None]) -> None:
+        await self._parse()
         file = self.file = self.file or await find_source(
             self.cluster, job, self._source, search=self._allowance.may_search
         )
@@ -103,9 +106,8 @@ class Reading:
                 reader = await self._begin(file.path)
                 changed()
                 continue
-            for start in range(0, len(piece.data), _BATCH_BYTES):
-                self.parser.feed(piece.data[start : start + _BATCH_BYTES])
-                await breathe()
+            self._unparsed = memoryview(piece.data)
+            await self._parse()
             if piece.data:
                 self.progress = 1 - max(0, end - reader.offset) / max(1, end - self.left_out)
                 changed()
@@ -114,6 +116,13 @@ class Reading:
         if not job.active and not piece.behind and self.parser.finish():
             self._took_last_line = True
             changed()
+
+    async def _parse(self) -> None:
+        while self._unparsed:
+            self.parser.feed(bytes(self._unparsed[:_BATCH_BYTES]))
+            # Even an empty view would keep the whole piece in memory.
+            self._unparsed = self._unparsed[_BATCH_BYTES:] or memoryview(b"")
+            await breathe()
 
     async def _begin(self, path: str) -> LogReader:
         allowance, reader = self._allowance, LogReader(self.cluster.files, path)

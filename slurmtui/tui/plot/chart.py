@@ -30,9 +30,7 @@ def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, 
         return []
     low, high = min(values), max(values)
     start, end = min(curve[0][0] for _, curve in curves), max(curve[-1][0] for _, curve in curves)
-    rows = height - 2
-    heights = _y_ticks(rows) if high > low else [0.5]
-    ticks = [low * (1 - part) + high * part for part in heights]
+    ticks = _y_ticks(low, high, height - 2, log=log)
     labels = _labels([10 ** min(tick, 308) for tick in ticks] if log else ticks)
     room = width - max(map(len, labels)) - 1
     with _ONE_AT_A_TIME:
@@ -45,9 +43,9 @@ def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, 
         plot.yaxes(True, False)
         plot.xlim(0, 1)
         plot.ylim(0, 1)
-        plot.yticks(heights, labels)
+        plot.yticks([_part(tick, low, high) for tick in ticks], labels)
         places = _x_ticks(start, end, room)
-        plot.xticks([_part(place, start, end) for place in places], list(map(_short, places)))
+        plot.xticks([_part(place, start, end) for place in places], _short(places))
         for colour, curve in curves:
             for drawable, points in groupby(curve, lambda point: is_drawable(point[1], log=log)):
                 if drawable:
@@ -76,10 +74,26 @@ def _outline(points: Curve, columns: int) -> Curve:
     return kept
 
 
-def _y_ticks(rows: int) -> list[float]:
-    """Each on a row of its own, so that it tells that row's value."""
-    gaps = max(1, min(5, (rows - 1) // 2))
-    return [round(index * (rows - 1) / gaps) / (rows - 1) for index in range(gaps + 1)]
+def _y_ticks(low: float, high: float, rows: int, *, log: bool) -> list[float]:
+    """Round numbers where at least two fit, and otherwise the ends."""
+    most = max(2.0, min(rows - 1, rows / 4 + 3))
+    if not log:
+        ticks = _round_numbers(low, high, (high - low) / most)
+    elif high - low >= most / 3:
+        ticks = _round_numbers(low, high, max(1, (high - low) / most))
+    else:
+        powers = range(math.floor(low), math.ceil(high))
+        steps = (power + math.log10(factor) for power in powers for factor in (1, 2, 5))
+        ticks = [tick for tick in steps if low <= tick <= high]
+    return ticks if len(ticks) > 1 else sorted({low, high})
+
+
+def _round_numbers(start: float, end: float, least_gap: float) -> list[float]:
+    if not max(1e-300, abs(end) * 1e-9) < least_gap < 1e300:
+        return []
+    unit = 10.0 ** math.floor(math.log10(least_gap))
+    gap = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= least_gap)
+    return [gap * index for index in range(math.ceil(start / gap), math.floor(end / gap) + 1)]
 
 
 def _labels(ticks: Sequence[float]) -> list[str]:
@@ -92,18 +106,13 @@ def _labels(ticks: Sequence[float]) -> list[str]:
 
 
 def _x_ticks(start: float, end: float, room: int) -> list[float]:
-    least = (end - start) / max(1.5, room / 12)
-    if least < 1e-9:
-        return [start]
-    unit = 10.0 ** math.floor(math.log10(least))
-    gap = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
-    gap = max(gap, 1) if end - start >= 2 else gap
-    return [gap * index for index in range(math.ceil(start / gap), math.floor(end / gap) + 1)] or [start]
+    least_gap = max((end - start) / max(2, room / 10), end - start >= 1)
+    return _round_numbers(start, end, least_gap) or [start]
 
 
-def _short(place: float) -> str:
-    size, suffix = (1e6, "M") if abs(place) >= 1e6 else (1e3, "k") if abs(place) >= 1e4 else (1, "")
-    return f"{place / size:.7g}{suffix}"
+def _short(places: Sequence[float]) -> list[str]:
+    size, suffix = (1e6, "M") if places[-1] >= 1e6 else (1e3, "k") if places[-1] >= 1e4 else (1, "")
+    return [f"{place / size:.7g}{suffix}" if place else "0" for place in places]
 
 
 def _inked(text: str) -> Line:

@@ -1,7 +1,7 @@
 """Lays out the Plot tab: charts with their legend, or a ranking."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from slurmtui.tui.plot.chart import draw_chart, is_drawable
 from slurmtui.tui.plot.ink import FAINT, Line, fitted
 
 _LEAST_CHART = (36, 7)
-_WIDTH_TO_SHARE = 60
 
 
 class Scene(NamedTuple):
@@ -69,17 +68,17 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
     height = max(height, _LEAST_CHART[1] - 1)
     shown = standings[: min(FAINT, height - 2)]
     # Colours go by the jobs' order, so that two curves do not swap theirs as they cross.
-    groups = [group for group in scene.groups if any(group is each.group for each in shown)]
+    order = [id(group) for group in scene.groups if any(group is each.group for each in shown)]
+    groups = {order.index(id(each.group)): each.group for each in shown}
     if len(standings) == 1 and len(groups[0].members) == 1:
         return _charts(scene, groups, width, height)
-    values = [str(each.last) if each.last.runs or each.diverged else "-" for each in shown]
+    values = [_last_value(each) for each in shown]
     value_width = max(map(len, values))
     labels = _telling_parts(shown, standings)
     label_width = max(6, min(max(map(cell_len, labels)), width * 2 // 5 - value_width - 4))
-    has_spread = any(len(group.members) > 1 for group in groups)
+    has_spread = any(len(group.members) > 1 for group in groups.values())
     legend: list[Line] = [[(f"last {scene.metrics[0]}" + ", mean ± std" * has_spread, "muted")]]
-    for each, label, value in zip(shown, labels, values, strict=True):
-        colour = next(index for index, group in enumerate(groups) if group is each.group)
+    for colour, each, label, value in zip(groups, shown, labels, values, strict=True):
         name = fitted([(keep_end(label, label_width), "plain")], label_width)
         legend.append([("━ ", colour), *name, (f"  {value}", "warning" if each.diverged else "muted")])
     if len(standings) > len(shown):
@@ -92,6 +91,12 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
     ]
 
 
+def _last_value(standing: Standing) -> str:
+    if standing.last.runs:
+        return f"{standing.last}{' +NaN' * bool(standing.diverged)}"
+    return str(standing.last) if standing.diverged else "-"
+
+
 def _telling_parts(shown: Sequence[Standing], standings: Sequence[Standing]) -> list[str]:
     """Labels without the parameters that all share."""
     shared = set.intersection(*(set(each.group.parameters) for each in standings)) if standings[1:] else set()
@@ -101,7 +106,7 @@ def _telling_parts(shown: Sequence[Standing], standings: Sequence[Standing]) -> 
     return [printable(label.strip()) for label in labels]
 
 
-def _charts(scene: Scene, groups: Sequence[Group], width: int, height: int) -> list[Line]:
+def _charts(scene: Scene, groups: Mapping[int, Group], width: int, height: int) -> list[Line]:
     """Each metric has its own, as their scales differ. Those that do not fit are scrolled to."""
     count = len(scene.metrics)
     stacked = max(1, height // (2 * _LEAST_CHART[1]))
@@ -116,11 +121,13 @@ def _charts(scene: Scene, groups: Sequence[Group], width: int, height: int) -> l
     return lines
 
 
-def _chart(scene: Scene, groups: Sequence[Group], metric: str, width: int, height: int) -> list[Line]:
+def _chart(scene: Scene, by_colour: Mapping[int, Group], metric: str, width: int, height: int) -> list[Line]:
+    """The first group, which is the best, lies on top."""
+    groups = list(by_colour.values())
     axis = axis_of(groups, metric)
     means: list[tuple[int, Curve]] = []
     spreads: list[tuple[int, Curve]] = []
-    for colour, group in enumerate(groups):
+    for colour, group in reversed(list(by_colour.items())):
         several = group.series_of(metric)
         if len(several) == 1:
             means.append((colour, several[0].curve(axis, extremes=True)))
@@ -138,10 +145,8 @@ def _chart(scene: Scene, groups: Sequence[Group], metric: str, width: int, heigh
         lines = [[], [(f"  {why}", "muted")]]
     below_zero = any(math.isfinite(y) and not is_drawable(y, log=scene.log) for _, c in means for _, y in c)
     title = _title(scene, groups, metric, axis, below_zero=below_zero)
-    used = sum(cell_len(text) for text, _ in title)
-    if len(scene.metrics) == 1 and scene.others and width >= _WIDTH_TO_SHARE and width - used > 16:
-        others = printable("also " + "  ".join(scene.others))
-        title += [(" " * max(3, width - used - cell_len(others)), "plain"), (others, "muted")]
+    if len(scene.metrics) == 1 and scene.others and width - sum(cell_len(text) for text, _ in title) > 16:
+        title.append(("   also " + ", ".join(scene.others), "muted"))
     return [title, *lines, *[[]] * height][:height]
 
 

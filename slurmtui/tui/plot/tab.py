@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # New numbers are drawn no more often than this, and take no more than this part of the time.
 _LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
+_MOST_KEPT = 3
 _USUAL, _RANKED, _REVERSED = range(3)
 
 
@@ -51,8 +52,10 @@ class PlotTab(LineView):
         self._which: object = None
         self._sources: dict[str, Source] = {}
         """By the jobs' name, since another run of the same thing writes to the same place."""
+        self._kept: dict[object, Gathering] = {}
+        """So that a look at another job or tab does not cost reading it all again."""
         self._picked: list[str] = []
-        self._log = False
+        self._log = self._drawn_in_part = False
         self._mode = _USUAL
         self._lines: list[Line] = []
         self._outdated, self._asked = asyncio.Event(), asyncio.Event()
@@ -63,7 +66,8 @@ class PlotTab(LineView):
         rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
         return (
             *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), *rank),
-            *(("log_scale", "Linear" if self._log else "Log"), ("plot_source", "Source")),
+            *(() if self._mode else (("log_scale", "Scale"),)),
+            ("plot_source", "Source"),
             *(("export_metrics", "CSV"), ("zoom", "Zoom"), ("links", "Links")),
         )
 
@@ -95,7 +99,7 @@ class PlotTab(LineView):
         which: object = subject and (subject.job.ref, subject.job.workdir)
         if subject and subject.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
-            which = {(job.cluster, job.id.partition("_")[0]) for job in subject.marked}
+            which = frozenset((job.cluster, job.id.partition("_")[0]) for job in subject.marked)
         if which != self._which:
             self._which, self._mode = which, _USUAL
             self._open()
@@ -179,11 +183,18 @@ class PlotTab(LineView):
         self.gathering = None
         self.move(-self.virtual_size.height)
         if jobs := self._jobs:
-            from slurmtui.services.metrics.gathering import Gathering
+            from slurmtui.services.metrics.gathering import MOST_JOBS, Gathering
             from slurmtui.services.metrics.sources import Source
 
             source = self._sources.get(jobs[0].name, Source())
-            self.gathering = Gathering(self._workspace, jobs, source, self._outdated.set)
+            key = (self._which, source, sum(job.task_count for job in jobs[:MOST_JOBS]))
+            self.gathering = self._kept.pop(key, None) or Gathering(self._workspace, jobs, source, self._news)
+            self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.gathering}
+            self.gathering.update_jobs(jobs)
+            if len(jobs) == 1:
+                # Another file may have been picked as its log meanwhile.
+                self.gathering.retry()
+            self._redraw()
             self._follow(self.gathering)
             self._keep_drawing(self.gathering)
         self._show([], f"Reading {self.gathering.source}" if self.gathering else PlotTab.placeholder)
@@ -201,7 +212,7 @@ class PlotTab(LineView):
             await self._outdated.wait()
             self._outdated.clear()
             self._asked.clear()
-            began = clock()
+            began, self._drawn_in_part = clock(), gathering.progress < 1
             if names := gathering.names:
                 size = self.scrollable_content_region.size
                 self._show(await asyncio.to_thread(lay_out, self._scene(gathering, names), *size))
@@ -246,6 +257,11 @@ class PlotTab(LineView):
         colour = Color.parse((DARK_THEME if self.app.current_theme.dark else LIGHT_THEME)[ink % FAINT])
         faded = colour.blend(self.background_colors[1], 0.45 * (ink >= FAINT))
         return self.tone("plain") + Style(color=faded.rich_color)
+
+    def _news(self) -> None:
+        self._outdated.set()
+        if self._drawn_in_part and self.gathering and self.gathering.progress == 1:
+            self._asked.set()
 
     def _redraw(self) -> None:
         """At once, as the person is waiting."""
