@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration, format_size
+from slurmtui.model.units import format_duration, format_size, format_span
 from slurmtui.model.usage import LONG_ENOUGH, Suggestion, Usage
 
 UNKNOWN = "unknown"
@@ -25,7 +25,7 @@ class Gauge(Struct, frozen=True):
     def percent(self) -> str:
         if self.parts is None:
             return ""
-        low, high = ("<1" if 0 < part < 0.005 else f"{part * 100:.0f}" for part in self.parts)
+        low, high = ("<1" if 0 < part < 0.01 else f"{part * 100:.0f}" for part in self.parts)
         return f"{high}%" if low == high else f"{low} to {high}%"
 
 
@@ -65,7 +65,7 @@ class Report(Struct, frozen=True):
         parts = [
             *([counted(wanted.cpus, "CPU")] if wanted.cpus else []),
             *([f"{format_size(wanted.memory)} of memory"] if wanted.memory else []),
-            *([f"a limit of {format_duration(wanted.time)}"] if wanted.time else []),
+            *([f"a time limit of {format_span(wanted.time)}"] if wanted.time else []),
         ]
         return f"Next time, try {', '.join(parts)}." if parts else ""
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.usage import Measured, Usage, sample, started, suggest
 from slurmtui.model.usage_report import Report
 from slurmtui.schedulers.measuring import Measures
@@ -15,12 +15,12 @@ _SOONEST = 10
 _MOST_METERS = 500
 _NOT_MEASURED = Measured(final=True, notes=("Its scheduler records only the time.",))
 
-_Run = tuple[str, int | None, bool]
+_Run = tuple[str, int | None, State]
 
 
 def _run_of(job: Job) -> _Run:
     """Live figures never stand in for final ones, nor one run's for a requeued job's next."""
-    return job.id, job.start, job.active
+    return job.id, job.start, job.state
 
 
 class Meter:

@@ -69,7 +69,7 @@ async def test_a_known_load_live_and_ended(sandbox, laptop):
         sandbox.wait_accounted("alpha", job, "COMPLETED")
         await user.refresh_until_row(job, "Done")
         await user.press("r")
-        await user.see("Next time, try a limit of 10:00.", "of 1.0 GiB at peak", "a run this short")
+        await user.see("Next time, try a time limit of 10 minutes.", "of 1.0 GiB at peak", "a run this short")
         before = asked_for_steps(user)
         await user.press("l", "U", "r")
         await ticks(user)
@@ -82,6 +82,7 @@ async def test_a_known_load_live_and_ended(sandbox, laptop):
     assert (ended["memory_now"], ended["suggested"]["time"]) == (None, 600)
 
 
+@pytest.mark.long
 def test_an_array_gives_the_range_over_its_tasks(sandbox, laptop):
     folder = sandbox.folder("range")
     script = f"[ $SLURM_ARRAY_TASK_ID = 0 ] && exec {load(64, busy=0)}\n{load(192, busy=0)}; exit 1"
@@ -100,24 +101,47 @@ def test_an_array_gives_the_range_over_its_tasks(sandbox, laptop):
     assert not any("Next time" in line for line in rest)
 
 
+@pytest.mark.long
 def test_a_job_that_waits_and_one_that_does_not_exist(sandbox, laptop):
     job = sandbox.sbatch("alpha", "true", "--hold")
     assert laptop.run("usage", f"alpha:{job}").stdout == "It has not started yet.\n"
     assert "has no job 999999" in laptop.run("usage", "alpha:999999", code=5).stderr
 
 
-def test_with_no_scheduler_only_time_is_known(offline_laptop):
+def test_with_no_scheduler_a_job_is_measured_only_while_it_runs(offline_laptop):
     laptop = offline_laptop.configure(box={"scheduler": "process"})
-    file = laptop.file("job.sh", "#!/bin/sh\n#SBATCH --time=10\ntrue\n")
+    spin = "perl -e '1 while (times)[0] + (times)[1] < 0.5'"
+    file = laptop.file("job.sh", f"#!/bin/sh\n#SBATCH --time=10 --array=3\n{spin}\n{load(64, busy=0)}\n")
     ref = laptop.run("submit", "-c", "box", file, "--workdir", laptop.folder).stdout.strip()
+    try:
+        wait_until(lambda: list(laptop.folder.glob("ready*")))
+        live = laptop.json("usage", ref)
+    finally:
+        (laptop.folder / "stop").touch()
+    assert 64 * MIB < live["memory_now"] < 90 * MIB
+    assert 0.45 < live["cpu_used"] < 1.5
+    assert (live["memory_peak"], live["cpu_fraction"]) == (None, None)
     laptop.run("wait", ref)
-    result = laptop.run("usage", ref)
-    time, *others = result.stdout.splitlines()
-    assert time.endswith("of 10:00")
-    assert [line.split() for line in others] == [
-        [each, "-", "unknown"] for each in ("CPU", "Memory", "Energy")
-    ]
-    assert "not recorded" in result.stderr
+    result = laptop.run("usage", f"{ref}_3")
+    time, *others = (line.split() for line in result.stdout.splitlines()[:4])
+    assert time[-2:] == ["of", "10:00"]
+    assert others == [[each, "-", "unknown"] for each in ("CPU", "Memory", "Energy")]
+    assert "only while it runs" in result.stderr
+
+
+@pytest.mark.long
+def test_a_live_figure_that_misses_exited_programs_says_so(sandbox, laptop):
+    folder = sandbox.folder("brief")
+    spin = "perl -e '1 while (times)[0] + (times)[1] < 0.2'"
+    script = f"for _ in $(seq 15); do {spin}; done; {load(1, busy=0)}"
+    job = sandbox.sbatch("alpha", script, cwd=folder)
+    wait_until((folder / "ready").exists)
+    live = laptop.json("usage", f"alpha:{job}")
+    assert live["cpu_used"] < 1.5
+    assert "have exited" in live["notes"][0]
+    (folder / "stop").touch()
+    sandbox.wait_accounted("alpha", job, "COMPLETED")
+    assert settled(laptop, f"alpha:{job}")["cpu_used"] > 2.8
 
 
 @pytest.mark.long
@@ -157,7 +181,7 @@ def test_sstat_is_not_asked_about_another_clusters_job(sandbox, laptop):
         own={"host": "alpha", "setup": "export SLURM_CLUSTERS=alpha"},
         other={"host": "alpha", "setup": "export SLURM_CLUSTERS=beta"},
     )
-    assert settled(laptop, f"own:{job}")["notes"] == []
+    assert settled(laptop, f"own:{job}")["memory_now"] > 0
     other = laptop.json("usage", f"other:{job}")
     assert other["memory_peak"] is None
     assert "SLURM_CLUSTERS" in other["notes"][0]

@@ -68,6 +68,13 @@ async def test_an_ended_job_is_asked_about_once_more_and_then_never(monkeypatch)
     assert cluster.asked == [0, 10]
 
 
+async def test_a_job_that_vanished_is_asked_about_again_once_its_end_is_known(monkeypatch):
+    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    for job in (replace(LIVE, state=State.UNKNOWN), replace(LIVE, state=State.FAILED)):
+        await cluster.for_seconds(30, lambda job=job: meters.read_if_due(meters.of(cluster, job, [job])))
+    assert cluster.asked == [0, 30]
+
+
 async def test_a_failure_keeps_the_figures_and_backs_off(monkeypatch):
     cluster, meters = Cluster(monkeypatch), usage.Meters()
     meter = meters.of(cluster, LIVE, [LIVE])

@@ -91,6 +91,8 @@ def _notes(job: Job, found: "Measured", failure: Unreachable | None, complaint: 
             notes.append(none if found.final else "Accounting does not have its figures yet.")
     elif job.active and complaint and "no steps running" not in complaint.lower():
         notes.append(f"Some steps may be missing: {complaint}")
-    elif job.gpus and found.gpus_busy is None:
-        notes.append("No GPU use is recorded: Slurm can from 23.02, if the site sets it up.")
+    if job.gpus and found.memory_peak and found.gpus_busy is None:
+        notes.append("No GPU use is recorded: this Slurm does not measure it, or they are idle.")
+    if job.active and found.cpu_used is not None and found.cpu_used < (found.elapsed or 0) / 2:
+        notes.append("Until a step ends, its CPU time may leave out programs that have exited.")
     return tuple(notes)

@@ -66,6 +66,12 @@ def _gpus(row: PartitionRow) -> Cell:
     return report.format_gpus(row.kind, amount), "good" if amount.free and not row.survey.error else "muted"
 
 
+def _most(it: PartitionRoom) -> str:
+    most = [counted(it.most_cpus, "CPU"), format_size(it.most_memory)]
+    most += [counted(it.most_gpus, "GPU")] if it.gpus else []
+    return ", ".join(most) if it.most_cpus else ""
+
+
 def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]]:
     def column(
         title: str, cell: Callable[[PartitionRow, PartitionRoom], Cell], least: int = 0, dropped: int = 0
@@ -80,12 +86,13 @@ def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]
         column(
             "Partition", lambda _, it: (report.partition_label(it), "warning" if it.closed else "plain"), 9
         ),
-        column("Idle", lambda row, it: _free(row, it.nodes, report.format_amount(it.nodes)), dropped=1),
+        column("Idle nodes", lambda row, it: _free(row, it.nodes, report.format_amount(it.nodes)), dropped=1),
         column("Down", lambda _, it: (str(it.unavailable or ""), "warning"), dropped=1),
         column("Free CPUs", lambda row, it: _free(row, it.cpus, report.format_amount(it.cpus))),
         column("Free memory", lambda row, it: _free(row, it.memory, report.format_memory(it.memory))),
         _fitted("Free GPUs", _gpus, rows, least=13),
         column("Time limit", lambda _, it: (report.format_limit(it), "muted"), dropped=2),
+        column("Most free on one node", lambda _, it: (_most(it), "muted"), least=32, dropped=3),
     ]
 
 
@@ -109,8 +116,6 @@ def _labelled(*fields: tuple[str, str]) -> Content:
 
 def partition_details(row: PartitionRow) -> Content:
     it = row.partition
-    most = [counted(it.most_cpus, "CPU"), format_size(it.most_memory)]
-    most += [counted(it.most_gpus, "GPU")] if it.gpus else []
     return _labelled(
         ("State", (it.closed or "up") + (", the default partition" if it.is_default else "")),
         ("Time limit", report.format_limit(it)),
@@ -118,19 +123,19 @@ def partition_details(row: PartitionRow) -> Content:
         ("Free CPUs", report.format_amount(it.cpus)),
         ("Free memory", report.format_memory(it.memory)),
         *(("Free GPUs", report.format_gpus(*gpus)) for gpus in it.gpus.items()),
-        ("On one node", f"at most {', '.join(most)}"),
+        ("On one node", f"at most {_most(it)}" if it.most_cpus else "nothing is free"),
     )
 
 
 def outage_details(row: OutageRow) -> Content:
     it = row.outage
-    return _labelled(
+    facts = _labelled(
         ("State", it.state),
-        ("Why", it.reason or "no reason is given"),
         ("Since", format_time(it.since) if it.since else "unknown"),
         ("Partitions", ", ".join(it.partitions)),
-        ("Nodes", it.folded[:_LONGEST_LIST] + ("…" if it.folded[_LONGEST_LIST:] else "")),
     )
+    names = it.folded[:_LONGEST_LIST] + ("…" if it.folded[_LONGEST_LIST:] else "")
+    return Content("\n\n").join([line(names, bold=True), line(it.reason or "No reason is given."), facts])
 
 
 def cluster_line(survey: Survey, width: int, *, connected: bool) -> Content:
