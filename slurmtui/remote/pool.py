@@ -69,9 +69,12 @@ class ShellPool:
         The last one does so only with `may_pause`, and all work then waits. Raises ChannelRefused.
         """
         with ExitStack() as pause:
-            self._pauses += 1
-            pause.callback(self._resume)
-            channel = await self._make_room(open_channel, keep=0 if may_pause else 1)
+            try:
+                channel = await open_channel()
+            except ChannelRefused:
+                self._pauses += 1
+                pause.callback(self._resume)
+                channel = await self._make_room(open_channel, keep=0 if may_pause else 1)
             if self._shells or not may_pause:
                 pause.close()
             try:
@@ -81,8 +84,6 @@ class ShellPool:
                 self._closed_one_at = time.monotonic()
 
     async def _make_room(self, open_channel: Callable[[], Awaitable[Channel]], keep: int) -> Channel:
-        with suppress(ChannelRefused):
-            return await open_channel()
         if self.size > keep:
             # If the awaited shell dies instead of falling idle, another must still be started.
             self._giving_way += 1

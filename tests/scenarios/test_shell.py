@@ -1,8 +1,10 @@
 """Shells and commands inside real jobs, in a real terminal and with none."""
 
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 from functools import partial
 
@@ -281,7 +283,7 @@ def test_allocate_is_refused_before_any_login(offline_laptop):
 
 
 @long
-def test_the_demo_has_a_shell(tmp_path, offline_laptop):
+def test_the_demo_has_a_shell_and_forwards(offline_laptop):
     offline_laptop.config = None
     with Terminal(offline_laptop.argv("demo")) as terminal:
         terminal.see("● Running", "loss=0.")
@@ -289,6 +291,16 @@ def test_the_demo_has_a_shell(tmp_path, offline_laptop):
         terminal.see("Entering")
         terminal._tmux("resize-window", "-x", "100", "-y", "30")
         enter(terminal, "until stty size | grep 3.' '1; do sleep 0.1; done", "30 100")
-        enter(terminal, "exit", "● Running")
+        enter(terminal, "exit 5", "● Running", "The shell ended with code 5")
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            server.settimeout(30)
+            terminal.press("B")
+            terminal.see("The log names")
+            enter(terminal, server.getsockname()[1], "(copied)")
+            server.accept()[0].close()  # The trial.
+            local = int(re.search(r"127\.0\.0\.1:(\d+)", terminal.screen)[1])
+            with socket.create_connection(("127.0.0.1", local), 30) as near, server.accept()[0] as far:
+                far.sendall(b"hi")
+                assert near.recv(2) == b"hi"
         terminal.press("q")
         terminal.see("exit=0")

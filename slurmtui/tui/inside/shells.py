@@ -8,7 +8,7 @@ from textual.dom import DOMNode
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.inside.shell import allocator, run_allocation, run_shell, split_options
+from slurmtui.services.inside.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.handover import with_terminal
@@ -66,8 +66,14 @@ class Shells:
             await self._lend(cluster, partial(run_allocation, cluster, options))
 
     async def _lend(self, cluster: Cluster, shell: Callable[[], Awaitable[int]]) -> None:
+        status = 0
+
         async def work() -> None:
-            await shell()
+            nonlocal status
+            status = await shell()
 
         with self._monitor.acting(cluster.name):
             await with_terminal(self._owner, work)
+        if status not in (0, INTERRUPTED):
+            # The app now covers its last words.
+            toast(self._owner, f"The shell ended with code {status}")
