@@ -26,7 +26,7 @@ class SideView(Screen[None], inherit_bindings=False):
         return ()
 
     def on_mount(self) -> None:
-        self.set_interval(0.5, lambda: self.tick() if self.is_current else None)
+        self.set_interval(0.5, lambda: self.tick() if self.is_active else None)
 
     def tick(self) -> None:
         self.draw_bars()

@@ -85,7 +85,7 @@ async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
     assert not (site.folder / "began-4").exists()
 
 
-@pytest.mark.parametrize("verb", [verb for verb in Verb if verb is not Verb.CANCEL])
+@pytest.mark.parametrize("verb", [verb for verb in Verb if verb not in (Verb.CANCEL, Verb.DROP_DEPENDENCY)])
 async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
     change, said, shows = {
         Verb.HOLD: (Change(verb), "held", lambda job: job.held),

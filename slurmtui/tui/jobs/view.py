@@ -19,6 +19,7 @@ from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted, printable
 from slurmtui.model.units import format_span, parse_window
+from slurmtui.services.explaining import Explainer
 from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
@@ -26,8 +27,10 @@ from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.files.tab import FilesTab
+from slurmtui.tui.inside.desk import InsideDesk
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.jobs.causes import Causes
 from slurmtui.tui.jobs.changes import Changes, Chosen
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
@@ -37,9 +40,11 @@ from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.plot.tab import PlotTab
 from slurmtui.tui.submit.desk import SubmitDesk
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.usage.tab import UsageTab
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Grid
 
@@ -54,7 +59,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     JobsView {
         overflow: hidden hidden;
         #notice { height: auto; padding: 0 1; background: $primary 20%; }
-        JobGrid, Pane, Pane > LineView { height: 1fr; }
+        JobGrid, Pane, Pane > .tab { height: 1fr; }
         &.zoomed JobGrid { display: none; }
     }
     """
@@ -73,7 +78,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._workspace = monitor.workspace
         self._preferences = preferences
         self._notice = notice
-        self.grid = JobGrid()
+        self._explainer = Explainer()
+        self.grid = JobGrid(self._explainer.known_cause)
+        self._causes = Causes(self._workspace, self.grid, self._explainer)
         self._table = self.grid.table
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self.feed = TableFeed(monitor, self._table, self._show_snapshots)
@@ -83,8 +90,14 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self.transfers)
         self._filter_bar = FilterBar()
         self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
-        self._log_tab, self._info_tab, self._files_tab = LogTab(self.transfers), InfoTab(), FilesTab()
-        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab)
+        self._log_tab, self._info_tab, self._files_tab = (
+            LogTab(self.transfers),
+            InfoTab(self._explainer, self._bars.key("cure")),
+            FilesTab(),
+        )
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
+        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._inside = InsideDesk(self, monitor, self.feed)
         self._settling: asyncio.TimerHandle | None = None
 
     @property
@@ -108,6 +121,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self.run_worker(self.feed.run())
+        self.run_worker(self._causes.run())
         self.run_worker(self.transfers.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
@@ -156,8 +170,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._log_tab.action_last_error()
 
     def action_pin(self) -> None:
-        self._follow_cursor()
-        if (subject := self.pane.subject) is None:
+        if (subject := self._subject) is None:
             return
         try:
             pinned = self._pins.toggle(subject.writer)
@@ -173,6 +186,30 @@ class JobsView(Screen[None], inherit_bindings=False):
             self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.transfers))
         else:
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
+
+    def action_usage(self) -> None:
+        self._go_to(self._usage_tab)
+
+    def action_plot(self) -> None:
+        self._go_to(self._plot_tab)
+
+    def action_links(self) -> None:
+        from slurmtui.tui.plot.links import offer_links
+
+        if subject := self._subject:
+            offer_links(self, subject)
+
+    def action_shell(self) -> None:
+        if subject := self._subject:
+            self._inside.shell(subject)
+
+    def action_allocate(self) -> None:
+        if clusters := self._workspace.clusters:
+            self._inside.allocate(subject.cluster if (subject := self._subject) else clusters[0])
+
+    def action_forward(self) -> None:
+        if subject := self._subject:
+            self._inside.forward(subject)
 
     def action_info(self) -> None:
         self._go_to(self._info_tab)
@@ -225,7 +262,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._bars.brief_problems = False
         self._monitor.refresh()
         self._files_tab.reload()
-        self._log_tab.reload()
+        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+            tab.reload()
 
     def action_filter(self) -> None:
         self.remove_class("zoomed")
@@ -285,6 +323,10 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def action_cancel(self) -> None:
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
+
+    def action_cure(self) -> None:
+        if subject := self._subject:
+            self.run_worker(self._changes.cure(subject, self._explainer, self._submits.rerun))
 
     def action_hold(self) -> None:
         self._changes.hold_or_release(self._chosen)
@@ -366,16 +408,24 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
         self.transfers.queue.notice(self.feed.snapshots)
+        self._inside.notice_snapshots()
         for screen in self.app.screen_stack:
             if isinstance(screen, Wall | SideView) and screen.is_mounted:
                 screen.show_snapshots()
 
+    @property
+    def _subject(self) -> Subject | None:
+        if (job := self.grid.current) is None:
+            return None
+        array = self._table.array_at(job)
+        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        marked = [each for _, records in self._chosen for each in records] if compares else ()
+        writer, records = (array.most_telling, array.in_order) if array else (job, ())
+        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked)
+
     def _follow_cursor(self) -> None:
-        subject = None
-        if job := self.grid.current:
-            array = self._table.array_at(job)
-            subject = Subject(self._workspace.cluster(job.cluster), job, array.most_telling if array else job)
-        self.pane.show_job(subject)
+        self.pane.show_job(self._subject)
+        self._causes.notice_rows()
         self._draw_bars()
 
     def _tick(self) -> None:
@@ -400,6 +450,8 @@ class JobsView(Screen[None], inherit_bindings=False):
                 if self._table.marks
                 else GRID_HINTS
             )
+        if self.grid.current and self.grid.current.doomed and not self._table.marks:
+            hints = (("cure", "Mend"), *hints)
         bars.show_hints(hints, self.size.width)
         if not self.grid.rows:
             empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
