@@ -64,8 +64,7 @@ def _open_app(site: "Site") -> int:
             f"To add a real one, quit and run: {_program()}"
         ),
     )
-    app.run()
-    return app.return_code or 0
+    return app.run_in_terminal()
 
 
 def _real_command() -> str:

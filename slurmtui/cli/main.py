@@ -60,8 +60,7 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         app = SlurmtuiApp(invocation.open_workspace, preferences_file=preferences_file())
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise UsageError("The app needs a terminal", hint="In a script, use `slurmtui jobs`.")
-        app.run()
-        context.exit(app.return_code or 0)
+        context.exit(app.run_in_terminal())
 
 
 for command in (
@@ -105,4 +104,9 @@ def main() -> None:
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = _INTERRUPTED
+    except Exception as error:
+        from slurmtui.services.crash import report_crash
+
+        print_error(report_crash(error))
+        code = 1
     sys.exit(code)

@@ -81,18 +81,19 @@ def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Verdi
         ):
             return Effect.DONE, "requeued"
         return Effect.UNDER_WAY, "was told to requeue, and is still stopping"
+    if change.time_limit:
+        # The new limit may have let it run to its end already.
+        limits = {job.time_limit or 0 for job in live or after}
+        # A scheduler may round up to whole minutes.
+        if limits and all(0 <= limit - change.time_limit < 60 for limit in limits):
+            return Effect.DONE, f"now has a time limit of {format_duration(max(limits))}"
     if not live:
         return (
             (Effect.DONE, "released")
             if change.verb is Verb.RELEASE
             else why_not(change.verb, after or before)
         )
-    if change.time_limit:
-        limits = {job.time_limit or 0 for job in live}
-        # A scheduler may round up to whole minutes.
-        if all(0 <= limit - change.time_limit < 60 for limit in limits):
-            return Effect.DONE, f"now has a time limit of {format_duration(max(limits))}"
-    elif not any(applies_to(change.verb, job) for job in live):
+    if not change.time_limit and not any(applies_to(change.verb, job) for job in live):
         if change.verb is Verb.RELEASE:
             return Effect.DONE, "released"
         return (Effect.DONE, "held") if any(job.held for job in live) else (Effect.FAILED, "started first")

@@ -15,6 +15,8 @@ class Results(Struct, frozen=True, kw_only=True):
     destination: str
     out_stem: str
     """`{out}` is this, then the job's id, and then the task's number."""
+    earlier_jobs: tuple[str, ...] = ()
+    """The ids of the tries before a rerun. What was pulled from their `{out}` gives way to its own."""
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -31,6 +31,8 @@ apart() {
 """
 
 _NO_RECORD, _NO_ANSWER = 97, 98
+_HANGS = "The submit began, but has given no answer"
+_GRACE = 30
 _FILE_IN_PLACE = f"""
 for word; do shift; [ "$word" != {INPUT_FILE} ] || word=$input; set -- "$@" "$word"; done
 """
@@ -77,6 +79,10 @@ class AnswerLost(Uncertain):
     """Only the scheduler can now tell whether there is a job."""
 
 
+class StillRunning(AnswerLost):
+    """The command has not ended, so a job that is not there yet may still come."""
+
+
 class NotTaken(Unreachable):
     """The scheduler is known to have no job with this tag."""
 
@@ -88,10 +94,15 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
     """Raises Uncertain if it may have run and its answer cannot be had."""
     arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
     guarded = replace(
-        command, argv=script("submit", _ONCE, *arguments), timeout=command.timeout + 30, shown=str(command)
+        command,
+        argv=script("submit", _ONCE, *arguments),
+        timeout=command.timeout + _GRACE,
+        shown=str(command),
     )
     try:
         result = await through_outages(host, lambda: host.run(guarded))
+    except TimedOut:
+        raise uncertain(host, _HANGS, StillRunning) from None
     except (Unreachable, LoginRefused) as error:
         raise uncertain(host, error.title) from None
     if result.status == _NO_RECORD:
@@ -105,7 +116,7 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
             raise uncertain(host, error.title, AnswerLost) from None
     # If what waits for the answer is killed, the submit goes on without it.
     if result.status == _NO_ANSWER or result.status > KILLED:
-        raise uncertain(host, "The submit began, but left no answer", AnswerLost)
+        raise uncertain(host, _HANGS, StillRunning)
     if result.status:
         return result
     status, _, output = result.stdout.partition(b"\n")

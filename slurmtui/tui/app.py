@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.command import CommandPalette
 from textual.dom import DOMNode
@@ -29,6 +29,7 @@ from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import paragraph
+from slurmtui.tui.terminal import TerminalApp
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
 from slurmtui.tui.views import SideView
@@ -42,7 +43,7 @@ _SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
 
 
-class SlurmtuiApp(App[None]):
+class SlurmtuiApp(TerminalApp):
     TITLE = "slurmtui"
     # Ours is opened through the key table, so that it can be rebound and never covers a dialog.
     ENABLE_COMMAND_PALETTE = False
@@ -143,7 +144,7 @@ class SlurmtuiApp(App[None]):
     def action_nodes_view(self) -> None:
         self._show(self._nodes_view)
 
-    def on_jobs_view_browse(self, event: JobsView.Browse) -> None:
+    def on_jobs_layout_browse(self, event: JobsView.Browse) -> None:
         job, clusters = event.job, self.workspace.clusters
         try:
             cluster = self.workspace.cluster(job.cluster) if job else clusters[0] if clusters else None
@@ -163,7 +164,7 @@ class SlurmtuiApp(App[None]):
         if self.files.listing.folder:
             self._show(self.files)
         else:
-            self.on_jobs_view_browse(JobsView.Browse(self.view.grid.current))
+            self.on_jobs_layout_browse(JobsView.Browse(self.view.grid.current))
 
     def action_transfers_view(self) -> None:
         self._transfers.arrive()

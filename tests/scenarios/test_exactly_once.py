@@ -7,8 +7,9 @@ import time
 import pytest
 
 from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
+from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import once
-from slurmtui.schedulers.slurm import submitting
+from slurmtui.schedulers.slurm import sbatch, submitting
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.submit import SubmitRequest, submit
 from tests.sandbox import Sandbox
@@ -92,6 +93,26 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
         with pytest.raises(Unreachable, match="did not take the job"):
             await submit(workspace.cluster("site"), request(laptop, "two", lines))
     assert names(sandbox) == ["one"]
+
+
+@pytest.mark.parametrize("taken", [True, False])
+async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, monkeypatch, taken):
+    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    for module, name, seconds in ((sbatch, "_TIMEOUT", 2), (once, "_GRACE", 0), (once, "PATIENCE", 2)):
+        monkeypatch.setattr(module, name, seconds)
+    hang = 'until [ -e "${0%/*}/go" ]; do sleep 0.1; done'
+    steps = ['/usr/bin/sbatch "$@"', hang]
+    tools = wrapped_sbatch(sandbox, "; ".join(steps if taken else reversed(steps)))
+    laptop.configure(site={"host": "alpha", "setup": f"PATH={tools}:$PATH"})
+    async with laptop.workspace() as workspace:
+        sending = asyncio.create_task(submit(workspace.cluster("site"), request(laptop, "one")))
+        await eventually(
+            lambda: any(each.text.startswith("squeue") for each in workspace.command_log.entries)
+        )
+        (outcome,) = await asyncio.gather(sending, return_exceptions=True)
+    (tools / "go").touch()
+    assert isinstance(outcome, Receipt if taken else Uncertain)
+    await eventually(lambda: names(sandbox) == ["one"])
 
 
 @pytest.mark.long

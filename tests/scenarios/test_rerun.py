@@ -114,3 +114,21 @@ def test_a_script_that_changed_since_is_said_and_the_original_runs(sandbox, lapt
     script.write_text("#!/bin/sh\necho edited\n")
     result = laptop.run("rerun", ref, "--yes", "--follow")
     assert result.stdout.split()[1:] == ["original"] and "has changed since" in result.stderr
+
+
+def test_a_reruns_results_replace_the_failed_trys_but_not_what_was_edited(sandbox, laptop):
+    folder = sandbox.folder("run")
+    laptop.configure(box={"host": "alpha", "scheduler": "process"})
+    command = "for f in score notes; do cat try >{out}/$f; done; [ {n} = 0 ] || grep -q third try"
+    job = laptop.file(
+        "job.toml", f'command = "{command}"\nsweep.parameters.n = [0, 1]\nresults.pull = ["{{out}}"]'
+    )
+    sandbox.user.write(folder / "try", "first")
+    ref = laptop.run("submit", job, "--workdir", folder, "--follow", code=1).stdout.split()[0]
+    (results,) = laptop.downloads.iterdir()
+    (results / "1/notes").write_text("my own")
+    for attempt in ("the second", "and the third"):
+        (folder / "try").write_text(attempt)
+        ref = laptop.run("rerun", ref, "--failed", "--yes", "--follow", code=1).stdout.split()[0]
+        found = [(results / name).read_text() for name in ("0/score", "1/score", "1/notes")]
+        assert found == ["first", attempt, "my own"]

@@ -84,8 +84,8 @@ def test_who_cancelled(sandbox, laptop):
     sandbox.run("alpha", "scancel", own)
     sandbox.clusters["alpha"].admin("scancel", other)
     for job, name in ((own, "you"), (other, "root")):
-        sandbox.wait_for("alpha", job, "CANCELLED")
-        sandbox.wait_accounted("alpha", job, "CANCELLED")
+        # For some seconds accounting holds a blank record of a job that ended at once.
+        wait_until(lambda job=job: "/" in sandbox.run("alpha", "sacct", "-XPnj", job, "-o", "workdir"))
         assert laptop.json("info", f"alpha:{job}")["explanation"] == f"cancelled by {name}"
 
 

@@ -44,6 +44,10 @@ class Laptop:
         self.config.write_text(tomli_w.dumps(config))
         return self
 
+    @property
+    def crashes(self):
+        return "".join(path.read_text() for path in self.state.glob("crash-*"))
+
     def file(self, name, content):
         path = self.folder / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -70,7 +74,7 @@ class Laptop:
         result = subprocess.CompletedProcess(
             process.args, process.returncode, stdout.decode(errors="surrogateescape"), stderr.decode()
         )
-        assert "Traceback" not in result.stderr, result.stderr
+        assert "Traceback" not in result.stderr and not self.crashes, result.stderr + self.crashes
         assert result.returncode == code, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
         return result
 

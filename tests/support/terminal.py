@@ -39,6 +39,14 @@ class Terminal:
     def title(self):
         return self._tmux("display-message", "-p", "#{pane_title}").strip()
 
+    @property
+    def is_restored(self):
+        """On its main screen, with a cursor, no mouse reports, and echoing whole lines."""
+        layout = "#{alternate_on}#{cursor_flag}#{mouse_any_flag} #{pane_tty}"
+        flags, device = self._tmux("display-message", "-p", layout).split()
+        modes = subprocess.run(["stty", "-aF", device], check=True, capture_output=True, text=True).stdout
+        return flags == "010" and {"echo", "icanon"} <= set(modes.split())
+
     def record(self, file):
         """From now on, append all that the program sends to the terminal."""
         self._tmux("pipe-pane", f"cat >>{shlex.quote(str(file))}")

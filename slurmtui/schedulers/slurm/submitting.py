@@ -83,7 +83,7 @@ class Submitter:
                 return Receipt(self._host.name, job_id, ("sbatch gave no answer, but Slurm has the job",))
             looks += answered
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        if looks < _LOOKS:
+        if looks < _LOOKS or isinstance(doubt, once.StillRunning):
             raise once.uncertain(self._host, doubt.detail)
         raise once.NotTaken(
             f"{self._host.name} did not take the job",

@@ -101,6 +101,9 @@ class Harvester:
         try:
             for folder, sources in groups.items():
                 download = Download(self._cluster, sources, folder, overwrite=overwrite)
+                download.successors = dict.fromkeys(
+                    map(self._outs, self._results.earlier_jobs), self._outs(self._harvest.runs[0].job_id)
+                )
                 self._watch(download.report)
                 try:
                     await download.run()
@@ -125,11 +128,13 @@ class Harvester:
         await self._cluster.files.stat(path)
         return [path]
 
+    def _outs(self, job_id: str) -> str:
+        return posixpath.join(self._workdir, f"{self._results.out_stem}{job_id}")
+
     def _place_for(self, source: str, run: Run) -> Path:
         """A task's `{out}` arrives under its number. All else keeps its path from the working directory."""
         folder, root = posixpath.dirname(source), Path(self._results.destination)
-        outs = posixpath.join(self._workdir, f"{self._results.out_stem}{run.job_id}")
-        for start in (outs, self._workdir):
+        for start in (self._outs(run.job_id), self._workdir):
             if f"{folder}/".startswith(f"{start.rstrip('/')}/"):
                 return root / posixpath.relpath(folder, start)
         return root if source == self._workdir else root / folder.lstrip("/")

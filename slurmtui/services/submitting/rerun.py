@@ -61,6 +61,9 @@ class Rerun(Struct, frozen=True, kw_only=True):
             results = before.results
             if results and whole:
                 results = replace(results, destination=str(sending.folder_for(self.cluster, job_id)))
+                results = replace(results, earlier_jobs=())
+            elif results:
+                results = replace(results, earlier_jobs=(*results.earlier_jobs, before.job_id))
             return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results)
 
         sending.notices += await self.cluster.scheduler.review(submission)

@@ -52,6 +52,8 @@ class Transfer(ABC):
     ) -> None:
         self.cluster = cluster
         self.report = report
+        self.successors: dict[str, str] = {}
+        """Folders whose copies may be replaced, each with the folder that takes its place."""
         self._source = source
         self._paths = paths
         self._target = target
@@ -125,6 +127,8 @@ class Transfer(ABC):
             rows = self.cluster.written.stamps(self._machine, map(self._target.path, self._origins))
             for path, source, latest, earlier in rows:
                 name = path.removeprefix(root)
+                for old, new in self.successors.items():
+                    source = f"{source}/".replace(f":{old}/", f":{new}/", 1)[:-1]
                 if name.partition("/")[0] in self._origins and source == self._source_of(name):
                     stamps[name] = (latest, earlier)
         return stamps

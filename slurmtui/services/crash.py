@@ -1,0 +1,52 @@
+"""A report on an error that nobody expected, which is safe to show to others."""
+
+import os
+import platform
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from slurmtui import __version__
+from slurmtui.config.paths import state_folder
+from slurmtui.errors import SlurmtuiError
+
+_LIBRARIES = ("textual", "asyncssh", "msgspec")
+_MOST_ERRORS = 20
+
+
+def report_crash(error: BaseException) -> SlurmtuiError:
+    """Writes the report, and returns what to tell the person."""
+    title = f"slurmtui stopped on an error of its own ({type(error).__name__})"
+    report = describe_crash(error)
+    with suppress(OSError):
+        state_folder().mkdir(0o700, parents=True, exist_ok=True)
+        path = state_folder() / f"crash-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.txt"
+        path.write_text(report)
+        return SlurmtuiError(title, "Your jobs go on.", f"Please send {path} with a bug report.")
+    return SlurmtuiError(title, report, "Your jobs go on. Please send this with a bug report.")
+
+
+def describe_crash(error: BaseException) -> str:
+    """Places in the code only. A message or a variable could hold a password, a token or a user's text."""
+    lines = [
+        f"slurmtui {__version__}, Python {platform.python_version()}, {platform.system()}",
+        ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
+    ]
+    for _, each in zip(range(_MOST_ERRORS), _with_causes(error), strict=False):
+        lines += ["", type(each).__qualname__]
+        for frame in traceback.extract_tb(each.__traceback__):
+            place = "/".join(Path(frame.filename).parts[-2:])
+            lines += [f"  {place}:{frame.lineno} in {frame.name}", f"    {frame.line}"]
+    return "\n".join(lines) + "\n"
+
+
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    # Textual keeps what a worker raised in `error`.
+    linked = (error.__cause__ or error.__context__, getattr(error, "error", None))
+    for each in (*getattr(error, "exceptions", ()), *linked):
+        if isinstance(each, BaseException):
+            yield from _with_causes(each)

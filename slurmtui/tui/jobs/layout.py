@@ -1,0 +1,334 @@
+"""The main view's parts, and the keys that move among them or change what they show."""
+
+import asyncio
+from dataclasses import dataclass
+
+from textual.app import ComposeResult
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Static
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.columns import Sort
+from slurmtui.model.files import FileKind
+from slurmtui.model.job import Job
+from slurmtui.model.keys import Scope
+from slurmtui.model.units import format_span, parse_window
+from slurmtui.services.explaining import Explainer
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.table_feed import TableFeed
+from slurmtui.tui.dialogs.ask import Ask
+from slurmtui.tui.files.tab import FilesTab
+from slurmtui.tui.jobs import status
+from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.jobs.causes import Causes
+from slurmtui.tui.jobs.changes import Chosen
+from slurmtui.tui.jobs.filter_bar import FilterBar
+from slurmtui.tui.jobs.grid import JobGrid
+from slurmtui.tui.jobs.info_tab import InfoTab
+from slurmtui.tui.jobs.pane import Pane, Subject, Tab
+from slurmtui.tui.logs.tab import LogTab
+from slurmtui.tui.logs.wall import Wall
+from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.plot.tab import PlotTab
+from slurmtui.tui.toasts import toast
+from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.usage.tab import UsageTab
+from slurmtui.tui.views import SideView
+from slurmtui.tui.widgets.grid import Grid
+
+# The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
+_SETTLE_SECONDS = 0.06
+
+
+class JobsLayout(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "JobGrid"
+    DEFAULT_CSS = """
+    JobsLayout {
+        overflow: hidden hidden;
+        #notice { height: auto; padding: 0 1; background: $primary 20%; }
+        JobGrid, Pane, Pane > .tab { height: 1fr; }
+        &.zoomed JobGrid { display: none; }
+    }
+    """
+
+    @dataclass
+    class Browse(Message):
+        job: Job | None
+        folder: str | None = None
+        name: str | None = None
+
+    def __init__(self, monitor: Monitor, preferences: KeptPreferences, notice: str) -> None:
+        super().__init__()
+        self._monitor = monitor
+        self._workspace = monitor.workspace
+        self._preferences = preferences
+        self._notice = notice
+        self._explainer = Explainer()
+        self.grid = JobGrid(self._explainer.known_cause)
+        self._causes = Causes(self._workspace, self.grid, self._explainer)
+        self._table = self.grid.table
+        self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
+        self.feed = TableFeed(monitor, self._table, self._show_snapshots)
+        self.transfers = TransferDesk(self, self._workspace)
+        self._bars = Bars(self._workspace.config.keys, "jobs_view", self.transfers)
+        self._filter_bar = FilterBar()
+        self._log_tab, self._info_tab, self._files_tab = (
+            LogTab(self.transfers),
+            InfoTab(self._explainer, self._bars.key("cure")),
+            FilesTab(),
+        )
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
+        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._settling: asyncio.TimerHandle | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return self.pane.tab.scope if self.pane.has_focus_within else Scope.GRID
+
+    def compose(self) -> ComposeResult:
+        yield self._bars.title
+        if self._notice:
+            yield Static(paragraph(self._notice), id="notice")
+        yield from (
+            self._bars.tally,
+            self._bars.problems,
+            self._filter_bar,
+            self.grid,
+            self.pane,
+            self._bars.hints,
+        )
+
+    def on_mount(self) -> None:
+        self.set_interval(1, self._tick)
+        self._show_snapshots()
+        self.run_worker(self.feed.run())
+        self.run_worker(self._causes.run())
+        self.run_worker(self.transfers.queue.take_up_remembered())
+
+    def on_grid_cursor_moved(self) -> None:
+        if self._settling:
+            self._settling.cancel()
+        self._settling = asyncio.get_running_loop().call_later(
+            _SETTLE_SECONDS, self.call_next, self._follow_cursor
+        )
+
+    def on_grid_activated(self) -> None:
+        self.action_open()
+
+    def on_screen_resume(self) -> None:
+        self._follow_cursor()
+
+    def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:
+        if event.grid is self.grid:
+            self._sort(self._table.sort.by(event.key))
+
+    def on_filter_bar_changed(self) -> None:
+        self._table.filter = self._filter_bar.filter
+        self.grid.rearrange()
+        self._draw_bars()
+
+    def on_filter_bar_left(self) -> None:
+        self.set_focus(self.grid)
+
+    def on_key(self) -> None:
+        self.grid.hold_cursor()
+
+    def on_descendant_focus(self) -> None:
+        self._follow_cursor()
+
+    def on_resize(self) -> None:
+        self._draw_bars()
+
+    def on_caption_changed(self) -> None:
+        if self.pane.has_focus_within:
+            self._draw_bars()
+
+    def action_log(self) -> None:
+        self._go_to(self._log_tab)
+
+    def action_last_error(self) -> None:
+        self._go_to(self._log_tab)
+        self._log_tab.action_last_error()
+
+    def action_usage(self) -> None:
+        self._go_to(self._usage_tab)
+
+    def action_plot(self) -> None:
+        self._go_to(self._plot_tab)
+
+    def action_info(self) -> None:
+        self._go_to(self._info_tab)
+
+    def action_files(self) -> None:
+        job, tab = self.grid.current, self._files_tab
+        if job is None:
+            self.post_message(self.Browse(None))
+        elif self.focused is tab and tab.folder:
+            self.post_message(self.Browse(job, tab.folder.path, tab.current.name if tab.current else None))
+        else:
+            self.post_message(self.Browse(job))
+
+    def action_previous_tab(self) -> None:
+        self.pane.step(-1)
+
+    def action_next_tab(self) -> None:
+        self.pane.step(1)
+
+    def action_open(self) -> None:
+        if self.focused is self._files_tab:
+            entry = self._files_tab.current
+            is_folder = entry and entry.kind is FileKind.FOLDER
+            (self._files_tab.action_enter_folder if is_folder else self.action_files)()
+        elif not (self.focused is self.grid and self.grid.toggle_fold()) and not self.has_class("zoomed"):
+            self.action_zoom()
+
+    def action_zoom(self) -> None:
+        self.toggle_class("zoomed")
+        self._go_to(self.pane.tab)
+
+    def action_back(self) -> None:
+        """Undoes one thing at a time."""
+        if self.focused is self._log_tab and self._log_tab.stop_searching():
+            return
+        if self.focused is self.grid and self._table.marks:
+            self.grid.clear_marks()
+        elif self.focused is self.grid or self._filter_bar.has_focus_within:
+            self._bars.brief_problems |= self.focused is self.grid and not self._table.filter
+            self._filter_bar.clear()
+        self._go_to_grid()
+
+    def action_next_pane(self) -> None:
+        if self.focused is self.grid:
+            self._go_to(self.pane.tab)
+        else:
+            self._go_to_grid()
+
+    def action_refresh(self) -> None:
+        self._bars.brief_problems = False
+        self._monitor.refresh()
+        self._files_tab.reload()
+        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+            tab.reload()
+
+    def action_filter(self) -> None:
+        self.remove_class("zoomed")
+        self._filter_bar.open()
+
+    def action_preset(self) -> None:
+        self._filter_bar.next_preset()
+
+    def action_columns(self) -> None:
+        from slurmtui.tui.dialogs.columns import ColumnsDialog
+
+        def switch(columns: dict[str, bool]) -> None:
+            self.grid.switched_columns = columns
+            self.grid.show_table()
+            self.remember(columns=columns)
+
+        self.app.push_screen(ColumnsDialog(self._table.sort, self.grid.switched_columns, switch), self._sort)
+
+    def action_sort_next(self) -> None:
+        self._sort_beside(1)
+
+    def action_sort_previous(self) -> None:
+        self._sort_beside(-1)
+
+    def action_window(self) -> None:
+        def change(seconds: int | None) -> None:
+            if seconds:
+                self._monitor.set_window(seconds)
+                self.remember(window=seconds)
+                self._draw_bars()
+
+        text = "How far back to list finished jobs, such as 12h, 7d or 8w."
+        self.app.push_screen(Ask("Time window", text, parse_window), change)
+
+    def remember(self, **preferences: object) -> None:
+        async def save() -> None:
+            try:
+                await self._preferences.save()
+            except SlurmtuiError as error:
+                toast(self, str(error), "warning")
+
+        self._preferences.change(**preferences)
+        self.run_worker(save())
+
+    @property
+    def _chosen(self) -> Chosen:
+        return self._table.chosen(self.grid.current)
+
+    def _sort(self, sort: Sort | None) -> None:
+        if sort:
+            self._table.sort = sort
+            self.grid.rearrange(to_top=True)
+            self.remember(sort=sort)
+
+    def _sort_beside(self, step: int) -> None:
+        keys = [None, *(column.key for column in self.grid.columns)]
+        place = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
+        self._sort(Sort().by(keys[(place + step) % len(keys)]))
+
+    def _go_to(self, tab: Tab) -> None:
+        self.pane.select(tab)
+        self.set_focus(self.pane.body)
+        self._follow_cursor()
+
+    def _go_to_grid(self) -> None:
+        self.remove_class("zoomed")
+        self.set_focus(self.grid)
+        self._draw_bars()
+
+    def _show_snapshots(self) -> None:
+        self.grid.show_snapshots(self.feed.snapshots)
+        self._follow_cursor()
+        self.transfers.queue.notice(self.feed.snapshots)
+        for screen in self.app.screen_stack:
+            if isinstance(screen, Wall | SideView) and screen.is_mounted:
+                screen.show_snapshots()
+
+    @property
+    def _subject(self) -> Subject | None:
+        if (job := self.grid.current) is None:
+            return None
+        array = self._table.array_at(job)
+        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        marked = [each for _, records in self._chosen for each in records] if compares else ()
+        writer, records = (array.most_telling, array.in_order) if array else (job, ())
+        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked)
+
+    def _follow_cursor(self) -> None:
+        self.pane.show_job(self._subject)
+        self._causes.notice_rows()
+        self._draw_bars()
+
+    def _tick(self) -> None:
+        self.grid.repaint_what_changed()
+        if self.transfers.queue.transfers or self._bars.changes_with_time:
+            self._draw_bars()
+
+    def _draw_bars(self) -> None:
+        bars, snapshots, window = self._bars, self.feed.snapshots, f"last {format_span(self._monitor.window)}"
+        bars.show_clusters(snapshots, self.size.width)
+        loading = any(each.loading_history and not each.error for each in snapshots)
+        ending = line(f"loading the {window}" if loading else window, "muted")
+        alone = self.grid.current if self.has_class("zoomed") else None
+        bars.show_tally(self._table, alone, self._filter_bar.preset, ending)
+        if self._filter_bar.has_focus_within:
+            hints = FILTER_HINTS
+        else:
+            hints = (
+                self.pane.tab.hints
+                if self.pane.has_focus_within
+                else MARK_HINTS
+                if self._table.marks
+                else GRID_HINTS
+            )
+        if self.grid.current and self.grid.current.doomed and not self._table.marks:
+            hints = (("cure", "Mend"), *hints)
+        bars.show_hints(hints, self.size.width)
+        if not self.grid.rows:
+            empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
+            filtered = f"No job matches. Press {bars.key('back')} to show all."
+            self.grid.show_placeholder(filtered if self._table.counts.total() else empty)
