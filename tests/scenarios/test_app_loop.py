@@ -110,7 +110,7 @@ async def test_a_refused_submit_keeps_what_was_typed(sandbox, laptop):
         await user.see("● alpha", "● beta")
         await user.press("s")
         await user.type(str(laptop.folder / "job.sh"))
-        await user.press("up", "up", "up", "up")
+        await user.press("up", "up", "up")
         await user.type("--constraint=nowhere")
         await user.press("enter")
         await user.see("refused the job", "Invalid feature specification", "--constraint=nowhere", "job.sh")

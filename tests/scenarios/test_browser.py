@@ -155,7 +155,7 @@ async def test_the_pane_shows_each_jobs_folder_and_leads_into_the_browser(sandbo
     second, _ = start_job(sandbox, {"two.txt": ""}, cluster="beta")
     async with laptop.app() as user:
         await user.go_to(f"beta:{second}")
-        await user.press("left_square_bracket")
+        await user.press("right_square_bracket", "right_square_bracket")
         await user.see("two.txt")
         await user.go_to(f"alpha:{first}")
         await user.see("results/")

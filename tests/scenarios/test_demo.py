@@ -194,7 +194,8 @@ def test_nothing_is_left_however_it_ends(newcomer, ending):
     script.write_text(STUBBORN_JOB)
     with newcomer.terminal((sys.executable, "-c", WITH_A_BUG) if ending == "error" else PROGRAM) as terminal:
         submit(terminal, script)
-        terminal.see("dug in")
+        terminal.see("Submitted alpha:4")
+        terminal.see("· following", "dug in")
         if ending.startswith("SIG"):
             os.kill(newcomer.app_pid, signal.Signals[ending])
         elif ending != "closed terminal":

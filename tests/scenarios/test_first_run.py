@@ -190,7 +190,7 @@ async def test_the_command_log_is_live_and_holds_no_secret(sandbox, laptop):
         await user.see("● mfa")
         await user.press("s")
         await user.type(str(script))
-        await user.press("down", "down")
+        await user.press("up", "up", "up")
         await enter(user, "--hold --export=TOKEN=hunter2")
         await user.see("Submitted mfa:")
         await user.press("L")

@@ -18,7 +18,7 @@ def test_a_job_outlives_the_app_and_its_exit_code_is_right(sandbox, laptop):
         terminal.see("● box")
         terminal.press("s")
         terminal.see("Submit a job")
-        terminal.type(f"{laptop.file('job.sh', script_for('box'))}\t{folder}\r")
+        terminal.type(f"{laptop.file('job.sh', script_for('box'))}\t\t{folder}\r")
         terminal.see(NAME, "first line from box")
         app = subprocess.check_output(["pgrep", "-xf", " ".join(laptop.argv())])
         os.kill(int(app), signal.SIGKILL)

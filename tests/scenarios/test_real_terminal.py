@@ -23,7 +23,7 @@ def test_keys_typed_in_a_burst_reach_the_form_and_never_cancel(sandbox, laptop):
     with Terminal(laptop.argv("-c", "beta")) as terminal:
         terminal.see("first line from beta")
         terminal.type("copyscy.sh\tqueue")
-        terminal.see("Script     cy.sh ", "Run in     queue")
+        terminal.see("Script     cy.sh ", "Arguments  queue")
     assert sandbox.state("beta", twins.id) == "RUNNING"
 
 

@@ -5,6 +5,7 @@ import gc
 import os
 import random
 import subprocess
+import sys
 
 import pytest
 
@@ -191,15 +192,22 @@ def test_quitting_waits_for_nothing_and_leaves_nothing(sandbox, laptop, twins, l
 
 
 def test_a_thread_that_hangs_does_not_delay_quitting(offline_laptop):
-    os.mkfifo(offline_laptop.folder / "stuck.sh")
-    offline_laptop.configure(box={"scheduler": "process"})
-    with Terminal(offline_laptop.argv(), cwd=offline_laptop.folder) as terminal:
+    """As one does on a mount that has died."""
+    program = """
+import pathlib, time
+from slurmtui.cli.main import main
+
+is_file = pathlib.Path.is_file
+pathlib.Path.is_file = lambda path: time.sleep(600) if path.name == "stuck.sh" else is_file(path)
+main()
+"""
+    offline_laptop.configure(box={"scheduler": "process"}).file("stuck.sh", "#!/bin/sh\n")
+    argv = [sys.executable, "-c", program, "--config", offline_laptop.config]
+    with Terminal(argv, cwd=offline_laptop.folder) as terminal:
         terminal.see("● box")
         terminal.type("sstuck.sh\r")
-        terminal.see("Submitting to box")
+        terminal.see("Checking…")
         terminal.press("C-c")
-        terminal.see("Quit?")
-        terminal.press("y")
         terminal.see("exit=0")
 
 

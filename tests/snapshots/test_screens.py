@@ -12,7 +12,8 @@ from tests.support.driver import Driver
 SCREENS = {
     "grid": (JOBS, None, (), "epoch 13"),
     "info": (JOBS, None, ("i",), "JobName"),
-    "files_tab": (JOBS, None, ("left_square_bracket",), "checkpoints/"),
+    "files_tab": (JOBS, None, ("right_square_bracket",) * 2, "checkpoints/"),
+    "plot": (JOBS, None, ("left_square_bracket",), "by epoch"),
     "files": (JOBS, None, ("f", "G"), "Never negative"),
     "transfers": (JOBS, None, ("D", "enter", "3"), "After 48213"),
     "log_search": (JOBS, None, ("enter", "slash", *"loss", "enter"), "▶epoch 11"),

@@ -9,7 +9,7 @@ from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "config.toml.example"
-CLEAN = '[clusters.alpha]\nhost = "é"\nmin_poll_interval = 30\nscheduler = "slurm"\n[keys]\ncancel = "X"\n'
+CLEAN = '[clusters.alpha]\nhost = "é"\nmin_poll_interval = 30\nscheduler = "slurm"\n[keys]\ncancel = "Z"\n'
 
 
 def load(tmp_path, content):
@@ -44,7 +44,7 @@ def test_the_example_has_every_key_and_each_works(tmp_path):
         CLEAN.encode("utf-16"),
         CLEAN.replace("clusters", "Clusters").replace("host", "HOST").replace("slurm", "Slurm").encode(),
         CLEAN.replace("min_poll_interval = 30", 'min-poll-interval = "30"').encode(),
-        CLEAN.replace('"X"', '"Shift+X"').encode(),
+        CLEAN.replace('"Z"', '"Shift+Z"').encode(),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
