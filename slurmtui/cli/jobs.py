@@ -114,7 +114,7 @@ def info(job: str, as_data: bool) -> None:
     found, why = run(work)
     if as_data:
         return print_json(as_json(found) | why.as_json())
-    cure = [f"`slurmtui mend {found.ref}`: {why.cure.wording('it')}"] if why.cure else []
+    cure = [f"`slurmtui mend {found.ref}`: {why.cure.wording('this job')}"] if why.cure else []
     rows: list[tuple[str, str]] = []
     for label, value in labelled_fields(found):
         rows.append((label, (why.headline if label == "Why" else value) or "-"))

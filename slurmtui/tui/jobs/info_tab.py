@@ -86,7 +86,7 @@ class InfoTab(LineView):
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
         lines += ((text, "plain") for text in found.lines)
         if job.doomed:
-            cure = found.cure.wording("it") if found.cure else "Submit it again with other options"
+            cure = found.cure.wording("this job") if found.cure else "Submit it again with other options"
             lines.append((f"{self._cure_key}: {cure}", "accent"))
         return self._show(lines)
 
