@@ -10,6 +10,7 @@ import click
 
 from slurmtui import __version__
 from slurmtui.cli import actions, demo, doctor, files, inside, jobs, logs, metrics, submit, usage
+from slurmtui.cli.completion import completion, offer_completions
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -79,9 +80,12 @@ for command in (
     *metrics.COMMANDS,
     *inside.COMMANDS,
     doctor.doctor,
+    completion,
     demo.demo,
 ):
     slurmtui.add_command(command)
+    offer_completions(command)
+offer_completions(slurmtui)
 
 
 def _as_if_interrupted(_: int, frame: FrameType | None) -> None:

@@ -99,3 +99,17 @@ async def _with_log_paths(cluster: Cluster, job: Job) -> Job:
     if not output or not errors or output[0].guess:
         return job
     return replace(job, stdout=output[0].path, stderr=errors[0].path)
+
+
+async def remembered_references(clusters: Sequence[Cluster], beginning: str) -> dict[str, str]:
+    """The latest jobs whose `cluster:id` begins so, with their names. Tasks only after their array."""
+    found: dict[str, str] = {}
+    for cluster in clusters:
+        async for page in cluster.memory.recall(0):
+            for job in page.jobs:
+                family = f"{cluster.name}:{family_of(job.id)}"
+                is_task_meant = len(beginning) > len(family) and not is_task_group(job.id)
+                if (reference := job.ref if is_task_meant else family).startswith(beginning):
+                    found.setdefault(reference, job.name)
+            break
+    return found

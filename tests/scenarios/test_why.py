@@ -23,7 +23,9 @@ async def test_a_time_over_the_limit_is_said_and_mended_by_a_key(sandbox, laptop
         await user.go_to(f"alpha:{job}")
         await user.see("will never start", "X Mend")
         await user.press("i")
-        await user.see("Asks 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of this job to 4:00:00")
+        await user.see(
+            "Asks 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of this job to 4:00:00"
+        )
         await user.press("X")
         await user.see("(pending) to 4:00:00?")
         await user.press("y")

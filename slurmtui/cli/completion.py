@@ -1,0 +1,123 @@
+"""What Tab offers in a shell. It reads only this machine's files, and never logs in."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    add_completion_class,
+    get_completion_class,
+    split_arg_string,
+)
+
+from slurmtui.cli.invocation import Invocation
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model.text import printable
+
+if TYPE_CHECKING:
+    from slurmtui.services.workspace import Workspace
+
+_Offers = dict[str, str]
+"""Each word, with a few more about it."""
+
+
+@add_completion_class
+class _Bash(BashComplete):
+    """Bash takes a colon for the end of a word, so click's own script cannot complete `cluster:id`."""
+
+    source_template = """\
+%(complete_func)s() {
+    local kind word
+    COMPREPLY=()
+    while IFS=, read -r kind word; do
+        if [[ $kind == plain ]]; then COMPREPLY+=("$word"); else compopt -o default; fi
+    done < <(TYPED="${COMP_LINE:0:COMP_POINT}" LAST_PART="$2" %(complete_var)s=bash_complete "$1")
+}
+complete -F %(complete_func)s %(prog_name)s
+"""
+
+    def source(self) -> str:
+        # Without click's check of the version: this also runs in the old bash of a Mac.
+        return self.source_template % self.source_vars()
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        typed = os.environ.get("TYPED", "")
+        words = split_arg_string(typed)[1:]
+        self._word = "" if typed.endswith(" ") or not words else words.pop()
+        return words, self._word
+
+    def format_completion(self, item: CompletionItem[str]) -> str:
+        already_there = self._word.removesuffix(os.environ.get("LAST_PART", ""))
+        return f"{item.type},{item.value.removeprefix(already_there)}"
+
+
+class _Offered(click.types.StringParamType):
+    def __init__(self, find: "Callable[[Workspace, str], Awaitable[_Offers]]") -> None:
+        self._find = find
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem[str]]:
+        import asyncio
+
+        from slurmtui.cli.prompts import TerminalPrompter
+
+        invocation = ctx.ensure_object(Invocation)
+        invocation.config_file = ctx.find_root().params.get("config_file")
+
+        async def find() -> _Offers:
+            async with invocation.open_workspace(TerminalPrompter()) as workspace:
+                return await self._find(workspace, incomplete)
+
+        # A message would garble the line that is being typed. The command itself will give it.
+        with suppress(SlurmtuiError):
+            return [
+                CompletionItem(word, help=printable(about)) for word, about in asyncio.run(find()).items()
+            ]
+        return []
+
+
+async def _clusters(workspace: "Workspace", typed: str) -> _Offers:
+    clusters = workspace.config.clusters.items()
+    return {name: cluster.host or "this machine" for name, cluster in clusters if name.startswith(typed)}
+
+
+async def _jobs(workspace: "Workspace", typed: str) -> _Offers:
+    from slurmtui.services.remembering import remembered_references
+
+    return await remembered_references(workspace.clusters, typed)
+
+
+class _Files(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem[str]]:
+        return [CompletionItem(incomplete, type="file")]
+
+
+_BY_NAME = {
+    "cluster": _Offered(_clusters),
+    **dict.fromkeys(("job", "jobs", "references"), _Offered(_jobs)),
+    **dict.fromkeys(("config_file", "file", "words", "output"), _Files()),
+}
+
+
+def offer_completions(command: click.Command) -> None:
+    """By each parameter's name, so that a new command gets them too."""
+    for param in command.params:
+        if param.type is click.STRING:
+            param.type = _BY_NAME.get(param.name or "", param.type)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(("bash", "zsh", "fish"), case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that makes Tab complete commands, clusters and jobs."""
+    writer = get_completion_class(shell)
+    assert writer
+    click.echo(writer(context.find_root().command, {}, "slurmtui", "_SLURMTUI_COMPLETE").source())
