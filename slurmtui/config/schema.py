@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-SchedulerName = Literal["slurm", "process"]
+SchedulerName = Literal["slurm", "process", "gridengine", "kubernetes"]
 
 
 class ClusterConfig(Struct, frozen=True, kw_only=True):
@@ -22,6 +22,12 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     login_shell: bool = True
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0
     read_only: bool = False
+    gpu_resource: str | None = None
+    """What the site calls a GPU: `gpu` on Grid Engine and `nvidia.com/gpu` on Kubernetes, if not given."""
+    parallel_environment: str | None = None
+    memory_resource: str | None = None
+    context: str | None = None
+    namespace: str | None = None
 
 
 class Config(Struct, frozen=True, kw_only=True):

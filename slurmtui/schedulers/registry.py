@@ -5,15 +5,15 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.scheduler import NoHistory, Scheduler
 
-DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "process")
+DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "gridengine", "process")
 """The last needs nothing installed."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
-    return _create(config.scheduler, host)
+    return _create(config.scheduler, config, host)
 
 
-def _create(name: SchedulerName, host: Host) -> Scheduler:
+def _create(name: SchedulerName, config: ClusterConfig, host: Host) -> Scheduler:
     """Each is imported only when it is used, for a quick start."""
     match name:
         case "slurm":
@@ -24,11 +24,19 @@ def _create(name: SchedulerName, host: Host) -> Scheduler:
             from slurmtui.schedulers.process.scheduler import Processes
 
             return Processes(host)
+        case "gridengine":
+            from slurmtui.schedulers.gridengine.scheduler import GridEngine
+
+            return GridEngine(host, config)
+        case "kubernetes":
+            from slurmtui.schedulers.kubernetes.scheduler import Kubernetes
+
+            return Kubernetes(host, config)
 
 
 async def detect_scheduler(host: Host) -> tuple[SchedulerName, Scheduler]:
     for name in DETECTION_ORDER:
-        scheduler = _create(name, host)
+        scheduler = _create(name, ClusterConfig(), host)
         if await scheduler.version():
             break
     return name, scheduler
