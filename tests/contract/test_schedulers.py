@@ -4,7 +4,6 @@ import asyncio
 import time
 
 import pytest
-import tomli_w
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.change import Change, Verb
@@ -13,28 +12,44 @@ from slurmtui.model.job_report import tally
 from slurmtui.services.files import list_path, path_in_workdir
 from slurmtui.services.jobs import describe
 from slurmtui.services.transfers.download import Download
+from tests.support.dialects import Lack
 from tests.support.driver import eventually
-from tests.support.site import KINDS, is_running, open_site, unique_sleep
-from tests.support.twins import NAME, files_under
+from tests.support.site import is_running, kinds, open_site, unique_sleep
+from tests.support.twins import files_under
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.1; done"
 
+# SSH is below the seam, so the tests that move logs and files are enough for it.
+ONCE_EACH = kinds(without=["gridengine over ssh"])
+EVERY_WAY = pytest.mark.parametrize("site", kinds(), indirect=True)
 
-@pytest.fixture(params=KINDS)
+
+@pytest.fixture(params=ONCE_EACH)
 async def site(request, tmp_path):
     async with open_site(request.param, request, tmp_path) as site:
         yield site
 
 
+def is_named(site, job, name):
+    if job.name != name and Lack.FREE_NAMES in site.dialect.lacks:
+        return any(job.name in notice for notice in site.notices)
+    return job.name == name
+
+
+async def is_refused(site, change, job_id):
+    (said,) = await site.act(change, job_id)
+    return said.startswith("was refused: ") and "task" in said
+
+
+@EVERY_WAY
 async def test_a_job_from_start_to_end(site):
     began = int(time.time())
-    job_id = await site.submit(f"pwd; {UNTIL_GO}; echo done; exit 3", f"--job-name={NAME}", "--time=5")
+    name = site.dialect.awkward_name
+    job_id = await site.start(f"pwd; {UNTIL_GO}; echo done; exit 3", name=name, seconds=300)
     running = await site.until(job_id, State.RUNNING)
-    assert (running.name, running.workdir, running.user) == (
-        NAME,
-        str(site.folder),
-        site.cluster.host.account.user,
-    )
+    assert is_named(site, running, name)
+    assert running.workdir == str(site.folder)
+    assert running.user == site.cluster.host.account.user or Lack.OWNERS in site.dialect.lacks
     assert (running.time_limit, running.node_count, running.end, running.exit_code) == (300, 1, None, None)
     assert (await site.listed())[job_id].state is State.RUNNING
 
@@ -49,13 +64,21 @@ async def test_a_job_from_start_to_end(site):
     assert await site.cancel(job_id) == "had already finished (FAILED)"
 
 
+@EVERY_WAY
 async def test_logs_go_where_the_script_says_and_files_can_be_fetched(site, tmp_path):
-    header = '#!/usr/bin/env bash\n#SBATCH -o "my logs-%x-%4j.out"\n#SBATCH --error=errors\n'
-    job_id = await site.submit(f"{header}echo out; echo err >&2; mkdir results; echo 7 >results/n\n")
-    job = await site.until(job_id, State.COMPLETED)
-    assert (job.name, job.exit_code) == ("job.sh", 0)
-    assert job.stdout == f"{site.folder}/my logs-job.sh-{job_id:0>4}.out"
-    assert (await site.log(job_id), await site.log(job_id, stderr=True)) == ("out\n", "err\n")
+    body = "echo out; echo err >&2; mkdir results; echo 7 >results/n\n"
+    if Lack.LOG_FILES in site.dialect.lacks:
+        job_id = await site.start(body)
+        job = await site.until(job_id, State.COMPLETED)
+        assert job.exit_code == 0
+        assert sorted((await site.log(job_id)).split()) == ["err", "out"]
+        assert "err\n" in await site.log(job_id, stderr=True)
+    else:
+        job_id = await site.submit(f"#!/usr/bin/env bash\n{site.dialect.log_header}{body}")
+        job = await site.until(job_id, State.COMPLETED)
+        assert (job.name, job.exit_code) == ("job.sh", 0)
+        assert job.stdout == f"{site.folder}/{site.dialect.log_name(job_id)}"
+        assert (await site.log(job_id), await site.log(job_id, stderr=True)) == ("out\n", "err\n")
     results = path_in_workdir(site.cluster, job, "results")
     assert [entry.name for entry in await list_path(site.cluster, results)] == ["n"]
     await Download(site.cluster, [results], tmp_path / "out").run()
@@ -64,7 +87,7 @@ async def test_logs_go_where_the_script_says_and_files_can_be_fetched(site, tmp_
 
 async def test_cancel_ends_the_job_and_its_children_and_no_other(site):
     child, parent, other = unique_sleep(), unique_sleep(), unique_sleep()
-    job_id, other_id = await site.submit(f"{child} & {parent}"), await site.submit(other)
+    job_id, other_id = await site.start(f"{child} & {parent}"), await site.start(other)
     await eventually(lambda: all(map(is_running, (child, parent, other))))
     assert await site.cancel(job_id) == "cancelled"
     await eventually(lambda: not is_running(child) and not is_running(parent))
@@ -73,16 +96,25 @@ async def test_cancel_ends_the_job_and_its_children_and_no_other(site):
 
 
 async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
-    array = await site.submit(f"touch began-$SLURM_ARRAY_TASK_ID; {UNTIL_GO}", "--array=1-5%2")
+    tasks, (first, second, third, fourth, fifth) = site.tasks(5, cap=2)
+    array = await site.start(f"touch began-${site.dialect.task_index}; {UNTIL_GO}", array=tasks)
     await eventually(lambda: len(list(site.folder.glob("began-*"))) == 2)
+    for task in (first, second):
+        await site.until(f"{array}_{task}", State.RUNNING)
     assert tally((await describe(site.cluster, array)).records) == {State.RUNNING: 2, State.PENDING: 3}
-    assert (await site.job(f"{array}_4")).state is State.PENDING
-    assert [await site.cancel(f"{array}_{task}") for task in (4, 1)] == ["cancelled", "cancelled"]
+    assert (await site.job(f"{array}_{fourth}")).state is State.PENDING
+    if Lack.TASK_CHANGES in site.dialect.lacks:
+        assert await is_refused(site, Change(Verb.CANCEL), f"{array}_{first}")
+        (site.folder / "go").touch()
+        await site.until(array, State.COMPLETED, timeout=60)
+        assert len(list(site.folder.glob("began-*"))) == 5
+        return
+    assert [await site.cancel(f"{array}_{task}") for task in (fourth, first)] == ["cancelled", "cancelled"]
     (site.folder / "go").touch()
     await site.until(array, State.CANCELLED)
-    states = [(await site.job(f"{array}_{task}")).state for task in (1, 2, 3, 5)]
+    states = [(await site.job(f"{array}_{task}")).state for task in (first, second, third, fifth)]
     assert states == [State.CANCELLED, State.COMPLETED, State.COMPLETED, State.COMPLETED]
-    assert not (site.folder / "began-4").exists()
+    assert not (site.folder / f"began-{fourth}").exists()
 
 
 @pytest.mark.parametrize("verb", [verb for verb in Verb if verb not in (Verb.CANCEL, Verb.DROP_DEPENDENCY)])
@@ -98,15 +130,19 @@ async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
             lambda job: job.time_limit == 120,
         ),
     }[verb]
-    array = await site.submit("touch began; exec sleep 600", "--array=1-2%1", "--time=5")
+    tasks, (first, second) = site.tasks(2, cap=1)
+    array = await site.start("touch began; exec sleep 600", array=tasks, seconds=300)
     await eventually((site.folder / "began").exists)
-    await site.until(f"{array}_1", State.RUNNING)
-    job_id = f"{array}_2" if verb in (Verb.HOLD, Verb.RELEASE) else f"{array}_1"
+    await site.until(f"{array}_{first}", State.RUNNING)
+    job_id = f"{array}_{second if verb in (Verb.HOLD, Verb.RELEASE) else first}"
     if verb not in site.cluster.scheduler.verbs:
         with pytest.raises(ActionFailed, match=f"cannot {verb} a job"):
             await site.act(change, job_id)
         assert not shows(await site.job(job_id)) or verb is Verb.RELEASE
         return
+    if Lack.TASK_CHANGES in site.dialect.lacks:
+        assert verb is Verb.RELEASE or await is_refused(site, change, job_id)
+        job_id = array
     if verb is Verb.RELEASE:
         await site.act(Change(Verb.HOLD), job_id)
     assert await site.act(change, job_id) == [said]
@@ -124,15 +160,16 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
     """
     sweep = {"max_running": 2, "parameters": {"text": values, "seed": [0, 1, 2]}}
     described = {"name": 'a "b" #c \\', "command": command, "resources": {"time": "2h"}, "sweep": sweep}
-    array = await site.submit(tomli_w.dumps(described), name="job.toml")
+    array = await site.submit_described(described)
     await site.cluster.close()
     events = site.folder / "running"
-    await eventually(lambda: events.exists() and events.read_text().count("-") == 6)
+    await eventually(lambda: events.exists() and events.read_text().count("-") == 6, timeout=60)
     marks = events.read_text().split()
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) == 2
 
     job = await site.until(array, State.FAILED)
-    assert (job.name, job.time_limit) == (described["name"], 7200)
+    assert is_named(site, job, described["name"])
+    assert job.time_limit == 7200
     assert tally((await describe(site.cluster, array)).records) == {State.COMPLETED: 4, State.FAILED: 2}
     got = [path.read_text() for path in sorted(site.folder.glob(f"out/*-{array}/*/got"))]
     assert got == [f"{text}|{seed}|{text}" for text in values for seed in (0, 1, 2)]
@@ -140,21 +177,34 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
 
 
 async def test_a_resource_is_granted_or_said_not_to_be(site):
-    job_file = 'command = "true"\n[resources]\ngpus = 2\ncpus = 4\nmemory = "1 GiB"\n'
-    job = await site.until(await site.submit(job_file, name="job.toml"), State.COMPLETED)
-    said = " ".join(site.notices)
-    assert (job.gpus, job.cpus) == (2, 4) or all(word in said for word in ("gpu:2", "cpus", "1024M"))
+    described = {"command": "true", "resources": {"gpus": 2, "cpus": 4, "memory": "1 GiB"}}
+    job_id = await site.submit_described(described)
+    words, said = site.dialect.not_granted, " ".join(site.notices)
+    deadline = time.monotonic() + 30
+    # A request that no node can meet waits, and says for what.
+    while (job := await site.job(job_id)).state is not State.COMPLETED:
+        if job.state is State.PENDING and words and all(word in (job.note or "") for word in words):
+            assert (job.gpus, job.cpus) == (2, 4)
+            return
+        assert time.monotonic() < deadline, job
+        await asyncio.sleep(0.1)
+    assert (job.gpus, job.cpus) == (2, 4) or (words and all(word in said for word in words))
 
 
 async def test_submits_at_once_get_different_ids(site):
     async with site.laptop.workspace() as second_laptop:
-        other = type(site)(site.laptop, second_laptop.cluster("site"), site.folder)
+        other = type(site)(site.laptop, second_laptop.cluster("site"), site.folder, site.dialect)
         ids = await asyncio.gather(
-            *(each.submit("true", name=f"{n}.sh") for n, each in enumerate([site, other] * 4))
+            *(each.start("true", file=f"j{n}.sh") for n, each in enumerate([site, other] * 4))
         )
         assert len(set(ids)) == 8
         seen = await other.listed()
-        assert [seen[job_id].name for job_id in ids] == [f"{n}.sh" for n in range(8)]
+        site.submitted += other.submitted
+        names = [seen[job_id].name for job_id in ids]
+        if site.dialect.options:
+            assert names == [f"j{n}.sh" for n in range(8)]
+        else:
+            assert [name.partition("-")[0] for name in names] == [f"j{n}" for n in range(8)]
 
 
 async def test_what_does_not_exist_or_is_refused(site):
@@ -162,19 +212,21 @@ async def test_what_does_not_exist_or_is_refused(site):
         with pytest.raises(NotFound):
             await site.job(job_id)
     before = (await site.listed()).keys()
-    for option in ("--time=soon", "--array=9-1"):
+    for options in site.dialect.refused_options:
         with pytest.raises(SlurmtuiError, match=r"(?i)time|array"):
-            await site.submit("true", option, name="refused.sh")
-    assert "refused.sh" not in {
-        job.name for job_id, job in (await site.listed()).items() if job_id not in before
-    }
+            await site.submit("true", *options, name="refused.sh")
+    for resources in ({"time": "soon"}, {"array": "9-1"}):
+        with pytest.raises(SlurmtuiError, match=r"(?i)time|array"):
+            await site.submit_described({"name": "refused", "command": "true", "resources": resources})
+    new = [job.name for job_id, job in (await site.listed()).items() if job_id not in before]
+    assert not [name for name in new if name.startswith("refused")]
 
 
 # Slurm counts in whole minutes, and checks twice a minute.
-@pytest.mark.parametrize("site", [pytest.param(KINDS[0], marks=pytest.mark.long), *KINDS[1:]], indirect=True)
+@pytest.mark.parametrize("site", kinds(slow=["slurm"], without=["gridengine over ssh"]), indirect=True)
 async def test_the_time_limit_is_enforced(site):
     sleep = unique_sleep()
-    job_id = await site.submit(sleep, "--time=0:01")
+    job_id = await site.start(sleep, seconds=1)
     job = await site.until(job_id, State.TIMEOUT, timeout=150)
     assert job.elapsed >= job.time_limit
     await eventually(lambda: not is_running(sleep))

@@ -1,20 +1,49 @@
-"""One cluster of any kind, used through the services as both front ends use it."""
+"""One cluster of any kind, used through the services as both front ends use it.
+
+A kind with a sandbox of its own is a module in `_MODULES`, imported when a test first asks for it. It has:
+
+    DIALECT                             a `dialects.Dialect`
+    prepare(kind, request, tmp_path)    returns a Laptop with a cluster named "site", and a new folder in
+                                        which its jobs run, at the same path for the jobs and the tests
+
+`prepare` gets its sandbox with `request.getfixturevalue`, and cleans up with `request.addfinalizer`.
+The contract's job scripts need only busybox's sh, and take an id for a word without `_`.
+"""
 
 import asyncio
+import importlib
 import secrets
 import subprocess
 import time
 from contextlib import asynccontextmanager
+
+import pytest
+import tomli_w
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.services.actions import act
 from slurmtui.services.jobs import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.submit import SubmitRequest, submit
+from tests.support.dialects import SBATCH
 from tests.support.laptop import Laptop
 from tests.support.twins import FOLDER
 
-KINDS = ("slurm", "process over ssh", "process here")
+_MODULES = {
+    "gridengine here": "tests.support.gridengine_site",
+    "gridengine over ssh": "tests.support.gridengine_site",
+    "kubernetes": "tests.support.kubernetes_site",
+}
+KINDS = ("slurm", "process over ssh", "process here", *_MODULES)
+
+
+def kinds(*, slow=(), without=()):
+    """As parameters of a test. Those with a sandbox of their own are `long`."""
+    return [
+        pytest.param(kind, marks=[pytest.mark.long] if kind in (*_MODULES, *slow) else [])
+        for kind in KINDS
+        if kind not in without
+    ]
 
 
 def unique_sleep():
@@ -27,8 +56,9 @@ def is_running(command):
 
 
 class Site:
-    def __init__(self, laptop, cluster, folder):
+    def __init__(self, laptop, cluster, folder, dialect=SBATCH):
         self.laptop = laptop
+        self.dialect = dialect
         self.cluster = cluster
         self.folder = folder
         self.submitted = []
@@ -42,6 +72,27 @@ class Site:
         self.submitted.append(receipt.job_id)
         self.notices = receipt.notices
         return receipt.job_id
+
+    async def start(self, body, *, name=None, seconds=None, array=None, file="job.sh"):
+        """Submits in the scheduler's own words, or else as a job file."""
+        if self.dialect.options:
+            return await self.submit(body, *self.dialect.options(name, seconds, array), name=file)
+        resources = {"time": seconds and f"{seconds}s", "array": array}
+        described = {
+            "name": name or f"{file.removesuffix('.sh')}-{secrets.token_hex(3)}",
+            "command": body,
+            "resources": {key: value for key, value in resources.items() if value},
+        }
+        return await self.submit_described(described, f"{file}.toml")
+
+    async def submit_described(self, described, file="job.toml"):
+        tables = {name: {**table, **described.get(name, {})} for name, table in self.dialect.defaults.items()}
+        return await self.submit(tomli_w.dumps(described | tables), name=file)
+
+    def tasks(self, count, cap):
+        """An array as `start` takes it, and its indexes. They start at 1 where native options can say so."""
+        first = 1 if self.dialect.options else self.dialect.first_task
+        return f"{first}-{first + count - 1}%{cap}", range(first, first + count)
 
     async def job(self, job_id):
         return (await describe(self.cluster, job_id)).summary
@@ -86,7 +137,11 @@ class _Collected:
 
 @asynccontextmanager
 async def open_site(kind, request, tmp_path):
-    if kind == "process here":
+    dialect = SBATCH
+    if kind in _MODULES:
+        module = importlib.import_module(_MODULES[kind])
+        dialect, (laptop, folder) = module.DIALECT, module.prepare(kind, request, tmp_path)
+    elif kind == "process here":
         laptop = Laptop(tmp_path).configure(site={"scheduler": "process"})
         folder = tmp_path / FOLDER
         folder.mkdir()
@@ -96,7 +151,7 @@ async def open_site(kind, request, tmp_path):
         laptop = Laptop(tmp_path, sandbox.ssh_config).configure(site=settings)
         folder = sandbox.folder(FOLDER)
     async with laptop.workspace() as workspace:
-        site = Site(laptop, workspace.cluster("site"), folder)
+        site = Site(laptop, workspace.cluster("site"), folder, dialect)
         try:
             yield site
         finally:
