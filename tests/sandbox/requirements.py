@@ -17,14 +17,15 @@ class Unavailable(SandboxError):
         self.cure = cure
 
 
-def missing_packages() -> list[str]:
+def missing_packages(*, gridengine: bool = False) -> list[str]:
     lines = Path(__file__).with_name("packages.txt").read_text().splitlines()
     wanted = [line for line in lines if line and not line.startswith("#")]
+    wanted = [name for name in wanted if gridengine or not name.startswith("gridengine-")]
     known = output("dpkg-query", "-W", "-f", "${Package}=${db:Status-Status}\n", *wanted, check=False).split()
     return [name for name in wanted if f"{name}=installed" not in known]
 
 
-def check_machine() -> None:
+def check_machine(*, gridengine: bool = False) -> None:
     if sys.platform != "linux" or not shutil.which("dpkg-query", path=PATH):
         raise Unavailable(
             "The sandbox needs Debian or Ubuntu.",
@@ -35,7 +36,7 @@ def check_machine() -> None:
             "The sandbox needs root, to add users and run jobs as them.",
             "Run `make test` as root, preferably in a container or virtual machine.",
         )
-    if missing := missing_packages():
+    if missing := missing_packages(gridengine=gridengine):
         raise Unavailable(
             f"The sandbox needs packages that are not installed: {' '.join(missing)}.",
             "Run `make system-packages`.",

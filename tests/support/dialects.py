@@ -16,6 +16,8 @@ class Lack(Enum):
     """Its logs are not files, and both streams are in one."""
     TASK_CHANGES = auto()
     """One task of an array cannot be changed alone."""
+    PROMPT_OUTCOMES = auto()
+    """A job is unknown for a moment between leaving the queue and reaching accounting."""
     OWNERS = auto()
     """A job does not belong to the account that is logged in."""
 
@@ -70,7 +72,7 @@ QSUB = Dialect(
     log_header='#$ -o "my-logs-$JOB_NAME-$JOB_ID.out"\n#$ -e errors\n',
     log_name=lambda job_id: f"my-logs-job.sh-{job_id}.out",
     refused_options=(["-l", "h_rt=soon"], ["-t", "0-9"]),
-    lacks=frozenset({Lack.FREE_NAMES}),
+    lacks=frozenset({Lack.FREE_NAMES, Lack.PROMPT_OUTCOMES}),
     # What qsub takes of the others' name.
     awkward_name="train|a<&x",
 )

@@ -21,11 +21,12 @@ import pytest
 import tomli_w
 
 from slurmtui.model.change import Change, Verb
+from slurmtui.model.job import State
 from slurmtui.services.actions import act
 from slurmtui.services.jobs import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.submit import SubmitRequest, submit
-from tests.support.dialects import SBATCH
+from tests.support.dialects import SBATCH, Lack
 from tests.support.laptop import Laptop
 from tests.support.twins import FOLDER
 
@@ -104,10 +105,14 @@ class Site:
 
     async def until(self, job_id, *states, timeout=30):
         deadline = time.monotonic() + timeout
-        while (job := await self.job(job_id)).state not in states:
-            assert time.monotonic() < deadline, job
+        lags = Lack.PROMPT_OUTCOMES in self.dialect.lacks and State.UNKNOWN not in states
+        while True:
+            target = await describe(self.cluster, job_id)
+            unsettled = lags and any(job.state is State.UNKNOWN for job in target.records)
+            if target.summary.state in states and not unsettled:
+                return target.summary
+            assert time.monotonic() < deadline, target.summary
             await asyncio.sleep(0.1)
-        return job
 
     async def log(self, job_id, *, follow=False, **options):
         output = _Collected()

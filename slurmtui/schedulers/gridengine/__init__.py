@@ -1,0 +1,1 @@
+"""Grid Engine: qsub, qstat, qacct, qdel, qhold and qrls."""

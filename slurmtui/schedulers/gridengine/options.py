@@ -1,0 +1,190 @@
+"""qsub's options, written for a job's resources and read back from a script or a command line."""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.errors import UsageError
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share
+from slurmtui.model.text import decode
+from slurmtui.schedulers.gridengine import values
+from slurmtui.schedulers.gridengine.facts import Names
+
+Option = tuple[str, ...]
+"""Its name, then its values."""
+
+END_OF_HEADER = "# slurmtui gives qsub the options above, and none from below."
+UNMET = "slurmtui_unmet_"
+"""In a job's context, before the name of what Grid Engine cannot be asked for."""
+
+_SWITCHES = {"-cwd", "-clear", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify"}
+_BINDING_KINDS = ("env", "pe", "set")
+# The characters that qsub refuses, and those that qmaster 8.1.9 fails on: spaces and all but ASCII.
+_NOT_IN_A_NAME = re.compile(r"[^!-~]+|[/:@\\*?]")
+_KEYWORDS = ("NONE", "ALL", "TEMPLATE")
+_LONGEST_NAME = 200
+
+
+def valid_name(name: str) -> str:
+    name = _NOT_IN_A_NAME.sub("_", name)[:_LONGEST_NAME]
+    return f"job-{name}" if not name or name[0] in "0123456789-" or name.upper() in _KEYWORDS else name
+
+
+def parse(words: Sequence[str]) -> list[Option]:
+    """A word that belongs to no option comes as one of its own."""
+    options, place = [], 0
+    while place < len(words):
+        name, following = words[place], words[place + 1 : place + 2]
+        count = 0 if name in _SWITCHES or not name.startswith("-") else 1
+        if name == "-pe" or (name == "-binding" and following and following[0] in _BINDING_KINDS):
+            count = 2
+        options.append(tuple(words[place : place + 1 + count]))
+        place += 1 + count
+    return options
+
+
+def words_of(options: Sequence[Option]) -> list[str]:
+    return [word for option in options for word in option]
+
+
+def directives(script: bytes) -> list[Option]:
+    """qsub reads `#$` lines anywhere in a script, also after its first command."""
+    words: list[str] = []
+    for line in decode(script).split("\n"):
+        if line == END_OF_HEADER:
+            break
+        if line.startswith("#$"):
+            try:
+                words += shlex.split(line[2:], comments=True)
+            except ValueError:
+                words += line[2:].split()
+    return parse(words)
+
+
+def all_options(submission: Submission) -> list[Option]:
+    return directives(submission.script) + parse(submission.native_options)
+
+
+def last(options: Sequence[Option], name: str, place: int = 1) -> str | None:
+    return next((each[place] for each in reversed(options) if each[0] == name and len(each) > place), None)
+
+
+def has(options: Sequence[Option], *names: str) -> bool:
+    return any(option[0] in names for option in options)
+
+
+def without(options: Sequence[Option], names: Collection[str]) -> list[Option]:
+    return [option for option in options if option[0] not in names]
+
+
+def hard_requests(options: Sequence[Option]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    is_hard = True
+    for name, *given in options:
+        is_hard = {"-hard": True, "-soft": False}.get(name, is_hard)
+        if name == "-l" and is_hard and given:
+            found |= values.requests(given[0])
+    return found
+
+
+def for_resources(wanted: Resources, name: str | None, names: Names, slots: int = 1) -> list[Option]:
+    """`slots` are those that it has unless it wants others."""
+    slots = wanted.cpus or slots
+    tasks, _, cap = (wanted.array or "").partition("%")
+    requests = {
+        "h_rt": wanted.time,
+        # Grid Engine counts memory for each slot.
+        names.memory: wanted.memory and f"{-(-wanted.memory // (slots << 20))}M",
+        names.gpu: wanted.gpus or (1 if wanted.gpu_type and wanted.gpus is None else None),
+        "h": wanted.exclude and f"!({'|'.join(_hosts(wanted.exclude))})",
+    }
+    simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
+    unmet = {
+        "name": name if name and valid_name(name) != name else None,
+        "gpu_type": wanted.gpu_type,
+        "qos": wanted.qos,
+        "nodes": str(wanted.nodes) if (wanted.nodes or 1) > 1 else None,
+    }
+    return [
+        *((option, value) for option, value in simple.items() if value),
+        *([("-tc", cap)] if cap.strip("0") else []),
+        *([("-pe", names.parallel_environment, str(wanted.cpus))] if (wanted.cpus or 1) > 1 else []),
+        *(("-l", f"{resource}={value}") for resource, value in requests.items() if value),
+        *(
+            ("-ac", f"{UNMET}{what}={re.sub(r'[^-.A-Za-z0-9]+', '_', text)}")
+            for what, text in unmet.items()
+            if text
+        ),
+        *parse([word for each in wanted.native for word in _split(each)]),
+    ]
+
+
+def header(spec: JobSpec, share: Share | None, names: Names) -> list[str]:
+    wanted = spec.resources
+    if share:
+        wanted = replace(wanted, array=f"1-{share.count}%{share.max_running or ''}")
+    # One log, as a job file has on every scheduler.
+    options = [("-S", "/bin/bash"), ("-j", "y"), *for_resources(wanted, spec.name, names)]
+    if broken := next((word for word in words_of(options) if "\n" in word), None):
+        raise UsageError(f"{broken!r} has a line break", hint="Write each of a job's resources on one line.")
+    return [*(f"#$ {shlex.join(option)}" for option in options), END_OF_HEADER]
+
+
+def with_resources(submission: Submission, wanted: Resources, name: str | None, names: Names) -> Submission:
+    """On the command line, where they win over the script's own."""
+    before = all_options(submission)
+    environment = last(before, "-pe")
+    if environment:
+        names = replace(names, parallel_environment=environment)
+    added = for_resources(wanted, name, names, values.whole(last(before, "-pe", 2)) or 1)
+    if environment and wanted.cpus == 1:
+        added.append(("-pe", environment, "1"))
+    if added and has(before, "-soft"):
+        added.insert(0, ("-hard",))
+    kept = without(parse(submission.native_options), {option[0] for option in added} - {"-l", "-ac", "-hard"})
+    return replace(submission, native_options=tuple(words_of(kept + added)))
+
+
+def asked_for(submission: Submission, names: Names) -> Resources:
+    options = all_options(submission)
+    requests, slots = hard_requests(options), values.whole(last(options, "-pe", 2))
+    memory, tasks, cap = values.amount(requests.get(names.memory)), last(options, "-t"), last(options, "-tc")
+    return Resources(
+        cpus=slots,
+        gpus=values.whole(requests.get(names.gpu)),
+        memory=int(memory * (slots or 1)) if memory else None,
+        time=values.seconds(requests.get("h_rt")),
+        partition=last(options, "-q"),
+        account=last(options, "-A"),
+        array=tasks and (f"{tasks}%{cap}" if cap else tasks),
+    )
+
+
+def afresh(submission: Submission) -> Submission:
+    options = without(parse(submission.native_options), ("-h", "-a", "-hold_jid", "-hold_jid_ad"))
+    return replace(submission, native_options=tuple(words_of(options)), after_success=(), after_end=())
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise UsageError(f"{text} has an unmatched quote", hint="Write it as you would for qsub.") from None
+
+
+def _hosts(patterns: Sequence[str]) -> list[str]:
+    """`gpu-[07-09]` is three nodes here as on Slurm. To Grid Engine it would be a set of characters."""
+    hosts: list[str] = []
+    for pattern in patterns:
+        if not (found := re.fullmatch(r"(.*?)\[([0-9]{1,4}(?:[-,][0-9]{1,4})*)\](.*)", pattern)):
+            hosts += pattern.split(",")
+            continue
+        for part in found[2].split(","):
+            ends = part.split("-")
+            numbers = range(int(ends[0]), int(ends[-1]) + 1)
+            hosts += _hosts([f"{found[1]}{number:0{len(ends[0])}}{found[3]}" for number in numbers])
+    return hosts

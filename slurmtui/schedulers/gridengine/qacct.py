@@ -1,0 +1,150 @@
+"""qacct's records, and how a job ended by them."""
+
+import re
+import time
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from slurmtui.model.job import State
+from slurmtui.remote.command import Command, script
+from slurmtui.schedulers.gridengine import values
+from slurmtui.schedulers.gridengine.facts import Facts
+
+_TIMEOUT = 600
+# Values of `failed`, from execution_states.h.
+_RUNS_AGAIN = (24, 25)
+_AFTER_ITS_SCRIPT = (12, 13, 14, 15, 16)
+_ASKED_FOR_AN_ERROR, _OVER_A_LIMIT, _KILLED = 30, 37, 100
+_SIGNALLED, _SIGKILL = 128, 9
+_NEARLY = 0.95
+
+# Not qacct's own -b: a job that failed to start has no times, and would be left out. Records are cut to
+# the fields that are used, as there can be very many. A date in an unknown form keeps its record.
+_FILTERED = r"""
+since=$1 numbers=$2
+shift 2
+{ "$@"; echo "status $?"; } | awk -v since="$since" -v numbers="$numbers" '
+  function flush() {
+    if (record != "" && (day == "" || day >= since + 0) && (numbers == "" || number in wanted))
+      printf "=\n%s", record
+    record = day = ""
+  }
+  BEGIN { count = split(numbers, each, " "); for (n = 1; n <= count; n++) wanted[each[n]] }
+  /^====/ { flush(); next }
+  /^status / { flush(); last = $0; next }
+  $1 == "jobnumber" { number = $2 }
+  ($1 == "qsub_time" || $1 == "end_time") && NF == 6 {
+    day = $6 * 10000 + (index("JanFebMarAprMayJunJulAugSepOctNovDec", $3) + 2) / 3 * 100 + $4
+  }
+  $1 ~ /^(qname|hostname|job(name|number)|(pe_)?taskid|(qsub|start|end)_time|granted_pe|slots)$/ ||
+  $1 ~ /^(failed|exit_status|cpu|maxvmem|category|cwd)$/ { record = record $0 "\n" }
+  END { print last }'
+"""
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    id: str
+    facts: Facts
+    """As far as accounting has them."""
+    node: str | None
+    start: int | None
+    end: int | None
+    failed: int
+    failure: str
+    status: int
+    cpu: float | None
+    memory_peak: int | None
+
+    @property
+    def is_final(self) -> bool:
+        """A job that failed to start stays in the queue, and runs if its error is cleared."""
+        return self.start is not None and self.failed != _ASKED_FOR_AN_ERROR
+
+    @property
+    def was_killed(self) -> bool:
+        return self.failed == _KILLED
+
+
+class Ending(Struct, frozen=True):
+    state: State
+    note: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+def command(user: str, *, since: float = 0, numbers: Collection[str] = ()) -> Command:
+    argv = ("qacct", "-o", user, "-j", *(numbers if len(numbers) == 1 else ()))
+    day = time.strftime("%Y%m%d", time.gmtime(max(0, since)))
+    filtered = script("qacct", _FILTERED, day, " ".join(numbers), *argv)
+    return Command(filtered, env=values.IN_UTC, timeout=_TIMEOUT, shown=str(Command(argv)))
+
+
+def parse(output: str) -> tuple[list[Record], int | None]:
+    """Oldest first, and qacct's exit status."""
+    body, _, last = output.rstrip("\n").rpartition("\n")
+    records = (_record(block) for block in re.split(r"(?m)^=+$", body))
+    status = values.whole(last.removeprefix("status "))
+    return [record for record in records if record and record.failed not in _RUNS_AGAIN], status
+
+
+def _record(block: str) -> Record | None:
+    fields = {key: value.strip() for key, _, value in (line.partition(" ") for line in block.split("\n"))}
+    number, submit = fields.get("jobnumber", ""), values.moment(fields.get("qsub_time", ""))
+    failed, status = values.whole(fields.get("failed")), values.whole(fields.get("exit_status"))
+    is_a_part = fields.get("pe_taskid", "NONE") != "NONE"
+    if not number.isdecimal() or submit is None or failed is None or status is None or is_a_part:
+        return None
+    task, asked = (
+        values.whole(fields.get("taskid")),
+        re.search(r"(?:^| )-l (\S+)", fields.get("category", "")),
+    )
+    environment = fields.get("granted_pe", "NONE")
+    return Record(
+        id=f"{number}_{task}" if task else number,
+        facts=Facts(
+            number=number,
+            submit=submit,
+            name=fields.get("jobname", ""),
+            workdir=fields["cwd"] if fields.get("cwd", "").startswith("/") else None,
+            slots=values.whole(fields.get("slots")) or 1,
+            parallel_environment=None if environment == "NONE" else environment,
+            requests=values.requests(asked[1]) if asked else {},
+            queue=fields.get("qname"),
+        ),
+        node=fields.get("hostname"),
+        start=values.moment(fields.get("start_time", "")),
+        end=values.moment(fields.get("end_time", "")),
+        failed=failed,
+        failure=fields["failed"].partition(":")[2].strip(),
+        status=status,
+        cpu=values.amount(fields.get("cpu")),
+        # 0 is a job that ended before it was first sampled.
+        memory_peak=int(values.amount(fields.get("maxvmem")) or 0) or None,
+    )
+
+
+def ending(record: Record) -> Ending:
+    """`exit_status` alone is 0 for a job that never started."""
+    failed, status = record.failed, record.status
+    if not failed:
+        return Ending(State.FAILED if status else State.COMPLETED, exit_code=status)
+    if failed in _AFTER_ITS_SCRIPT:
+        return Ending(State.FAILED, f"failed after its script ended: {record.failure}", status)
+    if failed == _ASKED_FOR_AN_ERROR:
+        return Ending(State.FAILED, f"exited with code {status}, which puts a job in an error state", status)
+    if failed not in (_OVER_A_LIMIT, _KILLED):
+        what = "failed" if record.start else "failed to start"
+        return Ending(State.FAILED, f"{what}: {record.failure or f'code {failed}'}")
+    signal = status - _SIGNALLED if status > _SIGNALLED else None
+    asked, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
+    if any(0 < (values.seconds(asked.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
+        return Ending(State.TIMEOUT, signal=signal)
+    memory = (values.amount(asked.get("h_vmem")) or 0) * record.facts.slots
+    if failed == _OVER_A_LIMIT:
+        if memory and (record.memory_peak or 0) >= memory * _NEARLY:
+            return Ending(State.OUT_OF_MEMORY, signal=signal)
+        return Ending(State.FAILED, "killed at a limit on its time, CPU time or memory", signal=signal)
+    if signal == _SIGKILL:
+        return Ending(State.FAILED, "killed (SIGKILL): by qdel, or perhaps for its memory", signal=signal)
+    return Ending(State.FAILED, None if signal else "ended abnormally on its node", signal=signal)

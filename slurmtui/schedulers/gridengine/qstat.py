@@ -1,0 +1,166 @@
+"""qstat's two answers: a row for each job or group of tasks, and all about some jobs."""
+
+import posixpath
+import re
+from collections.abc import Collection
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+
+from slurmtui.model.job import State
+from slurmtui.model.job_id import group_id
+from slurmtui.remote.command import Command, script
+from slurmtui.schedulers.gridengine import markup, values
+from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts
+
+# Bits of JB_type.
+_INTERACTIVE, _BINARY, _ARRAY = 0x1E, 0x40, 0x80
+_STAMP = re.compile(r"^[0-9/]+ [0-9:.]+ \[[0-9:]+\]: (?:error: )?")
+_WITH_THE_CLOCK = '"$@" && date +%s'
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    number: str
+    id: str
+    name: str
+    letters: str
+    submit: int | None
+    start: int | None
+    queue: str | None
+    node: str | None
+    slots: int
+    requests: dict[str, str]
+    waits_for: tuple[str, ...]
+
+    @property
+    def state(self) -> State:
+        letters = set(self.letters)
+        if "E" in letters:
+            return State.FAILED
+        if letters & set("sST"):
+            return State.SUSPENDED
+        if letters & set("rt"):
+            return State.RUNNING
+        return State.PENDING if letters & set("qw") else State.UNKNOWN
+
+
+class Details(Struct, frozen=True):
+    facts: Facts
+    errors: dict[str, str]
+    usage: dict[str, dict[str, float]]
+    """Both by the id of a job or task."""
+    obstacles: tuple[str, ...]
+    """Why it waits, where the site has turned on schedd_job_info."""
+
+
+def rows_command(user: str, states: str = "prs") -> Command:
+    """The states are named, as a .sge_qstat file may choose others."""
+    return _query("-u", user, "-s", states, "-r")
+
+
+def details_command(numbers: Collection[str]) -> Command:
+    return _query("-j", ",".join(numbers))
+
+
+def _query(*options: str) -> Command:
+    argv = ("qstat", "-xml", *options)
+    shown = str(Command(argv))
+    return Command(script("qstat", _WITH_THE_CLOCK, *argv), env=values.IN_UTC, shown=shown)
+
+
+def parse_rows(output: str) -> tuple[list[Row], int]:
+    """With the cluster's time. Raises ValueError."""
+    top = markup.parse(output)
+    if top.tag != "job_info":
+        raise ValueError(f"it begins with <{top.tag}>")
+    return [_row(each) for each in top.iter("job_list")], _clock(output)
+
+
+def parse_details(output: str) -> tuple[dict[str, Details], int]:
+    """By number, without the jobs that have left. Raises ValueError."""
+    top = markup.parse(output)
+    if top.tag not in ("detailed_job_info", "unknown_jobs"):
+        raise ValueError(f"it begins with <{top.tag}>")
+    general = [each.text or "" for each in top.iterfind(".//SME_global_message_list//MES_message")]
+    obstacles: dict[str | None, list[str]] = {}
+    for message in top.iterfind(".//SME_message_list/*"):
+        for number in message.iter("ULNG_value"):
+            obstacles.setdefault(number.text, []).append(message.findtext("MES_message", ""))
+    found = {}
+    for job in top.iterfind("djob_info/*"):
+        facts = _facts(job)
+        errors, usage = {}, {}
+        for task in job.iterfind("JB_ja_tasks/*"):
+            job_id = f"{facts.number}_{task.findtext('JAT_task_number')}" if facts.tasks else facts.number
+            if messages := [each.text or "" for each in task.iter("QIM_message")]:
+                errors[job_id] = _STAMP.sub("", messages[-1]).strip()
+            used = _pairs(task, "JAT_scaled_usage_list", "UA_name", "UA_value")
+            usage[job_id] = {name: values.amount(text) or 0 for name, text in used.items()}
+        found[facts.number] = Details(facts, errors, usage, (*obstacles.get(facts.number, ()), *general))
+    return found, _clock(output)
+
+
+def _clock(output: str) -> int:
+    return int(output.rpartition(">")[2])
+
+
+def _row(job: Element) -> Row:
+    number = job.findtext("JB_job_number", "")
+    if not number.isdecimal():
+        raise ValueError("a job has no number")
+    tasks = sorted(values.indexes(f"0_[{job.findtext('tasks', '')}]"))
+    queue, _, node = job.findtext("queue_name", "").partition("@")
+    predecessors = (*job.iterfind("predecessor_jobs"), *job.iterfind("ad_predecessor_jobs"))
+    return Row(
+        number=number,
+        id=group_id(number, tasks) if tasks else number,
+        name=job.findtext("full_job_name") or job.findtext("JB_name", ""),
+        letters=job.findtext("state", ""),
+        submit=values.moment(job.findtext("JB_submission_time", "")),
+        start=values.moment(job.findtext("JAT_start_time", "")),
+        queue=queue or ",".join(each.text or "" for each in job.iterfind("hard_req_queue")) or None,
+        node=node or None,
+        slots=values.whole(job.findtext("slots")) or 1,
+        requests={each.get("name", ""): each.text or "" for each in job.iterfind("hard_request")},
+        waits_for=tuple(each.text or "" for each in predecessors),
+    )
+
+
+def _pairs(parent: Element, listed: str, key: str, value: str) -> dict[str, str]:
+    """The tags of a list's members differ between versions, so they are not looked at."""
+    members = parent.iterfind(f"{listed}//{key}/..")
+    return {each.findtext(key, ""): each.findtext(value, "") for each in members}
+
+
+def _log_pattern(job: Element, listed: str) -> str | None:
+    by_host = _pairs(job, listed, "PN_host", "PN_path")
+    return by_host.get("") or next(iter(by_host.values()), None)
+
+
+def _facts(job: Element) -> Facts:
+    kind = values.whole(job.findtext("JB_type")) or 0
+    variables = _pairs(job, "JB_env_list", "VA_variable", "VA_value")
+    context = _pairs(job, "JB_context", "VA_variable", "VA_value")
+    first, last, step = (job.findtext(f"JB_ja_structure//RN_{part}", "1") for part in ("min", "max", "step"))
+    tasks = context.get(ONLY_TASKS, "").replace("+", ",") or f"{first}-{last}:{step}"
+    path = None if kind & (_BINARY | _INTERACTIVE) else job.findtext("JB_script_file")
+    submitted_in = variables.get("__SGE_PREFIX__O_WORKDIR", "")
+    return Facts(
+        number=job.findtext("JB_job_number", ""),
+        submit=values.moment(job.findtext("JB_submission_time", "")) or 0,
+        name=job.findtext("JB_job_name", ""),
+        workdir=job.findtext("JB_cwd") or variables.get("__SGE_PREFIX__O_HOME"),
+        stdout=_log_pattern(job, "JB_stdout_path_list"),
+        stderr=_log_pattern(job, "JB_stderr_path_list"),
+        merged=job.findtext("JB_merge_stderr") in ("true", "1"),
+        interactive=bool(kind & _INTERACTIVE),
+        tasks=tasks if kind & _ARRAY else None,
+        cap=values.whole(job.findtext("JB_ja_task_concurrency")) or None,
+        slots=values.whole(job.findtext("JB_pe_range//RN_min")) or 1,
+        parallel_environment=job.findtext("JB_pe"),
+        requests=_pairs(job, "JB_hard_resource_list", "CE_name", "CE_stringval"),
+        queue=",".join(each.text or "" for each in job.iterfind("JB_hard_queue_list//QR_name")) or None,
+        script=posixpath.join(submitted_in, path) if path and path != "STDIN" else None,
+        arguments=tuple(each.text or "" for each in job.iterfind("JB_job_args//ST_name")),
+        tag=context.get(TAG),
+    )

@@ -1,0 +1,164 @@
+"""The jobs that qmaster holds. A poll is one qstat, and a job's details are asked for once."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from slurmtui.errors import Unreachable
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import overlaps
+from slurmtui.model.text import encode
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.gridengine import qstat, records, values
+from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
+from slurmtui.schedulers.gridengine.notebook import Notebook
+from slurmtui.schedulers.gridengine.qstat import Details, Row
+
+Parsed = TypeVar("Parsed")
+
+_JOBS_AT_ONCE = 500
+_WHICH_ARE_FOLDERS = script(
+    "find-log-folders",
+    r"""xargs -0 sh -c 'for path; do [ ! -d "$path" ] || printf "%s\0" "$path"; done' sh""",
+)
+
+
+def failure(host: Host, program: str, result: Result) -> Unreachable:
+    if result.status == NO_SUCH_PROGRAM or "SGE_ROOT" in result.complaint:
+        return Unreachable(
+            f"Grid Engine was not found on {host.name}",
+            result.complaint,
+            'Give the cluster a line in the config such as setup = ". /opt/sge/default/common/settings.sh".',
+        )
+    return Unreachable(
+        f"{program} on {host.name} failed",
+        result.complaint or result.output[:500],
+        "Grid Engine's qmaster may be down, or this may not be one of its submit hosts.",
+    )
+
+
+class Queue:
+    def __init__(self, host: Host, names: Names, notebook: Notebook) -> None:
+        self._host = host
+        self._names = names
+        self._notebook = notebook
+        self._learnt: dict[str, tuple[Facts, object]] = {}
+        self._errors: dict[str, str | None] = {}
+        self.now = 0
+        """By the cluster's clock, at the last answer."""
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self._host.name, self._host.account, self._names)
+
+    async def jobs(self, lane: Lane, only: Collection[str] | None = None) -> list[Job]:
+        user = self._host.account.user
+        everything = await self._ask(qstat.rows_command(user), qstat.parse_rows, lane)
+        rows = [row for row in everything if only is None or row.number in only]
+        now = self.now
+        if stale := {row.number: row for row in rows if self._is_stale(row)}:
+            found = await self.learn(stale, lane)
+            self._learnt |= {number: (each.facts, _asked(stale[number])) for number, each in found.items()}
+            for row in rows:
+                if row.state is State.FAILED and row.number in found:
+                    errors = found[row.number].errors
+                    self._errors |= {job_id: errors.get(job_id) for job_id in _each_task(row)}
+        # A job that waits for another shows as held too, and counts as held by the system (hs).
+        by_hand: Sequence[Row] = ()
+        if any("h" in row.letters and row.waits_for for row in rows):
+            by_hand = await self._ask(qstat.rows_command(user, "huho"), qstat.parse_rows, lane)
+        jobs = [job for row in rows for job in self._records(row, now, by_hand)]
+        present = {row.number for row in everything}
+        failed = {job_id for row in everything if row.state is State.FAILED for job_id in _each_task(row)}
+        self._learnt = {number: each for number, each in self._learnt.items() if number in present}
+        self._errors = {job_id: error for job_id, error in self._errors.items() if job_id in failed}
+        return jobs
+
+    async def details(self, numbers: Collection[str], lane: Lane) -> dict[str, Details]:
+        found: dict[str, Details] = {}
+        ordered = sorted(numbers)
+        for start in range(0, len(ordered), _JOBS_AT_ONCE):
+            command = qstat.details_command(ordered[start : start + _JOBS_AT_ONCE])
+            found |= await self._ask(command, qstat.parse_details, lane)
+        return found
+
+    async def learn(self, numbers: Collection[str], lane: Lane) -> dict[str, Details]:
+        """As `details`, and the notebook keeps them for when the jobs have left."""
+        found = await self.details(numbers, lane)
+        await self._notebook.read(numbers, lane)
+        noted = await self.note([each.facts for each in found.values()], lane)
+        return {facts.number: replace(found[facts.number], facts=facts) for facts in noted}
+
+    async def note(self, jobs: Sequence[Facts], lane: Lane) -> list[Facts]:
+        """Where -o or -e names a folder, the log has its usual name in there."""
+        cell = self.cell
+        paths = {cell.fixed_path(facts, each) for facts in jobs for each in (facts.stdout, facts.stderr)}
+        folders: Collection[str] = ()
+        if listing := b"".join(encode(path) + b"\0" for path in paths if path):
+            folders = (await self._host.run(Command(_WHICH_ARE_FOLDERS, input=listing), lane)).output.split(
+                "\0"
+            )
+
+        def marked(facts: Facts, pattern: str | None) -> str | None:
+            return (
+                f"{pattern.rstrip('/')}/"
+                if pattern and cell.fixed_path(facts, pattern) in folders
+                else pattern
+            )
+
+        jobs = [
+            replace(each, stdout=marked(each, each.stdout), stderr=marked(each, each.stderr)) for each in jobs
+        ]
+        await self._notebook.write(jobs, lane)
+        return jobs
+
+    def _is_stale(self, row: Row) -> bool:
+        facts, asked = self._learnt.get(row.number, (None, None))
+        if facts is None or asked != _asked(row) or row.submit not in (None, facts.submit):
+            return True
+        return row.state is State.FAILED and not self._errors.keys() >= set(_each_task(row))
+
+    def _records(self, row: Row, now: int, by_hand: Sequence[Row]) -> list[Job]:
+        facts, _ = self._learnt.get(row.number, (None, None))
+        if facts is None:
+            # It left between the two questions, and the next poll will say so.
+            facts = self._notebook.facts.get(row.number)
+        if facts is None:
+            return []
+        held = "h" in row.letters and (
+            not row.waits_for or any(overlaps(row.id, each.id) for each in by_hand)
+        )
+        # Each task that failed has its own reason, and later its own record in accounting.
+        job_ids = _each_task(row) if row.state is State.FAILED else [row.id]
+        cell = self.cell
+        return [
+            records.queued(cell, facts, replace(row, id=each), now, held=held, error=self._errors.get(each))
+            for each in job_ids
+        ]
+
+    async def _ask(self, command: Command, parse: Callable[[str], tuple[Parsed, int]], lane: Lane) -> Parsed:
+        result = await self._host.run(command, lane)
+        if result.status:
+            raise failure(self._host, "qstat", result)
+        try:
+            parsed, self.now = await asyncio.to_thread(parse, result.output)
+        except ValueError as error:
+            raise Unreachable(
+                f"The answer of qstat on {self._host.name} cannot be read: {error}",
+                result.complaint or result.output[:500],
+                "Check that this qstat is Grid Engine's, and not that of PBS or Slurm.",
+            ) from None
+        return parsed
+
+
+def _asked(row: Row) -> object:
+    """What shows that qalter has changed a job."""
+    return row.name, row.requests
+
+
+def _each_task(row: Row) -> list[str]:
+    return [f"{row.number}_{index}" for index in sorted(values.indexes(row.id))] or [row.id]

@@ -1,0 +1,276 @@
+"""Grid Engine behind the scheduler seam."""
+
+import asyncio
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.explanation import Explanation
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.log_file import LogFile
+from slurmtui.model.merge import last_moment
+from slurmtui.model.offer import Offer
+from slurmtui.model.spec import MAX_TASKS, JobSpec, Resources
+from slurmtui.model.submission import Recalled, Receipt, Submission
+from slurmtui.model.sweep import Share
+from slurmtui.model.text import first_few
+from slurmtui.model.usage import Measured
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.gridengine import changes, options, qstat, records
+from slurmtui.schedulers.gridengine.accounting import Accounting
+from slurmtui.schedulers.gridengine.facts import Facts, Names
+from slurmtui.schedulers.gridengine.notebook import Notebook
+from slurmtui.schedulers.gridengine.queue import Queue, failure
+from slurmtui.schedulers.gridengine.submitting import Submitter
+from slurmtui.schedulers.scheduler import Listing, NoHistory
+
+_MOST_OBSTACLES = 6
+_CHANGES_AT_ONCE = 2000
+_VIRTUAL = "Memory is virtual memory, which is what Grid Engine counts."
+
+
+class GridEngine:
+    verbs = frozenset(changes.PROGRAMS)
+    first_task = 1
+
+    def __init__(self, host: Host, config: ClusterConfig) -> None:
+        self._host = host
+        self._names = Names.of(config)
+        self._notebook = Notebook(host, read_only=config.read_only)
+        self._queue = Queue(host, self._names, self._notebook)
+        self._accounting = Accounting(host)
+        self._submitter = Submitter(host, self._queue, self._notebook)
+        self._waiting: set[str] = set()
+        """At the last listing, or submitted since."""
+
+    async def version(self) -> str | None:
+        """PBS and Slurm have a qstat too, and Debian's packages install one that has no cell."""
+        usage = await self._host.run(Command(("qstat", "-help")), Lane.POLL)
+        found = re.match(r"(\S*GE|[OG]CS) [0-9].*", usage.output)
+        if not found or (await self._host.run(qstat.rows_command(self._host.account.user), Lane.POLL)).status:
+            return None
+        return f"Grid Engine ({found[0].strip()})"
+
+    async def list_jobs(self) -> Listing:
+        waited = set(self._waiting)
+        live = await self._queue.jobs(Lane.POLL)
+        # Tasks can leave without ever being seen to run, and nothing else would tell of them in time.
+        left = sorted(waited.difference(job.id for job in live))
+        numbers = set(map(family_of, left))
+        await self._notebook.read(numbers, Lane.POLL)
+        gone = _under(left, await asyncio.to_thread(self._gone, numbers, live)) if left else []
+        self._waiting = (self._waiting - waited) | {job.id for job in live if job.state is State.PENDING}
+        return Listing(live + gone)
+
+    async def describe(self, *job_ids: str) -> Listing:
+        return await self._describe(job_ids, Lane.ACTION)
+
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        """With the other tasks of their arrays, which the same reading of qacct has paid for."""
+        listing = await self._describe(sorted(set(map(family_of, job_ids))), Lane.HISTORY)
+        return Listing([job for job in listing.jobs if job.has_ended], listing.notes)
+
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        await self._accounting.read_span(seconds, until)
+        await self._notebook.read_recent(seconds)
+        since, before = time.time() - seconds, time.time() - until
+        accounted = {
+            number
+            for number in self._accounting.numbers
+            if any((record.end or record.facts.submit) >= since for record in self._accounting.of(number))
+        }
+        await self._notebook.read(accounted - self._notebook.facts.keys(), Lane.HISTORY)
+        jobs = await asyncio.to_thread(self._past, accounted | self._notebook.facts.keys())
+        in_span = [
+            job for job in jobs if last_moment(job) >= since and (not until or (job.submit or 0) <= before)
+        ]
+        return Listing(in_span, self._accounting.notes)
+
+    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+        header = options.header(spec, share, self._names)
+        return batch_script(
+            spec, header, "JOB_ID", "SGE_TASK_ID", share.first - self.first_task if share else 0
+        )
+
+    def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
+        return options.with_resources(submission, wanted, name, self._names)
+
+    def asked_for(self, submission: Submission) -> Resources:
+        return options.asked_for(submission, self._names)
+
+    def afresh(self, submission: Submission) -> Submission:
+        return options.afresh(submission)
+
+    async def offer(self) -> Offer:
+        return Offer()
+
+    async def largest_array(self) -> int:
+        settings = (await self._host.run(Command(("qconf", "-sconf")))).output
+        found = re.search(r"(?m)^max_aj_tasks\s+([0-9]+)", settings)
+        return min(int(found[1]) or MAX_TASKS, MAX_TASKS) if found else MAX_TASKS
+
+    async def review(self, submission: Submission) -> tuple[str, ...]:
+        return await self._submitter.review(submission)
+
+    async def submit(self, submission: Submission) -> Receipt:
+        receipt = await self._submitter.submit(submission)
+        self._waiting.add(receipt.job_id)
+        return receipt
+
+    async def recall(self, job: Job) -> Recalled:
+        return await self._submitter.recall(job)
+
+    async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
+        refused = {job_id: "it is not a job's id" for job_id in job_ids if not changes.is_job_id(job_id)}
+        valid = [job_id for job_id in job_ids if job_id not in refused]
+        is_deletion = change.verb is Verb.CANCEL
+        before = await self._queue.jobs(Lane.ACTION, set(map(family_of, valid))) if is_deletion else []
+        for start in range(0, len(valid), _CHANGES_AT_ONCE):
+            batch = valid[start : start + _CHANGES_AT_ONCE]
+            result = await self._host.run(changes.command(change.verb, batch))
+            complaints = changes.complaints(result)
+            if result.status == NO_SUCH_PROGRAM or any("qmaster" in line for line in complaints):
+                raise failure(self._host, changes.PROGRAMS[change.verb], result)
+            refused |= changes.refusals(batch, complaints)
+            done = [job_id for job_id in batch if job_id not in refused]
+            await self._notebook.write(changes.deletions(done, before, self._queue.now), Lane.ACTION)
+        return refused
+
+    async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
+        if path := job.stderr if stderr else job.stdout:
+            return [LogFile(path)]
+        number = family_of(job.id)
+        facts = self._notebook.facts.get(number)
+        if facts and facts.interactive and facts.submit == job.submit:
+            return []
+        usual = Facts(number=number, submit=0, name=job.name, workdir=job.workdir or self._host.account.home)
+        path = self._queue.cell.log_path(usual, job.id, None, stderr=stderr)
+        return [LogFile(path, "Grid Engine's usual name; qacct does not say where a log is")] if path else []
+
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
+        live = await self._queue.details({family_of(job.id) for job in jobs if job.active}, Lane.HISTORY)
+        if unread := {family_of(job.id) for job in jobs if not job.active and not self._final(job)}:
+            with suppress(NoHistory):
+                await self._accounting.read_jobs(unread, awaited=True)
+        measured = {}
+        for job in jobs:
+            details = live.get(family_of(job.id))
+            if job.active and details and (used := details.usage.get(job.id)):
+                measured[job.id] = Measured(
+                    elapsed=max(0, self._queue.now - job.start) if job.start else None,
+                    cpu_used=used.get("cpu"),
+                    memory_peak=int(used.get("maxvmem", 0)) or None,
+                    memory_now=int(used.get("vmem", 0)) or None,
+                    notes=(_VIRTUAL,),
+                )
+            else:
+                waiting = "Its node has not reported yet." if job.active else "Accounting has no figures yet."
+                measured[job.id] = self._final(job) or Measured(notes=(waiting,))
+        return measured
+
+    async def why_waiting(self, job: Job) -> Explanation:
+        number = family_of(job.id)
+        details = (await self._queue.details([number], Lane.ACTION)).get(number)
+        # It blames max_aj_instances for the job's own -tc, and says "hold" of a job that waits for another.
+        known = (
+            "hold state",
+            "error state",
+            *(["max_aj_instances"] if details and details.facts.cap else []),
+        )
+        obstacles = [
+            each for each in (details.obstacles if details else ()) if not any(map(each.__contains__, known))
+        ]
+        return Explanation(headline=job.note, facts=tuple(first_few(obstacles, _MOST_OBSTACLES)))
+
+    async def who_cancelled(self, job: Job) -> str | None:
+        """Only the user's own deletions are told from other kills."""
+        return job.user
+
+    async def _describe(self, job_ids: Sequence[str], lane: Lane) -> Listing:
+        wanted = list(filter(changes.is_job_id, job_ids))
+        if not (numbers := set(map(family_of, wanted))):
+            return Listing([])
+        live = await self._queue.jobs(lane, numbers)
+        queued = {job.id for job in live}
+        if queued.issuperset(wanted):
+            return Listing(_under(wanted, live))
+        await self._notebook.read(numbers, lane)
+        gone = _under(wanted, await asyncio.to_thread(self._gone, numbers, live))
+        heard_of = {family_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
+        notes: tuple[str, ...] = ()
+        if unsettled := {family_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of):
+            try:
+                await self._accounting.read_jobs(unsettled, awaited=lane is Lane.ACTION)
+                notes = self._accounting.notes
+            except Unreachable as error:
+                is_all_there_is = not isinstance(error, NoHistory) and not numbers <= heard_of
+                if lane is Lane.HISTORY or isinstance(error, LinkLost) or is_all_there_is:
+                    raise
+                notes = (error.title,)
+            gone = _under(wanted, await asyncio.to_thread(self._gone, numbers, live))
+        return Listing(_under(wanted, live) + gone, notes)
+
+    def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
+        """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""
+        numbers = {family_of(job.id) for job in gone}
+        final = {
+            (record.id, record.facts.submit)
+            for number in numbers
+            for record in self._accounting.of(number)
+            if record.is_final
+        }
+        never_ran = {job.id for job in gone if job.state is State.CANCELLED and job.start is None}
+        return [job for job in gone if (job.id, job.submit) not in final and job.id not in never_ran]
+
+    def _gone(self, numbers: Collection[str], live: Sequence[Job]) -> list[Job]:
+        families: dict[str, list[Job]] = {}
+        for job in live:
+            families.setdefault(family_of(job.id), []).append(job)
+        cell, jobs = self._queue.cell, []
+        for number in numbers:
+            facts, accounted = records.of_the_last_job(
+                self._notebook.facts.get(number), self._accounting.of(number)
+            )
+            jobs += records.gone(
+                cell, facts, families.get(number, ()), accounted, self._notebook.deletions(number)
+            )
+        return jobs
+
+    def _past(self, numbers: Collection[str]) -> list[Job]:
+        """The queue is not asked, so a job with no word on its end waits until the next poll decides."""
+        cell, jobs = self._queue.cell, []
+        for number in numbers:
+            accounted = self._accounting.of(number)
+            facts, last = records.of_the_last_job(self._notebook.facts.get(number), accounted)
+            earlier = [
+                record for record in accounted if not last or record.facts.submit != last[0].facts.submit
+            ]
+            jobs += [records.ended(cell, None, record, ()) for record in earlier]
+            told = records.gone(cell, facts, (), last, self._notebook.deletions(number), unknown=False)
+            jobs += told or ([cell.job(facts, number, State.PENDING)] if facts and not facts.tasks else [])
+        return jobs
+
+    def _final(self, job: Job) -> Measured | None:
+        for record in self._accounting.of(family_of(job.id)) if not job.active else ():
+            if (record.id, record.start) == (job.id, job.start):
+                return Measured(
+                    elapsed=job.elapsed,
+                    cpu_used=record.cpu,
+                    memory_peak=record.memory_peak,
+                    final=True,
+                    notes=(_VIRTUAL,) if record.memory_peak else (),
+                )
+        return None
+
+
+def _under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
+    found = records_under(job_ids, [job.id for job in jobs])
+    return [jobs[place] for place in sorted(set().union(*found.values()))]

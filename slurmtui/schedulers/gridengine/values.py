@@ -1,0 +1,79 @@
+"""Times, amounts and task lists, as Grid Engine writes them."""
+
+import re
+from calendar import timegm
+from collections.abc import Iterable
+
+from slurmtui.model.job_id import group_id, task_ranges
+
+IN_UTC = {"TZ": "UTC0", "LC_ALL": "C"}
+"""qstat and qacct print times with no zone, in that of their own process."""
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_CLOCK = r"(?P<clock>[0-9]{2}:[0-9]{2}:[0-9]{2})"
+_YEAR, _MONTH, _DAY = r"(?P<year>[0-9]{4})", r"(?P<month>[0-9]{2})", r"(?P<day>[0-9]{1,2})"
+_MOMENTS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_YEAR}-{_MONTH}-{_DAY}[T ]{_CLOCK}",
+        rf"\w+ (?P<month>{'|'.join(_MONTHS)}) +{_DAY} {_CLOCK} {_YEAR}",
+        rf"{_MONTH}/{_DAY}/{_YEAR} {_CLOCK}",
+    )
+]
+_NUMBER = r"[0-9]{1,18}(?:\.[0-9]*)?"
+_LATEST_EPOCH = 10**11
+
+
+def moment(text: str) -> int | None:
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        # Later forks count in milliseconds or microseconds.
+        epoch = int(text)
+        while epoch > _LATEST_EPOCH:
+            epoch //= 1000
+        return epoch or None
+    if not (found := next(filter(None, (pattern.match(text) for pattern in _MOMENTS)), None)):
+        return None
+    month = _MONTHS.index(found["month"]) + 1 if found["month"] in _MONTHS else int(found["month"])
+    if not 1 <= month <= 12 or int(found["year"]) <= 1970:
+        return None
+    return timegm((int(found["year"]), month, int(found["day"]), *map(int, found["clock"].split(":"))))
+
+
+def whole(text: str | None) -> int | None:
+    """The number that it starts with."""
+    return int(found[0]) if (found := re.match("[0-9]{1,18}", text or "")) else None
+
+
+def seconds(text: str | None) -> int | None:
+    """`300`, or `H:M:S` in which any part may be empty."""
+    if not text or not re.fullmatch(rf"{_NUMBER}|(?:[0-9]{{0,9}}:){{2}}[0-9]{{0,9}}", text):
+        return None
+    return sum(int(float(part or 0)) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+
+
+def amount(text: str | None) -> float | None:
+    """With a unit such as `s`, `GB` or `G`. A small `k`, `m`, `g` or `t` counts in thousands."""
+    if not (found := re.fullmatch(rf"({_NUMBER})([kmgtKMGT]?)[Bs]?", text or "")):
+        return None
+    power = " kmgt".index(found[2].lower() or " ")
+    return float(found[1]) * float((1000 if found[2].islower() else 1024) ** power)
+
+
+def requests(text: str) -> dict[str, str]:
+    """What follows `-l`."""
+    pairs = (each.partition("=") for each in re.split(r"[,\s]+", text) if each)
+    return {name: value if equals else "true" for name, equals, value in pairs}
+
+
+def ranges(tasks: str) -> list[range]:
+    return task_ranges(f"0_[{tasks}]")
+
+
+def indexes(job_id: str) -> set[int]:
+    """An array has at most max_aj_tasks, so they can be spelled out."""
+    return {index for each in task_ranges(job_id) for index in each}
+
+
+def task_list(tasks: Iterable[int]) -> str:
+    """Such as `1,3-9:2`."""
+    return group_id("0", sorted(tasks)).partition("_")[2].strip("[]")

@@ -1,0 +1,198 @@
+"""What is read from Grid Engine's programs, and what is written for them."""
+
+import subprocess
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.errors import UsageError
+from slurmtui.model.job import State
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.submission import Submission
+from slurmtui.model.text import decode, encode
+from slurmtui.remote.command import Result
+from slurmtui.remote.host import Account
+from slurmtui.schedulers.gridengine import (
+    changes,
+    markup,
+    notebook,
+    options,
+    qacct,
+    qstat,
+    qsub,
+    records,
+    values,
+)
+from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
+
+CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), Names())
+ANY_BYTES = st.binary(max_size=30).map(decode) | st.text(alphabet="<>&;%lt/a'\"\n ", max_size=12)
+
+
+def submission(*native, script=b"#!/bin/sh\n", **fields):
+    return Submission(script=script, file_name="a.sh", workdir="/w", native_options=native, **fields)
+
+
+def accounted(**fields):
+    usual = {
+        "jobnumber": 7,
+        "taskid": "undefined",
+        "qsub_time": "Thu Jan  1 00:00:00 2026",
+        "start_time": "Thu Jan  1 00:00:10 2026",
+        "end_time": "Thu Jan  1 00:01:10 2026",
+        "failed": 0,
+        "exit_status": 0,
+    }
+    return "=====\n" + "".join(f"{key:13}{value}   \n" for key, value in (usual | fields).items())
+
+
+def record(**fields):
+    return qacct.parse(accounted(**fields) + "status 0\n")[0][0]
+
+
+@given(ANY_BYTES.filter(lambda text: "%lt;" not in text))
+def test_any_bytes_in_qstats_xml_stay_text(text):
+    escaped = text.replace("&", "&amp;").replace("<", "%lt;").replace(">", "&gt;")
+    top = markup.parse(f"<?xml version='1.0'?>\n<a x='y'><b>{escaped}</b><><c/></></a>\n")
+    assert top.findtext("b") == text
+
+
+@given(st.integers(0, 75))
+def test_an_answer_that_is_cut_short_is_not_an_empty_queue(length):
+    whole = "<job_info><job_list><JB_job_number>7</JB_job_number></job_list></job_info>\n9"
+    assert [row.id for row in qstat.parse_rows(whole)[0]] == ["7"]
+    with pytest.raises(ValueError):
+        qstat.parse_rows(whole[:length])
+
+
+@given(st.integers(10**8, 4 * 10**9))
+def test_every_form_of_a_moment(epoch):
+    utc = time.gmtime(epoch)
+    forms = [time.strftime(form, utc) for form in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %H:%M:%S.123")]
+    assert {values.moment(text) for text in (*forms, time.asctime(utc), str(epoch))} == {epoch}
+
+
+@given(st.text(alphabet="0123456789:./-TGkBs é", max_size=20))
+def test_no_value_is_fatal(text):
+    assert all(
+        (read(text) or 0) >= 0 for read in (values.moment, values.seconds, values.amount, values.whole)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "state", "words"),
+    [
+        ({}, State.COMPLETED, None),
+        ({"exit_status": 137}, State.FAILED, None),
+        ({"failed": "26  : opening input/output file", "start_time": "-/-"}, State.FAILED, "failed to start"),
+        ({"failed": "100 : assumedly after job", "exit_status": "137 (Killed)"}, State.FAILED, "qdel"),
+        ({"failed": 37, "exit_status": 137, "category": "-u x -l h_rt=0:1:0,a=b"}, State.TIMEOUT, None),
+        ({"failed": 100, "exit_status": 138, "category": "-l s_rt=59"}, State.TIMEOUT, None),
+        ({"failed": 37, "category": "-l h_rt=99,h_vmem=1G", "maxvmem": "1.1GB"}, State.OUT_OF_MEMORY, None),
+        ({"failed": 37}, State.FAILED, "limit"),
+        ({"failed": 30, "exit_status": 100}, State.FAILED, "error state"),
+        ({"failed": "15 : in epilog"}, State.FAILED, "after its script"),
+    ],
+)
+def test_how_a_job_ended(fields, state, words):
+    ending = qacct.ending(record(**fields))
+    assert ending.state is state
+    assert words in ending.note if words else ending.note is None
+
+
+def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(tmp_path):
+    old = {"qsub_time": "Mon Dec  1 00:00:00 2025", "end_time": "Tue Dec  2 00:00:00 2025"}
+    never = {"start_time": "-/-", "end_time": "-/-", "failed": 26}
+    text = accounted(jobnumber=1, **old) + accounted(jobnumber=2, **never) + accounted(jobnumber=3)
+    (tmp_path / "qacct").write_text(f"#!/bin/sh\ncat <<'END'\n{text}Total System Usage\nEND\n")
+    (tmp_path / "qacct").chmod(0o755)
+
+    def read(**wanted):
+        argv, environment = qacct.command("ada", **wanted).argv, {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+        found, status = qacct.parse(subprocess.check_output(argv, env=environment, text=True))
+        return [each.id for each in found], status
+
+    assert read(since=values.moment("2025-12-31T12:00:00")) == (["2", "3"], 0)
+    assert read(numbers=["1", "3"]) == (["1", "3"], 0)
+
+
+def test_a_reused_number_takes_nothing_from_the_earlier_job():
+    earlier = record()
+    later = Facts(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
+    assert records.of_the_last_job(later, [earlier]) == (later, [])
+    older = Facts(number="7", submit=1, name="old", workdir="/old")
+    assert records.of_the_last_job(older, [earlier]) == (None, [earlier])
+
+
+def test_each_task_that_has_left_is_told_of_once():
+    done = record(taskid=2)
+    facts = Facts(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
+    deletion = notebook.Deletion(id="7_[2-4]", submit=facts.submit, at=facts.submit + 5)
+    jobs = records.gone(CELL, facts, [CELL.job(facts, "7_[5-6]", State.PENDING)], [done], [deletion])
+    assert {job.id: job.state for job in jobs} == {
+        "7_1": State.UNKNOWN,
+        "7_2": State.COMPLETED,
+        "7_[3-4]": State.CANCELLED,
+    }
+
+
+@given(ANY_BYTES)
+def test_notes_hold_any_path_and_survive_damage(text):
+    facts = Facts(number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text})
+    line = notebook.encode(facts)
+    later = line.replace('"version": 1', '"version": 2')
+    assert notebook.decode(f"{line[:20]}\n7 []\n{later}{line}") == [facts]
+
+
+def test_notes_of_version_1_are_read():
+    text = '7 {"version": 1, "deletion": {"id": "7_[2-4]", "submit": 5, "at": 9}}\n'
+    assert notebook.decode(text) == [notebook.Deletion(id="7_[2-4]", submit=5, at=9)]
+
+
+@given(ANY_BYTES.filter(lambda text: text and "\n" not in text), st.integers(2, 64), st.integers(1, 10**6))
+def test_a_header_reads_back_as_what_was_asked(text, cpus, seconds):
+    wanted = Resources(cpus=cpus, gpus=2, memory=cpus << 30, time=seconds, partition=text, array="1-9%2")
+    lines = options.header(JobSpec(name=text, resources=wanted), None, Names())
+    script = encode("\n".join(["#!/bin/bash", *lines, "#$ -q other", ""]))
+    assert options.asked_for(submission(script=script), Names()) == wanted
+    name = options.last(options.directives(script), "-N")
+    assert name.isascii() and not name[0].isdigit() and not set(name) & set(" /:@\\*?")
+
+
+@given(st.sets(st.integers(1, 60), min_size=1))
+def test_any_tasks_are_one_range_less_its_gaps(tasks):
+    argv = qsub.command(submission("-t", values.task_list(tasks))).argv
+    (covering,) = values.ranges(argv[argv.index("-t") + 1])
+    gaps = {task for each in values.ranges(argv[4].replace(" ", ",")) for task in each}
+    assert set(covering) - gaps == tasks
+    assert ("-h" in argv) == bool(gaps)
+
+
+@pytest.mark.parametrize(
+    "native",
+    [
+        "other.sh",
+        "--time=5",
+        "-sync y",
+        "-verify",
+        "-b y",
+        "-t 0-9",
+        "-t 9-1",
+        "-t 1-999999999",
+        "-N",
+        "-pe smp",
+    ],
+)
+def test_options_that_would_mislead_are_refused(native):
+    with pytest.raises(UsageError) as refusal:
+        qsub.check(submission(*native.split()))
+    assert refusal.value.hint
+
+
+def test_only_ids_reach_qdel_and_a_job_that_has_ended_is_no_refusal():
+    words = ("7", "7_3", "7_[1-9:2,12]", "all", "*", "-u", "7_", "7_[]", "0")
+    assert list(filter(changes.is_job_id, words)) == list(words[:3])
+    said = b'denied: job "8" does not exist\nada - you lack the privileges to delete the job "9"\n'
+    assert list(changes.refusals(["7", "8", "9_1"], changes.complaints(Result(1, said, b"")))) == ["9_1"]
