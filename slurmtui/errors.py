@@ -24,6 +24,10 @@ class PermissionDenied(ActionFailed):
     """A file or folder may not be read."""
 
 
+class NameTaken(ActionFailed):
+    """The cluster has a job of that name, which the new one could replace."""
+
+
 class UsageError(SlurmtuiError):
     """The command line, the config or a job file is wrong."""
 

@@ -9,7 +9,7 @@ from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_error, remark
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import naming, tasks_affected
+from slurmtui.model.effects import cost_of, naming, tasks_affected
 from slurmtui.model.outcome import Effect
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def mend(job: str, yes: bool) -> None:
 
 COMMANDS = (
     _plain_command(Verb.CANCEL, "Cancel jobs."),
-    _plain_command(Verb.HOLD, "Keep waiting jobs from starting."),
+    _plain_command(Verb.HOLD, "Keep waiting jobs from starting. On Kubernetes, suspend a Job."),
     _plain_command(Verb.RELEASE, "Let held jobs start."),
     _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start."),
     signal,
@@ -117,11 +117,12 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
         for target in targets.values()
         if (tasks := tasks_affected(change.verb, target.job_id, target.records))
     ]
+    cost = cost_of(change.verb, [job for target in targets.values() for job in target.records])
     if (
         named
         and not yes
-        and change.verb not in _HARMLESS
-        and not await confirm(f"{change.wording(', '.join(named))}?")
+        and (cost or change.verb not in _HARMLESS)
+        and not await confirm(f"{cost or ''} {change.wording(', '.join(named))}?".strip())
     ):
         remark("Nothing was changed.")
         return 1

@@ -9,7 +9,7 @@ import click
 
 from slurmtui.cli.invocation import Invocation, cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_table, remark
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import ActionFailed, NameTaken, UsageError
 from slurmtui.model.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first."
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
 @_follow_option
 @click.option("--dry-run", is_flag=True, help="Print the script and the tasks, and stop.")
+@click.option("--replace", is_flag=True, help="Where names must differ, delete the job that has this name.")
 @click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
 @_yes_option
 def submit(
@@ -42,10 +43,11 @@ def submit(
     workdir: str | None,
     follow: bool,
     dry_run: bool,
+    replace: bool,
     soonest: bool,
     yes: bool,
 ) -> None:
-    """Submit a batch script or a .toml job file, and print its cluster:id.
+    """Submit a batch script, a .toml job file or a .yaml manifest, and print its cluster:id.
 
     With -c repeated, a sweep is dealt out over those clusters.
     """
@@ -92,7 +94,9 @@ def submit(
         if dry_run:
             _print_plan(planned)
             return 0
-        return await _send(workspace, lambda sending: sending.send(planned, code), follow=follow)
+        return await _send(
+            workspace, lambda sending: sending.send(planned, code), follow=follow, replace=replace
+        )
 
     finish(run(work))
 
@@ -126,7 +130,7 @@ def rerun(
         submission = again.submission(only_failed=failed, more=more)
         submission = replace(submission, native_options=(*submission.native_options, *native_options))
         what = f"{counted(len(again.failed), 'failed task')} of " if failed and again.failed else ""
-        remark(printable(f"Rerun of {what}{again.job.ref} in {submission.workdir}:"))
+        remark(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
         remark(f"  {printable(submission.as_words)}")
         for notice in (
             *again.notices,
@@ -158,14 +162,24 @@ async def _agrees(question: str) -> bool:
     return agreed
 
 
-async def _send(workspace: "Workspace", work: "Callable[[Sending], Awaitable[None]]", *, follow: bool) -> int:
+async def _send(
+    workspace: "Workspace",
+    work: "Callable[[Sending], Awaitable[None]]",
+    *,
+    follow: bool,
+    replace: bool = False,
+) -> int:
     import asyncio
 
     from slurmtui.cli.following import Follower
     from slurmtui.cli.progress import showing
+    from slurmtui.cli.prompts import confirm
     from slurmtui.services.submitting.sending import Sending
 
-    sending = Sending(workspace.config.download_dir, lambda receipt: print_data(receipt.ref))
+    async def may_replace(taken: NameTaken) -> bool:
+        return replace or (sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?"))
+
+    sending = Sending(workspace.config.download_dir, lambda receipt: print_data(receipt.ref), may_replace)
     follower = Follower(workspace, sending)
     try:
         async with showing(lambda: sending.upload):
@@ -202,8 +216,8 @@ def _print_plan(planned: "Plan") -> None:
     for part in planned.parts:
         submission = part.submission
         options = f", with {' '.join(submission.native_options)}" if submission.native_options else ""
-        remark(f"Would run in {submission.workdir} on {part.cluster.name}{options}:")
-        script = submission.script
+        remark(f"Would run in {submission.place} on {part.cluster.name}{options}:")
+        script = part.shown
         sys.stdout.buffer.write(
             printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script
         )

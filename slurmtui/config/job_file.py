@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
 from slurmtui.config.paths import local_path
+from slurmtui.config.pod_values import check_secrets, check_shared_memory, check_volumes
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
 from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, Script
@@ -38,6 +39,8 @@ class _Resources(Struct, kw_only=True):
     exclude: list[str] | str = []
     array: str | None = None
     native: list[str] | str = []
+    shared_memory: str | None = None
+    retries: Annotated[int, Meta(ge=0, le=1000)] | None = None
 
 
 class _Environment(Struct, kw_only=True):
@@ -46,6 +49,8 @@ class _Environment(Struct, kw_only=True):
     venv: str | None = None
     container: str | None = None
     variables: dict[str, Any] = {}
+    secrets: dict[str, str] = {}
+    volumes: dict[str, str] = {}
 
 
 class _Code(Struct, kw_only=True):
@@ -152,6 +157,7 @@ def _resources(path: Path, written: _Resources) -> Resources:
     fields = _as_lines(path, "resources", written)
     fields["memory"] = _amount(path, "memory", written.memory, parse_size, '"16G" or "500M"')
     fields["time"] = _amount(path, "time", written.time, parse_duration, '"90m", "2h" or "1-12:00:00"')
+    check_shared_memory(path, "resources.shared_memory", fields["shared_memory"])
     for option in fields["native"]:
         if not option.startswith("-"):
             hint = 'Write each option with its value, as in ["--constraint=a100"].'
@@ -172,6 +178,8 @@ def _resources(path: Path, written: _Resources) -> Resources:
 def _environment(path: Path, written: _Environment) -> Environment:
     fields = _as_lines(path, "environment", written)
     fields["modules"] = tuple(word for each in fields["modules"] for word in each.replace(",", " ").split())
+    check_secrets(path, "environment.secrets", written.secrets)
+    check_volumes(path, "environment.volumes", written.volumes)
     fields["variables"] = {}
     for name, value in written.variables.items():
         key = f"environment.variables.{name}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slurmtui.config.paths import default_config_file, local_path
+from slurmtui.config.pod_values import check_shared_memory, check_volumes, is_path
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.errors import UsageError
@@ -83,6 +84,7 @@ def _checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterCo
             raise wrong_key(path, f"{key}.{field}", error.title, error.hint) from None
     if cluster.user is not None and not is_user_name(cluster.user):
         raise wrong_key(path, f"{key}.user", f"{cluster.user!r} is not a user name", "Give your login name.")
+    _check_pod_keys(path, key, cluster)
     files = {
         field: str(local_path(value, path.parent))
         for field in ("ssh_config", "identity_file")
@@ -92,3 +94,12 @@ def _checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterCo
         if not os.path.exists(file):
             raise wrong_key(path, f"{key}.{field}", f"{file} does not exist", "Correct the path.")
     return replace(cluster, **files)
+
+
+def _check_pod_keys(path: Path, key: str, cluster: ClusterConfig) -> None:
+    check_volumes(path, f"{key}.volumes", cluster.volumes)
+    check_shared_memory(path, f"{key}.shared_memory", cluster.shared_memory)
+    paths = [("files_paths", each) for pair in cluster.files_paths.items() for each in pair]
+    for field, text in (*paths, ("workdir", cluster.workdir or "/")):
+        if not is_path(text):
+            raise wrong_key(path, f"{key}.{field}", f"{text!r} is not a whole path", "Start it with a slash.")

@@ -28,6 +28,16 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     memory_resource: str | None = None
     context: str | None = None
     namespace: str | None = None
+    selector: str | None = None
+    labels: dict[str, str] = {}
+    image: str | None = None
+    gpu_type_label: str = "nvidia.com/gpu.product"
+    volumes: dict[str, str] = {}
+    """By the path in the pod."""
+    shared_memory: str | None = None
+    workdir: str | None = None
+    files_paths: dict[str, str] = {}
+    """From a path in the pod to the same folder on the files host."""
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -8,11 +8,11 @@ from slurmtui.model.job_id import is_task_group, natural_order
 from slurmtui.model.job_report import summarise, tally
 
 ArrayKey = tuple[str, str, str | None]
-"""Cluster, id and working directory. The last tells it from an earlier array with the same id."""
+"""Cluster, id, and uid or working directory. The last tells it from an earlier array with the same id."""
 
 
 def array_key(task: Job) -> ArrayKey:
-    return (task.cluster, task.id.partition("_")[0], task.workdir)
+    return (task.cluster, task.id.partition("_")[0], task.uid or task.workdir)
 
 
 class Array:

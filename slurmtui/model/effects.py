@@ -16,7 +16,7 @@ Verdict = tuple[Effect, str]
 def applies_to(verb: Verb, job: Job) -> bool:
     match verb:
         case Verb.HOLD:
-            return job.state is State.PENDING and not job.held
+            return (job.state is State.PENDING or job.stops_if_held) and not job.held
         case Verb.RELEASE:
             return job.held
         case Verb.REQUEUE:
@@ -36,6 +36,13 @@ def tasks_affected(verb: Verb, job_id: str, records: Sequence[Job]) -> int:
 def naming(job: Job, tasks: int) -> str:
     """A job, for a confirmation."""
     return f'{job.ref} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
+
+
+def cost_of(verb: Verb, records: Sequence[Job]) -> str | None:
+    """What is lost by a change that usually loses nothing."""
+    if verb is Verb.HOLD and any(job.stops_if_held for job in records):
+        return "What runs is stopped, and starts from the beginning when released. Its log is saved."
+    return None
 
 
 def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:

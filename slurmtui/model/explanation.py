@@ -15,6 +15,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     place: tuple[int, int] | None = None
     """In its partition's queue, and the length of that."""
     causes: tuple[Cause, ...] = ()
+    events: tuple[str, ...] = ()
     cure: Change | None = None
     """What would let a job start that otherwise never will."""
 
@@ -27,12 +28,13 @@ class Explanation(Struct, frozen=True, kw_only=True):
             lines.append(f"Number {place:,} of the {length:,} that you can see waiting for its partition")
         if self.estimated_start:
             lines.append(f"The scheduler expects it to start by {format_time(self.estimated_start)[:-3]}")
-        return lines
+        return [*lines, *self.events]
 
     def as_json(self) -> dict[str, object]:
         return {
             "explanation": self.headline,
             "facts": list(self.facts),
+            "events": list(self.events),
             "estimated_start": iso_time(self.estimated_start),
             "queue_position": self.place[0] if self.place else None,
             "causes": [{"cause": cause.words, "tasks": list(cause.tasks)} for cause in self.causes],

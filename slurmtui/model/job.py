@@ -57,7 +57,11 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     stderr: str | None = None
     raw_id: str | None = None
     """The scheduler's own number for an array task, where it has one."""
+    uid: str | None = None
+    """Where ids are names that can be used again at once, what tells such jobs apart."""
     held: bool = False
+    stops_if_held: bool = False
+    """It runs, and can be held all the same. Once released, it starts from the beginning."""
     doomed: bool = False
     """It will never start unless it is changed."""
     stdout_pattern: str | None = None

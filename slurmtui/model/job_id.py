@@ -116,4 +116,7 @@ def _meet(first: range, second: range) -> bool:
 
 def natural_order(job_id: str) -> tuple[int, ...]:
     """Sorts `9` before `10`, and `12_2` before `12_10`."""
-    return tuple(int(number) for number in re.findall(r"[0-9]+", job_id)[:2])
+    # The digits in an id that is a name say nothing of its order.
+    family = family_of(job_id)
+    numbered = job_id if family.isdecimal() else f"0{job_id[len(family) :]}"
+    return tuple(int(number) for number in re.findall(r"[0-9]+", numbered)[:2])

@@ -12,6 +12,8 @@ _LATEST_REQUEUE = 86400
 
 def same_job(earlier: Job, later: Job) -> bool:
     """For two records with one id. A requeue changes the submit time, and so does reusing the id."""
+    if earlier.uid and later.uid:
+        return earlier.uid == later.uid
     if earlier.submit == later.submit:
         return True
     soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
@@ -89,7 +91,12 @@ def last_moment(job: Job) -> int:
 def outcome_unknown(job: Job) -> Job:
     """A job that left the queue unseen did not necessarily complete."""
     return replace(
-        job, state=State.UNKNOWN, native_state=None, reason=None, note="left the queue; outcome not known yet"
+        job,
+        state=State.UNKNOWN,
+        native_state=None,
+        reason=None,
+        stops_if_held=False,
+        note="left the queue; outcome not known yet",
     )
 
 

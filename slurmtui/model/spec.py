@@ -29,6 +29,9 @@ class Resources(Struct, frozen=True, kw_only=True):
     array: str | None = None
     """Indexes, such as `0-9` or `1,3,7%2`."""
     native: tuple[str, ...] = ()
+    shared_memory: str | None = None
+    """A size, or `host`."""
+    retries: int | None = None
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -39,6 +42,10 @@ class Environment(Struct, frozen=True, kw_only=True):
     venv: str | None = None
     container: str | None = None
     variables: Mapping[str, str] = {}
+    secrets: Mapping[str, str] = {}
+    """For each variable, where the cluster keeps its value."""
+    volumes: Mapping[str, str] = {}
+    """By the path in the container."""
 
 
 class Script(Struct, frozen=True):

@@ -16,6 +16,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     file_name: str
     """Names the job, unless the script or an option does."""
     workdir: str
+    """Empty where that is left to a container's image."""
     path: str | None = None
     """Where exactly these bytes already are on the cluster, if anywhere."""
     native_options: tuple[str, ...] = ()
@@ -25,6 +26,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     """The ids of jobs that it waits for."""
     tag: str = ""
     """Sent twice with one tag, it makes one job."""
+    is_rerun: bool = False
+    """It runs beside the job that it repeats, also where names must differ."""
+
+    @property
+    def place(self) -> str:
+        return self.workdir or "the container's own folder"
 
     @property
     def as_words(self) -> str:
@@ -49,8 +56,12 @@ class Receipt(Struct, frozen=True):
         return f"{self.cluster}:{self.job_id}"
 
 
+def is_manifest(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml", ".json"))
+
+
 def mend_script(script: bytes, name: str) -> bytes:
-    """Undo what editors do that sbatch and the shell refuse; refuse what is no script."""
+    """Undo what editors do that sbatch and the shell refuse; refuse what is no script or manifest."""
     if len(script) > MAX_SCRIPT_BYTES:
         raise UsageError(
             f"{name} is larger than a batch script may be (4 MiB)",
@@ -61,11 +72,13 @@ def mend_script(script: bytes, name: str) -> bytes:
     script = script.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
     if b"\n" not in script:
         script = script.replace(b"\r", b"\n")
-    script = script.lstrip()
-    if not script:
+    if not script.strip():
         raise UsageError(f"{name} is empty", hint="Save the script, then submit it again.")
     if b"\0" in script:
         raise UsageError(f"{name} is not a text file", hint="Submit a script that runs this program.")
+    if is_manifest(name) and not script.lstrip().startswith(b"#!"):
+        return script
+    script = script.lstrip()
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
         raise UsageError(f"{name} does not name its interpreter", hint="Make its first line: #!/bin/bash")
     return script

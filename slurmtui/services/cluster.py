@@ -5,9 +5,10 @@ import asyncio
 from msgspec.structs import replace
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.errors import ActionFailed, NotFound, Unreachable
 from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
+from slurmtui.model.job import Job
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.choice import ChosenFiles
 from slurmtui.remote.files.local import LocalFiles
@@ -17,10 +18,12 @@ from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
+from slurmtui.schedulers.containers import Containers
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.runs import Runs
 from slurmtui.services.transfers.record import Record
+from slurmtui.services.volumes import HOW_TO_REACH_FILES, Volumes
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
 
@@ -53,7 +56,38 @@ class Cluster:
         )
         """As the scheduler sees them, which `files` may not."""
         self._other_files = _files_host(name, config, transports, log)
-        self.files: Files = self._other_files or self.host_files
+        storage = self._other_files or self.host_files
+        self.volumes = Volumes(name, config, self.scheduler, storage) if self.containers else None
+        self.files: Files = self.volumes.files if self.volumes else storage
+        """By the paths that its jobs use."""
+
+    @property
+    def containers(self) -> Containers | None:
+        return self.scheduler if isinstance(self.scheduler, Containers) else None
+
+    @property
+    def start_folder(self) -> str:
+        """For `files`, where no job says where to look."""
+        containers = self.containers
+        return (containers.usual_folder or "/") if containers else self.host.account.start_folder
+
+    def folder_of(self, job: Job) -> str:
+        if job.workdir is None:
+            lacks_storage = self.volumes and not (self.config.files_host or self.config.files_paths)
+            raise NotFound(
+                f"The working directory of {job.ref} is not known",
+                "It has no workingDir and mounts no volume." if self.volumes else "",
+                HOW_TO_REACH_FILES if lacks_storage else "",
+            )
+        return job.workdir
+
+    async def shell_for(self, path: str) -> tuple[Host, str]:
+        """A host whose commands see this path of a job's, and what they call it."""
+        if not self.volumes:
+            return self.host, path
+        if self._other_files:
+            await self._other_files.prepare()
+        return self._other_files.host if self._other_files else self.host, self.volumes.stored_at(path)
 
     async def connect(self, *, may_ask: bool = True) -> None:
         if may_ask and self._other_files:

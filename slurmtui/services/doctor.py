@@ -9,6 +9,7 @@ from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.schedulers.registry import means_no_history
 from slurmtui.schedulers.scheduler import History
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.volumes import HOW_TO_REACH_FILES
 from slurmtui.services.workspace import Workspace
 
 Report = Callable[[Check], object]
@@ -114,10 +115,14 @@ async def _accounting(cluster: Cluster) -> Check:
 
 async def _files(cluster: Cluster) -> Check:
     home, files_host = cluster.host.account.home, cluster.config.files_host
+    if cluster.volumes:
+        home = cluster.start_folder
+        if not cluster.volumes.reaches(home):
+            return Check(Step.FILES, Verdict.WARNING, f"{home} cannot be reached. {HOW_TO_REACH_FILES}")
     try:
         await cluster.files.list(home)
     except NotFound as error:
-        if files_host is None:
+        if files_host is None or cluster.volumes:
             raise
         # A transfer node may mount the scratch folders alone.
         return Check(Step.FILES, Verdict.WARNING, error.title)

@@ -12,6 +12,7 @@ from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_screen import LogScreen
+from slurmtui.schedulers.containers import HasEvents
 from slurmtui.schedulers.explaining import Explains
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import NoLogFolder, locate
@@ -53,6 +54,8 @@ class Explainer:
         scheduler = cluster.scheduler if isinstance(cluster.scheduler, Explains) else None
         waiting = next((each for each in tasks or [job] if each.state is State.PENDING), None)
         found = await scheduler.why_waiting(waiting) if scheduler and waiting else Explanation()
+        if isinstance(cluster.scheduler, HasEvents):
+            found = replace(found, events=tuple(await cluster.scheduler.events(job)))
         if tasks:
             return await self._of_array(cluster, job, tasks, found, progress)
         headline = explain(job)

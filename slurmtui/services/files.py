@@ -1,15 +1,12 @@
 """Looking at a job's working directory."""
 
-from slurmtui.errors import NotFound
 from slurmtui.model.files import FileEntry, FileKind, folders_first
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
 
 
 def path_in_workdir(cluster: Cluster, job: Job, path: str = ".") -> str:
-    if job.workdir is None:
-        raise NotFound(f"The working directory of {job.ref} is not known")
-    return cluster.host.account.absolute(path, job.workdir)
+    return cluster.host.account.absolute(path, cluster.folder_of(job))
 
 
 async def list_folder(cluster: Cluster, folder: str) -> list[FileEntry]:

@@ -33,6 +33,8 @@ class Page(Struct, frozen=True):
 def identity_of(config: ClusterConfig) -> str:
     """From where the config points, so that renaming a cluster loses nothing and mixes up nothing."""
     parts = [config.host, config.user, config.port, config.ssh_config, config.scheduler, config.setup]
+    if config.context or config.namespace:
+        parts += [config.context, config.namespace]
     if config.host is None:
         parts += [os.uname().nodename, os.environ.get("SLURM_CONF"), os.environ.get("SLURM_CLUSTERS")]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

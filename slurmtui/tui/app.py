@@ -149,7 +149,7 @@ class SlurmtuiApp(App[None]):
             cluster = self.workspace.cluster(job.cluster) if job else clusters[0] if clusters else None
             if cluster is None:
                 raise UsageError("There is no cluster whose files could be shown")
-            folder = event.folder or (job and job.workdir) or cluster.host.account.start_folder
+            folder = event.folder or (job and job.workdir) or cluster.start_folder
         except SlurmtuiError as error:
             toast(self, str(error), "warning")
         else:

@@ -78,12 +78,25 @@ def end_processes(uids: set[int]) -> None:
         reap()
 
 
+def remove_cgroups(record: Path) -> bool:
+    """Those that a daemon has listed there. The kernel frees one a moment after its last process."""
+    groups = record.read_text().splitlines() if record.exists() else []
+    deadline = time.monotonic() + 30
+    while (groups := list(filter(os.path.isdir, groups))) and time.monotonic() < deadline:
+        for folder in [folder for group in groups for folder, _, _ in os.walk(group, topdown=False)]:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        time.sleep(0.02)
+    return not groups
+
+
 def clean_up(root: Path) -> bool:
     users = [user for user in pwd.getpwall() if Path(user.pw_dir).is_relative_to(root)]
     end_processes({user.pw_uid for user in users})
     failures = [subprocess.call(["userdel", "--force", user.pw_name]) for user in users]
     for service in Path("/etc/pam.d").glob(f"{root.name}-*"):
         service.unlink()
+    failures.append(not remove_cgroups(root / "cgroups"))
     shutil.rmtree(root, ignore_errors=True)
     return not any(failures) and not root.exists()
 

@@ -4,6 +4,8 @@ pytest.register_assert_rewrite("tests.support.laptop")
 
 from tests.support.laptop import Laptop  # noqa: E402
 
+pytest_plugins = ["tests.support.kubernetes_site"]
+
 
 @pytest.fixture
 def laptop(sandbox, tmp_path):

@@ -17,7 +17,7 @@ class OtherHostFiles(ChosenFiles):
 
     def __init__(self, host: Host, sftp: SftpFiles) -> None:
         super().__init__(ShellFiles(host), sftp)
-        self._host = host
+        self.host = host
         self._sftp = sftp
         self._may_ask = True
         self._failure: tuple[SlurmtuiError, float] | None = None
@@ -25,11 +25,11 @@ class OtherHostFiles(ChosenFiles):
 
     def allow_asking(self) -> None:
         """The person asked for a fresh try, so the next login may put questions to them."""
-        if not self._host.connected and self._login is None:
+        if not self.host.connected and self._login is None:
             self._may_ask, self._failure = True, None
 
     async def prepare(self) -> None:
-        if self._host.connected and self._login is None:
+        if self.host.connected and self._login is None:
             return
         if self._failure:
             error, when = self._failure
@@ -44,13 +44,13 @@ class OtherHostFiles(ChosenFiles):
         if login := self._login:
             login.cancel()
             await asyncio.wait([login])
-        await self._host.close()
+        await self.host.close()
         await self._sftp.close()
 
     async def _log_in(self) -> SlurmtuiError | None:
         may_ask, self._may_ask, self._failure = self._may_ask, False, None
         try:
-            await self._host.connect(may_ask=may_ask)
+            await self.host.connect(may_ask=may_ask)
         except NoShell:
             self.chosen = self._sftp
         except SlurmtuiError as error:

@@ -6,8 +6,6 @@ import re
 from msgspec import Struct
 
 from slurmtui.errors import UsageError
-from slurmtui.model.job_id import task_ranges
-from slurmtui.model.spec import MAX_TASKS
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import counted
 from slurmtui.schedulers.process.record import Description, Template
@@ -15,15 +13,13 @@ from slurmtui.schedulers.sbatch_options import (
     all_options,
     command_line,
     parse_options,
-    parse_time,
     refuse_stray_words,
 )
+from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
 
 MAX_RUNNING = 1000
 
 _HONOURED = ("--job-name", "--time", "--array", "--output", "--error", "--chdir")
-# Going ahead without these would run the job when the person asked that it should not.
-_REFUSED = ("--dependency", "--hold", "--begin", "--test-only")
 _MAX_PADDING = 10
 
 
@@ -41,7 +37,7 @@ class Request:
         refuse_stray_words(submission.native_options)
         self._machine = machine
         self._options = all_options(submission) | parse_options(command_line(submission))
-        if refused := [name for name in _REFUSED if name in self._options]:
+        if refused := [name for name in WAITING_OPTIONS if name in self._options]:
             raise UsageError(
                 f"{refused[0]} needs a scheduler, and {machine.name} has none",
                 hint="A job there starts at once. Take the option out, and submit when it should start.",
@@ -50,8 +46,8 @@ class Request:
         self.workdir = posixpath.normpath(
             posixpath.join(submission.workdir, self._options.get("--chdir", ""))
         )
-        self.time_limit = _time_limit(self._options.get("--time", "0"))
-        self.array, self._cap = _array(self._options.get("--array"))
+        self.time_limit = time_limit(self._options.get("--time", "0"))
+        self.array, self._cap = array_tasks(self._options.get("--array"))
         self._task_count = sum(map(len, self.array)) if self.array else 1
 
     @property
@@ -100,31 +96,3 @@ class Request:
                 # A task has no number of its own, so its %j is its whole id.
                 parts += [job_id.zfill(width), *(("_", 0) if self.array and letter != "A" else ())]
         return tuple(parts)
-
-
-def _time_limit(text: str) -> int | None:
-    if text.upper() in ("UNLIMITED", "INFINITE"):
-        return None
-    seconds = parse_time(text)
-    if seconds is None:
-        raise UsageError(
-            f"--time={text} is not a time limit", hint="Write it as 90 (minutes), 2h or 1-12:00:00."
-        )
-    return seconds or None
-
-
-def _array(text: str | None) -> tuple[list[range], int | None]:
-    if text is None:
-        return [], None
-    indexes = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
-    written = re.fullmatch(rf"{indexes}(?:,{indexes})*(?:%([0-9]{{1,9}}))?", text)
-    ranges = task_ranges(f"0_[{text}]") if written else []
-    if not written or not all(ranges):
-        raise UsageError(
-            f"--array={text[:80]} is not a list of tasks", hint="Write it as 0-9, 1,3,7 or 0-99%4."
-        )
-    if sum(map(len, ranges)) > MAX_TASKS:
-        raise UsageError(
-            f"--array={text[:80]} is more than {MAX_TASKS:,} tasks", hint="Split it into several."
-        )
-    return ranges, int(written[1] or 0) or None

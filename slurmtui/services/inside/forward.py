@@ -6,14 +6,16 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.remote.attached import NoSession
 from slurmtui.remote.tcp_stream import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
+from slurmtui.schedulers.containers import Tunnels
 from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.ports import Announced, Ports
 from slurmtui.services.inside.relay import Relay
+from slurmtui.services.inside.tunnel import Tunnel
 from slurmtui.services.jobs import Target
 from slurmtui.services.wait import Waiter
 
@@ -39,7 +41,7 @@ class Forward:
         self._warn = warn
         self._last_warning = ""
         self._address: str | None = None
-        self._relay: Relay | None = None
+        self._relay: Relay | Tunnel | None = None
         self._relay_began = 0.0
         self._relay_works = False
         self._server: asyncio.Server | None = None
@@ -51,7 +53,7 @@ class Forward:
             with suppress(ActionFailed):
                 self._address = await self.place.address()
             self._server = await asyncio.start_server(self._accept, sock=self._listener)
-            if far := await self._reach_or_warn():
+            if far := await self._reach_or_warn(LoginRefused):
                 far.close()
         except BaseException:
             await self.close()
@@ -104,16 +106,27 @@ class Forward:
             if far:
                 far.close()
 
-    async def _reach_or_warn(self) -> Stream | None:
+    async def _reach_or_warn(self, *fatal: type[SlurmtuiError]) -> Stream | None:
         try:
             far = await self._reach()
+        except fatal:
+            raise
         except SlurmtuiError as error:
-            if error.title != self._last_warning:
-                self._warn(str(error))
-            self._last_warning = error.title
+            self._warn_once(error)
             return None
-        self._last_warning = ""
+        # That a tunnel takes a connection says nothing yet.
+        self._last_warning = self._last_warning if isinstance(self._relay, Tunnel) else ""
         return far
+
+    def _warn_once(self, error: SlurmtuiError) -> None:
+        if error.title != self._last_warning:
+            self._warn(str(error))
+        self._last_warning = error.title
+
+    def _unheard(self) -> ActionFailed:
+        return ActionFailed(
+            f"Nothing listens on port {self.port} of {self.place} yet", hint="The forward stays open for it."
+        )
 
     async def _reach(self) -> Stream:
         if self._address and not self._relay_works:
@@ -124,6 +137,8 @@ class Forward:
             far = await self._current_relay().connect()
         except ActionFailed as error:
             self._relay_works = False
+            if isinstance(self._relay, Tunnel):
+                raise
             raise ActionFailed(
                 f"Port {self.port} of {self.place} cannot be reached",
                 "It does not answer from the login node, and no relay started in the job: "
@@ -132,18 +147,20 @@ class Forward:
             ) from None
         self._relay_works = far is not None
         if far is None:
-            raise ActionFailed(
-                f"Nothing listens on port {self.port} of {self.place} yet",
-                hint="The forward stays open for it.",
-            )
+            raise self._unheard()
         return far
 
-    def _current_relay(self) -> Relay:
+    def _current_relay(self) -> Relay | Tunnel:
         # Each is a request to the scheduler, and a browser retries without end.
         now = asyncio.get_running_loop().time()
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY
         if self._relay is None or (self._relay.ended and may_repeat):
-            self._relay, self._relay_began = Relay(self.place, self.port), now
+            scheduler, self._relay_began = self.place.cluster.scheduler, now
+            self._relay = (
+                Tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._unheard()))
+                if isinstance(scheduler, Tunnels)
+                else Relay(self.place, self.port)
+            )
         return self._relay
 
 

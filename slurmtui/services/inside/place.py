@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.text import decode, first_few
 from slurmtui.remote.attached import Attached, Signpost
 from slurmtui.remote.command import Command, for_any_shell, quote
 from slurmtui.remote.shell import Sink, keep_last
+from slurmtui.schedulers.containers import Tunnels
 from slurmtui.schedulers.inside import Enterable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target
@@ -44,7 +45,10 @@ class Place(Struct, frozen=True):
         line = for_any_shell(f"cd -- {quote(self.job.workdir or '.')}; {text}")
         return Command((*ssh, line), shown=str(Command(ssh)))
 
-    def refusal(self, said: str) -> ActionFailed:
+    def refusal(self, said: str) -> SlurmtuiError:
+        if isinstance(scheduler := self.cluster.scheduler, Tunnels):
+            hint = "The job must be running, and for a shell its image needs `sh`."
+            return scheduler.denial(said) or ActionFailed(f"Could not get inside {self}", said, hint)
         hint = (
             'Check that ssh to that node works from the login node, or remove node_access = "ssh".'
             if self.by_ssh
@@ -88,7 +92,7 @@ def pick_place(places: Sequence[Place], node: str | None) -> Place:
 
 
 async def see_start(
-    attached: Attached, started: Signpost, refusal: Callable[[str], ActionFailed], show: Sink | None = None
+    attached: Attached, started: Signpost, refusal: Callable[[str], SlurmtuiError], show: Sink | None = None
 ) -> None:
     """Raises the refusal, with what was said, if the far end never starts.
 

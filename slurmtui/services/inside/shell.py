@@ -4,7 +4,7 @@ import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
 
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.model.text import printable
 from slurmtui.remote.attached import Attached, Signpost, attach
 from slurmtui.remote.command import Command, to_last_words
@@ -20,7 +20,7 @@ INTERRUPTED = 130
 _THEIR_SHELL = 'exec "${SHELL:-/bin/sh}"'
 _CTRL_C = b"\x03"
 
-_Refusal = Callable[[str], ActionFailed]
+_Refusal = Callable[[str], SlurmtuiError]
 
 
 async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:

@@ -12,6 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import CLOCK_SLACK, NOWHERE, LogFile, named_for, number_in_names
+from slurmtui.schedulers.containers import RelaysLogs
 from slurmtui.services.cluster import Cluster
 
 _SEARCH_DEPTH = 3
@@ -34,8 +35,12 @@ class Located(Struct, frozen=True):
 
 async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> Located:
     """Raises NotFound, with the reason. An active job's log may not exist yet."""
-    _require_a_start(job)
+    relayed = isinstance(cluster.scheduler, RelaysLogs)
+    if not relayed:
+        _require_a_start(job)
     picked = await cluster.memory.picked_log(job, stderr=stderr)
+    if relayed and not picked:
+        return await _relayed(cluster, job)
     named = [LogFile(picked)] if picked else await cluster.scheduler.locate_log(job, stderr=stderr)
     if not named:
         raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
@@ -86,6 +91,20 @@ async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -
 
 def no_output_yet(job: Job, path: str) -> NotFound:
     return NotFound(f"{job.ref} has no output yet", f"Waiting for {path}")
+
+
+async def _relayed(cluster: Cluster, job: Job) -> Located:
+    """It belongs to this job alone, so one that waits to run again shows its earlier runs."""
+    (log,) = await cluster.scheduler.locate_log(job)
+    if not is_task_group(job.id) and not await _is_missing(cluster, log.path):
+        return Located(log.path)
+    _require_a_start(job)
+    if job.active:
+        raise NotFound(f"{job.ref} has no output yet")
+    raise NotFound(
+        f"The log of {job.ref} is gone",
+        "Its container never ran, or was removed before the log was read on this machine.",
+    )
 
 
 def _require_a_start(job: Job) -> None:

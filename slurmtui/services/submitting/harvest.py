@@ -16,6 +16,7 @@ from slurmtui.model.spec import OUT
 from slurmtui.model.text import counted
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
+from slurmtui.remote.host import NoShell
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target, describe_each
 from slurmtui.services.logs.locate import locate
@@ -164,11 +165,10 @@ class Harvester:
     async def _remove(self, tag: str) -> str | None:
         try:
             self._cluster.refuse_if_read_only()
-        except ActionFailed as error:
+            host, folder = await self._cluster.shell_for(self._workdir)
+            result = await host.run(Command(script("remove-run", _REMOVE, folder, tag), timeout=600))
+        except (ActionFailed, NoShell) as error:
             return error.title
-        result = await self._cluster.host.run(
-            Command(script("remove-run", _REMOVE, self._workdir, tag), timeout=600)
-        )
         return (
             None if result.status == 0 else result.complaint[-200:] or "it no longer has the mark of this run"
         )

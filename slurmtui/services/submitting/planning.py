@@ -19,9 +19,12 @@ from slurmtui.model.spec import JobSpec, Script, file_safe
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import Share, deal
 from slurmtui.model.text import counted
+from slurmtui.remote.files.access import Files
+from slurmtui.schedulers.containers import only_for_containers
 from slurmtui.services.cluster import Cluster
 
-RUNS_FOLDER = "~/slurmtui-runs"
+_RUNS = "slurmtui-runs"
+RUNS_FOLDER = f"~/{_RUNS}"
 _MOST_ARRAYS = 1000
 
 
@@ -45,6 +48,12 @@ class Part(Struct, frozen=True):
     cluster: Cluster
     submission: Submission
     share: Share | None = None
+    manifest: bytes | None = None
+    """What is sent, where that is not the script itself."""
+
+    @property
+    def shown(self) -> bytes:
+        return self.manifest or self.submission.script
 
 
 class Plan(Struct, frozen=True):
@@ -82,10 +91,8 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
     for cluster, shares in zip(clusters, await _shares(clusters, spec), strict=True):
         if shares:
             common = await _common(cluster, request)
-            parts += [
-                _part(cluster, request, common, share, len(parts) + index)
-                for index, share in enumerate(shares)
-            ]
+            for share in shares:
+                parts.append(await _part(cluster, request, common, share, len(parts)))
     notices = _notices(clusters, spec, parts)
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.review(part.submission)
@@ -95,9 +102,11 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
 
 async def checked_folder(cluster: Cluster, folder: str) -> str:
     """Slurm would accept a folder that is not there, and run the job in /tmp."""
-    path = cluster.host.account.absolute(folder)
+    path = _absolute(cluster, folder)
+    if (files := _job_files(cluster, path)) is None:
+        return path
     try:
-        entry = await cluster.host_files.stat(path)
+        entry = await files.stat(path)
     except NotFound as error:
         error.hint = "Create the working directory first, or choose another."
         raise
@@ -106,6 +115,48 @@ async def checked_folder(cluster: Cluster, folder: str) -> str:
             f"{path} on {cluster.name} is not a folder", hint="Choose another working directory."
         )
     return path
+
+
+def _absolute(cluster: Cluster, folder: str) -> str:
+    if not cluster.containers:
+        return cluster.host.account.absolute(folder)
+    usual = cluster.containers.usual_folder
+    if folder.startswith("~") or (folder and not usual and not folder.startswith("/")):
+        raise UsageError(
+            f"{folder} is not a path in a container",
+            hint="Give the working directory whole, such as /data/run.",
+        )
+    return posixpath.normpath(posixpath.join(usual or "", folder)) if folder or usual else ""
+
+
+def _job_files(cluster: Cluster, folder: str) -> Files | None:
+    """None where only the job itself will see that folder."""
+    if not cluster.volumes:
+        return cluster.host_files
+    return cluster.files if folder and cluster.volumes.reaches(folder) else None
+
+
+async def _workdir(cluster: Cluster, request: Request, file_name: str, usual_folder: str) -> str:
+    spec, volumes = request.spec, cluster.volumes
+    if spec.code:
+        name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
+        runs = posixpath.join(cluster.start_folder, _RUNS) if volumes else RUNS_FOLDER
+        workdir = posixpath.join(_absolute(cluster, spec.workdir or runs), f"{name}-{request.tag}")
+    elif volumes and not spec.workdir:
+        # Unchecked, as that would cost a login to the files host.
+        workdir = _absolute(cluster, "")
+    else:
+        workdir = await checked_folder(cluster, spec.workdir or usual_folder)
+    if volumes and (spec.code or spec.pull):
+        volumes.stored_at(workdir or "/")
+    if not spec.code and (files := _job_files(cluster, workdir)):
+        for name in dict.fromkeys((*spec.input_files[:1], *spec.input_files[-1:])):
+            try:
+                await files.stat(posixpath.join(workdir, name))
+            except NotFound as error:
+                error.hint = "The sweep needs it. Add [code] to upload it, or run in a folder that has it."
+                raise
+    return workdir
 
 
 async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[Share | None]]:
@@ -140,17 +191,20 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
         script, file_name = mend_script(content, path), posixpath.basename(path)
         is_there = (spec.script.on_cluster or cluster.local) and spec.script.content is None
         in_place = path if is_there and script == content else None
-    if spec.code:
-        name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
-        workdir = posixpath.join(account.absolute(spec.workdir or RUNS_FOLDER), f"{name}-{request.tag}")
-    else:
-        workdir = await checked_folder(cluster, spec.workdir or usual_folder)
-        for name in dict.fromkeys((*spec.input_files[:1], *spec.input_files[-1:])):
-            try:
-                await cluster.host_files.stat(posixpath.join(workdir, name))
-            except NotFound as error:
-                error.hint = "The sweep needs it. Add [code] to upload it, or run in a folder that has it."
-                raise
+    is_a_manifest = bool(spec.script) and not script.startswith(b"#!")
+    if is_a_manifest and not cluster.containers:
+        raise UsageError(
+            f"{file_name} is a manifest, and {cluster.name} takes none",
+            hint="Submit it to a Kubernetes cluster, or give a script or a job file.",
+        )
+    if is_a_manifest and (spec.code or spec.workdir):
+        raise UsageError(
+            f"{file_name} is a manifest, which says for itself where it runs",
+            hint="Set workingDir in it, and leave out [code] and the working directory.",
+        )
+    workdir = (
+        "" if is_a_manifest and not spec.pull else await _workdir(cluster, request, file_name, usual_folder)
+    )
     waited_for = tuple(job.id for job in request.after)
     return Submission(
         script=script,
@@ -163,7 +217,9 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
     )
 
 
-def _part(cluster: Cluster, request: Request, common: Submission, share: Share | None, number: int) -> Part:
+async def _part(
+    cluster: Cluster, request: Request, common: Submission, share: Share | None, number: int
+) -> Part:
     spec, scheduler = request.spec, cluster.scheduler
     if spec.script:
         submission = scheduler.with_resources(common, spec.resources, spec.name)
@@ -173,7 +229,8 @@ def _part(cluster: Cluster, request: Request, common: Submission, share: Share |
         )
     options = (*submission.native_options, *request.native_options)
     submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
-    return Part(cluster, submission, share)
+    containers = cluster.containers
+    return Part(cluster, submission, share, await containers.manifest(submission) if containers else None)
 
 
 def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Part]) -> list[str]:
@@ -183,6 +240,8 @@ def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Part]) 
     notices = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
     for cluster in clusters:
         shares = [part.share for part in parts if part.cluster is cluster]
+        if not cluster.containers and (keys := only_for_containers(spec)):
+            notices.append(f"Not used on {cluster.name}, which runs no pods: {', '.join(keys)}")
         if not shares:
             notices.append(f"{cluster.name} gets no task, as there are too few to go round at once")
         elif len(shares) > 1 and (share := shares[0]):

@@ -82,10 +82,11 @@ async def prepare_rerun(target: Target) -> Rerun:
     run, submission = await cluster.runs.recall(records[0])
     recalled = Recalled(submission) if submission else await cluster.scheduler.recall(records[0])
     original = replace(cluster.scheduler.afresh(recalled.submission), tag=new_tag())
-    await checked_folder(cluster, original.workdir)
+    if not cluster.containers:
+        await checked_folder(cluster, original.workdir)
     notices = (
         []
-        if submission
+        if submission or cluster.containers
         else ["It gets your login environment, not that of the shell that first submitted it"]
     )
     if original.native_options != recalled.submission.native_options or recalled.submission.after_success:

@@ -1,19 +1,20 @@
 """Carries out a plan: uploads the code, submits each part once, and remembers them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.errors import LoginRefused, NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.run import Harvest, Results, Run
 from slurmtui.model.spec import out_stem
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
+from slurmtui.schedulers.containers import Replaces
 from slurmtui.schedulers.once import NotTaken
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.planning import Part, Plan
@@ -32,7 +33,13 @@ def is_refusal(error: SlurmtuiError) -> bool:
 class Sending:
     """What it has done stays readable if it fails half-way, and the same plan then goes on from there."""
 
-    def __init__(self, download_dir: str, accepted: Callable[[Receipt], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        download_dir: str,
+        accepted: Callable[[Receipt], None] = lambda _: None,
+        may_replace: Callable[[NameTaken], Awaitable[bool]] | None = None,
+    ) -> None:
+        self._may_replace = may_replace
         self.receipts: list[Receipt] = []
         self.notices: list[str] = []
         self.upload: TransferReport | None = None
@@ -91,7 +98,13 @@ class Sending:
     async def send_one(self, cluster: Cluster, submission: Submission, run: Callable[[str], Run]) -> Receipt:
         """`run` describes it, given its id."""
         cluster.refuse_if_read_only()
-        receipt = await cluster.scheduler.submit(submission)
+        try:
+            receipt = await cluster.scheduler.submit(submission)
+        except NameTaken as taken:
+            scheduler = cluster.scheduler
+            if not (isinstance(scheduler, Replaces) and self._may_replace and await self._may_replace(taken)):
+                raise
+            receipt = await scheduler.replace(submission)
         self.receipts.append(receipt)
         self.notices += (notice for notice in receipt.notices if notice not in self.notices)
         self._accepted(receipt)

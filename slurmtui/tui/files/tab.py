@@ -33,7 +33,9 @@ class FilesTab(Listing):
         if subject is None:
             self.go(None, None)
         elif before is None or (before.ref, before.workdir) != (subject.job.ref, subject.job.workdir):
-            self.go(subject.cluster, subject.job.workdir)
+            # A container's folder is often not known, and its cluster can then say what is needed.
+            cluster = subject.cluster
+            self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.volumes else None))
 
     def on_listing_changed(self) -> None:
         self.post_message(CaptionChanged())

@@ -7,7 +7,7 @@ from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.change import SIGNALS, Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import applies_to, naming, tasks_affected, why_not
+from slurmtui.model.effects import applies_to, cost_of, naming, tasks_affected, why_not
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome, sum_up
 from slurmtui.model.text import counted, first_few, printable
@@ -88,6 +88,8 @@ class Changes:
             extent = f" ({counted(tasks, 'task')} in all)" if tasks != len(affected) else ""
             lines = [f"{change.wording(counted(len(affected), 'job'))}{extent}?", ""]
             lines += [f"  {name}" for name in first_few(names, 8, len(affected))]
+        if cost := cost_of(change.verb, [job for _, records in chosen for job in records]):
+            lines += ["", cost]
         if left_alone:
             lines += ["", f"Left alone: {sum_up(left_alone)}"]
         title = change.verb.removesuffix(" of").capitalize()

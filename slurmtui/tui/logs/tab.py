@@ -84,7 +84,8 @@ class LogTab(LogLines):
             subject
             and self.live
             and shown
-            and (shown.ref, shown.workdir) == (subject.writer.ref, subject.writer.workdir)
+            and (shown.ref, shown.workdir, shown.uid)
+            == (subject.writer.ref, subject.writer.workdir, subject.writer.uid)
         ):
             self.live.update_job(subject.writer)
         elif subject or shown:

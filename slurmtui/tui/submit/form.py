@@ -16,7 +16,7 @@ from textual.widgets import Input, Static
 from slurmtui.config.job_file import is_job_file
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey
-from slurmtui.errors import SlurmtuiError, Uncertain, Unreachable
+from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.units import format_size
@@ -146,11 +146,16 @@ class SubmitForm(Dialog[Sending]):
         rows[WHAT].disabled = draft.kind is Kind.ORIGINAL
         for field, text in (
             (WHAT, placeholder),
-            ("workdir", "the script's folder" if draft.kind is Kind.REMOTE else "the home folder"),
+            ("workdir", self._usual_folder()),
         ):
             rows[field].query_one(Input).placeholder = text
         if not self._busy:
             self._check_soon()
+
+    def _usual_folder(self) -> str:
+        if containers := self._clusters[0].containers:
+            return containers.usual_folder or "the container's own"
+        return "the script's folder" if self.draft.kind is Kind.REMOTE else "the home folder"
 
     @work(group="checking", exclusive=True)
     async def _check_soon(self) -> None:
@@ -259,7 +264,13 @@ class SubmitForm(Dialog[Sending]):
             question = Confirm("Upload all this?", code.surprise, "Upload", "Not now")
             if not await self.app.push_screen_wait(question):
                 return self._say(Content())
-        return await self._deliver(planned, code, Sending(self._workspace.config.download_dir))
+        sending = Sending(self._workspace.config.download_dir, may_replace=self._may_replace)
+        return await self._deliver(planned, code, sending)
+
+    async def _may_replace(self, taken: NameTaken) -> bool:
+        taken.hint = "Give this one another name."
+        question = Confirm("Replace the job?", f"{taken.title}.\n{taken.detail}", "Replace", "Keep")
+        return bool(await self.app.push_screen_wait(question))
 
     async def _deliver(self, planned: Plan, code: Code | None, sending: Sending) -> None:
         def say_progress() -> None:

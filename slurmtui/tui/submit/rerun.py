@@ -93,7 +93,7 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
         words = submission.as_words
         parts = [
             line(what, bold=True) + line(", which is still active" * rerun.job.active, "warning"),
-            line("In    ", "muted") + line(submission.workdir),
+            line("In    ", "muted") + line(submission.place),
             line("With  ", "muted") + line(words[:_LONGEST_COMMAND] + "…" * (len(words) > _LONGEST_COMMAND)),
             *(line(notice, "muted") for notice in rerun.notices),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),

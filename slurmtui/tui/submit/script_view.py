@@ -23,7 +23,7 @@ class ScriptView(LineView):
 
     async def show_plan(self, plan: Plan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
-        facts = [f"In {submission.workdir}"]
+        facts = [f"In {submission.place}"]
         facts += [f"With {submission.as_words}"] if submission.native_options or submission.arguments else []
         facts += [f"After {' '.join(job.id for job in plan.request.after)}"] if plan.request.after else []
         facts += [f"A sweep of {counted(spec.sweep.task_count, 'task')}"] if spec.sweep else []
@@ -33,8 +33,9 @@ class ScriptView(LineView):
             if spec.pull
             else []
         )
-        whole = len(submission.script) <= _SHOWN_BYTES
-        preview = await asyncio.to_thread(preview_of, "script", submission.script[:_SHOWN_BYTES], whole=whole)
+        shown, name = plan.parts[0].shown, "job.yaml" if plan.parts[0].manifest else "script"
+        whole = len(shown) <= _SHOWN_BYTES
+        preview = await asyncio.to_thread(preview_of, name, shown[:_SHOWN_BYTES], whole=whole)
         lines: list[Line] = [[(printable(fact), "muted")] for fact in facts]
         lines += ([(printable(notice), "warning")] for notice in plan.notices)
         self._lines = [*lines, [], *preview.lines]

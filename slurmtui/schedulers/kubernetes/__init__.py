@@ -1,0 +1,1 @@
+"""Kubernetes Jobs, through the user's own kubectl."""

@@ -1,0 +1,113 @@
+"""Cancels, suspends and resumes Jobs. The first two delete pods, so the logs are saved before."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from slurmtui.errors import ActionFailed, LinkLost, LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.model.change import Verb
+from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.text import decode
+from slurmtui.schedulers.kubernetes.archive import Archive, Deleted, log_name
+from slurmtui.schedulers.kubernetes.kubectl import Kubectl
+from slurmtui.schedulers.kubernetes.listing import Lister
+from slurmtui.schedulers.kubernetes.logs import LogCopier
+from slurmtui.schedulers.kubernetes.manifest import as_submitted, objects_in
+from slurmtui.schedulers.kubernetes.objects import Family
+from slurmtui.schedulers.kubernetes.records import as_cancelled
+
+_TIME_TO_STOP = 300
+
+
+class Changer:
+    def __init__(self, kubectl: Kubectl, lister: Lister, copier: LogCopier, archive: Archive) -> None:
+        self._kubectl = kubectl
+        self._lister = lister
+        self._copier = copier
+        self._archive = archive
+
+    async def change(self, verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
+        refusals = {
+            each: f"Kubernetes cannot {verb} one task alone, but only all of {family_of(each)}"
+            for each in job_ids
+            if each != family_of(each)
+        }
+        families = []
+        for family in await self._lister.named([each for each in job_ids if each not in refusals]):
+            if verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(family)):
+                refusals[family.job.metadata.name] = why
+            else:
+                families.append(family)
+        if not families:
+            return refusals
+        try:
+            if verb is Verb.CANCEL:
+                await self._delete(families, "Deleted", "--wait=false")
+            else:
+                patch = json.dumps({"spec": {"suspend": verb is Verb.HOLD}})
+                await self._kubectl.do("patch", *_references(families), "--type=merge", f"--patch={patch}")
+        except ActionFailed as error:
+            return refusals | {each.job.metadata.name: error.detail or error.title for each in families}
+        # What they printed in between, and on being told to stop.
+        for family in families if verb is not Verb.RELEASE else ():
+            with suppress(SlurmtuiError):
+                await self._save_logs(family, only_live=True)
+        return refusals
+
+    async def remove(self, names: Sequence[str]) -> None:
+        """Returns once their pods are gone, so that two runs never write side by side."""
+        families = await self._lister.named(names)
+        for family in families:
+            if why := await self._why_logs_are_not_saved(family):
+                raise ActionFailed(f"{family.job.metadata.name} was not replaced", why)
+        if families:
+            await self._delete(families, "Replaced", "--cascade=foreground")
+
+    async def manifests(self, names: Sequence[str]) -> dict[str, bytes]:
+        """From which these Jobs can be made again."""
+        reply = await self._kubectl.ask("get", "jobs.batch", *names, "--ignore-not-found", "-ojson")
+        return {
+            job["metadata"]["name"]: json.dumps(as_submitted(job), indent=2).encode()
+            for job in objects_in(decode(reply))
+        }
+
+    async def _delete(self, families: Sequence[Family], native_state: str, option: str) -> None:
+        manifests = await self.manifests([each.job.metadata.name for each in families])
+        # First, so that no job is gone without a record. One counts only once its Job is gone.
+        for family in families:
+            name, now = family.job.metadata.name, int(time.time())
+            jobs = [as_cancelled(job, now, native_state) for job in self._lister.records([family])]
+            deleted = Deleted(jobs, manifests.get(name, b""))
+            await asyncio.to_thread(self._archive.keep, name, family.job.metadata.uid, deleted)
+        try:
+            words = ("delete", *_references(families), "--ignore-not-found", option)
+            await self._kubectl.do(*words, timeout=_TIME_TO_STOP)
+        except (ActionFailed, LoginRefused):
+            for family in await self._lister.named(list(manifests)):
+                await asyncio.to_thread(
+                    self._archive.forget, family.job.metadata.name, family.job.metadata.uid
+                )
+            raise
+
+    async def _why_logs_are_not_saved(self, family: Family) -> str | None:
+        try:
+            await self._save_logs(family)
+        except LinkLost:
+            raise
+        except (ActionFailed, Unreachable) as error:
+            return (
+                f"its log would be lost, as it cannot be saved ({error.detail or error.title}); "
+                f"`kubectl delete job {family.job.metadata.name}` ends it regardless"
+            )
+        return None
+
+    async def _save_logs(self, family: Family, *, only_live: bool = False) -> None:
+        for job in await asyncio.to_thread(self._lister.records, [family]):
+            if not is_task_group(job.id) and (job.active or not only_live):
+                await self._copier.update(self._archive.log(log_name(job)), family.pods_of(job.id))
+
+
+def _references(families: Sequence[Family]) -> list[str]:
+    return [f"job.batch/{family.job.metadata.name}" for family in families]

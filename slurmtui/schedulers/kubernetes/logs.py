@@ -1,0 +1,136 @@
+"""Copies a job's log to this machine, through all its pods and restarts, asking only for what is new."""
+
+import asyncio
+import fcntl
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed
+from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.kubernetes.archive import write_whole, writing_in
+from slurmtui.schedulers.kubernetes.kubectl import Kubectl
+from slurmtui.schedulers.kubernetes.log_lines import Cursor, Line, advance, joins, parse_lines
+from slurmtui.schedulers.kubernetes.objects import Pod
+
+_PAUSE_WHILE_BUSY, _PAUSE_WHILE_QUIET = 1.0, 5.0
+_QUIET_AFTER = 30
+_PAUSE_FOR_EACH_LOG = 0.5
+_NOT_THERE = ("NotFound", "not found", "waiting to start", "is terminated", "is not available")
+
+
+class _Progress(Struct):
+    size: int = 0
+    """Of the copy. More than this is left from a write that was cut short."""
+    source: str = ""
+    cursors: dict[str, Cursor] = {}
+
+
+class LogCopier:
+    def __init__(self, kubectl: Kubectl) -> None:
+        self._kubectl = kubectl
+        self._looks: dict[Path, tuple[object, float, float]] = {}
+        """For each copy: the state of its pods, when it was asked about, and when it grew."""
+
+    async def refresh(self, copy: Path, pods: Sequence[Pod]) -> None:
+        """For any number of reads a second. It asks at once only if a container has started or ended."""
+        now, state = time.monotonic(), [(pod.metadata.uid, pod.has_ended, pod.telling) for pod in pods]
+        before, asked_at, grew_at = self._looks.get(copy, (None, now, now))
+        followed = sum(now - each[1] < 2 * _PAUSE_WHILE_QUIET for each in self._looks.values())
+        pause = _PAUSE_WHILE_QUIET if now - grew_at > _QUIET_AFTER else _PAUSE_WHILE_BUSY
+        if state != before or now - asked_at > max(pause, min(followed * _PAUSE_FOR_EACH_LOG, 10)):
+            grew = await self.update(copy, pods)
+            self._looks[copy] = (state, time.monotonic(), now if grew else grew_at)
+
+    async def update(self, copy: Path, pods: Sequence[Pod]) -> bool:
+        """Returns whether it grew."""
+        started = [pod for pod in pods if pod.telling.latest_run]
+        if not started:
+            return False
+        async with _locked(copy):
+            progress = await asyncio.to_thread(_read_progress, copy)
+            size = progress.size
+            for pod in started:
+                source = f"{pod.metadata.name}/{pod.telling.name}"
+                cursor = progress.cursors.get(source, Cursor())
+                if cursor.is_whole:
+                    continue
+                cursor, parts = await self._news(pod, cursor)
+                if parts and progress.source not in ("", source):
+                    parts.insert(0, f"pod {pod.metadata.name}")
+                progress.source = source if parts else progress.source
+                progress.cursors[source] = replace(cursor, is_whole=pod.has_ended)
+                await asyncio.to_thread(_append, copy, progress, parts)
+            return progress.size > size
+
+    async def _news(self, pod: Pod, cursor: Cursor) -> tuple[Cursor, list[bytes | str]]:
+        """Output, and among it our own remarks as text."""
+        current, earlier = await self._lines(pod, cursor), []
+        if not joins(cursor, current) and (cursor.stamp or pod.telling.restart_count):
+            earlier = await self._lines(pod, cursor, "--previous")
+        has_gap = bool(cursor.stamp) and not joins(cursor, earlier + current)
+        cursor, old = advance(cursor, earlier)
+        cursor, new = advance(cursor, current)
+        parts: list[bytes | str] = [old, "the container restarted" if earlier and new else "", new]
+        if has_gap and (old or new):
+            parts.insert(0, "lines may be missing here, as the node no longer has them")
+        return cursor, [part for part in parts if part]
+
+    async def _lines(self, pod: Pod, cursor: Cursor, *options: str) -> list[Line]:
+        words = (f"pod/{pod.metadata.name}", f"--container={pod.telling.name}", "--timestamps", *cursor.since)
+        try:
+            reply = await self._kubectl.do("logs", *words, *options, lane=Lane.LOG)
+        except ActionFailed as error:
+            if not any(words in error.detail for words in _NOT_THERE):
+                raise
+            return []
+        has_ended = bool(options) or not pod.telling.state.running
+        return await asyncio.to_thread(parse_lines, reply, has_ended=has_ended)
+
+
+@asynccontextmanager
+async def _locked(copy: Path) -> AsyncIterator[None]:
+    """The app and a command may follow one log at once."""
+
+    def open_lock() -> BinaryIO:
+        with writing_in(copy.parent):
+            return copy.with_suffix(".lock").open("ab")
+
+    with await asyncio.to_thread(open_lock) as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                await asyncio.sleep(0.05)
+            except OSError:
+                break  # A file system without locks.
+            else:
+                break
+        yield
+
+
+def _read_progress(copy: Path) -> _Progress:
+    with suppress(OSError, msgspec.MsgspecError):
+        progress = msgspec.json.decode(copy.with_suffix(".json").read_bytes(), type=_Progress)
+        if copy.stat().st_size >= progress.size:
+            return progress
+    return _Progress()
+
+
+def _append(copy: Path, progress: _Progress, parts: Sequence[bytes | str]) -> None:
+    with writing_in(copy.parent), copy.open("a+b") as file:
+        if file.tell() != progress.size:
+            file.truncate(progress.size)
+        for part in parts:
+            if isinstance(part, str):
+                file.seek(max(0, progress.size - 1))
+                part = b"\n" * (file.read(1) not in b"\n") + f"[slurmtui: {part}]\n".encode()
+            progress.size += file.write(part)
+        file.flush()
+        write_whole(copy.with_suffix(".json"), msgspec.json.encode(progress))

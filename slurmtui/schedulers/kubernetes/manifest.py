@@ -1,0 +1,196 @@
+"""Builds a batch/v1 Job from a script, and applies a request to that or to the person's own."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from slurmtui.config.pod_values import HOST_IPC
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import UsageError
+from slurmtui.model.job_id import group_id
+from slurmtui.model.submission import Submission
+from slurmtui.model.units import parse_size
+from slurmtui.schedulers.kubernetes import objects, script
+from slurmtui.schedulers.kubernetes.request import Request
+
+Object = dict[str, Any]
+
+GPU_RESOURCE = "nvidia.com/gpu"
+USUAL_PARALLELISM = 100
+"""Each task that may run is a pod at once, whether or not a node has room for it."""
+# With its suffix, and the index in a pod's host name, a name must stay within 63 characters.
+_LONGEST_STEM = 48
+# Linux's limit for one argument.
+_LONGEST_SCRIPT = 128 * 1024 - 1
+_CONTROLLER_LABELS = ("controller-uid", "job-name")
+
+
+def unique_name(name: str, tag: str) -> str:
+    """The same for one tag, so that the cluster itself refuses a second Job for it."""
+    stem = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")[:_LONGEST_STEM].strip("-") or "job"
+    return f"{stem}-{hashlib.sha256(tag.encode()).hexdigest()[:5]}"
+
+
+def for_script(submission: Submission, request: Request, config: ClusterConfig) -> Object:
+    if not (image := request.image or config.image):
+        raise UsageError(
+            "No image is named for the pod",
+            hint="Set `image` in the cluster's config, or `container` under [environment] in the job file.",
+        )
+    try:
+        text = re.sub(r"\A(#!.*\n)(?:#SBATCH .*\n)+", r"\1", submission.script.decode())
+    except UnicodeDecodeError:
+        raise UsageError(f"{submission.file_name} is not in UTF-8", hint="Save it as UTF-8.") from None
+    if len(text.encode()) > _LONGEST_SCRIPT:
+        raise UsageError(
+            "The script is longer than a pod's command may be (128 KiB)",
+            hint="Upload it with [code] and call it, or sweep over fewer or shorter values.",
+        )
+    own_name = {"fieldRef": {"fieldPath": "metadata.labels['job-name']"}}
+    container: Object = {"name": "job", "image": image}
+    container |= {"workingDir": submission.workdir} if submission.workdir else {}
+    container["command"] = script.command_for(text, submission.arguments)
+    container["env"] = [{"name": script.JOB_ID, "valueFrom": own_name}]
+    pod = {"restartPolicy": "Never", "containers": [container]}
+    for mount, source in config.volumes.items():
+        _mount(pod, container, mount, _volume(source))
+    _share_memory(pod, container, None if request.shared_memory else config.shared_memory)
+    labels = {"labels": dict(config.labels)} if config.labels else {}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"annotations": {objects.NAME: submission.file_name}, **labels},
+        "spec": {"backoffLimit": 0, "template": {**({"metadata": labels} if labels else {}), "spec": pod}},
+    }
+
+
+def apply_request(job: Object, request: Request, config: ClusterConfig) -> None:
+    """What is not asked for stays as it is."""
+    spec, asked = job["spec"], request.asked
+    pod = spec["template"]["spec"]
+    container = pod["containers"][0]
+    amounts = {
+        "cpu": asked.cpus,
+        "memory": asked.memory and f"{-(-asked.memory // 2**20)}Mi",
+        config.gpu_resource or GPU_RESOURCE: asked.gpus,
+    }
+    for resource, amount in amounts.items():
+        # Both, since a namespace's quota can demand either.
+        for bound in ("requests", "limits") if amount else ():
+            container.setdefault("resources", {}).setdefault(bound, {})[resource] = str(amount)
+    if request.image:
+        container["image"] = request.image
+    if asked.gpu_type:
+        pod.setdefault("nodeSelector", {})[config.gpu_type_label] = asked.gpu_type
+    if request.exclude:
+        others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in request.exclude]
+        affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+        for term in required.setdefault("nodeSelectorTerms", [{}]):
+            term.setdefault("matchFields", []).extend(others)
+    if request.time_limit:
+        # The pod's limit is for each task. The Job's would count the wait, and delete the log.
+        spec.pop("activeDeadlineSeconds", None)
+        pod["activeDeadlineSeconds"] = request.time_limit
+    for name, source in request.secrets.items():
+        secret, _, key = source.partition("/")
+        _set_variable(container, name, valueFrom={"secretKeyRef": {"name": secret, "key": key or name}})
+    for mount, source in request.volumes.items():
+        _mount(pod, container, mount, _volume(source))
+    _share_memory(pod, container, request.shared_memory)
+    if request.held:
+        spec["suspend"] = True
+    if request.tasks:
+        _index(job, container, request)
+    if request.retries:
+        spec["backoffLimitPerIndex" if "backoffLimitPerIndex" in spec else "backoffLimit"] = request.retries
+
+
+def give_name(job: Object, submission: Submission, request: Request) -> None:
+    """A manifest keeps a name that it has. Any other Job gets its own, so that runs never share `{out}`."""
+    metadata = job["metadata"]
+    annotations = metadata.setdefault("annotations", {})
+    title = request.name or annotations.get(objects.NAME) or metadata.get("name")
+    stem = metadata.pop("generateName", None)
+    if request.name or submission.is_rerun or not metadata.get("name"):
+        metadata["name"] = unique_name(title or stem or "", submission.tag)
+        annotations |= {objects.NAME: title} if title else {}
+    annotations[objects.TAG] = submission.tag
+
+
+def as_submitted(job: Object) -> Object:
+    """A Job from the cluster, without what the cluster has added that would keep it from being made again."""
+    spec, metadata = job["spec"], job["metadata"]
+    spec.pop("suspend", None)
+    if not spec.get("manualSelector"):
+        spec.pop("selector", None)
+        for labels in (metadata.get("labels", {}), spec["template"].get("metadata", {}).get("labels", {})):
+            for name in _CONTROLLER_LABELS:
+                labels.pop(name, None)
+                labels.pop(f"batch.kubernetes.io/{name}", None)
+    metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    kept = {key: metadata[key] for key in ("name", "labels", "annotations") if key in metadata}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": kept, "spec": spec}
+
+
+def objects_in(reply: str) -> Iterator[Object]:
+    """kubectl prints one JSON text after another, or a list."""
+    decoder, rest = json.JSONDecoder(), reply.strip()
+    while rest:
+        found, end = decoder.raw_decode(rest)
+        yield from found["items"] if found.get("kind") == "List" else [found]
+        rest = rest[end:].lstrip()
+
+
+def _index(job: Object, container: Object, request: Request) -> None:
+    spec = job["spec"]
+    if not any(each.get("name") == script.JOB_ID for each in container.get("env", ())):
+        raise UsageError(
+            "A manifest decides its own tasks, so some of them cannot be run alone",
+            hint="Run all of it, or change `completions` in the manifest.",
+        )
+    if "backoffLimitPerIndex" not in spec:
+        # With a limit for each index and none for the whole, one failure does not stop the others.
+        spec["backoffLimitPerIndex"] = spec.pop("backoffLimit", 0)
+    count = len(request.tasks)
+    cap = request.max_running or spec.get("parallelism") or USUAL_PARALLELISM
+    spec |= {"completionMode": "Indexed", "completions": count, "parallelism": min(cap, count)}
+    tasks = group_id("0", request.tasks).partition("_")[2].strip("[]")
+    job["metadata"].setdefault("annotations", {})[objects.TASKS] = tasks
+    _set_variable(container, script.TASKS, value=script.runs_of(request.tasks))
+
+
+def _set_variable(container: Object, name: str, **source: object) -> None:
+    others = [each for each in container.get("env", ()) if each.get("name") != name]
+    container["env"] = [*others, {"name": name, **source}]
+
+
+def _volume(source: str) -> Object:
+    if source.startswith("/"):
+        return {"hostPath": {"path": source}}
+    server, colon, path = source.partition(":")
+    return (
+        {"nfs": {"server": server, "path": path}}
+        if colon
+        else {"persistentVolumeClaim": {"claimName": source}}
+    )
+
+
+def _share_memory(pod: Object, container: Object, wanted: str | None) -> None:
+    if wanted == HOST_IPC:
+        pod["hostIPC"] = True
+    elif size := parse_size(wanted or ""):
+        _mount(pod, container, "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": str(size)}})
+
+
+def _mount(pod: Object, container: Object, path: str, source: Mapping[str, object]) -> None:
+    """In place of what is mounted there. A claim may be only once among a pod's volumes."""
+    name = f"volume-{hashlib.sha256(json.dumps(source).encode()).hexdigest()[:6]}"
+    mounts = [each for each in container.get("volumeMounts", ()) if each.get("mountPath") != path]
+    dropped = {each.get("name") for each in container.get("volumeMounts", ()) if each not in mounts}
+    unused = dropped - {each.get("name") for each in mounts} if len(pod["containers"]) == 1 else set()
+    volumes = [each for each in pod.get("volumes", ()) if each.get("name") not in (name, *unused)]
+    container["volumeMounts"] = [*mounts, {"name": name, "mountPath": path}]
+    pod["volumes"] = [*volumes, {"name": name, **source}]

@@ -1,0 +1,98 @@
+"""What a submission's options ask of a pod. They are sbatch's, and a few for what only a pod has."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from slurmtui.config.pod_values import (
+    SECRET_FORM,
+    SHARED_MEMORY_FORM,
+    VOLUME_FORM,
+    is_secret,
+    is_shared_memory,
+    is_volume,
+)
+from slurmtui.errors import UsageError
+from slurmtui.model.submission import Submission
+from slurmtui.model.text import decode
+from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
+
+_HONOURED = frozenset(
+    {"--job-name", "--time", "--array", "--cpus-per-task", "--mem", "--mem-per-cpu", "--gres", "--exclude"}
+    | {"--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"}
+)
+
+
+class Request:
+    """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
+
+    def __init__(self, submission: Submission) -> None:
+        sbatch_options.refuse_stray_words(submission.native_options)
+        if not is_script(submission):
+            submission = replace(submission, script=b"")
+        self._words = [
+            *sbatch_options.directives(decode(submission.script)),
+            *sbatch_options.command_line(submission),
+        ]
+        self._options = options = sbatch_options.parse_options(self._words)
+        if refused := [name for name in WAITING_OPTIONS if name in options and name not in _HONOURED]:
+            raise UsageError(
+                f"Kubernetes has nothing like {refused[0]}",
+                hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
+            )
+        self.asked = sbatch_options.asked_for(submission)
+        self.name = options.get("--job-name")
+        self.image = options.get("--image")
+        self.held = "--hold" in options
+        self.exclude = [node for node in options.get("--exclude", "").split(",") if node]
+        self.time_limit = time_limit(options.get("--time", "0"))
+        ranges, self.max_running = array_tasks(options.get("--array"))
+        self.tasks = sorted({number for each in ranges for number in each})
+        self.secrets = self._pairs("--secret", is_secret, f"NAME={SECRET_FORM}")
+        self.volumes = self._pairs("--volume", is_volume, f"/path={VOLUME_FORM}")
+        self.shared_memory = options.get("--shared-memory")
+        retries = options.get("--retries", "0")
+        for option, is_right, form in (
+            ("--shared-memory", is_shared_memory(self.shared_memory or ""), SHARED_MEMORY_FORM),
+            ("--retries", re.fullmatch("[0-9]{1,4}", retries), "a whole number"),
+            ("--cpus-per-task", options.get("--cpus-per-task", "").isdecimal(), "a whole number"),
+            ("--mem", self.asked.memory, "16G or 500M"),
+            ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
+        ):
+            if option in options and not is_right:
+                raise UsageError(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
+        self.retries = int(retries)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._options
+
+    @property
+    def notices(self) -> list[str]:
+        options = [
+            f"{name} {value}".strip() for name, value in self._options.items() if name not in _HONOURED
+        ]
+        unused = [option for option in options if option != "--nodes 1"]
+        return [f"Not used, as a pod has no such setting: {', '.join(unused)}"] if unused else []
+
+    def _pairs(self, option: str, is_right: Callable[[str, str], bool], form: str) -> dict[str, str]:
+        """Of an option that may be repeated."""
+        pairs = {}
+        for word, following in pairwise([*self._words, ""]):
+            name, is_attached, attached = word.partition("=")
+            if name == option:
+                key, _, value = (attached if is_attached else following).partition("=")
+                if not is_right(key, value):
+                    raise UsageError(
+                        f"A {option} option cannot be read", hint=f"Write it as {option}={form}."
+                    )
+                pairs[key] = value
+        return pairs
+
+
+def is_script(submission: Submission) -> bool:
+    """Else it is a manifest."""
+    return submission.script.startswith(b"#!")

@@ -1,0 +1,207 @@
+"""Kubernetes behind the scheduler seam."""
+
+import asyncio
+import posixpath
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.log_file import LogFile
+from slurmtui.model.offer import Offer
+from slurmtui.model.spec import MAX_TASKS, JobSpec
+from slurmtui.model.submission import Recalled, Receipt, Submission
+from slurmtui.model.sweep import Share
+from slurmtui.model.units import format_time
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
+from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers.containers import RELAYED_LOGS
+from slurmtui.schedulers.kubernetes import script
+from slurmtui.schedulers.kubernetes.archive import Archive, Deleted, log_name
+from slurmtui.schedulers.kubernetes.changes import Changer
+from slurmtui.schedulers.kubernetes.kubectl import Kubectl
+from slurmtui.schedulers.kubernetes.listing import Lister
+from slurmtui.schedulers.kubernetes.logs import LogCopier
+from slurmtui.schedulers.kubernetes.objects import Family, Pod
+from slurmtui.schedulers.kubernetes.submitting import Submitter
+from slurmtui.schedulers.scheduler import Listing
+
+_JUST_DELETED = 300
+_MOST_EVENTS = 15
+_LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+)\.log)")
+
+
+class Kubernetes:
+    verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
+    with_resources = staticmethod(sbatch_options.with_resources)
+    asked_for = staticmethod(sbatch_options.asked_for)
+
+    def __init__(self, host: Host, config: ClusterConfig) -> None:
+        self._host = host
+        self._config = config
+        self._kubectl = Kubectl(host, config)
+        self._archive = Archive(config)
+        self._lister = Lister(self._kubectl, config)
+        self._copier = LogCopier(self._kubectl)
+        self._changer = Changer(self._kubectl, self._lister, self._copier, self._archive)
+        self._submitter = Submitter(self._kubectl, self._lister, config)
+
+    async def version(self) -> str | None:
+        result = await self._host.run(self._kubectl.command("version"))
+        server = re.search(r"Server Version:.*?v([0-9][\w.+-]*)", result.output)
+        return (
+            None if result.status == NO_SUCH_PROGRAM else f"Kubernetes {server[1] if server else ''}".strip()
+        )
+
+    # Listing
+
+    async def list_jobs(self) -> Listing:
+        families = await self._lister.everything()
+        jobs = await self._lister.explained_records(families, Lane.POLL)
+        deleted = await asyncio.to_thread(self._archive.deleted, since=time.time() - _JUST_DELETED)
+        return Listing(jobs + self._last_of_each_name(deleted, families))
+
+    async def describe(self, *job_ids: str) -> Listing:
+        names = frozenset(map(family_of, job_ids))
+        families = await self._lister.named(names)
+        jobs = await self._lister.explained_records(families, Lane.ACTION)
+        jobs += self._last_of_each_name(await asyncio.to_thread(self._archive.deleted, names=names), families)
+        found = records_under(job_ids, [job.id for job in jobs])
+        return Listing([jobs[index] for index in sorted(set().union(*found.values()))])
+
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        """Kubernetes keeps none. These are the Jobs that were deleted from this machine."""
+        return Listing(
+            self._records(await asyncio.to_thread(self._archive.deleted, since=time.time() - seconds))
+        )
+
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        names = frozenset(map(family_of, job_ids))
+        return Listing(self._records(await asyncio.to_thread(self._archive.deleted, names=names)))
+
+    async def events(self, job: Job) -> Sequence[str]:
+        if not (family := await self._family(job.id, job.uid or "")):
+            return []
+        pods = family.pods_of(job.id)
+        troubled = [pod for pod in pods if pod.status.phase in ("Pending", "Failed")]
+        uids = [family.job.metadata.uid, *(pod.metadata.uid for pod in (troubled or pods)[-1:])]
+        try:
+            events = [each for uid in uids for each in await self._lister.events(f"involvedObject.uid={uid}")]
+        except LoginRefused as error:
+            return [error.title]
+        return [
+            f"{format_time(each.moment)[11:]} {each.reason}: {each.message}"
+            + f" (×{each.count})" * (each.count > 1)
+            for each in sorted(events, key=lambda event: event.moment)[-_MOST_EVENTS:]
+        ]
+
+    # Submitting
+
+    @property
+    def usual_folder(self) -> str | None:
+        return self._config.workdir or next(iter(self._config.files_paths or self._config.volumes), None)
+
+    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+        return script.render(spec, share)
+
+    def afresh(self, submission: Submission) -> Submission:
+        return replace(sbatch_options.afresh(submission), is_rerun=True)
+
+    async def offer(self) -> Offer:
+        # A user who is confined to a namespace may not list nodes.
+        return Offer()
+
+    async def largest_array(self) -> int:
+        return MAX_TASKS
+
+    async def manifest(self, submission: Submission) -> bytes:
+        return await self._submitter.manifest(submission)
+
+    async def review(self, submission: Submission) -> tuple[str, ...]:
+        return await self._submitter.review(submission)
+
+    async def submit(self, submission: Submission) -> Receipt:
+        return await self._submitter.submit(submission)
+
+    async def replace(self, submission: Submission) -> Receipt:
+        return await self._submitter.submit(submission, self._changer.remove)
+
+    async def recall(self, job: Job) -> Recalled:
+        name = family_of(job.id)
+        deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
+        manifest = next((each.manifest for each in deleted if each.jobs[0].uid == job.uid), None)
+        if not (manifest := manifest or (await self._changer.manifests([name])).get(name)):
+            raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it anew.")
+        return Recalled(Submission(script=manifest, file_name=f"{name}.json", workdir=job.workdir or ""))
+
+    async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
+        return await self._changer.change(change.verb, job_ids)
+
+    # Logs
+
+    async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
+        return [LogFile(posixpath.join(RELAYED_LOGS, log_name(job)))]
+
+    async def copy_of_log(self, path: str) -> Path:
+        if not (found := _LOG_PATH.fullmatch(path)):
+            raise NotFound(f"{path} is no job's log", hint="`slurmtui logs JOB` prints a pod's log.")
+        copy = self._archive.log(found["name"])
+        if family := await self._family(found["id"], found["uid"]):
+            await self._copier.refresh(copy, family.pods_of(found["id"]))
+        return copy
+
+    # Getting inside
+
+    async def nodes_of(self, job: Job) -> Sequence[str]:
+        """Its pods, each of which is a machine of its own to those inside."""
+        families = await self._lister.named([family_of(job.id)])
+        pods = [pod for family in families for pod in family.pods_of(job.id)]
+        return [pod.metadata.name for pod in pods if _can_be_entered(pod)]
+
+    async def address_of(self, node: str) -> str:
+        raise ActionFailed(
+            "A pod is reached through kubectl alone", hint="Remove node_access from the config."
+        )
+
+    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
+        words = ("exec", "--quiet", "--stdin", *["--tty"] * terminal, f"pod/{node}", "--", "sh")
+        return replace(self._kubectl.command(*words, "-c", text), shown=str(self._kubectl.command(*words)))
+
+    def tunnel(self, node: str, port: int) -> Command:
+        return self._kubectl.command("port-forward", "--address=127.0.0.1", f"pod/{node}", f":{port}")
+
+    def denial(self, said: str) -> SlurmtuiError | None:
+        return self._kubectl.denial(said)
+
+    async def _family(self, job_id: str, uid: str) -> Family | None:
+        """As the last poll saw it, if there has been one."""
+        name = family_of(job_id)
+        if name not in self._lister.seen:
+            await self._lister.named([name])
+        family = self._lister.seen.get(name)
+        return family if family and family.job.metadata.uid.startswith(uid) else None
+
+    def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Family]) -> list[Job]:
+        """A listing has each id once."""
+        taken = {family.job.metadata.name for family in live}
+        last = {family_of(each.jobs[0].id): each for each in deleted}
+        return self._records([each for name, each in last.items() if name not in taken])
+
+    def _records(self, deleted: Sequence[Deleted]) -> list[Job]:
+        """Not of a Job that is still there, as after a deletion that never arrived."""
+        live = {family.job.metadata.uid for family in self._lister.seen.values() if family}
+        jobs = (job for each in deleted for job in each.jobs if job.uid not in live)
+        return [replace(job, cluster=self._host.name) for job in jobs]
+
+
+def _can_be_entered(pod: Pod) -> bool:
+    return pod.telling.state.running is not None and not pod.metadata.deletion_timestamp

@@ -1,0 +1,98 @@
+"""A job description as a script for any POSIX shell, and the command line that runs a script in a pod."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.model.placeholders import names_in, substitute
+from slurmtui.model.spec import OUT, JobSpec, out_stem
+from slurmtui.model.sweep import Share
+from slurmtui.model.text import encode
+from slurmtui.remote.command import quote
+from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers.batch_script import _activations as activations
+
+JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
+
+# Process 1 gets only the signals that it traps, so without the trap a cancel would take the whole grace time.
+_STARTER = f"""\
+index=$JOB_COMPLETION_INDEX
+for run in ${TASKS}; do
+  first=${{run%+*}} count=${{run#*+}}
+  [ "$index" -ge "$count" ] || {{ export {TASK_ID}=$((first + index)); break; }}
+  index=$((index - count))
+done
+trap 'trap "" TERM; kill -s TERM 0; wait; exit 143' TERM
+script=$1; shift
+printf %s "$script" | {{interpreter}} /dev/fd/3 "$@" 3<&0 </dev/null &
+wait $!
+"""
+_BEST_SHELL = '"$(command -v bash || echo sh)"'
+
+
+def render(spec: JobSpec, share: Share | None) -> bytes:
+    """What only a pod has goes into further options, which `request.py` reads back."""
+    environment, resources = spec.environment, spec.resources
+    options = [
+        ("--image", environment.container),
+        ("--shared-memory", resources.shared_memory),
+        ("--retries", resources.retries),
+        ("--modules", ",".join(environment.modules)),
+        *(("--secret", f"{name}={source}") for name, source in environment.secrets.items()),
+        *(("--volume", f"{mount}={source}") for mount, source in environment.volumes.items()),
+    ]
+    native = (*(f"{name}={shlex.quote(str(value))}" for name, value in options if value), *resources.native)
+    lines = [
+        "#!/bin/sh",
+        *sbatch_options.header(replace(spec, resources=replace(resources, native=native)), share),
+    ]
+    variables: dict[str, str] = {}
+    if sweep := spec.sweep:
+        lines.append(f"task=$(({TASK_ID} + {share.first}))" if share and share.first else f"task=${TASK_ID}")
+        for name, values in sweep.parameters.items():
+            variables[name] = f"sweep_{name.replace('-', '_')}"
+            lines.append(f"set -- {' '.join(map(_value, values))}")
+            lines.append(
+                f"shift $((task / {sweep.stride(name)} % {len(values)})); {variables[name]}=$1; set --"
+            )
+    if OUT in names_in(spec.command):
+        variables[OUT] = f"sweep_{OUT}"
+        task = "/$task" if sweep else f"/${TASK_ID}" if resources.array else ""
+        lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
+        lines.append(f'mkdir -p "${variables[OUT]}" || exit')
+    lines += activations(replace(environment, variables={}))
+    lines += [f"export {name}={_value(value)}" for name, value in environment.variables.items()]
+    return encode("\n".join([*lines, substitute(spec.command, variables).rstrip(), ""]))
+
+
+def command_for(script: str, arguments: Sequence[str]) -> list[str]:
+    """A shell script gets bash where the image has it, as it would on other schedulers."""
+    words = script.partition("\n")[0].removeprefix("#!").split()
+    program, *options = words[1:] if words[0].endswith("/env") and words[1:] else words
+    is_shell = program.rpartition("/")[2] in ("sh", "bash")
+    interpreter = " ".join([_BEST_SHELL, *map(quote, options)] if is_shell else map(quote, words))
+    starter = _STARTER.replace("{interpreter}", interpreter)
+    return [unexpanded(word) for word in ("sh", "-c", starter, "job", script, *arguments)]
+
+
+def unexpanded(text: str) -> str:
+    """Kubernetes would replace `$(NAME)`, and turn `$$` into `$`."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
+
+
+def runs_of(numbers: Sequence[int]) -> str:
+    """For the starter: `1+3 7+1` is the tasks 1, 2, 3 and 7."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and sum(runs[-1]) == number:
+            runs[-1][1] += 1
+        else:
+            runs.append([number, 1])
+    return " ".join(f"{first}+{count}" for first, count in runs)
+
+
+def _value(text: str) -> str:
+    """A script cannot hold a Windows line end: it would be mended."""
+    return quote(text).replace("\r", "'\"$(printf '\\r')\"'")

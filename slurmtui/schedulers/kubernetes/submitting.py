@@ -1,0 +1,179 @@
+"""Makes one Job of a script or a manifest, exactly once."""
+
+import copy
+import json
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec import Struct
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import ActionFailed, NameTaken, SlurmtuiError, Unreachable, UsageError
+from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.text import counted, decode
+from slurmtui.schedulers.kubernetes import manifest
+from slurmtui.schedulers.kubernetes.kubectl import Kubectl
+from slurmtui.schedulers.kubernetes.listing import Lister
+from slurmtui.schedulers.kubernetes.manifest import Object
+from slurmtui.schedulers.kubernetes.objects import NAME, TAG, BatchJob
+from slurmtui.schedulers.kubernetes.request import Request, is_script
+from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
+from slurmtui.schedulers.once import AnswerLost, run_once, through_outages, uncertain
+
+_CREATE = ("create", "--filename=-", "--output=name")
+Remove = Callable[[Sequence[str]], Awaitable[None]]
+
+
+class _Built(Struct, frozen=True):
+    job: Object
+    others: list[Object]
+    """What its manifest has beside it, such as a ConfigMap."""
+    request: Request
+
+
+class Submitter:
+    def __init__(self, kubectl: Kubectl, lister: Lister, config: ClusterConfig) -> None:
+        self._kubectl = kubectl
+        self._host = kubectl.host
+        self._lister = lister
+        self._config = config
+        # The form asks again after every key.
+        self._last_read: tuple[bytes, list[Object]] | None = None
+
+    async def manifest(self, submission: Submission) -> bytes:
+        built = await self._build(submission)
+        if not is_script(submission) and built.request.is_empty:
+            return submission.script
+        return "---\n".join(map(to_yaml, [*built.others, built.job])).encode()
+
+    async def review(self, submission: Submission) -> tuple[str, ...]:
+        built = await self._build(submission)
+        request, notices = built.request, built.request.notices
+        notices += [f"Also applies {each['kind']} {each['metadata'].get('name')}" for each in built.others]
+        if len(request.tasks) > manifest.USUAL_PARALLELISM and not request.max_running:
+            at_once = counted(built.job["spec"]["parallelism"], "task")
+            notices.append(f"Runs {at_once} at a time; max_running changes that")
+        if not is_script(submission):
+            notices += ["A manifest takes no arguments, so they are not used"] * bool(submission.arguments)
+        elif b"sweep_out=" in submission.script and not (self._config.volumes or request.volumes):
+            notices.append("{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it")
+        return tuple(notices)
+
+    async def submit(self, submission: Submission, remove: Remove | None = None) -> Receipt:
+        """With `remove`, it replaces the Jobs that have its name."""
+        built = await self._build(submission)
+        metadata, body = built.job["metadata"], json.dumps(built.job).encode()
+        name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
+        receipt = Receipt(self._host.name, name)
+        existing = await through_outages(self._host, self._lister.jobs)
+        if any(_is_ours(job, name, submission) for job in existing):
+            return receipt
+        namesakes = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
+        if namesakes and not submission.is_rerun:
+            if not remove:
+                raise self._taken(title, namesakes)
+            await self._try_out(body)
+            await remove(namesakes)
+        if built.others:
+            others = json.dumps({"apiVersion": "v1", "kind": "List", "items": built.others}).encode()
+            await through_outages(self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others))
+        try:
+            result = await run_once(
+                self._host, submission.tag, "job", self._kubectl.command(*_CREATE, input=body)
+            )
+        except AnswerLost as error:
+            return await self._look_for(receipt, submission, error)
+        try:
+            self._kubectl.checked(result, ActionFailed)
+        except Unreachable as error:
+            return await self._look_for(receipt, submission, error)
+        except ActionFailed as error:
+            error.title, error.hint = f"{self._host.name} refused the job", "Mend that, and submit it again."
+            if "AlreadyExists" in error.detail:
+                error.hint = "It was made just now, or is outside `selector`. Give this one another name."
+            raise
+        warnings = [line for line in result.complaint.splitlines() if line.startswith("Warning:")]
+        return Receipt(receipt.cluster, name, tuple(warnings))
+
+    async def _look_for(self, receipt: Receipt, submission: Submission, failure: SlurmtuiError) -> Receipt:
+        """The cluster may have taken it without its answer arriving."""
+        try:
+            found = await self._lister.named([receipt.job_id])
+        except SlurmtuiError:
+            found = []
+        if any(_is_ours(family.job, receipt.job_id, submission) for family in found):
+            return receipt
+        raise uncertain(self._host, failure.detail or failure.title)
+
+    async def _try_out(self, body: bytes) -> None:
+        """Nothing is removed for a Job that would be refused. Its name is the last thing to be checked."""
+        try:
+            await self._kubectl.do(*_CREATE, "--dry-run=server", input=body)
+        except ActionFailed as error:
+            if "AlreadyExists" not in error.detail:
+                raise ActionFailed(
+                    f"{self._host.name} refused the job, so nothing was replaced", error.detail
+                ) from None
+
+    def _taken(self, title: str, namesakes: Sequence[str]) -> NameTaken:
+        refs = ", ".join(f"{self._host.name}:{name}" for name in namesakes)
+        return NameTaken(
+            f'{self._host.name} already has a job named "{title}"',
+            f"Replacing deletes {refs}, even while it runs. Its log is saved first.",
+            "Add --replace, or give this one another name.",
+        )
+
+    async def _build(self, submission: Submission) -> _Built:
+        request = Request(submission)
+        others: list[Object] = []
+        if is_script(submission):
+            job = manifest.for_script(submission, request, self._config)
+        else:
+            job, others = await self._read(submission)
+        try:
+            if not request.is_empty:
+                manifest.apply_request(job, request, self._config)
+            manifest.give_name(job, submission, request)
+        except (KeyError, IndexError, TypeError, AttributeError):
+            raise UsageError(
+                f"The Job in {submission.file_name} is not complete",
+                hint="It needs metadata, and spec.template.spec.containers.",
+            ) from None
+        return _Built(job, others, request)
+
+    async def _read(self, submission: Submission) -> tuple[Object, list[Object]]:
+        if not self._last_read or self._last_read[0] != submission.script:
+            self._last_read = (submission.script, await self._convert(submission))
+        found = copy.deepcopy(self._last_read[1])
+        if any(each.get("kind") == "Secret" for each in found):
+            raise UsageError(
+                f"{submission.file_name} holds a Secret, and what is submitted is kept on this machine",
+                hint="Make the Secret with kubectl, and take it out of the file.",
+            )
+        jobs = [each for each in found if (each.get("apiVersion"), each.get("kind")) == ("batch/v1", "Job")]
+        if len(jobs) != 1:
+            raise UsageError(
+                f"{submission.file_name} holds {counted(len(jobs), 'Job')}",
+                hint="Give a manifest with one batch/v1 Job, and use kubectl for anything else.",
+            )
+        return jobs[0], [each for each in found if each is not jobs[0]]
+
+    async def _convert(self, submission: Submission) -> list[Object]:
+        """kubectl reads the YAML, so it means just what it means to kubectl."""
+        # A Job outside the namespace that is listed would never be seen. kubectl refuses it once told ours.
+        namespace = self._config.namespace or decode(
+            await self._kubectl.do("config", "view", "--minify", "--output=jsonpath={..namespace}")
+        )
+        words = ("create", f"--namespace={namespace or 'default'}", "--dry-run=client", "--validate=false")
+        try:
+            reply = await self._kubectl.do(*words, "--filename=-", "--output=json", input=submission.script)
+            return list(manifest.objects_in(decode(reply)))
+        except (ActionFailed, ValueError) as error:
+            raise UsageError(
+                f"{submission.file_name} is not a manifest for {self._host.name}",
+                error.detail if isinstance(error, ActionFailed) else str(error),
+                "Mend the file. If it is for another namespace, add a cluster with that `namespace`.",
+            ) from None
+
+
+def _is_ours(job: BatchJob, name: str, submission: Submission) -> bool:
+    return (job.metadata.name, job.metadata.annotations.get(TAG)) == (name, submission.tag)

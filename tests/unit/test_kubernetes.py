@@ -1,0 +1,176 @@
+"""The parsers and the quoting of the Kubernetes scheduler."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurmtui.config.job_file import parse_job
+from slurmtui.config.load import load_config
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import UsageError
+from slurmtui.model.job import State
+from slurmtui.model.job_id import natural_order
+from slurmtui.model.spec import Environment, JobSpec
+from slurmtui.model.submission import Submission, mend_script
+from slurmtui.model.sweep import Share, Sweep
+from slurmtui.remote.files.mapped import moved
+from slurmtui.schedulers.kubernetes import manifest, script
+from slurmtui.schedulers.kubernetes.log_lines import Cursor, advance, parse_lines
+from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
+from slurmtui.schedulers.kubernetes.records import records_of
+from slurmtui.schedulers.kubernetes.request import Request
+from tests.support.laptop import Laptop
+
+TEXTS = st.text(st.sampled_from("ab$()'\"\\`{}#%é\n\r *"), max_size=12)
+
+
+def as_the_kubelet_expands(text):
+    """Every variable is defined, so that none can slip through unnoticed."""
+    return re.sub(r"\$\$|\$\([^)]*\)", lambda found: "$" if found[0] == "$$" else "EXPANDED", text)
+
+
+def submitted(spec, share=None, options=()):
+    text = mend_script(script.render(spec, share), "script")
+    submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
+    request, config = Request(submission), ClusterConfig(image="busybox")
+    job = manifest.for_script(submission, request, config)
+    manifest.apply_request(job, request, config)
+    return job
+
+
+def run_task(job, index):
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    env = {each["name"]: each.get("value", "") for each in container["env"]}
+    env |= {"JOB_COMPLETION_INDEX": str(index), "PATH": os.defpath}
+    argv = list(map(as_the_kubelet_expands, container["command"]))
+    return subprocess.run(argv, env=env, capture_output=True, check=True).stdout.decode()
+
+
+@given(st.lists(TEXTS | st.just("a\n#SBATCH --hold\n"), min_size=1, max_size=3), TEXTS)
+def test_values_reach_the_command_as_they_are(values, variable):
+    spec = JobSpec(
+        command='printf "%s|%s" {v} "$V"',
+        sweep=Sweep({"v": tuple(values)}),
+        environment=Environment(variables={"V": variable}),
+    )
+    job = submitted(spec, Share(0, len(values)))
+    assert run_task(job, len(values) - 1) == f"{values[-1]}|{variable}"
+
+
+@given(st.sets(st.integers(0, 30), min_size=1, max_size=8), st.data())
+def test_each_index_runs_the_task_that_its_record_names(tasks, data):
+    job = submitted(
+        JobSpec(command="echo $SLURMTUI_TASK_ID"), options=(f"--array={','.join(map(str, tasks))}",)
+    )
+    index = data.draw(st.integers(0, len(tasks) - 1))
+    (family,) = families_of(parse_jobs_and_pods(json.dumps(job).encode()))
+    assert int(run_task(job, index)) == family.task_numbers[index] == sorted(tasks)[index]
+
+
+@given(st.text(max_size=80), st.text(max_size=8))
+def test_any_name_makes_a_valid_one(name, tag):
+    made = manifest.unique_name(name, tag)
+    assert re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", made)
+    assert len(f"{made}-99999") <= 63
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.binary(max_size=4)), max_size=12), st.lists(st.integers(0, 12))
+)
+def test_a_log_read_in_pieces_loses_and_repeats_nothing(entries, looks):
+    lines, tenths = [], 0
+    for step, text in entries:
+        tenths += 4 * step
+        lines.append(
+            (f"2026-01-01T00:00:{tenths // 10:02}.{tenths % 10}00000000Z", text.replace(b"\n", b"") + b"\n")
+        )
+    cursor, copy = Cursor(), b""
+    for written in (*sorted(looks), len(lines)):
+        since = "".join(cursor.since).removeprefix("--since-time=").rstrip("Z")
+        reply = b"".join(f"{stamp} ".encode() + text for stamp, text in lines[:written] if stamp >= since)
+        cursor, news = advance(cursor, parse_lines(reply, has_ended=False))
+        copy += news
+    assert copy == b"".join(text for _, text in lines)
+
+
+def test_an_unfinished_line_waits_and_the_kubelets_excuse_is_no_line():
+    reply = b"2026-01-01T00:00:00.1+01:00 half"
+    assert parse_lines(reply, has_ended=False) == []
+    assert parse_lines(reply, has_ended=True) == [("2026-01-01T00:00:00.1+01:00", b"half")]
+    assert parse_lines(b"unable to retrieve container logs for containerd://1", has_ended=True) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [("500m", 1), ("2", 2), ("1.5Gi", 3 << 29), ("1e3", 1000), ("3k", 3000), ("lots", None)],
+)
+def test_quantities(text, amount):
+    assert quantity(text) == amount
+
+
+def test_tasks_keep_their_outcome_when_their_pods_are_gone_and_a_namesakes_pod_is_ignored():
+    spec = {"completionMode": "Indexed", "completions": 100_000, "parallelism": 1}
+    job = {"kind": "Job", "metadata": {"name": "a", "uid": "new"}, "spec": spec}
+    job["status"] = {"completedIndexes": "0,2", "failedIndexes": "1"}
+    index = {"batch.kubernetes.io/job-completion-index": "3"}
+    pod = {
+        "kind": "Pod",
+        "metadata": {"annotations": index, "ownerReferences": [{"name": "a", "uid": "old"}]},
+    }
+    (family,) = families_of(parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode()))
+    assert [(each.id, each.state) for each in records_of(family, "k", "gpu", 0)] == [
+        ("a_0", State.COMPLETED),
+        ("a_1", State.FAILED),
+        ("a_2", State.COMPLETED),
+        ("a_[3-99999]", State.PENDING),
+    ]
+
+
+def test_tasks_sort_by_index_whatever_digits_their_name_has():
+    assert sorted(["r50-v2-7f3_10", "r50-v2-7f3_9"], key=natural_order) == ["r50-v2-7f3_9", "r50-v2-7f3_10"]
+
+
+@pytest.mark.parametrize(
+    ("path", "stored"),
+    [
+        ("/data", "/a"),
+        ("/data/x", "/a/x"),
+        ("/data/sub/y", "/b/y"),
+        ("/database", None),
+        ("/data/../etc", None),
+    ],
+)
+def test_a_path_is_moved_by_the_deepest_volume(path, stored):
+    assert moved(path, {"/data/": "/a", "/data/sub": "/b"}) == stored
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["--dependency=afterok:1", "--mem=lots", "--secret=A=Not A Name", "--volume=data=x", "--retries=-1"],
+)
+def test_a_wrong_option_is_refused_by_name(option):
+    with pytest.raises(UsageError, match=option.partition("=")[0]):
+        submitted(JobSpec(command="true"), options=(option,))
+
+
+def test_a_wrong_key_is_named_and_a_secret_is_not_repeated(tmp_path):
+    with pytest.raises(UsageError, match=r"environment\.secrets\.KEY") as raised:
+        parse_job(Path("a.toml"), {"command": "true", "environment": {"secrets": {"KEY": "Hunter 2!"}}})
+    assert "Hunter" not in str(raised.value)
+    for key, value in {"volumes": {"data": "x"}, "files_paths": {"/a": "b"}, "shared_memory": "big"}.items():
+        with pytest.raises(UsageError, match=rf"clusters\.k\.{key}"):
+            load_config(Laptop(tmp_path).configure(k={"scheduler": "kubernetes", key: value}).config)
+
+
+def test_another_scheduler_says_what_it_cannot_honour(offline_laptop):
+    laptop = offline_laptop.configure(box={"scheduler": "process"})
+    text = 'command = "true"\n[resources]\nretries = 2\n[environment]\nsecrets = { KEY = "wandb" }\n'
+    said = laptop.run("submit", laptop.file("a.toml", text), "--dry-run").stderr
+    assert "Not used on box, which runs no pods: environment.secrets, resources.retries" in said
+    assert "is a manifest" in laptop.run("submit", laptop.file("a.yaml", "kind: Job"), code=2).stderr
