@@ -189,7 +189,7 @@ class Cell:
             tmpdir=self._site.directory("tmp", 0o1777),
         )
         self._load("-Aq", _edited(queue, qname="all.q", complex_values="gpu=2,card=8"))
-        self._load("-Aq", _edited(queue, qname="short.q", seq_no=1))
+        self._load("-Aq", _edited(queue, qname="short.q", seq_no=1, h_rt="0:30:0"))
 
     def _open_doors(self) -> None:
         """`bin` has the clients for a PATH outside, and `ssh_config` has the host ALIAS."""

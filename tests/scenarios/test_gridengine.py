@@ -8,6 +8,7 @@ import pytest
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import State
+from slurmtui.model.spec import Resources
 from slurmtui.schedulers.registry import detect_scheduler
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.submit import SubmitRequest, submit
@@ -117,6 +118,14 @@ async def test_a_job_submitted_by_hand_keeps_its_folder_logs_and_usage_and_can_b
     assert (rig.folder / f"logs/x<&]]>.o{again.removeprefix('site:')}").read_text() == "out\n"
 
 
+def test_the_log_of_a_job_that_was_never_seen_is_guessed_from_the_folders_of_others(rig):
+    rig.submit("seen.sh", "#!/bin/sh\ntrue")
+    job_id = rig.cell.qsub("echo unseen", "-cwd", cwd=rig.folder)
+    wait_until(lambda: rig.cell.run("qacct", "-j", job_id, check=False))
+    result = rig.laptop.run("logs", f"site:{job_id}")
+    assert result.stdout == "unseen\n" and "guess" in result.stderr
+
+
 def test_only_the_failed_tasks_run_again_though_they_are_no_range(rig):
     body = "#!/bin/sh\n#$ -t 1-6 -tc 4\necho $SGE_TASK_ID >>ran; case $SGE_TASK_ID in 1|2|5) [ -e go ];; esac"
     array = rig.submit("1st try.sh", body).stdout.strip()
@@ -166,6 +175,14 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(rig, mishap):
             (rig.tools / "go").touch()
         receipt = await sending
     assert [row.split()[0] for row in rig.cell.run("qstat", "-u", "*").splitlines()[2:]] == [receipt.job_id]
+
+
+async def test_queues_are_offered_with_their_time_limits(rig):
+    async with rig.site() as site:
+        await site.cluster.connect()
+        offer = await site.cluster.scheduler.offer()
+    assert [(each.name, each.time) for each in offer.partitions] == [("all.q", None), ("short.q", 1800)]
+    assert list(offer.excesses(Resources(partition="short.q", time=3600, gpus=1))) == ["time"]
 
 
 async def test_a_cell_is_detected_and_a_qstat_without_one_is_not(rig):

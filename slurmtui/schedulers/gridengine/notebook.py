@@ -24,9 +24,9 @@ folder=${XDG_STATE_HOME:-$HOME/.local/state}/slurmtui/gridengine/${cell%% *}
 """
 _READ_NUMBERS = f"""{_FOLDER}
 cd "$folder" 2>/dev/null || exit 0
-awk '{{ wanted[$1]; files[int($1 / 1000)] }} END {{
+awk -v all="$1" '{{ wanted[$1]; files[int($1 / 1000)] }} END {{
   for (file in files) {{
-    while ((getline <file) > 0) if ($1 in wanted) print
+    while ((getline <file) > 0) if (all || $1 in wanted) print
     close(file)
   }}
 }}'
@@ -92,10 +92,11 @@ class Notebook:
     def deletions(self, number: str) -> list[Deletion]:
         return list(self._deletions.get(number, ()))
 
-    async def read(self, numbers: Collection[str], lane: Lane) -> None:
+    async def read(self, numbers: Collection[str], lane: Lane, *, with_neighbours: bool = False) -> None:
         if numbers:
             wanted = "".join(f"{number}\n" for number in numbers).encode()
-            await self._read(Command(script("read-job-notes", _READ_NUMBERS), input=wanted), lane)
+            argv = script("read-job-notes", _READ_NUMBERS, int(with_neighbours))
+            await self._read(Command(argv, input=wanted), lane)
 
     async def read_recent(self, seconds: int) -> None:
         await self._read(Command(script("read-job-notes", _READ_RECENT, seconds // 60 + 1)), Lane.HISTORY)

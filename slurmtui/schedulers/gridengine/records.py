@@ -35,7 +35,7 @@ def queued(cell: Cell, facts: Facts, row: Row, now: int, *, held: bool, error: s
         note = "suspended" if "s" in row.letters else "suspended with its queue"
     elif state is State.PENDING:
         waits = f"waiting for {', '.join(row.waits_for)} to end" if row.waits_for else None
-        capped = f"waiting; at most {facts.cap} run at once" if facts.cap else None
+        capped = f"in the queue, to run {facts.cap} at a time" if facts.cap else "in the queue"
         note = "held" if held else waits or capped
     job = cell.job(replace(facts, slots=row.slots, queue=row.queue), row.id, state, row.node)
     return _timed(replace(job, native_state=row.letters, note=note, held=held), start, now)

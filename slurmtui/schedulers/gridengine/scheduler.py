@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost, Unreachable
@@ -24,7 +25,7 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.gridengine import changes, options, qstat, records
+from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records
 from slurmtui.schedulers.gridengine.accounting import Accounting
 from slurmtui.schedulers.gridengine.facts import Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook
@@ -32,7 +33,8 @@ from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.submitting import Submitter
 from slurmtui.schedulers.scheduler import Listing, NoHistory
 
-_MOST_OBSTACLES = 6
+_MOST_OBSTACLES, _MOST_GUESSES = 6, 12
+_GUESS = "it has the usual name; qacct does not say where a log is"
 _CHANGES_AT_ONCE = 2000
 _VIRTUAL = "Memory is virtual memory, which is what Grid Engine counts."
 
@@ -48,6 +50,8 @@ class GridEngine:
         self._queue = Queue(host, self._names, self._notebook)
         self._accounting = Accounting(host)
         self._submitter = Submitter(host, self._queue, self._notebook)
+        self._offer = Offer()
+        self._largest_array: int | None = None
         self._waiting: set[str] = set()
         """At the last listing, or submitted since."""
 
@@ -110,12 +114,16 @@ class GridEngine:
         return options.afresh(submission)
 
     async def offer(self) -> Offer:
-        return Offer()
+        if not self._offer.partitions:
+            self._offer = offer.parse((await self._host.run(offer.command(self._names.gpu))).output)
+        return self._offer
 
     async def largest_array(self) -> int:
-        settings = (await self._host.run(Command(("qconf", "-sconf")))).output
-        found = re.search(r"(?m)^max_aj_tasks\s+([0-9]+)", settings)
-        return min(int(found[1]) or MAX_TASKS, MAX_TASKS) if found else MAX_TASKS
+        if self._largest_array is None:
+            settings = (await self._host.run(Command(("qconf", "-sconf")))).output
+            if found := re.search(r"(?m)^max_aj_tasks\s+([0-9]+)", settings):
+                self._largest_array = int(found[1])
+        return min(self._largest_array or MAX_TASKS, MAX_TASKS)
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         return await self._submitter.review(submission)
@@ -148,12 +156,16 @@ class GridEngine:
         if path := job.stderr if stderr else job.stdout:
             return [LogFile(path)]
         number = family_of(job.id)
+        await self._notebook.read([number], Lane.ACTION, with_neighbours=True)
         facts = self._notebook.facts.get(number)
         if facts and facts.interactive and facts.submit == job.submit:
             return []
-        usual = Facts(number=number, submit=0, name=job.name, workdir=job.workdir or self._host.account.home)
-        path = self._queue.cell.log_path(usual, job.id, None, stderr=stderr)
-        return [LogFile(path, "Grid Engine's usual name; qacct does not say where a log is")] if path else []
+        # It ended before it was seen. People run their jobs in few folders.
+        others = sorted(self._notebook.facts.values(), key=lambda each: abs(each.submit - (job.submit or 0)))
+        folders = dict.fromkeys((job.workdir, self._host.account.home, *(each.workdir for each in others)))
+        usual = (Facts(number=number, submit=0, name=job.name, workdir=each) for each in folders if each)
+        paths = (self._queue.cell.log_path(each, job.id, None, stderr=stderr) for each in usual)
+        return [LogFile(path, _GUESS) for path in islice(paths, _MOST_GUESSES) if path]
 
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
         live = await self._queue.details({family_of(job.id) for job in jobs if job.active}, Lane.HISTORY)

@@ -32,6 +32,7 @@ class Submitter:
         self._host = host
         self._queue = queue
         self._notebook = notebook
+        self._resources = ""
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         qsub.check(submission)
@@ -102,7 +103,7 @@ class Submitter:
         return Recalled(submission, doubts)
 
     async def _is_for_each_slot(self, resource: str) -> bool:
-        table = (await self._host.run(Command(("qconf", "-sc")))).output
+        self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
         return any(resource in row[:2] and row[5:6] == ["YES"] for row in map(str.split, table.splitlines()))
 
     async def _make_log_folders(self, facts: Facts) -> None:
