@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.config.notifications import addresses_hidden, checked_notifications
 from slurmtui.config.paths import default_config_file, local_path
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
@@ -33,11 +34,14 @@ def find_config(given: str | None) -> Path:
 
 def load_config(path: Path) -> Config:
     """With every local path made absolute; relative ones start at the file."""
-    table = read_table(path) if os.path.lexists(path) else {}
-    refuse_newer(path, table, CONFIG_VERSION)
-    config = to_schema(path, table, Config)
+    with addresses_hidden():
+        table = read_table(path) if os.path.lexists(path) else {}
+        refuse_newer(path, table, CONFIG_VERSION)
+        config = to_schema(path, table, Config)
+        notifications = checked_notifications(path, config.notifications)
     return replace(
         config,
+        notifications=notifications,
         download_dir=str(local_path(config.download_dir, path.parent)),
         keys=_checked_keys(path, config.keys),
         clusters={name: _checked_cluster(path, name, cluster) for name, cluster in config.clusters.items()},

@@ -1,8 +1,11 @@
 """The keys of the config file. `config.toml.example` explains each."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+
+from slurmtui.model.notice import Event
 
 SchedulerName = Literal["slurm", "process"]
 
@@ -24,8 +27,49 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     read_only: bool = False
 
 
+class ChannelConfig(Struct, frozen=True, kw_only=True):
+    events: list[Event] | None = None
+
+
+class TerminalConfig(ChannelConfig, frozen=True, kw_only=True):
+    sequence: Literal["auto", "osc9", "osc99", "osc777"] = "auto"
+
+
+class WebhookConfig(ChannelConfig, frozen=True, kw_only=True):
+    url: str | None = None
+    url_file: str | None = None
+
+    def __repr__(self) -> str:
+        return f"WebhookConfig(events={self.events!r})"
+
+    def __rich_repr__(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
+        """Textual prints every frame's variables when it crashes."""
+        yield "events", self.events
+
+
+class CommandConfig(ChannelConfig, frozen=True, kw_only=True):
+    run: str
+    timeout: Annotated[float, Meta(ge=1, le=86400)] = 60
+
+
+class NotificationsConfig(Struct, frozen=True, kw_only=True):
+    """A channel is on if it has a table."""
+
+    events: list[Event] = field(default_factory=lambda: ["end", "fail", "limit", "pool"])
+    limit_warning: str = "10m"
+    toast: ChannelConfig = ChannelConfig()
+    terminal: TerminalConfig | None = None
+    bell: ChannelConfig | None = None
+    webhook: WebhookConfig | None = None
+    command: CommandConfig | None = None
+
+    def events_of(self, channel: ChannelConfig) -> list[Event]:
+        return self.events if channel.events is None else channel.events
+
+
 class Config(Struct, frozen=True, kw_only=True):
     version: int = 1
     download_dir: str = "~/Downloads/slurmtui"
     clusters: dict[str, ClusterConfig] = {}
     keys: dict[str, str] = {}
+    notifications: NotificationsConfig = field(default_factory=NotificationsConfig)

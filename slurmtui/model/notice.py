@@ -1,0 +1,75 @@
+"""One thing that the person is told, and how each kind of receiver must be given it."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from slurmtui.model.job_report import iso_time
+from slurmtui.model.text import printable, printable_lines
+
+Event = Literal["start", "end", "fail", "limit", "progress", "pool"]
+
+_LONGEST_TITLE, _LONGEST_TEXT = 250, 3000
+
+
+class Notice(Struct, frozen=True, kw_only=True):
+    """Its words are raw. Whatever shows them escapes them."""
+
+    event: Event | Literal["test"]
+    title: str
+    text: str = ""
+    time: float
+    """When it was noticed, by this machine's clock."""
+    job: dict[str, Any] | None = None
+    """As `jobs --json` gives it."""
+    tasks: dict[str, int] | None = None
+    """For an array or sweep: how many tasks are in each state."""
+    late: bool = False
+    """It happened before the slurmtui that noticed it was started."""
+
+    @property
+    def shown_title(self) -> str:
+        return shortened(printable(self.title), _LONGEST_TITLE)
+
+    @property
+    def shown_text(self) -> str:
+        return shortened(printable_lines(self.text), _LONGEST_TEXT)
+
+    @property
+    def shown(self) -> str:
+        return f"{self.shown_title}\n{self.shown_text}".rstrip()
+
+    def as_json(self) -> dict[str, object]:
+        """People's commands read these: add, but never rename or remove."""
+        return {
+            "event": self.event,
+            "title": self.shown_title,
+            "text": self.shown_text,
+            "time": iso_time(self.time),
+            "job": self.job,
+            "tasks": self.tasks,
+        }
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def for_slack(notice: Notice) -> dict[str, object]:
+    text = notice.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # Slack needs <!here> for a mention, but Mattermost and Discord act on a bare @here.
+    text = re.sub(r"@(?=\w)", "@\u200b", text)
+    return {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+
+
+def for_terminal(notice: Notice, sequence: str) -> str:
+    """The escape sequence that makes a terminal show a desktop notification."""
+    title = notice.shown_title
+    text = shortened(notice.shown_text.replace("\n", " · "), _LONGEST_TITLE)
+    if sequence == "osc777":
+        return f"\x1b]777;notify;{title.replace(';', ',')};{text.replace(';', ',')}\x1b\\"
+    if sequence == "osc99":
+        return f"\x1b]99;i=slurmtui:d=0;{title}\x1b\\\x1b]99;i=slurmtui:p=body;{text}\x1b\\"
+    # Never the name first: "9;4;" sets a progress bar, and other numbers do worse in ConEmu.
+    return f"\x1b]9;slurmtui: {title}{' · ' * bool(text)}{text}\x1b\\"

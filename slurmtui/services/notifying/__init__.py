@@ -1,0 +1,1 @@
+"""Telling the person what happened to their jobs while they were not looking."""

@@ -1,0 +1,31 @@
+"""A way to reach the person."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+
+from slurmtui.errors import ActionFailed
+from slurmtui.model.notice import Notice
+
+
+class TryLater(ActionFailed):
+    """The notice is known not to have arrived, so sending it again repeats nothing."""
+
+    def __init__(self, title: str, hint: str = "", after: float | None = None) -> None:
+        super().__init__(title, hint=hint)
+        self.after = after
+        """The seconds that the receiver asked for."""
+
+    def pause(self, failures: int) -> float:
+        return max(1, self.after) if self.after is not None else min(1 << min(failures - 1, 10), 300)
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    events: Collection[str]
+    send: Callable[[Notice], Awaitable[None]]
+    """Raises `ActionFailed`."""
+    most_singly: int | None = None
+    """More notices than this at once go as one digest."""
+    spacing: float = 0
+    """The least seconds between two."""

@@ -1,0 +1,99 @@
+"""One post to a Slack-compatible webhook. Its address is a secret, so no error quotes it or any part."""
+
+import asyncio
+import json
+import math
+import re
+import ssl
+import time
+import urllib.request
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http.client import HTTPResponse
+from pathlib import Path
+from urllib.error import URLError
+
+from slurmtui import __version__
+from slurmtui.config.notifications import ADDRESS_HINT, is_web_address
+from slurmtui.config.schema import WebhookConfig
+from slurmtui.config.toml_file import read_text
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.notice import Notice, for_slack
+from slurmtui.services.notifying.channel import TryLater
+
+TIMEOUT = 10
+_LONGEST_PAUSE = 3600
+_CHECK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
+_NOT_AGAIN = "It may have arrived, so it is not sent again."
+
+
+async def post(config: WebhookConfig, notice: Notice) -> None:
+    try:
+        # The socket's limit is for each read, which a trickle never reaches.
+        async with asyncio.timeout(4 * TIMEOUT):
+            failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notice)).encode())
+    except TimeoutError:
+        failure = ActionFailed("The webhook did not answer", hint=_NOT_AGAIN)
+    if failure:
+        raise failure
+
+
+def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
+    """Returns its error, which so has neither a frame nor a cause that holds the address."""
+    try:
+        address = config.url or read_text(Path(config.url_file or "")).strip()
+    except UsageError as error:
+        return TryLater(error.title, "Check url_file under [notifications.webhook].")
+    if not is_web_address(address):
+        return TryLater(f"{config.url_file} does not hold a web address", ADDRESS_HINT)
+    # With no handler for redirects, which would turn the post into a GET and call that success.
+    opener = urllib.request.OpenerDirector()
+    for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+        opener.add_handler(handler())
+    headers = {"Content-Type": "application/json", "User-Agent": f"slurmtui/{__version__}"}
+    try:
+        with opener.open(urllib.request.Request(address, body, headers), timeout=TIMEOUT) as reply:
+            return _failure_in(reply, address)
+    except URLError as error:
+        # urllib wraps only what fails before the whole request is out.
+        return TryLater(f"The webhook cannot be reached: {_in_plain_words(error.reason)}", _CHECK)
+    except (ValueError, OverflowError):
+        return ActionFailed("The webhook's address cannot be used", hint=ADDRESS_HINT)
+    except Exception:
+        return ActionFailed("The webhook did not answer", hint=_NOT_AGAIN)
+
+
+def _failure_in(reply: HTTPResponse, address: str) -> ActionFailed | None:
+    if 200 <= reply.status < 300:
+        return None
+    title = f"The webhook answered {reply.status}"
+    with suppress(OSError):
+        # Slack answers with a word such as channel_is_archived. A web page may quote the address.
+        word = reply.read(64).decode("ascii", "replace").strip()
+        if re.fullmatch(r"[a-z_]{2,40}", word) and word not in address:
+            title += f" {word}"
+    if reply.status in (408, 429) or reply.status >= 500:
+        return TryLater(title, after=_seconds_in(reply.headers.get("Retry-After", "")))
+    return ActionFailed(title, hint=_CHECK)
+
+
+def _seconds_in(retry_after: str) -> float | None:
+    """Slack gives seconds. HTTP also allows a date."""
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_PAUSE)
+
+
+def _in_plain_words(reason: object) -> str:
+    if isinstance(reason, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted"
+    if isinstance(reason, ssl.SSLError):
+        return "TLS failed"
+    if isinstance(reason, TimeoutError):
+        return "the connection timed out"
+    return (isinstance(reason, OSError) and reason.strerror) or "the connection failed"
