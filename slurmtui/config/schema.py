@@ -55,7 +55,7 @@ class CommandConfig(ChannelConfig, frozen=True, kw_only=True):
 class NotificationsConfig(Struct, frozen=True, kw_only=True):
     """A channel is on if it has a table."""
 
-    events: list[Event] = field(default_factory=lambda: ["end", "fail", "limit", "pool"])
+    events: list[Event] = field(default_factory=lambda: ["end", "limit", "pool"])
     limit_warning: str = "10m"
     toast: ChannelConfig = ChannelConfig()
     terminal: TerminalConfig | None = None
@@ -64,7 +64,9 @@ class NotificationsConfig(Struct, frozen=True, kw_only=True):
     command: CommandConfig | None = None
 
     def events_of(self, channel: ChannelConfig) -> list[Event]:
-        return self.events if channel.events is None else channel.events
+        events = self.events if channel.events is None else channel.events
+        # Who waits for a job's end would not want to miss a bad one.
+        return [*events, "fail"] if "end" in events else events
 
 
 class Config(Struct, frozen=True, kw_only=True):

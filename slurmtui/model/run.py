@@ -24,6 +24,8 @@ class Run(Struct, frozen=True, kw_only=True):
     sweep: Sweep | None = None
     share: Share | None = None
     results: Results | None = None
+    split: str | None = None
+    """A tag that the arrays of one sweep share, if it took several."""
 
     def is_of(self, job: Job) -> bool:
         """Not of a later job that has been given its id."""

@@ -15,7 +15,7 @@ class Transports:
     def __init__(self, prompter: Prompter) -> None:
         self._dialer = Dialer(prompter)
         self._user_masters = UserMasters()
-        self._prompter = prompter
+        self.prompter = prompter
 
     def create(self, name: str, config: ClusterConfig) -> Transport:
         if config.host is None:
@@ -31,7 +31,7 @@ class Transports:
     def _openssh(self) -> Client:
         from slurmtui.remote.openssh.login import OpenSshLogins
 
-        return OpenSshLogins(self._prompter, self._user_masters)
+        return OpenSshLogins(self.prompter, self._user_masters)
 
     async def close(self) -> None:
         await self._dialer.close()

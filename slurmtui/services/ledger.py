@@ -45,12 +45,18 @@ class Ledger:
         self._remainders: dict[str, str] = {}
         self._ids_by_end: dict[int, list[str]] = {}
         self._ends: list[int] = []
+        self._changes: dict[str, Job | None] | None = None
 
     @property
     def jobs(self) -> tuple[Job, ...]:
         if self._published is None:
             self._published = tuple(chain(self._jobs.values(), *self._earlier.values()))
         return self._published
+
+    def take_changes(self) -> dict[str, Job | None]:
+        """By id, since the last call, with None for a job that was dropped. At first, every job."""
+        changes, self._changes = self._changes, {}
+        return dict(self._jobs) if changes is None else changes
 
     def enter_queue(self, jobs: Iterable[Job]) -> list[Job]:
         self.enter_listed(jobs)
@@ -180,7 +186,7 @@ class Ledger:
             return job
         if self._jobs.get(job.id) is known:
             self._jobs[job.id] = job
-            self._published = None
+            self._note_change(job.id)
         else:
             self._set(job.id, [job, *(other for other in self._with_id(job.id) if other is not known)])
         if not job.active and (known is None or known.active or last_moment(known) != last_moment(job)):
@@ -193,14 +199,19 @@ class Ledger:
             del self._remainders[job.raw_id]
 
     def _set(self, job_id: str, jobs: list[Job]) -> None:
-        self._published = None
         self._earlier.pop(job_id, None)
-        if not jobs:
+        if jobs:
+            self._jobs[job_id], *earlier = sorted(jobs, key=lambda job: job.submit or 0, reverse=True)
+            if earlier:
+                self._earlier[job_id] = earlier
+        else:
             self._jobs.pop(job_id, None)
-            return
-        self._jobs[job_id], *earlier = sorted(jobs, key=lambda job: job.submit or 0, reverse=True)
-        if earlier:
-            self._earlier[job_id] = earlier
+        self._note_change(job_id)
+
+    def _note_change(self, job_id: str) -> None:
+        self._published = None
+        if self._changes is not None:
+            self._changes[job_id] = self._jobs.get(job_id)
 
     def _beats_its_doubles(self, job: Job) -> bool:
         """Drops the other records of an array's cancelled remainder, if this is the one to keep."""

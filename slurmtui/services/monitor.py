@@ -28,6 +28,8 @@ class Monitor:
         self.actions_under_way = 0
         self._changed = changed
         self._pollers: dict[str, Poller] = {}
+        self.watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
+        """Each cluster as it is taken in, for the notifications."""
         self._unstarted: asyncio.Queue[Poller] = asyncio.Queue()
         for cluster in workspace.clusters:
             self.watch(cluster)
@@ -49,6 +51,10 @@ class Monitor:
         if cluster.name not in self._pollers:
             self._pollers[cluster.name] = Poller(cluster, self._changed, self.window)
             self._unstarted.put_nowait(self._pollers[cluster.name])
+            self.watched.put_nowait((cluster, self._pollers[cluster.name]))
+
+    def log_in_again(self, cluster: str) -> None:
+        self._pollers[cluster].refresh()
 
     def refresh(self) -> None:
         for poller in self._pollers.values():

@@ -43,6 +43,8 @@ class Poller:
         self._history = HistoryReader(cluster, self._ledger, self._unpublished.set)
         self._loading = self._history.exists
         self.snapshot = Snapshot(cluster.name, loading_history=self._loading)
+        self.updated = asyncio.Event()
+        """For the one reader of `take_changes` to wait on and clear."""
         self._asked = True
         self._wake = asyncio.Event()
         self._opened = asyncio.Event()
@@ -82,6 +84,11 @@ class Poller:
     def notice_activity(self) -> None:
         if self.pace.notice_activity():
             self._wake.set()
+
+    def take_changes(self) -> dict[str, Job | None] | None:
+        """As the ledger's. None unless the jobs rest on a whole listing from a poll that succeeded."""
+        is_sound = self.snapshot.health is Health.LIVE and not self._entering_queue
+        return self._ledger.take_changes() if is_sound else None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -242,6 +249,7 @@ class Poller:
         changes.setdefault("loading_history", self._loading or self.snapshot.loading_history)
         self.snapshot = replace(self.snapshot, notes=self._notes, **changes)
         self._store_notes = self._cluster.memory.database.notes
+        self.updated.set()
         self._changed()
 
 

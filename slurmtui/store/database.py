@@ -16,6 +16,16 @@ Result = TypeVar("Result")
 FILE_NAME = "history.sqlite3"
 VERSION = 1
 
+NOTICE_TABLES = """
+CREATE TABLE notices (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT NOT NULL, key TEXT, only_for TEXT,
+    event TEXT NOT NULL, time REAL NOT NULL, record TEXT NOT NULL, UNIQUE (cluster, key)
+);
+CREATE TABLE notice_marks (
+    cluster TEXT NOT NULL, name TEXT NOT NULL, value REAL NOT NULL, PRIMARY KEY (cluster, name)
+);
+"""
+
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE clusters (
@@ -39,6 +49,7 @@ CREATE TABLE runs (
     cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, submission TEXT NOT NULL,
     PRIMARY KEY (cluster, id)
 );
+{NOTICE_TABLES}
 PRAGMA user_version = {VERSION};
 COMMIT;
 """

@@ -111,6 +111,10 @@ class Memory:
     async def runs(self, job_ids: Sequence[str]) -> dict[str, Run]:
         return await self._read(lambda tables: tables.runs(job_ids)) or {}
 
+    async def parts_of(self, split: str) -> list[Run]:
+        """This cluster's arrays of a sweep that took several."""
+        return await self._read(lambda tables: tables.parts_of(split)) or []
+
     async def submission(self, job_id: str) -> Submission | None:
         return await self._read(lambda tables: tables.submission(job_id))
 

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job
+from slurmtui.model.notice import Notice
 from slurmtui.model.run import Run
 from slurmtui.model.submission import Submission
 from slurmtui.store.database import Damaged
 
-_Nested = TypeVar("_Nested", Run, Submission)
+_Nested = TypeVar("_Nested", Run, Submission, Notice)
 
 _JOBS = msgspec.json.Decoder(list[Job])
 _MOST_SHARED_VALUES = 30_000
@@ -28,7 +29,7 @@ def encode(value: Job | Coverage) -> str:
         return json.dumps({name: each for name, each in fields.items() if each is not None})
 
 
-def encode_nested(value: Run | Submission) -> str:
+def encode_nested(value: Run | Submission | Notice) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 

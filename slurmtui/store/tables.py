@@ -167,6 +167,11 @@ class Tables:
         found = (decode_nested(record, Run) for (record,) in self._execute(query, (self._number, *job_ids)))
         return {run.job_id: run for run in found}
 
+    def parts_of(self, split: str) -> list[Run]:
+        query = "SELECT record FROM runs WHERE cluster = ? AND instr(record, ?)"
+        found = (decode_nested(record, Run) for (record,) in self._execute(query, (self._number, split)))
+        return [run for run in found if run.split == split]
+
     def submission(self, job_id: str) -> Submission | None:
         query = "SELECT submission FROM runs WHERE cluster = ? AND id = ?"
         found = self._execute(query, (self._number, job_id)).fetchone()

@@ -1,6 +1,7 @@
 """The app: starts the services, and relays their news to the view."""
 
 import gc
+import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,9 +36,11 @@ from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
+    from slurmtui.tui.announcer import Announcer
     from slurmtui.tui.files.view import FilesView
     from slurmtui.tui.transfers.view import TransfersView
 
+_SECONDS_TO_PAINT = 0.2
 _SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
 
@@ -71,6 +74,7 @@ class SlurmtuiApp(App[None]):
         self._instead_of_adding = instead_of_adding
         self._typeahead = Typeahead(self)
         self._quit_question: Confirm | None = None
+        self._announcer: Announcer | None = None
         self.workspace = open_workspace(AppPrompter(self))
         preferences = KeptPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
@@ -87,11 +91,20 @@ class SlurmtuiApp(App[None]):
         self.set_keymap(self.workspace.config.keys)
         self.run_worker(self.monitor.run())
         self.set_timer(_SECONDS_TO_START, _resume_collecting)
+        self.set_timer(_SECONDS_TO_PAINT, partial(self._start_announcing, time.time()))
         if not self.workspace.clusters:
             self.action_add_cluster()
 
+    def _start_announcing(self, started: float) -> None:
+        from slurmtui.tui.announcer import Announcer
+
+        self._announcer = Announcer(self, self.monitor, started)
+        self.run_worker(self._announcer.lookout.run())
+
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
+        if self._announcer:
+            await self._announcer.lookout.close()
         await self.view.transfers.queue.close()
         await self.workspace.close()
 

@@ -23,6 +23,16 @@ CREATE TABLE runs (
     PRIMARY KEY (cluster, id)
 );
 INSERT INTO "runs" VALUES(1,'42','{"job_id": "42", "submitted_at": 1749999900, "workdir": "/scratch/vit", "sweep": {"parameters": {"lr": ["1e-3", "1e-4"]}, "drawn_together": [], "max_running": 1}, "share": {"first": 0, "count": 2, "max_running": 1}, "results": {"pull": ["{out}"], "destination": "/home/me/dl/alpha-42", "out_stem": "out/sweep-"}}','{"script": "IyEvYmluL3NoCg==", "file_name": "sweep.sh", "workdir": "/scratch/vit", "path": null, "native_options": ["--time=5"], "arguments": ["a b"], "after_success": [], "after_end": [], "tag": "t"}');
+CREATE TABLE notices (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT NOT NULL, key TEXT, only_for TEXT,
+    event TEXT NOT NULL, time REAL NOT NULL, record TEXT NOT NULL, UNIQUE (cluster, key)
+);
+CREATE TABLE notice_marks (
+    cluster TEXT NOT NULL, name TEXT NOT NULL, value REAL NOT NULL, PRIMARY KEY (cluster, name)
+);
+INSERT INTO "notices" VALUES(1,'3d583e53a0ca390b65b02097963d2a32','41 1749999100 end',NULL,'fail',1750000000.0,'{"event": "fail", "title": "caf\udce9 (alpha:41) failed", "text": "it failed", "time": 1750000000.0, "job": {"id": "41"}, "tasks": null, "late": false}');
+INSERT INTO "notice_marks" VALUES('3d583e53a0ca390b65b02097963d2a32','since',1749990000.0);
+INSERT INTO "notice_marks" VALUES('3d583e53a0ca390b65b02097963d2a32','taken by webhook',1.0);
 CREATE INDEX jobs_by_id ON jobs (cluster, id);
 CREATE INDEX jobs_by_end ON jobs (cluster, ended_at);
 CREATE INDEX jobs_by_family ON jobs (cluster, family) WHERE family != id;

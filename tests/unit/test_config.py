@@ -26,7 +26,7 @@ def test_the_example_has_every_key_and_each_works(tmp_path):
     for file in ("work/ssh_config", ".ssh/id_ed25519"):
         (Path.home() / file).parent.mkdir()
         (Path.home() / file).touch()
-    uncommented = re.sub(r"^#(?=\w)", "", EXAMPLE.read_text(), flags=re.MULTILINE)
+    uncommented = re.sub(r"^#(?=[\w[])", "", EXAMPLE.read_text(), flags=re.MULTILINE)
     table = tomllib.loads(uncommented)
     assert table.keys() == set(Config.__struct_fields__)
     assert table["clusters"]["alpha"].keys() == set(ClusterConfig.__struct_fields__)

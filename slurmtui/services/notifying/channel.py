@@ -1,10 +1,12 @@
 """A way to reach the person."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from slurmtui.errors import ActionFailed
 from slurmtui.model.notice import Notice
+
+TOAST = "toast"
 
 
 class TryLater(ActionFailed):
@@ -29,3 +31,5 @@ class Channel:
     """More notices than this at once go as one digest."""
     spacing: float = 0
     """The least seconds between two."""
+    bundle: Callable[[Sequence[Notice]], Sequence[Notice]] | None = None
+    """Its own way to make few of many."""

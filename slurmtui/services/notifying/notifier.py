@@ -10,10 +10,12 @@ from functools import partial
 from slurmtui.config.schema import WebhookConfig
 from slurmtui.errors import ActionFailed
 from slurmtui.model.notice import Event, Notice
-from slurmtui.services.notifying.channel import Channel, TryLater
+from slurmtui.services.notifying.channel import TOAST, Channel, TryLater
 from slurmtui.services.notifying.command import run_command
 from slurmtui.services.notifying.terminal import notification
 from slurmtui.services.workspace import Workspace
+from slurmtui.store.memory import identity_of
+from slurmtui.store.outbox import Outbox
 
 Write = Callable[[str], object]
 
@@ -26,6 +28,10 @@ async def send_notice(workspace: Workspace, title: str, text: str, event: Event 
     Each call sends. A webhook in trouble can take minutes, so a loop should make a task of it.
     """
     notice = Notice(event=event, title=title, text=text, time=time.time())
+    if workspace.clusters:
+        # An app shows it at its next poll, or its next start.
+        cluster = identity_of(workspace.clusters[0].config)
+        await Outbox(workspace.database).add_for(TOAST, [(cluster, notice)])
     channels = [each for each in configured_channels(workspace, own_terminal()) if event in each.events]
     failures = await asyncio.gather(*(deliver(channel, notice, _MOST_TRIES) for channel in channels))
     return [str(failure) for failure in failures if failure]

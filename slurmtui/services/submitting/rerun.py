@@ -61,7 +61,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
             results = before.results
             if results and whole:
                 results = replace(results, destination=str(sending.folder_for(self.cluster, job_id)))
-            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results)
+            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results, split=None)
 
         sending.notices += await self.cluster.scheduler.review(submission)
         await sending.send_one(self.cluster, submission, run)

@@ -120,6 +120,7 @@ class Sending:
                     workdir=part.submission.workdir,
                     sweep=spec.sweep,
                     share=part.share,
+                    split=plan.request.tag if len(plan.parts) > 1 else None,
                     results=Results(pull=spec.pull, destination=folder, out_stem=out_stem(spec))
                     if spec.pull
                     else None,

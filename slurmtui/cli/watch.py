@@ -1,0 +1,99 @@
+"""The command that notifies and pulls with no screen."""
+
+import os
+import sys
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.output import print_data, print_error, remark
+from slurmtui.errors import UsageError
+
+if TYPE_CHECKING:
+    from slurmtui.model.notice import Notice
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command()
+@cluster_option
+@click.option("--test", is_flag=True, help="Send a test notification through each channel, and exit.")
+def watch(test: bool) -> None:
+    """Send notifications and pull results, with no screen.
+
+    Runs until it is stopped, and prints each event. The channels are those under [notifications] in the
+    config.
+    """
+    finish(run(_send_test if test else _watch))
+
+
+async def _watch(workspace: "Workspace") -> int:
+    from slurmtui.config.schema import ChannelConfig
+    from slurmtui.services.notifying.channel import Channel
+    from slurmtui.services.notifying.notifier import configured_channels, own_terminal
+    from slurmtui.services.notifying.watching import Watch
+
+    workspace.require_clusters()
+    channels = configured_channels(workspace, own_terminal())
+    names = ", ".join(channel.name for channel in channels)
+    _log(f"Notifying by {names}" if names else "Events are only printed: the config names no other channel")
+    printed = Channel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
+    await Watch(workspace, [*channels, printed], _log, partial(_may_log_in, workspace)).run()
+
+
+async def _print(notice: "Notice") -> None:
+    from slurmtui.model.units import format_time
+
+    text = notice.shown_text.replace("\n", "; ")
+    print_data(f"{format_time(notice.time)} {notice.shown_title}{': ' * bool(text)}{text}")
+
+
+def _log(text: str) -> None:
+    from slurmtui.model.units import format_time
+
+    remark(f"{format_time(time.time())} {text}")
+
+
+async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:
+    """A login that waits for its code is soon dropped by the server, so it starts only on a yes."""
+    from slurmtui.model.question import AnswerKind, Question
+
+    askpass = os.environ.get("SSH_ASKPASS")
+    forced = os.environ.get("SSH_ASKPASS_REQUIRE", "").lower() in ("prefer", "force")
+    if not _in_the_foreground() or (askpass and forced):
+        # Once for each lost link. More tries with nobody there could lock the account.
+        return only_lost and bool(askpass)
+    question = Question(host=cluster, prompt="Log in again?", kind=AnswerKind.YES_OR_NO)
+    return await workspace.transports.prompter.ask(question) is not None
+
+
+def _in_the_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+async def _send_test(workspace: "Workspace") -> int:
+    from slurmtui.model.notice import Notice
+    from slurmtui.services.notifying.notifier import configured_channels, deliver, own_terminal
+
+    config, terminal = workspace.config.notifications, own_terminal()
+    channels = configured_channels(workspace, terminal)
+    if not terminal and (config.terminal or config.bell):
+        remark("The terminal's notification and bell are left out, as stderr is not a terminal.")
+    if not channels:
+        raise UsageError(
+            "There is no channel to test",
+            hint=f"Add [notifications.webhook], .command, .terminal or .bell to {workspace.config_path}.",
+        )
+    notice = Notice(event="test", title="Test from slurmtui", text="This channel works.", time=time.time())
+    code = 0
+    for channel in channels:
+        if failure := await deliver(channel, notice, tries=2):
+            print_error(failure)
+            code = failure.exit_code
+        print_data(f"{channel.name}: {'failed' if failure else 'sent'}")
+    return code

@@ -1,0 +1,119 @@
+"""What a notice says."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job_report import as_json, explain
+from slurmtui.model.notice import Event, Notice, shortened
+from slurmtui.model.text import counted, first_few, printable
+from slurmtui.model.units import format_duration
+
+_LONGEST_NAME = 60
+_LONGEST_LINE = 200
+_ENDINGS = {State.COMPLETED: "completed", State.CANCELLED: "was cancelled"}
+_STATE_WORDS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
+_IN_A_DIGEST = {
+    "fail": "failed",
+    "end": "ended",
+    "limit": "near the time limit",
+    "pool": "from pools",
+    "progress": "made progress",
+    "start": "started",
+}
+
+
+def started(job: Job, *, late: bool = False) -> Notice:
+    again = " again" if job.first_submit else ""
+    return _about(job, "start", f"started{again}", f"on {job.node_list}" if job.node_list else "", late=late)
+
+
+def is_at_work(job: Job) -> bool:
+    """Slurm counts a job as running while it clears up after an end or a requeue."""
+    return job.state is State.RUNNING and job.native_state != "COMPLETING"
+
+
+def seconds_left(job: Job) -> int | None:
+    if not is_at_work(job) or not job.time_limit or job.elapsed is None:
+        return None
+    return max(0, job.time_limit - job.elapsed)
+
+
+def is_near_its_limit(job: Job, warning: int) -> bool:
+    """Never in its first half, or every short job would be as it starts."""
+    left = seconds_left(job)
+    return left is not None and left <= min(warning, (job.time_limit or 0) / 2)
+
+
+def near_its_limit(job: Job) -> Notice:
+    text = f"{format_duration(seconds_left(job) or 0)} left of {format_duration(job.time_limit or 0)}"
+    return _about(job, "limit", "is near its time limit", text)
+
+
+def ended(job: Job, cause: str | None, *, late: bool) -> Notice:
+    after = f" after {format_duration(job.elapsed)}" if job.start and job.elapsed is not None else ""
+    if job.state in FAILED_STATES:
+        return _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
+    return _about(job, "end", _ENDINGS[job.state] + after, job.note or "", late=late)
+
+
+def array_ended(whole: Job, counts: Counter[State], causes: Sequence[str], *, late: bool) -> Notice:
+    total, failed = counts.total(), sum(counts[state] for state in FAILED_STATES)
+    if failed:
+        what = f"ended: {failed:,} of {counted(total, 'task')} failed"
+    elif counts[State.COMPLETED] == total:
+        return _about(whole, "end", f"completed: {counted(total, 'task')}", "", counts, late=late)
+    else:
+        what = "was cancelled" if counts[State.CANCELLED] == total else "ended"
+    lines = [*first_few(list(causes), 3), _in_words(counts)]
+    return _about(whole, "fail" if failed else "end", what, "\n".join(lines), counts, late=late)
+
+
+def quarters_done(counts: Counter[State]) -> int:
+    done = sum(counts[state] for state in (*FAILED_STATES, *_ENDINGS))
+    return 4 * done // (counts.total() or 1)
+
+
+def progressed(whole: Job, counts: Counter[State]) -> Notice:
+    return _about(whole, "progress", f"is {25 * quarters_done(counts)}% done", _in_words(counts), counts)
+
+
+def digest(notices: Sequence[Notice], most_lines: int, heading: str = "") -> Notice:
+    """Many as one, the worst first."""
+    counts = Counter(notice.event for notice in notices)
+    events = [event for event in counts if event in _IN_A_DIGEST]
+    events.sort(key=list(_IN_A_DIGEST).index)
+    listed = [notice for event in events for notice in notices if notice.event == event][:most_lines]
+    figures = ", ".join(f"{counts[event]:,} {_IN_A_DIGEST[event]}" for event in events)
+    return Notice(
+        event=listed[0].event,
+        title=f"{heading or 'Jobs'}: {figures}",
+        text="\n".join(first_few([_one_line(notice) for notice in listed], most_lines, len(notices))),
+        time=notices[-1].time,
+    )
+
+
+def _one_line(notice: Notice) -> str:
+    first = notice.shown_text.partition("\n")[0]
+    return shortened(notice.shown_title + (f": {first}" if first else ""), _LONGEST_LINE)
+
+
+def _in_words(counts: Counter[State]) -> str:
+    return ", ".join(
+        f"{counts[state]:,} {_STATE_WORDS.get(state, state.lower())}" for state in State if counts[state]
+    )
+
+
+def _about(
+    job: Job, event: Event, what: str, text: str, counts: Counter[State] | None = None, *, late: bool = False
+) -> Notice:
+    return Notice(
+        event=event,
+        title=f"{shortened(printable(job.name), _LONGEST_NAME)} ({shortened(job.ref, 120)}) {what}".lstrip(),
+        text=text,
+        time=time.time(),
+        job=as_json(job),
+        tasks={state.value: count for state, count in counts.items() if count} if counts else None,
+        late=late,
+    )

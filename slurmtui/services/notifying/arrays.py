@@ -1,0 +1,237 @@
+"""Tells of an array as one job, and of a sweep as one even if it took several arrays or clusters."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.model import notice_words as words
+from slurmtui.model.diagnosis import group_causes
+from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
+from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.job_report import summarise, tally
+from slurmtui.model.merge import is_earlier_run, last_moment, one_job
+from slurmtui.model.notice_family import Family
+from slurmtui.model.run import Run
+from slurmtui.model.text import counted
+from slurmtui.services.batches import BATCH
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
+from slurmtui.services.notifying.news import News
+from slurmtui.services.remembering import with_remembered
+
+# A task that was cancelled in the queue may never reach accounting.
+WAIT_FOR_OUTCOMES = 1800
+_WAIT_FOR_OTHER_PARTS = 600
+_ASK_AGAIN_AFTER = 60
+
+
+class Part(NamedTuple):
+    owner: "Arrays"
+    id: str
+
+    @property
+    def family(self) -> Family | None:
+        return self.owner.families.get(self.id)
+
+
+Whole = tuple[Part, ...]
+"""An array alone, or the arrays of a sweep in their order. The first stands for all."""
+
+
+class Arrays:
+    """Those of one cluster."""
+
+    def __init__(self, cluster: Cluster, news: News, all_clusters: Sequence["Arrays"]) -> None:
+        self.cluster = cluster
+        self.news = news
+        self.families: dict[str, Family] = {}
+        self._all_clusters = all_clusters
+        self._due: dict[str, float] = {}
+        """When to look at each family that may have something to tell."""
+        self._unknown_since: dict[Whole, float] = {}
+        self._quarters_told: dict[Whole, int] = {}
+        self._sweeps: dict[str, Whole] = {}
+
+    def enter(self, job_id: str, job: Job | None) -> None:
+        family_id = family_of(job_id)
+        family = self.families.get(family_id)
+        if job is None:
+            if family is None:
+                return
+            family.remove(job_id)
+        else:
+            if family is None or not one_job(family.sample, job):
+                if family and is_earlier_run(job, family.sample):
+                    return
+                family = self.families[family_id] = Family(job)
+            family.put(job)
+            if words.is_near_its_limit(job, self.news.limit_warning):
+                family.near_its_limit = job
+        if family.seen_active or self.news.is_new(family.last_end):
+            self._due[family_id] = 0
+        elif not family.records:
+            del self.families[family_id]
+
+    async def tell(self) -> None:
+        now = time.monotonic()
+        due = [family_id for family_id, moment in self._due.items() if moment <= now]
+        for start in range(0, len(due), BATCH):
+            some = due[start : start + BATCH]
+            runs = await self.cluster.memory.runs(some)
+            wholes: dict[Whole, str] = {}
+            for family_id in some:
+                del self._due[family_id]
+                if not (family := self.families.get(family_id)) or not family.records:
+                    self.families.pop(family_id, None)
+                elif whole := await self._whole_of(family_id, family, runs.get(family_id)):
+                    wholes[whole] = family_id
+                else:
+                    self._due[family_id] = 0
+            milestones = {whole: each for whole, each in wholes.items() if await self._look_at(whole, each)}
+            await self._confirm(milestones)
+
+    async def _whole_of(self, family_id: str, family: Family, run: Run | None) -> Whole | None:
+        """None while more of its sweep may yet be submitted."""
+        if not (run and run.split and run.sweep and run.is_of(family.sample)):
+            return (Part(self, family_id),)
+        if run.split in self._sweeps:
+            return self._sweeps[run.split]
+        found = [
+            (each.share, each.submitted_at, Part(owner, each.job_id))
+            for owner in self._all_clusters
+            for each in await owner.cluster.memory.parts_of(run.split)
+            if each.share
+        ]
+        found.sort(key=lambda each: each[0].first)
+        # Two names in the config can mean one cluster.
+        whole = tuple({share.first: part for share, _, part in found}.values()) or (Part(self, family_id),)
+        if sum({share.first: share.count for share, _, _ in found}.values()) >= run.sweep.task_count:
+            self._sweeps[run.split] = whole
+        elif any(abs(time.time() - submitted_at) < _WAIT_FOR_OTHER_PARTS for _, submitted_at, _ in found):
+            return None
+        return whole
+
+    async def _look_at(self, whole: Whole, family_id: str) -> bool:
+        """Tells what the polls are enough for. Returns whether it seems to have reached a milestone."""
+        families = [family for part in whole if (family := part.family)]
+        counts = sum((family.counts for family in families), Counter[State]())
+        news, lead = whole[0].owner.news, whole[0].family
+        if any(family.active for family in families):
+            self._unknown_since.pop(whole, None)
+            if lead:
+                await self._tell_of_running(whole, lead, families, counts)
+            quarters = words.quarters_done(counts)
+            return news.wants("progress") and quarters > self._quarters_told.get(whole, 0)
+        if not news.wants("fail") or counts[State.UNKNOWN] == counts.total():
+            return False
+        if counts[State.UNKNOWN] and self._waits_for_outcomes(whole):
+            self._due[family_id] = 0
+            return False
+        submit = max(family.last_submit for family in families)
+        return bool(await news.untold([f"{whole[0].id} {submit} end"]))
+
+    async def _tell_of_running(
+        self, whole: Whole, lead: Family, families: Sequence[Family], counts: Counter[State]
+    ) -> None:
+        news, stem = whole[0].owner.news, f"{whole[0].id} {lead.first_submit}"
+        begun = (job for family in families if (job := family.first_started))
+        first = min(begun, key=lambda job: job.start or 0, default=None)
+        is_news = first and news.wants("start") and news.is_new(first.start or 0)
+        if first and is_news and await news.untold([f"{stem} start"]):
+            job = replace(_as_one(whole, first), state=State.RUNNING, node_list=None, first_submit=None)
+            notice = words.started(job, late=news.is_late(first.start or 0))
+            await news.tell({f"{stem} start": replace(notice, text=counted(counts.total(), "task"))})
+        near = next((job for family in families if (job := family.near_its_limit)), None)
+        if near and news.wants("limit") and await news.untold([f"{stem} limit"]):
+            await news.tell({f"{stem} limit": words.near_its_limit(near)})
+
+    def _waits_for_outcomes(self, whole: Whole) -> bool:
+        now = time.monotonic()
+        return now - self._unknown_since.setdefault(whole, now) < WAIT_FOR_OUTCOMES
+
+    async def _confirm(self, wholes: dict[Whole, str]) -> None:
+        """By asking the scheduler, since tasks can come and go between two polls."""
+        records: dict[Part, Sequence[Job]] = {}
+        for owner in dict.fromkeys(part.owner for whole in wholes for part in whole):
+            records |= await owner._describe([part for part in chain(*wholes) if part.owner is owner])
+        for whole, family_id in wholes.items():
+            if not all(part in records for part in whole):
+                self._due.setdefault(family_id, 0 if not self.cluster.host.connected else _soon())
+            elif not await self._tell_of_milestone(whole, [records[part] for part in whole]):
+                self._due.setdefault(family_id, _soon())
+
+    async def _describe(self, parts: Sequence[Part]) -> dict[Part, Sequence[Job]]:
+        """Nothing if the cluster cannot be asked. It never logs in, which is the poller's to do."""
+        ids, began = [part.id for part in parts], time.time()
+        try:
+            listing = await self.cluster.scheduler.describe(*ids)
+            jobs = await with_remembered(self.cluster, ids, listing.jobs, began)
+        except SlurmtuiError:
+            return {}
+        places = await asyncio.to_thread(records_under, ids, [job.id for job in jobs])
+        return {part: _with_seen_ends([jobs[index] for index in places[part.id]], part) for part in parts}
+
+    async def _tell_of_milestone(self, whole: Whole, parts: Sequence[Sequence[Job]]) -> bool:
+        """Returns whether that settles it, until its tasks change again."""
+        tasks = list(chain(*parts))
+        if not tasks:
+            return True
+        # In a thread, as 100,000 tasks would hold up the keyboard.
+        counts, job = await asyncio.to_thread(lambda: (tally(tasks), summarise(whole[0].id, tasks)))
+        news, job = whole[0].owner.news, _as_one(whole, job)
+        if any(counts[state] for state in ACTIVE_STATES):
+            quarters = words.quarters_done(counts)
+            if news.wants("progress") and quarters and (lead := whole[0].family):
+                self._quarters_told[whole] = quarters
+                # A requeue can take it back below a quarter that has been told.
+                keys = [f"{whole[0].id} {lead.first_submit} quarter {each}" for each in range(quarters, 4)]
+                if await news.untold(keys) == keys:
+                    await news.tell({keys[0]: words.progressed(job, counts)})
+            return any(part.family and part.family.active for part in whole)
+        if counts[State.UNKNOWN] and self._waits_for_outcomes(whole):
+            return False
+        self._quarters_told.pop(whole, None)
+        key = f"{whole[0].id} {max(task.submit or 0 for task in tasks)} end"
+        if await news.untold([key]):
+            failed = [
+                (part.owner.cluster, task)
+                for part, own in zip(whole, parts, strict=True)
+                for task in own
+                if task.state in FAILED_STATES
+            ]
+            late = news.is_late(last_moment(job))
+            await news.tell({key: words.array_ended(job, counts, await _causes(failed), late=late)})
+        return True
+
+
+def _with_seen_ends(described: Sequence[Job], part: Part) -> Sequence[Job]:
+    """With neither accounting nor a store, only the polls know of the tasks that have left the queue."""
+    told = {job.id for job in described}
+    seen = part.family.records.values() if part.family else ()
+    return [*described, *(job for job in seen if job.id not in told and job.start and not job.active)]
+
+
+async def _causes(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:
+    """The commonest first. Of many tasks only some logs are read, so then no count is given."""
+    sample = failed[:: -(-len(failed) // MOST_LOGS) or 1]
+    found = await causes_of(sample)
+    # Numbered afresh, as two arrays of a sweep have the same indexes.
+    causes = group_causes((replace(job, id=f"0_{n}"), found[n]) for n, (_, job) in enumerate(sample))
+    if len(causes) == 1 and len(sample) == len(failed):
+        return [causes[0].words]
+    of = "" if len(sample) == len(failed) else f" of {len(sample)} looked at"
+    return [f"{cause.words} ({counted(len(cause.tasks), 'task')}{of})" for cause in causes]
+
+
+def _as_one(whole: Whole, job: Job) -> Job:
+    return replace(job, cluster=whole[0].owner.cluster.name, id=whole[0].id, parameters=None)
+
+
+def _soon() -> float:
+    return time.monotonic() + _ASK_AGAIN_AFTER

@@ -1,0 +1,102 @@
+"""What `slurmtui watch` does: polls, notifications and pending pulls, with no screen."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NoReturn
+
+from slurmtui.errors import LoginNeeded, SlurmtuiError
+from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.model.text import first_few
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.notifying.channel import Channel
+from slurmtui.services.notifying.lookout import Lookout
+from slurmtui.services.transfers.queue import Transfer, TransferQueue
+from slurmtui.services.workspace import Workspace
+
+
+class Watch:
+    def __init__(
+        self,
+        workspace: Workspace,
+        channels: Sequence[Channel],
+        remark: Callable[[str], None],
+        may_log_in: Callable[[str, bool], Awaitable[bool]],
+    ) -> None:
+        """`may_log_in` is given a cluster that needs a person, and whether only its link was lost."""
+        self._changed = asyncio.Event()
+        self.monitor = Monitor(workspace, self._changed.set)
+        self._remark = remark
+        self._may_log_in = may_log_in
+        self._lookout = Lookout(self.monitor, channels, remark, time.time())
+        self._queue = TransferQueue(workspace, self._announce, remark)
+        self._said: dict[str, str] = {}
+        self._notes: set[str] = set()
+        self._logged_in: set[str] = set()
+        self._stuck: dict[str, SlurmtuiError] = {}
+        self._given_up: dict[str, SlurmtuiError] = {}
+
+    async def run(self) -> NoReturn:
+        """Until it is cancelled, or no cluster is left that it can log in to."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.monitor.run())
+                group.create_task(self._lookout.run())
+                await self._queue.take_up_remembered()
+                while True:
+                    await self._changed.wait()
+                    self._changed.clear()
+                    self._follow(group)
+        except* (SlurmtuiError, OSError) as errors:
+            error: BaseException = errors
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+        finally:
+            await asyncio.gather(self._lookout.close(), self._queue.close())
+        raise error
+
+    def _follow(self, group: asyncio.TaskGroup) -> None:
+        snapshots = self.monitor.snapshots
+        self._queue.notice(snapshots)
+        notes = {note for snapshot in snapshots for note in snapshot.notes}
+        for note in sorted(notes - self._notes):
+            self._remark(f"note: {note}")
+        self._notes = notes
+        for snapshot in snapshots:
+            name, error = snapshot.cluster, snapshot.error
+            if snapshot.health is Health.LIVE:
+                self._logged_in.add(name)
+                self._say(name, f"{name}: watching")
+            elif error and snapshot.health is Health.RETRYING:
+                # Once for an outage, however its errors vary.
+                self._say(name, f"{name}: {error.title}. Trying again until it answers.", "retrying")
+            elif error and snapshot.health is Health.NEEDS_PERSON and error is not self._stuck.get(name):
+                self._stuck[name] = error
+                group.create_task(self._see_to_login(snapshot, error))
+
+    async def _see_to_login(self, snapshot: Snapshot, error: SlurmtuiError) -> None:
+        name = snapshot.cluster
+        only_lost = isinstance(error, LoginNeeded) and name in self._logged_in
+        self._logged_in.discard(name)
+        self._said.pop(name, None)
+        self._remark(f"{name}: {error.title}")
+        if await self._may_log_in(name, only_lost):
+            self.monitor.log_in_again(name)
+            return
+        self._given_up[name] = error
+        if len(self._given_up) == len(self.monitor.snapshots):
+            raise error
+        self._remark(f"{name} is not watched until this is started again. {error.hint}".strip())
+
+    def _say(self, cluster: str, text: str, kind: str = "") -> None:
+        if self._said.get(cluster) != (kind or text):
+            self._said[cluster] = kind or text
+            self._remark(text)
+
+    def _announce(self, transfer: Transfer) -> None:
+        report, order = transfer.report, transfer.order
+        if transfer.error or report is None:
+            self._remark(f"{transfer.label} was not {order.direction}ed: {transfer.error}")
+        else:
+            lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
+            self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))

@@ -1,0 +1,61 @@
+"""The app's own channels for notices: toasts, and the terminal that it runs in."""
+
+from collections.abc import Sequence
+
+from textual.app import App
+
+from slurmtui.model.notice import Notice
+from slurmtui.model.notice_words import digest
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.notifying.channel import TOAST, Channel
+from slurmtui.services.notifying.lookout import Lookout
+from slurmtui.services.notifying.notifier import configured_channels
+from slurmtui.tui.toasts import toast
+
+_MOST_TOASTS = 2
+_LINES_IN_A_DIGEST = 4
+# Any other is out of date by the time that the app opens.
+_LASTING = ("end", "fail", "pool")
+
+
+class Announcer:
+    def __init__(self, app: App[None], monitor: Monitor, started: float) -> None:
+        self._app = app
+        self._started = started
+        self._held_back: list[str] | None = None
+        config = monitor.workspace.config.notifications
+        toasts = Channel(TOAST, config.events_of(config.toast), self._toast, 0, bundle=self._bundle)
+        channels = [toasts, *configured_channels(monitor.workspace, self._write)]
+        self.lookout = Lookout(monitor, channels, lambda text: toast(app, text, "warning"), started)
+        app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
+        app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
+
+    def _bundle(self, notices: Sequence[Notice]) -> list[Notice]:
+        missed = [each for each in notices if self._was_missed(each) and each.event in _LASTING]
+        fresh = [each for each in notices if not self._was_missed(each)]
+        return [
+            *([digest(missed, _LINES_IN_A_DIGEST, "While slurmtui was closed")] if missed else []),
+            *(fresh if len(fresh) <= _MOST_TOASTS else [digest(fresh, _LINES_IN_A_DIGEST)]),
+        ]
+
+    def _was_missed(self, notice: Notice) -> bool:
+        return notice.late or notice.time < self._started
+
+    async def _toast(self, notice: Notice) -> None:
+        is_bad = notice.event in ("fail", "limit", "pool")
+        toast(self._app, notice.shown, "warning" if is_bad else "information")
+
+    def _write(self, text: str) -> None:
+        """Through Textual's writer, so that it never lands inside a frame that is being drawn."""
+        if self._held_back is not None:
+            self._held_back.append(text)
+        elif driver := self._app._driver:
+            driver.write(text)
+
+    def _hold_back(self, _: object) -> None:
+        """That writer is stopped while a shell or an editor has the terminal."""
+        self._held_back = []
+
+    def _let_out(self, _: object) -> None:
+        held_back, self._held_back = self._held_back, None
+        self._write("".join(held_back or ()))

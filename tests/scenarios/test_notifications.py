@@ -1,0 +1,223 @@
+"""Notifications about real jobs, from the app and from `watch`."""
+
+import asyncio
+import os
+import pty
+import select
+import signal
+import sqlite3
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from slurmtui.store.database import FILE_NAME
+from tests.sandbox import wait_until
+from tests.support.driver import eventually
+from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.terminal import Terminal
+
+# ruff: noqa: F811
+WAITS = "until [ -e go ]; do sleep 0.1; done"
+CRASHES = f"{WAITS}; echo 'ValueError: no <data> here' >&2; exit 3"
+NAME = "<!here> [b]\x1b]0;x\a"
+SHOWN = r"<!here> [b]\x1b]0;x\x07"
+
+
+@pytest.fixture
+def here(offline_laptop):
+    return offline_laptop.configure(here={"scheduler": "process"})
+
+
+def submit(laptop, body, *options, cluster="here", workdir=None):
+    script = laptop.file("job.sh", f"#!/bin/sh\n{body}\n")
+    folder = workdir or laptop.folder
+    return laptop.run("submit", "-c", cluster, script, "--workdir", folder, "--", *options).stdout.strip()
+
+
+def has_begun(laptop):
+    with closing(sqlite3.connect(laptop.state / FILE_NAME)) as opened:
+        return opened.execute("SELECT 1 FROM notice_marks WHERE name = 'since'").fetchone()
+
+
+@contextmanager
+def watch_process(laptop, **options):
+    """Yields it with a function that gives its stdout and stderr so far."""
+    log = laptop.folder / "watch.log"
+    with log.open("wb") as file, laptop.start("watch", stdout=file, stderr=file, **options) as process:
+        yield process, log.read_text
+    assert "Traceback" not in log.read_text()
+    assert "s3cr3t" not in log.read_text()
+
+
+async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhook):
+    ref = submit(notify(here, webhook={"url": webhook.url}), CRASHES, f"--job-name={NAME}")
+    async with here.app((80, 24)) as user:
+        await user.see("Running")
+        await eventually(lambda: has_begun(here))
+    here.file("go", "")
+    here.run("wait", ref, code=1)
+    ended = time.time()
+    await eventually(lambda: time.time() > ended + 1, "the next second")
+    async with here.app((80, 24)) as user:
+        await user.see("While slurmtui was closed: 1 failed", f"{SHOWN} ({ref}) failed")
+        (text,) = await eventually(lambda: webhook.accepted)
+    assert text.startswith(rf"&lt;!here&gt; [b]\x1b]0;x\x07 ({ref}) failed after 0:0")
+    assert text.endswith("\nValueError: no &lt;data&gt; here")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", [(), ("watch",)], ids=["app", "watch"])
+def test_the_terminal_gets_its_notification_and_bell(here, command):
+    notify(here, terminal={"sequence": "osc777"}, bell={})
+    ref = submit(here, CRASHES, f"--job-name={NAME}")
+    ours, theirs = pty.openpty()
+    received = bytearray()
+
+    def has(words):
+        while select.select([ours], [], [], 0)[0]:
+            received.extend(os.read(ours, 65536))
+        return words in received
+
+    with here.start(*command, stdin=theirs, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}):
+        wait_until(lambda: has(b"watching" if command else b"Running"))
+        wait_until(lambda: has_begun(here))
+        here.file("go", "")
+        here.run("wait", ref, code=1)
+        os.write(ours, b"r")
+        title = f"{SHOWN.replace(';', ',')} ({ref}) failed after".encode()
+        wait_until(lambda: has(b"\x1b]777;notify;" + title) and has(b";ValueError: no <data> here\x1b\\"))
+        wait_until(lambda: has(b"\a"))
+    os.close(ours)
+    os.close(theirs)
+    assert (received.count(b"\a"), received.count(b"]777;"), received.count(b"\x1b]0;x")) == (1, 1, 0)
+
+
+@pytest.mark.long
+async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox, laptop, webhook):
+    notify(laptop.configure("alpha"), events=ALL_EVENTS, webhook={"url": webhook.url}, command=KEEP)
+    old = sandbox.sbatch("alpha", "exit 1")
+    sandbox.wait_for("alpha", old, "FAILED")
+    folder = sandbox.folder("told once")
+
+    async def told(job, words):
+        def arrived():
+            user.app.monitor.refresh()
+            return any(f"{job}) {words}" in each["title"] for each in kept(laptop))
+
+        deadline = time.monotonic() + 60
+        while not arrived():
+            assert time.monotonic() < deadline, kept(laptop)
+            await asyncio.sleep(0.5)
+
+    with watch_process(laptop) as (process, log):
+        async with laptop.app() as user:
+            await eventually(lambda: "alpha: watching" in log())
+            await user.see("● alpha")
+            slow = sandbox.sbatch("alpha", "sleep 600", "--time=1", "--job-name=slow")
+            job = sandbox.sbatch("alpha", CRASHES, "--job-name=again", "--requeue", cwd=folder)
+            await told(job, "started")
+            sandbox.run("alpha", "scontrol", "requeue", job)
+            user.app.monitor.refresh()
+            await asyncio.to_thread(sandbox.wait_for, "alpha", job, "PENDING")
+            sandbox.run("alpha", "scontrol", "update", f"jobid={job}", "StartTime=now")
+            await told(job, "started again")
+            (folder / "go").touch()
+            await told(job, "failed")
+            await user.see(f"again (alpha:{job}) failed")
+            array = sandbox.sbatch("alpha", "exit $((SLURM_ARRAY_TASK_ID == 2))", "--array=0-5", "-J", "many")
+            await told(array, "ended: 1 of 6 tasks failed")
+            await told(slow, "is near its time limit")
+            await eventually(lambda: "is near its time limit" in log())
+            await eventually(lambda: len(webhook.accepted) >= len(kept(laptop)))
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(5) == 130
+    events = [(each["job"]["id"], each["event"]) for each in kept(laptop)]
+    assert [event for each, event in events if each == job] == ["start", "start", "fail"]
+    assert [event for each, event in events if each == slow] == ["start", "limit"]
+    assert [event for each, event in events if each == array and event not in ("start", "progress")] == [
+        "fail"
+    ]
+    assert {each for each, _ in events} == {job, slow, array}
+    assert sorted(text.partition("\n")[0] for text in webhook.accepted) == sorted(
+        each["title"] for each in kept(laptop)
+    )
+    assert "ValueError: no <data> here" in {each["text"] for each in kept(laptop)}
+    assert b"s3cr3t" not in (laptop.state / FILE_NAME).read_bytes()
+
+
+@pytest.mark.long
+async def test_watch_pulls_both_kinds_and_sums_up_a_sweep_on_two_clusters(sandbox, laptop):
+    folder = sandbox.folder("pulled")
+    job = sandbox.sbatch("alpha", f"{WAITS}; echo 1 >out.csv", "-J", "single", cwd=folder)
+    async with laptop.app() as user:
+        await user.go_to(f"alpha:{job}")
+        await user.press("D")
+        await user.see("Pull when")
+        await user.press("enter")
+        await eventually(lambda: list(laptop.state.glob("transfers/*.json")))
+    file = laptop.file(
+        "sweep.toml",
+        'name = "seeds"\ncommand = "echo {seed} >{out}/seed"\n'
+        '[sweep.parameters]\nseed = [0, 1, 2, 3]\n[results]\npull = ["{out}"]\n',
+    )
+    async with watching(laptop.workspace()) as watch:
+        arguments = ("submit", "-c", "alpha", "-c", "beta", file, "--workdir", sandbox.folder("sweep"))
+        first, _ = (await asyncio.to_thread(laptop.run, *arguments)).stdout.split()
+        (folder / "go").touch()
+        await watch.until(lambda: sum("downloaded" in each for each in watch.remarks) == 3)
+        await watch.until(lambda: len(watch.titles) >= 2)
+        await watch.polls(2)
+    assert sorted(watch.titles)[:-1] == [f"seeds ({first}) completed: 4 tasks"]
+    assert (laptop.downloads / f"alpha-{job}/out.csv").read_text() == "1\n"
+    assert sorted(path.read_text() for path in laptop.downloads.rglob("seed")) == [f"{n}\n" for n in range(4)]
+    assert list(laptop.state.glob("transfers/*")) == []
+
+
+@pytest.mark.long
+def test_watch_outlasts_a_lost_link_and_tells_what_it_missed(sandbox, laptop):
+    folder = sandbox.folder("unseen")
+    job = sandbox.sbatch("alpha", WAITS, "-J", "unseen", cwd=folder)
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("watched", link)
+        with watch_process(notify(laptop.configure("watched"), command=KEEP)) as (_, log):
+            wait_until(lambda: "watched: watching" in log())
+            link.refuse()
+            link.drop()
+            wait_until(lambda: "Trying again" in log())
+            (folder / "go").touch()
+            sandbox.wait_for("alpha", job, "COMPLETED")
+            assert kept(laptop) == []
+            link.refuse(False)
+            wait_until(lambda: f"unseen (watched:{job}) completed" in log() and kept(laptop))
+    assert (log().count("Trying again"), log().count("watched: watching"), len(kept(laptop))) == (1, 2, 1)
+
+
+@pytest.mark.long
+def test_watch_gets_a_code_from_askpass_or_the_terminal_and_otherwise_exits(sandbox, laptop):
+    with sandbox.link("mfa") as link:
+        sandbox.add_alias("coded", link)
+        assert "SSH_ASKPASS" in laptop.configure("coded").run("watch", code=4).stderr
+
+        askpass = laptop.file("askpass", f"#!/bin/sh\necho {sandbox.next_code()}\n")
+        askpass.chmod(0o755)
+        with watch_process(laptop, env={"SSH_ASKPASS": str(askpass)}) as (process, log):
+            wait_until(lambda: "coded: watching" in log())
+            askpass.write_text(f"#!/bin/sh\necho {sandbox.next_code()}\n")
+            link.drop()
+            wait_until(lambda: log().count("coded: watching") == 2)
+            askpass.write_text("#!/bin/sh\necho >>asked; exit 1\n")
+            link.drop()
+            assert process.wait(30) == 4
+        assert (laptop.folder / "asked").read_text() == "\n"
+
+        with Terminal(laptop.argv("watch"), size=(120, 40)) as terminal:
+            terminal.see("One-time password")
+            terminal.press(sandbox.next_code(), "Enter")
+            terminal.see("coded: watching")
+            link.drop()
+            terminal.see("Log in again?")
+            terminal.press("y", "Enter")
+            wait_until(lambda: terminal.screen.count("One-time password") >= 2)
+            terminal.press(sandbox.next_code(), "Enter")
+            wait_until(lambda: terminal.screen.count("coded: watching") == 2)

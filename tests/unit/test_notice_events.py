@@ -1,0 +1,315 @@
+"""Which events are told, with the real poller and store behind a scheduler that says what a test wants."""
+
+import sqlite3
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import Unreachable
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of
+from slurmtui.model.notice import Notice
+from slurmtui.model.run import Run
+from slurmtui.model.snapshot import Health
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share, Sweep
+from slurmtui.remote.command import Result
+from slurmtui.schedulers.scheduler import Listing
+from slurmtui.services import poller
+from slurmtui.services.notifying import arrays, spotter
+from slurmtui.store.database import FILE_NAME, Database
+from slurmtui.store.outbox import Entry, Outbox
+from tests.support.driver import eventually
+from tests.support.notices import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
+from tests.unit.test_store import RECORDING
+
+# ruff: noqa: F811
+HOUR = 3600
+
+
+class Script:
+    """One cluster's queue and accounting."""
+
+    def __init__(self, name):
+        self.name = name
+        self.queue, self.past = {}, {}
+        self.failing = False
+        self.described = 0
+        self.born = int(time.time()) - 10 * HOUR
+
+    def set(self, job_id, state, *, ago=-2, queued=True, **fields):
+        """By default it happens just ahead, so that no test waits for the next second."""
+        state, moment = State(state), int(time.time()) - ago
+        times = {"submit": self.born, "start": None if state is State.PENDING else moment, "name": "train"}
+        job = Job(cluster=self.name, id=job_id, state=state, workdir="/w", **times | fields)
+        (self.queue if queued else self.past)[job_id] = job if job.active else replace(job, end=moment)
+
+    async def list_jobs(self):
+        if self.failing:
+            raise Unreachable("The controller does not answer")
+        return Listing(list(self.queue.values()))
+
+    async def list_history(self, seconds, until=0):
+        now = time.time()
+        newest = now - until if until else now + HOUR
+        return Listing([job for job in self.past.values() if now - seconds <= job.end <= newest])
+
+    async def look_up_history(self, job_ids):
+        return Listing([self.past[each] for each in job_ids if each in self.past])
+
+    async def describe(self, *job_ids):
+        self.described += 1
+        return Listing([job for job in (self.past | self.queue).values() if family_of(job.id) in job_ids])
+
+    async def locate_log(self, job, *, stderr=False):
+        return []
+
+
+class World:
+    def __init__(self, laptop):
+        self.laptop = laptop.configure(a={"scheduler": "process"})
+        notify(laptop, events=ALL_EVENTS)
+        self.a, self.b = Script("a"), Script("b")
+
+    def workspace(self):
+        workspace = self.laptop.workspace()
+        for cluster in workspace.clusters:
+            cluster.scheduler = getattr(self, cluster.name)
+        return workspace
+
+    def watch(self, window=HOUR):
+        return watching(self.workspace(), window)
+
+    async def all_told(self, watch):
+        """All titles, once a last job has shown that nothing else is on its way."""
+        self.a.set(last := str(time.time_ns()), "COMPLETED", name="last")
+        await watch.hear(f"last (a:{last})")
+        return [title for title in watch.titles if not title.startswith("last")]
+
+
+@pytest.fixture
+def world(offline_laptop, monkeypatch):
+    monkeypatch.setattr(poller, "_PUBLISH_INTERVAL", 0.01)
+    monkeypatch.setattr(poller, "_TIME_TO_PAINT", 0)
+    return World(offline_laptop)
+
+
+async def test_each_event_is_told_once_across_restarts_and_old_history_never(world):
+    a = world.a
+    a.set("1", "FAILED", ago=5)
+    a.set("2", "COMPLETED", ago=600, queued=False)
+    a.set("3_1", "FAILED", ago=5)
+    a.set("4", "RUNNING", ago=60, elapsed=60, time_limit=HOUR)
+    async with world.watch() as watch:
+        a.set("5", "RUNNING", elapsed=1, time_limit=300)
+        a.set("4", "RUNNING", ago=60, elapsed=HOUR - 500, time_limit=HOUR)
+        a.set("6", "OUT_OF_MEMORY", memory=8 << 30)
+        a.set("7", "FAILED", name="pool.rq")
+        assert sorted(await world.all_told(watch)) == [
+            "train (a:4) is near its time limit",
+            "train (a:5) started",
+            "train (a:6) failed",
+        ]
+        assert {"8:20 left of 1:00:00", "ran out of memory (limit 8.0 GiB)"} < {n.text for n in watch.notices}
+    del a.queue["5"]
+    a.set("5", "COMPLETED", queued=False)
+    async with world.watch() as watch:
+        await watch.hear("(a:5) completed")
+        assert await world.all_told(watch) == ["train (a:5) completed"]
+    async with world.watch() as watch:
+        assert await world.all_told(watch) == []
+
+
+async def test_neither_a_failed_poll_nor_an_unknown_outcome_is_an_end(world):
+    world.a.set("1", "RUNNING", ago=60)
+    async with world.watch() as watch:
+        world.a.failing = True
+        await watch.until(lambda: watch.monitor.snapshots[0].health is Health.RETRYING)
+        world.a.failing, world.a.queue = False, {}
+        await watch.until(lambda: [job.state for job in watch.monitor.snapshots[0].jobs] == [State.UNKNOWN])
+        assert await world.all_told(watch) == []
+        world.a.set("1", "TIMEOUT", ago=30, queued=False)
+        assert (await watch.hear("(a:1) failed")).text == "hit its time limit"
+
+
+async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
+    async with world.watch() as watch:
+        pass
+    with sqlite3.connect(world.laptop.state / FILE_NAME) as opened:
+        opened.execute("UPDATE notice_marks SET value = value - 36000 WHERE name = 'since'")
+    opened.close()
+    world.a.set("1", "FAILED", ago=5 * HOUR, queued=False)
+    world.a.set("2", "FAILED", ago=60, queued=False)
+    world.b.set("3", "FAILED", ago=5)
+    async with world.watch() as watch:
+        watch.monitor.set_window(8 * HOUR)
+        workspace = watch.monitor.workspace
+        workspace.config.clusters["b"] = ClusterConfig(scheduler="process", setup="true")
+        workspace.cluster("b").scheduler = world.b
+        watch.monitor.watch(workspace.cluster("b"))
+        await watch.until(lambda: [len(each.jobs) for each in watch.monitor.snapshots] == [2, 1])
+        world.b.set("4", "COMPLETED")
+        await watch.hear("(b:4)")
+        assert await world.all_told(watch) == ["train (a:2) failed", "train (b:4) completed"]
+        assert [notice.late for notice in watch.notices[:2]] == [True, False]
+
+
+async def test_a_cluster_whose_clock_is_ahead_brings_no_old_history(world):
+    async def date(*_):
+        return Result(0, b"%d\n" % (time.time() + 600), b"")
+
+    workspace = world.workspace()
+    await workspace.clusters[0].connect()
+    workspace.clusters[0].local, workspace.clusters[0].host.run = False, date
+    world.a.set("1", "COMPLETED", ago=-500)
+    async with watching(workspace, HOUR) as watch:
+        world.a.set("2", "COMPLETED", ago=-603)
+        await watch.hear("(a:2)")
+        assert watch.titles == ["train (a:2) completed"]
+
+
+async def test_an_array_gives_a_start_its_quarters_and_one_summary(world):
+    a = world.a
+    a.set("9_[0-499]", "PENDING")
+    async with world.watch() as watch:
+        for done, words in ((0, "started"), (130, "25%"), (260, "50%"), (380, "75%")):
+            a.queue = {}
+            for task in range(done):
+                # Most were never seen in the queue.
+                a.set(f"9_{task}", "COMPLETED" if task % 100 else "FAILED", queued=task < 50, exit_code=3)
+            a.set(f"9_{done}", "RUNNING")
+            a.set(f"9_[{done + 1}-499]", "PENDING")
+            await watch.hear(words)
+    async with world.watch() as again:
+        await again.polls()
+        a.queue.pop("9_[381-499]")
+        for task in range(380, 500):
+            a.set(f"9_{task}", "COMPLETED", queued=task == 380)
+        summary = await again.hear("ended")
+        assert watch.titles + await world.all_told(again) == [
+            "train (a:9) started",
+            *(f"train (a:9) is {share}% done" for share in (25, 50, 75)),
+            "train (a:9) ended: 4 of 500 tasks failed",
+        ]
+        assert summary.text == "exited with code 3\n496 completed, 4 failed"
+        assert (summary.event, summary.tasks) == ("fail", {"COMPLETED": 496, "FAILED": 4})
+
+
+async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, monkeypatch):
+    world.a.set("9_1", "COMPLETED", ago=9)
+    world.a.set("9_2", "RUNNING", ago=9)
+    async with world.watch() as watch:
+        await watch.hear("50%")
+        del world.a.queue["9_2"]
+        await watch.polls()
+        assert len(await world.all_told(watch)) == 1
+        monkeypatch.setattr(arrays, "WAIT_FOR_OUTCOMES", 0)
+        assert (await watch.hear("(a:9) ended")).text == "1 completed, 1 unknown"
+
+
+async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world):
+    world.laptop.configure(a={"scheduler": "process"}, b={"scheduler": "process", "setup": "true"})
+    sweep = Sweep({"seed": tuple("012")})
+
+    async def submit(cluster, job_id, first):
+        run = Run(job_id=job_id, submitted_at=int(time.time()), workdir="/w", sweep=sweep, split="tag")
+        submission = Submission(script=b"", file_name="job", workdir="/w", tag="tag")
+        await watch.monitor.workspace.cluster(cluster).runs.remember(
+            replace(run, share=Share(first, 1)), submission
+        )
+
+    async with world.watch() as watch:
+        await submit("a", "1", 0)
+        world.a.set("1_0", "COMPLETED")
+        assert await world.all_told(watch) == []
+        await submit("a", "2", 1)
+        await submit("b", "1", 2)
+        world.a.set("2_0", "TIMEOUT")
+        world.b.set("1_0", "RUNNING")
+        await watch.polls()
+        assert await world.all_told(watch) == []
+        world.b.set("1_0", "COMPLETED")
+        await watch.hear("ended")
+        assert await world.all_told(watch) == ["train (a:1) ended: 1 of 3 tasks failed"]
+
+
+@pytest.mark.long
+async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monkeypatch):
+    looked_at = []
+    sort = spotter.Spotter._sort
+    monkeypatch.setattr(
+        spotter.Spotter, "_sort", lambda self, changes: looked_at.append(len(changes)) or sort(self, changes)
+    )
+    for task in range(99_999):
+        world.a.set(f"9_{task}", "COMPLETED", ago=900, queued=False)
+    world.a.set("9_99999", "RUNNING", ago=900)
+    notify(world.laptop)
+    async with world.watch() as watch:
+        assert await world.all_told(watch) == []
+        assert sum(looked_at) >= 100_000
+        looked_at.clear()
+        await world.all_told(watch)
+        assert (sum(looked_at), world.a.described) == (1, 0)
+        world.a.set("9_99999", "COMPLETED")
+        await watch.hear("completed: 100,000 tasks", timeout=90)
+        assert len(await world.all_told(watch)) == 1
+
+
+async def test_a_burst_is_one_post_and_what_was_refused_outlasts_a_restart(world, webhook):
+    notify(world.laptop, webhook={"url": webhook.url})
+    webhook.script = [(429, {"Retry-After": "1"}, "")]
+    async with world.watch() as watch:
+        for number in range(40):
+            world.a.set(str(number), "COMPLETED" if number else "TIMEOUT")
+        await watch.until(lambda: webhook.requests)
+    async with world.watch() as watch:
+        await watch.until(lambda: webhook.accepted)
+    (first, *_), (second, *_) = webhook.requests
+    assert second - first >= 1
+    lines = webhook.accepted[0].split("\n")
+    assert lines[:2] == ["Jobs: 1 failed, 39 ended", "train (a:0) failed: hit its time limit"]
+    assert lines[-1] == "and 28 more"
+
+
+async def test_a_hanging_webhook_and_command_hold_up_no_poll_no_other_channel_and_no_exit(world, webhook):
+    waits = "touch began; until [ -e go ]; do sleep 0.05; done; touch finished"
+    notify(world.laptop, webhook={"url": webhook.url}, command={"run": waits})
+    webhook.script = [HANG]
+    async with world.watch() as watch:
+        world.a.set("1", "COMPLETED")
+        await watch.until(lambda: webhook.requests and (world.laptop.folder / "began").exists())
+        assert await world.all_told(watch) == ["train (a:1) completed"]
+        quitting = time.monotonic()
+    assert time.monotonic() - quitting < 3
+    world.laptop.file("go", "")
+    webhook.released.set()
+    await eventually((world.laptop.folder / "finished").exists)
+
+
+async def test_events_are_told_where_the_store_cannot_be_used(world):
+    world.laptop.state.parent.mkdir(parents=True, exist_ok=True)
+    world.laptop.state.write_text("a file, and no folder")
+    async with world.watch() as watch:
+        world.a.set("1", "COMPLETED")
+        assert await world.all_told(watch) == ["train (a:1) completed"]
+
+
+async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, monkeypatch):
+    with sqlite3.connect(tmp_path / FILE_NAME) as opened:
+        opened.executescript(RECORDING.read_text())
+    opened.close()
+    monkeypatch.setattr(time, "time", lambda: 1_750_000_100.0)
+    outbox, cluster = Outbox(database := Database(tmp_path)), "3d583e53a0ca390b65b02097963d2a32"
+    await outbox.add([Entry(cluster, "41 1749999100 end", Notice(event="fail", title="again", time=0))])
+    assert await outbox.begin(cluster, ["webhook", "bell"], time.time()) == 1_749_990_000
+    taken = [
+        (await outbox.take(name, [cluster], ["fail"], 0, 0)).notices for name in ("webhook", "bell", "x")
+    ]
+    assert [[notice.title for _, notice in each] for each in taken] == [
+        [],
+        [],
+        ["caf\udce9 (alpha:41) failed"],
+    ]
+    await database.close()
