@@ -1,3 +1,68 @@
-"""One live grid of your jobs on every cluster, with their logs and files."""
+"""One live grid of your jobs on every cluster, with their logs and files.
+
+The names in `__all__` are the Python API: start at `Client` or `AsyncClient`. Every module is internal.
+"""
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "ActionFailed",
+    "AsyncClient",
+    "AsyncJob",
+    "Client",
+    "Downloaded",
+    "HostKeyNotTrusted",
+    "Job",
+    "JobInfo",
+    "KeyRefused",
+    "LogChunk",
+    "LoginNeeded",
+    "LoginRefused",
+    "NotFound",
+    "Question",
+    "RemoteScript",
+    "ScriptText",
+    "SlurmtuiError",
+    "State",
+    "Uncertain",
+    "Unreachable",
+    "UsageError",
+    "WaitTimedOut",
+]
+
+# Every command imports this file, so it imports nothing until a name is used: not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from slurmtui.api.blocking import Client, Job
+    from slurmtui.api.client import AsyncClient
+    from slurmtui.api.job import AsyncJob
+    from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Question, RemoteScript, ScriptText
+    from slurmtui.errors import (
+        ActionFailed,
+        HostKeyNotTrusted,
+        KeyRefused,
+        LoginNeeded,
+        LoginRefused,
+        NotFound,
+        SlurmtuiError,
+        Uncertain,
+        Unreachable,
+        UsageError,
+        WaitTimedOut,
+    )
+    from slurmtui.model.job import State
+else:
+    # The quickest to load first, and each name's own module before those that import it.
+    _HOMES = ("errors", "api.records", "api.job", "api.client", "api.blocking")
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        for home in _HOMES if name in __all__ else ():
+            if value := getattr(import_module(f"{__name__}.{home}"), name, None):
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

@@ -54,6 +54,10 @@ class LoginRefused(SlurmtuiError):
     exit_code = 4
 
 
+class KeyRefused(LoginRefused):
+    """The server took none of the user's keys, and there was no other way in."""
+
+
 class HostKeyNotTrusted(LoginRefused):
     """The server's key is unknown, changed or revoked."""
 
@@ -66,3 +70,7 @@ class NotFound(SlurmtuiError):
     """No such job or file."""
 
     exit_code = 5
+
+
+class WaitTimedOut(SlurmtuiError):
+    """A job was not seen to end in the time given. It was left alone."""

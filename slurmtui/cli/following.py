@@ -6,7 +6,7 @@ from contextlib import suppress
 from slurmtui.cli.logs import LogPrinter
 from slurmtui.cli.output import remark
 from slurmtui.cli.progress import interrupt_bar, progress_bar, showing
-from slurmtui.errors import NotFound, Unreachable
+from slurmtui.errors import NotFound
 from slurmtui.model.job import State
 from slurmtui.model.job_report import explain, tally
 from slurmtui.model.text import first_few, printable
@@ -76,15 +76,7 @@ class Follower:
         assert order.harvest
         harvester = Harvester(cluster, order.harvest)
         self._pulled.append(harvester.pulled)
-        while True:
-            try:
-                await waiter.poll_if_due()
-                is_settled = waiter.finished or any(target.active for target in waiter.targets)
-                if is_settled and await harvester.step(waiter.targets):
-                    break
-                await waiter.rest()
-            except Unreachable as error:
-                await waiter.ride_out(error)
+        await waiter.wait_with(harvester.step)
         self._reports.append(harvester.report)
         if kept := self._kept.get(cluster):
             kept.remove()

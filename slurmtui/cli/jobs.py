@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
-from slurmtui.errors import SlurmtuiError, Unreachable
+from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_report import as_json, explain, labelled_fields, where_or_why
+from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
 from slurmtui.model.snapshot import Snapshot, in_display_order
 from slurmtui.model.units import format_age, format_duration, format_time, parse_window
 
@@ -96,20 +96,15 @@ def status(job: str) -> None:
 def info(job: str, as_data: bool) -> None:
     """Print all that is known of a job, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
-    from slurmtui.services.explaining import Explainer
     from slurmtui.services.jobs import find_job
+    from slurmtui.services.report import explain_target
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
         target = await find_job(workspace, job)
-        summary, notes = target.summary, list(target.notes)
-        try:
-            why = await Explainer().explain(target.cluster, summary, target.tasks)
-        except SlurmtuiError as error:
-            why = Explanation(headline=explain(summary))
-            notes.append(error.title)
+        why, notes = await explain_target(target)
         for note in notes:
             remark(f"note: {note}")
-        return summary, why
+        return target.summary, why
 
     found, why = run(work)
     if as_data:

@@ -10,6 +10,7 @@ from slurmtui.cli.output import remark
 from slurmtui.errors import UsageError
 from slurmtui.model.escapes import Tokenizer, mended
 from slurmtui.model.job import Job
+from slurmtui.model.log_headings import Headings
 from slurmtui.model.text import printable
 
 if TYPE_CHECKING:
@@ -20,19 +21,14 @@ class LogPrinter:
     """Piped, the exact bytes. On a terminal, only the escapes that draw: a log may not set the clipboard."""
 
     def __init__(self, job_id: str) -> None:
-        self._job_id = job_id
+        self._headings = Headings(job_id)
         self._tokenizer = Tokenizer() if sys.stdout.isatty() else None
-        self._writing_for: str | None = None
-        self._at_line_start = True
 
     def write(self, job: Job, data: bytes) -> None:
         if not data:
             return
-        if job.id not in (self._job_id, self._writing_for):
-            heading = f"==> {printable(job.ref)} <==\n"
-            self._send((heading if self._at_line_start else f"\n{heading}").encode())
-        self._writing_for = job.id
-        self._at_line_start = data.endswith(b"\n")
+        if heading := self._headings.before(job, data):
+            self._send(heading)
         self._send(mended("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
 
     def remark(self, text: str) -> None:
@@ -43,7 +39,7 @@ class LogPrinter:
 
     def __exit__(self, *_: object) -> None:
         if self._tokenizer:
-            self._send(b"\x1b[0m" if self._at_line_start else b"\x1b[0m\n")
+            self._send(b"\x1b[0m" if self._headings.at_line_start else b"\x1b[0m\n")
 
     def _send(self, data: bytes) -> None:
         sys.stdout.buffer.write(data)

@@ -127,7 +127,7 @@ async def find_jobs(workspace: Workspace, references: Sequence[str]) -> list[Tar
     """Each is `cluster:id`, or a bare id that exactly one cluster has."""
     wanted = [
         ([workspace.cluster(name)] if name else workspace.require_clusters(), job_id)
-        for name, job_id in map(_split_reference, references)
+        for name, job_id in map(split_reference, references)
     ]
     answers: dict[tuple[Cluster, str], Target | SlurmtuiError] = {}
 
@@ -167,7 +167,7 @@ def _only_one(job_id: str, answers: Sequence[Target | SlurmtuiError]) -> Target 
     )
 
 
-def _split_reference(reference: str) -> tuple[str, str]:
+def split_reference(reference: str) -> tuple[str, str]:
     """Both parts can hold colons: `host:2222` and `12_[1-9:2]`."""
     text = reference.strip()
     head, bracket, tasks = text.partition("_[")

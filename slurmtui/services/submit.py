@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import UsageError
+from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Receipt
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.planning import Request, plan, spec_from_file
@@ -19,7 +20,9 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
 
     async def read(self) -> Request:
-        spec = await spec_from_file(self.file, on_cluster=self.on_cluster)
+        return self.applied_to(await spec_from_file(self.file, on_cluster=self.on_cluster))
+
+    def applied_to(self, spec: JobSpec) -> Request:
         if self.arguments and not spec.script:
             raise UsageError("Arguments are for a script", hint="Write them into the job file's command.")
         spec = replace(spec, workdir=self.workdir or spec.workdir, arguments=self.arguments or spec.arguments)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.job import State
-from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.jobs import Target
+from slurmtui.services.rounds import Interest
 
 _FIRST_POLL = 2
 _SLOWEST_POLL = 30
@@ -14,6 +15,11 @@ _SLOWING = 1.25
 _QUICKEST_RECONNECT = 0.5
 # How long accounting gets to say how a job that left the queue ended.
 _PATIENCE_WITH_UNKNOWN = 60
+
+
+def longer_pause(last: float) -> float:
+    """Before the next try at a cluster that is out of reach."""
+    return min(last * 2 or _QUICKEST_RECONNECT, _SLOWEST_POLL)
 
 
 class Waiter:
@@ -26,6 +32,7 @@ class Waiter:
         self._interval = float(_FIRST_POLL)
         self._polled_at = self._active_at = time.monotonic()
         self._outage = 0.0
+        self._interest = Interest(self._cluster, [target.job_id for target in targets])
 
     @property
     def finished(self) -> bool:
@@ -42,17 +49,30 @@ class Waiter:
             except Unreachable as error:
                 await self.ride_out(error)
 
+    async def wait_with(self, step: Callable[[list[Target]], Awaitable[bool]]) -> None:
+        """Takes `step` after each poll, until it says that it was the last."""
+        while True:
+            try:
+                await self.poll_if_due()
+                is_settled = self.finished or any(target.active for target in self.targets)
+                if is_settled and await step(self.targets):
+                    return
+                await self.rest()
+            except Unreachable as error:
+                await self.ride_out(error)
+
     async def rest(self) -> None:
         await asyncio.sleep(self._delay)
 
     async def poll_if_due(self) -> None:
-        await self._cluster.connect()
+        await self._interest.connect()
         if self._delay > 0:
             return
+        last_poll = self._polled_at
         self._polled_at, self._interval = time.monotonic(), min(self._interval * _SLOWING, _SLOWEST_POLL)
         if any(target.active for target in self.targets):
             self._active_at = time.monotonic()
-        answers = await describe_each(self._cluster, [target.job_id for target in self.targets])
+        self._polled_at, answers = await self._interest.answers(newer_than=last_poll)
         self.targets = [
             target.after_vanishing() if isinstance(answer, SlurmtuiError) else answer
             for target, answer in zip(self.targets, answers, strict=True)
@@ -62,7 +82,7 @@ class Waiter:
     async def ride_out(self, error: Unreachable) -> None:
         if not self._outage:
             self._remark(f"{error.title}; trying again")
-        self._outage = min(self._outage * 2 or _QUICKEST_RECONNECT, _SLOWEST_POLL)
+        self._outage = longer_pause(self._outage)
         await asyncio.sleep(self._outage)
 
     @property

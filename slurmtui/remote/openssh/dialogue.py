@@ -7,7 +7,7 @@ from slurmtui.model.question import AnswerKind
 from slurmtui.remote.openssh.askpass import Call
 from slurmtui.remote.openssh.transcript import Transcript
 from slurmtui.remote.ssh import host_key_failures
-from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.person import Person, login_needed
 
 # ssh puts this before a prompt of the server's, which therefore cannot pass for one of ssh's own.
@@ -75,6 +75,8 @@ class Dialogue:
             if evidence.method != "publickey":
                 failure.detail = evidence.after(failure.detail)
             raise
+        except PrompterFailure as failure:
+            raise evidence.unanswered(failure) from None
         if evidence.method != "publickey":
             self.answered, transcript.pending = True, "answer"
         else:

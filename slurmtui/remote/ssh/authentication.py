@@ -12,7 +12,7 @@ from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
 from slurmtui.model.text import encode
 from slurmtui.remote.ssh.evidence import Evidence
-from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.identities import Identities, Identity, Offer
 from slurmtui.remote.ssh.person import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
@@ -118,6 +118,8 @@ class Authentication(asyncssh.SSHClient):
         except LoginFailure as failure:
             failure.detail = self._evidence.after(failure.detail)
             raise
+        except PrompterFailure as failure:
+            raise self._evidence.unanswered(failure) from None
         self.took_answer = self._answer_pending = True
         # asyncssh takes bytes too, and would quote part of a string that is not UTF-8 in its error.
         return cast(str, encode(answer))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from slurmtui.errors import LoginRefused
-from slurmtui.remote.ssh.failure import LoginFailure
+from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
 
 _KEY_MAY_BE_WRONG = "the SSH key may be wrong"
+_KEY_REFUSED = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
 
 
 class Evidence:
@@ -49,6 +50,7 @@ class Evidence:
             f"It takes: {', '.join(self.server_methods) or 'nothing'}."
         )
         check = f"`ssh -v {hop.alias}` shows what ssh does."
+        kind = LoginRefused
         if self.key_accepted:
             title = "{} took the key, but wants a further step"
             hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
@@ -59,9 +61,10 @@ class Evidence:
                 f'Kerberos needs a ticket and transport = "openssh". {check}'
             )
         elif self.expired:
+            kind = KeyRefused
             title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
         else:
-            title = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
+            kind, title = KeyRefused, _KEY_REFUSED
             hint = (
                 "The server allows no more tries. Name the right key with IdentityFile and IdentitiesOnly."
                 if out_of_tries
@@ -69,7 +72,16 @@ class Evidence:
             )
             if not self.keys_tried:
                 detail += "\nKeys tried: none, as none was found in the agent or on disk."
-        return LoginFailure(LoginRefused, title, detail, hint)
+        return LoginFailure(kind, title, detail, hint)
+
+    def unanswered(self, failure: PrompterFailure) -> LoginFailure | PrompterFailure:
+        """Many servers ask for a password once they have refused every key, which is then the cause."""
+        error = failure.error
+        fell_back = self.keys_tried and not self.key_accepted and self.method != "publickey"
+        if not (fell_back and isinstance(error, LoginNeeded)):
+            return failure
+        hint = f"Check the user name, and that your public key is registered there. {error.hint}"
+        return LoginFailure(KeyRefused, _KEY_REFUSED, self.after(f"{error.title}\n{error.detail}"), hint)
 
     def after(self, first_line: str) -> str:
         lines = [first_line]

@@ -89,8 +89,12 @@ class LogStream:
             if news.data:
                 self._grew_at = time.monotonic()
             self._output.write(job, news.data)
+            await self._drain()
             if not news.behind or not news.data:
                 return
+
+    async def _drain(self) -> None:
+        """Where a subclass holds reading back until its output has been taken."""
 
     async def _open(self, job: Job) -> LogReader:
         cluster = self.target.cluster

@@ -73,9 +73,8 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
         (job for job in request.after for each in clusters if job.cluster != each.name), None
     ):
         raise UsageError(f"A job can only wait for jobs on its own cluster, and not for {stranger.ref}")
-    if spec.script and not spec.script.on_cluster and spec.script.content is None:
-        # Before the login, which may cost the person a code.
-        mend_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
+    # Before the login, which may cost the person a code.
+    await check_script(spec)
     for cluster in clusters if connect else ():
         await cluster.connect()
     parts: list[Part] = []
@@ -91,6 +90,11 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
         own = await part.cluster.scheduler.review(part.submission)
         notices += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
     return Plan(request, parts, tuple(notices))
+
+
+async def check_script(spec: JobSpec) -> None:
+    if spec.script and not spec.script.on_cluster and spec.script.content is None:
+        mend_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
 
 
 async def checked_folder(cluster: Cluster, folder: str) -> str:

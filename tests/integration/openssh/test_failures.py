@@ -5,7 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from slurmtui.errors import HostKeyNotTrusted, LoginRefused, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import (
+    HostKeyNotTrusted,
+    KeyRefused,
+    LoginRefused,
+    SlurmtuiError,
+    Unreachable,
+    UsageError,
+)
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import failure_of, keygen, new_key, public
 
@@ -20,7 +27,7 @@ async def failure_of_both(rig: OpenSshRig, kind: type[SlurmtuiError]) -> Slurmtu
 
 async def test_a_refused_key(rig: OpenSshRig) -> None:
     rig.host("alpha", "alpha", f"IdentityFile {rig.sandbox.wrong_key}", "LogLevel QUIET")
-    error = await failure_of_both(rig, LoginRefused)
+    error = await failure_of_both(rig, KeyRefused)
     assert error.title == "alpha refused the login: the SSH key may be wrong"
     assert all(
         word in error.detail for word in (rig.sandbox.user.name, "127.0.0.1", str(rig.sandbox.wrong_key))
@@ -29,14 +36,14 @@ async def test_a_refused_key(rig: OpenSshRig) -> None:
 
 async def test_a_missing_key_is_named(rig: OpenSshRig) -> None:
     rig.host("alpha", "alpha", f"IdentityFile {rig.folder}/gone")
-    assert f"{rig.folder}/gone" in (await failure_of_both(rig, LoginRefused)).detail
+    assert f"{rig.folder}/gone" in (await failure_of_both(rig, KeyRefused)).detail
 
 
 async def test_an_expired_certificate(rig: OpenSshRig) -> None:
     key, authority = new_key(rig.folder / "key"), new_key(rig.folder / "authority")
     keygen("-s", authority, "-I", "old", "-V", "20200101:20200102", f"{key}.pub")
     rig.host("alpha", "alpha", f"IdentityFile {key}")
-    assert "expired on 2020-01-02" in (await failure_of_both(rig, LoginRefused)).detail
+    assert "expired on 2020-01-02" in (await failure_of_both(rig, KeyRefused)).detail
 
 
 async def test_a_further_step_that_the_config_forbids(rig: OpenSshRig) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from slurmtui.errors import LoginNeeded, LoginRefused
+from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
 from slurmtui.model.question import AnswerKind
 from tests.integration.ssh.rig import Rig, failure_of, keygen, new_key, public, run, works
 from tests.sandbox import SshServer, wait_until
@@ -75,7 +75,7 @@ async def test_a_key_logs_in_once_without_a_question(rig: Rig, server: SshServer
 
 async def test_a_refused_key_is_explained(rig: Rig) -> None:
     keys = [f"IdentityFile {rig.sandbox.wrong_key}", f"IdentityFile {rig.folder}/missing"]
-    error = await failure_of(rig.host("perlmutter", "alpha", *keys), LoginRefused)
+    error = await failure_of(rig.host("perlmutter", "alpha", *keys), KeyRefused)
     assert error.title == "perlmutter refused the login: the SSH key may be wrong"
     for fact in (
         rig.sandbox.user.name,
@@ -88,7 +88,7 @@ async def test_a_refused_key_is_explained(rig: Rig) -> None:
 
 async def test_a_file_that_is_no_key_is_named(rig: Rig) -> None:
     (rig.folder / "key").write_bytes(b"\xff\x00 not a key")
-    error = await failure_of(rig.host("alpha", "alpha", f"IdentityFile {rig.folder}/key"), LoginRefused)
+    error = await failure_of(rig.host("alpha", "alpha", f"IdentityFile {rig.folder}/key"), KeyRefused)
     assert f"{rig.folder}/key cannot be used" in error.detail
     assert "Keys tried: none" in error.detail
 
@@ -140,7 +140,7 @@ async def test_a_key_that_stays_locked_ends_the_login(rig: Rig, answers: list[st
 
 async def test_no_passphrase_is_asked_for_a_key_that_the_server_would_refuse(rig: Rig) -> None:
     key = encrypted(copy_of(rig.sandbox.wrong_key, rig.folder))
-    await failure_of(rig.host("alpha", "alpha", f"IdentityFile {key}"), LoginRefused)
+    await failure_of(rig.host("alpha", "alpha", f"IdentityFile {key}"), KeyRefused)
     assert await works(rig.host("beta", "beta", f"IdentityFile {key}", f"IdentityFile {rig.sandbox.key}"))
 
 
@@ -157,15 +157,15 @@ async def test_a_key_that_hides_its_public_half_is_unlocked_last(rig: Rig, serve
 async def test_the_agent_signs(rig: Rig, server: SshServer, agent: Path, kind: str) -> None:
     load_into_agent(authorize(rig, new_key(rig.folder / "key", kind)))
     assert await works(rig.host("alpha", server))
-    await failure_of(rig.host("beta", server, "IdentityAgent none"), LoginRefused)
-    await failure_of(rig.host("gamma", server, "IdentitiesOnly yes"), LoginRefused)
+    await failure_of(rig.host("beta", server, "IdentityAgent none"), KeyRefused)
+    await failure_of(rig.host("gamma", server, "IdentitiesOnly yes"), KeyRefused)
 
 
 async def test_a_named_key_is_picked_out_of_a_full_agent(rig: Rig, server: SshServer, agent: Path) -> None:
     keys = [new_key(rig.folder / f"key{number}") for number in range(8)]
     load_into_agent(*keys)
     right = encrypted(authorize(rig, keys[-1]))
-    error = await failure_of(rig.host("alpha", server), LoginRefused)
+    error = await failure_of(rig.host("alpha", server), KeyRefused)
     assert "key0 (in the agent)" in error.detail and "IdentitiesOnly" in error.hint
     assert await works(rig.host("beta", server, f"IdentityFile {right}"))
     assert await works(rig.host("gamma", server, f"IdentityFile {right}.pub", "IdentitiesOnly yes"))
@@ -191,7 +191,7 @@ async def test_an_expired_certificate_is_named_and_its_renewal_is_picked_up(
     key = new_key(rig.folder / "key", kind)
     certify(rig, key, "20200101:20200102")
     alpha = rig.host("alpha", server, f"IdentityFile {key}")
-    error = await failure_of(alpha, LoginRefused)
+    error = await failure_of(alpha, KeyRefused)
     assert error.title == "The SSH certificate for alpha has expired"
     assert f"{key}-cert.pub expired on 2020-01-02" in error.detail
     certify(rig, key)

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from slurmtui.errors import LoginNeeded, LoginRefused
+from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
 from slurmtui.model.question import AnswerKind
 from tests.integration.ssh.rig import PASSWORD, PASSWORD_PAM, PERMIT_PAM, Rig, failure_of, never, until, works
 from tests.sandbox import SshServer
@@ -71,7 +71,7 @@ async def test_a_right_answer_may_be_followed_by_further_factors(rig: Rig) -> No
 
 async def test_a_dialogue_that_fails_without_a_question_is_tried_once(rig: Rig) -> None:
     server = rig.server("mute", "KbdInteractiveAuthentication yes", pam="auth required pam_deny.so\n")
-    error = await failure_of(rig.host("alpha", server, f"IdentityFile {rig.sandbox.wrong_key}"), LoginRefused)
+    error = await failure_of(rig.host("alpha", server, f"IdentityFile {rig.sandbox.wrong_key}"), KeyRefused)
     assert "the SSH key may be wrong" in error.title
     assert "no more tries" not in error.hint
 

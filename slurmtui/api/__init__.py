@@ -1,0 +1,1 @@
+"""The Python API: a front end for programs. Its public names are those that `slurmtui` exports."""

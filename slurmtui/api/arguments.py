@@ -1,0 +1,150 @@
+"""Reads what a program passes by the rules of the config and of job files."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from slurmtui.api.records import RemoteScript, ScriptText
+from slurmtui.config.job_file import JOB_FILE_VERSION, parse_job
+from slurmtui.config.load import _checked_cluster, find_config, load_config
+from slurmtui.config.paths import local_path
+from slurmtui.config.schema import Config
+from slurmtui.config.toml_file import refuse_newer, to_schema, wrong_key
+from slurmtui.errors import UsageError
+from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
+from slurmtui.model.submission import mend_script
+from slurmtui.services.submit import SubmitRequest
+from slurmtui.services.submitting.planning import Request
+
+LocalPath = str | os.PathLike[str]
+Submittable = LocalPath | ScriptText | RemoteScript | Mapping[str, object]
+Clusters = Mapping[str, Mapping[str, object]]
+
+# In place of a file: errors start with these, and local paths start at the current folder.
+_IN_CODE, _DESCRIPTION = Path("Client"), Path("job")
+_DEEPEST = 10
+
+
+def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Config, Path]:
+    if clusters is None:
+        try:
+            path = find_config(None if file is None else text_of("config", file))
+        except UsageError as error:
+            error.hint = error.hint.replace("--config", "the path given as config")
+            raise
+        return load_config(path), path
+    if file is not None:
+        raise UsageError("Both config and clusters were given", hint="Keep one of them.")
+    config = to_schema(_IN_CODE, {"clusters": _as_toml(_IN_CODE, "clusters", clusters, float)}, Config)
+    if not config.clusters:
+        raise wrong_key(_IN_CODE, "clusters", "is empty", 'Describe one: {"alpha": {"host": "me@alpha"}}.')
+    checked = {name: _checked_cluster(_IN_CODE, name, each) for name, each in config.clusters.items()}
+    return Config(clusters=checked, download_dir=str(local_path(config.download_dir))), _IN_CODE
+
+
+async def read_request(
+    job: Submittable, workdir: str | None, arguments: Sequence[str], native_options: Sequence[str]
+) -> Request:
+    def asked(file: str, *, on_cluster: bool = False) -> SubmitRequest:
+        return SubmitRequest(
+            file=file,
+            on_cluster=on_cluster,
+            workdir=None if workdir is None else text_of("workdir", workdir),
+            arguments=_words("arguments", arguments),
+            native_options=_words("native_options", native_options),
+        )
+
+    match job:
+        case RemoteScript():
+            return await asked(text_of("The script's path", job.path), on_cluster=True).read()
+        case ScriptText():
+            name = file_safe(text_of("The script's name", job.name)).lstrip(".-") or "job.sh"
+            return asked(name).applied_to(JobSpec(script=Script(name, content=_script(job.text, name))))
+        case Mapping():
+            # A job file's decimals, too, are read as text.
+            table = _as_toml(_DESCRIPTION, "", job, lambda number: repr(float(number)))
+            refuse_newer(_DESCRIPTION, table, JOB_FILE_VERSION)
+            return asked(_DESCRIPTION.name).applied_to(
+                await asyncio.to_thread(parse_job, _DESCRIPTION, table)
+            )
+        case str() if "\n" in job or job.startswith("#!"):
+            raise UsageError("A script's text was given as its path", hint="Pass ScriptText(text).")
+        case str() | os.PathLike():
+            return await asked(text_of("The path to submit", job)).read()
+    raise UsageError(
+        f"A {type(job).__name__} cannot be submitted",
+        hint="Give a path, a ScriptText, a RemoteScript, or a dict with a job file's keys.",
+    )
+
+
+def text_of(what: str, value: object, *, may_be_empty: bool = False) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or "\0" in text or not (text or may_be_empty):
+        raise UsageError(
+            f"{what} cannot be {repr(value)[:80]}", hint="Give it as text, with no NUL character."
+        )
+    return text
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise UsageError(
+            f"timeout cannot be {timeout!r}", hint="Give seconds above zero, or None for no limit."
+        )
+    return timeout
+
+
+def checked_lines(lines: int | None) -> int | None:
+    if lines is not None and not (isinstance(lines, Integral) and lines >= 0):
+        raise UsageError(f"lines cannot be {lines!r}", hint="Give a whole number from 0, or None for all.")
+    return lines
+
+
+def _script(text: object, name: str) -> bytes:
+    try:
+        if isinstance(text, str):
+            return mend_script(text.encode(errors="surrogateescape"), name)
+    except UnicodeEncodeError:
+        pass
+    raise UsageError(f"{name} is not text", hint="Give ScriptText a str that can be written as UTF-8.")
+
+
+def _words(what: str, words: Sequence[str]) -> tuple[str, ...]:
+    # A str is a sequence too, of its letters.
+    if isinstance(words, str) or not isinstance(words, Sequence):
+        raise UsageError(f"{what} is not a list", hint='Give each word apart, as in ["--first", "second"].')
+    return tuple(text_of(f"A word of {what}", word, may_be_empty=True) for word in words)
+
+
+def _as_toml(path: Path, key: str, value: object, decimal: Any, depth: int = 0) -> Any:
+    """Only what a TOML file could hold. None is refused, since a missing `host` would mean this machine."""
+    match value:
+        case _ if depth > _DEEPEST:
+            raise wrong_key(path, key, "is nested too deeply", "Check that it does not hold itself.")
+        case bool():
+            return value
+        case str():
+            return str.__str__(value)
+        case Integral():
+            return int(value)
+        case Real():
+            return decimal(value)
+        case os.PathLike():
+            return os.fsdecode(value)
+        case Mapping() if all(isinstance(name, str) for name in value):
+            return {
+                name: _as_toml(path, f"{key}.{name}".removeprefix("."), each, decimal, depth + 1)
+                for name, each in value.items()
+            }
+        case list() | tuple() | range() if len(value[: MAX_TASKS + 1]) <= MAX_TASKS:
+            return [_as_toml(path, key, each, decimal, depth + 1) for each in value]
+    hint = f"Give text, a number, a bool, a path, a list of up to {MAX_TASKS:,} or a dict with text keys."
+    raise wrong_key(
+        path,
+        key or "a key",
+        f"{repr(value)[:80]} is the wrong kind of value",
+        "Leave the key out instead." if value is None else hint,
+    )

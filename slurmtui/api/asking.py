@@ -1,0 +1,53 @@
+"""Puts a login's questions to the program's callback. With none, the login fails at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from slurmtui.api.records import Question
+from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, UsageError
+from slurmtui.model import question as login
+from slurmtui.model.text import printable_lines
+
+
+class CallbackPrompter:
+    def __init__(self, callback: Callable[[Question], Awaitable[str | None]] | None) -> None:
+        self._callback = callback
+        self._one_at_a_time = asyncio.Lock()
+
+    async def ask(self, question: login.Question) -> str | None:
+        is_yes_or_no = question.kind is login.AnswerKind.YES_OR_NO
+        shown = Question(
+            host=question.host,
+            prompt=printable_lines(question.prompt),
+            instructions=printable_lines(question.instructions),
+            kind=question.kind.value,
+        )
+        if self._callback is None:
+            raise _nobody_to_ask(shown)
+        async with self._one_at_a_time:
+            pending = self._callback(shown)
+            if not isinstance(pending, Awaitable):
+                raise UsageError(
+                    "ask is not an async function", hint="Write it with `async def`, or use Client."
+                )
+            answer = await pending
+        if not isinstance(answer, str | None):
+            hint = 'Return the answer as text, "yes" to agree, or None to decline.'
+            raise UsageError(f"ask returned a {type(answer).__name__}", hint=hint)
+        if answer is not None and is_yes_or_no:
+            return "yes" if answer.strip().lower() in ("y", "yes") else None
+        return answer
+
+
+def _nobody_to_ask(question: Question) -> HostKeyNotTrusted | LoginNeeded:
+    if question.kind == "yes or no" and "SHA256:" in question.instructions:
+        return HostKeyNotTrusted(
+            f"The host key of {question.host} is unknown",
+            question.instructions,
+            "Add the key that the cluster publishes to known_hosts, or give the client an ask callback.",
+        )
+    return LoginNeeded(
+        f"{question.host} asks a question, and there is nobody to answer it",
+        f"{question.instructions}\n{question.prompt}".strip(),
+        "To answer it, give the client an ask callback.",
+    )

@@ -1,0 +1,178 @@
+"""The handle on a job."""
+
+import asyncio
+import codecs
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from slurmtui.api.arguments import LocalPath, checked_lines, checked_timeout, text_of
+from slurmtui.api.lifetime import Lifetime
+from slurmtui.api.records import Downloaded, JobInfo, LogChunk
+from slurmtui.api.reporting import downloaded, job_info, remark
+from slurmtui.config.paths import local_path
+from slurmtui.errors import ActionFailed, WaitTimedOut
+from slurmtui.model import job as model
+from slurmtui.model.job import State
+from slurmtui.model.log_headings import Headings
+from slurmtui.model.outcome import Effect
+from slurmtui.services.logs.pieces import read_logs
+from slurmtui.services.report import explain_target
+from slurmtui.services.tracked import Tracked
+
+Result = TypeVar("Result")
+
+
+class AsyncJob:
+    """A job, an array, or the arrays of one sweep. It comes from `AsyncClient.submit` or `attach`."""
+
+    def __init__(self, tracked: Tracked, lifetime: Lifetime) -> None:
+        self._tracked = tracked
+        self._lifetime = lifetime
+
+    def __repr__(self) -> str:
+        return f"<AsyncJob {' '.join(self.refs)}>"
+
+    @property
+    def cluster(self) -> str:
+        """The name of its cluster."""
+        return self._tracked.cluster.name
+
+    @property
+    def id(self) -> str:
+        """The scheduler's id for it, or for the first array of a sweep that was split."""
+        return self._tracked.job_ids[0]
+
+    @property
+    def refs(self) -> tuple[str, ...]:
+        """`cluster:id` for each of its arrays or jobs. `attach(*refs)` gives the same handle again."""
+        return tuple(f"{self.cluster}:{job_id}" for job_id in self._tracked.job_ids)
+
+    async def status(self) -> State:
+        """Its state now. An array is active while any task is, and COMPLETED only if all were."""
+        target = await self._lifetime.run(self._tracked.look)
+        return target.summary.state
+
+    async def info(self) -> JobInfo:
+        """All that is known of it, with why it waits or failed."""
+
+        async def work() -> JobInfo:
+            target = await self._tracked.look()
+            why, notes = await explain_target(target)
+            for note in notes:
+                remark(note)
+            return job_info(target.summary, target.tasks, why)
+
+        return await self._lifetime.run(work)
+
+    async def wait(self, *, timeout: float | None = None) -> JobInfo:
+        """Return it once it has ended, however it ended. Rides out a lost link.
+
+        The state is UNKNOWN if it left the queue and nothing tells how. Raises WaitTimedOut after
+        `timeout` seconds.
+        """
+        target = await self._within(timeout, self._tracked.wait)
+        return job_info(target.summary, target.tasks)
+
+    async def cancel(self) -> bool:
+        """Cancel it, with all its tasks. Returns False if it had already ended."""
+        outcomes = await self._lifetime.run(self._tracked.cancel)
+        if failed := [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]:
+            raise ActionFailed(failed[0], "\n".join(failed[1:]), "Look at its status before you try again.")
+        return any(outcome.effect is not Effect.NOT_NEEDED for outcome in outcomes)
+
+    async def logs(self, *, stderr: bool = False, lines: int | None = None) -> str:
+        """`log_bytes` as text. What is not UTF-8 becomes U+FFFD."""
+        return (await self.log_bytes(stderr=stderr, lines=lines)).decode(errors="replace")
+
+    async def log_bytes(self, *, stderr: bool = False, lines: int | None = None) -> bytes:
+        """Its log so far, or the last `lines` of it. Each task's is under a heading.
+
+        Raises NotFound if there is none, as before it starts.
+        """
+        checked_lines(lines)
+        pieces: list[bytes] = []
+
+        async def work() -> None:
+            parts = await self._tracked.parts()
+            headings = Headings(parts[0].job_id if len(parts) == 1 else "")
+
+            async def take(job: model.Job, data: bytes) -> None:
+                pieces.extend((headings.before(job, data), data))
+
+            await read_logs(parts, take, remark, follow=False, stderr=stderr, lines=lines)
+
+        await self._lifetime.run(work)
+        return b"".join(pieces)
+
+    async def follow(
+        self, *, stderr: bool = False, lines: int | None = None
+    ) -> AsyncGenerator[LogChunk, None]:
+        """Yield its log as it grows, from the start or the last `lines`, until the job has ended.
+
+        Waits for it to start, and rides out a lost link.
+        """
+        checked_lines(lines)
+        ready: asyncio.Queue[LogChunk | None] = asyncio.Queue()
+        room = asyncio.Semaphore(2)
+        decoders: dict[str, codecs.IncrementalDecoder] = defaultdict(
+            lambda: codecs.getincrementaldecoder("utf-8")("replace")
+        )
+
+        async def take(job: model.Job, data: bytes) -> None:
+            await room.acquire()
+            ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
+
+        async def work() -> None:
+            parts = await self._tracked.parts_once_reached()
+            await read_logs(parts, take, remark, follow=True, stderr=stderr, lines=lines)
+
+        reading = self._lifetime.start(work)
+        reading.add_done_callback(lambda _: ready.put_nowait(None))
+        try:
+            while chunk := await ready.get():
+                room.release()
+                yield chunk
+            await self._lifetime.result_of(reading)
+        finally:
+            reading.cancel()
+        for job_id, decoder in decoders.items():
+            if rest := decoder.decode(b"", final=True):
+                yield LogChunk(id=job_id, data=b"", text=rest)
+
+    async def download(self, *paths: str, to: LocalPath | None = None, overwrite: bool = False) -> Downloaded:
+        """Copy paths or globs from its working directory, or with none all of it, into the folder `to`.
+
+        Resumes, and skips what is up to date. Raises ActionFailed, after copying the rest, if a file
+        could not be copied or, without `overwrite`, would replace one that was made or changed here.
+        """
+        sources = [text_of("A path to download", path) for path in paths]
+        folder = None if to is None else local_path(text_of("to", to))
+        done = await self._lifetime.run(lambda: self._tracked.download(sources, folder, overwrite=overwrite))
+        places = (Path(done.report.destination, posixpath.basename(source)) for source in done.sources)
+        arrived = await asyncio.to_thread(lambda: [place for place in places if os.path.exists(place)])
+        return downloaded(done.report, arrived, "Pass overwrite=True to replace the files that were kept.")
+
+    async def pull(self, *, timeout: float | None = None) -> Downloaded:
+        """Download the `results` that its description names as each task ends, and return when all have.
+
+        Only for the handle that `submit` returned. Raises WaitTimedOut after `timeout` seconds.
+        """
+        report = await self._within(timeout, self._tracked.pull)
+        return downloaded(report, (), "Move the files that were kept, and call it again.")
+
+    async def _within(self, timeout: float | None, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+        try:
+            async with asyncio.timeout(checked_timeout(timeout)) as limit:
+                return await self._lifetime.run(work)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise WaitTimedOut(
+                f"Gave up on {self.refs[0]} after {timeout:g} s",
+                "" if self._tracked.cluster.host.connected else f"{self.cluster} is not connected.",
+                "The job was left alone. Wait again, or cancel it.",
+            ) from None

@@ -1,0 +1,48 @@
+"""Turns what the services found into the API's records, and their remarks into log records."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from slurmtui.api.records import Downloaded, JobInfo
+from slurmtui.errors import ActionFailed
+from slurmtui.model.explanation import Explanation
+from slurmtui.model.job import Job
+from slurmtui.model.job_report import as_json, explain
+from slurmtui.model.text import first_few, printable
+from slurmtui.model.transfer import TransferReport
+
+_TIMES = ("submit", "start", "end", "estimated_start")
+
+
+def remark(text: str) -> None:
+    logging.getLogger("slurmtui").warning("%s", printable(text))
+
+
+def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None) -> JobInfo:
+    why = why or Explanation(headline=explain(job))
+    fields: dict[str, Any] = as_json(job) | why.as_json()
+    fields |= {name: fields[name] and datetime.fromisoformat(fields[name]) for name in _TIMES}
+    fields |= {
+        "state": job.state,
+        "facts": why.facts,
+        "causes": {cause.words: cause.tasks for cause in why.causes},
+        "tasks": tuple(map(job_info, tasks)),
+    }
+    return JobInfo(**{name: fields[name] for name in JobInfo.__dataclass_fields__})
+
+
+def downloaded(report: TransferReport, paths: Sequence[Path], if_kept: str) -> Downloaded:
+    """Raises unless it is complete, since a program would not look at a list of what was left out."""
+    for note in first_few(report.notes, 10):
+        remark(note)
+    if not report.complete:
+        kept = [f"{path}: kept, as it was edited or came from elsewhere" for path in report.kept]
+        raise ActionFailed(
+            f"Not everything arrived in {report.destination}: {report.summary}",
+            "\n".join(map(printable, first_few([*kept, *report.problems], 20))),
+            if_kept if kept else "Mend that, and call it again. It copies only what is missing.",
+        )
+    return Downloaded(folder=Path(report.destination), paths=tuple(paths), copied=report.copied)

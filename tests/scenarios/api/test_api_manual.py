@@ -1,0 +1,50 @@
+"""The examples in docs/python.md run, and pass a strict type check as a user's program."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+EXAMPLES = re.findall(
+    r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
+)
+
+MISTAKES = """
+from typing import assert_type
+import slurmtui
+
+job = slurmtui.Client().attach("alpha:1")
+assert_type(job.wait().exit_code, int | None)
+assert_type(next(job.follow()), slurmtui.LogChunk)
+job.wait(5)  # type: ignore[call-arg]
+job.info().state = slurmtui.State.FAILED  # type: ignore[misc]
+slurmtui.Clinet  # type: ignore[attr-defined]
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("example", EXAMPLES, ids=["first", "sweep", "async", "service"])
+def test_an_example_runs(example, sandbox, laptop):
+    environment = os.environ | {
+        "SLURMTUI_CONFIG": str(laptop.config),
+        "SERVICE_SSH_CONFIG": str(sandbox.ssh_config),
+        "VISITOR_KEY": str(sandbox.wrong_key),
+    }
+    argv = [sys.executable, "-W", "default", laptop.file("example.py", example)]
+    result = subprocess.run(argv, cwd=laptop.folder, env=environment, capture_output=True, text=True)
+    assert (result.returncode, re.sub(r".* (not started|no output) yet.*\n", "", result.stderr)) == (0, "")
+
+
+@pytest.mark.long
+def test_programs_pass_a_strict_type_check(tmp_path):
+    """On PYTHONPATH the package counts as installed, so mypy reads it only if it has py.typed."""
+    for number, program in enumerate([*EXAMPLES, MISTAKES]):
+        (tmp_path / f"program_{number}.py").write_text(program)
+    argv = [sys.executable, "-m", "mypy", "--strict", "."]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.stdout == f"Success: no issues found in {len(EXAMPLES) + 1} source files\n"
