@@ -1,11 +1,15 @@
-"""An array's tasks, folded into one row."""
+"""An array's tasks, or a pool's workers, folded into one row."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import is_task_group, natural_order
 from slurmtui.model.job_report import summarise, tally
+from slurmtui.model.pool import is_worker
 
 ArrayKey = tuple[str, str, str | None]
 """Cluster, id and working directory. The last tells it from an earlier array with the same id."""
@@ -15,14 +19,41 @@ def array_key(task: Job) -> ArrayKey:
     return (task.cluster, task.id.partition("_")[0], task.workdir)
 
 
+def is_folded(job: Job) -> bool:
+    return "_" in job.id or is_worker(job)
+
+
+def fold_key(job: Job) -> ArrayKey:
+    """Of the row that a task or a worker is folded into."""
+    return (job.cluster, job.name, None) if is_worker(job) else array_key(job)
+
+
+def fold(records: list[Job], whole: "Array | None" = None) -> "Array":
+    return (PoolRow if is_worker(records[0]) else Array)(records, whole)
+
+
 class Array:
     def __init__(self, records: list[Job], whole: "Array | None" = None) -> None:
         """With `whole`, the records are those of its tasks that pass a filter."""
-        self.key = array_key(records[0])
+        self.key = fold_key(records[0])
         self.records = records
         self.whole = whole or self
-        self.summary = summarise(self.key[1], records)
         self.counts: Counter[State] = tally(records)
+        self.summary = self._summarise()
+
+    def _summarise(self) -> Job:
+        return summarise(self.key[1], self.records)
+
+    @property
+    def label(self) -> str:
+        return f"{self.key[1]} ×{self.counts.total():,}"
+
+    @property
+    def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
+        """Under a filter the row stands for the tasks that match, and never for the rest of its array."""
+        if self.whole is self:
+            return [(self.summary, self.records)]
+        return [(task, [task]) for task in self.in_order]
 
     @cached_property
     def in_order(self) -> list[Job]:
@@ -41,3 +72,38 @@ class Array:
             return (group, -(task.end or 0), len(task.id), task.id)
 
         return min(self.records, key=rank)
+
+
+class PoolRow(Array):
+    """No id means all its workers. So its summary is a copy of one, and a key for one job finds a job."""
+
+    def _summarise(self) -> Job:
+        states = (State.RUNNING, State.PENDING, State.SUSPENDED)
+        state = next((each for each in states if self.counts[each]), None)
+        speaker = self.most_telling
+        if state and speaker.state is not state:
+            speaker = next(job for job in self.records if job.state is state)
+        return replace(speaker)
+
+    @property
+    def label(self) -> str:
+        return f"pool ×{self.counts.total():,}"
+
+    @property
+    def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
+        """Its past workers are only in the way, unless a filter picked them."""
+        live = [job for job in self.in_order if job.active] if self.whole is self else []
+        return [(job, [job]) for job in live or self.in_order]
+
+    @cached_property
+    def in_order(self) -> list[Job]:
+        """Live workers first, then the newest."""
+        return sorted(self.records, key=lambda job: (job.active, len(job.id), job.id), reverse=True)
+
+    @cached_property
+    def most_telling(self) -> Job:
+        """The oldest worker that runs, else the last that ran."""
+        if self.counts[State.RUNNING]:
+            running = (job for job in self.records if job.state is State.RUNNING)
+            return min(running, key=lambda job: (job.start or 0, len(job.id), job.id))
+        return max(self.records, key=lambda job: (job.start is not None, job.end or 0, len(job.id), job.id))

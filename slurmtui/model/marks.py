@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from slurmtui.model.array import Array, ArrayKey, array_key
+from slurmtui.model.array import Array, ArrayKey, fold_key, is_folded
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, task_ranges
 
@@ -23,9 +23,9 @@ class Marks:
         return self._tasks.keys()
 
     def has(self, job: Job) -> bool:
-        if "_" not in job.id:
+        if not is_folded(job):
             return job.key in self.jobs
-        key = array_key(job)
+        key = fold_key(job)
         if key in self.arrays or job.id in self._tasks.get(key, ()):
             return True
         marked = self._pending.get(key)

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from slurmtui.model.array import Array, ArrayKey, array_key
+from slurmtui.model.array import Array, ArrayKey, array_key, fold, fold_key, is_folded
 from slurmtui.model.columns import Sort, job_number
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_filter import JobFilter
 from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.job_report import tally
 from slurmtui.model.marks import Marks
+from slurmtui.model.pool import PREFIX
 from slurmtui.model.sweep import as_words
 
 _Entry = tuple[int, str, int, Job]
@@ -28,7 +29,7 @@ def _entry(job: Job) -> _Entry:
 
 
 class JobTable:
-    """An array's row is its summary. Call `arrange` after changing `filter`, `sort` or `opened`."""
+    """A folded row is its `Array`'s summary. Call `arrange` after changing `filter`, `sort` or `opened`."""
 
     def __init__(self) -> None:
         self.rows: list[Job] = []
@@ -58,13 +59,13 @@ class JobTable:
         yield from _missing_from(before, jobs, added)
         yield from _missing_from(jobs, before, removed)
         entries: list[_Entry] = []
-        tasks: dict[ArrayKey, list[Job]] = {array_key(job): [] for job in removed if "_" in job.id}
+        tasks: dict[ArrayKey, list[Job]] = {fold_key(job): [] for job in removed if is_folded(job)}
         counts, longest = self.counts.copy(), dict(self.longest)
         for start in range(0, len(added), _BATCH):
             batch = added[start : start + _BATCH]
             for job in batch:
-                if "_" in job.id:
-                    tasks.setdefault(array_key(job), []).append(job)
+                if "_" in job.id or (job.name.startswith(PREFIX) and is_folded(job)):
+                    tasks.setdefault(fold_key(job), []).append(job)
                 else:
                     entries.append(_entry(job))
             counts += tally(batch)
@@ -76,16 +77,16 @@ class JobTable:
         for count, (key, new) in enumerate(tasks.items(), 1):
             old = self._arrays[key].records if key in self._arrays else []
             records = [task for task in old if id(task) not in gone] + new
-            arrays[key] = array = Array(records) if records else None
+            arrays[key] = array = fold(records) if records else None
             if array:
                 # Room for the id with its count, and for a task's id under it.
-                longest["id"] = max(longest["id"], len(f"{key[1]} ×{array.counts.total():,}") + 1)
+                longest["id"] = max(longest["id"], len(array.label) + 1)
                 samples = (as_words(task.parameters or ()) for task in new[:_FEW])
                 longest["parameters"] = max([longest["parameters"], *map(len, samples)])
             if count % 20 == 0 or len(records) > _BATCH:
                 yield
         self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest
-        self._commit(entries, [job for job in removed if "_" not in job.id], arrays)
+        self._commit(entries, [job for job in removed if not is_folded(job)], arrays)
 
     def arrange(self) -> None:
         top = [entry[3] for entry in self._entries]
@@ -104,12 +105,16 @@ class JobTable:
 
     def array_at(self, row: Job) -> Array | None:
         """The array that this row sums up."""
-        array = self._shown_arrays.get(array_key(row))
+        array = self._summed_up_by(row)
         return array if array and array.summary is row else None
+
+    def _summed_up_by(self, row: Job) -> Array | None:
+        # The summary of an array with a pool's name looks like a worker.
+        return self._shown_arrays.get(array_key(row)) or self._shown_arrays.get(fold_key(row))
 
     def array_above(self, row: Job) -> Array | None:
         """The array that this row is a task of."""
-        return self._shown_arrays.get(array_key(row)) if "_" in row.id else None
+        return self._shown_arrays.get(fold_key(row)) if is_folded(row) and not self.array_at(row) else None
 
     def latest(self, row: Job) -> Job | None:
         """Whatever the filter hides."""
@@ -120,14 +125,13 @@ class JobTable:
 
     def index_of(self, row: Job, was_array: bool) -> int | None:
         """Where a row of an earlier arrangement is now."""
-        key = array_key(row)
-        if not was_array and "_" not in row.id:
+        if not was_array and not is_folded(row):
             same = (place for place, job in enumerate(self.rows) if job.id == row.id and job.key == row.key)
             return next(same, None)
-        if (array := self._shown_arrays.get(key)) is None:
+        if (array := self._summed_up_by(row)) is None:
             return None
         top = next(place for place, job in enumerate(self.rows) if job is array.summary)
-        if was_array or key not in self.opened:
+        if was_array or array.key not in self.opened:
             return top
         tasks = self.rows[top + 1 : top + 1 + len(array.records)]
         heirs = [task for task in tasks if task.id == row.id]
@@ -154,7 +158,7 @@ class JobTable:
     def mark_all_that_match(self) -> None:
         arrays = {id(array.summary) for array in self._shown_arrays.values()}
         self.marks.jobs.update(
-            (row.key, row) for row in self.rows if "_" not in row.id and id(row) not in arrays
+            (row.key, row) for row in self.rows if not is_folded(row) and id(row) not in arrays
         )
         for array in self._shown_arrays.values():
             self.mark(array.summary, True)
@@ -172,16 +176,11 @@ class JobTable:
         array = self.array_at(cursor) if cursor else None
         if array is None:
             return [(cursor, [cursor])] if cursor else []
-        # Under a filter the row stands for the tasks that match, and never for the rest of its array.
-        return (
-            [(array.summary, array.records)]
-            if array.whole is array
-            else [(task, [task]) for task in array.in_order]
-        )
+        return array.to_act_on
 
     def _marked_tasks(self) -> Iterator[tuple[Job, Sequence[Job]]]:
         for key in self.marks.arrays:
-            yield self._arrays[key].summary, self._arrays[key].records
+            yield from self._arrays[key].to_act_on
         for key in self.marks.arrays_in_part:
             yield from ((task, [task]) for task in self._arrays[key].in_order if self.marks.has(task))
 
@@ -216,7 +215,7 @@ class JobTable:
         for key, array in self._arrays.items():
             if records := self.filter.select(array.records):
                 self._shown_arrays[key] = (
-                    array if len(records) == len(array.records) else Array(records, array)
+                    array if len(records) == len(array.records) else fold(records, array)
                 )
             standing_for[id(array.summary)] = self._shown_arrays[key].summary if records else None
         passed = self.filter.select(

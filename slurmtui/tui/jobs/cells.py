@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 
-from slurmtui.model.array import Array
+from slurmtui.model.array import Array, PoolRow, is_folded
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import where_or_why
@@ -83,8 +83,8 @@ class Cells:
 
     def _id(self, job: Job) -> Cell:
         if array := self._table.array_at(job):
-            return f"{job.id} ×{array.counts.total():,}", "plain"
-        return (f" {job.id}", "muted") if "_" in job.id else (job.id, "plain")
+            return array.label, "plain"
+        return (f" {job.id}", "muted") if is_folded(job) else (job.id, "plain")
 
     def _name(self, job: Job) -> Cell:
         """A task stands under its array's name, so its parameters say more."""
@@ -133,14 +133,16 @@ class Cells:
 
 def _tally(array: Array) -> Cell:
     counts = {label: sum(array.counts[state] for state in states) for label, states, _ in STATE_TALLY}
-    # Failures first, since a narrow screen cuts the rest.
-    parts = [f"{counts[label]:,} {label}" for label in sorted(counts, key="failed".__ne__) if counts[label]]
+    # Failures first, since a narrow screen cuts the rest. A pool's are long made up for, unless it is down.
+    is_failing = array.most_telling.state in FAILED_STATES if isinstance(array, PoolRow) else counts["failed"]
+    labels = sorted(counts, key="failed".__ne__) if is_failing else counts
+    parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
     text = ", ".join(parts)
     if array.whole is not array:
         text += f", of {array.whole.counts.total():,}"
     elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
         text += f": {why}"
-    return text, "bad" if counts["failed"] or array.summary.doomed else "muted"
+    return text, "bad" if is_failing or array.summary.doomed else "muted"
 
 
 def _number(field: str) -> Callable[[Job], Cell]:

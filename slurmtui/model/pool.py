@@ -1,0 +1,107 @@
+"""A pool of workers, and the rule for how many to add or retire."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import natural_order
+from slurmtui.model.spec import JobSpec
+
+PREFIX = "pool."
+# A job is named after its script unless it says otherwise, and `pool.sh` is no pool.
+_SCRIPT_ENDINGS = ("sh", "bash", "py", "sbatch", "slurm", "sl", "job", "batch", "pbs", "sub", "run", "cmd")
+_NAME = re.compile(rf"pool\.(?!(?:{'|'.join(_SCRIPT_ENDINGS)})$)[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}")
+
+Place = Literal["here", "cluster"]
+
+
+def names_a_pool(job_name: str) -> bool:
+    return job_name.startswith(PREFIX) and _NAME.fullmatch(job_name) is not None
+
+
+def is_worker(job: Job) -> bool:
+    return job.name.startswith(PREFIX) and "_" not in job.id and names_a_pool(job.name)
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """Times are in seconds."""
+
+    min: int = 0
+    max: int
+    tasks_per_worker: int = 1
+    grow_after: float = 30
+    shrink_after: float = 300
+    warm_up: float = 30
+
+    def wanted(self, backlog: int) -> int:
+        return max(self.min, min(self.max, -(-backlog // self.tasks_per_worker)))
+
+
+class Pool(Struct, frozen=True, kw_only=True):
+    """It has a `signal` or a `drain`."""
+
+    name: str
+    cluster: str | None
+    folder: str
+    """Where its commands run on this machine."""
+    worker: JobSpec
+    rules: Rules
+    interval: float
+    timeout: float
+    backlog: str
+    backlog_on: Place
+    signal: str | None
+    drain: str | None
+    drain_on: Place
+
+    @property
+    def job_name(self) -> str:
+        return PREFIX + self.name
+
+
+class Reading(Struct, frozen=True):
+    at: float
+    backlog: int
+
+
+class Decision(Struct, frozen=True):
+    add: int = 0
+    cancel: tuple[Job, ...] = ()
+    """Only if they are still pending."""
+    ask: tuple[Job, ...] = ()
+
+
+def with_reading(rules: Rules, readings: Sequence[Reading], new: Reading) -> list[Reading]:
+    """Without those that are too old to matter."""
+    readings = [*readings, new]
+    return _spanning(readings, max(rules.grow_after, rules.shrink_after)) or readings
+
+
+def decide(rules: Rules, readings: Sequence[Reading], staying: Sequence[Job], leaving: int) -> Decision:
+    """`readings` are an unbroken series, oldest first. `leaving` workers take no tasks, but fill a place."""
+    if not readings:
+        return Decision()
+    lately, long = _spanning(readings, rules.grow_after), _spanning(readings, rules.shrink_after)
+    least = rules.wanted(min(each.backlog for each in lately)) if lately else rules.min
+    most = rules.wanted(max(each.backlog for each in long)) if long else rules.max
+    if len(staying) < least:
+        return Decision(add=max(0, min(least, rules.max - leaving) - len(staying)))
+    surplus = max(0, len(staying) - most)
+    newest_first = sorted(staying, key=lambda job: natural_order(job.id), reverse=True)
+    pending = [job for job in newest_first if job.state is State.PENDING]
+    pending.sort(key=lambda job: not (job.held or job.doomed))
+    ready = [
+        job for job in newest_first if job.state is State.RUNNING and (job.elapsed or 0) >= rules.warm_up
+    ]
+    return Decision(cancel=tuple(pending[:surplus]), ask=tuple(ready[: max(0, surplus - len(pending))]))
+
+
+def _spanning(readings: Sequence[Reading], seconds: float) -> list[Reading]:
+    """The last readings that cover so long a time, or none if all of them do not."""
+    for index in reversed(range(len(readings))):
+        if readings[-1].at - readings[index].at >= seconds:
+            return list(readings[index:])
+    return []
