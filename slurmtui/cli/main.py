@@ -9,7 +9,7 @@ from types import FrameType
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, demo, doctor, files, inside, jobs, logs, metrics, submit, usage
+from slurmtui.cli import actions, demo, doctor, files, inside, jobs, logs, metrics, pool, submit, usage, watch
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -79,6 +79,8 @@ for command in (
     *usage.COMMANDS,
     *metrics.COMMANDS,
     *inside.COMMANDS,
+    pool.pool,
+    watch.watch,
     doctor.doctor,
     demo.demo,
 ):

@@ -96,6 +96,12 @@ class FindsFolders(Protocol):
         """A short cut to a job's working directory. None says nothing of whether there is such a job."""
 
 
+@runtime_checkable
+class CancelsPending(Protocol):
+    async def cancel_pending(self, job_ids: Sequence[str]) -> None:
+        """Never one that has started, however late. Only a later listing tells which were cancelled."""
+
+
 class WindowTooWide(Unreachable):
     pass
 

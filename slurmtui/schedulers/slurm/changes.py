@@ -53,6 +53,18 @@ def command(change: Change, words: Sequence[str]) -> Command:
     return query("scontrol", _SCONTROL_WORDS[change.verb], ",".join(words), patience=patience)
 
 
+def cancel_pending(words: Sequence[str]) -> list[Command]:
+    """scancel picks by state from a list that it has fetched, and a job could start before it acts.
+
+    A held one cannot. The release is for those that had started, which a requeue would else leave held.
+    """
+    return [
+        command(Change(Verb.HOLD), words),
+        query("scancel", "--state=PENDING", "--", *words, patience=patience_for(words)),
+        command(Change(Verb.RELEASE), words),
+    ]
+
+
 def patience_for(words: Sequence[str]) -> int:
     """A site that limits the rate of requests makes both tools sleep between jobs."""
     return 1 + len(words) // 100

@@ -149,6 +149,11 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
                 reasons |= changes.refusals(change.verb, result, addressed, batch)
         return refused | {job_id: reasons[each] for job_id, each in told.items() if each in reasons}
 
+    async def cancel_pending(self, job_ids: Sequence[str]) -> None:
+        for batch in ids.batches([job_id for job_id in job_ids if ids.is_job_id(job_id)]):
+            for command in changes.cancel_pending(batch):
+                await self._send(command)
+
     async def _signal(self, signal: str, job_ids: Sequence[str]) -> dict[str, str]:
         kin = (await self._queued([family_of(job_id) for job_id in job_ids])).jobs
         jobs = _under(job_ids, kin)

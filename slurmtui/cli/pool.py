@@ -1,0 +1,74 @@
+"""The `pool` command."""
+
+import shlex
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from slurmtui.cli.invocation import Invocation, cluster_option, run
+from slurmtui.cli.output import remark
+from slurmtui.errors import UsageError
+from slurmtui.model.text import counted
+
+if TYPE_CHECKING:
+    from slurmtui.services.cluster import Cluster
+    from slurmtui.services.workspace import Workspace
+
+
+@click.command()
+@cluster_option
+@click.argument("file")
+@click.option("--retire", is_flag=True, help="Ask every worker to leave, and return when all have.")
+def pool(file: str, retire: bool) -> None:
+    """Keep worker jobs in step with a backlog, as a pool file describes.
+
+    Runs until it is interrupted, which leaves the workers for the next start to adopt.
+    """
+    import asyncio
+
+    from slurmtui.config.paths import local_path
+    from slurmtui.config.pool_file import load_pool_file
+    from slurmtui.services.pool.keeper import open_pool
+
+    described = load_pool_file(local_path(file))
+    picked = click.get_current_context().ensure_object(Invocation).picked
+
+    async def work(workspace: "Workspace") -> None:
+        cluster, rules = _cluster(workspace, None if picked else described.cluster), described.rules
+        with open_pool(workspace, cluster, described, _say, retire=retire) as keeper:
+            aim = "retiring every worker" if retire else f"{rules.min} to {counted(rules.max, 'worker')}"
+            _say(f"Pool {described.name} on {cluster.name}: {aim}, looking every {keeper.interval:g}s")
+            try:
+                await keeper.run()
+            except asyncio.CancelledError:
+                _say(_left_behind(len(keeper.workers.live), file, cluster.name if picked else None))
+                raise
+
+    run(work)
+
+
+def _cluster(workspace: "Workspace", named: str | None) -> "Cluster":
+    if named:
+        return workspace.cluster(named)
+    first, *others = workspace.require_clusters()
+    if others:
+        raise UsageError(
+            "It is not clear which cluster the pool is for",
+            hint=f'Write cluster = "{first.name}" at the top of the pool file, or give one -c.',
+        )
+    return first
+
+
+def _left_behind(workers: int, file: str, picked: str | None) -> str:
+    retire = shlex.join(["slurmtui", "pool", *(["-c", picked] if picked else []), file, "--retire"])
+    left = counted(workers, "worker") if workers else "any workers"
+    return f"Stopped, leaving {left} for the next start to adopt.\nTo let them finish and go: {retire}"
+
+
+def _say(text: str) -> None:
+    stamp = time.strftime("%b %d %H:%M:%S  ")
+    # A full disk or a closed pipe under the log must not cut a round short.
+    with suppress(OSError):
+        remark(stamp + text.replace("\n", "\n" + " " * len(stamp)))

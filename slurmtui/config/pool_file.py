@@ -1,0 +1,146 @@
+"""Reads a pool file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from slurmtui.config.job_file import is_job_file, load_job_file, parse_job
+from slurmtui.config.paths import local_path
+from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, to_schema, wrong_key
+from slurmtui.model.pool import PREFIX, Place, Pool, Rules, names_a_pool
+from slurmtui.model.spec import JobSpec, Script
+from slurmtui.model.units import parse_duration
+
+POOL_FILE_VERSION = 1
+SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2")
+
+_LONGEST = 7 * 86400
+_Workers = Annotated[int, Meta(ge=0, le=1000)]
+
+
+class _PoolFile(Struct, kw_only=True):
+    version: Annotated[int, Meta(ge=1, le=POOL_FILE_VERSION)] = POOL_FILE_VERSION
+    name: str
+    cluster: str | None = None
+    min: _Workers = 0
+    max: _Workers
+    tasks_per_worker: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+    backlog: str
+    backlog_on: Place = "here"
+    signal: str | None = None
+    drain: str | None = None
+    drain_on: Place = "here"
+    interval: Any = 30
+    timeout: Any = 30
+    grow_after: Any = 30
+    shrink_after: Any = 300
+    warm_up: Any = 30
+    worker: Any = None
+
+
+def load_pool_file(path: Path) -> Pool:
+    table = read_table(path, parse_float=lambda text: text.replace("_", ""))
+    refuse_newer(path, table, POOL_FILE_VERSION)
+    _refuse_misplaced(path, table)
+    file = to_schema(path, table, _PoolFile)
+    name = file.name.strip().removeprefix(PREFIX)
+    if not names_a_pool(PREFIX + name):
+        hint = "Use up to 40 letters, digits, dashes and underscores, and no script's ending such as sh."
+        raise wrong_key(path, "name", f"{file.name[:80]!r} cannot name a pool", hint)
+    if file.min > file.max:
+        raise wrong_key(path, "min", f"{file.min} is more than max", f"Give 0 to {file.max}, or raise max.")
+    for key in ("backlog", "drain"):
+        if (command := getattr(file, key)) is not None and not command.strip():
+            raise wrong_key(path, key, "is empty", "Give a shell command.")
+    signal = _signal(path, file)
+    worker = _worker(path, file.worker)
+    if signal and worker.environment.container:
+        hint = "The container's own programs would get it first. Use drain instead."
+        raise wrong_key(path, "signal", "cannot safely reach a worker in a container", hint)
+    return Pool(
+        name=name,
+        cluster=(file.cluster or "").strip() or None,
+        folder=str(path.parent),
+        worker=replace(worker, name=PREFIX + name),
+        rules=Rules(
+            min=file.min,
+            max=file.max,
+            tasks_per_worker=file.tasks_per_worker,
+            grow_after=_seconds(path, file, "grow_after"),
+            shrink_after=_seconds(path, file, "shrink_after"),
+            warm_up=_seconds(path, file, "warm_up"),
+        ),
+        interval=_seconds(path, file, "interval", least=1),
+        timeout=_seconds(path, file, "timeout", least=1),
+        backlog=file.backlog,
+        backlog_on=file.backlog_on,
+        signal=signal,
+        drain=file.drain,
+        drain_on=file.drain_on,
+    )
+
+
+def _refuse_misplaced(path: Path, table: dict[str, Any]) -> None:
+    """A line that is added at the end of the file lands under the last heading."""
+    own = set(_PoolFile.__struct_fields__) - {"name", "version"}
+    for heading, inner in table.items():
+        if heading.lower() in ("command", "script", "workdir", "resources", "environment"):
+            place = f"worker.{heading.lower()}" if isinstance(inner, dict) else "worker"
+            raise wrong_key(path, heading, "is a key of the worker", f"Write it under [{place}].")
+        for key in inner if heading.lower() == "worker" and isinstance(inner, dict) else ():
+            if key.lower().replace("-", "_") in own:
+                raise wrong_key(path, f"worker.{key}", "is a key of the pool", "Move it above [worker].")
+
+
+def _seconds(path: Path, file: _PoolFile, key: str, least: int = 0) -> int:
+    text = str(getattr(file, key)).strip()
+    seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
+    if seconds is None or not least <= seconds <= _LONGEST:
+        problem = f"{text[:80]!r} is not a time from {least}s to 7d"
+        raise wrong_key(path, key, problem, 'Write it as "30s" or "5m".')
+    return seconds
+
+
+def _signal(path: Path, file: _PoolFile) -> str | None:
+    if file.signal is None:
+        if file.drain is None:
+            hint = 'Say how a worker is asked to leave: signal = "TERM", or a drain command.'
+            raise wrong_key(path, "signal", "missing", hint)
+        return None
+    if file.drain is not None:
+        raise wrong_key(path, "drain", "cannot be given beside signal", "Keep one of them.")
+    signal = file.signal.strip().upper().removeprefix("SIG")
+    if signal not in SIGNALS:
+        problem = f"{file.signal[:80]!r} is not a signal that asks a worker to leave"
+        raise wrong_key(path, "signal", problem, f"Give one of {', '.join(SIGNALS)}.")
+    return signal
+
+
+def _worker(path: Path, written: Any) -> JobSpec:
+    if isinstance(written, dict):
+        try:
+            spec = parse_job(path, written)
+        except WrongKey as error:
+            hint = re.sub(r"\[(?=[a-z.]+\] heading,|[a-z.]+\] heading\.)", "[worker.", error.hint)
+            raise wrong_key(path, f"worker.{error.key}", error.problem, hint) from None
+    elif isinstance(written, str) and written.strip():
+        file = local_path(written.strip(), path.parent)
+        if not file.is_file():
+            hint = "Name a job file or a batch script. A command goes under [worker], as command = ..."
+            raise wrong_key(path, "worker", f"{file} is not a file", hint)
+        spec = load_job_file(file) if is_job_file(file.name) else JobSpec(script=Script(str(file)))
+    else:
+        hint = 'Add a [worker] heading with a command under it, or name a job file: worker = "job.toml".'
+        raise wrong_key(path, "worker", "missing" if written is None else "is not a job", hint)
+    for given, key, hint in (
+        (spec.sweep, "sweep", "Each worker is one job."),
+        (spec.resources.array, "resources.array", "Each worker is one job."),
+        (spec.code, "code", "Put the code on the cluster, and name its folder as workdir."),
+        (spec.pull, "results", "Let the tasks store their own results."),
+    ):
+        if given:
+            raise wrong_key(path, f"worker.{key}", "is not for a pool's worker", f"Take it out. {hint}")
+    return spec

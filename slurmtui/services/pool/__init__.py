@@ -1,0 +1,1 @@
+"""Keeps worker jobs in step with a backlog."""

@@ -1,0 +1,213 @@
+"""A pool's rounds: read the backlog, look at the workers, decide, and act."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from slurmtui.config.paths import state_folder
+from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_report import explain
+from slurmtui.model.pool import Pool, Reading, decide, with_reading
+from slurmtui.model.pool_crashes import ALARM_AT, Setbacks, crashed
+from slurmtui.model.text import counted
+from slurmtui.model.units import format_age
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.explaining import Explainer
+from slurmtui.services.notifying.notifier import send_notice
+from slurmtui.services.pool.commands import PoolCommands
+from slurmtui.services.pool.lease import Lease, RunsElsewhere
+from slurmtui.services.pool.memory import PoolMemory, open_memory
+from slurmtui.services.pool.workers import Workers, refuse_if_unfit
+from slurmtui.services.workspace import Workspace
+from slurmtui.store.memory import identity_of
+
+Say = Callable[[str], None]
+
+_LONGEST_WAIT_FOR_A_CLUSTER = 300
+_ALARM_AT_FAILED_ROUND = 10
+_SLOW_TO_LEAVE = 600
+_TIME_FOR_LAST_NOTICES = 5
+
+
+@contextmanager
+def open_pool(
+    workspace: Workspace, cluster: Cluster, pool: Pool, say: Say, *, retire: bool = False
+) -> Iterator["Keeper"]:
+    refuse_if_unfit(cluster, pool)
+    with open_memory(state_folder(), pool.name, identity_of(cluster.config)) as memory:
+        yield Keeper(workspace, cluster, pool, memory, say, retire=retire)
+
+
+class Keeper:
+    def __init__(
+        self,
+        workspace: Workspace,
+        cluster: Cluster,
+        pool: Pool,
+        memory: PoolMemory,
+        say: Say,
+        *,
+        retire: bool,
+    ) -> None:
+        """With `retire` it wants no worker, and ends when the last has left."""
+        self.interval = max(pool.interval, cluster.config.min_poll_interval)
+        self._workspace = workspace
+        self._cluster = cluster
+        self._pool = pool
+        self._rules = replace(pool.rules, min=0, max=0) if retire else pool.rules
+        self._memory = memory
+        self._say = say
+        self._retire = retire
+        self._commands = PoolCommands(pool, cluster, workspace.this_machine)
+        self.workers = Workers(cluster, pool, memory, self._commands, say)
+        self._lease = Lease(cluster, pool.name, 2 * (self.interval + pool.timeout) + 300)
+        self._readings: list[Reading] = []
+        self._notices: set[asyncio.Task[None]] = set()
+        self._said: set[object] = set()
+        self._status = ""
+        self._has_looked = self._has_begun = False
+        self._failed_rounds = self._unanswered = 0
+
+    async def run(self) -> None:
+        """Stopping it changes no job."""
+        try:
+            while True:
+                pause = await self.round()
+                if self._retire and not self._failed_rounds and not self.workers.live:
+                    return
+                await asyncio.sleep(pause)
+        except SlurmtuiError as error:
+            if self._has_begun:
+                self._alarm("has stopped", str(error))
+            raise
+        finally:
+            await self._lease.give_up()
+            if self._notices:
+                await asyncio.wait(self._notices, timeout=_TIME_FOR_LAST_NOTICES)
+
+    async def round(self) -> float:
+        """Returns the seconds until the next. Raises only what needs a person."""
+        try:
+            await self._keep_in_step()
+        except (LoginRefused, UsageError, NotFound, RunsElsewhere):
+            raise
+        except SlurmtuiError as error:
+            # What the backlog did meanwhile is not known, so it has not persisted.
+            self._readings = []
+            self._failed_rounds += 1
+            self._show(f"{error}\nThe pool waits, and tries again.")
+            if self._failed_rounds == _ALARM_AT_FAILED_ROUND:
+                self._alarm("is stuck", str(error))
+            self._unanswered = self._unanswered + 1 if isinstance(error, Unreachable) else 0
+            doubling = 1 << min(max(0, self._unanswered - 1), 10)
+            return max(self.interval, min(self.interval * doubling, _LONGEST_WAIT_FOR_A_CLUSTER))
+        self._failed_rounds = self._unanswered = 0
+        return self.interval
+
+    async def _keep_in_step(self) -> None:
+        workers, rules = self.workers, self._rules
+        await self._cluster.connect()
+        if not await self._lease.renew():
+            self._say_once("lease", "The home folder takes no lease, so a copy elsewhere would go unnoticed")
+        workdir = (await workers.submission()).workdir
+        self._has_begun = True
+        backlog = 0 if self._retire else await self._commands.backlog(workdir)
+        self._readings = with_reading(rules, self._readings, Reading(time.monotonic(), backlog))
+        # A pool with no workers and no work costs the scheduler nothing.
+        if rules.wanted(backlog) or workers.live or self._memory.kept.tag or not self._has_looked:
+            ended = await workers.look()
+            if workers.live and not self._has_looked:
+                self._say(f"Adopted {_named(workers.live)}")
+            self._has_looked = True
+            await self._take_in(ended, needed=rules.wanted(backlog) > 0)
+        self._show(self._tally(backlog))
+        decision = decide(rules, self._readings, workers.staying, len(workers.leaving))
+        try:
+            await workers.cancel(decision.cancel)
+            await workers.ask(decision.ask)
+            await self._add(self._memory.kept.setbacks.allow(decision.add, self.interval, time.time()))
+        finally:
+            self._memory.save()
+
+    async def _add(self, count: int) -> None:
+        added: list[Job] = []
+        try:
+            while len(added) < count:
+                added += filter(None, [await self.workers.add()])
+        except ActionFailed as error:
+            self._say(str(error))
+            self._set_back("cannot submit its workers", f"{error.title}\n{error.detail}".strip())
+        finally:
+            if added:
+                self._say(f"Added {_named(added)}")
+
+    async def _take_in(self, ended: Sequence[tuple[Job, bool]], *, needed: bool) -> None:
+        kept, now = self._memory.kept, time.time()
+        crashes = [job for job, asked in ended if not asked and crashed(job, needed=needed)]
+        for job, asked in ended:
+            if job not in crashes:
+                how = "has left" if asked and job.state is State.COMPLETED else f"ended ({job.state})"
+                self._say(f"{job.ref} {how}")
+        if crashes:
+            last = crashes[-1]
+            cause = explain(last) or "it ended at once"
+            with suppress(SlurmtuiError):
+                if last.state is State.FAILED:
+                    cause = await Explainer().cause(self._cluster, last)
+            self._say(f"{', '.join(job.ref for job in crashes)} crashed: {cause}")
+            self._set_back("has workers that keep crashing", f"{last.ref}: {cause}")
+        elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
+            kept.setbacks.are_over(job, now) for job in self.workers.live
+        ):
+            kept.setbacks = Setbacks()
+        for job in self.workers.live:
+            if job.held or job.doomed:
+                self._say_once((job.id, "stuck"), f"{job.ref} will not start as it is: {explain(job)}")
+            if now - (self.workers.asked_at(job) or now) > _SLOW_TO_LEAVE:
+                text = f"{job.ref} was asked to leave, and is still there. It is never forced."
+                self._say_once((job.id, "slow"), text)
+
+    def _set_back(self, what: str, why: str) -> None:
+        kept = self._memory.kept
+        kept.setbacks = kept.setbacks.one_more(time.time())
+        self._memory.save()
+        pause = f"No worker is added for {format_age(kept.setbacks.pause(self.interval))}"
+        self._say(pause)
+        if kept.setbacks.count == ALARM_AT:
+            self._alarm(what, f"{why}\n{pause}, and then one at a time.")
+
+    def _alarm(self, what: str, text: str) -> None:
+        async def send() -> None:
+            title = f"The pool {self._pool.name} on {self._cluster.name} {what}"
+            for failure in await send_notice(self._workspace, title, text):
+                self._say(failure)
+
+        # Apart, so that a slow webhook holds up no round.
+        task = asyncio.create_task(send())
+        self._notices.add(task)
+        task.add_done_callback(self._notices.discard)
+
+    def _tally(self, backlog: int) -> str:
+        staying = self.workers.staying
+        pending = sum(job.state is State.PENDING for job in staying)
+        counts = {"running": len(staying) - pending, "pending": pending, "leaving": len(self.workers.leaving)}
+        workers = ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "none"
+        return f"Workers: {workers}" if self._retire else f"Backlog {backlog:,}; workers: {workers}"
+
+    def _show(self, status: str) -> None:
+        if status != self._status:
+            self._status = status
+            self._say(status)
+
+    def _say_once(self, about: object, text: str) -> None:
+        if about not in self._said:
+            self._said.add(about)
+            self._say(text)
+
+
+def _named(workers: Sequence[Job]) -> str:
+    return f"{counted(len(workers), 'worker')}: {', '.join(job.ref for job in workers)}"

@@ -1,0 +1,75 @@
+"""A file on the cluster that keeps off a copy of the pool on another machine, or under another alias."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from slurmtui.errors import ActionFailed, SlurmtuiError
+from slurmtui.model.units import format_age
+from slurmtui.remote.command import Command, script
+from slurmtui.services.cluster import Cluster
+
+_HELD = 96
+# One line: the format's version, its end by the cluster's own clock, and its holder.
+_FILE = "file=${XDG_STATE_HOME:-$HOME/.local/state}/slurmtui/pools/$1.lease\n"
+_RENEW = f"""{_FILE}
+umask 077
+mkdir -p "${{file%/*}}" && now=$(date +%s) && echo "1 $((now + $3)) $2" >"$file.$$" || exit
+trap 'rm -f "$file.$$"' EXIT
+# A link is made for only one of two that start together.
+ln "$file.$$" "$file" 2>/dev/null && exit
+read -r _ end holder <"$file"
+if [ "$end" -gt "$now" ] 2>/dev/null && [ "$holder" != "$2" ] && [ "$holder" != "$4" ]; then
+  printf '%s\\0' "$holder" "$((end - now))" "$file"
+  exit {_HELD}
+fi
+mv -f "$file.$$" "$file"
+"""
+_GIVE_UP = f"""{_FILE}
+read -r _ _ holder <"$file" && [ "$holder" = "$2" ] && rm -f "$file"
+"""
+
+
+class RunsElsewhere(ActionFailed):
+    pass
+
+
+class Lease:
+    def __init__(self, cluster: Cluster, name: str, seconds: float) -> None:
+        self._cluster = cluster
+        self._name = name
+        self._seconds = int(seconds)
+        self._machine = os.uname().nodename
+        self._holder = f"{os.getpid()}@{self._machine}"
+
+    async def renew(self, instead_of: str = "") -> bool:
+        """Returns whether it could be written."""
+        argv = script("renew-pool-lease", _RENEW, self._name, self._holder, self._seconds, instead_of)
+        result = await self._cluster.host.run(Command(argv))
+        if result.status != _HELD:
+            return result.status == 0
+        holder, seconds, file = result.output.split("\0")[-4:-1]
+        process, _, machine = holder.partition("@")
+        if machine == self._machine and not instead_of and not _lives(process):
+            return await self.renew(holder)
+        raise RunsElsewhere(
+            f"The pool {self._name} is already running on {machine}, as process {process}",
+            hint=f"Stop that one first, or give this pool another name. If it is gone, wait "
+            f"{format_age(int(seconds) + 59)} or remove {file} on {self._cluster.name}.",
+        )
+
+    async def give_up(self) -> None:
+        if self._cluster.host.connected:
+            with suppress(SlurmtuiError, TimeoutError):
+                command = Command(script("end-pool-lease", _GIVE_UP, self._name, self._holder))
+                await asyncio.wait_for(self._cluster.host.run(command), 3)
+
+
+def _lives(process: str) -> bool:
+    try:
+        os.kill(int(process), 0)
+    except (ProcessLookupError, ValueError, OverflowError):
+        return False
+    except PermissionError:
+        pass
+    return True

@@ -1,0 +1,214 @@
+"""A pool's dealings with the scheduler: finding its workers, adding one, and retiring some."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, LinkLost, SlurmtuiError, Unreachable, UsageError
+from slurmtui.model.change import Verb
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of
+from slurmtui.model.merge import outcome_unknown
+from slurmtui.model.pool import Pool
+from slurmtui.model.spec import Resources
+from slurmtui.model.submission import Submission
+from slurmtui.schedulers.relay import KNOCK, with_relay
+from slurmtui.schedulers.scheduler import CancelsPending
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.pool.commands import PoolCommands
+from slurmtui.services.pool.memory import PoolMemory
+from slurmtui.services.submitting.planning import Request, new_tag, plan
+from slurmtui.services.submitting.sending import is_refusal
+
+_KNOCK_AGAIN_AFTER = 30
+
+
+def refuse_if_unfit(cluster: Cluster, pool: Pool) -> None:
+    cluster.refuse_if_read_only()
+    if pool.signal and Verb.SIGNAL not in cluster.scheduler.verbs:
+        raise UsageError(
+            f"{cluster.name} cannot signal a job, so its workers could never be asked to leave",
+            hint="In the pool file, give a drain command in place of signal.",
+        )
+
+
+def _run_of(job: Job) -> str:
+    """A worker that starts, or starts again after a requeue, has not been asked."""
+    return f"{job.id}@{'' if job.state is State.PENDING else job.start}"
+
+
+class Workers:
+    def __init__(
+        self,
+        cluster: Cluster,
+        pool: Pool,
+        memory: PoolMemory,
+        commands: PoolCommands,
+        say: Callable[[str], None],
+    ) -> None:
+        self.live: list[Job] = []
+        self._cluster = cluster
+        self._pool = pool
+        self._memory = memory
+        self._kept = memory.kept
+        self._commands = commands
+        self._say = say
+        self._submission: Submission | None = None
+        self._knocked_at: dict[str, float] = {}
+
+    async def submission(self) -> Submission:
+        """Made once, so that editing a script changes no pool that runs."""
+        if self._submission is None:
+            scheduler, pool = self._cluster.scheduler, self._pool
+            planned = await plan([self._cluster], Request(spec=pool.worker))
+            # Whatever the job calls itself, since it is found by this name.
+            made = scheduler.with_resources(planned.parts[0].submission, Resources(), pool.job_name)
+            if scheduler.asked_for(made).array:
+                raise UsageError("A pool's worker cannot be an array", hint="Take that option out of it.")
+            for notice in planned.notices:
+                self._say(notice)
+            if not isinstance(scheduler, CancelsPending):
+                self._say(
+                    f"{self._cluster.name} cannot cancel a job only if it still waits, "
+                    "so a spare worker is left to start and then asked to leave"
+                )
+            self._submission = with_relay(made, pool.signal) if pool.signal else replace(made, path=None)
+        return self._submission
+
+    def asked_at(self, job: Job) -> float | None:
+        return self._kept.asked.get(_run_of(job))
+
+    @property
+    def staying(self) -> list[Job]:
+        return [job for job in self.live if self.asked_at(job) is None]
+
+    @property
+    def leaving(self) -> list[Job]:
+        return [job for job in self.live if self.asked_at(job) is not None]
+
+    async def look(self) -> list[tuple[Job, bool]]:
+        """Those that have ended since the last look, each with whether it had been asked to."""
+        kept, name = self._kept, self._pool.job_name
+        listing = await self._cluster.scheduler.list_jobs()
+        # Of a job in several parts, the first stands for all.
+        jobs = {
+            family_of(job.id): replace(job, id=family_of(job.id))
+            for job in listing.jobs
+            if job.id in (family_of(job.id), f"{family_of(job.id)}+0")
+            and (job.name == name or (job.active and family_of(job.id) in kept.workers))
+        }
+        if renamed := [job for job in jobs.values() if job.name != name]:
+            kept.workers -= {job.id for job in renamed}
+            self._memory.save()
+            raise UsageError(
+                f"The worker {renamed[0].ref} is now named {renamed[0].name}, so the pool would lose count",
+                hint=f"See that nothing renames a job from {name}, and start the pool again.",
+            )
+        jobs |= await self._forgotten(kept.workers - jobs.keys())
+        asked = {run.partition("@")[0] for run in kept.asked}
+        ended = [(job, job.id in asked) for job in jobs.values() if job.id in kept.workers and not job.active]
+        self.live = [job for job in jobs.values() if job.active]
+        runs = set(map(_run_of, self.live))
+        kept.workers = {job.id for job in self.live}
+        kept.asked = {run: moment for run, moment in kept.asked.items() if run in runs}
+        self._knocked_at = {run: moment for run, moment in self._knocked_at.items() if run in runs}
+        return ended
+
+    async def _forgotten(self, job_ids: set[str]) -> dict[str, Job]:
+        """Between two slow polls, a worker can end and leave the queue."""
+        name, cluster = self._pool.job_name, self._cluster
+        last_seen = {job.id: job for job in self.live}
+        found = {
+            each: outcome_unknown(
+                last_seen.get(each) or Job(cluster=cluster.name, id=each, name=name, state=State.UNKNOWN)
+            )
+            for each in job_ids
+        }
+        try:
+            described = (await cluster.scheduler.describe(*job_ids)).jobs if job_ids else []
+        except LinkLost:
+            raise
+        except Unreachable:
+            # The queue has answered, and a pool must not stand still for want of accounting.
+            described = []
+        return found | {job.id: job for job in described if job.id in job_ids and job.name == name}
+
+    async def add(self) -> Job | None:
+        """None if it only settled an earlier submit, whose worker was already counted.
+
+        While a submit is in doubt, the next goes under the same tag, so that the two make one job.
+        """
+        kept, submission = self._kept, await self.submission()
+        kept.tag = kept.tag or new_tag()
+        self._memory.save()
+        try:
+            receipt = await self._cluster.scheduler.submit(replace(submission, tag=kept.tag))
+        except SlurmtuiError as error:
+            if is_refusal(error):
+                kept.tag = None
+            raise
+        is_new, kept.tag = receipt.job_id not in kept.workers, None
+        kept.workers.add(receipt.job_id)
+        self._memory.save()
+        if not is_new:
+            return None
+        name = self._pool.job_name
+        self.live.append(Job(cluster=receipt.cluster, id=receipt.job_id, name=name, state=State.PENDING))
+        return self.live[-1]
+
+    async def cancel(self, pending: Sequence[Job]) -> None:
+        """Also those of an earlier try that still wait, which it may have left held."""
+        scheduler = self._cluster.scheduler
+        if isinstance(scheduler, CancelsPending):
+            self._note_asked(pending)
+            if job_ids := [job.id for job in self.leaving if job.state is State.PENDING]:
+                await scheduler.cancel_pending(job_ids)
+            for job in pending:
+                self._say(f"Cancelling {job.ref}, unless it has just started")
+
+    async def ask(self, running: Sequence[Job]) -> None:
+        await (self._knock(running) if self._pool.signal else self._drain(running))
+
+    async def _knock(self, running: Sequence[Job]) -> None:
+        """A knock can be lost, so it is repeated ever more rarely. The worker hears only the first."""
+        self._note_asked(running)
+        now = time.time()
+
+        def is_due(job: Job) -> bool:
+            last = self._knocked_at.get(_run_of(job))
+            return last is None or now - last > max(_KNOCK_AGAIN_AFTER, last - (self.asked_at(job) or 0))
+
+        if due := [job for job in self.leaving if job.state is State.RUNNING and is_due(job)]:
+            refused = await self._cluster.scheduler.change(KNOCK, [job.id for job in due])
+            self._knocked_at |= dict.fromkeys(map(_run_of, due), now)
+            for job in running:
+                why = refused.get(job.id)
+                self._say(f"{job.ref} could not be asked yet: {why}" if why else f"Asked {job.ref} to leave")
+
+    async def _drain(self, running: Sequence[Job]) -> None:
+        """One that may have run is never run again, since a second request often means force."""
+        failure = None
+        for job in running:
+            self._note_asked([job])
+            try:
+                await self._commands.drain(job, (await self.submission()).workdir)
+            except ActionFailed as error:
+                del self._kept.asked[_run_of(job)]
+                failure = error
+            except SlurmtuiError:
+                self._say(f"It is not known whether {job.ref} was asked to leave. It is not asked again.")
+                raise
+            else:
+                self._say(f"Asked {job.ref} to leave")
+        if failure:
+            raise failure
+
+    def _note_asked(self, jobs: Sequence[Job]) -> None:
+        before = dict(self._kept.asked)
+        self._kept.asked |= dict.fromkeys(map(_run_of, jobs), time.time())
+        try:
+            self._memory.save()
+        except ActionFailed:
+            self._kept.asked = before
+            raise

@@ -1,0 +1,82 @@
+"""The wrapper of a worker's script, on real processes."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from slurmtui.model.submission import Submission
+from slurmtui.schedulers.relay import with_relay
+from tests.sandbox import wait_until
+
+# It has no handler until it is let, and runs a task that any signal would end.
+WORKER = """
+import os, signal, subprocess, sys, time
+def await_file(name):
+    while not os.path.exists(name):
+        time.sleep(0.02)
+number = getattr(signal, "SIG" + sys.argv[1])
+signal.signal(number, signal.SIG_DFL)
+open("begun", "w").close()
+await_file("handle")
+task = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+signal.signal(number, lambda *_: open("heard", "a").write("x"))
+open("ready", "w").close()
+await_file("finish")
+task.communicate()
+sys.exit(task.returncode or 7)
+"""
+PROGRAM = f"{shlex.quote(sys.executable)} -S worker.py"
+
+
+@contextmanager
+def job(folder, script, name, *arguments):
+    (folder / "worker.py").write_text(WORKER)
+    wrapped = with_relay(Submission(script=script.encode(), file_name="w", workdir="/"), name)
+    (folder / "job").write_bytes(wrapped.script)
+    with subprocess.Popen(["bash", "job", *arguments], cwd=folder, start_new_session=True) as process:
+        try:
+            wait_until((folder / "begun").exists)
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        (f"#!/bin/sh\ncd . && {PROGRAM} $1; exit", "TERM"),
+        (f"#!/usr/bin/env bash\ntrap 'echo \"it'\\''s over\"' EXIT\n{PROGRAM} $1", "USR1"),
+        (f"#!{sys.executable}\n{WORKER}", "INT"),
+        (f"#!/bin/bash\n{PROGRAM} $1; exit", "INT"),
+    ],
+    ids=["under a shell", "under an exit trap", "no shell", "one that shells catch"],
+)
+def test_the_worker_hears_one_signal_once_it_can(tmp_path, script, name):
+    heard = tmp_path / "heard"
+    with job(tmp_path, script, name, name) as process:
+        os.killpg(process.pid, signal.SIGURG)
+        naps = ["pgrep", "-P", str(process.pid), "-x", "sleep"]
+        wait_until(lambda: subprocess.run(naps, capture_output=True).stdout, what="it to find no handler")
+        (tmp_path / "handle").touch()
+        wait_until(heard.exists)
+        for _ in range(5):
+            os.killpg(process.pid, signal.SIGURG)
+        (tmp_path / "finish").touch()
+        assert process.wait(10) == 7
+    assert heard.read_text() == "x"
+
+
+def test_a_cancel_is_not_doubled_and_leaves_time_to_clean_up(tmp_path):
+    (tmp_path / "handle").touch()
+    with job(tmp_path, f"#!/bin/sh\nexec {PROGRAM} TERM", "TERM") as process:
+        wait_until((tmp_path / "ready").exists)
+        process.terminate()
+        (tmp_path / "finish").touch()
+        assert process.wait(10) == 7
+    assert not (tmp_path / "heard").exists()
