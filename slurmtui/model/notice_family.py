@@ -1,9 +1,11 @@
 """An array or heterogeneous job, counted as its records change and never by going through them all."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from slurmtui.model.job import ACTIVE_STATES, Job, State
-from slurmtui.model.merge import last_moment
+from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.merge import last_moment, without_doubles
 
 
 class Family:
@@ -42,3 +44,21 @@ class Family:
             self.counts[job.state] -= job.task_count
             if job is self.near_its_limit:
                 self.near_its_limit = None
+
+
+def with_seen_ends(described: Sequence[Job], seen: Mapping[str, Sequence[Job]]) -> dict[str, list[Job]]:
+    """Each family as the scheduler describes it, with the ends that only the polls still know of."""
+    families: dict[str, dict[str, Job]] = {family_id: {} for family_id in seen}
+    for job in described:
+        families.get(family_of(job.id), {})[job.id] = job
+    for family_id, records in families.items():
+        ended = [job for job in seen[family_id] if not job.active]
+        lost = [job for job in ended if job.id not in records]
+        overlapping = records_under([job.id for job in lost], list(records)) if lost else {}
+        records.update((job.id, job) for job in lost if not overlapping[job.id])
+        records.update(
+            (job.id, job)
+            for job in ended
+            if records.get(job.id, job).state is State.UNKNOWN and job.has_ended
+        )
+    return {family_id: without_doubles(records.values()) for family_id, records in families.items()}

@@ -11,14 +11,24 @@ from slurmtui.model.text import counted, first_few, printable
 from slurmtui.model.units import format_duration
 
 _LONGEST_NAME = 60
-_LONGEST_LINE = 200
+_LONGEST_LINE = 160
 _ENDINGS = {State.COMPLETED: "completed", State.CANCELLED: "was cancelled"}
 _STATE_WORDS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
-_IN_A_DIGEST = {
+# The worst first, each with the mark that starts its lines.
+_KINDS = {
+    "failed": "✗",
+    "from pools": "!",
+    "near the time limit": "!",
+    "cancelled": "-",
+    "completed": "✓",
+    "ended": "?",
+    "made progress": "●",
+    "started": "●",
+}
+_KIND_OF_EVENT = {
     "fail": "failed",
-    "end": "ended",
-    "limit": "near the time limit",
     "pool": "from pools",
+    "limit": "near the time limit",
     "progress": "made progress",
     "start": "started",
 }
@@ -81,17 +91,23 @@ def progressed(whole: Job, counts: Counter[State]) -> Notice:
 
 def digest(notices: Sequence[Notice], most_lines: int, heading: str = "") -> Notice:
     """Many as one, the worst first."""
-    counts = Counter(notice.event for notice in notices)
-    events = [event for event in counts if event in _IN_A_DIGEST]
-    events.sort(key=list(_IN_A_DIGEST).index)
-    listed = [notice for event in events for notice in notices if notice.event == event][:most_lines]
-    figures = ", ".join(f"{counts[event]:,} {_IN_A_DIGEST[event]}" for event in events)
+    by_kind: dict[str, list[Notice]] = {kind: [] for kind in _KINDS}
+    for notice in notices:
+        by_kind[_kind_of(notice)].append(notice)
+    listed = [(kind, notice) for kind, own in by_kind.items() for notice in own[:most_lines]][:most_lines]
+    figures = ", ".join(f"{len(own):,} {kind}" for kind, own in by_kind.items() if own)
+    lines = [f"{_KINDS[kind]} {_one_line(notice)}" for kind, notice in listed]
     return Notice(
-        event=listed[0].event,
+        event=listed[0][1].event,
         title=f"{heading or 'Jobs'}: {figures}",
-        text="\n".join(first_few([_one_line(notice) for notice in listed], most_lines, len(notices))),
+        text="\n".join(first_few(lines, most_lines, len(notices))),
         time=notices[-1].time,
     )
+
+
+def _kind_of(notice: Notice) -> str:
+    state = str((notice.job or {}).get("state")).lower()
+    return _KIND_OF_EVENT.get(notice.event) or (state if state in ("completed", "cancelled") else "ended")
 
 
 def _one_line(notice: Notice) -> str:

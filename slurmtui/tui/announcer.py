@@ -13,6 +13,7 @@ from slurmtui.services.notifying.notifier import configured_channels
 from slurmtui.tui.toasts import toast
 
 _MOST_TOASTS = 2
+_TO_READ_MANY = 12
 _LINES_IN_A_DIGEST = 4
 # Any other is out of date by the time that the app opens.
 _LASTING = ("end", "fail", "pool")
@@ -43,7 +44,12 @@ class Announcer:
 
     async def _toast(self, notice: Notice) -> None:
         is_bad = notice.event in ("fail", "limit", "pool")
-        toast(self._app, notice.shown, "warning" if is_bad else "information")
+        toast(
+            self._app,
+            notice.shown,
+            "warning" if is_bad else "information",
+            0 if notice.job else _TO_READ_MANY,
+        )
 
     def _write(self, text: str) -> None:
         """Through Textual's writer, so that it never lands inside a frame that is being drawn."""

@@ -10,6 +10,11 @@ _SECONDS = {"information": 5, "warning": 10, "error": 15}
 
 
 def toast(
-    node: DOMNode, text: str, severity: Literal["information", "warning", "error"] = "information"
+    node: DOMNode,
+    text: str,
+    severity: Literal["information", "warning", "error"] = "information",
+    seconds: float = 0,
 ) -> None:
-    node.app.notify(printable_lines(text), severity=severity, timeout=_SECONDS[severity], markup=False)
+    node.app.notify(
+        printable_lines(text), severity=severity, timeout=seconds or _SECONDS[severity], markup=False
+    )

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pty
+import re
 import select
 import signal
 import sqlite3
@@ -11,6 +12,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from slurmtui.services.notifying.notifier import send_notice
 from slurmtui.store.database import FILE_NAME
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
@@ -40,6 +42,12 @@ def has_begun(laptop):
         return opened.execute("SELECT 1 FROM notice_marks WHERE name = 'since'").fetchone()
 
 
+async def next_second():
+    """Schedulers tell the time no more finely."""
+    now = int(time.time())
+    await eventually(lambda: int(time.time()) > now)
+
+
 @contextmanager
 def watch_process(laptop, **options):
     """Yields it with a function that gives its stdout and stderr so far."""
@@ -55,13 +63,17 @@ async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhoo
     async with here.app((80, 24)) as user:
         await user.see("Running")
         await eventually(lambda: has_begun(here))
+    await next_second()
     here.file("go", "")
     here.run("wait", ref, code=1)
-    ended = time.time()
-    await eventually(lambda: time.time() > ended + 1, "the next second")
+    await next_second()
     async with here.app((80, 24)) as user:
         await user.see("While slurmtui was closed: 1 failed", f"{SHOWN} ({ref}) failed")
         (text,) = await eventually(lambda: webhook.accepted)
+        async with here.workspace() as elsewhere:
+            await send_notice(elsewhere, "Workers keep crashing", "")
+        await user.press("r")
+        await user.see("Workers keep crashing")
     assert text.startswith(rf"&lt;!here&gt; [b]\x1b]0;x\x07 ({ref}) failed after 0:0")
     assert text.endswith("\nValueError: no &lt;data&gt; here")
 
@@ -79,6 +91,10 @@ def test_the_terminal_gets_its_notification_and_bell(here, command):
             received.extend(os.read(ours, 65536))
         return words in received
 
+    def bells():
+        # Textual ends a sequence of its own with the same byte.
+        return re.sub(rb"\x1b\]22;\w*\a", b"", received).count(b"\a")
+
     with here.start(*command, stdin=theirs, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}):
         wait_until(lambda: has(b"watching" if command else b"Running"))
         wait_until(lambda: has_begun(here))
@@ -87,10 +103,10 @@ def test_the_terminal_gets_its_notification_and_bell(here, command):
         os.write(ours, b"r")
         title = f"{SHOWN.replace(';', ',')} ({ref}) failed after".encode()
         wait_until(lambda: has(b"\x1b]777;notify;" + title) and has(b";ValueError: no <data> here\x1b\\"))
-        wait_until(lambda: has(b"\a"))
+        wait_until(lambda: has(b"\a") and bells())
     os.close(ours)
     os.close(theirs)
-    assert (received.count(b"\a"), received.count(b"]777;"), received.count(b"\x1b]0;x")) == (1, 1, 0)
+    assert (bells(), received.count(b"]777;"), received.count(b"\x1b]0;x")) == (1, 1, 0)
 
 
 @pytest.mark.long
@@ -127,6 +143,10 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
             await user.see(f"again (alpha:{job}) failed")
             array = sandbox.sbatch("alpha", "exit $((SLURM_ARRAY_TASK_ID == 2))", "--array=0-5", "-J", "many")
             await told(array, "ended: 1 of 6 tasks failed")
+            huge = sandbox.sbatch("alpha", "true", "--array=0-99999", "--hold", "-J", "huge")
+            await user.refresh_until_row("huge")
+            sandbox.run("alpha", "scancel", huge)
+            await told(huge, "was cancelled")
             await told(slow, "is near its time limit")
             await eventually(lambda: "is near its time limit" in log())
             await eventually(lambda: len(webhook.accepted) >= len(kept(laptop)))
@@ -138,7 +158,8 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
     assert [event for each, event in events if each == array and event not in ("start", "progress")] == [
         "fail"
     ]
-    assert {each for each, _ in events} == {job, slow, array}
+    assert {each for each, _ in events} == {job, slow, array, huge}
+    assert [each["tasks"] for each in kept(laptop) if each["job"]["id"] == huge] == [{"CANCELLED": 100_000}]
     assert sorted(text.partition("\n")[0] for text in webhook.accepted) == sorted(
         each["title"] for each in kept(laptop)
     )
@@ -169,7 +190,7 @@ async def test_watch_pulls_both_kinds_and_sums_up_a_sweep_on_two_clusters(sandbo
         await watch.until(lambda: len(watch.titles) >= 2)
         await watch.polls(2)
     assert sorted(watch.titles)[:-1] == [f"seeds ({first}) completed: 4 tasks"]
-    assert (laptop.downloads / f"alpha-{job}/out.csv").read_text() == "1\n"
+    assert (laptop.downloads / f"alpha-{job}/pulled/out.csv").read_text() == "1\n"
     assert sorted(path.read_text() for path in laptop.downloads.rglob("seed")) == [f"{n}\n" for n in range(4)]
     assert list(laptop.state.glob("transfers/*")) == []
 

@@ -269,7 +269,7 @@ async def test_a_burst_is_one_post_and_what_was_refused_outlasts_a_restart(world
     (first, *_), (second, *_) = webhook.requests
     assert second - first >= 1
     lines = webhook.accepted[0].split("\n")
-    assert lines[:2] == ["Jobs: 1 failed, 39 ended", "train (a:0) failed: hit its time limit"]
+    assert lines[:2] == ["Jobs: 1 failed, 39 completed", "✗ train (a:0) failed: hit its time limit"]
     assert lines[-1] == "and 28 more"
 
 

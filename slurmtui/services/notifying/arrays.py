@@ -13,17 +13,16 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model import notice_words as words
 from slurmtui.model.diagnosis import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.job_id import family_of
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.merge import is_earlier_run, last_moment, one_job
-from slurmtui.model.notice_family import Family
+from slurmtui.model.notice_family import Family, with_seen_ends
 from slurmtui.model.run import Run
 from slurmtui.model.text import counted
 from slurmtui.services.batches import BATCH
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
 from slurmtui.services.notifying.news import News
-from slurmtui.services.remembering import with_remembered
 
 # A task that was cancelled in the queue may never reach accounting.
 WAIT_FOR_OUTCOMES = 1800
@@ -168,21 +167,20 @@ class Arrays:
 
     async def _describe(self, parts: Sequence[Part]) -> dict[Part, Sequence[Job]]:
         """Nothing if the cluster cannot be asked. It never logs in, which is the poller's to do."""
-        ids, began = [part.id for part in parts], time.time()
         try:
-            listing = await self.cluster.scheduler.describe(*ids)
-            jobs = await with_remembered(self.cluster, ids, listing.jobs, began)
+            listing = await self.cluster.scheduler.describe(*(part.id for part in parts))
         except SlurmtuiError:
             return {}
-        places = await asyncio.to_thread(records_under, ids, [job.id for job in jobs])
-        return {part: _with_seen_ends([jobs[index] for index in places[part.id]], part) for part in parts}
+        seen = {part.id: list(part.family.records.values()) if part.family else [] for part in parts}
+        # In a thread, as 100,000 tasks would hold up the keyboard.
+        records = await asyncio.to_thread(with_seen_ends, listing.jobs, seen)
+        return {part: records[part.id] for part in parts}
 
     async def _tell_of_milestone(self, whole: Whole, parts: Sequence[Sequence[Job]]) -> bool:
         """Returns whether that settles it, until its tasks change again."""
         tasks = list(chain(*parts))
         if not tasks:
             return True
-        # In a thread, as 100,000 tasks would hold up the keyboard.
         counts, job = await asyncio.to_thread(lambda: (tally(tasks), summarise(whole[0].id, tasks)))
         news, job = whole[0].owner.news, _as_one(whole, job)
         if any(counts[state] for state in ACTIVE_STATES):
@@ -208,13 +206,6 @@ class Arrays:
             late = news.is_late(last_moment(job))
             await news.tell({key: words.array_ended(job, counts, await _causes(failed), late=late)})
         return True
-
-
-def _with_seen_ends(described: Sequence[Job], part: Part) -> Sequence[Job]:
-    """With neither accounting nor a store, only the polls know of the tasks that have left the queue."""
-    told = {job.id for job in described}
-    seen = part.family.records.values() if part.family else ()
-    return [*described, *(job for job in seen if job.id not in told and job.start and not job.active)]
 
 
 async def _causes(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 from slurmtui.config.schema import WebhookConfig
@@ -31,7 +32,8 @@ async def send_notice(workspace: Workspace, title: str, text: str, event: Event 
     if workspace.clusters:
         # An app shows it at its next poll, or its next start.
         cluster = identity_of(workspace.clusters[0].config)
-        await Outbox(workspace.database).add_for(TOAST, [(cluster, notice)])
+        with closing(Outbox(workspace.database)) as outbox:
+            await outbox.add_for(TOAST, [(cluster, notice)])
     channels = [each for each in configured_channels(workspace, own_terminal()) if event in each.events]
     failures = await asyncio.gather(*(deliver(channel, notice, _MOST_TRIES) for channel in channels))
     return [str(failure) for failure in failures if failure]
