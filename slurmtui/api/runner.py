@@ -6,8 +6,9 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from slurmtui.api.lifetime import closed
@@ -17,14 +18,17 @@ from slurmtui.services.threads import never_wait_for_threads
 Result = TypeVar("Result")
 
 _TIME_TO_CLOSE = 5
+# A signal that comes just before a wait, or that goes to another thread, is noticed only when the wait ends.
+_LONGEST_WAIT = 0.1
 
 
 class LoopThread:
+    """A waiting caller takes no lock, as Ctrl+C could leave it held."""
+
     def __init__(self) -> None:
         self._process = os.getpid()
-        self._news = threading.Condition()
         self._errands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._stopping = False
+        self._stopping = self._stopped = False
         self._stop = asyncio.Event()
         self._on_an_errand = threading.local()
 
@@ -42,40 +46,44 @@ class LoopThread:
             hint = "Use another client in an ask callback or a log handler."
             raise UsageError("The client was called from inside one of its own calls", hint=hint)
 
+        if self._stopping:
+            raise closed()
+        started: list[asyncio.Task[Result]] = []
+        done: SimpleQueue[asyncio.Task[Result]] = SimpleQueue()
+
         async def run() -> Result:
             return await work()
 
-        with self._news:
-            if self._stopping:
-                raise closed()
-            future = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        def begin() -> None:
+            started.append(self._loop.create_task(run()))
+            started[0].add_done_callback(done.put)
+
+        def abandon() -> None:
+            for task in started:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Or asyncio would print it.
+
         try:
-            future.add_done_callback(self._wake)
-            while errand := self._next_errand(future):
-                self._do(*errand)
-            return future.result()
-        except CancelledError:
-            raise closed() from None
-        finally:
-            # The loop may be closed by now.
-            with suppress(RuntimeError):
-                future.cancel()
+            self._tell_the_loop(begin)
+            task = self._wait_for(done)
+        except BaseException:
+            self._tell_the_loop(abandon)
+            raise
+        if task.cancelled():
+            raise closed()
+        return task.result()
 
     async def in_a_caller(self, errand: Callable[[], Result]) -> Result:
         """Runs it in a thread that waits in `call`: a notebook's `input` and Ctrl+C work only there."""
         future: Future[Result] = Future()
-        with self._news:
-            self._errands.append((errand, future))
-            self._news.notify_all()
+        self._errands.append((errand, future))
         return await asyncio.wrap_future(future)
 
     def stop(self) -> None:
         if os.getpid() != self._process:
             return
-        with self._news:
-            if not self._stopping:
-                self._stopping = True
-                self._loop.call_soon_threadsafe(self._stop.set)
+        self._stopping = True
+        self._tell_the_loop(self._stop.set)
         # The garbage collector can call this in any thread.
         if threading.current_thread() is not self._thread:
             self._thread.join(_TIME_TO_CLOSE)
@@ -86,18 +94,25 @@ class LoopThread:
             await self._stop.wait()
             await clean_up()
 
-        # Python 3.12 starts no thread once it is exiting, and closing the store or the loop asks for one.
-        with suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(until_stopped())
+        try:
+            # Python 3.12 starts no thread once it is exiting, and closing the store or the loop asks for one.
+            with suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(until_stopped())
+        finally:
+            self._stopped = True
 
-    def _wake(self, _: object) -> None:
-        with self._news:
-            self._news.notify_all()
+    def _tell_the_loop(self, callback: Callable[[], None]) -> None:
+        # It may be closed by now.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
 
-    def _next_errand(self, awaited: Future[Any]) -> tuple[Callable[[], Any], Future[Any]] | None:
-        with self._news:
-            self._news.wait_for(lambda: awaited.done() or self._errands)
-            return None if awaited.done() else self._errands.popleft()
+    def _wait_for(self, done: SimpleQueue[Result]) -> Result:
+        while not (self._stopped and done.empty()):
+            with suppress(Empty):
+                return done.get(timeout=_LONGEST_WAIT)
+            with suppress(IndexError):
+                self._do(*self._errands.popleft())
+        raise closed()
 
     def _do(self, errand: Callable[[], Result], future: Future[Result]) -> None:
         if not future.set_running_or_notify_cancel():

@@ -136,7 +136,8 @@ class Watching:
                 lambda after=after: all(
                     each.health is Health.LIVE and each.polled_at > after and not each.loading_history
                     for each in self.monitor.snapshots
-                )
+                ),
+                timeout=120,
             )
 
 

@@ -5,8 +5,10 @@ import dataclasses
 import inspect
 import pickle
 import re
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ import tomli_w
 
 import slurmtui
 from slurmtui import AsyncClient, AsyncJob, Client, Job, ScriptText, UsageError
+from slurmtui.api.runner import LoopThread
 from slurmtui.model import job as model
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job_report import as_json
@@ -197,3 +200,26 @@ def test_an_async_client_stays_in_its_loop():
         asyncio.run(client.submit({}))
     with pytest.raises(UsageError, match="another event loop"):
         asyncio.run(client.submit({}))
+
+
+def test_ctrl_c_is_noticed_when_another_thread_gets_the_signal():
+    cancelled = threading.Event()
+
+    async def interrupted():
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    thread = LoopThread()
+    thread.start(lambda: asyncio.sleep(0))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            thread.call(interrupted)
+        assert cancelled.wait(10)
+        assert thread.call(lambda: asyncio.sleep(0, "usable")) == "usable"
+    finally:
+        signal.signal(signal.SIGINT, before)
+        thread.stop()
