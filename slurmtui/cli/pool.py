@@ -1,6 +1,7 @@
 """The `pool` command."""
 
 import shlex
+import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -43,6 +44,9 @@ def pool(file: str, retire: bool) -> None:
             try:
                 await keeper.run()
             except asyncio.CancelledError:
+                if sys.stderr.isatty():
+                    # Past the terminal's ^C.
+                    remark("")
                 _say(_left_behind(len(keeper.workers.live), file, cluster.name if picked else None))
                 raise
 
@@ -64,7 +68,7 @@ def _cluster(workspace: "Workspace", named: str | None) -> "Cluster":
 def _left_behind(workers: int, file: str, picked: str | None) -> str:
     retire = shlex.join(["slurmtui", "pool", *(["-c", picked] if picked else []), file, "--retire"])
     left = counted(workers, "worker") if workers else "any workers"
-    return f"Stopped, leaving {left} for the next start to adopt.\nTo let them finish and go: {retire}"
+    return f"Stopped, leaving {left} for the next start to adopt.\nTo retire them: {retire}"
 
 
 def _say(text: str) -> None:

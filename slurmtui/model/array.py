@@ -92,13 +92,16 @@ class PoolRow(Array):
     @property
     def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
         """Its past workers are only in the way, unless a filter picked them."""
-        live = [job for job in self.in_order if job.active] if self.whole is self else []
-        return [(job, [job]) for job in live or self.in_order]
+        picked = self.in_order if self.whole is not self else self._live or [self.most_telling]
+        return [(job, [job]) for job in picked]
+
+    @cached_property
+    def _live(self) -> list[Job]:
+        return sorted((job for job in self.records if job.active), key=_liveliness, reverse=True)
 
     @cached_property
     def in_order(self) -> list[Job]:
-        """Live workers first, then the newest."""
-        return sorted(self.records, key=lambda job: (job.active, len(job.id), job.id), reverse=True)
+        return sorted(self.records, key=_liveliness, reverse=True)
 
     @cached_property
     def most_telling(self) -> Job:
@@ -107,3 +110,7 @@ class PoolRow(Array):
             running = (job for job in self.records if job.state is State.RUNNING)
             return min(running, key=lambda job: (job.start or 0, len(job.id), job.id))
         return max(self.records, key=lambda job: (job.start is not None, job.end or 0, len(job.id), job.id))
+
+
+def _liveliness(job: Job) -> tuple[bool, int, str]:
+    return (job.active, len(job.id), job.id)

@@ -26,7 +26,10 @@ class Marks:
         if not is_folded(job):
             return job.key in self.jobs
         key = fold_key(job)
-        if key in self.arrays or job.id in self._tasks.get(key, ()):
+        if key in self.arrays:
+            # A mark on a pool is for its live workers.
+            return job.active or "_" in job.id
+        if job.id in self._tasks.get(key, ()):
             return True
         marked = self._pending.get(key)
         return bool(marked) and all(

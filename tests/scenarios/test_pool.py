@@ -7,9 +7,10 @@ import time
 import pytest
 
 from slurmtui.config.pool_file import load_pool_file
-from slurmtui.errors import Uncertain
+from slurmtui.errors import Uncertain, UsageError
 from slurmtui.services.pool.keeper import open_pool
 from tests.sandbox import wait_until
+from tests.support.driver import eventually
 from tests.support.pools import await_rounds, pool_file, running, set_backlog, workers
 
 POLITE = {"command": "trap 'exit 0' TERM\nwhile :; do sleep 0.2; done"}
@@ -177,6 +178,39 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
     assert sum("refused the job" in line for line in said) == 1 and "No worker is added for 2m" in said
     assert sandbox.run("alpha", "squeue", "-h", "-o", "%j %P") == "pool.gpu gpu\n"
     assert "will not start as it is: held by you" in "".join(said)
+
+
+async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbox, laptop):
+    pool = load_pool_file(pool_file(laptop, "cut", WAITING))
+    job = sandbox.sbatch("alpha", "true", "-J", "pool.cut", "--begin=now+1hour")
+    tools = wrapped(sandbox, laptop, "scancel", "echo 'Socket timed out' >&2; exit 1")
+    async with laptop.workspace() as workspace:
+        for state in ("PENDING", "CANCELLED"):
+            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
+                await keeper.round()
+            assert sandbox.state("alpha", job) == state
+            (tools / "scancel").write_text('#!/bin/sh\nexec /usr/bin/scancel "$@"\n')
+            # Though a worker is wanted again, since this one is held.
+            set_backlog(laptop, 1)
+
+
+async def test_a_pool_that_is_stuck_or_has_lost_count_tells_the_person(sandbox, laptop):
+    with_notices(laptop)
+    folder = sandbox.folder("far side")
+    pool = load_pool_file(pool_file(laptop, "lost", WAITING | {"workdir": str(folder)}, backlog_on="cluster"))
+    async with laptop.workspace() as workspace:
+        with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
+            for _ in range(12):
+                await keeper.round()
+            await eventually(lambda: notices(laptop))
+            sandbox.user.write(folder / "backlog", "echo 1")
+            await keeper.round()
+            (job,) = workers(sandbox, "lost")
+            sandbox.run("alpha", "scontrol", "update", f"JobId={job}", "JobName=mine")
+            with pytest.raises(UsageError, match="is now named mine"):
+                await keeper.run()
+    assert [each["title"].partition("alpha ")[2] for each in notices(laptop)] == ["is stuck", "has stopped"]
+    assert workers(sandbox, "lost") == {}
 
 
 async def test_a_site_s_rules_are_kept(sandbox, laptop):

@@ -105,7 +105,9 @@ def test_workers_fold_into_a_row_that_stands_for_the_live_ones():
     table.opened.add(table.array_at(row).key)
     table.arrange()
     assert [each.id for each in table.rows[3:]] == ["2", "3", "2", "1"]
-    table.mark(waiting, True)
+    table.mark(row, True)
+    assert [table.is_marked(each) for each in table.rows[3:]] == [True, True, True, False]
+    table.mark(table.rows[5], False)
     assert table.is_marked(waiting) and not table.is_marked(row) and table.marked_count == 1
 
     list(table.update("alpha", [past, job(2, "COMPLETED", start=3, end=4), job(3, start=5), *others]))

@@ -30,7 +30,7 @@ class PoolCommands:
             raise ActionFailed(
                 "The backlog command printed no count",
                 f"It printed {printed}.",
-                "Make it print only whole numbers, such as 12, or 9 and 3 to be added up.",
+                "Make it print only whole numbers, such as 12.",
             )
         return sum(map(int, output.split()))
 

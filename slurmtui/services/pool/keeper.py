@@ -150,8 +150,8 @@ class Keeper:
         crashes = [job for job, asked in ended if not asked and crashed(job, needed=needed)]
         for job, asked in ended:
             if job not in crashes:
-                how = "has left" if asked and job.state is State.COMPLETED else f"ended ({job.state})"
-                self._say(f"{job.ref} {how}")
+                words = {State.COMPLETED: "has left" if asked else "ended", State.CANCELLED: "was cancelled"}
+                self._say(f"{job.ref} {words.get(job.state) or f'ended: {explain(job) or job.state}'}")
         if crashes:
             last = crashes[-1]
             cause = explain(last) or "it ended at once"
