@@ -64,7 +64,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
                 results = replace(results, earlier_jobs=())
             elif results:
                 results = replace(results, earlier_jobs=(*results.earlier_jobs, before.job_id))
-            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results)
+            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results, split=None)
 
         sending.notices += await self.cluster.scheduler.review(submission)
         await sending.send_one(self.cluster, submission, run)
