@@ -1,17 +1,14 @@
 """Fixtures for all tests: a private environment, and the sandbox for those that ask for it."""
 
-import contextlib
 import os
-from collections import Counter
 from collections.abc import Iterator
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.sandbox import Sandbox, Unavailable
+from tests.sandbox import Sandbox
+from tests.support.skipping import started_or_skipped
 
-REQUIRE = "SLURMTUI_REQUIRE_SANDBOX"
-SKIPPED = "the sandbox is not available"
 STARTED = pytest.StashKey[Sandbox]()
 
 XDG_FOLDERS = {
@@ -41,22 +38,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def sandbox(pytestconfig: pytest.Config) -> Iterator[Sandbox]:
     """Two Slurm clusters behind OpenSSH, shared by all tests."""
-    with contextlib.ExitStack() as stack:
-        try:
-            started = stack.enter_context(Sandbox())
-        except Exception as error:
-            if os.environ.get(REQUIRE) == "1":
-                raise
-            problem = (
-                error
-                if isinstance(error, Unavailable)
-                else Unavailable(
-                    f"The sandbox did not start: {error}",
-                    "Remove that cause; `make sandbox` starts the sandbox without the tests.",
-                )
-            )
-            # In the reason, since the summary is written by another process.
-            pytest.skip(f"{SKIPPED}\nWhy: {problem.reason}\nTo enable them: {problem.cure}")
+    with started_or_skipped("Slurm", Sandbox()) as started:
         pytestconfig.stash[STARTED] = started
         yield started
 
@@ -82,16 +64,3 @@ def _no_jobs_left(request: pytest.FixtureRequest) -> Iterator[None]:
     yield
     if "sandbox" in request.fixturenames and STARTED in request.config.stash:
         request.config.stash[STARTED].cancel_all()
-
-
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    reports = [
-        report for report in terminalreporter.stats.get("skipped", []) if SKIPPED in str(report.longrepr)
-    ]
-    if not reports:
-        return
-    terminalreporter.section(f"{len(reports)} tests against real Slurm were skipped", yellow=True)
-    for file, count in sorted(Counter(report.nodeid.partition("::")[0] for report in reports).items()):
-        terminalreporter.line(f"{count:5}  {file}")
-    terminalreporter.line(reports[0].longrepr[2].partition("\n")[2])
-    terminalreporter.line(f"With {REQUIRE}=1 they fail instead of being skipped.")

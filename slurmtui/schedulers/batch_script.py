@@ -30,7 +30,7 @@ def batch_script(
         lines.append(f"task=$(({task_index} + {first_task}))" if first_task else f"task=${task_index}")
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
-            lines.append(f"sweep=({' '.join(map(_value, values))})")
+            lines.append(f"sweep=({' '.join(map(as_word, values))})")
             lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
@@ -39,19 +39,19 @@ def batch_script(
             f'{variables[OUT]}="$PWD/{out_stem(spec)}${job_id}{task}"',
             f'mkdir -p "${variables[OUT]}" || exit',
         ]
-    command = [*_activations(environment), substitute(spec.command, variables).rstrip()]
+    command = [*activations(environment), substitute(spec.command, variables).rstrip()]
     lines += [_in_container(spec, command, variables)] if environment.container else command
     return encode("\n".join(lines) + "\n")
 
 
-def _activations(environment: Environment) -> list[str]:
+def activations(environment: Environment) -> list[str]:
     lines = []
     if environment.conda:
         lines.append('conda_hook=$("${CONDA_EXE:-conda}" shell.posix hook) && eval "$conda_hook" || exit')
         lines.append(f"conda activate {_path(environment.conda)} || exit")
     if environment.venv:
         lines.append(f". {_path(environment.venv.rstrip('/') + '/bin/activate')} || exit")
-    return lines + [f"export {name}={_value(value)}" for name, value in environment.variables.items()]
+    return lines + [f"export {name}={as_word(value)}" for name, value in environment.variables.items()]
 
 
 def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -64,9 +64,9 @@ def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str,
     return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{given}'
 
 
-def _value(text: str) -> str:
+def as_word(text: str) -> str:
     """A script cannot hold a Windows line end: it would be mended, or sbatch would refuse it."""
-    return quote(text).replace("\r", "'$'\\r''")
+    return quote(text).replace("\r", "'\"$(printf '\\r')\"'")
 
 
 def _path(path: str) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import records_under
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec, Resources
@@ -19,6 +20,12 @@ class Listing(Struct, frozen=True):
     jobs: list[Job]
     notes: tuple[str, ...] = ()
     """What is missing from `jobs`, such as a record that could not be read."""
+
+
+def under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
+    """Those that these ids name, in whole or in part."""
+    found = records_under(job_ids, [job.id for job in jobs])
+    return [jobs[place] for place in sorted(set().union(*found.values()))]
 
 
 class Scheduler(Protocol):

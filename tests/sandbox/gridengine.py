@@ -11,8 +11,8 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.sandbox.commands import BASE_ENVIRONMENT, PATH, SandboxError, execute, output
-from tests.sandbox.requirements import check_machine
+from tests.sandbox.commands import BASE_ENVIRONMENT, PATH, output
+from tests.sandbox.requirements import check_machine, check_namespaces
 from tests.sandbox.site import Site, write_file
 from tests.sandbox.ssh_client import SshFiles
 from tests.sandbox.sshd import SSHD
@@ -25,7 +25,7 @@ ZONE = "Asia/Kathmandu"
 CLIENTS = ("qacct", "qconf", "qdel", "qhold", "qrls", "qstat", "qsub")
 
 _SHARED, _PROGRAMS = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")
-_UNSHARE = ("unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+_NAMESPACES = ("--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 # As process 1 it must collect orphans. When it ends, so does all else in the namespaces.
 _INIT = """
 set -e
@@ -40,10 +40,6 @@ while :; do sleep 3600 & wait; done
 _PORT = 2222
 
 
-class KernelRefuses(SandboxError):
-    """No installation would help."""
-
-
 def _edited(text: str, **settings: object) -> str:
     """Grid Engine's files have a key and a value on each line."""
     lines = text.replace("\\\n", "").splitlines()
@@ -56,8 +52,7 @@ class Cell:
 
     def __enter__(self) -> "Cell":
         check_machine(gridengine=True)
-        if (probe := execute(*_UNSHARE, "ip", "link", "set", "lo", "up")).returncode:
-            raise KernelRefuses(f"This kernel gives the tests no namespaces: {probe.stderr.strip()}")
+        check_namespaces(*_NAMESPACES)
         self._site = Site()
         self._folders = itertools.count(1)
         self.root = self._site.directory("cell")
@@ -111,7 +106,7 @@ class Cell:
 
     def _start(self) -> None:
         write_file(self.root / "hosts", f"127.0.0.1 {HOST} localhost\n")
-        init = [*_UNSHARE, "sh", "-c", _INIT, "init", HOST, self.root, ZONE]
+        init = ["unshare", *_NAMESPACES, "sh", "-c", _INIT, "init", HOST, self.root, ZONE]
         self._site.start("namespaces", init, (self.root / "ready").exists)
         spaces = f"/proc/{self._site.pids['namespaces']}/ns"
         kinds = {"net": "net", "uts": "uts", "mount": "mnt", "pid": "pid_for_children"}

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tests.sandbox.commands import BASE_ENVIRONMENT, PATH, execute, output
+from tests.sandbox.commands import BASE_ENVIRONMENT, PATH, output
 from tests.sandbox.kubernetes_files import ADDRESS, API_PORT, IMAGE, NODE, Authority, steps_to_start
-from tests.sandbox.requirements import Unavailable, check_machine
+from tests.sandbox.requirements import KernelUnfit, Unavailable, check_machine, check_namespaces
 from tests.sandbox.site import Site, write_file
 from tests.sandbox.ssh_client import SshFiles
 from tests.sandbox.sshd import start_server
@@ -28,18 +28,11 @@ _RIGHTS = {
 _RBAC = "rbac.authorization.k8s.io"
 
 
-class KernelUnfit(Unavailable):
-    """No installation would help."""
-
-
-def probe_kernel() -> None:
-    cure = "Use a machine with cgroup v1 on which root may make namespaces."
+def check_kernel() -> None:
     memory = Path("/sys/fs/cgroup/memory")
     if not (memory / "tasks").exists() or not os.access(memory, os.W_OK):
-        raise KernelUnfit("This kernel offers no cgroup v1 that can be written to.", cure)
-    tried = execute("unshare", "--net", "--mount", "--pid", "--cgroup", "--fork", "true")
-    if tried.returncode:
-        raise KernelUnfit(f"This kernel gives no network namespace ({tried.stderr.strip()}).", cure)
+        raise KernelUnfit("This kernel offers no cgroup v1 that can be written to.")
+    check_namespaces("--net", "--mount", "--pid", "--cgroup", "--fork")
 
 
 def find_programs() -> Path:
@@ -66,9 +59,8 @@ class KubernetesSandbox:
     image = IMAGE
 
     def __enter__(self) -> Self:
-        if sys.platform == "linux" and os.geteuid() == 0:
-            probe_kernel()
         check_machine()
+        check_kernel()
         self._programs = find_programs()
         self._numbers = itertools.count(1)
         self._site = Site()

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.sandbox.commands import PATH, SandboxError, output
+from tests.sandbox.commands import PATH, SandboxError, execute, output
 
 
 class Unavailable(SandboxError):
@@ -15,6 +15,19 @@ class Unavailable(SandboxError):
         super().__init__(f"{reason} {cure}")
         self.reason = reason
         self.cure = cure
+
+
+class KernelUnfit(Unavailable):
+    """No installation would help, so the tests are skipped even where they are required."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "Use a machine with cgroup v1, on which root may make namespaces.")
+
+
+def check_namespaces(*options: str) -> None:
+    """`options` are those of unshare."""
+    if (tried := execute("unshare", *options, "true")).returncode:
+        raise KernelUnfit(f"This kernel gives no namespaces ({tried.stderr.strip()}).")
 
 
 def missing_packages(*, gridengine: bool = False) -> list[str]:

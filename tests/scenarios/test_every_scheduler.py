@@ -10,7 +10,6 @@ from slurmtui.model.job import State
 from slurmtui.services.jobs import describe
 from slurmtui.services.submit import SubmitRequest, submit
 from tests.sandbox.gridengine import ALIAS
-from tests.support.gridengine_site import shared_cell
 from tests.support.twins import files_under
 
 pytestmark = pytest.mark.long
@@ -35,8 +34,8 @@ pull = ["{out}"]
 
 
 @pytest.fixture
-def four(sandbox, team, request):
-    cell, slurm = shared_cell(request), {"host": "alpha", "ssh_config": str(sandbox.ssh_config)}
+def four(sandbox, cell, team):
+    slurm = {"host": "alpha", "ssh_config": str(sandbox.ssh_config)}
     return team.laptop.configure(
         slurm=slurm,
         box=slurm | {"scheduler": "process"},

@@ -23,8 +23,8 @@ UNTIL_GO = "until [ -e go ]; do sleep 0.1; done"
 
 
 @pytest.fixture
-def rig(request, tmp_path):
-    return Rig(request, tmp_path)
+def rig(cell, tmp_path):
+    return Rig(cell, tmp_path)
 
 
 def test_a_job_files_resources_reach_the_cell_and_the_rest_is_said(rig):

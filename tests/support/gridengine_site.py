@@ -5,43 +5,31 @@ import os
 
 import pytest
 
-from tests.sandbox import Unavailable
-from tests.sandbox.gridengine import ALIAS, Cell, KernelRefuses
+from tests.sandbox.gridengine import ALIAS, Cell
 from tests.support.dialects import QSUB
 from tests.support.laptop import Laptop
 from tests.support.site import Site
+from tests.support.skipping import started_or_skipped
 from tests.support.twins import FOLDER
 
 DIALECT = QSUB
 
-_CELL = pytest.StashKey[Cell]()
+
+@pytest.fixture(scope="session")
+def gridengine():
+    with started_or_skipped("Grid Engine", Cell()) as started:
+        yield started
 
 
-def shared_cell(request):
-    """Started for the first test that asks, and emptied after each.
-
-    It is kept with the run's config, as the contract tests cannot see a fixture of this module.
-    """
-    config = request.config
-    if _CELL not in config.stash:
-        stack = contextlib.ExitStack()
-        try:
-            config.stash[_CELL] = stack.enter_context(Cell())
-        except KernelRefuses as error:
-            # Printed as well, since pytest lists the reasons for skips only on request.
-            request.node.warn(pytest.PytestWarning(f"Grid Engine is not tested. {error}"))
-            pytest.skip(str(error))
-        except Unavailable as error:
-            if os.environ.get("SLURMTUI_REQUIRE_SANDBOX") == "1":
-                raise
-            pytest.skip(f"the sandbox is not available\nWhy: {error.reason}\nTo enable them: {error.cure}")
-        config.add_cleanup(stack.close)
-    request.addfinalizer(config.stash[_CELL].delete_all)
-    return config.stash[_CELL]
+@pytest.fixture
+def cell(gridengine):
+    """Emptied after the test."""
+    yield gridengine
+    gridengine.delete_all()
 
 
 def prepare(kind, request, tmp_path):
-    cell, settings = shared_cell(request), {"scheduler": "gridengine"}
+    cell, settings = request.getfixturevalue("cell"), {"scheduler": "gridengine"}
     if kind.endswith("over ssh"):
         settings["host"] = ALIAS
     else:
@@ -55,8 +43,8 @@ def prepare(kind, request, tmp_path):
 class Rig:
     """A laptop whose cluster "site" is the cell, over SSH, and a folder there."""
 
-    def __init__(self, request, tmp_path):
-        self.cell = shared_cell(request)
+    def __init__(self, cell, tmp_path):
+        self.cell = cell
         self.folder, self.tools = self.cell.folder(FOLDER), self.cell.folder("bin")
         self.laptop = Laptop(tmp_path, self.cell.ssh_config)
         self.configure()

@@ -1,17 +1,16 @@
 """The Kubernetes sandbox as fixtures, and as a kind of site for the contract tests."""
 
-import contextlib
 import json
-import os
 from collections.abc import Iterator
 
 import pytest
 import tomli_w
 
-from tests.sandbox import Unavailable, wait_until
-from tests.sandbox.kubernetes import KernelUnfit, KubernetesSandbox
+from tests.sandbox import wait_until
+from tests.sandbox.kubernetes import KubernetesSandbox
 from tests.support.dialects import SBATCH, Dialect, Lack
 from tests.support.laptop import Laptop
+from tests.support.skipping import started_or_skipped
 from tests.support.twins import FOLDER
 
 DIALECT = Dialect(
@@ -20,26 +19,12 @@ DIALECT = Dialect(
     not_granted=("Insufficient cpu",),
     lacks=frozenset({Lack.LOG_FILES, Lack.TASK_CHANGES, Lack.OWNERS}),
 )
-_SKIPPED = "Kubernetes cannot run here"
 
 
 @pytest.fixture(scope="session")
 def kubernetes() -> Iterator[KubernetesSandbox]:
-    with contextlib.ExitStack() as stack:
-        try:
-            started = stack.enter_context(KubernetesSandbox())
-        except Unavailable as error:
-            if os.environ.get("SLURMTUI_REQUIRE_SANDBOX") == "1" and not isinstance(error, KernelUnfit):
-                raise
-            pytest.skip(f"{_SKIPPED}: {error.reason} {error.cure}")
+    with started_or_skipped("Kubernetes", KubernetesSandbox()) as started:
         yield started
-
-
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    skipped = [each for each in terminalreporter.stats.get("skipped", []) if _SKIPPED in str(each.longrepr)]
-    if skipped:
-        terminalreporter.section(f"{len(skipped)} tests against real Kubernetes were skipped", yellow=True)
-        terminalreporter.line(skipped[0].longrepr[2].removeprefix("Skipped: "))
 
 
 class Team:

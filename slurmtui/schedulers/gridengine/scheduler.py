@@ -12,7 +12,7 @@ from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.job_id import family_of
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
 from slurmtui.model.offer import Offer
@@ -31,7 +31,7 @@ from slurmtui.schedulers.gridengine.facts import Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.submitting import Submitter
-from slurmtui.schedulers.scheduler import Listing, NoHistory
+from slurmtui.schedulers.scheduler import Listing, NoHistory, under
 
 _MOST_OBSTACLES, _MOST_GUESSES = 6, 12
 _GUESS = "it has the usual name; qacct does not say where a log is"
@@ -70,7 +70,7 @@ class GridEngine:
         left = sorted(waited.difference(job.id for job in live))
         numbers = set(map(family_of, left))
         await self._notebook.read(numbers, Lane.POLL)
-        gone = _under(left, await asyncio.to_thread(self._gone, numbers, live)) if left else []
+        gone = under(left, await asyncio.to_thread(self._gone, numbers, live)) if left else []
         self._waiting = (self._waiting - waited) | {job.id for job in live if job.state is State.PENDING}
         return Listing(live + gone)
 
@@ -213,9 +213,9 @@ class GridEngine:
         live = await self._queue.jobs(lane, numbers)
         queued = {job.id for job in live}
         if queued.issuperset(wanted):
-            return Listing(_under(wanted, live))
+            return Listing(under(wanted, live))
         await self._notebook.read(numbers, lane)
-        gone = _under(wanted, await asyncio.to_thread(self._gone, numbers, live))
+        gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
         heard_of = {family_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
         notes: tuple[str, ...] = ()
         if unsettled := {family_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of):
@@ -227,8 +227,8 @@ class GridEngine:
                 if lane is Lane.HISTORY or isinstance(error, LinkLost) or is_all_there_is:
                     raise
                 notes = (error.title,)
-            gone = _under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        return Listing(_under(wanted, live) + gone, notes)
+            gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
+        return Listing(under(wanted, live) + gone, notes)
 
     def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
         """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""
@@ -281,8 +281,3 @@ class GridEngine:
                     notes=(_VIRTUAL,) if record.memory_peak else (),
                 )
         return None
-
-
-def _under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
-    found = records_under(job_ids, [job.id for job in jobs])
-    return [jobs[place] for place in sorted(set().union(*found.values()))]

@@ -5,7 +5,7 @@ import posixpath
 import re
 from contextlib import suppress
 
-from slurmtui.errors import ActionFailed, LoginRefused, NotFound, Uncertain, Unreachable
+from slurmtui.errors import LoginRefused, NotFound, Uncertain, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submission, mend_script
@@ -17,6 +17,7 @@ from slurmtui.schedulers.gridengine import options, qsub, values
 from slurmtui.schedulers.gridengine.facts import Facts
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
+from slurmtui.schedulers.log_folders import make_log_folders
 
 # A qmaster that was too busy to answer qsub may get to its request a little later.
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 2
@@ -63,7 +64,9 @@ class Submitter:
 
     async def submit(self, submission: Submission) -> Receipt:
         qsub.check(submission)
-        await self._make_log_folders(qsub.expected_facts(submission))
+        await make_log_folders(
+            self._host, self._queue.cell.log_folders(qsub.expected_facts(submission)), "-o"
+        )
         try:
             result = await once.run_once(self._host, submission.tag, "script", qsub.command(submission))
             if result.status == NO_SUCH_PROGRAM:
@@ -105,17 +108,6 @@ class Submitter:
     async def _is_for_each_slot(self, resource: str) -> bool:
         self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
         return any(resource in row[:2] and row[5:6] == ["YES"] for row in map(str.split, table.splitlines()))
-
-    async def _make_log_folders(self, facts: Facts) -> None:
-        if folders := sorted(self._queue.cell.log_folders(facts)):
-            command = Command(("mkdir", "-p", "--", *folders))
-            result = await once.through_outages(self._host, lambda: self._host.run(command))
-            if result.status:
-                raise ActionFailed(
-                    f"The job's log folder cannot be made on {self._host.name}",
-                    result.complaint,
-                    "Without it the job would fail to start. Choose another with -o.",
-                )
 
     async def _find_by_tag(self, tag: str, doubt: Uncertain) -> Receipt:
         """Not to find it proves nothing: it may have ended, and accounting does not keep the tag."""

@@ -13,7 +13,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.job_id import family_of
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, JobSpec
@@ -33,7 +33,7 @@ from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.objects import Family, Pod
 from slurmtui.schedulers.kubernetes.submitting import Submitter
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_DELETED = 300
 _MOST_EVENTS = 15
@@ -75,8 +75,7 @@ class Kubernetes:
         families = await self._lister.named(names)
         jobs = await self._lister.explained_records(families, Lane.ACTION)
         jobs += self._last_of_each_name(await asyncio.to_thread(self._archive.deleted, names=names), families)
-        found = records_under(job_ids, [job.id for job in jobs])
-        return Listing([jobs[index] for index in sorted(set().union(*found.values()))])
+        return Listing(under(job_ids, jobs))
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         """Kubernetes keeps none. These are the Jobs that were deleted from this machine."""

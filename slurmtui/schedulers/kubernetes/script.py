@@ -12,7 +12,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 from slurmtui.schedulers import sbatch_options
-from slurmtui.schedulers.batch_script import _activations as activations
+from slurmtui.schedulers.batch_script import activations, as_word
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
 
@@ -53,7 +53,7 @@ def render(spec: JobSpec, share: Share | None) -> bytes:
         lines.append(f"task=$(({TASK_ID} + {share.first}))" if share and share.first else f"task=${TASK_ID}")
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
-            lines.append(f"set -- {' '.join(map(_value, values))}")
+            lines.append(f"set -- {' '.join(map(as_word, values))}")
             lines.append(
                 f"shift $((task / {sweep.stride(name)} % {len(values)})); {variables[name]}=$1; set --"
             )
@@ -62,8 +62,7 @@ def render(spec: JobSpec, share: Share | None) -> bytes:
         task = "/$task" if sweep else f"/${TASK_ID}" if resources.array else ""
         lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
         lines.append(f'mkdir -p "${variables[OUT]}" || exit')
-    lines += activations(replace(environment, variables={}))
-    lines += [f"export {name}={_value(value)}" for name, value in environment.variables.items()]
+    lines += activations(environment)
     return encode("\n".join([*lines, substitute(spec.command, variables).rstrip(), ""]))
 
 
@@ -91,8 +90,3 @@ def runs_of(numbers: Sequence[int]) -> str:
         else:
             runs.append([number, 1])
     return " ".join(f"{first}+{count}" for first, count in runs)
-
-
-def _value(text: str) -> str:
-    """A script cannot hold a Windows line end: it would be mended."""
-    return quote(text).replace("\r", "'\"$(printf '\\r')\"'")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, records_under, task_ranges
+from slurmtui.model.job_id import family_of, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, JobSpec
@@ -23,7 +23,7 @@ from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
 from slurmtui.schedulers.process.usage import ProcessUsage
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_FINISHED = 300
 
@@ -52,8 +52,7 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
         if not numbers:
             return Listing([])
         listing = await self._list(Lane.ACTION, 0, " ".join(numbers))
-        found = records_under(job_ids, [job.id for job in listing.jobs])
-        return Listing([listing.jobs[index] for index in sorted(set().union(*found.values()))], listing.notes)
+        return Listing(under(job_ids, listing.jobs), listing.notes)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         header = sbatch_options.header(spec, share)

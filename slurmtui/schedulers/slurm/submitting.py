@@ -12,10 +12,10 @@ from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Uncertain
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import task_ranges
 from slurmtui.model.submission import Receipt, Submission
-from slurmtui.model.text import encode
-from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.schedulers import once
+from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.sbatch_options import all_options
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
@@ -24,7 +24,6 @@ from slurmtui.schedulers.slurm.records import query
 _MOST_LOG_FOLDERS = 10_000
 # A controller that was too busy to answer sbatch may get to its request a little later.
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 3
-_MAKE_FOLDERS = script("make-log-folders", "xargs -0 mkdir -p --")
 
 
 class Submitter:
@@ -126,15 +125,7 @@ class Submitter:
             for pattern in patterns
             for task in (tasks if tasks and re.search("%[0-9]*[ab]", pattern) else [job_id])
         }
-        if folders:
-            listing = b"".join(encode(folder) + b"\0" for folder in folders if folder)
-            result = await self._surely(Command(_MAKE_FOLDERS, input=listing, env={"LC_ALL": "C"}))
-            if result.status:
-                raise ActionFailed(
-                    f"The job's log folder cannot be made on {self._host.name}",
-                    result.complaint,
-                    "Without it the job would fail at once. Choose another with --output.",
-                )
+        await make_log_folders(self._host, filter(None, folders), "--output")
 
     async def _surely(self, command: Command) -> Result:
         return await once.through_outages(self._host, lambda: self._run(command))
