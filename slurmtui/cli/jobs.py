@@ -114,6 +114,7 @@ def info(job: str, as_data: bool) -> None:
     for label, value in labelled_fields(found):
         rows.append((label, (why.headline if label == "Why" else value) or "-"))
         rows += (("", text) for text in (*why.lines, *cure) if label == "Why")
+    rows += (("" if index else "Events", text) for index, text in enumerate(why.events))
     return print_table(rows)
 
 

@@ -21,14 +21,14 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
     @property
     def lines(self) -> list[str]:
-        """All but the headline."""
+        """All but the headline and the events."""
         lines = [*map(str, self.causes), *self.facts]
         if self.place:
             place, length = self.place
             lines.append(f"Number {place:,} of the {length:,} that you can see waiting for its partition")
         if self.estimated_start:
             lines.append(f"The scheduler expects it to start by {format_time(self.estimated_start)[:-3]}")
-        return [*lines, *self.events]
+        return lines
 
     def as_json(self) -> dict[str, object]:
         return {

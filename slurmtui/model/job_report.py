@@ -102,7 +102,7 @@ def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
         ("JobID", job.id),
         ("JobName", job.name),
         ("Cluster", job.cluster),
-        ("State", f"{job.state} ({native})" if native and native != job.state else str(job.state)),
+        ("State", f"{job.state} ({native})" if native and native.upper() != job.state else str(job.state)),
         ("Why", explain(job)),
         *([("Parameters", as_words(job.parameters))] if job.parameters else []),
         ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),

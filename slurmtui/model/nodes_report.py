@@ -9,7 +9,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.nodes import Amount, FairShare, Outage, PartitionRoom, Room
 from slurmtui.model.units import format_duration, local_time
 
-NOT_SUPPORTED = "its scheduler has no nodes or partitions to list"
+NOT_SUPPORTED = "nodes are not listed for its scheduler"
 
 
 class Survey(Struct, frozen=True):

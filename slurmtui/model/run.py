@@ -38,7 +38,7 @@ class Run(Struct, frozen=True, kw_only=True):
         indexes = task_ranges(job.id)
         if not indexes or (is_task_group(job.id) and job.task_count > 1):
             return None
-        return (self.share.first if self.share else 0) + indexes[0].start
+        return (self.share.offset if self.share else 0) + indexes[0].start
 
 
 class Harvest(Struct, frozen=True, kw_only=True):

@@ -40,11 +40,28 @@ class Sweep(Struct, frozen=True):
 
 
 class Share(Struct, frozen=True):
-    """The tasks of a sweep that make one array, whose indexes start at 0."""
+    """The tasks of a sweep that make one array."""
 
     first: int
     count: int
     max_running: int | None = None
+    first_index: int = 0
+    """What the scheduler calls the first of them."""
+
+    @property
+    def indexes(self) -> range:
+        return range(self.first_index, self.first_index + self.count)
+
+    @property
+    def offset(self) -> int:
+        """From a task's index in the array to its number in the sweep."""
+        return self.first - self.first_index
+
+    @property
+    def array(self) -> str:
+        """As `Resources.array` has it."""
+        cap = f"%{self.max_running}" if self.max_running else ""
+        return f"{self.indexes[0]}-{self.indexes[-1]}{cap}"
 
 
 def deal(sweep: Sweep, largest_arrays: Sequence[int]) -> list[list[Share]]:

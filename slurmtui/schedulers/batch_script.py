@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from slurmtui.model.placeholders import names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, out_stem
+from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 
@@ -18,7 +19,7 @@ _IN_A_SHELL = """sh -c 'exec "$(command -v bash || echo sh)" -c "$@"' sh"""
 
 
 def batch_script(
-    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, first_task: int
+    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, share: Share | None
 ) -> bytes:
     """`job_id` and `task_index` name the variables in which the scheduler gives those."""
     environment = spec.environment
@@ -27,7 +28,7 @@ def batch_script(
         lines += [_FIND_MODULE, f"module load {' '.join(map(quote, environment.modules))} || exit"]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
-        lines.append(f"task=$(({task_index} + {first_task}))" if first_task else f"task=${task_index}")
+        lines.append(task_line(task_index, share))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
             lines.append(f"sweep=({' '.join(map(as_word, values))})")
@@ -42,6 +43,11 @@ def batch_script(
     command = [*activations(environment), substitute(spec.command, variables).rstrip()]
     lines += [_in_container(spec, command, variables)] if environment.container else command
     return encode("\n".join(lines) + "\n")
+
+
+def task_line(task_index: str, share: Share | None) -> str:
+    """Sets `task` to its number in the whole sweep."""
+    return f"task=$(({task_index} + {share.offset}))" if share and share.offset else f"task=${task_index}"
 
 
 def activations(environment: Environment) -> list[str]:

@@ -6,7 +6,8 @@ from slurmtui.remote.host import Host
 from slurmtui.schedulers.scheduler import NoHistory, Scheduler
 
 DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "gridengine", "process")
-"""The last needs nothing installed."""
+"""The last needs nothing installed. Kubernetes is not looked for: asking kubectl may start a login."""
+SCHEDULERS: tuple[SchedulerName, ...] = ("slurm", "gridengine", "kubernetes", "process")
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:

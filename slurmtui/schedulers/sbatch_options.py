@@ -113,9 +113,7 @@ def header(spec: JobSpec, share: Share | None) -> list[str]:
     """The #SBATCH lines that ask for what a job file describes."""
     wanted = spec.resources
     if share:
-        wanted = replace(
-            wanted, array=f"0-{share.count - 1}" + (f"%{share.max_running}" if share.max_running else "")
-        )
+        wanted = replace(wanted, array=share.array)
     options = (option.partition("=") for option in options_for(wanted, spec.name))
     lines = [f"{name}={_quoted(value)}" for name, _, value in options]
     return [f"#SBATCH {line}" for line in (*lines, *wanted.native)]

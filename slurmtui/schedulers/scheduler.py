@@ -33,6 +33,8 @@ class Scheduler(Protocol):
 
     verbs: frozenset[Verb]
     """The changes that it can make."""
+    first_index: int
+    """The lowest that a task of an array can have."""
 
     async def version(self) -> str | None:
         """Its name and version, for people, or None if it is not installed. Changes nothing."""

@@ -18,7 +18,7 @@ def refuse_if_unable(cluster: Cluster, verb: Verb) -> None:
     cluster.refuse_if_read_only()
     if verb not in cluster.scheduler.verbs:
         able = ", ".join(each for each in Verb if each in cluster.scheduler.verbs)
-        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its scheduler can only {able} jobs.")
+        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its jobs take only: {able}.")
 
 
 async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Outcome]:

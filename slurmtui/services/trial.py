@@ -14,11 +14,10 @@ from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import DETECTION_ORDER, detect_scheduler
+from slurmtui.schedulers.registry import SCHEDULERS as SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.doctor import Report, check_connection, check_scheduler
 from slurmtui.services.workspace import THIS_MACHINE, Workspace
-
-SCHEDULERS = DETECTION_ORDER
 
 
 class Trial:
@@ -27,8 +26,8 @@ class Trial:
         self.config = ClusterConfig(host=host)
         """What was tested last, and would be saved."""
         self.suggested_name = _free_name(workspace, host)
-        self.not_found: tuple[SchedulerName, ...] = ()
-        """The schedulers that were looked for in vain."""
+        self.found_none = False
+        """Every scheduler was looked for in vain."""
         self.startup_output = ""
         self._workspace = workspace
         self._transport = workspace.transports.create(host or THIS_MACHINE, self.config)
@@ -37,7 +36,7 @@ class Trial:
     async def test(self, report: Report, setup: str = "", scheduler: SchedulerName | None = None) -> bool:
         """Whether commands run there. The scheduler is detected unless one is given."""
         self.config = replace(self.config, setup=setup or None, scheduler=scheduler or self.config.scheduler)
-        self.not_found = ()
+        self.found_none = False
         cluster = self._cluster(self.suggested_name, _Lent(self._transport))
         try:
             if not await check_connection(cluster, report):
@@ -50,7 +49,7 @@ class Trial:
                     report(failed(Step.SCHEDULER, error))
                     return True
                 self.config = replace(self.config, scheduler=found)
-                self.not_found = SCHEDULERS[: SCHEDULERS.index(found)]
+                self.found_none = found == DETECTION_ORDER[-1]
             await check_scheduler(cluster, report)
             return True
         finally:

@@ -174,6 +174,10 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
     got = [path.read_text() for path in sorted(site.folder.glob(f"out/*-{array}/*/got"))]
     assert got == [f"{text}|{seed}|{text}" for text in values for seed in (0, 1, 2)]
     assert not (site.folder / "hacked").exists()
+    tasks = await site.cluster.runs.with_parameters((await describe(site.cluster, array)).records)
+    assert [(task.parameters, task.state is State.FAILED) for task in tasks] == [
+        ((("text", text), ("seed", seed)), seed == "2") for text in values for seed in "012"
+    ]
 
 
 async def test_a_resource_is_granted_or_said_not_to_be(site):

@@ -74,8 +74,11 @@ def test_a_log_is_followed_from_before_the_start_and_across_restarts_over_ssh(te
         assert team.laptop.run("release", "k:again").stdout == "k:again released\n"
         assert following.stdout.readline() == b"run 1\n"
         (team.storage / "go1").touch()
+        restart = [following.stdout.readline() for _ in range(3)]
+        assert restart == [b"end 1\n", b"[slurmtui: the container restarted]\n", b"run 2\n"]
+        # Only now, since the node drops the first run's log when the second ends.
         (team.storage / "go2").touch()
-        assert following.stdout.read() == b"end 1\n[slurmtui: the container restarted]\nrun 2\nend 2"
+        assert following.stdout.read() == b"end 2"
         assert following.wait() == 0
 
 

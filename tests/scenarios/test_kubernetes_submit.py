@@ -88,7 +88,7 @@ def test_a_job_file_gets_its_resources_and_secrets_and_is_retried_only_if_asked(
         environment={
             "container": team.cluster.image,
             "secrets": {"WANDB_API_KEY": "wandb/key"},
-            "variables": {"TEXT": "$(SLURMTUI_JOB_ID) $$ 'é'\r"},
+            "variables": {"TEXT": "$(SLURMTUI_JOB_ID) $$ \r'é'"},
             "volumes": {"/more": "data"},
         },
     )
@@ -100,7 +100,7 @@ def test_a_job_file_gets_its_resources_and_secrets_and_is_retried_only_if_asked(
     )
     result = laptop.run("submit", full, "--follow", code=1)
     ref, log = result.stdout.split("\n", 1)
-    assert log == "15 $(SLURMTUI_JOB_ID) $$ 'é'\r\n131072\n/more\n"
+    assert log == "15 $(SLURMTUI_JOB_ID) $$ \r'é'\n131072\n/more\n"
     assert "Not used, as a pod has no such setting: --partition gpu" in result.stderr
     info = laptop.json("info", ref)
     assert (info["name"], info["exit_code"], info["cpus"], info["gpus"]) == ("Full Run", 3, 1, 2)
@@ -194,7 +194,8 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
 
     async with team.laptop.app() as user:
         await submit(user)
-        await user.see("Submitted k:train-", "run 1")
+        await user.see("Submitted k:train-")
+        await user.see("run 1")
         await submit(user)
         await user.see("Replace the job?", 'already has a job named "train"')
         await user.press("y")

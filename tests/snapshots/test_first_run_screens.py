@@ -29,7 +29,7 @@ SCREENS = {
     "welcome": ((), "this machine"),
     "refused": (("down", "enter"), "refused the login"),
     "found": (("enter",), "Slurm 24"),
-    "not_found": (("down", "down", "enter"), "not found"),
+    "not_found": (("down", "down", "enter"), "No scheduler"),
     "no_cluster": (("escape",), "Press A"),
     "command_log": (("escape", "L"), "squeue"),
     "command": (("escape", "L", "enter"), "2026-"),
@@ -45,7 +45,7 @@ async def fixed_test(self, report, setup, scheduler):
     if self.config.host == "alpha":
         report(passed(Step.SCHEDULER, "Slurm 24.11.5, with 3 active jobs of yours"))
     else:
-        self.config, self.not_found = replace(self.config, scheduler="process"), ("slurm",)
+        self.config, self.found_none = replace(self.config, scheduler="process"), True
         report(passed(Step.SCHEDULER, "plain processes on box, with 0 active jobs of yours"))
     return True
 

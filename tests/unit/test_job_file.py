@@ -114,7 +114,7 @@ def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, cure):
 @given(value=st.text("a '\"\\$`(){}*;\n#é!v", max_size=12))
 def test_a_value_reaches_the_command_as_data(command, value):
     script = batch_script(
-        JobSpec(name="n", command=command, sweep=Sweep({"v": ("other", value)})), [], "ID", "TASK", 0
+        JobSpec(name="n", command=command, sweep=Sweep({"v": ("other", value)})), [], "ID", "TASK", None
     )
     printed = subprocess.run(["bash", "-c", b"TASK=1\n" + script], capture_output=True, check=True).stdout
     assert printed.decode() == f"<{value}>"

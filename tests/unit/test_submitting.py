@@ -62,7 +62,7 @@ def test_random_parameters_are_drawn_together_and_alike_each_time():
 def test_the_script_and_the_grid_agree_on_a_tasks_values(task):
     spec = parsed(DRAWN)
     share = Share(task // 10 * 10, 10)
-    script = batch_script(spec, [], "JOB", "TASK", share.first)
+    script = batch_script(spec, [], "JOB", "TASK", share)
     printed = subprocess.run(["bash"], input=b"TASK=%d\n" % (task % 10) + script, capture_output=True).stdout
     values = dict(spec.sweep.values_of(task))
     assert printed.decode().split() == [values["lr"], values["opt"], values["n"]]

@@ -126,7 +126,7 @@ def for_resources(wanted: Resources, name: str | None, names: Names, slots: int 
 def header(spec: JobSpec, share: Share | None, names: Names) -> list[str]:
     wanted = spec.resources
     if share:
-        wanted = replace(wanted, array=f"1-{share.count}%{share.max_running or ''}")
+        wanted = replace(wanted, array=share.array)
     # One log, as a job file has on every scheduler.
     options = [("-S", "/bin/bash"), ("-j", "y"), *for_resources(wanted, spec.name, names)]
     if broken := next((word for word in words_of(options) if "\n" in word), None):

@@ -41,7 +41,7 @@ _VIRTUAL = "Memory is virtual memory, which is what Grid Engine counts."
 
 class GridEngine:
     verbs = frozenset(changes.PROGRAMS)
-    first_task = 1
+    first_index = 1
 
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
@@ -100,9 +100,7 @@ class GridEngine:
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         header = options.header(spec, share, self._names)
-        return batch_script(
-            spec, header, "JOB_ID", "SGE_TASK_ID", share.first - self.first_task if share else 0
-        )
+        return batch_script(spec, header, "JOB_ID", "SGE_TASK_ID", share)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return options.with_resources(submission, wanted, name, self._names)

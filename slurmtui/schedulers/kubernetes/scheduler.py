@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -42,6 +43,7 @@ _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+
 
 class Kubernetes:
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
+    first_index = 0
     with_resources = staticmethod(sbatch_options.with_resources)
     asked_for = staticmethod(sbatch_options.asked_for)
 
@@ -97,10 +99,15 @@ class Kubernetes:
             events = [each for uid in uids for each in await self._lister.events(f"involvedObject.uid={uid}")]
         except LoginRefused as error:
             return [error.title]
+        # The scheduler repeats itself in events of their own.
+        last, counts = {}, Counter[str]()
+        for each in sorted(events, key=lambda event: event.moment):
+            text = f"{each.reason}: {each.message}"
+            last[text] = each.moment
+            counts[text] += max(1, each.count)
         return [
-            f"{format_time(each.moment)[11:]} {each.reason}: {each.message}"
-            + f" (×{each.count})" * (each.count > 1)
-            for each in sorted(events, key=lambda event: event.moment)[-_MOST_EVENTS:]
+            f"{format_time(last[text])[11:]} {text}" + f" (×{counts[text]})" * (counts[text] > 1)
+            for text in sorted(last, key=last.__getitem__)[-_MOST_EVENTS:]
         ]
 
     # Submitting

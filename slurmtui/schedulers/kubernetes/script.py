@@ -12,7 +12,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 from slurmtui.schedulers import sbatch_options
-from slurmtui.schedulers.batch_script import activations, as_word
+from slurmtui.schedulers.batch_script import activations, as_word, task_line
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
 
@@ -50,7 +50,7 @@ def render(spec: JobSpec, share: Share | None) -> bytes:
     ]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
-        lines.append(f"task=$(({TASK_ID} + {share.first}))" if share and share.first else f"task=${TASK_ID}")
+        lines.append(task_line(TASK_ID, share))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
             lines.append(f"set -- {' '.join(map(as_word, values))}")

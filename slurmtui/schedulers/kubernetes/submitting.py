@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, NameTaken, SlurmtuiError, Unreachable, UsageError
+from slurmtui.model.pool import names_a_pool
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.text import counted, decode
 from slurmtui.schedulers.kubernetes import manifest
@@ -68,7 +69,8 @@ class Submitter:
         if any(_is_ours(job, name, submission) for job in existing):
             return receipt
         namesakes = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
-        if namesakes and not submission.is_rerun:
+        # A pool finds its workers by the name that they share.
+        if namesakes and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
             if not remove:
                 raise self._taken(title, namesakes)
             await self._try_out(body)

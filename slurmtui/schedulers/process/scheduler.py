@@ -30,6 +30,7 @@ _JUST_FINISHED = 300
 
 class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
     verbs = frozenset({Verb.CANCEL})
+    first_index = 0
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -56,7 +57,7 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         header = sbatch_options.header(spec, share)
-        return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share.first if share else 0)
+        return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
     async def offer(self) -> Offer:
         return Offer()

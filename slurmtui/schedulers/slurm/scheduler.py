@@ -41,6 +41,7 @@ _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     verbs = frozenset(Verb)
+    first_index = 0
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -96,9 +97,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
-        return batch_script(
-            spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share.first if share else 0
-        )
+        return batch_script(spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
 
     async def offer(self) -> Offer:
         if self._offer is None:

@@ -118,5 +118,8 @@ async def see_start(
 
 def _scheduler(cluster: Cluster) -> Enterable:
     if not isinstance(cluster.scheduler, Enterable):
-        raise ActionFailed(f"The scheduler of {cluster.name} offers no way into a job")
+        raise ActionFailed(
+            f"slurmtui has no way into a job on {cluster.name}",
+            hint="If the site allows it, ssh to the node that `info` names.",
+        )
     return cluster.scheduler

@@ -10,7 +10,7 @@ from slurmtui.remote.attached import Attached, Signpost, attach
 from slurmtui.remote.command import Command, to_last_words
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
-from slurmtui.schedulers.inside import Allocates
+from slurmtui.schedulers.inside import Allocates, Enterable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.inside import console
 from slurmtui.services.inside.place import Place, see_start
@@ -42,8 +42,10 @@ def allocator(cluster: Cluster) -> Allocates:
     cluster.refuse_if_read_only()
     if not isinstance(cluster.scheduler, Allocates):
         raise ActionFailed(
-            f"The scheduler of {cluster.name} has no interactive jobs",
-            hint="Open a shell in a running job instead, or use ssh.",
+            f"slurmtui starts no interactive jobs on {cluster.name}",
+            hint="Open a shell in a running job instead, or use ssh."
+            if isinstance(cluster.scheduler, Enterable)
+            else "Log in with ssh, and use the scheduler's own command.",
         )
     return cluster.scheduler
 

@@ -31,6 +31,8 @@ class Located(Struct, frozen=True):
     """Further files that are as likely."""
     changed_since: bool = False
     """It was written to after the job had ended, so perhaps by another job."""
+    is_relayed: bool = False
+    """Its path is on no machine, and so of no use to the person."""
 
 
 async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> Located:
@@ -97,7 +99,7 @@ async def _relayed(cluster: Cluster, job: Job) -> Located:
     """It belongs to this job alone, so one that waits to run again shows its earlier runs."""
     (log,) = await cluster.scheduler.locate_log(job)
     if not is_task_group(job.id) and not await _is_missing(cluster, log.path):
-        return Located(log.path)
+        return Located(log.path, is_relayed=True)
     _require_a_start(job)
     if job.active:
         raise NotFound(f"{job.ref} has no output yet")

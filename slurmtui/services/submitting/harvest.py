@@ -78,7 +78,7 @@ class Harvester:
         if isinstance(target, Target) and run.is_of(target.records[0]):
             return target.records
         # The scheduler has forgotten it, but its files are still there.
-        job_ids = [f"{run.job_id}_{index}" for index in range(run.share.count)] if run.share else [run.job_id]
+        job_ids = [f"{run.job_id}_{index}" for index in run.share.indexes] if run.share else [run.job_id]
         return [Job(cluster=self._cluster.name, id=each, name="", state=State.UNKNOWN) for each in job_ids]
 
     async def _pull(self, tasks: Sequence[_Task], *, shared: bool, overwrite: bool) -> TransferReport:

@@ -172,7 +172,10 @@ async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequen
             raise UsageError(
                 f"{cluster.name} allows only {counted(size, 'task')} in an array", hint="Use fewer values."
             )
-    return deal(spec.sweep, largest)
+    return [
+        [replace(share, first_index=cluster.scheduler.first_index) for share in shares]
+        for cluster, shares in zip(clusters, deal(spec.sweep, largest), strict=True)
+    ]
 
 
 async def _common(cluster: Cluster, request: Request) -> Submission:

@@ -178,7 +178,7 @@ class AddCluster(Dialog[str]):
             if not self._confirming:
                 self._setup.value = ""
                 self.add_class("confirming")
-                self.set_focus(self._setup if trial.not_found else self._cluster_name)
+                self.set_focus(self._setup if trial.found_none else self._cluster_name)
         return self._say(*self._findings(trial))
 
     async def _trial_of(self, host: str | None) -> Trial:
@@ -211,19 +211,19 @@ class AddCluster(Dialog[str]):
         gap = [Content()] if parts else []
         if error := self._checks[-1].error:
             return [*parts, *gap, error_text(error)]
-        if not trial.not_found:
+        if not trial.found_none:
             path = keep_end(str(self._workspace.config_path), _ROOM_FOR_PATH)
             return [*parts, *gap, line(f"It will be saved in {path}", "muted")]
-        missing = " or ".join(name.capitalize() for name in trial.not_found)
         # What a mistaken setup line printed is the best clue to it.
         last_words = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
         return [
             *parts,
             *gap,
-            line(f"{missing} was not found.", "warning", bold=True),
+            line("No scheduler was found.", "warning", bold=True),
             *(line(words, "muted") for words in last_words if words),
             paragraph(
-                "If a command loads it, type that under Setup and test again.\n"
+                "If a command loads one, type that under Setup and test again.\n"
+                "Kubernetes is not looked for: choose it under Scheduler.\n"
                 "Saved as it is, jobs will run directly on that machine."
             ),
         ]

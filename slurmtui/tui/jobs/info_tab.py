@@ -1,6 +1,7 @@
 """Why the job waits or failed, and all that is known of it, in as many columns as fit."""
 
 import time
+from collections.abc import Sequence
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.segment import Segment
@@ -16,7 +17,7 @@ from slurmtui.model.text import printable
 from slurmtui.services.explaining import Explainer
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import Tone
-from slurmtui.tui.widgets.lines import LineView
+from slurmtui.tui.widgets.lines import LineView, wrapped
 
 _LABEL_WIDTH = 15
 _COLUMN_WIDTH = 38
@@ -38,6 +39,7 @@ class InfoTab(LineView):
         self._asked_about: object = None
         self._asked_at = 0.0
         self._why: list[tuple[str, Tone]] = []
+        self._events: Sequence[str] = ()
         self._table: list[list[tuple[str, str, Tone]]] = []
 
     @property
@@ -61,6 +63,7 @@ class InfoTab(LineView):
         self._subject, changed, self._job = subject, job != self._job, job
         if about != self._asked_about:
             self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
+            self._events = ()
             self.reload()
         elif is_stale:
             self.reload()
@@ -88,6 +91,7 @@ class InfoTab(LineView):
         if job.doomed:
             cure = found.cure.wording("this job") if found.cure else "Submit it again with other options"
             lines.append((f"{self._cure_key}: {cure}", "accent"))
+        self._events = found.events
         return self._show(lines)
 
     def _show(self, why: list[tuple[str, Tone]]) -> None:
@@ -96,13 +100,10 @@ class InfoTab(LineView):
 
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width - 1
-        self._table = [
-            [("Why" * (not index and not part), piece, tone)]
-            for index, (text, tone) in enumerate(self._why)
-            for part, piece in enumerate(chop_cells(printable(text), max(10, width - _LABEL_WIDTH)))
-        ]
+        self._table = _paragraphs("Why", self._why, width)
         for row in _lay_out(self._job, width) if self._job else ():
             self._table.append([(label, value, "plain") for label, value in row])
+        self._table += _paragraphs("Events", [(event, "plain") for event in self._events], width)
         self.virtual_size = Size(0, len(self._table))
         self.refresh()
 
@@ -117,6 +118,16 @@ class InfoTab(LineView):
                 Segment(value, self.tone(tone)),
             ]
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+
+
+def _paragraphs(
+    label: str, texts: Sequence[tuple[str, Tone]], width: int
+) -> list[list[tuple[str, str, Tone]]]:
+    return [
+        [(label * (not index and not part), piece, tone)]
+        for index, (text, tone) in enumerate(texts)
+        for part, piece in enumerate(wrapped(printable(text), max(10, width - _LABEL_WIDTH)))
+    ]
 
 
 def _lay_out(job: Job, width: int) -> list[list[tuple[str, str]]]:

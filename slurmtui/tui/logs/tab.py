@@ -71,11 +71,13 @@ class LogTab(LogLines):
             else "",
             self._busy_with or self._progress(live),
         ]
-        return file.path.removeprefix(f"{live.job.workdir}/"), " · ".join(filter(None, words))
+        name = live.job.ref if file.is_relayed else file.path.removeprefix(f"{live.job.workdir}/")
+        return name, " · ".join(filter(None, words))
 
     @property
     def path(self) -> str | None:
-        return self.live.file.path if self.live and self.live.file else None
+        file = self.live.file if self.live else None
+        return file.path if file and not file.is_relayed else None
 
     def show_job(self, subject: Subject | None) -> None:
         self._subject = subject
@@ -137,6 +139,9 @@ class LogTab(LogLines):
     def action_copy_log_path(self) -> None:
         if self.path:
             self._copy(printable(self.path), self.path)
+        elif self.live and self.live.file:
+            command = f"slurmtui logs {self.live.job.ref}"
+            self._copy(printable(command), f"`{command}`, as this log is no file")
 
     def action_save_log(self) -> None:
         if self.live and self.window:
@@ -230,7 +235,7 @@ class LogTab(LogLines):
         if await self._find(ERRORS, None, last=True):
             return
         other = await locate(live.cluster, live.job, stderr=not live.stderr)
-        if other.path != self.path:
+        if other.path != self.path and not other.is_relayed:
             whole = range((await live.cluster.files.stat(other.path)).size)
             if (found := await self._scan(live, other.path, ERRORS, whole, last=True)) is not None:
                 self._open(stderr=not live.stderr, file=other)

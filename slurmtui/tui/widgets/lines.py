@@ -85,7 +85,7 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def placeholder_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
-        lines = _wrapped(self.placeholder, max(10, width - 4))
+        lines = wrapped(self.placeholder, max(10, width - 4))
         text = f"  {lines[y - 1]}" if 0 < y <= len(lines) else ""
         return Strip([Segment(text, self.tone("muted"))]).adjust_cell_length(width, self.tone("plain"))
 
@@ -134,5 +134,5 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
 
 @lru_cache(maxsize=16)
-def _wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int) -> list[str]:
     return [line.plain for line in Text(printable_lines(text)).wrap(_CONSOLE, width)]
