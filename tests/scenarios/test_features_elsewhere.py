@@ -52,7 +52,7 @@ async def test_a_sweep_from_python_is_announced_explained_ranked_and_completed(e
     ranking = laptop.run("metrics", ref, "--rank", "loss").stdout.splitlines()[1:]
     assert [row.split()[1:3] for row in ranking] == [["n=1", "0.1"], ["n=2", "0.2"]]
     assert laptop.run("usage", f"far:{info.tasks[0].id}").stdout.startswith("Time")
-    typed = {"_SLURMTUI_COMPLETE": "bash_complete", "TYPED": f"slurmtui --config {laptop.config} logs far:"}
+    typed = {"_SLURMTUI_COMPLETE": "bash_complete", "TYPED": f"slurmtui --config {laptop.config} logs f"}
     assert f"plain,{ref}" in laptop.run(env=typed).stdout.split()
     assert "✓ files" in laptop.run("doctor").stdout
     assert "nodes are not listed" in laptop.run("nodes").stderr
@@ -94,11 +94,12 @@ async def test_the_cluster_is_added_in_the_app(scheduler, offline_laptop, reques
         for name, value in cell.environment.items():
             monkeypatch.setenv(name, value)
     # The other schedulers' commands are installed here too.
-    for name in ("sbatch", "squeue", *["qstat"] * (scheduler == "kubernetes")):
+    for name in ("squeue", *["qstat"] * (scheduler == "kubernetes")):
         offline_laptop.file(name, "#!/bin/sh\nexit 127\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(offline_laptop.folder), prepend=":")
-    async with offline_laptop.configure().app((80, 24)) as user:
-        await user.see("Welcome")
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        await user.press("A")
+        await user.see("Add a cluster")
         await user.type("this")
         await user.press("enter")
         if scheduler == "kubernetes":
@@ -109,4 +110,4 @@ async def test_the_cluster_is_added_in_the_app(scheduler, offline_laptop, reques
         )
         await user.press("enter")
         await user.see("● local")
-    assert tomllib.loads(offline_laptop.config.read_text())["clusters"] == {"local": {"scheduler": scheduler}}
+    assert tomllib.loads(offline_laptop.config.read_text())["clusters"]["local"] == {"scheduler": scheduler}

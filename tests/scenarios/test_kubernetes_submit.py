@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 import pytest
 
 from slurmtui.errors import Uncertain
+from slurmtui.schedulers.containers import RELAYED_LOGS
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
 from slurmtui.services.submit import SubmitRequest
 from slurmtui.services.submitting.planning import plan
@@ -46,7 +47,7 @@ def manifest_file(team, word, then="true", image=None):
 
 
 def test_a_manifest_goes_in_as_it_is_and_replaces_only_when_told(team):
-    team.configure(files=False)
+    team.configure(files=False, labels={"owner": "kim"}, selector="owner=kim")
     laptop = team.laptop
     assert team.submit(manifest_file(team, "first", "sleep 600")) == "k:hello"
     team.until_log("k:hello", "first")
@@ -196,15 +197,16 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
         await submit(user)
         await user.see("Submitted k:train-")
         await user.see("run 1")
+        assert RELAYED_LOGS not in user.screen
         await submit(user)
         await user.see("Replace the job?", 'already has a job named "train"')
         await user.press("y")
         await user.see("run 2")
         await user.see_row("train", "Cancelled")
         await user.press("i")
-        await user.see("Started: Started container")
+        await user.see("Events", "Started: Started container")
         await user.press("escape", "f")
-        await user.see("/data", "runs")
+        await user.see("k:/ › data", "runs")
         await user.press("1", "H")
         await user.see("starts from the beginning")
         await user.press("y")

@@ -16,7 +16,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job import State
 from slurmtui.model.job_id import natural_order
-from slurmtui.model.spec import Environment, JobSpec
+from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.submission import Submission, mend_script
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.remote.files.mapped import moved
@@ -35,10 +35,10 @@ def as_the_kubelet_expands(text):
     return re.sub(r"\$\$|\$\([^)]*\)", lambda found: "$" if found[0] == "$$" else "EXPANDED", text)
 
 
-def submitted(spec, share=None, options=()):
+def submitted(spec, share=None, options=(), **settings):
     text = mend_script(script.render(spec, share), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
-    request, config = Request(submission), ClusterConfig(image="busybox")
+    request, config = Request(submission), ClusterConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)
     manifest.apply_request(job, request, config)
     return job
@@ -157,6 +157,23 @@ def test_a_path_is_moved_by_the_deepest_volume(path, stored):
 def test_a_wrong_option_is_refused_by_name(option):
     with pytest.raises(UsageError, match=option.partition("=")[0]):
         submitted(JobSpec(command="true"), options=(option,))
+
+
+def test_gpus_have_the_sites_names_and_each_excluded_node_is_named():
+    resources = Resources(gpus=2, gpu_type="mi300", exclude=("big", "gpu-[08-09,11]-b"))
+    spec = JobSpec(name="n", command="true", resources=resources)
+    pod = submitted(spec, gpu_resource="amd.com/gpu", gpu_type_label="card")["spec"]["template"]["spec"]
+    assert pod["containers"][0]["resources"]["limits"] == {"amd.com/gpu": "2"}
+    assert pod["nodeSelector"] == {"card": "mi300"}
+    (term,) = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][
+        "nodeSelectorTerms"
+    ]
+    assert [each["values"] for each in term["matchFields"]] == [
+        ["big"],
+        ["gpu-08-b"],
+        ["gpu-09-b"],
+        ["gpu-11-b"],
+    ]
 
 
 def test_a_wrong_key_is_named_and_a_secret_is_not_repeated(tmp_path):

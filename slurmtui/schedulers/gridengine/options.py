@@ -13,6 +13,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.model.text import decode
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.facts import Names
+from slurmtui.schedulers.node_names import each_node
 
 Option = tuple[str, ...]
 """Its name, then its values."""
@@ -100,7 +101,7 @@ def for_resources(wanted: Resources, name: str | None, names: Names, slots: int 
         # Grid Engine counts memory for each slot.
         names.memory: wanted.memory and f"{-(-wanted.memory // (slots << 20))}M",
         names.gpu: wanted.gpus or (1 if wanted.gpu_type and wanted.gpus is None else None),
-        "h": wanted.exclude and f"!({'|'.join(_hosts(wanted.exclude))})",
+        "h": wanted.exclude and f"!({'|'.join(each_node(wanted.exclude))})",
     }
     simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
     unmet = {
@@ -174,17 +175,3 @@ def _split(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:
         raise UsageError(f"{text} has an unmatched quote", hint="Write it as you would for qsub.") from None
-
-
-def _hosts(patterns: Sequence[str]) -> list[str]:
-    """`gpu-[07-09]` is three nodes here as on Slurm. To Grid Engine it would be a set of characters."""
-    hosts: list[str] = []
-    for pattern in patterns:
-        if not (found := re.fullmatch(r"(.*?)\[([0-9]{1,4}(?:[-,][0-9]{1,4})*)\](.*)", pattern)):
-            hosts += pattern.split(",")
-            continue
-        for part in found[2].split(","):
-            ends = part.split("-")
-            numbers = range(int(ends[0]), int(ends[-1]) + 1)
-            hosts += _hosts([f"{found[1]}{number:0{len(ends[0])}}{found[3]}" for number in numbers])
-    return hosts

@@ -18,6 +18,7 @@ from slurmtui.errors import UsageError
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode
 from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers.node_names import each_node
 from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
 
 _HONOURED = frozenset(
@@ -47,7 +48,7 @@ class Request:
         self.name = options.get("--job-name")
         self.image = options.get("--image")
         self.held = "--hold" in options
-        self.exclude = [node for node in options.get("--exclude", "").split(",") if node]
+        self.exclude = each_node([options.get("--exclude", "")])
         self.time_limit = time_limit(options.get("--time", "0"))
         ranges, self.max_running = array_tasks(options.get("--array"))
         self.tasks = sorted({number for each in ranges for number in each})

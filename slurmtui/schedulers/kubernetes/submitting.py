@@ -42,7 +42,7 @@ class Submitter:
 
     async def manifest(self, submission: Submission) -> bytes:
         built = await self._build(submission)
-        if not is_script(submission) and built.request.is_empty:
+        if not is_script(submission) and built.request.is_empty and not self._config.labels:
             return submission.script
         return "---\n".join(map(to_yaml, [*built.others, built.job])).encode()
 
@@ -135,6 +135,9 @@ class Submitter:
             if not request.is_empty:
                 manifest.apply_request(job, request, self._config)
             manifest.give_name(job, submission, request)
+            if labels := self._config.labels:
+                # Without them, `selector` would hide the Job from the person who submitted it.
+                job["metadata"]["labels"] = labels | job["metadata"].get("labels", {})
         except (KeyError, IndexError, TypeError, AttributeError):
             raise UsageError(
                 f"The Job in {submission.file_name} is not complete",

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job import State
 from slurmtui.model.spec import JobSpec, Resources
@@ -159,6 +160,14 @@ def test_a_header_reads_back_as_what_was_asked(text, cpus, seconds):
     assert options.asked_for(submission(script=script), Names()) == wanted
     name = options.last(options.directives(script), "-N")
     assert name.isascii() and not name[0].isdigit() and not set(name) & set(" /:@\\*?")
+
+
+def test_resources_have_the_sites_names():
+    names = Names.of(
+        ClusterConfig(gpu_resource="card", memory_resource="mem_free", parallel_environment="mpi")
+    )
+    spec = JobSpec(name="n", resources=Resources(cpus=2, gpus=1, memory=2 << 30))
+    assert {"#$ -pe mpi 2", "#$ -l mem_free=1024M", "#$ -l card=1"} <= set(options.header(spec, None, names))
 
 
 @given(st.sets(st.integers(1, 60), min_size=1))
