@@ -52,7 +52,11 @@ async def test_a_sweep_from_python_is_announced_explained_ranked_and_completed(e
     ranking = laptop.run("metrics", ref, "--rank", "loss").stdout.splitlines()[1:]
     assert [row.split()[1:3] for row in ranking] == [["n=1", "0.1"], ["n=2", "0.2"]]
     assert laptop.run("usage", f"far:{info.tasks[0].id}").stdout.startswith("Time")
-    typed = {"_SLURMTUI_COMPLETE": "bash_complete", "TYPED": f"slurmtui --config {laptop.config} logs f"}
+    typed = {
+        "_SLURMTUI_COMPLETE": "bash_complete",
+        "LAST_PART": "f",
+        "TYPED": f"slurmtui --config {laptop.config} logs f",
+    }
     assert f"plain,{ref}" in laptop.run(env=typed).stdout.split()
     assert "✓ files" in laptop.run("doctor").stdout
     assert "nodes are not listed" in laptop.run("nodes").stderr
