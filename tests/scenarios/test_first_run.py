@@ -133,7 +133,7 @@ async def test_a_cluster_is_added_later_and_comments_stay(newcomer):
         await user.see("already a cluster named Alpha")
         await user.press("ctrl+u")
         await user.type("box")
-        await user.press("down", "right", "enter")
+        await user.press("down", "left", "enter")
         await user.see("✓ plain processes", "Enter Save")
         await user.press("enter")
         await user.see("● alpha ● box")

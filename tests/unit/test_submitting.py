@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from slurmtui.config.job_file import parse_job
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job, State
+from slurmtui.model.run import Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share, Sweep, deal
@@ -59,11 +60,15 @@ def test_random_parameters_are_drawn_together_and_alike_each_time():
 
 
 @pytest.mark.parametrize("task", [0, 1, 37, 99])
-def test_the_script_and_the_grid_agree_on_a_tasks_values(task):
+@pytest.mark.parametrize("first_index", [0, 1])
+def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
     spec = parsed(DRAWN)
-    share = Share(task // 10 * 10, 10)
+    share = Share(task // 10 * 10, 10, first_index=first_index)
+    index = share.indexes[task % 10]
     script = batch_script(spec, [], "JOB", "TASK", share)
-    printed = subprocess.run(["bash"], input=b"TASK=%d\n" % (task % 10) + script, capture_output=True).stdout
+    printed = subprocess.run(["bash"], input=b"TASK=%d\n" % index + script, capture_output=True).stdout
+    run = Run(job_id="7", submitted_at=0, workdir="/", share=share)
+    assert run.task_of(Job(cluster="c", id=f"7_{index}", name="n", state=State.RUNNING)) == task
     values = dict(spec.sweep.values_of(task))
     assert printed.decode().split() == [values["lr"], values["opt"], values["n"]]
 
