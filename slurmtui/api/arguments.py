@@ -9,7 +9,7 @@ from typing import Any
 
 from slurmtui.api.records import RemoteScript, ScriptText
 from slurmtui.config.job_file import JOB_FILE_VERSION, parse_job
-from slurmtui.config.load import _checked_cluster, find_config, load_config
+from slurmtui.config.load import checked_cluster, find_config, load_config
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Config
 from slurmtui.config.toml_file import refuse_newer, to_schema, wrong_key
@@ -41,7 +41,7 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
     config = to_schema(_IN_CODE, {"clusters": _as_toml(_IN_CODE, "clusters", clusters, float)}, Config)
     if not config.clusters:
         raise wrong_key(_IN_CODE, "clusters", "is empty", 'Describe one: {"alpha": {"host": "me@alpha"}}.')
-    checked = {name: _checked_cluster(_IN_CODE, name, each) for name, each in config.clusters.items()}
+    checked = {name: checked_cluster(_IN_CODE, name, each) for name, each in config.clusters.items()}
     return Config(clusters=checked, download_dir=str(local_path(config.download_dir))), _IN_CODE
 
 

@@ -10,9 +10,9 @@ from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Question
 from slurmtui.api.reporting import remark
-from slurmtui.errors import NotFound, UsageError
+from slurmtui.errors import UsageError
 from slurmtui.model.suggest import suggest
-from slurmtui.services.jobs import find_job, split_reference
+from slurmtui.services.jobs import all_found, find_job, split_reference
 from slurmtui.services.tracked import Tracked, Tracker
 from slurmtui.services.workspace import Workspace
 
@@ -92,12 +92,8 @@ class AsyncClient:
                 name = self.clusters[0] if only_one else (await find_job(self._workspace, ref)).cluster.name
                 trackers.add(self._trackers[name])
             (tracker,) = trackers
-            job_ids = []
-            for answer in await tracker.look([job_id for _, job_id in named]):
-                if isinstance(answer, NotFound):
-                    raise answer
-                job_ids.append(answer.job_id)
-            return Tracked(tracker, list(dict.fromkeys(job_ids)))
+            found = all_found(await tracker.look([job_id for _, job_id in named]))
+            return Tracked(tracker, list(dict.fromkeys(each.job_id for each in found)))
 
         return AsyncJob(await self._lifetime.run(work), self._lifetime)
 

@@ -2,11 +2,8 @@
 
 import asyncio
 import codecs
-import os
-import posixpath
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from pathlib import Path
 from typing import Any, TypeVar
 
 from slurmtui.api.arguments import LocalPath, checked_lines, checked_timeout, text_of
@@ -152,8 +149,7 @@ class AsyncJob:
         sources = [text_of("A path to download", path) for path in paths]
         folder = None if to is None else local_path(text_of("to", to))
         done = await self._lifetime.run(lambda: self._tracked.download(sources, folder, overwrite=overwrite))
-        places = (Path(done.report.destination, posixpath.basename(source)) for source in done.sources)
-        arrived = await asyncio.to_thread(lambda: [place for place in places if os.path.exists(place)])
+        arrived = await asyncio.to_thread(done.arrived)
         return downloaded(done.report, arrived, "Pass overwrite=True to replace the files that were kept.")
 
     async def pull(self, *, timeout: float | None = None) -> Downloaded:

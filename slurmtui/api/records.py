@@ -58,6 +58,7 @@ class JobInfo:
     stderr: str | None
     parameters: Mapping[str, str] | None = field(hash=False)
     facts: tuple[str, ...]
+    events: tuple[str, ...]
     estimated_start: datetime | None
     queue_position: int | None
     causes: Mapping[str, tuple[int, ...]] = field(hash=False)

@@ -28,6 +28,7 @@ def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None
     fields |= {
         "state": job.state,
         "facts": why.facts,
+        "events": why.events,
         "causes": {cause.words: cause.tasks for cause in why.causes},
         "tasks": tuple(map(job_info, tasks)),
     }

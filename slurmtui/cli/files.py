@@ -1,9 +1,7 @@
 """Commands on a job's working directory."""
 
 import gc
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -70,20 +68,15 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
     """
     _pause_collecting()
-    import posixpath
 
     from slurmtui.config.paths import local_path
-    from slurmtui.services.files import path_in_workdir
     from slurmtui.services.transfers.download import Download
-    from slurmtui.services.transfers.globs import expand_remote
-    from slurmtui.services.transfers.locating import locate_job
+    from slurmtui.services.transfers.locating import locate_job, locate_sources
     from slurmtui.services.transfers.requests import job_folder
 
     async def work(workspace: "Workspace") -> Download:
         cluster, summary = await locate_job(workspace, job)
-        sources = []
-        for path in paths or ["."]:
-            sources += await expand_remote(cluster, path_in_workdir(cluster, summary, path), summary.workdir)
+        sources = await locate_sources(cluster, summary, paths)
         folder = (
             local_path(output)
             if output
@@ -92,9 +85,8 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
         return await _see_through(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 
     download = run(work)
-    for source in download.sources:
-        if os.path.exists(arrived := Path(download.report.destination, posixpath.basename(source))):
-            print_path(arrived)
+    for path in download.arrived():
+        print_path(path)
     _conclude(download.report)
 
 

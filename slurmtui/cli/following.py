@@ -13,7 +13,7 @@ from slurmtui.model.text import first_few, printable
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.jobs import Target, all_found, describe_each
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.submitting.sending import Sending
 from slurmtui.services.transfers.queue import KeptPull, keep_pull
@@ -65,10 +65,7 @@ class Follower:
         )
 
     async def _waiter(self, cluster: Cluster, job_ids: list[str]) -> Waiter:
-        targets = await describe_each(cluster, job_ids)
-        if missing := next((each for each in targets if isinstance(each, NotFound)), None):
-            raise missing
-        return Waiter([each for each in targets if isinstance(each, Target)], interrupt_bar)
+        return Waiter(all_found(await describe_each(cluster, job_ids)), interrupt_bar)
 
     async def _harvest(self, cluster: Cluster, order: Order, waiter: Waiter) -> None:
         from slurmtui.services.submitting.harvest import Harvester

@@ -2,13 +2,16 @@
 
 import json
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.text import printable, printable_lines
+from slurmtui.model.units import format_time
 
 
 def print_data(line: str) -> None:
@@ -36,6 +39,13 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def remark(text: str) -> None:
     click.echo(printable_lines(text), err=True)
+
+
+def log(text: str) -> None:
+    """For a command that runs unattended, which a full disk or a closed pipe under its log must not stop."""
+    stamp = f"{format_time(time.time())} "
+    with suppress(OSError):
+        remark(stamp + text.replace("\n", "\n" + " " * len(stamp)))
 
 
 def print_error(error: SlurmtuiError) -> None:

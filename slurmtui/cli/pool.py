@@ -2,14 +2,12 @@
 
 import shlex
 import sys
-import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from slurmtui.cli.invocation import Invocation, cluster_option, run
-from slurmtui.cli.output import remark
+from slurmtui.cli.output import log, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.text import counted
 
@@ -38,16 +36,16 @@ def pool(file: str, retire: bool) -> None:
 
     async def work(workspace: "Workspace") -> None:
         cluster, rules = _cluster(workspace, None if picked else described.cluster), described.rules
-        with open_pool(workspace, cluster, described, _say, retire=retire) as keeper:
+        with open_pool(workspace, cluster, described, log, retire=retire) as keeper:
             aim = "retiring every worker" if retire else f"{rules.min} to {counted(rules.max, 'worker')}"
-            _say(f"Pool {described.name} on {cluster.name}: {aim}, looking every {keeper.interval:g}s")
+            log(f"Pool {described.name} on {cluster.name}: {aim}, looking every {keeper.interval:g}s")
             try:
                 await keeper.run()
             except asyncio.CancelledError:
                 if sys.stderr.isatty():
                     # Past the terminal's ^C.
                     remark("")
-                _say(_left_behind(len(keeper.workers.live), file, cluster.name if picked else None))
+                log(_left_behind(keeper.worker_count, file, cluster.name if picked else None))
                 raise
 
     run(work)
@@ -65,14 +63,9 @@ def _cluster(workspace: "Workspace", named: str | None) -> "Cluster":
     return first
 
 
-def _left_behind(workers: int, file: str, picked: str | None) -> str:
+def _left_behind(workers: int | None, file: str, picked: str | None) -> str:
+    if workers == 0:
+        return "Stopped, with no workers"
     retire = shlex.join(["slurmtui", "pool", *(["-c", picked] if picked else []), file, "--retire"])
     left = counted(workers, "worker") if workers else "any workers"
     return f"Stopped, leaving {left} for the next start to adopt.\nTo retire them: {retire}"
-
-
-def _say(text: str) -> None:
-    stamp = time.strftime("%b %d %H:%M:%S  ")
-    # A full disk or a closed pipe under the log must not cut a round short.
-    with suppress(OSError):
-        remark(stamp + text.replace("\n", "\n" + " " * len(stamp)))

@@ -194,7 +194,7 @@ async def _send(
     if follow:
         return await follower.follow()
     if sending.pulls:
-        remark("Its results are pulled while the app is open, or at its next start.")
+        remark("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
     return 0
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_error, remark
-from slurmtui.errors import UsageError
+from slurmtui.cli.output import log, print_data, print_error, remark
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.units import format_time
 
 if TYPE_CHECKING:
     from slurmtui.model.notice import Notice
@@ -38,22 +39,20 @@ async def _watch(workspace: "Workspace") -> int:
     workspace.require_clusters()
     channels = configured_channels(workspace, own_terminal())
     names = ", ".join(channel.name for channel in channels)
-    _log(f"Notifying by {names}" if names else "Events are only printed: the config names no other channel")
+    log(f"Notifying by {names}" if names else "Events are only printed: the config names no other channel")
     printed = Channel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
-    await Watch(workspace, [*channels, printed], _log, partial(_may_log_in, workspace)).run()
+    await Watch(workspace, [*channels, printed], log, partial(_may_log_in, workspace)).run()
 
 
 async def _print(notice: "Notice") -> None:
-    from slurmtui.model.units import format_time
-
     text = notice.shown_text.replace("\n", "; ")
-    print_data(f"{format_time(notice.time)} {notice.shown_title}{': ' * bool(text)}{text}")
-
-
-def _log(text: str) -> None:
-    from slurmtui.model.units import format_time
-
-    remark(f"{format_time(time.time())} {text}")
+    try:
+        print_data(f"{format_time(notice.time)} {notice.shown_title}{': ' * bool(text)}{text}")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        # A full disk under the log must not stop the other channels.
+        raise ActionFailed(f"stdout cannot be written to: {error.strerror}") from None
 
 
 async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:
@@ -78,7 +77,7 @@ def _in_the_foreground() -> bool:
 
 async def _send_test(workspace: "Workspace") -> int:
     from slurmtui.model.notice import Notice
-    from slurmtui.services.notifying.notifier import configured_channels, deliver, own_terminal
+    from slurmtui.services.notifying.notifier import configured_channels, own_terminal
 
     config, terminal = workspace.config.notifications, own_terminal()
     channels = configured_channels(workspace, terminal)
@@ -92,8 +91,12 @@ async def _send_test(workspace: "Workspace") -> int:
     notice = Notice(event="test", title="Test from slurmtui", text="This channel works.", time=time.time())
     code = 0
     for channel in channels:
-        if failure := await deliver(channel, notice, tries=2):
+        try:
+            await channel.send(notice)
+        except ActionFailed as failure:
+            print_data(f"{channel.name}: failed")
             print_error(failure)
             code = failure.exit_code
-        print_data(f"{channel.name}: {'failed' if failure else 'sent'}")
+        else:
+            print_data(f"{channel.name}: sent")
     return code

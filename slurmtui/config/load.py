@@ -45,7 +45,7 @@ def load_config(path: Path) -> Config:
         notifications=notifications,
         download_dir=str(local_path(config.download_dir, path.parent)),
         keys=_checked_keys(path, config.keys),
-        clusters={name: _checked_cluster(path, name, cluster) for name, cluster in config.clusters.items()},
+        clusters={name: checked_cluster(path, name, cluster) for name, cluster in config.clusters.items()},
     )
 
 
@@ -70,7 +70,7 @@ def _checked_keys(path: Path, chosen: dict[str, str]) -> dict[str, str]:
     return keys
 
 
-def _checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:
+def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:
     key = f"clusters.{name}"
     if not is_cluster_name(name):
         raise wrong_key(path, key, "not a usable name", "Use letters, digits, dots, dashes and underscores.")

@@ -19,7 +19,7 @@ _KINDS = {
     "failed": "✗",
     "from pools": "!",
     "near the time limit": "!",
-    "cancelled": "-",
+    "cancelled": "⊘",
     "completed": "✓",
     "ended": "?",
     "made progress": "●",

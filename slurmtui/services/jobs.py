@@ -102,6 +102,12 @@ async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target
     return answers
 
 
+def all_found(answers: Sequence[Target | NotFound]) -> list[Target]:
+    if missing := next((each for each in answers if isinstance(each, NotFound)), None):
+        raise missing
+    return [each for each in answers if isinstance(each, Target)]
+
+
 async def _described(cluster: Cluster, job_ids: Sequence[str]) -> Listing:
     began = time.time()
     try:

@@ -14,15 +14,14 @@ from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.actions import act, refuse_if_unable
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.files import path_in_workdir
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs import Target, all_found
 from slurmtui.services.rounds import Interest
 from slurmtui.services.submitting.code import scan_code
 from slurmtui.services.submitting.harvest import Harvester
 from slurmtui.services.submitting.planning import Request, check_script, plan
 from slurmtui.services.submitting.sending import Sending
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.globs import expand_remote
+from slurmtui.services.transfers.locating import locate_sources
 from slurmtui.services.transfers.queue import KeptPull, keep_pull
 from slurmtui.services.transfers.requests import job_folder
 from slurmtui.services.transfers.resuming import Resuming
@@ -118,10 +117,7 @@ class Tracked:
             weakref.finalize(self, kept.release)
 
     async def parts(self) -> list[Target]:
-        answers = await self.tracker.look(self.job_ids)
-        if missing := next((each for each in answers if isinstance(each, NotFound)), None):
-            raise missing
-        return [each for each in answers if isinstance(each, Target)]
+        return all_found(await self.tracker.look(self.job_ids))
 
     async def parts_once_reached(self) -> list[Target]:
         pause = 0.0
@@ -147,9 +143,7 @@ class Tracked:
 
     async def download(self, paths: Sequence[str], folder: Path | None, *, overwrite: bool) -> Download:
         cluster, job = self.cluster, (await self.look()).summary
-        sources = []
-        for path in paths or ["."]:
-            sources += await expand_remote(cluster, path_in_workdir(cluster, job, path), job.workdir)
+        sources = await locate_sources(cluster, job, paths)
         into = folder or job_folder(self.tracker.workspace.config.download_dir, cluster.name, job.id)
         resuming = Resuming(
             lambda: Download(cluster, sources, into, overwrite=overwrite), self.tracker.remark

@@ -12,6 +12,8 @@ from slurmtui.store.records import decode_nested, encode_nested
 Result = TypeVar("Result")
 
 OLDEST_NEWS = 7 * 86400
+POOLS = "pools"
+"""In place of a cluster, so that an app tells of a pool whichever clusters it shows."""
 
 _KEPT_FOR = 30 * 86400
 # One that is longer came from a wrong clock.
@@ -25,7 +27,7 @@ Addressed = tuple[str, Notice]
 
 class Entry(NamedTuple):
     cluster: str
-    key: str
+    key: str | None
     notice: Notice
 
 

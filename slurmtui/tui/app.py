@@ -55,7 +55,7 @@ class SlurmtuiApp(TerminalApp):
     * { scrollbar-background: $background; scrollbar-color: $foreground 25%; }
     #title, #hints { background: $panel; }
     #problems { height: auto; max-height: 40%; padding: 0 1; background: $warning 10%; }
-    Toast { padding: 0 1; max-width: 70%; }
+    Toast { padding: 0 1; width: auto; min-width: 60; max-width: 70%; }
     """
 
     def __init__(

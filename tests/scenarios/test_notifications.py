@@ -8,12 +8,13 @@ import select
 import signal
 import sqlite3
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from slurmtui.services.notifying.notifier import send_notice
+from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.store.database import FILE_NAME
+from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
@@ -38,8 +39,11 @@ def submit(laptop, body, *options, cluster="here", workdir=None):
 
 
 def has_begun(laptop):
-    with closing(sqlite3.connect(laptop.state / FILE_NAME)) as opened:
-        return opened.execute("SELECT 1 FROM notice_marks WHERE name = 'since'").fetchone()
+    query = "SELECT 1 FROM notice_marks WHERE name = 'since' AND cluster != ?"
+    # The store may not have been made yet.
+    address = f"{(laptop.state / FILE_NAME).as_uri()}?mode=ro"
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as opened:
+        return opened.execute(query, (POOLS,)).fetchone()
 
 
 async def next_second():
@@ -71,7 +75,7 @@ async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhoo
         await user.see("While slurmtui was closed: 1 failed", f"{SHOWN} ({ref}) failed")
         (text,) = await eventually(lambda: webhook.accepted)
         async with here.workspace() as elsewhere:
-            await send_notice(elsewhere, "Workers keep crashing", "")
+            await send_pool_notice(elsewhere, "Workers keep crashing", "", pytest.fail)
         await user.press("r")
         await user.see("Workers keep crashing")
     assert text.startswith(rf"&lt;!here&gt; [b]\x1b]0;x\x07 ({ref}) failed after 0:0")
@@ -107,6 +111,18 @@ def test_the_terminal_gets_its_notification_and_bell(here, command):
     os.close(ours)
     os.close(theirs)
     assert (bells(), received.count(b"]777;"), received.count(b"\x1b]0;x")) == (1, 1, 0)
+
+
+@pytest.mark.long
+async def test_a_full_disk_under_the_log_of_watch_stops_no_channel(here):
+    notify(here, command=KEEP)
+    with open("/dev/full", "wb") as full, here.start("watch", stdout=full, stderr=full) as process:
+        for count in (1, 2):
+            await eventually(lambda: has_begun(here))
+            await next_second()
+            submit(here, "true")
+            wait_until(lambda count=count: len(kept(here)) == count or process.poll(), 60)
+        assert (process.poll(), here.crashes) == (None, "")
 
 
 @pytest.mark.long
@@ -165,6 +181,8 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
     )
     assert "ValueError: no <data> here" in {each["text"] for each in kept(laptop)}
     assert b"s3cr3t" not in (laptop.state / FILE_NAME).read_bytes()
+    commands = [entry.text for entry in user.app.workspace.command_log.entries]
+    assert commands and "s3cr3t" not in str(commands)
 
 
 @pytest.mark.long

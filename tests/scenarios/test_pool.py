@@ -1,6 +1,5 @@
 """The `pool` command against real Slurm, and on a plain machine."""
 
-import json
 import signal
 import time
 
@@ -8,11 +7,15 @@ import pytest
 
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import Uncertain, UsageError
+from slurmtui.model.pool import is_worker
 from slurmtui.services.pool.keeper import open_pool
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
+from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
 from tests.support.pools import await_rounds, pool_file, running, set_backlog, workers
+from tests.support.site import open_site
 
+# ruff: noqa: F811
 POLITE = {"command": "trap 'exit 0' TERM\nwhile :; do sleep 0.2; done"}
 WAITING = POLITE | {"resources": {"native": ["--begin=now+1hour"]}}
 
@@ -22,16 +25,6 @@ def wrapped(sandbox, laptop, tool, text):
     sandbox.user.write(tools / tool, f"#!/bin/sh\ncd {tools}\n{text}\n", 0o755)
     laptop.configure("alpha", alpha={"setup": f"PATH={tools}:$PATH"})
     return tools
-
-
-def notices(laptop):
-    path = laptop.folder / "notices"
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-def with_notices(laptop):
-    with laptop.config.open("a") as config:
-        config.write('\n[notifications.command]\nrun = \'line=$(cat); printf "%s\\n" "$line" >>notices\'\n')
 
 
 @pytest.mark.long
@@ -148,18 +141,18 @@ async def test_an_uncertain_submit_duplicates_nothing_across_a_restart(sandbox, 
 
 
 @pytest.mark.long
-def test_workers_that_crash_back_off_and_raise_one_notification(sandbox, laptop):
-    with_notices(laptop)
+async def test_workers_that_crash_back_off_and_raise_one_notification(sandbox, laptop, webhook):
+    notify(laptop.configure("alpha"), events=ALL_EVENTS, webhook={"url": webhook.url}, command=KEEP)
     worker = {"command": "date +%s >>starts; echo 'ImportError: no module <rq>' >&2; exit 3"}
     folder = sandbox.folder("crashing")
-    with running(laptop, pool_file(laptop, "crash", worker | {"workdir": str(folder)}, 1)) as pool:
-        pool.see("No worker is added for 16s")
-    (notice,) = notices(laptop)
-    assert (notice["event"], notice["title"]) == (
-        "pool",
-        "The pool crash on alpha has workers that keep crashing",
-    )
-    assert "ImportError: no module <rq>" in notice["text"]
+    async with watching(laptop.workspace()) as watch:
+        with running(laptop, pool_file(laptop, "crash", worker | {"workdir": str(folder)}, 1)) as pool:
+            await watch.until(lambda: "No worker is added for 16s" in pool.said, 90)
+        await watch.polls()
+    title = "The pool crash on alpha has workers that keep crashing"
+    (notice,), (post,) = kept(laptop), webhook.accepted
+    assert (notice["event"], notice["title"], watch.titles) == ("pool", title, [title])
+    assert "ImportError: no module <rq>" in notice["text"] and "no module &lt;rq&gt;" in post
     with running(laptop, laptop.folder / "pool.toml"):
         await_rounds(laptop, 1)
     a, b, c, d = map(int, (folder / "starts").read_text().split())
@@ -195,21 +188,21 @@ async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbo
 
 
 async def test_a_pool_that_is_stuck_or_has_lost_count_tells_the_person(sandbox, laptop):
-    with_notices(laptop)
+    notify(laptop, command=KEEP)
     folder = sandbox.folder("far side")
     pool = load_pool_file(pool_file(laptop, "lost", WAITING | {"workdir": str(folder)}, backlog_on="cluster"))
     async with laptop.workspace() as workspace:
         with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
             for _ in range(12):
                 await keeper.round()
-            await eventually(lambda: notices(laptop))
+            await eventually(lambda: kept(laptop))
             sandbox.user.write(folder / "backlog", "echo 1")
             await keeper.round()
             (job,) = workers(sandbox, "lost")
             sandbox.run("alpha", "scontrol", "update", f"JobId={job}", "JobName=mine")
             with pytest.raises(UsageError, match="is now named mine"):
                 await keeper.run()
-    assert [each["title"].partition("alpha ")[2] for each in notices(laptop)] == ["is stuck", "has stopped"]
+    assert [each["title"].partition("alpha ")[2] for each in kept(laptop)] == ["is stuck", "has stopped"]
     assert workers(sandbox, "lost") == {}
 
 
@@ -250,6 +243,29 @@ def test_a_plain_machine_refuses_a_signal_and_drains_each_worker_once(offline_la
     finally:
         laptop.file("go", "")
     assert sorted(drained.read_text().splitlines()) == ["plain 1", "plain 2"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["gridengine over ssh", "kubernetes"])
+async def test_another_scheduler_s_workers_are_adopted_and_drained(kind, request, tmp_path):
+    async with open_site(kind, request, tmp_path) as site:
+        laptop, go = site.laptop, site.folder / "go"
+        worker = {"command": "until [ -e go ]; do sleep 0.2; done", "workdir": str(site.folder)}
+        drain = 'echo "$SLURMTUI_JOB_ID" >>drained'
+        file = pool_file(laptop, "My_q", worker | site.dialect.defaults, 5, cluster="site", drain=drain)
+        with running(laptop, file) as pool:
+            pool.see("2 running")
+        with running(laptop, file) as pool:
+            pool.see("Adopted 2 workers")
+            set_backlog(laptop, 0)
+            pool.see("2 leaving")
+            jobs = await site.listed()
+            go.touch()
+            pool.see("workers: none")
+            pool.interrupt()
+        assert "Added" not in pool.said and pool.said.endswith("Stopped, with no workers\n")
+        assert sorted((laptop.folder / "drained").read_text().split()) == sorted(jobs)
+        assert [is_worker(job) for job in jobs.values()] == [True, True]
 
 
 @pytest.mark.long

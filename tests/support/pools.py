@@ -3,6 +3,7 @@
 import re
 import signal
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -46,6 +47,8 @@ class Running:
 @contextmanager
 def running(laptop, *arguments, **options):
     log = laptop.folder / f"pool-{next(_runs)}.log"
+    # Tests that were started in the background would pass on their deafness to Ctrl+C.
+    options["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with log.open("wb") as file, laptop.start("pool", *arguments, stderr=file, **options) as process:
         yield Running(process, log)
     assert "Traceback" not in log.read_text(), log.read_text()

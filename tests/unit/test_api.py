@@ -54,6 +54,10 @@ MADE_WITH = {
     "RemoteScript": "(path)",
     "ScriptText": "(text, *, name='job.sh')",
 }
+JOB_INFO = """cluster id name user state native_state reason explanation partition node_list node_count cpus
+gpus submit start end elapsed cpu_time time_limit exit_code signal consumed_energy workdir stdout stderr
+parameters facts events estimated_start queue_position causes tasks"""
+STATES = "PENDING RUNNING SUSPENDED COMPLETED FAILED CANCELLED TIMEOUT OUT_OF_MEMORY UNKNOWN"
 ERRORS = {
     "SlurmtuiError": "Exception",
     **dict.fromkeys(
@@ -104,7 +108,11 @@ def test_errors_are_as_documented_and_cross_processes(name, parent):
 def test_job_info_has_the_fields_of_the_json():
     job = model.Job(cluster="a", id="1", name="n", state=model.State.RUNNING)
     fields = {field.name for field in dataclasses.fields(slurmtui.JobInfo)}
-    assert fields == {*as_json(job), *Explanation().as_json(), "tasks"}
+    assert fields == {*as_json(job), *Explanation().as_json(), "tasks"} == set(JOB_INFO.split())
+
+
+def test_the_states_are_pinned():
+    assert {state.name: state for state in slurmtui.State} == {word: word for word in STATES.split()}
 
 
 def test_importing_loads_nothing_and_the_api_no_textual():

@@ -4,6 +4,8 @@ import asyncio
 import json
 import re
 import socket
+import subprocess
+import sys
 import time
 import traceback
 from email.utils import formatdate
@@ -22,7 +24,7 @@ from slurmtui.model.notice_words import digest, ended
 from slurmtui.services.notifying import webhook as posting
 from slurmtui.services.notifying.channel import TryLater
 from slurmtui.services.notifying.command import run_command, variables
-from slurmtui.services.notifying.notifier import configured_channels, send_notice
+from slurmtui.services.notifying.notifier import configured_channels, send_pool_notice
 from slurmtui.services.notifying.terminal import notification
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
@@ -157,12 +159,12 @@ async def test_a_webhook_that_cannot_be_reached_is_tried_again(webhook):
             assert_is_secret(caught.value)
 
 
-async def test_a_free_standing_notice_goes_to_the_channels_that_want_it(offline_laptop, webhook):
-    file = offline_laptop.file("address", f"{webhook.url}\n")
+async def test_a_pools_notice_goes_to_the_channels_that_want_it(offline_laptop, webhook):
+    file = offline_laptop.file("address", f"\ufeff{webhook.url}\r\n")
     notify(offline_laptop, webhook={"url_file": "address"}, command=KEEP | {"events": ["fail"]})
     webhook.script = [(429, {"Retry-After": "1"}, "")]
     async with offline_laptop.workspace() as workspace:
-        assert await send_notice(workspace, "workers <crash>", "3 times") == []
+        await send_pool_notice(workspace, "workers <crash>", "3 times", pytest.fail)
         (first, *_), (second, path, kind, payload) = webhook.requests
         assert second - first >= 1
         assert (path, kind) == (f"/services/{SECRET}", "application/json")
@@ -223,3 +225,21 @@ async def test_watch_sends_a_test_through_each_channel(offline_laptop, webhook):
     assert "404 no_service" in result.stderr
     assert "s3cr3t" not in result.stderr
     assert [each["event"] for each in kept(offline_laptop)] == ["test"]
+
+
+def test_the_address_is_in_no_output_and_no_file_but_the_config(offline_laptop, webhook):
+    laptop = notify(offline_laptop.configure(here={"scheduler": "process"}), webhook={"url": webhook.url})
+    webhook.script = [(404, {}, f"Cannot POST /services/{SECRET}")]
+    results = [laptop.run("doctor"), laptop.run("watch", "--test", code=1)]
+    # A fault where the address is at hand, with a message that quotes it.
+    fault = (
+        "from slurmtui.services.notifying import webhook\n"
+        "webhook.is_web_address = lambda address: {}[address]\n"
+        "from slurmtui.cli.main import main; main()"
+    )
+    argv = [sys.executable, "-c", fault, "--config", laptop.config, "watch", "--test"]
+    results.append(subprocess.run(argv, capture_output=True, text=True))
+    assert "KeyError" in laptop.crashes and "in _post" in laptop.crashes
+    files = [path for path in laptop.state.rglob("*") if path.is_file()]
+    shown = [each.stdout + each.stderr for each in results] + [str(path.read_bytes()) for path in files]
+    assert [each for each in shown if re.search("s3cr3t|B0CD|T0AB", each)] == []

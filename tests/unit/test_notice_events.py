@@ -1,5 +1,6 @@
 """Which events are told, with the real poller and store behind a scheduler that says what a test wants."""
 
+import asyncio
 import sqlite3
 import time
 
@@ -19,6 +20,7 @@ from slurmtui.remote.command import Result
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services import poller
 from slurmtui.services.notifying import arrays, spotter
+from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.store.database import FILE_NAME, Database
 from slurmtui.store.outbox import Entry, Outbox
 from tests.support.driver import eventually
@@ -273,6 +275,33 @@ async def test_a_burst_is_one_post_and_what_was_refused_outlasts_a_restart(world
     assert lines[-1] == "and 28 more"
 
 
+async def test_a_pool_speaks_for_its_workers_even_on_another_cluster(world):
+    async with world.watch() as watch:
+        for state in ("RUNNING", "FAILED"):
+            for number in range(30):
+                world.a.set(str(number), state, name="pool.rq", elapsed=59, time_limit=60)
+            await watch.polls()
+        async with world.laptop.configure(b={"scheduler": "process"}).workspace() as elsewhere:
+            await send_pool_notice(elsewhere, "crashing", "", pytest.fail)
+        assert await world.all_told(watch) == ["crashing"]
+
+
+async def test_what_a_pool_could_not_send_before_it_stopped_is_sent_once_by_the_next_run(world, webhook):
+    notify(world.laptop, webhook={"url": webhook.url, "events": ["pool"]})
+    webhook.script = [(503, {"Retry-After": "1"}, "")]
+    async with world.workspace() as workspace:
+        sending = asyncio.create_task(send_pool_notice(workspace, "has stopped", "", pytest.fail))
+        await eventually(lambda: webhook.requests)
+        sending.cancel()
+        await asyncio.wait([sending])
+    async with world.watch() as watch:
+        await watch.until(lambda: webhook.accepted)
+        async with world.workspace() as workspace:
+            await send_pool_notice(workspace, "again", "", pytest.fail)
+        await watch.until(lambda: "again" in webhook.accepted)
+    assert webhook.accepted == ["has stopped", "again"]
+
+
 async def test_a_hanging_webhook_and_command_hold_up_no_poll_no_other_channel_and_no_exit(world, webhook):
     waits = "touch began; until [ -e go ]; do sleep 0.05; done; touch finished"
     notify(world.laptop, webhook={"url": webhook.url}, command={"run": waits})
@@ -281,8 +310,8 @@ async def test_a_hanging_webhook_and_command_hold_up_no_poll_no_other_channel_an
         world.a.set("1", "COMPLETED")
         await watch.until(lambda: webhook.requests and (world.laptop.folder / "began").exists())
         assert await world.all_told(watch) == ["train (a:1) completed"]
-        quitting = time.monotonic()
-    assert time.monotonic() - quitting < 3
+    # Had anything waited for them, they would have timed out and been complained of.
+    assert [each for each in watch.remarks if "notification" in each.lower()] == []
     world.laptop.file("go", "")
     webhook.released.set()
     await eventually((world.laptop.folder / "finished").exists)

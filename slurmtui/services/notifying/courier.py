@@ -34,12 +34,20 @@ class Courier:
         self._complaint = ""
 
     async def run(self) -> None:
-        while self.channel.events and not self._closed:
+        while not self._closed:
+            await self.carry_all()
+            await self.wanted.wait()
+
+    async def carry_all(self) -> None:
+        while not self._closed:
             self.wanted.clear()
+            if not self.channel.events:
+                return
             self._trip = asyncio.create_task(self._carry(), name=f"notify by {self.channel.name}")
             # Shielded, or quitting could fall between taking a notice and sending it.
-            pause = await asyncio.shield(self._trip)
-            await (self.wanted.wait() if pause is None else asyncio.sleep(pause))
+            if (pause := await asyncio.shield(self._trip)) is None:
+                return
+            await asyncio.sleep(pause)
 
     async def close(self) -> None:
         self._closed = True

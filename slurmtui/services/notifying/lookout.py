@@ -15,7 +15,7 @@ from slurmtui.services.notifying.news import News
 from slurmtui.services.notifying.spotter import Spotter
 from slurmtui.services.poller import Poller
 from slurmtui.store.memory import identity_of
-from slurmtui.store.outbox import Outbox
+from slurmtui.store.outbox import POOLS, Outbox
 
 _WAIT_FOR_ALL_CLUSTERS = 5
 
@@ -27,7 +27,7 @@ class Lookout:
         self._monitor = monitor
         self._started = started
         self._outbox = Outbox(monitor.workspace.database)
-        self._identities: list[str] = []
+        self._identities = [POOLS]
         self._arrays: list[Arrays] = []
         self._couriers = [Courier(each, self._outbox, self._identities, remark) for each in channels]
         config = monitor.workspace.config.notifications
@@ -38,6 +38,7 @@ class Lookout:
 
     async def run(self) -> None:
         watched = self._monitor.watched
+        await self._outbox.begin(POOLS, self._channels, self._started)
         async with asyncio.TaskGroup() as group:
             first = [await self._spot(*watched.get_nowait(), self._started) for _ in range(watched.qsize())]
             for spotter in first:

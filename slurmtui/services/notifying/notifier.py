@@ -1,4 +1,4 @@
-"""The channels that the config asks for, and sending one notice through them."""
+"""The channels that the config asks for, and sending a pool's notice through them."""
 
 import asyncio
 import os
@@ -10,47 +10,34 @@ from functools import partial
 
 from slurmtui.config.schema import WebhookConfig
 from slurmtui.errors import ActionFailed
-from slurmtui.model.notice import Event, Notice
-from slurmtui.services.notifying.channel import TOAST, Channel, TryLater
+from slurmtui.model.notice import Notice
+from slurmtui.services.notifying.channel import TOAST, Channel
 from slurmtui.services.notifying.command import run_command
+from slurmtui.services.notifying.courier import Courier
 from slurmtui.services.notifying.terminal import notification
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.memory import identity_of
-from slurmtui.store.outbox import Outbox
+from slurmtui.store.outbox import POOLS, Entry, Outbox
 
 Write = Callable[[str], object]
 
-_MOST_TRIES = 5
 
+async def send_pool_notice(
+    workspace: Workspace, title: str, text: str, remark: Callable[[str], None]
+) -> None:
+    """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
 
-async def send_notice(workspace: Workspace, title: str, text: str, event: Event = "pool") -> list[str]:
-    """For a command with no screen. Returns what went wrong, for it to print, and never raises.
-
-    Each call sends. A webhook in trouble can take minutes, so a loop should make a task of it.
+    An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
     """
-    notice = Notice(event=event, title=title, text=text, time=time.time())
-    if workspace.clusters:
-        # An app shows it at its next poll, or its next start.
-        cluster = identity_of(workspace.clusters[0].config)
-        with closing(Outbox(workspace.database)) as outbox:
-            await outbox.add_for(TOAST, [(cluster, notice)])
-    channels = [each for each in configured_channels(workspace, own_terminal()) if event in each.events]
-    failures = await asyncio.gather(*(deliver(channel, notice, _MOST_TRIES) for channel in channels))
-    return [str(failure) for failure in failures if failure]
-
-
-async def deliver(channel: Channel, notice: Notice, tries: int) -> ActionFailed | None:
-    failures = 0
-    while True:
+    channels = configured_channels(workspace, own_terminal())
+    with closing(Outbox(workspace.database)) as outbox:
+        notice = Notice(event="pool", title=title, text=text, time=time.time())
+        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
+        await outbox.add([Entry(POOLS, None, notice)])
+        couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
         try:
-            await channel.send(notice)
-        except ActionFailed as error:
-            failures += 1
-            if failures == tries or not isinstance(error, TryLater):
-                return error
-            await asyncio.sleep(error.pause(failures))
-        else:
-            return None
+            await asyncio.gather(*(courier.carry_all() for courier in couriers))
+        finally:
+            await asyncio.gather(*(courier.close() for courier in couriers))
 
 
 def own_terminal() -> Write | None:

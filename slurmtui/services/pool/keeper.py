@@ -17,7 +17,7 @@ from slurmtui.model.text import counted
 from slurmtui.model.units import format_age
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
-from slurmtui.services.notifying.notifier import send_notice
+from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.pool.memory import PoolMemory, open_memory
@@ -72,6 +72,12 @@ class Keeper:
         self._has_looked = self._has_begun = False
         self._failed_rounds = self._unanswered = 0
 
+    @property
+    def worker_count(self) -> int | None:
+        """None unless the last round saw them all."""
+        is_known = self._has_looked and not self._failed_rounds and not self._memory.kept.tag
+        return len(self.workers.live) if is_known else None
+
     async def run(self) -> None:
         """Stopping it changes no job."""
         try:
@@ -87,7 +93,8 @@ class Keeper:
         finally:
             await self._lease.give_up()
             if self._notices:
-                await asyncio.wait(self._notices, timeout=_TIME_FOR_LAST_NOTICES)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.gather(*self._notices), _TIME_FOR_LAST_NOTICES)
 
     async def round(self) -> float:
         """Returns the seconds until the next. Raises only what needs a person."""
@@ -181,13 +188,9 @@ class Keeper:
             self._alarm(what, f"{why}\n{pause}, and then one at a time.")
 
     def _alarm(self, what: str, text: str) -> None:
-        async def send() -> None:
-            title = f"The pool {self._pool.name} on {self._cluster.name} {what}"
-            for failure in await send_notice(self._workspace, title, text):
-                self._say(failure)
-
+        title = f"The pool {self._pool.name} on {self._cluster.name} {what}"
         # Apart, so that a slow webhook holds up no round.
-        task = asyncio.create_task(send())
+        task = asyncio.create_task(send_pool_notice(self._workspace, title, text, self._say))
         self._notices.add(task)
         task.add_done_callback(self._notices.discard)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,11 @@ class Download(Transfer):
         target = Side(LocalFiles(THIS_MACHINE), os.path.abspath(destination))
         report = TransferReport(destination=destination)
         super().__init__(cluster, cluster.files, self.sources, target, report, overwrite=overwrite)
+
+    def arrived(self) -> list[Path]:
+        """Where each source is now. It reads the disk."""
+        places = (Path(self.report.destination, posixpath.basename(source)) for source in self.sources)
+        return [place for place in places if os.path.exists(place)]
 
     async def _copy_file(self, entry: FileEntry) -> None:
         path = self._target.path(entry.name)

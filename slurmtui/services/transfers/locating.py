@@ -1,9 +1,13 @@
-"""Finds a job for the sake of its working directory alone."""
+"""Finds a job's working directory, and paths in it."""
+
+from collections.abc import Sequence
 
 from slurmtui.model.job import Job, State
 from slurmtui.schedulers.scheduler import FindsFolders
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.files import path_in_workdir
 from slurmtui.services.jobs import find_job
+from slurmtui.services.transfers.globs import expand_remote
 from slurmtui.services.workspace import Workspace
 
 
@@ -20,3 +24,11 @@ async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job
                 )
     target = await find_job(workspace, reference)
     return target.cluster, target.summary
+
+
+async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> list[str]:
+    """Paths or globs in its working directory. With none, that folder itself."""
+    sources = []
+    for path in paths or ["."]:
+        sources += await expand_remote(cluster, path_in_workdir(cluster, job, path), job.workdir)
+    return sources
