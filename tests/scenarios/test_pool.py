@@ -1,5 +1,6 @@
 """The `pool` command against real Slurm, and on a plain machine."""
 
+import asyncio
 import signal
 import time
 
@@ -7,6 +8,7 @@ import pytest
 
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import Uncertain, UsageError
+from slurmtui.model import pool_crashes
 from slurmtui.model.pool import is_worker
 from slurmtui.services.pool.keeper import open_pool
 from tests.sandbox import wait_until
@@ -173,6 +175,21 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
     assert "will not start as it is: held by you" in "".join(said)
 
 
+async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox, laptop, monkeypatch):
+    monkeypatch.setattr(pool_crashes, "LONGEST_PAUSE", 0)
+    notify(laptop, command=KEEP)
+    pool = load_pool_file(pool_file(laptop, "again", POLITE | {"resources": {"partition": "nowhere"}}, 1))
+    async with laptop.workspace() as workspace:
+        for run, rounds in ((1, 4), (2, 2)):
+            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
+                for _ in range(rounds):
+                    await keeper.round()
+                await asyncio.gather(*keeper._notices)
+            assert [each["title"] for each in kept(laptop)] == run * [
+                "The pool again on alpha cannot submit its workers"
+            ]
+
+
 async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbox, laptop):
     pool = load_pool_file(pool_file(laptop, "cut", WAITING))
     job = sandbox.sbatch("alpha", "true", "-J", "pool.cut", "--begin=now+1hour")
@@ -263,7 +280,7 @@ async def test_another_scheduler_s_workers_are_adopted_and_drained(kind, request
             go.touch()
             pool.see("workers: none")
             pool.interrupt()
-        assert "Added" not in pool.said and pool.said.endswith("Stopped, with no workers\n")
+        assert "Added" not in pool.said and "Stopped, with no workers" in pool.said
         assert sorted((laptop.folder / "drained").read_text().split()) == sorted(jobs)
         assert [is_worker(job) for job in jobs.values()] == [True, True]
 

@@ -69,7 +69,7 @@ class Keeper:
         self._notices: set[asyncio.Task[None]] = set()
         self._said: set[object] = set()
         self._status = ""
-        self._has_looked = self._has_begun = False
+        self._has_looked = self._has_begun = self._has_told = False
         self._failed_rounds = self._unanswered = 0
 
     @property
@@ -170,7 +170,7 @@ class Keeper:
         elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
             kept.setbacks.are_over(job, now) for job in self.workers.live
         ):
-            kept.setbacks = Setbacks()
+            kept.setbacks, self._has_told = Setbacks(), False
         for job in self.workers.live:
             if job.held or job.doomed:
                 self._say_once((job.id, "stuck"), f"{job.ref} will not start as it is: {explain(job)}")
@@ -184,7 +184,9 @@ class Keeper:
         self._memory.save()
         pause = f"No worker is added for {format_age(kept.setbacks.pause(self.interval))}"
         self._say(pause)
-        if kept.setbacks.count == ALARM_AT:
+        # Once in each run, since whoever starts it again may believe it mended.
+        if kept.setbacks.count >= ALARM_AT and not self._has_told:
+            self._has_told = True
             self._alarm(what, f"{why}\n{pause}, and then one at a time.")
 
     def _alarm(self, what: str, text: str) -> None:

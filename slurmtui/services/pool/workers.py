@@ -64,6 +64,8 @@ class Workers:
             planned = await plan([self._cluster], Request(spec=pool.worker))
             # Whatever the job calls itself, since it is found by this name.
             made = scheduler.with_resources(planned.parts[0].submission, Resources(), pool.job_name)
+            # Each runs beside its namesakes, which Kubernetes would otherwise want to replace.
+            made = replace(made, is_rerun=True)
             if scheduler.asked_for(made).array:
                 raise UsageError("A pool's worker cannot be an array", hint="Take that option out of it.")
             for notice in planned.notices:
