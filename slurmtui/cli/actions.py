@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.invocation import cluster_option, finish, run, yes_option
 from slurmtui.cli.output import print_data, print_error, remark
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
@@ -22,8 +22,8 @@ _HARMLESS = (Verb.HOLD, Verb.RELEASE)
 
 
 def _on_jobs(function: Callable[..., None]) -> Callable[..., None]:
-    function = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")(function)
-    return cluster_option(click.argument("jobs", nargs=-1, required=True, metavar="JOB...")(function))
+    jobs = click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+    return cluster_option(jobs(yes_option(function)))
 
 
 def _plain_command(verb: Verb, text: str) -> click.Command:
@@ -33,6 +33,12 @@ def _plain_command(verb: Verb, text: str) -> click.Command:
         finish(run(lambda workspace: _change(workspace, Change(verb), jobs, yes=yes)))
 
     return command
+
+
+cancel = _plain_command(Verb.CANCEL, "Cancel jobs.")
+hold = _plain_command(Verb.HOLD, "Keep waiting jobs from starting. On Kubernetes, suspend a Job.")
+release = _plain_command(Verb.RELEASE, "Let held jobs start.")
+requeue = _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start.")
 
 
 @click.command()
@@ -56,9 +62,12 @@ def time_limit(time: str, jobs: tuple[str, ...], yes: bool) -> None:
 @click.command()
 @cluster_option
 @click.argument("job")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@yes_option
 def mend(job: str, yes: bool) -> None:
-    """Change a job that can never start so that it can: lower its time limit, or drop a dead dependency."""
+    """Change a job that can never start so that it can.
+
+    Lowers its time limit to what is allowed, or drops its dependencies if one has failed.
+    """
     from slurmtui.services.explaining import Explainer
     from slurmtui.services.jobs import find_job
 
@@ -81,17 +90,6 @@ def mend(job: str, yes: bool) -> None:
         return await _change(workspace, found.cure, (summary.ref,), yes=yes)
 
     finish(run(work))
-
-
-COMMANDS = (
-    _plain_command(Verb.CANCEL, "Cancel jobs."),
-    _plain_command(Verb.HOLD, "Keep waiting jobs from starting. On Kubernetes, suspend a Job."),
-    _plain_command(Verb.RELEASE, "Let held jobs start."),
-    _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start."),
-    signal,
-    time_limit,
-    mend,
-)
 
 
 async def _change(workspace: "Workspace", change: Change, references: tuple[str, ...], *, yes: bool) -> int:

@@ -50,7 +50,8 @@ complete -F %(complete_func)s %(prog_name)s
         self._word = "" if typed.endswith(" ") or not words else words.pop()
         return words, self._word
 
-    def format_completion(self, item: CompletionItem[str]) -> str:
+    # Quoted, here and below, since click 8.2's class takes no type argument.
+    def format_completion(self, item: "CompletionItem[str]") -> str:
         already_there = self._word.removesuffix(os.environ.get("LAST_PART", ""))
         return f"{item.type},{item.value.removeprefix(already_there)}"
 
@@ -61,7 +62,7 @@ class _Offered(click.types.StringParamType):
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem[str]]:
+    ) -> "list[CompletionItem[str]]":
         import asyncio
 
         from slurmtui.cli.prompts import TerminalPrompter
@@ -95,7 +96,7 @@ async def _jobs(workspace: "Workspace", typed: str) -> _Offers:
 class _Files(click.types.StringParamType):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem[str]]:
+    ) -> "list[CompletionItem[str]]":
         return [CompletionItem(incomplete, type="file")]
 
 
@@ -117,7 +118,15 @@ def offer_completions(command: click.Command) -> None:
 @click.argument("shell", type=click.Choice(("bash", "zsh", "fish"), case_sensitive=False))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that makes Tab complete commands, clusters and jobs."""
+    """Print the script that sets up Tab completion in a shell.
+
+    It completes commands, clusters and remembered jobs. Put your shell's line in its start-up file:
+
+    \b
+      eval "$(slurmtui completion bash)"
+      eval "$(slurmtui completion zsh)"
+      slurmtui completion fish | source
+    """
     writer = get_completion_class(shell)
     assert writer
     click.echo(writer(context.find_root().command, {}, "slurmtui", "_SLURMTUI_COMPLETE").source())

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.jobs import json_option
+from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_json, print_path, print_table, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.files import FileEntry, FileKind
@@ -60,15 +59,16 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 @cluster_option
 @click.argument("job")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option("-o", "--output", metavar="DIR", help="Download to here.  [default: download_dir/CLUSTER-ID]")
-@click.option("--overwrite", is_flag=True, help="Also replace local files that are yours or changed.")
+@click.option(
+    "-o", "--output", metavar="DIR", help="Download into this folder.  [default: download_dir/CLUSTER-ID]"
+)
+@click.option("--overwrite", is_flag=True, help="Also replace files that were made or changed here.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
     """Download a job's working directory, or PATHs in it. Prints where each arrived.
 
     A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
     """
     _pause_collecting()
-
     from slurmtui.config.paths import local_path
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.locating import locate_job, locate_sources

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
+from slurmtui.cli.invocation import cluster_option, finish, only_cluster, run
 from slurmtui.cli.output import print_data, remark
 from slurmtui.errors import UsageError
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _node_option = click.option(
     "--node",
     metavar="NODE",
-    help="One of the job's nodes, by name or by position from 0. Default: the first.",
+    help="One of the job's nodes, by name or by position from 0.  [default: 0]",
 )
 
 
@@ -49,15 +49,14 @@ def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
 @cluster_option
 @click.argument("native_options", nargs=-1, type=click.UNPROCESSED, metavar="[-- NATIVE_OPTIONS]")
 def allocate(native_options: tuple[str, ...]) -> None:
-    """Open a shell in a new interactive job, which ends with it."""
+    """Open a shell in a new interactive job, which ends with it.
+
+    NATIVE_OPTIONS go to the scheduler, as in: -- --gpus=1 --time=1:00:00
+    """
     from slurmtui.services.inside.shell import run_allocation
 
     async def work(workspace: "Workspace") -> int:
-        cluster, *others = workspace.require_clusters()
-        if others:
-            names = ", ".join(each.name for each in workspace.clusters)
-            raise UsageError("Say which cluster the job is for", hint=f"Give -c with one of {names}.")
-        return await run_allocation(cluster, native_options)
+        return await run_allocation(only_cluster(workspace, "the job is for"), native_options)
 
     finish(run(work))
 
@@ -68,9 +67,9 @@ def allocate(native_options: tuple[str, ...]) -> None:
 @click.argument("port", required=False, metavar="[PORT[:LOCAL_PORT]]")
 @_node_option
 def forward(job: str, port: str | None, node: str | None) -> None:
-    """Bring a job's port to this machine's loopback, until the job ends.
+    """Bring a job's port to this machine, until the job ends.
 
-    Prints its address here. With no PORT, takes the one that the job's log names.
+    Listens on 127.0.0.1 and prints the address. With no PORT, takes the one that the job's log names.
     """
     from slurmtui.services.inside.forward import Forward
     from slurmtui.services.inside.ports import Ports, parse_ports, ports_in_log
@@ -98,6 +97,3 @@ def forward(job: str, port: str | None, node: str | None) -> None:
         remark(f"{place.job.ref} no longer runs there, so the forward is closed")
 
     run(work)
-
-
-COMMANDS: tuple[click.Command, ...] = (shell, allocate, forward)

@@ -1,12 +1,16 @@
-"""What every command shares: the config, the clusters picked, and an event loop."""
+"""What every command shares: the config, the clusters picked, common options and an event loop."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from slurmtui.cli.output import print_notes
+from slurmtui.errors import UsageError
+
 if TYPE_CHECKING:
     from slurmtui.model.question import Prompter
+    from slurmtui.services.cluster import Cluster
     from slurmtui.services.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -25,6 +29,10 @@ class Invocation:
         return Workspace(load_config(path), path, prompter, self.picked)
 
 
+def invocation() -> Invocation:
+    return click.get_current_context().ensure_object(Invocation)
+
+
 def _pick(context: click.Context, _: click.Parameter, names: tuple[str, ...]) -> None:
     context.ensure_object(Invocation).picked += names
 
@@ -38,25 +46,31 @@ cluster_option = click.option(
     callback=_pick,
     help="A configured cluster, an ssh alias, or [user@]host[:port]. Repeatable.",
 )
+json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+
+
+def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "Cluster":
+    first, *others = clusters = workspace.require_clusters()
+    if others:
+        choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
+        raise UsageError(f"Say which cluster {purpose}", hint=f"Give one: {choices}\n{other_way}".strip())
+    return first
 
 
 def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
     import asyncio
 
-    from slurmtui.cli.output import remark
     from slurmtui.cli.prompts import TerminalPrompter
     from slurmtui.services.threads import never_wait_for_threads
 
-    invocation = click.get_current_context().ensure_object(Invocation)
-
     async def in_workspace() -> Result:
         never_wait_for_threads()
-        async with invocation.open_workspace(TerminalPrompter()) as workspace:
+        async with invocation().open_workspace(TerminalPrompter()) as workspace:
             try:
                 return await work(workspace)
             finally:
-                for note in workspace.database.notes:
-                    remark(f"note: {note}")
+                print_notes(workspace.database.notes)
 
     return asyncio.run(in_workspace())
 

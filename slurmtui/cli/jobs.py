@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
+from slurmtui.cli.invocation import cluster_option, finish, json_option, run
+from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table, remark
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
@@ -17,13 +17,11 @@ from slurmtui.model.units import format_age, format_duration, format_time, parse
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
 
-json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON.")
-
 
 @click.command()
 @cluster_option
 @click.option("--since", default="7d", show_default=True, metavar="SPAN", help="How far back: 90m, 12h, 30d.")
-@click.option("--filter", "wanted", default="", metavar="TEXT", help="As in the app: 'state:failed lr-'.")
+@click.option("--filter", "wanted", default="", metavar="TEXT", help="Such as 'state:failed lr-'.")
 @click.option("--offline", is_flag=True, help="List the jobs as they were last seen, with no login.")
 @json_option
 def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
@@ -69,8 +67,7 @@ def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
     elif not errors:
         remark("No jobs.")
     for snapshot in snapshots:
-        for note in snapshot.notes:
-            remark(f"note: {note}")
+        print_notes(snapshot.notes)
     for error in errors:
         print_error(error)
     return max((error.exit_code for error in errors), default=0)
@@ -86,7 +83,11 @@ def _row(job: Job) -> tuple[str, ...]:
 @click.argument("job")
 def status(job: str) -> None:
     """Print a job's state, such as RUNNING."""
-    print_data(_look_up(job).state)
+    from slurmtui.services.jobs import find_job
+
+    target = run(lambda workspace: find_job(workspace, job))
+    print_notes(target.notes)
+    print_data(target.summary.state)
 
 
 @click.command()
@@ -94,7 +95,7 @@ def status(job: str) -> None:
 @click.argument("job")
 @json_option
 def info(job: str, as_data: bool) -> None:
-    """Print all that is known of a job, with why it waits or failed."""
+    """Print a job's details, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
     from slurmtui.services.jobs import find_job
     from slurmtui.services.report import explain_target
@@ -102,8 +103,7 @@ def info(job: str, as_data: bool) -> None:
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
         target = await find_job(workspace, job)
         why, notes = await explain_target(target)
-        for note in notes:
-            remark(f"note: {note}")
+        print_notes(notes)
         return target.summary, why
 
     found, why = run(work)
@@ -118,21 +118,12 @@ def info(job: str, as_data: bool) -> None:
     return print_table(rows)
 
 
-def _look_up(reference: str) -> Job:
-    from slurmtui.services.jobs import find_job
-
-    target = run(lambda workspace: find_job(workspace, reference))
-    for note in target.notes:
-        remark(f"note: {note}")
-    return target.summary
-
-
 @click.command()
 @cluster_option
 @click.argument("references", nargs=-1, required=True, metavar="JOB...")
 @click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up after this long.")
 def wait(references: tuple[str, ...], timeout: float | None) -> None:
-    """Wait until jobs end. Exit 0 only if all completed."""
+    """Wait until jobs end. Exits with 0 only if all completed."""
     import asyncio
     from contextlib import suppress
 

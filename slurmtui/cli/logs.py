@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, run
-from slurmtui.cli.output import remark
+from slurmtui.cli.output import print_bytes, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.escapes import Tokenizer, mended
 from slurmtui.model.job import Job
@@ -28,8 +28,8 @@ class LogPrinter:
         if not data:
             return
         if heading := self._headings.before(job, data):
-            self._send(heading)
-        self._send(mended("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
+            print_bytes(heading)
+        print_bytes(mended("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
 
     def remark(self, text: str) -> None:
         remark(printable(text))
@@ -39,11 +39,7 @@ class LogPrinter:
 
     def __exit__(self, *_: object) -> None:
         if self._tokenizer:
-            self._send(b"\x1b[0m" if self._headings.at_line_start else b"\x1b[0m\n")
-
-    def _send(self, data: bytes) -> None:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+            print_bytes(b"\x1b[0m" if self._headings.at_line_start else b"\x1b[0m\n")
 
 
 @click.command()
@@ -53,7 +49,7 @@ class LogPrinter:
 @click.option("--stderr", is_flag=True, help="Print the error log instead.")
 @click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Only the last lines.")
 @click.option(
-    "--file", "picked", metavar="PATH", help="Take this file on the cluster for its log, from now on."
+    "--file", "picked", metavar="PATH", help="Use this file on the cluster as the job's log, from now on."
 )
 def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | None) -> None:
     """Print a job's log, or each task's of an array."""

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from itertools import chain
 from types import FrameType
 
 import click
@@ -16,28 +17,62 @@ from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
 _INTERRUPTED = 130
+_SECTIONS: dict[str, tuple[click.Command, ...]] = {
+    "Set up": (demo.demo, doctor.doctor, completion),
+    "Look at jobs": (
+        jobs.jobs,
+        jobs.status,
+        jobs.info,
+        logs.logs,
+        usage.usage,
+        metrics.metrics,
+        metrics.links,
+        usage.nodes,
+    ),
+    "Run jobs": (submit.submit, submit.rerun, jobs.wait, watch.watch, pool.pool),
+    "Change jobs": (
+        actions.cancel,
+        actions.hold,
+        actions.release,
+        actions.requeue,
+        actions.signal,
+        actions.time_limit,
+        actions.mend,
+    ),
+    "Files": (files.ls, files.get, files.put),
+    "Inside a job": (inside.shell, inside.allocate, inside.forward),
+}
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands]
+                )
+
     def invoke(self, ctx: click.Context) -> object:
         # Here, because click itself would turn a closed pipe into exit 1.
         try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
         except OSError as error:
             # Python would complain again as it flushes stdout on the way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):
                 return 0
             raise ActionFailed(f"{error.filename or 'Output'}: {error.strerror or error}") from None
-        return result
 
 
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="JOB is cluster:id, or a bare id that only one cluster has.",
+    epilog="A JOB is cluster:id, or a bare id that only one cluster has. Each command has its own --help.",
 )
 @click.option("--config", "config_file", metavar="FILE", help="Use this config file.")
 @cluster_option
@@ -64,29 +99,9 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         context.exit(app.run_in_terminal())
 
 
-for command in (
-    jobs.jobs,
-    jobs.status,
-    jobs.info,
-    jobs.wait,
-    logs.logs,
-    submit.submit,
-    submit.rerun,
-    *actions.COMMANDS,
-    files.ls,
-    files.get,
-    files.put,
-    *usage.COMMANDS,
-    *metrics.COMMANDS,
-    *inside.COMMANDS,
-    pool.pool,
-    watch.watch,
-    doctor.doctor,
-    completion,
-    demo.demo,
-):
-    slurmtui.add_command(command)
-    offer_completions(command)
+for _command in chain(*_SECTIONS.values()):
+    slurmtui.add_command(_command)
+    offer_completions(_command)
 offer_completions(slurmtui)
 
 

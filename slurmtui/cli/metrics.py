@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_table, remark, show_progress
+from slurmtui.cli.output import print_data, print_notes, print_table, remark, show_progress
 from slurmtui.errors import NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
 
@@ -19,19 +19,27 @@ if TYPE_CHECKING:
 @click.command()
 @cluster_option
 @click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
-@click.option("--from", "file", metavar="FILE", help="Read this CSV or JSONL file in the job's folder.")
+@click.option("--from", "path", metavar="FILE", help="Read this CSV or JSONL file in the job's folder.")
 @click.option("--stderr", is_flag=True, help="Read the error log instead.")
 @click.option("-m", "--metric", "picked", metavar="METRIC", multiple=True, help="Only this one. Repeatable.")
-@click.option("--rank", "ranked", metavar="METRIC", help="Rank the configurations by its last value.")
-@click.option("--best", type=click.Choice(["lowest", "highest"]), help="By default the metric's name tells.")
-@click.option("--over", metavar="PARAMETER", multiple=True, help="Merge over this instead of the seed.")
+@click.option(
+    "--rank", "ranked", metavar="METRIC", help="Rank the configurations by this metric's last value."
+)
+@click.option(
+    "--best",
+    type=click.Choice(["lowest", "highest"]),
+    help="What --rank puts first. By default, guessed from the name.",
+)
+@click.option(
+    "--over", metavar="PARAMETER", multiple=True, help="Merge over this instead of the seed. Repeatable."
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 @click.option("--all", "whole", is_flag=True, help="Read every job and every byte, however many.")
 def metrics(
     jobs: tuple[str, ...],
-    file: str | None,
+    path: str | None,
     stderr: bool,
     picked: tuple[str, ...],
     ranked: str | None,
@@ -42,21 +50,24 @@ def metrics(
     overwrite: bool,
     whole: bool,
 ) -> None:
-    """Print the numbers that jobs report, with a sweep's seeds merged."""
+    """Print the numbers that jobs report, such as a loss.
+
+    A sweep's tasks that differ only in their seed are merged into one configuration.
+    """
     from slurmtui.model import metrics_tables as tables
     from slurmtui.model.metrics_merging import higher_is_better, rank
     from slurmtui.model.suggest import suggest
     from slurmtui.services.metrics.saving import save_table
     from slurmtui.services.metrics.sources import Source
 
-    if file is not None and (stderr or not file.strip()):
+    if path is not None and (stderr or not path.strip()):
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    gathering = run(lambda workspace: _gather(workspace, jobs, Source(file, stderr), whole))
+    gathering = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole))
     if not (names := gathering.names):
         error = gathering.why_empty
-        error.hint += "" if file or gathering.problems else "\nTry --stderr, or --from FILE."
+        error.hint += "" if path or gathering.problems else "\nTry --stderr, or --from FILE."
         raise error
     wanted = [ranked] if ranked is not None else list(picked or names)
     parameters = {name: None for each in gathering.readings for name, _ in each.job.parameters or ()}
@@ -82,8 +93,7 @@ def metrics(
         sys.stdout.buffer.writelines(line.encode() for line in tables.csv_lines(rows))
     else:
         print_table([[title.upper() for title in table[0]], *table[1:]])
-    for note in notes:
-        remark(f"note: {note}")
+    print_notes(notes)
     # A task may well have written nothing, but one that could not be read makes the table wrong.
     finish(max((each.exit_code for each in gathering.problems if not isinstance(each, NotFound)), default=0))
 
@@ -130,10 +140,9 @@ def links(job: str, number: int | None) -> None:
         writer = target.records[0]
         if len(target.records) > 1:
             writer = Array(list(target.records)).most_telling
-            remark(f"note: Each task has its own log. This is that of {writer.ref}")
+            print_notes([f"Each task has its own log. This is that of {writer.ref}"])
         found, notes = await find_links(target.cluster, writer)
-        for note in notes:
-            remark(f"note: {note}")
+        print_notes(notes)
         if number and number > len(found):
             raise UsageError(
                 f"The log has only {counted(len(found), 'link')}", hint="Leave out --open to see."
@@ -144,6 +153,3 @@ def links(job: str, number: int | None) -> None:
             await open_link(found[number - 1])
 
     run(work)
-
-
-COMMANDS: tuple[click.Command, ...] = (metrics, links)

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +23,11 @@ def print_path(path: Path) -> None:
     click.echo(printable(str(path)) if sys.stdout.isatty() else bytes(path))
 
 
+def print_bytes(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
@@ -39,6 +44,11 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def remark(text: str) -> None:
     click.echo(printable_lines(text), err=True)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        remark(f"note: {note}")
 
 
 def log(text: str) -> None:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import Invocation, cluster_option, run
+from slurmtui.cli.invocation import cluster_option, invocation, only_cluster, run
 from slurmtui.cli.output import log, remark
-from slurmtui.errors import UsageError
 from slurmtui.model.text import counted
 
 if TYPE_CHECKING:
@@ -21,9 +20,10 @@ if TYPE_CHECKING:
 @click.argument("file")
 @click.option("--retire", is_flag=True, help="Ask every worker to leave, and return when all have.")
 def pool(file: str, retire: bool) -> None:
-    """Keep worker jobs in step with a backlog, as a pool file describes.
+    """Keep worker jobs in step with a backlog.
 
-    Runs until it is interrupted, which leaves the workers for the next start to adopt.
+    FILE is a .toml pool file. This runs until it is interrupted, which leaves the workers for the next
+    start to adopt.
     """
     import asyncio
 
@@ -32,7 +32,7 @@ def pool(file: str, retire: bool) -> None:
     from slurmtui.services.pool.keeper import open_pool
 
     described = load_pool_file(local_path(file))
-    picked = click.get_current_context().ensure_object(Invocation).picked
+    picked = invocation().picked
 
     async def work(workspace: "Workspace") -> None:
         cluster, rules = _cluster(workspace, None if picked else described.cluster), described.rules
@@ -54,13 +54,9 @@ def pool(file: str, retire: bool) -> None:
 def _cluster(workspace: "Workspace", named: str | None) -> "Cluster":
     if named:
         return workspace.cluster(named)
-    first, *others = workspace.require_clusters()
-    if others:
-        raise UsageError(
-            "It is not clear which cluster the pool is for",
-            hint=f'Write cluster = "{first.name}" at the top of the pool file, or give one -c.',
-        )
-    return first
+    return only_cluster(
+        workspace, "the pool is for", 'Or write cluster = "NAME" at the top of the pool file.'
+    )
 
 
 def _left_behind(workers: int | None, file: str, picked: str | None) -> str:

@@ -28,18 +28,28 @@ class TerminalPrompter:
         return answer
 
     async def _ask_somebody(self, question: Question, text: str) -> str | None:
-        askpass = os.environ.get("SSH_ASKPASS")
-        wanted = os.environ.get("SSH_ASKPASS_REQUIRE", "").lower()
-        if not (askpass and wanted in ("prefer", "force")):
+        if not askpass_comes_first():
             with suppress(OSError, termios.error):
                 return await _read_from_terminal(text, hidden=question.kind is AnswerKind.SECRET)
-        if askpass and wanted != "never":
+        if askpass := askpass_program():
             return await _read_from_program(askpass, text)
         raise LoginNeeded(
             f"{question.host} asks a question, and there is no terminal to answer it on",
             f"{question.instructions}\n{question.prompt}".strip(),
             "Run this in a terminal, or set SSH_ASKPASS to a program that prints the answer.",
         )
+
+
+def askpass_program() -> str | None:
+    return None if _askpass_rule() == "never" else os.environ.get("SSH_ASKPASS")
+
+
+def askpass_comes_first() -> bool:
+    return bool(askpass_program()) and _askpass_rule() in ("prefer", "force")
+
+
+def _askpass_rule() -> str:
+    return os.environ.get("SSH_ASKPASS_REQUIRE", "").lower()
 
 
 async def confirm(question: str) -> bool:

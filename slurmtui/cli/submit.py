@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import Invocation, cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_table, remark
+from slurmtui.cli.invocation import cluster_option, finish, invocation, only_cluster, run, yes_option
+from slurmtui.cli.output import print_bytes, print_data, print_table, remark
 from slurmtui.errors import ActionFailed, NameTaken, UsageError
 from slurmtui.model.text import counted, printable, printable_lines
 
@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
 
 _follow_option = click.option(
-    "--follow", is_flag=True, help="Stay until it ends, and pull its results. Exit 0 only if it completes."
+    "--follow", is_flag=True, help="Print its log and pull its results. Exits with 0 only if it completes."
 )
-_yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
 @click.command(options_metavar="[OPTIONS] [FILE]")
@@ -33,9 +32,9 @@ _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first."
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
 @_follow_option
 @click.option("--dry-run", is_flag=True, help="Print the script and the tasks, and stop.")
-@click.option("--replace", is_flag=True, help="Where names must differ, delete the job that has this name.")
+@click.option("--replace", is_flag=True, help="On Kubernetes, first delete a job of the same name.")
 @click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
-@_yes_option
+@yes_option
 def submit(
     words: tuple[str, ...],
     remote: str | None,
@@ -47,7 +46,10 @@ def submit(
     soonest: bool,
     yes: bool,
 ) -> None:
-    """Submit a batch script, a .toml job file or a .yaml manifest, and print its cluster:id.
+    """Submit a job, and print its cluster:id.
+
+    FILE is a batch script, a .toml job file or a Kubernetes manifest. NATIVE_OPTIONS go to the scheduler,
+    as in: -- --time=2:00:00
 
     With -c repeated, a sweep is dealt out over those clusters.
     """
@@ -70,15 +72,13 @@ def submit(
         native_options=native_options,
         arguments=script_arguments,
     )
-    picked = click.get_current_context().ensure_object(Invocation).picked
 
     async def work(workspace: "Workspace") -> int:
         clusters, request = workspace.require_clusters(), await asked.read()
         if soonest:
             return await _print_soonest(workspace, request)
-        if len(clusters) > 1 and not picked:
-            choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
-            raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
+        if not invocation().picked:
+            clusters = [only_cluster(workspace, "to submit to")]
         for cluster in () if dry_run else clusters:
             cluster.refuse_if_read_only()
         code = None
@@ -109,7 +109,7 @@ def submit(
 @click.option("--more", is_flag=True, help="After a time-out or lack of memory, ask for twice as much.")
 @click.option("--inexact", is_flag=True, help="Go ahead even if the original command is not known exactly.")
 @_follow_option
-@_yes_option
+@yes_option
 def rerun(
     job: str,
     native_options: tuple[str, ...],
@@ -119,7 +119,10 @@ def rerun(
     follow: bool,
     yes: bool,
 ) -> None:
-    """Submit a job again from its original script and folder, and print the new cluster:id."""
+    """Submit a job again, and print the new cluster:id.
+
+    Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
+    """
     from msgspec.structs import replace
 
     from slurmtui.services.jobs import find_job
@@ -218,10 +221,9 @@ def _print_plan(planned: "Plan") -> None:
         options = f", with {' '.join(submission.native_options)}" if submission.native_options else ""
         remark(f"Would run in {submission.place} on {part.cluster.name}{options}:")
         script = part.shown
-        sys.stdout.buffer.write(
+        print_bytes(
             printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script
         )
-        sys.stdout.buffer.flush()
         if sweep and (share := part.share):
             tasks = range(share.first, share.first + share.count)
             click.echo(

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.jobs import json_option
-from slurmtui.cli.output import print_data, print_error, print_json, print_table, remark
+from slurmtui.cli.invocation import cluster_option, finish, json_option, run
+from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table
 
 if TYPE_CHECKING:
     from slurmtui.model.nodes_report import Survey
@@ -25,8 +24,7 @@ def usage(job: str, as_data: bool) -> None:
 
     async def work(workspace: "Workspace") -> "Meter":
         target = await find_job(workspace, job)
-        for note in target.notes:
-            remark(f"note: {note}")
+        print_notes(target.notes)
         return await measure(target.cluster, target.summary, target.records)
 
     meter = run(work)
@@ -39,8 +37,7 @@ def usage(job: str, as_data: bool) -> None:
         print_table([(gauge.label, gauge.percent or "-", gauge.text) for gauge in report.gauges])
         if report.advice:
             print_data(report.advice)
-        for note in report.notes:
-            remark(f"note: {note}")
+        print_notes(report.notes)
     if meter.error:
         raise meter.error
 
@@ -49,7 +46,7 @@ def usage(job: str, as_data: bool) -> None:
 @cluster_option
 @json_option
 def nodes(as_data: bool) -> None:
-    """Print what is free in each partition, and which nodes are down."""
+    """Print free CPUs, memory and GPUs, and which nodes are down."""
     import asyncio
 
     from slurmtui.services.nodes import Surveyor
@@ -105,10 +102,9 @@ def _print_room(survey: "Survey") -> None:
 def _print_troubles(survey: "Survey") -> None:
     from slurmtui.model.nodes_report import NOT_SUPPORTED
 
-    for note in survey.room.notes if survey.room else () if survey.supported else (NOT_SUPPORTED,):
-        remark(f"note: {survey.cluster}: {note}")
+    if survey.room:
+        print_notes(f"{survey.cluster}: {note}" for note in survey.room.notes)
+    elif not survey.supported:
+        print_notes([f"{survey.cluster}: {NOT_SUPPORTED}"])
     if survey.error:
         print_error(survey.error)
-
-
-COMMANDS: tuple[click.Command, ...] = (usage, nodes)

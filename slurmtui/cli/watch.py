@@ -57,13 +57,12 @@ async def _print(notice: "Notice") -> None:
 
 async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:
     """A login that waits for its code is soon dropped by the server, so it starts only on a yes."""
+    from slurmtui.cli.prompts import askpass_comes_first, askpass_program
     from slurmtui.model.question import AnswerKind, Question
 
-    askpass = os.environ.get("SSH_ASKPASS")
-    forced = os.environ.get("SSH_ASKPASS_REQUIRE", "").lower() in ("prefer", "force")
-    if not _in_the_foreground() or (askpass and forced):
+    if not _in_the_foreground() or askpass_comes_first():
         # Once for each lost link. More tries with nobody there could lock the account.
-        return only_lost and bool(askpass)
+        return only_lost and bool(askpass_program())
     question = Question(host=cluster, prompt="Log in again?", kind=AnswerKind.YES_OR_NO)
     return await workspace.transports.prompter.ask(question) is not None
 
