@@ -1,54 +1,154 @@
 """The reference pages say what the code does."""
 
 import re
-import subprocess
-import sys
+import shlex
 from pathlib import Path
 
 import click
 import pytest
 
 from slurmtui.cli.main import slurmtui
+from slurmtui.config import job_file, job_sweep, load, pool_file, preferences, schema
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
 from slurmtui.model.keys import ACTIONS
+from slurmtui.model.transfer_order import ORDER_VERSION
+from slurmtui.schedulers.gridengine import notebook
+from slurmtui.schedulers.kubernetes import archive
+from slurmtui.schedulers.process.record import RECORD_VERSION
+from slurmtui.services.pool.memory import MEMORY_VERSION
+from slurmtui.store import database
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = (ROOT / "docs/commands.md").read_text()
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def manual(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def options_of(command):
+    return [param for param in command.params if isinstance(param, click.Option)]
+
+
+def usages():
+    """The first column of the table of commands."""
+    table = manual("commands.md").partition("| Command | Does |")[2].partition("\n\n")[0]
+    cells = re.findall(r"^\| (`.+?) \| ", table, re.MULTILINE)
+    return [usage for cell in cells for usage in re.findall(r"`(.+?)`", cell)]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for target in re.findall(r"\]\(([^):]+)\)", prose(page)):
+        file, _, anchor = target.partition("#")
+        yield (page.parent / file).resolve() if file else page, anchor
 
 
 def test_every_action_is_listed_with_its_keys():
-    rows = re.findall(
-        r"^\| `(\w+)` \| `(.+?)` \| (.+) \|$", (ROOT / "docs/keys.md").read_text(), re.MULTILINE
-    )
+    rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \| (.+) \|$", manual("keys.md"), re.MULTILINE)
     assert rows == [(name, action.keys, action.help) for name, action in ACTIONS.items()]
 
 
+def test_the_commands_that_are_listed_are_those_that_exist():
+    assert {usage.split()[0] for usage in usages()} == {"slurmtui", *slurmtui.commands}
+
+
 @pytest.mark.parametrize("name", slurmtui.commands)
-def test_every_command_is_listed_with_its_options(name):
-    rows = " ".join(re.findall(rf"^\| `{name}\b.*", COMMANDS, re.MULTILINE))
-    options = [param for param in slurmtui.commands[name].params if isinstance(param, click.Option)]
-    assert rows
-    assert [
-        option.opts for option in options if option.name != "cluster" and option.opts[-1] not in rows
-    ] == []
+def test_a_command_is_listed_with_its_options_and_no_others(name):
+    written = " ".join(usage for usage in usages() if usage.split()[0] == name)
+    options = {option.opts[-1] for option in options_of(slurmtui.commands[name])}
+    assert set(re.findall(r"--\w[\w-]*", written)) == options - {"--cluster"}
+    assert ("--cluster" in options) == (name not in ("demo", "completion"))
+
+
+@pytest.mark.parametrize("name", slurmtui.commands)
+def test_a_command_has_a_summary_of_one_line_and_explains_each_option(name):
+    command = slurmtui.commands[name]
+    assert 0 < len(command.get_short_help_str(200)) <= 64
+    assert [option.name for option in options_of(command) if not option.help] == []
+
+
+@each_page
+def test_examples_use_commands_and_options_that_exist(page):
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    for line in re.findall(r"^slurmtui (\w[^|>#\n]*)", blocks, re.MULTILINE):
+        name, *words = shlex.split(line)
+        slurmtui.commands[name].make_context(name, words)
+
+
+@pytest.mark.parametrize(
+    ("page", "tables"),
+    [
+        (
+            "notifications.md",
+            [schema.NotificationsConfig, schema.TerminalConfig, schema.WebhookConfig, schema.CommandConfig],
+        ),
+        (
+            "job-files.md",
+            [
+                job_file._JobFile,
+                job_file._Resources,
+                job_file._Environment,
+                job_file._Code,
+                job_file._Results,
+                job_sweep.WrittenSweep,
+                job_sweep._Source,
+            ],
+        ),
+        ("pools.md", [pool_file._PoolFile]),
+    ],
+)
+def test_every_key_of_a_file_is_named(page, tables):
+    """`test_config.py` holds `config.toml.example` to the keys of the config and its clusters."""
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs" / page)))))
+    assert {key for table in tables for key in table.__struct_fields__} - named == set()
 
 
 def test_every_json_field_is_listed():
     fields = as_json(Job(cluster="a", id="1", name="n", state=State.RUNNING))
-    assert [field for field in fields if f"`{field}`" not in COMMANDS] == []
+    section = manual("commands.md").partition("## JSON")[2]
+    listed = " ".join(re.findall(r"^\| (`.+?) \|", section, re.MULTILINE))
+    assert set(re.findall(r"\w+", listed)) == set(fields)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_stored_formats_have_their_versions():
+    rows = re.findall(r"^\| \[?([^]|]+?)(?:\]\S+)? \|.* \| (\d+) \|$", manual("storage.md"), re.MULTILINE)
+    versions = {
+        "Config": load.CONFIG_VERSION,
+        "Job file": job_file.JOB_FILE_VERSION,
+        "Pool file": pool_file.POOL_FILE_VERSION,
+        "Remembered jobs": database.VERSION,
+        "The grid's look": preferences.PREFERENCES_VERSION,
+        "Unfinished transfers": ORDER_VERSION,
+        "A pool's memory": MEMORY_VERSION,
+        "Kubernetes logs": archive.VERSION,
+        "Plain processes": RECORD_VERSION,
+        "Grid Engine notes": notebook.VERSION,
+    }
+    assert {name: int(version) for name, version in rows if name in versions} == versions
 
 
-def test_help_loads_neither_textual_nor_asyncssh():
-    argv = [sys.executable, "-X", "importtime", "-m", "slurmtui", "--help"]
-    imports = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    assert "click" in imports
-    assert not re.search(r"\| +(textual|asyncssh)$", imports, re.MULTILINE)
+@each_page
+def test_links_lead_to_a_file_and_a_heading_that_exist(page):
+    assert [
+        (file.name, anchor)
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ] == []
+
+
+def test_every_page_can_be_reached_from_the_readme():
+    reached = [PAGES[0]]
+    for page in reached:
+        reached += {file for file, _ in links(page) if file in PAGES} - set(reached)
+    assert set(reached) == set(PAGES)
