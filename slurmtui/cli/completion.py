@@ -34,14 +34,17 @@ class _Bash(BashComplete):
     local kind word
     COMPREPLY=()
     while IFS=, read -r kind word; do
-        if [[ $kind == plain ]]; then COMPREPLY+=("$word"); else compopt -o default; fi
+        case $kind in
+            plain) COMPREPLY+=("$word") ;;
+            file | dir) compopt -o default 2>/dev/null ;;
+        esac
     done < <(TYPED="${COMP_LINE:0:COMP_POINT}" LAST_PART="$2" %(complete_var)s=bash_complete "$1")
 }
 complete -F %(complete_func)s %(prog_name)s
 """
 
     def source(self) -> str:
-        # Without click's check of the version: this also runs in the old bash of a Mac.
+        # Without click's warning about a Mac's bash 3, which lacks only compopt, and so only file names.
         return self.source_template % self.source_vars()
 
     def get_completion_args(self) -> tuple[list[str], str]:
@@ -50,7 +53,7 @@ complete -F %(complete_func)s %(prog_name)s
         self._word = "" if typed.endswith(" ") or not words else words.pop()
         return words, self._word
 
-    # Quoted, here and below, since click 8.2's class takes no type argument.
+    # Quoted, here and below, since click 8.3's class takes no type argument.
     def format_completion(self, item: "CompletionItem[str]") -> str:
         already_there = self._word.removesuffix(os.environ.get("LAST_PART", ""))
         return f"{item.type},{item.value.removeprefix(already_there)}"

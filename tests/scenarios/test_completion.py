@@ -34,6 +34,7 @@ def test_commands_clusters_jobs_and_files_are_completed(sandbox, laptop, monkeyp
             "logs here:": "logs here:1",
             "cancel here:1 here:": "cancel here:1 here:1",
             "submit exp": "submit experiment.sh",
+            "status exp\tX": "status expX",
         }.items():
             terminal.type(f"slurmtui {typed}\t")
             terminal.see(f"slurmtui {completed}")
