@@ -105,11 +105,10 @@ def test_examples_use_commands_and_options_that_exist(page):
                 job_sweep._Source,
             ],
         ),
-        ("pools.md", [pool_file._PoolFile]),
     ],
 )
 def test_every_key_of_a_file_is_named(page, tables):
-    """`test_config.py` holds `config.toml.example` to the keys of the config and its clusters."""
+    """`test_config.py` and `test_pool_file.py` do the same for the config and the pool file."""
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs" / page)))))
     assert {key for table in tables for key in table.__struct_fields__} - named == set()
 
