@@ -4,7 +4,12 @@ pytest.register_assert_rewrite("tests.support.laptop")
 
 from tests.support.laptop import Laptop  # noqa: E402
 
-pytest_plugins = ["tests.support.skipping", "tests.support.gridengine_site", "tests.support.kubernetes_site"]
+pytest_plugins = [
+    "tests.support.newcomer",
+    "tests.support.skipping",
+    "tests.support.gridengine_site",
+    "tests.support.kubernetes_site",
+]
 
 
 @pytest.fixture

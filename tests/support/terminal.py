@@ -1,5 +1,6 @@
 """A real terminal, by way of tmux."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -63,10 +64,16 @@ class Terminal:
         self._tmux("paste-buffer", "-p")
 
     def see(self, *texts, timeout=30):
+        self._until(lambda screen: all(text in screen for text in texts), texts, timeout)
+
+    def see_match(self, pattern, timeout=30):
+        self._until(re.compile(pattern).search, pattern, timeout)
+
+    def _until(self, condition, what, timeout):
         try:
-            wait_until(lambda: all(text in self.screen for text in texts), timeout)
+            wait_until(lambda: condition(self.screen), timeout)
         except TimeoutError:
-            raise AssertionError(f"{texts} never showed on:\n{self.screen}") from None
+            raise AssertionError(f"{what} never showed on:\n{self.screen}") from None
 
     def _tmux(self, *arguments):
         argv = ["tmux", "-u", "-f", "/dev/null", "-S", self._socket, *arguments]

@@ -10,6 +10,7 @@ from textual.widgets import Input, Static
 from slurmtui.errors import SlurmtuiError
 from slurmtui.tui.dialogs.dialog import Answer, Dialog
 from slurmtui.tui.look import error_text, paragraph
+from slurmtui.tui.widgets.entry import Entry
 
 
 class Ask(Dialog[Answer]):
@@ -32,7 +33,7 @@ class Ask(Dialog[Answer]):
 
     def compose_body(self) -> ComposeResult:
         yield Static(paragraph(self._text))
-        yield Input(self._start, compact=True, max_length=1000, classes="spaced")
+        yield Entry(self._start, compact=True, max_length=1000, classes="spaced")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         try:

@@ -10,6 +10,7 @@ from textual.widgets import Input, Static
 from slurmtui.services.submitting.draft import OPTIONS, WHAT, Kind
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.widgets.choice import Choice
+from slurmtui.tui.widgets.entry import Entry
 
 USUAL = "default"
 KINDS = {
@@ -63,7 +64,7 @@ class Row(Vertical):
         self.entry: Input | Choice = (
             Choice([USUAL])
             if placeholder is None
-            else Input(placeholder=placeholder, compact=True, select_on_focus=False)
+            else Entry(placeholder=placeholder, compact=True, select_on_focus=False)
         )
         self._mistake = Static(classes="mistake")
 
