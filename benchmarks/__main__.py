@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks import report
-from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, start, transfers
+from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, soak, start, transfers
 from benchmarks.stage import Stage
 from benchmarks.terminal import NotMeasured
 from tests.sandbox import Sandbox, SandboxError
@@ -21,6 +21,7 @@ PARTS = {
     "reconnect": reconnect,
     "transfers": transfers,
     "browse": browse,
+    "soak": soak,
 }
 
 
@@ -32,11 +33,12 @@ def parse_arguments():
     parser.add_argument(
         "--loads", type=int, default=3, metavar="N", help="full loads per median (default: 3)"
     )
+    parser.add_argument("--minutes", type=int, default=30, metavar="N", help="of the soak (default: 30)")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
-    if min(arguments.starts, arguments.loads) < 1:
-        parser.error("--starts and --loads must be at least 1")
+    if min(arguments.starts, arguments.loads, arguments.minutes) < 1:
+        parser.error("--starts, --loads and --minutes must be at least 1")
     return arguments
 
 
@@ -60,7 +62,7 @@ def main():
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.2f} before the run.", file=sys.stderr)
     try:
         with Sandbox() as sandbox:
-            stage = Stage(sandbox, arguments.starts, arguments.loads)
+            stage = Stage(sandbox, arguments.starts, arguments.loads, arguments.minutes)
             print(report.markdown_header() if arguments.markdown else format_row(report.HEADER), flush=True)
             outcomes = {name: run_part(name, stage, format_row) for name in arguments.parts or PARTS}
     except SandboxError as error:

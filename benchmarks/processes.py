@@ -41,6 +41,10 @@ def cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def resident_megabytes(pid):
+    return int(re.search(r"VmRSS:\s+(\d+)", _read(f"/proc/{pid}/status"))[1]) * 1024 / 1e6
+
+
 def kill_family(pid):
     for member in family(pid):
         with contextlib.suppress(ProcessLookupError):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 HEADER = ("Measure", "slurmtui", "Compared with", "Ratio", "Target", "Result")
 _WIDTHS = (60, 10, 32, 6, 11, 0)
-_FORMATS = {"s": "{:.2f} s", "ms": "{:.1f} ms", "MB": "{:.0f} MB", "/min": "{:.0f}/min"}
+_FORMATS = {"s": "{:.2f} s", "ms": "{:.1f} ms", "MB": "{:.0f} MB", "/min": "{:.0f}/min", "": "{:.0f}"}
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,11 @@ class Account:
 
 
 class Stage:
-    def __init__(self, sandbox, starts, loads):
+    def __init__(self, sandbox, starts, loads, minutes):
         self.sandbox = sandbox
         self.starts = starts
         self.loads = loads
+        self.minutes = minutes
         self._numbers = itertools.count(1)
         self._stores = {}
 
@@ -90,12 +91,15 @@ class Stage:
 
     def slurmtui(self, account, state=None):
         """Without `state` its store is empty."""
-        home = self.new_folder()
-        cluster = {"host": account.alias, "ssh_config": str(self.sandbox.ssh_config)}
+        return self.slurmtui_on({account.cluster: account.alias}, state)
+
+    def slurmtui_on(self, hosts, state=None, program=("-m", "slurmtui"), **variables):
+        home, ssh_config = self.new_folder(), str(self.sandbox.ssh_config)
+        clusters = {name: {"host": host, "ssh_config": ssh_config} for name, host in hosts.items()}
         config = home / "config.toml"
-        config.write_text(tomli_w.dumps({"clusters": {account.cluster: cluster}}))
-        argv = [sys.executable, "-m", "slurmtui", "--config", config]
-        return _terminal(argv, home, XDG_STATE_HOME=state or home / "state")
+        config.write_text(tomli_w.dumps({"clusters": clusters}))
+        argv = [sys.executable, *program, "--config", config]
+        return _terminal(argv, home, XDG_STATE_HOME=state or home / "state", **variables)
 
     def empty_app(self):
         return _terminal([sys.executable, Path(__file__).with_name("empty_app.py")], self.new_folder())
