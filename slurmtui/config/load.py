@@ -13,7 +13,7 @@ from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.address import is_user_name, parse_address
-from slurmtui.model.keys import ACTIONS, find_clash, parse_keys
+from slurmtui.model.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 from slurmtui.model.suggest import suggest
 
 CONFIG_VERSION = 1
@@ -67,7 +67,7 @@ def _checked_keys(path: Path, chosen: dict[str, str]) -> dict[str, str]:
         action, key, other = clash
         hint = f"Choose another key, or give {other} one too."
         raise wrong_key(path, f"keys.{action}", f'"{key}" is already the key for {other}', hint)
-    return keys
+    return with_keys_given_up(keys)
 
 
 def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:

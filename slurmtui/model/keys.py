@@ -1,7 +1,7 @@
 """The key table. An action's name is its key under `[keys]` in the config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 
 from msgspec import Struct
@@ -131,6 +131,23 @@ ACTIONS = {
     "quit": Action(Scope.APP, "q", "quit"),
 }
 
+# Those of the first release. Never add to it: people's configs may already use a later action's key.
+_FIRST_ACTIONS = """
+    submit rerun cancel hold requeue signal time_limit results copy download pull log last_error pin
+    pins info cure usage plot links shell allocate forward files open zoom back next_pane previous_tab
+    next_tab refresh filter preset columns sort_next sort_previous window mark mark_all unfold fold
+    follow stderr wrap search next_match previous_match copy_lines copy_log_path save_log pager pick_log
+    pan_left pan_right next_metric previous_metric pick_metrics plot_source log_scale rank
+    export_metrics enter_folder leave_folder go_to filter_files sort_files reverse_files hidden_files
+    folder_sizes mark_file mark_all_files download_files upload open_file edit_file follow_file
+    copy_paths cancel_transfer retry clear_transfers open_destination troubled_nodes down up
+    half_page_down half_page_up page_down page_up top bottom jobs_view files_view transfers_view
+    nodes_view clusters add_cluster command_log theme palette help quit
+""".split()  # noqa: SIM905
+
+NO_KEY = "unbound"
+"""No terminal sends it. Textual would take an empty text for the usual keys."""
+
 # The actions that are at hand together, by where the focus is. Those for moving and for anywhere join each.
 _IN_ANY_VIEW = {"back", "open", "next_pane", "refresh"}
 _TOGETHER: tuple[tuple[set[Scope], set[str]], ...] = (
@@ -172,6 +189,23 @@ def keys_of(action: str, chosen: Mapping[str, str]) -> list[str]:
 
 def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
     """A rebound action, its key, and another action that the same key could mean."""
+    return next((clash for clash in _clashes(chosen) if not _gives_way(clash[2], chosen)), None)
+
+
+def with_keys_given_up(chosen: Mapping[str, str]) -> dict[str, str]:
+    """Adds each later action that loses a key to the person's choice, with the keys that it has left."""
+    keys = dict(chosen)
+    for _, taken, other in _clashes(chosen):
+        if _gives_way(other, chosen):
+            keys[other] = ",".join(key for key in keys_of(other, keys) if key != taken) or NO_KEY
+    return keys
+
+
+def _gives_way(action: str, chosen: Mapping[str, str]) -> bool:
+    return action not in _FIRST_ACTIONS and action not in chosen
+
+
+def _clashes(chosen: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     for action in chosen:
         for other in ACTIONS:
             if other == action or not _can_meet(action, other):
@@ -179,8 +213,7 @@ def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
             usual = set(keys_of(action, {})) & set(keys_of(other, {}))
             for key in keys_of(action, chosen):
                 if key in keys_of(other, chosen) and key not in usual:
-                    return action, key, other
-    return None
+                    yield action, key, other
 
 
 def _can_meet(*actions: str) -> bool:
