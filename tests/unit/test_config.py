@@ -19,7 +19,7 @@ def load(tmp_path, content):
 
 
 def test_the_example_loads_as_it_is():
-    assert list(load_config(EXAMPLE).clusters) == ["alpha", "beta", "gpubox"]
+    assert list(load_config(EXAMPLE).clusters) == ["alpha", "beta", "gpubox", "cloud"]
 
 
 def test_the_example_has_every_key_and_each_works(tmp_path):
@@ -29,7 +29,7 @@ def test_the_example_has_every_key_and_each_works(tmp_path):
     uncommented = re.sub(r"^#(?=[\w[])", "", EXAMPLE.read_text(), flags=re.MULTILINE)
     table = tomllib.loads(uncommented)
     assert table.keys() == set(Config.__struct_fields__)
-    assert table["clusters"]["alpha"].keys() == set(ClusterConfig.__struct_fields__)
+    assert set().union(*table["clusters"].values()) == set(ClusterConfig.__struct_fields__)
     config = load(tmp_path, uncommented)
     assert config.clusters["alpha"].identity_file == f"{Path.home()}/.ssh/id_ed25519"
     assert config.keys == {"cancel": "x"}
