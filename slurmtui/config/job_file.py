@@ -94,6 +94,7 @@ def load_job_file(path: Path) -> JobSpec:
 
 def parse_job(path: Path, table: dict[str, Any]) -> JobSpec:
     """Local paths start at the folder of `path`, which need not exist itself."""
+    refuse_newer(path, table, JOB_FILE_VERSION)
     file = to_schema(path, table, _JobFile)
     script = _script(path, file)
     code = _code(path, file.code) if file.code else None

@@ -9,14 +9,12 @@ from msgspec.structs import replace
 from slurmtui.config.notifications import addresses_hidden, checked_notifications
 from slurmtui.config.paths import default_config_file, local_path
 from slurmtui.config.pod_values import check_shared_memory, check_volumes, is_path
-from slurmtui.config.schema import ClusterConfig, Config
+from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config
 from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.address import is_user_name, parse_address
 from slurmtui.model.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 from slurmtui.model.suggest import suggest
-
-CONFIG_VERSION = 1
 
 _SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
 

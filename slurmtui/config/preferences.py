@@ -1,7 +1,5 @@
 """How the person last left the grid. Losing these costs little, so no fault here stops the app."""
 
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +7,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from slurmtui.config.paths import state_folder
+from slurmtui.config.whole_file import write_whole
+from slurmtui.errors import ActionFailed
 from slurmtui.model.columns import Sort
 from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.model.units import LONGEST_WINDOW
+from slurmtui.model.versions import is_newer
 
 PREFERENCES_VERSION = 1
 
@@ -30,21 +31,24 @@ def preferences_file() -> Path:
 
 
 def load_preferences(path: Path) -> Preferences:
+    if is_newer(fields := _read(path), PREFERENCES_VERSION):
+        return Preferences()
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Preferences)
-    except (OSError, ValueError, msgspec.MsgspecError):
+        return msgspec.convert(fields, Preferences)
+    except msgspec.ValidationError:
         return Preferences()
 
 
 def save_preferences(path: Path, preferences: Preferences) -> None:
-    """Raises OSError. A file from a newer release is left as it is."""
-    if preferences.version > PREFERENCES_VERSION:
-        return
+    """Raises OSError, or ActionFailed for a file from a newer release, which is left as it is."""
+    if is_newer(_read(path), PREFERENCES_VERSION):
+        raise ActionFailed(f"This will not be remembered: a newer slurmtui wrote {path}")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    write_whole(path, msgspec.json.encode(preferences))
+
+
+def _read(path: Path) -> object:
     try:
-        draft.write_bytes(msgspec.json.encode(preferences))
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        return msgspec.json.decode(path.read_bytes())
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return None

@@ -13,8 +13,8 @@ from pathlib import Path
 import tomli_w
 from msgspec.structs import asdict
 
-from slurmtui.config.load import CONFIG_VERSION, is_cluster_name, load_config
-from slurmtui.config.schema import ClusterConfig
+from slurmtui.config.load import is_cluster_name, load_config
+from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig
 from slurmtui.config.toml_file import read_table
 from slurmtui.errors import ActionFailed, UsageError
 

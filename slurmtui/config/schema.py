@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from slurmtui.model.notice import Event
 
+CONFIG_VERSION = 1
 SchedulerName = Literal["slurm", "process", "gridengine", "kubernetes"]
 
 
@@ -86,7 +87,7 @@ class NotificationsConfig(Struct, frozen=True, kw_only=True):
 
 
 class Config(Struct, frozen=True, kw_only=True):
-    version: int = 1
+    version: int = CONFIG_VERSION
     download_dir: str = "~/Downloads/slurmtui"
     clusters: dict[str, ClusterConfig] = {}
     keys: dict[str, str] = {}

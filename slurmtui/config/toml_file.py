@@ -16,6 +16,7 @@ from slurmtui.model.suggest import closest, suggest
 Schema = TypeVar("Schema")
 
 MAX_BYTES = 4 * 1024 * 1024
+_WHOLE_NUMBER = re.compile(r"\s*[0-9]{1,15}\s*")
 
 
 class WrongKey(UsageError):
@@ -57,9 +58,10 @@ def read_table(path: Path, parse_float: Callable[[str], Any] = float) -> dict[st
 
 def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:
     """Before the keys are checked, since a newer format may have others."""
-    version = table.get("version", known)
-    if isinstance(version, int) and version > known:
-        raise wrong_key(path, "version", f"{version} is newer than this program", "Upgrade slurmtui.")
+    for key, value in table.items():
+        # As leniently as `to_schema` would go on to take it.
+        if key.lower() == "version" and _WHOLE_NUMBER.fullmatch(str(value)) and int(value) > known:
+            raise wrong_key(path, "version", f"{int(value)} is newer than this program", "Upgrade slurmtui.")
 
 
 def to_schema(path: Path, table: dict[str, Any], schema: type[Schema], key: str = "") -> Schema:
@@ -89,7 +91,7 @@ def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
             if str(value).strip().lower() in choices:
                 return str(value).strip().lower()
             raise wrong_key(path, key, f"{value!r} is not known", suggest(str(value), map(str, choices)))
-        case inspect.IntType() | inspect.FloatType(), str() if re.fullmatch(r"\s*[0-9]{1,15}\s*", value):
+        case inspect.IntType() | inspect.FloatType(), str() if _WHOLE_NUMBER.fullmatch(value):
             return _checked(path, key, int(value), kind)
         case (inspect.IntType(), int()) | (inspect.FloatType(), int() | float()) if type(value) is not bool:
             assert isinstance(kind, inspect.IntType | inspect.FloatType)

@@ -1,5 +1,6 @@
 """The transfers that are not done, a file each. Whoever has locked a file carries out its transfer."""
 
+import errno
 import fcntl
 import json
 import os
@@ -11,6 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from slurmtui.model.transfer_order import ORDER_VERSION, Order
+from slurmtui.model.versions import is_newer
 
 
 class KeptOrder:
@@ -38,7 +40,10 @@ def keep(folder: Path, order: Order) -> KeptOrder:
     try:
         _lock(file)
         # Python's encoder, which spells out the surrogates that stand for bytes that are not UTF-8.
-        file.write(json.dumps(msgspec.to_builtins(order)).encode())
+        content = json.dumps(msgspec.to_builtins(order)).encode()
+        # On a disk that fills up, an unbuffered write takes what fits and raises nothing.
+        if file.write(content) != len(content):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         draft.rename(path)
     except OSError:
         file.close()
@@ -67,11 +72,7 @@ def claim_all(folder: Path) -> tuple[list[KeptOrder], list[str]]:
 
 def _read(file: BinaryIO) -> Order:
     fields = json.load(file)
-    if (
-        isinstance(fields, dict)
-        and isinstance(version := fields.get("version"), int)
-        and version > ORDER_VERSION
-    ):
+    if is_newer(fields, ORDER_VERSION):
         raise ValueError("a newer slurmtui wrote it")
     return msgspec.convert(fields, Order)
 

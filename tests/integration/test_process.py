@@ -146,6 +146,7 @@ async def test_records_of_version_1_open_and_a_bad_one_costs_only_itself(site):
     for job_id, description in (("8", "{"), ("9", '{"version": 2}')):
         shutil.copytree(record("7"), record(job_id))
         (record(job_id) / "job.json").write_text(description + "\n")
+    (record("9") / "events").write_text("in other words\n")
     for events in record("").glob("*/events"):
         events.touch()
     await site.cluster.connect()

@@ -75,6 +75,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ('[keys]\nback = "u"', "keys.back", "already the key for upload"),
         ('[keys]\ncancel = "control x"', "keys.cancel", "ctrl+x"),
         ("version = 2", "version", "Upgrade"),
+        ("Version = 2", "version", "Upgrade"),
+        ('version = "2"\nnew = 1', "version", "Upgrade"),
     ],
 )
 def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, cure):

@@ -12,15 +12,17 @@ from hypothesis import strategies as st
 
 from slurmtui.config.job_file import parse_job
 from slurmtui.config.load import load_config
+from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
-from slurmtui.model.job import State
+from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import natural_order
 from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.submission import Submission, mend_script
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.remote.files.mapped import moved
 from slurmtui.schedulers.kubernetes import manifest, script
+from slurmtui.schedulers.kubernetes.archive import Archive, Deleted
 from slurmtui.schedulers.kubernetes.log_lines import Cursor, advance, parse_lines
 from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
 from slurmtui.schedulers.kubernetes.records import records_of
@@ -191,3 +193,13 @@ def test_another_scheduler_says_what_it_cannot_honour(offline_laptop):
     said = laptop.run("submit", laptop.file("a.toml", text), "--dry-run").stderr
     assert "Not used on box, which runs no pods: environment.secrets, resources.retries" in said
     assert "is a manifest" in laptop.run("submit", laptop.file("a.yaml", "kind: Job"), code=2).stderr
+
+
+def test_a_damaged_record_of_a_deleted_job_costs_only_itself():
+    archive = Archive(ClusterConfig())
+    for name in ("good", "bad"):
+        job = Job(cluster="k", id=name, name=name, state=State.CANCELLED)
+        archive.keep(name, "uid", Deleted([job], b""))
+    (path,) = state_folder().glob("kubernetes-1/*/deleted/bad_*")
+    path.write_bytes(path.read_bytes().replace(b"bad", b"\xff"))
+    assert [each.jobs[0].id for each in archive.deleted()] == ["good"]

@@ -1,3 +1,4 @@
+import resource
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,14 @@ def test_a_file_that_cannot_be_used_is_named_and_left(tmp_path, text):
     (path := tmp_path / "1.json").write_text(text)
     orders, (note,) = claimed(tmp_path)
     assert (orders, str(path) in note, path.read_text()) == ([], True, text)
+
+
+def test_an_order_that_fits_only_in_part_is_not_kept(tmp_path):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
+    try:
+        with pytest.raises(OSError, match="No space"):
+            keep(tmp_path, ORDER)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert list(tmp_path.iterdir()) == []

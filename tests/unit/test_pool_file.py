@@ -33,6 +33,7 @@ def test_it_is_read_as_typed(tmp_path):
     ("text", "key", "cure"),
     [
         ("version = 2\nnew = 1\n" + GOOD, "version", "Upgrade"),
+        (GOOD + "version = 2\n", "worker.version", "Upgrade"),
         ("min = 3\n" + GOOD, "min", "raise max"),
         ("intervall = 3\n" + GOOD, "intervall", "interval"),
         ("interval = 0\n" + GOOD, "interval", "30s"),

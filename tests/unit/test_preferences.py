@@ -1,6 +1,7 @@
 import pytest
 
 from slurmtui.config.preferences import Preferences, load_preferences, save_preferences
+from slurmtui.errors import ActionFailed
 from slurmtui.model.columns import Sort
 
 VERSION_1 = (
@@ -23,7 +24,10 @@ def test_a_damaged_file_means_the_defaults(tmp_path, content):
     assert load_preferences(path) == Preferences()
 
 
-def test_a_newer_file_is_not_overwritten(tmp_path):
-    (path := tmp_path / "preferences.json").write_text('{"version": 2, "more": 1}')
-    save_preferences(path, load_preferences(path))
-    assert "more" in path.read_text()
+@pytest.mark.parametrize("content", ['{"version": 2, "light": true}', '{"version": 2, "window": "7d"}'])
+def test_a_newer_file_is_neither_used_nor_overwritten(tmp_path, content):
+    (path := tmp_path / "preferences.json").write_text(content)
+    assert load_preferences(path) == Preferences()
+    with pytest.raises(ActionFailed, match="a newer slurmtui"):
+        save_preferences(path, Preferences())
+    assert path.read_text() == content

@@ -11,6 +11,8 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from slurmtui.model.text import counted
+from slurmtui.model.versions import is_newer
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
@@ -68,15 +70,19 @@ def encode(entry: Facts | Deletion) -> str:
     return f"{number} {json.dumps({'version': VERSION, kind: msgspec.structs.asdict(entry)})}\n"
 
 
-def decode(text: str) -> list[Facts | Deletion]:
-    """Without lines that are damaged, or of a later version."""
-    entries = []
+def decode(text: str) -> tuple[list[Facts | Deletion], set[str]]:
+    """Without lines that are damaged. Of those of a later version, only the jobs' numbers."""
+    entries, newer = [], set()
     for line in text.split("\n"):
+        number, _, written = line.partition(" ")
         with suppress(ValueError, msgspec.ValidationError):
-            read = msgspec.convert(json.loads(line.partition(" ")[2]), _Line)
-            if read.version == VERSION and (entry := read.facts or read.deletion):
+            if is_newer(fields := json.loads(written), VERSION):
+                newer.add(number)
+                continue
+            read = msgspec.convert(fields, _Line)
+            if entry := read.facts or read.deletion:
                 entries.append(entry)
-    return entries
+    return entries, newer
 
 
 class Notebook:
@@ -88,6 +94,12 @@ class Notebook:
         self.facts: dict[str, Facts] = {}
         """Of the last job to have each number."""
         self._deletions: dict[str, dict[Deletion, None]] = {}
+        self._newer: set[str] = set()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        jobs = f"{counted(len(self._newer), 'job')} on {self._host.name}"
+        return (f"What is noted of {jobs} can be read only by a newer slurmtui",) if self._newer else ()
 
     def deletions(self, number: str) -> list[Deletion]:
         return list(self._deletions.get(number, ()))
@@ -111,7 +123,9 @@ class Notebook:
         return not (await self._host.run(Command(script("note-jobs", _APPEND), input=lines), lane)).status
 
     async def _read(self, command: Command, lane: Lane) -> None:
-        self._enter(decode((await self._host.run(command, lane)).output))
+        entries, newer = decode((await self._host.run(command, lane)).output)
+        self._newer |= newer
+        self._enter(entries)
 
     def _enter(self, entries: Iterable[Facts | Deletion]) -> None:
         for entry in entries:

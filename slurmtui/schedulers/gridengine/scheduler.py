@@ -96,7 +96,7 @@ class GridEngine:
         in_span = [
             job for job in jobs if last_moment(job) >= since and (not until or (job.submit or 0) <= before)
         ]
-        return Listing(in_span, self._accounting.notes)
+        return Listing(in_span, self._accounting.notes + self._notebook.notes)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         header = options.header(spec, share, self._names)
@@ -226,7 +226,7 @@ class GridEngine:
                     raise
                 notes = (error.title,)
             gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        return Listing(under(wanted, live) + gone, notes)
+        return Listing(under(wanted, live) + gone, notes + self._notebook.notes)
 
     def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
         """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""

@@ -5,7 +5,6 @@ Everything here touches the disk, so it belongs in a thread.
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig
+from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.model.spec import file_safe
@@ -48,7 +48,7 @@ class Archive:
         """The oldest first. One that cannot be read is left out."""
         found = []
         for path in (self._root / "deleted").glob("*.json"):
-            with suppress(OSError, msgspec.MsgspecError):
+            with suppress(OSError, ValueError, msgspec.MsgspecError):
                 is_named = names is None or path.name.partition("_")[0] in names
                 if is_named and (moment := path.stat().st_mtime) >= since:
                     found.append((moment, msgspec.json.decode(path.read_bytes(), type=Deleted)))
@@ -75,9 +75,3 @@ def writing_in(folder: Path) -> Iterator[None]:
             f"Cannot write in {folder}: {error.strerror}",
             hint="Free some space there, or mend its permissions.",
         ) from None
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)

@@ -12,9 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import ActionFailed
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers.kubernetes.archive import write_whole, writing_in
+from slurmtui.schedulers.kubernetes.archive import writing_in
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.log_lines import Cursor, Line, advance, joins, parse_lines
 from slurmtui.schedulers.kubernetes.objects import Pod
@@ -116,7 +117,7 @@ async def _locked(copy: Path) -> AsyncIterator[None]:
 
 
 def _read_progress(copy: Path) -> _Progress:
-    with suppress(OSError, msgspec.MsgspecError):
+    with suppress(OSError, ValueError, msgspec.MsgspecError):
         progress = msgspec.json.decode(copy.with_suffix(".json").read_bytes(), type=_Progress)
         if copy.stat().st_size >= progress.size:
             return progress

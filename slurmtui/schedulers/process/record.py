@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.model.text import counted
+from slurmtui.model.versions import is_newer
 from slurmtui.schedulers.scheduler import Listing
 
 RECORD_VERSION = 1
@@ -102,6 +104,13 @@ def parse(output: str, cluster: str) -> Listing:
     newer = damaged = 0
     for section in sections:
         job_id, written, *lines = [*section.split("\n"), ""]
+        fields = None
+        with suppress(ValueError):
+            fields = json.loads(written)
+        # Before its events, which a newer runner may word in another way.
+        if is_newer(fields, RECORD_VERSION):
+            newer += 1
+            continue
         events = _Events(lines)
         if events.submit is None:
             continue
@@ -110,12 +119,8 @@ def parse(output: str, cluster: str) -> Listing:
             damaged += 1
             continue
         try:
-            fields = json.loads(written)
-            if fields["version"] > RECORD_VERSION:
-                newer += 1
-                continue
             jobs += _jobs(cluster, job_id, msgspec.convert(fields, Description), events, int(clock))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, TypeError):
             damaged += 1
     notes = [f"{counted(damaged, 'job record')} on {cluster} could not be read"] if damaged else []
     if newer:

@@ -14,7 +14,10 @@ from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Result
-from slurmtui.remote.host import Account
+from slurmtui.remote.host import Account, Host
+from slurmtui.remote.local import LocalTransport
+from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell import Startup
 from slurmtui.schedulers.gridengine import (
     changes,
     markup,
@@ -144,12 +147,28 @@ def test_notes_hold_any_path_and_survive_damage(text):
     facts = Facts(number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text})
     line = notebook.encode(facts)
     later = line.replace('"version": 1', '"version": 2')
-    assert notebook.decode(f"{line[:20]}\n7 []\n{later}{line}") == [facts]
+    assert notebook.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([facts], {"7"})
 
 
 def test_notes_of_version_1_are_read():
     text = '7 {"version": 1, "deletion": {"id": "7_[2-4]", "submit": 5, "at": 9}}\n'
-    assert notebook.decode(text) == [notebook.Deletion(id="7_[2-4]", submit=5, at=9)]
+    assert notebook.decode(text) == ([notebook.Deletion(id="7_[2-4]", submit=5, at=9)], set())
+
+
+async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
+    host = Host("cell", LocalTransport(), Startup(), local=True)
+    await host.connect(may_ask=False)
+    try:
+        with monkeypatch.context() as later:
+            later.setattr(notebook, "VERSION", 2)
+            writer = notebook.Notebook(host, read_only=False)
+            assert await writer.write([Facts(number="7", submit=1, name="a")], Lane.ACTION)
+        reader = notebook.Notebook(host, read_only=False)
+        await reader.read(["7"], Lane.ACTION)
+    finally:
+        await host.close()
+    assert reader.facts == {}
+    assert reader.notes == ("What is noted of 1 job on cell can be read only by a newer slurmtui",)
 
 
 @given(ANY_BYTES.filter(lambda text: text and "\n" not in text), st.integers(2, 64), st.integers(1, 10**6))
