@@ -14,6 +14,7 @@ from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
 from slurmtui.config.paths import local_path
 from slurmtui.config.pod_values import check_secrets, check_shared_memory, check_volumes
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
+from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, Script
 from slurmtui.model.suggest import closest
@@ -22,7 +23,6 @@ from slurmtui.model.units import parse_duration, parse_size
 JOB_FILE_VERSION = 1
 
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
-_INDEXES = r"[0-9]{1,9}(-[0-9]{1,9}(:[1-9][0-9]{0,8})?)?"
 _MAY_BE_LISTS = ("exclude", "native", "modules")
 
 
@@ -169,7 +169,7 @@ def _resources(path: Path, written: _Resources) -> Resources:
             raise wrong_key(
                 path, "resources.native", "a quote is not closed", "Quote it as in a shell."
             ) from None
-    if fields["array"] and not re.fullmatch(rf"{_INDEXES}(,{_INDEXES})*(%[0-9]{{1,9}})?", fields["array"]):
+    if fields["array"] and not re.fullmatch(rf"{INDEX_LIST}(%[0-9]{{1,9}})?", fields["array"]):
         raise wrong_key(
             path, "resources.array", "not a list of tasks", 'Write it as "0-9", "1,3,7" or "0-99%4".'
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import group_id, task_ranges
+from slurmtui.model.job_id import index_list, task_ranges
 from slurmtui.model.text import counted
 
 OUT_OF_MEMORY = "ran out of memory"
@@ -37,7 +37,7 @@ class Cause(Struct, frozen=True):
     tasks: tuple[int, ...]
 
     def __str__(self) -> str:
-        indexes = group_id("0", self.tasks).partition("_")[2].strip("[]")
+        indexes = index_list(self.tasks)
         return f"{counted(len(self.tasks), 'task')}: {self.words} [{indexes[:40]}{'…' * (len(indexes) > 40)}]"
 
 

@@ -22,6 +22,8 @@ class State(StrEnum):
 
 ACTIVE_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
 FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
+LIVE_FIRST = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
+"""The order of a list of jobs. Every other state has the place 3."""
 
 
 class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):

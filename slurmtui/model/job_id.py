@@ -8,6 +8,9 @@ from itertools import accumulate
 
 _TASKS = re.compile(r"(?P<array>[^_]+)_(?:(?P<one>[0-9]+)|\[(?P<many>[^]%]*)(?:%[0-9]+)?\]?)")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
+_INDEXES = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
+INDEX_LIST = rf"{_INDEXES}(?:,{_INDEXES})*"
+"""A pattern for an array's tasks as people write them: `1,3-9:2`."""
 
 
 def array_of(job_id: str) -> str | None:
@@ -19,16 +22,22 @@ def array_of(job_id: str) -> str | None:
 def task_ranges(job_id: str) -> list[range]:
     """The task indexes that an id stands for, never expanded: there can be millions."""
     match = _TASKS.fullmatch(job_id)
-    if not match:
-        return []
-    parts = (_RANGE.fullmatch(part) for part in (match["one"] or match["many"]).split(","))
+    return index_ranges(match["one"] or match["many"]) if match else []
+
+
+def index_ranges(text: str) -> list[range]:
+    """From `1,3-9:2`, with or without a cap such as `%4`. What is no range is left out."""
+    parts = (_RANGE.fullmatch(part) for part in text.partition("%")[0].split(","))
     return [range(int(part[1]), int(part[2] or part[1]) + 1, int(part[3] or 1)) for part in parts if part]
 
 
 def group_id(array: str, indexes: Sequence[int]) -> str:
     """The id of some tasks of an array, from their indexes in rising order."""
-    if len(indexes) == 1:
-        return f"{array}_{indexes[0]}"
+    return f"{array}_{indexes[0]}" if len(indexes) == 1 else f"{array}_[{index_list(indexes)}]"
+
+
+def index_list(indexes: Sequence[int]) -> str:
+    """Such as `1,3-9:2`, from indexes in rising order."""
     parts = []
     start = 0
     while start < len(indexes):
@@ -42,7 +51,7 @@ def group_id(array: str, indexes: Sequence[int]) -> str:
         else:
             parts.append(f"{indexes[start]}-{indexes[end - 1]}" + (f":{step}" if step > 1 else ""))
             start = end
-    return f"{array}_[{','.join(parts)}]"
+    return ",".join(parts)
 
 
 def is_task_group(job_id: str) -> bool:

@@ -6,7 +6,7 @@ from enum import Enum
 from msgspec import Struct
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import LIVE_FIRST, Job
 from slurmtui.model.job_id import natural_order
 
 DEFAULT_WINDOW = 7 * 86400
@@ -36,14 +36,11 @@ class Snapshot(Struct, frozen=True):
     """The jobs are from an earlier run, and were last true at `polled_at`."""
 
 
-_RANK = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
-
-
 def in_display_order(jobs: Iterable[Job]) -> list[Job]:
     """Live jobs first, then the newest submission first, with an array's tasks in order."""
 
     def key(job: Job) -> tuple[int, int, str, int, tuple[int, ...]]:
         numbers = natural_order(job.id) or (0,)
-        return (_RANK.get(job.state, 3), -(job.submit or 0), job.cluster, -numbers[0], numbers[1:])
+        return (LIVE_FIRST.get(job.state, 3), -(job.submit or 0), job.cluster, -numbers[0], numbers[1:])
 
     return sorted(jobs, key=key)

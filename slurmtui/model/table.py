@@ -7,7 +7,7 @@ from itertools import chain
 
 from slurmtui.model.array import Array, ArrayKey, array_key, fold, fold_key, is_folded
 from slurmtui.model.columns import Sort, job_number
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import LIVE_FIRST, Job, State
 from slurmtui.model.job_filter import JobFilter
 from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.job_report import tally
@@ -19,12 +19,11 @@ _Entry = tuple[int, str, int, Job]
 
 _BATCH = 1500
 _FEW = 100
-_RANK = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
 
 
 def _entry(job: Job) -> _Entry:
     """Live jobs first, then the newest. One number, as that sorts quickest."""
-    order = (_RANK.get(job.state, 3) << 120) - ((job.submit or 0) << 64) - job_number(job)
+    order = (LIVE_FIRST.get(job.state, 3) << 120) - ((job.submit or 0) << 64) - job_number(job)
     return (order, job.cluster, id(job), job)
 
 

@@ -64,6 +64,8 @@ class Result(Struct, frozen=True):
 
 NO_SUCH_PROGRAM = 127
 NO_SUCH_FOLDER = 125
+SIGNALLED = 128
+"""A signal's number is added to this exit status."""
 
 
 def quote(word: str) -> str:

@@ -6,13 +6,14 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from slurmtui.remote.command import SIGNALLED
 from slurmtui.remote.transport import Window
 
 _READ_SIZE = 1 << 20
 
 
 def shell_status(returncode: int) -> int:
-    return returncode if returncode >= 0 else 128 - returncode
+    return returncode if returncode >= 0 else SIGNALLED - returncode
 
 
 class ProcessChannel:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from slurmtui.model.placeholders import names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, out_stem
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import encode
+from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import quote
 
 # A job inherits `module` only from a bash login.
@@ -73,6 +73,11 @@ def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str,
 def as_word(text: str) -> str:
     """A script cannot hold a Windows line end: it would be mended, or sbatch would refuse it."""
     return quote(text).replace("\r", "'\"$(printf '\\r')\"'")
+
+
+def interpreter_of(script: bytes) -> str:
+    """Its `#!` line as shell words, split as the kernel would: a program and at most one argument."""
+    return " ".join(map(quote, decode(script[2:].partition(b"\n")[0]).strip().split(None, 1)))
 
 
 def _path(path: str) -> str:

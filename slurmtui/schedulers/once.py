@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, LoginRefused, TimedOut, Uncertain, Unreachable
-from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
 
 Answer = TypeVar("Answer")
@@ -21,9 +21,6 @@ PATIENCE = 90
 """Seconds to go on trying to reach the cluster."""
 INPUT_FILE = "@slurmtui-input@"
 """As an argument, it stands for a file that holds the command's input."""
-KILLED = 128
-"""A signal's number is added to this exit status."""
-
 APART = """
 apart() {
   if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
@@ -115,7 +112,7 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
         except Unreachable as error:
             raise uncertain(host, error.title, AnswerLost) from None
     # If what waits for the answer is killed, the submit goes on without it.
-    if result.status == _NO_ANSWER or result.status > KILLED:
+    if result.status == _NO_ANSWER or result.status > SIGNALLED:
         raise uncertain(host, _HANGS, StillRunning)
     if result.status:
         return result

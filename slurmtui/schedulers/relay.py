@@ -13,6 +13,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import quote
+from slurmtui.schedulers.batch_script import interpreter_of
 
 KNOCK = Change(Verb.SIGNAL, signal="URG")
 """Tells the wrapper. Processes ignore this signal by default, so it does no harm wherever it arrives."""
@@ -20,10 +21,10 @@ KNOCK = Change(Verb.SIGNAL, signal="URG")
 
 def with_relay(submission: Submission, signal: str) -> Submission:
     text = decode(submission.script)
-    first, *rest = text.split("\n")
+    _, *rest = text.split("\n")
     # Where schedulers look for their options.
     header = takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), rest)
-    interpreter = " ".join(map(quote, first[2:].strip().split(None, 1)))
+    interpreter = interpreter_of(submission.script)
     lines = [
         "#!/usr/bin/env bash",
         *header,

@@ -3,7 +3,7 @@
 import re
 
 from slurmtui.errors import UsageError
-from slurmtui.model.job_id import task_ranges
+from slurmtui.model.job_id import INDEX_LIST, index_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.schedulers.sbatch_options import parse_time
 
@@ -26,9 +26,8 @@ def array_tasks(text: str | None) -> tuple[list[range], int | None]:
     """Its indexes, and how many may run at once."""
     if text is None:
         return [], None
-    indexes = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
-    written = re.fullmatch(rf"{indexes}(?:,{indexes})*(?:%([0-9]{{1,9}}))?", text)
-    ranges = task_ranges(f"0_[{text}]") if written else []
+    written = re.fullmatch(rf"{INDEX_LIST}(?:%([0-9]{{1,9}}))?", text)
+    ranges = index_ranges(text) if written else []
     if not written or not all(ranges):
         raise UsageError(
             f"--array={text[:80]} is not a list of tasks", hint="Write it as 0-9, 1,3,7 or 0-99%4."

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import index_ranges
 from slurmtui.remote.host import Account
 from slurmtui.schedulers.gridengine import values
 
@@ -57,7 +58,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     def task_ids(self) -> list[str]:
         if self.tasks is None:
             return [self.number]
-        return [f"{self.number}_{index}" for each in values.ranges(self.tasks) for index in each]
+        return [f"{self.number}_{index}" for each in index_ranges(self.tasks) for index in each]
 
 
 class Cell(Struct, frozen=True):

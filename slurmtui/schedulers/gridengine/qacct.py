@@ -7,7 +7,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from slurmtui.model.job import State
-from slurmtui.remote.command import Command, script
+from slurmtui.remote.command import SIGNALLED, Command, script
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.facts import Facts
 
@@ -16,7 +16,7 @@ _TIMEOUT = 600
 _RUNS_AGAIN = (24, 25)
 _AFTER_ITS_SCRIPT = (12, 13, 14, 15, 16)
 _ASKED_FOR_AN_ERROR, _OVER_A_LIMIT, _KILLED = 30, 37, 100
-_SIGNALLED, _SIGKILL = 128, 9
+_SIGKILL = 9
 _NEARLY = 0.95
 
 # Not qacct's own -b: a job that failed to start has no times, and would be left out. Records are cut to
@@ -136,7 +136,7 @@ def ending(record: Record) -> Ending:
     if failed not in (_OVER_A_LIMIT, _KILLED):
         what = "failed" if record.start else "failed to start"
         return Ending(State.FAILED, f"{what}: {record.failure or f'code {failed}'}")
-    signal = status - _SIGNALLED if status > _SIGNALLED else None
+    signal = status - SIGNALLED if status > SIGNALLED else None
     asked, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
     if any(0 < (values.seconds(asked.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
         return Ending(State.TIMEOUT, signal=signal)

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from msgspec import Struct
 
 from slurmtui.model.job import State
-from slurmtui.model.job_id import group_id
+from slurmtui.model.job_id import group_id, index_ranges
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.gridengine import markup, values
 from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts
@@ -108,7 +108,7 @@ def _row(job: Element) -> Row:
     number = job.findtext("JB_job_number", "")
     if not number.isdecimal():
         raise ValueError("a job has no number")
-    tasks = sorted(values.indexes(f"0_[{job.findtext('tasks', '')}]"))
+    tasks = sorted(set().union(*index_ranges(job.findtext("tasks", ""))))
     queue, _, node = job.findtext("queue_name", "").partition("@")
     predecessors = (*job.iterfind("predecessor_jobs"), *job.iterfind("ad_predecessor_jobs"))
     return Row(

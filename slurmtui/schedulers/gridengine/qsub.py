@@ -5,18 +5,17 @@ import posixpath
 import re
 
 from slurmtui.errors import ActionFailed, UsageError
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import INDEX_LIST, family_of, index_list, index_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.schedulers.gridengine import options, values
 from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts
 from slurmtui.schedulers.gridengine.options import Option
-from slurmtui.schedulers.once import INPUT_FILE, KILLED, AnswerLost, NotTaken
+from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
 
 _TIMEOUT = 180
-_RANGE = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
 _JOB_ID = re.compile(r"^submitted ([0-9]+) at ([0-9]+)$", re.MULTILINE)
 _NEVER_SENT = ("Connection refused", "unable to contact qmaster", "unable to read qmaster name")
 _ANSWER_LOST = ("failed receiving gdi request", "Error reading answer list", "got read error", "timeout")
@@ -108,8 +107,8 @@ def command(submission: Submission) -> Command:
         step = math.gcd(*(task - tasks[0] for task in tasks)) or 1
         added.append(("-t", f"{tasks[0]}-{tasks[-1]}:{step}"))
         if unwanted := set(range(tasks[0], tasks[-1], step)).difference(tasks):
-            gaps = values.task_list(unwanted).split(",")
-            added.append(("-ac", f"{ONLY_TASKS}={values.task_list(tasks).replace(',', '+')}"))
+            gaps = index_list(sorted(unwanted)).split(",")
+            added.append(("-ac", f"{ONLY_TASKS}={index_list(tasks).replace(',', '+')}"))
     holding = bool(gaps) and not options.has(given, "-h")
     own = options.without(own, {option[0] for option in added} - {"-ac"})
     words = options.words_of([*own, *added, *[("-h",)] * holding, ("-terse",)])
@@ -132,7 +131,7 @@ def parse(result: Result, cluster: str) -> tuple[Receipt, int]:
         return Receipt(cluster, found[1], notices), int(found[2])
     if any(words in said for words in _NEVER_SENT):
         raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
-    if result.status == 0 or result.status > KILLED or any(words in said for words in _ANSWER_LOST):
+    if result.status == 0 or result.status > SIGNALLED or any(words in said for words in _ANSWER_LOST):
         raise AnswerLost(f"qsub on {cluster} gave no job id", said)
     cure = next((cure for words, cure in _CURES.items() if words in said), None)
     raise ActionFailed(
@@ -152,7 +151,7 @@ def expected_facts(submission: Submission, number: str = "0", submit: int = 0) -
         stdout=stdout,
         stderr=stderr,
         merged=(options.last(given, "-j") or "").startswith("y"),
-        tasks=values.task_list(tasks) if (tasks := _tasks(given)) else None,
+        tasks=index_list(tasks) if (tasks := _tasks(given)) else None,
         slots=values.whole(options.last(given, "-pe", 2)) or 1,
         parallel_environment=options.last(given, "-pe"),
         requests=options.hard_requests(given),
@@ -181,7 +180,7 @@ def _last_of_each(given: list[Option]) -> list[Option]:
 def _tasks(given: list[Option]) -> list[int]:
     if (text := options.last(given, "-t")) is None:
         return []
-    ranges = values.ranges(text) if re.fullmatch(rf"{_RANGE}(?:,{_RANGE})*", text) else []
+    ranges = index_ranges(text) if re.fullmatch(INDEX_LIST, text) else []
     if not ranges or not all(ranges):
         raise UsageError(f"{text[:80]} is not an array's tasks", hint="Write it as 1-10, 1-9:2 or 1,3,7.")
     first, end = min(each.start for each in ranges), max(each.stop for each in ranges)

@@ -2,9 +2,8 @@
 
 import re
 from calendar import timegm
-from collections.abc import Iterable
 
-from slurmtui.model.job_id import group_id, task_ranges
+from slurmtui.model.job_id import task_ranges
 
 IN_UTC = {"TZ": "UTC0", "LC_ALL": "C"}
 """qstat and qacct print times with no zone, in that of their own process."""
@@ -65,15 +64,6 @@ def requests(text: str) -> dict[str, str]:
     return {name: value if equals else "true" for name, equals, value in pairs}
 
 
-def ranges(tasks: str) -> list[range]:
-    return task_ranges(f"0_[{tasks}]")
-
-
 def indexes(job_id: str) -> set[int]:
     """An array has at most max_aj_tasks, so they can be spelled out."""
     return {index for each in task_ranges(job_id) for index in each}
-
-
-def task_list(tasks: Iterable[int]) -> str:
-    """Such as `1,3-9:2`."""
-    return group_id("0", sorted(tasks)).partition("_")[2].strip("[]")

@@ -9,7 +9,7 @@ from typing import Any
 from slurmtui.config.pod_values import HOST_IPC
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
-from slurmtui.model.job_id import group_id
+from slurmtui.model.job_id import index_list
 from slurmtui.model.submission import Submission
 from slurmtui.model.units import parse_size
 from slurmtui.schedulers.kubernetes import objects, script
@@ -157,8 +157,7 @@ def _index(job: Object, container: Object, request: Request) -> None:
     count = len(request.tasks)
     cap = request.max_running or spec.get("parallelism") or USUAL_PARALLELISM
     spec |= {"completionMode": "Indexed", "completions": count, "parallelism": min(cap, count)}
-    tasks = group_id("0", request.tasks).partition("_")[2].strip("[]")
-    job["metadata"].setdefault("annotations", {})[objects.TASKS] = tasks
+    job["metadata"].setdefault("annotations", {})[objects.TASKS] = index_list(request.tasks)
     _set_variable(container, script.TASKS, value=script.runs_of(request.tasks))
 
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from slurmtui.model.job_id import task_ranges
+from slurmtui.model.job_id import index_ranges, task_ranges
 
 NAME, TAG, TASKS = "slurmtui/name", "slurmtui/tag", "slurmtui/tasks"
 """Our annotations: the name as written, the submit that made it, and the task that each index stands for."""
@@ -210,7 +210,7 @@ class Family(Struct, frozen=True):
     def task_numbers(self) -> Sequence[int]:
         """By completion index."""
         count = self.job.spec.completions or 0
-        ranges = task_ranges(f"0_[{self.job.metadata.annotations.get(TASKS, '')}]")
+        ranges = index_ranges(self.job.metadata.annotations.get(TASKS, ""))
         fits = sum(map(len, ranges)) == count
         return [number for each in ranges for number in each] if fits else range(count)
 

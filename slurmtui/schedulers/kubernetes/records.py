@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import group_id, task_ranges
+from slurmtui.model.job_id import group_id, index_ranges
 from slurmtui.model.text import counted
+from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.kubernetes.objects import Condition, Family, Phase, Pod, Template, epoch, quantity
 
 NO_POD = "NoPod"
-_SIGNALLED = 128
 _MOST_SIGNALS = 64
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PLAIN_WORDS = {
@@ -95,7 +95,7 @@ def _folder(template: Template) -> str | None:
 
 
 def _indexes(text: str) -> list[int]:
-    return [index for each in task_ranges(f"0_[{text}]") for index in each]
+    return [index for each in index_ranges(text) for index in each]
 
 
 def _ending(family: Family, *types: str) -> Condition | None:
@@ -191,7 +191,7 @@ def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> 
     if completed:
         return replace(job, state=State.COMPLETED, native_state="Complete", exit_code=0)
     reason, code = pod.status.reason or run.reason, run.exit_code
-    signal = code - _SIGNALLED if code and _SIGNALLED < code <= _SIGNALLED + _MOST_SIGNALS else None
+    signal = code - SIGNALLED if code and SIGNALLED < code <= SIGNALLED + _MOST_SIGNALS else None
     job = replace(job, state=State.FAILED, native_state="Failed", exit_code=code, signal=signal)
     if "DeadlineExceeded" in (reason, ending.reason):
         # A limit counts from before the container starts.

@@ -8,8 +8,8 @@ from importlib.resources import files
 import msgspec
 
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import decode
 from slurmtui.remote.command import Command, quote, script
+from slurmtui.schedulers.batch_script import interpreter_of
 from slurmtui.schedulers.once import APART
 from slurmtui.schedulers.process.record import Description, Template
 
@@ -125,9 +125,7 @@ def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:
 
 def _settings(job_id: str, description: Description, workers: int, submission: Submission) -> str:
     # The interpreter is named, as the kernel would name it, because a home folder may be mounted noexec.
-    interpreter = " ".join(
-        map(quote, decode(submission.script[2:].partition(b"\n")[0]).strip().split(None, 1))
-    )
+    interpreter = interpreter_of(submission.script)
     arguments = " ".join(map(quote, submission.arguments))
     variables = f"SLURMTUI_JOB_ID={job_id}"
     if description.array:

@@ -12,6 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.model.text import counted
 from slurmtui.model.versions import is_newer
+from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.scheduler import Listing
 
 RECORD_VERSION = 1
@@ -24,7 +25,6 @@ _STOPPED = {
     "timeout": (State.TIMEOUT, None),
     "unwritable": (State.FAILED, "could not write its log"),
 }
-_KILLED = 128
 
 
 class Description(Struct, frozen=True, kw_only=True):
@@ -181,8 +181,8 @@ def _with_outcome(job: Job, task: _Task, events: _Events, now: int) -> Job:
         job = replace(job, end=task.end, elapsed=max(0, task.end - task.start), exit_code=task.status)
     if task.stopped_by:
         state, note = _STOPPED[task.stopped_by]
-        if task.status is not None and task.status > _KILLED:
-            job = replace(job, exit_code=0, signal=task.status - _KILLED)
+        if task.status is not None and task.status > SIGNALLED:
+            job = replace(job, exit_code=0, signal=task.status - SIGNALLED)
         return replace(job, state=state, note=note)
     if task.end is None:
         return replace(

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.submission import Receipt, Submission
-from slurmtui.remote.command import Command, Result
-from slurmtui.schedulers.once import INPUT_FILE, KILLED, AnswerLost, NotTaken
+from slurmtui.remote.command import SIGNALLED, Command, Result
+from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
 
 TAG_OPTION = "--comment=slurmtui:"
@@ -66,7 +66,7 @@ def parse(result: Result, cluster: str) -> Receipt:
     if (
         ids
         or result.status == 0
-        or KILLED < result.status < 255
+        or SIGNALLED < result.status < 255
         or any(words in said for words in _ANSWER_LOST)
     ):
         raise AnswerLost(f"sbatch on {cluster} gave no job id", said)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import task_ranges
+from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
@@ -117,7 +117,7 @@ class Submitter:
         )
         tasks = [
             f"{job_id}_{index}"
-            for each in task_ranges(f"0_[{self._options.get('--array', '')}]")
+            for each in index_ranges(self._options.get("--array", ""))
             for index in each[:_MOST_LOG_FOLDERS]
         ]
         folders = {

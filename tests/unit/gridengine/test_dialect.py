@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job import State
+from slurmtui.model.job_id import index_list, index_ranges
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode, encode
@@ -191,9 +192,9 @@ def test_resources_have_the_sites_names():
 
 @given(st.sets(st.integers(1, 60), min_size=1))
 def test_any_tasks_are_one_range_less_its_gaps(tasks):
-    argv = qsub.command(submission("-t", values.task_list(tasks))).argv
-    (covering,) = values.ranges(argv[argv.index("-t") + 1])
-    gaps = {task for each in values.ranges(argv[4].replace(" ", ",")) for task in each}
+    argv = qsub.command(submission("-t", index_list(sorted(tasks)))).argv
+    (covering,) = index_ranges(argv[argv.index("-t") + 1])
+    gaps = {task for each in index_ranges(argv[4].replace(" ", ",")) for task in each}
     assert set(covering) - gaps == tasks
     assert ("-h" in argv) == bool(gaps)
 
