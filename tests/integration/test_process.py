@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.errors import UsageError
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.schedulers.process import commands
 from tests.support.driver import eventually
@@ -160,3 +161,12 @@ async def test_records_of_version_1_open_and_a_bad_one_costs_only_itself(site):
         "1 job record on site could not be read",
         "1 job on site can be shown only by a newer slurmtui",
     )
+
+
+async def test_an_id_that_names_no_task_does_not_cancel_the_whole_array(site):
+    job_id = await site.submit(unique_sleep(), "--array=0-1%1")
+    await site.until(f"{job_id}_0", State.RUNNING)
+    odd = [f"{job_id}{ending}" for ending in ("_[]", "_[1-0]", "_x", "+1")]
+    for each in odd:
+        assert list(await site.cluster.scheduler.change(Change(Verb.CANCEL), [each])) == [each]
+    assert (record(job_id) / "cancelled").read_text() == ""

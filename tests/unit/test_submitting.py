@@ -130,6 +130,14 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     assert command_line(waiting) == ["--dependency=afterok:1,afterany:2:3_4"]
 
 
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}), ("gpu:no_consume:4", {"": 4})],
+)
+def test_a_nodes_gpus_are_all_on_offer(gres, gpus):
+    assert offer.parse(f"gpu*|infinite|1|8|1000|{gres}", "", "").partition("gpu").gpus == gpus
+
+
 def test_what_a_cluster_offers():
     partitions = (
         "cpu*|infinite|1-infinite|64|250000|(null)\ngpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1\n"

@@ -26,6 +26,7 @@ from slurmtui.schedulers.process.usage import ProcessUsage
 from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_FINISHED = 300
+_is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
 
 
 class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
@@ -49,7 +50,7 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
         return await self.describe(*job_ids)
 
     async def describe(self, *job_ids: str) -> Listing:
-        numbers = {number for each in job_ids if re.fullmatch(r"[1-9][0-9]{0,17}", number := family_of(each))}
+        numbers = set(filter(_is_number, map(family_of, job_ids)))
         if not numbers:
             return Listing([])
         listing = await self._list(Lane.ACTION, 0, " ".join(numbers))
@@ -89,11 +90,17 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         folder = (await self._machine()).jobs_folder
         families: dict[str, list[str]] = {}
-        for job_id in job_ids:
-            families.setdefault(family_of(job_id), []).append(job_id)
         refusals: dict[str, str] = {}
+        for job_id in job_ids:
+            # With no tasks named, the runner would cancel them all.
+            if _is_number(job_id) or (_is_number(family_of(job_id)) and any(task_ranges(job_id))):
+                families.setdefault(family_of(job_id), []).append(job_id)
+            else:
+                refusals[job_id] = "it is not a job's id"
         for number, members in families.items():
-            tasks = [] if number in members else [tasks for each in members for tasks in task_ranges(each)]
+            tasks = (
+                [] if number in members else [part for each in members for part in task_ranges(each) if part]
+            )
             try:
                 await self._change(commands.cancel(folder, number, tasks))
             except ActionFailed as error:

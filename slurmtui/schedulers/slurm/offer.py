@@ -57,10 +57,8 @@ def _with_nodes(known: Partition, fields: list[str]) -> Partition:
     """Each kind of node has a line."""
     name, limit, size, cpus, megabytes, gres = fields
     gpus = dict(known.gpus)
-    for kind, count in re.findall(
-        r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?([0-9]+)", re.sub(r"\([^)]*\)", "", gres)
-    ):
-        gpus[kind] = max(gpus.get(kind, 0), int(count))
+    for kind, count in words.gpus_by_type(gres).items():
+        gpus[kind] = max(gpus.get(kind, 0), count)
     return Partition(
         name=known.name,
         is_default=name.endswith("*"),

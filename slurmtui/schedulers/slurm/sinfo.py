@@ -24,7 +24,6 @@ _TAKES_JOBS = frozenset(
 )
 _HARMLESS_MARKS = "~#!%+-"
 _MARKS = {"*": "not responding", "$": "in maintenance", "@": "to be rebooted", "^": "rebooting"}
-_GPUS = re.compile(r"(?:^|,)gpu:(?:(?!no_consume:)([^:,]*):)?(?:no_consume:)?([0-9]{1,6})(?=,|$)")
 
 
 def command(token: str) -> Command:
@@ -93,7 +92,7 @@ def _condition(state: str) -> tuple[bool, str]:
 
 def gpus_of(gres: str, used: str) -> dict[str, Amount]:
     """From `gpu:a100:4(S:0-1),mps:400` and `gpu:a100:1(IDX:0),mps:0`."""
-    have, taken = _gpu_counts(gres), _gpu_counts(used)
+    have, taken = words.gpus_by_type(gres), words.gpus_by_type(used)
     # One of the two may name a type that the other lacks.
     unplaced = sum(count for kind, count in taken.items() if kind not in have)
     amounts = {}
@@ -102,13 +101,6 @@ def gpus_of(gres: str, used: str) -> dict[str, Amount]:
         amounts[kind] = Amount(max(0, free - unplaced), total)
         unplaced = max(0, unplaced - free)
     return amounts
-
-
-def _gpu_counts(gres: str) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
-        counts[kind] = counts.get(kind, 0) + int(count)
-    return {kind: count for kind, count in counts.items() if count}
 
 
 def shares_command(user: str) -> Command:

@@ -79,6 +79,7 @@ _DOOMED = (
 )
 _LIMIT = re.compile(r"(Assoc|QOS)(Grp|Max|Min)")
 
+_GPUS = re.compile(r"(?:^|,)gpu:(?:(?!no_consume:)([^:,]*):)?(?:no_consume:)?([0-9]{1,6})(?=,|$)")
 _NOTHING = frozenset({"", "(null)", "N/A", "n/a", "None", "None assigned", "Unknown"})
 
 # No signal has this number. Slurm reports it when it could not start the script.
@@ -164,6 +165,14 @@ def gpu_count(tres: str) -> int | None:
     if total := re.search(r"(?:^|,)gres/gpu=([0-9]+)", tres):
         return int(total[1])
     return sum(map(int, re.findall(r"(?:^|,)gres/gpu:[^=,]+=([0-9]+)", tres))) or None
+
+
+def gpus_by_type(gres: str) -> dict[str, int]:
+    """From a node's `gpu:a100:4(S:0-1),mps:400`, in which a type can come more than once."""
+    counts: dict[str, int] = {}
+    for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
+        counts[kind] = counts.get(kind, 0) + int(count)
+    return {kind: count for kind, count in counts.items() if count}
 
 
 def memory_per_node(tres: str) -> int | None:
