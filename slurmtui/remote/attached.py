@@ -12,11 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from slurmtui.errors import ActionFailed
 from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Command, for_any_shell, to_last_words
-from slurmtui.remote.host import Host, NoShell
+from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
 from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker
 from slurmtui.remote.transport import Channel, ChannelRefused, TerminalRefused, Window
 
-_STARTUP_TIMEOUT = 30
 _TIME_TO_END = 3
 _NO_TERMINAL = "none"
 # A process with no terminal outlives its channel, and keeps its session. The end of its stdin is no sign
@@ -138,7 +137,7 @@ async def _wait_until_ready(host: Host, attached: Attached, ready: Signpost) -> 
     """Returns the command's process id."""
     printed, told = bytearray(), None
     with suppress(TimeoutError):
-        async with asyncio.timeout(_STARTUP_TIMEOUT):
+        async with asyncio.timeout(STARTUP_TIMEOUT):
             told = await attached.reach(ready, keep_last(printed, 2000))
     if told == _NO_TERMINAL:
         raise TerminalRefused
@@ -146,11 +145,7 @@ async def _wait_until_ready(host: Host, attached: Attached, ready: Signpost) -> 
         return told
     if not host.connected:
         raise host.link_lost()
-    raise NoShell(
-        f"The shell on {host.name} did not start",
-        decode(bytes(printed)).strip(),
-        "Check `setup`. If a start-up file exits or waits for input, set login_shell = false.",
-    )
+    raise no_shell(host.name, decode(bytes(printed)).strip())
 
 
 async def _terminate(pid: int, channel: Channel) -> None:

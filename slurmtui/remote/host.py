@@ -14,18 +14,22 @@ from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
-from slurmtui.remote.transport import Channel, Stream, Transport, Window
+from slurmtui.remote.transport import Channel, Stream, Transport, Window, link_lost, not_connected
 
-_STARTUP_TIMEOUT = 30
+STARTUP_TIMEOUT = 30
 _GRACE = 2
 # Shorter than the silence after which a master is probed, as sshd logs each probe.
 _TRAFFIC_EVERY = 4
-_CHECK_THE_NETWORK = "Check your network or VPN, then try again."
 _WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
 
 
 class NoShell(Unreachable):
     """The login worked, but the account runs no commands."""
+
+
+def no_shell(host: str, printed: str) -> NoShell:
+    hint = "Check `setup`. If a start-up file exits or waits for input, set login_shell = false."
+    return NoShell(f"The shell on {host} did not start", printed, hint)
 
 
 class Account(Struct, frozen=True):
@@ -69,13 +73,13 @@ class Host:
     @property
     def account(self) -> Account:
         if self._account is None:
-            raise self._not_connected()
+            raise not_connected(self.name)
         return self._account
 
     async def connect(self, *, may_ask: bool) -> None:
         async with self._connecting:
             if not self.connected:
-                self._pool.clear(self._not_connected())
+                self._pool.clear(not_connected(self.name))
                 with self._log.record(self.name, "(log in)") as entry:
                     await self._transport.connect(may_ask=may_ask)
                     entry.outcome = "connected"
@@ -85,7 +89,7 @@ class Host:
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
 
     def link_lost(self) -> LinkLost:
-        return LinkLost(f"The connection to {self.name} was lost", hint=_CHECK_THE_NETWORK)
+        return link_lost(self.name)
 
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()
@@ -130,7 +134,7 @@ class Host:
         return await self._transport.dial(address, port)
 
     async def close(self) -> None:
-        self._pool.clear(self._not_connected())
+        self._pool.clear(not_connected(self.name))
         if self._traffic:
             self._traffic.cancel()
         await self._transport.close()
@@ -155,7 +159,7 @@ class Host:
         self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event, feed: Feed | None = None
     ) -> Result:
         if not self.connected:
-            raise self._not_connected()
+            raise not_connected(self.name)
         async with self._pool.borrow(lane) as shell:
             begun.set()
             with self._log.record(self.name, str(command), command.series) as entry:
@@ -199,22 +203,15 @@ class Host:
     async def _shell_on(self, channel: Channel) -> Shell:
         shell = Shell(channel)
         try:
-            async with asyncio.timeout(_STARTUP_TIMEOUT):
+            async with asyncio.timeout(STARTUP_TIMEOUT):
                 await shell.start(self.startup)
         except (ShellEnded, TimeoutError):
             shell.close()
             if not self.connected:
-                raise self._not_connected() from None
-            raise NoShell(
-                f"The shell on {self.name} did not start",
-                shell.startup_output,
-                "Check `setup`. If a start-up file exits or waits for input, set login_shell = false.",
-            ) from None
+                raise not_connected(self.name) from None
+            raise no_shell(self.name, shell.startup_output) from None
         except BaseException:
             shell.close()
             raise
         self.startup_output = shell.startup_output
         return shell
-
-    def _not_connected(self) -> LinkLost:
-        return LinkLost(f"{self.name} is not connected", hint=_CHECK_THE_NETWORK)

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
+from slurmtui.errors import LinkLost
+
+_CHECK_THE_NETWORK = "Check your network or VPN, then try again."
+
 
 class ChannelRefused(Exception):
     """The server allows no further session just now. Nothing ran, so trying again is safe."""
@@ -13,6 +17,14 @@ class SubsystemRefused(Exception):
 
 class TerminalRefused(Exception):
     """The server gives sessions no terminal."""
+
+
+def link_lost(host: str) -> LinkLost:
+    return LinkLost(f"The connection to {host} was lost", hint=_CHECK_THE_NETWORK)
+
+
+def not_connected(host: str) -> LinkLost:
+    return LinkLost(f"{host} is not connected", hint=_CHECK_THE_NETWORK)
 
 
 class Window(NamedTuple):

@@ -21,7 +21,7 @@ from slurmtui.remote.files.sftp.packets import (
     Attributes,
     Request,
 )
-from slurmtui.remote.files.sftp.reading import read_names, read_range, stream_range
+from slurmtui.remote.files.sftp.reading import entry_of, read_names, read_range, stream_range
 from slurmtui.remote.files.sftp.session import Declined, Session
 from slurmtui.remote.files.sftp.sessions import Sessions
 from slurmtui.remote.files.sftp.writer import SftpWriter
@@ -67,7 +67,7 @@ class SftpFiles:
     async def stat(self, path: str) -> FileEntry:
         session = await self._sessions.get(bulk=False)
         with self._about(path):
-            return _entry(posixpath.basename(path), await _stat(session, path))
+            return entry_of(posixpath.basename(path), await _stat(session, path))
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
@@ -155,17 +155,13 @@ def _opened(session: Session, path: str) -> AbstractAsyncContextManager[bytes]:
     return session.handle(Request.OPEN, path_bytes(path), FOR_READING)
 
 
-def _entry(name: str, found: Attributes) -> FileEntry:
-    return FileEntry(name, kind_of(found.mode), found.size, float(found.modified), found.mode & 0o7777)
-
-
 async def _list(session: Session, folder: str, limit: int | None = None) -> list[FileEntry]:
     entries, links = [], []
     for name, found in await read_names(session, path_bytes(folder), limit):
         if stat.S_ISLNK(found.mode):
-            links.append(_entry(decode(name), found))
+            links.append(entry_of(decode(name), found))
         else:
-            entries.append(_entry(decode(name), found))
+            entries.append(entry_of(decode(name), found))
     if not entries and not links:
         await _check_searchable(session, folder)
     followed = await map_concurrently(functools.partial(_follow, session, folder), links, _LINKS_AT_ONCE)

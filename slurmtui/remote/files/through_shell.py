@@ -69,7 +69,8 @@ class ShellFiles:
         self._has_tools = False
 
     async def stat(self, path: str) -> FileEntry:
-        result = await self._run(("find", "-H", path, "-maxdepth", "0", "-printf", ENTRY_FORMAT), Lane.FILES)
+        command = Command(("find", "-H", path, "-maxdepth", "0", "-printf", ENTRY_FORMAT))
+        result = await self._execute(command, Lane.FILES)
         entry = parse_entries(self._checked(path, result).stdout)[0]
         if entry.kind is FileKind.BROKEN_LINK:
             raise file_error(self._host.name, path, "No such file")
@@ -160,9 +161,6 @@ class ShellFiles:
             raise file_error(self._host.name, folder, result.complaint.rpartition(": ")[2])
         problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
         return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
-
-    async def _run(self, argv: tuple[str, ...], lane: Lane) -> Result:
-        return await self._execute(Command(argv), lane)
 
     async def _execute(
         self, command: Command, lane: Lane, sink: Sink | None = None, feed: Feed | None = None

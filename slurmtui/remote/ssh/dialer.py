@@ -8,7 +8,6 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import LinkLost
 from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.client import Borrow, Client, Link
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
@@ -16,7 +15,15 @@ from slurmtui.remote.ssh.hop import Route
 from slurmtui.remote.ssh.library import import_with_asyncssh
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
-from slurmtui.remote.transport import Channel, ChannelRefused, Stream, SubsystemRefused, Transport, Window
+from slurmtui.remote.transport import (
+    Channel,
+    ChannelRefused,
+    Stream,
+    SubsystemRefused,
+    Transport,
+    Window,
+    not_connected,
+)
 
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[Client, Route, Transport | None]
@@ -113,7 +120,7 @@ class _SshTransport:
         except asyncio.CancelledError:
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
-            raise self._not_connected() from None
+            raise not_connected(self._name) from None
 
     async def wait_lost(self) -> None:
         if not self._connection:
@@ -140,16 +147,16 @@ class _SshTransport:
 
     async def _open(self, opening: Callable[[Link], Awaitable[_Opened]]) -> _Opened:
         if not (connection := self._connection) or not connection.alive:
-            raise self._not_connected()
+            raise not_connected(self._name)
         try:
             channel = await opening(connection)
         except (ChannelRefused, SubsystemRefused):
             if connection.alive:
                 raise
-            raise self._not_connected() from None
+            raise not_connected(self._name) from None
         if connection is not self._connection:
             channel.close()
-            raise self._not_connected()
+            raise not_connected(self._name)
         self._channels.add(channel)
         return channel
 
@@ -215,6 +222,3 @@ class _SshTransport:
         for shared in reversed([shared for shared in self._held if shared not in keep]):
             self._held = [other for other in self._held if other is not shared]
             await shared.release(self)
-
-    def _not_connected(self) -> LinkLost:
-        return LinkLost(f"{self._name} is not connected", hint="Check your network or VPN, then try again.")

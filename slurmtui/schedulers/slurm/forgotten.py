@@ -19,7 +19,7 @@ from slurmtui.schedulers.slurm.submit_line import SubmitLine
 _MOST_CLUES_KEPT = 200
 
 
-class Archive:
+class Forgotten:
     def __init__(
         self,
         run: Callable[[Command], Awaitable[Result]],

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.schedulers.slurm.calls import SlurmCalls
-from slurmtui.schedulers.slurm.records import new_token
+from slurmtui.schedulers.slurm.records import has_failed, new_token
 
 if TYPE_CHECKING:
     from slurmtui.model.nodes import FairShare, Room
@@ -17,7 +17,7 @@ class SlurmNodes(SlurmCalls):
 
         token = new_token()
         result = await self._send(sinfo.command(token))
-        if result.status != 0 or ("error:" in result.complaint and not result.stdout):
+        if has_failed(result):
             raise Unreachable(
                 f"Slurm on {self._host.name} did not list its nodes",
                 result.complaint[-2000:],

@@ -8,9 +8,9 @@ from slurmtui.model.submission import Recalled, Submission
 from slurmtui.model.text import encode
 from slurmtui.schedulers.sbatch_options import takes_a_value, without
 from slurmtui.schedulers.slurm.sbatch import TAG_OPTION
+from slurmtui.schedulers.slurm.submit_line import SCRIPT_ENDING, without_name
 
 _WRAPPED = re.compile(r"# This script was created by sbatch --wrap\.\n\n(.*)\n", re.DOTALL)
-_SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
 # These were for that one call, or are given anew.
 _LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
 
@@ -19,9 +19,10 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
     """`line` is the SubmitLine, and `script_name` that of its words which was found to be a script."""
     if line is None:
         doubts.append("Slurm does not have the command that submitted it, so its options are not known")
-    line = line or "sbatch"
+    whole = line or "sbatch"
     # What is known from elsewhere is taken out first, as it can hold spaces.
-    line, named = re.subn(rf" (-J ?|--job[-a-z]*[ =]){re.escape(job.name)}(?= |$)", "", line, count=1)
+    line = without_name(whole, job.name)
+    named = line != whole
     line = re.sub(rf" (-D ?|--chdir[ =]){re.escape(job.workdir or '/')}/?(?= |$)", "", line, count=1)
     if wrapped := _WRAPPED.search(script):
         line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
@@ -32,7 +33,7 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
         arguments, strays = after.removesuffix(" ").split(" ") if after else [], rest
     else:
         script_name, *arguments = rest or [job.name]
-        strays = rest if wrapped or (arguments and not _SCRIPT_ENDING.search(script_name)) else []
+        strays = rest if wrapped or (arguments and not SCRIPT_ENDING.search(script_name)) else []
     if strays or "" in options:
         doubts.append(
             "A value in its command has spaces, and Slurm does not keep the quotes: "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from slurmtui.model.job import Job
 from slurmtui.model.text import counted, decode
-from slurmtui.remote.command import Command, script
+from slurmtui.remote.command import Command, Result, script
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.scheduler import Listing
 
@@ -19,6 +19,10 @@ Reader = Callable[[list[str]], Job | None]
 TIMEOUT = 60
 SEVERAL_CLUSTERS = "SLURM_CLUSTERS names several clusters; only the login node's own is shown"
 
+# The last is what scontrol makes of a timeout.
+ANSWER_LOST = ("Socket timed out", "Zero Bytes were transmitted", "Unexpected message received")
+NO_CONTROLLER = "Unable to contact slurm controller"
+NO_ACCOUNTING = "accounting storage is disabled"
 _BLOCK_BYTES = 32768
 _BATCH_SECONDS = 0.003
 
@@ -51,8 +55,8 @@ case ${{SLURM_CLUSTERS-}} in
 *,* | [Aa][Ll][Ll]) unset SLURM_CLUSTERS; echo "{SEVERAL_CLUSTERS}" >&2 ;;
 esac
 """
-# sacct alone does not read the variable.
-_CLUSTER_OPTION = {"sacct": '${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}'}
+# These do not read the variable themselves.
+_CLUSTER_OPTION = dict.fromkeys(("sacct", "sshare"), '${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}')
 
 
 def new_token() -> str:
@@ -68,6 +72,11 @@ def query(tool: str, *arguments: str, patience: int = 1, through: str | None = N
     text = through or f'exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
     argv = script(tool, _ON_ONE_CLUSTER + text, *arguments)
     return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT * patience)
+
+
+def has_failed(result: Result) -> bool:
+    """Before 23.11.4 a failed query can exit 0."""
+    return result.status != 0 or ("error:" in result.complaint and not result.stdout)
 
 
 def split_records(output: bytes, token: str, width: int) -> Iterator[list[str] | None]:

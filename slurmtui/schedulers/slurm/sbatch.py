@@ -10,6 +10,7 @@ from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
+from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER
 
 TAG_OPTION = "--comment=slurmtui:"
 
@@ -23,7 +24,6 @@ _WITHHOLD_THE_ID = {
 }
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?[ \t]*$", re.MULTILINE)
-_ANSWER_LOST = ("Socket timed out", "Zero Bytes were transmitted", "Unexpected message received")
 
 
 def check_options(options: Sequence[str]) -> None:
@@ -67,10 +67,10 @@ def parse(result: Result, cluster: str) -> Receipt:
         ids
         or result.status == 0
         or SIGNALLED < result.status < 255
-        or any(words in said for words in _ANSWER_LOST)
+        or any(words in said for words in ANSWER_LOST)
     ):
         raise AnswerLost(f"sbatch on {cluster} gave no job id", said)
-    if "Unable to contact slurm controller" in said:
+    if NO_CONTROLLER in said:
         raise NotTaken(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
     raise ActionFailed(
         f"{cluster} refused the job", said, "Correct the script or its options, and submit again."

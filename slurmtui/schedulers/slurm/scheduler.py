@@ -21,20 +21,23 @@ from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import SbatchDialect, header
 from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.slurm import changes, folder, ids, offer, sacct, sbatch, signals, squeue, words
-from slurmtui.schedulers.slurm.forgotten import Archive
+from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.nodes import SlurmNodes
-from slurmtui.schedulers.slurm.records import SEVERAL_CLUSTERS, new_token, query
+from slurmtui.schedulers.slurm.records import (
+    ANSWER_LOST,
+    NO_ACCOUNTING,
+    NO_CONTROLLER,
+    SEVERAL_CLUSTERS,
+    has_failed,
+    new_token,
+    query,
+)
 from slurmtui.schedulers.slurm.submitting import Submitter
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
-_NO_ANSWER = (
-    *("Unable to contact slurm controller", "Socket timed out", "Zero Bytes were transmitted"),
-    # What scontrol makes of a timeout.
-    "Unexpected message received",
-)
 _MOST_TASKS_UNFOLDED = 10_000
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
@@ -48,7 +51,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._cluster = host.name
         self._accounting_fields: frozenset[str] | None = None
         self._federated = False
-        self._archive = Archive(self._ask, lambda: self._known_fields(Lane.ACTION))
+        self._forgotten = Forgotten(self._ask, lambda: self._known_fields(Lane.ACTION))
         self._config: str | None = None
         self._offer: Offer | None = None
 
@@ -131,7 +134,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return sbatch.parse_trial(await self._send(trial))
 
     async def recall(self, job: Job) -> Recalled:
-        return await self._archive.recall(job)
+        return await self._forgotten.recall(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
@@ -171,12 +174,12 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def _send(self, command: Command) -> Result:
         result = await self._run(command, Lane.ACTION)
-        if any(text in result.complaint for text in _NO_ANSWER):
+        if any(text in result.complaint for text in (NO_CONTROLLER, *ANSWER_LOST)):
             raise self._not_answering(result)
         return result
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
-        return await self._archive.locate_log(job, stderr=stderr)
+        return await self._forgotten.locate_log(job, stderr=stderr)
 
     async def _ask(self, command: Command) -> Result:
         return await self._run(command, Lane.ACTION)
@@ -228,7 +231,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def _sacct(self, lane: Lane, *selection: str) -> Listing:
         token, fields = new_token(), sacct.fields_among(await self._known_fields(lane))
         result = await self._run(sacct.command(token, fields, *selection), lane)
-        if "accounting storage is disabled" in result.complaint:
+        if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
         if any(text in result.complaint for text in _TOO_MUCH):
             raise WindowTooWide(
@@ -236,8 +239,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
                 result.complaint,
                 "Ask for a shorter one.",
             )
-        # Before 23.11.4 a failed query can exit 0.
-        if result.status != 0 or ("error:" in result.complaint and not result.stdout):
+        if has_failed(result):
             if "Invalid field" in result.complaint:
                 self._accounting_fields = None
             raise Unreachable(

@@ -105,9 +105,7 @@ def gpus_of(gres: str, used: str) -> dict[str, Amount]:
 
 def shares_command(user: str) -> Command:
     layout = ("--noheader", "--parsable2", "--format=Account,User,Partition,FairShare")
-    # Like sacct, it does not read the variable itself.
-    through = 'exec sshare "$@" ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}'
-    return query("sshare", "--Users", f"--users={user}", *layout, through=through)
+    return query("sshare", "--Users", f"--users={user}", *layout)
 
 
 def parse_shares(output: str) -> list[FairShare]:

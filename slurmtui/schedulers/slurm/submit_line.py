@@ -7,14 +7,17 @@ from slurmtui.schedulers.sbatch_options import full_name, takes_a_value
 
 _MOST_WORDS = 200
 _MOST_WORDS_IN_A_PATH = 6
-_SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
+SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
+
+
+def without_name(line: str, job_name: str) -> str:
+    """The name is known, and its words could pass for options."""
+    return re.sub(rf" (-J ?|--job[-a-z]*[ =]){re.escape(job_name)}(?= |$)", "", line, count=1)
 
 
 class SubmitLine:
     def __init__(self, text: str, job_name: str) -> None:
-        # The name is known, and its words could pass for options.
-        text = re.sub(rf" (-J ?|--job[-a-z]*[ =]){re.escape(job_name)}(?= |$)", "", text, count=1)
-        self._words = text.split(" ")[1 : 1 + _MOST_WORDS]
+        self._words = without_name(text, job_name).split(" ")[1 : 1 + _MOST_WORDS]
         wraps = (index for index, word in enumerate(self._words) if word.partition("=")[0] == "--wrap")
         self._wrap = next(wraps, len(self._words))
 
@@ -28,7 +31,7 @@ class SubmitLine:
     def values(self, option: str, script: str | None = None) -> list[str]:
         """What the option may have been. Words after the script are its arguments, and no options."""
         starts = [index for index in self._stray() if script in self._paths_from(index)]
-        starts = starts or [index for index in self._stray() if _SCRIPT_ENDING.search(self._words[index])]
+        starts = starts or [index for index in self._stray() if SCRIPT_ENDING.search(self._words[index])]
         return self._values(option, range(min([*starts, self._wrap])))
 
     def values_after_wrap(self, option: str) -> list[str]:

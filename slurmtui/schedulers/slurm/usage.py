@@ -10,6 +10,7 @@ from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed
 
 if TYPE_CHECKING:
     from slurmtui.model.usage import Measured
@@ -50,10 +51,9 @@ class SlurmUsage(SlurmCalls):
         from slurmtui.schedulers.slurm import steps
 
         result = await self._ask(steps.past_command(job.id for job in jobs))
-        if "accounting storage is disabled" in result.complaint:
+        if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._host.name} keeps no accounting")
-        # Before 23.11.4 a failed query can exit 0.
-        if result.status != 0 or ("error:" in result.complaint and not result.stdout):
+        if has_failed(result):
             title = f"Accounting on {self._host.name} is not answering"
             raise Unreachable(title, result.complaint[-2000:], "Try again in a while.")
         return steps.parse(result.output)

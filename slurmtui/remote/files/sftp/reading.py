@@ -4,8 +4,10 @@ import asyncio
 from collections import deque
 from contextlib import nullcontext
 
+from slurmtui.model.files import FileEntry
+from slurmtui.remote.files.access import kind_of
 from slurmtui.remote.files.concurrency import map_concurrently
-from slurmtui.remote.files.sftp.packets import END_OF_FILE, Names, Request, pack_range
+from slurmtui.remote.files.sftp.packets import END_OF_FILE, Attributes, Names, Request, pack_range
 from slurmtui.remote.files.sftp.session import Declined, Session
 from slurmtui.remote.files.sftp.window import WIDEST
 from slurmtui.remote.shell import Sink
@@ -84,6 +86,11 @@ async def read_names(session: Session, folder: bytes, limit: int | None = None) 
             if not all(pages) or (limit and len(names) >= limit):
                 return names
             count = min(4 * count, _MOST_PAGES_AHEAD)
+
+
+def entry_of(name: str, found: Attributes, link_target: str | None = None) -> FileEntry:
+    mode = found.mode
+    return FileEntry(name, kind_of(mode), found.size, float(found.modified), mode & 0o7777, link_target)
 
 
 def _is_plain(name: bytes) -> bool:

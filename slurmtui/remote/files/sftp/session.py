@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from slurmtui.errors import ActionFailed, LinkLost, SlurmtuiError, TimedOut, Unreachable
+from slurmtui.errors import ActionFailed, SlurmtuiError, TimedOut, Unreachable
 from slurmtui.model.text import decode
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Garbled, Reply, Request, Status
 from slurmtui.remote.files.sftp.window import Window
-from slurmtui.remote.transport import Channel, Transport
+from slurmtui.remote.transport import Channel, Transport, link_lost
 
 _KEPT_BYTES = 2000
 
@@ -171,10 +171,6 @@ class Session:
     def _garbled(self) -> SlurmtuiError:
         hint = "Try again. If it stays so, check that `sftp HOST` works."
         return Unreachable(f"{self._host} sent a reply that is not SFTP", hint=hint)
-
-
-def link_lost(host: str) -> LinkLost:
-    return LinkLost(f"The connection to {host} was lost", hint="Check your network or VPN, then try again.")
 
 
 def not_offered(host: str, detail: str = "") -> ActionFailed:

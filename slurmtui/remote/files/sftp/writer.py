@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileEntry
 from slurmtui.model.text import decode
-from slurmtui.remote.files.access import kind_of, path_bytes
+from slurmtui.remote.files.access import path_bytes
 from slurmtui.remote.files.concurrency import map_concurrently
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Attributes, Request, pack_attributes, pack_string
-from slurmtui.remote.files.sftp.reading import read_names
+from slurmtui.remote.files.sftp.reading import entry_of, read_names
 from slurmtui.remote.files.sftp.session import Awaited, Declined, Session
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
@@ -49,7 +49,7 @@ class SftpWriter:
                 if declined.code == packets.FAILURE:
                     raise write_error(self._host, decode(path), str(declined)) from None
                 return None
-            return _entry(name, found, target)
+            return entry_of(name, found, target)
 
         return {entry.name: entry for entry in await map_concurrently(look_at, names, 256) if entry}
 
@@ -60,7 +60,7 @@ class SftpWriter:
             with suppress(Declined):
                 for each, found in await read_names(self._session, path_bytes(f"{folder}/{name}")):
                     if partial_of(decode(each)):
-                        entries.append(_entry(posixpath.join(name, decode(each)), found))
+                        entries.append(entry_of(posixpath.join(name, decode(each)), found))
 
         await map_concurrently(list_one, names, _AT_ONCE)
         return entries
@@ -183,9 +183,3 @@ class SftpWriter:
             yield
         except Declined as declined:
             raise write_error(self._host, path, str(declined)) from None
-
-
-def _entry(name: str, found: Attributes, target: str | None = None) -> FileEntry:
-    return FileEntry(
-        name, kind_of(found.mode), found.size, float(found.modified), found.mode & 0o7777, target
-    )
