@@ -110,6 +110,9 @@ class SlurmtuiApp(TerminalApp):
         await self.workspace.close()
 
     async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.InputEvent | events.Paste) and not self.screen_stack:
+            # Typed after the key that quits.
+            return
         if isinstance(event, events.Key) and not event.is_forwarded and self._typeahead.is_idle:
             view = self.focused
             if isinstance(view, LineView) and view.move_at_once(event.key):

@@ -94,6 +94,9 @@ def site(newcomer, monkeypatch):
 def submit(terminal, script=""):
     terminal.press("s")
     terminal.see("Submit a job", "Arguments")
+    # It opens on the cluster under the cursor, which is whichever answered first.
+    if "○ alpha" in terminal.screen:
+        terminal.press("Up", "Up", "Left", "Down", "Down")
     terminal.press(*["C-u"] * bool(script), "End")
     terminal.type(str(script))
     terminal.press("Enter")

@@ -78,3 +78,11 @@ def test_a_report_follows_causes_and_groups_and_survives_a_circle():
     report = describe_crash(ExceptionGroup("tasks", [first]))
     assert "KeyError" in report and "OSError" in report
     assert "a token" not in report and "a path" not in report
+
+
+def test_keys_typed_after_the_one_that_quits_do_no_harm(offline_laptop, tmp_path):
+    with Terminal(started(offline_laptop, tmp_path)) as terminal:
+        terminal.see("● here")
+        terminal.type("q" + "jk]" * 100)
+        terminal.see("exit=0")
+    assert not offline_laptop.crashes

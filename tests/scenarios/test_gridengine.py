@@ -114,7 +114,7 @@ async def test_a_job_submitted_by_hand_keeps_its_folder_logs_and_usage_and_can_b
     ref, laptop = f"site:{job_id}", rig.laptop
     assert (laptop.run("logs", ref).stdout, laptop.run("logs", ref, "--stderr").stdout) == ("out\n", "err\n")
     assert f"{HOST}.err" in laptop.run("ls", ref).stdout
-    assert "virtual memory" in laptop.run("usage", ref).stdout
+    assert "virtual memory" in laptop.run("usage", ref).stderr
     again = laptop.run("rerun", ref, "--yes").stdout.strip()
     laptop.run("wait", again)
     assert (rig.folder / f"logs/x<&]]>.o{again.removeprefix('site:')}").read_text() == "out\n"

@@ -122,6 +122,7 @@ async def test_a_sweep_is_merged_ranked_and_saved_in_the_app(box):
         await user.see("lowest first", "1 width=1 2 ± 1.4")
         await user.press(">")
         await user.see("highest first", "1 width=5 6 ± 1.4")
+        saved.unlink()
         await user.press(">", "e")
         await user.see("{out}/scores.csv")
         await user.press("j", "j", "enter")

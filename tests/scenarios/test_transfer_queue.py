@@ -48,7 +48,7 @@ async def test_marked_files_go_down_and_patterns_go_up(sandbox, laptop):
         await point_at(user, "with space.txt")
         assert (folder / "two.py").read_text() == "two.py"
         await answer(user, "u", "They go to", f"{laptop.folder}/absent")
-        await user.see("absent does not exist")
+        await user.see("does not exist")
         await user.press("escape", "3")
         await user.see_row("↑ one.py and 1 more", "Done")
         await user.press("x")

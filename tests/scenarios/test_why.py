@@ -32,6 +32,22 @@ async def test_a_time_over_the_limit_is_said_and_mended_by_a_key(sandbox, laptop
         await user.see_row("alpha", job, "Running")
 
 
+async def test_info_that_was_asked_for_with_no_link_comes_when_it_is_back(sandbox, laptop):
+    job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
+    until_reason(sandbox, job, "PartitionTimeLimit")
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("cut", link)
+        async with laptop.configure("cut").app() as user:
+            await user.go_to(f"cut:{job}")
+            link.refuse()
+            link.drop()
+            await user.see("The connection to cut")
+            await user.press("i")
+            await user.see("More is not known")
+            link.refuse(False)
+            await user.see("Asks 10:00:00, but gpu allows 4:00:00")
+
+
 def test_a_dead_dependency_is_said_and_mended_by_a_command(sandbox, laptop):
     first = sandbox.sbatch("alpha", "exit 1")
     job = sandbox.sbatch("alpha", "sleep 300", f"--dependency=afterok:{first}")

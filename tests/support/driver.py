@@ -5,6 +5,7 @@ import re
 import time
 
 from textual import events
+from textual.keys import _character_to_key
 
 
 async def eventually(condition, what="", timeout=30):
@@ -39,11 +40,26 @@ class Driver:
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
+        await self._until_keys_are_taken()
+
+    async def strike(self, key):
+        """Unlike `press`, it waits for the key to be taken and not for the app to be idle."""
+        character = {"space": " "}.get(key, key if len(key) == 1 else None)
+        self.app.post_message(events.Key(_character_to_key(key) if len(key) == 1 else key, character))
+        await self._until_keys_are_taken()
 
     async def type(self, text):
         for character in text:
             self.app.post_message(events.Key("space" if character == " " else character, character))
+        await self._until_keys_are_taken()
         await self.pilot.pause()
+
+    async def _until_keys_are_taken(self):
+        """On a busy machine the app can look idle while it still holds keys back."""
+        reached = asyncio.Event()
+        if self.app.call_later(reached.set):
+            while not (self.app._exit or (reached.is_set() and self.app._typeahead.is_idle)):
+                await asyncio.sleep(0.002)
 
     async def until(self, condition, what="", timeout=30):
         return await eventually(condition, lambda: f"{what or condition} on:\n{self.screen}", timeout)

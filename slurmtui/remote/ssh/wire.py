@@ -48,6 +48,14 @@ class Wire(asyncssh.SSHClientConnection):
         self.last_heard = self._loop.time()
         super().data_received(data, datatype)
 
+    def connection_lost(self, exc: Exception | None = None) -> None:
+        """A server with no algorithm in common sends its list and hangs up, before a task has read it."""
+        lose = super().connection_lost
+        if self._tasks and not self._session_id:
+            self._loop.call_soon(self._loop.call_soon, lose, exc)
+        else:
+            lose(exc)
+
     def _recv_pkthdr(self) -> bool:
         return not take_bulk_data(self) and super()._recv_pkthdr()
 

@@ -9,7 +9,7 @@ from textual import work
 from textual.geometry import Size
 from textual.strip import Strip
 
-from slurmtui.errors import SlurmtuiError
+from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_report import explain, labelled_fields
 from slurmtui.model.keys import Scope
@@ -38,6 +38,7 @@ class InfoTab(LineView):
         self._job: Job | None = None
         self._asked_about: object = None
         self._asked_at = 0.0
+        self._awaits_link = False
         self._why: list[tuple[str, Tone]] = []
         self._events: Sequence[str] = ()
         self._table: list[list[tuple[str, str, Tone]]] = []
@@ -65,13 +66,13 @@ class InfoTab(LineView):
             self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
             self._events = ()
             self.reload()
-        elif is_stale:
+        elif is_stale or (self._awaits_link and subject and subject.cluster.host.connected):
             self.reload()
         if changed:
             self.on_resize()
 
     def reload(self) -> None:
-        self._asked_at = time.monotonic()
+        self._asked_at, self._awaits_link = time.monotonic(), False
         self._explain(self._subject)
 
     @work(exclusive=True)
@@ -84,6 +85,7 @@ class InfoTab(LineView):
                 subject.cluster, job, subject.records, lambda text: self._show([*first, (text, "muted")])
             )
         except SlurmtuiError as error:
+            self._awaits_link = isinstance(error, LinkLost)
             return self._show([*first, (f"More is not known: {error.title}", "muted")])
         tone: Tone = "bad" if job.doomed or job.state in FAILED_STATES else "plain"
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []

@@ -142,7 +142,8 @@ class SubmitForm(Dialog[Sending]):
             draft.values[field] = rows[field].value
             rows[field].display = draft.has(field)
         label, placeholder = WHAT_LOOKS[draft.kind]
-        rows[WHAT].label.update(Content(label))
+        # Its width is fixed, and a layout for each key would make typing lag.
+        rows[WHAT].label.update(Content(label), layout=False)
         rows[WHAT].disabled = draft.kind is Kind.ORIGINAL
         for field, text in (
             (WHAT, placeholder),

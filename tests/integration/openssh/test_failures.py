@@ -1,5 +1,6 @@
 """A failed login reads the same as with asyncssh."""
 
+import asyncio
 import socket
 from pathlib import Path
 
@@ -81,6 +82,22 @@ async def test_a_host_that_is_down(rig: OpenSshRig, line: str) -> None:
 async def test_algorithms_that_do_not_meet(rig: OpenSshRig) -> None:
     rig.host("alpha", "alpha", "Ciphers aes128-cbc")
     await failure_of_both(rig, Unreachable)
+
+
+async def test_a_server_that_names_its_algorithms_and_hangs_up_at_once(rig: OpenSshRig) -> None:
+    kexinit = b"\x14" + bytes(16) + b"\0\0\0\x04none" * 10 + bytes(5)
+    packet = (len(kexinit) + 6).to_bytes(4) + b"\x05" + kexinit + bytes(5)
+
+    async def answer(reader, writer):
+        writer.write(b"SSH-2.0-Old\r\n" + packet)
+        writer.write_eof()
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        rig.host("alpha", server.sockets[0].getsockname()[1])
+        error = await failure_of(rig.transport("alpha", host="alpha", transport="asyncssh"), Unreachable)
+    assert error.title == "No encryption could be agreed with alpha"
 
 
 async def test_a_silent_server(rig: OpenSshRig) -> None:
