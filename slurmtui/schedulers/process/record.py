@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.model.text import counted
+from slurmtui.model.versions import is_newer
+from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.scheduler import Listing
 
 RECORD_VERSION = 1
@@ -22,7 +25,6 @@ _STOPPED = {
     "timeout": (State.TIMEOUT, None),
     "unwritable": (State.FAILED, "could not write its log"),
 }
-_KILLED = 128
 
 
 class Description(Struct, frozen=True, kw_only=True):
@@ -102,6 +104,13 @@ def parse(output: str, cluster: str) -> Listing:
     newer = damaged = 0
     for section in sections:
         job_id, written, *lines = [*section.split("\n"), ""]
+        fields = None
+        with suppress(ValueError):
+            fields = json.loads(written)
+        # Before its events, which a newer runner may word in another way.
+        if is_newer(fields, RECORD_VERSION):
+            newer += 1
+            continue
         events = _Events(lines)
         if events.submit is None:
             continue
@@ -110,12 +119,8 @@ def parse(output: str, cluster: str) -> Listing:
             damaged += 1
             continue
         try:
-            fields = json.loads(written)
-            if fields["version"] > RECORD_VERSION:
-                newer += 1
-                continue
             jobs += _jobs(cluster, job_id, msgspec.convert(fields, Description), events, int(clock))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, TypeError):
             damaged += 1
     notes = [f"{counted(damaged, 'job record')} on {cluster} could not be read"] if damaged else []
     if newer:
@@ -176,8 +181,8 @@ def _with_outcome(job: Job, task: _Task, events: _Events, now: int) -> Job:
         job = replace(job, end=task.end, elapsed=max(0, task.end - task.start), exit_code=task.status)
     if task.stopped_by:
         state, note = _STOPPED[task.stopped_by]
-        if task.status is not None and task.status > _KILLED:
-            job = replace(job, exit_code=0, signal=task.status - _KILLED)
+        if task.status is not None and task.status > SIGNALLED:
+            job = replace(job, exit_code=0, signal=task.status - SIGNALLED)
         return replace(job, state=state, note=note)
     if task.end is None:
         return replace(
