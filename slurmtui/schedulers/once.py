@@ -44,7 +44,7 @@ rm -rf "${input%/*}"
 """
 # Through bash where there is one, as dash would strip the job of exported functions such as `module`.
 _ONCE = f"""{APART}
-records=${{XDG_STATE_HOME:-$HOME/.local/state}}/slurmtui/submits
+records=${{XDG_STATE_HOME:-$HOME/.local/state}}/slurmtui/submits-1
 record=$records/$1 name=$2 claim=$3 seconds=$4
 shift 4
 if [ ! -d "$record" ]; then

@@ -154,7 +154,7 @@ class Database:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             self._inode = _inode_of(path)
             self._connection = connection = sqlite3.connect(
-                path, _WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
+                path, timeout=_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
             )
             connection.text_factory = bytes
             try:
