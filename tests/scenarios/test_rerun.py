@@ -132,3 +132,36 @@ def test_a_reruns_results_replace_the_failed_trys_but_not_what_was_edited(sandbo
         ref = laptop.run("rerun", ref, "--failed", "--yes", "--follow", code=1).stdout.split()[0]
         found = [(results / name).read_text() for name in ("0/score", "1/score", "1/notes")]
         assert found == ["first", attempt, "my own"]
+
+
+@pytest.mark.parametrize(("options", "joins"), [(" --time=5", True), (" --array=0-1", False)])
+async def test_an_edited_rerun_keeps_its_parameters_and_its_pull(sandbox, laptop, options, joins):
+    folder = sandbox.folder("run")
+    laptop.configure(box={"host": "alpha", "scheduler": "process"})
+    command = "cat try >{out}/score; [ {lr} = low ] || grep -q second try"
+    job = laptop.file(
+        "job.toml",
+        f'command = "{command}"\nsweep.parameters.lr = ["low", "high"]\nresults.pull = ["{{out}}"]',
+    )
+    sandbox.user.write(folder / "try", "first")
+    first = laptop.run("submit", job, "--workdir", folder, "--follow", code=1).stdout.split()[0]
+    (results,) = laptop.downloads.iterdir()
+    (folder / "try").write_text("the second")
+    async with laptop.app() as user:
+        await user.go_to(first)
+        await user.press("R")
+        await user.see("Only the 1 failed task")
+        await user.press("e")
+        await user.see("original script", "Pulls {out}")
+        await user.type(options)
+        await user.press("enter")
+        await user.see("Submitted box:")
+        grid = user.app.view.grid
+        await user.until(lambda: not grid.current.ref.startswith(first))
+        again = grid.current.id.partition("_")[0]
+        await user.press("r")
+        await user.see("downloaded", timeout=60)
+    assert laptop.json("info", f"box:{again}_1")["parameters"] == {"lr": "high"}
+    scores = {str(path.parent): path.read_text() for path in laptop.downloads.glob("*/*/score")}
+    own = {} if joins else {f"{laptop.downloads}/box-{again}/{task}": "the second" for task in (0, 1)}
+    assert scores == {f"{results}/0": "first", f"{results}/1": "the second" if joins else "first", **own}

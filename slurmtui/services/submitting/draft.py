@@ -16,7 +16,7 @@ from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.spec import JobSpec, Script
-from slurmtui.model.submission import Submission
+from slurmtui.services.submitting.origin import Origin
 
 WHAT = "what"
 """The field for the script or the command."""
@@ -46,7 +46,7 @@ class Draft:
     def __init__(self) -> None:
         self.kind = Kind.LOCAL
         self.values = dict.fromkeys(FIELDS, "")
-        self.original: Submission | None = None
+        self.origin: Origin | None = None
         self.path = Path.cwd() / "job.toml"
         """Where it was loaded from, or would be saved."""
         self._rest: dict[str, Any] = {}
@@ -68,16 +68,22 @@ class Draft:
         return draft
 
     @classmethod
-    def of_rerun(cls, submission: Submission) -> "Draft":
-        draft = cls()
-        draft.kind, draft.original = Kind.ORIGINAL, submission
+    def of_rerun(cls, origin: Origin) -> "Draft":
+        draft, submission = cls(), origin.submission
+        draft.kind, draft.origin = Kind.ORIGINAL, origin
         draft.values |= {
             WHAT: submission.file_name,
             "arguments": shlex.join(submission.arguments),
-            "workdir": submission.workdir,
+            # A manifest says for itself where it runs.
+            "workdir": submission.workdir if submission.script.startswith(b"#!") else "",
             OPTIONS: shlex.join(submission.native_options),
         }
         return draft
+
+    @property
+    def repeats(self) -> Origin | None:
+        """With another script or a command chosen, it is a new job."""
+        return self.origin if self.kind is Kind.ORIGINAL else None
 
     def has(self, field: str) -> bool:
         """A script goes in unchanged, and a command holds its own arguments."""
@@ -107,8 +113,9 @@ class Draft:
     def spec(self) -> JobSpec:
         """It reads files, so it belongs in a thread."""
         spec = parse_job(*self._table())
-        if self.kind is Kind.ORIGINAL and self.original:
-            return replace(spec, script=Script(self.original.file_name, True, self.original.script))
+        if origin := self.repeats:
+            script = Script(origin.submission.file_name, True, origin.submission.script)
+            return replace(spec, script=script, pull=origin.pull)
         return spec
 
     def save(self, target: Path) -> None:

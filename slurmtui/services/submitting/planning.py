@@ -22,6 +22,7 @@ from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.containers import only_for_containers
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.submitting.origin import Origin
 
 _RUNS = "slurmtui-runs"
 RUNS_FOLDER = f"~/{_RUNS}"
@@ -40,6 +41,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Else it waits for them to succeed."""
     tag: str = field(default_factory=new_tag)
     """Sent again with the same tag, it makes no further jobs."""
+    origin: Origin | None = None
+    """Set for a rerun that was edited."""
 
 
 class Part(Struct, frozen=True):
@@ -221,6 +224,7 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
         arguments=spec.arguments,
         after_success=() if request.after_any_end else waited_for,
         after_end=waited_for if request.after_any_end else (),
+        is_rerun=request.origin is not None,
     )
 
 

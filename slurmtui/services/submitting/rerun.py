@@ -1,6 +1,5 @@
 """Submits a job again from its original script and folder."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -18,6 +17,7 @@ from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.jobs import Target
+from slurmtui.services.submitting.origin import Origin
 from slurmtui.services.submitting.planning import checked_folder, new_tag
 from slurmtui.services.submitting.sending import Sending, is_refusal
 
@@ -46,31 +46,25 @@ class Rerun(Struct, frozen=True, kw_only=True):
         wanted = (self.more if more else None) or Resources()
         if tasks := self.failed if only_failed else self.tasks:
             _, percent, cap = (scheduler.asked_for(self.original).array or "").partition("%")
-            wanted = replace(wanted, array=indexes(tasks) + percent + cap)
+            wanted = replace(wanted, array=_as_array(tasks) + percent + cap)
         return scheduler.with_resources(self.original, wanted, None)
+
+    def origin(self, *, only_failed: bool, more: bool) -> Origin:
+        submission = self.submission(only_failed=only_failed, more=more)
+        whole = not (only_failed and self.failed) and not self.tasks
+        return Origin(cluster=self.cluster, submission=submission, run=self.run, whole=whole)
 
     def after(self, error: SlurmtuiError) -> "Rerun":
         """For another try. With the same tag, that finds the job if there is one."""
         return replace(self, original=replace(self.original, tag=new_tag())) if is_refusal(error) else self
 
     async def send(self, sending: Sending, submission: Submission, *, whole: bool) -> None:
-        """The results of some tasks join those of the others. A whole rerun gets a folder of its own."""
-
-        def run(job_id: str) -> Run:
-            before = self.run or Run(job_id=job_id, submitted_at=0, workdir=submission.workdir)
-            results = before.results
-            if results and whole:
-                results = replace(results, destination=str(sending.folder_for(self.cluster, job_id)))
-                results = replace(results, earlier_jobs=())
-            elif results:
-                results = replace(results, earlier_jobs=(*results.earlier_jobs, before.job_id))
-            return replace(before, job_id=job_id, submitted_at=int(time.time()), results=results, split=None)
-
+        origin = Origin(cluster=self.cluster, submission=submission, run=self.run, whole=whole)
         sending.notices += await self.cluster.scheduler.review(submission)
-        await sending.send_one(self.cluster, submission, run)
+        await sending.send_again(self.cluster, submission, origin)
 
 
-def indexes(tasks: tuple[int, ...]) -> str:
+def _as_array(tasks: tuple[int, ...]) -> str:
     return group_id("0", tasks).partition("_")[2].strip("[]")
 
 

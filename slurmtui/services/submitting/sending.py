@@ -17,6 +17,7 @@ from slurmtui.model.transfer_order import Order
 from slurmtui.schedulers.containers import Replaces
 from slurmtui.schedulers.once import NotTaken
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.submitting.origin import Origin
 from slurmtui.services.submitting.planning import Part, Plan
 from slurmtui.services.transfers.requests import job_folder
 from slurmtui.store.memory import identity_of
@@ -95,7 +96,13 @@ class Sending:
                 await snapshot.discard()
         self._clean_up_tag = plan.request.tag if plan.request.spec.clean_up else None
 
-    async def send_one(self, cluster: Cluster, submission: Submission, run: Callable[[str], Run]) -> Receipt:
+    async def send_again(self, cluster: Cluster, submission: Submission, origin: Origin) -> None:
+        def run(job_id: str) -> Run:
+            return origin.next_run(cluster, submission, job_id, self._folder_for(cluster, job_id))
+
+        await self._send_part(cluster, submission, run)
+
+    async def _send_part(self, cluster: Cluster, submission: Submission, run: Callable[[str], Run]) -> None:
         """`run` describes it, given its id."""
         cluster.refuse_if_read_only()
         try:
@@ -110,9 +117,8 @@ class Sending:
         self._accepted(receipt)
         self._runs.setdefault(cluster, []).append(run(receipt.job_id))
         await cluster.runs.remember(self._runs[cluster][-1], submission)
-        return receipt
 
-    def folder_for(self, cluster: Cluster, job_id: str) -> Path:
+    def _folder_for(self, cluster: Cluster, job_id: str) -> Path:
         """All the parts of a sweep share the first one's."""
         first = self.receipts[0] if self.receipts else Receipt(cluster.name, job_id)
         return job_folder(self._download_dir, first.cluster, first.job_id)
@@ -124,9 +130,12 @@ class Sending:
             self.upload = None
             self._uploaded.add(cluster)
         for part in parts:
+            if plan.request.origin:
+                await self.send_again(cluster, part.submission, plan.request.origin)
+                continue
 
             def run(job_id: str, part: Part = part) -> Run:
-                folder = str(self.folder_for(cluster, job_id))
+                folder = str(self._folder_for(cluster, job_id))
                 return Run(
                     job_id=job_id,
                     submitted_at=int(time.time()),
@@ -142,7 +151,7 @@ class Sending:
             # Each array has the whole cap, so they take turns.
             before = self._runs.get(cluster, [])[-1:] if part.share and part.share.max_running else []
             after_end = (*part.submission.after_end, *(each.job_id for each in before))
-            await self.send_one(cluster, replace(part.submission, after_end=after_end), run)
+            await self._send_part(cluster, replace(part.submission, after_end=after_end), run)
 
     def _watch(self, report: TransferReport) -> None:
         self.upload = report

@@ -60,7 +60,7 @@ class SubmitDesk:
         from slurmtui.tui.submit.form import SubmitForm
 
         def closed(sending: "Sending | None") -> None:
-            self._draft = self._draft if form.draft.original else form.draft
+            self._draft = self._draft if form.draft.origin else form.draft
             self._sent(sending)
 
         form = SubmitForm(self._monitor, cluster, draft, marked, note)

@@ -129,7 +129,7 @@ class SubmitForm(Dialog[Sending]):
 
     def _show_draft(self, draft: Draft) -> None:
         self.draft = draft
-        kinds = [label for kind, label in KINDS.items() if kind is not Kind.ORIGINAL or draft.original]
+        kinds = [label for kind, label in KINDS.items() if kind is not Kind.ORIGINAL or draft.origin]
         self._rows["kind"].fill(KINDS[draft.kind], kinds)
         for field, value in draft.values.items():
             self._rows[field].fill(value)
@@ -208,7 +208,9 @@ class SubmitForm(Dialog[Sending]):
             self._rows["cluster"].value, names + [_EVERYWHERE] * bool(spec.sweep and names[1:])
         )
         after = () if waits == _WAITS[0] else self._marked
-        return Request(spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag)
+        return Request(
+            spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag, origin=draft.repeats
+        )
 
     async def _offer(self) -> Offer:
         rows = self._rows

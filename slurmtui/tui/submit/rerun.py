@@ -79,7 +79,7 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
     def _edit(self, note: str) -> None:
         assert self._rerun
         self.answer(
-            (Draft.of_rerun(self._rerun.submission(only_failed=self._only_failed, more=self._more)), note)
+            (Draft.of_rerun(self._rerun.origin(only_failed=self._only_failed, more=self._more)), note)
         )
 
     def _draw(self, *further: Content) -> None:
@@ -112,10 +112,10 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
     async def _send(self, rerun: Rerun) -> None:
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
         sending = Sending(self._monitor.workspace.config.download_dir)
-        submission = rerun.submission(only_failed=self._only_failed, more=self._more)
+        origin = rerun.origin(only_failed=self._only_failed, more=self._more)
         try:
             with self._monitor.acting(rerun.cluster.name):
-                await rerun.send(sending, submission, whole=not self._only_failed and not rerun.tasks)
+                await rerun.send(sending, origin.submission, whole=origin.whole)
         except SlurmtuiError as error:
             self._rerun = rerun.after(error)
             self._draw(error_text(error))
