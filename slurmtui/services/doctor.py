@@ -9,6 +9,7 @@ from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.schedulers.registry import means_no_history
 from slurmtui.schedulers.scheduler import History
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.volumes import HOW_TO_REACH_FILES
 from slurmtui.services.workspace import Workspace
 
@@ -88,7 +89,7 @@ def _step_at_fault(error: SlurmtuiError) -> Step:
 
 async def _route(cluster: Cluster) -> Check:
     if cluster.local:
-        return passed(Step.RESOLVE, "this machine")
+        return passed(Step.RESOLVE, THIS_MACHINE)
     *jumps, target = await resolve_route(cluster.name, cluster.config)
     way = "".join(f", through {jump.alias}" for jump in jumps)
     return passed(Step.RESOLVE, f"{target.user}@{target.place}{way}")

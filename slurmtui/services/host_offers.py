@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from slurmtui.config.schema import Config
 from slurmtui.config.ssh_hosts import read_ssh_hosts
-from slurmtui.services.workspace import THIS_MACHINE
+from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 
 
 class Offer(Struct, frozen=True):
@@ -18,7 +18,7 @@ class Offer(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        return self.host or "this machine"
+        return self.host or THIS_MACHINE
 
 
 async def known_offers(config: Config) -> list[Offer]:
@@ -38,7 +38,7 @@ def matching_offers(known: Sequence[Offer], typed: str) -> list[Offer]:
     wanted = typed.lower()
 
     def name(offer: Offer) -> str:
-        return (offer.host or THIS_MACHINE).lower()
+        return (offer.host or LOCAL_CLUSTER).lower()
 
     found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
     found.sort(key=lambda offer: (name(offer) != wanted, not name(offer).startswith(wanted)))

@@ -17,7 +17,8 @@ from slurmtui.schedulers.registry import DETECTION_ORDER, detect_scheduler
 from slurmtui.schedulers.registry import SCHEDULERS as SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.doctor import Report, check_connection, check_scheduler
-from slurmtui.services.workspace import THIS_MACHINE, Workspace
+from slurmtui.services.local import LOCAL_CLUSTER
+from slurmtui.services.workspace import Workspace
 
 
 class Trial:
@@ -30,7 +31,7 @@ class Trial:
         """Every scheduler was looked for in vain."""
         self.startup_output = ""
         self._workspace = workspace
-        self._transport = workspace.transports.create(host or THIS_MACHINE, self.config)
+        self._transport = workspace.transports.create(host or LOCAL_CLUSTER, self.config)
         self._handed_over = False
 
     async def test(self, report: Report, setup: str = "", scheduler: SchedulerName | None = None) -> bool:
@@ -78,7 +79,7 @@ class Trial:
 
 
 def _free_name(workspace: Workspace, host: str | None) -> str:
-    name = THIS_MACHINE if host is None else parse_address(host).host
+    name = LOCAL_CLUSTER if host is None else parse_address(host).host
     if re.fullmatch(r"[0-9.]+|.*:.*", name):
         name = "cluster"
     elif name.count(".") > 1:

@@ -8,6 +8,7 @@ from slurmtui.remote.files.mapped import MappedFiles, MappedWriter, moved
 from slurmtui.remote.files.writing import Writer
 from slurmtui.schedulers.containers import RELAYED_LOGS, RelaysLogs
 from slurmtui.schedulers.scheduler import Scheduler
+from slurmtui.services.local import THIS_MACHINE
 
 HOW_TO_REACH_FILES = (
     'In the cluster\'s config, set files_host = "me@proxy:2222" to an SSH host that has the volume, and '
@@ -20,7 +21,7 @@ class Volumes:
         self._name = name
         self._scheduler = scheduler
         self._storage = storage
-        self._copies = LocalFiles("this machine")
+        self._copies = LocalFiles(THIS_MACHINE)
         self._paths = config.files_paths or ({"/": "/"} if config.files_host else {})
         self.files: Files = MappedFiles(self._to_read, self._to_write)
 

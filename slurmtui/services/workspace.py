@@ -18,9 +18,8 @@ from slurmtui.model.question import Prompter
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.store.database import Database
-
-THIS_MACHINE = "local"
 
 
 class Workspace:
@@ -42,7 +41,7 @@ class Workspace:
         self.state_folder = state_folder() if remember else None
         self.database = Database(self.state_folder)
         self._opened: dict[str, Cluster] = {}
-        names = picked or list(config.clusters) or ([THIS_MACHINE] if shutil.which("sbatch") else [])
+        names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
 
     def cluster(self, name: str) -> Cluster:
@@ -67,7 +66,7 @@ class Workspace:
     @cached_property
     def this_machine(self) -> Cluster:
         """For its files alone."""
-        return Cluster("this machine", ClusterConfig(), self.transports, self.command_log)
+        return Cluster(THIS_MACHINE, ClusterConfig(), self.transports, self.command_log)
 
     def require_clusters(self) -> list[Cluster]:
         if not self.clusters:
@@ -91,7 +90,7 @@ class Workspace:
     def _config_of(self, name: str) -> ClusterConfig:
         if name in self.config.clusters:
             return self.config.clusters[name]
-        if name == THIS_MACHINE:
+        if name == LOCAL_CLUSTER:
             return ClusterConfig()
         parse_address(name)
         return ClusterConfig(host=name)

@@ -2,9 +2,13 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.services.metrics.saving import save_table
+from slurmtui.services.transfers.globs import expand_local
 from tests.support.browsing import answer, browse, point_at, start_job
 from tests.support.driver import eventually
 
@@ -151,3 +155,29 @@ async def test_a_pull_is_carried_out_at_the_next_start_unless_it_was_called_off(
         assert len(queue(user).transfers) == 1
     assert (laptop.downloads / f"alpha-{job}/out/a.csv").read_text() == "1\n"
     assert list(laptop.state.glob("transfers/*")) == []
+
+
+async def test_the_app_outlives_the_folder_that_it_began_in(sandbox, laptop, monkeypatch, tmp_path):
+    job, folder = start_job(sandbox, {"there.txt": "there"})
+    (Path.home() / "notes.txt").write_text("from home")
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    async with laptop.app() as user:
+        await user.go_to(f"alpha:{job}")
+        gone.rmdir()
+        await user.press("s")
+        await user.see("Submit a job")
+        await user.type("train.sh")
+        await answer(user, "ctrl+s", "Save as a job file", "saved")
+        await eventually((Path.home() / "saved.toml").exists)
+        await user.press("escape")
+        await browse(user, f"alpha:{job}")
+        await answer(user, "u", "They go to", "notes.txt")
+        await point_at(user, "notes.txt")
+        with pytest.raises(ActionFailed, match=r"Cannot write curves\.csv"):
+            save_table([], "curves.csv", overwrite=False)
+        with pytest.raises(NotFound, match="current folder"):
+            await expand_local("notes.txt")
+        # The sandbox's own commands need one.
+        monkeypatch.chdir(tmp_path)
+    assert (folder / "notes.txt").read_text() == "from home"

@@ -18,7 +18,12 @@ def save_table(rows: Iterable[Row], typed: str, *, overwrite: bool) -> Path:
     """The file gets its name only when it is whole. This blocks, so call it in a thread."""
     if not typed.strip() or "\0" in typed:
         raise UsageError("No file was named", hint="Give a path, such as results.csv.")
-    path = Path(os.path.realpath(os.path.expanduser(typed)))
+    try:
+        path = Path(os.path.realpath(os.path.expanduser(typed)))
+    except OSError:
+        raise ActionFailed(
+            f"Cannot write {typed}", "The current folder no longer exists.", "Give the whole path."
+        ) from None
     draft = path.parent / f".slurmtui-{secrets.token_hex(4)}.csv"
     try:
         if typed.endswith("/") or (path.exists() and not path.is_file()):

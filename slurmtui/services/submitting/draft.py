@@ -16,6 +16,7 @@ from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.spec import JobSpec, Script
+from slurmtui.services.local import current_folder
 from slurmtui.services.submitting.origin import Origin
 
 WHAT = "what"
@@ -47,7 +48,7 @@ class Draft:
         self.kind = Kind.LOCAL
         self.values = dict.fromkeys(FIELDS, "")
         self.origin: Origin | None = None
-        self.path = Path.cwd() / "job.toml"
+        self.path = current_folder() / "job.toml"
         """Where it was loaded from, or would be saved."""
         self._rest: dict[str, Any] = {}
         """What a loaded file has that the form has no field for."""

@@ -12,6 +12,7 @@ from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import THIS_MACHINE
 
 _MAGIC = re.compile(r"[*?[]")
 
@@ -26,9 +27,11 @@ async def expand_remote(cluster: Cluster, pattern: str, base: str | None = None)
 
 async def expand_local(pattern: str, base: Path | None = None) -> list[Path]:
     """The same on this machine, where `base` defaults to the current folder."""
-    found = await _expand(
-        LocalFiles("this machine"), posixpath.expanduser(pattern), str(base or Path.cwd()), ""
-    )
+    try:
+        base = base or Path.cwd()
+    except OSError:
+        raise NotFound("The current folder no longer exists", hint="Change to another.") from None
+    found = await _expand(LocalFiles(THIS_MACHINE), posixpath.expanduser(pattern), str(base), "")
     return [Path(path) for path in found]
 
 

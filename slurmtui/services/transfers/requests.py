@@ -47,24 +47,25 @@ def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Ord
     )
 
 
-async def upload_order(cluster: Cluster, typed: str, folder: str) -> Order:
+async def upload_order(cluster: Cluster, typed: str, base: Path, folder: str) -> Order:
+    """A relative path starts at `base`."""
     cluster.refuse_if_read_only()
     if not typed.strip():
         raise UsageError("No path was given", hint="Type one or more, or press Esc.")
     try:
         # One path with spaces needs no quotes.
-        sources = await _existing([typed.strip()])
+        sources = await _existing([typed.strip()], base)
     except NotFound:
-        sources = await _existing(typed_paths(typed))
+        sources = await _existing(typed_paths(typed), base)
     return Order(
         direction="upload", cluster=cluster.name, sources=tuple(map(str, sources)), destination=folder
     )
 
 
-async def _existing(patterns: Sequence[str]) -> list[Path]:
+async def _existing(patterns: Sequence[str], base: Path) -> list[Path]:
     from slurmtui.services.transfers.globs import expand_local
 
-    paths = [path for pattern in patterns for path in await expand_local(pattern)]
+    paths = [path for pattern in patterns for path in await expand_local(pattern, base)]
     if absent := await asyncio.to_thread(lambda: [path for path in paths if not os.path.lexists(path)]):
         raise NotFound(f"{absent[0]} does not exist on this machine", hint="Check the path.")
     return paths

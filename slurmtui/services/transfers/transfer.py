@@ -24,7 +24,6 @@ from slurmtui.services.transfers.record import bears, stamp_of
 from slurmtui.services.transfers.survey import admit, is_folder, origins, survey, twins
 from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
 
-THIS_MACHINE = "this machine"
 _LISTING_FRESH_SECONDS = 0.5
 
 

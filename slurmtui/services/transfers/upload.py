@@ -13,9 +13,10 @@ from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.writing import partial_name, usable_mode
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.transfers.comparing import Side
 from slurmtui.services.transfers.destination import claim
-from slurmtui.services.transfers.transfer import THIS_MACHINE, SourceChanged, Transfer
+from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 from slurmtui.services.transfers.turn import Turn
 
 _READ_BYTES = 1 << 20

@@ -19,6 +19,7 @@ from slurmtui.model.units import format_size
 from slurmtui.services.browsing.editing import Edit
 from slurmtui.services.browsing.folder import LiveFolder, find_place
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for, download_order, upload_order
@@ -256,10 +257,11 @@ class FilesView(SideView):
 
     def action_upload(self) -> None:
         if folder := self.listing.folder:
-            text = f"Files, folders or patterns on this machine, from {Path.cwd()}\n"
+            here = current_folder()
+            text = f"Files, folders or patterns on this machine, from {here}\n"
             text += f"They go to {folder.cluster.name}:{folder.path}"
             self.app.push_screen(
-                Ask("Upload", text, lambda typed: upload_order(folder.cluster, typed, folder.path)),
+                Ask("Upload", text, lambda typed: upload_order(folder.cluster, typed, here, folder.path)),
                 lambda order: (
                     self.transfers.add(folder.cluster, order, then=folder.reload) if order else None
                 ),

@@ -21,6 +21,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submitting.code import Code, scan_code
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
@@ -350,7 +351,7 @@ class SubmitForm(Dialog[Sending]):
     @work(group="errand", exclusive=True)
     async def action_save(self) -> None:
         def as_path(typed: str) -> Path:
-            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())))
+            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())), current_folder())
 
         question = Ask("Save as a job file", "A path on this machine.", as_path, str(self.draft.path))
         if not (target := await self.app.push_screen_wait(question)):
