@@ -1,8 +1,10 @@
 """Answers why a job waits or failed. Only the ends of logs are read, and only when asked."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -22,6 +24,13 @@ _TAIL_BYTES = 16 << 10
 _MOST_KEPT = 20_000
 _LOGS_AT_ONCE = 2
 
+_Task = TypeVar("_Task")
+
+
+def spread(failed: Sequence[_Task], most: int) -> Sequence[_Task]:
+    """A sample from all over, since neighbours tend to fail alike."""
+    return failed[:: math.ceil(len(failed) / most) or 1]
+
 
 class Explainer:
     """Keeps the causes that it has found."""
@@ -32,6 +41,10 @@ class Explainer:
     def known_cause(self, job: Job) -> str | None:
         return self._causes.get((job.key, job.end))
 
+    def best_cause(self, job: Job) -> str:
+        """What its log has told, or else what the scheduler says."""
+        return self.known_cause(job) or explain(job) or "failed"
+
     def wants_its_log(self, job: Job) -> bool:
         """Other states say for themselves how the job ended."""
         return job.state is State.FAILED and job.start is not None and (job.key, job.end) not in self._causes
@@ -41,7 +54,7 @@ class Explainer:
             if len(self._causes) > _MOST_KEPT:
                 self._causes.clear()
             self._causes[job.key, job.end] = await _cause_in_log(cluster, job)
-        return self.known_cause(job) or explain(job) or "failed"
+        return self.best_cause(job)
 
     async def explain(
         self,
@@ -75,9 +88,7 @@ class Explainer:
     ) -> Explanation:
         failed = [task for task in tasks if task.state in FAILED_STATES]
         with_logs = [task for task in failed if task.state is State.FAILED]
-        # Spread over the array, since neighbours tend to fail alike.
-        sample = with_logs[:: -(-len(with_logs) // MOST_LOGS) or 1]
-        unread = [task for task in sample if self.wants_its_log(task)]
+        unread = [task for task in spread(with_logs, MOST_LOGS) if self.wants_its_log(task)]
         for start in range(0, len(unread), _LOGS_AT_ONCE):
             progress(f"Reading the logs of the failed tasks: {start} of {len(unread)}")
             # The first alone, as it asks the scheduler what the others then know.
@@ -85,13 +96,7 @@ class Explainer:
                 await self.cause(cluster, task)
             await asyncio.gather(*(self.cause(cluster, task) for task in unread[start:][:_LOGS_AT_ONCE]))
         causes = group_causes(
-            (
-                task,
-                "log not read"
-                if self.wants_its_log(task)
-                else self.known_cause(task) or explain(task) or "failed",
-            )
-            for task in failed
+            (task, "log not read" if self.wants_its_log(task) else self.best_cause(task)) for task in failed
         )
         why_waiting = (
             [f"Its waiting tasks: {waiting.headline}"] if waiting.headline and len(tasks) > 1 else []

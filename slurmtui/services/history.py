@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
@@ -13,6 +13,7 @@ from slurmtui.schedulers.scheduler import History, Listing, NoHistory, WindowToo
 from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.ledger import Ledger
+from slurmtui.services.pace import wait_at_most
 
 _HOUR, _DAY, _WEEK = 3600, 86400, 7 * 86400
 # Accounting trails the controller, so the last minutes never count as read.
@@ -153,8 +154,7 @@ class HistoryReader:
     async def _turn(self) -> AsyncIterator[None]:
         async with self._one_at_a_time:
             if (wait := min(self._spacing, self._queried_at + self._spacing - time.time())) > 0:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._asked.wait(), wait)
+                await wait_at_most(wait, self._asked)
             self._asked.clear()
             self._queried_at = time.time()
             yield

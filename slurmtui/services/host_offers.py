@@ -10,7 +10,7 @@ from slurmtui.config.ssh_hosts import read_ssh_hosts
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 
 
-class Offer(Struct, frozen=True):
+class HostOffer(Struct, frozen=True):
     host: str | None
     """None for this machine."""
     hostname: str = ""
@@ -21,25 +21,29 @@ class Offer(Struct, frozen=True):
         return self.host or THIS_MACHINE
 
 
-async def known_offers(config: Config) -> list[Offer]:
+async def known_offers(config: Config) -> list[HostOffer]:
     added = {cluster.host: f"added as {name}" for name, cluster in config.clusters.items()}
     hosts = await asyncio.to_thread(read_ssh_hosts)
     return [
-        *(Offer(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
-        Offer(None, remark=added.get(None, "no SSH")),
+        *(HostOffer(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
+        HostOffer(None, remark=added.get(None, "no SSH")),
     ]
 
 
-def matching_offers(known: Sequence[Offer], typed: str) -> list[Offer]:
+def matching_offers(known: Sequence[HostOffer], typed: str) -> list[HostOffer]:
     """The best match first, and last the text itself as an address."""
     typed = typed.strip().removeprefix("ssh ").strip()
     if not typed:
         return list(known)
     wanted = typed.lower()
 
-    def name(offer: Offer) -> str:
+    def name(offer: HostOffer) -> str:
         return (offer.host or LOCAL_CLUSTER).lower()
 
     found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
     found.sort(key=lambda offer: (name(offer) != wanted, not name(offer).startswith(wanted)))
-    return found if any(offer.host == typed for offer in found) else [*found, Offer(typed, remark="as typed")]
+    return (
+        found
+        if any(offer.host == typed for offer in found)
+        else [*found, HostOffer(typed, remark="as typed")]
+    )

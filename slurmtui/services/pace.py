@@ -1,7 +1,9 @@
 """When to poll next. Sites ban tools that ask their controller too often."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 _AFTER_AN_ACTION = 2
 _HURRY_FOR = 15
@@ -61,3 +63,10 @@ class Pace:
         if now - self._hurried_at < _HURRY_FOR:
             return _AFTER_AN_ACTION
         return _WHILE_WATCHED if now - self._active_at < _UNWATCHED_AFTER else _WHILE_UNWATCHED
+
+
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
+    """With None, for as long as it takes."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

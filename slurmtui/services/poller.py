@@ -17,7 +17,7 @@ from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
-from slurmtui.services.pace import Pace
+from slurmtui.services.pace import Pace, wait_at_most
 from slurmtui.services.remembering import QueueWriter
 
 # A job can start and be forgotten by the queue between two polls, so history is also read unprompted.
@@ -95,7 +95,7 @@ class Poller:
             for work in (self._follow_window, self._ask_for_outcomes, self._save, self._publish):
                 group.create_task(work())
             # Logging in keeps the interpreter busy, which would hold up the remembered rows.
-            await _at_most(_WAIT_FOR_THE_STORE, self._opened)
+            await wait_at_most(_WAIT_FOR_THE_STORE, self._opened)
             await asyncio.sleep(_TIME_TO_PAINT)
             while True:
                 await self._poll()
@@ -143,7 +143,7 @@ class Poller:
         self._outcomes_wanted.set()
         if vanished and self.snapshot.remembered:
             # They ended while the app was closed. Without this wait they would flash up as unknown.
-            await _at_most(_WAIT_FOR_OUTCOMES, self._outcomes_asked)
+            await wait_at_most(_WAIT_FOR_OUTCOMES, self._outcomes_asked)
         await self._age_out()
         self._entering_queue = False
         self._queue_notes = listing.notes
@@ -176,7 +176,7 @@ class Poller:
         if self._ledger.jobs and not self._entering_queue:
             self._show_jobs()
         self._opened.set()
-        await _at_most(_HEAD_START_OF_THE_LOGIN, self._tried)
+        await wait_at_most(_HEAD_START_OF_THE_LOGIN, self._tried)
         while True:
             self._window_changed.clear()
             async with asyncio.TaskGroup() as group:
@@ -251,9 +251,3 @@ class Poller:
         self._store_notes = self._cluster.memory.database.notes
         self.updated.set()
         self._changed()
-
-
-async def _at_most(seconds: float, event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

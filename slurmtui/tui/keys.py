@@ -6,6 +6,9 @@ from textual.binding import Binding, BindingType
 
 from slurmtui.model.keys import ACTIONS, Scope, keys_of
 
+Hints = tuple[tuple[str, str], ...]
+"""Actions and their short labels, for the bottom line."""
+
 _LABELS = {
     "up": "↑",
     "down": "↓",

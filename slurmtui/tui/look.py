@@ -9,6 +9,7 @@ from slurmtui.model.job import FAILED_STATES, State
 from slurmtui.model.text import printable, printable_lines
 
 Tone = Literal["plain", "muted", "accent", "good", "warning", "bad"]
+Cell = tuple[str, Tone]
 
 STATE_LOOKS: dict[State, tuple[str, Tone]] = {
     State.RUNNING: ("● Running", "good"),

@@ -1,9 +1,12 @@
 """Passing messages. `notify` reads its strings as markup, so nothing else calls it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from textual.dom import DOMNode
 
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.text import printable_lines
 
 _SECONDS = {"information": 5, "warning": 10, "error": 15}
@@ -18,3 +21,18 @@ def toast(
     node.app.notify(
         printable_lines(text), severity=severity, timeout=seconds or _SECONDS[severity], markup=False
     )
+
+
+@contextmanager
+def warning_on_error(node: DOMNode) -> Iterator[None]:
+    """A failure ends the block, and the person is told."""
+    try:
+        yield
+    except SlurmtuiError as error:
+        toast(node, str(error), "warning")
+
+
+def copy_and_tell(node: DOMNode, text: str, what: str) -> None:
+    """A terminal does not say whether it took the text, so the toast claims no more."""
+    node.app.copy_to_clipboard(text)
+    toast(node, f"Sent to the terminal's clipboard: {what}")

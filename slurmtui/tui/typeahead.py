@@ -6,11 +6,12 @@ after `s` reaches the grid instead of the form, where `c` and `y` cancel a job.
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 
 from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
+
+from slurmtui.services.pace import wait_at_most
 
 # A widget that is being removed may never work off its queue.
 _PATIENCE = 2
@@ -59,5 +60,4 @@ class Typeahead:
 async def _drain(node: MessagePump) -> None:
     reached = asyncio.Event()
     if node.call_later(reached.set):
-        with suppress(TimeoutError):
-            await asyncio.wait_for(reached.wait(), _PATIENCE)
+        await wait_at_most(_PATIENCE, reached)

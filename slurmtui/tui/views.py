@@ -5,7 +5,8 @@ from textual.screen import Screen
 from slurmtui.model.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.tui.jobs.bars import Bars, Hints
+from slurmtui.tui.jobs.bars import Bars
+from slurmtui.tui.keys import Hints
 from slurmtui.tui.transfers.desk import TransferDesk
 
 

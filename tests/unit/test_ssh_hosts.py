@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.config.ssh_hosts import SshHost, read_ssh_hosts
-from slurmtui.services.host_offers import Offer, matching_offers
+from slurmtui.services.host_offers import HostOffer, matching_offers
 
 
 def write(name, content):
@@ -69,5 +69,5 @@ def test_loops_and_what_cannot_be_read_are_passed_over():
     ],
 )
 def test_typing_filters_with_the_best_match_first(typed, hosts):
-    known = [Offer("big-gpu"), Offer("gpu2"), Offer("gpu"), Offer(None)]
+    known = [HostOffer("big-gpu"), HostOffer("gpu2"), HostOffer("gpu"), HostOffer(None)]
     assert [offer.host for offer in matching_offers(known, typed)] == hosts

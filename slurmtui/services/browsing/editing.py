@@ -13,9 +13,7 @@ from slurmtui.model.preview import as_text
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
-from slurmtui.services.transfers.write_back import replace_file
-
-LARGEST_EDIT = 16 << 20
+from slurmtui.services.transfers.write_back import LARGEST, replace_file
 
 
 class Edit:
@@ -33,15 +31,15 @@ class Edit:
         self._cluster.refuse_if_read_only()
         files = self._cluster.files
         head = await files.read(self._path, 0, 1 << 16)
-        if head.file_size > LARGEST_EDIT:
+        if head.file_size > LARGEST:
             raise ActionFailed(
-                f"{self._name} is over {format_size(LARGEST_EDIT)}, too large to edit here",
+                f"{self._name} is over {format_size(LARGEST)}, too large to edit here",
                 hint="Download it.",
             )
         if as_text(head.data, whole=False) is None:
             raise ActionFailed(f"{self._name} is not a text file", hint="Open or download it instead.")
         is_whole = len(head.data) == head.file_size
-        self._original = head.data if is_whole else (await files.read(self._path, 0, LARGEST_EDIT)).data
+        self._original = head.data if is_whole else (await files.read(self._path, 0, LARGEST)).data
         try:
             await asyncio.to_thread(self._write_copy)
         except OSError as error:

@@ -4,12 +4,12 @@ import asyncio
 import posixpath
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import Extent, FileEntry, FileKind
 from slurmtui.model.folder_order import by_name
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace
 
 _FIRST_ENTRIES = 2000
@@ -61,9 +61,7 @@ class LiveFolder:
             if self.entries is not shown[0] or shown[1:] != (self.complete, str(self.problem)):
                 changed()
             if self.complete or self.problem:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._pause(time.monotonic() - began)):
-                        await self._wake.wait()
+                await wait_at_most(self._pause(time.monotonic() - began), self._wake)
 
     async def measure(self, entry: FileEntry) -> None:
         self.sizes[entry.name] = await self.cluster.files.measure(self.path_of(entry))

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from slurmtui.errors import NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
@@ -11,6 +10,7 @@ from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, locate, no_output_yet
 from slurmtui.services.logs.window import LogWindow
+from slurmtui.services.pace import wait_at_most
 
 QUIET_AFTER = 60
 _PAUSE_WHILE_BUSY = 0.3
@@ -80,9 +80,7 @@ class LiveLog:
             if shown != self._outline():
                 self._changed()
             if self.problem or not self.window or not self.window.wants_more:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._pause()):
-                        await self._wake.wait()
+                await wait_at_most(self._pause(), self._wake)
 
     async def _advance(self) -> None:
         if not self._located or not self.file:

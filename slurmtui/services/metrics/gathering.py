@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 
 from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import Job, State
@@ -15,6 +14,7 @@ from slurmtui.model.units import format_size
 from slurmtui.services.logs.live import QUIET_AFTER
 from slurmtui.services.metrics.reading import Allowance, Reading
 from slurmtui.services.metrics.sources import Source
+from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace
 
 MOST_JOBS = 256
@@ -175,9 +175,7 @@ class Gathering:
             self._wakes[cluster].clear()
             count = await self._read_on(cluster)
             pause = _PAUSES[time.monotonic() - self._changed_at > QUIET_AFTER]
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(pause, count / _READS_PER_SECOND)):
-                    await self._wakes[cluster].wait()
+            await wait_at_most(max(pause, count / _READS_PER_SECOND), self._wakes[cluster])
 
     def _wake(self) -> None:
         for event in self._wakes.values():

@@ -21,6 +21,7 @@ from slurmtui.model.run import Run
 from slurmtui.model.text import counted
 from slurmtui.services.batches import BATCH
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.explaining import spread
 from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
 from slurmtui.services.notifying.news import News
 
@@ -210,7 +211,7 @@ class Arrays:
 
 async def _causes(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:
     """The commonest first. Of many tasks only some logs are read, so then no count is given."""
-    sample = failed[:: -(-len(failed) // MOST_LOGS) or 1]
+    sample = spread(failed, MOST_LOGS)
     found = await causes_of(sample)
     # Numbered afresh, as two arrays of a sweep have the same indexes.
     causes = group_causes((replace(job, id=f"0_{n}"), found[n]) for n, (_, job) in enumerate(sample))

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_report import explain
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import Explainer
+from slurmtui.services.explaining import Explainer, spread
 
 MOST_LOGS = 20
 _MOST_SECONDS = 20
@@ -19,9 +18,8 @@ async def causes_of(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:
     explainer = Explainer()
     with suppress(TimeoutError):
         async with asyncio.timeout(_MOST_SECONDS):
-            # Spread out, since neighbours tend to fail alike.
-            for cluster, job in failed[:: -(-len(failed) // MOST_LOGS) or 1]:
+            for cluster, job in spread(failed, MOST_LOGS):
                 if cluster.host.connected:
                     with suppress(SlurmtuiError):
                         await explainer.cause(cluster, job)
-    return [explainer.known_cause(job) or explain(job) or "failed" for _, job in failed]
+    return [explainer.best_cause(job) for _, job in failed]

@@ -11,7 +11,7 @@ from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import Channel
 from slurmtui.services.notifying.lookout import Lookout
-from slurmtui.services.transfers.queue import Transfer, TransferQueue
+from slurmtui.services.transfers.queue import QueuedTransfer, TransferQueue
 from slurmtui.services.workspace import Workspace
 
 
@@ -93,7 +93,7 @@ class Watch:
             self._said[cluster] = kind or text
             self._remark(text)
 
-    def _announce(self, transfer: Transfer) -> None:
+    def _announce(self, transfer: QueuedTransfer) -> None:
         report, order = transfer.report, transfer.order
         if transfer.error or report is None:
             self._remark(f"{transfer.label} was not {order.direction}ed: {transfer.error}")

@@ -57,7 +57,7 @@ async def scan_code(folder: str, needed: Sequence[str] = ()) -> Code:
         raise _unreadable(error) from None
 
 
-class Snapshot:
+class CodeCopy:
     """A local copy, so that every cluster gets the same files whatever is edited meanwhile."""
 
     def __init__(self, code: Code, tag: str) -> None:

@@ -23,7 +23,7 @@ from slurmtui.services.transfers.requests import job_folder
 from slurmtui.store.memory import identity_of
 
 if TYPE_CHECKING:
-    from slurmtui.services.submitting.code import Code, Snapshot
+    from slurmtui.services.submitting.code import Code, CodeCopy
 
 
 def is_refusal(error: SlurmtuiError) -> bool:
@@ -76,14 +76,14 @@ class Sending:
         for part in plan.parts:
             part.cluster.refuse_if_read_only()
         self.notices += (notice for notice in plan.notices if notice not in self.notices)
-        snapshot = None
+        copy = None
         if code:
-            from slurmtui.services.submitting.code import Snapshot
+            from slurmtui.services.submitting.code import CodeCopy
 
-            snapshot = Snapshot(code, plan.request.tag)
+            copy = CodeCopy(code, plan.request.tag)
         try:
             for _, parts in groupby(plan.parts[len(self.receipts) :], lambda part: part.cluster):
-                await self._send_to_one(plan, list(parts), snapshot)
+                await self._send_to_one(plan, list(parts), copy)
         except SlurmtuiError as error:
             if self.receipts:
                 sent = ", ".join(receipt.ref for receipt in self.receipts)
@@ -92,8 +92,8 @@ class Sending:
                 error.hint = "Cancel those before you submit the whole sweep again."
             raise
         finally:
-            if snapshot:
-                await snapshot.discard()
+            if copy:
+                await copy.discard()
         self._clean_up_tag = plan.request.tag if plan.request.spec.clean_up else None
 
     async def send_again(self, cluster: Cluster, submission: Submission, origin: Origin) -> None:
@@ -123,10 +123,10 @@ class Sending:
         first = self.receipts[0] if self.receipts else Receipt(cluster.name, job_id)
         return job_folder(self._download_dir, first.cluster, first.job_id)
 
-    async def _send_to_one(self, plan: Plan, parts: list[Part], snapshot: "Snapshot | None") -> None:
+    async def _send_to_one(self, plan: Plan, parts: list[Part], copy: "CodeCopy | None") -> None:
         spec, cluster = plan.request.spec, parts[0].cluster
-        if snapshot and cluster not in self._uploaded:
-            self.notices += await snapshot.upload(cluster, parts[0].submission.workdir, self._watch)
+        if copy and cluster not in self._uploaded:
+            self.notices += await copy.upload(cluster, parts[0].submission.workdir, self._watch)
             self.upload = None
             self._uploaded.add(cluster)
         for part in parts:

@@ -43,7 +43,7 @@ class Phase(Enum):
     CANCELLED = "cancelled"
 
 
-class Transfer:
+class QueuedTransfer:
     def __init__(self, cluster: Cluster, order: Order, kept: orders.KeptOrder | None = None) -> None:
         self.cluster = cluster
         self.order = order
@@ -75,9 +75,9 @@ class Transfer:
 
 class TransferQueue:
     def __init__(
-        self, workspace: Workspace, ended: Callable[[Transfer], None], remark: Callable[[str], None]
+        self, workspace: Workspace, ended: Callable[[QueuedTransfer], None], remark: Callable[[str], None]
     ) -> None:
-        self.transfers: list[Transfer] = []
+        self.transfers: list[QueuedTransfer] = []
         self._workspace = workspace
         self._ended = ended
         self._remark = remark
@@ -90,7 +90,7 @@ class TransferQueue:
         self._chores: set[asyncio.Task[None]] = set()
 
     @property
-    def under_way(self) -> list[Transfer]:
+    def under_way(self) -> list[QueuedTransfer]:
         return [transfer for transfer in self.transfers if transfer.under_way]
 
     async def take_up_remembered(self) -> None:
@@ -104,7 +104,7 @@ class TransferQueue:
             ]
             if same:
                 self._enter(
-                    Transfer(
+                    QueuedTransfer(
                         next((each for each in same if each.name == kept.order.cluster), same[0]),
                         kept.order,
                         kept,
@@ -114,7 +114,7 @@ class TransferQueue:
                 kept.release()
         self._start_due()
 
-    def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> Transfer:
+    def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> QueuedTransfer:
         """One that is asked for twice is there once."""
         order = replace(order, identity=identity_of(cluster.config))
         same = next((each for each in self.transfers if each.order == order), None)
@@ -122,9 +122,9 @@ class TransferQueue:
             return same
         if same:
             self.remove(same)
-        return self._enter(Transfer(cluster, order), at_once=at_once)
+        return self._enter(QueuedTransfer(cluster, order), at_once=at_once)
 
-    def pull_for(self, job: Job) -> Transfer | None:
+    def pull_for(self, job: Job) -> QueuedTransfer | None:
         waiting = (each for each in self.transfers if each.phase is Phase.AFTER_JOB)
         return next(
             (each for each in waiting if (each.cluster.name, each.order.after_job) == (job.cluster, job.id)),
@@ -154,14 +154,14 @@ class TransferQueue:
                         transfer.active_tasks = tasks
                         self._start(transfer)
 
-    def cancel(self, transfer: Transfer) -> None:
+    def cancel(self, transfer: QueuedTransfer) -> None:
         if not transfer.has_ended:
             transfer.phase = Phase.CANCELLED
             if transfer.task:
                 transfer.task.cancel()
         self._forget(transfer)
 
-    def retry(self, transfer: Transfer, *, overwrite: bool = False) -> None:
+    def retry(self, transfer: QueuedTransfer, *, overwrite: bool = False) -> None:
         if not transfer.has_ended:
             return
         if transfer.order.after_job and not overwrite:
@@ -171,7 +171,7 @@ class TransferQueue:
         else:
             self._start(transfer, overwrite=overwrite)
 
-    def remove(self, transfer: Transfer) -> None:
+    def remove(self, transfer: QueuedTransfer) -> None:
         self.cancel(transfer)
         self.transfers.remove(transfer)
 
@@ -184,7 +184,7 @@ class TransferQueue:
             if transfer.kept:
                 transfer.kept.release()
 
-    def _enter(self, transfer: Transfer, *, at_once: bool = False) -> Transfer:
+    def _enter(self, transfer: QueuedTransfer, *, at_once: bool = False) -> QueuedTransfer:
         self.transfers.append(transfer)
         if transfer.phase is Phase.AFTER_JOB:
             self._remember(transfer)
@@ -192,7 +192,7 @@ class TransferQueue:
             self._start(transfer, at_once=at_once)
         return transfer
 
-    def _start(self, transfer: Transfer, *, overwrite: bool = False, at_once: bool = False) -> None:
+    def _start(self, transfer: QueuedTransfer, *, overwrite: bool = False, at_once: bool = False) -> None:
         transfer.phase, transfer.report, transfer.error = Phase.QUEUED, None, None
         self._remember(transfer)
         turn = nullcontext() if at_once else self._turns[transfer.cluster]
@@ -202,7 +202,7 @@ class TransferQueue:
 
     async def _run(
         self,
-        transfer: Transfer,
+        transfer: QueuedTransfer,
         before: asyncio.Task[None] | None,
         turn: AbstractAsyncContextManager[None],
         overwrite: bool,
@@ -224,7 +224,7 @@ class TransferQueue:
             self._forget(transfer)
         self._ended(transfer)
 
-    def _remember(self, transfer: Transfer) -> None:
+    def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
                 kept = await asyncio.to_thread(orders.keep, folder, transfer.order)
@@ -239,7 +239,7 @@ class TransferQueue:
         if self._folder and not transfer.kept:
             self._do(asyncio.create_task(write(self._folder)))
 
-    def _forget(self, transfer: Transfer) -> None:
+    def _forget(self, transfer: QueuedTransfer) -> None:
         kept, transfer.kept = transfer.kept, None
         if kept:
             self._do(asyncio.create_task(asyncio.to_thread(kept.remove)))
@@ -256,7 +256,7 @@ def _is_awaited(order: Order, job: Job) -> bool:
     return job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
 
 
-async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferReport | None:
+async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     """The poller logs in again, since only it knows whether that needs the person.
 
     Returns None if there is more to pull later.
@@ -274,7 +274,7 @@ async def _through_outages(transfer: Transfer, overwrite: bool) -> TransferRepor
         await asyncio.sleep(pause)
 
 
-async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport | None:
+async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.globs import expand_remote
     from slurmtui.services.transfers.upload import Upload
@@ -299,7 +299,7 @@ async def _attempt(transfer: Transfer, overwrite: bool) -> TransferReport | None
     return await work.run()
 
 
-async def _harvest(transfer: Transfer, overwrite: bool) -> TransferReport | None:
+async def _harvest(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     from slurmtui.services.submitting.harvest import Harvester
 
     assert transfer.order.harvest

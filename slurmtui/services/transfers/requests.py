@@ -16,7 +16,11 @@ from slurmtui.services.cluster import Cluster
 
 def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:
     """One for each job, or for each array, so that equal file names never meet."""
-    return Path(download_dir, f"{cluster}-{array_of(job_id) or job_id}".replace("/", "_").replace(":", "_"))
+    return Path(download_dir, _as_a_name(f"{cluster}-{array_of(job_id) or job_id}"))
+
+
+def _as_a_name(text: str) -> str:
+    return text.replace("/", "_").replace(":", "_")
 
 
 def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) -> Order:
@@ -29,9 +33,7 @@ def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder
     """For the entries of a folder. It mirrors the cluster, so that files of one name never meet."""
     if job and job.workdir and (folder + "/").startswith(job.workdir.rstrip("/") + "/"):
         return job_folder(download_dir, job.cluster, job.id) / posixpath.relpath(folder, job.workdir)
-    return Path(
-        download_dir, cluster.name.replace("/", "_").replace(":", "_"), posixpath.normpath(folder).lstrip("/")
-    )
+    return Path(download_dir, _as_a_name(cluster.name), posixpath.normpath(folder).lstrip("/"))
 
 
 def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Order:
@@ -51,7 +53,7 @@ async def upload_order(cluster: Cluster, typed: str, base: Path, folder: str) ->
     """A relative path starts at `base`."""
     cluster.refuse_if_read_only()
     if not typed.strip():
-        raise UsageError("No path was given", hint="Type one or more, or press Esc.")
+        raise _no_path()
     try:
         # One path with spaces needs no quotes.
         sources = await _existing([typed.strip()], base)
@@ -79,5 +81,9 @@ def typed_paths(typed: str) -> list[str]:
             "A quote is not closed", hint='Write a name that has one in the other kind: "it\'s".'
         ) from None
     if not words:
-        raise UsageError("No path was given", hint="Type one or more, or press Esc.")
+        raise _no_path()
     return words
+
+
+def _no_path() -> UsageError:
+    return UsageError("No path was given", hint="Type one or more, or press Esc.")

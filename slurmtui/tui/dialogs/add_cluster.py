@@ -12,7 +12,7 @@ from textual.worker import Worker
 from slurmtui.config.schema import SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.check import Check, Step, Verdict
-from slurmtui.services.host_offers import Offer, known_offers, matching_offers
+from slurmtui.services.host_offers import HostOffer, known_offers, matching_offers
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.trial import SCHEDULERS, Trial
 from slurmtui.tui.dialogs.dialog import Dialog, field
@@ -20,7 +20,7 @@ from slurmtui.tui.look import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.choice import Choice
 from slurmtui.tui.widgets.grid import Column, Grid
 
-_COLUMNS: list[Column[Offer]] = [
+_COLUMNS: list[Column[HostOffer]] = [
     Column("Name", lambda offer: (offer.label, "plain"), 20, 30),
     Column(
         "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50
@@ -61,12 +61,12 @@ class AddCluster(Dialog[str]):
         self._workspace = monitor.workspace
         self._first = not self._workspace.clusters
         self.heading = "Welcome to slurmtui" if self._first else "Add a cluster"
-        self._known: list[Offer] = []
+        self._known: list[HostOffer] = []
         self._trial: Trial | None = None
         self._testing: Worker[None] | None = None
         self._checks: list[Check] = []
         self._runs_commands = self._saving = self._scheduler_chosen = False
-        self._offers: Grid[Offer] = Grid(lambda offer: offer.label)
+        self._offers: Grid[HostOffer] = Grid(lambda offer: offer.label)
         self._offers.can_focus = False
         self._host = Input(id="host", placeholder="an alias, or [user@]host[:port]", compact=True)
         self._cluster_name = Input(id="name", compact=True)

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.look import Tone
+from slurmtui.tui.look import Cell
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _USUAL_ORDER = ""
@@ -63,13 +63,13 @@ class ColumnsDialog(Dialog[Sort]):
     def _is_shown(self, name: str) -> bool:
         return self._switched.get(name, COLUMNS[name].usual)
 
-    def _title(self, name: str) -> tuple[str, Tone]:
+    def _title(self, name: str) -> Cell:
         return (COLUMNS[name].title, "plain") if name else ("Live jobs first, then newest", "muted")
 
-    def _shown(self, name: str) -> tuple[str, Tone]:
+    def _shown(self, name: str) -> Cell:
         return "✓" if name and self._is_shown(name) else "", "good"
 
-    def _order(self, name: str) -> tuple[str, Tone]:
+    def _order(self, name: str) -> Cell:
         return ("▼" if self._sort.descending or not name else "▲") if (
             name or None
         ) == self._sort.column else "", "accent"

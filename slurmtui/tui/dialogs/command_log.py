@@ -11,7 +11,7 @@ from slurmtui.model.command_log import CommandLog, LogEntry
 from slurmtui.model.units import format_duration, format_time
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.pages import Page
-from slurmtui.tui.look import Tone, line, paragraph
+from slurmtui.tui.look import Cell, line, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _REDRAW_EVERY = 0.25
@@ -76,7 +76,7 @@ def _duration(entry: LogEntry) -> str:
     return f"{entry.seconds:.1f} s" if entry.seconds < 60 else format_duration(entry.seconds)
 
 
-def _outcome(entry: LogEntry) -> tuple[str, Tone]:
+def _outcome(entry: LogEntry) -> Cell:
     if entry.seconds is None:
         return "running", "accent"
     return (f"✗ {entry.outcome}", "bad") if entry.failed else (entry.outcome, "muted")

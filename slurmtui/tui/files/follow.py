@@ -12,9 +12,8 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
-from slurmtui.tui.jobs.bars import Hints
 from slurmtui.tui.jobs.pane import Subject
-from slurmtui.tui.keys import bindings_for
+from slurmtui.tui.keys import Hints, bindings_for
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.look import keep_end, line
 from slurmtui.tui.transfers.desk import TransferDesk

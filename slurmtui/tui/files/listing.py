@@ -16,7 +16,7 @@ from slurmtui.model.units import format_size, format_time
 from slurmtui.services.browsing.folder import LiveFolder
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import bindings_for
-from slurmtui.tui.look import Tone
+from slurmtui.tui.look import Cell, Tone
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.grid import Column, Grid
 
@@ -195,10 +195,10 @@ class Listing(Grid[FileEntry]):
             Column(title("time", "Modified"), _time, 16, dropped=0 if by_time else 2, key="time"),
         ]
 
-    def _name_cell(self, entry: FileEntry) -> tuple[str, Tone]:
+    def _name_cell(self, entry: FileEntry) -> Cell:
         return entry.label, _TONES.get(entry.kind, "good" if changed_during(self.job, entry) else "plain")
 
-    def _size_cell(self, entry: FileEntry) -> tuple[str, Tone]:
+    def _size_cell(self, entry: FileEntry) -> Cell:
         if entry.name in self._measuring:
             return "…", "muted"
         if extent := self.folder and self.folder.sizes.get(entry.name):
@@ -206,5 +206,5 @@ class Listing(Grid[FileEntry]):
         return entry.shown_size, "muted"
 
 
-def _time(entry: FileEntry) -> tuple[str, Tone]:
+def _time(entry: FileEntry) -> Cell:
     return format_time(entry.modified)[:-3], "muted"

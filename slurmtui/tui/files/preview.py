@@ -20,18 +20,18 @@ from slurmtui.tui.widgets.lines import LineView
 _SETTLE_SECONDS = 0.06
 _PAN_COLUMNS = 20
 
-Subject = tuple[Cluster, str, FileEntry]
+Previewed = tuple[Cluster, str, FileEntry]
 
 
 class PreviewPane(LineView):
     def __init__(self) -> None:
         super().__init__()
-        self.subject: Subject | None = None
+        self.subject: Previewed | None = None
         self._lines: list[Line] = []
         self._asked_for = self._left = 0
         self._has_more = self._offline = False
 
-    def show(self, subject: Subject | None) -> None:
+    def show(self, subject: Previewed | None) -> None:
         before, self.subject = self.subject, subject
         if subject == before and not self._offline:
             return

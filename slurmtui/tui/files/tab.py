@@ -3,12 +3,13 @@
 from slurmtui.model.keys import Scope
 from slurmtui.tui.files.listing import Listing
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
+from slurmtui.tui.keys import Hints
 
 
 class FilesTab(Listing):
     label = "Files"
     scope = Scope.JOBS
-    hints: tuple[tuple[str, str], ...] = (
+    hints: Hints = (
         ("back", "Back"),
         ("files", "Browse"),
         ("download", "Download"),

@@ -30,10 +30,10 @@ from slurmtui.tui.files.follow import FollowView
 from slurmtui.tui.files.listing import Listing
 from slurmtui.tui.files.preview import PreviewPane
 from slurmtui.tui.handover import with_terminal
-from slurmtui.tui.jobs.bars import FILTER_HINTS, Hints
-from slurmtui.tui.keys import bindings, bindings_for
+from slurmtui.tui.jobs.bars import FILTER_HINTS
+from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.look import line
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import copy_and_tell, toast
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.bar import Bar
@@ -228,9 +228,8 @@ class FilesView(SideView):
     def action_copy_paths(self) -> None:
         if folder := self.listing.folder:
             paths = [folder.path_of(entry) for entry in self.listing.chosen] or [folder.path]
-            self.app.copy_to_clipboard("\n".join(map(printable, paths)))
             what = paths[0] if len(paths) == 1 else counted(len(paths), "path")
-            toast(self, f"Sent to the terminal's clipboard: {what}")
+            copy_and_tell(self, "\n".join(map(printable, paths)), what)
 
     def action_go_to(self) -> None:
         async def find(typed: str) -> tuple[Cluster, str, str | None]:

@@ -7,7 +7,6 @@ from functools import partial
 from textual.dom import DOMNode
 from textual.widgets import Input, Static
 
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.cluster import Cluster
@@ -17,7 +16,7 @@ from slurmtui.services.inside.ports import Announced, Ports, parse_ports, ports_
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.inside.places import choose_place
 from slurmtui.tui.look import paragraph
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import toast, warning_on_error
 
 _STOP = "stop"
 
@@ -39,7 +38,7 @@ class Forwards:
                 self._close(forward, f", as {job.ref} no longer runs there")
 
     async def _ask(self, cluster: Cluster, job: Job) -> None:
-        try:
+        with warning_on_error(self._owner):
             if not (place := await choose_place(self._owner, cluster, job)):
                 return
             its_own = [each for each in self._open if each.place.job.ref == job.ref]
@@ -51,8 +50,6 @@ class Forwards:
             elif answer:
                 for forward in its_own:
                     self._close(forward)
-        except SlurmtuiError as error:
-            toast(self._owner, str(error), "warning")
 
     async def _keep(self, place: Place, ports: Ports, announced: Announced | None) -> None:
         for forward in self._open:

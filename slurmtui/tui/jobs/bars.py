@@ -9,13 +9,11 @@ from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.table import JobTable
 from slurmtui.tui.jobs import status
-from slurmtui.tui.keys import key_labels
+from slurmtui.tui.keys import Hints, key_labels
 from slurmtui.tui.look import key_hints, line
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.title import Title
-
-Hints = tuple[tuple[str, str], ...]
 
 GRID_HINTS: Hints = (
     *(

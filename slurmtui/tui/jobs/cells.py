@@ -12,10 +12,8 @@ from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import as_words
 from slurmtui.model.table import JobTable
 from slurmtui.model.units import format_age, format_duration
-from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Tone, keep_end
+from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
-
-Cell = tuple[str, Tone]
 
 _GAUGE_CELLS = 6
 _FOLDER_WIDTH = 24

@@ -16,6 +16,7 @@ from slurmtui.model.keys import Scope
 from slurmtui.model.text import printable
 from slurmtui.services.explaining import Explainer
 from slurmtui.tui.jobs.pane import Subject
+from slurmtui.tui.keys import Hints
 from slurmtui.tui.look import Tone
 from slurmtui.tui.widgets.lines import LineView, wrapped
 
@@ -27,7 +28,7 @@ _ASK_EVERY = 120
 class InfoTab(LineView):
     label = "Info"
     scope = Scope.JOBS
-    hints: tuple[tuple[str, str], ...] = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
+    hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
     placeholder = "A job's details appear here."
 
     def __init__(self, explainer: Explainer, cure_key: str) -> None:

@@ -8,7 +8,6 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model.columns import Sort
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
@@ -32,7 +31,7 @@ from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.plot.tab import PlotTab
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import warning_on_error
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.usage.tab import UsageTab
 from slurmtui.tui.views import SideView
@@ -247,10 +246,8 @@ class JobsLayout(Screen[None], inherit_bindings=False):
 
     def remember(self, **preferences: object) -> None:
         async def save() -> None:
-            try:
+            with warning_on_error(self):
                 await self._preferences.save()
-            except SlurmtuiError as error:
-                toast(self, str(error), "warning")
 
         self._preferences.change(**preferences)
         self.run_worker(save())

@@ -12,6 +12,7 @@ from textual.widget import Widget
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
+from slurmtui.tui.keys import Hints
 from slurmtui.tui.look import keep_end, line
 from slurmtui.tui.widgets.bar import Thrifty
 
@@ -36,8 +37,7 @@ class Tab(Protocol):
     scope: Scope
 
     @property
-    def hints(self) -> tuple[tuple[str, str], ...]:
-        """Actions and their short labels, for the bottom line."""
+    def hints(self) -> Hints: ...
 
     @property
     def caption(self) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from slurmtui.tui.jobs.layout import JobsLayout
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.submit.desk import SubmitDesk
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import copy_and_tell, toast
 
 
 class JobsView(JobsLayout, inherit_bindings=False):
@@ -77,8 +77,7 @@ class JobsView(JobsLayout, inherit_bindings=False):
             words = [job.ref for job, _ in self._chosen]
             what = words[0] if len(words) == 1 else counted(len(words), "job id")
         if words:
-            self.app.copy_to_clipboard(printable(" ".join(words)))
-            toast(self, f"Sent to the terminal's clipboard: {what}")
+            copy_and_tell(self, printable(" ".join(words)), what)
 
     def action_submit(self) -> None:
         if self._workspace.clusters:

@@ -14,16 +14,16 @@ from slurmtui.model.keys import Scope
 from slurmtui.model.log_search import ERRORS, Search, search_for
 from slurmtui.model.text import counted, printable
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.locate import Located, choices, locate, pick
+from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page
-from slurmtui.services.logs.search import find
+from slurmtui.services.logs.search import find, last_in_other_log
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.pick_log import PickLog
 from slurmtui.tui.handover import with_terminal
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
-from slurmtui.tui.keys import bindings
+from slurmtui.tui.keys import Hints, bindings
 from slurmtui.tui.logs.lines import LogLines
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import copy_and_tell, toast
 from slurmtui.tui.transfers.desk import TransferDesk
 
 _HINTS = (
@@ -48,8 +48,8 @@ class LogTab(LogLines):
         self._has_read = asyncio.Event()
 
     @property
-    def hints(self) -> tuple[tuple[str, str], ...]:
-        first: tuple[tuple[str, str], ...] = ()
+    def hints(self) -> Hints:
+        first: Hints = ()
         if self.match is not None:
             first = (("next_match", "Next"), ("previous_match", "Previous"))
         elif self.live and self.live.file and self.live.file.guess:
@@ -134,14 +134,14 @@ class LogTab(LogLines):
     def action_copy_lines(self) -> None:
         rows = list({id(line.row): line.row for line in self.shown}.values())
         if text := "".join(("" if row.continues else "\n") + row.text for row in rows).removeprefix("\n"):
-            self._copy(text, counted(text.count("\n") + 1, "line"))
+            copy_and_tell(self, text, counted(text.count("\n") + 1, "line"))
 
     def action_copy_log_path(self) -> None:
         if self.path:
-            self._copy(printable(self.path), self.path)
+            copy_and_tell(self, printable(self.path), self.path)
         elif self.live and self.live.file:
             command = f"slurmtui logs {self.live.job.ref}"
-            self._copy(printable(command), f"`{command}`, as this log is no file")
+            copy_and_tell(self, printable(command), f"`{command}`, as this log is no file")
 
     def action_save_log(self) -> None:
         if self.live and self.window:
@@ -192,10 +192,6 @@ class LogTab(LogLines):
         self._has_read.set()
         self.redraw()
 
-    def _copy(self, text: str, what: str) -> None:
-        self.app.copy_to_clipboard(text)
-        toast(self, f"Sent to the terminal's clipboard: {what}")
-
     def _run(self, errand: Coroutine[None, None, None]) -> None:
         self.run_worker(self._reporting(errand), group="errand", exclusive=True)
 
@@ -234,14 +230,12 @@ class LogTab(LogLines):
         self.search, self.match = ERRORS, None
         if await self._find(ERRORS, None, last=True):
             return
-        other = await locate(live.cluster, live.job, stderr=not live.stderr)
-        if other.path != self.path and not other.is_relayed:
-            whole = range((await live.cluster.files.stat(other.path)).size)
-            if (found := await self._scan(live, other.path, ERRORS, whole, last=True)) is not None:
-                self._open(stderr=not live.stderr, file=other)
-                await self._has_read.wait()
-                self.show_match(found)
-                return
+        if elsewhere := await last_in_other_log(live, self.path, ERRORS, self._say_searched):
+            other, found = elsewhere
+            self._open(stderr=not live.stderr, file=other)
+            await self._has_read.wait()
+            self.show_match(found)
+            return
         toast(self, f"No error or traceback in the log of {live.job.ref}")
 
     async def _find(self, search: Search, origin: int | None, *, last: bool) -> bool:
@@ -250,22 +244,13 @@ class LogTab(LogLines):
         if live is None or window is None:
             return False
         within = range(window.size if origin is None else origin) if last else range(origin or 0, window.size)
-        if (found := await self._scan(live, window.path, search, within, last=last)) is not None:
+        found = await find(live.cluster, window.path, search, within, last=last, progress=self._say_searched)
+        if found is not None:
             self.show_match(found)
         return found is not None
 
-    async def _scan(
-        self, live: LiveLog, path: str, search: Search, within: range, *, last: bool
-    ) -> int | None:
-        self._say("searching")
-        return await find(
-            live.cluster,
-            path,
-            search,
-            within,
-            last=last,
-            progress=lambda part: self._say(f"searching {part:.0%}"),
-        )
+    def _say_searched(self, part: float) -> None:
+        self._say(f"searching {part:.0%}" if part else "searching")
 
     async def _pick(self, live: LiveLog) -> None:
         self._say("looking for other files")
@@ -274,5 +259,7 @@ class LogTab(LogLines):
         if not files:
             hint = f"`slurmtui logs {live.job.ref} --file PATH` takes any file."
             raise NotFound(f"No file was found that could be the log of {live.job.ref}", hint=hint)
-        if path := await self.app.push_screen_wait(PickLog(live.job, files, self.path)):
-            self._open(stderr=live.stderr, file=await pick(live.cluster, live.job, path, stderr=live.stderr))
+        if file := await self.app.push_screen_wait(PickLog(live.job, files, self.path)):
+            self._open(
+                stderr=live.stderr, file=await pick(live.cluster, live.job, file.path, stderr=live.stderr)
+            )

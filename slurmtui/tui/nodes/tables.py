@@ -12,10 +12,9 @@ from slurmtui.model.nodes import Amount, Outage, PartitionRoom
 from slurmtui.model.nodes_report import Survey
 from slurmtui.model.text import counted, printable
 from slurmtui.model.units import format_age, format_size, format_time
-from slurmtui.tui.look import Tone, line
+from slurmtui.tui.look import Cell, line
 from slurmtui.tui.widgets.grid import Column
 
-Cell = tuple[str, Tone]
 Row = TypeVar("Row")
 
 _LONGEST_LIST = 4000

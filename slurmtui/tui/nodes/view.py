@@ -14,8 +14,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.nodes import Surveyor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.dialogs.pages import Page
-from slurmtui.tui.jobs.bars import Hints
-from slurmtui.tui.keys import bindings, bindings_for
+from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.look import error_text
 from slurmtui.tui.nodes import tables
 from slurmtui.tui.nodes.tables import OutageRow, PartitionRow

@@ -16,6 +16,7 @@ from slurmtui.services.metrics.sources import Source, files_to_offer
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.dialogs.pick import Pick
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import keep_end
 from slurmtui.tui.toasts import toast
@@ -65,25 +66,18 @@ class PickMetrics(Dialog[list[str]]):
     on_grid_activated = action_pick
 
 
-class PickSource(Dialog[Source]):
+class PickSource(Pick[Source]):
     """Opens at once, and adds the folder's files when they are found."""
 
-    AUTO_FOCUS = "Grid"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "pick"), Binding("q", "close")]
-    DEFAULT_CSS = "PickSource Grid { max-height: 70vh; background: $surface; }"
     heading = "Read the metrics from"
     hints = (("Enter", "Read"), ("Esc", "Close"))
 
     def __init__(self, subject: Subject, current: Source, *, for_several: bool) -> None:
-        super().__init__()
+        super().__init__(repr)
         self._subject, self._current, self._for_several = subject, current, for_several
-        self._list: Grid[Source] = Grid(repr)
-
-    def compose_body(self) -> ComposeResult:
-        yield self._list
 
     def on_mount(self) -> None:
-        self._offer([], "Looking for CSV and JSONL files", repr(self._current))
+        self._offer_files([], "Looking for CSV and JSONL files", repr(self._current))
         self.run_worker(self._look())
 
     async def _look(self) -> None:
@@ -91,11 +85,13 @@ class PickSource(Dialog[Source]):
             files = await files_to_offer(
                 self._subject.cluster, self._subject.writer, for_several=self._for_several
             )
-            self._offer(files, "Source" if files else "No CSV or JSONL file was found in the job's folder")
+            self._offer_files(
+                files, "Source" if files else "No CSV or JSONL file was found in the job's folder"
+            )
         except SlurmtuiError as error:
-            self._offer([], error.title)
+            self._offer_files([], error.title)
 
-    def _offer(self, files: Sequence[str], title: str, cursor: str | None = None) -> None:
+    def _offer_files(self, files: Sequence[str], title: str, cursor: str | None = None) -> None:
         sources = [
             *dict.fromkeys((Source(), Source(stderr=True), *map(Source, files), self._current)),
             _ANOTHER,
@@ -107,13 +103,7 @@ class PickSource(Dialog[Source]):
             ),
             68,
         )
-        self._list.styles.height = len(sources) + 1
-        self._list.show(sources, [column], cursor)
-
-    def action_pick(self) -> None:
-        self.answer(self._list.current)
-
-    on_grid_activated = action_pick
+        self.offer(sources, [column], cursor)
 
 
 async def ask_source(

@@ -14,7 +14,7 @@ from slurmtui.services.programs import open_link
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import error_text, keep_end, paragraph
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column, Grid
 
 
@@ -73,18 +73,15 @@ class LinksDialog(Dialog[str]):
 
     def action_copy(self) -> None:
         if link := self._list.current:
-            self.app.copy_to_clipboard(link)
-            toast(self, f"Sent to the terminal's clipboard: {link}")
+            copy_and_tell(self, link, link)
             self.answer(None)
 
 
 def offer_links(owner: DOMNode, subject: Subject) -> None:
     async def ask_and_open() -> None:
         if link := await owner.app.push_screen_wait(LinksDialog(subject)):
-            try:
+            with warning_on_error(owner):
                 await open_link(link)
                 toast(owner, f"Opened {link}")
-            except SlurmtuiError as error:
-                toast(owner, str(error), "warning")
 
     owner.run_worker(ask_and_open())

@@ -18,10 +18,11 @@ from textual.strip import Strip
 
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
+from slurmtui.services.pace import wait_at_most
 from slurmtui.services.transfers.requests import job_folder
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
-from slurmtui.tui.keys import bindings, key_labels
+from slurmtui.tui.keys import Hints, bindings, key_labels
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
@@ -61,7 +62,7 @@ class PlotTab(LineView):
         self._outdated, self._asked = asyncio.Event(), asyncio.Event()
 
     @property
-    def hints(self) -> tuple[tuple[str, str], ...]:
+    def hints(self) -> Hints:
         compares = self.gathering is not None and len(self.gathering.readings) > 1
         rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
         return (
@@ -223,9 +224,7 @@ class PlotTab(LineView):
                 key = key_labels("plot_source", self._workspace.config.keys)[0]
                 self._show([], f"{gathering.why_empty}\nPress {key} to read another file.")
             pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
-            timer = asyncio.get_running_loop().call_later(pause, self._asked.set)
-            await self._asked.wait()
-            timer.cancel()
+            await wait_at_most(pause, self._asked)
 
     def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
         from slurmtui.model.metrics_merging import higher_is_better

@@ -1,1 +1,1 @@
-"""TransferDesk started from the app."""
+"""Transfers started from the app."""

@@ -6,18 +6,17 @@ from pathlib import Path
 
 from textual.dom import DOMNode
 
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.queue import Phase, Transfer, TransferQueue
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
 from slurmtui.services.transfers.requests import download_order, job_folder, pull_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.keys import key_labels
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import toast, warning_on_error
 
 _LISTED = 3
 
@@ -28,7 +27,7 @@ class TransferDesk:
         self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
         self._owner = owner
         self._keys = workspace.config.keys
-        self._afterwards: dict[Transfer, Callable[[], object]] = {}
+        self._afterwards: dict[QueuedTransfer, Callable[[], object]] = {}
 
     @property
     def progress(self) -> str:
@@ -65,10 +64,8 @@ class TransferDesk:
         from slurmtui.services.programs import open_with_system
 
         async def work() -> None:
-            try:
+            with warning_on_error(self._owner):
                 await open_with_system(path)
-            except SlurmtuiError as error:
-                toast(self._owner, str(error), "warning")
 
         self._owner.app.run_worker(work())
 
@@ -110,14 +107,14 @@ class TransferDesk:
     def _key(self, action: str) -> str:
         return key_labels(action, self._keys)[0]
 
-    def _say_if_slow(self, transfer: Transfer) -> None:
+    def _say_if_slow(self, transfer: QueuedTransfer) -> None:
         if transfer.under_way:
             toast(
                 self._owner,
                 f"{transfer.label} is on its way. {self._key('transfers_view')} shows the transfers.",
             )
 
-    def _announce(self, transfer: Transfer) -> None:
+    def _announce(self, transfer: QueuedTransfer) -> None:
         report, order = transfer.report, transfer.order
         if transfer.error or report is None:
             toast(self._owner, f"{transfer.label} was not {order.direction}ed\n{transfer.error}", "error")

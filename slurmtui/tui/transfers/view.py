@@ -14,17 +14,14 @@ from slurmtui.model.text import counted, first_few
 from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfers.queue import Phase, Transfer
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.pages import Page
-from slurmtui.tui.jobs.bars import Hints
-from slurmtui.tui.keys import bindings, bindings_for
-from slurmtui.tui.look import Tone, error_text, line
+from slurmtui.tui.keys import Hints, bindings, bindings_for
+from slurmtui.tui.look import Cell, error_text, line
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
-
-Cell = tuple[str, Tone]
 
 _GAUGE_CELLS = 10
 _LISTED_BELOW, _LISTED_IN_FULL = 4, 500
@@ -57,7 +54,7 @@ class TransfersView(SideView):
     def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
         super().__init__(monitor, feed, transfers)
         self._queue = transfers.queue
-        self._grid: Grid[Transfer] = Grid(lambda transfer: str(id(transfer)))
+        self._grid: Grid[QueuedTransfer] = Grid(lambda transfer: str(id(transfer)))
         self._details = Static()
         self._shown = Content()
 
@@ -149,7 +146,7 @@ class TransfersView(SideView):
             )
 
 
-def _state(transfer: Transfer) -> Cell:
+def _state(transfer: QueuedTransfer) -> Cell:
     report = transfer.report
     if transfer.phase is Phase.AFTER_JOB:
         return f"○ After {transfer.order.after_job}", "muted"
@@ -162,21 +159,21 @@ def _state(transfer: Transfer) -> Cell:
     return f"{'▰' * filled}{'▱' * (_GAUGE_CELLS - filled)} {int(part * 100)}%", "good"
 
 
-def _size(transfer: Transfer) -> Cell:
+def _size(transfer: QueuedTransfer) -> Cell:
     return format_size(transfer.report.total_bytes) if transfer.report else "", "plain"
 
 
-def _rate(transfer: Transfer) -> Cell:
+def _rate(transfer: QueuedTransfer) -> Cell:
     rate = transfer.report.rate if transfer.report and transfer.phase is Phase.RUNNING else None
     return "" if rate is None else f"{format_size(rate)}/s", "muted"
 
 
-def _left(transfer: Transfer) -> Cell:
+def _left(transfer: QueuedTransfer) -> Cell:
     left = transfer.report.seconds_left if transfer.report and transfer.phase is Phase.RUNNING else None
     return "" if left is None or left > 99 * 3600 else format_duration(left), "muted"
 
 
-_COLUMNS: list[Column[Transfer]] = [
+_COLUMNS: list[Column[QueuedTransfer]] = [
     Column("Cluster", lambda each: (each.cluster.name, "muted"), 7, 14, dropped=1),
     Column(
         "What",
@@ -191,7 +188,7 @@ _COLUMNS: list[Column[Transfer]] = [
 ]
 
 
-def _details(transfer: Transfer, listed: int) -> Content:
+def _details(transfer: QueuedTransfer, listed: int) -> Content:
     order, report, cluster = transfer.order, transfer.report, f"{transfer.cluster.name}:"
     there, here = (cluster, "") if order.direction == "download" else ("", cluster)
     sources = order.sources[0] if len(order.sources) == 1 else " ".join(first_few(list(order.sources), 3))

@@ -12,6 +12,7 @@ from textual.timer import Timer
 from slurmtui.model.keys import Scope
 from slurmtui.model.units import format_age
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
+from slurmtui.tui.keys import Hints
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _TICK = 0.3
 class UsageTab(LineView):
     label = "Usage"
     scope = Scope.JOBS
-    hints: tuple[tuple[str, str], ...] = (("back", "Back"), ("zoom", "Zoom"), ("refresh", "Refresh"))
+    hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("refresh", "Refresh"))
     placeholder = "What a job uses of what it asked for appears here."
     caption = ("", "")
     path: str | None = None

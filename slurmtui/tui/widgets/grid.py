@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from slurmtui.model.text import printable
-from slurmtui.tui.look import Tone
+from slurmtui.tui.look import Cell, Tone
 from slurmtui.tui.widgets.lines import LineView
 
 Row = TypeVar("Row")
@@ -28,7 +28,7 @@ _ROOM_PER_RANK = 6
 @dataclass(frozen=True)
 class Column(Generic[Row]):
     title: str
-    cell: Callable[[Row], tuple[str, Tone]]
+    cell: Callable[[Row], Cell]
     width: int
     """The least that it is worth showing in."""
     widest: int = 0
@@ -185,14 +185,14 @@ class Grid(LineView, Generic[Row]):
         super().notify_style_update()
         self._strips.clear()
 
-    def _content(self, index: int) -> tuple[str, tuple[tuple[str, Tone], ...]] | None:
+    def _content(self, index: int) -> tuple[str, tuple[Cell, ...]] | None:
         if index >= len(self.rows):
             return None
         row = self.rows[index]
         margin = ("▌" if index == self.cursor else " ") + self.margin_text(row)
         return margin, tuple(column.cell(row) for column, _ in self._fitted_columns())
 
-    def _strip(self, margin: str, cells: Sequence[tuple[str, Tone]] | None) -> Strip:
+    def _strip(self, margin: str, cells: Sequence[Cell] | None) -> Strip:
         """Without cells, the headings."""
         fitted = self._fitted_columns()
         under = self.get_component_rich_style("grid--cursor") if margin[0] == "▌" else self.tone("plain")
