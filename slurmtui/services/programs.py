@@ -61,9 +61,12 @@ async def _open(target: str, name: str, instead: str) -> None:
         raise ActionFailed(f"There is no {opener} here to open {name} with", instead)
     # Not asyncio's, which would end the viewer together with the app.
     quiet = subprocess.DEVNULL
-    process = subprocess.Popen(
-        [opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    )
+    try:
+        process = subprocess.Popen(
+            [opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+    except OSError as error:
+        raise ActionFailed(f"{opener} could not be started: {error.strerror}", instead) from None
     # Some openers stay for as long as the viewer does.
     with suppress(subprocess.TimeoutExpired):
         if await asyncio.to_thread(process.wait, _TIME_TO_FAIL):

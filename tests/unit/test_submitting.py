@@ -1,4 +1,5 @@
 import subprocess
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmtui.config.job_file import parse_job
-from slurmtui.errors import UsageError
+from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.run import Run
 from slurmtui.model.spec import Resources
@@ -19,7 +20,7 @@ from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.sbatch_options import asked_for, command_line, with_resources
 from slurmtui.schedulers.slurm import offer, sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
-from slurmtui.services.submitting.code import scan_code
+from slurmtui.services.submitting.code import Code, CodeCopy, scan_code
 
 DRAWN = """command = "echo {lr} {opt} {n}"
 [sweep]
@@ -189,3 +190,9 @@ async def test_a_sweeps_files_under_a_linked_folder_go_as_files(tmp_path):
 def test_a_code_path_that_cannot_be_looked_at_names_its_key(tmp_path):
     with pytest.raises(UsageError, match=r"code\.path"):
         parsed(f'command = "true"\n[code]\npath = "{"a" * 300}"', tmp_path)
+
+
+async def test_a_temporary_folder_that_takes_no_copy_of_the_code_is_told(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(ActionFailed, match="no place for a copy"):
+        await CodeCopy(Code(tmp_path, {}), "tag").upload(None, "/there", print)

@@ -11,7 +11,7 @@ from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import Channel
 from slurmtui.services.notifying.lookout import Lookout
-from slurmtui.services.transfers.queue import QueuedTransfer, TransferQueue
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
 from slurmtui.services.workspace import Workspace
 
 
@@ -100,3 +100,6 @@ class Watch:
         else:
             lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
             self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
+        # Nothing here lists it later. One that failed is held, or each poll would take it up again.
+        if transfer.phase is not Phase.FAILED:
+            self._queue.remove(transfer)

@@ -70,7 +70,13 @@ class CodeCopy:
     ) -> list[str]:
         """Returns notes for the person."""
         if self._folder is None:
-            self._folder = Path(tempfile.mkdtemp(prefix="slurmtui-code-"))
+            try:
+                self._folder = Path(tempfile.mkdtemp(prefix="slurmtui-code-"))
+            except OSError as error:
+                raise ActionFailed(
+                    f"There is no place for a copy of the code: {error.strerror}",
+                    hint="Free some space in the temporary folder, or set TMPDIR to another.",
+                ) from None
             try:
                 await asyncio.to_thread(self._copy, self._folder)
             except OSError as error:

@@ -262,7 +262,9 @@ class FilesView(SideView):
             self.app.push_screen(
                 Ask("Upload", text, lambda typed: upload_order(folder.cluster, typed, here, folder.path)),
                 lambda order: (
-                    self.transfers.add(folder.cluster, order, then=folder.reload) if order else None
+                    self.transfers.add(folder.cluster, order, then=lambda _: folder.reload())
+                    if order
+                    else None
                 ),
             )
 

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from textual.dom import DOMNode
 
@@ -19,6 +20,9 @@ from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error
 
 _LISTED = 3
+_SLOW_AFTER = 0.7
+
+_Then = Callable[[QueuedTransfer], object]
 
 
 class TransferDesk:
@@ -27,7 +31,8 @@ class TransferDesk:
         self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
         self._owner = owner
         self._keys = workspace.config.keys
-        self._afterwards: dict[QueuedTransfer, Callable[[], object]] = {}
+        # Weak, since one that is cancelled and cleared is never announced.
+        self._afterwards: WeakKeyDictionary[QueuedTransfer, _Then] = WeakKeyDictionary()
 
     @property
     def progress(self) -> str:
@@ -45,20 +50,20 @@ class TransferDesk:
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
         self.add(cluster, download_order(cluster, [source], destination))
 
-    def add(self, cluster: Cluster, order: Order, then: Callable[[], object] | None = None) -> None:
-        transfer = self.queue.add(cluster, order)
+    def add(
+        self, cluster: Cluster, order: Order, then: _Then | None = None, *, at_once: bool = False
+    ) -> None:
+        transfer = self.queue.add(cluster, order, at_once=at_once)
         if then:
             self._afterwards[transfer] = then
-        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+        self._owner.app.set_timer(_SLOW_AFTER, lambda: self._say_if_slow(transfer))
 
     def fetch_and_open(self, cluster: Cluster, source: str, destination: Path) -> None:
-        def open_if_fetched() -> None:
+        def open_if_fetched(transfer: QueuedTransfer) -> None:
             if transfer.phase is Phase.DONE:
                 self.open(destination / posixpath.basename(source))
 
-        transfer = self.queue.add(cluster, download_order(cluster, [source], destination), at_once=True)
-        self._afterwards[transfer] = open_if_fetched
-        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+        self.add(cluster, download_order(cluster, [source], destination), open_if_fetched, at_once=True)
 
     def open(self, path: Path) -> None:
         from slurmtui.services.programs import open_with_system
@@ -131,4 +136,4 @@ class TransferDesk:
                 )
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
         if then := self._afterwards.pop(transfer, None):
-            then()
+            then(transfer)
