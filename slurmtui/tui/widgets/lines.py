@@ -54,6 +54,9 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Skips Textual's pass for borders and padding, which these views lack and which is slow."""
+        # One that was removed has lost its styles, but is drawn until the next layout.
+        if self.parent is None:
+            return [Strip.blank(crop.width)] * crop.height
         start, end = crop.column_span
         cache, width = self._styles_cache, self.outer_size.width
         if cache._width != width:
