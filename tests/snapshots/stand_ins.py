@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from slurmtui.config.schema import ClusterConfig, Config
+from slurmtui.config.schema import ClusterConfig, Config, NotificationsConfig
 from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
@@ -104,7 +104,9 @@ class FixedCluster:
 
 def workspace_of(jobs, refusal=None):
     def open_workspace(prompter):
-        config = Config(clusters={"alpha": ClusterConfig(), "beta": ClusterConfig()})
+        # A notice comes in its own time, which may be after the toasts were cleared.
+        quiet = NotificationsConfig(events=[])
+        config = Config(clusters={"alpha": ClusterConfig(), "beta": ClusterConfig()}, notifications=quiet)
         workspace = Workspace(config, Path("/home/me/.config/slurmtui/config.toml"), prompter, remember=False)
         for cluster in workspace.clusters:
             own = [job for job in jobs if job.cluster == cluster.name]
