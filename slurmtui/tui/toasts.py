@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
+from textual.app import App
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError
@@ -18,9 +19,9 @@ def toast(
     severity: Literal["information", "warning", "error"] = "information",
     seconds: float = 0,
 ) -> None:
-    node.app.notify(
-        printable_lines(text), severity=severity, timeout=seconds or _SECONDS[severity], markup=False
-    )
+    app, shown = node.app, printable_lines(text)
+    _make_room(app, shown)
+    app.notify(shown, severity=severity, timeout=seconds or _SECONDS[severity], markup=False)
 
 
 @contextmanager
@@ -36,3 +37,17 @@ def copy_and_tell(node: DOMNode, text: str, what: str) -> None:
     """A terminal does not say whether it took the text, so the toast claims no more."""
     node.app.copy_to_clipboard(text)
     toast(node, f"Sent to the terminal's clipboard: {what}")
+
+
+def _make_room(app: App[Any], newest: str) -> None:
+    """Older good news gives way, so that a small screen is not covered. Trouble stays for its time."""
+    room = app.size.height // 3 - _rows(newest) - sum(_rows(each.message) for each in app._notifications)
+    for each in list(app._notifications):
+        if room < 0 and each.severity == "information":
+            app._unnotify(each)
+            room += _rows(each.message)
+
+
+def _rows(text: str) -> int:
+    """With the gap above it."""
+    return text.count("\n") + 2
