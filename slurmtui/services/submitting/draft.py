@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from slurmtui.config.job_file import JOB_FILE_VERSION, is_job_file, parse_job, read_job_table
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
+from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.spec import JobSpec, Script
 from slurmtui.services.local import current_folder
@@ -131,9 +132,7 @@ class Draft:
             _move_paths(table, path.parent, target.parent)
         try:
             content = tomli_w.dumps({"version": JOB_FILE_VERSION} | table, multiline_strings=True).encode()
-            draft = target.with_name(f".{target.name}.{os.getpid()}")
-            draft.write_bytes(content)
-            draft.replace(target)
+            write_whole(target, content)
         except (OSError, UnicodeEncodeError) as error:
             raise ActionFailed(
                 f"Cannot save {target}: {getattr(error, 'strerror', 'a name is not UTF-8')}",
