@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from slurmtui.config.job_file import JOB_FILE_VERSION, is_job_file, parse_job, read_job_table
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
+from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.spec import JobSpec, Script
-from slurmtui.model.submission import Submission
+from slurmtui.services.local import current_folder
+from slurmtui.services.submitting.origin import Origin
 
 WHAT = "what"
 """The field for the script or the command."""
@@ -46,8 +48,8 @@ class Draft:
     def __init__(self) -> None:
         self.kind = Kind.LOCAL
         self.values = dict.fromkeys(FIELDS, "")
-        self.original: Submission | None = None
-        self.path = Path.cwd() / "job.toml"
+        self.origin: Origin | None = None
+        self.path = current_folder() / "job.toml"
         """Where it was loaded from, or would be saved."""
         self._rest: dict[str, Any] = {}
         """What a loaded file has that the form has no field for."""
@@ -68,16 +70,22 @@ class Draft:
         return draft
 
     @classmethod
-    def of_rerun(cls, submission: Submission) -> "Draft":
-        draft = cls()
-        draft.kind, draft.original = Kind.ORIGINAL, submission
+    def of_rerun(cls, origin: Origin) -> "Draft":
+        draft, submission = cls(), origin.submission
+        draft.kind, draft.origin = Kind.ORIGINAL, origin
         draft.values |= {
             WHAT: submission.file_name,
             "arguments": shlex.join(submission.arguments),
-            "workdir": submission.workdir,
+            # A manifest says for itself where it runs.
+            "workdir": submission.workdir if submission.script.startswith(b"#!") else "",
             OPTIONS: shlex.join(submission.native_options),
         }
         return draft
+
+    @property
+    def repeats(self) -> Origin | None:
+        """With another script or a command chosen, it is a new job."""
+        return self.origin if self.kind is Kind.ORIGINAL else None
 
     def has(self, field: str) -> bool:
         """A script goes in unchanged, and a command holds its own arguments."""
@@ -107,8 +115,9 @@ class Draft:
     def spec(self) -> JobSpec:
         """It reads files, so it belongs in a thread."""
         spec = parse_job(*self._table())
-        if self.kind is Kind.ORIGINAL and self.original:
-            return replace(spec, script=Script(self.original.file_name, True, self.original.script))
+        if origin := self.repeats:
+            script = Script(origin.submission.file_name, True, origin.submission.script)
+            return replace(spec, script=script, pull=origin.pull)
         return spec
 
     def save(self, target: Path) -> None:
@@ -123,9 +132,7 @@ class Draft:
             _move_paths(table, path.parent, target.parent)
         try:
             content = tomli_w.dumps({"version": JOB_FILE_VERSION} | table, multiline_strings=True).encode()
-            draft = target.with_name(f".{target.name}.{os.getpid()}")
-            draft.write_bytes(content)
-            draft.replace(target)
+            write_whole(target, content)
         except (OSError, UnicodeEncodeError) as error:
             raise ActionFailed(
                 f"Cannot save {target}: {getattr(error, 'strerror', 'a name is not UTF-8')}",

@@ -21,6 +21,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submitting.code import Code, scan_code
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
@@ -129,7 +130,7 @@ class SubmitForm(Dialog[Sending]):
 
     def _show_draft(self, draft: Draft) -> None:
         self.draft = draft
-        kinds = [label for kind, label in KINDS.items() if kind is not Kind.ORIGINAL or draft.original]
+        kinds = [label for kind, label in KINDS.items() if kind is not Kind.ORIGINAL or draft.origin]
         self._rows["kind"].fill(KINDS[draft.kind], kinds)
         for field, value in draft.values.items():
             self._rows[field].fill(value)
@@ -209,7 +210,9 @@ class SubmitForm(Dialog[Sending]):
             self._rows["cluster"].value, names + [_EVERYWHERE] * bool(spec.sweep and names[1:])
         )
         after = () if waits == _WAITS[0] else self._marked
-        return Request(spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag)
+        return Request(
+            spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag, origin=draft.repeats
+        )
 
     async def _offer(self) -> Offer:
         rows = self._rows
@@ -349,7 +352,7 @@ class SubmitForm(Dialog[Sending]):
     @work(group="errand", exclusive=True)
     async def action_save(self) -> None:
         def as_path(typed: str) -> Path:
-            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())))
+            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())), current_folder())
 
         question = Ask("Save as a job file", "A path on this machine.", as_path, str(self.draft.path))
         if not (target := await self.app.push_screen_wait(question)):

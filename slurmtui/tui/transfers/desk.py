@@ -3,23 +3,26 @@
 import posixpath
 from collections.abc import Callable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from textual.dom import DOMNode
 
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.queue import Phase, Transfer, TransferQueue
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
 from slurmtui.services.transfers.requests import download_order, job_folder, pull_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.keys import key_labels
-from slurmtui.tui.toasts import toast
+from slurmtui.tui.toasts import toast, warning_on_error
 
 _LISTED = 3
+_SLOW_AFTER = 0.7
+
+_Then = Callable[[QueuedTransfer], object]
 
 
 class TransferDesk:
@@ -28,7 +31,8 @@ class TransferDesk:
         self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
         self._owner = owner
         self._keys = workspace.config.keys
-        self._afterwards: dict[Transfer, Callable[[], object]] = {}
+        # Weak, since one that is cancelled and cleared is never announced.
+        self._afterwards: WeakKeyDictionary[QueuedTransfer, _Then] = WeakKeyDictionary()
 
     @property
     def progress(self) -> str:
@@ -46,29 +50,27 @@ class TransferDesk:
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
         self.add(cluster, download_order(cluster, [source], destination))
 
-    def add(self, cluster: Cluster, order: Order, then: Callable[[], object] | None = None) -> None:
-        transfer = self.queue.add(cluster, order)
+    def add(
+        self, cluster: Cluster, order: Order, then: _Then | None = None, *, at_once: bool = False
+    ) -> None:
+        transfer = self.queue.add(cluster, order, at_once=at_once)
         if then:
             self._afterwards[transfer] = then
-        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+        self._owner.app.set_timer(_SLOW_AFTER, lambda: self._say_if_slow(transfer))
 
     def fetch_and_open(self, cluster: Cluster, source: str, destination: Path) -> None:
-        def open_if_fetched() -> None:
+        def open_if_fetched(transfer: QueuedTransfer) -> None:
             if transfer.phase is Phase.DONE:
                 self.open(destination / posixpath.basename(source))
 
-        transfer = self.queue.add(cluster, download_order(cluster, [source], destination), at_once=True)
-        self._afterwards[transfer] = open_if_fetched
-        self._owner.app.set_timer(0.7, lambda: self._say_if_slow(transfer))
+        self.add(cluster, download_order(cluster, [source], destination), open_if_fetched, at_once=True)
 
     def open(self, path: Path) -> None:
         from slurmtui.services.programs import open_with_system
 
         async def work() -> None:
-            try:
+            with warning_on_error(self._owner):
                 await open_with_system(path)
-            except SlurmtuiError as error:
-                toast(self._owner, str(error), "warning")
 
         self._owner.app.run_worker(work())
 
@@ -110,14 +112,14 @@ class TransferDesk:
     def _key(self, action: str) -> str:
         return key_labels(action, self._keys)[0]
 
-    def _say_if_slow(self, transfer: Transfer) -> None:
+    def _say_if_slow(self, transfer: QueuedTransfer) -> None:
         if transfer.under_way:
             toast(
                 self._owner,
                 f"{transfer.label} is on its way. {self._key('transfers_view')} shows the transfers.",
             )
 
-    def _announce(self, transfer: Transfer) -> None:
+    def _announce(self, transfer: QueuedTransfer) -> None:
         report, order = transfer.report, transfer.order
         if transfer.error or report is None:
             toast(self._owner, f"{transfer.label} was not {order.direction}ed\n{transfer.error}", "error")
@@ -134,4 +136,4 @@ class TransferDesk:
                 )
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
         if then := self._afterwards.pop(transfer, None):
-            then()
+            then(transfer)
