@@ -276,7 +276,7 @@ async def test_another_scheduler_s_workers_are_adopted_and_drained(kind, request
             pool.see("Adopted 2 workers")
             set_backlog(laptop, 0)
             pool.see("2 leaving")
-            jobs = await site.listed()
+            jobs = {name: job for name, job in (await site.listed()).items() if job.active}
             go.touch()
             pool.see("workers: none")
             pool.interrupt()
