@@ -95,6 +95,7 @@ async def test_following_pausing_wrapping_stderr_zoom_copy_and_save(sandbox, lap
 
 async def test_scrolling_back_loads_what_is_earlier_up_to_the_first_byte(sandbox, laptop):
     job = start_job(sandbox, f"seq -f 'line %.0f. {'x' * 400}' 600")
+    wait_until(lambda: b"line 600." in job.log.read_bytes())
     async with laptop.app() as user:
         await user.go_to(job.ref)
         await user.press("z")

@@ -237,6 +237,10 @@ async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, transport, c
         await user.go_to(f"far:{twins.id}")
         await user.see("first line from alpha")
         await user.until(lambda: not watching().loading_history)
+        # The browser's widgets stay once it has been opened, each with its task.
+        await user.press("f")
+        await user.see("item")
+        await user.press("1")
         tasks, descriptors = resources()
         for cut in range(50):
             # Keys start polls and listings, so that cuts land in logins, shell starts and replies alike.
