@@ -2,55 +2,61 @@
 
 import gc
 import os
+import re
 import signal
 import sys
-from itertools import chain
+from importlib import import_module
 from types import FrameType
 
 import click
 
 from slurmtui import __version__
-from slurmtui.cli import actions, demo, doctor, files, inside, jobs, logs, metrics, pool, submit, usage, watch
-from slurmtui.cli.completion import completion, offer_completions
+from slurmtui.cli.completion import offer_completions
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
 _INTERRUPTED = 130
-_SECTIONS: dict[str, tuple[click.Command, ...]] = {
-    "Set up": (demo.demo, doctor.doctor, completion),
-    "Look at jobs": (
-        jobs.jobs,
-        jobs.status,
-        jobs.info,
-        logs.logs,
-        usage.usage,
-        metrics.metrics,
-        metrics.links,
-        usage.nodes,
-    ),
-    "Run jobs": (submit.submit, submit.rerun, jobs.wait, watch.watch, pool.pool),
-    "Change jobs": (
-        actions.cancel,
-        actions.hold,
-        actions.release,
-        actions.requeue,
-        actions.signal,
-        actions.time_limit,
-        actions.mend,
-    ),
-    "Files": (files.ls, files.get, files.put),
-    "Inside a job": (inside.shell, inside.allocate, inside.forward),
+# Each command, after the module that has it.
+_SECTIONS = {
+    "Set up": "demo.demo doctor.doctor completion.completion",
+    "Look at jobs": "jobs.jobs jobs.status jobs.info logs.logs usage.usage metrics.metrics metrics.links "
+    "usage.nodes",
+    "Run jobs": "submit.submit submit.rerun jobs.wait watch.watch pool.pool",
+    "Change jobs": "actions.cancel actions.hold actions.release actions.requeue actions.signal "
+    "actions.time-limit actions.mend",
+    "Files": "files.ls files.get files.put",
+    "Inside a job": "inside.shell inside.allocate inside.forward",
 }
+_MODULES = {name: module for module, name in re.findall(r"(\w+)\.(\S+)", " ".join(_SECTIONS.values()))}
 
 
 class _Commands(click.Group):
+    """Loads a command when it is named, so that the app starts without any."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # With a mistyped name, click looks among them all for a near one.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self._load(name)
+        return self.commands.get(cmd_name)
+
+    def _load(self, name: str) -> click.Command:
+        if name not in self.commands:
+            command = getattr(import_module(f"slurmtui.cli.{_MODULES[name]}"), name.replace("-", "_"))
+            offer_completions(command)
+            self.add_command(command)
+        return self.commands[name]
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
-        for title, commands in _SECTIONS.items():
+        width = max(map(len, _MODULES))
+        for title, entries in _SECTIONS.items():
+            names = [entry.partition(".")[2] for entry in entries.split()]
             with formatter.section(title):
                 formatter.write_dl(
-                    [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands]
+                    [(f"{name:{width}}", self._load(name).get_short_help_str(200)) for name in names]
                 )
 
     def invoke(self, ctx: click.Context) -> object:
@@ -99,9 +105,6 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         context.exit(app.run_in_terminal())
 
 
-for _command in chain(*_SECTIONS.values()):
-    slurmtui.add_command(_command)
-    offer_completions(_command)
 offer_completions(slurmtui)
 
 

@@ -1,6 +1,8 @@
 """One cluster: its connection, its scheduler and its files."""
 
 import asyncio
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,12 +11,6 @@ from slurmtui.errors import ActionFailed, NotFound, Unreachable
 from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.job import Job
-from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.choice import ChosenFiles
-from slurmtui.remote.files.local import LocalFiles
-from slurmtui.remote.files.other_host import OtherHostFiles
-from slurmtui.remote.files.through_sftp import SftpFiles
-from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
@@ -23,9 +19,15 @@ from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.runs import Runs
 from slurmtui.services.transfers.record import Record
-from slurmtui.services.volumes import HOW_TO_REACH_FILES, Volumes
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
+
+# What reads files is imported at its first use, for a quick start.
+if TYPE_CHECKING:
+    from slurmtui.remote.files.access import Files
+    from slurmtui.remote.files.other_host import OtherHostFiles
+    from slurmtui.remote.files.through_sftp import SftpFiles
+    from slurmtui.services.volumes import Volumes
 
 
 class Cluster:
@@ -50,16 +52,35 @@ class Cluster:
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
         self.host = Host(name, transport, startup, log, local=self.local)
         self.scheduler = create_scheduler(config, self.host)
-        self._sftp = SftpFiles(name, transport)
-        self.host_files: Files = (
-            LocalFiles(name) if self.local else ChosenFiles(ShellFiles(self.host), self._sftp)
-        )
-        """As the scheduler sees them, which `files` may not."""
+        self._transport = transport
+        self._sftp: SftpFiles | None = None
         self._other_files = _files_host(name, config, transports, log)
-        storage = self._other_files or self.host_files
-        self.volumes = Volumes(name, config, self.scheduler, storage) if self.containers else None
-        self.files: Files = self.volumes.files if self.volumes else storage
+
+    @cached_property
+    def host_files(self) -> "Files":
+        """As the scheduler sees them, which `files` may not."""
+        from slurmtui.remote.files.choice import ChosenFiles
+        from slurmtui.remote.files.local import LocalFiles
+        from slurmtui.remote.files.through_sftp import SftpFiles
+        from slurmtui.remote.files.through_shell import ShellFiles
+
+        if self.local:
+            return LocalFiles(self.name)
+        self._sftp = SftpFiles(self.name, self._transport)
+        return ChosenFiles(ShellFiles(self.host), self._sftp)
+
+    @cached_property
+    def volumes(self) -> "Volumes | None":
+        if not self.containers:
+            return None
+        from slurmtui.services.volumes import Volumes
+
+        return Volumes(self.name, self.config, self.scheduler, self._other_files or self.host_files)
+
+    @cached_property
+    def files(self) -> "Files":
         """By the paths that its jobs use."""
+        return self.volumes.files if self.volumes else self._other_files or self.host_files
 
     @property
     def containers(self) -> Containers | None:
@@ -73,6 +94,8 @@ class Cluster:
 
     def folder_of(self, job: Job) -> str:
         if job.workdir is None:
+            from slurmtui.services.volumes import HOW_TO_REACH_FILES
+
             lacks_storage = self.volumes and not (self.config.files_host or self.config.files_paths)
             raise NotFound(
                 f"The working directory of {job.ref} is not known",
@@ -111,14 +134,18 @@ class Cluster:
 
     async def close(self) -> None:
         await asyncio.gather(self.host.close(), *([self._other_files.close()] if self._other_files else []))
-        await self._sftp.close()
+        if self._sftp:
+            await self._sftp.close()
 
 
 def _files_host(
     name: str, config: ClusterConfig, transports: Transports, log: CommandLog
-) -> OtherHostFiles | None:
+) -> "OtherHostFiles | None":
     if config.files_host is None:
         return None
+    from slurmtui.remote.files.other_host import OtherHostFiles
+    from slurmtui.remote.files.through_sftp import SftpFiles
+
     name = f"{name}'s files host"
     login_user = config.user or (parse_address(config.host).user if config.host else None)
     user = parse_address(config.files_host).user or login_user

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -46,6 +46,12 @@ class Monitor:
         async with asyncio.TaskGroup() as group:
             while True:
                 group.create_task((await self._unstarted.get()).run())
+
+    async def until_opened(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for poller in list(self._pollers.values()):
+                    await poller.opened.wait()
 
     def watch(self, cluster: Cluster) -> None:
         if cluster.name not in self._pollers:

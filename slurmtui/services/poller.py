@@ -47,7 +47,8 @@ class Poller:
         """For the one reader of `take_changes` to wait on and clear."""
         self._asked = True
         self._wake = asyncio.Event()
-        self._opened = asyncio.Event()
+        self.opened = asyncio.Event()
+        """Set once the snapshot has the first of the remembered jobs, if there are any."""
         self._tried = asyncio.Event()
         self._window_changed = asyncio.Event()
         self._history_wanted = asyncio.Event()
@@ -95,8 +96,8 @@ class Poller:
             for work in (self._follow_window, self._ask_for_outcomes, self._save, self._publish):
                 group.create_task(work())
             # Logging in keeps the interpreter busy, which would hold up the remembered rows.
-            await wait_at_most(_WAIT_FOR_THE_STORE, self._opened)
-            await asyncio.sleep(_TIME_TO_PAINT)
+            await wait_at_most(_WAIT_FOR_THE_STORE, self.opened)
+            await asyncio.sleep(_TIME_TO_PAINT if self._ledger.jobs else 0)
             while True:
                 await self._poll()
                 self._tried.set()
@@ -175,7 +176,7 @@ class Poller:
         await self._history.recall(self._window, first_page_only=True)
         if self._ledger.jobs and not self._entering_queue:
             self._show_jobs()
-        self._opened.set()
+        self.opened.set()
         await wait_at_most(_HEAD_START_OF_THE_LOGIN, self._tried)
         while True:
             self._window_changed.clear()

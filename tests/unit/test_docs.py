@@ -19,6 +19,7 @@ from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.services.pool.memory import MEMORY_VERSION
 from slurmtui.store import database
 
+COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -60,20 +61,20 @@ def test_every_action_is_listed_with_its_keys():
 
 
 def test_the_commands_that_are_listed_are_those_that_exist():
-    assert {usage.split()[0] for usage in usages()} == {"slurmtui", *slurmtui.commands}
+    assert {usage.split()[0] for usage in usages()} == {"slurmtui", *COMMANDS}
 
 
-@pytest.mark.parametrize("name", slurmtui.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_is_listed_with_its_options_and_no_others(name):
     written = " ".join(usage for usage in usages() if usage.split()[0] == name)
-    options = {option.opts[-1] for option in options_of(slurmtui.commands[name])}
+    options = {option.opts[-1] for option in options_of(COMMANDS[name])}
     assert set(re.findall(r"--\w[\w-]*", written)) == options - {"--cluster"}
     assert ("--cluster" in options) == (name not in ("demo", "completion"))
 
 
-@pytest.mark.parametrize("name", slurmtui.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_has_a_summary_of_one_line_and_explains_each_option(name):
-    command = slurmtui.commands[name]
+    command = COMMANDS[name]
     assert 0 < len(command.get_short_help_str(200)) <= 64
     assert [option.name for option in options_of(command) if not option.help] == []
 
@@ -83,7 +84,7 @@ def test_examples_use_commands_and_options_that_exist(page):
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
     for line in re.findall(r"^slurmtui (\w[^|>#\n]*)", blocks, re.MULTILINE):
         name, *words = shlex.split(line)
-        slurmtui.commands[name].make_context(name, words)
+        COMMANDS[name].make_context(name, words)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from textual import events
 from textual.app import ComposeResult
 from textual.message import Message
 from textual.screen import Screen
@@ -39,6 +40,7 @@ from slurmtui.tui.widgets.grid import Grid
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
 _SETTLE_SECONDS = 0.06
+_WAIT_FOR_FIRST_ROWS = 0.08
 
 
 class JobsLayout(Screen[None], inherit_bindings=False):
@@ -99,11 +101,13 @@ class JobsLayout(Screen[None], inherit_bindings=False):
             self._bars.hints,
         )
 
-    def on_mount(self) -> None:
+    async def on_mount(self) -> None:
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self.run_worker(self.feed.run())
         self.run_worker(self._causes.run())
+        # Painting an empty grid first would take longer than the store does.
+        await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
         self.run_worker(self.transfers.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
@@ -116,7 +120,9 @@ class JobsLayout(Screen[None], inherit_bindings=False):
     def on_grid_activated(self) -> None:
         self.action_open()
 
-    def on_screen_resume(self) -> None:
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        # The first time, every widget has only just been given its styles.
+        event.refresh_styles &= bool(self.stack_updates)
         self._follow_cursor()
 
     def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:

@@ -18,7 +18,6 @@ from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import find, last_in_other_log
 from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.pick_log import PickLog
 from slurmtui.tui.handover import with_terminal
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings
@@ -253,6 +252,8 @@ class LogTab(LogLines):
         self._say(f"searching {part:.0%}" if part else "searching")
 
     async def _pick(self, live: LiveLog) -> None:
+        from slurmtui.tui.dialogs.pick_log import PickLog
+
         self._say("looking for other files")
         files = await choices(live.cluster, live.job, stderr=live.stderr)
         self._say("")
