@@ -1,6 +1,5 @@
 """Data goes to stdout; all else goes to stderr. Remote text is made printable here."""
 
-import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -29,6 +28,8 @@ def print_bytes(data: bytes) -> None:
 
 
 def print_json(value: object) -> None:
+    import json
+
     click.echo(json.dumps(value, indent=2))
 
 

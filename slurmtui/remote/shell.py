@@ -5,7 +5,7 @@ lines. A shell reads ahead on its stdin, so nothing is sent to the next one unti
 """
 
 import asyncio
-import secrets
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
@@ -190,7 +190,7 @@ class Frames:
 
 
 def new_marker() -> str:
-    return secrets.token_hex(12)
+    return os.urandom(12).hex()
 
 
 async def discard(_: bytes) -> None:

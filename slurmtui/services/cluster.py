@@ -16,13 +16,13 @@ from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.containers import Containers
 from slurmtui.schedulers.registry import create_scheduler
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.runs import Runs
 from slurmtui.services.transfers.record import Record
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
 
-# What reads files is imported at its first use, for a quick start.
+# The scheduler and what reads files are imported at their first use, after the remembered jobs show.
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
     from slurmtui.remote.files.other_host import OtherHostFiles
@@ -51,10 +51,13 @@ class Cluster:
         # On this machine the user's environment is already ours.
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
         self.host = Host(name, transport, startup, log, local=self.local)
-        self.scheduler = create_scheduler(config, self.host)
         self._transport = transport
         self._sftp: SftpFiles | None = None
         self._other_files = _files_host(name, config, transports, log)
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        return create_scheduler(self.config, self.host)
 
     @cached_property
     def host_files(self) -> "Files":

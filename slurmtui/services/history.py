@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import cached_property
 
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
@@ -37,7 +38,6 @@ class HistoryReader:
         self._spacing = cluster.config.min_poll_interval if entered else 0
         # Where queries must be far apart, one wide query beats a quick first one.
         self._in_steps = entered is not None and not self._spacing
-        self._history = cluster.scheduler if isinstance(cluster.scheduler, History) else None
         self._coverage = Coverage()
         self._widest = math.inf
         self._one_at_a_time = asyncio.Lock()
@@ -48,6 +48,11 @@ class HistoryReader:
         self._missing: tuple[str, ...] = ()
         self.polled_at: float | None = None
         """When the store's jobs were last true."""
+
+    @cached_property
+    def _history(self) -> History | None:
+        scheduler = self._cluster.scheduler
+        return scheduler if isinstance(scheduler, History) else None
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ class Poller:
         self._ledger = Ledger()
         self._unpublished = asyncio.Event()
         self._history = HistoryReader(cluster, self._ledger, self._unpublished.set)
-        self._loading = self._history.exists
+        self._loading = True
         self.snapshot = Snapshot(cluster.name, loading_history=self._loading)
         self.updated = asyncio.Event()
         """For the one reader of `take_changes` to wait on and clear."""
@@ -98,6 +98,7 @@ class Poller:
             # Logging in keeps the interpreter busy, which would hold up the remembered rows.
             await wait_at_most(_WAIT_FOR_THE_STORE, self.opened)
             await asyncio.sleep(_TIME_TO_PAINT if self._ledger.jobs else 0)
+            self._loading &= self._history.exists
             while True:
                 await self._poll()
                 self._tried.set()

@@ -22,22 +22,22 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.dialogs.confirm import Confirm
-from slurmtui.tui.dialogs.login import AppPrompter
-from slurmtui.tui.dialogs.pages import ClustersPage, Page, help_text
+from slurmtui.tui.jobs.layout import Overlay
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
-from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import paragraph
+from slurmtui.tui.prompter import AppPrompter
 from slurmtui.tui.terminal import TerminalApp
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.typeahead import Typeahead
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
 
+# Dialogs and the other views are imported when they are opened, for a quick start.
 if TYPE_CHECKING:
     from slurmtui.tui.announcer import Announcer
+    from slurmtui.tui.dialogs.confirm import Confirm
     from slurmtui.tui.files.view import FilesView
     from slurmtui.tui.transfers.view import TransfersView
 
@@ -126,13 +126,7 @@ class SlurmtuiApp(TerminalApp):
     @property
     def _scope(self) -> Scope:
         screen = self.screen
-        return (
-            screen.scope
-            if isinstance(screen, SideView)
-            else Scope.LOG
-            if isinstance(screen, Wall)
-            else self.view.scope
-        )
+        return screen.scope if isinstance(screen, Overlay) else self.view.scope
 
     @cached_property
     def files(self) -> "FilesView":
@@ -202,16 +196,20 @@ class SlurmtuiApp(TerminalApp):
         self.push_screen(CommandPalette(id="--command-palette"))
 
     def action_help(self) -> None:
+        from slurmtui.tui.dialogs.pages import Page, help_text
+
         text = help_text(self.workspace.config.keys, self._scope)
         self.push_screen(Page("Keys", lambda: text))
 
     def action_clusters(self) -> None:
+        from slurmtui.tui.dialogs.pages import ClustersPage
+
         keys = self.workspace.config.keys
         self.push_screen(ClustersPage(lambda: cluster_report(self.monitor.snapshots), keys))
 
     def action_add_cluster(self) -> None:
-        # Dialogs that are seldom opened are imported late, for a quick start.
         from slurmtui.tui.dialogs.add_cluster import AddCluster
+        from slurmtui.tui.dialogs.pages import Page
 
         if self._instead_of_adding:
             self.push_screen(Page("Add a cluster", lambda: paragraph(self._instead_of_adding)))
@@ -234,6 +232,8 @@ class SlurmtuiApp(TerminalApp):
         self.push_screen(CommandLogPage(self.workspace.command_log))
 
     async def action_quit(self) -> None:
+        from slurmtui.tui.dialogs.confirm import Confirm
+
         unfinished = []
         if transfers := len(self.view.transfers.queue.under_way):
             later = " What is left goes on at the next start." if self.workspace.state_folder else ""

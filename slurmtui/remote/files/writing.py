@@ -1,8 +1,8 @@
 """What every way of writing files offers, and the names that unfinished files have."""
 
+import os
 import posixpath
 import re
-import secrets
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -69,7 +69,7 @@ def partial_for(name: str, version: str) -> str:
 
 def batch_partial() -> str:
     """A name for small files to pass through. It is never resumed, and anyone may remove it."""
-    return f".slurmtui-1-{OF_A_BATCH}-{secrets.token_hex(8)}.part"
+    return f".slurmtui-1-{OF_A_BATCH}-{os.urandom(8).hex()}.part"
 
 
 def version_of(entry: FileEntry) -> str:

@@ -1,8 +1,6 @@
 """A login's questions, shown as the server sent them."""
 
-import asyncio
-
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
 from slurmtui.model.question import AnswerKind, Question
@@ -27,32 +25,10 @@ class LoginPrompt(Dialog[str]):
         self.answer(event.value)
 
 
-class AppPrompter:
-    def __init__(self, app: App[None]) -> None:
-        self._app = app
-        self._one_at_a_time = asyncio.Lock()
-
-    async def ask(self, question: Question) -> str | None:
-        async with self._one_at_a_time:
-            answered: asyncio.Future[object] = asyncio.get_running_loop().create_future()
-
-            def take(answer: object) -> None:
-                if not answered.done():
-                    answered.set_result(answer)
-
-            dialog: Confirm | LoginPrompt
-            if question.kind is AnswerKind.YES_OR_NO:
-                dialog = Confirm(f"Log in to {question.host}", _wording(question), "Yes", "No")
-            else:
-                dialog = LoginPrompt(question)
-            # From the app's own queue: a callback is lost with the widget that asked for it.
-            self._app.call_next(self._app.push_screen, dialog, take)
-            try:
-                answer = await answered
-            except asyncio.CancelledError:
-                dialog.answer(None)
-                raise
-        return "yes" if answer is True else answer if isinstance(answer, str) else None
+def dialog_for(question: Question) -> Confirm | LoginPrompt:
+    if question.kind is AnswerKind.YES_OR_NO:
+        return Confirm(f"Log in to {question.host}", _wording(question), "Yes", "No")
+    return LoginPrompt(question)
 
 
 def _wording(question: Question) -> str:

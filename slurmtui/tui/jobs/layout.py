@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from textual import events
 from textual.app import ComposeResult
@@ -18,29 +19,37 @@ from slurmtui.services.explaining import Explainer
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.files.tab import FilesTab
 from slurmtui.tui.jobs import status
 from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
 from slurmtui.tui.jobs.causes import Causes
-from slurmtui.tui.jobs.changes import Chosen
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
 from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.jobs.pane import Pane, Subject, Tab
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.look import line, paragraph
 from slurmtui.tui.plot.tab import PlotTab
 from slurmtui.tui.toasts import warning_on_error
 from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.usage.tab import UsageTab
-from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Grid
+
+if TYPE_CHECKING:
+    from slurmtui.tui.jobs.changes import Chosen
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
 _SETTLE_SECONDS = 0.06
 _WAIT_FOR_FIRST_ROWS = 0.08
+
+
+@runtime_checkable
+class Overlay(Protocol):
+    """A view that covers this one, and shows the same clusters."""
+
+    scope: Scope
+
+    def show_snapshots(self) -> None: ...
 
 
 class JobsLayout(Screen[None], inherit_bindings=False):
@@ -82,6 +91,7 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         )
         self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._is_painted = False
         self._settling: asyncio.TimerHandle | None = None
 
     @property
@@ -108,6 +118,11 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         self.run_worker(self._causes.run())
         # Painting an empty grid first would take longer than the store does.
         await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
+        self.call_after_refresh(self._begin_the_rest)
+
+    def _begin_the_rest(self) -> None:
+        self._is_painted = True
+        self._follow_cursor()
         self.run_worker(self.transfers.queue.take_up_remembered())
 
     def on_grid_cursor_moved(self) -> None:
@@ -241,6 +256,8 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         self._sort_beside(-1)
 
     def action_window(self) -> None:
+        from slurmtui.tui.dialogs.ask import Ask
+
         def change(seconds: int | None) -> None:
             if seconds:
                 self._monitor.set_window(seconds)
@@ -259,7 +276,7 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         self.run_worker(save())
 
     @property
-    def _chosen(self) -> Chosen:
+    def _chosen(self) -> "Chosen":
         return self._table.chosen(self.grid.current)
 
     def _sort(self, sort: Sort | None) -> None:
@@ -287,8 +304,8 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         self.grid.show_snapshots(self.feed.snapshots)
         self._follow_cursor()
         self.transfers.queue.notice(self.feed.snapshots)
-        for screen in self.app.screen_stack:
-            if isinstance(screen, Wall | SideView) and screen.is_mounted:
+        for screen in self.app.screen_stack[1:]:
+            if isinstance(screen, Overlay) and screen.is_mounted:
                 screen.show_snapshots()
 
     @property
@@ -302,7 +319,8 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked)
 
     def _follow_cursor(self) -> None:
-        self.pane.show_job(self._subject)
+        if self._is_painted:
+            self.pane.show_job(self._subject)
         self._causes.notice_rows()
         self._draw_bars()
 

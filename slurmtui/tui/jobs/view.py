@@ -1,6 +1,7 @@
 """The main view: its layout, with the keys that act on jobs."""
 
-from typing import ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
 
@@ -14,12 +15,13 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.inside.desk import InsideDesk
-from slurmtui.tui.jobs.changes import Changes
 from slurmtui.tui.jobs.layout import JobsLayout
 from slurmtui.tui.keys import bindings
-from slurmtui.tui.logs.wall import Wall
 from slurmtui.tui.submit.desk import SubmitDesk
 from slurmtui.tui.toasts import copy_and_tell, toast
+
+if TYPE_CHECKING:
+    from slurmtui.tui.jobs.changes import Changes
 
 
 class JobsView(JobsLayout, inherit_bindings=False):
@@ -31,8 +33,13 @@ class JobsView(JobsLayout, inherit_bindings=False):
         super().__init__(monitor, preferences, notice)
         self._submits = SubmitDesk(self, monitor, self.transfers, self._land_on, first_script)
         self._pins = Pins()
-        self._changes = Changes(self, monitor, self.grid.clear_marks, self._bars.key("results"))
         self._inside = InsideDesk(self, monitor, self.feed)
+
+    @cached_property
+    def _changes(self) -> "Changes":
+        from slurmtui.tui.jobs.changes import Changes
+
+        return Changes(self, self._monitor, self.grid.clear_marks, self._bars.key("results"))
 
     def action_pin(self) -> None:
         if (subject := self._subject) is None:
@@ -46,6 +53,8 @@ class JobsView(JobsLayout, inherit_bindings=False):
         toast(self, f"Pinned {subject.writer.ref} ({count})" if pinned else f"Unpinned {subject.writer.ref}")
 
     def action_pins(self) -> None:
+        from slurmtui.tui.logs.wall import Wall
+
         if self._pins.jobs:
             self.app.clear_notifications()
             self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.transfers))

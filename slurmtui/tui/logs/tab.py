@@ -17,7 +17,6 @@ from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import find, last_in_other_log
-from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.handover import with_terminal
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings
@@ -109,6 +108,8 @@ class LogTab(LogLines):
         self._open(stderr=not (self.live and self.live.stderr))
 
     def action_search(self) -> None:
+        from slurmtui.tui.dialogs.ask import Ask
+
         def parse(text: str) -> Search:
             self._typed = text
             return search_for(text)

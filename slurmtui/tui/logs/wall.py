@@ -8,6 +8,7 @@ from textual.containers import Container, Vertical
 from textual.screen import Screen
 
 from slurmtui.model.job import Job
+from slurmtui.model.keys import Scope
 from slurmtui.services.logs.pins import Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
@@ -49,6 +50,7 @@ class Panel(Vertical):
 
 
 class Wall(Screen[None], inherit_bindings=False):
+    scope = Scope.LOG
     AUTO_FOCUS = "LogTab"
     BINDINGS: ClassVar[list[BindingType]] = bindings_for(
         "back", "pins", "pin", "next_pane", "zoom", "last_error", "refresh"

@@ -14,8 +14,6 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
 from slurmtui.services.transfers.requests import download_order, job_folder, pull_order
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error
 
@@ -76,6 +74,8 @@ class TransferDesk:
 
     def offer_workdir(self, cluster: Cluster, job: Job) -> None:
         """It asks, since a working directory can be the whole home folder."""
+        from slurmtui.tui.dialogs.confirm import Confirm
+
         if (workdir := job.workdir) is None:
             toast(self._owner, f"The working directory of {job.ref} is not known", "warning")
             return
@@ -87,6 +87,8 @@ class TransferDesk:
         )
 
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
+        from slurmtui.tui.dialogs.ask import Ask
+
         def add(order: Order | None) -> None:
             if order:
                 self.queue.add(cluster, order)

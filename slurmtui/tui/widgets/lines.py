@@ -1,7 +1,7 @@
 """The base of the views that draw only their visible lines, and the keys that move in them."""
 
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import ClassVar, get_args
 
 from rich.console import Console
@@ -50,7 +50,18 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
         return max(1, self.scrollable_content_region.height)
 
     def tone(self, tone: Tone) -> Style:
-        return self.get_component_rich_style(f"tone--{tone}")
+        if (style := self._tones.get(tone)) is None:
+            style = self._tones[tone] = self.get_component_rich_style(f"tone--{tone}")
+        return style
+
+    @cached_property
+    def _tones(self) -> dict[Tone, Style]:
+        """Textual's own cache takes a tenth of the time to draw a page."""
+        return {}
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._tones.clear()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Skips Textual's pass for borders and padding, which these views lack and which is slow."""
