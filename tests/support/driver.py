@@ -6,17 +6,23 @@ import time
 
 from textual import events
 from textual.keys import _character_to_key
+from textual.widgets import Input
+
+_LONGEST_TYPED = 24
 
 
 async def eventually(condition, what="", timeout=30):
     """Like the sandbox's wait_until, but the event loop keeps running."""
     deadline = time.monotonic() + timeout
+    pause = 0.02
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(
                 f"waited {timeout} s in vain for {what() if callable(what) else what or condition}"
             )
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(pause)
+        # Most conditions draw the whole screen, so a long wait must not take a core from the other tests.
+        pause = min(pause * 1.2, 0.15)
     return value
 
 
@@ -49,6 +55,10 @@ class Driver:
         await self._until_keys_are_taken()
 
     async def type(self, text):
+        """Of a long text, such as a path, all but the end is pasted, since each key paints a frame."""
+        if len(text) > _LONGEST_TYPED and isinstance(self.app.focused, Input):
+            self.app.post_message(events.Paste(text[:-3]))
+            text = text[-3:]
         for character in text:
             self.app.post_message(events.Key("space" if character == " " else character, character))
         await self._until_keys_are_taken()
@@ -65,7 +75,7 @@ class Driver:
         return await eventually(condition, lambda: f"{what or condition} on:\n{self.screen}", timeout)
 
     async def see(self, *texts, timeout=30):
-        await self.until(lambda: all(text in self.words for text in texts), str(texts), timeout)
+        await self.until(lambda: all(map(self.words.__contains__, texts)), str(texts), timeout)
 
     async def see_no(self, text):
         await self.until(lambda: text not in self.words, f"{text!r} to go")

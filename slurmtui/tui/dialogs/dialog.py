@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
+from textual.reactive import Reactive
 from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static
@@ -41,6 +42,9 @@ class Dialog(ModalScreen[Answer | None]):
         .spaced { margin-top: 1; }
     }
     """
+
+    # Textual's own paints the whole screen again for each move between fields.
+    focused: Reactive[Widget | None] = Reactive(None, repaint=False)
 
     heading = ""
     hints: tuple[tuple[str, str], ...] = (("Esc", "Close"),)
