@@ -4,7 +4,8 @@
 
 BIN := .venv/bin
 # Tests mostly wait for Slurm, so three run at once, each on a sandbox of its own.
-SIDE_BY_SIDE := -n 3 --dist loadfile
+# Reordering would leave the files of few but slow tests for the end.
+SIDE_BY_SIDE := -n 3 --dist loadfile --no-loadscope-reorder
 export PYTHON
 
 .PHONY: demo test test-long check bench sandbox screenshots .venv dev-tools system-packages try-system-packages

@@ -129,6 +129,7 @@ async def test_a_job_is_seen_to_end_and_keeps_its_log(sandbox, laptop, twins):
         await user.see("ExitCode 3:0", "State FAILED")
 
 
+@pytest.mark.long
 async def test_the_grid_has_held_jobs_and_those_that_the_queue_has_forgotten(sandbox, laptop):
     folder = sandbox.folder(FOLDER)
     old = sandbox.sbatch("beta", "#!/bin/sh\n#SBATCH -o old-%4j.log\necho long ago\n", "-J", NAME, cwd=folder)

@@ -47,6 +47,7 @@ def test_wait_says_how_jobs_ended(sandbox, laptop):
     laptop.run("wait", f"alpha:{good}_2")
 
 
+@pytest.mark.long
 def test_read_only_refuses_every_change(sandbox, laptop):
     held, running = (
         sandbox.sbatch("alpha", "true", "--hold"),

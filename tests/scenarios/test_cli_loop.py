@@ -31,6 +31,7 @@ def test_jobs_lists_both_clusters(sandbox, laptop, twins):
     assert "alpha:" not in table
 
 
+@pytest.mark.long
 def test_info_agrees_with_accounting_before_and_after_the_queue_forgets(sandbox, laptop, twins):
     folder = twins.folders["beta"]
     assert laptop.run("status", f"beta:{twins.id}").stdout == "RUNNING\n"
@@ -187,6 +188,7 @@ def test_piped_logs_are_the_exact_bytes(sandbox, laptop):
     assert laptop.run("logs", f"alpha:{job}", "--stderr").stdout == "wrong\n"
 
 
+@pytest.mark.long
 def test_an_array_is_one_job_and_its_tasks_are_their_own(sandbox, laptop):
     script = 'echo "task $SLURM_ARRAY_TASK_ID"; sleep 300'
     array = sandbox.sbatch("alpha", script, "--array=1-6%2", cwd=sandbox.folder("array"))

@@ -13,6 +13,8 @@ from tests.support.terminal import Terminal
 from tests.support.transfers import BIG
 from tests.support.twins import files_under
 
+pytestmark = pytest.mark.long
+
 CUTS = 30
 
 
@@ -93,7 +95,6 @@ def test_put_gives_up_on_a_link_that_stays_down_and_resumes_later(laptop, job, w
     assert files_under(workdir) == {"big": source.read_bytes()}
 
 
-@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_folder_download_survives_being_cut_or_killed_anywhere(laptop, job, workdir, link):
     chance = random.Random(7)

@@ -115,7 +115,8 @@ async def test_a_job_submitted_by_hand_keeps_its_folder_logs_and_usage_and_can_b
     assert (laptop.run("logs", ref).stdout, laptop.run("logs", ref, "--stderr").stdout) == ("out\n", "err\n")
     assert f"{HOST}.err" in laptop.run("ls", ref).stdout
     assert "virtual memory" in laptop.run("usage", ref).stderr
-    again = laptop.run("rerun", ref, "--yes").stdout.strip()
+    assert "is not known exactly" in laptop.run("rerun", ref, "--yes", code=1).stderr
+    again = laptop.run("rerun", ref, "--yes", "--inexact").stdout.strip()
     laptop.run("wait", again)
     assert (rig.folder / f"logs/x<&]]>.o{again.removeprefix('site:')}").read_text() == "out\n"
 

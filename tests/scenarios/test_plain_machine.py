@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from tests.sandbox import wait_until
 from tests.support.terminal import Terminal
 from tests.support.twins import FOLDER, NAME, script_for
@@ -11,6 +13,7 @@ from tests.support.twins import FOLDER, NAME, script_for
 BOX = {"host": "noisy", "scheduler": "process"}
 
 
+@pytest.mark.long
 def test_a_job_outlives_the_app_and_its_exit_code_is_right(sandbox, laptop):
     laptop.configure(box=BOX)
     folder = sandbox.folder(FOLDER, sandbox.csh_user)

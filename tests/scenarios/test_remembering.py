@@ -102,6 +102,7 @@ async def test_remembered_rows_show_with_the_link_down_and_need_no_login(sandbox
         await user.refresh_until_row("far", job, "● Running")
 
 
+@pytest.mark.long
 async def test_a_job_that_ended_unseen_has_its_true_outcome_and_its_log(sandbox, laptop):
     folder = sandbox.folder("unseen")
     script = "#SBATCH -o odd-%j.txt\necho last words\nuntil [ -e go ]; do sleep 0.1; done\nexit 3"

@@ -4,6 +4,8 @@ import pytest
 
 from tests.sandbox import wait_until
 
+pytestmark = pytest.mark.long
+
 FLAKY = """#!/bin/sh
 echo "$SLURM_ARRAY_TASK_ID $1" >> ran
 [ -e mended ] || case $SLURM_ARRAY_TASK_ID in 7|23|41) exit 1;; esac

@@ -12,6 +12,8 @@ from slurmtui.services.transfers.globs import expand_local
 from tests.support.browsing import answer, browse, point_at, start_job
 from tests.support.driver import eventually
 
+pytestmark = pytest.mark.long
+
 BIG = random.Random(7).randbytes(1 << 20) * 150
 
 

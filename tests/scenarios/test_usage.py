@@ -4,6 +4,8 @@ import pytest
 
 from tests.sandbox import wait_until
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 
 
@@ -82,7 +84,6 @@ async def test_a_known_load_live_and_ended(sandbox, laptop):
     assert (ended["memory_now"], ended["suggested"]["time"]) == (None, 600)
 
 
-@pytest.mark.long
 def test_an_array_gives_the_range_over_its_tasks(sandbox, laptop):
     folder = sandbox.folder("range")
     script = f"[ $SLURM_ARRAY_TASK_ID = 0 ] && exec {load(64, busy=0)}\n{load(192, busy=0)}; exit 1"
@@ -101,7 +102,6 @@ def test_an_array_gives_the_range_over_its_tasks(sandbox, laptop):
     assert not any("Next time" in line for line in rest)
 
 
-@pytest.mark.long
 def test_a_job_that_waits_and_one_that_does_not_exist(sandbox, laptop):
     job = sandbox.sbatch("alpha", "true", "--hold")
     assert laptop.run("usage", f"alpha:{job}").stdout == "It has not started yet.\n"
@@ -129,7 +129,6 @@ def test_with_no_scheduler_a_job_is_measured_only_while_it_runs(offline_laptop):
     assert "only while it runs" in result.stderr
 
 
-@pytest.mark.long
 def test_a_live_figure_that_misses_exited_programs_says_so(sandbox, laptop):
     folder = sandbox.folder("brief")
     spin = "perl -e '1 while (times)[0] + (times)[1] < 0.2'"
@@ -144,7 +143,6 @@ def test_a_live_figure_that_misses_exited_programs_says_so(sandbox, laptop):
     assert settled(laptop, f"alpha:{job}")["cpu_used"] > 2.8
 
 
-@pytest.mark.long
 def test_the_tasks_of_a_step_on_two_nodes_add_up(sandbox, laptop):
     folder = sandbox.folder("wide")
     job = sandbox.sbatch("alpha", f"srun {load(128, busy=1)}", "-N2", "-n2", "--mem=512M", cwd=folder)
@@ -162,7 +160,6 @@ def test_the_tasks_of_a_step_on_two_nodes_add_up(sandbox, laptop):
     assert 1.9 < ended["cpu_used"] < 3
 
 
-@pytest.mark.long
 def test_a_job_that_ran_long_enough_is_advised_on_cpus_and_memory(sandbox, laptop):
     folder = sandbox.folder("roomy")
     script = f"(sleep 61; touch stop) & {load(256, busy=1)}"
@@ -171,7 +168,6 @@ def test_a_job_that_ran_long_enough_is_advised_on_cpus_and_memory(sandbox, lapto
     assert settled(laptop, f"alpha:{job}")["suggested"] == {"cpus": 1, "memory": 512 * MIB, "time": 600}
 
 
-@pytest.mark.long
 def test_sstat_is_not_asked_about_another_clusters_job(sandbox, laptop):
     job = sandbox.align_ids()
     for cluster in ("alpha", "beta"):

@@ -8,6 +8,8 @@ from slurmtui.services import explaining
 from tests.sandbox import Sandbox, wait_until
 from tests.support.laptop import Laptop
 
+pytestmark = pytest.mark.long
+
 RAISE = "/usr/bin/python3 -c \"{}['lr']\""
 
 
@@ -125,7 +127,6 @@ async def test_an_array_that_fails_in_two_ways_is_grouped_within_bounds(sandbox,
         await user.see("4 tasks: KeyError: 'lr' [1,3-4,8]")
 
 
-@pytest.mark.long
 def test_limits_a_real_kill_for_memory_and_a_real_time_out(sandbox, tmp_path):
     with Sandbox(slurm_conf="AccountingStorageEnforce=limits,qos\nJobAcctGatherParams=OverMemoryKill") as own:
         laptop = Laptop(tmp_path, own.ssh_config).configure("alpha")
