@@ -188,10 +188,10 @@ def test_an_sbatch_that_may_have_made_a_job_is_no_refusal(status, output):
 
 
 async def test_a_sweeps_files_under_a_linked_folder_go_as_files(tmp_path):
-    for folder in ("shared", "code"):
+    for folder in ("common", "code"):
         (tmp_path / folder).mkdir()
-    (tmp_path / "shared/a.yaml").write_text("a")
-    (tmp_path / "code/configs").symlink_to("../shared")
+    (tmp_path / "common/a.yaml").write_text("a")
+    (tmp_path / "code/configs").symlink_to("../common")
     assert (await scan_code(str(tmp_path / "code"), ["configs/a.yaml"])).sizes == {"configs/a.yaml": 1}
 
 
