@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.long
+
 SHELLS = {
     "bash": (("bash", "--norc"), 'eval "$(slurmtui completion bash)"'),
     "zsh": (("zsh", "-f"), 'autoload -U compinit; compinit -u -D; eval "$(slurmtui completion zsh)"'),

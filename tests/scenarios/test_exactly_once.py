@@ -16,6 +16,8 @@ from tests.sandbox import Sandbox
 from tests.support.driver import eventually
 from tests.support.laptop import Laptop
 
+pytestmark = pytest.mark.long
+
 
 def names(sandbox):
     return sorted(sandbox.run("alpha", "squeue", "-h", "-o", "%j").split())
@@ -115,7 +117,6 @@ async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, m
     await eventually(lambda: names(sandbox) == ["one"])
 
 
-@pytest.mark.long
 async def test_a_controller_that_really_times_out(sandbox, tmp_path):
     with Sandbox(slurm_conf="MessageTimeout=2") as own:
         laptop = Laptop(tmp_path, own.ssh_config).configure("alpha")

@@ -21,6 +21,8 @@ from tests.support.laptop import PROGRAM
 from tests.support.logs import start_job, watch
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.long
+
 CURVE = re.compile("[⠁-⣿]{3}")
 RUN = "https://wandb.example/me/vit/runs/x1"
 SWEEP = r"""
@@ -131,7 +133,6 @@ async def test_a_sweep_is_merged_ranked_and_saved_in_the_app(box):
         await user.see("val_acc highest first", "1 width=5")
 
 
-@pytest.mark.long
 def test_a_sweep_on_slurm_is_ranked_from_each_tasks_own_file(sandbox, laptop):
     laptop.configure("alpha")
     job = laptop.file("tune.toml", SWEEP)
@@ -142,7 +143,6 @@ def test_a_sweep_on_slurm_is_ranked_from_each_tasks_own_file(sandbox, laptop):
     assert re.search(r"1 +width=5 +0.51 ± 0.014", ranked.stdout)
 
 
-@pytest.mark.long
 def test_a_sweep_is_merged_ranked_and_saved_by_the_command(box):
     ref = finished(box, SWEEP, "tune.toml")
     assert re.search(r"width=5 +loss +6 ± 1.4 +5 +17 +6 +0", box.run("metrics", ref).stdout)
@@ -161,7 +161,6 @@ def test_a_sweep_is_merged_ranked_and_saved_by_the_command(box):
     assert "does not exist" in box.run("metrics", ref, "--from", "none.csv", code=5).stderr
 
 
-@pytest.mark.long
 async def test_marked_jobs_of_two_clusters_are_overlaid_and_a_waiting_one_says_why_not(sandbox, laptop):
     jobs = [
         start_job(sandbox, f"seq -f loss=%g {last - 9} {last}", cluster=cluster)
@@ -231,7 +230,6 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
         assert (series.count, series.last) == (1000, 5.5)
 
 
-@pytest.mark.long
 async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
     program = 'BEGIN { for (n = 1; n <= 1e6; n++) print "step=" n " loss=" (n == 654321 ? 777 : 1 + n % 2) }'
     ref = finished(box, f"awk '{program}'")
