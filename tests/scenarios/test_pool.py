@@ -304,5 +304,6 @@ async def test_a_pool_is_one_row_that_opens_marks_and_cancels(sandbox, laptop):
         await user.press("left", "c")
         await user.see("Cancel 2 jobs?")
         await user.press("y")
-        await user.see("2 cancelled")
+        await user.see("Press O for each job")
+        await user.until(lambda: not workers(sandbox, "fold"), "the workers to end")
     assert (workers(sandbox, "fold"), sandbox.state("alpha", other)) == ({}, "RUNNING")
