@@ -1,5 +1,11 @@
 """Passing messages on a small screen."""
 
+import asyncio
+import gc
+
+from textual._styles_cache import StylesCache
+from textual.widget import Widget
+
 from slurmtui.tui.toasts import toast
 
 
@@ -11,3 +17,25 @@ async def test_older_good_news_gives_way_and_trouble_stays(offline_laptop):
             await user.see(f"news {number}")
         await user.see_no("news 2")
         await user.see("the disk is full", "news 3", "news 4", "news 5")
+
+
+async def test_toasts_and_dialogs_that_have_gone_leave_nothing_behind(offline_laptop):
+    def kept():
+        gc.collect()
+        alive = gc.get_objects()
+        drawings, widgets = (sum(isinstance(each, kind) for each in alive) for kind in (StylesCache, Widget))
+        return len(asyncio.all_tasks()), drawings - widgets
+
+    async def churn(numbers):
+        for number in numbers:
+            toast(user.app, f"news {number}", seconds=60)
+            await user.see(f"news {number}")
+        await user.press("question_mark")
+        await user.see("Keys")
+        await user.press("escape")
+
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        await churn(range(10, 16))
+        tasks, orphans = kept()
+        await churn(range(20, 40))
+        await user.until(lambda: (now := kept())[0] <= tasks + 5 and now[1] <= orphans + 5, "no leak")
