@@ -60,7 +60,8 @@ def _private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[N
 
 
 @pytest.fixture(autouse=True)
-def _no_jobs_left(request: pytest.FixtureRequest) -> Iterator[None]:
+def _nothing_left_running(request: pytest.FixtureRequest) -> Iterator[None]:
     yield
     if "sandbox" in request.fixturenames and STARTED in request.config.stash:
+        request.config.stash[STARTED].drop_frozen_links()
         request.config.stash[STARTED].cancel_all()

@@ -80,6 +80,11 @@ class Link:
         """Refuse new connections, or accept them again. Open ones go on."""
         self._call(self._refuse(refusing))
 
+    def drop_if_frozen(self) -> None:
+        """The far end of a frozen connection never learns that the near end has gone."""
+        if any(connection.frozen for connection in list(self._connections.values())):
+            self.drop()
+
     def close(self) -> None:
         if self._loop.is_closed():
             return

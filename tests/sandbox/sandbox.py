@@ -38,6 +38,7 @@ class Sandbox:
         self.servers: dict[str, SshServer] = {}
         self._numbers = itertools.count(1)
         self._exits = contextlib.ExitStack()
+        self._links: list[Link] = []
 
     def __enter__(self) -> Self:
         check_machine()
@@ -164,7 +165,12 @@ class Sandbox:
         target = self.servers[server] if isinstance(server, str) else server
         link = self._exits.enter_context(Link(self._site.ports.take(), target.port, rtt_ms))
         self._ssh.trust(link.port)
+        self._links.append(link)
         return link
+
+    def drop_frozen_links(self) -> None:
+        for link in self._links:
+            link.drop_if_frozen()
 
     # Outages, for a sandbox that no other test shares
 

@@ -1,11 +1,13 @@
 """Links that drop and freeze, and logins that need a person."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,19 +33,22 @@ def linked(sandbox, laptop, server="alpha", **settings):
     return link
 
 
+@pytest.fixture
 def login_node_processes(sandbox):
-    """The user's processes that are no job's."""
-    pids = subprocess.run(["pgrep", "-u", sandbox.user.name], capture_output=True, text=True).stdout.split()
-    found = []
-    for pid in pids:
-        try:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                environment = file.read()
-        except OSError:
-            continue
-        if b"SSH_CONNECTION=" in environment and b"_JOB_ID=" not in environment:
-            found.append(pid)
-    return found
+    """Lists the user's processes that are no job's, and were not there before the test."""
+
+    def listing():
+        found = {}
+        pids = subprocess.run(["pgrep", "-u", sandbox.user.name], capture_output=True, text=True).stdout
+        for pid in pids.split():
+            with contextlib.suppress(OSError):
+                environment = Path(f"/proc/{pid}/environ").read_bytes()
+                if b"SSH_CONNECTION=" in environment and b"_JOB_ID=" not in environment:
+                    found[pid] = Path(f"/proc/{pid}/cmdline").read_bytes()
+        return set(found.items())
+
+    before = listing()
+    return lambda: listing() - before
 
 
 @transports
@@ -67,7 +72,7 @@ async def test_while_the_link_is_down_rows_stay_stale_and_then_catch_up(sandbox,
 
 @pytest.mark.long
 @transports
-async def test_a_frozen_link_is_noticed_and_replaced(sandbox, laptop, twins, transport):
+async def test_a_frozen_link_is_noticed_and_replaced(sandbox, laptop, twins, login_node_processes, transport):
     link = linked(sandbox, laptop, transport=transport)
     async with laptop.app() as user:
         await user.see("● far", "first line from alpha")
@@ -76,7 +81,7 @@ async def test_a_frozen_link_is_noticed_and_replaced(sandbox, laptop, twins, tra
         await user.see("second line from alpha", "● far")
         await user.see_row("far", twins.id, "Running")
     link.drop()
-    await eventually(lambda: not login_node_processes(sandbox))
+    await eventually(lambda: not login_node_processes())
 
 
 @transports
@@ -173,14 +178,16 @@ def test_following_a_log_rides_out_a_drop_with_no_line_lost_or_doubled(sandbox, 
 
 @transports
 @pytest.mark.parametrize("link_is", ["up", "frozen"])
-def test_quitting_waits_for_nothing_and_leaves_nothing(sandbox, laptop, twins, link_is, transport):
+def test_quitting_waits_for_nothing_and_leaves_nothing(
+    sandbox, laptop, twins, login_node_processes, link_is, transport
+):
     stuck, tools = unique_sleep(), sandbox.folder("bin")
     sandbox.user.write(tools / "sacct", f"#!/bin/sh\ntrap '' TERM HUP\n{stuck}\n").chmod(0o755)
     link = linked(sandbox, laptop, setup=f"PATH={tools}:$PATH", transport=transport)
     with Terminal(laptop.argv()) as terminal:
         terminal.see("first line from alpha")
         wait_until(lambda: is_running(stuck))
-        assert login_node_processes(sandbox)
+        assert login_node_processes()
         if link_is == "frozen":
             link.freeze()
         terminal.press("q")
@@ -188,7 +195,7 @@ def test_quitting_waits_for_nothing_and_leaves_nothing(sandbox, laptop, twins, l
         terminal.see("exit=0", timeout=8)
     if link_is == "frozen":
         link.drop()
-    wait_until(lambda: not login_node_processes(sandbox), what="the login node to be clean")
+    wait_until(lambda: not login_node_processes(), what="the login node to be clean")
 
 
 def test_a_thread_that_hangs_does_not_delay_quitting(offline_laptop):
@@ -214,7 +221,7 @@ main()
 @pytest.mark.long
 @pytest.mark.timeout(400)
 @transports
-async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, transport, caplog):
+async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, login_node_processes, transport, caplog):
     link = sandbox.link("alpha", rtt_ms=10)
     sandbox.add_alias("far", link)
     laptop.configure(far={"host": "far", "transport": transport})
@@ -258,9 +265,9 @@ async def test_fifty_cuts_at_random_moments(sandbox, laptop, twins, transport, c
         await user.see("● far", "first line from alpha second line from alpha")
         # The pool may keep two more idle shells than it had then, each with its pipes and its reaper.
         await user.until(lambda: resources()[0] <= tasks + 4 and resources()[1] <= descriptors + 8, "no leak")
-        await user.until(lambda: len(login_node_processes(sandbox)) <= 16, "old shells to end")
+        await user.until(lambda: len(login_node_processes()) <= 16, "old shells to end")
     assert seen == {("RUNNING", "PENDING")}
-    await eventually(lambda: not login_node_processes(sandbox))
+    await eventually(lambda: not login_node_processes())
     await eventually(lambda: len(asyncio.all_tasks()) == 1, lambda: str(asyncio.all_tasks()))
     gc.collect()
     assert [
