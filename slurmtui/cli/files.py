@@ -16,6 +16,7 @@ from slurmtui.model.transfer import TransferReport
 from slurmtui.model.units import format_time
 
 if TYPE_CHECKING:
+    from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.transfer import Transfer
     from slurmtui.services.workspace import Workspace
 
@@ -70,12 +71,13 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     """
     _pause_collecting()
     from slurmtui.config.paths import local_path
-    from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.locating import locate_job, locate_sources
-    from slurmtui.services.transfers.requests import job_folder
 
-    async def work(workspace: "Workspace") -> Download:
+    async def work(workspace: "Workspace") -> "Download":
         cluster, summary = await locate_job(workspace, job)
+        from slurmtui.services.transfers.download import Download
+        from slurmtui.services.transfers.requests import job_folder
+
         sources = await locate_sources(cluster, summary, paths)
         folder = (
             local_path(output)

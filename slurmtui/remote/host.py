@@ -2,7 +2,7 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -76,7 +76,8 @@ class Host:
             raise not_connected(self.name)
         return self._account
 
-    async def connect(self, *, may_ask: bool) -> None:
+    async def connect(self, *, may_ask: bool, meanwhile: Callable[[], None] | None = None) -> None:
+        """`meanwhile` runs in a thread during the round trips that start the first shell."""
         async with self._connecting:
             if not self.connected:
                 self._pool.clear(not_connected(self.name))
@@ -84,7 +85,8 @@ class Host:
                     await self._transport.connect(may_ask=may_ask)
                     entry.outcome = "connected"
             if self._account is None:
-                self._account = await self._find_account()
+                chore = asyncio.to_thread(meanwhile) if meanwhile else asyncio.sleep(0)
+                self._account, _ = await asyncio.gather(self._find_account(), chore)
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
 

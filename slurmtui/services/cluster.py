@@ -1,6 +1,7 @@
 """One cluster: its connection, its scheduler and its files."""
 
 import asyncio
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -115,11 +116,11 @@ class Cluster:
             await self._other_files.prepare()
         return self._other_files.host if self._other_files else self.host, self.volumes.stored_at(path)
 
-    async def connect(self, *, may_ask: bool = True) -> None:
+    async def connect(self, *, may_ask: bool = True, meanwhile: Callable[[], None] | None = None) -> None:
         if may_ask and self._other_files:
             self._other_files.allow_asking()
         try:
-            await self.host.connect(may_ask=may_ask)
+            await self.host.connect(may_ask=may_ask, meanwhile=meanwhile)
         except Unreachable as error:
             if self.likely_meant:
                 error.hint = f'Did you mean the cluster "{self.likely_meant}"?'

@@ -3,8 +3,10 @@
 import asyncio
 import importlib
 import os
+import sys
 import threading
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 _one_at_a_time = threading.Lock()
@@ -21,6 +23,9 @@ def _import(module: str) -> None:
     import ctypes.util
 
     with _one_at_a_time:
+        if not find_spec("OpenSSL"):
+            # Its X.509 part would load a seventh of the whole, and only then fail for want of pyOpenSSL.
+            sys.modules.setdefault("asyncssh.crypto.x509", None)  # type: ignore[arg-type]
         usual = ctypes.util.find_library
         ctypes.util.find_library = lambda name: usual(name) if _may_be_installed(name) else None
         try:
