@@ -32,6 +32,8 @@ class TransferReport(Struct, kw_only=True):
     problems: list[str] = []
     """Data that was left behind."""
     notes: list[str] = []
+    undertaken: set[str] = set()
+    """Until it ends: the names that it, or a try before the link dropped, set out to copy."""
     _moved: int = 0
     """Unlike `copied_bytes` it never falls."""
     _samples: deque[tuple[float, int]] = field(default_factory=deque)

@@ -124,3 +124,18 @@ def test_a_folder_download_survives_being_cut_or_killed_anywhere(laptop, job, wo
         assert files_under(out / workdir.name) == expected, point
         shutil.rmtree(out)
     assert (unfinished > CUTS * 2 // 3, resumed > CUTS // 3) == (True, True), (unfinished, resumed)
+
+
+def test_what_arrived_before_a_drop_counts_as_downloaded(laptop, job, workdir, link):
+    (workdir / "all").mkdir()
+    out = laptop.folder / "out"
+    (workdir / "all/old").write_text("old")
+    laptop.run("get", job, "all", "-o", out)
+    (workdir / "all/new").write_text("new")
+    large_file(workdir / "all/big")
+    with laptop.start("get", job, "all", "-o", out) as process:
+        wait_until(lambda: bytes_under(out) > 1 << 20)
+        link.drop()
+        stderr = process.communicate(timeout=60)[1].decode()
+    assert "reconnecting" in stderr
+    assert re.search(r"2 files downloaded \(200.0 MiB, .* of it earlier\), 1 already up to date", stderr)

@@ -56,7 +56,7 @@ class Plan:
                 usable.add(entry.name)
                 self.folders.append(entry.name)
             elif (standing := self._standing(entry, there, stamps)) is Standing.SAME:
-                self._report.unchanged += 1
+                self._count_as_done(entry)
             else:
                 (self.foreign if standing is Standing.FOREIGN else self.needed).append(entry)
 
@@ -98,6 +98,15 @@ class Plan:
             ):
                 stale.append(partial.name)
         return stale
+
+    def _count_as_done(self, entry: FileEntry) -> None:
+        report = self._report
+        if entry.name not in report.undertaken:
+            report.unchanged += 1
+        elif entry.link_target is None:
+            report.copied += 1
+            report.total_bytes += entry.size
+            report.resumed_bytes += entry.size
 
     def _standing(
         self, entry: FileEntry, there: FileEntry | None, stamps: Mapping[str, tuple[str, str]]

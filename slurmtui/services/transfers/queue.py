@@ -294,6 +294,8 @@ async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport 
         if order.direction == "download"
         else Upload(cluster, list(map(Path, sources)), order.destination, overwrite=overwrite)
     )
+    if transfer.report:
+        work.report.undertaken = transfer.report.undertaken
     transfer.report = work.report
     work.report.problems += (error.title for error in missing)
     return await work.run()

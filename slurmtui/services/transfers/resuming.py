@@ -47,3 +47,4 @@ class Resuming(Generic[_Kind]):
                     self._tell(f"{error.title}; reconnecting")
                 await asyncio.sleep(_PAUSES[fruitless - 1])
                 self.current = self._create()
+                self.current.report.undertaken = report.undertaken

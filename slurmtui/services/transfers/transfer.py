@@ -74,6 +74,7 @@ class Transfer(ABC):
         except NoSpace as error:
             hint = "Free some, and run it again. It resumes where it stopped."
             raise NoSpace(error.title, f"{error.detail}\n{self.report.summary}", hint) from None
+        self.report.undertaken.clear()
         return self.report
 
     @abstractmethod
@@ -150,8 +151,9 @@ class Transfer(ABC):
 
     async def _copy_all(self) -> None:
         links, small, singly = await asyncio.to_thread(_by_means, self._plan.needed)
-        self.report.total_bytes = sum(entry.size for entries in (small, singly) for entry in entries)
-        self.report.resumed_bytes = sum(self._plan.resumable.values())
+        self.report.total_bytes += sum(entry.size for entries in (small, singly) for entry in entries)
+        self.report.resumed_bytes += sum(self._plan.resumable.values())
+        self.report.undertaken.update(entry.name for entry in self._plan.needed)
         self.report.advance(0)
         for entry in [*await self._copy_small(small), *singly]:
             await self._copy_one(entry)
