@@ -62,6 +62,10 @@ class TerminalApp(App[None]):
             for number, handler in before.items():
                 signal.signal(number, handler)
 
+    def _fatal_error(self) -> None:
+        """Textual would first format every variable, with the screen frozen meanwhile."""
+        self._close_messages_no_wait()
+
     def _print_error_renderables(self) -> None:
-        """Textual would print every variable, a typed password among them."""
+        """They can hold every variable, a typed password among them."""
         self._exit_renderables.clear()
