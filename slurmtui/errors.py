@@ -34,6 +34,14 @@ class UsageError(SlurmtuiError):
     exit_code = 2
 
 
+class WrongOption(UsageError):
+    """An option that was given for the scheduler itself cannot be used."""
+
+
+class WrongWorkdir(UsageError):
+    """A job cannot run in the folder that was named."""
+
+
 class Unreachable(SlurmtuiError):
     """A cluster or its scheduler did not answer. It may later."""
 
@@ -74,6 +82,10 @@ class NotFound(SlurmtuiError):
     """No such job or file."""
 
     exit_code = 5
+
+
+class NoWorkdir(NotFound):
+    """The folder that a job is to run in does not exist."""
 
 
 class WaitTimedOut(SlurmtuiError):

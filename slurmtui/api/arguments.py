@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from slurmtui.api.records import RemoteScript, ScriptText
-from slurmtui.config.job_file import JOB_FILE_VERSION, parse_job
+from slurmtui.config.job_file import parse_job
 from slurmtui.config.load import checked_cluster, find_config, load_config
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Config
-from slurmtui.config.toml_file import refuse_newer, to_schema, wrong_key
+from slurmtui.config.toml_file import to_schema, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
 from slurmtui.model.submission import mend_script
@@ -66,7 +66,6 @@ async def read_request(
         case Mapping():
             # A job file's decimals, too, are read as text.
             table = _as_toml(_DESCRIPTION, "", job, lambda number: repr(float(number)))
-            refuse_newer(_DESCRIPTION, table, JOB_FILE_VERSION)
             return asked(_DESCRIPTION.name).applied_to(
                 await asyncio.to_thread(parse_job, _DESCRIPTION, table)
             )

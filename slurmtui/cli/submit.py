@@ -123,15 +123,13 @@ def rerun(
 
     Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
     """
-    from msgspec.structs import replace
-
     from slurmtui.services.jobs import find_job
     from slurmtui.services.submitting.rerun import prepare_rerun
 
     async def work(workspace: "Workspace") -> int:
         again = await prepare_rerun(await find_job(workspace, job))
-        submission = again.submission(only_failed=failed, more=more)
-        submission = replace(submission, native_options=(*submission.native_options, *native_options))
+        origin = again.origin(only_failed=failed, more=more, options=native_options)
+        submission = origin.submission
         what = f"{counted(len(again.failed), 'failed task')} of " if failed and again.failed else ""
         remark(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
         remark(f"  {printable(submission.as_words)}")
@@ -149,10 +147,7 @@ def rerun(
             )
         if not yes and not await _agrees("Submit it?"):
             return 1
-        whole = not (failed and again.failed) and not again.tasks
-        return await _send(
-            workspace, lambda sending: again.send(sending, submission, whole=whole), follow=follow
-        )
+        return await _send(workspace, lambda sending: again.send(sending, origin), follow=follow)
 
     finish(run(work))
 

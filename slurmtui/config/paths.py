@@ -5,6 +5,8 @@ from pathlib import Path
 
 from platformdirs.unix import Unix
 
+from slurmtui.errors import NotFound
+
 # The XDG places on a Mac too, as for most terminal tools.
 _DIRS = Unix("slurmtui")
 
@@ -19,4 +21,7 @@ def state_folder() -> Path:
 
 def local_path(text: str, base: Path | None = None) -> Path:
     """An absolute path from what a person typed; a relative one starts at `base`."""
-    return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))
+    try:
+        return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))
+    except FileNotFoundError:
+        raise NotFound("The current folder no longer exists", hint="Change to another.") from None

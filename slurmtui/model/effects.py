@@ -10,7 +10,7 @@ from slurmtui.model.outcome import Effect
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration
 
-Verdict = tuple[Effect, str]
+Finding = tuple[Effect, str]
 
 
 def applies_to(verb: Verb, job: Job) -> bool:
@@ -45,7 +45,7 @@ def cost_of(verb: Verb, records: Sequence[Job]) -> str | None:
     return None
 
 
-def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
+def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
     """For records that the verb applies to none of."""
     state = combined_state(records)
     if all(job.has_ended for job in records):
@@ -63,7 +63,7 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
     return Effect.FAILED, "is not waiting" if verb is Verb.HOLD else "is not running"
 
 
-def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | None:
+def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Finding | None:
     """Why the change is not to be sent for what the person saw as `shown`."""
     if not records:
         return (Effect.NOT_NEEDED if change.verb is Verb.CANCEL else Effect.FAILED), "had left the queue"
@@ -73,7 +73,7 @@ def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | No
     return None if any(applies_to(change.verb, job) for job in records) else why_not(change.verb, records)
 
 
-def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Verdict:
+def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Finding:
     if change.verb is Verb.CANCEL:
         return _cancelled(before, after)
     if change.verb is Verb.SIGNAL:
@@ -107,7 +107,7 @@ def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Verdi
     return Effect.UNDER_WAY, "was sent the change, which does not show yet"
 
 
-def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Verdict:
+def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Finding:
     if any(job.active for job in after):
         return Effect.UNDER_WAY, "was told to end, and is still stopping"
     was_over = {job.id for job in before if job.has_ended}

@@ -63,7 +63,3 @@ class Piece(Struct, frozen=True):
     offset: int
     file_size: int
     identity: str = ""
-
-
-def folders_first(entries: list[FileEntry]) -> list[FileEntry]:
-    return sorted(entries, key=lambda entry: (entry.kind is not FileKind.FOLDER, entry.name.casefold()))

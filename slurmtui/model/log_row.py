@@ -12,7 +12,7 @@ from rich.cells import get_character_cell_size
 from slurmtui.model.escapes import mended
 from slurmtui.model.pen import PLAIN, Pen
 
-Run = tuple[str, Pen]
+PenRun = tuple[str, Pen]
 _Look = TypeVar("_Look")
 
 MAX_COLUMNS = 4_000
@@ -26,7 +26,7 @@ _cell_size = lru_cache(4096)(get_character_cell_size)
 class Row(Struct, gc=False):
     offset: int
     """The byte of the file at which it began."""
-    runs: tuple[Run, ...] = ()
+    runs: tuple[PenRun, ...] = ()
     continues: bool = False
     """It is the rest of a line that was longer than MAX_COLUMNS."""
     tied: bool = False
@@ -45,14 +45,14 @@ class Row(Struct, gc=False):
 class Cells:
     """A wide character is followed by an empty cell, and a combining mark shares the cell before it."""
 
-    def __init__(self, runs: tuple[Run, ...] = ()) -> None:
+    def __init__(self, runs: tuple[PenRun, ...] = ()) -> None:
         self._texts: list[str] = []
         self._pens: list[Pen] = []
         for text, pen in runs:
             self.write(len(self._texts), text, pen)
 
     @property
-    def runs(self) -> tuple[Run, ...]:
+    def runs(self) -> tuple[PenRun, ...]:
         return _runs(self._texts, self._pens)
 
     def write(self, column: int, text: str, pen: Pen) -> tuple[int, int]:
@@ -104,7 +104,7 @@ def _combine(cells: list[str], index: int, mark: str) -> None:
         cells[index] += mark
 
 
-def fold(runs: tuple[tuple[str, _Look], ...], width: int) -> list[tuple[tuple[str, _Look], ...]]:
+def wrapped(runs: tuple[tuple[str, _Look], ...], width: int) -> list[tuple[tuple[str, _Look], ...]]:
     """The lines that a row takes in so many columns."""
     lines: list[list[tuple[str, _Look]]] = [[]]
     used = 0
@@ -136,7 +136,7 @@ def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
     yield text[start:], used
 
 
-def highlighted(runs: tuple[Run, ...], spans: Sequence[tuple[int, int]], pen: Pen) -> tuple[Run, ...]:
+def highlighted(runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], pen: Pen) -> tuple[PenRun, ...]:
     """`spans` count characters of the row's text."""
     if not spans:
         return runs
@@ -146,7 +146,7 @@ def highlighted(runs: tuple[Run, ...], spans: Sequence[tuple[int, int]], pen: Pe
     return _runs("".join(text for text, _ in runs), pens)
 
 
-def _runs(texts: Sequence[str], pens: Sequence[Pen]) -> tuple[Run, ...]:
+def _runs(texts: Sequence[str], pens: Sequence[Pen]) -> tuple[PenRun, ...]:
     if pens and pens.count(pens[0]) == len(pens):
         return ((mended("".join(texts)), pens[0]),)
     runs, start = [], 0

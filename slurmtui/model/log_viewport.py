@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurmtui.model.log_row import Row, Run, fold
+from slurmtui.model.log_row import PenRun, Row, wrapped
 from slurmtui.model.log_screen import LogScreen
 
 _Place = tuple[int, int]
@@ -30,8 +30,8 @@ class Viewport:
             row, part = row + 1, 0
         return lines[: self.height]
 
-    def parts(self, runs: tuple[Run, ...]) -> Sequence[tuple[Run, ...]]:
-        return fold(runs, self.width) if self.wrap else [runs]
+    def parts(self, runs: tuple[PenRun, ...]) -> Sequence[tuple[PenRun, ...]]:
+        return wrapped(runs, self.width) if self.wrap else [runs]
 
     def is_at_end(self, screen: LogScreen, anchor: int | None) -> bool:
         return self._top(screen, anchor) == self._last_page(screen)

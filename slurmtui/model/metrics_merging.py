@@ -73,7 +73,7 @@ def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[G
     return list(groups.values())
 
 
-def summarise(values: Sequence[float]) -> Summary:
+def mean_and_spread(values: Sequence[float]) -> Summary:
     finite = [value for value in values if math.isfinite(value)]
     if not finite:
         odd = values[0] if values else math.nan
@@ -94,7 +94,7 @@ def merged(several: Sequence[Series], axis: Axis) -> Iterator[tuple[float, Summa
     curves = [series.curve(axis) for series in several]
     for place, _ in max(curves, key=lambda curve: (curve[-1][0], len(curve)), default=[]):
         values = [_value_at(curve, place) for curve in curves if curve[0][0] <= place <= curve[-1][0]]
-        yield place, summarise(values)
+        yield place, mean_and_spread(values)
 
 
 def _value_at(curve: Curve, place: float) -> float:
@@ -116,14 +116,14 @@ def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[S
     standings = []
     for group in groups:
         several = group.series_of(metric)
-        last = summarise([series.last for series in several])
-        best = summarise([series.highest if highest_first else series.lowest for series in several])
+        last = mean_and_spread([series.last for series in several])
+        best = mean_and_spread([series.highest if highest_first else series.lowest for series in several])
         diverged = len(several) - last.runs
         states = Counter(each.job.state for each in group.members if each.job.state is not State.COMPLETED)
         counts = {"not finite": diverged, "without it": len(group.members) - len(several)}
         counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
         remarks = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-        standings.append(Standing(group, last, best if best.runs else summarise([]), diverged, remarks))
+        standings.append(Standing(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
 
     def order(each: Standing) -> tuple[bool, bool, float]:
         mean = each.last.mean if each.last.runs else 0

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from slurmtui.model.metrics import format_number
-from slurmtui.model.metrics_merging import Group, Standing, Summary, axis_of, merged, summarise
+from slurmtui.model.metrics_merging import Group, Standing, Summary, axis_of, mean_and_spread, merged
 from slurmtui.model.text import printable
 
 Row = Sequence[str | float | None]
@@ -20,10 +20,10 @@ def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]
     for group in groups:
         for metric in metrics:
             if several := group.series_of(metric):
-                ends = summarise([end for each in several for end in (each.lowest, each.highest)])
+                ends = mean_and_spread([end for each in several for end in (each.lowest, each.highest)])
                 rows.append(
                     [
-                        *(group.label, metric, str(summarise([each.last for each in several]))),
+                        *(group.label, metric, str(mean_and_spread([each.last for each in several]))),
                         *(format_number(end) if ends.runs else "-" for end in (ends.lowest, ends.highest)),
                         str(sum(each.count for each in several)),
                         str(sum(each.not_finite for each in several)),

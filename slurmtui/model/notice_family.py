@@ -8,7 +8,7 @@ from slurmtui.model.job_id import family_of, records_under
 from slurmtui.model.merge import last_moment, without_doubles
 
 
-class Family:
+class SeenFamily:
     def __init__(self, sample: Job) -> None:
         self.sample = sample
         self.records: dict[str, Job] = {}

@@ -105,7 +105,7 @@ def sample(jobs: Sequence[Job]) -> list[Job]:
     return [job for job in jobs if job.id in picked]
 
 
-def suggest(records: Sequence[Job], usages: Sequence[Usage]) -> Suggestion:
+def smaller_request(records: Sequence[Job], usages: Sequence[Usage]) -> Suggestion:
     """What would have done for every record. A job that did not complete may have needed more."""
     if not usages or any(job.state is not State.COMPLETED for job in records):
         return Suggestion()

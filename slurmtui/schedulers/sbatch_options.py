@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import UsageError
+from slurmtui.errors import WrongOption
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share
@@ -73,7 +73,7 @@ def refuse_stray_words(words: Sequence[str]) -> None:
     """sbatch takes the first word that is no option's value for the script, and would run that."""
     for before, word in zip(["-H", *words], words, strict=False):
         if word in ("-", "--") or not (word.startswith("-") or takes_a_value(before)):
-            raise UsageError(
+            raise WrongOption(
                 f"{word} is neither an option nor an option's value",
                 hint="Give one script, and after it only the scheduler's options, such as --time=10.",
             )

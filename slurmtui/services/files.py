@@ -1,6 +1,7 @@
 """Looking at a job's working directory."""
 
-from slurmtui.model.files import FileEntry, FileKind, folders_first
+from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.folder_order import by_name
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
 
@@ -10,7 +11,7 @@ def path_in_workdir(cluster: Cluster, job: Job, path: str = ".") -> str:
 
 
 async def list_folder(cluster: Cluster, folder: str) -> list[FileEntry]:
-    return folders_first(await cluster.files.list(folder))
+    return by_name(await cluster.files.list(folder))
 
 
 async def list_path(cluster: Cluster, path: str) -> list[FileEntry]:

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job, State
-from slurmtui.model.usage import Measured, Usage, sample, started, suggest
+from slurmtui.model.usage import Measured, Usage, sample, smaller_request, started
 from slurmtui.model.usage_report import Report
 from slurmtui.schedulers.measuring import Measures
 from slurmtui.services.cluster import Cluster
@@ -13,12 +14,13 @@ from slurmtui.services.pace import Pace
 
 _SOONEST = 10
 _MOST_METERS = 500
+_MOST_FIGURES = 10_000
 _NOT_MEASURED = Measured(final=True, notes=("Its scheduler records only the time.",))
 
-_Run = tuple[str, int | None, State]
+_Stage = tuple[str, int | None, State]
 
 
-def _run_of(job: Job) -> _Run:
+def _stage_of(job: Job) -> _Stage:
     """Live figures never stand in for final ones, nor one run's for a requeued job's next."""
     return job.id, job.start, job.state
 
@@ -27,7 +29,7 @@ class Meter:
     """The figures of one job or array."""
 
     def __init__(
-        self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Run, Measured]
+        self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, Measured]
     ) -> None:
         self.cluster = cluster
         self.pace = Pace(max(_SOONEST, cluster.config.min_poll_interval))
@@ -46,16 +48,16 @@ class Meter:
 
     @property
     def report(self) -> Report:
-        usages = [Usage(job, self._known.get(_run_of(job), Measured())) for job in self._picked]
-        return Report(self.job, usages, self._started, suggest(self._records, usages))
+        usages = [Usage(job, self._known.get(_stage_of(job), Measured())) for job in self._picked]
+        return Report(self.job, usages, self._started, smaller_request(self._records, usages))
 
     @property
     def has_figures(self) -> bool:
-        return not self._picked or any(_run_of(job) in self._known for job in self._picked)
+        return not self._picked or any(_stage_of(job) in self._known for job in self._picked)
 
     @property
     def unsettled(self) -> list[Job]:
-        return [job for job in self._picked if not self._known.get(_run_of(job), Measured()).final]
+        return [job for job in self._picked if not self._known.get(_stage_of(job), Measured()).final]
 
     @property
     def is_due(self) -> bool:
@@ -76,7 +78,7 @@ class Meter:
             self.error = error
             self.pace.failed(connected=True)
         else:
-            self._known.update({_run_of(job): found.get(job.id, _NOT_MEASURED) for job in jobs})
+            self._known.update({_stage_of(job): found.get(job.id, _NOT_MEASURED) for job in jobs})
             self.error, self.taken_at = None, time.time()
             self.pace.succeeded()
 
@@ -92,12 +94,14 @@ class Meters:
 
     def __init__(self) -> None:
         self._meters: dict[object, Meter] = {}
-        self._known: dict[str, dict[_Run, Measured]] = {}
+        self._known: dict[str, dict[_Stage, Measured]] = {}
         self._busy: set[str] = set()
 
     def of(self, cluster: Cluster, job: Job, records: Sequence[Job]) -> Meter:
         # An array and its tasks share their figures.
         known = self._known.setdefault(cluster.name, {})
+        for oldest in list(islice(known, max(0, len(known) - _MOST_FIGURES))):
+            del known[oldest]
         meter = self._meters.pop(job.key, None) or Meter(cluster, job, records, known)
         meter.update(job, records)
         self._meters[job.key] = meter

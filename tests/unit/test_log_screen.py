@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from slurmtui.model.log_row import MAX_COLUMNS, fold, highlighted
+from slurmtui.model.log_row import MAX_COLUMNS, highlighted, wrapped
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.model.log_viewport import Viewport
 from slurmtui.model.pen import PLAIN, Pen, change_pen, escape_for
@@ -107,7 +107,7 @@ def test_how_the_bytes_were_split_makes_no_difference(parts, random):
     st.integers(2, 9),
 )
 def test_folding_keeps_every_character_and_fills_each_line(runs, width):
-    lines = fold(tuple(runs), width)
+    lines = wrapped(tuple(runs), width)
     kept = [(character, pen) for line in lines for text, pen in line for character in text]
     assert kept == [(character, pen) for text, pen in runs for character in text]
     widths = [sum(cell_len(character) for text, _ in line for character in text) for line in lines]

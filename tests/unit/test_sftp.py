@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from slurmtui.errors import ActionFailed, TimedOut, Unreachable
 from slurmtui.remote.files.sftp.packets import Garbled, Request, parse_reply
-from slurmtui.remote.files.sftp.window import WIDEST, Window
+from slurmtui.remote.files.sftp.window import WIDEST, RequestWindow
 from slurmtui.remote.files.through_sftp import SftpFiles
 from tests.support.driver import eventually
 
@@ -145,7 +145,7 @@ def test_any_packet_is_a_reply_or_garbled(kind, body):
 @pytest.mark.parametrize(("seconds_a_block", "widths"), [(0.0001, [WIDEST]), (0.02, range(4, 24))])
 async def test_the_window_fills_a_fast_link_and_spares_a_slow_one(seconds_a_block, widths):
     now = 0
-    window, link = Window(lambda: now), asyncio.Lock()
+    window, link = RequestWindow(lambda: now), asyncio.Lock()
 
     async def read_block():
         nonlocal now

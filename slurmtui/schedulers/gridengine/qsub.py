@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import ActionFailed, UsageError, WrongOption
 from slurmtui.model.job_id import INDEX_LIST, family_of, index_list, index_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.model.submission import Receipt, Submission
@@ -58,7 +58,7 @@ def check(submission: Submission) -> None:
     """Raises UsageError for what qsub would take in another sense than was meant."""
     for option in options.parse(submission.native_options):
         if not option[0].startswith("-") or option[0].startswith("--"):
-            raise UsageError(
+            raise WrongOption(
                 f"{option[0]} is neither an option of qsub nor an option's value",
                 hint="Give one script, and after it only qsub's options, such as -l h_rt=600.",
             )
@@ -71,9 +71,9 @@ def check(submission: Submission) -> None:
             raise UsageError(f"{' '.join(option)} lacks a value", hint="`man qsub` says what it takes.")
     for name, *value in given:
         if hint := _WITHHOLD_THE_ID.get((name, "".join(value)[:1])):
-            raise UsageError(f"With {' '.join((name, *value))}, qsub gives no job id in time", hint=hint)
+            raise WrongOption(f"With {' '.join((name, *value))}, qsub gives no job id in time", hint=hint)
     if (options.last(given, "-b") or "").startswith("y"):
-        raise UsageError("With -b y, qsub would not keep the script", hint="Leave it out.")
+        raise WrongOption("With -b y, qsub would not keep the script", hint="Leave it out.")
     if submission.after_success:
         raise UsageError(
             "Grid Engine cannot wait for a job to succeed, only for it to end",

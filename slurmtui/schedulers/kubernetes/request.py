@@ -14,7 +14,7 @@ from slurmtui.config.pod_values import (
     is_shared_memory,
     is_volume,
 )
-from slurmtui.errors import UsageError
+from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode
 from slurmtui.schedulers import sbatch_options
@@ -40,7 +40,7 @@ class Request:
         ]
         self._options = options = sbatch_options.parse_options(self._words)
         if refused := [name for name in WAITING_OPTIONS if name in options and name not in _HONOURED]:
-            raise UsageError(
+            raise WrongOption(
                 f"Kubernetes has nothing like {refused[0]}",
                 hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
             )
@@ -64,7 +64,7 @@ class Request:
             ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
         ):
             if option in options and not is_right:
-                raise UsageError(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
+                raise WrongOption(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
         self.retries = int(retries)
 
     @property
@@ -87,7 +87,7 @@ class Request:
             if name == option:
                 key, _, value = (attached if is_attached else following).partition("=")
                 if not is_right(key, value):
-                    raise UsageError(
+                    raise WrongOption(
                         f"A {option} option cannot be read", hint=f"Write it as {option}={form}."
                     )
                 pairs[key] = value

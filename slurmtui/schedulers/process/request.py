@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from slurmtui.errors import UsageError
+from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import counted
 from slurmtui.schedulers.process.record import Description, Template
@@ -38,7 +38,7 @@ class Request:
         self._machine = machine
         self._options = all_options(submission) | parse_options(command_line(submission))
         if refused := [name for name in WAITING_OPTIONS if name in self._options]:
-            raise UsageError(
+            raise WrongOption(
                 f"{refused[0]} needs a scheduler, and {machine.name} has none",
                 hint="A job there starts at once. Take the option out, and submit when it should start.",
             )

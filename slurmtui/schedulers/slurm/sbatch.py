@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import ActionFailed, WrongOption
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
@@ -30,7 +30,7 @@ def check_options(options: Sequence[str]) -> None:
     refuse_stray_words(options)
     for option in options:
         if option in _WITHHOLD_THE_ID:
-            raise UsageError(f"With {option}, sbatch gives no job id in time", hint=_WITHHOLD_THE_ID[option])
+            raise WrongOption(f"With {option}, sbatch gives no job id in time", hint=_WITHHOLD_THE_ID[option])
 
 
 def command(submission: Submission, *further: str) -> Command:

@@ -12,6 +12,7 @@ from slurmtui.remote.attached import NoSession
 from slurmtui.remote.tcp_stream import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.containers import Tunnels
+from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.ports import Announced, Ports
 from slurmtui.services.inside.relay import Relay
@@ -41,7 +42,7 @@ class Forward:
         self._warn = warn
         self._last_warning = ""
         self._address: str | None = None
-        self._relay: Relay | Tunnel | None = None
+        self._relay: Carrier | None = None
         self._relay_began = 0.0
         self._relay_works = False
         self._server: asyncio.Server | None = None
@@ -150,7 +151,7 @@ class Forward:
             raise self._unheard()
         return far
 
-    def _current_relay(self) -> Relay | Tunnel:
+    def _current_relay(self) -> Carrier:
         # Each is a request to the scheduler, and a browser retries without end.
         now = asyncio.get_running_loop().time()
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY

@@ -11,34 +11,21 @@ from slurmtui.remote.command import Command, to_last_words
 from slurmtui.remote.shell import discard
 from slurmtui.remote.transport import Channel, Stream
 from slurmtui.services.inside import relay_program
+from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place, see_start
 from slurmtui.services.inside.relay_program import CLOSE, DATA, HEADER, OPEN, PIECES_IN_FLIGHT, TAKEN
 
 _NEEDS_PYTHON = 'command -v python3 >/dev/null || { echo "There is no python3 on the node." >&2; exit 127; }'
 
 
-class Relay:
-    """Starts at once, and lasts until it is closed, the job ends or the link is lost."""
-
+class Relay(Carrier):
     def __init__(self, place: Place, port: int) -> None:
+        super().__init__(self._run(place, port))
         self._channel: Channel | None = None
-        self._failure: SlurmtuiError | None = None
-        self._settled = asyncio.Event()
         self._connections: dict[int, _Relayed] = {}
         self._numbers = itertools.count()
-        self._running = asyncio.create_task(self._run(place, port), name="relay a port")
 
-    @property
-    def ended(self) -> bool:
-        return self._running.done()
-
-    async def connect(self) -> Stream | None:
-        """None if nothing listens there. Raises if the relay could not start."""
-        await self._settled.wait()
-        if self._failure:
-            raise self._failure
-        if self.ended:
-            return None
+    async def _connect(self) -> Stream | None:
         number = next(self._numbers)
 
         def send(kind: int, data: bytes) -> None:
@@ -53,10 +40,6 @@ class Relay:
             return connection
         connection.close()
         return None
-
-    async def close(self) -> None:
-        self._running.cancel()
-        await asyncio.wait([self._running])
 
     async def _run(self, place: Place, port: int) -> None:
         started = Signpost(None)

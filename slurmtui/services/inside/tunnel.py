@@ -11,6 +11,7 @@ from slurmtui.remote.attached import Attached, attach
 from slurmtui.remote.shell import keep_last
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.containers import Tunnels
+from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
 
 _LOOPBACK = "127.0.0.1"
@@ -18,35 +19,22 @@ _LISTENING = re.compile(rb"127\.0\.0\.1:([0-9]+)\D")
 _SECONDS_TO_START = 30
 
 
-class Tunnel:
-    """As `Relay`. It learns only afterwards that nothing listens, and then ends and tells `unheard`."""
+class Tunnel(Carrier):
+    """It learns only afterwards that nothing listens, and then ends and tells `unheard`."""
 
     def __init__(self, place: Place, scheduler: Tunnels, port: int, unheard: Callable[[], None]) -> None:
+        super().__init__(self._run(scheduler, port))
         self._place = place
         self._unheard = unheard
         self._port_on_host: int | None = None
-        self._failure: SlurmtuiError | None = None
-        self._settled = asyncio.Event()
-        self._running = asyncio.create_task(self._run(scheduler, port), name="tunnel to a port")
 
-    @property
-    def ended(self) -> bool:
-        return self._running.done()
-
-    async def connect(self) -> Stream | None:
-        await self._settled.wait()
-        if self._failure:
-            raise self._failure
-        if self.ended or self._port_on_host is None:
+    async def _connect(self) -> Stream | None:
+        if self._port_on_host is None:
             return None
         try:
             return await self._place.cluster.host.dial(_LOOPBACK, self._port_on_host)
         except ChannelRefused:
             raise ActionFailed(f"{self._place.cluster.name} allows no TCP forwarding over SSH") from None
-
-    async def close(self) -> None:
-        self._running.cancel()
-        await asyncio.wait([self._running])
 
     async def _run(self, scheduler: Tunnels, port: int) -> None:
         place, said = self._place, bytearray()

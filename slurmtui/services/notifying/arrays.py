@@ -16,7 +16,7 @@ from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.merge import is_earlier_run, last_moment, one_job
-from slurmtui.model.notice_family import Family, with_seen_ends
+from slurmtui.model.notice_family import SeenFamily, with_seen_ends
 from slurmtui.model.run import Run
 from slurmtui.model.text import counted
 from slurmtui.services.batches import BATCH
@@ -36,7 +36,7 @@ class Part(NamedTuple):
     id: str
 
     @property
-    def family(self) -> Family | None:
+    def family(self) -> SeenFamily | None:
         return self.owner.families.get(self.id)
 
 
@@ -50,7 +50,7 @@ class Arrays:
     def __init__(self, cluster: Cluster, news: News, all_clusters: Sequence["Arrays"]) -> None:
         self.cluster = cluster
         self.news = news
-        self.families: dict[str, Family] = {}
+        self.families: dict[str, SeenFamily] = {}
         self._all_clusters = all_clusters
         self._due: dict[str, float] = {}
         """When to look at each family that may have something to tell."""
@@ -69,7 +69,7 @@ class Arrays:
             if family is None or not one_job(family.sample, job):
                 if family and is_earlier_run(job, family.sample):
                     return
-                family = self.families[family_id] = Family(job)
+                family = self.families[family_id] = SeenFamily(job)
             family.put(job)
             if words.is_near_its_limit(job, self.news.limit_warning):
                 family.near_its_limit = job
@@ -96,7 +96,7 @@ class Arrays:
             milestones = {whole: each for whole, each in wholes.items() if await self._look_at(whole, each)}
             await self._confirm(milestones)
 
-    async def _whole_of(self, family_id: str, family: Family, run: Run | None) -> Whole | None:
+    async def _whole_of(self, family_id: str, family: SeenFamily, run: Run | None) -> Whole | None:
         """None while more of its sweep may yet be submitted."""
         if not (run and run.split and run.sweep and run.is_of(family.sample)):
             return (Part(self, family_id),)
@@ -137,7 +137,7 @@ class Arrays:
         return bool(await news.untold([f"{whole[0].id} {submit} end"]))
 
     async def _tell_of_running(
-        self, whole: Whole, lead: Family, families: Sequence[Family], counts: Counter[State]
+        self, whole: Whole, lead: SeenFamily, families: Sequence[SeenFamily], counts: Counter[State]
     ) -> None:
         news, stem = whole[0].owner.news, f"{whole[0].id} {lead.first_submit}"
         begun = (job for family in families if (job := family.first_started))

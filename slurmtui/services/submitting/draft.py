@@ -15,7 +15,15 @@ from slurmtui.config.job_file import JOB_FILE_VERSION, is_job_file, parse_job, r
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
 from slurmtui.config.whole_file import write_whole
-from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.errors import (
+    ActionFailed,
+    NoWorkdir,
+    SlurmtuiError,
+    Unreachable,
+    UsageError,
+    WrongOption,
+    WrongWorkdir,
+)
 from slurmtui.model.spec import JobSpec, Script
 from slurmtui.services.local import current_folder
 from slurmtui.services.submitting.origin import Origin
@@ -111,6 +119,15 @@ class Draft:
 
     def field_for(self, key: str) -> str | None:
         return next((field for field in FIELDS if self._key(field) == key), None)
+
+    def field_at_fault(self, error: SlurmtuiError) -> str | None:
+        """For an error that planning found."""
+        if isinstance(error, NoWorkdir | WrongWorkdir):
+            return "workdir"
+        if isinstance(error, WrongOption):
+            return OPTIONS
+        name = os.path.basename(self.values[WHAT].strip())
+        return WHAT if name and name in error.title and not isinstance(error, Unreachable) else None
 
     def spec(self) -> JobSpec:
         """It reads files, so it belongs in a thread."""

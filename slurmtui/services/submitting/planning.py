@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from slurmtui.config.paths import local_path
-from slurmtui.errors import NotFound, UsageError
+from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongWorkdir
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.placeholders import names_in
@@ -115,10 +115,10 @@ async def checked_folder(cluster: Cluster, folder: str) -> str:
     try:
         entry = await files.stat(path)
     except NotFound as error:
-        error.hint = "Create the working directory first, or choose another."
-        raise
+        hint = "Create the working directory first, or choose another."
+        raise NoWorkdir(error.title, error.detail, hint) from None
     if entry.kind is not FileKind.FOLDER:
-        raise UsageError(
+        raise WrongWorkdir(
             f"{path} on {cluster.name} is not a folder", hint="Choose another working directory."
         )
     return path
@@ -129,7 +129,7 @@ def _absolute(cluster: Cluster, folder: str) -> str:
         return cluster.host.account.absolute(folder)
     usual = cluster.containers.usual_folder
     if folder.startswith("~") or (folder and not usual and not folder.startswith("/")):
-        raise UsageError(
+        raise WrongWorkdir(
             f"{folder} is not a path in a container",
             hint="Give the working directory whole, such as /data/run.",
         )
@@ -208,7 +208,7 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
             hint="Submit it to a Kubernetes cluster, or give a script or a job file.",
         )
     if is_a_manifest and (spec.code or spec.workdir):
-        raise UsageError(
+        raise WrongWorkdir(
             f"{file_name} is a manifest, which says for itself where it runs",
             hint="Set workingDir in it, and leave out [code] and the working directory.",
         )

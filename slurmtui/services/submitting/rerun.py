@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.diagnosis import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, group_id, task_ranges
+from slurmtui.model.job_id import family_of, index_list, task_ranges
 from slurmtui.model.run import Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
@@ -46,11 +46,12 @@ class Rerun(Struct, frozen=True, kw_only=True):
         wanted = (self.more if more else None) or Resources()
         if tasks := self.failed if only_failed else self.tasks:
             _, percent, cap = (scheduler.asked_for(self.original).array or "").partition("%")
-            wanted = replace(wanted, array=_as_array(tasks) + percent + cap)
+            wanted = replace(wanted, array=index_list(tasks) + percent + cap)
         return scheduler.with_resources(self.original, wanted, None)
 
-    def origin(self, *, only_failed: bool, more: bool) -> Origin:
+    def origin(self, *, only_failed: bool, more: bool, options: Sequence[str] = ()) -> Origin:
         submission = self.submission(only_failed=only_failed, more=more)
+        submission = replace(submission, native_options=(*submission.native_options, *options))
         whole = not (only_failed and self.failed) and not self.tasks
         return Origin(cluster=self.cluster, submission=submission, run=self.run, whole=whole)
 
@@ -58,14 +59,9 @@ class Rerun(Struct, frozen=True, kw_only=True):
         """For another try. With the same tag, that finds the job if there is one."""
         return replace(self, original=replace(self.original, tag=new_tag())) if is_refusal(error) else self
 
-    async def send(self, sending: Sending, submission: Submission, *, whole: bool) -> None:
-        origin = Origin(cluster=self.cluster, submission=submission, run=self.run, whole=whole)
-        sending.notices += await self.cluster.scheduler.review(submission)
-        await sending.send_again(self.cluster, submission, origin)
-
-
-def _as_array(tasks: tuple[int, ...]) -> str:
-    return group_id("0", tasks).partition("_")[2].strip("[]")
+    async def send(self, sending: Sending, origin: Origin) -> None:
+        sending.notices += await self.cluster.scheduler.review(origin.submission)
+        await sending.send_again(self.cluster, origin.submission, origin)
 
 
 async def prepare_rerun(target: Target) -> Rerun:

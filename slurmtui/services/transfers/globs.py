@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from slurmtui.config.paths import local_path
 from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.remote.files.access import Files
@@ -27,10 +28,7 @@ async def expand_remote(cluster: Cluster, pattern: str, base: str | None = None)
 
 async def expand_local(pattern: str, base: Path | None = None) -> list[Path]:
     """The same on this machine, where `base` defaults to the current folder."""
-    try:
-        base = base or Path.cwd()
-    except OSError:
-        raise NotFound("The current folder no longer exists", hint="Change to another.") from None
+    base = base or local_path(".")
     found = await _expand(LocalFiles(THIS_MACHINE), posixpath.expanduser(pattern), str(base), "")
     return [Path(path) for path in found]
 

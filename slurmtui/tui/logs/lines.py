@@ -9,7 +9,7 @@ from rich.style import Style
 from textual import events
 from textual.strip import Strip
 
-from slurmtui.model.log_row import Row, Run, highlighted
+from slurmtui.model.log_row import PenRun, Row, highlighted
 from slurmtui.model.log_search import Search
 from slurmtui.model.log_viewport import Line, Viewport
 from slurmtui.model.pen import Colour, Pen
@@ -160,7 +160,7 @@ class LogLines(LineView):
             ]
         )
 
-    def _runs_of(self, row: Row) -> tuple[Run, ...]:
+    def _runs_of(self, row: Row) -> tuple[PenRun, ...]:
         if self.search and self.match is not None:
             return highlighted(row.runs, self.search.spans_in(row.text), _MATCH)
         return row.runs

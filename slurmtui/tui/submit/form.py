@@ -16,17 +16,18 @@ from textual.widgets import Input, Static
 from slurmtui.config.job_file import is_job_file
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey
-from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, Unreachable
+from slurmtui.errors import NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.submitting.code import Code, scan_code
+from slurmtui.services.submitting.code import scan_code
+from slurmtui.services.submitting.delivery import Delivery
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
 from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
-from slurmtui.services.submitting.sending import Sending, is_refusal
+from slurmtui.services.submitting.sending import Sending
 from slurmtui.services.submitting.soonest import rank
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -78,7 +79,7 @@ class SubmitForm(Dialog[Sending]):
         self._tag = new_tag()
         self._busy = self._has_tried = False
         self._warned_of: dict[str, str] = {}
-        self._in_doubt: tuple[Plan, Code | None, Sending] | None = None
+        self._in_doubt: Delivery | None = None
         """A submit whose outcome is not known. Enter takes it up as it was, whatever is typed since."""
 
     def compose(self) -> ComposeResult:
@@ -194,14 +195,8 @@ class SubmitForm(Dialog[Sending]):
             is_only_empty = not draft.values[field].strip() and not self._has_tried
             return {} if is_only_empty else {field: f"{error.problem.capitalize()}. {error.hint}"}
         self._script.show_words(str(error))
-        if isinstance(error, Unreachable):
-            return {}
-        name = os.path.basename(draft.values[WHAT].strip())
-        if "working directory" in error.hint:
-            return {"workdir": error.title}
-        if error.title.startswith(("With -", "--")) or "neither an option" in error.title:
-            return {OPTIONS: error.title}
-        return {WHAT: error.title} if name and name in error.title else {}
+        field = draft.field_at_fault(error)
+        return {field: error.title} if field else {}
 
     async def _request(self, draft: Draft) -> Request:
         spec, waits = await asyncio.to_thread(draft.spec), self._rows["after"].value
@@ -235,7 +230,7 @@ class SubmitForm(Dialog[Sending]):
         self.workers.cancel_group(self, "checking")
         try:
             if self._in_doubt:
-                return await self._deliver(*self._in_doubt)
+                return await self._deliver(self._in_doubt)
             self._say(line("Checking…", "muted"))
             planned, mistakes = await self._check(connect=True)
             if planned is None:
@@ -269,16 +264,16 @@ class SubmitForm(Dialog[Sending]):
             if not await self.app.push_screen_wait(question):
                 return self._say(Content())
         sending = Sending(self._workspace.config.download_dir, may_replace=self._may_replace)
-        return await self._deliver(planned, code, sending)
+        return await self._deliver(Delivery(self._monitor, planned, code, sending))
 
     async def _may_replace(self, taken: NameTaken) -> bool:
         taken.hint = "Give this one another name."
         question = Confirm("Replace the job?", f"{taken.title}.\n{taken.detail}", "Replace", "Keep")
         return bool(await self.app.push_screen_wait(question))
 
-    async def _deliver(self, planned: Plan, code: Code | None, sending: Sending) -> None:
+    async def _deliver(self, delivery: Delivery) -> None:
         def say_progress() -> None:
-            upload = sending.upload
+            upload = delivery.sending.upload
             done = (
                 f"Uploading the code: {format_size(upload.done_bytes)} of {format_size(upload.total_bytes)}."
                 if upload
@@ -289,18 +284,11 @@ class SubmitForm(Dialog[Sending]):
         say_progress()
         timer = self.set_interval(0.3, say_progress)
         try:
-            with self._monitor.acting(*(part.cluster.name for part in planned.parts)):
-                await sending.send(planned, code)
-        except SlurmtuiError as error:
-            may_exist = isinstance(error, Uncertain) or (self._in_doubt and not is_refusal(error))
-            self._in_doubt = (planned, code, sending) if may_exist else None
-            if may_exist or not sending.receipts:
-                raise
-            # It closes, so that the parts that went in get their pulls, and Enter does not repeat them.
-            sending.notices.insert(0, str(error))
+            await delivery.attempt()
         finally:
+            self._in_doubt = delivery if delivery.in_doubt else None
             timer.stop()
-        self.answer(sending)
+        self.answer(delivery.sending)
 
     @work(group="errand", exclusive=True)
     async def action_soonest(self) -> None:

@@ -115,7 +115,7 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
         origin = rerun.origin(only_failed=self._only_failed, more=self._more)
         try:
             with self._monitor.acting(rerun.cluster.name):
-                await rerun.send(sending, origin.submission, whole=origin.whole)
+                await rerun.send(sending, origin)
         except SlurmtuiError as error:
             self._rerun = rerun.after(error)
             self._draw(error_text(error))

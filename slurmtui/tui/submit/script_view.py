@@ -6,7 +6,7 @@ from rich.segment import Segment
 from textual.geometry import Size
 from textual.strip import Strip
 
-from slurmtui.model.log_row import fold
+from slurmtui.model.log_row import wrapped
 from slurmtui.model.preview import Line, preview_of
 from slurmtui.model.text import counted, printable
 from slurmtui.services.submitting.planning import Plan
@@ -19,7 +19,7 @@ class ScriptView(LineView):
     def __init__(self) -> None:
         super().__init__()
         self._lines: list[Line] = []
-        self._folded: list[Line] = []
+        self._wrapped: list[Line] = []
 
     async def show_plan(self, plan: Plan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
@@ -49,15 +49,15 @@ class ScriptView(LineView):
 
     def on_resize(self) -> None:
         width = max(2, self.size.width - 2)
-        self._folded = [list(part) for line in self._lines for part in fold(tuple(line), width)]
-        self.virtual_size = Size(0, len(self._folded))
+        self._wrapped = [list(part) for line in self._lines for part in wrapped(tuple(line), width)]
+        self.virtual_size = Size(0, len(self._wrapped))
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        if not self._folded:
+        if not self._wrapped:
             return self.placeholder_line(y)
         index = self.scroll_offset.y + y
-        parts: Line = [(" ", "plain"), *self._folded[index]] if index < len(self._folded) else []
+        parts: Line = [(" ", "plain"), *self._wrapped[index]] if index < len(self._wrapped) else []
         return Strip(
             Segment(text, self.tone(look if isinstance(look, str) else "plain"))
             for text, look in parts

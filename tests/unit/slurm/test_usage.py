@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Usage, sample, suggest
+from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Usage, sample, smaller_request
 from slurmtui.model.usage_report import Report
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.slurm import steps
@@ -150,15 +150,15 @@ MODEST = Measured(elapsed=1000, cpu_used=1000, memory_peak=2 * GIB, final=True)
 )
 def test_suggestions(changes, expected):
     job = replace(DONE, **changes)
-    assert suggest([job], [Usage(job, MODEST)]) == expected
+    assert smaller_request([job], [Usage(job, MODEST)]) == expected
 
 
 def test_an_array_is_advised_by_its_hungriest_task_and_only_if_all_are_measured():
     tasks = [replace(DONE, id=f"7_{index}") for index in range(2)]
     usages = [Usage(tasks[0], MODEST), Usage(tasks[1], replace(MODEST, memory_peak=8 * GIB, cpu_used=4000))]
-    assert suggest(tasks, usages) == Suggestion(cpus=5, memory=10 * GIB, time=1500)
-    assert suggest(tasks, usages[:1]) == Suggestion(time=1500)
-    assert suggest([tasks[0], replace(tasks[1], state=State.FAILED)], usages) == Suggestion()
+    assert smaller_request(tasks, usages) == Suggestion(cpus=5, memory=10 * GIB, time=1500)
+    assert smaller_request(tasks, usages[:1]) == Suggestion(time=1500)
+    assert smaller_request([tasks[0], replace(tasks[1], state=State.FAILED)], usages) == Suggestion()
 
 
 def test_a_large_array_is_sampled_within_bounds_and_steadily():

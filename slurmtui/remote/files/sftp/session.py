@@ -9,7 +9,7 @@ from slurmtui.errors import ActionFailed, SlurmtuiError, TimedOut, Unreachable
 from slurmtui.model.text import decode
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Garbled, Reply, Request, Status
-from slurmtui.remote.files.sftp.window import Window
+from slurmtui.remote.files.sftp.window import RequestWindow
 from slurmtui.remote.transport import Channel, Transport, link_lost
 
 _KEPT_BYTES = 2000
@@ -29,7 +29,7 @@ class Declined(Exception):
 
 class Session:
     def __init__(self, host: str, transport: Transport, channel: Channel, timeout: float) -> None:
-        self.window = Window()
+        self.window = RequestWindow()
         self._host = host
         self._transport = transport
         self._channel = channel

@@ -11,7 +11,7 @@ _NARROWEST = 2
 _TOLERATED_QUEUE_SECONDS = 0.15
 
 
-class Window:
+class RequestWindow:
     """Widens until replies begin to queue, since all else on the link waits in that same queue."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
