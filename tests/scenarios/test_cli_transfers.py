@@ -1,4 +1,4 @@
-"""`get` and `put` as processes."""
+"""`ls`, `get` and `put` as processes."""
 
 import contextlib
 import os
@@ -70,6 +70,13 @@ def test_get_takes_globs_and_put_sends_back(laptop, job, workdir):
     assert (workdir / "notes").read_text() == "my notes"
     laptop.run("put", job, "gone", code=5)
     laptop.run("put", job, "", code=2)
+
+
+def test_ls_lists_in_the_browsers_order(laptop, job, workdir):
+    for name in ("epoch_10", "Epoch_9"):
+        (workdir / name).touch()
+    (workdir / "plots").mkdir()
+    assert [entry["name"] for entry in laptop.json("ls", job)] == ["plots", "Epoch_9", "epoch_10"]
 
 
 def test_get_reconnects_by_itself_and_draws_a_bar(laptop, job, workdir, link):

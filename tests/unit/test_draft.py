@@ -1,0 +1,33 @@
+"""Where the submit form shows an error."""
+
+import pytest
+
+from slurmtui.config.paths import local_path
+from slurmtui.errors import LinkLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
+from slurmtui.services.submitting.draft import OPTIONS, WHAT, Draft
+
+
+@pytest.mark.parametrize(
+    ("error", "field"),
+    [
+        (NoWorkdir("/work/train does not exist"), "workdir"),
+        (WrongWorkdir("/work/train is not a folder"), "workdir"),
+        (WrongOption("train is neither an option nor an option's value"), OPTIONS),
+        (NotFound("/home/train does not exist"), WHAT),
+        (LinkLost("The connection to train was lost"), None),
+        (UsageError("It is not clear which cluster to submit to"), None),
+    ],
+)
+def test_an_error_goes_to_its_field_by_its_kind(error, field):
+    draft = Draft()
+    draft.values[WHAT] = "scripts/train"
+    assert draft.field_at_fault(error) == field
+
+
+def test_a_relative_path_in_a_folder_that_was_removed_is_an_error_with_a_cure(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(NotFound, match="Change to another"):
+        local_path("train.sh")
+    assert local_path("train.sh", tmp_path) == tmp_path / "train.sh"
