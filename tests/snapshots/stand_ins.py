@@ -72,7 +72,7 @@ class FixedCluster:
         self.jobs, self.refusal = jobs, refusal
         self.connected = False
 
-    async def connect(self, *, may_ask):
+    async def connect(self, *, may_ask, meanwhile):
         if self.refusal:
             raise self.refusal
 

@@ -88,4 +88,8 @@ class Laptop:
     async def app(self, size=(140, 40)):
         app = SlurmtuiApp(self.workspace, preferences_file=preferences_file())
         async with app.run_test(size=size, notifications=True) as pilot:
-            yield Driver(pilot)
+            try:
+                yield Driver(pilot)
+            finally:
+                # As on a real exit. `run_test` would leave them at work on widgets that it takes apart.
+                app.workers.cancel_all()
