@@ -1,4 +1,4 @@
-"""Passing messages. `notify` reads its strings as markup, so nothing else calls it."""
+"""Passing messages. Nothing calls `notify`, which reads its strings as markup."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,24 @@ from typing import Any, Literal
 
 from textual.app import App
 from textual.dom import DOMNode
+from textual.notifications import Notification, Notify
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.text import printable_lines
 
 _SECONDS = {"information": 5, "warning": 10, "error": 15}
+_BRIEFEST = 0.1
+
+
+class _Notification(Notification):
+    @property
+    def time_left(self) -> float:
+        """It can run out while its toast is built, and on a negative delay Textual's timer spins for ever."""
+        return max(_BRIEFEST, super().time_left)
+
+    @property
+    def has_expired(self) -> bool:
+        return super().time_left <= 0
 
 
 def toast(
@@ -21,7 +34,7 @@ def toast(
 ) -> None:
     app, shown = node.app, printable_lines(text)
     _make_room(app, shown)
-    app.notify(shown, severity=severity, timeout=seconds or _SECONDS[severity], markup=False)
+    app.post_message(Notify(_Notification(shown, "", severity, seconds or _SECONDS[severity], markup=False)))
 
 
 @contextmanager

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 
+import pytest
 from textual._styles_cache import StylesCache
 from textual.widget import Widget
+from textual.widgets._toast import Toast
 
 from slurmtui.tui.toasts import toast
 
@@ -39,3 +41,21 @@ async def test_toasts_and_dialogs_that_have_gone_leave_nothing_behind(offline_la
         tasks, orphans = kept()
         await churn(range(20, 40))
         await user.until(lambda: (now := kept())[0] <= tasks + 5 and now[1] <= orphans + 5, "no leak")
+
+
+@pytest.mark.timeout(30)
+async def test_a_toast_whose_time_runs_out_while_it_is_built_freezes_nothing(offline_laptop, monkeypatch):
+    build, built = Toast.__init__, []
+
+    def build_slowly(self, notification):
+        if notification.message == "late":
+            notification.raised_at -= 2 * notification.timeout
+            built.append(self)
+        build(self, notification)
+
+    monkeypatch.setattr(Toast, "__init__", build_slowly)
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        toast(user.app, "late")
+        await user.until(lambda: built and built[0].is_mounted and not built[0].is_attached, "it to go")
+        toast(user.app, "still here")
+        await user.see("still here")
