@@ -2,7 +2,7 @@
 
 import re
 
-from slurmtui.errors import UsageError
+from slurmtui.errors import WrongOption
 from slurmtui.model.job_id import INDEX_LIST, index_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.schedulers.sbatch_options import parse_time
@@ -16,7 +16,7 @@ def time_limit(text: str) -> int | None:
         return None
     seconds = parse_time(text)
     if seconds is None:
-        raise UsageError(
+        raise WrongOption(
             f"--time={text} is not a time limit", hint="Write it as 90 (minutes), 2h or 1-12:00:00."
         )
     return seconds or None
@@ -29,11 +29,11 @@ def array_tasks(text: str | None) -> tuple[list[range], int | None]:
     written = re.fullmatch(rf"{INDEX_LIST}(?:%([0-9]{{1,9}}))?", text)
     ranges = index_ranges(text) if written else []
     if not written or not all(ranges):
-        raise UsageError(
+        raise WrongOption(
             f"--array={text[:80]} is not a list of tasks", hint="Write it as 0-9, 1,3,7 or 0-99%4."
         )
     if sum(map(len, ranges)) > MAX_TASKS:
-        raise UsageError(
+        raise WrongOption(
             f"--array={text[:80]} is more than {MAX_TASKS:,} tasks", hint="Split it into several."
         )
     return ranges, int(written[1] or 0) or None

@@ -4,6 +4,7 @@ import pytest
 
 from slurmtui.config.paths import local_path
 from slurmtui.errors import LinkLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
+from slurmtui.schedulers import sbatch_values
 from slurmtui.services.submitting.draft import OPTIONS, WHAT, Draft
 
 
@@ -22,6 +23,13 @@ def test_an_error_goes_to_its_field_by_its_kind(error, field):
     draft = Draft()
     draft.values[WHAT] = "scripts/train"
     assert draft.field_at_fault(error) == field
+
+
+@pytest.mark.parametrize("read", [sbatch_values.time_limit, sbatch_values.array_tasks])
+def test_an_option_that_cannot_be_read_goes_to_the_options(read):
+    with pytest.raises(UsageError) as raised:
+        read("soon")
+    assert Draft().field_at_fault(raised.value) == OPTIONS
 
 
 def test_a_relative_path_in_a_folder_that_was_removed_is_an_error_with_a_cure(tmp_path, monkeypatch):
