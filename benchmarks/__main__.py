@@ -29,7 +29,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     parser.add_argument("--markdown", action="store_true", help="print the table for docs/performance.md")
-    parser.add_argument("--starts", type=int, default=5, metavar="N", help="starts per median (default: 5)")
+    parser.add_argument("--starts", type=int, default=15, metavar="N", help="starts per median (default: 15)")
     parser.add_argument(
         "--loads", type=int, default=3, metavar="N", help="full loads per median (default: 3)"
     )
