@@ -135,7 +135,7 @@ async def test_random_input_raises_nothing_and_changes_no_job_unasked(sandbox, l
         while cat.screens.total() < STEPS:
             async with laptop.app() as user:
                 await user.until(lambda: user.app.view.grid.rows, "the jobs")
-                while cat.screens.total() < STEPS and not user.app._exit:
+                while cat.screens.total() < STEPS and not user.has_ended:
                     await cat.step(user)
 
     # A task's lost exception is reported only when the task is collected.

@@ -32,6 +32,10 @@ class Driver:
         self.app = pilot.app
 
     @property
+    def has_ended(self):
+        return self.app._exit or self.app._exception is not None
+
+    @property
     def screen(self):
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
@@ -68,7 +72,7 @@ class Driver:
         """On a busy machine the app can look idle while it still holds keys back."""
         reached = asyncio.Event()
         if self.app.call_later(reached.set):
-            while not (self.app._exit or (reached.is_set() and self.app._typeahead.is_idle)):
+            while not (self.has_ended or (reached.is_set() and self.app._typeahead.is_idle)):
                 await asyncio.sleep(0.002)
 
     async def until(self, condition, what="", timeout=30):

@@ -73,6 +73,11 @@ class Dialog(ModalScreen[Answer | None]):
             (value,), self._answer = self._answer, None
             self.dismiss(value)
 
+    async def _message_loop_exit(self) -> None:
+        """Textual cancels the workers only after it has removed the widgets that they write to."""
+        self.workers.cancel_node(self)
+        await super()._message_loop_exit()
+
 
 def field(label: str, widget: Widget) -> Horizontal:
     return Horizontal(Static(Content(label)), widget, classes="field")
