@@ -252,6 +252,11 @@ class Sandbox:
         """Wait until the job is in one of the states, and return that state."""
         return _wait_for_state(lambda: self.state(cluster, job_id), f"{job_id} on {cluster}", states, timeout)
 
+    def start_requeued(self, cluster: str, job_id: str) -> None:
+        """Slurm would wait two minutes, and fails a job that starts in the second of its requeue."""
+        self.wait_for(cluster, job_id, "PENDING")
+        self.clusters[cluster].admin("scontrol", "update", f"job={job_id}", "StartTime=now+2")
+
     def wait_accounted(self, cluster: str, job_id: str, *states: str, timeout: float = 30) -> str:
         """Like `wait_for`, but asks sacct alone, which trails the controller."""
         read = self.clusters[cluster].accounted_state

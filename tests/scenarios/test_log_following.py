@@ -45,8 +45,7 @@ async def test_truncation_by_a_requeue_is_said(sandbox, laptop):
         await asyncio.to_thread(sandbox.wait_for, "alpha", job.id, "PENDING")
         await user.refresh_until_row(job.id, "Pending")
         assert "run 0" in user.words
-        # Slurm would let it wait for two minutes.
-        sandbox.clusters["alpha"].admin("scontrol", "update", f"job={job.id}", "StartTime=now")
+        sandbox.start_requeued("alpha", job.id)
         await user.see("run 1", "truncated")
         assert log_lines(user)[:5] == ["run 1", "1", "2", "3", ""]
 
