@@ -9,6 +9,7 @@ import pytest
 
 from slurmtui.model.job import Job, State
 from slurmtui.store.database import FILE_NAME
+from tests.sandbox.waiting import wait_until
 from tests.support.disk import full_disk, small_disk
 from tests.support.history import FIRST_ID, fill_history
 
@@ -203,6 +204,9 @@ async def test_a_damaged_store_is_set_aside_with_a_word(laptop, past):
 
 
 async def test_a_full_disk_does_not_stop_monitoring(sandbox, laptop, past):
+    def offline_ids():
+        return [job["id"] for job in laptop.json("jobs", "--offline")]
+
     with small_disk(laptop.state):
         with ExitStack() as fullness:
             fullness.enter_context(full_disk(laptop.state))
@@ -214,7 +218,9 @@ async def test_a_full_disk_does_not_stop_monitoring(sandbox, laptop, past):
                 fullness.close()
                 await user.press("r")
                 await user.see_no("Jobs are not being remembered")
-        assert held in [job["id"] for job in laptop.json("jobs", "--offline")]
+                # Any write clears the note, and the poll's own may come later.
+                await asyncio.to_thread(wait_until, lambda: held in offline_ids())
+        assert held in offline_ids()
         # What could not be stored does not count as read.
         assert past_listed(laptop) == past
 
