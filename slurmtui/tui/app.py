@@ -101,7 +101,8 @@ class SlurmtuiApp(TerminalApp):
         from slurmtui.tui.announcer import Announcer
 
         self._announcer = Announcer(self, self.monitor, started)
-        self.run_worker(self._announcer.lookout.run())
+        # Not called yet: a quit at this moment would leave a coroutine that warns of never having run.
+        self.run_worker(self._announcer.lookout.run)
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
