@@ -13,6 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.command import CommandPalette
 from textual.dom import DOMNode
 from textual.screen import Screen
+from textual.worker import WorkType
 
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.keys import ACTIONS, Scope
@@ -102,7 +103,8 @@ class SlurmtuiApp(TerminalApp):
 
         self._announcer = Announcer(self, self.monitor, started)
         # Not called yet: a quit at this moment would leave a coroutine that warns of never having run.
-        self.run_worker(self._announcer.lookout.run)
+        looking_out: WorkType[None] = self._announcer.lookout.run
+        self.run_worker(looking_out)
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
