@@ -101,6 +101,8 @@ class SlurmtuiApp(TerminalApp):
     def _start_announcing(self, started: float) -> None:
         from slurmtui.tui.announcer import Announcer
 
+        if not self.is_running:  # The app's own timers outlive its screens.
+            return
         self._announcer = Announcer(self, self.monitor, started)
         # Not called yet: a quit at this moment would leave a coroutine that warns of never having run.
         looking_out: WorkType[None] = self._announcer.lookout.run

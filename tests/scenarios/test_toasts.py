@@ -8,6 +8,7 @@ from textual._styles_cache import StylesCache
 from textual.widget import Widget
 from textual.widgets._toast import Toast
 
+from slurmtui.tui.app import SlurmtuiApp
 from slurmtui.tui.toasts import toast
 
 
@@ -59,3 +60,24 @@ async def test_a_toast_whose_time_runs_out_while_it_is_built_freezes_nothing(off
         await user.until(lambda: built and built[0].is_mounted and not built[0].is_attached, "it to go")
         toast(user.app, "still here")
         await user.see("still here")
+
+
+async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, monkeypatch):
+    close_screens, start_announcing = SlurmtuiApp._close_all, SlurmtuiApp._start_announcing
+    came_due = asyncio.Event()
+
+    def start_and_tell(self, started):
+        came_due.set()
+        start_announcing(self, started)
+
+    async def close_as_the_timer_fires(self):
+        self.set_timer(0.001, lambda: start_and_tell(self, 0))
+        await came_due.wait()
+        await close_screens(self)
+
+    monkeypatch.setattr(SlurmtuiApp, "_start_announcing", lambda self, started: None)
+    monkeypatch.setattr(SlurmtuiApp, "_close_all", close_as_the_timer_fires)
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        await user.see("box")
+    assert came_due.is_set()
+    assert user.app._announcer is None
