@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.change import Change
+from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
 from slurmtui.schedulers import breathing
 from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.own_cancels import OwnCancels
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
 
@@ -26,6 +27,7 @@ class Monitor:
         self.window = window
         """How far back finished jobs are listed, in seconds."""
         self.actions_under_way = 0
+        self.own_cancels = OwnCancels()
         self._changed = changed
         self._pollers: dict[str, Poller] = {}
         self.watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
@@ -88,8 +90,14 @@ class Monitor:
                 except SlurmtuiError as error:
                     return [Outcome(job.ref, Effect.FAILED, f"was not changed: {error.title}") for job in own]
 
+        if change.verb is Verb.CANCEL:
+            # Beforehand, as a poll can see the end before the change is confirmed.
+            self.own_cancels.add(job.ref for job in jobs)
         answers = await asyncio.gather(*map(act_on, dict.fromkeys(job.cluster for job in jobs)))
-        return [outcome for outcomes in answers for outcome in outcomes]
+        outcomes = [outcome for each in answers for outcome in each]
+        if change.verb is Verb.CANCEL:
+            self.own_cancels.discard(each.ref for each in outcomes if each.effect is not Effect.DONE)
+        return outcomes
 
     @contextmanager
     def acting(self, *clusters: str) -> Iterator[None]:

@@ -23,6 +23,7 @@ class Announcer:
     def __init__(self, app: App[None], monitor: Monitor, started: float) -> None:
         self._app = app
         self._started = started
+        self._own_cancels = monitor.own_cancels
         self._held_back: list[str] | None = None
         config = monitor.workspace.config.notifications
         toasts = Channel(TOAST, config.events_of(config.toast), self._toast, 0, bundle=self._bundle)
@@ -32,6 +33,7 @@ class Announcer:
         app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
 
     def _bundle(self, notices: Sequence[Notice]) -> list[Notice]:
+        notices = [each for each in notices if not self._own_cancels.account_for(each)]
         missed = [each for each in notices if self._was_missed(each) and each.event in _LASTING]
         fresh = [each for each in notices if not self._was_missed(each)]
         return [

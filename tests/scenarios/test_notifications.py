@@ -82,6 +82,26 @@ async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhoo
     assert text.endswith("\nValueError: no &lt;data&gt; here")
 
 
+async def test_a_cancel_made_in_the_app_gives_one_toast_and_still_reaches_other_channels(here, webhook):
+    notify(here, webhook={"url": webhook.url})
+    ours, theirs = (submit(here, WAITS, f"--job-name={name}") for name in ("ours", "theirs"))
+    async with here.app() as user:
+        await eventually(lambda: has_begun(here))
+        await user.go_to(ours)
+        await user.press("c")
+        await user.see(f"Cancel {ours}")
+        await user.press("y")
+        await user.see(f"{ours} cancelled")
+        (text,) = await eventually(lambda: webhook.accepted)
+        assert text.startswith(f"ours ({ours}) was cancelled")
+        # Toasts come in order, so by the time of this one the other would have shown.
+        await asyncio.to_thread(here.run, "cancel", "--yes", theirs)
+        await user.press("r")
+        await user.until(lambda: "was cancelled" in user.words, "a notice")
+        assert f"theirs ({theirs}) was cancelled" in user.words
+        assert f"ours ({ours})" not in user.words
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("command", [(), ("watch",)], ids=["app", "watch"])
 def test_the_terminal_gets_its_notification_and_bell(here, command):
