@@ -22,6 +22,7 @@ _SIGNAL_NAMES = {
     11: "SEGV",
     15: "TERM",
 }
+_STATE_WORDS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
 
 
 def explain(job: Job) -> str | None:
@@ -54,6 +55,12 @@ def tally(jobs: Sequence[Job]) -> Counter[State]:
         if "[" in job.id:
             counts[job.state] += job.task_count - 1
     return counts
+
+
+def tally_in_words(counts: Counter[State]) -> str:
+    return ", ".join(
+        f"{counts[state]:,} {_STATE_WORDS.get(state, state.lower())}" for state in State if counts[state]
+    )
 
 
 def summarise(job_id: str, records: Sequence[Job]) -> Job:

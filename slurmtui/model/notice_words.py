@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_report import as_json, explain
+from slurmtui.model.job_report import as_json, explain, tally_in_words
 from slurmtui.model.notice import Event, Notice, shortened
 from slurmtui.model.text import counted, first_few, printable
 from slurmtui.model.units import format_duration
@@ -13,7 +13,6 @@ from slurmtui.model.units import format_duration
 _LONGEST_NAME = 60
 _LONGEST_LINE = 160
 _ENDINGS = {State.COMPLETED: "completed", State.CANCELLED: "was cancelled"}
-_STATE_WORDS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
 # The worst first, each with the mark that starts its lines.
 _KINDS = {
     "failed": "✗",
@@ -76,7 +75,7 @@ def array_ended(whole: Job, counts: Counter[State], causes: Sequence[str], *, la
         return _about(whole, "end", f"completed: {counted(total, 'task')}", "", counts, late=late)
     else:
         what = "was cancelled" if counts[State.CANCELLED] == total else "ended"
-    lines = [*first_few(list(causes), 3), _in_words(counts)]
+    lines = [*first_few(list(causes), 3), tally_in_words(counts)]
     return _about(whole, "fail" if failed else "end", what, "\n".join(lines), counts, late=late)
 
 
@@ -86,7 +85,7 @@ def quarters_done(counts: Counter[State]) -> int:
 
 
 def progressed(whole: Job, counts: Counter[State]) -> Notice:
-    return _about(whole, "progress", f"is {25 * quarters_done(counts)}% done", _in_words(counts), counts)
+    return _about(whole, "progress", f"is {25 * quarters_done(counts)}% done", tally_in_words(counts), counts)
 
 
 def digest(notices: Sequence[Notice], most_lines: int, heading: str = "") -> Notice:
@@ -113,12 +112,6 @@ def _kind_of(notice: Notice) -> str:
 def _one_line(notice: Notice) -> str:
     first = notice.shown_text.partition("\n")[0]
     return shortened(notice.shown_title + (f": {first}" if first else ""), _LONGEST_LINE)
-
-
-def _in_words(counts: Counter[State]) -> str:
-    return ", ".join(
-        f"{counts[state]:,} {_STATE_WORDS.get(state, state.lower())}" for state in State if counts[state]
-    )
 
 
 def _about(

@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
-from slurmtui.model.job_report import explain, labelled_fields
+from slurmtui.model.job_report import explain, labelled_fields, tally_in_words
 from slurmtui.model.keys import Scope
 from slurmtui.model.text import printable
 from slurmtui.services.explaining import Explainer
@@ -42,6 +42,7 @@ class InfoTab(LineView):
         self._awaits_link = False
         self._why: list[tuple[str, Tone]] = []
         self._events: Sequence[str] = ()
+        self._filter_note: list[tuple[str, Tone]] = []
         self._table: list[list[tuple[str, str, Tone]]] = []
 
     @property
@@ -62,7 +63,9 @@ class InfoTab(LineView):
             and job.active
             and time.monotonic() - self._asked_at > max(_ASK_EVERY, subject.cluster.config.min_poll_interval)
         )
-        self._subject, changed, self._job = subject, job != self._job, job
+        filter_note = _filter_note(subject)
+        changed = (job, filter_note) != (self._job, self._filter_note)
+        self._subject, self._job, self._filter_note = subject, job, filter_note
         if about != self._asked_about:
             self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
             self._events = ()
@@ -103,7 +106,7 @@ class InfoTab(LineView):
 
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width - 1
-        self._table = _paragraphs("Why", self._why, width)
+        self._table = _paragraphs("Filtered", self._filter_note, width) + _paragraphs("Why", self._why, width)
         for row in _lay_out(self._job, width) if self._job else ():
             self._table.append([(label, value, "plain") for label, value in row])
         self._table += _paragraphs("Events", [(event, "plain") for event in self._events], width)
@@ -121,6 +124,13 @@ class InfoTab(LineView):
                 Segment(value, self.tone(tone)),
             ]
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+
+
+def _filter_note(subject: Subject | None) -> list[tuple[str, Tone]]:
+    """Or the state of the tasks that match would pass for their array's."""
+    if not subject or not subject.unfiltered:
+        return []
+    return [(f"Only the matches are below. In all: {tally_in_words(subject.unfiltered)}", "warning")]
 
 
 def _paragraphs(

@@ -316,7 +316,8 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
         marked = [each for _, records in self._chosen for each in records] if compares else ()
         writer, records = (array.most_telling, array.in_order) if array else (job, ())
-        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked)
+        unfiltered = array.whole.counts if array and array.whole is not array else None
+        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked, unfiltered)
 
     def _follow_cursor(self) -> None:
         if self._is_painted:

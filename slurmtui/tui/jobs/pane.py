@@ -1,5 +1,6 @@
 """The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -9,7 +10,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
@@ -26,6 +27,8 @@ class Subject(NamedTuple):
     """For an array's row, its tasks."""
     marked: Sequence[Job] = ()
     """The records of the marked jobs, for a tab that compares them."""
+    unfiltered: Counter[State] | None = None
+    """For a row that a filter has narrowed, the tally of all that it folds."""
 
 
 class CaptionChanged(Message):
