@@ -101,6 +101,9 @@ async def test_a_job_submitted_by_hand_keeps_its_folder_logs_and_usage_and_can_b
         job = await site.until(job_id, State.RUNNING)
         assert (job.name, job.node_list) == ("x<&]]>", HOST)
         assert abs(job.start - time.time()) < 60
+        # A job that is still on its way to the node ("t") counts as running too.
+        while (await site.job(job_id)).native_state != "r":
+            await asyncio.sleep(0.1)
         rig.cell.run("qhold", job_id)
         assert ((held := await site.job(job_id)).state, held.native_state) == (State.RUNNING, "hr")
         while not (used := (await site.cluster.scheduler.measure([job]))[job_id]).cpu_used:
