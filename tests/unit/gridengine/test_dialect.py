@@ -31,6 +31,7 @@ from slurmtui.schedulers.gridengine import (
     values,
 )
 from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
+from slurmtui.schedulers.gridengine.qstat import Row
 
 CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), Names())
 ANY_BYTES = st.binary(max_size=30).map(decode) | st.text(alphabet="<>&;%lt/a'\"\n ", max_size=12)
@@ -84,6 +85,23 @@ def test_no_value_is_fatal(text):
     assert all(
         (read(text) or 0) >= 0 for read in (values.moment, values.seconds, values.amount, values.whole)
     )
+
+
+@pytest.mark.parametrize(
+    ("forms", "state"),
+    [
+        ("qw hqw hRwq", State.PENDING),
+        ("r t hr ht Rr Rt dr", State.RUNNING),
+        ("s ts S tS T RtT", State.SUSPENDED),
+        ("Eqw Ehqw", State.FAILED),
+        ("z", State.UNKNOWN),
+    ],
+)
+def test_the_state_that_qstats_letters_stand_for(forms, state):
+    unset = dict.fromkeys(("submit", "start", "queue", "node"))
+    for letters in forms.split():
+        row = Row(number="7", id="7", name="x", letters=letters, slots=1, requests={}, waits_for=(), **unset)
+        assert row.state is state, letters
 
 
 @pytest.mark.parametrize(
