@@ -58,6 +58,8 @@ class SlurmtuiApp(TerminalApp):
     #title, #hints { background: $panel; }
     #problems { height: auto; max-height: 40%; padding: 0 1; background: $warning 10%; }
     Toast { padding: 0 1; width: auto; min-width: 60; max-width: 70%; }
+    /* Its height is measured without its unseen scrollbar, so a wrapped line could hide the last toast. */
+    ToastRack { scrollbar-size-vertical: 0; padding-right: 2; }
     """
 
     def __init__(

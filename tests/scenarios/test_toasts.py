@@ -22,6 +22,26 @@ async def test_older_good_news_gives_way_and_trouble_stays(offline_laptop):
         await user.see("the disk is full", "news 3", "news 4", "news 5")
 
 
+@pytest.mark.parametrize("size", [(80, 24), (140, 40)])
+async def test_a_toast_that_only_just_wraps_hides_neither_its_end_nor_the_next_one(offline_laptop, size):
+    widest = size[0] * 7 // 10
+    async with offline_laptop.configure(box={"scheduler": "process"}).app(size) as user:
+        for length in range(widest - 8, widest):
+            toast(user.app, f" end{length}".rjust(length, "x"), "error", 60)
+            await user.see(f"end{length}")
+            toast(user.app, f"news {length}", seconds=60)
+            await user.see(f"end{length}", f"news {length}")
+            user.app.clear_notifications()
+            await user.see_no(f"news {length}")
+
+
+async def test_the_newest_toast_shows_when_trouble_fills_the_screen(offline_laptop):
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        for number in range(8):
+            toast(user.app, f"{'word ' * 30}\ntrouble {number}", "error", 60)
+            await user.see(f"trouble {number}")
+
+
 async def test_toasts_and_dialogs_that_have_gone_leave_nothing_behind(offline_laptop):
     def kept():
         gc.collect()
