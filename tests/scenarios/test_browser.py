@@ -186,7 +186,9 @@ async def test_a_file_is_opened_here_unless_that_would_run_it(sandbox, laptop, m
 def test_an_edit_is_written_back_unless_the_file_changed_meanwhile(sandbox, laptop):
     _, folder = start_job(sandbox, {"run it.sh": "one\n"})
     (script := folder / "run it.sh").chmod(0o750)
-    editor = laptop.file("editor", '#!/bin/sh\necho "$1 editing"; read -r line; echo "$line" >>"$2"\n')
+    # It shows the file's last line, since what earlier editors printed is still on the screen.
+    greeting = 'echo "$1 editing $(tail -n 1 "$2")"'
+    editor = laptop.file("editor", f'#!/bin/sh\n{greeting}; read -r line; echo "$line" >>"$2"\n')
     editor.chmod(0o755)
     with Terminal(
         ["env", "-u", "VISUAL", f"EDITOR={editor} now", *laptop.argv("-c", "alpha")], (140, 40)
@@ -195,13 +197,13 @@ def test_an_edit_is_written_back_unless_the_file_changed_meanwhile(sandbox, lapt
         terminal.press("f")
         terminal.see("run it.sh")
         terminal.press("e")
-        terminal.see("now editing")
+        terminal.see("now editing one")
         terminal.press("two", "Enter")
         terminal.see("Saved run it.sh")
         assert (script.read_text(), script.stat().st_mode & 0o777) == ("one\ntwo\n", 0o750)
 
         terminal.press("e")
-        terminal.see("now editing")
+        terminal.see("now editing two")
         script.write_text("somebody else's\n")
         terminal.press("three", "Enter")
         terminal.see("Your version is kept")
@@ -209,7 +211,7 @@ def test_an_edit_is_written_back_unless_the_file_changed_meanwhile(sandbox, lapt
         assert [path.read_text() for path in laptop.state.glob("edits/*/*")] == ["one\ntwo\nthree\n"]
 
         terminal.press("e")
-        terminal.see("now editing")
+        terminal.see("now editing somebody")
         terminal.press("C-c")
         terminal.see("is unchanged")
         terminal.press("q")
