@@ -47,8 +47,13 @@ class Signpost:
 
     def printing(self, word: str = "") -> str:
         """`word` is shell text."""
-        line = f"printf '\\036%s%s\\n' {self.token} \"{word}\""
-        return line if self.merged else f"{line}; {line} >&2"
+        return self._line(word) if self.merged else f"{self._line(word)}; {self.printing_on_stderr(word)}"
+
+    def printing_on_stderr(self, word: str) -> str:
+        return f"{self._line(word)} >&2"
+
+    def _line(self, word: str) -> str:
+        return f"printf '\\036%s%s\\n' {self.token} \"{word}\""
 
 
 class Attached:

@@ -153,7 +153,7 @@ def test_a_plain_process_has_a_shell_and_a_port(offline_laptop, tmp_path):
     try:
         wait_until(lambda: any("token" in log.read_text() for log in folder.glob("*.out")))
         with laptop.start("shell", job, stdin=subprocess.PIPE, env={"SHELL": "/bin/sh"}) as process:
-            assert (process.communicate(b"cat hello; exit 9")[0], process.wait()) == (HELLO, 9)
+            assert (*process.communicate(b"cat hello; exit 9"), process.wait()) == (HELLO, b"", 9)
         with forwarding(laptop, job) as (_, url):
             assert fetch(url) == HELLO
     finally:

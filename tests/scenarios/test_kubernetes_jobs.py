@@ -109,7 +109,8 @@ def test_a_shell_and_a_port_forward_over_ssh(team):
     with forwarding(laptop, ref, "8123:0") as (process, url):
         wait_until(lambda: b"Nothing listens on port 8123" in process.stderr.readline())
         command = "echo hello >page; until netstat -ltn | grep -q 8123; do sleep 0.1; done; pwd; exit 4"
-        assert laptop.run("shell", ref, "--", "sh", "-c", command, code=4).stdout == "/data\n"
+        said = laptop.run("shell", ref, "--", "sh", "-c", command, code=4)
+        assert (said.stdout, said.stderr) == ("/data\n", "")
         assert [fetch(f"{url}page") for _ in range(3)] == [b"hello\n"] * 3
     team.configure()
     with forwarding(laptop, ref, "8123:0") as (_, url):

@@ -83,7 +83,7 @@ def test_a_command_gets_exact_words_and_bytes_and_gives_its_exit_code(sandbox, l
     with laptop.start("shell", f"site:{job}", "--", *argv, stdin=subprocess.PIPE) as process:
         output, errors = process.communicate(data, timeout=60)
     assert (process.returncode, output == data) == (3, True)
-    assert f"{folder}|{word}" in errors.decode()
+    assert errors.decode() == f"{folder}|{word}"
 
 
 @long
@@ -135,6 +135,18 @@ def test_a_slow_command_has_only_its_own_words_on_stderr(sandbox, laptop):
     job, _ = running(sandbox)
     said = laptop.run("shell", f"alpha:{job}", "--", "sh", "-c", r"printf a >&2; sleep 2; printf '\036' >&2")
     assert (said.stdout, said.stderr) == ("", "a\036")
+
+
+@long
+def test_a_signal_is_the_commands_own_to_handle_or_to_die_of(sandbox, laptop):
+    job, _ = running(sandbox)
+    said = laptop.run("shell", f"alpha:{job}", "--", "sh", "-c", "kill -9 $$; echo on", code=137)
+    assert (said.stdout, said.stderr) == ("", "")
+    script = "trap 'echo saved; exit 6' USR1; echo up; while :; do sleep 0.1; done"
+    with laptop.start("shell", f"alpha:{job}", "--", "sh", "-c", script) as process:
+        assert process.stdout.readline() == b"up\n"
+        sandbox.run("alpha", "scancel", "--signal=USR1", job)
+        assert (process.stdout.read(), process.wait(30)) == (b"saved\n", 6)
 
 
 @long
@@ -241,7 +253,7 @@ def test_ssh_to_the_node_goes_by_its_address(sandbox, laptop):
     job, folder = running(sandbox, user=user)
     laptop.configure("odd", odd={"node_access": "ssh"})
     said = laptop.run("shell", job, "--", "sh", "-c", 'echo "$PWD ${SLURM_JOB_ID-no step}!"; exit 5', code=5)
-    assert said.stdout == f"{folder} no step!\n"
+    assert (said.stdout, said.stderr) == (f"{folder} no step!\n", "")
     with Terminal(laptop.argv("shell", job)) as terminal:
         terminal.see("Entering", "job!")
         enter(terminal, "stty size", "24 80")

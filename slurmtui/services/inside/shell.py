@@ -1,13 +1,14 @@
 """A shell or a command inside a job, on this process's terminal or pipes."""
 
 import asyncio
+import re
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
 
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.model.text import printable
 from slurmtui.remote.attached import Attached, Signpost, attach
-from slurmtui.remote.command import Command, to_last_words
+from slurmtui.remote.command import Command, quote, to_last_words
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
 from slurmtui.schedulers.inside import Allocates, Enterable
@@ -18,6 +19,12 @@ from slurmtui.services.inside.place import Place, see_start
 INTERRUPTED = 130
 
 _THEIR_SHELL = 'exec "${SHELL:-/bin/sh}"'
+# srun and kubectl report a failure on stderr, even amid the command's words, so they must see none.
+# The shell that waits is silent too, and outlasts a signal to the job, which is the command's to handle.
+_TELLING_ITS_STATUS = (
+    "trap : HUP INT QUIT TERM USR1 USR2; "
+    '{{ ( exec "${{BASH:-sh}}" ${{BASH:+--norc}} -c {text} 2>&3 3>&- ); }} 3>&2 2>/dev/null; {tell}'
+)
 _CTRL_C = b"\x03"
 
 _Refusal = Callable[[str], SlurmtuiError]
@@ -28,11 +35,13 @@ async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:
     window = console.window()
     started = Signpost(window)
     text = f"{started.printing()}; {to_last_words(Command(tuple(argv))) if argv else _THEIR_SHELL}"
-    command = place.command(text, terminal=window is not None)
     if window is None:
-        async with attach(place.cluster.host, await command) as attached:
+        ended = Signpost(None)
+        text = _TELLING_ITS_STATUS.format(text=quote(text), tell=ended.printing_on_stderr("$?"))
+        async with attach(place.cluster.host, await place.command(text, terminal=False)) as attached:
             await see_start(attached, started, place.refusal)
-            return await _through_pipes(attached)
+            return await _through_pipes(attached, ended)
+    command = place.command(text, terminal=True)
     visit = _Visit(window, started, place.refusal, may_be_asked=place.by_ssh)
     return await visit.run(place.cluster, command, "" if argv else f"Entering {place}. Type exit to leave.")
 
@@ -129,23 +138,31 @@ class _Visit:
             self._channel.resize(window)
 
 
-async def _through_pipes(attached: Attached) -> int:
+async def _through_pipes(attached: Attached, ended: Signpost) -> int:
     async def feed() -> None:
         while data := await console.read_input():
             attached.channel.write(data)
             await attached.channel.drain()
         attached.channel.end_input()
 
+    async def copy_errors() -> int:
+        """Returns the command's exit status, or 0 if it was never told."""
+        told = await attached.stderr.read_to(ended.marker, console.write_errors)
+        if told is None:
+            return 0
+        await _copy(attached.stderr, console.write_errors)
+        # What the command left running may write into the line.
+        return int(digits[0]) if (digits := re.match(rb"\d{1,3}", told)) else 1
+
     feeding = asyncio.create_task(feed(), name="pass on stdin")
-    copying = [
-        asyncio.ensure_future(_copy(attached.stdout, console.write_output)),
-        asyncio.ensure_future(_copy(attached.stderr, console.write_errors)),
-    ]
+    output = asyncio.create_task(_copy(attached.stdout, console.write_output), name="pass on stdout")
+    errors = asyncio.create_task(copy_errors(), name="pass on stderr")
     try:
-        await asyncio.gather(*copying)
-        return await attached.exit_status()
+        await asyncio.gather(output, errors)
+        carrier_status = await attached.exit_status()
+        return errors.result() or carrier_status
     finally:
-        for task in (feeding, *copying):
+        for task in (feeding, output, errors):
             task.cancel()
 
 
