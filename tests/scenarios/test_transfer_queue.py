@@ -103,6 +103,22 @@ async def test_a_transfer_outlasts_the_link_and_the_app(sandbox, laptop, link):
     assert list(laptop.state.glob("transfers/*")) == []
 
 
+async def test_a_transfer_waits_for_a_files_host_that_stays_down(sandbox, laptop, link):
+    job, _ = start_job(sandbox, {"big.bin": BIG})
+    async with laptop.configure(far={"host": "alpha", "files_host": "slow"}).app() as user:
+        await browse(user, f"far:{job}")
+        await user.press("d", "3")
+        await until_under_way(user)
+        link.refuse()
+        link.drop()
+        log = user.app.workspace.command_log
+        await user.until(lambda: any(entry.failed and entry.text == "(log in)" for entry in log.entries))
+        await user.see_row("big.bin", "No link", "150.0 MiB")
+        link.refuse(False)
+        await user.see("1 file downloaded", "of it earlier", timeout=90)
+    assert (laptop.downloads / f"far-{job}/big.bin").read_bytes() == BIG
+
+
 WRITES_AT_THE_END = (
     "until [ -e go ]; do sleep 0.2; done; mkdir -p out; echo 1 > out/a.csv; echo 2 > b.csv; echo 3 > c.pt"
 )

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from slurmtui.errors import LoginRefused, SlurmtuiError
+from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.remote.files.choice import ChosenFiles
 from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
@@ -20,6 +20,7 @@ class OtherHostFiles(ChosenFiles):
         self.host = host
         self._sftp = sftp
         self._may_ask = True
+        self._has_answered = False
         self._failure: tuple[SlurmtuiError, float] | None = None
         self._login: asyncio.Task[SlurmtuiError | None] | None = None
 
@@ -54,8 +55,12 @@ class OtherHostFiles(ChosenFiles):
         except NoShell:
             self.chosen = self._sftp
         except SlurmtuiError as error:
-            self._failure = (error, time.monotonic())
-            return error
+            # One that has answered is worth waiting for. Any other may have a wrong address.
+            lost = self._has_answered and isinstance(error, Unreachable)
+            failure = LinkLost(error.title, error.detail, error.hint) if lost else error
+            self._failure = (failure, time.monotonic())
+            return failure
         finally:
             self._login = None
+        self._has_answered = True
         return None

@@ -264,10 +264,13 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
     pause = _FIRST_PAUSE
     while True:
         if transfer.cluster.host.connected:
-            transfer.phase = Phase.RUNNING
+            transfer.phase, earlier = Phase.RUNNING, transfer.report
             try:
                 return await (_harvest if transfer.order.harvest else _attempt)(transfer, overwrite)
             except LinkLost:
+                if earlier and transfer.report and not transfer.report.total_bytes:
+                    # This try never learnt how far the copy is.
+                    transfer.report = earlier
                 # With the login node up, it is the files host that fails, and each try is a login there.
                 pause = min(pause * 2, _LONGEST_PAUSE) if transfer.cluster.host.connected else _FIRST_PAUSE
         transfer.phase = Phase.NO_LINK

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
@@ -13,7 +13,7 @@ from slurmtui.remote.shell import Feed, discard
 from slurmtui.services.transfers import turn
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
-from tests.support.transfers import BIG, MAIN_WAYS, both_directions, in_mid_copy, open_route
+from tests.support.transfers import BIG, MAIN_WAYS, both_directions, in_mid_copy, open_route, settings_for
 from tests.support.twins import files_under
 
 
@@ -109,14 +109,43 @@ async def test_a_dropped_link_raises_and_a_new_transfer_resumes(sandbox, laptop,
         setting = "files_host" if "files host" in name else "host"
         async with open_route(name, sandbox, laptop, **{setting: "transfer-link"}) as route:
             route.write("big", os.urandom(BIG))
+
+            def cut():
+                # A files host that drops between two commands would be logged in to again, unnoticed.
+                link.refuse()
+                link.drop()
+
             with pytest.raises(LinkLost):
-                await in_mid_copy(route.transfer(), link.drop, 3 << 20).run()
+                await in_mid_copy(route.transfer(), cut, 3 << 20).run()
             assert not (route.arrived / "big").exists()
-            if setting == "host":
-                await route.cluster.host.wait_lost()
-                await route.cluster.connect(may_ask=False)
+            await (route.cluster if setting == "host" else route.cluster.files).host.wait_lost()
+            link.refuse(False)
+            await route.cluster.connect()
             assert (await route.copy()).resumed_bytes > 0
             assert files_under(route.arrived) == files_under(route.source)
+
+
+@pytest.mark.parametrize("name", ["get: files host", "get: sftp"])
+async def test_a_files_host_that_is_down_is_a_lost_link_once_it_has_answered(sandbox, laptop, name):
+    with sandbox.link(settings_for(name.removeprefix("get: "), sandbox)["files_host"]) as link:
+        sandbox.add_alias("transfer-link", link)
+        async with open_route(name, sandbox, laptop, files_host="transfer-link") as route:
+            link.refuse()
+            with pytest.raises(Unreachable) as never_reached:
+                await route.copy()
+            link.refuse(False)
+            await route.cluster.connect()
+            assert (await route.copy()).complete
+            link.refuse()
+            link.drop()
+            await route.cluster.files.host.wait_lost()
+            with pytest.raises(Unreachable) as gone:
+                await route.copy()
+    assert (never_reached.type, gone.type, str(gone.value)) == (
+        Unreachable,
+        LinkLost,
+        str(never_reached.value),
+    )
 
 
 @on("get: shell", "put: shell", "put: sftp", "put: here")
