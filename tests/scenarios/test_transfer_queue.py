@@ -114,6 +114,7 @@ async def test_a_transfer_waits_for_a_files_host_that_stays_down(sandbox, laptop
         log = user.app.workspace.command_log
         await user.until(lambda: any(entry.failed and entry.text == "(log in)" for entry in log.entries))
         await user.see_row("big.bin", "No link", "150.0 MiB")
+        await user.see("once far's files host is connected")
         link.refuse(False)
         await user.see("1 file downloaded", "of it earlier", timeout=90)
     assert (laptop.downloads / f"far-{job}/big.bin").read_bytes() == BIG

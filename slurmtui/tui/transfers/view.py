@@ -198,9 +198,9 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
         line("To    ", "muted") + line(here + order.destination),
     ]
     if transfer.phase is Phase.NO_LINK:
-        parts.append(
-            line(f"It goes on from where it was once {transfer.cluster.name} is connected.", "warning")
-        )
+        elsewhere = transfer.cluster.config.files_host and transfer.cluster.host.connected
+        awaited = transfer.cluster.name + ("'s files host" if elsewhere else "")
+        parts.append(line(f"It goes on from where it was once {awaited} is connected.", "warning"))
     if transfer.error:
         parts.append(error_text(transfer.error))
     if report:
