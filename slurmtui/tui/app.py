@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, ClassVar
 from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
-from textual.command import CommandPalette
 from textual.dom import DOMNode
 from textual.screen import Screen
 from textual.worker import WorkType
@@ -206,7 +205,9 @@ class SlurmtuiApp(TerminalApp):
         self.view.remember(light=light)
 
     def action_palette(self) -> None:
-        self.push_screen(CommandPalette(id="--command-palette"))
+        from slurmtui.tui.palette import Palette
+
+        self.push_screen(Palette(id="--command-palette"))
 
     def action_help(self) -> None:
         from slurmtui.tui.dialogs.pages import Page, help_text

@@ -7,16 +7,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.reactive import Reactive
-from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static
 
+from slurmtui.tui.closing import ClosesOnce
 from slurmtui.tui.look import key_hints, line
 
 Answer = TypeVar("Answer")
 
 
-class Dialog(ModalScreen[Answer | None]):
+class Dialog(ClosesOnce[Answer | None]):
     """Esc closes it with no answer."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
@@ -62,16 +62,7 @@ class Dialog(ModalScreen[Answer | None]):
         self.answer(None)
 
     def answer(self, value: Answer | None) -> None:
-        """Textual pops whichever screen is on top, so a dialog that is covered waits its turn."""
-        self._answer = (value,)
-        self.on_screen_resume()
-
-    _answer: tuple[Answer | None] | None = None
-
-    def on_screen_resume(self) -> None:
-        if self._answer is not None and self.is_attached and self.app.screen is self:
-            (value,), self._answer = self._answer, None
-            self.dismiss(value)
+        self.dismiss(value)
 
     async def _message_loop_exit(self) -> None:
         """Textual cancels the workers only after it has removed the widgets that they write to."""
