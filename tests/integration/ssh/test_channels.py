@@ -53,7 +53,7 @@ async def test_a_download_waits_for_its_reader_and_comes_in_large_chunks(rig: Ri
     await alpha.connect(may_ask=False)
     folder = rig.sandbox.folder("download")
     channel = await alpha.open(f"cd {folder}; head -c 24M /dev/zero; touch a; head -c 40M /dev/zero; touch b")
-    await until((folder / "a").exists)
+    await until(lambda: (folder / "a").exists() and channel._channel._recv_window == 0)
     assert await works(alpha)
     assert not (folder / "b").exists()
     sizes = []

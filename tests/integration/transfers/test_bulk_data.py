@@ -5,6 +5,7 @@ import os
 import pytest
 
 from slurmtui.errors import LinkLost
+from tests.support.driver import eventually
 from tests.support.transfers import BIG, open_route
 from tests.support.twins import files_under
 
@@ -62,18 +63,21 @@ async def far_route(sandbox, laptop):
 
 
 async def test_a_long_link_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
-    route = far_route
-    os.truncate(path := route.write("big", b""), 200 << 20)
-    wire, held = route.cluster.host._transport._connection.wire, []
-    (channel,) = wire._channels.values()
+    route, size = far_route, 200 << 20
+    os.truncate(path := route.write("big", b""), size)
+    (channel,) = route.cluster.host._transport._connection.wire._channels.values()
+    taken, held = 0, []
 
-    async def slowly(_):
-        # Until the server has sent all that it may.
-        before = None
-        while before != len(channel._recv_buf):
-            before = len(channel._recv_buf)
-            await wire.round_trip()
-        held.append(sum(len(data) for data, _ in channel._recv_buf) + channel._session._stdout.size)
+    def buffered():
+        return sum(len(data) for data, _ in channel._recv_buf) + channel._session._stdout.size
 
-    await route.cluster.files.copy(str(path), 0, 200 << 20, slowly)
-    assert 8 << 20 < max(held) < 72 << 20
+    async def slowly(data):
+        nonlocal taken
+        taken += len(data)
+        # A lull proves nothing, as the server's disk may be slow. Only a closed window stops it.
+        await eventually(lambda: channel._recv_window == 0 or taken + buffered() >= size)
+        held.append(buffered())
+
+    await route.cluster.files.copy(str(path), 0, size, slowly)
+    assert taken == size
+    assert 32 << 20 < max(held) < 72 << 20
