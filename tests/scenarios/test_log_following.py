@@ -125,6 +125,8 @@ def many_jobs(sandbox):
 async def test_holding_j_over_200_jobs_opens_few_logs(sandbox, laptop, many_jobs, monkeypatch):
     laptop.configure(alpha={"host": "busy"})
     async with laptop.app((80, 24)) as user:
+        # History comes a day at a time, and `j` on the last row so far does nothing.
+        await user.until(lambda: len(user.app.view.grid.rows) == len(many_jobs), "every job")
         await user.see(f"The log of alpha:{many_jobs[-1]} was not found")
         commands = watch(monkeypatch, Host, "run")
         for _ in range(200):
