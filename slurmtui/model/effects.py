@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks
-from slurmtui.model.merge import same_job
+from slurmtui.model.job_identity import same_job
 from slurmtui.model.outcome import Effect
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration

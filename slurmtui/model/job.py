@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from slurmtui.model.job_id import array_of, count_tasks
+from slurmtui.model.sweep import SweepTasks
 
 
 class State(StrEnum):
@@ -61,6 +62,9 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """The scheduler's own number for an array task, where it has one."""
     uid: str | None = None
     """Where ids are names that can be used again at once, what tells such jobs apart."""
+    tag: str | None = None
+    """That of the slurmtui submit that made it. Empty if it is known to have none."""
+    restarts: int | None = None
     held: bool = False
     stops_if_held: bool = False
     """It runs, and can be held all the same. Once released, it starts from the beginning."""
@@ -73,6 +77,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """Set once a requeue has changed `submit`."""
     parameters: tuple[tuple[str, str], ...] | None = None
     """Those of a sweep's task."""
+    sweep: SweepTasks | None = None
+    """For any record of a sweep's array, also one that tasks share. It is never stored."""
 
     @property
     def key(self) -> tuple[str, str, int | None]:

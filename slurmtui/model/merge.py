@@ -5,30 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-
-# A finished job can be requeued only while the controller holds it, which is minutes on most sites.
-_LATEST_REQUEUE = 86400
-
-
-def same_job(earlier: Job, later: Job) -> bool:
-    """For two records with one id. A requeue changes the submit time, and so does reusing the id."""
-    if earlier.uid and later.uid:
-        return earlier.uid == later.uid
-    if earlier.submit == later.submit:
-        return True
-    soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
-    return soon and (earlier.name, earlier.workdir) == (later.name, later.workdir)
-
-
-def one_job(first: Job, second: Job) -> bool:
-    """As `same_job`, for records in either order."""
-    earlier, later = (second, first) if is_earlier_run(second, first) else (first, second)
-    followed_since = later.first_submit is not None and later.first_submit <= (earlier.submit or 0)
-    return followed_since or same_job(earlier, later)
-
-
-def is_earlier_run(job: Job, other: Job) -> bool:
-    return job.submit is not None and other.submit is not None and job.submit < other.submit
+from slurmtui.model.job_identity import is_earlier_run, one_job
 
 
 def merge_record(live: Job, past: Job | None) -> Job:

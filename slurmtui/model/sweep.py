@@ -1,7 +1,6 @@
 """A sweep's tasks, and how they are dealt out to clusters and arrays."""
 
 import math
-import random
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -47,6 +46,8 @@ class Share(Struct, frozen=True):
     max_running: int | None = None
     first_index: int = 0
     """What the scheduler calls the first of them."""
+    counted_from: int = 0
+    """The number of the sweep's first task."""
 
     @property
     def indexes(self) -> range:
@@ -54,14 +55,29 @@ class Share(Struct, frozen=True):
 
     @property
     def offset(self) -> int:
-        """From a task's index in the array to its number in the sweep."""
+        """From a task's index in the array to its position in the sweep, from 0."""
         return self.first - self.first_index
+
+    def number_of(self, index: int) -> int:
+        """The task's number, which names its `{out}` and its folder of results."""
+        return index + self.offset + self.counted_from
 
     @property
     def array(self) -> str:
         """As `Resources.array` has it."""
         cap = f"%{self.max_running}" if self.max_running else ""
         return f"{self.indexes[0]}-{self.indexes[-1]}{cap}"
+
+
+class SweepTasks:
+    """The parameters and numbers of one array's tasks, by their indexes. All its records share one."""
+
+    def __init__(self, sweep: Sweep, share: Share) -> None:
+        self.sweep = sweep
+        self.share = share
+
+    def values_of(self, index: int) -> Values:
+        return self.sweep.values_of(index + self.share.offset)
 
 
 def deal(sweep: Sweep, largest_arrays: Sequence[int]) -> list[list[Share]]:
@@ -87,6 +103,8 @@ def draw(
     kind: Literal["uniform", "log_uniform", "choice"], among: Sequence[str], count: int, seed: str
 ) -> tuple[str, ...]:
     """Only `random()` is used, which Python keeps the same for a seed in every version."""
+    import random
+
     chance = random.Random(seed)
     parts = [chance.random() for _ in range(count)]
     if kind == "choice":

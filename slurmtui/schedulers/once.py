@@ -27,9 +27,10 @@ apart() {
 }
 """
 
-_NO_RECORD, _NO_ANSWER = 97, 98
+_NEVER_RAN, _NO_RECORD, _NO_ANSWER = 96, 97, 98
 _HANGS = "The submit began, but has given no answer"
 _GRACE = 30
+_WAIT_FOR_AN_OLD_ANSWER = 5
 _FILE_IN_PLACE = f"""
 for word; do shift; [ "$word" != {INPUT_FILE} ] || word=$input; set -- "$@" "$word"; done
 """
@@ -89,13 +90,7 @@ _tried_without_a_record: set[str] = set()
 
 async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Result:
     """Raises Uncertain if it may have run and its answer cannot be had."""
-    arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
-    guarded = replace(
-        command,
-        argv=script("submit", _ONCE, *arguments),
-        timeout=command.timeout + _GRACE,
-        shown=str(command),
-    )
+    guarded = _guarded(tag, file_name, command)
     try:
         result = await through_outages(host, lambda: host.run(guarded))
     except TimedOut:
@@ -111,6 +106,32 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
             return await host.run(with_input_file(tag, file_name, command))
         except Unreachable as error:
             raise uncertain(host, error.title, AnswerLost) from None
+    return _answer(host, result)
+
+
+async def answer_to(host: Host, tag: str) -> Result | None:
+    """What an earlier `run_once` with this tag gave. Runs nothing, and never logs in.
+
+    None if no record of it is left. One that is still on its way is then shut out, so the scheduler's own
+    list has the last word. Raises StillRunning if it has begun and not ended.
+    """
+    nothing = Command(
+        ("sh", "-c", f"exit {_NEVER_RAN}"), timeout=_WAIT_FOR_AN_OLD_ANSWER, shown=f"look up {tag}"
+    )
+    result = await host.run(_guarded(tag, "nothing", nothing))
+    if result.status == _NO_RECORD:
+        return None
+    answer = _answer(host, result)
+    return None if answer.status == _NEVER_RAN else answer
+
+
+def _guarded(tag: str, file_name: str, command: Command) -> Command:
+    arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
+    argv = script("submit", _ONCE, *arguments)
+    return replace(command, argv=argv, timeout=command.timeout + _GRACE, shown=str(command))
+
+
+def _answer(host: Host, result: Result) -> Result:
     # If what waits for the answer is killed, the submit goes on without it.
     if result.status == _NO_ANSWER or result.status > SIGNALLED:
         raise uncertain(host, _HANGS, StillRunning)

@@ -20,6 +20,8 @@ class Listing(Struct, frozen=True):
     jobs: list[Job]
     notes: tuple[str, ...] = ()
     """What is missing from `jobs`, such as a record that could not be read."""
+    partial: frozenset[str] = frozenset()
+    """From `describe`: the arrays that may have had tasks which are not in `jobs`."""
 
 
 def under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
@@ -109,6 +111,24 @@ class FindsFolders(Protocol):
 class CancelsPending(Protocol):
     async def cancel_pending(self, job_ids: Sequence[str]) -> None:
         """Never one that has started, however late. Only a later listing tells which were cancelled."""
+
+
+@runtime_checkable
+class ForgetsTasks(Protocol):
+    """For a scheduler whose records say neither which tasks an array has nor, once it has ended, its tag."""
+
+    async def keeps_ended_for(self) -> float:
+        """Seconds for which `list_jobs` still has a task that has ended."""
+
+    async def submitted_tasks(self, job: Job) -> str | None:
+        """The indexes that this task's array was submitted with, such as `0-9:2`, if it can be told."""
+
+    async def tag_of(self, job: Job) -> str | None:
+        """As `Job.tag`."""
+
+
+class HistoryDown(Unreachable):
+    """Accounting is not answering. From `describe` it also means that the queue has none of the jobs."""
 
 
 class WindowTooWide(Unreachable):

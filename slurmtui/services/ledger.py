@@ -6,12 +6,11 @@ from itertools import chain
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
     inherit,
-    is_earlier_run,
     last_moment,
     merge_record,
-    one_job,
     outcome_unknown,
     settle,
     succeed,

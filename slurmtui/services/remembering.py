@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, is_task_group, records_under
-from slurmtui.model.merge import is_earlier_run, one_job, outcome_unknown, without_doubles
+from slurmtui.model.job_identity import is_earlier_run, one_job
+from slurmtui.model.merge import outcome_unknown, without_doubles
 from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.store.memory import Memory

@@ -8,6 +8,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.run import Run
 from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import SweepTasks
 from slurmtui.services.batches import in_batches
 from slurmtui.store.memory import Memory
 
@@ -19,6 +20,7 @@ class Runs:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._known: dict[str, Run] = {}
+        self._tasks: dict[str, SweepTasks] = {}
         self._missed_at: dict[str, float] = {}
         self._unstored: dict[str, Submission] = {}
 
@@ -50,6 +52,7 @@ class Runs:
 
     def _with_parameters(self, job: Job) -> Job:
         run = self._known.get(family_of(job.id)) if "_" in job.id else None
-        if run is None or run.sweep is None or not run.is_of(job) or (task := run.task_of(job)) is None:
+        if run is None or run.sweep is None or run.share is None or not run.is_of(job):
             return job
-        return replace(job, parameters=run.sweep.values_of(task))
+        task, tasks = run.task_of(job), self._tasks.setdefault(run.job_id, SweepTasks(run.sweep, run.share))
+        return replace(job, parameters=None if task is None else run.sweep.values_of(task), sweep=tasks)

@@ -21,6 +21,8 @@ _MOST_SHARED_VALUES = 30_000
 
 
 def encode(value: Job | Coverage) -> str:
+    if isinstance(value, Job) and value.sweep:
+        value = replace(value, sweep=None)
     try:
         return msgspec.json.encode(value).decode()
     except UnicodeEncodeError:

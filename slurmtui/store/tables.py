@@ -11,11 +11,10 @@ from slurmtui.model import text
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
     inherit,
-    is_earlier_run,
     last_moment,
-    one_job,
     outcome_unknown,
     settle,
     succeed,

@@ -14,8 +14,9 @@ from slurmtui.model import notice_words as words
 from slurmtui.model.diagnosis import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of
+from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.job_report import summarise, tally
-from slurmtui.model.merge import is_earlier_run, last_moment, one_job
+from slurmtui.model.merge import last_moment
 from slurmtui.model.notice_family import SeenFamily, with_seen_ends
 from slurmtui.model.run import Run
 from slurmtui.model.text import counted

@@ -1,0 +1,52 @@
+"""A number is not a job: whether two records with one id, or a record and a submit, are of one job.
+
+Schedulers reuse ids, and a requeue resets Slurm's submit time. Our own tag settles it where it shows.
+"""
+
+from slurmtui.model.job import Job
+
+# A finished job can be requeued only while the controller holds it, which is minutes on most sites.
+_LATEST_REQUEUE = 86400
+# Our reading of the cluster's clock is in whole seconds.
+_CLOCK_ERROR = 2
+# Munge refuses a login node whose clock is further from the controller's.
+_CLOCKS_DIFFER_BY = 300
+
+
+def same_job(earlier: Job, later: Job) -> bool:
+    """Whether the later record is of the same job, perhaps requeued, and not of a new one with its id."""
+    if earlier.uid and later.uid:
+        return earlier.uid == later.uid
+    if earlier.tag and later.tag:
+        return earlier.tag == later.tag
+    if earlier.submit == later.submit:
+        return True
+    if is_earlier_run(earlier, later) and (later.restarts == 0 or (earlier.tag and later.tag == "")):
+        return False
+    soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
+    return soon and (earlier.name, earlier.workdir) == (later.name, later.workdir)
+
+
+def one_job(first: Job, second: Job) -> bool:
+    """As `same_job`, for records in either order."""
+    earlier, later = (second, first) if is_earlier_run(second, first) else (first, second)
+    followed_since = later.first_submit is not None and later.first_submit <= (earlier.submit or 0)
+    return followed_since or same_job(earlier, later)
+
+
+def is_earlier_run(job: Job, other: Job) -> bool:
+    return job.submit is not None and other.submit is not None and job.submit < other.submit
+
+
+def was_submitted(job: Job, tag: str | None, between: tuple[int, int]) -> bool:
+    """Whether a job with the right id is the one sent with this tag, in this span of the cluster's clock."""
+    if job.tag and tag:
+        return job.tag == tag
+    # A job that shows no tag is still ours if the time fits closely: a site's wrapper can drop the tag.
+    slack = _CLOCK_ERROR if job.tag == "" else _CLOCKS_DIFFER_BY
+    return between[0] - slack <= (job.key[2] or 0) <= between[1] + slack
+
+
+def is_in_doubt(job: Job, between: tuple[int, int]) -> bool:
+    """Whether only its tag could tell a requeue of ours from a later job with the same id."""
+    return job.tag is None and (job.submit or 0) > between[1] + _CLOCK_ERROR
