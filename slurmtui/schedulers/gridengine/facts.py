@@ -87,6 +87,7 @@ class Cell(Struct, frozen=True):
             submit=facts.submit,
             time_limit=values.seconds(limit),
             workdir=facts.workdir,
+            tag=facts.tag or "",
             stdout=self.log_path(facts, job_id, node, stderr=False),
             stderr=self.log_path(facts, job_id, node, stderr=not facts.merged),
         )

@@ -131,7 +131,13 @@ def parse(result: Result, cluster: str) -> tuple[Receipt, int]:
         return Receipt(cluster, found[1], notices), int(found[2])
     if any(words in said for words in _NEVER_SENT):
         raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
-    if result.status == 0 or result.status > SIGNALLED or any(words in said for words in _ANSWER_LOST):
+    # A refusal has words. Without any, a full disk has cut the answer short.
+    if (
+        not said
+        or result.status == 0
+        or result.status > SIGNALLED
+        or any(words in said for words in _ANSWER_LOST)
+    ):
         raise AnswerLost(f"qsub on {cluster} gave no job id", said)
     cure = next((cure for words, cure in _CURES.items() if words in said), None)
     raise ActionFailed(

@@ -14,7 +14,7 @@ from slurmtui.schedulers.gridengine.qacct import Record
 from slurmtui.schedulers.gridengine.qstat import Row
 
 # For a job that ended before qstat could be asked, the time noted is from just before its qsub.
-_LONGEST_QSUB = 600
+LONGEST_QSUB = 600
 
 
 def in_error(reason: str | None) -> str:
@@ -42,14 +42,16 @@ def queued(cell: Cell, facts: Facts, row: Row, now: int, *, held: bool, error: s
 
 
 def is_of(facts: Facts, submit: int) -> bool:
-    return 0 <= submit - facts.submit <= _LONGEST_QSUB
+    return 0 <= submit - facts.submit <= LONGEST_QSUB
 
 
 def ended(cell: Cell, facts: Facts | None, record: Record, deletions: Sequence[Deletion]) -> Job:
     """`deletions` are those that took in this job or task."""
-    known = record.facts
+    # Accounting does not keep the tag.
+    known, tag = record.facts, None
     if facts and is_of(facts, known.submit):
         known = replace(facts, submit=known.submit, slots=known.slots, queue=known.queue)
+        tag = facts.tag or ""
     ending = qacct.ending(record)
     deletion = next((each for each in deletions if each.submit == known.submit), None)
     if deletion and deletion.error and not record.is_final:
@@ -60,6 +62,7 @@ def ended(cell: Cell, facts: Facts | None, record: Record, deletions: Sequence[D
         cell.job(known, record.id, ending.state, record.node),
         native_state=f"failed {record.failed}" if record.failed else None,
         note=ending.note,
+        tag=tag,
         exit_code=ending.exit_code,
         signal=ending.signal,
         end=record.end or (deletion.at if deletion else known.submit),

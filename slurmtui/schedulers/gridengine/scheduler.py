@@ -49,7 +49,7 @@ class GridEngine:
         self._notebook = Notebook(host, read_only=config.read_only)
         self._queue = Queue(host, self._names, self._notebook)
         self._accounting = Accounting(host)
-        self._submitter = Submitter(host, self._queue, self._notebook)
+        self._submitter = Submitter(host, self._queue, self._notebook, self._accounting)
         self._offer = Offer()
         self._largest_array: int | None = None
         self._waiting: set[str] = set()
@@ -129,6 +129,11 @@ class GridEngine:
     async def submit(self, submission: Submission) -> Receipt:
         receipt = await self._submitter.submit(submission)
         self._waiting.add(receipt.job_id)
+        return receipt
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        if receipt := await self._submitter.find_submitted(submission, age):
+            self._waiting.add(receipt.job_id)
         return receipt
 
     async def recall(self, job: Job) -> Recalled:

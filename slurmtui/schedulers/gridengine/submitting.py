@@ -5,19 +5,22 @@ import posixpath
 import re
 from contextlib import suppress
 
-from slurmtui.errors import LoginRefused, NotFound, Uncertain, Unreachable
+from slurmtui.errors import ActionFailed, LoginRefused, NotFound, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submission, mend_script
-from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers import once
 from slurmtui.schedulers.gridengine import options, qsub, values
+from slurmtui.schedulers.gridengine.accounting import Accounting
 from slurmtui.schedulers.gridengine.facts import Facts
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
+from slurmtui.schedulers.gridengine.records import LONGEST_QSUB, is_of
 from slurmtui.schedulers.log_folders import make_log_folders
+from slurmtui.schedulers.scheduler import NoHistory
 
 # A qmaster that was too busy to answer qsub may get to its request a little later.
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 2
@@ -29,10 +32,11 @@ _UNMET = {
 
 
 class Submitter:
-    def __init__(self, host: Host, queue: Queue, notebook: Notebook) -> None:
+    def __init__(self, host: Host, queue: Queue, notebook: Notebook, accounting: Accounting) -> None:
         self._host = host
         self._queue = queue
         self._notebook = notebook
+        self._accounting = accounting
         self._resources = ""
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
@@ -69,17 +73,39 @@ class Submitter:
         )
         try:
             result = await once.run_once(self._host, submission.tag, "script", qsub.command(submission))
-            if result.status == NO_SUCH_PROGRAM:
-                missing = failure(self._host, "qsub", result)
-                raise once.NotTaken(missing.title, missing.detail, missing.hint)
-            receipt, before = qsub.parse(result, self._host.name)
+            return await self._receipt(submission, result)
+        except once.AnswerLost as doubt:
+            for look in range(_LOOKS):
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS if look else 0)
+                with suppress(Unreachable, LoginRefused):
+                    if receipt := await self._find_by_tag(submission.tag):
+                        return receipt
+            raise once.uncertain(self._host, doubt.detail) from None
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        doubt = None
+        try:
+            if result := await once.answer_to(self._host, submission.tag):
+                return await self._receipt(submission, result, is_late=True)
+        except (ActionFailed, once.NotTaken):
+            return None
         except once.AnswerLost as error:
-            return await self._find_by_tag(submission.tag, error)
-        # The job exists, so nothing that goes wrong from here on may fail the submit.
-        with suppress(Unreachable):
-            await self._queue.note([qsub.expected_facts(submission, receipt.job_id, before)], Lane.ACTION)
-            await self._queue.learn([receipt.job_id], Lane.ACTION)
-        return receipt
+            doubt = error
+        span = int(age) + LONGEST_QSUB
+        await self._notebook.read_recent(span)
+        if receipt := await self._find_by_tag(submission.tag):
+            return receipt
+        if doubt and (age < LONGEST_QSUB or isinstance(doubt, once.StillRunning)):
+            raise once.uncertain(self._host, doubt.detail)
+        try:
+            namesakes = await self._unnoted_namesakes(submission, age)
+        except NoHistory as error:
+            if doubt:
+                raise once.uncertain(self._host, error.title) from None
+            return None
+        if namesakes:
+            raise once.uncertain(self._host, f"Job {namesakes[0]}, which has ended, may be this one")
+        return None
 
     async def recall(self, job: Job) -> Recalled:
         number = family_of(job.id)
@@ -109,17 +135,46 @@ class Submitter:
         self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
         return any(resource in row[:2] and row[5:6] == ["YES"] for row in map(str.split, table.splitlines()))
 
-    async def _find_by_tag(self, tag: str, doubt: Uncertain) -> Receipt:
+    async def _receipt(self, submission: Submission, result: Result, *, is_late: bool = False) -> Receipt:
+        """From qsub's answer. It notes the job, unless a poll has meanwhile noted all about it."""
+        if result.status == NO_SUCH_PROGRAM:
+            missing = failure(self._host, "qsub", result)
+            raise once.NotTaken(missing.title, missing.detail, missing.hint)
+        receipt, before = qsub.parse(result, self._host.name)
+        # The job exists, so nothing that goes wrong from here on may fail the submit.
+        with suppress(Unreachable):
+            if is_late:
+                await self._notebook.read([receipt.job_id], Lane.ACTION)
+            noted = self._notebook.facts.get(receipt.job_id)
+            if not noted or noted.submit < before:
+                await self._queue.note([qsub.expected_facts(submission, receipt.job_id, before)], Lane.ACTION)
+            await self._queue.learn([receipt.job_id], Lane.ACTION)
+        return receipt
+
+    async def _find_by_tag(self, tag: str) -> Receipt | None:
         """Not to find it proves nothing: it may have ended, and accounting does not keep the tag."""
-        for look in range(_LOOKS):
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS if look else 0)
-            with suppress(Unreachable, LoginRefused):
-                await self._queue.jobs(Lane.ACTION)
-            if found := next((each for each in self._notebook.facts.values() if each.tag == tag), None):
-                return Receipt(
-                    self._host.name, found.number, ("qsub gave no answer, but Grid Engine has the job",)
-                )
-        raise once.uncertain(self._host, doubt.detail)
+        await self._queue.jobs(Lane.ACTION)
+        found = next((each for each in self._notebook.facts.values() if each.tag == tag), None)
+        notice = "qsub gave no answer, but Grid Engine has the job"
+        return Receipt(self._host.name, found.number, (notice,)) if found else None
+
+    async def _unnoted_namesakes(self, submission: Submission, age: float) -> list[str]:
+        """The jobs in accounting that have its name and time, and whose tag nobody saw."""
+        await self._accounting.read_span(int(age) + LONGEST_QSUB, 0)
+        name, sent = qsub.name_of(submission)[1], self._queue.now - age
+        alike = [
+            record.facts
+            for number in self._accounting.numbers
+            for record in self._accounting.of(number)
+            if record.facts.name == name and abs(record.facts.submit - sent) <= LONGEST_QSUB
+        ]
+        await self._notebook.read({each.number for each in alike}, Lane.ACTION)
+        noted = self._notebook.facts
+        return [
+            each.number
+            for each in alike
+            if each.number not in noted or not is_of(noted[each.number], each.submit)
+        ]
 
 
 def _options_of(facts: Facts, in_script: list[options.Option]) -> list[options.Option]:

@@ -21,6 +21,7 @@ from slurmtui.schedulers.kubernetes.objects import (
     Event,
     Family,
     Pod,
+    epoch,
     families_of,
     parse_events,
     parse_jobs_and_pods,
@@ -52,6 +53,14 @@ class Lister:
     async def jobs(self, lane: Lane = Lane.ACTION) -> list[BatchJob]:
         found = await self._objects(lane, "jobs.batch", *self._selector)
         return [each for each in found if isinstance(each, BatchJob)]
+
+    async def tagged(self, tag: str) -> str | None:
+        """The name of the Job that this submit made, also if it is outside the selector."""
+        found = await self._objects(Lane.ACTION, "jobs.batch")
+        jobs = [each for each in found if isinstance(each, BatchJob) and each.submit_tag == tag]
+        # A copy that was made with kubectl has the tag too.
+        jobs.sort(key=lambda job: epoch(job.metadata.creation_timestamp) or 0)
+        return jobs[0].metadata.name if jobs else None
 
     async def named(self, names: Collection[str]) -> list[Family]:
         valid = sorted(filter(_NAME.fullmatch, names))

@@ -178,6 +178,10 @@ class BatchJob(_Part, tag="Job", tag_field="kind"):
     def title(self) -> str:
         return self.metadata.annotations.get(NAME) or self.metadata.name
 
+    @property
+    def submit_tag(self) -> str:
+        return self.metadata.annotations.get(TAG, "")
+
 
 class Event(_Part):
     metadata: Metadata = field(default_factory=Metadata)

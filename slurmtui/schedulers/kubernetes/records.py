@@ -75,6 +75,7 @@ def _common(family: Family, cluster: str, gpu_resource: str) -> Job:
         cluster=cluster,
         id=metadata.name,
         uid=metadata.uid,
+        tag=family.job.submit_tag,
         name=family.job.title,
         state=State.PENDING,
         cpus=quantity(asked.get("cpu")),

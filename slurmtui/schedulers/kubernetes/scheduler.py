@@ -55,7 +55,7 @@ class Kubernetes:
         self._lister = Lister(self._kubectl, config)
         self._copier = LogCopier(self._kubectl)
         self._changer = Changer(self._kubectl, self._lister, self._copier, self._archive)
-        self._submitter = Submitter(self._kubectl, self._lister, config)
+        self._submitter = Submitter(self._kubectl, self._lister, self._archive, config)
 
     async def version(self) -> str | None:
         result = await self._host.run(self._kubectl.command("version"))
@@ -137,6 +137,9 @@ class Kubernetes:
 
     async def submit(self, submission: Submission) -> Receipt:
         return await self._submitter.submit(submission)
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        return await self._submitter.find_submitted(submission, age)
 
     async def replace(self, submission: Submission) -> Receipt:
         return await self._submitter.submit(submission, self._changer.remove)

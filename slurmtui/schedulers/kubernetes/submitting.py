@@ -1,26 +1,35 @@
 """Makes one Job of a script or a manifest, exactly once."""
 
+import asyncio
 import copy
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, NameTaken, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, SlurmtuiError, Unreachable, UsageError
+from slurmtui.model.job_id import family_of
 from slurmtui.model.pool import names_a_pool
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.text import counted, decode
+from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
+from slurmtui.schedulers.kubernetes.archive import Archive
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object
-from slurmtui.schedulers.kubernetes.objects import NAME, TAG, BatchJob
+from slurmtui.schedulers.kubernetes.objects import NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
-from slurmtui.schedulers.once import AnswerLost, run_once, through_outages, uncertain
+from slurmtui.schedulers.once import AnswerLost, StillRunning, answer_to, run_once, through_outages, uncertain
 
 _CREATE = ("create", "--filename=-", "--output=name")
+_CREATED = re.compile(r"(?m)^job(?:\.batch)?/(\S+)$")
+# The API server gives up on a request after a minute, unless a site allows more.
+_LONGEST_REQUEST = 300
 Remove = Callable[[Sequence[str]], Awaitable[None]]
 
 
@@ -32,10 +41,11 @@ class _Built(Struct, frozen=True):
 
 
 class Submitter:
-    def __init__(self, kubectl: Kubectl, lister: Lister, config: ClusterConfig) -> None:
+    def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: ClusterConfig) -> None:
         self._kubectl = kubectl
         self._host = kubectl.host
         self._lister = lister
+        self._archive = archive
         self._config = config
         # The form asks again after every key.
         self._last_read: tuple[bytes, list[Object]] | None = None
@@ -64,10 +74,9 @@ class Submitter:
         built = await self._build(submission)
         metadata, body = built.job["metadata"], json.dumps(built.job).encode()
         name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
-        receipt = Receipt(self._host.name, name)
         existing = await through_outages(self._host, self._lister.jobs)
-        if any(_is_ours(job, name, submission) for job in existing):
-            return receipt
+        if any((job.metadata.name, job.submit_tag) == (name, submission.tag) for job in existing):
+            return Receipt(self._host.name, name)
         namesakes = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
         # A pool finds its workers by the name that they share.
         if namesakes and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
@@ -82,29 +91,55 @@ class Submitter:
             result = await run_once(
                 self._host, submission.tag, "job", self._kubectl.command(*_CREATE, input=body)
             )
-        except AnswerLost as error:
-            return await self._look_for(receipt, submission, error)
-        try:
-            self._kubectl.checked(result, ActionFailed)
+            return self._receipt(result)
         except Unreachable as error:
-            return await self._look_for(receipt, submission, error)
+            # The cluster may have taken it without its answer arriving.
+            if found := await self._find_by_tag(submission.tag):
+                return found
+            raise uncertain(self._host, error.detail or error.title) from None
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        doubt: Unreachable | None = None
+        try:
+            result = await answer_to(self._host, submission.tag)
+        except StillRunning as error:
+            result, doubt = None, error
+        # Even after a refusal the tag is looked for, as an answer that a full disk cut short reads as one.
+        with suppress(ActionFailed, LoginRefused, UsageError):
+            try:
+                if result:
+                    return self._receipt(result)
+            except Unreachable as error:
+                doubt = error if age < _LONGEST_REQUEST else None
+        found = await self._find_by_tag(submission.tag)
+        if doubt and not found:
+            raise uncertain(self._host, doubt.detail or doubt.title)
+        return found
+
+    def _receipt(self, result: Result) -> Receipt:
+        """From the answer of `kubectl create`."""
+        try:
+            created = _CREATED.search(decode(self._kubectl.checked(result, ActionFailed)))
         except ActionFailed as error:
             error.title, error.hint = f"{self._host.name} refused the job", "Mend that, and submit it again."
             if "AlreadyExists" in error.detail:
                 error.hint = "It was made just now, or is outside `selector`. Give this one another name."
             raise
+        if not created:
+            raise AnswerLost(f"kubectl for {self._host.name} named no Job", result.complaint)
         warnings = [line for line in result.complaint.splitlines() if line.startswith("Warning:")]
-        return Receipt(receipt.cluster, name, tuple(warnings))
+        return Receipt(self._host.name, created[1], tuple(warnings))
 
-    async def _look_for(self, receipt: Receipt, submission: Submission, failure: SlurmtuiError) -> Receipt:
-        """The cluster may have taken it without its answer arriving."""
+    async def _find_by_tag(self, tag: str) -> Receipt | None:
+        """Among the cluster's Jobs, and those that were deleted from this machine."""
         try:
-            found = await self._lister.named([receipt.job_id])
-        except SlurmtuiError:
-            found = []
-        if any(_is_ours(family.job, receipt.job_id, submission) for family in found):
-            return receipt
-        raise uncertain(self._host, failure.detail or failure.title)
+            name = await self._lister.tagged(tag)
+        except SlurmtuiError as error:
+            raise uncertain(self._host, error.title) from None
+        if not name:
+            deleted = await asyncio.to_thread(self._archive.deleted)
+            name = next((family_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
+        return Receipt(self._host.name, name) if name else None
 
     async def _try_out(self, body: bytes) -> None:
         """Nothing is removed for a Job that would be refused. Its name is the last thing to be checked."""
@@ -178,7 +213,3 @@ class Submitter:
                 error.detail if isinstance(error, ActionFailed) else str(error),
                 "Mend the file. If it is for another namespace, add a cluster with that `namespace`.",
             ) from None
-
-
-def _is_ours(job: BatchJob, name: str, submission: Submission) -> bool:
-    return (job.metadata.name, job.metadata.annotations.get(TAG)) == (name, submission.tag)

@@ -51,6 +51,14 @@ unset SLURMTUI_MARK
 sh "$PWD/runner.sh" launch </dev/null && echo "${1##*/}"
 """
 
+_FIND_BY_TAG = """
+[ -e "$1" ] || exit 0
+cd "$1" || exit
+for id in $(find . -maxdepth 2 -name job.json -exec grep -lF -e "$2" {} + | cut -d/ -f2); do
+  ! grep -qs ' submit$' "$id/events" || { echo "$id"; break; }
+done
+"""
+
 _CANCEL = f"""{APART}
 folder=$1
 shift
@@ -98,6 +106,11 @@ def launch(
     kept = {field: getattr(submission, field) for field in _KEPT_OF_A_SUBMISSION}
     arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner, json.dumps(kept))
     return Command(script("launch-job", _LAUNCH, *arguments), input=submission.script)
+
+
+def find_by_tag(jobs_folder: str, tag: str) -> Command:
+    """Prints the id of the job that was launched with this tag, if there is one."""
+    return Command(script("find-job", _FIND_BY_TAG, jobs_folder, json.dumps({"tag": tag})[1:-1]))
 
 
 def read_submission(jobs_folder: str, job_id: str) -> Command:

@@ -38,6 +38,7 @@ class Description(Struct, frozen=True, kw_only=True):
     time_limit: int | None = None
     array: tuple[tuple[int, int, int], ...] | None = None
     """First, last and step. A job that is no array has the one task 0."""
+    tag: str | None = None
 
     @property
     def ranges(self) -> tuple[tuple[int, int, int], ...]:
@@ -138,6 +139,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
         submit=events.submit,
         time_limit=description.time_limit,
         workdir=description.workdir,
+        tag=description.tag,
     )
     for index, task in events.tasks.items():
         job = replace(

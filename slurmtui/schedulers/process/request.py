@@ -36,6 +36,7 @@ class Request:
     def __init__(self, submission: Submission, machine: Machine) -> None:
         refuse_stray_words(submission.native_options)
         self._machine = machine
+        self._tag = submission.tag
         self._options = all_options(submission) | parse_options(command_line(submission))
         if refused := [name for name in WAITING_OPTIONS if name in self._options]:
             raise WrongOption(
@@ -81,6 +82,7 @@ class Request:
             stderr=self._template(self._options.get("--error") or stdout, job_id),
             time_limit=self.time_limit,
             array=tuple((tasks.start, tasks[-1], tasks.step) for tasks in self.array) or None,
+            tag=self._tag,
         )
 
     def _template(self, pattern: str, job_id: str) -> Template:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -18,7 +18,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.once import run_once
+from slurmtui.schedulers.once import AnswerLost, answer_to, run_once, uncertain
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
@@ -77,8 +77,15 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
             machine.jobs_folder, job_id, request.describe(job_id), request.workers, submission
         )
         # An earlier try with this tag may have launched it, under the id that it took.
-        launched = self._checked(await run_once(self._host, submission.tag, "script", launch), ActionFailed)
-        return Receipt(self._host.name, launched.strip())
+        answer = run_once(self._host, submission.tag, "script", launch)
+        outcome = await self._launched(submission.tag, answer)
+        if isinstance(outcome, Receipt):
+            return outcome
+        raise self._unusable(outcome.complaint if outcome else "", ActionFailed)
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        outcome = await self._launched(submission.tag, answer_to(self._host, submission.tag))
+        return outcome if isinstance(outcome, Receipt) else None
 
     async def recall(self, job: Job) -> Recalled:
         command = commands.read_submission((await self._machine()).jobs_folder, family_of(job.id))
@@ -126,17 +133,36 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
             record.parse, await self._run(command, lane, Unreachable), self._host.name
         )
 
+    async def _launched(self, tag: str, answer: Awaitable[Result | None]) -> Receipt | Result | None:
+        """The receipt, or else the launch's answer if it made no job. A full disk can garble that answer."""
+        result, doubt = None, None
+        try:
+            result = await answer
+        except AnswerLost as error:
+            doubt = error
+        job_id = result.output.strip() if result and not result.status else ""
+        if not _is_number(job_id):
+            try:
+                search = commands.find_by_tag((await self._machine()).jobs_folder, tag)
+                job_id = (await self._run(search, Lane.ACTION, Unreachable)).strip()
+            except Unreachable as error:
+                raise doubt or uncertain(self._host, error.title) from None
+        if doubt and not job_id:
+            raise doubt
+        return Receipt(self._host.name, job_id) if job_id else result
+
     async def _change(self, command: Command) -> str:
         return await self._run(command, Lane.ACTION, ActionFailed)
 
     async def _run(self, command: Command, lane: Lane, failure: type[SlurmtuiError]) -> str:
-        return self._checked(await self._host.run(command, lane), failure)
-
-    def _checked(self, result: Result, failure: type[SlurmtuiError]) -> str:
+        result = await self._host.run(command, lane)
         if result.status != 0:
-            raise failure(
-                f"The job records on {self._host.name} cannot be used",
-                result.complaint,
-                "Check the free space and the permissions of ~/.local/state/slurmtui there.",
-            )
+            raise self._unusable(result.complaint, failure)
         return result.output
+
+    def _unusable(self, stderr: str, failure: type[SlurmtuiError]) -> SlurmtuiError:
+        return failure(
+            f"The job records on {self._host.name} cannot be used",
+            stderr,
+            "Check the free space and the permissions of ~/.local/state/slurmtui there.",
+        )
