@@ -39,8 +39,12 @@ def settle(known: Job, past: Job) -> Job:
 
 
 def with_logs_of(source: Job, job: Job) -> Job:
-    """For two records of one job."""
+    """The record, with the logs, tag and sweep that only `source`, of the same job, has."""
     job = with_patterns_of(source, job)
+    if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
+        job = replace(job, tag=source.tag)
+    if source.sweep and not job.sweep:
+        job = replace(job, sweep=source.sweep)
     if job.stdout or not source.stdout:
         return job
     # A pattern can name the node, which a job does not have while it waits, and may change in another run.

@@ -5,6 +5,7 @@ prints stays there. So asking again either starts it, or collects the answer of 
 """
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -72,6 +73,9 @@ shift 2
 cat >"$input" && "$@" <"$input"
 """
 
+# The two folders above. Under TMPDIR, only its form tells a tag from any other name.
+_INPUT_FOLDER = re.compile(r"/(?:slurmtui/submits-1/([^/]+)|([0-9]{8}-[0-9]{6}-[\w-]+))\.\w{6}/", re.ASCII)
+
 
 class AnswerLost(Uncertain):
     """Only the scheduler can now tell whether there is a job."""
@@ -122,7 +126,15 @@ async def answer_to(host: Host, tag: str) -> Result | None:
     if result.status == _NO_RECORD:
         return None
     answer = _answer(host, result)
+    if result.status:
+        raise uncertain(host, result.complaint)
     return None if answer.status == _NEVER_RAN else answer
+
+
+def tag_in_path(text: str) -> str | None:
+    """The tag in the path that stood for INPUT_FILE, if the text holds that path."""
+    found = _INPUT_FOLDER.search(text)
+    return found and (found[1] or found[2])
 
 
 def _guarded(tag: str, file_name: str, command: Command) -> Command:

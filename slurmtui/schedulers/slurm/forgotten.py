@@ -1,15 +1,20 @@
 """What accounting and a job's folder still tell of its log, and of how it was submitted."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import posixpath
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import NotFound
+from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.submission import Recalled
+from slurmtui.model.text import encode
 from slurmtui.remote.command import Command, Result
-from slurmtui.schedulers.slurm import ids, sacct, words
+from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
 from slurmtui.schedulers.slurm.log_guesses import Clues, guesses, read_first_script
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.recalling import recalled
@@ -17,6 +22,19 @@ from slurmtui.schedulers.slurm.records import new_token, query, split_records
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _MOST_CLUES_KEPT = 200
+
+# Each task of an array has a record, and they repeat the same line and the same script.
+_SUBMIT_LINES = """
+sacct --jobs="$1" --duplicates --allocations --noheader --parsable --delimiter="$2" \\
+  --format=Submit,SubmitLine ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | uniq
+"""
+_TOP_OF_SCRIPT = """
+top=$(sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | head -c 65536)
+case $top in
+  *"#!"*) printf '%s\\n' "$top" ;;
+  *) scontrol write batch_script "$1" - | head -c 65536 ;;
+esac
+"""
 
 
 class Forgotten:
@@ -60,6 +78,48 @@ class Forgotten:
         in_line = name if f" {name} " in f"{text} " else None
         return recalled(job, text, script or on_disk, in_line or None, doubts)
 
+    async def tag_of(self, job: Job) -> str | None:
+        if job.tag is not None:
+            return job.tag
+        line = await self._submit_line(job)
+        return sbatch.tag_in_submit_line(line) if line else None
+
+    async def submitted_tasks(self, job: Job) -> str | None:
+        if not job.array_id:
+            return None
+        line = SubmitLine(await self._submit_line(job), job.name)
+        script = next(
+            (each for each in line.possible_scripts() if posixpath.basename(each) == job.name), None
+        )
+        given = (*line.values("--array", script), *line.values_after_wrap("--array"))
+        if (tasks := _first_that_holds(job, given)) or line.is_wrapped:
+            return tasks
+        text = _from_shebang(await self._output(query("read-script", job.array_id, through=_TOP_OF_SCRIPT)))
+        # A requeue resets the submit time, and the file may have been changed before that.
+        submitted = job.first_submit or (None if job.restarts else job.submit)
+        if not text and job.workdir and submitted:
+            names = [*line.possible_scripts(), job.name]
+            found = await self._output(read_first_script(names, job.workdir, whole=False, before=submitted))
+            text = found.partition("\0")[2]
+        return _first_that_holds(job, [parse_options(directives(text)).get("--array", "")])
+
+    async def _submit_line(self, job: Job) -> str:
+        """Empty unless accounting has it for this very job, and not only for another with its id."""
+        token = new_token()
+        output = await self._output(query("submit-line", family_of(job.id), token, through=_SUBMIT_LINES))
+        records = filter(None, split_records(encode(output), token, 2))
+        times = (str(job.submit), str(job.first_submit))
+        return next((line for submit, line in records if submit in times and line), "")
+
+    async def _output(self, command: Command) -> str:
+        """Empty if it cannot be had. Raises only if the link is lost."""
+        try:
+            return (await self._run(command)).output
+        except LinkLost:
+            raise
+        except SlurmtuiError:
+            return ""
+
     async def _gather_clues(self, job: Job, line: SubmitLine) -> Clues:
         if line.is_wrapped:
             return Clues(line)
@@ -92,6 +152,17 @@ class Forgotten:
         # It is printed for each record that has it, under a heading and before a blank line.
         script = _from_shebang(result.output).partition("\nBatch Script for ")[0].rstrip("\n")
         return script and f"{script}\n"
+
+
+def _first_that_holds(job: Job, values: Iterable[str]) -> str | None:
+    """The indexes of the first value of --array that has the job's tasks. Any other was overridden."""
+    own = [index for each in task_ranges(job.id) if each for index in (each[0], each[-1])]
+    for value in values:
+        if found := re.fullmatch(rf"\[?({INDEX_LIST})\]?(?:%[0-9]+)?\]?", value):
+            ranges = index_ranges(found[1])
+            if all(any(index in each for each in ranges) for index in own):
+                return found[1]
+    return None
 
 
 def _from_shebang(output: str) -> str:

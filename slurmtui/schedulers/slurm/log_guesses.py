@@ -13,11 +13,12 @@ from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _FIRST_SCRIPT = """
-length=$1
-shift
+length=$1 before=$2
+shift 2
 for name; do
     case $name in /*) path=$name;; *) path=./$name;; esac
     if [ -f "$path" ] && [ "$(head -c 2 "$path" 2>/dev/null)" = '#!' ]; then
+        [ -z "$before" ] || [ "$(stat -L -c %Z "$path")" -lt "$before" ] || exit
         printf '%s\\0' "$name"
         exec head -c "$length" "$path"
     fi
@@ -32,10 +33,17 @@ class Clues(Struct, frozen=True):
     script_source: str = ""
 
 
-def read_first_script(names: Sequence[str], workdir: str, *, whole: bool) -> Command:
-    """Prints the name, a NUL and the beginning of the first that is a script."""
+def read_first_script(
+    names: Sequence[str], workdir: str, *, whole: bool, before: int | None = None
+) -> Command:
+    """Prints the name, a NUL and the beginning of the first that is a script.
+
+    With `before`, it prints nothing unless that file was last changed before then.
+    """
     length = MAX_SCRIPT_BYTES if whole else 1 << 16
-    return Command(script("read-script", _FIRST_SCRIPT, length, *names), cwd=workdir, timeout=15)
+    return Command(
+        script("read-script", _FIRST_SCRIPT, length, before or "", *names), cwd=workdir, timeout=15
+    )
 
 
 def guesses(job: Job, clues: Clues, *, stderr: bool) -> list[LogFile]:

@@ -1,5 +1,6 @@
 """Asks what a cluster offers: its partitions, the user's accounts, and the largest array."""
 
+import math
 import re
 
 from slurmtui.model.offer import Offer, Partition
@@ -46,6 +47,12 @@ def largest_array(config: str) -> int:
     tasks = re.search(r"max_array_tasks=([0-9]+)", _setting(config, "SchedulerParameters") or "")
     size = _USUAL_LARGEST_ARRAY if size is None else size
     return min(size, int(tasks[1])) if tasks else size
+
+
+def min_job_age(config: str) -> float:
+    """Seconds for which the controller keeps a job that has ended. Slurm's 0 means for ever."""
+    seconds = words.number((_setting(config, "MinJobAge") or "").partition(" ")[0])
+    return 0 if seconds is None else seconds or math.inf
 
 
 def _setting(config: str, name: str) -> str | None:

@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, WrongOption
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
-from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
+from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER
 
 TAG_OPTION = "--comment=slurmtui:"
+_TAG = re.compile(r"slurmtui:([\w-]+)")
 
 # sbatch retries a full queue for about two minutes.
-_TIMEOUT = 180
+TIMEOUT = 180
 
 _WITHHOLD_THE_ID = {
     **dict.fromkeys(("-Q", "--quiet"), "Leave it out."),
@@ -24,6 +25,10 @@ _WITHHOLD_THE_ID = {
 }
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?[ \t]*$", re.MULTILINE)
+
+
+class Refused(ActionFailed):
+    """sbatch made no job."""
 
 
 def check_options(options: Sequence[str]) -> None:
@@ -52,7 +57,20 @@ def command(submission: Submission, *further: str) -> Command:
     )
     # SBATCH_WAIT would hold sbatch until the job ends. All else is the user's, and the job inherits it.
     content = b"" if in_place else submission.script
-    return Command(argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=_TIMEOUT)
+    return Command(argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=TIMEOUT)
+
+
+def tag_in_queue(comment: str, script_path: str) -> str | None:
+    """As `Job.tag`. Somebody's own comment may have replaced ours."""
+    if found := _TAG.match(comment):
+        return found[1]
+    return tag_in_path(script_path) or ("" if comment in ("", "(null)") else None)
+
+
+def tag_in_submit_line(line: str) -> str:
+    """As `Job.tag`."""
+    found = re.search(f" --comment={_TAG.pattern}", line)
+    return found[1] if found else tag_in_path(line) or ""
 
 
 def parse(result: Result, cluster: str) -> Receipt:
@@ -72,9 +90,7 @@ def parse(result: Result, cluster: str) -> Receipt:
         raise AnswerLost(f"sbatch on {cluster} gave no job id", said)
     if NO_CONTROLLER in said:
         raise NotTaken(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
-    raise ActionFailed(
-        f"{cluster} refused the job", said, "Correct the script or its options, and submit again."
-    )
+    raise Refused(f"{cluster} refused the job", said, "Correct the script or its options, and submit again.")
 
 
 def trial(submission: Submission) -> Command:

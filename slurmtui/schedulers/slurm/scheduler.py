@@ -1,12 +1,12 @@
 """Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, is_task_group, records_under
+from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
 from slurmtui.model.offer import Offer
@@ -19,7 +19,7 @@ from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import SbatchDialect, header
-from slurmtui.schedulers.scheduler import Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.slurm import changes, folder, ids, offer, sacct, sbatch, signals, squeue, words
 from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
@@ -92,7 +92,17 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
                 jobs.append(with_log_paths(job))
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
-        return Listing(without_doubles(_under(job_ids, jobs)), live.notes + past.notes)
+        jobs = without_doubles(_under(job_ids, jobs))
+        return Listing(jobs, live.notes + past.notes, _partial(job_ids, jobs, live, past))
+
+    async def keeps_ended_for(self) -> float:
+        return offer.min_job_age(await self._settings())
+
+    async def submitted_tasks(self, job: Job) -> str | None:
+        return await self._forgotten.submitted_tasks(job)
+
+    async def tag_of(self, job: Job) -> str | None:
+        return await self._forgotten.tag_of(job)
 
     async def find_folder(self, job_id: str) -> str | None:
         token = new_token()
@@ -127,7 +137,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return (f"{excess}, so it may never start",) if excess else ()
 
     async def submit(self, submission: Submission) -> Receipt:
-        return await Submitter(self._host, submission, self._ask).submit()
+        return await Submitter(self._host, submission, self._ask, self.keeps_ended_for).submit()
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        return await Submitter(self._host, submission, self._ask, self.keeps_ended_for).find(age)
 
     async def estimate(self, submission: Submission) -> int:
         trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(submission))
@@ -230,7 +243,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def _sacct(self, lane: Lane, *selection: str) -> Listing:
         token, fields = new_token(), sacct.fields_among(await self._known_fields(lane))
-        result = await self._run(sacct.command(token, fields, *selection), lane)
+        try:
+            result = await self._run(sacct.command(token, fields, *selection), lane)
+        except TimedOut as error:
+            raise self._history_down(error.title) from None
         if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
         if any(text in result.complaint for text in _TOO_MUCH):
@@ -242,11 +258,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         if has_failed(result):
             if "Invalid field" in result.complaint:
                 self._accounting_fields = None
-            raise Unreachable(
-                f"Accounting on {self._cluster} is not answering, so finished jobs may be missing",
-                result.complaint,
-                "Try again in a while.",
-            )
+            raise self._history_down(result.complaint)
         return await sacct.parse(result.stdout, token, fields, self._cluster)
 
     async def _known_fields(self, lane: Lane) -> frozenset[str]:
@@ -254,6 +266,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             reply = await self._run(query("sacct", "--helpformat"), lane)
             self._accounting_fields = sacct.known_fields(reply.output)
         return self._accounting_fields
+
+    def _history_down(self, detail: str) -> HistoryDown:
+        title = f"Accounting on {self._cluster} is not answering, so finished jobs may be missing"
+        return HistoryDown(title, detail, "Try again in a while.")
 
     def _not_answering(self, result: Result) -> Unreachable:
         title = f"Slurm on {self._cluster} is not answering"
@@ -283,6 +299,30 @@ def _joined(listings: Sequence[Listing]) -> Listing:
     jobs = {job.id: job for listing in listings for job in listing.jobs}
     return Listing(
         list(jobs.values()), tuple(dict.fromkeys(note for each in listings for note in each.notes))
+    )
+
+
+def _partial(job_ids: Sequence[str], jobs: Sequence[Job], live: Listing, past: Listing) -> frozenset[str]:
+    """The arrays that may have had tasks which are not in `jobs`. An id with no record may be an array's."""
+    known = {family_of(job.id) for job in jobs} | {job.raw_id for job in jobs}
+    arrays = {family_of(each) for each in job_ids if array_of(each) or family_of(each) not in known}
+    arrays |= {array for job in jobs if (array := job.array_id)}
+    if {*live.notes, *past.notes} - {SEVERAL_CLUSTERS}:
+        return frozenset(arrays)
+    partial = arrays - {job.array_id for job in past.jobs}
+    listed = {job.id for job in jobs}
+    for waiting in past.jobs:
+        if waiting.active and is_task_group(waiting.id) and waiting.id not in listed:
+            array = family_of(waiting.id)
+            lost = _indexes(array, [waiting.id]) - _indexes(array, listed)
+            if lost if array in job_ids else lost & _indexes(array, job_ids):
+                partial.add(array)
+    return frozenset(partial)
+
+
+def _indexes(array: str, job_ids: Iterable[str]) -> set[int]:
+    return set().union(
+        *(each for job_id in job_ids if array_of(job_id) == array for each in task_ranges(job_id))
     )
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
-from slurmtui.schedulers.slurm import ids, words
+from slurmtui.schedulers.slurm import ids, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import default_pattern, with_log_paths
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing
 
@@ -15,6 +15,7 @@ FIELDS = (
     *("JobArrayID", "JobID", "Name", "UserName", "State", "Reason", "Partition", "NodeList", "NumNodes"),
     *("NumCPUs", "tres-alloc", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "exit_code"),
     *("WorkDir", "StdOut", "StdErr", "BatchHost", "BatchFlag", "PriorityLong"),
+    *("Comment", "Command", "RestartCnt"),
 )
 
 
@@ -38,12 +39,13 @@ def _reader(cluster: str) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, duration = cache(words.gpu_count), cache(words.duration)
-    memory = cache(words.memory_per_node)
+    memory, tag = cache(words.memory_per_node), cache(sbatch.tag_in_queue)
 
     def read(values: list[str]) -> Job:
         (
             job_id, raw_id, name, user, native_state, reason, partition, nodes, node_count, cpus, tres,
             submit, start, end, used, time_limit, exit_code, workdir, stdout, stderr, host, batch, priority,
+            comment, script_path, restarts,
         ) = values  # fmt: skip
         state = words.common_state(native_state)
         active = state in ACTIVE_STATES
@@ -59,6 +61,8 @@ def _reader(cluster: str) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
+            tag=tag(comment, script_path),
+            restarts=number(restarts),
             name=shared(name),
             user=shared(user),
             state=state,

@@ -19,70 +19,120 @@ from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.sbatch_options import all_options
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
-from slurmtui.schedulers.slurm.records import query
+from slurmtui.schedulers.slurm.records import has_failed, query
 
 _MOST_LOG_FOLDERS = 10_000
 # A controller that was too busy to answer sbatch may get to its request a little later.
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 3
+_RECORDS_KEPT_FOR = 2 * 86400
+_CLOCKS_DIFFER_BY = 300
+# An sbatch that has left no answer for so long went down with its login node.
+_SURELY_DEAD_AFTER = 3600
 
 
 class Submitter:
     def __init__(
-        self, host: Host, submission: Submission, run: Callable[[Command], Awaitable[Result]]
+        self,
+        host: Host,
+        submission: Submission,
+        run: Callable[[Command], Awaitable[Result]],
+        keeps_ended_for: Callable[[], Awaitable[float]],
     ) -> None:
         self._host = host
         self._submission = submission
         self._run = run
+        self._keeps_ended_for = keeps_ended_for
+        self._began = time.time()
+        self._may_log_in = True
         self._options = all_options(submission)
         patterns = (self._options.get(name, "") for name in ("--output", "--error"))
-        self._folders = {folder for pattern in patterns if (folder := posixpath.dirname(pattern))} - {"/dev"}
+        folders = {folder for pattern in patterns if (folder := posixpath.dirname(pattern))} - {"/dev"}
+        is_array = "--array" in self._options
+        self._unknowable = {each for each in folders if re.search(f"%[0-9]*[N{'jJ' * is_array}]", each)}
+        self._need_the_id = {each for each in folders - self._unknowable if re.search("%[0-9]*[jJA]", each)}
+        self._known = folders - self._unknowable - self._need_the_id
+        self._holding = bool(self._need_the_id) and "--hold" not in self._options
 
     async def submit(self) -> Receipt:
-        is_array = "--array" in self._options
-        unknowable = {each for each in self._folders if re.search(f"%[0-9]*[N{'jJ' * is_array}]", each)}
-        need_the_id = {each for each in self._folders - unknowable if re.search("%[0-9]*[jJA]", each)}
-        await self._make(self._folders - unknowable - need_the_id, "0")
-        holding = bool(need_the_id) and "--hold" not in self._options
-        receipt = await self._send(*["--hold"] * holding)
+        await self._make(self._known, "0")
+        return await self._finish(await self._send(), release=self._holding)
+
+    async def find(self, age: float) -> Receipt | None:
+        """The job of a submit that was interrupted `age` seconds ago. Never submits, and never logs in."""
+        self._began -= age
+        self._may_log_in = False
+        try:
+            receipt = await self._earlier_receipt(age)
+        except (once.NotTaken, sbatch.Refused):
+            return None
+        if not self._need_the_id:
+            return await self._finish(receipt, release=False)
+        queue = await self._queue()
+        if queue.status:
+            raise once.uncertain(self._host, queue.complaint)
+        # By the tag, as the id may be another job's by now. A held job has priority 0.
+        if not any(found[2] == "0 " for found in self._tagged(queue.output)):
+            return receipt
+        return await self._finish(receipt, release=self._holding)
+
+    async def _earlier_receipt(self, age: float) -> Receipt:
+        try:
+            if answer := await once.answer_to(self._host, self._submission.tag):
+                return sbatch.parse(answer, self._host.name)
+            doubt, looks = once.uncertain(self._host, ""), 1
+        except once.AnswerLost as error:
+            doubt, looks = error, _LOOKS if age < 2 * sbatch.TIMEOUT else 1
+        if isinstance(doubt, once.StillRunning):
+            doubt, looks = doubt if age < _SURELY_DEAD_AFTER else once.uncertain(self._host, ""), 1
+        return await self._find_by_tag(doubt, age + _CLOCKS_DIFFER_BY, looks)
+
+    async def _finish(self, receipt: Receipt, *, release: bool) -> Receipt:
+        """Makes the log folders that have the job's id in their names, and then lets the job start."""
         notices = [
             f"The log folder {each} cannot be made in advance; before 23.02 Slurm does not make it"
-            for each in unknowable
+            for each in self._unknowable
         ]
         try:
-            await self._make(need_the_id, receipt.job_id)
-            if holding:
+            await self._make(self._need_the_id, receipt.job_id)
+            if release:
                 released = await self._surely(query("scontrol", "release", receipt.job_id))
                 if released.status:
                     raise ActionFailed(released.complaint)
         except SlurmtuiError as error:
-            notices.append(f"{error.title}. Make its log folder{', and release the job' * holding}.")
+            if isinstance(error, Unreachable) and not self._may_log_in:
+                # Whoever asked will ask again.
+                raise
+            notices.append(f"{error.title}. Make its log folder{', and release the job' * release}.")
         return replace(receipt, notices=(*receipt.notices, *notices))
 
-    async def _send(self, *further: str) -> Receipt:
+    async def _send(self) -> Receipt:
         submission = self._submission
+        command = sbatch.command(submission, *["--hold"] * self._holding)
         try:
-            result = await once.run_once(
-                self._host, submission.tag, submission.file_name, sbatch.command(submission, *further)
-            )
+            result = await once.run_once(self._host, submission.tag, submission.file_name, command)
             if result.status == NO_SUCH_PROGRAM:
                 # It raises, with the cure.
                 await self._run(query("sbatch", "--version"))
             return sbatch.parse(result, self._host.name)
         except once.AnswerLost as error:
-            return await self._find_by_tag(error)
+            # The person may be asking again, long after the first try.
+            return await self._find_by_tag(error, _RECORDS_KEPT_FOR, _LOOKS)
 
-    async def _find_by_tag(self, doubt: Uncertain) -> Receipt:
-        looks, deadline = 0, time.monotonic() + once.PATIENCE
-        while looks < _LOOKS and time.monotonic() < deadline:
+    async def _find_by_tag(self, doubt: Uncertain, seconds_back: float, looks: int) -> Receipt:
+        """Raises NotTaken once so many looks have shown that there is no such job."""
+        deadline = time.monotonic() + once.PATIENCE
+        while True:
             try:
-                job_id, answered = await self._look()
+                job_id, is_sure = await self._look(seconds_back)
             except (Unreachable, LoginRefused):
                 break
             if job_id:
                 return Receipt(self._host.name, job_id, ("sbatch gave no answer, but Slurm has the job",))
-            looks += answered
+            looks -= is_sure
+            if not looks or time.monotonic() > deadline or not (is_sure or self._may_log_in):
+                break
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        if looks < _LOOKS or isinstance(doubt, once.StillRunning):
+        if looks or isinstance(doubt, once.StillRunning):
             raise once.uncertain(self._host, doubt.detail)
         raise once.NotTaken(
             f"{self._host.name} did not take the job",
@@ -90,19 +140,30 @@ class Submitter:
             "Submit it again.",
         )
 
-    async def _look(self) -> tuple[str | None, bool]:
-        """The job's id if it is there, and whether the controller answered."""
-        user, tag = f"--user={self._host.account.user}", self._submission.tag
-        queue = await self._surely(
-            query("squeue", user, "--all", "--states=all", "--noheader", "--format=%F %k %o")
-        )
-        tagged = re.compile(rf"^([0-9]+)[ _+|].*{re.escape(tag)}", re.MULTILINE)
-        # The job can be forgotten by the time that the controller answers, or that the person asks again.
-        past = query(
-            "sacct", user, "--starttime=now-2days", "-X", "-n", "-P", "-o", "JobID,Comment,SubmitLine"
-        )
-        found = tagged.search(queue.output) or tagged.search((await self._surely(past)).output)
-        return found and found[1], queue.status == 0
+    async def _look(self, seconds_back: float) -> tuple[str | None, bool]:
+        """The job's id if it is there, and whether it would have shown if it were."""
+        queue = await self._queue()
+        if found := self._tagged(queue.output):
+            return found[0][1], True
+        window = (self._mine, f"--starttime=now-{round(seconds_back)}seconds")
+        past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", "JobID,Comment,SubmitLine"))
+        if found := self._tagged(past.output):
+            return found[0][1], True
+        if queue.status or "Invalid user" in queue.complaint:
+            return None, False
+        return None, not has_failed(past) or await self._keeps_ended_for() > time.time() - self._began
+
+    async def _queue(self) -> Result:
+        layout = ("--noheader", "--format=%F %Q %k %o")
+        return await self._surely(query("squeue", self._mine, "--all", "--states=all", *layout))
+
+    def _tagged(self, output: str) -> list[re.Match[str]]:
+        """The lines with our tag, each with its job id and the number that follows."""
+        return list(re.finditer(rf"(?m)^([0-9]+)[ _+|]([0-9]+ )?.*{re.escape(self._submission.tag)}", output))
+
+    @property
+    def _mine(self) -> str:
+        return f"--user={self._host.account.user}"
 
     async def _make(self, patterns: set[str], job_id: str) -> None:
         submission = self._submission
@@ -125,7 +186,9 @@ class Submitter:
             for pattern in patterns
             for task in (tasks if tasks and re.search("%[0-9]*[ab]", pattern) else [job_id])
         }
-        await make_log_folders(self._host, filter(None, folders), "--output")
+        await make_log_folders(self._host, filter(None, folders), "--output", log_in=self._may_log_in)
 
     async def _surely(self, command: Command) -> Result:
+        if not self._may_log_in:
+            return await self._run(command)
         return await once.through_outages(self._host, lambda: self._run(command))

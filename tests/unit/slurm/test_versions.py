@@ -218,3 +218,18 @@ async def test_a_long_history_gives_way_and_shares_its_values(monkeypatch):
     assert len(pauses) == len(rows)
     assert last.id is last.raw_id
     assert all(getattr(first, each) is getattr(last, each) for each in ("name", "workdir", "native_state"))
+
+
+@pytest.mark.parametrize(
+    ("asked", "history", "partial"),
+    [
+        pytest.param("12", [], {"12"}, id="not in accounting yet"),
+        pytest.param("12", ["12_[0-3]"], {"12"}, id="accounting trails tasks that have left"),
+        pytest.param("12_3", ["12_[0-3]"], set(), id="but not the one asked for"),
+        pytest.param("12", ["12_[2-3]", "12_2"], set(), id="each waiting task is accounted for"),
+        pytest.param("12", ["12_3", "12_[1,"], {"12"}, id="an unreadable record"),
+    ],
+)
+async def test_an_array_that_may_lack_tasks_is_named(asked, history, partial):
+    rows = [ACCOUNTED | {"JobID": each, "State": "PENDING" if "[" in each else "FAILED"} for each in history]
+    assert (await Slurm(Cluster(queue=[IN_QUEUE], history=rows)).describe(asked)).partial == partial
