@@ -9,7 +9,8 @@ from slurmtui.cli.invocation import cluster_option, finish, run, yes_option
 from slurmtui.cli.output import print_data, print_error, remark
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import cost_of, naming, tasks_affected
+from slurmtui.model.effects import Chosen, cost_of, naming, tasks_affected
+from slurmtui.model.job_id import is_task_group
 from slurmtui.model.outcome import Effect
 
 if TYPE_CHECKING:
@@ -38,7 +39,11 @@ def _plain_command(verb: Verb, text: str) -> click.Command:
 cancel = _plain_command(Verb.CANCEL, "Cancel jobs.")
 hold = _plain_command(Verb.HOLD, "Keep waiting jobs from starting. On Kubernetes, suspend a Job.")
 release = _plain_command(Verb.RELEASE, "Let held jobs start.")
-requeue = _plain_command(Verb.REQUEUE, "Put jobs back in the queue, to run again from the start.")
+requeue = _plain_command(
+    Verb.REQUEUE,
+    "Put jobs back in the queue, to run again from the start.\n\n"
+    "Of an array, finished tasks run again only if named, as in 12_3.",
+)
 
 
 @click.command()
@@ -110,12 +115,11 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
         except SlurmtuiError as error:
             print_error(error)
             codes.append(error.exit_code)
+    chosen = [each for target in targets.values() for each in _chosen(change.verb, target)]
     named = [
-        naming(target.summary, tasks)
-        for target in targets.values()
-        if (tasks := tasks_affected(change.verb, target.job_id, target.records))
+        naming(job, tasks) for job, records in chosen if (tasks := tasks_affected(change.verb, job, records))
     ]
-    cost = cost_of(change.verb, [job for target in targets.values() for job in target.records])
+    cost = cost_of(change.verb, chosen)
     if (
         named
         and not yes
@@ -125,20 +129,25 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
         remark("Nothing was changed.")
         return 1
     clusters = dict.fromkeys(target.cluster for target in targets.values())
-    for answer in await asyncio.gather(
-        *(_change_on(each, change, list(targets.values())) for each in clusters)
-    ):
+    for answer in await asyncio.gather(*(_change_on(each, change, chosen) for each in clusters)):
         codes += answer
     return codes[0] if len(set(codes)) == 1 else 1
 
 
-async def _change_on(cluster: "Cluster", change: Change, targets: "list[Target]") -> list[int]:
+def _chosen(verb: Verb, target: "Target") -> Chosen:
+    """A range is requeued task by task if some have ended, since only those may run a second time."""
+    summary = target.summary
+    if verb is Verb.REQUEUE and summary.array_id and len({job.active for job in target.records}) > 1:
+        tasks = [(job, [job]) for job in target.records if not is_task_group(job.id)]
+        return tasks or [(summary, target.records)]
+    return [(summary, target.records)]
+
+
+async def _change_on(cluster: "Cluster", change: Change, chosen: Chosen) -> list[int]:
     from slurmtui.services.actions import act
 
     try:
-        outcomes = await act(
-            cluster, change, [target.summary for target in targets if target.cluster is cluster]
-        )
+        outcomes = await act(cluster, change, [job for job, _ in chosen if job.cluster == cluster.name])
     except SlurmtuiError as error:
         print_error(error)
         return [error.exit_code]

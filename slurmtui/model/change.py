@@ -25,6 +25,8 @@ class Change(Struct, frozen=True):
     signal: str | None = None
     """One of SIGNALS."""
     time_limit: int | None = None
+    even_if_ended: bool = False
+    """For a requeue, which else leaves a job alone that has ended, however late."""
 
     def wording(self, jobs: str) -> str:
         if self.signal:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
-from slurmtui.model.job_id import count_tasks
+from slurmtui.model.job_id import count_tasks, records_under
 from slurmtui.model.job_identity import same_job
 from slurmtui.model.outcome import Effect
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration
 
 Finding = tuple[Effect, str]
+Chosen = Sequence[tuple[Job, Sequence[Job]]]
+"""Jobs as the person saw them, each with its records."""
 
 
 def applies_to(verb: Verb, job: Job) -> bool:
@@ -28,9 +30,21 @@ def applies_to(verb: Verb, job: Job) -> bool:
     return not job.has_ended
 
 
-def tasks_affected(verb: Verb, job_id: str, records: Sequence[Job]) -> int:
-    count = sum(job.task_count for job in records if applies_to(verb, job))
-    return min(count, count_tasks(job_id)) if "_" in job_id else count
+def runs_again(verb: Verb, shown: Job, records: Sequence[Job]) -> bool:
+    """Whether it is a requeue of what has ended. That must be named itself, and be shown as ended."""
+    is_a_whole_array = not shown.array_id and any(job.array_id for job in records)
+    return verb is Verb.REQUEUE and not shown.active and not is_a_whole_array
+
+
+def affected(verb: Verb, shown: Job, records: Sequence[Job]) -> list[Job]:
+    """Those of its records that the verb would change, for what the person saw as `shown`."""
+    spares_the_ended = verb is Verb.REQUEUE and not runs_again(verb, shown, records)
+    return [job for job in records if applies_to(verb, job) and (job.active or not spares_the_ended)]
+
+
+def tasks_affected(verb: Verb, shown: Job, records: Sequence[Job]) -> int:
+    count = sum(job.task_count for job in affected(verb, shown, records))
+    return min(count, count_tasks(shown.id)) if "_" in shown.id else count
 
 
 def naming(job: Job, tasks: int) -> str:
@@ -38,10 +52,14 @@ def naming(job: Job, tasks: int) -> str:
     return f'{job.ref} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
 
 
-def cost_of(verb: Verb, records: Sequence[Job]) -> str | None:
-    """What is lost by a change that usually loses nothing."""
-    if verb is Verb.HOLD and any(job.stops_if_held for job in records):
+def cost_of(verb: Verb, chosen: Chosen) -> str | None:
+    """What is lost by a change, beyond what its name says."""
+    jobs = [job for shown, records in chosen for job in affected(verb, shown, records)]
+    if verb is Verb.HOLD and any(job.stops_if_held for job in jobs):
         return "What runs is stopped, and starts from the beginning when released. Its log is saved."
+    if verb is Verb.REQUEUE and (ended := [job for job in jobs if not job.active]):
+        what = counted(len(ended), "finished task" if all(job.array_id for job in ended) else "finished job")
+        return f"This runs {what} again, and overwrites {'their logs' if len(ended) > 1 else 'its log'}."
     return None
 
 
@@ -49,9 +67,12 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
     """For records that the verb applies to none of."""
     state = combined_state(records)
     if all(job.has_ended for job in records):
+        can_be_named = verb is Verb.REQUEUE and any(job.array_id and job.start for job in records)
+        cure = ": to run tasks again, name them or mark their own rows" * can_be_named
         return (
-            Effect.NOT_NEEDED if verb is Verb.CANCEL else Effect.FAILED
-        ), f"had already finished ({state})"
+            Effect.NOT_NEEDED if verb is Verb.CANCEL else Effect.FAILED,
+            f"had already finished ({state}){cure}",
+        )
     if verb is Verb.HOLD and any(job.held for job in records):
         return Effect.NOT_NEEDED, "was already held"
     if verb is Verb.RELEASE:
@@ -70,10 +91,12 @@ def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Finding | No
     is_array_now = shown.raw_id == shown.id and any(job.array_id for job in records)
     if is_array_now or not any(same_job(shown, job) for job in records):
         return Effect.FAILED, "was left alone: its id now means another job"
-    return None if any(applies_to(change.verb, job) for job in records) else why_not(change.verb, records)
+    return None if affected(change.verb, shown, records) else why_not(change.verb, records)
 
 
-def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Finding:
+def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Job]) -> Finding:
+    if change.verb is Verb.REQUEUE:
+        return _requeued(affected(change.verb, shown, before), after)
     if change.verb is Verb.CANCEL:
         return _cancelled(before, after)
     if change.verb is Verb.SIGNAL:
@@ -81,13 +104,6 @@ def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Findi
     if change.verb is Verb.DROP_DEPENDENCY and not any(job.doomed for job in after):
         return Effect.DONE, "no longer waits for it"
     live = [job for job in after if job.active]
-    if change.verb is Verb.REQUEUE:
-        submitted = {job.id: (job.submit, job.start) for job in before}
-        if any(
-            job.state is State.PENDING or (job.submit, job.start) != submitted.get(job.id) for job in live
-        ):
-            return Effect.DONE, "requeued"
-        return Effect.UNDER_WAY, "was told to requeue, and is still stopping"
     if change.time_limit:
         # The new limit may have let it run to its end already.
         limits = {job.time_limit or 0 for job in live or after}
@@ -105,6 +121,18 @@ def result(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Findi
             return Effect.DONE, "released"
         return (Effect.DONE, "held") if any(job.held for job in live) else (Effect.FAILED, "started first")
     return Effect.UNDER_WAY, "was sent the change, which does not show yet"
+
+
+def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Finding:
+    runs = {job.id: (job.submit, job.start) for job in sent}
+    # An array's other tasks may have been waiting all along.
+    places = records_under(list(runs), [job.id for job in after])
+    own = [after[place] for place in set().union(*places.values())]
+    if any(job.state is State.PENDING or (job.submit, job.start) != runs.get(job.id) for job in own):
+        return Effect.DONE, "requeued"
+    if own and all(job.has_ended for job in own) and all(job.active for job in sent):
+        return why_not(Verb.REQUEUE, own)
+    return Effect.UNDER_WAY, "was told to requeue, and is still stopping"
 
 
 def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Finding:

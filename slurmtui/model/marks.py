@@ -11,6 +11,8 @@ class Marks:
     def __init__(self) -> None:
         self.jobs: dict[tuple[str, str, int | None], Job] = {}
         self.arrays: set[ArrayKey] = set()
+        self.on_own_row: set[str] = set()
+        """The refs of the tasks that were marked one by one, and not through their array's row."""
         self._tasks: dict[ArrayKey, set[str]] = {}
         # Kept as ranges, so that a marked task that starts is still marked under its new id.
         self._pending: dict[ArrayKey, list[range]] = {}

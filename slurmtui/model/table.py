@@ -145,12 +145,15 @@ class JobTable:
 
     def mark(self, row: Job, marked: bool) -> None:
         if array := self.array_at(row):
+            if not marked:
+                self.marks.on_own_row -= {task.ref for task in array.records}
             if array.whole is array:
                 self.marks.set_array(array.key, marked)
             else:
                 self.marks.set_tasks(array, array.records, marked)
         elif array := self.array_above(row):
             self.marks.set_tasks(array, [row], marked)
+            (self.marks.on_own_row.add if marked else self.marks.on_own_row.discard)(row.ref)
         else:
             self.marks.set_job(row, marked)
 
@@ -176,6 +179,10 @@ class JobTable:
         if array is None:
             return [(cursor, [cursor])] if cursor else []
         return array.to_act_on
+
+    def named(self, cursor: Job | None) -> set[str]:
+        """The refs of the chosen tasks that the person picked by their own rows."""
+        return self.marks.on_own_row if self.marks or not cursor else {cursor.ref}
 
     def _marked_tasks(self) -> Iterator[tuple[Job, Sequence[Job]]]:
         for key in self.marks.arrays:

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.effects import obstacle, result
+from slurmtui.model.effects import Finding, obstacle, result, runs_again
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
 from slurmtui.model.outcome import Effect, Outcome
@@ -27,23 +29,32 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
     await cluster.connect()
     before = await _look(cluster, [job.id for job in shown])
     verdicts = {job.id: verdict for job in shown if (verdict := obstacle(change, job, before[job.id]))}
-    if sent := [job.id for job in shown if job.id not in verdicts]:
-        try:
-            refusals = await cluster.scheduler.change(change, sent)
-        except Unreachable as error:
-            verdicts |= dict.fromkeys(sent, (Effect.FAILED, f"may or may not have changed: {error.title}"))
-        else:
-            verdicts |= {job_id: (Effect.FAILED, f"was refused: {why}") for job_id, why in refusals.items()}
-            accepted = {job_id: before[job_id] for job_id in sent if job_id not in refusals}
-            verdicts |= await _confirm(cluster, change, accepted)
+    batches: dict[Change, list[Job]] = {}
+    for job in shown:
+        if job.id not in verdicts:
+            own = replace(change, even_if_ended=runs_again(change.verb, job, before[job.id]))
+            batches.setdefault(own, []).append(job)
+    for own, jobs in batches.items():
+        verdicts |= await _send(cluster, own, [job.id for job in jobs])
+    accepted = {job.id: job for job in shown if job.id not in verdicts}
+    verdicts |= await _confirm(cluster, change, accepted, before)
     return [Outcome(job.ref, *verdicts[job.id]) for job in shown]
 
 
+async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dict[str, Finding]:
+    """Returns the verdict on each that was not accepted."""
+    try:
+        refusals = await cluster.scheduler.change(change, job_ids)
+    except Unreachable as error:
+        return dict.fromkeys(job_ids, (Effect.FAILED, f"may or may not have changed: {error.title}"))
+    return {job_id: (Effect.FAILED, f"was refused: {why}") for job_id, why in refusals.items()}
+
+
 async def _confirm(
-    cluster: Cluster, change: Change, before: dict[str, list[Job]]
-) -> dict[str, tuple[Effect, str]]:
-    verdicts: dict[str, tuple[Effect, str]] = {}
-    open_ids = list(before)
+    cluster: Cluster, change: Change, shown: dict[str, Job], before: dict[str, list[Job]]
+) -> dict[str, Finding]:
+    verdicts: dict[str, Finding] = {}
+    open_ids = list(shown)
     for pause in _PAUSES_BEFORE_LOOKING:
         if not open_ids:
             break
@@ -53,7 +64,7 @@ async def _confirm(
         except SlurmtuiError as error:
             unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
             return verdicts | dict.fromkeys(open_ids, unconfirmed)
-        verdicts |= {job_id: result(change, before[job_id], after[job_id]) for job_id in open_ids}
+        verdicts |= {each: result(change, shown[each], before[each], after[each]) for each in open_ids}
         open_ids = [job_id for job_id in open_ids if verdicts[job_id][0] is Effect.UNDER_WAY]
     return verdicts
 

@@ -44,6 +44,8 @@ def command(change: Change, words: Sequence[str]) -> Command:
         case Verb.CANCEL:
             # Unless it is verbose, scancel is silent on most failures.
             return query("scancel", "--verbose", "--", *words, patience=patience)
+        case Verb.REQUEUE if not change.even_if_ended:
+            return query("scontrol", "requeue", "Incomplete", ",".join(words), patience=patience)
         case Verb.DROP_DEPENDENCY:
             return query("scontrol", "update", f"JobId={','.join(words)}", "Dependency=", patience=patience)
         case Verb.SET_TIME_LIMIT:

@@ -1,13 +1,13 @@
 """Asks before jobs are changed, and says what came of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from textual.content import Content
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.change import SIGNALS, Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import applies_to, cost_of, naming, tasks_affected, why_not
+from slurmtui.model.effects import Chosen, applies_to, cost_of, naming, tasks_affected, why_not
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome, sum_up
 from slurmtui.model.text import counted, first_few, printable
@@ -20,8 +20,6 @@ from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import Tone, line
 from slurmtui.tui.toasts import toast
-
-Chosen = Sequence[tuple[Job, Sequence[Job]]]
 
 MAX_JOBS = 20_000
 
@@ -42,6 +40,16 @@ class Changes:
         records = [job for _, records in chosen for job in records]
         release = any(job.held for job in records) and not any(applies_to(Verb.HOLD, job) for job in records)
         self.offer(Change(Verb.RELEASE if release else Verb.HOLD), chosen)
+
+    def requeue(self, chosen: Chosen, named: Collection[str]) -> None:
+        """A finished task runs again only if its ref is in `named`, and not because a filter let it pass."""
+        spared = {
+            job.ref: job for job, _ in chosen if job.array_id and not job.active and job.ref not in named
+        }
+        outcomes = [Outcome(ref, *why_not(Verb.REQUEUE, [job])) for ref, job in spared.items()]
+        self.offer(
+            Change(Verb.REQUEUE), [each for each in chosen if each[0].ref not in spared], spared=outcomes
+        )
 
     def signal(self, chosen: Chosen) -> None:
         self._ask(
@@ -76,8 +84,10 @@ class Changes:
             )
             submit_anew(job)
 
-    def offer(self, change: Change, chosen: Chosen, facts: Sequence[str] = ()) -> None:
-        if not (sorted_out := self._sort_out(change.verb, chosen)):
+    def offer(
+        self, change: Change, chosen: Chosen, facts: Sequence[str] = (), spared: Sequence[Outcome] = ()
+    ) -> None:
+        if not (sorted_out := self._sort_out(change.verb, chosen, spared)):
             return
         affected, left_alone = sorted_out
         names = [printable(naming(job, tasks)) for job, tasks in affected[:8]]
@@ -88,7 +98,7 @@ class Changes:
             extent = f" ({counted(tasks, 'task')} in all)" if tasks != len(affected) else ""
             lines = [f"{change.wording(counted(len(affected), 'job'))}{extent}?", ""]
             lines += [f"  {name}" for name in first_few(names, 8, len(affected))]
-        if cost := cost_of(change.verb, [job for _, records in chosen for job in records]):
+        if cost := cost_of(change.verb, chosen):
             lines += ["", cost]
         if left_alone:
             lines += ["", f"Left alone: {sum_up(left_alone)}"]
@@ -123,7 +133,9 @@ class Changes:
         if self._sort_out(verb, chosen):
             self._owner.app.push_screen(question, proceed)
 
-    def _sort_out(self, verb: Verb, chosen: Chosen) -> tuple[list[tuple[Job, int]], list[Outcome]] | None:
+    def _sort_out(
+        self, verb: Verb, chosen: Chosen, spared: Sequence[Outcome] = ()
+    ) -> tuple[list[tuple[Job, int]], list[Outcome]] | None:
         """The jobs that it would change, with their tasks, and the others. Says so if it changes none."""
         refusals = {}
         for cluster in {job.cluster for job, _ in chosen}:
@@ -131,13 +143,13 @@ class Changes:
                 refuse_if_unable(self._monitor.workspace.cluster(cluster), verb)
             except SlurmtuiError as error:
                 refusals[cluster] = error
-        affected, left_alone = [], []
+        affected, left_alone = [], list(spared)
         for job, records in chosen:
             if job.cluster in refusals:
                 left_alone.append(
                     Outcome(job.ref, Effect.FAILED, f"was not changed: {refusals[job.cluster].title}")
                 )
-            elif tasks := tasks_affected(verb, job.id, records):
+            elif tasks := tasks_affected(verb, job, records):
                 affected.append((job, tasks))
             else:
                 left_alone.append(Outcome(job.ref, *why_not(verb, records)))
@@ -145,7 +157,7 @@ class Changes:
             refusals[""] = UsageError(f"That is more than {MAX_JOBS:,} jobs at once", hint="Mark fewer.")
         elif affected:
             return affected, left_alone
-        if chosen:
+        if chosen or spared:
             toast(self._owner, str(next(reversed(refusals.values()), None) or sum_up(left_alone)), "warning")
         return None
 

@@ -36,7 +36,7 @@ from slurmtui.tui.usage.tab import UsageTab
 from slurmtui.tui.widgets.grid import Grid
 
 if TYPE_CHECKING:
-    from slurmtui.tui.jobs.changes import Chosen
+    from slurmtui.model.effects import Chosen
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
 _SETTLE_SECONDS = 0.06

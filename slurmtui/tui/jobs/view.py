@@ -112,7 +112,7 @@ class JobsView(JobsLayout, inherit_bindings=False):
         self._changes.hold_or_release(self._chosen)
 
     def action_requeue(self) -> None:
-        self._changes.offer(Change(Verb.REQUEUE), self._chosen)
+        self._changes.requeue(self._chosen, self._table.named(self.grid.current))
 
     def action_signal(self) -> None:
         self._changes.signal(self._chosen)

@@ -132,7 +132,7 @@ async def test_an_array_with_tasks_in_every_state(sandbox, site):
     assert await site.act(HOLD, array) == ["held"]
     assert await site.act(RELEASE, array) == ["released"]
     assert await site.act(REQUEUE, array) == ["requeued"]
-    assert tasks(sandbox, array).keys() == {1, 2, 3, 4}
+    assert tasks(sandbox, array).keys() == {2, 3, 4}
 
 
 @pytest.mark.long
