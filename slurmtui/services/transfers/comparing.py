@@ -15,7 +15,7 @@ from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
 # Well within a command's time limit on a slow disk, and a short wait for polls that share the session.
 _CHECKED_AT_ONCE = 128 << 20
 _HEAD = 64 << 10
-# As much as SFTP writes ahead, where a write that failed may have left a hole.
+# As much as SFTP writes ahead, where a write whose failure was never heard of may have left a hole.
 _TAIL = 2 << 20
 
 

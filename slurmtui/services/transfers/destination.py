@@ -28,7 +28,7 @@ class PartialFile:
         except OSError:
             self._file.close()
             raise
-        self.size = self._file.seek(0, os.SEEK_END)
+        self.size = self._safe_size = self._file.seek(0, os.SEEK_END)
 
     def write(self, *pieces: bytes) -> None:
         with self._lock:
@@ -44,14 +44,24 @@ class PartialFile:
             # ext4 writes a truncated file out when it is closed, even if nothing was cut.
             if size != self.size and not self._file.closed:
                 self.size = self._file.seek(self._file.truncate(size))
+                self._safe_size = min(self._safe_size, size)
 
     def flush(self) -> None:
         """A network disk tells of a failed write only at a close, and the lock must outlast that."""
         with self._lock:
-            if not self._file.closed:
+            if self._file.closed:
+                return
+            try:
                 os.close(os.dup(self._file.fileno()))
+            except OSError:
+                # Any write since the last flush may be lost, and a resume must not keep the hole.
+                self.size = self._file.seek(self._file.truncate(self._safe_size))
+                raise
+            self._safe_size = self.size
 
     def close(self) -> None:
+        with suppress(OSError):
+            self.flush()
         with self._lock, suppress(OSError):
             self._file.close()
 

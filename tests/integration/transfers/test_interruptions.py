@@ -1,6 +1,7 @@
 """Transfers that are cancelled, cut off, short of space, or whose source changes."""
 
 import asyncio
+import filecmp
 import os
 
 import pytest
@@ -11,8 +12,10 @@ from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Feed, discard
 from slurmtui.services.transfers import turn
+from slurmtui.services.transfers.write_back import replace_file
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
+from tests.support.late_quota import late_quota
 from tests.support.transfers import BIG, MAIN_WAYS, both_directions, in_mid_copy, open_route, settings_for
 from tests.support.twins import files_under
 
@@ -163,6 +166,30 @@ async def test_a_full_disk_says_so_and_the_transfer_resumes(route, sizes):
         report = await route.copy()
         assert report.resumed_bytes or report.unchanged
         assert files_under(route.arrived) == files_under(route.source)
+
+
+@on(*both_directions("shell", "sftp"), "put: here")
+async def test_a_quota_that_shows_only_at_a_close_gives_no_damaged_file(route, tmp_path, monkeypatch):
+    # One turn, so that the damage is far from the end, where a resume over SFTP looks.
+    monkeypatch.setattr("slurmtui.services.transfers.upload._FIRST_TURN", BIG)
+    for size in (300_000, BIG):
+        source = route.write(str(size), os.urandom(size))
+        with late_quota(route.target, tmp_path / f"disk {size}") as free:
+            with pytest.raises(NoSpace, match="quota"):
+                await route.copy(source)
+            assert not (route.target / source.name).exists()
+            free()
+            assert (await route.copy(source)).complete
+            assert filecmp.cmp(route.target / source.name, source, shallow=False)
+
+
+@on("put: sftp")
+async def test_an_edit_that_a_quota_refuses_at_the_close_leaves_the_file_as_it_was(route, tmp_path):
+    with late_quota(route.target, tmp_path / "disk"):
+        (file := route.target / "notes").write_bytes(b"before")
+        with pytest.raises(NoSpace):
+            await replace_file(route.cluster, str(file), b"x" * 300_000, expected=b"before")
+        assert (file.read_bytes(), route.partials()) == (b"before", [])
 
 
 @on("put: one session")

@@ -1,7 +1,7 @@
 """One SFTP server on one channel: many requests at a time, each matched with its reply."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -80,13 +80,20 @@ class Session:
             raise Declined(status)
 
     @asynccontextmanager
-    async def handle(self, kind: Request, path: bytes, rest: bytes = b"") -> AsyncIterator[bytes]:
+    async def handle(
+        self, kind: Request, path: bytes, rest: bytes = b"", on_close: Callable[[Awaited], None] | None = None
+    ) -> AsyncIterator[bytes]:
+        """An open file or folder. If the block ends well, `on_close` gets the CLOSE to confirm."""
         opening = self.send(kind, path, rest)
         try:
             # Shielded, because the server opens it even if the caller has left.
-            yield self._checked(await asyncio.shield(opening), bytes)
-        finally:
+            yield (handle := self._checked(await asyncio.shield(opening), bytes))
+        except BaseException:
             opening.add_done_callback(self._close_handle)
+            raise
+        closing = self.send(Request.CLOSE, handle)
+        if on_close:
+            on_close(closing)
 
     async def close(self) -> None:
         self._end(link_lost(self._host))

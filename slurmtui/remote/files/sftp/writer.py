@@ -84,12 +84,23 @@ class SftpWriter:
         return refusals
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
-        how = packets.for_writing(None if offset else mode)
+        how, position = packets.for_writing(None if offset else mode), offset
+        ahead: deque[Awaited] = deque()
         with self._about(partial):
-            async with self._session.handle(Request.OPEN, path_bytes(partial), how) as handle:
+            # The CLOSE is confirmed too, since NFS tells of a full quota only there.
+            async with self._session.handle(Request.OPEN, path_bytes(partial), how, ahead.append) as handle:
                 if offset and (await self._session.ask(Request.FSTAT, handle, Attributes)).size < offset:
                     raise write_error(self._host, partial, CUT_SHORT)
-                await self._write_blocks(partial, handle, offset, feed)
+                # Strictly in order, so that wherever this stops, the file has no hole.
+                async for data in feed.pieces:
+                    for start in range(0, len(data), _BLOCK):
+                        rest = (position + start).to_bytes(8) + pack_string(data[start : start + _BLOCK])
+                        ahead.append(self._session.send(Request.WRITE, handle, rest))
+                        if len(ahead) >= _BLOCKS_AHEAD:
+                            await self._confirm(ahead.popleft(), partial, offset)
+                    position += len(data)
+        while ahead:
+            await self._confirm(ahead.popleft(), partial, offset)
 
     async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
         wanted = pack_attributes(mode=entry.mode) if edit else pack_attributes(modified=entry.modified)
@@ -130,30 +141,18 @@ class SftpWriter:
 
         await map_concurrently(remove, names, _AT_ONCE)
 
-    async def _write_blocks(self, partial: str, handle: bytes, offset: int, feed: Feed) -> None:
-        """Sent strictly in order, so that wherever this stops, the file has no hole."""
-        ahead: deque[tuple[int, Awaited]] = deque()
-
-        async def confirm() -> None:
-            start, writing = ahead.popleft()
+    async def _confirm(self, sent: Awaited, partial: str, safe_size: int) -> None:
+        """Waits for a WRITE or a CLOSE. If that failed, only the first `safe_size` bytes are kept."""
+        try:
+            await self._session.confirm(sent)
+        except Declined as declined:
+            # Any block since the file was opened may be lost, and a resume must not keep the hole.
             try:
-                await self._session.confirm(writing)
-            except Declined as declined:
-                # A later block may have been written, and a resume must not keep the hole before it.
-                with suppress(Declined):
-                    await self._session.do(Request.FSETSTAT, handle, pack_attributes(size=start))
-                reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
-                raise write_error(self._host, partial, reason) from None
-
-        async for data in feed.pieces:
-            for start in range(0, len(data), _BLOCK):
-                rest = (offset + start).to_bytes(8) + pack_string(data[start : start + _BLOCK])
-                ahead.append((offset + start, self._session.send(Request.WRITE, handle, rest)))
-                if len(ahead) >= _BLOCKS_AHEAD:
-                    await confirm()
-            offset += len(data)
-        while ahead:
-            await confirm()
+                await self._session.do(Request.SETSTAT, path_bytes(partial), pack_attributes(size=safe_size))
+            except Declined:
+                await self.remove("/", [partial])
+            reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
+            raise write_error(self._host, partial, reason) from None
 
     async def _rename(self, old: str, new: str) -> None:
         paths = pack_string(path_bytes(old)) + pack_string(path_bytes(new))
