@@ -56,6 +56,7 @@ class JobInfo:
     workdir: str | None
     stdout: str | None
     stderr: str | None
+    task: int | None
     parameters: Mapping[str, str] | None = field(hash=False)
     facts: tuple[str, ...]
     events: tuple[str, ...]

@@ -206,7 +206,7 @@ async def _print_soonest(workspace: "Workspace", request: "Request") -> int:
 
 def _print_plan(planned: "Plan") -> None:
     """Only the script goes to stdout, and the tasks as comments, so that it can be saved and run."""
-    from slurmtui.model.sweep import as_words
+    from slurmtui.model.sweep import SweepTasks, as_words
 
     for notice in planned.notices:
         remark(notice)
@@ -220,7 +220,6 @@ def _print_plan(planned: "Plan") -> None:
             printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script
         )
         if sweep and (share := part.share):
-            tasks = range(share.first, share.first + share.count)
-            click.echo(
-                "\n".join(printable(f"# task {task}: {as_words(sweep.values_of(task))}") for task in tasks)
-            )
+            values_of = SweepTasks(sweep, share).values_of
+            lines = (f"# task {share.number_of(each)}: {as_words(values_of(each))}" for each in share.indexes)
+            click.echo("\n".join(map(printable, lines)))

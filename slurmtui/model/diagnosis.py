@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import index_list, task_ranges
+from slurmtui.model.job_id import family_of, group_id, index_list, task_ranges
 from slurmtui.model.text import counted
 
 OUT_OF_MEMORY = "ran out of memory"
 
-_LONGEST = 200
+_LONGEST, _LONGEST_LIST = 200, 40
 # An error further up was survived.
 _LAST_LINES = 120
 _LAST_WORDS = 5
@@ -35,10 +35,13 @@ class Cause(Struct, frozen=True):
 
     words: str
     tasks: tuple[int, ...]
+    """Their numbers."""
+    ids: tuple[str, ...] = ()
+    """Only if the indexes in those are not the tasks' numbers."""
 
     def __str__(self) -> str:
-        indexes = index_list(self.tasks)
-        return f"{counted(len(self.tasks), 'task')}: {self.words} [{indexes[:40]}{'…' * (len(indexes) > 40)}]"
+        ids = f" (as {_cut(' '.join(self.ids))})" if self.ids else ""
+        return f"{counted(len(self.tasks), 'task')}: {self.words} [{_cut(index_list(self.tasks))}]{ids}"
 
 
 def cause_in(lines: Sequence[str]) -> str | None:
@@ -73,16 +76,32 @@ def _exception(lines: Sequence[str]) -> str | None:
 
 def group_causes(found: Iterable[tuple[Job, str]]) -> list[Cause]:
     """The commonest first. Words that differ only in their numbers are one cause."""
-    groups: dict[str, list[tuple[int, str]]] = {}
+    groups: dict[str, list[tuple[Job, str]]] = {}
     for job, words in found:
         shape = words if words.startswith(("exited with", "killed by")) else re.sub(r"\d+", "N", words)
-        groups.setdefault(shape, []).extend((index, words) for each in task_ranges(job.id) for index in each)
+        if any(task_ranges(job.id)):
+            groups.setdefault(shape, []).append((job, words))
     causes = [
-        Cause(
-            members[0][1] if len({words for _, words in members}) == 1 else shape,
-            tuple(sorted(index for index, _ in members)),
-        )
+        _cause(members[0][1] if len({words for _, words in members}) == 1 else shape, members)
         for shape, members in groups.items()
-        if members
     ]
     return sorted(causes, key=lambda cause: (-len(cause.tasks), cause.tasks))
+
+
+def _cause(words: str, members: Sequence[tuple[Job, str]]) -> Cause:
+    tasks = sorted(
+        (job.number_of(index), family_of(job.id), index)
+        for job, _ in members
+        for each in task_ranges(job.id)
+        for index in each
+    )
+    arrays: dict[str, list[int]] = {}
+    if any(number != index for number, _, index in tasks):
+        for _, array, index in tasks:
+            arrays.setdefault(array, []).append(index)
+    ids = tuple(group_id(array, sorted(indexes)) for array, indexes in arrays.items())
+    return Cause(words, tuple(number for number, _, _ in tasks), ids)
+
+
+def _cut(text: str) -> str:
+    return f"{text[:_LONGEST_LIST]}{'…' * (len(text) > _LONGEST_LIST)}"

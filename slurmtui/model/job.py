@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from slurmtui.model.job_id import array_of, count_tasks
+from slurmtui.model.job_id import array_of, count_tasks, task_ranges
 from slurmtui.model.sweep import SweepTasks
 
 
@@ -106,6 +106,16 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     @property
     def task_count(self) -> int:
         return count_tasks(self.id)
+
+    @property
+    def task(self) -> int | None:
+        """Its number, if it is one task of an array."""
+        ranges = task_ranges(self.id) if self.task_count == 1 else ()
+        return self.number_of(ranges[0].start) if ranges else None
+
+    def number_of(self, index: int) -> int:
+        """The number of its array's task with that index. The two can differ only in a sweep."""
+        return self.sweep.share.number_of(index) if self.sweep else index
 
 
 _FIRST_TO_SPEAK_FOR_AN_ARRAY = (

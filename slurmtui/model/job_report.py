@@ -111,6 +111,7 @@ def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
         ("Cluster", job.cluster),
         ("State", f"{job.state} ({native})" if native and native.upper() != job.state else str(job.state)),
         ("Why", explain(job)),
+        *([("Task", str(job.task))] if job.sweep and job.task is not None else []),
         *([("Parameters", as_words(job.parameters))] if job.parameters else []),
         ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),
         ("User", job.user),
@@ -164,5 +165,6 @@ def as_json(job: Job) -> dict[str, object]:
         "workdir": job.workdir,
         "stdout": job.stdout,
         "stderr": job.stderr,
+        "task": job.task,
         "parameters": dict(job.parameters) if job.parameters else None,
     }

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.sweep import Share, Sweep, Values
 
 _CLOCKS_DIFFER_BY = 86400
 
@@ -38,7 +38,12 @@ class Run(Struct, frozen=True, kw_only=True):
         indexes = task_ranges(job.id)
         if not indexes or (is_task_group(job.id) and job.task_count > 1):
             return None
-        return (self.share.offset if self.share else 0) + indexes[0].start
+        return self.share.number_of(indexes[0].start) if self.share else indexes[0].start
+
+    def parameters_of(self, job: Job) -> Values | None:
+        if not self.sweep or not self.share or (task := self.task_of(job)) is None:
+            return None
+        return self.sweep.values_of(task - self.share.counted_from)
 
 
 class Harvest(Struct, frozen=True, kw_only=True):

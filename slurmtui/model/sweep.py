@@ -80,23 +80,34 @@ class SweepTasks:
         return self.sweep.values_of(index + self.share.offset)
 
 
-def deal(sweep: Sweep, largest_arrays: Sequence[int]) -> list[list[Share]]:
-    """For each cluster its arrays. With a cap, those of one cluster must run one after the other."""
+class ArrayLimits(Struct, frozen=True):
+    """What one cluster allows an array."""
+
+    tasks: int
+    lowest_index: int = 0
+    highest_index: int | None = None
+
+
+def deal(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[Share]]:
+    """For each cluster its arrays. With a cap, those of one cluster must run one after the other.
+
+    A task's index is its number, unless that is higher than its cluster allows.
+    """
     total, cap = sweep.task_count, sweep.max_running
-    used = min(len(largest_arrays), total, cap or total)
-    caps = [cap and cap // used + (index < cap % used) for index in range(used)]
+    used = min(len(limits), total, cap or total)
+    caps = [cap and cap // used + (place < cap % used) for place in range(used)]
     # In proportion to how many run at once, so that all finish together.
     weights = [each or 1 for each in caps]
-    edges = [total * sum(weights[:index]) // sum(weights) for index in range(used + 1)]
-    return [
-        [
-            Share(first, min(largest, edges[index + 1] - first), caps[index])
-            for first in range(edges[index], edges[index + 1], largest)
-        ]
-        if index < used
-        else []
-        for index, largest in enumerate(largest_arrays)
-    ]
+    edges = [total * sum(weights[:place]) // sum(weights) for place in range(used + 1)]
+    counted_from = max(limits[place].lowest_index for place in range(used) if edges[place] < edges[place + 1])
+    dealt: list[list[Share]] = [[] for _ in limits]
+    for place, allowed in enumerate(limits[:used]):
+        for first in range(edges[place], edges[place + 1], allowed.tasks):
+            count, number = min(allowed.tasks, edges[place + 1] - first), first + counted_from
+            fits = allowed.highest_index is None or number + count - 1 <= allowed.highest_index
+            first_index = number if fits else allowed.lowest_index
+            dealt[place].append(Share(first, count, caps[place], first_index, counted_from))
+    return dealt
 
 
 def draw(

@@ -35,7 +35,7 @@ def batch_script(
             lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
-        task = "/$task" if sweep else f"/${task_index}" if spec.resources.array else ""
+        task = task_folder(share) if sweep else f"/${task_index}" if spec.resources.array else ""
         lines += [
             f'{variables[OUT]}="$PWD/{out_stem(spec)}${job_id}{task}"',
             f'mkdir -p "${variables[OUT]}" || exit',
@@ -46,8 +46,13 @@ def batch_script(
 
 
 def task_line(task_index: str, share: Share | None) -> str:
-    """Sets `task` to its number in the whole sweep."""
+    """Sets `task` to its position in the whole sweep, from 0."""
     return f"task=$(({task_index} + {share.offset}))" if share and share.offset else f"task=${task_index}"
+
+
+def task_folder(share: Share | None) -> str:
+    """The end of `{out}`, which is the task's number. It comes after `task_line`."""
+    return f"/$((task + {share.counted_from}))" if share and share.counted_from else "/$task"
 
 
 def activations(environment: Environment) -> list[str]:

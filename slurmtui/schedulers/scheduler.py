@@ -102,6 +102,12 @@ class Estimates(Protocol):
 
 
 @runtime_checkable
+class LimitsIndexes(Protocol):
+    async def highest_index(self) -> int:
+        """The highest that a task can have, however few tasks its array has."""
+
+
+@runtime_checkable
 class FindsFolders(Protocol):
     async def find_folder(self, job_id: str) -> str | None:
         """A short cut to a job's working directory. None says nothing of whether there is such a job."""

@@ -54,5 +54,5 @@ class Runs:
         run = self._known.get(family_of(job.id)) if "_" in job.id else None
         if run is None or run.sweep is None or run.share is None or not run.is_of(job):
             return job
-        task, tasks = run.task_of(job), self._tasks.setdefault(run.job_id, SweepTasks(run.sweep, run.share))
-        return replace(job, parameters=None if task is None else run.sweep.values_of(task), sweep=tasks)
+        tasks = self._tasks.setdefault(run.job_id, SweepTasks(run.sweep, run.share))
+        return replace(job, parameters=run.parameters_of(job), sweep=tasks)

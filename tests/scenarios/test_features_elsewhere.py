@@ -46,8 +46,10 @@ async def test_a_sweep_from_python_is_announced_explained_ranked_and_completed(e
         ("1", State.COMPLETED),
         ("2", State.FAILED),
     ]
-    assert list(info.causes) == [CRASH]
-    assert [(folder / f"{task}/n").read_text() for task in "01"] == ["step 1 loss 0.1\n", "step 1 loss 0.2\n"]
+    assert info.causes == {CRASH: (info.tasks[1].task,)}
+    for task, loss in zip(info.tasks, ("0.1", "0.2"), strict=True):
+        assert task.id.endswith(f"_{task.task}")
+        assert (folder / f"{task.task}/n").read_text() == f"step 1 loss {loss}\n"
 
     ranking = laptop.run("metrics", ref, "--rank", "loss").stdout.splitlines()[1:]
     assert [row.split()[1:3] for row in ranking] == [["n=1", "0.1"], ["n=2", "0.2"]]

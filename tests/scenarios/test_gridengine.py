@@ -13,7 +13,7 @@ from slurmtui.schedulers.registry import detect_scheduler
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.submit import SubmitRequest, submit
 from tests.sandbox import wait_until
-from tests.sandbox.gridengine import HOST
+from tests.sandbox.gridengine import ALIAS, HOST
 from tests.support.driver import eventually
 from tests.support.gridengine_site import Rig
 
@@ -141,6 +141,25 @@ def test_only_the_failed_tasks_run_again_though_they_are_no_range(rig):
     again = rig.laptop.run("rerun", array, "--failed", "--yes").stdout.strip()
     rig.laptop.run("wait", again)
     assert sorted((rig.folder / "ran").read_text().split()) == ["1", "2", "5"]
+
+
+def test_a_sweeps_task_has_one_number_in_its_id_its_causes_and_its_folders(rig):
+    rig.laptop.configure(site={"host": ALIAS, "scheduler": "gridengine"}, box={"scheduler": "process"})
+    text = """
+        command = "echo {n} >{out}/n; echo {out} >{out}/where; [ {n} = a ] || [ {n} = c ]"
+        sweep.parameters.n = ["a", "b", "c", "d"]
+        results.pull = ["{out}"]
+    """
+    clusters = ("-c", "site", "-c", "box")
+    assert "# task 4: n=d" in rig.submit("job.toml", text, *clusters, "--dry-run").stdout
+    refs = rig.submit("job.toml", text, *clusters, "--follow", code=1).stdout.split()
+    for ref, number, value in zip(refs, (2, 4), "bd", strict=True):
+        assert [cause["tasks"] for cause in rig.laptop.json("info", ref)["causes"]] == [[number]]
+        task = rig.laptop.json("info", f"{ref}_{number}")
+        assert (task["task"], task["parameters"]) == (number, {"n": value})
+        (pulled,) = rig.laptop.downloads.glob(f"*/{number}")
+        assert (pulled / "n").read_text() == f"{value}\n"
+        assert (pulled / "where").read_text().endswith(f"/{number}\n")
 
 
 async def test_the_app_shows_live_rows_while_qacct_is_slow_and_asks_it_rarely(rig):

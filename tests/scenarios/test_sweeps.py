@@ -59,7 +59,7 @@ def pulled(laptop):
     return sorted(laptop.downloads.glob("*/[0-9]*"), key=lambda task: int(task.name))
 
 
-def assert_all_six(laptop):
+def assert_all_six(laptop, at_once=(2,)):
     tasks = pulled(laptop)
     assert [(task / "config").read_text() + (task / "seed").read_text().strip() for task in tasks] == [
         "b0",
@@ -69,7 +69,7 @@ def assert_all_six(laptop):
         "a1",
         "a2",
     ]
-    assert most_at_once(tasks) == 2
+    assert most_at_once(tasks) in at_once
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -94,7 +94,8 @@ def test_a_sweep_is_dealt_out_over_clusters_within_its_cap(sandbox, laptop):
     with Terminal(laptop.argv("submit", "-c", "beta", "-c", "box", job, "--follow")) as terminal:
         terminal.see(" of 6 ended", "█")
         terminal.see("beta:", "box:", "exit=0", timeout=60)
-    assert_all_six(laptop)
+    # The plain processes can be done before Slurm starts a task.
+    assert_all_six(laptop, at_once=(1, 2))
 
 
 @pytest.mark.long
@@ -104,7 +105,9 @@ def test_a_sweep_over_the_largest_array_is_split_and_keeps_its_cap(sandbox, tmp_
         result = laptop.run("submit", project(laptop), "--follow")
         first, second = result.stdout.split()
         assert "allows 4 tasks in an array" in result.stderr
-        assert laptop.json("info", f"{second}_1")["parameters"]["seed"] == "2"
+        last = laptop.json("info", f"{second}_1")
+        assert (last["task"], last["parameters"]["seed"]) == (5, "2")
+        assert re.search(r"(?m)^Task +5$", laptop.run("info", f"{second}_1").stdout)
         assert_all_six(laptop)
         assert [folder.name for folder in laptop.downloads.iterdir()] == [first.replace(":", "-")]
 

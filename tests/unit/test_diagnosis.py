@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from slurmtui.model.diagnosis import cause_in, group_causes
 from slurmtui.model.job import Job, State
+from slurmtui.model.sweep import Share, Sweep, SweepTasks
 from slurmtui.schedulers.slurm import limits, words
 from slurmtui.schedulers.slurm.waiting import dependencies_in_words, place_in
 
@@ -92,3 +93,10 @@ def test_dependencies():
         "Waits for job 12 to succeed, which can no longer happen",
         "Waits for job 13 to end",
     ]
+
+
+def test_causes_give_the_tasks_numbers_and_their_ids_where_those_differ():
+    sweep = SweepTasks(Sweep({"n": tuple("abcdef")}), Share(4, 2))
+    tasks = [Job(cluster="c", id=f"9_{n}", name="n", state=State.FAILED, sweep=sweep) for n in (0, 1)]
+    (cause,) = group_causes((task, "no data") for task in tasks)
+    assert (cause.tasks, str(cause)) == ((4, 5), "2 tasks: no data [4-5] (as 9_[0-1])")

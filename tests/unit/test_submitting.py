@@ -13,7 +13,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.run import Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share, Sweep, deal
+from slurmtui.model.sweep import ArrayLimits, Share, Sweep, deal
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import AnswerLost
@@ -38,14 +38,29 @@ def parsed(text, folder=Path("/nowhere")):
 
 
 @given(
-    st.integers(1, 300), st.none() | st.integers(1, 9), st.lists(st.integers(1, 120), min_size=1, max_size=4)
+    st.integers(1, 300),
+    st.none() | st.integers(1, 9),
+    st.lists(
+        st.builds(ArrayLimits, st.integers(1, 120), st.just(1), st.none())
+        | st.builds(ArrayLimits, st.integers(1, 120), st.just(0), st.none() | st.integers(119, 200)),
+        min_size=1,
+        max_size=4,
+    ),
 )
-def test_dealing_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, largest):
-    dealt = deal(Sweep({"n": tuple(map(str, range(total)))}, (), cap), largest)
+def test_dealing_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, limits):
+    dealt = deal(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
     assert [share.first + index for own in dealt for share in own for index in range(share.count)] == [
         *range(total)
     ]
-    assert all(0 < share.count <= most for own, most in zip(dealt, largest, strict=True) for share in own)
+    shares = [(share, allowed) for own, allowed in zip(dealt, limits, strict=True) for share in own]
+    start = max(allowed.lowest_index for _, allowed in shares)
+    numbers = [share.number_of(index) for share, _ in shares for index in share.indexes]
+    assert numbers == [*range(start, start + total)]
+    for share, allowed in shares:
+        highest, last = allowed.highest_index or total, share.indexes[-1]
+        assert 0 < share.count <= allowed.tasks
+        assert allowed.lowest_index <= share.first_index <= last <= highest
+        assert share.number_of(last) == last or share.number_of(last) > highest
     assert cap is None or sum(own[0].max_running for own in dealt if own) <= cap
 
 

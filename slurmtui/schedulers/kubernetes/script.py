@@ -12,7 +12,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 from slurmtui.schedulers import sbatch_options
-from slurmtui.schedulers.batch_script import activations, as_word, task_line
+from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
 
@@ -59,7 +59,7 @@ def render(spec: JobSpec, share: Share | None) -> bytes:
             )
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
-        task = "/$task" if sweep else f"/${TASK_ID}" if resources.array else ""
+        task = task_folder(share) if sweep else f"/${TASK_ID}" if resources.array else ""
         lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
         lines.append(f'mkdir -p "${variables[OUT]}" || exit')
     lines += activations(environment)

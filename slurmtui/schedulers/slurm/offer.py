@@ -41,11 +41,15 @@ def parse(partitions: str, associations: str, config: str) -> Offer:
     return Offer(partitions=tuple(found.values()), qos_by_account=qos)
 
 
+def array_size(config: str) -> int:
+    size = words.number(_setting(config, "MaxArraySize") or "")
+    return _USUAL_LARGEST_ARRAY if size is None else size
+
+
 def largest_array(config: str) -> int:
     """Indexes must be below MaxArraySize, and a site may allow even fewer tasks."""
-    size = words.number(_setting(config, "MaxArraySize") or "")
+    size = array_size(config)
     tasks = re.search(r"max_array_tasks=([0-9]+)", _setting(config, "SchedulerParameters") or "")
-    size = _USUAL_LARGEST_ARRAY if size is None else size
     return min(size, int(tasks[1])) if tasks else size
 
 

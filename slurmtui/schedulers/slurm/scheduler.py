@@ -122,6 +122,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def largest_array(self) -> int:
         return offer.largest_array(await self._settings())
 
+    async def highest_index(self) -> int:
+        return offer.array_size(await self._settings()) - 1
+
     async def _settings(self) -> str:
         self._config = self._config or (await self._send(offer.CONFIG)).output
         return self._config

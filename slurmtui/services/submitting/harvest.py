@@ -120,7 +120,7 @@ class Harvester:
 
     async def _sources(self, pattern: str, run: Run, job: Job) -> list[str]:
         task = run.task_of(job)
-        values = dict(run.sweep.values_of(task)) if run.sweep and task is not None else {}
+        values = dict(run.parameters_of(job) or ())
         values[OUT] = f"{self._results.out_stem}{run.job_id}" + ("" if task is None else f"/{task}")
         if re.search(r"[*?[]", pattern):
             escaped = {name: glob.escape(value) for name, value in values.items()}

@@ -17,10 +17,11 @@ from slurmtui.model.job import Job
 from slurmtui.model.placeholders import names_in
 from slurmtui.model.spec import JobSpec, Script, file_safe
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
-from slurmtui.model.sweep import Share, deal
+from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.containers import only_for_containers
+from slurmtui.schedulers.scheduler import LimitsIndexes
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
 
@@ -169,16 +170,17 @@ async def _workdir(cluster: Cluster, request: Request, file_name: str, usual_fol
 async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[Share | None]]:
     if spec.sweep is None:
         return [[None]]
-    largest = [await cluster.scheduler.largest_array() for cluster in clusters]
-    for cluster, size in zip(clusters, largest, strict=True):
+    limits = []
+    for cluster in clusters:
+        scheduler = cluster.scheduler
+        size = await scheduler.largest_array()
         if spec.sweep.task_count > size * _MOST_ARRAYS * len(clusters):
             raise UsageError(
                 f"{cluster.name} allows only {counted(size, 'task')} in an array", hint="Use fewer values."
             )
-    return [
-        [replace(share, first_index=cluster.scheduler.first_index) for share in shares]
-        for cluster, shares in zip(clusters, deal(spec.sweep, largest), strict=True)
-    ]
+        highest = await scheduler.highest_index() if isinstance(scheduler, LimitsIndexes) else None
+        limits.append(ArrayLimits(size, scheduler.first_index, highest))
+    return deal(spec.sweep, limits)
 
 
 async def _common(cluster: Cluster, request: Request) -> Submission:
