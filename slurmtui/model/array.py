@@ -10,6 +10,7 @@ from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import is_task_group, natural_order
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.pool import is_worker
+from slurmtui.model.task_mask import joined_id
 
 ArrayKey = tuple[str, str, str | None]
 """Cluster, id, and uid or working directory. The last tells it from an earlier array with the same id."""
@@ -55,6 +56,13 @@ class Array:
             return [(self.summary, self.records)]
         return [(task, [task]) for task in self.in_order]
 
+    @property
+    def as_one_job(self) -> Job:
+        """For an action that takes one job. Under a filter its id names the tasks that match."""
+        if self.whole is self:
+            return self.summary
+        return replace(self.summary, id=joined_id(self.key[1], (task.id for task in self.in_order)))
+
     @cached_property
     def in_order(self) -> list[Job]:
         return sorted(self.records, key=lambda task: natural_order(task.id))
@@ -94,6 +102,10 @@ class PoolRow(Array):
         """Its past workers are only in the way, unless a filter picked them."""
         picked = self.in_order if self.whole is not self else self._live or [self.most_telling]
         return [(job, [job]) for job in picked]
+
+    @property
+    def as_one_job(self) -> Job:
+        return self.summary
 
     @cached_property
     def _live(self) -> list[Job]:

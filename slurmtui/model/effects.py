@@ -7,6 +7,7 @@ from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, records_under
 from slurmtui.model.job_identity import same_job
 from slurmtui.model.outcome import Effect
+from slurmtui.model.task_mask import short_id
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration
 
@@ -49,7 +50,7 @@ def tasks_affected(verb: Verb, shown: Job, records: Sequence[Job]) -> int:
 
 def naming(job: Job, tasks: int) -> str:
     """A job, for a confirmation."""
-    return f'{job.ref} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
+    return f'{short_id(job.ref)} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
 
 
 def cost_of(verb: Verb, chosen: Chosen) -> str | None:

@@ -1,15 +1,18 @@
 """The filter language of the app and of `jobs --filter`: `state:failed cluster:alpha gpu -name:test`."""
 
 import re
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
+from itertools import chain
+from operator import and_, attrgetter, call
+from typing import NamedTuple
 
 from slurmtui.errors import UsageError
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, overlaps
+from slurmtui.model.job_id import array_of, family_of
 from slurmtui.model.job_report import explain
 from slurmtui.model.suggest import closest, suggest
-from slurmtui.model.sweep import as_words
+from slurmtui.model.task_mask import is_shared, joined_id, mask_from, mask_of, narrowed, part_in
 
 MAX_TERMS = 30
 
@@ -36,6 +39,14 @@ FIELDS = ("state", "cluster", "id", *_TEXT_FIELDS)
 
 # An unfinished quote runs to the end, since the filter applies as it is typed.
 _TERM = re.compile(r'(?:[^\s"]+|"[^"]*"?)+')
+# A comma within a list of tasks does not end the value.
+_VALUE = re.compile(r'(?:_\[[-0-9,:%]*|[^,"]|"[^"]*"?)+')
+
+
+class _Term(NamedTuple):
+    test: _Test
+    mask: Callable[[Job], int]
+    """For a shared record, the tasks that would pass `test` if each had its own."""
 
 
 class JobFilter:
@@ -45,43 +56,68 @@ class JobFilter:
         terms = _TERM.findall(text.lower())
         if len(terms) > MAX_TERMS:
             raise UsageError(f"A filter can have up to {MAX_TERMS} terms", hint="Join values with commas.")
-        self._tests = [test for term in terms if (test := _parse_term(term))]
+        self._terms = [parsed for term in terms if (parsed := _parse_term(term))]
 
     def __bool__(self) -> bool:
-        return bool(self._tests)
+        return bool(self._terms)
 
     def __and__(self, other: "JobFilter") -> "JobFilter":
         both = JobFilter()
-        both._tests = other._tests + self._tests
+        both._terms = other._terms + self._terms
         return both
 
-    def select(self, jobs: Iterable[Job]) -> list[Job]:
-        for test in self._tests:
-            jobs = filter(test, jobs)
+    def select(self, jobs: Sequence[Job]) -> list[Job]:
+        """The records that match. One that tasks share gives way to a record of those that do."""
+        parts = {id(job): self._matching_part(job) for job in jobs if "[" in job.id and is_shared(job)}
+        if not parts:
+            return self.select_unshared(jobs)
+        passed = set(map(id, self.select_unshared(job for job in jobs if id(job) not in parts)))
+        return [part for job in jobs if (part := job if id(job) in passed else parts.get(id(job)))]
+
+    def select_unshared(self, jobs: Iterable[Job]) -> list[Job]:
+        """As `select` but quicker, where no record is shared."""
+        for term in self._terms:
+            jobs = filter(term.test, jobs)
         return list(jobs)
 
+    def _matching_part(self, job: Job) -> Job | None:
+        mask = -1
+        for term in self._terms:
+            if not (mask := mask & term.mask(job)):
+                break
+        return narrowed(job, mask)
 
-def _parse_term(term: str) -> _Test | None:
+
+def _parse_term(term: str) -> _Term | None:
     if term[0] in "-!":
         inner = _parse_term(term.lstrip("-!")) if term.lstrip("-!") else None
-        return inner and (lambda job: not inner(job))
+        if inner is None:
+            return None
+        test, mask = inner
+        return _Term(lambda job: not test(job), lambda job: ~mask(job))
     field, colon, written = term.partition(":")
     if not colon or field not in FIELDS:
         if colon and field.isalpha() and not written[:1].isdigit() and (meant := closest(field, FIELDS)):
             raise UsageError(f"A filter has no field {field}:", hint=f"Did you mean {meant}:?")
-        return _anywhere(term.replace('"', ""))
-    values = [value.replace('"', "") for value in re.findall(r'(?:[^,"]+|"[^"]*"?)+', written)]
+        return _phrase(term)
+    values = [value.replace('"', "") for value in _VALUE.findall(written)]
     if not values:
         return None
     if field == "state":
         states = frozenset().union(*map(_states_called, values))
-        return lambda job: job.state in states
+        return _for_all_tasks(lambda job: job.state in states)
     if field == "cluster":
-        return _remembering(attrgetter("cluster"), lambda name: name in values)
+        return _for_all_tasks(_remembering(attrgetter("cluster"), lambda name: name in values))
     if field == "id":
-        families = set(map(family_of, values))
-        return lambda job: family_of(job.id) in families and any(overlaps(each, job.id) for each in values)
-    return _remembering(_TEXT_FIELDS[field], lambda text: any(value in text for value in values))
+        return _ids(values)
+    return _for_all_tasks(
+        _remembering(_TEXT_FIELDS[field], lambda text: any(value in text for value in values))
+    )
+
+
+def _for_all_tasks(test: _Test) -> _Term:
+    """For a field that the tasks of a shared record have in common."""
+    return _Term(test, lambda job: -bool(test(job)))
 
 
 def _states_called(word: str) -> frozenset[State]:
@@ -91,12 +127,88 @@ def _states_called(word: str) -> frozenset[State]:
     return states
 
 
-def _anywhere(word: str) -> _Test:
-    return lambda job: (
-        word in f"{job.cluster}:{job.id}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}".lower()
-        or (job.parameters is not None and word in as_words(job.parameters).lower())
-        or word == job.state.lower()
+def _ids(values: Sequence[str]) -> _Term:
+    arrays = {array for each in values if (array := array_of(each))}
+    tasks = {
+        array: joined_id(array, (each for each in values if array_of(each) == array)) for array in arrays
+    }
+
+    def test(job: Job) -> object:
+        family = family_of(job.id)
+        return family in values or job.id in values or (family in tasks and part_in(job, tasks[family]))
+
+    def mask(job: Job) -> int:
+        family = family_of(job.id)
+        return -1 if family in values else mask_of(job.id, tasks[family]) if family in tasks else 0
+
+    return _Term(test, mask)
+
+
+def _phrase(term: str) -> _Term:
+    """Several parameters in quotes, as the grid shows them, must all hold."""
+    whole, pieces = _word(term), re.split(r" (?=\w+=)", term.replace('"', ""))
+    if len(pieces) == 1 or "=" not in pieces[0]:
+        return whole
+    parts = [_word(f'"{each}"') for each in pieces]
+    return _Term(
+        lambda job: whole.test(job) or (job.parameters and all(each.test(job) for each in parts)),
+        lambda job: whole.mask(job) | reduce(and_, (each.mask(job) for each in parts), -bool(job.sweep)),
     )
+
+
+def _word(term: str) -> _Term:
+    """A task's index and a `NAME=VALUE` count only whole: `12_3` is not 12_30, nor `opt=adam` adamw."""
+    word = term.replace('"', "")
+    cluster, _, array = word.partition("_")[0].rpartition(":")
+    tasks = f"{array}_{word.partition('_')[2]}"
+    by_id = _ids([tasks]) if array_of(tasks) else None
+    name, equals, value = word.partition("=")
+    state = next((each for each in State if each.lower() == word), None)
+
+    def in_text(job: Job) -> bool:
+        own = job.id[: job.id.find("_") + 1] if "_" in job.id else job.id
+        text = f"{job.cluster}:{own}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}"
+        return word in text.lower() or job.state is state
+
+    def holds(parameter: str, is_named: bool) -> Callable[[str], bool]:
+        """The test for a parameter's value. `is_named` says that NAME is one of the sweep's."""
+        if is_named and parameter.lower() == name:
+            # With no value yet it keeps them all, since the filter applies as it is typed.
+            return lambda text: text.lower() == value or term == f"{name}="
+        if not equals and word in parameter.lower():
+            return lambda text: True
+        return lambda text: not is_named and word in text.lower()
+
+    @cache
+    def tests_for(parameters: tuple[str, ...]) -> tuple[bool, list[Callable[[str], bool]]]:
+        is_named = bool(equals) and name in map(str.lower, parameters)
+        return is_named, [holds(each, is_named) for each in parameters]
+
+    def test(job: Job) -> object:
+        if job.parameters and not equals:
+            if word in "\n".join(chain.from_iterable(job.parameters)).lower():
+                return True
+        elif job.parameters:
+            names, values = zip(*job.parameters, strict=True)
+            is_named, tests = tests_for(names)
+            if (found := any(map(call, tests, values))) or is_named:
+                return found
+        return in_text(job) or (
+            by_id and array in job.id and cluster in ("", job.cluster) and by_id.test(job)
+        )
+
+    def mask(job: Job) -> int:
+        is_named, tests = tests_for(tuple(job.sweep.sweep.parameters if job.sweep else ()))
+        if not is_named and in_text(job):
+            return -1
+        found = by_id.mask(job) if by_id and cluster in ("", job.cluster) and not is_named else 0
+        if sweep := job.sweep:
+            for parameter, each in zip(sweep.sweep.parameters, tests, strict=True):
+                if "1" in (digits := sweep.where(parameter, each)):
+                    found |= mask_from(job.id, digits, sweep.share.first_index)
+        return found
+
+    return _Term(test, mask)
 
 
 def _remembering(field: Callable[[Job], str | None], holds: Callable[[str], bool]) -> _Test:

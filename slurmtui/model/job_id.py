@@ -1,8 +1,9 @@
 """Job ids: `12`, task `12_3`, tasks that share a record `12_[4-9%2]`, and part `12+1`."""
 
+import math
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
@@ -72,7 +73,7 @@ def overlaps(wanted: str, job_id: str) -> bool:
     if array is None or array != array_of(job_id):
         return False
     shorter, longer = sorted((wanted, job_id), key=len)
-    return any(_holds_any(longer, indexes) for indexes in task_ranges(shorter))
+    return any(any(common_tasks(longer, indexes)) for indexes in task_ranges(shorter))
 
 
 def records_under(wanted: Sequence[str], job_ids: Sequence[str]) -> dict[str, list[int]]:
@@ -106,21 +107,21 @@ def _in_order(job_id: str) -> tuple[list[range], list[int]]:
     return ranges, list(accumulate((indexes.stop for indexes in ranges), max))
 
 
-def _holds_any(job_id: str, indexes: range) -> bool:
-    """By bisection, as thousands of tasks can be looked for in a list of thousands."""
+def common_tasks(job_id: str, indexes: range) -> Iterator[range]:
+    """Those of `indexes` that the id has. By bisection, as thousands can be looked for among thousands."""
     ranges, reach = _in_order(job_id)
     place = bisect_left(ranges, indexes.stop, key=lambda each: each.start) - 1
     while place >= 0 and reach[place] > indexes.start:
-        if _meet(indexes, ranges[place]):
-            return True
+        if both := _intersection(indexes, ranges[place]):
+            yield both
         place -= 1
-    return False
 
 
-def _meet(first: range, second: range) -> bool:
+def _intersection(first: range, second: range) -> range:
     earlier, later = sorted((first, second), key=lambda indexes: indexes.start)
     # After so many steps, the two fall on each other as they did at first.
-    return any(index in earlier for index in later[: earlier.step])
+    start = next((index for index in later[: earlier.step] if index in earlier), later.stop)
+    return range(start, min(first.stop, second.stop), math.lcm(first.step, second.step))
 
 
 def natural_order(job_id: str) -> tuple[int, ...]:

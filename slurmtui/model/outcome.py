@@ -7,6 +7,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from slurmtui.model.task_mask import short_id
+
 
 class Effect(Enum):
     DONE = "done"
@@ -21,7 +23,7 @@ class Outcome(Struct, frozen=True):
     message: str
 
     def __str__(self) -> str:
-        return f"{self.ref} {self.message}"
+        return f"{short_id(self.ref)} {self.message}"
 
 
 def sum_up(outcomes: Sequence[Outcome]) -> str:

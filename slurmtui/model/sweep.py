@@ -1,7 +1,7 @@
 """A sweep's tasks, and how they are dealt out to clusters and arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -78,6 +78,16 @@ class SweepTasks:
 
     def values_of(self, index: int) -> Values:
         return self.sweep.values_of(index + self.share.offset)
+
+    def where(self, name: str, holds: Callable[[str], bool]) -> str:
+        """A 1 for each task whose value of this parameter passes, and else a 0. A value is tested once."""
+        values, stride, share = self.sweep.parameters[name], self.sweep.stride(name), self.share
+        first, skipped = divmod(share.first, stride)
+        count = (skipped + share.count - 1) // stride + 1
+        start = first % len(values)
+        turn = (values[start : start + count] + values[: min(start, count)])[:count]
+        period = "".join(["1" * stride if holds(value) else "0" * stride for value in turn])
+        return (period * -(-count // len(turn)))[skipped : skipped + share.count]
 
 
 class ArrayLimits(Struct, frozen=True):

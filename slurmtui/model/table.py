@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import is_
 
 from slurmtui.model.array import Array, ArrayKey, array_key, fold, fold_key, is_folded
 from slurmtui.model.columns import Sort, job_number
@@ -143,6 +144,11 @@ class JobTable:
         array = self.array_at(row)
         return self.marks.has_all(array) if array else self.marks.has(row)
 
+    def is_marked_in_part(self, row: Job) -> bool:
+        """Whether any of the tasks that the row stands for are."""
+        array = self.array_at(row)
+        return self.marks.has_some(array) if array else self.marks.part_of(row) is not None
+
     def mark(self, row: Job, marked: bool) -> None:
         if array := self.array_at(row):
             if not marked:
@@ -167,9 +173,8 @@ class JobTable:
 
     @property
     def marked_count(self) -> int:
-        return len(self.marks.jobs) + sum(
-            job.task_count for _, records in self._marked_tasks() for job in records
-        )
+        keys = chain(self.marks.arrays, self.marks.arrays_in_part)
+        return len(self.marks.jobs) + sum(self.marks.parts_of(self._arrays[key])[1] for key in keys)
 
     def chosen(self, cursor: Job | None) -> list[tuple[Job, Sequence[Job]]]:
         """What an action is for, each with its records: the marked jobs, or else the cursor's."""
@@ -184,11 +189,15 @@ class JobTable:
         """The refs of the chosen tasks that the person picked by their own rows."""
         return self.marks.on_own_row if self.marks or not cursor else {cursor.ref}
 
+    def as_one_job(self, row: Job) -> Job:
+        array = self.array_at(row)
+        return array.as_one_job if array else row
+
     def _marked_tasks(self) -> Iterator[tuple[Job, Sequence[Job]]]:
         for key in self.marks.arrays:
             yield from self._arrays[key].to_act_on
         for key in self.marks.arrays_in_part:
-            yield from ((task, [task]) for task in self._arrays[key].in_order if self.marks.has(task))
+            yield from ((part, [part]) for part in self.marks.parts_of(self._arrays[key])[0])
 
     def _commit(
         self, entries: list[_Entry], removed: list[Job], arrays: dict[ArrayKey, Array | None]
@@ -220,11 +229,10 @@ class JobTable:
         self._shown_arrays = {}
         for key, array in self._arrays.items():
             if records := self.filter.select(array.records):
-                self._shown_arrays[key] = (
-                    array if len(records) == len(array.records) else fold(records, array)
-                )
+                is_whole = len(records) == len(array.records) and all(map(is_, records, array.records))
+                self._shown_arrays[key] = array if is_whole else fold(records, array)
             standing_for[id(array.summary)] = self._shown_arrays[key].summary if records else None
-        passed = self.filter.select(
+        passed = self.filter.select_unshared(
             [row for row in top if id(row) not in standing_for] if standing_for else top
         )
         self.matching = len(passed) + sum(array.counts.total() for array in self._shown_arrays.values())

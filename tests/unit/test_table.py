@@ -131,7 +131,7 @@ def test_marked_pending_tasks_stay_marked_as_they_start_and_no_others_become_so(
     enter(table, job("7_1"), job("7_2"), job("7_[3-4]", "PENDING"), job("7_[5-9]", "PENDING"))
     assert (chosen(table), table.rows[table.index_of(group, False)].id) == (["7_2", "7_[3-4]"], "7_[3-4]")
     enter(table, job("7_1"), job("7_2"), job("7_[3-9]", "PENDING"))
-    assert chosen(table) == ["7_2"]
+    assert chosen(table) == ["7_2", "7_[3-4]"]
 
 
 def test_unmarking_one_task_of_a_marked_array_keeps_the_others():

@@ -11,6 +11,7 @@ from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import as_words
 from slurmtui.model.table import JobTable
+from slurmtui.model.task_mask import short_id
 from slurmtui.model.units import format_age, format_duration
 from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
@@ -68,9 +69,11 @@ class Cells:
         return columns
 
     def margin(self, job: Job) -> str:
-        array = self._table.array_at(job)
-        fold = " " if array is None else "▾" if array.key in self._table.opened else "▸"
-        return ("*" if self._table.marks and self._table.is_marked(job) else " ") + fold + " "
+        table, array = self._table, self._table.array_at(job)
+        fold = " " if array is None else "▾" if array.key in table.opened else "▸"
+        if not table.marks:
+            return f" {fold} "
+        return ("*" if table.is_marked(job) else "+" if table.is_marked_in_part(job) else " ") + fold + " "
 
     def _is_fresh(self, job: Job) -> bool:
         snapshot = self.snapshots[job.cluster]
@@ -82,7 +85,7 @@ class Cells:
     def _id(self, job: Job) -> Cell:
         if array := self._table.array_at(job):
             return array.label, "plain"
-        return (f" {job.id}", "muted") if is_folded(job) else (job.id, "plain")
+        return (f" {short_id(job.id)}", "muted") if is_folded(job) else (job.id, "plain")
 
     def _name(self, job: Job) -> Cell:
         """A task stands under its array's name, so its parameters say more."""

@@ -99,13 +99,14 @@ class JobsView(JobsLayout, inherit_bindings=False):
 
     def action_rerun(self) -> None:
         if job := self.grid.current:
-            self._submits.rerun(job)
+            self._submits.rerun(self._table.as_one_job(job))
 
     def action_cancel(self) -> None:
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
 
     def action_cure(self) -> None:
         if subject := self._subject:
+            subject = subject._replace(job=self._table.as_one_job(subject.job))
             self.run_worker(self._changes.cure(subject, self._explainer, self._submits.rerun))
 
     def action_hold(self) -> None:

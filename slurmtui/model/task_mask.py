@@ -1,0 +1,119 @@
+"""Picks tasks out of a record that they share, such as `12_[2-9%1]`, without listing them one by one.
+
+A mask is an int with a bit for each task of the record, the first task's highest. So `&`, `|` and `~`
+combine masks, 0 is no task and -1 is every task.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import common_tasks, family_of, is_task_group, task_ranges
+
+_LONGEST_SHOWN = 100
+_EVENLY_SPACED = re.compile(r"11+|1(0+)1(?:\1(?:1))++|1")
+
+
+def is_shared(job: Job) -> bool:
+    """Whether its id lists tasks, which that of `12_[?]` does not."""
+    return is_task_group(job.id) and job.id.partition("_[")[2][:1].isdigit()
+
+
+def mask_of(job_id: str, wanted: str) -> int:
+    """The tasks of `job_id` that the id `wanted` has too."""
+    own = task_ranges(job_id)
+    digits, place = bytearray(b"0") * sum(map(len, own)), 0
+    for indexes in own:
+        for both in common_tasks(wanted, indexes):
+            first, last = place + indexes.index(both[0]), place + indexes.index(both[-1])
+            digits[first : last + 1 : both.step // indexes.step] = b"1" * len(both)
+        place += len(indexes)
+    return int(digits or b"0", 2)
+
+
+def mask_from(job_id: str, digits: str, first_index: int) -> int:
+    """From a 0 or a 1 for each index of the array, starting at `first_index`."""
+    parts = (
+        digits[each.start - first_index : each.stop - first_index : each.step].ljust(len(each), "0")
+        for each in task_ranges(job_id)
+    )
+    return int("".join(parts) or "0", 2)
+
+
+def narrowed(job: Job, mask: int) -> Job | None:
+    """The record of just these tasks: the same object for all of them, and None for none."""
+    return _with_id(job, _masked_id(job.id, mask))
+
+
+def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
+    """As `narrowed`, to the tasks that the id `wanted` has, or with `inverse` to the others."""
+    if is_task_group(job.id):
+        return _with_id(job, _part_id(job.id, wanted, inverse))
+    index = job.id.partition("_")[2]
+    is_in = index.isdecimal() and any(common_tasks(wanted, range(int(index), int(index) + 1)))
+    return job if is_in != inverse else None
+
+
+def each_task(job: Job) -> Iterator[Job]:
+    """A record for each task of a shared one."""
+    array = family_of(job.id)
+    return (_one_task(job, array, index) for indexes in task_ranges(job.id) for index in indexes)
+
+
+def joined_id(array: str, job_ids: Iterable[str]) -> str:
+    """One id for the tasks of all these."""
+    lists = (job_id.partition("_")[2].strip("[]").partition("%")[0] for job_id in job_ids)
+    return _id_of(array, [each for each in lists if each[:1].isdigit()])
+
+
+def short_id(job_id: str) -> str:
+    """For showing, as scattered tasks can make an id of many kilobytes."""
+    cut = job_id.find(",", _LONGEST_SHOWN) if is_task_group(job_id) else -1
+    return job_id if cut < 0 else f"{job_id[:cut]},…]"
+
+
+@lru_cache(maxsize=64)
+def _part_id(job_id: str, wanted: str, inverse: bool) -> str | None:
+    mask = mask_of(job_id, wanted)
+    return _masked_id(job_id, ~mask if inverse else mask)
+
+
+def _masked_id(job_id: str, mask: int) -> str | None:
+    if mask in (0, -1):
+        return job_id if mask else None
+    own = task_ranges(job_id)
+    count = sum(map(len, own))
+    every = (1 << count) - 1
+    if (mask := mask & every) in (0, every):
+        return job_id if mask else None
+    digits, place, parts = f"{mask:0{count}b}", 0, []
+    for indexes in own:
+        for run in _EVENLY_SPACED.finditer(digits, place, place + len(indexes)):
+            kept = indexes[run.start() - place : run.end() - place : len(run[1] or "") + 1]
+            step = f":{kept.step}" if kept.step > 1 else ""
+            parts.append(f"{kept[0]}-{kept[-1]}{step}" if len(kept) > 1 else str(kept[0]))
+        place += len(indexes)
+    return _id_of(family_of(job_id), parts)
+
+
+def _id_of(array: str, parts: list[str]) -> str:
+    text = ",".join(parts)
+    return f"{array}_{text}" if text.isdigit() else f"{array}_[{text}]"
+
+
+def _with_id(job: Job, job_id: str | None) -> Job | None:
+    if job_id is None or job_id == job.id:
+        return job if job_id else None
+    if is_task_group(job_id):
+        return replace(job, id=job_id)
+    return _one_task(job, family_of(job_id), task_ranges(job_id)[0].start)
+
+
+def _one_task(job: Job, array: str, index: int) -> Job:
+    # The shared record's own number is the array's, and would be taken for the task's.
+    return replace(
+        job, id=f"{array}_{index}", raw_id=None, parameters=job.sweep and job.sweep.values_of(index)
+    )
