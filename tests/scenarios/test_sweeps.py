@@ -169,7 +169,7 @@ def test_a_folder_is_kept_unless_all_is_well(sandbox, laptop, command, why):
 
 
 def test_a_folder_is_kept_if_a_result_is_only_a_link_into_it(sandbox, laptop):
-    text = 'command = "echo 1 > model; ln -s $PWD/model {out}/best"\n[code]\n'
+    text = 'command = "echo 1 > model; ln -s $PWD/model {out}/best; touch {out}/loss"\n[code]\n'
     text += '[results]\npull = "{out}"\nclean_up = true'
     result = laptop.run("submit", "-c", "alpha", project(laptop, text), "--follow")
     assert os.path.exists(laptop.json("info", result.stdout.split()[0])["workdir"] + "/model")

@@ -85,6 +85,7 @@ class CodeCopy:
 
         def create() -> Upload:
             upload = Upload(cluster, sources, folder, overwrite=True)
+            upload.sources_are_named = False
             watch(upload.report)
             return upload
 

@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping
 from enum import Enum
 
-from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.files import FileEntry
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.writing import OF_A_BATCH, name_key, partial_name, partial_of
 from slurmtui.services.transfers.record import bears, stamp_of
-from slurmtui.services.transfers.survey import is_folder
+from slurmtui.services.transfers.survey import is_folder, is_plain_file
 from slurmtui.services.transfers.turn import SMALL_FILE
 
 _PARTIALS_KEPT_SECONDS = 7 * 86400
@@ -66,7 +66,7 @@ class Plan:
         return [
             entry
             for entry, there in pairs
-            if _is_plain(entry) and _is_plain(there) and entry.size == there.size
+            if is_plain_file(entry) and is_plain_file(there) and entry.size == there.size
         ]
 
     def folders_to_make(self) -> list[str]:
@@ -88,7 +88,7 @@ class Plan:
         tops = {name_key(entry.name) for entry in self._entries if "/" not in entry.name} | {OF_A_BATCH}
         stale = []
         for partial in partials:
-            if (entry := wanted.get(partial.name)) and _is_plain(partial) and partial.size <= entry.size:
+            if (entry := wanted.get(partial.name)) and is_plain_file(partial) and partial.size <= entry.size:
                 self.resumable[entry.name] = partial.size
             # The destination itself may hold those of another transfer, which is only paused.
             elif (
@@ -121,7 +121,3 @@ class Plan:
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
         self._report.problems.append(f"{entry.name}: {why}")
-
-
-def _is_plain(entry: FileEntry) -> bool:
-    return entry.kind is FileKind.FILE and entry.link_target is None

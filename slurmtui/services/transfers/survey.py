@@ -4,7 +4,7 @@ import asyncio
 import posixpath
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import dropwhile
 
@@ -21,6 +21,10 @@ _WORTH_A_LISTING = 8
 
 def is_folder(entry: FileEntry) -> bool:
     return entry.kind is FileKind.FOLDER and entry.link_target is None
+
+
+def is_plain_file(entry: FileEntry) -> bool:
+    return entry.kind is FileKind.FILE and entry.link_target is None
 
 
 def origins(sources: Sequence[str]) -> dict[str, str]:
@@ -55,9 +59,14 @@ async def survey(files: Files, sources: Sequence[str], report: TransferReport) -
     return entries
 
 
-def admit(entries: list[FileEntry], report: TransferReport) -> list[FileEntry]:
-    """Leaves out, and reports, what cannot be copied or could lead out of the destination."""
+def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, str]) -> list[FileEntry]:
+    """Leaves out, and reports, what cannot be copied or could lead out of the destination.
+
+    `named` has the `origins` of the sources that the person asked for. One that is left with no file, because
+    its links were skipped, is a problem.
+    """
     admitted, folders = [], {""}
+    with_links: dict[str, str] = {}
     for entry in entries:
         folder, _, name = entry.name.rpartition("/")
         if name in ("", ".", "..") or folder not in folders or entry.name.startswith("/"):
@@ -67,12 +76,20 @@ def admit(entries: list[FileEntry], report: TransferReport) -> list[FileEntry]:
             report.notes.append(f"{entry.name}: skipped, as it is part of an unfinished transfer")
         elif entry.link_target is not None and _leads_out(entry.name, entry.link_target):
             report.notes.append(f"{entry.name}: skipped, as it links outside, to {entry.link_target}")
+            with_links.setdefault(folder.partition("/")[0], folder)
         elif entry.link_target is None and entry.kind is FileKind.OTHER:
             report.notes.append(f"{entry.name}: skipped, as it is a socket, pipe or device")
         else:
             admitted.append(entry)
             if is_folder(entry):
                 folders.add(entry.name)
+    with_files = {entry.name.partition("/")[0] for entry in admitted if is_plain_file(entry)}
+    report.problems += (
+        f"{top}: no file was copied, as it has only links that lead outside it. "
+        f"A link is followed when you name it, as in {posixpath.join(named[top], folder)}/*"
+        for top, folder in with_links.items()
+        if top in named and top not in with_files
+    )
     return admitted
 
 

@@ -53,6 +53,8 @@ class Transfer(ABC):
         self.report = report
         self.successors: dict[str, str] = {}
         """Folders whose copies may be replaced, each with the folder that takes its place."""
+        self.sources_are_named = True
+        """By the person, who then expects files of each."""
         self._source = source
         self._paths = paths
         self._target = target
@@ -68,7 +70,8 @@ class Transfer(ABC):
         entries = await survey(self._source, self._paths, self.report)
         self._writer = await self._target.files.writer()
         try:
-            await self._prepare(await asyncio.to_thread(admit, entries, self.report))
+            named = self._origins if self.sources_are_named else {}
+            await self._prepare(await asyncio.to_thread(admit, entries, self.report, named))
             del entries
             await self._copy_all()
         except NoSpace as error:

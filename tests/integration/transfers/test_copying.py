@@ -174,6 +174,20 @@ async def test_links_inside_are_kept_and_none_is_written_through(route):
     assert (files_under(elsewhere), (route.arrived / "c").read_text()) == ({"a": b"a"}, "c")
 
 
+@on("get: shell", "get: sftp", "put: here")
+async def test_a_named_folder_with_nothing_but_skipped_links_is_a_failure(route):
+    route.write("work/a.csv", b"a")
+    for name in ("results/tables", "empty"):
+        (route.source / name).mkdir(parents=True)
+    (link := route.source / "results/tables/a.csv").symlink_to("../../work/a.csv")
+    (route.source / "results/latest").symlink_to("tables")
+    report = await route.copy(*(route.source / name for name in ("results", "empty", "work")))
+    (problem,) = report.problems
+    assert problem.startswith("results: no file was copied") and f"{link.parent}/*" in problem
+    assert (await route.copy(link)).complete and (route.target / "a.csv").read_text() == "a"
+    assert (await route.copy()).complete
+
+
 @on("get: here")
 async def test_no_name_in_a_listing_leads_out_of_the_destination(route, tmp_path):
     names = ["../../x", f"{tmp_path}/x", "a/../../../x", "", "..", "unlisted/x"]
