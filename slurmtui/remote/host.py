@@ -57,6 +57,8 @@ class Host:
         self.name = name
         self.local = local
         self.startup_output = ""
+        self.variables: dict[str, str] = {}
+        """A few from the environment of its commands, once it is connected."""
         self._transport = transport
         self.startup = startup
         self._log = log or CommandLog()
@@ -215,5 +217,5 @@ class Host:
         except BaseException:
             shell.close()
             raise
-        self.startup_output = shell.startup_output
+        self.startup_output, self.variables = shell.startup_output, shell.variables
         return shell

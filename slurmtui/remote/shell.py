@@ -25,7 +25,9 @@ _FED_AT_ONCE = 1 << 18
 _SERVE = "{ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; kill -s KILL -- -$$; }}"
 # Begins the last line of the start-up text, and does nothing.
 _END = "true last"
-_END_OF_HOME = ":end"
+_END_OF_HOME = ":end:"
+# They say where a job goes, which must be known before a submit and is not worth a round trip.
+_TOLD_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 
 
 class Startup(Struct, frozen=True):
@@ -74,6 +76,7 @@ class Shell:
         self.closed = False
         self.user_and_home: tuple[str, str] | None = None
         """Told at the start, which saves a round trip. None if they do not fit on a line."""
+        self.variables: dict[str, str] = {}
 
     @property
     def startup_output(self) -> str:
@@ -84,7 +87,8 @@ class Shell:
         ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
-        announce = f'printf %s {quoted}"$(id -un):$HOME{_END_OF_HOME}"; echo; echo {quoted} >&2'
+        values = ":".join(f"${{{name}-}}" for name in _TOLD_VARIABLES)
+        announce = f'printf %s {quoted}"$(id -un):$HOME{_END_OF_HOME}{values}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
@@ -96,9 +100,11 @@ class Shell:
             told = decode(await self._read_both(ready.encode(), keep, keep))
         except EOFError:
             raise ShellEnded(self.startup_output) from None
-        if told.endswith(_END_OF_HOME):
-            user, _, home = told.removesuffix(_END_OF_HOME).partition(":")
+        account, is_whole, values = told.rpartition(_END_OF_HOME)
+        if is_whole:
+            user, _, home = account.partition(":")
             self.user_and_home = user, home
+            self.variables = dict(zip(_TOLD_VARIABLES, values.split(":"), strict=False))
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Hands stdout to `sink` as it comes. After any exception the shell is closed."""

@@ -24,5 +24,5 @@ class Enterable(Protocol):
 
 @runtime_checkable
 class Allocates(Protocol):
-    def allocate(self, native_options: Sequence[str], text: str) -> Command:
+    async def allocate(self, native_options: Sequence[str], text: str) -> Command:
         """Waits for a new job, and runs `text` as that job, in the terminal."""

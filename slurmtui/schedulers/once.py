@@ -89,6 +89,12 @@ class NotTaken(Unreachable):
     """The scheduler is known to have no job with this tag."""
 
 
+class SentElsewhere(Unreachable):
+    """The job was made, but on a cluster that this one's commands do not reach. Asking again is no use."""
+
+    exit_code = 1
+
+
 _tried_without_a_record: set[str] = set()
 
 

@@ -25,6 +25,7 @@ _LONG_NAMES |= {
     "-q": "--qos",
     "-N": "--nodes",
     "-G": "--gpus",
+    "-M": "--clusters",
     "-W": "--wait",
     "-Q": "--quiet",
     "-v": "--verbose",
@@ -58,6 +59,7 @@ def directives(script: str) -> list[str]:
 def parse_options(words: Sequence[str]) -> dict[str, str]:
     """Each option's last value, from `-o x`, `-ox`, `--output x`, `--output=x` or `--out=x`."""
     options = {}
+    words = [each for word in words for each in _unbundled(word)]
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if word.startswith("--"):
             name, attached, value = word.partition("=")
@@ -67,6 +69,12 @@ def parse_options(words: Sequence[str]) -> dict[str, str]:
             continue
         options[full_name(name)] = value if attached or following.startswith("-") else following
     return options
+
+
+def _unbundled(word: str) -> list[str]:
+    """`-Hp gpu` is `-H -p gpu`."""
+    found = re.fullmatch(r"-([HOQsvW]+)(.+)", word)
+    return [f"-{each}" for each in (*found[1], found[2])] if found else [word]
 
 
 def refuse_stray_words(words: Sequence[str]) -> None:

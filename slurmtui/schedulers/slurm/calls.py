@@ -24,4 +24,8 @@ class SlurmCalls(ABC):
         """Those of sacct."""
 
     @abstractmethod
+    async def _cluster_name(self) -> str:
+        """Slurm's own name for the cluster that our queries reach."""
+
+    @abstractmethod
     async def offer(self) -> Offer: ...

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
+from slurmtui.schedulers.sbatch_options import parse_options
+from slurmtui.schedulers.slurm import clusters
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import query
 
 # With bash where we have it, since dash would drop exported functions such as `module`.
-_SRUN = 'text=$1; shift; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
+_SRUN = 'text=$1; [ -z "$2" ] || printf "%s\\n" "$2"; shift 2; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
 _SECONDS_FOR_A_STEP = 10
 # When slurmtui itself runs in a job, srun would take these for options.
 _OF_ANOTHER_JOB = tuple(
@@ -54,12 +56,23 @@ class SlurmInside(SlurmCalls):
             # Otherwise output is held back until a line is whole.
             "--pty" if terminal else "--unbuffered",
         ]
-        return _srun(options, text)
+        # Of several clusters, srun could pick one where the id is another job's.
+        return _srun(
+            options, text, unset=() if clusters.chosen_by(self._host.variables) else ("SLURM_CLUSTERS",)
+        )
 
-    def allocate(self, native_options: Sequence[str], text: str) -> Command:
-        return _srun(["--job-name=interactive", *native_options, "--pty"], text)
+    async def allocate(self, native_options: Sequence[str], text: str) -> Command:
+        pin = await clusters.pin(
+            self._host.name,
+            self._cluster_name,
+            ("--clusters", parse_options(native_options).get("--clusters")),
+            ("SLURM_CLUSTERS", self._host.variables.get("SLURM_CLUSTERS")),
+        )
+        return _srun(["--job-name=interactive", *native_options, *pin.options, "--pty"], text, *pin.notices)
 
 
-def _srun(options: Sequence[str], text: str) -> Command:
+def _srun(options: Sequence[str], text: str, notice: str = "", unset: Sequence[str] = ()) -> Command:
     shown = str(Command(("srun", *options)))
-    return Command(script("srun", _SRUN, text, *options), unset=_OF_ANOTHER_JOB, shown=shown)
+    return Command(
+        script("srun", _SRUN, text, notice, *options), unset=(*_OF_ANOTHER_JOB, *unset), shown=shown
+    )

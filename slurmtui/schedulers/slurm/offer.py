@@ -28,7 +28,7 @@ def associations(user: str) -> Command:
 
 
 def parse(partitions: str, associations: str, config: str) -> Offer:
-    cluster = _setting(config, "ClusterName")
+    cluster = cluster_name(config)
     qos: dict[str, tuple[str, ...]] = {}
     for line in associations.splitlines():
         if len(fields := line.split("|")) == 3 and cluster in (None, fields[0]):
@@ -51,6 +51,10 @@ def largest_array(config: str) -> int:
     size = array_size(config)
     tasks = re.search(r"max_array_tasks=([0-9]+)", _setting(config, "SchedulerParameters") or "")
     return min(size, int(tasks[1])) if tasks else size
+
+
+def cluster_name(config: str) -> str | None:
+    return _setting(config, "ClusterName")
 
 
 def min_job_age(config: str) -> float:

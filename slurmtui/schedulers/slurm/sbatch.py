@@ -24,7 +24,7 @@ _WITHHOLD_THE_ID = {
     "--test-only": "Use --dry-run to see what would be submitted, or --soonest for when it would start.",
 }
 
-_JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?[ \t]*$", re.MULTILINE)
+_JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?[ \t]*$", re.MULTILINE)
 
 
 class Refused(ActionFailed):
@@ -79,7 +79,7 @@ def parse(result: Result, cluster: str) -> Receipt:
     notices = tuple(line for line in lines if line.strip())
     said = "\n".join(notices)
     if ids and result.status == 0:
-        return Receipt(cluster, ids[-1], notices)
+        return Receipt(cluster, ids[-1][0], notices)
     # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
     if (
         ids
@@ -91,6 +91,11 @@ def parse(result: Result, cluster: str) -> Receipt:
     if NO_CONTROLLER in said:
         raise NotTaken(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
     raise Refused(f"{cluster} refused the job", said, "Correct the script or its options, and submit again.")
+
+
+def cluster_named(result: Result) -> str:
+    """Slurm's name for the cluster of the job in an answer. Empty unless `--clusters` was at work."""
+    return str(_JOB_ID.findall(result.output)[-1][1])
 
 
 def trial(submission: Submission) -> Command:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
@@ -18,9 +20,20 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import with_input_file
-from slurmtui.schedulers.sbatch_options import SbatchDialect, header
+from slurmtui.schedulers.sbatch_options import SbatchDialect, all_options, header, parse_options
 from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
-from slurmtui.schedulers.slurm import changes, folder, ids, offer, sacct, sbatch, signals, squeue, words
+from slurmtui.schedulers.slurm import (
+    changes,
+    clusters,
+    folder,
+    ids,
+    offer,
+    sacct,
+    sbatch,
+    signals,
+    squeue,
+    words,
+)
 from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
@@ -132,21 +145,45 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
+        _, notices = await self._pinned(submission)
         asked = self.asked_for(submission)
         if not asked.time:
-            return ()
+            return notices
         partitions = self._offer or offer.parse((await self._ask(offer.PARTITIONS)).output, "", "")
         excess = partitions.excesses(asked).get("time")
-        return (f"{excess}, so it may never start",) if excess else ()
+        return (*notices, f"{excess}, so it may never start") if excess else notices
 
     async def submit(self, submission: Submission) -> Receipt:
-        return await Submitter(self._host, submission, self._ask, self.keeps_ended_for).submit()
+        pinned, _ = await self._pinned(submission)
+        return await self._submitter(pinned).submit()
 
     async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
-        return await Submitter(self._host, submission, self._ask, self.keeps_ended_for).find(age)
+        return await self._submitter(submission).find(age)
+
+    def _submitter(self, submission: Submission) -> Submitter:
+        return Submitter(self._host, submission, self._ask, self.keeps_ended_for, self._cluster_name)
+
+    async def _pinned(self, submission: Submission) -> tuple[Submission, tuple[str, ...]]:
+        """Kept to the cluster that our queries reach, and what the person should know of that."""
+        pin = await clusters.pin(
+            self._cluster,
+            self._cluster_name,
+            ("--clusters", parse_options(submission.native_options).get("--clusters")),
+            *((name, self._host.variables.get(name)) for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")),
+            ("#SBATCH --clusters", all_options(submission).get("--clusters")),
+        )
+        return replace(submission, native_options=(*submission.native_options, *pin.options)), pin.notices
+
+    async def _cluster_name(self) -> str:
+        if name := clusters.chosen_by(self._host.variables) or offer.cluster_name(await self._settings()):
+            return name
+        raise Unreachable(
+            f"Slurm on {self._cluster} does not tell its name", hint="See `scontrol show config` there."
+        )
 
     async def estimate(self, submission: Submission) -> int:
-        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(submission))
+        pinned, _ = await self._pinned(submission)
+        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned))
         return sbatch.parse_trial(await self._send(trial))
 
     async def recall(self, job: Job) -> Recalled:

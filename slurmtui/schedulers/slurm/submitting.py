@@ -17,7 +17,7 @@ from slurmtui.remote.host import Host
 from slurmtui.schedulers import once
 from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.sbatch_options import all_options
-from slurmtui.schedulers.slurm import sbatch
+from slurmtui.schedulers.slurm import clusters, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import has_failed, query
 
@@ -37,11 +37,13 @@ class Submitter:
         submission: Submission,
         run: Callable[[Command], Awaitable[Result]],
         keeps_ended_for: Callable[[], Awaitable[float]],
+        cluster_name: Callable[[], Awaitable[str]],
     ) -> None:
         self._host = host
         self._submission = submission
         self._run = run
         self._keeps_ended_for = keeps_ended_for
+        self._cluster_name = cluster_name
         self._began = time.time()
         self._may_log_in = True
         self._options = all_options(submission)
@@ -78,7 +80,7 @@ class Submitter:
     async def _earlier_receipt(self, age: float) -> Receipt:
         try:
             if answer := await once.answer_to(self._host, self._submission.tag):
-                return sbatch.parse(answer, self._host.name)
+                return await self._receipt(answer)
             doubt, looks = once.uncertain(self._host, ""), 1
         except once.AnswerLost as error:
             doubt, looks = error, _LOOKS if age < 2 * sbatch.TIMEOUT else 1
@@ -113,10 +115,28 @@ class Submitter:
             if result.status == NO_SUCH_PROGRAM:
                 # It raises, with the cure.
                 await self._run(query("sbatch", "--version"))
-            return sbatch.parse(result, self._host.name)
+            return await self._receipt(result)
         except once.AnswerLost as error:
             # The person may be asking again, long after the first try.
             return await self._find_by_tag(error, _RECORDS_KEPT_FOR, _LOOKS)
+
+    async def _receipt(self, answer: Result) -> Receipt:
+        """A site's wrapper can send a job to another cluster, whatever it was told."""
+        receipt = sbatch.parse(answer, self._host.name)
+        if not (there := sbatch.cluster_named(answer)):
+            return receipt
+        job = f"job {receipt.job_id} on the Slurm cluster {there}"
+        try:
+            here = await self._cluster_name()
+        except Unreachable as error:
+            raise once.uncertain(self._host, f"sbatch made {job}.\n{error.title}") from None
+        if there.lower() != here.lower():
+            raise once.SentElsewhere(
+                f"sbatch made {job}, but {self._host.name} reaches only {here}",
+                "It is held, as its log folder is not made yet." * self._holding,
+                f"To follow or cancel it, use {clusters.entry_for(there)}.",
+            )
+        return receipt
 
     async def _find_by_tag(self, doubt: Uncertain, seconds_back: float, looks: int) -> Receipt:
         """Raises NotTaken once so many looks have shown that there is no such job."""

@@ -74,7 +74,7 @@ async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int
     started = Signpost(window)
 
     async def command() -> Command:
-        return scheduler.allocate(native_options, f"{started.printing()}; {_THEIR_SHELL}")
+        return await scheduler.allocate(native_options, f"{started.printing()}; {_THEIR_SHELL}")
 
     def refusal(said: str) -> ActionFailed:
         return ActionFailed(f"No interactive job started on {cluster.name}", said, "Check the options.")
