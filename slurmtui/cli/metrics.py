@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-@click.option("--all", "whole", is_flag=True, help="Read every job and every byte, however many.")
+@click.option("--all", "whole", is_flag=True, help="Read every job and every byte, as --rank does.")
 def metrics(
     jobs: tuple[str, ...],
     path: str | None,
@@ -57,6 +57,7 @@ def metrics(
     from slurmtui.model import metrics_tables as tables
     from slurmtui.model.metrics_merging import higher_is_better, rank
     from slurmtui.model.suggest import suggest
+    from slurmtui.services.metrics.ranking import tasks_without, why_not_ranked
     from slurmtui.services.metrics.saving import save_table
     from slurmtui.services.metrics.sources import Source
 
@@ -64,22 +65,25 @@ def metrics(
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    gathering = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole))
+    gathering = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole, ranked))
     if not (names := gathering.names):
         error = gathering.why_empty
         error.hint += "" if path or gathering.problems else "\nTry --stderr, or --from FILE."
         raise error
+    if ranked is not None and (refusal := why_not_ranked(gathering, ranked)):
+        raise refusal
     wanted = [ranked] if ranked is not None else list(picked or names)
     parameters = {name: None for each in gathering.readings for name, _ in each.job.parameters or ()}
     for kind, asked, known in (("metric", wanted, names), ("parameter", over, list(parameters))):
         if unknown := [name for name in asked if name not in known]:
             hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
             raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
-    groups, notes = gathering.groups(wanted, over), gathering.notes
+    groups, notes = gathering.groups(wanted, over, not_started=ranked is not None), gathering.notes
     if ranked is not None:
         highest_first = best == "highest" if best else higher_is_better(ranked)
         standings = rank(groups, ranked, highest_first=highest_first)
         table, rows = tables.ranking(standings), tables.ranking_rows(standings, ranked)
+        notes += tasks_without(gathering, ranked)
         if not best:
             first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
             notes.append(f"The {first} {ranked} is first; --best {other} turns that round")
@@ -99,8 +103,9 @@ def metrics(
 
 
 async def _gather(
-    workspace: "Workspace", references: tuple[str, ...], source: "Source", whole: bool
+    workspace: "Workspace", references: tuple[str, ...], source: "Source", whole: bool, ranked: str | None
 ) -> "Gathering":
+    from slurmtui.model.task_mask import part_in
     from slurmtui.services.jobs import find_jobs
     from slurmtui.services.metrics.gathering import POINTS_TO_PRINT, Gathering
 
@@ -108,13 +113,21 @@ async def _gather(
     for target in await find_jobs(workspace, references):
         if isinstance(target, SlurmtuiError):
             raise target
-        jobs |= {job.ref: job for job in target.records}
+        # A record of pending tasks can hold more than were named.
+        named = (part_in(job, target.job_id) if "_" in target.job_id else job for job in target.records)
+        jobs |= {job.ref: job for job in named if job}
 
     def changed() -> None:
         show_progress(f"Reading {gathering.progress:.0%}")
 
     gathering = Gathering(
-        workspace, list(jobs.values()), source, changed, points=POINTS_TO_PRINT, whole=whole
+        workspace,
+        list(jobs.values()),
+        source,
+        changed,
+        points=POINTS_TO_PRINT,
+        whole=whole or ranked is not None,
+        wanted=ranked,
     )
     try:
         await gathering.read()

@@ -101,8 +101,9 @@ class Series:
 
 
 class Metrics:
-    def __init__(self, room: int = 100_000, room_for_one: int = 1024) -> None:
-        """The rooms are in points, for all the series together and for each."""
+    def __init__(self, room: int = 100_000, room_for_one: int = 1024, wanted: str | None = None) -> None:
+        """The rooms are in points, for all the series together and for each. `wanted` always has a place."""
+        self.wanted = wanted
         self.series: dict[str, Series] = {}
         self.crowded = False
         """Some names found no place."""
@@ -136,6 +137,8 @@ class Metrics:
         return role
 
     def _admit(self, name: str, beside: dict[str, float]) -> Series | None:
+        if name == self.wanted:
+            return self.series.setdefault(name, Series())
         if len(self.series) >= MOST_NAMES:
             # A job often begins by printing hundreds of settings, which must not keep the loss out.
             oldest = next(iter(self._seen_once), None)

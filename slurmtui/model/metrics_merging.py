@@ -3,13 +3,14 @@
 import math
 import re
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_report import tally
 from slurmtui.model.metrics import Axis, Curve, Series, format_number, shared_axis
 from slurmtui.model.sweep import Values, as_words
+from slurmtui.model.task_mask import short_id
 
 _SEED = re.compile(r"(?i)(.*[_-])?seed([_-].*)?|rep(eat|licate|etition)?")
 _HIGHER_IS_BETTER = re.compile(
@@ -21,6 +22,7 @@ _HIGHER_IS_BETTER = re.compile(
 class Member(NamedTuple):
     job: Job
     series: Mapping[str, Series]
+    has_not_started: bool = False
 
 
 class Group(NamedTuple):
@@ -67,7 +69,7 @@ def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[G
             for name, value in job.parameters or ()
             if not (name in seeds if seeds else _SEED.fullmatch(name))
         )
-        label = (as_words(kept) or "all seeds") if job.parameters else job.ref
+        label = (as_words(kept) or "all seeds") if job.parameters else short_id(job.ref)
         group = Group(f"{label} {job.name}" if several_names else label, kept, [])
         groups.setdefault((job.name, kept) if job.parameters else job.key, group).members.append(member)
     return list(groups.values())
@@ -119,10 +121,11 @@ def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[S
         last = mean_and_spread([series.last for series in several])
         best = mean_and_spread([series.highest if highest_first else series.lowest for series in several])
         diverged = len(several) - last.runs
-        states = Counter(each.job.state for each in group.members if each.job.state is not State.COMPLETED)
-        counts = {"not finite": diverged, "without it": len(group.members) - len(several)}
+        states = tally([each.job for each in group.members if each.job.state is not State.COMPLETED])
+        ran = [each for each in group.members if not each.has_not_started]
+        counts = {"not finite": diverged, "without it": len(ran) - len(several)}
         counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
-        remarks = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        remarks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         standings.append(Standing(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
 
     def order(each: Standing) -> tuple[bool, bool, float]:

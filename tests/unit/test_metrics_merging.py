@@ -29,7 +29,7 @@ def run(values, name="sweep", metric="loss", **parameters):
 
 
 def picture(members, size=(80, 12), metric="loss", **options):
-    options = {"log": False, "ranked": False, "highest_first": False} | options
+    options = {"log": False, "ranked": False, "highest_first": False, "covers_all": True} | options
     return lay_out(Scene(group_runs(members), [metric], [], [], **options), *size)
 
 

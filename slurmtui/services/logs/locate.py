@@ -24,6 +24,10 @@ class NoLogFolder(NotFound):
     pass
 
 
+class NoOutputYet(NotFound):
+    pass
+
+
 class Located(Struct, frozen=True):
     path: str
     guess: str | None = None
@@ -92,7 +96,7 @@ async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -
 
 
 def no_output_yet(job: Job, path: str) -> NotFound:
-    return NotFound(f"{job.ref} has no output yet", f"Waiting for {path}")
+    return NoOutputYet(f"{job.ref} has no output yet", f"Waiting for {path}")
 
 
 async def _relayed(cluster: Cluster, job: Job) -> Located:
@@ -102,7 +106,7 @@ async def _relayed(cluster: Cluster, job: Job) -> Located:
         return Located(log.path, is_relayed=True)
     _require_a_start(job)
     if job.active:
-        raise NotFound(f"{job.ref} has no output yet")
+        raise NoOutputYet(f"{job.ref} has no output yet")
     raise NotFound(
         f"The log of {job.ref} is gone",
         "Its container never ran, or was removed before the log was read on this machine.",

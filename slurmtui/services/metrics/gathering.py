@@ -9,6 +9,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.metrics import MOST_NAMES, names_in_order
 from slurmtui.model.metrics_merging import Group, Member, group_runs
+from slurmtui.model.task_mask import each_task, is_shared
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_size
 from slurmtui.services.logs.live import QUIET_AFTER
@@ -24,6 +25,8 @@ POINTS_TO_PRINT = 100_000
 
 _BYTES_OF_ALL = 256 << 20
 _POINTS_OF_ALL = 400_000
+_MOST_LISTED = 10_000
+"""Tasks that share a record are taken one by one only up to this many."""
 _AT_ONCE = 4
 _READS_PER_SECOND = 10
 _PAUSES = {False: 1, True: 5}
@@ -39,17 +42,21 @@ class Gathering:
         *,
         points: int = POINTS_TO_DRAW,
         whole: bool = False,
+        wanted: str | None = None,
     ) -> None:
-        """With `whole`, every job and every byte is read."""
+        """With `whole`, every job and every byte is read. The metric `wanted` is never crowded out."""
         self.source = source
         self.readings: list[Reading] = []
+        self.not_started: list[Job] = []
+        self.unknown: list[Job] = []
+        """Records of tasks that may have run, but whose files cannot be looked for."""
         self._workspace, self._changed = workspace, changed
         self._most_jobs = None if whole else MOST_JOBS
         # Tasks that still wait count too, so that the shares hold once they run.
         count = max(1, sum(job.task_count for job in jobs[: self._most_jobs]))
         count = count if whole else min(count, MOST_JOBS)
         size = None if whole else min(BYTES_OF_ONE, _BYTES_OF_ALL // count)
-        self._allowance = Allowance(size, _POINTS_OF_ALL // count, points, may_search=count <= _AT_ONCE)
+        self._allowance = Allowance(size, _POINTS_OF_ALL // count, points, count <= _AT_ONCE, wanted)
         self._jobs: Sequence[Job] = ()
         self._started = 0
         self._wakes = {cluster: asyncio.Event() for cluster in {job.cluster for job in jobs}}
@@ -67,6 +74,11 @@ class Gathering:
     @property
     def is_thinned(self) -> bool:
         return any(series.stride > 1 for each in self.readings for series in each.metrics.series.values())
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the limits leave out a job, or the beginning of a file."""
+        return self._started > len(self.readings) or any(each.left_out for each in self.readings)
 
     @property
     def problems(self) -> list[SlurmtuiError]:
@@ -110,14 +122,21 @@ class Gathering:
             notes.append(f"Only {MOST_NAMES} metrics of a job are kept")
         return notes
 
-    def groups(self, metrics: Collection[str], seeds: Collection[str] = ()) -> list[Group]:
-        """A copy, which a thread can work on while reading goes on."""
+    def groups(
+        self, metrics: Collection[str], seeds: Collection[str] = (), *, not_started: bool = False
+    ) -> list[Group]:
+        """A copy, which a thread can work on while reading goes on. `not_started` adds those tasks."""
         members = [
             Member(
                 each.job, {name: kept.copy() for name, kept in each.metrics.series.items() if name in metrics}
             )
             for each in self.readings
         ]
+        if not_started:
+            are_few = sum(job.task_count for job in self.not_started) <= _MOST_LISTED
+            for job in self.not_started:
+                tasks = each_task(job) if job.sweep and are_few and is_shared(job) else [job]
+                members += (Member(task, {}, has_not_started=True) for task in tasks)
         return group_runs(members, seeds)
 
     def update_jobs(self, jobs: Sequence[Job]) -> None:
@@ -129,7 +148,19 @@ class Gathering:
         before = [(each.job.ref, each.job.state, each.job.parameters) for each in self.readings]
         # One that waits after a requeue keeps its curve. If none has started, the first says why.
         drawn = {key for key, each in known.items() if each.metrics.series}
-        started = [job for job in jobs if _has_started(job) or (job.ref, job.workdir) in drawn] or jobs[:1]
+        started: list[Job] = []
+        self.not_started, self.unknown = [], []
+        for job in jobs:
+            if _has_not_started(job) and (job.ref, job.workdir) not in drawn:
+                self.not_started.append(job)
+            elif not is_task_group(job.id):
+                started.append(job)
+            elif is_shared(job) and job.task_count <= _MOST_LISTED:
+                # The scheduler has forgotten them, but their files may be there.
+                started += each_task(job)
+            else:
+                self.unknown.append(job)
+        started = started or list(jobs[:1])
         self._started, self.readings = len(started), []
         for job in started[: self._most_jobs]:
             reading = known.get((job.ref, job.workdir)) or Reading(
@@ -186,6 +217,8 @@ class Gathering:
         self._changed()
 
 
-def _has_started(job: Job) -> bool:
-    never = job.start is None and job.state is State.CANCELLED
-    return not (job.state is State.PENDING or is_task_group(job.id) or never)
+def _has_not_started(job: Job) -> bool:
+    """Known not to have, which one in an unknown state is not."""
+    if is_task_group(job.id):
+        return job.state not in (State.UNKNOWN, State.COMPLETED)
+    return job.state is State.PENDING or (job.start is None and job.state is State.CANCELLED)

@@ -26,6 +26,8 @@ class Allowance(NamedTuple):
     points: int
     points_of_one: int
     may_search: bool
+    wanted: str | None
+    """A metric that is kept however many others there are."""
 
 
 class Reading:
@@ -126,7 +128,7 @@ class Reading:
 
     async def _begin(self, path: str) -> LogReader:
         allowance, reader = self._allowance, LogReader(self.cluster.files, path)
-        parser = parser_for(path, Metrics(allowance.points, allowance.points_of_one))
+        parser = parser_for(path, Metrics(allowance.points, allowance.points_of_one, allowance.wanted))
         head = await self.cluster.files.read(path, 0, LONGEST_LINE if isinstance(parser, TableParser) else 2)
         if head.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")

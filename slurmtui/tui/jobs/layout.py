@@ -317,7 +317,10 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         marked = [each for _, records in self._chosen for each in records] if compares else ()
         writer, records = (array.most_telling, array.in_order) if array else (job, ())
         unfiltered = array.whole.counts if array and array.whole is not array else None
-        return Subject(self._workspace.cluster(job.cluster), job, writer, records, marked, unfiltered)
+        in_part = compares and bool(self._table.marks.arrays_in_part)
+        return Subject(
+            self._workspace.cluster(job.cluster), job, writer, records, marked, unfiltered, in_part
+        )
 
     def _follow_cursor(self) -> None:
         if self._is_painted:

@@ -29,6 +29,8 @@ class Subject(NamedTuple):
     """The records of the marked jobs, for a tab that compares them."""
     unfiltered: Counter[State] | None = None
     """For a row that a filter has narrowed, the tally of all that it folds."""
+    marked_in_part: bool = False
+    """Of some array, single tasks are marked."""
 
 
 class CaptionChanged(Message):

@@ -27,11 +27,16 @@ class Scene(NamedTuple):
     log: bool
     ranked: bool
     highest_first: bool
+    covers_all: bool
+    """If not, no group may be called better than another."""
 
 
 def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
     width = max(width - 1, 20)
     standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+    if not scene.covers_all:
+        places = {id(group): place for place, group in enumerate(scene.groups)}
+        standings.sort(key=lambda each: (not each.last.runs, places[id(each.group)]))
     notes: list[Line] = [[(" · ".join(scene.notes), "warning")]] if scene.notes else []
     if notes and cell_len(notes[0][0][0]) > width:
         notes = [[(note, "warning")] for note in scene.notes]
@@ -82,8 +87,10 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
         name = fitted([(keep_end(label, label_width), "plain")], label_width)
         legend.append([("━ ", colour), *name, (f"  {value}", "warning" if each.diverged else "muted")])
     if len(standings) > len(shown):
-        legend.append([(f"the best {len(shown)} of {len(standings)}", "muted")])
-    room = width - max(label_width + value_width + 4, min(width // 3, len(legend[0][0][0]))) - 2
+        some = f"{len(shown)} of {len(standings)}"
+        legend.append([(f"the best {some}" if scene.covers_all else f"{some}, unranked", "muted")])
+    longest = max(len(entry[0][0]) for entry in legend)
+    room = width - max(label_width + value_width + 4, min(width // 3, longest)) - 2
     nothing: Line = []
     return [
         [*fitted(chart, room), ("  ", "plain"), *entry]

@@ -16,6 +16,7 @@ from textual.color import Color
 from textual.geometry import Size
 from textual.strip import Strip
 
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.services.pace import wait_at_most
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 # New numbers are drawn no more often than this, and take no more than this part of the time.
 _LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
+_WAIT_FOR_NEW_TASKS = 2
 _MOST_KEPT = 3
 _USUAL, _RANKED, _REVERSED = range(3)
 
@@ -169,6 +171,9 @@ class PlotTab(LineView):
         folder = job_folder(self._workspace.config.download_dir, first.cluster, first.id)
         notes = list(scene.notes)
         notes += [f"Only {gathering.progress:.0%} has been read so far"] if gathering.progress < 1 else []
+        if scene.ranked and (refusal := self._why_not_ranked(gathering, scene.metrics[0])):
+            toast(self, f"There is no ranking to save.\n{refusal.title}", "warning")
+            return
         if scene.ranked:
             standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
             name, what = "ranking.csv", f"The ranking by {scene.metrics[0]}"
@@ -179,7 +184,7 @@ class PlotTab(LineView):
             notes += ["Long ones are thinned; `slurmtui metrics --csv` keeps more"] * gathering.is_thinned
         self.run_worker(offer_to_save(self, ".\n".join([what, *notes]) + ".", rows, folder / name))
 
-    def _open(self) -> None:
+    def _open(self, *, whole: bool = False) -> None:
         self.workers.cancel_group(self, "plot")
         self.gathering = None
         self.move(-self.virtual_size.height)
@@ -189,7 +194,10 @@ class PlotTab(LineView):
 
             source = self._sources.get(jobs[0].name, Source())
             key = (self._which, source, sum(job.task_count for job in jobs[:MOST_JOBS]))
-            self.gathering = self._kept.pop(key, None) or Gathering(self._workspace, jobs, source, self._news)
+            kept = self._kept.pop(key, None)
+            self.gathering = (not whole and kept) or Gathering(
+                self._workspace, jobs, source, self._news, whole=whole
+            )
             self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.gathering}
             self.gathering.update_jobs(jobs)
             if len(jobs) == 1:
@@ -211,10 +219,20 @@ class PlotTab(LineView):
         clock = asyncio.get_running_loop().time
         while True:
             await self._outdated.wait()
+            if gathering.progress < 1 and self._lines and not self._drawn_in_part:
+                # A task that starts would else take the ranking off the screen until it is read.
+                self._drawn_in_part = True
+                await wait_at_most(_WAIT_FOR_NEW_TASKS, self._asked)
+            if self._mode and gathering.is_cut_short and not self._why_only_a_part():
+                self._open(whole=True)
+                return
             self._outdated.clear()
             self._asked.clear()
             began, self._drawn_in_part = clock(), gathering.progress < 1
-            if names := gathering.names:
+            names = gathering.names
+            if names and self._mode and (refusal := self._why_not_ranked(gathering, self._shown(names)[0])):
+                self._show([], str(refusal))
+            elif names:
                 size = self.scrollable_content_region.size
                 self._show(await asyncio.to_thread(lay_out, self._scene(gathering, names), *size))
             elif gathering.progress < 1:
@@ -228,18 +246,43 @@ class PlotTab(LineView):
 
     def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
         from slurmtui.model.metrics_merging import higher_is_better
+        from slurmtui.services.metrics.ranking import tasks_without
         from slurmtui.tui.plot.picture import Scene
 
-        shown = self._shown(names)
+        shown, notes = self._shown(names), gathering.notes
+        if (subject := self._subject) and subject.marked_in_part:
+            notes.append("Only the marked tasks")
+        elif subject and subject.unfiltered and not subject.marked:
+            notes.append(f"Only the tasks that match the filter, of {subject.unfiltered.total():,}")
+        elif part := self._why_only_a_part():
+            notes.append(part.title)
+        if self._mode:
+            notes += tasks_without(gathering, shown[0])
         return Scene(
-            gathering.groups(shown),
+            gathering.groups(shown, not_started=self._mode != _USUAL),
             shown,
             [name for name in names if name not in shown],
-            gathering.notes,
+            notes,
             log=self._log,
             ranked=self._mode != _USUAL,
             highest_first=higher_is_better(shown[0]) != (self._mode == _REVERSED),
+            covers_all=not self._why_not_ranked(gathering, shown[0]),
         )
+
+    def _why_not_ranked(self, gathering: "Gathering", metric: str) -> SlurmtuiError | None:
+        from slurmtui.services.metrics.ranking import why_not_ranked
+
+        return self._why_only_a_part() or why_not_ranked(gathering, metric)
+
+    def _why_only_a_part(self) -> SlurmtuiError | None:
+        """Tasks that were marked one by one are meant to be compared among themselves."""
+        from slurmtui.services.metrics.ranking import why_only_a_part
+
+        if (subject := self._subject) is None or subject.marked_in_part:
+            return None
+        if subject.marked:
+            return why_only_a_part(subject.marked)
+        return why_only_a_part(subject.records, subject.unfiltered.total() if subject.unfiltered else None)
 
     def _show(self, lines: "list[Line]", placeholder: str = "") -> None:
         if (lines, placeholder) != (self._lines, self.placeholder):

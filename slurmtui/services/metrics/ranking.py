@@ -1,0 +1,103 @@
+"""Whether a ranking would cover every task, and what is said of the tasks that have no value in it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of, group_id, task_ranges
+from slurmtui.model.metrics import MOST_NAMES
+from slurmtui.model.task_mask import is_shared, short_id
+from slurmtui.model.text import counted, first_few
+from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
+from slurmtui.services.metrics.gathering import Gathering
+from slurmtui.services.metrics.reading import Reading
+
+_MOST_NAMED = 5
+_LONGEST_HINT = 200
+
+
+def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
+    """None only if each task's last value is known, or it is known to have none."""
+    if gathering.progress < 1 or gathering.is_cut_short:
+        return ActionFailed(f"Reading every task to rank them: {gathering.progress:.0%}")
+    files = Counter((each.job.cluster, each.file.path) for each in gathering.readings if each.file)
+    gaps = [
+        (job, f"The state of {short_id(job.ref)} is not known")
+        if is_shared(job)
+        else (job, f"{job.cluster}:{family_of(job.id)} may have had other tasks")
+        for job in gathering.unknown
+    ]
+    for each in gathering.readings:
+        if why := _gap(each, metric, has_own_log=gathering.source.file is None):
+            gaps.append((each.job, why))
+        elif each.file and files[each.job.cluster, each.file.path] > 1:
+            gaps.append((each.job, f"{each.job.ref} shares {each.file.path} with another task"))
+    if not gaps:
+        return None
+    count = sum(job.task_count for job, _ in gaps if job.task_count and "?" not in job.id)
+    return ActionFailed(
+        f"Not ranked: {metric} is not known for {counted(count, 'task') if count else 'every task'}",
+        "\n".join(first_few([why for _, why in gaps], _MOST_NAMED)),
+        "Try again once that is mended, or choose another file to read." + _others(gathering, gaps),
+    )
+
+
+def why_only_a_part(jobs: Sequence[Job], task_count: int | None = None) -> ActionFailed | None:
+    """For whole arrays that lack some of their sweep. `task_count` is their size before a filter."""
+    found: dict[object, tuple[Job, Counter[int]]] = {}
+    for job in jobs:
+        if tasks := job.sweep:
+            _, counts = found.setdefault((job.name, tasks.sweep.task_count), (job, Counter()))
+            first = tasks.share.first
+            counts[first] = min(tasks.share.count, task_count or counts[first] + job.task_count)
+    for job, counts in found.values():
+        if job.sweep and counts.total() < (total := job.sweep.sweep.task_count):
+            ref = f"{job.cluster}:{family_of(job.id)}"
+            return ActionFailed(
+                f"Not ranked: these are {counts.total():,} of the sweep's {total:,} tasks",
+                hint=f"Mark all its arrays, or run `slurmtui metrics {ref} --rank METRIC`.",
+            )
+    return None
+
+
+def tasks_without(gathering: Gathering, metric: str) -> list[str]:
+    """A note on the tasks that are known to have no value, if there are any."""
+    counts: Counter[str] = Counter()
+    for job in gathering.not_started:
+        counts["not started yet" if job.state is State.PENDING else "never ran"] += job.task_count
+    counts[f"without {metric}"] = sum(metric not in each.metrics.series for each in gathering.readings)
+    total = len(gathering.readings) + sum(job.task_count for job in gathering.not_started)
+    parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
+
+
+def _gap(reading: Reading, metric: str, *, has_own_log: bool) -> str | None:
+    job, problem, series = reading.job, reading.problem, reading.metrics.series
+    if reading.file and reading.file.changed_since:
+        return f"The log of {job.ref} was written to after it ended, perhaps by another job"
+    if problem is None:
+        is_lost = metric not in series and metric != reading.metrics.wanted and len(series) >= MOST_NAMES
+        return f"{job.ref} has more metrics than the app keeps: use `slurmtui metrics`" if is_lost else None
+    # Whatever ran has a log, but a file of its own only if it got that far.
+    stopped_early = job.has_ended and job.state is not State.COMPLETED and not has_own_log
+    never_written = stopped_early and isinstance(problem, NotFound) and reading.file and not series
+    if never_written or job.state is State.PENDING or isinstance(problem, NoOutputYet | NoLogFolder):
+        return None
+    return problem.title if job.ref in problem.title else f"{job.ref}: {problem.title}"
+
+
+def _others(gathering: Gathering, gaps: Sequence[tuple[Job, str]]) -> str:
+    """How to ask for a ranking of the tasks that could be read."""
+    lacking = {job.ref for job, _ in gaps}
+    refs: list[str] = []
+    arrays: dict[str, list[int]] = {}
+    for job in (each.job for each in gathering.readings if each.job.ref not in lacking):
+        if job.array_id:
+            arrays.setdefault(f"{job.cluster}:{job.array_id}", []).append(task_ranges(job.id)[0].start)
+        else:
+            refs.append(job.ref)
+    words = shlex.join([*refs, *(group_id(array, sorted(indexes)) for array, indexes in arrays.items())])
+    ending = f": {words}" if len(words) < _LONGEST_HINT else "."
+    return f"\nTo rank only the others, name or mark them{ending}" if words else ""

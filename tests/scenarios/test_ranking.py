@@ -1,0 +1,108 @@
+"""A ranking covers every task or is refused, in the command and in the app."""
+
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from slurmtui.model.job import State
+from slurmtui.services.jobs import find_job
+from slurmtui.services.metrics import gathering
+from slurmtui.services.metrics.ranking import why_not_ranked
+from slurmtui.services.metrics.sources import Source
+from tests.sandbox import wait_until
+from tests.scenarios.test_plots import finished, rows_of
+
+# The last task is the best, and says so only once, before much other output.
+ARRAY = """#SBATCH --array=0-{last}
+echo loss=$(( 1000 - SLURM_ARRAY_TASK_ID )); seq -f 'setting_%g=1' {settings}; yes . | head -c 3000
+"""
+SWEEP = """
+name = "tune"
+command = "case {width}{seed} in 51) ;; 30) echo loss=3; sleep 600 ;; *) echo loss={width} ;; esac"
+[sweep]
+max_running = 1
+[sweep.parameters]
+width = [5, 3, 1]
+seed = [0, 1]
+"""
+
+
+@pytest.fixture
+def box(offline_laptop):
+    return offline_laptop.configure(box={"scheduler": "process"})
+
+
+@pytest.mark.long
+def test_the_command_ranks_more_tasks_than_a_plot_reads(box):
+    ref = finished(box, ARRAY.format(last=299, settings=150))
+    rows = rows_of(box.run("metrics", ref, "--rank", "loss", "--csv").stdout)
+    assert (len(rows), rows[0]["run"], rows[0]["mean"]) == (300, f"{ref}_299", "701")
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_JOBS", 7), ("BYTES_OF_ONE", 3010)])
+async def test_the_app_reads_past_its_limits_to_rank_and_calls_nothing_best_until_then(
+    box, monkeypatch, limit, value
+):
+    ref = finished(
+        box, ARRAY.format(last=7, settings=0) + "echo loss=$((9 - SLURM_ARRAY_TASK_ID))" * (value > 7)
+    )
+    monkeypatch.setattr(gathering, limit, value)
+    async with box.app() as user:
+        await user.go_to(ref)
+        await user.press("m")
+        await user.see("Only the", ", unranked")
+        assert "best" not in user.words
+        await user.press(">")
+        await user.see(f"1 {ref}_7")
+        await user.press(">", ">")
+        await user.see("the best 6 of 8")
+
+
+async def test_a_log_that_is_gone_or_shared_means_a_refusal(box):
+    ref = finished(box, ARRAY.format(last=2, settings=0) + "echo loss,x > all.csv; echo 1,1 >> all.csv")
+    assert "shares" in box.run("metrics", ref, "--from", "all.csv", "--rank", "loss", code=1).stderr
+    (box.folder / box.json("info", f"{ref}_2")["stdout"]).unlink()
+    saved = box.folder / "ranking.csv"
+    refused = box.run("metrics", ref, "--rank", "loss", "-o", saved, code=1)
+    assert f"{ref}_2" in refused.stderr and not refused.stdout and not saved.exists()
+    others = re.search("name or mark them: '(.*)'", refused.stderr)[1]
+    assert [row["run"] for row in rows_of(box.run("metrics", others, "--rank", "loss", "--csv").stdout)] == [
+        f"{ref}_1",
+        f"{ref}_0",
+    ]
+    async with box.app((80, 24)) as user:
+        await user.go_to(ref)
+        await user.press("m")
+        await user.see("3 tasks", "by reading")
+        await user.press(">")
+        await user.see("Not ranked: loss is not known for 1 task", f"{ref}_2")
+        await user.press("d")
+        await user.see("There is no ranking to save")
+
+
+def test_tasks_that_wait_or_print_nothing_are_accounted_for(sandbox, laptop):
+    laptop.configure("alpha")
+    ref = laptop.run(
+        "submit", laptop.file("tune.toml", SWEEP), "--workdir", sandbox.folder("tune")
+    ).stdout.strip()
+    sandbox.wait_for("alpha", f"{ref.partition(':')[2]}_2", "RUNNING")
+    wait_until(lambda: "loss" in laptop.run("logs", f"{ref}_2").stdout)
+    result = laptop.run("metrics", ref, "--rank", "loss", "--csv")
+    assert [(row["rank"], row["width"], row["remarks"]) for row in rows_of(result.stdout)] == [
+        ("1", "3", "1 running, 1 pending"),
+        ("2", "5", "1 without it"),
+        ("", "1", "2 pending"),
+    ]
+    assert "Ranked 2 of 6 tasks: 3 not started yet, 1 without loss" in result.stderr
+
+
+async def test_tasks_that_the_scheduler_has_forgotten_count_only_if_their_logs_are_found(box):
+    ref = finished(box, "#SBATCH --array=0-2\necho loss=$SLURM_ARRAY_TASK_ID > $SLURM_ARRAY_TASK_ID.txt")
+    async with box.workspace() as workspace:
+        first = (await find_job(workspace, ref)).records[0]
+        for tasks, refusal in {"[1-2]": "None", "[1-3]": "for 1 task", "[?]": "may have had other"}.items():
+            forgotten = replace(first, id=f"{first.array_id}_{tasks}", state=State.UNKNOWN, start=None)
+            read = gathering.Gathering(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
+            await read.read()
+            assert refusal in str(why_not_ranked(read, "loss"))
