@@ -1,5 +1,6 @@
 """What only the process scheduler has to get right."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -13,9 +14,14 @@ import pytest
 from slurmtui.errors import UsageError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
+from slurmtui.model.job_report import tally
 from slurmtui.schedulers.process import commands
+from tests.support.disk import full_disk, small_disk
 from tests.support.driver import eventually
 from tests.support.site import is_running, open_site, unique_sleep
+
+RECORDED = Path(__file__).parents[1] / "recordings/process-record-v1"
+UNTIL_GO = "until [ -e go ]; do sleep 0.1; done"
 
 
 @pytest.fixture
@@ -144,7 +150,7 @@ async def test_a_log_that_cannot_be_written_is_the_reason(site):
 
 
 async def test_records_of_version_1_open_and_a_bad_one_costs_only_itself(site):
-    shutil.copytree(Path(__file__).parents[1] / "recordings/process-record-v1", record("7"))
+    shutil.copytree(RECORDED, record("7"))
     for job_id, description in (("8", "{"), ("9", '{"version": 2}')):
         shutil.copytree(record("7"), record(job_id))
         (record(job_id) / "job.json").write_text(description + "\n")
@@ -170,4 +176,90 @@ async def test_an_id_that_names_no_task_does_not_cancel_the_whole_array(site):
     odd = [f"{job_id}{ending}" for ending in ("_[]", "_[1-0]", "_x", "+1")]
     for each in odd:
         assert list(await site.cluster.scheduler.change(Change(Verb.CANCEL), [each])) == [each]
-    assert (record(job_id) / "cancelled").read_text() == ""
+    assert (record(job_id) / "cancelled").read_text().strip() == ""
+
+
+async def records_of(site, job_id):
+    await site.cluster.connect()
+    return (await site.cluster.scheduler.describe(job_id)).jobs
+
+
+async def until_held_up(site, array):
+    for _ in range(300):
+        jobs = await records_of(site, array)
+        if "full" in (jobs[-1].note or "") and State.RUNNING not in tally(jobs):
+            return jobs
+        await asyncio.sleep(0.1)
+    raise AssertionError(tally(jobs))
+
+
+def fill_last_block(path):
+    with path.open("a") as file:
+        file.write("\n" * (-path.stat().st_size % 4096))
+
+
+async def test_a_full_disk_loses_no_outcome_and_holds_up_the_tasks_that_it_could_not_record(site):
+    body = f"echo $SLURMTUI_TASK_ID >>ran; {UNTIL_GO}; exit $((SLURMTUI_TASK_ID % 2 * 137))"
+
+    def ran():
+        return sorted(map(int, (site.folder / "ran").read_text().split()))
+
+    with small_disk(record("")):
+        array = await site.submit(body, "--array=0-11%2")
+        await eventually(lambda: (site.folder / "ran").exists() and ran() == [0, 1])
+        fill_last_block(record(array) / "events")
+        with full_disk(record("")):
+            (site.folder / "go").touch()
+            *ended, waiting = await until_held_up(site, array)
+            assert sorted((job.task, job.exit_code) for job in ended) == [(n, n % 2 * 137) for n in ran()]
+            assert (waiting.state, waiting.task_count) == (State.PENDING, 12 - len(ran()))
+        await site.until(array, State.FAILED)
+        assert tally(await records_of(site, array)) == {State.COMPLETED: 6, State.FAILED: 6}
+        assert ran() == [*range(12)]
+
+
+async def test_on_a_full_disk_a_cancelled_task_that_exits_with_0_has_not_completed(site):
+    with small_disk(record("")):
+        array = await site.submit(f"trap 'exit 0' TERM; touch began; {UNTIL_GO}", "--array=0-1%1")
+        await eventually((site.folder / "began").exists)
+        fill_last_block(record(array) / "events")
+        with full_disk(record("")):
+            await site.cancel(array)
+            await eventually(lambda: not runners(array))
+            assert tally(await records_of(site, array)) == {State.CANCELLED: 2}
+
+
+async def test_what_an_earlier_runner_could_not_record_is_unknown(site):
+    shutil.copytree(RECORDED, record("7"))
+    (record("7") / "cancelled").write_text("")
+    # As a full disk leaves them, with lines that are cut short and run into the next.
+    (record("7") / "events").write_text(
+        "10 submit\n10 start 1 2:1@b 1:1@b\n11 end 1 0\n11 start 3 3:1@b 1:1@b\n"
+        "12 start 112 start 5 4:1@b 1:1@b\n13 end 5 0\n14 start 1"
+    )
+    assert [(job.id, job.state, job.tag) for job in await records_of(site, "7")] == [
+        ("7_1", State.COMPLETED, None),
+        ("7_3", State.UNKNOWN, None),
+        ("7_5", State.COMPLETED, None),
+        ("7_[7,9]", State.UNKNOWN, None),
+    ]
+
+
+@pytest.mark.parametrize("forgotten", ["the newest job", "all jobs"])
+async def test_an_id_never_comes_round_again(site, forgotten):
+    for _ in range(2):
+        await site.until(job_id := await site.submit("true"), State.COMPLETED)
+    await eventually(lambda: not runners(job_id))
+    shutil.rmtree(record(job_id if forgotten == "the newest job" else ""))
+    assert (job_id, await site.submit("true")) == ("2", "3")
+
+
+@pytest.mark.parametrize(("forgotten", "next_id"), [(None, "8"), ("7", "1007")])
+async def test_ids_go_on_from_those_of_an_earlier_release(site, forgotten, next_id):
+    for job_id in ("6", "7"):
+        shutil.copytree(RECORDED, record(job_id), copy_function=shutil.copy)
+        os.utime(record(job_id) / "job.json", (100, 100))
+    os.utime(record(""), (100, 100))
+    if forgotten:
+        shutil.rmtree(record(forgotten))
+    assert [await site.submit("true") for _ in range(2)] == [next_id, str(int(next_id) + 1)]

@@ -28,18 +28,35 @@ printf '%s\\0' "${name%%.*}" "$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
     )
 )
 
-# mkdir succeeds for only one of two submits that try the same number.
+# mkdir succeeds for only one of two submits that try the same number. The last hundred ids are also kept
+# beside the jobs, where deleting those does not free them. Before any is, a folder that has changed since its
+# newest job was made may have lost newer ones, so a thousand are skipped.
 _TAKE_AN_ID = """
 umask 077
-mkdir -p "$1" && cd "$1" || exit
-id=1
-for taken in [1-9]*; do
-  case $taken in *[!0-9]*) ;; *) [ "$taken" -lt "$id" ] || id=$((taken + 1)) ;; esac
-done
-until error=$(mkdir "$id" 2>&1); do
-  [ -e "$id" ] || { echo "$error" >&2; exit 1; }
+ids=$1.ids id=1
+pass_over() {
+  for taken in "$1"/[1-9]*; do
+    taken=${taken##*/}
+    case $taken in *[!0-9]*) ;; *) [ "$taken" -lt "$id" ] || id=$((taken + 1)) ;; esac
+  done
+}
+pass_over "$1"
+if [ -d "$1" ]; then
+  changed=$(find "$1/." -prune -newer "$1/$((id - 1))/job.json" 2>/dev/null) || changed=perhaps
+  [ -z "$changed" ] || [ -n "$(ls "$ids" 2>/dev/null)" ] || id=$((id + 1000))
+fi
+pass_over "$ids"
+mkdir -p "$ids" || exit
+while :; do
+  folder=$ids/$id
+  if error=$(mkdir "$folder" 2>&1); then
+    folder=$1/$id
+    ! error=$(mkdir -p "$1" 2>&1 && mkdir "$folder" 2>&1) || break
+  fi
+  [ -e "$folder" ] || { echo "$error" >&2; exit 1; }
   id=$((id + 1))
 done
+rmdir "$ids/$((id - 100))" 2>/dev/null
 echo "$id"
 """
 
@@ -77,6 +94,7 @@ show() {
   cat "$1/job.json"
   [ -e "$1/done" ] || sh "$PWD/$1/runner.sh" check || echo '0 unchecked'
   cat "$1/cancelled" "$1/events"
+  [ ! -d "$1/spare" ] || cat "$1"/spare/* 2>/dev/null
 }
 if [ -n "$4" ]; then
   for id in $4; do show "$id"; done

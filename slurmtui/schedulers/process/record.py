@@ -20,6 +20,7 @@ RECORD_VERSION = 1
 Template = tuple[str | int, ...]
 """A path in parts. A number stands for the task's index, padded with zeros to that width."""
 
+_RUNNER_GONE = "the machine restarted, or its runner was killed"
 _STOPPED = {
     "cancel": (State.CANCELLED, None),
     "timeout": (State.TIMEOUT, None),
@@ -39,6 +40,8 @@ class Description(Struct, frozen=True, kw_only=True):
     array: tuple[tuple[int, int, int], ...] | None = None
     """First, last and step. A job that is no array has the one task 0."""
     tag: str | None = None
+    records_every_start: bool = False
+    """Its runner starts no task without recording that. An older one went on when the disk was full."""
 
     @property
     def ranges(self) -> tuple[tuple[int, int, int], ...]:
@@ -63,6 +66,7 @@ class _Events:
         self.lost: int | None = None
         self.alive: set[str] = set()
         self.unchecked = False
+        self.disk_full = False
         self.workers: set[str] = set()
         self.tasks: dict[int, _Task] = {}
         self.cancels: list[tuple[int, range]] = []
@@ -83,9 +87,11 @@ class _Events:
                 self.alive.add(process)
             case [_, "unchecked"]:
                 self.unchecked = True
+            case [_, "full"]:
+                self.disk_full = True
             case [_, "worker", process]:
                 self.workers.add(process)
-            case [time, "start", index, *processes]:
+            case [time, "start", index, *processes] if processes and all(":" in each for each in processes):
                 self.tasks[int(index)] = _Task(int(time), processes)
             case [_, "stop", index, cause] if cause in _STOPPED:
                 task = self.tasks[int(index)]
@@ -141,6 +147,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
         workdir=description.workdir,
         tag=description.tag,
     )
+    unseen = _RUNNER_GONE if description.records_every_start else f"the disk was full, {_RUNNER_GONE}"
     for index, task in events.tasks.items():
         job = replace(
             waiting,
@@ -151,7 +158,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
             stdout=fill(description.stdout, index),
             stderr=fill(description.stderr, index),
         )
-        job = _with_outcome(job, task, events, now)
+        job = _with_outcome(job, task, events, now, unseen)
         yield replace(job, native_state=job.state.value)
     every = {index for first, last, step in description.ranges for index in range(first, last + 1, step)}
     left = sorted(every - events.tasks.keys())
@@ -161,20 +168,26 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
             ([index for index in left if index in cancelled], {"state": State.CANCELLED, "end": time})
         )
         left = [index for index in left if index not in cancelled]
-    if events.workers & events.alive:
-        groups.append(
-            (left, {"note": "waiting for a slot in its array" if description.array else "starting"})
-        )
-    else:
-        note = "never started: the machine restarted, or its runner was killed"
-        groups.append((left, {"state": State.FAILED, "end": events.lost, "note": note}))
+    groups.append((left, _without_a_start(description, events)))
     for indexes, changes in groups:
         if indexes:
             job = replace(waiting, id=group_id(job_id, indexes) if description.array else job_id, **changes)
             yield replace(job, native_state=job.state.value)
 
 
-def _with_outcome(job: Job, task: _Task, events: _Events, now: int) -> Job:
+def _without_a_start(description: Description, events: _Events) -> dict[str, object]:
+    """The fields of the tasks that have no event, and were not cancelled."""
+    if events.workers & events.alive:
+        if events.disk_full:
+            return {"note": "waiting for room, as the disk of its record in the state folder is full"}
+        return {"note": "waiting for a slot in its array" if description.array else "starting"}
+    if description.records_every_start:
+        return {"state": State.FAILED, "end": events.lost, "note": f"never started: {_RUNNER_GONE}"}
+    return {"state": State.UNKNOWN, "note": "not on record: it never started, or ran while the disk was full"}
+
+
+def _with_outcome(job: Job, task: _Task, events: _Events, now: int, unseen: str) -> Job:
+    """`unseen` says why an end may be missing."""
     # While its worker lives, the end of a task whose process has gone is about to be noted.
     if task.end is None and events.alive.intersection(task.processes):
         note = "ending" if task.stopped_by else None
@@ -187,9 +200,7 @@ def _with_outcome(job: Job, task: _Task, events: _Events, now: int) -> Job:
             job = replace(job, exit_code=0, signal=task.status - SIGNALLED)
         return replace(job, state=state, note=note)
     if task.end is None:
-        return replace(
-            job, state=State.UNKNOWN, note="ended unseen: the machine restarted, or its runner was killed"
-        )
+        return replace(job, state=State.UNKNOWN, note=f"ended unseen: {unseen}")
     return replace(job, state=State.FAILED if task.status else State.COMPLETED)
 
 

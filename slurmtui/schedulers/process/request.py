@@ -83,6 +83,7 @@ class Request:
             time_limit=self.time_limit,
             array=tuple((tasks.start, tasks[-1], tasks.step) for tasks in self.array) or None,
             tag=self._tag,
+            records_every_start=True,
         )
 
     def _template(self, pattern: str, job_id: str) -> Template:

@@ -6,8 +6,24 @@ folder=${0%/*}
 . "$folder/settings"
 grace_seconds=10
 
-# One short line in one write, so that lines from several processes never mix.
-note() { echo "$(date +%s) $*" >>"$folder/events"; }
+# One short line in one write, so that lines from several processes never mix. The empty line before it
+# ends one that a full disk has cut short. Not the shell's own printf, as NFS reports a full quota on close.
+append() { env printf '\n%s\n' "$2" >>"$1"; } 2>/dev/null
+note() { append "$folder/events" "$(date +%s) $*"; }
+
+# Notes an event of $task. If the disk is full it goes in the task's spare file, which already has a block.
+# All its later events follow it there, and so stay in order. Sets $noted_in.
+note_task() {
+  noted_in=$folder/spare/$task
+  if ! grep -qs . "$noted_in" && note "$@"; then
+    noted_in=$folder/events
+  else
+    append "$noted_in" "$(date +%s) $*"
+  fi
+}
+
+# Fails once the job's record has been deleted, or the job has been given up.
+wait_for_room() { sleep 1 && [ -d "$folder/claims" ]; }
 
 if command -v setsid >/dev/null; then
   new_session() { exec setsid "$@"; }
@@ -80,6 +96,7 @@ claim() {
 
 is_cancelled() {
   while read -r _ _ from to by; do
+    [ -n "$by" ] || continue
     [ "$task" -ge "$from" ] && [ "$task" -le "$to" ] && [ $(((task - from) % by)) -eq 0 ] && return 0
   done <"$folder/cancelled"
   return 1
@@ -87,25 +104,30 @@ is_cancelled() {
 
 # Prints "task process" for each task that has started and not ended.
 unfinished_tasks() {
-  awk '$2 == "start" { open[$3] = $4 } $2 == "end" { delete open[$3] }
-    END { for (task in open) print task, open[task] }' "$folder/events"
+  cat "$folder/events" "$folder"/spare/* 2>/dev/null |
+    awk 'NF > 3 && $2 == "start" { open[$3] = $4 } NF > 3 && $2 == "end" { delete open[$3] }
+      END { for (task in open) print task, open[task] }'
 }
 
 finish() {
   true >"$folder/done"
   rm -rf "$folder/claims"
+  rmdir "$folder/spare" 2>/dev/null || true
 }
 
 launch() {
-  mkdir "$folder/claims" && true >"$folder/cancelled" || exit
   submitted=$(date +%s)
+  # The empty line takes a block, so that the job can be cancelled on a full disk.
+  mkdir "$folder/claims" "$folder/spare" && env printf '\n' >"$folder/cancelled" &&
+    env printf '%s launch\n' "$submitted" >"$folder/events" || exit
   count=0
   while [ $((count += 1)) -le "$workers" ]; do
     (new_session sh "$0" work </dev/null >/dev/null 2>>"$folder/errors") &
-    note worker "$(name_of $!)"
+    # One that is not on record would run tasks of a job that shows as over.
+    note worker "$(name_of $!)" || { kill -s KILL $!; break; }
   done
-  # Last, because a job is listed only from here on.
-  echo "$submitted submit" >>"$folder/events"
+  # Last, because a job is listed only from here on. It overwrites the first line, which needs no room.
+  echo "$submitted submit" 1<>"$folder/events"
 }
 
 # A worker runs one task at a time, so the number of workers is the array's cap.
@@ -115,13 +137,27 @@ work() {
   while [ $# -gt 0 ]; do
     task=$1
     while [ "$task" -le "$2" ]; do
-      is_cancelled || ! claim "$task" || supervise
+      ! take_task || supervise
       task=$((task + $3))
     done
     shift 3
   done
   note rest
   [ "$(grep -c ' rest$' "$folder/events")" -lt "$workers" ] || finish
+}
+
+# Succeeds for one worker, once there is room to record how $task ends. Fails if it is cancelled.
+take_task() {
+  until is_cancelled; do
+    if claim "$task"; then
+      until append "$folder/spare/$task" ""; do
+        wait_for_room && ! is_cancelled || { rm -f "$folder/spare/$task"; return 1; }
+      done
+      return 0
+    fi
+    [ ! -e "$folder/claims/$task" ] && wait_for_room || return 1
+  done
+  return 1
 }
 
 supervise() {
@@ -138,7 +174,8 @@ supervise() {
     wait "$timer"
   fi 2>/dev/null
   end_tree "$leader"
-  note end "$task" "$status"
+  until note_task end "$task" "$status"; do wait_for_room || return; done
+  grep -qs . "$folder/spare/$task" || rm -f "$folder/spare/$task"
 }
 
 enforce_time_limit() {
@@ -151,7 +188,7 @@ enforce_time_limit() {
     kill -s KILL $!
   elif is_alive "$process"; then
     trap '' TERM
-    note stop "$task" timeout
+    note_task stop "$task" timeout
     end_tree "$leader"
   fi
 }
@@ -160,14 +197,16 @@ enforce_time_limit() {
 # the two the other way round, so one of them always sees the other.
 become() {
   task=$1
-  note start "$task" "$(name_of $$)" "$2"
+  until note_task start "$task" "$(name_of $$)" "$2"; do wait_for_room || exit; done
+  # So that a power cut cannot leave a task that ran with no record.
+  dd conv=notrunc,fsync of="$noted_in" </dev/null 2>/dev/null
   if is_cancelled; then
-    note stop "$task" cancel
+    note_task stop "$task" cancel
     exit 0
   fi
   name_logs
   if ! { cd "$workdir" && mkdir -p "${stdout%/*}/" "${stderr%/*}/" && true >"$stdout" && true >"$stderr"; }; then
-    note stop "$task" unwritable
+    note_task stop "$task" unwritable
     exit 1
   fi
   export_variables
@@ -190,7 +229,7 @@ cancel() {
 stop_cancelled() {
   unfinished_tasks | while read -r task process; do
     if is_cancelled && is_alive "$process"; then
-      note stop "$task" cancel
+      note_task stop "$task" cancel
       end_tree "${process%%:*}" &
     fi
   done
@@ -207,6 +246,7 @@ check() {
     END { exit !seen }') || exit
   if [ -n "$living" ]; then
     echo "$living"
+    for spare in "$folder"/spare/*; do [ -s "$spare" ] || [ ! -e "$spare" ] || echo "0 full"; done
   elif [ -n "$recorded" ] && [ ! -e "$folder/done" ]; then
     note lost
     finish

@@ -24,8 +24,8 @@ read -r boot </proc/sys/kernel/random/boot_id
 {
   for id; do
     case $id in *_*) task=${id#*_} ;; *) task=0 ;; esac
-    awk -v id="$id" -v task="$task" '$2 == "start" && $3 == task { print "task", id, $4, $1 }' \\
-      "${id%_*}/events"
+    cat "${id%_*}/events" "${id%_*}/spare/$task" 2>/dev/null |
+      awk -v id="$id" -v task="$task" '$2 == "start" && $3 == task { print "task", id, $4, $1 }'
   done
   cat /proc/[0-9]*/stat 2>/dev/null
 } | awk -v boot="$boot" -v now="$(date +%s)" -v hertz="$(getconf CLK_TCK)" -v page="$(getconf PAGESIZE)" '
