@@ -132,6 +132,19 @@ def test_the_log_of_a_job_that_was_never_seen_is_guessed_from_the_folders_of_oth
     assert result.stdout == "unseen\n" and "guess" in result.stderr
 
 
+async def test_an_array_that_only_accounting_knows_may_have_had_more_tasks(rig):
+    unseen = rig.cell.qsub("true", "-t", "1-3", "-h", "-cwd", cwd=rig.folder).partition(".")[0]
+    rig.cell.run("qdel", f"{unseen}.3")
+    rig.cell.run("qrls", unseen)
+    wait_until(lambda: rig.cell.run("qacct", "-j", unseen, check=False).count("taskid") == 2)
+    async with rig.site() as site:
+        seen = await site.start("true", array="1-2")
+        await site.until(seen, State.COMPLETED)
+        listing = await site.cluster.scheduler.describe(unseen, seen)
+        assert listing.partial == {unseen}
+        assert {job.tag for job in listing.jobs if job.array_id == unseen} == {None}
+
+
 def test_only_the_failed_tasks_run_again_though_they_are_no_range(rig):
     body = "#!/bin/sh\n#$ -t 1-6 -tc 4\necho $SGE_TASK_ID >>ran; case $SGE_TASK_ID in 1|2|5) [ -e go ];; esac"
     array = rig.submit("1st try.sh", body).stdout.strip()

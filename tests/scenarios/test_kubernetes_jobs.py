@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from slurmtui.model.job import State
+from slurmtui.errors import NotFound
+from slurmtui.model.job import ACTIVE_STATES, State, combined_state
 from tests.sandbox import wait_until
 from tests.support.inside import fetch, forwarding
 from tests.support.terminal import Terminal
@@ -159,3 +160,24 @@ def test_what_keeps_kubectl_from_working_is_named_with_its_cure(team, tmp_path):
     assert "get-contexts" in laptop.run("jobs", code=2).stderr
     team.configure(context="sandbox", selector="owner=me")
     assert [job for job in laptop.json("jobs") if job["id"] == "paused"] == []
+
+
+async def test_a_task_that_a_success_policy_left_out_has_not_completed_and_a_namesake_is_not_recalled(team):
+    first_wins = {
+        "completionMode": "Indexed",
+        "completions": 3,
+        "parallelism": 2,
+        "backoffLimit": 9,
+        "successPolicy": {"rules": [{"succeededIndexes": "1"}]},
+    }
+    team.create(team.manifest("race", "[ $JOB_COMPLETION_INDEX = 1 ] && sleep 2", job=first_wins))
+    async with team.laptop.workspace() as workspace, asyncio.timeout(60):
+        cluster = workspace.cluster("k")
+        await cluster.connect()
+        while combined_state(jobs := (await cluster.scheduler.describe("race")).jobs) in ACTIVE_STATES:
+            await asyncio.sleep(0.5)
+        assert [job.id for job in jobs if job.state is State.COMPLETED] == ["race_1"]
+        team.admin("delete", "job", "race")
+        team.create(team.manifest("race", "true"))
+        with pytest.raises(NotFound):
+            await cluster.scheduler.recall(jobs[0])

@@ -80,7 +80,7 @@ class GridEngine:
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         """With the other tasks of their arrays, which the same reading of qacct has paid for."""
         listing = await self._describe(sorted(set(map(family_of, job_ids))), Lane.HISTORY)
-        return Listing([job for job in listing.jobs if job.has_ended], listing.notes)
+        return Listing([job for job in listing.jobs if job.has_ended], listing.notes, listing.partial)
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         await self._accounting.read_span(seconds, until)
@@ -221,7 +221,8 @@ class GridEngine:
         gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
         heard_of = {family_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
         notes: tuple[str, ...] = ()
-        if unsettled := {family_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of):
+        unsettled = {family_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of)
+        if unsettled := unsettled | self._partial(numbers):
             try:
                 await self._accounting.read_jobs(unsettled, awaited=lane is Lane.ACTION)
                 notes = self._accounting.notes
@@ -231,7 +232,18 @@ class GridEngine:
                     raise
                 notes = (error.title,)
             gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        return Listing(under(wanted, live) + gone, notes + self._notebook.notes)
+        return Listing(under(wanted, live) + gone, notes + self._notebook.notes, self._partial(numbers))
+
+    def _partial(self, numbers: Collection[str]) -> frozenset[str]:
+        """The arrays that only accounting knows, which does not say what tasks they had."""
+        partial = set()
+        for number in numbers:
+            facts, accounted = records.of_the_last_job(
+                self._notebook.facts.get(number), self._accounting.of(number)
+            )
+            if facts is None and any(record.id != number for record in accounted):
+                partial.add(number)
+        return frozenset(partial)
 
     def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
         """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""

@@ -111,7 +111,8 @@ class Submitter:
         number = family_of(job.id)
         await self._notebook.read([number], Lane.ACTION)
         facts = self._notebook.facts.get(number)
-        if not facts or not facts.script or not facts.workdir or facts.workdir != job.workdir:
+        # The notes may be of a later job with its number.
+        if not facts or not is_of(facts, job.submit or 0) or not facts.script or not facts.workdir:
             raise NotFound(f"Grid Engine does not keep the script of {job.ref}", hint="Submit it anew.")
         read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", facts.script)))
         if read.status:

@@ -34,20 +34,24 @@ def records_of(family: Family, cluster: str, gpu_resource: str, now: int) -> lis
     for index, number in enumerate(numbers):
         if index in pods or index in ends:
             task = replace(base, id=f"{base.id}_{number}")
-            records.append(_record(task, family, pods.get(index, []), ends.get(index) or whole, now))
+            task = _record(task, family, pods.get(index, []), ends.get(index) or whole, now)
+            records.append(task if index in ends else _unless_needless(task))
         else:
             waiting.append(number)
     if waiting:
         rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), family, [], whole, now)
         cap = family.job.spec.parallelism
-        if whole and whole.type == "Complete":
-            rest = replace(
-                rest, state=State.CANCELLED, exit_code=None, note="not needed for the Job's success"
-            )
-        elif rest.reason == NO_POD and sum(job.active for job in records) >= cap:
+        if rest.reason == NO_POD and sum(job.active for job in records) >= cap:
             rest = replace(rest, reason="Parallelism", note=f"only {counted(cap, 'task')} may run at once")
-        records.append(rest)
+        records.append(_unless_needless(rest))
     return records
+
+
+def _unless_needless(task: Job) -> Job:
+    """For a task that did not end by itself. With a success policy, a Job completes without it."""
+    if task.state is not State.COMPLETED:
+        return task
+    return replace(task, state=State.CANCELLED, exit_code=None, note="not needed for the Job's success")
 
 
 def as_cancelled(job: Job, now: int, native_state: str) -> Job:

@@ -148,7 +148,9 @@ class Kubernetes:
         name = family_of(job.id)
         deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
         manifest = next((each.manifest for each in deleted if each.jobs[0].uid == job.uid), None)
-        if not (manifest := manifest or (await self._changer.manifests([name])).get(name)):
+        if not manifest and await self._current(job):
+            manifest = (await self._changer.manifests([name])).get(name)
+        if not manifest:
             raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it anew.")
         return Recalled(Submission(script=manifest, file_name=f"{name}.json", workdir=job.workdir or ""))
 
@@ -172,8 +174,8 @@ class Kubernetes:
 
     async def nodes_of(self, job: Job) -> Sequence[str]:
         """Its pods, each of which is a machine of its own to those inside."""
-        families = await self._lister.named([family_of(job.id)])
-        pods = [pod for family in families for pod in family.pods_of(job.id)]
+        family = await self._current(job)
+        pods = family.pods_of(job.id) if family else []
         return [pod.metadata.name for pod in pods if _can_be_entered(pod)]
 
     async def address_of(self, node: str) -> str:
@@ -190,6 +192,11 @@ class Kubernetes:
 
     def denial(self, said: str) -> SlurmtuiError | None:
         return self._kubectl.denial(said)
+
+    async def _current(self, job: Job) -> Family | None:
+        """Asked for anew. None if it is gone, also where another Job has taken its name."""
+        await self._lister.named([family_of(job.id)])
+        return await self._family(job.id, job.uid or "")
 
     async def _family(self, job_id: str, uid: str) -> Family | None:
         """As the last poll saw it, if there has been one."""
