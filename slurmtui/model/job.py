@@ -65,6 +65,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     tag: str | None = None
     """That of the slurmtui submit that made it. Empty if it is known to have none."""
     restarts: int | None = None
+    from_accounting: bool = False
+    """Its state is known only from accounting's lossy copy, and not from the controller."""
     held: bool = False
     stops_if_held: bool = False
     """It runs, and can be held all the same. Once released, it starts from the beginning."""

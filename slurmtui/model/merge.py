@@ -1,16 +1,27 @@
-"""How a scheduler's live record of a job and its history of it become one."""
+"""How two records of a job become one: the home of the rule that weaker evidence never replaces stronger.
 
+What the controller said outranks accounting's copy, whichever of them was read first. That copy takes 128 off
+an exit code, drops the signal of a cancelled job and the resources of one that never ran, and garbles names.
+"""
+
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_identity import is_earlier_run, one_job
+from slurmtui.model.text import encode
+
+_TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
+_ASKED_FOR = ("gpus", "memory", "time_limit")
+# Accounting cuts a name at 255 bytes, or just before, so as not to split a character.
+_CUT_AT = 252
 
 
 def merge_record(live: Job, past: Job | None) -> Job:
     """The live record wins, as history trails it. History adds the final figures once both agree."""
-    if past is None or live.active or past.state is not live.state:
+    if past is None or live.active or (past.state, past.submit) != (live.state, live.submit):
         return live
     return replace(
         live,
@@ -21,26 +32,37 @@ def merge_record(live: Job, past: Job | None) -> Job:
 
 
 def succeed(known: Job, newer: Job) -> Job:
-    """The newer record under the known one's key, with the logs that only the known one names."""
+    """The newer record under the known one's key, with all that the known one tells better."""
     first = known.first_submit or known.submit
     first_submit = None if first == newer.submit else first
     if newer.first_submit != first_submit:
         newer = replace(newer, first_submit=first_submit)
-    return with_logs_of(known, newer)
+    return with_best_of(known, newer)
 
 
 def settle(known: Job, past: Job) -> Job:
-    """History's word on a job that has left the queue, with what only the queue knew."""
-    if is_earlier_run(past, known):
-        return with_logs_of(past, known)
+    """A later word on a job that has ended, with what only the queue knew."""
+    if is_earlier_run(past, known) or _outranks(past, known):
+        return with_best_of(past, known)
     if known.submit == past.submit and known.state is past.state:
-        return with_logs_of(past, merge_record(known, past))
+        return with_best_of(past, merge_record(known, past))
     return succeed(known, past)
 
 
-def with_logs_of(source: Job, job: Job) -> Job:
-    """The record, with the logs, tag and sweep that only `source`, of the same job, has."""
-    job = with_patterns_of(source, job)
+def with_best_of(source: Job, job: Job) -> Job:
+    """The record, with all that `source`, a record of the same job, alone has or tells more exactly."""
+    if _outranks(source, job):
+        own = {
+            "first_submit": job.first_submit or source.first_submit,
+            "parameters": job.parameters or source.parameters,
+        }
+        source, job = job, replace(merge_record(source, job), **own)
+    elif job.from_accounting and source.submit == job.submit:
+        lost = {
+            name: value for name in _ASKED_FOR if (value := getattr(source, name)) and not getattr(job, name)
+        }
+        job = replace(job, **lost) if lost else job
+    job = _with_texts_of(source, job)
     if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
         job = replace(job, tag=source.tag)
     if source.sweep and not job.sweep:
@@ -53,15 +75,36 @@ def with_logs_of(source: Job, job: Job) -> Job:
     return replace(job, stdout=source.stdout, stderr=source.stderr)
 
 
-def with_patterns_of(source: Job, job: Job) -> Job:
+def inherit(array: Job | None, task: Job) -> Job:
+    """`array` is any record that had the task's array id, which may since have been reused."""
+    return _with_texts_of(array, task) if array and one_job(array, task) else task
+
+
+def _outranks(first: Job, second: Job) -> bool:
+    """Whether both tell how one run ended, the first from the controller and the second from accounting."""
+    is_stronger = second.from_accounting and not first.from_accounting
+    return is_stronger and first.submit == second.submit and first.has_ended and second.has_ended
+
+
+def _with_texts_of(source: Job, job: Job) -> Job:
+    """With the log patterns that it lacks, and the originals of the texts that accounting has garbled."""
+    for name in _TEXTS if job.from_accounting else ():
+        if _is_garbled(getattr(job, name), original := getattr(source, name)):
+            # Its log paths were made from the garbled text.
+            job = replace(job, **{name: original}, stdout=None, stderr=None)
     if job.stdout_pattern or not source.stdout_pattern:
         return job
     return replace(job, stdout_pattern=source.stdout_pattern, stderr_pattern=source.stderr_pattern)
 
 
-def inherit(array: Job | None, task: Job) -> Job:
-    """`array` is any record that had the task's array id, which may since have been reused."""
-    return with_patterns_of(array, task) if array and one_job(array, task) else task
+def _is_garbled(text: str | None, original: str | None) -> bool:
+    """Accounting has `?` for an emoji or a byte that is not UTF-8, and a backquote for a double quote."""
+    if text == original or not text or not original:
+        return False
+    ours, theirs = (re.sub(r"[?\x80-\U0010ffff]+", "?", each.replace('"', "`")) for each in (text, original))
+    if len(encode(text)) >= _CUT_AT and len(original) > len(text):
+        return theirs.startswith(ours)
+    return ours == theirs and any(text.count(each) > original.count(each) for each in "?`")
 
 
 def last_moment(job: Job) -> int:

@@ -14,7 +14,7 @@ from slurmtui.model.merge import (
     outcome_unknown,
     settle,
     succeed,
-    with_logs_of,
+    with_best_of,
     without_doubles,
 )
 
@@ -104,7 +104,7 @@ class Ledger:
             self._note_array(job)
             if known := self._match(job):
                 tells_the_end = job.has_ended and known.state is State.UNKNOWN and not self._is_queued(known)
-                self._put(settle(known, job) if tells_the_end else with_logs_of(job, known), known)
+                self._put(settle(known, job) if tells_the_end else with_best_of(job, known), known)
             elif not job.active:
                 self._put(job, None)
                 if not job.has_ended:

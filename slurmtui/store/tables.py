@@ -18,7 +18,7 @@ from slurmtui.model.merge import (
     outcome_unknown,
     settle,
     succeed,
-    with_logs_of,
+    with_best_of,
 )
 from slurmtui.model.run import Run
 from slurmtui.model.submission import Submission
@@ -207,7 +207,7 @@ def _merged(stored: Job, seen: Job, *, is_stale: bool) -> Job:
     elif stored.has_ended != seen.has_ended:
         is_stale = stored.has_ended
     if is_stale:
-        return with_logs_of(seen, stored)
+        return with_best_of(seen, stored)
     return settle(stored, seen) if seen.has_ended else succeed(stored, seen)
 
 

@@ -147,3 +147,18 @@ def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
     ledger.enter_queue([])
     ledger.age_out(2000, 400)
     assert states(ledger) == {"a": "UNKNOWN"}
+
+
+@pytest.mark.parametrize("copied_state", ["FAILED", "COMPLETED"])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_state):
+    told, copy = job("1", "FAILED", exit_code=137), job("1", copied_state, exit_code=9, from_accounting=True)
+    ledger = Ledger()
+    steps = (
+        lambda: (ledger.enter_queue([told]), ledger.enter_queue([])),
+        lambda: ledger.enter_history([copy]),
+        lambda: ledger.enter_remembered([copy]),
+    )
+    for step in order:
+        steps[step]()
+    assert ledger.jobs == (told,)

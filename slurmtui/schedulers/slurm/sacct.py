@@ -74,6 +74,7 @@ def _reader(fields: Sequence[str], cluster: str) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
+            from_accounting=True,
             name=shared(name),
             user=shared(user) or None,
             state=state,
