@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job
@@ -11,6 +12,8 @@ from slurmtui.model.job import Job
 NOWHERE = "/dev/null"
 # A file server's clock can differ from the scheduler's, and it may get the last lines late.
 CLOCK_SLACK = 300
+# A job's end is in whole seconds, and clocks that are kept in step differ by less than one.
+END_SLACK = 2
 
 _ERROR_NAME = r"(?i)(?<![a-z])(std)?err(or)?s?(?![a-z])|\.e[0-9]*$"
 _LOG_ENDING = r"(?i)\.((std)?(out|err)|output|error|logs?|[oe][0-9]*)$"
@@ -40,6 +43,20 @@ def named_for(job: Job, entries: Iterable[FileEntry], *, stderr: bool) -> list[s
             other_stream = bool(re.search(_ERROR_NAME, name)) != stderr
             found.append((not is_log, other_stream, entry.name.count("/"), entry.name))
     return [each[-1] for each in sorted(found)]
+
+
+def is_named_for(job: Job, path: str) -> bool:
+    """Whether the path has the job's id, so that another job is unlikely to write there."""
+    if job.raw_id == job.array_id:
+        # That number alone may be the array's, in the name of a log that all its tasks share.
+        job = replace(job, raw_id=None)
+    return bool(_own_name(job).search(path.removeprefix(f"{job.workdir}/")))
+
+
+def is_written_after(job: Job, path: str, modified: float) -> bool:
+    """Whether the log changed after the job's end. Only one that is named for it may get its lines late."""
+    slack = CLOCK_SLACK if is_named_for(job, path) else END_SLACK
+    return job.has_ended and job.end is not None and modified >= job.end + slack
 
 
 def _own_name(job: Job) -> re.Pattern[str]:

@@ -67,6 +67,8 @@ def with_best_of(source: Job, job: Job) -> Job:
         job = replace(job, tag=source.tag)
     if source.sweep and not job.sweep:
         job = replace(job, sweep=source.sweep)
+    if source.cause and not job.cause and source.start == job.start:
+        job = replace(job, cause=source.cause)
     if job.stdout or not source.stdout:
         return job
     # A pattern can name the node, which a job does not have while it waits, and may change in another run.

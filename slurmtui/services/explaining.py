@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -13,11 +14,13 @@ from slurmtui.model.diagnosis import cause_in, group_causes
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
+from slurmtui.model.log_file import is_named_for
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.schedulers.containers import HasEvents
 from slurmtui.schedulers.explaining import Explains
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import NoLogFolder, locate
+from slurmtui.services.logs.sharing import LogWriters
 
 MOST_LOGS = 200
 _TAIL_BYTES = 16 << 10
@@ -37,6 +40,7 @@ class Explainer:
 
     def __init__(self) -> None:
         self._causes: dict[object, str | None] = {}
+        self._writers: dict[Cluster, LogWriters] = {}
 
     def known_cause(self, job: Job) -> str | None:
         return self._causes.get((job.key, job.end))
@@ -53,7 +57,8 @@ class Explainer:
         if self.wants_its_log(job):
             if len(self._causes) > _MOST_KEPT:
                 self._causes.clear()
-            self._causes[job.key, job.end] = await _cause_in_log(cluster, job)
+            writers = self._writers.setdefault(cluster, LogWriters(cluster))
+            self._causes[job.key, job.end] = await _cause_in_log(cluster, job, writers)
         return self.best_cause(job)
 
     async def explain(
@@ -106,7 +111,7 @@ class Explainer:
         )
 
 
-async def _cause_in_log(cluster: Cluster, job: Job) -> str | None:
+async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str | None:
     # What the scheduler says, such as that a node failed, outweighs what the program made of it.
     if job.note and job.native_state != job.state:
         return None
@@ -124,6 +129,13 @@ async def _cause_in_log(cluster: Cluster, job: Job) -> str | None:
         with suppress(NotFound, ActionFailed):
             screen = LogScreen()
             screen.feed((await cluster.files.read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
-            if cause := cause_in([row.text for row in screen.rows]):
+            cause = cause_in([row.text for row in screen.rows])
+            if cause and (log.is_relayed or await writers.is_last(job, log.path)):
+                # What is stored is listed as the person's own.
+                is_own = job.user in (None, cluster.host.account.user)
+                if is_own and not (log.is_relayed or is_named_for(job, log.path)):
+                    await cluster.memory.save([replace(job, cause=cause)], time.time())
                 return cause
-    return None
+    # One that was read while the log was still the job's.
+    stored = await cluster.memory.families([job.id])
+    return next((each.cause for each in stored if (each.id, each.start) == (job.id, job.start)), None)

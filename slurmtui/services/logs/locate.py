@@ -11,7 +11,14 @@ from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_report import explain
-from slurmtui.model.log_file import CLOCK_SLACK, NOWHERE, LogFile, named_for, number_in_names
+from slurmtui.model.log_file import (
+    CLOCK_SLACK,
+    NOWHERE,
+    LogFile,
+    is_written_after,
+    named_for,
+    number_in_names,
+)
 from slurmtui.schedulers.containers import RelaysLogs
 from slurmtui.services.cluster import Cluster
 
@@ -140,8 +147,7 @@ async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> lis
         older_than_the_job = entry.modified < (job.start or 0) - CLOCK_SLACK
         if file.guess and (entry.kind is not FileKind.FILE or older_than_the_job):
             return None
-        changed_since = job.has_ended and job.end is not None and entry.modified > job.end + CLOCK_SLACK
-        return Located(file.path, file.guess, changed_since=changed_since)
+        return Located(file.path, file.guess, changed_since=is_written_after(job, file.path, entry.modified))
 
     answers = await asyncio.gather(*map(look_at, files[:_MOST_CHOICES]), return_exceptions=True)
     if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
