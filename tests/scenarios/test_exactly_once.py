@@ -100,7 +100,7 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
 @pytest.mark.parametrize("taken", [True, False])
 async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, monkeypatch, taken):
     monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
-    for module, name, seconds in ((sbatch, "_TIMEOUT", 2), (once, "_GRACE", 0), (once, "PATIENCE", 2)):
+    for module, name, seconds in ((sbatch, "TIMEOUT", 2), (once, "_GRACE", 0), (once, "PATIENCE", 2)):
         monkeypatch.setattr(module, name, seconds)
     hang = 'until [ -e "${0%/*}/go" ]; do sleep 0.1; done'
     steps = ['/usr/bin/sbatch "$@"', hang]
