@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slurmtui.model.job import State
 from slurmtui.services.jobs import find_job
 from slurmtui.services.metrics import gathering
-from slurmtui.services.metrics.ranking import why_not_ranked
+from slurmtui.services.metrics.ranking import why_not_ranked, why_only_a_part
 from slurmtui.services.metrics.sources import Source
 from tests.sandbox import wait_until
 from tests.scenarios.test_plots import finished, rows_of
@@ -106,3 +106,12 @@ async def test_tasks_that_the_scheduler_has_forgotten_count_only_if_their_logs_a
             read = gathering.Gathering(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
             await read.read()
             assert refusal in str(why_not_ranked(read, "loss"))
+
+
+async def test_an_array_older_than_the_time_window_is_not_ranked_from_what_is_listed(box):
+    ref = finished(box, "#SBATCH --array=0-1\necho loss=$SLURM_ARRAY_TASK_ID")
+    async with box.workspace() as workspace:
+        tasks = (await find_job(workspace, ref)).records
+    assert why_only_a_part(tasks, {"box": tasks[0].submit}) is None
+    assert "time window" in str(why_only_a_part(tasks, {"box": tasks[0].submit + 1}))
+    assert "history of box" in str(why_only_a_part(tasks, {}))

@@ -1,8 +1,9 @@
 """Whether a ranking would cover every task, and what is said of the tasks that have no value in it."""
 
+import math
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
@@ -44,20 +45,30 @@ def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
     )
 
 
-def why_only_a_part(jobs: Sequence[Job], task_count: int | None = None) -> ActionFailed | None:
-    """For whole arrays that lack some of their sweep. `task_count` is their size before a filter."""
+def why_only_a_part(
+    jobs: Sequence[Job], listed_since: Mapping[str, float], task_count: int | None = None
+) -> ActionFailed | None:
+    """Why the grid's arrays may lack tasks of theirs or of their sweep. `task_count` is before a filter."""
     found: dict[object, tuple[Job, Counter[int]]] = {}
     for job in jobs:
         if tasks := job.sweep:
             _, counts = found.setdefault((job.name, tasks.sweep.task_count), (job, Counter()))
             first = tasks.share.first
             counts[first] = min(tasks.share.count, task_count or counts[first] + job.task_count)
+        elif "_" in job.id and job.cluster not in listed_since:
+            return ActionFailed(
+                f"Not ranked until the history of {job.cluster} has loaded", hint=f"Wait, or {_command(job)}."
+            )
+        elif "_" in job.id and (job.key[2] or math.inf) < listed_since[job.cluster]:
+            return ActionFailed(
+                "Not ranked: tasks may have ended before the time window",
+                hint=f"Widen it, or {_command(job)}.",
+            )
     for job, counts in found.values():
         if job.sweep and counts.total() < (total := job.sweep.sweep.task_count):
-            ref = f"{job.cluster}:{family_of(job.id)}"
             return ActionFailed(
                 f"Not ranked: these are {counts.total():,} of the sweep's {total:,} tasks",
-                hint=f"Mark all its arrays, or run `slurmtui metrics {ref} --rank METRIC`.",
+                hint=f"Mark all its arrays, or {_command(job)}.",
             )
     return None
 
@@ -71,6 +82,10 @@ def tasks_without(gathering: Gathering, metric: str) -> list[str]:
     total = len(gathering.readings) + sum(job.task_count for job in gathering.not_started)
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
+
+
+def _command(job: Job) -> str:
+    return f"run `slurmtui metrics {job.cluster}:{family_of(job.id)} --rank METRIC`"
 
 
 def _gap(reading: Reading, metric: str, *, has_own_log: bool) -> str | None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.model.metrics import Metrics
@@ -53,7 +53,7 @@ class Reading:
 
     @property
     def is_due(self) -> bool:
-        if self._read_at is None:
+        if self._read_at is None or (isinstance(self.problem, LinkLost) and self.cluster.host.connected):
             return True
         rested = time.monotonic() - self._read_at > _PAUSE_ONCE_ENDED
         if self.job.state is State.RUNNING:

@@ -1,6 +1,7 @@
 """The main view's parts, and the keys that move among them or change what they show."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -318,9 +319,13 @@ class JobsLayout(Screen[None], inherit_bindings=False):
         writer, records = (array.most_telling, array.in_order) if array else (job, ())
         unfiltered = array.whole.counts if array and array.whole is not array else None
         in_part = compares and bool(self._table.marks.arrays_in_part)
-        return Subject(
-            self._workspace.cluster(job.cluster), job, writer, records, marked, unfiltered, in_part
-        )
+        since = {
+            each.cluster: time.time() - self._monitor.window
+            for each in self.feed.snapshots
+            if each.polled_at and not (each.loading_history or each.remembered)
+        }
+        cluster = self._workspace.cluster(job.cluster)
+        return Subject(cluster, job, writer, records, marked, unfiltered, in_part, since)
 
     def _follow_cursor(self) -> None:
         if self._is_painted:

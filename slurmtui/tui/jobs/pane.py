@@ -1,7 +1,7 @@
 """The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from textual import events
@@ -31,6 +31,8 @@ class Subject(NamedTuple):
     """For a row that a filter has narrowed, the tally of all that it folds."""
     marked_in_part: bool = False
     """Of some array, single tasks are marked."""
+    listed_since: Mapping[str, float] = {}
+    """For each cluster whose history has loaded, the time from which all its finished jobs are listed."""
 
 
 class CaptionChanged(Message):

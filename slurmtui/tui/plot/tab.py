@@ -60,6 +60,7 @@ class PlotTab(LineView):
         self._picked: list[str] = []
         self._log = self._drawn_in_part = False
         self._mode = _USUAL
+        self._lacking = ""
         self._lines: list[Line] = []
         self._outdated, self._asked = asyncio.Event(), asyncio.Event()
 
@@ -81,7 +82,7 @@ class PlotTab(LineView):
         readings, count = gathering.readings, len(gathering.readings)
         is_live = any(each.job.active and each.file and not each.problem for each in readings)
         state = f"reading {gathering.progress:.0%}" if gathering.progress < 1 else "following" * is_live
-        many = f"{count} {'marked' if self._subject.marked else 'tasks'}" * (
+        many = f"{count:,} {'marked' if self._subject.marked else 'tasks'}" * (
             count > 1 or bool(self._subject.marked)
         )
         path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else gathering.source.file
@@ -104,10 +105,13 @@ class PlotTab(LineView):
             # An array's records change as its tasks start, and the cursor does not matter.
             which = frozenset((job.cluster, job.id.partition("_")[0]) for job in subject.marked)
         if which != self._which:
-            self._which, self._mode = which, _USUAL
+            self._which, self._mode, self._lacking = which, _USUAL, ""
             self._open()
         elif self.gathering:
             self.gathering.update_jobs(self._jobs)
+            if (lacking := str(self._why_only_a_part())) != self._lacking:
+                self._lacking = lacking
+                self._outdated.set()
 
     def reload(self) -> None:
         if self.gathering:
@@ -140,7 +144,8 @@ class PlotTab(LineView):
         self._redraw()
 
     def action_rank(self) -> None:
-        if self._names_or_complain():
+        is_unread = self.gathering and (self.gathering.progress < 1 or self.gathering.is_cut_short)
+        if is_unread or self._names_or_complain():
             self._mode = (self._mode + 1) % 3
             self.move(-self.virtual_size.height)
             self._redraw()
@@ -281,8 +286,9 @@ class PlotTab(LineView):
         if (subject := self._subject) is None or subject.marked_in_part:
             return None
         if subject.marked:
-            return why_only_a_part(subject.marked)
-        return why_only_a_part(subject.records, subject.unfiltered.total() if subject.unfiltered else None)
+            return why_only_a_part(subject.marked, subject.listed_since)
+        task_count = subject.unfiltered.total() if subject.unfiltered else None
+        return why_only_a_part(subject.records, subject.listed_since, task_count)
 
     def _show(self, lines: "list[Line]", placeholder: str = "") -> None:
         if (lines, placeholder) != (self._lines, self.placeholder):
