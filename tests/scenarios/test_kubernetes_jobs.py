@@ -181,3 +181,11 @@ async def test_a_task_that_a_success_policy_left_out_has_not_completed_and_a_nam
         team.create(team.manifest("race", "true"))
         with pytest.raises(NotFound):
             await cluster.scheduler.recall(jobs[0])
+
+
+def test_a_job_keeps_its_exit_code_once_its_pod_is_gone(team):
+    team.create(team.manifest("brief", "exit 3"))
+    team.laptop.run("wait", "k:brief", code=1)
+    team.admin("delete", "pods", "--all")
+    info = team.laptop.json("info", "k:brief")
+    assert (info["state"], info["exit_code"]) == ("FAILED", 3)

@@ -192,6 +192,8 @@ def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> 
         job,
         start=job.start or (None if pods or family.is_indexed else epoch(family.job.status.start_time)),
         end=epoch(run.finished_at) or epoch(whole.last_transition_time),
+        # The Job's status says less than its pod did, so a record from before the pod went outranks it.
+        from_accounting=not alike,
     )
     if completed:
         return replace(job, state=State.COMPLETED, native_state="Complete", exit_code=0)

@@ -7,8 +7,8 @@ folder=${0%/*}
 grace_seconds=10
 
 # One short line in one write, so that lines from several processes never mix. The empty line before it
-# ends one that a full disk has cut short. Not the shell's own printf, as NFS reports a full quota on close.
-append() { env printf '\n%s\n' "$2" >>"$1"; } 2>/dev/null
+# ends one that a full disk has cut short. Through cat, as NFS reports a full quota only on close.
+append() { printf '\n%s\n' "$2" | cat >>"$1"; } 2>/dev/null
 note() { append "$folder/events" "$(date +%s) $*"; }
 
 # Notes an event of $task. If the disk is full it goes in the task's spare file, which already has a block.
@@ -118,8 +118,8 @@ finish() {
 launch() {
   submitted=$(date +%s)
   # The empty line takes a block, so that the job can be cancelled on a full disk.
-  mkdir "$folder/claims" "$folder/spare" && env printf '\n' >"$folder/cancelled" &&
-    env printf '%s launch\n' "$submitted" >"$folder/events" || exit
+  mkdir "$folder/claims" "$folder/spare" && append "$folder/cancelled" "" &&
+    append "$folder/events" "$submitted launch" || { echo "Cannot write in $folder" >&2; exit 1; }
   count=0
   while [ $((count += 1)) -le "$workers" ]; do
     (new_session sh "$0" work </dev/null >/dev/null 2>>"$folder/errors") &
@@ -127,7 +127,7 @@ launch() {
     note worker "$(name_of $!)" || { kill -s KILL $!; break; }
   done
   # Last, because a job is listed only from here on. It overwrites the first line, which needs no room.
-  echo "$submitted submit" 1<>"$folder/events"
+  printf '\n%s\n' "$submitted submit" 1<>"$folder/events"
 }
 
 # A worker runs one task at a time, so the number of workers is the array's cap.
