@@ -1,10 +1,14 @@
 """Every failure that a person should read, each kind with its exit code."""
 
+from typing import Any
+
 
 class SlurmtuiError(Exception):
     """What went wrong (`title`), the evidence (`detail`) and the cure (`hint`)."""
 
     exit_code = 1
+    job: Any = None
+    """From the API's `submit`, the handle on the parts of a sweep that were submitted before it failed."""
 
     def __init__(self, title: str, detail: str = "", hint: str = "") -> None:
         super().__init__(title)

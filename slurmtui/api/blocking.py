@@ -8,6 +8,7 @@ from slurmtui.api.client import AsyncClient
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Question
 from slurmtui.api.runner import LoopThread, Runner
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import State
 
 
@@ -111,16 +112,20 @@ class Client:
         allow_large_code: bool = False,
     ) -> Job:
         """Submit a path, a ScriptText, a RemoteScript or a dict. See `AsyncClient.submit`."""
-        handle = self._runner.call(
-            lambda: self._client.submit(
-                job,
-                cluster=cluster,
-                workdir=workdir,
-                arguments=arguments,
-                native_options=native_options,
-                allow_large_code=allow_large_code,
+        try:
+            handle = self._runner.call(
+                lambda: self._client.submit(
+                    job,
+                    cluster=cluster,
+                    workdir=workdir,
+                    arguments=arguments,
+                    native_options=native_options,
+                    allow_large_code=allow_large_code,
+                )
             )
-        )
+        except SlurmtuiError as error:
+            error.job = error.job and Job(error.job, self._runner)
+            raise
         return Job(handle, self._runner)
 
     def attach(self, ref: str, /, *more: str) -> Job:

@@ -10,9 +10,10 @@ from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Question
 from slurmtui.api.reporting import remark
-from slurmtui.errors import UsageError
+from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.suggest import suggest
 from slurmtui.services.jobs import all_found, find_job, split_reference
+from slurmtui.services.runs.sweeps import rest_of_sweeps
 from slurmtui.services.tracked import Tracked, Tracker
 from slurmtui.services.workspace import Workspace
 
@@ -34,6 +35,7 @@ class AsyncClient:
     ) -> None:
         settings, path = read_config(config, clusters)
         self._workspace = Workspace(settings, path, CallbackPrompter(ask))
+        self._workspace.remark = remark
         if not self._workspace.clusters:
             hint = f'Add one to {path}, or pass clusters={{"alpha": {{"host": "me@alpha"}}}}.'
             raise UsageError("No cluster is configured", hint=hint)
@@ -64,6 +66,7 @@ class AsyncClient:
         `cluster` is needed where there are several. `workdir` is a folder there, `arguments` go to the
         script, and `native_options` to the scheduler. Code above 100 MiB or 5,000 files is uploaded only
         with `allow_large_code`. After Uncertain, or if the call is interrupted, there may be a job.
+        If only some arrays of a sweep were submitted, the error's `job` is the handle on those.
         """
         if cluster is None and len(self._trackers) > 1:
             choices = " or ".join(f"cluster={name!r}" for name in self._trackers)
@@ -72,7 +75,11 @@ class AsyncClient:
 
         async def work() -> Tracked:
             request = await read_request(job, workdir, arguments, native_options)
-            return await tracker.submit(request, allow_large_code=allow_large_code)
+            try:
+                return await tracker.submit(request, allow_large_code=allow_large_code)
+            except SlurmtuiError as error:
+                error.job = error.job and AsyncJob(error.job, self._lifetime)
+                raise
 
         return AsyncJob(await self._lifetime.run(work), self._lifetime)
 
@@ -93,6 +100,8 @@ class AsyncClient:
                 trackers.add(self._trackers[name])
             (tracker,) = trackers
             found = all_found(await tracker.look([job_id for _, job_id in named]))
+            for note in await rest_of_sweeps(self._workspace, [each.summary for each in found]):
+                remark(note)
             return Tracked(tracker, list(dict.fromkeys(each.job_id for each in found)))
 
         return AsyncJob(await self._lifetime.run(work), self._lifetime)
@@ -112,7 +121,7 @@ class AsyncClient:
 
     async def _log_out(self) -> None:
         await self._workspace.close()
-        for note in self._workspace.database.notes:
+        for note in self._workspace.notes:
             remark(note)
 
     def _tracker(self, name: str) -> Tracker:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run, yes_option
-from slurmtui.cli.output import print_data, print_error, remark
+from slurmtui.cli.output import print_data, print_error, print_notes, remark
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
 from slurmtui.model.effects import Chosen, cost_of, naming, tasks_affected
@@ -103,6 +103,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.actions import refuse_if_unable
     from slurmtui.services.jobs import find_jobs
+    from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     targets: dict[str, Target] = {}
     codes = []
@@ -120,6 +121,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
         naming(job, tasks) for job, records in chosen if (tasks := tasks_affected(change.verb, job, records))
     ]
     cost = cost_of(change.verb, chosen)
+    print_notes(await rest_of_sweeps(workspace, [target.summary for target in targets.values()]))
     if (
         named
         and not yes

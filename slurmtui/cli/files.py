@@ -75,8 +75,8 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 
     async def work(workspace: "Workspace") -> "Download":
         cluster, summary = await locate_job(workspace, job)
+        from slurmtui.model.run import job_folder
         from slurmtui.services.transfers.download import Download
-        from slurmtui.services.transfers.requests import job_folder
 
         sources = await locate_sources(cluster, summary, paths)
         folder = (

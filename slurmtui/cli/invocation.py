@@ -67,10 +67,11 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
     async def in_workspace() -> Result:
         never_wait_for_threads()
         async with invocation().open_workspace(TerminalPrompter()) as workspace:
+            workspace.remark = lambda text: print_notes([text])
             try:
                 return await work(workspace)
             finally:
-                print_notes(workspace.database.notes)
+                print_notes(workspace.notes)
 
     return asyncio.run(in_workspace())
 

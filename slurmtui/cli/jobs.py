@@ -84,10 +84,14 @@ def _row(job: Job) -> tuple[str, ...]:
 def status(job: str) -> None:
     """Print a job's state, such as RUNNING."""
     from slurmtui.services.jobs import find_job
+    from slurmtui.services.runs.sweeps import rest_of_sweeps
 
-    target = run(lambda workspace: find_job(workspace, job))
-    print_notes(target.notes)
-    print_data(target.summary.state)
+    async def work(workspace: "Workspace") -> State:
+        target = await find_job(workspace, job)
+        print_notes([*target.notes, *await rest_of_sweeps(workspace, [target.summary])])
+        return target.summary.state
+
+    print_data(run(work))
 
 
 @click.command()
@@ -99,11 +103,12 @@ def info(job: str, as_data: bool) -> None:
     from slurmtui.model.explanation import Explanation
     from slurmtui.services.jobs import find_job
     from slurmtui.services.report import explain_target
+    from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
         target = await find_job(workspace, job)
         why, notes = await explain_target(target)
-        print_notes(notes)
+        print_notes([*notes, *await rest_of_sweeps(workspace, [target.summary])])
         return target.summary, why
 
     found, why = run(work)
@@ -128,6 +133,7 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
     from contextlib import suppress
 
     from slurmtui.services.jobs import Target, find_jobs
+    from slurmtui.services.runs.sweeps import rest_of_sweeps
     from slurmtui.services.wait import Waiter
 
     async def work(workspace: "Workspace") -> list[Job]:
@@ -139,7 +145,18 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
         waiters = [Waiter(targets, remark) for targets in by_cluster.values()]
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(waiter.wait() for waiter in waiters)), timeout)
-        return [target.summary for waiter in waiters for target in waiter.targets]
+        targets = [target for waiter in waiters for target in waiter.targets]
+        jobs = [target.summary for target in targets]
+        unsure = (target for target, job in zip(targets, jobs, strict=True) if job.state is State.UNKNOWN)
+        print_notes(
+            dict.fromkeys(
+                note
+                for each in unsure
+                for note in (*each.notes, f"{each.summary.ref}: {where_or_why(each.summary)}")
+            )
+        )
+        print_notes(await rest_of_sweeps(workspace, jobs))
+        return jobs
 
     ended = run(work)
     for job in ended:

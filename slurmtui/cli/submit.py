@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -13,8 +13,8 @@ from slurmtui.errors import ActionFailed, NameTaken, UsageError
 from slurmtui.model.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
+    from slurmtui.services.cluster import Cluster
     from slurmtui.services.submitting.planning import Plan, Request
-    from slurmtui.services.submitting.sending import Sending
     from slurmtui.services.workspace import Workspace
 
 _follow_option = click.option(
@@ -79,24 +79,11 @@ def submit(
             return await _print_soonest(workspace, request)
         if not invocation().picked:
             clusters = [only_cluster(workspace, "to submit to")]
-        for cluster in () if dry_run else clusters:
-            cluster.refuse_if_read_only()
-        code = None
-        if request.spec.code:
-            from slurmtui.services.submitting.code import scan_code
-
-            code = await scan_code(request.spec.code, request.spec.input_files)
-            if dry_run:
-                remark(code.surprise or f"Would upload {counted(len(code.sizes), 'file')} from {code.root}")
-            elif code.surprise and not yes and not await _agrees(f"{code.surprise} Upload it?"):
-                return 1
-        planned = await plan(clusters, request)
         if dry_run:
-            _print_plan(planned)
+            await _say_what_is_uploaded(request)
+            _print_plan(await plan(clusters, request))
             return 0
-        return await _send(
-            workspace, lambda sending: sending.send(planned, code), follow=follow, replace=replace
-        )
+        return await _send(workspace, clusters, request, follow=follow, replace=replace, yes=yes)
 
     finish(run(work))
 
@@ -124,17 +111,20 @@ def rerun(
     Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
     """
     from slurmtui.services.jobs import find_job
+    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.submitting.planning import Request
     from slurmtui.services.submitting.rerun import prepare_rerun
 
     async def work(workspace: "Workspace") -> int:
         again = await prepare_rerun(await find_job(workspace, job))
         origin = again.origin(only_failed=failed, more=more, options=native_options)
         submission = origin.submission
-        what = f"{counted(len(again.failed), 'failed task')} of " if failed and again.failed else ""
+        what = f"{again.failed_in_words} of " if failed and again.failed else ""
         remark(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
         remark(f"  {printable(submission.as_words)}")
         for notice in (
             *again.notices,
+            *await rest_of_sweeps(workspace, [again.job]),
             again.proposal + (" --more asks for that." if again.more and not more else ""),
         ):
             if notice:
@@ -147,7 +137,7 @@ def rerun(
             )
         if not yes and not await _agrees("Submit it?"):
             return 1
-        return await _send(workspace, lambda sending: again.send(sending, origin), follow=follow)
+        return await _send(workspace, [again.cluster], Request(origin=origin), follow=follow)
 
     finish(run(work))
 
@@ -162,38 +152,61 @@ async def _agrees(question: str) -> bool:
 
 async def _send(
     workspace: "Workspace",
-    work: "Callable[[Sending], Awaitable[None]]",
+    clusters: "Sequence[Cluster]",
+    request: "Request",
     *,
     follow: bool,
     replace: bool = False,
+    yes: bool = False,
 ) -> int:
     import asyncio
 
-    from slurmtui.cli.following import Follower
     from slurmtui.cli.progress import showing
     from slurmtui.cli.prompts import confirm
-    from slurmtui.services.submitting.sending import Sending
+    from slurmtui.services.submit import Submitter
+
+    async def may_upload(surprise: str) -> bool:
+        return yes or await _agrees(f"{surprise} Upload it?")
 
     async def may_replace(taken: NameTaken) -> bool:
         return replace or (sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?"))
 
-    sending = Sending(workspace.config.download_dir, lambda receipt: print_data(receipt.ref), may_replace)
-    follower = Follower(workspace, sending)
+    submitter = Submitter(
+        clusters,
+        request,
+        workspace.config.download_dir,
+        may_upload=may_upload,
+        may_replace=may_replace,
+        accepted=lambda receipt: print_data(receipt.ref),
+    )
     try:
-        async with showing(lambda: sending.upload):
-            await work(sending)
+        async with showing(lambda: submitter.upload):
+            if not await submitter.submit():
+                return 1
+        pulls = submitter.take_pulls() if follow else []
     except asyncio.CancelledError:
-        remark("Interrupted. Look at `slurmtui jobs` before submitting again.")
+        if submitter.parts:
+            remark("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
         raise
     finally:
-        for notice in sending.notices if sending.receipts else ():
+        for notice in submitter.notices if submitter.receipts else ():
             remark(notice)
-        follower.keep_pulls()
+        await submitter.close()
     if follow:
-        return await follower.follow()
-    if sending.pulls:
+        from slurmtui.cli.following import Follower
+
+        return await Follower(workspace, submitter.receipts, pulls).follow()
+    if submitter.is_recorded and any(part.destination for part in submitter.parts):
         remark("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
     return 0
+
+
+async def _say_what_is_uploaded(request: "Request") -> None:
+    if request.spec.code:
+        from slurmtui.services.submitting.code import scan_code
+
+        code = await scan_code(request.spec.code, request.spec.input_files)
+        remark(code.surprise or f"Would upload {counted(len(code.sizes), 'file')} from {code.root}")
 
 
 async def _print_soonest(workspace: "Workspace", request: "Request") -> int:

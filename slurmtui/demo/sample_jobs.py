@@ -10,7 +10,7 @@ from slurmtui.demo.layout import Layout
 from slurmtui.model.job import State
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
 from slurmtui.services.jobs import take_snapshot
-from slurmtui.services.submit import SubmitRequest, submit
+from slurmtui.services.submit import SubmitRequest, Submitter
 from slurmtui.services.workspace import Workspace
 
 _LONGEST_WAIT = 30
@@ -37,7 +37,11 @@ async def submit_samples(workspace: Workspace, layout: Layout) -> None:
         folder.mkdir()
         _copy(f"{sample.name}.py", folder)
         request = SubmitRequest(file=str(_copy(f"{sample.name}.sh", folder)), on_cluster=True)
-        await submit(workspace.cluster(sample.cluster), request)
+        submitter = Submitter(
+            [workspace.cluster(sample.cluster)], await request.read(), workspace.config.download_dir
+        )
+        await submitter.submit()
+        await submitter.close()
 
 
 def write_first_script(layout: Layout) -> Path:

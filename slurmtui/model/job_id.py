@@ -12,6 +12,8 @@ _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
 _INDEXES = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
 INDEX_LIST = rf"{_INDEXES}(?:,{_INDEXES})*"
 """A pattern for an array's tasks as people write them: `1,3-9:2`."""
+OTHER_TASKS = "_[?]"
+"""After an array's id, it stands for any tasks that it may have had beside those known. It counts as none."""
 
 
 def array_of(job_id: str) -> str | None:
@@ -62,7 +64,7 @@ def is_task_group(job_id: str) -> bool:
 def count_tasks(job_id: str) -> int:
     if not is_task_group(job_id):
         return 1
-    return sum(len(indexes) for indexes in task_ranges(job_id)) or 1
+    return 0 if job_id.endswith(OTHER_TASKS) else sum(len(indexes) for indexes in task_ranges(job_id)) or 1
 
 
 def overlaps(wanted: str, job_id: str) -> bool:

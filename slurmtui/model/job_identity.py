@@ -43,10 +43,11 @@ def was_submitted(job: Job, tag: str | None, between: tuple[int, int]) -> bool:
     if job.tag and tag:
         return job.tag == tag
     # A job that shows no tag is still ours if the time fits closely: a site's wrapper can drop the tag.
-    slack = _CLOCK_ERROR if job.tag == "" else _CLOCKS_DIFFER_BY
-    return between[0] - slack <= (job.key[2] or 0) <= between[1] + slack
+    if job.tag == "" and not job.restarts:
+        return fits_closely(job, between)
+    return between[0] - _CLOCKS_DIFFER_BY <= (job.key[2] or 0) <= between[1] + _CLOCKS_DIFFER_BY
 
 
-def is_in_doubt(job: Job, between: tuple[int, int]) -> bool:
-    """Whether only its tag could tell a requeue of ours from a later job with the same id."""
-    return job.tag is None and (job.submit or 0) > between[1] + _CLOCK_ERROR
+def fits_closely(job: Job, between: tuple[int, int]) -> bool:
+    """Whether it was submitted in this span. If not, only its tag tells a requeue from a reused id."""
+    return between[0] - _CLOCK_ERROR <= (job.submit or 0) <= between[1] + _CLOCK_ERROR

@@ -87,7 +87,10 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         speaker,
         id=job_id,
         raw_id=None,
-        note=", ".join(f"{count} {state.lower()}" for state, count in tally(records).items()),
+        note=", ".join(
+            f"{count} {state.lower()}" if count else "perhaps others"
+            for state, count in tally(records).items()
+        ),
         submit=over(min, "submit"),
         start=over(min, "start"),
         end=None if active else over(max, "end"),

@@ -4,8 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_report import as_json, explain, tally_in_words
+from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
 from slurmtui.model.notice import Event, Notice, shortened
 from slurmtui.model.text import counted, first_few, printable
 from slurmtui.model.units import format_duration
@@ -67,16 +68,31 @@ def ended(job: Job, cause: str | None, *, late: bool) -> Notice:
     return _about(job, "end", _ENDINGS[job.state] + after, job.note or "", late=late)
 
 
-def array_ended(whole: Job, counts: Counter[State], causes: Sequence[str], *, late: bool) -> Notice:
+def array_ended(
+    whole: Job, counts: Counter[State], causes: Sequence[str], out_of_sight: Sequence[Job], *, late: bool
+) -> Notice:
+    """`counts` take in `out_of_sight`, the tasks of its sweep that have no job or are not watched."""
     total, failed = counts.total(), sum(counts[state] for state in FAILED_STATES)
+    apart = Counter[str]()
+    for job in out_of_sight:
+        apart[job.note or ""] += job.task_count
     if failed:
         what = f"ended: {failed:,} of {counted(total, 'task')} failed"
-    elif counts[State.COMPLETED] == total:
+    elif whole.state is State.COMPLETED:
         return _about(whole, "end", f"completed: {counted(total, 'task')}", "", counts, late=late)
+    elif apart[NEVER_SUBMITTED]:
+        what = f"ended: {apart[NEVER_SUBMITTED]:,} of {counted(total, 'task')} were {NEVER_SUBMITTED}"
     else:
         what = "was cancelled" if counts[State.CANCELLED] == total else "ended"
-    lines = [*first_few(list(causes), 3), tally_in_words(counts)]
-    return _about(whole, "fail" if failed else "end", what, "\n".join(lines), counts, late=late)
+    figures = [
+        tally_in_words(counts - tally(out_of_sight)),
+        *(f"{count:,} {why}" for why, count in apart.items()),
+    ]
+    if whole.state is State.UNKNOWN and not counts[State.UNKNOWN]:
+        figures.append("perhaps others")
+    lines = [*first_few(list(causes), 3), ", ".join(figures)]
+    event: Event = "fail" if failed or apart[NEVER_SUBMITTED] else "end"
+    return _about(whole, event, what, "\n".join(lines), counts, late=late)
 
 
 def quarters_done(counts: Counter[State]) -> int:

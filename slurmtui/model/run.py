@@ -1,54 +1,159 @@
-"""What is remembered of a job that slurmtui submitted, and of the results that it is owed."""
+"""A run: what was launched, its expected tasks, each attempt at them, and the results that it is owed.
+
+All of it is stored by field name, so a field with a default can be added without a new version.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
 
 from msgspec import Struct
 
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.sweep import Share, Sweep, Values
+from slurmtui.model.job_id import array_of, index_ranges
+from slurmtui.model.job_identity import was_submitted
+from slurmtui.model.sweep import Share, Sweep
 
-_CLOCKS_DIFFER_BY = 86400
+UNTAGGED = "untagged-"
+"""Begins the tag of a part whose real one was lost before runs were stored."""
 
 
 class Results(Struct, frozen=True, kw_only=True):
     pull: tuple[str, ...]
     """Paths and patterns from the working directory, with placeholders."""
-    destination: str
     out_stem: str
     """`{out}` is this, then the job's id, and then the task's number."""
-    earlier_jobs: tuple[str, ...] = ()
-    """The ids of the tries before a rerun. What was pulled from their `{out}` gives way to its own."""
+    clean_up: bool = False
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    job_id: str
-    submitted_at: int
-    workdir: str
+    """What its parts share. A rerun in the same folder adds a part, and any other makes a new run."""
+
+    tag: str
+    name: str
+    created_at: int
     sweep: Sweep | None = None
-    share: Share | None = None
     results: Results | None = None
-    split: str | None = None
-    """A tag that the arrays of one sweep share, if it took several."""
-
-    def is_of(self, job: Job) -> bool:
-        """Not of a later job that has been given its id."""
-        return job.workdir == self.workdir or abs((job.submit or 0) - self.submitted_at) < _CLOCKS_DIFFER_BY
-
-    def task_of(self, job: Job) -> int | None:
-        """Its number in the whole sweep."""
-        indexes = task_ranges(job.id)
-        if not indexes or (is_task_group(job.id) and job.task_count > 1):
-            return None
-        return self.share.number_of(indexes[0].start) if self.share else indexes[0].start
-
-    def parameters_of(self, job: Job) -> Values | None:
-        if not self.sweep or not self.share or (task := self.task_of(job)) is None:
-            return None
-        return self.sweep.values_of(task - self.share.counted_from)
+    code_copy: str | None = None
+    """The local folder from which its code was uploaded, which is there only during the submit."""
 
 
-class Harvest(Struct, frozen=True, kw_only=True):
-    """The runs that one submit made on one cluster, whose results are to be pulled."""
+class UploadedFile(Struct, frozen=True, array_like=True):
+    size: int
+    modified: float
+    digest: str
+    """The SHA-256 of a file in hex, or `-> TARGET` for a link."""
 
-    runs: tuple[Run, ...]
-    clean_up_tag: str | None = None
-    """Set if their working directory is to be removed. A file in it holds this tag as proof."""
+
+class Sent(StrEnum):
+    NOT_YET = "not yet"
+    IN_DOUBT = "in doubt"
+    """Written before the scheduler is called, and replaced by its answer."""
+    ACCEPTED = "accepted"
+    NEVER = "never"
+
+
+class Pull(StrEnum):
+    NONE = "none"
+    """It has no results, or their pull was called off."""
+    OWED = "owed"
+    OWED_TO_A_HANDLE = "owed to a handle"
+    """Its cluster is in no config file, so the app and `watch` leave it alone."""
+    INCOMPLETE = "incomplete"
+    DONE = "done"
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """One job or array of a run, and so one attempt at each of its tasks."""
+
+    tag: str
+    """The one that its job carries."""
+    run: str
+    submit: str
+    """The tag of the submit or rerun that it went with. The first submit has the run's."""
+    repeats_all: str = ""
+    """If it belongs to a rerun of all the tasks, the tag of that."""
+    cluster: str
+    identity: str
+    place: str
+    """Hashes of where the cluster's config pointed, with and without its `setup`."""
+    workdir: str
+    array: str | None = None
+    """The indexes that are expected of it, such as `0-3,7`."""
+    share: Share | None = None
+    sent: Sent = Sent.NOT_YET
+    sent_between: tuple[int, int] = (0, 0)
+    """By the cluster's clock."""
+    job_id: str = ""
+    download_dir: str = ""
+    destination: str = ""
+    """The folder for its results. A rerun of some tasks has that of the others."""
+    pull: Pull = Pull.NONE
+    cleaned_up: bool = False
+
+    @property
+    def ref(self) -> str:
+        return f"{self.cluster}:{self.job_id}"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is known if there is a job."""
+        return self.sent in (Sent.ACCEPTED, Sent.NEVER)
+
+    @property
+    def job_tag(self) -> str | None:
+        return None if self.tag.startswith(UNTAGGED) else self.tag
+
+    @property
+    def indexes(self) -> list[int]:
+        return sorted({index for each in index_ranges(self.array or "") for index in each})
+
+    @property
+    def tasks(self) -> Sequence[int | None]:
+        """Its indexes. A job that is no array has one task, with none."""
+        return self.indexes or (None,)
+
+    @property
+    def task_count(self) -> int:
+        return sum(map(len, index_ranges(self.array or ""))) or 1
+
+    def made(self, job: Job) -> bool:
+        """For a job with its id: whether that is its job, and not an earlier or later one."""
+        return was_submitted(job, self.job_tag, self.sent_between)
+
+    def number_of(self, index: int | None) -> int | None:
+        """A task's number in the whole run. A job that is no array has neither index nor number."""
+        return self.share.number_of(index) if self.share and index is not None else index
+
+
+class ArrayRecord(Struct, frozen=True, kw_only=True):
+    """What is known of an array's tasks that its scheduler may forget, also for an array of no run."""
+
+    job_id: str
+    submit: int
+    tag: str | None = None
+    tasks: str | None = None
+    is_final: bool = False
+    """Accounting was asked once it had ended, so nothing can tell more of `tasks`."""
+    cancelled: str = ""
+    """The indexes that were seen to vanish when slurmtui cancelled them in the queue."""
+    cancelled_at: int | None = None
+
+
+def latest_attempts(parts: Sequence[Part]) -> dict[int | None, tuple[Part, int | None]]:
+    """By each task's number, the last of these parts that has it, and its index there."""
+    return {
+        part.number_of(index): (part, index)
+        for part in parts
+        if part.sent is Sent.ACCEPTED
+        for index in part.tasks
+    }
+
+
+def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:
+    """The local folder of a job or an array, so that equal file names never meet."""
+    return Path(download_dir, as_file_name(f"{cluster}-{array_of(job_id) or job_id}"))
+
+
+def as_file_name(text: str) -> str:
+    return text.replace("/", "_").replace(":", "_")

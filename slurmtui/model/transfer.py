@@ -32,6 +32,8 @@ class TransferReport(Struct, kw_only=True):
     problems: list[str] = []
     """Data that was left behind."""
     notes: list[str] = []
+    has_skipped: bool = False
+    """Of a report that has taken in others: whether they left out a link, a socket or a file's end."""
     undertaken: set[str] = set()
     """Until it ends: the names that it, or a try before the link dropped, set out to copy."""
     _moved: int = 0
@@ -53,6 +55,13 @@ class TransferReport(Struct, kw_only=True):
         self.copied += other.copied
         self.copied_bytes += other.done_bytes
         self.total_bytes += other.done_bytes
+
+    def take_in(self, other: "TransferReport") -> None:
+        """Adds what another has left behind or has to say."""
+        self.problems += other.problems
+        self.kept += other.kept
+        self.notes += other.notes
+        self.has_skipped |= bool(other.notes)
 
     @property
     def done_bytes(self) -> int:

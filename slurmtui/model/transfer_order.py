@@ -4,8 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from slurmtui.model.run import Harvest
-
 ORDER_VERSION = 1
 
 
@@ -20,5 +18,3 @@ class Order(Struct, frozen=True, kw_only=True):
     after_job: str | None = None
     """It waits for this job to end. Its sources are then patterns, which start at `workdir`."""
     workdir: str | None = None
-    harvest: Harvest | None = None
-    """For the `[results]` of a job file, which are pulled task by task."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -59,6 +60,8 @@ class Host:
         self.startup_output = ""
         self.variables: dict[str, str] = {}
         """A few from the environment of its commands, once it is connected."""
+        self.clock_ahead: float | None = None
+        """Seconds by which its clock is ahead of this machine's, once it has been reached."""
         self._transport = transport
         self.startup = startup
         self._log = log or CommandLog()
@@ -91,6 +94,10 @@ class Host:
                 self._account, _ = await asyncio.gather(self._find_account(), chore)
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
+
+    def now(self) -> float:
+        """The time by its clock, which is that of its jobs and files."""
+        return time.time() + (self.clock_ahead or 0)
 
     def link_lost(self) -> LinkLost:
         return link_lost(self.name)
@@ -218,4 +225,5 @@ class Host:
             shell.close()
             raise
         self.startup_output, self.variables = shell.startup_output, shell.variables
+        self.clock_ahead = self.clock_ahead if shell.clock_ahead is None else shell.clock_ahead
         return shell

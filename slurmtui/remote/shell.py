@@ -6,6 +6,7 @@ lines. A shell reads ahead on its stdin, so nothing is sent to the next one unti
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
@@ -77,6 +78,8 @@ class Shell:
         self.user_and_home: tuple[str, str] | None = None
         """Told at the start, which saves a round trip. None if they do not fit on a line."""
         self.variables: dict[str, str] = {}
+        self.clock_ahead: float | None = None
+        """Seconds by which its clock is ahead of this machine's."""
 
     @property
     def startup_output(self) -> str:
@@ -88,18 +91,23 @@ class Shell:
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
         values = ":".join(f"${{{name}-}}" for name in _TOLD_VARIABLES)
-        announce = f'printf %s {quoted}"$(id -un):$HOME{_END_OF_HOME}{values}"; echo; echo {quoted} >&2'
+        facts = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}{values}"
+        announce = f'printf %s {quoted}"{facts}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
             with_bash = _SERVE.format(ready=announce, shell="/bin/bash --norc")
             line = f"test -x /bin/bash && exec /bin/bash --norc -c '{with_bash}'; {line}"
+        began = time.time()
         self._channel.write(encode(startup.lines(line)))
         keep = keep_last(self._startup_output, 2000)
         try:
             told = decode(await self._read_both(ready.encode(), keep, keep))
         except EOFError:
             raise ShellEnded(self.startup_output) from None
+        clock, _, told = told.partition(":")
+        if clock.isascii() and clock.isdigit():
+            self.clock_ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
         account, is_whole, values = told.rpartition(_END_OF_HOME)
         if is_whole:
             user, _, home = account.partition(":")

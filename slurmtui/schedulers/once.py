@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, LoginRefused, TimedOut, Uncertain, Unreachable
+from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, TimedOut, Uncertain, Unreachable
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
 
@@ -93,6 +93,11 @@ class SentElsewhere(Unreachable):
     """The job was made, but on a cluster that this one's commands do not reach. Asking again is no use."""
 
     exit_code = 1
+
+
+def is_refusal(error: SlurmtuiError) -> bool:
+    """Whether there surely is no job. Only then may the next try have a new tag."""
+    return isinstance(error, NotTaken) or not isinstance(error, Unreachable | LoginRefused)
 
 
 _tried_without_a_record: set[str] = set()

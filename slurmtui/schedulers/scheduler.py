@@ -22,6 +22,8 @@ class Listing(Struct, frozen=True):
     """What is missing from `jobs`, such as a record that could not be read."""
     partial: frozenset[str] = frozenset()
     """From `describe`: the arrays that may have had tasks which are not in `jobs`."""
+    history_down: bool = False
+    """From `describe`: accounting did not answer, so it may yet tell how an unknown job ended."""
 
 
 def under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
@@ -67,6 +69,12 @@ class Scheduler(Protocol):
 
     async def submit(self, submission: Submission) -> Receipt:
         """Rides out a lost link. Raises Uncertain only if it cannot find out whether there is a job."""
+
+    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+        """The job of a submit that was interrupted `age` seconds ago, once what followed it is finished.
+
+        None if there is none, and never will be. It makes no job, and raises Unreachable if it cannot tell.
+        """
 
     async def recall(self, job: Job) -> Recalled:
         """How it was submitted. Raises NotFound if its script is lost."""

@@ -12,6 +12,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.runs.expected_tasks import note_cancelled
 
 _PAUSES_BEFORE_LOOKING = (0.3, 0.7, 1.5, 3)
 
@@ -64,6 +65,8 @@ async def _confirm(
         except SlurmtuiError as error:
             unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
             return verdicts | dict.fromkeys(open_ids, unconfirmed)
+        if change.verb is Verb.CANCEL:
+            await note_cancelled(cluster, {each: (before[each], after[each]) for each in open_ids})
         verdicts |= {each: result(change, shown[each], before[each], after[each]) for each in open_ids}
         open_ids = [job_id for job_id in open_ids if verdicts[job_id][0] is Effect.UNDER_WAY]
     return verdicts

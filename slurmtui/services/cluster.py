@@ -1,7 +1,7 @@
 """One cluster: its connection, its scheduler and its files."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,10 +18,11 @@ from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.containers import Containers
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
-from slurmtui.services.runs import Runs
+from slurmtui.services.runs.lookup import RunLookup
 from slurmtui.services.transfers.record import Record
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
+from slurmtui.store.runs import RunStore
 
 # The scheduler and what reads files are imported at their first use, after the remembered jobs show.
 if TYPE_CHECKING:
@@ -39,11 +40,13 @@ class Cluster:
         transports: Transports,
         log: CommandLog,
         database: Database | None = None,
+        runs: RunStore | None = None,
     ) -> None:
         self.name = name
         self.config = config
         self.memory = Memory(database or Database(None), name, config)
-        self.runs = Runs(self.memory)
+        self.runs = RunLookup(runs or RunStore(None), config, lambda: self.scheduler)
+        self.after_connect: Callable[[Cluster], Awaitable[None]] | None = None
         self.written = Record(database.path.parent if database and database.path else None)
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
@@ -125,10 +128,12 @@ class Cluster:
             if self.likely_meant:
                 error.hint = f'Did you mean the cluster "{self.likely_meant}"?'
             raise
+        if self.after_connect:
+            await self.after_connect(self)
 
     async def list_jobs(self) -> Listing:
         listing = await self.scheduler.list_jobs()
-        return Listing(await self.runs.with_parameters(listing.jobs), listing.notes)
+        return Listing(await self.runs.with_runs(listing.jobs), listing.notes)
 
     def refuse_if_read_only(self) -> None:
         if self.config.read_only:

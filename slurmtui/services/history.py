@@ -48,6 +48,7 @@ class HistoryReader:
         self._missing: tuple[str, ...] = ()
         self.polled_at: float | None = None
         """When the store's jobs were last true."""
+        self._clock_ahead = 0.0
 
     @cached_property
     def _history(self) -> History | None:
@@ -67,8 +68,23 @@ class HistoryReader:
         return self._history is not None
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the last query left no finished job out."""
+        return not self.notes
+
+    @property
     def failing(self) -> bool:
         return bool(self._back_off)
+
+    def now(self) -> float:
+        """The time by the cluster's clock. Before a login, from how that was last seen to differ."""
+        ahead = self._cluster.host.clock_ahead
+        return time.time() + (self._clock_ahead if ahead is None else ahead)
+
+    def has_read(self, since: float, until: float) -> bool:
+        """Whether accounting has answered for all of this span of the cluster's clock."""
+        ahead = self.now() - time.time()
+        return self._coverage.newest_gap(since - ahead, until - ahead) is None
 
     def hurry(self) -> None:
         """The person asked, so the next query waits for nothing."""
@@ -79,9 +95,9 @@ class HistoryReader:
         self._coverage = self._coverage.between(horizon, time.time())
 
     async def recall(self, window: int, *, first_page_only: bool = False) -> None:
-        async for page in self._memory.recall(time.time() - window):
-            self.polled_at = page.polled_at
-            self._ledger.enter_remembered(page.jobs)
+        async for page in self._memory.recall(time.time() - window, self._cluster.host.clock_ahead):
+            self.polled_at, self._clock_ahead = page.polled_at, page.clock_ahead
+            self._ledger.enter_remembered(await self._cluster.runs.with_runs(page.jobs, may_ask=False))
             if first_page_only:
                 return
             if page.coverage is not None:
@@ -168,7 +184,7 @@ class HistoryReader:
         """Returns whether all of it was stored."""
         self._failure, self._back_off = (), 0
         stored = True
-        async for batch in in_batches(await self._cluster.runs.with_parameters(listing.jobs)):
+        async for batch in in_batches(await self._cluster.runs.with_runs(listing.jobs)):
             ended = [job for job in batch if not job.active]
             informed = await self._memory.save(ended, seen_at) if stored and ended else ended
             stored = stored and informed is not None

@@ -9,16 +9,20 @@ from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import natural_order, records_under
+from slurmtui.model.job_id import array_of, count_tasks, family_of, natural_order, records_under
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.scheduler import HistoryDown, Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.remembering import QueueWriter, remembered_ends, with_remembered
+from slurmtui.services.runs.expected_tasks import forgotten_array, with_every_task
+from slurmtui.services.whole_arrays import WholeArrays
 from slurmtui.services.workspace import Workspace
+
+_AS_LAST_SEEN = "This is the job as it was last seen"
 
 
 class Target(Struct, frozen=True):
@@ -28,6 +32,7 @@ class Target(Struct, frozen=True):
     job_id: str
     records: Sequence[Job]
     notes: tuple[str, ...] = ()
+    history_down: bool = False
 
     @property
     def summary(self) -> Job:
@@ -43,13 +48,18 @@ class Target(Struct, frozen=True):
         return any(job.active for job in self.records)
 
     def after_vanishing(self) -> "Target":
-        return replace(self, records=[outcome_unknown(job) if job.active else job for job in self.records])
+        return replace(
+            self,
+            history_down=False,
+            records=[outcome_unknown(job) if job.active else job for job in self.records],
+        )
 
 
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """Never raises: a cluster that fails must not cost the others their answer."""
     ledger = Ledger()
     history = HistoryReader(cluster, ledger)
+    arrays = WholeArrays(cluster, ledger, history)
     try:
         await cluster.connect()
         await history.recall(window)
@@ -58,14 +68,16 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
         began = time.time()
         live = await cluster.list_jobs()
         vanished = ledger.enter_queue(live.jobs)
-        await QueueWriter(cluster.memory).write([*vanished, *live.jobs], began)
+        await QueueWriter(cluster.memory).write([*vanished, *live.jobs], began, cluster.host.clock_ahead)
+        await arrays.account_for_tasks(window)
         if history.may_ask:
             await history.look_up_awaited()
+        await arrays.learn()
+        await arrays.account_for_tasks(window)
     except SlurmtuiError as error:
         return Snapshot(cluster.name, Health.RETRYING, error=error)
-    now = time.time()
-    jobs = tuple(job for job in ledger.jobs if job.end is None or job.end >= now - window)
-    return Snapshot(cluster.name, Health.LIVE, jobs, now, notes=live.notes + history.notes)
+    jobs = _listed(ledger, history.now() - window)
+    return Snapshot(cluster.name, Health.LIVE, jobs, time.time(), notes=live.notes + history.notes)
 
 
 async def recall_snapshot(cluster: Cluster, window: int) -> Snapshot:
@@ -73,7 +85,13 @@ async def recall_snapshot(cluster: Cluster, window: int) -> Snapshot:
     ledger = Ledger()
     history = HistoryReader(cluster, ledger)
     await history.recall(window)
-    return Snapshot(cluster.name, jobs=ledger.jobs, polled_at=history.polled_at, remembered=True)
+    await WholeArrays(cluster, ledger, history).account_for_tasks(window)
+    jobs = _listed(ledger, history.now() - window)
+    return Snapshot(cluster.name, jobs=jobs, polled_at=history.polled_at, remembered=True)
+
+
+def _listed(ledger: Ledger, since: float) -> tuple[Job, ...]:
+    return tuple(job for job in ledger.jobs if (job.end is None or job.end >= since) and job.task_count)
 
 
 async def describe(cluster: Cluster, job_id: str) -> Target:
@@ -84,18 +102,45 @@ async def describe(cluster: Cluster, job_id: str) -> Target:
 
 
 async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
-    """With one round of scheduler calls for all."""
+    """With one round of scheduler calls for all. Every task that an id stands for has a record."""
     await cluster.connect()
+    return await describe_connected(cluster, job_ids)
+
+
+async def describe_connected(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
+    """As `describe_each`, but it never logs in."""
     listing = await _described(cluster, job_ids)
-    jobs = sorted(listing.jobs, key=lambda job: natural_order(job.id))
+    answers = _targets(cluster, job_ids, listing)
+    # Only the whole array tells whether a task that has no record ever existed.
+    if short := [
+        job_id for job_id, answer in zip(job_ids, answers, strict=True) if _lacks_tasks(job_id, answer)
+    ]:
+        whole = await _described(cluster, list(dict.fromkeys(map(family_of, short))))
+        better = dict(zip(short, _targets(cluster, short, whole), strict=True))
+        answers = [better.get(job_id, answer) for job_id, answer in zip(job_ids, answers, strict=True)]
+    return answers
+
+
+def _lacks_tasks(job_id: str, answer: Target | NotFound) -> bool:
+    if not array_of(job_id):
+        return False
+    return isinstance(answer, NotFound) or sum(job.task_count for job in answer.records) < count_tasks(job_id)
+
+
+def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list[Target | NotFound]:
+    jobs = sorted(listing.jobs, key=lambda job: (not job.task_count, natural_order(job.id)))
     places = records_under(job_ids, [job.id for job in jobs])
+    others = {family_of(job.id): job for job in jobs if not job.task_count}
     answers: list[Target | NotFound] = []
     for job_id in job_ids:
-        if places[job_id]:
-            answers.append(Target(cluster, job_id, [jobs[index] for index in places[job_id]], listing.notes))
+        if records := [jobs[index] for index in places[job_id]]:
+            target = Target(cluster, job_id, records, listing.notes, listing.history_down)
+            if family_of(job_id) in others and _lacks_tasks(job_id, target):
+                target = replace(target, records=[*records, others[family_of(job_id)]])
+            answers.append(target)
         elif task := next((job for job in jobs if job.raw_id == job_id), None):
             # Known by its own number, as in a log's name.
-            answers.append(Target(cluster, task.id, [task], listing.notes))
+            answers.append(Target(cluster, task.id, [task], listing.notes, listing.history_down))
         else:
             hint = f"`slurmtui jobs -c {cluster.name}` lists the jobs there."
             answers.append(NotFound(f"{cluster.name} has no job {job_id}", "\n".join(listing.notes), hint))
@@ -116,10 +161,29 @@ async def _described(cluster: Cluster, job_ids: Sequence[str]) -> Listing:
         raise
     except Unreachable as error:
         if ended := await remembered_ends(cluster, job_ids):
-            return Listing(ended, (error.title, "This is the job as it was last seen"))
+            return Listing(await cluster.runs.with_runs(ended, may_ask=False), (error.title, _AS_LAST_SEEN))
+        if isinstance(error, HistoryDown) and (tasks := await _arrays_without_accounting(cluster, job_ids)):
+            return Listing(tasks, (error.title,), history_down=True)
         raise
-    jobs = await cluster.runs.with_parameters(listing.jobs)
-    return Listing(await with_remembered(cluster, job_ids, jobs, began), listing.notes)
+    jobs = await with_remembered(cluster, job_ids, await cluster.runs.with_runs(listing.jobs), began)
+    # A scheduler that has nothing of an array says nothing of whether the store has all of it.
+    partial = listing.partial | (set(job_ids) - {family_of(job.id) for job in listing.jobs})
+    return replace(listing, jobs=await with_every_task(cluster, job_ids, jobs, partial))
+
+
+async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
+    """What this machine knows of arrays that have left the queue. Nothing unless it knows of each."""
+    arrays = list(dict.fromkeys(map(family_of, job_ids)))
+    jobs = await with_remembered(cluster, arrays, [], time.time())
+    stored = {job.array_id for job in jobs}
+    parts = await cluster.runs.parts_by_id(arrays)
+    ours = {array: part for array in arrays if array in parts and (part := parts[array][-1]).array}
+    if not all(array in stored or array in ours for array in arrays):
+        return []
+    jobs = await with_every_task(cluster, arrays, jobs, arrays)
+    return jobs + [
+        job for array in ours.keys() - stored for job in await forgotten_array(cluster, ours[array])
+    ]
 
 
 async def find_job(workspace: Workspace, reference: str) -> Target:

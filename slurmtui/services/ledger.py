@@ -45,17 +45,52 @@ class Ledger:
         self._ids_by_end: dict[int, list[str]] = {}
         self._ends: list[int] = []
         self._changes: dict[str, Job | None] | None = None
+        self._task_ids: dict[str, dict[str, None]] = {}
+        self._changed_arrays: set[str] = set()
+        self._other_tasks: dict[str, list[Job]] = {}
+        """For each array, the tasks that are not entered. They are published, and are no changes."""
 
     @property
     def jobs(self) -> tuple[Job, ...]:
         if self._published is None:
-            self._published = tuple(chain(self._jobs.values(), *self._earlier.values()))
+            self._published = tuple(
+                chain(self._jobs.values(), *self._earlier.values(), *self._other_tasks.values())
+            )
         return self._published
 
     def take_changes(self) -> dict[str, Job | None]:
         """By id, since the last call, with None for a job that was dropped. At first, every job."""
         changes, self._changes = self._changes, {}
         return dict(self._jobs) if changes is None else changes
+
+    def tasks_of(self, array: str) -> list[Job]:
+        """Its records, with the one under its bare id that can stand for its cancelled remainder."""
+        tasks = [self._jobs[job_id] for job_id in self._task_ids.get(array, ())]
+        bare = self._jobs.get(array)
+        return [*tasks, bare] if tasks and bare else tasks
+
+    def take_changed_arrays(self, *, every: bool) -> dict[str, list[Job]]:
+        """The records of each array that changed since the last call."""
+        changed, self._changed_arrays = self._changed_arrays, set()
+        return {
+            array: self.tasks_of(array) for array in (changed | self._task_ids.keys() if every else changed)
+        }
+
+    def look_again_at(self, arrays: Iterable[str]) -> None:
+        self._changed_arrays.update(arrays)
+
+    def set_other_tasks(self, array: str, jobs: list[Job]) -> None:
+        if jobs != self._other_tasks.get(array, []):
+            self._other_tasks[array], self._published = jobs, None
+            if not jobs:
+                del self._other_tasks[array]
+
+    def await_array(self, array: str, *, again: bool) -> None:
+        """History is asked for all its tasks: once, or `again` and again for a while."""
+        self._asks[array] = (0 if again else len(_SECONDS_BETWEEN_ASKS), 0)
+
+    def stop_awaiting(self, job_id: str) -> None:
+        self._asks.pop(job_id, None)
 
     def enter_queue(self, jobs: Iterable[Job]) -> list[Job]:
         self.enter_listed(jobs)
@@ -209,6 +244,15 @@ class Ledger:
 
     def _note_change(self, job_id: str) -> None:
         self._published = None
+        array, is_a_task, _ = job_id.partition("_")
+        if is_a_task and job_id in self._jobs:
+            self._task_ids.setdefault(array, {})[job_id] = None
+        elif is_a_task and array in self._task_ids:
+            self._task_ids[array].pop(job_id, None)
+            if not self._task_ids[array]:
+                del self._task_ids[array]
+        if is_a_task or array in self._task_ids:
+            self._changed_arrays.add(array)
         if self._changes is not None:
             self._changes[job_id] = self._jobs.get(job_id)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,6 +18,10 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.own_cancels import OwnCancels
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
+
+if TYPE_CHECKING:
+    from slurmtui.services.submit import Submitter
+    from slurmtui.services.submitting.planning import Plan
 
 
 class Monitor:
@@ -40,7 +45,7 @@ class Monitor:
     def snapshots(self) -> list[Snapshot]:
         snapshots = [poller.snapshot for poller in self._pollers.values()]
         # There is one store, so only the first says what is wrong with it.
-        if snapshots and (notes := self.workspace.database.notes):
+        if snapshots and (notes := self.workspace.notes):
             snapshots[0] = replace(snapshots[0], notes=snapshots[0].notes + notes)
         return snapshots
 
@@ -98,6 +103,23 @@ class Monitor:
         if change.verb is Verb.CANCEL:
             self.own_cancels.discard(each.ref for each in outcomes if each.effect is not Effect.DONE)
         return outcomes
+
+    async def submit(self, submitter: "Submitter", planned: "Plan | None" = None) -> bool:
+        """As its `submit`, and closes it unless it is in doubt.
+
+        If only some parts are refused it succeeds with a notice, so that the others are not repeated.
+        """
+        try:
+            with self.acting(*(cluster.name for cluster in submitter.clusters)):
+                return await submitter.submit(planned)
+        except SlurmtuiError as error:
+            if submitter.in_doubt or not submitter.receipts:
+                raise
+            submitter.notices.insert(0, str(error))
+            return True
+        finally:
+            if not submitter.in_doubt:
+                await submitter.close()
 
     @contextmanager
     def acting(self, *clusters: str) -> Iterator[None]:

@@ -19,6 +19,7 @@ from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.pace import Pace, wait_at_most
 from slurmtui.services.remembering import QueueWriter
+from slurmtui.services.whole_arrays import WholeArrays
 
 # A job can start and be forgotten by the queue between two polls, so history is also read unprompted.
 _HISTORY_INTERVAL = 120
@@ -41,6 +42,7 @@ class Poller:
         self._ledger = Ledger()
         self._unpublished = asyncio.Event()
         self._history = HistoryReader(cluster, self._ledger, self._unpublished.set)
+        self._arrays = WholeArrays(cluster, self._ledger, self._history)
         self._loading = True
         self.snapshot = Snapshot(cluster.name, loading_history=self._loading)
         self.updated = asyncio.Event()
@@ -147,6 +149,7 @@ class Poller:
             # They ended while the app was closed. Without this wait they would flash up as unknown.
             await wait_at_most(_WAIT_FOR_OUTCOMES, self._outcomes_asked)
         await self._age_out()
+        await self._account_for_tasks()
         self._entering_queue = False
         self._queue_notes = listing.notes
         self._show_jobs(health=Health.LIVE, error=None, polled_at=polled_at, remembered=False)
@@ -212,14 +215,14 @@ class Poller:
                 with suppress(LinkLost):
                     await self._history.look_up_awaited()
             self._outcomes_asked.set()
-            if self.snapshot.notes != self._notes:
+            if await self._arrays.learn() or self.snapshot.notes != self._notes:
                 self._unpublished.set()
 
     async def _save(self) -> None:
         """Apart from the polls, so that a slow disk delays none."""
         writer = QueueWriter(self._cluster.memory)
         while True:
-            await writer.write(*await self._unsaved.get())
+            await writer.write(*await self._unsaved.get(), self._cluster.host.clock_ahead)
             if self._store_notes != self._cluster.memory.database.notes:
                 self._update()
 
@@ -230,11 +233,20 @@ class Poller:
             await self._age_out()
             # Half a listing would count some tasks twice. The poll publishes when it is whole.
             if not self._entering_queue:
+                await self._account_for_tasks()
+            if not self._entering_queue:
                 self._show_jobs()
                 await asyncio.sleep(_PUBLISH_INTERVAL)
 
+    async def _account_for_tasks(self) -> None:
+        """Until history has loaded, most tasks of most arrays would seem to be missing."""
+        if not self._loading:
+            await self._arrays.account_for_tasks(self._window)
+            if self._arrays.has_questions and self._cluster.host.connected:
+                self._outcomes_wanted.set()
+
     async def _age_out(self) -> None:
-        while self._ledger.age_out(time.time() - self._window, _DROPS_IN_A_BATCH):
+        while self._ledger.age_out(self._history.now() - self._window, _DROPS_IN_A_BATCH):
             await breathe()
 
     @property

@@ -21,7 +21,7 @@ class QueueWriter:
         self._written: dict[str, Job] = {}
         self._generation = memory.database.generation
 
-    async def write(self, jobs: Sequence[Job], at: float) -> None:
+    async def write(self, jobs: Sequence[Job], at: float, clock_ahead: float | None) -> None:
         generation = self._memory.database.generation
         before = self._written if generation == self._generation else {}
         self._written, self._generation = {}, generation
@@ -35,7 +35,7 @@ class QueueWriter:
                     return
             written.update((job.id, job) for job in batch)
             active += (job.id for job in batch if job.active)
-        await self._memory.end_poll(active, at, changed=changed)
+        await self._memory.end_poll(active, at, clock_ahead or 0, changed=changed)
         self._written = written
 
 
@@ -58,7 +58,7 @@ async def with_remembered(
     async for batch in in_batches([job for job in own if not (job.active and is_task_group(job.id))]):
         jobs += await cluster.memory.save(batch, seen_at) or batch
     jobs += waiting
-    jobs += await _forgotten(cluster.memory, job_ids, jobs)
+    jobs += await cluster.runs.with_runs(await _forgotten(cluster.memory, job_ids, jobs), may_ask=False)
     return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
 
 

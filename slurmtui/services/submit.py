@@ -1,14 +1,36 @@
-"""Submits one script or job file to one cluster, with no questions."""
+"""The one way to submit or rerun: check, ask, record the run, upload its code, and send each part once."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import UsageError
-from slurmtui.model.spec import JobSpec
-from slurmtui.model.submission import Receipt
+from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, UsageError
+from slurmtui.model.run import Part, Pull, Results, Run, Sent
+from slurmtui.model.spec import JobSpec, out_stem
+from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.transfer import TransferReport
+from slurmtui.schedulers.containers import Replaces
+from slurmtui.schedulers.once import is_refusal
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.submitting.planning import Request, plan, spec_from_file
-from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.runs.locks import folder_lock, pull_lock, submit_lock
+from slurmtui.services.runs.progress import accepted
+from slurmtui.services.submitting.planning import (
+    Plan,
+    PlannedPart,
+    Request,
+    check_script,
+    plan,
+    refuse_if_cleaned_up,
+    spec_from_file,
+)
+from slurmtui.store.claims import Claim
+
+if TYPE_CHECKING:
+    from slurmtui.services.runs.pull import ResultsPull
+    from slurmtui.services.submitting.code import CodeCopy
 
 
 class SubmitRequest(Struct, frozen=True, kw_only=True):
@@ -29,9 +51,244 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
         return Request(spec=spec, native_options=self.native_options)
 
 
-async def submit(cluster: Cluster, asked: SubmitRequest) -> Receipt:
-    """For what has neither code to upload nor results to pull."""
-    cluster.refuse_if_read_only()
-    sending = Sending("")
-    await sending.send(await plan([cluster], await asked.read()))
-    return replace(sending.receipts[0], notices=tuple(sending.notices))
+async def _never(_: object) -> bool:
+    return False
+
+
+class Submitter:
+    """One submit. What it has done stays readable if it fails half way. `close` it when done."""
+
+    def __init__(
+        self,
+        clusters: Sequence[Cluster],
+        request: Request,
+        download_dir: str,
+        *,
+        may_upload: Callable[[str], Awaitable[bool]] = _never,
+        may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
+        accepted: Callable[[Receipt], None] = lambda _: None,
+        owed: Pull = Pull.OWED,
+    ) -> None:
+        """`may_upload` is asked about unusually large code. `owed` says who may pull the results."""
+        self.clusters = clusters
+        self.receipts: list[Receipt] = []
+        self.notices: list[str] = []
+        self.upload: TransferReport | None = None
+        """While code is on its way."""
+        self.in_doubt = False
+        """There may be a job. Another `submit` finds out, and never makes a second."""
+        self.parts: list[Part] = []
+        self._request = request
+        self._download_dir = download_dir
+        self._may_upload = may_upload
+        self._may_replace = may_replace
+        self._accepted = accepted
+        self._owed = owed
+        self._store = clusters[0].runs.store
+        self._planned: list[PlannedPart] = []
+        self._run: Run | None = None
+        self._code: CodeCopy | None = None
+        self._uploaded: set[Cluster] = set()
+        self._claim: Claim | None = None
+        self._pull_claims: dict[Cluster, Claim | None] = {}
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether another slurmtui would know of it."""
+        return bool(self._store.database.path and self._run and self._store.is_saved(self._run.tag))
+
+    async def submit(
+        self, planned: Plan | None = None, connect: Callable[[], Awaitable[None]] | None = None
+    ) -> bool:
+        """Returns False if the upload was declined.
+
+        `planned` is the request's plan, if one was just made. `connect` logs in, where callers share that.
+        """
+        if self._run is None and not await self._prepare(planned, connect):
+            return False
+        try:
+            await self._send_all()
+        except SlurmtuiError as error:
+            self.in_doubt = isinstance(error, Uncertain) or (self.in_doubt and not is_refusal(error))
+            await self._give_up(error)
+            raise
+        finally:
+            if self.receipts and self._store.database.path and not self.is_recorded:
+                self.notices.append(self._what_is_lost())
+        self.in_doubt = False
+        return True
+
+    def take_pulls(self) -> "list[ResultsPull]":
+        """One for each cluster that has results to give. The caller sees each through or releases it."""
+        if not self._run or not self._run.results:
+            return []
+        from slurmtui.services.runs.pull import ResultsPull
+
+        by_cluster: dict[Cluster, list[Part]] = {}
+        for planned, part in zip(self._planned, self.parts, strict=True):
+            if part.sent is Sent.ACCEPTED:
+                by_cluster.setdefault(planned.cluster, []).append(part)
+        return [
+            ResultsPull(cluster, self._run, parts, self._pull_claims.pop(cluster, None))
+            for cluster, parts in by_cluster.items()
+        ]
+
+    async def close(self) -> None:
+        """Leaves what is in doubt to the next connection, and untaken pulls to the app or `watch`."""
+        try:
+            if self._code:
+                await self._code.discard()
+        finally:
+            for claim in filter(None, (self._claim, *self._pull_claims.values())):
+                claim.release()
+
+    async def _prepare(self, planned: Plan | None, connect: Callable[[], Awaitable[None]] | None) -> bool:
+        request, spec = self._request, self._request.spec
+        for cluster in self.clusters:
+            cluster.refuse_if_read_only()
+        # Before the login, which may cost the person a code.
+        await check_script(spec)
+        if spec.code:
+            from slurmtui.services.submitting.code import CodeCopy, scan_code
+
+            code = await scan_code(spec.code, spec.input_files)
+            if code.surprise and not await self._may_upload(code.surprise):
+                return False
+            self._code = CodeCopy(code, request.tag)
+        if connect:
+            await connect()
+        planned = planned or await plan(self.clusters, request)
+        self._planned, self.notices = planned.parts, list(planned.notices)
+        await self._record()
+        return True
+
+    async def _record(self) -> None:
+        """Before anything is sent, so that whatever happens next can be found out."""
+        origin, store, tag = self._request.origin, self._store, self._request.tag
+        run = self._the_run()
+        self.parts = [self._part(run, each) for each in self._planned]
+        self._claim = store.claims.take(submit_lock(tag))
+        for planned, part in zip(self._planned, self.parts, strict=True):
+            if run.results and planned.cluster not in self._pull_claims:
+                self._pull_claims[planned.cluster] = store.claims.take(pull_lock(part))
+        async with store.claims.holding(folder_lock(run.tag)):
+            for part in await store.parts_of(run.tag) or () if origin else ():
+                refuse_if_cleaned_up(part if part.workdir == self.parts[0].workdir else None)
+            await store.save(run, *self.parts, submissions=[each.submission for each in self._planned])
+        self._run = run
+
+    def _the_run(self) -> Run:
+        origin, spec, first = self._request.origin, self._request.spec, self._planned[0]
+        new = Run(
+            tag=self._request.tag,
+            name=spec.name or first.submission.file_name,
+            created_at=int(time.time()),
+            sweep=spec.sweep,
+            results=Results(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up)
+            if spec.pull
+            else None,
+            code_copy=str(self._code.folder) if self._code else None,
+        )
+        if not origin or not origin.run:
+            return new
+        if origin.is_in_place(first.cluster, first.submission):
+            return origin.run
+        # Its folder is not one that [code] made for it.
+        results = origin.run.results and replace(origin.run.results, clean_up=False)
+        return replace(new, name=origin.run.name, sweep=origin.run.sweep, results=results)
+
+    def _part(self, run: Run, planned: PlannedPart) -> Part:
+        cluster, submission, origin = planned.cluster, planned.submission, self._request.origin
+        part = Part(
+            tag=submission.tag,
+            run=run.tag,
+            submit=self._request.tag,
+            cluster=cluster.name,
+            identity=cluster.runs.address.identity,
+            place=cluster.runs.address.place,
+            workdir=submission.workdir,
+            array=(cluster.scheduler.asked_for(submission).array or "").partition("%")[0] or None,
+            share=planned.share,
+            download_dir=self._download_dir,
+            pull=self._owed if run.results else Pull.NONE,
+        )
+        if not origin or not (before := origin.part):
+            return part
+        if origin.joins_the_others(cluster, submission):
+            return replace(
+                part, share=before.share, destination=before.destination, repeats_all=before.repeats_all
+            )
+        return replace(part, share=before.share, repeats_all=part.submit if run.tag == before.run else "")
+
+    async def _send_all(self) -> None:
+        if self._code and not self._uploaded:
+            await self._store.save(uploads={self._request.tag: await self._code.make()})
+        for place, planned in enumerate(self._planned):
+            if self.parts[place].sent is Sent.ACCEPTED:
+                continue
+            if self._code and planned.cluster not in self._uploaded:
+                self.notices += await self._code.upload(
+                    planned.cluster, planned.submission.workdir, self._watch
+                )
+                self.upload = None
+                self._uploaded.add(planned.cluster)
+                # At once, since only a submit that is not settled is looked at after a kill.
+                if planned.cluster is self._planned[-1].cluster:
+                    await self._code.discard()
+            await self._send(place, planned)
+
+    async def _send(self, place: int, planned: PlannedPart) -> None:
+        cluster, part, submission = planned.cluster, self.parts[place], planned.submission
+        if (
+            planned.share
+            and planned.share.max_running
+            and place
+            and self._planned[place - 1].cluster is cluster
+        ):
+            # Each array has the whole cap, so they take turns.
+            submission = replace(submission, after_end=(*submission.after_end, self.parts[place - 1].job_id))
+        if part.sent is Sent.NOT_YET:
+            now = int(cluster.host.now())
+            self.parts[place] = part = replace(part, sent=Sent.IN_DOUBT, sent_between=(now, now))
+            await self._store.save(part, submissions=[submission])
+        receipt = await self._call_scheduler(cluster, submission)
+        self.receipts.append(receipt)
+        self.notices += (notice for notice in receipt.notices if notice not in self.notices)
+        try:
+            self._accepted(receipt)
+        finally:
+            self.parts[place] = await accepted(cluster, part, receipt.job_id, self.parts)
+            await self._store.save(self.parts[place])
+
+    async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> Receipt:
+        try:
+            return await cluster.scheduler.submit(submission)
+        except NameTaken as taken:
+            if not (isinstance(cluster.scheduler, Replaces) and await self._may_replace(taken)):
+                raise
+            return await cluster.scheduler.replace(submission)
+
+    async def _give_up(self, error: SlurmtuiError) -> None:
+        """Records what will never be sent, and has the error name what was."""
+        if not self.in_doubt:
+            self.parts = [part if part.is_settled else replace(part, sent=Sent.NEVER) for part in self.parts]
+            await self._store.save(*self.parts)
+        if self.receipts:
+            sent = ", ".join(receipt.ref for receipt in self.receipts)
+            done = f"The first {len(self.receipts)} of {len(self.parts)} parts were submitted: {sent}"
+            error.detail = f"{error.detail}\n{done}".strip()
+            error.hint = (
+                error.hint if self.in_doubt else "Cancel those before you submit the whole sweep again."
+            )
+
+    def _what_is_lost(self) -> str:
+        results = self._run and self._run.results
+        lost = "a later slurmtui will not know how it was submitted"
+        if results:
+            lost = "no later slurmtui pulls its results" + (
+                ", and nothing is cleaned up" if results.clean_up else ""
+            )
+        return f"This run could not be recorded in {self._store.database.path}, so {lost}."
+
+    def _watch(self, report: TransferReport) -> None:
+        self.upload = report

@@ -2,28 +2,27 @@
 
 import asyncio
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from slurmtui.errors import NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.change import Change, Verb
+from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Outcome
+from slurmtui.model.run import Part, Pull, job_folder
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.transfer_order import Order
 from slurmtui.services.actions import act, refuse_if_unable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target, all_found
 from slurmtui.services.rounds import Interest
-from slurmtui.services.submitting.code import scan_code
-from slurmtui.services.submitting.harvest import Harvester
-from slurmtui.services.submitting.planning import Request, check_script, plan
-from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.runs.pull import ResultsPull
+from slurmtui.services.submit import Submitter
+from slurmtui.services.submitting.planning import Request
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.locating import locate_sources
-from slurmtui.services.transfers.queue import KeptPull, keep_pull
-from slurmtui.services.transfers.requests import job_folder
 from slurmtui.services.transfers.resuming import Resuming
 from slurmtui.services.wait import Waiter, longer_pause
 from slurmtui.services.workspace import Workspace
@@ -48,27 +47,34 @@ class Tracker:
         return (await interest.answers(newer_than=now))[1]
 
     async def submit(self, request: Request, *, allow_large_code: bool) -> "Tracked":
-        self.cluster.refuse_if_read_only()
-        spec = request.spec
-        code = await scan_code(spec.code, spec.input_files) if spec.code else None
-        if code and code.surprise and not allow_large_code:
-            hint = "List what is not code in .gitignore, or pass allow_large_code=True."
-            raise UsageError("The code to upload is unusually large", code.surprise, hint)
-        # Before the login, which may cost the person a code.
-        await check_script(spec)
-        await Interest(self.cluster).connect()
-        sending = Sending(self.workspace.config.download_dir)
-        kept = None
+        """If only some parts are sent, the error's `job` is what is tracked of those."""
+
+        async def may_upload(surprise: str) -> bool:
+            if not allow_large_code:
+                hint = "List what is not code in .gitignore, or pass allow_large_code=True."
+                raise UsageError("The code to upload is unusually large", surprise, hint)
+            return True
+
+        owed = Pull.OWED if self._app_knows_it else Pull.OWED_TO_A_HANDLE
+        submitter = Submitter(
+            [self.cluster], request, self.workspace.config.download_dir, may_upload=may_upload, owed=owed
+        )
+
+        def tracked() -> Tracked:
+            for notice in submitter.notices:
+                self.remark(notice)
+            job_ids = [receipt.job_id for receipt in submitter.receipts]
+            unsent = submitter.parts[len(job_ids) :]
+            return Tracked(self, job_ids, next(iter(submitter.take_pulls()), None), unsent)
+
         try:
-            await sending.send(await plan([self.cluster], request), code)
+            await submitter.submit(connect=Interest(self.cluster).connect)
+            return tracked()
+        except SlurmtuiError as error:
+            error.job = tracked() if submitter.receipts else None
+            raise
         finally:
-            order = next((order for _, order in sending.pulls), None)
-            if order and self._app_knows_it:
-                kept = keep_pull(self.workspace, order, self.remark)
-            tracked = Tracked(self, [receipt.job_id for receipt in sending.receipts], order, kept)
-        for notice in sending.notices:
-            self.remark(notice)
-        return tracked
+            await submitter.close()
 
     async def cancel(self, shown: Sequence[Job]) -> list[Outcome]:
         """Whoever's turn it is sends the cancels of all who wait."""
@@ -103,18 +109,16 @@ class Tracked:
         self,
         tracker: Tracker,
         job_ids: Sequence[str],
-        pull: Order | None = None,
-        kept: KeptPull | None = None,
+        pull: ResultsPull | None = None,
+        unsent: Sequence[Part] = (),
     ) -> None:
+        """While it exists, the app leaves its `pull` alone."""
         self.tracker = tracker
         self.cluster = tracker.cluster
         self.job_ids = tuple(job_ids)
         self._pull = pull
-        self._kept = kept
+        self._unsent = unsent
         self._pulling = asyncio.Lock()
-        if kept:
-            # Once nobody here can pull them, the app may.
-            weakref.finalize(self, kept.release)
 
     async def parts(self) -> list[Target]:
         return all_found(await self.tracker.look(self.job_ids))
@@ -130,12 +134,12 @@ class Tracked:
                 await asyncio.sleep(pause := longer_pause(pause))
 
     async def look(self) -> Target:
-        return _as_one(await self.parts())
+        return self._as_one(await self.parts())
 
     async def wait(self) -> Target:
         waiter = Waiter(await self.parts_once_reached(), self.tracker.remark)
         await waiter.wait()
-        return _as_one(waiter.targets)
+        return self._as_one(waiter.targets)
 
     async def cancel(self) -> list[Outcome]:
         refuse_if_unable(self.cluster, Verb.CANCEL)
@@ -153,21 +157,18 @@ class Tracked:
 
     async def pull(self) -> TransferReport:
         """Each task's results as it ends, until all have."""
-        if not (self._pull and self._pull.harvest):
+        if not self._pull:
             raise UsageError(
                 f"{self.cluster.name}:{self.job_ids[0]} has no results to pull",
                 "Only the handle that submit returned knows them, from `results.pull` in its description.",
                 "Name the paths to download instead.",
             )
         async with self._pulling:
-            harvester = Harvester(self.cluster, self._pull.harvest)
-            await Waiter(await self.parts_once_reached(), self.tracker.remark).wait_with(harvester.step)
-        if self._kept:
-            self._kept.remove()
-        return harvester.report
+            self._pull.start_afresh()
+            await self._pull.follow(Waiter(await self.parts_once_reached(), self.tracker.remark))
+        return self._pull.report
 
-
-def _as_one(parts: Sequence[Target]) -> Target:
-    """The arrays of a sweep go by the id of the first."""
-    first = parts[0]
-    return Target(first.cluster, first.job_id, [job for part in parts for job in part.records], first.notes)
+    def _as_one(self, parts: Sequence[Target]) -> Target:
+        """The arrays of a sweep go by the id of the first, and so do its tasks that were not submitted."""
+        records = [job for part in parts for job in part.records]
+        return replace(parts[0], records=records + tasks_out_of_sight(records[0], self._unsent))

@@ -74,7 +74,12 @@ class Trial:
 
     def _cluster(self, name: str, transport: Transport) -> Cluster:
         return Cluster(
-            name, self.config, _Only(transport), self._workspace.command_log, self._workspace.database
+            name,
+            self.config,
+            _Only(transport),
+            self._workspace.command_log,
+            self._workspace.database,
+            self._workspace.runs,
         )
 
 

@@ -14,7 +14,7 @@ _SLOWEST_POLL = 30
 _SLOWING = 1.25
 _QUICKEST_RECONNECT = 0.5
 # How long accounting gets to say how a job that left the queue ended.
-_PATIENCE_WITH_UNKNOWN = 60
+PATIENCE_WITH_UNKNOWN = 60
 
 
 def longer_pause(last: float) -> float:
@@ -38,8 +38,21 @@ class Waiter:
     def finished(self) -> bool:
         if any(target.active for target in self.targets):
             return False
-        known = all(job.state is not State.UNKNOWN for target in self.targets for job in target.records)
-        return known or time.monotonic() - self._active_at > _PATIENCE_WITH_UNKNOWN
+        if time.monotonic() - self._active_at > PATIENCE_WITH_UNKNOWN:
+            return True
+        return not any(map(self._may_hear_more, self.targets))
+
+    def _may_hear_more(self, target: Target) -> bool:
+        if all(job.state is not State.UNKNOWN for job in target.records):
+            return False
+        # Accounting has long had the others, so it will never have the tasks that were not seen to start.
+        ends = [job.end for job in target.records if job.end and job.start]
+        is_old = bool(ends) and self._cluster.host.now() - max(ends) > PATIENCE_WITH_UNKNOWN
+        return (
+            target.history_down
+            or not is_old
+            or any(job.start and not job.has_ended for job in target.records)
+        )
 
     async def wait(self) -> None:
         while not self.finished:

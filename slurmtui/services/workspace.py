@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -15,11 +15,13 @@ from slurmtui.errors import UsageError
 from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
+from slurmtui.model.run import Part
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.store.database import Database
+from slurmtui.store.runs import RunStore
 
 
 class Workspace:
@@ -40,6 +42,12 @@ class Workspace:
         self.transports = Transports(prompter)
         self.state_folder = state_folder() if remember else None
         self.database = Database(self.state_folder)
+        self.runs = RunStore(self.state_folder)
+        self.remark: Callable[[str], None] = lambda _: None
+        """Tells the user of what happened beside what they asked for. Each front end sets it."""
+        self.left_in_doubt: dict[tuple[str, str], float] = {}
+        """By a cluster's name and an interrupted submit's tag, when it was last asked about in vain."""
+        self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if shutil.which("sbatch") else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
@@ -50,8 +58,9 @@ class Workspace:
         name = name if name in self.config.clusters else next(same_letters, name)
         if name not in self._opened:
             self._opened[name] = Cluster(
-                name, self._config_of(name), self.transports, self.command_log, self.database
+                name, self._config_of(name), self.transports, self.command_log, self.database, self.runs
             )
+            self._opened[name].after_connect = self._settle_interrupted
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
@@ -60,8 +69,25 @@ class Workspace:
         """Take in a cluster that has just been saved to the config file."""
         self.config = replace(self.config, clusters=self.config.clusters | {cluster.name: cluster.config})
         self._opened[cluster.name] = cluster
+        cluster.after_connect = self._settle_interrupted
         if cluster not in self.clusters:
             self.clusters.append(cluster)
+
+    @staticmethod
+    def cluster_of(part: Part, among: Sequence[Cluster]) -> Cluster | None:
+        """The one that a part of a run went to, also after it was renamed or its `setup` was edited."""
+        fits = [
+            each
+            for each in among
+            if each.runs.address.identity == part.identity
+            or (each.runs.address.place, each.name) == (part.place, part.cluster)
+        ]
+        return next((each for each in fits if each.name == part.cluster), next(iter(fits), None))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What is wrong with the stores on this machine."""
+        return tuple(dict.fromkeys(self.database.notes + self.runs.notes))
 
     @cached_property
     def this_machine(self) -> Cluster:
@@ -78,7 +104,11 @@ class Workspace:
         return self.clusters
 
     async def close(self) -> None:
-        await asyncio.gather(self.database.close(), *(cluster.close() for cluster in self._opened.values()))
+        await asyncio.gather(
+            self.database.close(),
+            self.runs.database.close(),
+            *(cluster.close() for cluster in self._opened.values()),
+        )
         await self.transports.close()
 
     async def __aenter__(self) -> Self:
@@ -86,6 +116,15 @@ class Workspace:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _settle_interrupted(self, cluster: Cluster) -> None:
+        if cluster not in self._adopted:
+            self._adopted.add(cluster)
+            await self.runs.adopt(cluster.runs.address, cluster.name)
+        if unsettled := await self.runs.unsettled_parts():
+            from slurmtui.services.runs.interrupted import settle_interrupted
+
+            await settle_interrupted(self, cluster, unsettled)
 
     def _config_of(self, name: str) -> ClusterConfig:
         if name in self.config.clusters:

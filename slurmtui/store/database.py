@@ -1,4 +1,4 @@
-"""The SQLite file: opening it, its version, and carrying on when it cannot be used."""
+"""An SQLite file: opening it, its version, and carrying on when it cannot be used."""
 
 import asyncio
 import fcntl
@@ -9,12 +9,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 
-FILE_NAME = "history.sqlite3"
-VERSION = 1
+
+class Format(NamedTuple):
+    file_name: str
+    version: int
+    tables: str
+    holds: str
+    """For messages."""
+    is_a_cache: bool
+    """Only then may a damaged file be set aside, and a power cut lose the last writes."""
+
 
 NOTICE_TABLES = """
 CREATE TABLE notices (
@@ -26,10 +34,10 @@ CREATE TABLE notice_marks (
 );
 """
 
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
+_HISTORY_TABLES = f"""
 CREATE TABLE clusters (
-    number INTEGER PRIMARY KEY, identity TEXT NOT NULL UNIQUE, polled_at REAL, coverage TEXT
+    number INTEGER PRIMARY KEY, identity TEXT NOT NULL UNIQUE, polled_at REAL, coverage TEXT,
+    clock_ahead REAL NOT NULL DEFAULT 0
 );
 CREATE TABLE jobs (
     cluster INTEGER NOT NULL, family TEXT NOT NULL, id TEXT NOT NULL,
@@ -45,14 +53,27 @@ CREATE TABLE picked_logs (
     cluster INTEGER NOT NULL, id TEXT NOT NULL, submit INTEGER NOT NULL, is_stderr INTEGER NOT NULL,
     path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
 );
-CREATE TABLE runs (
-    cluster INTEGER NOT NULL, id TEXT NOT NULL, record TEXT NOT NULL, submission TEXT NOT NULL,
-    PRIMARY KEY (cluster, id)
-);
 {NOTICE_TABLES}
-PRAGMA user_version = {VERSION};
-COMMIT;
 """
+_RUN_TABLES = """
+CREATE TABLE runs (tag TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE parts (
+    number INTEGER PRIMARY KEY, tag TEXT NOT NULL UNIQUE, run TEXT NOT NULL, job_id TEXT NOT NULL,
+    due TEXT, unplaced TEXT, record TEXT NOT NULL
+);
+CREATE INDEX parts_by_run ON parts (run);
+CREATE INDEX parts_by_job ON parts (job_id);
+CREATE INDEX parts_due ON parts (due) WHERE due IS NOT NULL;
+CREATE INDEX parts_unplaced ON parts (unplaced) WHERE unplaced IS NOT NULL;
+CREATE TABLE submissions (tag TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE uploads (run TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE arrays (
+    place TEXT NOT NULL, job_id TEXT NOT NULL, submit INTEGER NOT NULL, record TEXT NOT NULL,
+    PRIMARY KEY (place, job_id, submit)
+);
+"""
+HISTORY = Format("history.sqlite3", 2, _HISTORY_TABLES, "Jobs", is_a_cache=True)
+RUNS = Format("runs.sqlite3", 1, _RUN_TABLES, "Runs", is_a_cache=False)
 
 _SIGNS_OF_ANOTHER_SCHEMA = (
     "no such ",
@@ -69,27 +90,30 @@ class Damaged(Exception):
     """What was read is not what was written."""
 
 
-class _TooNew(Exception):
-    pass
+class _TooNew(sqlite3.Error):
+    def __init__(self) -> None:
+        super().__init__("a newer slurmtui wrote it")
 
 
 class Database:
     """Opens nothing until it is used, and never raises: what goes wrong is in `notes`."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, kind: Format = HISTORY) -> None:
         """With no folder, nothing is kept."""
-        self.path = folder / FILE_NAME if folder else None
+        self.path = folder / kind.file_name if folder else None
+        self._kind = kind
+        self._migrated = False
         self.generation = 0
         """Rises when the file is replaced, and with it all that was written."""
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._lock = threading.Lock()
         self._closed = False
-        self._damage = self._trouble = ""
+        self._damage = self._trouble = self._unmigrated = ""
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(note for note in (self._damage, self._trouble) if note)
+        return tuple(note for note in (self._damage, self._trouble or self._unmigrated) if note)
 
     async def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
         """Runs `work` in one transaction, in a thread. None if that failed."""
@@ -114,22 +138,38 @@ class Database:
         with self._lock:
             if self._closed:
                 return None
+            self._migrate(path.parent, writing)
             try:
                 try:
-                    return self._transact(path, work, writing)
+                    if writing or self._kind.is_a_cache or self._connection or path.exists():
+                        return self._transact(path, work, writing)
                 except (sqlite3.Error, Damaged, UnicodeDecodeError) as error:
-                    if not _means_damage(error):
+                    if not (means_damage(error) and self._kind.is_a_cache):
                         raise
                     self._set_aside(path)
+                    self._migrate(path.parent, True)
                     return self._transact(path, work, writing)
             except _TooNew:
                 self._closed = True
                 self._disconnect()
-                self._trouble = f"Jobs are not remembered: a newer slurmtui wrote {path}"
+                self._trouble = f"{self._kind.holds} are not remembered: a newer slurmtui wrote {path}"
             except (sqlite3.Error, OSError, Damaged, UnicodeDecodeError, OverflowError) as error:
                 why = error.strerror if isinstance(error, OSError) else error
-                self._trouble = f"Jobs are not being remembered: {why} ({path})"
+                self._trouble = f"{self._kind.holds} are not being remembered: {why} ({path})"
+                if means_damage(error) and not self._kind.is_a_cache:
+                    self._trouble += ". Restore it from a backup, or move it away to start afresh"
             return None
+
+    def _migrate(self, folder: Path, writing: bool) -> None:
+        """One that failed is tried again before each write."""
+        if self._migrated and not (writing and self._unmigrated):
+            return
+        from slurmtui.store.migrations import migrate
+
+        why, self._migrated = migrate(folder), True
+        self._unmigrated = (
+            f"What an earlier slurmtui stored in {folder} is not all in use yet: {why}" if why else ""
+        )
 
     def _transact(self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool) -> Result:
         # Another process may have set the file aside, or the person deleted it.
@@ -140,7 +180,8 @@ class Database:
         changes = connection.total_changes
         with connection:
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-            _version(connection)
+            if _version(connection, self._kind) < self._kind.version and writing:
+                raise sqlite3.OperationalError("it could not be migrated")
             result = work(connection)
         if connection.total_changes > changes:
             self._trouble = ""
@@ -148,28 +189,15 @@ class Database:
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _alone_in(path.parent):
-            # SQLite gives its journal the mode of this one.
-            with suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        with alone_in(path.parent):
+            create_private(path)
             self._inode = _inode_of(path)
-            self._connection = connection = sqlite3.connect(
-                path, timeout=_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
-            )
-            connection.text_factory = bytes
-            try:
-                # Not WAL, which corrupts a home folder that login nodes share, and needs free space to read.
-                connection.execute("PRAGMA synchronous = NORMAL")
-                if _version(connection) == 0:
-                    connection.executescript(_SCHEMA)
-            except Exception:
-                self._disconnect()
-                raise
-        return connection
+            self._connection = connect(path, self._kind)
+        return self._connection
 
     def _set_aside(self, path: Path) -> None:
         try:
-            with _alone_in(path.parent):
+            with alone_in(path.parent):
                 if _inode_of(path) == self._inode:
                     aside = _free_name(path)
                     for suffix in ("-journal", ""):
@@ -187,14 +215,39 @@ class Database:
                 connection.close()
 
 
-def _version(connection: sqlite3.Connection) -> int:
+def create_private(path: Path) -> None:
+    """SQLite gives its journal the mode of this file."""
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+
+
+def connect(path: Path, kind: Format) -> sqlite3.Connection:
+    """Gives an empty file its tables, so call it `alone_in` the folder."""
+    connection = sqlite3.connect(
+        path, timeout=_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
+    )
+    connection.text_factory = bytes
+    try:
+        # Not WAL, which corrupts a home folder that login nodes share, and needs free space to read.
+        connection.execute(f"PRAGMA synchronous = {'NORMAL' if kind.is_a_cache else 'FULL'}")
+        if _version(connection, kind) == 0:
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {kind.tables} PRAGMA user_version = {kind.version}; COMMIT;"
+            )
+    except Exception:
+        connection.close()
+        raise
+    return connection
+
+
+def _version(connection: sqlite3.Connection, kind: Format) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version > VERSION:
+    if version > kind.version:
         raise _TooNew
     return version
 
 
-def _means_damage(error: Exception) -> bool:
+def means_damage(error: Exception) -> bool:
     name: str = getattr(error, "sqlite_errorname", "")
     return (
         # Python cannot decode SQLite's complaint when that quotes a damaged schema.
@@ -219,7 +272,7 @@ def _free_name(path: Path) -> Path:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def alone_in(folder: Path) -> Iterator[None]:
     """SQLite's own locks cover neither making its file nor renaming it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

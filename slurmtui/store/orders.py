@@ -14,6 +14,8 @@ import msgspec
 from slurmtui.model.transfer_order import ORDER_VERSION, Order
 from slurmtui.model.versions import is_newer
 
+FOLDER = "transfers"
+
 
 class KeptOrder:
     def __init__(self, order: Order, path: Path, file: BinaryIO) -> None:
@@ -38,12 +40,14 @@ def keep(folder: Path, order: Order) -> KeptOrder:
     draft = path.with_suffix(".new")
     file = draft.open("xb", buffering=0)
     try:
-        _lock(file)
+        try_lock(file)
         # Python's encoder, which spells out the surrogates that stand for bytes that are not UTF-8.
         content = json.dumps(msgspec.to_builtins(order)).encode()
         # On a disk that fills up, an unbuffered write takes what fits and raises nothing.
         if file.write(content) != len(content):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        # NFS reports a full quota only now.
+        os.fsync(file.fileno())
         draft.rename(path)
     except OSError:
         file.close()
@@ -61,7 +65,7 @@ def claim_all(folder: Path) -> tuple[list[KeptOrder], list[str]]:
         except OSError:
             continue
         try:
-            if _lock(file) and path.exists():
+            if try_lock(file) and path.exists():
                 claimed.append(KeptOrder(_read(file), path, file))
                 continue
         except (ValueError, OSError, msgspec.MsgspecError) as error:
@@ -74,10 +78,13 @@ def _read(file: BinaryIO) -> Order:
     fields = json.load(file)
     if is_newer(fields, ORDER_VERSION):
         raise ValueError("a newer slurmtui wrote it")
-    return msgspec.convert(fields, Order)
+    order = msgspec.convert(fields, Order)
+    if fields.get("harvest"):
+        raise ValueError("it is for results, and has not been migrated yet")
+    return order
 
 
-def _lock(file: BinaryIO) -> bool:
+def try_lock(file: BinaryIO) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

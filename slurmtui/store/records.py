@@ -9,12 +9,9 @@ from msgspec.structs import replace
 
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job
-from slurmtui.model.notice import Notice
-from slurmtui.model.run import Run
-from slurmtui.model.submission import Submission
 from slurmtui.store.database import Damaged
 
-_Nested = TypeVar("_Nested", Run, Submission, Notice)
+_Nested = TypeVar("_Nested")
 
 _JOBS = msgspec.json.Decoder(list[Job])
 _MOST_SHARED_VALUES = 30_000
@@ -31,7 +28,7 @@ def encode(value: Job | Coverage) -> str:
         return json.dumps({name: each for name, each in fields.items() if each is not None})
 
 
-def encode_nested(value: Run | Submission | Notice) -> str:
+def encode_nested(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 

@@ -20,9 +20,8 @@ from slurmtui.model.merge import (
     succeed,
     with_best_of,
 )
-from slurmtui.model.run import Run
-from slurmtui.model.submission import Submission
-from slurmtui.store.records import JobDecoder, decode_coverage, decode_nested, encode, encode_nested
+from slurmtui.store.database import Damaged
+from slurmtui.store.records import JobDecoder, decode_coverage, encode
 
 # Sorts active jobs ahead of the newest finished one.
 _NOT_ENDED = 1 << 62
@@ -45,11 +44,15 @@ class Tables:
         self._execute = connection.execute
         self._identity = identity
         self._decoder = decoder
-        query = "SELECT number, polled_at, coverage FROM clusters WHERE identity = ?"
-        row = self._execute(query, (identity,)).fetchone()
+        # Not by name: a file that a full disk has kept from being migrated is still read.
+        row = self._execute("SELECT * FROM clusters WHERE identity = ?", (identity,)).fetchone()
+        if row and len(row) < 4:
+            raise Damaged("a cluster lacks a column")
         self._number: int | None = row[0] if row else None
-        self.polled_at: float | None = row[1] if row else None
-        self._coverage: bytes | None = row[2] if row else None
+        self.polled_at: float | None = row[2] if row else None
+        self._coverage: bytes | None = row[3] if row else None
+        self.clock_ahead: float = row[4] if row and row[4:] else 0
+        """Of the cluster, at the last poll."""
 
     @property
     def coverage(self) -> Coverage:
@@ -95,7 +98,14 @@ class Tables:
                 knows_the_end = merged.has_ended and job.state is State.UNKNOWN
                 job = merged if knows_the_end else succeed(merged, job)
             elif not (job.active and overtaken):
-                added += (self._number, family_of(job.id), job.id, _end(job, seen_at), seen_at, encode(job))
+                added += (
+                    self._number,
+                    family_of(job.id),
+                    job.id,
+                    self._end(job, seen_at),
+                    seen_at,
+                    encode(job),
+                )
             informed.append(job)
         # Few statements, since each costs the thread a wait for the interpreter's lock.
         for start in range(0, len(added), _MOST_VALUES):
@@ -121,11 +131,14 @@ class Tables:
                 self._execute("REPLACE INTO arrays VALUES (?, ?, ?)", (self._number, array, encode(job)))
         return arrays
 
-    def end_poll(self, active_ids: Collection[str], at: float, *, check_rows: bool) -> None:
+    def end_poll(
+        self, active_ids: Collection[str], at: float, clock_ahead: float, *, check_rows: bool
+    ) -> None:
         """Whatever else is stored as active has left the queue."""
         self._register()
         if _is_later(self.polled_at, at):
             return
+        self.clock_ahead = clock_ahead
         query = "SELECT count(*) FROM jobs WHERE cluster = ? AND ended_at = ?"
         if check_rows or self._execute(query, (self._number, _NOT_ENDED)).fetchone()[0] != len(active_ids):
             query = (
@@ -138,7 +151,8 @@ class Tables:
                     listed.remove(job_id)
                 elif not _is_later(seen_at, at):
                     self._left_queue(self._rows("rowid = ?", number)[0], at)
-        self._execute("UPDATE clusters SET polled_at = ? WHERE number = ?", (at, self._number))
+        query = "UPDATE clusters SET polled_at = ?, clock_ahead = ? WHERE number = ?"
+        self._execute(query, (at, clock_ahead, self._number))
 
     def set_coverage(self, coverage: Coverage) -> None:
         self._register()
@@ -155,27 +169,6 @@ class Tables:
         row = (self._number, job.id, job.key[2] or 0, stderr, text.encode(path))
         self._execute("REPLACE INTO picked_logs VALUES (?, ?, ?, ?, ?)", row)
 
-    def save_run(self, run: Run, submission: Submission) -> bool:
-        self._register()
-        row = (self._number, run.job_id, encode_nested(run), encode_nested(submission))
-        self._execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
-        return True
-
-    def runs(self, job_ids: Sequence[str]) -> dict[str, Run]:
-        query = f"SELECT record FROM runs WHERE cluster = ? AND id IN ({_marks(job_ids)})"
-        found = (decode_nested(record, Run) for (record,) in self._execute(query, (self._number, *job_ids)))
-        return {run.job_id: run for run in found}
-
-    def parts_of(self, split: str) -> list[Run]:
-        query = "SELECT record FROM runs WHERE cluster = ? AND instr(record, ?)"
-        found = (decode_nested(record, Run) for (record,) in self._execute(query, (self._number, split)))
-        return [run for run in found if run.split == split]
-
-    def submission(self, job_id: str) -> Submission | None:
-        query = "SELECT submission FROM runs WHERE cluster = ? AND id = ?"
-        found = self._execute(query, (self._number, job_id)).fetchone()
-        return decode_nested(found[0], Submission) if found else None
-
     def _left_queue(self, row: Row, at: float) -> None:
         if is_task_group(row.job.id):
             self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
@@ -185,8 +178,13 @@ class Tables:
     def _update(self, row: Row, job: Job, seen_at: float) -> None:
         self._execute(
             "UPDATE jobs SET ended_at = ?, seen_at = ?, record = ? WHERE rowid = ?",
-            (_end(job, seen_at), seen_at, encode(job), row.number),
+            (self._end(job, seen_at), seen_at, encode(job), row.number),
         )
+
+    def _end(self, job: Job, seen_at: float) -> int:
+        if job.active:
+            return _NOT_ENDED
+        return last_moment(job) if job.has_ended else int(seen_at + self.clock_ahead)
 
     def _register(self) -> None:
         if self._number is None:
@@ -214,12 +212,6 @@ def _merged(stored: Job, seen: Job, *, is_stale: bool) -> Job:
 def _is_later(stored: float | None, moment: float) -> bool:
     """A time in the future came from a wrong clock, and must not shut out every write until then."""
     return stored is not None and moment < stored <= time.time()
-
-
-def _end(job: Job, seen_at: float) -> int:
-    if job.active:
-        return _NOT_ENDED
-    return last_moment(job) if job.has_ended else int(seen_at)
 
 
 def _marks(values: Collection[object]) -> str:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from slurmtui.tui.transfers.view import TransfersView
 
 _SECONDS_TO_PAINT = 0.2
+_SECONDS_TO_READ = 30
 _SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
 
@@ -80,6 +81,7 @@ class SlurmtuiApp(TerminalApp):
         self._quit_question: Confirm | None = None
         self._announcer: Announcer | None = None
         self.workspace = open_workspace(AppPrompter(self))
+        self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
         preferences = KeptPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
         self.monitor = Monitor(

@@ -177,7 +177,7 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
     for task in (await describe(site.cluster, array)).records:
         (got,) = site.folder.glob(f"out/*-{array}/{task.id.partition('_')[2]}/got")
         assert got.read_text().split("|")[1] == dict(task.parameters)["seed"]
-    tasks = await site.cluster.runs.with_parameters((await describe(site.cluster, array)).records)
+    tasks = (await describe(site.cluster, array)).records
     assert [(task.parameters, task.state is State.FAILED) for task in tasks] == [
         ((("text", text), ("seed", seed)), seed == "2") for text in values for seed in "012"
     ]

@@ -8,8 +8,9 @@ import pytest
 
 from slurmtui.model.job import State
 from slurmtui.services.jobs import describe
-from slurmtui.services.submit import SubmitRequest, submit
+from slurmtui.services.submit import SubmitRequest
 from tests.sandbox.gridengine import ALIAS
+from tests.support.site import submit
 from tests.support.twins import files_under
 
 pytestmark = pytest.mark.long

@@ -11,10 +11,11 @@ from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import once
 from slurmtui.schedulers.slurm import sbatch, submitting
 from slurmtui.services.jobs import take_snapshot
-from slurmtui.services.submit import SubmitRequest, submit
+from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import Sandbox
 from tests.support.driver import eventually
 from tests.support.laptop import Laptop
+from tests.support.site import submit
 
 pytestmark = pytest.mark.long
 

@@ -11,11 +11,12 @@ from slurmtui.model.job import State
 from slurmtui.model.spec import Resources
 from slurmtui.schedulers.registry import detect_scheduler
 from slurmtui.services.jobs import take_snapshot
-from slurmtui.services.submit import SubmitRequest, submit
+from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import wait_until
 from tests.sandbox.gridengine import ALIAS, HOST
 from tests.support.driver import eventually
 from tests.support.gridengine_site import Rig
+from tests.support.site import submit
 
 pytestmark = pytest.mark.long
 

@@ -9,9 +9,7 @@ import pytest
 from slurmtui.errors import Uncertain
 from slurmtui.schedulers.containers import RELAYED_LOGS
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
-from slurmtui.services.submit import SubmitRequest
-from slurmtui.services.submitting.planning import plan
-from slurmtui.services.submitting.sending import Sending
+from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
 from tests.support.twins import files_under
 
@@ -174,11 +172,11 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch):
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     request = await SubmitRequest(file=str(team.job_file("once", "true"))).read()
     async with team.laptop.workspace() as workspace:
-        planned, sending = await plan([workspace.cluster("k")], request), Sending("")
+        sending = Submitter([workspace.cluster("k")], request, "")
         with pytest.raises(Uncertain):
-            await sending.send(planned)
+            await sending.submit()
         broken.unlink()
-        await sending.send(planned)
+        await sending.submit()
     assert [job["metadata"]["name"] for job in team.objects("jobs")] == [sending.receipts[0].job_id]
 
 

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from slurmtui.services.notifying.notifier import send_pool_notice
-from slurmtui.store.database import FILE_NAME
+from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
@@ -41,7 +41,7 @@ def submit(laptop, body, *options, cluster="here", workdir=None):
 def has_begun(laptop):
     query = "SELECT 1 FROM notice_marks WHERE name = 'since' AND cluster != ?"
     # The store may not have been made yet.
-    address = f"{(laptop.state / FILE_NAME).as_uri()}?mode=ro"
+    address = f"{(laptop.state / HISTORY.file_name).as_uri()}?mode=ro"
     with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as opened:
         return opened.execute(query, (POOLS,)).fetchone()
 
@@ -199,7 +199,7 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
         each["title"] for each in kept(laptop)
     )
     assert "ValueError: no <data> here" in {each["text"] for each in kept(laptop)}
-    assert b"s3cr3t" not in (laptop.state / FILE_NAME).read_bytes()
+    assert b"s3cr3t" not in (laptop.state / HISTORY.file_name).read_bytes()
     commands = [entry.text for entry in user.app.workspace.command_log.entries]
     assert commands and "s3cr3t" not in str(commands)
 

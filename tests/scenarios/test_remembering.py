@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from slurmtui.model.job import Job, State
-from slurmtui.store.database import FILE_NAME
+from slurmtui.store.database import HISTORY
 from tests.sandbox.waiting import wait_until
 from tests.support.disk import full_disk, small_disk
 from tests.support.history import FIRST_ID, fill_history
@@ -122,7 +122,7 @@ async def test_a_job_that_ended_unseen_has_its_true_outcome_and_its_log(sandbox,
     assert (info["state"], info["exit_code"], info["stdout"]) == ("FAILED", 3, f"{folder}/odd-{job}.txt")
     log = laptop.run("logs", job)
     assert (log.stdout, log.stderr) == ("last words\n", "")
-    (laptop.state / FILE_NAME).unlink()
+    (laptop.state / HISTORY.file_name).unlink()
     assert "a guess" in laptop.run("logs", job).stderr
 
 
@@ -191,11 +191,11 @@ def test_looking_at_anothers_job_does_not_list_it_as_ones_own(sandbox, laptop):
 
 async def test_a_damaged_store_is_set_aside_with_a_word(laptop, past):
     laptop.state.mkdir(parents=True)
-    (laptop.state / FILE_NAME).write_text("first damage\n" * 100)
+    (laptop.state / HISTORY.file_name).write_text("first damage\n" * 100)
     async with laptop.app() as user:
         await user.see("was damaged, and is set aside as", "● alpha")
         await user.until(lambda: past_in_grid(user) == past, "all jobs")
-    (laptop.state / FILE_NAME).write_text("other damage\n" * 100)
+    (laptop.state / HISTORY.file_name).write_text("other damage\n" * 100)
     run = laptop.run("jobs")
     assert "was damaged, and is set aside as" in run.stderr
     assert made_up(re.findall(r"alpha:(\d+)", run.stdout)) == past

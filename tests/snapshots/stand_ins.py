@@ -67,6 +67,7 @@ class FixedCluster:
     """Serves as a cluster's host, scheduler and files."""
 
     verbs = frozenset(Verb)
+    clock_ahead = 0
 
     def __init__(self, jobs, refusal):
         self.jobs, self.refusal = jobs, refusal

@@ -19,13 +19,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 import tomli_w
+from msgspec.structs import replace
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.services.actions import act
 from slurmtui.services.jobs import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
-from slurmtui.services.submit import SubmitRequest, submit
+from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.support.dialects import SBATCH, Lack
 from tests.support.laptop import Laptop
 from tests.support.twins import FOLDER
@@ -45,6 +46,16 @@ def kinds(*, slow=(), without=()):
         for kind in KINDS
         if kind not in without
     ]
+
+
+async def submit(cluster, request):
+    """Through the workflow that the commands, the app and the API use. Returns the first receipt."""
+    submitter = Submitter([cluster], await request.read(), "downloads")
+    try:
+        await submitter.submit()
+    finally:
+        await submitter.close()
+    return replace(submitter.receipts[0], notices=tuple(submitter.notices))
 
 
 def unique_sleep():

@@ -12,16 +12,15 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
 from slurmtui.model.notice import Notice
-from slurmtui.model.run import Run
+from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.snapshot import Health
-from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share, Sweep
-from slurmtui.remote.command import Result
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services import poller
 from slurmtui.services.notifying import arrays, spotter
 from slurmtui.services.notifying.notifier import send_pool_notice
-from slurmtui.store.database import FILE_NAME, Database
+from slurmtui.services.runs.locks import submit_lock
+from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.outbox import Entry, Outbox
 from tests.support.driver import eventually
 from tests.support.notices import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
@@ -139,7 +138,7 @@ async def test_neither_a_failed_poll_nor_an_unknown_outcome_is_an_end(world):
 async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
     async with world.watch() as watch:
         pass
-    with sqlite3.connect(world.laptop.state / FILE_NAME) as opened:
+    with sqlite3.connect(world.laptop.state / HISTORY.file_name) as opened:
         opened.execute("UPDATE notice_marks SET value = value - 36000 WHERE name = 'since'")
     opened.close()
     world.a.set("1", "FAILED", ago=5 * HOUR, queued=False)
@@ -159,12 +158,10 @@ async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
 
 
 async def test_a_cluster_whose_clock_is_ahead_brings_no_old_history(world):
-    async def date(*_):
-        return Result(0, b"%d\n" % (time.time() + 600), b"")
-
+    tools = world.laptop.folder
+    world.laptop.file("date", "#!/bin/sh\necho $(($(/bin/date +%s) + 600))\n").chmod(0o755)
+    world.laptop.configure(a={"scheduler": "process", "setup": f"PATH={tools}:$PATH", "login_shell": False})
     workspace = world.workspace()
-    await workspace.clusters[0].connect()
-    workspace.clusters[0].local, workspace.clusters[0].host.run = False, date
     world.a.set("1", "COMPLETED", ago=-500)
     async with watching(workspace, HOUR) as watch:
         world.a.set("2", "COMPLETED", ago=-603)
@@ -215,19 +212,35 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
     world.laptop.configure(a={"scheduler": "process"}, b={"scheduler": "process", "setup": "true"})
     sweep = Sweep({"seed": tuple("012")})
 
-    async def submit(cluster, job_id, first):
-        run = Run(job_id=job_id, submitted_at=int(time.time()), workdir="/w", sweep=sweep, split="tag")
-        submission = Submission(script=b"", file_name="job", workdir="/w", tag="tag")
-        await watch.monitor.workspace.cluster(cluster).runs.remember(
-            replace(run, share=Share(first, 1)), submission
+    async def record(name, job_id, first, sent=Sent.ACCEPTED):
+        workspace, born = watch.monitor.workspace, world.a.born
+        identity, place = workspace.cluster(name).runs.address
+        part = Part(
+            tag=f"tag-{first}",
+            run="tag",
+            submit="tag",
+            cluster=name,
+            identity=identity,
+            place=place,
+            workdir="/w",
+            array="0",
+            share=Share(first, 1),
+            sent=sent,
+            sent_between=(born, int(time.time())),
+            job_id=job_id,
         )
+        await workspace.runs.save(Run(tag="tag", name="train", created_at=born, sweep=sweep), part)
 
     async with world.watch() as watch:
-        await submit("a", "1", 0)
+        submitting = watch.monitor.workspace.runs.claims.take(submit_lock("tag"))
+        await record("a", "1", 0)
+        await record("a", "", 1, Sent.NOT_YET)
         world.a.set("1_0", "COMPLETED")
         assert await world.all_told(watch) == []
-        await submit("a", "2", 1)
-        await submit("b", "1", 2)
+        await record("b", "", 2, Sent.NOT_YET)
+        await record("a", "2", 1)
+        await record("b", "1", 2)
+        submitting.release()
         world.a.set("2_0", "TIMEOUT")
         world.b.set("1_0", "RUNNING")
         await watch.polls()
@@ -326,7 +339,7 @@ async def test_events_are_told_where_the_store_cannot_be_used(world):
 
 
 async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, monkeypatch):
-    with sqlite3.connect(tmp_path / FILE_NAME) as opened:
+    with sqlite3.connect(tmp_path / HISTORY.file_name) as opened:
         opened.executescript(RECORDING.read_text())
     opened.close()
     monkeypatch.setattr(time, "time", lambda: 1_750_000_100.0)

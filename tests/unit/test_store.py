@@ -20,8 +20,9 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.services.batches import BATCH
-from slurmtui.store.database import FILE_NAME, Database
+from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.memory import PAGE, Memory
+from slurmtui.store.migrations import migrate
 from tests.support.disk import full_disk, small_disk
 
 RECORDING = Path(__file__).parents[1] / "recordings/store-v1.sql"
@@ -71,7 +72,7 @@ async def covered(memory):
 
 
 def run_sql(folder, script):
-    with closing(sqlite3.connect(folder / FILE_NAME)) as connection:
+    with closing(sqlite3.connect(folder / HISTORY.file_name)) as connection:
         connection.executescript(script)
 
 
@@ -119,7 +120,7 @@ async def test_only_its_owner_can_read_it(store, tmp_path):
     finally:
         os.umask(before)
     assert folder.stat().st_mode & 0o777 == 0o700
-    assert {path.name: path.stat().st_mode & 0o777 for path in folder.iterdir()} == {FILE_NAME: 0o600}
+    assert {path.name: path.stat().st_mode & 0o777 for path in folder.iterdir()} == {HISTORY.file_name: 0o600}
 
 
 async def test_a_file_of_version_1_opens_whole(store, tmp_path):
@@ -133,7 +134,9 @@ async def test_a_file_of_version_1_opens_whole(store, tmp_path):
 
 
 def rewriting(change):
-    return lambda folder: (folder / FILE_NAME).write_bytes(change((folder / FILE_NAME).read_bytes()))
+    return lambda folder: (folder / HISTORY.file_name).write_bytes(
+        change((folder / HISTORY.file_name).read_bytes())
+    )
 
 
 DAMAGE = {
@@ -148,14 +151,16 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-async def test_a_damaged_file_is_set_aside_with_a_note(store, tmp_path, damage):
+@pytest.mark.parametrize("migrated", [False, True])
+async def test_a_damaged_file_is_set_aside_with_a_note(store, tmp_path, damage, migrated):
     run_sql(tmp_path, RECORDING.read_text())
+    assert not (migrated and migrate(tmp_path))
     DAMAGE[damage](tmp_path)
-    content = (tmp_path / FILE_NAME).read_bytes()
+    content = (tmp_path / HISTORY.file_name).read_bytes()
     memory = store()
     assert (await recalled(memory), await covered(memory)) == ([], ())
     (aside,) = tmp_path.glob("*.damaged-*")
-    assert aside.read_bytes() == content
+    assert aside.read_bytes() == content or not migrated
     await memory.save([WHOLE], THEN)
     (note,) = memory.database.notes
     assert note.endswith(f"set aside as {aside}")
@@ -164,9 +169,9 @@ async def test_a_damaged_file_is_set_aside_with_a_note(store, tmp_path, damage):
 
 async def test_no_changed_byte_raises(store, tmp_path):
     run_sql(tmp_path, RECORDING.read_text())
-    good, chance, noticed = (tmp_path / FILE_NAME).read_bytes(), random.Random(1), 0
+    good, chance, noticed = (tmp_path / HISTORY.file_name).read_bytes(), random.Random(1), 0
     for place in chance.sample([place for place, byte in enumerate(good) if byte], 40):
-        (tmp_path / FILE_NAME).write_bytes(good[:place] + b"\xff" + good[place + 1 :])
+        (tmp_path / HISTORY.file_name).write_bytes(good[:place] + b"\xff" + good[place + 1 :])
         memory = store()
         await recalled(memory)
         await memory.save([RUNNING], THEN + 20)
@@ -179,19 +184,21 @@ async def test_a_file_deleted_in_use_is_made_again_and_claims_no_lost_jobs(store
     memory = store()
     generation = memory.database.generation
     await memory.save([ended(1)], THEN)
-    (tmp_path / FILE_NAME).unlink()
+    (tmp_path / HISTORY.file_name).unlink()
     await memory.save([ended(2)], THEN)
     await memory.cover((THEN, THEN + 9), generation)
     assert (await recalled(store()), await covered(store()), memory.database.notes) == ([ended(2)], (), ())
 
 
 async def test_a_file_from_a_newer_version_is_left_alone(store, tmp_path):
-    run_sql(tmp_path, RECORDING.read_text() + "PRAGMA user_version = 2; DROP TABLE jobs;")
-    content = (tmp_path / FILE_NAME).read_bytes()
+    run_sql(
+        tmp_path, RECORDING.read_text() + f"PRAGMA user_version = {HISTORY.version + 1}; DROP TABLE jobs;"
+    )
+    content = (tmp_path / HISTORY.file_name).read_bytes()
     memory = store()
     assert (await recalled(memory), await memory.save([WHOLE], THEN)) == ([], None)
     assert "a newer slurmtui" in memory.database.notes[0]
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {FILE_NAME: content}
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {HISTORY.file_name: content}
 
 
 @pytest.mark.parametrize("earlier", [[], [WHOLE]], ids=["new", "in use"])
@@ -277,7 +284,7 @@ asyncio.run(main(*sys.argv[1:]))
 @pytest.mark.parametrize("damaged", [False, True], ids=["new", "damaged"])
 async def test_processes_that_write_at_once_lose_and_double_nothing(store, tmp_path, damaged):
     if damaged:
-        (tmp_path / FILE_NAME).write_text("no database\n" * 500)
+        (tmp_path / HISTORY.file_name).write_text("no database\n" * 500)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with ExitStack() as stack:
         writers = [

@@ -34,6 +34,7 @@ from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.record import Record
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
+from slurmtui.store.migrations import migrate
 from slurmtui.store.orders import claim_all
 from slurmtui.store.outbox import Outbox
 from tests.support.recordings import RECORDINGS, restore_state
@@ -43,6 +44,9 @@ SAMPLES = {
     ("Job file", 1): "job-v1.toml",
     ("Pool file", 1): "pool-v1.toml",
     ("Remembered jobs", 1): "submits-v1/history.sql",
+    ("Remembered jobs", 2): "runs-v1/history.sql",
+    # Opened in tests/unit/test_run_store.py.
+    ("Runs", 1): "runs-v1/runs.sql",
     ("The grid's look", 1): "submits-v1/preferences.json",
     ("Unfinished transfers", 1): "submits-v1/transfers",
     ("The record of copied files", 1): "submits-v1/written-v1.sql",
@@ -213,10 +217,11 @@ def test_the_grids_look():
 
 def test_a_pull_that_waits_for_its_job():
     restore_state()
+    assert migrate(state_folder()) is None
     claimed, notes = claim_all(state_folder() / "transfers")
     for each in claimed:
         each.release()
-    (order,) = [each.order for each in claimed if each.order.after_job == "2"]
+    (order,) = [each.order for each in claimed]
     assert notes == []
     assert (order.direction, order.cluster, order.identity) == ("download", "alpha", ALPHA)
     assert (order.sources, order.workdir) == (("out", "*.csv"), "/home/me/project")

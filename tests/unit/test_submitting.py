@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from slurmtui.config.job_file import parse_job
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.model.run import Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import ArrayLimits, Share, Sweep, deal
@@ -83,8 +82,7 @@ def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
     index = share.indexes[task % 10]
     script = batch_script(spec, [], "JOB", "TASK", share)
     printed = subprocess.run(["bash"], input=b"TASK=%d\n" % index + script, capture_output=True).stdout
-    run = Run(job_id="7", submitted_at=0, workdir="/", share=share)
-    assert run.task_of(Job(cluster="c", id=f"7_{index}", name="n", state=State.RUNNING)) == task
+    assert share.number_of(index) == task
     values = dict(spec.sweep.values_of(task))
     assert printed.decode().split() == [values["lr"], values["opt"], values["n"]]
 
@@ -218,4 +216,4 @@ def test_a_code_path_that_cannot_be_looked_at_names_its_key(tmp_path):
 async def test_a_temporary_folder_that_takes_no_copy_of_the_code_is_told(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(ActionFailed, match="no place for a copy"):
-        await CodeCopy(Code(tmp_path, {}), "tag").upload(None, "/there", print)
+        await CodeCopy(Code(tmp_path, {}), "tag").make()

@@ -106,7 +106,8 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
         jobs = without_doubles(_under(job_ids, jobs))
-        return Listing(jobs, live.notes + past.notes, _partial(job_ids, jobs, live, past))
+        partial = _partial(job_ids, jobs, live, past)
+        return Listing(jobs, live.notes + past.notes, partial, isinstance(failure, HistoryDown))
 
     async def keeps_ended_for(self) -> float:
         return offer.min_job_age(await self._settings())

@@ -1,6 +1,5 @@
 """Whether the end of a log is still a job's own, where other jobs may write to the same path."""
 
-import time
 from collections import defaultdict
 from heapq import nsmallest
 
@@ -47,7 +46,7 @@ class LogWriters:
         if self._since <= start and (job.end or start) + END_SLACK < self._listed_at:
             return
         # Twice as far back as is needed, since an older job is often asked about next.
-        now = time.time()
+        now = self._cluster.host.now()
         window = max(_LEAST_WINDOW, 2 * int(now - start) + CLOCK_SLACK)
         snapshot = await take_snapshot(self._cluster, window)
         if snapshot.error:

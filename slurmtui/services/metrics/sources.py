@@ -76,10 +76,9 @@ def _for_any(name: str, values: dict[str, str]) -> str:
 
 
 async def _placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
-    run, _ = await cluster.runs.recall(job)
-    index = job.id.partition("_")[2]
-    number = run.task_of(job) if run else None
-    task = index if number is None else str(number)
+    run, part = await cluster.runs.run_of(job) or (None, None)
+    task = job.id.partition("_")[2]
+    task = str(part.number_of(int(task))) if part and task.isdecimal() else task
     stem = run.results.out_stem if run and run.results else out_stem(JobSpec(name=job.name, command=""))
     values = {"id": job.id, OUT: f"{stem}{family_of(job.id)}" + (f"/{task}" if task else "")}
     return values | ({"task": task} if task else {}) | dict(job.parameters or ())

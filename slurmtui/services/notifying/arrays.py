@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model import notice_words as words
+from slurmtui.model import run
+from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.diagnosis import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of
@@ -18,16 +20,20 @@ from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.merge import last_moment
 from slurmtui.model.notice_family import SeenFamily, with_seen_ends
-from slurmtui.model.run import Run
+from slurmtui.model.run import Sent
 from slurmtui.model.text import counted
 from slurmtui.services.batches import BATCH
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import spread
+from slurmtui.services.jobs import Target, describe_connected
 from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
 from slurmtui.services.notifying.news import News
+from slurmtui.services.runs.expected_tasks import forgotten_array
+from slurmtui.services.workspace import Workspace
 
-# A task that was cancelled in the queue may never reach accounting.
 WAIT_FOR_OUTCOMES = 1800
+# A task that was cancelled in the queue may never reach accounting.
+_WAIT_FOR_UNSEEN_TASKS = 100
 _WAIT_FOR_OTHER_PARTS = 600
 _ASK_AGAIN_AFTER = 60
 
@@ -58,6 +64,8 @@ class Arrays:
         self._unknown_since: dict[Whole, float] = {}
         self._quarters_told: dict[Whole, int] = {}
         self._sweeps: dict[str, Whole] = {}
+        self._out_of_sight: dict[Whole, list[run.Part]] = {}
+        """The parts of a sweep that have no job, or are on a cluster that is not watched."""
 
     def enter(self, job_id: str, job: Job | None) -> None:
         family_id = family_of(job_id)
@@ -84,38 +92,45 @@ class Arrays:
         due = [family_id for family_id, moment in self._due.items() if moment <= now]
         for start in range(0, len(due), BATCH):
             some = due[start : start + BATCH]
-            runs = await self.cluster.memory.runs(some)
+            samples = {each: self.families[each].sample for each in some if each in self.families}
+            made = dict(zip(samples, await self.cluster.runs.parts_of(list(samples.values())), strict=True))
             wholes: dict[Whole, str] = {}
             for family_id in some:
                 del self._due[family_id]
                 if not (family := self.families.get(family_id)) or not family.records:
                     self.families.pop(family_id, None)
-                elif whole := await self._whole_of(family_id, family, runs.get(family_id)):
+                elif whole := await self._whole_of(family_id, made.get(family_id)):
                     wholes[whole] = family_id
                 else:
                     self._due[family_id] = 0
             milestones = {whole: each for whole, each in wholes.items() if await self._look_at(whole, each)}
             await self._confirm(milestones)
 
-    async def _whole_of(self, family_id: str, family: SeenFamily, run: Run | None) -> Whole | None:
+    async def _whole_of(self, family_id: str, made: run.Part | None) -> Whole | None:
         """None while more of its sweep may yet be submitted."""
-        if not (run and run.split and run.sweep and run.is_of(family.sample)):
+        if not made or not made.share:
             return (Part(self, family_id),)
-        if run.split in self._sweeps:
-            return self._sweeps[run.split]
-        found = [
-            (each.share, each.submitted_at, Part(owner, each.job_id))
-            for owner in self._all_clusters
-            for each in await owner.cluster.memory.parts_of(run.split)
-            if each.share
+        if made.submit in self._sweeps:
+            return self._sweeps[made.submit]
+        parts = [
+            each
+            for each in await self.cluster.runs.store.parts_of(made.run) or [made]
+            if each.submit == made.submit
         ]
-        found.sort(key=lambda each: each[0].first)
-        # Two names in the config can mean one cluster.
-        whole = tuple({share.first: part for share, _, part in found}.values()) or (Part(self, family_id),)
-        if sum({share.first: share.count for share, _, _ in found}.values()) >= run.sweep.task_count:
-            self._sweeps[run.split] = whole
-        elif any(abs(time.time() - submitted_at) < _WAIT_FOR_OTHER_PARTS for _, submitted_at, _ in found):
+        is_settled = all(each.is_settled for each in parts)
+        if not is_settled and self.cluster.host.now() - made.sent_between[1] < _WAIT_FOR_OTHER_PARTS:
             return None
+        # Two names in the config can mean one cluster.
+        owners = {each.cluster: each for each in self._all_clusters}
+        watched = {
+            each: owners[cluster]
+            for each in parts
+            if each.sent is Sent.ACCEPTED and (cluster := Workspace.cluster_of(each, list(owners)))
+        }
+        whole = tuple(Part(owner, each.job_id) for each, owner in watched.items()) or (Part(self, family_id),)
+        whole[0].owner._out_of_sight[whole] = [each for each in parts if each not in watched and each != made]
+        if is_settled:
+            self._sweeps[made.submit] = whole
         return whole
 
     async def _look_at(self, whole: Whole, family_id: str) -> bool:
@@ -152,9 +167,10 @@ class Arrays:
         if near and news.wants("limit") and await news.untold([f"{stem} limit"]):
             await news.tell({f"{stem} limit": words.near_its_limit(near)})
 
-    def _waits_for_outcomes(self, whole: Whole) -> bool:
+    def _waits_for_outcomes(self, whole: Whole, *, was_seen: bool = True) -> bool:
         now = time.monotonic()
-        return now - self._unknown_since.setdefault(whole, now) < WAIT_FOR_OUTCOMES
+        patience = WAIT_FOR_OUTCOMES if was_seen else min(WAIT_FOR_OUTCOMES, _WAIT_FOR_UNSEEN_TASKS)
+        return now - self._unknown_since.setdefault(whole, now) < patience
 
     async def _confirm(self, wholes: dict[Whole, str]) -> None:
         """By asking the scheduler, since tasks can come and go between two polls."""
@@ -169,13 +185,19 @@ class Arrays:
 
     async def _describe(self, parts: Sequence[Part]) -> dict[Part, Sequence[Job]]:
         """Nothing if the cluster cannot be asked. It never logs in, which is the poller's to do."""
+        ids = list(dict.fromkeys(part.id for part in parts))
         try:
-            listing = await self.cluster.scheduler.describe(*(part.id for part in parts))
+            answers = await describe_connected(self.cluster, ids)
         except SlurmtuiError:
             return {}
+        described = [job for each in answers if isinstance(each, Target) for job in each.records]
         seen = {part.id: list(part.family.records.values()) if part.family else [] for part in parts}
         # In a thread, as 100,000 tasks would hold up the keyboard.
-        records = await asyncio.to_thread(with_seen_ends, listing.jobs, seen)
+        records = await asyncio.to_thread(with_seen_ends, described, seen)
+        for job_id, made in (
+            await self.cluster.runs.parts_by_id([each for each in ids if not records[each]])
+        ).items():
+            records[job_id] = await forgotten_array(self.cluster, made[-1])
         return {part: records[part.id] for part in parts}
 
     async def _tell_of_milestone(self, whole: Whole, parts: Sequence[Sequence[Job]]) -> bool:
@@ -183,6 +205,9 @@ class Arrays:
         tasks = list(chain(*parts))
         if not tasks:
             return True
+        unknown = [task for task in tasks if task.state is State.UNKNOWN]
+        others = tasks_out_of_sight(tasks[0], whole[0].owner._out_of_sight.get(whole, ()))
+        tasks += others
         counts, job = await asyncio.to_thread(lambda: (tally(tasks), summarise(whole[0].id, tasks)))
         news, job = whole[0].owner.news, _as_one(whole, job)
         if any(counts[state] for state in ACTIVE_STATES):
@@ -194,7 +219,7 @@ class Arrays:
                 if await news.untold(keys) == keys:
                     await news.tell({keys[0]: words.progressed(job, counts)})
             return any(part.family and part.family.active for part in whole)
-        if counts[State.UNKNOWN] and self._waits_for_outcomes(whole):
+        if unknown and self._waits_for_outcomes(whole, was_seen=any(task.start for task in unknown)):
             return False
         self._quarters_told.pop(whole, None)
         key = f"{whole[0].id} {max(task.submit or 0 for task in tasks)} end"
@@ -206,7 +231,8 @@ class Arrays:
                 if task.state in FAILED_STATES
             ]
             late = news.is_late(last_moment(job))
-            await news.tell({key: words.array_ended(job, counts, await _causes(failed), late=late)})
+            notice = words.array_ended(job, counts, await _causes(failed), others, late=late)
+            await news.tell({key: notice})
         return True
 
 

@@ -4,16 +4,13 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from itertools import islice
 
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model import notice_words as words
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
-from slurmtui.remote.command import Command
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.batches import BATCH, in_batches
 from slurmtui.services.cluster import Cluster
@@ -25,7 +22,6 @@ from slurmtui.services.poller import Poller
 # Accounting can be this late with a job, and the next run still tells of it.
 _LOOK_BACK = 86400
 _MOVE_ON_EVERY = 3600
-_CLOCKS_AGREE_WITHIN = 3
 
 
 class Spotter:
@@ -44,13 +40,12 @@ class Spotter:
         self._moved_on_at = -math.inf
 
     async def run(self) -> None:
-        clock_is_read = self._cluster.local
         while True:
             self._poller.updated.clear()
             snapshot = self._poller.snapshot
             if (changes := self._poller.take_changes()) is not None:
-                if not clock_is_read:
-                    clock_is_read = await self._read_clock()
+                # A job's times are by the cluster's clock. Were it ahead, old jobs would pass for new.
+                self._news.clock_ahead = self._cluster.host.clock_ahead or 0
                 await self._sort(changes)
                 whole = self.caught_up.is_set() or not snapshot.loading_history
                 await self._tell_of_jobs(whole)
@@ -61,15 +56,6 @@ class Spotter:
                     await self._move_on()
                 self._looked()
             await self._poller.updated.wait()
-
-    async def _read_clock(self) -> bool:
-        """A job's times are by the cluster's clock. Were it ahead, old jobs would pass for new."""
-        asked = time.time()
-        with suppress(SlurmtuiError, ValueError):
-            there = int((await self._cluster.host.run(Command(("date", "+%s"), timeout=10))).output)
-            if not asked - _CLOCKS_AGREE_WITHIN < there < time.time() + _CLOCKS_AGREE_WITHIN:
-                self._news.clock_ahead = there - time.time()
-        return self._cluster.host.connected
 
     async def _sort(self, changes: Mapping[str, Job | None]) -> None:
         items = iter(changes.items())

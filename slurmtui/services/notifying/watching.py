@@ -25,6 +25,7 @@ class Watch:
     ) -> None:
         """`may_log_in` is given a cluster that needs a person, and whether only its link was lost."""
         self._changed = asyncio.Event()
+        workspace.remark = remark
         self.monitor = Monitor(workspace, self._changed.set)
         self._remark = remark
         self._may_log_in = may_log_in
@@ -101,5 +102,5 @@ class Watch:
             lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
             self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
         # Nothing here lists it later. One that failed is held, or each poll would take it up again.
-        if transfer.phase is not Phase.FAILED:
+        if transfer.phase is not Phase.FAILED and not (transfer.pull and transfer.pull.is_owed):
             self._queue.remove(transfer)

@@ -13,13 +13,13 @@ from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.pool import Pool
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
+from slurmtui.schedulers.once import is_refusal
 from slurmtui.schedulers.relay import KNOCK, with_relay
 from slurmtui.schedulers.scheduler import CancelsPending
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.memory import PoolMemory
 from slurmtui.services.submitting.planning import Request, new_tag, plan
-from slurmtui.services.submitting.sending import is_refusal
 
 _KNOCK_AGAIN_AFTER = 30
 

@@ -1,6 +1,7 @@
 """The files of a local folder that git would not ignore, sent to a fresh folder on a cluster."""
 
 import asyncio
+import hashlib
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from msgspec import Struct
 from pathspec import GitIgnoreSpec
 
 from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.run import UploadedFile
 from slurmtui.model.text import counted, first_few
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.units import format_size
@@ -63,25 +65,30 @@ class CodeCopy:
     def __init__(self, code: Code, tag: str) -> None:
         self._code = code
         self._tag = tag
-        self._folder: Path | None = None
+        self.folder = Path(tempfile.gettempdir(), f"slurmtui-code-{tag}")
+        """Named beforehand, so that it is found again after a kill."""
+        self._is_made = False
+
+    async def make(self) -> dict[str, UploadedFile]:
+        """Returns what it holds, by each file's path from the root."""
+        try:
+            self.folder.mkdir(mode=0o700)
+        except OSError as error:
+            raise ActionFailed(
+                f"There is no place for a copy of the code: {error.strerror}",
+                hint="Free some space in the temporary folder, or set TMPDIR to another.",
+            ) from None
+        self._is_made = True
+        try:
+            return await asyncio.to_thread(self._copy, self.folder)
+        except OSError as error:
+            raise _unreadable(error) from None
 
     async def upload(
         self, cluster: Cluster, folder: str, watch: Callable[[TransferReport], None]
     ) -> list[str]:
         """Returns notes for the person."""
-        if self._folder is None:
-            try:
-                self._folder = Path(tempfile.mkdtemp(prefix="slurmtui-code-"))
-            except OSError as error:
-                raise ActionFailed(
-                    f"There is no place for a copy of the code: {error.strerror}",
-                    hint="Free some space in the temporary folder, or set TMPDIR to another.",
-                ) from None
-            try:
-                await asyncio.to_thread(self._copy, self._folder)
-            except OSError as error:
-                raise _unreadable(error) from None
-        sources = await asyncio.to_thread(sorted, self._folder.iterdir())
+        sources = await asyncio.to_thread(sorted, self.folder.iterdir())
 
         def create() -> Upload:
             upload = Upload(cluster, sources, folder, overwrite=True)
@@ -98,16 +105,32 @@ class CodeCopy:
         return first_few(report.notes, 5)
 
     async def discard(self) -> None:
-        if self._folder:
-            await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+        if self._is_made:
+            self._is_made = False
+            await asyncio.to_thread(shutil.rmtree, self.folder, ignore_errors=True)
 
-    def _copy(self, target: Path) -> None:
+    def _copy(self, target: Path) -> dict[str, UploadedFile]:
+        files = {}
         for name in self._code.sizes:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            # A submit that was interrupted leaves this thread running.
+            if not self._is_made:
+                break
+            (copy := target / name).parent.mkdir(parents=True, exist_ok=True)
             source = self._code.root / name
             # A link to a file goes as that file, which is all that the job needs of it.
-            shutil.copy2(source, target / name, follow_symlinks=source.is_file())
+            shutil.copy2(source, copy, follow_symlinks=source.is_file())
+            found = copy.lstat()
+            files[name] = UploadedFile(found.st_size, found.st_mtime, digest_of(copy))
         (target / PROOF_FILE).write_text(self._tag)
+        return files
+
+
+def digest_of(path: Path) -> str:
+    """As `UploadedFile.digest`."""
+    if path.is_symlink():
+        return f"-> {os.readlink(path)}"
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _scan(root: Path, needed: Sequence[str]) -> Code:

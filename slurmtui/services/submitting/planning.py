@@ -15,6 +15,7 @@ from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongWorkdir
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.placeholders import names_in
+from slurmtui.model.run import Part
 from slurmtui.model.spec import JobSpec, Script, file_safe
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
@@ -35,7 +36,7 @@ def new_tag() -> str:
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    spec: JobSpec
+    spec: JobSpec = JobSpec()
     native_options: tuple[str, ...] = ()
     after: Sequence[Job] = ()
     after_any_end: bool = False
@@ -43,10 +44,10 @@ class Request(Struct, frozen=True, kw_only=True):
     tag: str = field(default_factory=new_tag)
     """Sent again with the same tag, it makes no further jobs."""
     origin: Origin | None = None
-    """Set for a rerun that was edited."""
+    """Set for a rerun. With no script in `spec`, it goes as it was proposed."""
 
 
-class Part(Struct, frozen=True):
+class PlannedPart(Struct, frozen=True):
     """One job or array."""
 
     cluster: Cluster
@@ -62,7 +63,7 @@ class Part(Struct, frozen=True):
 
 class Plan(Struct, frozen=True):
     request: Request
-    parts: list[Part]
+    parts: list[PlannedPart]
     notices: tuple[str, ...]
 
 
@@ -79,6 +80,11 @@ async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
 
 async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> Plan:
     spec = request.spec
+    if (origin := request.origin) and not spec.script:
+        again = replace(origin.submission, tag=f"{request.tag}-0000")
+        return Plan(
+            request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.review(again)
+        )
     if len(clusters) > 1 and not spec.sweep:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
         raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
@@ -90,7 +96,7 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
     await check_script(spec)
     for cluster in clusters if connect else ():
         await cluster.connect()
-    parts: list[Part] = []
+    parts: list[PlannedPart] = []
     for cluster, shares in zip(clusters, await _shares(clusters, spec), strict=True):
         if shares:
             common = await _common(cluster, request)
@@ -106,6 +112,14 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
 async def check_script(spec: JobSpec) -> None:
     if spec.script and not spec.script.on_cluster and spec.script.content is None:
         mend_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
+
+
+def refuse_if_cleaned_up(part: Part | None) -> None:
+    if part and part.cleaned_up:
+        raise NoWorkdir(
+            f"The code of {part.ref} has been cleaned up from {part.workdir}",
+            hint="Submit its job file again.",
+        )
 
 
 async def checked_folder(cluster: Cluster, folder: str) -> str:
@@ -232,7 +246,7 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
 
 async def _part(
     cluster: Cluster, request: Request, common: Submission, share: Share | None, number: int
-) -> Part:
+) -> PlannedPart:
     spec, scheduler = request.spec, cluster.scheduler
     if spec.script:
         submission = scheduler.with_resources(common, spec.resources, spec.name)
@@ -243,10 +257,12 @@ async def _part(
     options = (*submission.native_options, *request.native_options)
     submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
     containers = cluster.containers
-    return Part(cluster, submission, share, await containers.manifest(submission) if containers else None)
+    return PlannedPart(
+        cluster, submission, share, await containers.manifest(submission) if containers else None
+    )
 
 
-def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Part]) -> list[str]:
+def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:
     unused = [
         name for name in (spec.sweep.parameters if spec.sweep else ()) if name not in names_in(spec.command)
     ]

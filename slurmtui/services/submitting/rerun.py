@@ -1,25 +1,27 @@
 """Submits a job again from its original script and folder."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
+from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.diagnosis import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of, index_list, task_ranges
-from slurmtui.model.run import Run
+from slurmtui.model.job_report import tally_in_words
+from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
+from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.jobs import Target
 from slurmtui.services.submitting.origin import Origin
-from slurmtui.services.submitting.planning import checked_folder, new_tag
-from slurmtui.services.submitting.sending import Sending, is_refusal
+from slurmtui.services.submitting.planning import checked_folder, refuse_if_cleaned_up
 
 
 class Rerun(Struct, frozen=True, kw_only=True):
@@ -30,16 +32,24 @@ class Rerun(Struct, frozen=True, kw_only=True):
     """Why it may not be as it was."""
     notices: tuple[str, ...]
     run: Run | None
+    part: Part | None
     tasks: tuple[int, ...] = ()
     """If only some of an array's were asked for."""
     failed: tuple[int, ...] = ()
+    """Those that have ended and are not known to have completed."""
+    failed_in_words: str = ""
+    is_an_array: bool = False
     more: Resources | None = None
     proposal: str = ""
     """Says what `more` is, and why."""
 
     def submission(self, *, only_failed: bool = False, more: bool = False) -> Submission:
         scheduler = self.cluster.scheduler
-        if only_failed and not self.failed and (self.job.state not in FAILED_STATES):
+        if (
+            only_failed
+            and not self.failed
+            and (self.job.active or self.job.state is State.COMPLETED or self.is_an_array)
+        ):
             raise ActionFailed(
                 f"Nothing of {self.job.ref} failed", hint="Leave out --failed to run it all again."
             )
@@ -53,15 +63,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
         submission = self.submission(only_failed=only_failed, more=more)
         submission = replace(submission, native_options=(*submission.native_options, *options))
         whole = not (only_failed and self.failed) and not self.tasks
-        return Origin(cluster=self.cluster, submission=submission, run=self.run, whole=whole)
-
-    def after(self, error: SlurmtuiError) -> "Rerun":
-        """For another try. With the same tag, that finds the job if there is one."""
-        return replace(self, original=replace(self.original, tag=new_tag())) if is_refusal(error) else self
-
-    async def send(self, sending: Sending, origin: Origin) -> None:
-        sending.notices += await self.cluster.scheduler.review(origin.submission)
-        await sending.send_again(self.cluster, origin.submission, origin)
+        return Origin(cluster=self.cluster, submission=submission, run=self.run, part=self.part, whole=whole)
 
 
 async def prepare_rerun(target: Target) -> Rerun:
@@ -72,9 +74,11 @@ async def prepare_rerun(target: Target) -> Rerun:
         raise UsageError(
             f"{job.ref} is a heterogeneous job, which cannot be rerun", hint="Submit its script again."
         )
-    run, submission = await cluster.runs.recall(records[0])
+    run, part = await cluster.runs.run_of(records[0]) or (None, None)
+    refuse_if_cleaned_up(part)
+    submission = part and await cluster.runs.store.submission(part.tag)
     recalled = Recalled(submission) if submission else await cluster.scheduler.recall(records[0])
-    original = replace(cluster.scheduler.afresh(recalled.submission), tag=new_tag())
+    original = cluster.scheduler.afresh(recalled.submission)
     if not cluster.containers:
         await checked_folder(cluster, original.workdir)
     notices = (
@@ -88,6 +92,16 @@ async def prepare_rerun(target: Target) -> Rerun:
         notices.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
     more, proposal = await _more(cluster, original, records)
+    asked = set(_indexes_of(job)) if job.id != family_of(job.id) else None
+    failed = {
+        index: each.state
+        for each in records
+        if not each.active and each.state is not State.COMPLETED
+        for index in _indexes_of(each)
+        if asked is None or index in asked
+    }
+    if any(not each.task_count for each in records):
+        notices.append("It is not known which tasks it had, so some that failed may be left out")
     return Rerun(
         cluster=cluster,
         job=job,
@@ -95,11 +109,20 @@ async def prepare_rerun(target: Target) -> Rerun:
         doubts=recalled.doubts,
         notices=tuple(notices),
         run=run,
-        tasks=() if job.id == family_of(job.id) else _indexes_of(job),
-        failed=_indexes_of(*(each for each in records if each.state in FAILED_STATES)),
+        part=part,
+        tasks=tuple(sorted(asked or ())),
+        failed=tuple(sorted(failed)),
+        failed_in_words=_in_words(Counter(failed.values())),
+        is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,
     )
+
+
+def _in_words(counts: Counter[State]) -> str:
+    if counts.keys() <= FAILED_STATES:
+        return counted(counts.total(), "failed task")
+    return f"{counted(counts.total(), 'task')} ({tally_in_words(counts)})"
 
 
 def _indexes_of(*jobs: Job) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from enum import Enum
 from functools import partial
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable
-from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, overlaps
+from slurmtui.model.job import ACTIVE_STATES, Job, State
+from slurmtui.model.job_id import count_tasks, family_of, overlaps
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
@@ -24,9 +24,7 @@ from slurmtui.store import orders
 from slurmtui.store.memory import identity_of
 
 if TYPE_CHECKING:
-    from slurmtui.services.submitting.harvest import Harvester
-
-KeptPull = orders.KeptOrder
+    from slurmtui.services.runs.pull import ResultsPull
 
 _AT_ONCE_ON_A_CLUSTER = 2
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
@@ -44,7 +42,15 @@ class Phase(Enum):
 
 
 class QueuedTransfer:
-    def __init__(self, cluster: Cluster, order: Order, kept: orders.KeptOrder | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        order: Order,
+        kept: orders.KeptOrder | None = None,
+        pull: "ResultsPull | None" = None,
+    ) -> None:
+        """For a `pull`, the run is what is remembered, and the order only says what it is."""
+        self.pull = pull
         self.cluster = cluster
         self.order = order
         self.kept = kept
@@ -52,17 +58,21 @@ class QueuedTransfer:
         self.report: TransferReport | None = None
         self.error: SlurmtuiError | None = None
         self.task: asyncio.Task[None] | None = None
-        self.harvester: Harvester | None = None
-        self.active_tasks: list[str] | None = None
-        """Those of its job when it last looked."""
+        self.seen: list[tuple[str, State]] | None = None
+        """The records of its job when it last looked."""
 
     @property
     def label(self) -> str:
-        if self.order.harvest:
+        if self.pull:
             return f"results of {self.order.after_job}"
         first, *others = self.order.sources
         name = posixpath.basename(posixpath.normpath(posixpath.join(self.order.workdir or "", first)))
         return f"{name} and {len(others):,} more" if others else name
+
+    @property
+    def job_ids(self) -> list[str]:
+        """Those that it waits for."""
+        return [part.job_id for part in self.pull.parts] if self.pull else [self.order.after_job or ""]
 
     @property
     def under_way(self) -> bool:
@@ -81,7 +91,7 @@ class TransferQueue:
         self._workspace = workspace
         self._ended = ended
         self._remark = remark
-        self._folder = _orders_folder(workspace)
+        self._folder = workspace.state_folder and workspace.state_folder / orders.FOLDER
         self._said: set[str] = set()
         self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_AT_ONCE_ON_A_CLUSTER)
@@ -94,6 +104,7 @@ class TransferQueue:
         return [transfer for transfer in self.transfers if transfer.under_way]
 
     async def take_up_remembered(self) -> None:
+        await self._take_up_results()
         claimed, notes = await asyncio.to_thread(orders.claim_all, self._folder) if self._folder else ([], [])
         for note in set(notes) - self._said:
             self._said.add(note)
@@ -113,6 +124,26 @@ class TransferQueue:
             else:
                 kept.release()
         self._start_due()
+
+    async def _take_up_results(self) -> None:
+        if await self._workspace.runs.parts_to_pull():
+            from slurmtui.services.runs.pull import claim_owed
+
+            for pull in await claim_owed(self._workspace):
+                self.add_results(pull)
+
+    def add_results(self, pull: "ResultsPull") -> None:
+        first = pull.parts[0]
+        order = Order(
+            direction="download",
+            cluster=pull.cluster.name,
+            sources=pull.results.pull,
+            destination=first.destination,
+            after_job=first.job_id,
+            workdir=first.workdir,
+        )
+        transfer = self._enter(QueuedTransfer(pull.cluster, order, pull=pull))
+        pull.watch = partial(setattr, transfer, "report")
 
     def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> QueuedTransfer:
         """One that is asked for twice is there once."""
@@ -134,9 +165,12 @@ class TransferQueue:
     def notice(self, snapshots: Sequence[Snapshot]) -> None:
         polled = [each.polled_at for each in snapshots] != [each.polled_at for each in self._snapshots]
         self._snapshots = snapshots
-        # A command may have left a pull for us.
         if polled:
-            self._do(asyncio.create_task(self.take_up_remembered()))
+            self.look_for_more()
+
+    def look_for_more(self) -> None:
+        """A submit, here or in another process, may have left a pull for us."""
+        self._do(asyncio.create_task(self.take_up_remembered()))
 
     def _start_due(self) -> None:
         """The pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
@@ -147,11 +181,13 @@ class TransferQueue:
                 if each.phase is Phase.AFTER_JOB and each.cluster.name == snapshot.cluster
             ]
             if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
-                active = [job for job in snapshot.jobs if job.active]
+                awaited = {family_of(job_id) for each in waiting for job_id in each.job_ids}
+                listed: dict[str, list[Job]] = {}
+                for job in snapshot.jobs:
+                    if (family := family_of(job.id)) in awaited:
+                        listed.setdefault(family, []).append(job)
                 for transfer in waiting:
-                    tasks = [job.id for job in active if _is_awaited(transfer.order, job)]
-                    if not tasks or (transfer.order.harvest and tasks != transfer.active_tasks):
-                        transfer.active_tasks = tasks
+                    if _is_due(transfer, listed):
                         self._start(transfer)
 
     def cancel(self, transfer: QueuedTransfer) -> None:
@@ -160,10 +196,15 @@ class TransferQueue:
             if transfer.task:
                 transfer.task.cancel()
         self._forget(transfer)
+        if transfer.pull and transfer.pull.is_owed:
+            self._do(asyncio.create_task(transfer.pull.call_off()))
 
     def retry(self, transfer: QueuedTransfer, *, overwrite: bool = False) -> None:
         if not transfer.has_ended:
             return
+        if transfer.pull:
+            transfer.seen = None
+            self._do(asyncio.create_task(transfer.pull.revive()))
         if transfer.order.after_job and not overwrite:
             transfer.phase = Phase.AFTER_JOB
             self._remember(transfer)
@@ -183,6 +224,8 @@ class TransferQueue:
         for transfer in self.transfers:
             if transfer.kept:
                 transfer.kept.release()
+            if transfer.pull:
+                transfer.pull.release()
 
     def _enter(self, transfer: QueuedTransfer, *, at_once: bool = False) -> QueuedTransfer:
         self.transfers.append(transfer)
@@ -217,12 +260,20 @@ class TransferQueue:
         else:
             if report is None:
                 transfer.phase = Phase.AFTER_JOB
+                self._say_if_awaiting(transfer)
                 return
             transfer.phase = Phase.DONE if report.complete else Phase.INCOMPLETE
         # A full disk or a refused login may be mended by the next start.
         if transfer.phase is not Phase.FAILED or isinstance(transfer.error, NotFound):
             self._forget(transfer)
         self._ended(transfer)
+
+    def _say_if_awaiting(self, transfer: QueuedTransfer) -> None:
+        if (pull := transfer.pull) and pull.awaits_accounting:
+            text = f"{transfer.label} are in {transfer.order.destination}. The clean-up waits for accounting."
+            if text not in self._said:
+                self._said.add(text)
+                self._remark(f"The {text}")
 
     def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
@@ -236,7 +287,7 @@ class TransferQueue:
             else:
                 transfer.kept = kept
 
-        if self._folder and not transfer.kept:
+        if self._folder and not transfer.kept and not transfer.pull:
             self._do(asyncio.create_task(write(self._folder)))
 
     def _forget(self, transfer: QueuedTransfer) -> None:
@@ -249,11 +300,26 @@ class TransferQueue:
         chore.add_done_callback(self._chores.discard)
 
 
-def _is_awaited(order: Order, job: Job) -> bool:
-    """The folder tells it from a later job that has been given its id."""
-    if order.harvest:
-        return any(family_of(job.id) == run.job_id and run.is_of(job) for run in order.harvest.runs)
-    return job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
+def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bool:
+    order, pull = transfer.order, transfer.pull
+    if pull is None:
+        # The folder tells it from a later job that has been given its id.
+        jobs = listed.get(family_of(order.after_job or ""), ())
+        return not any(
+            job.active and job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
+            for job in jobs
+        )
+    before = transfer.seen
+    transfer.seen = [
+        (job.id, job.state) for part in pull.parts for job in listed.get(part.job_id, ()) if part.made(job)
+    ]
+    if transfer.seen != before:
+        # While all of it is still active, there is nothing to pull.
+        expected = sum(part.task_count for part in pull.parts)
+        return expected != sum(
+            count_tasks(job_id) for job_id, state in transfer.seen if state in ACTIVE_STATES
+        )
+    return pull.is_worth_asking_again
 
 
 async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
@@ -266,7 +332,7 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
         if transfer.cluster.host.connected:
             transfer.phase, earlier = Phase.RUNNING, transfer.report
             try:
-                return await (_harvest if transfer.order.harvest else _attempt)(transfer, overwrite)
+                return await (_pull if transfer.pull else _attempt)(transfer, overwrite)
             except LinkLost:
                 if earlier and transfer.report and not transfer.report.total_bytes:
                     # This try never learnt how far the copy is.
@@ -304,32 +370,13 @@ async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport 
     return await work.run()
 
 
-async def _harvest(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
-    from slurmtui.services.submitting.harvest import Harvester
-
-    assert transfer.order.harvest
-    watch = partial(setattr, transfer, "report")
-    harvester = transfer.harvester = transfer.harvester or Harvester(
-        transfer.cluster, transfer.order.harvest, watch
-    )
+async def _pull(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
+    assert transfer.pull
     try:
-        return harvester.report if await harvester.step(overwrite=overwrite) else None
+        return transfer.pull.report if await transfer.pull.step(overwrite=overwrite) else None
     except LinkLost:
         raise
     except Unreachable:
         # The scheduler is busy. The next poll tries again.
-        transfer.active_tasks = None
+        transfer.seen = None
         return None
-
-
-def keep_pull(workspace: Workspace, order: Order, remark: Callable[[str], None]) -> KeptPull | None:
-    """For a command. Unless that removes it, the app takes it up once the command has ended."""
-    try:
-        return orders.keep(folder, order) if (folder := _orders_folder(workspace)) else None
-    except OSError as error:
-        remark(f"The app will not know of these results: {error.strerror} ({workspace.state_folder})")
-        return None
-
-
-def _orders_folder(workspace: Workspace) -> Path | None:
-    return workspace.state_folder and workspace.state_folder / "transfers"

@@ -9,18 +9,9 @@ from pathlib import Path
 
 from slurmtui.errors import NotFound, UsageError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import array_of
+from slurmtui.model.run import as_file_name, job_folder
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
-
-
-def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:
-    """One for each job, or for each array, so that equal file names never meet."""
-    return Path(download_dir, _as_a_name(f"{cluster}-{array_of(job_id) or job_id}"))
-
-
-def _as_a_name(text: str) -> str:
-    return text.replace("/", "_").replace(":", "_")
 
 
 def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) -> Order:
@@ -33,7 +24,7 @@ def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder
     """For the entries of a folder. It mirrors the cluster, so that files of one name never meet."""
     if job and job.workdir and (folder + "/").startswith(job.workdir.rstrip("/") + "/"):
         return job_folder(download_dir, job.cluster, job.id) / posixpath.relpath(folder, job.workdir)
-    return Path(download_dir, _as_a_name(cluster.name), posixpath.normpath(folder).lstrip("/"))
+    return Path(download_dir, as_file_name(cluster.name), posixpath.normpath(folder).lstrip("/"))
 
 
 def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Order:

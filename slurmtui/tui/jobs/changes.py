@@ -162,9 +162,14 @@ class Changes:
         return None
 
     async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome]) -> None:
+        from slurmtui.services.runs.sweeps import rest_of_sweeps
+
         self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
         failed = [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]
         lines = [sum_up(outcomes)]
         if len(outcomes) > 1:
             lines += [*first_few(failed, 3), f"Press {self._results_key} for each job."]
-        toast(self._owner, "\n".join(lines), "error" if failed else "information")
+        rest = await rest_of_sweeps(self._monitor.workspace, jobs)
+        toast(
+            self._owner, "\n".join(lines + rest), "error" if failed else "warning" if rest else "information"
+        )

@@ -19,8 +19,8 @@ from textual.strip import Strip
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
+from slurmtui.model.run import job_folder
 from slurmtui.services.pace import wait_at_most
-from slurmtui.services.transfers.requests import job_folder
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings, key_labels

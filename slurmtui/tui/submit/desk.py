@@ -13,8 +13,8 @@ from slurmtui.tui.toasts import toast
 from slurmtui.tui.transfers.desk import TransferDesk
 
 if TYPE_CHECKING:
+    from slurmtui.services.submit import Submitter
     from slurmtui.services.submitting.draft import Draft
-    from slurmtui.services.submitting.sending import Sending
 
 
 class SubmitDesk:
@@ -48,7 +48,7 @@ class SubmitDesk:
     def rerun(self, job: Job) -> None:
         from slurmtui.tui.submit.rerun import RerunDialog
 
-        def go_on(answer: "Sending | tuple[Draft, str] | None") -> None:
+        def go_on(answer: "Submitter | tuple[Draft, str] | None") -> None:
             if isinstance(answer, tuple):
                 self._show_form(job.cluster, answer[0], (), answer[1])
             else:
@@ -59,22 +59,21 @@ class SubmitDesk:
     def _show_form(self, cluster: str | None, draft: "Draft", marked: Sequence[Job], note: str) -> None:
         from slurmtui.tui.submit.form import SubmitForm
 
-        def closed(sending: "Sending | None") -> None:
+        def closed(submitter: "Submitter | None") -> None:
             self._draft = self._draft if form.draft.origin else form.draft
-            self._sent(sending)
+            self._sent(submitter)
 
         form = SubmitForm(self._monitor, cluster, draft, marked, note)
         self._owner.app.push_screen(form, closed)
 
-    def _sent(self, sending: "Sending | None") -> None:
-        if sending is None:
+    def _sent(self, submitter: "Submitter | None") -> None:
+        if submitter is None:
             return
-        for cluster, order in sending.pulls:
-            self._transfers.queue.add(cluster, order)
-        refs = ", ".join(first_few([receipt.ref for receipt in sending.receipts], 5))
+        self._transfers.queue.look_for_more()
+        refs = ", ".join(first_few([receipt.ref for receipt in submitter.receipts], 5))
         toast(
             self._owner,
-            "\n".join([f"Submitted {refs}", *sending.notices]),
-            "warning" if sending.notices else "information",
+            "\n".join([f"Submitted {refs}", *submitter.notices]),
+            "warning" if submitter.notices else "information",
         )
-        self._land_on(sending.receipts[0])
+        self._land_on(submitter.receipts[0])

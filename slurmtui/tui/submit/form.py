@@ -23,11 +23,9 @@ from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.submitting.code import scan_code
-from slurmtui.services.submitting.delivery import Delivery
+from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
 from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
-from slurmtui.services.submitting.sending import Sending
 from slurmtui.services.submitting.soonest import rank
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
@@ -42,7 +40,7 @@ _EVERYWHERE = "deal out over all"
 _WAITS = ("nothing", "marked to succeed", "marked to end")
 
 
-class SubmitForm(Dialog[Sending]):
+class SubmitForm(Dialog[Submitter]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "send"),
@@ -79,7 +77,7 @@ class SubmitForm(Dialog[Sending]):
         self._tag = new_tag()
         self._busy = self._has_tried = False
         self._warned_of: dict[str, str] = {}
-        self._in_doubt: Delivery | None = None
+        self._in_doubt: Submitter | None = None
         """A submit whose outcome is not known. Enter takes it up as it was, whatever is typed since."""
 
     def compose(self) -> ComposeResult:
@@ -257,23 +255,28 @@ class SubmitForm(Dialog[Sending]):
             self._busy = False
 
     async def _send_checked(self, planned: Plan) -> None:
-        spec = planned.request.spec
-        code = await scan_code(spec.code, spec.input_files) if spec.code else None
-        if code and code.surprise:
-            question = Confirm("Upload all this?", code.surprise, "Upload", "Not now")
-            if not await self.app.push_screen_wait(question):
-                return self._say(Content())
-        sending = Sending(self._workspace.config.download_dir, may_replace=self._may_replace)
-        return await self._deliver(Delivery(self._monitor, planned, code, sending))
+        submitter = Submitter(
+            list(dict.fromkeys(part.cluster for part in planned.parts)),
+            planned.request,
+            self._workspace.config.download_dir,
+            may_upload=self._may_upload,
+            may_replace=self._may_replace,
+        )
+        await self._deliver(submitter, planned)
+
+    async def _may_upload(self, surprise: str) -> bool:
+        return bool(
+            await self.app.push_screen_wait(Confirm("Upload all this?", surprise, "Upload", "Not now"))
+        )
 
     async def _may_replace(self, taken: NameTaken) -> bool:
         taken.hint = "Give this one another name."
         question = Confirm("Replace the job?", f"{taken.title}.\n{taken.detail}", "Replace", "Keep")
         return bool(await self.app.push_screen_wait(question))
 
-    async def _deliver(self, delivery: Delivery) -> None:
+    async def _deliver(self, submitter: Submitter, planned: Plan | None = None) -> None:
         def say_progress() -> None:
-            upload = delivery.sending.upload
+            upload = submitter.upload
             done = (
                 f"Uploading the code: {format_size(upload.done_bytes)} of {format_size(upload.total_bytes)}."
                 if upload
@@ -284,11 +287,18 @@ class SubmitForm(Dialog[Sending]):
         say_progress()
         timer = self.set_interval(0.3, say_progress)
         try:
-            await delivery.attempt()
+            is_sent = await self._monitor.submit(submitter, planned)
         finally:
-            self._in_doubt = delivery if delivery.in_doubt else None
+            self._in_doubt = submitter if submitter.in_doubt else None
             timer.stop()
-        self.answer(delivery.sending)
+        if is_sent:
+            self.answer(submitter)
+        else:
+            self._say(Content())
+
+    async def on_unmount(self) -> None:
+        if self._in_doubt:
+            await self._in_doubt.close()
 
     @work(group="errand", exclusive=True)
     async def action_soonest(self) -> None:

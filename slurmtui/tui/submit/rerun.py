@@ -8,19 +8,19 @@ from textual.widgets import Static
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import tally
-from slurmtui.model.text import counted
 from slurmtui.services.jobs import describe
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.draft import Draft
+from slurmtui.services.submitting.planning import Request
 from slurmtui.services.submitting.rerun import Rerun, prepare_rerun
-from slurmtui.services.submitting.sending import Sending
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.look import error_text, key_hints, line
 
 _LONGEST_COMMAND = 400
 
 
-class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
+class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     """Its answer is what was sent, or a draft to go on with in the form and a note on that."""
 
     def __init__(self, monitor: Monitor, job: Job) -> None:
@@ -30,6 +30,8 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
         self._job = job
         self._text = Static(line("Finding out how it was submitted…", "muted"))
         self._rerun: Rerun | None = None
+        self._in_doubt: Submitter | None = None
+        """A rerun whose outcome is not known. `y` looks again, and never makes a second."""
         self._task_count = 0
         self._only_failed = self._more = self._sending = False
 
@@ -88,7 +90,7 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
         submission = rerun.submission(only_failed=self._only_failed, more=self._more)
         what = f'"{rerun.job.name}"'
         if rerun.job.array_id is None and (rerun.failed or self._task_count > 1):
-            failed = f"Only the {counted(len(rerun.failed), 'failed task')} of {what}"
+            failed = f"Only the {rerun.failed_in_words} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
         words = submission.as_words
         parts = [
@@ -111,15 +113,20 @@ class RerunDialog(Dialog[Sending | tuple[Draft, str]]):
     @work
     async def _send(self, rerun: Rerun) -> None:
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
-        sending = Sending(self._monitor.workspace.config.download_dir)
-        origin = rerun.origin(only_failed=self._only_failed, more=self._more)
+        request = Request(origin=rerun.origin(only_failed=self._only_failed, more=self._more))
+        submitter = self._in_doubt or Submitter(
+            [rerun.cluster], request, self._monitor.workspace.config.download_dir
+        )
         try:
-            with self._monitor.acting(rerun.cluster.name):
-                await rerun.send(sending, origin)
+            await self._monitor.submit(submitter)
         except SlurmtuiError as error:
-            self._rerun = rerun.after(error)
             self._draw(error_text(error))
         else:
-            self.answer(sending)
+            self.answer(submitter)
         finally:
+            self._in_doubt = submitter if submitter.in_doubt else None
             self._sending = False
+
+    async def on_unmount(self) -> None:
+        if self._in_doubt:
+            await self._in_doubt.close()

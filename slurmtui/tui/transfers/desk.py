@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 from textual.dom import DOMNode
 
 from slurmtui.model.job import Job
+from slurmtui.model.run import job_folder
 from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
-from slurmtui.services.transfers.requests import download_order, job_folder, pull_order
+from slurmtui.services.transfers.requests import download_order, pull_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 import re
 import shutil
 from datetime import datetime
@@ -21,7 +22,7 @@ from slurmtui import (
     WaitTimedOut,
 )
 from slurmtui.services import wait
-from slurmtui.store.orders import claim_all
+from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
 
@@ -217,16 +218,17 @@ async def test_results_that_are_not_pulled_are_left_to_the_app(laptop):
     async with AsyncClient(config=laptop.config) as client:
         job = await client.submit(described, cluster="alpha", native_options=HELD)
         job_id = job.id
-        assert claim_all(laptop.state / "transfers") == ([], [])
-        del job
-        (kept,) = await asyncio.to_thread(wait_until, lambda: claim_all(laptop.state / "transfers")[0])
-        kept.release()
-        assert kept.order.after_job == job_id
+        async with laptop.workspace() as app:
+            assert await claim_owed(app) == []
+            del job
+            gc.collect()
+            (pull,) = await claim_owed(app)
+            assert [part.job_id for part in pull.parts] == [job_id]
 
 
 @pytest.mark.long
 async def test_a_job_that_vanishes_has_no_known_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(wait, "_PATIENCE_WITH_UNKNOWN", 0)
+    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
     async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:
         job = await client.submit(gated("echo began"), workdir=str(tmp_path))
         try:

@@ -1,0 +1,132 @@
+"""A part is not the whole: the tasks of an array that no record accounts for get records of their own.
+
+So whatever sums up, counts, filters or waits for an array's records is right about the whole array.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import (
+    OTHER_TASKS,
+    family_of,
+    group_id,
+    index_list,
+    index_ranges,
+    is_task_group,
+    task_ranges,
+)
+from slurmtui.model.job_identity import one_job
+from slurmtui.model.run import ArrayRecord, Part, Sent
+
+NEVER_SUBMITTED = "never submitted"
+
+
+def indexes_of(jobs: Iterable[Job]) -> set[int]:
+    return {index for job in jobs for each in task_ranges(job.id) for index in each}
+
+
+def indexes_in(text: str | None) -> set[int]:
+    return {index for each in index_ranges(text or "") for index in each}
+
+
+def as_index_list(records: Sequence[Job]) -> str:
+    """Their indexes, without going through the millions that can share a record."""
+    groups = [
+        job.id.partition("[")[2].rstrip("]").partition("%")[0] for job in records if is_task_group(job.id)
+    ]
+    singles = sorted(indexes_of(job for job in records if not is_task_group(job.id)))
+    return ",".join(filter(None, (index_list(singles), *groups)))
+
+
+def of_the_last_array(records: Sequence[Job]) -> list[Job]:
+    """Without the tasks of an earlier array that had the same id."""
+    newest = max(records, key=lambda job: job.submit or 0)
+    return [job for job in records if job.submit == newest.submit or one_job(job, newest)]
+
+
+def has_gaps(records: Sequence[Job]) -> bool:
+    """Whether the indexes are uneven, as when some from the middle are missing."""
+    return "," in index_list(sorted(indexes_of(records)))
+
+
+def missing_tasks(
+    records: Sequence[Job], expected: Iterable[str | None], known: ArrayRecord | None, *, may_lack_some: bool
+) -> list[Job]:
+    """Records for the tasks that `records` lack. `expected` are lists of indexes, the most trusted first.
+
+    Where no list is known and `may_lack_some`, one record with no indexes says that there may be others.
+    """
+    sample, active = records[0], any(job.active for job in records)
+    lists = [each for each in expected if each]
+    cancelled = indexes_in(known.cancelled if known else None)
+    # Counting is enough while it runs, and a waiting array can have millions of tasks.
+    count = sum(job.task_count for job in records)
+    if active and not cancelled and lists and sum(map(len, index_ranges(lists[0]))) == count:
+        return []
+    present = indexes_of(records) if lists or cancelled else set()
+    # A site's wrapper or an SBATCH_ARRAY_INX can change what was asked for.
+    wanted = next((each for each in map(indexes_in, lists) if present <= each), None)
+    absent = ((wanted or set()) | cancelled) - present
+    # Slurm can list the tasks that were cancelled together under the array's bare id.
+    remainder = next((job for job in records if not job.array_id), None)
+    if remainder and (remainder.active or remainder.start):
+        return []
+    cancelled = absent if remainder and remainder.state is State.CANCELLED else cancelled & absent
+    missing = []
+    if cancelled:
+        end = remainder.end if remainder else known and known.cancelled_at
+        missing.append(
+            replace(stand_in(sample, cancelled, State.CANCELLED, "cancelled before it started"), end=end)
+        )
+    if unknown := absent - cancelled:
+        missing.append(stand_in(sample, unknown, State.UNKNOWN, "left the queue; no record says how"))
+    if wanted is None and may_lack_some and not active:
+        missing.append(stand_in(sample, (), State.UNKNOWN, "it may have had other tasks"))
+    return missing
+
+
+def tasks_out_of_sight(sample: Job, parts: Iterable[Part]) -> list[Job]:
+    """Records for parts of a sweep that have no job, or one that cannot be asked about.
+
+    They go by the sample's id and their own numbers.
+    """
+    looks = {
+        Sent.NEVER: (State.CANCELLED, NEVER_SUBMITTED),
+        Sent.NOT_YET: (State.UNKNOWN, "not submitted yet"),
+        Sent.IN_DOUBT: (State.UNKNOWN, "perhaps submitted"),
+    }
+    return [
+        stand_in(
+            sample,
+            numbers_of(part),
+            *looks.get(part.sent, (State.UNKNOWN, f"in {part.ref}, which is not watched")),
+        )
+        for part in parts
+    ]
+
+
+def numbers_of(part: Part) -> list[int]:
+    return [part.share.number_of(index) for index in part.indexes] if part.share else part.indexes
+
+
+def stand_in(sample: Job, indexes: Iterable[int], state: State, note: str) -> Job:
+    """A record for these tasks of the sample's array, with only what all its tasks share."""
+    array, in_order = family_of(sample.id), sorted(indexes)
+    return Job(
+        cluster=sample.cluster,
+        id=group_id(array, in_order) if in_order else f"{array}{OTHER_TASKS}",
+        name=sample.name,
+        state=state,
+        note=note,
+        user=sample.user,
+        partition=sample.partition,
+        submit=sample.submit,
+        first_submit=sample.first_submit,
+        workdir=sample.workdir,
+        uid=sample.uid,
+        tag=sample.tag,
+        stdout_pattern=sample.stdout_pattern,
+        stderr_pattern=sample.stderr_pattern,
+    )

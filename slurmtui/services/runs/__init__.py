@@ -1,0 +1,1 @@
+"""Runs: what was launched, which jobs are its own, and bringing its results home."""

@@ -1,0 +1,262 @@
+"""Deleting needs proof, file by file: the one place that removes anything from a run's folder."""
+
+import asyncio
+import fcntl
+import os
+import posixpath
+import re
+import stat
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.job import State
+from slurmtui.model.job_id import task_ranges
+from slurmtui.model.run import Part, Pull, Run, Sent, UploadedFile, as_file_name, latest_attempts
+from slurmtui.model.text import counted, decode, encode, first_few
+from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.command import Command, script
+from slurmtui.remote.host import NoShell
+from slurmtui.schedulers.scheduler import HistoryDown
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.runs.locks import folder_lock
+from slurmtui.services.submitting.code import PROOF_FILE, digest_of
+from slurmtui.services.transfers.survey import is_folder
+
+_MOST_NAMED = 10
+# A checkpoint can take long to read, and nothing is printed meanwhile.
+_TIMEOUT = 3600
+_IN_THE_FOLDER = f'[ ! -L "$1" ] && cd "$1" && [ "$(cat {PROOF_FILE})" = "$2" ] || exit 90\n'
+_NOT_OURS = 90
+_HASH = """command -v sha256sum >/dev/null && tool=sha256sum || tool="shasum -a 256"
+xargs -0 $tool
+exit 0
+"""
+_REMOVE = f"""xargs -0 rm -f
+find . -depth -type d ! -name . -exec rmdir {{}} + 2>/dev/null
+[ "$(ls -A)" != {PROOF_FILE} ] || {{ rm {PROOF_FILE} && cd / && rmdir "$1"; }}
+exit 0
+"""
+_REAL_PATHS = r"""xargs -0 sh -c 'for path; do
+  (cd -P -- "$path" 2>/dev/null && printf %s "$PWD")
+  printf "\0"
+done' sh"""
+
+
+def local_folder(run: Run, part: Part, source: str) -> Path:
+    """Where a result goes. A task's `{out}` arrives under its number, and all else by its path."""
+    assert run.results
+    folder, root = posixpath.dirname(source), Path(part.destination)
+    for start in (posixpath.join(part.workdir, f"{run.results.out_stem}{part.job_id}"), part.workdir):
+        if _is_in(folder, start):
+            return root / posixpath.relpath(folder, start)
+    return root if source == part.workdir else root / folder.lstrip("/")
+
+
+async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: TransferReport) -> list[str]:
+    """Removes what is proven to be safe, if the run is over. Returns what the user is told."""
+    store, place = cluster.runs.store, f"{cluster.name}:{workdir}"
+    async with store.claims.holding(folder_lock(run.tag)):
+        every = await store.parts_of(run.tag)
+        if not every or not store.is_saved(run.tag):
+            return [f"Kept {place}, as its run could not be recorded on this machine"]
+        parts = [part for part in every if part.workdir == workdir]
+        try:
+            if why := await _why_to_keep(cluster, every, parts, last_pull):
+                return [f"Kept {place}, as {why}"]
+            cluster.refuse_if_read_only()
+            left = await _remove_proven(cluster, run, [part for part in parts if part.sent is Sent.ACCEPTED])
+        except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
+            is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
+            return [] if is_gone else [f"Kept {place}, as {error.title[:1].lower()}{error.title[1:]}"]
+    if not left:
+        return [f"Removed {place}"]
+    names = ", ".join(first_few(left, _MOST_NAMED))
+    return [f"Kept {counted(len(left), 'file')} in {place} that this machine has no copy of: {names}"]
+
+
+async def real_paths(cluster: Cluster, folders: Collection[str]) -> dict[str, str]:
+    """With every link followed, for those that can be entered. They are as the jobs see them."""
+    if cluster.volumes or not folders:
+        return {}
+    names = b"".join(encode(folder) + b"\0" for folder in folders)
+    result = await cluster.host.run(Command(script("real-paths", _REAL_PATHS), input=names))
+    return {folder: real for folder, real in zip(folders, result.output.split("\0"), strict=False) if real}
+
+
+async def _why_to_keep(
+    cluster: Cluster, every: Sequence[Part], parts: Sequence[Part], last_pull: TransferReport
+) -> str | None:
+    if any(not part.is_settled or (part.sent is Sent.NEVER and part.submit == part.run) for part in every):
+        return "not all of it was submitted"
+    sent = [part for part in parts if part.sent is Sent.ACCEPTED]
+    if waiting := next((part for part in sent if part.pull in (Pull.OWED, Pull.OWED_TO_A_HANDLE)), None):
+        return f"the results of {waiting.ref} are still to be pulled from it"
+    latest = latest_attempts(sent)
+    deciding = list(dict.fromkeys(part for part, _ in latest.values()))
+    states: dict[tuple[str, int | None], State] = {}
+    for part, target in zip(
+        deciding, await describe_each(cluster, [each.job_id for each in deciding]), strict=True
+    ):
+        if isinstance(target, Target) and any(map(part.made, target.records)):
+            for job in target.records:
+                states |= {(part.tag, index): job.state for each in task_ranges(job.id) for index in each}
+            states[part.tag, None] = target.summary.state
+    outcomes = [states.get((part.tag, index), State.UNKNOWN) for part, index in latest.values()]
+    if failed := sum(state not in (State.COMPLETED, State.UNKNOWN) for state in outcomes):
+        return f"{counted(failed, 'task')} did not complete, and a rerun needs it"
+    if unknown := outcomes.count(State.UNKNOWN):
+        return f"it is not known how {counted(unknown, 'task')} ended"
+    if last_pull.complete and last_pull.has_skipped:
+        return "part of a result was skipped"
+    if last_pull.copied or any(part.pull is not Pull.DONE for part in deciding):
+        return "not every result could be pulled and checked"
+    return await _job_inside(cluster, parts[0].workdir)
+
+
+async def _job_inside(cluster: Cluster, workdir: str) -> str | None:
+    listing = await cluster.scheduler.list_jobs()
+    if listing.notes:
+        return f"a job that is not listed may run in it ({listing.notes[0]})"
+    jobs = {job.workdir: job for job in listing.jobs if job.active and job.workdir}
+    real = await real_paths(cluster, list({workdir, *jobs})) if jobs else {}
+    inside = (
+        job for folder, job in jobs.items() if _is_in(real.get(folder, folder), real.get(workdir, workdir))
+    )
+    return next((f"{job.ref} runs in it" for job in inside), None)
+
+
+async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> list[str]:
+    """Returns the names of the files that are left."""
+    store, workdir = cluster.runs.store, parts[0].workdir
+    listed = await _files_in(cluster, workdir)
+    real = (await real_paths(cluster, [workdir])).get(workdir, workdir)
+    safe = await asyncio.to_thread(_safe_digests, run, parts, listed, await store.uploads(run.tag), real)
+    plain = [name for name in safe if listed[name].link_target is None]
+    digests = (
+        _parse_digests(await _in_folder(cluster, run, workdir, "hash-files", _HASH, plain)) if plain else {}
+    )
+    # Again, so that a file which was written to while the others were read is not taken for what was hashed.
+    now = await _files_in(cluster, workdir)
+    proven = [
+        name
+        for name, entry in now.items()
+        if _is_bytecode(entry)
+        or (entry == listed.get(name) and (_link_digest(entry) or digests.get(name)) in safe.get(name, ()))
+    ]
+    # First, so that nothing is ever rerun in a folder that has lost a part of its code.
+    if not await store.save(*(replace(part, cleaned_up=True) for part in parts)):
+        raise ActionFailed("Its run could not be recorded on this machine")
+    await _in_folder(cluster, run, workdir, "remove-files", _REMOVE, proven)
+    with suppress(NotFound):
+        return sorted(await _files_in(cluster, workdir))
+    return []
+
+
+async def _files_in(cluster: Cluster, workdir: str) -> dict[str, FileEntry]:
+    tree = await cluster.files.walk(workdir)
+    if tree.problems:
+        raise ActionFailed(f"Not all of it can be read: {tree.problems[0]}")
+    return {entry.name: entry for entry in tree.entries if not is_folder(entry) and entry.name != PROOF_FILE}
+
+
+async def _in_folder(
+    cluster: Cluster, run: Run, workdir: str, what: str, text: str, names: Sequence[str]
+) -> bytes:
+    host, folder = await cluster.shell_for(workdir)
+    listing = b"".join(b"./%b\0" % encode(name) for name in names)
+    argv = script(what, _IN_THE_FOLDER + text, folder, run.tag)
+    result = await host.run(Command(argv, input=listing, timeout=_TIMEOUT))
+    if result.status:
+        is_another = result.status == _NOT_OURS
+        raise ActionFailed("It no longer has the mark of this run" if is_another else result.complaint[-200:])
+    return result.stdout
+
+
+def _parse_digests(output: bytes) -> dict[str, str]:
+    """A line for a name with a backslash or a line break starts with a backslash, and has those escaped."""
+    digests = {}
+    for escaped, digest, name in re.findall(rb"(?m)^(\\?)([0-9a-f]{64}) [ *]\./(.+)$", output):
+        if escaped:
+            name = re.sub(rb"\\(.)", lambda found: {b"n": b"\n", b"r": b"\r"}.get(found[1], found[1]), name)
+        digests[decode(name)] = digest.decode()
+    return digests
+
+
+def _safe_digests(
+    run: Run,
+    parts: Sequence[Part],
+    listed: Mapping[str, FileEntry],
+    uploads: Mapping[str, UploadedFile],
+    real: str,
+) -> dict[str, set[str]]:
+    """For each file, the contents with which it may go: as uploaded, or as on this machine's disk."""
+    safe: dict[str, set[str]] = {}
+    folders: set[Path] = set()
+    for name, entry in listed.items():
+        uploaded = uploads.get(name)
+        if uploaded and (entry.link_target is not None or uploaded.size == entry.size):
+            safe[name] = {uploaded.digest}
+        for copy in _copies(run, parts, name):
+            with suppress(OSError):
+                if digest := _flushed_digest(copy, entry, real):
+                    safe.setdefault(name, set()).add(digest)
+                    folders.update(copy.parents)
+    # A file is on disk only once its name is.
+    for folder in folders:
+        with suppress(PermissionError):
+            _flush(folder)
+    return safe
+
+
+def _copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
+    """Where a pull may have put this file."""
+    places: dict[Path, None] = {}
+    for part in parts:
+        root, base = Path(part.destination), posixpath.basename(name)
+        usual = local_folder(run, part, posixpath.join(part.workdir, name)).relative_to(root) / base
+        for path in (usual, Path("logs", base), Path("logs", name)):
+            places |= dict.fromkeys((root / path, root / as_file_name(part.cluster) / path))
+    return iter(places)
+
+
+def _flushed_digest(copy: Path, entry: FileEntry, real_workdir: str) -> str | None:
+    found = copy.lstat()
+    # Where this machine shares the cluster's disk, the copy must not be the file itself.
+    if _is_in(os.path.realpath(copy.parent), real_workdir):
+        return None
+    if entry.link_target is not None:
+        return digest_of(copy) if stat.S_ISLNK(found.st_mode) else None
+    if entry.kind is not FileKind.FILE or not stat.S_ISREG(found.st_mode) or found.st_size != entry.size:
+        return None
+    _flush(copy)
+    return digest_of(copy)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # On a Mac, fsync leaves the data in the drive's own cache.
+        if sys.platform == "darwin" and path.is_dir():
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _link_digest(entry: FileEntry) -> str | None:
+    return None if entry.link_target is None else f"-> {entry.link_target}"
+
+
+def _is_bytecode(entry: FileEntry) -> bool:
+    return posixpath.basename(posixpath.dirname(entry.name)) == "__pycache__" and entry.name.endswith(".pyc")
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

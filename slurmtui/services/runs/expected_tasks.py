@@ -1,0 +1,171 @@
+"""Finds out which tasks an array has: from its run, its submit line or script, or from seeing it whole."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.model import completeness
+from slurmtui.model.completeness import as_index_list, indexes_in, indexes_of
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
+from slurmtui.model.run import ArrayRecord, Part
+from slurmtui.schedulers.scheduler import ForgetsTasks
+from slurmtui.services.cluster import Cluster
+
+Arrays = Mapping[str, Sequence[Job]]
+"""Each array's records, by its id. None is without records."""
+
+
+async def with_every_task(
+    cluster: Cluster, job_ids: Sequence[str], jobs: Sequence[Job], partial: Collection[str]
+) -> list[Job]:
+    """These records, with those that the whole arrays among `job_ids` lack. It may ask the scheduler."""
+    families: dict[str, list[Job]] = {}
+    for job in jobs:
+        families.setdefault(family_of(job.id), []).append(job)
+    # An array that was cancelled before any task started can be one record, under its bare id.
+    arrays = {
+        job_id: await asyncio.to_thread(completeness.of_the_last_array, records)
+        for job_id in job_ids
+        if (records := families.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
+    }
+    with_tasks = {array: records for array, records in arrays.items() if any(job.array_id for job in records)}
+    await learn_tasks(cluster, with_tasks, partial)
+    for array, missing in (await missing_tasks(cluster, arrays, with_tasks.keys() & partial)).items():
+        families[array] = [job for job in arrays[array] if job.array_id or not missing] + missing
+    return [job for records in families.values() for job in records]
+
+
+def _never_ran(job: Job) -> bool:
+    return job.state is State.CANCELLED and job.start is None
+
+
+async def missing_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[str]) -> dict[str, list[Job]]:
+    """For each array, records for the tasks that it lacks. Asks the cluster nothing.
+
+    `partial` are the arrays whose records are not known to be all that the scheduler ever had.
+    """
+    if not arrays:
+        return {}
+    parts, known = await _remembered(cluster, arrays)
+
+    def work() -> dict[str, list[Job]]:
+        return {
+            array: completeness.missing_tasks(
+                records,
+                (
+                    part.array if (part := parts[array]) else None,
+                    each.tasks if (each := known[array]) else None,
+                ),
+                known[array],
+                may_lack_some=array in partial,
+            )
+            for array, records in arrays.items()
+        }
+
+    # In a thread, as 100,000 tasks would hold up the keyboard.
+    missing = await asyncio.to_thread(work)
+    informed = await cluster.runs.with_runs([job for jobs in missing.values() for job in jobs], may_ask=False)
+    in_turn = iter(informed)
+    return {array: [next(in_turn) for _ in jobs] for array, jobs in missing.items()}
+
+
+async def learn_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[str]) -> None:
+    """Remembers which tasks these arrays have, where no run says so and the scheduler may forget."""
+    if not arrays or not isinstance(scheduler := cluster.scheduler, ForgetsTasks):
+        return
+    parts, known = await _remembered(cluster, arrays)
+    news = []
+    for array, records in arrays.items():
+        record, part = known[array] or _new_record(array, records), parts[array]
+        if (part and part.array) or record.is_final:
+            continue
+        # What was seen is enough while it runs, but lacks tasks that were cancelled before the first look.
+        has_ended = not any(job.active for job in records)
+        try:
+            submitted = await scheduler.submitted_tasks(records[0]) if has_ended else None
+            if submitted and indexes_of(records) | indexes_in(record.tasks) <= indexes_in(submitted):
+                tasks: str | None = submitted
+            elif record.tasks is None and (
+                array not in partial or cluster.host.now() - record.submit < await scheduler.keeps_ended_for()
+            ):
+                tasks = as_index_list(records)
+            else:
+                tasks = record.tasks
+        except LinkLost:
+            raise
+        except Unreachable:
+            continue
+        if (learnt := replace(record, tasks=tasks, is_final=has_ended and array not in partial)) != record:
+            news.append(learnt)
+    if news:
+        await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
+
+
+async def note_cancelled(cluster: Cluster, looks: Mapping[str, tuple[Sequence[Job], Sequence[Job]]]) -> None:
+    """Remembers the waiting tasks that a cancel has made vanish, as Slurm may keep no record of them.
+
+    `looks` has the records of each cancelled id, before and after.
+    """
+    if not isinstance(cluster.scheduler, ForgetsTasks):
+        return
+    waiting: dict[str, list[Job]] = {}
+    vanished: dict[str, set[int]] = {}
+    for job_id, (before, after) in looks.items():
+        pending = [job for job in before if job.state is State.PENDING and job.array_id]
+        if gone := _tasks_under(job_id, pending) - _tasks_under(job_id, after):
+            waiting[family_of(job_id)] = pending
+            vanished.setdefault(family_of(job_id), set()).update(gone)
+    news = []
+    for array, known in (await _remembered(cluster, waiting))[1].items():
+        record = known or _new_record(array, waiting[array])
+        cancelled = index_list(sorted(vanished[array] | indexes_in(record.cancelled)))
+        news.append(replace(record, cancelled=cancelled, cancelled_at=int(cluster.host.now())))
+    if news:
+        await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
+
+
+async def forgotten_array(cluster: Cluster, part: Part) -> list[Job]:
+    """Records for the tasks of an array of ours of which nothing else tells."""
+    run = (await cluster.runs.store.runs([part.run])).get(part.run)
+    sample = Job(
+        cluster=cluster.name,
+        id=part.job_id,
+        name=run.name if run else "",
+        state=State.UNKNOWN,
+        submit=part.sent_between[0],
+        workdir=part.workdir,
+        tag=part.job_tag,
+    )
+    stand_in = completeness.stand_in(sample, (), State.UNKNOWN, "")
+    return (await missing_tasks(cluster, {part.job_id: [stand_in]}, ()))[part.job_id]
+
+
+async def _remembered(
+    cluster: Cluster, arrays: Arrays
+) -> tuple[dict[str, Part | None], dict[str, ArrayRecord | None]]:
+    parts = dict(zip(arrays, await cluster.runs.parts_of([each[0] for each in arrays.values()]), strict=True))
+    known: dict[str, ArrayRecord | None] = dict.fromkeys(arrays)
+    for record in await cluster.runs.store.arrays(cluster.runs.address.place, arrays.keys()):
+        records, part = arrays[record.job_id], parts[record.job_id]
+        is_its = (
+            record.tag == part.tag
+            if part and record.tag
+            else record.submit in {job.key[2] for job in records}
+        )
+        if is_its:
+            known[record.job_id] = record
+    return parts, known
+
+
+def _tasks_under(job_id: str, records: Sequence[Job]) -> set[int]:
+    """Only the id's own, of records that it shares with thousands of other tasks."""
+    if not (own := task_ranges(job_id)):
+        return indexes_of(records)
+    return {index for job in records for each in own for both in common_tasks(job.id, each) for index in both}
+
+
+def _new_record(array: str, records: Sequence[Job]) -> ArrayRecord:
+    return ArrayRecord(job_id=array, submit=min(job.key[2] or 0 for job in records), tag=records[0].tag)

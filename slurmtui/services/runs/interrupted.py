@@ -1,0 +1,99 @@
+"""Finishes or reports a submit whose process was stopped half way. It never makes a job."""
+
+import asyncio
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slurmtui.errors import LinkLost, SlurmtuiError
+from slurmtui.model.run import Part, Run, Sent
+from slurmtui.model.units import format_time
+from slurmtui.schedulers.once import SentElsewhere
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.runs.locks import submit_lock
+from slurmtui.services.runs.progress import accepted, in_words
+from slurmtui.services.workspace import Workspace
+
+_ASK_AGAIN_AFTER = 60
+
+
+async def settle_interrupted(workspace: Workspace, cluster: Cluster, unsettled: Sequence[Part]) -> None:
+    """For a cluster that is connected. A part in doubt on another waits for a connection to that."""
+    store = workspace.runs
+    for run_tag, submit in dict.fromkeys((part.run, part.submit) for part in unsettled):
+        if (
+            time.monotonic() - workspace.left_in_doubt.get((cluster.name, submit), -math.inf)
+            < _ASK_AGAIN_AFTER
+        ):
+            continue
+        if not (claim := store.claims.take(submit_lock(submit))):
+            continue
+        try:
+            # Read under the claim, as its own process may have finished meanwhile.
+            parts = [part for part in await store.parts_of(run_tag) or () if part.submit == submit]
+            run = (await store.runs([run_tag])).get(run_tag)
+            if run and not all(part.is_settled for part in parts):
+                await _settle(workspace, cluster, run, parts)
+        finally:
+            claim.release()
+
+
+async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[Part]) -> None:
+    before, notices = list(parts), []
+    for place, part in enumerate(parts):
+        if part.sent is Sent.NOT_YET:
+            parts[place] = replace(part, sent=Sent.NEVER)
+        elif (
+            part.sent is Sent.IN_DOUBT
+            and workspace.cluster_of(part, [cluster])
+            and not cluster.config.read_only
+        ):
+            submission = await workspace.runs.submission(part.tag)
+            try:
+                age = cluster.host.now() - part.sent_between[0]
+                receipt = await cluster.scheduler.find_submitted(submission, age) if submission else None
+            except LinkLost:
+                raise
+            except SentElsewhere as error:
+                notices.append(str(error))
+                receipt = None
+            except SlurmtuiError as error:
+                notices.append(error.title)
+                continue
+            notices += receipt.notices if receipt else ()
+            parts[place] = (
+                await accepted(cluster, part, receipt.job_id, parts)
+                if receipt
+                else replace(part, sent=Sent.NEVER)
+            )
+    in_doubt = [part for part in parts if not part.is_settled]
+    if in_doubt:
+        workspace.left_in_doubt[cluster.name, in_doubt[0].submit] = time.monotonic()
+    if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
+        await asyncio.to_thread(shutil.rmtree, run.code_copy, ignore_errors=True)
+    if parts != before or notices:
+        workspace.remark("\n".join([_report(run, parts), *notices]))
+        await workspace.runs.save(*parts)
+
+
+def _report(run: Run, parts: Sequence[Part]) -> str:
+    when = format_time(parts[0].sent_between[0] or run.created_at)[:-3]
+    text = f'The submit of "{run.name}" at {when} was interrupted. '
+    if all(part.sent is Sent.NEVER for part in parts):
+        first = parts[0]
+        has_code = run.code_copy and first.submit == run.tag
+        return (
+            text
+            + f"It made no job on {first.cluster}."
+            + (f" Code may be left in {first.cluster}:{first.workdir}" if has_code else "")
+        )
+    text += f"It became {in_words(parts)}."
+    if waiting := sorted({part.cluster for part in parts if not part.is_settled}):
+        return f"{text} The next command that reaches {', '.join(waiting)} looks again."
+    if any(part.sent is Sent.NEVER for part in parts):
+        return f"{text} To run the whole sweep, cancel what runs and submit it again."
+    return text

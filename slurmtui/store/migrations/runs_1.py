@@ -1,0 +1,183 @@
+"""Makes runs of what version 1 of the history and of the unfinished transfers kept of each submit."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.model.job_id import INDEX_LIST
+from slurmtui.model.run import UNTAGGED, Part, Pull, Results, Run, Sent
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.text import decode
+from slurmtui.store.database import HISTORY, RUNS, Damaged, connect, create_private
+from slurmtui.store.orders import try_lock
+from slurmtui.store.records import decode_nested, encode_nested
+from slurmtui.store.runs import write_part
+
+# Its times are by this machine's clock, and the cluster's was not noted.
+_CLOCKS_DIFFER_BY = 86400
+
+
+class _Results(Struct):
+    pull: tuple[str, ...]
+    destination: str
+    out_stem: str
+    earlier_jobs: tuple[str, ...] = ()
+
+
+class _Job(Struct):
+    job_id: str
+    submitted_at: int
+    workdir: str
+    sweep: Sweep | None = None
+    share: Share | None = None
+    results: _Results | None = None
+    split: str | None = None
+
+
+class _Pull(Struct):
+    runs: list[_Job]
+    clean_up_tag: str | None = None
+
+
+class _Order(Struct):
+    version: int
+    cluster: str
+    harvest: _Pull
+    identity: str = ""
+
+
+def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
+    """An order that a running slurmtui holds is left to it, and a damaged record stays where it is."""
+    create_private(folder / RUNS.file_name)
+    with ExitStack() as opened:
+        runs = opened.enter_context(closing(connect(folder / RUNS.file_name, RUNS)))
+        history = (
+            opened.enter_context(closing(connect(folder / HISTORY.file_name, HISTORY)))
+            if from_history
+            else None
+        )
+        moved, unreadable = [], False
+        with runs:
+            runs.execute("BEGIN IMMEDIATE")
+            for identity, record, submission, submit in _rows(history) if history else ():
+                try:
+                    _enter(
+                        runs,
+                        identity,
+                        decode_nested(record, _Job),
+                        decode_nested(submission, Submission),
+                        submit,
+                    )
+                except Damaged:
+                    unreadable = True
+            for path in orders:
+                with suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
+                    file = opened.enter_context(path.open("r+b"))
+                    if try_lock(file) and (order := msgspec.convert(json.load(file), _Order)).version == 1:
+                        _enter_order(runs, order)
+                        moved.append(path)
+        for path in moved:
+            path.unlink(missing_ok=True)
+        if history:
+            history.execute("ALTER TABLE runs RENAME TO unreadable_runs" if unreadable else "DROP TABLE runs")
+
+
+def _rows(history: sqlite3.Connection) -> Iterator[tuple[str, bytes, bytes, int | None]]:
+    """Each with the submit time that the cache has for its id."""
+    query = """SELECT identity, number, id, record, submission FROM runs JOIN clusters ON cluster = number
+        ORDER BY runs.rowid"""
+    of_job = """SELECT record FROM jobs WHERE cluster = ?1 AND id = ?2 UNION ALL
+        SELECT record FROM jobs WHERE cluster = ?1 AND family = ?2 AND family != id LIMIT 1"""
+    for identity, number, job_id, record, submission in history.execute(query).fetchall():
+        cached = history.execute(of_job, (number, decode(job_id))).fetchone()
+        times = re.findall(rb'"(?:first_)?submit": ?([0-9]+)', cached[0]) if cached else []
+        yield decode(identity), record, submission, min(map(int, times), default=None)
+
+
+def _enter(
+    runs: sqlite3.Connection,
+    identity: str,
+    job: _Job,
+    submission: Submission | None,
+    submit: int | None = None,
+) -> Part:
+    if known := _find(runs, identity, job.job_id, job):
+        return known
+    tag = (submission and submission.tag) or f"{UNTAGGED}{identity}-{job.job_id}-{job.submitted_at}"
+    own = job.split or re.sub(r"(-[0-9a-f]{8})-[0-9]{4}$", r"\1", tag)
+    results = job.results
+    first = _find(runs, identity, results.earlier_jobs[0], None) if results and results.earlier_jobs else None
+    run = Run(
+        tag=first.run if first else own,
+        name=Path(submission.file_name).stem if submission else "job",
+        created_at=job.submitted_at,
+        sweep=job.sweep,
+        results=Results(pull=results.pull, out_stem=results.out_stem) if results else None,
+    )
+    exact = submit is not None and abs(submit - job.submitted_at) < _CLOCKS_DIFFER_BY
+    middle, slack = (submit, 0) if submit and exact else (job.submitted_at, _CLOCKS_DIFFER_BY)
+    part = Part(
+        tag=tag,
+        run=run.tag,
+        submit=own,
+        cluster="",
+        identity=identity,
+        place="",
+        workdir=job.workdir,
+        array=_array_of(job, submission),
+        share=job.share,
+        sent=Sent.ACCEPTED,
+        sent_between=(middle - slack, middle + slack),
+        job_id=job.job_id,
+        destination=results.destination if results else "",
+        pull=Pull.DONE if results else Pull.NONE,
+    )
+    runs.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run.tag, encode_nested(run)))
+    if submission:
+        runs.execute("REPLACE INTO submissions VALUES (?, ?)", (tag, encode_nested(submission)))
+    write_part(runs, part)
+    return part
+
+
+def _enter_order(runs: sqlite3.Connection, order: _Order) -> None:
+    parts = [_enter(runs, order.identity, job, None) for job in order.harvest.runs]
+    for part in parts:
+        write_part(runs, replace(part, cluster=order.cluster, submit=parts[0].submit, pull=Pull.OWED))
+        (record,) = runs.execute("SELECT record FROM runs WHERE tag = ?", (part.run,)).fetchone()
+        if (run := decode_nested(record, Run)).results and order.harvest.clean_up_tag:
+            run = replace(run, results=replace(run.results, clean_up=True))
+            runs.execute("UPDATE runs SET record = ? WHERE tag = ?", (encode_nested(run), run.tag))
+
+
+def _find(runs: sqlite3.Connection, identity: str, job_id: str, job: _Job | None) -> Part | None:
+    """The last with this id. With `job`, only if it is that one."""
+    rows = runs.execute("SELECT record FROM parts WHERE job_id = ? ORDER BY number DESC", (job_id,))
+    for part in (decode_nested(record, Part) for (record,) in rows.fetchall()):
+        near = not job or abs(sum(part.sent_between) // 2 - job.submitted_at) <= _CLOCKS_DIFFER_BY
+        if part.identity == identity and near and (not job or job.workdir == part.workdir):
+            return part
+    return None
+
+
+def _array_of(job: _Job, submission: Submission | None) -> str | None:
+    """As slurmtui itself spelled it. For any other spelling the scheduler is asked when it matters."""
+    is_a_rerun = (
+        not re.search("-[0-9]{4}$", submission.tag)
+        if submission
+        else job.results and job.results.earlier_jobs
+    )
+    if job.share and not is_a_rerun and not (submission and submission.native_options):
+        return job.share.array.partition("%")[0]
+    if submission is None:
+        return None
+    found = re.findall(rf"(?m)^#SBATCH --array=({INDEX_LIST})", decode(submission.script))
+    found += re.findall(rf"(?m)^--array[=\n]({INDEX_LIST})", "\n".join(submission.native_options))
+    return str(found[-1]) if found else None

@@ -1,0 +1,209 @@
+"""The runs, in a file apart from the job cache: no scheduler can be asked for them again."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from slurmtui.model.run import ArrayRecord, Part, Pull, Run, Sent, UploadedFile
+from slurmtui.model.submission import Submission
+from slurmtui.store.claims import Claims
+from slurmtui.store.database import RUNS, Damaged, Database
+from slurmtui.store.records import decode_nested, encode_nested
+
+Result = TypeVar("Result")
+Uploads = dict[str, UploadedFile]
+
+# Before 3.32 SQLite takes 999 values in a statement.
+_MOST_VALUES = 990
+_MOST_RUNS_KEPT = 2000
+
+
+class Address(NamedTuple):
+    """Where a cluster's config points: hashes with and without its `setup`."""
+
+    identity: str
+    place: str
+
+    def may_have(self, part: Part) -> bool:
+        """A `setup` can choose another cluster, so the job's tag or time must agree too."""
+        return part.place == self.place or part.identity == self.identity
+
+
+class RunStore:
+    """What cannot be written is kept in memory, and goes with the next write that works."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.database = Database(folder, RUNS)
+        self.claims = Claims(folder)
+        self._runs: dict[str, Run] = {}
+        self._unsaved = _Rows()
+        self._unreadable: set[bytes] = set()
+        self._writing = asyncio.Lock()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        damaged = f"Some runs in {self.database.path} cannot be read, so their results are not pulled"
+        return self.database.notes + ((damaged,) if self._unreadable else ())
+
+    def is_saved(self, run: str) -> bool:
+        """Whether all that this process knows of it is on disk."""
+        return run not in self._unsaved.runs and all(part.run != run for part in self._unsaved.parts.values())
+
+    async def save(
+        self,
+        *records: Run | Part,
+        submissions: Collection[Submission] = (),
+        uploads: Mapping[str, Uploads] = {},
+        arrays: Mapping[str, Sequence[ArrayRecord]] = {},
+    ) -> bool:
+        """All in one transaction. `uploads` go by the run's tag, and `arrays` by the place."""
+        unsaved = self._unsaved
+        unsaved.runs |= {each.tag: each for each in records if isinstance(each, Run)}
+        unsaved.parts |= {each.tag: each for each in records if isinstance(each, Part)}
+        unsaved.submissions |= {each.tag: each for each in submissions}
+        unsaved.uploads |= uploads
+        unsaved.arrays |= {
+            (place, each.job_id, each.submit): each for place in arrays for each in arrays[place]
+        }
+        async with self._writing:
+            rows = unsaved.copy()
+            if saved := bool(await self.database.write(rows.write)):
+                unsaved.discard(rows)
+        return saved
+
+    async def runs(self, tags: Collection[str]) -> dict[str, Run]:
+        """A run does not change, and its sweep can be large, so each is read once."""
+        if len(self._runs) > _MOST_RUNS_KEPT:
+            self._runs = {}
+        found = {tag: run for tag in tags if (run := self._unsaved.runs.get(tag) or self._runs.get(tag))}
+        if wanted := [tag for tag in tags if tag not in found]:
+            read = await self._select(Run, "SELECT record FROM runs WHERE tag IN ({})", wanted)
+            found |= {run.tag: self._runs.setdefault(run.tag, run) for run in read or ()}
+        return found
+
+    async def parts_of(self, run: str) -> list[Part] | None:
+        """The oldest first. None if they cannot all be read."""
+        parts = await self._parts("run IN ({})", [run], lambda part: part.run == run)
+        return parts if parts and not any(run.encode() in record for record in self._unreadable) else None
+
+    async def parts_with_ids(self, address: Address, job_ids: Collection[str]) -> list[Part]:
+        parts = await self._parts("job_id IN ({})", list(job_ids), lambda part: part.job_id in job_ids)
+        return [part for part in parts if address.may_have(part)]
+
+    async def unsettled_parts(self) -> list[Part]:
+        return await self._parts("due IN ({})", [_SETTLING], lambda part: _due(part) == _SETTLING)
+
+    async def parts_to_pull(self) -> list[Part]:
+        return await self._parts("due IN ({})", [_PULLING], lambda part: _due(part) == _PULLING)
+
+    async def adopt(self, address: Address, name: str) -> None:
+        """Gives its place to the parts that were migrated without one, so that `setup` can change."""
+        parts = await self._parts("unplaced IN ({})", [address.identity], lambda _: False)
+
+        def write(connection: sqlite3.Connection) -> None:
+            query = "SELECT record FROM parts WHERE unplaced = ?"
+            for (record,) in connection.execute(query, (address.identity,)).fetchall():
+                write_part(
+                    connection, replace(decode_nested(record, Part), place=address.place, cluster=name)
+                )
+
+        if parts:
+            await self.database.write(write)
+
+    async def submission(self, tag: str) -> Submission | None:
+        if unsaved := self._unsaved.submissions.get(tag):
+            return unsaved
+        found = await self._select(Submission, "SELECT record FROM submissions WHERE tag IN ({})", [tag])
+        return found[0] if found else None
+
+    async def uploads(self, run: str) -> Uploads:
+        found = await self._select(Uploads, "SELECT record FROM uploads WHERE run IN ({})", [run])
+        return found[0] if found else {}
+
+    async def arrays(self, place: str, job_ids: Collection[str]) -> list[ArrayRecord]:
+        query = "SELECT record FROM arrays WHERE place = ? AND job_id IN ({})"
+        stored = await self._select(ArrayRecord, query, list(job_ids), place)
+        found = {(place, each.job_id, each.submit): each for each in stored or ()} | self._unsaved.arrays
+        return [each for key, each in found.items() if key[0] == place and each.job_id in job_ids]
+
+    async def _parts(self, condition: str, values: Sequence[str], fits: Callable[[Part], bool]) -> list[Part]:
+        """`fits` is the condition, for the parts that are not saved."""
+        unsaved = dict(self._unsaved.parts)
+        stored = await self._select(
+            Part, f"SELECT record FROM parts WHERE {condition} ORDER BY number", values
+        )
+        unsaved |= self._unsaved.parts
+        parts = {part.tag: part for part in stored or ()} | unsaved
+        return [part for part in parts.values() if part.tag not in unsaved or fits(part)]
+
+    async def _select(
+        self, kind: type[Result], query: str, values: Sequence[str], *before: str
+    ) -> list[Result] | None:
+        def read(connection: sqlite3.Connection) -> list[Result]:
+            found = []
+            for start in range(0, len(values), _MOST_VALUES):
+                some = values[start : start + _MOST_VALUES]
+                for (record,) in connection.execute(
+                    query.format(",".join("?" * len(some))), (*before, *some)
+                ):
+                    try:
+                        found.append(decode_nested(record, kind))
+                    except Damaged:
+                        self._unreadable.add(record)
+            return found
+
+        return await self.database.read(read) if values else []
+
+
+_SETTLING, _PULLING = "settle", "pull"
+
+
+def _due(part: Part) -> str | None:
+    if not part.is_settled:
+        return _SETTLING
+    return _PULLING if part.sent is Sent.ACCEPTED and part.pull is Pull.OWED else None
+
+
+def write_part(connection: sqlite3.Connection, part: Part) -> None:
+    """It keeps its number, which is the order of the attempts."""
+    values = (part.job_id, _due(part), None if part.place else part.identity, encode_nested(part), part.tag)
+    update = "UPDATE parts SET job_id = ?, due = ?, unplaced = ?, record = ? WHERE tag = ?"
+    if not connection.execute(update, values).rowcount:
+        insert = "INSERT INTO parts (job_id, due, unplaced, record, tag, run) VALUES (?, ?, ?, ?, ?, ?)"
+        connection.execute(insert, (*values, part.run))
+
+
+class _Rows:
+    """Rows to be written, each table's by their key."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, Run] = {}
+        self.parts: dict[str, Part] = {}
+        self.submissions: dict[str, Submission] = {}
+        self.uploads: dict[str, Uploads] = {}
+        self.arrays: dict[tuple[str, str, int], ArrayRecord] = {}
+
+    def copy(self) -> "_Rows":
+        other = _Rows()
+        vars(other).update({table: dict(rows) for table, rows in vars(self).items()})
+        return other
+
+    def discard(self, written: "_Rows") -> None:
+        for table, rows in vars(self).items():
+            for key, record in vars(written)[table].items():
+                if rows.get(key) is record:
+                    del rows[key]
+
+    def write(self, connection: sqlite3.Connection) -> bool:
+        for table in ("runs", "submissions", "uploads"):
+            rows = ((key, encode_nested(record)) for key, record in vars(self)[table].items())
+            connection.executemany(f"REPLACE INTO {table} VALUES (?, ?)", rows)
+        for part in self.parts.values():
+            write_part(connection, part)
+        arrays = ((*key, encode_nested(record)) for key, record in self.arrays.items())
+        connection.executemany("REPLACE INTO arrays VALUES (?, ?, ?, ?)", arrays)
+        return True
