@@ -112,7 +112,9 @@ class Cluster:
 
     def accounted_state(self, job_id: str) -> str:
         """The job's state in accounting, or "" while that has not heard of it."""
-        return _first_word(self.admin("sacct", "-nXP", "--format=State", f"--jobs={job_id}"))
+        said = self.admin("sacct", "-nXP", "--format=State,JobName,WorkDir", f"--jobs={job_id}")
+        # When a quick job's end arrives before its start, its record is blank for some seconds.
+        return "" if said.endswith("|allocation|\n") else _first_word(said.replace("|", " "))
 
     def live_jobs(self) -> list[str]:
         return sorted(set(self.admin("squeue", "--noheader", "--format=%F").split()))
