@@ -7,7 +7,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_notes, print_table, remark, show_progress
-from slurmtui.errors import NotFound, SlurmtuiError, UsageError
+from slurmtui.errors import NotFound, UsageError
 from slurmtui.model.job import Job
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def metrics(
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    gathering = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole, ranked))
+    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole, ranked))
     if not (names := gathering.names):
         error = gathering.why_empty
         error.hint += "" if path or gathering.problems else "\nTry --stderr, or --from FILE."
@@ -83,7 +83,7 @@ def metrics(
         highest_first = best == "highest" if best else higher_is_better(ranked)
         standings = rank(groups, ranked, highest_first=highest_first)
         table, rows = tables.ranking(standings), tables.ranking_rows(standings, ranked)
-        notes += tasks_without(gathering, ranked)
+        notes += taken_in + tasks_without(gathering, ranked)
         if not best:
             first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
             notes.append(f"The {first} {ranked} is first; --best {other} turns that round")
@@ -104,15 +104,17 @@ def metrics(
 
 async def _gather(
     workspace: "Workspace", references: tuple[str, ...], source: "Source", whole: bool, ranked: str | None
-) -> "Gathering":
+) -> tuple["Gathering", list[str]]:
+    """Returns also a note on any arrays that were not named."""
     from slurmtui.model.task_mask import part_in
-    from slurmtui.services.jobs import find_jobs
+    from slurmtui.services.jobs import all_found, find_jobs
     from slurmtui.services.metrics.gathering import POINTS_TO_PRINT, Gathering
+    from slurmtui.services.metrics.ranking import with_whole_sweeps
 
+    targets = all_found(await find_jobs(workspace, references))
+    targets, notes = (targets, []) if ranked is None else await with_whole_sweeps(workspace, targets)
     jobs: dict[str, Job] = {}
-    for target in await find_jobs(workspace, references):
-        if isinstance(target, SlurmtuiError):
-            raise target
+    for target in targets:
         # A record of pending tasks can hold more than were named.
         named = (part_in(job, target.job_id) if "_" in target.job_id else job for job in target.records)
         jobs |= {job.ref: job for job in named if job}
@@ -133,7 +135,7 @@ async def _gather(
         await gathering.read()
     finally:
         show_progress("")
-    return gathering
+    return gathering, notes
 
 
 @click.command()

@@ -123,6 +123,11 @@ class JobTable:
             return array.summary
         return next((job for job in jobs if job.id == row.id and job.key == row.key), None)
 
+    def tasks_beside(self, task: Job) -> Sequence[Job]:
+        """The records of a task's array, whatever the filter hides."""
+        array = self._arrays.get(array_key(task))
+        return array.in_order if array else ()
+
     def index_of(self, row: Job, was_array: bool) -> int | None:
         """Where a row of an earlier arrangement is now."""
         if not was_array and not is_folded(row):

@@ -147,8 +147,8 @@ def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list
     return answers
 
 
-def all_found(answers: Sequence[Target | NotFound]) -> list[Target]:
-    if missing := next((each for each in answers if isinstance(each, NotFound)), None):
+def all_found(answers: Sequence[Target | SlurmtuiError]) -> list[Target]:
+    if missing := next((each for each in answers if isinstance(each, SlurmtuiError)), None):
         raise missing
     return [each for each in answers if isinstance(each, Target)]
 

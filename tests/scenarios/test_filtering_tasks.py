@@ -50,7 +50,7 @@ async def test_only_the_tasks_that_match_are_listed_marked_held_and_cancelled(sa
         await user.press("y")
         await user.until(lambda: queued("-tPD,R") == [0, 3, 6])
 
-        await keep("seed=10", 1)
+        await keep("seed=10 pending", 1)
         await user.press("space")
         await keep("state:active", 3)
         await user.see("1 marked")

@@ -115,3 +115,61 @@ async def test_an_array_older_than_the_time_window_is_not_ranked_from_what_is_li
     assert why_only_a_part(tasks, {"box": tasks[0].submit}) is None
     assert "time window" in str(why_only_a_part(tasks, {"box": tasks[0].submit + 1}))
     assert "history of box" in str(why_only_a_part(tasks, {}))
+
+
+SPREAD = """
+name = "spread"
+command = "echo loss=$(( {width} + {seed} ))"
+[sweep.parameters]
+width = [5, 7, 1]
+seed = [0, 2]
+"""
+FLAKY = """
+name = "flaky"
+command = "[ -e ok ] || [ {width} = 5 ] || ! echo loss=9 && echo loss={width}"
+[sweep.parameters]
+width = [5, 1]
+"""
+
+
+@pytest.mark.long
+async def test_any_array_of_a_sweep_over_three_clusters_ranks_all_of_it_or_nothing(sandbox, laptop):
+    laptop.configure("alpha", "beta", box={"host": "alpha", "scheduler": "process"})
+    where = ("-c", "alpha", "-c", "beta", "-c", "box", "--workdir", sandbox.folder("spread"))
+    job = laptop.file("spread.toml", SPREAD)
+    first, second, third = laptop.run("submit", *where, job).stdout.split()
+    for ref in (first, second, third):
+        laptop.run("wait", ref)
+    for named in ([first], [third, first]):
+        result = laptop.run("metrics", *named, "--rank", "loss", "--csv")
+        rows = [(row["width"], row["mean"], row["runs"]) for row in rows_of(result.stdout)]
+        assert rows == [("1", "2", "2"), ("5", "6", "2"), ("7", "8", "2")]
+        assert f"rest of the sweep: {second}" in result.stderr
+    async with laptop.app((80, 24)) as user:
+        await user.go_to(first)
+        await user.press("m")
+        await user.see("only 2 of the sweep's 6 tasks")
+        await user.press(">")
+        await user.see("1 width=1 2 ± 1.4", "3 width=7", f"rest of the sweep: {second}, {third}")
+    laptop.configure("alpha", "beta")
+    refused = laptop.run("metrics", first, "--rank", "loss", code=1)
+    assert third in refused.stderr and not refused.stdout
+    async with laptop.app((80, 24)) as user:
+        await user.go_to(first)
+        await user.press("m", ">")
+        await user.see(f"also has 2 tasks in {third}")
+        await user.press("d")
+        await user.see("There is no ranking to save")
+
+
+async def test_a_task_that_was_rerun_counts_by_its_latest_attempt(box):
+    first = box.run("submit", box.file("flaky.toml", FLAKY), "--workdir", box.folder).stdout.strip()
+    box.run("wait", first, code=1)
+    box.file("ok", "")
+    box.run("wait", box.run("rerun", first, "--failed", "--yes").stdout.strip())
+    rows = rows_of(box.run("metrics", first, "--rank", "loss", "--csv").stdout)
+    assert [(row["width"], row["mean"], row["runs"]) for row in rows] == [("1", "1", "1"), ("5", "5", "1")]
+    async with box.app() as user:
+        await user.go_to(first)
+        await user.press("m", ">")
+        await user.see("1 width=1 1 1 1", "2 width=5")

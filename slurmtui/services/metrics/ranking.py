@@ -9,14 +9,36 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, group_id, task_ranges
 from slurmtui.model.metrics import MOST_NAMES
-from slurmtui.model.task_mask import is_shared, short_id
+from slurmtui.model.task_mask import is_shared, joined_id, part_in, short_id
 from slurmtui.model.text import counted, first_few
+from slurmtui.services.jobs import Target
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
 from slurmtui.services.metrics.gathering import Gathering
 from slurmtui.services.metrics.reading import Reading
+from slurmtui.services.runs.sweeps import whole_sweep
+from slurmtui.services.workspace import Workspace
 
 _MOST_NAMED = 5
 _LONGEST_HINT = 200
+
+
+async def with_whole_sweeps(workspace: Workspace, named: Sequence[Target]) -> tuple[list[Target], list[str]]:
+    """Each array of a sweep gives way to all of that sweep. Returns a note too, if that took in others."""
+    found: dict[str, Target] = {}
+    for target in named:
+        if _ref(target) not in found:
+            found |= {_ref(each): each for each in await whole_sweep(workspace, target)}
+    others = [ref for ref in found if ref not in set(map(_ref, named))]
+    notes = [f"Took in the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
+    return list(found.values()), notes
+
+
+def as_listed_now(target: Target, listed: Sequence[Job]) -> list[Job]:
+    """The target's tasks, each by its record among `listed` where it has one."""
+    wanted = joined_id(target.job_id, (job.id for job in target.records))
+    newer = [part for job in listed if (part := part_in(job, wanted))]
+    have = joined_id(target.job_id, (job.id for job in newer))
+    return newer + [part for job in target.records if (part := part_in(job, have, inverse=True))]
 
 
 def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
@@ -37,7 +59,7 @@ def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
             gaps.append((each.job, f"{each.job.ref} shares {each.file.path} with another task"))
     if not gaps:
         return None
-    count = sum(job.task_count for job, _ in gaps if job.task_count and "?" not in job.id)
+    count = sum(job.task_count for job, _ in gaps)
     return ActionFailed(
         f"Not ranked: {metric} is not known for {counted(count, 'task') if count else 'every task'}",
         "\n".join(first_few([why for _, why in gaps], _MOST_NAMED)),
@@ -67,8 +89,8 @@ def why_only_a_part(
     for job, counts in found.values():
         if job.sweep and counts.total() < (total := job.sweep.sweep.task_count):
             return ActionFailed(
-                f"Not ranked: these are {counts.total():,} of the sweep's {total:,} tasks",
-                hint=f"Mark all its arrays, or {_command(job)}.",
+                f"Not ranked: only {counts.total():,} of the sweep's {total:,} tasks are here",
+                hint=f"Clear the filter, or {_command(job)}.",
             )
     return None
 
@@ -82,6 +104,10 @@ def tasks_without(gathering: Gathering, metric: str) -> list[str]:
     total = len(gathering.readings) + sum(job.task_count for job in gathering.not_started)
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
+
+
+def _ref(target: Target) -> str:
+    return f"{target.cluster.name}:{target.job_id}"
 
 
 def _command(job: Job) -> str:

@@ -90,7 +90,7 @@ class JobsLayout(Screen[None], inherit_bindings=False):
             InfoTab(self._explainer, self._bars.key("cure")),
             FilesTab(),
         )
-        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace)
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
         self._is_painted = False
         self._settling: asyncio.TimerHandle | None = None

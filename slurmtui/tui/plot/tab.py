@@ -4,8 +4,9 @@ The app's start imports this, so all that reads or draws is imported when it is 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, ClassVar
 
 from rich.segment import Segment
@@ -28,6 +29,7 @@ from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
+    from slurmtui.services.jobs import Target
     from slurmtui.services.metrics.gathering import Gathering
     from slurmtui.services.metrics.sources import Source
     from slurmtui.tui.plot.ink import Ink, Line
@@ -47,11 +49,14 @@ class PlotTab(LineView):
     scope = Scope.PLOT
     placeholder = "Curves of a job's metrics appear here."
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, tasks_beside: Callable[[Job], Sequence[Job]]) -> None:
         super().__init__()
         self.gathering: Gathering | None = None
         self._workspace = workspace
+        self._tasks_beside = tasks_beside
         self._subject: Subject | None = None
+        self._sweeps: tuple[list[Target], list[str]] | None = None
+        """Once they are ranked, all the arrays of the sweeps on show, and a note on that."""
         self._which: object = None
         self._sources: dict[str, Source] = {}
         """By the jobs' name, since another run of the same thing writes to the same place."""
@@ -96,7 +101,22 @@ class PlotTab(LineView):
     @property
     def _jobs(self) -> Sequence[Job]:
         subject = self._subject
-        return (subject.marked or subject.records or [subject.writer]) if subject else ()
+        jobs = (subject.marked or subject.records or [subject.writer]) if subject else ()
+        if self._sweeps is None:
+            return jobs
+        from slurmtui.services.metrics.ranking import as_listed_now
+
+        tasks = (as_listed_now(each, self._tasks_beside(each.records[0])) for each in self._sweeps[0])
+        return [*(job for job in jobs if not job.sweep), *chain.from_iterable(tasks)]
+
+    @property
+    def _sweep_arrays(self) -> list[str]:
+        """The refs of those on show, unless some of their tasks were picked."""
+        subject = self._subject
+        if subject is None or subject.marked_in_part or (subject.unfiltered and not subject.marked):
+            return []
+        jobs = subject.marked or subject.records
+        return list(dict.fromkeys(f"{job.cluster}:{job.array_id}" for job in jobs if job.sweep))
 
     def show_job(self, subject: Subject | None) -> None:
         self._subject = subject
@@ -104,6 +124,8 @@ class PlotTab(LineView):
         if subject and subject.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
             which = frozenset((job.cluster, job.id.partition("_")[0]) for job in subject.marked)
+        if self._sweeps and (which != self._which or not self._sweep_arrays):
+            self._sweeps = None
         if which != self._which:
             self._which, self._mode, self._lacking = which, _USUAL, ""
             self._open()
@@ -116,6 +138,8 @@ class PlotTab(LineView):
     def reload(self) -> None:
         if self.gathering:
             self.gathering.retry()
+            self._sweeps = None
+            self._redraw()
 
     def on_resize(self) -> None:
         self._redraw()
@@ -198,7 +222,8 @@ class PlotTab(LineView):
             from slurmtui.services.metrics.sources import Source
 
             source = self._sources.get(jobs[0].name, Source())
-            key = (self._which, source, sum(job.task_count for job in jobs[:MOST_JOBS]))
+            count = sum(job.task_count for job in jobs[:MOST_JOBS])
+            key = (self._which, source, count, frozenset(job.cluster for job in jobs))
             kept = self._kept.pop(key, None)
             self.gathering = (not whole and kept) or Gathering(
                 self._workspace, jobs, source, self._news, whole=whole
@@ -228,7 +253,14 @@ class PlotTab(LineView):
                 # A task that starts would else take the ranking off the screen until it is read.
                 self._drawn_in_part = True
                 await wait_at_most(_WAIT_FOR_NEW_TASKS, self._asked)
-            if self._mode and gathering.is_cut_short and not self._why_only_a_part():
+            try:
+                took_in = await self._take_in_sweeps()
+            except SlurmtuiError as error:
+                self._show([], str(error))
+                self._asked.clear()
+                await self._asked.wait()
+                continue
+            if took_in or (self._mode and gathering.is_cut_short and not self._why_only_a_part()):
                 self._open(whole=True)
                 return
             self._outdated.clear()
@@ -249,6 +281,22 @@ class PlotTab(LineView):
             pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
             await wait_at_most(pause, self._asked)
 
+    async def _take_in_sweeps(self) -> bool:
+        """Looks up the whole of each sweep that is to be ranked. Returns whether that has other arrays."""
+        from slurmtui.services.jobs import all_found, find_jobs
+        from slurmtui.services.metrics.ranking import with_whole_sweeps
+
+        if not (self._mode and self._sweeps is None and (refs := self._sweep_arrays)):
+            return False
+        self._show([], "Looking up every task of the sweep")
+        sweeps = await with_whole_sweeps(self._workspace, all_found(await find_jobs(self._workspace, refs)))
+        if refs != self._sweep_arrays or self.gathering is None:
+            return False
+        self._sweeps = sweeps
+        if not sweeps[1]:
+            self.gathering.update_jobs(self._jobs)
+        return bool(sweeps[1])
+
     def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
         from slurmtui.model.metrics_merging import higher_is_better
         from slurmtui.services.metrics.ranking import tasks_without
@@ -261,6 +309,7 @@ class PlotTab(LineView):
             notes.append(f"Only the tasks that match the filter, of {subject.unfiltered.total():,}")
         elif part := self._why_only_a_part():
             notes.append(part.title)
+        notes += self._sweeps[1] if self._sweeps else []
         if self._mode:
             notes += tasks_without(gathering, shown[0])
         return Scene(
@@ -285,8 +334,10 @@ class PlotTab(LineView):
 
         if (subject := self._subject) is None or subject.marked_in_part:
             return None
-        if subject.marked:
-            return why_only_a_part(subject.marked, subject.listed_since)
+        if self._mode and self._sweeps is None and self._sweep_arrays:
+            return SlurmtuiError("Not every task of the sweep has been found")
+        if subject.marked or self._sweeps:
+            return why_only_a_part(self._jobs, subject.listed_since)
         task_count = subject.unfiltered.total() if subject.unfiltered else None
         return why_only_a_part(subject.records, subject.listed_since, task_count)
 
