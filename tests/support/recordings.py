@@ -10,10 +10,10 @@ from slurmtui.config.paths import state_folder
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 
 
-def restore_state():
-    """Makes `submits-v1` this test's state folder. Returns the path of the config that goes with it."""
+def restore_state(sample="submits-v1"):
+    """Makes the sample this test's state folder. Returns the path of the config that goes with it."""
     folder = state_folder()
-    shutil.copytree(RECORDINGS / "submits-v1", folder, dirs_exist_ok=True)
+    shutil.copytree(RECORDINGS / sample, folder, dirs_exist_ok=True)
     for dump in list(folder.glob("*.sql")):
         with closing(sqlite3.connect(dump.with_suffix(".sqlite3"))) as database:
             database.executescript(dump.read_text())

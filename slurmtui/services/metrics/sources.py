@@ -9,6 +9,7 @@ from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
+from slurmtui.model.log_file import is_named_for
 from slurmtui.model.metrics_parsing import TABLE_ENDINGS
 from slurmtui.model.placeholders import fill_in, names_in
 from slurmtui.model.spec import OUT, JobSpec, out_stem
@@ -32,7 +33,13 @@ class Source(NamedTuple):
 
 async def find_source(cluster: Cluster, job: Job, source: Source, *, search: bool) -> Located:
     if source.file is None or job.state is State.PENDING:
-        return await locate(cluster, job, stderr=source.stderr, search=search)
+        log = await locate(cluster, job, stderr=source.stderr, search=search)
+        if log.changed_since and not is_named_for(job, log.path):
+            raise ActionFailed(
+                f"The log of {job.ref} was written to after it ended, perhaps by another job",
+                hint=f"To read it all the same, name it as the file: {log.path}",
+            )
+        return log
     values = await _placeholders(cluster, job)
     if unknown := sorted(names_in(source.file) - values.keys()):
         raise UsageError(

@@ -221,7 +221,9 @@ def _copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
     for part in parts:
         root, base = Path(part.destination), posixpath.basename(name)
         usual = local_folder(run, part, posixpath.join(part.workdir, name)).relative_to(root) / base
-        for path in (usual, Path("logs", base), Path("logs", name)):
+        # A folder that is pulled whole keeps its name, also `{out}` or the working directory itself.
+        in_folders = (Path(name), Path(posixpath.basename(part.workdir), name))
+        for path in (usual, *in_folders, Path("logs", base), Path("logs", name)):
             places |= dict.fromkeys((root / path, root / as_file_name(part.cluster) / path))
     return iter(places)
 

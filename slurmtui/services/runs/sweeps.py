@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, group_id, is_task_group, task_ranges
+from slurmtui.model.job_id import family_of, group_id
 from slurmtui.model.run import Part, Sent, latest_attempts
+from slurmtui.model.task_mask import part_in
 from slurmtui.model.text import counted
 from slurmtui.services.jobs import Target, describe_each
 from slurmtui.services.runs.progress import in_words
@@ -51,9 +52,9 @@ async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:
             f"The sweep of {target.summary.ref} is not whole: {in_words(unsent)}",
             hint=f"Submit it again, or name its tasks to take only those, as in {_tasks_ref(named)}.",
         )
-    wanted: dict[Part, set[int | None]] = {}
+    wanted: dict[Part, set[int]] = {}
     for part, index in latest_attempts(parts).values():
-        wanted.setdefault(part, set()).add(index)
+        wanted.setdefault(part, set()).add(index or 0)
     targets = []
     for part, indexes in wanted.items():
         try:
@@ -64,7 +65,8 @@ async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:
                 error.title,
                 f"Try again once that can be read, or name the tasks to take, as in {_tasks_ref(named)}.",
             ) from None
-        records = [kept for job in whole.records if (kept := _narrowed(job, indexes))]
+        own = group_id(part.job_id, sorted(indexes))
+        records = [kept for job in whole.records if (kept := part_in(job, own))]
         targets += [replace(whole, records=records)] if records else []
     return targets
 
@@ -81,14 +83,6 @@ async def _describe(workspace: Workspace, part: Part) -> Target:
     if not any(map(part.made, answer.records)):
         raise NotFound(f"The id of {part.ref} now means another job")
     return answer
-
-
-def _narrowed(job: Job, indexes: set[int | None]) -> Job | None:
-    own = [index for each in task_ranges(job.id) for index in each]
-    kept = sorted(index for index in own if index in indexes)
-    if len(kept) == len(own):
-        return job
-    return replace(job, id=group_id(family_of(job.id), kept)) if kept and is_task_group(job.id) else None
 
 
 def _tasks_ref(part: Part) -> str:

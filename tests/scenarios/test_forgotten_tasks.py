@@ -1,0 +1,123 @@
+"""A part is not the whole, and a number is not a job: on a Slurm that forgets quickly and reuses its ids."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox import Sandbox, wait_until
+from tests.support.laptop import Laptop
+from tests.support.runs import files_in, job_file, results, watch
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def own(sandbox):
+    """It asks for the shared one so as to be skipped where that is."""
+    with Sandbox(min_job_age=2, slurm_conf="MaxJobId=60\nMaxJobCount=50\n") as own:
+        yield own
+
+
+@pytest.fixture
+def laptop(own, tmp_path):
+    yield Laptop(tmp_path, own.ssh_config).configure("alpha")
+    own.cancel_all()
+
+
+def submit(laptop, *arguments):
+    return laptop.run("submit", *arguments).stdout.strip().removeprefix("alpha:")
+
+
+def test_results_of_tasks_forgotten_while_accounting_is_down_all_arrive(own, laptop):
+    gate = own.folder("gate")
+    last_waits = f'[ "$SLURM_ARRAY_TASK_ID" != 3 ] || until [ -e {gate}/go ]; do sleep 0.1; done'
+    command = f"{last_waits}; echo $SLURM_ARRAY_TASK_ID > {{out}}/x"
+    with own.accounting_down():
+        arrays = [
+            submit(laptop, job_file(laptop, command, '[resources]\narray = "0-3"')),
+            submit(laptop, job_file(laptop, command + " # {n}", "[sweep.parameters]\nn = [1, 2, 3, 4]")),
+        ]
+        folders = [Path(laptop.json("info", array)["workdir"]) for array in arrays]
+        for array in arrays:
+            for task in range(3):
+                own.wait_forgotten("alpha", f"{array}_{task}")
+        (laptop.state / "history.sqlite3").unlink()
+        (gate / "go").touch()
+        with watch(laptop) as watching:
+            watching.hear("The clean-up waits for accounting", 2)
+        assert results(laptop, "x") == [*"0123", *"0123"]
+        assert all(len(list(folder.rglob("x"))) == 4 for folder in folders)
+    for array in arrays:
+        for task in range(4):
+            own.wait_accounted("alpha", f"{array}_{task}", "COMPLETED", timeout=90)
+    with watch(laptop) as watching:
+        watching.hear("Removed alpha:", 2)
+    assert results(laptop, "x") == [*"0123", *"0123"] and not any(map(os.path.exists, folders))
+
+
+async def test_an_array_whose_failed_task_was_forgotten_is_not_completed(own, laptop):
+    folder = own.folder("run")
+    body = '[ "$SLURM_ARRAY_TASK_ID" != 0 ] || exit 1\nuntil [ -e go ]; do sleep 0.1; done'
+    script = laptop.file("job.sh", f"#!/bin/sh\n{body}\n")
+    with own.accounting_down():
+        ours = submit(laptop, script, "--workdir", folder, "--", "--array=0-2")
+        in_script = own.sbatch("alpha", f"#!/bin/sh\n#SBATCH --array=0-2\n{body}\n", cwd=folder)
+        untold = own.sbatch("alpha", body, "--array=0-2", cwd=folder)
+        arrays = (ours, in_script, untold)
+        for array in arrays:
+            own.wait_for("alpha", f"{array}_2", "RUNNING")
+            own.wait_forgotten("alpha", f"{array}_0")
+        async with laptop.app() as user:
+            await user.see_row(f"{ours} ×3", "Running")
+            (folder / "go").touch()
+            for array in arrays:
+                for task in (1, 2):
+                    own.wait_for("alpha", f"{array}_{task}", "COMPLETED")
+            await user.press("r")
+            for array in arrays:
+                await user.see_row(array, "Unknown")
+        waited = laptop.run("wait", *arrays, "--timeout", "0.1", code=1)
+        assert waited.stdout.split()[1::2] == ["UNKNOWN"] * 3
+        assert "1 unknown" in laptop.json("info", ours)["explanation"]
+        assert laptop.json("info", untold)["explanation"] == "2 completed, perhaps others"
+        assert laptop.run("status", f"{untold}_[0-2]").stdout == "UNKNOWN\n"
+    for array in arrays:
+        own.wait_accounted("alpha", f"{array}_0", "FAILED", timeout=90)
+    assert laptop.run("wait", *arrays, code=1).stdout.split()[1::2] == ["FAILED"] * 3
+
+
+def test_an_array_that_was_seen_whole_completes_without_accounting(own, laptop):
+    folder = own.folder("run")
+    array = own.sbatch("alpha", "until [ -e go ]; do sleep 0.1; done", "--array=1-2", cwd=folder)
+    own.wait_accounted("alpha", f"{array}_2", "RUNNING")
+    assert laptop.run("status", array).stdout == "RUNNING\n"
+    with own.accounting_down():
+        (folder / "go").touch()
+        assert laptop.run("wait", array).stdout == f"alpha:{array} COMPLETED\n"
+    own.wait_accounted("alpha", f"{array}_2", "COMPLETED", timeout=90)
+
+
+@pytest.mark.parametrize("seen", ["in the queue", "only in accounting"])
+def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own, laptop, seen):
+    folder = own.folder("run")
+    text = 'name = "same"\ncommand = "echo old {n}"\n[sweep.parameters]\nn = [7]'
+    array = submit(laptop, laptop.file("job.toml", text), "--workdir", folder)
+    laptop.run("wait", array)
+    assert laptop.json("info", f"{array}_0")["parameters"] == {"n": "7"}
+    own.wait_forgotten("alpha", array)
+    cluster = own.clusters["alpha"]
+    before = int(array) - 1 or 59
+    wait_until(lambda: cluster.use_up_id() == before, timeout=60)
+    script = "#!/bin/sh\necho new; until [ -e go ]; do sleep 0.1; done\n"
+    assert own.sbatch("alpha", script, "--job-name=same", "--array=0", cwd=folder) == array
+    own.wait_accounted("alpha", f"{array}_0", "RUNNING")
+    if seen == "only in accounting":
+        (folder / "go").touch()
+        own.wait_forgotten("alpha", array)
+    assert laptop.json("info", f"{array}_0")["parameters"] is None
+    again = laptop.run("rerun", array, "--yes", "--inexact").stdout.strip()
+    (folder / "go").touch()
+    laptop.run("wait", again)
+    assert laptop.run("logs", f"{again}_0").stdout == "new\n"
+    assert len(files_in(folder)) == 3

@@ -1,0 +1,58 @@
+"""Job files with results, and `watch` as a process that is read line by line."""
+
+import os
+from contextlib import contextmanager
+
+from tests.sandbox import wait_until
+
+
+def job_file(laptop, command, tables="", *, pull='"{out}"', top="", files=None):
+    """In a project folder of its own, which is its [code]."""
+    folder = laptop.folder / f"project{len(list(laptop.folder.glob('project*')))}"
+    folder.mkdir()
+    for name, content in (files or {}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(content)
+    text = (
+        f"command = '''{command}'''\n{top}\n[code]\n{tables}\n[results]\npull = [{pull}]\nclean_up = true\n"
+    )
+    (folder / "job.toml").write_text(text)
+    return folder / "job.toml"
+
+
+def files_in(folder):
+    return sorted(
+        os.path.relpath(os.path.join(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        for name in names
+    )
+
+
+def results(laptop, name):
+    """What the pulled files of this name hold, in the order of their paths."""
+    return [path.read_text().strip() for path in sorted(laptop.downloads.rglob(name))]
+
+
+class _Watch:
+    def __init__(self, file):
+        self._file = file
+
+    @property
+    def said(self):
+        return self._file.read_text()
+
+    def hear(self, text, count=1, timeout=60):
+        try:
+            wait_until(lambda: self.said.count(text) >= count, timeout)
+        except TimeoutError:
+            raise AssertionError(f"watch never said {text!r}:\n{self.said}") from None
+
+
+@contextmanager
+def watch(laptop):
+    with (
+        (file := laptop.folder / "watch.log").open("w") as log,
+        laptop.start("watch", stdout=log, stderr=log),
+    ):
+        yield _Watch(file)
+    assert "Traceback" not in file.read_text() and not laptop.crashes
