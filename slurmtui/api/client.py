@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Self
 
 from slurmtui.api.arguments import Clusters, LocalPath, Submittable, read_config, read_request, text_of
@@ -11,6 +12,7 @@ from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Question
 from slurmtui.api.reporting import remark
 from slurmtui.errors import SlurmtuiError, UsageError
+from slurmtui.model.job_identity import one_job
 from slurmtui.model.suggest import suggest
 from slurmtui.services.jobs import all_found, find_job, split_reference
 from slurmtui.services.runs.sweeps import rest_of_sweeps
@@ -102,7 +104,7 @@ class AsyncClient:
             found = all_found(await tracker.look([job_id for _, job_id in named]))
             for note in await rest_of_sweeps(self._workspace, [each.summary for each in found]):
                 remark(note)
-            return Tracked(tracker, list(dict.fromkeys(each.job_id for each in found)))
+            return Tracked(tracker, {each.job_id: partial(one_job, each.records[0]) for each in found})
 
         return AsyncJob(await self._lifetime.run(work), self._lifetime)
 

@@ -24,7 +24,7 @@ def same_job(earlier: Job, later: Job) -> bool:
     if is_earlier_run(earlier, later) and (later.restarts == 0 or (earlier.tag and later.tag == "")):
         return False
     soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
-    return soon and (earlier.name, earlier.workdir) == (later.name, later.workdir)
+    return soon and earlier.workdir == later.workdir and (earlier.name == later.name or bool(later.restarts))
 
 
 def one_job(first: Job, second: Job) -> bool:
@@ -42,9 +42,9 @@ def was_submitted(job: Job, tag: str | None, between: tuple[int, int]) -> bool:
     """Whether a job with the right id is the one sent with this tag, in this span of the cluster's clock."""
     if job.tag and tag:
         return job.tag == tag
-    # A job that shows no tag is still ours if the time fits closely: a site's wrapper can drop the tag.
+    # A site's wrapper can drop the tag, and a number, unlike a name, cannot come round within seconds.
     if job.tag == "" and not job.restarts:
-        return fits_closely(job, between)
+        return not job.uid and fits_closely(job, between)
     return between[0] - _CLOCKS_DIFFER_BY <= (job.key[2] or 0) <= between[1] + _CLOCKS_DIFFER_BY
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, count_tasks, family_of, natural_order, records_under
+from slurmtui.model.job_identity import one_job
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
@@ -18,7 +19,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.remembering import QueueWriter, remembered_ends, with_remembered
-from slurmtui.services.runs.expected_tasks import forgotten_array, with_every_task
+from slurmtui.services.runs.expected_tasks import forgotten_tasks, with_every_task
 from slurmtui.services.whole_arrays import WholeArrays
 from slurmtui.services.workspace import Workspace
 
@@ -46,6 +47,10 @@ class Target(Struct, frozen=True):
     @property
     def active(self) -> bool:
         return any(job.active for job in self.records)
+
+    def is_still(self, earlier: "Target") -> bool:
+        """Whether its id means the job that it meant at an earlier look."""
+        return any(one_job(job, earlier.records[0]) for job in self.records)
 
     def after_vanishing(self) -> "Target":
         return replace(
@@ -182,7 +187,7 @@ async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -
         return []
     jobs = await with_every_task(cluster, arrays, jobs, arrays)
     return jobs + [
-        job for array in ours.keys() - stored for job in await forgotten_array(cluster, ours[array])
+        job for array in ours.keys() - stored for job in await forgotten_tasks(cluster, ours[array])
     ]
 
 

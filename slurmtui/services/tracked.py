@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from slurmtui.services.actions import act, refuse_if_unable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target, all_found
 from slurmtui.services.rounds import Interest
+from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.planning import Request
@@ -63,9 +64,9 @@ class Tracker:
         def tracked() -> Tracked:
             for notice in submitter.notices:
                 self.remark(notice)
-            job_ids = [receipt.job_id for receipt in submitter.receipts]
-            unsent = submitter.parts[len(job_ids) :]
-            return Tracked(self, job_ids, next(iter(submitter.take_pulls()), None), unsent)
+            sent = {part.job_id: part.made for part in submitter.parts if part.job_id}
+            unsent = [part for part in submitter.parts if not part.job_id]
+            return Tracked(self, sent, next(iter(submitter.take_pulls()), None), unsent)
 
         try:
             await submitter.submit(connect=Interest(self.cluster).connect)
@@ -108,26 +109,40 @@ class Tracked:
     def __init__(
         self,
         tracker: Tracker,
-        job_ids: Sequence[str],
+        jobs: Mapping[str, Callable[[Job], bool]],
         pull: ResultsPull | None = None,
         unsent: Sequence[Part] = (),
     ) -> None:
-        """While it exists, the app leaves its `pull` alone."""
+        """`jobs` tells for each id whether a record is of the job that is meant, since ids come round again.
+
+        While it exists, the app leaves its `pull` alone.
+        """
         self.tracker = tracker
         self.cluster = tracker.cluster
-        self.job_ids = tuple(job_ids)
+        self.job_ids = tuple(jobs)
+        self._is_meant = jobs
         self._pull = pull
         self._unsent = unsent
         self._pulling = asyncio.Lock()
 
-    async def parts(self) -> list[Target]:
-        return all_found(await self.tracker.look(self.job_ids))
+    async def parts(self, *, even_if_forgotten: bool = False) -> list[Target]:
+        answers = await self.tracker.look(self.job_ids)
+        for place, (job_id, answer) in enumerate(zip(self.job_ids, answers, strict=True)):
+            if isinstance(answer, Target) and not any(map(self._is_meant[job_id], answer.records)):
+                answers[place] = NotFound(
+                    f"{self.cluster.name}:{job_id} now means another job",
+                    hint="Attach again if you mean that one.",
+                )
+            if even_if_forgotten and self._pull and isinstance(answers[place], NotFound):
+                records = await forgotten_tasks(self.cluster, self._pull.parts[place])
+                answers[place] = Target(self.cluster, job_id, records)
+        return all_found(answers)
 
-    async def parts_once_reached(self) -> list[Target]:
+    async def parts_once_reached(self, *, even_if_forgotten: bool = False) -> list[Target]:
         pause = 0.0
         while True:
             try:
-                return await self.parts()
+                return await self.parts(even_if_forgotten=even_if_forgotten)
             except Unreachable as error:
                 if not pause:
                     self.tracker.remark(f"{error.title}; trying again")
@@ -165,7 +180,8 @@ class Tracked:
             )
         async with self._pulling:
             self._pull.start_afresh()
-            await self._pull.follow(Waiter(await self.parts_once_reached(), self.tracker.remark))
+            parts = await self.parts_once_reached(even_if_forgotten=True)
+            await self._pull.follow(Waiter(parts, self.tracker.remark))
         return self._pull.report
 
     def _as_one(self, parts: Sequence[Target]) -> Target:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from slurmtui.errors import SlurmtuiError, Unreachable
+from slurmtui.errors import Unreachable
 from slurmtui.model.job import State
 from slurmtui.services.jobs import Target
 from slurmtui.services.rounds import Interest
@@ -87,7 +87,7 @@ class Waiter:
             self._active_at = time.monotonic()
         self._polled_at, answers = await self._interest.answers(newer_than=last_poll)
         self.targets = [
-            target.after_vanishing() if isinstance(answer, SlurmtuiError) else answer
+            answer if isinstance(answer, Target) and answer.is_still(target) else target.after_vanishing()
             for target, answer in zip(self.targets, answers, strict=True)
         ]
         self._outage = 0

@@ -1,14 +1,17 @@
 """Submitting to real Kubernetes, by the commands and in the app."""
 
+import asyncio
 import json
 import os
 from codecs import BOM_UTF8
 
 import pytest
 
+from slurmtui import AsyncClient, NotFound, State
 from slurmtui.errors import Uncertain
 from slurmtui.schedulers.containers import RELAYED_LOGS
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
+from slurmtui.services import wait
 from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
 from tests.support.twins import files_under
@@ -214,3 +217,19 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
         await user.press("r")
         await user.see("You may not list jobs")
         await user.see_row("train", "suspended")
+
+
+async def test_a_handle_and_a_wait_do_not_follow_a_name_to_the_job_that_replaces_theirs(team, monkeypatch):
+    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
+    async with AsyncClient(config=team.laptop.config) as client:
+        submitted = await client.submit(team.job_file("train", "sleep 600"))
+        attached = await client.attach(*submitted.refs)
+        waiting = asyncio.create_task(submitted.wait())
+        await attached.status()
+        team.admin("delete", "job", submitted.id, "--cascade=foreground")
+        team.create(team.manifest(submitted.id, "sleep 600"))
+        assert (await waiting).state is State.UNKNOWN
+        for handle in (submitted, attached):
+            with pytest.raises(NotFound, match="now means another job"):
+                await handle.cancel()
+    assert len(team.objects("jobs")) == 1

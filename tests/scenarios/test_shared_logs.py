@@ -54,6 +54,10 @@ async def test_a_write_by_no_known_job_counts_too_also_in_a_notice(site):
     async with watching(site.laptop.workspace()) as watch:
         assert (await watch.hear("failed")).text == "exited with code 3"
     assert "written to after" in site.laptop.run("logs", job.ref).stderr
+    log.write_text("loss=0.5\n")
+    os.utime(log, (job.end + 20,) * 2)
+    assert "written to after" in site.laptop.run("metrics", job.ref, code=1).stderr
+    assert "0.5" in site.laptop.run("metrics", job.ref, "--from", "nightly.log").stdout
 
 
 def test_a_later_run_counts_though_slurm_has_forgotten_its_log(sandbox, laptop):

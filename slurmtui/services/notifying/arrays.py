@@ -28,7 +28,7 @@ from slurmtui.services.explaining import spread
 from slurmtui.services.jobs import Target, describe_connected
 from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
 from slurmtui.services.notifying.news import News
-from slurmtui.services.runs.expected_tasks import forgotten_array
+from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.workspace import Workspace
 
 WAIT_FOR_OUTCOMES = 1800
@@ -197,7 +197,7 @@ class Arrays:
         for job_id, made in (
             await self.cluster.runs.parts_by_id([each for each in ids if not records[each]])
         ).items():
-            records[job_id] = await forgotten_array(self.cluster, made[-1])
+            records[job_id] = await forgotten_tasks(self.cluster, made[-1])
         return {part: records[part.id] for part in parts}
 
     async def _tell_of_milestone(self, whole: Whole, parts: Sequence[Sequence[Job]]) -> bool:

@@ -10,6 +10,7 @@ from slurmtui.model import completeness
 from slurmtui.model.completeness import as_index_list, indexes_in, indexes_of
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
+from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.run import ArrayRecord, Part
 from slurmtui.schedulers.scheduler import ForgetsTasks
 from slurmtui.services.cluster import Cluster
@@ -127,8 +128,8 @@ async def note_cancelled(cluster: Cluster, looks: Mapping[str, tuple[Sequence[Jo
         await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
 
 
-async def forgotten_array(cluster: Cluster, part: Part) -> list[Job]:
-    """Records for the tasks of an array of ours of which nothing else tells."""
+async def forgotten_tasks(cluster: Cluster, part: Part) -> list[Job]:
+    """Records for a job or an array of ours of which nothing else tells."""
     run = (await cluster.runs.store.runs([part.run])).get(part.run)
     sample = Job(
         cluster=cluster.name,
@@ -139,6 +140,8 @@ async def forgotten_array(cluster: Cluster, part: Part) -> list[Job]:
         workdir=part.workdir,
         tag=part.job_tag,
     )
+    if not part.array:
+        return [outcome_unknown(sample)]
     stand_in = completeness.stand_in(sample, (), State.UNKNOWN, "")
     return (await missing_tasks(cluster, {part.job_id: [stand_in]}, ()))[part.job_id]
 

@@ -81,9 +81,8 @@ class ResultsPull:
         return self._awaits_outcomes and self._history_down
 
     @property
-    def is_worth_asking_again(self) -> bool:
-        """Although a poll shows no change."""
-        return self._awaits_outcomes and time.monotonic() - self._asked_at > PATIENCE_WITH_UNKNOWN
+    def has_just_asked_for_outcomes(self) -> bool:
+        return self._awaits_outcomes and time.monotonic() - self._asked_at < PATIENCE_WITH_UNKNOWN
 
     def start_afresh(self) -> None:
         """So that the report tells only of what follows."""

@@ -313,13 +313,12 @@ def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bo
     transfer.seen = [
         (job.id, job.state) for part in pull.parts for job in listed.get(part.job_id, ()) if part.made(job)
     ]
+    active = sum(count_tasks(job_id) for job_id, state in transfer.seen if state in ACTIVE_STATES)
     if transfer.seen != before:
         # While all of it is still active, there is nothing to pull.
-        expected = sum(part.task_count for part in pull.parts)
-        return expected != sum(
-            count_tasks(job_id) for job_id, state in transfer.seen if state in ACTIVE_STATES
-        )
-    return pull.is_worth_asking_again
+        return active != sum(part.task_count for part in pull.parts)
+    # A job can come and go between two polls.
+    return not active and not pull.has_just_asked_for_outcomes
 
 
 async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:

@@ -257,3 +257,14 @@ async def test_follow_reads_no_further_ahead_than_it_is_taken(sandbox):
             log.seek(size - 3)
             log.write(b"new")
         assert data + b"".join([chunk.data async for chunk in chunks]) == bytes(size - 3) + b"new"
+
+
+async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_path, monkeypatch):
+    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
+    monkeypatch.chdir(tmp_path)
+    described = {"command": "echo 1 > {out}/x", "results": {"pull": "{out}/x"}}
+    async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:
+        job = await client.submit(described, workdir=str(tmp_path))
+        (done,) = wait_until(lambda: list(Path.home().rglob("done")))
+        shutil.rmtree(done.parent)
+        assert ((await job.pull()).folder / "x").read_text() == "1\n"
