@@ -7,12 +7,14 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import NotFound, PermissionDenied
+from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
 from slurmtui.model.placeholders import fill_in, names_in
@@ -48,6 +50,10 @@ class _Task(Struct, frozen=True):
     @property
     def active(self) -> bool:
         return bool(self.job and self.job.active)
+
+    @property
+    def may_have_completed(self) -> bool:
+        return self.state in (State.COMPLETED, State.UNKNOWN)
 
     @property
     def never_ran(self) -> bool:
@@ -194,12 +200,12 @@ class ResultsPull:
         )
         if shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
-                groups.setdefault(Path(self.report.destination, "logs"), []).append(source)
+                groups.setdefault((Path(self.report.destination, "logs"), None), []).append(source)
         try:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
-                for folder, sources in groups.items():
-                    await self._download(sources, folder, passed, joined, overwrite)
+                for (folder, rerun), sources in groups.items():
+                    await self._download(sources, folder, rerun, passed, joined, overwrite)
         finally:
             self.watch(self.report)
         self.pulled.update(((task.part.tag, task.index), _ending(task)) for task in tasks)
@@ -207,9 +213,12 @@ class ResultsPull:
 
     async def _find(
         self, tasks: Sequence[_Task], attempts: Sequence[Part], passed: TransferReport, shared: bool
-    ) -> dict[Path, list[str]]:
-        """The sources by their local folder. `attempts` are the parts that have this destination."""
-        groups: dict[Path, dict[str, None]] = {}
+    ) -> dict[tuple[Path, Part | None], list[str]]:
+        """The sources by their local folder and the rerun that wrote them, if one did.
+
+        `attempts` are the parts that have this destination.
+        """
+        groups: dict[tuple[Path, Part | None], dict[str, None]] = {}
         has = {part.tag: set(part.indexes) for part in attempts}
         for pattern in self.results.pull:
             is_for_a_task = bool(names_in(pattern))
@@ -217,27 +226,35 @@ class ResultsPull:
                 tries = [
                     part for part in attempts if task.index in has[part.tag] and part.share == task.part.share
                 ]
-                if is_for_a_task and tries and tries[-1].tag != task.part.tag:
-                    # Its rerun takes its place.
+                has_a_rerun = is_for_a_task and bool(tries) and tries[-1].tag != task.part.tag
+                if has_a_rerun and await self._gives_way(pattern, task, tries):
                     continue
                 # A rerun that did not complete and wrote nothing leaves the try before it standing.
-                earlier = tries[-2::-1] if task.state is not State.COMPLETED else []
+                earlier = tries[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
                 if is_for_a_task and task.never_ran and not earlier:
                     continue
                 try:
                     part, sources = await self._sources(pattern, [task.part, *earlier], task.index)
+                    rerun = part if part.submit != part.run else None
                     for source in sources:
-                        groups.setdefault(local_folder(self.run, part, source), {})[source] = None
+                        groups.setdefault((local_folder(self.run, part, source), rerun), {})[source] = None
                 except NotFound as error:
                     # One that failed or never ran need not have written anything.
-                    may_have_completed = task.state in (State.COMPLETED, State.UNKNOWN)
-                    (passed.problems if may_have_completed else passed.notes).append(error.title)
+                    (passed.problems if task.may_have_completed else passed.notes).append(error.title)
                 except PermissionDenied as error:
                     passed.problems.append(error.title)
-        return {folder: list(sources) for folder, sources in groups.items()}
+        return {key: list(sources) for key, sources in groups.items()}
+
+    async def _gives_way(self, pattern: str, task: _Task, tries: Sequence[Part]) -> bool:
+        """Whether a rerun takes its place. One that wrote nothing does not, and its pull may be over."""
+        for part in reversed(tries) if task.may_have_completed else ():
+            with suppress(NotFound, PermissionDenied):
+                await self._sources(pattern, [part], task.index, must_hold_files=True)
+                return part.tag != task.part.tag
+        return True
 
     async def _sources(
-        self, pattern: str, tries: Sequence[Part], index: int | None
+        self, pattern: str, tries: Sequence[Part], index: int | None, *, must_hold_files: bool = False
     ) -> tuple[Part, list[str]]:
         """From the first of the tries that has any."""
         part, *earlier = tries
@@ -253,7 +270,10 @@ class ResultsPull:
                 escaped = {name: glob.escape(value) for name, value in values.items()}
                 return part, await expand_remote(self.cluster, fill_in(pattern, escaped), part.workdir)
             path = self.cluster.host.account.absolute(fill_in(pattern, values), part.workdir)
-            await self.cluster.files.stat(path)
+            is_a_folder = (await self.cluster.files.stat(path)).kind is FileKind.FOLDER
+            # A task's script makes its {out} before the command runs.
+            if is_a_folder and (earlier or must_hold_files) and not await self.cluster.files.list(path, 1):
+                raise NotFound(f"{path} is empty")
         except NotFound:
             if not earlier:
                 raise
@@ -264,17 +284,18 @@ class ResultsPull:
         self,
         sources: Sequence[str],
         folder: Path,
+        rerun: Part | None,
         passed: TransferReport,
         joined: Sequence[Part],
         overwrite: bool,
     ) -> None:
         root, own = Path(self.report.destination), self.parts[0]
-        outs = [
-            posixpath.join(own.workdir, f"{self.results.out_stem}{part.job_id}") for part in (own, *joined)
-        ]
         download = Download(self.cluster, sources, folder, overwrite=overwrite)
-        # What was pulled of an earlier try gives way to a rerun's.
-        download.successors = dict.fromkeys(outs[1:], outs[0]) if own.submit != own.run else {}
+        if rerun:
+            # What was pulled of an earlier try gives way to a rerun's.
+            stem = posixpath.join(own.workdir, self.results.out_stem)
+            earlier = takewhile(lambda part: part.tag != rerun.tag, joined)
+            download.successors = {stem + part.job_id: stem + rerun.job_id for part in earlier}
         report = await self._run(download, passed)
         if report.kept and any(
             part.workdir != own.workdir or part.identity != own.identity for part in joined

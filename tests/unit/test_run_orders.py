@@ -1,0 +1,87 @@
+"""Orders of events that are hard to bring about on a real Slurm."""
+
+import asyncio
+
+import pytest
+
+from slurmtui.services.jobs import describe
+from slurmtui.services.runs.pull import claim_owed
+from slurmtui.services.submit import Submitter
+from slurmtui.services.submitting.planning import Request, spec_from_file
+from slurmtui.services.submitting.rerun import prepare_rerun
+from tests.support.simulated_site import simulate
+from tests.support.simulated_slurm import MIN_JOB_AGE
+
+
+async def submit(site, *, failed_of=None, array="0"):
+    async def work(workspace, cluster):
+        if failed_of:
+            again = await prepare_rerun(await describe(cluster, str(failed_of.id)))
+            request = Request(origin=again.origin(only_failed=True, more=False))
+        else:
+            path = site.job_file(resources={"array": array}, results={"pull": ["{out}"]})
+            request = Request(spec=await spec_from_file(path))
+        submitter = Submitter([cluster], request, str(site.laptop.downloads))
+        await submitter.submit()
+        await submitter.close()
+
+    await site.command("submit", work)
+    return site.slurm.arrays[-1]
+
+
+def run_a_task(site, array, ending):
+    (waiting,) = (each for each in site.slurm.startable if each.array is array)
+    site.finish(site.slurm.start(waiting), ending, str(array.id))
+
+
+async def pull(site):
+    """Returns the lines that are then on the laptop."""
+
+    async def work(workspace, cluster):
+        for each in await claim_owed(workspace):
+            await each.step()
+            each.release()
+
+    await site.command("pull", work)
+    return sorted(text.strip() for text in site.pulled.values())
+
+
+def test_a_rerun_that_leaves_an_empty_folder_hides_no_earlier_result(tmp_path):
+    async def story(site):
+        site.slurm.set_accounting(up=False)
+        first = await submit(site)
+        run_a_task(site, first, "completes")
+        await asyncio.sleep(MIN_JOB_AGE + 1)
+        run_a_task(site, await submit(site, failed_of=first), "fails at once")
+        assert await pull(site) == [f"loss of {first.id}", f"weights of {first.id}"]
+
+    simulate(story, tmp_path)
+
+
+@pytest.mark.parametrize("pulled_between", [False, True])
+def test_a_rerun_is_pulled_when_a_later_one_was_cancelled(tmp_path, pulled_between):
+    async def story(site):
+        first = await submit(site)
+        run_a_task(site, first, "fails late")
+        assert await pull(site) == [f"loss of {first.id}"]
+        second, third = await submit(site, failed_of=first), await submit(site, failed_of=first)
+        site.slurm.cancel(str(third.id))
+        if pulled_between:
+            await pull(site)
+        run_a_task(site, second, "completes")
+        assert await pull(site) == [f"loss of {second.id}", f"weights of {second.id}"]
+
+    simulate(story, tmp_path)
+
+
+def test_an_earlier_try_that_ends_last_does_not_replace_its_rerun(tmp_path):
+    async def story(site):
+        first = await submit(site)
+        run_a_task(site, first, "fails late")
+        second, third = await submit(site, failed_of=first), await submit(site, failed_of=first)
+        run_a_task(site, third, "completes")
+        await pull(site)
+        run_a_task(site, second, "completes")
+        assert await pull(site) == [f"loss of {third.id}", f"weights of {third.id}"]
+
+    simulate(story, tmp_path)
