@@ -11,6 +11,7 @@ from slurmtui.model.effects import Finding, obstacle, result, runs_again
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
 from slurmtui.model.outcome import Effect, Outcome
+from slurmtui.schedulers.scheduler import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.expected_tasks import note_cancelled
 
@@ -62,6 +63,9 @@ async def _confirm(
         await asyncio.sleep(pause)
         try:
             after = await _look(cluster, open_ids)
+        except HistoryDown:
+            # The queue has answered, and has none of them.
+            after = {each: [] for each in open_ids}
         except SlurmtuiError as error:
             unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
             return verdicts | dict.fromkeys(open_ids, unconfirmed)

@@ -4,6 +4,10 @@ import asyncio
 
 import pytest
 
+from slurmtui.model.change import Change, Verb
+from slurmtui.model.job import State
+from slurmtui.model.outcome import Effect
+from slurmtui.services.actions import act
 from slurmtui.services.jobs import describe
 from slurmtui.services.runs.pull import claim_owed
 from slurmtui.services.submit import Submitter
@@ -83,5 +87,23 @@ def test_an_earlier_try_that_ends_last_does_not_replace_its_rerun(tmp_path):
         await pull(site)
         run_a_task(site, second, "completes")
         assert await pull(site) == [f"loss of {third.id}", f"weights of {third.id}"]
+
+    simulate(story, tmp_path)
+
+
+def test_a_waiting_task_is_known_to_be_cancelled_while_accounting_is_down(tmp_path):
+    async def story(site):
+        site.slurm.set_accounting(up=False)
+        array = await submit(site, array="0-1")
+        seen = []
+
+        async def work(workspace, cluster):
+            task = f"{array.id}_1"
+            (outcome,) = await act(cluster, Change(Verb.CANCEL), [(await describe(cluster, task)).summary])
+            run_a_task(site, array, "completes")
+            seen.extend([outcome.effect, (await describe(cluster, str(array.id))).summary.state])
+
+        await site.command("cancel", work)
+        assert seen == [Effect.DONE, State.CANCELLED]
 
     simulate(story, tmp_path)
