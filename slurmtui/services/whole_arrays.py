@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from slurmtui.errors import LinkLost
-from slurmtui.model.completeness import has_gaps, of_the_last_array
+from slurmtui.model.completeness import has_gaps, of_the_last_array, tasks_out_of_sight
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, natural_order
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.merge import last_moment
+from slurmtui.model.run import Sent
 from slurmtui.schedulers.scheduler import ForgetsTasks
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
@@ -64,7 +65,10 @@ class WholeArrays:
             missing |= await missing_tasks(self._cluster, {array: arrays[array] for array in stored}, partial)
             self._to_learn.update(await asyncio.to_thread(self._worth_learning, arrays))
             for array in changed:
-                self._ledger.set_other_tasks(array, [*stored.get(array, ()), *missing.get(array, ())])
+                unsent = await self._never_submitted(arrays[array][0]) if array in arrays else []
+                self._ledger.set_other_tasks(
+                    array, [*stored.get(array, ()), *missing.get(array, ()), *unsent]
+                )
                 self._ask_accounting(array, arrays.get(array, []), missing.get(array, []), array in older)
 
     async def learn(self) -> bool:
@@ -106,6 +110,20 @@ class WholeArrays:
             if (array, active) not in self._learnt and (active or has_gaps(records)):
                 found[array] = active
         return found
+
+    async def _never_submitted(self, job: Job) -> list[Job]:
+        """If it is of a sweep's first array, the tasks that have no array. Else nothing would show them."""
+        if not job.sweep or job.sweep.share.first or job.sweep.share.count == job.sweep.sweep.task_count:
+            return []
+        (first,) = await self._cluster.runs.parts_of([job])
+        parts = (
+            await self._cluster.runs.store.parts_of(first.run)
+            if first and first.submit == first.run
+            else None
+        )
+        return tasks_out_of_sight(
+            job, (each for each in parts or () if each.sent is Sent.NEVER and each.submit == each.run)
+        )
 
     async def _stored(self, arrays: dict[str, list[Job]]) -> dict[str, list[Job]]:
         """For each array, the ended tasks that only the store has."""

@@ -77,6 +77,7 @@ async def test_an_array_whose_failed_task_was_forgotten_is_not_completed(own, la
             await user.press("r")
             for array in arrays:
                 await user.see_row(array, "Unknown")
+            await user.see_row(untold, "2 done, perhaps others")
         waited = laptop.run("wait", *arrays, "--timeout", "0.1", code=1)
         assert waited.stdout.split()[1::2] == ["UNKNOWN"] * 3
         assert "1 unknown" in laptop.json("info", ours)["explanation"]

@@ -51,6 +51,8 @@ def test_a_sweep_whose_second_array_is_refused_is_not_announced_as_completed(san
     assert results(laptop, "x") == [*"0123"]
     ref = refused.stdout.strip()
     assert "The rest: 8 tasks never submitted" in laptop.run("status", ref).stderr
+    listed = laptop.json("jobs", "--filter", f"id:{ref.removeprefix('alpha:')} state:cancelled")
+    assert [job["explanation"] for job in listed] == ["never submitted"] * 2
 
 
 def test_the_api_gives_a_handle_on_the_arrays_that_were_submitted(sandbox, laptop, site):

@@ -40,7 +40,7 @@ async def test_tasks_cancelled_while_they_wait_are_accounted_for(sandbox, laptop
         await user.see_row(f"{array} ×6", "Cancelled")
     sandbox.wait_accounted("alpha", f"{array}_0", "COMPLETED")
     again = laptop.run("rerun", ref, "--failed", "--yes", "--inexact")
-    assert "3 tasks (3 cancelled)" in again.stderr and "--array=2-4%1" in again.stderr
+    assert "3 cancelled tasks" in again.stderr and "--array=2-4%1" in again.stderr
 
 
 @pytest.mark.long

@@ -122,6 +122,8 @@ async def prepare_rerun(target: Target) -> Rerun:
 def _in_words(counts: Counter[State]) -> str:
     if counts.keys() <= FAILED_STATES:
         return counted(counts.total(), "failed task")
+    if counts.keys() == {State.CANCELLED}:
+        return counted(counts.total(), "cancelled task")
     return f"{counted(counts.total(), 'task')} ({tally_in_words(counts)})"
 
 

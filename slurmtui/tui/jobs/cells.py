@@ -139,6 +139,8 @@ def _tally(array: Array) -> Cell:
     labels = sorted(counts, key="failed".__ne__) if is_failing else counts
     parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
     text = ", ".join(parts)
+    if array.summary.state is State.UNKNOWN and not array.counts[State.UNKNOWN]:
+        text += ", perhaps others" if text else "perhaps others"
     if array.whole is not array:
         text += f", of {array.whole.counts.total():,}"
     elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
