@@ -232,7 +232,11 @@ class Model:
             self.check_row((await describe(cluster, job_id)).summary, "status", by_id=True)
 
         async def jobs(take, workspace, cluster):
-            self.check_grid(await take(cluster, DEFAULT_WINDOW), take.__name__)
+            snapshot = await take(cluster, DEFAULT_WINDOW)
+            # `jobs` lists tasks, and so leaves out the record that says that an array may have had others.
+            last = {str(array.id): self.submit_of(array) for array in self.slurm.arrays}
+            of_runs = [job for job in snapshot.jobs if (each := last.get(job.array_id)) and each.is_recorded]
+            self.check_grid(of_runs, take.__name__)
 
         ids = dict.fromkeys(str(array.id) for array in self.slurm.arrays)
         looks = [(f"status {job_id}", partial(status, job_id)) for job_id in ids]
@@ -254,7 +258,7 @@ class Model:
             def _follow(self, group):
                 # The poller accounts for missing tasks only once its history has loaded.
                 if not (snapshot := self.monitor.snapshots[0]).loading_history:
-                    model.check_grid(snapshot, "the grid")
+                    model.check_grid(snapshot.jobs, "the grid")
                 super()._follow(group)
 
         async def notify(notice):
@@ -330,9 +334,9 @@ class Model:
         if states != {"COMPLETED"}:
             self.fail(FALSE_SUCCESS, f"{where} says that {job.id} completed: {array.states}")
 
-    def check_grid(self, snapshot, where):
+    def check_grid(self, jobs, where):
         rows = {}
-        for job in filter(is_folded, snapshot.jobs):
+        for job in filter(is_folded, jobs):
             rows.setdefault(array_key(job), []).append(job)
         for records in rows.values():
             self.check_row(fold(records).summary, where)
