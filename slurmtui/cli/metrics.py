@@ -7,7 +7,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_notes, print_table, remark, show_progress
-from slurmtui.errors import NotFound, UsageError
+from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.job import Job
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-@click.option("--all", "whole", is_flag=True, help="Read every job and every byte, as --rank does.")
+@click.option("--all", is_flag=True, expose_value=False, help="Read every job and every byte: the default.")
 def metrics(
     jobs: tuple[str, ...],
     path: str | None,
@@ -48,7 +48,6 @@ def metrics(
     as_csv: bool,
     output: str | None,
     overwrite: bool,
-    whole: bool,
 ) -> None:
     """Print the numbers that jobs report, such as a loss.
 
@@ -65,20 +64,26 @@ def metrics(
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, Source(path, stderr), whole, ranked))
+    asked = picked if ranked is None else (ranked,)
+    source = Source(path, stderr)
+    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranked is not None))
     if not (names := gathering.names):
         error = gathering.why_empty
         error.hint += "" if path or gathering.problems else "\nTry --stderr, or --from FILE."
         raise error
+    wanted = [_meant(name, gathering) for name in asked] or names
+    ranked = None if ranked is None else wanted[0]
     if ranked is not None and (refusal := why_not_ranked(gathering, ranked)):
         raise refusal
-    wanted = [ranked] if ranked is not None else list(picked or names)
     parameters = {name: None for each in gathering.readings for name, _ in each.job.parameters or ()}
-    for kind, asked, known in (("metric", wanted, names), ("parameter", over, list(parameters))):
-        if unknown := [name for name in asked if name not in known]:
+    for kind, given, known in (("metric", wanted, names), ("parameter", over, list(parameters))):
+        if unknown := [name for name in given if name not in known]:
             hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
             raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
     groups, notes = gathering.groups(wanted, over, not_started=ranked is not None), gathering.notes
+    notes += [
+        f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full
+    ]
     if ranked is not None:
         highest_first = best == "highest" if best else higher_is_better(ranked)
         standings = rank(groups, ranked, highest_first=highest_first)
@@ -89,6 +94,7 @@ def metrics(
             notes.append(f"The {first} {ranked} is first; --best {other} turns that round")
     else:
         table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
+        notes += taken_in
         if gathering.is_thinned and (as_csv or output is not None):
             notes.append("Long curves are thinned to evenly spaced points")
     if output is not None:
@@ -99,11 +105,33 @@ def metrics(
         print_table([[title.upper() for title in table[0]], *table[1:]])
     print_notes(notes)
     # A task may well have written nothing, but one that could not be read makes the table wrong.
-    finish(max((each.exit_code for each in gathering.problems if not isinstance(each, NotFound)), default=0))
+    codes = [each.exit_code for each in gathering.problems if not isinstance(each, NotFound)]
+    lacks_values = ranked is None and (gathering.unknown or gathering.unclear.keys() & set(wanted))
+    finish(max([*codes, 1 if lacks_values else 0]))
+
+
+def _meant(asked: str, gathering: "Gathering") -> str:
+    """The whole name of the one metric that ends in `asked`, if none is called just that."""
+    from slurmtui.model.metrics import names_for
+
+    names, unclear = gathering.names, gathering.unclear
+    found = names_for(asked, [*names, *(name for name in unclear if name not in names)])
+    if len(found) > 1:
+        raise UsageError(f'"{asked}" can mean several metrics', hint=f"Name one of {', '.join(found)}.")
+    if found and found[0] not in names:
+        raise ActionFailed(
+            f"{found[0]} was left out: {unclear[found[0]]}",
+            hint="Have the job print each metric under a name of its own, with a decimal point.",
+        )
+    return found[0] if found else asked
 
 
 async def _gather(
-    workspace: "Workspace", references: tuple[str, ...], source: "Source", whole: bool, ranked: str | None
+    workspace: "Workspace",
+    references: tuple[str, ...],
+    source: "Source",
+    wanted: tuple[str, ...],
+    ranks: bool,
 ) -> tuple["Gathering", list[str]]:
     """Returns also a note on any arrays that were not named."""
     from slurmtui.model.task_mask import part_in
@@ -112,12 +140,17 @@ async def _gather(
     from slurmtui.services.metrics.ranking import with_whole_sweeps
 
     targets = all_found(await find_jobs(workspace, references))
-    targets, notes = (targets, []) if ranked is None else await with_whole_sweeps(workspace, targets)
+    targets, notes = await with_whole_sweeps(workspace, targets) if ranks else (targets, [])
     jobs: dict[str, Job] = {}
     for target in targets:
         # A record of pending tasks can hold more than were named.
         named = (part_in(job, target.job_id) if "_" in target.job_id else job for job in target.records)
         jobs |= {job.ref: job for job in named if job}
+
+    sweeps = {job.sweep.sweep.task_count for job in jobs.values() if job.sweep}
+    count = sum(job.task_count for job in jobs.values() if job.sweep)
+    if not ranks and count < max(sweeps, default=0):
+        notes.append(f"These are {count:,} of the sweep's {max(sweeps):,} tasks")
 
     def changed() -> None:
         show_progress(f"Reading {gathering.progress:.0%}")
@@ -128,8 +161,8 @@ async def _gather(
         source,
         changed,
         points=POINTS_TO_PRINT,
-        whole=whole or ranked is not None,
-        wanted=ranked,
+        whole=True,
+        wanted=wanted,
     )
     try:
         await gathering.read()

@@ -4,7 +4,8 @@ import copy
 import math
 import re
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal
 
@@ -16,12 +17,13 @@ _Point = tuple[float, float, float, float]
 MOST_NAMES = 100
 
 _LEAST_ROOM = 16
+_MOST_SET_ASIDE = 2000
 _PLACES: dict[Axis, int] = {"reading": 0, "step": 1, "epoch": 2}
 _BUCKET = 12
 # Each rank of a distributed job may print the same step. With more than this, steps are too coarse.
 _MOST_READINGS_PER_STEP = 16
 _STEP = re.compile(r"(?i)(?:.*/)?(?:global|total|train|num)?[_ ]?(?:(?:time)?steps?|iter(?:ation)?s?)")
-_EPOCH = re.compile(r"(?i)(?:.*/)?epoch")
+_EPOCH = re.compile(r"(?i)(?:.*/|train_)?epoch")
 _DULL = re.compile(r"(?i)(?<![a-z])(time(stamp)?|runtime|elapsed|eta|rank|pid|seed|batch|lr|rate)(?![a-z])")
 
 
@@ -54,11 +56,14 @@ class Series:
         if self.count % self.stride == 0:
             self._low = self._high = point
         if math.isfinite(value):
-            if value < self._low[3] or not math.isfinite(self._low[3]):
+            if not math.isfinite(self._low[3]):
+                self._low = self._high = point
+            elif value < self._low[3]:
                 self._low = point
-            if value > self._high[3] or not math.isfinite(self._high[3]):
+            elif value > self._high[3]:
                 self._high = point
-            self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
+            if not self.lowest <= value <= self.highest:
+                self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
         else:
             self.not_finite += 1
         self._last = point
@@ -101,53 +106,105 @@ class Series:
 
 
 class Metrics:
-    def __init__(self, room: int = 100_000, room_for_one: int = 1024, wanted: str | None = None) -> None:
-        """The rooms are in points, for all the series together and for each. `wanted` always has a place."""
+    def __init__(self, room: int = 100_000, room_for_one: int = 1024, wanted: Collection[str] = ()) -> None:
+        """The rooms are in points, for all the series together and for each. The `wanted` have a place."""
         self.wanted = wanted
         self.series: dict[str, Series] = {}
         self.crowded = False
         """Some names found no place."""
+        self.unclear: dict[str, str] = {}
+        """Why values of these names were left out."""
         self._room, self._room_for_one = room, room_for_one
+        self._share = room_for_one
         self._seen_once: dict[str, None] = {}
+        self._set_aside: dict[str, Series | None] = {}
+        """The one reading of each name that has no place, in case it comes again. None once any is lost."""
+        self._count_when_unclear: dict[str, int] = {}
+        self._labels: dict[str, str] = {}
+        self._mixed: set[str] = set()
         self._step = self._epoch = 0.0
-        self._roles: dict[str, Axis] = {}
 
     def add(self, values: dict[str, float]) -> None:
         """One line's numbers. A step or an epoch holds until the next, as it may have a line of its own."""
         measured = []
         for name, value in values.items():
-            role = self._roles.get(name) or self._role_of(name)
+            role = role_of(name)
             if role == "reading":
                 measured.append((name, value))
             elif abs(value) < 1e18:
                 self._step, self._epoch = (value, self._epoch) if role == "step" else (self._step, value)
-        room = min(self._room_for_one, max(_LEAST_ROOM, self._room // (len(self.series) or 1)))
         for name, value in measured:
             if series := self.series.get(name):
                 self._seen_once.pop(name, None)
-            elif not (series := self._admit(name, values)):
+            elif series := self._admit(name, values):
+                self._share = min(self._room_for_one, max(_LEAST_ROOM, self._room // (len(self.series) or 1)))
+            else:
                 continue
-            series.add(self._step, self._epoch, value, room)
+            series.add(self._step, self._epoch, value, self._share)
 
-    def _role_of(self, name: str) -> Axis:
-        if len(self._roles) > 10 * MOST_NAMES:
-            self._roles.clear()
-        role: Axis = "step" if _STEP.fullmatch(name) else "epoch" if _EPOCH.fullmatch(name) else "reading"
-        self._roles[name] = role
-        return role
+    def leave_out(self, name: str, why: str) -> None:
+        """Records that one value could not be read for certain."""
+        if name in self.series or name in self.wanted or len(self.unclear) < MOST_NAMES:
+            self.unclear.setdefault(name, why)
+            self._count_when_unclear[name] = self.series[name].count if name in self.series else 0
+
+    def note_label(self, name: str, word: str) -> None:
+        """A word that stood before the name. Two different ones may be two metrics, so it is dropped."""
+        if name not in self._labels and len(self._labels) >= _MOST_SET_ASIDE:
+            return
+        first = self._labels.setdefault(name, word)
+        if first != word and first.lower() != word.lower() and name not in self._mixed:
+            self._mixed.add(name)
+            self.forget(name)
+            self.unclear[name] = f'it follows both "{first}" and "{word}", so it may be two metrics'
+
+    def forget(self, name: str) -> None:
+        for kept in (self.series, self._seen_once, self.unclear):
+            kept.pop(name, None)
+
+    def is_last_unclear(self, name: str) -> bool:
+        series = self.series.get(name)
+        return name in self.unclear and (not series or series.count == self._count_when_unclear[name])
 
     def _admit(self, name: str, beside: dict[str, float]) -> Series | None:
-        if name == self.wanted:
+        """A series has all its name's readings or is not kept, so that its lowest is the lowest."""
+        if name in self._mixed:
+            return None
+        if name in self.wanted:
             return self.series.setdefault(name, Series())
+        came_before = name in self._set_aside
+        if (series := self._set_aside.pop(name, Series())) is None:
+            self._set_aside[name] = None
+            return None
         if len(self.series) >= MOST_NAMES:
             # A job often begins by printing hundreds of settings, which must not keep the loss out.
             oldest = next(iter(self._seen_once), None)
             if oldest is None or oldest in beside:
                 self.crowded = True
-                return None
-            del self._seen_once[oldest], self.series[oldest]
-        self._seen_once[name] = None
-        return self.series.setdefault(name, Series())
+                return self._put_aside(name, None if came_before else series)
+            del self._seen_once[oldest]
+            self._put_aside(oldest, self.series.pop(oldest))
+        if not came_before:
+            self._seen_once[name] = None
+        return self.series.setdefault(name, series)
+
+    def _put_aside(self, name: str, series: Series | None) -> Series | None:
+        if len(self._set_aside) < _MOST_SET_ASIDE:
+            self._set_aside[name] = series
+        else:
+            self.crowded = True
+        return series
+
+
+@lru_cache(10 * MOST_NAMES)
+def role_of(name: str) -> Axis:
+    """The axis that a number of this name gives, or "reading" for a metric."""
+    return "step" if _STEP.fullmatch(name) else "epoch" if _EPOCH.fullmatch(name) else "reading"
+
+
+def names_for(asked: str, names: Collection[str]) -> list[str]:
+    """The name itself, or else those that end in it, as `Val_acc` does in `acc`."""
+    return [asked] if asked in names else [name for name in names if name.endswith(f"_{asked}")]
 
 
 def names_in_order(jobs: Iterable[Metrics]) -> list[str]:

@@ -35,6 +35,11 @@ class Group(NamedTuple):
     def series_of(self, metric: str) -> list[Series]:
         return [each.series[metric] for each in self.members if metric in each.series]
 
+    def part_with(self, metric: str) -> str:
+        """Such as " (2 of 3)", for a mean that only some of the runs went into."""
+        count = len(self.series_of(metric))
+        return f" ({count} of {len(self.members)})" if 0 < count < len(self.members) else ""
+
 
 class Summary(NamedTuple):
     """Of the finite values among some. `spread` is their sample standard deviation, and None for one."""
@@ -64,15 +69,21 @@ def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[G
     groups: dict[object, Group] = {}
     for member in members:
         job = member.job
-        kept = tuple(
-            (name, value)
-            for name, value in job.parameters or ()
-            if not (name in seeds if seeds else _SEED.fullmatch(name))
-        )
+        key, kept = configuration_of(job, seeds)
         label = (as_words(kept) or "all seeds") if job.parameters else short_id(job.ref)
         group = Group(f"{label} {job.name}" if several_names else label, kept, [])
-        groups.setdefault((job.name, kept) if job.parameters else job.key, group).members.append(member)
+        groups.setdefault((key, kept), group).members.append(member)
     return list(groups.values())
+
+
+def configuration_of(job: Job, seeds: Collection[str] = ()) -> tuple[object, Values]:
+    """What the jobs that are merged have in common: their name, and their parameters but for the seeds."""
+    kept = tuple(
+        (name, value)
+        for name, value in job.parameters or ()
+        if not (name in seeds if seeds else _SEED.fullmatch(name))
+    )
+    return job.name if job.parameters else job.key, kept
 
 
 def mean_and_spread(values: Sequence[float]) -> Summary:

@@ -5,56 +5,23 @@ import csv
 import re
 from contextlib import suppress
 
-from slurmtui.model.metrics import Metrics
+from slurmtui.model.metrics import Metrics, role_of
+from slurmtui.model.metrics_lines import LONGEST_NAME, SPLIT_KEYS, numbers_in, one_of_each, within
+from slurmtui.model.metrics_numbers import NUMBER, bare, chosen, decimal_mark, readings_of, why_unclear
 from slurmtui.model.text import decode
 
 LONGEST_LINE = 1 << 16
 TABLE_ENDINGS = (".csv", ".tsv")
 
-_LONGEST_NAME = 80
-_ESCAPE = re.compile(r"\x1b\[[0-?]{0,64}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b]{0,4096}(?:\x07|\x1b\\)?")
-_NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?)"
-_WRAPPER = r"(?:(?:tensor|array|np\.float\d\d|np\.int\d\d)\(\[?)?"
-# Many programs put only a space after these.
-_WELL_KNOWN = r"(?:\w{1,30}[_/])?(?:loss|acc|accuracy|ppl|perplexity|lr|reward)|epoch|step|iter|iteration"
-_PAIR = re.compile(
-    r"(?<![\w./?&-])((?:(?:train(?:ing)?|val(?:id(?:ation)?)?|test|eval) )?"
-    # With no space after a colon, a whole number is a port or a line of a file.
-    rf"(?:[^\W\d][\w./@-]{{0,60}}+(?= {{0,8}}(?:=|: |:\t|:-?\d+\.\d|:nan))|(?:{_WELL_KNOWN})(?= )))"
-    rf" {{0,8}}+[=:]?[ \t]{{0,12}}+(?:(?<=epoch )\[|(?<=step )\[|(?<=epoch: )\[)? {{0,6}}+{_WRAPPER}"
-    rf"((?>\d{{1,3}}(?:,\d{{3}})+(?![\d.])|{_NUMBER}))(?:m?s)?(?!\w|[.:-]\w|%\|)",
-    re.IGNORECASE | re.ASCII,
-)
-_IN_DICT = re.compile(
-    rf"""(["'])((?:(?!\1).){{1,{_LONGEST_NAME}}})\1\s*:\s*"""
-    rf"""(?:(\{{)|(["']?){_WRAPPER}({_NUMBER})\4(?=\s*[,}})\]]))?"""
-    r"""|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|([{}])""",
-    re.IGNORECASE | re.ASCII,
-)
-_CELL = re.compile(_NUMBER, re.IGNORECASE | re.ASCII)
-
-
-def numbers_in(line: str) -> dict[str, float]:
-    """From `loss=0.41`, `loss: 0.41`, JSON or a Python dict."""
-    if "\x1b" in line:
-        line = _ESCAPE.sub("", line)
-    before, brace, rest = line.partition("{")
-    in_dict = _from_dict(brace + rest) if brace else {}
-    pairs = _PAIR.findall(before if in_dict else line)
-    return {name.replace(" ", "_"): float(number.replace(",", "")) for name, number in pairs} | in_dict
-
-
-def _from_dict(text: str) -> dict[str, float]:
-    found = {}
-    path: list[str] = []
-    for _, name, opens, _, number, brace in _IN_DICT.findall(text):
-        if number:
-            found["/".join(filter(None, (*path[-4:], name)))[-_LONGEST_NAME:]] = float(number)
-        elif opens or brace == "{":
-            path.append(name)
-        elif brace and path:
-            path.pop()
-    return found
+_IS_PLAIN = re.compile(NUMBER, re.IGNORECASE | re.ASCII).fullmatch
+_IS_HEADING = re.compile(
+    r"(?i)[ \t]*(?:step|epoch|iter(?:ation)?)(?:[ \t]+[a-z][\w/@.\[\]-]{0,60})+\s*"
+).fullmatch
+_IS_ROW = re.compile(rf"[ \t]*\d+(?:[ \t]+(?>{NUMBER}))+\s*", re.IGNORECASE | re.ASCII).fullmatch
+# What may be the heading of another table, or the line that LAMMPS closes one with.
+_ENDS_TABLE = re.compile(r"\s*(?:[A-Za-z][\w/@\[\]-]*+\s*+)++|Loop time of .*").fullmatch
+_IS_USUAL_COLUMN = re.compile(r"(?i)(?:\S*[_/])?(?:loss|acc|accuracy|time)").fullmatch
+_IS_SUMMARY = re.compile(r"(?i)(?:grand |sub)?totals?:?|sum|mean|average|avg").fullmatch
 
 
 class LogParser:
@@ -64,6 +31,8 @@ class LogParser:
         self.metrics = metrics
         self.skipped = 0
         """Lines that were too long, or rows that did not fit the heading."""
+        self._names: list[str] = []
+        self._has_rows = False
         self._unfinished = b""
         self._mid_line = False
 
@@ -89,49 +58,122 @@ class LogParser:
         return had_one
 
     def _take(self, line: str) -> None:
-        if values := numbers_in(line):
+        if self._names and _IS_ROW(line):
+            if len(cells := line.split()) == len(self._names):
+                pairs = list(zip(self._names, map(float, cells), strict=True))
+                self.metrics.add(one_of_each(pairs, self.metrics))
+                self._has_rows = True
+            return
+        if self._names and (_ENDS_TABLE(line) if self._has_rows else any(map(str.isalnum, line))):
+            self._names = []
+        if values := numbers_in(line, self.metrics):
             self.metrics.add(values)
+        elif _IS_HEADING(line):
+            # Columns set apart by spaces, as LAMMPS prints them.
+            self._names, self._has_rows = line.split(), False
 
 
 class TableParser(LogParser):
     """CSV as spreadsheets save it: with commas, tabs, or semicolons and decimal commas."""
 
-    _names: list[str] | None = None
-    _separator = ""
-
-    def read_heading(self, beginning: bytes) -> None:
-        """For a file whose first rows are left out."""
-        for line in beginning.splitlines(keepends=True):
-            if self._names is None:
-                self.feed(line)
+    _separator = ","
+    _is_separator_named = False
+    _mark = ""
+    """The decimal mark that the latest numbers proved."""
+    _axis: int | None = None
+    _split: int | None = None
 
     def _take(self, line: str) -> None:
         if line.startswith("#") or line.isspace() or not line:
             return
-        if self._names is None and re.fullmatch(r"sep=[,;\t|]", line):
-            self._separator = line[-1]
+        if not self._names and re.fullmatch(r"sep=[,;\t|]", line):
+            self._separator, self._is_separator_named = line[-1], True
             return
-        self._separator = self._separator or max(",;\t", key=re.sub('"[^"]*"', "", line).count)
-        cells = line.split(self._separator)
-        if '"' in line:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=self._separator, skipinitialspace=True))
-        numbers = [_cell_number(cell) for cell in cells]
-        if self._names is None:
-            if None in numbers:
-                self._names = [cell.strip()[:_LONGEST_NAME] for cell in cells]
-                return
-            self._names = [f"column_{index + 1}" for index in range(len(cells))]
-        if any(cell.strip() for cell in cells[len(self._names) :]):
+        cells = _cells(line, self._separator)
+        if self._has_rows and any(map(_IS_PLAIN, cells)):
+            self._take_row(cells)
+            return
+        separator = self._separator
+        if not self._is_separator_named:
+            separator = max(separator + ",;\t|", key=re.sub('"[^"]*"', "", line).count)
+        heading = _cells(line, separator)
+        if self._is_heading(heading):
+            self._separator = separator
+            self._set_names([cell[:LONGEST_NAME] for cell in heading])
+        elif self._names:
+            self._take_row(cells)
+        elif any(heading):
+            self._separator = separator
+            self._set_names([f"column_{index + 1}" for index in range(len(heading))])
+            self._take_row(heading)
+
+    def _is_heading(self, cells: list[str]) -> bool:
+        """A title may come before the heading, units after it, and a resumed job may write another."""
+        new, old = [cell for cell in cells if cell], [name for name in self._names if name]
+        if not old:
+            return not all(map(readings_of, new))
+        if any(map(readings_of, new)):
+            return not self._has_rows and len(new) > len(old) and any(map(_is_usual, new))
+        if self._has_rows:
+            return len(new) > 1 and (any(role_of(cell) != "reading" for cell in new) or bool({*new} & {*old}))
+        if any(map(_is_usual, old)) != any(map(_is_usual, new)) and len(old) > 1:
+            return any(map(_is_usual, new))
+        return len(new) > len(old) or any(map(_is_usual, new)) or any(map(readings_of, old))
+
+    def _set_names(self, names: list[str]) -> None:
+        old, series = self._names, self.metrics.series
+        if old and old[0] not in series and not any(map(_is_usual, old)) and any(map(_is_usual, names)):
+            # That was a title, and its rows were settings such as "Seed,7".
+            for name in old:
+                self.metrics.forget(name)
+        self._names = names
+        self._axis = next((at for at, name in enumerate(names) if role_of(name) != "reading"), None)
+        self._split = next((at for at, name in enumerate(names) if re.fullmatch(SPLIT_KEYS, name)), None)
+
+    def _take_row(self, cells: list[str]) -> None:
+        names = self._names
+        if any(cells[len(names) :]):
             self.skipped += 1
             return
-        pairs = zip(self._names, numbers, strict=False)
-        self.metrics.add({name: number for name, number in pairs if name and number is not None})
+        if self._split is not None and self._split < len(cells):
+            names = [name and within(cells[self._split], name) for name in names]
+        texts = [(name, cell) for name, cell in zip(names, cells, strict=False) if name and cell]
+        if self._mark == "." and all(_IS_PLAIN(text) for _, text in texts):
+            pairs = [(name, float(text)) for name, text in texts]
+        elif _IS_SUMMARY(cells[0]) or (
+            self._axis is not None and _IS_SUMMARY("".join(cells[self._axis :][:1]))
+        ):
+            return
+        else:
+            pairs = self._numbers(texts)
+        self._has_rows |= bool(pairs)
+        self.metrics.add(one_of_each(pairs, self.metrics))
+
+    def _numbers(self, texts: list[tuple[str, str]]) -> list[tuple[str, float]]:
+        several = [readings_of(bare(text)) for _, text in texts]
+        self._mark = decimal_mark(several) or self._mark
+        pairs = []
+        for (name, text), readings in zip(texts, several, strict=True):
+            mark = self._mark or ("," if self._separator == ";" and "," in text else "")
+            if (value := chosen(name, text, readings, mark)) is not None:
+                pairs.append((name, value))
+            elif readings:
+                self.metrics.leave_out(name, why_unclear(text))
+            elif name in self.metrics.series and re.search(r"\d", text) and not text.startswith("#"):
+                self.metrics.leave_out(name, f'"{text[:LONGEST_NAME]}" is not a number')
+        return pairs
 
 
-def _cell_number(cell: str) -> float | None:
-    text = cell.strip().removesuffix("%").replace(",", ".")
-    return float(text) if _CELL.fullmatch(text) else None
+def _cells(line: str, separator: str) -> list[str]:
+    cells = line.split(separator)
+    if '"' in line:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _is_usual(name: str) -> bool:
+    return role_of(name) != "reading" or bool(_IS_USUAL_COLUMN(name))
 
 
 def parser_for(path: str, metrics: Metrics) -> LogParser:

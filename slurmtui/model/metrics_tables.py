@@ -21,9 +21,10 @@ def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]
         for metric in metrics:
             if several := group.series_of(metric):
                 ends = mean_and_spread([end for each in several for end in (each.lowest, each.highest)])
+                last = f"{mean_and_spread([each.last for each in several])}{group.part_with(metric)}"
                 rows.append(
                     [
-                        *(group.label, metric, str(mean_and_spread([each.last for each in several]))),
+                        *(group.label, metric, last),
                         *(format_number(end) if ends.runs else "-" for end in (ends.lowest, ends.highest)),
                         str(sum(each.count for each in several)),
                         str(sum(each.not_finite for each in several)),
@@ -48,7 +49,7 @@ def ranking(standings: Sequence[Standing]) -> list[list[str]]:
 
 def merged_rows(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row]:
     names = _parameter_names(groups)
-    yield ["run", *names, "metric", "axis", "x", "mean", "std", "min", "max", "runs"]
+    yield _heading(["run"], names, ["metric", "axis", "x", "mean", "std", "min", "max", "runs"])
     axes = {metric: axis_of(groups, metric) for metric in metrics}
     for group in groups:
         which = _which(group, names)
@@ -59,7 +60,9 @@ def merged_rows(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row
 
 def ranking_rows(standings: Sequence[Standing], metric: str) -> Iterator[Row]:
     names = _parameter_names([each.group for each in standings])
-    yield ["rank", "run", *names, "metric", "mean", "std", "min", "max", "runs", "best_mean", "remarks"]
+    yield _heading(
+        ["rank", "run"], names, ["metric", "mean", "std", "min", "max", "runs", "best_mean", "remarks"]
+    )
     for place, each in enumerate(standings, 1):
         last: Summary | Row = each.last if each.last.runs or each.diverged else [None] * 4 + [0]
         best = each.best.mean if each.best.runs else None
@@ -91,6 +94,17 @@ def _cell(value: str | float | None) -> str:
         return text
     # After a semicolon too, where a spreadsheet splits in much of Europe.
     return re.sub(r'(^|;)(?=[\s"]*[-=+@])', r"\1'", text)
+
+
+def _heading(before: Sequence[str], parameters: Sequence[str], after: Sequence[str]) -> list[str]:
+    """A parameter that has the name of another column gets `param_` before it."""
+    fixed, columns = {*before, *after}, list(before)
+    for name in parameters:
+        column = name
+        while column in fixed or column in columns or (column != name and column in parameters):
+            column = f"param_{column}"
+        columns.append(column)
+    return [*columns, *after]
 
 
 def _parameter_names(groups: Sequence[Group]) -> list[str]:

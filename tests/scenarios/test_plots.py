@@ -203,31 +203,76 @@ async def test_links_are_listed_copied_and_opened_only_on_a_key(box, opened):
 
 
 async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
-    script = (
-        "#SBATCH --array=0-2\n(echo step,loss; seq -f '%g,1' 999; printf 1000,5) > $SLURM_ARRAY_TASK_ID.csv"
-    )
+    script = "#SBATCH --array=0-2\nexec > $SLURM_ARRAY_TASK_ID.txt\n"
+    script += "seq -f 'step=%g loss=1' 999; printf 'step=1000 loss=5'"
     ref = finished(box, script)
     monkeypatch.setattr(gathering, "BYTES_OF_ONE", 1024)
     monkeypatch.setattr(gathering, "MOST_JOBS", 2)
     async with box.workspace() as workspace:
         jobs = (await describe(workspace.cluster("box"), ref.partition(":")[2])).records
-        part, whole = (Gathering(workspace, jobs, Source("{task}.csv"), whole=each) for each in (False, True))
+        part, whole = (Gathering(workspace, jobs, Source("{task}.txt"), whole=each) for each in (False, True))
         await asyncio.gather(part.read(), whole.read())
-        assert part.notes[0] == "Only the first 2 of 3 jobs were read"
-        assert re.fullmatch(r"Only the last 1.* of {task}.csv was read \(2 of 2 jobs\)", part.notes[1])
+        assert part.notes[0] == "Only 2 of 3 jobs were read"
+        assert re.fullmatch(r"Only the last 1.* of {task}.txt was read \(2 of 2 jobs\)", part.notes[1])
         points = part.readings[0].metrics.series["loss"].curve("step")
-        assert points == [*((step, 1) for step in range(831, 1000)), (1000, 5)]
+        assert points == [*((step, 1) for step in range(938, 1000)), (1000, 5)]
         assert (whole.notes, [each.metrics.series["loss"].count for each in whole.readings]) == (
             [],
             [1000] * 3,
         )
         # A shared file system delivers the rest of the last line late.
-        with (box.folder / "0.csv").open("a") as file:
+        with (box.folder / "0.txt").open("a") as file:
             file.write(".5\n")
         whole.retry()
         await whole.read()
         series = whole.readings[0].metrics.series["loss"]
         assert (series.count, series.last) == (1000, 5.5)
+
+
+async def test_no_figure_comes_from_a_part_of_the_seeds_or_the_bytes(box, monkeypatch):
+    job = """
+name = "part"
+command = "echo loss=$(( {x} + {seed} )); yes . | head -c 3000"
+[sweep.parameters]
+seed = [0, 2]
+x = [10, 20]
+"""
+    ref = finished(box, job, "part.toml")
+    monkeypatch.setattr(gathering, "BYTES_OF_ONE", 1024)
+    monkeypatch.setattr(gathering, "MOST_JOBS", 2)
+    async with box.app((80, 24)) as user:
+        await user.go_to(ref)
+        await user.press("m")
+        await user.see("x=10 11 ± 1.4", "Only 2 of 4 jobs")
+        await user.press("d")
+        await user.see("The curves of every metric")
+        await user.press("enter")
+        await user.see("Saved")
+    rows = rows_of((box.downloads / ref.replace(":", "-") / "curves.csv").read_text())
+    assert [(row["param_x"], row["x"], row["mean"]) for row in rows] == [("10", "1", "11"), ("20", "1", "21")]
+
+
+def test_the_command_finds_the_lowest_at_the_start_of_a_long_log(box):
+    ref = finished(box, "echo loss=1; head -c 68000000 /dev/zero; echo; echo loss=5")
+    assert re.search(r"loss +5 +1 +5 +2", box.run("metrics", ref).stdout)
+
+
+async def test_what_is_unclear_is_left_out_with_the_reason_and_never_ranked(box):
+    lines = ["Train: loss=0.3 | Val: loss=0.9 acc=0.8", "gap: 0,412", "gap: 1,200", "a=1 a=2"]
+    ref = finished(box, "\n".join(f"echo '{line}'" for line in lines))
+    listed = box.run("metrics", ref, code=1)
+    assert re.search(r"Train_loss +0.3 .*Val_loss +0.9 .*gap +0.412", listed.stdout, re.DOTALL)
+    assert "Left out values of gap: the comma in 1,200" in listed.stderr
+    assert "Took acc to mean Val_acc" in box.run("metrics", ref, "--rank", "acc").stderr
+    assert "Train_loss, Val_loss" in box.run("metrics", ref, "-m", "loss", code=2).stderr
+    assert "1,200" in box.run("metrics", ref, "--rank", "gap", code=1).stderr
+    assert "a was left out: a line has it twice" in box.run("metrics", ref, "-m", "a", code=1).stderr
+    async with box.app((80, 24)) as user:
+        await user.go_to(ref)
+        await user.press("m")
+        await user.see(
+            "Train_loss 0.3", "Left out values of gap: the comma", "Left out a: a line has it twice"
+        )
 
 
 async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):

@@ -12,7 +12,7 @@ from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.model.metrics import Metrics
 from slurmtui.model.metrics_merging import Member, group_runs, higher_is_better, merged, rank
-from slurmtui.model.metrics_tables import csv_lines, merged_rows, ranking
+from slurmtui.model.metrics_tables import csv_lines, merged_rows, overview, ranking, ranking_rows
 from slurmtui.services.metrics.saving import AlreadyThere, save_table
 from slurmtui.services.programs import open_link
 from slurmtui.tui.plot.ink import FAINT
@@ -76,6 +76,23 @@ def test_no_cell_of_the_csv_is_a_formula_or_an_escape():
     _, row = csv.reader(csv_lines(merged_rows(group_runs([member]), ["@SUM(A1)"])))
     assert row[1:8] == ["'=1+1", "-0.5", "\\t+x", "x;'=1", "\\x1b[2J", "' -x", "'@SUM(A1)"]
     assert row[10] == "-1.5"
+
+
+def test_a_mean_of_only_some_seeds_says_so():
+    groups = group_runs([run([1], seed="0"), run([3], seed="1"), run([5], metric="acc", seed="2")])
+    assert overview(groups, ["loss"])[1][2] == "2 ± 1.4 (2 of 3)"
+
+
+def test_no_parameter_takes_the_name_of_another_column():
+    groups = group_runs([run([1], x="a", param_x="b", rank="c", mean="d")])
+    for rows in (
+        merged_rows(groups, ["loss"]),
+        ranking_rows(rank(groups, "loss", highest_first=False), "loss"),
+    ):
+        heading, row = rows
+        cells = dict(zip(heading, row, strict=True))
+        assert len(cells) == len(heading)
+        assert (cells["param_x"], cells["param_mean"], cells["mean"]) == ("b", "d", 1)
 
 
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path):

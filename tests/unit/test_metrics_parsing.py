@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmtui.model.metrics import MOST_NAMES, Metrics, names_in_order, shared_axis
+from slurmtui.model.metrics_lines import numbers_in
 from slurmtui.model.metrics_links import host_of, links_in, runs_first
-from slurmtui.model.metrics_parsing import LONGEST_LINE, numbers_in, parser_for
+from slurmtui.model.metrics_parsing import LONGEST_LINE, parser_for
 
 LINES = {
     "loss=0.41": {"loss": 0.41},
@@ -39,6 +40,11 @@ SHEETS = {
     "with its separator named": b'sep=;\r\n"epoch";"loss";"a, b, c"\r\n1;"0,5";x\r\n2;0.25;y',
     "tabs, from an old Mac": b"epoch\tloss\r1\t0.5\r2\t0.25\r",
     "from pandas, with gaps": b"# run 7\n,epoch, loss\n0,1, 0.5\n1,1,\n\n2,2, 0.25\n",
+    "under a title": b"Results, first try,,\n,,\nRun,7\nepoch,loss\n1,0.5\n2,0.25\n",
+    "under a title with another separator": b"Run 7, by night\nepoch;loss\n1;0,5\n2;0,25\n",
+    "with units and a total": b"epoch,loss\n-,nats\n1,0.5\n2,0.25\nTotal,0.75\n",
+    "with tensors": b"epoch,loss\n1,tensor(0.5)\n2,\"tensor(0.25, device='cuda:0')\"\n",
+    "resumed in another order": b"epoch,loss\n1,0.5\nloss,epoch\n0.25,2\n",
     "resumed": b"epoch,loss\n1,0.5\nepoch,loss\n2,0.25\n",
 }
 
@@ -59,7 +65,7 @@ def curve(text, name="loss"):
 
 @pytest.mark.parametrize("line", LINES)
 def test_numbers_are_found_and_nothing_else(line):
-    assert numbers_in(line) == LINES[line]
+    assert numbers_in(line, Metrics()) == LINES[line]
 
 
 @pytest.mark.parametrize("kind", SHEETS)

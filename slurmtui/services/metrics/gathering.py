@@ -2,15 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import accumulate
 
 from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.metrics import MOST_NAMES, names_in_order
-from slurmtui.model.metrics_merging import Group, Member, group_runs
+from slurmtui.model.metrics_merging import Group, Member, configuration_of, group_runs
 from slurmtui.model.task_mask import each_task, is_shared
-from slurmtui.model.text import counted
+from slurmtui.model.text import counted, first_few
 from slurmtui.model.units import format_size
 from slurmtui.services.logs.live import QUIET_AFTER
 from slurmtui.services.metrics.reading import Allowance, Reading
@@ -27,6 +29,7 @@ _BYTES_OF_ALL = 256 << 20
 _POINTS_OF_ALL = 400_000
 _MOST_LISTED = 10_000
 """Tasks that share a record are taken one by one only up to this many."""
+_MOST_REASONS = 3
 _AT_ONCE = 4
 _READS_PER_SECOND = 10
 _PAUSES = {False: 1, True: 5}
@@ -42,9 +45,9 @@ class Gathering:
         *,
         points: int = POINTS_TO_DRAW,
         whole: bool = False,
-        wanted: str | None = None,
+        wanted: Collection[str] = (),
     ) -> None:
-        """With `whole`, every job and every byte is read. The metric `wanted` is never crowded out."""
+        """With `whole`, every job and every byte is read. The `wanted` metrics are never crowded out."""
         self.source = source
         self.readings: list[Reading] = []
         self.not_started: list[Job] = []
@@ -81,6 +84,11 @@ class Gathering:
         return self._started > len(self.readings) or any(each.left_out for each in self.readings)
 
     @property
+    def unclear(self) -> dict[str, str]:
+        """Why values of these metrics were left out."""
+        return {name: why for each in self.readings for name, why in each.metrics.unclear.items()}
+
+    @property
     def problems(self) -> list[SlurmtuiError]:
         return [each.problem for each in self.readings if each.problem]
 
@@ -106,7 +114,16 @@ class Gathering:
         if problems := self.problems:
             notes.append(problems[0].title + of(len(problems)))
         if self._started > len(readings):
-            notes.append(f"Only the first {len(readings)} of {self._started:,} jobs were read")
+            notes.append(f"Only {len(readings):,} of {self._started:,} jobs were read")
+        if self.unknown:
+            notes.append(
+                f"Not known, and so not read: {', '.join(first_few([job.ref for job in self.unknown], 3))}"
+            )
+        reasons = [
+            f"Left out {'values of ' * any(name in each.metrics.series for each in readings)}{name}: {why}"
+            for name, why in self.unclear.items()
+        ]
+        notes += first_few(reasons, _MOST_REASONS)
         if cut := sum(bool(each.left_out) for each in readings):
             size = format_size(self._allowance.bytes or 0)
             notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
@@ -133,10 +150,7 @@ class Gathering:
             for each in self.readings
         ]
         if not_started:
-            are_few = sum(job.task_count for job in self.not_started) <= _MOST_LISTED
-            for job in self.not_started:
-                tasks = each_task(job) if job.sweep and are_few and is_shared(job) else [job]
-                members += (Member(task, {}, has_not_started=True) for task in tasks)
+            members += (Member(task, {}, has_not_started=True) for task in self._waiting_tasks())
         return group_runs(members, seeds)
 
     def update_jobs(self, jobs: Sequence[Job]) -> None:
@@ -162,9 +176,9 @@ class Gathering:
                 self.unknown.append(job)
         started = started or list(jobs[:1])
         self._started, self.readings = len(started), []
-        for job in started[: self._most_jobs]:
+        for job, allowance in self._within_limits(started):
             reading = known.get((job.ref, job.workdir)) or Reading(
-                self._workspace.cluster(job.cluster), job, self.source, self._allowance
+                self._workspace.cluster(job.cluster), job, self.source, allowance
             )
             reading.update_job(job)
             self.readings.append(reading)
@@ -185,6 +199,27 @@ class Gathering:
     async def follow(self) -> None:
         """Asks the scheduler nothing once the files are known. One slow cluster delays no other."""
         await asyncio.gather(*map(self._follow_on, self._wakes))
+
+    def _within_limits(self, started: Sequence[Job]) -> list[tuple[Job, Allowance]]:
+        """A configuration's seeds are read whole or not at all, as their mean stands for all of them."""
+        if self._most_jobs is None:
+            return [(job, self._allowance) for job in started]
+        keys = [configuration_of(job) for job in started]
+        sizes = Counter(keys)
+        totals = accumulate(sizes.values(), initial=0)
+        taken = {key for key, before in zip(sizes, totals, strict=False) if before < self._most_jobs}
+        sizes.update(configuration_of(task) for task in self._waiting_tasks())
+        unlimited = self._allowance._replace(bytes=None)
+        return [
+            (job, unlimited if sizes[key] > 1 else self._allowance)
+            for job, key in zip(started, keys, strict=True)
+            if key in taken
+        ]
+
+    def _waiting_tasks(self) -> Iterator[Job]:
+        are_few = sum(job.task_count for job in self.not_started) <= _MOST_LISTED
+        for job in self.not_started:
+            yield from each_task(job) if job.sweep and are_few and is_shared(job) else [job]
 
     async def _read_on(self, cluster: str) -> int:
         """Returns how many jobs it read."""

@@ -118,8 +118,10 @@ def _gap(reading: Reading, metric: str, *, has_own_log: bool) -> str | None:
     job, problem, series = reading.job, reading.problem, reading.metrics.series
     if reading.file and reading.file.changed_since:
         return f"The log of {job.ref} was written to after it ended, perhaps by another job"
+    if reading.metrics.is_last_unclear(metric):
+        return f"{job.ref}: {reading.metrics.unclear[metric]}"
     if problem is None:
-        is_lost = metric not in series and metric != reading.metrics.wanted and len(series) >= MOST_NAMES
+        is_lost = metric not in series and metric not in reading.metrics.wanted and len(series) >= MOST_NAMES
         return f"{job.ref} has more metrics than the app keeps: use `slurmtui metrics`" if is_lost else None
     # Whatever ran has a log, but a file of its own only if it got that far.
     stopped_early = job.has_ended and job.state is not State.COMPLETED and not has_own_log

@@ -2,14 +2,14 @@
 
 import codecs
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.model.metrics import Metrics
-from slurmtui.model.metrics_parsing import LONGEST_LINE, TableParser, parser_for
+from slurmtui.model.metrics_parsing import TableParser, parser_for
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, no_output_yet
@@ -22,12 +22,12 @@ _PAUSE_ONCE_ENDED = 10
 
 class Allowance(NamedTuple):
     bytes: int | None
-    """Of a longer file, only the end is read."""
+    """Of a longer log, only the end is read."""
     points: int
     points_of_one: int
     may_search: bool
-    wanted: str | None
-    """A metric that is kept however many others there are."""
+    wanted: Collection[str]
+    """Metrics that are kept however many others there are."""
 
 
 class Reading:
@@ -129,13 +129,13 @@ class Reading:
     async def _begin(self, path: str) -> LogReader:
         allowance, reader = self._allowance, LogReader(self.cluster.files, path)
         parser = parser_for(path, Metrics(allowance.points, allowance.points_of_one, allowance.wanted))
-        head = await self.cluster.files.read(path, 0, LONGEST_LINE if isinstance(parser, TableParser) else 2)
+        head = await self.cluster.files.read(path, 0, 2)
         if head.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
-        self.left_out = max(0, head.file_size - (allowance.bytes or head.file_size))
+        # A table's columns are named by its latest heading, which can be anywhere.
+        most = None if isinstance(parser, TableParser) else allowance.bytes
+        self.left_out = max(0, head.file_size - (most or head.file_size))
         if self.left_out:
-            if isinstance(parser, TableParser):
-                parser.read_heading(head.data)
             parser.jump()
             reader.seek(self.left_out)
         self.parser, self._reader, self._path, self._took_last_line = parser, reader, path, False

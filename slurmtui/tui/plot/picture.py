@@ -77,7 +77,7 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
     groups = {order.index(id(each.group)): each.group for each in shown}
     if len(standings) == 1 and len(groups[0].members) == 1:
         return _charts(scene, groups, width, height)
-    values = [_last_value(each) for each in shown]
+    values = [_last_value(each) + each.group.part_with(scene.metrics[0]) for each in shown]
     value_width = max(map(len, values))
     labels = _telling_parts(shown, standings)
     label_width = max(6, min(max(map(cell_len, labels)), width * 2 // 5 - value_width - 4))

@@ -64,6 +64,7 @@ class PlotTab(LineView):
         """So that a look at another job or tab does not cost reading it all again."""
         self._picked: list[str] = []
         self._log = self._drawn_in_part = False
+        self._saves_once_read = False
         self._mode = _USUAL
         self._lacking = ""
         self._lines: list[Line] = []
@@ -127,7 +128,7 @@ class PlotTab(LineView):
         if self._sweeps and (which != self._which or not self._sweep_arrays):
             self._sweeps = None
         if which != self._which:
-            self._which, self._mode, self._lacking = which, _USUAL, ""
+            self._which, self._mode, self._lacking, self._saves_once_read = which, _USUAL, "", False
             self._open()
         elif self.gathering:
             self.gathering.update_jobs(self._jobs)
@@ -196,10 +197,14 @@ class PlotTab(LineView):
 
         if not (names := self._names_or_complain()) or (gathering := self.gathering) is None:
             return
+        if not self._mode and (gathering.is_cut_short or gathering.progress < 1):
+            toast(self, "Reading every task whole before saving")
+            self._saves_once_read = True
+            self._redraw()
+            return
         scene, first = self._scene(gathering, names), gathering.readings[0].job
         folder = job_folder(self._workspace.config.download_dir, first.cluster, first.id)
         notes = list(scene.notes)
-        notes += [f"Only {gathering.progress:.0%} has been read so far"] if gathering.progress < 1 else []
         if scene.ranked and (refusal := self._why_not_ranked(gathering, scene.metrics[0])):
             toast(self, f"There is no ranking to save.\n{refusal.title}", "warning")
             return
@@ -260,9 +265,13 @@ class PlotTab(LineView):
                 self._asked.clear()
                 await self._asked.wait()
                 continue
-            if took_in or (self._mode and gathering.is_cut_short and not self._why_only_a_part()):
+            needs_all = self._saves_once_read or (self._mode and not self._why_only_a_part())
+            if took_in or (needs_all and gathering.is_cut_short):
                 self._open(whole=True)
                 return
+            if self._saves_once_read and gathering.progress == 1:
+                self._saves_once_read = False
+                self.action_export_metrics()
             self._outdated.clear()
             self._asked.clear()
             began, self._drawn_in_part = clock(), gathering.progress < 1

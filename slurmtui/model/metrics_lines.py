@@ -1,0 +1,230 @@
+"""Finds the named numbers in one line of a log.
+
+A name comes from its own line alone, so it is the same wherever reading began.
+"""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from slurmtui.model.metrics import Metrics, role_of
+from slurmtui.model.metrics_numbers import (
+    NUMBER,
+    WRAPPER,
+    chosen,
+    decimal_mark,
+    is_count,
+    readings_of,
+    why_unclear,
+)
+
+LONGEST_NAME = 80
+SPLIT_KEYS = "split|phase|mode|stage|subset"
+
+_FLAGS = re.IGNORECASE | re.ASCII
+_ESCAPE = re.compile(r"\x1b\[[0-?]{0,64}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b]{0,4096}(?:\x07|\x1b\\)?")
+_WRAPPER = f"(?:{WRAPPER})?"
+# Many programs put only a space after these.
+_WELL_KNOWN = r"(?:\w{1,30}[_/])?(?:loss|acc|accuracy|ppl|perplexity|lr|reward)|epoch|step|iter|iteration"
+_WITH_COMMAS = r"[-+]?(?:\d{1,40}(?:,\d{1,40}){1,9}(?:\.\d{1,40})?|[1-9]\d{0,2}(?:\.\d{3}){1,9},\d{1,40})"
+_PAIR = re.compile(
+    r"(?<![\w./?&-])(?=[a-z_])((?:(?:train(?:ing)?|val(?:id(?:ation)?)?|test|eval) )?"
+    # With no space after a colon, a whole number is a port or a line of a file.
+    rf"(?:[^\W\d][\w./@-]{{0,60}}+(?= {{0,8}}(?:=|: |:\t|:-?\d+\.\d|:-?0,\d|:nan))|(?:{_WELL_KNOWN})(?= )))"
+    rf" {{0,8}}+[=:]?[ \t]{{0,12}}+(?:(?<=epoch )\[|(?<=step )\[|(?<=epoch: )\[)? {{0,6}}+{_WRAPPER}"
+    rf"((?>(?=[-+\d.]++,\d){_WITH_COMMAS}(?:e[-+]?\d{{1,3}})?(?!\.?\d)|{NUMBER}))(?:m?s)?(?!\w|[.:-]\w|%\|)",
+    _FLAGS,
+)
+_IN_DICT = re.compile(
+    rf"""(["'])((?:(?!\1).){{1,{LONGEST_NAME}}})\1\s*:\s*"""
+    rf"""(?:(\{{)|(["']?){_WRAPPER}({NUMBER})\4(?=\s*[,}})\]]))?"""
+    r"""|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|([{}])""",
+    _FLAGS,
+)
+
+_EVALUATION = r"val(?:id(?:ation|ating|ate)?)?|test(?:ing)?|eval(?:uation|uating|uate)?"
+_SPLIT = rf"train(?:ing)?|{_EVALUATION}"
+_SPLIT_WORD = re.compile(
+    rf"(?=[tvesmp])(?:(?<![\w./=-])|(?<![\w./-])(?:{SPLIT_KEYS})=)({_SPLIT})"
+    # Not a path, and not a logger's name before its level.
+    r"(?![\w/=-]|\.\w|\W{1,4}(?:info|debug|warning)\b)",
+    _FLAGS,
+)
+_SPLIT_ITEM = re.compile(rf"""(?:{SPLIT_KEYS})["']: ?["'](\w+)["']""")
+_IS_EVALUATION = re.compile(_EVALUATION, _FLAGS).fullmatch
+_NAMES_A_SPLIT = re.compile(rf"(?<![a-z])(?:{_SPLIT})(?![a-z])", _FLAGS).search
+# Words that nearly always tell one metric from another of the same name.
+_IS_QUALIFIER = re.compile(
+    r"gen(?:erator)?|disc(?:riminator)?|actor|critic|policy|value|teacher|student|ema|lm|aux|kl"
+    r"|recon(?:struction)?|kinetic|potential|best|max|min|std|median|batch|(?:top|class|layer)[-_ ]?\d+",
+    _FLAGS,
+).fullmatch
+_NEEDS_A_WORD = re.compile("rate|norm|scale|size|samples|value", _FLAGS).fullmatch
+_MAKES_NO_AXIS = re.compile("per|best|max|warmup|skipped|nan|accumulation|remaining", _FLAGS).fullmatch
+_IS_NO_LABEL = re.compile(
+    r"info|debug|warn(?:ing)?|notice|root|main|__main__|with|the|an?|and|is|of|at|to|in|on|for|has"
+    r"|done|finished|completed?|m?s|secs?|seconds|[kmg]i?b|(?:rank|node|worker|gpu|process)[-_]?\d*",
+    _FLAGS,
+).fullmatch
+_CHANGES_NOTHING = re.compile(
+    rf"avg|average|mean|current|running|final|last|new|epochs?|steps?|iter(?:ation)?s?|set|results|{_SPLIT}",
+    _FLAGS,
+).fullmatch
+_IS_WELL_KNOWN = re.compile(_WELL_KNOWN, _FLAGS).fullmatch
+_IS_SHARED = re.compile(r"lr|learning_rate", _FLAGS).fullmatch
+_LAST_WORD = re.compile(r"(?<![\w./@=-])((?:top|class|layer) \d+|[a-z][\w-]{0,30}+)(:|\]:?)? +$", _FLAGS)
+_HAS_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+").fullmatch
+_TELLING_END = 40
+
+
+class _Before(NamedTuple):
+    """What the text between two numbers says of the second."""
+
+    split: str = ""
+    word: str = ""
+    is_heading: bool = False
+    """The word has a colon or brackets, as in `Actor: loss=1`."""
+    starts_field: bool = False
+
+
+class _Naming(NamedTuple):
+    names: tuple[str, ...]
+    unused_words: tuple[tuple[str, str], ...]
+    """Each with its name. Other lines show whether it matters."""
+
+
+def numbers_in(line: str, metrics: Metrics) -> dict[str, float]:
+    """From `loss=0.41`, `loss: 0.41`, JSON or a Python dict. `metrics` is told of what is unclear."""
+    if "\x1b" in line:
+        line = _ESCAPE.sub("", line)
+    before, brace, rest = line.partition("{")
+    in_dict = _from_dict(before, brace + rest, metrics) if brace else {}
+    parts = _PAIR.split(before if in_dict else line)
+    if len(parts) == 1:
+        return in_dict
+    # Without its timestamp, the text is likely to have been seen before.
+    parts[0] = parts[0].lstrip("0123456789-:,. [")
+    names, unused_words = _name(tuple(map(_before, parts[:-1:3])), tuple(parts[1::3]))
+    for name, word in unused_words:
+        metrics.note_label(name, word)
+    texts = parts[2::3]
+    if "," in "".join(texts):
+        texts = [
+            text.replace(",", "") if "," in text and is_count(name) and _HAS_THOUSANDS(text) else text
+            for name, text in zip(names, texts, strict=True)
+        ]
+        if "," in "".join(texts):
+            return one_of_each(_with_commas(names, parts[2::3], metrics), metrics) | in_dict
+    values = dict(zip(names, map(float, texts), strict=True))
+    if len(values) < len(names):
+        values = one_of_each(list(zip(names, map(float, texts), strict=True)), metrics)
+    return values | in_dict if in_dict else values
+
+
+def one_of_each(pairs: list[tuple[str, float]], metrics: Metrics) -> dict[str, float]:
+    """Without the metrics that have two different values."""
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        for name in dict.fromkeys(name for name, value in pairs if repr(value) != repr(values[name])):
+            if role_of(name) == "reading":
+                del values[name]
+                metrics.leave_out(name, "a line has it twice, with nothing to tell them apart")
+    return values
+
+
+def within(split: str, name: str) -> str:
+    """A metric's name in a part of the run such as `val`. Training is what a bare name means."""
+    return _under(split, name) if _IS_EVALUATION(split) else name
+
+
+def _under(heading: str, name: str) -> str:
+    stays = not heading or role_of(name) != "reading" or _NAMES_A_SPLIT(name) or _IS_SHARED(name)
+    return name if stays else f"{heading}_{name}"
+
+
+@lru_cache(1024)
+def _before(text: str) -> _Before:
+    lower = text.lower()
+    splits = _SPLIT_WORD.findall(text) if "val" in lower or "test" in lower or "train" in lower else ()
+    split = splits[-1] if splits else ""
+    last = text[-2:-1]
+    found = (last.isalnum() or last in ":]") and _LAST_WORD.search(text, max(0, len(text) - _TELLING_END))
+    if not found or _IS_NO_LABEL(found[1]) or found[1] == "ERROR":
+        return _Before(split)
+    earlier = _LAST_WORD.search(text, max(0, found.start() - _TELLING_END), found.start())
+    starts_field = not earlier or bool(earlier[2] or _IS_NO_LABEL(earlier[1]) or _CHANGES_NOTHING(earlier[1]))
+    return _Before(split, found[1].replace(" ", "_"), bool(found[2]), starts_field)
+
+
+@lru_cache(256)
+def _name(befores: tuple[_Before, ...], keys: tuple[str, ...]) -> _Naming:
+    has_evaluation = any(_IS_EVALUATION(each.split) for each in befores)
+    has_training = any(key.lower().startswith("train") for key in keys)
+    names, longer, words = [], [], []
+    heading = nearest = ""
+    is_first = True
+    for (split, word, is_heading, starts_field), key in zip(befores, keys, strict=True):
+        prefix, _, bare = key.rpartition(" ")
+        name, is_axis = key.replace(" ", "_"), role_of(bare) != "reading"
+        # `val loss: 0.4 acc: 0.9` is all of validation, but `loss: 0.3 val loss: 0.4 acc: 0.9` may not be.
+        split = prefix if prefix and is_first and not has_training else split
+        if split:
+            heading = split if has_evaluation or _IS_EVALUATION(split) else ""
+        if is_heading and _IS_QUALIFIER(word) and word.lower() != "batch":
+            heading = nearest = f"{split}_{word}" if split and heading else word
+            split = word = ""
+        elif is_heading and _IS_QUALIFIER(heading):
+            heading = ""
+        nearest = prefix or split or word or nearest
+        if word and not is_heading and word != split:
+            vague = _NEEDS_A_WORD(key) and not _CHANGES_NOTHING(word)
+            if _MAKES_NO_AXIS(word) if is_axis else _IS_QUALIFIER(word) or vague:
+                name, word, is_axis = f"{word}_{name}", "", False
+        is_first &= is_axis
+        names.append(_under(heading, name))
+        label = word if word and word != split else nearest if nearest != heading else ""
+        longer.append(_under(heading, f"{label}_{name}" if label and not is_axis else name))
+        # A message often ends in a loss, as in `Saved checkpoint loss=0.3`.
+        is_label = not is_axis and (starts_field or not _IS_WELL_KNOWN(key)) and not _CHANGES_NOTHING(word)
+        words.append("mean" if word.lower() in ("avg", "average", "mean") else word * is_label)
+    counts = Counter(names)
+    return _Naming(
+        tuple(long if counts[name] > 1 else name for name, long in zip(names, longer, strict=True)),
+        tuple((name, word) for name, word in zip(names, words, strict=True) if word and counts[name] == 1),
+    )
+
+
+def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> list[tuple[str, float]]:
+    several = [readings_of(text) for text in texts]
+    # In a log, 1.234 has decimals unless another number shows that commas do that.
+    has_point = any("." in text and "," not in text for text in texts)
+    mark = decimal_mark(several) or "." * has_point
+    pairs = []
+    for name, text, readings in zip(names, texts, several, strict=True):
+        # As in gpus=0,1
+        may_be_list = re.fullmatch(r"\d+,\d", text) and not _IS_WELL_KNOWN(name)
+        may_be_list = may_be_list and sum(list(each) == [","] for each in several) == 1
+        value = None if may_be_list else chosen(name, text, readings, mark if "," in text else ".")
+        if value is None:
+            metrics.leave_out(name, why_unclear(text))
+        else:
+            pairs.append((name, value))
+    return pairs
+
+
+def _from_dict(before: str, text: str, metrics: Metrics) -> dict[str, float]:
+    pairs = []
+    path: list[str] = []
+    for _, name, opens, _, number, brace in _IN_DICT.findall(text):
+        if number:
+            whole = "/".join(filter(None, (*path[-4:], name)))[-LONGEST_NAME:] if any(path) else name
+            pairs.append((whole, float(number)))
+        elif opens or brace == "{":
+            path.append(name)
+        elif brace and path:
+            path.pop()
+    item = ("val" in text or "test" in text) and _SPLIT_ITEM.search(text)
+    if split := item[1] if item else before and _before(before).split:
+        pairs = [(within(split, name), value) for name, value in pairs]
+    return one_of_each(pairs, metrics)
