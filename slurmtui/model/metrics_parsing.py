@@ -83,6 +83,11 @@ class TableParser(LogParser):
     _axis: int | None = None
     _split: int | None = None
 
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
+        self._texts: dict[str, str] = {}
+        """By column, the latest cell that has a digit but is no number."""
+
     def _take(self, line: str) -> None:
         if line.startswith("#") or line.isspace() or not line:
             return
@@ -126,7 +131,7 @@ class TableParser(LogParser):
             # That was a title, and its rows were settings such as "Seed,7".
             for name in old:
                 self.metrics.forget(name)
-        self._names = names
+        self._names, self._texts = names, {}
         self._axis = next((at for at, name in enumerate(names) if role_of(name) != "reading"), None)
         self._split = next((at for at, name in enumerate(names) if re.fullmatch(SPLIT_KEYS, name)), None)
 
@@ -147,6 +152,10 @@ class TableParser(LogParser):
         else:
             pairs = self._numbers(texts)
         self._has_rows |= bool(pairs)
+        if self._texts:
+            # Text is amiss only in a column that has numbers too.
+            for name in [name for name in self._texts if name in self.metrics.series or name in dict(pairs)]:
+                self.metrics.leave_out(name, f'"{self._texts.pop(name)}" is not a number')
         self.metrics.add(one_of_each(pairs, self.metrics))
 
     def _numbers(self, texts: list[tuple[str, str]]) -> list[tuple[str, float]]:
@@ -159,8 +168,8 @@ class TableParser(LogParser):
                 pairs.append((name, value))
             elif readings:
                 self.metrics.leave_out(name, why_unclear(text))
-            elif name in self.metrics.series and re.search(r"\d", text) and not text.startswith("#"):
-                self.metrics.leave_out(name, f'"{text[:LONGEST_NAME]}" is not a number')
+            elif re.search(r"\d", text) and not text.startswith("#"):
+                self._texts[name] = text[:LONGEST_NAME]
         return pairs
 
 

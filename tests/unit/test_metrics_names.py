@@ -125,6 +125,7 @@ def test_ranks_and_log_levels_do_not_make_two_metrics():
         ('step,x,tokens\n1,"1,200","1,200"', ({"tokens": 1200}, ["x"])),
         ("step;x;y\n1;1.200;0,5", ({"x": 1200, "y": 0.5}, [])),
         ("step,x,y\n1,(0.5),\u22122", ({"x": -0.5, "y": -2}, [])),
+        ("step,x,file\n1,about 3,a1.pt\n2,2,a2.pt", ({"x": 2}, ["x"])),
         ("step,x,x\n1,2,3", ({}, ["x"])),
         ("step,x\n1,2\n2,about 3", ({"x": 2}, ["x"])),
         ("step,split,loss\n1,train,0.3\n1,val,0.9", ({"loss": 0.3, "val_loss": 0.9}, [])),
