@@ -7,6 +7,8 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.job_report import tally
 from slurmtui.schedulers.process import commands
+from tests.sandbox import wait_until
 from tests.support.disk import full_disk, small_disk
 from tests.support.driver import eventually
 from tests.support.site import is_running, open_site, unique_sleep
@@ -263,3 +266,92 @@ async def test_ids_go_on_from_those_of_an_earlier_release(site, forgotten, next_
     if forgotten:
         shutil.rmtree(record(forgotten))
     assert [await site.submit("true") for _ in range(2)] == [next_id, str(int(next_id) + 1)]
+
+
+def kill_runners(job_id):
+    for pid in runners(job_id):
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+
+
+async def test_cancel_finds_daemons_that_shed_their_environment_and_spares_another_job_s(site):
+    titled, cleared, others = unique_sleep(), unique_sleep(), unique_sleep()
+    array = await site.submit(
+        f'if [ "$SLURMTUI_TASK_ID" = 1 ]; then (setsid env -i {others} &); else\n'
+        f"(setsid perl -e '$0 = \"{titled}\"; sleep 600' &); (setsid env -i {cleared} &); fi\nsleep 600",
+        "--array=0-1%2",
+    )
+    await eventually(lambda: all(map(is_running, (titled, cleared, others))))
+    await site.cancel(f"{array}_0")
+    await site.until(f"{array}_0", State.CANCELLED)
+    assert [is_running(each) for each in (titled, cleared, others)] == [False, False, True]
+
+
+async def test_a_job_that_was_submitted_by_another_outlives_it(site):
+    inner = unique_sleep()
+    (site.folder / "inner.sh").write_text(f"#!/bin/sh\n{inner}\n")
+    site.submitted.append("2")
+    submit = f"{sys.executable} -m slurmtui --config {site.laptop.config} submit inner.sh"
+    await site.until(await site.submit(submit), State.COMPLETED)
+    await eventually(lambda: is_running(inner))
+    assert (await site.job("2")).state is State.RUNNING
+
+
+async def test_with_its_runner_killed_a_job_runs_for_as_long_as_its_daemon_does(site):
+    daemon = "trap 'touch told' TERM; touch ready; until [ -e go ]; do sleep 0.1; done"
+    job_id = await site.submit(f'(setsid env -i sh -c "{daemon}" &); sleep 600')
+    try:
+        await eventually((site.folder / "ready").exists)
+        kill_runners(job_id)
+        os.killpg(recorded_pids(job_id, "start")[0], signal.SIGKILL)
+        assert (await site.job(job_id)).state is State.RUNNING
+        await site.cluster.scheduler.change(Change(Verb.CANCEL), [job_id])
+        await eventually((site.folder / "told").exists)
+        assert (await site.job(job_id)).state is State.RUNNING
+    finally:
+        (site.folder / "go").touch()
+    await site.until(job_id, State.CANCELLED)
+
+
+@pytest.mark.parametrize("timer_too", [False, True], ids=["unwatched", "at the next look"])
+async def test_the_time_limit_holds_once_the_runner_has_been_killed(site, timer_too):
+    sleep = unique_sleep()
+    job_id = await site.submit(sleep, "--time=0:05")
+    await eventually(lambda: is_running(sleep))
+    (worker,), (leader,) = recorded_pids(job_id, "worker"), recorded_pids(job_id, "start")
+    children = subprocess.run(["pgrep", "-P", str(worker)], capture_output=True).stdout.split()
+    kill_runners(job_id)
+    if timer_too:
+        for timer in set(map(int, children)) - {leader}:
+            with suppress(ProcessLookupError):
+                os.killpg(timer, signal.SIGKILL)
+    else:
+        await eventually(lambda: not is_running(sleep))
+    await site.until(job_id, State.TIMEOUT, timeout=15)
+    assert not is_running(sleep)
+
+
+@pytest.mark.parametrize("fill", ["cat /dev/zero >filler", "while true >$((n += 1)); do :; done"])
+def test_a_job_that_has_filled_the_disk_of_the_state_folder_is_cancelled(offline_laptop, fill):
+    laptop, state = offline_laptop.configure(alpha={"scheduler": "process"}), os.environ["XDG_STATE_HOME"]
+    full, told = laptop.folder / "full", laptop.folder / "told"
+    script = f"#!/bin/sh\ntrap 'echo >>{told}; exit' TERM\ncd {state}; {fill}; touch {full}\nsleep 60 & wait"
+    with small_disk(Path(state)):
+        subprocess.run(["mount", "-o", "remount,nr_inodes=200", state], check=True)
+        laptop.run("submit", laptop.file("fill.sh", script))
+        wait_until(full.exists)
+        assert "cancelled" in laptop.run("cancel", "--yes", "1").stdout
+        assert told.read_text() == "\n"
+        assert "CANCELLED" in laptop.run("status", "1").stdout
+
+
+async def test_a_cancel_that_cannot_be_recorded_still_stops_what_runs(site):
+    sleep = unique_sleep()
+    with small_disk(record("")):
+        job_id = await site.submit(sleep)
+        await eventually(lambda: is_running(sleep))
+        fill_last_block(record(job_id) / "cancelled")
+        with full_disk(record("")):
+            await site.cancel(job_id)
+            await site.until(job_id, State.CANCELLED, timeout=10)
+            assert not is_running(sleep)

@@ -64,7 +64,6 @@ echo "$id"
 _LAUNCH = """
 cd "$1" && cat >script && printf '%s\\n' "$2" >job.json && printf %s "$3" >settings &&
   printf %s "$4" >runner.sh && printf '%s\\n' "$5" >submission.json || exit
-unset SLURMTUI_MARK
 sh "$PWD/runner.sh" launch </dev/null && echo "${1##*/}"
 """
 

@@ -39,25 +39,44 @@ if [ -r /proc/self/stat ]; then
     cat /proc/${1:-[0-9]*}/stat 2>/dev/null |
       awk -v boot="$boot" 'sub(/ \(.*\) /, " ") && $2 != "Z" { print $1, $3, $4, $21 "@" boot }'
   }
-  marked() { grep -lsF "SLURMTUI_MARK=$mark.$task." /proc/[0-9]*/environ | tr -c '0-9' ' '; }
+  # A daemon loses its environment when it sets its title. So a task is also marked by its limit on
+  # file locks, which every child inherits and Linux does not enforce. In dash that is -w.
+  limit_locks() { ulimit -S -x "$1" || ulimit -S -w "$1"; } 2>/dev/null
+  marked() {
+    {
+      grep -lsF "SLURMTUI_MARK=$mark.$task." /proc/[0-9]*/environ
+      grep -ls "^Max file locks  *$(mark_number) " /proc/[0-9]*/limits
+    } | tr -c '0-9' ' '
+  }
 else
   processes() {
     if [ -n "$1" ]; then set -- -p "$1"; else set -- -A; fi
     LC_ALL=C TZ=UTC ps "$@" -o pid= -o state= -o ppid= -o pgid= -o lstart= |
       awk '$2 !~ /^Z/ { gsub(/:/, "", $8); print $1, $3, $4, $9 $6 $7 "@" $8 }'
   }
+  limit_locks() { :; }
   marked() { :; }
 fi
 
+mark_number() { echo $((0x${mark#????} * 16384 + task)); }
+
+# A job that runs this is not to own what it starts.
+unset SLURMTUI_MARK
+limit_locks unlimited
+
+in_background() { (new_session sh "$0" "$@" </dev/null >/dev/null 2>&1) & }
+
 name_of() { processes "$1" | awk '{ print $1 ":" $4 }'; }
 is_alive() { [ -n "$1" ] && [ "$(name_of "${1%%:*}")" = "$1" ]; }
+# Prints nothing once the process has ended, as its number may then be another group's.
+group_of() { ! is_alive "$1" || echo "${1%%:*}"; }
 
-# Adds to $tree all of the task's processes: its group, those that carry its mark in their
-# environment, as daemons do, and all their descendants. Those that have ended drop out.
+# Adds to $tree all of the task's processes: its group, those that carry its mark, as daemons do,
+# and all their descendants. Those that have ended drop out.
 find_tree() {
   tree=$(processes | awk -v group="$1" -v known=" $tree " -v marked=" $(marked) " '
     { parent[$1] = $2; name[$1] = $1 ":" $4 }
-    $3 == group || index(known, " " name[$1] " ") || index(marked, " " $1 " ") { ours[$1] = 1 }
+    (group != "" && $3 == group) || index(known, " " name[$1] " ") || index(marked, " " $1 " ") { ours[$1] = 1 }
     END {
       do {
         grew = 0
@@ -71,16 +90,17 @@ find_tree() {
 signal_tree() { for member in $tree; do kill -s "$1" "${member%%:*}" 2>/dev/null; done; }
 
 # Whoever comes first sends the one TERM, since a second often cuts a program's clean-up short.
+# That is the one who removes a file, which a full disk allows.
 end_tree() {
   tree=
   find_tree "$1" || return 0
-  claim "$task.term" && signal_tree TERM
-  deadline=$(($(date +%s) + grace_seconds))
-  while sleep 0.2 && find_tree "$1"; do
+  rm "$folder/claims/$task.term" 2>/dev/null && signal_tree TERM
+  deadline=$(($(date +%s) + grace_seconds)) pause=0.2
+  while sleep "$pause"; find_tree "$1"; do
     now=$(date +%s)
     [ "$now" -lt "$deadline" ] || signal_tree KILL
-    # Not even KILL ends a process that hangs on a dead disk.
-    [ "$now" -lt $((deadline + 60)) ] || break
+    # Not even KILL ends a process that hangs on a dead disk. The task lasts as long, but its group may not.
+    [ "$now" -lt $((deadline + 10)) ] || { pause=5; set -- ""; }
   done
 }
 
@@ -94,19 +114,23 @@ claim() {
   return "$1"
 }
 
-is_cancelled() {
+is_cancelled() { is_listed <"$folder/cancelled"; }
+is_listed() {
   while read -r _ _ from to by; do
     [ -n "$by" ] || continue
     [ "$task" -ge "$from" ] && [ "$task" -le "$to" ] && [ $(((task - from) % by)) -eq 0 ] && return 0
-  done <"$folder/cancelled"
+  done
   return 1
 }
 
-# Prints "task process" for each task that has started and not ended.
+# Prints "task process start keeper" for each task that has started and not ended. Its keeper is the
+# process that sees it to its end: its worker, or with that gone, the one that stops it.
 unfinished_tasks() {
-  cat "$folder/events" "$folder"/spare/* 2>/dev/null |
-    awk 'NF > 3 && $2 == "start" { open[$3] = $4 } NF > 3 && $2 == "end" { delete open[$3] }
-      END { for (task in open) print task, open[task] }'
+  cat "$folder/events" "$folder"/spare/* 2>/dev/null | awk '
+    NF > 3 && $2 == "start" { open[$3] = $4 " " $1; keeper[$3] = $5 }
+    NF > 3 && $2 == "keeper" { keeper[$3] = $4 }
+    NF > 3 && $2 == "end" { delete open[$3] }
+    END { for (task in open) print task, open[task], keeper[task] }'
 }
 
 finish() {
@@ -150,7 +174,7 @@ work() {
 take_task() {
   until is_cancelled; do
     if claim "$task"; then
-      until append "$folder/spare/$task" ""; do
+      until claim "$task.term"; append "$folder/spare/$task" "" && [ -e "$folder/claims/$task.term" ]; do
         wait_for_room && ! is_cancelled || { rm -f "$folder/spare/$task"; return 1; }
       done
       return 0
@@ -163,34 +187,27 @@ take_task() {
 supervise() {
   (new_session sh "$0" become "$task" "$worker") &
   leader=$!
-  if [ -n "$time_limit" ]; then
-    enforce_time_limit &
-    timer=$!
-  fi
+  [ -z "$time_limit" ] || start_timer
   wait "$leader" 2>/dev/null
   status=$?
-  if [ -n "$time_limit" ]; then
-    kill "$timer"
-    wait "$timer"
+  if [ -n "$time_limit" ] && is_alive "$timer"; then
+    kill -s KILL -- "${timer%%:*}" "-${timer%%:*}"
+    wait "${timer%%:*}"
   fi 2>/dev/null
   end_tree "$leader"
   until note_task end "$task" "$status"; do wait_for_room || return; done
   grep -qs . "$folder/spare/$task" || rm -f "$folder/spare/$task"
 }
 
-enforce_time_limit() {
-  called_off=
-  trap 'called_off=yes' TERM
+# In a session of its own and under another name, so that what kills the worker leaves it be.
+start_timer() {
   process=$(name_of "$leader")
-  sleep "$time_limit" &
-  [ -n "$called_off" ] || wait $!
-  if [ -n "$called_off" ]; then
-    kill -s KILL $!
-  elif is_alive "$process"; then
-    trap '' TERM
-    note_task stop "$task" timeout
-    end_tree "$leader"
-  fi
+  (
+    export runner="$0"
+    new_session sh -c 'sleep "$1" && exec sh "$runner" in_background stop_overdue "$2"' \
+      time-limit "$time_limit" "$process"
+  ) &
+  timer=$(name_of $!)
 }
 
 # Turns into the task's script. It notes its start before it looks for a cancel, and `cancel` does
@@ -211,26 +228,59 @@ become() {
   fi
   export_variables
   export SLURMTUI_MARK="$mark.$task."
+  limit_locks "$(mark_number)"
   # A shell starts its background jobs with these two ignored.
   reset=--default-signal=INT,QUIT
   env "$reset" true 2>/dev/null || reset=
   run_script >>"$stdout" 2>>"$stderr"
 }
 
+# What runs is stopped even if the cancel cannot be recorded, as it may be what fills the disk.
 cancel() {
-  now=$(date +%s)
-  while [ $# -gt 0 ]; do
-    echo "$now cancel $1 $2 $3" >>"$folder/cancelled" || exit
-    shift 3
-  done
-  (new_session sh "$0" stop_cancelled </dev/null >/dev/null 2>&1) &
+  lines=$(printf "$(date +%s) cancel %s %s %s\n" "$@")
+  append "$folder/cancelled" "$lines" && set -- || set -- "$lines"
+  in_background stop_cancelled "$@"
+  if [ $# -gt 0 ] && [ "$tasks" != "0 0 1" ]; then
+    echo "Its running tasks are being stopped, but $folder cannot be written, so those that wait may yet start" >&2
+    exit 1
+  fi
 }
 
+# $1 holds the lines that could not be recorded.
 stop_cancelled() {
-  unfinished_tasks | while read -r task process; do
-    if is_cancelled && is_alive "$process"; then
-      note_task stop "$task" cancel
-      end_tree "${process%%:*}" &
+  unfinished_tasks | {
+    while read -r task process _ keeper; do
+      if is_cancelled || echo "$1" | is_listed; then stop cancel & fi
+    done
+    wait
+  }
+}
+
+stop_overdue() {
+  unfinished_tasks | while read -r task process _ keeper; do [ "$process" != "$1" ] || stop timeout; done
+}
+
+# Ends $task, which began as $process, for the cause $1.
+stop() {
+  group=$(group_of "$process") tree=
+  # Once its script has ended, a worker that lives is already ending the rest.
+  [ -n "$group" ] || { ! is_alive "$keeper" && find_tree ""; } || return 0
+  note_task stop "$task" "$1"
+  is_alive "$keeper" || note_task keeper "$task" "$(name_of $$)"
+  end_tree "$group"
+}
+
+# Prints the tasks that live on though their worker is not in $living, and holds them to their time limit.
+check_orphans() {
+  unfinished_tasks | while read -r task process start keeper; do
+    case $living in *" $keeper"*) continue ;; esac
+    tree=
+    if is_alive "$keeper"; then
+      echo "0 alive $process"
+    elif find_tree "$(group_of "$process")"; then
+      echo "0 alive $process"
+      [ -z "$time_limit" ] || [ "$(date +%s)" -le $((start + time_limit)) ] ||
+        in_background stop_overdue "$process"
     fi
   done
 }
@@ -238,12 +288,13 @@ stop_cancelled() {
 # Prints the job's processes that still live. If there are none, it is over, however that came about.
 check() {
   grep -qs ' submit$' "$folder/events" || return 0
-  recorded=$({ sed -n 's/^[0-9]* worker //p' "$folder/events" && unfinished_tasks; } | tr '\n' ' ')
+  recorded=$({ sed -n 's/^[0-9]* worker //p' "$folder/events" && unfinished_tasks | cut -d ' ' -f 2; } | tr '\n' ' ')
   # Finding ourselves shows that the table could be read: a busy machine may fail to fork.
   living=$(processes | awk -v recorded=" $recorded " -v self=$$ '
     index(recorded, " " $1 ":" $4 " ") { print "0 alive " $1 ":" $4 }
     $1 == self { seen = 1 }
     END { exit !seen }') || exit
+  living=$(check_orphans; echo "$living")
   if [ -n "$living" ]; then
     echo "$living"
     for spare in "$folder"/spare/*; do [ -s "$spare" ] || [ ! -e "$spare" ] || echo "0 full"; done
