@@ -38,6 +38,7 @@ class _PoolFile(Struct, kw_only=True):
     grow_after: Any = 30
     shrink_after: Any = 300
     warm_up: Any = 30
+    leave_before: Any = None
     worker: Any = None
 
 
@@ -72,6 +73,7 @@ def load_pool_file(path: Path) -> Pool:
             grow_after=_seconds(path, file, "grow_after"),
             shrink_after=_seconds(path, file, "shrink_after"),
             warm_up=_seconds(path, file, "warm_up"),
+            leave_before=None if file.leave_before is None else _seconds(path, file, "leave_before"),
         ),
         interval=_seconds(path, file, "interval", least=1),
         timeout=_seconds(path, file, "timeout", least=1),

@@ -35,6 +35,13 @@ class Rules(Struct, frozen=True, kw_only=True):
     grow_after: float = 30
     shrink_after: float = 300
     warm_up: float = 30
+    leave_before: float | None = None
+    """Ahead of its time limit. None is a quarter of that limit, up to 15 minutes."""
+
+    def is_near_its_limit(self, job: Job) -> bool:
+        if not job.time_limit or self.leave_before == 0:
+            return False
+        return job.time_limit - (job.elapsed or 0) <= (self.leave_before or min(job.time_limit / 4, 900))
 
     def wanted(self, backlog: int) -> int:
         return max(self.min, min(self.max, -(-backlog // self.tasks_per_worker)))
@@ -87,16 +94,20 @@ def decide(rules: Rules, readings: Sequence[Reading], staying: Sequence[Job], le
     lately, long = _spanning(readings, rules.grow_after), _spanning(readings, rules.shrink_after)
     least = rules.wanted(min(each.backlog for each in lately)) if lately else rules.min
     most = rules.wanted(max(each.backlog for each in long)) if long else rules.max
-    if len(staying) < least:
-        return Decision(add=max(0, min(least, rules.max - leaving) - len(staying)))
-    surplus = max(0, len(staying) - most)
     newest_first = sorted(staying, key=lambda job: natural_order(job.id), reverse=True)
-    pending = [job for job in newest_first if job.state is State.PENDING]
-    pending.sort(key=lambda job: not (job.held or job.doomed))
     ready = [
         job for job in newest_first if job.state is State.RUNNING and (job.elapsed or 0) >= rules.warm_up
     ]
-    return Decision(cancel=tuple(pending[:surplus]), ask=tuple(ready[: max(0, surplus - len(pending))]))
+    expiring = tuple(filter(rules.is_near_its_limit, ready))
+    ready = [job for job in ready if not rules.is_near_its_limit(job)]
+    lasting = len(staying) - len(expiring)
+    if lasting < least:
+        return Decision(add=max(0, min(least - lasting, rules.max - leaving - len(staying))), ask=expiring)
+    surplus = max(0, lasting - most)
+    pending = [job for job in newest_first if job.state is State.PENDING]
+    pending.sort(key=lambda job: not (job.held or job.doomed))
+    spare = ready[: max(0, surplus - len(pending))]
+    return Decision(cancel=tuple(pending[:surplus]), ask=(*expiring, *spare))
 
 
 def _spanning(readings: Sequence[Reading], seconds: float) -> list[Reading]:

@@ -12,14 +12,27 @@ from msgspec.structs import replace
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.command import quote
+from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 
 KNOCK = Change(Verb.SIGNAL, signal="URG")
 """Tells the wrapper. Processes ignore this signal by default, so it does no harm wherever it arrives."""
 
+_LAST_ANSWER = 'tail -c 4000000 -- "$1" | LC_ALL=C grep -ao "slurmtui: job $2: .*" | tail -n 1 | cut -c -500'
 
-def with_relay(submission: Submission, signal: str) -> Submission:
+
+def read_answer(log: str, job_id: str) -> Command:
+    """Prints the wrapper's last answer to a knock, if the end of the log has one."""
+    return Command(script("read-worker-log", _LAST_ANSWER, log, job_id))
+
+
+def refusal_in(answer: str) -> str:
+    """Why the wrapper sent no signal, with the cure. Empty if it sent one."""
+    return answer.partition(": no signal sent. ")[2].strip()
+
+
+def with_relay(submission: Submission, signal: str, command: str = "") -> Submission:
+    """`command` is the user's part of a script that was made from a job file."""
     text = decode(submission.script)
     _, *rest = text.split("\n")
     # Where schedulers look for their options.
@@ -30,6 +43,7 @@ def with_relay(submission: Submission, signal: str) -> Submission:
         *header,
         f"relay_signal={quote(signal)}",
         f"relay_script={quote(text)}",
+        f"relay_command={quote(command) if command else '$relay_script'}",
         f'relay_start() {{ exec {interpreter} <(printf %s "$relay_script") "$@"; }}',
         files(__package__).joinpath("relay.sh").read_text(),
     ]

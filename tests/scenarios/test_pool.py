@@ -255,6 +255,11 @@ def test_a_plain_machine_refuses_a_signal_and_drains_each_worker_once(offline_la
         with running(laptop, file) as pool:
             pool.see("2 leaving")
             await_rounds(laptop, 1)
+        # As on another machine.
+        for memory in (laptop.state / "pools").glob("*.json"):
+            memory.unlink()
+        with running(laptop, file) as pool:
+            pool.see("has already been asked", 2)
             laptop.file("go", "")
             pool.see("has left", 2)
     finally:
@@ -307,3 +312,63 @@ async def test_a_pool_is_one_row_that_opens_marks_and_cancels(sandbox, laptop):
         await user.see("Press O for each job")
         await user.until(lambda: not workers(sandbox, "fold"), "the workers to end")
     assert (workers(sandbox, "fold"), sandbox.state("alpha", other)) == ({}, "RUNNING")
+
+
+@pytest.mark.long
+def test_a_worker_leaves_ahead_of_its_time_limit(sandbox, laptop):
+    worker = POLITE | {"resources": {"time": "1m"}}
+    with running(laptop, pool_file(laptop, "limit", worker, 1, leave_before=57)) as pool:
+        pool.see("has left")
+        pool.see("Added 1 worker", 2)
+        assert "Backlog 0" not in pool.said
+
+
+LOOP = 'until [ "$leave" ] || [ -e done ]; do timeout 1h python3 task.py; done'
+TASK = """\
+import os, time
+print(file=open("begun", "a"), flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+open("done", "w").close()
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("command", "name", "why"),
+    [
+        (f"trap leave=1 TERM; trap 'echo over' EXIT\n{LOOP}", "TERM", "has an EXIT trap"),
+        (f"trap leave=1 INT\n{LOOP}", "INT", "catches SIGINT"),
+        (
+            "python3 -c \"import subprocess as s; s.run('timeout 1h python3 task.py'.split())\"",
+            "TERM",
+            "no handler",
+        ),
+        (
+            'srun python3 -c "import subprocess as s, signal; signal.signal(10, print); '
+            "s.run(['python3', 'task.py'])\"",
+            "USR1",
+            "srun may",
+        ),
+    ],
+    ids=["a loop with an exit trap", "a loop and INT", "no handler", "srun"],
+)
+def test_a_signal_never_reaches_the_task_and_the_pool_says_why(sandbox, laptop, command, name, why):
+    notify(laptop, command=KEEP)
+    folder = sandbox.folder("unsure")
+    sandbox.user.write(folder / "task.py", TASK)
+    worker = {"command": command, "workdir": str(folder)}
+    with running(laptop, pool_file(laptop, "unsure", worker, 1, signal=name)) as pool:
+        pool.until((folder / "begun").exists)
+        (job,) = workers(sandbox, "unsure")
+        set_backlog(laptop, 0)
+        log = folder / f"slurm-{job}.out"
+        pool.until(lambda: "slurmtui:" in log.read_text())
+        await_rounds(laptop, 1)
+        (folder / "go").touch()
+        pool.until((folder / "done").exists, 10)
+        assert (folder / "begun").read_text() == "\n", "the task was killed, and began again"
+        pool.see(f"alpha:{job} got no signal, and stays")
+        (notice,) = pool.until(lambda: kept(laptop))
+        assert why in pool.said and why in notice["text"] and "drain" in notice["text"]
+        pool.interrupt()

@@ -54,6 +54,16 @@ def test_no_decision_breaks_a_limit_or_touches_the_wrong_worker(rules, backlogs,
     assert decide(rules, series(*backlogs), kept + added, leaving + len(decision.ask)) == Decision()
 
 
+def test_a_worker_near_its_time_limit_is_asked_to_leave_and_replaced():
+    old, young = (job(each, time_limit=43200, elapsed=43200 - left) for each, left in ((1, 900), (2, 901)))
+    rules, readings = Rules(max=3, grow_after=0, shrink_after=0), series(2)
+    assert decide(rules, readings, [old, young], 0) == Decision(add=1, ask=(old,))
+    assert decide(rules, readings, [old, young], 1) == Decision(ask=(old,))
+    assert decide(rules, series(1), [old, young], 0) == Decision(ask=(old,))
+    assert decide(replace(rules, leave_before=0), readings, [old, young], 0) == Decision()
+    assert decide(rules, series(1), [job(3, time_limit=600, elapsed=449)], 0) == Decision()
+
+
 @given(RULES, st.integers(0, 20), st.integers(0, 10))
 def test_a_lasting_backlog_gets_just_its_workers(rules, backlog, count):
     decision = decide(rules, series(*[backlog] * 4), [job(each, elapsed=99) for each in range(count)], 0)

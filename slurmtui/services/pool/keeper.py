@@ -63,8 +63,8 @@ class Keeper:
         self._say = say
         self._retire = retire
         self._commands = PoolCommands(pool, cluster, workspace.this_machine)
-        self.workers = Workers(cluster, pool, memory, self._commands, say)
         self._lease = Lease(cluster, pool.name, 2 * (self.interval + pool.timeout) + 300)
+        self.workers = Workers(cluster, pool, memory, self._commands, self._lease, say)
         self._readings: list[Reading] = []
         self._notices: set[asyncio.Task[None]] = set()
         self._said: set[object] = set()
@@ -139,6 +139,12 @@ class Keeper:
             await self._add(self._memory.kept.setbacks.allow(decision.add, self.interval, time.time()))
         finally:
             self._memory.save()
+        for job, why in await workers.unsignalled():
+            text = f"{job.ref} got no signal, and stays. {why} Or use drain in place of signal."
+            self._say(text)
+            if "unsignalled" not in self._said:
+                self._said.add("unsignalled")
+                self._alarm("cannot ask its workers to leave", text)
 
     async def _add(self, count: int) -> None:
         added: list[Job] = []

@@ -1,7 +1,8 @@
-"""A file on the cluster that keeps off a copy of the pool on another machine, or under another alias."""
+"""Files on the cluster that keep a copy of the pool on another machine from running, or draining again."""
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from slurmtui.errors import ActionFailed, SlurmtuiError
@@ -28,6 +29,16 @@ mv -f "$file.$$" "$file"
 _GIVE_UP = f"""{_FILE}
 read -r _ _ holder <"$file" && [ "$holder" = "$2" ] && rm -f "$file"
 """
+# A link for each run of a worker that has been drained, which points to the holder that did it.
+_DRAINED = f"{_FILE}folder=${{file%.lease}}.drained-1\n"
+_CLAIM_DRAIN = f"""{_DRAINED}
+umask 077
+mkdir -p "$folder" && cd "$folder" || exit
+for run in *@*; do case " $4 " in *" $run "*) ;; *) rm -f -- "$run" ;; esac; done
+[ -L "$3" ] || ln -s -- "$2" "$3" || exit
+[ "$(readlink -- "$3")" = "$2" ] || exit {_HELD}
+"""
+_RELEASE_DRAIN = f'{_DRAINED}rm -f "$folder/$2"'
 
 
 class RunsElsewhere(ActionFailed):
@@ -57,6 +68,14 @@ class Lease:
             hint=f"Stop that one first, or give this pool another name. If it is gone, wait "
             f"{format_age(int(seconds) + 59)} or remove {file} on {self._cluster.name}.",
         )
+
+    async def claim_drain(self, run: str, live: Sequence[str]) -> bool:
+        """False if an earlier start of the pool has drained this run of a worker. Forgets all but `live`."""
+        argv = script("claim-drain", _CLAIM_DRAIN, self._name, self._holder, run, " ".join(live))
+        return (await self._cluster.host.run(Command(argv))).status != _HELD
+
+    async def release_drain(self, run: str) -> None:
+        await self._cluster.host.run(Command(script("release-drain", _RELEASE_DRAIN, self._name, run)))
 
     async def give_up(self) -> None:
         if self._cluster.host.connected:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, LinkLost, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
@@ -14,10 +14,12 @@ from slurmtui.model.pool import Pool
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.once import is_refusal
-from slurmtui.schedulers.relay import KNOCK, with_relay
+from slurmtui.schedulers.relay import KNOCK, read_answer, refusal_in, with_relay
 from slurmtui.schedulers.scheduler import CancelsPending
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.logs.locate import locate
 from slurmtui.services.pool.commands import PoolCommands
+from slurmtui.services.pool.lease import Lease
 from slurmtui.services.pool.memory import PoolMemory
 from slurmtui.services.submitting.planning import Request, new_tag, plan
 
@@ -45,6 +47,7 @@ class Workers:
         pool: Pool,
         memory: PoolMemory,
         commands: PoolCommands,
+        lease: Lease,
         say: Callable[[str], None],
     ) -> None:
         self.live: list[Job] = []
@@ -53,9 +56,11 @@ class Workers:
         self._memory = memory
         self._kept = memory.kept
         self._commands = commands
+        self._lease = lease
         self._say = say
         self._submission: Submission | None = None
         self._knocked_at: dict[str, float] = {}
+        self._answered: set[str] = set()
 
     async def submission(self) -> Submission:
         """Made once, so that editing a script changes no pool that runs."""
@@ -75,7 +80,9 @@ class Workers:
                     f"{self._cluster.name} cannot cancel a job only if it still waits, "
                     "so a spare worker is left to start and then asked to leave"
                 )
-            self._submission = with_relay(made, pool.signal) if pool.signal else replace(made, path=None)
+            if pool.signal:
+                made = with_relay(made, pool.signal, pool.worker.command)
+            self._submission = replace(made, path=None)
         return self._submission
 
     def asked_at(self, job: Job) -> float | None:
@@ -115,6 +122,7 @@ class Workers:
         kept.workers = {job.id for job in self.live}
         kept.asked = {run: moment for run, moment in kept.asked.items() if run in runs}
         self._knocked_at = {run: moment for run, moment in self._knocked_at.items() if run in runs}
+        self._answered &= runs
         return ended
 
     async def _forgotten(self, job_ids: set[str]) -> dict[str, Job]:
@@ -188,15 +196,36 @@ class Workers:
                 why = refused.get(job.id)
                 self._say(f"{job.ref} could not be asked yet: {why}" if why else f"Asked {job.ref} to leave")
 
+    async def unsignalled(self) -> list[tuple[Job, str]]:
+        """Those whose wrapper has newly answered that it sends no signal, each with its reason."""
+        found = []
+        for job in self.leaving:
+            if _run_of(job) not in self._knocked_at.keys() - self._answered:
+                continue
+            try:
+                log = await locate(self._cluster, job, stderr=True, search=False)
+            except (NotFound, ActionFailed):
+                continue
+            if answer := (await self._cluster.host.run(read_answer(log.path, job.id))).output:
+                self._answered.add(_run_of(job))
+                if why := refusal_in(answer):
+                    found.append((job, why))
+        return found
+
     async def _drain(self, running: Sequence[Job]) -> None:
         """One that may have run is never run again, since a second request often means force."""
         failure = None
         for job in running:
+            is_first = await self._lease.claim_drain(_run_of(job), [*map(_run_of, self.live)])
             self._note_asked([job])
+            if not is_first:
+                self._say(f"{job.ref} has already been asked to leave")
+                continue
             try:
                 await self._commands.drain(job, (await self.submission()).workdir)
             except ActionFailed as error:
                 del self._kept.asked[_run_of(job)]
+                await self._lease.release_drain(_run_of(job))
                 failure = error
             except SlurmtuiError:
                 self._say(f"It is not known whether {job.ref} was asked to leave. It is not asked again.")
