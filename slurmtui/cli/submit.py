@@ -31,7 +31,7 @@ _follow_option = click.option(
 )
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
 @_follow_option
-@click.option("--dry-run", is_flag=True, help="Print the script and the tasks, and stop.")
+@click.option("--dry-run", is_flag=True, help="Print the files, the script and the tasks, and stop.")
 @click.option("--replace", is_flag=True, help="On Kubernetes, first delete a job of the same name.")
 @click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
 @yes_option
@@ -205,8 +205,10 @@ async def _say_what_is_uploaded(request: "Request") -> None:
     if request.spec.code:
         from slurmtui.services.submitting.code import scan_code
 
-        code = await scan_code(request.spec.code, request.spec.input_files)
-        remark(code.surprise or f"Would upload {counted(len(code.sizes), 'file')} from {code.root}")
+        code = await scan_code(request.spec.code, request.spec.input_files, request.spec.include)
+        remark(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
+        for line in filter(None, (*(f"  {name}" for name in code.sizes), code.surprise, *code.notices)):
+            remark(printable(line))
 
 
 async def _print_soonest(workspace: "Workspace", request: "Request") -> int:

@@ -55,6 +55,7 @@ class _Environment(Struct, kw_only=True):
 
 class _Code(Struct, kw_only=True):
     path: str = "."
+    include: list[str] | str = []
 
 
 class _Results(Struct, kw_only=True):
@@ -111,6 +112,7 @@ def parse_job(path: Path, table: dict[str, Any]) -> JobSpec:
         sweep=sweep,
         input_files=input_files,
         code=str(code) if code else None,
+        include=_include(path, file.code or _Code()),
         pull=tuple([results.pull] if isinstance(results.pull, str) else results.pull),
         clean_up=results.clean_up,
     )
@@ -143,6 +145,19 @@ def _code(path: Path, written: _Code) -> Path:
             path, "code.path", f"{folder} is not a folder", 'Name the folder to upload, such as ".".'
         )
     return folder
+
+
+def _include(path: Path, written: _Code) -> tuple[str, ...]:
+    patterns = [written.include] if isinstance(written.include, str) else written.include
+    for pattern in patterns:
+        if (
+            not _one_line(path, "code.include", pattern)
+            or pattern.startswith(("/", "~/"))
+            or ".." in pattern.split("/")
+        ):
+            problem = f"{pattern!r} is not inside the code's folder"
+            raise wrong_key(path, "code.include", problem, 'Write paths from that folder, as in [".env"].')
+    return tuple(patterns)
 
 
 def _arguments(path: Path, written: list[Any] | str) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """The `[sweep]` of a job file: lists, globs and random draws."""
 
-import glob
 import itertools
 import math
 import os
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from slurmtui.config.local_globs import matching
 from slurmtui.config.toml_file import to_schema, wrong_key
 from slurmtui.model.folder_order import natural_key
 from slurmtui.model.spec import MAX_TASKS, OUT
@@ -84,8 +84,8 @@ def plain_values(path: Path, key: str, written: Any) -> tuple[str, ...]:
 
 
 def _files(path: Path, key: str, pattern: str, root: Path) -> tuple[str, ...]:
-    matches = glob.iglob(os.path.expanduser(pattern), root_dir=path.parent, recursive=True)
-    found = [os.path.relpath(path.parent / each, root) for each in itertools.islice(matches, MAX_TASKS + 1)]
+    matches = matching(pattern, path.parent)
+    found = [os.path.relpath(each, root) for each in itertools.islice(matches, MAX_TASKS + 1)]
     if not found:
         raise wrong_key(path, key, f"no file matches {pattern}", f"The pattern starts at {path.parent}.")
     if outside := next((each for each in found if each.split("/")[0] == ".."), None):

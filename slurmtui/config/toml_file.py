@@ -16,6 +16,14 @@ from slurmtui.model.suggest import closest, suggest
 Schema = TypeVar("Schema")
 
 MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 32
+# An unclosed string matches too, so that no stretch is read twice.
+_TEXT_OR_COMMENT = re.compile(
+    r'"{3}(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'{3}(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+",
+    re.DOTALL,
+)
+_DEEP_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{MAX_DEPTH}}}")
 _WHOLE_NUMBER = re.compile(r"\s*[0-9]{1,15}\s*")
 
 
@@ -47,13 +55,30 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     text = read_text(path)
+    # tomllib's memory grows with the square of a key's parts.
+    if _DEEP_KEY.search(_TEXT_OR_COMMENT.sub("", text)):
+        raise _too_deep(path)
     try:
-        return tomllib.loads(text, parse_float=parse_float)
+        table = tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         position = re.search(r"at line ([0-9]+)", str(error))
         line = text.split("\n")[int(position[1]) - 1] if position else text.rstrip().rpartition("\n")[2]
         hint = 'Write each setting once, as key = "text", key = 12 or key = true, in straight quotes.'
         raise UsageError(f"{path} is not valid TOML: {error}", line.strip()[:200], hint) from None
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH + 1):
+        holders = (each for each in level if isinstance(each, dict | list))
+        level = [value for each in holders for value in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise _too_deep(path)
+    return table
+
+
+def _too_deep(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} has a key or a value that is nested more than {MAX_DEPTH} levels deep",
+        hint="Each dot in a key is a level. Put text that has dots in quotes.",
+    )
 
 
 def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:

@@ -23,6 +23,8 @@ class FileEntry(Struct, frozen=True, gc=False):
     modified: float
     mode: int = 0o644
     link_target: str | None = None
+    changed: float = 0
+    """Its ctime, which no edit can put back. SFTP and a writer's `look` give none."""
 
     @property
     def label(self) -> str:

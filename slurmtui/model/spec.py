@@ -8,6 +8,8 @@ from msgspec import Struct
 from slurmtui.model.sweep import Sweep
 
 MAX_TASKS = 100_000
+MAX_ARRAY_TASKS = 1_000_000
+"""For an array that is no sweep, where its scheduler allows so many."""
 
 OUT = "out"
 """`{out}` in a command is the task's own folder."""
@@ -72,6 +74,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """What the sweep's globs found, as paths from the working directory."""
     code: str | None = None
     """A local folder, of which each run gets a snapshot."""
+    include: tuple[str, ...] = ()
+    """Paths and globs in `code` that are sent although they are ignored or look like credentials."""
     pull: tuple[str, ...] = ()
     clean_up: bool = False
 

@@ -148,17 +148,18 @@ class Submitter:
             cluster.refuse_if_read_only()
         # Before the login, which may cost the person a code.
         await check_script(spec)
+        left_out: tuple[str, ...] = ()
         if spec.code:
             from slurmtui.services.submitting.code import CodeCopy, scan_code
 
-            code = await scan_code(spec.code, spec.input_files)
+            code = await scan_code(spec.code, spec.input_files, spec.include)
             if code.surprise and not await self._may_upload(code.surprise):
                 return False
-            self._code = CodeCopy(code, request.tag)
+            self._code, left_out = CodeCopy(code, request.tag), code.notices
         if connect:
             await connect()
         planned = planned or await plan(self.clusters, request)
-        self._planned, self.notices = planned.parts, list(planned.notices)
+        self._planned, self.notices = planned.parts, [*left_out, *planned.notices]
         await self._record()
         return True
 

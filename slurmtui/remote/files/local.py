@@ -97,7 +97,8 @@ def _checksum(path: str, span: range) -> str:
 
 
 def _entry(name: str, found: os.stat_result) -> FileEntry:
-    return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, stat.S_IMODE(found.st_mode))
+    mode = stat.S_IMODE(found.st_mode)
+    return FileEntry(name, kind_of(found.st_mode), found.st_size, found.st_mtime, mode, None, found.st_ctime)
 
 
 async def _list_in_thread(folder: str, limit: int | None = None) -> list[FileEntry]:

@@ -5,8 +5,8 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from slurmtui.model.files import FileEntry
@@ -49,9 +49,9 @@ class LocalWriter:
     async def real_path(self, path: str) -> str:
         return await asyncio.to_thread(os.path.realpath, path)
 
-    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
-        await self._do(f"{folder}/", os.makedirs, folder, 0o777, True)
-        return await asyncio.to_thread(_make_folders, folder, names)
+    async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
+        await self._do(f"{folder}/", os.makedirs, folder, modes.get("", 0o777), True)
+        return await asyncio.to_thread(_make_folders, folder, modes)
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         # Each piece opens the file anew, so that cancelling never closes it under a thread.
@@ -113,12 +113,17 @@ def _place_link(partial: str, path: str, target: str) -> None:
     os.replace(partial, path)
 
 
-def _make_folders(folder: str, names: Sequence[str]) -> dict[str, str]:
+def _make_folders(folder: str, modes: Mapping[str, int]) -> dict[str, str]:
     refusals = {}
-    for name in names:
+    for name, mode in modes.items():
+        path = f"{folder}/{name}"
         try:
-            os.makedirs(f"{folder}/{name}", exist_ok=True)
-            if not os.access(f"{folder}/{name}", os.W_OK):
+            try:
+                os.mkdir(path, mode)
+            except OSError:
+                if not os.path.isdir(path):
+                    raise
+            if not os.access(path, os.W_OK):
                 refusals[name] = "Permission denied"
         except OSError as error:
             refusals[name] = error.strerror or str(error)
@@ -135,29 +140,72 @@ def _write(partial: str, offset: int, data: bytes, mode: int) -> None:
 
 
 def _put_many(folder: str, parcels: Sequence[Parcel]) -> set[str]:
-    arrived, name = set(), batch_partial()
+    arrived, replacing = set(), []
     for entry, content in parcels:
         path = f"{folder}/{entry.name}"
-        partial = f"{path.rpartition('/')[0]}/{name}"
-        try:
+        partial = f"{path.rpartition('/')[0]}/{batch_partial()}"
+        with _removed_on_failure(partial):
+            replaces = os.access(path, os.F_OK)
             descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, usable_mode(entry))
             try:
                 if os.write(descriptor, content) != entry.size:
                     raise OSError(0, CUT_SHORT)
+                if replaces:
+                    start_syncing(descriptor)
             finally:
                 os.close(descriptor)
             os.utime(partial, (entry.modified, entry.modified))
-            os.replace(partial, path)
-            arrived.add(entry.name)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(partial)
+            if replaces:
+                replacing.append((entry.name, partial))
+            else:
+                os.replace(partial, path)
+                arrived.add(entry.name)
+    # All are synced before any is renamed, so that the disk's journal is written once and not for each.
+    synced = []
+    for name, partial in replacing:
+        with _removed_on_failure(partial):
+            _sync(partial)
+            synced.append((name, partial))
+    for name, partial in synced:
+        with _removed_on_failure(partial):
+            os.replace(partial, f"{folder}/{name}")
+            arrived.add(name)
     return arrived
+
+
+@contextmanager
+def _removed_on_failure(partial: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        with suppress(OSError):
+            os.unlink(partial)
+
+
+def start_syncing(descriptor: int) -> None:
+    """Has Linux begin to write a file out, so that a later sync has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems cannot.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _place(partial: str, path: str, entry: FileEntry, edit: bool) -> None:
     if os.stat(partial).st_size != entry.size:
         raise OSError(0, CUT_SHORT)
+    if os.access(path, os.F_OK):
+        _sync(partial)
     if not edit:
         os.utime(partial, (entry.modified, entry.modified))
     elif not os.access(path, os.W_OK):

@@ -103,8 +103,8 @@ class MappedWriter:
             raise ActionFailed(f"{path} is a link that leads out of its volume", f"It leads to {real}.")
         return found
 
-    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
-        return await self._writer.make_folders(self._stored(folder), names)
+    async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
+        return await self._writer.make_folders(self._stored(folder), modes)
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         await self._writer.write(self._stored(partial), offset, feed, mode)

@@ -2,7 +2,8 @@
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from itertools import groupby
 
 from slurmtui.model.files import FileEntry
 from slurmtui.model.text import decode, encode
@@ -23,7 +24,7 @@ from slurmtui.remote.shell import Feed, discard
 
 # Far below the system's limit on the arguments of one program.
 _NAMES_AT_ONCE_BYTES = 100_000
-_NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p")
+_NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p").replace("%C@", "0")
 
 _IN_FOLDER = 'cd -- "$1" || exit; shift\n'
 _FIND = f'[ -d "$1" ] || exit 0; {_IN_FOLDER}find "$@"'
@@ -36,12 +37,19 @@ _NOTHING_TO_REPLACE = (
     "symbolic links",
 )
 _REMOVE = _IN_FOLDER + 'rm -rf -- "$@"'
-_MAKE_FOLDERS = f"""mkdir -p -- "$1" && {_IN_FOLDER}mkdir -p -- "$@" 2>/dev/null
+# By -m, as a default ACL overrides the umask.
+_MAKE_TOP = f"""mask=0$(umask)
+make() {{ mode=$(printf %o $(($1 & ~mask))); shift; mkdir -m "$mode" "$@"; }}
+make "$2" -p -- "$1" || [ -d "$1" ] || exit
+{_IN_FOLDER}shift
+"""
+_SAY_WHY_NOT = """
 for name; do
-    [ -d "$name" ] && [ -w "$name" ] && continue
-    why=$(mkdir -p -- "$name" 2>&1) && why='Permission denied'
+    if [ -d "$name" ]; then [ -w "$name" ] && continue; why='Permission denied'
+    else why=$(mkdir -m 700 -- "$name" 2>&1) && continue; fi
     printf '%s\\0' "$name" "$why"
 done"""
+_SYNC = "dd count=0 conv=notrunc,nocreat,fsync status=none"
 _WRITE = f"""
 if [ "$2" = 0 ]; then (umask 077; dd of="$1" count=0 conv=notrunc status=none) || exit
 elif ! [ "$(stat -c %s -- "$1")" -ge "$2" ]; then echo '{CUT_SHORT}' >&2; exit 1; fi
@@ -49,14 +57,21 @@ exec dd of="$1" bs=1M seek="$2" oflag=seek_bytes,nofollow conv=notrunc,nocreat s
 _IF_WHOLE = f"""[ "$(stat -c %s -- "$1")" = "$3" ] || {{ echo '{CUT_SHORT}' >&2; exit 1; }}\n"""
 # Some file systems keep no modes, and refuse chmod.
 _PLACE = f"""{_IF_WHOLE}chmod "$(printf %o $(($4 & ~0$(umask))))" -- "$1"
+[ ! -e "$2" ] || {_SYNC} of="$1" || exit
 touch -c -d "@$5" -- "$1" && mv -fT -- "$1" "$2" """
 _PLACE_EDIT = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo 'The file is read-only' >&2; exit 1; }}
 chgrp --reference="$2" -- "$1"; chmod "$(printf %o "$4")" -- "$1"; mv -fT -- "$1" "$2" """
 _LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
 # Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
 _PUT_MANY = f"""{_IN_FOLDER}stage=$1; shift
+sync_replacements() {{
+    for file in "$1/$stage"/* "$1/$stage"/.*; do
+        [ ! -f "$file" ] || [ ! -e "$1/${{file##*/}}" ] || {_SYNC} of="$file" || return
+    done
+}}
 tar -xf - --no-same-owner --no-same-permissions; failed=$?
 for name; do
+    [ "$failed" = 0 ] && {{ sync_replacements "$name" || failed=1; }}
     [ "$failed" = 0 ] && {{ find "$name/$stage" -type f -exec mv -f -t "$name" -- {{}} + || failed=1; }}
     rm -rf -- "$name/$stage"
 done
@@ -77,11 +92,19 @@ class ShellWriter:
         result = await self._checked(path, self._run(("readlink", "-e", "-n", "-v", "--", path)))
         return result.output
 
-    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+    async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         async def make(some: list[str]) -> bytes:
-            argv = script("make-folders", _MAKE_FOLDERS, folder, *some)
+            # One mkdir for each stretch of folders that have the same mode.
+            stretches = groupby(enumerate(some, 1), lambda each: modes[each[1].removeprefix("./")])
+            lines = (
+                " ".join([f"make {mode} --", *(f'"${{{place}}}"' for place, _ in stretch), "2>/dev/null"])
+                for mode, stretch in stretches
+            )
+            text = _MAKE_TOP + "\n".join(lines) + _SAY_WHY_NOT
+            argv = script("make-folders", text, folder, modes.get("", 0o777), *some)
             return (await self._checked(f"{folder}/", self._run(argv))).stdout
 
+        names = sorted(modes, key=lambda name: (name.count("/"), modes[name]))
         fields = decode(await _in_groups(names, make)).split("\0")
         pairs = zip(fields[::2], fields[1::2], strict=False)
         return {name.removeprefix("./"): why.rpartition(": ")[2] for name, why in pairs}

@@ -74,7 +74,7 @@ class ShellFiles:
         entry = parse_entries(self._checked(path, result).stdout)[0]
         if entry.kind is FileKind.BROKEN_LINK:
             raise file_error(self._host.name, path, "No such file")
-        return FileEntry(posixpath.basename(path), entry.kind, entry.size, entry.modified, entry.mode)
+        return replace(entry, name=posixpath.basename(path), link_target=None)
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries

@@ -3,11 +3,11 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from slurmtui.errors import ActionFailed, PermissionDenied
-from slurmtui.model.files import FileEntry
+from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.text import encode
 from slurmtui.remote.shell import Feed
 
@@ -25,7 +25,10 @@ class NoSpace(ActionFailed):
 
 
 class Writer(Protocol):
-    """Paths are absolute, and names are relative to `folder`. A refusal raises ActionFailed."""
+    """Paths are absolute, and names are relative to `folder`. A refusal raises ActionFailed.
+
+    A file that replaces another is synced to disk first, so that a power cut leaves one of the two.
+    """
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
         """Those that exist. A link is described, not followed."""
@@ -36,8 +39,12 @@ class Writer(Protocol):
     async def real_path(self, path: str) -> str:
         """With every link followed."""
 
-    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
-        """With their parents. Returns why, for each that cannot be made or written to."""
+    async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
+        """Each is created with its mode less the umask, and one that exists stays as it is.
+
+        The empty name is `folder` itself, which is made with its parents. Any other follows its parent.
+        Returns why, for each that cannot be made or written to.
+        """
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         """Creates it at offset 0. Leaves no hole: any other offset must lie within it, or at its end."""
@@ -90,7 +97,12 @@ def partial_of(name: str) -> str | None:
 
 def usable_mode(entry: FileEntry) -> int:
     """Never set-uid, and open to its owner, so that it can be resumed."""
-    return entry.mode & 0o777 | 0o600
+    return entry.mode & 0o777 | (0o700 if entry.kind is FileKind.FOLDER else 0o600)
+
+
+def let_in_by(folder_mode: int) -> int:
+    """A mask of the permissions that count inside such a folder: none for those who cannot enter it."""
+    return 0o700 | (0o070 if folder_mode & 0o010 else 0) | (0o007 if folder_mode & 0o001 else 0)
 
 
 def write_error(host: str, path: str, reason: str) -> ActionFailed:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Uncertain, Unreachable
+from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Uncertain, Unreachable, WrongOption
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
@@ -17,11 +17,11 @@ from slurmtui.remote.host import Host
 from slurmtui.schedulers import once
 from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.sbatch_options import all_options
-from slurmtui.schedulers.slurm import clusters, sbatch
+from slurmtui.schedulers.slurm import clusters, offer, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import has_failed, query
 
-_MOST_LOG_FOLDERS = 10_000
+_FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
 # A controller that was too busy to answer sbatch may get to its request a little later.
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 3
 _RECORDS_KEPT_FOR = 2 * 86400
@@ -56,6 +56,8 @@ class Submitter:
         self._holding = bool(self._need_the_id) and "--hold" not in self._options
 
     async def submit(self) -> Receipt:
+        if any(map(_FOR_EACH_TASK.search, self._known)):
+            await self._check_array()
         await self._make(self._known, "0")
         return await self._finish(await self._send(), release=self._holding)
 
@@ -76,6 +78,20 @@ class Submitter:
         if not any(found[2] == "0 " for found in self._tagged(queue.output)):
             return receipt
         return await self._finish(receipt, release=self._holding)
+
+    async def _check_array(self) -> None:
+        """So that no folder is made for each task of an array that Slurm then refuses."""
+        array = self._options.get("--array", "")
+        if not (ranges := list(filter(None, index_ranges(array)))):
+            return
+        config = (await self._surely(offer.CONFIG)).output
+        size, most = offer.array_size(config), offer.largest_array(config)
+        highest = max(each[-1] for each in ranges)
+        if "MaxArraySize" in config and (highest >= size or max(map(len, ranges)) > most):
+            raise WrongOption(
+                f"--array={array[:80]} is more than {self._host.name} allows",
+                hint=f"Give at most {most:,} tasks, with indexes below {size:,}.",
+            )
 
     async def _earlier_receipt(self, age: float) -> Receipt:
         try:
@@ -196,15 +212,16 @@ class Submitter:
             user=self._host.account.user,
             workdir=posixpath.join(submission.workdir, self._options.get("--chdir", "")),
         )
-        tasks = [
-            f"{job_id}_{index}"
-            for each in index_ranges(self._options.get("--array", ""))
-            for index in each[:_MOST_LOG_FOLDERS]
-        ]
+        ranges = (
+            index_ranges(self._options.get("--array", ""))
+            if any(map(_FOR_EACH_TASK.search, patterns))
+            else []
+        )
+        tasks = [f"{job_id}_{index}" for each in ranges for index in each]
         folders = {
             log_path(pattern, replace(job, id=task))
             for pattern in patterns
-            for task in (tasks if tasks and re.search("%[0-9]*[ab]", pattern) else [job_id])
+            for task in (tasks if tasks and _FOR_EACH_TASK.search(pattern) else [job_id])
         }
         await make_log_folders(self._host, filter(None, folders), "--output", log_in=self._may_log_in)
 

@@ -1,4 +1,4 @@
-"""The files of a local folder that git would not ignore, sent to a fresh folder on a cluster."""
+"""The one list of a folder's files that `[code]` counts, shows, and sends to a fresh folder on a cluster."""
 
 import asyncio
 import hashlib
@@ -6,18 +6,23 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
-from pathspec import GitIgnoreSpec
 
+from slurmtui.config.local_globs import matching
 from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.files import FileEntry
 from slurmtui.model.run import UploadedFile
 from slurmtui.model.text import counted, first_few
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.units import format_size
+from slurmtui.remote.files.writing import let_in_by, partial_of
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.submitting.credentials import holds_a_private_key, is_named_like_a_credential
+from slurmtui.services.submitting.git_files import files_under, git_files
 from slurmtui.services.transfers.resuming import Resuming
+from slurmtui.services.transfers.survey import leads_out
 from slurmtui.services.transfers.upload import Upload
 
 PROOF_FILE = ".slurmtui-run"
@@ -25,14 +30,15 @@ PROOF_FILE = ".slurmtui-run"
 
 _SURPRISING_BYTES, _SURPRISING_FILES = 100 << 20, 5000
 _MOST_FILES = 200_000
-
-_Rules = list[tuple[Path, GitIgnoreSpec]]
+_MOST_NAMED = 20
 
 
 class Code(Struct, frozen=True):
     root: Path
     sizes: dict[str, int]
-    """By each file's path from the root."""
+    """By each file's path from the root. Exactly these are sent."""
+    notices: tuple[str, ...] = ()
+    """What was left out, in words for the person."""
 
     @property
     def surprise(self) -> str | None:
@@ -48,13 +54,13 @@ class Code(Struct, frozen=True):
             f"{top} ({format_size(tops[top])})" for top in sorted(tops, key=tops.__getitem__)[:-4:-1]
         )
         amount = f"{counted(len(self.sizes), 'file')} and {format_size(total)}"
-        return f"{self.root} has {amount} that .gitignore lets through. Largest: {largest}."
+        return f"{self.root} has {amount} to upload. Largest: {largest}."
 
 
-async def scan_code(folder: str, needed: Sequence[str] = ()) -> Code:
-    """`needed` goes along even if it is ignored."""
+async def scan_code(folder: str, needed: Sequence[str] = (), include: Sequence[str] = ()) -> Code:
+    """`needed` goes along even if it is ignored, and `include` even if it looks like a credential."""
     try:
-        return await asyncio.to_thread(_scan, Path(folder), needed)
+        return await asyncio.to_thread(_Scan(Path(folder)).run, needed, include)
     except OSError as error:
         raise _unreadable(error) from None
 
@@ -68,6 +74,7 @@ class CodeCopy:
         self.folder = Path(tempfile.gettempdir(), f"slurmtui-code-{tag}")
         """Named beforehand, so that it is found again after a kill."""
         self._is_made = False
+        self._mode = 0o700
 
     async def make(self) -> dict[str, UploadedFile]:
         """Returns what it holds, by each file's path from the root."""
@@ -91,8 +98,7 @@ class CodeCopy:
         sources = await asyncio.to_thread(sorted, self.folder.iterdir())
 
         def create() -> Upload:
-            upload = Upload(cluster, sources, folder, overwrite=True)
-            upload.sources_are_named = False
+            upload = _CodeUpload(cluster, sources, folder, self._mode)
             watch(upload.report)
             return upload
 
@@ -110,19 +116,48 @@ class CodeCopy:
             await asyncio.to_thread(shutil.rmtree, self.folder, ignore_errors=True)
 
     def _copy(self, target: Path) -> dict[str, UploadedFile]:
-        files = {}
+        files, root, made = {}, self._code.root, {PurePosixPath()}
+        self._mode = root.stat().st_mode & 0o777 | 0o700
         for name in self._code.sizes:
             # A submit that was interrupted leaves this thread running.
             if not self._is_made:
                 break
-            (copy := target / name).parent.mkdir(parents=True, exist_ok=True)
-            source = self._code.root / name
+            for folder in reversed(PurePosixPath(name).parents):
+                if folder not in made:
+                    made.add(folder)
+                    (target / folder).mkdir(exist_ok=True)
+                    (target / folder).chmod((root / folder).stat().st_mode & 0o777 | 0o700)
+            copy, source = target / name, root / name
             # A link to a file goes as that file, which is all that the job needs of it.
             shutil.copy2(source, copy, follow_symlinks=source.is_file())
             found = copy.lstat()
+            if source.is_symlink() and source.is_file():
+                copy.chmod(found.st_mode & _reach(source.resolve(), root.resolve()))
             files[name] = UploadedFile(found.st_size, found.st_mtime, digest_of(copy))
         (target / PROOF_FILE).write_text(self._tag)
         return files
+
+
+class _CodeUpload(Upload):
+    """All that is in a copy of the code, as it is. No link is followed, and none is skipped."""
+
+    def __init__(self, cluster: Cluster, sources: Sequence[Path], folder: str, mode: int) -> None:
+        super().__init__(cluster, sources, folder, overwrite=True)
+        self._destination_mode = mode
+
+    async def _survey(self) -> list[FileEntry]:
+        tree = await self._source.walk(os.path.dirname(self._paths[0]))
+        self.report.problems += tree.problems
+        return tree.entries
+
+
+def _reach(file: Path, root: Path) -> int:
+    """A mask for those who can get from the code's folder to a link's target."""
+    mask = 0o777
+    for folder in file.parents:
+        if not root.is_relative_to(folder):
+            mask &= let_in_by(folder.stat().st_mode)
+    return mask
 
 
 def digest_of(path: Path) -> str:
@@ -133,68 +168,85 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _scan(root: Path, needed: Sequence[str]) -> Code:
-    sizes: dict[str, int] = {}
-    waiting = [(root, _rules_above(root))]
-    while waiting:
-        folder, rules = waiting.pop()
-        rules = [*rules, *_rules_in(folder, ".gitignore")]
-        for path in folder.iterdir():
-            is_folder = path.is_dir() and not path.is_symlink()
-            if path.name in (".git", PROOF_FILE) or _is_ignored(rules, path, is_folder):
+class _Scan:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._real_root = Path(os.path.realpath(root))
+        self._notices: list[str] = []
+        self._tracked: set[str] = set()
+        self._named: set[str] = set()
+        """Those that `include` lists."""
+        self._paths: dict[str, Path] = {}
+
+    def run(self, needed: Sequence[str], include: Sequence[str]) -> Code:
+        for path, is_tracked in git_files(self._root, self._notices):
+            name = self._add(path)
+            if is_tracked:
+                self._tracked.add(name)
+        for pattern in include:
+            self._include(pattern)
+        inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
+        # What lies under a link to a folder goes in a real folder, or it would be written through the link.
+        folders = {str(folder) for name in self._paths for folder in PurePosixPath(name).parents}
+        sizes, secret, leading_out = {}, [], []
+        for name, path in sorted(self._paths.items()):
+            if name in folders or path.name == PROOF_FILE or any(map(partial_of, name.split("/"))):
                 continue
-            if is_folder:
-                waiting.append((path, rules))
-            elif path.is_file() or path.is_symlink():
-                sizes[str(path.relative_to(root))] = path.stat().st_size if path.is_file() else 0
-        if len(sizes) > _MOST_FILES:
+            if not path.is_file():
+                if leads_out(f"code/{name}", target := os.readlink(path)) or target.startswith("/"):
+                    leading_out.append(f"{name} -> {target}")
+                else:
+                    sizes[name] = 0
+            elif name in self._named or not self._is_secret(name, path):
+                sizes[name] = path.stat().st_size
+            elif name in inputs:
+                raise UsageError(
+                    f"The sweep needs {name}, which looks like a credential",
+                    hint="To upload it, list it in `include` under [code].",
+                )
+            else:
+                secret.append(name)
+        for why, names in (("they look like credentials", secret), ("they link outside it", leading_out)):
+            if names:
+                listed = ", ".join(first_few(names, _MOST_NAMED))
+                self._notices.append(f"Left out of the code, as {why}: {listed}. [code] include sends them.")
+        return Code(self._root, sizes, tuple(self._notices))
+
+    def _add(self, path: Path) -> str:
+        name = os.path.relpath(path, self._root)
+        self._paths[name] = self._root / name
+        if len(self._paths) > _MOST_FILES:
             raise UsageError(
-                f"{root} has more than {_MOST_FILES:,} files to upload",
+                f"{self._root} has more than {_MOST_FILES:,} files to upload",
                 hint="List data and environments in .gitignore.",
             )
-    for name in needed:
-        if (root / name).is_file():
-            sizes[os.path.normpath(name)] = (root / name).stat().st_size
-            # Under a link to a folder, it would be written to wherever that leads.
-            for folder in Path(name).parents:
-                sizes.pop(str(folder), None)
-    return Code(root, sizes)
+        return name
 
+    def _include(self, pattern: str) -> None:
+        literal = self._root / pattern
+        matches = [literal] if literal.exists() else list(filter(Path.exists, matching(pattern, self._root)))
+        if not matches:
+            raise UsageError(
+                f"code.include: no file matches {pattern}", hint=f"The pattern starts at {self._root}."
+            )
+        for match in matches:
+            if match.is_file():
+                self._named.add(self._add(match))
+            elif match.is_dir():
+                # To list a folder of data is not to list a key that lies in it.
+                is_meant = is_named_like_a_credential(f"{os.path.relpath(match, self._root)}/")
+                names = [self._add(path) for path in files_under(match)]
+                self._named.update(names if is_meant else ())
 
-def _rules_above(root: Path) -> _Rules:
-    """Those of the repository that the folder is in."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
-    if top is None:
-        return []
-    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
-    return _rules_in(top, ".git/info/exclude") + [
-        rule for folder in above for rule in _rules_in(folder, ".gitignore")
-    ]
-
-
-def _rules_in(folder: Path, name: str) -> _Rules:
-    if not (folder / name).is_file():
-        return []
-    lines = (folder / name).read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-    # Git passes over a line that it cannot read.
-    return [(folder, GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines)))]
-
-
-def _is_a_pattern(line: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
-
-
-def _is_ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
-    """The nearest file that has a word on it decides."""
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include
-        if verdict is not None:
-            return verdict
-    return False
+    def _is_secret(self, name: str, path: Path) -> bool:
+        """A link counts for itself and for its target, each unless it is tracked."""
+        real = Path(os.path.realpath(path))
+        target = str(real.relative_to(self._real_root) if real.is_relative_to(self._real_root) else real)
+        if target in self._tracked:
+            return False
+        # The first step of a chain may be the only one with a telling name.
+        names = {name, target, os.readlink(path) if path.is_symlink() else name} - self._tracked
+        return any(map(is_named_like_a_credential, names)) or holds_a_private_key(real)
 
 
 def _unreadable(error: OSError) -> ActionFailed:

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -11,12 +12,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from slurmtui.config.paths import local_path
-from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongWorkdir
+from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import index_ranges
 from slurmtui.model.placeholders import names_in
 from slurmtui.model.run import Part
-from slurmtui.model.spec import JobSpec, Script, file_safe
+from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
@@ -82,6 +84,7 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
     spec = request.spec
     if (origin := request.origin) and not spec.script:
         again = replace(origin.submission, tag=f"{request.tag}-0000")
+        _refuse_huge_array(origin.cluster, again)
         return Plan(
             request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.review(again)
         )
@@ -256,10 +259,21 @@ async def _part(
         )
     options = (*submission.native_options, *request.native_options)
     submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
+    _refuse_huge_array(cluster, submission)
     containers = cluster.containers
     return PlannedPart(
         cluster, submission, share, await containers.manifest(submission) if containers else None
     )
+
+
+def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
+    """Before a record or a log folder is made for each task."""
+    array = cluster.scheduler.asked_for(submission).array or ""
+    if re.search("[0-9]{11}", array) or sum(map(len, index_ranges(array))) > MAX_ARRAY_TASKS:
+        raise WrongOption(
+            f"The array {array[:80]} is over the limit of {MAX_ARRAY_TASKS:,} tasks",
+            hint="Check its indexes, or split it into several.",
+        )
 
 
 def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:

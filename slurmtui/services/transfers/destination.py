@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from slurmtui.remote.files.local_writer import start_syncing
 from slurmtui.remote.files.writing import partial_for
 
 _PAUSE_WHILE_TAKEN = 0.2
@@ -22,6 +23,7 @@ class PartialFile:
         """Raises BlockingIOError if another transfer has it."""
         self._path = final.with_name(partial_for(final.name, version))
         self._lock = threading.Lock()
+        self.will_be_synced = False
         self._file = open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb", 0)  # noqa: SIM115
         try:
             self._claim()
@@ -38,6 +40,8 @@ class PartialFile:
                     written = self._file.write(rest)
                     self.size += written
                     rest = rest[written:]
+            if self.will_be_synced and not self._file.closed:
+                start_syncing(self._file.fileno())
 
     def cut(self, size: int) -> None:
         with self._lock:

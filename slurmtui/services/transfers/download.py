@@ -21,6 +21,7 @@ from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 # Each hand-over to a thread costs about as much as writing 100 KB.
 _GATHERED_BYTES = 2 << 20
 _GATHERED_SECONDS = 0.1
+_DEEPER_BY_LINKS = 4
 
 
 class Download(Transfer):
@@ -39,10 +40,23 @@ class Download(Transfer):
         places = (Path(self.report.destination, posixpath.basename(source)) for source in self.sources)
         return [place for place in places if os.path.exists(place)]
 
+    def _guards(self, folder: str) -> list[str]:
+        """Also all above it, as a private home or run keeps people from results that look open."""
+        # By "..", which climbs from where a link leads. That may be deeper than the link.
+        return [folder.rstrip("/") + "/.." * up or "/" for up in range(folder.count("/") + _DEEPER_BY_LINKS)]
+
+    async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
+        """The destination's new parents stand for the source's, as in a pull, so they get its mode."""
+        if "" in modes:
+            parents = (str(each).lstrip("/") for each in reversed(Path(self._target.folder).parents))
+            await self._writer.make_folders("/", dict.fromkeys(parents, modes[""]))
+        return await super()._make_folders(modes)
+
     async def _copy_file(self, entry: FileEntry) -> None:
         path = self._target.path(entry.name)
         try:
             partial = await claim(Path(path), version_of(entry), usable_mode(entry))
+            partial.will_be_synced = entry.name in self._plan.found
             try:
                 if await self._may_write(entry):
                     await self._fill(partial, entry)

@@ -5,10 +5,19 @@ import time
 from collections.abc import Mapping
 from enum import Enum
 
+from msgspec.structs import replace
+
 from slurmtui.model.files import FileEntry
 from slurmtui.model.transfer import TransferReport
-from slurmtui.remote.files.writing import OF_A_BATCH, name_key, partial_name, partial_of
-from slurmtui.services.transfers.record import bears, stamp_of
+from slurmtui.remote.files.writing import (
+    OF_A_BATCH,
+    let_in_by,
+    name_key,
+    partial_name,
+    partial_of,
+    usable_mode,
+)
+from slurmtui.services.transfers.record import bears, is_outdated, stamp_of
 from slurmtui.services.transfers.survey import is_folder, is_plain_file
 from slurmtui.services.transfers.turn import SMALL_FILE
 
@@ -18,6 +27,7 @@ _PARTIALS_KEPT_SECONDS = 7 * 86400
 class Standing(Enum):
     ABSENT = "absent"
     SAME = "same"
+    DOUBTFUL = "it has the source's size and time, but only its content can tell"
     OUTDATED = "an earlier copy of ours, untouched"
     FOREIGN = "not ours, or changed since"
 
@@ -29,12 +39,15 @@ class Plan:
         self.found = found
         """What was at the destination when it was decided that it may be replaced."""
         self.our_stamps: dict[str, str] = {}
-        self.folders: list[str] = []
+        self.folders: dict[str, int] = {}
+        """With the mode for each."""
         self.needed: list[FileEntry] = []
         self.foreign: list[FileEntry] = []
+        self.doubtful: list[FileEntry] = []
         self.resumable: dict[str, int] = {}
         self._report = report
         self._entries: list[FileEntry] = []
+        self._masks: dict[str, int] = {}
 
     def sort(
         self, entries: list[FileEntry], stamps: Mapping[str, tuple[str, str]], twins: Mapping[str, str]
@@ -46,6 +59,7 @@ class Plan:
             there = self.found.get(entry.name)
             if entry.name.rpartition("/")[0] not in usable:
                 continue
+            entry = self.narrowed(entry)
             if entry.name in twins:
                 self._refuse(entry, f"the destination's disk cannot tell it from {twins[entry.name]}")
             elif there and is_folder(there) != is_folder(entry):
@@ -54,11 +68,29 @@ class Plan:
                 self._refuse(entry, f"a {obstacle} of that name is in the way; move or remove it")
             elif is_folder(entry):
                 usable.add(entry.name)
-                self.folders.append(entry.name)
+                self.folders[entry.name] = usable_mode(entry)
+                if there and let_in_by(there.mode) & ~let_in_by(entry.mode):
+                    self._masks[entry.name] = let_in_by(entry.mode)
             elif (standing := self._standing(entry, there, stamps)) is Standing.SAME:
                 self._count_as_done(entry)
+            elif standing is Standing.DOUBTFUL:
+                self.doubtful.append(entry)
             else:
                 (self.foreign if standing is Standing.FOREIGN else self.needed).append(entry)
+
+    def narrowed(self, entry: FileEntry) -> FileEntry:
+        """Closed to those whom its own folder keeps out, if the one that is there already lets them in."""
+        mask = self._masks.get(entry.name.rpartition("/")[0])
+        return replace(entry, mode=entry.mode & mask) if mask else entry
+
+    def settle_doubts(self, same: set[str]) -> list[FileEntry]:
+        """Given those with the same content. Returns the ones among them that are our own copies."""
+        for entry in self.doubtful:
+            if entry.name in same:
+                self._count_as_done(entry)
+            else:
+                (self.needed if entry.name in self.our_stamps else self.foreign).append(entry)
+        return [entry for entry in self.doubtful if entry.name in same and entry.name in self.our_stamps]
 
     def look_alikes(self) -> list[FileEntry]:
         """The foreign files that only their content can tell from their source."""
@@ -69,10 +101,12 @@ class Plan:
             if is_plain_file(entry) and is_plain_file(there) and entry.size == there.size
         ]
 
-    def folders_to_make(self) -> list[str]:
+    def folders_to_make(self, destination_mode: int) -> dict[str, int]:
         """Also those that are written to, so that one which is closed to us is reported once."""
         used = {entry.name.rpartition("/")[0] for entry in self.needed}
-        return [name for name in ("", *self.folders) if name in used or (name and name not in self.found)]
+        wanted = {name: mode for name, mode in self.folders.items() if name in used or name not in self.found}
+        is_new = any("/" not in name and name not in self.found for name in wanted)
+        return {"": destination_mode} | wanted if is_new or "" in used else wanted
 
     def drop_folders(self, refusals: Mapping[str, str]) -> None:
         for name, why in refusals.items():
@@ -115,9 +149,14 @@ class Plan:
             return Standing.ABSENT
         if ours := next((stamp for stamp in stamps.get(entry.name, ()) if bears(there, stamp)), None):
             self.our_stamps[entry.name] = ours
-            return Standing.SAME if ours == stamp_of(entry) else Standing.OUTDATED
-        same_time = entry.link_target is not None or abs(there.modified - entry.modified) < 1e-5
-        return Standing.SAME if same_time and bears(there, stamp_of(entry)) else Standing.FOREIGN
+            if is_outdated(there, ours, entry):
+                return Standing.OUTDATED
+            # A row is written before its file. If the copy bears both stamps, it may be of either.
+            is_sure = not any(stamp != ours and bears(there, stamp) for stamp in stamps[entry.name])
+            return Standing.SAME if is_sure and ours == stamp_of(entry) else Standing.DOUBTFUL
+        if not bears(there, stamp_of(entry)):
+            return Standing.FOREIGN
+        return Standing.DOUBTFUL if entry.link_target is None else Standing.SAME
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
         self._report.problems.append(f"{entry.name}: {why}")

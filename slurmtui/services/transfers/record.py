@@ -27,7 +27,17 @@ _Outcome = TypeVar("_Outcome")
 def stamp_of(entry: FileEntry) -> str:
     if entry.link_target is not None:
         return f"-> {entry.link_target}"
-    return f"{entry.size} {entry.modified!r} {'x' if entry.mode & 0o100 else '-'}"
+    is_executable = "x" if entry.mode & 0o100 else "-"
+    return f"{entry.size} {entry.modified!r} {is_executable} {entry.mode:o} {entry.changed!r}"
+
+
+def is_outdated(copy: FileEntry, stamp: str, source: FileEntry) -> bool:
+    """Whether the source is plainly not as it was when the copy got this stamp, or has been closed since."""
+    # One from an earlier release ends after the executable bit.
+    then, now = stamp.split(), stamp_of(source).split()
+    if source.link_target is not None or then[:3] != now[:3]:
+        return stamp != stamp_of(source)
+    return then[3:4] != now[3:4] and bool(copy.mode & ~source.mode & 0o077)
 
 
 def bears(entry: FileEntry, stamp: str) -> bool:

@@ -2,19 +2,21 @@
 
 import asyncio
 import posixpath
+import time
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import dropwhile
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.files import FileEntry, FileKind, Tree
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import partial_of
+from slurmtui.services.transfers.turn import SMALL_FILE
 
 _WORTH_A_LISTING = 8
 
@@ -40,7 +42,7 @@ def origins(sources: Sequence[str]) -> dict[str, str]:
 
 async def survey(files: Files, sources: Sequence[str], report: TransferReport) -> list[FileEntry]:
     """Named as they will arrive, each after its folder. Raises only if no source at all can be read."""
-    listed = await _listed(files, sources)
+    began, listed = time.time(), await _listed(files, sources)
     entries: list[FileEntry] = []
     failures: list[SlurmtuiError] = []
     for source in sources:
@@ -56,7 +58,17 @@ async def survey(files: Files, sources: Sequence[str], report: TransferReport) -
     if failures and not entries:
         raise failures[0]
     report.problems += [failure.title for failure in failures]
-    return entries
+    return await asyncio.to_thread(_marking_the_fresh, entries, began)
+
+
+async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
+    """In one round trip, with links followed. A folder that cannot be looked at counts as private."""
+    top = posixpath.commonpath(paths) if paths else "/"
+    names = {path: posixpath.join(path[len(top) :].lstrip("/"), ".") for path in paths}
+    found: dict[str, FileEntry] = {}
+    with suppress(ActionFailed, NotFound):
+        found = await (await files.writer()).look(top, list(names.values()))
+    return {path: found[name].mode if name in found else 0o700 for path, name in names.items()}
 
 
 def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, str]) -> list[FileEntry]:
@@ -74,7 +86,7 @@ def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, 
                 report.problems.append(f"{entry.name}: its name would lead out of the destination")
         elif partial_of(name):
             report.notes.append(f"{entry.name}: skipped, as it is part of an unfinished transfer")
-        elif entry.link_target is not None and _leads_out(entry.name, entry.link_target):
+        elif entry.link_target is not None and leads_out(entry.name, entry.link_target):
             report.notes.append(f"{entry.name}: skipped, as it links outside, to {entry.link_target}")
             with_links.setdefault(folder.partition("/")[0], folder)
         elif entry.link_target is None and entry.kind is FileKind.OTHER:
@@ -107,9 +119,9 @@ def twins(entries: list[FileEntry]) -> dict[str, str]:
 async def _explore(files: Files, source: str, top: FileEntry | None) -> tuple[FileEntry, Tree | None]:
     name = posixpath.basename(source)
     if top is None and "." not in name:
-        # Most likely a folder, and then this saves a round trip.
+        # Most likely a folder, and then this saves a round trip. Its real mode is asked for later.
         with suppress(ActionFailed, NotFound):
-            return FileEntry(name, FileKind.FOLDER, 0, 0), await files.walk(source)
+            return FileEntry(name, FileKind.FOLDER, 0, 0, 0o700), await files.walk(source)
     top = top or await files.stat(source)
     if top.kind is FileKind.OTHER:
         raise ActionFailed(f"{source} is a socket, pipe or device", hint="Name a file or a folder.")
@@ -129,6 +141,18 @@ async def _listed(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
     return listed
 
 
+def _marking_the_fresh(entries: list[FileEntry], began: float) -> list[FileEntry]:
+    """SFTP's whole seconds hide a second edit, so a file that was just written is compared next time."""
+    now = time.time()
+
+    def is_fresh(entry: FileEntry) -> bool:
+        # The clocks may differ, and comparing a small file costs little.
+        leeway = 300 if entry.size <= SMALL_FILE else 2
+        return began - leeway < entry.modified < now + leeway
+
+    return [replace(each, changed=now) if not each.changed and is_fresh(each) else each for each in entries]
+
+
 def _by_path(folder: str, names: set[str], entries: list[FileEntry]) -> dict[str, FileEntry]:
     wanted = (entry for entry in entries if entry.name in names and entry.link_target is None)
     return {posixpath.join(folder, entry.name): entry for entry in wanted}
@@ -138,7 +162,7 @@ def _under(top: str, entries: list[FileEntry]) -> list[FileEntry]:
     return [FileEntry(f"{top}/{each.name}", *astuple(each)[1:]) for each in entries]
 
 
-def _leads_out(name: str, target: str) -> bool:
+def leads_out(name: str, target: str) -> bool:
     """Whether a link's target is outside the folder that is copied."""
     top = name.partition("/")[0]
     # After a name, which may itself be a link, ".." could go anywhere.

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
+from operator import and_
 
 from msgspec.structs import replace
 
@@ -15,13 +17,13 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, partial_name
+from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, let_in_by, partial_name
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.comparing import Side, begin_alike, identical
 from slurmtui.services.transfers.plan import Plan
 from slurmtui.services.transfers.record import bears, stamp_of
-from slurmtui.services.transfers.survey import admit, is_folder, origins, survey, twins
+from slurmtui.services.transfers.survey import admit, folder_modes, is_folder, origins, survey, twins
 from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
 
 _LISTING_FRESH_SECONDS = 0.5
@@ -53,8 +55,6 @@ class Transfer(ABC):
         self.report = report
         self.successors: dict[str, str] = {}
         """Folders whose copies may be replaced, each with the folder that takes its place."""
-        self.sources_are_named = True
-        """By the person, who then expects files of each."""
         self._source = source
         self._paths = paths
         self._target = target
@@ -63,15 +63,16 @@ class Transfer(ABC):
         self._turn = Turn()
         self._origins: dict[str, str] = {}
         self._listed_at = 0.0
+        self._stamps: dict[str, tuple[str, str]] = {}
+        self._destination_mode = 0o700
 
     async def run(self) -> TransferReport:
         self._origins = origins(self._paths)
         self._listed_at = asyncio.get_running_loop().time()
-        entries = await survey(self._source, self._paths, self.report)
+        entries = await self._survey()
         self._writer = await self._target.files.writer()
         try:
-            named = self._origins if self.sources_are_named else {}
-            await self._prepare(await asyncio.to_thread(admit, entries, self.report, named))
+            await self._prepare(entries)
             del entries
             await self._copy_all()
         except NoSpace as error:
@@ -86,18 +87,44 @@ class Transfer(ABC):
 
     # Before anything is copied
 
+    async def _survey(self) -> list[FileEntry]:
+        """What is to be copied. It also finds the mode for a destination that has to be made."""
+        entries = await survey(self._source, self._paths, self.report)
+        entries = await asyncio.to_thread(admit, entries, self.report, self._origins)
+        tops = [entry.name for entry in entries if "/" not in entry.name and is_folder(entry)]
+        own = {name: posixpath.join(self._origins[name], name) for name in tops}
+        around = [path for folder in set(self._origins.values()) for path in self._guards(folder)]
+        modes = await folder_modes(self._source, [*own.values(), *around])
+        self._destination_mode = reduce(and_, (let_in_by(modes[path]) for path in around), 0o777)
+        return await asyncio.to_thread(
+            lambda: [
+                replace(each, mode=modes[own[each.name]]) if each.name in own else each for each in entries
+            ]
+        )
+
+    def _guards(self, folder: str) -> list[str]:
+        """The folders that keep people from the sources in this one, and so from a new destination."""
+        return [folder]
+
+    async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
+        return await self._writer.make_folders(self._target.folder, modes)
+
     async def _prepare(self, entries: list[FileEntry]) -> None:
         root = self._target.folder
         found = await self._writer.look(root, list(self._origins))
         below = await asyncio.to_thread(_in_existing_folders, entries, found)
         plan = self._plan = Plan(self.report, found | await self._writer.look(root, below))
-        stamps = await asyncio.to_thread(self._recall) if found else {}
+        stamps = self._stamps = await asyncio.to_thread(self._recall)
         alike = await asyncio.to_thread(twins, entries)
         await asyncio.to_thread(
             plan.sort, entries, stamps, alike if alike and await self._ignores_case() else {}
         )
+        if confirmed := await asyncio.to_thread(plan.settle_doubts, await self._identical(plan.doubtful)):
+            await asyncio.to_thread(self._remember, confirmed, arrived=True)
         await self._settle_foreign()
-        refusals = await self._writer.make_folders(root, await asyncio.to_thread(plan.folders_to_make))
+        refusals = await self._make_folders(
+            await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
+        )
         await asyncio.to_thread(plan.drop_folders, refusals)
         partials = await self._writer.partials(root, ["", *filter(plan.found.get, plan.folders)])
         await self._writer.remove(root, await asyncio.to_thread(plan.take_up, partials))
@@ -107,17 +134,21 @@ class Transfer(ABC):
         if self._overwrite:
             plan.needed += plan.foreign
             return
-        same: set[str] = set()
-        for folder, entries in (await asyncio.to_thread(self._by_origin, plan.look_alikes())).items():
-            same |= await identical(Side(self._source, folder), self._target, entries)
+        same = await self._identical(plan.look_alikes())
         self.report.unchanged += len(same)
         self.report.kept += await asyncio.to_thread(
             lambda: [self.report.destination / entry.name for entry in plan.foreign if entry.name not in same]
         )
 
+    async def _identical(self, entries: list[FileEntry]) -> set[str]:
+        same: set[str] = set()
+        for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
+            same |= await identical(Side(self._source, folder), self._target, group)
+        return same
+
     async def _ignores_case(self) -> bool:
         root, name = self._target.folder, partial_name(FileEntry(secrets.token_hex(), FileKind.FILE, 0, 0))
-        await self._writer.make_folders(root, [""])
+        await self._make_folders({"": self._destination_mode})
         await self._writer.write(self._target.path(name), 0, Feed.of(b""), 0o600)
         found = await self._writer.look(root, [name.upper()])
         await self._writer.remove(root, [name])
@@ -140,9 +171,9 @@ class Transfer(ABC):
         host = "" if self.report.upload else self.cluster.config.host or ""
         return f"{host}:{self._origins[name.partition('/')[0]]}/{name}"
 
-    def _remember(self, entries: list[FileEntry]) -> None:
+    def _remember(self, entries: list[FileEntry], *, arrived: bool = False) -> None:
         """Before they are written, so that being killed never leaves a file of ours unrecorded."""
-        root, ours = self._target.path(""), self._plan.our_stamps
+        root, ours = self._target.path(""), {} if arrived else self._plan.our_stamps
         if rows := [
             (root + entry.name, self._source_of(entry.name), stamp_of(entry), ours.get(entry.name, ""))
             for entry in entries
@@ -218,7 +249,8 @@ class Transfer(ABC):
             report.resumed_bytes -= self._plan.resumable.pop(entry.name, 0)
 
     async def _refreshed(self, listed: FileEntry) -> FileEntry:
-        entry = replace(await self._source.stat(self._source_path(listed)), name=listed.name)
+        now = await self._source.stat(self._source_path(listed))
+        entry = self._plan.narrowed(replace(now, name=listed.name, changed=listed.changed))
         if entry != listed:
             self.report.total_bytes += entry.size - listed.size
             await self._writer.remove(self._target.folder, [partial_name(listed)])
@@ -227,7 +259,8 @@ class Transfer(ABC):
 
     async def _resume_point(self, entry: FileEntry, size: int) -> int:
         """Of a partial file of this size. A size and a time can stay while the content changes."""
-        if not (0 < size <= entry.size and await self._begins_alike(entry, size, sampling=True)):
+        is_untouched = self._stamps.get(entry.name, ("",))[0] == stamp_of(entry)
+        if not (0 < size <= entry.size and await self._begins_alike(entry, size, sampling=is_untouched)):
             size = 0
         self.report.resumed_bytes += size - self._plan.resumable.get(entry.name, 0)
         self._plan.resumable[entry.name] = size

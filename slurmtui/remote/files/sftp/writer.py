@@ -3,8 +3,9 @@
 import posixpath
 import stat
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileEntry
@@ -69,18 +70,20 @@ class SftpWriter:
         with self._about(path):
             return decode((await self._session.ask(Request.REALPATH, path_bytes(path), list))[0][0])
 
-    async def make_folders(self, folder: str, names: Sequence[str]) -> dict[str, str]:
+    async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         refusals = {}
 
         async def make(name: str) -> None:
             try:
-                await self._make_folder(posixpath.join(folder, name).rstrip("/"))
+                await self._make_folder(posixpath.join(folder, name), modes[name], parents=False)
             except Declined as declined:
                 refusals[name] = str(declined)
 
         with self._about(f"{folder}/"):
-            await self._make_folder(folder)
-        await map_concurrently(make, names, _AT_ONCE)
+            await self._make_folder(folder, modes.get("", 0o777))
+        # Level by level, so that each is made by the request that has its mode.
+        for _, level in groupby(sorted(filter(None, modes), key=_depth), _depth):
+            await map_concurrently(make, list(level), _AT_ONCE)
         return refusals
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
@@ -105,8 +108,11 @@ class SftpWriter:
     async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
         wanted = pack_attributes(mode=entry.mode) if edit else pack_attributes(modified=entry.modified)
         with self._about(path):
-            if (await self._session.ask(Request.LSTAT, path_bytes(partial), Attributes)).size != entry.size:
+            found = await self.look("/", [partial, path])
+            if partial not in found or found[partial].size != entry.size:
                 raise write_error(self._host, path, CUT_SHORT)
+            if path in found:
+                await self._sync(partial)
             await self._session.do(Request.SETSTAT, path_bytes(partial), wanted)
             await self._rename(partial, path)
 
@@ -154,6 +160,15 @@ class SftpWriter:
             reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
             raise write_error(self._host, partial, reason) from None
 
+    async def _sync(self, path: str) -> None:
+        async with self._session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None)) as handle:
+            try:
+                await self._session.do(Request.EXTENDED, b"fsync@openssh.com", pack_string(handle))
+            except Declined as declined:
+                # A server or a file system that cannot sync answers otherwise.
+                if declined.code == packets.FAILURE:
+                    raise
+
     async def _rename(self, old: str, new: str) -> None:
         paths = pack_string(path_bytes(old)) + pack_string(path_bytes(new))
         try:
@@ -164,9 +179,9 @@ class SftpWriter:
             # This one replaces nothing. Removing the old file first could lose both.
             await self._session.do(Request.RENAME, path_bytes(old), pack_string(path_bytes(new)))
 
-    async def _make_folder(self, path: str, *, parents: bool = True) -> None:
+    async def _make_folder(self, path: str, mode: int = 0o777, *, parents: bool = True) -> None:
         try:
-            await self._session.do(Request.MKDIR, path_bytes(path), pack_attributes())
+            await self._session.do(Request.MKDIR, path_bytes(path), pack_attributes(mode=mode))
         except Declined as declined:
             with suppress(Declined):
                 if stat.S_ISDIR((await self._session.ask(Request.STAT, path_bytes(path), Attributes)).mode):
@@ -174,7 +189,7 @@ class SftpWriter:
             if declined.code != packets.NO_SUCH_FILE or not parents or not path.strip("/"):
                 raise
             await self._make_folder(posixpath.dirname(path))
-            await self._make_folder(path, parents=False)
+            await self._make_folder(path, mode, parents=False)
 
     @contextmanager
     def _about(self, path: str) -> Iterator[None]:
@@ -182,3 +197,7 @@ class SftpWriter:
             yield
         except Declined as declined:
             raise write_error(self._host, path, str(declined)) from None
+
+
+def _depth(name: str) -> int:
+    return name.count("/")

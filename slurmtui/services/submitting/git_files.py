@@ -1,0 +1,139 @@
+"""The files of a local folder that git would take, by asking git or else by reading its ignore files."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+_TIMEOUT = 120
+# Set inside a hook, they would point every command at that hook's repository.
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+class _GitFailed(Exception):
+    pass
+
+
+def git_files(root: Path, notices: list[str]) -> Iterator[tuple[Path, bool]]:
+    """Each file or link, and whether it is tracked. Adds to `notices` what could not be found out."""
+    top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), None)
+    if top is None:
+        yield from _untracked(root, [])
+        return
+    try:
+        tracked = _git(root, notices, "ls-files", "-z", "--cached")
+        others = _git(root, notices, "ls-files", "-z", "--others", "--exclude-standard")
+        is_no_part_of_it = not tracked and not others and _git(root, notices, "check-ignore", ".")
+    except _GitFailed as error:
+        notices.append(f"git cannot list {root} ({error}), so all its files count as untracked")
+        yield from _untracked(root, _rules_above(root, top))
+        return
+    if is_no_part_of_it:
+        yield from _untracked(root, [])
+    real_root = os.path.realpath(root)
+    is_linked: dict[str, bool] = {"": False}
+    for name, is_tracked in (dict.fromkeys(others, False) | dict.fromkeys(tracked, True)).items():
+        path, folder = root / name, os.path.dirname(name)
+        if folder not in is_linked:
+            is_linked[folder] = os.path.realpath(root / folder) != os.path.join(real_root, folder)
+        # To git, a file is deleted once a link has taken the place of its folder.
+        if is_linked[folder]:
+            continue
+        if path.is_symlink() or path.is_file():
+            yield path, is_tracked
+        elif path != root and (path / ".git").exists():
+            # A submodule, or another repository inside this one.
+            yield from git_files(path, notices)
+
+
+def _git(folder: Path, notices: list[str], *arguments: str) -> list[str]:
+    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    # The repository's config may name a program as its monitor, and a listing should run none.
+    argv = ("git", "-c", "core.fsmonitor=", *arguments)
+    try:
+        result = subprocess.run(
+            argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
+        )
+    except FileNotFoundError:
+        raise _GitFailed("it is not installed") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _GitFailed(getattr(error, "strerror", "it gave no answer")) from None
+    complaint = os.fsdecode(result.stderr).strip().partition("\n")[0]
+    # check-ignore says no with 1, and in silence.
+    if result.returncode and (complaint or arguments[0] != "check-ignore"):
+        raise _GitFailed(complaint.removeprefix("fatal: "))
+    # Such as a folder that it cannot read.
+    if complaint and (notice := f"git says of {folder}: {complaint}") not in notices:
+        notices.append(notice)
+    return [name for name in os.fsdecode(result.stdout).split("\0") if name]
+
+
+def files_under(top: Path, rules: _Rules | None = None) -> Iterator[Path]:
+    """Files and links, except for `.git`. With `rules`, less what those and any `.gitignore` list."""
+    waiting = [(top, rules)]
+    while waiting:
+        folder, rules = waiting.pop()
+        if rules is not None:
+            rules = [*rules, *_rules_in(folder, folder / ".gitignore")]
+        for path in folder.iterdir():
+            is_folder = path.is_dir() and not path.is_symlink()
+            if path.name == ".git" or _is_ignored(rules or [], path, is_folder):
+                continue
+            if is_folder:
+                waiting.append((path, rules))
+            elif path.is_file() or path.is_symlink():
+                yield path
+
+
+def _untracked(root: Path, rules: _Rules) -> Iterator[tuple[Path, bool]]:
+    return ((path, False) for path in files_under(root, rules))
+
+
+def _rules_above(root: Path, top: Path) -> _Rules:
+    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
+    return [
+        *_rules_in(top, _global_excludes()),
+        *_rules_in(top, top / ".git/info/exclude"),
+        *(rule for folder in above for rule in _rules_in(folder, folder / ".gitignore")),
+    ]
+
+
+def _global_excludes() -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    for config in (Path(os.path.expanduser("~/.gitconfig")), folder / "config"):
+        with suppress(OSError):
+            text = config.read_text(errors="surrogateescape")
+            if named := re.findall(r'(?im)^[ \t]*excludesfile[ \t]*=[ \t]*"?([^"\n#;]+)', text):
+                return Path(os.path.expanduser(named[-1].strip()))
+    return folder / "ignore"
+
+
+def _rules_in(folder: Path, file: Path) -> _Rules:
+    if not file.is_file():
+        return []
+    lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+    # Git passes over a line that it cannot read.
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines)))]
+
+
+def _is_a_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True
+
+
+def _is_ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
+    """The nearest file that has a word on it decides."""
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include
+        if verdict is not None:
+            return verdict
+    return False
