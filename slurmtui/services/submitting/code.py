@@ -209,7 +209,8 @@ class _Scan:
         for why, names in (("they look like credentials", secret), ("they link outside it", leading_out)):
             if names:
                 listed = ", ".join(first_few(names, _MOST_NAMED))
-                self._notices.append(f"Left out of the code, as {why}: {listed}. [code] include sends them.")
+                cure = "To send one, add it to `include` under [code]."
+                self._notices.append(f"Left out of the code, as {why}: {listed}. {cure}")
         return Code(self._root, sizes, tuple(self._notices))
 
     def _add(self, path: Path) -> str:
