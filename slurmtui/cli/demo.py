@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurmtui.cli.interrupts import run_until_interrupted
 from slurmtui.cli.invocation import finish
 from slurmtui.cli.jobs import print_jobs
 from slurmtui.cli.output import remark
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 @click.option("--no-ui", is_flag=True, help="Print the job table and exit, as with no terminal.")
 def demo(no_ui: bool) -> None:
     """Try the app on sample jobs that run on this machine."""
-    import asyncio
-
     from slurmtui.demo.site import running_site
 
     in_app = not no_ui and sys.stdin.isatty() and sys.stdout.isatty()
@@ -30,10 +29,10 @@ def demo(no_ui: bool) -> None:
     )
     with running_site() as site:
         if in_app:
-            asyncio.run(_start_jobs(site, wait=False))
+            run_until_interrupted(lambda: _start_jobs(site, wait=False))
             code = _open_app(site)
         else:
-            code = print_jobs(asyncio.run(_start_jobs(site, wait=True)), as_data=False)
+            code = print_jobs(run_until_interrupted(lambda: _start_jobs(site, wait=True)), as_data=False)
     remark(f"The sample jobs are gone.\nFor a real cluster, run: {_real_command()}")
     finish(code)
 

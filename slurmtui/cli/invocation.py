@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from slurmtui.cli.interrupts import run_until_interrupted
 from slurmtui.cli.output import print_notes
 from slurmtui.errors import UsageError
 
@@ -59,8 +60,6 @@ def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "
 
 
 def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
-    import asyncio
-
     from slurmtui.cli.prompts import TerminalPrompter
     from slurmtui.services.threads import never_wait_for_threads
 
@@ -73,7 +72,7 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
             finally:
                 print_notes(workspace.notes)
 
-    return asyncio.run(in_workspace())
+    return run_until_interrupted(in_workspace)
 
 
 def finish(exit_code: int) -> None:

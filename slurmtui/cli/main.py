@@ -3,20 +3,18 @@
 import gc
 import os
 import re
-import signal
 import sys
 from importlib import import_module
-from types import FrameType
 
 import click
 
 from slurmtui import __version__
 from slurmtui.cli.completion import offer_completions
+from slurmtui.cli.interrupts import INTERRUPTED, exit_on_signals
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
-_INTERRUPTED = 130
 # Each command, after the module that has it.
 _SECTIONS = {
     "Set up": "demo.demo doctor.doctor completion.completion",
@@ -108,16 +106,8 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
 offer_completions(slurmtui)
 
 
-def _as_if_interrupted(_: int, frame: FrameType | None) -> None:
-    """So that connections are closed. In the background SIGINT is ignored."""
-    handler = signal.getsignal(signal.SIGINT)
-    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
-
-
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _as_if_interrupted)
+    exit_on_signals()
     try:
         code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)
     except SlurmtuiError as error:
@@ -127,7 +117,7 @@ def main() -> None:
         error.show()
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        code = _INTERRUPTED
+        code = INTERRUPTED
     except Exception as error:
         from slurmtui.services.crash import report_crash
 

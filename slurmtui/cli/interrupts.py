@@ -1,0 +1,74 @@
+"""Ends a command on Ctrl-C, SIGTERM or SIGHUP.
+
+A handler runs between any two bytecodes. An exception from there breaks an import or a finalizer, and
+cancelling a task from there breaks asyncio, so these handlers do neither.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+INTERRUPTED = 130
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# `timeout` and a closing terminal each send two at once.
+_SECONDS_OF_ONE_SIGNAL = 0.5
+_SECONDS_TO_CLOSE = 20
+
+
+def exit_on_signals() -> None:
+    """At once, since outside an event loop nothing is open that needs closing."""
+    for number in _heeded():
+        signal.signal(number, _exit)
+
+
+def run_until_interrupted(work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+    """Like `asyncio.run`. A signal cancels the work and raises KeyboardInterrupt, and a second one exits."""
+    import asyncio
+
+    runner, first = asyncio.Runner(), None
+    loop = runner.get_loop()
+    task = loop.create_task(work())
+
+    def interrupt(*_: object) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            # The loop may be stuck, as in a write to a full pipe.
+            signal.signal(signal.SIGALRM, _exit)
+            signal.alarm(_SECONDS_TO_CLOSE)
+            with suppress(RuntimeError):  # It has just closed.
+                loop.call_soon_threadsafe(task.cancel)
+        elif time.monotonic() - first > _SECONDS_OF_ONE_SIGNAL:
+            _exit()
+
+    with _handled_by(interrupt), runner:
+        try:
+            return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            if first is None:
+                raise
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in _heeded()}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _heeded() -> list[int]:
+    """`nohup` and a shell's `&` have some ignored."""
+    return [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+
+
+def _exit(*_: object) -> None:
+    os._exit(INTERRUPTED)
