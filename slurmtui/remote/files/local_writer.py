@@ -5,6 +5,7 @@ import errno
 import os
 import posixpath
 import stat
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -13,6 +14,9 @@ from slurmtui.model.files import FileEntry
 from slurmtui.remote.files.access import kind_of
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
+    NOT_VERIFIED,
+    READ_ONLY,
+    Change,
     Parcel,
     batch_partial,
     partial_of,
@@ -60,8 +64,11 @@ class LocalWriter:
             await self._do(partial, _write, partial, offset, data, mode)
             offset += len(data)
 
-    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
-        await self._do(path, _place, partial, path, entry, edit)
+    async def place(self, partial: str, path: str, entry: FileEntry) -> None:
+        await self._do(path, _place, partial, path, entry)
+
+    async def save(self, partial: str, path: str, change: Change) -> None:
+        await self._do(path, _save, partial, path, change)
 
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._do(path, _place_link, partial, path, target)
@@ -201,17 +208,63 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
-def _place(partial: str, path: str, entry: FileEntry, edit: bool) -> None:
+def _place(partial: str, path: str, entry: FileEntry) -> None:
     if os.stat(partial).st_size != entry.size:
         raise OSError(0, CUT_SHORT)
     if os.access(path, os.F_OK):
         _sync(partial)
-    if not edit:
-        os.utime(partial, (entry.modified, entry.modified))
-    elif not os.access(path, os.W_OK):
-        raise OSError(0, "The file is read-only")
-    else:
-        with suppress(OSError):
-            os.chown(partial, -1, os.stat(path).st_gid)
-        os.chmod(partial, entry.mode)
+    os.utime(partial, (entry.modified, entry.modified))
     os.replace(partial, path)
+
+
+def _save(partial: str, path: str, change: Change) -> None:
+    if os.stat(partial).st_size != len(change.new):
+        raise OSError(0, CUT_SHORT)
+    if not os.access(path, os.W_OK):
+        raise OSError(0, READ_ONLY)
+    _sync(partial)
+    if _make_alike(partial, path):
+        os.replace(partial, path)
+        return
+    os.replace(partial, change.copy)
+    try:
+        # It grows first, so that a full disk leaves it as it was.
+        _write_through(path, len(change.old), change.new)
+    except OSError:
+        os.truncate(path, len(change.old))
+        os.unlink(change.copy)
+        raise
+    _write_through(path, 0, change.new)
+    os.truncate(path, len(change.new))
+    with open(path, "rb") as file:
+        if file.read() != change.new:
+            raise OSError(0, NOT_VERIFIED)
+    os.unlink(change.copy)
+
+
+def _write_through(path: str, start: int, content: bytes) -> None:
+    with open(path, "r+b") as file:
+        file.seek(start)
+        file.write(content[start:])
+    _sync(path)
+
+
+def _make_alike(partial: str, path: str) -> bool:
+    """Returns whether a rename would now change only the content. Only on Linux does Python see an ACL."""
+    if sys.platform != "linux" or (found := os.stat(path)).st_nlink > 1:
+        return False
+
+    def attributes(file: str) -> dict[str, bytes]:
+        return {name: os.getxattr(file, name) for name in os.listxattr(file)}
+
+    try:
+        os.chown(partial, found.st_uid, found.st_gid)
+        wanted, own = attributes(path), attributes(partial)
+        for name in own.keys() - wanted.keys():
+            os.removexattr(partial, name)
+        for name, value in wanted.items() - own.items():
+            os.setxattr(partial, name, value)
+        os.chmod(partial, stat.S_IMODE(found.st_mode))
+        return os.stat(partial).st_mode == found.st_mode and attributes(partial) == wanted
+    except OSError:
+        return False

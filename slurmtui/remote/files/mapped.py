@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import Extent, FileEntry, Piece, Tree
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import Parcel, Writer
+from slurmtui.remote.files.writing import Change, Parcel, Writer
 from slurmtui.remote.shell import Feed, Sink
 
 
@@ -109,8 +109,12 @@ class MappedWriter:
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         await self._writer.write(self._stored(partial), offset, feed, mode)
 
-    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
-        await self._writer.place(self._stored(partial), self._stored(path), entry, edit=edit)
+    async def place(self, partial: str, path: str, entry: FileEntry) -> None:
+        await self._writer.place(self._stored(partial), self._stored(path), entry)
+
+    async def save(self, partial: str, path: str, change: Change) -> None:
+        change = change._replace(copy=self._stored(change.copy))
+        await self._writer.save(self._stored(partial), self._stored(path), change)
 
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._writer.link(self._stored(partial), self._stored(path), target)

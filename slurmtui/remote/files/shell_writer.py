@@ -12,7 +12,10 @@ from slurmtui.remote.files import archive
 from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
+    NOT_VERIFIED,
     PARTIAL_GLOB,
+    READ_ONLY,
+    Change,
     Parcel,
     batch_partial,
     usable_mode,
@@ -59,8 +62,24 @@ _IF_WHOLE = f"""[ "$(stat -c %s -- "$1")" = "$3" ] || {{ echo '{CUT_SHORT}' >&2;
 _PLACE = f"""{_IF_WHOLE}chmod "$(printf %o $(($4 & ~0$(umask))))" -- "$1"
 [ ! -e "$2" ] || {_SYNC} of="$1" || exit
 touch -c -d "@$5" -- "$1" && mv -fT -- "$1" "$2" """
-_PLACE_EDIT = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo 'The file is read-only' >&2; exit 1; }}
-chgrp --reference="$2" -- "$1"; chmod "$(printf %o "$4")" -- "$1"; mv -fT -- "$1" "$2" """
+# The file grows first, so that a full disk leaves it as it was.
+_COPY_OVER = f"""trap '' HUP PIPE; old=$(stat -c %s -- "$2") || exit
+over() {{ dd if="$1" of="$2" bs=1M skip="$3" seek="$3" iflag=skip_bytes oflag=seek_bytes \\
+    conv=notrunc,nocreat,fsync status=none; }}
+over "$1" "$2" "$old" || {{ truncate -c -s "$old" -- "$2" && rm -f -- "$1"; exit 1; }}
+over "$1" "$2" 0 && truncate -c -s "$3" -- "$2" || exit
+sum=$(cksum <"$1") && [ "$sum" = "$(cksum <"$2")" ] || {{ echo '{NOT_VERIFIED}' >&2; exit 1; }}
+rm -f -- "$1" """
+# Other file systems, such as NFS and GPFS, can have ACLs that cp does not see.
+# timeout starts a process group, so the copy is not killed with the shell when the link is lost.
+_SAVE = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo '{READ_ONLY}' >&2; exit 1; }}
+{_SYNC} of="$1" || exit
+alike() {{ [ "$(stat -c "$3" -- "$1")" = "$(stat -c "$3" -- "$2")" ]; }}
+if case $(stat -f -c %T -- "$2") in ext[234]*|xfs|btrfs|tmpfs|overlayfs|lustre) ;; *) false ;; esac &&
+    {{ chown --reference="$2" -- "$1" && alike "$1" "$2" '%u %g %h' &&
+    cp --attributes-only --preserve=mode,xattr -- "$2" "$1" && alike "$1" "$2" '%a %C'; }} 2>/dev/null
+then {_IF_WHOLE}exec mv -fT -- "$1" "$2"; fi
+{_IF_WHOLE}mv -fT -- "$1" "$4" && timeout 1h sh -c "$5" copy-over "$4" "$2" "$3" """
 _LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
 # Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
 _PUT_MANY = f"""{_IN_FOLDER}stage=$1; shift
@@ -112,9 +131,14 @@ class ShellWriter:
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         await self._checked(partial, self._run(script("write-file", _WRITE, partial, offset), feed))
 
-    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
-        text, mode = (_PLACE_EDIT, entry.mode) if edit else (_PLACE, usable_mode(entry))
-        argv = script("place-file", text, partial, path, entry.size, mode, f"{entry.modified:.9f}")
+    async def place(self, partial: str, path: str, entry: FileEntry) -> None:
+        argv = script(
+            "place-file", _PLACE, partial, path, entry.size, usable_mode(entry), f"{entry.modified:.9f}"
+        )
+        await self._checked(path, self._run(argv))
+
+    async def save(self, partial: str, path: str, change: Change) -> None:
+        argv = script("save-file", _SAVE, partial, path, len(change.new), change.copy, _COPY_OVER)
         await self._checked(path, self._run(argv))
 
     async def link(self, partial: str, path: str, target: str) -> None:

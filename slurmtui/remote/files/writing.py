@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from slurmtui.errors import ActionFailed, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
@@ -12,12 +12,21 @@ from slurmtui.model.text import encode
 from slurmtui.remote.shell import Feed
 
 CUT_SHORT = "Its partial file was removed or cut short meanwhile"
+READ_ONLY = "The file is read-only"
+NOT_VERIFIED = "The file does not hold what was written"
 OF_A_BATCH = "0"
 PARTIAL_GLOB = ".slurmtui-1-*.part"
 _PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE)
 _FULL = ("no space left", "quota exceeded")
 
 Parcel = tuple[FileEntry, bytes]
+
+
+class Change(NamedTuple):
+    old: bytes
+    new: bytes
+    copy: str
+    """A free name in the file's folder, which is no partial's, so that nothing clears it away."""
 
 
 class NoSpace(ActionFailed):
@@ -49,10 +58,14 @@ class Writer(Protocol):
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         """Creates it at offset 0. Leaves no hole: any other offset must lie within it, or at its end."""
 
-    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
-        """Rename it, if it has the entry's size. It gets the entry's time, and its mode less the umask.
+    async def place(self, partial: str, path: str, entry: FileEntry) -> None:
+        """Rename it, if it has the entry's size. It gets the entry's time, and its mode less the umask."""
 
-        An `edit` keeps the time at which it was written, and gets the exact mode.
+    async def save(self, partial: str, path: str, change: Change) -> None:
+        """Give the file the partial's content, and keep its owner, group, mode, ACL, attributes and links.
+
+        Where a rename cannot, the partial becomes `change.copy`, is copied over the file, and is removed
+        once the file is verified. It is left only where the file may be damaged.
         """
 
     async def link(self, partial: str, path: str, target: str) -> None: ...

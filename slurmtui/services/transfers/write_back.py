@@ -4,11 +4,9 @@ import posixpath
 import secrets
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.units import format_size
-from slurmtui.remote.files.writing import partial_for, usable_mode
+from slurmtui.remote.files.writing import Change, partial_for
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 
@@ -20,7 +18,7 @@ class ChangedMeanwhile(ActionFailed):
 
 
 async def replace_file(cluster: Cluster, path: str, content: bytes, *, expected: bytes) -> None:
-    """In one step, keeping its mode. A link stays, and its target is replaced."""
+    """Changes its content and nothing else. A link stays, and its target is changed."""
     cluster.refuse_if_read_only()
     if len(content) > LARGEST:
         raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
@@ -37,14 +35,23 @@ async def replace_file(cluster: Cluster, path: str, content: bytes, *, expected:
     left = [each.name for each in await writer.partials(folder, [""])]
     await writer.remove(folder, [each for each in left if each.startswith(ours.rpartition("-")[0])])
     partial = posixpath.join(folder, ours)
+    copy = f"slurmtui-saved-{secrets.token_hex(4)}"
+    change, may_be_damaged = Change(expected, content, posixpath.join(folder, copy)), False
     try:
-        await writer.write(partial, 0, Feed.of(content), usable_mode(before))
+        await writer.write(partial, 0, Feed.of(content), 0o600)
         # As late as can be, since nothing locks the file.
         now = await files.read(real, 0, len(expected) + 1)
         if now.data != expected or await files.stat(path) != before:
             raise changed
-        await writer.place(partial, real, replace(before, size=len(content)), edit=True)
+        may_be_damaged = True
+        await writer.save(partial, real, change)
     except SlurmtuiError as error:
         with suppress(SlurmtuiError):
             await writer.remove(folder, [ours])
+            may_be_damaged = may_be_damaged and bool(await writer.look(folder, [copy]))
+        if may_be_damaged:
+            where = f"If {change.copy} is there, it holds all of your version, and the file may not."
+            raise ActionFailed(
+                f"It is not known whether {path} was saved", f"{error.title}\n{where}"
+            ) from None
         raise changed if isinstance(error, NotFound) else error from None

@@ -1,12 +1,18 @@
 """Choosing files by pattern, and writing an edited one back."""
 
+import asyncio
 import os
+import struct
 
 import pytest
 
 from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.remote.files.writing import NoSpace
 from slurmtui.services.transfers.globs import expand_local, expand_remote
 from slurmtui.services.transfers.write_back import LARGEST, ChangedMeanwhile, replace_file
+from tests.support.disk import small_disk
+from tests.support.driver import eventually
+from tests.support.inside import user_with_tools
 from tests.support.transfers import MAIN_WAYS, open_route
 from tests.support.twins import files_under
 
@@ -58,6 +64,87 @@ async def test_an_edit_replaces_a_links_target_and_keeps_its_mode(route, sandbox
         with pytest.raises(ChangedMeanwhile):
             await replace_file(route.cluster, str(path), b"mine", expected=expected)
     assert files_under(route.source) == {file.name: b"theirs", "link": b"theirs"}
+
+
+def acl(user):
+    """As Linux stores it: that user may write, and the group only read."""
+    rules = ((1, 6, -1), (2, 6, user), (4, 4, -1), (16, 6, -1), (32, 0, -1))
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *rule) for rule in rules)
+
+
+def all_but_content(path):
+    found = path.stat()
+    attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    return found.st_uid, found.st_gid, found.st_mode, found.st_nlink, attributes
+
+
+@on_each
+async def test_an_edit_changes_only_the_content(route, sandbox):
+    user, other = sandbox.user, sandbox.other_user
+    os.chown(route.source, user.uid, user.gid)
+    owners = {"theirs": (other.uid, other.gid), "their group": (user.uid, other.gid)}
+    files = {name: route.write(name, b"before") for name in ("plain", "shared", "linked", *owners)}
+    for name, file in files.items():
+        os.chown(file, *owners.get(name, (user.uid, user.gid)))
+        if name != "plain":
+            os.setxattr(file, "system.posix_acl_access", acl(user.uid if name == "theirs" else other.uid))
+            os.setxattr(file, "user.origin", b"lab")
+    os.link(files["linked"], route.source / "twin")
+    os.setxattr(route.source, "system.posix_acl_default", acl(other.uid))
+    for old, new in ((b"before", b"much longer"), (b"much longer", b"short"), (b"short", b"")):
+        for name, file in files.items():
+            before = all_but_content(file)
+            await replace_file(route.cluster, str(file), new, expected=old)
+            assert all_but_content(file) == before, name
+        assert files_under(route.source) == dict.fromkeys([*files, "twin"], new)
+
+
+@pytest.mark.parametrize("route", ["get: shell"], indirect=True)
+async def test_a_script_that_is_running_does_not_see_an_edit_under_it(route, sandbox):
+    file = route.write("job.sh", b"before")
+    for path in (route.source, file):
+        os.chown(path, sandbox.user.uid, sandbox.user.gid)
+    with file.open("rb") as running:
+        await replace_file(route.cluster, str(file), b"after", expected=b"before")
+        assert (running.read(), file.read_bytes()) == (b"before", b"after")
+
+
+async def test_a_copy_in_place_outlives_the_link_and_a_failed_one_is_kept(sandbox, laptop):
+    gate = """case "$*" in if=*saved*) touch "$HOME/began"; until [ -e "$HOME/go" ]; do sleep 0.1; done
+[ ! -e "$HOME/lie" ] || exit 0;; esac; exec /bin/dd "$@" """
+    user = user_with_tools(sandbox, dd=gate)
+    link = sandbox.link("alpha")
+    sandbox.add_alias("saving", link, user=user)
+    file = user.write("folder/file", "before")
+    os.link(file, file.with_name("twin"))
+    async with laptop.configure("saving").workspace() as workspace:
+        await (cluster := workspace.cluster("saving")).connect()
+        saving = asyncio.create_task(replace_file(cluster, str(file), b"afterwards", expected=b"before"))
+        await eventually((user.home / "began").exists)
+        link.drop()
+        with pytest.raises(ActionFailed, match="not known whether"):
+            await saving
+        await cluster.connect()
+        user.write("go", "")
+        await eventually(lambda: len(os.listdir(file.parent)) == 2)
+        assert files_under(file.parent) == {"file": b"afterwards", "twin": b"afterwards"}
+
+        user.write("lie", "")
+        with pytest.raises(ActionFailed) as caught:
+            await replace_file(cluster, str(file), b"third", expected=b"afterwards")
+        (copy,) = file.parent.glob("slurmtui-saved-*")
+        assert (copy.read_bytes(), str(copy) in caught.value.detail) == (b"third", True)
+
+
+@on_each
+async def test_an_edit_in_place_that_fills_the_disk_leaves_the_file_as_it_was(route):
+    with small_disk(route.source):
+        file = route.write("file", b"before")
+        file.chmod(0o666)
+        os.link(file, route.source / "twin")
+        with pytest.raises(NoSpace):
+            await replace_file(route.cluster, str(file), b"x" * 1_500_000, expected=b"before")
+        assert files_under(route.source) == {"file": b"before", "twin": b"before"}
 
 
 async def test_a_read_only_cluster_takes_no_edit(sandbox, laptop):

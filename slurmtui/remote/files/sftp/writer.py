@@ -4,7 +4,7 @@ import posixpath
 import stat
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from itertools import groupby
 
 from slurmtui.errors import ActionFailed
@@ -14,10 +14,13 @@ from slurmtui.remote.files.access import path_bytes
 from slurmtui.remote.files.concurrency import map_concurrently
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Attributes, Request, pack_attributes, pack_string
-from slurmtui.remote.files.sftp.reading import entry_of, read_names
+from slurmtui.remote.files.sftp.reading import entry_of, read_names, read_range
 from slurmtui.remote.files.sftp.session import Awaited, Declined, Session
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
+    NOT_VERIFIED,
+    READ_ONLY,
+    Change,
     Parcel,
     batch_partial,
     partial_of,
@@ -105,8 +108,8 @@ class SftpWriter:
         while ahead:
             await self._confirm(ahead.popleft(), partial, offset)
 
-    async def place(self, partial: str, path: str, entry: FileEntry, *, edit: bool = False) -> None:
-        wanted = pack_attributes(mode=entry.mode) if edit else pack_attributes(modified=entry.modified)
+    async def place(self, partial: str, path: str, entry: FileEntry) -> None:
+        wanted = pack_attributes(modified=entry.modified)
         with self._about(path):
             found = await self.look("/", [partial, path])
             if partial not in found or found[partial].size != entry.size:
@@ -115,6 +118,35 @@ class SftpWriter:
                 await self._sync(partial)
             await self._session.do(Request.SETSTAT, path_bytes(partial), wanted)
             await self._rename(partial, path)
+
+    async def save(self, partial: str, path: str, change: Change) -> None:
+        """Never by a rename, since SFTP shows neither an ACL nor a hard link."""
+        session = self._session
+        with self._about(path):
+            if (await session.ask(Request.LSTAT, path_bytes(partial), Attributes)).size != len(change.new):
+                raise write_error(self._host, path, CUT_SHORT)
+            try:
+                async with session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None)):
+                    pass
+            except Declined as declined:
+                is_denied = declined.code == packets.PERMISSION_DENIED
+                raise write_error(self._host, path, READ_ONLY if is_denied else str(declined)) from None
+            await self._sync(partial)
+            await self._rename(partial, change.copy)
+            try:
+                try:
+                    await self._overwrite(path, change.new, source=change.copy)
+                except Declined:
+                    await self._overwrite(path, change.new)
+            except Declined as declined:
+                # The old content needs no more room than it had.
+                with suppress(Declined):
+                    await self._overwrite(path, change.old)
+                    await self.remove("/", [change.copy])
+                reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
+                raise write_error(self._host, path, reason) from None
+            await self._sync(path)
+        await self.remove("/", [change.copy])
 
     async def link(self, partial: str, path: str, target: str) -> None:
         await self.remove("/", [partial])
@@ -146,6 +178,32 @@ class SftpWriter:
                 await self._session.do(Request.REMOVE, path_bytes(posixpath.join(folder, name)))
 
         await map_concurrently(remove, names, _AT_ONCE)
+
+    async def _overwrite(self, path: str, content: bytes, source: str | None = None) -> None:
+        """In place, and verified. OpenSSH 9 copies from `source` by itself, whatever becomes of the link."""
+        session = self._session
+        sent: list[Awaited] = []
+        async with AsyncExitStack() as handles:
+            target = await handles.enter_async_context(
+                session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None), sent.append)
+            )
+            if source:
+                origin = await handles.enter_async_context(
+                    session.handle(Request.OPEN, path_bytes(source), packets.FOR_READING)
+                )
+                # A length of 0 is all of it.
+                whole = pack_string(origin) + bytes(16) + pack_string(target) + bytes(8)
+                sent.append(session.send(Request.EXTENDED, b"copy-data", whole))
+            else:
+                for start in range(0, len(content), _BLOCK):
+                    rest = start.to_bytes(8) + pack_string(content[start : start + _BLOCK])
+                    sent.append(session.send(Request.WRITE, target, rest))
+            sent.append(session.send(Request.FSETSTAT, target, pack_attributes(size=len(content))))
+        for each in sent:
+            await session.confirm(each)
+        async with session.handle(Request.OPEN, path_bytes(path), packets.FOR_READING) as handle:
+            if await read_range(session, handle, range(len(content) + 1), bulk=True) != content:
+                raise write_error(self._host, path, NOT_VERIFIED)
 
     async def _confirm(self, sent: Awaited, partial: str, safe_size: int) -> None:
         """Waits for a WRITE or a CLOSE. If that failed, only the first `safe_size` bytes are kept."""
