@@ -1,6 +1,7 @@
 """Commands on a job's working directory."""
 
 import gc
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -8,7 +9,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_json, print_path, print_table, remark
-from slurmtui.errors import UsageError
+from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.text import printable
@@ -71,14 +72,23 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     """
     _pause_collecting()
     from slurmtui.config.paths import local_path
-    from slurmtui.services.transfers.locating import locate_job, locate_sources
+    from slurmtui.services.transfers.locating import WholeHome, locate_job, locate_sources
 
     async def work(workspace: "Workspace") -> "Download":
         cluster, summary = await locate_job(workspace, job)
         from slurmtui.model.run import job_folder
         from slurmtui.services.transfers.download import Download
 
-        sources = await locate_sources(cluster, summary, paths)
+        try:
+            sources = await locate_sources(cluster, summary, paths)
+        except WholeHome as home:
+            from slurmtui.cli.prompts import confirm
+
+            if not sys.stdin.isatty():
+                raise
+            if not await confirm(f"{home.title}. Download all of it?"):
+                raise ActionFailed("Nothing was downloaded", hint=home.hint) from None
+            sources = await locate_sources(cluster, summary, ["."])
         folder = (
             local_path(output)
             if output

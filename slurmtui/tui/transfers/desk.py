@@ -2,16 +2,19 @@
 
 import posixpath
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from textual.dom import DOMNode
 
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.run import job_folder
 from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.transfers.locating import WholeHome, holds_home, plainly_holds_home
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
 from slurmtui.services.transfers.requests import download_order, pull_order
 from slurmtui.services.workspace import Workspace
@@ -74,7 +77,6 @@ class TransferDesk:
         self._owner.app.run_worker(work())
 
     def offer_workdir(self, cluster: Cluster, job: Job) -> None:
-        """It asks, since a working directory can be the whole home folder."""
         from slurmtui.tui.dialogs.confirm import Confirm
 
         if (workdir := job.workdir) is None:
@@ -82,18 +84,51 @@ class TransferDesk:
             return
         destination = self.folder_for(job)
         text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
+        start = partial(self.start, cluster, workdir, destination)
+        if plainly_holds_home(cluster, job):
+            self._ask_about_home(job, WholeHome(job).title, start)
+            return
         self._owner.app.push_screen(
             Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
-            lambda agreed: self.start(cluster, workdir, destination) if agreed else None,
+            lambda agreed: self._mind_home(cluster, job, start) if agreed else None,
+        )
+
+    def _mind_home(self, cluster: Cluster, job: Job, go_on: Callable[[], None]) -> None:
+        """Asks first if a link makes the working directory the home folder, which only the cluster knows."""
+
+        async def work() -> None:
+            try:
+                why = WholeHome(job).title if await holds_home(cluster, job) else None
+            except SlurmtuiError as error:
+                why = f"{error.title}, so it is not known whether this is your whole home folder"
+            if why:
+                self._ask_about_home(job, why, go_on)
+            else:
+                go_on()
+
+        self._owner.app.run_worker(work())
+
+    def _ask_about_home(self, job: Job, why: str, go_on: Callable[[], None]) -> None:
+        from slurmtui.tui.dialogs.confirm import Confirm
+
+        text = f"{why}.\n\nFrom  {job.cluster}:{job.workdir}\nInto  {self.folder_for(job)}"
+        self._owner.app.push_screen(
+            Confirm(f"Download the folder of {job.ref}", text, "Download all of it", "Not now"),
+            lambda agreed: go_on() if agreed else None,
         )
 
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
         from slurmtui.tui.dialogs.ask import Ask
 
-        def add(order: Order | None) -> None:
-            if order:
-                self.queue.add(cluster, order)
-                toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
+        def add(order: Order) -> None:
+            self.queue.add(cluster, order)
+            toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
+
+        def answered(order: Order | None) -> None:
+            if order and order.sources == (offered,):
+                self._mind_home(cluster, job, partial(add, order))
+            elif order:
+                add(order)
 
         if waiting := self.queue.pull_for(job):
             self.queue.remove(waiting)
@@ -106,11 +141,13 @@ class TransferDesk:
             return
         folder = self.folder_for(job)
         text = "Paths or patterns in its working directory, such as: results *.csv\n"
-        text += f"A dot is all of it. They arrive in {folder}"
+        offered = "" if plainly_holds_home(cluster, job) else "."
+        whole = "all of it" if offered else "your whole home folder, .ssh too"
+        text += f"A dot is {whole}. They arrive in {folder}"
         question = Ask(
-            f"Pull when {job.ref} ends", text, lambda typed: pull_order(cluster, job, typed, folder), "."
+            f"Pull when {job.ref} ends", text, lambda typed: pull_order(cluster, job, typed, folder), offered
         )
-        self._owner.app.push_screen(question, add)
+        self._owner.app.push_screen(question, answered)
 
     def _key(self, action: str) -> str:
         return key_labels(action, self._keys)[0]
