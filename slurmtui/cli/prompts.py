@@ -73,6 +73,10 @@ async def _read_from_terminal(text: str, *, hidden: bool) -> str | None:
             termios.tcsetattr(terminal, termios.TCSANOW, quiet)
         try:
             return await _read_line(terminal, terminal, text)
+        except asyncio.CancelledError:
+            # The shell would show what was typed so far.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            raise
         finally:
             termios.tcsetattr(terminal, termios.TCSANOW, before)
     finally:

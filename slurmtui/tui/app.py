@@ -80,7 +80,8 @@ class SlurmtuiApp(TerminalApp):
         self._typeahead = Typeahead(self)
         self._quit_question: Confirm | None = None
         self._announcer: Announcer | None = None
-        self.workspace = open_workspace(AppPrompter(self))
+        self._prompter = AppPrompter(self)
+        self.workspace = open_workspace(self._prompter)
         self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
         preferences = KeptPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
@@ -129,7 +130,7 @@ class SlurmtuiApp(TerminalApp):
                 return
         if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
             self.monitor.notice_activity()
-        if not self._typeahead.holds_back(event):
+        if not (self._typeahead.holds_back(event) or self._prompter.swallows(event)):
             await super().on_event(event)
 
     def _refresh_notifications(self) -> None:

@@ -38,6 +38,37 @@ async def test_the_first_run_ends_in_the_grid_on_one_code(sandbox, newcomer):
     assert newcomer.config.read_text() == expected
 
 
+async def test_a_code_that_is_typed_again_is_never_shown(sandbox, newcomer):
+    async with newcomer.app((80, 24)) as user:
+        await enter(user, "mfa")
+        await user.see("One-time password")
+        await enter(user, "000000")
+        await user.see("Enter Test", "Host mfa")
+        await user.type("975319")
+        await user.see("Typing is ignored")
+        assert "9753" not in user.screen
+        await user.press("enter")
+        await user.see("One-time password")
+        await user.press("escape")
+        await user.see("Enter Test")
+        await user.press("tab", "x")
+        await user.see("Host mfax")
+
+
+async def test_the_rest_of_a_password_goes_nowhere_when_the_server_hangs_up(sandbox, laptop):
+    link = sandbox.link("mfa")
+    sandbox.add_alias("hangs-up", link)
+    async with laptop.configure("hangs-up").app((80, 24)) as user:
+        await user.see("One-time password")
+        await user.type("12")
+        link.drop()
+        await user.see("The login has ended")
+        await user.type("/hunter2")
+        assert "hunter2" not in user.screen
+        await user.press("enter")
+        await user.see_no("The login has ended")
+
+
 async def test_a_failure_is_explained_and_keeps_what_was_typed(sandbox, newcomer):
     address = f"{sandbox.user.name}@127.0.0.1:{sandbox.servers['beta'].port}"
     async with newcomer.app((80, 24)) as user:

@@ -6,7 +6,7 @@ from textual.widgets import Input, Static
 from slurmtui.model.question import AnswerKind, Question
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.look import paragraph
+from slurmtui.tui.look import key_hints, paragraph
 
 
 class LoginPrompt(Dialog[str]):
@@ -20,6 +20,15 @@ class LoginPrompt(Dialog[str]):
     def compose_body(self) -> ComposeResult:
         yield Static(paragraph(_wording(self._question)))
         yield Input(password=self._question.kind is AnswerKind.SECRET, compact=True, classes="spaced")
+
+    def withdraw(self) -> None:
+        """It stays open, or the rest of a password would be taken for keys that act on jobs."""
+        if not self.is_mounted or self.is_dismissed:
+            self.answer(None)
+        for text in self.query(Static):
+            text.update(paragraph("The login has ended, so nothing typed here is sent."))
+        for frame in self.query("#frame"):
+            frame.border_subtitle = key_hints(("Enter", "Close"))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.answer(event.value)
