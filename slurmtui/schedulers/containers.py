@@ -49,8 +49,11 @@ class Tunnels(Protocol):
     def tunnel(self, node: str, port: int) -> Command:
         """Listens on a free port of the host's loopback, and prints `127.0.0.1:PORT`."""
 
+    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, str]:
+        """A command that serves HTTP on that Unix socket and prints a line, and the port's WebSocket path."""
+
     def denial(self, said: str) -> SlurmtuiError | None:
-        """From what that or `enter` printed, if it was refused for who the user is."""
+        """From what those or `enter` printed, if it was refused for who the user is."""
 
 
 @runtime_checkable

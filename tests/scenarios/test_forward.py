@@ -11,10 +11,21 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from slurmtui.services.inside.peers import is_own
 from tests.sandbox import wait_until
 from tests.sandbox.ports import accepts
 from tests.support.driver import eventually
-from tests.support.inside import SERVER, fetch, forwarding, open_url, running, serving, steps, user_with_tools
+from tests.support.inside import (
+    SERVER,
+    fetch,
+    fetch_as,
+    forwarding,
+    open_url,
+    running,
+    serving,
+    steps,
+    user_with_tools,
+)
 
 long = pytest.mark.long
 HELLO = b"hello from the job"
@@ -45,6 +56,31 @@ def test_the_port_in_the_log_comes_to_loopback_until_the_job_ends(sandbox, lapto
         sandbox.run("alpha", "scancel", job)
         assert process.wait(60) == 0
         assert b"the forward is closed" in process.stderr.read()
+
+
+def test_another_user_of_the_laptop_cannot_connect(sandbox, laptop):
+    job, _, _ = serving(sandbox)
+    with forwarding(laptop.configure("alpha"), job) as (process, url):
+        # Java, for one, reaches 127.0.0.1 from an IPv6 socket.
+        for host in ("127.0.0.1", *["::ffff:127.0.0.1"] * os.path.exists("/proc/net/tcp6")):
+            assert fetch_as(sandbox.other_user.uid, url, host) == b""
+            assert fetch_as(os.getuid(), url, host).endswith(HELLO)
+        wait_until(lambda: b"Refused a connection" in process.stderr.readline())
+
+
+def test_a_connection_is_the_users_own_only_while_it_is_open(sandbox, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        program = f"import socket, sys; s = socket.create_connection({address}); sys.stdin.read()"
+        argv = ["/usr/bin/python3", "-c", program]
+        with subprocess.Popen(argv, user=sandbox.user.uid, cwd="/", stdin=subprocess.PIPE):
+            near, peer = listener.accept()
+            assert not is_own(peer, address)
+            monkeypatch.setattr(os, "geteuid", lambda: sandbox.user.uid)
+            assert is_own(peer, address)
+        # Linux now lists it as root's.
+        with near:
+            assert not is_own(peer, address)
 
 
 @pytest.mark.parametrize("transport", ["asyncssh", pytest.param("openssh", marks=long)])

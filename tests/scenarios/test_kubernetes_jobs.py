@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from slurmtui.errors import NotFound
 from slurmtui.model.job import ACTIVE_STATES, State, combined_state
 from tests.sandbox import wait_until
-from tests.support.inside import fetch, forwarding
+from tests.support.inside import fetch, fetch_as, forwarding
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.long
@@ -102,9 +107,21 @@ def test_suspending_and_cancelling_keep_the_log_and_the_job(team):
     assert [(job["name"], job["state"]) for job in laptop.json("jobs")] == [("long", "CANCELLED")]
 
 
+def ports_opened_by(pid):
+    """The TCP ports on which it and its descendants listen."""
+    pids, sockets = [pid], set()
+    for each in pids:
+        with suppress(OSError):
+            for file in Path(f"/proc/{each}/task").glob("*/children"):
+                pids += file.read_text().split()
+            sockets |= {os.readlink(link) for link in Path(f"/proc/{each}/fd").iterdir()}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    return {int(row[1][-4:], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
 def test_a_shell_and_a_port_forward_over_ssh(team):
     team.configure(over_ssh=True)
-    laptop, server = team.laptop, "httpd -f -p 127.0.0.1:8123"
+    laptop, server = team.laptop, "nc -ll -p 8125 -e cat & httpd -f -p 127.0.0.1:8123"
     ref = team.submit(team.job_file("web", f"echo ready; until [ -e page ]; do sleep 0.1; done; {server}"))
     team.until_log(ref, "ready")
     with forwarding(laptop, ref, "8123:0") as (process, url):
@@ -114,8 +131,20 @@ def test_a_shell_and_a_port_forward_over_ssh(team):
         assert (said.stdout, said.stderr) == ("/data\n", "")
         assert [fetch(f"{url}page") for _ in range(3)] == [b"hello\n"] * 3
     team.configure()
-    with forwarding(laptop, ref, "8123:0") as (_, url):
+    with forwarding(laptop, ref, "8123:0") as (process, url):
         assert fetch(f"{url}page") == b"hello\n"
+        assert fetch_as(65534, f"{url}page") == b""
+        assert ports_opened_by(process.pid) == {urlsplit(url).port}
+    with (
+        forwarding(laptop, ref, "8125:0") as (_, url),
+        socket.create_connection(("127.0.0.1", urlsplit(url).port), 30) as echo,
+    ):
+        for size in (1, 200, 100_000):
+            echo.sendall(data := os.urandom(size))
+            assert echo.makefile("rb").read(size) == data
+    with forwarding(laptop, ref, "8124:0") as (process, url):
+        assert fetch_as(os.getuid(), url) == b""
+        wait_until(lambda: b"Nothing listens on port 8124" in process.stderr.readline())
     with Terminal(laptop.argv("shell", ref)) as terminal:
         terminal.see("Entering", "/data $")
         terminal.type("echo $((6 * 7)) in $SLURMTUI_JOB_ID; exit\n")

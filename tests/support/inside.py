@@ -1,8 +1,10 @@
 """Running jobs to get into, and ways to ask them something."""
 
 import re
+import subprocess
 import urllib.request
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from tests.sandbox import wait_until
 
@@ -57,3 +59,15 @@ def forwarding(laptop, *arguments):
         url = process.stdout.readline().decode().strip()
         assert url, process.stderr.read().decode()
         yield process, url
+
+
+def fetch_as(user, url, host="127.0.0.1"):
+    """What another user of this machine is sent, if anything."""
+    parts = urlsplit(url)
+    request = f"GET {parts.path} HTTP/1.0\r\n\r\n"
+    program = f"""import socket, sys
+s = socket.create_connection(({host!r}, {parts.port}))
+try: s.sendall({request.encode()!r}); sys.stdout.buffer.write(s.makefile("rb").read())
+except ConnectionError: pass"""
+    argv = ["/usr/bin/python3", "-c", program]
+    return subprocess.run(argv, user=user, cwd="/", capture_output=True, check=True, timeout=30).stdout

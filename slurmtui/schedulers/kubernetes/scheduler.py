@@ -190,6 +190,19 @@ class Kubernetes:
     def tunnel(self, node: str, port: int) -> Command:
         return self._kubectl.command("port-forward", "--address=127.0.0.1", f"pod/{node}", f":{port}")
 
+    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, str]:
+        words = (
+            "get",
+            "pods",
+            f"--field-selector=metadata.name={node}",
+            "--output=jsonpath={.items[*].metadata.namespace}",
+        )
+        if not (namespace := (await self._kubectl.ask(*words)).decode(errors="replace").strip()):
+            raise ActionFailed(f"The pod {node} is gone")
+        path = f"/api/v1/namespaces/{namespace}/pods/{node}/portforward"
+        options = (f"--unix-socket={socket_path}", f"--accept-paths=^{path}$", "--append-server-path")
+        return self._kubectl.command("proxy", *options), f"{path}?ports={port}"
+
     def denial(self, said: str) -> SlurmtuiError | None:
         return self._kubectl.denial(said)
 

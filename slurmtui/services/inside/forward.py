@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -13,10 +14,11 @@ from slurmtui.remote.tcp_stream import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.containers import Tunnels
 from slurmtui.services.inside.carrier import Carrier
+from slurmtui.services.inside.peers import Address, is_own
 from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.ports import Announced, Ports
 from slurmtui.services.inside.relay import Relay
-from slurmtui.services.inside.tunnel import Tunnel
+from slurmtui.services.inside.tunnel import PrivateTunnel, Tunnel
 from slurmtui.services.jobs import Target
 from slurmtui.services.wait import Waiter
 
@@ -89,14 +91,24 @@ class Forward:
                 await waiter.ride_out(error)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(self._carry(TcpStream(reader, writer)), name="forward a connection")
+        task = asyncio.create_task(
+            self._carry(TcpStream(reader, writer), writer.get_extra_info("peername")),
+            name="forward a connection",
+        )
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 
-    async def _carry(self, near: Stream) -> None:
+    async def _carry(self, near: Stream, peer: Address | None) -> None:
         far = None
         try:
-            if far := await self._reach_or_warn():
+            if not peer or not await asyncio.to_thread(is_own, peer, (_LOOPBACK, self.local_port)):
+                self._warn_once(
+                    ActionFailed(
+                        f"Refused a connection to port {self.local_port}",
+                        "It is another user's, or was closed at once.",
+                    )
+                )
+            elif far := await self._reach_or_warn():
                 async with asyncio.TaskGroup() as both_ways:
                     both_ways.create_task(_pour(near, far))
                     both_ways.create_task(_pour(far, near))
@@ -157,8 +169,9 @@ class Forward:
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY
         if self._relay is None or (self._relay.ended and may_repeat):
             scheduler, self._relay_began = self.place.cluster.scheduler, now
+            tunnel = PrivateTunnel if self.place.cluster.host.local and sys.platform == "linux" else Tunnel
             self._relay = (
-                Tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._unheard()))
+                tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._unheard()))
                 if isinstance(scheduler, Tunnels)
                 else Relay(self.place, self.port)
             )

@@ -2,48 +2,56 @@
 
 import asyncio
 import re
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.text import decode
 from slurmtui.remote.attached import Attached, attach
+from slurmtui.remote.command import Command
 from slurmtui.remote.shell import keep_last
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.containers import Tunnels
 from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
+from slurmtui.services.inside.websocket import Refused, open_port
 
 _LOOPBACK = "127.0.0.1"
-_LISTENING = re.compile(rb"127\.0\.0\.1:([0-9]+)\D")
 _SECONDS_TO_START = 30
 
 
 class Tunnel(Carrier):
     """It learns only afterwards that nothing listens, and then ends and tells `unheard`."""
 
+    _LISTENING = re.compile(rb"127\.0\.0\.1:([0-9]+)\D")
+
     def __init__(self, place: Place, scheduler: Tunnels, port: int, unheard: Callable[[], None]) -> None:
         super().__init__(self._run(scheduler, port))
         self._place = place
         self._unheard = unheard
-        self._port_on_host: int | None = None
+        self._listens_on = ""
 
     async def _connect(self) -> Stream | None:
-        if self._port_on_host is None:
+        if not self._listens_on:
             return None
         try:
-            return await self._place.cluster.host.dial(_LOOPBACK, self._port_on_host)
+            return await self._place.cluster.host.dial(_LOOPBACK, int(self._listens_on))
         except ChannelRefused:
             raise ActionFailed(f"{self._place.cluster.name} allows no TCP forwarding over SSH") from None
+
+    async def _command(self, scheduler: Tunnels, port: int) -> Command:
+        return scheduler.tunnel(self._place.node, port)
 
     async def _run(self, scheduler: Tunnels, port: int) -> None:
         place, said = self._place, bytearray()
         try:
-            async with attach(place.cluster.host, scheduler.tunnel(place.node, port), background=True) as far:
+            command = await self._command(scheduler, port)
+            async with attach(place.cluster.host, command, background=True) as far:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_SECONDS_TO_START) as patience:
                         await asyncio.gather(self._find_port(far, patience), _keep(far, said))
-            if self._port_on_host is None:
+            if not self._listens_on:
                 self._failure = place.refusal(decode(bytes(said)).strip())
             elif b"refused" in said:
                 self._unheard()
@@ -55,10 +63,38 @@ class Tunnel(Carrier):
     async def _find_port(self, far: Attached, patience: asyncio.Timeout) -> None:
         printed = b""
         while data := await far.stdout.read():
-            if self._port_on_host is None and (found := _LISTENING.search(printed := printed + data)):
-                self._port_on_host = int(found[1])
+            if not self._listens_on and (found := self._LISTENING.search(printed := printed + data)):
+                self._listens_on = decode(found[1])
                 patience.reschedule(None)
                 self._settled.set()
+
+
+class PrivateTunnel(Tunnel):
+    """For a forwarder on this machine, whose own port would take any user's connection."""
+
+    _LISTENING = re.compile(rb"(.+)\n")
+    _socket_path = _path = ""
+
+    async def _run(self, scheduler: Tunnels, port: int) -> None:
+        # Not in TMPDIR, which can be too long for a socket's name.
+        with tempfile.TemporaryDirectory(prefix="slurmtui-", dir="/tmp") as folder:
+            self._socket_path = f"{folder}/api"
+            await super()._run(scheduler, port)
+
+    async def _command(self, scheduler: Tunnels, port: int) -> Command:
+        command, self._path = await scheduler.private_tunnel(self._place.node, port, self._socket_path)
+        return command
+
+    async def _connect(self) -> Stream | None:
+        try:
+            async with asyncio.timeout(_SECONDS_TO_START):
+                return await open_port(self._socket_path, self._path, self._hear)
+        except (Refused, OSError) as error:
+            raise self._place.refusal(str(error) or "It gave no answer.") from None
+
+    def _hear(self, error: str) -> None:
+        if "refused" in error:
+            self._unheard()
 
 
 async def _keep(far: Attached, said: bytearray) -> None:
