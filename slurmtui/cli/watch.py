@@ -45,6 +45,8 @@ async def _watch(workspace: "Workspace") -> int:
 
 
 async def _print(notice: "Notice") -> None:
+    from slurmtui.services.notifying.channel import TryLater
+
     text = notice.shown_text.replace("\n", "; ")
     try:
         print_data(f"{format_time(notice.time)} {notice.shown_title}{': ' * bool(text)}{text}")
@@ -52,7 +54,7 @@ async def _print(notice: "Notice") -> None:
         raise
     except OSError as error:
         # A full disk under the log must not stop the other channels.
-        raise ActionFailed(f"stdout cannot be written to: {error.strerror}") from None
+        raise TryLater(f"stdout cannot be written to: {error.strerror}") from None
 
 
 async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:

@@ -55,6 +55,7 @@ class TerminalConfig(ChannelConfig, frozen=True, kw_only=True):
 class WebhookConfig(ChannelConfig, frozen=True, kw_only=True):
     url: str | None = None
     url_file: str | None = None
+    log_text: bool = False
 
     def __repr__(self) -> str:
         return f"WebhookConfig(events={self.events!r})"

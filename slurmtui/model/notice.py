@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.text import printable, printable_lines
@@ -19,6 +20,8 @@ class Notice(Struct, frozen=True, kw_only=True):
     event: Event | Literal["test"]
     title: str
     text: str = ""
+    text_without_log: str | None = None
+    """For `fail` and `pool`, whose text may quote a log or a command's output. A title never does."""
     time: float
     """When it was noticed, by this machine's clock."""
     job: dict[str, Any] | None = None
@@ -39,6 +42,10 @@ class Notice(Struct, frozen=True, kw_only=True):
     @property
     def shown(self) -> str:
         return f"{self.shown_title}\n{self.shown_text}".rstrip()
+
+    def without_log_text(self) -> "Notice":
+        """A log can hold a password. One that was stored with no other text keeps only its title."""
+        return replace(self, text=self.text_without_log or "") if self.event in ("fail", "pool") else self
 
     def as_json(self) -> dict[str, object]:
         """People's commands read these: add, but never rename or remove."""

@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
@@ -64,7 +66,8 @@ def near_its_limit(job: Job) -> Notice:
 def ended(job: Job, cause: str | None, *, late: bool) -> Notice:
     after = f" after {format_duration(job.elapsed)}" if job.start and job.elapsed is not None else ""
     if job.state in FAILED_STATES:
-        return _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
+        notice = _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
+        return replace(notice, text_without_log=explain(job))
     return _about(job, "end", _ENDINGS[job.state] + after, job.note or "", late=late)
 
 

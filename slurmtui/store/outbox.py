@@ -1,11 +1,13 @@
-"""Notices. Whoever sees an event first enters it, and each channel takes it once, in whichever process."""
+"""Notices. Whoever sees an event first enters it, and each channel sends it, in whichever process."""
 
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar
 
 from slurmtui.model.notice import Notice
+from slurmtui.store.claims import Claims
 from slurmtui.store.database import NOTICE_TABLES, Damaged, Database
 from slurmtui.store.records import decode_nested, encode_nested
 
@@ -21,9 +23,6 @@ _LONGEST_PAUSE = 3700
 _ANY_CLUSTER = ""
 _MOST_KEYS = 900
 
-Addressed = tuple[str, Notice]
-"""With the identity of its cluster."""
-
 
 class Entry(NamedTuple):
     cluster: str
@@ -31,17 +30,24 @@ class Entry(NamedTuple):
     notice: Notice
 
 
-class Taken(NamedTuple):
-    notices: list[Addressed]
+class Pending(NamedTuple):
+    """What a channel is to send next, the oldest first."""
+
+    notices: Sequence[Notice] = ()
     pause: float = 0
     """There are some, but the channel must rest for so many seconds."""
+    rows: Sequence[tuple[int, str]] = ()
+    """Each one's number and cluster."""
+    generation: int | None = None
+    """Of the store that they are in, or None for what it could not take."""
 
 
 class Outbox:
     """Clusters go by their identity. What the store cannot take is kept for this run alone."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, claims: Claims) -> None:
         self._database = database
+        self._claims = claims
         self._spare: sqlite3.Connection | None = None
 
     async def begin(self, cluster: str, channels: Collection[str], now: float) -> float:
@@ -80,28 +86,23 @@ class Outbox:
     async def add(self, entries: Sequence[Entry]) -> None:
         """One whose key is there already is left out."""
         if entries:
-            await self._write(lambda opened: _insert(opened, [(*each, None) for each in entries]))
+            await self._write(lambda opened: _insert(opened, entries))
 
-    async def add_for(self, channel: str, notices: Sequence[Addressed], pause: float = 0) -> None:
-        """For one channel alone, such as what it took and could not deliver."""
+    def turn(self, channel: str) -> AbstractAsyncContextManager[None]:
+        """Keeps other processes from sending the same. Hold it from `pending` to `settle`."""
+        return self._claims.holding(f"notify by {channel}")
 
-        def write(opened: sqlite3.Connection) -> bool:
-            _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", time.time() + pause)
-            return _insert(opened, [(cluster, None, notice, channel) for cluster, notice in notices])
-
-        await self._write(write)
-
-    async def take(
+    async def pending(
         self,
         channel: str,
         clusters: Sequence[str],
         events: Collection[str],
         most_singly: int | None,
         spacing: float,
-    ) -> Taken:
+    ) -> Pending:
         """The oldest that the channel has not had, or all if there are more than `most_singly`."""
 
-        def write(opened: sqlite3.Connection) -> Taken:
+        def write(opened: sqlite3.Connection) -> Pending:
             now = time.time()
             # The plus keeps SQLite off the index of keys, by which it would read every notice.
             query = f"""SELECT number, record FROM notices WHERE number > ? AND +cluster = ? AND time > ?
@@ -118,15 +119,34 @@ class Outbox:
                     _set_mark(opened, cluster, f"taken by {channel}", last)
             pause = _mark(opened, _ANY_CLUSTER, f"{channel} rests until") - now
             if not rows or 0 < pause < _LONGEST_PAUSE:
-                return Taken([], pause if rows else 0)
+                return Pending(pause=pause if rows else 0)
             rows = sorted(rows)[: 1 if most_singly is None or len(rows) <= most_singly else None]
-            for cluster, number in {cluster: number for number, cluster, _ in rows}.items():
-                _set_mark(opened, cluster, f"taken by {channel}", number)
+            # Being a write, this also keeps a store that cannot record a notice as sent from giving it out.
             _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", now + spacing)
-            return Taken([(cluster, decode_nested(record, Notice)) for _, cluster, record in rows])
+            return Pending(
+                [decode_nested(record, Notice) for _, _, record in rows],
+                rows=[(number, cluster) for number, cluster, _ in rows],
+                generation=None if opened is self._spare else self._database.generation,
+            )
 
-        stored = await self._database.write(write) or Taken([])
-        return write(self._spare) if self._spare and not any(stored) else stored
+        stored = await self._database.write(write) or Pending()
+        return write(self._spare) if self._spare and not (stored.notices or stored.pause) else stored
+
+    async def settle(self, channel: str, pending: Pending, count: int, pause: float = 0) -> None:
+        """The channel is done with the first `count`, and rests for `pause` seconds."""
+
+        def write(opened: sqlite3.Connection) -> None:
+            # In a file that has replaced theirs, the numbers mean other notices.
+            if pending.generation in (None, self._database.generation):
+                for cluster, number in {cluster: number for number, cluster in pending.rows[:count]}.items():
+                    _set_mark(opened, cluster, f"taken by {channel}", number)
+            if pause:
+                _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", time.time() + pause)
+
+        if pending.generation is not None:
+            await self._database.write(write)
+        elif self._spare:
+            write(self._spare)
 
     async def _write(self, work: Callable[[sqlite3.Connection], bool]) -> None:
         if await self._database.write(work):
@@ -143,12 +163,12 @@ class Outbox:
             spare.close()
 
 
-def _insert(opened: sqlite3.Connection, rows: Sequence[tuple[str, str | None, Notice, str | None]]) -> bool:
+def _insert(opened: sqlite3.Connection, entries: Sequence[Entry]) -> bool:
     opened.executemany(
-        "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, NULL, ?, ?, ?)",
         [
-            (cluster, key, only_for, notice.event, notice.time, encode_nested(notice))
-            for cluster, key, notice, only_for in rows
+            (cluster, key, notice.event, notice.time, encode_nested(notice))
+            for cluster, key, notice in entries
         ],
     )
     return True

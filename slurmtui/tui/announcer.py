@@ -1,6 +1,8 @@
 """The app's own channels for notices: toasts, and the terminal that it runs in."""
 
+import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from textual.app import App
 
@@ -12,6 +14,7 @@ from slurmtui.services.notifying.lookout import Lookout
 from slurmtui.services.notifying.notifier import configured_channels
 from slurmtui.tui.toasts import toast
 
+_ON_THE_TERMINAL = (TOAST, "terminal", "bell")
 _MOST_TOASTS = 2
 _TO_READ_MANY = 12
 _LINES_IN_A_DIGEST = 4
@@ -28,6 +31,12 @@ class Announcer:
         config = monitor.workspace.config.notifications
         toasts = Channel(TOAST, config.events_of(config.toast), self._toast, 0, bundle=self._bundle)
         channels = [toasts, *configured_channels(monitor.workspace, self._write)]
+        self._has_terminal = asyncio.Event()
+        self._has_terminal.set()
+        channels = [
+            replace(each, ready=self._has_terminal) if each.name in _ON_THE_TERMINAL else each
+            for each in channels
+        ]
         self.lookout = Lookout(monitor, channels, lambda text: toast(app, text, "warning"), started)
         app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
         app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
@@ -63,7 +72,9 @@ class Announcer:
     def _hold_back(self, _: object) -> None:
         """That writer is stopped while a shell or an editor has the terminal."""
         self._held_back = []
+        self._has_terminal.clear()
 
     def _let_out(self, _: object) -> None:
         held_back, self._held_back = self._held_back, None
         self._write("".join(held_back or ()))
+        self._has_terminal.set()

@@ -1,6 +1,7 @@
 """Notifications about real jobs, from the app and from `watch`."""
 
 import asyncio
+import json
 import os
 import pty
 import re
@@ -17,7 +18,7 @@ from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
-from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.notices import ALL_EVENTS, HANG, KEEP, kept, notify, watching, webhook  # noqa: F401
 from tests.support.terminal import Terminal
 
 # ruff: noqa: F811
@@ -63,7 +64,7 @@ def watch_process(laptop, **options):
 
 
 async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhook):
-    ref = submit(notify(here, webhook={"url": webhook.url}), CRASHES, f"--job-name={NAME}")
+    ref = submit(notify(here, webhook={"url": webhook.url, "log_text": True}), CRASHES, f"--job-name={NAME}")
     async with here.app((80, 24)) as user:
         await user.see("Running")
         await eventually(lambda: has_begun(here))
@@ -166,6 +167,7 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
         async with laptop.app() as user:
             await eventually(lambda: "alpha: watching" in log())
             await user.see("● alpha")
+            await next_second()
             slow = sandbox.sbatch("alpha", "sleep 600", "--time=1", "--job-name=slow")
             job = sandbox.sbatch("alpha", CRASHES, "--job-name=again", "--requeue", cwd=folder)
             await told(job, "started")
@@ -280,3 +282,56 @@ def test_watch_gets_a_code_from_askpass_or_the_terminal_and_otherwise_exits(sand
             wait_until(lambda: terminal.screen.count("One-time password") >= 2)
             terminal.press(sandbox.next_code(), "Enter")
             wait_until(lambda: terminal.screen.count("coded: watching") == 2)
+
+
+def store_as_released(laptop, *notices):
+    """With only the fields that the first release wrote."""
+    with closing(sqlite3.connect(laptop.state / HISTORY.file_name)) as opened, opened:
+        for event, title, text in notices:
+            record = {"event": event, "title": title, "text": text, "time": time.time()}
+            opened.execute(
+                "INSERT INTO notices VALUES (NULL, ?, NULL, NULL, ?, ?, ?)",
+                (
+                    POOLS,
+                    event,
+                    record["time"],
+                    json.dumps(record | {"job": None, "tasks": None, "late": False}),
+                ),
+            )
+
+
+async def test_a_webhook_is_given_no_text_from_a_log(here, webhook):
+    leaks = "echo 'OperationalError: postgres://kim:hunter2@db' >&2; exit 3"
+    notify(here, webhook={"url": webhook.url}, command=KEEP)
+    async with watching(here.workspace()) as watch:
+        await next_second()
+        for options in ((), ("--array=0-1",)):
+            await asyncio.to_thread(submit, here, leaks, *options)
+        await watch.until(lambda: len(webhook.accepted) == len(kept(here)) == 2)
+        assert all("exited with code 3" in text for text in webhook.accepted)
+        store_as_released(here, ("pool", "workers crash", "hunter2"))
+        await watch.until(lambda: len(webhook.accepted) == 3)
+        store_as_released(here, *[("fail", "old failed", "hunter2")] * 6)
+        await watch.until(lambda: len(webhook.accepted) == 4 and len(kept(here)) == 9)
+    assert webhook.accepted[2:] == ["workers crash", "Jobs: 6 failed" + "\n✗ old failed" * 6]
+    assert "hunter2" not in str(webhook.requests)
+    assert all("hunter2" in notice["text"] for notice in kept(here))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+async def test_what_was_being_sent_when_watch_was_stopped_is_sent_by_the_next(here, webhook, number):
+    once = "[ -e began ] || { touch began; while kill -0 $PPID; do sleep 0.1; done; exit 1; }"
+    notify(here, webhook={"url": webhook.url}, command={"run": f"{once}; {KEEP['run']}"})
+    async with watching(here.workspace()):
+        await eventually(lambda: has_begun(here))
+    titles = [f"job {index} failed" for index in range(10)]
+    store_as_released(here, *(("fail", title, "") for title in titles))
+    webhook.script = [HANG]
+    with watch_process(here) as (process, _):
+        wait_until(lambda: webhook.requests and (here.folder / "began").exists())
+        process.send_signal(number)
+        process.wait(10)
+    async with watching(here.workspace()) as watch:
+        await watch.until(lambda: webhook.accepted and len(kept(here)) == 10, 15)
+    assert [text.partition("\n")[0] for text in webhook.accepted] == ["Jobs: 10 failed"]
+    assert [notice["title"] for notice in kept(here)] == titles

@@ -154,7 +154,8 @@ async def test_workers_that_crash_back_off_and_raise_one_notification(sandbox, l
     title = "The pool crash on alpha has workers that keep crashing"
     (notice,), (post,) = kept(laptop), webhook.accepted
     assert (notice["event"], notice["title"], watch.titles) == ("pool", title, [title])
-    assert "ImportError: no module <rq>" in notice["text"] and "no module &lt;rq&gt;" in post
+    assert "ImportError: no module <rq>" in notice["text"] and "no module" not in post
+    assert "exited with code 3" in post
     with running(laptop, laptop.folder / "pool.toml"):
         await_rounds(laptop, 1)
     a, b, c, d = map(int, (folder / "starts").read_text().split())

@@ -131,12 +131,10 @@ async def test_a_command_that_fails_or_hangs_is_reported_and_leaves_nothing(tmp_
         ((404, {}, f"Cannot POST /services/{SECRET}"), "404", None),
         ((410, {}, "channel_is_archived"), "410 channel_is_archived", None),
         ((302, {"Location": f"/services/{SECRET}"}, ""), "302", None),
-        (HANG, "did not answer", None),
+        (HANG, "did not answer", 4),
     ],
 )
-async def test_only_what_did_not_arrive_and_may_yet_is_tried_again(
-    webhook, monkeypatch, answer, words, pause
-):
+async def test_only_what_may_yet_arrive_is_tried_again(webhook, monkeypatch, answer, words, pause):
     monkeypatch.setattr(posting, "TIMEOUT", 0.3 if answer == HANG else 10)
     webhook.script = [answer]
     with pytest.raises(ActionFailed, match=words) as caught:
@@ -157,6 +155,16 @@ async def test_a_webhook_that_cannot_be_reached_is_tried_again(webhook):
             with pytest.raises(TryLater, match=words) as caught:
                 await posting.post(WebhookConfig(url=url), HELLO)
             assert_is_secret(caught.value)
+
+
+async def test_a_post_with_no_answer_is_sent_three_times(offline_laptop, webhook, monkeypatch):
+    monkeypatch.setattr(posting, "TIMEOUT", 0.2)
+    notify(offline_laptop, webhook={"url": webhook.url})
+    webhook.script, remarks = [HANG] * 9, []
+    async with offline_laptop.workspace() as workspace:
+        await send_pool_notice(workspace, "has stopped", "", remarks.append)
+    assert len(webhook.requests) == 3
+    assert remarks[-1].startswith("Gave up on 1 notification that may have arrived")
 
 
 async def test_a_pools_notice_goes_to_the_channels_that_want_it(offline_laptop, webhook):

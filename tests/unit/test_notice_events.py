@@ -20,6 +20,7 @@ from slurmtui.services import poller
 from slurmtui.services.notifying import arrays, spotter
 from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.runs.locks import submit_lock
+from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.outbox import Entry, Outbox
 from tests.support.driver import eventually
@@ -343,13 +344,13 @@ async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, mo
         opened.executescript(RECORDING.read_text())
     opened.close()
     monkeypatch.setattr(time, "time", lambda: 1_750_000_100.0)
-    outbox, cluster = Outbox(database := Database(tmp_path)), "3d583e53a0ca390b65b02097963d2a32"
+    outbox, cluster = Outbox(database := Database(tmp_path), Claims(None)), "3d583e53a0ca390b65b02097963d2a32"
     await outbox.add([Entry(cluster, "41 1749999100 end", Notice(event="fail", title="again", time=0))])
     assert await outbox.begin(cluster, ["webhook", "bell"], time.time()) == 1_749_990_000
     taken = [
-        (await outbox.take(name, [cluster], ["fail"], 0, 0)).notices for name in ("webhook", "bell", "x")
+        (await outbox.pending(name, [cluster], ["fail"], 0, 0)).notices for name in ("webhook", "bell", "x")
     ]
-    assert [[notice.title for _, notice in each] for each in taken] == [
+    assert [[notice.title for notice in each] for each in taken] == [
         [],
         [],
         ["caf\udce9 (alpha:41) failed"],

@@ -32,6 +32,7 @@ from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.pool.memory import Remembered, open_memory
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.record import Record
+from slurmtui.store.claims import Claims
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
 from slurmtui.store.migrations import migrate
@@ -198,13 +199,13 @@ async def test_a_picked_log(history):
 
 async def test_notices_and_who_has_had_them(history, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: RECORDED_AT)
-    outbox, keys = Outbox(history[0]), ["1 1798900741 end", "3 1798900744 end"]
+    outbox, keys = Outbox(history[0], Claims(None)), ["1 1798900741 end", "3 1798900744 end"]
     assert await outbox.known(ALPHA, keys) == set(keys)
     assert int(await outbox.begin(ALPHA, ["toast"], RECORDED_AT)) == 1798900747
-    assert (await outbox.take("toast", [ALPHA], ["end", "fail"], 0, 0)).notices == []
-    untold = (await outbox.take("bell", [ALPHA], ["end", "fail"], 0, 0)).notices
+    assert not (await outbox.pending("toast", [ALPHA], ["end", "fail"], 0, 0)).notices
+    untold = (await outbox.pending("bell", [ALPHA], ["end", "fail"], 0, 0)).notices
     assert len(untold) == 2
-    for written, (_, read) in zip(rows_of("notices"), untold, strict=True):
+    for written, read in zip(rows_of("notices"), untold, strict=True):
         assert_whole(written, read)
 
 

@@ -13,6 +13,7 @@ from slurmtui.schedulers.kubernetes.objects import Condition, Family, Phase, Pod
 
 NO_POD = "NoPod"
 _MOST_SIGNALS = 64
+_SAID_BY_THE_NODE = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PLAIN_WORDS = {
     "ContainerCreating": "its container is being prepared",
@@ -208,5 +209,7 @@ def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> 
         return replace(job, state=State.OUT_OF_MEMORY, native_state=reason)
     if code and reason == "Error":
         return job
-    note = pod.status.message or run.message or ending.message or "its pod is gone"
+    # Any other message is the program's own, or the end of its log. A note goes to webhooks.
+    refusal = run.message if run.reason in _SAID_BY_THE_NODE else ""
+    note = pod.status.message or refusal or ending.message or "its pod is gone"
     return replace(job, native_state=reason or ending.reason or "Failed", note=note)

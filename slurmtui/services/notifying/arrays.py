@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from slurmtui.services.batches import BATCH
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import spread
 from slurmtui.services.jobs import Target, describe_connected
-from slurmtui.services.notifying.causes import MOST_LOGS, causes_of
+from slurmtui.services.notifying.causes import MOST_LOGS, Failed, causes_of, scheduler_causes
 from slurmtui.services.notifying.news import News
 from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.workspace import Workspace
@@ -231,15 +231,16 @@ class Arrays:
                 if task.state in FAILED_STATES
             ]
             late = news.is_late(last_moment(job))
-            notice = words.array_ended(job, counts, await _causes(failed), others, late=late)
-            await news.tell({key: notice})
+            notice = words.array_ended(job, counts, await _causes(failed, causes_of), others, late=late)
+            plain = words.array_ended(job, counts, await _causes(failed, scheduler_causes), others, late=late)
+            await news.tell({key: replace(notice, text_without_log=plain.text)})
         return True
 
 
-async def _causes(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:
+async def _causes(failed: Failed, find: Callable[[Failed], Awaitable[list[str]]]) -> list[str]:
     """The commonest first. Of many tasks only some logs are read, so then no count is given."""
     sample = spread(failed, MOST_LOGS)
-    found = await causes_of(sample)
+    found = await find(sample)
     # Numbered afresh, as two arrays of a sweep have the same indexes.
     causes = group_causes((replace(job, id=f"0_{n}"), found[n]) for n, (_, job) in enumerate(sample))
     if len(causes) == 1 and len(sample) == len(failed):

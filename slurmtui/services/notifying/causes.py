@@ -12,8 +12,15 @@ from slurmtui.services.explaining import Explainer, spread
 MOST_LOGS = 20
 _MOST_SECONDS = 20
 
+Failed = Sequence[tuple[Cluster, Job]]
 
-async def causes_of(failed: Sequence[tuple[Cluster, Job]]) -> list[str]:
+
+async def scheduler_causes(failed: Failed) -> list[str]:
+    """One for each, with no log read."""
+    return [Explainer().best_cause(job) for _, job in failed]
+
+
+async def causes_of(failed: Failed) -> list[str]:
     """One for each. Where no log was read, it is what the scheduler says."""
     explainer = Explainer()
     with suppress(TimeoutError):

@@ -1,5 +1,6 @@
 """A way to reach the person."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ TOAST = "toast"
 
 
 class TryLater(ActionFailed):
-    """The notice is known not to have arrived, so sending it again repeats nothing."""
+    """The notice has not arrived, and another try may work."""
 
     def __init__(self, title: str, hint: str = "", after: float | None = None) -> None:
         super().__init__(title, hint=hint)
@@ -19,6 +20,10 @@ class TryLater(ActionFailed):
 
     def pause(self, failures: int) -> float:
         return max(1, self.after) if self.after is not None else min(1 << min(failures - 1, 10), 300)
+
+
+class Unconfirmed(TryLater):
+    """The notice may have arrived, so it is sent again only a few times."""
 
 
 @dataclass(frozen=True)
@@ -33,3 +38,7 @@ class Channel:
     """The least seconds between two."""
     bundle: Callable[[Sequence[Notice]], Sequence[Notice]] | None = None
     """Its own way to make few of many."""
+    log_text: bool = True
+    """Whether it may be given text from a log."""
+    ready: asyncio.Event | None = None
+    """While this is not set, its notices stay in the outbox."""

@@ -4,21 +4,23 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from slurmtui.errors import ActionFailed
 from slurmtui.model.notice import Notice
 from slurmtui.model.notice_words import digest
 from slurmtui.model.text import counted
-from slurmtui.services.notifying.channel import Channel, TryLater
-from slurmtui.store.outbox import Addressed, Outbox
+from slurmtui.services.notifying.channel import Channel, TryLater, Unconfirmed
+from slurmtui.store.outbox import Outbox, Pending
 
 _LINES_IN_A_DIGEST = 12
 _TRIED_FOR = 86400
+_MOST_UNCONFIRMED_TRIES = 3
 _TIME_TO_FINISH = 0.5
 
 
 class Courier:
-    """A notice is taken before it is sent, and put back only if it is known not to have arrived."""
+    """A notice stays in the outbox until it is sent. So a kill can repeat one, but never lose it."""
 
     def __init__(
         self, channel: Channel, outbox: Outbox, clusters: Sequence[str], remark: Callable[[str], None]
@@ -30,7 +32,7 @@ class Courier:
         self._remark = remark
         self._trip: asyncio.Task[float | None] | None = None
         self._closed = False
-        self._failures = 0
+        self._failures = self._unconfirmed = 0
         self._complaint = ""
 
     async def run(self) -> None:
@@ -43,8 +45,10 @@ class Courier:
             self.wanted.clear()
             if not self.channel.events:
                 return
+            if self.channel.ready:
+                await self.channel.ready.wait()
             self._trip = asyncio.create_task(self._carry(), name=f"notify by {self.channel.name}")
-            # Shielded, or quitting could fall between taking a notice and sending it.
+            # Shielded, or quitting could fall between sending a notice and recording that.
             if (pause := await asyncio.shield(self._trip)) is None:
                 return
             await asyncio.sleep(pause)
@@ -58,33 +62,43 @@ class Courier:
     async def _carry(self) -> float | None:
         """Returns how long to rest, or None if nothing is left."""
         channel = self.channel
-        taken, pause = await self._outbox.take(
-            channel.name, list(self._clusters), channel.events, channel.most_singly, channel.spacing
-        )
-        if not taken:
-            return pause or None
-        if self._closed:
-            await self._outbox.add_for(channel.name, taken)
-            return None
-        try:
-            for notice in (channel.bundle or _as_one)([notice for _, notice in taken]):
-                await channel.send(notice)
-        except TryLater as error:
-            await self._put_back(taken, error)
-        except ActionFailed as error:
-            self._complain(f"A notification failed. {error}")
-        else:
-            self._failures, self._complaint = 0, ""
+        async with self._outbox.turn(channel.name):
+            pending = await self._outbox.pending(
+                channel.name, list(self._clusters), channel.events, channel.most_singly, channel.spacing
+            )
+            if not pending.notices or self._closed:
+                return pending.pause or None
+            notices = [each if channel.log_text else each.without_log_text() for each in pending.notices]
+            try:
+                for notice in (channel.bundle or _as_one)(notices):
+                    await channel.send(notice)
+            except TryLater as error:
+                await self._put_off(pending, error)
+                return channel.spacing
+            except ActionFailed as error:
+                # The signal that stops slurmtui may be what ended the command.
+                if self._closed:
+                    return None
+                self._complain(f"A notification failed. {error}")
+            else:
+                self._complaint = ""
+            self._failures = self._unconfirmed = 0
+            await self._outbox.settle(channel.name, pending, len(notices))
         return channel.spacing
 
-    async def _put_back(self, taken: Sequence[Addressed], error: TryLater) -> None:
+    async def _put_off(self, pending: Pending, error: TryLater) -> None:
         self._failures += 1
-        fresh = [each for each in taken if time.time() - each[1].time < _TRIED_FOR]
-        await self._outbox.add_for(self.channel.name, fresh, error.pause(self._failures))
-        if dropped := len(taken) - len(fresh):
-            self._complain(f"Gave up on {counted(dropped, 'notification')} after a day. {error}")
+        self._unconfirmed += isinstance(error, Unconfirmed)
+        dropped = len(list(takewhile(lambda each: time.time() - each.time > _TRIED_FOR, pending.notices)))
+        why = "after a day"
+        if self._unconfirmed == _MOST_UNCONFIRMED_TRIES:
+            dropped, why = len(pending.notices), f"that may have arrived, after {self._unconfirmed} tries"
+            self._unconfirmed, self._complaint = 0, ""
+        if dropped:
+            self._complain(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
         elif self._failures > 1:
             self._complain(f"Notifications wait, and are tried again. {error}")
+        await self._outbox.settle(self.channel.name, pending, dropped, error.pause(self._failures))
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:

@@ -26,7 +26,7 @@ class Lookout:
     ) -> None:
         self._monitor = monitor
         self._started = started
-        self._outbox = Outbox(monitor.workspace.database)
+        self._outbox = Outbox(monitor.workspace.database, monitor.workspace.runs.claims)
         self._identities = [POOLS]
         self._arrays: list[Arrays] = []
         self._couriers = [Courier(each, self._outbox, self._identities, remark) for each in channels]

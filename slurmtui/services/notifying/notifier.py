@@ -9,9 +9,8 @@ from contextlib import closing
 from functools import partial
 
 from slurmtui.config.schema import WebhookConfig
-from slurmtui.errors import ActionFailed
 from slurmtui.model.notice import Notice
-from slurmtui.services.notifying.channel import TOAST, Channel
+from slurmtui.services.notifying.channel import TOAST, Channel, TryLater
 from slurmtui.services.notifying.command import run_command
 from slurmtui.services.notifying.courier import Courier
 from slurmtui.services.notifying.terminal import notification
@@ -22,15 +21,17 @@ Write = Callable[[str], object]
 
 
 async def send_pool_notice(
-    workspace: Workspace, title: str, text: str, remark: Callable[[str], None]
+    workspace: Workspace, title: str, text: str, remark: Callable[[str], None], without_log: str | None = None
 ) -> None:
     """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
 
     An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
+    Give `without_log` if the text quotes a log or a command's output.
     """
     channels = configured_channels(workspace, own_terminal())
-    with closing(Outbox(workspace.database)) as outbox:
-        notice = Notice(event="pool", title=title, text=text, time=time.time())
+    with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
+        plain = text if without_log is None else without_log
+        notice = Notice(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
         await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
         await outbox.add([Entry(POOLS, None, notice)])
         couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
@@ -46,7 +47,7 @@ def own_terminal() -> Write | None:
             sys.stderr.write(text)
             sys.stderr.flush()
         except OSError as error:
-            raise ActionFailed(f"The terminal cannot be written to: {error.strerror}") from None
+            raise TryLater(f"The terminal cannot be written to: {error.strerror}") from None
 
     return write if sys.stderr.isatty() else None
 
@@ -70,8 +71,10 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Ch
         channels.append(Channel("bell", config.events_of(config.bell), ring, most_singly=1))
     if config.webhook:
         # Slack allows one message a second.
-        post = partial(_post, config.webhook)
-        channels.append(Channel("webhook", config.events_of(config.webhook), post, most_singly=5, spacing=1))
+        events, post = config.events_of(config.webhook), partial(_post, config.webhook)
+        channels.append(
+            Channel("webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text)
+        )
     if config.command:
         run = partial(run_command, config.command, workspace.config_path.parent)
         channels.append(Channel("command", config.events_of(config.command), run))

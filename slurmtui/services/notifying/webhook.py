@@ -19,12 +19,11 @@ from slurmtui.config.schema import WebhookConfig
 from slurmtui.config.toml_file import read_text
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.notice import Notice, for_slack
-from slurmtui.services.notifying.channel import TryLater
+from slurmtui.services.notifying.channel import TryLater, Unconfirmed
 
 TIMEOUT = 10
 _LONGEST_PAUSE = 3600
 _CHECK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
-_NOT_AGAIN = "It may have arrived, so it is not sent again."
 
 
 async def post(config: WebhookConfig, notice: Notice) -> None:
@@ -33,7 +32,7 @@ async def post(config: WebhookConfig, notice: Notice) -> None:
         async with asyncio.timeout(4 * TIMEOUT):
             failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notice)).encode())
     except TimeoutError:
-        failure = ActionFailed("The webhook did not answer", hint=_NOT_AGAIN)
+        failure = Unconfirmed("The webhook did not answer")
     if failure:
         raise failure
 
@@ -60,7 +59,7 @@ def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
     except (ValueError, OverflowError):
         return ActionFailed("The webhook's address cannot be used", hint=ADDRESS_HINT)
     except Exception:
-        return ActionFailed("The webhook did not answer", hint=_NOT_AGAIN)
+        return Unconfirmed("The webhook did not answer")
 
 
 def _failure_in(reply: HTTPResponse, address: str) -> ActionFailed | None:

@@ -88,7 +88,7 @@ class Keeper:
                 await asyncio.sleep(pause)
         except SlurmtuiError as error:
             if self._has_begun:
-                self._alarm("has stopped", str(error))
+                self._alarm("has stopped", str(error), error.title)
             raise
         finally:
             await self._lease.give_up()
@@ -108,7 +108,7 @@ class Keeper:
             self._failed_rounds += 1
             self._show(f"{error}\nThe pool waits, and tries again.")
             if self._failed_rounds == _ALARM_AT_FAILED_ROUND:
-                self._alarm("is stuck", str(error))
+                self._alarm("is stuck", str(error), error.title)
             self._unanswered = self._unanswered + 1 if isinstance(error, Unreachable) else 0
             doubling = 1 << min(max(0, self._unanswered - 1), 10)
             return max(self.interval, min(self.interval * doubling, _LONGEST_WAIT_FOR_A_CLUSTER))
@@ -144,7 +144,7 @@ class Keeper:
             self._say(text)
             if "unsignalled" not in self._said:
                 self._said.add("unsignalled")
-                self._alarm("cannot ask its workers to leave", text)
+                self._alarm("cannot ask its workers to leave", text, f"{job.ref} got no signal, and stays.")
 
     async def _add(self, count: int) -> None:
         added: list[Job] = []
@@ -153,7 +153,7 @@ class Keeper:
                 added += filter(None, [await self.workers.add()])
         except ActionFailed as error:
             self._say(str(error))
-            self._set_back("cannot submit its workers", f"{error.title}\n{error.detail}".strip())
+            self._set_back("cannot submit its workers", f"{error.title}\n{error.detail}".strip(), error.title)
         finally:
             if added:
                 self._say(f"Added {_named(added)}")
@@ -167,12 +167,12 @@ class Keeper:
                 self._say(f"{job.ref} {words.get(job.state) or f'ended: {explain(job) or job.state}'}")
         if crashes:
             last = crashes[-1]
-            cause = explain(last) or "it ended at once"
+            cause = plain = explain(last) or "it ended at once"
             with suppress(SlurmtuiError):
                 if last.state is State.FAILED:
                     cause = await Explainer().cause(self._cluster, last)
             self._say(f"{', '.join(job.ref for job in crashes)} crashed: {cause}")
-            self._set_back("has workers that keep crashing", f"{last.ref}: {cause}")
+            self._set_back("has workers that keep crashing", f"{last.ref}: {cause}", f"{last.ref}: {plain}")
         elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
             kept.setbacks.are_over(job, now) for job in self.workers.live
         ):
@@ -184,7 +184,7 @@ class Keeper:
                 text = f"{job.ref} was asked to leave, and is still there. It is never forced."
                 self._say_once((job.id, "slow"), text)
 
-    def _set_back(self, what: str, why: str) -> None:
+    def _set_back(self, what: str, why: str, without_log: str) -> None:
         kept = self._memory.kept
         kept.setbacks = kept.setbacks.one_more(time.time())
         self._memory.save()
@@ -193,12 +193,13 @@ class Keeper:
         # Once in each run, since whoever starts it again may believe it mended.
         if kept.setbacks.count >= ALARM_AT and not self._has_told:
             self._has_told = True
-            self._alarm(what, f"{why}\n{pause}, and then one at a time.")
+            outlook = f"{pause}, and then one at a time."
+            self._alarm(what, f"{why}\n{outlook}", f"{without_log}\n{outlook}")
 
-    def _alarm(self, what: str, text: str) -> None:
+    def _alarm(self, what: str, text: str, without_log: str) -> None:
         title = f"The pool {self._pool.name} on {self._cluster.name} {what}"
         # Apart, so that a slow webhook holds up no round.
-        task = asyncio.create_task(send_pool_notice(self._workspace, title, text, self._say))
+        task = asyncio.create_task(send_pool_notice(self._workspace, title, text, self._say, without_log))
         self._notices.add(task)
         task.add_done_callback(self._notices.discard)
 
