@@ -56,7 +56,11 @@ class LinkLost(Unreachable):
     """The connection is down, or went down before the reply came."""
 
 
-class TimedOut(Unreachable):
+class NotAnswering(Unreachable):
+    """The scheduler is installed and the login works, but its controller gave no usable answer."""
+
+
+class TimedOut(NotAnswering):
     """A command gave no reply in time, and was ended."""
 
 

@@ -16,6 +16,7 @@ from slurmtui.model import job as model
 from slurmtui.model.job import State
 from slurmtui.model.log_headings import Headings
 from slurmtui.model.outcome import Effect
+from slurmtui.services.job_records import Need
 from slurmtui.services.logs.pieces import read_logs
 from slurmtui.services.report import explain_target
 from slurmtui.services.tracked import Tracked
@@ -57,7 +58,7 @@ class AsyncJob:
         """All that is known of it, with why it waits or failed."""
 
         async def work() -> JobInfo:
-            target = await self._tracked.look()
+            target = await self._tracked.look(Need.FIGURES)
             why, notes = await explain_target(target)
             for note in notes:
                 remark(note)
@@ -94,7 +95,7 @@ class AsyncJob:
         pieces: list[bytes] = []
 
         async def work() -> None:
-            parts = await self._tracked.parts()
+            parts = await self._tracked.parts(Need.TASKS)
             headings = Headings(parts[0].job_id if len(parts) == 1 else "")
 
             async def take(job: model.Job, data: bytes) -> None:

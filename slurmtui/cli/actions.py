@@ -74,10 +74,11 @@ def mend(job: str, yes: bool) -> None:
     Lowers its time limit to what is allowed, or drops its dependencies if one has failed.
     """
     from slurmtui.services.explaining import Explainer
+    from slurmtui.services.job_records import Need
     from slurmtui.services.jobs import find_job
 
     async def work(workspace: "Workspace") -> int:
-        target = await find_job(workspace, job)
+        target = await find_job(workspace, job, Need.QUEUE)
         summary = target.summary
         if not summary.doomed:
             raise ActionFailed(f"{summary.ref} is not stuck, so there is nothing to mend")
@@ -102,12 +103,13 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
 
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.actions import refuse_if_unable
+    from slurmtui.services.job_records import Need
     from slurmtui.services.jobs import find_jobs
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     targets: dict[str, Target] = {}
     codes = []
-    for found in await find_jobs(workspace, references):
+    for found in await find_jobs(workspace, references, Need.QUEUE):
         try:
             if isinstance(found, SlurmtuiError):
                 raise found

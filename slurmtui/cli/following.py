@@ -14,9 +14,10 @@ from slurmtui.model.job_report import explain, tally
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import first_few, printable
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import Target, all_found, describe_each
+from slurmtui.services.job_records import Need
+from slurmtui.services.jobs import Target
 from slurmtui.services.logs.stream import LogStream
-from slurmtui.services.wait import Waiter
+from slurmtui.services.wait import Waiter, find_through_outages
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ class Follower:
         for receipt in self._receipts:
             by_cluster.setdefault(self._workspace.cluster(receipt.cluster), []).append(receipt.job_id)
         for cluster, job_ids in by_cluster.items():
-            self._waiters[cluster] = Waiter(all_found(await describe_each(cluster, job_ids)), interrupt_bar)
+            refs = [f"{cluster.name}:{job_id}" for job_id in job_ids]
+            targets = await find_through_outages(self._workspace, refs, Need.STATE, interrupt_bar)
+            self._waiters[cluster] = Waiter(targets, interrupt_bar)
         # The logs of many tasks would bury the bar.
         if not self._pulls or not any(job.array_id for target in self._targets for job in target.records):
             for waiter in self._waiters.values():

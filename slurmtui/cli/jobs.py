@@ -83,11 +83,12 @@ def _row(job: Job) -> tuple[str, ...]:
 @click.argument("job")
 def status(job: str) -> None:
     """Print a job's state, such as RUNNING."""
+    from slurmtui.services.job_records import Need
     from slurmtui.services.jobs import find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> State:
-        target = await find_job(workspace, job)
+        target = await find_job(workspace, job, Need.STATE)
         print_notes([*target.notes, *await rest_of_sweeps(workspace, [target.summary])])
         return target.summary.state
 
@@ -101,12 +102,13 @@ def status(job: str) -> None:
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
+    from slurmtui.services.job_records import Need
     from slurmtui.services.jobs import find_job
     from slurmtui.services.report import explain_target
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
-        target = await find_job(workspace, job)
+        target = await find_job(workspace, job, Need.FIGURES)
         why, notes = await explain_target(target)
         print_notes([*notes, *await rest_of_sweeps(workspace, [target.summary])])
         return target.summary, why
@@ -129,23 +131,11 @@ def info(job: str, as_data: bool) -> None:
 @click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up after this long.")
 def wait(references: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs end. Exits with 0 only if all completed."""
-    import asyncio
-    from contextlib import suppress
-
-    from slurmtui.services.jobs import Target, find_jobs
     from slurmtui.services.runs.sweeps import rest_of_sweeps
-    from slurmtui.services.wait import Waiter
+    from slurmtui.services.wait import wait_for
 
     async def work(workspace: "Workspace") -> list[Job]:
-        by_cluster: dict[str, list[Target]] = {}
-        for found in await find_jobs(workspace, references):
-            if not isinstance(found, Target):
-                raise found
-            by_cluster.setdefault(found.cluster.name, []).append(found)
-        waiters = [Waiter(targets, remark) for targets in by_cluster.values()]
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(waiter.wait() for waiter in waiters)), timeout)
-        targets = [target for waiter in waiters for target in waiter.targets]
+        targets = await wait_for(workspace, references, timeout, remark)
         jobs = [target.summary for target in targets]
         unsure = (target for target, job in zip(targets, jobs, strict=True) if job.state is State.UNKNOWN)
         print_notes(

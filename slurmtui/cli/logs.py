@@ -53,12 +53,17 @@ class LogPrinter:
 )
 def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | None) -> None:
     """Print a job's log, or each task's of an array."""
+    from slurmtui.services.job_records import Need
     from slurmtui.services.jobs import find_job
     from slurmtui.services.logs.locate import pick
     from slurmtui.services.logs.stream import LogStream
+    from slurmtui.services.wait import find_through_outages
 
     async def work(workspace: "Workspace") -> None:
-        target = await find_job(workspace, job)
+        if follow:
+            (target,) = await find_through_outages(workspace, [job], Need.TASKS, remark)
+        else:
+            target = await find_job(workspace, job)
         if picked and len(target.records) > 1:
             raise UsageError(f"Each task of {job} has its own log", hint="Name one task, such as 48190_7.")
         if picked:

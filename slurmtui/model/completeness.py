@@ -82,9 +82,16 @@ def missing_tasks(
         )
     if unknown := absent - cancelled:
         missing.append(stand_in(sample, unknown, State.UNKNOWN, "left the queue; no record says how"))
-    if wanted is None and may_lack_some and not active:
+    if wanted is None and may_lack_some and not _has_yet_to_begin(records):
         missing.append(stand_in(sample, (), State.UNKNOWN, "it may have had other tasks"))
     return missing
+
+
+def _has_yet_to_begin(records: Sequence[Job]) -> bool:
+    """Whether all its tasks wait, from the first index on."""
+    if any(job.state is not State.PENDING for job in records):
+        return False
+    return any(each.start <= 1 for job in records for each in task_ranges(job.id)[:1])
 
 
 def tasks_out_of_sight(sample: Job, parts: Iterable[Part]) -> list[Job]:

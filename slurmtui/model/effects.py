@@ -28,7 +28,8 @@ def applies_to(verb: Verb, job: Job) -> bool:
             return job.doomed
         case Verb.SIGNAL:
             return job.state in (State.RUNNING, State.SUSPENDED)
-    return not job.has_ended
+    # One in an unknown state may still run, unless it was never seen at all.
+    return job.active or (not job.has_ended and job.start is not None)
 
 
 def runs_again(verb: Verb, shown: Job, records: Sequence[Job]) -> bool:
@@ -74,6 +75,8 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
             Effect.NOT_NEEDED if verb is Verb.CANCEL else Effect.FAILED,
             f"had already finished ({state}){cure}",
         )
+    if verb is Verb.CANCEL:
+        return Effect.NOT_NEEDED, "had left the queue"
     if verb is Verb.HOLD and any(job.held for job in records):
         return Effect.NOT_NEEDED, "was already held"
     if verb is Verb.RELEASE:

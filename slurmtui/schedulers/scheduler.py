@@ -141,6 +141,20 @@ class ForgetsTasks(Protocol):
         """As `Job.tag`."""
 
 
+@runtime_checkable
+class SlowHistory(Protocol):
+    """For a scheduler whose `describe` also asks accounting, which can hang while the controller is well."""
+
+    async def describe_queued(self, *job_ids: str) -> Listing:
+        """What the controller alone has under these ids. Of several, it may leave out other users' jobs."""
+
+    async def describe_briefly(self, *job_ids: str) -> Listing:
+        """As `describe`, but accounting counts as down unless it answers within a moment."""
+
+    async def check_history(self) -> None:
+        """Raises HistoryDown unless accounting answers the smallest of queries."""
+
+
 class HistoryDown(Unreachable):
     """Accounting is not answering. From `describe` it also means that the queue has none of the jobs."""
 

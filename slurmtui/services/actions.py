@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from slurmtui.model.effects import Finding, obstacle, result, runs_again
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
 from slurmtui.model.outcome import Effect, Outcome
-from slurmtui.schedulers.scheduler import HistoryDown
+from slurmtui.schedulers.scheduler import HistoryDown, Scheduler, SlowHistory
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.expected_tasks import note_cancelled
 
@@ -63,9 +64,6 @@ async def _confirm(
         await asyncio.sleep(pause)
         try:
             after = await _look(cluster, open_ids)
-        except HistoryDown:
-            # The queue has answered, and has none of them.
-            after = {each: [] for each in open_ids}
         except SlurmtuiError as error:
             unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
             return verdicts | dict.fromkeys(open_ids, unconfirmed)
@@ -77,8 +75,20 @@ async def _confirm(
 
 
 async def _look(cluster: Cluster, job_ids: Sequence[str]) -> dict[str, list[Job]]:
-    jobs = (await cluster.scheduler.describe(*job_ids)).jobs
+    jobs = await _queued(cluster.scheduler, job_ids)
     return {
         job_id: [jobs[index] for index in found]
         for job_id, found in records_under(job_ids, [job.id for job in jobs]).items()
     }
+
+
+async def _queued(scheduler: Scheduler, job_ids: Sequence[str]) -> list[Job]:
+    """A change is for what is in the queue, so accounting gets only a moment to tell of what is not."""
+    if not isinstance(scheduler, SlowHistory):
+        return (await scheduler.describe(*job_ids)).jobs
+    jobs = (await scheduler.describe_queued(*job_ids)).jobs
+    places = records_under(job_ids, [job.id for job in jobs])
+    with suppress(HistoryDown):
+        if others := [job_id for job_id in job_ids if not places[job_id]]:
+            jobs += (await scheduler.describe_briefly(*others)).jobs
+    return jobs

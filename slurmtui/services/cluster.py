@@ -133,7 +133,7 @@ class Cluster:
 
     async def list_jobs(self) -> Listing:
         listing = await self.scheduler.list_jobs()
-        return Listing(await self.runs.with_runs(listing.jobs), listing.notes)
+        return Listing(await self.runs.with_runs(listing.jobs, may_ask=False), listing.notes)
 
     def refuse_if_read_only(self) -> None:
         if self.config.read_only:

@@ -4,13 +4,13 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.breathing import breathe
-from slurmtui.schedulers.scheduler import History, Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.scheduler import History, HistoryDown, Listing, NoHistory, SlowHistory, WindowTooWide
 from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.ledger import Ledger
@@ -22,6 +22,7 @@ _LAG = 300
 # A span counts back from when the command runs, which is later than when it was worked out.
 _MARGIN = 120
 _NARROWEST = 600
+_SUSPICIOUS_AFTER = 2
 _MOST_QUERIES_IN_A_ROW = 200
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5, 300
 
@@ -143,6 +144,21 @@ class HistoryReader:
                 None
             )
         self._missing = tuple(missing)
+
+    async def catch_up_unless_it_hangs(self, window: int) -> None:
+        """For a command. A long history is silent for long too, so a small query tells the two apart."""
+        reading = asyncio.create_task(self.catch_up(window), name="read history")
+        try:
+            await asyncio.wait([reading], timeout=_SUSPICIOUS_AFTER)
+            if not reading.done() and isinstance(scheduler := self._cluster.scheduler, SlowHistory):
+                with suppress(NoHistory, WindowTooWide):
+                    await scheduler.check_history()
+            await reading
+        except HistoryDown as error:
+            if not reading.done():
+                await self._failed(error)
+        finally:
+            reading.cancel()
 
     async def look_up_awaited(self) -> None:
         if not self._history:

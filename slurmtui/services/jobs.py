@@ -7,23 +7,21 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, count_tasks, family_of, natural_order, records_under
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.schedulers.scheduler import HistoryDown, Listing
+from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
+from slurmtui.services.job_records import Need, records_of
 from slurmtui.services.ledger import Ledger
-from slurmtui.services.remembering import QueueWriter, remembered_ends, with_remembered
-from slurmtui.services.runs.expected_tasks import forgotten_tasks, with_every_task
+from slurmtui.services.remembering import QueueWriter
 from slurmtui.services.whole_arrays import WholeArrays
 from slurmtui.services.workspace import Workspace
-
-_AS_LAST_SEEN = "This is the job as it was last seen"
 
 
 class Target(Struct, frozen=True):
@@ -69,7 +67,7 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
         await cluster.connect()
         await history.recall(window)
         # History first, so that the queue has the last word on every job in it.
-        await history.catch_up(window)
+        await history.catch_up_unless_it_hangs(window)
         began = time.time()
         live = await cluster.list_jobs()
         vanished = ledger.enter_queue(live.jobs)
@@ -99,28 +97,32 @@ def _listed(ledger: Ledger, since: float) -> tuple[Job, ...]:
     return tuple(job for job in ledger.jobs if (job.end is None or job.end >= since) and job.task_count)
 
 
-async def describe(cluster: Cluster, job_id: str) -> Target:
-    (answer,) = await describe_each(cluster, [job_id])
+async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> Target:
+    (answer,) = await describe_each(cluster, [job_id], need)
     if isinstance(answer, NotFound):
         raise answer
     return answer
 
 
-async def describe_each(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
+async def describe_each(
+    cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
+) -> list[Target | NotFound]:
     """With one round of scheduler calls for all. Every task that an id stands for has a record."""
     await cluster.connect()
-    return await describe_connected(cluster, job_ids)
+    return await describe_connected(cluster, job_ids, need)
 
 
-async def describe_connected(cluster: Cluster, job_ids: Sequence[str]) -> list[Target | NotFound]:
+async def describe_connected(
+    cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
+) -> list[Target | NotFound]:
     """As `describe_each`, but it never logs in."""
-    listing = await _described(cluster, job_ids)
+    listing = await records_of(cluster, job_ids, need)
     answers = _targets(cluster, job_ids, listing)
     # Only the whole array tells whether a task that has no record ever existed.
     if short := [
         job_id for job_id, answer in zip(job_ids, answers, strict=True) if _lacks_tasks(job_id, answer)
     ]:
-        whole = await _described(cluster, list(dict.fromkeys(map(family_of, short))))
+        whole = await records_of(cluster, list(dict.fromkeys(map(family_of, short))), need)
         better = dict(zip(short, _targets(cluster, short, whole), strict=True))
         answers = [better.get(job_id, answer) for job_id, answer in zip(job_ids, answers, strict=True)]
     return answers
@@ -158,47 +160,16 @@ def all_found(answers: Sequence[Target | SlurmtuiError]) -> list[Target]:
     return [each for each in answers if isinstance(each, Target)]
 
 
-async def _described(cluster: Cluster, job_ids: Sequence[str]) -> Listing:
-    began = time.time()
-    try:
-        listing = await cluster.scheduler.describe(*job_ids)
-    except LinkLost:
-        raise
-    except Unreachable as error:
-        if ended := await remembered_ends(cluster, job_ids):
-            return Listing(await cluster.runs.with_runs(ended, may_ask=False), (error.title, _AS_LAST_SEEN))
-        if isinstance(error, HistoryDown) and (tasks := await _arrays_without_accounting(cluster, job_ids)):
-            return Listing(tasks, (error.title,), history_down=True)
-        raise
-    jobs = await with_remembered(cluster, job_ids, await cluster.runs.with_runs(listing.jobs), began)
-    # A scheduler that has nothing of an array says nothing of whether the store has all of it.
-    partial = listing.partial | (set(job_ids) - {family_of(job.id) for job in listing.jobs})
-    return replace(listing, jobs=await with_every_task(cluster, job_ids, jobs, partial))
-
-
-async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
-    """What this machine knows of arrays that have left the queue. Nothing unless it knows of each."""
-    arrays = list(dict.fromkeys(map(family_of, job_ids)))
-    jobs = await with_remembered(cluster, arrays, [], time.time())
-    stored = {job.array_id for job in jobs}
-    parts = await cluster.runs.parts_by_id(arrays)
-    ours = {array: part for array in arrays if array in parts and (part := parts[array][-1]).array}
-    if not all(array in stored or array in ours for array in arrays):
-        return []
-    jobs = await with_every_task(cluster, arrays, jobs, arrays)
-    return jobs + [
-        job for array in ours.keys() - stored for job in await forgotten_tasks(cluster, ours[array])
-    ]
-
-
-async def find_job(workspace: Workspace, reference: str) -> Target:
-    (answer,) = await find_jobs(workspace, [reference])
+async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS) -> Target:
+    (answer,) = await find_jobs(workspace, [reference], need)
     if isinstance(answer, SlurmtuiError):
         raise answer
     return answer
 
 
-async def find_jobs(workspace: Workspace, references: Sequence[str]) -> list[Target | SlurmtuiError]:
+async def find_jobs(
+    workspace: Workspace, references: Sequence[str], need: Need = Need.TASKS
+) -> list[Target | SlurmtuiError]:
     """Each is `cluster:id`, or a bare id that exactly one cluster has."""
     wanted = [
         ([workspace.cluster(name)] if name else workspace.require_clusters(), job_id)
@@ -210,7 +181,7 @@ async def find_jobs(workspace: Workspace, references: Sequence[str]) -> list[Tar
         keys = [(cluster, job_id) for clusters, job_id in wanted if cluster in clusters]
         try:
             answers.update(
-                zip(keys, await describe_each(cluster, [job_id for _, job_id in keys]), strict=True)
+                zip(keys, await describe_each(cluster, [job_id for _, job_id in keys], need), strict=True)
             )
         except SlurmtuiError as error:
             answers.update(dict.fromkeys(keys, error))

@@ -11,6 +11,7 @@ from msgspec import Struct
 from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import State
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target, describe_each
 
 
@@ -58,7 +59,7 @@ class _Rounds:
 
     async def _describe(self, job_ids: Sequence[str]) -> dict[str, Target | SlurmtuiError]:
         try:
-            return dict(zip(job_ids, await describe_each(self._cluster, job_ids), strict=True))
+            return dict(zip(job_ids, await describe_each(self._cluster, job_ids, Need.STATE), strict=True))
         except SlurmtuiError as error:
             return dict.fromkeys(job_ids, error)
 

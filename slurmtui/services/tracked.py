@@ -16,7 +16,8 @@ from slurmtui.model.run import Part, Pull, job_folder
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.actions import act, refuse_if_unable
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import Target, all_found
+from slurmtui.services.job_records import Need
+from slurmtui.services.jobs import Target, all_found, describe_connected
 from slurmtui.services.rounds import Interest
 from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.runs.pull import ResultsPull
@@ -42,9 +43,11 @@ class Tracker:
         self._cancelling = asyncio.Lock()
         self._to_cancel: list[tuple[Sequence[Job], asyncio.Future[list[Outcome]]]] = []
 
-    async def look(self, job_ids: Sequence[str]) -> list[Target | NotFound]:
-        now, interest = time.monotonic(), Interest(self.cluster, job_ids)
+    async def look(self, job_ids: Sequence[str], need: Need = Need.STATE) -> list[Target | NotFound]:
+        now, interest = time.monotonic(), Interest(self.cluster, job_ids if need is Need.STATE else ())
         await interest.connect()
+        if need is not Need.STATE:
+            return await describe_connected(self.cluster, job_ids, need)
         return (await interest.answers(newer_than=now))[1]
 
     async def submit(self, request: Request, *, allow_large_code: bool) -> "Tracked":
@@ -125,8 +128,8 @@ class Tracked:
         self._unsent = unsent
         self._pulling = asyncio.Lock()
 
-    async def parts(self, *, even_if_forgotten: bool = False) -> list[Target]:
-        answers = await self.tracker.look(self.job_ids)
+    async def parts(self, need: Need = Need.STATE, *, even_if_forgotten: bool = False) -> list[Target]:
+        answers = await self.tracker.look(self.job_ids, need)
         for place, (job_id, answer) in enumerate(zip(self.job_ids, answers, strict=True)):
             if isinstance(answer, Target) and not any(map(self._is_meant[job_id], answer.records)):
                 answers[place] = NotFound(
@@ -148,8 +151,8 @@ class Tracked:
                     self.tracker.remark(f"{error.title}; trying again")
                 await asyncio.sleep(pause := longer_pause(pause))
 
-    async def look(self) -> Target:
-        return self._as_one(await self.parts())
+    async def look(self, need: Need = Need.STATE) -> Target:
+        return self._as_one(await self.parts(need))
 
     async def wait(self) -> Target:
         waiter = Waiter(await self.parts_once_reached(), self.tracker.remark)

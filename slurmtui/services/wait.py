@@ -3,15 +3,20 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
-from slurmtui.errors import Unreachable
+from slurmtui.errors import NotAnswering, Unreachable
 from slurmtui.model.job import State
-from slurmtui.services.jobs import Target
+from slurmtui.services.job_records import Need
+from slurmtui.services.jobs import Target, all_found, find_jobs
 from slurmtui.services.rounds import Interest
+from slurmtui.services.workspace import Workspace
 
 _FIRST_POLL = 2
 _SLOWEST_POLL = 30
 _SLOWING = 1.25
+# So that `--timeout 0` still logs in and tells the states.
+_LEAST_FOR_A_FIRST_LOOK = 5
 _QUICKEST_RECONNECT = 0.5
 # How long accounting gets to say how a job that left the queue ended.
 PATIENCE_WITH_UNKNOWN = 60
@@ -20,6 +25,40 @@ PATIENCE_WITH_UNKNOWN = 60
 def longer_pause(last: float) -> float:
     """Before the next try at a cluster that is out of reach."""
     return min(last * 2 or _QUICKEST_RECONNECT, _SLOWEST_POLL)
+
+
+async def find_through_outages(
+    workspace: Workspace, references: Sequence[str], need: Need, remark: Callable[[str], None]
+) -> list[Target]:
+    """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
+    pause = 0.0
+    while True:
+        try:
+            return all_found(await find_jobs(workspace, references, need))
+        except NotAnswering as error:
+            if not pause:
+                remark(f"{error.title}; trying again")
+        await asyncio.sleep(pause := longer_pause(pause))
+
+
+async def wait_for(
+    workspace: Workspace, references: Sequence[str], timeout: float | None, remark: Callable[[str], None]
+) -> list[Target]:
+    """The jobs once they have ended, or as they are `timeout` seconds after the call."""
+    deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+    allowed = None if timeout is None else max(timeout, _LEAST_FOR_A_FIRST_LOOK)
+    try:
+        async with asyncio.timeout(allowed):
+            found = await find_through_outages(workspace, references, Need.STATE, remark)
+    except TimeoutError:
+        hint = "The jobs were left alone. Wait again, or with a longer --timeout."
+        raise Unreachable(f"Gave up after {allowed:g} s, with no word of the jobs", hint=hint) from None
+    clusters = dict.fromkeys(target.cluster for target in found)
+    waiters = [Waiter([each for each in found if each.cluster is cluster], remark) for cluster in clusters]
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            await asyncio.gather(*(waiter.wait() for waiter in waiters))
+    return [target for waiter in waiters for target in waiter.targets]
 
 
 class Waiter:

@@ -174,10 +174,16 @@ class Sandbox:
 
     # Outages, for a sandbox that no other test shares
 
+    def controller_frozen(self, cluster: str) -> contextlib.AbstractContextManager[None]:
+        return self._frozen(f"slurmctld-{cluster}")
+
+    def accounting_frozen(self) -> contextlib.AbstractContextManager[None]:
+        return self._frozen("slurmdbd")
+
     @contextlib.contextmanager
-    def controller_frozen(self, cluster: str) -> Iterator[None]:
+    def _frozen(self, daemon: str) -> Iterator[None]:
         """It takes connections and answers none."""
-        pid = self._site.pids[f"slurmctld-{cluster}"]
+        pid = self._site.pids[daemon]
         os.kill(pid, signal.SIGSTOP)
         try:
             yield

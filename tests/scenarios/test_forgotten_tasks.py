@@ -1,10 +1,12 @@
 """A part is not the whole, and a number is not a job: on a Slurm that forgets quickly and reuses its ids."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.integration.slurm.rig import wrapped
 from tests.sandbox import Sandbox, wait_until
 from tests.support.laptop import Laptop
 from tests.support.runs import files_in, job_file, results, watch
@@ -122,3 +124,35 @@ def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own
     laptop.run("wait", again)
     assert laptop.run("logs", f"{again}_0").stdout == "new\n"
     assert len(files_in(folder)) == 3
+
+
+def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own, laptop):
+    folder = own.folder("run")
+    setup = wrapped(own, "sacct", f'echo "$*" >>{folder}/asked; exec $real "$@"')
+    laptop.configure(alpha={"host": "alpha", "setup": setup})
+    job = own.sbatch("alpha", "echo hello; sleep 600", cwd=folder)
+    script = laptop.file("job.sh", "#!/bin/sh\nsleep 600\n")
+    own.wait_for("alpha", job, "RUNNING")
+    with own.accounting_frozen():
+        array = submit(laptop, script, "--workdir", folder, "--", "--array=0-3%1")
+        for each in (job, array):
+            assert "RUNNING" in laptop.run("wait", each, "--timeout", "1", code=1).stdout
+            assert laptop.run("status", each).stdout == "RUNNING\n"
+        assert laptop.run("logs", job).stdout == "hello\n"
+        assert laptop.json("info", job)["state"] == "RUNNING"
+        assert laptop.run("cancel", job, array, "--yes").stdout.count("cancelled") == 2
+        assert not (folder / "asked").exists()
+        listed = laptop.run("jobs")
+        assert f"alpha:{job} " in listed.stdout and "Accounting on alpha is not answering" in listed.stderr
+        assert "with no word of the jobs" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
+
+
+def test_a_wait_that_starts_while_the_controller_is_silent_rides_it_out(own, laptop):
+    job = own.sbatch("alpha", "true", "--hold")
+    with ExitStack() as outage:
+        outage.enter_context(own.controller_frozen("alpha"))
+        with laptop.start("wait", job) as waiting:
+            assert b"is not answering; trying again" in waiting.stderr.readline()
+            outage.close()
+            own.run("alpha", "scontrol", "release", job)
+            assert (waiting.wait(60), waiting.stdout.read()) == (0, f"alpha:{job} COMPLETED\n".encode())

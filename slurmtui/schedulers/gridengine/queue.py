@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import Unreachable
+from slurmtui.errors import NotAnswering, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import overlaps
 from slurmtui.model.text import encode
@@ -34,7 +34,7 @@ def failure(host: Host, program: str, result: Result) -> Unreachable:
             result.complaint,
             'Give the cluster a line in the config such as setup = ". /opt/sge/default/common/settings.sh".',
         )
-    return Unreachable(
+    return NotAnswering(
         f"{program} on {host.name} failed",
         result.complaint or result.output[:500],
         "Grid Engine's qmaster may be down, or this may not be one of its submit hosts.",

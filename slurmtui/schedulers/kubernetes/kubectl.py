@@ -3,7 +3,7 @@
 import re
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, LoginRefused, NotAnswering, SlurmtuiError, Unreachable, UsageError
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
@@ -63,7 +63,7 @@ class Kubectl:
             raise Unreachable(f"kubectl has no kubeconfig for {name}", said, hint)
         if _NO_ANSWER.search(said) and not re.search(r"is invalid|\(BadRequest\)|error parsing", said):
             hint = "Check your network or VPN, and that `kubectl get jobs` works."
-            raise Unreachable(f"Kubernetes on {name} does not answer", said, hint)
+            raise NotAnswering(f"Kubernetes on {name} does not answer", said, hint)
         raise otherwise(f"Kubernetes on {name} refused the request", said)
 
     def denial(self, said: str) -> LoginRefused | None:

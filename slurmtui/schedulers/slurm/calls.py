@@ -20,6 +20,10 @@ class SlurmCalls(ABC):
         """Also raises if the controller does not answer."""
 
     @abstractmethod
+    async def _ask_accounting(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
+        """As `_ask`, and a failed result if it is silent for so long."""
+
+    @abstractmethod
     async def _known_fields(self, lane: Lane) -> frozenset[str]:
         """Those of sacct."""
 

@@ -11,7 +11,6 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.submission import Recalled
-from slurmtui.model.text import encode
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
@@ -28,22 +27,21 @@ _SUBMIT_LINES = """
 sacct --jobs="$1" --duplicates --allocations --noheader --parsable --delimiter="$2" \\
   --format=Submit,SubmitLine ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | uniq
 """
-_TOP_OF_SCRIPT = """
-top=$(sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | head -c 65536)
-case $top in
-  *"#!"*) printf '%s\\n' "$top" ;;
-  *) scontrol write batch_script "$1" - | head -c 65536 ;;
-esac
+_TOP_OF_STORED_SCRIPT = """
+sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | head -c 65536
 """
+_TOP_OF_QUEUED_SCRIPT = 'scontrol write batch_script "$1" - | head -c 65536'
 
 
 class Forgotten:
     def __init__(
         self,
         run: Callable[[Command], Awaitable[Result]],
+        ask_accounting: Callable[[Command], Awaitable[Result]],
         known_fields: Callable[[], Awaitable[frozenset[str]]],
     ) -> None:
         self._run = run
+        self._ask_accounting = ask_accounting
         self._known_fields = known_fields
         self._clues: dict[object, Clues] = {}
 
@@ -94,7 +92,10 @@ class Forgotten:
         given = (*line.values("--array", script), *line.values_after_wrap("--array"))
         if (tasks := _first_that_holds(job, given)) or line.is_wrapped:
             return tasks
-        text = _from_shebang(await self._output(query("read-script", job.array_id, through=_TOP_OF_SCRIPT)))
+        stored = query("read-stored-script", job.array_id, through=_TOP_OF_STORED_SCRIPT)
+        queued = query("read-queued-script", job.array_id, through=_TOP_OF_QUEUED_SCRIPT)
+        text = _from_shebang((await self._ask_accounting(stored)).output)
+        text = text or _from_shebang(await self._output(queued))
         # A requeue resets the submit time, and the file may have been changed before that.
         submitted = job.first_submit or (None if job.restarts else job.submit)
         if not text and job.workdir and submitted:
@@ -106,8 +107,10 @@ class Forgotten:
     async def _submit_line(self, job: Job) -> str:
         """Empty unless accounting has it for this very job, and not only for another with its id."""
         token = new_token()
-        output = await self._output(query("submit-line", family_of(job.id), token, through=_SUBMIT_LINES))
-        records = filter(None, split_records(encode(output), token, 2))
+        result = await self._ask_accounting(
+            query("submit-line", family_of(job.id), token, through=_SUBMIT_LINES)
+        )
+        records = filter(None, split_records(result.stdout, token, 2))
         times = (str(job.submit), str(job.first_submit))
         return next((line for submit, line in records if submit in times and line), "")
 
@@ -140,7 +143,9 @@ class Forgotten:
         """Those of the fields that this version has."""
         fields = sacct.fields_among(await self._known_fields(), ("JobID", *wanted))
         token = new_token()
-        result = await self._run(sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}"))
+        result = await self._ask_accounting(
+            sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
+        )
         records = split_records(result.stdout, token, len(fields))
         return next(
             (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
@@ -148,7 +153,9 @@ class Forgotten:
 
     async def _stored_script(self, job: Job) -> str:
         """Empty before 21.08, and unless the site stores scripts."""
-        result = await self._run(query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script"))
+        result = await self._ask_accounting(
+            query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script")
+        )
         # It is printed for each record that has it, under a heading and before a blank line.
         script = _from_shebang(result.output).partition("\nBatch Script for ")[0].rstrip("\n")
         return script and f"{script}\n"

@@ -17,6 +17,10 @@ Reader = Callable[[list[str]], Job | None]
 """Returns None for a record that is to be left out in silence, and raises for one that it cannot read."""
 
 TIMEOUT = 60
+ACCOUNTING_TIMEOUT = 30
+"""For one job's record, while someone waits."""
+A_MOMENT = 2
+"""For what accounting only adds to the controller's word."""
 SEVERAL_CLUSTERS = "SLURM_CLUSTERS names several clusters; only the login node's own is shown"
 
 # The last is what scontrol makes of a timeout.

@@ -1,11 +1,13 @@
 """Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
 
+import math
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, TimedOut, Unreachable
+from slurmtui.errors import LinkLost, NotAnswering, TimedOut, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
@@ -39,6 +41,8 @@ from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.nodes import SlurmNodes
 from slurmtui.schedulers.slurm.records import (
+    A_MOMENT,
+    ACCOUNTING_TIMEOUT,
     ANSWER_LOST,
     NO_ACCOUNTING,
     NO_CONTROLLER,
@@ -52,6 +56,8 @@ from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
 _MOST_TASKS_UNFOLDED = 10_000
+_WAIT_FOR_A_SIGN = 6
+_TRY_AGAIN_AFTER = 30
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
@@ -64,7 +70,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._cluster = host.name
         self._accounting_fields: frozenset[str] | None = None
         self._federated = False
-        self._forgotten = Forgotten(self._ask, lambda: self._known_fields(Lane.ACTION))
+        self._hung_at = -math.inf
+        self._forgotten = Forgotten(
+            self._ask, self._ask_unless_it_hangs, lambda: self._known_fields(Lane.ACTION)
+        )
         self._config: str | None = None
         self._offer: Offer | None = None
 
@@ -85,12 +94,27 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         return await self._accounted(Lane.HISTORY, [each for each in job_ids if ids.is_job_id(each)])
 
+    async def check_history(self) -> None:
+        await self._sacct(Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_WAIT_FOR_A_SIGN)
+
+    async def describe_queued(self, *asked: str) -> Listing:
+        job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
+        live = await self._unfolded(await self._queued(job_ids, only_mine=True))
+        jobs = without_doubles(_under(job_ids, live.jobs))
+        return Listing(jobs, live.notes, frozenset(array for job in jobs if (array := job.array_id)))
+
     async def describe(self, *asked: str) -> Listing:
+        return await self._describe(asked, ACCOUNTING_TIMEOUT)
+
+    async def describe_briefly(self, *asked: str) -> Listing:
+        return await self._describe(asked, A_MOMENT)
+
+    async def _describe(self, asked: Sequence[str], seconds: float) -> Listing:
         job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
         # Accounting first: then a job that it calls active and the queue lacks has truly left the queue.
         failure = None
         try:
-            past = await self._accounted(Lane.ACTION, job_ids)
+            past = await self._accounted(Lane.ACTION, job_ids, seconds)
         except LinkLost:
             raise
         except Unreachable as error:
@@ -127,11 +151,13 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return batch_script(spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
 
     async def offer(self) -> Offer:
-        if self._offer is None:
-            partitions = await self._send(offer.PARTITIONS)
-            associations = await self._ask(offer.associations(self._host.account.user))
-            self._offer = offer.parse(partitions.output, associations.output, await self._settings())
-        return self._offer
+        if self._offer:
+            return self._offer
+        partitions = await self._send(offer.PARTITIONS)
+        associations = await self._ask_accounting(offer.associations(self._host.account.user), A_MOMENT)
+        found = offer.parse(partitions.output, associations.output, await self._settings())
+        self._offer = None if self._accounting_hangs else found
+        return found
 
     async def largest_array(self) -> int:
         return offer.largest_array(await self._settings())
@@ -242,7 +268,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     def _mine(self) -> str:
         return f"--user={self._host.account.user}"
 
-    async def _queued(self, job_ids: Sequence[str], accounted: Sequence[Job] = ()) -> Listing:
+    async def _queued(
+        self, job_ids: Sequence[str], accounted: Sequence[Job] = (), *, only_mine: bool = False
+    ) -> Listing:
         """Given several ids and no user, squeue fetches everyone's jobs. That is the last resort."""
         asked = ids.to_ask_for(job_ids)
         listings = []
@@ -250,7 +278,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             listings = [await self._squeue(Lane.ACTION, self._mine, each) for each in _selections(asked)]
             mine = [job for job in accounted if job.user == self._host.account.user] + _joined(listings).jobs
             found = {family_of(job.id) for job in mine} | {job.raw_id for job in mine}
-            asked = [each for each in asked if family_of(each) not in found]
+            asked = [] if only_mine else [each for each in asked if family_of(each) not in found]
         return _joined(listings + [await self._squeue(Lane.ACTION, each) for each in _selections(asked)])
 
     async def _unfolded(self, live: Listing) -> Listing:
@@ -263,8 +291,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         others = [job for job in live.jobs if family_of(job.id) not in arrays]
         return _joined([Listing(others, live.notes), tasks])
 
-    async def _accounted(self, lane: Lane, job_ids: Sequence[str]) -> Listing:
-        return _joined([await self._sacct(lane, each) for each in _selections(ids.to_ask_for(job_ids))])
+    async def _accounted(self, lane: Lane, job_ids: Sequence[str], seconds: float | None = None) -> Listing:
+        selections = _selections(ids.to_ask_for(job_ids))
+        return _joined([await self._sacct(lane, each, seconds=seconds) for each in selections])
 
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
         token, federated = new_token(), self._federated
@@ -282,12 +311,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             return Listing(listing.jobs, (*listing.notes, SEVERAL_CLUSTERS))
         return listing
 
-    async def _sacct(self, lane: Lane, *selection: str) -> Listing:
+    async def _sacct(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
         token, fields = new_token(), sacct.fields_among(await self._known_fields(lane))
-        try:
-            result = await self._run(sacct.command(token, fields, *selection), lane)
-        except TimedOut as error:
-            raise self._history_down(error.title) from None
+        command = sacct.command(token, fields, *selection)
+        result = await self._ask_accounting(command, seconds or command.timeout, lane)
         if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
         if any(text in result.complaint for text in _TOO_MUCH):
@@ -302,6 +329,26 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             raise self._history_down(result.complaint)
         return await sacct.parse(result.stdout, token, fields, self._cluster)
 
+    async def _ask_accounting(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
+        """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""
+        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in {seconds:g} s".encode())
+        if seconds <= A_MOMENT and self._accounting_hangs:
+            return silent
+        try:
+            result = await self._run(replace(command, timeout=seconds), lane)
+        except TimedOut:
+            self._hung_at = time.monotonic()
+            return silent
+        self._hung_at = -math.inf
+        return result
+
+    @property
+    def _accounting_hangs(self) -> bool:
+        return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
+
+    async def _ask_unless_it_hangs(self, command: Command) -> Result:
+        return await self._ask_accounting(command, A_MOMENT if self._accounting_hangs else ACCOUNTING_TIMEOUT)
+
     async def _known_fields(self, lane: Lane) -> frozenset[str]:
         if self._accounting_fields is None:
             reply = await self._run(query("sacct", "--helpformat"), lane)
@@ -314,7 +361,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     def _not_answering(self, result: Result) -> Unreachable:
         title = f"Slurm on {self._cluster} is not answering"
-        return Unreachable(title, result.complaint[-2000:], "Try again in a while.")
+        return NotAnswering(title, result.complaint[-2000:], "Try again in a while.")
 
     async def _run(self, command: Command, lane: Lane) -> Result:
         try:

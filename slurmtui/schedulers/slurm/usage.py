@@ -10,7 +10,7 @@ from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.schedulers.slurm.calls import SlurmCalls
-from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed
+from slurmtui.schedulers.slurm.records import A_MOMENT, ACCOUNTING_TIMEOUT, NO_ACCOUNTING, has_failed
 
 if TYPE_CHECKING:
     from slurmtui.model.usage import Measured
@@ -50,7 +50,8 @@ class SlurmUsage(SlurmCalls):
     async def _past_steps(self, jobs: Sequence[Job]) -> "Steps":
         from slurmtui.schedulers.slurm import steps
 
-        result = await self._ask(steps.past_command(job.id for job in jobs))
+        seconds = A_MOMENT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
+        result = await self._ask_accounting(steps.past_command(job.id for job in jobs), seconds)
         if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._host.name} keeps no accounting")
         if has_failed(result):

@@ -11,7 +11,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import ids, words
 from slurmtui.schedulers.slurm.calls import SlurmCalls
-from slurmtui.schedulers.slurm.records import query
+from slurmtui.schedulers.slurm.records import A_MOMENT, query
 
 # Jobs that wait for anything else are not in line yet.
 _IN_LINE = (None, "Priority", "Resources")
@@ -71,8 +71,8 @@ class SlurmWaiting(SlurmCalls):
             if limit.of_qos
             else ("associations", f"user={job.user}", f"account={account}")
         )
-        reply = await self._ask(
-            query("sacctmgr", "--noheader", "--parsable2", "show", *where, f"format={limit.field}")
+        reply = await self._ask_accounting(
+            query("sacctmgr", "--noheader", "--parsable2", "show", *where, f"format={limit.field}"), A_MOMENT
         )
         # An account has a row on each cluster that shares the database.
         values = set(reply.output.split())

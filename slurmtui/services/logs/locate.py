@@ -125,6 +125,10 @@ def _require_a_start(job: Job) -> None:
     if job.state is State.PENDING:
         why = explain(job)
         raise NotFound(f"{job.ref} has not started yet" + (f": {why}" if why else ""))
+    if is_task_group(job.id) and job.state is State.UNKNOWN:
+        raise NotFound(
+            f"Nothing is known of {job.ref}, so neither is its log", hint="Look in its folder with `ls`."
+        )
     if is_task_group(job.id) or (job.start is None and job.state is State.CANCELLED):
         raise NotFound(f"{job.ref} never started, so it has no log")
 

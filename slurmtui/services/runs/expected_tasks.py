@@ -20,9 +20,9 @@ Arrays = Mapping[str, Sequence[Job]]
 
 
 async def with_every_task(
-    cluster: Cluster, job_ids: Sequence[str], jobs: Sequence[Job], partial: Collection[str]
+    cluster: Cluster, job_ids: Sequence[str], jobs: Sequence[Job], partial: Collection[str], *, may_ask: bool
 ) -> list[Job]:
-    """These records, with those that the whole arrays among `job_ids` lack. It may ask the scheduler."""
+    """These records, with those that the whole arrays among `job_ids` lack. `may_ask` is about accounting."""
     families: dict[str, list[Job]] = {}
     for job in jobs:
         families.setdefault(family_of(job.id), []).append(job)
@@ -33,7 +33,7 @@ async def with_every_task(
         if (records := families.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
     }
     with_tasks = {array: records for array, records in arrays.items() if any(job.array_id for job in records)}
-    await learn_tasks(cluster, with_tasks, partial)
+    await learn_tasks(cluster, with_tasks, partial, may_ask=may_ask)
     for array, missing in (await missing_tasks(cluster, arrays, with_tasks.keys() & partial)).items():
         families[array] = [job for job in arrays[array] if job.array_id or not missing] + missing
     return [job for records in families.values() for job in records]
@@ -73,7 +73,9 @@ async def missing_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[st
     return {array: [next(in_turn) for _ in jobs] for array, jobs in missing.items()}
 
 
-async def learn_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[str]) -> None:
+async def learn_tasks(
+    cluster: Cluster, arrays: Arrays, partial: Collection[str], *, may_ask: bool = True
+) -> None:
     """Remembers which tasks these arrays have, where no run says so and the scheduler may forget."""
     if not arrays or not isinstance(scheduler := cluster.scheduler, ForgetsTasks):
         return
@@ -86,7 +88,7 @@ async def learn_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[str]
         # What was seen is enough while it runs, but lacks tasks that were cancelled before the first look.
         has_ended = not any(job.active for job in records)
         try:
-            submitted = await scheduler.submitted_tasks(records[0]) if has_ended else None
+            submitted = await scheduler.submitted_tasks(records[0]) if has_ended and may_ask else None
             if submitted and indexes_of(records) | indexes_in(record.tasks) <= indexes_in(submitted):
                 tasks: str | None = submitted
             elif record.tasks is None and (

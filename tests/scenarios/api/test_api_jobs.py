@@ -5,6 +5,8 @@ import dataclasses
 import gc
 import re
 import shutil
+import subprocess
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from slurmtui.services import wait
 from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
+from tests.support.runs import results, watch
 
 HELD = ["--hold"]
 
@@ -268,3 +271,21 @@ async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_pat
         (done,) = wait_until(lambda: list(Path.home().rglob("done")))
         shutil.rmtree(done.parent)
         assert ((await job.pull()).folder / "x").read_text() == "1\n"
+
+
+@pytest.mark.long
+def test_more_handles_than_file_descriptors_lose_no_pull(offline_laptop):
+    laptop = offline_laptop.configure(here={"scheduler": "process"})
+    program = f"""
+import resource, slurmtui
+resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+described = {{"command": "echo 1 > {{out}}/x", "results": {{"pull": "{{out}}/x"}}}}
+with slurmtui.Client(config={str(laptop.config)!r}) as client:
+    jobs = [client.submit(described) for _ in range(60)]
+    jobs[-1].pull()
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=laptop.folder, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    with watch(laptop) as watching:
+        watching.hear("results of", 59)
+    assert results(laptop, "x") == ["1"] * 60
