@@ -4,6 +4,7 @@ So whatever sums up, counts, filters or waits for an array's records is right ab
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -40,10 +41,15 @@ def as_index_list(records: Sequence[Job]) -> str:
     return ",".join(filter(None, (index_list(singles), *groups)))
 
 
-def of_the_last_array(records: Sequence[Job]) -> list[Job]:
-    """Without the tasks of an earlier array that had the same id."""
-    newest = max(records, key=lambda job: job.submit or 0)
-    return [job for job in records if job.submit == newest.submit or one_job(job, newest)]
+def split_by_array(records: Sequence[Job]) -> list[list[Job]]:
+    """The records of each array that has had their id, the last array first."""
+    arrays = []
+    while records:
+        newest = max(records, key=lambda job: job.submit or 0)
+        belongs = [job.submit == newest.submit or one_job(job, newest) for job in records]
+        arrays.append(list(compress(records, belongs)))
+        records = [job for job, is_in in zip(records, belongs, strict=True) if not is_in]
+    return arrays
 
 
 def has_gaps(records: Sequence[Job]) -> bool:
@@ -52,7 +58,12 @@ def has_gaps(records: Sequence[Job]) -> bool:
 
 
 def missing_tasks(
-    records: Sequence[Job], expected: Iterable[str | None], known: ArrayRecord | None, *, may_lack_some: bool
+    records: Sequence[Job],
+    expected: Iterable[str | None],
+    known: ArrayRecord | None,
+    *,
+    may_lack_some: bool,
+    at_least: str | None = None,
 ) -> list[Job]:
     """Records for the tasks that `records` lack. `expected` are lists of indexes, the most trusted first.
 
@@ -65,10 +76,10 @@ def missing_tasks(
     count = sum(job.task_count for job in records)
     if active and not cancelled and lists and sum(map(len, index_ranges(lists[0]))) == count:
         return []
-    present = indexes_of(records) if lists or cancelled else set()
+    present = indexes_of(records) if lists or cancelled or at_least else set()
     # A site's wrapper or an SBATCH_ARRAY_INX can change what was asked for.
     wanted = next((each for each in map(indexes_in, lists) if present <= each), None)
-    absent = ((wanted or set()) | cancelled) - present
+    absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
     # Slurm can list the tasks that were cancelled together under the array's bare id.
     remainder = next((job for job in records if not job.array_id), None)
     if remainder and (remainder.active or remainder.start):

@@ -70,8 +70,8 @@ class HistoryReader:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the last query left no finished job out."""
-        return not self.notes
+        """Whether the last query left no job out. Just after an outage, a backlog may be on its way."""
+        return not self.notes and time.time() >= self._coverage.doubt_ends
 
     @property
     def failing(self) -> bool:

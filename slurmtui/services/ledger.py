@@ -47,6 +47,7 @@ class Ledger:
         self._changes: dict[str, Job | None] | None = None
         self._task_ids: dict[str, dict[str, None]] = {}
         self._changed_arrays: set[str] = set()
+        self._active_in_history: dict[str, dict[str, Job]] = {}
         self._other_tasks: dict[str, list[Job]] = {}
         """For each array, the tasks that are not entered. They are published, and are no changes."""
 
@@ -65,9 +66,15 @@ class Ledger:
 
     def tasks_of(self, array: str) -> list[Job]:
         """Its records, with the one under its bare id that can stand for its cancelled remainder."""
-        tasks = [self._jobs[job_id] for job_id in self._task_ids.get(array, ())]
+        ids = self._task_ids.get(array, ())
+        tasks = [self._jobs[job_id] for job_id in ids]
+        tasks += (job for job_id in (ids if self._earlier else ()) for job in self._earlier.get(job_id, ()))
         bare = self._jobs.get(array)
         return [*tasks, bare] if tasks and bare else tasks
+
+    def active_in_history(self, array: str) -> list[Job]:
+        """Its records that history has listed as active, which may have been out of date."""
+        return list(self._active_in_history.get(array, {}).values())
 
     def take_changed_arrays(self, *, every: bool) -> dict[str, list[Job]]:
         """The records of each array that changed since the last call."""
@@ -120,6 +127,9 @@ class Ledger:
     def enter_history(self, jobs: Iterable[Job]) -> None:
         for past in jobs:
             if past.active:
+                if array := past.array_id:
+                    self._active_in_history.setdefault(array, {})[past.id] = past
+                    self._changed_arrays.add(array)
                 # It may be newer than our last look at the queue. The next look decides.
                 if past.id not in self._jobs and not is_task_group(past.id):
                     self._unconfirmed[past.id] = past
@@ -179,6 +189,7 @@ class Ledger:
                     kept.append(job)
                 else:
                     self._drop(job)
+                    self._active_in_history.pop(family_of(job.id), None)
                     at_most -= 1
         for job in {job.key: job for job in kept}.values():
             self._file(job)

@@ -178,6 +178,7 @@ class Poller:
 
     async def _follow_window(self) -> None:
         await self._history.recall(self._window, first_page_only=True)
+        await self._account_for_tasks()
         if self._ledger.jobs and not self._entering_queue:
             self._show_jobs()
         self.opened.set()
@@ -239,11 +240,9 @@ class Poller:
                 await asyncio.sleep(_PUBLISH_INTERVAL)
 
     async def _account_for_tasks(self) -> None:
-        """Until history has loaded, most tasks of most arrays would seem to be missing."""
-        if not self._loading:
-            await self._arrays.account_for_tasks(self._window)
-            if self._arrays.has_questions and self._cluster.host.connected:
-                self._outcomes_wanted.set()
+        await self._arrays.account_for_tasks(self._window, loading=self._loading)
+        if self._arrays.has_questions and self._cluster.host.connected:
+            self._outcomes_wanted.set()
 
     async def _age_out(self) -> None:
         while self._ledger.age_out(self._history.now() - self._window, _DROPS_IN_A_BATCH):

@@ -210,6 +210,7 @@ class Submitter:
             workdir=submission.workdir,
             array=(cluster.scheduler.asked_for(submission).array or "").partition("%")[0] or None,
             share=planned.share,
+            sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
             pull=self._owed if run.results else Pull.NONE,
         )

@@ -30,7 +30,7 @@ async def test_only_the_tasks_that_match_are_listed_marked_held_and_cancelled(sa
     ]
     (task,) = laptop.json("jobs", "--filter", f"id:{array} opt=adam seed=10")
     assert (task["id"], task["parameters"]) == (f"{array}_3", {"seed": "10", "opt": "adam"})
-    async with laptop.app((80, 24)) as user:
+    async with laptop.app() as user:
 
         async def keep(text, count):
             await user.press("slash", "ctrl+u")

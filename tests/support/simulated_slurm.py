@@ -244,12 +244,14 @@ class SimulatedSlurm:
                 return _printed(f"MaxArraySize = {MAX_ARRAY_SIZE}\nMinJobAge = {MIN_JOB_AGE} sec\n")
             case "sacct", "--helpformat":
                 return _printed(" ".join({*sacct.FIELDS, "SubmitLine"} - {"StdOut", "StdErr"}))
-            case "read-script", job_id:
-                return _printed(self._script(job_id, self._queue) or self._script(job_id, self._history()))
+            case "read-queued-script", job_id:
+                return _printed(self._script(job_id, self._queue))
             case "scontrol", "write", "batch_script", job_id, "-":
                 return _printed(self._script(job_id, self._queue))
-            case ("sacct" | "submit-line", *_) if not self.accounting_is_up:
+            case ("sacct" | "submit-line" | "read-stored-script", *_) if not self.accounting_is_up:
                 return _NO_DATABASE
+            case "read-stored-script", job_id:
+                return _printed(self._script(job_id, self._history()))
             case "sacct", *_:
                 return _printed(self._sacct(options))
             case "submit-line", job_id, token:

@@ -28,7 +28,7 @@ async def with_every_task(
         families.setdefault(family_of(job.id), []).append(job)
     # An array that was cancelled before any task started can be one record, under its bare id.
     arrays = {
-        job_id: await asyncio.to_thread(completeness.of_the_last_array, records)
+        job_id: (await asyncio.to_thread(completeness.split_by_array, records))[0]
         for job_id in job_ids
         if (records := families.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
     }
@@ -43,10 +43,13 @@ def _never_ran(job: Job) -> bool:
     return job.state is State.CANCELLED and job.start is None
 
 
-async def missing_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[str]) -> dict[str, list[Job]]:
+async def missing_tasks(
+    cluster: Cluster, arrays: Arrays, partial: Collection[str], hints: Mapping[str, str] = {}
+) -> dict[str, list[Job]]:
     """For each array, records for the tasks that it lacks. Asks the cluster nothing.
 
-    `partial` are the arrays whose records are not known to be all that the scheduler ever had.
+    `partial` are the arrays whose records are not known to be all that the scheduler ever had. `hints`
+    are lists of indexes that an array has at least.
     """
     if not arrays:
         return {}
@@ -62,6 +65,7 @@ async def missing_tasks(cluster: Cluster, arrays: Arrays, partial: Collection[st
                 ),
                 known[array],
                 may_lack_some=array in partial,
+                at_least=hints.get(array),
             )
             for array, records in arrays.items()
         }

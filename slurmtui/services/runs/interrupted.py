@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.run import Part, Run, Sent
+from slurmtui.model.submission import Receipt
 from slurmtui.model.units import format_time
 from slurmtui.schedulers.once import SentElsewhere
 from slurmtui.services.cluster import Cluster
@@ -43,33 +44,27 @@ async def settle_interrupted(workspace: Workspace, cluster: Cluster, unsettled: 
 
 
 async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[Part]) -> None:
-    before, notices = list(parts), []
+    before = list(parts)
+    notices: list[str] = []
     for place, part in enumerate(parts):
-        if part.sent is Sent.NOT_YET:
+        is_here = workspace.cluster_of(part, [cluster]) and not cluster.config.read_only
+        # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
+        is_next = all(earlier.sent is Sent.ACCEPTED for earlier in parts[:place])
+        try:
+            if is_here and not part.is_settled and (is_next or part.sent is Sent.IN_DOUBT):
+                receipt = await _job_of(cluster, part)
+                notices += receipt.notices if receipt else ()
+                found = await accepted(cluster, part, receipt.job_id, parts) if receipt else None
+                parts[place] = found or replace(part, sent=Sent.NEVER)
+        except LinkLost:
+            raise
+        except SentElsewhere as error:
+            notices.append(str(error))
             parts[place] = replace(part, sent=Sent.NEVER)
-        elif (
-            part.sent is Sent.IN_DOUBT
-            and workspace.cluster_of(part, [cluster])
-            and not cluster.config.read_only
-        ):
-            submission = await workspace.runs.submission(part.tag)
-            try:
-                age = cluster.host.now() - part.sent_between[0]
-                receipt = await cluster.scheduler.find_submitted(submission, age) if submission else None
-            except LinkLost:
-                raise
-            except SentElsewhere as error:
-                notices.append(str(error))
-                receipt = None
-            except SlurmtuiError as error:
-                notices.append(error.title)
-                continue
-            notices += receipt.notices if receipt else ()
-            parts[place] = (
-                await accepted(cluster, part, receipt.job_id, parts)
-                if receipt
-                else replace(part, sent=Sent.NEVER)
-            )
+        except SlurmtuiError as error:
+            notices += [error.title] if part.sent is Sent.IN_DOUBT else []
+        if parts[place].sent is Sent.NOT_YET:
+            parts[place] = replace(part, sent=Sent.NEVER)
     in_doubt = [part for part in parts if not part.is_settled]
     if in_doubt:
         workspace.left_in_doubt[cluster.name, in_doubt[0].submit] = time.monotonic()
@@ -80,8 +75,14 @@ async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[
         await workspace.runs.save(*parts)
 
 
+async def _job_of(cluster: Cluster, part: Part) -> Receipt | None:
+    submission = await cluster.runs.store.submission(part.tag)
+    age = cluster.host.now() - part.sent_between[0]
+    return await cluster.scheduler.find_submitted(submission, age) if submission else None
+
+
 def _report(run: Run, parts: Sequence[Part]) -> str:
-    when = format_time(parts[0].sent_between[0] or run.created_at)[:-3]
+    when = format_time(parts[0].sent_between[0])[:-3]
     text = f'The submit of "{run.name}" at {when} was interrupted. '
     if all(part.sent is Sent.NEVER for part in parts):
         first = parts[0]
