@@ -179,7 +179,7 @@ class HistoryReader:
 
     def _gap(self, window: int, below: float) -> tuple[float, float] | None:
         now = time.time()
-        return self._coverage.between(0, now).newest_gap(now - window, min(now, below))
+        return self._coverage.trusted(now).newest_gap(now - window, min(now, below))
 
     def _width(self, age: int) -> float:
         if not self._in_steps:

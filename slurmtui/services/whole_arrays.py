@@ -32,8 +32,11 @@ class WholeArrays:
         self._ledger = ledger
         self._history = history
         self._one_at_a_time = asyncio.Lock()
-        self._was_loading, self._history_was_whole = False, True
+        self._is_watching, self._was_loading, self._history_was_whole = False, False, True
         self._horizon = 0.0
+        self._seen: set[str] = set()
+        self._came_late: set[str] = set()
+        """Old arrays that accounting has only now begun to list, as from a backlog. Until they are learnt."""
         self._awaits_more = False
         self._to_learn: dict[str, bool] = {}
         """Whether each is active."""
@@ -45,7 +48,9 @@ class WholeArrays:
     @property
     def has_questions(self) -> bool:
         """For the scheduler or for accounting, since the last `learn`."""
-        return any(self._to_learn.values()) or self._awaits_more
+        return (
+            any(self._to_learn.values()) or self._awaits_more or bool(self._came_late & self._to_learn.keys())
+        )
 
     async def account_for_tasks(self, window: int, *, loading: bool = False) -> None:
         """Gives the ledger the tasks from before the window, and those with no record. Asks no cluster."""
@@ -53,6 +58,7 @@ class WholeArrays:
             is_whole = self._history.is_whole
             every = (is_whole and not self._history_was_whole) or (self._was_loading and not loading)
             self._was_loading, self._history_was_whole = loading, is_whole
+            self._is_watching |= loading
             if not (changed := self._ledger.take_changed_arrays(every=every)):
                 return
             self._horizon = self._history.now() - window
@@ -60,6 +66,11 @@ class WholeArrays:
                 lambda: {key: split_by_array(each) for key, each in changed.items()}
             )
             last = {array: found[0] for array, found in by_id.items() if found}
+            if self._is_watching and not loading and not every:
+                self._came_late.update(
+                    array for array in last.keys() - self._seen if self._is_late(last[array])
+                )
+            self._seen.update(last)
             others = await (self._not_loaded_yet(last) if loading else self._other_tasks(last))
             for array, found in by_id.items():
                 # The earlier arrays that had its id.
@@ -68,6 +79,8 @@ class WholeArrays:
                 self._ledger.set_other_tasks(array, others.get(array, []))
                 if not found:
                     self._asked.pop(array, None)
+                    self._seen.discard(array)
+                    self._came_late.discard(array)
 
     async def learn(self) -> bool:
         """Asks the scheduler which tasks some of the arrays have. Returns whether there were any."""
@@ -82,6 +95,7 @@ class WholeArrays:
             partial = [array for array, records in arrays.items() if not self._is_settled(records)]
             await learn_tasks(self._cluster, arrays, partial)
             self._learnt.update((array, any(job.active for job in arrays[array])) for array in arrays)
+            self._came_late -= arrays.keys()
         self._ledger.look_again_at(arrays)
         return bool(arrays)
 
@@ -96,6 +110,7 @@ class WholeArrays:
     async def _other_tasks(self, arrays: Arrays) -> dict[str, list[Job]]:
         """For each array, the records that the ledger lacks. It notes what is worth asking about."""
         partial = {array for array, records in arrays.items() if self._may_lack_tasks(records)}
+        partial |= self._came_late & arrays.keys()
         hints = {array: hint for array, records in arrays.items() if (hint := self._hint(array, records))}
         missing = await missing_tasks(self._cluster, arrays, partial, hints)
         stored = {
@@ -130,6 +145,11 @@ class WholeArrays:
             return False
         return not self._history.has_read(records[0].key[2] or 0, max(map(last_moment, records)) + 1)
 
+    def _is_late(self, records: Sequence[Job]) -> bool:
+        """Whether an array that is first seen now should have been seen before."""
+        is_old = (records[0].key[2] or 0) < self._history.now() - _SETTLED_AFTER
+        return is_old and self._is_recent(records) and isinstance(self._cluster.scheduler, ForgetsTasks)
+
     def _is_older(self, records: Sequence[Job]) -> bool:
         """Than the window, so that some of its tasks may have ended before that."""
         return (records[0].key[2] or 0) < self._horizon
@@ -147,7 +167,8 @@ class WholeArrays:
         found = {}
         for array, records in arrays.items():
             active = any(job.active for job in records)
-            if (array, active) not in self._learnt and (active or missing[array] or has_gaps(records)):
+            is_doubtful = self._is_recent(records) or missing[array] or has_gaps(records)
+            if array in self._came_late or (is_doubtful and (array, active) not in self._learnt):
                 found[array] = active
         return found
 

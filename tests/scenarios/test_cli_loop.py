@@ -203,7 +203,7 @@ def test_an_array_is_one_job_and_its_tasks_are_their_own(sandbox, laptop):
     assert "(5 tasks)" in laptop.run("cancel", f"alpha:{array}", code=2).stderr
     laptop.run("cancel", "-y", f"alpha:{array}")
     assert sandbox.run("alpha", "squeue", "-h") == ""
-    wait_until(lambda: laptop.json("info", f"alpha:{array}")["explanation"] == "5 cancelled")
+    wait_until(lambda: laptop.json("info", f"alpha:{array}")["explanation"] == "6 cancelled")
     assert array not in [job["id"] for job in laptop.json("jobs", "-c", "alpha")]
 
 

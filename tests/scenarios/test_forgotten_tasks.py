@@ -94,7 +94,7 @@ def test_an_array_that_was_seen_whole_completes_without_accounting(own, laptop):
     folder = own.folder("run")
     array = own.sbatch("alpha", "until [ -e go ]; do sleep 0.1; done", "--array=1-2", cwd=folder)
     own.wait_accounted("alpha", f"{array}_2", "RUNNING")
-    assert laptop.run("status", array).stdout == "RUNNING\n"
+    assert laptop.json("info", array)["explanation"] == "2 running"
     with own.accounting_down():
         (folder / "go").touch()
         assert laptop.run("wait", array).stdout == f"alpha:{array} COMPLETED\n"

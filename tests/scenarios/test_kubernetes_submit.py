@@ -156,7 +156,9 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
         again = laptop.run("rerun", ref, "--failed", "--yes", "--follow").stdout.strip()
         assert laptop.json("info", f"{again}_1")["parameters"] == {"lr": "1"}
         assert b"Removed k:/data/slurmtui-runs/tidy" in tidy.communicate()[1]
-    assert [path.name[:3] for path in (team.storage / "slurmtui-runs").iterdir()] == ["lr-"]
+    # The rerun made the sweep succeed, so its folder is cleaned up too.
+    assert list((team.storage / "slurmtui-runs").iterdir()) == []
+    assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)}
 
 
 async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch):

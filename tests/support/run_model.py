@@ -256,9 +256,10 @@ class Model:
 
         class CheckedWatch(Watch):
             def _follow(self, group):
-                # The poller accounts for missing tasks only once its history has loaded.
-                if not (snapshot := self.monitor.snapshots[0]).loading_history:
-                    model.check_grid(snapshot.jobs, "the grid")
+                snapshot = self.monitor.snapshots[0]
+                # Only a run tells which tasks there are before the history has loaded.
+                jobs = [job for job in snapshot.jobs if not snapshot.loading_history or model.is_of_run(job)]
+                model.check_grid(jobs, "the grid")
                 super()._follow(group)
 
         async def notify(notice):
@@ -310,6 +311,9 @@ class Model:
 
     def submit_of(self, array):
         return next((each for each in self.submits if each.tag in array.comment), None)
+
+    def is_of_run(self, job):
+        return any(each.is_recorded and each.tag in (job.tag or "") for each in self.submits)
 
     def arrays_of(self, submit):
         return [array for array in self.slurm.arrays if submit.tag in array.comment]

@@ -10,7 +10,8 @@ from slurmtui.services.runs import clean_up, pull
 from tests.support.run_model import FALSE_SUCCESS, LOST, NOT_PULLED, Fault, run_model
 
 FIRST_SEED = int(os.environ.get("SLURMTUI_SEED", "1"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + 20)
+# These have found faults before.
+SEEDS = sorted({*range(FIRST_SEED, FIRST_SEED + 20), 336, 551, 823})
 
 
 @pytest.mark.parametrize("seed", SEEDS)
