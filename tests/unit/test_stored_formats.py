@@ -56,6 +56,7 @@ SAMPLES = {
     ("Partial files", 1): "partial-v1",
     ("Answers to submits", 1): "submit-answer-v1",
     ("A pool's lease", 1): "pool-v1.lease",
+    ("A pool's drained workers", 1): "pool-drained-1",
     # Opened in tests/integration/test_process.py.
     ("Plain processes", 1): "process-record-v1",
     ("Grid Engine notes", 1): "gridengine-notes-v1",
@@ -288,6 +289,12 @@ async def test_a_pools_lease_keeps_off_another_machine(here):
     lease.write_text(lease.read_text().replace("1798901115", f"{time.time() + 99:.0f}"))
     with pytest.raises(RunsElsewhere, match=r"running on laptop\.example\.org, as process 18784"):
         await Lease(here, "render", 60).renew()
+
+
+async def test_a_worker_that_another_machine_drained_is_not_drained_again(here):
+    shutil.copytree(RECORDINGS / "pool-drained-1", state_folder() / "pools/render.drained-1", symlinks=True)
+    lease, live = Lease(here, "render", 60), ["41@1798901000", "42@1798901000"]
+    assert [await lease.claim_drain(run, live) for run in live] == [False, True]
 
 
 async def test_grid_engine_notes(offline_laptop):
