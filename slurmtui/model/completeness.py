@@ -46,7 +46,13 @@ def split_by_array(records: Sequence[Job]) -> list[list[Job]]:
     arrays = []
     while records:
         newest = max(records, key=lambda job: job.submit or 0)
-        belongs = [job.submit == newest.submit or one_job(job, newest) for job in records]
+        latest = {job.id: job for job in records if job.submit == newest.submit}
+        # One task that was there twice shows that all those submitted with it were another array's.
+        apart = {job.submit for job in records if job.id in latest and not one_job(job, latest[job.id])}
+        belongs = [
+            job.submit == newest.submit or (job.submit not in apart and one_job(job, newest))
+            for job in records
+        ]
         arrays.append(list(compress(records, belongs)))
         records = [job for job, is_in in zip(records, belongs, strict=True) if not is_in]
     return arrays

@@ -24,6 +24,8 @@ def same_job(earlier: Job, later: Job) -> bool:
     if is_earlier_run(earlier, later) and (later.restarts == 0 or (earlier.tag and later.tag == "")):
         return False
     soon = earlier.end is None or later.submit is None or later.submit - earlier.end < _LATEST_REQUEUE
+    # One task can be requeued however long after another has ended.
+    soon = soon or bool(earlier.array_id and later.array_id and earlier.id != later.id)
     return soon and earlier.workdir == later.workdir and (earlier.name == later.name or bool(later.restarts))
 
 

@@ -172,7 +172,8 @@ def asked_for(submission: Submission) -> Resources:
         partition=options.get("--partition"),
         account=options.get("--account"),
         qos=options.get("--qos"),
-        array=options.get("--array"),
+        # sbatch also takes `[0-3]` and `1, 2`.
+        array=re.sub(r"[][\s]", "", options.get("--array", "")) or None,
     )
 
 

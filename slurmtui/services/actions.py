@@ -41,6 +41,8 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
         verdicts |= await _send(cluster, own, [job.id for job in jobs])
     accepted = {job.id: job for job in shown if job.id not in verdicts}
     verdicts |= await _confirm(cluster, change, accepted, before)
+    if change.verb is Verb.REQUEUE:
+        await cluster.runs.pull_again(list(accepted.values()))
     return [Outcome(job.ref, *verdicts[job.id]) for job in shown]
 
 

@@ -1,12 +1,15 @@
 """What a run knows beyond the scheduler's rows, and what it may delete."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
-from tests.sandbox import wait_until
+from tests.integration.test_process import runners
+from tests.sandbox import Sandbox, wait_until
 from tests.support.disk import full_disk, small_disk
+from tests.support.laptop import Laptop
 from tests.support.runs import files_in, job_file, results, watch
 
 PROCESS = {"host": "alpha", "scheduler": "process"}
@@ -201,3 +204,50 @@ def test_a_span_is_counted_by_the_clusters_clock(sandbox, laptop, hours):
     for offline in ((), ("--offline",)):
         listed = laptop.json("jobs", "--since", "1h", *offline, env=env)
         assert {job["id"]: job["parameters"] for job in listed}[f"{ref[6:]}_0"] == {"n": "5"}
+
+
+def test_the_tasks_of_an_array_in_brackets_are_expected_too(sandbox, laptop):
+    folder = sandbox.folder("run")
+    script = laptop.file("job.sh", f"#!/bin/sh\n#SBATCH --array=[0-3]%1\n{GATED}\n")
+    ref = laptop.run("submit", "-c", "alpha", script, "--workdir", folder).stdout.strip()
+    sandbox.run("alpha", "scancel", ref.removeprefix("alpha:") + "_[1-2]")
+    assert [each["id"][-5:] for each in laptop.json("jobs", "--filter", f"id:{ref[6:]} state:unknown")] == [
+        "[1-2]"
+    ]
+
+
+@pytest.mark.parametrize("cluster", [{"host": "alpha"}, PROCESS], ids=["slurm", "process"])
+def test_each_task_has_its_own_out_when_a_native_option_makes_the_array(laptop, cluster):
+    laptop.configure(alpha=cluster)
+    file = job_file(laptop, "echo $SLURM_ARRAY_TASK_ID >{out}/n")
+    laptop.run("submit", file, "--follow", "--", "--array=0-1")
+    assert results(laptop, "n") == ["0", "1"]
+
+
+@pytest.mark.long
+def test_a_job_that_is_requeued_after_its_pull_is_pulled_again(tmp_path):
+    with Sandbox(min_job_age=600) as own:
+        laptop = Laptop(tmp_path, own.ssh_config).configure("alpha")
+        file = job_file(laptop, "echo ${SLURM_RESTART_COUNT:-0} >{out}/try; [ $SLURM_RESTART_COUNT ]")
+        ref = laptop.run("submit", file, "--follow", code=1).stdout.strip()
+        assert results(laptop, "try") == ["0"]
+        laptop.run("requeue", ref, "--yes")
+        own.run("alpha", "scontrol", "update", f"JobId={ref.removeprefix('alpha:')}", "StartTime=now")
+        laptop.run("wait", ref)
+        with watch(laptop) as watching:
+            watching.hear("Removed")
+        assert results(laptop, "try") == ["1"]
+
+
+def test_rerun_offers_the_tasks_of_a_plain_process_that_ended_unseen(offline_laptop):
+    laptop = offline_laptop.configure(here={"scheduler": "process"})
+    body = '[ "$SLURMTUI_TASK_ID" = 0 ] || { echo $$ >pid; exec sleep 600; }'
+    script = laptop.file("job.sh", f"#!/bin/sh\n#SBATCH --array=0-2%1\n{body}\n")
+    ref = laptop.run("submit", script, "--workdir", laptop.folder).stdout.strip()
+    wait_until(lambda: (laptop.folder / "pid").exists() and (laptop.folder / "pid").read_text())
+    # As a reboot would: nothing is left to record an end.
+    for pid in (*runners(ref.removeprefix("here:")), (laptop.folder / "pid").read_text()):
+        os.kill(int(pid), signal.SIGKILL)
+    wait_until(lambda: laptop.run("status", f"{ref}_1").stdout == "UNKNOWN\n")
+    said = laptop.run("rerun", ref, "--failed", code=2).stderr
+    assert "--array=1-2%1" in said and "unknown" in said

@@ -26,7 +26,7 @@ def forget(sandbox, laptop):
 def test_ends_stay_as_the_controller_told_them(sandbox, laptop, forget, first):
     folder = sandbox.folder(NAME)
     codes = {
-        sandbox.sbatch("alpha", f"exit {code}", "-J", NAME, cwd=folder): code for code in (255, 137, 128)
+        sandbox.sbatch("alpha", f"exit {code}", "-J", NAME, cwd=folder): code for code in (255, 137, 130, 128)
     }
     killed = sandbox.sbatch("alpha", "sleep 600")
     waiting = sandbox.sbatch("alpha", "true", "--begin=now+1", "--exclusive", "--nodes=2", "--gres=gpu:1")

@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from slurmtui.model.offer import Offer
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.slurm.accounting import Accounting
 
 
 class SlurmCalls(ABC):
     _host: Host
+    _accounting: Accounting
 
     @abstractmethod
     async def _ask(self, command: Command) -> Result:
@@ -18,14 +19,6 @@ class SlurmCalls(ABC):
     @abstractmethod
     async def _send(self, command: Command) -> Result:
         """Also raises if the controller does not answer."""
-
-    @abstractmethod
-    async def _ask_accounting(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
-        """As `_ask`, and a failed result if it is silent for so long."""
-
-    @abstractmethod
-    async def _known_fields(self, lane: Lane) -> frozenset[str]:
-        """Those of sacct."""
 
     @abstractmethod
     async def _cluster_name(self) -> str:

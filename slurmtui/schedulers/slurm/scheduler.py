@@ -1,13 +1,11 @@
 """Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
 
-import math
 import re
-import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotAnswering, TimedOut, Unreachable
+from slurmtui.errors import LinkLost, NotAnswering, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
@@ -23,7 +21,7 @@ from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import SbatchDialect, all_options, header, parse_options
-from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory
 from slurmtui.schedulers.slurm import (
     changes,
     clusters,
@@ -36,6 +34,7 @@ from slurmtui.schedulers.slurm import (
     squeue,
     words,
 )
+from slurmtui.schedulers.slurm.accounting import Accounting
 from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
@@ -44,10 +43,8 @@ from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
     ACCOUNTING_TIMEOUT,
     ANSWER_LOST,
-    NO_ACCOUNTING,
     NO_CONTROLLER,
     SEVERAL_CLUSTERS,
-    has_failed,
     new_token,
     query,
 )
@@ -57,8 +54,6 @@ from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
 _MOST_TASKS_UNFOLDED = 10_000
 _WAIT_FOR_A_SIGN = 6
-_TRY_AGAIN_AFTER = 30
-_TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
 class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
@@ -68,12 +63,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     def __init__(self, host: Host) -> None:
         self._host = host
         self._cluster = host.name
-        self._accounting_fields: frozenset[str] | None = None
+        self._accounting = Accounting(host.name, self._run)
         self._federated = False
-        self._hung_at = -math.inf
-        self._forgotten = Forgotten(
-            self._ask, self._ask_unless_it_hangs, lambda: self._known_fields(Lane.ACTION)
-        )
+        self._forgotten = Forgotten(self._ask, self._accounting.ask_unless_it_hangs, self._accounting.fields)
         self._config: str | None = None
         self._offer: Offer | None = None
 
@@ -89,13 +81,17 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return await self._squeue(Lane.POLL, self._mine)
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
-        return await self._sacct(Lane.HISTORY, *sacct.window(self._host.account.user, seconds, until))
+        return await self._accounting.list(
+            Lane.HISTORY, *sacct.window(self._host.account.user, seconds, until)
+        )
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         return await self._accounted(Lane.HISTORY, [each for each in job_ids if ids.is_job_id(each)])
 
     async def check_history(self) -> None:
-        await self._sacct(Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_WAIT_FOR_A_SIGN)
+        await self._accounting.list(
+            Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_WAIT_FOR_A_SIGN
+        )
 
     async def describe_queued(self, *asked: str) -> Listing:
         job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
@@ -154,9 +150,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         if self._offer:
             return self._offer
         partitions = await self._send(offer.PARTITIONS)
-        associations = await self._ask_accounting(offer.associations(self._host.account.user), A_MOMENT)
+        associations = await self._accounting.ask(offer.associations(self._host.account.user), A_MOMENT)
         found = offer.parse(partitions.output, associations.output, await self._settings())
-        self._offer = None if self._accounting_hangs else found
+        self._offer = None if self._accounting.hangs else found
         return found
 
     async def largest_array(self) -> int:
@@ -293,7 +289,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def _accounted(self, lane: Lane, job_ids: Sequence[str], seconds: float | None = None) -> Listing:
         selections = _selections(ids.to_ask_for(job_ids))
-        return _joined([await self._sacct(lane, each, seconds=seconds) for each in selections])
+        return _joined([await self._accounting.list(lane, each, seconds=seconds) for each in selections])
 
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
         token, federated = new_token(), self._federated
@@ -311,54 +307,6 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             return Listing(listing.jobs, (*listing.notes, SEVERAL_CLUSTERS))
         return listing
 
-    async def _sacct(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
-        token, fields = new_token(), sacct.fields_among(await self._known_fields(lane))
-        command = sacct.command(token, fields, *selection)
-        result = await self._ask_accounting(command, seconds or command.timeout, lane)
-        if NO_ACCOUNTING in result.complaint:
-            raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
-        if any(text in result.complaint for text in _TOO_MUCH):
-            raise WindowTooWide(
-                f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
-                result.complaint,
-                "Ask for a shorter one.",
-            )
-        if has_failed(result):
-            if "Invalid field" in result.complaint:
-                self._accounting_fields = None
-            raise self._history_down(result.complaint)
-        return await sacct.parse(result.stdout, token, fields, self._cluster)
-
-    async def _ask_accounting(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
-        """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""
-        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in {seconds:g} s".encode())
-        if seconds <= A_MOMENT and self._accounting_hangs:
-            return silent
-        try:
-            result = await self._run(replace(command, timeout=seconds), lane)
-        except TimedOut:
-            self._hung_at = time.monotonic()
-            return silent
-        self._hung_at = -math.inf
-        return result
-
-    @property
-    def _accounting_hangs(self) -> bool:
-        return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
-
-    async def _ask_unless_it_hangs(self, command: Command) -> Result:
-        return await self._ask_accounting(command, A_MOMENT if self._accounting_hangs else ACCOUNTING_TIMEOUT)
-
-    async def _known_fields(self, lane: Lane) -> frozenset[str]:
-        if self._accounting_fields is None:
-            reply = await self._run(query("sacct", "--helpformat"), lane)
-            self._accounting_fields = sacct.known_fields(reply.output)
-        return self._accounting_fields
-
-    def _history_down(self, detail: str) -> HistoryDown:
-        title = f"Accounting on {self._cluster} is not answering, so finished jobs may be missing"
-        return HistoryDown(title, detail, "Try again in a while.")
-
     def _not_answering(self, result: Result) -> Unreachable:
         title = f"Slurm on {self._cluster} is not answering"
         return NotAnswering(title, result.complaint[-2000:], "Try again in a while.")
@@ -368,7 +316,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             result = await self._host.run(command, lane)
         except LinkLost:
             # The next login may reach a node with another Slurm.
-            self._accounting_fields = None
+            self._accounting.forget_fields()
             raise
         if result.status == NO_SUCH_PROGRAM:
             raise Unreachable(

@@ -51,7 +51,7 @@ class SlurmUsage(SlurmCalls):
         from slurmtui.schedulers.slurm import steps
 
         seconds = A_MOMENT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
-        result = await self._ask_accounting(steps.past_command(job.id for job in jobs), seconds)
+        result = await self._accounting.ask(steps.past_command(job.id for job in jobs), seconds)
         if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._host.name} keeps no accounting")
         if has_failed(result):

@@ -71,7 +71,7 @@ class SlurmWaiting(SlurmCalls):
             if limit.of_qos
             else ("associations", f"user={job.user}", f"account={account}")
         )
-        reply = await self._ask_accounting(
+        reply = await self._accounting.ask(
             query("sacctmgr", "--noheader", "--parsable2", "show", *where, f"format={limit.field}"), A_MOMENT
         )
         # An account has a row on each cluster that shares the database.

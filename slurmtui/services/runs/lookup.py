@@ -10,7 +10,7 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, task_ranges
 from slurmtui.model.job_identity import fits_closely
-from slurmtui.model.run import Part, Run, Sent
+from slurmtui.model.run import Part, Pull, Run, Sent
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.schedulers.scheduler import ForgetsTasks, Scheduler
 from slurmtui.services.batches import in_batches
@@ -43,6 +43,16 @@ class RunLookup:
         (part,) = await self.parts_of([job])
         run = part and (await self.store.runs([part.run])).get(part.run)
         return (run, part) if run and part else None
+
+    async def pull_again(self, jobs: Sequence[Job]) -> None:
+        """For jobs that were requeued, perhaps after their results had been pulled."""
+        pulled = {
+            part.tag: replace(part, pull=Pull.OWED)
+            for part in await self.parts_of(jobs)
+            if part and part.pull in (Pull.DONE, Pull.INCOMPLETE) and not part.cleaned_up
+        }
+        if pulled:
+            await self.store.save(*pulled.values())
 
     async def with_runs(self, jobs: list[Job], *, may_ask: bool = True) -> list[Job]:
         """The records with their tags and parameters. It may ask if a job with our id is ours."""

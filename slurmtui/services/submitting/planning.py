@@ -260,6 +260,12 @@ async def _part(
     options = (*submission.native_options, *request.native_options)
     submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
     _refuse_huge_array(cluster, submission)
+    if not (spec.script or share or spec.resources.array) and (
+        array := scheduler.asked_for(submission).array
+    ):
+        # A native option made it an array, and each task needs its own {out} all the same.
+        as_array = replace(spec, resources=replace(spec.resources, array=array))
+        return await _part(cluster, replace(request, spec=as_array), common, share, number)
     containers = cluster.containers
     return PlannedPart(
         cluster, submission, share, await containers.manifest(submission) if containers else None
