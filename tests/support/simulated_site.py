@@ -1,6 +1,7 @@
 """A laptop and a simulated Slurm in one folder, with real files and stores, on a virtual clock."""
 
 import asyncio
+import math
 import os
 import sqlite3
 import tempfile
@@ -12,6 +13,7 @@ import pytest
 import tomli_w
 
 from slurmtui.errors import SlurmtuiError
+from slurmtui.schedulers import breathing
 from tests.support.laptop import Laptop
 from tests.support.simulated_slurm import SimulatedHost, SimulatedSlurm
 from tests.support.virtual_time import Process, VirtualLoop
@@ -49,6 +51,9 @@ class Site:
         patch.setattr(tempfile, "tempdir", str(folder))
         patch.setattr(os, "fsync", lambda _: None)
         patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=_connection_class(self)))
+        # A key from an earlier test would lie in the virtual future, and all work would wait for it.
+        for name in ("_answered_at", "_asked_at"):
+            patch.setattr(breathing, name, -math.inf)
         self.laptop = Laptop(folder).configure(alpha={})
         self.state_is_full = False
         self.steps = []
