@@ -65,7 +65,8 @@ async def _controller_first(
         return known
     families = set(map(family_of, asked))
     again = [job_id for job_id in job_ids if family_of(job_id) in families]
-    needed = [job_id for job_id, must_wait in asked.items() if must_wait]
+    # With nothing in the queue, there is nothing that the wait could hold up.
+    needed = [job_id for job_id, must_wait in asked.items() if must_wait or not queued]
     is_needed = needed and not await remembered_ends(cluster, needed)
     describe = cluster.scheduler.describe if is_needed else scheduler.describe_briefly
     began = time.time()

@@ -147,6 +147,15 @@ def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own,
         assert "with no word of the jobs" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
 
 
+def test_a_slow_accounting_is_waited_for_where_the_controller_knows_nothing(own, laptop):
+    job = own.sbatch("alpha", "true")
+    own.wait_accounted("alpha", job, "COMPLETED")
+    own.wait_forgotten("alpha", job)
+    slow = 'case "$*" in *--jobs*) sleep 2.5;; esac; exec $real "$@"'
+    laptop.configure(alpha={"host": "alpha", "setup": wrapped(own, "sacct", slow)})
+    assert laptop.run("cancel", job, "--yes").stdout == f"alpha:{job} had left the queue\n"
+
+
 def test_a_wait_that_starts_while_the_controller_is_silent_rides_it_out(own, laptop):
     job = own.sbatch("alpha", "true", "--hold")
     with ExitStack() as outage:

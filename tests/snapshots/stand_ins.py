@@ -10,6 +10,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.offer import Offer, Partition
 from slurmtui.remote.files.without_tools import search_by_reading
+from slurmtui.remote.host import Account
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.workspace import Workspace
 
@@ -68,6 +69,7 @@ class FixedCluster:
 
     verbs = frozenset(Verb)
     clock_ahead = 0
+    account = Account("me", "/home/me", "/home/me")
 
     def __init__(self, jobs, refusal):
         self.jobs, self.refusal = jobs, refusal
@@ -91,6 +93,12 @@ class FixedCluster:
 
     async def stat(self, path):
         return FileEntry(path, FileKind.FILE, len(LOG), NOW)
+
+    async def writer(self):
+        return self
+
+    async def real_path(self, path):
+        return path
 
     async def search(self, path, pattern, span, *, last):
         return await search_by_reading(self, path, pattern, span, last=last)

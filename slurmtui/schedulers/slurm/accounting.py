@@ -51,7 +51,9 @@ class Accounting:
         if has_failed(result):
             if "Invalid field" in result.complaint:
                 self.forget_fields()
-            title = f"Accounting on {self._cluster} is not answering, so finished jobs may be missing"
+            is_slow = self.hangs and seconds == A_MOMENT
+            state = "is slow to answer" if is_slow else "is not answering"
+            title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
             raise HistoryDown(title, result.complaint, "Try again in a while.")
         return await sacct.parse(result.stdout, token, fields, self._cluster)
 
