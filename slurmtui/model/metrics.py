@@ -5,9 +5,10 @@ import math
 import re
 from array import array
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Axis = Literal["step", "epoch", "reading"]
 Curve = list[tuple[float, float]]
@@ -18,6 +19,7 @@ MOST_NAMES = 100
 
 _LEAST_ROOM = 16
 _MOST_SET_ASIDE = 2000
+_MOST_WORDS = 8
 _PLACES: dict[Axis, int] = {"reading": 0, "step": 1, "epoch": 2}
 _BUCKET = 12
 # Each rank of a distributed job may print the same step. With more than this, steps are too coarse.
@@ -42,6 +44,11 @@ class Series:
     @property
     def last(self) -> float:
         return self._last[3]
+
+    @property
+    def last_place(self) -> tuple[float, float]:
+        """The step and the epoch of the last reading."""
+        return self._last[1:3]
 
     def add(self, step: float, epoch: float, value: float, room: int) -> None:
         point, before = (self.count + 1, step, epoch, value), self._last
@@ -105,6 +112,31 @@ class Series:
         self._buckets, self.stride = new, self.stride * 2
 
 
+class Label(NamedTuple):
+    """A word that stood before a name. Other lines show whether it is a part of the name."""
+
+    word: str = ""
+    key: str = ""
+    """The same for words that mean the same."""
+    is_firm: bool = False
+    """It is not merely the end of a message."""
+
+
+_BARE = Label()
+
+
+@dataclass
+class _Variants:
+    """The readings of one name by their label, for as long as they may be one metric."""
+
+    latest: Label
+    labels: dict[str, Label] = field(default_factory=dict)
+    series: dict[str, Series] = field(default_factory=dict)
+    """Empty while there has been only one label."""
+    changes: int = 0
+    are_apart: bool = False
+
+
 class Metrics:
     def __init__(self, room: int = 100_000, room_for_one: int = 1024, wanted: Collection[str] = ()) -> None:
         """The rooms are in points, for all the series together and for each. The `wanted` have a place."""
@@ -120,9 +152,13 @@ class Metrics:
         self._set_aside: dict[str, Series | None] = {}
         """The one reading of each name that has no place, in case it comes again. None once any is lost."""
         self._count_when_unclear: dict[str, int] = {}
-        self._labels: dict[str, str] = {}
-        self._mixed: set[str] = set()
+        self.has_decimal_commas = False
+        """A number in the log has proved it."""
+        self.labels: dict[str, Label] = {}
+        """Those of the line that is added next."""
+        self._variants: dict[str, _Variants] = {}
         self._step = self._epoch = 0.0
+        self._has_axis = False
 
     def add(self, values: dict[str, float]) -> None:
         """One line's numbers. A step or an epoch holds until the next, as it may have a line of its own."""
@@ -133,7 +169,13 @@ class Metrics:
                 measured.append((name, value))
             elif abs(value) < 1e18:
                 self._step, self._epoch = (value, self._epoch) if role == "step" else (self._step, value)
+                self._has_axis = True
+        labels, variants = self.labels, self._variants
         for name, value in measured:
+            if name in labels or name in variants:
+                label, known = labels.get(name, _BARE), variants.get(name)
+                if not known or known.series or known.are_apart or known.latest.key != label.key:
+                    name = self._name_for(name, label, value)
             if series := self.series.get(name):
                 self._seen_once.pop(name, None)
             elif series := self._admit(name, values):
@@ -141,6 +183,15 @@ class Metrics:
             else:
                 continue
             series.add(self._step, self._epoch, value, self._share)
+        if labels:
+            self.labels = {}
+
+    def advances(self, values: dict[str, float]) -> bool:
+        """Whether the line has a later step or epoch than the log has reached."""
+        reached = {"step": self._step, "epoch": self._epoch}
+        return self._has_axis and any(
+            value > reached.get(role_of(name), math.inf) for name, value in values.items()
+        )
 
     def leave_out(self, name: str, why: str) -> None:
         """Records that one value could not be read for certain."""
@@ -148,28 +199,64 @@ class Metrics:
             self.unclear.setdefault(name, why)
             self._count_when_unclear[name] = self.series[name].count if name in self.series else 0
 
-    def note_label(self, name: str, word: str) -> None:
-        """A word that stood before the name. Two different ones may be two metrics, so it is dropped."""
-        if name not in self._labels and len(self._labels) >= _MOST_SET_ASIDE:
-            return
-        first = self._labels.setdefault(name, word)
-        if first != word and first.lower() != word.lower() and name not in self._mixed:
-            self._mixed.add(name)
-            self.forget(name)
-            self.unclear[name] = f'it follows both "{first}" and "{word}", so it may be two metrics'
-
     def forget(self, name: str) -> None:
-        for kept in (self.series, self._seen_once, self.unclear):
+        for kept in (self.series, self._seen_once, self.unclear, self._variants):
             kept.pop(name, None)
 
     def is_last_unclear(self, name: str) -> bool:
         series = self.series.get(name)
         return name in self.unclear and (not series or series.count == self._count_when_unclear[name])
 
+    def _name_for(self, name: str, label: Label, value: float) -> str:
+        """The name, with the label's word before it once the log has shown that they are two metrics."""
+        merged = self.series.get(name)
+        if not (known := self._variants.get(name)):
+            if len(self._variants) >= _MOST_SET_ASIDE and not merged:
+                return name
+            first = _BARE if merged or not label.word else label
+            known = self._variants[name] = _Variants(first, labels={first.key: first})
+        # `Final loss` ends whichever curve there is.
+        if label.key == "final":
+            label = _BARE if known.are_apart or "" in known.labels else known.latest
+        if len(known.labels) <= _MOST_WORDS:
+            label = known.labels.setdefault(label.key, label)
+        if merged and not known.are_apart:
+            if label.key != known.latest.key:
+                known.series = known.series or {known.latest.key: merged.copy()}
+                if self._are_two(known, label, merged, value):
+                    self._part(name, known)
+            if known.series:
+                known.series.setdefault(label.key, Series()).add(self._step, self._epoch, value, self._share)
+        known.latest = label
+        return f"{label.word}_{name}" if known.are_apart and label.word else name
+
+    def _are_two(self, known: _Variants, label: Label, merged: Series, value: float) -> bool:
+        if len(known.labels) > _MOST_WORDS or sum(each.is_firm for each in known.labels.values()) > 1:
+            return True
+        if repr(value) == repr(merged.last):
+            return False
+        known.changes += 1
+        is_same_place = merged.last_place == (self._step, self._epoch)
+        return known.changes > 1 or (is_same_place and (self._has_axis or bool(label.word)))
+
+    def _part(self, name: str, known: _Variants) -> None:
+        """Gives each label's readings so far a series of their own."""
+        del self.series[name]
+        self._seen_once.pop(name, None)
+        for key, series in known.series.items():
+            own = f"{known.labels[key].word}_{name}" if key else name
+            if own in self.series:
+                self.leave_out(own, f"some were first taken for {name}")
+            elif not key or self._admit(own, {}):
+                self.series[own] = series
+                if series.count > 1:
+                    self._seen_once.pop(own, None)
+            if own in self.series and name in self.unclear:
+                self.leave_out(own, self.unclear[name])
+        known.series, known.are_apart = {}, True
+
     def _admit(self, name: str, beside: dict[str, float]) -> Series | None:
         """A series has all its name's readings or is not kept, so that its lowest is the lowest."""
-        if name in self._mixed:
-            return None
         if name in self.wanted:
             return self.series.setdefault(name, Series())
         came_before = name in self._set_aside

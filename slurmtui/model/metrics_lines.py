@@ -1,14 +1,11 @@
-"""Finds the named numbers in one line of a log.
-
-A name comes from its own line alone, so it is the same wherever reading began.
-"""
+"""Finds the named numbers in one line of a log."""
 
 import re
 from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
-from slurmtui.model.metrics import Metrics, role_of
+from slurmtui.model.metrics import Label, Metrics, role_of
 from slurmtui.model.metrics_numbers import (
     NUMBER,
     WRAPPER,
@@ -75,6 +72,13 @@ _IS_WELL_KNOWN = re.compile(_WELL_KNOWN, _FLAGS).fullmatch
 _IS_SHARED = re.compile(r"lr|learning_rate", _FLAGS).fullmatch
 _LAST_WORD = re.compile(r"(?<![\w./@=-])((?:top|class|layer) \d+|[a-z][\w-]{0,30}+)(:|\]:?)? +$", _FLAGS)
 _HAS_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+").fullmatch
+_MAY_BE_LIST = re.compile(r"[-+]?\d+,(?:0|[1-9]\d*)").fullmatch
+_HAS_LEADING_ZERO = re.compile(r"[-+]?0,\d\d+").fullmatch
+_ONLY_A_SPLIT = re.compile(
+    rf"[\W\d]*+(?:(?:info|debug)\W++(?:(?:root|__main__)\W++)?)?"
+    rf"({_SPLIT})(?: (?:set|results|metrics|phase))?\W*+",
+    _FLAGS,
+).fullmatch
 _TELLING_END = 40
 
 
@@ -90,24 +94,34 @@ class _Before(NamedTuple):
 
 class _Naming(NamedTuple):
     names: tuple[str, ...]
-    unused_words: tuple[tuple[str, str], ...]
-    """Each with its name. Other lines show whether it matters."""
+    labels: dict[str, Label]
 
 
-def numbers_in(line: str, metrics: Metrics) -> dict[str, float]:
-    """From `loss=0.41`, `loss: 0.41`, JSON or a Python dict. `metrics` is told of what is unclear."""
+def split_alone(line: str) -> str:
+    """The word of a line such as `Validation:` or `== Test ==`. Empty for any other line."""
+    found = _ONLY_A_SPLIT(_ESCAPE.sub("", line) if "\x1b" in line else line)
+    return found[1] if found else ""
+
+
+def is_evaluation(split: str) -> bool:
+    return bool(_IS_EVALUATION(split))
+
+
+def numbers_in(line: str, metrics: Metrics, split: str = "") -> dict[str, float]:
+    """From `loss=0.41`, `loss: 0.41`, JSON or a Python dict. `metrics` is told of what is unclear.
+
+    `split` is that of a heading above the line.
+    """
     if "\x1b" in line:
         line = _ESCAPE.sub("", line)
     before, brace, rest = line.partition("{")
-    in_dict = _from_dict(before, brace + rest, metrics) if brace else {}
+    in_dict = _from_dict(before, brace + rest, metrics, split) if brace else {}
     parts = _PAIR.split(before if in_dict else line)
     if len(parts) == 1:
         return in_dict
     # Without its timestamp, the text is likely to have been seen before.
     parts[0] = parts[0].lstrip("0123456789-:,. [")
-    names, unused_words = _name(tuple(map(_before, parts[:-1:3])), tuple(parts[1::3]))
-    for name, word in unused_words:
-        metrics.note_label(name, word)
+    names, metrics.labels = _name(tuple(map(_before, parts[:-1:3])), tuple(parts[1::3]), split)
     texts = parts[2::3]
     if "," in "".join(texts):
         texts = [
@@ -138,6 +152,10 @@ def within(split: str, name: str) -> str:
     return _under(split, name) if _IS_EVALUATION(split) else name
 
 
+def names_a_split(name: str) -> bool:
+    return bool(_NAMES_A_SPLIT(name))
+
+
 def _under(heading: str, name: str) -> str:
     stays = not heading or role_of(name) != "reading" or _NAMES_A_SPLIT(name) or _IS_SHARED(name)
     return name if stays else f"{heading}_{name}"
@@ -158,10 +176,12 @@ def _before(text: str) -> _Before:
 
 
 @lru_cache(256)
-def _name(befores: tuple[_Before, ...], keys: tuple[str, ...]) -> _Naming:
+def _name(befores: tuple[_Before, ...], keys: tuple[str, ...], above: str) -> _Naming:
+    if _IS_EVALUATION(above) and not befores[0].split:
+        befores = (befores[0]._replace(split=above), *befores[1:])
     has_evaluation = any(_IS_EVALUATION(each.split) for each in befores)
     has_training = any(key.lower().startswith("train") for key in keys)
-    names, longer, words = [], [], []
+    names, longer, labels = [], [], []
     heading = nearest = ""
     is_first = True
     for (split, word, is_heading, starts_field), key in zip(befores, keys, strict=True):
@@ -185,26 +205,43 @@ def _name(befores: tuple[_Before, ...], keys: tuple[str, ...]) -> _Naming:
         names.append(_under(heading, name))
         label = word if word and word != split else nearest if nearest != heading else ""
         longer.append(_under(heading, f"{label}_{name}" if label and not is_axis else name))
-        # A message often ends in a loss, as in `Saved checkpoint loss=0.3`.
-        is_label = not is_axis and (starts_field or not _IS_WELL_KNOWN(key)) and not _CHANGES_NOTHING(word)
-        words.append("mean" if word.lower() in ("avg", "average", "mean") else word * is_label)
+        labels.append(None if is_axis else _label(word, key, starts_field=starts_field))
     counts = Counter(names)
     return _Naming(
         tuple(long if counts[name] > 1 else name for name, long in zip(names, longer, strict=True)),
-        tuple((name, word) for name, word in zip(names, words, strict=True) if word and counts[name] == 1),
+        {name: each for name, each in zip(names, labels, strict=True) if each and counts[name] == 1},
     )
+
+
+def _label(word: str, key: str, *, starts_field: bool) -> Label | None:
+    lower = word.lower()
+    if lower in ("avg", "average", "mean"):
+        return Label(word, "mean", is_firm=True)
+    if lower == "final":
+        return Label(key=lower)
+    # A message often ends in a loss, as in `Saved checkpoint loss=0.3`.
+    is_firm = starts_field or not _IS_WELL_KNOWN(key)
+    return Label(word, lower, is_firm) if word and not _CHANGES_NOTHING(word) else None
 
 
 def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> list[tuple[str, float]]:
     several = [readings_of(text) for text in texts]
+    # As in gpus=0,1 and milestones=30,60
+    lists = [
+        list(readings) == [","]
+        and bool(_MAY_BE_LIST(text))
+        and (is_count(name) or not (_IS_WELL_KNOWN(name) or _HAS_LEADING_ZERO(text)))
+        for name, text, readings in zip(names, texts, several, strict=True)
+    ]
     # In a log, 1.234 has decimals unless another number shows that commas do that.
     has_point = any("." in text and "," not in text for text in texts)
-    mark = decimal_mark(several) or "." * has_point
+    proved = decimal_mark(each for each, is_list in zip(several, lists, strict=True) if not is_list)
+    metrics.has_decimal_commas |= proved == ","
+    are_decimals = proved == "," or (metrics.has_decimal_commas and not has_point)
+    mark = proved or "." * has_point
     pairs = []
-    for name, text, readings in zip(names, texts, several, strict=True):
-        # As in gpus=0,1
-        may_be_list = re.fullmatch(r"\d+,\d", text) and not _IS_WELL_KNOWN(name)
-        may_be_list = may_be_list and sum(list(each) == [","] for each in several) == 1
+    for name, text, readings, is_list in zip(names, texts, several, lists, strict=True):
+        may_be_list = is_list and (is_count(name) or not are_decimals)
         value = None if may_be_list else chosen(name, text, readings, mark if "," in text else ".")
         if value is None:
             metrics.leave_out(name, why_unclear(text))
@@ -213,7 +250,7 @@ def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> 
     return pairs
 
 
-def _from_dict(before: str, text: str, metrics: Metrics) -> dict[str, float]:
+def _from_dict(before: str, text: str, metrics: Metrics, above: str) -> dict[str, float]:
     pairs = []
     path: list[str] = []
     for _, name, opens, _, number, brace in _IN_DICT.findall(text):
@@ -225,6 +262,6 @@ def _from_dict(before: str, text: str, metrics: Metrics) -> dict[str, float]:
         elif brace and path:
             path.pop()
     item = ("val" in text or "test" in text) and _SPLIT_ITEM.search(text)
-    if split := item[1] if item else before and _before(before).split:
+    if split := item[1] if item else (before and _before(before).split) or above:
         pairs = [(within(split, name), value) for name, value in pairs]
     return one_of_each(pairs, metrics)

@@ -4,9 +4,19 @@ import codecs
 import csv
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 
-from slurmtui.model.metrics import Metrics, role_of
-from slurmtui.model.metrics_lines import LONGEST_NAME, SPLIT_KEYS, numbers_in, one_of_each, within
+from slurmtui.model.metrics import MOST_NAMES, Metrics, role_of
+from slurmtui.model.metrics_lines import (
+    LONGEST_NAME,
+    SPLIT_KEYS,
+    is_evaluation,
+    names_a_split,
+    numbers_in,
+    one_of_each,
+    split_alone,
+    within,
+)
 from slurmtui.model.metrics_numbers import NUMBER, bare, chosen, decimal_mark, readings_of, why_unclear
 from slurmtui.model.text import decode
 
@@ -24,6 +34,17 @@ _IS_USUAL_COLUMN = re.compile(r"(?i)(?:\S*[_/])?(?:loss|acc|accuracy|time)").ful
 _IS_SUMMARY = re.compile(r"(?i)(?:grand |sub)?totals?:?|sum|mean|average|avg").fullmatch
 
 
+@dataclass
+class _Section:
+    """The lines after one that holds only a split, such as `Validation:`."""
+
+    split: str
+    indent: int
+    has_colon: bool
+    is_indented: bool = False
+    has_numbers: bool = False
+
+
 class LogParser:
     """Each state of a progress bar counts as a line."""
 
@@ -35,6 +56,11 @@ class LogParser:
         self._has_rows = False
         self._unfinished = b""
         self._mid_line = False
+        self._section: _Section | None = None
+        self._outside = ""
+        """The latest line with numbers that was in no section."""
+        self._seen_only_after: dict[str, str] = {}
+        """The split, for each name that has come only where that may have held."""
 
     def feed(self, data: bytes) -> None:
         *lines, unfinished = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
@@ -50,6 +76,7 @@ class LogParser:
     def jump(self) -> None:
         """The next bytes come from further on in the file, and so from the middle of a line."""
         self._unfinished, self._mid_line = b"", True
+        self._section = None
 
     def finish(self) -> bool:
         """Takes a last line that has no end. Returns whether there was one."""
@@ -66,11 +93,60 @@ class LogParser:
             return
         if self._names and (_ENDS_TABLE(line) if self._has_rows else any(map(str.isalnum, line))):
             self._names = []
-        if values := numbers_in(line, self.metrics):
+        section = self._section
+        split = self._split_above(line, section) if section else ""
+        if values := numbers_in(line, self.metrics, split):
+            if not self._section:
+                self._outside = line
+            if not split and (self._section or self._seen_only_after):
+                values = self._without_mixed(values)
             self.metrics.add(values)
+            return
+        self.metrics.labels = {}
+        if split := split_alone(line):
+            self._section = _Section(split, _indent(line), line.rstrip().endswith(":"))
         elif _IS_HEADING(line):
             # Columns set apart by spaces, as LAMMPS prints them.
             self._names, self._has_rows = line.split(), False
+
+    def _split_above(self, line: str, section: _Section) -> str:
+        """The section's split if indentation shows that the line is in it. A line further left ends it."""
+        indent = _indent(line)
+        # Some programs indent every line of numbers.
+        if indent > section.indent and (section.has_colon or indent != _indent(self._outside)):
+            section.is_indented |= not line.isspace()
+            return section.split
+        if section.is_indented and not line.isspace():
+            self._section = None
+        return ""
+
+    def _without_mixed(self, values: dict[str, float]) -> dict[str, float]:
+        """Leaves out what may be a `val` or `test` value under the name of another curve."""
+        section, metrics, only_after = self._section, self.metrics, self._seen_only_after
+        if section and (
+            not is_evaluation(section.split)
+            or any(map(names_a_split, values))
+            or ((section.has_numbers or not section.has_colon) and metrics.advances(values))
+        ):
+            section = self._section = None
+        split = section.split if section else ""
+        kept = dict(values)
+        for name in values:
+            if within("val", name) == name:
+                continue
+            if section:
+                section.has_numbers = True
+                if name not in metrics.series and len(only_after) < MOST_NAMES:
+                    only_after[name] = split
+            if (first := only_after.get(name, "")).lower() == split.lower():
+                continue
+            if split:
+                del kept[name]
+            else:
+                del only_after[name]
+                metrics.forget(name)
+            metrics.leave_out(name, f'those after the line "{split or first}" may be another metric')
+        return kept
 
 
 class TableParser(LogParser):
@@ -80,6 +156,7 @@ class TableParser(LogParser):
     _is_separator_named = False
     _mark = ""
     """The decimal mark that the latest numbers proved."""
+    _is_first_numeric = False
     _axis: int | None = None
     _split: int | None = None
 
@@ -131,7 +208,7 @@ class TableParser(LogParser):
             # That was a title, and its rows were settings such as "Seed,7".
             for name in old:
                 self.metrics.forget(name)
-        self._names, self._texts = names, {}
+        self._names, self._texts, self._is_first_numeric = names, {}, False
         self._axis = next((at for at, name in enumerate(names) if role_of(name) != "reading"), None)
         self._split = next((at for at, name in enumerate(names) if re.fullmatch(SPLIT_KEYS, name)), None)
 
@@ -140,23 +217,29 @@ class TableParser(LogParser):
         if any(cells[len(names) :]):
             self.skipped += 1
             return
+        if self._is_summary(cells):
+            return
         if self._split is not None and self._split < len(cells):
             names = [name and within(cells[self._split], name) for name in names]
         texts = [(name, cell) for name, cell in zip(names, cells, strict=False) if name and cell]
         if self._mark == "." and all(_IS_PLAIN(text) for _, text in texts):
             pairs = [(name, float(text)) for name, text in texts]
-        elif _IS_SUMMARY(cells[0]) or (
-            self._axis is not None and _IS_SUMMARY("".join(cells[self._axis :][:1]))
-        ):
-            return
         else:
             pairs = self._numbers(texts)
         self._has_rows |= bool(pairs)
+        self._is_first_numeric = self._is_first_numeric or bool(readings_of(cells[0]))
         if self._texts:
             # Text is amiss only in a column that has numbers too.
             for name in [name for name in self._texts if name in self.metrics.series or name in dict(pairs)]:
                 self.metrics.leave_out(name, f'"{self._texts.pop(name)}" is not a number')
         self.metrics.add(one_of_each(pairs, self.metrics))
+
+    def _is_summary(self, cells: list[str]) -> bool:
+        """Whether a word such as `mean` stands where a number belongs. Among words, it is one more."""
+        place = None if self._axis is None else cells[self._axis] if self._axis < len(cells) else ""
+        if _IS_SUMMARY(cells[0]) and (self._is_first_numeric or place == ""):
+            return True
+        return bool(place and _IS_SUMMARY(place))
 
     def _numbers(self, texts: list[tuple[str, str]]) -> list[tuple[str, float]]:
         several = [readings_of(bare(text)) for _, text in texts]
@@ -171,6 +254,10 @@ class TableParser(LogParser):
             elif re.search(r"\d", text) and not text.startswith("#"):
                 self._texts[name] = text[:LONGEST_NAME]
         return pairs
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -257,6 +257,11 @@ def test_the_command_finds_the_lowest_at_the_start_of_a_long_log(box):
     assert re.search(r"loss +5 +1 +5 +2", box.run("metrics", ref).stdout)
 
 
+def test_an_unclear_setting_does_not_fail_the_command(box):
+    listed = box.run("metrics", finished(box, "echo milestones=30,60; echo loss=0.5"))
+    assert "milestones" not in listed.stdout and "Left out milestones: the comma in 30,60" in listed.stderr
+
+
 async def test_what_is_unclear_is_left_out_with_the_reason_and_never_ranked(box):
     lines = ["Train: loss=0.3 | Val: loss=0.9 acc=0.8", "gap: 0,412", "gap: 1,200", "a=1 a=2"]
     ref = finished(box, "\n".join(f"echo '{line}'" for line in lines))

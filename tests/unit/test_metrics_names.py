@@ -103,13 +103,81 @@ def test_a_line_is_read_as_its_program_meant_it(line):
         "x=0,1",
         "x=3,4,5",
         "x=1 x=2",
-        "Total x: 9\nMean x: 3",
+        "x=30,60",
+        "x=3,10",
         "{'x': 1} {'x': 2}",
-        "Style x: 1\nContent x: 2\nStyle x: 3",
     ],
 )
 def test_what_has_two_readings_is_left_out(text):
     assert last_values(f"{text}\ny=1") == ({"y": 1}, ["x"])
+
+
+def all_values(text, path="log"):
+    metrics = parsed(path, text.encode()).metrics
+    found = {name: [value for _, value in each.curve("reading")] for name, each in metrics.series.items()}
+    return found, list(metrics.unclear)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "step 1 loss: 1\nstep 1 style loss: 91\nstep 2 loss: 2\nstep 2 style loss: 92",
+            {"loss": [1, 2], "style_loss": [91, 92]},
+        ),
+        ("Total loss: 91\nloss: 1\nTotal loss: 92\nloss: 2", {"loss": [1, 2], "Total_loss": [91, 92]}),
+        ("step 1 loss: 1\nstep 1 neural style loss: 91", {"loss": [1], "style_loss": [91]}),
+        (
+            "step 1 loss: 1\nstep 2 D loss: 9\nstep 3 loss: 2\nstep 4 D loss: 8",
+            {"loss": [1, 2], "D_loss": [9, 8]},
+        ),
+        ("Style x: 1\nContent x: 2\nStyle x: 3\nx: 4", {"Style_x": [1, 3], "Content_x": [2], "x": [4]}),
+        ("Final x: 1\nstep 1 x: 2\nstep 1 D x: 3", {"x": [1, 2], "D_x": [3]}),
+        ("Total x: 9\nMean x: 3", {"Total_x": [9], "Mean_x": [3]}),
+        ("loss: 2\nloss: 1\nbest loss: 1\nINFO loss=3", {"loss": [2, 1, 3], "best_loss": [1]}),
+        ("step 1 loss: 2\nSaved checkpoint loss=2\nstep 2 loss: 1", {"loss": [2, 2, 1]}),
+        ("step 1 resnet loss: 3\nstep 2 resnet loss: 2\nFinal loss: 1", {"loss": [3, 2, 1]}),
+        ("step 1 warmup loss: 3\nstep 2 loss: 2\nstep 3 loss: 1", {"loss": [3, 2, 1]}),
+    ],
+)
+def test_a_word_before_a_name_counts_once_other_lines_show_two_metrics(text, expected):
+    assert all_values(text) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "unclear"),
+    [
+        ("Train:\n  loss: 1\nVal:\n  loss: 9\n" * 2, {"loss": [1, 1], "Val_loss": [9, 9]}, []),
+        ("Test\n\tloss: 9\n\n\t{'f1': 8}\nloss: 1", {"Test_loss": [9], "Test_f1": [8], "loss": [1]}, []),
+        ("Train:\nloss: 1\nVal:\nloss: 9\n" * 2, {"loss": [1, 1]}, ["loss"]),
+        ("== Validation ==\nloss: 9\n== Training ==\nloss: 1", {"loss": [1]}, ["loss"]),
+        ("12:00 INFO loss: 1\n12:01 INFO Eval:\n12:02 INFO loss: 9", {"loss": [1]}, ["loss"]),
+        ("Training\nloss: 1\nTesting\nacc: 9", {"loss": [1], "acc": [9]}, []),
+        ("loss: 2\nValidating\nval_loss: 9\nloss: 1", {"loss": [2, 1], "val_loss": [9]}, []),
+        (" step 1 loss: 2\nEvaluating...\n step 2 loss: 1", {"loss": [2, 1]}, []),
+    ],
+)
+def test_a_split_on_a_line_of_its_own_keeps_its_numbers_apart(text, expected, unclear):
+    assert all_values(text) == (expected, unclear)
+
+
+def test_a_comma_between_whole_numbers_needs_proof_of_decimal_commas():
+    assert all_values("gpus=0,1 milestones=30,60\nloss=0.5") == ({"loss": [0.5]}, ["gpus", "milestones"])
+    assert all_values("loss: 0,412\ntime: 30,60") == ({"loss": [0.412], "time": [30.6]}, [])
+    assert all_values("time: 30,60 f1: 0,87") == ({"time": [30.6], "f1": [0.87]}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("pooling,acc\nmax,0.7\nmean,0.9\nsum,0.8", [0.7, 0.9, 0.8]),
+        ("pooling,epoch,acc\navg,1,0.7\ntotal,1,0.9\nTotal,,1.6", [0.7, 0.9]),
+        ("fold,acc\n1,0.7\n2,0.9\nmean,0.8", [0.7, 0.9]),
+        (",acc\n0,0.7\n1,0.9\nmean,0.8\nsum,1.6", [0.7, 0.9]),
+    ],
+)
+def test_a_row_is_a_summary_only_where_its_word_replaces_a_number(text, expected):
+    assert all_values(text, "m.csv")[0]["acc"] == expected
 
 
 def test_ranks_and_log_levels_do_not_make_two_metrics():
@@ -155,14 +223,15 @@ def test_a_metric_that_gave_way_to_settings_keeps_its_first_value():
 
 
 @given(st.lists(st.sampled_from(list(LINES)), min_size=2, max_size=12), st.data())
-def test_a_name_does_not_depend_on_where_reading_began(lines, data):
+def test_a_last_value_does_not_depend_on_where_reading_began(lines, data):
     text = "\n".join(lines).encode() + b"\n"
     parser = parser_for("log", Metrics())
     parser.jump()
     parser.feed(text[data.draw(st.integers(0, len(text))) :])
     whole = parsed("log", text).metrics
     for name, series in parser.metrics.series.items():
-        assert name in whole.unclear or series.last == whole.series[name].last
+        told_apart = [each.last for other, each in whole.series.items() if f"_{other}".endswith(f"_{name}")]
+        assert name in whole.unclear or series.last in told_apart
 
 
 @given(
