@@ -125,19 +125,19 @@ class LogParser:
         section, metrics, only_after = self._section, self.metrics, self._seen_only_after
         if section and (
             not is_evaluation(section.split)
-            or any(map(names_a_split, values))
+            or (not section.has_colon and any(map(names_a_split, values)))
             or ((section.has_numbers or not section.has_colon) and metrics.advances(values))
         ):
             section = self._section = None
         split = section.split if section else ""
+        if section:
+            section.has_numbers |= any(role_of(name) == "reading" for name in values)
         kept = dict(values)
         for name in values:
             if within("val", name) == name:
                 continue
-            if section:
-                section.has_numbers = True
-                if name not in metrics.series and len(only_after) < MOST_NAMES:
-                    only_after[name] = split
+            if section and name not in metrics.series and len(only_after) < MOST_NAMES:
+                only_after[name] = split
             if (first := only_after.get(name, "")).lower() == split.lower():
                 continue
             if split:

@@ -152,6 +152,7 @@ def test_a_word_before_a_name_counts_once_other_lines_show_two_metrics(text, exp
         ("Train:\nloss: 1\nVal:\nloss: 9\n" * 2, {"loss": [1, 1]}, ["loss"]),
         ("== Validation ==\nloss: 9\n== Training ==\nloss: 1", {"loss": [1]}, ["loss"]),
         ("12:00 INFO loss: 1\n12:01 INFO Eval:\n12:02 INFO loss: 9", {"loss": [1]}, ["loss"]),
+        ("loss: 1\nVal:\nval_acc: 8\nloss: 9", {"loss": [1], "val_acc": [8]}, ["loss"]),
         ("Training\nloss: 1\nTesting\nacc: 9", {"loss": [1], "acc": [9]}, []),
         ("loss: 2\nValidating\nval_loss: 9\nloss: 1", {"loss": [2, 1], "val_loss": [9]}, []),
         (" step 1 loss: 2\nEvaluating...\n step 2 loss: 1", {"loss": [2, 1]}, []),
