@@ -73,6 +73,34 @@ def test_a_repository_sends_what_git_would(laptop, code):
     assert listed == untracked and "it is not installed" in said
 
 
+def test_an_ignored_folder_keeps_the_rules_from_above(laptop, code):
+    git(code.parent, "init")
+    git(code.parent, "config", "core.excludesFile", "~/ignored")
+    write(Path.home(), "ignored", content="private-notes.txt\n")
+    write(code.parent, ".git/info/exclude", content="/code/sub/local\n")
+    write(code, "wandb_key.txt", "private-notes.txt", "sub/local", "sub/code/a", "a.pt", "b.pt", "sub/run.py")
+    for folder in ("code/", "**/code"):
+        write(code.parent, ".gitignore", content=f"{folder}\nwandb_key.txt \n*.pt\n!b.pt\n")
+        assert dry_run(laptop, code)[0] == {"job.toml", "b.pt", "sub/run.py"}
+    for everything in ("code/*", "code/**", "*"):
+        write(code.parent, ".gitignore", content=everything)
+        assert "`include`" in laptop.run("submit", code / "job.toml", "--dry-run", code=2).stderr
+    write(code, "job.toml", content=JOB + 'include = ["b.pt"]')
+    assert dry_run(laptop, code)[0] == {"b.pt"}
+
+
+def test_git_is_asked_about_a_clone_in_a_plain_folder(laptop, code):
+    write(Path.home(), ".config/git/ignore", content="*.swp\n")
+    write(code, ".gitignore", content="outputs/\n")
+    write(model := code / "model", "kept.pt", "big.pt", "a.swp", "local", "new.py", "outputs/a")
+    write(model, ".gitignore", content="*.pt\n")
+    git(model, "init")
+    git(model, "add", "-f", "kept.pt")
+    write(model, ".git/info/exclude", content="local\n")
+    listed, _ = dry_run(laptop, code, env={"XDG_CONFIG_HOME": str(Path.home() / ".config")})
+    assert listed == {"job.toml", ".gitignore", "model/.gitignore", "model/kept.pt", "model/new.py"}
+
+
 def test_credentials_are_left_out_and_named_unless_included(laptop, code):
     secrets = (".env", ".netrc", ".ssh/id_ed25519", ".aws/credentials", "data/.env")
     write(code, *secrets, ".env.example", "wanted.env", "data/set.csv")

@@ -185,6 +185,12 @@ class _Scan:
                 self._tracked.add(name)
         for pattern in include:
             self._include(pattern)
+        if not self._paths and not include and any(files_under(self._root)):
+            raise UsageError(
+                f"Every file in {self._root} is ignored, so there is no code to upload",
+                "A .gitignore in or above it, info/exclude or the global excludes file lists them.",
+                "List what the job needs in `include` under [code].",
+            )
         inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
         # What lies under a link to a folder goes in a real folder, or it would be written through the link.
         folders = {str(folder) for name in self._paths for folder in PurePosixPath(name).parents}

@@ -12,6 +12,8 @@ from pathspec import GitIgnoreSpec
 _TIMEOUT = 120
 # Set inside a hook, they would point every command at that hook's repository.
 _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# pathspec also matches all that is below a match. These end each path and pattern, so that it does not.
+_END_OF_FOLDER, _END_OF_FILE, _END_OF_EITHER = "\x01d", "\x01f", "\x01?"
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -24,18 +26,18 @@ def git_files(root: Path, notices: list[str]) -> Iterator[tuple[Path, bool]]:
     """Each file or link, and whether it is tracked. Adds to `notices` what could not be found out."""
     top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), None)
     if top is None:
-        yield from _untracked(root, [])
+        yield from _walked(root, [], notices)
         return
     try:
         tracked = _git(root, notices, "ls-files", "-z", "--cached")
         others = _git(root, notices, "ls-files", "-z", "--others", "--exclude-standard")
         is_no_part_of_it = not tracked and not others and _git(root, notices, "check-ignore", ".")
+        excludes = _excludes_of(root, top, notices) if is_no_part_of_it else None
     except _GitFailed as error:
         notices.append(f"git cannot list {root} ({error}), so all its files count as untracked")
-        yield from _untracked(root, _rules_above(root, top))
-        return
-    if is_no_part_of_it:
-        yield from _untracked(root, [])
+        tracked, others, excludes = [], [], [_global_excludes(), top / ".git/info/exclude"]
+    if excludes is not None:
+        yield from _walked(root, _rules_above(root, top, excludes), notices)
     real_root = os.path.realpath(root)
     is_linked: dict[str, bool] = {"": False}
     for name, is_tracked in (dict.fromkeys(others, False) | dict.fromkeys(tracked, True)).items():
@@ -65,8 +67,8 @@ def _git(folder: Path, notices: list[str], *arguments: str) -> list[str]:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _GitFailed(getattr(error, "strerror", "it gave no answer")) from None
     complaint = os.fsdecode(result.stderr).strip().partition("\n")[0]
-    # check-ignore says no with 1, and in silence.
-    if result.returncode and (complaint or arguments[0] != "check-ignore"):
+    # These two say no with 1, and in silence.
+    if result.returncode and (complaint or arguments[0] not in ("check-ignore", "config")):
         raise _GitFailed(complaint.removeprefix("fatal: "))
     # Such as a folder that it cannot read.
     if complaint and (notice := f"git says of {folder}: {complaint}") not in notices:
@@ -74,12 +76,22 @@ def _git(folder: Path, notices: list[str], *arguments: str) -> list[str]:
     return [name for name in os.fsdecode(result.stdout).split("\0") if name]
 
 
-def files_under(top: Path, rules: _Rules | None = None) -> Iterator[Path]:
-    """Files and links, except for `.git`. With `rules`, less what those and any `.gitignore` list."""
+def files_under(top: Path) -> Iterator[Path]:
+    """Files and links, except for `.git`."""
+    return (path for path, _ in _walked(top, None, []))
+
+
+def _walked(top: Path, rules: _Rules | None, notices: list[str]) -> Iterator[tuple[Path, bool]]:
+    """With `rules`, less what those and any `.gitignore` list, and git is asked about each repository."""
     waiting = [(top, rules)]
     while waiting:
         folder, rules = waiting.pop()
         if rules is not None:
+            if folder != top and os.path.exists(folder / ".git"):
+                for path, is_tracked in git_files(folder, notices):
+                    if is_tracked or not _is_ignored_below(folder, rules, path):
+                        yield path, is_tracked
+                continue
             rules = [*rules, *_rules_in(folder, folder / ".gitignore")]
         for path in folder.iterdir():
             is_folder = path.is_dir() and not path.is_symlink()
@@ -88,20 +100,22 @@ def files_under(top: Path, rules: _Rules | None = None) -> Iterator[Path]:
             if is_folder:
                 waiting.append((path, rules))
             elif path.is_file() or path.is_symlink():
-                yield path
+                yield path, False
 
 
-def _untracked(root: Path, rules: _Rules) -> Iterator[tuple[Path, bool]]:
-    return ((path, False) for path in files_under(root, rules))
-
-
-def _rules_above(root: Path, top: Path) -> _Rules:
+def _rules_above(root: Path, top: Path, excludes: list[Path]) -> _Rules:
     above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
     return [
-        *_rules_in(top, _global_excludes()),
-        *_rules_in(top, top / ".git/info/exclude"),
+        *(rule for file in excludes for rule in _rules_in(top, file)),
         *(rule for folder in above for rule in _rules_in(folder, folder / ".gitignore")),
     ]
+
+
+def _excludes_of(root: Path, top: Path, notices: list[str]) -> list[Path]:
+    """The global excludes file and `info/exclude`, where git says that they are."""
+    named = _git(root, notices, "config", "-z", "--path", "core.excludesFile")
+    (own,) = _git(root, notices, "rev-parse", "--git-path", "info/exclude")
+    return [top / named[0] if named else _global_excludes(), root / own.removesuffix("\n")]
 
 
 def _global_excludes() -> Path:
@@ -119,7 +133,14 @@ def _rules_in(folder: Path, file: Path) -> _Rules:
         return []
     lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     # Git passes over a line that it cannot read.
-    return [(folder, GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines)))]
+    return [(folder, GitIgnoreSpec.from_lines(map(_exact, filter(_is_a_pattern, lines))))]
+
+
+def _exact(line: str) -> str:
+    """The pattern, for paths that end in `_END_OF_FOLDER` or `_END_OF_FILE`."""
+    line = re.sub(r"(?<!\\) +$", "", line)
+    end = _END_OF_FOLDER if line.endswith("/") else _END_OF_EITHER
+    return re.sub(r"/\*\*$", "/**/*", line.removesuffix("/")) + end
 
 
 def _is_a_pattern(line: str) -> bool:
@@ -130,10 +151,16 @@ def _is_a_pattern(line: str) -> bool:
     return True
 
 
+def _is_ignored_below(top: Path, rules: _Rules, file: Path) -> bool:
+    steps = (file, *file.parents)[: len(file.parts) - len(top.parts)]
+    return any(_is_ignored(rules, step, step != file) for step in steps)
+
+
 def _is_ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
     """The nearest file that has a word on it decides."""
+    end = _END_OF_FOLDER if is_folder else _END_OF_FILE
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include
+        verdict = spec.check_file(f"{path.relative_to(folder)}{end}").include
         if verdict is not None:
             return verdict
     return False
