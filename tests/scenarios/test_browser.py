@@ -218,6 +218,23 @@ def test_an_edit_is_written_back_unless_the_file_changed_meanwhile(sandbox, lapt
         wait_until(lambda: "exit=0" in terminal.screen)
 
 
+def test_saving_a_script_in_place_asks_while_a_job_runs(sandbox, laptop):
+    _, folder = start_job(sandbox, {"run.sh": "one\n"})
+    os.link(script := folder / "run.sh", folder / ".twin")
+    argv = ["env", "-u", "VISUAL", "EDITOR=sed -i s/one/two/", *laptop.argv("-c", "alpha")]
+    with Terminal(argv, (80, 24)) as terminal:
+        terminal.see("● Running")
+        terminal.press("f")
+        terminal.see("run.sh")
+        for key, outcome, content in (("n", "Your version is kept", "one\n"), ("y", "Saved run.sh", "two\n")):
+            terminal.press("e")
+            terminal.see("Save run.sh in place?")
+            terminal.press(key)
+            terminal.see(outcome)
+            assert script.read_text() == content
+            assert [path.read_text() for path in laptop.state.glob("edits/*/*")] == ["two\n"]
+
+
 async def test_read_only_refuses_edits_and_uploads(sandbox, laptop):
     job, folder = start_job(sandbox, {"a.txt": "a"})
     laptop.configure("alpha", alpha={"read_only": True})

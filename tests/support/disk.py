@@ -8,12 +8,12 @@ import pytest
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, kind="tmpfs"):
     """Mounts one on the folder, or skips the test where that is not allowed."""
     folder.mkdir(parents=True, exist_ok=True)
-    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder], capture_output=True)
+    mount = subprocess.run(["mount", "-t", kind, "-o", "size=2m", "tmpfs", folder], capture_output=True)
     if mount.returncode:
-        pytest.skip(f"a tmpfs cannot be mounted: {mount.stderr.decode().strip()}")
+        pytest.skip(f"a {kind} cannot be mounted: {mount.stderr.decode().strip()}")
     try:
         yield
     finally:

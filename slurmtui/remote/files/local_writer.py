@@ -15,6 +15,7 @@ from slurmtui.remote.files.access import kind_of
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
+    ONLY_IN_PLACE,
     READ_ONLY,
     Change,
     Parcel,
@@ -226,6 +227,8 @@ def _save(partial: str, path: str, change: Change) -> None:
     if _make_alike(partial, path):
         os.replace(partial, path)
         return
+    if not change.may_be_in_place:
+        raise OSError(0, ONLY_IN_PLACE)
     os.replace(partial, change.copy)
     try:
         # It grows first, so that a full disk leaves it as it was.
@@ -260,6 +263,13 @@ def _make_alike(partial: str, path: str) -> bool:
     try:
         os.chown(partial, found.st_uid, found.st_gid)
         wanted, own = attributes(path), attributes(partial)
+        try:
+            if "system.nfs4_acl" not in wanted:
+                os.getxattr(path, "system.posix_acl_access")
+        except OSError as error:
+            # Only this says that there is no ACL. A mount that shows none may hide one.
+            if error.errno != errno.ENODATA:
+                return False
         for name in own.keys() - wanted.keys():
             os.removexattr(partial, name)
         for name, value in wanted.items() - own.items():

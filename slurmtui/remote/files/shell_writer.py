@@ -13,6 +13,7 @@ from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
+    ONLY_IN_PLACE,
     PARTIAL_GLOB,
     READ_ONLY,
     Change,
@@ -70,15 +71,30 @@ over "$1" "$2" "$old" || {{ truncate -c -s "$old" -- "$2" && rm -f -- "$1"; exit
 over "$1" "$2" 0 && truncate -c -s "$3" -- "$2" || exit
 sum=$(cksum <"$1") && [ "$sum" = "$(cksum <"$2")" ] || {{ echo '{NOT_VERIFIED}' >&2; exit 1; }}
 rm -f -- "$1" """
-# Other file systems, such as NFS and GPFS, can have ACLs that cp does not see.
+# Fails unless both files have the same attributes, and the file system shows its ACLs among them.
+_SAME_ATTRIBUTES = """import errno, os, sys
+new, old = ({name: os.getxattr(file, name) for name in os.listxattr(file)} for file in sys.argv[1:])
+try:
+    "system.nfs4_acl" in old or os.getxattr(sys.argv[2], "system.posix_acl_access")
+except OSError as error:
+    if error.errno != errno.ENODATA:
+        raise
+sys.exit(new != old)"""
+# File systems other than the first few can have ACLs that cp does not see.
 # timeout starts a process group, so the copy is not killed with the shell when the link is lost.
 _SAVE = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo '{READ_ONLY}' >&2; exit 1; }}
 {_SYNC} of="$1" || exit
 alike() {{ [ "$(stat -c "$3" -- "$1")" = "$(stat -c "$3" -- "$2")" ]; }}
-if case $(stat -f -c %T -- "$2") in ext[234]*|xfs|btrfs|tmpfs|overlayfs|lustre) ;; *) false ;; esac &&
-    {{ chown --reference="$2" -- "$1" && alike "$1" "$2" '%u %g %h' &&
-    cp --attributes-only --preserve=mode,xattr -- "$2" "$1" && alike "$1" "$2" '%a %C'; }} 2>/dev/null
+gpfs_acl() (PATH=$PATH:/usr/lpp/mmfs/bin; mmgetacl "$1")
+if {{ chown --reference="$2" -- "$1" && alike "$1" "$2" '%u %g %h' &&
+    cp --attributes-only --preserve=mode,xattr -- "$2" "$1" && alike "$1" "$2" '%a %C' &&
+    case $(stat -f -c %T -- "$2") in
+        ext[234]*|xfs|btrfs|tmpfs|overlayfs|lustre) ;;
+        gpfs) new=$(gpfs_acl "$1") && old=$(gpfs_acl "$2") && [ "$new" = "$old" ] ;;
+        *) python3 -I -S -c "$6" "$1" "$2" ;;
+    esac; }} 2>/dev/null
 then {_IF_WHOLE}exec mv -fT -- "$1" "$2"; fi
+[ "$7" = 1 ] || {{ echo '{ONLY_IN_PLACE}' >&2; exit 1; }}
 {_IF_WHOLE}mv -fT -- "$1" "$4" && timeout 1h sh -c "$5" copy-over "$4" "$2" "$3" """
 _LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
 # Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
@@ -138,7 +154,8 @@ class ShellWriter:
         await self._checked(path, self._run(argv))
 
     async def save(self, partial: str, path: str, change: Change) -> None:
-        argv = script("save-file", _SAVE, partial, path, len(change.new), change.copy, _COPY_OVER)
+        about = (partial, path, len(change.new), change.copy)
+        argv = script("save-file", _SAVE, *about, _COPY_OVER, _SAME_ATTRIBUTES, int(change.may_be_in_place))
         await self._checked(path, self._run(argv))
 
     async def link(self, partial: str, path: str, target: str) -> None:

@@ -14,6 +14,7 @@ from slurmtui.remote.shell import Feed
 CUT_SHORT = "Its partial file was removed or cut short meanwhile"
 READ_ONLY = "The file is read-only"
 NOT_VERIFIED = "The file does not hold what was written"
+ONLY_IN_PLACE = "The file can only be saved in place"
 OF_A_BATCH = "0"
 PARTIAL_GLOB = ".slurmtui-1-*.part"
 _PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE)
@@ -27,6 +28,11 @@ class Change(NamedTuple):
     new: bytes
     copy: str
     """A free name in the file's folder, which is no partial's, so that nothing clears it away."""
+    may_be_in_place: bool
+
+
+class OnlyInPlace(ActionFailed):
+    """A rename might not keep all that a file has, so it was left as it is."""
 
 
 class NoSpace(ActionFailed):
@@ -65,7 +71,8 @@ class Writer(Protocol):
         """Give the file the partial's content, and keep its owner, group, mode, ACL, attributes and links.
 
         Where a rename cannot, the partial becomes `change.copy`, is copied over the file, and is removed
-        once the file is verified. It is left only where the file may be damaged.
+        once the file is verified. It is left only where the file may be damaged. Without
+        `change.may_be_in_place`, OnlyInPlace is raised instead.
         """
 
     async def link(self, partial: str, path: str, target: str) -> None: ...
@@ -120,6 +127,8 @@ def let_in_by(folder_mode: int) -> int:
 
 def write_error(host: str, path: str, reason: str) -> ActionFailed:
     folder = posixpath.dirname(path)
+    if reason == ONLY_IN_PLACE:
+        return OnlyInPlace(f"{path} on {host} can only be saved in place")
     if any(words in reason.lower() for words in _FULL):
         return NoSpace(f"There is no space left in {folder} on {host}", reason, "Free some, and try again.")
     if "permission denied" in reason.lower():

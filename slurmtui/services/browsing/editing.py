@@ -5,12 +5,15 @@ import os
 import posixpath
 import shutil
 import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, SlurmtuiError
+from slurmtui.model.job import State
 from slurmtui.model.preview import as_text
 from slurmtui.model.units import format_size
+from slurmtui.remote.files.writing import OnlyInPlace
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
 from slurmtui.services.transfers.write_back import LARGEST, replace_file
@@ -51,8 +54,8 @@ class Edit:
             editor = await asyncio.create_subprocess_exec("sh", "-c", line, "sh", self._copy)
             self._status = await editor.wait()
 
-    async def write_back(self) -> bool:
-        """Returns whether there was a change to write."""
+    async def write_back(self, agrees: Callable[[str], Awaitable[bool | None]]) -> bool:
+        """Returns whether there was a change to write. `agrees` is given the risk of saving in place."""
         try:
             edited = await asyncio.to_thread(self._copy.read_bytes)
         except OSError as error:
@@ -61,7 +64,7 @@ class Edit:
             try:
                 if self._status:
                     raise ActionFailed(f"The editor exited with code {self._status}, so nothing was written")
-                await replace_file(self._cluster, self._path, edited, expected=self._original)
+                await self._save(edited, agrees)
             except SlurmtuiError as error:
                 raise ActionFailed(
                     error.title, error.detail, f"Your version is kept in {self._copy}"
@@ -72,6 +75,27 @@ class Edit:
                 f"The editor could not be run: {_editor()}", hint="Set EDITOR to one that is installed."
             )
         return edited != self._original
+
+    async def _save(self, edited: bytes, agrees: Callable[[str], Awaitable[bool | None]]) -> None:
+        try:
+            await replace_file(self._cluster, self._path, edited, expected=self._original)
+        except OnlyInPlace:
+            if (jobs := await self._jobs_at_risk()) and not await agrees(
+                "This script can only be saved in place. A job that is running it would misread it, "
+                f"and could run the wrong commands. {jobs}"
+            ):
+                raise ActionFailed(f"{self._name} was not saved") from None
+            await replace_file(self._cluster, self._path, edited, expected=self._original, even_in_place=True)
+
+    async def _jobs_at_risk(self) -> str | None:
+        """A sentence, unless it is known that no job is running."""
+        try:
+            jobs = (await self._cluster.scheduler.list_jobs()).jobs
+        except SlurmtuiError:
+            return f"It is not known whether you have jobs running on {self._cluster.name}."
+        if all(job.has_ended or job.state is State.PENDING for job in jobs):
+            return None
+        return f"You have jobs running on {self._cluster.name}."
 
     def _write_copy(self) -> None:
         # Not in a temporary folder, which a restart empties.

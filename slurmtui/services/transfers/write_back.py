@@ -1,6 +1,7 @@
 """Puts an edited file back, unless someone else has changed it."""
 
 import posixpath
+import re
 import secrets
 from contextlib import suppress
 
@@ -11,14 +12,20 @@ from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 
 LARGEST = 16 << 20
+_NAMES_A_SHELL = re.compile(rb"#!.*\b(a|ba|da|k|mk|z|c|tc|fi)?sh\d*\b")
 
 
 class ChangedMeanwhile(ActionFailed):
     """The file no longer holds what was edited."""
 
 
-async def replace_file(cluster: Cluster, path: str, content: bytes, *, expected: bytes) -> None:
-    """Changes its content and nothing else. A link stays, and its target is changed."""
+async def replace_file(
+    cluster: Cluster, path: str, content: bytes, *, expected: bytes, even_in_place: bool = False
+) -> None:
+    """Changes its content and nothing else. A link stays, and its target is changed.
+
+    A shell reads its script as it goes, so OnlyInPlace is raised where one could misread this file.
+    """
     cluster.refuse_if_read_only()
     if len(content) > LARGEST:
         raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
@@ -36,7 +43,11 @@ async def replace_file(cluster: Cluster, path: str, content: bytes, *, expected:
     await writer.remove(folder, [each for each in left if each.startswith(ours.rpartition("-")[0])])
     partial = posixpath.join(folder, ours)
     copy = f"slurmtui-saved-{secrets.token_hex(4)}"
-    change, may_be_damaged = Change(expected, content, posixpath.join(folder, copy)), False
+    is_script = _NAMES_A_SHELL.match(expected) or any(
+        each.endswith((".sh", ".bash")) for each in (path, real)
+    )
+    may_be_in_place = even_in_place or not is_script or content.startswith(expected)
+    change, may_be_damaged = Change(expected, content, posixpath.join(folder, copy), may_be_in_place), False
     try:
         await writer.write(partial, 0, Feed.of(content), 0o600)
         # As late as can be, since nothing locks the file.

@@ -293,12 +293,16 @@ class FilesView(SideView):
             self.app.run_worker(self._reporting(self._edit(folder, entry)))
 
     async def _edit(self, folder: LiveFolder, entry: FileEntry) -> None:
+        async def agrees(risk: str) -> bool | None:
+            heading = f"Save {printable(entry.name)} in place?"
+            return await self.app.push_screen_wait(Confirm(heading, risk, "Save", "Keep it on this machine"))
+
         edit = Edit(folder.cluster, folder.path_of(entry))
         try:
             await edit.fetch()
             with self.monitor.acting():
                 await with_terminal(self, edit.edit)
-                written = await edit.write_back()
+                written = await edit.write_back(agrees)
         finally:
             self._editing = False
             folder.reload()

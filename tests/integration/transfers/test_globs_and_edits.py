@@ -109,6 +109,48 @@ async def test_a_script_that_is_running_does_not_see_an_edit_under_it(route, san
         assert (running.read(), file.read_bytes()) == (b"before", b"after")
 
 
+@pytest.mark.parametrize(
+    ("kind", "tools", "is_renamed"),
+    [
+        ("nfs", {}, True),
+        ("nfs", {"python3": "exit 127"}, False),
+        ("nfs", {"cp": 'chmod --reference="$4" "$5"'}, False),
+        ("gpfs", {"mmgetacl": "echo same"}, True),
+        ("gpfs", {"mmgetacl": 'echo "$1"'}, False),
+        ("gpfs", {}, False),
+    ],
+)
+async def test_a_network_file_system_gets_a_rename_if_its_acls_are_seen_to_be_kept(
+    sandbox, laptop, kind, tools, is_renamed
+):
+    stat = f'[ "$1" != -f ] || exec echo {kind}; exec /usr/bin/stat "$@"'
+    user = user_with_tools(sandbox, stat=stat, **tools)
+    sandbox.add_alias("saving", sandbox.link("alpha"), user=user)
+    file = user.write("folder/file", "before")
+    os.setxattr(file, "system.posix_acl_access", acl(sandbox.other_user.uid))
+    before = all_but_content(file)
+    async with laptop.configure("saving").workspace() as workspace:
+        await (cluster := workspace.cluster("saving")).connect()
+        with file.open("rb") as running:
+            await replace_file(cluster, str(file), b"after", expected=b"before")
+            assert running.read() == (b"before" if is_renamed else b"after")
+    assert (file.read_bytes(), all_but_content(file)) == (b"after", before)
+
+
+@on_each
+async def test_a_shell_script_is_not_rewritten_in_place_unasked(route, sandbox):
+    for name, old in {"job.sh": b"old\n", "job": b"#!/usr/bin/env bash\n"}.items():
+        file = route.write(name, old)
+        for path in (route.source, file):
+            os.chown(path, sandbox.user.uid, sandbox.user.gid)
+        os.link(file, route.source.parent / name)
+        with pytest.raises(ActionFailed, match="only be saved in place"):
+            await replace_file(route.cluster, str(file), b"new", expected=old)
+        assert files_under(route.source) == {name: old}
+        await replace_file(route.cluster, str(file), old + b"more", expected=old)
+        file.unlink()
+
+
 async def test_a_copy_in_place_outlives_the_link_and_a_failed_one_is_kept(sandbox, laptop):
     gate = """case "$*" in if=*saved*) touch "$HOME/began"; until [ -e "$HOME/go" ]; do sleep 0.1; done
 [ ! -e "$HOME/lie" ] || exit 0;; esac; exec /bin/dd "$@" """
@@ -153,3 +195,14 @@ async def test_a_read_only_cluster_takes_no_edit(sandbox, laptop):
         with pytest.raises(ActionFailed, match="read-only"):
             await replace_file(route.cluster, str(file), b"new", expected=b"old")
         assert file.read_text() == "old"
+
+
+@pytest.mark.parametrize("route", ["get: shell", "get: here"], indirect=True)
+async def test_a_file_system_that_shows_no_acls_gets_no_rename(route, sandbox):
+    with small_disk(route.source, "ramfs"):
+        file = route.write("file", b"before")
+        for path in (route.source, file):
+            os.chown(path, sandbox.user.uid, sandbox.user.gid)
+        inode = file.stat().st_ino
+        await replace_file(route.cluster, str(file), b"after", expected=b"before")
+        assert (file.read_bytes(), file.stat().st_ino) == (b"after", inode)

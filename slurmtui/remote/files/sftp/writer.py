@@ -19,6 +19,7 @@ from slurmtui.remote.files.sftp.session import Awaited, Declined, Session
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
+    ONLY_IN_PLACE,
     READ_ONLY,
     Change,
     Parcel,
@@ -131,6 +132,8 @@ class SftpWriter:
             except Declined as declined:
                 is_denied = declined.code == packets.PERMISSION_DENIED
                 raise write_error(self._host, path, READ_ONLY if is_denied else str(declined)) from None
+            if not change.may_be_in_place:
+                raise write_error(self._host, path, ONLY_IN_PLACE)
             await self._sync(partial)
             await self._rename(partial, change.copy)
             try:
