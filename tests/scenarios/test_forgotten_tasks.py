@@ -128,7 +128,7 @@ def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own
 
 def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own, laptop):
     folder = own.folder("run")
-    setup = wrapped(own, "sacct", f'echo "$*" >>{folder}/asked; exec $real "$@"')
+    setup = wrapped(own, "sacct", f'echo "$*" >>{folder}/asked; $real "$@"; touch {folder}/waited-out')
     laptop.configure(alpha={"host": "alpha", "setup": setup})
     job = own.sbatch("alpha", "echo hello; sleep 600", cwd=folder)
     script = laptop.file("job.sh", "#!/bin/sh\nsleep 600\n")
@@ -145,6 +145,8 @@ def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own,
         listed = laptop.run("jobs")
         assert f"alpha:{job} " in listed.stdout and "Accounting on alpha is not answering" in listed.stderr
         assert "with no word of the jobs" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
+        assert laptop.json("info", job)["state"] == "CANCELLED"
+        assert not (folder / "waited-out").exists()
 
 
 def test_a_slow_accounting_is_waited_for_where_the_controller_knows_nothing(own, laptop):

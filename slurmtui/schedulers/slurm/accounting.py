@@ -37,9 +37,11 @@ class Accounting:
 
     async def list(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
         """The jobs that these options of sacct select."""
-        token, fields = new_token(), sacct.fields_among(await self.fields(lane))
+        token, fields = new_token(), sacct.fields_among(await self.fields(lane, seconds))
         command = sacct.command(token, fields, *selection)
-        result = await self.ask(command, seconds or command.timeout, lane)
+        # If it has just failed to list its fields, a second wait would be in vain.
+        is_silent = self._fields is None and self.hangs
+        result = await self.ask(command, A_MOMENT if is_silent else seconds or command.timeout, lane)
         if NO_ACCOUNTING in result.complaint:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
         if any(text in result.complaint for text in _TOO_MUCH):
@@ -73,11 +75,14 @@ class Accounting:
     async def ask_unless_it_hangs(self, command: Command) -> Result:
         return await self.ask(command, A_MOMENT if self.hangs else ACCOUNTING_TIMEOUT)
 
-    async def fields(self, lane: Lane = Lane.ACTION) -> frozenset[str]:
-        """Those that this site's sacct has."""
-        if self._fields is None:
-            self._fields = sacct.known_fields((await self._run(query("sacct", "--helpformat"), lane)).output)
-        return self._fields
+    async def fields(self, lane: Lane = Lane.ACTION, seconds: float | None = None) -> frozenset[str]:
+        """Those that this site's sacct has. It connects to the database even to list them."""
+        if self._fields is not None:
+            return self._fields
+        reply = await self.ask(query("sacct", "--helpformat"), seconds or ACCOUNTING_TIMEOUT, lane)
+        fields = sacct.known_fields(reply.output)
+        self._fields = None if self.hangs else fields
+        return fields
 
     def forget_fields(self) -> None:
         self._fields = None
