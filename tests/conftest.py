@@ -1,6 +1,7 @@
 """Fixtures for all tests: a private environment, and the sandbox for those that ask for it."""
 
 import os
+import signal
 from collections.abc import Iterator
 
 import pytest
@@ -33,6 +34,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+# A shell ignores SIGINT for what it starts with `&`, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -101,10 +101,10 @@ def test_an_array_that_was_seen_whole_completes_without_accounting(own, laptop):
     own.wait_accounted("alpha", f"{array}_2", "COMPLETED", timeout=90)
 
 
-@pytest.mark.parametrize("seen", ["in the queue", "only in accounting"])
-def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own, laptop, seen):
+@pytest.mark.parametrize(("seen", "values"), [("in the queue", [7, 8]), ("only in accounting", [7])])
+def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own, laptop, seen, values):
     folder = own.folder("run")
-    text = 'name = "same"\ncommand = "echo old {n}"\n[sweep.parameters]\nn = [7]'
+    text = f'name = "same"\ncommand = "echo old {{n}}"\n[sweep.parameters]\nn = {values}'
     array = submit(laptop, laptop.file("job.toml", text), "--workdir", folder)
     laptop.run("wait", array)
     assert laptop.json("info", f"{array}_0")["parameters"] == {"n": "7"}
@@ -114,7 +114,8 @@ def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own
     wait_until(lambda: cluster.use_up_id() == before, timeout=60)
     script = "#!/bin/sh\necho new; until [ -e go ]; do sleep 0.1; done\n"
     assert own.sbatch("alpha", script, "--job-name=same", "--array=0", cwd=folder) == array
-    own.wait_accounted("alpha", f"{array}_0", "RUNNING")
+    # sacct can list the earlier array's task 0 beside it.
+    wait_until(lambda: "RUNNING" in own.run("alpha", "sacct", "-X", "-j", array, "-o", "State"))
     if seen == "only in accounting":
         (folder / "go").touch()
         own.wait_forgotten("alpha", array)
@@ -123,7 +124,7 @@ def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own
     (folder / "go").touch()
     laptop.run("wait", again)
     assert laptop.run("logs", f"{again}_0").stdout == "new\n"
-    assert len(files_in(folder)) == 3
+    assert len(files_in(folder)) == len(values) + 2
 
 
 def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own, laptop):

@@ -199,7 +199,7 @@ async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, mon
 
     monkeypatch.setattr(records, "TIMEOUT", 1)
     async with laptop.app() as user:
-        await user.see("site gave no answer in 1 s", "● site")
+        await user.see("Accounting on site is not answering", "● site")
         await user.see_row("site", twins.id, "Running")
 
 

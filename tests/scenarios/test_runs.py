@@ -232,7 +232,7 @@ def test_a_job_that_is_requeued_after_its_pull_is_pulled_again(tmp_path):
         ref = laptop.run("submit", file, "--follow", code=1).stdout.strip()
         assert results(laptop, "try") == ["0"]
         laptop.run("requeue", ref, "--yes")
-        own.run("alpha", "scontrol", "update", f"JobId={ref.removeprefix('alpha:')}", "StartTime=now")
+        own.start_requeued("alpha", ref.removeprefix("alpha:"))
         laptop.run("wait", ref)
         with watch(laptop) as watching:
             watching.hear("Removed")

@@ -11,7 +11,7 @@ from tests.support.run_model import FALSE_SUCCESS, LOST, NOT_PULLED, Fault, run_
 
 FIRST_SEED = int(os.environ.get("SLURMTUI_SEED", "1"))
 # These have found faults before.
-SEEDS = sorted({*range(FIRST_SEED, FIRST_SEED + 20), 336, 551, 823})
+SEEDS = sorted({*range(FIRST_SEED, FIRST_SEED + 20), 336, 551, 823, 1059})
 
 
 @pytest.mark.parametrize("seed", SEEDS)

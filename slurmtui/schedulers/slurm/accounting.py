@@ -35,6 +35,11 @@ class Accounting:
     def hangs(self) -> bool:
         return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
 
+    @property
+    def patience(self) -> float:
+        """How long to wait for what a user has asked about one job."""
+        return A_MOMENT if self.hangs else ACCOUNTING_TIMEOUT
+
     async def list(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
         """The jobs that these options of sacct select."""
         token, fields = new_token(), sacct.fields_among(await self.fields(lane, seconds))
@@ -73,13 +78,14 @@ class Accounting:
         return result
 
     async def ask_unless_it_hangs(self, command: Command) -> Result:
-        return await self.ask(command, A_MOMENT if self.hangs else ACCOUNTING_TIMEOUT)
+        return await self.ask(command, self.patience)
 
-    async def fields(self, lane: Lane = Lane.ACTION, seconds: float | None = None) -> frozenset[str]:
+    async def fields(self, lane: Lane, seconds: float | None) -> frozenset[str]:
         """Those that this site's sacct has. It connects to the database even to list them."""
         if self._fields is not None:
             return self._fields
-        reply = await self.ask(query("sacct", "--helpformat"), seconds or ACCOUNTING_TIMEOUT, lane)
+        command = query("sacct", "--helpformat")
+        reply = await self.ask(command, seconds or command.timeout, lane)
         fields = sacct.known_fields(reply.output)
         self._fields = None if self.hangs else fields
         return fields

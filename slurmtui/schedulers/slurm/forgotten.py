@@ -61,11 +61,14 @@ class Forgotten:
         return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
 
     async def recall(self, job: Job) -> Recalled:
-        text = (await self._kept_fields(job, ("SubmitLine",))).get("SubmitLine") or None
+        kept = await self._kept_fields(job, ("SubmitLine",))
+        text = kept.get("SubmitLine") or None
         line = SubmitLine(text or "", job.name)
         name, on_disk = ("", "") if line.is_wrapped else await self._script_on_disk(job, line, whole=True)
         in_queue = query("scontrol", "write", "batch_script", job.array_id or job.id, "-")
-        script = await self._stored_script(job) or _from_shebang((await self._run(in_queue)).output)
+        # Until accounting has this job, a script under its id is an earlier job's.
+        script = await self._stored_script(job) if kept else ""
+        script = script or _from_shebang((await self._run(in_queue)).output)
         if not (script or on_disk) or not job.workdir:
             raise NotFound(
                 f"The script of {job.ref} is not known",
@@ -140,25 +143,31 @@ class Forgotten:
         return name, text
 
     async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
-        """Those of the fields that this version has."""
-        fields = sacct.fields_among(await self._known_fields(), ("JobID", *wanted))
+        """Those of the fields that this version has, and not of an earlier array with its id."""
+        fields = sacct.fields_among(await self._known_fields(), ("JobID", "Submit", *wanted))
         token = new_token()
         result = await self._ask_accounting(
             sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
         )
-        records = split_records(result.stdout, token, len(fields))
-        return next(
-            (dict(zip(fields, each, strict=True)) for each in records if each and each[0] == job.id), {}
-        )
+        times = (str(job.submit), str(job.first_submit))
+        records = [
+            dict(zip(fields, each, strict=True))
+            for each in split_records(result.stdout, token, len(fields))
+            # Accounting may not have heard yet of a requeue, which resets the submit time.
+            if each and (each[1] in times or (job.restarts and each[0] == job.id))
+        ]
+        return next((each for each in records if each["JobID"] == job.id), records[0] if records else {})
 
     async def _stored_script(self, job: Job) -> str:
-        """Empty before 21.08, and unless the site stores scripts."""
+        """Empty before 21.08, unless the site stores scripts, and if its id has had different ones."""
         result = await self._ask_accounting(
             query("sacct", f"--jobs={job.array_id or job.id}", "--batch-script")
         )
         # It is printed for each record that has it, under a heading and before a blank line.
-        script = _from_shebang(result.output).partition("\nBatch Script for ")[0].rstrip("\n")
-        return script and f"{script}\n"
+        scripts = {
+            _from_shebang(each).rstrip("\n") for each in result.output.split("\nBatch Script for ")
+        } - {""}
+        return f"{scripts.pop()}\n" if len(scripts) == 1 else ""
 
 
 def _first_that_holds(job: Job, values: Iterable[str]) -> str | None:

@@ -65,7 +65,11 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._cluster = host.name
         self._accounting = Accounting(host.name, self._run)
         self._federated = False
-        self._forgotten = Forgotten(self._ask, self._accounting.ask_unless_it_hangs, self._accounting.fields)
+        self._forgotten = Forgotten(
+            self._ask,
+            self._accounting.ask_unless_it_hangs,
+            lambda: self._accounting.fields(Lane.ACTION, self._accounting.patience),
+        )
         self._config: str | None = None
         self._offer: Offer | None = None
 
