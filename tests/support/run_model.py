@@ -1,7 +1,6 @@
 """Drives runs through a random order of events on a simulated Slurm, and compares slurmtui with the truth."""
 
 import asyncio
-import gc
 import random
 from dataclasses import dataclass, field
 from functools import partial
@@ -297,8 +296,6 @@ class Model:
             await self.toggle_accounting()
         if self.random.random() < 0.5:
             await self.stop_clients()
-            # A lock ends with its process, and here with its last reference.
-            gc.collect()
         if not self.watch or self.watch.main.done():
             await self.start_watch()
         await asyncio.sleep(700)

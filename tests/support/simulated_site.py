@@ -6,7 +6,8 @@ import os
 import sqlite3
 import tempfile
 import time
-from functools import partial
+from contextvars import ContextVar
+from functools import partial, partialmethod
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,12 @@ import tomli_w
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.schedulers import breathing
+from slurmtui.store.claims import Claims
 from tests.support.laptop import Laptop
 from tests.support.simulated_slurm import SimulatedHost, SimulatedSlurm
 from tests.support.virtual_time import Process, VirtualLoop
 
+_client = ContextVar("client")
 _COMMAND = """\
 [ "$ENDING" != "fails at once" ] || exit 1
 echo "loss of $ATTEMPT" >{out}/loss.csv
@@ -54,6 +57,7 @@ class Site:
         # A key from an earlier test would lie in the virtual future, and all work would wait for it.
         for name in ("_answered_at", "_asked_at"):
             patch.setattr(breathing, name, -math.inf)
+        patch.setattr(Claims, "take", partialmethod(_take_until_the_client_ends, Claims.take))
         self.laptop = Laptop(folder).configure(alpha={})
         self.state_is_full = False
         self.steps = []
@@ -94,6 +98,7 @@ class Site:
                 asyncio.get_running_loop().call_soon(process.interrupt)
 
         async def main():
+            _client.set(asyncio.current_task())
             async with self.laptop.workspace() as workspace:
                 workspace.remark = lambda text: self.log(f"  {text}")
                 (cluster,) = workspace.clusters
@@ -110,6 +115,14 @@ class Site:
         process = self.start_client(what, work, **cut)
         await asyncio.wait([process.main])
         await process.end()
+
+
+def _take_until_the_client_ends(claims, take, name):
+    """A real lock ends with its process."""
+    if (claim := take(claims, name)) and (client := _client.get(None)):
+        release = claim.release
+        client.add_done_callback(lambda _: release())
+    return claim
 
 
 def _files(folder):
