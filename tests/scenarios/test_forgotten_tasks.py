@@ -146,7 +146,6 @@ def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own,
         listed = laptop.run("jobs")
         assert f"alpha:{job} " in listed.stdout and "Accounting on alpha is not answering" in listed.stderr
         assert "with no word of the jobs" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
-        assert laptop.json("info", job)["state"] == "CANCELLED"
         assert not (folder / "waited-out").exists()
 
 

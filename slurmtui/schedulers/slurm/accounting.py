@@ -66,7 +66,7 @@ class Accounting:
 
     async def ask(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
         """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""
-        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in {seconds:g} s".encode())
+        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in time".encode())
         if seconds <= A_MOMENT and self.hangs:
             return silent
         try:
