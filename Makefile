@@ -1,8 +1,10 @@
 # Every target does its own set-up. See docs/development.md.
 #   PYTHON=python3.12   the interpreter for .venv
 #   ARGS='-k cancel'    further arguments for pytest, the benchmarks, the demo or the sandbox
+#   SLURM=24.11         another release of Slurm for the tests or the sandbox: 20.11, 22.05, 24.11 or 26.05
 
 BIN := .venv/bin
+ON_SLURM := $(if $(SLURM),scripts/with-slurm '$(SLURM)' )
 # Tests mostly wait for Slurm, so three run at once, each on a sandbox of its own.
 # Reordering would leave the files of few but slow tests for the end.
 SIDE_BY_SIDE := -n 3 --dist loadfile --no-loadscope-reorder
@@ -13,10 +15,10 @@ export PYTHON
 .NOTPARALLEL:
 
 test: dev-tools try-system-packages
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not long" $(ARGS)
+	$(ON_SLURM)$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not long" $(ARGS)
 
 test-long: dev-tools try-system-packages
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m long $(ARGS)
+	$(ON_SLURM)$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m long $(ARGS)
 
 check: dev-tools
 	$(BIN)/ruff check
@@ -32,7 +34,7 @@ demo: .venv
 	@$(BIN)/slurmtui demo $(ARGS)
 
 sandbox: system-packages dev-tools
-	$(BIN)/python -m tests.sandbox $(ARGS)
+	$(ON_SLURM)$(BIN)/python -m tests.sandbox $(ARGS)
 
 screenshots: system-packages dev-tools
 	$(BIN)/python -m tests.screenshots

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tomli_w
 
-from tests.sandbox import Sandbox, SandboxError
+from tests.sandbox import Sandbox, SandboxError, slurm_version
 from tests.sandbox.samples import submit_samples
 
 
@@ -57,6 +57,7 @@ def main() -> int:
     print("Starting two Slurm clusters with sample jobs...", file=sys.stderr)
     try:
         with Sandbox() as sandbox:
+            print(f"They run Slurm {slurm_version()}.", file=sys.stderr)
             submit_samples(sandbox)
             return action(sandbox, write_config(sandbox))
     except (SandboxError, TimeoutError) as error:

@@ -6,6 +6,7 @@ from functools import partial
 from tests.sandbox.accounting import Accounting
 from tests.sandbox.commands import BASE_ENVIRONMENT, SandboxError, execute, output
 from tests.sandbox.ports import accepts
+from tests.sandbox.release import slurm_release
 from tests.sandbox.site import Site, write_file
 from tests.sandbox.waiting import wait_until
 
@@ -47,7 +48,7 @@ AccountingStorageHost=localhost
 AccountingStoragePort={accounting_port}
 AccountingStoragePass={munge}
 AccountingStorageTRES=gres/gpu
-AccountingStoreFlags=job_comment,job_script
+{stored}
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=2
 
@@ -77,6 +78,9 @@ class Cluster:
             accounting_port=accounting.port,
             min_job_age=min_job_age,
             nodes="\n".join(nodes),
+            stored="AccountingStoreFlags=job_comment,job_script"
+            if slurm_release() >= (21, 8)
+            else "AccountingStoreJobComment=YES",
         )
         self.conf = write_file(folder / "slurm.conf", overridden(settings, further))
         # Users get the loopback variables too, since srun listens as the daemons do.
@@ -87,9 +91,9 @@ class Cluster:
             (folder / f"gpu{number}").symlink_to("/dev/null")
         write_file(folder / "gres.conf", f"Name=gpu Type=a100 File={folder}/gpu[0-3]\n")
         # The plugin for cgroup v2 needs systemd even when unused. From 24.05 it can be switched off.
-        version = output("slurmd", "-V").split()[-1]
-        plugin = "disabled" if version >= "24.05" else "cgroup/v1"
-        write_file(folder / "cgroup.conf", f"CgroupPlugin={plugin}\n")
+        if slurm_release() >= (22, 5):
+            plugin = "disabled" if slurm_release() >= (24, 5) else "cgroup/v1"
+            write_file(folder / "cgroup.conf", f"CgroupPlugin={plugin}\n")
 
     def start(self) -> None:
         env = self._environment
