@@ -45,6 +45,18 @@ class Driver:
         return " ".join(re.sub("[│▌]", " ", self.screen).split())
 
     @property
+    def has_drawn(self):
+        """Whether `screen` shows all that the app has been told. Until then it lacks what is new."""
+        screen = self.app.screen
+        widgets = screen.walk_children(with_self=True)
+        return bool(
+            screen._compositor.size
+            and not (self.app._batch_count or screen._layout_required or screen._recompose_required)
+            and all(widget.is_mounted and not widget._layout_required for widget in widgets)
+            and not any(node.message_queue_size or node._next_callbacks for node in (self.app, *widgets))
+        )
+
+    @property
     def cursor_row(self):
         return next((line for line in self.screen.split("\n") if line.startswith("▌")), "")
 
@@ -81,8 +93,8 @@ class Driver:
     async def see(self, *texts, timeout=30):
         await self.until(lambda: all(map(self.words.__contains__, texts)), str(texts), timeout)
 
-    async def see_no(self, text):
-        await self.until(lambda: text not in self.words, f"{text!r} to go")
+    async def see_no(self, text, timeout=30):
+        await self.until(lambda: self.has_drawn and text not in self.words, f"{text!r} to go", timeout)
 
     async def see_row(self, *cells, timeout=30):
         """A line that holds these, in this order."""
