@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("tests.support.laptop")
 from tests.support.laptop import Laptop  # noqa: E402
 
 pytest_plugins = [
+    "tests.support.dealing",
     "tests.support.newcomer",
     "tests.support.skipping",
     "tests.support.gridengine_site",

@@ -13,9 +13,11 @@ from slurmtui.config.load import load_config
 from slurmtui.config.preferences import preferences_file
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.app import SlurmtuiApp
+from tests.support import warm_python
 from tests.support.driver import Driver
 
 PROGRAM = (sys.executable, "-m", "slurmtui")
+_SECONDS_TO_RUN = 120
 
 
 class NobodyToAsk:
@@ -68,11 +70,18 @@ class Laptop:
             finally:
                 process.kill()
 
-    def run(self, *arguments, code=0, env=None):
-        with self.start(*arguments, env=env) as process:
-            stdout, stderr = process.communicate(timeout=120)
+    def run(self, *arguments, code=0, env=None, fresh=False):
+        """In a fork of a warm interpreter. `fresh` is for tests of imports and of what a process inherits."""
+        argv, environment = self.argv(*arguments), os.environ | (env or {})
+        if fresh or not warm_python.can_fork(environment):
+            with self.start(*arguments, env=env) as process:
+                stdout, stderr = process.communicate(timeout=_SECONDS_TO_RUN)
+            status = process.returncode
+        else:
+            words = argv[len(PROGRAM) :]
+            status, stdout, stderr = warm_python.run(words, self.folder, environment, _SECONDS_TO_RUN)
         result = subprocess.CompletedProcess(
-            process.args, process.returncode, stdout.decode(errors="surrogateescape"), stderr.decode()
+            argv, status, stdout.decode(errors="surrogateescape"), stderr.decode()
         )
         assert "Traceback" not in result.stderr and not self.crashes, result.stderr + self.crashes
         assert result.returncode == code, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
