@@ -24,7 +24,7 @@ def as_in_the_background():
 def test_sigterm_at_any_moment_prints_nothing(waiting):
     laptop, ref = waiting
     began = time.monotonic()
-    laptop.run("status", ref)
+    laptop.run("status", ref, fresh=True)
     span, chance = time.monotonic() - began, random.Random(os.environ.get("SLURMTUI_SEED", 0))
     for number in range(16):
         with laptop.start("wait", ref, preexec_fn=as_in_the_background if number % 2 else None) as process:
