@@ -72,7 +72,13 @@ _IS_WELL_KNOWN = re.compile(_WELL_KNOWN, _FLAGS).fullmatch
 _IS_SHARED = re.compile(r"lr|learning_rate", _FLAGS).fullmatch
 _LAST_WORD = re.compile(r"(?<![\w./@=-])((?:top|class|layer) \d+|[a-z][\w-]{0,30}+)(:|\]:?)? +$", _FLAGS)
 _HAS_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+").fullmatch
-_MAY_BE_LIST = re.compile(r"[-+]?\d+,(?:0|[1-9]\d*)").fullmatch
+_MAY_BE_LIST = re.compile(r"[-+]?\d+(?:,(?:0|[1-9]\d*))+").fullmatch
+_NAMES_A_LIST = re.compile(
+    r"(?:.*[_/.-])?(?:range|bounds|limits|shape|list|ids|gpus|devices|seeds|dims|sizes|layers|milestones"
+    r"|(?:lr|decay|drop|milestone)_(?:steps|iter(?:ation)?s|epochs))",
+    _FLAGS,
+).fullmatch
+_NAMES_A_RATE = re.compile(r"(?:^|_)(?:\w{1,2}ps|per|throughput|speed)(?:_|$)|/s(?:ec)?$", _FLAGS).search
 _HAS_LEADING_ZERO = re.compile(r"[-+]?0,\d\d+").fullmatch
 _ONLY_A_SPLIT = re.compile(
     rf"[\W\d]*+(?:(?:info|debug)\W++(?:(?:root|__main__)\W++)?)?"
@@ -125,7 +131,7 @@ def numbers_in(line: str, metrics: Metrics, split: str = "") -> dict[str, float]
     texts = parts[2::3]
     if "," in "".join(texts):
         texts = [
-            text.replace(",", "") if "," in text and is_count(name) and _HAS_THOUSANDS(text) else text
+            text.replace(",", "") if "," in text and _is_whole_number(name, text) else text
             for name, text in zip(names, texts, strict=True)
         ]
         if "," in "".join(texts):
@@ -224,15 +230,24 @@ def _label(word: str, key: str, *, starts_field: bool) -> Label | None:
     return Label(word, lower, is_firm) if word and not _CHANGES_NOTHING(word) else None
 
 
+def _is_whole_number(name: str, text: str) -> bool:
+    return bool(is_count(name) and _HAS_THOUSANDS(text)) and not (_NAMES_A_LIST(name) and _MAY_BE_LIST(text))
+
+
+def _may_be_list(name: str, text: str, readings: dict[str, float]) -> bool:
+    """As gpus=0,1 and hidden=128,256 may be, and wps=1,200 and f1=0,80 are not."""
+    if not _MAY_BE_LIST(text):
+        return False
+    if _NAMES_A_LIST(name):
+        return True
+    if "." in readings:
+        return not (is_count(name) or _IS_WELL_KNOWN(name) or _NAMES_A_RATE(name))
+    return is_count(name) or not (_IS_WELL_KNOWN(name) or _HAS_LEADING_ZERO(text))
+
+
 def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> list[tuple[str, float]]:
     several = [readings_of(text) for text in texts]
-    # As in gpus=0,1 and milestones=30,60
-    lists = [
-        list(readings) == [","]
-        and bool(_MAY_BE_LIST(text))
-        and (is_count(name) or not (_IS_WELL_KNOWN(name) or _HAS_LEADING_ZERO(text)))
-        for name, text, readings in zip(names, texts, several, strict=True)
-    ]
+    lists = list(map(_may_be_list, names, texts, several))
     # In a log, 1.234 has decimals unless another number shows that commas do that.
     has_point = any("." in text and "," not in text for text in texts)
     proved = decimal_mark(each for each, is_list in zip(several, lists, strict=True) if not is_list)
@@ -241,7 +256,7 @@ def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> 
     mark = proved or "." * has_point
     pairs = []
     for name, text, readings, is_list in zip(names, texts, several, lists, strict=True):
-        may_be_list = is_list and (is_count(name) or not are_decimals)
+        may_be_list = is_list and (is_count(name) or _NAMES_A_LIST(name) or not are_decimals or "," not in readings)
         value = None if may_be_list else chosen(name, text, readings, mark if "," in text else ".")
         if value is None:
             metrics.leave_out(name, why_unclear(text))

@@ -78,6 +78,13 @@ COMMAS = {
     "loss: 1,234, acc: 0,87": {"loss": 1.234, "acc": 0.87},
     "step=1,200 loss=2,5e-03": {"step": 1200, "loss": 0.0025},
     "wps=1,200 loss=0.5": {"wps": 1200, "loss": 0.5},
+    "mem=12,050 tok/s=3,400 total_steps=100,200 loss=0.5": {
+        "mem": 12050,
+        "tok/s": 3400,
+        "total_steps": 100200,
+        "loss": 0.5,
+    },
+    "f1: 0,80": {"f1": 0.8},
     "energy: -1,234.5 tokens: 1,200": {"energy": -1234.5, "tokens": 1200},
     "energy: 1.234,5": {"energy": 1234.5},
     "loss=1,acc=2": {"loss": 1, "acc": 2},
@@ -110,6 +117,14 @@ def test_a_line_is_read_as_its_program_meant_it(line):
 )
 def test_what_has_two_readings_is_left_out(text):
     assert last_values(f"{text}\ny=1") == ({"y": 1}, ["x"])
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["milestones=100,200", "hidden=128,256", "hidden=128,256,512", "decay_steps=300,600", "range=0,10"],
+)
+def test_a_list_is_no_number_with_thousands_or_decimals(pair):
+    assert last_values(f"{pair} lr=0.1") == ({"lr": 0.1}, [pair.partition("=")[0]])
 
 
 def all_values(text, path="log"):
