@@ -58,11 +58,6 @@ def split_by_array(records: Sequence[Job]) -> list[list[Job]]:
     return arrays
 
 
-def has_gaps(records: Sequence[Job]) -> bool:
-    """Whether the indexes are uneven, as when some from the middle are missing."""
-    return "," in index_list(sorted(indexes_of(records)))
-
-
 def missing_tasks(
     records: Sequence[Job],
     expected: Iterable[str | None],

@@ -256,7 +256,9 @@ def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> 
     mark = proved or "." * has_point
     pairs = []
     for name, text, readings, is_list in zip(names, texts, several, lists, strict=True):
-        may_be_list = is_list and (is_count(name) or _NAMES_A_LIST(name) or not are_decimals or "," not in readings)
+        may_be_list = is_list and (
+            is_count(name) or _NAMES_A_LIST(name) or not are_decimals or "," not in readings
+        )
         value = None if may_be_list else chosen(name, text, readings, mark if "," in text else ".")
         if value is None:
             metrics.leave_out(name, why_unclear(text))

@@ -134,8 +134,11 @@ class ForgetsTasks(Protocol):
     async def keeps_ended_for(self) -> float:
         """Seconds for which `list_jobs` still has a task that has ended."""
 
-    async def submitted_tasks(self, job: Job) -> str | None:
-        """The indexes that this task's array was submitted with, such as `0-9:2`, if it can be told."""
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> Mapping[str, str | None]:
+        """For the array of each of these tasks, the indexes that it was submitted with, such as `0-9:2`.
+
+        None where nothing tells. An array is left out if accounting might, but did not answer.
+        """
 
     async def tag_of(self, job: Job) -> str | None:
         """As `Job.tag`."""

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.breathing import breathe
@@ -22,6 +24,7 @@ _LAG = 300
 # A span counts back from when the command runs, which is later than when it was worked out.
 _MARGIN = 120
 _NARROWEST = 600
+_READ_AGAIN_AFTER = 1800
 _SUSPICIOUS_AFTER = 2
 _MOST_QUERIES_IN_A_ROW = 200
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5, 300
@@ -40,6 +43,11 @@ class HistoryReader:
         # Where queries must be far apart, one wide query beats a quick first one.
         self._in_steps = entered is not None and not self._spacing
         self._coverage = Coverage()
+        self._complete = Coverage()
+        """The part of it from before the newest record that accounting had then. Slurm records events in
+        order, so only what is later can have been in the backlog of an outage that nobody saw."""
+        self._newest_record = -math.inf
+        self._read_again_at = time.time() + _READ_AGAIN_AFTER
         self._widest = math.inf
         self._one_at_a_time = asyncio.Lock()
         self._asked = asyncio.Event()
@@ -94,6 +102,7 @@ class HistoryReader:
 
     def forget_before(self, horizon: float) -> None:
         self._coverage = self._coverage.between(horizon, time.time())
+        self._complete = self._complete.between(horizon, time.time())
 
     async def recall(self, window: int, *, first_page_only: bool = False) -> None:
         async for page in self._memory.recall(time.time() - window, self._cluster.host.clock_ahead):
@@ -103,11 +112,16 @@ class HistoryReader:
                 return
             if page.coverage is not None:
                 self._coverage = self._coverage.joined(page.coverage, time.time())
+                self._complete = self._complete.joined(page.coverage, time.time())
             self._entered()
             await breathe()
 
     async def catch_up(self, window: int) -> None:
         """Reads all of the window that is not covered, newest first."""
+        in_steps = self._in_steps
+        if not 0 < self._read_again_at - time.time() <= _READ_AGAIN_AFTER:
+            self._coverage, in_steps = replace(self._coverage, spans=self._complete.spans), False
+            self._read_again_at = time.time() + _READ_AGAIN_AFTER
         read_down_to = math.inf
         missing: dict[str, None] = {}
         for _ in range(_MOST_QUERIES_IN_A_ROW):
@@ -118,7 +132,8 @@ class HistoryReader:
                     break
                 now, (since, until) = time.time(), gap
                 age = max(0, int(now - until))
-                since = max(since, until - self._width(age) + _MARGIN + 2)
+                width = min(self._widest, _step(age) if in_steps else math.inf)
+                since = max(since, until - width + _MARGIN + 2)
                 seconds = math.ceil(now - since) + _MARGIN
                 try:
                     listing = await self._history.list_history(seconds, age)
@@ -133,10 +148,12 @@ class HistoryReader:
                     return
             generation = self._memory.database.generation
             span = (since, min(until, now - _LAG))
+            complete = (since, self._complete_until(listing, span[1]))
             # With a record unread, the next run asks again, and so says so again.
             if await self._enter(listing, now) and not listing.notes:
-                await self._memory.cover(span, generation)
+                await self._memory.cover(complete, generation)
             self._coverage = self._coverage.including(*span, time.time())
+            self._complete = self._complete.including(*complete, time.time())
             missing |= dict.fromkeys(listing.notes)
             read_down_to = since
         else:
@@ -179,13 +196,16 @@ class HistoryReader:
 
     def _gap(self, window: int, below: float) -> tuple[float, float] | None:
         now = time.time()
-        return self._coverage.trusted(now).newest_gap(now - window, min(now, below))
+        return self._coverage.newest_gap(now - window, min(now, below))
 
-    def _width(self, age: int) -> float:
-        if not self._in_steps:
-            return self._widest
-        # Beyond a week the steps double, or a year would take hundreds.
-        return min(self._widest, _HOUR if age < _LAG else _DAY if age < _WEEK else age)
+    def _complete_until(self, listing: Listing, until: float) -> float:
+        """After a query up to `until`, the time before which accounting can have had no backlog."""
+        if not isinstance(self._history, SlowHistory):
+            return until
+        newest = max((job.end or job.start or job.submit or 0 for job in listing.jobs), default=0)
+        known = (last for _, last in self._complete.spans)
+        self._newest_record = max(self._newest_record, min(until, newest + time.time() - self.now()), *known)
+        return min(until, self._newest_record)
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -220,3 +240,8 @@ class HistoryReader:
         self._retry_at = now + self._back_off
         self._coverage = self._coverage.after_failure(now)
         await self._memory.doubt_coverage()
+
+
+def _step(age: int) -> float:
+    """How much to ask for at once, so long ago. Beyond a week it doubles, or a year would take hundreds."""
+    return _HOUR if age < _LAG else _DAY if age < _WEEK else age

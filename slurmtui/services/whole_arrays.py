@@ -1,15 +1,16 @@
 """Keeps each array in a ledger whole, so that its row never speaks for only some of its tasks."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost
-from slurmtui.model.completeness import as_index_list, has_gaps, split_by_array, tasks_out_of_sight
+from slurmtui.model.completeness import as_index_list, split_by_array, tasks_out_of_sight
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import is_task_group, natural_order
+from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.merge import last_moment
 from slurmtui.model.run import Sent
@@ -17,11 +18,11 @@ from slurmtui.schedulers.scheduler import ForgetsTasks
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
-from slurmtui.services.runs.expected_tasks import Arrays, learn_tasks, missing_tasks
+from slurmtui.services.runs.expected_tasks import Arrays, learn_tasks, missing_tasks, yet_to_learn
 
 # By then accounting has all that it will ever have of an array.
 _SETTLED_AFTER = 600
-_MOST_ASKED_ABOUT_AT_ONCE = 3
+_TRY_AGAIN_AFTER = 30
 
 
 class WholeArrays:
@@ -38,19 +39,19 @@ class WholeArrays:
         self._came_late: set[str] = set()
         """Old arrays that accounting has only now begun to list, as from a backlog. Until they are learnt."""
         self._awaits_more = False
-        self._to_learn: dict[str, bool] = {}
-        """Whether each is active."""
+        self._to_learn: set[str] = set()
         self._learnt: set[tuple[str, bool]] = set()
         """Each array, once while it is active and once after."""
+        self._unanswered: set[str] = set()
+        """Those that accounting did not answer for."""
+        self._retry_at = 0.0
         self._asked: dict[str, frozenset[str]] = {}
         """For each array, what it lacked when accounting was last asked for it."""
 
     @property
     def has_questions(self) -> bool:
         """For the scheduler or for accounting, since the last `learn`."""
-        return (
-            any(self._to_learn.values()) or self._awaits_more or bool(self._came_late & self._to_learn.keys())
-        )
+        return self._awaits_more or bool(self._to_learn - self._unanswered)
 
     async def account_for_tasks(self, window: int, *, loading: bool = False) -> None:
         """Gives the ledger the tasks from before the window, and those with no record. Asks no cluster."""
@@ -84,33 +85,38 @@ class WholeArrays:
 
     async def learn(self) -> bool:
         """Asks the scheduler which tasks some of the arrays have. Returns whether there were any."""
-        # The newest first, and a few at each poll: only an array that has ended costs a query.
-        ended = sorted((array for array, active in self._to_learn.items() if not active), key=natural_order)
-        later = dict.fromkeys(ended[:-_MOST_ASKED_ABOUT_AT_ONCE], False)
-        some, self._to_learn, self._awaits_more = self._to_learn.keys() - later.keys(), later, False
-        arrays = {
-            array: found[0] for array in some if (found := split_by_array(self._ledger.tasks_of(array)))
-        }
+        later = self._to_learn & self._unanswered if time.monotonic() < self._retry_at else set()
+        found = {array: self._ledger.tasks_of(array) for array in self._to_learn - later}
+        self._to_learn, self._awaits_more = later, False
+        if not found:
+            return False
+        arrays = await asyncio.to_thread(
+            lambda: {array: split_by_array(records)[0] for array, records in found.items() if records}
+        )
+        may_ask, unanswered = self._history.may_ask, set(arrays)
         with suppress(LinkLost):
-            partial = [array for array, records in arrays.items() if not self._is_settled(records)]
-            await learn_tasks(self._cluster, arrays, partial)
-            self._learnt.update((array, any(job.active for job in arrays[array])) for array in arrays)
-            self._came_late -= arrays.keys()
+            partial = {array for array, records in arrays.items() if not self._is_settled(records)}
+            unanswered = await learn_tasks(self._cluster, arrays, partial, may_ask=may_ask)
+            if unanswered:
+                self._retry_at = time.monotonic() + _TRY_AGAIN_AFTER
+        states = {(array, any(job.active for job in records)) for array, records in arrays.items()}
+        unanswered |= {array for array, active in states if not active and not may_ask}
+        self._learnt.update(each for each in states if each[0] not in unanswered)
+        self._came_late -= arrays.keys() - unanswered
+        self._unanswered = (self._unanswered - arrays.keys()) | unanswered
         self._ledger.look_again_at(arrays)
         return bool(arrays)
 
     async def _not_loaded_yet(self, arrays: Arrays) -> dict[str, list[Job]]:
-        return {
-            array: [
-                replace(job, note="not loaded yet") if job.state is State.UNKNOWN else job for job in jobs
-            ]
-            for array, jobs in (await missing_tasks(self._cluster, arrays, ())).items()
-        }
+        missing = await missing_tasks(self._cluster, arrays, await self._unchecked(arrays))
+        return {array: _as_not_loaded(jobs) for array, jobs in missing.items()}
 
     async def _other_tasks(self, arrays: Arrays) -> dict[str, list[Job]]:
         """For each array, the records that the ledger lacks. It notes what is worth asking about."""
         partial = {array for array, records in arrays.items() if self._may_lack_tasks(records)}
-        partial |= self._came_late & arrays.keys()
+        to_learn = await self._yet_to_learn(arrays)
+        unchecked = await self._unchecked({array: arrays[array] for array in to_learn}) - partial
+        partial |= unchecked | (self._came_late & arrays.keys())
         hints = {array: hint for array, records in arrays.items() if (hint := self._hint(array, records))}
         missing = await missing_tasks(self._cluster, arrays, partial, hints)
         stored = {
@@ -121,10 +127,13 @@ class WholeArrays:
         fuller = {array: [*arrays[array], *jobs] for array, jobs in stored.items()}
         missing |= await missing_tasks(self._cluster, fuller, partial, hints)
         arrays = {**arrays, **fuller}
-        self._to_learn.update(await asyncio.to_thread(self._worth_learning, arrays, missing))
+        self._to_learn.update(to_learn)
         others = {}
         for array, records in arrays.items():
-            self._ask_accounting(array, records, missing[array])
+            if array in unchecked and array not in self._unanswered:
+                missing[array] = _as_not_loaded(missing[array])
+            else:
+                self._ask_accounting(array, records, missing[array])
             others[array] = [
                 *stored.get(array, ()),
                 *missing[array],
@@ -162,15 +171,24 @@ class WholeArrays:
         """Whether these are all the tasks that accounting will ever have."""
         return self._history.is_whole and not self._is_older(records) and not self._is_recent(records)
 
-    def _worth_learning(self, arrays: Arrays, missing: Mapping[str, Sequence[Job]]) -> dict[str, bool]:
-        """To ask about every array in the history would burden accounting, whose list is seldom short."""
-        found = {}
-        for array, records in arrays.items():
-            active = any(job.active for job in records)
-            is_doubtful = self._is_recent(records) or missing[array] or has_gaps(records)
-            if array in self._came_late or (is_doubtful and (array, active) not in self._learnt):
-                found[array] = active
-        return found
+    async def _unchecked(self, arrays: Arrays) -> set[str]:
+        """Those that only accounting has listed, which does not say whether they had more tasks."""
+        unseen = {array: jobs for array, jobs in arrays.items() if all(job.from_accounting for job in jobs)}
+        found = set(await yet_to_learn(self._cluster, unseen))
+        return found if found and isinstance(self._cluster.scheduler, ForgetsTasks) else set()
+
+    async def _yet_to_learn(self, arrays: Arrays) -> set[str]:
+        """Those to ask the scheduler about."""
+        states = {array: any(job.active for job in records) for array, records in arrays.items()}
+        new = {
+            array: arrays[array]
+            for array, active in states.items()
+            if array in self._came_late or (array, active) not in self._learnt
+        }
+        wanted = await yet_to_learn(self._cluster, new)
+        self._learnt.update((array, states[array]) for array in new.keys() - wanted.keys())
+        self._came_late -= new.keys() - wanted.keys()
+        return set(wanted)
 
     async def _never_submitted(self, job: Job) -> list[Job]:
         """If it is of a sweep's first array, the tasks that have no array. Else nothing would show them."""
@@ -208,3 +226,7 @@ class WholeArrays:
         elif not lacking and self._asked.get(array):
             self._asked[array] = lacking
             self._ledger.stop_awaiting(array)
+
+
+def _as_not_loaded(jobs: Sequence[Job]) -> list[Job]:
+    return [replace(job, note="not loaded yet") if job.state is State.UNKNOWN else job for job in jobs]

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 import pytest
 
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import family_of
 from slurmtui.store.database import HISTORY
 from tests.sandbox.waiting import wait_until
 from tests.support.disk import full_disk, small_disk
-from tests.support.history import FIRST_ID, fill_history
+from tests.support.history import FIRST_ID, accounting_sql, fill_history
 
 HOUR, DAY = 3600, 86400
 
@@ -152,7 +153,7 @@ async def test_history_comes_newest_first_behind_live_rows_and_only_once(sandbox
     async with laptop.app() as user:
         await loaded(user)
         await user.until(lambda: past_in_grid(user) == past, "all jobs")
-        assert 0 < max(spans_asked(user))[0] < HOUR / 4
+        assert 0 < max(spans_asked(user))[0] < HOUR / 2
 
 
 async def test_the_window_narrows_and_widens_and_only_what_is_new_is_asked_for(laptop, past):
@@ -169,6 +170,61 @@ async def test_the_window_narrows_and_widens_and_only_what_is_new_is_asked_for(l
         await loaded(user)
         older = [span for span in spans_asked(user)[asked:] if span[0] > HOUR]
         assert older[0][1] >= 7 * DAY and older[-1][0] >= 10 * DAY
+
+
+@pytest.fixture
+def newcomer(sandbox, laptop):
+    """A user with no other jobs in accounting."""
+    user = sandbox.add_user()
+    sandbox.add_alias("new", sandbox.servers["alpha"], user=user)
+    laptop.configure("new")
+    yield user
+    fill_history(sandbox, "alpha", 0, user)
+
+
+def test_a_backlog_of_days_is_listed_though_its_outage_was_never_seen(sandbox, laptop, newcomer):
+    every = fill_history(sandbox, "alpha", 60, newcomer)
+    give = f"UPDATE alpha_job_table SET id_user = {{}} WHERE id_job >= {every[20]}"
+    accounting_sql(sandbox, give.format(0))
+    assert past_listed(laptop) == every[:20]
+    accounting_sql(sandbox, give.format(newcomer.uid))
+    assert past_listed(laptop) == every
+
+
+async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(sandbox, laptop, newcomer):
+    """They are made up in accounting, as `scancel` of waiting tasks leaves them: with no record."""
+    tasks = fill_history(sandbox, "alpha", 24, newcomer)
+    arrays = tasks[::3]
+    accounting_sql(
+        sandbox,
+        f"""UPDATE alpha_job_table SET id_array_task = (id_job - {FIRST_ID}) MOD 3,
+        id_array_job = id_job - id_array_task, time_submit = {int(time.time()) - 6 * DAY - HOUR},
+        state = 3, exit_code = 0 WHERE id_user = {newcomer.uid}""",
+    )
+    # Before 21.08 accounting has no submit line, and so nothing tells.
+    if "SubmitLine" in sandbox.run("alpha", "sacct", "--helpformat"):
+        line = f"IF(id_array_job = {arrays[-1]}, 'sbatch -a 0-2 --wrap x', 'sbatch -a 0-4 --wrap x')"
+        accounting_sql(
+            sandbox, f"UPDATE alpha_job_table SET submit_line = {line} WHERE id_user = {newcomer.uid}"
+        )
+        short = {f"{array}_[3-4]" for array in arrays[:-1]}
+    else:
+        short = set()
+
+    def unknown(jobs):
+        return {job.id for job in jobs if job.state is State.UNKNOWN}
+
+    def is_settled(jobs):
+        shown = {job.array_id for job in jobs} & {family_of(each) for each in short}
+        assert shown <= {family_of(each) for each in unknown(jobs)}
+        return len(jobs) == len(tasks) + len(short) and unknown(jobs) == short
+
+    async with laptop.app() as user:
+        await user.until(lambda: is_settled(snapshot(user).jobs), "the lost tasks")
+        assert sum("submit-line" in entry.text for entry in user.app.workspace.command_log.entries) <= 1
+    for path in laptop.state.glob("*.sqlite3*"):
+        path.unlink()
+    assert {job["id"] for job in laptop.json("jobs") if job["state"] == "UNKNOWN"} == short
 
 
 async def test_the_app_and_commands_use_the_store_at_once(sandbox, laptop, past):

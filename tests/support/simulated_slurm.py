@@ -248,14 +248,16 @@ class SimulatedSlurm:
                 return _printed(self._script(job_id, self._queue))
             case "scontrol", "write", "batch_script", job_id, "-":
                 return _printed(self._script(job_id, self._queue))
-            case ("sacct" | "submit-line" | "read-stored-script", *_) if not self.accounting_is_up:
+            case ("sacct" | "submit-line" | "read-stored-scripts", *_) if not self.accounting_is_up:
                 return _NO_DATABASE
-            case "read-stored-script", job_id:
-                return _printed(self._script(job_id, self._history()))
+            case "read-stored-scripts", job_ids:
+                scripts = {each.array.id: each.array.script for each in _under(job_ids, self._history())}
+                return _printed("".join(f"Batch Script for {each}\n{scripts[each]}\n" for each in scripts))
             case "sacct", *_:
                 return _printed(self._sacct(options))
-            case "submit-line", job_id, token:
-                return _printed(_table(_under(job_id, self._history()), ["Submit", "SubmitLine"], token))
+            case "submit-line", job_ids, token:
+                table = _table(_under(job_ids, self._history()), ["JobID", "Submit", "SubmitLine"], token)
+                return _printed(re.sub(r"(?m)^(\d+)_[^~]*", r"\1", table))
         raise NotImplementedError(str(command))
 
     def _submit_once(self, words, command):

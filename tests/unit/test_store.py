@@ -329,22 +329,6 @@ def test_after_an_outage_nothing_new_counts_as_read_for_a_while():
     assert coverage.including(THEN - 300, THEN, THEN + 3600).spans == ((THEN - 900, THEN),)
 
 
-def test_what_was_caught_up_with_is_read_once_more_as_an_outage_may_have_ended_unseen():
-    def read(coverage, now):
-        gap = coverage.trusted(now).newest_gap(THEN - 7200, now)
-        return gap[0], coverage.including(gap[0], now - 300, now)
-
-    coverage = Coverage(((THEN - 7200, THEN - 3600),))
-    starts = []
-    for passed in (0, 120, 600, 720, 1400):
-        since, coverage = read(coverage, THEN + passed)
-        starts.append(since - THEN)
-        while gap := coverage.trusted(THEN + passed).newest_gap(THEN - 7200, since):
-            starts.append(gap[0] - THEN)
-            coverage = coverage.including(*gap, THEN + passed)
-    assert starts == [-3600, -300, -180, -3600, 300, 420]
-
-
 async def test_what_a_wrong_clock_wrote_shuts_out_nothing(store):
     future = time.time() + 86400
     memory = store()

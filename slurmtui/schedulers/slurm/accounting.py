@@ -87,8 +87,13 @@ class Accounting:
         command = query("sacct", "--helpformat")
         reply = await self.ask(command, seconds or command.timeout, lane)
         fields = sacct.known_fields(reply.output)
-        self._fields = None if self.hangs else fields
+        self._fields = None if has_failed(reply) and NO_ACCOUNTING not in reply.complaint else fields
         return fields
+
+    async def has_field(self, name: str) -> bool | None:
+        """None if sacct does not answer."""
+        fields = await self.fields(Lane.ACTION, self.patience)
+        return None if self._fields is None else name in fields
 
     def forget_fields(self) -> None:
         self._fields = None

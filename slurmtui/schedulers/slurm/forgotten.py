@@ -12,37 +12,42 @@ from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_rang
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.submission import Recalled
 from slurmtui.remote.command import Command, Result
+from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
-from slurmtui.schedulers.slurm.log_guesses import Clues, guesses, read_first_script
+from slurmtui.schedulers.slurm.accounting import Accounting
+from slurmtui.schedulers.slurm.log_guesses import Clues, ScriptFile, guesses, parse_script, read_first_script
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.recalling import recalled
-from slurmtui.schedulers.slurm.records import new_token, query, split_records
+from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _MOST_CLUES_KEPT = 200
+_MOST_ARRAYS_IN_A_QUERY = 500
 
 # Each task of an array has a record, and they repeat the same line and the same script.
-_SUBMIT_LINES = """
-sacct --jobs="$1" --duplicates --allocations --noheader --parsable --delimiter="$2" \\
-  --format=Submit,SubmitLine ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | uniq
+_SUBMIT_LINES = r"""
+sacct --jobs="$1" --duplicates --allocations --noheader --parsable --delimiter="$2" \
+  --format=JobID,Submit,SubmitLine ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} |
+  LC_ALL=C sed "s/^\([0-9]*\)[_+][][0-9,:%-]*$2/\1$2/" | uniq
 """
-_TOP_OF_STORED_SCRIPT = """
-sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | head -c 65536
+_TOPS_OF_STORED_SCRIPTS = r"""
+sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} | LC_ALL=C awk '
+  /^Batch Script for [0-9]/ { sub(/[_+].*/, "", $4); wanted = !seen[$4]++; if (wanted) print; next }
+  !/^([ \t]*#.*|[- \t]*)$/ { wanted = 0 }
+  wanted'
 """
 _TOP_OF_QUEUED_SCRIPT = 'scontrol write batch_script "$1" - | head -c 65536'
 
+_Files = dict[tuple[str, ...], ScriptFile]
+"""Those read so far, by working directory and possible names. Many arrays come from one script."""
+
 
 class Forgotten:
-    def __init__(
-        self,
-        run: Callable[[Command], Awaitable[Result]],
-        ask_accounting: Callable[[Command], Awaitable[Result]],
-        known_fields: Callable[[], Awaitable[frozenset[str]]],
-    ) -> None:
+    def __init__(self, run: Callable[[Command], Awaitable[Result]], accounting: Accounting) -> None:
         self._run = run
-        self._ask_accounting = ask_accounting
-        self._known_fields = known_fields
+        self._accounting = accounting
+        self._ask_accounting = accounting.ask_unless_it_hangs
         self._clues: dict[object, Clues] = {}
 
     async def locate_log(self, job: Job, *, stderr: bool) -> Sequence[LogFile]:
@@ -82,40 +87,75 @@ class Forgotten:
     async def tag_of(self, job: Job) -> str | None:
         if job.tag is not None:
             return job.tag
-        line = await self._submit_line(job)
+        line = (await self._submit_lines([job]) or {}).get(family_of(job.id))
         return sbatch.tag_in_submit_line(line) if line else None
 
-    async def submitted_tasks(self, job: Job) -> str | None:
-        if not job.array_id:
-            return None
-        line = SubmitLine(await self._submit_line(job), job.name)
-        script = next(
-            (each for each in line.possible_scripts() if posixpath.basename(each) == job.name), None
-        )
-        given = (*line.values("--array", script), *line.values_after_wrap("--array"))
-        if (tasks := _first_that_holds(job, given)) or line.is_wrapped:
-            return tasks
-        stored = query("read-stored-script", job.array_id, through=_TOP_OF_STORED_SCRIPT)
-        queued = query("read-queued-script", job.array_id, through=_TOP_OF_QUEUED_SCRIPT)
-        text = _from_shebang((await self._ask_accounting(stored)).output)
-        text = text or _from_shebang(await self._output(queued))
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        files: _Files = {}
+        for start in range(0, len(jobs), _MOST_ARRAYS_IN_A_QUERY):
+            found |= await self._submitted_tasks(jobs[start : start + _MOST_ARRAYS_IN_A_QUERY], files)
+        return found
+
+    async def _submitted_tasks(self, jobs: Sequence[Job], files: _Files) -> dict[str, str | None]:
+        texts = await self._submit_lines(jobs)
+        found: dict[str, str | None] = {}
+        in_script: dict[str, tuple[Job, SubmitLine]] = {}
+        for job in jobs:
+            array = family_of(job.id)
+            line = SubmitLine((texts or {}).get(array, ""), job.name)
+            scripts = (each for each in line.possible_scripts() if posixpath.basename(each) == job.name)
+            given = (*line.values("--array", next(scripts, None)), *line.values_after_wrap("--array"))
+            found[array] = _first_that_holds(job, given)
+            if not found[array] and not line.is_wrapped:
+                in_script[array] = job, line
+        # Until accounting has this job, a script under its id is an earlier job's.
+        accounted = [job for array, (job, _) in in_script.items() if array in (texts or {})]
+        stored = await self._tops_of_stored_scripts(accounted)
+        for array, (job, line) in in_script.items():
+            text = (stored or {}).get(array) or await self._script_as_submitted(job, line, files)
+            found[array] = _first_that_holds(job, [parse_options(directives(text)).get("--array", "")])
+        has_answered = texts is not None and stored is not None
+        return {array: tasks for array, tasks in found.items() if tasks or has_answered}
+
+    async def _script_as_submitted(self, job: Job, line: SubmitLine, files: _Files) -> str:
+        """Its top, from the controller or from a file that has not changed since. Else empty."""
+        if not job.from_accounting:
+            queued = query("read-queued-script", family_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
+            if text := _from_shebang(await self._output(queued)):
+                return text
         # A requeue resets the submit time, and the file may have been changed before that.
         submitted = job.first_submit or (None if job.restarts else job.submit)
-        if not text and job.workdir and submitted:
-            names = [*line.possible_scripts(), job.name]
-            found = await self._output(read_first_script(names, job.workdir, whole=False, before=submitted))
-            text = found.partition("\0")[2]
-        return _first_that_holds(job, [parse_options(directives(text)).get("--array", "")])
+        if not job.workdir or not submitted:
+            return ""
+        key = (job.workdir, *line.possible_scripts(), job.name)
+        if key not in files:
+            files[key] = parse_script(await self._output(read_first_script(key[1:], key[0], whole=False)))
+        return files[key].text if files[key].changed < submitted else ""
 
-    async def _submit_line(self, job: Job) -> str:
-        """Empty unless accounting has it for this very job, and not only for another with its id."""
+    async def _submit_lines(self, jobs: Sequence[Job]) -> dict[str, str] | None:
+        """By job or array, those of these very jobs and not of others with their ids. None if it fails."""
+        if (has_them := await self._accounting.has_field("SubmitLine")) is not True:
+            return None if has_them is None else {}
         token = new_token()
         result = await self._ask_accounting(
-            query("submit-line", family_of(job.id), token, through=_SUBMIT_LINES)
+            query("submit-line", _one_of_each(jobs), token, through=_SUBMIT_LINES)
         )
-        records = filter(None, split_records(result.stdout, token, 2))
-        times = (str(job.submit), str(job.first_submit))
-        return next((line for submit, line in records if submit in times and line), "")
+        if has_failed(result) and NO_ACCOUNTING not in result.complaint:
+            return None
+        times = {(family_of(job.id), str(each)) for job in jobs for each in (job.submit, job.first_submit)}
+        records = filter(None, split_records(result.stdout, token, 3))
+        return {array: line for array, submit, line in records if (array, submit) in times and line}
+
+    async def _tops_of_stored_scripts(self, jobs: Sequence[Job]) -> dict[str, str] | None:
+        """By array. None if accounting fails."""
+        if not jobs:
+            return {}
+        command = query("read-stored-scripts", _one_of_each(jobs), through=_TOPS_OF_STORED_SCRIPTS)
+        if has_failed(result := await self._ask_accounting(command)):
+            return None
+        _, *parts = re.split(r"(?m)^Batch Script for ([0-9]+)$", result.output)
+        return dict(zip(parts[::2], map(_from_shebang, parts[1::2]), strict=True))
 
     async def _output(self, command: Command) -> str:
         """Empty if it cannot be had. Raises only if the link is lost."""
@@ -139,12 +179,13 @@ class Forgotten:
             return "", ""
         # Unless it is told otherwise, sbatch names a job after its script.
         command = read_first_script([*line.possible_scripts(), job.name], job.workdir, whole=whole)
-        name, _, text = (await self._run(command)).output.partition("\0")
-        return name, text
+        file = parse_script((await self._run(command)).output)
+        return file.name, file.text
 
     async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
         """Those of the fields that this version has, and not of an earlier array with its id."""
-        fields = sacct.fields_among(await self._known_fields(), ("JobID", "Submit", *wanted))
+        known = await self._accounting.fields(Lane.ACTION, self._accounting.patience)
+        fields = sacct.fields_among(known, ("JobID", "Submit", *wanted))
         token = new_token()
         result = await self._ask_accounting(
             sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
@@ -168,6 +209,11 @@ class Forgotten:
             _from_shebang(each).rstrip("\n") for each in result.output.split("\nBatch Script for ")
         } - {""}
         return f"{scripts.pop()}\n" if len(scripts) == 1 else ""
+
+
+def _one_of_each(jobs: Sequence[Job]) -> str:
+    """For `--jobs`. A task that accounting is known to have saves it listing the whole array."""
+    return ",".join(ids.to_ask_for(job.id if job.from_accounting else family_of(job.id) for job in jobs))
 
 
 def _first_that_holds(job: Job, values: Iterable[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Where a job that Slurm has forgotten may have written. Before 24.05 accounting holds no log path."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -13,13 +14,12 @@ from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _FIRST_SCRIPT = """
-length=$1 before=$2
-shift 2
+length=$1
+shift
 for name; do
     case $name in /*) path=$name;; *) path=./$name;; esac
     if [ -f "$path" ] && [ "$(head -c 2 "$path" 2>/dev/null)" = '#!' ]; then
-        [ -z "$before" ] || [ "$(stat -L -c %Z "$path")" -lt "$before" ] || exit
-        printf '%s\\0' "$name"
+        printf '%s\\0%s\\0' "$name" "$(stat -L -c %Z "$path" 2>/dev/null)"
         exec head -c "$length" "$path"
     fi
 done
@@ -33,17 +33,24 @@ class Clues(Struct, frozen=True):
     script_source: str = ""
 
 
-def read_first_script(
-    names: Sequence[str], workdir: str, *, whole: bool, before: int | None = None
-) -> Command:
-    """Prints the name, a NUL and the beginning of the first that is a script.
+class ScriptFile(Struct, frozen=True):
+    name: str = ""
+    text: str = ""
+    changed: float = math.inf
+    """Its ctime, by the cluster's clock."""
 
-    With `before`, it prints nothing unless that file was last changed before then.
-    """
+
+def read_first_script(names: Sequence[str], workdir: str, *, whole: bool) -> Command:
+    """Prints the name, the ctime and the beginning of the first that is a script."""
     length = MAX_SCRIPT_BYTES if whole else 1 << 16
-    return Command(
-        script("read-script", _FIRST_SCRIPT, length, before or "", *names), cwd=workdir, timeout=15
-    )
+    return Command(script("read-script", _FIRST_SCRIPT, length, *names), cwd=workdir, timeout=15)
+
+
+def parse_script(output: str) -> ScriptFile:
+    if output.count("\0") < 2:
+        return ScriptFile()
+    name, changed, text = output.split("\0", 2)
+    return ScriptFile(name, text, int(changed) if changed.isdigit() else math.inf)
 
 
 def guesses(job: Job, clues: Clues, *, stderr: bool) -> list[LogFile]:

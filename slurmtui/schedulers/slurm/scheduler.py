@@ -65,11 +65,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._cluster = host.name
         self._accounting = Accounting(host.name, self._run)
         self._federated = False
-        self._forgotten = Forgotten(
-            self._ask,
-            self._accounting.ask_unless_it_hangs,
-            lambda: self._accounting.fields(Lane.ACTION, self._accounting.patience),
-        )
+        self._forgotten = Forgotten(self._ask, self._accounting)
         self._config: str | None = None
         self._offer: Offer | None = None
 
@@ -136,8 +132,8 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def keeps_ended_for(self) -> float:
         return offer.min_job_age(await self._settings())
 
-    async def submitted_tasks(self, job: Job) -> str | None:
-        return await self._forgotten.submitted_tasks(job)
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> Mapping[str, str | None]:
+        return await self._forgotten.submitted_tasks(jobs)
 
     async def tag_of(self, job: Job) -> str | None:
         return await self._forgotten.tag_of(job)

@@ -1,7 +1,9 @@
 """Finds out which tasks an array has: from its run, its submit line or script, or from seeing it whole."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -33,7 +35,7 @@ async def with_every_task(
         if (records := families.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
     }
     with_tasks = {array: records for array, records in arrays.items() if any(job.array_id for job in records)}
-    await learn_tasks(cluster, with_tasks, partial, may_ask=may_ask)
+    partial = {*partial, *await learn_tasks(cluster, with_tasks, partial, may_ask=may_ask)}
     for array, missing in (await missing_tasks(cluster, arrays, with_tasks.keys() & partial)).items():
         families[array] = [job for job in arrays[array] if job.array_id or not missing] + missing
     return [job for records in families.values() for job in records]
@@ -77,38 +79,66 @@ async def missing_tasks(
     return {array: [next(in_turn) for _ in jobs] for array, jobs in missing.items()}
 
 
+async def yet_to_learn(cluster: Cluster, arrays: Arrays) -> dict[str, ArrayRecord]:
+    """What is remembered of those arrays whose tasks neither a run nor an earlier lookup has settled."""
+    parts, known = await _remembered(cluster, arrays) if arrays else ({}, {})
+    return {
+        array: known[array] or _new_record(array, records)
+        for array, records in arrays.items()
+        if not ((part := parts[array]) and part.array) and not ((record := known[array]) and record.is_final)
+    }
+
+
 async def learn_tasks(
     cluster: Cluster, arrays: Arrays, partial: Collection[str], *, may_ask: bool = True
-) -> None:
-    """Remembers which tasks these arrays have, where no run says so and the scheduler may forget."""
+) -> set[str]:
+    """Remembers which tasks these arrays have, where no run says so and the scheduler may forget.
+
+    Returns the arrays that accounting was asked about and did not answer for.
+    """
     if not arrays or not isinstance(scheduler := cluster.scheduler, ForgetsTasks):
-        return
-    parts, known = await _remembered(cluster, arrays)
-    news = []
-    for array, records in arrays.items():
-        record, part = known[array] or _new_record(array, records), parts[array]
-        if (part and part.array) or record.is_final:
-            continue
-        # What was seen is enough while it runs, but lacks tasks that were cancelled before the first look.
-        has_ended = not any(job.active for job in records)
-        try:
-            submitted = await scheduler.submitted_tasks(records[0]) if has_ended and may_ask else None
-            if submitted and indexes_of(records) | indexes_in(record.tasks) <= indexes_in(submitted):
-                tasks: str | None = submitted
-            elif record.tasks is None and (
-                array not in partial or cluster.host.now() - record.submit < await scheduler.keeps_ended_for()
-            ):
-                tasks = as_index_list(records)
-            else:
-                tasks = record.tasks
-        except LinkLost:
-            raise
-        except Unreachable:
-            continue
-        if (learnt := replace(record, tasks=tasks, is_final=has_ended and array not in partial)) != record:
-            news.append(learnt)
+        return set()
+    known = await yet_to_learn(cluster, arrays)
+    # What was seen is enough while it runs, but lacks tasks that were cancelled before the first look.
+    asked = {array for array in known if may_ask and not any(job.active for job in arrays[array])}
+    submitted: Mapping[str, str | None] = {}
+    with _unless_unreachable():
+        submitted = await scheduler.submitted_tasks([arrays[array][0] for array in sorted(asked)])
+    unanswered = asked - submitted.keys()
+    whole = known.keys() - partial - unanswered
+    forgets_before = math.inf
+    if any(
+        record.tasks is None and not submitted.get(array)
+        for array, record in known.items()
+        if array not in whole
+    ):
+        with _unless_unreachable():
+            forgets_before = cluster.host.now() - await scheduler.keeps_ended_for()
+
+    def learnt(array: str, record: ArrayRecord) -> ArrayRecord:
+        tasks = submitted.get(array)
+        if not (tasks and indexes_of(arrays[array]) | indexes_in(record.tasks) <= indexes_in(tasks)):
+            tasks = record.tasks
+        if tasks is None and (array in whole or record.submit > forgets_before):
+            tasks = as_index_list(arrays[array])
+        return replace(record, tasks=tasks, is_final=array in whole and array in asked)
+
+    news = await asyncio.to_thread(
+        lambda: [new for array, record in known.items() if (new := learnt(array, record)) != record]
+    )
     if news:
         await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
+    return unanswered
+
+
+@contextmanager
+def _unless_unreachable() -> Iterator[None]:
+    try:
+        yield
+    except LinkLost:
+        raise
+    except Unreachable:
+        return
 
 
 async def note_cancelled(cluster: Cluster, looks: Mapping[str, tuple[Sequence[Job], Sequence[Job]]]) -> None:

@@ -58,18 +58,17 @@ async def test_the_tasks_of_an_array_are_read_from_its_command_or_its_script(san
     for array, first, tasks in ((in_script, 0, "0-8:2"), (on_line, 11, "11,13-15")):
         sandbox.wait_accounted("alpha", f"{array}_{first}", "RUNNING")
         listing = await site.slurm.describe(array)
-        assert [await site.slurm.submitted_tasks(job) for job in listing.jobs] == [tasks] * 2
+        assert [await site.slurm.submitted_tasks([job]) for job in listing.jobs] == [{array: tasks}] * 2
         assert not listing.partial
         records[array] = listing.jobs[0]
 
     async with connected(sandbox, tmp_path, setup=wrapped(sandbox, "sacct", NO_ACCOUNTING)) as down:
         assert (await down.slurm.describe(in_script, f"{on_line}_11")).partial == {in_script, on_line}
-        assert await down.slurm.submitted_tasks(records[in_script]) == "0-8:2"
-        assert await down.slurm.submitted_tasks(records[on_line]) is None
+        assert await down.slurm.submitted_tasks(list(records.values())) == {in_script: "0-8:2"}
         forgotten = replace(records[in_script], id="999999_2")
-        assert await down.slurm.submitted_tasks(forgotten) == "0-8:2"
+        assert await down.slurm.submitted_tasks([forgotten]) == {"999999": "0-8:2"}
         script.touch()
-        assert await down.slurm.submitted_tasks(forgotten) is None
+        assert await down.slurm.submitted_tasks([forgotten]) == {}
 
 
 async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):

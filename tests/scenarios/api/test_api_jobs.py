@@ -269,7 +269,8 @@ async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_pat
     async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:
         job = await client.submit(described, workdir=str(tmp_path))
         (done,) = wait_until(lambda: list(Path.home().rglob("done")))
-        shutil.rmtree(done.parent)
+        # Its supervisor may still be tidying up in there.
+        done.parent.rename(tmp_path / "forgotten")
         assert ((await job.pull()).folder / "x").read_text() == "1\n"
 
 
