@@ -11,7 +11,7 @@ from benchmarks.processes import PeakMemory
 from benchmarks.report import Figure
 from benchmarks.stage import Account
 from benchmarks.terminal import NotMeasured, Terminal
-from slurmtui.services.logs.live import QUIET_AFTER
+from slurmtui.timings import timings
 from tests.sandbox import wait_until
 from tests.sandbox.commands import BASE_ENVIRONMENT
 
@@ -173,7 +173,7 @@ def _following(logs):
                 yield Figure(f"Appended line shows: worst of {APPENDS}", ours, "s", name, theirs, at_most=0.5)
             late = []
             for _ in range(QUIET_APPENDS):
-                time.sleep(QUIET_AFTER + random.uniform(1, 4))
+                time.sleep(timings().log_quiet_after + random.uniform(1, 4))
                 late.append(_time_append(app, log))
             yield Figure(
                 f"The same after a quiet minute: worst of {QUIET_APPENDS}", max(late), "s", at_most=3

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from slurmtui.model.job import Job, State
+from slurmtui.timings import timings
 
 ALARM_AT = 3
 """From so many setbacks in a row, the person is told and workers are added one at a time."""
 PROVEN_AFTER = 300
-LONGEST_PAUSE = 1800
 _SHORTEST_USEFUL_LIFE = 10
 
 
@@ -29,7 +29,11 @@ class Setbacks(Struct, frozen=True):
         return Setbacks(self.count + 1, now)
 
     def pause(self, interval: float) -> float:
-        return min(interval * (1 << min(self.count, 20)), LONGEST_PAUSE) if self.count else 0
+        return (
+            min(interval * (1 << min(self.count, 20)), timings().longest_pause_after_crashes)
+            if self.count
+            else 0
+        )
 
     def allow(self, add: int, interval: float, now: float) -> int:
         # From zero, in case the clock was set back.

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, TimedOut, Uncertain, Unreachable
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
+from slurmtui.timings import timings
 
 Answer = TypeVar("Answer")
 
-PATIENCE = 90
 """Seconds to go on trying to reach the cluster."""
 INPUT_FILE = "@slurmtui-input@"
 """As an argument, it stands for a file that holds the command's input."""
@@ -30,7 +30,6 @@ apart() {
 
 _NEVER_RAN, _NO_RECORD, _NO_ANSWER = 96, 97, 98
 _HANGS = "The submit began, but has given no answer"
-_GRACE = 30
 _WAIT_FOR_AN_OLD_ANSWER = 5
 _FILE_IN_PLACE = f"""
 for word; do shift; [ "$word" != {INPUT_FILE} ] || word=$input; set -- "$@" "$word"; done
@@ -151,7 +150,7 @@ def tag_in_path(text: str) -> str | None:
 def _guarded(tag: str, file_name: str, command: Command) -> Command:
     arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
     argv = script("submit", _ONCE, *arguments)
-    return replace(command, argv=argv, timeout=command.timeout + _GRACE, shown=str(command))
+    return replace(command, argv=argv, timeout=command.timeout + timings().submit_grace, shown=str(command))
 
 
 def _answer(host: Host, result: Result) -> Result:
@@ -171,7 +170,7 @@ def with_input_file(tag: str, file_name: str, command: Command) -> Command:
 
 async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
     """For what may safely be done twice."""
-    deadline, pause = time.monotonic() + PATIENCE, 0.1
+    deadline, pause = time.monotonic() + timings().submit_outcome, 0.1
     while True:
         try:
             await host.connect(may_ask=True)

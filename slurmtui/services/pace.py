@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-_AFTER_AN_ACTION = 2
+from slurmtui.timings import timings
+
 _HURRY_FOR = 15
-_WHILE_WATCHED = 10
 _WHILE_UNWATCHED = 60
 _UNWATCHED_AFTER = 60
 _FIRST_RECONNECT = 0.25
@@ -59,10 +59,10 @@ class Pace:
         if not self._connected:
             return min(_FIRST_RECONNECT * doubling, _LONGEST_RECONNECT)
         if self._failures:
-            return min(_WHILE_WATCHED * doubling, _LONGEST_BACK_OFF)
+            return min(timings().poll * doubling, _LONGEST_BACK_OFF)
         if now - self._hurried_at < _HURRY_FOR:
-            return _AFTER_AN_ACTION
-        return _WHILE_WATCHED if now - self._active_at < _UNWATCHED_AFTER else _WHILE_UNWATCHED
+            return timings().poll_after_action
+        return timings().poll if now - self._active_at < _UNWATCHED_AFTER else _WHILE_UNWATCHED
 
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:

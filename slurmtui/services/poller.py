@@ -20,12 +20,11 @@ from slurmtui.services.ledger import Ledger
 from slurmtui.services.pace import Pace, wait_at_most
 from slurmtui.services.remembering import QueueWriter
 from slurmtui.services.whole_arrays import WholeArrays
+from slurmtui.timings import timings
 
 # A job can start and be forgotten by the queue between two polls, so history is also read unprompted.
 _HISTORY_INTERVAL = 120
-_PUBLISH_INTERVAL = 0.5
 _WAIT_FOR_THE_STORE = 0.5
-_TIME_TO_PAINT = 0.06
 _WAIT_FOR_OUTCOMES = 2
 _HEAD_START_OF_THE_LOGIN = 2
 _DROPS_IN_A_BATCH = 1000
@@ -99,7 +98,7 @@ class Poller:
                 group.create_task(work())
             # Logging in keeps the interpreter busy, which would hold up the remembered rows.
             await wait_at_most(_WAIT_FOR_THE_STORE, self.opened)
-            await asyncio.sleep(_TIME_TO_PAINT if self._ledger.jobs else 0)
+            await asyncio.sleep(timings().paint if self._ledger.jobs else 0)
             self._loading &= self._history.exists
             while True:
                 await self._poll()
@@ -237,7 +236,7 @@ class Poller:
                 await self._account_for_tasks()
             if not self._entering_queue:
                 self._show_jobs()
-                await asyncio.sleep(_PUBLISH_INTERVAL)
+                await asyncio.sleep(timings().publish)
 
     async def _account_for_tasks(self) -> None:
         await self._arrays.account_for_tasks(self._window, loading=self._loading)

@@ -11,15 +11,13 @@ from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target, all_found, find_jobs
 from slurmtui.services.rounds import Interest
 from slurmtui.services.workspace import Workspace
+from slurmtui.timings import timings
 
-_FIRST_POLL = 2
 _SLOWEST_POLL = 30
 _SLOWING = 1.25
 # So that `--timeout 0` still logs in and tells the states.
 _LEAST_FOR_A_FIRST_LOOK = 5
 _QUICKEST_RECONNECT = 0.5
-# How long accounting gets to say how a job that left the queue ended.
-PATIENCE_WITH_UNKNOWN = 60
 
 
 def longer_pause(last: float) -> float:
@@ -68,7 +66,7 @@ class Waiter:
         self.targets = list(targets)
         self._cluster = targets[0].cluster
         self._remark = remark
-        self._interval = float(_FIRST_POLL)
+        self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
         self._outage = 0.0
         self._interest = Interest(self._cluster, [target.job_id for target in targets])
@@ -77,7 +75,7 @@ class Waiter:
     def finished(self) -> bool:
         if any(target.active for target in self.targets):
             return False
-        if time.monotonic() - self._active_at > PATIENCE_WITH_UNKNOWN:
+        if time.monotonic() - self._active_at > timings().unknown_outcome:
             return True
         return not any(map(self._may_hear_more, self.targets))
 
@@ -86,7 +84,7 @@ class Waiter:
             return False
         # Accounting has long had the others, so it will never have the tasks that were not seen to start.
         ends = [job.end for job in target.records if job.end and job.start]
-        is_old = bool(ends) and self._cluster.host.now() - max(ends) > PATIENCE_WITH_UNKNOWN
+        is_old = bool(ends) and self._cluster.host.now() - max(ends) > timings().unknown_outcome
         return (
             target.history_down
             or not is_old

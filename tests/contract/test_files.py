@@ -322,8 +322,8 @@ async def test_a_host_that_lacks_any_gnu_tool_is_read_through_sftp(hosts, folder
     await eventually(lambda: not sftp_servers(sandbox.user))
 
 
-async def test_a_server_with_no_session_left_for_sftp_says_so(hosts, monkeypatch):
-    monkeypatch.setattr("slurmtui.remote.files.sftp.sessions._PAUSES_AFTER_REFUSAL", (0.01,))
+async def test_a_server_with_no_session_left_for_sftp_says_so(hosts, set_timings):
+    set_timings(sftp_retries=(0.01,))
     with pytest.raises(Unreachable, match="MaxSessions"):
         await (await hosts.lacking("find", alias="single")).files.stat("/")
 

@@ -9,7 +9,6 @@ import pytest
 from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import once
-from slurmtui.schedulers.slurm import sbatch, submitting
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import Sandbox
@@ -65,8 +64,8 @@ async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, schedul
 
 
 @pytest.mark.parametrize("home", ["writable", "full"])
-async def test_a_link_lost_while_sbatch_runs(sandbox, laptop, monkeypatch, home):
-    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
+async def test_a_link_lost_while_sbatch_runs(sandbox, laptop, set_timings, home):
+    set_timings(between_looks_for_a_submit=0.1)
     tools = wrapped_sbatch(
         sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
     )
@@ -82,8 +81,8 @@ async def test_a_link_lost_while_sbatch_runs(sandbox, laptop, monkeypatch, home)
 
 
 @pytest.mark.parametrize("lines", ["", "#SBATCH --comment='my own'"], ids=["free comment", "own comment"])
-async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, monkeypatch, lines):
-    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
+async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, set_timings, lines):
+    set_timings(between_looks_for_a_submit=0.1)
     failure = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
     tools = wrapped_sbatch(sandbox, f'[ -e "${{0%/*}}/lose" ] || /usr/bin/sbatch "$@" >/dev/null; {failure}')
     async with laptop.configure(
@@ -99,10 +98,8 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
 
 
 @pytest.mark.parametrize("taken", [True, False])
-async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, monkeypatch, taken):
-    monkeypatch.setattr(submitting, "_SECONDS_BETWEEN_LOOKS", 0.1)
-    for module, name, seconds in ((sbatch, "TIMEOUT", 2), (once, "_GRACE", 0), (once, "PATIENCE", 2)):
-        monkeypatch.setattr(module, name, seconds)
+async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, set_timings, taken):
+    set_timings(between_looks_for_a_submit=0.1, sbatch=2, submit_grace=0, submit_outcome=2)
     hang = 'until [ -e "${0%/*}/go" ]; do sleep 0.1; done'
     steps = ['/usr/bin/sbatch "$@"', hang]
     tools = wrapped_sbatch(sandbox, "; ".join(steps if taken else reversed(steps)))
@@ -136,8 +133,8 @@ async def test_a_controller_that_really_times_out(sandbox, tmp_path):
 
 
 @pytest.mark.parametrize("home", ["writable", "full"])
-async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, monkeypatch, home):
-    monkeypatch.setattr(once, "PATIENCE", 0)
+async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, set_timings, home):
+    set_timings(submit_outcome=0)
     setup = "; export XDG_STATE_HOME=/proc/none" * (home == "full")
     tools = wrapped_sbatch(
         sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
@@ -161,7 +158,7 @@ async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, mo
             await user.until(lambda: "It is not known" not in user.screen and not user.app.screen._busy)
             await user.see("There may be a job")
             link.refuse(False)
-            monkeypatch.setattr(once, "PATIENCE", 30)
+            set_timings(submit_outcome=30)
             await user.press("enter")
             await user.see("Submitted site:")
     assert names(sandbox) == ["one"]

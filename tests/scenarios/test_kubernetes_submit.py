@@ -11,7 +11,6 @@ from slurmtui import AsyncClient, NotFound, State
 from slurmtui.errors import Uncertain
 from slurmtui.schedulers.containers import RELAYED_LOGS
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
-from slurmtui.services import wait
 from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
 from tests.support.twins import files_under
@@ -221,8 +220,8 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
         await user.see_row("train", "suspended")
 
 
-async def test_a_handle_and_a_wait_do_not_follow_a_name_to_the_job_that_replaces_theirs(team, monkeypatch):
-    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
+async def test_a_handle_and_a_wait_do_not_follow_a_name_to_the_job_that_replaces_theirs(team, set_timings):
+    set_timings(unknown_outcome=0)
     async with AsyncClient(config=team.laptop.config) as client:
         submitted = await client.submit(team.job_file("train", "sleep 600"))
         attached = await client.attach(*submitted.refs)

@@ -93,7 +93,7 @@ async def test_following_runs_nothing_but_reads(sandbox, laptop, monkeypatch):
         assert len(commands) == len(reads) > 4
 
 
-async def test_a_quiet_file_is_read_less_often_until_it_grows(sandbox, laptop, monkeypatch):
+async def test_a_quiet_file_is_read_less_often_until_it_grows(sandbox, laptop, monkeypatch, set_timings):
     job = start_job(sandbox, "echo one; gate go; echo two")
     pauses = []
 
@@ -101,7 +101,7 @@ async def test_a_quiet_file_is_read_less_often_until_it_grows(sandbox, laptop, m
         pauses.append(pause_between_reads(grew_at))
         return pauses[-1]
 
-    monkeypatch.setattr(live, "QUIET_AFTER", 1)
+    set_timings(log_quiet_after=1)
     monkeypatch.setattr(live, "pause_between_reads", noted)
     async with laptop.app((80, 24)) as user:
         await see_lines(user, "one")

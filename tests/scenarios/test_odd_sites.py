@@ -10,10 +10,8 @@ from slurmtui.errors import LoginRefused, TimedOut, Unreachable
 from slurmtui.model.job import State
 from slurmtui.remote.command import Command
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers.slurm import records
 from slurmtui.services.files import list_folder
 from slurmtui.services.jobs import take_snapshot
-from slurmtui.services.transfers import turn
 from slurmtui.services.transfers.download import Download
 from tests.support.driver import eventually
 from tests.support.site import Site, is_running, unique_sleep
@@ -131,8 +129,8 @@ async def test_few_sessions(sandbox, laptop, sessions):
     assert server.log.read_text().count("no more sessions") <= 1
 
 
-async def test_with_one_session_a_download_and_polls_take_turns(sandbox, laptop, monkeypatch):
-    monkeypatch.setattr(turn, "_SECONDS", 0.01)
+async def test_with_one_session_a_download_and_polls_take_turns(sandbox, laptop, set_timings):
+    set_timings(transfer_turn=0.01)
     folder = sandbox.folder("big")
     (folder / "file").write_bytes(os.urandom(40 << 20))
     async with laptop.configure("single").workspace() as workspace:
@@ -178,7 +176,7 @@ async def test_a_refusal_by_the_files_host_is_not_retried_and_jobs_still_work(sa
 
 
 @pytest.mark.parametrize("sessions", [10, 2])
-async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, monkeypatch, sessions):
+async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, set_timings, sessions):
     twins, stuck = start_twins(sandbox), unique_sleep()
     tools = sandbox.folder("bin")
     sandbox.user.write(tools / "sacct", f"#!/bin/sh\nexec {stuck}\n").chmod(0o755)
@@ -197,7 +195,7 @@ async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, mon
         assert is_running(stuck)
     await eventually(lambda: not is_running(stuck), "quitting to end it")
 
-    monkeypatch.setattr(records, "TIMEOUT", 1)
+    set_timings(slurm_query=1)
     async with laptop.app() as user:
         await user.see("Accounting on site is not answering", "● site")
         await user.see_row("site", twins.id, "Running")

@@ -8,7 +8,6 @@ import pytest
 
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import Uncertain, UsageError
-from slurmtui.model import pool_crashes
 from slurmtui.model.pool import is_worker
 from slurmtui.services.pool.keeper import open_pool
 from tests.sandbox import wait_until
@@ -176,8 +175,8 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
     assert "will not start as it is: held by you" in "".join(said)
 
 
-async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox, laptop, monkeypatch):
-    monkeypatch.setattr(pool_crashes, "LONGEST_PAUSE", 0)
+async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox, laptop, set_timings):
+    set_timings(longest_pause_after_crashes=0)
     notify(laptop, command=KEEP)
     pool = load_pool_file(pool_file(laptop, "again", POLITE | {"resources": {"partition": "nowhere"}}, 1))
     async with laptop.workspace() as workspace:

@@ -176,12 +176,12 @@ def test_a_step_that_slurm_refuses_says_why_in_the_app_and_the_command(sandbox, 
 
 
 @long
-async def test_a_step_that_hangs_is_given_up_by_the_clock_or_by_ctrl_c(sandbox, laptop, monkeypatch):
+async def test_a_step_that_hangs_is_given_up_by_the_clock_or_by_ctrl_c(sandbox, laptop, set_timings):
     sleep = unique_sleep()
     user = user_with_tools(sandbox, srun=f"echo 'srun: step creation disabled, retrying' >&2; exec {sleep}")
     sandbox.add_alias("odd", sandbox.servers["alpha"], user=user)
     job, _ = running(sandbox, user=user)
-    monkeypatch.setattr(place, "_SECONDS_TO_START", 2)
+    set_timings(start_in_a_job=2)
     async with laptop.configure("odd").workspace() as workspace:
         target = await find_job(workspace, job)
         with pytest.raises(ActionFailed, match="creation disabled, retrying\nNothing had started"):

@@ -1,4 +1,8 @@
+from contextlib import ExitStack
+
 import pytest
+
+from slurmtui.timings import timings, using_timings
 
 pytest.register_assert_rewrite("tests.support.laptop")
 
@@ -22,3 +26,10 @@ def laptop(sandbox, tmp_path):
 @pytest.fixture
 def offline_laptop(tmp_path):
     return Laptop(tmp_path)
+
+
+@pytest.fixture
+def set_timings():
+    """Changes the product's timings until the test ends, here and in the commands of `laptop.run`."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(using_timings(timings()._replace(**changes)))

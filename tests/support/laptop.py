@@ -12,6 +12,7 @@ import tomli_w
 from slurmtui.config.load import load_config
 from slurmtui.config.preferences import preferences_file
 from slurmtui.services.workspace import Workspace
+from slurmtui.timings import timings
 from slurmtui.tui.app import SlurmtuiApp
 from tests.support import warm_python
 from tests.support.driver import Driver
@@ -79,7 +80,9 @@ class Laptop:
             status = process.returncode
         else:
             words = argv[len(PROGRAM) :]
-            status, stdout, stderr = warm_python.run(words, self.folder, environment, _SECONDS_TO_RUN)
+            status, stdout, stderr = warm_python.run(
+                words, self.folder, environment, _SECONDS_TO_RUN, timings()
+            )
         result = subprocess.CompletedProcess(
             argv, status, stdout.decode(errors="surrogateescape"), stderr.decode()
         )

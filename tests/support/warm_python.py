@@ -51,14 +51,14 @@ def can_fork(env):
     return _has_pidfds() and _start_settings(env) == _start_settings(_ENVIRONMENT)
 
 
-def run(arguments, cwd, env, timeout):
+def run(arguments, cwd, env, timeout, timings=()):
     """Returns the exit status, stdout and stderr of a command that has no stdin and no terminal."""
     reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
     with reports, open(stdout, "rb", 0) as stdout, open(stderr, "rb", 0) as stderr:
         handed = [theirs.detach(), their_stdout, their_stderr]
         try:
-            request = {"arguments": arguments, "cwd": cwd, "env": env, "umask": _umask()}
+            request = {"arguments": arguments, "cwd": cwd, "env": env, "umask": _umask(), "timings": timings}
             socket.send_fds(_server(), [json.dumps(request, default=os.fspath).encode()], handed)
         finally:
             _close(*handed)
@@ -139,7 +139,7 @@ def _close(*descriptors):
         os.close(descriptor)
 
 
-def _become(arguments, cwd, env, umask):
+def _become(arguments, cwd, env, umask, timings):
     os.setsid()
     os.chdir(cwd)
     os.umask(umask)
@@ -148,7 +148,10 @@ def _become(arguments, cwd, env, umask):
     time.tzset()
     sys.path.insert(0, os.getcwd())
     sys.argv[1:] = arguments
-    runpy.run_module("slurmtui", run_name="__main__", alter_sys=True)
+    from slurmtui.timings import Timings, using_timings
+
+    with using_timings(Timings(*timings)):
+        runpy.run_module("slurmtui", run_name="__main__", alter_sys=True)
 
 
 def _import_libraries():

@@ -134,8 +134,8 @@ async def test_a_command_that_fails_or_hangs_is_reported_and_leaves_nothing(tmp_
         (HANG, "did not answer", 4),
     ],
 )
-async def test_only_what_may_yet_arrive_is_tried_again(webhook, monkeypatch, answer, words, pause):
-    monkeypatch.setattr(posting, "TIMEOUT", 0.3 if answer == HANG else 10)
+async def test_only_what_may_yet_arrive_is_tried_again(webhook, set_timings, answer, words, pause):
+    set_timings(webhook=0.3 if answer == HANG else 10)
     webhook.script = [answer]
     with pytest.raises(ActionFailed, match=words) as caught:
         await posting.post(WebhookConfig(url=webhook.url), HELLO)
@@ -157,8 +157,8 @@ async def test_a_webhook_that_cannot_be_reached_is_tried_again(webhook):
             assert_is_secret(caught.value)
 
 
-async def test_a_post_with_no_answer_is_sent_three_times(offline_laptop, webhook, monkeypatch):
-    monkeypatch.setattr(posting, "TIMEOUT", 0.2)
+async def test_a_post_with_no_answer_is_sent_three_times(offline_laptop, webhook, set_timings):
+    set_timings(webhook=0.2)
     notify(offline_laptop, webhook={"url": webhook.url})
     webhook.script, remarks = [HANG] * 9, []
     async with offline_laptop.workspace() as workspace:

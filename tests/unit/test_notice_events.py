@@ -16,8 +16,7 @@ from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.snapshot import Health
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.scheduler import Listing
-from slurmtui.services import poller
-from slurmtui.services.notifying import arrays, spotter
+from slurmtui.services.notifying import spotter
 from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.runs.locks import submit_lock
 from slurmtui.store.claims import Claims
@@ -92,9 +91,8 @@ class World:
 
 
 @pytest.fixture
-def world(offline_laptop, monkeypatch):
-    monkeypatch.setattr(poller, "_PUBLISH_INTERVAL", 0.01)
-    monkeypatch.setattr(poller, "_TIME_TO_PAINT", 0)
+def world(offline_laptop, set_timings):
+    set_timings(publish=0.01, paint=0)
     return World(offline_laptop)
 
 
@@ -197,7 +195,7 @@ async def test_an_array_gives_a_start_its_quarters_and_one_summary(world):
         assert (summary.event, summary.tasks) == ("fail", {"COMPLETED": 496, "FAILED": 4})
 
 
-async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, monkeypatch):
+async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, set_timings):
     world.a.set("9_1", "COMPLETED", ago=9)
     world.a.set("9_2", "RUNNING", ago=9)
     async with world.watch() as watch:
@@ -205,7 +203,7 @@ async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, monkeyp
         del world.a.queue["9_2"]
         await watch.polls()
         assert len(await world.all_told(watch)) == 1
-        monkeypatch.setattr(arrays, "WAIT_FOR_OUTCOMES", 0)
+        set_timings(unknown_outcome_of_a_notice=0)
         assert (await watch.hear("(a:9) ended")).text == "1 completed, 1 unknown"
 
 

@@ -12,11 +12,11 @@ from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.scheduler import Listing
+from slurmtui.timings import timings
 
 Reader = Callable[[list[str]], Job | None]
 """Returns None for a record that is to be left out in silence, and raises for one that it cannot read."""
 
-TIMEOUT = 60
 ACCOUNTING_TIMEOUT = 30
 """For one job's record, while someone waits."""
 A_MOMENT = 2
@@ -75,7 +75,7 @@ def query(tool: str, *arguments: str, patience: int = 1, through: str | None = N
     """
     text = through or f'exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
     argv = script(tool, _ON_ONE_CLUSTER + text, *arguments)
-    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=TIMEOUT * patience)
+    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=timings().slurm_query * patience)
 
 
 def has_failed(result: Result) -> bool:

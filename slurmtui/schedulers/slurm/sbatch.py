@@ -11,12 +11,11 @@ from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER
+from slurmtui.timings import timings
 
 TAG_OPTION = "--comment=slurmtui:"
 _TAG = re.compile(r"slurmtui:([\w-]+)")
 
-# sbatch retries a full queue for about two minutes.
-TIMEOUT = 180
 
 _WITHHOLD_THE_ID = {
     **dict.fromkeys(("-Q", "--quiet"), "Leave it out."),
@@ -57,7 +56,9 @@ def command(submission: Submission, *further: str) -> Command:
     )
     # SBATCH_WAIT would hold sbatch until the job ends. All else is the user's, and the job inherits it.
     content = b"" if in_place else submission.script
-    return Command(argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=TIMEOUT)
+    return Command(
+        argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=timings().sbatch
+    )
 
 
 def tag_in_queue(comment: str, script_path: str) -> str | None:

@@ -20,10 +20,11 @@ from slurmtui.schedulers.sbatch_options import all_options
 from slurmtui.schedulers.slurm import clusters, offer, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import has_failed, query
+from slurmtui.timings import timings
 
 _FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
 # A controller that was too busy to answer sbatch may get to its request a little later.
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 3
+_LOOKS = 4
 _RECORDS_KEPT_FOR = 2 * 86400
 _CLOCKS_DIFFER_BY = 300
 # An sbatch that has left no answer for so long went down with its login node.
@@ -99,7 +100,7 @@ class Submitter:
                 return await self._receipt(answer)
             doubt, looks = once.uncertain(self._host, ""), 1
         except once.AnswerLost as error:
-            doubt, looks = error, _LOOKS if age < 2 * sbatch.TIMEOUT else 1
+            doubt, looks = error, _LOOKS if age < 2 * timings().sbatch else 1
         if isinstance(doubt, once.StillRunning):
             doubt, looks = doubt if age < _SURELY_DEAD_AFTER else once.uncertain(self._host, ""), 1
         return await self._find_by_tag(doubt, age + _CLOCKS_DIFFER_BY, looks)
@@ -156,7 +157,7 @@ class Submitter:
 
     async def _find_by_tag(self, doubt: Uncertain, seconds_back: float, looks: int) -> Receipt:
         """Raises NotTaken once so many looks have shown that there is no such job."""
-        deadline = time.monotonic() + once.PATIENCE
+        deadline = time.monotonic() + timings().submit_outcome
         while True:
             try:
                 job_id, is_sure = await self._look(seconds_back)
@@ -167,7 +168,7 @@ class Submitter:
             looks -= is_sure
             if not looks or time.monotonic() > deadline or not (is_sure or self._may_log_in):
                 break
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(timings().between_looks_for_a_submit)
         if looks or isinstance(doubt, once.StillRunning):
             raise once.uncertain(self._host, doubt.detail)
         raise once.NotTaken(

@@ -16,8 +16,8 @@ from slurmtui.schedulers.containers import Tunnels
 from slurmtui.schedulers.inside import Enterable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target
+from slurmtui.timings import timings
 
-_SECONDS_TO_START = 30
 _SECONDS_TO_CONNECT = 10
 
 
@@ -107,12 +107,12 @@ async def see_start(
             await show(data)
 
     try:
-        async with asyncio.timeout(None if show else _SECONDS_TO_START):
+        async with asyncio.timeout(None if show else timings().start_in_a_job):
             if await attached.reach(started, hear) is not None:
                 return
             await attached.exit_status()
     except TimeoutError:
-        await keep(f"Nothing had started after {_SECONDS_TO_START} s.".encode())
+        await keep(f"Nothing had started after {timings().start_in_a_job:g} s.".encode())
     raise refusal(decode(bytes(said)).replace("\r\n", "\n").strip())
 
 

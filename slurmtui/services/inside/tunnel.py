@@ -16,9 +16,9 @@ from slurmtui.schedulers.containers import Tunnels
 from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.websocket import Refused, open_port
+from slurmtui.timings import timings
 
 _LOOPBACK = "127.0.0.1"
-_SECONDS_TO_START = 30
 
 
 class Tunnel(Carrier):
@@ -49,7 +49,7 @@ class Tunnel(Carrier):
             command = await self._command(scheduler, port)
             async with attach(place.cluster.host, command, background=True) as far:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_SECONDS_TO_START) as patience:
+                    async with asyncio.timeout(timings().start_in_a_job) as patience:
                         await asyncio.gather(self._find_port(far, patience), _keep(far, said))
             if not self._listens_on:
                 self._failure = place.refusal(decode(bytes(said)).strip())
@@ -87,7 +87,7 @@ class PrivateTunnel(Tunnel):
 
     async def _connect(self) -> Stream | None:
         try:
-            async with asyncio.timeout(_SECONDS_TO_START):
+            async with asyncio.timeout(timings().start_in_a_job):
                 return await open_port(self._socket_path, self._path, self._hear)
         except (Refused, OSError) as error:
             raise self._place.refusal(str(error) or "It gave no answer.") from None

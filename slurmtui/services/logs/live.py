@@ -11,15 +11,15 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, locate, no_output_yet
 from slurmtui.services.logs.window import LogWindow
 from slurmtui.services.pace import wait_at_most
+from slurmtui.timings import timings
 
-QUIET_AFTER = 60
 _PAUSE_WHILE_BUSY = 0.3
 _PAUSE_WHILE_QUIET = 2.5
 _PAUSE_ONCE_ENDED = 30
 
 
 def pause_between_reads(grew_at: float) -> float:
-    return _PAUSE_WHILE_QUIET if time.monotonic() - grew_at > QUIET_AFTER else _PAUSE_WHILE_BUSY
+    return _PAUSE_WHILE_QUIET if time.monotonic() - grew_at > timings().log_quiet_after else _PAUSE_WHILE_BUSY
 
 
 class LiveLog:

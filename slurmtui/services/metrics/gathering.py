@@ -14,11 +14,11 @@ from slurmtui.model.metrics_merging import Group, Member, configuration_of, grou
 from slurmtui.model.task_mask import each_task, is_shared
 from slurmtui.model.text import counted, first_few
 from slurmtui.model.units import format_size
-from slurmtui.services.logs.live import QUIET_AFTER
 from slurmtui.services.metrics.reading import Allowance, Reading
 from slurmtui.services.metrics.sources import Source
 from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace
+from slurmtui.timings import timings
 
 MOST_JOBS = 256
 BYTES_OF_ONE = 64 << 20
@@ -240,7 +240,7 @@ class Gathering:
         while True:
             self._wakes[cluster].clear()
             count = await self._read_on(cluster)
-            pause = _PAUSES[time.monotonic() - self._changed_at > QUIET_AFTER]
+            pause = _PAUSES[time.monotonic() - self._changed_at > timings().log_quiet_after]
             await wait_at_most(max(pause, count / _READS_PER_SECOND), self._wakes[cluster])
 
     def _wake(self) -> None:

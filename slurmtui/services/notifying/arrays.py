@@ -30,8 +30,8 @@ from slurmtui.services.notifying.causes import MOST_LOGS, Failed, causes_of, sch
 from slurmtui.services.notifying.news import News
 from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.workspace import Workspace
+from slurmtui.timings import timings
 
-WAIT_FOR_OUTCOMES = 1800
 # A task that was cancelled in the queue may never reach accounting.
 _WAIT_FOR_UNSEEN_TASKS = 100
 _WAIT_FOR_OTHER_PARTS = 600
@@ -169,7 +169,11 @@ class Arrays:
 
     def _waits_for_outcomes(self, whole: Whole, *, was_seen: bool = True) -> bool:
         now = time.monotonic()
-        patience = WAIT_FOR_OUTCOMES if was_seen else min(WAIT_FOR_OUTCOMES, _WAIT_FOR_UNSEEN_TASKS)
+        patience = (
+            timings().unknown_outcome_of_a_notice
+            if was_seen
+            else min(timings().unknown_outcome_of_a_notice, _WAIT_FOR_UNSEEN_TASKS)
+        )
         return now - self._unknown_since.setdefault(whole, now) < patience
 
     async def _confirm(self, wholes: dict[Whole, str]) -> None:

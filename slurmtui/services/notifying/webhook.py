@@ -20,8 +20,8 @@ from slurmtui.config.toml_file import read_text
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.notice import Notice, for_slack
 from slurmtui.services.notifying.channel import TryLater, Unconfirmed
+from slurmtui.timings import timings
 
-TIMEOUT = 10
 _LONGEST_PAUSE = 3600
 _CHECK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
 
@@ -29,7 +29,7 @@ _CHECK = "Check the address under [notifications.webhook], then run `slurmtui wa
 async def post(config: WebhookConfig, notice: Notice) -> None:
     try:
         # The socket's limit is for each read, which a trickle never reaches.
-        async with asyncio.timeout(4 * TIMEOUT):
+        async with asyncio.timeout(4 * timings().webhook):
             failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notice)).encode())
     except TimeoutError:
         failure = Unconfirmed("The webhook did not answer")
@@ -51,7 +51,7 @@ def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
         opener.add_handler(handler())
     headers = {"Content-Type": "application/json", "User-Agent": f"slurmtui/{__version__}"}
     try:
-        with opener.open(urllib.request.Request(address, body, headers), timeout=TIMEOUT) as reply:
+        with opener.open(urllib.request.Request(address, body, headers), timeout=timings().webhook) as reply:
             return _failure_in(reply, address)
     except URLError as error:
         # urllib wraps only what fails before the whole request is out.

@@ -29,9 +29,10 @@ from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
 from slurmtui.services.runs.locks import pull_lock
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.globs import expand_remote
-from slurmtui.services.wait import PATIENCE_WITH_UNKNOWN, Waiter
+from slurmtui.services.wait import Waiter
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
+from slurmtui.timings import timings
 
 # For so long, results that are not there are looked for again at each start, if nothing tells of their job.
 _LOOK_AGAIN_FOR = 7 * 86400
@@ -88,7 +89,7 @@ class ResultsPull:
 
     @property
     def has_just_asked_for_outcomes(self) -> bool:
-        return self._awaits_outcomes and time.monotonic() - self._asked_at < PATIENCE_WITH_UNKNOWN
+        return self._awaits_outcomes and time.monotonic() - self._asked_at < timings().unknown_outcome
 
     def start_afresh(self) -> None:
         """So that the report tells only of what follows."""
@@ -156,7 +157,7 @@ class ResultsPull:
         # Once accounting is back, the controller takes a while to hand over its backlog.
         if self._unknown_since is None or self._history_down:
             self._unknown_since = time.monotonic()
-        return time.monotonic() - self._unknown_since < PATIENCE_WITH_UNKNOWN
+        return time.monotonic() - self._unknown_since < timings().unknown_outcome
 
     async def _conclude(self, tasks: Sequence[_Task], last: TransferReport) -> None:
         unknown = any(task.state is State.UNKNOWN for task in tasks)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from slurmtui.model.files import FileEntry
+from slurmtui.timings import timings
 
 SMALL_FILE = 4 << 20
 """Up to this size, files go many at a time and in one piece."""
@@ -12,7 +13,6 @@ SMALL_FILE = 4 << 20
 _BATCH_BYTES = 16 << 20
 _BATCH_FILES = 4000
 _BATCH_FOLDERS = 200
-_SECONDS = 1.5
 _SMALLEST = 256 << 10
 _FASTEST_GROWTH = 8
 
@@ -29,7 +29,7 @@ class Turn:
         yield
         # The time of a small piece is mostly the round trip.
         if size >= self.size // 2:
-            fitting = size * _SECONDS / max(time.monotonic() - began, 1e-3)
+            fitting = size * timings().transfer_turn / max(time.monotonic() - began, 1e-3)
             self.size = max(_SMALLEST, int(min(fitting, self.size * _FASTEST_GROWTH)))
 
 

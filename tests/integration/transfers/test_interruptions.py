@@ -11,7 +11,6 @@ from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Feed, discard
-from slurmtui.services.transfers import turn
 from slurmtui.services.transfers.write_back import replace_file
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
@@ -25,9 +24,9 @@ def on(*routes):
 
 
 @pytest.fixture(autouse=True)
-def short_turns(monkeypatch):
+def short_turns(set_timings):
     """Or a file would be read whole before a test could interfere."""
-    monkeypatch.setattr(turn, "_SECONDS", 0.001)
+    set_timings(transfer_turn=0.001)
 
 
 async def interrupt(route):

@@ -23,7 +23,6 @@ from slurmtui import (
     UsageError,
     WaitTimedOut,
 )
-from slurmtui.services import wait
 from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
@@ -230,8 +229,8 @@ async def test_results_that_are_not_pulled_are_left_to_the_app(laptop):
 
 
 @pytest.mark.long
-async def test_a_job_that_vanishes_has_no_known_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
+async def test_a_job_that_vanishes_has_no_known_end(tmp_path, set_timings):
+    set_timings(unknown_outcome=0)
     async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:
         job = await client.submit(gated("echo began"), workdir=str(tmp_path))
         try:
@@ -262,8 +261,8 @@ async def test_follow_reads_no_further_ahead_than_it_is_taken(sandbox):
         assert data + b"".join([chunk.data async for chunk in chunks]) == bytes(size - 3) + b"new"
 
 
-async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_path, monkeypatch):
-    monkeypatch.setattr(wait, "PATIENCE_WITH_UNKNOWN", 0)
+async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_path, monkeypatch, set_timings):
+    set_timings(unknown_outcome=0)
     monkeypatch.chdir(tmp_path)
     described = {"command": "echo 1 > {out}/x", "results": {"pull": "{out}/x"}}
     async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:

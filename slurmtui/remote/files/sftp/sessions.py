@@ -5,9 +5,7 @@ import asyncio
 from slurmtui.errors import Unreachable
 from slurmtui.remote.files.sftp.session import Session, not_offered, timed_out
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, Transport
-
-# sshd frees a closed session a moment late, and refuses a new one until then.
-_PAUSES_AFTER_REFUSAL = (0.05, 0.1, 0.25, 0.5, 1.0)
+from slurmtui.timings import timings
 
 
 class Sessions:
@@ -35,7 +33,7 @@ class Sessions:
         return session if session and not session.ended else None
 
     async def _open(self, bulk: bool) -> Session:
-        for pause in (0, *_PAUSES_AFTER_REFUSAL):
+        for pause in (0, *timings().sftp_retries):
             await asyncio.sleep(pause)
             try:
                 async with asyncio.timeout(self._timeout):

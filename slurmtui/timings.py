@@ -1,0 +1,60 @@
+"""The waits and timeouts that tests shorten, as one record. Any other stays beside its code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class Timings(NamedTuple):
+    """All in seconds."""
+
+    poll: float = 10
+    """Between polls while someone is at the keyboard."""
+    poll_after_action: float = 2
+    first_poll_of_a_wait: float = 2
+    publish: float = 0.5
+    """Between two updates of the grid from history."""
+    paint: float = 0.06
+    """For the remembered rows to be drawn before the login begins."""
+    log_quiet_after: float = 60
+    """A log that has not grown for so long is read less often."""
+
+    slurm_query: float = 60
+    sbatch: float = 180
+    """It retries a full queue for about two minutes."""
+    submit_grace: float = 30
+    """Added to a submit's timeout, for the script around it."""
+    submit_outcome: float = 90
+    """For learning what became of a submit whose answer was lost."""
+    between_looks_for_a_submit: float = 3
+    unknown_outcome: float = 60
+    """For accounting to say how a job that left the queue ended, while someone waits."""
+    unknown_outcome_of_a_notice: float = 1800
+    start_in_a_job: float = 30
+    """For a command to start inside a running job."""
+
+    transfer_turn: float = 1.5
+    """How long one stretch of a large file should take."""
+    sftp_retries: tuple[float, ...] = (0.05, 0.1, 0.25, 0.5, 1.0)
+    """After a refused session. sshd frees a closed one a moment late, and refuses another until then."""
+    webhook: float = 10
+    longest_pause_after_crashes: float = 1800
+    """Before a pool starts workers again."""
+
+
+_in_use = Timings()
+
+
+def timings() -> Timings:
+    return _in_use
+
+
+@contextmanager
+def using_timings(record: Timings) -> Iterator[None]:
+    """For the whole process, since the API runs in a thread of its own."""
+    global _in_use
+    before, _in_use = _in_use, record
+    try:
+        yield
+    finally:
+        _in_use = before
