@@ -37,6 +37,10 @@ shift 2
   ($1 == "qsub_time" || $1 == "end_time") && NF == 6 {
     day = $6 * 10000 + (index("JanFebMarAprMayJunJulAugSepOctNovDec", $3) + 2) / 3 * 100 + $4
   }
+  ($1 == "qsub_time" || $1 == "end_time") && $2 ~ /^[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]$/ {
+    split($2, part, "-")
+    day = part[1] * 10000 + part[2] * 100 + part[3]
+  }
   $1 ~ /^(qname|hostname|job(name|number)|(pe_)?taskid|(qsub|start|end)_time|granted_pe|slots)$/ ||
   $1 ~ /^(failed|exit_status|cpu|maxvmem|category|cwd)$/ { record = record $0 "\n" }
   END { print last }'

@@ -116,7 +116,8 @@ def _row(job: Element) -> Row:
         id=group_id(number, tasks) if tasks else number,
         name=job.findtext("full_job_name") or job.findtext("JB_name", ""),
         letters=job.findtext("state", ""),
-        submit=values.moment(job.findtext("JB_submission_time", "")),
+        # The second is Open Cluster Scheduler's name.
+        submit=values.moment(job.findtext("JB_submission_time") or job.findtext("JAT_submission_time", "")),
         start=values.moment(job.findtext("JAT_start_time", "")),
         queue=queue or ",".join(each.text or "" for each in job.iterfind("hard_req_queue")) or None,
         node=node or None,
@@ -145,6 +146,9 @@ def _facts(job: Element) -> Facts:
     tasks = context.get(ONLY_TASKS, "").replace("+", ",") or f"{first}-{last}:{step}"
     path = None if kind & (_BINARY | _INTERACTIVE) else job.findtext("JB_script_file")
     submitted_in = variables.get("__SGE_PREFIX__O_WORKDIR", "")
+    # Open Cluster Scheduler keeps a set of requests for each scope, and 0 is the whole job.
+    whole_job = job.find("JB_request_set_list/*[JRS_scope='0']")
+    asked, prefix = (job, "JB") if whole_job is None else (whole_job, "JRS")
     return Facts(
         number=job.findtext("JB_job_number", ""),
         submit=values.moment(job.findtext("JB_submission_time", "")) or 0,
@@ -158,8 +162,9 @@ def _facts(job: Element) -> Facts:
         cap=values.whole(job.findtext("JB_ja_task_concurrency")) or None,
         slots=values.whole(job.findtext("JB_pe_range//RN_min")) or 1,
         parallel_environment=job.findtext("JB_pe"),
-        requests=_pairs(job, "JB_hard_resource_list", "CE_name", "CE_stringval"),
-        queue=",".join(each.text or "" for each in job.iterfind("JB_hard_queue_list//QR_name")) or None,
+        requests=_pairs(asked, f"{prefix}_hard_resource_list", "CE_name", "CE_stringval"),
+        queue=",".join(each.text or "" for each in asked.iterfind(f"{prefix}_hard_queue_list//QR_name"))
+        or None,
         script=posixpath.join(submitted_in, path) if path and path != "STDIN" else None,
         arguments=tuple(each.text or "" for each in job.iterfind("JB_job_args//ST_name")),
         tag=context.get(TAG),

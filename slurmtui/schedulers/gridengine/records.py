@@ -52,7 +52,9 @@ def ended(cell: Cell, facts: Facts | None, record: Record, deletions: Sequence[D
     if facts and is_of(facts, known.submit):
         known = replace(facts, submit=known.submit, slots=known.slots, queue=known.queue)
         tag = facts.tag or ""
-    ending = qacct.ending(record)
+    # Open Cluster Scheduler's accounting does not print what was asked for.
+    asked = record.facts.requests or known.requests
+    ending = qacct.ending(replace(record, facts=replace(record.facts, requests=asked)))
     deletion = next((each for each in deletions if each.submit == known.submit), None)
     if deletion and deletion.error and not record.is_final:
         ending = replace(ending, note=deletion.error)

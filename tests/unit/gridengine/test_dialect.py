@@ -73,6 +73,40 @@ def test_an_answer_that_is_cut_short_is_not_an_empty_queue(length):
         qstat.parse_rows(whole[:length])
 
 
+def test_open_cluster_schedulers_names_and_dates(tmp_path):
+    """Written from the source of version 9."""
+    waiting = (
+        "<JB_job_number>7</JB_job_number>"
+        "<JAT_submission_time>2026-01-01T00:00:00.250000</JAT_submission_time>"
+    )
+    (row,), _ = qstat.parse_rows(f"<job_info><job_list>{waiting}</job_list></job_info>9")
+    scopes = "".join(
+        f"<element><JRS_scope>{scope}</JRS_scope><JRS_hard_resource_list><element><CE_name>h_rt</CE_name>"
+        f"<CE_stringval>{limit}</CE_stringval></element></JRS_hard_resource_list><JRS_hard_queue_list>"
+        f"<element><QR_name>{queue}</QR_name></element></JRS_hard_queue_list></element>"
+        for scope, limit, queue in ((1, 5, "head.q"), (0, 60, "all.q"))
+    )
+    details, _ = qstat.parse_details(
+        "<detailed_job_info><djob_info><element><JB_job_number>7</JB_job_number>"
+        "<JB_submission_time>1767225600250000</JB_submission_time>"
+        f"<JB_request_set_list>{scopes}</JB_request_set_list></element></djob_info></detailed_job_info>9"
+    )
+    facts = details["7"].facts
+    assert (row.submit, facts.submit) == (1767225600, 1767225600)
+    assert (facts.requests, facts.queue) == ({"h_rt": "60"}, "all.q")
+
+    def on(day, **fields):
+        clocks = {"qsub_time": "00:00:00", "start_time": "00:00:10", "end_time": "00:01:10"}
+        return accounted(**{key: f"{day} {clock}.250000" for key, clock in clocks.items()}, **fields)
+
+    (tmp_path / "all").write_text(
+        on("2025-12-31", jobnumber=6) + on("2026-01-01", failed=37, exit_status=137)
+    )
+    filtering = qacct.command("ada", since=1767225600).argv[:6]
+    (kept,), _ = qacct.parse(subprocess.check_output([*filtering, "cat", tmp_path / "all"], text=True))
+    assert records.ended(CELL, facts, kept, ()).state is State.TIMEOUT
+
+
 @given(st.integers(10**8, 4 * 10**9))
 def test_every_form_of_a_moment(epoch):
     utc = time.gmtime(epoch)
