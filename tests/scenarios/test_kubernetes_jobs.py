@@ -88,6 +88,22 @@ def test_a_log_is_followed_from_before_the_start_and_across_restarts_over_ssh(te
         assert following.wait() == 0
 
 
+def test_a_job_in_kueues_queue_waits_and_is_left_to_kueue(team):
+    """The Job is as Kueue's webhook leaves it. Kueue itself is not installed."""
+    laptop, queued = team.laptop, team.manifest("queued", "sleep 600", job={"suspend": True})
+    queued["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "gpus"}
+    team.create(queued)
+    found = laptop.json("info", "k:queued")
+    assert (found["state"], found["explanation"]) == ("PENDING", "waiting in Kueue's queue gpus")
+    assert "was not held" in laptop.run("release", "k:queued").stdout
+    refused = laptop.run("hold", "k:queued", "--yes", code=1)
+    assert "Kueue decides" in refused.stdout + refused.stderr
+    assert team.objects("jobs")[0]["spec"]["suspend"]
+    queued["metadata"]["name"] = "other"
+    file = laptop.file("other.json", json.dumps(queued))
+    assert "cannot be held" in laptop.run("submit", file, "--", "--hold", code=2).stderr
+
+
 def test_suspending_and_cancelling_keep_the_log_and_the_job(team):
     laptop = team.laptop
     ref = team.submit(team.job_file("long", "echo >>runs; echo run $(wc -l <runs); sleep 600"))

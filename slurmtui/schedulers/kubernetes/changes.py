@@ -36,7 +36,11 @@ class Changer:
         }
         families = []
         for family in await self._lister.named([each for each in job_ids if each not in refusals]):
-            if verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(family)):
+            if verb is not Verb.CANCEL and family.job.kueue_queue:
+                refusals[family.job.metadata.name] = (
+                    "Kueue decides when it runs, and would undo that; set spec.active of its Workload instead"
+                )
+            elif verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(family)):
                 refusals[family.job.metadata.name] = why
             else:
                 families.append(family)

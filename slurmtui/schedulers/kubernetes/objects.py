@@ -13,6 +13,8 @@ from slurmtui.model.job_id import index_ranges, task_ranges
 
 NAME, TAG, TASKS = "slurmtui/name", "slurmtui/tag", "slurmtui/tasks"
 """Our annotations: the name as written, the submit that made it, and the task that each index stands for."""
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+"""The label that hands a Job to Kueue, which then suspends and resumes it by itself."""
 
 _Item = TypeVar("_Item")
 _SCALES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
@@ -35,6 +37,7 @@ class Metadata(_Part):
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     annotations: dict[str, str] = {}
+    labels: dict[str, str] = {}
     owner_references: list[Reference] = []
 
 
@@ -177,6 +180,10 @@ class BatchJob(_Part, tag="Job", tag_field="kind"):
     @property
     def title(self) -> str:
         return self.metadata.annotations.get(NAME) or self.metadata.name
+
+    @property
+    def kueue_queue(self) -> str | None:
+        return self.metadata.labels.get(KUEUE_QUEUE)
 
     @property
     def submit_tag(self) -> str:

@@ -121,6 +121,11 @@ def _record(job: Job, family: Family, pods: Sequence[Pod], ending: Condition | N
     )
     if ending:
         job = _ended(job, family, pods, ending)
+    elif family.job.spec.suspend and (queue := family.job.kueue_queue):
+        note = f"waiting in Kueue's queue {queue}"
+        return replace(
+            job, native_state="Queued", reason="Kueue", note=note, start=None, node_list=None, node_count=None
+        )
     elif family.job.spec.suspend:
         job = replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
     elif any(pod.telling.state.running for pod in live or pods):

@@ -21,7 +21,7 @@ from slurmtui.schedulers.kubernetes.archive import Archive
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object
-from slurmtui.schedulers.kubernetes.objects import NAME
+from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
 from slurmtui.schedulers.once import AnswerLost, StillRunning, answer_to, run_once, through_outages, uncertain
@@ -178,6 +178,11 @@ class Submitter:
                 f"The Job in {submission.file_name} is not complete",
                 hint="It needs metadata, and spec.template.spec.containers.",
             ) from None
+        if request.held and (job["metadata"].get("labels") or {}).get(KUEUE_QUEUE):
+            raise UsageError(
+                "A Job in Kueue's queue cannot be held, as Kueue starts it once there is room",
+                hint="Submit it without the hold, when it may run.",
+            )
         return _Built(job, others, request)
 
     async def _read(self, submission: Submission) -> tuple[Object, list[Object]]:
