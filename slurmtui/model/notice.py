@@ -12,6 +12,8 @@ from slurmtui.model.text import printable, printable_lines
 Event = Literal["start", "end", "fail", "limit", "progress", "pool"]
 
 _LONGEST_TITLE, _LONGEST_TEXT = 250, 3000
+# Discord refuses a longer post. It is counted in UTF-16, where an emoji is two.
+_LONGEST_POST = 2000
 
 
 class Notice(Struct, frozen=True, kw_only=True):
@@ -67,6 +69,9 @@ def for_slack(notice: Notice) -> dict[str, object]:
     text = notice.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Slack needs <!here> for a mention, but Mattermost and Discord act on a bare @here.
     text = re.sub(r"@(?=\w)", "@\u200b", text)
+    if len(units := text.encode("utf-16-le")) > 2 * _LONGEST_POST:
+        kept = units[: 2 * (_LONGEST_POST - 1)].decode("utf-16-le", "ignore")
+        text = re.sub(r"&[a-z]*\Z", "", kept) + "…"
     return {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
 

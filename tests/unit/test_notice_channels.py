@@ -55,6 +55,13 @@ def test_slack_is_given_no_mention_link_or_markup(name, cause):
         assert payload["mrkdwn"] is False
 
 
+@pytest.mark.parametrize("piece", ["x", "&", "x<", "😀", "@a"])
+def test_a_post_is_no_longer_than_discord_takes(piece):
+    text = for_slack(failure_of("train", piece * 3000))["text"]
+    assert 1990 < len(text.encode("utf-16-le")) // 2 <= 2000
+    assert text.endswith("…") and not re.search("&(?!amp;|lt;)", text)
+
+
 @given(hostile, hostile, st.sampled_from(["osc9", "osc99", "osc777"]))
 @example("4;1;50", "", "osc9")
 def test_a_terminal_is_given_no_control_but_our_own(name, cause, sequence):
