@@ -30,6 +30,8 @@ __all__ = [
     "WaitTimedOut",
 ]
 
+_NOT_ON_WINDOWS = "slurmtui does not run on native Windows. Run `wsl --install`, and install it inside WSL."
+
 # Every command imports this file, so it imports nothing until a name is used: not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,8 +58,11 @@ else:
     _HOMES = ("errors", "api.records", "api.job", "api.client", "api.blocking")
 
     def __getattr__(name):
+        import sys
         from importlib import import_module
 
+        if sys.platform == "win32" and name in __all__:
+            raise ImportError(_NOT_ON_WINDOWS)
         for home in _HOMES if name in __all__ else ():
             if value := getattr(import_module(f"{__name__}.{home}"), name, None):
                 globals()[name] = value

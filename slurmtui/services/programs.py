@@ -1,6 +1,7 @@
-"""The person's own programs: one that takes over the terminal, and the system's opener."""
+"""The person's own programs: one that takes over the terminal, the system's opener, and pbcopy."""
 
 import asyncio
+import os
 import shutil
 import signal
 import subprocess
@@ -38,6 +39,31 @@ def interrupts_left_to_child() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def has_pasteboard() -> bool:
+    """Whether the person sits at this Mac. Over SSH, its pasteboard is not the one that they paste from."""
+    over_ssh = any(os.environ.get(name) for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
+    return sys.platform == "darwin" and not over_ssh
+
+
+def copy_to_pasteboard(text: str) -> bool:
+    """Returns whether pbcopy took the text. Blocks."""
+    quiet = subprocess.DEVNULL
+    try:
+        subprocess.run(
+            ["pbcopy"],
+            input=text.encode(errors="replace"),
+            stdout=quiet,
+            stderr=quiet,
+            # It reads its input in the locale's encoding.
+            env={**os.environ, "LC_ALL": "en_US.UTF-8", "LANG": "en_US.UTF-8"},
+            timeout=_TIME_TO_FAIL,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
 
 
 async def open_with_system(path: Path) -> None:

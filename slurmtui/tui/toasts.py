@@ -1,5 +1,6 @@
 """Passing messages. Nothing calls `notify`, which reads its strings as markup."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -46,10 +47,27 @@ def warning_on_error(node: DOMNode) -> Iterator[None]:
         toast(node, str(error), "warning")
 
 
-def copy_and_tell(node: DOMNode, text: str, what: str) -> None:
-    """A terminal does not say whether it took the text, so the toast claims no more."""
-    node.app.copy_to_clipboard(text)
-    toast(node, f"Sent to the terminal's clipboard: {what}")
+def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> None:
+    """Copies the text, and says "copied" only where that is known. A terminal does not tell."""
+    from slurmtui.services.programs import copy_to_pasteboard, has_pasteboard
+
+    app = node.app
+
+    def through_the_terminal() -> None:
+        app.copy_to_clipboard(text)
+        toast(app, f"{heading}Sent to the terminal's clipboard: {what}")
+
+    async def with_pbcopy() -> None:
+        if await asyncio.to_thread(copy_to_pasteboard, text):
+            toast(app, f"{heading}Copied: {what}")
+        else:
+            through_the_terminal()
+
+    # macOS's own Terminal ignores OSC 52.
+    if has_pasteboard():
+        app.run_worker(with_pbcopy())
+    else:
+        through_the_terminal()
 
 
 def _make_room(app: App[Any], newest: str) -> None:

@@ -308,7 +308,7 @@ def test_the_demo_has_a_shell_and_forwards(offline_laptop):
             server.settimeout(30)
             terminal.press("B")
             terminal.see("The log names")
-            enter(terminal, server.getsockname()[1], "(copied)")
+            enter(terminal, server.getsockname()[1], "clipboard: that link")
             server.accept()[0].close()  # The trial.
             local = int(re.search(r"127\.0\.0\.1:(\d+)", terminal.screen)[1])
             with socket.create_connection(("127.0.0.1", local), 30) as near, server.accept()[0] as far:

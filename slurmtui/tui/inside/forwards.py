@@ -16,7 +16,7 @@ from slurmtui.services.inside.ports import Announced, Ports, parse_ports, ports_
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.inside.places import choose_place
 from slurmtui.tui.look import paragraph
-from slurmtui.tui.toasts import toast, warning_on_error
+from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
 
 _STOP = "stop"
 
@@ -67,8 +67,8 @@ class Forwards:
         return None
 
     def _announce(self, forward: Forward) -> None:
-        self._owner.app.copy_to_clipboard(forward.url)
-        toast(self._owner, f"Port {forward.port} of {forward.place} is at\n{forward.url} (copied)")
+        heading = f"Port {forward.port} of {forward.place} is at\n{forward.url}\n"
+        copy_and_tell(self._owner, forward.url, "that link", heading)
 
     def _close(self, forward: Forward, why: str = "") -> None:
         if closing := self._open.pop(forward, None):
