@@ -59,6 +59,14 @@ def check_new_name(name: str, taken: Iterable[str]) -> None:
         raise UsageError(f"There is already a cluster named {name}", hint="Choose another name.")
 
 
+def without_a_scheduler(name: str, host: str | None) -> str:
+    """Returns advice that ends in the config's lines for running jobs as plain processes."""
+    settings = _settings(ClusterConfig(host=host, scheduler="process"))
+    table = tomli_w.dumps({"clusters": {name if is_cluster_name(name) else "machine": settings}})
+    where = "there" if host else "here"
+    return f"To run jobs {where} with no scheduler, use this in the config:\n{table}".strip()
+
+
 def _settings(cluster: ClusterConfig) -> dict[str, object]:
     usual = asdict(ClusterConfig())
     return {key: value for key, value in asdict(cluster).items() if value != usual[key] or key == "scheduler"}

@@ -1,5 +1,8 @@
 """The one place that knows the schedulers by name."""
 
+import shutil
+import subprocess
+
 from slurmtui.config.schema import ClusterConfig, SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.remote.host import Host
@@ -20,7 +23,7 @@ def _create(name: SchedulerName, config: ClusterConfig, host: Host) -> Scheduler
         case "slurm":
             from slurmtui.schedulers.slurm.scheduler import Slurm
 
-            return Slurm(host)
+            return Slurm(host, config.host)
         case "process":
             from slurmtui.schedulers.process.scheduler import Processes
 
@@ -41,6 +44,22 @@ async def detect_scheduler(host: Host) -> tuple[SchedulerName, Scheduler]:
         if await scheduler.version():
             break
     return name, scheduler
+
+
+def has_local_slurm() -> bool:
+    """Whether this machine has Slurm's commands, and they find a config. A package can bring them alone."""
+    if not shutil.which("sbatch"):
+        return False
+    from slurmtui.schedulers.slurm.records import NO_CONFIG
+
+    try:
+        # Only Slurm knows where its config is. A slow one is there, and its first poll says what is wrong.
+        asked = subprocess.run(
+            ("squeue", "--version"), stdin=subprocess.DEVNULL, capture_output=True, timeout=2, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return True
+    return NO_CONFIG.encode() not in asked.stderr
 
 
 def means_no_history(error: SlurmtuiError) -> bool:

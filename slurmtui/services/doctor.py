@@ -1,9 +1,10 @@
 """Checks a cluster step by step, and changes nothing on it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.check import Check, Step, Verdict, failed, passed
+from slurmtui.model.job import Job
 from slurmtui.model.text import counted
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.schedulers.registry import means_no_history
@@ -97,7 +98,9 @@ async def _route(cluster: Cluster) -> Check:
 
 async def _scheduler(cluster: Cluster) -> Check:
     # The listing comes first: where the scheduler is missing, its error holds the cure.
-    active = sum(job.active for job in (await cluster.scheduler.list_jobs()).jobs)
+    jobs = (await cluster.scheduler.list_jobs()).jobs
+    _check_times(cluster, jobs)
+    active = sum(job.active for job in jobs)
     version = await cluster.scheduler.version() or cluster.config.scheduler
     return passed(Step.SCHEDULER, f"{version}, with {counted(active, 'active job')} of yours")
 
@@ -111,7 +114,18 @@ async def _accounting(cluster: Cluster) -> Check:
         if means_no_history(error):
             return Check(Step.ACCOUNTING, Verdict.WARNING, error.title)
         raise
+    _check_times(cluster, listing.jobs)
     return passed(Step.ACCOUNTING, f"{counted(len(listing.jobs), 'job')} in the last hour")
+
+
+def _check_times(cluster: Cluster, jobs: Sequence[Job]) -> None:
+    if jobs and not any(job.submit or job.start for job in jobs):
+        raise Unreachable(
+            f"The times of jobs on {cluster.name} cannot be read",
+            "They come in an unknown format or time zone, as when a site wraps the scheduler's commands.",
+            'Put the real commands first, with setup = "PATH=/usr/bin:$PATH" or the like. If the wrapper '
+            'only has its own time zone, name that: setup = "export TZ=Europe/Berlin".',
+        )
 
 
 async def _files(cluster: Cluster) -> Check:

@@ -1,7 +1,6 @@
 """The clusters that one run of the program works with."""
 
 import asyncio
-import shutil
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +17,7 @@ from slurmtui.model.question import Prompter
 from slurmtui.model.run import Part
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
+from slurmtui.schedulers.registry import has_local_slurm
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.store.database import Database
@@ -49,7 +49,7 @@ class Workspace:
         """By a cluster's name and an interrupted submit's tag, when it was last asked about in vain."""
         self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
-        names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if shutil.which("sbatch") else [])
+        names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if has_local_slurm() else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
 
     def cluster(self, name: str) -> Cluster:
@@ -96,10 +96,13 @@ class Workspace:
 
     def require_clusters(self) -> list[Cluster]:
         if not self.clusters:
+            from slurmtui.config.save import without_a_scheduler
+
             raise UsageError(
                 "No cluster is configured",
                 hint="Name one with -c, as an ssh alias or user@host, "
-                f"or run `slurmtui` to add one to {self.config_path}.",
+                f"or run `slurmtui` to add one to {self.config_path}.\n"
+                + without_a_scheduler(LOCAL_CLUSTER, None),
             )
         return self.clusters
 

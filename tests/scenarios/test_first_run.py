@@ -1,6 +1,7 @@
 """From no config to jobs in the grid, by key presses; and the command log."""
 
 import os
+import shutil
 import socket
 import tomllib
 from pathlib import Path
@@ -36,6 +37,24 @@ async def test_the_first_run_ends_in_the_grid_on_one_code(sandbox, newcomer):
     assert sandbox.servers["mfa"].logins() == logins + 1
     expected = 'version = 1\n\n[clusters.work]\nhost = "mfa"\nscheduler = "slurm"\n'
     assert newcomer.config.read_text() == expected
+
+
+async def test_slurms_commands_with_no_config_are_no_cluster(newcomer, monkeypatch):
+    monkeypatch.delenv("SLURM_CONF", raising=False)
+    for tool in ("sbatch", "squeue"):
+        # With no network, as Slurm would ask DNS for a controller.
+        real = shutil.which(tool, path=os.defpath)
+        newcomer.file(tool, f'#!/bin/sh\nexec unshare --net {real} "$@"\n').chmod(0o755)
+    async with newcomer.app((80, 24)) as user:
+        await user.see("Welcome")
+        await enter(user, "this")
+        await user.see("No scheduler was found")
+    newcomer.config.touch()
+    assert '[clusters.local]\n  scheduler = "process"' in newcomer.run("jobs", code=2).stderr
+    advice = newcomer.run("jobs", "-c", "local", code=3).stderr
+    assert "find no slurm.conf" in advice
+    newcomer.config.write_text(advice[advice.index("[clusters") : advice.index("`slurmtui jobs")])
+    assert newcomer.json("jobs") == []
 
 
 async def test_a_code_that_is_typed_again_is_never_shown(sandbox, newcomer):

@@ -34,6 +34,28 @@ async def test_a_time_over_the_limit_is_said_and_mended_by_a_key(sandbox, laptop
         await user.see_row("alpha", job, "Running")
 
 
+def test_never_is_said_only_if_no_partition_would_do(sandbox, laptop):
+    blocker = sandbox.sbatch("alpha", "sleep 300", "-N2", "--exclusive", "-t60")
+    sandbox.wait_for("alpha", blocker, "RUNNING")
+    cases = {
+        "-p batch,gpu -t 600": False,
+        "-p batch,gpu -N2": False,
+        "-p gpu -t 600 --time-min=10": False,
+        "-p gpu,batch -t 9-0": True,
+        "-p gpu -N2": True,
+        "-p gpu -c32": True,
+    }
+    jobs = {options: sandbox.sbatch("alpha", "true", *options.split()) for options in cases}
+    wait_until(lambda: "None" not in sandbox.run("alpha", "squeue", "-h", "-tPD", "-o", "%r"))
+    found = {options: laptop.json("info", f"alpha:{job}") for options, job in jobs.items()}
+    assert {options: "will never start" in each["explanation"] for options, each in found.items()} == cases
+    assert found["-p gpu -N2"]["facts"] == ["Asks 2 nodes, but gpu allows 1"]
+    assert "2-00:00:00" in laptop.run("mend", f"alpha:{jobs['-p gpu,batch -t 9-0']}", "--yes").stdout
+    sandbox.run("alpha", "scancel", blocker)
+    for options in (each for each, never in cases.items() if not never):
+        sandbox.wait_accounted("alpha", jobs[options], "COMPLETED", timeout=90)
+
+
 async def test_info_that_was_asked_for_with_no_link_comes_when_it_is_back(sandbox, laptop):
     job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
     until_reason(sandbox, job, "PartitionTimeLimit")

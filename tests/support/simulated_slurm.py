@@ -82,6 +82,7 @@ class Record:
             ("Comment",): array.comment,
             ("SubmitLine",): array.line,
             ("RestartCnt",): 0,
+            ("MinTime",): "0:00",
         }
         return str(next((value for names, value in values.items() if name in names), ""))
 

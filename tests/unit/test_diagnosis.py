@@ -71,12 +71,15 @@ def test_causes_that_differ_only_in_numbers_are_one():
         ("MaxNodePerAccount", "MaxTRESPA", False),
         ("AssocGrpCpuLimit", "GrpTRES", False),
         ("AssocGrpCPUMinutesLimit", None, False),
+        ("PartitionNodeLimit", None, False),
+        ("InvalidAccount", None, False),
         ("Something new", None, False),
     ],
 )
 def test_reasons_by_family(reason, field, doomed):
     limit = limits.limit_named(reason)
     assert (limit and limit.field, words.is_doomed(reason)) == (field, doomed)
+    assert not words.is_doomed(reason, "short,long")
 
 
 def test_the_place_counts_tasks_and_only_jobs_in_line():

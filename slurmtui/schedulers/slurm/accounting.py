@@ -19,15 +19,17 @@ from slurmtui.schedulers.slurm.records import (
     new_token,
     query,
 )
+from slurmtui.schedulers.slurm.times import Times
 
 _TRY_AGAIN_AFTER = 30
 _TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
 
 
 class Accounting:
-    def __init__(self, cluster: str, run: Callable[[Command, Lane], Awaitable[Result]]) -> None:
+    def __init__(self, cluster: str, run: Callable[[Command, Lane], Awaitable[Result]], times: Times) -> None:
         self._cluster = cluster
         self._run = run
+        self.times = times
         self._fields: frozenset[str] | None = None
         self._hung_at = -math.inf
 
@@ -62,7 +64,8 @@ class Accounting:
             state = "is slow to answer" if is_slow else "is not answering"
             title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
             raise HistoryDown(title, result.complaint, "Try again in a while.")
-        return await sacct.parse(result.stdout, token, fields, self._cluster)
+        read_time = await self.times.reader("sacct", result)
+        return await sacct.parse(result.stdout, token, fields, self._cluster, read_time)
 
     async def ask(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
         """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""

@@ -6,11 +6,15 @@ from slurmtui.model.offer import Offer
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.slurm.accounting import Accounting
+from slurmtui.schedulers.slurm.partitions import Partitions
+from slurmtui.schedulers.slurm.times import Times
 
 
 class SlurmCalls(ABC):
     _host: Host
     _accounting: Accounting
+    _partitions: Partitions
+    _times: Times
 
     @abstractmethod
     async def _ask(self, command: Command) -> Result:

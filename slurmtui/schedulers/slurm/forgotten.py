@@ -143,9 +143,12 @@ class Forgotten:
         )
         if has_failed(result) and NO_ACCOUNTING not in result.complaint:
             return None
-        times = {(family_of(job.id), str(each)) for job in jobs for each in (job.submit, job.first_submit)}
+        times = {(family_of(job.id), each) for job in jobs for each in (job.submit, job.first_submit) if each}
+        read_time = await self._accounting.times.reader("sacct", result)
         records = filter(None, split_records(result.stdout, token, 3))
-        return {array: line for array, submit, line in records if (array, submit) in times and line}
+        return {
+            array: line for array, submit, line in records if (array, read_time(submit)) in times and line
+        }
 
     async def _tops_of_stored_scripts(self, jobs: Sequence[Job]) -> dict[str, str] | None:
         """By array. None if accounting fails."""
@@ -190,12 +193,15 @@ class Forgotten:
         result = await self._ask_accounting(
             sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
         )
-        times = (str(job.submit), str(job.first_submit))
+        read_time, times = (
+            await self._accounting.times.reader("sacct", result),
+            {job.submit, job.first_submit} - {None},
+        )
         records = [
             dict(zip(fields, each, strict=True))
             for each in split_records(result.stdout, token, len(fields))
             # Accounting may not have heard yet of a requeue, which resets the submit time.
-            if each and (each[1] in times or (job.restarts and each[0] == job.id))
+            if each and (read_time(each[1]) in times or (job.restarts and each[0] == job.id))
         ]
         return next((each for each in records if each["JobID"] == job.id), records[0] if records else {})
 

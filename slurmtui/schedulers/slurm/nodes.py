@@ -23,7 +23,7 @@ class SlurmNodes(SlurmCalls):
                 result.complaint[-2000:],
                 "Try `sinfo` there. Some sites keep nodes private (PrivateData).",
             )
-        return await sinfo.parse(result.stdout, token)
+        return await sinfo.parse(result.stdout, token, await self._times.reader("sinfo", result))
 
     async def fair_shares(self) -> Sequence["FairShare"]:
         from slurmtui.schedulers.slurm import sinfo

@@ -3,9 +3,12 @@
 Slurm escapes nothing, and a name can hold `|` or a newline. So every field ends with a random token.
 """
 
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
 
 from slurmtui.model.job import Job
 from slurmtui.model.text import counted, decode
@@ -27,11 +30,20 @@ SEVERAL_CLUSTERS = "SLURM_CLUSTERS names several clusters; only the login node's
 ANSWER_LOST = ("Socket timed out", "Zero Bytes were transmitted", "Unexpected message received")
 NO_CONTROLLER = "Unable to contact slurm controller"
 NO_ACCOUNTING = "accounting storage is disabled"
+NO_CONFIG = "Could not establish a configuration source"
+# Every tool says these of slurm.conf as it starts, and then carries on.
+_CONFIG_WARNING = re.compile(
+    rb"(?m)^\w+: error: (?:Ignoring |Translating |NodeNames?=|Parse error in file |_parse_next_key: "
+    rb"|.*(?:is defunct|[Dd]eprecated|obsolete|has been (?:removed|renamed)|has moved to|no longer a valid"
+    rb"|[Pp]lease (?:remove|update)|mutually exclusive with (?:Def|Max|Excl)|invalid, ignor)).*\n?"
+)
 _BLOCK_BYTES = 32768
 _BATCH_SECONDS = 0.003
 
 _SETTINGS = {
     "SLURM_TIME_FORMAT": "%s",
+    # For where a site's wrapper drops the format: UTC has no hour that comes twice.
+    "TZ": "UTC0",
     "SLURM_BITSTR_LEN": "0",
     # Else squeue folds a held task in with those that wait. From 23.02 it does so regardless.
     "SQUEUE_ARRAY_UNIQUE": "1",
@@ -76,6 +88,13 @@ def query(tool: str, *arguments: str, patience: int = 1, through: str | None = N
     text = through or f'exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
     argv = script(tool, _ON_ONE_CLUSTER + text, *arguments)
     return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=timings().slurm_query * patience)
+
+
+def without_config_warnings(result: Result) -> Result:
+    """Returns the result without Slurm's remarks on its own config, unless the tool died of them."""
+    if b"error: " not in result.stderr or b"fatal: " in result.stderr:
+        return result
+    return replace(result, stderr=_CONFIG_WARNING.sub(b"", result.stderr))
 
 
 def has_failed(result: Result) -> bool:

@@ -9,6 +9,7 @@ from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import ids, words
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing
+from slurmtui.schedulers.slurm.times import ReadTime
 
 _SINCE_20_11 = (
     *("JobID", "JobIDRaw", "JobName", "User", "State", "Partition", "NodeList", "NNodes", "NCPUS"),
@@ -48,11 +49,13 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
     return (f"--user={user}", f"--starttime=now-{seconds}seconds", f"--endtime=now-{until}seconds")
 
 
-async def parse(output: bytes, token: str, fields: Sequence[str], cluster: str) -> Listing:
-    return await to_listing(output, token, len(fields), _reader(fields, cluster), "sacct")
+async def parse(
+    output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = words.number
+) -> Listing:
+    return await to_listing(output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct")
 
 
-def _reader(fields: Sequence[str], cluster: str) -> Reader:
+def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
@@ -86,10 +89,10 @@ def _reader(fields: Sequence[str], cluster: str) -> Reader:
             cpus=number(cpus),
             gpus=gpu_count(tres),
             memory=memory(tres),
-            submit=number(submit),
+            submit=read_time(submit),
             # Before 22.05 a job cancelled in the queue "starts" when it ends.
-            start=number(start) if node_list else None,
-            end=number(end),
+            start=read_time(start) if node_list else None,
+            end=read_time(end),
             elapsed=number(elapsed),
             cpu_time=number(cpu_time),
             time_limit=minutes(time_limit),

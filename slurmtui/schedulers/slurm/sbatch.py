@@ -10,7 +10,8 @@ from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
-from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER
+from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, without_config_warnings
+from slurmtui.schedulers.slurm.times import read_time
 from slurmtui.timings import timings
 
 TAG_OPTION = "--comment=slurmtui:"
@@ -24,6 +25,9 @@ _WITHHOLD_THE_ID = {
 }
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?[ \t]*$", re.MULTILINE)
+_REFUSAL = re.compile(
+    r"submission failed|sbatch: (?:unrecognized|invalid|fatal|error: (?:Invalid|Unable|Batch))"
+)
 
 
 class Refused(ActionFailed):
@@ -75,12 +79,13 @@ def tag_in_submit_line(line: str) -> str:
 
 
 def parse(result: Result, cluster: str) -> Receipt:
-    ids = _JOB_ID.findall(result.output)
+    """Returns the likeliest job. Where `is_in_doubt`, only Slurm can tell if that is the one."""
+    result, ids = without_config_warnings(result), ids_in(result)
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
     notices = tuple(line for line in lines if line.strip())
     said = "\n".join(notices)
     if ids and result.status == 0:
-        return Receipt(cluster, ids[-1][0], notices)
+        return Receipt(cluster, ids[0], notices)
     # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
     if (
         ids
@@ -94,25 +99,42 @@ def parse(result: Result, cluster: str) -> Receipt:
     raise Refused(f"{cluster} refused the job", said, "Correct the script or its options, and submit again.")
 
 
+def ids_in(result: Result) -> list[str]:
+    """Returns the numbers that could be the job's id, first those that come with a cluster's name."""
+    found = sorted(_JOB_ID.findall(result.output), key=lambda each: not each[1])
+    return list(dict.fromkeys(job_id for job_id, _ in found))
+
+
+def is_in_doubt(result: Result) -> bool:
+    """Whether a site's wrapper printed numbers of its own, or may hide a refusal behind its exit code."""
+    numbers = set(re.findall("[0-9]+", _JOB_ID.sub(r"\1", result.output)))
+    return len(numbers) > 1 or says_refused(result)
+
+
+def says_refused(result: Result) -> bool:
+    return bool(_REFUSAL.search(f"{result.output}\n{result.complaint}"))
+
+
 def cluster_named(result: Result) -> str:
     """Slurm's name for the cluster of the job in an answer. Empty unless `--clusters` was at work."""
-    return str(_JOB_ID.findall(result.output)[-1][1])
+    return next((str(name) for _, name in _JOB_ID.findall(result.output) if name), "")
 
 
 def trial(submission: Submission) -> Command:
     """No job is made, so our format for times reaches none. The last line is the cluster's own clock."""
     tried = command(replace(submission, path=None), "--test-only")
     argv = ("sh", "-c", '"$@" && date +%s', "try", *tried.argv)
-    return replace(tried, argv=argv, env={"SLURM_TIME_FORMAT": "%s"}, timeout=30)
+    return replace(tried, argv=argv, env={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}, timeout=30)
 
 
 def parse_trial(result: Result) -> int:
     """Seconds until it would start."""
-    start = re.search(r"to start at ([0-9]+)", result.complaint)
+    found = re.search(r"to start at (\S+)", result.complaint)
+    start = found and read_time(found[1])
     now = result.output.split()[-1:]
     if result.status or not start or not now or not now[0].isdigit():
         why = result.complaint.splitlines()[-1:] or ["sbatch gave no estimate"]
         raise ActionFailed(
             why[0].removeprefix("sbatch: ").removeprefix("error: ").removeprefix("allocation failure: ")
         )
-    return max(0, int(start[1]) - int(now[0]))
+    return max(0, start - int(now[0]))

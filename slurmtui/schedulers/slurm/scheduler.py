@@ -39,16 +39,20 @@ from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.nodes import SlurmNodes
+from slurmtui.schedulers.slurm.partitions import Partitions
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
     ACCOUNTING_TIMEOUT,
     ANSWER_LOST,
+    NO_CONFIG,
     NO_CONTROLLER,
     SEVERAL_CLUSTERS,
     new_token,
     query,
+    without_config_warnings,
 )
 from slurmtui.schedulers.slurm.submitting import Submitter
+from slurmtui.schedulers.slurm.times import Times
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
@@ -60,10 +64,13 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     verbs = frozenset(Verb)
     first_index = 0
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, address: str | None = None) -> None:
         self._host = host
+        self._address = address
         self._cluster = host.name
-        self._accounting = Accounting(host.name, self._run)
+        self._times = Times(host.name, self._ask)
+        self._partitions = Partitions(self._ask)
+        self._accounting = Accounting(host.name, self._run, self._times)
         self._federated = False
         self._forgotten = Forgotten(self._ask, self._accounting)
         self._config: str | None = None
@@ -71,9 +78,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
-        if result.status == NO_SUCH_PROGRAM:
+        if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.complaint:
             return None
-        # Without its config, Slurm is there and yet prints no version.
+        # With a broken config, Slurm is there and yet prints no version.
         number = re.search(r"(?im)^slurm\S* ([0-9]\S*)", result.output)
         return f"Slurm {number[1]}" if number else "Slurm"
 
@@ -299,7 +306,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         # When the directory of users is down, squeue can say so, list nothing and exit 0.
         if result.status != 0 or "Invalid user" in result.complaint:
             raise self._not_answering(result)
-        listing = await squeue.parse(result.stdout, token, self._cluster)
+        listing = await squeue.parse(
+            result.stdout, token, self._cluster, await self._times.reader("squeue", result)
+        )
+        listing = replace(listing, jobs=await self._partitions.judge(listing.jobs))
         if not federated and any(ids.is_federated(job.id) for job in listing.jobs):
             self._federated = True
             return await self._squeue(lane, *selection)
@@ -318,13 +328,17 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             # The next login may reach a node with another Slurm.
             self._accounting.forget_fields()
             raise
-        if result.status == NO_SUCH_PROGRAM:
+        if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.complaint):
+            from slurmtui.config.save import without_a_scheduler
+
+            what = "were not found" if result.status == NO_SUCH_PROGRAM else "find no slurm.conf"
             raise Unreachable(
-                f"Slurm's commands were not found on {self._cluster}",
+                f"Slurm's commands {what} on {self._cluster}",
                 f"{result.complaint}\n{self._host.startup_output}".strip(),
-                'If they need a module, add setup = "module load slurm" to this cluster in the config.',
+                'If they need a module, add setup = "module load slurm" to this cluster in the config.\n'
+                + without_a_scheduler(self._cluster, self._address),
             )
-        return result
+        return without_config_warnings(result)
 
 
 def _selections(asked: Sequence[str]) -> list[str]:

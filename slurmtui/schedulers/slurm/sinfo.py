@@ -9,6 +9,7 @@ from slurmtui.remote.command import Command
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.slurm import words
 from slurmtui.schedulers.slurm.records import query, split_records
+from slurmtui.schedulers.slurm.times import ReadTime
 
 # All in 20.11.
 FIELDS = (
@@ -32,7 +33,7 @@ def command(token: str) -> Command:
     return query("sinfo", "--Node", "--local", "--noheader", f"--Format={layout}")
 
 
-async def parse(output: bytes, token: str) -> Room:
+async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -> Room:
     tallies: dict[str, Tally] = {}
     unavailable: list[tuple[Node, str]] = []
     unreadable = 0
@@ -65,7 +66,7 @@ async def parse(output: bytes, token: str) -> Room:
             memory=amounts[1],
             gpus=gpus(gres, gres_used),
             reason=None if reason == "none" else words.word(reason),
-            since=words.number(since),
+            since=read_time(since),
         )
         tallies[label].add(node)
         if not available:

@@ -9,13 +9,14 @@ from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import ids, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import default_pattern, with_log_paths
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing
+from slurmtui.schedulers.slurm.times import ReadTime
 
 # All in 20.11, so the first rows wait for no probe. JobArrayID is the id as people know it.
 FIELDS = (
     *("JobArrayID", "JobID", "Name", "UserName", "State", "Reason", "Partition", "NodeList", "NumNodes"),
     *("NumCPUs", "tres-alloc", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "exit_code"),
     *("WorkDir", "StdOut", "StdErr", "BatchHost", "BatchFlag", "PriorityLong"),
-    *("Comment", "Command", "RestartCnt"),
+    *("Comment", "Command", "RestartCnt", "MinTime"),
 )
 
 
@@ -27,15 +28,15 @@ def command(token: str, selection: Sequence[str], *, federated: bool) -> Command
     return query("squeue", *selection, *scope, "--states=all", "--noheader", f"--Format={layout}")
 
 
-async def parse(output: bytes, token: str, cluster: str) -> Listing:
-    listing = await to_listing(output, token, len(FIELDS), _reader(cluster), "squeue")
+async def parse(output: bytes, token: str, cluster: str, read_time: ReadTime = words.number) -> Listing:
+    listing = await to_listing(output, token, len(FIELDS), _reader(cluster, cache(read_time)), "squeue")
     # A federation keeps a revoked copy of a job that another of its clusters runs.
     real = {job.id for job in listing.jobs if job.native_state != "REVOKED"}
     jobs = [job for job in listing.jobs if job.native_state != "REVOKED" or job.id not in real]
     return Listing(jobs, listing.notes)
 
 
-def _reader(cluster: str) -> Reader:
+def _reader(cluster: str, read_time: ReadTime) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, duration = cache(words.gpu_count), cache(words.duration)
@@ -45,7 +46,7 @@ def _reader(cluster: str) -> Reader:
         (
             job_id, raw_id, name, user, native_state, reason, partition, nodes, node_count, cpus, tres,
             submit, start, end, used, time_limit, exit_code, workdir, stdout, stderr, host, batch, priority,
-            comment, script_path, restarts,
+            comment, script_path, restarts, min_time,
         ) = values  # fmt: skip
         state = words.common_state(native_state)
         active = state in ACTIVE_STATES
@@ -53,6 +54,8 @@ def _reader(cluster: str) -> Reader:
         started = state is not State.PENDING and word(nodes) is not None
         code, signal = (None, None) if active else words.exit_status(exit_code)
         cpu_count, elapsed = number(cpus), duration(used)
+        # Backfill starts such a job with what time there is.
+        takes_less = state is State.PENDING and reason == "PartitionTimeLimit" and bool(duration(min_time))
         output = errors = None
         if batch != "0":
             output = shared(_pattern(path(stdout), job_id, raw_id, workdir))
@@ -68,19 +71,21 @@ def _reader(cluster: str) -> Reader:
             state=state,
             native_state=shared(native_state),
             reason=word(reason) if active else None,
-            note=words.note_for(native_state, word(reason), signal),
+            note=words.TAKES_LESS_TIME
+            if takes_less
+            else words.note_for(native_state, word(reason), signal, partition),
             # Holds have many reasons, some in free text, and all have this in common.
             held=state is State.PENDING and priority == "0",
-            doomed=state is State.PENDING and words.is_doomed(reason),
+            doomed=state is State.PENDING and not takes_less and words.is_doomed(reason, partition),
             partition=word(partition),
             node_list=word(nodes),
             node_count=number(node_count.partition("-")[0]),
             cpus=cpu_count,
             gpus=gpu_count(tres),
             memory=memory(tres),
-            submit=number(submit),
-            start=number(start) if started else None,
-            end=None if active else number(end),
+            submit=read_time(submit),
+            start=read_time(start) if started else None,
+            end=None if active else read_time(end),
             elapsed=elapsed,
             cpu_time=None if elapsed is None or cpu_count is None else elapsed * cpu_count,
             time_limit=duration(time_limit),

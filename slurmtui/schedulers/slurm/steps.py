@@ -11,6 +11,7 @@ from slurmtui.model.usage import Measured
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import words
 from slurmtui.schedulers.slurm.records import query
+from slurmtui.schedulers.slurm.times import ReadTime
 
 ANOTHER_CLUSTER = "sstat cannot reach the cluster that SLURM_CLUSTERS names"
 
@@ -59,17 +60,17 @@ def live_command(selection: Iterable[str], *, all_steps: bool) -> Command:
     return query("sstat", f"--jobs={','.join(selection)}", *options, through=_ON_THIS_CLUSTER)
 
 
-def parse(output: str) -> dict[str, list[Step]]:
+def parse(output: str, read_time: ReadTime = words.number) -> dict[str, list[Step]]:
     """Either tool's reply, by raw job id. Other lines, such as a site's wrapper prints, are skipped."""
     jobs: dict[str, list[Step]] = {}
     for line in output.split("\n"):
         values = line.split("|")
         if len(values) in (len(_LIVE_FIELDS), len(_PAST_FIELDS)) and (found := _STEP_ID.fullmatch(values[0])):
-            jobs.setdefault(found[1], []).append(_step(found[1], found[2] or "", values))
+            jobs.setdefault(found[1], []).append(_step(found[1], found[2] or "", values, read_time))
     return jobs
 
 
-def _step(job: str, name: str, values: list[str]) -> Step:
+def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> Step:
     total, largest = _tres(values[1]), _tres(values[2])
     state, start, end, elapsed, cpu = values[4:] or ("RUNNING", "", "", "", "")
     sampled, counted = _seconds(total.get("cpu", "")), _seconds(cpu)
@@ -84,8 +85,8 @@ def _step(job: str, name: str, values: list[str]) -> Step:
         job=job,
         name=name,
         running=running,
-        start=words.number(start),
-        end=words.number(end),
+        start=read_time(start),
+        end=read_time(end),
         elapsed=words.number(elapsed),
         # TotalCPU is zero where nothing is gathered, and misses the children of a step that was killed.
         cpu=max(counted or 0, sampled or 0) or sampled,

@@ -140,9 +140,32 @@ class Submitter:
     async def _receipt(self, answer: Result) -> Receipt:
         """A site's wrapper can send a job to another cluster, whatever it was told."""
         receipt = sbatch.parse(answer, self._host.name)
-        if not (there := sbatch.cluster_named(answer)):
+        if there := sbatch.cluster_named(answer):
+            await self._check_cluster(receipt.job_id, there)
+        return await self._confirmed(receipt, answer) if sbatch.is_in_doubt(answer) else receipt
+
+    async def _confirmed(self, receipt: Receipt, answer: Result) -> Receipt:
+        """Returns the receipt with the id that Slurm has for our tag."""
+        printed = f"{answer.output}{answer.complaint}".strip()[-2000:]
+        doubt = once.uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
+        is_refused = sbatch.says_refused(answer)
+        is_alone = len(sbatch.ids_in(answer)) == 1 and not is_refused
+        try:
+            found = await self._find_by_tag(doubt, _RECORDS_KEPT_FOR, 1 if is_alone or is_refused else _LOOKS)
+            return replace(receipt, job_id=found.job_id)
+        except once.NotTaken:
+            if is_refused:
+                # It raises, with sbatch's reason.
+                sbatch.parse(Result(1, b"", printed.encode(errors="replace")), self._host.name)
+        except Uncertain:
+            pass
+        # A site may also replace the comment that has the tag.
+        if is_alone:
             return receipt
-        job = f"job {receipt.job_id} on the Slurm cluster {there}"
+        raise doubt
+
+    async def _check_cluster(self, job_id: str, there: str) -> None:
+        job = f"job {job_id} on the Slurm cluster {there}"
         try:
             here = await self._cluster_name()
         except Unreachable as error:
@@ -153,7 +176,6 @@ class Submitter:
                 "It is held, as its log folder is not made yet." * self._holding,
                 f"To follow or cancel it, use {clusters.entry_for(there)}.",
             )
-        return receipt
 
     async def _find_by_tag(self, doubt: Uncertain, seconds_back: float, looks: int) -> Receipt:
         """Raises NotTaken once so many looks have shown that there is no such job."""

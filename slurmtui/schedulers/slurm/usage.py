@@ -57,7 +57,7 @@ class SlurmUsage(SlurmCalls):
         if has_failed(result):
             title = f"Accounting on {self._host.name} is not answering"
             raise Unreachable(title, result.complaint[-2000:], "Try again in a while.")
-        return steps.parse(result.output)
+        return steps.parse(result.output, await self._times.reader("sacct", result))
 
     async def _live_steps(self, jobs: Sequence[Job], past: "Steps") -> tuple["Steps", str]:
         from slurmtui.schedulers.slurm import steps

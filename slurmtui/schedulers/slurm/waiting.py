@@ -2,11 +2,14 @@
 
 import re
 
+from msgspec.structs import replace
+
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import count_tasks, family_of
 from slurmtui.model.job_report import explain
+from slurmtui.model.offer import Offer
 from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import ids, words
@@ -33,6 +36,7 @@ class SlurmWaiting(SlurmCalls):
         start, qos, account, dependency = [*reply.output.strip().rpartition("\n")[2].split("|"), "", "", ""][
             :4
         ]
+        read_time = await self._times.reader("squeue", reply)
         facts = dependencies_in_words(dependency)
         cure = Change(Verb.DROP_DEPENDENCY) if job.reason == "DependencyNeverSatisfied" else None
         if (job.reason or "").startswith(("Partition", "BadConstraints")):
@@ -41,16 +45,17 @@ class SlurmWaiting(SlurmCalls):
                 partition=job.partition, time=job.time_limit, nodes=job.node_count, memory=job.memory
             )
             excesses = offer.excesses(asked)
-            facts += excesses.values()
-            if list(excesses) == ["time"] and (partition := offer.partition(job.partition)):
-                cure = Change(Verb.SET_TIME_LIMIT, time_limit=partition.time)
+            in_each = self._partitions.excesses(job) if job.doomed else []
+            facts += in_each or excesses.values()
+            if list(excesses) == ["time"] and job.doomed and (longest := _longest_time(offer, asked)):
+                cure = Change(Verb.SET_TIME_LIMIT, time_limit=longest)
         elif found := await self._limit_that_was_hit(job, qos, account):
             facts.append(found[0])
             cure = Change(Verb.SET_TIME_LIMIT, time_limit=found[1]) if found[1] and job.doomed else None
         return Explanation(
             headline=explain(job),
             facts=tuple(facts),
-            estimated_start=None if job.doomed or job.held else words.number(start),
+            estimated_start=None if job.doomed or job.held else read_time(start),
             place=await self._place(job) if job.reason in _IN_LINE and job.partition else None,
             cure=cure,
         )
@@ -87,6 +92,15 @@ class SlurmWaiting(SlurmCalls):
         return place_in(
             (await self._send(query("squeue", f"--partition={job.partition}", *layout))).output, job.id
         )
+
+
+def _longest_time(offer: Offer, asked: Resources) -> int | None:
+    """Returns the most time that a partition allows, of those where only the time is too much."""
+    named = filter(None, map(offer.partition, (asked.partition or "").split(",")))
+    fitting = (
+        each for each in named if list(offer.excesses(replace(asked, partition=each.name))) == ["time"]
+    )
+    return max((each.time for each in fitting if each.time), default=None)
 
 
 def place_in(queue: str, job_id: str) -> tuple[int, int] | None:

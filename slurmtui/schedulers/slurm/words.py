@@ -51,14 +51,15 @@ _REASON_NOTES = {
     "JobArrayTaskLimit": "waiting for a slot in its array",
     "BeginTime": "waiting for its begin time",
     "PartitionTimeLimit": "asks more time than its partition allows",
-    "PartitionNodeLimit": "asks a number of nodes that its partition does not allow",
+    "PartitionNodeLimit": "its partition cannot give it that number of nodes now",
     "PartitionConfig": "asks more than its partition allows",
+    "MaxMemPerLimit": "asks more memory than its partition allows",
     "PartitionDown": "its partition is down",
     "PartitionInactive": "its partition is inactive",
     "Reservation": "waiting for its reservation",
     "Licenses": "waiting for a licence",
     "BadConstraints": "no node meets its constraints",
-    "InvalidAccount": "its account is not valid",
+    "InvalidAccount": "Slurm has not found its account valid",
     "InvalidQOS": "its QOS is not valid",
     "AccountNotAllowed": "its partition does not allow its account",
     "QOSNotAllowed": "its partition does not allow its QOS",
@@ -67,15 +68,13 @@ _REASON_NOTES = {
     "job requeued in held state": "requeued and held",
 }
 
-_DOOMED = (
-    *(
-        "DependencyNeverSatisfied",
-        "PartitionTimeLimit",
-        "PartitionNodeLimit",
-        "PartitionConfig",
-        "BadConstraints",
-    ),
-    *("InvalidAccount", "InvalidQOS", "AccountNotAllowed", "QOSNotAllowed"),
+NEVER = "will never start"
+TAKES_LESS_TIME = "asks more time than its partition allows, but may start with less (--time-min)"
+# Not InvalidAccount, which is also shown for a while where accounting is off or has been down.
+_DOOMED_ANYWHERE = ("DependencyNeverSatisfied", "InvalidQOS")
+_DOOMED_IN_A_PARTITION = (
+    *("PartitionTimeLimit", "PartitionConfig", "MaxMemPerLimit", "BadConstraints"),
+    *("AccountNotAllowed", "QOSNotAllowed"),
 )
 _LIMIT = re.compile(r"(Assoc|QOS)(Grp|Max|Min)")
 
@@ -91,22 +90,30 @@ def common_state(native_state: str) -> State:
     return _STATES.get(native_state.partition(" ")[0], State.UNKNOWN)
 
 
-def note_for(native_state: str, reason: str | None, signal: int | None) -> str | None:
+def note_for(native_state: str, reason: str | None, signal: int | None, partition: str = "") -> str | None:
     state = common_state(native_state)
     if state is State.UNKNOWN:
         return f"Slurm says {native_state}"
     if state is State.PENDING:
-        why = _why_it_waits(reason or "")
-        return f"will never start: {why}" if is_doomed(reason or "") else why
+        reason = reason or ""
+        if "," in partition and (reason == "PartitionNodeLimit" or _is_doomed_in_a_partition(reason)):
+            return f"waiting; not all of its partitions can take it ({reason})"
+        why = _why_it_waits(reason)
+        return f"{NEVER}: {why}" if is_doomed(reason) else why
     if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
         return "could not start; does the log's folder exist?"
     return _STATE_NOTES.get(native_state)
 
 
-def is_doomed(reason: str) -> bool:
-    """Whether waiting cannot end it."""
+def is_doomed(reason: str, partition: str = "") -> bool:
+    """Whether the reason alone shows that waiting cannot end it. Of several partitions, it is about one."""
+    return reason in _DOOMED_ANYWHERE or ("," not in partition and _is_doomed_in_a_partition(reason))
+
+
+def _is_doomed_in_a_partition(reason: str) -> bool:
+    # A partition can have a QOS and associations of its own.
     is_a_limit_on_one_job = _LIMIT.match(reason) and re.search("PerJob|PerNode|^QOSMin", reason)
-    return reason in _DOOMED or bool(is_a_limit_on_one_job)
+    return reason in _DOOMED_IN_A_PARTITION or bool(is_a_limit_on_one_job)
 
 
 def is_partly_held(reason: str | None) -> bool:
@@ -141,7 +148,7 @@ def path(text: str) -> str | None:
 
 
 def number(text: str) -> int | None:
-    """Also for epoch times, where Slurm has several words for "no time"."""
+    """Also for epoch seconds, where Slurm has several words for "no time"."""
     # Slurm's "no value" is near 2**64, which fits in no database column.
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
