@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from tests.sandbox.accounting import Accounting
 from tests.sandbox.cluster import Cluster
@@ -30,6 +30,10 @@ LOGIN_VARIABLES = {"beta": {"TZ": "Asia/Tokyo"}}
 class Sandbox:
     """Use as `with Sandbox() as sandbox:`. Finished jobs stay in squeue for at least `min_job_age` s."""
 
+    running: ClassVar[list["Sandbox"]] = []
+    starts: ClassVar[int] = 0
+    """Both are of this process."""
+
     def __init__(self, min_job_age: int = 10, slurm_conf: str = "", slurmdbd_conf: str = "") -> None:
         """The two texts are further lines for those files."""
         self._slurm_conf, self._slurmdbd_conf = slurm_conf, slurmdbd_conf
@@ -42,6 +46,7 @@ class Sandbox:
 
     def __enter__(self) -> Self:
         check_machine()
+        Sandbox.starts += 1
         self._site = Site()
         self.root = self._site.root
         self.janitor_pid = self._site.janitor_pid
@@ -51,6 +56,8 @@ class Sandbox:
         except BaseException:
             self._exits.close()
             raise
+        self.running.append(self)
+        self._exits.callback(self.running.remove, self)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.support.dealing",
     "tests.support.newcomer",
     "tests.support.skipping",
+    "tests.support.slurm_calls",
     "tests.support.gridengine_site",
     "tests.support.kubernetes_site",
 ]
