@@ -27,6 +27,8 @@ _TROUBLE = (
     r"|Permission denied"
     r"|\b(ERROR|FATAL)\b|\b([Ee]rror|[Ff]atal|panic): +[^-0-9 ]|^Error in |^\w+(Error|Exception): "
 )
+# From 25.05 the step daemon's lines begin with a time in place of its name.
+_SLURMS_OWN = r"srun: |slurmstepd|\[\d{4}-\d\d-\d\dT[\d:.+-]+Z?\] error: "
 _SHELL_PREFIX = r"^\S*(?:slurm_script|/script): (?:line )?\d+: "
 
 
@@ -52,7 +54,7 @@ def cause_in(lines: Sequence[str]) -> str | None:
     if any(re.search(_NO_GPU_MEMORY, line) for line in lines):
         return "CUDA out of memory"
     # The scheduler's own last words only say that the job has ended.
-    lines = [line for line in lines if not line.startswith(("srun: ", "slurmstepd"))]
+    lines = [line for line in lines if not re.match(_SLURMS_OWN, line)]
     ending = lines[-_LAST_WORDS:]
     if found := re.search(_NOT_FOUND, ending[-1]) if ending else None:
         return f"command not found: {found[1] or found[2]}"[:_LONGEST]

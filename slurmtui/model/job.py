@@ -64,6 +64,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """The scheduler's own number for an array task, where it has one."""
     uid: str | None = None
     """Where ids are names that can be used again at once, what tells such jobs apart."""
+    sluid: str | None = None
+    """Slurm's unique id for this run of the job. Kept only where its log is named after it."""
     tag: str | None = None
     """That of the slurmtui submit that made it. Empty if it is known to have none."""
     restarts: int | None = None

@@ -5,11 +5,12 @@ an exit code, drops the signal of a cancelled job and the resources of one that 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import is_task_group, overlaps
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.text import encode
 
@@ -62,6 +63,9 @@ def with_best_of(source: Job, job: Job) -> Job:
             name: value for name in _ASKED_FOR if (value := getattr(source, name)) and not getattr(job, name)
         }
         job = replace(job, **lost) if lost else job
+    elif job.gpus is None and source.gpus and source.submit == job.submit:
+        # Slurm 20.11 drops the count of tasks, and so of GPUs for each task, when a job ends.
+        job = replace(job, gpus=source.gpus)
     job = _with_texts_of(source, job)
     if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
         job = replace(job, tag=source.tag)
@@ -124,6 +128,25 @@ def outcome_unknown(job: Job) -> Job:
         stops_if_held=False,
         note="left the queue; outcome not known yet",
     )
+
+
+def is_folded_into(groups: Iterable[Job], task: Job) -> bool:
+    """Whether one of these records of waiting tasks stands for the task.
+
+    From 23.02 squeue folds a held or requeued task back into its array's range. Accounting keeps it apart.
+    """
+    return not is_task_group(task.id) and any(
+        overlaps(task.id, group.id) and one_job(task, group) for group in groups
+    )
+
+
+def as_part(part: Job | None, job: Job) -> Job:
+    """The record under the id of that part of a heterogeneous job, if it is accounting's copy of it.
+
+    Until such a job starts, newer releases account for `66+0` and `66+1` as the plain jobs `66` and `67`.
+    """
+    is_copy = part and job.from_accounting and (job.id, job.submit) == (part.raw_id, part.submit)
+    return replace(job, id=part.id) if part and is_copy else job
 
 
 def without_doubles(jobs: Collection[Job]) -> list[Job]:

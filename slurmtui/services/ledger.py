@@ -1,14 +1,16 @@
 """Everything seen of one cluster's jobs, merged from its queue, its history and the store."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import chain
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_id import common_tasks, family_of, is_task_group, task_ranges
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
+    as_part,
     inherit,
+    is_folded_into,
     last_moment,
     merge_record,
     outcome_unknown,
@@ -41,6 +43,14 @@ class Ledger:
         self._asks: dict[str, tuple[int, float]] = {}
         """For each job whose end is awaited: how often history was asked, and when to ask next."""
         self._arrays: dict[str, Job] = {}
+        self._waiting: dict[str, list[Job]] = {}
+        """For each array, the queue's records that stand for several waiting tasks."""
+        self._folded: dict[str, Job] = {}
+        """The last record of each task that has gone back into one of those."""
+        self._ended_while_waiting: set[str] = set()
+        """Arrays with a task that has ended by history's word, and waits by the queue's."""
+        self._parts: dict[str, str] = {}
+        """The ids of heterogeneous jobs' parts, by their own numbers."""
         self._remainders: dict[str, str] = {}
         self._ids_by_end: dict[int, list[str]] = {}
         self._ends: list[int] = []
@@ -114,18 +124,21 @@ class Ledger:
                     self._asks[job.id] = (0, 0)
                 job = succeed(known, merge_record(job, known if known.submit == job.submit else None))
             self._listed[job.id] = self._put(job, known)
+            self._note_part(job)
 
     def end_listing(self) -> list[Job]:
         """Returns the jobs that turn out to have left the queue unseen."""
         before = chain((self._queued or {}).values(), self._remembered_active)
         self._queued, self._listed, self._remembered_active = self._listed, {}, []
+        self._fold_requeued_tasks()
         gone = [known for job in before if not self._is_queued(job) and (known := self._match(job))]
-        gone += [job for job in self._unconfirmed.values() if job.id not in self._jobs]
+        unconfirmed = map(self._under_its_id, self._unconfirmed.values())
+        gone += [job for job in unconfirmed if job.id not in self._jobs and not self._is_folded(job)]
         self._unconfirmed.clear()
         return [unknown for job in gone if job.active and (unknown := self._left_queue(job))]
 
     def enter_history(self, jobs: Iterable[Job]) -> None:
-        for past in jobs:
+        for past in map(self._under_its_id, jobs):
             if past.active:
                 if array := past.array_id:
                     self._active_in_history.setdefault(array, {})[past.id] = past
@@ -134,6 +147,11 @@ class Ledger:
                 if past.id not in self._jobs and not is_task_group(past.id):
                     self._unconfirmed[past.id] = past
                 continue
+            if self._is_folded(past):
+                if (last := self._folded.get(past.id)) and not is_earlier_run(last, past):
+                    continue
+                # It may have run since our last look at the queue. The next look decides.
+                self._ended_while_waiting.add(family_of(past.id))
             past = inherit(self._arrays.get(family_of(past.id)), past) if self._arrays else past
             known = self._match(past)
             if known is None:
@@ -145,8 +163,11 @@ class Ledger:
 
     def enter_remembered(self, jobs: Iterable[Job]) -> None:
         """What this run has seen for itself counts for more."""
-        for job in jobs:
+        for job in map(self._under_its_id, jobs):
             self._note_array(job)
+            if self._is_folded(job):
+                self._folded.setdefault(job.id, job)
+                continue
             if known := self._match(job):
                 tells_the_end = job.has_ended and known.state is State.UNKNOWN and not self._is_queued(known)
                 self._put(settle(known, job) if tells_the_end else with_best_of(job, known), known)
@@ -160,6 +181,7 @@ class Ledger:
             else:
                 # Another process may have seen it since our last look.
                 self.enter_history([job])
+            self._note_part(job)
 
     def awaited(self, now: float) -> list[str]:
         """The ids that history should be asked about now."""
@@ -201,7 +223,44 @@ class Ledger:
             self._drop(job)
             return None
         self._asks[job.id] = (0, 0)
+        if "+" in job.id and job.raw_id and not job.start:
+            self._asks[job.raw_id] = (0, 0)
         return self._put(outcome_unknown(job), self._match(job))
+
+    def _fold_requeued_tasks(self) -> None:
+        """Drops the records of tasks that the queue, just listed, counts among those that wait."""
+        before, self._waiting = self._waiting, {}
+        for job in (self._queued or {}).values():
+            if job.state is State.PENDING and is_task_group(job.id):
+                self._waiting.setdefault(family_of(job.id), []).append(job)
+        for array, groups in self._waiting.items():
+            if array in self._ended_while_waiting or _has_grown(before.get(array, ()), groups):
+                for task in self.tasks_of(array):
+                    if self._is_folded(task):
+                        self._drop(task)
+                        self._asks.pop(task.id, None)
+                        self._folded[task.id] = task
+        self._ended_while_waiting.clear()
+        for task in [task for task in self._folded.values() if not self._is_folded(task)]:
+            del self._folded[task.id]
+            if not self._is_queued(task):
+                self._asks[task.id] = (0, 0)
+
+    def _is_folded(self, job: Job) -> bool:
+        groups = self._waiting and self._waiting.get(job.array_id or "")
+        return bool(groups and not self._is_queued(job) and is_folded_into(groups, job))
+
+    def _under_its_id(self, job: Job) -> Job:
+        return as_part(self._jobs.get(self._parts[job.id]), job) if job.id in self._parts else job
+
+    def _note_part(self, job: Job) -> None:
+        """If it is part of a heterogeneous job, it takes in what was entered under its plain number."""
+        if "+" not in job.id or not job.raw_id or job.id not in self._jobs:
+            return
+        self._parts[job.raw_id] = job.id
+        if (plain := self._jobs.get(job.raw_id)) and (past := self._under_its_id(plain)) is not plain:
+            self._drop(plain)
+            self.enter_history([past] if past.has_ended else [])
 
     def _is_queued(self, job: Job) -> bool:
         listed = self._listed.get(job.id) or (self._queued or {}).get(job.id)
@@ -242,6 +301,8 @@ class Ledger:
         self._set(job.id, [other for other in self._with_id(job.id) if other is not job])
         if job.raw_id and self._remainders.get(job.raw_id) == job.id:
             del self._remainders[job.raw_id]
+        if job.raw_id and self._parts.get(job.raw_id) == job.id:
+            del self._parts[job.raw_id]
 
     def _set(self, job_id: str, jobs: list[Job]) -> None:
         self._earlier.pop(job_id, None)
@@ -287,3 +348,12 @@ class Ledger:
             self._ids_by_end[step] = []
             heappush(self._ends, step)
         self._ids_by_end[step].append(job.id)
+
+
+def _has_grown(before: Sequence[Job], groups: Sequence[Job]) -> bool:
+    """Whether the groups have a task that those before did not."""
+    if [job.id for job in before] == [job.id for job in groups]:
+        return False
+    ranges = [indexes for job in groups for indexes in task_ranges(job.id)]
+    kept = sum(len(both) for job in before for indexes in ranges for both in common_tasks(job.id, indexes))
+    return kept < sum(map(len, ranges))

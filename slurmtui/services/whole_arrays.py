@@ -12,7 +12,7 @@ from slurmtui.model.completeness import as_index_list, split_by_array, tasks_out
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_identity import one_job
-from slurmtui.model.merge import last_moment
+from slurmtui.model.merge import is_folded_into, last_moment
 from slurmtui.model.run import Sent
 from slurmtui.schedulers.scheduler import ForgetsTasks
 from slurmtui.services.cluster import Cluster
@@ -205,6 +205,7 @@ class WholeArrays:
     async def _stored(self, array: str, records: Sequence[Job]) -> list[Job]:
         """The ended tasks that only the store has."""
         listed = {job.id for job in records}
+        waiting = [job for job in records if job.active and is_task_group(job.id)]
         stored = [
             job
             for job in await self._cluster.memory.families([array])
@@ -212,6 +213,7 @@ class WholeArrays:
             and job.id not in listed
             and not job.active
             and not is_task_group(job.id)
+            and not is_folded_into(waiting, job)
             and (job.submit == records[0].submit or one_job(job, records[0]))
         ]
         return await self._cluster.runs.with_runs(stored, may_ask=False)

@@ -210,8 +210,8 @@ def test_nothing_outlives_a_signalled_owner(name: str) -> None:
 @pytest.mark.long
 @pytest.mark.usefixtures("sandbox")
 def test_a_failed_start_shows_the_log_and_leaves_nothing() -> None:
-    broken = Sandbox(min_job_age=-7)
-    with pytest.raises(SandboxError, match="MinJobAge"), broken:
+    broken = Sandbox(slurm_conf="NoSuchSetting=1\n")
+    with pytest.raises(SandboxError, match="NoSuchSetting"), broken:
         pass
     assert remains(broken.root, {broken.janitor_pid}) == []
 

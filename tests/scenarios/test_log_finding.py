@@ -5,12 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.sandbox import wait_until
+from tests.sandbox import slurm_release, wait_until
 from tests.support.history import accounting_sql
 from tests.support.laptop import Laptop
 from tests.support.logs import see_lines
 
 SAY = 'echo "output of $SLURM_JOB_NAME$SLURM_ARRAY_TASK_ID"'
+
+
+def accounting_names_logs():
+    return slurm_release() >= (24, 5)
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +56,10 @@ def forgotten(sandbox, tmp_path_factory):
     accounting_sql(
         sandbox, f"UPDATE alpha_job_table SET script_hash_inx = 0 WHERE id_job = {jobs['disk'].id}"
     )
+    if accounting_names_logs():
+        # As on a site with AccountingStoreFlags=no_stdio.
+        unnamed = ",".join(jobs[name].id for name in ("hidden", "several"))
+        accounting_sql(sandbox, f"UPDATE alpha_job_table SET std_out = NULL WHERE id_job IN ({unnamed})")
     return SimpleNamespace(**jobs, seen_from=folders)
 
 
@@ -69,7 +77,7 @@ def forgotten(sandbox, tmp_path_factory):
 def test_a_job_that_was_never_seen_has_its_log_guessed(laptop, forgotten, name, source):
     result = laptop.run("logs", getattr(forgotten, name).ref)
     assert result.stdout == f"output of {name}\n"
-    assert f"(a guess: {source})" in result.stderr
+    assert result.stderr == "" if accounting_names_logs() else f"(a guess: {source})" in result.stderr
 
 
 @pytest.mark.long
@@ -116,13 +124,16 @@ async def test_one_of_several_is_picked_and_remembered(laptop, forgotten):
 async def test_the_app_labels_a_guess_and_says_why_there_is_no_log(laptop, forgotten):
     async with laptop.app() as user:
         await user.go_to(forgotten.command.ref)
-        await user.see("output of command", f"logs dir/command-{forgotten.command.id:0>5}.out · a guess")
+        label = "" if accounting_names_logs() else " · a guess"
+        await user.see("output of command", f"logs dir/command-{forgotten.command.id:0>5}.out{label}")
         await user.press("l", "e")
         await see_lines(user, "wrong")
         await user.press("escape")
+        # From 23.02 Slurm makes the folder.
+        no_folder = ("The log's folder does not exist, which is why", "/missing")
         for job, *words in (
             (forgotten.nowhere, "is sent to /dev/null"),
-            (forgotten.folderless, "The log's folder does not exist, which is why", "/missing"),
+            (forgotten.folderless, *(no_folder if slurm_release() < (23, 2) else ["output of folderless"])),
             (forgotten.removed, "was not found", "Its folder is gone too"),
         ):
             await user.go_to(job.ref)
@@ -144,7 +155,7 @@ def test_a_running_jobs_log_is_found_where_the_host_name_is_not_the_nodes(sandbo
     job = sandbox.sbatch("alpha", "echo here; sleep 300", "-o", "%j.%N.out", cwd=folder)
     wait_until(lambda: any(file.stat().st_size for file in folder.iterdir()))
     result = laptop.run("logs", f"alpha:{job}")
-    assert (result.stdout, "a guess" in result.stderr) == ("here\n", True)
+    assert (result.stdout, result.stderr) == ("here\n", "")
 
 
 async def test_a_log_is_picked_up_when_it_appears(sandbox, laptop):

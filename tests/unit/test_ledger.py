@@ -162,3 +162,14 @@ def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_st
     for step in order:
         steps[step]()
     assert ledger.jobs == (told,)
+
+
+def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leaves_unseen():
+    ledger = Ledger()
+    ledger.enter_queue([job("1_0", "FAILED"), job("1_[1-9]", "PENDING")])
+    ledger.enter_queue([job("1_[0-9]", "PENDING")])
+    ledger.enter_history([job("1_0", "FAILED")])
+    assert states(ledger) == {"1_[0-9]": "PENDING"}
+    ledger.enter_history([job("1_1", "COMPLETED")])
+    ledger.enter_queue([job("1_[2-9]", "PENDING")])
+    assert (states(ledger), ledger.awaited(0)) == ({"1_1": "COMPLETED", "1_[2-9]": "PENDING"}, ["1_0"])

@@ -2,47 +2,69 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, task_ranges
+from slurmtui.schedulers.slurm.release import NEWEST, Release
 
 _NOT_AN_ARRAY = 4294967294
 _MAX_PADDING = 10
+_KNOWN_SINCE = {"b": (24, 11), "r": (25, 11), "S": (25, 11)}
+
+
+class Naming(Struct, frozen=True):
+    """What a log's name depends on, beside the job."""
+
+    release: Release = NEWEST
+    host_names: Mapping[str, str] = {}
+    """By node name. Through 25.05 they are what `%N` stands for."""
+
+
+_AS_THE_NEWEST = Naming()
+
+
+def uses(letters: str, *patterns: str | None) -> bool:
+    return any(pattern and re.search(f"%[0-9]*[{letters}]", pattern) for pattern in patterns)
 
 
 def default_pattern(job_id: str) -> str:
     return "slurm-%A_%a.out" if "_" in job_id else "slurm-%j.out"
 
 
-def with_log_paths(job: Job, batch_host: str | None = None) -> Job:
+def with_log_paths(job: Job, naming: Naming = _AS_THE_NEWEST, batch_host: str | None = None) -> Job:
     """Unchanged if it has paths already, or if its patterns name no one file."""
     output, errors = job.stdout_pattern, job.stderr_pattern or job.stdout_pattern
     if job.stdout or not output or not errors or is_task_group(job.id):
         return job
     # Without a number of its own it stands for a whole array, or for a task that is yet to get one.
-    if job.raw_id is None and (not job.array_id or re.search("%[0-9]*[jJ]", output + errors)):
+    if job.raw_id is None and (not job.array_id or uses("jJ", output, errors)):
         return job
-    stdout = log_path(output, job, batch_host)
+    stdout = log_path(output, job, naming, batch_host)
     return replace(
-        job, stdout=stdout, stderr=stdout if errors == output else log_path(errors, job, batch_host)
+        job, stdout=stdout, stderr=stdout if errors == output else log_path(errors, job, naming, batch_host)
     )
 
 
-def log_path(pattern: str, job: Job, batch_host: str | None = None) -> str | None:
+def log_path(
+    pattern: str, job: Job, naming: Naming = _AS_THE_NEWEST, batch_host: str | None = None
+) -> str | None:
     """The batch script's file. None if it is relative to an unknown folder."""
     if "\\" in pattern:
-        # A backslash anywhere turns all expansion off.
-        name = re.sub(r"\\(.?)", r"\1", pattern, flags=re.DOTALL)
+        # A backslash anywhere turns all expansion off. Through 25.05 a doubled one stands for itself.
+        kept = r"\1" if naming.release < (25, 11) else r"\2"
+        name = re.sub(r"\\(\\|([^\\]?))", kept, pattern)
     else:
-        name = _expand(pattern, job, batch_host or _first_node(job.node_list))
+        name = _expand(pattern, job, naming, batch_host or _first_node(job.node_list))
     if name.startswith("/"):
         return name
     return posixpath.join(job.workdir, name) if job.workdir else None
 
 
-def _expand(pattern: str, job: Job, host: str | None) -> str:
+def _expand(pattern: str, job: Job, naming: Naming, node: str | None) -> str:
     raw_id = job.raw_id or job.id
     task = next((indexes.start for indexes in task_ranges(job.id)), _NOT_AN_ARRAY)
     numbers = {
@@ -52,12 +74,17 @@ def _expand(pattern: str, job: Job, host: str | None) -> str:
         "a": task,
         "b": task % 10,
         "n": 0,
+        "r": job.restarts or 0,
         "t": 0,
     }
-    texts = {"s": "batch", "u": job.user, "x": job.name, "N": host and host.partition(".")[0], "%": "%"}
+    if node and naming.release < (25, 11):
+        node = naming.host_names.get(node, node).partition(".")[0]
+    texts = {"s": "batch", "u": job.user, "x": job.name, "N": node, "S": job.sluid, "%": "%"}
 
     def value(match: re.Match[str]) -> str:
         width, letter = match.groups()
+        if naming.release < _KNOWN_SINCE.get(letter, naming.release):
+            return f"{width or '%'}{letter}"
         if letter in numbers:
             return str(numbers[letter]).zfill(min(int(width or 0), _MAX_PADDING))
         return texts.get(letter) or match[0]

@@ -8,6 +8,7 @@ from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import ids, words
+from slurmtui.schedulers.slurm.log_paths import uses
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing
 from slurmtui.schedulers.slurm.times import ReadTime
 
@@ -16,7 +17,7 @@ _SINCE_20_11 = (
     *("AllocTRES", "Submit", "Start", "End", "ElapsedRaw", "CPUTimeRAW", "TimelimitRaw", "ExitCode"),
     *("ConsumedEnergyRaw", "WorkDir"),
 )
-FIELDS = (*_SINCE_20_11, "StdOut", "StdErr")
+FIELDS = (*_SINCE_20_11, "StdOut", "StdErr", "Restarts", "SLUID")
 
 # sacct prints nothing until the database has answered in full.
 _PATIENCE_WITH_A_WINDOW = 10
@@ -60,13 +61,14 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
     in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, minutes, ending = cache(words.gpu_count), cache(_minutes), cache(_ending)
-    memory = cache(words.memory_per_node)
+    memory, has_token = cache(words.memory_per_node), cache(uses)
 
     def read(values: list[str]) -> Job | None:
         values.append("")
         (
             job_id, raw_id, name, user, native_state, partition, nodes, node_count, cpus, tres, submit,
             start, end, elapsed, cpu_time, time_limit, exit_code, energy, workdir, stdout, stderr,
+            restarts, sluid,
         ) = in_order(values)  # fmt: skip
         # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
         if not workdir and name == "allocation":
@@ -77,6 +79,8 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
+            sluid=word(sluid) if has_token("S", stdout, stderr) else None,
+            restarts=number(restarts),
             from_accounting=True,
             name=shared(name),
             user=shared(user) or None,

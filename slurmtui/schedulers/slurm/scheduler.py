@@ -1,6 +1,5 @@
 """Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -10,11 +9,12 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.merge import merge_record, outcome_unknown, without_doubles
+from slurmtui.model.merge import as_part, is_folded_into, merge_record, outcome_unknown, without_doubles
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
+from slurmtui.model.text import decode
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
@@ -37,7 +37,7 @@ from slurmtui.schedulers.slurm import (
 from slurmtui.schedulers.slurm.accounting import Accounting
 from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
-from slurmtui.schedulers.slurm.log_paths import with_log_paths
+from slurmtui.schedulers.slurm.log_paths import Naming, uses, with_log_paths
 from slurmtui.schedulers.slurm.nodes import SlurmNodes
 from slurmtui.schedulers.slurm.partitions import Partitions
 from slurmtui.schedulers.slurm.records import (
@@ -51,12 +51,14 @@ from slurmtui.schedulers.slurm.records import (
     query,
     without_config_warnings,
 )
+from slurmtui.schedulers.slurm.release import NEWEST, Release, release_in, version_in
 from slurmtui.schedulers.slurm.submitting import Submitter
 from slurmtui.schedulers.slurm.times import Times
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
 _MOST_TASKS_UNFOLDED = 10_000
+_ROOM_FOR_A_BANNER = 8192
 _WAIT_FOR_A_SIGN = 6
 
 
@@ -72,6 +74,8 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._partitions = Partitions(self._ask)
         self._accounting = Accounting(host.name, self._run, self._times)
         self._federated = False
+        self._release: Release | None = None
+        self._host_names: dict[str, str] | None = None
         self._forgotten = Forgotten(self._ask, self._accounting)
         self._config: str | None = None
         self._offer: Offer | None = None
@@ -81,8 +85,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.complaint:
             return None
         # With a broken config, Slurm is there and yet prints no version.
-        number = re.search(r"(?im)^slurm\S* ([0-9]\S*)", result.output)
-        return f"Slurm {number[1]}" if number else "Slurm"
+        number = version_in(result.output)
+        self._release = release_in(result.output)
+        return f"Slurm {number}" if number else "Slurm"
 
     async def list_jobs(self) -> Listing:
         return await self._squeue(Lane.POLL, self._mine)
@@ -125,11 +130,16 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         live = await self._unfolded(await self._queued(job_ids, past.jobs))
         if failure and not live.jobs and not isinstance(failure, NoHistory):
             raise failure
-        accounted = {job.id: job for job in past.jobs}
+        parts = {job.raw_id: job for job in live.jobs if "+" in job.id}
+        accounted = {job.id: job for job in (as_part(parts.get(each.id), each) for each in past.jobs)}
         jobs = [merge_record(job, accounted.pop(job.id, None)) for job in live.jobs]
+        waiting = [job for job in live.jobs if job.active and is_task_group(job.id)]
+        naming = await self._naming_for(past.jobs)
         for job in accounted.values():
+            if job.array_id and is_folded_into(waiting, job):
+                continue
             if not job.active:
-                jobs.append(with_log_paths(job))
+                jobs.append(with_log_paths(job, naming))
             elif not is_task_group(job.id):
                 jobs.append(outcome_unknown(job))
         jobs = without_doubles(_under(job_ids, jobs))
@@ -191,7 +201,14 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return await self._submitter(submission).find(age)
 
     def _submitter(self, submission: Submission) -> Submitter:
-        return Submitter(self._host, submission, self._ask, self.keeps_ended_for, self._cluster_name)
+        return Submitter(
+            self._host,
+            submission,
+            self._ask,
+            self.keeps_ended_for,
+            self._cluster_name,
+            self._accounting.has_field,
+        )
 
     async def _pinned(self, submission: Submission) -> tuple[Submission, tuple[str, ...]]:
         """Kept to the cluster that our queries reach, and what the person should know of that."""
@@ -262,7 +279,23 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return result
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
+        if not job.stdout:
+            job = with_log_paths(job, await self._naming_for([job]))
         return await self._forgotten.locate_log(job, stderr=stderr)
+
+    async def _naming_for(self, jobs: Sequence[Job]) -> Naming:
+        patterns = {each for job in jobs for each in (job.stdout_pattern, job.stderr_pattern) if each}
+        return await self._naming(" ".join(patterns), Lane.ACTION)
+
+    async def _naming(self, patterns: str, lane: Lane) -> Naming:
+        """It asks Slurm only for what these patterns of log names depend on, and only once."""
+        if not self._release and ("\\" in patterns or uses("NbrS", patterns)):
+            await self.version()
+        release = self._release or NEWEST
+        if self._host_names is None and release < (25, 11) and uses("N", patterns):
+            nodes = await self._run(query("sinfo", "--all", "--Node", "--noheader", "--format=%N %n"), lane)
+            self._host_names = dict(line.partition(" ")[::2] for line in nodes.output.splitlines())
+        return Naming(release, self._host_names or {})
 
     async def _ask(self, command: Command) -> Result:
         return await self._run(command, Lane.ACTION)
@@ -299,16 +332,22 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         return _joined([await self._accounting.list(lane, each, seconds=seconds) for each in selections])
 
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
-        token, federated = new_token(), self._federated
-        result = await self._run(squeue.command(token, selection, federated=federated), lane)
+        token, release, federated = new_token(), self._release, self._federated
+        result = await self._run(squeue.command(token, selection, release, federated=federated), lane)
         if "Invalid job id" in result.complaint:
             return Listing([])
         # When the directory of users is down, squeue can say so, list nothing and exit 0.
         if result.status != 0 or "Invalid user" in result.complaint:
             raise self._not_answering(result)
-        listing = await squeue.parse(
-            result.stdout, token, self._cluster, await self._times.reader("squeue", result)
-        )
+        if not release and (
+            told := release_in(decode(result.stdout[:_ROOM_FOR_A_BANNER]).partition(token)[0])
+        ):
+            self._release = told
+            if squeue.lacks_something(result.stdout, told):
+                return await self._squeue(lane, *selection)
+        naming = await self._naming(squeue.tokens_in(result.stdout), lane) if self._release else Naming()
+        read_time = await self._times.reader("squeue", result)
+        listing = await squeue.parse(result.stdout, token, self._cluster, release, naming, read_time)
         listing = replace(listing, jobs=await self._partitions.judge(listing.jobs))
         if not federated and any(ids.is_federated(job.id) for job in listing.jobs):
             self._federated = True
@@ -327,6 +366,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         except LinkLost:
             # The next login may reach a node with another Slurm.
             self._accounting.forget_fields()
+            self._release = self._host_names = None
             raise
         if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.complaint):
             from slurmtui.config.save import without_a_scheduler

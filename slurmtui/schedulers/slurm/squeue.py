@@ -1,5 +1,6 @@
 """The controller's view: every active job, and finished ones for a few minutes."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -7,8 +8,9 @@ from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import ids, sbatch, words
-from slurmtui.schedulers.slurm.log_paths import default_pattern, with_log_paths
+from slurmtui.schedulers.slurm.log_paths import Naming, default_pattern, uses, with_log_paths
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing
+from slurmtui.schedulers.slurm.release import Release
 from slurmtui.schedulers.slurm.times import ReadTime
 
 # All in 20.11, so the first rows wait for no probe. JobArrayID is the id as people know it.
@@ -17,36 +19,64 @@ FIELDS = (
     *("NumCPUs", "tres-alloc", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "exit_code"),
     *("WorkDir", "StdOut", "StdErr", "BatchHost", "BatchFlag", "PriorityLong"),
     *("Comment", "Command", "RestartCnt", "MinTime"),
+    *("tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket", "NumTasks", "Sockets"),
 )
+# Before 22.05 `all` leaves out a job that is stopped, being signalled, or requeued and held.
+_EVERY_OLD_STATE = "PD,R,S,CD,CA,F,TO,NF,PR,BF,DL,OOM,CG,CF,RS,RV,SE,ST,RQ,RF,RH,SI,SO"
+_AFTER_ITS_VERSION = 'squeue --version 2>/dev/null; exec squeue "$@"'
+_GPU_REQUEST = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:=,]*?)??(?:[:=]([0-9]{1,6}))?(?=,|$)")
 
 
-def command(token: str, selection: Sequence[str], *, federated: bool) -> Command:
+def _fields(release: Release | None) -> Sequence[str]:
+    return (*FIELDS, "sluid") if release and release >= (25, 11) else FIELDS
+
+
+def command(token: str, selection: Sequence[str], release: Release | None, *, federated: bool) -> Command:
+    """While the release is not known, the reply begins with it."""
     # Without --all, jobs in hidden partitions are left out. Width 0 stops the cut at 20 characters.
-    layout = ",".join(f"{field}:0{token}" for field in FIELDS)
+    layout = ",".join(f"{field}:0{token}" for field in _fields(release))
     # --local saves the request that asks whether there is a federation.
     scope = ("--all",) if federated else ("--all", "--local")
-    return query("squeue", *selection, *scope, "--states=all", "--noheader", f"--Format={layout}")
+    states = _EVERY_OLD_STATE if release and release < (22, 5) else "all"
+    options = (*selection, *scope, f"--states={states}", "--noheader", f"--Format={layout}")
+    return query("squeue", *options, through=None if release else _AFTER_ITS_VERSION)
 
 
-async def parse(output: bytes, token: str, cluster: str, read_time: ReadTime = words.number) -> Listing:
-    listing = await to_listing(output, token, len(FIELDS), _reader(cluster, cache(read_time)), "squeue")
+def tokens_in(output: bytes) -> str:
+    """Any `%N` and `%S` in a reply, which take more than the job's record to expand."""
+    return b"".join(set(re.findall(rb"%[0-9]*[NS]", output))).decode()
+
+
+def lacks_something(output: bytes, release: Release) -> bool:
+    """Whether a reply, asked for before the release was known, must be asked for again."""
+    return release < (22, 5) or ("sluid" in _fields(release) and uses("S", tokens_in(output)))
+
+
+async def parse(
+    output: bytes, token: str, cluster: str, asked_as: Release | None, naming: Naming, read_time: ReadTime
+) -> Listing:
+    listing = await to_listing(
+        output, token, len(_fields(asked_as)), _reader(cluster, naming, cache(read_time)), "squeue"
+    )
     # A federation keeps a revoked copy of a job that another of its clusters runs.
     real = {job.id for job in listing.jobs if job.native_state != "REVOKED"}
     jobs = [job for job in listing.jobs if job.native_state != "REVOKED" or job.id not in real]
     return Listing(jobs, listing.notes)
 
 
-def _reader(cluster: str, read_time: ReadTime) -> Reader:
+def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
     gpu_count, duration = cache(words.gpu_count), cache(words.duration)
     memory, tag = cache(words.memory_per_node), cache(sbatch.tag_in_queue)
+    gpus_asked_for = cache(_gpus_asked_for)
 
     def read(values: list[str]) -> Job:
         (
             job_id, raw_id, name, user, native_state, reason, partition, nodes, node_count, cpus, tres,
             submit, start, end, used, time_limit, exit_code, workdir, stdout, stderr, host, batch, priority,
             comment, script_path, restarts, min_time,
+            per_job, per_node, per_task, per_socket, tasks, sockets, *sluid,
         ) = values  # fmt: skip
         state = words.common_state(native_state)
         active = state in ACTIVE_STATES
@@ -64,6 +94,7 @@ def _reader(cluster: str, read_time: ReadTime) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
+            sluid=word(sluid[0]) if sluid and uses("S", output, errors) else None,
             tag=tag(comment, script_path),
             restarts=number(restarts),
             name=shared(name),
@@ -81,7 +112,8 @@ def _reader(cluster: str, read_time: ReadTime) -> Reader:
             node_list=word(nodes),
             node_count=number(node_count.partition("-")[0]),
             cpus=cpu_count,
-            gpus=gpu_count(tres),
+            gpus=gpu_count(tres)
+            or gpus_asked_for(per_job, per_node, per_task, per_socket, node_count, tasks, sockets),
             memory=memory(tres),
             submit=read_time(submit),
             start=read_time(start) if started else None,
@@ -95,9 +127,26 @@ def _reader(cluster: str, read_time: ReadTime) -> Reader:
             stdout_pattern=output,
             stderr_pattern=errors,
         )
-        return with_log_paths(job, word(host))
+        return with_log_paths(job, naming, word(host))
 
     return read
+
+
+def _gpus_asked_for(
+    per_job: str, per_node: str, per_task: str, per_socket: str, nodes: str, tasks: str, sockets: str
+) -> int | None:
+    """For sites that do not account for gres/gpu. A request is `gpu:2`, `gres:gpu:a100:2` or `gres/gpu=2`."""
+    node_count = words.number(nodes.partition("-")[0]) or 1
+    requests = (
+        (per_job, 1),
+        (per_node, node_count),
+        (per_task, words.number(tasks) or 0),
+        (per_socket, node_count * (words.number(sockets) or 0)),
+    )
+    totals = (
+        times * sum(int(count or 1) for count in _GPU_REQUEST.findall(text)) for text, times in requests
+    )
+    return max(totals) or None
 
 
 def _pattern(printed: str | None, job_id: str, raw_id: str, workdir: str) -> str:

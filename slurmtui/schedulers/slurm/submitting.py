@@ -39,12 +39,14 @@ class Submitter:
         run: Callable[[Command], Awaitable[Result]],
         keeps_ended_for: Callable[[], Awaitable[float]],
         cluster_name: Callable[[], Awaitable[str]],
+        has_field: Callable[[str], Awaitable[bool | None]],
     ) -> None:
         self._host = host
         self._submission = submission
         self._run = run
         self._keeps_ended_for = keeps_ended_for
         self._cluster_name = cluster_name
+        self._has_field = has_field
         self._began = time.time()
         self._may_log_in = True
         self._options = all_options(submission)
@@ -205,12 +207,16 @@ class Submitter:
         if found := self._tagged(queue.output):
             return found[0][1], True
         window = (self._mine, f"--starttime=now-{round(seconds_back)}seconds")
-        past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", "JobID,Comment,SubmitLine"))
+        # 20.11 has no SubmitLine, and a site need not store comments.
+        has_line = bool(await self._has_field("SubmitLine"))
+        fields = "JobID,Comment" + ",SubmitLine" * has_line
+        past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", fields))
         if found := self._tagged(past.output):
             return found[0][1], True
         if queue.status or "Invalid user" in queue.complaint:
             return None, False
-        return None, not has_failed(past) or await self._keeps_ended_for() > time.time() - self._began
+        would_show = has_line and not has_failed(past)
+        return None, would_show or await self._keeps_ended_for() > time.time() - self._began
 
     async def _queue(self) -> Result:
         layout = ("--noheader", "--format=%F %Q %k %o")

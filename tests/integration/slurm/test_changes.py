@@ -5,7 +5,8 @@ import pytest
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.job_id import count_tasks
-from tests.integration.slurm.rig import by_id, connected, requests, wrapped
+from tests.integration.slurm.rig import by_id, connected, requests
+from tests.sandbox import slurm_release
 from tests.support.driver import eventually
 
 CANCEL, HOLD, RELEASE, REQUEUE = (
@@ -26,15 +27,13 @@ def held(sandbox, array):
     return {index for index, reason in tasks(sandbox, array).items() if reason == "JobHeldUser"}
 
 
-@pytest.mark.parametrize("folds", [False, True], ids=["22.05", "folding as from 23.02"])
-async def test_holding_some_tasks_leaves_the_others(sandbox, tmp_path, folds):
-    setup = wrapped(sandbox, "squeue", 'unset SQUEUE_ARRAY_UNIQUE; exec $real "$@"') if folds else "true"
+async def test_holding_some_tasks_leaves_the_others(sandbox, tmp_path):
     array = sandbox.sbatch("alpha", "true", "--array=1-9%2", LATER)
-    async with connected(sandbox, tmp_path, setup=setup) as site:
+    async with connected(sandbox, tmp_path) as site:
         assert await site.act(HOLD, f"{array}_2", f"{array}_[5-9:2]") == ["held", "held"]
         assert held(sandbox, array) == {2, 5, 7, 9}
         listed = by_id(await site.slurm.list_jobs())
-        if folds:
+        if slurm_release() >= (23, 2):
             assert listed[f"{array}_[1-9]"].note == "some of these tasks are held"
         else:
             assert {each for each in listed if listed[each].held} == {f"{array}_{n}" for n in (2, 5, 7, 9)}
@@ -54,6 +53,7 @@ async def test_the_task_that_has_its_arrays_number_is_only_a_task(sandbox, site)
     await site.act(Change(Verb.SET_TIME_LIMIT, time_limit=250), last)
     assert tasks(sandbox, array, "%l") == {1: "9:00", 2: "9:00", 3: "5:00"}
     assert await site.act(REQUEUE, last) == ["requeued"]
+    await site.until(last, State.PENDING)
     assert await site.act(HOLD, last) == ["held"]
     assert tasks(sandbox, array, "%T") == {1: "RUNNING", 2: "RUNNING", 3: "PENDING"}
     assert await site.cancel(last) == "cancelled"

@@ -1,5 +1,6 @@
 """What the two views of real Slurm say, whatever the jobs and the user's environment are like."""
 
+import re
 import time
 from functools import partial
 
@@ -12,6 +13,7 @@ from slurmtui.model.job import State
 from slurmtui.model.log_file import LogFile
 from slurmtui.schedulers.scheduler import NoHistory
 from tests.integration.slurm.rig import by_id, connected, once_listed, requests, wrapped
+from tests.sandbox import slurm_release, slurm_version
 from tests.sandbox.cluster import overridden
 
 ODD = "\na|b, 'c' %j é\t\x1b[31m\udcff\n"
@@ -53,7 +55,13 @@ async def test_a_long_list_of_tasks_in_accounting(sandbox, site):
     scattered = ",".join(str(n * n) for n in range(2, 300))
     array = sandbox.sbatch("alpha", "true", "--hold", f"--array={scattered}")
     sandbox.run("alpha", "scancel", array)
-    await once_listed(partial(site.slurm.look_up_history, [array]), f"{array}_[{scattered}]")
+    sandbox.wait_accounted("alpha", array, "CANCELLED")
+    listing = await site.slurm.look_up_history([array])
+    # Before 20.11.8 sacct cuts the id, so that nobody can tell which tasks it stands for.
+    if re.match(r"20\.11\.[0-7]$", slurm_version()):
+        assert (listing.jobs, listing.notes) == ([], ("1 record from sacct could not be read",))
+    else:
+        assert by_id(listing).keys() == {f"{array}_[{scattered}]"}
 
 
 @pytest.mark.long
@@ -89,7 +97,8 @@ async def test_a_requeued_job_is_one_job_that_waits_again(sandbox, site):
 @pytest.mark.long
 async def test_the_queue_knows_high_exit_codes_better_than_accounting(site):
     ids = {code: await site.submit(f"exit {code}") for code in (137, 128)}
-    assert [(await in_history(site, job_id)).exit_code for job_id in ids.values()] == [9, None]
+    accounted = [137, 128] if slurm_release() >= (25, 11) else [9, None]
+    assert [(await in_history(site, job_id)).exit_code for job_id in ids.values()] == accounted
     assert [(await site.job(job_id)).exit_code for job_id in ids.values()] == [137, 128]
 
 

@@ -1,6 +1,7 @@
 """What Slurm still tells of how a job was submitted: its tag, its tasks, and whether it was made at all."""
 
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -13,9 +14,14 @@ from slurmtui.schedulers.scheduler import HistoryDown
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.services.submitting.planning import new_tag
 from tests.integration.slurm.rig import by_id, connected, once_listed, wrapped
+from tests.sandbox import slurm_release
 from tests.sandbox.waiting import wait_until
 
 NO_ACCOUNTING = "echo 'sacct: error: Problem talking to the database' >&2; exit 1"
+
+
+def has_submit_line():
+    return slurm_release() >= (21, 8)
 
 
 def submission(site, *options):
@@ -42,7 +48,7 @@ async def test_a_tag_is_read_from_the_queue_and_from_accounting(sandbox, site):
     assert listed[plain].restarts == 0
     for job_id, tag in in_queue.items():
         past = await once_listed(partial(site.slurm.look_up_history, [job_id]), job_id)
-        assert (past.tag, await site.slurm.tag_of(past)) == (None, tag or "")
+        assert (past.tag, await site.slurm.tag_of(past)) == (None, (tag or "") if has_submit_line() else None)
     assert await site.slurm.tag_of(replace(past, submit=past.submit - 100)) is None
     assert await site.slurm.keeps_ended_for() == sandbox.min_job_age
 
@@ -55,7 +61,8 @@ async def test_the_tasks_of_an_array_are_read_from_its_command_or_its_script(san
         for each in (("run", "-a", "0"), ("--array=11,13-15%1", "run"))
     )
     records = {}
-    for array, first, tasks in ((in_script, 0, "0-8:2"), (on_line, 11, "11,13-15")):
+    from_line = "11,13-15" if has_submit_line() else None
+    for array, first, tasks in ((in_script, 0, "0-8:2"), (on_line, 11, from_line)):
         sandbox.wait_accounted("alpha", f"{array}_{first}", "RUNNING")
         listing = await site.slurm.describe(array)
         assert [await site.slurm.submitted_tasks([job]) for job in listing.jobs] == [{array: tasks}] * 2
@@ -86,7 +93,10 @@ async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):
 
     refused, late = submission(site, "--partition=none"), submission(site)
     await once.run_once(host, refused.tag, refused.file_name, sbatch.command(refused))
-    assert [await site.slurm.find_submitted(each, 5000) for each in (refused, late)] == [None, None]
+    assert await site.slurm.find_submitted(refused, 5000) is None
+    # With no submit lines to search, only the queue shows that there is no such job, and not for long.
+    with nullcontext() if has_submit_line() else pytest.raises(Uncertain):
+        assert await site.slurm.find_submitted(late, 5000) is None
     await once.run_once(host, late.tag, late.file_name, sbatch.command(late))
     assert late.tag not in {job.tag for job in (await site.slurm.list_jobs()).jobs}
 

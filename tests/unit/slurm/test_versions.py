@@ -37,7 +37,7 @@ ACCOUNTED = {
     "ExitCode": "0:0",
     "WorkDir": "/w",
 }
-BEFORE_24_05 = [field for field in sacct.FIELDS if not field.startswith("Std")]
+BEFORE_24_05 = [field for field in sacct.FIELDS if not field.startswith(("Std", "Restarts", "SLUID"))]
 
 
 class Cluster:
