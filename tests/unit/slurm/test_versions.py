@@ -1,4 +1,4 @@
-"""Slurm 20.11 to 26.05. These inputs are written from its source; none is recorded from a running Slurm."""
+"""Slurm 20.11 to 26.05, by inputs written from its source. They cover releases that the sandbox lacks."""
 
 import re
 from types import SimpleNamespace
