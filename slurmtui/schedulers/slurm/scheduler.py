@@ -372,9 +372,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             from slurmtui.config.save import without_a_scheduler
 
             what = "were not found" if result.status == NO_SUCH_PROGRAM else "find no slurm.conf"
+            last_words = result.complaint.rpartition("\n")[2]
             raise Unreachable(
                 f"Slurm's commands {what} on {self._cluster}",
-                f"{result.complaint}\n{self._host.startup_output}".strip(),
+                f"{last_words}\n{self._host.startup_output}".strip(),
                 'If they need a module, add setup = "module load slurm" to this cluster in the config.\n'
                 + without_a_scheduler(self._cluster, self._address),
             )

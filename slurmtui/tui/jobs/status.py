@@ -64,7 +64,9 @@ def problems(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) ->
             title = line(snapshot.error.title.rstrip(".") + ".", "warning")
             parts.append(title + line(f" {what_next(snapshot, refresh_key)}", "muted"))
         else:
-            parts.append(error_text(snapshot.error) + line(f" {what_next(snapshot, refresh_key)}", "accent"))
+            # A hint of several lines can end in one to be copied.
+            gap = Content("\n" if "\n" in snapshot.error.hint else " ")
+            parts.append(error_text(snapshot.error) + gap + line(what_next(snapshot, refresh_key), "accent"))
     return Content("\n").join(parts)
 
 
