@@ -16,6 +16,7 @@ __all__ = [
     "JobInfo",
     "KeyRefused",
     "LogChunk",
+    "LoginMessage",
     "LoginNeeded",
     "LoginRefused",
     "NotFound",
@@ -38,7 +39,15 @@ if TYPE_CHECKING:
     from slurmtui.api.blocking import Client, Job
     from slurmtui.api.client import AsyncClient
     from slurmtui.api.job import AsyncJob
-    from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Question, RemoteScript, ScriptText
+    from slurmtui.api.records import (
+        Downloaded,
+        JobInfo,
+        LogChunk,
+        LoginMessage,
+        Question,
+        RemoteScript,
+        ScriptText,
+    )
     from slurmtui.errors import (
         ActionFailed,
         HostKeyNotTrusted,

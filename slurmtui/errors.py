@@ -86,6 +86,12 @@ class LoginNeeded(LoginRefused):
     """Logging in takes an answer from a person, and none was asked for."""
 
 
+class InternalError(LoginRefused):
+    """A bug in slurmtui or its SSH library broke the connection, so trying again unattended is no cure."""
+
+    exit_code = 1
+
+
 class NotFound(SlurmtuiError):
     """No such job or file."""
 

@@ -1,18 +1,38 @@
 """Puts a login's questions to the program's callback. With none, the login fails at once."""
 
 import asyncio
+import inspect
+import logging
 from collections.abc import Awaitable, Callable
 
-from slurmtui.api.records import Question
+from slurmtui.api.records import LoginMessage, Question
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, UsageError
 from slurmtui.model import question as login
 from slurmtui.model.text import printable_lines
 
 
 class CallbackPrompter:
-    def __init__(self, callback: Callable[[Question], Awaitable[str | None]] | None) -> None:
+    def __init__(
+        self,
+        callback: Callable[[Question], Awaitable[str | None]] | None,
+        show: Callable[[LoginMessage], object] | None,
+    ) -> None:
+        if inspect.iscoroutinefunction(show):
+            raise UsageError("show is an async function", hint="Write it with `def`: nothing waits for it.")
         self._callback = callback
+        self._show = show
         self._one_at_a_time = asyncio.Lock()
+
+    def show(self, message: login.LoginMessage) -> Callable[[], None]:
+        text, log = printable_lines(message.text), logging.getLogger("slurmtui")
+        try:
+            if self._show:
+                self._show(LoginMessage(host=message.host, target=message.target, text=text))
+            else:
+                log.warning("Logging in to %s:\n%s", message.sender, text)
+        except Exception:
+            log.exception("show failed on this message from %s:\n%s", message.sender, text)
+        return lambda: None
 
     async def ask(self, question: login.Question) -> str | None:
         is_yes_or_no = question.kind is login.AnswerKind.YES_OR_NO
@@ -21,6 +41,8 @@ class CallbackPrompter:
             prompt=printable_lines(question.prompt),
             instructions=printable_lines(question.instructions),
             kind=question.kind.value,
+            target=question.target,
+            banner=printable_lines(question.banner),
         )
         if self._callback is None:
             raise _nobody_to_ask(shown)
@@ -47,7 +69,7 @@ def _nobody_to_ask(question: Question) -> HostKeyNotTrusted | LoginNeeded:
             "Add the key that the cluster publishes to known_hosts, or give the client an ask callback.",
         )
     return LoginNeeded(
-        f"{question.host} asks a question, and there is nobody to answer it",
+        f"{question.target} ({question.host}) asks a question, and there is nobody to answer it",
         f"{question.instructions}\n{question.prompt}".strip(),
         "To answer it, give the client an ask callback.",
     )

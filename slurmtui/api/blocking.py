@@ -6,7 +6,7 @@ from typing import Self
 from slurmtui.api.arguments import Clusters, LocalPath, Submittable
 from slurmtui.api.client import AsyncClient
 from slurmtui.api.job import AsyncJob
-from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Question
+from slurmtui.api.records import Downloaded, JobInfo, LogChunk, LoginMessage, Question
 from slurmtui.api.runner import LoopThread, Runner
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import State
@@ -80,7 +80,8 @@ class Job:
 class Client:
     """`AsyncClient` with blocking calls, for any number of threads, and for a notebook.
 
-    `ask` is a plain function here, and runs in a thread that is waiting for the client.
+    `ask` is a plain function here, and runs in a thread that is waiting for the client. `show` runs in the
+    client's own thread.
     """
 
     def __init__(
@@ -89,10 +90,11 @@ class Client:
         config: LocalPath | None = None,
         clusters: Clusters | None = None,
         ask: Callable[[Question], str | None] | None = None,
+        show: Callable[[LoginMessage], object] | None = None,
     ) -> None:
         thread = LoopThread()
         relay = None if ask is None else lambda question: thread.in_a_caller(lambda: ask(question))
-        self._client = AsyncClient(config=config, clusters=clusters, ask=relay)
+        self._client = AsyncClient(config=config, clusters=clusters, ask=relay, show=show)
         thread.start(self._client.close)
         self._runner = Runner(thread)
 

@@ -9,7 +9,7 @@ from slurmtui.api.arguments import Clusters, LocalPath, Submittable, read_config
 from slurmtui.api.asking import CallbackPrompter
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
-from slurmtui.api.records import Question
+from slurmtui.api.records import LoginMessage, Question
 from slurmtui.api.reporting import remark
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.job_identity import one_job
@@ -25,7 +25,8 @@ class AsyncClient:
 
     They are those of the config file `config`, or of the one that the commands use. With `clusters`, which
     holds the config's keys for each name, no config file is read. `ask` answers a login's questions;
-    without it, a question is an error.
+    without it, a question is an error. `show` gets what a server says while it keeps a login waiting, and
+    must return at once; without it, that is logged.
     """
 
     def __init__(
@@ -34,9 +35,10 @@ class AsyncClient:
         config: LocalPath | None = None,
         clusters: Clusters | None = None,
         ask: Callable[[Question], Awaitable[str | None]] | None = None,
+        show: Callable[[LoginMessage], object] | None = None,
     ) -> None:
         settings, path = read_config(config, clusters)
-        self._workspace = Workspace(settings, path, CallbackPrompter(ask))
+        self._workspace = Workspace(settings, path, CallbackPrompter(ask, show))
         self._workspace.remark = remark
         if not self._workspace.clusters:
             hint = f'Add one to {path}, or pass clusters={{"alpha": {{"host": "me@alpha"}}}}.'

@@ -100,3 +100,18 @@ class Question:
     instructions: str
     """To show before the prompt. For a host key it holds the fingerprint."""
     kind: Literal["secret", "text", "yes or no"]
+    target: str = ""
+    """The cluster and the hop: `alpha`, or `alpha's jump host gate`."""
+    banner: str = ""
+    """What the server said before the login's first question."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoginMessage:
+    """What a server says while it keeps a login waiting, such as a link to open. It takes no answer."""
+
+    host: str
+    """Who says it, as `user@host`."""
+    target: str
+    """The cluster and the hop, as for a Question."""
+    text: str

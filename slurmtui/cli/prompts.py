@@ -5,24 +5,44 @@ import os
 import select
 import sys
 import termios
+from collections.abc import Callable
 from contextlib import suppress
 
+from slurmtui.cli.output import remark, show_progress
 from slurmtui.errors import LoginNeeded, UsageError
-from slurmtui.model.question import AnswerKind, Question
+from slurmtui.model.question import AnswerKind, LoginMessage, Question
 from slurmtui.model.text import decode, encode, printable, printable_lines
 
 
 class TerminalPrompter:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
+        self._held_back: list[LoginMessage] = []
+
+    def show(self, message: LoginMessage) -> Callable[[], None]:
+        """On stderr, but never into the line on which another login's answer is being typed."""
+        self._held_back.append(message)
+        if not self._one_at_a_time.locked():
+            self._print_messages()
+        return lambda: self._held_back.remove(message) if message in self._held_back else None
+
+    def _print_messages(self) -> None:
+        while self._held_back:
+            message = self._held_back.pop(0)
+            with suppress(OSError):
+                show_progress("")
+                remark(f"Logging in to {message.sender}:\n{message.text}")
 
     async def ask(self, question: Question) -> str | None:
-        lines = [f"({question.host}) {question.instructions}".strip()] if question.instructions else []
-        lines.append(question.prompt if question.instructions else f"({question.host}) {question.prompt}")
+        lines = [f"{question.sender} {question.instructions}".strip()] if question.instructions else []
+        lines.append(question.prompt if question.instructions else f"{question.sender} {question.prompt}")
         text = printable_lines("\n".join(lines)).rstrip()
         text += " (yes/no) " if question.kind is AnswerKind.YES_OR_NO else " "
         async with self._one_at_a_time:
-            answer = await self._ask_somebody(question, text)
+            try:
+                answer = await self._ask_somebody(question, text)
+            finally:
+                self._print_messages()
         if answer is not None and question.kind is AnswerKind.YES_OR_NO:
             return "yes" if _is_yes(answer) else None
         return answer
@@ -30,11 +50,12 @@ class TerminalPrompter:
     async def _ask_somebody(self, question: Question, text: str) -> str | None:
         if not askpass_comes_first():
             with suppress(OSError, termios.error):
-                return await _read_from_terminal(text, hidden=question.kind is AnswerKind.SECRET)
+                banner = f"{printable_lines(question.banner)}\n" if question.banner else ""
+                return await _read_from_terminal(banner + text, hidden=question.kind is AnswerKind.SECRET)
         if askpass := askpass_program():
             return await _read_from_program(askpass, text)
         raise LoginNeeded(
-            f"{question.host} asks a question, and there is no terminal to answer it on",
+            f"{question.sender} asks a question, and there is no terminal to answer it on",
             f"{question.instructions}\n{question.prompt}".strip(),
             "Run this in a terminal, or set SSH_ASKPASS to a program that prints the answer.",
         )

@@ -78,14 +78,14 @@ class Host:
     @property
     def account(self) -> Account:
         if self._account is None:
-            raise not_connected(self.name)
+            raise self._not_connected()
         return self._account
 
     async def connect(self, *, may_ask: bool, meanwhile: Callable[[], None] | None = None) -> None:
         """`meanwhile` runs in a thread during the round trips that start the first shell."""
         async with self._connecting:
             if not self.connected:
-                self._pool.clear(not_connected(self.name))
+                self._pool.clear(self._not_connected())
                 with self._log.record(self.name, "(log in)") as entry:
                     await self._transport.connect(may_ask=may_ask)
                     entry.outcome = "connected"
@@ -100,7 +100,10 @@ class Host:
         return time.time() + (self.clock_ahead or 0)
 
     def link_lost(self) -> LinkLost:
-        return link_lost(self.name)
+        return self._transport.fault or link_lost(self.name)
+
+    def _not_connected(self) -> LinkLost:
+        return self._transport.fault or not_connected(self.name)
 
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()
@@ -145,7 +148,7 @@ class Host:
         return await self._transport.dial(address, port)
 
     async def close(self) -> None:
-        self._pool.clear(not_connected(self.name))
+        self._pool.clear(self._not_connected())
         if self._traffic:
             self._traffic.cancel()
         await self._transport.close()
@@ -170,7 +173,7 @@ class Host:
         self, command: Command, sink: Sink, lane: Lane, begun: asyncio.Event, feed: Feed | None = None
     ) -> Result:
         if not self.connected:
-            raise not_connected(self.name)
+            raise self._not_connected()
         async with self._pool.borrow(lane) as shell:
             begun.set()
             with self._log.record(self.name, str(command), command.series) as entry:
@@ -219,7 +222,7 @@ class Host:
         except (ShellEnded, TimeoutError):
             shell.close()
             if not self.connected:
-                raise not_connected(self.name) from None
+                raise self._not_connected() from None
             raise no_shell(self.name, shell.startup_output) from None
         except BaseException:
             shell.close()

@@ -8,6 +8,7 @@ from slurmtui.remote.transport import Channel, ChannelRefused, Stream, Subsystem
 
 class LocalTransport:
     needs_traffic = False
+    fault = None
 
     def __init__(self) -> None:
         self._channels = ProcessChannels()

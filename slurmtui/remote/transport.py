@@ -75,6 +75,10 @@ class Transport(Protocol):
     def needs_traffic(self) -> bool:
         """Whether the connection lacks a keepalive that the server's log passes over."""
 
+    @property
+    def fault(self) -> LinkLost | None:
+        """What to report in place of the network, if an error of our own ended the connection."""
+
     async def connect(self, *, may_ask: bool) -> None:
         """Log in, unless already connected. Without `may_ask`, a question raises LoginNeeded."""
 

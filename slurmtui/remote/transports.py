@@ -31,7 +31,7 @@ class Transports:
     def _openssh(self) -> Client:
         from slurmtui.remote.openssh.login import OpenSshLogins
 
-        return OpenSshLogins(self.prompter, self._user_masters)
+        return OpenSshLogins(self._user_masters)
 
     async def close(self) -> None:
         await self._dialer.close()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.config.save import check_new_name, save_cluster
 from slurmtui.config.schema import ClusterConfig, SchedulerName
-from slurmtui.errors import SlurmtuiError
+from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.address import parse_address
 from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
@@ -117,6 +117,10 @@ class _Lent:
     @property
     def connected(self) -> bool:
         return self._transport.connected
+
+    @property
+    def fault(self) -> LinkLost | None:
+        return self._transport.fault
 
     async def connect(self, *, may_ask: bool) -> None:
         await self._transport.connect(may_ask=may_ask)

@@ -96,6 +96,7 @@ class SlurmtuiApp(TerminalApp):
     def on_mount(self) -> None:
         never_wait_for_threads()
         self.set_keymap(self.workspace.config.keys)
+        self._prompter.follow_screens()
         self.run_worker(self.monitor.run())
         self.set_timer(_SECONDS_TO_START, _resume_collecting)
         self.set_timer(_SECONDS_TO_PAINT, partial(self._start_announcing, time.time()))
@@ -130,7 +131,11 @@ class SlurmtuiApp(TerminalApp):
                 return
         if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
             self.monitor.notice_activity()
-        if not (self._typeahead.holds_back(event) or self._prompter.swallows(event)):
+        if not (
+            self._typeahead.holds_back(event)
+            or self._prompter.takes_key(event)
+            or self._prompter.swallows(event)
+        ):
             await super().on_event(event)
 
     def _refresh_notifications(self) -> None:

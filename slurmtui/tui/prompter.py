@@ -1,15 +1,19 @@
-"""Puts a login's questions to the person, one at a time."""
+"""Puts a login's questions to the person, one at a time, and shows what its server says."""
 
 import asyncio
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import App
 from textual.widget import Widget
 from textual.widgets import Input, TextArea
 
-from slurmtui.model.question import AnswerKind, Question
+from slurmtui.model.question import AnswerKind, LoginMessage, Question
 from slurmtui.tui.toasts import toast
+
+if TYPE_CHECKING:
+    from slurmtui.tui.widgets.login_messages import LoginMessages
 
 _LOCKED = "Typing is ignored, in case it is your password or code. Press Tab to type here."
 
@@ -21,6 +25,47 @@ class AppPrompter:
         self._locked: list[Widget] = []
         """The fields that had the focus under a secret prompt."""
         self._withdrawn: Callable[[], None] = lambda: None
+        self._messages: list[LoginMessage] = []
+        self._panel: LoginMessages | None = None
+
+    def show(self, message: LoginMessage) -> Callable[[], None]:
+        def withdraw() -> None:
+            self._messages.remove(message)
+            self._app.call_next(self._place_messages)
+
+        self._messages.append(message)
+        self._app.call_next(self._place_messages)
+        return withdraw
+
+    def follow_screens(self) -> None:
+        self._app.screen_change_signal.subscribe(self._app, lambda _: self._place_messages())
+
+    def _place_messages(self) -> None:
+        """On whichever screen is on top."""
+        if self._panel:
+            self._panel.remove()
+            self._panel = None
+        if self._messages and self._app.is_running and self._app.screen_stack:
+            from slurmtui.tui.widgets.login_messages import LoginMessages
+
+            self._panel = LoginMessages(self._messages)
+            self._app.screen.mount(self._panel)
+
+    def takes_key(self, event: events.Event) -> bool:
+        """Whether it is one of the two keys of a server's message, which has then acted on it."""
+        if not (self._panel and isinstance(event, events.Key)) or event.is_forwarded:
+            return False
+        from slurmtui.tui.dialogs.login import LoginPrompt
+        from slurmtui.tui.widgets.login_messages import COPY_KEY, MORE_KEY
+
+        has_own_link = isinstance(screen := self._app.screen, LoginPrompt) and screen.link
+        if event.key == COPY_KEY and self._panel.link and not has_own_link:
+            self._panel.copy_link()
+        elif event.key == MORE_KEY and self._panel.has_more:
+            self._panel.turn_page()
+        else:
+            return False
+        return True
 
     def swallows(self, event: events.Event) -> bool:
         """Whether it may be a secret that is typed again, or ahead, into a field that would show it."""

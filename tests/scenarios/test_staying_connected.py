@@ -90,7 +90,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
     server = sandbox.servers["mfa"]
     logins = server.logins()
     async with laptop.app((80, 24)) as user:
-        await user.see(f"Log in to {sandbox.user.name}@", "One-time password")
+        await user.see(f"Log in to far ({sandbox.user.name}@", "One-time password")
         code = sandbox.next_code()
         await user.type(code)
         assert code not in user.screen

@@ -46,11 +46,12 @@ JOB = {
     "wait": "(*, timeout=None)",
 }
 MADE_WITH = {
-    "AsyncClient": "(*, config=None, clusters=None, ask=None)",
-    "Client": "(*, config=None, clusters=None, ask=None)",
+    "AsyncClient": "(*, config=None, clusters=None, ask=None, show=None)",
+    "Client": "(*, config=None, clusters=None, ask=None, show=None)",
     "Downloaded": "(*, folder, paths, copied)",
     "LogChunk": "(*, id, data, text)",
-    "Question": "(*, host, prompt, instructions, kind)",
+    "Question": "(*, host, prompt, instructions, kind, target='', banner='')",
+    "LoginMessage": "(*, host, target, text)",
     "RemoteScript": "(path)",
     "ScriptText": "(text, *, name='job.sh')",
 }

@@ -11,9 +11,12 @@ from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.library import import_with_asyncssh
 from slurmtui.remote.ssh.network_failures import JumpRefused, NoCommonAlgorithm, explain, explain_proxy
+from slurmtui.remote.ssh.person import Person
 
 
-async def diagnose(hop: Hop, transcript: Transcript, *, answered: bool, timed_out: bool) -> LoginFailure:
+async def diagnose(
+    hop: Hop, transcript: Transcript, person: Person, *, answered: bool, timed_out: bool
+) -> LoginFailure:
     said, evidence = "\n".join(transcript.said), transcript.evidence
     last_words = "\n".join(transcript.said[-2:])
     if transcript.authenticating:
@@ -21,11 +24,15 @@ async def diagnose(hop: Hop, transcript: Transcript, *, answered: bool, timed_ou
         if out_of_tries or "Permission denied (" in last_words:
             if transcript.pending == "answer":
                 return evidence.wrong_answer()
+            if person.saw_message and evidence.notices:
+                return evidence.not_approved("it was refused")
             if transcript.offered_certificate:
                 evidence.expired = await _expired_certificates(hop)
             return evidence.refusal(out_of_tries=out_of_tries)
     elif transcript.host_key and re.search("Host key verification failed|revoked by file", said):
         return _distrust(hop, host_key_failures.describe(hop, *transcript.host_key), said)
+    if person.was_awaited and transcript.authenticating:
+        return evidence.not_approved("" if timed_out else transcript.said[-1] if transcript.said else "")
     if answered:
         return evidence.incomplete("" if timed_out else last_words)
     error = TimeoutError() if timed_out else _network_error(said)

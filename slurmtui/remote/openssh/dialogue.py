@@ -52,6 +52,7 @@ class Dialogue:
         self.needed_person = self._transcript.may_wait_for_person = True
         if not self._person.may_ask:
             raise login_needed(notice)
+        self._person.hear_message(notice)
 
     async def _confirm_host_key(self, text: str) -> None:
         description, _, prompt = text.rpartition("\n")

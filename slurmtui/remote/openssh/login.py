@@ -6,7 +6,6 @@ import shutil
 from contextlib import AsyncExitStack, closing
 
 from slurmtui.errors import Unreachable, UsageError
-from slurmtui.model.question import Prompter
 from slurmtui.remote.openssh.askpass import Askpass
 from slurmtui.remote.openssh.diagnosis import diagnose
 from slurmtui.remote.openssh.dialogue import Dialogue
@@ -24,12 +23,11 @@ from slurmtui.remote.ssh.settings import DEFAULT_CONNECT_TIMEOUT
 class OpenSshLogins:
     """Remembers which hosts cannot do without a person."""
 
-    def __init__(self, prompter: Prompter, user_masters: UserMasters) -> None:
-        self._prompter = prompter
+    def __init__(self, user_masters: UserMasters) -> None:
         self._user_masters = user_masters
         self._need_person: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Master | None, *, may_ask: bool) -> Master:
+    async def log_in(self, hop: Hop, jump: Master | None, person: Person) -> Master:
         """Raises LoginFailure or PrompterFailure."""
         if not shutil.which("ssh"):
             raise LoginFailure(
@@ -41,10 +39,10 @@ class OpenSshLogins:
         # A jump host, too, may have a master of the user's.
         if master := await self._user_masters.borrow(hop):
             return master
-        if not may_ask and hop.without_alias() in self._need_person:
+        if not person.may_ask and hop.without_alias() in self._need_person:
             # Merely starting such a login can ring a phone, or count as a failed try.
-            raise login_needed(f"{hop.account} takes a password, code, passphrase or touch.")
-        attempt = _Attempt(hop, jump, Person(self._prompter, hop, may_ask=may_ask))
+            raise login_needed(f"{hop.account} takes a password, code, passphrase, touch or approval.")
+        attempt = _Attempt(hop, jump, person)
         try:
             master = await attempt.run()
             self._need_person.discard(hop.without_alias())
@@ -53,7 +51,7 @@ class OpenSshLogins:
             hint = "Check that `ssh -V` works, and that the temporary folder can be written."
             raise LoginFailure(Unreachable, "Cannot start ssh for {}", str(error), hint) from None
         finally:
-            if attempt.dialogue.needed_person:
+            if attempt.dialogue.needed_person or person.saw_message:
                 self._need_person.add(hop.without_alias())
 
 
@@ -61,7 +59,8 @@ class _Attempt:
     def __init__(self, hop: Hop, jump: Master | None, person: Person) -> None:
         self._hop = hop
         self._jump = jump
-        self._transcript = Transcript(hop)
+        self._person = person
+        self._transcript = Transcript(hop, person)
         self._news = asyncio.Event()
         self.dialogue = Dialogue(person, self._transcript)
 
@@ -76,6 +75,7 @@ class _Attempt:
                 )
                 on_failure.push_async_callback(ssh.remove)
                 await self._see_through(ssh, askpass, control_socket(folder))
+            self._person.clear()
             master = Master(self._hop, control_socket(folder), self._jump)
             on_failure.push_async_callback(master.close)
             try:
@@ -102,7 +102,7 @@ class _Attempt:
                 await self.dialogue.take(call)
                 continue
             try:
-                async with asyncio.timeout(self._patience):
+                async with asyncio.timeout(max(self._patience, self._person.patience)):
                     await self._news.wait()
             except TimeoutError:
                 raise await self._failure(timed_out=True) from None
@@ -123,5 +123,5 @@ class _Attempt:
 
     async def _failure(self, *, timed_out: bool) -> LoginFailure:
         return await diagnose(
-            self._hop, self._transcript, answered=self.dialogue.answered, timed_out=timed_out
+            self._hop, self._transcript, self._person, answered=self.dialogue.answered, timed_out=timed_out
         )

@@ -19,6 +19,7 @@ _PROBE = "slurmtui-keepalive"
 
 class Master:
     needs_traffic = True
+    internal_error = None
 
     def __init__(self, hop: Hop, path: str, jump: "Master | None" = None) -> None:
         self.hop = hop

@@ -17,6 +17,7 @@ from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.identities import Identities, Identity, Offer
 from slurmtui.remote.ssh.person import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
 from slurmtui.remote.ssh.settings import DEFAULT_CONNECT_TIMEOUT
+from slurmtui.remote.ssh.wire import is_bug
 
 
 class Authentication(asyncssh.SSHClient):
@@ -33,6 +34,7 @@ class Authentication(asyncssh.SSHClient):
         self._timer: asyncio.TimerHandle | None = None
         self._patience = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
         self._evidence = Evidence(hop, identities.expired, identities.problems)
+        self._clock_stops = 0
         self._dialogue_tried = False
         self._answer_pending = False
 
@@ -59,10 +61,14 @@ class Authentication(asyncssh.SSHClient):
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
         self._evidence.banner += msg
+        self._person.hear_banner(msg)
+        if not self._clock_stops:
+            self._expect_server(self._patience)
 
     def step_ended(self, methods: Sequence[str], succeeded: bool) -> None:
         """The server wants more: either a further factor, or another try."""
         self._evidence.server_methods = methods
+        self._person.login_moved_on()
         if succeeded:
             self._evidence.key_accepted |= self._evidence.method == "publickey"
             self._answer_pending = self._dialogue_tried = False
@@ -95,9 +101,12 @@ class Authentication(asyncssh.SSHClient):
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
     ) -> list[str]:
-        # PAM sends its notices as rounds without a prompt. They go with the next question.
-        self._evidence.notices += [text for text in (name, instructions) if text.strip()]
+        # PAM sends its messages as rounds without a prompt. They also go with the next question.
+        for text in filter(str.strip, (name, instructions)):
+            self._evidence.notices.append(text)
+            self._person.hear_message(text)
         if not prompts:
+            self._expect_server(self._patience)
             return []
         shown = self._evidence.take_notices()
         return [
@@ -128,15 +137,19 @@ class Authentication(asyncssh.SSHClient):
     def _clock_stopped(self) -> Iterator[None]:
         if self._timer:
             self._timer.cancel()
+        self._clock_stops += 1
         try:
-            yield
+            with self._person.busy():
+                yield
         finally:
+            self._clock_stops -= 1
             if not self._ended.is_set():
                 self._expect_server(self._patience)
 
     def _expect_server(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
+        seconds = max(seconds, self._person.patience)
         self._timer = asyncio.get_running_loop().call_later(seconds, self._end, TimeoutError())
 
     def _end(self, error: Exception | None) -> None:
@@ -147,12 +160,14 @@ class Authentication(asyncssh.SSHClient):
             self._ended.set()
 
     def _explain(self, error: Exception) -> Exception:
-        if not isinstance(error, asyncssh.Error | OSError):
+        if is_bug(error):
             return error
         out_of_tries = "too many authentication failures" in str(error).lower()
         if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
             if self._answer_pending:
                 return self._evidence.wrong_answer()
+            if self._person.saw_message:
+                return self._evidence.not_approved("it was refused")
             if self._identities.locked:
                 return login_needed(f"{self._identities.locked} needs its passphrase.")
             return self._evidence.refusal(out_of_tries=out_of_tries)
@@ -163,6 +178,8 @@ class Authentication(asyncssh.SSHClient):
                 f"{self._hop.place} closed the connection, so the question was withdrawn.",
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
+        if self._person.was_awaited:
+            return self._evidence.not_approved(str(error))
         if self.took_answer:
             return self._evidence.incomplete(str(error))
         if self._evidence.banner.strip() and not isinstance(error, TimeoutError):

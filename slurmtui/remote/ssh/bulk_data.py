@@ -52,4 +52,6 @@ def take_bulk_data(connection: Any) -> bool:
         return False
     finally:
         if start:
-            connection._inpbuf = bytes(buffer[start:])
+            # It is bytes before asyncssh 2.25, and then a bytearray.
+            connection._inpbuf = type(connection._inpbuf)(buffer[start:])
+        buffer.release()

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.person import Person
 from slurmtui.remote.transport import Channel, Stream, Window
 
 
@@ -14,6 +15,10 @@ class Link(Protocol):
 
     @property
     def alive(self) -> bool: ...
+
+    @property
+    def internal_error(self) -> BaseException | None:
+        """The bug that ended it, if one did."""
 
     async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
         """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
@@ -26,7 +31,7 @@ class Link(Protocol):
 
 
 class Client(Protocol):
-    async def log_in(self, hop: Hop, jump: Any, *, may_ask: bool) -> Link:
+    async def log_in(self, hop: Hop, jump: Any, person: Person) -> Link:
         """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
 
 

@@ -1,5 +1,6 @@
 """Reading the ssh config with asyncssh's parser, on a machine that has no `ssh`."""
 
+import inspect
 import os
 import socket
 
@@ -37,8 +38,19 @@ def read_settings(address: Address, ssh_config: str | None) -> Settings:
     home = os.path.expanduser("~")
     default = os.path.join(home, ".ssh", "config")
     paths = [ssh_config] if ssh_config else [default] if os.path.exists(default) else []
+    # From 2.26, asyncssh also takes a host key alias and a jump host that override the file's.
+    unset = [(), ()] if "tunnel" in inspect.signature(SSHClientConfig).parameters else []
     config = SSHClientConfig.load(
-        None, paths, False, False, False, local_user(), address.user or (), address.host, address.port or ()
+        None,
+        paths,
+        False,
+        False,
+        False,
+        local_user(),
+        address.user or (),
+        address.host,
+        address.port or (),
+        *unset,
     )
     values = {
         "hostname": [address.host],

@@ -41,6 +41,10 @@ class Connection:
     def alive(self) -> bool:
         return not self.wire.is_closed()
 
+    @property
+    def internal_error(self) -> BaseException | None:
+        return self.wire.bug or (self._jump.internal_error if self._jump else None)
+
     async def dial(self, hop: Hop) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
@@ -121,6 +125,10 @@ class Connection:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             task.add_done_callback(_close_unwanted)
+            raise
+        except Exception as error:
+            if error is self.wire.bug:
+                raise asyncssh.ConnectionLost("Connection lost") from error
             raise
 
     async def _watch(self) -> None:

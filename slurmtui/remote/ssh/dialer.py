@@ -8,11 +8,13 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
+from slurmtui.errors import InternalError, LinkLost, SlurmtuiError
 from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.client import Borrow, Client, Link
-from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.hop import Route
+from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure, internal_failure
+from slurmtui.remote.ssh.hop import Hop, Route
 from slurmtui.remote.ssh.library import import_with_asyncssh
+from slurmtui.remote.ssh.person import Person
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
 from slurmtui.remote.transport import (
@@ -28,6 +30,8 @@ from slurmtui.remote.transport import (
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[Client, Route, Transport | None]
 _Opened = TypeVar("_Opened", bound=Stream)
+# One may be a fluke, which should not end a wait of days.
+_MOST_INTERNAL_ERRORS = 2
 
 
 class Dialer:
@@ -58,14 +62,30 @@ class _Switchboard:
         self._logins: Client | None = None
         self._connections: dict[_Key, SharedConnection] = {}
         self._first_to_arrive: dict[Route, Transport] = {}
+        self._usual_banners: dict[Hop, str] = {}
 
     async def asyncssh(self) -> Client:
         if not self._logins:
             await import_with_asyncssh("slurmtui.remote.ssh.login")
         from slurmtui.remote.ssh.login import Logins
 
-        self._logins = self._logins or Logins(self._prompter)
+        self._logins = self._logins or Logins()
         return self._logins
+
+    async def log_in(self, client: Client, hop: Hop, jump: Link | None, target: str, may_ask: bool) -> Link:
+        usual = self._usual_banners.get(hop, "")
+        person = Person(self._prompter, hop, target, may_ask=may_ask, usual_banner=usual)
+        try:
+            link = await client.log_in(hop, jump, person)
+        except (LoginFailure, PrompterFailure, SlurmtuiError):
+            raise
+        except Exception as error:
+            raise internal_failure(error) from None
+        finally:
+            person.clear()
+        if not person.saw_text:
+            self._usual_banners[hop] = person.banner
+        return link
 
     def connections(self, client: Client, route: Route, transport: Transport) -> list[SharedConnection]:
         """One for each hop. A cluster's host can be another's jump host, on the same connection."""
@@ -97,6 +117,8 @@ class _SshTransport:
         self._connection: Link | None = None
         self._channels: WeakSet[Stream] = WeakSet()
         self._closed = asyncio.Event()
+        self._internal_errors = 0
+        self._given_up: SlurmtuiError | None = None
 
     @property
     def connected(self) -> bool:
@@ -106,9 +128,17 @@ class _SshTransport:
     def needs_traffic(self) -> bool:
         return self._connection is not None and self._connection.alive and self._connection.needs_traffic
 
+    @property
+    def fault(self) -> LinkLost | None:
+        if not (self._connection and (error := self._connection.internal_error)):
+            return None
+        words = internal_failure(error).naming(self._name)
+        return LinkLost(words.title, words.detail, words.hint)
+
     async def connect(self, *, may_ask: bool) -> None:
         if self.connected:
             return
+        self._stop_after_internal_errors(may_ask)
         # A task of its own, so that close() can end it.
         attempt = asyncio.create_task(
             self._connect(may_ask, time.monotonic()), name=f"log in to {self._name}"
@@ -121,6 +151,17 @@ class _SshTransport:
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
             raise not_connected(self._name) from None
+
+    def _stop_after_internal_errors(self, may_ask: bool) -> None:
+        if fault := self.fault:
+            self._connection = None
+            self._internal_errors += 1
+            if self._internal_errors >= _MOST_INTERNAL_ERRORS:
+                self._given_up = InternalError(fault.title, fault.detail, fault.hint)
+        elif may_ask and self._given_up:
+            self._given_up, self._internal_errors = None, 0
+        if self._given_up:
+            raise self._given_up
 
     async def wait_lost(self) -> None:
         if not self._connection:
@@ -147,13 +188,13 @@ class _SshTransport:
 
     async def _open(self, opening: Callable[[Link], Awaitable[_Opened]]) -> _Opened:
         if not (connection := self._connection) or not connection.alive:
-            raise not_connected(self._name)
+            raise self.fault or not_connected(self._name)
         try:
             channel = await opening(connection)
         except (ChannelRefused, SubsystemRefused):
             if connection.alive:
                 raise
-            raise not_connected(self._name) from None
+            raise self.fault or not_connected(self._name) from None
         if connection is not self._connection:
             channel.close()
             raise not_connected(self._name)
@@ -206,13 +247,14 @@ class _SshTransport:
             shared.users.add(self)
         reached = None
         for hop, shared in zip(route, connections, strict=True):
+            is_jump = shared is not connections[-1]
+            subject = f"{self._name}'s jump host" if is_jump else self._name
+            target = f"{subject} {hop.alias}" if is_jump and hop.alias != hop.hostname else subject
+            log_in = functools.partial(self._switchboard.log_in, client, hop, reached, target, may_ask)
             try:
-                reached = await shared.get(
-                    functools.partial(client.log_in, hop, reached, may_ask=may_ask), since
-                )
+                reached = await shared.get(log_in, since)
             except LoginFailure as failure:
-                is_jump = shared is not connections[-1]
-                raise failure.naming(f"{self._name}'s jump host" if is_jump else self._name) from None
+                raise failure.naming(subject) from None
             except PrompterFailure as failure:
                 raise failure.error from failure.error.__cause__
         return reached

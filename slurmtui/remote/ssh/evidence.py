@@ -6,6 +6,7 @@ from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
 
+_LAST_LINES = 6
 _KEY_MAY_BE_WRONG = "the SSH key may be wrong"
 _KEY_REFUSED = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
 
@@ -18,6 +19,7 @@ class Evidence:
         self.server_methods: Sequence[str] = ()
         self.expired = expired
         self.problems = problems
+        self.kerberos_hint = 'For Kerberos, get a ticket with `kinit`, and set transport = "openssh".'
         self.banner = ""
         self.notices: list[str] = []
         """What the server said that no question has shown yet."""
@@ -43,6 +45,14 @@ class Evidence:
             "Connect again.",
         )
 
+    def not_approved(self, cause: str) -> LoginFailure:
+        return LoginFailure(
+            LoginRefused,
+            "{} did not complete the login",
+            self.after(f"While {self._hop.account} waited for you: {cause.rstrip('.') or 'no reply'}."),
+            "Connect again, and do what the server says before it stops waiting.",
+        )
+
     def refusal(self, *, out_of_tries: bool) -> LoginFailure:
         hop = self._hop
         detail = self.after(
@@ -56,10 +66,7 @@ class Evidence:
             hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
         elif "publickey" not in self.server_methods or "publickey" not in hop.methods:
             title = "{} offers no usable way to log in"
-            hint = (
-                "Keys, passwords and codes work if the ssh config allows them. "
-                f'Kerberos needs a ticket and transport = "openssh". {check}'
-            )
+            hint = f"Keys, passwords and codes work if the ssh config allows them. {check}"
         elif self.expired:
             kind = KeyRefused
             title, hint = "The SSH certificate for {} has expired", "Renew it, then connect again."
@@ -72,16 +79,23 @@ class Evidence:
             )
             if not self.keys_tried:
                 detail += "\nKeys tried: none, as none was found in the agent or on disk."
-        return LoginFailure(kind, title, detail, hint)
+        return LoginFailure(kind, title, detail, self._with_kerberos(hint))
 
     def unanswered(self, failure: PrompterFailure) -> LoginFailure | PrompterFailure:
         """Many servers ask for a password once they have refused every key, which is then the cause."""
         error = failure.error
         fell_back = self.keys_tried and not self.key_accepted and self.method != "publickey"
-        if not (fell_back and isinstance(error, LoginNeeded)):
+        if not isinstance(error, LoginNeeded):
+            return failure
+        error.hint = self._with_kerberos(error.hint)
+        if not fell_back:
             return failure
         hint = f"Check the user name, and that your public key is registered there. {error.hint}"
         return LoginFailure(KeyRefused, _KEY_REFUSED, self.after(f"{error.title}\n{error.detail}"), hint)
+
+    def _with_kerberos(self, hint: str) -> str:
+        is_offered = any(method.startswith("gssapi") for method in self.server_methods)
+        return f"{hint}\n{self.kerberos_hint}".strip() if is_offered else hint
 
     def after(self, first_line: str) -> str:
         lines = [first_line]
@@ -93,5 +107,6 @@ class Evidence:
         if not self.key_accepted:
             lines += [*self.expired, *self.problems]
         if said := "\n".join([self.banner, *self.notices]).strip():
-            lines.append(f"The server said:\n{said}")
+            # A long legal notice would push the cure off the screen.
+            lines += ["The server said:", *said.split("\n")[-_LAST_LINES:]]
         return "\n".join(lines)

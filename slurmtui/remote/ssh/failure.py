@@ -1,6 +1,9 @@
 """A failed login, before it is known which cluster to name: several may wait for one jump host."""
 
-from slurmtui.errors import SlurmtuiError
+import traceback
+from pathlib import Path
+
+from slurmtui.errors import InternalError, SlurmtuiError
 from slurmtui.model.text import printable_lines
 
 
@@ -24,3 +27,20 @@ class PrompterFailure(Exception):
     def __init__(self, error: Exception) -> None:
         super().__init__()
         self.error = error
+
+
+def internal_failure(error: BaseException) -> LoginFailure:
+    """For an error that nobody expected. Its message is left out, as that could hold a password."""
+    from importlib.metadata import version
+
+    places = [
+        f"  {'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)[-3:]
+    ]
+    return LoginFailure(
+        InternalError,
+        "An error in slurmtui broke the connection to {}",
+        "\n".join([f"{type(error).__name__}, with asyncssh {version('asyncssh')}", *places]),
+        "Your jobs go on. Please send this with a bug report. Until it is fixed, try the other "
+        'transport in the cluster\'s config: "openssh" or "asyncssh".',
+    )

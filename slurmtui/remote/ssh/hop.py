@@ -44,6 +44,7 @@ class Hop(Struct, frozen=True, kw_only=True):
     key_exchanges: tuple[str, ...]
     macs: tuple[str, ...]
     host_key_algorithms: tuple[str, ...]
+    ca_signature_algorithms: tuple[str, ...]
     compression: bool
 
     send_env: tuple[str, ...]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from asyncssh import SSHKey
+from asyncssh import KeyImportError, SSHKey
 from asyncssh.public_key import (
     CERT_TYPE_HOST,
     SSHOpenSSHCertificate,
@@ -25,6 +25,7 @@ from slurmtui.remote.ssh.known_hosts import (
     REVOKED,
     Entry,
     append_entry,
+    matches_pattern,
     read_entries,
 )
 from slurmtui.remote.ssh.person import Person, login_needed
@@ -75,8 +76,12 @@ class HostKeyCheck:
     def verify(self, blob: bytes) -> SSHKey:
         """The key that must have signed the handshake."""
         is_certificate = key_type(blob).endswith(CERTIFICATE_SUFFIX)
-        certificate = decode_ssh_certificate(blob) if is_certificate else None
-        key = certificate.key if certificate else decode_ssh_public_key(blob)
+        try:
+            certificate = decode_ssh_certificate(blob) if is_certificate else None
+            key = certificate.key if certificate else decode_ssh_public_key(blob)
+        except KeyImportError as error:
+            reason = f"{self._hop.place} shows a key or certificate that cannot be used: {error}."
+            raise failures.unchecked(reason, "Tell the cluster's administrators.") from None
         # Session keys are renewed now and then, by when a certificate may have run out.
         if key.public_data != self._verified:
             self._judge(
@@ -109,10 +114,20 @@ class HostKeyCheck:
         return next((entry for entry in self._entries if (entry.marker, entry.key) == (marker, key)), None)
 
     def _flaw(self, certificate: SSHOpenSSHCertificate) -> str | None:
+        """asyncssh's rules for principals vary by version, and are not OpenSSH's."""
+        principals, allowed = certificate.principals, self._hop.ca_signature_algorithms
+        # The signature comes last, after the authority's key and its own length.
+        signed_with = key_type(certificate.public_data.rpartition(certificate.signing_key.public_data)[2][4:])
+        if not principals:
+            return "it names no host"
         try:
-            certificate.validate(CERT_TYPE_HOST, self._bare_name)
+            certificate.validate(CERT_TYPE_HOST, None)
         except ValueError as error:
             return str(error).lower()
+        if not any(matches_pattern(principal, self._bare_name) for principal in principals):
+            return f"it is for {', '.join(principals)}, not {self._bare_name}"
+        if signed_with not in allowed if allowed else signed_with in ("ssh-rsa", "ssh-dss"):
+            return f"it is signed with {signed_with}, which CASignatureAlgorithms does not allow"
         return None
 
     def _changed(self, description: str, key: bytes, recorded: list[Entry]) -> LoginFailure:

@@ -62,7 +62,7 @@ def append_entry(file: str, name: str, key: bytes, *, hashed: bool) -> None:
         stream.write(encode("\n" + line if is_unfinished else line))
 
 
-def _matches_pattern(pattern: str, name: str) -> bool:
+def matches_pattern(pattern: str, name: str) -> bool:
     # Not fnmatch, to which the brackets of [host]:port are a set of characters.
     if "*" not in pattern and "?" not in pattern:
         return pattern == name
@@ -75,7 +75,7 @@ def _names_host(field: str, name: str) -> bool:
             return field == _hash(name, base64.b64decode(field.split("|")[2]))
         except ValueError:
             return False
-    matching = [word for word in field.lower().split(",") if _matches_pattern(word.removeprefix("!"), name)]
+    matching = [word for word in field.lower().split(",") if matches_pattern(word.removeprefix("!"), name)]
     return bool(matching) and not any(word.startswith("!") for word in matching)
 
 

@@ -5,7 +5,6 @@ import asyncio
 import asyncssh
 
 from slurmtui.errors import UsageError
-from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.authentication import Authentication
 from slurmtui.remote.ssh.connection import Connection
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
@@ -16,23 +15,24 @@ from slurmtui.remote.ssh.keyring import Keyring
 from slurmtui.remote.ssh.network_failures import JumpRefused, NoCommonAlgorithm, explain, explain_proxy
 from slurmtui.remote.ssh.options import connection_options
 from slurmtui.remote.ssh.person import Person, login_needed
-from slurmtui.remote.ssh.wire import Wire
+from slurmtui.remote.ssh.wire import Wire, is_bug
 
 
 class Logins:
     """Remembers what spares the person a question, and which hosts cannot do without one."""
 
-    def __init__(self, prompter: Prompter) -> None:
-        self._prompter = prompter
+    def __init__(
+        self,
+    ) -> None:
         self._keyring = Keyring()
         self._host_keys = HostKeys()
         self._need_answers: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Connection | None, *, may_ask: bool) -> Connection:
+    async def log_in(self, hop: Hop, jump: Connection | None, person: Person) -> Connection:
         """Raises LoginFailure or PrompterFailure."""
-        if not may_ask and hop.without_alias() in self._need_answers:
+        if not person.may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
-            raise login_needed(f"{hop.account} takes a password or code.")
+            raise login_needed(f"{hop.account} takes a password, code or approval.")
         if hop.proxy_command and hop.proxy_passes_descriptor:
             raise LoginFailure(
                 UsageError,
@@ -40,7 +40,6 @@ class Logins:
                 "ProxyUseFdpass is not supported.",
                 'Set transport = "openssh", or use a ProxyCommand that relays the data itself.',
             )
-        person = Person(self._prompter, hop, may_ask=may_ask)
         while True:
             try:
                 return await self._attempt(hop, jump, person)
@@ -68,7 +67,7 @@ class Logins:
                 self._need_answers.discard(hop.without_alias())
             finally:
                 identities.close()
-                if authentication.took_answer:
+                if authentication.took_answer or person.saw_message:
                     self._need_answers.add(hop.without_alias())
                 # Only a finished handshake shows that the server holds the key.
                 if check.new_key and authentication.began:
@@ -89,7 +88,8 @@ async def _dial_and_authenticate(hop: Hop, connection: Connection, authenticatio
     except (LoginFailure, PrompterFailure, UnknownHostKey):
         raise
     except Exception as error:
-        # What a server sends can make asyncssh raise nearly anything.
+        if is_bug(error):
+            raise
         if connection.proxy:
             raise explain_proxy(hop, _in_common_terms(error), await connection.proxy.last_words()) from None
         raise explain(hop, _in_common_terms(error)) from None

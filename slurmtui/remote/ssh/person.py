@@ -1,28 +1,110 @@
-"""Whoever answers the questions of one login."""
+"""Whoever answers the questions of one login, and reads what its server says."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from slurmtui.errors import LoginNeeded, LoginRefused
-from slurmtui.model.question import AnswerKind, Prompter, Question
+from slurmtui.model.question import AnswerKind, LoginMessage, Prompter, Question, last_link
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
 
 # The server may be waiting for a tap on the person's phone.
 SECONDS_FOR_SECOND_FACTOR = 120
+# As long as a device code usually lasts.
+_SECONDS_FOR_BROWSER = 900
+# Text is shown once the server falls silent, so that a login that just goes on bothers nobody.
+_SILENCE_AFTER_MESSAGE = 0.5
+_SILENCE_AFTER_BANNER = 1.5
+_LONGEST_TEXT = 16_000
 
 
 class Person:
-    def __init__(self, prompter: Prompter, hop: Hop, *, may_ask: bool) -> None:
+    def __init__(
+        self, prompter: Prompter, hop: Hop, target: str, *, may_ask: bool, usual_banner: str
+    ) -> None:
+        """`usual_banner` is one after which this host has let the user straight in."""
         self.may_ask = may_ask
         self.owes_answer = False
         """Stays set when a question is withdrawn."""
+        self.banner = ""
+        self.saw_text = False
+        self.saw_message = False
+        """Whether the server has waited after a message, as it does for a push or a browser login."""
         self._prompter = prompter
         self._hop = hop
+        self._target = target
+        self._usual_banner = usual_banner
+        self._banner_was_given = False
+        self._messages = ""
+        self._unshown = ""
+        self._has_unshown_message = False
+        self._is_busy = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._shown: list[Callable[[], None]] = []
+
+    @property
+    def patience(self) -> float:
+        """Seconds for which the server may be silent, because of what it has said."""
+        said = self._messages + ("" if self._ignores_banner else self.banner)
+        return _SECONDS_FOR_BROWSER if last_link(said) else SECONDS_FOR_SECOND_FACTOR if said.strip() else 0
+
+    @property
+    def was_awaited(self) -> bool:
+        """Whether the server's silence was a wait for the person, and so no fault of the network."""
+        has_new_link = self.banner != self._usual_banner and last_link(self.banner) is not None
+        return self.saw_message or (self.saw_text and has_new_link)
+
+    def hear_banner(self, text: str) -> None:
+        self.banner = (self.banner + text)[-_LONGEST_TEXT:]
+        self._hear(text)
+
+    def hear_message(self, text: str) -> None:
+        self._messages = f"{self._messages}{text}\n"[-_LONGEST_TEXT:]
+        self._has_unshown_message = True
+        self._hear(f"{text}\n" if self._unshown[-1:] in ("", "\n") else f"\n{text}\n")
+
+    def login_moved_on(self) -> None:
+        """The server's silence starts anew."""
+        if self._timer:
+            self._timer.cancel()
+        if self._is_busy or not self._unshown.strip():
+            return
+        if self._has_unshown_message or not self._ignores_banner:
+            silence = _SILENCE_AFTER_MESSAGE if self._has_unshown_message else _SILENCE_AFTER_BANNER
+            self._timer = asyncio.get_running_loop().call_later(silence, self._show)
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Meanwhile it is the server that waits."""
+        before, self._is_busy = self._is_busy, True
+        self.login_moved_on()
+        try:
+            yield
+        finally:
+            self._is_busy = before
+            self.login_moved_on()
+
+    def clear(self) -> None:
+        """Take away what is shown, and drop what was about to be."""
+        self._unshown, self._has_unshown_message = "", False
+        self.login_moved_on()
+        while self._shown:
+            self._shown.pop()()
 
     async def ask(self, prompt: str, kind: AnswerKind = AnswerKind.SECRET, instructions: str = "") -> str:
         if not self.may_ask:
             raise login_needed(f"{self._hop.account} asks: {prompt.strip()}")
+        banner = "" if self._banner_was_given else self.banner.strip("\r\n")
+        self._banner_was_given = bool(self.banner)
+        # Older servers put their messages into the prompt.
+        self._messages += f"{last_link(prompt) or ''}\n"
+        self.clear()
         self.owes_answer = True
         try:
-            answer = await self._prompter.ask(Question(self._hop.account, prompt, kind, instructions))
+            with self.busy():
+                question = Question(self._hop.account, prompt, kind, instructions, self._target, banner)
+                answer = await self._prompter.ask(question)
         except Exception as error:
             raise PrompterFailure(error) from None
         self.owes_answer = False
@@ -34,6 +116,21 @@ class Person:
                 "Connect again to answer.",
             )
         return answer or ""
+
+    @property
+    def _ignores_banner(self) -> bool:
+        return not self.may_ask and self.banner == self._usual_banner
+
+    def _hear(self, text: str) -> None:
+        self._unshown = (self._unshown + text)[-_LONGEST_TEXT:]
+        self.login_moved_on()
+
+    def _show(self) -> None:
+        message = LoginMessage(self._hop.account, self._target, self._unshown.strip("\r\n"))
+        self.saw_text = True
+        self.saw_message |= self._has_unshown_message
+        self._unshown, self._has_unshown_message = "", False
+        self._shown.append(self._prompter.show(message))
 
 
 def login_needed(reason: str) -> LoginFailure:

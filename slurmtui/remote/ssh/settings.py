@@ -97,6 +97,7 @@ class Settings:
             key_exchanges=self._names("kexalgorithms"),
             macs=self._names("macs"),
             host_key_algorithms=self._names("hostkeyalgorithms"),
+            ca_signature_algorithms=self._names("casignaturealgorithms"),
             compression=self._is_on("compression"),
             send_env=tuple(self._values.get("sendenv", ())),
             set_env=tuple(self._values.get("setenv", ())),

@@ -1,13 +1,24 @@
 """asyncssh's connection, with the few hooks that its documented interface lacks."""
 
 import asyncio
+import traceback
 from collections.abc import Awaitable, Callable, Sequence
 
 import asyncssh
 from asyncssh.constants import MSG_SERVICE_ACCEPT, MSG_USERAUTH_FAILURE
-from asyncssh.packet import SSHPacket
+from asyncssh.packet import PacketDecodeError, SSHPacket
 
 from slurmtui.remote.ssh.bulk_data import take_bulk_data
+
+
+def is_bug(error: Exception) -> bool:
+    """Whether neither the network nor the server explains it."""
+    if isinstance(error, UnicodeDecodeError | PacketDecodeError):
+        # asyncssh raises these on a garbled reply.
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        return not (modules and modules[-1].startswith("asyncssh."))
+    # asyncssh wraps a ValueError from our check of the host key in this.
+    return isinstance(error, asyncssh.HostKeyNotVerifiable) or not isinstance(error, asyncssh.Error | OSError)
 
 
 class Wire(asyncssh.SSHClientConnection):
@@ -21,12 +32,19 @@ class Wire(asyncssh.SSHClientConnection):
         self.last_heard = self._loop.time()
         self.round_trip_seconds = 0.0
         """As measured once, during the login."""
+        self.bug: Exception | None = None
+        """The unexpected error that ended the connection, if one did."""
         self._keyed_at = self.last_heard
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
 
-    def validate_server_host_key(self, key_data: bytes) -> asyncssh.SSHKey:
-        """The documented callbacks never show a certificate together with its key."""
+    def _validate_host_key(
+        self, host: str, addr: str, port: int, key_data: bytes, *_: bytes
+    ) -> asyncssh.SSHKey:
+        """The documented callbacks never show a certificate together with its key.
+
+        From 2.25 asyncssh also passes the algorithm, to which it has already held the signature.
+        """
         return self._verify_host_key(key_data)
 
     def send_newkeys(self, k: bytes, h: bytes) -> None:
@@ -55,6 +73,11 @@ class Wire(asyncssh.SSHClientConnection):
             self._loop.call_soon(self._loop.call_soon, lose, exc)
         else:
             lose(exc)
+
+    def _force_close(self, exc: Exception | None) -> None:
+        if self._transport and exc and is_bug(exc):
+            self.bug = exc
+        super()._force_close(exc)
 
     def _recv_pkthdr(self) -> bool:
         return not take_bulk_data(self) and super()._recv_pkthdr()

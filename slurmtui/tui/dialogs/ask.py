@@ -54,4 +54,4 @@ class Ask(Dialog[Answer]):
             self._refuse(error)
 
     def _refuse(self, error: SlurmtuiError) -> None:
-        self.query_one(Static).update(error_text(error))
+        self.query_one("#body Static", Static).update(error_text(error))

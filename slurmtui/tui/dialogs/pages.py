@@ -34,7 +34,7 @@ class Page(Dialog[None]):
         yield Static(self._content())
 
     def on_mount(self) -> None:
-        self.set_interval(1, lambda: self.query_one(Static).update(self._content()))
+        self.set_interval(1, lambda: self.query_one("#body Static", Static).update(self._content()))
 
     def action_scroll(self, lines: int) -> None:
         self.query_one("#body").scroll_relative(y=lines, animate=False)

@@ -91,7 +91,7 @@ class _AskPort(Ask[Ports | str]):
     async def _offer(self) -> None:
         self.seen = await ports_in_log(self._place.cluster, self._place.job)
         named = f"The log names {', '.join(map(str, self.seen)) or 'no port'}."
-        self.query_one(Static).update(paragraph(self._words(named)))
+        self.query_one("#body Static", Static).update(paragraph(self._words(named)))
         new = [port for port in self.seen if all(each.port != port for each in self._forwards)]
         if new and not (field := self.query_one(Input)).value:
             field.value = str(new[0])

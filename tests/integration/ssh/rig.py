@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import re
 import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.question import Question
+from slurmtui.model.question import LoginMessage, Question
 from slurmtui.remote.ssh.dialer import Dialer
 from slurmtui.remote.transport import Transport
 from tests.sandbox import Link, Sandbox, SshServer, wait_until
@@ -31,6 +32,13 @@ class ScriptedPerson:
         self.answers: list[Answer] = []
         self.questions: list[Question] = []
         self.withdrawn = 0
+        self.messages: list[LoginMessage] = []
+        self.on_show: list[LoginMessage] = []
+
+    def show(self, message: LoginMessage) -> Callable[[], None]:
+        self.messages.append(message)
+        self.on_show.append(message)
+        return lambda: self.on_show.remove(message)
 
     async def ask(self, question: Question) -> str | None:
         self.questions.append(question)
@@ -79,6 +87,11 @@ class Rig:
     def openssh_connects(self, alias: str) -> bool:
         argv = ["ssh", "-F", str(self.config), "-oBatchMode=yes", "-oUpdateHostKeys=no", alias, "true"]
         return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def openssh_version() -> tuple[int, ...]:
+    said = subprocess.run(["ssh", "-V"], check=True, capture_output=True, text=True).stderr
+    return tuple(map(int, re.findall(r"\d+", said)[:2]))
 
 
 def keygen(*arguments: str | Path) -> str:

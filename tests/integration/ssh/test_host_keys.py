@@ -9,8 +9,15 @@ import pytest
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded
 from slurmtui.model.question import AnswerKind
 from slurmtui.remote.transport import Transport
-from tests.integration.ssh.rig import Rig, failure_of, keygen, new_key, public, works
+from tests.integration.ssh.rig import Rig, failure_of, keygen, new_key, openssh_version, public, works
 from tests.sandbox import SshServer
+
+CERTIFICATES = {
+    "valid": ["-n", "127.0.0.1,a.site,*.hpc.example,n?.lab,UPPER.site,[ab].set", "-V", "-5m:+1d"],
+    "old": ["-n", "127.0.0.1", "-V", "20200101:20200102"],
+    "nameless": [],
+    "sha1": ["-n", "127.0.0.1", "-t", "ssh-rsa"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +25,9 @@ def keys(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
     folder = tmp_path_factory.mktemp("host-keys")
     kinds = {"key": "ed25519", "second": "rsa", "other": "ed25519", "absent": "ecdsa", "authority": "ed25519"}
     keys = {name: new_key(folder / name, kind) for name, kind in kinds.items()}
-    for name, validity in (("old", "20200101:20200102"), ("valid", "-5m:+1d")):
+    for name, options in CERTIFICATES.items():
         copy = shutil.copy(f"{keys['key']}.pub", folder / f"{name}.pub")
-        keygen("-s", keys["authority"], "-h", "-I", name, "-n", "127.0.0.1,a.site", "-V", validity, copy)
+        keygen("-s", keys["second" if name == "sha1" else "authority"], "-h", "-I", name, *options, copy)
     return keys
 
 
@@ -58,6 +65,8 @@ TRUSTED = {
     "authority without the port": ["@cert-authority 127.* {authority}"],
     "authority over an old key": ["{host} {other}\n@cert-authority * {authority}"],
     "authority for its alias": ["@cert-authority *.site {authority}", "HostKeyAlias a.site"],
+    "wildcard principal": ["@cert-authority *.example {authority}", "HostKeyAlias Login1.a.hpc.example"],
+    "principal with ?": ["@cert-authority * {authority}", "HostKeyAlias n7.lab"],
     "key beside a foreign authority": ["@cert-authority * {other}\n{host} {key}"],
 }
 UNKNOWN = {
@@ -67,6 +76,10 @@ UNKNOWN = {
     "another port": ["[127.0.0.1]:1 {key}\n127.0.0.1 {other}"],
     "foreign authority": ["@cert-authority * {other}"],
     "certificate for another name": ["@cert-authority * {authority}", "HostKeyAlias elsewhere"],
+    "beside the wildcard": ["@cert-authority * {authority}", "HostKeyAlias hpc.example"],
+    "principal in capitals": ["@cert-authority * {authority}", "HostKeyAlias UPPER.site"],
+    "principal with brackets": ["@cert-authority * {authority}", "HostKeyAlias a.set"],
+    "authority for another port": ["@cert-authority [127.0.0.1]:1 {authority}"],
     "another alias": ["{host} {key}", "HostKeyAlias nothing"],
 }
 REFUSED = {
@@ -81,7 +94,9 @@ REFUSED = {
 @pytest.mark.parametrize("case", TRUSTED)
 async def test_trusted_as_by_openssh(rig: Rig, keys: dict[str, Path], case: str) -> None:
     await knowing(rig, keys, *TRUSTED[case]).connect(may_ask=False)
-    assert rig.openssh_connects("alpha")
+    # Older releases take a principal letter for letter.
+    if "principal" not in case or openssh_version() >= (10, 5):
+        assert rig.openssh_connects("alpha")
 
 
 @pytest.mark.parametrize("case", UNKNOWN)
@@ -107,11 +122,21 @@ async def test_a_changed_key_is_refused_even_without_strict_checking(rig: Rig, k
     assert "ssh-keygen -R" in error.hint
 
 
-async def test_an_expired_host_certificate_vouches_for_nothing(rig: Rig, keys: dict[str, Path]) -> None:
-    alpha = knowing(
-        rig, keys, "@cert-authority * {authority}", "StrictHostKeyChecking yes", certificate="old"
-    )
-    assert "expired" in (await failure_of(alpha, HostKeyNotTrusted)).detail
+@pytest.mark.parametrize(
+    ("certificate", "flaw"),
+    [("old", "expired"), ("nameless", "names no host"), ("sha1", "signed with ssh-rsa")],
+)
+async def test_a_flawed_host_certificate_vouches_for_nothing(
+    rig: Rig, keys: dict[str, Path], certificate: str, flaw: str
+) -> None:
+    known = "@cert-authority * {authority}\n@cert-authority * {second}"
+    alpha = knowing(rig, keys, known, "StrictHostKeyChecking yes", certificate=certificate)
+    assert flaw in (await failure_of(alpha, HostKeyNotTrusted)).detail
+    # Older releases take a certificate without principals for any host.
+    if certificate != "nameless" or openssh_version() >= (10, 5):
+        assert not rig.openssh_connects("alpha")
+    await knowing(rig, keys, known + "\n{host} {key}", certificate=certificate).connect(may_ask=False)
+    assert rig.openssh_connects("alpha")
 
 
 @pytest.mark.parametrize("hashed", ["yes", "no"])

@@ -35,7 +35,7 @@ async def test_a_closed_port_is_explained(rig: Rig) -> None:
 
 
 async def test_an_unknown_name_is_explained(rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:
-    def find_nothing(*_: object) -> None:
+    def find_nothing(*_: object, **__: object) -> None:
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(socket, "getaddrinfo", find_nothing)
@@ -48,7 +48,7 @@ async def test_every_address_of_a_name_is_tried(rig: Rig, monkeypatch: pytest.Mo
     dead.refuse()
     ports = dead.port, rig.sandbox.servers["alpha"].port
     addresses = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port)) for port in ports]
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: addresses)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: addresses)
     assert await works(rig.host("alpha", "alpha"))
 
 

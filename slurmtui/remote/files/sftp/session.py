@@ -124,7 +124,7 @@ class Session:
         if not self._greeted.is_set():
             await asyncio.wait([self._reading_errors], timeout=1)
         if self._greeted.is_set() or not self._transport.connected:
-            self._end(link_lost(self._host))
+            self._end(self._transport.fault or link_lost(self._host))
         else:
             self._end(not_offered(self._host, decode(bytes(buffer) + self._complaint).strip()))
 

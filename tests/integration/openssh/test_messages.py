@@ -1,0 +1,88 @@
+"""What a server says without asking, and who is named and blamed, on both transports."""
+
+import asyncio
+import os
+import subprocess
+
+import pytest
+
+from slurmtui.errors import LoginNeeded, LoginRefused
+from tests.integration.openssh.rig import OpenSshRig
+from tests.integration.ssh.rig import failure_of, public, until, works
+from tests.support.browser_login import LEGAL, MESSAGE, BrowserLogin, message_login
+
+pytestmark = pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
+
+
+def cluster(rig: OpenSshRig, transport: str, server, *lines: str):
+    known = rig.folder / "known"
+    known.write_text(f"* {public(rig.sandbox.host_key)}\n")
+    rig.host("far", server, f"UserKnownHostsFile {known}", *lines)
+    return rig.transport("alpha", host="far", transport=transport)
+
+
+async def test_a_message_is_shown_while_the_server_waits(rig: OpenSshRig, transport, monkeypatch) -> None:
+    async with message_login(rig.sandbox) as login:
+        alpha = cluster(rig, transport, login.port)
+        connecting = asyncio.create_task(alpha.connect(may_ask=True))
+        await until(lambda: any(MESSAGE in each.text for each in rig.person.on_show))
+        assert rig.person.on_show[0].sender == f"alpha ({rig.sandbox.user.name}@127.0.0.1)"
+        loop = asyncio.get_running_loop()
+        clock = loop.time
+        monkeypatch.setattr(loop, "time", lambda: clock() + 600)
+        # A turn of the loop, in which every shorter timer expires.
+        await until(lambda: True)
+        login.decide("yes")
+        await connecting
+        assert not rig.person.on_show and not rig.person.questions
+
+        await alpha.close()
+        await failure_of(alpha, LoginNeeded, may_ask=False)
+        login.decide("")
+        failing = asyncio.create_task(failure_of(alpha, LoginRefused))
+        await until(lambda: any(MESSAGE in each.text for each in rig.person.on_show))
+        login.decide("no")
+        assert (await failing).title == "alpha did not complete the login"
+        assert not rig.person.on_show
+
+
+async def test_a_banner_is_shown_only_before_a_wait(rig: OpenSshRig, transport) -> None:
+    login = BrowserLogin(rig.sandbox, in_banner=True)
+    alpha = cluster(rig, transport, login.port)
+    connecting = asyncio.create_task(works(alpha))
+    await until(lambda: rig.person.on_show)
+    assert rig.person.on_show[0].text == f"{LEGAL}\n{MESSAGE}"
+    login.decide("yes")
+    assert await connecting
+    await alpha.close()
+    assert await works(alpha, may_ask=False)
+    assert len(rig.person.messages) == 1 and not rig.person.on_show
+
+
+async def test_a_question_names_the_cluster_and_the_hop(rig: OpenSshRig, transport) -> None:
+    banner = rig.sandbox.folder("banner") / "text"
+    banner.write_text(LEGAL)
+    lines = ("KbdInteractiveAuthentication yes", "PubkeyAuthentication no", f"Banner {banner}")
+    rig.host("gate", rig.server("announcing", *lines, pam=rig.sandbox.code_pam))
+    rig.person.answers = [rig.sandbox.next_code] * 2
+    assert await works(cluster(rig, transport, "mfa", "ProxyJump gate"))
+    asked = [(question.target, question.banner) for question in rig.person.questions]
+    assert asked == [("alpha's jump host gate", LEGAL), ("alpha", "")]
+
+
+async def test_without_a_ticket_kinit_is_advised(rig: OpenSshRig, transport, monkeypatch) -> None:
+    if b"gssapi" not in subprocess.check_output(["ssh", "-F", os.devnull, "-G", "127.0.0.1"]):
+        pytest.skip("this OpenSSH is built without Kerberos")
+    (rig.folder / "krb5.conf").write_text(
+        "[libdefaults]\ndns_lookup_kdc = false\ndns_canonicalize_hostname = false\n"
+    )
+    monkeypatch.setenv("KRB5_CONFIG", str(rig.folder / "krb5.conf"))
+    monkeypatch.setenv("KRB5CCNAME", f"FILE:{rig.folder}/no-ticket")
+    server = rig.server("kerberos", "GSSAPIAuthentication yes", "PubkeyAuthentication no")
+    error = await failure_of(cluster(rig, transport, server, "GSSAPIAuthentication yes"), LoginRefused)
+    assert "`kinit`" in error.hint
+    assert ("no valid Kerberos ticket" if transport == "openssh" else 'transport = "openssh"') in error.hint
+    rig.host("plain", "alpha", f"IdentityFile {rig.sandbox.wrong_key}")
+    with pytest.raises(LoginRefused) as caught:
+        await rig.transport("plain", host="plain", transport=transport).connect(may_ask=True)
+    assert "kinit" not in str(caught.value)
