@@ -216,6 +216,16 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(rig, mishap):
     assert [row.split()[0] for row in rig.cell.run("qstat", "-u", "*").splitlines()[2:]] == [receipt.job_id]
 
 
+def test_a_wrappers_own_number_is_not_the_job(rig):
+    other = rig.submit("other.sh", "#!/bin/sh\n#$ -h -t 1-4\ntrue").stdout.strip().removeprefix("site:")
+    rig.wrap("qsub", f'/usr/bin/qsub "$@"; echo {other}; exit')
+    ref = rig.submit("gaps.sh", "#!/bin/sh\ntrue", "--", "-h", "-t", "1,2,4").stdout.strip()
+    rig.submit("no.sh", "#!/bin/sh\ntrue", "--", "-q", "absent.q", "-t", "1,2,4", code=3)
+    rows = [row.split() for row in rig.cell.run("qstat", "-u", "*", "-g", "d").splitlines()[2:]]
+    tasks = {name: "".join(row[-1] for row in rows if row[2] == name) for name in ("other.sh", "gaps.sh")}
+    assert ref != f"site:{other}" and tasks == {"other.sh": "1234", "gaps.sh": "124"}
+
+
 async def test_queues_are_offered_with_their_time_limits(rig):
     async with rig.site() as site:
         await site.cluster.connect()

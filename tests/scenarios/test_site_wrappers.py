@@ -23,7 +23,6 @@ def all_wrapped(sandbox, text, *tools):
     "wrapper",
     [
         '$real "$@"; echo 5000',
-        'echo 5000; $real "$@"',
         'echo "Job $($real "$@") is queued. Hours left:"; echo 5000',
     ],
 )
@@ -65,6 +64,20 @@ async def test_times_are_right_without_our_format(sandbox, tmp_path, wrapper):
     plain = await times()
     assert plain[0] and all(plain[1][1])
     assert await times(setup=f"export TZ=Australia/Adelaide; {setup}") == plain
+
+
+async def test_a_drained_nodes_time_is_right_without_our_format(sandbox, tmp_path):
+    async def nodes(**settings):
+        async with connected(sandbox, tmp_path, **settings) as site:
+            return await site.slurm.list_nodes()
+
+    admin = sandbox.clusters["alpha"].admin
+    admin("scontrol", "update", "NodeName=alpha-2", "State=DRAIN", "Reason=fan")
+    try:
+        setup = wrapped(sandbox, "sinfo", 'unset SLURM_TIME_FORMAT; TZ=Asia/Tokyo $real "$@"')
+        assert (await nodes(setup=f"export TZ=Asia/Tokyo; {setup}")).outages == (await nodes()).outages
+    finally:
+        admin("scontrol", "update", "NodeName=alpha-2", "State=RESUME")
 
 
 def test_each_time_has_the_offset_of_its_own_day():

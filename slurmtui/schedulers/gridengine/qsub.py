@@ -33,13 +33,20 @@ _WITHHOLD_THE_ID = {
 }
 
 # -t takes one range. For any other list the array goes in held, and loses the tasks in between.
+# A site's wrapper may print numbers of its own, so the tag decides among several, and before any qdel.
 _SUBMIT = r"""
-gaps=$1 release=$2
-shift 2
+gaps=$1 release=$2 tag=$3
+shift 3
 now=$(date +%s)
 answer=$("$@")
 status=$?
-id=$(printf '%s\n' "$answer" | sed -n 's/^\([0-9][0-9]*\)\(\.[-0-9:]*\)\{0,1\}$/\1/p' | tail -n 1)
+id=$(printf '%s\n' "$answer" | sed -n 's/^\([0-9][0-9]*\)\(\.[-0-9:]*\)\{0,1\}$/\1/p' | sort -u)
+case $id in
+*[!0-9]*) id=$(for each in $id; do qstat -j "$each" 2>/dev/null | grep -qF "$tag" && echo "$each"; done) ;;
+?*) if [ -n "$gaps" ] && about=$(qstat -j "$id" 2>/dev/null); then
+      case $about in *"$tag"*) ;; *) id= ;; esac
+    fi ;;
+esac
 printf '%s\n' "$answer" | grep -v '^[0-9][-0-9.:]*$'
 [ -n "$id" ] || exit $status
 if [ -n "$gaps" ]; then
@@ -114,7 +121,7 @@ def command(submission: Submission) -> Command:
     words = options.words_of([*own, *added, *[("-h",)] * holding, ("-terse",)])
     argv = ("qsub", *words, submission.path or INPUT_FILE, *submission.arguments)
     return Command(
-        script("submit", _SUBMIT, " ".join(gaps), "yes" * holding, *argv),
+        script("submit", _SUBMIT, " ".join(gaps), "yes" * holding, f"{TAG}={submission.tag}", *argv),
         cwd=submission.workdir,
         input=b"" if submission.path else submission.script,
         timeout=_TIMEOUT,
@@ -127,7 +134,8 @@ def parse(result: Result, cluster: str) -> tuple[Receipt, int]:
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
     notices = tuple(line for line in lines if line.strip() not in ("", "Exiting."))
     said = "\n".join(notices[:20])
-    if found := _JOB_ID.search(result.output):
+    # Beside a refusal, a number is a wrapper's own, or that of its second try.
+    if (found := _JOB_ID.search(result.output)) and "Unable to run job" not in said:
         return Receipt(cluster, found[1], notices), int(found[2])
     if any(words in said for words in _NEVER_SENT):
         raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
