@@ -64,9 +64,10 @@ class Ledger:
     @property
     def jobs(self) -> tuple[Job, ...]:
         if self._published is None:
-            self._published = tuple(
-                chain(self._jobs.values(), *self._earlier.values(), *self._other_tasks.values())
-            )
+            newest: Iterable[Job] = self._jobs.values()
+            if spelled_out := set(filter(self._is_spelled_out, self._other_tasks)):
+                newest = (job for job in newest if job.id not in spelled_out)
+            self._published = tuple(chain(newest, *self._earlier.values(), *self._other_tasks.values()))
         return self._published
 
     def take_changes(self) -> dict[str, Job | None]:
@@ -216,6 +217,14 @@ class Ledger:
         for job in {job.key: job for job in kept}.values():
             self._file(job)
         return at_most <= 0
+
+    def _is_spelled_out(self, array: str) -> bool:
+        """Whether its cancelled remainder, under its bare id, has a record with the tasks' ids as well."""
+        bare = self._jobs.get(array)
+        if not bare or bare.start or bare.state is not State.CANCELLED:
+            return False
+        stand_ins = (job for job in self._other_tasks[array] if not job.raw_id)
+        return any((job.state, job.end) == (bare.state, bare.end) for job in stand_ins)
 
     def _left_queue(self, job: Job) -> Job | None:
         if is_task_group(job.id):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group, records_under
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import outcome_unknown, without_doubles
@@ -52,14 +52,20 @@ async def with_remembered(
     own = [job for job in described if job.user in owners]
     jobs = [job for job in described if job.user not in owners]
     # Only a whole listing can tell which ids of waiting tasks are out of date, so only that stores them.
-    waiting = [job for job in own if job.active and is_task_group(job.id)]
+    waiting = [job for job in own if _shares_a_record(job)]
     async for batch in in_batches(waiting):
         await cluster.memory.save_patterns(batch)
-    async for batch in in_batches([job for job in own if not (job.active and is_task_group(job.id))]):
+    async for batch in in_batches([job for job in own if not _shares_a_record(job)]):
         jobs += await cluster.memory.save(batch, seen_at) or batch
     jobs += waiting
     jobs += await cluster.runs.with_runs(await _forgotten(cluster.memory, job_ids, jobs), may_ask=False)
     return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
+
+
+def _shares_a_record(job: Job) -> bool:
+    """Whether it stands for waiting tasks that have no record of their own, even if listed one by one."""
+    has_no_number = bool(job.array_id) and job.raw_id == job.array_id and not job.restarts
+    return job.active if is_task_group(job.id) else job.state is State.PENDING and has_no_number
 
 
 async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:

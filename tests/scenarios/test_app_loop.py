@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.sandbox import slurm_release
 from tests.support.driver import eventually
 from tests.support.twins import FOLDER, NAME, files_under, script_for, start_twins
 
@@ -142,7 +143,7 @@ async def test_the_grid_has_held_jobs_and_those_that_the_queue_has_forgotten(san
         await user.see("has not started yet")
         await user.go_to(f"beta:{old}")
         await user.see_row("beta", old, NAME, "Done")
-        await user.see("long ago", f"old-{old:0>4}.log · a guess")
+        await user.see("long ago", f"old-{old:0>4}.log" + " · a guess" * (slurm_release() < (24, 5)))
 
 
 async def test_the_folder_is_downloaded_after_asking_and_local_changes_are_kept(laptop, twins):

@@ -59,7 +59,7 @@ def forgotten(sandbox, tmp_path_factory):
     if accounting_names_logs():
         # As on a site with AccountingStoreFlags=no_stdio.
         unnamed = ",".join(jobs[name].id for name in ("hidden", "several"))
-        accounting_sql(sandbox, f"UPDATE alpha_job_table SET std_out = NULL WHERE id_job IN ({unnamed})")
+        accounting_sql(sandbox, f"UPDATE alpha_job_table SET std_out = '' WHERE id_job IN ({unnamed})")
     return SimpleNamespace(**jobs, seen_from=folders)
 
 

@@ -10,6 +10,7 @@ import pytest
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
 from slurmtui.store.database import HISTORY
+from tests.sandbox import slurm_release
 from tests.sandbox.waiting import wait_until
 from tests.support.disk import full_disk, small_disk
 from tests.support.history import FIRST_ID, accounting_sql, fill_history
@@ -124,7 +125,8 @@ async def test_a_job_that_ended_unseen_has_its_true_outcome_and_its_log(sandbox,
     log = laptop.run("logs", job)
     assert (log.stdout, log.stderr) == ("last words\n", "")
     (laptop.state / HISTORY.file_name).unlink()
-    assert "a guess" in laptop.run("logs", job).stderr
+    # From 24.05 accounting names the log.
+    assert ("a guess" in laptop.run("logs", job).stderr) == (slurm_release() < (24, 5))
 
 
 async def test_history_comes_newest_first_behind_live_rows_and_only_once(sandbox, laptop, past):

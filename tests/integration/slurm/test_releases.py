@@ -32,13 +32,16 @@ async def everywhere(site, family):
     return listed
 
 
-async def test_a_task_that_is_held_and_released_counts_once(sandbox, site):
+async def test_a_task_that_is_held_released_and_cancelled_counts_once(sandbox, site):
     array = sandbox.sbatch("alpha", "true", "--array=0-5", "--begin=now+1hour")
     sandbox.run("alpha", "scontrol", "uhold", f"{array}_2")
     assert await everywhere(site, array) == {State.PENDING: 6}
     sandbox.run("alpha", "scontrol", "release", f"{array}_2")
     await once_listed(partial(site.slurm.look_up_history, [array]), f"{array}_2")
     assert await everywhere(site, array) == {State.PENDING: 6}
+    # Cancelled in this way, the other five are listed under the array's bare id.
+    sandbox.run("alpha", "scancel", f"--user={sandbox.user.name}")
+    assert await everywhere(site, array) == {State.CANCELLED: 6}
 
 
 @pytest.mark.long

@@ -156,7 +156,7 @@ async def test_many_handles_cost_the_controller_no_more_than_one(sandbox):
     calls = folder / "calls"
     for program in ("squeue", "scancel"):
         (folder / program).write_text(
-            f'#!/bin/sh\necho {program} >> "{calls}"\nexec /usr/bin/{program} "$@"\n'
+            f'#!/bin/sh\n[ "$1" = --version ] || echo {program} >> "{calls}"\nexec /usr/bin/{program} "$@"\n'
         )
         (folder / program).chmod(0o755)
     ids = [sandbox.sbatch("alpha", "true", "--hold") for _ in range(20)]
