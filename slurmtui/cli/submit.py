@@ -228,7 +228,9 @@ def _print_plan(planned: "Plan") -> None:
     sweep = planned.request.spec.sweep
     for part in planned.parts:
         submission = part.submission
-        options = f", with {' '.join(submission.native_options)}" if submission.native_options else ""
+        options = f", with {' '.join(part.options)}" if part.options else ""
+        if part.inherited:
+            remark(printable(part.inherited))
         remark(f"Would run in {submission.place} on {part.cluster.name}{options}:")
         script = part.shown
         print_bytes(

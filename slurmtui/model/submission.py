@@ -28,6 +28,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     """Sent twice with one tag, it makes one job."""
     is_rerun: bool = False
     """It runs beside the job that it repeats, also where names must differ."""
+    is_from_job_file: bool = False
+    """The options in its script were set with us, and so win over the login environment's."""
 
     @property
     def place(self) -> str:
@@ -44,6 +46,8 @@ class Recalled(Struct, frozen=True):
 
     submission: Submission
     doubts: tuple[str, ...] = ()
+    first_name: str | None = None
+    """The name that it was submitted under, where a job can be renamed."""
 
 
 class Receipt(Struct, frozen=True):

@@ -6,6 +6,7 @@ lines. A shell reads ahead on its stdin, so nothing is sent to the next one unti
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -27,8 +28,11 @@ _SERVE = "{ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; 
 # Begins the last line of the start-up text, and does nothing.
 _END = "true last"
 _END_OF_HOME = ":end:"
-# They say where a job goes, which must be known before a submit and is not worth a round trip.
-_TOLD_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
+# They shape a new job, so they must be known before a submit, and are not worth a round trip.
+_TELL_VARIABLES = (
+    'env | LC_ALL=C sed -n -E -e /^SLURM_JWT=/d -e "/^(SBATCH_|SLURM|SRUN_|PMI)/p" | LC_ALL=C tr "\\n" "\\1"'
+)
+_VARIABLE = re.compile(r"(\w+)=([^\x01]*)\x01", re.ASCII)
 
 
 class Startup(Struct, frozen=True):
@@ -90,8 +94,7 @@ class Shell:
         ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
-        values = ":".join(f"${{{name}-}}" for name in _TOLD_VARIABLES)
-        facts = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}{values}"
+        facts = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}$({_TELL_VARIABLES})"
         announce = f'printf %s {quoted}"{facts}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
@@ -108,11 +111,11 @@ class Shell:
         clock, _, told = told.partition(":")
         if clock.isascii() and clock.isdigit():
             self.clock_ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
-        account, is_whole, values = told.rpartition(_END_OF_HOME)
+        account, is_whole, values = told.partition(_END_OF_HOME)
         if is_whole:
             user, _, home = account.partition(":")
             self.user_and_home = user, home
-            self.variables = dict(zip(_TOLD_VARIABLES, values.split(":"), strict=False))
+            self.variables = dict(_VARIABLE.findall(values))
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Hands stdout to `sink` as it comes. After any exception the shell is closed."""

@@ -1,216 +1,204 @@
-"""sbatch's options, written into a script and read back. Plain machines understand them too."""
+"""The syntax of sbatch's options, on a command line, in #SBATCH lines and as SBATCH_* variables."""
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from slurmtui.errors import WrongOption
-from slurmtui.model.spec import JobSpec, Resources
-from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share
-from slurmtui.model.text import decode
-from slurmtui.model.units import format_duration, parse_duration, parse_size
+from slurmtui.model.units import parse_duration
 
-_LONG_NAMES = {"-J": "--job-name", "-t": "--time", "-a": "--array", "-o": "--output", "-e": "--error"}
-_LONG_NAMES |= {
-    "-c": "--cpus-per-task",
-    "-D": "--chdir",
-    "-d": "--dependency",
-    "-H": "--hold",
-    "-b": "--begin",
-    "-p": "--partition",
-    "-A": "--account",
-    "-q": "--qos",
-    "-N": "--nodes",
-    "-G": "--gpus",
-    "-M": "--clusters",
-    "-W": "--wait",
-    "-Q": "--quiet",
-    "-v": "--verbose",
-    "--comment": "--comment",
-}
-# These take no value, or only one that is attached with "=".
-_SWITCHES = frozenset(
-    {"-H", "-k", "-O", "-Q", "-s", "-v", "-W", "--contiguous", "--exclusive", "--get-user-env", "--hold"}
-    | {"--ignore-pbs", "--nice", "--no-kill", "--no-requeue", "--overcommit", "--oversubscribe", "--parsable"}
-    | {"--propagate", "--quiet", "--reboot", "--requeue", "--spread-job", "--test-only", "--use-min-nodes"}
-    | {"--verbose", "--wait"}
+# The tables hold every option of Slurm 20.11 to 26.05. A later release or a site's plugin can add others.
+_SHORT = dict(
+    each.split("=")
+    for each in """
+    A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency e=error
+    F=nodefile G=gpus H=hold h=help i=input J=job-name k=no-kill L=licenses M=clusters m=distribution N=nodes
+    n=ntasks O=overcommit o=output p=partition Q=quiet q=qos S=core-spec s=oversubscribe t=time V=version
+    v=verbose W=wait w=nodelist x=exclude
+    """.split()  # noqa: SIM905
 )
-# Shorter ones could mean several options.
-_SHORTEST_ABBREVIATION = len("--err")
+# These take no value, or only one that is attached.
+_SWITCHES = frozenset(
+    """
+    consolidate-segments contiguous exclusive external get-user-env help hold ignore-pbs nice no-kill
+    no-requeue oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue resv-ports
+    spread-job spread-segments stepmgr test-only usage use-min-nodes verbose version wait
+    """.split()  # noqa: SIM905
+)
+_KNOWN = _SWITCHES.union(
+    _SHORT.values(),
+    """
+    acctg-freq autocomplete batch bb bbf cluster cluster-constraint comment container container-id
+    container-type context cores-per-socket cpu-freq cpus-per-gpu deadline delay-boot export export-file extra
+    gid gpu-bind gpu-freq gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint kill-on-invalid-dep
+    mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mem-update mincpus network
+    ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket ntasks-per-tres open-mode power prefer
+    priority profile reservation resources segment signal sockets-per-node switches tasks-per-node thread-spec
+    threads-per-core time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey wrap
+    """.split(),  # noqa: SIM905
+)
+_ALIASES = {"cluster": "clusters", "tasks-per-node": "ntasks-per-node", "ntasks-per-tres": "ntasks-per-gpu"}
+# Of two variables for one option, the later wins.
+_VARIABLES = {
+    f"SBATCH_{name.upper().replace('-', '_')}": name
+    for name in """
+    account acctg-freq batch cluster-constraint clusters consolidate-segments constraint container
+    container-id container-type core-spec cpus-per-gpu delay-boot distribution error exclusive export
+    get-user-env gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint input
+    job-name mem-bind mem-per-cpu mem-per-gpu network no-kill no-requeue open-mode output overcommit partition
+    power profile qos requeue reservation signal spread-job spread-segments thread-spec threads-per-core
+    tres-bind tres-per-task use-min-nodes wait-all-nodes wckey
+    """.split()  # noqa: SIM905
+} | {
+    "SBATCH_ARRAY_INX": "array",
+    "SBATCH_BURST_BUFFER": "bb",
+    "SBATCH_CPU_FREQ_REQ": "cpu-freq",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_REQ_SWITCH": "switches",
+    "SBATCH_SEGMENT_SIZE": "segment",
+    "SBATCH_TIMELIMIT": "time",
+    "SLURM_CLUSTERS": "clusters",
+}
+
+COMMAND_LINE, SCRIPT = "command line", "script"
 
 
-def directives(script: str) -> list[str]:
-    """The words of the #SBATCH lines, which sbatch stops reading at the first command."""
-    found: list[str] = []
-    for line in script.split("\n"):
-        if line.startswith("#SBATCH"):
-            try:
-                found += shlex.split(line.removeprefix("#SBATCH"), comments=True)
-            except ValueError:
-                found += line.split()[1:]
-        elif line.strip() and not line.lstrip().startswith("#"):
-            break
+class Option(NamedTuple):
+    name: str
+    """The long one, such as `--time`. Empty for a word that belongs to no option."""
+    value: str
+    words: tuple[str, ...]
+    """As it was written."""
+    source: str = COMMAND_LINE
+    """Or SCRIPT, or the name of a variable."""
+
+    def with_value(self, value: str) -> "Option":
+        return self if value == self.value else self._replace(value=value, words=(f"{self.name}={value}",))
+
+    @property
+    def described(self) -> str:
+        """For people, with where it was written."""
+        if self.source not in (COMMAND_LINE, SCRIPT):
+            return f"{self.source}={self.value}"
+        return "#SBATCH " * (self.source == SCRIPT) + " ".join(self.words)
+
+
+def option(name: str, value: object, source: str = COMMAND_LINE) -> Option:
+    return Option(name, str(value), (f"{name}={value}",), source)
+
+
+def read_options(words: Sequence[str], source: str = COMMAND_LINE) -> list[Option]:
+    """From `-o x`, `-ox`, `-Ho x`, `--output x`, `--output=x` or `--out=x`, as getopt reads them."""
+    found, left = [], list(reversed(words))
+    while left:
+        word = left.pop()
+        if bundle := re.fullmatch(r"(-[HhOQsVvW])(.+)", word):
+            word = bundle[1]
+            left.append(f"-{bundle[2]}")
+        if word in ("-", "--") or not word.startswith("-"):
+            found.append(Option("", word, (word,), source))
+            continue
+        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
+        if left and is_value_of(word, left[-1]):
+            found.append(Option(full_name(name), left[-1], (word, left.pop()), source))
+        else:
+            found.append(Option(full_name(name), value, (word,), source))
     return found
 
 
+def words_of(options: Iterable[Option]) -> tuple[str, ...]:
+    return tuple(word for each in options for word in each.words)
+
+
 def parse_options(words: Sequence[str]) -> dict[str, str]:
-    """Each option's last value, from `-o x`, `-ox`, `--output x`, `--output=x` or `--out=x`."""
-    options = {}
-    words = [each for word in words for each in _unbundled(word)]
-    for word, following in zip(words, [*words[1:], "-"], strict=False):
-        if word.startswith("--"):
-            name, attached, value = word.partition("=")
-        elif word.startswith("-"):
-            name, attached, value = word[:2], word[2:], word[2:]
-        else:
-            continue
-        options[full_name(name)] = value if attached or following.startswith("-") else following
-    return options
-
-
-def _unbundled(word: str) -> list[str]:
-    """`-Hp gpu` is `-H -p gpu`."""
-    found = re.fullmatch(r"-([HOQsvW]+)(.+)", word)
-    return [f"-{each}" for each in (*found[1], found[2])] if found else [word]
-
-
-def refuse_stray_words(words: Sequence[str]) -> None:
-    """sbatch takes the first word that is no option's value for the script, and would run that."""
-    for before, word in zip(["-H", *words], words, strict=False):
-        if word in ("-", "--") or not (word.startswith("-") or takes_a_value(before)):
-            raise WrongOption(
-                f"{word} is neither an option nor an option's value",
-                hint="Give one script, and after it only the scheduler's options, such as --time=10.",
-            )
-
-
-def takes_a_value(word: str) -> bool:
-    """Whether the next word belongs to this one."""
-    return bool(re.fullmatch(r"-\w|--[\w-]+", word)) and word not in _SWITCHES
-
-
-def full_name(name: str) -> str:
-    if len(name) < _SHORTEST_ABBREVIATION:
-        return _LONG_NAMES.get(name, name)
-    return next((long for long in _LONG_NAMES.values() if long.startswith(name)), name)
-
-
-def options_for(wanted: Resources, name: str | None = None) -> list[str]:
-    """A word each, without the native ones."""
-    gpus = ":".join(filter(None, ("gpu", wanted.gpu_type, str(wanted.gpus or 1))))
-    options = {
-        "--job-name": name,
-        "--nodes": wanted.nodes,
-        "--cpus-per-task": wanted.cpus,
-        "--gres": gpus if wanted.gpus or (wanted.gpu_type and wanted.gpus is None) else None,
-        "--mem": wanted.memory and f"{-(-wanted.memory // 2**20)}M",
-        "--time": wanted.time and format_duration(wanted.time),
-        "--partition": wanted.partition,
-        "--account": wanted.account,
-        "--qos": wanted.qos,
-        "--exclude": ",".join(wanted.exclude),
-        "--array": wanted.array,
-    }
-    return [f"{option}={value}" for option, value in options.items() if value]
-
-
-def header(spec: JobSpec, share: Share | None) -> list[str]:
-    """The #SBATCH lines that ask for what a job file describes."""
-    wanted = spec.resources
-    if share:
-        wanted = replace(wanted, array=share.array)
-    options = (option.partition("=") for option in options_for(wanted, spec.name))
-    lines = [f"{name}={_quoted(value)}" for name, _, value in options]
-    return [f"#SBATCH {line}" for line in (*lines, *wanted.native)]
-
-
-def with_resources(submission: Submission, wanted: Resources, name: str | None) -> Submission:
-    """On the command line, where they win over the script's own."""
-    options = [*options_for(wanted, name), *(word for each in wanted.native for word in shlex.split(each))]
-    replaced = [*parse_options(options), *(("--mem-per-cpu", "--mem-per-gpu") if wanted.memory else ())]
-    return replace(submission, native_options=(*without(submission.native_options, replaced), *options))
-
-
-def all_options(submission: Submission) -> dict[str, str]:
-    return parse_options(directives(decode(submission.script))) | parse_options(submission.native_options)
-
-
-def command_line(submission: Submission) -> list[str]:
-    """Its options, with the jobs that it waits for joined to those that the script names."""
-    kinds = (("afterok", submission.after_success), ("afterany", submission.after_end))
-    waits = [":".join((kind, *job_ids)) for kind, job_ids in kinds if job_ids]
-    if not waits:
-        return list(submission.native_options)
-    own = filter(None, [all_options(submission).get("--dependency")])
-    return [*submission.native_options, f"--dependency={','.join((*own, *waits))}"]
-
-
-def asked_for(submission: Submission) -> Resources:
-    """As far as it can be compared with a limit."""
-    options = all_options(submission)
-
-    def number(text: str) -> int | None:
-        return int(found[0]) if (found := re.match("[0-9]{1,9}", text)) else None
-
-    def size(text: str) -> int | None:
-        return parse_size(f"{text}M" if text.isdecimal() else text)
-
-    gpus = re.search(
-        r"(?:^|,)gpu(?::([^:,]*[^:,0-9][^:,]*))?(?::([0-9]{1,9}))?(?:,|$)", options.get("--gres", "")
-    )
-    cpus, for_each_cpu = number(options.get("--cpus-per-task", "")), size(options.get("--mem-per-cpu", ""))
-    return Resources(
-        cpus=cpus,
-        nodes=number(options.get("--nodes", "")),
-        gpus=int(gpus[2] or 1) if gpus else None,
-        gpu_type=gpus[1] if gpus else None,
-        memory=size(options.get("--mem", "")) or (for_each_cpu and for_each_cpu * (cpus or 1)),
-        time=parse_time(options.get("--time", "")),
-        partition=options.get("--partition"),
-        account=options.get("--account"),
-        qos=options.get("--qos"),
-        # sbatch also takes `[0-3]` and `1, 2`.
-        array=re.sub(r"[][\s]", "", options.get("--array", "")) or None,
-    )
-
-
-def parse_time(text: str) -> int | None:
-    """As sbatch reads it: a bare number is minutes, and `1-12` is days and hours."""
-    return parse_duration(f"{text}:00" if re.fullmatch(r"([0-9]+-)?[0-9]+", text) else text)
+    """Each option's last value."""
+    return {each.name: each.value for each in read_options(words) if each.name}
 
 
 def without(words: Sequence[str], names: Collection[str]) -> list[str]:
     """Leaves out these options, with their values."""
-    kept, is_value, dropping = [], False, False
-    for word in words:
-        if not is_value:
-            dropping = (
-                word.startswith("-")
-                and full_name(word.partition("=")[0] if word.startswith("--") else word[:2]) in names
+    return list(words_of(each for each in read_options(words) if each.name not in names))
+
+
+def full_name(name: str) -> str:
+    """The long name for a letter, an alias or an abbreviation. Any other stays as it is."""
+    meant = _meanings(name)
+    return f"--{_ALIASES.get(meant[0], meant[0])}" if len(meant) == 1 else name
+
+
+def takes_a_value(word: str) -> bool | None:
+    """Whether the next word belongs to this one. None for an option that is not in the tables."""
+    if not (found := re.fullmatch(r"-[HhOQsVvW]*(\w)|--[\w-]+", word)):
+        return False
+    # An abbreviation that fits several may fit only one in an older release.
+    kinds = {each not in _SWITCHES for each in _meanings(f"-{found[1]}" if found[1] else word)}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def is_value_of(before: str, word: str) -> bool:
+    """An unknown option is taken for a switch if another option follows it."""
+    takes = takes_a_value(before)
+    return not word.startswith("-") if takes is None else takes
+
+
+def _meanings(name: str) -> list[str]:
+    if not name.startswith("--"):
+        return [_SHORT[name[1:]]] if name[1:] in _SHORT else []
+    return [name[2:]] if name[2:] in _KNOWN else [each for each in _KNOWN if each.startswith(name[2:])]
+
+
+def refuse_stray_words(words: Sequence[str]) -> None:
+    """sbatch takes the first word that is no option's value for the script, and would run that."""
+    for each in read_options(words):
+        if not each.name:
+            raise WrongOption(
+                f"{each.value} is neither an option nor an option's value",
+                hint="Give one script, and after it only the scheduler's options, such as --time=10.",
             )
-        is_value = not is_value and takes_a_value(word)
-        kept += [] if dropping else [word]
-    return kept
+        if each.words[1:] == () and takes_a_value(each.words[0]):
+            raise WrongOption(f"{each.words[0]} has no value", hint=f"Write it as {each.name}=VALUE.")
 
 
-def _quoted(value: str) -> str:
-    if value == shlex.quote(value):
-        return value
-    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+def directive_lines(script: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each #SBATCH line. They end at the first command."""
+    for number, line in enumerate(script.split("\n")):
+        if line.startswith("#SBATCH"):
+            try:
+                words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
+            except ValueError:
+                words = line.split()[1:]
+            yield number, words
+        elif line.strip() and not line.lstrip().startswith("#"):
+            return
 
 
-def afresh(submission: Submission) -> Submission:
-    """Without what made the first run wait."""
-    options = without(submission.native_options, ("--dependency", "--hold", "--begin"))
-    return replace(submission, native_options=tuple(options), after_success=(), after_end=())
+def directives(script: str) -> list[str]:
+    return [word for _, words in directive_lines(script) for word in words]
 
 
-class SbatchDialect:
-    """What the schedulers that read sbatch's options share."""
+def as_directive(options: Iterable[Option]) -> str:
+    def written(word: str) -> str:
+        name, equals, value = word.partition("=") if re.match(r"--[\w-]+=", word) else ("", "", word)
+        if value != shlex.quote(value):
+            value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        return name + equals + value
 
-    with_resources = staticmethod(with_resources)
-    asked_for = staticmethod(asked_for)
-    afresh = staticmethod(afresh)
+    return " ".join(("#SBATCH", *map(written, words_of(options))))
+
+
+def options_in_environment(variables: Mapping[str, str]) -> list[Option]:
+    return [
+        option(f"--{name}", variables[variable], variable)
+        for variable, name in _VARIABLES.items()
+        if variable in variables
+    ]
+
+
+def parse_time(text: str) -> int | None:
+    """Seconds, as sbatch reads them: a bare number is minutes, and `1-12` is days and hours."""
+    if not (found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)):
+        return parse_duration(text)
+    parts = [int(each) for each in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))

@@ -14,6 +14,7 @@ from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
+from slurmtui.schedulers.sbatch_request import EffectiveRequest
 
 
 class Listing(Struct, frozen=True):
@@ -55,7 +56,11 @@ class Scheduler(Protocol):
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         """These win over what it asked for before."""
 
-    def asked_for(self, submission: Submission) -> Resources: ...
+    def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
+        """The same for options in the scheduler's own words."""
+
+    def asked_for(self, submission: Submission) -> Resources:
+        """What it asks for in the end, with the CPUs, GPUs and memory that one node must have."""
 
     def afresh(self, submission: Submission) -> Submission:
         """For a rerun: without the options that made it wait for other jobs or for a time."""
@@ -107,6 +112,19 @@ class History(Protocol):
 class Estimates(Protocol):
     async def estimate(self, submission: Submission) -> int:
         """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
+
+
+@runtime_checkable
+class ResolvesRequests(Protocol):
+    """For a scheduler that also takes options from the environment, and has rival spellings of them."""
+
+    def effective_request(self, submission: Submission) -> EffectiveRequest: ...
+
+
+@runtime_checkable
+class RenamesJobs(Protocol):
+    async def first_name(self, job: Job, sent: Submission | None) -> str | None:
+        """The name that it was submitted under, as far as it can be told. `sent` is our record of that."""
 
 
 @runtime_checkable

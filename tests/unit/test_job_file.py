@@ -12,7 +12,8 @@ from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.sbatch_options import directives, header, parse_options
+from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.sbatch_request import header
 
 RUN = 'command = "run {seed}"\n'
 
@@ -63,7 +64,7 @@ def test_every_resource_reaches_the_header():
         "--account": "a b",
         "--qos": "q",
         "--exclude": "n1,n2",
-        "-C": "x",
+        "--constraint": "x",
     }
 
 

@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from msgspec.structs import replace
+
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -104,6 +106,9 @@ class GridEngine:
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return options.with_resources(submission, wanted, name, self._names)
+
+    def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
+        return replace(submission, native_options=(*submission.native_options, *options))
 
     def asked_for(self, submission: Submission) -> Resources:
         return options.asked_for(submission, self._names)

@@ -80,6 +80,9 @@ def apply_request(job: Object, request: Request, config: ClusterConfig) -> None:
         # Both, since a namespace's quota can demand either.
         for bound in ("requests", "limits") if amount else ():
             container.setdefault("resources", {}).setdefault(bound, {})[resource] = str(amount)
+    for bound in container.get("resources", {}).values() if asked.gpus == 0 else ():
+        if isinstance(bound, dict):
+            bound.pop(config.gpu_resource or GPU_RESOURCE, None)
     if request.image:
         container["image"] = request.image
     if asked.gpu_type:

@@ -19,11 +19,14 @@ from slurmtui.model.submission import Submission
 from slurmtui.model.text import decode
 from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.node_names import each_node
+from slurmtui.schedulers.sbatch_request import effective_request
+from slurmtui.schedulers.sbatch_resources import needs
 from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
 
 _HONOURED = frozenset(
     {"--job-name", "--time", "--array", "--cpus-per-task", "--mem", "--mem-per-cpu", "--gres", "--exclude"}
     | {"--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"}
+    | {"--gpus", "--gpus-per-node", "--gpus-per-task", "--cpus-per-gpu", "--mem-per-gpu"}
 )
 
 
@@ -34,17 +37,14 @@ class Request:
         sbatch_options.refuse_stray_words(submission.native_options)
         if not is_script(submission):
             submission = replace(submission, script=b"")
-        self._words = [
-            *sbatch_options.directives(decode(submission.script)),
-            *sbatch_options.command_line(submission),
-        ]
-        self._options = options = sbatch_options.parse_options(self._words)
+        self._words = [*sbatch_options.directives(decode(submission.script)), *submission.native_options]
+        self._options = options = effective_request(submission).values
         if refused := [name for name in WAITING_OPTIONS if name in options and name not in _HONOURED]:
             raise WrongOption(
                 f"Kubernetes has nothing like {refused[0]}",
                 hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
             )
-        self.asked = sbatch_options.asked_for(submission)
+        self.asked = needs({name: options[name] for name in _HONOURED & options.keys()} | {"--nodes": "1"})
         self.name = options.get("--job-name")
         self.image = options.get("--image")
         self.held = "--hold" in options

@@ -24,7 +24,6 @@ from slurmtui.model.units import format_time
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.containers import RELAYED_LOGS
 from slurmtui.schedulers.kubernetes import script
 from slurmtui.schedulers.kubernetes.archive import Archive, Deleted, log_name
@@ -34,6 +33,7 @@ from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.objects import Family, Pod
 from slurmtui.schedulers.kubernetes.submitting import Submitter
+from slurmtui.schedulers.sbatch_request import SbatchDialect
 from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_DELETED = 300
@@ -41,11 +41,9 @@ _MOST_EVENTS = 15
 _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+)\.log)")
 
 
-class Kubernetes:
+class Kubernetes(SbatchDialect):
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
-    with_resources = staticmethod(sbatch_options.with_resources)
-    asked_for = staticmethod(sbatch_options.asked_for)
 
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
@@ -120,7 +118,7 @@ class Kubernetes:
         return script.render(spec, share)
 
     def afresh(self, submission: Submission) -> Submission:
-        return replace(sbatch_options.afresh(submission), is_rerun=True)
+        return replace(super().afresh(submission), is_rerun=True)
 
     async def offer(self) -> Offer:
         # A user who is confined to a namespace may not list nodes.

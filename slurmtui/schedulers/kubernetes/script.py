@@ -11,7 +11,7 @@ from slurmtui.model.spec import OUT, JobSpec, out_stem
 from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
-from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
@@ -46,7 +46,7 @@ def render(spec: JobSpec, share: Share | None) -> bytes:
     native = (*(f"{name}={shlex.quote(str(value))}" for name, value in options if value), *resources.native)
     lines = [
         "#!/bin/sh",
-        *sbatch_options.header(replace(spec, resources=replace(resources, native=native)), share),
+        *sbatch_request.header(replace(spec, resources=replace(resources, native=native)), share),
     ]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:

@@ -9,12 +9,8 @@ from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
 from slurmtui.model.text import counted
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.sbatch_options import (
-    all_options,
-    command_line,
-    parse_options,
-    refuse_stray_words,
-)
+from slurmtui.schedulers.sbatch_options import refuse_stray_words
+from slurmtui.schedulers.sbatch_request import effective_request
 from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
 
 MAX_RUNNING = 1000
@@ -37,7 +33,7 @@ class Request:
         refuse_stray_words(submission.native_options)
         self._machine = machine
         self._tag = submission.tag
-        self._options = all_options(submission) | parse_options(command_line(submission))
+        self._options = effective_request(submission).values
         if refused := [name for name in WAITING_OPTIONS if name in self._options]:
             raise WrongOption(
                 f"{refused[0]} needs a scheduler, and {machine.name} has none",

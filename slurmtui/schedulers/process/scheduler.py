@@ -16,20 +16,21 @@ from slurmtui.model.sweep import Share
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import AnswerLost, answer_to, run_once, uncertain
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
 from slurmtui.schedulers.process.usage import ProcessUsage
+from slurmtui.schedulers.sbatch_paths import check_paths
 from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_FINISHED = 300
 _is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
 
 
-class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
+class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside):
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
 
@@ -57,7 +58,7 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
         return Listing(under(job_ids, listing.jobs), listing.notes)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
-        header = sbatch_options.header(spec, share)
+        header = sbatch_request.header(spec, share)
         return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
     async def offer(self) -> Offer:
@@ -67,7 +68,9 @@ class Processes(sbatch_options.SbatchDialect, ProcessUsage, ProcessInside):
         return MAX_TASKS
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
-        return Request(submission, await self._machine()).notices
+        notices = Request(submission, await self._machine()).notices
+        request = sbatch_request.effective_request(submission)
+        return (*notices, *check_paths(request, submission.workdir, self._host.account.home))
 
     async def submit(self, submission: Submission) -> Receipt:
         machine = await self._machine()

@@ -8,20 +8,12 @@ from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.sbatch_options import parse_options
 from slurmtui.schedulers.slurm import clusters
 from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job
 from slurmtui.schedulers.slurm.records import query
 
 # With bash where we have it, since dash would drop exported functions such as `module`.
 _SRUN = 'text=$1; [ -z "$2" ] || printf "%s\\n" "$2"; shift 2; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
 _SECONDS_FOR_A_STEP = 10
-# When slurmtui itself runs in a job, srun would take these for options.
-_OF_ANOTHER_JOB = tuple(
-    f"SLURM_{name}"
-    for name in (
-        *("JOB_ID", "JOBID", "NNODES", "JOB_NUM_NODES", "NODELIST", "JOB_NODELIST", "NTASKS", "NPROCS"),
-        *("NTASKS_PER_NODE", "CPUS_PER_TASK", "TRES_PER_TASK", "MEM_PER_CPU", "MEM_PER_GPU", "MEM_PER_NODE"),
-        *("GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK", "CPU_BIND", "CPU_BIND_LIST", "CPU_BIND_TYPE"),
-    )
-)
 
 
 class SlurmInside(SlurmCalls):
@@ -57,7 +49,7 @@ class SlurmInside(SlurmCalls):
             "--pty" if terminal else "--unbuffered",
         ]
         # Of several clusters, srun could pick one where the id is another job's.
-        return _srun(
+        return self._srun(
             options, text, unset=() if clusters.chosen_by(self._host.variables) else ("SLURM_CLUSTERS",)
         )
 
@@ -68,11 +60,13 @@ class SlurmInside(SlurmCalls):
             ("--clusters", parse_options(native_options).get("--clusters")),
             ("SLURM_CLUSTERS", self._host.variables.get("SLURM_CLUSTERS")),
         )
-        return _srun(["--job-name=interactive", *native_options, *pin.options, "--pty"], text, *pin.notices)
+        return self._srun(
+            ["--job-name=interactive", *native_options, *pin.options, "--pty"], text, *pin.notices
+        )
 
-
-def _srun(options: Sequence[str], text: str, notice: str = "", unset: Sequence[str] = ()) -> Command:
-    shown = str(Command(("srun", *options)))
-    return Command(
-        script("srun", _SRUN, text, notice, *options), unset=(*_OF_ANOTHER_JOB, *unset), shown=shown
-    )
+    def _srun(
+        self, options: Sequence[str], text: str, notice: str = "", unset: Sequence[str] = ()
+    ) -> Command:
+        unset = (*of_enclosing_job(self._host.variables), *unset)
+        shown = str(Command(("srun", *options)))
+        return Command(script("srun", _SRUN, text, notice, *options), unset=unset, shown=shown)

@@ -28,7 +28,9 @@ _AS_THE_NEWEST = Naming()
 
 
 def uses(letters: str, *patterns: str | None) -> bool:
-    return any(pattern and re.search(f"%[0-9]*[{letters}]", pattern) for pattern in patterns)
+    return any(
+        pattern and re.search(f"%[0-9]*[{letters}]", pattern.replace("%%", "")) for pattern in patterns
+    )
 
 
 def default_pattern(job_id: str) -> str:

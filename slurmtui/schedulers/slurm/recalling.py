@@ -6,7 +6,17 @@ import re
 from slurmtui.model.job import Job
 from slurmtui.model.submission import Recalled, Submission
 from slurmtui.model.text import encode
-from slurmtui.schedulers.sbatch_options import takes_a_value, without
+from slurmtui.schedulers.sbatch_options import (
+    SCRIPT,
+    directives,
+    is_value_of,
+    parse_options,
+    read_options,
+    takes_a_value,
+    without,
+    words_of,
+)
+from slurmtui.schedulers.sbatch_resources import without_rivals
 from slurmtui.schedulers.slurm.sbatch import TAG_OPTION
 from slurmtui.schedulers.slurm.submit_line import SCRIPT_ENDING, without_name
 
@@ -44,7 +54,13 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
     elif len(arguments) > 1:
         doubts.append(f"Slurm does not keep the quotes of its arguments: {' '.join(arguments)}")
     file_name = posixpath.basename(script_name) or "job"
-    if named or (job.name != file_name and "--job-name" not in " ".join(options)):
+    # sbatch combined what we would take for rivals, such as --gpus here and --gpus-per-node in the script.
+    in_script = read_options(directives(script), SCRIPT)
+    kept = without_rivals(in_script, read_options(options))
+    options = [*words_of(each for each in in_script if each not in kept), *options]
+    given_name = parse_options([*words_of(in_script), *options]).get("--job-name")
+    first_name = job.name if named else given_name or (file_name if file_name != job.name else None)
+    if named or (job.name != file_name and "--job-name" not in parse_options(options)):
         options.append(f"--job-name={job.name}")
     # Its script may name a folder that was relative to where sbatch was called.
     options += [f"--chdir={job.workdir}"] if re.search(r"(?m)^#SBATCH.* (-D|--chd)", script) else []
@@ -55,13 +71,14 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
         native_options=tuple(options),
         arguments=tuple(arguments),
     )
-    return Recalled(submission, tuple(doubts))
+    return Recalled(submission, tuple(doubts), first_name)
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """At the first word that is neither an option nor its value."""
     words = words[:-1] if words[-1:] == [""] else words
     for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
-        if word and not word.startswith("-") and not takes_a_value(before):
+        follows_a_new_switch = takes_a_value(before) is None and SCRIPT_ENDING.search(word)
+        if word and not word.startswith("-") and (follows_a_new_switch or not is_value_of(before, word)):
             return words[:index], words[index:]
     return words, []

@@ -1,7 +1,7 @@
 """The sbatch command for a submission, and what its reply means."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,9 @@ from slurmtui.errors import ActionFailed, WrongOption
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
-from slurmtui.schedulers.sbatch_options import all_options, command_line, refuse_stray_words
+from slurmtui.schedulers.sbatch_options import read_options, refuse_stray_words
+from slurmtui.schedulers.sbatch_request import EffectiveRequest, effective_request
+from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, without_config_warnings
 from slurmtui.schedulers.slurm.times import read_time
 from slurmtui.timings import timings
@@ -19,8 +21,8 @@ _TAG = re.compile(r"slurmtui:([\w-]+)")
 
 
 _WITHHOLD_THE_ID = {
-    **dict.fromkeys(("-Q", "--quiet"), "Leave it out."),
-    **dict.fromkeys(("-W", "--wait"), "Use --follow instead."),
+    **dict.fromkeys(("--quiet", "--help", "--usage", "--version"), "Leave it out."),
+    "--wait": "Use --follow instead.",
     "--test-only": "Use --dry-run to see what would be submitted, or --soonest for when it would start.",
 }
 
@@ -36,33 +38,43 @@ class Refused(ActionFailed):
 
 def check_options(options: Sequence[str]) -> None:
     refuse_stray_words(options)
-    for option in options:
-        if option in _WITHHOLD_THE_ID:
-            raise WrongOption(f"With {option}, sbatch gives no job id in time", hint=_WITHHOLD_THE_ID[option])
+    for option in read_options(options):
+        if cure := _WITHHOLD_THE_ID.get(option.name):
+            raise WrongOption(f"With {option.words[0]}, sbatch gives no job id in time", hint=cure)
 
 
-def command(submission: Submission, *further: str) -> Command:
+def request(submission: Submission, variables: Mapping[str, str]) -> EffectiveRequest:
+    """As sbatch gets it in a login environment with these variables."""
+    unset = of_enclosing_job(variables)
+    return effective_request(submission, {name: variables[name] for name in variables.keys() - unset})
+
+
+def job_name(submission: Submission, variables: Mapping[str, str]) -> str:
+    return request(submission, variables).values.get("--job-name") or submission.file_name
+
+
+def command(submission: Submission, *further: str, variables: Mapping[str, str] = {}) -> Command:
     """The tag goes in the comment if that is free. It is also in the path of a script that goes as a copy.
 
     From stdin the job would be named "sbatch", so a copy goes through a file of the script's own name.
     """
-    comment_is_free = "--comment" not in all_options(submission)
+    asked = request(submission, variables)
+    comment_is_free = "--comment" not in asked.options
     tag = [f"{TAG_OPTION}{submission.tag}"] if comment_is_free else []
-    in_place = submission.path if comment_is_free else None
+    in_place = submission.path if comment_is_free and asked.script == submission.script else None
     argv = (
         "sbatch",
         "--parsable",
         *tag,
         *further,
-        *command_line(submission),
+        *asked.command_line,
         in_place or INPUT_FILE,
         *submission.arguments,
     )
     # SBATCH_WAIT would hold sbatch until the job ends. All else is the user's, and the job inherits it.
-    content = b"" if in_place else submission.script
-    return Command(
-        argv, cwd=submission.workdir, unset=("SBATCH_WAIT",), input=content, timeout=timings().sbatch
-    )
+    unset = ("SBATCH_WAIT", *asked.unset, *of_enclosing_job(variables))
+    content = b"" if in_place else asked.script
+    return Command(argv, cwd=submission.workdir, unset=unset, input=content, timeout=timings().sbatch)
 
 
 def tag_in_queue(comment: str, script_path: str) -> str | None:
@@ -120,9 +132,9 @@ def cluster_named(result: Result) -> str:
     return next((str(name) for _, name in _JOB_ID.findall(result.output) if name), "")
 
 
-def trial(submission: Submission) -> Command:
+def trial(submission: Submission, variables: Mapping[str, str]) -> Command:
     """No job is made, so our format for times reaches none. The last line is the cluster's own clock."""
-    tried = command(replace(submission, path=None), "--test-only")
+    tried = command(replace(submission, path=None), "--test-only", variables=variables)
     argv = ("sh", "-c", '"$@" && date +%s', "try", *tried.argv)
     return replace(tried, argv=argv, env={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}, timeout=30)
 

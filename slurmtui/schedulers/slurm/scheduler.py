@@ -20,7 +20,9 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import with_input_file
-from slurmtui.schedulers.sbatch_options import SbatchDialect, all_options, header, parse_options
+from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.sbatch_paths import check_paths
+from slurmtui.schedulers.sbatch_request import EffectiveRequest, SbatchDialect, header
 from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory
 from slurmtui.schedulers.slurm import (
     changes,
@@ -28,6 +30,7 @@ from slurmtui.schedulers.slurm import (
     folder,
     ids,
     offer,
+    renamed,
     sacct,
     sbatch,
     signals,
@@ -77,6 +80,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._release: Release | None = None
         self._host_names: dict[str, str] | None = None
         self._forgotten = Forgotten(self._ask, self._accounting)
+        self._first_names = renamed.FirstNames(self.recall, self._ask)
         self._config: str | None = None
         self._offer: Offer | None = None
 
@@ -163,6 +167,11 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
         return batch_script(spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
 
+    def effective_request(self, submission: Submission) -> EffectiveRequest:
+        return sbatch.request(submission, self._host.variables)
+
+    _resolved = effective_request
+
     async def offer(self) -> Offer:
         if self._offer:
             return self._offer
@@ -185,8 +194,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
-        _, notices = await self._pinned(submission)
-        asked = self.asked_for(submission)
+        request = self.effective_request(submission)
+        of_paths = check_paths(request, submission.workdir, self._host.account.home)
+        _, of_clusters = await self._pinned(submission)
+        asked, notices = request.resources, (*request.notices, *of_paths, *of_clusters)
         if not asked.time:
             return notices
         partitions = self._offer or offer.parse((await self._ask(offer.PARTITIONS)).output, "", "")
@@ -212,12 +223,13 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def _pinned(self, submission: Submission) -> tuple[Submission, tuple[str, ...]]:
         """Kept to the cluster that our queries reach, and what the person should know of that."""
+        request = self.effective_request(submission)
         pin = await clusters.pin(
             self._cluster,
             self._cluster_name,
-            ("--clusters", parse_options(submission.native_options).get("--clusters")),
+            ("--clusters", parse_options(request.command_line).get("--clusters")),
             *((name, self._host.variables.get(name)) for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")),
-            ("#SBATCH --clusters", all_options(submission).get("--clusters")),
+            ("#SBATCH --clusters", parse_options(directives(decode(submission.script))).get("--clusters")),
         )
         return replace(submission, native_options=(*submission.native_options, *pin.options)), pin.notices
 
@@ -230,7 +242,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def estimate(self, submission: Submission) -> int:
         pinned, _ = await self._pinned(submission)
-        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned))
+        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned, self._host.variables))
         return sbatch.parse_trial(await self._send(trial))
 
     async def recall(self, job: Job) -> Recalled:
@@ -296,6 +308,9 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
             nodes = await self._run(query("sinfo", "--all", "--Node", "--noheader", "--format=%N %n"), lane)
             self._host_names = dict(line.partition(" ")[::2] for line in nodes.output.splitlines())
         return Naming(release, self._host_names or {})
+
+    async def first_name(self, job: Job, sent: Submission | None) -> str | None:
+        return sbatch.job_name(sent, self._host.variables) if sent else await self._first_names.of(job)
 
     async def _ask(self, command: Command) -> Result:
         return await self._run(command, Lane.ACTION)

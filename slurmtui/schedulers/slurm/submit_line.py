@@ -50,7 +50,7 @@ class SubmitLine:
         return [value for value in found if value]
 
     def _stray(self) -> Iterator[int]:
-        """The words that are neither an option nor the beginning of its value."""
+        """The words that are no option, and need not be the beginning of one's value."""
         words = self._words[: self._wrap]
         for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
             if word and not word.startswith("-") and not takes_a_value(before):

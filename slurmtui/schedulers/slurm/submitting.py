@@ -16,9 +16,8 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.schedulers import once
 from slurmtui.schedulers.log_folders import make_log_folders
-from slurmtui.schedulers.sbatch_options import all_options
 from slurmtui.schedulers.slurm import clusters, offer, sbatch
-from slurmtui.schedulers.slurm.log_paths import log_path
+from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
 from slurmtui.timings import timings
 
@@ -49,12 +48,13 @@ class Submitter:
         self._has_field = has_field
         self._began = time.time()
         self._may_log_in = True
-        self._options = all_options(submission)
-        patterns = (self._options.get(name, "") for name in ("--output", "--error"))
+        self._options = sbatch.request(submission, host.variables).values
+        self._name = sbatch.job_name(submission, host.variables)
+        patterns = (_with_name(self._options.get(each, ""), self._name) for each in ("--output", "--error"))
         folders = {folder for pattern in patterns if (folder := posixpath.dirname(pattern))} - {"/dev"}
         is_array = "--array" in self._options
-        self._unknowable = {each for each in folders if re.search(f"%[0-9]*[N{'jJ' * is_array}]", each)}
-        self._need_the_id = {each for each in folders - self._unknowable if re.search("%[0-9]*[jJA]", each)}
+        self._unknowable = {each for each in folders if uses("NS" + "jJ" * is_array, each)}
+        self._need_the_id = {each for each in folders - self._unknowable if uses("jJA", each)}
         self._known = folders - self._unknowable - self._need_the_id
         self._holding = bool(self._need_the_id) and "--hold" not in self._options
 
@@ -128,7 +128,7 @@ class Submitter:
 
     async def _send(self) -> Receipt:
         submission = self._submission
-        command = sbatch.command(submission, *["--hold"] * self._holding)
+        command = sbatch.command(submission, *["--hold"] * self._holding, variables=self._host.variables)
         try:
             result = await once.run_once(self._host, submission.tag, submission.file_name, command)
             if result.status == NO_SUCH_PROGRAM:
@@ -237,7 +237,7 @@ class Submitter:
             id=job_id,
             raw_id=job_id,
             state=State.PENDING,
-            name=self._options.get("--job-name") or submission.file_name,
+            name=self._name,
             user=self._host.account.user,
             workdir=posixpath.join(submission.workdir, self._options.get("--chdir", "")),
         )
@@ -258,3 +258,10 @@ class Submitter:
         if not self._may_log_in:
             return await self._run(command)
         return await once.through_outages(self._host, lambda: self._run(command))
+
+
+def _with_name(pattern: str, name: str) -> str:
+    """A slash in the job's name makes a folder. A backslash in the pattern turns all expansion off."""
+    if "\\" in pattern + name:
+        return pattern
+    return re.sub("%%|%[0-9]*x", lambda found: "%%" if found[0] == "%%" else name.replace("%", "%%"), pattern)

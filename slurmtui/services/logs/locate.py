@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
@@ -20,6 +21,7 @@ from slurmtui.model.log_file import (
     number_in_names,
 )
 from slurmtui.schedulers.containers import RelaysLogs
+from slurmtui.schedulers.scheduler import RenamesJobs
 from slurmtui.services.cluster import Cluster
 
 _SEARCH_DEPTH = 3
@@ -42,6 +44,8 @@ class Located(Struct, frozen=True):
     """Further files that are as likely."""
     changed_since: bool = False
     """It was written to after the job had ended, so perhaps by another job."""
+    is_older: bool = False
+    """It was last written to before the job started."""
     is_relayed: bool = False
     """Its path is on no machine, and so of no use to the person."""
 
@@ -59,7 +63,11 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
         raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
     # %N is the node's host name, which need not be the name that the scheduler gives.
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
-    found = [Located(named[0].path)] if job.active and is_sure else await _existing(cluster, job, named)
+    is_named = not picked and _has_its_name(job, named)
+    needs_no_look = job.active and is_sure and not is_named
+    found = [Located(named[0].path)] if needs_no_look else await _existing(cluster, job, named)
+    if is_named and all(each.is_older for each in found):
+        found = await _before_rename(cluster, job, stderr=stderr) or found
     if not found:
         folder = posixpath.dirname(named[0].path)
         folder_is_missing = await _is_missing(cluster, folder)
@@ -151,12 +159,35 @@ async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> lis
         older_than_the_job = entry.modified < (job.start or 0) - CLOCK_SLACK
         if file.guess and (entry.kind is not FileKind.FILE or older_than_the_job):
             return None
-        return Located(file.path, file.guess, changed_since=is_written_after(job, file.path, entry.modified))
+        changed_since = is_written_after(job, file.path, entry.modified)
+        return Located(file.path, file.guess, changed_since=changed_since, is_older=older_than_the_job)
 
     answers = await asyncio.gather(*map(look_at, files[:_MOST_CHOICES]), return_exceptions=True)
     if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
         raise failure
     return [answer for answer in answers if isinstance(answer, Located)]
+
+
+def _has_its_name(job: Job, files: Sequence[LogFile]) -> bool:
+    if job.stdout_pattern:
+        return "%x" in f"{job.stdout_pattern} {job.stderr_pattern}"
+    return not job.active and any(job.name in each.path for each in files)
+
+
+async def _before_rename(cluster: Cluster, job: Job, *, stderr: bool) -> list[Located]:
+    """A log keeps the name that its job had at the start."""
+    if not isinstance(cluster.scheduler, RenamesJobs):
+        return []
+    _, part = await cluster.runs.run_of(job) or (None, None)
+    sent = await cluster.runs.store.submission(part.tag) if part else None
+    if not (name := await cluster.scheduler.first_name(job, sent)) or name == job.name:
+        return []
+    files = await cluster.scheduler.locate_log(
+        replace(job, name=name, stdout=None, stderr=None), stderr=stderr
+    )
+    return await _existing(
+        cluster, job, [LogFile(each.path, f"it was submitted as {name}") for each in files]
+    )
 
 
 async def _is_missing(cluster: Cluster, path: str) -> bool:

@@ -125,7 +125,8 @@ class Draft:
         if isinstance(error, NoWorkdir | WrongWorkdir):
             return "workdir"
         if isinstance(error, WrongOption):
-            return OPTIONS
+            is_in_script = error.title.startswith("#SBATCH") and self.kind is not Kind.COMMAND
+            return WHAT if is_in_script else OPTIONS
         name = os.path.basename(self.values[WHAT].strip())
         return WHAT if name and name in error.title and not isinstance(error, Unreachable) else None
 

@@ -24,7 +24,8 @@ from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.containers import only_for_containers
-from slurmtui.schedulers.scheduler import LimitsIndexes
+from slurmtui.schedulers.sbatch_request import EffectiveRequest
+from slurmtui.schedulers.scheduler import LimitsIndexes, ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
 
@@ -60,7 +61,27 @@ class PlannedPart(Struct, frozen=True):
 
     @property
     def shown(self) -> bytes:
-        return self.manifest or self.submission.script
+        request = self.request
+        return self.manifest or (request.script if request else self.submission.script)
+
+    @property
+    def request(self) -> EffectiveRequest | None:
+        scheduler = self.cluster.scheduler
+        return (
+            scheduler.effective_request(self.submission) if isinstance(scheduler, ResolvesRequests) else None
+        )
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """Those that go on the command line, apart from the jobs that it waits for."""
+        request = replace(self, submission=replace(self.submission, after_success=(), after_end=())).request
+        return request.command_line if request else self.submission.native_options
+
+    @property
+    def inherited(self) -> str:
+        """Says which variables of the login environment shape the job, if any do."""
+        variables = request.variables if (request := self.request) else []
+        return f"From your environment: {' '.join(variables)}" if variables else ""
 
 
 class Plan(Struct, frozen=True):
@@ -244,6 +265,7 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
         after_success=() if request.after_any_end else waited_for,
         after_end=waited_for if request.after_any_end else (),
         is_rerun=request.origin is not None,
+        is_from_job_file=request.origin.submission.is_from_job_file if request.origin else not spec.script,
     )
 
 
@@ -257,8 +279,8 @@ async def _part(
         submission = replace(
             common, script=mend_script(scheduler.render(spec, share), f"The script for {spec.name}")
         )
-    options = (*submission.native_options, *request.native_options)
-    submission = replace(submission, native_options=options, tag=f"{request.tag}-{number:04}")
+    submission = scheduler.with_options(submission, request.native_options)
+    submission = replace(submission, tag=f"{request.tag}-{number:04}")
     _refuse_huge_array(cluster, submission)
     if not (spec.script or share or spec.resources.array) and (
         array := scheduler.asked_for(submission).array

@@ -17,6 +17,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration, format_size
+from slurmtui.schedulers.scheduler import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.jobs import Target
@@ -61,7 +62,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
 
     def origin(self, *, only_failed: bool, more: bool, options: Sequence[str] = ()) -> Origin:
         submission = self.submission(only_failed=only_failed, more=more)
-        submission = replace(submission, native_options=(*submission.native_options, *options))
+        submission = self.cluster.scheduler.with_options(submission, options)
         whole = not (only_failed and self.failed) and not self.tasks
         return Origin(cluster=self.cluster, submission=submission, run=self.run, part=self.part, whole=whole)
 
@@ -162,6 +163,8 @@ async def _more(
         if had:
             amount = min(2 * had, getattr(partition, field, None) or 2 * had)
             more = replace(more, **{field: amount}) if amount > had else more
+            if field == "memory" and isinstance(cluster.scheduler, ResolvesRequests):
+                more = cluster.scheduler.effective_request(original).with_more_memory(more, had)
             cure = f"{spell(amount)} may do" if amount > had else f"{job.partition} allows no more"
             sentences.append(f"It {ended} {spell(had)}; {cure}.")
     return (None if more == Resources() else more), " ".join(sentences)

@@ -7,6 +7,7 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Input, Static
 
+from slurmtui.model.text import printable
 from slurmtui.services.submitting.draft import OPTIONS, WHAT, Kind
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.widgets.choice import Choice
@@ -67,6 +68,7 @@ class Row(Vertical):
             else Entry(placeholder=placeholder, compact=True, select_on_focus=False)
         )
         self._mistake = Static(classes="mistake")
+        self._placeholder = placeholder
 
     @property
     def value(self) -> str:
@@ -87,6 +89,14 @@ class Row(Vertical):
         else:
             offered = self.entry.options if options is None else options
             self.entry.offer(list(dict.fromkeys(filter(None, (*offered, value)))), value)
+
+    def show_default(self, text: str | None) -> None:
+        """What the job gets if nothing is entered, where the script or the environment sets that."""
+        if isinstance(self.entry, Input):
+            self.entry.placeholder = printable(text or self._placeholder or "")
+        else:
+            self.entry.labels = {USUAL: text} if text else {}
+            self.entry.refresh()
 
     def show_mistake(self, text: str) -> None:
         if text or self._mistake.display:

@@ -19,11 +19,13 @@ from slurmtui.config.toml_file import WrongKey
 from slurmtui.errors import NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
+from slurmtui.model.spec import Resources
 from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit import Submitter
+from slurmtui.services.submitting.defaults import WITH_DEFAULTS, defaults
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
 from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
 from slurmtui.services.submitting.soonest import rank
@@ -75,6 +77,7 @@ class SubmitForm(Dialog[Submitter]):
         self._rows = {field: Row(field) for field in LAYOUT}
         self._script, self._result = ScriptView(), Static(id="result")
         self._tag = new_tag()
+        self._asked = Resources()
         self._busy = self._has_tried = False
         self._warned_of: dict[str, str] = {}
         self._in_doubt: Submitter | None = None
@@ -167,6 +170,8 @@ class SubmitForm(Dialog[Submitter]):
         """Shows the mistakes and the script. With a plan, what it returns beside that are only limits."""
         draft, planned = self.draft.copy(), None
         mistakes = await asyncio.to_thread(draft.mistakes)
+        # What was shown stays while a value is half typed.
+        shows_defaults = not mistakes
         try:
             if connect:
                 await self._clusters[0].connect()
@@ -174,8 +179,9 @@ class SubmitForm(Dialog[Submitter]):
             if not mistakes:
                 planned = await plan(self._clusters, await self._request(draft), connect=connect)
                 await self._script.show_plan(planned)
-                asked = self._clusters[0].scheduler.asked_for(planned.parts[0].submission)
-                for key, text in offer.excesses(asked).items():
+                self._asked = self._clusters[0].scheduler.asked_for(planned.parts[0].submission)
+                self._show_choices(offer)
+                for key, text in offer.excesses(self._asked).items():
                     mistakes[f"resources.{key}" if f"resources.{key}" in self._rows else OPTIONS] = text
             else:
                 self._script.show_words("The script appears here once the form has no mistakes.")
@@ -183,6 +189,10 @@ class SubmitForm(Dialog[Submitter]):
             mistakes |= self._placed(draft, error)
         for field, row in self._rows.items():
             row.show_mistake(mistakes.get(field, ""))
+        if shows_defaults:
+            shown = defaults(draft, planned.parts[0]) if planned else {}
+            for field in WITH_DEFAULTS:
+                self._rows[field].show_default(shown.get(field))
         return planned, mistakes
 
     def _placed(self, draft: Draft, error: SlurmtuiError) -> dict[str, str]:
@@ -208,20 +218,23 @@ class SubmitForm(Dialog[Submitter]):
         )
 
     async def _offer(self) -> Offer:
-        rows = self._rows
         try:
             offer = await self._clusters[0].scheduler.offer()
         except Unreachable:
             offer = Offer()
-        partition = offer.partition(rows["resources.partition"].value)
+        self._show_choices(offer)
+        return offer
+
+    def _show_choices(self, offer: Offer) -> None:
+        rows = self._rows
+        partition = offer.partition(rows["resources.partition"].value or self._asked.partition)
         for key, options in (
             ("partition", [each.name for each in offer.partitions]),
             ("account", sorted(offer.qos_by_account)),
-            ("qos", offer.qos(rows["resources.account"].value or None)),
+            ("qos", offer.qos(rows["resources.account"].value or self._asked.account)),
             ("gpu_type", sorted(partition.gpus) if partition else []),
         ):
             rows[f"resources.{key}"].fill(rows[f"resources.{key}"].value, [USUAL, *options])
-        return offer
 
     @work(group="sending")
     async def _send(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from msgspec.structs import replace
 from rich.segment import Segment
 from textual.geometry import Size
 from textual.strip import Strip
@@ -24,7 +25,9 @@ class ScriptView(LineView):
     async def show_plan(self, plan: Plan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
         facts = [f"In {submission.place}"]
-        facts += [f"With {submission.as_words}"] if submission.native_options or submission.arguments else []
+        sent = replace(submission, native_options=plan.parts[0].options)
+        facts += [f"With {sent.as_words}"] if sent.native_options or sent.arguments else []
+        facts += filter(None, [plan.parts[0].inherited])
         facts += [f"After {' '.join(job.id for job in plan.request.after)}"] if plan.request.after else []
         facts += [f"A sweep of {counted(spec.sweep.task_count, 'task')}"] if spec.sweep else []
         facts += [f"Uploads {spec.code}"] if spec.code else []

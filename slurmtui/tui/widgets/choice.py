@@ -27,6 +27,8 @@ class Choice(Widget, can_focus=True):
     def __init__(self, options: Sequence[str], chosen: str | None = None, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.options = options
+        self.labels: dict[str, str] = {}
+        """For the options that show as other words."""
         self.index = options.index(chosen) if chosen in options else 0
 
     @property
@@ -61,7 +63,8 @@ class Choice(Widget, can_focus=True):
         )
 
     def _label(self, index: int) -> str:
-        return f"{'●' if index == self.index else '○'} {self.options[index]}   "
+        option = self.options[index]
+        return f"{'●' if index == self.index else '○'} {self.labels.get(option, option)}   "
 
     def _visible(self) -> range:
         """From the first option that leaves room for the chosen one."""

@@ -1,0 +1,237 @@
+"""What a submission asks of sbatch, from all its sources. Plain machines and Kubernetes read it too.
+
+From the weakest: a script's #SBATCH lines, SBATCH_* variables, a job file, and the command line. That is
+sbatch's own order, except that it knows no job file and lets different spellings of one resource clash.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slurmtui.model.spec import JobSpec, Resources
+from slurmtui.model.submission import Submission
+from slurmtui.model.sweep import Share
+from slurmtui.model.text import decode, encode
+from slurmtui.schedulers.sbatch_options import (
+    COMMAND_LINE,
+    SCRIPT,
+    Option,
+    as_directive,
+    directive_lines,
+    option,
+    options_in_environment,
+    read_options,
+    without,
+    words_of,
+)
+from slurmtui.schedulers.sbatch_resources import (
+    MEMORY_OPTIONS,
+    fields_of,
+    in_megabytes,
+    needs,
+    options_for,
+    parse_memory,
+    with_other_gres,
+    without_rivals,
+    without_zero_gpus,
+)
+
+# sbatch reads their variables only from 22.05, and accounting would keep no trace of them.
+_LOG_OPTIONS = ("--output", "--error")
+
+
+class EffectiveRequest(Struct, frozen=True, kw_only=True):
+    """The options that count, and what to give sbatch so that exactly those do."""
+
+    options: Mapping[str, Option]
+    """By long name."""
+    script: bytes
+    """With the options that gave way to a rival spelling turned into comments."""
+    command_line: tuple[str, ...]
+    unset: tuple[str, ...]
+    """The variables that gave way to a rival spelling."""
+    notices: tuple[str, ...]
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {name: each.value for name, each in self.options.items()}
+
+    @property
+    def resources(self) -> Resources:
+        return needs(self.values)
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that count, each with its value."""
+        return [each.described for each in self.options.values() if each.source not in (COMMAND_LINE, SCRIPT)]
+
+    def setting(self, field: str) -> list[Option]:
+        """The options that set this field of Resources, or `name`."""
+        return [each for each in self.options.values() if field in fields_of(each) and each.value]
+
+    def with_more_memory(self, more: Resources, had: int) -> Resources:
+        """`more`, with memory for each CPU or GPU if it was asked so: the next try may get other nodes."""
+        for name in MEMORY_OPTIONS[1:]:
+            if more.memory and (size := parse_memory(self.values.get(name, ""))):
+                share = in_megabytes(size * more.memory // had >> 20 << 20)
+                return replace(more, memory=None, native=(f"{name}={share}",))
+        return more
+
+
+def effective_request(submission: Submission, variables: Mapping[str, str] = {}) -> EffectiveRequest:
+    """`variables` are those of the environment in which sbatch runs."""
+    lines = _first_component(submission.script)
+    given = read_options(submission.native_options)
+    kept = {number: without_rivals(options, given) for number, options in lines.items()}
+    in_script = [each for options in kept.values() for each in options]
+    exported = options_in_environment(variables)
+    inherited = without_rivals(exported, given)
+    if submission.is_from_job_file:
+        inherited = without_rivals(inherited, in_script)
+        from_job_file = _beaten_by_variables(in_script, inherited)
+    else:
+        # Where sbatch allows only one spelling, it takes the script's. Some releases refuse the job instead.
+        exclusive = [each for each in in_script if fields_of(each) in ({"memory"}, {"cpus"})]
+        inherited, from_job_file = without_rivals(inherited, exclusive), []
+    options = {each.name: each for each in (*in_script, *inherited, *from_job_file, *given) if each.name}
+
+    waits = _dependency(submission, options)
+    options |= {each.name: each for each in waits}
+
+    # What is left of a variable's list goes on the command line.
+    moved = [each for each in inherited if each not in exported or (each.name in _LOG_OPTIONS and each.value)]
+    command_line = [
+        *(each for each in (*moved, *from_job_file) if options[each.name] is each),
+        *given,
+        *waits,
+    ]
+    gres = options.get("--gres")
+    is_ours = gres in given or (submission.is_from_job_file and gres not in inherited)
+    if gres and is_ours and needs({gres.name: gres.value}).gpus == 0:
+        # No spelling of "no GPU" works everywhere, so every --gres has to go.
+        kept = {number: _without_gres(line) for number, line in kept.items()}
+        inherited = _without_gres(inherited)
+        command_line = [*_without_gres(command_line), *without_zero_gpus(gres)]
+
+    lost = [each for number, line in lines.items() for each in line if each not in kept[number]]
+    dropped = [each for each in exported if each not in inherited]
+    notices = [
+        f"{each.described} gives way to {winner}"
+        for each in (*lost, *dropped)
+        if (winner := _winner(each, options))
+    ]
+    notices += [
+        f"{beats.described} in your environment overrules {each.described}"
+        for each in {each.name: each for each in in_script if each.name}.values()
+        if (beats := options[each.name]) in inherited and beats.value != each.value
+    ]
+    return EffectiveRequest(
+        options=options,
+        script=_rewritten(submission.script, lines, kept) if lost else submission.script,
+        command_line=words_of(command_line),
+        unset=tuple(each.source for each in dropped),
+        notices=tuple(notices),
+    )
+
+
+def _first_component(script: bytes) -> dict[int, list[Option]]:
+    """By line. The rest of a heterogeneous job concerns neither the command line nor the script's log."""
+    lines = {}
+    for number, words in directive_lines(decode(script)):
+        if words and words[0].lower() in ("hetjob", "packjob"):
+            break
+        lines[number] = read_options(words, SCRIPT)
+    return lines
+
+
+def _without_gres(options: Sequence[Option]) -> list[Option]:
+    return [each for each in options if each.name != "--gres"]
+
+
+def _beaten_by_variables(header: Sequence[Option], inherited: Sequence[Option]) -> list[Option]:
+    """The options of a job file that must also go on the command line."""
+    exported = {each.name: each.value for each in inherited}
+    return [
+        with_other_gres(each, exported[name]) if name == "--gres" and _is_only_gpus(each) else each
+        for name, each in {each.name: each for each in header}.items()
+        if name in exported
+    ]
+
+
+def _is_only_gpus(gres: Option) -> bool:
+    return "," not in gres.value and bool(fields_of(gres))
+
+
+def _dependency(submission: Submission, options: Mapping[str, Option]) -> list[Option]:
+    """The jobs that it waits for, joined to those that its options name."""
+    kinds = (("afterok", submission.after_success), ("afterany", submission.after_end))
+    if not (waits := [":".join((kind, *job_ids)) for kind, job_ids in kinds if job_ids]):
+        return []
+    own = options.get("--dependency")
+    return [option("--dependency", ",".join(filter(None, (own and own.value, *waits))))]
+
+
+def _winner(loser: Option, options: Mapping[str, Option]) -> str:
+    rivals = [each for each in options.values() if without_rivals([loser], [each]) != [loser]]
+    successor = options.get(loser.name, loser)
+    return " ".join(words_of(rivals or [successor] * (successor.value != loser.value)))
+
+
+def _rewritten(script: bytes, lines: Mapping[int, list[Option]], kept: Mapping[int, list[Option]]) -> bytes:
+    """Each line keeps its number, which the shell's error messages give."""
+    text = decode(script).split("\n")
+    for number, options in kept.items():
+        if lost := " ".join(words_of(each for each in lines[number] if each not in options)):
+            text[number] = f"{as_directive(options)} # overridden: {lost}" if options else f"#{text[number]}"
+    return encode("\n".join(text))
+
+
+def _layered(earlier: Sequence[Option], later: Sequence[Option]) -> list[Option]:
+    """What is left of `earlier`. Only resources are replaced, since some other options add up."""
+    repeated = {each.name for each in later if fields_of(each) or each.name == "--gres"}
+    return [each for each in without_rivals(earlier, later) if each.name not in repeated]
+
+
+def _own_options(wanted: Resources, name: str | None, before: Mapping[str, str]) -> list[list[Option]]:
+    """The options for the fields of `wanted` that go before its native ones, and those that go after."""
+    native = read_options([word for each in wanted.native for word in shlex.split(each)])
+    own = options_for(wanted, name, before)
+    gres, theirs = ([each for each in options if each.name == "--gres"][-1:] for options in (own, native))
+    if gres and theirs and not any("gpus" in fields_of(each) for each in native):
+        gpus = gres[0].with_value(gres[0].value.partition(",")[0])
+        return [_layered(own, native), [with_other_gres(gpus, theirs[0].value)]]
+    return [_layered(own, native), []]
+
+
+def header(spec: JobSpec, share: Share | None) -> list[str]:
+    """The #SBATCH lines that ask for what a job file describes."""
+    wanted = replace(spec.resources, array=share.array) if share else spec.resources
+    first, last = (
+        [as_directive([each]) for each in options] for options in _own_options(wanted, spec.name, {})
+    )
+    return [*first, *(f"#SBATCH {each}" for each in wanted.native), *last]
+
+
+class SbatchDialect:
+    """What the schedulers that read sbatch's options share."""
+
+    def _resolved(self, submission: Submission) -> EffectiveRequest:
+        return effective_request(submission)
+
+    def asked_for(self, submission: Submission) -> Resources:
+        return self._resolved(submission).resources
+
+    def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
+        first, last = _own_options(wanted, name, self._resolved(submission).values)
+        native = (word for each in wanted.native for word in shlex.split(each))
+        return self.with_options(submission, (*words_of(first), *native, *words_of(last)))
+
+    def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
+        earlier = _layered(read_options(submission.native_options), read_options(options))
+        return replace(submission, native_options=(*words_of(earlier), *options))
+
+    def afresh(self, submission: Submission) -> Submission:
+        options = without(submission.native_options, ("--dependency", "--hold", "--begin"))
+        return replace(submission, native_options=tuple(options), after_success=(), after_end=())

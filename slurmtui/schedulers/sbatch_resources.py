@@ -1,0 +1,199 @@
+"""Slurm's spellings of memory, CPUs, GPUs and time: which are rivals, and what they come to on a node."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from slurmtui.model.spec import Resources
+from slurmtui.model.units import format_duration, parse_size
+from slurmtui.schedulers.sbatch_options import Option, option, parse_time
+
+MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
+# By the field of Resources.
+_FIELDS = {
+    **dict.fromkeys(MEMORY_OPTIONS, "memory"),
+    **dict.fromkeys(GPU_OPTIONS, "gpus"),
+    **dict.fromkeys(("--cpus-per-task", "--cpus-per-gpu"), "cpus"),
+    **{f"--{each}": each for each in ("time", "nodes", "partition", "account", "qos", "exclude", "array")},
+    "--job-name": "name",
+    # No field has these, but they are rivals too.
+    **dict.fromkeys(("--requeue", "--no-requeue"), "requeue"),
+    **dict.fromkeys(("--exclusive", "--oversubscribe"), "sharing"),
+}
+# Each is a list that can also name other things, such as `gpu:2,scratch:100`.
+_LISTS = ("--gres", "--tres-per-task")
+_NEED_A_GPU = ("--mem-per-gpu", "--cpus-per-gpu", "--ntasks-per-gpu", "--gpu-bind", "--gpu-freq")
+_GPU_ITEM = re.compile(r"(?:gres[:/])?gpu(?::([^:=]*[^:=0-9][^:=]*))?(?:[:=]([0-9]{1,9}))?")
+_CPU_ITEM = re.compile(r"cpu[:=]([0-9]{1,9})")
+_NO_GRES = "none"
+
+
+def fields_of(each: Option) -> set[str]:
+    """The fields of Resources that it sets."""
+    if each.name in _LISTS:
+        return set(filter(None, map(_field_of_item, each.value.split(","))))
+    return {_FIELDS[each.name]} if each.name in _FIELDS else set()
+
+
+def _field_of_item(item: str) -> str | None:
+    if _GPU_ITEM.fullmatch(item) or item.lower() == _NO_GRES:
+        return "gpus"
+    return "cpus" if _CPU_ITEM.fullmatch(item) else None
+
+
+def _without_items(listed: str, fields: Collection[str]) -> list[str]:
+    return [item for item in listed.split(",") if item and _field_of_item(item) not in fields]
+
+
+def without_rivals(options: Iterable[Option], winners: Sequence[Option]) -> list[Option]:
+    """What is left of the options once `winners` have settled the resources that they name.
+
+    Given a rival spelling, sbatch refuses the job or grants both. An option that a winner repeats is left
+    in, since the last one counts.
+    """
+    names = {each.name for each in winners}
+    fields = {field for each in winners for field in fields_of(each)}
+    values = {each.name: each.value for each in winners}
+    needless = [*["--mincpus"] * ("cpus" in fields), *_NEED_A_GPU * (needs(values).gpus == 0)]
+    limit = parse_time(values.get("--time", ""))
+    left = []
+    for each in options:
+        is_too_long = each.name == "--time-min" and limit and (parse_time(each.value) or 0) > limit
+        if each.name in names or not (fields_of(each) & fields or each.name in needless or is_too_long):
+            left.append(each)
+        elif each.name in _LISTS and (items := _without_items(each.value, fields)):
+            left.append(each.with_value(",".join(items)))
+    return left
+
+
+def without_zero_gpus(gres: Option) -> list[Option]:
+    """How to ask for what else it names. 20.11 refuses `none`, and a cluster without GPUs `gpu:0`."""
+    items = _without_items(gres.value, ["gpus"])
+    return [gres.with_value(",".join(items))] if items else []
+
+
+def with_other_gres(gres: Option, before: str) -> Option:
+    """With all but the GPUs of an earlier --gres, which it would replace whole."""
+    if not (others := _without_items(before, ["gpus"])):
+        return gres
+    return gres.with_value(",".join(("gpu:0" if gres.value == _NO_GRES else gres.value, *others)))
+
+
+def options_for(wanted: Resources, name: str | None, before: Mapping[str, str]) -> list[Option]:
+    """Without the native ones. `before` has the options that were in force."""
+
+    def given(values: Mapping[str, object]) -> list[Option]:
+        return [option(each, value) for each, value in values.items() if value]
+
+    return [
+        *given({"--job-name": name, "--nodes": wanted.nodes, "--cpus-per-task": wanted.cpus}),
+        *_gpu_options(wanted, before),
+        *given(
+            {
+                "--mem": wanted.memory and in_megabytes(wanted.memory),
+                "--time": wanted.time and format_duration(wanted.time),
+                "--partition": wanted.partition,
+                "--account": wanted.account,
+                "--qos": wanted.qos,
+                "--exclude": ",".join(wanted.exclude),
+                "--array": wanted.array,
+            }
+        ),
+    ]
+
+
+def _gpu_options(wanted: Resources, before: Mapping[str, str]) -> list[Option]:
+    """A new count keeps the type, and a new type keeps the count."""
+    had = needs(before)
+    if wanted.gpus is None and not wanted.gpu_type:
+        return []
+    if wanted.gpus is None and had.gpus:
+        return [
+            option(name, _retyped(name, value, wanted.gpu_type or ""))
+            for name, value in before.items()
+            if _gpus(name, value)
+        ]
+    gpus = ":".join(filter(None, ("gpu", wanted.gpu_type or had.gpu_type, str(wanted.gpus or 1))))
+    gres = option("--gres", _NO_GRES if wanted.gpus == 0 else gpus)
+    return [with_other_gres(gres, before.get("--gres", ""))]
+
+
+def _retyped(name: str, value: str, kind: str) -> str:
+    count = sum(count for _, count in _gpus(name, value))
+    if name not in _LISTS:
+        return f"{kind}:{count}"
+    item = f"gpu:{kind}:{count}" if name == "--gres" else f"gres/gpu:{kind}={count}"
+    return ",".join((item, *_without_items(value, ["gpus"])))
+
+
+def _gpus(name: str, value: str) -> list[tuple[str | None, int]]:
+    """Each type that the option names, with its count."""
+    if name in _LISTS and value.lower() == _NO_GRES:
+        return [(None, 0)]
+    if name not in (*GPU_OPTIONS, *_LISTS):
+        return []
+    items = (item if name in _LISTS else f"gpu:{item}" for item in value.split(",") if item)
+    return [(found[1], int(found[2] or 1)) for item in items if (found := _GPU_ITEM.fullmatch(item))]
+
+
+def needs(options: Mapping[str, str]) -> Resources:
+    """What the options ask for. CPUs, GPUs and memory are the least that its fullest node must have."""
+
+    def number(name: str) -> int | None:
+        return int(found[0]) if (found := re.match("[0-9]{1,9}", options.get(name, ""))) else None
+
+    most_nodes = max(map(int, re.findall("[0-9]{1,9}", options.get("--nodes", ""))), default=0)
+
+    def on_a_node(total: int, nodes: int | None) -> int:
+        return -(-total // nodes) if nodes else min(total, 1)
+
+    total_tasks, node_tasks = number("--ntasks"), number("--ntasks-per-node")
+    # Beside --ntasks, --ntasks-per-node is only a maximum.
+    tasks = on_a_node(total_tasks, most_nodes) if total_tasks else node_tasks or 1
+    if total_tasks and node_tasks and not most_nodes:
+        tasks = on_a_node(total_tasks, on_a_node(total_tasks, node_tasks))
+
+    asked = {name: found for name, value in options.items() if (found := _gpus(name, value))}
+    counts = {name: sum(count for _, count in found) for name, found in asked.items()}
+    times = {"--gpus-per-task": tasks, "--tres-per-task": tasks}
+    times["--gpus-per-socket"] = number("--sockets-per-node") or 1
+    gpus = max(
+        (
+            on_a_node(count, most_nodes or total_tasks) if name == "--gpus" else count * times.get(name, 1)
+            for name, count in counts.items()
+        ),
+        default=None,
+    )
+    kinds = {kind for found in asked.values() for kind, _ in found if kind}
+    tasks = max(tasks, (number("--ntasks-per-gpu") or 0) * (gpus or 0))
+    tasks = 1 if "--overcommit" in options else tasks
+
+    in_tres = _CPU_ITEM.search(options.get("--tres-per-task", ""))
+    cpus = max(
+        tasks * (number("--cpus-per-task") or (int(in_tres[1]) if in_tres else tasks > 1)),
+        (number("--cpus-per-gpu") or 0) * (gpus or 0),
+        number("--mincpus") or 0,
+    )
+    shares = zip(MEMORY_OPTIONS, (1, cpus or 1, gpus or 0), strict=True)
+    return Resources(
+        cpus=cpus or None,
+        nodes=number("--nodes"),
+        gpus=gpus,
+        gpu_type=kinds.pop() if len(kinds) == 1 else None,
+        memory=max(count * (parse_memory(options.get(name, "")) or 0) for name, count in shares) or None,
+        time=parse_time(options.get("--time", "")),
+        partition=options.get("--partition") or None,
+        account=options.get("--account") or None,
+        qos=options.get("--qos") or None,
+        # sbatch also takes `[0-3]` and `1, 2`.
+        array=re.sub(r"[][\s]", "", options.get("--array", "")) or None,
+    )
+
+
+def parse_memory(text: str) -> int | None:
+    """Bytes. A bare number is megabytes."""
+    return parse_size(f"{text}M" if text.isdecimal() else text)
+
+
+def in_megabytes(size: int) -> str:
+    return f"{-(-size // 2**20)}M"
