@@ -65,8 +65,9 @@ def problems(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) ->
             parts.append(title + line(f" {what_next(snapshot, refresh_key)}", "muted"))
         else:
             # A hint of several lines can end in one to be copied.
-            gap = Content("\n" if "\n" in snapshot.error.hint else " ")
-            parts.append(error_text(snapshot.error) + gap + line(what_next(snapshot, refresh_key), "accent"))
+            gap = Content("\n" if "\n" in snapshot.error.hint else "")
+            then = line(f"{'' if gap else ' '}{what_next(snapshot, refresh_key)}", "accent")
+            parts.append(error_text(snapshot.error) + gap + then)
     return Content("\n").join(parts)
 
 
