@@ -15,7 +15,7 @@ from tests.sandbox.codes import OneTimeCodes
 from tests.sandbox.commands import BASE_ENVIRONMENT, output
 from tests.sandbox.link import Link
 from tests.sandbox.requirements import check_machine
-from tests.sandbox.site import Site
+from tests.sandbox.site import Site, write_file
 from tests.sandbox.ssh_client import SshFiles
 from tests.sandbox.sshd import SshServer, start_server
 from tests.sandbox.users import User, create_user
@@ -82,7 +82,7 @@ class Sandbox:
         self._codes = OneTimeCodes(self._site)
         self.code_pam = self._codes.pam
 
-        self.user = self._create_user("ada")
+        self.user = self._create_user("ada", str(self._bash_without_profile()))
         self.other_user = self._create_user("bob")
         self.csh_user = self._create_user("cy", "tcsh", {".cshrc": 'echo "Scratch | 93% full"\n'})
 
@@ -116,6 +116,12 @@ class Sandbox:
         path = user.home / f"work{next(self._numbers)}" / name
         path.mkdir(parents=True)
         return user.own(path)
+
+    def _bash_without_profile(self) -> Path:
+        """/etc/profile sets up Environment Modules, which costs more than all the rest of a login."""
+        return write_file(
+            self._site.directory("bin") / "bash", '#!/bin/sh\nexec /bin/bash --noprofile "$@"\n', 0o755
+        )
 
     def _create_user(self, stem: str, shell: str = "bash", files: Mapping[str, str] | None = None) -> User:
         user = create_user(self._site, stem, shell, files)

@@ -10,7 +10,7 @@ import pytest
 # Container images set this, and then every worker and every command compiles the whole project.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-gc.set_threshold(50_000, 5)
+gc.set_threshold(10_000, 10)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -21,6 +21,7 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 LIBRARIES = ("asyncio", "click", "msgspec", "platformdirs", "sqlite3", "tomllib")
@@ -106,7 +107,7 @@ def _server():
 
 def _serve(requests):
     """Returns only in a fork, with its request."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     while True:
         message, handed, _, _ = socket.recv_fds(requests, _LONGEST_MESSAGE, 3)
         if not message:
@@ -117,6 +118,13 @@ def _serve(requests):
             _fork_watched(*handed)
             return json.loads(message)
         _close(*handed)
+
+
+def _reap(*_):
+    """Ignoring SIGCHLD would do too, but would hide the commands from `time`."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _fork_watched(reports, stdout, stderr):
