@@ -5,9 +5,9 @@
 
 BIN := .venv/bin
 ON_SLURM := $(if $(SLURM),scripts/with-slurm '$(SLURM)' )
-# Tests mostly wait for Slurm, so three run at once, each on a sandbox of its own.
-# Reordering would leave the files of few but slow tests for the end.
-SIDE_BY_SIDE := -n 3 --dist loadfile --no-loadscope-reorder
+# Tests mostly wait for Slurm, so it takes eight at once to fill two cores. Each worker has a sandbox.
+# tests/support/dealing.py gives the groups and the order.
+SIDE_BY_SIDE := -n 8 --dist loadgroup --no-loadscope-reorder
 export PYTHON
 
 .PHONY: demo test test-long check bench sandbox screenshots .venv dev-tools system-packages try-system-packages

@@ -148,6 +148,9 @@ async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
     assert await site.act(change, job_id) == [said]
     if verb is Verb.SIGNAL:
         await site.until(job_id, State.FAILED, State.CANCELLED)
+    if verb is Verb.REQUEUE:
+        # It runs until its processes have gone.
+        await site.until(job_id, State.PENDING)
     assert shows(await site.job(job_id))
 
 
