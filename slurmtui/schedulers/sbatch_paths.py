@@ -20,7 +20,9 @@ _PATTERNS = {
 def check_paths(request: EffectiveRequest, workdir: str, home: str) -> list[str]:
     """Notices for file names that have a variable. Raises WrongOption if a folder would be named for one."""
     notices = []
-    for each in filter(None, map(request.options.get, ("--chdir", "--output", "--error"))):
+    names = ["--chdir", "--output", "--error"]
+    names += ["--job-name"] * any("%x" in request.values.get(name, "") for name in names)
+    for each in filter(None, map(request.options.get, names)):
         # The working directory exists, whatever it is called.
         is_inside = f"{each.value}/".startswith(f"{workdir}/")
         start = len(workdir) if is_inside else 0
@@ -31,14 +33,18 @@ def check_paths(request: EffectiveRequest, workdir: str, home: str) -> list[str]
                 "No shell reads this path, so neither ~ nor a variable is expanded in it.",
                 _cure(each, workdir, home),
             )
-        if (found := _FOR_A_SHELL.search(each.value, start)) and found[0].startswith("$"):
+        if (
+            (found := _FOR_A_SHELL.search(each.value, start))
+            and found[0].startswith("$")
+            and each.name != "--job-name"
+        ):
             notices.append(f"{found[0]} is not expanded in a log's name. {_cure(each, workdir, home)}")
     return notices
 
 
 def _cure(wrong: Option, workdir: str, home: str) -> str:
     known = {"~": home, "HOME": home, "PWD": workdir, "SLURM_SUBMIT_DIR": workdir}
-    known |= {} if wrong.name == "--chdir" else _PATTERNS
+    known |= {} if wrong.name in ("--chdir", "--job-name") else _PATTERNS
     path = _FOR_A_SHELL.sub(lambda found: known.get(found[1] or found[2] or found[0], found[0]), wrong.value)
     if left := _FOR_A_SHELL.search(path):
         return f"Write out what {left[0]} stands for."

@@ -187,8 +187,9 @@ async def test_log_folders_follow_the_name_and_the_environment_and_never_a_tilde
             with pytest.raises(WrongOption) as raised:
                 await site.submit(f"#SBATCH --error={wrong}\ntrue")
             assert raised.value.hint == f"Write it as: #SBATCH --error={right}"
-        with pytest.raises(WrongOption):
-            await site.submit("#SBATCH -D ~/run\ntrue")
+        for wrong in ("-D ~/run", "-J ~/run -e %x.err"):
+            with pytest.raises(WrongOption):
+                await site.submit(f"#SBATCH {wrong}\ntrue")
         assert not list(site.folder.iterdir())
 
         job = await site.submit("#SBATCH -J exp/run1 -e logs/%x-%j.err\necho out; echo err >&2")
