@@ -85,7 +85,7 @@ class Day:
         sweep = SWEEP.format(tag=self.tag, folder=self.folder, seeds=list(range(50)))
         self.submit("sweep.toml", sweep, "/train.sh")
         self.see("×50")
-        self.terminal.see_match(r"▌.*×50 .*3 failed.*47 done", timeout=120)
+        self.terminal.see_match(r"▌.*×50 .*3 failed, 47 d", timeout=120)
         self.press("i")
         self.terminal.see_match(r"(?s)Why .*ValueError: the loss is NaN.*JobID")
         (self.folder / "ran").unlink()

@@ -47,7 +47,7 @@ async def test_truncation_by_a_requeue_is_said(sandbox, laptop):
         assert "run 0" in user.words
         sandbox.start_requeued("alpha", job.id)
         await user.see("run 1", "truncated")
-        assert log_lines(user)[:5] == ["run 1", "1", "2", "3", ""]
+        await user.until(lambda: log_lines(user)[:5] == ["run 1", "1", "2", "3", ""])
 
 
 async def test_replacement_and_deletion_are_said(sandbox, laptop):

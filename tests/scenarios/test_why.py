@@ -105,11 +105,13 @@ def test_the_place_in_the_queue_and_the_estimated_start(sandbox, laptop):
 
 async def test_failures_are_explained_in_the_grid_and_by_info(sandbox, laptop):
     folder = sandbox.folder("run")
+    # From 23.02 Slurm makes a log's folder if the user may.
+    (folder / "root's").mkdir(mode=0o755)
     causes = {
         (RAISE, "-e", "apart.err"): "KeyError: 'lr'",
         ("pyton train.py",): "command not found: pyton",
         ("echo 'RuntimeError: CUDA out of memory. Tried 2 GiB'; exit 1",): "CUDA out of memory",
-        ("true", "-o", "absent/x.out"): "its log's folder does not exist",
+        ("true", "-o", "root's/absent/x.out"): "its log's folder does not exist",
         ("echo fine; exit 3",): "exited with code 3",
     }
     jobs = {sandbox.sbatch("alpha", *call, cwd=folder): cause for call, cause in causes.items()}

@@ -23,7 +23,12 @@ FIELDS = (
 )
 # Before 22.05 `all` leaves out a job that is stopped, being signalled, or requeued and held.
 _EVERY_OLD_STATE = "PD,R,S,CD,CA,F,TO,NF,PR,BF,DL,OOM,CG,CF,RS,RV,SE,ST,RQ,RF,RH,SI,SO"
-_AFTER_ITS_VERSION = 'squeue --version 2>/dev/null; exec squeue "$@"'
+_AFTER_ITS_VERSION = f"""
+version=$(squeue --version 2>/dev/null)
+case $version in *slurm*" "2[01].*) set -- "$@" --states={_EVERY_OLD_STATE} ;; esac
+printf '%s\\n' "$version"
+exec squeue "$@"
+"""
 _GPU_REQUEST = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:=,]*?)??(?:[:=]([0-9]{1,6}))?(?=,|$)")
 
 
@@ -49,7 +54,7 @@ def tokens_in(output: bytes) -> str:
 
 def lacks_something(output: bytes, release: Release) -> bool:
     """Whether a reply, asked for before the release was known, must be asked for again."""
-    return release < (22, 5) or ("sluid" in _fields(release) and uses("S", tokens_in(output)))
+    return "sluid" in _fields(release) and uses("S", tokens_in(output))
 
 
 async def parse(
