@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from slurmtui.services import explaining
-from tests.sandbox import Sandbox, wait_until
+from tests.sandbox import Sandbox, SandboxError, slurm_release, wait_until
 from tests.support.laptop import Laptop
 
 pytestmark = pytest.mark.long
@@ -45,11 +45,17 @@ def test_never_is_said_only_if_no_partition_would_do(sandbox, laptop):
         "-p gpu -N2": True,
         "-p gpu -c32": True,
     }
+    # Newer releases refuse these outright.
+    for options in ("-p gpu -N2", "-p gpu -c32") if slurm_release() >= (24, 11) else ():
+        with pytest.raises(SandboxError, match="node configuration is not available"):
+            sandbox.sbatch("alpha", "true", *options.split())
+        del cases[options]
     jobs = {options: sandbox.sbatch("alpha", "true", *options.split()) for options in cases}
     wait_until(lambda: "None" not in sandbox.run("alpha", "squeue", "-h", "-tPD", "-o", "%r"))
     found = {options: laptop.json("info", f"alpha:{job}") for options, job in jobs.items()}
     assert {options: "will never start" in each["explanation"] for options, each in found.items()} == cases
-    assert found["-p gpu -N2"]["facts"] == ["Asks 2 nodes, but gpu allows 1"]
+    if "-p gpu -N2" in cases:
+        assert found["-p gpu -N2"]["facts"] == ["Asks 2 nodes, but gpu allows 1"]
     assert "2-00:00:00" in laptop.run("mend", f"alpha:{jobs['-p gpu,batch -t 9-0']}", "--yes").stdout
     sandbox.run("alpha", "scancel", blocker)
     for options in (each for each, never in cases.items() if not never):
