@@ -17,8 +17,10 @@ from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog
 from tests.sandbox.samples import submit_samples
 
-STEPS = 5000
+# In parts that run side by side.
+WALKS, STEPS = 4, 1250
 SEED = int(os.environ.get("SLURMTUI_SEED", "1"))
+SCREENS = {"JobsView", "FilesView", "TransfersView", "NodesView", "Confirm", "Ask"}
 SIZES = [(80, 24), (140, 40), (80, 24), (140, 40), (40, 12), (220, 60), (20, 6), (100, 10), (5, 3)]
 # A question can appear just as a key is on its way, so y is pressed only on purpose.
 KEYS = [key for action in ACTIONS.values() for key in action.keys.split(",") if key not in ("q", "y", "Y")]
@@ -33,12 +35,17 @@ WATCHED = re.compile(r"\b(?:JobId|JobState|TimeLimit|Restarts|Dependency|StartTi
 class Cat:
     """Walks over the keyboard. It agrees to no change on alpha, and stays inside the test's folders."""
 
-    def __init__(self, sandbox, laptop, links):
-        self.random = random.Random(SEED)
+    def __init__(self, sandbox, laptop, links, seed):
+        self.random = random.Random(seed)
         self.links = links
         self.home = sandbox.user.home
         self.folders = (self.home, laptop.folder, Path.home())
         self.screens = Counter()
+
+    @property
+    def has_further_to_go(self):
+        """A walk that has missed a screen by chance goes on for a while."""
+        return self.screens.total() < (STEPS if self.screens.keys() >= SCREENS else 3 * STEPS)
 
     async def step(self, user):
         self.screens[type(user.app.screen).__name__] += 1
@@ -116,8 +123,9 @@ def as_slurm_has(sandbox, jobs):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1800)
-async def test_random_input_raises_nothing_and_changes_no_job_unasked(sandbox, laptop, monkeypatch):
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", range(SEED, SEED + WALKS))
+async def test_random_input_raises_nothing_and_changes_no_job_unasked(sandbox, laptop, monkeypatch, seed):
     jobs = standing_jobs(sandbox)
     submit_samples(sandbox)
     before = as_slurm_has(sandbox, jobs)
@@ -131,15 +139,15 @@ async def test_random_input_raises_nothing_and_changes_no_job_unasked(sandbox, l
         sandbox.add_alias("shaky-alpha", first)
         sandbox.add_alias("shaky-beta", second)
         laptop.configure(alpha={"host": "shaky-alpha"}, beta={"host": "shaky-beta"})
-        cat = Cat(sandbox, laptop, [first, second])
-        while cat.screens.total() < STEPS:
+        cat = Cat(sandbox, laptop, [first, second], seed)
+        while cat.has_further_to_go:
             async with laptop.app() as user:
                 await user.until(lambda: user.app.view.grid.rows, "the jobs")
-                while cat.screens.total() < STEPS and not user.has_ended:
+                while cat.has_further_to_go and not user.has_ended:
                     await cat.step(user)
 
     # A task's lost exception is reported only when the task is collected.
     gc.collect()
     assert unhandled == []
     assert as_slurm_has(sandbox, jobs) == before
-    assert {"JobsView", "FilesView", "TransfersView", "NodesView", "Confirm", "Ask"} <= set(cat.screens)
+    assert cat.screens.keys() >= SCREENS
