@@ -21,6 +21,8 @@ class Partition(Struct, frozen=True, kw_only=True):
     memory: int | None = None
     gpus: Mapping[str, int] = {}
     """By type, which is empty for those without one."""
+    total_gpus: Mapping[str, int] = {}
+    """Of all its nodes together, by type. Empty if that is not known."""
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -38,17 +40,17 @@ class Offer(Struct, frozen=True, kw_only=True):
         usable = (names for each, names in self.qos_by_account.items() if account in (None, each))
         return sorted({name for names in usable for name in names})
 
-    def excesses(self, asked: Resources) -> dict[str, str]:
+    def excesses(self, asked: Resources, total_gpus: int = 0) -> dict[str, str]:
         """By the name of the resource. With several partitions, one that fits will do."""
         names = asked.partition.split(",") if asked.partition else [None]
         known = [partition for name in names if (partition := self.partition(name))]
         if not known and asked.partition and self.partitions:
             cure = suggest(asked.partition, [each.name for each in self.partitions])
             return {"partition": f"There is no such partition. {cure}"}
-        return min((_excesses(partition, asked) for partition in known), key=len, default={})
+        return min((_excesses(partition, asked, total_gpus) for partition in known), key=len, default={})
 
 
-def _excesses(partition: Partition, asked: Resources) -> dict[str, str]:
+def _excesses(partition: Partition, asked: Resources, total_gpus: int) -> dict[str, str]:
     name, found = partition.name, {}
     if asked.time and partition.time and asked.time > partition.time:
         found["time"] = (
@@ -67,4 +69,8 @@ def _excesses(partition: Partition, asked: Resources) -> dict[str, str]:
         found["gpu_type"] = f"{name} has no GPU of the type {asked.gpu_type}"
     elif asked.gpus and asked.gpus > most:
         found["gpus"] = f"Asks {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"
+    elif partition.total_gpus:
+        in_all = sum(count for kind, count in partition.total_gpus.items() if asked.gpu_type in (None, kind))
+        if total_gpus > (allowed := min(in_all, most * (partition.nodes or in_all))):
+            found["gpus"] = f"Asks {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"
     return found

@@ -20,6 +20,7 @@ from slurmtui.schedulers.sbatch_options import (
     Option,
     as_directive,
     directive_lines,
+    directives,
     option,
     options_in_environment,
     read_options,
@@ -33,6 +34,7 @@ from slurmtui.schedulers.sbatch_resources import (
     needs,
     options_for,
     parse_memory,
+    total_gpus,
     with_other_gres,
     without_rivals,
     without_zero_gpus,
@@ -63,6 +65,10 @@ class EffectiveRequest(Struct, frozen=True, kw_only=True):
         return needs(self.values)
 
     @property
+    def total_gpus(self) -> int:
+        return total_gpus(self.values)
+
+    @property
     def variables(self) -> list[str]:
         """Those that count, each with its value."""
         return [each.described for each in self.options.values() if each.source not in (COMMAND_LINE, SCRIPT)]
@@ -82,12 +88,14 @@ class EffectiveRequest(Struct, frozen=True, kw_only=True):
 
 def effective_request(submission: Submission, variables: Mapping[str, str] = {}) -> EffectiveRequest:
     """`variables` are those of the environment in which sbatch runs."""
-    lines = _first_component(submission.script)
+    lines, first = _script_options(submission.script)
     given = read_options(submission.native_options)
-    kept = {number: without_rivals(options, given) for number, options in lines.items()}
-    in_script = [each for options in kept.values() for each in options]
     exported = options_in_environment(variables)
-    inherited = without_rivals(exported, given)
+    beside = [*(each for number in first for each in lines[number]), *exported]
+    # sbatch applies its command line to every component of a heterogeneous job.
+    kept = {number: without_rivals(options, given, beside) for number, options in lines.items()}
+    in_script = [each for number in first for each in kept[number]]
+    inherited = without_rivals(exported, given, beside)
     if submission.is_from_job_file:
         inherited = without_rivals(inherited, in_script)
         from_job_file = _beaten_by_variables(in_script, inherited)
@@ -132,18 +140,18 @@ def effective_request(submission: Submission, variables: Mapping[str, str] = {})
         script=_rewritten(submission.script, lines, kept) if lost else submission.script,
         command_line=words_of(command_line),
         unset=tuple(each.source for each in dropped),
-        notices=tuple(notices),
+        notices=tuple(dict.fromkeys(notices)),
     )
 
 
-def _first_component(script: bytes) -> dict[int, list[Option]]:
-    """By line. The rest of a heterogeneous job concerns neither the command line nor the script's log."""
-    lines = {}
+def _script_options(script: bytes) -> tuple[dict[int, list[Option]], list[int]]:
+    """The options by line, and the lines before any `hetjob`. That first component runs the script."""
+    lines, first, is_first = {}, [], True
     for number, words in directive_lines(decode(script)):
-        if words and words[0].lower() in ("hetjob", "packjob"):
-            break
+        is_first = is_first and not (words and words[0].lower() in ("hetjob", "packjob"))
         lines[number] = read_options(words, SCRIPT)
-    return lines
+        first += [number] * is_first
+    return lines, first
 
 
 def _without_gres(options: Sequence[Option]) -> list[Option]:
@@ -174,7 +182,9 @@ def _dependency(submission: Submission, options: Mapping[str, Option]) -> list[O
 
 
 def _winner(loser: Option, options: Mapping[str, Option]) -> str:
-    rivals = [each for each in options.values() if without_rivals([loser], [each]) != [loser]]
+    rivals = [
+        each for each in options.values() if without_rivals([loser], [each], options.values()) != [loser]
+    ]
     successor = options.get(loser.name, loser)
     return " ".join(words_of(rivals or [successor] * (successor.value != loser.value)))
 
@@ -188,10 +198,12 @@ def _rewritten(script: bytes, lines: Mapping[int, list[Option]], kept: Mapping[i
     return encode("\n".join(text))
 
 
-def _layered(earlier: Sequence[Option], later: Sequence[Option]) -> list[Option]:
+def _layered(
+    earlier: Sequence[Option], later: Sequence[Option], beside: Sequence[Option] = ()
+) -> list[Option]:
     """What is left of `earlier`. Only resources are replaced, since some other options add up."""
     repeated = {each.name for each in later if fields_of(each) or each.name == "--gres"}
-    return [each for each in without_rivals(earlier, later) if each.name not in repeated]
+    return [each for each in without_rivals(earlier, later, beside) if each.name not in repeated]
 
 
 def _own_options(wanted: Resources, name: str | None, before: Mapping[str, str]) -> list[list[Option]]:
@@ -229,7 +241,8 @@ class SbatchDialect:
         return self.with_options(submission, (*words_of(first), *native, *words_of(last)))
 
     def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
-        earlier = _layered(read_options(submission.native_options), read_options(options))
+        in_script = read_options(directives(decode(submission.script)), SCRIPT)
+        earlier = _layered(read_options(submission.native_options), read_options(options), in_script)
         return replace(submission, native_options=(*words_of(earlier), *options))
 
     def afresh(self, submission: Submission) -> Submission:

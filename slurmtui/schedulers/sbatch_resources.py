@@ -45,13 +45,17 @@ def _without_items(listed: str, fields: Collection[str]) -> list[str]:
     return [item for item in listed.split(",") if item and _field_of_item(item) not in fields]
 
 
-def without_rivals(options: Iterable[Option], winners: Sequence[Option]) -> list[Option]:
+def without_rivals(
+    options: Sequence[Option], winners: Sequence[Option], beside: Iterable[Option] = ()
+) -> list[Option]:
     """What is left of the options once `winners` have settled the resources that they name.
 
     Given a rival spelling, sbatch refuses the job or grants both. An option that a winner repeats is left
-    in, since the last one counts.
+    in, since the last one counts. `beside` has the job's other options.
     """
     names = {each.name for each in winners}
+    if {each.name for each in winners if "gpus" in fields_of(each)} in ({"--gpus"}, {"--gpus-per-task"}):
+        names |= _pair_that_counts_tasks({each.name: each.value for each in (*beside, *options, *winners)})
     fields = {field for each in winners for field in fields_of(each)}
     values = {each.name: each.value for each in winners}
     needless = [*["--mincpus"] * ("cpus" in fields), *_NEED_A_GPU * (needs(values).gpus == 0)]
@@ -64,6 +68,13 @@ def without_rivals(options: Iterable[Option], winners: Sequence[Option]) -> list
         elif each.name in _LISTS and (items := _without_items(each.value, fields)):
             left.append(each.with_value(",".join(items)))
     return left
+
+
+def _pair_that_counts_tasks(options: Mapping[str, str]) -> set[str]:
+    """--gpus and --gpus-per-task, where sbatch needs both to know the number of tasks."""
+    total, share = _count("--gpus", options), _count("--gpus-per-task", options)
+    is_counted = options.keys() & {"--ntasks", "--ntasks-per-node", "--ntasks-per-gpu"}
+    return {"--gpus", "--gpus-per-task"} if total and share and not (is_counted or total % share) else set()
 
 
 def without_zero_gpus(gres: Option) -> list[Option]:
@@ -134,6 +145,18 @@ def _gpus(name: str, value: str) -> list[tuple[str | None, int]]:
         return []
     items = (item if name in _LISTS else f"gpu:{item}" for item in value.split(",") if item)
     return [(found[1], int(found[2] or 1)) for item in items if (found := _GPU_ITEM.fullmatch(item))]
+
+
+def _count(name: str, options: Mapping[str, str]) -> int:
+    """The GPUs that one option names, of all types."""
+    return sum(count for _, count in _gpus(name, options.get(name, "")))
+
+
+def total_gpus(options: Mapping[str, str]) -> int:
+    """The GPUs that the options ask for without saying how many nodes have them."""
+    tasks = int(found[0]) if (found := re.match("[0-9]{1,9}", options.get("--ntasks", ""))) else 1
+    for_a_task = max(_count("--gpus-per-task", options), _count("--tres-per-task", options))
+    return max(_count("--gpus", options), tasks * for_a_task)
 
 
 def needs(options: Mapping[str, str]) -> Resources:

@@ -49,6 +49,8 @@ async def test_the_form_shows_and_checks_what_the_script_and_the_profile_set(san
         await user.see("gpu (environment)", "normal (script)", "8G per CPU (script)", "8 (script)")
         warnings = {"GPUs": "Asks 8 GPUs", "Memory": "Asks 128.0 GiB", "Time": "Asks 5-00:00:00"}
         await user.until(lambda: all(text in beside(user, label) for label, text in warnings.items()))
+        await fill(user, "resources.native", "-p batch --gpus=9")
+        await user.until(lambda: "Asks 9 GPUs in all, but batch can give 8" in beside(user, "GPUs"))
         for field, text in {"gpus": "0", "memory": "2G", "time": "5m", "native": "--hold"}.items():
             await fill(user, f"resources.{field}", text)
         await user.press("enter")

@@ -203,3 +203,29 @@ def test_a_damaged_record_of_a_deleted_job_costs_only_itself():
     (path,) = state_folder().glob("kubernetes-1/*/deleted/bad_*")
     path.write_bytes(path.read_bytes().replace(b"bad", b"\xff"))
     assert [each.jobs[0].id for each in archive.deleted()] == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("options", "amounts", "kind"),
+    [
+        ("--gpus=a100:2 --cpus-per-gpu=3 --mem-per-gpu=1G", ("6", "2048Mi", "2"), "a100"),
+        ("--gpus-per-node=3 --mem-per-cpu=1G", ("2", "2048Mi", "3"), None),
+        ("--gpus-per-task=1", ("2", "500Mi", "1"), None),
+        ("--gpus=0", ("2", "500Mi", None), None),
+    ],
+)
+def test_each_spelling_replaces_the_job_files_amount_in_the_pod(options, amounts, kind):
+    spec = JobSpec(command="true", resources=Resources(cpus=2, memory=500 << 20, gpus=4))
+    pod = submitted(spec, options=tuple(options.split()))["spec"]["template"]["spec"]
+    for bound in ("requests", "limits"):
+        asked = pod["containers"][0]["resources"][bound]
+        assert tuple(map(asked.get, ("cpu", "memory", "nvidia.com/gpu"))) == amounts
+    assert list(pod.get("nodeSelector", {}).values()) == [kind] * bool(kind)
+
+
+@pytest.mark.parametrize(
+    "option", ["--gpus=1.5", "--gpus-per-node=-1", "--cpus-per-gpu=x", "--mem-per-gpu=lots"]
+)
+def test_an_amount_that_cannot_be_read_is_refused(option):
+    with pytest.raises(UsageError, match="cannot be read"):
+        submitted(JobSpec(command="true", resources=Resources(gpus=1)), options=(option,))

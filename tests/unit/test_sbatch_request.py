@@ -71,7 +71,9 @@ def test_what_would_run_another_script_or_give_no_id_is_refused(words):
         ("--mincpus=8 -J 'a b'", {"cpus": 2}, "--cpus-per-task=2", '#SBATCH -J "a b"'),
         ("--time-min=60", {"time": 600}, "--time=10:00", "##SBATCH --time-min=60"),
         ("--time-min=5", {"time": 600}, "--time=10:00", "#SBATCH --time-min=5"),
-        ("-n1\n#SBATCH hetjob\n#SBATCH -G 1", {"gpus": 0}, "", "#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -G 1"),
+        ("-n1\n#SBATCH hetjob\n#SBATCH -G 1", {"gpus": 0}, "", "#SBATCH -n1\n#SBATCH hetjob\n##SBATCH -G 1"),
+        ("--gpus-per-task=1 -n4", {"native": ("-G2",)}, "-G2", "#SBATCH -n4"),
+        ("--gpus-per-task=4", {"native": ("-G2",)}, "-G2", "##SBATCH --gpus-per-task=4"),
     ],
 )
 def test_an_override_takes_only_its_own_resource_out_of_the_script(lines, wanted, command_line, left):

@@ -149,14 +149,13 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     [("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}), ("gpu:no_consume:4", {"": 4})],
 )
 def test_a_nodes_gpus_are_all_on_offer(gres, gpus):
-    assert offer.parse(f"gpu*|infinite|1|8|1000|{gres}", "", "").partition("gpu").gpus == gpus
+    assert offer.parse(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
 
 
 def test_what_a_cluster_offers():
-    partitions = (
-        "cpu*|infinite|1-infinite|64|250000|(null)\ngpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1\n"
-    )
-    partitions += "gpu|4:00:00|1-2|48|100000|gpu:2\nbanner\n"
+    partitions = "cpu*|infinite|1-infinite|64|250000|(null)|9\n"
+    partitions += "gpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1|3\n"
+    partitions += "gpu|4:00:00|1-2|48|100000|gpu:2|1\nbanner\n"
     offered = offer.parse(partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here")
     assert (offered.qos(None), list(offered.qos_by_account)) == (["long", "normal"], ["lab"])
     assert offered.partition("gpu").gpus == {"a100": 4, "t4": 1, "": 2}
@@ -164,6 +163,10 @@ def test_what_a_cluster_offers():
     assert offered.excesses(Resources(partition="gpu,cpu", time=10**5)) == {}
     asked = Resources(partition="gpu", time=10**5, nodes=3, cpus=49, memory=1 << 40, gpus=2, gpu_type="t4")
     assert set(offered.excesses(asked)) == {"time", "nodes", "cpus", "memory", "gpus"}
+    # The partition has 12, but gives a job at most two nodes.
+    spread = Resources(partition="gpu", gpus=1, gpu_type="a100")
+    assert offered.excesses(spread, total_gpus=8) == {}
+    assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks 9 GPUs in all, but gpu can give 8"}
     assert offer.largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
 
 

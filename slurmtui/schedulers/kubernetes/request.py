@@ -20,13 +20,15 @@ from slurmtui.model.text import decode
 from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.node_names import each_node
 from slurmtui.schedulers.sbatch_request import effective_request
-from slurmtui.schedulers.sbatch_resources import needs
+from slurmtui.schedulers.sbatch_resources import MEMORY_OPTIONS, needs, parse_memory
 from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
 
+_GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task")
+_GPU_COUNT = re.compile(r"(?:[^:,]+:)?[0-9]{1,9}")
 _HONOURED = frozenset(
     {"--job-name", "--time", "--array", "--cpus-per-task", "--mem", "--mem-per-cpu", "--gres", "--exclude"}
     | {"--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"}
-    | {"--gpus", "--gpus-per-node", "--gpus-per-task", "--cpus-per-gpu", "--mem-per-gpu"}
+    | {*_GPU_OPTIONS, "--cpus-per-gpu", "--mem-per-gpu"}
 )
 
 
@@ -62,6 +64,12 @@ class Request:
             ("--cpus-per-task", options.get("--cpus-per-task", "").isdecimal(), "a whole number"),
             ("--mem", self.asked.memory, "16G or 500M"),
             ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
+            *((name, _GPU_COUNT.fullmatch(options.get(name, "")), "2 or TYPE:2") for name in _GPU_OPTIONS),
+            ("--cpus-per-gpu", options.get("--cpus-per-gpu", "").isdecimal(), "a whole number"),
+            *(
+                (name, parse_memory(options.get(name, "")) is not None, "16G or 500M")
+                for name in MEMORY_OPTIONS[1:]
+            ),
         ):
             if option in options and not is_right:
                 raise WrongOption(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
@@ -73,9 +81,8 @@ class Request:
 
     @property
     def notices(self) -> list[str]:
-        options = [
-            f"{name} {value}".strip() for name, value in self._options.items() if name not in _HONOURED
-        ]
+        used = _HONOURED if self.asked.gpus else _HONOURED - {"--cpus-per-gpu", "--mem-per-gpu"}
+        options = [f"{name} {value}".strip() for name, value in self._options.items() if name not in used]
         unused = [option for option in options if option != "--nodes 1"]
         return [f"Not used, as a pod has no such setting: {', '.join(unused)}"] if unused else []
 

@@ -11,7 +11,7 @@ from slurmtui.schedulers.slurm.records import query
 _USUAL_LARGEST_ARRAY = 1001
 
 # With --all, as a hidden partition can be used.
-PARTITIONS = query("sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%s|%c|%m|%G")
+PARTITIONS = query("sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%s|%c|%m|%G|%D")
 CONFIG = query("scontrol", "show", "config")
 
 
@@ -35,7 +35,7 @@ def parse(partitions: str, associations: str, config: str) -> Offer:
             qos[fields[1]] = tuple({*qos.get(fields[1], ()), *filter(None, fields[2].split(","))})
     found: dict[str, Partition] = {}
     for line in partitions.splitlines():
-        if len(fields := line.split("|")) == 6:
+        if len(fields := line.split("|")) == 7:
             name = fields[0].removesuffix("*")
             found[name] = _with_nodes(found.get(name) or Partition(name=name), fields)
     return Offer(partitions=tuple(found.values()), qos_by_account=qos)
@@ -70,10 +70,11 @@ def _setting(config: str, name: str) -> str | None:
 
 def _with_nodes(known: Partition, fields: list[str]) -> Partition:
     """Each kind of node has a line."""
-    name, limit, size, cpus, megabytes, gres = fields
-    gpus = dict(known.gpus)
+    name, limit, size, cpus, megabytes, gres, nodes = fields
+    gpus, total_gpus = dict(known.gpus), dict(known.total_gpus)
     for kind, count in words.gpus_by_type(gres).items():
         gpus[kind] = max(gpus.get(kind, 0), count)
+        total_gpus[kind] = total_gpus.get(kind, 0) + count * (words.number(nodes) or 0)
     return Partition(
         name=known.name,
         is_default=name.endswith("*"),
@@ -82,4 +83,5 @@ def _with_nodes(known: Partition, fields: list[str]) -> Partition:
         cpus=max(known.cpus or 0, words.number(cpus.rstrip("+")) or 0) or None,
         memory=max(known.memory or 0, (words.number(megabytes.rstrip("+")) or 0) << 20) or None,
         gpus=gpus,
+        total_gpus=total_gpus,
     )

@@ -16,6 +16,7 @@ from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongOption, WrongW
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
+from slurmtui.model.offer import Offer
 from slurmtui.model.placeholders import names_in
 from slurmtui.model.run import Part
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe
@@ -76,6 +77,13 @@ class PlannedPart(Struct, frozen=True):
         """Those that go on the command line, apart from the jobs that it waits for."""
         request = replace(self, submission=replace(self.submission, after_success=(), after_end=())).request
         return request.command_line if request else self.submission.native_options
+
+    def excesses(self, offer: Offer) -> dict[str, str]:
+        """Where it asks for more than the cluster has, by resource."""
+        request = self.request
+        return offer.excesses(
+            self.cluster.scheduler.asked_for(self.submission), request.total_gpus if request else 0
+        )
 
     @property
     def inherited(self) -> str:

@@ -181,7 +181,7 @@ class SubmitForm(Dialog[Submitter]):
                 await self._script.show_plan(planned)
                 self._asked = self._clusters[0].scheduler.asked_for(planned.parts[0].submission)
                 self._show_choices(offer)
-                for key, text in offer.excesses(self._asked).items():
+                for key, text in planned.parts[0].excesses(offer).items():
                     mistakes[f"resources.{key}" if f"resources.{key}" in self._rows else OPTIONS] = text
             else:
                 self._script.show_words("The script appears here once the form has no mistakes.")

@@ -164,6 +164,16 @@ async def test_the_controller_records_what_we_worked_out_and_what_was_set_with_u
                 )
 
 
+async def test_an_override_reaches_every_component_and_spares_what_counts_the_tasks(sandbox, site):
+    parts = "#SBATCH -n1 --mem-per-cpu=1G\n#SBATCH hetjob\n#SBATCH -n1 --mem-per-cpu=2G\ntrue"
+    job = await site.submit(parts, "--hold", "--mem=3G")
+    assert sandbox.clusters["alpha"].admin("scontrol", "show", "job", job).count("MinMemoryNode=3G") == 2
+
+    for line, given in (("--gpus=4", "--gpus-per-task=1"), ("--gpus-per-task=1", "--gpus=4")):
+        record = recorded(sandbox, await site.submit(f"#SBATCH {line}\ntrue", "--hold", given))
+        assert record["TresPerJob"].endswith("4") and record["TresPerTask"].endswith("1")
+
+
 def test_each_option_of_this_sbatch_is_known_to_take_a_value_or_not(sandbox):
     usage = sandbox.run("alpha", "sbatch", "--help")
     names = sorted(set(re.findall(r"(?m)^ +(?:-\w,? +)?(--[a-z][-a-z]+)", usage)))
