@@ -32,6 +32,7 @@ from slurmtui.schedulers.sbatch_resources import (
     fields_of,
     in_megabytes,
     needs,
+    only_gpus,
     options_for,
     parse_memory,
     total_gpus,
@@ -210,11 +211,15 @@ def _own_options(wanted: Resources, name: str | None, before: Mapping[str, str])
     """The options for the fields of `wanted` that go before its native ones, and those that go after."""
     native = read_options([word for each in wanted.native for word in shlex.split(each)])
     own = options_for(wanted, name, before)
-    gres, theirs = ([each for each in options if each.name == "--gres"][-1:] for options in (own, native))
-    if gres and theirs and not any("gpus" in fields_of(each) for each in native):
-        gpus = gres[0].with_value(gres[0].value.partition(",")[0])
-        return [_layered(own, native), [with_other_gres(gpus, theirs[0].value)]]
-    return [_layered(own, native), []]
+    return [_layered(own, native), _joined_gres(own, native)]
+
+
+def _joined_gres(own: Sequence[Option], later: Sequence[Option]) -> list[Option]:
+    """A --gres with our GPUs and the items of a later one that names none, and would replace ours whole."""
+    gres, theirs = ([each for each in options if each.name == "--gres"][-1:] for options in (own, later))
+    if not (gres and theirs) or any("gpus" in fields_of(each) for each in later):
+        return []
+    return [with_other_gres(gpus, theirs[0].value) for gpus in only_gpus(gres[0])]
 
 
 def header(spec: JobSpec, share: Share | None) -> list[str]:
@@ -242,8 +247,11 @@ class SbatchDialect:
 
     def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
         in_script = read_options(directives(decode(submission.script)), SCRIPT)
-        earlier = _layered(read_options(submission.native_options), read_options(options), in_script)
-        return replace(submission, native_options=(*words_of(earlier), *options))
+        earlier, later = read_options(submission.native_options), read_options(options)
+        left = _layered(earlier, later, in_script)
+        own = [*without_rivals(in_script, earlier), *earlier] if submission.is_from_job_file else earlier
+        joined = _joined_gres(own, later)
+        return replace(submission, native_options=(*words_of(left), *options, *words_of(joined)))
 
     def afresh(self, submission: Submission) -> Submission:
         options = without(submission.native_options, ("--dependency", "--hold", "--begin"))

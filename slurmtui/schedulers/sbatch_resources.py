@@ -83,6 +83,12 @@ def without_zero_gpus(gres: Option) -> list[Option]:
     return [gres.with_value(",".join(items))] if items else []
 
 
+def only_gpus(gres: Option) -> list[Option]:
+    """The --gres without its other items, or nothing if it names no GPUs."""
+    items = [item for item in gres.value.split(",") if _field_of_item(item) == "gpus"]
+    return [gres.with_value(",".join(items))] if items else []
+
+
 def with_other_gres(gres: Option, before: str) -> Option:
     """With all but the GPUs of an earlier --gres, which it would replace whole."""
     if not (others := _without_items(before, ["gpus"])):

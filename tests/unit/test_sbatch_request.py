@@ -1,6 +1,7 @@
 """The corners of sbatch's options that the sandbox's controller cannot show."""
 
 import pytest
+from msgspec.structs import replace
 
 from slurmtui.errors import WrongOption
 from slurmtui.model.job import Job, State
@@ -82,6 +83,20 @@ def test_an_override_takes_only_its_own_resource_out_of_the_script(lines, wanted
     assert (
         request.script.decode().removesuffix("\ntrue\n").partition(" # overridden")[0] == f"#!/bin/sh\n{left}"
     )
+
+
+@pytest.mark.parametrize("gpus", [0, 2])
+@pytest.mark.parametrize("has_script", [False, True])
+def test_a_later_gres_without_gpus_keeps_those_that_were_set_with_us(has_script, gpus):
+    dialect, wanted = SbatchDialect(), Resources(gpus=gpus)
+    if has_script:
+        first = dialect.with_resources(submission("--gpus=4"), wanted, None)
+    else:
+        (line,) = header(JobSpec(resources=wanted), None)
+        first = replace(submission(line.removeprefix("#SBATCH ")), is_from_job_file=True)
+    request = effective_request(dialect.with_options(first, ["--gres=tmp:9"]))
+    assert request.command_line[-1] == ("--gres=gpu:2,tmp:9" if gpus else "--gres=tmp:9")
+    assert request.resources.gpus == gpus and b"\n#SBATCH --gpus" not in request.script
 
 
 def test_a_job_files_native_option_replaces_its_key():
