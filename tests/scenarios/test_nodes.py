@@ -69,7 +69,8 @@ async def test_the_view(sandbox, laptop, busy):
         await user.see_row("alpha", "gpu", "0/1", "12/16", "46.9/62.5 GiB", "3/4 a100")
         await user.see_row("beta", "gpu", "0/1", "1", "0/16", "0/62.5 GiB", "0/4 a100")
         await user.see("1 node down or reserved · fair share", "in research", "box nodes are not listed")
-        await user.press("enter")
+        # The cursor is on the cluster that answered first.
+        await user.press("g", "enter")
         await user.see("batch on alpha", "at most 16 CPUs, 62.5 GiB, 4 GPUs")
         await user.press("escape", "a")
         await user.see_row("beta", "beta-2", "drained", "bad [b]fan[/] | \\x1b[31mrack 3")
