@@ -75,10 +75,15 @@ _HAS_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+").fullmatch
 _MAY_BE_LIST = re.compile(r"[-+]?\d+(?:,(?:0|[1-9]\d*))+").fullmatch
 _NAMES_A_LIST = re.compile(
     r"(?:.*[_/.-])?(?:range|bounds|limits|shape|list|ids|gpus|devices|seeds|dims|sizes|layers|milestones"
-    r"|(?:lr|decay|drop|milestone)_(?:steps|iter(?:ation)?s|epochs))",
+    r"|(?:lr|decay|drop|milestone|eval|save)_(?:steps|iter(?:ation)?s|epochs))",
     _FLAGS,
 ).fullmatch
-_NAMES_A_RATE = re.compile(r"(?:^|_)(?:\w{1,2}ps|per|throughput|speed)(?:_|$)|/s(?:ec)?$", _FLAGS).search
+_NAMES_AN_AMOUNT = re.compile(
+    r"(?:^|[_/.-])(?:[bfiqstuw]ps|per|throughput|speed|[mgtp]?flops|v?ram|mem(?:ory)?|rss|[kmg]i?b|bytes|time|ms"
+    r"|elapsed|rew(?:ard)?|return|score|energy|cost|norm|loss|total|sum|mean|avg|num|vocab)(?:[_/.-]|$)"
+    r"|/s(?:ec)?$",
+    _FLAGS,
+).search
 _HAS_LEADING_ZERO = re.compile(r"[-+]?0,\d\d+").fullmatch
 _ONLY_A_SPLIT = re.compile(
     rf"[\W\d]*+(?:(?:info|debug)\W++(?:(?:root|__main__)\W++)?)?"
@@ -234,20 +239,22 @@ def _is_whole_number(name: str, text: str) -> bool:
     return bool(is_count(name) and _HAS_THOUSANDS(text)) and not (_NAMES_A_LIST(name) and _MAY_BE_LIST(text))
 
 
-def _may_be_list(name: str, text: str, readings: dict[str, float]) -> bool:
-    """As gpus=0,1 and hidden=128,256 may be, and wps=1,200 and f1=0,80 are not."""
+def _may_be_list(name: str, text: str, readings: dict[str, float], metrics: Metrics) -> bool:
+    """As gpus=0,1 and hidden=128,256 may be, and mem=12,345 and f1=0,80 are not."""
     if not _MAY_BE_LIST(text):
         return False
     if _NAMES_A_LIST(name):
         return True
     if "." in readings:
-        return not (is_count(name) or _IS_WELL_KNOWN(name) or _NAMES_A_RATE(name))
+        # A curve that has passed 999 goes on.
+        is_number = is_count(name) or _IS_WELL_KNOWN(name) or _NAMES_AN_AMOUNT(name) or name in metrics.series
+        return not is_number
     return is_count(name) or not (_IS_WELL_KNOWN(name) or _HAS_LEADING_ZERO(text))
 
 
 def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> list[tuple[str, float]]:
     several = [readings_of(text) for text in texts]
-    lists = list(map(_may_be_list, names, texts, several))
+    lists = [_may_be_list(*each, metrics) for each in zip(names, texts, several, strict=True)]
     # In a log, 1.234 has decimals unless another number shows that commas do that.
     has_point = any("." in text and "," not in text for text in texts)
     proved = decimal_mark(each for each, is_list in zip(several, lists, strict=True) if not is_list)

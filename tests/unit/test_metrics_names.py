@@ -84,6 +84,12 @@ COMMAS = {
         "total_steps": 100200,
         "loss": 0.5,
     },
+    "mem=12,345 ep_rew_mean=1,250 loss_scale=65,536 loss=0.5": {
+        "mem": 12345,
+        "ep_rew_mean": 1250,
+        "loss_scale": 65536,
+        "loss": 0.5,
+    },
     "f1: 0,80": {"f1": 0.8},
     "energy: -1,234.5 tokens: 1,200": {"energy": -1234.5, "tokens": 1200},
     "energy: 1.234,5": {"energy": 1234.5},
@@ -121,10 +127,22 @@ def test_what_has_two_readings_is_left_out(text):
 
 @pytest.mark.parametrize(
     "pair",
-    ["milestones=100,200", "hidden=128,256", "hidden=128,256,512", "decay_steps=300,600", "range=0,10"],
+    [
+        "milestones=100,200",
+        "hidden=128,256",
+        "hidden=128,256,512",
+        "decay_steps=300,600",
+        "range=0,10",
+        "eval_steps=100,200,300",
+        "maps=128,256",
+    ],
 )
 def test_a_list_is_no_number_with_thousands_or_decimals(pair):
     assert last_values(f"{pair} lr=0.1") == ({"lr": 0.1}, [pair.partition("=")[0]])
+
+
+def test_a_curve_goes_on_past_a_thousand():
+    assert last_values("queue=950 loss=0.6\nqueue=1,250 loss=0.5") == ({"queue": 1250, "loss": 0.5}, [])
 
 
 def all_values(text, path="log"):
