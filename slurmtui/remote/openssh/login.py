@@ -51,7 +51,7 @@ class OpenSshLogins:
             hint = "Check that `ssh -V` works, and that the temporary folder can be written."
             raise LoginFailure(Unreachable, "Cannot start ssh for {}", str(error), hint) from None
         finally:
-            if attempt.dialogue.needed_person or person.saw_message:
+            if attempt.dialogue.needed_person or person.took_approval:
                 self._need_person.add(hop.without_alias())
 
 

@@ -28,6 +28,7 @@ _SMALL_TALK = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Tran
 class Transcript:
     def __init__(self, hop: Hop, person: Person) -> None:
         self._person = person
+        self._has_proxy = bool(hop.proxy_command)
         self._problems: list[str] = []
         self.evidence = Evidence(hop, problems=self._problems)
         self.evidence.kerberos_hint = _KERBEROS_OFF
@@ -80,6 +81,7 @@ class Transcript:
         if step.startswith("Remote protocol version"):
             # Whatever was answered so far was for a ProxyCommand, which has got through.
             self.reached_server, self.pending = True, None
+            self._person.reached_server()
         elif name in ("Server host key", "Server host certificate"):
             key_type, _, rest = value.partition(" ")
             self.host_key = key_type, rest.partition(",")[0]
@@ -93,7 +95,9 @@ class Transcript:
             evidence.method = value
             if value.startswith("gssapi") and evidence.kerberos_hint == _KERBEROS_OFF:
                 evidence.kerberos_hint = _KERBEROS_FAILED
-            self.may_wait_for_person |= value == "keyboard-interactive"
+            if value == "keyboard-interactive":
+                self.may_wait_for_person = True
+                self._person.dialogue_began()
         elif name == "Server accepts key":
             # An agent or a hardware key may ask before it signs.
             self.may_wait_for_person = True
@@ -128,3 +132,5 @@ class Transcript:
             self._person.hear_message(line)
         elif self.authenticating:
             self._hear_banner(f"{line}\n")
+        elif self._has_proxy and not self.reached_server:
+            self._person.hear_proxy(f"{line}\n")

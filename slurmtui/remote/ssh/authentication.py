@@ -10,7 +10,7 @@ import asyncssh
 
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
-from slurmtui.model.text import encode
+from slurmtui.model.text import decode, encode
 from slurmtui.remote.ssh.evidence import Evidence
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
@@ -49,11 +49,18 @@ class Authentication(asyncssh.SSHClient):
         if self._error:
             raise self._explain(self._error)
 
+    def hear_proxy(self, data: bytes) -> None:
+        if not (self.began or self._ended.is_set()):
+            self._person.hear_proxy(decode(data))
+            if self._person.patience:
+                self._expect_server(self._patience)
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._end(exc or asyncssh.ConnectionLost("Connection closed"))
 
     def begin_auth(self, username: str) -> None:
         self.began = True
+        self._person.reached_server()
         self._expect_server(self._patience)
 
     def auth_completed(self) -> None:
@@ -94,6 +101,7 @@ class Authentication(asyncssh.SSHClient):
             return None
         self._evidence.method = "keyboard-interactive"
         self._dialogue_tried = True
+        self._person.dialogue_began()
         self._patience = SECONDS_FOR_SECOND_FACTOR
         self._expect_server(self._patience)
         return ""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 from typing import Self
@@ -17,7 +17,8 @@ _SECONDS_TO_END = 0.3
 class Child(asyncio.SubprocessProtocol):
     _transport: asyncio.SubprocessTransport
 
-    def __init__(self) -> None:
+    def __init__(self, hear_errors: Callable[[bytes], None] | None) -> None:
+        self._hear_errors = hear_errors
         self._output = b""
         self._errors = b""
         self._ran_to_its_end = False
@@ -31,8 +32,9 @@ class Child(asyncio.SubprocessProtocol):
         stdin: int = DEVNULL,
         stdout: int = PIPE,
         env: Mapping[str, str] | None = None,
+        hear_errors: Callable[[bytes], None] | None = None,
     ) -> Self:
-        child = cls()
+        child = cls(hear_errors)
         # A session of its own keeps it off the app's terminal, and lets all that it starts be ended.
         starting = asyncio.ensure_future(
             asyncio.get_running_loop().subprocess_exec(
@@ -53,6 +55,8 @@ class Child(asyncio.SubprocessProtocol):
             self._output += data
         else:
             self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
+            if self._hear_errors:
+                self._hear_errors(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd in self._closed:

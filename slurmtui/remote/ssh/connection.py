@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
 import asyncssh
@@ -45,7 +45,7 @@ class Connection:
     def internal_error(self) -> BaseException | None:
         return self.wire.bug or (self._jump.internal_error if self._jump else None)
 
-    async def dial(self, hop: Hop) -> None:
+    async def dial(self, hop: Hop, hear_proxy: Callable[[bytes], None]) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
             await self._jump._carry(self.wire, hop)
@@ -54,7 +54,7 @@ class Connection:
             try:
                 argv = [os.environ.get("SHELL") or "/bin/sh", "-c", hop.proxy_command]
                 with theirs:
-                    self.proxy = await Child.start(argv, theirs.fileno(), theirs.fileno())
+                    self.proxy = await Child.start(argv, theirs.fileno(), theirs.fileno(), None, hear_proxy)
             except BaseException:
                 ours.close()
                 raise

@@ -63,6 +63,7 @@ class _Switchboard:
         self._connections: dict[_Key, SharedConnection] = {}
         self._first_to_arrive: dict[Route, Transport] = {}
         self._usual_banners: dict[Hop, str] = {}
+        self._from_proxies: dict[Hop, str] = {}
 
     async def asyncssh(self) -> Client:
         if not self._logins:
@@ -73,8 +74,10 @@ class _Switchboard:
         return self._logins
 
     async def log_in(self, client: Client, hop: Hop, jump: Link | None, target: str, may_ask: bool) -> Link:
-        usual = self._usual_banners.get(hop, "")
-        person = Person(self._prompter, hop, target, may_ask=may_ask, usual_banner=usual)
+        banner, from_proxy = self._usual_banners.get(hop, ""), self._from_proxies.get(hop, "")
+        person = Person(
+            self._prompter, hop, target, may_ask=may_ask, usual_banner=banner, usual_from_proxy=from_proxy
+        )
         try:
             link = await client.log_in(hop, jump, person)
         except (LoginFailure, PrompterFailure, SlurmtuiError):
@@ -85,6 +88,7 @@ class _Switchboard:
             person.clear()
         if not person.saw_text:
             self._usual_banners[hop] = person.banner
+        self._from_proxies[hop] = person.from_proxy
         return link
 
     def connections(self, client: Client, route: Route, transport: Transport) -> list[SharedConnection]:

@@ -29,7 +29,13 @@ from slurmtui.remote.ssh.known_hosts import (
     read_entries,
 )
 from slurmtui.remote.ssh.person import Person, login_needed
-from slurmtui.remote.ssh.public_key import CERTIFICATE_SUFFIX, fingerprint, key_type, parse_key, plain_type
+from slurmtui.remote.ssh.public_key import (
+    CERTIFICATE_SUFFIX,
+    fingerprint,
+    key_type,
+    parse_revoked_key,
+    plain_type,
+)
 
 
 class UnknownHostKey(Exception):
@@ -184,5 +190,5 @@ def _read_revoked(file: str | None) -> list[Entry]:
             f"RevokedHostKeys {file} cannot be read: {problem}.",
             "Name a file that holds one public key a line.",
         )
-    keys = enumerate(map(parse_key, text.split("\n")), 1)
+    keys = enumerate(map(parse_revoked_key, text.split("\n")), 1)
     return [Entry(REVOKED, key, file, number) for number, key in keys if key]

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from slurmtui.model.text import decode, encode
-from slurmtui.remote.ssh.public_key import format_key, parse_key
+from slurmtui.remote.ssh.public_key import format_key, parse_key, parse_revoked_key
 
 AUTHORITY = "@cert-authority"
 REVOKED = "@revoked"
@@ -49,7 +49,9 @@ def read_entries(files: Iterable[str], name: str) -> list[Entry]:
 def parse_entries(text: str, file: str, name: str) -> Iterator[Entry]:
     for number, line in enumerate(text.split("\n"), 1):
         match = _LINE.match(line)
-        if match and _names_host(match[2], name) and (key := parse_key(match[3])):
+        if not (match and _names_host(match[2], name)):
+            continue
+        if key := (parse_revoked_key if match[1] == REVOKED else parse_key)(match[3]):
             yield Entry(match[1], key, file, number)
 
 

@@ -44,6 +44,7 @@ class Logins:
             try:
                 return await self._attempt(hop, jump, person)
             except UnknownHostKey as unknown:
+                person.reached_server()
                 await self._host_keys.confirm(hop, unknown, person)
 
     async def _attempt(self, hop: Hop, jump: Connection | None, person: Person) -> Connection:
@@ -67,7 +68,7 @@ class Logins:
                 self._need_answers.discard(hop.without_alias())
             finally:
                 identities.close()
-                if authentication.took_answer or person.saw_message:
+                if authentication.took_answer or person.took_approval:
                     self._need_answers.add(hop.without_alias())
                 # Only a finished handshake shows that the server holds the key.
                 if check.new_key and authentication.began:
@@ -83,7 +84,7 @@ async def _dial_and_authenticate(hop: Hop, connection: Connection, authenticatio
     deadline = asyncio.get_running_loop().time() + hop.connect_timeout
     try:
         async with asyncio.timeout_at(deadline):
-            await connection.dial(hop)
+            await connection.dial(hop, authentication.hear_proxy)
         await authentication.finish(deadline)
     except (LoginFailure, PrompterFailure, UnknownHostKey):
         raise

@@ -1,6 +1,8 @@
 """Whoever answers the questions of one login, and reads what its server says."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -16,14 +18,28 @@ _SECONDS_FOR_BROWSER = 900
 # Text is shown once the server falls silent, so that a login that just goes on bothers nobody.
 _SILENCE_AFTER_MESSAGE = 0.5
 _SILENCE_AFTER_BANNER = 1.5
+# Or once it has waited this long, as a server may print a dot for each look at the login's state.
+_LONGEST_DELAY = 3
+# Nobody picks up a phone and taps in less.
+_QUICKEST_APPROVAL = 2.5
 _LONGEST_TEXT = 16_000
 
 
 class Person:
     def __init__(
-        self, prompter: Prompter, hop: Hop, target: str, *, may_ask: bool, usual_banner: str
+        self,
+        prompter: Prompter,
+        hop: Hop,
+        target: str,
+        *,
+        may_ask: bool,
+        usual_banner: str,
+        usual_from_proxy: str,
     ) -> None:
-        """`usual_banner` is one after which this host has let the user straight in."""
+        """`usual_banner` is one after which this host has let the user straight in.
+
+        `usual_from_proxy` is what its ProxyCommand printed at the last login.
+        """
         self.may_ask = may_ask
         self.owes_answer = False
         """Stays set when a question is withdrawn."""
@@ -31,10 +47,14 @@ class Person:
         self.saw_text = False
         self.saw_message = False
         """Whether the server has waited after a message, as it does for a push or a browser login."""
+        self.from_proxy = ""
         self._prompter = prompter
         self._hop = hop
         self._target = target
         self._usual_banner = usual_banner
+        self._usual_from_proxy = usual_from_proxy
+        self._waits_for_proxy = False
+        self._dialogue_began = self._show_by = math.inf
         self._banner_was_given = False
         self._messages = ""
         self._unshown = ""
@@ -46,6 +66,8 @@ class Person:
     @property
     def patience(self) -> float:
         """Seconds for which the server may be silent, because of what it has said."""
+        if self._waits_for_proxy:
+            return _SECONDS_FOR_BROWSER
         said = self._messages + ("" if self._ignores_banner else self.banner)
         return _SECONDS_FOR_BROWSER if last_link(said) else SECONDS_FOR_SECOND_FACTOR if said.strip() else 0
 
@@ -54,6 +76,29 @@ class Person:
         """Whether the server's silence was a wait for the person, and so no fault of the network."""
         has_new_link = self.banner != self._usual_banner and last_link(self.banner) is not None
         return self.saw_message or (self.saw_text and has_new_link)
+
+    @property
+    def took_approval(self) -> bool:
+        """Whether the login has waited as for a push. An older sshd says nothing meanwhile."""
+        return self.saw_message or time.monotonic() - self._dialogue_began > _QUICKEST_APPROVAL
+
+    def dialogue_began(self) -> None:
+        """From now on the server's PAM may send a push."""
+        self._dialogue_began = min(self._dialogue_began, time.monotonic())
+
+    def hear_proxy(self, text: str) -> None:
+        """What a ProxyCommand prints before it gets through. Without a link, that is its log."""
+        self.from_proxy = (self.from_proxy + text)[-_LONGEST_TEXT:]
+        if self._waits_for_proxy:
+            self._hear(text)
+        # A link to log in with is new each time.
+        elif (link := last_link(text)) and (self.may_ask or link not in self._usual_from_proxy):
+            self._waits_for_proxy = True
+            self._hear(self.from_proxy)
+
+    def reached_server(self) -> None:
+        self._waits_for_proxy = False
+        self.clear()
 
     def hear_banner(self, text: str) -> None:
         self.banner = (self.banner + text)[-_LONGEST_TEXT:]
@@ -69,10 +114,15 @@ class Person:
         if self._timer:
             self._timer.cancel()
         if self._is_busy or not self._unshown.strip():
+            self._show_by = math.inf
             return
-        if self._has_unshown_message or not self._ignores_banner:
-            silence = _SILENCE_AFTER_MESSAGE if self._has_unshown_message else _SILENCE_AFTER_BANNER
-            self._timer = asyncio.get_running_loop().call_later(silence, self._show)
+        silence = _SILENCE_AFTER_MESSAGE if self._has_unshown_message else _SILENCE_AFTER_BANNER
+        if self._has_unshown_message or self._waits_for_proxy:
+            self._show_by = min(self._show_by, time.monotonic() + _LONGEST_DELAY)
+        elif self._ignores_banner:
+            return
+        delay = min(silence, self._show_by - time.monotonic())
+        self._timer = asyncio.get_running_loop().call_later(delay, self._show)
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -127,7 +177,8 @@ class Person:
 
     def _show(self) -> None:
         message = LoginMessage(self._hop.account, self._target, self._unshown.strip("\r\n"))
-        self.saw_text = True
+        self.saw_text |= not self._waits_for_proxy
+        self._show_by = math.inf
         self.saw_message |= self._has_unshown_message
         self._unshown, self._has_unshown_message = "", False
         self._shown.append(self._prompter.show(message))

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from slurmtui.errors import LoginNeeded, LoginRefused
+from slurmtui.errors import LoginNeeded, LoginRefused, Unreachable
 from tests.integration.openssh.rig import OpenSshRig
-from tests.integration.ssh.rig import failure_of, public, until, works
+from tests.integration.ssh.rig import PERMIT_PAM, failure_of, public, until, works
 from tests.support.browser_login import LEGAL, MESSAGE, BrowserLogin, message_login
 
 pytestmark = pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
@@ -57,6 +57,42 @@ async def test_a_banner_is_shown_only_before_a_wait(rig: OpenSshRig, transport) 
     await alpha.close()
     assert await works(alpha, may_ask=False)
     assert len(rig.person.messages) == 1 and not rig.person.on_show
+
+
+async def test_a_link_from_a_proxy_command_is_shown_and_waited_for(rig: OpenSshRig, transport) -> None:
+    approved, proxy = rig.folder / "approved", rig.folder / "proxy"
+    rig.host("direct", "alpha")
+    port = rig.sandbox.servers["alpha"].port
+    proxy.write_text(
+        f"echo '{MESSAGE}' >&2; until [ -e {approved} ]; do sleep 0.05; done\n"
+        f"exec ssh -F {rig.config} -W 127.0.0.1:{port} direct\n"
+    )
+    alpha = cluster(rig, transport, "alpha", f"ProxyCommand sh {proxy}", "ConnectTimeout 1")
+    connecting = asyncio.create_task(works(alpha))
+    await until(lambda: rig.person.on_show or connecting.done())
+    assert [each.text for each in rig.person.on_show] == [MESSAGE]
+    approved.touch()
+    assert await connecting and not rig.person.on_show
+
+    # The same link again is a notice, and must not hide an outage.
+    await alpha.close()
+    approved.unlink()
+    await failure_of(alpha, Unreachable, may_ask=False)
+    assert len(rig.person.messages) == 1
+
+
+async def test_a_push_that_comes_with_no_message_is_not_sent_unasked(rig: OpenSshRig, transport) -> None:
+    pushes = rig.sandbox.folder("push") / "sent"
+    pushes.touch()
+    pushes.chmod(0o666)
+    pushes.with_name("push").write_text(f"echo sent >> {pushes}; sleep 2.6\n")
+    pam = f"auth requisite pam_exec.so quiet /bin/sh {pushes.with_name('push')}\n{PERMIT_PAM}"
+    lines = ("KbdInteractiveAuthentication yes", "AuthenticationMethods publickey,keyboard-interactive")
+    alpha = cluster(rig, transport, rig.sandbox.add_server(f"push-{transport}", *lines, pam=pam).port)
+    await alpha.connect(may_ask=True)
+    await alpha.close()
+    await failure_of(alpha, LoginNeeded, may_ask=False)
+    assert pushes.read_text() == "sent\n"
 
 
 async def test_a_question_names_the_cluster_and_the_hop(rig: OpenSshRig, transport) -> None:

@@ -41,6 +41,7 @@ def server_with(rig: Rig, keys: dict[str, Path], certificate: str = "valid") -> 
 def knowing(rig: Rig, keys: dict[str, Path], text: str, *lines: str, certificate: str = "valid") -> Transport:
     server = server_with(rig, keys, certificate)
     words = {name: public(key) for name, key in keys.items()}
+    words["certificate"] = (keys["key"].parent / "valid-cert.pub").read_text().strip()
     known = rig.folder / "known"
     known.write_bytes(text.format(host=f"[127.0.0.1]:{server.port}", cut=words["key"][:-8], **words).encode())
     return rig.host("alpha", server, f"UserKnownHostsFile {known} {rig.folder}/more", *lines)
@@ -52,6 +53,7 @@ def fingerprint(key: Path) -> str:
 
 TRUSTED = {
     "plain": ["{host} {key}"],
+    "changed, but known without the port": ["127.0.0.1 {key}\n{host} {other}"],
     "among others": ["{host} {other}\nx,{host},y {key} a comment"],
     "only its second key": ["{host} {second}"],
     "CRLF": ["# note\r\n\r\n{host} {key}\r\n"],
@@ -84,6 +86,7 @@ UNKNOWN = {
 }
 REFUSED = {
     "changed": ("has changed", "# note\n{host} {other}"),
+    "revoked certificate": ("is revoked", "@cert-authority * {authority}\n@revoked * {certificate}"),
     "known under a type that it lacks": ("has changed", "# note\n{host} {absent}"),
     "revoked": ("is revoked", "{host} {key}\n@revoked * {key}"),
     "revoked under its certificate": ("is revoked", "@cert-authority * {authority}\n@revoked * {key}"),

@@ -162,7 +162,8 @@ async def test_the_agent_signs(rig: Rig, server: SshServer, agent: Path, kind: s
 
 
 async def test_a_named_key_is_picked_out_of_a_full_agent(rig: Rig, server: SshServer, agent: Path) -> None:
-    keys = [new_key(rig.folder / f"key{number}") for number in range(8)]
+    # sshd allows six tries, and 10.6 first lets six keys pass uncounted.
+    keys = [new_key(rig.folder / f"key{number}") for number in range(14)]
     load_into_agent(*keys)
     right = encrypted(authorize(rig, keys[-1]))
     error = await failure_of(rig.host("alpha", server), KeyRefused)
