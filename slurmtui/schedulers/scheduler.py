@@ -27,6 +27,17 @@ class Listing(Struct, frozen=True):
     """From `describe`: accounting did not answer, so it may yet tell how an unknown job ended."""
 
 
+class SubmittedTasks(Struct):
+    """What arrays were submitted with, by their ids."""
+
+    indexes: dict[str, str] = {}
+    """Such as `0-9:2`. An array is left out where nothing tells."""
+    with_line: set[str] = set()
+    """Those whose submit line is known. In the others, it may have overridden the script."""
+    unanswered: set[str] = set()
+    """Those for which accounting or the script could not be read."""
+
+
 def under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
     """Those that these ids name, in whole or in part."""
     found = records_under(job_ids, [job.id for job in jobs])
@@ -152,11 +163,8 @@ class ForgetsTasks(Protocol):
     async def keeps_ended_for(self) -> float:
         """Seconds for which `list_jobs` still has a task that has ended."""
 
-    async def submitted_tasks(self, jobs: Sequence[Job]) -> Mapping[str, str | None]:
-        """For the array of each of these tasks, the indexes that it was submitted with, such as `0-9:2`.
-
-        None where nothing tells. An array is left out if accounting might, but did not answer.
-        """
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
+        """For the array of each of these tasks."""
 
     async def tag_of(self, job: Job) -> str | None:
         """As `Job.tag`."""

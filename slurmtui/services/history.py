@@ -50,6 +50,8 @@ class HistoryReader:
         self._read_again_at = time.time() + _READ_AGAIN_AFTER
         self._widest = math.inf
         self._one_at_a_time = asyncio.Lock()
+        self.entering = asyncio.Lock()
+        """Hold it to keep new jobs out of the ledger."""
         self._asked = asyncio.Event()
         self._queried_at = self._retry_at = -math.inf
         self._back_off = 0
@@ -107,7 +109,9 @@ class HistoryReader:
     async def recall(self, window: int, *, first_page_only: bool = False) -> None:
         async for page in self._memory.recall(time.time() - window, self._cluster.host.clock_ahead):
             self.polled_at, self._clock_ahead = page.polled_at, page.clock_ahead
-            self._ledger.enter_remembered(await self._cluster.runs.with_runs(page.jobs, may_ask=False))
+            jobs = await self._cluster.runs.with_runs(page.jobs, may_ask=False)
+            async with self.entering:
+                self._ledger.enter_remembered(jobs)
             if first_page_only:
                 return
             if page.coverage is not None:
@@ -224,7 +228,8 @@ class HistoryReader:
             ended = [job for job in batch if not job.active]
             informed = await self._memory.save(ended, seen_at) if stored and ended else ended
             stored = stored and informed is not None
-            self._ledger.enter_history([*(informed or ended), *(job for job in batch if job.active)])
+            async with self.entering:
+                self._ledger.enter_history([*(informed or ended), *(job for job in batch if job.active)])
             self._entered()
         return stored
 

@@ -149,6 +149,9 @@ class Poller:
             await wait_at_most(_WAIT_FOR_OUTCOMES, self._outcomes_asked)
         await self._age_out()
         await self._account_for_tasks()
+        # Without this wait, an array that lost its last tasks would flash up as done.
+        if await self._arrays.wait_for_ended(_WAIT_FOR_OUTCOMES):
+            await self._account_for_tasks()
         self._entering_queue = False
         self._queue_notes = listing.notes
         self._show_jobs(health=Health.LIVE, error=None, polled_at=polled_at, remembered=False)
@@ -239,7 +242,9 @@ class Poller:
                 await asyncio.sleep(timings().publish)
 
     async def _account_for_tasks(self) -> None:
-        await self._arrays.account_for_tasks(self._window, loading=self._loading)
+        # An array that came in meanwhile would be shown without the tasks that it lacks.
+        async with self._history.entering:
+            await self._arrays.account_for_tasks(self._window, loading=self._loading)
         if self._arrays.has_questions and self._cluster.host.connected:
             self._outcomes_wanted.set()
 

@@ -18,6 +18,7 @@ from slurmtui.schedulers.scheduler import ForgetsTasks
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
+from slurmtui.services.pace import wait_at_most
 from slurmtui.services.runs.expected_tasks import Arrays, learn_tasks, missing_tasks, yet_to_learn
 
 # By then accounting has all that it will ever have of an array.
@@ -40,6 +41,9 @@ class WholeArrays:
         """Old arrays that accounting has only now begun to list, as from a backlog. Until they are learnt."""
         self._awaits_more = False
         self._to_learn: set[str] = set()
+        self._just_ended: set[str] = set()
+        """Those of them that the queue has listed, so that nothing says that they may lack tasks."""
+        self._ends_learnt = asyncio.Event()
         self._learnt: set[tuple[str, bool]] = set()
         """Each array, once while it is active and once after."""
         self._unanswered: set[str] = set()
@@ -83,6 +87,15 @@ class WholeArrays:
                     self._seen.discard(array)
                     self._came_late.discard(array)
 
+    async def wait_for_ended(self, seconds: float) -> bool:
+        """Lets `learn` get to the arrays that have just ended. Returns whether there were any."""
+        if not self._just_ended:
+            return False
+        self._ends_learnt.clear()
+        await wait_at_most(seconds, self._ends_learnt)
+        self._just_ended.clear()
+        return True
+
     async def learn(self) -> bool:
         """Asks the scheduler which tasks some of the arrays have. Returns whether there were any."""
         later = self._to_learn & self._unanswered if time.monotonic() < self._retry_at else set()
@@ -105,6 +118,9 @@ class WholeArrays:
         self._came_late -= arrays.keys() - unanswered
         self._unanswered = (self._unanswered - arrays.keys()) | unanswered
         self._ledger.look_again_at(arrays)
+        self._just_ended -= {array for array, active in states if not active}
+        if not self._just_ended:
+            self._ends_learnt.set()
         return bool(arrays)
 
     async def _not_loaded_yet(self, arrays: Arrays) -> dict[str, list[Job]]:
@@ -128,6 +144,11 @@ class WholeArrays:
         missing |= await missing_tasks(self._cluster, fuller, partial, hints)
         arrays = {**arrays, **fuller}
         self._to_learn.update(to_learn)
+        self._just_ended.update(
+            array
+            for array in to_learn - unchecked - self._unanswered
+            if not any(job.active for job in arrays[array])
+        )
         others = {}
         for array, records in arrays.items():
             if array in unchecked and array not in self._unanswered:

@@ -9,6 +9,7 @@ import pytest
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
+from slurmtui.services.runs.expected_tasks import missing_tasks
 from slurmtui.store.database import HISTORY
 from tests.sandbox import slurm_release
 from tests.sandbox.waiting import wait_until
@@ -193,7 +194,9 @@ def test_a_backlog_of_days_is_listed_though_its_outage_was_never_seen(sandbox, l
     assert past_listed(laptop) == every
 
 
-async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(sandbox, laptop, newcomer):
+async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(
+    sandbox, laptop, newcomer, monkeypatch
+):
     """They are made up in accounting, as `scancel` of waiting tasks leaves them: with no record."""
     tasks = fill_history(sandbox, "alpha", 24, newcomer)
     arrays = tasks[::3]
@@ -221,12 +224,44 @@ async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(sand
         assert shown <= {family_of(each) for each in unknown(jobs)}
         return len(jobs) == len(tasks) + len(short) and unknown(jobs) == short
 
+    async def slowly(*arguments):
+        """As for big arrays, so that more history arrives meanwhile."""
+        await asyncio.sleep(0.2)
+        return await missing_tasks(*arguments)
+
+    monkeypatch.setattr("slurmtui.services.whole_arrays.missing_tasks", slowly)
     async with laptop.app() as user:
         await user.until(lambda: is_settled(snapshot(user).jobs), "the lost tasks")
         assert sum("submit-line" in entry.text for entry in user.app.workspace.command_log.entries) <= 1
     for path in laptop.state.glob("*.sqlite3*"):
         path.unlink()
     assert {job["id"] for job in laptop.json("jobs") if job["state"] == "UNKNOWN"} == short
+
+
+async def test_the_scripts_of_old_arrays_are_read_together(sandbox, laptop, newcomer):
+    """As submitit leaves them. They are made up in accounting, where no script is stored for them."""
+    folder = sandbox.folder("scripts", newcomer)
+    tasks = fill_history(sandbox, "alpha", 24, newcomer)
+    arrays = tasks[::3]
+    for array in arrays[:-1]:
+        (folder / f"{array}.sh").write_text("#!/bin/sh\n#SBATCH --array=0-4\n")
+    written = int(time.time()) + 1
+    wait_until(lambda: time.time() > written)
+    accounting_sql(
+        sandbox,
+        f"""UPDATE alpha_job_table SET id_array_task = (id_job - {FIRST_ID}) MOD 3,
+        id_array_job = id_job - id_array_task, job_name = CONCAT(id_array_job, '.sh'), work_dir = '{folder}',
+        time_submit = {written}, time_eligible = {written}, time_start = {written}, time_end = {written},
+        state = 3, exit_code = 0 WHERE id_user = {newcomer.uid}""",
+    )
+    short = {f"{array}_[3-4]" for array in arrays[:-1]}
+    async with laptop.app() as user:
+        await user.until(
+            lambda: {job.id for job in snapshot(user).jobs if job.state is State.UNKNOWN} == short,
+            "the lost tasks",
+        )
+        # The log of the selected row takes one too.
+        assert sum("read-script" in entry.text for entry in user.app.workspace.command_log.entries) <= 3
 
 
 async def test_the_app_and_commands_use_the_store_at_once(sandbox, laptop, past):

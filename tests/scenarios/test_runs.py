@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from slurmtui.model.job import State
 from tests.integration.test_process import runners
 from tests.sandbox import Sandbox, wait_until
 from tests.support.disk import full_disk, small_disk
+from tests.support.history import accounting_sql
 from tests.support.laptop import Laptop
 from tests.support.runs import files_in, job_file, results, watch
 
@@ -67,6 +69,37 @@ def test_the_last_tasks_cancelled_with_scancel_are_unknown(sandbox, laptop):
     sandbox.wait_for("alpha", f"{array}_1", "COMPLETED")
     info = laptop.json("info", f"alpha:{array}")
     assert (info["state"], info["explanation"]) == ("UNKNOWN", "2 completed, 2 unknown")
+
+
+async def test_a_watched_array_that_lost_its_last_tasks_does_not_flash_up_as_done(sandbox, laptop):
+    laptop.configure("alpha")
+    folder = sandbox.folder("run")
+    array = sandbox.sbatch("alpha", f"#!/bin/sh\n#SBATCH --array=0-3%1\n{GATED}\n", cwd=folder)
+    sandbox.wait_for("alpha", f"{array}_0", "RUNNING")
+    sandbox.run("alpha", "scancel", f"{array}_[1-3]")
+    async with laptop.app() as user:
+        monitor = user.app.monitor
+
+        def states():
+            return {job.state for job in monitor.snapshots[0].jobs if job.array_id == array}
+
+        await user.until(lambda: states() == {State.RUNNING} and not monitor.snapshots[0].loading_history)
+        (folder / "go").touch()
+        await user.until(lambda: State.COMPLETED in states())
+        assert states() == {State.COMPLETED, State.CANCELLED}
+
+
+def test_an_overridden_array_in_a_script_holds_only_until_accounting_has_the_line(sandbox, laptop):
+    if "SubmitLine" not in sandbox.run("alpha", "sacct", "--helpformat"):
+        pytest.skip("this Slurm keeps no submit line")
+    array = sandbox.sbatch("alpha", "#!/bin/sh\n#SBATCH --array=0-9\ntrue\n", "--array=3")
+    sandbox.wait_accounted("alpha", f"{array}_3", "COMPLETED")
+    # Accounting trails the controller by some seconds.
+    give = f"UPDATE alpha_job_table SET submit_line = '{{}}' WHERE id_array_job = {array}"
+    accounting_sql(sandbox, give.format(""))
+    laptop.run("status", f"alpha:{array}")
+    accounting_sql(sandbox, give.format("sbatch --array=3"))
+    assert laptop.run("status", f"alpha:{array}").stdout == "COMPLETED\n"
 
 
 @pytest.mark.parametrize("cluster", [{"host": "alpha"}, PROCESS], ids=["slurm", "process"])

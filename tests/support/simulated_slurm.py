@@ -32,7 +32,7 @@ _SUBMIT_ERRORS = {
     "refused": b"sbatch: error: QOSMaxSubmitJobPerUserLimit\n",
     "timed out": b"sbatch: error: Batch job submission failed: Socket timed out on send/recv operation\n",
 }
-_SHELL_SCRIPTS = ("real-paths", "hash-files", "remove-files", "make-log-folders")
+_SHELL_SCRIPTS = ("real-paths", "hash-files", "remove-files", "make-log-folders", "read-scripts")
 
 
 @dataclass(eq=False)
@@ -228,7 +228,7 @@ class SimulatedSlurm:
         _, _, _, name, *words = command.argv
         if name == "submit":
             return self._submit_once(words, command)
-        if name in _SHELL_SCRIPTS or (name == "read-script" and command.cwd):
+        if name in _SHELL_SCRIPTS:
             done = subprocess.run(
                 ["sh", "-c", to_last_words(command)], input=command.input, capture_output=True
             )

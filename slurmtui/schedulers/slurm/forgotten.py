@@ -1,7 +1,9 @@
 """What accounting and a job's folder still tell of its log, and of how it was submitted."""
 
+import math
 import posixpath
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -14,9 +16,10 @@ from slurmtui.model.submission import Recalled
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.scheduler import SubmittedTasks
 from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
 from slurmtui.schedulers.slurm.accounting import Accounting
-from slurmtui.schedulers.slurm.log_guesses import Clues, ScriptFile, guesses, parse_script, read_first_script
+from slurmtui.schedulers.slurm.log_guesses import Clues, ScriptFile, Search, guesses, read_first_scripts
 from slurmtui.schedulers.slurm.log_paths import with_log_paths
 from slurmtui.schedulers.slurm.recalling import recalled
 from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
@@ -24,6 +27,8 @@ from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 _MOST_CLUES_KEPT = 200
 _MOST_ARRAYS_IN_A_QUERY = 500
+# Each look at a hung file system leaves a process behind.
+_SPARE_HUNG_FILES_FOR = 600
 
 # Each task of an array has a record, and they repeat the same line and the same script.
 _SUBMIT_LINES = r"""
@@ -39,8 +44,8 @@ sacct --jobs="$1" --batch-script ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}
 """
 _TOP_OF_QUEUED_SCRIPT = 'scontrol write batch_script "$1" - | head -c 65536'
 
-_Files = dict[tuple[str, ...], ScriptFile]
-"""Those read so far, by working directory and possible names. Many arrays come from one script."""
+_Files = dict[Search, ScriptFile]
+"""Those read so far. Many arrays come from one script."""
 
 
 class Forgotten:
@@ -49,6 +54,7 @@ class Forgotten:
         self._accounting = accounting
         self._ask_accounting = accounting.ask_unless_it_hangs
         self._clues: dict[object, Clues] = {}
+        self._files_hung_at = -math.inf
 
     async def locate_log(self, job: Job, *, stderr: bool) -> Sequence[LogFile]:
         job = with_log_paths(job)
@@ -90,14 +96,14 @@ class Forgotten:
         line = (await self._submit_lines([job]) or {}).get(family_of(job.id))
         return sbatch.tag_in_submit_line(line) if line else None
 
-    async def submitted_tasks(self, jobs: Sequence[Job]) -> dict[str, str | None]:
-        found: dict[str, str | None] = {}
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
+        result = SubmittedTasks()
         files: _Files = {}
         for start in range(0, len(jobs), _MOST_ARRAYS_IN_A_QUERY):
-            found |= await self._submitted_tasks(jobs[start : start + _MOST_ARRAYS_IN_A_QUERY], files)
-        return found
+            await self._add_tasks(jobs[start : start + _MOST_ARRAYS_IN_A_QUERY], files, result)
+        return result
 
-    async def _submitted_tasks(self, jobs: Sequence[Job], files: _Files) -> dict[str, str | None]:
+    async def _add_tasks(self, jobs: Sequence[Job], files: _Files, result: SubmittedTasks) -> None:
         texts = await self._submit_lines(jobs)
         found: dict[str, str | None] = {}
         in_script: dict[str, tuple[Job, SubmitLine]] = {}
@@ -112,26 +118,42 @@ class Forgotten:
         # Until accounting has this job, a script under its id is an earlier job's.
         accounted = [job for array, (job, _) in in_script.items() if array in (texts or {})]
         stored = await self._tops_of_stored_scripts(accounted)
-        for array, (job, line) in in_script.items():
-            text = (stored or {}).get(array) or await self._script_as_submitted(job, line, files)
+        tops = {
+            array: (stored or {}).get(array) or await self._top_of_queued_script(job)
+            for array, (job, _) in in_script.items()
+        }
+        searches = {
+            array: _search(job, line)
+            for array, (job, line) in in_script.items()
+            if not tops[array] and job.workdir and _first_submit(job)
+        }
+        await self._read_files(searches.values(), files)
+        for array, (job, _) in in_script.items():
+            file = files.get(searches.get(array, ()), ScriptFile())
+            text = file.text if file.changed < _first_submit(job) else tops[array]
             found[array] = _first_that_holds(job, [parse_options(directives(text)).get("--array", "")])
-        has_answered = texts is not None and stored is not None
-        return {array: tasks for array, tasks in found.items() if tasks or has_answered}
+        result.indexes |= {array: tasks for array, tasks in found.items() if tasks}
+        result.with_line.update(texts or ())
+        unread = {array for array, search in searches.items() if search not in files}
+        unread.update(in_script if stored is None else ())
+        result.unanswered.update(found if texts is None else unread - result.indexes.keys())
 
-    async def _script_as_submitted(self, job: Job, line: SubmitLine, files: _Files) -> str:
-        """Its top, from the controller or from a file that has not changed since. Else empty."""
-        if not job.from_accounting:
-            queued = query("read-queued-script", family_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
-            if text := _from_shebang(await self._output(queued)):
-                return text
-        # A requeue resets the submit time, and the file may have been changed before that.
-        submitted = job.first_submit or (None if job.restarts else job.submit)
-        if not job.workdir or not submitted:
+    async def _top_of_queued_script(self, job: Job) -> str:
+        if job.from_accounting:
             return ""
-        key = (job.workdir, *line.possible_scripts(), job.name)
-        if key not in files:
-            files[key] = parse_script(await self._output(read_first_script(key[1:], key[0], whole=False)))
-        return files[key].text if files[key].changed < submitted else ""
+        queued = query("read-queued-script", family_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
+        return _from_shebang(await self._output(queued))
+
+    async def _read_files(self, searches: Iterable[Search], files: _Files) -> None:
+        """Adds those that can be looked for just now."""
+        if time.monotonic() - self._files_hung_at < _SPARE_HUNG_FILES_FOR:
+            return
+        try:
+            files |= await read_first_scripts(self._run, set(searches) - files.keys(), whole=False)
+        except LinkLost:
+            raise
+        except SlurmtuiError:
+            self._files_hung_at = time.monotonic()
 
     async def _submit_lines(self, jobs: Sequence[Job]) -> dict[str, str] | None:
         """By job or array, those of these very jobs and not of others with their ids. None if it fails."""
@@ -180,9 +202,8 @@ class Forgotten:
     async def _script_on_disk(self, job: Job, line: SubmitLine, *, whole: bool) -> tuple[str, str]:
         if not job.workdir:
             return "", ""
-        # Unless it is told otherwise, sbatch names a job after its script.
-        command = read_first_script([*line.possible_scripts(), job.name], job.workdir, whole=whole)
-        file = parse_script((await self._run(command)).output)
+        search = _search(job, line)
+        file = (await read_first_scripts(self._run, [search], whole=whole)).get(search, ScriptFile())
         return file.name, file.text
 
     async def _kept_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
@@ -215,6 +236,16 @@ class Forgotten:
             _from_shebang(each).rstrip("\n") for each in result.output.split("\nBatch Script for ")
         } - {""}
         return f"{scripts.pop()}\n" if len(scripts) == 1 else ""
+
+
+def _search(job: Job, line: SubmitLine) -> Search:
+    # Unless it is told otherwise, sbatch names a job after its script.
+    return job.workdir or "", *line.possible_scripts(), job.name
+
+
+def _first_submit(job: Job) -> int:
+    """0 if it is unknown. A requeue resets the submit time."""
+    return job.first_submit or (0 if job.restarts else job.submit or 0)
 
 
 def _one_of_each(jobs: Sequence[Job]) -> str:

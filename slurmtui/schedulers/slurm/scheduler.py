@@ -23,7 +23,7 @@ from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.sbatch_paths import check_paths
 from slurmtui.schedulers.sbatch_request import EffectiveRequest, SbatchDialect, header
-from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory
+from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, SubmittedTasks
 from slurmtui.schedulers.slurm import (
     changes,
     clusters,
@@ -153,7 +153,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
     async def keeps_ended_for(self) -> float:
         return offer.min_job_age(await self._settings())
 
-    async def submitted_tasks(self, jobs: Sequence[Job]) -> Mapping[str, str | None]:
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
         return await self._forgotten.submitted_tasks(jobs)
 
     async def tag_of(self, job: Job) -> str | None:

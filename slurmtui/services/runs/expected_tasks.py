@@ -14,8 +14,11 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.run import ArrayRecord, Part
-from slurmtui.schedulers.scheduler import ForgetsTasks
+from slurmtui.schedulers.scheduler import ForgetsTasks, SubmittedTasks
 from slurmtui.services.cluster import Cluster
+
+# By then accounting has the submit line of a new array, if it keeps any.
+_ACCOUNTED_AFTER = 120
 
 Arrays = Mapping[str, Sequence[Job]]
 """Each array's records, by its id. None is without records."""
@@ -94,21 +97,25 @@ async def learn_tasks(
 ) -> set[str]:
     """Remembers which tasks these arrays have, where no run says so and the scheduler may forget.
 
-    Returns the arrays that accounting was asked about and did not answer for.
+    Returns the arrays that were asked about, and are to be asked about again.
     """
     if not arrays or not isinstance(scheduler := cluster.scheduler, ForgetsTasks):
         return set()
     known = await yet_to_learn(cluster, arrays)
     # What was seen is enough while it runs, but lacks tasks that were cancelled before the first look.
     asked = {array for array in known if may_ask and not any(job.active for job in arrays[array])}
-    submitted: Mapping[str, str | None] = {}
+    submitted = SubmittedTasks(unanswered=asked)
     with _unless_unreachable():
         submitted = await scheduler.submitted_tasks([arrays[array][0] for array in sorted(asked)])
-    unanswered = asked - submitted.keys()
+    unanswered = submitted.unanswered | {
+        array
+        for array in submitted.indexes.keys() - submitted.with_line
+        if known[array].submit > cluster.host.now() - _ACCOUNTED_AFTER
+    }
     whole = known.keys() - partial - unanswered
     forgets_before = math.inf
     if any(
-        record.tasks is None and not submitted.get(array)
+        record.tasks is None and array not in submitted.indexes
         for array, record in known.items()
         if array not in whole
     ):
@@ -116,8 +123,10 @@ async def learn_tasks(
             forgets_before = cluster.host.now() - await scheduler.keeps_ended_for()
 
     def learnt(array: str, record: ArrayRecord) -> ArrayRecord:
-        tasks = submitted.get(array)
-        if not (tasks and indexes_of(arrays[array]) | indexes_in(record.tasks) <= indexes_in(tasks)):
+        tasks = submitted.indexes.get(array)
+        # What was learnt before may be from a script that the submit line overrode.
+        before = None if array in submitted.with_line else record.tasks
+        if not (tasks and indexes_of(arrays[array]) | indexes_in(before) <= indexes_in(tasks)):
             tasks = record.tasks
         if tasks is None and (array in whole or record.submit > forgets_before):
             tasks = as_index_list(arrays[array])

@@ -65,17 +65,19 @@ async def test_the_tasks_of_an_array_are_read_from_its_command_or_its_script(san
     for array, first, tasks in ((in_script, 0, "0-8:2"), (on_line, 11, from_line)):
         sandbox.wait_accounted("alpha", f"{array}_{first}", "RUNNING")
         listing = await site.slurm.describe(array)
-        assert [await site.slurm.submitted_tasks([job]) for job in listing.jobs] == [{array: tasks}] * 2
+        answers = [await site.slurm.submitted_tasks([job]) for job in listing.jobs]
+        assert [(each.indexes.get(array), each.unanswered) for each in answers] == [(tasks, set())] * 2
         assert not listing.partial
         records[array] = listing.jobs[0]
 
     async with connected(sandbox, tmp_path, setup=wrapped(sandbox, "sacct", NO_ACCOUNTING)) as down:
         assert (await down.slurm.describe(in_script, f"{on_line}_11")).partial == {in_script, on_line}
-        assert await down.slurm.submitted_tasks(list(records.values())) == {in_script: "0-8:2"}
+        answer = await down.slurm.submitted_tasks(list(records.values()))
+        assert (answer.indexes, answer.unanswered) == ({in_script: "0-8:2"}, {in_script, on_line})
         forgotten = replace(records[in_script], id="999999_2")
-        assert await down.slurm.submitted_tasks([forgotten]) == {"999999": "0-8:2"}
+        assert (await down.slurm.submitted_tasks([forgotten])).indexes == {"999999": "0-8:2"}
         script.touch()
-        assert await down.slurm.submitted_tasks([forgotten]) == {}
+        assert not (await down.slurm.submitted_tasks([forgotten])).indexes
 
 
 async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):
