@@ -300,6 +300,9 @@ class Sandbox:
     def cancel_all(self) -> None:
         """Cancel every user's live jobs, and wait until they have ended."""
 
+        for name in self.clusters:
+            self._site.check_running(f"slurmctld-{name}")
+
         def none_left() -> bool:
             live = {cluster: jobs for cluster in self.clusters.values() if (jobs := cluster.live_jobs())}
             for cluster, jobs in live.items():

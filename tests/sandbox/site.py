@@ -73,9 +73,16 @@ class Site:
         except TimeoutError:
             problem = "did not get ready"
         if problem:
-            # The log is about to be removed with the folder.
-            tail = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
-            raise SandboxError(f"{name} {problem}. Its log ends:\n{tail}")
+            raise self._failure(name, problem)
+
+    def check_running(self, name: str) -> None:
+        if not Path(f"/proc/{self.pids[name]}").exists():
+            raise self._failure(name, "has died")
+
+    def _failure(self, name: str, problem: str) -> SandboxError:
+        # The log is about to be removed with the folder.
+        tail = "\n".join(self.log(name).read_text(errors="replace").splitlines()[-15:])
+        return SandboxError(f"{name} {problem}. Its log ends:\n{tail}")
 
     def change_system(self, *argv: str | Path) -> None:
         """Run a command whose effect the janitor undoes. It holds the pipe, so the clean-up waits for it."""
