@@ -246,7 +246,8 @@ async def test_the_scripts_of_old_arrays_are_read_together(sandbox, laptop, newc
     for array in arrays[:-1]:
         (folder / f"{array}.sh").write_text("#!/bin/sh\n#SBATCH --array=0-4\n")
     written = int(time.time()) + 1
-    wait_until(lambda: time.time() > written)
+    # sacct leaves out what became eligible in the current second.
+    wait_until(lambda: time.time() > written + 1)
     accounting_sql(
         sandbox,
         f"""UPDATE alpha_job_table SET id_array_task = (id_job - {FIRST_ID}) MOD 3,

@@ -52,7 +52,7 @@ def fill_history(sandbox, cluster, count, user=None):
     names = ", ".join(f"`{name}`" for name in columns)
     values = ", ".join(map(str, columns.values()))
     accounting_sql(
-        sandbox, f"INSERT INTO {cluster}_job_table ({names}) SELECT {values} FROM seq_1_to_{count}"
+        sandbox, f"INSERT IGNORE INTO {cluster}_job_table ({names}) SELECT {values} FROM seq_1_to_{count}"
     )
     return [str(number) for number in ids]
 

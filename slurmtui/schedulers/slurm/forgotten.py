@@ -12,6 +12,7 @@ from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_ranges
 from slurmtui.model.log_file import LogFile
+from slurmtui.model.merge import last_moment
 from slurmtui.model.submission import Recalled
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.pool import Lane
@@ -49,7 +50,14 @@ _Files = dict[Search, ScriptFile]
 
 
 class Forgotten:
-    def __init__(self, run: Callable[[Command], Awaitable[Result]], accounting: Accounting) -> None:
+    def __init__(
+        self,
+        run: Callable[[Command], Awaitable[Result]],
+        accounting: Accounting,
+        forgets_before: Callable[[], Awaitable[float]],
+    ) -> None:
+        """`forgets_before` gives the time before which a job that ended has left the controller."""
+        self._forgets_before = forgets_before
         self._run = run
         self._accounting = accounting
         self._ask_accounting = accounting.ask_unless_it_hangs
@@ -139,7 +147,7 @@ class Forgotten:
         result.unanswered.update(found if texts is None else unread - result.indexes.keys())
 
     async def _top_of_queued_script(self, job: Job) -> str:
-        if job.from_accounting:
+        if job.from_accounting or (not job.active and last_moment(job) < await self._forgets_before()):
             return ""
         queued = query("read-queued-script", family_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
         return _from_shebang(await self._output(queued))

@@ -79,7 +79,7 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
         self._federated = False
         self._release: Release | None = None
         self._host_names: dict[str, str] | None = None
-        self._forgotten = Forgotten(self._ask, self._accounting)
+        self._forgotten = Forgotten(self._ask, self._accounting, self._forgets_before)
         self._first_names = renamed.FirstNames(self.recall, self._ask)
         self._config: str | None = None
         self._offer: Offer | None = None
@@ -152,6 +152,10 @@ class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
 
     async def keeps_ended_for(self) -> float:
         return offer.min_job_age(await self._settings())
+
+    async def _forgets_before(self) -> float:
+        # The controller purges once a minute.
+        return self._host.now() - await self.keeps_ended_for() - 60
 
     async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
         return await self._forgotten.submitted_tasks(jobs)

@@ -12,7 +12,7 @@ from slurmtui.model import completeness
 from slurmtui.model.completeness import as_index_list, indexes_in, indexes_of
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
-from slurmtui.model.merge import outcome_unknown
+from slurmtui.model.merge import last_moment, outcome_unknown
 from slurmtui.model.run import ArrayRecord, Part
 from slurmtui.schedulers.scheduler import ForgetsTasks, SubmittedTasks
 from slurmtui.services.cluster import Cluster
@@ -106,7 +106,9 @@ async def learn_tasks(
     asked = {array for array in known if may_ask and not any(job.active for job in arrays[array])}
     submitted = SubmittedTasks(unanswered=asked)
     with _unless_unreachable():
-        submitted = await scheduler.submitted_tasks([arrays[array][0] for array in sorted(asked)])
+        submitted = await scheduler.submitted_tasks(
+            [max(arrays[array], key=_how_recent) for array in sorted(asked)]
+        )
     unanswered = submitted.unanswered | {
         array
         for array in submitted.indexes.keys() - submitted.with_line
@@ -138,6 +140,11 @@ async def learn_tasks(
     if news:
         await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
     return unanswered
+
+
+def _how_recent(job: Job) -> tuple[bool, int]:
+    """A task beats a cancelled remainder under the array's bare id."""
+    return bool(job.array_id), last_moment(job)
 
 
 @contextmanager

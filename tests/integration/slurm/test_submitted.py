@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from slurmtui.errors import Uncertain
+from slurmtui.model.job import State
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers import once
 from slurmtui.schedulers.scheduler import HistoryDown
@@ -76,6 +77,9 @@ async def test_the_tasks_of_an_array_are_read_from_its_command_or_its_script(san
         assert (answer.indexes, answer.unanswered) == ({in_script: "0-8:2"}, {in_script, on_line})
         forgotten = replace(records[in_script], id="999999_2")
         assert (await down.slurm.submitted_tasks([forgotten])).indexes == {"999999": "0-8:2"}
+        old = replace(forgotten, id="999998_2", state=State.COMPLETED, end=int(time.time()) - 86400)
+        assert (await down.slurm.submitted_tasks([old])).indexes == {"999998": "0-8:2"}
+        assert "read-queued-script 999998" not in down.commands()
         script.touch()
         assert not (await down.slurm.submitted_tasks([forgotten])).indexes
 
