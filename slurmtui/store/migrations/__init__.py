@@ -2,9 +2,11 @@
 
 A step tells from the files themselves whether it is due, writes the new before it removes the old, and does
 each in one transaction or rename. So after a kill it simply runs again. Steps run under the folder's lock,
-and are asked again there, so of two processes that start at once the second finds nothing left to do.
+so of two processes that start at once the second finds nothing left to do. They are asked there too: SQLite,
+reading a damaged file that is just being set aside, would delete the journal of the new one.
 """
 
+import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -23,12 +25,11 @@ class Step(NamedTuple):
 def migrate(folder: Path) -> str | None:
     """Returns why a step failed, if one did. It has then left the old files as they were."""
     failure = None
-    for step in _STEPS:
+    for step in _STEPS if os.path.isdir(folder) else ():
         try:
-            if step.is_due(folder):
-                with alone_in(folder):
-                    if step.is_due(folder):
-                        step.apply(folder)
+            with alone_in(folder):
+                if step.is_due(folder):
+                    step.apply(folder)
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             failure = failure or (error.strerror if isinstance(error, OSError) else None) or str(error)
     return failure
