@@ -25,12 +25,15 @@ _WRAPPER = f"(?:{WRAPPER})?"
 # Many programs put only a space after these.
 _WELL_KNOWN = r"(?:\w{1,30}[_/])?(?:loss|acc|accuracy|ppl|perplexity|lr|reward)|epoch|step|iter|iteration"
 _WITH_COMMAS = r"[-+]?(?:\d{1,40}(?:,\d{1,40}){1,9}(?:\.\d{1,40})?|[1-9]\d{0,2}(?:\.\d{3}){1,9},\d{1,40})"
+# As in betas=0.9,0.999, whose first item is not its value.
+_MORE_ITEMS = rf"(?:,(?=-?\.?\d){NUMBER}){{1,99}}+(?![\w.:/-])"
 _PAIR = re.compile(
     r"(?<![\w./?&-])(?=[a-z_])((?:(?:train(?:ing)?|val(?:id(?:ation)?)?|test|eval) )?"
     # With no space after a colon, a whole number is a port or a line of a file.
     rf"(?:[^\W\d][\w./@-]{{0,60}}+(?= {{0,8}}(?:=|: |:\t|:-?\d+\.\d|:-?0,\d|:nan))|(?:{_WELL_KNOWN})(?= )))"
     rf" {{0,8}}+[=:]?[ \t]{{0,12}}+(?:(?<=epoch )\[|(?<=step )\[|(?<=epoch: )\[)? {{0,6}}+{_WRAPPER}"
-    rf"((?>(?=[-+\d.]++,\d){_WITH_COMMAS}(?:e[-+]?\d{{1,3}})?(?!\.?\d)|{NUMBER}))(?:m?s)?(?!\w|[.:-]\w|%\|)",
+    rf"((?>(?=[-+\d.]++,\d){_WITH_COMMAS}(?:e[-+]?\d{{1,3}})?(?!\.?\d|,\d)|{NUMBER}(?:{_MORE_ITEMS})?))"
+    r"(?:m?s)?(?!\w|[.:-]\w|%\|)",
     _FLAGS,
 )
 _IN_DICT = re.compile(
