@@ -20,6 +20,8 @@ class Timings(NamedTuple):
     """A log that has not grown for so long is read less often."""
 
     slurm_query: float = 60
+    parsing_batch: float = 0.003
+    """Parsing a reply gives way to the keyboard this often."""
     sbatch: float = 180
     """It retries a full queue for about two minutes."""
     submit_grace: float = 30

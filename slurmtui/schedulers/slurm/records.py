@@ -38,7 +38,6 @@ _CONFIG_WARNING = re.compile(
     rb"|[Pp]lease (?:remove|update)|mutually exclusive with (?:Def|Max|Excl)|invalid, ignor)).*\n?"
 )
 _BLOCK_BYTES = 32768
-_BATCH_SECONDS = 0.003
 
 _SETTINGS = {
     "SLURM_TIME_FORMAT": "%s",
@@ -138,7 +137,7 @@ def _blocks(output: bytes, token: bytes) -> Iterator[bytes]:
 async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: str) -> Listing:
     jobs = []
     unreadable = 0
-    pause_at = time.monotonic() + _BATCH_SECONDS
+    pause_at = time.monotonic() + timings().parsing_batch
     for values in split_records(output, token, width):
         try:
             if values is None:
@@ -150,6 +149,6 @@ async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: 
             unreadable += 1
         if time.monotonic() > pause_at:
             await breathe()
-            pause_at = time.monotonic() + _BATCH_SECONDS
+            pause_at = time.monotonic() + timings().parsing_batch
     notes = (f"{counted(unreadable, 'record')} from {tool} could not be read",) if unreadable else ()
     return Listing(jobs, notes)

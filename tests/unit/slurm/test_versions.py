@@ -205,14 +205,14 @@ async def test_an_id_cut_short_before_20_11_8_and_a_fault_in_parsing_cost_their_
     )
 
 
-async def test_a_long_history_gives_way_and_shares_its_values(monkeypatch):
+async def test_a_long_history_gives_way_and_shares_its_values(monkeypatch, set_timings):
     pauses = []
 
     async def breathe():
         pauses.append(None)
 
     monkeypatch.setattr(records, "breathe", breathe)
-    monkeypatch.setattr(records, "_BATCH_SECONDS", -1)
+    set_timings(parsing_batch=-1)
     rows = [ACCOUNTED | {"JobID": str(n), "JobIDRaw": str(n), "JobName": "train"} for n in range(10, 1010)]
     first, *_, last = (await Slurm(Cluster(history=rows)).list_history(60)).jobs
     assert len(pauses) == len(rows)
