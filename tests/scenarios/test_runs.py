@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.model.job import State
 from tests.integration.test_process import runners
-from tests.sandbox import Sandbox, wait_until
+from tests.sandbox import Sandbox, slurm_release, wait_until
 from tests.support.disk import full_disk, small_disk
 from tests.support.history import accounting_sql
 from tests.support.laptop import Laptop
@@ -90,10 +90,12 @@ async def test_a_watched_array_that_lost_its_last_tasks_does_not_flash_up_as_don
 
 
 def test_an_overridden_array_in_a_script_holds_only_until_accounting_has_the_line(sandbox, laptop):
-    if "SubmitLine" not in sandbox.run("alpha", "sacct", "--helpformat"):
-        pytest.skip("this Slurm keeps no submit line")
     array = sandbox.sbatch("alpha", "#!/bin/sh\n#SBATCH --array=0-9\ntrue\n", "--array=3")
     sandbox.wait_accounted("alpha", f"{array}_3", "COMPLETED")
+    if slurm_release() < (21, 8):
+        # It keeps no submit line, so the script's other tasks may have been cancelled.
+        assert laptop.run("status", f"alpha:{array}").stdout == "UNKNOWN\n"
+        return
     # Accounting trails the controller by some seconds.
     give = f"UPDATE alpha_job_table SET submit_line = '{{}}' WHERE id_array_job = {array}"
     accounting_sql(sandbox, give.format(""))

@@ -97,6 +97,8 @@ def test_the_place_in_the_queue_and_the_estimated_start(sandbox, laptop):
     )
     first, second = (sandbox.sbatch("alpha", "true", *whole, f"--nice={nice}") for nice in (0, 5))
     later = sandbox.sbatch("alpha", "true", "--begin=now+2hours")
+    # Until the scheduler first looks at it, Slurm says Resources of that one too.
+    until_reason(sandbox, later, "BeginTime")
     until_reason(sandbox, first, "Resources")
     assert [laptop.json("info", f"alpha:{job}")["queue_position"] for job in (first, second, later)] == [
         1,

@@ -21,6 +21,8 @@ FIELDS = (
     *("Comment", "Command", "RestartCnt", "MinTime"),
     *("tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket", "NumTasks", "Sockets"),
 )
+# A job over the time limit has the second until the scheduler first looks at it.
+_MAY_MEAN_TIME = ("PartitionTimeLimit", "PartitionConfig")
 # Before 22.05 `all` leaves out a job that is stopped, being signalled, or requeued and held.
 _EVERY_OLD_STATE = "PD,R,S,CD,CA,F,TO,NF,PR,BF,DL,OOM,CG,CF,RS,RV,SE,ST,RQ,RF,RH,SI,SO"
 _AFTER_ITS_VERSION = f"""
@@ -90,7 +92,7 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
         code, signal = (None, None) if active else words.exit_status(exit_code)
         cpu_count, elapsed = number(cpus), duration(used)
         # Backfill starts such a job with what time there is.
-        takes_less = state is State.PENDING and reason == "PartitionTimeLimit" and bool(duration(min_time))
+        takes_less = state is State.PENDING and reason in _MAY_MEAN_TIME and bool(duration(min_time))
         output = errors = None
         if batch != "0":
             output = shared(_pattern(path(stdout), job_id, raw_id, workdir))

@@ -69,7 +69,7 @@ _REASON_NOTES = {
 }
 
 NEVER = "will never start"
-TAKES_LESS_TIME = "asks more time than its partition allows, but may start with less (--time-min)"
+TAKES_LESS_TIME = "asks more than its partition allows, but may start with less time (--time-min)"
 # Not InvalidAccount, which is also shown for a while where accounting is off or has been down.
 _DOOMED_ANYWHERE = ("DependencyNeverSatisfied", "InvalidQOS")
 _DOOMED_IN_A_PARTITION = (

@@ -233,3 +233,10 @@ async def test_a_long_history_gives_way_and_shares_its_values(monkeypatch, set_t
 async def test_an_array_that_may_lack_tasks_is_named(asked, history, partial):
     rows = [ACCOUNTED | {"JobID": each, "State": "PENDING" if "[" in each else "FAILED"} for each in history]
     assert (await Slurm(Cluster(queue=[IN_QUEUE], history=rows)).describe(asked)).partial == partial
+
+
+@pytest.mark.parametrize("reason", ["PartitionConfig", "PartitionTimeLimit"])
+async def test_a_job_that_may_take_less_time_is_not_doomed_from_its_first_second(reason):
+    job = await queued(State="PENDING", Reason=reason, MinTime="10:00")
+    assert not job.doomed and "--time-min" in job.note
+    assert (await queued(State="PENDING", Reason=reason, MinTime="0:00")).doomed
