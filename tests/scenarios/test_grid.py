@@ -238,7 +238,12 @@ async def test_elapsed_time_ticks_with_no_poll(sandbox, laptop):
         await user.go_to(f"alpha:{job}")
         seen = set()
         await user.until(lambda: seen.update(re.findall(r" 0:\d\d ", user.cursor_row)) or len(seen) == 3)
-        assert sum(entry.text.startswith("squeue") for entry in user.app.workspace.command_log.entries) == 1
+        # The rows of earlier tests can bring a lookup by id, which is no poll.
+        calls = [entry.text for entry in user.app.workspace.command_log.entries]
+        asked = [call for call in calls if call.startswith("squeue")]
+        polls = [call for call in asked if "--jobs=" not in call]
+        assert len(polls) == 1, asked
+        assert not any(re.search(rf"--jobs={job}\b", call) for call in asked), asked
 
 
 async def test_help_follows_the_focus_the_palette_acts_and_any_size_will_do(laptop, sweep):
