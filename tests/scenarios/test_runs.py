@@ -83,10 +83,12 @@ async def test_a_watched_array_that_lost_its_last_tasks_does_not_flash_up_as_don
         def states():
             return {job.state for job in monitor.snapshots[0].jobs if job.array_id == array}
 
-        await user.until(lambda: states() == {State.RUNNING} and not monitor.snapshots[0].loading_history)
+        # Accounting may or may not have a record of the cancelled ones.
+        await user.until(lambda: State.RUNNING in states() and not monitor.snapshots[0].loading_history)
         (folder / "go").touch()
         await user.until(lambda: State.COMPLETED in states())
         assert states() == {State.COMPLETED, State.CANCELLED}
+        assert sum(job.task_count for job in monitor.snapshots[0].jobs if job.array_id == array) == 4
 
 
 def test_an_overridden_array_in_a_script_holds_only_until_accounting_has_the_line(sandbox, laptop):

@@ -4,7 +4,11 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from operator import itemgetter
 
+from msgspec.structs import replace
+
+from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
+from slurmtui.model.job_id import family_of, group_id, is_task_group
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.schedulers.slurm import ids, words
@@ -53,7 +57,33 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
 async def parse(
     output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = words.number
 ) -> Listing:
-    return await to_listing(output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct")
+    listing = await to_listing(
+        output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct"
+    )
+    return replace(listing, jobs=_without_started_tasks(listing.jobs))
+
+
+def _without_started_tasks(jobs: list[Job]) -> list[Job]:
+    """Tasks that are cancelled just after others started can be recorded under a list that has those too."""
+    groups = {job for job in jobs if job.start is None and job.has_ended and is_task_group(job.id)}
+    if not groups:
+        return jobs
+    started: dict[tuple[str | None, int | None], list[Job]] = {
+        (job.array_id, job.submit): [] for job in groups
+    }
+    for job in jobs:
+        if job.start and (key := (job.array_id, job.submit)) in started:
+            started[key].append(job)
+    kept = []
+    for job in jobs:
+        if job.start is None and job in groups:
+            listed, own = indexes_of([job]), indexes_of(started[job.array_id, job.submit])
+            if listed <= own:
+                continue
+            if listed & own:
+                job = replace(job, id=group_id(family_of(job.id), sorted(listed - own)))
+        kept.append(job)
+    return kept
 
 
 def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:

@@ -267,7 +267,7 @@ async def test_the_results_of_a_job_that_was_forgotten_unseen_are_pulled(tmp_pat
     described = {"command": "echo 1 > {out}/x", "results": {"pull": "{out}/x"}}
     async with AsyncClient(clusters={"here": {"scheduler": "process"}}) as client:
         job = await client.submit(described, workdir=str(tmp_path))
-        (done,) = wait_until(lambda: list(Path.home().rglob("done")))
+        (done,) = wait_until(lambda: list(Path.home().glob(".local/state/slurmtui/jobs/*/*/done")))
         # Its supervisor may still be tidying up in there.
         done.parent.rename(tmp_path / "forgotten")
         assert ((await job.pull()).folder / "x").read_text() == "1\n"

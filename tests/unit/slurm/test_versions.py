@@ -240,3 +240,15 @@ async def test_a_job_that_may_take_less_time_is_not_doomed_from_its_first_second
     job = await queued(State="PENDING", Reason=reason, MinTime="10:00")
     assert not job.doomed and "--time-min" in job.note
     assert (await queued(State="PENDING", Reason=reason, MinTime="0:00")).doomed
+
+
+async def test_a_cancelled_remainder_does_not_count_a_task_that_had_started():
+    remainder = {
+        "JobID": "12_[0-3%1]",
+        "JobIDRaw": "12",
+        "State": "CANCELLED by 7",
+        "NodeList": "None assigned",
+    }
+    rows = [ACCOUNTED | {"JobID": "12_0"}, ACCOUNTED | remainder]
+    jobs = (await Slurm(Cluster(history=rows)).list_history(60)).jobs
+    assert [(job.id, job.state) for job in jobs] == [("12_0", State.COMPLETED), ("12_[1-3]", State.CANCELLED)]
