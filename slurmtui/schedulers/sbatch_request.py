@@ -40,6 +40,7 @@ from slurmtui.schedulers.sbatch_resources import (
     without_rivals,
     without_zero_gpus,
 )
+from slurmtui.schedulers.scheduler import Scheduler
 
 # sbatch reads their variables only from 22.05, and accounting would keep no trace of them.
 _LOG_OPTIONS = ("--output", "--error")
@@ -231,7 +232,7 @@ def header(spec: JobSpec, share: Share | None) -> list[str]:
     return [*first, *(f"#SBATCH {each}" for each in wanted.native), *last]
 
 
-class SbatchDialect:
+class SbatchDialect(Scheduler):
     """What the schedulers that read sbatch's options share."""
 
     def _resolved(self, submission: Submission) -> EffectiveRequest:

@@ -15,7 +15,7 @@ from slurmtui.model.job import Job
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.containers import Containers
+from slurmtui.schedulers.capabilities import Containers
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.runs.lookup import RunLookup

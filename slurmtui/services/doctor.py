@@ -7,8 +7,8 @@ from slurmtui.model.check import Check, Step, Verdict, failed, passed
 from slurmtui.model.job import Job
 from slurmtui.model.text import counted
 from slurmtui.remote.ssh.resolve import resolve_route
+from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.registry import means_no_history
-from slurmtui.schedulers.scheduler import History
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.volumes import HOW_TO_REACH_FILES

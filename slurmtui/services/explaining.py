@@ -16,8 +16,7 @@ from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import is_named_for
 from slurmtui.model.log_screen import LogScreen
-from slurmtui.schedulers.containers import HasEvents
-from slurmtui.schedulers.explaining import Explains
+from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import NoLogFolder, locate
 from slurmtui.services.logs.sharing import LogWriters

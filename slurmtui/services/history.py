@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.breathing import breathe
-from slurmtui.schedulers.scheduler import History, HistoryDown, Listing, NoHistory, SlowHistory, WindowTooWide
+from slurmtui.schedulers.capabilities import History, SlowHistory
+from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.ledger import Ledger

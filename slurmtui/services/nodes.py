@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.nodes_report import Survey
-from slurmtui.schedulers.measuring import Nodes
+from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.pace import Pace
 

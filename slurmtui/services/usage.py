@@ -8,7 +8,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.model.usage import Measured, Usage, sample, smaller_request, started
 from slurmtui.model.usage_report import Report
-from slurmtui.schedulers.measuring import Measures
+from slurmtui.schedulers.capabilities import Measures
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.pace import Pace
 

@@ -6,7 +6,7 @@ from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.mapped import MappedFiles, MappedWriter, moved
 from slurmtui.remote.files.writing import Writer
-from slurmtui.schedulers.containers import RELAYED_LOGS, RelaysLogs
+from slurmtui.schedulers.capabilities import RELAYED_LOGS, RelaysLogs
 from slurmtui.schedulers.scheduler import Scheduler
 from slurmtui.services.local import THIS_MACHINE
 

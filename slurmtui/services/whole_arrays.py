@@ -14,7 +14,7 @@ from slurmtui.model.job_id import is_task_group
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.merge import is_folded_into, last_moment
 from slurmtui.model.run import Sent
-from slurmtui.schedulers.scheduler import ForgetsTasks
+from slurmtui.schedulers.capabilities import ForgetsTasks
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger

@@ -15,6 +15,7 @@ from slurmtui.model.notice import Notice
 from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.snapshot import Health
 from slurmtui.model.sweep import Share, Sweep
+from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.notifying import spotter
 from slurmtui.services.notifying.notifier import send_pool_notice
@@ -30,7 +31,7 @@ from tests.unit.test_store import RECORDING
 HOUR = 3600
 
 
-class Script:
+class Script(History):
     """One cluster's queue and accounting."""
 
     def __init__(self, name):

@@ -8,12 +8,20 @@ import pytest
 
 from slurmtui.config.schema import SchedulerName
 from slurmtui.model.change import Verb
-from slurmtui.schedulers.containers import Containers, HasEvents, RelaysLogs, Replaces
-from slurmtui.schedulers.explaining import Explains
-from slurmtui.schedulers.inside import Allocates, Enterable
-from slurmtui.schedulers.measuring import Measures, Nodes
+from slurmtui.schedulers.capabilities import (
+    Allocates,
+    CancelsPending,
+    Containers,
+    Enterable,
+    Estimates,
+    Explains,
+    HasEvents,
+    Measures,
+    Nodes,
+    RelaysLogs,
+    Replaces,
+)
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.schedulers.scheduler import CancelsPending, Estimates
 from tests.support import gridengine_site, kubernetes_site
 from tests.support.dialects import SBATCH, Lack
 

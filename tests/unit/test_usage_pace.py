@@ -10,13 +10,14 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.nodes import Room
 from slurmtui.model.usage import Measured
+from slurmtui.schedulers.capabilities import Measures, Nodes
 from slurmtui.services import nodes, usage
 from slurmtui.services.pace import Pace
 
 LIVE = Job(cluster="a", id="7", name="n", state=State.RUNNING, start=1)
 
 
-class Cluster:
+class Cluster(Measures, Nodes):
     name, now, failing = "a", 0, False
 
     def __init__(self, monkeypatch, minimum=0):

@@ -27,13 +27,14 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records
 from slurmtui.schedulers.gridengine.accounting import Accounting
 from slurmtui.schedulers.gridengine.facts import Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.submitting import Submitter
-from slurmtui.schedulers.scheduler import Listing, NoHistory, under
+from slurmtui.schedulers.scheduler import Listing, NoHistory, Scheduler, under
 
 _MOST_OBSTACLES, _MOST_GUESSES = 6, 12
 _GUESS = "it has the usual name; qacct does not say where a log is"
@@ -41,7 +42,7 @@ _CHANGES_AT_ONCE = 2000
 _VIRTUAL = "Memory is virtual memory, which is what Grid Engine counts."
 
 
-class GridEngine:
+class GridEngine(Scheduler, Explains, History, Measures):
     verbs = frozenset(changes.PROGRAMS)
     first_index = 1
 

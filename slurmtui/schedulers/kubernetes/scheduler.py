@@ -24,7 +24,16 @@ from slurmtui.model.units import format_time
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers.containers import RELAYED_LOGS
+from slurmtui.schedulers.capabilities import (
+    RELAYED_LOGS,
+    Containers,
+    Enterable,
+    HasEvents,
+    History,
+    RelaysLogs,
+    Replaces,
+    Tunnels,
+)
 from slurmtui.schedulers.kubernetes import script
 from slurmtui.schedulers.kubernetes.archive import Archive, Deleted, log_name
 from slurmtui.schedulers.kubernetes.changes import Changer
@@ -41,7 +50,7 @@ _MOST_EVENTS = 15
 _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+)\.log)")
 
 
-class Kubernetes(SbatchDialect):
+class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, RelaysLogs, Replaces, Tunnels):
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
+from slurmtui.schedulers.capabilities import Enterable
 
 
-class ProcessInside:
+class ProcessInside(Enterable):
     _host: Host
 
     async def nodes_of(self, job: Job) -> Sequence[str]:

@@ -18,6 +18,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.once import AnswerLost, answer_to, run_once, uncertain
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
@@ -30,7 +31,7 @@ _JUST_FINISHED = 300
 _is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
 
 
-class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside):
+class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, History):
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
 

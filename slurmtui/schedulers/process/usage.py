@@ -1,6 +1,6 @@
 """What a plain process uses while it runs, from /proc. Once it has ended only its time is on record."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
+from slurmtui.schedulers.capabilities import Measures
 from slurmtui.schedulers.process.request import Machine
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def parse_samples(output: str) -> dict[str, "Measured"]:
     return samples
 
 
-class ProcessUsage(ABC):
+class ProcessUsage(Measures):
     _host: Host
 
     @abstractmethod

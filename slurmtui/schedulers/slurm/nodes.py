@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slurmtui.errors import ActionFailed, Unreachable
+from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import has_failed, new_token
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from slurmtui.model.nodes import FairShare, Room
 
 
-class SlurmNodes(SlurmCalls):
+class SlurmNodes(SlurmCalls, Nodes):
     async def list_nodes(self) -> "Room":
         from slurmtui.schedulers.slurm import sinfo
 

@@ -19,6 +19,17 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.capabilities import (
+    CancelsPending,
+    Estimates,
+    FindsFolders,
+    ForgetsTasks,
+    History,
+    LimitsIndexes,
+    RenamesJobs,
+    ResolvesRequests,
+    SlowHistory,
+)
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.sbatch_paths import check_paths
@@ -65,7 +76,22 @@ _ROOM_FOR_A_BANNER = 8192
 _WAIT_FOR_A_SIGN = 6
 
 
-class Slurm(SbatchDialect, SlurmWaiting, SlurmUsage, SlurmNodes, SlurmInside):
+class Slurm(
+    SbatchDialect,
+    SlurmWaiting,
+    SlurmUsage,
+    SlurmNodes,
+    SlurmInside,
+    CancelsPending,
+    Estimates,
+    FindsFolders,
+    ForgetsTasks,
+    History,
+    LimitsIndexes,
+    RenamesJobs,
+    ResolvesRequests,
+    SlowHistory,
+):
     verbs = frozenset(Verb)
     first_index = 0
 

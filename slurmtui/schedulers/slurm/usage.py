@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.job import Job
+from slurmtui.schedulers.capabilities import Measures
 from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import A_MOMENT, ACCOUNTING_TIMEOUT, NO_ACCOUNTING, has_failed
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _ACCOUNTED_WITHIN = 300
 
 
-class SlurmUsage(SlurmCalls):
+class SlurmUsage(SlurmCalls, Measures):
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, "Measured"]:
         from slurmtui.schedulers.slurm import steps
 

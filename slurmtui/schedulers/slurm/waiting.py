@@ -12,6 +12,7 @@ from slurmtui.model.job_report import explain
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
+from slurmtui.schedulers.capabilities import Explains
 from slurmtui.schedulers.slurm import ids, words
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import A_MOMENT, query
@@ -27,7 +28,7 @@ _DEPENDENCIES = {
 }
 
 
-class SlurmWaiting(SlurmCalls):
+class SlurmWaiting(SlurmCalls, Explains):
     async def why_waiting(self, job: Job) -> Explanation:
         selection = f"--jobs={ids.to_ask_for([job.id])[0]}"
         reply = await self._send(

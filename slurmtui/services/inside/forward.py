@@ -12,7 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.remote.attached import NoSession
 from slurmtui.remote.tcp_stream import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
-from slurmtui.schedulers.containers import Tunnels
+from slurmtui.schedulers.capabilities import Tunnels
 from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.peers import Address, is_own
 from slurmtui.services.inside.place import Place

@@ -12,8 +12,7 @@ from slurmtui.model.text import decode, first_few
 from slurmtui.remote.attached import Attached, Signpost
 from slurmtui.remote.command import Command, for_any_shell, quote
 from slurmtui.remote.shell import Sink, keep_last
-from slurmtui.schedulers.containers import Tunnels
-from slurmtui.schedulers.inside import Enterable
+from slurmtui.schedulers.capabilities import Enterable, Tunnels
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target
 from slurmtui.timings import timings

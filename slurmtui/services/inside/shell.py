@@ -11,7 +11,7 @@ from slurmtui.remote.attached import Attached, Signpost, attach
 from slurmtui.remote.command import Command, quote, to_last_words
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
-from slurmtui.schedulers.inside import Allocates, Enterable
+from slurmtui.schedulers.capabilities import Allocates, Enterable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.inside import console
 from slurmtui.services.inside.place import Place, see_start

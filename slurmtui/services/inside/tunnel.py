@@ -12,7 +12,7 @@ from slurmtui.remote.attached import Attached, attach
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell import keep_last
 from slurmtui.remote.transport import ChannelRefused, Stream
-from slurmtui.schedulers.containers import Tunnels
+from slurmtui.schedulers.capabilities import Tunnels
 from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.websocket import Refused, open_port

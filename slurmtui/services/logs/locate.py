@@ -20,8 +20,7 @@ from slurmtui.model.log_file import (
     named_for,
     number_in_names,
 )
-from slurmtui.schedulers.containers import RelaysLogs
-from slurmtui.schedulers.scheduler import RenamesJobs
+from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs
 from slurmtui.services.cluster import Cluster
 
 _SEARCH_DEPTH = 3

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from slurmtui.model.submission import Submission
 from slurmtui.model.units import format_duration, format_size
+from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.schedulers.sbatch_options import COMMAND_LINE, SCRIPT, Option
 from slurmtui.schedulers.sbatch_request import EffectiveRequest
 from slurmtui.schedulers.sbatch_resources import needs
-from slurmtui.schedulers.scheduler import ResolvesRequests
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, Draft, Kind
 from slurmtui.services.submitting.planning import PlannedPart
 

@@ -24,9 +24,8 @@ from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.containers import only_for_containers
+from slurmtui.schedulers.capabilities import LimitsIndexes, ResolvesRequests, only_for_containers
 from slurmtui.schedulers.sbatch_request import EffectiveRequest
-from slurmtui.schedulers.scheduler import LimitsIndexes, ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
 

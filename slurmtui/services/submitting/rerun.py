@@ -17,7 +17,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration, format_size
-from slurmtui.schedulers.scheduler import ResolvesRequests
+from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.jobs import Target

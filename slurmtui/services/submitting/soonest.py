@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.units import format_duration
-from slurmtui.schedulers.scheduler import Estimates
+from slurmtui.schedulers.capabilities import Estimates
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.planning import Request, plan
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.schedulers.scheduler import FindsFolders
+from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
 

@@ -1,0 +1,236 @@
+"""What a scheduler may do beyond `Scheduler`. It has a capability by inheriting from its class."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+# Every start imports this file, and few need these.
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from pathlib import Path
+
+    from slurmtui.errors import SlurmtuiError
+    from slurmtui.model.explanation import Explanation
+    from slurmtui.model.job import Job
+    from slurmtui.model.nodes import FairShare, Room
+    from slurmtui.model.spec import JobSpec
+    from slurmtui.model.submission import Receipt, Submission
+    from slurmtui.model.usage import Measured
+    from slurmtui.remote.command import Command
+    from slurmtui.schedulers.sbatch_request import EffectiveRequest
+    from slurmtui.schedulers.scheduler import Listing, SubmittedTasks
+
+RELAYED_LOGS = "/pod-logs"
+"""A folder that is on no machine. What is under it is read through `RelaysLogs`."""
+
+
+# Finished jobs
+
+
+class History(ABC):
+    """For a scheduler whose finished jobs move to a separate, slower record."""
+
+    @abstractmethod
+    async def list_history(self, seconds: int, until: int = 0) -> Listing:
+        """Jobs that were active between `seconds` and `until` seconds ago. It may trail `list_jobs`.
+
+        Raises WindowTooWide if a shorter span would be answered, and NoHistory if none is kept.
+        """
+
+    @abstractmethod
+    async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
+        """For jobs whose end is awaited. It finds some that no window does, and spares the controller."""
+
+
+class SlowHistory(ABC):
+    """For a scheduler whose `describe` also asks accounting, which can hang while the controller is well."""
+
+    @abstractmethod
+    async def describe_queued(self, *job_ids: str) -> Listing:
+        """What the controller alone has under these ids. Of several, it may leave out other users' jobs."""
+
+    @abstractmethod
+    async def describe_briefly(self, *job_ids: str) -> Listing:
+        """As `describe`, but accounting counts as down unless it answers within a moment."""
+
+    @abstractmethod
+    async def check_history(self) -> None:
+        """Raises HistoryDown unless accounting answers the smallest of queries."""
+
+
+class ForgetsTasks(ABC):
+    """For a scheduler whose records say neither which tasks an array has nor, once it has ended, its tag."""
+
+    @abstractmethod
+    async def keeps_ended_for(self) -> float:
+        """Seconds for which `list_jobs` still has a task that has ended."""
+
+    @abstractmethod
+    async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
+        """For the array of each of these tasks."""
+
+    @abstractmethod
+    async def tag_of(self, job: Job) -> str | None:
+        """As `Job.tag`."""
+
+
+# Submitting and cancelling
+
+
+class Estimates(ABC):
+    @abstractmethod
+    async def estimate(self, submission: Submission) -> int:
+        """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
+
+
+class ResolvesRequests(ABC):
+    """For a scheduler that also takes options from the environment, and has rival spellings of them."""
+
+    @abstractmethod
+    def effective_request(self, submission: Submission) -> EffectiveRequest: ...
+
+
+class LimitsIndexes(ABC):
+    @abstractmethod
+    async def highest_index(self) -> int:
+        """The highest that a task can have, however few tasks its array has."""
+
+
+class Replaces(ABC):
+    """Its `submit` raises NameTaken."""
+
+    @abstractmethod
+    async def replace(self, submission: Submission) -> Receipt:
+        """Submits it in place of the jobs that have its name."""
+
+
+class CancelsPending(ABC):
+    @abstractmethod
+    async def cancel_pending(self, job_ids: Sequence[str]) -> None:
+        """Never one that has started, however late. Only a later listing tells which were cancelled."""
+
+
+# More about a job or the cluster
+
+
+class Explains(ABC):
+    @abstractmethod
+    async def why_waiting(self, job: Job) -> Explanation:
+        """For a pending record. It may ask about other people's jobs, so it is not for every poll."""
+
+    @abstractmethod
+    async def who_cancelled(self, job: Job) -> str | None:
+        """A user's name."""
+
+
+class HasEvents(ABC):
+    @abstractmethod
+    async def events(self, job: Job) -> Sequence[str]:
+        """What has lately happened to it, a line each, the oldest first."""
+
+
+class Measures(ABC):
+    @abstractmethod
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
+        """By id, for each of these jobs, which have started. Raises Unreachable if nothing answers."""
+
+
+class Nodes(ABC):
+    @abstractmethod
+    async def list_nodes(self) -> Room: ...
+
+    @abstractmethod
+    async def fair_shares(self) -> Sequence[FairShare]:
+        """The user's own. Raises ActionFailed where the cluster keeps none."""
+
+
+# Logs and files
+
+
+class RenamesJobs(ABC):
+    @abstractmethod
+    async def first_name(self, job: Job, sent: Submission | None) -> str | None:
+        """The name that it was submitted under, as far as it can be told. `sent` is our record of that."""
+
+
+class FindsFolders(ABC):
+    @abstractmethod
+    async def find_folder(self, job_id: str) -> str | None:
+        """A short cut to a job's working directory. None says nothing of whether there is such a job."""
+
+
+class RelaysLogs(ABC):
+    """Its logs are not files. `locate_log` names a path under RELAYED_LOGS."""
+
+    @abstractmethod
+    async def copy_of_log(self, path: str) -> Path:
+        """A file on this machine that only grows, brought up to date. It exists once the job has run."""
+
+
+class Containers(ABC):
+    """Its jobs run in containers, so their paths mean nothing on the host.
+
+    It honours a job file's secrets, volumes, shared memory and retries.
+    """
+
+    @property
+    @abstractmethod
+    def usual_folder(self) -> str | None:
+        """Where a job runs unless told. None leaves that to its image."""
+
+    @abstractmethod
+    async def manifest(self, submission: Submission) -> bytes:
+        """What would be sent. A submission may also be a manifest already."""
+
+
+# Getting inside a job
+
+
+class Enterable(ABC):
+    """Shells and port forwards. `text` is POSIX sh, and a command is for a session of its own."""
+
+    @abstractmethod
+    async def nodes_of(self, job: Job) -> Sequence[str]:
+        """Those of a running job, first the one that runs its script."""
+
+    @abstractmethod
+    async def address_of(self, node: str) -> str:
+        """By which the host reaches it just now. A node's name may mean nothing to the network."""
+
+    @abstractmethod
+    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
+        """Runs `text` with the job's resources, in its folder. If it cannot, it says why and ends."""
+
+
+class Allocates(ABC):
+    @abstractmethod
+    async def allocate(self, native_options: Sequence[str], text: str) -> Command:
+        """Waits for a new job, and runs `text` as that job, in the terminal."""
+
+
+class Tunnels(ABC):
+    """It has a way of its own into a job."""
+
+    @abstractmethod
+    def tunnel(self, node: str, port: int) -> Command:
+        """Listens on a free port of the host's loopback, and prints `127.0.0.1:PORT`."""
+
+    @abstractmethod
+    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, str]:
+        """A command that serves HTTP on that Unix socket and prints a line, and the port's WebSocket path."""
+
+    @abstractmethod
+    def denial(self, said: str) -> SlurmtuiError | None:
+        """From what those or `enter` printed, if it was refused for who the user is."""
+
+
+def only_for_containers(spec: JobSpec) -> list[str]:
+    """The keys of a job file that any other scheduler has no use for."""
+    given: Mapping[str, object] = {
+        "environment.secrets": spec.environment.secrets,
+        "environment.volumes": spec.environment.volumes,
+        "resources.shared_memory": spec.resources.shared_memory,
+        "resources.retries": spec.resources.retries,
+    }
+    return [key for key, value in given.items() if value]
