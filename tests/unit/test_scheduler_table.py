@@ -41,6 +41,11 @@ def test_every_scheduler_can_be_chosen():
     assert sorted(SCHEDULERS) == sorted(get_args(SchedulerName))
 
 
+def test_the_import_contract_covers_every_scheduler():
+    contracts = (Path(__file__).parents[2] / "pyproject.toml").read_text().partition("No scheduler imports")[2]
+    assert all(f'"slurmtui.schedulers.{name}"' in contracts for name in SCHEDULERS)
+
+
 @pytest.mark.parametrize("name", SCHEDULERS)
 async def test_the_table_is_true(name, offline_laptop):
     async with offline_laptop.configure(site={"scheduler": name}).workspace() as workspace:
