@@ -9,6 +9,7 @@ from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import print_data, print_notes, print_table, remark, show_progress
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import in_array
 
 if TYPE_CHECKING:
     from slurmtui.services.metrics.gathering import Gathering
@@ -144,7 +145,7 @@ async def _gather(
     jobs: dict[str, Job] = {}
     for target in targets:
         # A record of pending tasks can hold more than were named.
-        named = (part_in(job, target.job_id) if "_" in target.job_id else job for job in target.records)
+        named = (part_in(job, target.job_id) if in_array(target.job_id) else job for job in target.records)
         jobs |= {job.ref: job for job in named if job}
 
     sweeps = {job.sweep.sweep.task_count for job in jobs.values() if job.sweep}

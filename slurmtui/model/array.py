@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import is_task_group, natural_order
+from slurmtui.model.job_id import in_array, is_task_group, natural_order, split_id
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.pool import is_worker
 from slurmtui.model.task_mask import joined_id
@@ -17,11 +17,11 @@ ArrayKey = tuple[str, str, str | None]
 
 
 def array_key(task: Job) -> ArrayKey:
-    return (task.cluster, task.id.partition("_")[0], task.uid or task.workdir)
+    return (task.cluster, split_id(task.id)[0], task.uid or task.workdir)
 
 
 def is_folded(job: Job) -> bool:
-    return "_" in job.id or is_worker(job)
+    return in_array(job.id) or is_worker(job)
 
 
 def fold_key(job: Job) -> ArrayKey:

@@ -16,6 +16,7 @@ from slurmtui.model.job_id import (
     index_list,
     index_ranges,
     is_task_group,
+    task_list,
     task_ranges,
 )
 from slurmtui.model.job_identity import one_job
@@ -34,9 +35,7 @@ def indexes_in(text: str | None) -> set[int]:
 
 def as_index_list(records: Sequence[Job]) -> str:
     """Their indexes, without going through the millions that can share a record."""
-    groups = [
-        job.id.partition("[")[2].rstrip("]").partition("%")[0] for job in records if is_task_group(job.id)
-    ]
+    groups = [task_list(job.id) for job in records if is_task_group(job.id)]
     singles = sorted(indexes_of(job for job in records if not is_task_group(job.id)))
     return ",".join(filter(None, (index_list(singles), *groups)))
 

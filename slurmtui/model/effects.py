@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
-from slurmtui.model.job_id import count_tasks, records_under
+from slurmtui.model.job_id import count_tasks, in_array, records_under, short_id
 from slurmtui.model.job_identity import same_job
 from slurmtui.model.outcome import Effect
-from slurmtui.model.task_mask import short_id
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_duration
 
@@ -46,7 +45,7 @@ def affected(verb: Verb, shown: Job, records: Sequence[Job]) -> list[Job]:
 
 def tasks_affected(verb: Verb, shown: Job, records: Sequence[Job]) -> int:
     count = sum(job.task_count for job in affected(verb, shown, records))
-    return min(count, count_tasks(shown.id)) if "_" in shown.id else count
+    return min(count, count_tasks(shown.id)) if in_array(shown.id) else count
 
 
 def naming(job: Job, tasks: int) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slurmtui.errors import UsageError
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import array_of, family_of
+from slurmtui.model.job_id import array_of, family_of, in_array, split_cluster, split_id
 from slurmtui.model.job_report import explain
 from slurmtui.model.suggest import closest, suggest
 from slurmtui.model.task_mask import is_shared, joined_id, mask_from, mask_of, narrowed, part_in
@@ -68,7 +68,7 @@ class JobFilter:
 
     def select(self, jobs: Sequence[Job]) -> list[Job]:
         """The records that match. One that tasks share gives way to a record of those that do."""
-        parts = {id(job): self._matching_part(job) for job in jobs if "[" in job.id and is_shared(job)}
+        parts = {id(job): self._matching_part(job) for job in jobs if is_shared(job)}
         if not parts:
             return self.select_unshared(jobs)
         passed = set(map(id, self.select_unshared(job for job in jobs if id(job) not in parts)))
@@ -159,14 +159,15 @@ def _phrase(term: str) -> _Term:
 def _word(term: str) -> _Term:
     """A task's index and a `NAME=VALUE` count only whole: `12_3` is not 12_30, nor `opt=adam` adamw."""
     word = term.replace('"', "")
-    cluster, _, array = word.partition("_")[0].rpartition(":")
-    tasks = f"{array}_{word.partition('_')[2]}"
+    array, indexes = split_id(word)
+    cluster, array = split_cluster(array)
+    tasks = f"{array}_{indexes}"
     by_id = _ids([tasks]) if array_of(tasks) else None
     name, equals, value = word.partition("=")
     state = next((each for each in State if each.lower() == word), None)
 
     def in_text(job: Job) -> bool:
-        own = job.id[: job.id.find("_") + 1] if "_" in job.id else job.id
+        own = f"{split_id(job.id)[0]}_" if in_array(job.id) else job.id
         text = f"{job.cluster}:{own}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}"
         return word in text.lower() or job.state is state
 

@@ -12,6 +12,7 @@ _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?")
 _INDEXES = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
 INDEX_LIST = rf"{_INDEXES}(?:,{_INDEXES})*"
 """A pattern for an array's tasks as people write them: `1,3-9:2`."""
+_LONGEST_SHOWN = 100
 OTHER_TASKS = "_[?]"
 """After an array's id, it stands for any tasks that it may have had beside those known. It counts as none."""
 
@@ -20,6 +21,58 @@ def array_of(job_id: str) -> str | None:
     # Not by _TASKS, which would read all of a long list each time.
     array, _, tasks = job_id.partition("_")
     return array if array and (tasks.startswith("[") or (tasks.isascii() and tasks.isdigit())) else None
+
+
+def in_array(job_id: str) -> bool:
+    """Whether it names one task or a group of them."""
+    return "_" in job_id
+
+
+def is_heterogeneous(job_id: str) -> bool:
+    """Whether it names one part of a heterogeneous job."""
+    return "+" in job_id
+
+
+def split_id(job_id: str) -> tuple[str, str]:
+    """The array's id and its tasks as written, such as `12` and `[4-9%2]`. Any other id is left whole."""
+    array, _, tasks = job_id.partition("_")
+    return array, tasks
+
+
+def task_id(array: str, tasks: int | str) -> str:
+    """The id of one task, or of a list of them such as `1,3-9:2`."""
+    return f"{array}_{tasks}" if str(tasks).isdigit() else f"{array}_[{tasks}]"
+
+
+def task_index(job_id: str) -> int | None:
+    """The index of one task. None for a group, and for a job that is in no array."""
+    tasks = split_id(job_id)[1]
+    return int(tasks) if tasks.isdecimal() else None
+
+
+def task_list(job_id: str) -> str:
+    """Its indexes without brackets or cap, such as `1,3-9:2`. Empty if it lists none, as `12_[?]`."""
+    tasks = split_id(job_id)[1].strip("[]").partition("%")[0]
+    return tasks if tasks[:1].isdigit() else ""
+
+
+def lists_tasks(job_id: str) -> bool:
+    """Whether it is a group that names its tasks, which `12_[?]` does not."""
+    start = job_id.find("_[")
+    return start >= 0 and job_id[start + 2 : start + 3].isdigit()
+
+
+def split_cluster(reference: str) -> tuple[str, str]:
+    """The parts of `cluster:id`, either perhaps empty. Both can hold colons: `host:2222` and `12_[1-9:2]`."""
+    head, bracket, tasks = reference.strip().partition("_[")
+    cluster, _, job_id = head.rpartition(":")
+    return cluster, job_id and job_id + bracket + tasks
+
+
+def short_id(job_id: str) -> str:
+    """The id cut short for showing, as scattered tasks can make one of many kilobytes."""
+    cut = job_id.find(",", _LONGEST_SHOWN) if is_task_group(job_id) else -1
+    return job_id if cut < 0 else f"{job_id[:cut]},…]"
 
 
 def task_ranges(job_id: str) -> list[range]:
@@ -36,7 +89,7 @@ def index_ranges(text: str) -> list[range]:
 
 def group_id(array: str, indexes: Sequence[int]) -> str:
     """The id of some tasks of an array, from their indexes in rising order."""
-    return f"{array}_{indexes[0]}" if len(indexes) == 1 else f"{array}_[{index_list(indexes)}]"
+    return task_id(array, index_list(indexes))
 
 
 def index_list(indexes: Sequence[int]) -> str:
@@ -89,7 +142,7 @@ def records_under(wanted: Sequence[str], job_ids: Sequence[str]) -> dict[str, li
     }
     answer = {}
     for job_id in wanted:
-        one_task = "_" in job_id and not is_task_group(job_id)
+        one_task = in_array(job_id) and not is_task_group(job_id)
         near = (groups if one_task else families).get(family_of(job_id), [])
         answer[job_id] = [index for index in near if overlaps(job_id, job_ids[index])]
         if one_task and job_id in exact:

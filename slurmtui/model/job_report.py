@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State, combined_state
+from slurmtui.model.job_id import is_task_group
 from slurmtui.model.sweep import as_words
 from slurmtui.model.units import format_duration, format_size, format_time, local_time
 
@@ -52,7 +53,7 @@ def tally(jobs: Sequence[Job]) -> Counter[State]:
     """How many jobs and array tasks are in each state."""
     counts: Counter[State] = Counter(map(attrgetter("state"), jobs))
     for job in jobs:
-        if "[" in job.id:
+        if is_task_group(job.id):
             counts[job.state] += job.task_count - 1
     return counts
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import split_id
 
 NOWHERE = "/dev/null"
 # A file server's clock can differ from the scheduler's, and it may get the last lines late.
@@ -65,7 +66,7 @@ def _own_name(job: Job) -> re.Pattern[str]:
 
     if not job.array_id:
         return re.compile(whole(job.raw_id or job.id))
-    as_task = f"{whole(job.array_id)}[^0-9]+{whole(job.id.partition('_')[2])}"
+    as_task = f"{whole(job.array_id)}[^0-9]+{whole(split_id(job.id)[1])}"
     if not job.raw_id:
         return re.compile(as_task)
     if job.raw_id != job.array_id:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from slurmtui.model.array import Array, ArrayKey, fold_key, is_folded
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import in_array
 from slurmtui.model.task_mask import joined_id, part_in
 
 
@@ -32,7 +33,7 @@ class Marks:
         key = fold_key(job)
         if key in self.arrays:
             # A mark on a pool is for its live workers.
-            return job if job.active or "_" in job.id else None
+            return job if job.active or in_array(job.id) else None
         if key not in self._records:
             return None
         return job if job.id in self._records[key] else part_in(job, self._tasks[key])

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import short_id
 from slurmtui.model.job_report import tally
 from slurmtui.model.metrics import Axis, Curve, Series, format_number, shared_axis
 from slurmtui.model.sweep import Values, as_words
-from slurmtui.model.task_mask import short_id
 
 _SEED = re.compile(r"(?i)(.*[_-])?seed([_-].*)?|rep(eat|licate|etition)?")
 _HIGHER_IS_BETTER = re.compile(

@@ -7,7 +7,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from slurmtui.model.task_mask import short_id
+from slurmtui.model.job_id import short_id
 
 
 class Effect(Enum):

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import natural_order
+from slurmtui.model.job_id import in_array, natural_order
 from slurmtui.model.spec import JobSpec
 
 PREFIX = "pool."
@@ -23,7 +23,7 @@ def names_a_pool(job_name: str) -> bool:
 
 
 def is_worker(job: Job) -> bool:
-    return job.name.startswith(PREFIX) and "_" not in job.id and names_a_pool(job.name)
+    return job.name.startswith(PREFIX) and not in_array(job.id) and names_a_pool(job.name)
 
 
 class Rules(Struct, frozen=True, kw_only=True):

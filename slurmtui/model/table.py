@@ -10,7 +10,7 @@ from slurmtui.model.array import Array, ArrayKey, array_key, fold, fold_key, is_
 from slurmtui.model.columns import Sort, job_number
 from slurmtui.model.job import LIVE_FIRST, Job, State
 from slurmtui.model.job_filter import JobFilter
-from slurmtui.model.job_id import is_task_group, overlaps
+from slurmtui.model.job_id import in_array, is_task_group, overlaps
 from slurmtui.model.job_report import tally
 from slurmtui.model.marks import Marks
 from slurmtui.model.pool import PREFIX
@@ -64,12 +64,12 @@ class JobTable:
         for start in range(0, len(added), _BATCH):
             batch = added[start : start + _BATCH]
             for job in batch:
-                if "_" in job.id or (job.name.startswith(PREFIX) and is_folded(job)):
+                if in_array(job.id) or (job.name.startswith(PREFIX) and is_folded(job)):
                     tasks.setdefault(fold_key(job), []).append(job)
                 else:
                     entries.append(_entry(job))
             counts += tally(batch)
-            longest["id"] = max(longest["id"], *(len(job.id) for job in batch if "_" not in job.id), 0)
+            longest["id"] = max(longest["id"], *(len(job.id) for job in batch if not in_array(job.id)), 0)
             longest["name"] = max(longest["name"], *(len(job.name) for job in batch))
             yield
         gone = set(map(id, removed))

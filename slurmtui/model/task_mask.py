@@ -11,15 +11,23 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import common_tasks, family_of, is_task_group, task_ranges
+from slurmtui.model.job_id import (
+    common_tasks,
+    family_of,
+    is_task_group,
+    lists_tasks,
+    task_id,
+    task_index,
+    task_list,
+    task_ranges,
+)
 
-_LONGEST_SHOWN = 100
 _EVENLY_SPACED = re.compile(r"11+|1(0+)1(?:\1(?:1))++|1")
 
 
 def is_shared(job: Job) -> bool:
     """Whether its id lists tasks, which that of `12_[?]` does not."""
-    return is_task_group(job.id) and job.id.partition("_[")[2][:1].isdigit()
+    return lists_tasks(job.id)
 
 
 def mask_of(job_id: str, wanted: str) -> int:
@@ -52,8 +60,8 @@ def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
     """As `narrowed`, to the tasks that the id `wanted` has, or with `inverse` to the others."""
     if is_task_group(job.id):
         return _with_id(job, _part_id(job.id, wanted, inverse))
-    index = job.id.partition("_")[2]
-    is_in = index.isdecimal() and any(common_tasks(wanted, range(int(index), int(index) + 1)))
+    index = task_index(job.id)
+    is_in = index is not None and any(common_tasks(wanted, range(index, index + 1)))
     return job if is_in != inverse else None
 
 
@@ -65,14 +73,7 @@ def each_task(job: Job) -> Iterator[Job]:
 
 def joined_id(array: str, job_ids: Iterable[str]) -> str:
     """One id for the tasks of all these."""
-    lists = (job_id.partition("_")[2].strip("[]").partition("%")[0] for job_id in job_ids)
-    return _id_of(array, [each for each in lists if each[:1].isdigit()])
-
-
-def short_id(job_id: str) -> str:
-    """For showing, as scattered tasks can make an id of many kilobytes."""
-    cut = job_id.find(",", _LONGEST_SHOWN) if is_task_group(job_id) else -1
-    return job_id if cut < 0 else f"{job_id[:cut]},…]"
+    return task_id(array, ",".join(filter(None, map(task_list, job_ids))))
 
 
 @lru_cache(maxsize=64)
@@ -96,12 +97,7 @@ def _masked_id(job_id: str, mask: int) -> str | None:
             step = f":{kept.step}" if kept.step > 1 else ""
             parts.append(f"{kept[0]}-{kept[-1]}{step}" if len(kept) > 1 else str(kept[0]))
         place += len(indexes)
-    return _id_of(family_of(job_id), parts)
-
-
-def _id_of(array: str, parts: list[str]) -> str:
-    text = ",".join(parts)
-    return f"{array}_{text}" if text.isdigit() else f"{array}_[{text}]"
+    return task_id(family_of(job_id), ",".join(parts))
 
 
 def _with_id(job: Job, job_id: str | None) -> Job | None:
@@ -115,5 +111,5 @@ def _with_id(job: Job, job_id: str | None) -> Job | None:
 def _one_task(job: Job, array: str, index: int) -> Job:
     # The shared record's own number is the array's, and would be taken for the task's.
     return replace(
-        job, id=f"{array}_{index}", raw_id=None, parameters=job.sweep and job.sweep.values_of(index)
+        job, id=task_id(array, index), raw_id=None, parameters=job.sweep and job.sweep.values_of(index)
     )

@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from slurmtui.errors import NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import array_of, count_tasks, family_of, natural_order, records_under
+from slurmtui.model.job_id import (
+    array_of,
+    count_tasks,
+    family_of,
+    natural_order,
+    records_under,
+    split_cluster,
+)
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
@@ -214,10 +221,8 @@ def _only_one(job_id: str, answers: Sequence[Target | SlurmtuiError]) -> Target 
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """Both parts can hold colons: `host:2222` and `12_[1-9:2]`."""
-    text = reference.strip()
-    head, bracket, tasks = text.partition("_[")
-    name, _, job_id = head.rpartition(":")
+    """The cluster's name, which may be empty, and the job's id."""
+    name, job_id = split_cluster(reference)
     if not job_id:
         raise UsageError(f"{reference!r} names no job", hint="Give cluster:id, such as alpha:48213.")
-    return name, job_id + bracket + tasks
+    return name, job_id

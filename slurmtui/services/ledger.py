@@ -5,7 +5,15 @@ from heapq import heappop, heappush
 from itertools import chain
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import common_tasks, family_of, is_task_group, task_ranges
+from slurmtui.model.job_id import (
+    common_tasks,
+    family_of,
+    in_array,
+    is_heterogeneous,
+    is_task_group,
+    split_id,
+    task_ranges,
+)
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
     as_part,
@@ -232,7 +240,7 @@ class Ledger:
             self._drop(job)
             return None
         self._asks[job.id] = (0, 0)
-        if "+" in job.id and job.raw_id and not job.start:
+        if is_heterogeneous(job.id) and job.raw_id and not job.start:
             self._asks[job.raw_id] = (0, 0)
         return self._put(outcome_unknown(job), self._match(job))
 
@@ -264,7 +272,7 @@ class Ledger:
 
     def _note_part(self, job: Job) -> None:
         """If it is part of a heterogeneous job, it takes in what was entered under its plain number."""
-        if "+" not in job.id or not job.raw_id or job.id not in self._jobs:
+        if not is_heterogeneous(job.id) or not job.raw_id or job.id not in self._jobs:
             return
         self._parts[job.raw_id] = job.id
         if (plain := self._jobs.get(job.raw_id)) and (past := self._under_its_id(plain)) is not plain:
@@ -325,7 +333,7 @@ class Ledger:
 
     def _note_change(self, job_id: str) -> None:
         self._published = None
-        array, is_a_task, _ = job_id.partition("_")
+        array, is_a_task = split_id(job_id)[0], in_array(job_id)
         if is_a_task and job_id in self._jobs:
             self._task_ids.setdefault(array, {})[job_id] = None
         elif is_a_task and array in self._task_ids:

@@ -93,7 +93,11 @@ async def _forgotten(memory: Memory, job_ids: Sequence[str], described: Sequence
         if job.id not in described_ids
         and one_job(job, newest[family_of(job.id)])
         # A record that was only seen waiting may live on under another id.
-        and (job.has_ended or job.start or not ({family_of(job.id)} & described_families or "_[" in job.id))
+        and (
+            job.has_ended
+            or job.start
+            or not ({family_of(job.id)} & described_families or is_task_group(job.id))
+        )
     }
     overlapping = records_under(list(lost), list(described_ids))
     return [job for job in lost.values() if not overlapping[job.id]]

@@ -42,7 +42,9 @@ def test_every_scheduler_can_be_chosen():
 
 
 def test_the_import_contract_covers_every_scheduler():
-    contracts = (Path(__file__).parents[2] / "pyproject.toml").read_text().partition("No scheduler imports")[2]
+    contracts = (
+        (Path(__file__).parents[2] / "pyproject.toml").read_text().partition("No scheduler imports")[2]
+    )
     assert all(f'"slurmtui.schedulers.{name}"' in contracts for name in SCHEDULERS)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from heapq import nsmallest
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import family_of, is_heterogeneous
 from slurmtui.model.log_file import CLOCK_SLACK, END_SLACK, is_named_for, is_written_after
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import take_snapshot
@@ -69,7 +69,7 @@ class LogWriters:
 
 def _is_rival(other: Job, job: Job) -> bool:
     """Whether it has run, and is not known to have ended before the job began."""
-    is_same = other.id == job.id or ("+" in job.id and family_of(other.id) == family_of(job.id))
+    is_same = other.id == job.id or (is_heterogeneous(job.id) and family_of(other.id) == family_of(job.id))
     if is_same or other.start is None or other.state is State.PENDING:
         return False
     if other.end is None or job.start is None or other.end > job.start:

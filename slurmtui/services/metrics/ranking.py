@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, group_id, task_ranges
+from slurmtui.model.job_id import family_of, group_id, in_array, short_id, task_ranges
 from slurmtui.model.metrics import MOST_NAMES
-from slurmtui.model.task_mask import is_shared, joined_id, part_in, short_id
+from slurmtui.model.task_mask import is_shared, joined_id, part_in
 from slurmtui.model.text import counted, first_few
 from slurmtui.services.jobs import Target
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
@@ -77,11 +77,11 @@ def why_only_a_part(
             _, counts = found.setdefault((job.name, tasks.sweep.task_count), (job, Counter()))
             first = tasks.share.first
             counts[first] = min(tasks.share.count, task_count or counts[first] + job.task_count)
-        elif "_" in job.id and job.cluster not in listed_since:
+        elif in_array(job.id) and job.cluster not in listed_since:
             return ActionFailed(
                 f"Not ranked until the history of {job.cluster} has loaded", hint=f"Wait, or {_command(job)}."
             )
-        elif "_" in job.id and (job.key[2] or math.inf) < listed_since[job.cluster]:
+        elif in_array(job.id) and (job.key[2] or math.inf) < listed_since[job.cluster]:
             return ActionFailed(
                 "Not ranked: tasks may have ended before the time window",
                 hint=f"Widen it, or {_command(job)}.",

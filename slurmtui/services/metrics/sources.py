@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import family_of, split_id, task_index
 from slurmtui.model.log_file import is_named_for
 from slurmtui.model.metrics_parsing import TABLE_ENDINGS
 from slurmtui.model.placeholders import fill_in, names_in
@@ -84,8 +84,8 @@ def _for_any(name: str, values: dict[str, str]) -> str:
 
 async def _placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
     run, part = await cluster.runs.run_of(job) or (None, None)
-    task = job.id.partition("_")[2]
-    task = str(part.number_of(int(task))) if part and task.isdecimal() else task
+    index = task_index(job.id)
+    task = str(part.number_of(index)) if part and index is not None else split_id(job.id)[1]
     stem = run.results.out_stem if run and run.results else out_stem(JobSpec(name=job.name, command=""))
     values = {"id": job.id, OUT: f"{stem}{family_of(job.id)}" + (f"/{task}" if task else "")}
     return values | ({"task": task} if task else {}) | dict(job.parameters or ())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.diagnosis import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, index_list, task_ranges
+from slurmtui.model.job_id import family_of, index_list, is_heterogeneous, task_ranges
 from slurmtui.model.job_report import tally_in_words
 from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import Resources
@@ -71,7 +71,7 @@ async def prepare_rerun(target: Target) -> Rerun:
     """Changes nothing."""
     cluster, job, records = target.cluster, target.summary, target.records
     cluster.refuse_if_read_only()
-    if "+" in records[0].id:
+    if is_heterogeneous(records[0].id):
         raise UsageError(
             f"{job.ref} is a heterogeneous job, which cannot be rerun", hint="Submit its script again."
         )

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import split_cluster
 from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
@@ -32,7 +33,7 @@ class WholeHome(UsageError):
 
 async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job]:
     """Only its id and its folder are sure to be filled in. All of it takes `find_job` three round trips."""
-    name, _, job_id = reference.strip().rpartition(":")
+    name, job_id = split_cluster(reference)
     if name or len(workspace.clusters) == 1:
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
         if job_id.isdecimal():

@@ -7,11 +7,11 @@ from operator import attrgetter
 from slurmtui.model.array import Array, PoolRow, is_folded
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import as_words
 from slurmtui.model.table import JobTable
-from slurmtui.model.task_mask import short_id
 from slurmtui.model.units import format_age, format_duration
 from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
@@ -89,7 +89,7 @@ class Cells:
 
     def _name(self, job: Job) -> Cell:
         """A task stands under its array's name, so its parameters say more."""
-        return as_words(job.parameters) if job.parameters and "_" in job.id else job.name, "plain"
+        return as_words(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]

@@ -19,6 +19,7 @@ from textual.strip import Strip
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import split_id
 from slurmtui.model.keys import Scope
 from slurmtui.model.run import job_folder
 from slurmtui.services.pace import wait_at_most
@@ -124,7 +125,7 @@ class PlotTab(LineView):
         which: object = subject and (subject.job.ref, subject.job.workdir)
         if subject and subject.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
-            which = frozenset((job.cluster, job.id.partition("_")[0]) for job in subject.marked)
+            which = frozenset((job.cluster, split_id(job.id)[0]) for job in subject.marked)
         if self._sweeps and (which != self._which or not self._sweep_arrays):
             self._sweeps = None
         if which != self._which:
