@@ -1,45 +1,36 @@
 """Adds a cluster to the config file. It only appends, since tomli-w would drop the user's comments."""
 
-import errno
-import os
 import re
-import shutil
 import tempfile
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 import tomli_w
 from msgspec.structs import asdict
 
+from slurmtui.base.encoding import decode_file, encoding_of
+from slurmtui.base.files import atomic_write
 from slurmtui.config.load import is_cluster_name, load_config
 from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig
 from slurmtui.config.toml_file import read_table
 from slurmtui.errors import ActionFailed, UsageError
 
-_WIDE_ENCODINGS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
-
 
 def save_cluster(path: Path, name: str, cluster: ClusterConfig) -> None:
     """The file is replaced in one step by one that is known to load, or else left as it was."""
     check_new_name(name, load_config(path).clusters)
-    target = Path(os.path.realpath(path))
-    exists = target.exists()
+    exists = path.exists()
     spellings = (key for key in (read_table(path) if exists else ()) if key.lower() == "clusters")
     table = tomli_w.dumps({next(spellings, "clusters"): {name: _settings(cluster)}})
     try:
-        if exists and not os.access(target, os.W_OK):
-            raise PermissionError(errno.EACCES, "it is read-only")
-        data = _appended(target.read_bytes() if exists else b"", table)
+        data = _appended(path.read_bytes() if exists else b"", table)
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Beside the link, not its target: that is where the file's relative paths start.
-        with _draft(path.parent, data) as draft:
-            load_config(draft)
-        with _draft(target.parent, data) as draft:
-            if exists:
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        # Beside a symlink, not its target: that is where the file's relative paths start.
+        with tempfile.NamedTemporaryFile(prefix=".slurmtui-", suffix=".toml", dir=path.parent) as trial:
+            Path(trial.name).write_bytes(data)
+            load_config(Path(trial.name))
+        with atomic_write(path) as file:
+            file.write(data)
     except OSError as error:
         raise ActionFailed(
             f"Cannot write {path}: {error.strerror}", table, "Mend that, or add these lines yourself."
@@ -73,24 +64,10 @@ def _settings(cluster: ClusterConfig) -> dict[str, object]:
 
 
 def _appended(data: bytes, table: str) -> bytes:
-    encoding = _WIDE_ENCODINGS.get(data[:2], "utf-8")
-    text = data.decode(encoding).removeprefix("\ufeff")
+    text, encoding = decode_file(data), encoding_of(data)
     line_end = re.search(r"\r\n?|\n", text)
     if not text:
         lead = tomli_w.dumps({"version": CONFIG_VERSION})
     else:
         lead = "" if text.endswith(("\r", "\n")) else "\n"
     return data + f"{lead}\n{table}".replace("\n", line_end[0] if line_end else "\n").encode(encoding)
-
-
-@contextmanager
-def _draft(folder: Path, data: bytes) -> Iterator[Path]:
-    descriptor, name = tempfile.mkstemp(prefix=".slurmtui-", suffix=".toml", dir=folder)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        yield Path(name)
-    finally:
-        Path(name).unlink(missing_ok=True)

@@ -3,12 +3,12 @@
 import glob
 import os
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
+from slurmtui.base.encoding import decode_file
 from slurmtui.errors import UsageError
 from slurmtui.model.address import Address, parse_address
 
@@ -63,8 +63,7 @@ def _lines(file: str) -> list[str]:
         data = Path(file).read_bytes() if os.path.isfile(file) else b""
     except OSError:
         return []
-    encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\0", "").splitlines()
+    return decode_file(data, "replace").replace("\0", "").splitlines()
 
 
 def _is_alias(word: str) -> bool:

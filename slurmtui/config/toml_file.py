@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
+from slurmtui.base.encoding import decode_file
 from slurmtui.errors import UsageError
 from slurmtui.model.suggest import closest, suggest
 
@@ -46,7 +46,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over the limit of 4 MiB", hint="Check that this is the right file.")
     try:
-        text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode_file(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8", hint="Save the file as UTF-8.") from None

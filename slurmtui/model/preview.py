@@ -1,6 +1,5 @@
 """The beginning of a file as lines to look at: code, a table, JSON, a log, or a few words on it."""
 
-import codecs
 import csv
 import io
 import posixpath
@@ -13,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 from rich.cells import cell_len, set_cell_size
 
+from slurmtui.base.encoding import decode_file
 from slurmtui.model.binary_files import describe_binary, kind_by_signature
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.model.pen import Pen
@@ -58,8 +58,7 @@ def preview_of(name: str, data: bytes, *, whole: bool) -> Preview:
 
 def as_text(data: bytes, *, whole: bool) -> str | None:
     """None for a binary file."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8-sig")("replace").decode(data, whole)
+    text = decode_file(data, "replace", whole=whole)
     head = text[:4096]
     if kind_by_signature(data) or "\0" in head or head.count("\ufffd") > len(head) * 0.3:
         return None

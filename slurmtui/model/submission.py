@@ -1,10 +1,11 @@
 """What goes to a scheduler, and what comes back."""
 
 import shlex
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8
 
 from msgspec import Struct
 
+from slurmtui.base.encoding import encoding_of
 from slurmtui.errors import UsageError
 
 # Slurm's own default limit (max_script_size).
@@ -71,8 +72,8 @@ def mend_script(script: bytes, name: str) -> bytes:
             f"{name} is larger than a batch script may be (4 MiB)",
             hint="Keep data in a file of its own, and read it from the script.",
         )
-    if script.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        script = script.decode("utf-16", "replace").encode()
+    if (encoding := encoding_of(script)) != "utf-8":
+        script = script.decode(encoding, "replace").encode()
     script = script.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
     if b"\n" not in script:
         script = script.replace(b"\r", b"\n")

@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from slurmtui.base.files import lock_file
+
 FILE_NAME = "locks"
 _TRY_AGAIN_AFTER = 0.1
 
@@ -64,8 +66,8 @@ def _lock(path: Path, offset: int) -> bool:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _descriptors[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.lockf(_descriptors[path], fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
-        except (BlockingIOError, PermissionError):
+            lock_file(_descriptors[path], byte=offset)
+        except BlockingIOError:
             return False
     return True
 

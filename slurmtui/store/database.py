@@ -1,7 +1,6 @@
 """An SQLite file: opening it, its version, and carrying on when it cannot be used."""
 
 import asyncio
-import fcntl
 import os
 import sqlite3
 import threading
@@ -10,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from slurmtui.base.files import lock_file
 
 Result = TypeVar("Result")
 
@@ -276,9 +277,7 @@ def alone_in(folder: Path) -> Iterator[None]:
     """SQLite's own locks cover neither making its file nor renaming it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        # Some network file systems cannot lock a folder.
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        lock_file(descriptor, wait=True)
         yield
     finally:
         os.close(descriptor)

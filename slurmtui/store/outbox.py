@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar
 
+from slurmtui.base.versioned_json import to_json
 from slurmtui.model.notice import Notice
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import NOTICE_TABLES, Damaged, Database
-from slurmtui.store.records import decode_nested, encode_nested
+from slurmtui.store.records import decode_nested
 
 Result = TypeVar("Result")
 
@@ -166,10 +167,7 @@ class Outbox:
 def _insert(opened: sqlite3.Connection, entries: Sequence[Entry]) -> bool:
     opened.executemany(
         "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, NULL, ?, ?, ?)",
-        [
-            (cluster, key, notice.event, notice.time, encode_nested(notice))
-            for cluster, key, notice in entries
-        ],
+        [(cluster, key, notice.event, notice.time, to_json(notice)) for cluster, key, notice in entries],
     )
     return True
 

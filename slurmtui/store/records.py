@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from slurmtui.base.versioned_json import from_json
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job
 from slurmtui.store.database import Damaged
@@ -28,22 +29,15 @@ def encode(value: Job | Coverage) -> str:
         return json.dumps({name: each for name, each in fields.items() if each is not None})
 
 
-def encode_nested(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value))
-
-
 def decode_nested(record: bytes, kind: type[_Nested]) -> _Nested:
     try:
-        return msgspec.convert(json.loads(record), kind)
-    except (ValueError, TypeError, msgspec.MsgspecError) as error:
+        return from_json(record, kind)
+    except ValueError as error:
         raise Damaged(error) from None
 
 
 def decode_coverage(record: bytes | None) -> Coverage:
-    try:
-        return msgspec.json.decode(record, type=Coverage) if record else Coverage()
-    except (ValueError, TypeError, msgspec.MsgspecError) as error:
-        raise Damaged(error) from None
+    return decode_nested(record, Coverage) if record else Coverage()
 
 
 class JobDecoder:

@@ -8,11 +8,12 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from slurmtui.base.versioned_json import to_json
 from slurmtui.model.run import ArrayRecord, Part, Pull, Run, Sent, UploadedFile
 from slurmtui.model.submission import Submission
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import RUNS, Damaged, Database
-from slurmtui.store.records import decode_nested, encode_nested
+from slurmtui.store.records import decode_nested
 
 Result = TypeVar("Result")
 Uploads = dict[str, UploadedFile]
@@ -170,7 +171,7 @@ def _due(part: Part) -> str | None:
 
 def write_part(connection: sqlite3.Connection, part: Part) -> None:
     """It keeps its number, which is the order of the attempts."""
-    values = (part.job_id, _due(part), None if part.place else part.identity, encode_nested(part), part.tag)
+    values = (part.job_id, _due(part), None if part.place else part.identity, to_json(part), part.tag)
     update = "UPDATE parts SET job_id = ?, due = ?, unplaced = ?, record = ? WHERE tag = ?"
     if not connection.execute(update, values).rowcount:
         insert = "INSERT INTO parts (job_id, due, unplaced, record, tag, run) VALUES (?, ?, ?, ?, ?, ?)"
@@ -200,10 +201,10 @@ class _Rows:
 
     def write(self, connection: sqlite3.Connection) -> bool:
         for table in ("runs", "submissions", "uploads"):
-            rows = ((key, encode_nested(record)) for key, record in vars(self)[table].items())
+            rows = ((key, to_json(record)) for key, record in vars(self)[table].items())
             connection.executemany(f"REPLACE INTO {table} VALUES (?, ?)", rows)
         for part in self.parts.values():
             write_part(connection, part)
-        arrays = ((*key, encode_nested(record)) for key, record in self.arrays.items())
+        arrays = ((*key, to_json(record)) for key, record in self.arrays.items())
         connection.executemany("REPLACE INTO arrays VALUES (?, ?, ?, ?)", arrays)
         return True

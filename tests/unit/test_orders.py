@@ -56,7 +56,7 @@ def test_an_order_that_fits_only_in_part_is_not_kept(tmp_path):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
     try:
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(OSError, match="too large"):
             keep(tmp_path, ORDER)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)

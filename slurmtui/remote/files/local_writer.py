@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from slurmtui.base.files import fsync
 from slurmtui.model.files import FileEntry
 from slurmtui.remote.files.access import kind_of
 from slurmtui.remote.files.writing import (
@@ -200,11 +201,7 @@ def start_syncing(descriptor: int) -> None:
 def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some file systems cannot.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
-            raise
+        fsync(descriptor)
     finally:
         os.close(descriptor)
 

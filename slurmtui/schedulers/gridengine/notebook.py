@@ -6,13 +6,12 @@ A line is a job's number and a JSON object. Lines are only appended, to a file f
 
 import json
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
+from slurmtui.base.versioned_json import NewerVersion, from_json
 from slurmtui.model.text import counted
-from slurmtui.model.versions import is_newer
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
@@ -75,11 +74,13 @@ def decode(text: str) -> tuple[list[Facts | Deletion], set[str]]:
     entries, newer = [], set()
     for line in text.split("\n"):
         number, _, written = line.partition(" ")
-        with suppress(ValueError, msgspec.ValidationError):
-            if is_newer(fields := json.loads(written), VERSION):
-                newer.add(number)
-                continue
-            read = msgspec.convert(fields, _Line)
+        try:
+            read = from_json(written, _Line, VERSION)
+        except NewerVersion:
+            newer.add(number)
+        except ValueError:
+            pass
+        else:
             if entry := read.facts or read.deletion:
                 entries.append(entry)
     return entries, newer

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
+from slurmtui.base.versioned_json import from_json, write_json
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.model.spec import file_safe
@@ -38,7 +37,7 @@ class Archive:
 
     def keep(self, name: str, uid: str, deleted: Deleted) -> None:
         with writing_in(self._root / "deleted"):
-            write_whole(self._record(name, uid), msgspec.json.encode(deleted))
+            write_json(self._record(name, uid), deleted)
 
     def forget(self, name: str, uid: str) -> None:
         with suppress(OSError):
@@ -48,10 +47,10 @@ class Archive:
         """The oldest first. One that cannot be read is left out."""
         found = []
         for path in (self._root / "deleted").glob("*.json"):
-            with suppress(OSError, ValueError, msgspec.MsgspecError):
+            with suppress(OSError, ValueError):
                 is_named = names is None or path.name.partition("_")[0] in names
                 if is_named and (moment := path.stat().st_mtime) >= since:
-                    found.append((moment, msgspec.json.decode(path.read_bytes(), type=Deleted)))
+                    found.append((moment, from_json(path.read_bytes(), Deleted)))
         return [each for _, each in sorted(found, key=lambda pair: pair[0]) if each.jobs]
 
     def _record(self, name: str, uid: str) -> Path:

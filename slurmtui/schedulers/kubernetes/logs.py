@@ -1,18 +1,17 @@
 """Copies a job's log to this machine, through all its pods and restarts, asking only for what is new."""
 
 import asyncio
-import fcntl
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.config.whole_file import write_whole
+from slurmtui.base.files import lock_file
+from slurmtui.base.versioned_json import from_json, write_json
 from slurmtui.errors import ActionFailed
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.kubernetes.archive import writing_in
@@ -106,19 +105,16 @@ async def _locked(copy: Path) -> AsyncIterator[None]:
     with await asyncio.to_thread(open_lock) as file:
         while True:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock_file(file)
+                break
             except BlockingIOError:
                 await asyncio.sleep(0.05)
-            except OSError:
-                break  # A file system without locks.
-            else:
-                break
         yield
 
 
 def _read_progress(copy: Path) -> _Progress:
-    with suppress(OSError, ValueError, msgspec.MsgspecError):
-        progress = msgspec.json.decode(copy.with_suffix(".json").read_bytes(), type=_Progress)
+    with suppress(OSError, ValueError):
+        progress = from_json(copy.with_suffix(".json").read_bytes(), _Progress)
         if copy.stat().st_size >= progress.size:
             return progress
     return _Progress()
@@ -134,4 +130,4 @@ def _append(copy: Path, progress: _Progress, parts: Sequence[bytes | str]) -> No
                 part = b"\n" * (file.read(1) not in b"\n") + f"[slurmtui: {part}]\n".encode()
             progress.size += file.write(part)
         file.flush()
-        write_whole(copy.with_suffix(".json"), msgspec.json.encode(progress))
+        write_json(copy.with_suffix(".json"), progress)

@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.versioned_json import NewerVersion, from_json
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.model.text import counted
-from slurmtui.model.versions import is_newer
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.scheduler import Listing
 
@@ -111,22 +110,23 @@ def parse(output: str, cluster: str) -> Listing:
     newer = damaged = 0
     for section in sections:
         job_id, written, *lines = [*section.split("\n"), ""]
-        fields = None
-        with suppress(ValueError):
-            fields = json.loads(written)
-        # Before its events, which a newer runner may word in another way.
-        if is_newer(fields, RECORD_VERSION):
+        try:
+            description = from_json(written, Description, RECORD_VERSION)
+        except NewerVersion:
+            # Before its events are read, which a newer runner may word in another way.
             newer += 1
             continue
+        except ValueError:
+            description = None
         events = _Events(lines)
         if events.submit is None:
             continue
-        if events.unchecked:
+        if events.unchecked or description is None:
             # Calling its tasks dead would be a guess.
             damaged += 1
             continue
         try:
-            jobs += _jobs(cluster, job_id, msgspec.convert(fields, Description), events, int(clock))
+            jobs += _jobs(cluster, job_id, description, events, int(clock))
         except (ValueError, TypeError):
             damaged += 1
     notes = [f"{counted(damaged, 'job record')} on {cluster} could not be read"] if damaged else []

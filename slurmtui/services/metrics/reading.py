@@ -1,10 +1,10 @@
 """Reads one job's metrics, and after that only what is new."""
 
-import codecs
 import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from slurmtui.base.encoding import encoding_of
 from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
@@ -130,7 +130,7 @@ class Reading:
         allowance, reader = self._allowance, LogReader(self.cluster.files, path)
         parser = parser_for(path, Metrics(allowance.points, allowance.points_of_one, allowance.wanted))
         head = await self.cluster.files.read(path, 0, 2)
-        if head.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if encoding_of(head.data) != "utf-8":
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
         # A table's columns are named by its latest heading, which can be anywhere.
         most = None if isinstance(parser, TableParser) else allowance.bytes

@@ -1,11 +1,10 @@
 """Saves a table of metrics on this machine."""
 
 import os
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
+from slurmtui.base.files import atomic_write
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.metrics_tables import Row, csv_lines
 
@@ -24,26 +23,16 @@ def save_table(rows: Iterable[Row], typed: str, *, overwrite: bool) -> Path:
         raise ActionFailed(
             f"Cannot write {typed}", "The current folder no longer exists.", "Give the whole path."
         ) from None
-    draft = path.parent / f".slurmtui-{secrets.token_hex(4)}.csv"
     try:
         if typed.endswith("/") or (path.exists() and not path.is_file()):
             raise UsageError(f"{path} is not a regular file", hint="Name a file, such as results.csv.")
-        if path.exists() and not overwrite:
-            raise FileExistsError(None, None, path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("x", encoding="utf-8", newline="") as file:
-            file.writelines(csv_lines(rows))
-        if not overwrite:
-            # Claims the name, in case a file has appeared meanwhile.
-            path.touch(exist_ok=False)
-        draft.replace(path)
+        with atomic_write(path, mode=0o666, overwrite=overwrite) as file:
+            file.writelines(line.encode() for line in csv_lines(rows))
     except OSError as error:
         if isinstance(error, FileExistsError) and path.is_file():
             raise AlreadyThere(
                 f"{path} already exists", hint="Name another file, or add --overwrite."
             ) from None
         raise ActionFailed(f"Cannot write {path}", error.strerror or "", "Name another place.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return path

@@ -1,14 +1,14 @@
 """What a pool remembers through a restart, and the lock that keeps a second copy off this machine."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
+from slurmtui.base.files import lock_file
+from slurmtui.base.versioned_json import NewerVersion, from_json, to_json, write_json
 from slurmtui.errors import ActionFailed
 from slurmtui.model.pool_crashes import Setbacks
 
@@ -26,38 +26,28 @@ class Remembered(Struct, kw_only=True):
     setbacks: Setbacks = Setbacks()
 
 
-class _Versioned(Struct):
-    version: int
-
-
 class PoolMemory:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._saved = b""
+        self._saved = ""
         self.kept = Remembered()
         try:
-            self._saved = path.read_bytes()
-            if msgspec.json.decode(self._saved, type=_Versioned).version > MEMORY_VERSION:
-                raise ActionFailed(f"A newer slurmtui wrote {path}", hint="Upgrade slurmtui.")
-            self.kept = msgspec.json.decode(self._saved, type=Remembered)
+            self.kept = from_json(path.read_bytes(), Remembered, MEMORY_VERSION)
+            self._saved = to_json(self.kept)
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, msgspec.MsgspecError) as error:
+        except NewerVersion:
+            raise ActionFailed(f"A newer slurmtui wrote {path}", hint="Upgrade slurmtui.") from None
+        except (OSError, ValueError) as error:
             hint = "Remove it to go on. Workers that are draining may then be drained again."
             raise ActionFailed(f"The pool's record {path} cannot be read", str(error), hint) from None
 
     def save(self) -> None:
         """Before each deed that must not be done twice."""
-        data = msgspec.json.encode(self.kept, order="deterministic")
-        if data == self._saved:
+        if (data := to_json(self.kept)) == self._saved:
             return
-        draft = self._path.with_suffix(".new")
         try:
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+            write_json(self._path, self.kept)
         except OSError as error:
             raise _unwritable(self._path, error) from None
         self._saved = data
@@ -72,17 +62,17 @@ def open_memory(folder: Path, name: str, cluster_identity: str) -> Iterator[Pool
     except OSError as error:
         raise _unwritable(path, error) from None
     with lock:
-        # Some network file systems have no locks. The lease on the cluster then stands alone.
+        try:
+            # Where the file system has no locks, the lease on the cluster stands alone.
+            lock_file(lock)
+        except BlockingIOError:
+            lock.seek(0)
+            process = lock.read(20).decode(errors="replace")
+            raise ActionFailed(
+                f"The pool {name} is already running on this machine, as process {process or 'unknown'}",
+                hint="Stop that one first, or give this pool another name.",
+            ) from None
         with suppress(OSError):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                lock.seek(0)
-                process = lock.read(20).decode(errors="replace")
-                raise ActionFailed(
-                    f"The pool {name} is already running on this machine, as process {process or 'unknown'}",
-                    hint="Stop that one first, or give this pool another name.",
-                ) from None
             lock.truncate(0)
             lock.write(str(os.getpid()).encode())
         yield PoolMemory(path)

@@ -11,10 +11,10 @@ from typing import Any
 import tomli_w
 from msgspec.structs import replace
 
+from slurmtui.base.files import atomic_write
 from slurmtui.config.job_file import JOB_FILE_VERSION, is_job_file, parse_job, read_job_table
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey, wrong_key
-from slurmtui.config.whole_file import write_whole
 from slurmtui.errors import (
     ActionFailed,
     NoWorkdir,
@@ -150,7 +150,8 @@ class Draft:
             _move_paths(table, path.parent, target.parent)
         try:
             content = tomli_w.dumps({"version": JOB_FILE_VERSION} | table, multiline_strings=True).encode()
-            write_whole(target, content)
+            with atomic_write(target, mode=0o666) as file:
+                file.write(content)
         except (OSError, UnicodeEncodeError) as error:
             raise ActionFailed(
                 f"Cannot save {target}: {getattr(error, 'strerror', 'a name is not UTF-8')}",

@@ -1,12 +1,12 @@
 """A partial file on this machine, which one transfer holds at a time."""
 
 import asyncio
-import fcntl
 import os
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+from slurmtui.base.files import lock_file
 from slurmtui.remote.files.local_writer import start_syncing
 from slurmtui.remote.files.writing import partial_for
 
@@ -74,12 +74,8 @@ class PartialFile:
         self.close()
 
     def _claim(self) -> None:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:
-            return  # Some network disks have no locks.
+        if not lock_file(self._file):
+            return
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(self._file.fileno()), os.lstat(self._path)):
                 return

@@ -1,24 +1,23 @@
 """Makes runs of what version 1 of the history and of the unfinished transfers kept of each submit."""
 
-import json
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.files import lock_file
+from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.run import UNTAGGED, Part, Pull, Results, Run, Sent
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.model.text import decode
 from slurmtui.store.database import HISTORY, RUNS, Damaged, connect, create_private
-from slurmtui.store.orders import try_lock
-from slurmtui.store.records import decode_nested, encode_nested
+from slurmtui.store.records import decode_nested
 from slurmtui.store.runs import write_part
 
 # Its times are by this machine's clock, and the cluster's was not noted.
@@ -79,9 +78,10 @@ def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
                 except Damaged:
                     unreadable = True
             for path in orders:
-                with suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):
+                with suppress(FileNotFoundError, BlockingIOError, ValueError):
                     file = opened.enter_context(path.open("r+b"))
-                    if try_lock(file) and (order := msgspec.convert(json.load(file), _Order)).version == 1:
+                    lock_file(file)
+                    if (order := from_json(file.read(), _Order)).version == 1:
                         _enter_order(runs, order)
                         moved.append(path)
         for path in moved:
@@ -140,9 +140,9 @@ def _enter(
         destination=results.destination if results else "",
         pull=Pull.DONE if results else Pull.NONE,
     )
-    runs.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run.tag, encode_nested(run)))
+    runs.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run.tag, to_json(run)))
     if submission:
-        runs.execute("REPLACE INTO submissions VALUES (?, ?)", (tag, encode_nested(submission)))
+        runs.execute("REPLACE INTO submissions VALUES (?, ?)", (tag, to_json(submission)))
     write_part(runs, part)
     return part
 
@@ -154,7 +154,7 @@ def _enter_order(runs: sqlite3.Connection, order: _Order) -> None:
         (record,) = runs.execute("SELECT record FROM runs WHERE tag = ?", (part.run,)).fetchone()
         if (run := decode_nested(record, Run)).results and order.harvest.clean_up_tag:
             run = replace(run, results=replace(run.results, clean_up=True))
-            runs.execute("UPDATE runs SET record = ? WHERE tag = ?", (encode_nested(run), run.tag))
+            runs.execute("UPDATE runs SET record = ? WHERE tag = ?", (to_json(run), run.tag))
 
 
 def _find(runs: sqlite3.Connection, identity: str, job_id: str, job: _Job | None) -> Part | None:
