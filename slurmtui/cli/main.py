@@ -94,7 +94,7 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         gc.disable()
         # The threads that read keys and write to the terminal would wait 5 ms for their turn.
         sys.setswitchinterval(0.001)
-        from slurmtui.config.preferences import preferences_file
+        from slurmtui.store.preferences import preferences_file
         from slurmtui.tui.app import SlurmtuiApp
 
         app = SlurmtuiApp(invocation.open_workspace, preferences_file=preferences_file())

@@ -19,7 +19,7 @@ from slurmtui.schedulers.capabilities import Containers
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.runs.lookup import RunLookup
-from slurmtui.services.transfers.record import Record
+from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
 from slurmtui.store.memory import Memory
 from slurmtui.store.runs import RunStore
@@ -47,7 +47,7 @@ class Cluster:
         self.memory = Memory(database or Database(None), name, config)
         self.runs = RunLookup(runs or RunStore(None), config, lambda: self.scheduler)
         self.after_connect: Callable[[Cluster], Awaitable[None]] | None = None
-        self.written = Record(database.path.parent if database and database.path else None)
+        self.written = CopiedFiles(database.path.parent if database and database.path else None)
         self.likely_meant: str | None = None
         """The configured cluster that this name may be a typing mistake for."""
         self.local = config.host is None

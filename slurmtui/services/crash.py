@@ -1,8 +1,6 @@
 """A report on an error that nobody expected, which is safe to show to others."""
 
-import os
 import platform
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from slurmtui import __version__
-from slurmtui.config.paths import state_folder
 from slurmtui.errors import SlurmtuiError
+from slurmtui.store.recovery import save_crash_report
 
 _LIBRARIES = ("textual", "asyncssh", "msgspec")
 _MOST_ERRORS = 20
@@ -22,9 +20,7 @@ def report_crash(error: BaseException) -> SlurmtuiError:
     title = f"slurmtui stopped on an error of its own ({type(error).__name__})"
     report = describe_crash(error)
     with suppress(OSError):
-        state_folder().mkdir(0o700, parents=True, exist_ok=True)
-        path = state_folder() / f"crash-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.txt"
-        path.write_text(report)
+        path = save_crash_report(report)
         return SlurmtuiError(title, "Your jobs go on.", f"Please send {path} with a bug report.")
     return SlurmtuiError(title, report, "Your jobs go on. Please send this with a bug report.")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from slurmtui.config.preferences import Preferences, load_preferences, save_preferences
 from slurmtui.errors import ActionFailed
+from slurmtui.store.preferences import Preferences, load_preferences, save_preferences
 
 
 class KeptPreferences:

@@ -10,8 +10,8 @@ from pathlib import Path
 import tomli_w
 
 from slurmtui.config.load import load_config
-from slurmtui.config.preferences import preferences_file
 from slurmtui.services.workspace import Workspace
+from slurmtui.store.preferences import preferences_file
 from slurmtui.timings import timings
 from slurmtui.tui.app import SlurmtuiApp
 from tests.support import warm_python

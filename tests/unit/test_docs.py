@@ -8,16 +8,15 @@ import click
 import pytest
 
 from slurmtui.cli.main import slurmtui
-from slurmtui.config import job_file, job_sweep, load, pool_file, preferences, schema
+from slurmtui.config import job_file, job_sweep, load, pool_file, schema
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
 from slurmtui.model.keys import ACTIONS
 from slurmtui.model.transfer_order import ORDER_VERSION
 from slurmtui.schedulers.gridengine import notebook
-from slurmtui.schedulers.kubernetes import archive
 from slurmtui.schedulers.process.record import RECORD_VERSION
-from slurmtui.services.pool.memory import MEMORY_VERSION
-from slurmtui.store import database
+from slurmtui.store import database, kubernetes_archive, preferences
+from slurmtui.store.pool_memory import MEMORY_VERSION
 
 COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
 ROOT = Path(__file__).parents[2]
@@ -132,7 +131,7 @@ def test_the_stored_formats_have_their_versions():
         "The grid's look": preferences.PREFERENCES_VERSION,
         "Unfinished transfers": ORDER_VERSION,
         "A pool's memory": MEMORY_VERSION,
-        "Kubernetes logs": archive.VERSION,
+        "Kubernetes logs": kubernetes_archive.VERSION,
         "Plain processes": RECORD_VERSION,
         "Grid Engine notes": notebook.VERSION,
     }

@@ -22,11 +22,11 @@ from slurmtui.model.submission import Submission, mend_script
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.remote.files.mapped import moved
 from slurmtui.schedulers.kubernetes import manifest, script
-from slurmtui.schedulers.kubernetes.archive import Archive, Deleted
-from slurmtui.schedulers.kubernetes.log_lines import Cursor, advance, parse_lines
+from slurmtui.schedulers.kubernetes.log_lines import advance, parse_lines, since_option
 from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
 from slurmtui.schedulers.kubernetes.records import records_of
 from slurmtui.schedulers.kubernetes.request import Request
+from slurmtui.store.kubernetes_archive import Archive, Cursor, Deleted
 from tests.support.laptop import Laptop
 
 TEXTS = st.text(st.sampled_from("ab$()'\"\\`{}#%é\n\r *"), max_size=12)
@@ -94,7 +94,7 @@ def test_a_log_read_in_pieces_loses_and_repeats_nothing(entries, looks):
         )
     cursor, copy = Cursor(), b""
     for written in (*sorted(looks), len(lines)):
-        since = "".join(cursor.since).removeprefix("--since-time=").rstrip("Z")
+        since = "".join(since_option(cursor)).removeprefix("--since-time=").rstrip("Z")
         reply = b"".join(f"{stamp} ".encode() + text for stamp, text in lines[:written] if stamp >= since)
         cursor, news = advance(cursor, parse_lines(reply, has_ended=False))
         copy += news

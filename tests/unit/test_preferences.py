@@ -1,8 +1,8 @@
 import pytest
 
-from slurmtui.config.preferences import Preferences, load_preferences, save_preferences
 from slurmtui.errors import ActionFailed
 from slurmtui.model.columns import Sort
+from slurmtui.store.preferences import Preferences, load_preferences, save_preferences
 
 VERSION_1 = (
     '{"version":1,"sort":{"column":"name","descending":true},'

@@ -14,7 +14,6 @@ from slurmtui.config.job_file import load_job_file
 from slurmtui.config.load import load_config
 from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
-from slurmtui.config.preferences import Preferences, load_preferences, preferences_file
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.columns import Sort
 from slurmtui.model.job import Job, State
@@ -25,19 +24,19 @@ from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.gridengine.notebook import Notebook
-from slurmtui.schedulers.kubernetes.archive import Archive, log_name
-from slurmtui.schedulers.kubernetes.logs import _read_progress
 from slurmtui.schedulers.once import run_once
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
-from slurmtui.services.pool.memory import Remembered, open_memory
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.record import Record
 from slurmtui.store.claims import Claims
+from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
+from slurmtui.store.kubernetes_archive import Archive, log_name, read_progress
 from slurmtui.store.memory import Memory
 from slurmtui.store.migrations import migrate
 from slurmtui.store.orders import claim_all
 from slurmtui.store.outbox import Outbox
+from slurmtui.store.pool_memory import Remembered, open_memory
+from slurmtui.store.preferences import Preferences, load_preferences, preferences_file
 from tests.support.recordings import RECORDINGS, restore_state
 
 SAMPLES = {
@@ -232,7 +231,7 @@ def test_a_pull_that_waits_for_its_job():
 
 def test_the_record_of_copied_files():
     restore_state()
-    record, folder = Record(state_folder()), "/home/me/laptop/downloads/alpha-4"
+    record, folder = CopiedFiles(state_folder()), "/home/me/laptop/downloads/alpha-4"
     source = "alpha.example.org:/home/me/slurmtui-runs/flaky-alpha-20270102-143904-bf2ae554/out/flaky-4"
     assert record.stamps("", [folder]) == [
         (f"{folder}/{task}/result.txt", f"{source}/{task}/result.txt", f"3 1798900745.{fraction} -", "")
@@ -261,7 +260,7 @@ def test_a_deleted_kubernetes_job_and_its_log():
     assert json.loads(deleted.manifest)["metadata"]["name"] == "train-0a333"
     log = archive.log(log_name(job))
     assert log.read_text() == "epoch 1\nepoch 2\n"
-    assert_whole(json.loads(log.with_suffix(".json").read_text()), _read_progress(log))
+    assert_whole(json.loads(log.with_suffix(".json").read_text()), read_progress(log))
 
 
 async def test_a_partial_file_is_resumed(here, tmp_path):

@@ -3,23 +3,15 @@
 import re
 from datetime import datetime
 
-from msgspec import Struct
+from slurmtui.store.kubernetes_archive import Cursor
 
 _LINE = re.compile(rb"^([0-9-]{10}T[0-9:]{8}(?:\.[0-9]+)?(?:Z|[+-][0-9:]{5})) ([^\n]*\n?)", re.MULTILINE)
 
 Line = tuple[str, bytes]
 
 
-class Cursor(Struct, frozen=True):
-    """How far one container has been read: the stamp of the last line, and how many lines had it."""
-
-    stamp: str = ""
-    count: int = 0
-    is_whole: bool = False
-
-    @property
-    def since(self) -> tuple[str, ...]:
-        return (f"--since-time={re.sub(r'[.][0-9]+', '', self.stamp)}",) if self.stamp else ()
+def since_option(cursor: Cursor) -> tuple[str, ...]:
+    return (f"--since-time={re.sub(r'[.][0-9]+', '', cursor.stamp)}",) if cursor.stamp else ()
 
 
 def parse_lines(reply: bytes, *, has_ended: bool) -> list[Line]:

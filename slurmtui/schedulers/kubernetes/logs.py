@@ -2,34 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.base.files import lock_file
-from slurmtui.base.versioned_json import from_json, write_json
 from slurmtui.errors import ActionFailed
 from slurmtui.remote.pool import Lane
-from slurmtui.schedulers.kubernetes.archive import writing_in
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
-from slurmtui.schedulers.kubernetes.log_lines import Cursor, Line, advance, joins, parse_lines
+from slurmtui.schedulers.kubernetes.log_lines import Line, advance, joins, parse_lines, since_option
 from slurmtui.schedulers.kubernetes.objects import Pod
+from slurmtui.store.kubernetes_archive import Cursor, append_to_log, lock_log, read_progress
 
 _PAUSE_WHILE_BUSY, _PAUSE_WHILE_QUIET = 1.0, 5.0
 _QUIET_AFTER = 30
 _PAUSE_FOR_EACH_LOG = 0.5
 _NOT_THERE = ("NotFound", "not found", "waiting to start", "is terminated", "is not available")
-
-
-class _Progress(Struct):
-    size: int = 0
-    """Of the copy. More than this is left from a write that was cut short."""
-    source: str = ""
-    cursors: dict[str, Cursor] = {}
 
 
 class LogCopier:
@@ -53,8 +41,8 @@ class LogCopier:
         started = [pod for pod in pods if pod.telling.latest_run]
         if not started:
             return False
-        async with _locked(copy):
-            progress = await asyncio.to_thread(_read_progress, copy)
+        async with lock_log(copy):
+            progress = await asyncio.to_thread(read_progress, copy)
             size = progress.size
             for pod in started:
                 source = f"{pod.metadata.name}/{pod.telling.name}"
@@ -66,7 +54,7 @@ class LogCopier:
                     parts.insert(0, f"pod {pod.metadata.name}")
                 progress.source = source if parts else progress.source
                 progress.cursors[source] = replace(cursor, is_whole=pod.has_ended)
-                await asyncio.to_thread(_append, copy, progress, parts)
+                await asyncio.to_thread(append_to_log, copy, progress, parts)
             return progress.size > size
 
     async def _news(self, pod: Pod, cursor: Cursor) -> tuple[Cursor, list[bytes | str]]:
@@ -83,7 +71,12 @@ class LogCopier:
         return cursor, [part for part in parts if part]
 
     async def _lines(self, pod: Pod, cursor: Cursor, *options: str) -> list[Line]:
-        words = (f"pod/{pod.metadata.name}", f"--container={pod.telling.name}", "--timestamps", *cursor.since)
+        words = (
+            f"pod/{pod.metadata.name}",
+            f"--container={pod.telling.name}",
+            "--timestamps",
+            *since_option(cursor),
+        )
         try:
             reply = await self._kubectl.do("logs", *words, *options, lane=Lane.LOG)
         except ActionFailed as error:
@@ -92,42 +85,3 @@ class LogCopier:
             return []
         has_ended = bool(options) or not pod.telling.state.running
         return await asyncio.to_thread(parse_lines, reply, has_ended=has_ended)
-
-
-@asynccontextmanager
-async def _locked(copy: Path) -> AsyncIterator[None]:
-    """The app and a command may follow one log at once."""
-
-    def open_lock() -> BinaryIO:
-        with writing_in(copy.parent):
-            return copy.with_suffix(".lock").open("ab")
-
-    with await asyncio.to_thread(open_lock) as file:
-        while True:
-            try:
-                lock_file(file)
-                break
-            except BlockingIOError:
-                await asyncio.sleep(0.05)
-        yield
-
-
-def _read_progress(copy: Path) -> _Progress:
-    with suppress(OSError, ValueError):
-        progress = from_json(copy.with_suffix(".json").read_bytes(), _Progress)
-        if copy.stat().st_size >= progress.size:
-            return progress
-    return _Progress()
-
-
-def _append(copy: Path, progress: _Progress, parts: Sequence[bytes | str]) -> None:
-    with writing_in(copy.parent), copy.open("a+b") as file:
-        if file.tell() != progress.size:
-            file.truncate(progress.size)
-        for part in parts:
-            if isinstance(part, str):
-                file.seek(max(0, progress.size - 1))
-                part = b"\n" * (file.read(1) not in b"\n") + f"[slurmtui: {part}]\n".encode()
-            progress.size += file.write(part)
-        file.flush()
-        write_json(copy.with_suffix(".json"), progress)

@@ -35,7 +35,6 @@ from slurmtui.schedulers.capabilities import (
     Tunnels,
 )
 from slurmtui.schedulers.kubernetes import script
-from slurmtui.schedulers.kubernetes.archive import Archive, Deleted, log_name
 from slurmtui.schedulers.kubernetes.changes import Changer
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
@@ -44,6 +43,7 @@ from slurmtui.schedulers.kubernetes.objects import Family, Pod
 from slurmtui.schedulers.kubernetes.submitting import Submitter
 from slurmtui.schedulers.sbatch_request import SbatchDialect
 from slurmtui.schedulers.scheduler import Listing, under
+from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
 
 _JUST_DELETED = 300
 _MOST_EVENTS = 15

@@ -17,7 +17,6 @@ from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
-from slurmtui.schedulers.kubernetes.archive import Archive
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object
@@ -25,6 +24,7 @@ from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
 from slurmtui.schedulers.once import AnswerLost, StillRunning, answer_to, run_once, through_outages, uncertain
+from slurmtui.store.kubernetes_archive import Archive
 
 _CREATE = ("create", "--filename=-", "--output=name")
 _CREATED = re.compile(r"(?m)^job(?:\.batch)?/(\S+)$")

@@ -4,7 +4,6 @@ import asyncio
 import os
 import posixpath
 import shutil
-import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from slurmtui.remote.files.writing import OnlyInPlace
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
 from slurmtui.services.transfers.write_back import LARGEST, replace_file
+from slurmtui.store.recovery import new_edit_path
 
 
 class Edit:
@@ -98,11 +98,7 @@ class Edit:
         return f"You have jobs running on {self._cluster.name}."
 
     def _write_copy(self) -> None:
-        # Not in a temporary folder, which a restart empties.
-        folder = state_folder() / "edits"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Its own name gives the editor its file type. A Mac refuses one that is not UTF-8.
-        self._copy = Path(tempfile.mkdtemp(dir=folder), self._name.encode(errors="replace").decode())
+        self._copy = new_edit_path(self._name)
         self._copy.write_bytes(self._original)
 
 

@@ -20,10 +20,10 @@ from slurmtui.services.explaining import Explainer
 from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
-from slurmtui.services.pool.memory import PoolMemory, open_memory
 from slurmtui.services.pool.workers import Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.memory import identity_of
+from slurmtui.store.pool_memory import PoolMemory, open_memory
 
 Say = Callable[[str], None]
 

@@ -17,7 +17,7 @@ from slurmtui.remote.files.writing import (
     partial_of,
     usable_mode,
 )
-from slurmtui.services.transfers.record import bears, is_outdated, stamp_of
+from slurmtui.services.transfers.stamps import bears, is_outdated, stamp_of
 from slurmtui.services.transfers.survey import is_folder, is_plain_file
 from slurmtui.services.transfers.turn import SMALL_FILE
 

@@ -3,7 +3,6 @@
 import asyncio
 import posixpath
 import secrets
-import sqlite3
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.comparing import Side, begin_alike, identical
 from slurmtui.services.transfers.plan import Plan
-from slurmtui.services.transfers.record import bears, stamp_of
+from slurmtui.services.transfers.stamps import bears, stamp_of
 from slurmtui.services.transfers.survey import admit, folder_modes, is_folder, origins, survey, twins
 from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
 
@@ -316,7 +315,7 @@ class Transfer(ABC):
     def _without_record(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except OSError as error:
             note = f"The record of copied files failed ({error}), so replacing them will need your word"
             self.report.notes += [] if note in self.report.notes else [note]
 

@@ -1,16 +1,19 @@
-"""What this machine keeps of a cluster: copies of logs, and the records of the Jobs that were deleted.
+"""What this machine keeps of a Kubernetes cluster: copies of logs, and the records of deleted Jobs.
 
-Everything here touches the disk, so it belongs in a thread.
+All but `lock_log` blocks, so it belongs in a thread.
 """
 
+import asyncio
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 
+from slurmtui.base.files import lock_file
 from slurmtui.base.versioned_json import from_json, write_json
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig
@@ -27,6 +30,23 @@ class Deleted(Struct, frozen=True):
     """For a rerun."""
 
 
+class Cursor(Struct, frozen=True):
+    """How far one container has been read: the stamp of the last line, and how many lines had it."""
+
+    stamp: str = ""
+    count: int = 0
+    is_whole: bool = False
+
+
+class LogProgress(Struct):
+    """How far a job's log has been copied."""
+
+    size: int = 0
+    """Of the copy. More than this is left from a write that was cut short."""
+    source: str = ""
+    cursors: dict[str, Cursor] = {}
+
+
 class Archive:
     def __init__(self, config: ClusterConfig) -> None:
         place = json.dumps([config.host, config.context, config.namespace]).encode()
@@ -36,7 +56,7 @@ class Archive:
         return self._root / "logs" / name
 
     def keep(self, name: str, uid: str, deleted: Deleted) -> None:
-        with writing_in(self._root / "deleted"):
+        with _writing_in(self._root / "deleted"):
             write_json(self._record(name, uid), deleted)
 
     def forget(self, name: str, uid: str) -> None:
@@ -62,8 +82,48 @@ def log_name(job: Job) -> str:
     return f"{file_safe(job.uid or '')[:8]}/{file_safe(job.id)}.log"
 
 
+@asynccontextmanager
+async def lock_log(copy: Path) -> AsyncIterator[None]:
+    """Waits for the copy's lock, as the app and a command may follow one log at once."""
+
+    def open_lock() -> BinaryIO:
+        with _writing_in(copy.parent):
+            return copy.with_suffix(".lock").open("ab")
+
+    with await asyncio.to_thread(open_lock) as file:
+        while True:
+            try:
+                lock_file(file)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.05)
+        yield
+
+
+def read_progress(copy: Path) -> LogProgress:
+    with suppress(OSError, ValueError):
+        progress = from_json(copy.with_suffix(".json").read_bytes(), LogProgress)
+        if copy.stat().st_size >= progress.size:
+            return progress
+    return LogProgress()
+
+
+def append_to_log(copy: Path, progress: LogProgress, parts: Sequence[bytes | str]) -> None:
+    """Adds output to the copy, and each `str` as a remark of our own, then saves the progress."""
+    with _writing_in(copy.parent), copy.open("a+b") as file:
+        if file.tell() != progress.size:
+            file.truncate(progress.size)
+        for part in parts:
+            if isinstance(part, str):
+                file.seek(max(0, progress.size - 1))
+                part = b"\n" * (file.read(1) not in b"\n") + f"[slurmtui: {part}]\n".encode()
+            progress.size += file.write(part)
+        file.flush()
+        write_json(copy.with_suffix(".json"), progress)
+
+
 @contextmanager
-def writing_in(folder: Path) -> Iterator[None]:
+def _writing_in(folder: Path) -> Iterator[None]:
     try:
         # Logs and manifests can hold what others must not read.
         for each in (folder.parent, folder):

@@ -1,6 +1,5 @@
 """Which files transfers have written, so that ours can be replaced and nobody else's is."""
 
-import math
 import sqlite3
 import threading
 import time
@@ -9,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.text import decode, encode
+from slurmtui.store.database import create_private
 
 FILE_NAME = "written-v1.sqlite3"
 # `earlier` is there because a row is written before its file, which may then never arrive.
@@ -24,36 +23,8 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _Outcome = TypeVar("_Outcome")
 
 
-def stamp_of(entry: FileEntry) -> str:
-    if entry.link_target is not None:
-        return f"-> {entry.link_target}"
-    is_executable = "x" if entry.mode & 0o100 else "-"
-    return f"{entry.size} {entry.modified!r} {is_executable} {entry.mode:o} {entry.changed!r}"
-
-
-def is_outdated(copy: FileEntry, stamp: str, source: FileEntry) -> bool:
-    """Whether the source is plainly not as it was when the copy got this stamp, or has been closed since."""
-    # One from an earlier release ends after the executable bit.
-    then, now = stamp.split(), stamp_of(source).split()
-    if source.link_target is not None or then[:3] != now[:3]:
-        return stamp != stamp_of(source)
-    return then[3:4] != now[3:4] and bool(copy.mode & ~source.mode & 0o077)
-
-
-def bears(entry: FileEntry, stamp: str) -> bool:
-    """Whether the entry is as it was when it was written from a source with this stamp."""
-    if entry.link_target is not None or stamp.startswith("->"):
-        return stamp == stamp_of(entry)
-    if entry.kind is not FileKind.FILE or not stamp.startswith(f"{entry.size} "):
-        return False
-    given = float(stamp.split()[1])
-    # SFTP and some disks keep whole seconds, and FAT only even ones.
-    rounded = (math.floor(given), given // 2 * 2, -(-given // 2) * 2)
-    return abs(entry.modified - given) < 1e-5 or entry.modified in rounded
-
-
-class Record:
-    """Blocks, and raises only sqlite3.Error and OSError. With no folder it lasts until the program ends."""
+class CopiedFiles:
+    """The record of copied files. It blocks, and raises only OSError. With no folder it is in memory."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -83,19 +54,18 @@ class Record:
 
     def _use(self, action: Callable[[sqlite3.Connection], _Outcome]) -> _Outcome:
         with self._lock:
-            if self.folder is None:
-                self._in_memory = self._in_memory or sqlite3.connect(":memory:", check_same_thread=False)
-                return _transact(self._in_memory, action)
-            path = self.folder / FILE_NAME
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            path.touch(0o600)
             try:
-                with closing(sqlite3.connect(path)) as store:
+                if self.folder is None:
+                    self._in_memory = self._in_memory or sqlite3.connect(":memory:", check_same_thread=False)
+                    return _transact(self._in_memory, action)
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+                create_private(self.folder / FILE_NAME)
+                with closing(sqlite3.connect(self.folder / FILE_NAME)) as store:
                     return _transact(store, action)
-            except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", None) in _DAMAGE:
-                    path.unlink(missing_ok=True)
-                raise
+            except sqlite3.Error as error:
+                if self.folder and getattr(error, "sqlite_errorcode", None) in _DAMAGE:
+                    (self.folder / FILE_NAME).unlink(missing_ok=True)
+                raise OSError(str(error)) from None
 
 
 def _transact(store: sqlite3.Connection, action: Callable[[sqlite3.Connection], _Outcome]) -> _Outcome:
