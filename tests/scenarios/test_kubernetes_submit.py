@@ -160,8 +160,9 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
     assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)}
 
 
-async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch):
+async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, set_timings):
     """The real kubectl runs, and then its connection seems to break."""
+    set_timings(between_looks_for_a_submit=0.1)
     real, broken = team.cluster.root / "bin/kubectl", team.laptop.file("broken", "")
     (tools := team.laptop.folder / "tools").mkdir()
     (tools / "kubectl").write_text(

@@ -1,11 +1,10 @@
 """Submits to Grid Engine: says what a job will not get, sends it once, and finds how an old one was sent."""
 
-import asyncio
 import posixpath
 import re
 from contextlib import suppress
 
-from slurmtui.errors import ActionFailed, LoginRefused, NotFound, Unreachable
+from slurmtui.errors import NotFound, Uncertain, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submission, mend_script
@@ -21,9 +20,8 @@ from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.records import LONGEST_QSUB, is_of
 from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.scheduler import NoHistory
+from slurmtui.schedulers.submit_once import SubmitOnce
 
-# A qmaster that was too busy to answer qsub may get to its request a little later.
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 2
 _UNMET = {
     "gpu_type": "Grid Engine has no GPU types, so {} is not asked for; a queue or a native -l may choose one",
     "qos": "Grid Engine has no QOS, so {} is not asked for",
@@ -71,41 +69,13 @@ class Submitter:
         await make_log_folders(
             self._host, self._queue.cell.log_folders(qsub.expected_facts(submission)), "-o"
         )
-        try:
-            result = await once.run_once(self._host, submission.tag, "script", qsub.command(submission))
-            return await self._receipt(submission, result)
-        except once.AnswerLost as doubt:
-            for look in range(_LOOKS):
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS if look else 0)
-                with suppress(Unreachable, LoginRefused):
-                    if receipt := await self._find_by_tag(submission.tag):
-                        return receipt
-            raise once.uncertain(self._host, doubt.detail) from None
+        return await self._qsub(submission).send(qsub.command(submission), "script")
 
     async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
-        doubt = None
-        try:
-            if result := await once.answer_to(self._host, submission.tag):
-                return await self._receipt(submission, result, is_late=True)
-        except (ActionFailed, once.NotTaken):
-            return None
-        except once.AnswerLost as error:
-            doubt = error
-        span = int(age) + LONGEST_QSUB
-        await self._notebook.read_recent(span)
-        if receipt := await self._find_by_tag(submission.tag):
-            return receipt
-        if doubt and (age < LONGEST_QSUB or isinstance(doubt, once.StillRunning)):
-            raise once.uncertain(self._host, doubt.detail)
-        try:
-            namesakes = await self._unnoted_namesakes(submission, age)
-        except NoHistory as error:
-            if doubt:
-                raise once.uncertain(self._host, error.title) from None
-            return None
-        if namesakes:
-            raise once.uncertain(self._host, f"Job {namesakes[0]}, which has ended, may be this one")
-        return None
+        return await self._qsub(submission).find(age)
+
+    def _qsub(self, submission: Submission) -> "_Qsub":
+        return _Qsub(self._host, submission, self._queue, self._notebook, self._accounting)
 
     async def recall(self, job: Job) -> Recalled:
         number = family_of(job.id)
@@ -136,33 +106,56 @@ class Submitter:
         self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
         return any(resource in row[:2] and row[5:6] == ["YES"] for row in map(str.split, table.splitlines()))
 
-    async def _receipt(self, submission: Submission, result: Result, *, is_late: bool = False) -> Receipt:
+
+class _Qsub(SubmitOnce):
+    scheduler_name, program = "Grid Engine", "qsub"
+    longest_request = LONGEST_QSUB
+
+    def __init__(
+        self, host: Host, submission: Submission, queue: Queue, notebook: Notebook, accounting: Accounting
+    ) -> None:
+        super().__init__(host, submission)
+        self._queue = queue
+        self._notebook = notebook
+        self._accounting = accounting
+
+    async def _receipt(self, answer: Result) -> Receipt:
         """From qsub's answer. It notes the job, unless a poll has meanwhile noted all about it."""
-        if result.status == NO_SUCH_PROGRAM:
-            missing = failure(self._host, "qsub", result)
+        if answer.status == NO_SUCH_PROGRAM:
+            missing = failure(self._host, "qsub", answer)
             raise once.NotTaken(missing.title, missing.detail, missing.hint)
-        receipt, before = qsub.parse(result, self._host.name)
+        receipt, before = qsub.parse(answer, self._host.name)
         # The job exists, so nothing that goes wrong from here on may fail the submit.
         with suppress(Unreachable):
-            if is_late:
+            if self._is_late:
                 await self._notebook.read([receipt.job_id], Lane.ACTION)
             noted = self._notebook.facts.get(receipt.job_id)
             if not noted or noted.submit < before:
-                await self._queue.note([qsub.expected_facts(submission, receipt.job_id, before)], Lane.ACTION)
+                facts = qsub.expected_facts(self._submission, receipt.job_id, before)
+                await self._queue.note([facts], Lane.ACTION)
             await self._queue.learn([receipt.job_id], Lane.ACTION)
         return receipt
 
-    async def _find_by_tag(self, tag: str) -> Receipt | None:
-        """Not to find it proves nothing: it may have ended, and accounting does not keep the tag."""
+    async def _look(self) -> tuple[str | None, bool]:
+        if self._is_late:
+            await self._notebook.read_recent(int(self._age) + LONGEST_QSUB)
         await self._queue.jobs(Lane.ACTION)
-        found = next((each for each in self._notebook.facts.values() if each.tag == tag), None)
-        notice = "qsub gave no answer, but Grid Engine has the job"
-        return Receipt(self._host.name, found.number, (notice,)) if found else None
+        noted = self._notebook.facts.values()
+        return next((each.number for each in noted if each.tag == self._submission.tag), None), True
 
-    async def _unnoted_namesakes(self, submission: Submission, age: float) -> list[str]:
+    async def _check_ended(self, doubt: Uncertain | None) -> None:
+        """Accounting does not keep the tag, so any job there with its name and time may be this one."""
+        try:
+            if namesakes := await self._unnoted_namesakes():
+                raise once.uncertain(self._host, f"Job {namesakes[0]}, which has ended, may be this one")
+        except NoHistory as error:
+            if doubt:
+                raise once.uncertain(self._host, error.title) from None
+
+    async def _unnoted_namesakes(self) -> list[str]:
         """The jobs in accounting that have its name and time, and whose tag nobody saw."""
-        await self._accounting.read_span(int(age) + LONGEST_QSUB, 0)
-        name, sent = qsub.name_of(submission)[1], self._queue.now - age
+        await self._accounting.read_span(int(self._age) + LONGEST_QSUB, 0)
+        name, sent = qsub.name_of(self._submission)[1], self._queue.now - self._age
         alike = [
             record.facts
             for number in self._accounting.numbers

@@ -5,12 +5,11 @@ import copy
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 
 from msgspec import Struct
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, Unreachable, UsageError
 from slurmtui.model.job_id import family_of
 from slurmtui.model.pool import names_a_pool
 from slurmtui.model.submission import Receipt, Submission
@@ -23,13 +22,12 @@ from slurmtui.schedulers.kubernetes.manifest import Object
 from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
-from slurmtui.schedulers.once import AnswerLost, StillRunning, answer_to, run_once, through_outages, uncertain
+from slurmtui.schedulers.once import AnswerLost, through_outages
+from slurmtui.schedulers.submit_once import SubmitOnce
 from slurmtui.store.kubernetes_archive import Archive
 
 _CREATE = ("create", "--filename=-", "--output=name")
 _CREATED = re.compile(r"(?m)^job(?:\.batch)?/(\S+)$")
-# The API server gives up on a request after a minute, unless a site allows more.
-_LONGEST_REQUEST = 300
 Remove = Callable[[Sequence[str]], Awaitable[None]]
 
 
@@ -38,6 +36,43 @@ class _Built(Struct, frozen=True):
     others: list[Object]
     """What its manifest has beside it, such as a ConfigMap."""
     request: Request
+
+
+class _Create(SubmitOnce):
+    scheduler_name, program = "Kubernetes", "kubectl"
+    # The API server gives up on a request after a minute, unless a site allows more.
+    longest_request = 300
+    refusals = (ActionFailed, LoginRefused, UsageError)
+
+    def __init__(self, submission: Submission, kubectl: Kubectl, lister: Lister, archive: Archive) -> None:
+        super().__init__(kubectl.host, submission)
+        self._kubectl = kubectl
+        self._lister = lister
+        self._archive = archive
+
+    async def _receipt(self, answer: Result) -> Receipt:
+        try:
+            created = _CREATED.search(decode(self._kubectl.checked(answer, ActionFailed)))
+        except Unreachable as error:
+            # The cluster may have taken it without its answer arriving.
+            raise AnswerLost(error.title, error.detail or error.title) from None
+        except ActionFailed as error:
+            error.title, error.hint = f"{self._host.name} refused the job", "Mend that, and submit it again."
+            if "AlreadyExists" in error.detail:
+                error.hint = "It was made just now, or is outside `selector`. Give this one another name."
+            raise
+        if not created:
+            raise AnswerLost(f"kubectl for {self._host.name} named no Job", answer.complaint)
+        warnings = [line for line in answer.complaint.splitlines() if line.startswith("Warning:")]
+        return Receipt(self._host.name, created[1], tuple(warnings))
+
+    async def _look(self) -> tuple[str | None, bool]:
+        """Looks among the cluster's Jobs, and those that were deleted from this machine."""
+        tag = self._submission.tag
+        if not (name := await self._lister.tagged(tag)):
+            deleted = await asyncio.to_thread(self._archive.deleted)
+            name = next((family_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
+        return name, True
 
 
 class Submitter:
@@ -87,59 +122,13 @@ class Submitter:
         if built.others:
             others = json.dumps({"apiVersion": "v1", "kind": "List", "items": built.others}).encode()
             await through_outages(self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others))
-        try:
-            result = await run_once(
-                self._host, submission.tag, "job", self._kubectl.command(*_CREATE, input=body)
-            )
-            return self._receipt(result)
-        except Unreachable as error:
-            # The cluster may have taken it without its answer arriving.
-            if found := await self._find_by_tag(submission.tag):
-                return found
-            raise uncertain(self._host, error.detail or error.title) from None
+        return await self._create(submission).send(self._kubectl.command(*_CREATE, input=body), "job")
 
     async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
-        doubt: Unreachable | None = None
-        try:
-            result = await answer_to(self._host, submission.tag)
-        except StillRunning as error:
-            result, doubt = None, error
-        # Even after a refusal the tag is looked for, as an answer that a full disk cut short reads as one.
-        with suppress(ActionFailed, LoginRefused, UsageError):
-            try:
-                if result:
-                    return self._receipt(result)
-            except Unreachable as error:
-                doubt = error if age < _LONGEST_REQUEST else None
-        found = await self._find_by_tag(submission.tag)
-        if doubt and not found:
-            raise uncertain(self._host, doubt.detail or doubt.title)
-        return found
+        return await self._create(submission).find(age)
 
-    def _receipt(self, result: Result) -> Receipt:
-        """From the answer of `kubectl create`."""
-        try:
-            created = _CREATED.search(decode(self._kubectl.checked(result, ActionFailed)))
-        except ActionFailed as error:
-            error.title, error.hint = f"{self._host.name} refused the job", "Mend that, and submit it again."
-            if "AlreadyExists" in error.detail:
-                error.hint = "It was made just now, or is outside `selector`. Give this one another name."
-            raise
-        if not created:
-            raise AnswerLost(f"kubectl for {self._host.name} named no Job", result.complaint)
-        warnings = [line for line in result.complaint.splitlines() if line.startswith("Warning:")]
-        return Receipt(self._host.name, created[1], tuple(warnings))
-
-    async def _find_by_tag(self, tag: str) -> Receipt | None:
-        """Among the cluster's Jobs, and those that were deleted from this machine."""
-        try:
-            name = await self._lister.tagged(tag)
-        except SlurmtuiError as error:
-            raise uncertain(self._host, error.title) from None
-        if not name:
-            deleted = await asyncio.to_thread(self._archive.deleted)
-            name = next((family_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
-        return Receipt(self._host.name, name) if name else None
+    def _create(self, submission: Submission) -> _Create:
+        return _Create(submission, self._kubectl, self._lister, self._archive)
 
     async def _try_out(self, body: bytes) -> None:
         """Nothing is removed for a Job that would be refused. Its name is the last thing to be checked."""

@@ -1,6 +1,5 @@
 """Submits to Slurm: makes the log folders, and finds the job by its tag if sbatch loses the answer."""
 
-import asyncio
 import posixpath
 import re
 import time
@@ -8,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Uncertain, Unreachable, WrongOption
+from slurmtui.errors import ActionFailed, SlurmtuiError, Uncertain, Unreachable, WrongOption
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
@@ -19,18 +18,16 @@ from slurmtui.schedulers.log_folders import make_log_folders
 from slurmtui.schedulers.slurm import clusters, offer, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
-from slurmtui.timings import timings
+from slurmtui.schedulers.submit_once import LOOKS, SubmitOnce
 
 _FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
-# A controller that was too busy to answer sbatch may get to its request a little later.
-_LOOKS = 4
 _RECORDS_KEPT_FOR = 2 * 86400
 _CLOCKS_DIFFER_BY = 300
-# An sbatch that has left no answer for so long went down with its login node.
-_SURELY_DEAD_AFTER = 3600
 
 
-class Submitter:
+class Submitter(SubmitOnce):
+    scheduler_name, program = "Slurm", "sbatch"
+
     def __init__(
         self,
         host: Host,
@@ -40,14 +37,12 @@ class Submitter:
         cluster_name: Callable[[], Awaitable[str]],
         has_field: Callable[[str], Awaitable[bool | None]],
     ) -> None:
-        self._host = host
-        self._submission = submission
+        super().__init__(host, submission)
         self._run = run
         self._keeps_ended_for = keeps_ended_for
         self._cluster_name = cluster_name
         self._has_field = has_field
         self._began = time.time()
-        self._may_log_in = True
         self._options = sbatch.request(submission, host.variables).values
         self._name = sbatch.job_name(submission, host.variables)
         patterns = (_with_name(self._options.get(each, ""), self._name) for each in ("--output", "--error"))
@@ -62,15 +57,13 @@ class Submitter:
         if any(map(_FOR_EACH_TASK.search, self._known)):
             await self._check_array()
         await self._make(self._known, "0")
-        return await self._finish(await self._send(), release=self._holding)
+        submission = self._submission
+        command = sbatch.command(submission, *["--hold"] * self._holding, variables=self._host.variables)
+        return await self._finish(await self.send(command, submission.file_name), release=self._holding)
 
     async def find(self, age: float) -> Receipt | None:
-        """The job of a submit that was interrupted `age` seconds ago. Never submits, and never logs in."""
-        self._began -= age
-        self._may_log_in = False
-        try:
-            receipt = await self._earlier_receipt(age)
-        except (once.NotTaken, sbatch.Refused):
+        """Also finishes what was to follow sbatch."""
+        if not (receipt := await super().find(age)):
             return None
         if not self._need_the_id:
             return await self._finish(receipt, release=False)
@@ -96,17 +89,6 @@ class Submitter:
                 hint=f"Give at most {most:,} tasks, with indexes below {size:,}.",
             )
 
-    async def _earlier_receipt(self, age: float) -> Receipt:
-        try:
-            if answer := await once.answer_to(self._host, self._submission.tag):
-                return await self._receipt(answer)
-            doubt, looks = once.uncertain(self._host, ""), 1
-        except once.AnswerLost as error:
-            doubt, looks = error, _LOOKS if age < 2 * timings().sbatch else 1
-        if isinstance(doubt, once.StillRunning):
-            doubt, looks = doubt if age < _SURELY_DEAD_AFTER else once.uncertain(self._host, ""), 1
-        return await self._find_by_tag(doubt, age + _CLOCKS_DIFFER_BY, looks)
-
     async def _finish(self, receipt: Receipt, *, release: bool) -> Receipt:
         """Makes the log folders that have the job's id in their names, and then lets the job start."""
         notices = [
@@ -120,27 +102,17 @@ class Submitter:
                 if released.status:
                     raise ActionFailed(released.complaint)
         except SlurmtuiError as error:
-            if isinstance(error, Unreachable) and not self._may_log_in:
+            if isinstance(error, Unreachable) and self._is_late:
                 # Whoever asked will ask again.
                 raise
             notices.append(f"{error.title}. Make its log folder{', and release the job' * release}.")
         return replace(receipt, notices=(*receipt.notices, *notices))
 
-    async def _send(self) -> Receipt:
-        submission = self._submission
-        command = sbatch.command(submission, *["--hold"] * self._holding, variables=self._host.variables)
-        try:
-            result = await once.run_once(self._host, submission.tag, submission.file_name, command)
-            if result.status == NO_SUCH_PROGRAM:
-                # It raises, with the cure.
-                await self._run(query("sbatch", "--version"))
-            return await self._receipt(result)
-        except once.AnswerLost as error:
-            # The person may be asking again, long after the first try.
-            return await self._find_by_tag(error, _RECORDS_KEPT_FOR, _LOOKS)
-
     async def _receipt(self, answer: Result) -> Receipt:
         """A site's wrapper can send a job to another cluster, whatever it was told."""
+        if answer.status == NO_SUCH_PROGRAM and not self._is_late:
+            # It raises, with the cure.
+            await self._run(query("sbatch", "--version"))
         receipt = sbatch.parse(answer, self._host.name)
         if there := sbatch.cluster_named(answer):
             await self._check_cluster(receipt.job_id, there)
@@ -153,7 +125,7 @@ class Submitter:
         is_refused = sbatch.says_refused(answer)
         is_alone = len(sbatch.ids_in(answer)) == 1 and not is_refused
         try:
-            found = await self._find_by_tag(doubt, _RECORDS_KEPT_FOR, 1 if is_alone or is_refused else _LOOKS)
+            found = await self._find_by_tag(doubt, 1 if is_alone or is_refused else LOOKS)
             return replace(receipt, job_id=found.job_id)
         except once.NotTaken:
             if is_refused:
@@ -179,33 +151,13 @@ class Submitter:
                 f"To follow or cancel it, use {clusters.entry_for(there)}.",
             )
 
-    async def _find_by_tag(self, doubt: Uncertain, seconds_back: float, looks: int) -> Receipt:
-        """Raises NotTaken once so many looks have shown that there is no such job."""
-        deadline = time.monotonic() + timings().submit_outcome
-        while True:
-            try:
-                job_id, is_sure = await self._look(seconds_back)
-            except (Unreachable, LoginRefused):
-                break
-            if job_id:
-                return Receipt(self._host.name, job_id, ("sbatch gave no answer, but Slurm has the job",))
-            looks -= is_sure
-            if not looks or time.monotonic() > deadline or not (is_sure or self._may_log_in):
-                break
-            await asyncio.sleep(timings().between_looks_for_a_submit)
-        if looks or isinstance(doubt, once.StillRunning):
-            raise once.uncertain(self._host, doubt.detail)
-        raise once.NotTaken(
-            f"{self._host.name} did not take the job",
-            f"{doubt.detail}\nSlurm answers again, and has no job with this submit's tag.".strip(),
-            "Submit it again.",
-        )
-
-    async def _look(self, seconds_back: float) -> tuple[str | None, bool]:
-        """The job's id if it is there, and whether it would have shown if it were."""
+    async def _look(self) -> tuple[str | None, bool]:
+        """A look counts if the job would have shown, had it been there."""
         queue = await self._queue()
         if found := self._tagged(queue.output):
             return found[0][1], True
+        # A send may be the user asking again, long after the first try.
+        seconds_back = self._age + _CLOCKS_DIFFER_BY if self._is_late else _RECORDS_KEPT_FOR
         window = (self._mine, f"--starttime=now-{round(seconds_back)}seconds")
         # 20.11 has no SubmitLine, and a site need not store comments.
         has_line = bool(await self._has_field("SubmitLine"))
@@ -216,7 +168,7 @@ class Submitter:
         if queue.status or "Invalid user" in queue.complaint:
             return None, False
         would_show = has_line and not has_failed(past)
-        return None, would_show or await self._keeps_ended_for() > time.time() - self._began
+        return None, would_show or await self._keeps_ended_for() > time.time() - self._began + self._age
 
     async def _queue(self) -> Result:
         layout = ("--noheader", "--format=%F %Q %k %o")
@@ -252,10 +204,10 @@ class Submitter:
             for pattern in patterns
             for task in (tasks if tasks and _FOR_EACH_TASK.search(pattern) else [job_id])
         }
-        await make_log_folders(self._host, filter(None, folders), "--output", log_in=self._may_log_in)
+        await make_log_folders(self._host, filter(None, folders), "--output", log_in=not self._is_late)
 
     async def _surely(self, command: Command) -> Result:
-        if not self._may_log_in:
+        if self._is_late:
             return await self._run(command)
         return await once.through_outages(self._host, lambda: self._run(command))
 
