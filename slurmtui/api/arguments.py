@@ -9,15 +9,16 @@ from typing import Any
 
 from slurmtui.api.records import RemoteScript, ScriptText
 from slurmtui.config.job_file import parse_job
-from slurmtui.config.load import checked_cluster, find_config, load_config
+from slurmtui.config.load import checked_cluster, find_config
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Config
-from slurmtui.config.toml_file import to_schema, wrong_key
+from slurmtui.config.toml_file import wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
 from slurmtui.model.submission import mend_script
 from slurmtui.services.submit import SubmitRequest
 from slurmtui.services.submitting.planning import Request
+from slurmtui.services.workspace import config_from_table, load_config
 
 LocalPath = str | os.PathLike[str]
 Submittable = LocalPath | ScriptText | RemoteScript | Mapping[str, object]
@@ -38,7 +39,7 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
         return load_config(path), path
     if file is not None:
         raise UsageError("Both config and clusters were given", hint="Keep one of them.")
-    config = to_schema(_IN_CODE, {"clusters": _as_toml(_IN_CODE, "clusters", clusters, float)}, Config)
+    config = config_from_table(_IN_CODE, {"clusters": _as_toml(_IN_CODE, "clusters", clusters, float)})
     if not config.clusters:
         raise wrong_key(_IN_CODE, "clusters", "is empty", 'Describe one: {"alpha": {"host": "me@alpha"}}.')
     checked = {name: checked_cluster(_IN_CODE, name, each) for name, each in config.clusters.items()}

@@ -23,8 +23,8 @@ class Invocation:
         self.picked: list[str] = []
 
     def open_workspace(self, prompter: "Prompter") -> "Workspace":
-        from slurmtui.config.load import find_config, load_config
-        from slurmtui.services.workspace import Workspace
+        from slurmtui.config.load import find_config
+        from slurmtui.services.workspace import Workspace, load_config
 
         path = find_config(self.config_file)
         return Workspace(load_config(path), path, prompter, self.picked)

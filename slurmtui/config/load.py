@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from types import GenericAlias
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct, convert, defstruct
+from msgspec.structs import fields, replace
 
 from slurmtui.config.notifications import addresses_hidden, checked_notifications
 from slurmtui.config.paths import default_config_file, local_path
-from slurmtui.config.pod_values import check_shared_memory, check_volumes, is_path
-from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config
-from slurmtui.config.toml_file import read_table, refuse_newer, to_schema, wrong_key
+from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config, SchedulerConfig
+from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.address import is_user_name, parse_address
 from slurmtui.model.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 from slurmtui.model.suggest import suggest
+
+SchedulerConfigs = Sequence[type[SchedulerConfig]]
 
 _SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
 
@@ -31,12 +36,12 @@ def find_config(given: str | None) -> Path:
     return path
 
 
-def load_config(path: Path) -> Config:
-    """With every local path made absolute; relative ones start at the file."""
+def load_file(path: Path, declared: SchedulerConfigs) -> Config:
+    """The config, with every local path made absolute; relative ones start at the file."""
     with addresses_hidden():
         table = read_table(path) if os.path.lexists(path) else {}
         refuse_newer(path, table, CONFIG_VERSION)
-        config = to_schema(path, table, Config)
+        config = to_config(path, table, declared)
         notifications = checked_notifications(path, config.notifications)
     return replace(
         config,
@@ -45,6 +50,21 @@ def load_config(path: Path) -> Config:
         keys=_checked_keys(path, config.keys),
         clusters={name: checked_cluster(path, name, cluster) for name, cluster in config.clusters.items()},
     )
+
+
+def to_config(path: Path, table: dict[str, Any], declared: SchedulerConfigs) -> Config:
+    """The table with its keys' names and types checked. Any cluster may have any scheduler's keys."""
+    structs: list[type[Struct]] = [ClusterConfig, *declared]
+    types = {field.name: field.type for kind in structs for field in fields(kind)}
+    del types["scheduler_configs"]
+    cluster = defstruct("Cluster", [(name, kind, None) for name, kind in types.items()])
+    clusters = ("clusters", GenericAlias(dict, (str, cluster)), None)
+    table = spelled_as(path, table, defstruct("Config", [clusters], bases=(Config,), kw_only=True))
+    config = convert(table, Config)
+    for name, keys in table.get("clusters", {}).items():
+        given = tuple(own for kind in declared if (own := convert(keys, kind)) != kind())
+        config.clusters[name] = replace(config.clusters[name], scheduler_configs=given)
+    return config
 
 
 def is_cluster_name(name: str) -> bool:
@@ -86,7 +106,8 @@ def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterCon
             raise wrong_key(path, f"{key}.{field}", error.title, error.hint) from None
     if cluster.user is not None and not is_user_name(cluster.user):
         raise wrong_key(path, f"{key}.user", f"{cluster.user!r} is not a user name", "Give your login name.")
-    _check_pod_keys(path, key, cluster)
+    for own in cluster.scheduler_configs:
+        own.check(path, key)
     files = {
         field: str(local_path(value, path.parent))
         for field in ("ssh_config", "identity_file")
@@ -96,12 +117,3 @@ def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterCon
         if not os.path.exists(file):
             raise wrong_key(path, f"{key}.{field}", f"{file} does not exist", "Correct the path.")
     return replace(cluster, **files)
-
-
-def _check_pod_keys(path: Path, key: str, cluster: ClusterConfig) -> None:
-    check_volumes(path, f"{key}.volumes", cluster.volumes)
-    check_shared_memory(path, f"{key}.shared_memory", cluster.shared_memory)
-    paths = [("files_paths", each) for pair in cluster.files_paths.items() for each in pair]
-    for field, text in (*paths, ("workdir", cluster.workdir or "/")):
-        if not is_path(text):
-            raise wrong_key(path, f"{key}.{field}", f"{text!r} is not a whole path", "Start it with a slash.")

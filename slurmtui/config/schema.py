@@ -1,7 +1,8 @@
-"""The keys of the config file. `config.toml.example` explains each."""
+"""The keys of the config file. `config.toml.example` explains each, and those that schedulers add."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct, field
 
@@ -9,6 +10,21 @@ from slurmtui.model.notice import Event
 
 CONFIG_VERSION = 1
 SchedulerName = Literal["slurm", "process", "gridengine", "kubernetes"]
+
+
+class SchedulerConfig(Struct, frozen=True, kw_only=True):
+    """The base for the keys that a scheduler adds to a cluster's table. Each has a default."""
+
+    @property
+    def identity(self) -> list[str | None]:
+        """The values that tell two clusters on one host apart. What is stored is keyed by them."""
+        return []
+
+    def check(self, path: Path, key: str) -> None:
+        """Raises WrongKey for a value that its type allows and the scheduler does not."""
+
+
+Declared = TypeVar("Declared", bound=SchedulerConfig)
 
 
 class ClusterConfig(Struct, frozen=True, kw_only=True):
@@ -26,22 +42,12 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     login_shell: bool = True
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0
     read_only: bool = False
-    gpu_resource: str | None = None
-    """What the site calls a GPU: `gpu` on Grid Engine and `nvidia.com/gpu` on Kubernetes, if not given."""
-    parallel_environment: str | None = None
-    memory_resource: str | None = None
-    context: str | None = None
-    namespace: str | None = None
-    selector: str | None = None
-    labels: dict[str, str] = {}
-    image: str | None = None
-    gpu_type_label: str = "nvidia.com/gpu.product"
-    volumes: dict[str, str] = {}
-    """By the path in the pod."""
-    shared_memory: str | None = None
-    workdir: str | None = None
-    files_paths: dict[str, str] = {}
-    """From a path in the pod to the same folder on the files host."""
+    scheduler_configs: tuple[SchedulerConfig, ...] = ()
+    """No key itself. It holds the keys that schedulers declare, where any was given."""
+
+    def of(self, kind: type[Declared]) -> Declared:
+        """One scheduler's own keys."""
+        return next((each for each in self.scheduler_configs if isinstance(each, kind)), kind())
 
 
 class ChannelConfig(Struct, frozen=True, kw_only=True):

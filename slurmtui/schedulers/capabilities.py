@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 # Every start imports this file, and few need these.
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-    from pathlib import Path
 
-    from slurmtui.errors import SlurmtuiError
+    from slurmtui.errors import NotFound, SlurmtuiError
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job import Job
     from slurmtui.model.nodes import FairShare, Room
-    from slurmtui.model.spec import JobSpec
     from slurmtui.model.submission import Receipt, Submission
     from slurmtui.model.usage import Measured
     from slurmtui.remote.command import Command
+    from slurmtui.remote.files.access import Files
     from slurmtui.schedulers.sbatch_request import EffectiveRequest
     from slurmtui.schedulers.scheduler import Listing, SubmittedTasks
-
-RELAYED_LOGS = "/pod-logs"
-"""A folder that is on no machine. What is under it is read through `RelaysLogs`."""
 
 
 # Finished jobs
@@ -160,19 +156,39 @@ class FindsFolders(ABC):
         """A short cut to a job's working directory. None says nothing of whether there is such a job."""
 
 
-class RelaysLogs(ABC):
-    """Its logs are not files. `locate_log` names a path under RELAYED_LOGS."""
+class RelaysLogs:
+    """Its logs are not files. `locate_log` names a path that only its `PathMap` can read."""
+
+
+class PathMap(ABC):
+    """The paths that jobs see, mapped to where their files are stored."""
+
+    files: Files
+    """By the jobs' paths."""
+    how_to_reach: str
+    """Advice on what to put in the config for a path that it does not reach."""
 
     @abstractmethod
-    async def copy_of_log(self, path: str) -> Path:
-        """A file on this machine that only grows, brought up to date. It exists once the job has run."""
+    def reaches(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def stored_at(self, path: str) -> str:
+        """The same file's path in the storage. Raises, with the cure, unless it reaches it."""
+
+    @abstractmethod
+    def no_workdir(self, job: Job) -> NotFound:
+        """The error for a job whose working directory is not known."""
+
+
+class NativeFile(NamedTuple):
+    """A job in the scheduler's own format, where that is no script."""
+
+    name: str
+    content: bytes
 
 
 class Containers(ABC):
-    """Its jobs run in containers, so their paths mean nothing on the host.
-
-    It honours a job file's secrets, volumes, shared memory and retries.
-    """
+    """Its jobs run in containers, so their paths mean nothing on the host."""
 
     @property
     @abstractmethod
@@ -180,8 +196,12 @@ class Containers(ABC):
         """Where a job runs unless told. None leaves that to its image."""
 
     @abstractmethod
-    async def manifest(self, submission: Submission) -> bytes:
-        """What would be sent. A submission may also be a manifest already."""
+    def path_map(self, storage: Files) -> PathMap:
+        """`storage` is the files host's files, or else the host's own."""
+
+    @abstractmethod
+    async def native_file(self, submission: Submission) -> NativeFile:
+        """What would be sent. A submission may also be such a file already."""
 
 
 # Getting inside a job
@@ -223,14 +243,3 @@ class Tunnels(ABC):
     @abstractmethod
     def denial(self, said: str) -> SlurmtuiError | None:
         """From what those or `enter` printed, if it was refused for who the user is."""
-
-
-def only_for_containers(spec: JobSpec) -> list[str]:
-    """The keys of a job file that any other scheduler has no use for."""
-    given: Mapping[str, object] = {
-        "environment.secrets": spec.environment.secrets,
-        "environment.volumes": spec.environment.volumes,
-        "resources.shared_memory": spec.resources.shared_memory,
-        "resources.retries": spec.resources.retries,
-    }
-    return [key for key, value in given.items() if value]

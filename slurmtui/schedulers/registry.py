@@ -6,11 +6,15 @@ import subprocess
 from slurmtui.config.schema import ClusterConfig, SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.remote.host import Host
+from slurmtui.schedulers.gridengine.config import GridEngineConfig
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.scheduler import NoHistory, Scheduler
 
 DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "gridengine", "process")
 """The last needs nothing installed. Kubernetes is not looked for: asking kubectl may start a login."""
 SCHEDULERS: tuple[SchedulerName, ...] = ("slurm", "gridengine", "kubernetes", "process")
+SCHEDULER_CONFIGS = (GridEngineConfig, KubernetesConfig)
+"""The keys that schedulers add to a cluster's config."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:

@@ -15,7 +15,7 @@ from slurmtui.model.job import Job
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.capabilities import Containers
+from slurmtui.schedulers.capabilities import Containers, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.runs.lookup import RunLookup
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
     from slurmtui.remote.files.other_host import OtherHostFiles
     from slurmtui.remote.files.through_sftp import SftpFiles
-    from slurmtui.services.volumes import Volumes
 
 
 class Cluster:
@@ -77,17 +76,15 @@ class Cluster:
         return ChosenFiles(ShellFiles(self.host), self._sftp)
 
     @cached_property
-    def volumes(self) -> "Volumes | None":
-        if not self.containers:
-            return None
-        from slurmtui.services.volumes import Volumes
-
-        return Volumes(self.name, self.config, self.scheduler, self._other_files or self.host_files)
+    def path_map(self) -> PathMap | None:
+        """None where jobs see the same paths as the host."""
+        containers = self.containers
+        return containers.path_map(self._other_files or self.host_files) if containers else None
 
     @cached_property
     def files(self) -> "Files":
         """By the paths that its jobs use."""
-        return self.volumes.files if self.volumes else self._other_files or self.host_files
+        return self.path_map.files if self.path_map else self._other_files or self.host_files
 
     @property
     def containers(self) -> Containers | None:
@@ -101,23 +98,18 @@ class Cluster:
 
     def folder_of(self, job: Job) -> str:
         if job.workdir is None:
-            from slurmtui.services.volumes import HOW_TO_REACH_FILES
-
-            lacks_storage = self.volumes and not (self.config.files_host or self.config.files_paths)
-            raise NotFound(
-                f"The working directory of {job.ref} is not known",
-                "It has no workingDir and mounts no volume." if self.volumes else "",
-                HOW_TO_REACH_FILES if lacks_storage else "",
-            )
+            if self.path_map:
+                raise self.path_map.no_workdir(job)
+            raise NotFound(f"The working directory of {job.ref} is not known")
         return job.workdir
 
     async def shell_for(self, path: str) -> tuple[Host, str]:
         """A host whose commands see this path of a job's, and what they call it."""
-        if not self.volumes:
+        if not self.path_map:
             return self.host, path
         if self._other_files:
             await self._other_files.prepare()
-        return self._other_files.host if self._other_files else self.host, self.volumes.stored_at(path)
+        return self._other_files.host if self._other_files else self.host, self.path_map.stored_at(path)
 
     async def connect(self, *, may_ask: bool = True, meanwhile: Callable[[], None] | None = None) -> None:
         if may_ask and self._other_files:

@@ -11,7 +11,6 @@ from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.registry import means_no_history
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
-from slurmtui.services.volumes import HOW_TO_REACH_FILES
 from slurmtui.services.workspace import Workspace
 
 Report = Callable[[Check], object]
@@ -130,14 +129,16 @@ def _check_times(cluster: Cluster, jobs: Sequence[Job]) -> None:
 
 async def _files(cluster: Cluster) -> Check:
     home, files_host = cluster.host.account.home, cluster.config.files_host
-    if cluster.volumes:
+    if cluster.path_map:
         home = cluster.start_folder
-        if not cluster.volumes.reaches(home):
-            return Check(Step.FILES, Verdict.WARNING, f"{home} cannot be reached. {HOW_TO_REACH_FILES}")
+        if not cluster.path_map.reaches(home):
+            return Check(
+                Step.FILES, Verdict.WARNING, f"{home} cannot be reached. {cluster.path_map.how_to_reach}"
+            )
     try:
         await cluster.files.list(home)
     except NotFound as error:
-        if files_host is None or cluster.volumes:
+        if files_host is None or cluster.path_map:
             raise
         # A transfer node may mount the scratch folders alone.
         return Check(Step.FILES, Verdict.WARNING, error.title)

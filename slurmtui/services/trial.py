@@ -13,7 +13,7 @@ from slurmtui.model.address import parse_address
 from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.registry import DETECTION_ORDER, detect_scheduler
+from slurmtui.schedulers.registry import DETECTION_ORDER, SCHEDULER_CONFIGS, detect_scheduler
 from slurmtui.schedulers.registry import SCHEDULERS as SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.doctor import Report, check_connection, check_scheduler
@@ -62,7 +62,7 @@ class Trial:
         # One that was opened with -c is saved under its own name, and runs on.
         same = [shown for shown in workspace.clusters if (shown.name, shown.config) == (name, self.config)]
         check_new_name(name, (other.name for other in workspace.clusters if other not in same))
-        await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config)
+        await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config, SCHEDULER_CONFIGS)
         cluster = same[0] if same else self._cluster(name, self._transport)
         self._handed_over = not same
         workspace.add(cluster)

@@ -8,6 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from slurmtui.config.load import load_file, to_config
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
@@ -17,11 +18,21 @@ from slurmtui.model.question import Prompter
 from slurmtui.model.run import Part
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.registry import has_local_slurm
+from slurmtui.schedulers.registry import SCHEDULER_CONFIGS, has_local_slurm
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.store.database import Database
 from slurmtui.store.runs import RunStore
+
+
+def load_config(path: Path) -> Config:
+    """The config in a file, with the keys that schedulers declare."""
+    return load_file(path, SCHEDULER_CONFIGS)
+
+
+def config_from_table(path: Path, table: dict[str, object]) -> Config:
+    """The same for a table made in code, but only its keys' names and types are checked."""
+    return to_config(path, table, SCHEDULER_CONFIGS)
 
 
 class Workspace:

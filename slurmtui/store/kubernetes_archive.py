@@ -16,7 +16,6 @@ from msgspec import Struct
 from slurmtui.base.files import lock_file
 from slurmtui.base.versioned_json import from_json, write_json
 from slurmtui.config.paths import state_folder
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.model.spec import file_safe
@@ -48,8 +47,8 @@ class LogProgress(Struct):
 
 
 class Archive:
-    def __init__(self, config: ClusterConfig) -> None:
-        place = json.dumps([config.host, config.context, config.namespace]).encode()
+    def __init__(self, host: str | None, context: str | None, namespace: str | None) -> None:
+        place = json.dumps([host, context, namespace]).encode()
         self._root = state_folder() / f"kubernetes-{VERSION}" / hashlib.sha256(place).hexdigest()[:16]
 
     def log(self, name: str) -> Path:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import tomli_w
 
-from slurmtui.config.load import load_config
-from slurmtui.services.workspace import Workspace
+from slurmtui.services.workspace import Workspace, load_config
 from slurmtui.store.preferences import preferences_file
 from slurmtui.timings import timings
 from slurmtui.tui.app import SlurmtuiApp

@@ -5,10 +5,10 @@ from textual.app import App
 from textual.binding import Binding
 from textual.widgets import Static
 
-from slurmtui.config.load import load_config
 from slurmtui.errors import UsageError
 from slurmtui.model import keys
 from slurmtui.model.keys import ACTIONS, NO_KEY, Action, Scope
+from slurmtui.services.workspace import load_config
 
 
 @pytest.fixture

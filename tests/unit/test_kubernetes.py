@@ -11,9 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmtui.config.job_file import parse_job
-from slurmtui.config.load import load_config
 from slurmtui.config.paths import state_folder
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import natural_order
@@ -22,10 +20,12 @@ from slurmtui.model.submission import Submission, mend_script
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.remote.files.mapped import moved
 from slurmtui.schedulers.kubernetes import manifest, script
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.log_lines import advance, parse_lines, since_option
 from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
 from slurmtui.schedulers.kubernetes.records import records_of
 from slurmtui.schedulers.kubernetes.request import Request
+from slurmtui.services.workspace import load_config
 from slurmtui.store.kubernetes_archive import Archive, Cursor, Deleted
 from tests.support.laptop import Laptop
 
@@ -40,7 +40,7 @@ def as_the_kubelet_expands(text):
 def submitted(spec, share=None, options=(), **settings):
     text = mend_script(script.render(spec, share), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
-    request, config = Request(submission), ClusterConfig(image="busybox", **settings)
+    request, config = Request(submission), KubernetesConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)
     manifest.apply_request(job, request, config)
     return job
@@ -196,7 +196,7 @@ def test_another_scheduler_says_what_it_cannot_honour(offline_laptop):
 
 
 def test_a_damaged_record_of_a_deleted_job_costs_only_itself():
-    archive = Archive(ClusterConfig())
+    archive = Archive(None, None, None)
     for name in ("good", "bad"):
         job = Job(cluster="k", id=name, name=name, state=State.CANCELLED)
         archive.keep(name, "uid", Deleted([job], b""))

@@ -15,7 +15,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.pretty import pretty_repr
 
-from slurmtui.config.load import load_config
 from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
@@ -26,6 +25,7 @@ from slurmtui.services.notifying.channel import TryLater
 from slurmtui.services.notifying.command import run_command, variables
 from slurmtui.services.notifying.notifier import configured_channels, send_pool_notice
 from slurmtui.services.notifying.terminal import notification
+from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
 from tests.support.site import is_running, unique_sleep

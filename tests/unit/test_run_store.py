@@ -10,12 +10,11 @@ from contextlib import closing
 
 import pytest
 
-from slurmtui.config.load import load_config
 from slurmtui.config.paths import state_folder
 from slurmtui.model.job import Job, State
 from slurmtui.model.run import Pull, Run, Sent
 from slurmtui.services.runs.pull import claim_owed
-from slurmtui.services.workspace import Workspace
+from slurmtui.services.workspace import Workspace, load_config
 from slurmtui.store.claims import Claims
 from slurmtui.store.migrations import migrate
 from slurmtui.store.runs import RunStore

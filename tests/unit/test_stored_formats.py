@@ -11,10 +11,8 @@ import msgspec
 import pytest
 
 from slurmtui.config.job_file import load_job_file
-from slurmtui.config.load import load_config
 from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.columns import Sort
 from slurmtui.model.job import Job, State
 from slurmtui.model.pool import Pool, Rules
@@ -27,6 +25,7 @@ from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.once import run_once
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
+from slurmtui.services.workspace import load_config
 from slurmtui.store.claims import Claims
 from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
@@ -117,7 +116,11 @@ async def history():
 
 def test_a_config():
     path = RECORDINGS / "config-v1.toml"
-    assert_whole(tomllib.loads(path.read_text()), load_config(path))
+    config = msgspec.to_builtins(load_config(path))
+    for cluster in config["clusters"].values():
+        for own in cluster.pop("scheduler_configs"):
+            cluster.update(own)
+    assert_whole(tomllib.loads(path.read_text()), config)
 
 
 def test_a_job_file_and_the_values_that_its_seeds_draw():
@@ -253,7 +256,7 @@ def test_a_pools_memory():
 
 def test_a_deleted_kubernetes_job_and_its_log():
     (path,) = put("kubernetes-1", "kubernetes-1").glob("*/deleted/*")
-    archive = Archive(ClusterConfig(scheduler="kubernetes", namespace="team-3"))
+    archive = Archive(None, None, "team-3")
     (deleted,) = archive.deleted(names=frozenset({"train-0a333"}))
     (job,) = deleted.jobs
     assert_whole(json.loads(path.read_text())["jobs"][0], job)

@@ -5,11 +5,11 @@ import re
 
 from msgspec import Struct
 
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import index_ranges
 from slurmtui.remote.host import Account
 from slurmtui.schedulers.gridengine import values
+from slurmtui.schedulers.gridengine.config import GridEngineConfig
 
 TAG, ONLY_TASKS = "slurmtui", "slurmtui_tasks"
 """In a job's context: its submit's tag, and the tasks that are meant if its range has others."""
@@ -25,7 +25,7 @@ class Names(Struct, frozen=True):
     parallel_environment: str = "smp"
 
     @classmethod
-    def of(cls, config: ClusterConfig) -> "Names":
+    def of(cls, config: GridEngineConfig) -> "Names":
         usual = cls()
         return cls(
             config.gpu_resource or usual.gpu,

@@ -30,6 +30,7 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records
 from slurmtui.schedulers.gridengine.accounting import Accounting
+from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.gridengine.facts import Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
@@ -48,7 +49,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
-        self._names = Names.of(config)
+        self._names = Names.of(config.of(GridEngineConfig))
         self._notebook = Notebook(host, read_only=config.read_only)
         self._queue = Queue(host, self._names, self._notebook)
         self._accounting = Accounting(host)

@@ -2,11 +2,11 @@
 
 import re
 
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LoginRefused, NotAnswering, SlurmtuiError, Unreachable, UsageError
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 
 _NOT_LOGGED_IN = re.compile(
     r"You must be logged in|\(Unauthorized\)|provide credentials|getting credentials"
@@ -24,7 +24,7 @@ _LOG_LINE = re.compile(r"[EWI][0-9]{4} [0-9:.]+ ")
 
 
 class Kubectl:
-    def __init__(self, host: Host, config: ClusterConfig) -> None:
+    def __init__(self, host: Host, config: KubernetesConfig) -> None:
         self.host = host
         given = {"--context": config.context, "--namespace": config.namespace}
         self._program = ("kubectl", *(f"{option}={value}" for option, value in given.items() if value))

@@ -10,10 +10,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LoginRefused, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.manifest import GPU_RESOURCE
 from slurmtui.schedulers.kubernetes.objects import (
@@ -35,7 +35,7 @@ _POD_COMES_WITHIN = 3
 
 
 class Lister:
-    def __init__(self, kubectl: Kubectl, config: ClusterConfig) -> None:
+    def __init__(self, kubectl: Kubectl, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
         self._gpu_resource = config.gpu_resource or GPU_RESOURCE
         self._selector = (f"--selector={config.selector}",) if config.selector else ()

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slurmtui.config.pod_values import HOST_IPC
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job_id import index_list
 from slurmtui.model.submission import Submission
 from slurmtui.model.units import parse_size
 from slurmtui.schedulers.kubernetes import objects, script
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.request import Request
 
 Object = dict[str, Any]
@@ -33,7 +33,7 @@ def unique_name(name: str, tag: str) -> str:
     return f"{stem}-{hashlib.sha256(tag.encode()).hexdigest()[:5]}"
 
 
-def for_script(submission: Submission, request: Request, config: ClusterConfig) -> Object:
+def for_script(submission: Submission, request: Request, config: KubernetesConfig) -> Object:
     if not (image := request.image or config.image):
         raise UsageError(
             "No image is named for the pod",
@@ -66,7 +66,7 @@ def for_script(submission: Submission, request: Request, config: ClusterConfig) 
     }
 
 
-def apply_request(job: Object, request: Request, config: ClusterConfig) -> None:
+def apply_request(job: Object, request: Request, config: KubernetesConfig) -> None:
     """What is not asked for stays as it is."""
     spec, asked = job["spec"], request.asked
     pod = spec["template"]["spec"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError
+from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, WrongWorkdir
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
@@ -22,25 +22,29 @@ from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
 from slurmtui.model.units import format_time
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
+from slurmtui.remote.files.access import Files
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.capabilities import (
-    RELAYED_LOGS,
     Containers,
     Enterable,
     HasEvents,
     History,
+    NativeFile,
+    PathMap,
     RelaysLogs,
     Replaces,
     Tunnels,
 )
 from slurmtui.schedulers.kubernetes import script
 from slurmtui.schedulers.kubernetes.changes import Changer
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.objects import Family, Pod
 from slurmtui.schedulers.kubernetes.submitting import Submitter
+from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS, Volumes
 from slurmtui.schedulers.sbatch_request import SbatchDialect
 from slurmtui.schedulers.scheduler import Listing, under
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
@@ -54,11 +58,12 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
 
-    def __init__(self, host: Host, config: ClusterConfig) -> None:
+    def __init__(self, host: Host, cluster: ClusterConfig) -> None:
         self._host = host
-        self._config = config
+        self._config = config = cluster.of(KubernetesConfig)
+        self._has_files_host = bool(cluster.files_host)
         self._kubectl = Kubectl(host, config)
-        self._archive = Archive(config)
+        self._archive = Archive(cluster.host, config.context, config.namespace)
         self._lister = Lister(self._kubectl, config)
         self._copier = LogCopier(self._kubectl)
         self._changer = Changer(self._kubectl, self._lister, self._copier, self._archive)
@@ -136,8 +141,18 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     async def largest_array(self) -> int:
         return MAX_TASKS
 
-    async def manifest(self, submission: Submission) -> bytes:
-        return await self._submitter.manifest(submission)
+    def check_native_file(self, cluster: str, spec: JobSpec, file_name: str) -> None:
+        if spec.code or spec.workdir:
+            raise WrongWorkdir(
+                f"{file_name} is a manifest, which says for itself where it runs",
+                hint="Set workingDir in it, and leave out [code] and the working directory.",
+            )
+
+    def unused_keys(self, cluster: str, spec: JobSpec) -> list[str]:
+        return []
+
+    async def native_file(self, submission: Submission) -> NativeFile:
+        return NativeFile("job.yaml", await self._submitter.manifest(submission))
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         return await self._submitter.review(submission)
@@ -164,12 +179,17 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         return await self._changer.change(change.verb, job_ids)
 
-    # Logs
+    # Logs and files
+
+    def path_map(self, storage: Files) -> PathMap:
+        paths = self._config.files_paths or ({"/": "/"} if self._has_files_host else {})
+        return Volumes(self._host.name, paths, storage, self._copy_of_log)
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         return [LogFile(posixpath.join(RELAYED_LOGS, log_name(job)))]
 
-    async def copy_of_log(self, path: str) -> Path:
+    async def _copy_of_log(self, path: str) -> Path:
+        """A file on this machine that only grows, brought up to date. It exists once the job has run."""
         if not (found := _LOG_PATH.fullmatch(path)):
             raise NotFound(f"{path} is no job's log", hint="`slurmtui logs JOB` prints a pod's log.")
         copy = self._archive.log(found["name"])

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, Unreachable, UsageError
 from slurmtui.model.job_id import family_of
 from slurmtui.model.pool import names_a_pool
@@ -16,6 +15,7 @@ from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
+from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object
@@ -76,7 +76,7 @@ class _Create(SubmitOnce):
 
 
 class Submitter:
-    def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: ClusterConfig) -> None:
+    def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
         self._host = kubectl.host
         self._lister = lister

@@ -92,7 +92,11 @@ async def find_place(
     if other := next(
         (each for each in workspace.clusters if colon and each.name.lower() == name.lower()), None
     ):
-        cluster, folder, typed = other, other.start_folder if other.volumes else other.host.account.home, path
+        cluster, folder, typed = (
+            other,
+            other.start_folder if other.path_map else other.host.account.home,
+            path,
+        )
     path = cluster.host.account.absolute(typed, folder)
     # POSIX lets a path begin with two slashes, and normpath keeps them.
     path = "/" + path.lstrip("/")

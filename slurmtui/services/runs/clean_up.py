@@ -83,7 +83,7 @@ async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: Transfer
 
 async def real_paths(cluster: Cluster, folders: Collection[str]) -> dict[str, str]:
     """With every link followed, for those that can be entered. They are as the jobs see them."""
-    if cluster.volumes or not folders:
+    if cluster.path_map or not folders:
         return {}
     names = b"".join(encode(folder) + b"\0" for folder in folders)
     result = await cluster.host.run(Command(script("real-paths", _REAL_PATHS), input=names))

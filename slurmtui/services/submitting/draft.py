@@ -84,7 +84,7 @@ class Draft:
         draft.values |= {
             WHAT: submission.file_name,
             "arguments": shlex.join(submission.arguments),
-            # A manifest says for itself where it runs.
+            # A file that is no script says for itself where it runs.
             "workdir": submission.workdir if submission.script.startswith(b"#!") else "",
             OPTIONS: shlex.join(submission.native_options),
         }

@@ -24,7 +24,7 @@ from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.capabilities import LimitsIndexes, ResolvesRequests, only_for_containers
+from slurmtui.schedulers.capabilities import LimitsIndexes, NativeFile, ResolvesRequests
 from slurmtui.schedulers.sbatch_request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
@@ -56,13 +56,14 @@ class PlannedPart(Struct, frozen=True):
     cluster: Cluster
     submission: Submission
     share: Share | None = None
-    manifest: bytes | None = None
+    native_file: NativeFile | None = None
     """What is sent, where that is not the script itself."""
 
     @property
     def shown(self) -> bytes:
-        request = self.request
-        return self.manifest or (request.script if request else self.submission.script)
+        if self.native_file:
+            return self.native_file.content
+        return request.script if (request := self.request) else self.submission.script
 
     @property
     def request(self) -> EffectiveRequest | None:
@@ -184,24 +185,24 @@ def _absolute(cluster: Cluster, folder: str) -> str:
 
 def _job_files(cluster: Cluster, folder: str) -> Files | None:
     """None where only the job itself will see that folder."""
-    if not cluster.volumes:
+    if not cluster.path_map:
         return cluster.host_files
-    return cluster.files if folder and cluster.volumes.reaches(folder) else None
+    return cluster.files if folder and cluster.path_map.reaches(folder) else None
 
 
 async def _workdir(cluster: Cluster, request: Request, file_name: str, usual_folder: str) -> str:
-    spec, volumes = request.spec, cluster.volumes
+    spec, path_map = request.spec, cluster.path_map
     if spec.code:
         name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
-        runs = posixpath.join(cluster.start_folder, _RUNS) if volumes else RUNS_FOLDER
+        runs = posixpath.join(cluster.start_folder, _RUNS) if path_map else RUNS_FOLDER
         workdir = posixpath.join(_absolute(cluster, spec.workdir or runs), f"{name}-{request.tag}")
-    elif volumes and not spec.workdir:
+    elif path_map and not spec.workdir:
         # Unchecked, as that would cost a login to the files host.
         workdir = _absolute(cluster, "")
     else:
         workdir = await checked_folder(cluster, spec.workdir or usual_folder)
-    if volumes and (spec.code or spec.pull):
-        volumes.stored_at(workdir or "/")
+    if path_map and (spec.code or spec.pull):
+        path_map.stored_at(workdir or "/")
     if not spec.code and (files := _job_files(cluster, workdir)):
         for name in dict.fromkeys((*spec.input_files[:1], *spec.input_files[-1:])):
             try:
@@ -248,20 +249,10 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
         script, file_name = mend_script(content, path), posixpath.basename(path)
         is_there = (spec.script.on_cluster or cluster.local) and spec.script.content is None
         in_place = path if is_there and script == content else None
-    is_a_manifest = bool(spec.script) and not script.startswith(b"#!")
-    if is_a_manifest and not cluster.containers:
-        raise UsageError(
-            f"{file_name} is a manifest, and {cluster.name} takes none",
-            hint="Submit it to a Kubernetes cluster, or give a script or a job file.",
-        )
-    if is_a_manifest and (spec.code or spec.workdir):
-        raise WrongWorkdir(
-            f"{file_name} is a manifest, which says for itself where it runs",
-            hint="Set workingDir in it, and leave out [code] and the working directory.",
-        )
-    workdir = (
-        "" if is_a_manifest and not spec.pull else await _workdir(cluster, request, file_name, usual_folder)
-    )
+    # Such a file says for itself where it runs.
+    if is_native := bool(spec.script) and not script.startswith(b"#!"):
+        cluster.scheduler.check_native_file(cluster.name, spec, file_name)
+    workdir = "" if is_native and not spec.pull else await _workdir(cluster, request, file_name, usual_folder)
     waited_for = tuple(job.id for job in request.after)
     return Submission(
         script=script,
@@ -297,7 +288,7 @@ async def _part(
         return await _part(cluster, replace(request, spec=as_array), common, share, number)
     containers = cluster.containers
     return PlannedPart(
-        cluster, submission, share, await containers.manifest(submission) if containers else None
+        cluster, submission, share, await containers.native_file(submission) if containers else None
     )
 
 
@@ -318,8 +309,7 @@ def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planned
     notices = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
     for cluster in clusters:
         shares = [part.share for part in parts if part.cluster is cluster]
-        if not cluster.containers and (keys := only_for_containers(spec)):
-            notices.append(f"Not used on {cluster.name}, which runs no pods: {', '.join(keys)}")
+        notices += cluster.scheduler.unused_keys(cluster.name, spec)
         if not shares:
             notices.append(f"{cluster.name} gets no task, as there are too few to go round at once")
         elif len(shares) > 1 and (share := shares[0]):

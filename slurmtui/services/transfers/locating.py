@@ -70,8 +70,8 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
         return True
     # A folder that cannot be entered gives nothing away, and the download says why.
     with suppress(ActionFailed, NotFound):
-        if cluster.volumes:
-            # Nothing tells whose home a pod's volume is.
+        if cluster.path_map:
+            # Nothing tells whose home a container's folder is.
             await cluster.files.stat(posixpath.join(folder, ".ssh"))
             return True
         writer = await cluster.files.writer()
@@ -81,7 +81,7 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
 
 def plainly_holds_home(cluster: Cluster, job: Job) -> bool:
     """By the names alone, which takes no round trip."""
-    if cluster.volumes or job.workdir is None or not cluster.host.connected:
+    if cluster.path_map or job.workdir is None or not cluster.host.connected:
         return False
     with suppress(SlurmtuiError):
         return _holds(job.workdir, cluster.host.account.home)

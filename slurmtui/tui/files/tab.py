@@ -36,7 +36,7 @@ class FilesTab(Listing):
         elif before is None or (before.ref, before.workdir) != (subject.job.ref, subject.job.workdir):
             # A container's folder is often not known, and its cluster can then say what is needed.
             cluster = subject.cluster
-            self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.volumes else None))
+            self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.path_map else None))
 
     def on_listing_changed(self) -> None:
         self.post_message(CaptionChanged())

@@ -36,7 +36,7 @@ class ScriptView(LineView):
             if spec.pull
             else []
         )
-        shown, name = plan.parts[0].shown, "job.yaml" if plan.parts[0].manifest else "script"
+        name, shown = plan.parts[0].native_file or ("script", plan.parts[0].shown)
         whole = len(shown) <= _SHOWN_BYTES
         preview = await asyncio.to_thread(preview_of, name, shown[:_SHOWN_BYTES], whole=whole)
         lines: list[Line] = [[(printable(fact), "muted")] for fact in facts]

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
 from slurmtui.model.job import State
 from slurmtui.model.job_id import index_list, index_ranges
@@ -30,6 +29,7 @@ from slurmtui.schedulers.gridengine import (
     records,
     values,
 )
+from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
 from slurmtui.schedulers.gridengine.qstat import Row
 
@@ -236,7 +236,7 @@ def test_a_header_reads_back_as_what_was_asked(text, cpus, seconds):
 
 def test_resources_have_the_sites_names():
     names = Names.of(
-        ClusterConfig(gpu_resource="card", memory_resource="mem_free", parallel_environment="mpi")
+        GridEngineConfig(gpu_resource="card", memory_resource="mem_free", parallel_environment="mpi")
     )
     spec = JobSpec(name="n", resources=Resources(cpus=2, gpus=1, memory=2 << 30))
     assert {"#$ -pe mpi 2", "#$ -l mem_free=1024M", "#$ -l card=1"} <= set(options.header(spec, None, names))

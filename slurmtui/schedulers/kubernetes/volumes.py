@@ -1,29 +1,40 @@
-"""The files of jobs that run in containers: their volumes, where those are stored, and their relayed logs."""
+"""A pod's files: where its volumes are stored, and the local copies of its logs."""
 
-from slurmtui.config.schema import ClusterConfig
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
 from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.job import Job
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.mapped import MappedFiles, MappedWriter, moved
 from slurmtui.remote.files.writing import Writer
-from slurmtui.schedulers.capabilities import RELAYED_LOGS, RelaysLogs
-from slurmtui.schedulers.scheduler import Scheduler
-from slurmtui.services.local import THIS_MACHINE
+from slurmtui.schedulers.capabilities import PathMap
 
-HOW_TO_REACH_FILES = (
+RELAYED_LOGS = "/pod-logs"
+"""A folder that is on no machine. What is under it is read from a copy of a pod's log."""
+_HOW_TO_REACH = (
     'In the cluster\'s config, set files_host = "me@proxy:2222" to an SSH host that has the volume, and '
     'files_paths = { "/data" = "/export/me" } from its path in the pod to its path there.'
 )
 
 
-class Volumes:
-    def __init__(self, name: str, config: ClusterConfig, scheduler: Scheduler, storage: Files) -> None:
+class Volumes(PathMap):
+    how_to_reach = _HOW_TO_REACH
+
+    def __init__(
+        self,
+        name: str,
+        paths: Mapping[str, str],
+        storage: Files,
+        copy_of_log: Callable[[str], Awaitable[Path]],
+    ) -> None:
         self._name = name
-        self._scheduler = scheduler
+        self._copy_of_log = copy_of_log
         self._storage = storage
-        self._copies = LocalFiles(THIS_MACHINE)
-        self._paths = config.files_paths or ({"/": "/"} if config.files_host else {})
-        self.files: Files = MappedFiles(self._to_read, self._to_write)
+        self._copies = LocalFiles("this machine")
+        self._paths = paths
+        self.files = MappedFiles(self._to_read, self._to_write)
 
     def reaches(self, path: str) -> bool:
         return moved(path, self._paths) is not None
@@ -39,12 +50,19 @@ class Volumes:
             "If it is on a volume, add that to files_paths in the cluster's config.",
         )
 
+    def no_workdir(self, job: Job) -> NotFound:
+        return NotFound(
+            f"The working directory of {job.ref} is not known",
+            "It has no workingDir and mounts no volume.",
+            "" if self._paths else _HOW_TO_REACH,
+        )
+
     def _no_storage(self) -> ActionFailed:
-        return ActionFailed(f"The files of {self._name} need a files host", hint=HOW_TO_REACH_FILES)
+        return ActionFailed(f"The files of {self._name} need a files host", hint=_HOW_TO_REACH)
 
     async def _to_read(self, path: str) -> tuple[Files, str]:
-        if path.startswith(f"{RELAYED_LOGS}/") and isinstance(self._scheduler, RelaysLogs):
-            return self._copies, str(await self._scheduler.copy_of_log(path))
+        if path.startswith(f"{RELAYED_LOGS}/"):
+            return self._copies, str(await self._copy_of_log(path))
         return self._storage, self.stored_at(path)
 
     async def _to_write(self) -> Writer:
