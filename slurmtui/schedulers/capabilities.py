@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 # Every start imports this file, and few need these.
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from slurmtui.errors import NotFound, SlurmtuiError
     from slurmtui.model.explanation import Explanation
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from slurmtui.model.usage import Measured
     from slurmtui.remote.command import Command
     from slurmtui.remote.files.access import Files
+    from slurmtui.remote.transport import Stream
     from slurmtui.schedulers.sbatch_request import EffectiveRequest
     from slurmtui.schedulers.scheduler import Listing, SubmittedTasks
 
@@ -229,6 +230,11 @@ class Allocates(ABC):
         """Waits for a new job, and runs `text` as that job, in the terminal."""
 
 
+class Dial(Protocol):
+    async def __call__(self, on_error: Callable[[str], None]) -> Stream:
+        """A new connection to a job's port. Raises OSError. `on_error` is told of later failures."""
+
+
 class Tunnels(ABC):
     """It has a way of its own into a job."""
 
@@ -237,8 +243,8 @@ class Tunnels(ABC):
         """Listens on a free port of the host's loopback, and prints `127.0.0.1:PORT`."""
 
     @abstractmethod
-    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, str]:
-        """A command that serves HTTP on that Unix socket and prints a line, and the port's WebSocket path."""
+    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, Dial]:
+        """A command that listens on that Unix socket and prints a line, and how to reach the port by it."""
 
     @abstractmethod
     def denial(self, said: str) -> SlurmtuiError | None:

@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.capabilities import (
     Containers,
+    Dial,
     Enterable,
     HasEvents,
     History,
@@ -217,7 +219,9 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     def tunnel(self, node: str, port: int) -> Command:
         return self._kubectl.command("port-forward", "--address=127.0.0.1", f"pod/{node}", f":{port}")
 
-    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, str]:
+    async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, Dial]:
+        from slurmtui.schedulers.kubernetes.websocket import open_port
+
         words = (
             "get",
             "pods",
@@ -228,7 +232,9 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
             raise ActionFailed(f"The pod {node} is gone")
         path = f"/api/v1/namespaces/{namespace}/pods/{node}/portforward"
         options = (f"--unix-socket={socket_path}", f"--accept-paths=^{path}$", "--append-server-path")
-        return self._kubectl.command("proxy", *options), f"{path}?ports={port}"
+        return self._kubectl.command("proxy", *options), partial(
+            open_port, socket_path, f"{path}?ports={port}"
+        )
 
     def denial(self, said: str) -> SlurmtuiError | None:
         return self._kubectl.denial(said)

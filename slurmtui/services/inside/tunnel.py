@@ -12,10 +12,9 @@ from slurmtui.remote.attached import Attached, attach
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell import keep_last
 from slurmtui.remote.transport import ChannelRefused, Stream
-from slurmtui.schedulers.capabilities import Tunnels
+from slurmtui.schedulers.capabilities import Dial, Tunnels
 from slurmtui.services.inside.carrier import Carrier
 from slurmtui.services.inside.place import Place
-from slurmtui.services.inside.websocket import Refused, open_port
 from slurmtui.timings import timings
 
 _LOOPBACK = "127.0.0.1"
@@ -73,7 +72,8 @@ class PrivateTunnel(Tunnel):
     """For a forwarder on this machine, whose own port would take any user's connection."""
 
     _LISTENING = re.compile(rb"(.+)\n")
-    _socket_path = _path = ""
+    _socket_path = ""
+    _dial: Dial | None = None
 
     async def _run(self, scheduler: Tunnels, port: int) -> None:
         # Not in TMPDIR, which can be too long for a socket's name.
@@ -82,14 +82,14 @@ class PrivateTunnel(Tunnel):
             await super()._run(scheduler, port)
 
     async def _command(self, scheduler: Tunnels, port: int) -> Command:
-        command, self._path = await scheduler.private_tunnel(self._place.node, port, self._socket_path)
+        command, self._dial = await scheduler.private_tunnel(self._place.node, port, self._socket_path)
         return command
 
     async def _connect(self) -> Stream | None:
         try:
             async with asyncio.timeout(timings().start_in_a_job):
-                return await open_port(self._socket_path, self._path, self._hear)
-        except (Refused, OSError) as error:
+                return await self._dial(self._hear) if self._dial else None
+        except OSError as error:
             raise self._place.refusal(str(error) or "It gave no answer.") from None
 
     def _hear(self, error: str) -> None:

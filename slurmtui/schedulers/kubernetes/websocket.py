@@ -19,12 +19,8 @@ _DATA = b"\0"
 _SECONDS_AFTER_END_OF_INPUT = 1
 
 
-class Refused(Exception):
-    """Holds what the server answered in place of the upgrade."""
-
-
 async def open_port(socket_path: str, path: str, on_error: Callable[[str], None]) -> "PortStream":
-    """Raises Refused or OSError. `on_error` is told what the node says later."""
+    """Raises OSError, also for a refused upgrade. `on_error` is told what the node says later."""
     reader, writer = await asyncio.open_unix_connection(socket_path)
     try:
         lines = (
@@ -40,14 +36,16 @@ async def open_port(socket_path: str, path: str, on_error: Callable[[str], None]
         try:
             head = decode(await reader.readuntil(b"\r\n\r\n"))
         except (EOFError, asyncio.LimitOverrunError):
-            raise Refused("kubectl gave no answer.") from None
+            raise ConnectionError("kubectl gave no answer.") from None
         if not head.startswith("HTTP/1.1 101"):
             body = ""
             with suppress(TimeoutError):
                 body = decode(await asyncio.wait_for(reader.read(2000), 1))
             message = re.search(r'"message": ?"((?:[^"\\]|\\.)*)"', body)
             status = head.partition("\r")[0].split(" ", 2)[-1]
-            raise Refused(f"({status}) " + (message[1].replace('\\"', '"') if message else body.strip()))
+            raise ConnectionError(
+                f"({status}) " + (message[1].replace('\\"', '"') if message else body.strip())
+            )
     except BaseException:
         writer.close()
         raise
