@@ -7,8 +7,9 @@ from slurmtui.errors import WrongOption
 from slurmtui.model.job import Job, State
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
+from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.sbatch_options import parse_options
-from slurmtui.schedulers.sbatch_request import SbatchDialect, effective_request, header
+from slurmtui.schedulers.sbatch_request import effective_request, header
 from slurmtui.schedulers.sbatch_resources import needs
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
@@ -24,7 +25,7 @@ def submission(lines, *options):
 @pytest.mark.parametrize("switch", SWITCHES.split())
 def test_a_switch_swallows_neither_the_next_option_nor_the_script(switch):
     first = submission("-t 5", f"--{switch}", "--hold", f"--{switch}", "--time=1")
-    again = SbatchDialect().with_resources(SbatchDialect().afresh(first), Resources(time=120), None)
+    again = Processes(None).with_resources(Processes(None).afresh(first), Resources(time=120), None)
     assert again.native_options == (f"--{switch}", f"--{switch}", "--time=2:00")
     job = Job(cluster="a", id="1", name="a.sh", state=State.FAILED, workdir="/w")
     found = recalled(job, f"sbatch --{switch} a.sh", "#!/bin/sh\n", None, [])
@@ -78,7 +79,7 @@ def test_what_would_run_another_script_or_give_no_id_is_refused(words):
     ],
 )
 def test_an_override_takes_only_its_own_resource_out_of_the_script(lines, wanted, command_line, left):
-    request = effective_request(SbatchDialect().with_resources(submission(lines), Resources(**wanted), None))
+    request = effective_request(Processes(None).with_resources(submission(lines), Resources(**wanted), None))
     assert " ".join(request.command_line) == command_line
     assert (
         request.script.decode().removesuffix("\ntrue\n").partition(" # overridden")[0] == f"#!/bin/sh\n{left}"
@@ -88,7 +89,7 @@ def test_an_override_takes_only_its_own_resource_out_of_the_script(lines, wanted
 @pytest.mark.parametrize("gpus", [0, 2])
 @pytest.mark.parametrize("has_script", [False, True])
 def test_a_later_gres_without_gpus_keeps_those_that_were_set_with_us(has_script, gpus):
-    dialect, wanted = SbatchDialect(), Resources(gpus=gpus)
+    dialect, wanted = Processes(None), Resources(gpus=gpus)
     if has_script:
         first = dialect.with_resources(submission("--gpus=4"), wanted, None)
     else:

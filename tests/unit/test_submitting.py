@@ -16,7 +16,8 @@ from slurmtui.model.sweep import ArrayLimits, Share, Sweep, deal
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import AnswerLost
-from slurmtui.schedulers.sbatch_request import SbatchDialect, effective_request
+from slurmtui.schedulers.process.scheduler import Processes
+from slurmtui.schedulers.sbatch_request import effective_request
 from slurmtui.schedulers.slurm import offer, sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
 from slurmtui.services.submitting.code import Code, CodeCopy, scan_code
@@ -132,10 +133,10 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     first = submission(
         "#SBATCH -t 1-12 -p gpu --gres=tmp:1,gpu:a100:2", "-c4", "--mem-per-cpu", "500", "-t", "90"
     )
-    assert SbatchDialect().asked_for(first) == Resources(
+    assert Processes(None).asked_for(first) == Resources(
         cpus=4, gpus=2, gpu_type="a100", memory=2000 << 20, time=5400, partition="gpu"
     )
-    assert SbatchDialect().with_resources(first, Resources(time=60, memory=1 << 30), None).native_options == (
+    assert Processes(None).with_resources(first, Resources(time=60, memory=1 << 30), None).native_options == (
         "-c4",
         "--mem=1024M",
         "--time=1:00",
