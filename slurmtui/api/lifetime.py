@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from slurmtui.errors import UsageError
+from slurmtui.remote.reconnect import attended
 
 Result = TypeVar("Result")
 
@@ -23,7 +24,12 @@ class Lifetime:
         if self.ended:
             raise closed()
         self._require_its_loop()
-        task = asyncio.create_task(work(), name="a call of the API")
+
+        async def call() -> Result:
+            with attended():
+                return await work()
+
+        task = asyncio.create_task(call(), name="a call of the API")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

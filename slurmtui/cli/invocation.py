@@ -1,6 +1,7 @@
 """What every command shares: the config, the clusters picked, common options and an event loop."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -59,8 +60,9 @@ def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "
     return first
 
 
-def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
-    from slurmtui.cli.prompts import TerminalPrompter
+def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = False) -> Result:
+    from slurmtui.cli.prompts import TerminalPrompter, can_answer
+    from slurmtui.remote.reconnect import attended
     from slurmtui.services.threads import never_wait_for_threads
 
     async def in_workspace() -> Result:
@@ -68,7 +70,8 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]") -> Result:
         async with invocation().open_workspace(TerminalPrompter()) as workspace:
             workspace.remark = lambda text: print_notes([text])
             try:
-                return await work(workspace)
+                with nullcontext() if unattended else attended(can_answer):
+                    return await work(workspace)
             finally:
                 print_notes(workspace.notes)
 

@@ -61,6 +61,14 @@ class TerminalPrompter:
         )
 
 
+def can_answer() -> bool:
+    """Returns whether a question would reach anyone: through SSH_ASKPASS, or in a terminal's foreground."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            return True
+    return bool(askpass_program())
+
+
 def askpass_program() -> str | None:
     return None if _askpass_rule() == "never" else os.environ.get("SSH_ASKPASS")
 

@@ -27,7 +27,7 @@ def watch(test: bool) -> None:
     Runs until it is stopped, and prints each event. The channels are those under [notifications] in the
     config.
     """
-    finish(run(_send_test if test else _watch))
+    finish(run(_send_test if test else _watch, unattended=True))
 
 
 async def _watch(workspace: "Workspace") -> int:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from slurmtui.base.backoff import backoff
 from slurmtui.model.job import Job, State
 from slurmtui.timings import timings
 
@@ -29,11 +30,7 @@ class Setbacks(Struct, frozen=True):
         return Setbacks(self.count + 1, now)
 
     def pause(self, interval: float) -> float:
-        return (
-            min(interval * (1 << min(self.count, 20)), timings().longest_pause_after_crashes)
-            if self.count
-            else 0
-        )
+        return backoff(self.count, 2 * interval, timings().longest_pause_after_crashes)
 
     def allow(self, add: int, interval: float, now: float) -> int:
         # From zero, in case the clock was set back.

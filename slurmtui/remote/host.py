@@ -14,6 +14,7 @@ from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.pool import Lane, ShellPool
+from slurmtui.remote.reconnect import LoginPolicy
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, link_lost, not_connected
 
@@ -62,6 +63,7 @@ class Host:
         """A few from the environment of its commands, once it is connected."""
         self.clock_ahead: float | None = None
         """Seconds by which its clock is ahead of this machine's, once it has been reached."""
+        self.login_policy = LoginPolicy()
         self._transport = transport
         self.startup = startup
         self._log = log or CommandLog()
@@ -81,19 +83,25 @@ class Host:
             raise self._not_connected()
         return self._account
 
-    async def connect(self, *, may_ask: bool, meanwhile: Callable[[], None] | None = None) -> None:
-        """`meanwhile` runs in a thread during the round trips that start the first shell."""
+    async def connect(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """Logs in if need be, as `reconnect.py` allows.
+
+        `meanwhile` runs in a thread during the round trips that start the first shell.
+        """
         async with self._connecting:
             if not self.connected:
-                self._pool.clear(self._not_connected())
-                with self._log.record(self.name, "(log in)") as entry:
-                    await self._transport.connect(may_ask=may_ask)
-                    entry.outcome = "connected"
+                await self.login_policy.log_in(self._log_in)
             if self._account is None:
                 chore = asyncio.to_thread(meanwhile) if meanwhile else asyncio.sleep(0)
                 self._account, _ = await asyncio.gather(self._find_account(), chore)
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
+
+    async def _log_in(self, may_prompt: bool) -> None:
+        self._pool.clear(self._not_connected())
+        with self._log.record(self.name, "(log in)") as entry:
+            await self._transport.connect(may_ask=may_prompt)
+            entry.outcome = "connected"
 
     def now(self) -> float:
         """The time by its clock, which is that of its jobs and files."""

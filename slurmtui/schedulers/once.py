@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, TimedOut, Uncertain, Unreachable
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
+from slurmtui.remote.reconnect import reconnect_pause
 from slurmtui.timings import timings
 
 Answer = TypeVar("Answer")
@@ -170,17 +171,17 @@ def with_input_file(tag: str, file_name: str, command: Command) -> Command:
 
 async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
     """For what may safely be done twice."""
-    deadline, pause = time.monotonic() + timings().submit_outcome, 0.1
+    deadline, failures = time.monotonic() + timings().submit_outcome, 0
     while True:
         try:
-            await host.connect(may_ask=True)
+            await host.connect()
             return await attempt()
         except Unreachable as error:
             lost = isinstance(error, LinkLost | TimedOut) or not host.connected
             if not lost or time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 5)
+        failures += 1
+        await asyncio.sleep(reconnect_pause(failures, longest=5))
 
 
 def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncertain:

@@ -111,11 +111,12 @@ class Cluster:
             await self._other_files.prepare()
         return self._other_files.host if self._other_files else self.host, self.path_map.stored_at(path)
 
-    async def connect(self, *, may_ask: bool = True, meanwhile: Callable[[], None] | None = None) -> None:
-        if may_ask and self._other_files:
-            self._other_files.allow_asking()
+    async def connect(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """Logs in if need be. `remote/reconnect.py` says when that may prompt."""
+        if self._other_files:
+            self._other_files.defer_login()
         try:
-            await self.host.connect(may_ask=may_ask, meanwhile=meanwhile)
+            await self.host.connect(meanwhile)
         except Unreachable as error:
             if self.likely_meant:
                 error.hint = f'Did you mean the cluster "{self.likely_meant}"?'

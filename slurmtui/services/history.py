@@ -9,6 +9,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from slurmtui.base.backoff import backoff
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.breathing import breathe
@@ -55,7 +56,7 @@ class HistoryReader:
         """Hold it to keep new jobs out of the ledger."""
         self._asked = asyncio.Event()
         self._queried_at = self._retry_at = -math.inf
-        self._back_off = 0
+        self._failures = 0
         self._failure: tuple[str, ...] = ()
         self._missing: tuple[str, ...] = ()
         self.polled_at: float | None = None
@@ -72,6 +73,10 @@ class HistoryReader:
         return self._failure + self._missing
 
     @property
+    def _back_off(self) -> float:
+        return backoff(self._failures, _FIRST_BACK_OFF, _LONGEST_BACK_OFF)
+
+    @property
     def may_ask(self) -> bool:
         return not 0 < self._retry_at - time.time() <= self._back_off
 
@@ -86,7 +91,7 @@ class HistoryReader:
 
     @property
     def failing(self) -> bool:
-        return bool(self._back_off)
+        return bool(self._failures)
 
     def now(self) -> float:
         """The time by the cluster's clock. Before a login, from how that was last seen to differ."""
@@ -223,7 +228,7 @@ class HistoryReader:
 
     async def _enter(self, listing: Listing, seen_at: float) -> bool:
         """Returns whether all of it was stored."""
-        self._failure, self._back_off = (), 0
+        self._failure, self._failures = (), 0
         stored = True
         async for batch in in_batches(await self._cluster.runs.with_runs(listing.jobs)):
             ended = [job for job in batch if not job.active]
@@ -242,7 +247,7 @@ class HistoryReader:
             self._history = None
             return
         now = time.time()
-        self._back_off = min(self._back_off * 2 or _FIRST_BACK_OFF, _LONGEST_BACK_OFF)
+        self._failures += 1
         self._retry_at = now + self._back_off
         self._coverage = self._coverage.after_failure(now)
         await self._memory.doubt_coverage()

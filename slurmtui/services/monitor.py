@@ -12,6 +12,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
+from slurmtui.remote.reconnect import attended
 from slurmtui.schedulers import breathing
 from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
@@ -123,10 +124,11 @@ class Monitor:
 
     @contextmanager
     def acting(self, *clusters: str) -> Iterator[None]:
-        """Around a change, so that quitting meanwhile asks first. These clusters are then polled."""
+        """Wraps a change that a key asked for. Quitting meanwhile asks first, and a poll follows it."""
         self.actions_under_way += 1
         try:
-            yield
+            with attended():
+                yield
         finally:
             self.actions_under_way -= 1
             for cluster in clusters:

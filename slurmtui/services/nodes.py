@@ -41,18 +41,18 @@ class Surveyor:
         if self.is_due:
             self._asking, self._hurried = True, False
             try:
-                await self.read(may_ask=False)
+                await self.read()
             finally:
                 self._asking = False
 
-    async def read(self, *, may_ask: bool = True) -> Survey:
+    async def read(self) -> Survey:
         """Never raises: a failure keeps the last answer, and is told beside it."""
         scheduler = self.cluster.scheduler
         if not isinstance(scheduler, Nodes):
             return self.survey
         self.pace.polling()
         try:
-            await self.cluster.connect(may_ask=may_ask)
+            await self.cluster.connect()
             room = await scheduler.list_nodes()
         except SlurmtuiError as error:
             self.pace.failed(connected=True)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from slurmtui.base.backoff import backoff
+from slurmtui.remote.reconnect import reconnect_pause
 from slurmtui.timings import timings
 
 _HURRY_FOR = 15
 _WHILE_UNWATCHED = 60
 _UNWATCHED_AFTER = 60
-_FIRST_RECONNECT = 0.25
-_LONGEST_RECONNECT = 30
 _LONGEST_BACK_OFF = 300
 
 
@@ -55,11 +55,10 @@ class Pace:
         )
 
     def _interval(self, now: float) -> float:
-        doubling = 1 << min(max(0, self._failures - 1), 10)
         if not self._connected:
-            return min(_FIRST_RECONNECT * doubling, _LONGEST_RECONNECT)
+            return reconnect_pause(self._failures)
         if self._failures:
-            return min(timings().poll * doubling, _LONGEST_BACK_OFF)
+            return backoff(self._failures, timings().poll, _LONGEST_BACK_OFF)
         if now - self._hurried_at < _HURRY_FOR:
             return timings().poll_after_action
         return timings().poll if now - self._active_at < _UNWATCHED_AFTER else _WHILE_UNWATCHED

@@ -4,13 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
+from slurmtui.remote.reconnect import attended
 from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.batches import in_batches
@@ -110,7 +111,8 @@ class Poller:
         if asked and self.snapshot.health is not Health.LIVE:
             self._update(health=Health.CONNECTING, error=None)
         try:
-            await self._cluster.connect(may_ask=asked)
+            with attended() if asked else nullcontext():
+                await self._cluster.connect()
             self.pace.polling()
             began = time.time()
             listing = await self._cluster.list_jobs()

@@ -12,7 +12,7 @@ from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import State
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
-from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.jobs import Target, describe_connected
 
 
 class _Shared:
@@ -59,7 +59,9 @@ class _Rounds:
 
     async def _describe(self, job_ids: Sequence[str]) -> dict[str, Target | SlurmtuiError]:
         try:
-            return dict(zip(job_ids, await describe_each(self._cluster, job_ids, Need.STATE), strict=True))
+            return dict(
+                zip(job_ids, await describe_connected(self._cluster, job_ids, Need.STATE), strict=True)
+            )
         except SlurmtuiError as error:
             return dict.fromkeys(job_ids, error)
 
@@ -84,7 +86,7 @@ class Interest:
         self._rounds.interests.add(self)
 
     async def connect(self) -> None:
-        """One login for all: a refused one, repeated for each, could get this machine banned."""
+        """One login for all, so that a cluster that is out of reach is not dialled for each in turn."""
         await self._rounds.connecting.run(self._cluster.connect)
 
     async def answers(self, *, newer_than: float) -> tuple[float, list[Target | NotFound]]:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from slurmtui.errors import NotFound, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import NotFound, SlurmtuiError, UsageError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Outcome
 from slurmtui.model.run import Part, Pull, job_folder
 from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.reconnect import Outage
 from slurmtui.services.actions import act, refuse_if_unable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
@@ -26,7 +27,7 @@ from slurmtui.services.submitting.planning import Request
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.locating import locate_sources
 from slurmtui.services.transfers.resuming import Resuming
-from slurmtui.services.wait import Waiter, longer_pause
+from slurmtui.services.wait import Waiter
 from slurmtui.services.workspace import Workspace
 
 
@@ -142,14 +143,10 @@ class Tracked:
         return all_found(answers)
 
     async def parts_once_reached(self, *, even_if_forgotten: bool = False) -> list[Target]:
-        pause = 0.0
+        outage = Outage(self.tracker.remark)
         while True:
-            try:
+            async with outage.ride_out():
                 return await self.parts(even_if_forgotten=even_if_forgotten)
-            except Unreachable as error:
-                if not pause:
-                    self.tracker.remark(f"{error.title}; trying again")
-                await asyncio.sleep(pause := longer_pause(pause))
 
     async def look(self, need: Need = Need.STATE) -> Target:
         return self._as_one(await self.parts(need))

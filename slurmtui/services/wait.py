@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from slurmtui.errors import NotAnswering, Unreachable
 from slurmtui.model.job import State
+from slurmtui.remote.reconnect import Outage
 from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target, all_found, find_jobs
 from slurmtui.services.rounds import Interest
@@ -17,26 +18,16 @@ _SLOWEST_POLL = 30
 _SLOWING = 1.25
 # So that `--timeout 0` still logs in and tells the states.
 _LEAST_FOR_A_FIRST_LOOK = 5
-_QUICKEST_RECONNECT = 0.5
-
-
-def longer_pause(last: float) -> float:
-    """Before the next try at a cluster that is out of reach."""
-    return min(last * 2 or _QUICKEST_RECONNECT, _SLOWEST_POLL)
 
 
 async def find_through_outages(
     workspace: Workspace, references: Sequence[str], need: Need, remark: Callable[[str], None]
 ) -> list[Target]:
     """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
-    pause = 0.0
+    outage = Outage(remark)
     while True:
-        try:
+        async with outage.ride_out(NotAnswering):
             return all_found(await find_jobs(workspace, references, need))
-        except NotAnswering as error:
-            if not pause:
-                remark(f"{error.title}; trying again")
-        await asyncio.sleep(pause := longer_pause(pause))
 
 
 async def wait_for(
@@ -65,10 +56,9 @@ class Waiter:
     def __init__(self, targets: Sequence[Target], remark: Callable[[str], None]) -> None:
         self.targets = list(targets)
         self._cluster = targets[0].cluster
-        self._remark = remark
         self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
-        self._outage = 0.0
+        self.outage = Outage(remark)
         self._interest = Interest(self._cluster, [target.job_id for target in targets])
 
     @property
@@ -94,22 +84,18 @@ class Waiter:
     async def wait(self) -> None:
         while not self.finished:
             await self.rest()
-            try:
+            async with self.outage.ride_out():
                 await self.poll_if_due()
-            except Unreachable as error:
-                await self.ride_out(error)
 
     async def wait_with(self, step: Callable[[list[Target]], Awaitable[bool]]) -> None:
         """Takes `step` after each poll, until it says that it was the last."""
         while True:
-            try:
+            async with self.outage.ride_out():
                 await self.poll_if_due()
                 is_settled = self.finished or any(target.active for target in self.targets)
                 if is_settled and await step(self.targets):
                     return
                 await self.rest()
-            except Unreachable as error:
-                await self.ride_out(error)
 
     async def rest(self) -> None:
         await asyncio.sleep(self._delay)
@@ -127,13 +113,7 @@ class Waiter:
             answer if isinstance(answer, Target) and answer.is_still(target) else target.after_vanishing()
             for target, answer in zip(self.targets, answers, strict=True)
         ]
-        self._outage = 0
-
-    async def ride_out(self, error: Unreachable) -> None:
-        if not self._outage:
-            self._remark(f"{error.title}; trying again")
-        self._outage = longer_pause(self._outage)
-        await asyncio.sleep(self._outage)
+        self.outage.end()
 
     @property
     def _delay(self) -> float:

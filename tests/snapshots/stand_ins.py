@@ -75,7 +75,7 @@ class FixedCluster:
         self.jobs, self.refusal = jobs, refusal
         self.connected = False
 
-    async def connect(self, *, may_ask, meanwhile):
+    async def connect(self, meanwhile):
         if self.refusal:
             raise self.refusal
 

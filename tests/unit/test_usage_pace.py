@@ -26,8 +26,8 @@ class Cluster(Measures, Nodes):
         for module in (nodes, usage):
             monkeypatch.setattr(module, "Pace", lambda least: Pace(least, lambda: self.now))
 
-    async def connect(self, may_ask):
-        assert not may_ask
+    async def connect(self):
+        pass
 
     async def list_nodes(self):
         self.asked.append(self.now)

@@ -3,11 +3,12 @@
 import asyncio
 import time
 
-from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.errors import LinkLost, SlurmtuiError, Unreachable
 from slurmtui.remote.files.choice import ChosenFiles
 from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host, NoShell
+from slurmtui.remote.reconnect import UserRequest, current_request
 
 _PAUSE_AFTER_FAILURE = 3
 
@@ -19,22 +20,23 @@ class OtherHostFiles(ChosenFiles):
         super().__init__(ShellFiles(host), sftp)
         self.host = host
         self._sftp = sftp
-        self._may_ask = True
+        # Starting the program is the request for the first login.
+        host.login_policy.deferred = UserRequest()
         self._has_answered = False
         self._failure: tuple[SlurmtuiError, float] | None = None
         self._login: asyncio.Task[SlurmtuiError | None] | None = None
 
-    def allow_asking(self) -> None:
-        """The person asked for a fresh try, so the next login may put questions to them."""
-        if not self.host.connected and self._login is None:
-            self._may_ask, self._failure = True, None
+    def defer_login(self) -> None:
+        """Lets the next login prompt, if the user is asking for the cluster now."""
+        if (request := current_request()) and not self.host.connected and self._login is None:
+            self.host.login_policy.deferred, self._failure = request, None
 
     async def prepare(self) -> None:
         if self.host.connected and self._login is None:
             return
         if self._failure:
             error, when = self._failure
-            if isinstance(error, LoginRefused) or time.monotonic() - when < _PAUSE_AFTER_FAILURE:
+            if time.monotonic() - when < _PAUSE_AFTER_FAILURE:
                 raise error.with_traceback(None)
         # Shielded: moving the cursor must not withdraw a question that the person is answering.
         self._login = self._login or asyncio.create_task(self._log_in(), name="log in to a files host")
@@ -49,9 +51,9 @@ class OtherHostFiles(ChosenFiles):
         await self._sftp.close()
 
     async def _log_in(self) -> SlurmtuiError | None:
-        may_ask, self._may_ask, self._failure = self._may_ask, False, None
+        self._failure = None
         try:
-            await self.host.connect(may_ask=may_ask)
+            await self.host.connect()
         except NoShell:
             self.chosen = self._sftp
         except SlurmtuiError as error:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.remote.attached import NoSession
 from slurmtui.remote.tcp_stream import TcpStream
@@ -85,10 +85,8 @@ class Forward:
         waiter = Waiter([Target(self.place.cluster, job.id, [job])], self._warn)
         while not self.outlives_job(waiter.targets[0].records):
             await waiter.rest()
-            try:
+            async with waiter.outage.ride_out():
                 await waiter.poll_if_due()
-            except Unreachable as error:
-                await waiter.ride_out(error)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(

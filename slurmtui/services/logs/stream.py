@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from slurmtui.errors import NotFound, Unreachable
+from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.text import first_few
@@ -47,19 +47,16 @@ class LogStream:
         """Return once the job has ended and its last bytes are out. Rides out a lost link."""
         waiter = Waiter([self.target], self._output.remark)
         while True:
-            try:
+            async with waiter.outage.ride_out():
                 await waiter.poll_if_due()
                 (self.target,) = waiter.targets
                 absences = await self._pass()
-            except Unreachable as error:
-                await waiter.ride_out(error)
-                continue
-            if waiter.finished:
-                return self._raise_if_empty(absences)
-            for absence in absences:
-                self._remark_once(absence.title)
-            self._lines = None
-            await asyncio.sleep(pause_between_reads(self._grew_at))
+                if waiter.finished:
+                    return self._raise_if_empty(absences)
+                for absence in absences:
+                    self._remark_once(absence.title)
+                self._lines = None
+                await asyncio.sleep(pause_between_reads(self._grew_at))
 
     async def _pass(self) -> list[NotFound]:
         absences = []

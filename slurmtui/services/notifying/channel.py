@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from slurmtui.base.backoff import backoff
 from slurmtui.errors import ActionFailed
 from slurmtui.model.notice import Notice
 
@@ -19,7 +20,7 @@ class TryLater(ActionFailed):
         """The seconds that the receiver asked for."""
 
     def pause(self, failures: int) -> float:
-        return max(1, self.after) if self.after is not None else min(1 << min(failures - 1, 10), 300)
+        return max(1, self.after) if self.after is not None else backoff(failures, 1, 300)
 
 
 class Unconfirmed(TryLater):

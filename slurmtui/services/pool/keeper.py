@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from slurmtui.base.backoff import backoff
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
@@ -110,8 +111,7 @@ class Keeper:
             if self._failed_rounds == _ALARM_AT_FAILED_ROUND:
                 self._alarm("is stuck", str(error), error.title)
             self._unanswered = self._unanswered + 1 if isinstance(error, Unreachable) else 0
-            doubling = 1 << min(max(0, self._unanswered - 1), 10)
-            return max(self.interval, min(self.interval * doubling, _LONGEST_WAIT_FOR_A_CLUSTER))
+            return max(self.interval, backoff(self._unanswered, self.interval, _LONGEST_WAIT_FOR_A_CLUSTER))
         self._failed_rounds = self._unanswered = 0
         return self.interval
 

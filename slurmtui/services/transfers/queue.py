@@ -18,6 +18,7 @@ from slurmtui.model.job_id import count_tasks, family_of, overlaps
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
+from slurmtui.remote.reconnect import reconnect_pause
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
 from slurmtui.store import orders
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from slurmtui.services.runs.pull import ResultsPull
 
 _AT_ONCE_ON_A_CLUSTER = 2
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
 
 
 class Phase(Enum):
@@ -322,11 +322,11 @@ def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bo
 
 
 async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
-    """The poller logs in again, since only it knows whether that needs the person.
+    """Runs the transfer whenever the poller has the connection up.
 
     Returns None if there is more to pull later.
     """
-    pause = _FIRST_PAUSE
+    failures = 1
     while True:
         if transfer.cluster.host.connected:
             transfer.phase, earlier = Phase.RUNNING, transfer.report
@@ -337,9 +337,9 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
                     # This try never learnt how far the copy is.
                     transfer.report = earlier
                 # With the login node up, it is the files host that fails, and each try is a login there.
-                pause = min(pause * 2, _LONGEST_PAUSE) if transfer.cluster.host.connected else _FIRST_PAUSE
+                failures = failures + 1 if transfer.cluster.host.connected else 1
         transfer.phase = Phase.NO_LINK
-        await asyncio.sleep(pause)
+        await asyncio.sleep(reconnect_pause(failures))
 
 
 async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 from slurmtui.errors import LinkLost, LoginNeeded, TimedOut, Unreachable
 from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.reconnect import reconnect_pause
 from slurmtui.services.transfers.transfer import Transfer
 
-# Before each try in a row that moves nothing.
-_PAUSES = (0.1, 0.5, 1, 2, 4)
+_MOST_FRUITLESS_TRIES = 5
 _MOST_TRIES = 50
 _HINT = "Run the same command again. It resumes where it stopped."
 
@@ -23,13 +23,12 @@ class Resuming(Generic[_Kind]):
         self._tell = tell
 
     async def run(self) -> TransferReport:
-        """Never logs in with a question."""
         tries = fruitless = 0
         while True:
             report = self.current.report
             try:
                 if tries:
-                    await self.current.cluster.connect(may_ask=False)
+                    await self.current.cluster.connect()
                 return await self.current.run()
             except (Unreachable, LoginNeeded) as error:
                 if not tries and not isinstance(error, LinkLost):
@@ -38,13 +37,13 @@ class Resuming(Generic[_Kind]):
                 fruitless = 1 if report.copied_bytes else fruitless + 1
                 if (
                     isinstance(error, LoginNeeded | TimedOut)
-                    or fruitless > len(_PAUSES)
+                    or fruitless > _MOST_FRUITLESS_TRIES
                     or tries > _MOST_TRIES
                 ):
                     title = f"The connection to {self.current.cluster.name} was lost"
                     raise LinkLost(title, "" if error.title == title else error.title, _HINT) from None
                 if fruitless == 1:
                     self._tell(f"{error.title}; reconnecting")
-                await asyncio.sleep(_PAUSES[fruitless - 1])
+                await asyncio.sleep(reconnect_pause(fruitless))
                 self.current = self._create()
                 self.current.report.undertaken = report.undertaken

@@ -12,6 +12,7 @@ from textual.worker import Worker
 from slurmtui.config.schema import SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.check import Check, Step, Verdict
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.host_offers import HostOffer, known_offers, matching_offers
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.trial import SCHEDULERS, Trial
@@ -170,7 +171,8 @@ class AddCluster(Dialog[str]):
             return self._say(error_text(error))
         chosen: SchedulerName | None = SCHEDULERS[self._scheduler.index] if self._scheduler_chosen else None
         setup = self._setup.value.strip() if self._confirming else ""
-        self._runs_commands = await trial.test(self._checks.append, setup, chosen)
+        with attended():
+            self._runs_commands = await trial.test(self._checks.append, setup, chosen)
         self._testing = None
         if self._runs_commands:
             self._scheduler.index = SCHEDULERS.index(trial.config.scheduler)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from textual.dom import DOMNode
 
 from slurmtui.model.job import Job
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.inside.place import Place, places_in
 from slurmtui.tui.dialogs.pick import Pick
@@ -13,7 +14,8 @@ from slurmtui.tui.widgets.grid import Column
 
 async def choose_place(owner: DOMNode, cluster: Cluster, job: Job) -> Place | None:
     """Call it from a worker. It asks only if there is a choice."""
-    places = await places_in(cluster, job)
+    with attended():
+        places = await places_in(cluster, job)
     return places[0] if len(places) == 1 else await owner.app.push_screen_wait(PickNode(places))
 
 

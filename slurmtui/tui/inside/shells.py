@@ -7,6 +7,7 @@ from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.inside.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.monitor import Monitor
@@ -62,7 +63,8 @@ class Shells:
         question: Ask[list[str]] = Ask(f"Interactive job on {cluster.name}", _ABOUT_OPTIONS, parse, last)
         if (options := await self._owner.app.push_screen_wait(question)) is not None:
             # While the app can still ask for a code.
-            await cluster.connect()
+            with attended():
+                await cluster.connect()
             await self._lend(cluster, partial(run_allocation, cluster, options))
 
     async def _lend(self, cluster: Cluster, shell: Callable[[], Awaitable[int]]) -> None:

@@ -21,6 +21,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import Resources
 from slurmtui.model.units import format_size
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
@@ -243,7 +244,8 @@ class SubmitForm(Dialog[Submitter]):
             if self._in_doubt:
                 return await self._deliver(self._in_doubt)
             self._say(line("Checking…", "muted"))
-            planned, mistakes = await self._check(connect=True)
+            with attended():
+                planned, mistakes = await self._check(connect=True)
             if planned is None:
                 self._say(
                     line(

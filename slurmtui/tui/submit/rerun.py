@@ -8,6 +8,7 @@ from textual.widgets import Static
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import tally
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.jobs import describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit import Submitter
@@ -41,7 +42,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     @work
     async def on_mount(self) -> None:
         try:
-            target = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
+            with attended():
+                target = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
             self._rerun = rerun = await prepare_rerun(target)
         except SlurmtuiError as error:
             self._text.update(error_text(error))

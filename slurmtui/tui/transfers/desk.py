@@ -13,6 +13,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.run import job_folder
 from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.locating import WholeHome, holds_home, plainly_holds_home
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
@@ -98,7 +99,8 @@ class TransferDesk:
 
         async def work() -> None:
             try:
-                why = WholeHome(job).title if await holds_home(cluster, job) else None
+                with attended():
+                    why = WholeHome(job).title if await holds_home(cluster, job) else None
             except SlurmtuiError as error:
                 why = f"{error.title}, so it is not known whether this is your whole home folder"
             if why:

@@ -8,6 +8,7 @@ import pytest
 
 from slurmtui.remote.command import Command
 from slurmtui.remote.pool import ShellPool
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.transfers.download import Download
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import until
@@ -21,6 +22,7 @@ from slurmtui.remote.command import Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
+from slurmtui.remote.reconnect import attended
 
 class Silent:
     async def ask(self, question):
@@ -32,8 +34,9 @@ async def main(ssh_config, *argv):
     def host(alias):
         config = ClusterConfig(host=alias, ssh_config=ssh_config, transport="openssh")
         return Host(alias, transports.create(alias, config), Startup())
-    await (alpha := host("alpha")).connect(may_ask=True)
-    await asyncio.gather(alpha.run(Command(argv)), host("asking").connect(may_ask=True))
+    await (alpha := host("alpha")).connect()
+    with attended():
+        await asyncio.gather(alpha.run(Command(argv)), host("asking").connect())
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -53,6 +56,8 @@ async def test_a_job_its_log_and_a_download_take_one_login(
     rig.person.answers = [sandbox.next_code]
     async with laptop.workspace(rig.person) as workspace:
         site = Site(laptop, workspace.cluster("site"), folder)
+        with attended():
+            await site.cluster.connect()
         job = await site.submit("head -c 3000000 /dev/urandom > model.bin; echo trained")
         await site.until(job, "COMPLETED")
         listed, log = await asyncio.gather(site.listed(), site.log(job))

@@ -210,7 +210,7 @@ def test_notes_of_version_1_are_read():
 
 async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
     host = Host("cell", LocalTransport(), Startup(), local=True)
-    await host.connect(may_ask=False)
+    await host.connect()
     try:
         with monkeypatch.context() as later:
             later.setattr(notebook, "VERSION", 2)

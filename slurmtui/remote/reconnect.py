@@ -1,0 +1,113 @@
+"""The reconnect policy: when a login may prompt the user, and when it is tried again.
+
+A login prompts for a password or passphrase, a one-time code, a two-factor push, a browser link or trust
+in a host key. Unanswered prompts lock accounts, so it may prompt only inside `attended()`. That is entered
+
+- around a command other than `watch`, and around each call of the Python API;
+- in the app, around what a key has started and waits for, such as a cancel, a submit or a shell;
+- by the poller, for one login: at the start, after `r`, and in `watch` as docs/notifications.md says.
+
+Anywhere else a login that needs the user raises LoginNeeded. If the last login to that host prompted, the
+transport raises it without dialling, since merely starting such a login can ring a phone.
+
+A login that was refused is repeated only for a request that the user made after the refusal.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+
+from slurmtui.base.backoff import backoff
+from slurmtui.errors import LoginNeeded, LoginRefused, Unreachable
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
+
+
+class UserRequest:
+    """A command, a call of the API or a key press, while the user waits for it."""
+
+    def __init__(self, can_answer: Callable[[], bool] = lambda: True) -> None:
+        self.can_answer = can_answer
+        self.began = time.monotonic()
+        self.has_ended = False
+
+
+_request: ContextVar[UserRequest | None] = ContextVar("the user's request", default=None)
+
+
+@contextmanager
+def attended(can_answer: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Lets logins prompt in this block, and in the tasks that it starts until the block ends.
+
+    Its first login to a host always may. One after a lost connection may only if `can_answer()`.
+    """
+    request = UserRequest(can_answer)
+    token = _request.set(request)
+    try:
+        yield
+    finally:
+        request.has_ended = True
+        _request.reset(token)
+
+
+def current_request() -> UserRequest | None:
+    request = _request.get()
+    return None if request is None or request.has_ended else request
+
+
+class LoginPolicy:
+    """Decides for each login to one host whether it is tried, and whether it may prompt."""
+
+    def __init__(self) -> None:
+        self.deferred: UserRequest | None = None
+        """For a files host, which logs in when first needed: the request that its next login is for."""
+        self._logged_in_for: UserRequest | None = None
+        self._refusal: LoginRefused | None = None
+        self._refused_at = -math.inf
+
+    async def log_in(self, dial: Callable[[bool], Awaitable[None]]) -> None:
+        """Calls `dial` with whether it may prompt, or raises the last refusal again."""
+        request, self.deferred = current_request() or self.deferred, None
+        may_prompt = request is not None and (request is not self._logged_in_for or request.can_answer())
+        if self._refusal and not (request and may_prompt and request.began > self._refused_at):
+            raise self._refusal.with_traceback(None)
+        self._refusal = None
+        try:
+            await dial(may_prompt)
+        except LoginRefused as error:
+            self._refusal = error
+            # If the user was not asked, any request may go on to ask them.
+            was_not_asked = isinstance(error, LoginNeeded) and not may_prompt
+            self._refused_at = -math.inf if was_not_asked else time.monotonic()
+            raise
+        self._logged_in_for = request
+
+
+def reconnect_pause(failures: int, longest: float = _LONGEST_PAUSE) -> float:
+    """Returns the seconds before the next try at a host that is out of reach."""
+    return backoff(failures, _FIRST_PAUSE, longest)
+
+
+class Outage:
+    """The tries in a row at a cluster that is out of reach. A refused login is never ridden out."""
+
+    def __init__(self, remark: Callable[[str], None]) -> None:
+        self._remark = remark
+        self._failures = 0
+
+    @asynccontextmanager
+    async def ride_out(self, kind: type[Unreachable] = Unreachable) -> AsyncIterator[None]:
+        """Wraps one try of a loop. On this kind of error it tells the user once, pauses, and goes on."""
+        try:
+            yield
+        except kind as error:
+            if not self._failures:
+                self._remark(f"{error.title}; trying again")
+            self._failures += 1
+            await asyncio.sleep(reconnect_pause(self._failures))
+
+    def end(self) -> None:
+        self._failures = 0

@@ -1,0 +1,90 @@
+"""When a login may prompt for a one-time code, against a server that wants one and a link that drops."""
+
+import asyncio
+
+import pytest
+
+from slurmtui.errors import LoginNeeded, LoginRefused
+from slurmtui.remote.reconnect import attended
+from tests.support.driver import eventually
+from tests.support.terminal import Terminal
+
+
+class Answers:
+    def __init__(self, *answers):
+        self.left = list(answers)
+
+    async def ask(self, question):
+        return self.left.pop(0)()
+
+
+@pytest.fixture
+def link(sandbox, laptop):
+    with sandbox.link("mfa") as link:
+        sandbox.add_alias("far", link)
+        laptop.configure(far={"host": "far"})
+        yield link
+
+
+def dials(sandbox):
+    return sandbox.servers["mfa"].log.read_text().count("Connection from")
+
+
+async def drop(link, host):
+    link.drop()
+    await eventually(lambda: not host.connected)
+
+
+async def test_only_a_request_that_is_still_open_may_prompt(sandbox, laptop, link):
+    async with laptop.workspace(Answers(sandbox.next_code, sandbox.next_code)) as workspace:
+        cluster, go = workspace.cluster("far"), asyncio.Event()
+
+        async def in_the_background():
+            await go.wait()
+            await cluster.connect()
+
+        with attended():
+            left_running = asyncio.create_task(in_the_background())
+            await cluster.connect()
+        await drop(link, cluster.host)
+        before = dials(sandbox)
+        go.set()
+        with pytest.raises(LoginNeeded):
+            await left_running
+        assert dials(sandbox) == before > 0
+        with attended():
+            await cluster.connect()
+
+
+@pytest.mark.parametrize("host", ["host", "files_host"])
+async def test_a_refused_login_is_repeated_only_for_a_later_request(sandbox, laptop, link, host):
+    laptop.configure(far={"host": "alpha", host: "far"})
+    async with laptop.workspace(Answers(lambda: "000000", sandbox.next_code)) as workspace:
+        cluster = workspace.cluster("far")
+
+        async def use():
+            await cluster.connect()
+            await cluster.files.stat("/")
+
+        before = dials(sandbox)
+        with attended():
+            for _ in range(2):
+                with pytest.raises(LoginRefused, match="refused the password or code"):
+                    await use()
+        with pytest.raises(LoginRefused, match="refused the password or code"):
+            await use()
+        assert dials(sandbox) == before + 1
+        with attended():
+            await use()
+
+
+def test_a_command_asks_again_on_its_terminal(sandbox, laptop, link):
+    job = sandbox.sbatch("alpha", "true", "--hold")
+    with Terminal(laptop.argv("logs", "-f", job), size=(120, 24)) as terminal:
+        terminal.see("One-time password")
+        terminal.press(sandbox.next_code(), "Enter")
+        terminal.see("has not started yet")
+        link.drop()
+        terminal.see_match(r"(?s)has not started yet.*One-time password")
+        terminal.press("000000", "Enter")
+        terminal.see("refused the password or code", "exit=4")
