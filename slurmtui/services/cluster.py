@@ -18,6 +18,7 @@ from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.capabilities import Containers, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
+from slurmtui.services.read_only import guard_files, guard_scheduler
 from slurmtui.services.runs.lookup import RunLookup
 from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
@@ -57,10 +58,15 @@ class Cluster:
         self._transport = transport
         self._sftp: SftpFiles | None = None
         self._other_files = _files_host(name, config, transports, log)
+        if self._other_files:
+            self._guarded(self._other_files)
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        return create_scheduler(self.config, self.host)
+        scheduler = create_scheduler(self.config, self.host)
+        if self.config.read_only:
+            guard_scheduler(scheduler, self.refuse_if_read_only)
+        return scheduler
 
     @cached_property
     def host_files(self) -> "Files":
@@ -71,9 +77,9 @@ class Cluster:
         from slurmtui.remote.files.through_shell import ShellFiles
 
         if self.local:
-            return LocalFiles(self.name)
+            return self._guarded(LocalFiles(self.name))
         self._sftp = SftpFiles(self.name, self._transport)
-        return ChosenFiles(ShellFiles(self.host), self._sftp)
+        return self._guarded(ChosenFiles(ShellFiles(self.host), self._sftp))
 
     @cached_property
     def path_map(self) -> PathMap | None:
@@ -104,7 +110,8 @@ class Cluster:
         return job.workdir
 
     async def shell_for(self, path: str) -> tuple[Host, str]:
-        """A host whose commands see this path of a job's, and what they call it."""
+        """Returns a host whose commands can change this path of a job's, and what they call it."""
+        self.refuse_if_read_only()
         if not self.path_map:
             return self.host, path
         if self._other_files:
@@ -128,7 +135,13 @@ class Cluster:
         listing = await self.scheduler.list_jobs()
         return Listing(await self.runs.with_runs(listing.jobs, may_ask=False), listing.notes)
 
+    def _guarded(self, files: "Files") -> "Files":
+        if self.config.read_only:
+            guard_files(files, self.refuse_if_read_only)
+        return files
+
     def refuse_if_read_only(self) -> None:
+        """Raises what a write would. Call it to spare the user a login, a dialog or a confirmation."""
         if self.config.read_only:
             raise ActionFailed(
                 f"{self.name} is read-only", hint="To change jobs there, remove read_only from its config."

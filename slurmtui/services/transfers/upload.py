@@ -37,10 +37,6 @@ class Upload(Transfer):
         super().__init__(cluster, LocalFiles(THIS_MACHINE), paths, target, report, overwrite=overwrite)
         self._turn = Turn(_FIRST_TURN)
 
-    async def run(self) -> TransferReport:
-        self.cluster.refuse_if_read_only()
-        return await super().run()
-
     async def _copy_file(self, entry: FileEntry) -> None:
         # Nothing can be locked over SFTP, so an empty file here stands for the one there.
         lock = None

@@ -26,7 +26,6 @@ async def replace_file(
 
     A shell reads its script as it goes, so OnlyInPlace is raised where one could misread this file.
     """
-    cluster.refuse_if_read_only()
     if len(content) > LARGEST:
         raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
     files, changed = cluster.files, ChangedMeanwhile(f"{path} changed on {cluster.name} while you edited it")
