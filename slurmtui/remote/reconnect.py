@@ -8,9 +8,10 @@ in a host key. Unanswered prompts lock accounts, so it may prompt only inside `a
 - by the poller, for one login: at the start, after `r`, and in `watch` as docs/notifications.md says.
 
 Anywhere else a login that needs the user raises LoginNeeded. If the last login to that host prompted, the
-transport raises it without dialling, since merely starting such a login can ring a phone.
+transport raises it without dialling, since merely starting such a login can ring a phone. A push cannot be
+seen, so `ssh/person.py` infers it from how long the server waited.
 
-A login that was refused is repeated only for a request that the user made after the refusal.
+A login that was refused, or never approved, is repeated only for a request that the user makes afterwards.
 """
 
 import asyncio

@@ -51,6 +51,7 @@ class Link:
     """Relays `port` to `target`, both on loopback. Each method has taken effect when it returns."""
 
     def __init__(self, port: int, target: int, rtt_ms: float = 0) -> None:
+        self.dials = 0
         self.port = port
         self._target = target
         self._delay = rtt_ms / 2000
@@ -115,6 +116,7 @@ class Link:
             self._listener = await asyncio.start_server(self._accept, LOOPBACK, self.port, limit=CHUNK)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.dials += 1
         connection = _Connection(self._delay)
         connection.writers.append(writer)
         task = self._loop.create_task(self._relay(connection, reader, writer))

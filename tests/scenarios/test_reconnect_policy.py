@@ -6,6 +6,7 @@ import pytest
 
 from slurmtui.errors import LoginNeeded, LoginRefused
 from slurmtui.remote.reconnect import attended
+from tests.support.browser_login import LINK, BrowserLogin, take_time_to_approve
 from tests.support.driver import eventually
 from tests.support.terminal import Terminal
 
@@ -26,10 +27,6 @@ def link(sandbox, laptop):
         yield link
 
 
-def dials(sandbox):
-    return sandbox.servers["mfa"].log.read_text().count("Connection from")
-
-
 async def drop(link, host):
     link.drop()
     await eventually(lambda: not host.connected)
@@ -47,11 +44,10 @@ async def test_only_a_request_that_is_still_open_may_prompt(sandbox, laptop, lin
             left_running = asyncio.create_task(in_the_background())
             await cluster.connect()
         await drop(link, cluster.host)
-        before = dials(sandbox)
         go.set()
         with pytest.raises(LoginNeeded):
             await left_running
-        assert dials(sandbox) == before > 0
+        assert link.dials == 1
         with attended():
             await cluster.connect()
 
@@ -66,14 +62,13 @@ async def test_a_refused_login_is_repeated_only_for_a_later_request(sandbox, lap
             await cluster.connect()
             await cluster.files.stat("/")
 
-        before = dials(sandbox)
         with attended():
             for _ in range(2):
                 with pytest.raises(LoginRefused, match="refused the password or code"):
                     await use()
         with pytest.raises(LoginRefused, match="refused the password or code"):
             await use()
-        assert dials(sandbox) == before + 1
+        assert link.dials == 1
         with attended():
             await use()
 
@@ -88,3 +83,18 @@ def test_a_command_asks_again_on_its_terminal(sandbox, laptop, link):
         terminal.see_match(r"(?s)has not started yet.*One-time password")
         terminal.press("000000", "Enter")
         terminal.see("refused the password or code", "exit=4")
+
+
+def test_a_command_with_no_terminal_does_not_start_a_second_browser_login(sandbox, laptop):
+    login, job = BrowserLogin(sandbox, in_banner=True), sandbox.sbatch("alpha", "true", "--hold")
+    with sandbox.link(login.name) as link:
+        sandbox.add_alias("far", link)
+        with laptop.configure("far").start("logs", "-f", job) as follower:
+            lines = (line.decode() for line in follower.stderr)
+            assert any(LINK in line for line in lines)
+            asyncio.run(take_time_to_approve())
+            login.decide("yes")
+            assert any("has not started yet" in line for line in lines)
+            link.drop()
+            assert follower.wait(20) == 4
+            assert "Logging in to far needs you" in "".join(lines)

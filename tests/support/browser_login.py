@@ -14,6 +14,11 @@ MESSAGE = f"Open {LINK} and enter [bold]WDJB-MJHT"
 LEGAL = "Authorised users only. See https://hpc.example/terms."
 
 
+async def take_time_to_approve() -> None:
+    """From the showing of a banner until its wait is too long for anything but a person."""
+    await asyncio.sleep(1.1)
+
+
 class BrowserLogin:
     """A real sshd, whose PAM waits for `decide`."""
 
@@ -31,7 +36,8 @@ class BrowserLogin:
         else:
             pam = f"auth optional pam_echo.so file={folder}/message\nauth {waiting}"
             lines += ["KbdInteractiveAuthentication yes", "PubkeyAuthentication no"]
-        self.port = sandbox.add_server(f"browser-{len(sandbox.servers)}", *lines, pam=pam + PERMIT_PAM).port
+        self.name = f"browser-{len(sandbox.servers)}"
+        self.port = sandbox.add_server(self.name, *lines, pam=pam + PERMIT_PAM).port
 
     def decide(self, verdict: str) -> None:
         """With "", the next login waits again."""

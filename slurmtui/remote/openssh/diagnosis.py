@@ -31,7 +31,7 @@ async def diagnose(
             return evidence.refusal(out_of_tries=out_of_tries)
     elif transcript.host_key and re.search("Host key verification failed|revoked by file", said):
         return _distrust(hop, host_key_failures.describe(hop, *transcript.host_key), said)
-    if person.was_awaited and transcript.authenticating:
+    if (person.was_awaited or (person.took_approval and not answered)) and transcript.authenticating:
         return evidence.not_approved("" if timed_out else transcript.said[-1] if transcript.said else "")
     if answered:
         return evidence.incomplete("" if timed_out else last_words)

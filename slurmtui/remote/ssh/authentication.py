@@ -186,7 +186,7 @@ class Authentication(asyncssh.SSHClient):
                 f"{self._hop.place} closed the connection, so the question was withdrawn.",
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
-        if self._person.was_awaited:
+        if self._person.was_awaited or (self._person.took_approval and not self.took_answer):
             return self._evidence.not_approved(str(error))
         if self.took_answer:
             return self._evidence.incomplete(str(error))

@@ -54,7 +54,7 @@ class Person:
         self._usual_banner = usual_banner
         self._usual_from_proxy = usual_from_proxy
         self._waits_for_proxy = False
-        self._dialogue_began = self._show_by = math.inf
+        self._approval_from = self._show_by = math.inf
         self._banner_was_given = False
         self._messages = ""
         self._unshown = ""
@@ -79,12 +79,12 @@ class Person:
 
     @property
     def took_approval(self) -> bool:
-        """Whether the login has waited as for a push. An older sshd says nothing meanwhile."""
-        return self.saw_message or time.monotonic() - self._dialogue_began > _QUICKEST_APPROVAL
+        """Whether the login has waited as for a push or a link, in PAM or after an unusual banner."""
+        return self.saw_message or time.monotonic() - self._approval_from > _QUICKEST_APPROVAL
 
     def dialogue_began(self) -> None:
         """From now on the server's PAM may send a push."""
-        self._dialogue_began = min(self._dialogue_began, time.monotonic())
+        self._approval_from = min(self._approval_from, time.monotonic())
 
     def hear_proxy(self, text: str) -> None:
         """What a ProxyCommand prints before it gets through. Without a link, that is its log."""
@@ -178,6 +178,8 @@ class Person:
     def _show(self) -> None:
         message = LoginMessage(self._hop.account, self._target, self._unshown.strip("\r\n"))
         self.saw_text |= not self._waits_for_proxy
+        if not self._waits_for_proxy and self.banner != self._usual_banner:
+            self._approval_from = min(self._approval_from, time.monotonic() - _SILENCE_AFTER_BANNER)
         self._show_by = math.inf
         self.saw_message |= self._has_unshown_message
         self._unshown, self._has_unshown_message = "", False

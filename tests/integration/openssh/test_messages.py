@@ -9,7 +9,7 @@ import pytest
 from slurmtui.errors import LoginNeeded, LoginRefused, Unreachable
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import PERMIT_PAM, failure_of, public, until, works
-from tests.support.browser_login import LEGAL, MESSAGE, BrowserLogin, message_login
+from tests.support.browser_login import LEGAL, MESSAGE, BrowserLogin, message_login, take_time_to_approve
 
 pytestmark = pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
 
@@ -52,8 +52,13 @@ async def test_a_banner_is_shown_only_before_a_wait(rig: OpenSshRig, transport) 
     connecting = asyncio.create_task(works(alpha))
     await until(lambda: rig.person.on_show)
     assert rig.person.on_show[0].text == f"{LEGAL}\n{MESSAGE}"
+    await take_time_to_approve()
     login.decide("yes")
     assert await connecting
+    await alpha.close()
+    await failure_of(alpha, LoginNeeded, may_ask=False)
+    # Once it lets the user straight in, it is dialled unasked again.
+    assert await works(alpha)
     await alpha.close()
     assert await works(alpha, may_ask=False)
     assert len(rig.person.messages) == 1 and not rig.person.on_show
@@ -93,6 +98,14 @@ async def test_a_push_that_comes_with_no_message_is_not_sent_unasked(rig: OpenSs
     await alpha.close()
     await failure_of(alpha, LoginNeeded, may_ask=False)
     assert pushes.read_text() == "sent\n"
+
+
+async def test_a_push_that_is_never_approved_is_a_refusal_and_no_outage(rig: OpenSshRig, transport) -> None:
+    pam = f"auth requisite pam_exec.so quiet /bin/sleep 6\n{PERMIT_PAM}"
+    lines = ("KbdInteractiveAuthentication yes", "PubkeyAuthentication no", "LoginGraceTime 4")
+    server = rig.sandbox.add_server(f"no-push-{transport}", *lines, pam=pam)
+    error = await failure_of(cluster(rig, transport, server.port), LoginRefused)
+    assert error.title == "alpha did not complete the login"
 
 
 async def test_a_question_names_the_cluster_and_the_hop(rig: OpenSshRig, transport) -> None:
