@@ -10,6 +10,7 @@ from slurmtui.errors import LoginRefused, TimedOut, Unreachable
 from slurmtui.model.job import State
 from slurmtui.remote.command import Command
 from slurmtui.remote.pool import Lane
+from slurmtui.remote.reconnect import attended
 from slurmtui.services.files import list_folder
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.transfers.download import Download
@@ -171,7 +172,8 @@ async def test_a_refusal_by_the_files_host_is_not_retried_and_jobs_still_work(sa
             "site's files host"
         ]
         sandbox.add_alias("transfer", server)
-        await cluster.connect(may_ask=True)
+        with attended():
+            await cluster.connect()
         assert await cluster.files.list("/")
 
 

@@ -10,6 +10,7 @@ from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
+from slurmtui.remote.reconnect import attended
 from slurmtui.remote.shell import Feed, discard
 from slurmtui.services.transfers.write_back import replace_file
 from tests.support.disk import small_disk
@@ -136,7 +137,8 @@ async def test_a_files_host_that_is_down_is_a_lost_link_once_it_has_answered(san
             with pytest.raises(Unreachable) as never_reached:
                 await route.copy()
             link.refuse(False)
-            await route.cluster.connect()
+            with attended():
+                await route.cluster.connect()
             assert (await route.copy()).complete
             link.refuse()
             link.drop()
