@@ -35,6 +35,8 @@ class Timings(NamedTuple):
     start_in_a_job: float = 30
     """For a command to start inside a running job."""
 
+    refused_key: float = 900
+    """Before a files host that refused the key is tried again unasked. Rare enough to get nobody banned."""
     transfer_turn: float = 1.5
     """How long one stretch of a large file should take."""
     sftp_retries: tuple[float, ...] = (0.05, 0.1, 0.25, 0.5, 1.0)

@@ -12,6 +12,7 @@ transport raises it without dialling, since merely starting such a login can rin
 seen, so `ssh/person.py` infers it from how long the server waited.
 
 A login that was refused, or never approved, is repeated only for a request that the user makes afterwards.
+Only a files host that refused the key is also tried after a long pause, since `watch` never asks for one.
 """
 
 import asyncio
@@ -22,7 +23,8 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 from slurmtui.base.backoff import backoff
-from slurmtui.errors import LoginNeeded, LoginRefused, Unreachable
+from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused, Unreachable
+from slurmtui.timings import timings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 
@@ -85,6 +87,12 @@ class LoginPolicy:
             self._refused_at = -math.inf if was_not_asked else time.monotonic()
             raise
         self._logged_in_for = request
+
+    def forget_old_key_refusal(self) -> None:
+        """Lets the next login be tried, as a certificate may have been renewed since."""
+        is_old = time.monotonic() - self._refused_at > timings().refused_key
+        if is_old and isinstance(self._refusal, KeyRefused):
+            self._refusal = None
 
 
 def reconnect_pause(failures: int, longest: float = _LONGEST_PAUSE) -> float:

@@ -1,10 +1,12 @@
 """When a login may prompt for a one-time code, against a server that wants one and a link that drops."""
 
 import asyncio
+import time
+from contextlib import suppress
 
 import pytest
 
-from slurmtui.errors import LoginNeeded, LoginRefused
+from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
 from slurmtui.remote.reconnect import attended
 from tests.support.browser_login import LINK, BrowserLogin, take_time_to_approve
 from tests.support.driver import eventually
@@ -71,6 +73,30 @@ async def test_a_refused_login_is_repeated_only_for_a_later_request(sandbox, lap
         assert link.dials == 1
         with attended():
             await use()
+
+
+async def test_a_files_host_that_refused_the_key_is_tried_again_after_a_pause(sandbox, laptop, set_timings):
+    """`watch` makes no request while its cluster stays connected, and has later results to pull."""
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("far", link, key=sandbox.wrong_key)
+        laptop.configure(far={"host": "alpha", "files_host": "far"})
+        async with laptop.workspace(Answers()) as workspace:
+            cluster = workspace.cluster("far")
+            await cluster.connect()
+
+            async def is_reached():
+                with suppress(KeyRefused):
+                    return await cluster.files.stat("/")
+
+            assert not await is_reached()
+            sandbox.add_alias("far", link)
+            set_timings(refused_key=4)
+            began = time.monotonic()
+            async with asyncio.timeout(12):
+                while not await is_reached():
+                    await asyncio.sleep(0.1)
+            assert time.monotonic() - began > 3.5
+            assert link.dials == 2
 
 
 def test_a_command_asks_again_on_its_terminal(sandbox, laptop, link):

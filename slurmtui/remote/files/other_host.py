@@ -52,6 +52,7 @@ class OtherHostFiles(ChosenFiles):
 
     async def _log_in(self) -> SlurmtuiError | None:
         self._failure = None
+        self.host.login_policy.forget_old_key_refusal()
         try:
             await self.host.connect()
         except NoShell:
