@@ -69,21 +69,34 @@ def missing_tasks(
 
     Where no list is known and `may_lack_some`, one record with no indexes says that there may be others.
     """
-    sample, active = records[0], any(job.active for job in records)
-    lists = [each for each in expected if each]
+    lists = list(filter(None, expected))
     cancelled = indexes_in(known.cancelled if known else None)
-    # Counting is enough while it runs, and a waiting array can have millions of tasks.
-    count = sum(job.task_count for job in records)
-    if active and not cancelled and lists and sum(map(len, index_ranges(lists[0]))) == count:
-        return []
-    present = indexes_of(records) if lists or cancelled or at_least else set()
-    # A site's wrapper or an SBATCH_ARRAY_INX can change what was asked for.
-    wanted = next((each for each in map(indexes_in, lists) if present <= each), None)
-    absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
     # Slurm can list the tasks that were cancelled together under the array's bare id.
     remainder = next((job for job in records if not job.array_id), None)
     if remainder and (remainder.active or remainder.start):
         return []
+    if lists and not cancelled and _is_whole_by_count(records, lists[0]):
+        return []
+    present = indexes_of(records) if lists or cancelled or at_least else set()
+    # A site's wrapper or an SBATCH_ARRAY_INX can change what was asked for.
+    wanted = next((indexes for indexes in map(indexes_in, lists) if present <= indexes), None)
+    absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
+    missing = _stand_ins(records[0], absent, cancelled, known, remainder)
+    if wanted is None and may_lack_some and not _has_yet_to_begin(records):
+        missing.append(stand_in(records[0], (), State.UNKNOWN, "it may have had other tasks"))
+    return missing
+
+
+def _is_whole_by_count(records: Sequence[Job], expected: str) -> bool:
+    """Whether an active array has as many tasks as expected. It can have too many to list one by one."""
+    count = sum(job.task_count for job in records)
+    return any(job.active for job in records) and sum(map(len, index_ranges(expected))) == count
+
+
+def _stand_ins(
+    sample: Job, absent: set[int], cancelled: set[int], known: ArrayRecord | None, remainder: Job | None
+) -> list[Job]:
+    """Returns a record for the absent tasks that were cancelled, and one for the others."""
     cancelled = absent if remainder and remainder.state is State.CANCELLED else cancelled & absent
     missing = []
     if cancelled:
@@ -93,8 +106,6 @@ def missing_tasks(
         )
     if unknown := absent - cancelled:
         missing.append(stand_in(sample, unknown, State.UNKNOWN, "left the queue; no record says how"))
-    if wanted is None and may_lack_some and not _has_yet_to_begin(records):
-        missing.append(stand_in(sample, (), State.UNKNOWN, "it may have had other tasks"))
     return missing
 
 

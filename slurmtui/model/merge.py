@@ -1,16 +1,25 @@
-"""How two records of a job become one: the home of the rule that weaker evidence never replaces stronger.
+"""The one policy for merging live, accounting and stored records: weaker evidence never replaces stronger.
 
-What the controller said outranks accounting's copy, whichever of them was read first. That copy takes 128 off
-an exit code, drops the signal of a cancelled job and the resources of one that never ran, and garbles names.
+Of two records of one job, the first of these rules that tells them apart picks the one that stands:
+
+1. The one that the queue lists now, unless the scheduler has lost the details of its end and rule 4 applies.
+2. That of the later run, after a requeue.
+3. The one that knows how the run ended.
+4. The controller's, over accounting's copy. That copy takes 128 off an exit code, drops the signal of a
+   cancelled job and the resources of one that never ran, and garbles names.
+5. The one that was read later, unless both tell of the same end.
+
+The other record then fills in what that one lacks. `merge_live`, `merge_accounting` and `merge_stored` apply
+the first rule for their source, and `merge_records` the rest. Each keeps the key of its first argument.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import is_task_group, overlaps
+from slurmtui.model.job_id import family_of, is_heterogeneous, is_task_group, overlaps, records_under
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.text import encode
 
@@ -20,59 +29,93 @@ _ASKED_FOR = ("gpus", "memory", "time_limit")
 _CUT_AT = 252
 
 
-def merge_record(live: Job, past: Job | None) -> Job:
-    """The live record wins, as history trails it. History adds the final figures once both agree."""
-    if past is None or live.active or (past.state, past.submit) != (live.state, live.submit):
-        return live
+def merge_live(known: Job, live: Job) -> Job:
+    """Returns the known record, merged with the one that the queue lists now."""
+    if _outranks(known, live):
+        return _filled_from(live, known)
+    return with_key_of(known, _filled_from(known, _with_final_figures(live, known)))
+
+
+def merge_accounting(known: Job, past: Job, *, is_queued: bool) -> Job:
+    """Returns the known record, merged with accounting's, which trails the queue."""
+    if is_queued and not (_is_same_end(known, past) or _outranks(past, known)):
+        return known
+    return merge_records(known, past)
+
+
+def merge_stored(known: Job, stored: Job, *, is_queued: bool) -> Job:
+    """Returns the known record, merged with the store's, which can tell no more than how the job ended."""
+    if _outranks(stored, known) or (stored.has_ended and not is_queued):
+        return merge_records(known, stored, is_stale=True)
+    return _filled_from(stored, known)
+
+
+def merge_records(known: Job, seen: Job, *, is_stale: bool = False) -> Job:
+    """Returns one record for two of the same job. `is_stale` says that `seen` was read before `known`."""
+    if known.submit != seen.submit:
+        is_stale = is_earlier_run(seen, known)
+    elif known.has_ended != seen.has_ended:
+        is_stale = known.has_ended
+    elif _outranks(seen, known):
+        stronger = _filled_from(known, _with_final_figures(seen, known))
+        return with_key_of(known, stronger) if known.first_submit else stronger
+    elif _outranks(known, seen) or (_is_same_end(known, seen) and not is_stale):
+        return _filled_from(seen, _with_final_figures(known, seen))
+    return _filled_from(seen, known) if is_stale else with_key_of(known, _filled_from(known, seen))
+
+
+def with_key_of(known: Job, job: Job) -> Job:
+    """Returns the record under the key of the known one, which a requeue does not change."""
+    first = known.first_submit or known.submit
+    first_submit = None if first == job.submit else first
+    return job if job.first_submit == first_submit else replace(job, first_submit=first_submit)
+
+
+def _is_same_end(first: Job, second: Job) -> bool:
+    return first.state is second.state and first.submit == second.submit and first.has_ended
+
+
+def _with_final_figures(job: Job, past: Job) -> Job:
+    """Returns the record with what accounting adds to it, once both agree on how it ended."""
+    if not _is_same_end(job, past):
+        return job
+    # As from CANCELLED to CANCELLED by 1000.
+    says_more = (past.native_state or "").startswith(job.native_state or "")
     return replace(
-        live,
-        native_state=past.native_state,
-        cpu_time=past.cpu_time,
-        consumed_energy=past.consumed_energy or live.consumed_energy,
+        job,
+        native_state=past.native_state if says_more else job.native_state,
+        cpu_time=job.cpu_time if past.cpu_time is None else past.cpu_time,
+        consumed_energy=past.consumed_energy or job.consumed_energy,
     )
 
 
-def succeed(known: Job, newer: Job) -> Job:
-    """The newer record under the known one's key, with all that the known one tells better."""
-    first = known.first_submit or known.submit
-    first_submit = None if first == newer.submit else first
-    if newer.first_submit != first_submit:
-        newer = replace(newer, first_submit=first_submit)
-    return with_best_of(known, newer)
-
-
-def settle(known: Job, past: Job) -> Job:
-    """A later word on a job that has ended, with what only the queue knew."""
-    if is_earlier_run(past, known) or _outranks(past, known):
-        return with_best_of(past, known)
-    if known.submit == past.submit and known.state is past.state:
-        return with_best_of(past, merge_record(known, past))
-    return succeed(known, past)
-
-
-def with_best_of(source: Job, job: Job) -> Job:
-    """The record, with all that `source`, a record of the same job, alone has or tells more exactly."""
-    if _outranks(source, job):
-        own = {
-            "first_submit": job.first_submit or source.first_submit,
-            "parameters": job.parameters or source.parameters,
-        }
-        source, job = job, replace(merge_record(source, job), **own)
-    elif job.from_accounting and source.submit == job.submit:
-        lost = {
-            name: value for name in _ASKED_FOR if (value := getattr(source, name)) and not getattr(job, name)
-        }
-        job = replace(job, **lost) if lost else job
-    elif job.gpus is None and source.gpus and source.submit == job.submit:
-        # Slurm 20.11 drops the count of tasks, and so of GPUs for each task, when a job ends.
-        job = replace(job, gpus=source.gpus)
-    job = _with_texts_of(source, job)
+def _filled_from(source: Job, job: Job) -> Job:
+    """Returns the record with all that `source`, of the same job, alone has or tells more exactly."""
+    job = _with_texts_of(source, _with_resources_of(source, job))
     if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
         job = replace(job, tag=source.tag)
     if source.sweep and not job.sweep:
         job = replace(job, sweep=source.sweep)
+    if source.parameters and not job.parameters:
+        job = replace(job, parameters=source.parameters)
     if source.cause and not job.cause and source.start == job.start:
         job = replace(job, cause=source.cause)
+    return _with_log_paths_of(source, job)
+
+
+def _with_resources_of(source: Job, job: Job) -> Job:
+    if source.submit != job.submit:
+        return job
+    if job.from_accounting:
+        lost = {
+            name: value for name in _ASKED_FOR if (value := getattr(source, name)) and not getattr(job, name)
+        }
+        return replace(job, **lost) if lost else job
+    # Slurm 20.11 drops the count of tasks, and so of GPUs for each task, when a job ends.
+    return replace(job, gpus=source.gpus) if job.gpus is None and source.gpus else job
+
+
+def _with_log_paths_of(source: Job, job: Job) -> Job:
     if job.stdout or not source.stdout:
         return job
     # A pattern can name the node, which a job does not have while it waits, and may change in another run.
@@ -107,10 +150,10 @@ def _is_garbled(text: str | None, original: str | None) -> bool:
     """Accounting has `?` for an emoji or a byte that is not UTF-8, and a backquote for a double quote."""
     if text == original or not text or not original:
         return False
-    ours, theirs = (re.sub(r"[?\x80-\U0010ffff]+", "?", each.replace('"', "`")) for each in (text, original))
+    ours, theirs = (re.sub(r"[?\x80-\U0010ffff]+", "?", one.replace('"', "`")) for one in (text, original))
     if len(encode(text)) >= _CUT_AT and len(original) > len(text):
         return theirs.startswith(ours)
-    return ours == theirs and any(text.count(each) > original.count(each) for each in "?`")
+    return ours == theirs and any(text.count(mark) > original.count(mark) for mark in "?`")
 
 
 def last_moment(job: Job) -> int:
@@ -128,6 +171,48 @@ def outcome_unknown(job: Job) -> Job:
         stops_if_held=False,
         note="left the queue; outcome not known yet",
     )
+
+
+def after_leaving_queue(job: Job) -> Job | None:
+    """Returns what is left of an active record that the queue no longer lists.
+
+    Nothing is left of one for waiting tasks, which get a new id each time that one of them starts.
+    """
+    return None if is_task_group(job.id) else outcome_unknown(job)
+
+
+def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
+    """Returns one record for each id, from the queue's and from those that accounting gave just before."""
+    parts = {job.raw_id: job for job in live if is_heterogeneous(job.id)}
+    accounted = {job.id: job for job in (as_part(parts.get(record.id), record) for record in past)}
+    jobs = [
+        merge_accounting(job, record, is_queued=True) if (record := accounted.pop(job.id, None)) else job
+        for job in live
+    ]
+    waiting = [job for job in live if job.active and is_task_group(job.id)]
+    rest = (job for job in accounted.values() if not (job.array_id and is_folded_into(waiting, job)))
+    return jobs + [left for job in rest if (left := after_leaving_queue(job) if job.active else job)]
+
+
+def only_stored(stored: Sequence[Job], described: Sequence[Job]) -> list[Job]:
+    """Returns the stored records that the scheduler has lost, of the last job that has had each id."""
+    described_ids = {job.id for job in described}
+    described_families = set(map(family_of, described_ids))
+    in_order = sorted(stored, key=lambda job: job.submit or 0)
+    newest = {family_of(job.id): job for job in (*in_order, *described)}
+
+    def may_live_on(job: Job) -> bool:
+        """Whether it was only seen waiting, and so may have another id by now."""
+        is_renamed = family_of(job.id) in described_families or is_task_group(job.id)
+        return is_renamed and not (job.has_ended or job.start)
+
+    lost = {
+        job.id: outcome_unknown(job) if job.active else job
+        for job in in_order
+        if job.id not in described_ids and one_job(job, newest[family_of(job.id)]) and not may_live_on(job)
+    }
+    overlapping = records_under(list(lost), list(described_ids))
+    return [job for job in lost.values() if not overlapping[job.id]]
 
 
 def is_folded_into(groups: Iterable[Job], task: Job) -> bool:
@@ -155,5 +240,5 @@ def without_doubles(jobs: Collection[Job]) -> list[Job]:
     for job in jobs:
         if job.start is None and job.has_ended and job.raw_id and job.array_id:
             rival = remainders.setdefault(job.raw_id, job)
-            remainders[job.raw_id] = min(rival, job, key=lambda each: each.task_count)
+            remainders[job.raw_id] = min(rival, job, key=lambda record: record.task_count)
     return [job for job in jobs if job.start or job.active or remainders.get(job.raw_id, job) is job]

@@ -1,7 +1,7 @@
 """The records under some ids: the controller's, and accounting's only where the caller needs more."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
 
 from msgspec.structs import replace
@@ -48,20 +48,9 @@ async def _controller_first(
 ) -> Listing:
     began = time.time()
     queue = await scheduler.describe_queued(*job_ids)
-    numbers = {job.raw_id for job in queue.jobs}
-    places = records_under(job_ids, [job.id for job in queue.jobs])
-    queued = [job_id for job_id in job_ids if places[job_id] or job_id in numbers]
+    queued = _ids_in(queue, job_ids)
     known = await _completed(cluster, queued, queue, began, may_ask=False)
-    places = records_under(queued, [job.id for job in known.jobs])
-    # For each id that accounting is asked about, whether it must be waited for.
-    asked = {
-        job_id: must_wait
-        for job_id in job_ids
-        if (
-            must_wait := _must_wait(need, job_id in places, [known.jobs[at] for at in places.get(job_id, ())])
-        )
-        is not None
-    }
+    asked = _to_ask_accounting(job_ids, queued, known.jobs, need)
     if not asked:
         return known
     families = set(map(family_of, asked))
@@ -78,11 +67,33 @@ async def _controller_first(
             raise
         listing = Listing([], (error.title,), history_down=True)
     listing = await _completed(cluster, again, listing, began)
-    newer = {job.id for job in listing.jobs}
-    others = [job for job in known.jobs if family_of(job.id) not in families and job.id not in newer]
-    return replace(
-        listing, jobs=others + listing.jobs, notes=tuple(dict.fromkeys(known.notes + listing.notes))
-    )
+    return _with_others(listing, known, families)
+
+
+def _ids_in(queue: Listing, job_ids: Sequence[str]) -> list[str]:
+    """Returns those of the ids that have a record in the listing, under that id or their own number."""
+    numbers = {job.raw_id for job in queue.jobs}
+    places = records_under(job_ids, [job.id for job in queue.jobs])
+    return [job_id for job_id in job_ids if places[job_id] or job_id in numbers]
+
+
+def _to_ask_accounting(
+    job_ids: Sequence[str], queued: Sequence[str], jobs: Sequence[Job], need: Need
+) -> dict[str, bool]:
+    """Returns the ids to ask accounting about, each with whether its answer must be waited for."""
+    places = records_under(queued, [job.id for job in jobs])
+    waits = {
+        job_id: _must_wait(need, job_id in places, [jobs[at] for at in places.get(job_id, ())])
+        for job_id in job_ids
+    }
+    return {job_id: must_wait for job_id, must_wait in waits.items() if must_wait is not None}
+
+
+def _with_others(newer: Listing, older: Listing, families: Collection[str]) -> Listing:
+    """Returns the newer listing, which is of these families, with the other jobs of the older one."""
+    listed = {job.id for job in newer.jobs}
+    others = [job for job in older.jobs if family_of(job.id) not in families and job.id not in listed]
+    return replace(newer, jobs=others + newer.jobs, notes=tuple(dict.fromkeys(older.notes + newer.notes)))
 
 
 def _must_wait(need: Need, is_queued: bool, records: Sequence[Job]) -> bool | None:

@@ -16,15 +16,14 @@ from slurmtui.model.job_id import (
 )
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
+    after_leaving_queue,
     as_part,
     inherit,
     is_folded_into,
     last_moment,
-    merge_record,
-    outcome_unknown,
-    settle,
-    succeed,
-    with_best_of,
+    merge_accounting,
+    merge_live,
+    merge_stored,
     without_doubles,
 )
 
@@ -131,7 +130,7 @@ class Ledger:
             elif job != known:
                 if known.active and not job.active:
                     self._asks[job.id] = (0, 0)
-                job = succeed(known, merge_record(job, known if known.submit == job.submit else None))
+                job = merge_live(known, job)
             self._listed[job.id] = self._put(job, known)
             self._note_part(job)
 
@@ -165,10 +164,11 @@ class Ledger:
             known = self._match(past)
             if known is None:
                 self._put(past, None)
-            elif not self._is_queued(known) or known.state is past.state:
-                if not is_earlier_run(past, known):
-                    self._asks.pop(past.id, None)
-                self._put(settle(known, past), known)
+                continue
+            is_queued = self._is_queued(known)
+            if (not is_queued or known.state is past.state) and not is_earlier_run(past, known):
+                self._asks.pop(past.id, None)
+            self._put(merge_accounting(known, past, is_queued=is_queued), known)
 
     def enter_remembered(self, jobs: Iterable[Job]) -> None:
         """What this run has seen for itself counts for more."""
@@ -178,8 +178,7 @@ class Ledger:
                 self._folded.setdefault(job.id, job)
                 continue
             if known := self._match(job):
-                tells_the_end = job.has_ended and known.state is State.UNKNOWN and not self._is_queued(known)
-                self._put(settle(known, job) if tells_the_end else with_best_of(job, known), known)
+                self._put(merge_stored(known, job, is_queued=self._is_queued(known)), known)
             elif not job.active:
                 self._put(job, None)
                 if not job.has_ended:
@@ -235,14 +234,13 @@ class Ledger:
         return any((job.state, job.end) == (bare.state, bare.end) for job in stand_ins)
 
     def _left_queue(self, job: Job) -> Job | None:
-        if is_task_group(job.id):
-            # Pending tasks get a new id each time that one of them starts.
+        if not (left := after_leaving_queue(job)):
             self._drop(job)
             return None
         self._asks[job.id] = (0, 0)
         if is_heterogeneous(job.id) and job.raw_id and not job.start:
             self._asks[job.raw_id] = (0, 0)
-        return self._put(outcome_unknown(job), self._match(job))
+        return self._put(left, self._match(job))
 
     def _fold_requeued_tasks(self) -> None:
         """Drops the records of tasks that the queue, just listed, counts among those that wait."""

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_task_group, records_under
-from slurmtui.model.job_identity import is_earlier_run, one_job
-from slurmtui.model.merge import outcome_unknown, without_doubles
+from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.merge import only_stored, without_doubles
 from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.store.memory import Memory
@@ -78,29 +77,8 @@ async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]
 
 async def _forgotten(memory: Memory, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
     described_ids = {job.id for job in described}
-    families = {family_of(each) for each in job_ids if each not in described_ids and each.isascii()}
-    stored = await memory.families(families) if families else []
-    # Of the jobs that have had an id, the last is meant.
-    newest: dict[str, Job] = {}
-    for job in stored:
-        if not is_earlier_run(job, newest.setdefault(family_of(job.id), job)):
-            newest[family_of(job.id)] = job
-    newest |= {family_of(job.id): job for job in described}
-    described_families = set(map(family_of, described_ids))
-    lost = {
-        job.id: job if not job.active else outcome_unknown(job)
-        for job in sorted(stored, key=lambda job: job.submit or 0)
-        if job.id not in described_ids
-        and one_job(job, newest[family_of(job.id)])
-        # A record that was only seen waiting may live on under another id.
-        and (
-            job.has_ended
-            or job.start
-            or not ({family_of(job.id)} & described_families or is_task_group(job.id))
-        )
-    }
-    overlapping = records_under(list(lost), list(described_ids))
-    return [job for job in lost.values() if not overlapping[job.id]]
+    families = {family_of(job_id) for job_id in job_ids if job_id not in described_ids and job_id.isascii()}
+    return only_stored(await memory.families(families), described) if families else []
 
 
 async def _with_log_paths(cluster: Cluster, job: Job) -> Job:

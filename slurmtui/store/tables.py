@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from slurmtui.model import text
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_id import family_of
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.merge import (
+    after_leaving_queue,
     inherit,
     last_moment,
-    outcome_unknown,
-    settle,
-    succeed,
-    with_best_of,
+    merge_records,
+    merge_stored,
+    with_key_of,
 )
 from slurmtui.store.database import Damaged
 from slurmtui.store.records import JobDecoder, decode_coverage, encode
@@ -92,11 +92,10 @@ class Tables:
             job = inherit(arrays.get(family_of(job.id)), job) if arrays else job
             row = next((each for each in stored.get(job.id, ()) if one_job(each.job, job)), None)
             if row:
-                merged = _merged(row.job, job, is_stale=_is_later(row.seen_at, seen_at))
+                merged = merge_records(row.job, job, is_stale=_is_later(row.seen_at, seen_at))
                 if merged != row.job:
                     self._update(row, merged, seen_at if merged.active else max(seen_at, row.seen_at))
-                knows_the_end = merged.has_ended and job.state is State.UNKNOWN
-                job = merged if knows_the_end else succeed(merged, job)
+                job = with_key_of(merged, merge_stored(job, merged, is_queued=job.active))
             elif not (job.active and overtaken):
                 added += (
                     self._number,
@@ -170,10 +169,10 @@ class Tables:
         self._execute("REPLACE INTO picked_logs VALUES (?, ?, ?, ?, ?)", row)
 
     def _left_queue(self, row: Row, at: float) -> None:
-        if is_task_group(row.job.id):
-            self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
+        if left := after_leaving_queue(self.as_last_polled(row)):
+            self._update(row, left, at)
         else:
-            self._update(row, outcome_unknown(self.as_last_polled(row)), at)
+            self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
 
     def _update(self, row: Row, job: Job, seen_at: float) -> None:
         self._execute(
@@ -196,17 +195,6 @@ class Tables:
         found = self._execute(query, (self._number, *values)).fetchall()
         jobs = self._decoder.decode([each[3] for each in found])
         return [Row(each[0], each[1], each[2], job) for each, job in zip(found, jobs, strict=True)]
-
-
-def _merged(stored: Job, seen: Job, *, is_stale: bool) -> Job:
-    """A later run wins, then a known end, and then the later look."""
-    if stored.submit != seen.submit:
-        is_stale = is_earlier_run(seen, stored)
-    elif stored.has_ended != seen.has_ended:
-        is_stale = stored.has_ended
-    if is_stale:
-        return with_best_of(seen, stored)
-    return settle(stored, seen) if seen.has_ended else succeed(stored, seen)
 
 
 def _is_later(stored: float | None, moment: float) -> bool:

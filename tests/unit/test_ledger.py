@@ -173,3 +173,31 @@ def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leave
     ledger.enter_history([job("1_1", "COMPLETED")])
     ledger.enter_queue([job("1_[2-9]", "PENDING")])
     assert (states(ledger), ledger.awaited(0)) == ({"1_1": "COMPLETED", "1_[2-9]": "PENDING"}, ["1_0"])
+
+
+def test_a_record_that_does_not_know_the_end_never_replaces_one_that_does():
+    ledger = Ledger()
+    ledger.enter_history([job("1", "FAILED", exit_code=3)])
+    ledger.enter_history([job("1", "UNKNOWN")])
+    assert ledger.jobs == (job("1", "FAILED", exit_code=3),)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
+    runs = [job("1", "FAILED", end=5), job("1", "COMPLETED", submit=9, end=20, restarts=1)][::order]
+    ledger = Ledger()
+    ledger.enter_history(runs[:1])
+    key = ledger.jobs[0].key
+    ledger.enter_remembered(runs[1:])
+    assert [(found.key, found.state) for found in ledger.jobs] == [(key, "COMPLETED")]
+
+
+@pytest.mark.parametrize("source", ["enter_history", "enter_remembered"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_listed_job_that_has_lost_the_details_of_its_end_gets_them_back(order, source):
+    told = job("1", "OUT_OF_MEMORY", native_state="OOMKilled", exit_code=137)
+    listed = job("1", "FAILED", native_state="Failed", from_accounting=True)
+    ledger = Ledger()
+    for enter, record in [(ledger.enter_queue, listed), (getattr(ledger, source), told)][::order]:
+        enter([record])
+    assert ledger.jobs == (told,)

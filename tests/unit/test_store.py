@@ -106,6 +106,14 @@ async def test_a_job_that_left_the_queue_is_unknown_and_a_late_writer_undoes_no_
     assert await recalled(memory) == [replace(RUNNING, state=State.FAILED, end=THEN + 5)]
 
 
+async def test_what_accounting_added_outlasts_a_later_look_at_the_queue(store):
+    listed = ended(1, state=State.CANCELLED, native_state="CANCELLED")
+    whole = replace(listed, native_state="CANCELLED by 1000", cpu_time=40)
+    for moment, job in enumerate((listed, replace(whole, from_accounting=True), listed)):
+        await store().save([job], THEN + moment)
+    assert await recalled(store()) == [whole]
+
+
 async def test_a_batch_fits_the_limits_of_an_old_sqlite(store):
     memory = store()
     await memory.database.read(lambda opened: opened.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999))

@@ -9,7 +9,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.merge import as_part, is_folded_into, merge_record, outcome_unknown, without_doubles
+from slurmtui.model.merge import merge_listings, without_doubles
 from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
@@ -160,19 +160,11 @@ class Slurm(
         live = await self._unfolded(await self._queued(job_ids, past.jobs))
         if failure and not live.jobs and not isinstance(failure, NoHistory):
             raise failure
-        parts = {job.raw_id: job for job in live.jobs if "+" in job.id}
-        accounted = {job.id: job for job in (as_part(parts.get(each.id), each) for each in past.jobs)}
-        jobs = [merge_record(job, accounted.pop(job.id, None)) for job in live.jobs]
-        waiting = [job for job in live.jobs if job.active and is_task_group(job.id)]
         naming = await self._naming_for(past.jobs)
-        for job in accounted.values():
-            if job.array_id and is_folded_into(waiting, job):
-                continue
-            if not job.active:
-                jobs.append(with_log_paths(job, naming))
-            elif not is_task_group(job.id):
-                jobs.append(outcome_unknown(job))
-        jobs = without_doubles(_under(job_ids, jobs))
+        jobs = [
+            with_log_paths(job, naming) if job.from_accounting and job.has_ended else job
+            for job in without_doubles(_under(job_ids, merge_listings(live.jobs, past.jobs)))
+        ]
         partial = _partial(job_ids, jobs, live, past)
         return Listing(jobs, live.notes + past.notes, partial, isinstance(failure, HistoryDown))
 
