@@ -3,17 +3,17 @@
 Slurm escapes nothing, and a name can hold `|` or a newline. So every field ends with a random token.
 """
 
+import asyncio
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job
 from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Command, Result, script
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.timings import timings
 
@@ -38,6 +38,7 @@ _CONFIG_WARNING = re.compile(
     rb"|[Pp]lease (?:remove|update)|mutually exclusive with (?:Def|Max|Excl)|invalid, ignor)).*\n?"
 )
 _BLOCK_BYTES = 32768
+_PAUSE = 0.0005
 
 _SETTINGS = {
     "SLURM_TIME_FORMAT": "%s",
@@ -134,11 +135,21 @@ def _blocks(output: bytes, token: bytes) -> Iterator[bytes]:
     yield output[start:]
 
 
+async def read_records(output: bytes, token: str, width: int) -> AsyncIterator[list[str] | None]:
+    """Yields what `split_records` does, and lets the event loop run every few milliseconds."""
+    pause_at = time.monotonic() + timings().parsing_batch
+    for values in split_records(output, token, width):
+        yield values
+        if time.monotonic() > pause_at:
+            # A real sleep, so that other threads get the interpreter too.
+            await asyncio.sleep(_PAUSE)
+            pause_at = time.monotonic() + timings().parsing_batch
+
+
 async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: str) -> Listing:
     jobs = []
     unreadable = 0
-    pause_at = time.monotonic() + timings().parsing_batch
-    for values in split_records(output, token, width):
+    async for values in read_records(output, token, width):
         try:
             if values is None:
                 unreadable += 1
@@ -147,8 +158,5 @@ async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: 
         except Exception:
             # Whatever is wrong with one record, the others are still good.
             unreadable += 1
-        if time.monotonic() > pause_at:
-            await breathe()
-            pause_at = time.monotonic() + timings().parsing_batch
     notes = (f"{counted(unreadable, 'record')} from {tool} could not be read",) if unreadable else ()
     return Listing(jobs, notes)

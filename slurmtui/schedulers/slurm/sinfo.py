@@ -6,9 +6,8 @@ from functools import cache
 from slurmtui.model.nodes import Amount, FairShare, Node, Room, Tally, outages
 from slurmtui.model.text import counted
 from slurmtui.remote.command import Command
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.slurm import words
-from slurmtui.schedulers.slurm.records import query, split_records
+from slurmtui.schedulers.slurm.records import query, read_records
 from slurmtui.schedulers.slurm.times import ReadTime
 
 # All in 20.11.
@@ -17,7 +16,6 @@ FIELDS = (
     *("Gres", "GresUsed", "TimeStamp", "Reason"),
 )
 
-_IN_A_BATCH = 150
 _TAKES_JOBS = frozenset(
     {"idle", "mixed", "allocated", "completing", "planned"}
     # These are started when a job needs them.
@@ -38,9 +36,7 @@ async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -
     unavailable: list[tuple[Node, str]] = []
     unreadable = 0
     gpus = cache(gpus_of)
-    for count, values in enumerate(split_records(output, token, len(FIELDS)), 1):
-        if count % _IN_A_BATCH == 0:
-            await breathe()
+    async for values in read_records(output, token, len(FIELDS)):
         if values is None:
             unreadable += 1
             continue

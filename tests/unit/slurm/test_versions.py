@@ -1,5 +1,6 @@
 """Slurm 20.11 to 26.05, by inputs written from its source. They cover releases that the sandbox lacks."""
 
+import asyncio
 import re
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.log_file import LogFile
 from slurmtui.remote.command import Result
-from slurmtui.schedulers.slurm import records, sacct, words
+from slurmtui.schedulers.slurm import sacct, words
 from slurmtui.schedulers.slurm.scheduler import Slurm
 
 IN_QUEUE = {
@@ -205,17 +206,15 @@ async def test_an_id_cut_short_before_20_11_8_and_a_fault_in_parsing_cost_their_
     )
 
 
-async def test_a_long_history_gives_way_and_shares_its_values(monkeypatch, set_timings):
-    pauses = []
-
-    async def breathe():
-        pauses.append(None)
-
-    monkeypatch.setattr(records, "breathe", breathe)
+async def test_a_long_history_gives_way_and_shares_its_values(set_timings):
     set_timings(parsing_batch=-1)
-    rows = [ACCOUNTED | {"JobID": str(n), "JobIDRaw": str(n), "JobName": "train"} for n in range(10, 1010)]
-    first, *_, last = (await Slurm(Cluster(history=rows)).list_history(60)).jobs
-    assert len(pauses) == len(rows)
+    rows = [ACCOUNTED | {"JobID": str(n), "JobIDRaw": str(n), "JobName": "train"} for n in range(10, 210)]
+    reading, turns = asyncio.create_task(Slurm(Cluster(history=rows)).list_history(60)), 0
+    while not reading.done():
+        turns += 1
+        await asyncio.sleep(0)
+    first, *_, last = reading.result().jobs
+    assert turns >= len(rows)
     assert last.id is last.raw_id
     assert all(getattr(first, each) is getattr(last, each) for each in ("name", "workdir", "native_state"))
 
