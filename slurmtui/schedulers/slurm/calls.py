@@ -1,32 +1,111 @@
-"""What each part of the Slurm scheduler may use of the whole."""
+"""Running Slurm's commands, and what is learnt once about its site."""
 
-from abc import ABC, abstractmethod
-
+from slurmtui.errors import LinkLost, NotAnswering, Unreachable
 from slurmtui.model.offer import Offer
-from slurmtui.remote.command import Command, Result
+from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
+from slurmtui.remote.pool import Lane
+from slurmtui.schedulers.sbatch_request import SbatchDialect
+from slurmtui.schedulers.slurm import clusters, offer
 from slurmtui.schedulers.slurm.accounting import Accounting
+from slurmtui.schedulers.slurm.log_paths import Naming, uses
 from slurmtui.schedulers.slurm.partitions import Partitions
+from slurmtui.schedulers.slurm.records import (
+    A_MOMENT,
+    ANSWER_LOST,
+    NO_CONFIG,
+    NO_CONTROLLER,
+    query,
+    without_config_warnings,
+)
+from slurmtui.schedulers.slurm.release import NEWEST, Release, release_in, version_in
 from slurmtui.schedulers.slurm.times import Times
 
 
-class SlurmCalls(ABC):
-    _host: Host
-    _accounting: Accounting
-    _partitions: Partitions
-    _times: Times
+class SlurmCalls(SbatchDialect):
+    """The base of `Slurm` and of the capabilities that it mixes in. It calls none of them."""
 
-    @abstractmethod
-    async def _ask(self, command: Command) -> Result:
-        """Raises only if Slurm is not installed, or the link is lost."""
+    def __init__(self, host: Host, address: str | None = None) -> None:
+        self._host = host
+        self._address = address
+        self._cluster = host.name
+        self._times = Times(host.name, self._ask)
+        self._partitions = Partitions(self._ask)
+        self._accounting = Accounting(host.name, self._ask, self._times)
+        self._release: Release | None = None
+        self._host_names: dict[str, str] | None = None
+        self._config: str | None = None
+        self._offer: Offer | None = None
 
-    @abstractmethod
-    async def _send(self, command: Command) -> Result:
-        """Also raises if the controller does not answer."""
+    async def version(self) -> str | None:
+        result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
+        if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.complaint:
+            return None
+        # With a broken config, Slurm is there and yet prints no version.
+        number = version_in(result.output)
+        self._release = release_in(result.output)
+        return f"Slurm {number}" if number else "Slurm"
 
-    @abstractmethod
+    async def offer(self) -> Offer:
+        if self._offer:
+            return self._offer
+        partitions = await self._send(offer.PARTITIONS)
+        associations = await self._accounting.ask(offer.associations(self._host.account.user), A_MOMENT)
+        found = offer.parse(partitions.output, associations.output, await self._settings())
+        self._offer = None if self._accounting.hangs else found
+        return found
+
+    async def _settings(self) -> str:
+        self._config = self._config or (await self._send(offer.CONFIG)).output
+        return self._config
+
     async def _cluster_name(self) -> str:
-        """Slurm's own name for the cluster that our queries reach."""
+        """Returns Slurm's own name for the cluster that our queries reach."""
+        if name := clusters.chosen_by(self._host.variables) or offer.cluster_name(await self._settings()):
+            return name
+        raise Unreachable(
+            f"Slurm on {self._cluster} does not tell its name", hint="See `scontrol show config` there."
+        )
 
-    @abstractmethod
-    async def offer(self) -> Offer: ...
+    async def _naming(self, patterns: str, lane: Lane) -> Naming:
+        """Returns what these patterns of log names depend on. Slurm is asked only for that, and only once."""
+        if not self._release and ("\\" in patterns or uses("NbrS", patterns)):
+            await self.version()
+        release = self._release or NEWEST
+        if self._host_names is None and release < (25, 11) and uses("N", patterns):
+            nodes = await self._ask(query("sinfo", "--all", "--Node", "--noheader", "--format=%N %n"), lane)
+            self._host_names = dict(line.partition(" ")[::2] for line in nodes.output.splitlines())
+        return Naming(release, self._host_names or {})
+
+    async def _send(self, command: Command) -> Result:
+        """Returns its result as `_ask` does, but also raises if the controller does not answer."""
+        result = await self._ask(command)
+        if any(text in result.complaint for text in (NO_CONTROLLER, *ANSWER_LOST)):
+            raise self._not_answering(result)
+        return result
+
+    def _not_answering(self, result: Result) -> Unreachable:
+        title = f"Slurm on {self._cluster} is not answering"
+        return NotAnswering(title, result.complaint[-2000:], "Try again in a while.")
+
+    async def _ask(self, command: Command, lane: Lane = Lane.ACTION) -> Result:
+        """Returns its result, and raises only if Slurm is not installed or the connection is lost."""
+        try:
+            result = await self._host.run(command, lane)
+        except LinkLost:
+            # The next login may reach a node with another Slurm.
+            self._accounting.forget_fields()
+            self._release = self._host_names = None
+            raise
+        if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.complaint):
+            from slurmtui.config.save import without_a_scheduler
+
+            what = "were not found" if result.status == NO_SUCH_PROGRAM else "find no slurm.conf"
+            last_words = result.complaint.rpartition("\n")[2]
+            raise Unreachable(
+                f"Slurm's commands {what} on {self._cluster}",
+                f"{last_words}\n{self._host.startup_output}".strip(),
+                'If they need a module, add setup = "module load slurm" to this cluster in the config.\n'
+                + without_a_scheduler(self._cluster, self._address),
+            )
+        return without_config_warnings(result)

@@ -4,18 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotAnswering, Unreachable
+from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_listings, without_doubles
-from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
 from slurmtui.model.text import decode
-from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
@@ -33,7 +31,7 @@ from slurmtui.schedulers.capabilities import (
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.sbatch_paths import check_paths
-from slurmtui.schedulers.sbatch_request import EffectiveRequest, SbatchDialect, header
+from slurmtui.schedulers.sbatch_request import EffectiveRequest, header
 from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, SubmittedTasks
 from slurmtui.schedulers.slurm import (
     changes,
@@ -48,26 +46,18 @@ from slurmtui.schedulers.slurm import (
     squeue,
     words,
 )
-from slurmtui.schedulers.slurm.accounting import Accounting
 from slurmtui.schedulers.slurm.forgotten import Forgotten
 from slurmtui.schedulers.slurm.inside import SlurmInside
-from slurmtui.schedulers.slurm.log_paths import Naming, uses, with_log_paths
+from slurmtui.schedulers.slurm.log_paths import Naming, with_log_paths
 from slurmtui.schedulers.slurm.nodes import SlurmNodes
-from slurmtui.schedulers.slurm.partitions import Partitions
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
     ACCOUNTING_TIMEOUT,
-    ANSWER_LOST,
-    NO_CONFIG,
-    NO_CONTROLLER,
     SEVERAL_CLUSTERS,
     new_token,
-    query,
-    without_config_warnings,
 )
-from slurmtui.schedulers.slurm.release import NEWEST, Release, release_in, version_in
+from slurmtui.schedulers.slurm.release import release_in
 from slurmtui.schedulers.slurm.submitting import Submitter
-from slurmtui.schedulers.slurm.times import Times
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 
@@ -77,7 +67,6 @@ _WAIT_FOR_A_SIGN = 6
 
 
 class Slurm(
-    SbatchDialect,
     SlurmWaiting,
     SlurmUsage,
     SlurmNodes,
@@ -96,28 +85,10 @@ class Slurm(
     first_index = 0
 
     def __init__(self, host: Host, address: str | None = None) -> None:
-        self._host = host
-        self._address = address
-        self._cluster = host.name
-        self._times = Times(host.name, self._ask)
-        self._partitions = Partitions(self._ask)
-        self._accounting = Accounting(host.name, self._run, self._times)
+        super().__init__(host, address)
         self._federated = False
-        self._release: Release | None = None
-        self._host_names: dict[str, str] | None = None
         self._forgotten = Forgotten(self._ask, self._accounting, self._forgets_before)
         self._first_names = renamed.FirstNames(self.recall, self._ask)
-        self._config: str | None = None
-        self._offer: Offer | None = None
-
-    async def version(self) -> str | None:
-        result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
-        if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.complaint:
-            return None
-        # With a broken config, Slurm is there and yet prints no version.
-        number = version_in(result.output)
-        self._release = release_in(result.output)
-        return f"Slurm {number}" if number else "Slurm"
 
     async def list_jobs(self) -> Listing:
         return await self._squeue(Lane.POLL, self._mine)
@@ -194,24 +165,11 @@ class Slurm(
 
     _resolved = effective_request
 
-    async def offer(self) -> Offer:
-        if self._offer:
-            return self._offer
-        partitions = await self._send(offer.PARTITIONS)
-        associations = await self._accounting.ask(offer.associations(self._host.account.user), A_MOMENT)
-        found = offer.parse(partitions.output, associations.output, await self._settings())
-        self._offer = None if self._accounting.hangs else found
-        return found
-
     async def largest_array(self) -> int:
         return offer.largest_array(await self._settings())
 
     async def highest_index(self) -> int:
         return offer.array_size(await self._settings()) - 1
-
-    async def _settings(self) -> str:
-        self._config = self._config or (await self._send(offer.CONFIG)).output
-        return self._config
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
@@ -254,13 +212,6 @@ class Slurm(
             ("#SBATCH --clusters", parse_options(directives(decode(submission.script))).get("--clusters")),
         )
         return replace(submission, native_options=(*submission.native_options, *pin.options)), pin.notices
-
-    async def _cluster_name(self) -> str:
-        if name := clusters.chosen_by(self._host.variables) or offer.cluster_name(await self._settings()):
-            return name
-        raise Unreachable(
-            f"Slurm on {self._cluster} does not tell its name", hint="See `scontrol show config` there."
-        )
 
     async def estimate(self, submission: Submission) -> int:
         pinned, _ = await self._pinned(submission)
@@ -306,12 +257,6 @@ class Slurm(
                     reasons[job_id] = why
         return reasons
 
-    async def _send(self, command: Command) -> Result:
-        result = await self._run(command, Lane.ACTION)
-        if any(text in result.complaint for text in (NO_CONTROLLER, *ANSWER_LOST)):
-            raise self._not_answering(result)
-        return result
-
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         if not job.stdout:
             job = with_log_paths(job, await self._naming_for([job]))
@@ -321,21 +266,8 @@ class Slurm(
         patterns = {each for job in jobs for each in (job.stdout_pattern, job.stderr_pattern) if each}
         return await self._naming(" ".join(patterns), Lane.ACTION)
 
-    async def _naming(self, patterns: str, lane: Lane) -> Naming:
-        """It asks Slurm only for what these patterns of log names depend on, and only once."""
-        if not self._release and ("\\" in patterns or uses("NbrS", patterns)):
-            await self.version()
-        release = self._release or NEWEST
-        if self._host_names is None and release < (25, 11) and uses("N", patterns):
-            nodes = await self._run(query("sinfo", "--all", "--Node", "--noheader", "--format=%N %n"), lane)
-            self._host_names = dict(line.partition(" ")[::2] for line in nodes.output.splitlines())
-        return Naming(release, self._host_names or {})
-
     async def first_name(self, job: Job, sent: Submission | None) -> str | None:
         return sbatch.job_name(sent, self._host.variables) if sent else await self._first_names.of(job)
-
-    async def _ask(self, command: Command) -> Result:
-        return await self._run(command, Lane.ACTION)
 
     @property
     def _mine(self) -> str:
@@ -370,7 +302,7 @@ class Slurm(
 
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
         token, release, federated = new_token(), self._release, self._federated
-        result = await self._run(squeue.command(token, selection, release, federated=federated), lane)
+        result = await self._ask(squeue.command(token, selection, release, federated=federated), lane)
         if "Invalid job id" in result.complaint:
             return Listing([])
         # When the directory of users is down, squeue can say so, list nothing and exit 0.
@@ -392,31 +324,6 @@ class Slurm(
         if SEVERAL_CLUSTERS in result.complaint:
             return Listing(listing.jobs, (*listing.notes, SEVERAL_CLUSTERS))
         return listing
-
-    def _not_answering(self, result: Result) -> Unreachable:
-        title = f"Slurm on {self._cluster} is not answering"
-        return NotAnswering(title, result.complaint[-2000:], "Try again in a while.")
-
-    async def _run(self, command: Command, lane: Lane) -> Result:
-        try:
-            result = await self._host.run(command, lane)
-        except LinkLost:
-            # The next login may reach a node with another Slurm.
-            self._accounting.forget_fields()
-            self._release = self._host_names = None
-            raise
-        if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.complaint):
-            from slurmtui.config.save import without_a_scheduler
-
-            what = "were not found" if result.status == NO_SUCH_PROGRAM else "find no slurm.conf"
-            last_words = result.complaint.rpartition("\n")[2]
-            raise Unreachable(
-                f"Slurm's commands {what} on {self._cluster}",
-                f"{last_words}\n{self._host.startup_output}".strip(),
-                'If they need a module, add setup = "module load slurm" to this cluster in the config.\n'
-                + without_a_scheduler(self._cluster, self._address),
-            )
-        return without_config_warnings(result)
 
 
 def _selections(asked: Sequence[str]) -> list[str]:
