@@ -13,6 +13,8 @@ seen, so `ssh/person.py` infers it from how long the server waited.
 
 A login that was refused, or never approved, is repeated only for a request that the user makes afterwards.
 Only a files host that refused the key is also tried after a long pause, since `watch` never asks for one.
+
+A host that is merely out of reach is tried again after the growing pauses of an `Outage`.
 """
 
 import asyncio
@@ -95,28 +97,48 @@ class LoginPolicy:
             self._refusal = None
 
 
-def reconnect_pause(failures: int, longest: float = _LONGEST_PAUSE) -> float:
+def reconnect_pause(failures: int) -> float:
     """Returns the seconds before the next try at a host that is out of reach."""
-    return backoff(failures, _FIRST_PAUSE, longest)
+    return backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE)
 
 
 class Outage:
-    """The tries in a row at a cluster that is out of reach. A refused login is never ridden out."""
+    """The tries in a row at a host that is out of reach. A refused login is never ridden out."""
 
-    def __init__(self, remark: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        remark: Callable[[str], None] = lambda _: None,
+        *,
+        first_pause: float = _FIRST_PAUSE,
+        longest_pause: float = _LONGEST_PAUSE,
+    ) -> None:
         self._remark = remark
+        self._pauses = first_pause, longest_pause
         self._failures = 0
+        self._error: Unreachable | None = None
+        self._next_try = -math.inf
+
+    def failed(self, error: Unreachable) -> float:
+        """Returns the seconds before the next try. The user is told of the first failure."""
+        if not self._failures:
+            self._remark(f"{error.title}; trying again")
+        self._failures += 1
+        pause = backoff(self._failures, *self._pauses)
+        self._error, self._next_try = error, time.monotonic() + pause
+        return pause
 
     @asynccontextmanager
     async def ride_out(self, kind: type[Unreachable] = Unreachable) -> AsyncIterator[None]:
-        """Wraps one try of a loop. On this kind of error it tells the user once, pauses, and goes on."""
+        """Wraps one try of a loop. On this kind of error it pauses, and goes on."""
         try:
             yield
         except kind as error:
-            if not self._failures:
-                self._remark(f"{error.title}; trying again")
-            self._failures += 1
-            await asyncio.sleep(reconnect_pause(self._failures))
+            await asyncio.sleep(self.failed(error))
+
+    def raise_if_pausing(self) -> None:
+        """Raises the last failure until the next try is due, for a caller that should not wait."""
+        if self._error and time.monotonic() < self._next_try:
+            raise self._error.with_traceback(None)
 
     def end(self) -> None:
-        self._failures = 0
+        self._failures, self._error = 0, None

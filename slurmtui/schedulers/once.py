@@ -15,12 +15,11 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, LoginRefused, SlurmtuiError, TimedOut, Uncertain, Unreachable
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
-from slurmtui.remote.reconnect import reconnect_pause
+from slurmtui.remote.reconnect import Outage
 from slurmtui.timings import timings
 
 Answer = TypeVar("Answer")
 
-"""Seconds to go on trying to reach the cluster."""
 INPUT_FILE = "@slurmtui-input@"
 """As an argument, it stands for a file that holds the command's input."""
 APART = """
@@ -170,8 +169,8 @@ def with_input_file(tag: str, file_name: str, command: Command) -> Command:
 
 
 async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
-    """For what may safely be done twice."""
-    deadline, failures = time.monotonic() + timings().submit_outcome, 0
+    """Returns what `attempt` gives, trying again after a lost connection. It must be safe to do twice."""
+    deadline, outage = time.monotonic() + timings().submit_outcome, Outage(longest_pause=5)
     while True:
         try:
             await host.connect()
@@ -180,8 +179,7 @@ async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) 
             lost = isinstance(error, LinkLost | TimedOut) or not host.connected
             if not lost or time.monotonic() > deadline:
                 raise
-        failures += 1
-        await asyncio.sleep(reconnect_pause(failures, longest=5))
+            await asyncio.sleep(outage.failed(error))
 
 
 def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncertain:

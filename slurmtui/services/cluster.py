@@ -121,7 +121,7 @@ class Cluster:
     async def connect(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Logs in if need be. `remote/reconnect.py` says when that may prompt."""
         if self._other_files:
-            self._other_files.defer_login()
+            self._other_files.expect_use()
         try:
             await self.host.connect(meanwhile)
         except Unreachable as error:

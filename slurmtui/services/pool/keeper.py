@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from slurmtui.base.backoff import backoff
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
@@ -16,6 +15,7 @@ from slurmtui.model.pool import Pool, Reading, decide, with_reading
 from slurmtui.model.pool_crashes import ALARM_AT, Setbacks, crashed
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_age
+from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.notifying.notifier import send_pool_notice
@@ -71,7 +71,8 @@ class Keeper:
         self._said: set[object] = set()
         self._status = ""
         self._has_looked = self._has_begun = self._has_told = False
-        self._failed_rounds = self._unanswered = 0
+        self._failed_rounds = 0
+        self._outage = Outage(first_pause=self.interval, longest_pause=_LONGEST_WAIT_FOR_A_CLUSTER)
 
     @property
     def worker_count(self) -> int | None:
@@ -110,9 +111,11 @@ class Keeper:
             self._show(f"{error}\nThe pool waits, and tries again.")
             if self._failed_rounds == _ALARM_AT_FAILED_ROUND:
                 self._alarm("is stuck", str(error), error.title)
-            self._unanswered = self._unanswered + 1 if isinstance(error, Unreachable) else 0
-            return max(self.interval, backoff(self._unanswered, self.interval, _LONGEST_WAIT_FOR_A_CLUSTER))
-        self._failed_rounds = self._unanswered = 0
+            if isinstance(error, Unreachable):
+                return max(self.interval, self._outage.failed(error))
+        else:
+            self._failed_rounds = 0
+        self._outage.end()
         return self.interval
 
     async def _keep_in_step(self) -> None:
@@ -131,6 +134,7 @@ class Keeper:
                 self._say(f"Adopted {_named(workers.live)}")
             self._has_looked = True
             await self._take_in(ended, needed=rules.wanted(backlog) > 0)
+            self._report_stuck()
         self._show(self._tally(backlog))
         decision = decide(rules, self._readings, workers.staying, len(workers.leaving))
         try:
@@ -166,17 +170,23 @@ class Keeper:
                 words = {State.COMPLETED: "has left" if asked else "ended", State.CANCELLED: "was cancelled"}
                 self._say(f"{job.ref} {words.get(job.state) or f'ended: {explain(job) or job.state}'}")
         if crashes:
-            last = crashes[-1]
-            cause = plain = explain(last) or "it ended at once"
-            with suppress(SlurmtuiError):
-                if last.state is State.FAILED:
-                    cause = await Explainer().cause(self._cluster, last)
-            self._say(f"{', '.join(job.ref for job in crashes)} crashed: {cause}")
-            self._set_back("has workers that keep crashing", f"{last.ref}: {cause}", f"{last.ref}: {plain}")
+            await self._report_crashes(crashes)
         elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
             kept.setbacks.are_over(job, now) for job in self.workers.live
         ):
             kept.setbacks, self._has_told = Setbacks(), False
+
+    async def _report_crashes(self, crashes: Sequence[Job]) -> None:
+        last = crashes[-1]
+        cause = plain = explain(last) or "it ended at once"
+        with suppress(SlurmtuiError):
+            if last.state is State.FAILED:
+                cause = await Explainer().cause(self._cluster, last)
+        self._say(f"{', '.join(job.ref for job in crashes)} crashed: {cause}")
+        self._set_back("has workers that keep crashing", f"{last.ref}: {cause}", f"{last.ref}: {plain}")
+
+    def _report_stuck(self) -> None:
+        now = time.time()
         for job in self.workers.live:
             if job.held or job.doomed:
                 self._say_once((job.id, "stuck"), f"{job.ref} will not start as it is: {explain(job)}")

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.remote import reconnect
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
@@ -150,6 +151,43 @@ async def test_a_files_host_that_is_down_is_a_lost_link_once_it_has_answered(san
         LinkLost,
         str(never_reached.value),
     )
+
+
+@pytest.mark.parametrize("is_under_way", [False, True], ids=["failed", "about to fail"])
+async def test_connecting_forgets_an_earlier_login_to_the_files_host(
+    sandbox, laptop, monkeypatch, is_under_way
+):
+    with sandbox.link("alpha") as link:
+        sandbox.add_alias("transfer-link", link)
+        async with open_route("get: files host", sandbox, laptop, files_host="transfer-link") as route:
+            files, was_refused, may_end = route.cluster.files, asyncio.Event(), asyncio.Event()
+            connect = files.host.connect
+
+            async def slow_to_fail():
+                try:
+                    await connect()
+                except Unreachable:
+                    was_refused.set()
+                    await may_end.wait()
+                    raise
+
+            monkeypatch.setattr(files.host, "connect", slow_to_fail)
+            monkeypatch.setattr(reconnect, "backoff", lambda *_: 3600)
+            link.refuse()
+            earlier = asyncio.create_task(files.stat("/"))
+            await was_refused.wait()
+            link.refuse(False)
+            if not is_under_way:
+                may_end.set()
+                await asyncio.wait([earlier])
+                with pytest.raises(Unreachable):
+                    await files.stat("/")
+                assert link.dials == 0
+            await route.cluster.connect()
+            may_end.set()
+            assert await files.stat("/")
+            with pytest.raises(Unreachable):
+                await earlier
 
 
 @on("get: shell", "put: shell", "put: sftp", "put: here")
