@@ -19,8 +19,8 @@ from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.records import LONGEST_QSUB, is_of
 from slurmtui.schedulers.log_folders import make_log_folders
+from slurmtui.schedulers.once import SubmitOnce
 from slurmtui.schedulers.scheduler import NoHistory
-from slurmtui.schedulers.submit_once import SubmitOnce
 
 _UNMET = {
     "gpu_type": "Grid Engine has no GPU types, so {} is not asked for; a queue or a native -l may choose one",

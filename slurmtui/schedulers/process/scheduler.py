@@ -1,8 +1,9 @@
 """Plain processes behind the scheduler seam."""
 
 import asyncio
+import math
 import re
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -19,7 +20,7 @@ from slurmtui.remote.pool import Lane
 from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import History
-from slurmtui.schedulers.once import AnswerLost, answer_to, run_once, uncertain
+from slurmtui.schedulers.once import SubmitOnce
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
@@ -29,6 +30,31 @@ from slurmtui.schedulers.scheduler import Listing, under
 
 _JUST_FINISHED = 300
 _is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
+
+
+class _Launch(SubmitOnce):
+    scheduler_name, program = "the machine", "The launch"
+    # A launch that is slow may still write its record.
+    longest_request = math.inf
+
+    def __init__(self, host: Host, submission: Submission, jobs_folder: str) -> None:
+        super().__init__(host, submission)
+        self._jobs_folder = jobs_folder
+
+    async def _receipt(self, answer: Result) -> Receipt:
+        # An earlier try with this tag may have launched it, under the id that it took.
+        if not answer.status and _is_number(job_id := answer.output.strip()):
+            return Receipt(self._host.name, job_id)
+        # A full disk can garble the answer.
+        if receipt := (await self._search(None, 1))[0]:
+            return receipt
+        raise _unusable(self._host, answer.complaint, ActionFailed)
+
+    async def _look(self) -> tuple[str | None, bool]:
+        result = await self._host.run(commands.find_by_tag(self._jobs_folder, self._submission.tag))
+        if result.status:
+            raise _unusable(self._host, result.complaint, Unreachable)
+        return result.output.strip() or None, True
 
 
 class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, History):
@@ -80,16 +106,10 @@ class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, Histo
         launch = commands.launch(
             machine.jobs_folder, job_id, request.describe(job_id), request.workers, submission
         )
-        # An earlier try with this tag may have launched it, under the id that it took.
-        answer = run_once(self._host, submission.tag, "script", launch)
-        outcome = await self._launched(submission.tag, answer)
-        if isinstance(outcome, Receipt):
-            return outcome
-        raise self._unusable(outcome.complaint if outcome else "", ActionFailed)
+        return await _Launch(self._host, submission, machine.jobs_folder).send(launch, "script")
 
     async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
-        outcome = await self._launched(submission.tag, answer_to(self._host, submission.tag))
-        return outcome if isinstance(outcome, Receipt) else None
+        return await _Launch(self._host, submission, (await self._machine()).jobs_folder).find(age)
 
     async def recall(self, job: Job) -> Recalled:
         command = commands.read_submission((await self._machine()).jobs_folder, family_of(job.id))
@@ -137,36 +157,19 @@ class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, Histo
             record.parse, await self._run(command, lane, Unreachable), self._host.name
         )
 
-    async def _launched(self, tag: str, answer: Awaitable[Result | None]) -> Receipt | Result | None:
-        """The receipt, or else the launch's answer if it made no job. A full disk can garble that answer."""
-        result, doubt = None, None
-        try:
-            result = await answer
-        except AnswerLost as error:
-            doubt = error
-        job_id = result.output.strip() if result and not result.status else ""
-        if not _is_number(job_id):
-            try:
-                search = commands.find_by_tag((await self._machine()).jobs_folder, tag)
-                job_id = (await self._run(search, Lane.ACTION, Unreachable)).strip()
-            except Unreachable as error:
-                raise doubt or uncertain(self._host, error.title) from None
-        if doubt and not job_id:
-            raise doubt
-        return Receipt(self._host.name, job_id) if job_id else result
-
     async def _change(self, command: Command) -> str:
         return await self._run(command, Lane.ACTION, ActionFailed)
 
     async def _run(self, command: Command, lane: Lane, failure: type[SlurmtuiError]) -> str:
         result = await self._host.run(command, lane)
         if result.status != 0:
-            raise self._unusable(result.complaint, failure)
+            raise _unusable(self._host, result.complaint, failure)
         return result.output
 
-    def _unusable(self, stderr: str, failure: type[SlurmtuiError]) -> SlurmtuiError:
-        return failure(
-            f"The job records on {self._host.name} cannot be used",
-            stderr,
-            "Check the free space and the permissions of ~/.local/state/slurmtui there.",
-        )
+
+def _unusable(host: Host, stderr: str, failure: type[SlurmtuiError]) -> SlurmtuiError:
+    return failure(
+        f"The job records on {host.name} cannot be used",
+        stderr,
+        "Check the free space and the permissions of ~/.local/state/slurmtui there.",
+    )

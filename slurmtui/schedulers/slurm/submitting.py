@@ -13,12 +13,11 @@ from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.schedulers import once
 from slurmtui.schedulers.log_folders import make_log_folders
+from slurmtui.schedulers.once import LOOKS, NotTaken, SentElsewhere, SubmitOnce, through_outages, uncertain
 from slurmtui.schedulers.slurm import clusters, offer, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
-from slurmtui.schedulers.submit_once import LOOKS, SubmitOnce
 
 _FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
 _RECORDS_KEPT_FOR = 2 * 86400
@@ -69,7 +68,7 @@ class Submitter(SubmitOnce):
             return await self._finish(receipt, release=False)
         queue = await self._queue()
         if queue.status:
-            raise once.uncertain(self._host, queue.complaint)
+            raise uncertain(self._host, queue.complaint)
         # By the tag, as the id may be another job's by now. A held job has priority 0.
         if not any(found[2] == "0 " for found in self._tagged(queue.output)):
             return receipt
@@ -121,13 +120,13 @@ class Submitter(SubmitOnce):
     async def _confirmed(self, receipt: Receipt, answer: Result) -> Receipt:
         """Returns the receipt with the id that Slurm has for our tag."""
         printed = f"{answer.output}{answer.complaint}".strip()[-2000:]
-        doubt = once.uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
+        doubt = uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
         is_refused = sbatch.says_refused(answer)
         is_alone = len(sbatch.ids_in(answer)) == 1 and not is_refused
         try:
             found = await self._find_by_tag(doubt, 1 if is_alone or is_refused else LOOKS)
             return replace(receipt, job_id=found.job_id)
-        except once.NotTaken:
+        except NotTaken:
             if is_refused:
                 # It raises, with sbatch's reason.
                 sbatch.parse(Result(1, b"", printed.encode(errors="replace")), self._host.name)
@@ -143,9 +142,9 @@ class Submitter(SubmitOnce):
         try:
             here = await self._cluster_name()
         except Unreachable as error:
-            raise once.uncertain(self._host, f"sbatch made {job}.\n{error.title}") from None
+            raise uncertain(self._host, f"sbatch made {job}.\n{error.title}") from None
         if there.lower() != here.lower():
-            raise once.SentElsewhere(
+            raise SentElsewhere(
                 f"sbatch made {job}, but {self._host.name} reaches only {here}",
                 "It is held, as its log folder is not made yet." * self._holding,
                 f"To follow or cancel it, use {clusters.entry_for(there)}.",
@@ -209,7 +208,7 @@ class Submitter(SubmitOnce):
     async def _surely(self, command: Command) -> Result:
         if self._is_late:
             return await self._run(command)
-        return await once.through_outages(self._host, lambda: self._run(command))
+        return await through_outages(self._host, lambda: self._run(command))
 
 
 def _with_name(pattern: str, name: str) -> str:
