@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 # Every start imports this file, and few need these.
 if TYPE_CHECKING:
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
     from slurmtui.schedulers.sbatch_request import EffectiveRequest
     from slurmtui.schedulers.scheduler import Listing, SubmittedTasks
 
+_Method = TypeVar("_Method", bound="Callable[..., object]")
+
+READING_METHODS: set[str] = set()
+
+
+def reads(method: _Method) -> _Method:
+    """Marks an async method of the seam that changes no job. A read-only cluster refuses every other."""
+    READING_METHODS.add(method.__name__)
+    return method
+
 
 # Finished jobs
 
@@ -28,6 +38,7 @@ if TYPE_CHECKING:
 class History(ABC):
     """For a scheduler whose finished jobs move to a separate, slower record."""
 
+    @reads
     @abstractmethod
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         """Jobs that were active between `seconds` and `until` seconds ago. It may trail `list_jobs`.
@@ -35,6 +46,7 @@ class History(ABC):
         Raises WindowTooWide if a shorter span would be answered, and NoHistory if none is kept.
         """
 
+    @reads
     @abstractmethod
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         """For jobs whose end is awaited. It finds some that no window does, and spares the controller."""
@@ -43,14 +55,17 @@ class History(ABC):
 class SlowHistory(ABC):
     """For a scheduler whose `describe` also asks accounting, which can hang while the controller is well."""
 
+    @reads
     @abstractmethod
     async def describe_queued(self, *job_ids: str) -> Listing:
         """What the controller alone has under these ids. Of several, it may leave out other users' jobs."""
 
+    @reads
     @abstractmethod
     async def describe_briefly(self, *job_ids: str) -> Listing:
         """As `describe`, but accounting counts as down unless it answers within a moment."""
 
+    @reads
     @abstractmethod
     async def check_history(self) -> None:
         """Raises HistoryDown unless accounting answers the smallest of queries."""
@@ -59,14 +74,17 @@ class SlowHistory(ABC):
 class ForgetsTasks(ABC):
     """For a scheduler whose records say neither which tasks an array has nor, once it has ended, its tag."""
 
+    @reads
     @abstractmethod
     async def keeps_ended_for(self) -> float:
         """Seconds for which `list_jobs` still has a task that has ended."""
 
+    @reads
     @abstractmethod
     async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
         """For the array of each of these tasks."""
 
+    @reads
     @abstractmethod
     async def tag_of(self, job: Job) -> str | None:
         """As `Job.tag`."""
@@ -76,6 +94,7 @@ class ForgetsTasks(ABC):
 
 
 class Estimates(ABC):
+    @reads
     @abstractmethod
     async def estimate(self, submission: Submission) -> int:
         """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
@@ -89,6 +108,7 @@ class ResolvesRequests(ABC):
 
 
 class LimitsIndexes(ABC):
+    @reads
     @abstractmethod
     async def highest_index(self) -> int:
         """The highest that a task can have, however few tasks its array has."""
@@ -112,31 +132,37 @@ class CancelsPending(ABC):
 
 
 class Explains(ABC):
+    @reads
     @abstractmethod
     async def why_waiting(self, job: Job) -> Explanation:
         """For a pending record. It may ask about other people's jobs, so it is not for every poll."""
 
+    @reads
     @abstractmethod
     async def who_cancelled(self, job: Job) -> str | None:
         """A user's name."""
 
 
 class HasEvents(ABC):
+    @reads
     @abstractmethod
     async def events(self, job: Job) -> Sequence[str]:
         """What has lately happened to it, a line each, the oldest first."""
 
 
 class Measures(ABC):
+    @reads
     @abstractmethod
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
         """By id, for each of these jobs, which have started. Raises Unreachable if nothing answers."""
 
 
 class Nodes(ABC):
+    @reads
     @abstractmethod
     async def list_nodes(self) -> Room: ...
 
+    @reads
     @abstractmethod
     async def fair_shares(self) -> Sequence[FairShare]:
         """The user's own. Raises ActionFailed where the cluster keeps none."""
@@ -146,12 +172,14 @@ class Nodes(ABC):
 
 
 class RenamesJobs(ABC):
+    @reads
     @abstractmethod
     async def first_name(self, job: Job, sent: Submission | None) -> str | None:
         """The name that it was submitted under, as far as it can be told. `sent` is our record of that."""
 
 
 class FindsFolders(ABC):
+    @reads
     @abstractmethod
     async def find_folder(self, job_id: str) -> str | None:
         """A short cut to a job's working directory. None says nothing of whether there is such a job."""
@@ -200,6 +228,7 @@ class Containers(ABC):
     def path_map(self, storage: Files) -> PathMap:
         """`storage` is the files host's files, or else the host's own."""
 
+    @reads
     @abstractmethod
     async def native_file(self, submission: Submission) -> NativeFile:
         """What would be sent. A submission may also be such a file already."""
@@ -211,10 +240,12 @@ class Containers(ABC):
 class Enterable(ABC):
     """Shells and port forwards. `text` is POSIX sh, and a command is for a session of its own."""
 
+    @reads
     @abstractmethod
     async def nodes_of(self, job: Job) -> Sequence[str]:
         """Those of a running job, first the one that runs its script."""
 
+    @reads
     @abstractmethod
     async def address_of(self, node: str) -> str:
         """By which the host reaches it just now. A node's name may mean nothing to the network."""
@@ -242,6 +273,7 @@ class Tunnels(ABC):
     def tunnel(self, node: str, port: int) -> Command:
         """Listens on a free port of the host's loopback, and prints `127.0.0.1:PORT`."""
 
+    @reads
     @abstractmethod
     async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, Dial]:
         """A command that listens on that Unix socket and prints a line, and how to reach the port by it."""

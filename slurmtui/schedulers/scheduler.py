@@ -14,6 +14,7 @@ from slurmtui.model.offer import Offer
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
+from slurmtui.schedulers.capabilities import reads
 
 
 class Listing(Struct, frozen=True):
@@ -51,14 +52,17 @@ class Scheduler(ABC):
     first_index: int
     """The lowest that a task of an array can have."""
 
+    @reads
     @abstractmethod
     async def version(self) -> str | None:
         """Its name and version, for people, or None if it is not installed. Changes nothing."""
 
+    @reads
     @abstractmethod
     async def list_jobs(self) -> Listing:
         """All the user's active jobs, and any finished ones that the scheduler still holds."""
 
+    @reads
     @abstractmethod
     async def describe(self, *job_ids: str) -> Listing:
         """The records under these ids: one, an array's many, or none where there is no such job."""
@@ -83,12 +87,15 @@ class Scheduler(ABC):
     def afresh(self, submission: Submission) -> Submission:
         """For a rerun: without the options that made it wait for other jobs or for a time."""
 
+    @reads
     @abstractmethod
     async def offer(self) -> Offer: ...
 
+    @reads
     @abstractmethod
     async def largest_array(self) -> int: ...
 
+    @reads
     @abstractmethod
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """What it asks for and will not get, in words for the person. Changes nothing."""
@@ -104,6 +111,7 @@ class Scheduler(ABC):
         None if there is none, and never will be. It makes no job, and raises Unreachable if it cannot tell.
         """
 
+    @reads
     @abstractmethod
     async def recall(self, job: Job) -> Recalled:
         """How it was submitted. Raises NotFound if its script is lost."""
@@ -115,6 +123,7 @@ class Scheduler(ABC):
         That a job has just ended is no refusal. A task's id never stands for its array.
         """
 
+    @reads
     @abstractmethod
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         """The one file, or guesses with the likeliest first. Nothing for an interactive job."""

@@ -18,7 +18,7 @@ from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.capabilities import Containers, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
-from slurmtui.services.read_only import guard_files, guard_scheduler
+from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.services.runs.lookup import RunLookup
 from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
@@ -58,15 +58,13 @@ class Cluster:
         self._transport = transport
         self._sftp: SftpFiles | None = None
         self._other_files = _files_host(name, config, transports, log)
-        if self._other_files:
-            self._guarded(self._other_files)
 
     @cached_property
     def scheduler(self) -> Scheduler:
         scheduler = create_scheduler(self.config, self.host)
-        if self.config.read_only:
-            guard_scheduler(scheduler, self.refuse_if_read_only)
-        return scheduler
+        return (
+            read_only_scheduler(scheduler, self.refuse_if_read_only) if self.config.read_only else scheduler
+        )
 
     @cached_property
     def host_files(self) -> "Files":
@@ -85,12 +83,20 @@ class Cluster:
     def path_map(self) -> PathMap | None:
         """None where jobs see the same paths as the host."""
         containers = self.containers
-        return containers.path_map(self._other_files or self.host_files) if containers else None
+        return containers.path_map(self._storage) if containers else None
 
     @cached_property
     def files(self) -> "Files":
         """By the paths that its jobs use."""
-        return self.path_map.files if self.path_map else self._other_files or self.host_files
+        return self.path_map.files if self.path_map else self._storage
+
+    @property
+    def _storage(self) -> "Files":
+        return self._guarded(self._other_files) if self._other_files else self.host_files
+
+    @property
+    def connected(self) -> bool:
+        return self.host.connected
 
     @property
     def containers(self) -> Containers | None:
@@ -101,6 +107,10 @@ class Cluster:
         """For `files`, where no job says where to look."""
         containers = self.containers
         return (containers.usual_folder or "/") if containers else self.host.account.start_folder
+
+    def absolute(self, path: str) -> str:
+        """Returns the whole form of a path that the user typed, for `host_files`."""
+        return self.host.account.absolute(path)
 
     def folder_of(self, job: Job) -> str:
         if job.workdir is None:
@@ -136,12 +146,13 @@ class Cluster:
         return Listing(await self.runs.with_runs(listing.jobs, may_ask=False), listing.notes)
 
     def _guarded(self, files: "Files") -> "Files":
-        if self.config.read_only:
-            guard_files(files, self.refuse_if_read_only)
-        return files
+        return read_only_files(files, self.refuse_if_read_only) if self.config.read_only else files
 
     def refuse_if_read_only(self) -> None:
-        """Raises what a write would. Call it to spare the user a login, a dialog or a confirmation."""
+        """Raises what a write through `scheduler` or `files` would.
+
+        Call it to spare the user a login or a dialog, and before a command on `host` that changes anything.
+        """
         if self.config.read_only:
             raise ActionFailed(
                 f"{self.name} is read-only", hint="To change jobs there, remove read_only from its config."

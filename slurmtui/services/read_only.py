@@ -1,44 +1,56 @@
-"""Enforces a cluster's `read_only`: the scheduler and the files that it hands out refuse every write."""
+"""Enforces a cluster's `read_only`: its scheduler and its files refuse whatever is not known to only read."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, cast
+
+from slurmtui.schedulers.capabilities import READING_METHODS
+from slurmtui.schedulers.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
-    from slurmtui.schedulers.scheduler import Scheduler
 
-# `find_submitted` finishes an interrupted submit, which can release its job.
-SCHEDULER_WRITES = ("submit", "find_submitted", "replace", "change", "cancel_pending", "allocate")
 _WRITER_READS = ("look", "partials", "real_path")
 
 
-def guard_scheduler(scheduler: "Scheduler", refuse: Callable[[], None]) -> None:
-    """Replaces its writing methods in place, so that it keeps its class and so its capabilities."""
-
-    async def write(*_: object, **__: object) -> None:
-        refuse()
-
-    for name in SCHEDULER_WRITES:
-        if hasattr(scheduler, name):
-            setattr(scheduler, name, write)
+def read_only_scheduler(scheduler: Scheduler, refuse: Callable[[], None]) -> Scheduler:
+    """Returns a view of it that refuses each async method which the seam does not mark with `@reads`."""
+    return cast(Scheduler, _ReadOnly(scheduler, READING_METHODS, refuse))
 
 
-def guard_files(files: "Files", refuse: Callable[[], None]) -> None:
-    """Makes its `writer` give one that can only look."""
-    open_writer = files.writer
-
-    async def writer() -> Any:
-        return _ReadOnlyWriter(await open_writer(), refuse)
-
-    files.writer = writer  # type: ignore[method-assign]
+def read_only_files(files: "Files", refuse: Callable[[], None]) -> "Files":
+    """Returns a view of them whose `writer`, the only way to change a file, can only look."""
+    return cast("Files", _ReadOnlyFiles(files, refuse))
 
 
-class _ReadOnlyWriter:
-    def __init__(self, writer: object, refuse: Callable[[], None]) -> None:
-        self._writer = writer
+class _ReadOnly:
+    """A proxy that calls `refuse` in place of each async method that is not in `allowed`."""
+
+    def __init__(self, target: object, allowed: Container[str], refuse: Callable[[], None]) -> None:
+        self._target = target
+        self._allowed = allowed
+        self._refuse = refuse
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The target's class, so that `isinstance` finds a scheduler's capabilities."""
+        return type(self._target)
+
+    def __getattr__(self, name: str) -> object:
+        found = getattr(self._target, name)
+        return self._write if iscoroutinefunction(found) and name not in self._allowed else found
+
+    async def _write(self, *_: object, **__: object) -> None:
+        self._refuse()
+
+
+class _ReadOnlyFiles:
+    def __init__(self, files: "Files", refuse: Callable[[], None]) -> None:
+        self._files = files
         self._refuse = refuse
 
     def __getattr__(self, name: str) -> object:
-        if name not in _WRITER_READS:
-            self._refuse()
-        return getattr(self._writer, name)
+        return getattr(self._files, name)
+
+    async def writer(self) -> object:
+        return _ReadOnly(await self._files.writer(), _WRITER_READS, self._refuse)
