@@ -1,6 +1,5 @@
 """Reads what a program passes by the rules of the config and of job files."""
 
-import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -8,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from slurmtui.api.records import RemoteScript, ScriptText
-from slurmtui.config.job_file import parse_job
 from slurmtui.config.load import checked_cluster, find_config
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Config
 from slurmtui.config.toml_file import wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
-from slurmtui.model.submission import mend_script
 from slurmtui.services.submit import SubmitRequest
-from slurmtui.services.submitting.planning import Request
+from slurmtui.services.submitting.planning import Request, checked_script, spec_from_table
 from slurmtui.services.workspace import config_from_table, load_config
 
 LocalPath = str | os.PathLike[str]
@@ -67,9 +64,7 @@ async def read_request(
         case Mapping():
             # A job file's decimals, too, are read as text.
             table = _as_toml(_DESCRIPTION, "", job, lambda number: repr(float(number)))
-            return asked(_DESCRIPTION.name).applied_to(
-                await asyncio.to_thread(parse_job, _DESCRIPTION, table)
-            )
+            return asked(_DESCRIPTION.name).applied_to(await spec_from_table(_DESCRIPTION, table))
         case str() if "\n" in job or job.startswith("#!"):
             raise UsageError("A script's text was given as its path", hint="Pass ScriptText(text).")
         case str() | os.PathLike():
@@ -106,7 +101,7 @@ def checked_lines(lines: int | None) -> int | None:
 def _script(text: object, name: str) -> bytes:
     try:
         if isinstance(text, str):
-            return mend_script(text.encode(errors="surrogateescape"), name)
+            return checked_script(text.encode(errors="surrogateescape"), name)
     except UnicodeEncodeError:
         pass
     raise UsageError(f"{name} is not text", hint="Give ScriptText a str that can be written as UTF-8.")

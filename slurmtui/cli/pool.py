@@ -28,10 +28,9 @@ def pool(file: str, retire: bool) -> None:
     import asyncio
 
     from slurmtui.config.paths import local_path
-    from slurmtui.config.pool_file import load_pool_file
-    from slurmtui.services.pool.keeper import open_pool
+    from slurmtui.services.pool.keeper import load_pool, open_pool
 
-    described = load_pool_file(local_path(file))
+    described = load_pool(local_path(file))
     picked = invocation().picked
 
     async def work(workspace: "Workspace") -> None:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 
 from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
 from slurmtui.config.paths import local_path
-from slurmtui.config.pod_values import check_secrets, check_shared_memory, check_volumes
+from slurmtui.config.schema import JobKey, Schedulers
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
 from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
@@ -39,8 +39,6 @@ class _Resources(Struct, kw_only=True):
     exclude: list[str] | str = []
     array: str | None = None
     native: list[str] | str = []
-    shared_memory: str | None = None
-    retries: Annotated[int, Meta(ge=0, le=1000)] | None = None
 
 
 class _Environment(Struct, kw_only=True):
@@ -49,8 +47,6 @@ class _Environment(Struct, kw_only=True):
     venv: str | None = None
     container: str | None = None
     variables: dict[str, Any] = {}
-    secrets: dict[str, str] = {}
-    volumes: dict[str, str] = {}
 
 
 class _Code(Struct, kw_only=True):
@@ -78,25 +74,40 @@ class _JobFile(Struct, kw_only=True):
     results: _Results | None = None
 
 
+def _declared(schedulers: Schedulers, section: str) -> dict[str, JobKey]:
+    """The keys that schedulers add under one heading. Any job file may have any scheduler's."""
+    keys = (item for kind in schedulers.values() for item in kind.job_keys.items())
+    return {name.partition(".")[2]: key for name, key in keys if name.startswith(f"{section}.")}
+
+
+def _schema(schedulers: Schedulers) -> Any:
+    """`_JobFile` with the keys that schedulers add."""
+    sections = []
+    for section, base in (("resources", _Resources), ("environment", _Environment)):
+        added = [(name, key.type, None) for name, key in _declared(schedulers, section).items()]
+        sections.append((section, defstruct(section, added, bases=(base,), kw_only=True), None))
+    return defstruct("JobFile", sections, bases=(_JobFile,), kw_only=True)
+
+
 def is_job_file(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
-def read_job_table(path: Path) -> dict[str, Any]:
+def read_job_table(path: Path, schedulers: Schedulers) -> dict[str, Any]:
     """With its keys as the manual spells them, and its decimals as they were typed: 1e-4, 3.10."""
     table = read_table(path, parse_float=lambda text: text.replace("_", ""))
     refuse_newer(path, table, JOB_FILE_VERSION)
-    return spelled_as(path, table, _JobFile)
+    return spelled_as(path, table, _schema(schedulers))
 
 
-def load_job_file(path: Path) -> JobSpec:
-    return parse_job(path, read_job_table(path))
+def load_job_file(path: Path, schedulers: Schedulers) -> JobSpec:
+    return parse_job(path, read_job_table(path, schedulers), schedulers)
 
 
-def parse_job(path: Path, table: dict[str, Any]) -> JobSpec:
+def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobSpec:
     """Local paths start at the folder of `path`, which need not exist itself."""
     refuse_newer(path, table, JOB_FILE_VERSION)
-    file = to_schema(path, table, _JobFile)
+    file: _JobFile = to_schema(path, table, _schema(schedulers))
     script = _script(path, file)
     code = _code(path, file.code) if file.code else None
     sweep, input_files = read_sweep(path, file.sweep, code or path.parent) if file.sweep else (None, ())
@@ -107,8 +118,8 @@ def parse_job(path: Path, table: dict[str, Any]) -> JobSpec:
         script=script,
         arguments=_arguments(path, file.arguments),
         workdir=file.workdir or None,
-        resources=_resources(path, file.resources or _Resources()),
-        environment=_environment(path, file.environment or _Environment()),
+        resources=_resources(path, file.resources or _Resources(), schedulers),
+        environment=_environment(path, file.environment or _Environment(), schedulers),
         sweep=sweep,
         input_files=input_files,
         code=str(code) if code else None,
@@ -169,11 +180,10 @@ def _arguments(path: Path, written: list[Any] | str) -> tuple[str, ...]:
         raise wrong_key(path, "arguments", "a quote is not closed", "Quote them as in a shell.") from None
 
 
-def _resources(path: Path, written: _Resources) -> Resources:
-    fields = _as_lines(path, "resources", written)
+def _resources(path: Path, written: _Resources, schedulers: Schedulers) -> Resources:
+    fields = _fields_of(path, "resources", written, schedulers)
     fields["memory"] = _amount(path, "memory", written.memory, parse_size, '"16G" or "500M"')
     fields["time"] = _amount(path, "time", written.time, parse_duration, '"90m", "2h" or "1-12:00:00"')
-    check_shared_memory(path, "resources.shared_memory", fields["shared_memory"])
     for option in fields["native"]:
         if not option.startswith("-"):
             hint = 'Write each option with its value, as in ["--constraint=a100"].'
@@ -191,11 +201,9 @@ def _resources(path: Path, written: _Resources) -> Resources:
     return Resources(**fields)
 
 
-def _environment(path: Path, written: _Environment) -> Environment:
-    fields = _as_lines(path, "environment", written)
+def _environment(path: Path, written: _Environment, schedulers: Schedulers) -> Environment:
+    fields = _fields_of(path, "environment", written, schedulers)
     fields["modules"] = tuple(word for each in fields["modules"] for word in each.replace(",", " ").split())
-    check_secrets(path, "environment.secrets", written.secrets)
-    check_volumes(path, "environment.volumes", written.volumes)
     fields["variables"] = {}
     for name, value in written.variables.items():
         key = f"environment.variables.{name}"
@@ -207,7 +215,8 @@ def _environment(path: Path, written: _Environment) -> Environment:
     return Environment(**fields)
 
 
-def _as_lines(path: Path, section: str, written: Struct) -> dict[str, Any]:
+def _fields_of(path: Path, section: str, written: Struct, schedulers: Schedulers) -> dict[str, Any]:
+    """The fields of a section, with each text checked to be one line, and schedulers' keys set apart."""
     fields = asdict(written)
     for key, value in fields.items():
         if key in _MAY_BE_LISTS:
@@ -215,7 +224,13 @@ def _as_lines(path: Path, section: str, written: Struct) -> dict[str, Any]:
             fields[key] = tuple(line for text in texts if (line := _one_line(path, f"{section}.{key}", text)))
         elif isinstance(value, str):
             fields[key] = _one_line(path, f"{section}.{key}", value) or None
-    return fields
+    given = {}
+    for key, declared in _declared(schedulers, section).items():
+        if value := fields.pop(key, None):
+            given[key] = value
+            if declared.check:
+                declared.check(path, f"{section}.{key}", value)
+    return fields | {"scheduler_keys": given}
 
 
 def _amount(

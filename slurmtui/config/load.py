@@ -2,24 +2,21 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from types import GenericAlias
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, convert, defstruct
 from msgspec.structs import fields, replace
 
 from slurmtui.config.notifications import addresses_hidden, checked_notifications
 from slurmtui.config.paths import default_config_file, local_path
-from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config, SchedulerConfig
+from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config, Schedulers
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.address import is_user_name, parse_address
 from slurmtui.model.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 from slurmtui.model.suggest import suggest
-
-SchedulerConfigs = Sequence[type[SchedulerConfig]]
 
 _SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
 
@@ -36,12 +33,12 @@ def find_config(given: str | None) -> Path:
     return path
 
 
-def load_file(path: Path, declared: SchedulerConfigs) -> Config:
+def load_file(path: Path, schedulers: Schedulers) -> Config:
     """The config, with every local path made absolute; relative ones start at the file."""
     with addresses_hidden():
         table = read_table(path) if os.path.lexists(path) else {}
         refuse_newer(path, table, CONFIG_VERSION)
-        config = to_config(path, table, declared)
+        config = to_config(path, table, schedulers)
         notifications = checked_notifications(path, config.notifications)
     return replace(
         config,
@@ -52,17 +49,18 @@ def load_file(path: Path, declared: SchedulerConfigs) -> Config:
     )
 
 
-def to_config(path: Path, table: dict[str, Any], declared: SchedulerConfigs) -> Config:
+def to_config(path: Path, table: dict[str, Any], schedulers: Schedulers) -> Config:
     """The table with its keys' names and types checked. Any cluster may have any scheduler's keys."""
-    structs: list[type[Struct]] = [ClusterConfig, *declared]
+    structs: list[type[Struct]] = [ClusterConfig, *schedulers.values()]
     types = {field.name: field.type for kind in structs for field in fields(kind)}
     del types["scheduler_configs"]
+    types["scheduler"] = Literal[tuple(schedulers)]
     cluster = defstruct("Cluster", [(name, kind, None) for name, kind in types.items()])
     clusters = ("clusters", GenericAlias(dict, (str, cluster)), None)
     table = spelled_as(path, table, defstruct("Config", [clusters], bases=(Config,), kw_only=True))
     config = convert(table, Config)
     for name, keys in table.get("clusters", {}).items():
-        given = tuple(own for kind in declared if (own := convert(keys, kind)) != kind())
+        given = tuple(own for kind in schedulers.values() if (own := convert(keys, kind)) != kind())
         config.clusters[name] = replace(config.clusters[name], scheduler_configs=given)
     return config
 

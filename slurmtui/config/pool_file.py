@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from slurmtui.config.job_file import is_job_file, load_job_file, parse_job
 from slurmtui.config.paths import local_path
+from slurmtui.config.schema import Schedulers
 from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.model.pool import PREFIX, Place, Pool, Rules, names_a_pool
 from slurmtui.model.spec import JobSpec, Script
@@ -42,7 +43,7 @@ class _PoolFile(Struct, kw_only=True):
     worker: Any = None
 
 
-def load_pool_file(path: Path) -> Pool:
+def load_pool_file(path: Path, schedulers: Schedulers) -> Pool:
     table = read_table(path, parse_float=lambda text: text.replace("_", ""))
     refuse_newer(path, table, POOL_FILE_VERSION)
     _refuse_misplaced(path, table)
@@ -57,7 +58,7 @@ def load_pool_file(path: Path) -> Pool:
         if (command := getattr(file, key)) is not None and not command.strip():
             raise wrong_key(path, key, "is empty", "Give a shell command.")
     signal = _signal(path, file)
-    worker = _worker(path, file.worker)
+    worker = _worker(path, file.worker, schedulers)
     if signal and worker.environment.container:
         hint = "The container's own programs would get it first. Use drain instead."
         raise wrong_key(path, "signal", "cannot safely reach a worker in a container", hint)
@@ -121,10 +122,10 @@ def _signal(path: Path, file: _PoolFile) -> str | None:
     return signal
 
 
-def _worker(path: Path, written: Any) -> JobSpec:
+def _worker(path: Path, written: Any, schedulers: Schedulers) -> JobSpec:
     if isinstance(written, dict):
         try:
-            spec = parse_job(path, written)
+            spec = parse_job(path, written, schedulers)
         except WrongKey as error:
             hint = re.sub(r"\[(?=[a-z.]+\] heading,|[a-z.]+\] heading\.)", "[worker.", error.hint)
             raise wrong_key(path, f"worker.{error.key}", error.problem, hint) from None
@@ -133,7 +134,9 @@ def _worker(path: Path, written: Any) -> JobSpec:
         if not file.is_file():
             hint = "Name a job file or a batch script. A command goes under [worker], as command = ..."
             raise wrong_key(path, "worker", f"{file} is not a file", hint)
-        spec = load_job_file(file) if is_job_file(file.name) else JobSpec(script=Script(str(file)))
+        spec = (
+            load_job_file(file, schedulers) if is_job_file(file.name) else JobSpec(script=Script(str(file)))
+        )
     else:
         hint = 'Add a [worker] heading with a command under it, or name a job file: worker = "job.toml".'
         raise wrong_key(path, "worker", "missing" if written is None else "is not a job", hint)

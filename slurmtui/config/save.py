@@ -10,15 +10,15 @@ from msgspec.structs import asdict
 
 from slurmtui.base.encoding import decode_file, encoding_of
 from slurmtui.base.files import atomic_write
-from slurmtui.config.load import SchedulerConfigs, is_cluster_name, load_file
-from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig
+from slurmtui.config.load import is_cluster_name, load_file
+from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Schedulers
 from slurmtui.config.toml_file import read_table
 from slurmtui.errors import ActionFailed, UsageError
 
 
-def save_cluster(path: Path, name: str, cluster: ClusterConfig, declared: SchedulerConfigs) -> None:
+def save_cluster(path: Path, name: str, cluster: ClusterConfig, schedulers: Schedulers) -> None:
     """The file is replaced in one step by one that is known to load, or else left as it was."""
-    check_new_name(name, load_file(path, declared).clusters)
+    check_new_name(name, load_file(path, schedulers).clusters)
     exists = path.exists()
     spellings = (key for key in (read_table(path) if exists else ()) if key.lower() == "clusters")
     table = tomli_w.dumps({next(spellings, "clusters"): {name: _settings(cluster)}})
@@ -28,7 +28,7 @@ def save_cluster(path: Path, name: str, cluster: ClusterConfig, declared: Schedu
         # Beside a symlink, not its target: that is where the file's relative paths start.
         with tempfile.NamedTemporaryFile(prefix=".slurmtui-", suffix=".toml", dir=path.parent) as trial:
             Path(trial.name).write_bytes(data)
-            load_file(Path(trial.name), declared)
+            load_file(Path(trial.name), schedulers)
         with atomic_write(path) as file:
             file.write(data)
     except OSError as error:

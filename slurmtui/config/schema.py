@@ -1,19 +1,39 @@
 """The keys of the config file. `config.toml.example` explains each, and those that schedulers add."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
 from slurmtui.model.notice import Event
 
 CONFIG_VERSION = 1
-SchedulerName = Literal["slurm", "process", "gridengine", "kubernetes"]
+
+
+class JobKey(NamedTuple):
+    """A key that a scheduler adds to a job file."""
+
+    type: Any
+    check: Callable[[Path, str, Any], None] | None = None
+    """Raises WrongKey for a value that its type allows and the scheduler does not."""
+
+
+class NativeFormat(NamedTuple):
+    """A kind of file, other than a script, that a scheduler takes as a job."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    hint: str
+    """For a user who gives one to another scheduler."""
 
 
 class SchedulerConfig(Struct, frozen=True, kw_only=True):
     """The base for the keys that a scheduler adds to a cluster's table. Each has a default."""
+
+    job_keys: ClassVar[Mapping[str, JobKey]] = {}
+    """Those that it adds to a job file, each as `resources.NAME` or `environment.NAME`."""
+    native_format: ClassVar[NativeFormat | None] = None
 
     @property
     def identity(self) -> list[str | None]:
@@ -25,11 +45,13 @@ class SchedulerConfig(Struct, frozen=True, kw_only=True):
 
 
 Declared = TypeVar("Declared", bound=SchedulerConfig)
+Schedulers = Mapping[str, type[SchedulerConfig]]
+"""What each scheduler declares, by its name. `schedulers/registry.py` has the table."""
 
 
 class ClusterConfig(Struct, frozen=True, kw_only=True):
     host: str | None = None
-    scheduler: SchedulerName = "slurm"
+    scheduler: str = "slurm"
     ssh_config: str | None = None
     user: str | None = None
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None

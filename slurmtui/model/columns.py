@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import id_number
 from slurmtui.model.job_report import where_or_why
 
 _LIVE_THEN_WORST_FIRST = (
@@ -26,8 +26,7 @@ class JobColumn(Struct, frozen=True):
 
 
 def job_number(job: Job) -> int:
-    number = job.id if job.id.isdecimal() else family_of(job.id)
-    return int(number) if number.isdecimal() else 0
+    return id_number(job.id)
 
 
 def _share_of_limit(job: Job) -> float | None:

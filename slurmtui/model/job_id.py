@@ -155,6 +155,17 @@ def family_of(job_id: str) -> str:
     return job_id.partition("_")[0].partition("+")[0]
 
 
+def is_plain_number(job_id: str) -> bool:
+    """Whether it is neither a name, nor a part of an array or of a heterogeneous job."""
+    return job_id.isdecimal()
+
+
+def id_number(job_id: str) -> int:
+    """The number of the job or of its array, or 0 where ids are names."""
+    number = job_id if job_id.isdecimal() else family_of(job_id)
+    return int(number) if number.isdecimal() else 0
+
+
 @lru_cache(maxsize=64)
 def _in_order(job_id: str) -> tuple[list[range], list[int]]:
     """Its ranges by their start, and how far those up to each one reach."""

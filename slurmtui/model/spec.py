@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -31,9 +32,8 @@ class Resources(Struct, frozen=True, kw_only=True):
     array: str | None = None
     """Indexes, such as `0-9` or `1,3,7%2`."""
     native: tuple[str, ...] = ()
-    shared_memory: str | None = None
-    """A size, or `host`."""
-    retries: int | None = None
+    scheduler_keys: Mapping[str, Any] = {}
+    """The values given for the keys that schedulers add to a job file's [resources]."""
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -44,10 +44,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     venv: str | None = None
     container: str | None = None
     variables: Mapping[str, str] = {}
-    secrets: Mapping[str, str] = {}
-    """For each variable, where the cluster keeps its value."""
-    volumes: Mapping[str, str] = {}
-    """By the path in the container."""
+    scheduler_keys: Mapping[str, Any] = {}
+    """The values given for the keys that schedulers add to a job file's [environment]."""
 
 
 class Script(Struct, frozen=True):

@@ -61,12 +61,11 @@ class Receipt(Struct, frozen=True):
         return f"{self.cluster}:{self.job_id}"
 
 
-def is_manifest(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml", ".json"))
+def mend_script(script: bytes, name: str, *, may_be_native: bool = False) -> bytes:
+    """Returns the script without what editors do to it that sbatch and the shell refuse.
 
-
-def mend_script(script: bytes, name: str) -> bytes:
-    """Undo what editors do that sbatch and the shell refuse; refuse what is no script or manifest."""
+    Raises UsageError for what is no script, unless it `may_be_native`: in a scheduler's own format.
+    """
     if len(script) > MAX_SCRIPT_BYTES:
         raise UsageError(
             f"{name} is larger than a batch script may be (4 MiB)",
@@ -81,7 +80,7 @@ def mend_script(script: bytes, name: str) -> bytes:
         raise UsageError(f"{name} is empty", hint="Save the script, then submit it again.")
     if b"\0" in script:
         raise UsageError(f"{name} is not a text file", hint="Submit a script that runs this program.")
-    if is_manifest(name) and not script.lstrip().startswith(b"#!"):
+    if may_be_native and not script.lstrip().startswith(b"#!"):
         return script
     script = script.lstrip()
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job import Job
     from slurmtui.model.nodes import FairShare, Room
+    from slurmtui.model.spec import JobSpec
     from slurmtui.model.submission import Receipt, Submission
     from slurmtui.model.usage import Measured
     from slurmtui.remote.command import Command
@@ -227,6 +228,10 @@ class Containers(ABC):
     @abstractmethod
     def path_map(self, storage: Files) -> PathMap:
         """`storage` is the files host's files, or else the host's own."""
+
+    @abstractmethod
+    def check_native_file(self, spec: JobSpec, file_name: str) -> None:
+        """Raises UsageError unless it takes this file of its `native_format` with the rest of `spec`."""
 
     @reads
     @abstractmethod

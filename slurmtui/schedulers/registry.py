@@ -3,27 +3,26 @@
 import shutil
 import subprocess
 
-from slurmtui.config.schema import ClusterConfig, SchedulerName
-from slurmtui.errors import SlurmtuiError
+from slurmtui.config.schema import ClusterConfig, NativeFormat, SchedulerConfig, Schedulers
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
-from slurmtui.schedulers.scheduler import NoHistory, Scheduler
+from slurmtui.schedulers.scheduler import Scheduler
 
-DETECTION_ORDER: tuple[SchedulerName, ...] = ("slurm", "gridengine", "process")
+SCHEDULERS: Schedulers = {
+    "slurm": SchedulerConfig,
+    "gridengine": GridEngineConfig,
+    "kubernetes": KubernetesConfig,
+    "process": SchedulerConfig,
+}
+"""By name, what each adds to the config and to job files."""
+DETECTION_ORDER = ("slurm", "gridengine", "process")
 """The last needs nothing installed. Kubernetes is not looked for: asking kubectl may start a login."""
-SCHEDULERS: tuple[SchedulerName, ...] = ("slurm", "gridengine", "kubernetes", "process")
-SCHEDULER_CONFIGS = (GridEngineConfig, KubernetesConfig)
-"""The keys that schedulers add to a cluster's config."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
-    return _create(config.scheduler, config, host)
-
-
-def _create(name: SchedulerName, config: ClusterConfig, host: Host) -> Scheduler:
-    """Each is imported only when it is used, for a quick start."""
-    match name:
+    """Returns the one that the config names. Each is imported only when it is used, for a quick start."""
+    match config.scheduler:
         case "slurm":
             from slurmtui.schedulers.slurm.scheduler import Slurm
 
@@ -40,11 +39,18 @@ def _create(name: SchedulerName, config: ClusterConfig, host: Host) -> Scheduler
             from slurmtui.schedulers.kubernetes.scheduler import Kubernetes
 
             return Kubernetes(host, config)
+    raise KeyError(config.scheduler)
 
 
-async def detect_scheduler(host: Host) -> tuple[SchedulerName, Scheduler]:
+def native_format(file_name: str) -> NativeFormat | None:
+    """Returns the format, of any scheduler, that a file of this name has unless it is a script."""
+    formats = filter(None, (declared.native_format for declared in SCHEDULERS.values()))
+    return next((found for found in formats if file_name.lower().endswith(found.suffixes)), None)
+
+
+async def detect_scheduler(host: Host) -> tuple[str, Scheduler]:
     for name in DETECTION_ORDER:
-        scheduler = _create(name, ClusterConfig(), host)
+        scheduler = create_scheduler(ClusterConfig(scheduler=name), host)
         if await scheduler.version():
             break
     return name, scheduler
@@ -64,8 +70,3 @@ def has_local_slurm() -> bool:
     except (OSError, subprocess.TimeoutExpired):
         return True
     return NO_CONFIG.encode() not in asked.stderr
-
-
-def means_no_history(error: SlurmtuiError) -> bool:
-    """Whether history failed because the site keeps none, which is no fault."""
-    return isinstance(error, NoHistory)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from slurmtui.errors import Unreachable, UsageError
+from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
@@ -127,24 +127,6 @@ class Scheduler(ABC):
     @abstractmethod
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         """The one file, or guesses with the likeliest first. Nothing for an interactive job."""
-
-    def check_native_file(self, cluster: str, spec: JobSpec, file_name: str) -> None:
-        """Raises UsageError unless it takes a file that is no script, together with the rest of `spec`."""
-        raise UsageError(
-            f"{file_name} is a manifest, and {cluster} takes none",
-            hint="Submit it to a Kubernetes cluster, or give a script or a job file.",
-        )
-
-    def unused_keys(self, cluster: str, spec: JobSpec) -> list[str]:
-        """Notices that name the keys of a job file which it has no use for."""
-        given = {
-            "environment.secrets": spec.environment.secrets,
-            "environment.volumes": spec.environment.volumes,
-            "resources.shared_memory": spec.resources.shared_memory,
-            "resources.retries": spec.resources.retries,
-        }
-        keys = ", ".join(key for key, value in given.items() if value)
-        return [f"Not used on {cluster}, which runs no pods: {keys}"] if keys else []
 
 
 class HistoryDown(Unreachable):

@@ -8,7 +8,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.text import counted
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.schedulers.capabilities import History
-from slurmtui.schedulers.registry import means_no_history
+from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace
@@ -109,10 +109,8 @@ async def _accounting(cluster: Cluster) -> Check:
         return Check(Step.ACCOUNTING, Verdict.SKIPPED, "not needed")
     try:
         listing = await cluster.scheduler.list_history(_RECENT)
-    except SlurmtuiError as error:
-        if means_no_history(error):
-            return Check(Step.ACCOUNTING, Verdict.WARNING, error.title)
-        raise
+    except NoHistory as error:
+        return Check(Step.ACCOUNTING, Verdict.WARNING, error.title)
     _check_times(cluster, listing.jobs)
     return passed(Step.ACCOUNTING, f"{counted(len(listing.jobs), 'job')} in the last hour")
 

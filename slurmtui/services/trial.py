@@ -7,18 +7,20 @@ import re
 from msgspec.structs import replace
 
 from slurmtui.config.save import check_new_name, save_cluster
-from slurmtui.config.schema import ClusterConfig, SchedulerName
+from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.address import parse_address
 from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.registry import DETECTION_ORDER, SCHEDULER_CONFIGS, detect_scheduler
-from slurmtui.schedulers.registry import SCHEDULERS as SCHEDULERS
+from slurmtui.schedulers.registry import DETECTION_ORDER, SCHEDULERS, detect_scheduler
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.doctor import Report, check_connection, check_scheduler
 from slurmtui.services.local import LOCAL_CLUSTER
 from slurmtui.services.workspace import Workspace
+
+SCHEDULER_NAMES = tuple(SCHEDULERS)
+NOT_DETECTED = tuple(name for name in SCHEDULERS if name not in DETECTION_ORDER)
 
 
 class Trial:
@@ -34,7 +36,7 @@ class Trial:
         self._transport = workspace.transports.create(host or LOCAL_CLUSTER, self.config)
         self._handed_over = False
 
-    async def test(self, report: Report, setup: str = "", scheduler: SchedulerName | None = None) -> bool:
+    async def test(self, report: Report, setup: str = "", scheduler: str | None = None) -> bool:
         """Whether commands run there. The scheduler is detected unless one is given."""
         self.config = replace(self.config, setup=setup or None, scheduler=scheduler or self.config.scheduler)
         self.found_none = False
@@ -62,7 +64,7 @@ class Trial:
         # One that was opened with -c is saved under its own name, and runs on.
         same = [shown for shown in workspace.clusters if (shown.name, shown.config) == (name, self.config)]
         check_new_name(name, (other.name for other in workspace.clusters if other not in same))
-        await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config, SCHEDULER_CONFIGS)
+        await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config, SCHEDULERS)
         cluster = same[0] if same else self._cluster(name, self._transport)
         self._handed_over = not same
         workspace.add(cluster)

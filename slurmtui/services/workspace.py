@@ -18,7 +18,7 @@ from slurmtui.model.question import Prompter
 from slurmtui.model.run import Part
 from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
-from slurmtui.schedulers.registry import SCHEDULER_CONFIGS, has_local_slurm
+from slurmtui.schedulers.registry import SCHEDULERS, has_local_slurm
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.store.database import Database
@@ -27,12 +27,12 @@ from slurmtui.store.runs import RunStore
 
 def load_config(path: Path) -> Config:
     """The config in a file, with the keys that schedulers declare."""
-    return load_file(path, SCHEDULER_CONFIGS)
+    return load_file(path, SCHEDULERS)
 
 
 def config_from_table(path: Path, table: dict[str, object]) -> Config:
     """The same for a table made in code, but only its keys' names and types are checked."""
-    return to_config(path, table, SCHEDULER_CONFIGS)
+    return to_config(path, table, SCHEDULERS)
 
 
 class Workspace:

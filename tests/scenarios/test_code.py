@@ -9,6 +9,7 @@ import pytest
 
 import slurmtui
 from slurmtui.config.job_file import load_job_file
+from slurmtui.schedulers.registry import SCHEDULERS
 from tests.scenarios.test_submit_form import fill
 
 JOB = 'command = "true"\n[code]\n'
@@ -163,7 +164,7 @@ def test_a_sweep_finds_each_file_once(code, pattern):
     for name, target in {"current": ".", "again": ".", "latest": "v2", "v2/up": ".."}.items():
         (code / "configs" / name).symlink_to(target)
     write(code, "job.toml", content=f'command = "cat {{c}}"\nsweep.parameters.c.files = "{pattern}"')
-    assert load_job_file(code / "job.toml").input_files == ("configs/v2/a.yaml",)
+    assert load_job_file(code / "job.toml", SCHEDULERS).input_files == ("configs/v2/a.yaml",)
 
 
 def test_a_key_of_many_dots_is_refused(laptop, code):
@@ -176,9 +177,9 @@ def test_a_key_of_many_dots_is_refused(laptop, code):
     ):
         write(code, "job.toml", content=text)
         with pytest.raises(slurmtui.UsageError, match="more than 32 levels"):
-            load_job_file(code / "job.toml")
+            load_job_file(code / "job.toml", SCHEDULERS)
     write(code, "job.toml", content=f"# {dots}\ncommand = '''echo '\n{dots}'''\nworkdir = \"\\\"{dots}\"")
-    assert dots in load_job_file(code / "job.toml").command
+    assert dots in load_job_file(code / "job.toml", SCHEDULERS).command
     laptop.config.write_text(f"{dots} = 1")
     assert "more than 32 levels" in laptop.run("jobs", code=2).stderr
 

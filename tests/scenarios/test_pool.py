@@ -6,10 +6,9 @@ import time
 
 import pytest
 
-from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import Uncertain, UsageError
 from slurmtui.model.pool import is_worker
-from slurmtui.services.pool.keeper import open_pool
+from slurmtui.services.pool.keeper import load_pool, open_pool
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
@@ -104,7 +103,7 @@ async def test_a_pending_worker_that_starts_at_the_last_moment_is_not_cancelled(
         tools / "scancel", f'#!/bin/sh\ncd {tools}\n{second}\nexec /usr/bin/scancel "$@"\n', 0o755
     )
     async with laptop.workspace() as workspace:
-        with open_pool(workspace, workspace.cluster("alpha"), load_pool_file(file), print) as keeper:
+        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as keeper:
             await keeper.round()
             started, waiting = workers(sandbox, "late")
             (tools / "first").write_text(started), (tools / "second").write_text(waiting)
@@ -118,7 +117,7 @@ async def test_a_pending_worker_that_starts_at_the_last_moment_is_not_cancelled(
 @pytest.mark.parametrize("reached", [True, False], ids=["it went through", "it did not"])
 async def test_an_uncertain_submit_duplicates_nothing_across_a_restart(sandbox, laptop, reached):
     name = f"doubt{reached:d}"
-    pool = load_pool_file(pool_file(laptop, name, WAITING, backlog=2))
+    pool = load_pool(pool_file(laptop, name, WAITING, backlog=2))
     async with laptop.workspace() as workspace:
         cluster = workspace.cluster("alpha")
         submit, doubtful = cluster.scheduler.submit, []
@@ -165,7 +164,7 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
     said = []
     for partition in ("nowhere", "gpu"):
         laptop.file("w.sh", f"#!/bin/sh\r\n#SBATCH -J mine --hold\r\n#SBATCH -p {partition}\r\nsleep 9\r\n")
-        pool = load_pool_file(pool_file(laptop, partition, "w.sh", backlog=1, interval=60))
+        pool = load_pool(pool_file(laptop, partition, "w.sh", backlog=1, interval=60))
         async with laptop.workspace() as workspace:
             with open_pool(workspace, workspace.cluster("alpha"), pool, said.append) as keeper:
                 await keeper.round()
@@ -178,7 +177,7 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
 async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox, laptop, set_timings):
     set_timings(longest_pause_after_crashes=0)
     notify(laptop, command=KEEP)
-    pool = load_pool_file(pool_file(laptop, "again", POLITE | {"resources": {"partition": "nowhere"}}, 1))
+    pool = load_pool(pool_file(laptop, "again", POLITE | {"resources": {"partition": "nowhere"}}, 1))
     async with laptop.workspace() as workspace:
         for run, rounds in ((1, 4), (2, 2)):
             with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
@@ -191,7 +190,7 @@ async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox
 
 
 async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbox, laptop):
-    pool = load_pool_file(pool_file(laptop, "cut", WAITING))
+    pool = load_pool(pool_file(laptop, "cut", WAITING))
     job = sandbox.sbatch("alpha", "true", "-J", "pool.cut", "--begin=now+1hour")
     tools = wrapped(sandbox, laptop, "scancel", "echo 'Socket timed out' >&2; exit 1")
     async with laptop.workspace() as workspace:
@@ -207,7 +206,7 @@ async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbo
 async def test_a_pool_that_is_stuck_or_has_lost_count_tells_the_person(sandbox, laptop):
     notify(laptop, command=KEEP)
     folder = sandbox.folder("far side")
-    pool = load_pool_file(pool_file(laptop, "lost", WAITING | {"workdir": str(folder)}, backlog_on="cluster"))
+    pool = load_pool(pool_file(laptop, "lost", WAITING | {"workdir": str(folder)}, backlog_on="cluster"))
     async with laptop.workspace() as workspace:
         with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
             for _ in range(12):
@@ -228,7 +227,7 @@ async def test_a_site_s_rules_are_kept(sandbox, laptop):
     laptop.configure("alpha", alpha={"read_only": True})
     assert "alpha is read-only" in laptop.run("pool", file, code=1).stderr
     async with laptop.configure("alpha", alpha={"min_poll_interval": 500}).workspace() as workspace:
-        with open_pool(workspace, workspace.cluster("alpha"), load_pool_file(file), print) as keeper:
+        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as keeper:
             assert [await keeper.round(), await keeper.round()] == [500, 500]
             set_backlog(laptop, "false")
             assert await keeper.round() == 500

@@ -7,7 +7,7 @@ import pytest
 from slurmtui.config.load import find_config
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
-from slurmtui.schedulers.registry import SCHEDULER_CONFIGS
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 
 EXAMPLE = Path(__file__).parents[2] / "config.toml.example"
@@ -31,7 +31,7 @@ def test_the_example_has_every_key_and_each_works(tmp_path):
     uncommented = re.sub(r"^#(?=[\w[])", "", EXAMPLE.read_text(), flags=re.MULTILINE)
     table = tomllib.loads(uncommented)
     assert table.keys() == set(Config.__struct_fields__)
-    keys = {key for kind in (ClusterConfig, *SCHEDULER_CONFIGS) for key in kind.__struct_fields__}
+    keys = {key for kind in (ClusterConfig, *SCHEDULERS.values()) for key in kind.__struct_fields__}
     assert set().union(*table["clusters"].values()) == keys - {"scheduler_configs"}
     config = load(tmp_path, uncommented)
     assert config.clusters["alpha"].identity_file == f"{Path.home()}/.ssh/id_ed25519"

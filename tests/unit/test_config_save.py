@@ -9,7 +9,7 @@ import pytest
 from slurmtui.config.save import save_cluster
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, UsageError
-from slurmtui.schedulers.registry import SCHEDULER_CONFIGS
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 
 NEW = ClusterConfig(host="127.0.0.1")
@@ -24,7 +24,7 @@ def path(tmp_path):
 
 def test_a_new_file_starts_with_its_version(tmp_path):
     path = tmp_path / "not" / "yet" / "config.toml"
-    save_cluster(path, "new", NEW, SCHEDULER_CONFIGS)
+    save_cluster(path, "new", NEW, SCHEDULERS)
     assert path.read_text() == f"version = 1\n\n{TABLE}"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
@@ -36,7 +36,7 @@ def test_a_new_file_starts_with_its_version(tmp_path):
 def test_comments_line_ends_encoding_and_mode_are_kept(path, line_end, mark, encoding):
     path.write_bytes((mark + MINE).replace("\n", line_end).encode(encoding))
     path.chmod(0o664)
-    save_cluster(path, "new", NEW, SCHEDULER_CONFIGS)
+    save_cluster(path, "new", NEW, SCHEDULERS)
     assert path.read_bytes() == f"{mark}{MINE}\n{TABLE}".replace("\n", line_end).encode(encoding)
     assert stat.S_IMODE(path.stat().st_mode) == 0o664
     assert os.listdir(path.parent) == [path.name]
@@ -46,7 +46,7 @@ def test_comments_line_ends_encoding_and_mode_are_kept(path, line_end, mark, enc
 def test_awkward_files_and_values_load_again(path, text):
     path.write_text(text)
     cluster = ClusterConfig(scheduler="process", setup='export A="é\\"; # [x]')
-    save_cluster(path, "a.b", cluster, SCHEDULER_CONFIGS)
+    save_cluster(path, "a.b", cluster, SCHEDULERS)
     assert load_config(path).clusters["a.b"] == cluster
     assert path.read_text().startswith(text)
 
@@ -57,7 +57,7 @@ def test_a_symlink_stays_and_relative_paths_still_start_beside_it(path, tmp_path
     target.write_text('[clusters.old]\nhost = "127.0.0.1"\nssh_config = "ssh"\n')
     (tmp_path / "ssh").touch()
     path.symlink_to("dotfiles/slurmtui.toml")
-    save_cluster(path, "new", NEW, SCHEDULER_CONFIGS)
+    save_cluster(path, "new", NEW, SCHEDULERS)
     assert path.is_symlink()
     assert target.read_text().endswith(TABLE)
 
@@ -74,7 +74,7 @@ def test_a_symlink_stays_and_relative_paths_still_start_beside_it(path, tmp_path
 def test_a_refusal_leaves_the_file_alone(path, text, name, complaint):
     path.write_text(text)
     with pytest.raises(UsageError, match=complaint):
-        save_cluster(path, name, NEW, SCHEDULER_CONFIGS)
+        save_cluster(path, name, NEW, SCHEDULERS)
     assert path.read_text() == text
     assert os.listdir(path.parent) == [path.name]
 
@@ -86,7 +86,7 @@ def test_a_full_disk_leaves_the_file_alone_and_gives_the_lines(path, monkeypatch
     path.write_text(MINE)
     monkeypatch.setattr(os, "fsync", no_room)
     with pytest.raises(ActionFailed, match="No space") as refusal:
-        save_cluster(path, "new", NEW, SCHEDULER_CONFIGS)
+        save_cluster(path, "new", NEW, SCHEDULERS)
     assert refusal.value.detail == TABLE
     assert path.read_text() == MINE
     assert os.listdir(path.parent) == [path.name]
@@ -97,5 +97,5 @@ def test_a_read_only_file_is_not_replaced(path, monkeypatch):
     # Root may write to any file, whatever its mode.
     monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(ActionFailed, match="read-only"):
-        save_cluster(path, "new", NEW, SCHEDULER_CONFIGS)
+        save_cluster(path, "new", NEW, SCHEDULERS)
     assert path.read_text() == MINE

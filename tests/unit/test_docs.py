@@ -15,6 +15,7 @@ from slurmtui.model.keys import ACTIONS
 from slurmtui.model.transfer_order import ORDER_VERSION
 from slurmtui.schedulers.gridengine import notebook
 from slurmtui.schedulers.process.record import RECORD_VERSION
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store import database, kubernetes_archive, preferences
 from slurmtui.store.pool_memory import MEMORY_VERSION
 
@@ -111,6 +112,12 @@ def test_every_key_of_a_file_is_named(page, tables):
     """`test_config.py` and `test_pool_file.py` do the same for the config and the pool file."""
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs" / page)))))
     assert {key for table in tables for key in table.__struct_fields__} - named == set()
+
+
+def test_every_key_that_a_scheduler_adds_to_a_job_file_is_named():
+    keys = [key.partition(".")[2] for declared in SCHEDULERS.values() for key in declared.job_keys]
+    assert keys
+    assert [key for key in keys if f"`{key}`" not in manual("job-files.md")] == []
 
 
 def test_every_json_field_is_listed():

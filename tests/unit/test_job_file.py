@@ -12,6 +12,7 @@ from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.batch_script import batch_script
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.sbatch_request import header
 
@@ -20,7 +21,7 @@ RUN = 'command = "run {seed}"\n'
 
 def load(tmp_path, text):
     (tmp_path / "exp.toml").write_text(text)
-    return load_job_file(tmp_path / "exp.toml")
+    return load_job_file(tmp_path / "exp.toml", SCHEDULERS)
 
 
 def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):

@@ -25,6 +25,7 @@ from slurmtui.schedulers.kubernetes.log_lines import advance, parse_lines, since
 from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
 from slurmtui.schedulers.kubernetes.records import records_of
 from slurmtui.schedulers.kubernetes.request import Request
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 from slurmtui.store.kubernetes_archive import Archive, Cursor, Deleted
 from tests.support.laptop import Laptop
@@ -179,19 +180,31 @@ def test_gpus_have_the_sites_names_and_each_excluded_node_is_named():
 
 
 def test_a_wrong_key_is_named_and_a_secret_is_not_repeated(tmp_path):
+    table = {"command": "true", "environment": {"secrets": {"KEY": "Hunter 2!"}}}
     with pytest.raises(UsageError, match=r"environment\.secrets\.KEY") as raised:
-        parse_job(Path("a.toml"), {"command": "true", "environment": {"secrets": {"KEY": "Hunter 2!"}}})
+        parse_job(Path("a.toml"), table, SCHEDULERS)
     assert "Hunter" not in str(raised.value)
     for key, value in {"volumes": {"data": "x"}, "files_paths": {"/a": "b"}, "shared_memory": "big"}.items():
         with pytest.raises(UsageError, match=rf"clusters\.k\.{key}"):
             load_config(Laptop(tmp_path).configure(k={"scheduler": "kubernetes", key: value}).config)
 
 
+async def test_a_script_gets_the_resources_that_only_a_pod_has(offline_laptop):
+    table = {"remote_script": "a.sh", "resources": {"retries": 2, "shared_memory": "host"}}
+    spec = parse_job(Path("a.toml"), table, SCHEDULERS)
+    submission = Submission(script=b"#!/bin/sh\ntrue\n", file_name="a.sh", workdir="")
+    async with offline_laptop.configure(k={"scheduler": "kubernetes"}).workspace() as workspace:
+        request = Request(workspace.cluster("k").scheduler.with_resources(submission, spec.resources, None))
+    assert (request.retries, request.shared_memory) == (2, "host")
+
+
 def test_another_scheduler_says_what_it_cannot_honour(offline_laptop):
     laptop = offline_laptop.configure(box={"scheduler": "process"})
     text = 'command = "true"\n[resources]\nretries = 2\n[environment]\nsecrets = { KEY = "wandb" }\n'
     said = laptop.run("submit", laptop.file("a.toml", text), "--dry-run").stderr
-    assert "Not used on box, which runs no pods: environment.secrets, resources.retries" in said
+    assert (
+        "Not used on box, whose scheduler has no such setting: environment.secrets, resources.retries" in said
+    )
     assert "is a manifest" in laptop.run("submit", laptop.file("a.yaml", "kind: Job"), code=2).stderr
 
 

@@ -8,6 +8,7 @@ import pytest
 from slurmtui.config import pool_file
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store.pool_memory import open_memory
 from tests.support.pools import MANUAL, blocks
 
@@ -16,7 +17,7 @@ GOOD = 'name = "a"\nmax = 2\nbacklog = "echo 1"\nsignal = "TERM"\n[worker]\ncomm
 
 def load(folder, text, encoding="utf-8"):
     (folder / "pool.toml").write_bytes(text.encode(encoding))
-    return load_pool_file(folder / "pool.toml")
+    return load_pool_file(folder / "pool.toml", SCHEDULERS)
 
 
 def test_it_is_read_as_typed(tmp_path):

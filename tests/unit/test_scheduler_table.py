@@ -2,11 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from slurmtui.config.schema import SchedulerName
 from slurmtui.model.change import Verb
 from slurmtui.schedulers.capabilities import (
     Allocates,
@@ -35,10 +33,6 @@ def column(heading, name):
         [cell.strip() for cell in row.split("|")] for row in re.findall(r"(?m)^\|( .*)\|$", section)
     )
     return {row[0]: row[head.index(f"`{name}`")] for row in rows}
-
-
-def test_every_scheduler_can_be_chosen():
-    assert sorted(SCHEDULERS) == sorted(get_args(SchedulerName))
 
 
 def test_the_import_contract_covers_every_scheduler():

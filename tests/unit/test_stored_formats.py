@@ -23,6 +23,7 @@ from slurmtui.remote.command import Command
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.once import run_once
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
@@ -124,19 +125,19 @@ def test_a_config():
 
 
 def test_a_job_file_and_the_values_that_its_seeds_draw():
-    assert load_job_file(RECORDINGS / "job-v1.toml") == JobSpec(
+    assert load_job_file(RECORDINGS / "job-v1.toml", SCHEDULERS) == JobSpec(
         name="lr-sweep", command="python train.py {config} {seed} {lr} {dropout} {opt} {out}",
         workdir="~/runs", code=str(RECORDINGS), input_files=("job-v1.toml",), pull=("{out}", "*.csv"),
         clean_up=True,
         resources=Resources(
             cpus=4, nodes=2, gpus=1, gpu_type="a100", memory=16 << 30, time=36 * 3600, partition="gpu",
-            account="vision", qos="long", exclude=("gpu-3",), native=("--exclusive",), shared_memory="8G",
-            retries=2,
+            account="vision", qos="long", exclude=("gpu-3",), native=("--exclusive",),
+            scheduler_keys={"shared_memory": "8G", "retries": 2},
         ),
         environment=Environment(
             modules=("cuda/12.4",), conda="torch", venv="~/venvs/torch", container="~/images/torch.sif",
-            variables={"OMP_NUM_THREADS": "4"}, secrets={"WANDB_API_KEY": "wandb/api-key"},
-            volumes={"/sets": "a-claim"},
+            variables={"OMP_NUM_THREADS": "4"},
+            scheduler_keys={"secrets": {"WANDB_API_KEY": "wandb/api-key"}, "volumes": {"/sets": "a-claim"}},
         ),
         sweep=Sweep(
             parameters={
@@ -149,7 +150,7 @@ def test_a_job_file_and_the_values_that_its_seeds_draw():
 
 
 def test_a_pool_file():
-    assert load_pool_file(RECORDINGS / "pool-v1.toml") == Pool(
+    assert load_pool_file(RECORDINGS / "pool-v1.toml", SCHEDULERS) == Pool(
         name="render", cluster="alpha", folder=str(RECORDINGS), interval=1, timeout=60, backlog=". ./backlog",
         backlog_on="here", signal=None, drain="echo $SLURMTUI_JOB_ID >>drained", drain_on="cluster",
         rules=Rules(min=0, max=2, tasks_per_worker=1, grow_after=0, shrink_after=1, warm_up=2),

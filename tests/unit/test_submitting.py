@@ -17,6 +17,7 @@ from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.process.scheduler import Processes
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch_request import effective_request
 from slurmtui.schedulers.slurm import offer, sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
@@ -34,7 +35,7 @@ opt = { choice = ["adam", "sgd"] }
 
 
 def parsed(text, folder=Path("/nowhere")):
-    return parse_job(folder / "job.toml", tomllib.loads(text, parse_float=str))
+    return parse_job(folder / "job.toml", tomllib.loads(text, parse_float=str), SCHEDULERS)
 
 
 @given(

@@ -1,4 +1,4 @@
-"""Files under other paths than those that they are stored at, as a container sees a volume."""
+"""Files under other paths than those that they are stored at, as a container sees them."""
 
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -57,7 +57,7 @@ class MappedFiles:
         await files.copy(stored, offset, length, sink)
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Each is found by itself, as a folder above a volume is stored nowhere."""
+        """Each is found by itself, as a folder above the mapped ones is stored nowhere."""
         places = {name: await self._find(posixpath.join(folder, name)) for name in names}
         contents: dict[str, bytes] = {}
         for files in {files for files, _ in places.values()}:
@@ -100,7 +100,9 @@ class MappedWriter:
         real = await self._writer.real_path(self._stored(path))
         back = {await self._writer.real_path(stored): folder for folder, stored in self._folders.items()}
         if (found := moved(real, back)) is None:
-            raise ActionFailed(f"{path} is a link that leads out of its volume", f"It leads to {real}.")
+            raise ActionFailed(
+                f"{path} is a link that leads out of the folders that can be reached", f"It leads to {real}."
+            )
         return found
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:

@@ -1,15 +1,76 @@
-"""Kubernetes's keys in a cluster's config. Every start imports this file."""
+"""Kubernetes's keys in a cluster's config and in a job file. Every start imports this file."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated, ClassVar
 
-from msgspec import field
+from msgspec import Meta, field
 
-from slurmtui.config.pod_values import check_shared_memory, check_volumes, is_path
-from slurmtui.config.schema import SchedulerConfig
+from slurmtui.config.schema import JobKey, NativeFormat, SchedulerConfig
 from slurmtui.config.toml_file import wrong_key
+from slurmtui.model.units import parse_size
+
+HOST_IPC = "host"
+VOLUME_FORM = "CLAIM, /path/on/the/node or NFS-SERVER:/path"
+SECRET_FORM = "SECRET/KEY"
+SHARED_MEMORY_FORM = f'a size such as "8G", or "{HOST_IPC}"'
+
+_OBJECT = r"[a-z0-9][a-z0-9.-]{0,252}"
+_PATH = r"/[^\x00-\x1f\x7f]*"
+
+
+def _is_path(text: str) -> bool:
+    return re.fullmatch(_PATH, text) is not None
+
+
+def is_volume(mount: str, source: str) -> bool:
+    return _is_path(mount) and re.fullmatch(rf"{_OBJECT}|(?:[\w.-]+:)?{_PATH}", source) is not None
+
+
+def is_secret(variable: str, source: str) -> bool:
+    """Without a key, the variable's name is the key."""
+    is_variable = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable)
+    return bool(is_variable and re.fullmatch(rf"{_OBJECT}(?:/[A-Za-z0-9_.-]+)?", source))
+
+
+def is_shared_memory(text: str) -> bool:
+    return text == HOST_IPC or bool(parse_size(text))
+
+
+def _check_volumes(path: Path, key: str, volumes: Mapping[str, str]) -> None:
+    for mount, source in volumes.items():
+        if not is_volume(mount, source):
+            hint = f'Write "/path/in/the/pod" = "SOURCE", where that is {VOLUME_FORM}.'
+            raise wrong_key(path, f"{key}.{mount}", "not a volume", hint)
+
+
+def _check_secrets(path: Path, key: str, secrets: Mapping[str, str]) -> None:
+    # What is wrong is not repeated, as it may be the value itself.
+    for variable, source in secrets.items():
+        if not is_secret(variable, source):
+            hint = f'Write VARIABLE = "{SECRET_FORM}", naming a Secret of the cluster and never its value.'
+            raise wrong_key(path, f"{key}.{variable}", "does not name a secret", hint)
+
+
+def _check_shared_memory(path: Path, key: str, text: str | None) -> None:
+    if text is not None and not is_shared_memory(text):
+        raise wrong_key(path, key, f"{text[:80]!r} is not an amount", f"Give {SHARED_MEMORY_FORM}.")
 
 
 class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
+    job_keys: ClassVar[Mapping[str, JobKey]] = {
+        "resources.shared_memory": JobKey(str, _check_shared_memory),
+        "resources.retries": JobKey(Annotated[int, Meta(ge=0, le=1000)]),
+        "environment.secrets": JobKey(dict[str, str], _check_secrets),
+        "environment.volumes": JobKey(dict[str, str], _check_volumes),
+    }
+    native_format: ClassVar[NativeFormat | None] = NativeFormat(
+        "manifest",
+        (".yaml", ".yml", ".json"),
+        "Submit it to a Kubernetes cluster, or give a script or a job file.",
+    )
+
     gpu_resource: str | None = None
     context: str | None = None
     namespace: str | None = None
@@ -29,11 +90,11 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
         return [self.context, self.namespace] if self.context or self.namespace else []
 
     def check(self, path: Path, key: str) -> None:
-        check_volumes(path, f"{key}.volumes", self.volumes)
-        check_shared_memory(path, f"{key}.shared_memory", self.shared_memory)
+        _check_volumes(path, f"{key}.volumes", self.volumes)
+        _check_shared_memory(path, f"{key}.shared_memory", self.shared_memory)
         paths = [("files_paths", each) for pair in self.files_paths.items() for each in pair]
         for name, text in (*paths, ("workdir", self.workdir or "/")):
-            if not is_path(text):
+            if not _is_path(text):
                 raise wrong_key(
                     path, f"{key}.{name}", f"{text!r} is not a whole path", "Start it with a slash."
                 )

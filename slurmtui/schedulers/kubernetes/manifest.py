@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from slurmtui.config.pod_values import HOST_IPC
 from slurmtui.errors import UsageError
 from slurmtui.model.job_id import index_list
+from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.units import parse_size
 from slurmtui.schedulers.kubernetes import objects, script
-from slurmtui.schedulers.kubernetes.config import KubernetesConfig
+from slurmtui.schedulers.kubernetes.config import HOST_IPC, KubernetesConfig
 from slurmtui.schedulers.kubernetes.request import Request
 
 Object = dict[str, Any]
@@ -71,28 +71,13 @@ def apply_request(job: Object, request: Request, config: KubernetesConfig) -> No
     spec, asked = job["spec"], request.asked
     pod = spec["template"]["spec"]
     container = pod["containers"][0]
-    amounts = {
-        "cpu": asked.cpus,
-        "memory": asked.memory and f"{-(-asked.memory // 2**20)}Mi",
-        config.gpu_resource or GPU_RESOURCE: asked.gpus,
-    }
-    for resource, amount in amounts.items():
-        # Both, since a namespace's quota can demand either.
-        for bound in ("requests", "limits") if amount else ():
-            container.setdefault("resources", {}).setdefault(bound, {})[resource] = str(amount)
-    for bound in container.get("resources", {}).values() if asked.gpus == 0 else ():
-        if isinstance(bound, dict):
-            bound.pop(config.gpu_resource or GPU_RESOURCE, None)
+    _set_resources(container, asked, config.gpu_resource or GPU_RESOURCE)
     if request.image:
         container["image"] = request.image
     if asked.gpu_type:
         pod.setdefault("nodeSelector", {})[config.gpu_type_label] = asked.gpu_type
     if request.exclude:
-        others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in request.exclude]
-        affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-        required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-        for term in required.setdefault("nodeSelectorTerms", [{}]):
-            term.setdefault("matchFields", []).extend(others)
+        _avoid_nodes(pod, request.exclude)
     if request.time_limit:
         # The pod's limit is for each task. The Job's would count the wait, and delete the log.
         spec.pop("activeDeadlineSeconds", None)
@@ -145,6 +130,29 @@ def objects_in(reply: str) -> Iterator[Object]:
         found, end = decoder.raw_decode(rest)
         yield from found["items"] if found.get("kind") == "List" else [found]
         rest = rest[end:].lstrip()
+
+
+def _set_resources(container: Object, asked: Resources, gpu_resource: str) -> None:
+    amounts = {
+        "cpu": asked.cpus,
+        "memory": asked.memory and f"{-(-asked.memory // 2**20)}Mi",
+        gpu_resource: asked.gpus,
+    }
+    for resource, amount in amounts.items():
+        # Both, since a namespace's quota can demand either.
+        for bound in ("requests", "limits") if amount else ():
+            container.setdefault("resources", {}).setdefault(bound, {})[resource] = str(amount)
+    for bound in container.get("resources", {}).values() if asked.gpus == 0 else ():
+        if isinstance(bound, dict):
+            bound.pop(gpu_resource, None)
+
+
+def _avoid_nodes(pod: Object, nodes: Sequence[str]) -> None:
+    others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    for term in required.setdefault("nodeSelectorTerms", [{}]):
+        term.setdefault("matchFields", []).extend(others)
 
 
 def _index(job: Object, container: Object, request: Request) -> None:

@@ -6,7 +6,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from slurmtui.config.pod_values import (
+from slurmtui.errors import WrongOption
+from slurmtui.model.submission import Submission
+from slurmtui.model.text import decode
+from slurmtui.schedulers import sbatch_options
+from slurmtui.schedulers.kubernetes.config import (
     SECRET_FORM,
     SHARED_MEMORY_FORM,
     VOLUME_FORM,
@@ -14,10 +18,6 @@ from slurmtui.config.pod_values import (
     is_shared_memory,
     is_volume,
 )
-from slurmtui.errors import WrongOption
-from slurmtui.model.submission import Submission
-from slurmtui.model.text import decode
-from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.node_names import each_node
 from slurmtui.schedulers.sbatch_request import effective_request
 from slurmtui.schedulers.sbatch_resources import MEMORY_OPTIONS, needs, parse_memory

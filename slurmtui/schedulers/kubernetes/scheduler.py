@@ -18,7 +18,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.offer import Offer
-from slurmtui.model.spec import MAX_TASKS, JobSpec
+from slurmtui.model.spec import MAX_TASKS, Environment, JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
 from slurmtui.model.units import format_time
@@ -133,6 +133,9 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         return script.render(spec, share)
 
+    def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
+        return super().with_resources(submission, script.with_pod_options(wanted, Environment()), name)
+
     def afresh(self, submission: Submission) -> Submission:
         return replace(super().afresh(submission), is_rerun=True)
 
@@ -143,15 +146,12 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     async def largest_array(self) -> int:
         return MAX_TASKS
 
-    def check_native_file(self, cluster: str, spec: JobSpec, file_name: str) -> None:
+    def check_native_file(self, spec: JobSpec, file_name: str) -> None:
         if spec.code or spec.workdir:
             raise WrongWorkdir(
                 f"{file_name} is a manifest, which says for itself where it runs",
                 hint="Set workingDir in it, and leave out [code] and the working directory.",
             )
-
-    def unused_keys(self, cluster: str, spec: JobSpec) -> list[str]:
-        return []
 
     async def native_file(self, submission: Submission) -> NativeFile:
         return NativeFile("job.yaml", await self._submitter.manifest(submission))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.model.placeholders import names_in, substitute
-from slurmtui.model.spec import OUT, JobSpec, out_stem
+from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, out_stem
 from slurmtui.model.sweep import Share
 from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
@@ -32,22 +32,24 @@ wait $!
 _BEST_SHELL = '"$(command -v bash || echo sh)"'
 
 
-def render(spec: JobSpec, share: Share | None) -> bytes:
-    """What only a pod has goes into further options, which `request.py` reads back."""
-    environment, resources = spec.environment, spec.resources
+def with_pod_options(resources: Resources, environment: Environment) -> Resources:
+    """Returns the resources with what only a pod has as further options, which `request.py` reads back."""
+    own = {**resources.scheduler_keys, **environment.scheduler_keys}
     options = [
         ("--image", environment.container),
-        ("--shared-memory", resources.shared_memory),
-        ("--retries", resources.retries),
+        ("--shared-memory", own.get("shared_memory")),
+        ("--retries", own.get("retries")),
         ("--modules", ",".join(environment.modules)),
-        *(("--secret", f"{name}={source}") for name, source in environment.secrets.items()),
-        *(("--volume", f"{mount}={source}") for mount, source in environment.volumes.items()),
+        *(("--secret", f"{name}={source}") for name, source in own.get("secrets", {}).items()),
+        *(("--volume", f"{mount}={source}") for mount, source in own.get("volumes", {}).items()),
     ]
     native = (*(f"{name}={shlex.quote(str(value))}" for name, value in options if value), *resources.native)
-    lines = [
-        "#!/bin/sh",
-        *sbatch_request.header(replace(spec, resources=replace(resources, native=native)), share),
-    ]
+    return replace(resources, native=native)
+
+
+def render(spec: JobSpec, share: Share | None) -> bytes:
+    environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
+    lines = ["#!/bin/sh", *sbatch_request.header(replace(spec, resources=resources), share)]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
         lines.append(task_line(TASK_ID, share))

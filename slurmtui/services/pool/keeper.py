@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from slurmtui.config.paths import state_folder
+from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
@@ -16,6 +18,7 @@ from slurmtui.model.pool_crashes import ALARM_AT, Setbacks, crashed
 from slurmtui.model.text import counted
 from slurmtui.model.units import format_age
 from slurmtui.remote.reconnect import Outage
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.notifying.notifier import send_pool_notice
@@ -32,6 +35,11 @@ _LONGEST_WAIT_FOR_A_CLUSTER = 300
 _ALARM_AT_FAILED_ROUND = 10
 _SLOW_TO_LEAVE = 600
 _TIME_FOR_LAST_NOTICES = 5
+
+
+def load_pool(path: Path) -> Pool:
+    """Returns the pool in a file, whose worker may have the keys that schedulers declare."""
+    return load_pool_file(path, SCHEDULERS)
 
 
 @contextmanager

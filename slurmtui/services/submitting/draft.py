@@ -25,6 +25,7 @@ from slurmtui.errors import (
     WrongWorkdir,
 )
 from slurmtui.model.spec import JobSpec, Script
+from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.local import current_folder
 from slurmtui.services.submitting.origin import Origin
 
@@ -64,8 +65,8 @@ class Draft:
 
     @classmethod
     def load(cls, path: Path) -> "Draft":
-        draft, table = cls(), read_job_table(path)
-        spec = parse_job(path, table)
+        draft, table = cls(), read_job_table(path, SCHEDULERS)
+        spec = parse_job(path, table, SCHEDULERS)
         draft.path, draft._rest = path, table
         draft.kind = next(kind for kind in Kind if kind.value in table)
         for field in FIELDS:
@@ -74,7 +75,7 @@ class Draft:
             if isinstance(value, list):
                 value = shlex.join(spec.arguments) if field == "arguments" else " ".join(value)
             draft.values[field] = str(value).strip().replace("\n", _NEWLINE)
-        draft.values["name"] = draft.values["name"] or path.stem * (draft.kind is Kind.COMMAND)
+        draft.values["name"] = draft.values["name"] or (path.stem if draft.kind is Kind.COMMAND else "")
         return draft
 
     @classmethod
@@ -112,7 +113,7 @@ class Draft:
                 table: dict[str, Any] = {"command" if self.kind is Kind.COMMAND else "remote_script": "x"}
                 try:
                     self._enter(table, field)
-                    parse_job(self.path, table)
+                    parse_job(self.path, table, SCHEDULERS)
                 except WrongKey as error:
                     found[field] = f"{error.problem[:1].upper()}{error.problem[1:]}. {error.hint}"
         return found
@@ -132,7 +133,7 @@ class Draft:
 
     def spec(self) -> JobSpec:
         """It reads files, so it belongs in a thread."""
-        spec = parse_job(*self._table())
+        spec = parse_job(*self._table(), SCHEDULERS)
         if origin := self.repeats:
             script = Script(origin.submission.file_name, True, origin.submission.script)
             return replace(spec, script=script, pull=origin.pull)
@@ -145,7 +146,7 @@ class Draft:
                 hint="Choose a script or a command.",
             )
         path, table = self._table()
-        parse_job(path, table)
+        parse_job(path, table, SCHEDULERS)
         if target.parent != path.parent:
             _move_paths(table, path.parent, target.parent)
         try:
@@ -163,7 +164,7 @@ class Draft:
         names_a_job_file = self.kind is Kind.LOCAL and is_job_file(what)
         if names_a_job_file:
             path = local_path(what, path.parent)
-            table = read_job_table(path)
+            table = read_job_table(path, SCHEDULERS)
         elif not what:
             raise wrong_key(path, self._key(WHAT), "nothing is given to run", "Type it here.")
         for field, text in self.values.items():

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.capabilities import LimitsIndexes, NativeFile, ResolvesRequests
+from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch_request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
@@ -106,7 +108,19 @@ async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
     if on_cluster:
         raise UsageError("A job file must be on this machine", hint="Download it, and submit it from here.")
     await asyncio.to_thread(_read_local, local_path(file))
-    return await asyncio.to_thread(load_job_file, local_path(file))
+    return await asyncio.to_thread(load_job_file, local_path(file), SCHEDULERS)
+
+
+async def spec_from_table(path: Path, table: dict[str, Any]) -> JobSpec:
+    """Returns the job that a table made in code describes, as if it were the job file at `path`."""
+    from slurmtui.config.job_file import parse_job
+
+    return await asyncio.to_thread(parse_job, path, table, SCHEDULERS)
+
+
+def checked_script(content: bytes, name: str) -> bytes:
+    """Returns a user's file as it is submitted. It must be a script, or in some scheduler's own format."""
+    return mend_script(content, name, may_be_native=native_format(name) is not None)
 
 
 async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> Plan:
@@ -143,7 +157,7 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
 
 async def check_script(spec: JobSpec) -> None:
     if spec.script and not spec.script.on_cluster and spec.script.content is None:
-        mend_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
+        checked_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
 
 
 def refuse_if_cleaned_up(part: Part | None) -> None:
@@ -173,7 +187,7 @@ async def checked_folder(cluster: Cluster, folder: str) -> str:
 
 def _absolute(cluster: Cluster, folder: str) -> str:
     if not cluster.containers:
-        return cluster.host.account.absolute(folder)
+        return cluster.absolute(folder)
     usual = cluster.containers.usual_folder
     if folder.startswith("~") or (folder and not usual and not folder.startswith("/")):
         raise WrongWorkdir(
@@ -246,12 +260,12 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
             usual_folder = posixpath.dirname(path)
         elif content is None:
             content = await asyncio.to_thread(_read_local, Path(path))
-        script, file_name = mend_script(content, path), posixpath.basename(path)
+        script, file_name = checked_script(content, path), posixpath.basename(path)
         is_there = (spec.script.on_cluster or cluster.local) and spec.script.content is None
         in_place = path if is_there and script == content else None
     # Such a file says for itself where it runs.
     if is_native := bool(spec.script) and not script.startswith(b"#!"):
-        cluster.scheduler.check_native_file(cluster.name, spec, file_name)
+        _check_native_file(cluster, spec, file_name)
     workdir = "" if is_native and not spec.pull else await _workdir(cluster, request, file_name, usual_folder)
     waited_for = tuple(job.id for job in request.after)
     return Submission(
@@ -265,6 +279,14 @@ async def _common(cluster: Cluster, request: Request) -> Submission:
         is_rerun=request.origin is not None,
         is_from_job_file=request.origin.submission.is_from_job_file if request.origin else not spec.script,
     )
+
+
+def _check_native_file(cluster: Cluster, spec: JobSpec, file_name: str) -> None:
+    found = native_format(file_name)
+    if found and found != SCHEDULERS[cluster.config.scheduler].native_format:
+        raise UsageError(f"{file_name} is a {found.name}, and {cluster.name} takes none", hint=found.hint)
+    if cluster.containers:
+        cluster.containers.check_native_file(spec, file_name)
 
 
 async def _part(
@@ -309,7 +331,8 @@ def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planned
     notices = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
     for cluster in clusters:
         shares = [part.share for part in parts if part.cluster is cluster]
-        notices += cluster.scheduler.unused_keys(cluster.name, spec)
+        if keys := _unused_keys(cluster, spec):
+            notices.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
         if not shares:
             notices.append(f"{cluster.name} gets no task, as there are too few to go round at once")
         elif len(shares) > 1 and (share := shares[0]):
@@ -318,6 +341,13 @@ def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planned
                 f"{cluster.name} allows {share.count:,} tasks in an array, so it gets {len(shares)}{in_turn}"
             )
     return notices
+
+
+def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:
+    """The keys in a job file that only other schedulers than this cluster's declare."""
+    given = {f"resources.{key}" for key in spec.resources.scheduler_keys}
+    given |= {f"environment.{key}" for key in spec.environment.scheduler_keys}
+    return ", ".join(sorted(given.difference(SCHEDULERS[cluster.config.scheduler].job_keys)))
 
 
 def _read_local(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import split_cluster
+from slurmtui.model.job_id import is_plain_number, split_cluster
 from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
@@ -36,7 +36,7 @@ async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job
     name, job_id = split_cluster(reference)
     if name or len(workspace.clusters) == 1:
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
-        if job_id.isdecimal():
+        if is_plain_number(job_id):
             await cluster.connect(meanwhile=partial(_load, cluster))
             scheduler = cluster.scheduler
             if isinstance(scheduler, FindsFolders) and (folder := await scheduler.find_folder(job_id)):

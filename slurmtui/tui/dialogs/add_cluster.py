@@ -9,13 +9,12 @@ from textual.content import Content
 from textual.widgets import Input, Static
 from textual.worker import Worker
 
-from slurmtui.config.schema import SchedulerName
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.check import Check, Step, Verdict
 from slurmtui.remote.reconnect import attended
 from slurmtui.services.host_offers import HostOffer, known_offers, matching_offers
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.trial import SCHEDULERS, Trial
+from slurmtui.services.trial import NOT_DETECTED, SCHEDULER_NAMES, Trial
 from slurmtui.tui.dialogs.dialog import Dialog, field
 from slurmtui.tui.look import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.choice import Choice
@@ -71,7 +70,7 @@ class AddCluster(Dialog[str]):
         self._offers.can_focus = False
         self._host = Input(id="host", placeholder="an alias, or [user@]host[:port]", compact=True)
         self._cluster_name = Input(id="name", compact=True)
-        self._scheduler = Choice(SCHEDULERS, id="scheduler")
+        self._scheduler = Choice(SCHEDULER_NAMES, id="scheduler")
         self._setup = Input(id="setup", placeholder="optional, such as: module load slurm", compact=True)
         self._result = Static(classes="spaced")
 
@@ -169,13 +168,13 @@ class AddCluster(Dialog[str]):
         except SlurmtuiError as error:
             self._testing = None
             return self._say(error_text(error))
-        chosen: SchedulerName | None = SCHEDULERS[self._scheduler.index] if self._scheduler_chosen else None
+        chosen = SCHEDULER_NAMES[self._scheduler.index] if self._scheduler_chosen else None
         setup = self._setup.value.strip() if self._confirming else ""
         with attended():
             self._runs_commands = await trial.test(self._checks.append, setup, chosen)
         self._testing = None
         if self._runs_commands:
-            self._scheduler.index = SCHEDULERS.index(trial.config.scheduler)
+            self._scheduler.index = SCHEDULER_NAMES.index(trial.config.scheduler)
             self._scheduler.refresh()
             if not self._confirming:
                 self._setup.value = ""
@@ -225,7 +224,7 @@ class AddCluster(Dialog[str]):
             *(line(words, "muted") for words in last_words if words),
             paragraph(
                 "If a command loads one, type that under Setup and test again.\n"
-                "Kubernetes is not looked for: choose it under Scheduler.\n"
+                f"{' or '.join(NOT_DETECTED).capitalize()} is not looked for: choose it under Scheduler.\n"
                 "Saved as it is, jobs will run directly on that machine."
             ),
         ]
