@@ -70,7 +70,7 @@ class InfoTab(LineView):
             self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
             self._events = ()
             self.reload()
-        elif is_stale or (self._awaits_link and subject and subject.cluster.host.connected):
+        elif is_stale or (self._awaits_link and subject and subject.cluster.connected):
             self.reload()
         if changed:
             self.on_resize()

@@ -97,7 +97,7 @@ class NodesView(SideView):
         self._outages.show_placeholder(f"No node is down on {answered}." if answered else none)
         width = max(map(len, self._surveyors), default=0)
         lines = Content("\n").join(
-            tables.cluster_line(each.survey, width, connected=each.cluster.host.connected)
+            tables.cluster_line(each.survey, width, connected=each.cluster.connected)
             for each in self._surveyors.values()
         )
         if not lines.is_same(self._shown_lines):

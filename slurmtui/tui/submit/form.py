@@ -342,7 +342,7 @@ class SubmitForm(Dialog[Submitter]):
                 picker = PickFile(
                     f"A script on {cluster.name}",
                     cluster,
-                    cluster.host.account.absolute(self.draft.values["workdir"].strip()),
+                    cluster.absolute(self.draft.values["workdir"].strip()),
                 )
             else:
                 picker = PickFile(

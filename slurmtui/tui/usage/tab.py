@@ -105,6 +105,6 @@ def _freshness(meter: "Meter") -> str:
     if not meter.unsettled:
         return ""
     if not meter.has_figures or meter.taken_at is None:
-        return "" if meter.error else "asking" if meter.cluster.host.connected else "not connected"
+        return "" if meter.error else "asking" if meter.cluster.connected else "not connected"
     age = time.time() - meter.taken_at
     return "just measured" if age < 15 else f"{format_age(age // 5 * 5)} old"
