@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -103,9 +103,7 @@ def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
     """The value as the schema wants it. msgspec's own errors name neither a dict's key nor a cure."""
     match kind, value:
         case inspect.UnionType(types=options), _:
-            options = tuple(option for option in options if not isinstance(option, inspect.NoneType))
-            fitting = (option for option in options if type(value) is _PLAIN_TYPES.get(type(option)))
-            return _checked(path, key, value, next(fitting, options[0]))
+            return _checked(path, key, value, _member_for(value, options))
         case inspect.StructType(), dict():
             return _checked_table(path, key, value, kind)
         case inspect.DictType(value_type=item), dict():
@@ -138,6 +136,12 @@ _PLAIN_TYPES: dict[type[inspect.Type], type] = {
     inspect.BoolType: bool,
     inspect.ListType: list,
 }
+
+
+def _member_for(value: Any, union: Sequence[inspect.Type]) -> inspect.Type:
+    """The member of a union that has the value's type, or else its first. TOML has no None."""
+    members = [member for member in union if not isinstance(member, inspect.NoneType)]
+    return next((member for member in members if type(value) is _PLAIN_TYPES.get(type(member))), members[0])
 
 
 def _checked_table(path: Path, key: str, table: dict[str, Any], kind: inspect.StructType) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
     state = combined_state(records)
     if all(job.has_ended for job in records):
         can_be_named = verb is Verb.REQUEUE and any(job.array_id and job.start for job in records)
-        cure = ": to run tasks again, name them or mark their own rows" * can_be_named
+        cure = ": to run tasks again, name them or mark their own rows" if can_be_named else ""
         return (
             Effect.NOT_NEEDED if verb is Verb.CANCEL else Effect.FAILED,
             f"had already finished ({state}){cure}",
@@ -106,6 +106,11 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
         return Effect.DONE, f"was sent SIG{change.signal}"
     if change.verb is Verb.DROP_DEPENDENCY and not any(job.doomed for job in after):
         return Effect.DONE, "no longer waits for it"
+    return _updated(change, before, after)
+
+
+def _updated(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Finding:
+    """The result of a change that leaves the job in the queue, such as a hold or a new time limit."""
     live = [job for job in after if job.active]
     if change.time_limit:
         # The new limit may have let it run to its end already.

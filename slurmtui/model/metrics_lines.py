@@ -193,38 +193,60 @@ def _before(text: str) -> _Before:
 def _name(befores: tuple[_Before, ...], keys: tuple[str, ...], above: str) -> _Naming:
     if _IS_EVALUATION(above) and not befores[0].split:
         befores = (befores[0]._replace(split=above), *befores[1:])
-    has_evaluation = any(_IS_EVALUATION(each.split) for each in befores)
-    has_training = any(key.lower().startswith("train") for key in keys)
+    headings = _Headings(befores)
+    # `val loss: 0.4 acc: 0.9` is all of validation, but `loss: 0.3 val loss: 0.4 acc: 0.9` may not be.
+    prefix_leads = not any(key.lower().startswith("train") for key in keys)
     names, longer, labels = [], [], []
-    heading = nearest = ""
-    is_first = True
     for (split, word, is_heading, starts_field), key in zip(befores, keys, strict=True):
         prefix, _, bare = key.rpartition(" ")
         name, is_axis = key.replace(" ", "_"), role_of(bare) != "reading"
-        # `val loss: 0.4 acc: 0.9` is all of validation, but `loss: 0.3 val loss: 0.4 acc: 0.9` may not be.
-        split = prefix if prefix and is_first and not has_training else split
-        if split:
-            heading = split if has_evaluation or _IS_EVALUATION(split) else ""
-        if is_heading and _IS_QUALIFIER(word) and word.lower() != "batch":
-            heading = nearest = f"{split}_{word}" if split and heading else word
-            split = word = ""
-        elif is_heading and _IS_QUALIFIER(heading):
-            heading = ""
-        nearest = prefix or split or word or nearest
-        if word and not is_heading and word != split:
-            vague = _NEEDS_A_WORD(key) and not _CHANGES_NOTHING(word)
-            if _MAKES_NO_AXIS(word) if is_axis else _IS_QUALIFIER(word) or vague:
-                name, word, is_axis = f"{word}_{name}", "", False
-        is_first &= is_axis
-        names.append(_under(heading, name))
-        label = word if word and word != split else nearest if nearest != heading else ""
-        longer.append(_under(heading, f"{label}_{name}" if label and not is_axis else name))
+        split = prefix if prefix and prefix_leads else split
+        split, word = headings.advance(prefix, split, word, is_heading=is_heading)
+        if word and not is_heading and word != split and _is_part_of_name(word, key, is_axis=is_axis):
+            name, word, is_axis = f"{word}_{name}", "", False
+        prefix_leads &= is_axis
+        names.append(_under(headings.current, name))
+        label = headings.label(split, word)
+        longer.append(_under(headings.current, f"{label}_{name}" if label and not is_axis else name))
         labels.append(None if is_axis else _label(word, key, starts_field=starts_field))
     counts = Counter(names)
     return _Naming(
         tuple(long if counts[name] > 1 else name for name, long in zip(names, longer, strict=True)),
-        {name: each for name, each in zip(names, labels, strict=True) if each and counts[name] == 1},
+        {name: found for name, found in zip(names, labels, strict=True) if found and counts[name] == 1},
     )
+
+
+class _Headings:
+    """The heading that a line's numbers are under, such as `val` or `Actor:`, from left to right."""
+
+    def __init__(self, befores: tuple[_Before, ...]) -> None:
+        self.current = self._nearest = ""
+        self._has_evaluation = any(_IS_EVALUATION(before.split) for before in befores)
+
+    def advance(self, prefix: str, split: str, word: str, *, is_heading: bool) -> tuple[str, str]:
+        """Moves on to the next number. Returns its split and word, or neither if they became the heading."""
+        if split:
+            self.current = split if self._has_evaluation or _IS_EVALUATION(split) else ""
+        if is_heading and _IS_QUALIFIER(word) and word.lower() != "batch":
+            self.current = self._nearest = f"{split}_{word}" if split and self.current else word
+            split = word = ""
+        elif is_heading and _IS_QUALIFIER(self.current):
+            self.current = ""
+        self._nearest = prefix or split or word or self._nearest
+        return split, word
+
+    def label(self, split: str, word: str) -> str:
+        """The word that would tell this number from another of the same name."""
+        if word and word != split:
+            return word
+        return self._nearest if self._nearest != self.current else ""
+
+
+def _is_part_of_name(word: str, key: str, *, is_axis: bool) -> bool:
+    """Whether the word before a key belongs to it, as in `best epoch`, `actor loss` and `grad norm`."""
+    if is_axis:
+        return bool(_MAKES_NO_AXIS(word))
+    return bool(_IS_QUALIFIER(word) or (_NEEDS_A_WORD(key) and not _CHANGES_NOTHING(word)))
 
 
 def _label(word: str, key: str, *, starts_field: bool) -> Label | None:
@@ -263,7 +285,7 @@ def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> 
     proved = decimal_mark(each for each, is_list in zip(several, lists, strict=True) if not is_list)
     metrics.has_decimal_commas |= proved == ","
     are_decimals = proved == "," or (metrics.has_decimal_commas and not has_point)
-    mark = proved or "." * has_point
+    mark = proved or ("." if has_point else "")
     pairs = []
     for name, text, readings, is_list in zip(names, texts, several, lists, strict=True):
         may_be_list = is_list and (

@@ -64,13 +64,19 @@ def _excesses(partition: Partition, asked: Resources, total_gpus: int) -> dict[s
         found["memory"] = (
             f"Asks {format_size(asked.memory)}, but a node of {name} has {format_size(partition.memory)}"
         )
+    return found | _gpu_excess(partition, asked, total_gpus)
+
+
+def _gpu_excess(partition: Partition, asked: Resources, total_gpus: int) -> dict[str, str]:
+    """The first that is beyond the partition: the type, the count on a node, or the count in all."""
+    name = partition.name
     most = partition.gpus.get(asked.gpu_type, 0) if asked.gpu_type else sum(partition.gpus.values())
     if asked.gpu_type and not most:
-        found["gpu_type"] = f"{name} has no GPU of the type {asked.gpu_type}"
-    elif asked.gpus and asked.gpus > most:
-        found["gpus"] = f"Asks {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"
-    elif partition.total_gpus:
+        return {"gpu_type": f"{name} has no GPU of the type {asked.gpu_type}"}
+    if asked.gpus and asked.gpus > most:
+        return {"gpus": f"Asks {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"}
+    if partition.total_gpus:
         in_all = sum(count for kind, count in partition.total_gpus.items() if asked.gpu_type in (None, kind))
         if total_gpus > (allowed := min(in_all, most * (partition.nodes or in_all))):
-            found["gpus"] = f"Asks {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"
-    return found
+            return {"gpus": f"Asks {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"}
+    return {}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from itertools import chain
 from operator import is_
 
@@ -72,6 +72,14 @@ class JobTable:
             longest["id"] = max(longest["id"], *(len(job.id) for job in batch if not in_array(job.id)), 0)
             longest["name"] = max(longest["name"], *(len(job.name) for job in batch))
             yield
+        arrays = yield from self._refold(tasks, removed, longest)
+        self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest
+        self._commit(entries, [job for job in removed if not is_folded(job)], arrays)
+
+    def _refold(
+        self, tasks: dict[ArrayKey, list[Job]], removed: list[Job], longest: dict[str, int]
+    ) -> Generator[None, None, dict[ArrayKey, Array | None]]:
+        """Returns each changed array with its new `tasks`, or None if it is now empty. Widens `longest`."""
         gone = set(map(id, removed))
         arrays: dict[ArrayKey, Array | None] = {}
         for count, (key, new) in enumerate(tasks.items(), 1):
@@ -85,8 +93,7 @@ class JobTable:
                 longest["parameters"] = max([longest["parameters"], *map(len, samples)])
             if count % 20 == 0 or len(records) > _BATCH:
                 yield
-        self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest
-        self._commit(entries, [job for job in removed if not is_folded(job)], arrays)
+        return arrays
 
     def arrange(self) -> None:
         top = [entry[3] for entry in self._entries]
@@ -139,10 +146,7 @@ class JobTable:
         if was_array or array.key not in self.opened:
             return top
         tasks = self.rows[top + 1 : top + 1 + len(array.records)]
-        heirs = [task for task in tasks if task.id == row.id]
-        # Pending tasks get a new id whenever one of them starts.
-        heirs = heirs or [task for task in tasks if is_task_group(task.id) and overlaps(row.id, task.id)]
-        heirs = heirs or [task for task in tasks if is_task_group(row.id) and overlaps(row.id, task.id)]
+        heirs = _heirs(row, tasks)
         return top + 1 + tasks.index(heirs[0]) if heirs else top
 
     def is_marked(self, row: Job) -> bool:
@@ -245,6 +249,14 @@ class JobTable:
             return passed
         kept = set(map(id, passed))
         return [shown for row in top if (shown := row if id(row) in kept else standing_for.get(id(row)))]
+
+
+def _heirs(row: Job, tasks: Sequence[Job]) -> list[Job]:
+    """Those of an array's rows that now stand for an earlier row."""
+    heirs = [task for task in tasks if task.id == row.id]
+    # Pending tasks get a new id whenever one of them starts.
+    heirs = heirs or [task for task in tasks if is_task_group(task.id) and overlaps(row.id, task.id)]
+    return heirs or [task for task in tasks if is_task_group(row.id) and overlaps(row.id, task.id)]
 
 
 def _missing_from(others: Sequence[Job], jobs: Sequence[Job], found: list[Job]) -> Iterator[None]:
