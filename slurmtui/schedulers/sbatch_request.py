@@ -93,30 +93,17 @@ def effective_request(submission: Submission, variables: Mapping[str, str] = {})
     lines, first = _script_options(submission.script)
     given = read_options(submission.native_options)
     exported = options_in_environment(variables)
-    beside = [*(each for number in first for each in lines[number]), *exported]
+    beside = [*_on_lines(lines, first), *exported]
     # sbatch applies its command line to every component of a heterogeneous job.
     kept = {number: without_rivals(options, given, beside) for number, options in lines.items()}
-    in_script = [each for number in first for each in kept[number]]
-    inherited = without_rivals(exported, given, beside)
-    if submission.is_from_job_file:
-        inherited = without_rivals(inherited, in_script)
-        from_job_file = _beaten_by_variables(in_script, inherited)
-    else:
-        # Where sbatch allows only one spelling, it takes the script's. Some releases refuse the job instead.
-        exclusive = [each for each in in_script if fields_of(each) in ({"memory"}, {"cpus"})]
-        inherited, from_job_file = without_rivals(inherited, exclusive), []
+    in_script = _on_lines(kept, first)
+    inherited, from_job_file = _against_script(submission, without_rivals(exported, given, beside), in_script)
     options = {each.name: each for each in (*in_script, *inherited, *from_job_file, *given) if each.name}
 
     waits = _dependency(submission, options)
     options |= {each.name: each for each in waits}
 
-    # What is left of a variable's list goes on the command line.
-    moved = [each for each in inherited if each not in exported or (each.name in _LOG_OPTIONS and each.value)]
-    command_line = [
-        *(each for each in (*moved, *from_job_file) if options[each.name] is each),
-        *given,
-        *waits,
-    ]
+    command_line = [*_to_repeat(exported, inherited, from_job_file, options), *given, *waits]
     gres = options.get("--gres")
     is_ours = gres in given or (submission.is_from_job_file and gres not in inherited)
     if gres and is_ours and needs({gres.name: gres.value}).gpus == 0:
@@ -127,16 +114,7 @@ def effective_request(submission: Submission, variables: Mapping[str, str] = {})
 
     lost = [each for number, line in lines.items() for each in line if each not in kept[number]]
     dropped = [each for each in exported if each not in inherited]
-    notices = [
-        f"{each.described} gives way to {winner}"
-        for each in (*lost, *dropped)
-        if (winner := _winner(each, options))
-    ]
-    notices += [
-        f"{beats.described} in your environment overrules {each.described}"
-        for each in {each.name: each for each in in_script if each.name}.values()
-        if (beats := options[each.name]) in inherited and beats.value != each.value
-    ]
+    notices = [*_gave_way((*lost, *dropped), options), *_overruled(in_script, inherited, options)]
     return EffectiveRequest(
         options=options,
         script=_rewritten(submission.script, lines, kept) if lost else submission.script,
@@ -152,8 +130,55 @@ def _script_options(script: bytes) -> tuple[dict[int, list[Option]], list[int]]:
     for number, words in directive_lines(decode(script)):
         is_first = is_first and not (words and words[0].lower() in ("hetjob", "packjob"))
         lines[number] = read_options(words, SCRIPT)
-        first += [number] * is_first
+        if is_first:
+            first.append(number)
     return lines, first
+
+
+def _on_lines(lines: Mapping[int, list[Option]], numbers: Sequence[int]) -> list[Option]:
+    """The options on these lines of a script."""
+    return [found for number in numbers for found in lines[number]]
+
+
+def _against_script(
+    submission: Submission, exported: Sequence[Option], in_script: Sequence[Option]
+) -> tuple[list[Option], list[Option]]:
+    """The variables that the script leaves in force, and its options that must be repeated to beat them."""
+    if submission.is_from_job_file:
+        inherited = without_rivals(exported, in_script)
+        return inherited, _beaten_by_variables(in_script, inherited)
+    # Where sbatch allows only one spelling, it takes the script's. Some releases refuse the job instead.
+    exclusive = [own for own in in_script if fields_of(own) in ({"memory"}, {"cpus"})]
+    return without_rivals(exported, exclusive), []
+
+
+def _to_repeat(
+    exported: Sequence[Option],
+    inherited: Sequence[Option],
+    from_job_file: Sequence[Option],
+    options: Mapping[str, Option],
+) -> list[Option]:
+    """The options that count only if they are on the command line, such as the rest of a variable's list."""
+    moved = [left for left in inherited if left not in exported or (left.name in _LOG_OPTIONS and left.value)]
+    return [wanted for wanted in (*moved, *from_job_file) if options[wanted.name] is wanted]
+
+
+def _gave_way(losers: Sequence[Option], options: Mapping[str, Option]) -> list[str]:
+    """A note on each option that lost to a rival spelling."""
+    return [
+        f"{loser.described} gives way to {winner}" for loser in losers if (winner := _winner(loser, options))
+    ]
+
+
+def _overruled(
+    in_script: Sequence[Option], inherited: Sequence[Option], options: Mapping[str, Option]
+) -> list[str]:
+    """A note on each option of the script to which a variable gives another value."""
+    return [
+        f"{beats.described} in your environment overrules {own.described}"
+        for own in {own.name: own for own in in_script if own.name}.values()
+        if (beats := options[own.name]) in inherited and beats.value != own.value
+    ]
 
 
 def _without_gres(options: Sequence[Option]) -> list[Option]:
@@ -188,7 +213,7 @@ def _winner(loser: Option, options: Mapping[str, Option]) -> str:
         each for each in options.values() if without_rivals([loser], [each], options.values()) != [loser]
     ]
     successor = options.get(loser.name, loser)
-    return " ".join(words_of(rivals or [successor] * (successor.value != loser.value)))
+    return " ".join(words_of(rivals or ([successor] if successor.value != loser.value else [])))
 
 
 def _rewritten(script: bytes, lines: Mapping[int, list[Option]], kept: Mapping[int, list[Option]]) -> bytes:

@@ -53,12 +53,12 @@ def without_rivals(
     Given a rival spelling, sbatch refuses the job or grants both. An option that a winner repeats is left
     in, since the last one counts. `beside` has the job's other options.
     """
-    names = {each.name for each in winners}
-    if {each.name for each in winners if "gpus" in fields_of(each)} in ({"--gpus"}, {"--gpus-per-task"}):
-        names |= _pair_that_counts_tasks({each.name: each.value for each in (*beside, *options, *winners)})
+    names = _spellings_kept(winners, (*beside, *options, *winners))
     fields = {field for each in winners for field in fields_of(each)}
     values = {each.name: each.value for each in winners}
-    needless = [*["--mincpus"] * ("cpus" in fields), *_NEED_A_GPU * (needs(values).gpus == 0)]
+    needless = ["--mincpus"] if "cpus" in fields else []
+    if needs(values).gpus == 0:
+        needless += _NEED_A_GPU
     limit = parse_time(values.get("--time", ""))
     left = []
     for each in options:
@@ -68,6 +68,17 @@ def without_rivals(
         elif each.name in _LISTS and (items := _without_items(each.value, fields)):
             left.append(each.with_value(",".join(items)))
     return left
+
+
+def _spellings_kept(winners: Sequence[Option], every: Iterable[Option]) -> set[str]:
+    """The names of the options that are no rivals of `winners`: their own, and any that those need."""
+    names = {winner.name for winner in winners}
+    if {winner.name for winner in winners if "gpus" in fields_of(winner)} in (
+        {"--gpus"},
+        {"--gpus-per-task"},
+    ):
+        names |= _pair_that_counts_tasks({other.name: other.value for other in every})
+    return names
 
 
 def _pair_that_counts_tasks(options: Mapping[str, str]) -> set[str]:
@@ -160,53 +171,22 @@ def _count(name: str, options: Mapping[str, str]) -> int:
 
 def total_gpus(options: Mapping[str, str]) -> int:
     """The GPUs that the options ask for without saying how many nodes have them."""
-    tasks = int(found[0]) if (found := re.match("[0-9]{1,9}", options.get("--ntasks", ""))) else 1
+    tasks = _number("--ntasks", options)
     for_a_task = max(_count("--gpus-per-task", options), _count("--tres-per-task", options))
-    return max(_count("--gpus", options), tasks * for_a_task)
+    return max(_count("--gpus", options), (1 if tasks is None else tasks) * for_a_task)
 
 
 def needs(options: Mapping[str, str]) -> Resources:
     """What the options ask for. CPUs, GPUs and memory are the least that its fullest node must have."""
-
-    def number(name: str) -> int | None:
-        return int(found[0]) if (found := re.match("[0-9]{1,9}", options.get(name, ""))) else None
-
     most_nodes = max(map(int, re.findall("[0-9]{1,9}", options.get("--nodes", ""))), default=0)
-
-    def on_a_node(total: int, nodes: int | None) -> int:
-        return -(-total // nodes) if nodes else min(total, 1)
-
-    total_tasks, node_tasks = number("--ntasks"), number("--ntasks-per-node")
-    # Beside --ntasks, --ntasks-per-node is only a maximum.
-    tasks = on_a_node(total_tasks, most_nodes) if total_tasks else node_tasks or 1
-    if total_tasks and node_tasks and not most_nodes:
-        tasks = on_a_node(total_tasks, on_a_node(total_tasks, node_tasks))
-
-    asked = {name: found for name, value in options.items() if (found := _gpus(name, value))}
-    counts = {name: sum(count for _, count in found) for name, found in asked.items()}
-    times = {"--gpus-per-task": tasks, "--tres-per-task": tasks}
-    times["--gpus-per-socket"] = number("--sockets-per-node") or 1
-    gpus = max(
-        (
-            on_a_node(count, most_nodes or total_tasks) if name == "--gpus" else count * times.get(name, 1)
-            for name, count in counts.items()
-        ),
-        default=None,
-    )
-    kinds = {kind for found in asked.values() for kind, _ in found if kind}
-    tasks = max(tasks, (number("--ntasks-per-gpu") or 0) * (gpus or 0))
-    tasks = 1 if "--overcommit" in options else tasks
-
-    in_tres = _CPU_ITEM.search(options.get("--tres-per-task", ""))
-    cpus = max(
-        tasks * (number("--cpus-per-task") or (int(in_tres[1]) if in_tres else tasks > 1)),
-        (number("--cpus-per-gpu") or 0) * (gpus or 0),
-        number("--mincpus") or 0,
-    )
+    tasks = _tasks_on_a_node(options, most_nodes)
+    gpus = _gpus_on_a_node(options, most_nodes, tasks)
+    cpus = _cpus_on_a_node(options, tasks, gpus or 0)
+    kinds = {kind for name, value in options.items() for kind, _ in _gpus(name, value) if kind}
     shares = zip(MEMORY_OPTIONS, (1, cpus or 1, gpus or 0), strict=True)
     return Resources(
         cpus=cpus or None,
-        nodes=number("--nodes"),
+        nodes=_number("--nodes", options),
         gpus=gpus,
         gpu_type=kinds.pop() if len(kinds) == 1 else None,
         memory=max(count * (parse_memory(options.get(name, "")) or 0) for name, count in shares) or None,
@@ -217,6 +197,47 @@ def needs(options: Mapping[str, str]) -> Resources:
         # sbatch also takes `[0-3]` and `1, 2`.
         array=re.sub(r"[][\s]", "", options.get("--array", "")) or None,
     )
+
+
+def _tasks_on_a_node(options: Mapping[str, str], most_nodes: int) -> int:
+    """The tasks of the fullest node. `most_nodes` is 0 where --nodes is not given."""
+    total, on_each = _number("--ntasks", options), _number("--ntasks-per-node", options)
+    if not total:
+        return on_each or 1
+    # Beside --ntasks, --ntasks-per-node is only a maximum.
+    return _on_a_node(total, _on_a_node(total, on_each) if on_each and not most_nodes else most_nodes)
+
+
+def _gpus_on_a_node(options: Mapping[str, str], most_nodes: int, tasks: int) -> int | None:
+    """The GPUs of a node with so many tasks. None if no option names any."""
+    counts = {name: _count(name, options) for name, value in options.items() if _gpus(name, value)}
+    if "--gpus" in counts:
+        counts["--gpus"] = _on_a_node(counts["--gpus"], most_nodes or _number("--ntasks", options))
+    sockets = _number("--sockets-per-node", options) or 1
+    times = {"--gpus-per-task": tasks, "--tres-per-task": tasks, "--gpus-per-socket": sockets}
+    return max((count * times.get(name, 1) for name, count in counts.items()), default=None)
+
+
+def _cpus_on_a_node(options: Mapping[str, str], tasks: int, gpus: int) -> int:
+    """The CPUs of a node with so many tasks and GPUs. 0 if nothing asks for more than the default."""
+    tasks = max(tasks, (_number("--ntasks-per-gpu", options) or 0) * gpus)
+    tasks = 1 if "--overcommit" in options else tasks
+    in_tres = _CPU_ITEM.search(options.get("--tres-per-task", ""))
+    return max(
+        tasks * (_number("--cpus-per-task", options) or int(in_tres[1] if in_tres else tasks > 1)),
+        (_number("--cpus-per-gpu", options) or 0) * gpus,
+        _number("--mincpus", options) or 0,
+    )
+
+
+def _on_a_node(total: int, nodes: int | None) -> int:
+    """The most that one node gets of an even spread, over as many nodes as it takes if none are given."""
+    return -(-total // nodes) if nodes else min(total, 1)
+
+
+def _number(name: str, options: Mapping[str, str]) -> int | None:
+    """The number that an option's value starts with."""
+    return int(found[0]) if (found := re.match("[0-9]{1,9}", options.get(name, ""))) else None
 
 
 def parse_memory(text: str) -> int | None:

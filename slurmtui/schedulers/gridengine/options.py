@@ -94,8 +94,20 @@ def hard_requests(options: Sequence[Option]) -> dict[str, str]:
 
 def for_resources(wanted: Resources, name: str | None, names: Names, slots: int = 1) -> list[Option]:
     """`slots` are those that it has unless it wants others."""
-    slots = wanted.cpus or slots
     tasks, _, cap = (wanted.array or "").partition("%")
+    simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
+    return [
+        *((option, value) for option, value in simple.items() if value),
+        *([("-tc", cap)] if cap.strip("0") else []),
+        *([("-pe", names.parallel_environment, str(wanted.cpus))] if (wanted.cpus or 1) > 1 else []),
+        *_requests(wanted, names, wanted.cpus or slots),
+        *_unmet(wanted, name),
+        *parse([word for text in wanted.native for word in _split(text)]),
+    ]
+
+
+def _requests(wanted: Resources, names: Names, slots: int) -> list[Option]:
+    """The -l options."""
     requests = {
         "h_rt": wanted.time,
         # Grid Engine counts memory for each slot.
@@ -103,25 +115,19 @@ def for_resources(wanted: Resources, name: str | None, names: Names, slots: int 
         names.gpu: wanted.gpus or (1 if wanted.gpu_type and wanted.gpus is None else None),
         "h": wanted.exclude and f"!({'|'.join(each_node(wanted.exclude))})",
     }
-    simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
+    return [("-l", f"{resource}={value}") for resource, value in requests.items() if value]
+
+
+def _unmet(wanted: Resources, name: str | None) -> list[Option]:
+    """The -ac options, which note in the job's context what Grid Engine cannot be asked for."""
     unmet = {
         "name": name if name and valid_name(name) != name else None,
         "gpu_type": wanted.gpu_type,
         "qos": wanted.qos,
         "nodes": str(wanted.nodes) if (wanted.nodes or 1) > 1 else None,
     }
-    return [
-        *((option, value) for option, value in simple.items() if value),
-        *([("-tc", cap)] if cap.strip("0") else []),
-        *([("-pe", names.parallel_environment, str(wanted.cpus))] if (wanted.cpus or 1) > 1 else []),
-        *(("-l", f"{resource}={value}") for resource, value in requests.items() if value),
-        *(
-            ("-ac", f"{UNMET}{what}={re.sub(r'[^-.A-Za-z0-9]+', '_', text)}")
-            for what, text in unmet.items()
-            if text
-        ),
-        *parse([word for each in wanted.native for word in _split(each)]),
-    ]
+    plain = {what: re.sub(r"[^-.A-Za-z0-9]+", "_", text) for what, text in unmet.items() if text}
+    return [("-ac", f"{UNMET}{what}={text}") for what, text in plain.items()]
 
 
 def header(spec: JobSpec, share: Share | None, names: Names) -> list[str]:

@@ -140,12 +140,17 @@ def ending(record: Record) -> Ending:
     if failed not in (_OVER_A_LIMIT, _KILLED):
         what = "failed" if record.start else "failed to start"
         return Ending(State.FAILED, f"{what}: {record.failure or f'code {failed}'}")
-    signal = status - SIGNALLED if status > SIGNALLED else None
+    return _killed(record)
+
+
+def _killed(record: Record) -> Ending:
+    """The end of a job that was killed, judged by how near it came to its limits."""
+    signal = record.status - SIGNALLED if record.status > SIGNALLED else None
     asked, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
     if any(0 < (values.seconds(asked.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
         return Ending(State.TIMEOUT, signal=signal)
     memory = (values.amount(asked.get("h_vmem")) or 0) * record.facts.slots
-    if failed == _OVER_A_LIMIT:
+    if record.failed == _OVER_A_LIMIT:
         if memory and (record.memory_peak or 0) >= memory * _NEARLY:
             return Ending(State.OUT_OF_MEMORY, signal=signal)
         return Ending(State.FAILED, "killed at a limit on its time, CPU time or memory", signal=signal)

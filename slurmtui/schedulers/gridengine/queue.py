@@ -60,22 +60,13 @@ class Queue:
         everything = await self._ask(qstat.rows_command(user), qstat.parse_rows, lane)
         rows = [row for row in everything if only is None or row.number in only]
         now = self.now
-        if stale := {row.number: row for row in rows if self._is_stale(row)}:
-            found = await self.learn(stale, lane)
-            self._learnt |= {number: (each.facts, _asked(stale[number])) for number, each in found.items()}
-            for row in rows:
-                if row.state is State.FAILED and row.number in found:
-                    errors = found[row.number].errors
-                    self._errors |= {job_id: errors.get(job_id) for job_id in _each_task(row)}
+        await self._learn_stale(rows, lane)
         # A job that waits for another shows as held too, and counts as held by the system (hs).
         by_hand: Sequence[Row] = ()
         if any("h" in row.letters and row.waits_for for row in rows):
             by_hand = await self._ask(qstat.rows_command(user, "huho"), qstat.parse_rows, lane)
         jobs = [job for row in rows for job in self._records(row, now, by_hand)]
-        present = {row.number for row in everything}
-        failed = {job_id for row in everything if row.state is State.FAILED for job_id in _each_task(row)}
-        self._learnt = {number: each for number, each in self._learnt.items() if number in present}
-        self._errors = {job_id: error for job_id, error in self._errors.items() if job_id in failed}
+        self._forget_all_but(everything)
         return jobs
 
     async def details(self, numbers: Collection[str], lane: Lane) -> dict[str, Details]:
@@ -115,6 +106,23 @@ class Queue:
         ]
         await self._notebook.write(jobs, lane)
         return jobs
+
+    async def _learn_stale(self, rows: Sequence[Row], lane: Lane) -> None:
+        """Asks for the details of the jobs that are new, were altered or have newly failed."""
+        if stale := {row.number: row for row in rows if self._is_stale(row)}:
+            found = await self.learn(stale, lane)
+            self._learnt |= {number: (new.facts, _asked(stale[number])) for number, new in found.items()}
+            for row in rows:
+                if row.state is State.FAILED and row.number in found:
+                    errors = found[row.number].errors
+                    self._errors |= {job_id: errors.get(job_id) for job_id in _each_task(row)}
+
+    def _forget_all_but(self, everything: Sequence[Row]) -> None:
+        """Drops the details of jobs that have left the queue, and the errors that were cleared."""
+        present = {row.number for row in everything}
+        failed = {job_id for row in everything if row.state is State.FAILED for job_id in _each_task(row)}
+        self._learnt = {number: known for number, known in self._learnt.items() if number in present}
+        self._errors = {job_id: error for job_id, error in self._errors.items() if job_id in failed}
 
     def _is_stale(self, row: Row) -> bool:
         facts, asked = self._learnt.get(row.number, (None, None))

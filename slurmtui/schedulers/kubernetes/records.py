@@ -119,35 +119,37 @@ def _record(job: Job, family: Family, pods: Sequence[Pod], ending: Condition | N
         node_list=",".join(nodes) or None,
         node_count=len(nodes) or None,
     )
-    if ending:
-        job = _ended(job, family, pods, ending)
-    elif family.job.spec.suspend and (queue := family.job.kueue_queue):
+    job = _ended(job, family, pods, ending) if ending else _unfinished(job, family, pods, live)
+    until = job.end if job.has_ended else now
+    return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
+
+
+def _unfinished(job: Job, family: Family, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
+    """The record of a job that has not ended: queued, suspended, running or waiting for a pod."""
+    if family.job.spec.suspend and (queue := family.job.kueue_queue):
         note = f"waiting in Kueue's queue {queue}"
         return replace(
             job, native_state="Queued", reason="Kueue", note=note, start=None, node_list=None, node_count=None
         )
-    elif family.job.spec.suspend:
-        job = replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
-    elif any(pod.telling.state.running for pod in live or pods):
+    if family.job.spec.suspend:
+        return replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
+    if any(pod.telling.state.running for pod in live or pods):
         restarts = sum(pod.telling.restart_count + (pod.status.phase == "Failed") for pod in pods)
-        job = replace(
+        return replace(
             job,
             state=State.RUNNING,
             native_state="Running" if live else "Terminating",
             note=f"restarted {counted(restarts, 'time')}" if restarts else None,
             stops_if_held=True,
         )
-    elif live:
-        job = _waiting(job, live[-1])
-    elif pods and _is_last_try(family, pods):
+    if live:
+        return _waiting(job, live[-1])
+    if not pods:
+        return replace(job, native_state="Pending", reason=NO_POD, note="has no pod yet")
+    if _is_last_try(family, pods):
         # The Job has yet to notice.
-        job = replace(job, state=State.RUNNING, native_state="Finishing")
-    elif pods:
-        job = replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
-    else:
-        job = replace(job, native_state="Pending", reason=NO_POD, note="has no pod yet")
-    until = job.end if job.has_ended else now
-    return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
+        return replace(job, state=State.RUNNING, native_state="Finishing")
+    return replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
 
 
 def _is_last_try(family: Family, pods: Sequence[Pod]) -> bool:
@@ -203,6 +205,11 @@ def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> 
     )
     if completed:
         return replace(job, state=State.COMPLETED, native_state="Complete", exit_code=0)
+    return _failed(job, pod, run, ending)
+
+
+def _failed(job: Job, pod: Pod, run: Phase, ending: Condition) -> Job:
+    """The record of a job that failed, with the cause that its last pod gives."""
     reason, code = pod.status.reason or run.reason, run.exit_code
     signal = code - SIGNALLED if code and SIGNALLED < code <= SIGNALLED + _MOST_SIGNALS else None
     job = replace(job, state=State.FAILED, native_state="Failed", exit_code=code, signal=signal)

@@ -91,6 +91,16 @@ def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[
     if result.status != 0 and not said:
         why = (lines or ["Slurm gave no reason"])[-1].rpartition("error: ")[2]
         return {job_ids[index]: why for found in records_under(sent, job_ids).values() for index in found}
+    reasons = _reasons(verb, said)
+    named = list(reasons)
+    places = records_under(job_ids, named)
+    # A complaint about a whole array is about each of its tasks.
+    about = {job_id: named[found[0]] if found else family_of(job_id) for job_id, found in places.items()}
+    return {job_id: reasons[each] for job_id, each in about.items() if each in reasons}
+
+
+def _reasons(verb: Verb, said: Sequence[re.Match[str]]) -> dict[str, str]:
+    """Why the change was refused, by the id that Slurm named. Replies that are no refusal are left out."""
     replies = Counter(family_of(match["id"]) for match in said)
     reasons = {}
     for match in said:
@@ -102,11 +112,7 @@ def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[
             plainer = (text for key, text in _PLAINER.items() if key[0] is verb and why.startswith(key[1]))
             is_cut_and_alone = "..." in match["id"] and replies[family] == 1
             reasons[family if is_cut_and_alone else _as_job_id(match["id"])] = next(plainer, why)
-    named = list(reasons)
-    places = records_under(job_ids, named)
-    # A complaint about a whole array is about each of its tasks.
-    about = {job_id: named[found[0]] if found else family_of(job_id) for job_id, found in places.items()}
-    return {job_id: reasons[each] for job_id, each in about.items() if each in reasons}
+    return reasons
 
 
 def _as_job_id(text: str) -> str:

@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -123,8 +123,17 @@ class Forgotten:
             found[array] = _first_that_holds(job, given)
             if not found[array] and not line.is_wrapped:
                 in_script[array] = job, line
+        from_scripts, unread = await self._tasks_in_scripts(in_script, texts or {}, files)
+        result.indexes |= {array: tasks for array, tasks in (found | from_scripts).items() if tasks}
+        result.with_line.update(texts or ())
+        result.unanswered.update(found if texts is None else unread - result.indexes.keys())
+
+    async def _tasks_in_scripts(
+        self, in_script: Mapping[str, tuple[Job, SubmitLine]], in_accounting: Collection[str], files: _Files
+    ) -> tuple[dict[str, str | None], set[str]]:
+        """By array, the indexes that its script's --array gives; and the arrays whose script went unread."""
         # Until accounting has this job, a script under its id is an earlier job's.
-        accounted = [job for array, (job, _) in in_script.items() if array in (texts or {})]
+        accounted = [job for array, (job, _) in in_script.items() if array in in_accounting]
         stored = await self._tops_of_stored_scripts(accounted)
         tops = {
             array: (stored or {}).get(array) or await self._top_of_queued_script(job)
@@ -136,15 +145,14 @@ class Forgotten:
             if not tops[array] and job.workdir and _first_submit(job)
         }
         await self._read_files(searches.values(), files)
+        found = {}
         for array, (job, _) in in_script.items():
             file = files.get(searches.get(array, ()), ScriptFile())
             text = file.text if file.changed < _first_submit(job) else tops[array]
             found[array] = _first_that_holds(job, [parse_options(directives(text)).get("--array", "")])
-        result.indexes |= {array: tasks for array, tasks in found.items() if tasks}
-        result.with_line.update(texts or ())
         unread = {array for array, search in searches.items() if search not in files}
         unread.update(in_script if stored is None else ())
-        result.unanswered.update(found if texts is None else unread - result.indexes.keys())
+        return found, unread
 
     async def _top_of_queued_script(self, job: Job) -> str:
         if job.from_accounting or (not job.active and last_moment(job) < await self._forgets_before()):

@@ -36,23 +36,7 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
     line = re.sub(rf" (-D ?|--chdir[ =]){re.escape(job.workdir or '/')}/?(?= |$)", "", line, count=1)
     if wrapped := _WRAPPED.search(script):
         line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
-    before, _, after = f"{line} ".partition(f" {script_name} ") if script_name else (line, "", "")
-    options, rest = _split(before.split(" ")[1:])
-    options = without([each for each in options if not each.startswith(TAG_OPTION)], _LEFT_OUT)
-    if script_name:
-        arguments, strays = after.removesuffix(" ").split(" ") if after else [], rest
-    else:
-        script_name, *arguments = rest or [job.name]
-        strays = rest if wrapped or (arguments and not SCRIPT_ENDING.search(script_name)) else []
-    if strays or "" in options:
-        doubts.append(
-            "A value in its command has spaces, and Slurm does not keep the quotes: "
-            + " ".join([*options, *strays])
-        )
-        options += strays
-        arguments = arguments if after else []
-    elif len(arguments) > 1:
-        doubts.append(f"Slurm does not keep the quotes of its arguments: {' '.join(arguments)}")
+    options, script_name, arguments = _read_line(job, line, script_name, doubts, is_wrapped=bool(wrapped))
     file_name = posixpath.basename(script_name) or "job"
     # sbatch combined what we would take for rivals, such as --gpus here and --gpus-per-node in the script.
     in_script = read_options(directives(script), SCRIPT)
@@ -72,6 +56,30 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
         arguments=tuple(arguments),
     )
     return Recalled(submission, tuple(doubts), first_name)
+
+
+def _read_line(
+    job: Job, line: str, script_name: str | None, doubts: list[str], *, is_wrapped: bool
+) -> tuple[list[str], str, list[str]]:
+    """The options, script and arguments of a SubmitLine. Adds to `doubts` where lost quotes may matter."""
+    before, _, after = f"{line} ".partition(f" {script_name} ") if script_name else (line, "", "")
+    options, rest = _split(before.split(" ")[1:])
+    options = without([word for word in options if not word.startswith(TAG_OPTION)], _LEFT_OUT)
+    if script_name:
+        arguments, strays = after.removesuffix(" ").split(" ") if after else [], rest
+    else:
+        script_name, *arguments = rest or [job.name]
+        strays = rest if is_wrapped or (arguments and not SCRIPT_ENDING.search(script_name)) else []
+    if strays or "" in options:
+        doubts.append(
+            "A value in its command has spaces, and Slurm does not keep the quotes: "
+            + " ".join([*options, *strays])
+        )
+        options += strays
+        arguments = arguments if after else []
+    elif len(arguments) > 1:
+        doubts.append(f"Slurm does not keep the quotes of its arguments: {' '.join(arguments)}")
+    return options, script_name, arguments
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

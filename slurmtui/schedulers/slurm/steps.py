@@ -132,17 +132,28 @@ def add_up(job: Job, past: Sequence[Step], live: Sequence[Step]) -> Measured:
     done = {step.name for step in ended}
     running = [step for step in live if step.name not in done]
     elapsed = own.elapsed if own and own.elapsed is not None and job.active else job.elapsed
-    # Part of the steps would pass for a job that does little.
-    if job.active:
-        is_whole = any(step.cpu is not None or step.memory for step in running if step.name != "extern")
-        is_whole |= bool(ended) and all(step.name == "extern" for step in named if step.running)
-    else:
-        is_whole = own is not None and not own.running and len(ended) == len(named)
-    if not is_whole:
+    if not _is_whole(job, own, named, running):
         return Measured(elapsed=elapsed)
     # Before 22.05 a job that is one srun can have its figures on its own row.
     ended = ended or ([own] if own and not own.running else [])
-    starts = {step.name: step.start for step in named}
+    return _totals(job, elapsed, past, ended, running)
+
+
+def _is_whole(job: Job, own: Step | None, named: Sequence[Step], running: Sequence[Step]) -> bool:
+    """Whether the steps account for all of the job. Part of them would pass for a job that does little."""
+    unfinished = [step for step in named if step.running]
+    if not job.active:
+        return own is not None and not own.running and not unfinished
+    if any(step.cpu is not None or step.memory for step in running if step.name != "extern"):
+        return True
+    return len(unfinished) < len(named) and all(step.name == "extern" for step in unfinished)
+
+
+def _totals(
+    job: Job, elapsed: int | None, past: Sequence[Step], ended: Sequence[Step], running: Sequence[Step]
+) -> Measured:
+    """What the ended and the running steps have used together. `past` is all of sacct's rows."""
+    starts = {step.name: step.start for step in past if step.name}
 
     def peak(read: Callable[[Step], int | None]) -> int | None:
         spans = [(step.start, step.end, read(step)) for step in ended]
@@ -164,7 +175,7 @@ def add_up(job: Job, past: Sequence[Step], live: Sequence[Step]) -> Measured:
         gpu_memory=gpu(lambda step: step.gpu_memory),
         # Each step reads the meters of whole nodes, so a sum would count the same joules again.
         energy=max((step.energy for step in (*past, *running) if step.energy), default=None),
-        final=not job.active and bool(named),
+        final=not job.active and bool(starts),
     )
 
 
