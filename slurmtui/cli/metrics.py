@@ -1,6 +1,7 @@
 """The `metrics` and `links` commands."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import in_array
 
 if TYPE_CHECKING:
+    from slurmtui.model.metrics_merging import Standing
     from slurmtui.services.metrics.gathering import Gathering
     from slurmtui.services.metrics.sources import Source
     from slurmtui.services.workspace import Workspace
@@ -55,9 +57,6 @@ def metrics(
     A sweep's tasks that differ only in their seed are merged into one configuration.
     """
     from slurmtui.model import metrics_tables as tables
-    from slurmtui.model.metrics_merging import higher_is_better, rank
-    from slurmtui.model.suggest import suggest
-    from slurmtui.services.metrics.ranking import tasks_without, why_not_ranked
     from slurmtui.services.metrics.saving import save_table
     from slurmtui.services.metrics.sources import Source
 
@@ -65,37 +64,20 @@ def metrics(
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    asked = picked if ranked is None else (ranked,)
+    asked, ranks = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
-    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranked is not None))
-    if not (names := gathering.names):
-        error = gathering.why_empty
-        error.hint += "" if path or gathering.problems else "\nTry --stderr, or --from FILE."
-        raise error
-    wanted = [_meant(name, gathering) for name in asked] or names
-    ranked = None if ranked is None else wanted[0]
-    if ranked is not None and (refusal := why_not_ranked(gathering, ranked)):
-        raise refusal
-    parameters = {name: None for each in gathering.readings for name, _ in each.job.parameters or ()}
-    for kind, given, known in (("metric", wanted, names), ("parameter", over, list(parameters))):
-        if unknown := [name for name in given if name not in known]:
-            hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
-            raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
-    groups, notes = gathering.groups(wanted, over, not_started=ranked is not None), gathering.notes
-    notes += [
-        f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full
-    ]
-    if ranked is not None:
-        highest_first = best == "highest" if best else higher_is_better(ranked)
-        standings = rank(groups, ranked, highest_first=highest_first)
-        table, rows = tables.ranking(standings), tables.ranking_rows(standings, ranked)
-        notes += taken_in + tasks_without(gathering, ranked)
-        if not best:
-            first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
-            notes.append(f"The {first} {ranked} is first; --best {other} turns that round")
+    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranks))
+    wanted = _wanted(gathering, asked, ranks)
+    _refuse_unknown(gathering, wanted, over)
+    meant = [f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full]
+    notes = gathering.notes + meant + taken_in
+    if ranks:
+        standings, ranking_notes = _rank(gathering, wanted[0], over, best)
+        table, rows = tables.ranking(standings), tables.ranking_rows(standings, wanted[0])
+        notes += ranking_notes
     else:
+        groups = gathering.groups(wanted, over)
         table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
-        notes += taken_in
         if gathering.is_thinned and (as_csv or output is not None):
             notes.append("Long curves are thinned to evenly spaced points")
     if output is not None:
@@ -105,10 +87,54 @@ def metrics(
     else:
         print_table([[title.upper() for title in table[0]], *table[1:]])
     print_notes(notes)
-    # A task may well have written nothing, but one that could not be read makes the table wrong.
-    codes = [each.exit_code for each in gathering.problems if not isinstance(each, NotFound)]
-    lacks_values = ranked is None and (gathering.unknown or gathering.unclear.keys() & set(wanted))
-    finish(max([*codes, 1 if lacks_values else 0]))
+    finish(_exit_code(gathering, wanted, ranks))
+
+
+def _wanted(gathering: "Gathering", asked: Sequence[str], ranks: bool) -> list[str]:
+    """The whole names of the metrics to show. Raises if there are none, or a ranking would be partial."""
+    from slurmtui.services.metrics.ranking import why_not_ranked
+
+    if not (names := gathering.names):
+        error = gathering.why_empty
+        error.hint += "" if gathering.source.file or gathering.problems else "\nTry --stderr, or --from FILE."
+        raise error
+    wanted = [_meant(name, gathering) for name in asked] or names
+    if ranks and (refusal := why_not_ranked(gathering, wanted[0])):
+        raise refusal
+    return wanted
+
+
+def _refuse_unknown(gathering: "Gathering", wanted: Sequence[str], over: Sequence[str]) -> None:
+    """Raises for a metric or a parameter that no job has."""
+    from slurmtui.model.suggest import suggest
+
+    parameters = {name: None for reading in gathering.readings for name, _ in reading.job.parameters or ()}
+    for kind, given, known in (("metric", wanted, gathering.names), ("parameter", over, list(parameters))):
+        if unknown := [name for name in given if name not in known]:
+            hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
+            raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
+
+
+def _rank(
+    gathering: "Gathering", metric: str, over: Sequence[str], best: str | None
+) -> tuple[list["Standing"], list[str]]:
+    """The configurations, best first, and the notes on that ranking."""
+    from slurmtui.model.metrics_merging import higher_is_better, rank
+    from slurmtui.services.metrics.ranking import tasks_without
+
+    highest_first = best == "highest" if best else higher_is_better(metric)
+    groups, notes = gathering.groups([metric], over, not_started=True), tasks_without(gathering, metric)
+    if not best:
+        first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
+        notes.append(f"The {first} {metric} is first; --best {other} turns that round")
+    return rank(groups, metric, highest_first=highest_first), notes
+
+
+def _exit_code(gathering: "Gathering", wanted: Sequence[str], ranks: bool) -> int:
+    """0 unless the table lacks values. A task may have written nothing, but each must have been read."""
+    codes = [problem.exit_code for problem in gathering.problems if not isinstance(problem, NotFound)]
+    lacks_values = not ranks and (gathering.unknown or gathering.unclear.keys() & set(wanted))
+    return max([*codes, 1 if lacks_values else 0])
 
 
 def _meant(asked: str, gathering: "Gathering") -> str:

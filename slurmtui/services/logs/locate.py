@@ -67,25 +67,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     found = [Located(named[0].path)] if needs_no_look else await _existing(cluster, job, named)
     if is_named and all(each.is_older for each in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
-    if not found:
-        folder = posixpath.dirname(named[0].path)
-        folder_is_missing = await _is_missing(cluster, folder)
-        if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:
-            raise NoLogFolder(
-                f"The log's folder does not exist, which is why {job.ref} failed",
-                _described(LogFile(folder, named[0].guess)),
-                "Create the folder, and submit the job again.",
-            )
-        found = await _searched(cluster, job, stderr=stderr, thorough=False) if search else []
-        if not found and job.active:
-            raise no_output_yet(job, named[0].path)
-        if not found:
-            raise NotFound(
-                f"The log of {job.ref} was not found",
-                "\n".join(f"Looked for {_described(each)}" for each in named[:3]),
-                "Its folder is gone too." if folder_is_missing else "It may have been moved or removed.",
-            )
-    best, *others = found
+    best, *others = found or await _elsewhere(cluster, job, named, stderr=stderr, search=search)
     if best.path == NOWHERE:
         raise NotFound(f"The output of {job.ref} is sent to {_described(best)}")
     rivals = [each.path for each in others if each.guess == best.guess]
@@ -111,6 +93,29 @@ async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -
 
 def no_output_yet(job: Job, path: str) -> NotFound:
     return NoOutputYet(f"{job.ref} has no output yet", f"Waiting for {path}")
+
+
+async def _elsewhere(
+    cluster: Cluster, job: Job, named: Sequence[LogFile], *, stderr: bool, search: bool
+) -> list[Located]:
+    """What a search finds for a log that is at none of the `named` paths. Raises NotFound if nothing."""
+    folder = posixpath.dirname(named[0].path)
+    folder_is_missing = await _is_missing(cluster, folder)
+    if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:
+        raise NoLogFolder(
+            f"The log's folder does not exist, which is why {job.ref} failed",
+            _described(LogFile(folder, named[0].guess)),
+            "Create the folder, and submit the job again.",
+        )
+    if search and (found := await _searched(cluster, job, stderr=stderr, thorough=False)):
+        return found
+    if job.active:
+        raise no_output_yet(job, named[0].path)
+    raise NotFound(
+        f"The log of {job.ref} was not found",
+        "\n".join(f"Looked for {_described(file)}" for file in named[:3]),
+        "Its folder is gone too." if folder_is_missing else "It may have been moved or removed.",
+    )
 
 
 async def _relayed(cluster: Cluster, job: Job) -> Located:

@@ -119,11 +119,7 @@ class Gathering:
             notes.append(
                 f"Not known, and so not read: {', '.join(first_few([job.ref for job in self.unknown], 3))}"
             )
-        reasons = [
-            f"Left out {'values of ' * any(name in each.metrics.series for each in readings)}{name}: {why}"
-            for name, why in self.unclear.items()
-        ]
-        notes += first_few(reasons, _MOST_REASONS)
+        notes += first_few([self._left_out(name, why) for name, why in self.unclear.items()], _MOST_REASONS)
         if cut := sum(bool(each.left_out) for each in readings):
             size = format_size(self._allowance.bytes or 0)
             notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
@@ -138,6 +134,11 @@ class Gathering:
         if any(each.metrics.crowded for each in readings):
             notes.append(f"Only {MOST_NAMES} metrics of a job are kept")
         return notes
+
+    def _left_out(self, name: str, why: str) -> str:
+        """The note on an unclear metric, which may still have other values."""
+        has_others = any(name in reading.metrics.series for reading in self.readings)
+        return f"Left out values of {name}: {why}" if has_others else f"Left out {name}: {why}"
 
     def groups(
         self, metrics: Collection[str], seeds: Collection[str] = (), *, not_started: bool = False

@@ -215,13 +215,7 @@ class Arrays:
         counts, job = await asyncio.to_thread(lambda: (tally(tasks), summarise(whole[0].id, tasks)))
         news, job = whole[0].owner.news, _as_one(whole, job)
         if any(counts[state] for state in ACTIVE_STATES):
-            quarters = words.quarters_done(counts)
-            if news.wants("progress") and quarters and (lead := whole[0].family):
-                self._quarters_told[whole] = quarters
-                # A requeue can take it back below a quarter that has been told.
-                keys = [f"{whole[0].id} {lead.first_submit} quarter {each}" for each in range(quarters, 4)]
-                if await news.untold(keys) == keys:
-                    await news.tell({keys[0]: words.progressed(job, counts)})
+            await self._tell_of_progress(whole, job, counts)
             return any(part.family and part.family.active for part in whole)
         if unknown and self._waits_for_outcomes(whole, was_seen=any(task.start for task in unknown)):
             return False
@@ -239,6 +233,17 @@ class Arrays:
             plain = words.array_ended(job, counts, await _causes(failed, scheduler_causes), others, late=late)
             await news.tell({key: replace(notice, text_without_log=plain.text)})
         return True
+
+    async def _tell_of_progress(self, whole: Whole, job: Job, counts: Counter[State]) -> None:
+        """Notifies of the latest quarter of its tasks that is done, unless that was sent before."""
+        news = whole[0].owner.news
+        quarters = words.quarters_done(counts)
+        if news.wants("progress") and quarters and (lead := whole[0].family):
+            self._quarters_told[whole] = quarters
+            # A requeue can take it back below a quarter that has been told.
+            keys = [f"{whole[0].id} {lead.first_submit} quarter {done}" for done in range(quarters, 4)]
+            if await news.untold(keys) == keys:
+                await news.tell({keys[0]: words.progressed(job, counts)})
 
 
 async def _causes(failed: Failed, find: Callable[[Failed], Awaitable[list[str]]]) -> list[str]:

@@ -98,6 +98,20 @@ class Workers:
 
     async def look(self) -> list[tuple[Job, bool]]:
         """Those that have ended since the last look, each with whether it had been asked to."""
+        kept, jobs = self._kept, await self._listed()
+        jobs |= await self._forgotten(kept.workers - jobs.keys())
+        asked = {run.partition("@")[0] for run in kept.asked}
+        ended = [(job, job.id in asked) for job in jobs.values() if job.id in kept.workers and not job.active]
+        self.live = [job for job in jobs.values() if job.active]
+        runs = set(map(_run_of, self.live))
+        kept.workers = {job.id for job in self.live}
+        kept.asked = {run: moment for run, moment in kept.asked.items() if run in runs}
+        self._knocked_at = {run: moment for run, moment in self._knocked_at.items() if run in runs}
+        self._answered &= runs
+        return ended
+
+    async def _listed(self) -> dict[str, Job]:
+        """The pool's workers in the queue, by id. Raises if one has been renamed."""
         kept, name = self._kept, self._pool.job_name
         listing = await self._cluster.scheduler.list_jobs()
         # Of a job in several parts, the first stands for all.
@@ -114,16 +128,7 @@ class Workers:
                 f"The worker {renamed[0].ref} is now named {renamed[0].name}, so the pool would lose count",
                 hint=f"See that nothing renames a job from {name}, and start the pool again.",
             )
-        jobs |= await self._forgotten(kept.workers - jobs.keys())
-        asked = {run.partition("@")[0] for run in kept.asked}
-        ended = [(job, job.id in asked) for job in jobs.values() if job.id in kept.workers and not job.active]
-        self.live = [job for job in jobs.values() if job.active]
-        runs = set(map(_run_of, self.live))
-        kept.workers = {job.id for job in self.live}
-        kept.asked = {run: moment for run, moment in kept.asked.items() if run in runs}
-        self._knocked_at = {run: moment for run, moment in self._knocked_at.items() if run in runs}
-        self._answered &= runs
-        return ended
+        return jobs
 
     async def _forgotten(self, job_ids: set[str]) -> dict[str, Job]:
         """Between two slow polls, a worker can end and leave the queue."""

@@ -98,26 +98,30 @@ async def _why_to_keep(
     sent = [part for part in parts if part.sent is Sent.ACCEPTED]
     if waiting := next((part for part in sent if part.pull in (Pull.OWED, Pull.OWED_TO_A_HANDLE)), None):
         return f"the results of {waiting.ref} are still to be pulled from it"
-    latest = latest_attempts(sent)
-    deciding = list(dict.fromkeys(part for part, _ in latest.values()))
-    states: dict[tuple[str, int | None], State] = {}
-    for part, target in zip(
-        deciding, await describe_each(cluster, [each.job_id for each in deciding]), strict=True
-    ):
-        if isinstance(target, Target) and any(map(part.made, target.records)):
-            for job in target.records:
-                states |= {(part.tag, index): job.state for each in task_ranges(job.id) for index in each}
-            states[part.tag, None] = target.summary.state
-    outcomes = [states.get((part.tag, index), State.UNKNOWN) for part, index in latest.values()]
+    latest = list(latest_attempts(sent).values())
+    outcomes = await _outcomes(cluster, latest)
     if failed := sum(state not in (State.COMPLETED, State.UNKNOWN) for state in outcomes):
         return f"{counted(failed, 'task')} did not complete, and a rerun needs it"
     if unknown := outcomes.count(State.UNKNOWN):
         return f"it is not known how {counted(unknown, 'task')} ended"
     if last_pull.complete and last_pull.has_skipped:
         return "part of a result was skipped"
-    if last_pull.copied or any(part.pull is not Pull.DONE for part in deciding):
+    if last_pull.copied or any(part.pull is not Pull.DONE for part, _ in latest):
         return "not every result could be pulled and checked"
     return await _job_inside(cluster, parts[0].workdir)
+
+
+async def _outcomes(cluster: Cluster, attempts: Sequence[tuple[Part, int | None]]) -> list[State]:
+    """The state of each attempt, given as its part and index. UNKNOWN unless a record is of that very job."""
+    parts = list(dict.fromkeys(part for part, _ in attempts))
+    targets = await describe_each(cluster, [part.job_id for part in parts])
+    states: dict[tuple[str, int | None], State] = {}
+    for part, target in zip(parts, targets, strict=True):
+        if isinstance(target, Target) and any(map(part.made, target.records)):
+            for job in target.records:
+                states |= {(part.tag, index): job.state for span in task_ranges(job.id) for index in span}
+            states[part.tag, None] = target.summary.state
+    return [states.get((part.tag, index), State.UNKNOWN) for part, index in attempts]
 
 
 async def _job_inside(cluster: Cluster, workdir: str) -> str | None:

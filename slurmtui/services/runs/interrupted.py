@@ -50,19 +50,8 @@ async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[
         is_here = workspace.cluster_of(part, [cluster]) and not cluster.config.read_only
         # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
         is_next = all(earlier.sent is Sent.ACCEPTED for earlier in parts[:place])
-        try:
-            if is_here and not part.is_settled and (is_next or part.sent is Sent.IN_DOUBT):
-                receipt = await _job_of(cluster, part)
-                notices += receipt.notices if receipt else ()
-                found = await accepted(cluster, part, receipt.job_id, parts) if receipt else None
-                parts[place] = found or replace(part, sent=Sent.NEVER)
-        except LinkLost:
-            raise
-        except SentElsewhere as error:
-            notices.append(str(error))
-            parts[place] = replace(part, sent=Sent.NEVER)
-        except SlurmtuiError as error:
-            notices += [error.title] if part.sent is Sent.IN_DOUBT else []
+        if is_here and not part.is_settled and (is_next or part.sent is Sent.IN_DOUBT):
+            parts[place] = await _looked_up(cluster, part, parts, notices)
         if parts[place].sent is Sent.NOT_YET:
             parts[place] = replace(part, sent=Sent.NEVER)
     in_doubt = [part for part in parts if not part.is_settled]
@@ -73,6 +62,23 @@ async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[
     if parts != before or notices:
         workspace.remark("\n".join([_report(run, parts), *notices]))
         await workspace.runs.save(*parts)
+
+
+async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], notices: list[str]) -> Part:
+    """The part as accepted or as never sent, or unchanged if the scheduler cannot say. Adds to `notices`."""
+    try:
+        if receipt := await _job_of(cluster, part):
+            notices += receipt.notices
+            return await accepted(cluster, part, receipt.job_id, parts)
+    except LinkLost:
+        raise
+    except SentElsewhere as error:
+        notices.append(str(error))
+    except SlurmtuiError as error:
+        if part.sent is Sent.IN_DOUBT:
+            notices.append(error.title)
+        return part
+    return replace(part, sent=Sent.NEVER)
 
 
 async def _job_of(cluster: Cluster, part: Part) -> Receipt | None:

@@ -17,12 +17,7 @@ from slurmtui.services.workspace import Workspace
 
 async def rest_of_sweeps(workspace: Workspace, jobs: Sequence[Job]) -> list[str]:
     """A sentence for each sweep of which these whole arrays leave out a part."""
-    named: dict[tuple[str, str], list[Part]] = {}
-    for name in dict.fromkeys(job.cluster for job in jobs):
-        own = [job for job in jobs if job.cluster == name and job.id == family_of(job.id)]
-        for part in await workspace.cluster(name).runs.parts_of(own):
-            if part and part.share:
-                named.setdefault((part.run, part.submit), []).append(part)
+    named = await _parts_by_submit(workspace, jobs)
     sentences = []
     for (run, submit), parts in named.items():
         every = [part for part in await workspace.runs.parts_of(run) or () if part.submit == submit]
@@ -33,6 +28,17 @@ async def rest_of_sweeps(workspace: Workspace, jobs: Sequence[Job]) -> list[str]
                 f"{refs} {has} {share:,} of the {total:,} tasks of a sweep. The rest: {in_words(rest)}"
             )
     return sentences
+
+
+async def _parts_by_submit(workspace: Workspace, jobs: Sequence[Job]) -> dict[tuple[str, str], list[Part]]:
+    """The parts of sweeps that these whole arrays are, by the tags of their run and their submit."""
+    named: dict[tuple[str, str], list[Part]] = {}
+    for name in dict.fromkeys(job.cluster for job in jobs):
+        own = [job for job in jobs if job.cluster == name and job.id == family_of(job.id)]
+        for part in await workspace.cluster(name).runs.parts_of(own):
+            if part and part.share:
+                named.setdefault((part.run, part.submit), []).append(part)
+    return named
 
 
 async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:

@@ -192,6 +192,11 @@ class _Scan:
                 "List what the job needs in `include` under [code].",
             )
         inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
+        sizes = self._sizes(inputs)
+        return Code(self._root, sizes, tuple(self._notices))
+
+    def _sizes(self, inputs: set[str]) -> dict[str, int]:
+        """The size of each file that may be uploaded. Notes those left out, which `inputs` must not be."""
         # What lies under a link to a folder goes in a real folder, or it would be written through the link.
         folders = {str(folder) for name in self._paths for folder in PurePosixPath(name).parents}
         sizes, secret, leading_out = {}, [], []
@@ -217,7 +222,7 @@ class _Scan:
                 listed = ", ".join(first_few(names, _MOST_NAMED))
                 cure = "To send one, add it to `include` under [code]."
                 self._notices.append(f"Left out of the code, as {why}: {listed}. {cure}")
-        return Code(self._root, sizes, tuple(self._notices))
+        return sizes
 
     def _add(self, path: Path) -> str:
         name = os.path.relpath(path, self._root)

@@ -94,13 +94,7 @@ async def prepare_rerun(target: Target) -> Rerun:
         original = replace(original, path=None)
     more, proposal = await _more(cluster, original, records)
     asked = set(_indexes_of(job)) if job.id != family_of(job.id) else None
-    failed = {
-        index: each.state
-        for each in records
-        if not each.active and each.state is not State.COMPLETED
-        for index in _indexes_of(each)
-        if asked is None or index in asked
-    }
+    failed = _failed_tasks(records, asked)
     if any(not each.task_count for each in records):
         notices.append("It is not known which tasks it had, so some that failed may be left out")
     return Rerun(
@@ -118,6 +112,14 @@ async def prepare_rerun(target: Target) -> Rerun:
         more=more,
         proposal=proposal,
     )
+
+
+def _failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, State]:
+    """By index, the state of each task that ended without completing. `asked` is None for all tasks."""
+    ended = (job for job in records if not job.active and job.state is not State.COMPLETED)
+    return {
+        index: job.state for job in ended for index in _indexes_of(job) if asked is None or index in asked
+    }
 
 
 def _in_words(counts: Counter[State]) -> str:
@@ -140,18 +142,22 @@ async def _is_unchanged(cluster: Cluster, submission: Submission) -> bool:
     return False
 
 
+async def _out_of_memory(cluster: Cluster, records: Sequence[Job]) -> Job | None:
+    """A job among these that ran out of memory."""
+    if starved := next((job for job in records if job.state is State.OUT_OF_MEMORY), None):
+        return starved
+    # Some sites kill for memory in a way that only the log tells of.
+    killed = next((job for job in records if job.state is State.FAILED and job.signal), None)
+    return killed if killed and await Explainer().cause(cluster, killed) == OUT_OF_MEMORY else None
+
+
 async def _more(
     cluster: Cluster, original: Submission, records: Sequence[Job]
 ) -> tuple[Resources | None, str]:
     """Twice as much of what ran out, within the partition's limit."""
     asked = cluster.scheduler.asked_for(original)
     timed_out = next((job for job in records if job.state is State.TIMEOUT), None)
-    starved = next((job for job in records if job.state is State.OUT_OF_MEMORY), None)
-    # Some sites kill for memory in a way that only the log tells of.
-    if not starved and (
-        killed := next((job for job in records if job.state is State.FAILED and job.signal), None)
-    ):
-        starved = killed if await Explainer().cause(cluster, killed) == OUT_OF_MEMORY else None
+    starved = await _out_of_memory(cluster, records)
     if not (job := timed_out or starved):
         return None, ""
     partition = (await cluster.scheduler.offer()).partition(job.partition)
