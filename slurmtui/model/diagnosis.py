@@ -106,4 +106,4 @@ def _cause(words: str, members: Sequence[tuple[Job, str]]) -> Cause:
 
 
 def _cut(text: str) -> str:
-    return f"{text[:_LONGEST_LIST]}{'…' * (len(text) > _LONGEST_LIST)}"
+    return f"{text[:_LONGEST_LIST]}…" if len(text) > _LONGEST_LIST else text

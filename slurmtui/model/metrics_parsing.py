@@ -81,7 +81,7 @@ class LogParser:
     def finish(self) -> bool:
         """Takes a last line that has no end. Returns whether there was one."""
         had_one = bool(self._unfinished)
-        self.feed(b"\n" * had_one)
+        self.feed(b"\n" if had_one else b"")
         return had_one
 
     def _take(self, line: str) -> None:

@@ -84,4 +84,4 @@ def for_terminal(notice: Notice, sequence: str) -> str:
     if sequence == "osc99":
         return f"\x1b]99;i=slurmtui:d=0;{title}\x1b\\\x1b]99;i=slurmtui:p=body;{text}\x1b\\"
     # Never the name first: "9;4;" sets a progress bar, and other numbers do worse in ConEmu.
-    return f"\x1b]9;slurmtui: {title}{' · ' * bool(text)}{text}\x1b\\"
+    return f"\x1b]9;slurmtui: {title}{' · ' if text else ''}{text}\x1b\\"

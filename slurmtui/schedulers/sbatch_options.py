@@ -81,7 +81,7 @@ class Option(NamedTuple):
         """For people, with where it was written."""
         if self.source not in (COMMAND_LINE, SCRIPT):
             return f"{self.source}={self.value}"
-        return "#SBATCH " * (self.source == SCRIPT) + " ".join(self.words)
+        return ("#SBATCH " if self.source == SCRIPT else "") + " ".join(self.words)
 
 
 def option(name: str, value: object, source: str = COMMAND_LINE) -> Option:

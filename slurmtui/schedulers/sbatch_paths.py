@@ -21,7 +21,8 @@ def check_paths(request: EffectiveRequest, workdir: str, home: str) -> list[str]
     """Notices for file names that have a variable. Raises WrongOption if a folder would be named for one."""
     notices = []
     names = ["--chdir", "--output", "--error"]
-    names += ["--job-name"] * any("%x" in request.values.get(name, "") for name in names)
+    if any("%x" in request.values.get(name, "") for name in names):
+        names.append("--job-name")
     for each in filter(None, map(request.options.get, names)):
         # The working directory exists, whatever it is called.
         is_inside = f"{each.value}/".startswith(f"{workdir}/")
@@ -51,4 +52,4 @@ def _cure(wrong: Option, workdir: str, home: str) -> str:
     right = option(wrong.name, path, wrong.source)
     if wrong.source == SCRIPT:
         return f"Write it as: {as_directive([right])}"
-    return f"Write it as: {'export ' * (wrong.source != COMMAND_LINE)}{right.described}"
+    return f"Write it as: {'' if wrong.source == COMMAND_LINE else 'export '}{right.described}"

@@ -115,7 +115,8 @@ def append_to_log(copy: Path, progress: LogProgress, parts: Sequence[bytes | str
         for part in parts:
             if isinstance(part, str):
                 file.seek(max(0, progress.size - 1))
-                part = b"\n" * (file.read(1) not in b"\n") + f"[slurmtui: {part}]\n".encode()
+                line_break = "" if file.read(1) in b"\n" else "\n"
+                part = f"{line_break}[slurmtui: {part}]\n".encode()
             progress.size += file.write(part)
         file.flush()
         write_json(copy.with_suffix(".json"), progress)

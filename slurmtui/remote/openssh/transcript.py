@@ -102,7 +102,8 @@ class Transcript:
             # An agent or a hardware key may ask before it signs.
             self.may_wait_for_person = True
         elif offer := _OFFER.match(step):
-            evidence.keys_tried.append((offer[1] or offer[3]) + " (in the agent)" * ("agent" in offer[4]))
+            key = offer[1] or offer[3]
+            evidence.keys_tried.append(f"{key} (in the agent)" if "agent" in offer[4] else key)
             self.offered_certificate |= offer[2].endswith("-CERT")
         elif name == "Trying private key" and os.path.exists(value):
             evidence.keys_tried.append(value)

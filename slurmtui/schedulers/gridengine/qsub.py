@@ -118,10 +118,10 @@ def command(submission: Submission) -> Command:
             added.append(("-ac", f"{ONLY_TASKS}={index_list(tasks).replace(',', '+')}"))
     holding = bool(gaps) and not options.has(given, "-h")
     own = options.without(own, {option[0] for option in added} - {"-ac"})
-    words = options.words_of([*own, *added, *[("-h",)] * holding, ("-terse",)])
+    words = options.words_of([*own, *added, *([("-h",)] if holding else []), ("-terse",)])
     argv = ("qsub", *words, submission.path or INPUT_FILE, *submission.arguments)
     return Command(
-        script("submit", _SUBMIT, " ".join(gaps), "yes" * holding, f"{TAG}={submission.tag}", *argv),
+        script("submit", _SUBMIT, " ".join(gaps), "yes" if holding else "", f"{TAG}={submission.tag}", *argv),
         cwd=submission.workdir,
         input=b"" if submission.path else submission.script,
         timeout=_TIMEOUT,

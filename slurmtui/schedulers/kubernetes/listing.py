@@ -103,7 +103,8 @@ class Lister:
         # Pods get the label only where the Job leaves its selector to the cluster.
         is_narrow = len(jobs) <= _MOST_NAMES and not any(job.spec.manual_selector for job in jobs)
         names = ",".join(job.metadata.name for job in jobs)
-        pods = await self._objects(lane, "pods", *[f"--selector=job-name in ({names})"] * is_narrow)
+        selector = [f"--selector=job-name in ({names})"] if is_narrow else []
+        pods = await self._objects(lane, "pods", *selector)
         return families_of([*jobs, *pods])
 
     async def _objects(self, lane: Lane, *words: str) -> list[BatchJob | Pod]:

@@ -16,7 +16,7 @@ def _lines(value: object) -> list[str]:
         for key, item in value.items():
             first, *rest = nested = _lines(item)
             if isinstance(item, dict | list) and item:
-                indent = "  " * isinstance(item, dict)
+                indent = "  " if isinstance(item, dict) else ""
                 lines += [f"{_scalar(key)}:", *(indent + line for line in nested)]
             else:
                 lines += [f"{_scalar(key)}: {first}", *(f"  {line}" for line in rest)]

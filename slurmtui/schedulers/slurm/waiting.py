@@ -119,6 +119,6 @@ def dependencies_in_words(text: str) -> list[str]:
     """From `afterok:12(failed),afterany:13_*(unfulfilled)`."""
     return [
         f"Waits for job {job_id.removesuffix('_*')} {_DEPENDENCIES.get(kind, f'({kind})')}"
-        + ", which can no longer happen" * (state == "failed")
+        + (", which can no longer happen" if state == "failed" else "")
         for kind, job_id, state in re.findall(r"(\w+):([^(,?]+)\((\w+)\)", text)
-    ] + ["Waits for your other jobs of this name to end"] * ("singleton" in text)
+    ] + (["Waits for your other jobs of this name to end"] if "singleton" in text else [])

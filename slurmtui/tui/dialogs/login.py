@@ -22,7 +22,7 @@ class LoginPrompt(Dialog[str]):
         self.heading = f"Log in to {question.sender}"
         self._question = question
         self.link = last_link(_wording(question))
-        self.hints = (("Enter", "Send"), *[COPY_HINT] * bool(self.link), ("Esc", "Not now"))
+        self.hints = (("Enter", "Send"), *([COPY_HINT] if self.link else []), ("Esc", "Not now"))
 
     def compose_body(self) -> ComposeResult:
         yield Static(with_link(_wording(self._question)))

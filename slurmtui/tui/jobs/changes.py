@@ -104,8 +104,8 @@ class Changes:
             lines += ["", f"Left alone: {sum_up(left_alone)}"]
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
-            f"{title} job{'s' * (len(affected) > 1)}" if title.isalpha() else title,
-            "\n".join([*facts, *[""] * bool(facts), *lines]),
+            f"{title} job{'s' if len(affected) > 1 else ''}" if title.isalpha() else title,
+            "\n".join([*facts, "", *lines] if facts else lines),
             "Yes",
             "No",
         )

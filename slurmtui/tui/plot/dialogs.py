@@ -51,7 +51,7 @@ class PickMetrics(Dialog[list[str]]):
     def on_mount(self) -> None:
         columns: list[Column[str]] = [
             Column("Metric", lambda name: (keep_end(name, 40), "plain"), 40),
-            Column("Shown", lambda name: ("✓" * (name in self._picked), "good"), 5),
+            Column("Shown", lambda name: ("✓" if name in self._picked else "", "good"), 5),
         ]
         self._list.show(self._names, columns, self._picked[0])
 

@@ -82,7 +82,7 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
     labels = _telling_parts(shown, standings)
     label_width = max(6, min(max(map(cell_len, labels)), width * 2 // 5 - value_width - 4))
     has_spread = any(len(group.members) > 1 for group in groups.values())
-    legend: list[Line] = [[(f"last {scene.metrics[0]}" + ", mean ± std" * has_spread, "muted")]]
+    legend: list[Line] = [[(f"last {scene.metrics[0]}" + (", mean ± std" if has_spread else ""), "muted")]]
     for colour, each, label, value in zip(groups, shown, labels, values, strict=True):
         name = fitted([(keep_end(label, label_width), "plain")], label_width)
         legend.append([("━ ", colour), *name, (f"  {value}", "warning" if each.diverged else "muted")])
@@ -100,7 +100,7 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
 
 def _last_value(standing: Standing) -> str:
     if standing.last.runs:
-        return f"{standing.last}{' +NaN' * bool(standing.diverged)}"
+        return f"{standing.last} +NaN" if standing.diverged else str(standing.last)
     return str(standing.last) if standing.diverged else "-"
 
 
@@ -146,9 +146,8 @@ def _chart(scene: Scene, by_colour: Mapping[int, Group], metric: str, width: int
                 spreads += [(colour + FAINT, edge)] if edge else []
     lines = draw_chart([*spreads, *means], width, height - 1, log=scene.log)
     if not lines:
-        why = (
-            f"No value is {'above zero and ' * scene.log}finite." if means else "These jobs do not report it."
-        )
+        drawable = "above zero and finite" if scene.log else "finite"
+        why = f"No value is {drawable}." if means else "These jobs do not report it."
         lines = [[], [(f"  {why}", "muted")]]
     below_zero = any(math.isfinite(y) and not is_drawable(y, log=scene.log) for _, c in means for _, y in c)
     title = _title(scene, groups, metric, axis, below_zero=below_zero)
@@ -162,7 +161,7 @@ def _title(scene: Scene, groups: Sequence[Group], metric: str, axis: Axis, *, be
     title: Line = [(metric, "accent")]
     if len(several) == 1 == len(groups):
         title.append((f" {format_number(several[0].last)}", "plain"))
-    title.append((f"  by {axis}{', log scale' * scene.log}", "muted"))
+    title.append((f"  by {axis}, log scale" if scene.log else f"  by {axis}", "muted"))
     if not_finite := sum(series.not_finite for series in several):
         title.append((f"  {not_finite:,} NaN or inf", "warning"))
     if below_zero:

@@ -88,10 +88,9 @@ class PlotTab(LineView):
             return "", ""
         readings, count = gathering.readings, len(gathering.readings)
         is_live = any(each.job.active and each.file and not each.problem for each in readings)
-        state = f"reading {gathering.progress:.0%}" if gathering.progress < 1 else "following" * is_live
-        many = f"{count:,} {'marked' if self._subject.marked else 'tasks'}" * (
-            count > 1 or bool(self._subject.marked)
-        )
+        once_read = "following" if is_live else ""
+        state = f"reading {gathering.progress:.0%}" if gathering.progress < 1 else once_read
+        many = f"{count:,} marked" if self._subject.marked else f"{count:,} tasks" if count > 1 else ""
         path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else gathering.source.file
         return path or "", " · ".join(filter(None, (many, state)))
 
@@ -216,7 +215,8 @@ class PlotTab(LineView):
         else:
             name, what = "curves.csv", "The curves of every metric, with seeds merged"
             rows = partial(merged_rows, gathering.groups(names), names)
-            notes += ["Long ones are thinned; `slurmtui metrics --csv` keeps more"] * gathering.is_thinned
+            if gathering.is_thinned:
+                notes.append("Long ones are thinned; `slurmtui metrics --csv` keeps more")
         self.run_worker(offer_to_save(self, ".\n".join([what, *notes]) + ".", rows, folder / name))
 
     def _open(self, *, whole: bool = False) -> None:

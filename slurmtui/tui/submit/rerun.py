@@ -95,10 +95,11 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             failed = f"Only the {rerun.failed_in_words} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
         words = submission.as_words
+        shown = f"{words[:_LONGEST_COMMAND]}…" if len(words) > _LONGEST_COMMAND else words
         parts = [
-            line(what, bold=True) + line(", which is still active" * rerun.job.active, "warning"),
+            line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
             line("In    ", "muted") + line(submission.place),
-            line("With  ", "muted") + line(words[:_LONGEST_COMMAND] + "…" * (len(words) > _LONGEST_COMMAND)),
+            line("With  ", "muted") + line(shown),
             *(line(notice, "muted") for notice in rerun.notices),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),
         ]

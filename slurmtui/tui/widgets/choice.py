@@ -54,7 +54,7 @@ class Choice(Widget, can_focus=True):
 
     def render(self) -> Content:
         visible, width = self._visible(), self.size.width
-        shown = line("‹ " * bool(visible.start), "accent") + Content().join(
+        shown = line("‹ " if visible.start else "", "accent") + Content().join(
             line(self._label(index), "plain" if index == self.index else "muted", bold=index == self.index)
             for index in visible
         )

@@ -52,7 +52,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
         # The login that has waited longest goes last, where its link is the one to copy.
         text = "\n\n".join(
             "\n".join(
-                [f"{sender}:"] * (len(senders) > 1)
+                ([f"{sender}:"] if len(senders) > 1 else [])
                 + [each.text for each in messages if each.sender == sender]
             )
             for sender in reversed(senders)
@@ -98,5 +98,5 @@ class LoginMessages(VerticalScroll, can_focus=False):
     def _settle(self) -> None:
         spare_rows = self._rows - self._rest.size.height
         self.scroll_to(y=self._before.size.height - max(0, spare_rows), animate=False, immediate=True)
-        hints = [COPY_HINT] * bool(self.link) + [_MORE_HINT] * self.has_more
+        hints = ([COPY_HINT] if self.link else []) + ([_MORE_HINT] if self.has_more else [])
         self._hints.update(line("Waiting for the server…  ") + key_hints(*hints))
