@@ -4,7 +4,8 @@ import asyncio
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.remote.transport import Window
@@ -16,11 +17,30 @@ def shell_status(returncode: int) -> int:
     return returncode if returncode >= 0 else SIGNALLED - returncode
 
 
+class _Output(NamedTuple):
+    """A pipe from a process. It is our own, since asyncio's Process has no way to close one."""
+
+    reader: asyncio.StreamReader
+    transport: asyncio.ReadTransport
+
+
+async def _open_pipe(their_ends: ExitStack, our_ends: ExitStack) -> tuple[_Output, int]:
+    """Returns both ends of a new pipe, and leaves the closing of each to its stack."""
+    ours, theirs = os.pipe()
+    their_ends.callback(os.close, theirs)
+    reader = asyncio.StreamReader(_READ_SIZE)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(ours, "rb", 0)
+    )
+    our_ends.callback(transport.close)
+    return _Output(reader, transport), theirs
+
+
 class ProcessChannel:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout and process.stderr
+    def __init__(self, process: asyncio.subprocess.Process, stdout: _Output, stderr: _Output) -> None:
+        assert process.stdin
         self._process = process
-        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        self._stdin, self._stdout, self._stderr = process.stdin, stdout, stderr
         self._closing = asyncio.Event()
 
     def write(self, data: bytes) -> None:
@@ -32,10 +52,10 @@ class ProcessChannel:
             await self._stdin.drain()
 
     async def read(self) -> bytes:
-        return await self._stdout.read(_READ_SIZE)
+        return await self._stdout.reader.read(_READ_SIZE)
 
     async def read_errors(self) -> bytes:
-        return await self._stderr.read(_READ_SIZE)
+        return await self._stderr.reader.read(_READ_SIZE)
 
     def end_input(self) -> None:
         self._stdin.close()
@@ -56,9 +76,8 @@ class ProcessChannel:
     async def reap(self) -> None:
         """Once it is closed, let go of the pipes, which a job that it started may hold open."""
         await self._closing.wait()
-        # wait() does not return while a pipe is open, and Process has no public way to close one.
-        for descriptor in (1, 2):
-            self._process._transport.get_pipe_transport(descriptor).close()  # type: ignore[attr-defined]
+        self._stdout.transport.close()
+        self._stderr.transport.close()
         await self._process.wait()
 
 
@@ -69,11 +88,19 @@ class ProcessChannels:
         self._reaping: dict[ProcessChannel, asyncio.Task[None]] = {}
 
     async def open(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> ProcessChannel:
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True, limit=_READ_SIZE
-        )
-        channel = ProcessChannel(process)
+        with ExitStack() as their_ends, ExitStack() as on_failure:
+            stdout, their_stdout = await _open_pipe(their_ends, on_failure)
+            stderr, their_stderr = await _open_pipe(their_ends, on_failure)
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=their_stdout,
+                stderr=their_stderr,
+                env=env,
+                start_new_session=True,
+            )
+            on_failure.pop_all()
+        channel = ProcessChannel(process, stdout, stderr)
         self._reaping[channel] = asyncio.create_task(channel.reap(), name="reap a process")
         self._reaping[channel].add_done_callback(lambda _: self._reaping.pop(channel))
         return channel
