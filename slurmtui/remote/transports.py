@@ -1,5 +1,6 @@
 """Gives each cluster the transport that its config asks for."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from slurmtui.config.schema import ClusterConfig
@@ -8,11 +9,14 @@ from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.openssh.user_masters import UserMasters
 from slurmtui.remote.ssh.client import Client
 from slurmtui.remote.ssh.dialer import Dialer
+from slurmtui.remote.ssh.library import UnusableAsyncssh
 from slurmtui.remote.transport import Transport
 
 
 class Transports:
-    def __init__(self, prompter: Prompter) -> None:
+    def __init__(self, prompter: Prompter, warn: Callable[[str], None] = lambda _: None) -> None:
+        self._warn = warn
+        self._has_warned = False
         self._dialer = Dialer(prompter)
         self._user_masters = UserMasters()
         self.prompter = prompter
@@ -25,6 +29,8 @@ class Transports:
             config,
             borrow=None if config.transport == "asyncssh" else self._user_masters.borrow,
             client=self._openssh if config.transport == "openssh" else None,
+            # Whoever insists on asyncssh may rely on it to use no other key, and no master.
+            fall_back=None if config.transport == "asyncssh" else self._fall_back,
         )
 
     @cached_property
@@ -32,6 +38,12 @@ class Transports:
         from slurmtui.remote.openssh.login import OpenSshLogins
 
         return OpenSshLogins(self._user_masters)
+
+    def _fall_back(self, error: UnusableAsyncssh) -> Client:
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(f"{error.title}, so it logs in with the system's ssh. {error.detail} {error.hint}")
+        return self._openssh
 
     async def close(self) -> None:
         await self._dialer.close()

@@ -1,5 +1,7 @@
 """Browser logins, and errors of our own, as the app, the commands and the API show them."""
 
+import os
+
 import pytest
 
 import slurmtui
@@ -84,3 +86,34 @@ async def test_a_bug_on_the_link_is_not_retried_for_ever(sandbox, laptop, monkey
         monkeypatch.setattr(SshChannel, "data_received", working)
         await user.press("r")
         await user.see("● alpha")
+
+
+def with_changed_asyncssh(laptop, change):
+    """Returns the environment of a Python whose asyncssh has had this done to it."""
+    (folder := laptop.folder / "changed").mkdir()
+    (folder / "sitecustomize.py").write_text(f"import asyncssh\n{change}\n")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (
+            "del asyncssh.connection.SSHConnection._validate_host_key",
+            "SSHClientConnection._validate_host_key",
+        ),
+        ("del asyncssh.packet.PacketDecodeError", "PacketDecodeError"),
+    ],
+)
+def test_the_systems_ssh_logs_in_when_asyncssh_has_changed(sandbox, laptop, change, named):
+    laptop.configure("alpha", "beta")
+    stderr = laptop.run("jobs", env=with_changed_asyncssh(laptop, change)).stderr
+    warning = "note: slurmtui cannot use the installed asyncssh, so it logs in with the system's ssh."
+    assert stderr.count(warning) == 1 and named in stderr and "Upgrade slurmtui" in stderr
+
+
+def test_a_cluster_that_insists_on_asyncssh_is_not_handed_to_the_systems_ssh(sandbox, laptop):
+    laptop.configure("alpha", alpha={"transport": "asyncssh"})
+    env = with_changed_asyncssh(laptop, "del asyncssh.connection.SSHConnection._force_close")
+    stderr = laptop.run("status", "1", env=env, code=2).stderr
+    assert "cannot use the installed asyncssh" in stderr and "system's ssh" not in stderr

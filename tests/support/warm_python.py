@@ -24,7 +24,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-LIBRARIES = ("asyncio", "click", "msgspec", "platformdirs", "sqlite3", "tomllib")
+LIBRARIES = ("asyncio", "asyncssh", "click", "msgspec", "platformdirs", "sqlite3", "tomllib")
 # Python or a library reads these as it starts.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OPENSSL_", "COVERAGE_")
 _LONGEST_MESSAGE = 1 << 20
@@ -163,15 +163,9 @@ def _become(arguments, cwd, env, umask, timings):
 
 
 def _import_libraries():
-    from slurmtui.remote.ssh import library
-
     with warnings.catch_warnings(action="ignore"):
-        # As the program does, which leaves some of it out.
-        library._import("asyncssh")
-    for name in LIBRARIES:
-        importlib.import_module(name)
-    for name in [name for name in sys.modules if name.partition(".")[0] == "slurmtui"]:
-        del sys.modules[name]
+        for name in LIBRARIES:
+            importlib.import_module(name)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from slurmtui.remote.openssh.transcript import Transcript
 from slurmtui.remote.ssh import host_key_failures
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.ssh.library import import_with_asyncssh
+from slurmtui.remote.ssh.library import UnusableAsyncssh, import_with_asyncssh
 from slurmtui.remote.ssh.network_failures import JumpRefused, NoCommonAlgorithm, explain, explain_proxy
 from slurmtui.remote.ssh.person import Person
 
@@ -72,8 +72,11 @@ def _network_error(said: str) -> Exception:
 
 async def _expired_certificates(hop: Hop) -> list[str]:
     # ssh offers an expired certificate without remark.
-    await import_with_asyncssh("slurmtui.remote.ssh.key_files")
+    try:
+        await import_with_asyncssh("slurmtui.remote.ssh.key_files")
+    except UnusableAsyncssh:
+        return []
     from slurmtui.remote.ssh.key_files import read_key_files
 
     files = await asyncio.to_thread(read_key_files, hop)
-    return [each.expiry_notice for each in files.certificates if each.expiry_notice]
+    return [notice for certificate in files.certificates if (notice := certificate.expiry_notice)]

@@ -1,12 +1,10 @@
 """Reading the ssh config with asyncssh's parser, on a machine that has no `ssh`."""
 
-import inspect
 import os
 import socket
 
-from asyncssh.config import SSHClientConfig
-
 from slurmtui.model.address import Address
+from slurmtui.remote.ssh.compat import read_config
 from slurmtui.remote.ssh.settings import Settings, local_user
 
 _REPEATED = ("CertificateFile", "IdentityFile", "SendEnv", "SetEnv")
@@ -38,28 +36,15 @@ def read_settings(address: Address, ssh_config: str | None) -> Settings:
     home = os.path.expanduser("~")
     default = os.path.join(home, ".ssh", "config")
     paths = [ssh_config] if ssh_config else [default] if os.path.exists(default) else []
-    # From 2.26, asyncssh also takes a host key alias and a jump host that override the file's.
-    unset = [(), ()] if "tunnel" in inspect.signature(SSHClientConfig).parameters else []
-    config = SSHClientConfig.load(
-        None,
-        paths,
-        False,
-        False,
-        False,
-        local_user(),
-        address.user or (),
-        address.host,
-        address.port or (),
-        *unset,
-    )
+    value_of = read_config(paths, local_user(), address.user, address.host, address.port)
     values = {
         "hostname": [address.host],
         "port": [str(address.port or 22)],
         "user": [address.user or local_user()],
-        "addressfamily": [_FAMILIES.get(config.get("AddressFamily"), "any")],
+        "addressfamily": [_FAMILIES.get(value_of("AddressFamily"), "any")],
     }
     for keyword in (*_REPEATED, *_ALGORITHMS, *_SINGLE):
-        value = config.get(keyword, ())
+        value = value_of(keyword)
         # Changes to a list of algorithms are relative to OpenSSH's, which is not at hand.
         if value == () or (keyword in _ALGORITHMS and str(value).startswith(("+", "-", "^"))):
             continue

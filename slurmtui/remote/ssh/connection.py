@@ -7,13 +7,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
 import asyncssh
-from asyncssh.channel import SSHChannel
 
 from slurmtui.remote.ssh.channel import SshChannel
 from slurmtui.remote.ssh.child import Child
+from slurmtui.remote.ssh.compat import Wire
 from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.ssh.tcp import connect_socket
-from slurmtui.remote.ssh.wire import Wire
+from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
 # The window limits a download over a long link. Over a short one, sshd reads ahead by as much as the
@@ -24,7 +23,9 @@ _FASTEST_BYTES_A_SECOND = 600 << 20
 _QUIET_SECONDS_BEFORE_PROBE = 3.0
 _SECONDS_TO_ANSWER_PROBE = 9.0
 
-_Opened = TypeVar("_Opened", bound=tuple[SSHChannel[bytes], object])
+_Opened = TypeVar(
+    "_Opened", bound=tuple[asyncssh.SSHClientChannel[bytes] | asyncssh.SSHTCPChannel[bytes], object]
+)
 
 
 class Connection:
@@ -45,7 +46,7 @@ class Connection:
     def internal_error(self) -> BaseException | None:
         return self.wire.bug or (self._jump.internal_error if self._jump else None)
 
-    async def dial(self, hop: Hop, hear_proxy: Callable[[bytes], None]) -> None:
+    async def dial(self, hop: Hop, sockets: Sockets, hear_proxy: Callable[[bytes], None]) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
             await self._jump._carry(self.wire, hop)
@@ -60,7 +61,7 @@ class Connection:
                 raise
             await loop.create_connection(lambda: self.wire, sock=ours)
         else:
-            await loop.create_connection(lambda: self.wire, sock=await connect_socket(hop))
+            await loop.create_connection(lambda: self.wire, sock=await sockets.connect(hop))
 
     def watch(self) -> None:
         """From now on, end the connection if it freezes."""
@@ -132,7 +133,7 @@ class Connection:
             raise
 
     async def _watch(self) -> None:
-        probing = self.wire.create_task(self._probe_until_frozen())
+        probing = self.wire.start_task(self._probe_until_frozen())
         try:
             await self.wire.wait_closed()
         finally:
@@ -146,7 +147,7 @@ class Connection:
             if (pause := self.wire.last_heard + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
                 await asyncio.sleep(pause)
                 continue
-            reply = self.wire.create_task(self.wire.round_trip())
+            reply = self.wire.start_task(self.wire.round_trip())
             if self._jump:
                 # That download may be another cluster's, so the time starts once the jump host is heard.
                 await self._jump.wire.round_trip()

@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -13,10 +14,11 @@ from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.client import Borrow, Client, Link
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure, internal_failure
 from slurmtui.remote.ssh.hop import Hop, Route
-from slurmtui.remote.ssh.library import import_with_asyncssh
+from slurmtui.remote.ssh.library import UnusableAsyncssh, import_with_asyncssh
 from slurmtui.remote.ssh.person import Person
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.remote.ssh.shared_connection import SharedConnection
+from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import (
     Channel,
     ChannelRefused,
@@ -29,6 +31,7 @@ from slurmtui.remote.transport import (
 
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[Client, Route, Transport | None]
+Fallback = Callable[[UnusableAsyncssh], Client]
 _Opened = TypeVar("_Opened", bound=Stream)
 # One may be a fluke, which should not end a wait of days.
 _MOST_INTERNAL_ERRORS = 2
@@ -47,10 +50,15 @@ class Dialer:
         config: ClusterConfig,
         borrow: Borrow | None = None,
         client: Client | None = None,
+        fall_back: Fallback | None = None,
     ) -> Transport:
-        """Each connect tries `borrow` first, and then logs in with `client`, by default asyncssh."""
-        self._transports.append(_SshTransport(cluster_name, config, self._switchboard, borrow, client))
-        return self._transports[-1]
+        """Returns a transport whose every connect tries `borrow` first, and then logs in with `client`.
+
+        That is asyncssh by default. If the installed one cannot be used, `fall_back` gives another.
+        """
+        transport = _SshTransport(cluster_name, config, self._switchboard, borrow, client, fall_back)
+        self._transports.append(transport)
+        return transport
 
     async def close(self) -> None:
         await asyncio.gather(*(transport.close() for transport in self._transports))
@@ -59,19 +67,26 @@ class Dialer:
 class _Switchboard:
     def __init__(self, prompter: Prompter) -> None:
         self._prompter = prompter
+        self._sockets = Sockets()
         self._logins: Client | None = None
         self._connections: dict[_Key, SharedConnection] = {}
         self._first_to_arrive: dict[Route, Transport] = {}
         self._usual_banners: dict[Hop, str] = {}
         self._from_proxies: dict[Hop, str] = {}
 
-    async def asyncssh(self) -> Client:
-        if not self._logins:
+    @asynccontextmanager
+    async def asyncssh(self, first_hop: Hop) -> AsyncIterator[Client]:
+        """Gives the client for one login. Raises UnusableAsyncssh."""
+        if self._logins:
+            yield self._logins
+            return
+        # No login has been tried yet, so no host is known to be one that must not be dialled.
+        async with self._sockets.connecting_ahead(first_hop):
             await import_with_asyncssh("slurmtui.remote.ssh.login")
-        from slurmtui.remote.ssh.login import Logins
+            from slurmtui.remote.ssh.login import Logins
 
-        self._logins = self._logins or Logins()
-        return self._logins
+            self._logins = self._logins or Logins(self._sockets)
+            yield self._logins
 
     async def log_in(self, client: Client, hop: Hop, jump: Link | None, target: str, may_ask: bool) -> Link:
         banner, from_proxy = self._usual_banners.get(hop, ""), self._from_proxies.get(hop, "")
@@ -109,12 +124,14 @@ class _SshTransport:
         switchboard: _Switchboard,
         borrow: Borrow | None,
         client: Client | None,
+        fall_back: Fallback | None,
     ) -> None:
         self._name = name
         self._config = config
         self._switchboard = switchboard
         self._borrow = borrow
         self._client = client
+        self._fall_back = fall_back
         self._attempts: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()
         self._held: list[SharedConnection] = []
@@ -232,7 +249,17 @@ class _SshTransport:
             self._closed = asyncio.Event()
 
     async def _log_in(self, route: Route, may_ask: bool, since: float) -> Link | None:
-        client = self._client or await self._switchboard.asyncssh()
+        if not self._client:
+            try:
+                async with self._switchboard.asyncssh(route[0]) as client:
+                    return await self._log_in_with(client, route, may_ask, since)
+            except UnusableAsyncssh as error:
+                if not self._fall_back:
+                    raise
+                self._client = self._fall_back(error)
+        return await self._log_in_with(self._client, route, may_ask, since)
+
+    async def _log_in_with(self, client: Client, route: Route, may_ask: bool, since: float) -> Link | None:
         connections = self._switchboard.connections(client, route, self)
         await self._release(keep=connections)
         held_before = list(self._held)

@@ -7,16 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from asyncssh import KeyImportError, SSHKey
-from asyncssh.public_key import (
-    CERT_TYPE_HOST,
-    SSHOpenSSHCertificate,
-    decode_ssh_certificate,
-    decode_ssh_public_key,
-)
 
 from slurmtui.model.question import AnswerKind
 from slurmtui.model.text import decode
 from slurmtui.remote.ssh import host_key_failures as failures
+from slurmtui.remote.ssh.compat import DecodedCertificate, decode_key, public_blob
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.host_key_failures import recorded_name
@@ -83,22 +78,20 @@ class HostKeyCheck:
         """The key that must have signed the handshake."""
         is_certificate = key_type(blob).endswith(CERTIFICATE_SUFFIX)
         try:
-            certificate = decode_ssh_certificate(blob) if is_certificate else None
-            key = certificate.key if certificate else decode_ssh_public_key(blob)
+            certificate = DecodedCertificate(blob) if is_certificate else None
+            key = certificate.key if certificate else decode_key(blob)
         except KeyImportError as error:
             reason = f"{self._hop.place} shows a key or certificate that cannot be used: {error}."
             raise failures.unchecked(reason, "Tell the cluster's administrators.") from None
         # Session keys are renewed now and then, by when a certificate may have run out.
-        if key.public_data != self._verified:
-            self._judge(
-                key.public_data, certificate if isinstance(certificate, SSHOpenSSHCertificate) else None
-            )
-            self._verified = key.public_data
+        if (public := public_blob(key)) != self._verified:
+            self._judge(public, certificate)
+            self._verified = public
         return key
 
-    def _judge(self, key: bytes, certificate: SSHOpenSSHCertificate | None) -> None:
+    def _judge(self, key: bytes, certificate: DecodedCertificate | None) -> None:
         description = failures.describe(self._hop, key_type(key), fingerprint(key))
-        authority = certificate.signing_key.public_data if certificate else None
+        authority = certificate.authority if certificate else None
         if revoked := self._find(REVOKED, key) or self._find(REVOKED, authority):
             raise failures.revoked(description, revoked.place)
         if certificate and self._find(AUTHORITY, authority):
@@ -119,15 +112,15 @@ class HostKeyCheck:
     def _find(self, marker: str | None, key: bytes | None) -> Entry | None:
         return next((entry for entry in self._entries if (entry.marker, entry.key) == (marker, key)), None)
 
-    def _flaw(self, certificate: SSHOpenSSHCertificate) -> str | None:
+    def _flaw(self, certificate: DecodedCertificate) -> str | None:
         """asyncssh's rules for principals vary by version, and are not OpenSSH's."""
         principals, allowed = certificate.principals, self._hop.ca_signature_algorithms
         # The signature comes last, after the authority's key and its own length.
-        signed_with = key_type(certificate.public_data.rpartition(certificate.signing_key.public_data)[2][4:])
+        signed_with = key_type(certificate.blob.rpartition(certificate.authority)[2][4:])
         if not principals:
             return "it names no host"
         try:
-            certificate.validate(CERT_TYPE_HOST, None)
+            certificate.validate_for_hosts()
         except ValueError as error:
             return str(error).lower()
         if not any(matches_pattern(principal, self._bare_name) for principal in principals):

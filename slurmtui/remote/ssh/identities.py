@@ -1,20 +1,19 @@
 """The keys and certificates that one login offers, in the order in which `ssh` would."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 
-from asyncssh import SSHAgentClient, SSHKey, SSHKeyPair
-from asyncssh.agent import SSH_AGENT_RSA_SHA2_256, SSH_AGENT_RSA_SHA2_512
+from asyncssh import SSHKey
 from msgspec import Struct
 
+from slurmtui.remote.ssh.compat import Agent, public_blob, sign_with_key
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.key_files import Certificate, KeyFile, KeyFiles, parse_certificate, read_key_files
 from slurmtui.remote.ssh.keyring import Keyring
 from slurmtui.remote.ssh.person import Person
-from slurmtui.remote.ssh.public_key import CERTIFICATE_SUFFIX, fingerprint, key_type, plain_type
+from slurmtui.remote.ssh.public_key import fingerprint
 
 _SECONDS_FOR_AGENT = 10
-_AGENT_FLAGS = {b"rsa-sha2-256": SSH_AGENT_RSA_SHA2_256, b"rsa-sha2-512": SSH_AGENT_RSA_SHA2_512}
 
 
 class Identity(Struct, frozen=True):
@@ -23,26 +22,6 @@ class Identity(Struct, frozen=True):
     """The public key or certificate that the server is shown."""
     signer: KeyFile | bytes
     """A file, or the agent's key."""
-
-
-class Offer(SSHKeyPair):
-    """An identity as asyncssh takes it. It is asked to sign only once the server would accept it."""
-
-    def __init__(self, blob: bytes, sign: Callable[[bytes, bytes], Awaitable[bytes]]) -> None:
-        plain = plain_type(key_type(blob)).encode()
-        signatures = (b"rsa-sha2-512", b"rsa-sha2-256", plain) if plain == b"ssh-rsa" else (plain,)
-        super().__init__(key_type(blob).encode(), plain, signatures, signatures, blob, None)
-        self.sig_algorithm = plain
-        self._sign = sign
-
-    def set_sig_algorithm(self, sig_algorithm: bytes) -> None:
-        self.sig_algorithm = sig_algorithm
-        if sig_algorithm in _AGENT_FLAGS:
-            is_certificate = key_type(self.public_data).endswith(CERTIFICATE_SUFFIX)
-            self.algorithm = sig_algorithm + (CERTIFICATE_SUFFIX.encode() if is_certificate else b"")
-
-    async def sign_async(self, data: bytes) -> bytes:
-        return await self._sign(data, self.sig_algorithm)
 
 
 class Identities:
@@ -54,7 +33,7 @@ class Identities:
         self._hop = hop
         self._keyring = keyring
         self._person = person
-        self._agent = SSHAgentClient(hop.agent) if hop.agent else None
+        self._agent = Agent(hop.agent) if hop.agent else None
         self._waiting: list[Identity] = []
         self._unidentified: list[KeyFile] = []
         self._certificates: list[Certificate] = []
@@ -78,7 +57,7 @@ class Identities:
         while not self._waiting and self._unidentified:
             file = self._unidentified.pop(0)
             if key := await self._private_key(file):
-                self._waiting += self._with_certificates(file.path, key.public_data, file)
+                self._waiting += self._with_certificates(file.path, public_blob(key), file)
         return self._waiting.pop(0) if self._waiting else None
 
     async def sign(self, identity: Identity, data: bytes, algorithm: bytes) -> bytes:
@@ -86,9 +65,9 @@ class Identities:
         try:
             if isinstance(identity.signer, bytes):
                 assert self._agent
-                return await self._agent.sign(identity.signer, data, _AGENT_FLAGS.get(algorithm, 0))
+                return await self._agent.sign_with(identity.signer, data, algorithm)
             if key := await self._private_key(identity.signer):
-                return await asyncio.to_thread(key.sign, data, algorithm)
+                return await asyncio.to_thread(sign_with_key, key, data, algorithm)
             raise ValueError("it needs its passphrase")
         except ValueError as error:
             self.problems.append(f"The server would take {identity.name}, but it did not sign: {error}.")
@@ -137,7 +116,7 @@ class Identities:
         except (ValueError, TimeoutError):
             self.problems.append(f"The agent at {self._hop.agent} does not answer.")
             return {}
-        return {key.public_data: key.get_comment(errors="replace") or "" for key in keys}
+        return {public_blob(key): key.get_comment(errors="replace") or "" for key in keys}
 
     async def _private_key(self, file: KeyFile) -> SSHKey | None:
         if not file.encrypted:

@@ -1,14 +1,13 @@
 """The user's private keys and certificates on disk."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import asyncssh
 from asyncssh import SSHKey
-from asyncssh.public_key import SSHOpenSSHCertificate, decode_ssh_certificate
 from msgspec import Struct
 
+from slurmtui.remote.ssh.compat import DecodedCertificate, public_blob
 from slurmtui.remote.ssh.hop import Hop
 
 
@@ -56,7 +55,7 @@ def read_key_files(hop: Hop) -> KeyFiles:
     beside_keys = [path if path.endswith("-cert.pub") else f"{path}-cert.pub" for path in hop.identity_files]
     for path in dict.fromkeys([*hop.certificate_files, *beside_keys]):
         try:
-            blob = asyncssh.read_certificate(path).public_data
+            blob = public_blob(asyncssh.read_certificate(path))
         except (OSError, ValueError) as error:
             if path in hop.certificate_files or not isinstance(error, FileNotFoundError):
                 files.problems.append(_problem(path, error))
@@ -67,11 +66,12 @@ def read_key_files(hop: Hop) -> KeyFiles:
 
 
 def parse_certificate(name: str, blob: bytes) -> Certificate | None:
-    with suppress(ValueError):
-        if isinstance(certificate := decode_ssh_certificate(blob), SSHOpenSSHCertificate):
-            end = certificate._valid_before
-            return Certificate(name, blob, certificate.key.public_data, end if end <= time.time() else None)
-    return None
+    try:
+        certificate = DecodedCertificate(blob)
+    except ValueError:
+        return None
+    end = certificate.valid_before
+    return Certificate(name, blob, public_blob(certificate.key), end if end <= time.time() else None)
 
 
 def _read_key(path: str) -> KeyFile:
@@ -93,12 +93,12 @@ def _read_key(path: str) -> KeyFile:
         if public:
             return KeyFile(path, public)
         raise
-    return KeyFile(path, private.public_data, private)
+    return KeyFile(path, public_blob(private), private)
 
 
 def _public_half(path: str) -> bytes | None:
     try:
-        return asyncssh.read_public_key(path).public_data
+        return public_blob(asyncssh.read_public_key(path))
     except (OSError, ValueError):
         return None
 

@@ -1,44 +1,39 @@
-"""Importing asyncssh, which takes too long for start-up or for the event loop."""
+"""Importing asyncssh, which takes too long for start-up or for the event loop, and checking that it fits."""
 
 import asyncio
-import importlib
-import os
-import sys
 import threading
 import warnings
-from importlib.util import find_spec
-from pathlib import Path
+from importlib import import_module
+
+from slurmtui.errors import UsageError
 
 _one_at_a_time = threading.Lock()
 
 
+class UnusableAsyncssh(UsageError):
+    """The installed asyncssh cannot be imported, or has changed a name that `compat.py` relies on."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            "slurmtui cannot use the installed asyncssh",
+            reason,
+            "Upgrade slurmtui, or install an earlier asyncssh.",
+        )
+
+
 async def import_with_asyncssh(module: str) -> None:
+    """Imports a module that needs asyncssh, in a thread. Raises UnusableAsyncssh."""
     # Not catch_warnings(), which would undo the filters that other threads set meanwhile.
     warnings.filterwarnings("ignore", message="DSA is deprecated", module=r"asyncssh\.")
     await asyncio.to_thread(_import, module)
 
 
 def _import(module: str) -> None:
-    """asyncssh looks for optional libraries, and for each that is absent Python runs gcc and ld."""
-    import ctypes.util
-
     with _one_at_a_time:
-        if not find_spec("OpenSSL"):
-            # Its X.509 part would load a seventh of the whole, and only then fail for want of pyOpenSSL.
-            sys.modules.setdefault("asyncssh.crypto.x509", None)  # type: ignore[arg-type]
-        usual = ctypes.util.find_library
-        ctypes.util.find_library = lambda name: usual(name) if _may_be_installed(name) else None
         try:
-            importlib.import_module(module)
-        finally:
-            ctypes.util.find_library = usual
-
-
-def _may_be_installed(library: str) -> bool:
-    try:
-        return (
-            "LD_LIBRARY_PATH" in os.environ
-            or f"lib{library}.".encode() in Path("/etc/ld.so.cache").read_bytes()
-        )
-    except OSError:
-        return True
+            from slurmtui.remote.ssh import compat
+        except (ImportError, AttributeError) as error:
+            raise UnusableAsyncssh(f"Importing it failed: {error}.") from None
+        if changed := compat.changed_names():
+            raise UnusableAsyncssh(f"Version {compat.VERSION} has changed {', '.join(changed)}.")
+        import_module(module)

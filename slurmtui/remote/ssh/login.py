@@ -6,6 +6,7 @@ import asyncssh
 
 from slurmtui.errors import UsageError
 from slurmtui.remote.ssh.authentication import Authentication
+from slurmtui.remote.ssh.compat import Wire, is_bug
 from slurmtui.remote.ssh.connection import Connection
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.hop import Hop
@@ -15,15 +16,14 @@ from slurmtui.remote.ssh.keyring import Keyring
 from slurmtui.remote.ssh.network_failures import JumpRefused, NoCommonAlgorithm, explain, explain_proxy
 from slurmtui.remote.ssh.options import connection_options
 from slurmtui.remote.ssh.person import Person, login_needed
-from slurmtui.remote.ssh.wire import Wire, is_bug
+from slurmtui.remote.ssh.tcp import Sockets
 
 
 class Logins:
     """Remembers what spares the person a question, and which hosts cannot do without one."""
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self, sockets: Sockets) -> None:
+        self._sockets = sockets
         self._keyring = Keyring()
         self._host_keys = HostKeys()
         self._need_answers: set[Hop] = set()
@@ -64,7 +64,7 @@ class Logins:
         try:
             try:
                 await identities.load()
-                await _dial_and_authenticate(hop, connection, authentication)
+                await _dial_and_authenticate(hop, self._sockets, connection, authentication)
                 self._need_answers.discard(hop.without_alias())
             finally:
                 identities.close()
@@ -80,11 +80,13 @@ class Logins:
         return connection
 
 
-async def _dial_and_authenticate(hop: Hop, connection: Connection, authentication: Authentication) -> None:
+async def _dial_and_authenticate(
+    hop: Hop, sockets: Sockets, connection: Connection, authentication: Authentication
+) -> None:
     deadline = asyncio.get_running_loop().time() + hop.connect_timeout
     try:
         async with asyncio.timeout_at(deadline):
-            await connection.dial(hop, authentication.hear_proxy)
+            await connection.dial(hop, sockets, authentication.hear_proxy)
         await authentication.finish(deadline)
     except (LoginFailure, PrompterFailure, UnknownHostKey):
         raise

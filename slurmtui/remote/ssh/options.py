@@ -3,16 +3,8 @@
 from collections.abc import Sequence
 
 import asyncssh
-from asyncssh.encryption import get_default_encryption_algs, get_encryption_algs
-from asyncssh.kex import get_default_kex_algs, get_kex_algs
-from asyncssh.mac import get_default_mac_algs, get_mac_algs
-from asyncssh.public_key import (
-    get_certificate_algs,
-    get_default_certificate_algs,
-    get_default_public_key_algs,
-    get_public_key_algs,
-)
 
+from slurmtui.remote.ssh.compat import CIPHERS, HOST_KEY_ALGORITHMS, KEY_EXCHANGES, MACS, Algorithms
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.host_keys import HostKeyCheck
 
@@ -20,12 +12,7 @@ from slurmtui.remote.ssh.host_keys import HostKeyCheck
 def connection_options(
     hop: Hop, host_key_check: HostKeyCheck, client: asyncssh.SSHClient
 ) -> asyncssh.SSHClientConnectionOptions:
-    host_key_algorithms = _usable(
-        hop.host_key_algorithms,
-        get_certificate_algs() + get_public_key_algs(),
-        get_default_certificate_algs() + get_default_public_key_algs(),
-    )
-    gcm_first = sorted(get_default_encryption_algs(), key=lambda name: b"-gcm" not in name)
+    gcm_first = sorted(CIPHERS.default, key=lambda name: b"-gcm" not in name)
     return asyncssh.SSHClientConnectionOptions(
         config=None,
         host=hop.hostname,
@@ -34,7 +21,9 @@ def connection_options(
         client_factory=lambda: client,
         # Trusts no key, should asyncssh ever check one without asking `host_key_check`.
         known_hosts=([], [], []),
-        server_host_key_algs=host_key_check.prefer_known(host_key_algorithms),
+        server_host_key_algs=host_key_check.prefer_known(
+            _usable(hop.host_key_algorithms, HOST_KEY_ALGORITHMS)
+        ),
         x509_trusted_certs=None,
         x509_trusted_cert_paths=[],
         client_keys=None,
@@ -43,9 +32,9 @@ def connection_options(
         preferred_auth=list(hop.methods) or ["none-allowed"],
         login_timeout=0,
         agent_forwarding=hop.forwarded_agent or False,
-        encryption_algs=_usable(hop.ciphers, get_encryption_algs(), gcm_first),
-        kex_algs=_usable(hop.key_exchanges, get_kex_algs(), get_default_kex_algs()),
-        mac_algs=_usable(hop.macs, get_mac_algs(), get_default_mac_algs()),
+        encryption_algs=_usable(hop.ciphers, Algorithms(CIPHERS.supported, gcm_first)),
+        kex_algs=_usable(hop.key_exchanges, KEY_EXCHANGES),
+        mac_algs=_usable(hop.macs, MACS),
         compression_algs=["zlib@openssh.com", "zlib", "none"] if hop.compression else ["none"],
         send_env=list(hop.send_env),
         env=list(hop.set_env),
@@ -53,7 +42,7 @@ def connection_options(
     )
 
 
-def _usable(wanted: Sequence[str], supported: Sequence[bytes], default: Sequence[bytes]) -> list[str]:
+def _usable(wanted: Sequence[str], algorithms: Algorithms) -> list[str]:
     if not wanted:
-        return [name.decode() for name in default]
-    return [name for name in wanted if name.encode() in supported]
+        return [name.decode() for name in algorithms.default]
+    return [name for name in wanted if name.encode() in algorithms.supported]

@@ -2,13 +2,42 @@
 
 import asyncio
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from slurmtui.remote.ssh.hop import Hop
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
-async def connect_socket(hop: Hop) -> socket.socket:
+class Sockets:
+    """Opens TCP connections. One may be begun ahead, so that its round trips pass while asyncssh loads."""
+
+    def __init__(self) -> None:
+        self._ahead: dict[Hop, asyncio.Task[socket.socket]] = {}
+
+    async def connect(self, hop: Hop) -> socket.socket:
+        """Returns the connection that was begun ahead, or else a new one. Raises OSError."""
+        ahead = self._ahead.pop(hop.without_alias(), None)
+        return await ahead if ahead else await _connect_to_any(hop)
+
+    @asynccontextmanager
+    async def connecting_ahead(self, hop: Hop) -> AsyncIterator[None]:
+        """Begins a connection, and closes it after the block unless `connect` has taken it."""
+        key, task = hop.without_alias(), None
+        if not hop.proxy_command and key not in self._ahead:
+            task = self._ahead[key] = asyncio.create_task(_connect_to_any(hop), name="connect ahead")
+        try:
+            yield
+        finally:
+            if task and self._ahead.get(key) is task:
+                self._ahead.pop(key).cancel()
+                (unused,) = await asyncio.gather(task, return_exceptions=True)
+                if isinstance(unused, socket.socket):
+                    unused.close()
+
+
+async def _connect_to_any(hop: Hop) -> socket.socket:
     """Not asyncio's own race of addresses, which leaves tasks behind when it is cancelled."""
     loop = asyncio.get_running_loop()
     wanted_family = _FAMILIES.get(hop.address_family, socket.AF_UNSPEC)

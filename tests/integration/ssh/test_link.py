@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import pytest
 
 from slurmtui.errors import LinkLost, Unreachable, UsageError
+from slurmtui.remote.ssh import dialer
+from slurmtui.remote.ssh.library import UnusableAsyncssh
 from tests.integration.ssh.rig import Rig, failure_of, is_running, never, open_descriptors, until, works
 
 # Passes on 200 KB a second.
@@ -32,6 +34,38 @@ async def test_a_closed_port_is_explained(rig: Rig) -> None:
     error = await failure_of(rig.host("alpha", link), Unreachable)
     assert error.title == "alpha refused the connection"
     assert f"127.0.0.1 port {link.port}" in error.detail
+
+
+async def test_the_first_host_is_dialled_once_while_asyncssh_loads(
+    rig: Rig, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    link, usual = rig.sandbox.link("alpha"), dialer.import_with_asyncssh
+
+    async def load_once_dialled(module: str) -> None:
+        await until(lambda: link.dials)
+        await usual(module)
+
+    monkeypatch.setattr(dialer, "import_with_asyncssh", load_once_dialled)
+    rig.host("gate", link)
+    behind = [rig.host(name, name, "ProxyJump gate") for name in ("alpha", "beta")]
+    assert await asyncio.gather(*map(works, behind)) == [True, True]
+    assert link.dials == 1
+
+
+async def test_a_connection_that_was_begun_ahead_is_closed_if_no_login_takes_it(
+    rig: Rig, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    async def fail_once_dialled(module: str) -> None:
+        accepted.append((await asyncio.to_thread(listener.accept))[0])
+        raise UnusableAsyncssh("It has changed.")
+
+    monkeypatch.setattr(dialer, "import_with_asyncssh", fail_once_dialled)
+    accepted: list[socket.socket] = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        await failure_of(rig.host("alpha", listener.getsockname()[1]), UnusableAsyncssh)
+    with accepted[0] as ours:
+        ours.settimeout(10)
+        assert ours.recv(1) == b""
 
 
 async def test_an_unknown_name_is_explained(rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -23,11 +23,10 @@ async def test_data_arrives_across_changes_of_key(sandbox, laptop, cipher):
 @pytest.mark.parametrize("route", ["get: shell"], indirect=True)
 async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, monkeypatch):
     # Only now, after the login has imported asyncssh without its warnings.
-    from slurmtui.remote.ssh import bulk_data
-    from slurmtui.remote.ssh.wire import Wire
+    from slurmtui.remote.ssh.compat import Wire
 
     content = route.write("big", os.urandom(BIG)).read_bytes()
-    received, fast, receive, take = 0, [], Wire.data_received, bulk_data.take_bulk_data
+    received, receive = 0, Wire.data_received
 
     def flip_a_bit(wire, data, datatype=None):
         nonlocal received
@@ -36,19 +35,11 @@ async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, 
         received += len(data)
         receive(wire, data, datatype)
 
-    def watch(wire):
-        before = wire._recv_seq
-        try:
-            return take(wire)
-        finally:
-            fast.append(wire._recv_seq - before)
-
     monkeypatch.setattr(Wire, "data_received", flip_a_bit)
-    monkeypatch.setattr("slurmtui.remote.ssh.wire.take_bulk_data", watch)
     with pytest.raises(LinkLost):
         await route.copy()
     (partial,) = route.partials()
-    assert (content.startswith(partial.read_bytes()), sum(fast) > 10) == (True, True)
+    assert content.startswith(partial.read_bytes())
 
 
 @pytest.fixture

@@ -98,6 +98,7 @@ import slurmtui.remote.ssh.dialer
 from slurmtui.remote.ssh.library import import_with_asyncssh
 assert "asyncssh" not in sys.modules
 asyncio.run(import_with_asyncssh("slurmtui.remote.ssh.login"))
+assert None not in sys.modules.values()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
