@@ -22,13 +22,7 @@ async def diagnose(
     if transcript.authenticating:
         out_of_tries = "too many authentication failures" in last_words.lower()
         if out_of_tries or "Permission denied (" in last_words:
-            if transcript.pending == "answer":
-                return evidence.wrong_answer()
-            if person.saw_message and evidence.notices:
-                return evidence.not_approved("it was refused")
-            if transcript.offered_certificate:
-                evidence.expired = await _expired_certificates(hop)
-            return evidence.refusal(out_of_tries=out_of_tries)
+            return await _refusal(hop, transcript, person, out_of_tries=out_of_tries)
     elif transcript.host_key and re.search("Host key verification failed|revoked by file", said):
         return _distrust(hop, host_key_failures.describe(hop, *transcript.host_key), said)
     if (person.was_awaited or (person.took_approval and not answered)) and transcript.authenticating:
@@ -39,6 +33,18 @@ async def diagnose(
     if hop.proxy_command and not transcript.reached_server:
         return explain_proxy(hop, error if timed_out else ConnectionError("no connection"), said)
     return explain(hop, error)
+
+
+async def _refusal(hop: Hop, transcript: Transcript, person: Person, *, out_of_tries: bool) -> LoginFailure:
+    """What the server refused: a typed answer, a two-factor approval, or else the keys."""
+    evidence = transcript.evidence
+    if transcript.pending == "answer":
+        return evidence.wrong_answer()
+    if person.saw_message and evidence.notices:
+        return evidence.not_approved("it was refused")
+    if transcript.offered_certificate:
+        evidence.expired = await _expired_certificates(hop)
+    return evidence.refusal(out_of_tries=out_of_tries)
 
 
 def _distrust(hop: Hop, description: str, said: str) -> LoginFailure:
