@@ -120,7 +120,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
             last[text] = each.moment
             counts[text] += max(1, each.count)
         return [
-            f"{format_time(last[text])[11:]} {text}" + f" (×{counts[text]})" * (counts[text] > 1)
+            f"{format_time(last[text])[11:]} {text}" + (f" (×{counts[text]})" if counts[text] > 1 else "")
             for text in sorted(last, key=last.__getitem__)[-_MOST_EVENTS:]
         ]
 
@@ -213,7 +213,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         )
 
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
-        words = ("exec", "--quiet", "--stdin", *["--tty"] * terminal, f"pod/{node}", "--", "sh")
+        words = ("exec", "--quiet", "--stdin", *(["--tty"] if terminal else []), f"pod/{node}", "--", "sh")
         return replace(self._kubectl.command(*words, "-c", text), shown=str(self._kubectl.command(*words)))
 
     def tunnel(self, node: str, port: int) -> Command:

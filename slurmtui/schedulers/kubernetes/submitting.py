@@ -98,7 +98,8 @@ class Submitter:
             at_once = counted(built.job["spec"]["parallelism"], "task")
             notices.append(f"Runs {at_once} at a time; max_running changes that")
         if not is_script(submission):
-            notices += ["A manifest takes no arguments, so they are not used"] * bool(submission.arguments)
+            if submission.arguments:
+                notices.append("A manifest takes no arguments, so they are not used")
         elif b"sweep_out=" in submission.script and not (self._config.volumes or request.volumes):
             notices.append("{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it")
         return tuple(notices)

@@ -47,7 +47,7 @@ class Submitter(SubmitOnce):
         patterns = (_with_name(self._options.get(each, ""), self._name) for each in ("--output", "--error"))
         folders = {folder for pattern in patterns if (folder := posixpath.dirname(pattern))} - {"/dev"}
         is_array = "--array" in self._options
-        self._unknowable = {each for each in folders if uses("NS" + "jJ" * is_array, each)}
+        self._unknowable = {each for each in folders if uses("NSjJ" if is_array else "NS", each)}
         self._need_the_id = {each for each in folders - self._unknowable if uses("jJA", each)}
         self._known = folders - self._unknowable - self._need_the_id
         self._holding = bool(self._need_the_id) and "--hold" not in self._options
@@ -57,7 +57,8 @@ class Submitter(SubmitOnce):
             await self._check_array()
         await self._make(self._known, "0")
         submission = self._submission
-        command = sbatch.command(submission, *["--hold"] * self._holding, variables=self._host.variables)
+        hold = ["--hold"] if self._holding else []
+        command = sbatch.command(submission, *hold, variables=self._host.variables)
         return await self._finish(await self.send(command, submission.file_name), release=self._holding)
 
     async def find(self, age: float) -> Receipt | None:
@@ -104,7 +105,7 @@ class Submitter(SubmitOnce):
             if isinstance(error, Unreachable) and self._is_late:
                 # Whoever asked will ask again.
                 raise
-            notices.append(f"{error.title}. Make its log folder{', and release the job' * release}.")
+            notices.append(f"{error.title}. Make its log folder{', and release the job' if release else ''}.")
         return replace(receipt, notices=(*receipt.notices, *notices))
 
     async def _receipt(self, answer: Result) -> Receipt:
@@ -146,7 +147,7 @@ class Submitter(SubmitOnce):
         if there.lower() != here.lower():
             raise SentElsewhere(
                 f"sbatch made {job}, but {self._host.name} reaches only {here}",
-                "It is held, as its log folder is not made yet." * self._holding,
+                "It is held, as its log folder is not made yet." if self._holding else "",
                 f"To follow or cancel it, use {clusters.entry_for(there)}.",
             )
 
@@ -159,8 +160,8 @@ class Submitter(SubmitOnce):
         seconds_back = self._age + _CLOCKS_DIFFER_BY if self._is_late else _RECORDS_KEPT_FOR
         window = (self._mine, f"--starttime=now-{round(seconds_back)}seconds")
         # 20.11 has no SubmitLine, and a site need not store comments.
-        has_line = bool(await self._has_field("SubmitLine"))
-        fields = "JobID,Comment" + ",SubmitLine" * has_line
+        has_line = await self._has_field("SubmitLine")
+        fields = "JobID,Comment,SubmitLine" if has_line else "JobID,Comment"
         past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", fields))
         if found := self._tagged(past.output):
             return found[0][1], True

@@ -137,7 +137,7 @@ def _paragraphs(
     label: str, texts: Sequence[tuple[str, Tone]], width: int
 ) -> list[list[tuple[str, str, Tone]]]:
     return [
-        [(label * (not index and not part), piece, tone)]
+        [("" if index or part else label, piece, tone)]
         for index, (text, tone) in enumerate(texts)
         for part, piece in enumerate(wrapped(printable(text), max(10, width - _LABEL_WIDTH)))
     ]

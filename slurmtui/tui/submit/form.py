@@ -211,7 +211,7 @@ class SubmitForm(Dialog[Submitter]):
         spec, waits = await asyncio.to_thread(draft.spec), self._rows["after"].value
         names = [each.name for each in self._workspace.clusters]
         self._rows["cluster"].fill(
-            self._rows["cluster"].value, names + [_EVERYWHERE] * bool(spec.sweep and names[1:])
+            self._rows["cluster"].value, [*names, _EVERYWHERE] if spec.sweep and names[1:] else names
         )
         after = () if waits == _WAITS[0] else self._marked
         return Request(
@@ -265,7 +265,7 @@ class SubmitForm(Dialog[Submitter]):
         except SlurmtuiError as error:
             self._tag = new_tag()
             advice = " There may be a job. Enter looks again, and never makes a second."
-            self._say(error_text(error) + line(advice * bool(self._in_doubt), "accent"))
+            self._say(error_text(error) + line(advice if self._in_doubt else "", "accent"))
         finally:
             self._busy = False
 
@@ -365,7 +365,8 @@ class SubmitForm(Dialog[Submitter]):
     @work(group="errand", exclusive=True)
     async def action_save(self) -> None:
         def as_path(typed: str) -> Path:
-            return local_path(typed.strip() + ".toml" * (not is_job_file(typed.strip())), current_folder())
+            name = typed.strip()
+            return local_path(name if is_job_file(name) else f"{name}.toml", current_folder())
 
         question = Ask("Save as a job file", "A path on this machine.", as_path, str(self.draft.path))
         if not (target := await self.app.push_screen_wait(question)):
