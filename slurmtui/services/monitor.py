@@ -1,9 +1,11 @@
-"""Watches every cluster of a workspace, each at its own speed."""
+"""The owner of a workspace's polling, transfers and notifications. The app and `watch` are its clients."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -16,29 +18,38 @@ from slurmtui.remote.reconnect import attended
 from slurmtui.schedulers import breathing
 from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.explaining import Explainer
 from slurmtui.services.own_cancels import OwnCancels
 from slurmtui.services.poller import Poller
+from slurmtui.services.transfers.queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
+    from slurmtui.services.notifying.channel import Channel
+    from slurmtui.services.notifying.lookout import Lookout
     from slurmtui.services.submit import Submitter
     from slurmtui.services.submitting.planning import Plan
 
 
 class Monitor:
-    def __init__(
-        self, workspace: Workspace, changed: Callable[[], object], window: int = DEFAULT_WINDOW
-    ) -> None:
+    """Polls each cluster at its own speed, and starts the pulls and notifications that a poll makes due."""
+
+    def __init__(self, workspace: Workspace, window: int = DEFAULT_WINDOW) -> None:
         self.workspace = workspace
         self.window = window
         """How far back finished jobs are listed, in seconds."""
+        self.started = time.time()
+        self.changed = asyncio.Event()
+        """Set when there are new `snapshots`, for their one reader to wait on and clear."""
+        self.transfers = TransferQueue(workspace)
+        self.explainer = Explainer()
         self.actions_under_way = 0
         self.own_cancels = OwnCancels()
-        self._changed = changed
         self._pollers: dict[str, Poller] = {}
-        self.watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
+        self._lookout: Lookout | None = None
+        self._watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
         """Each cluster as it is taken in, for the notifications."""
-        self._unstarted: asyncio.Queue[Poller] = asyncio.Queue()
+        self._unstarted: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
         for cluster in workspace.clusters:
             self.watch(cluster)
 
@@ -51,9 +62,22 @@ class Monitor:
         return snapshots
 
     async def run(self) -> None:
+        """Polls, and takes up the transfers that no other slurmtui has, until it is cancelled."""
+        self._unstarted.put_nowait(self.transfers.take_up_remembered)
         async with asyncio.TaskGroup() as group:
             while True:
-                group.create_task((await self._unstarted.get()).run())
+                group.create_task((await self._unstarted.get())())
+
+    def notify(self, channels: "Sequence[Channel]") -> None:
+        """Has `run` send notifications too, through these channels."""
+        from slurmtui.services.notifying.lookout import Lookout
+
+        self._lookout = Lookout(self.workspace, channels, self.started, lambda: self.window)
+        self._unstarted.put_nowait(partial(self._lookout.run, self._watched))
+
+    async def close(self) -> None:
+        """Ends the transfers and notifications, once `run` is cancelled. The rest stays for the next run."""
+        await asyncio.gather(self.transfers.close(), *([self._lookout.close()] if self._lookout else []))
 
     async def until_opened(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -63,9 +87,14 @@ class Monitor:
 
     def watch(self, cluster: Cluster) -> None:
         if cluster.name not in self._pollers:
-            self._pollers[cluster.name] = Poller(cluster, self._changed, self.window)
-            self._unstarted.put_nowait(self._pollers[cluster.name])
-            self.watched.put_nowait((cluster, self._pollers[cluster.name]))
+            poller = self._pollers[cluster.name] = Poller(cluster, self._on_snapshot, self.window)
+            self._unstarted.put_nowait(poller.run)
+            self._watched.put_nowait((cluster, poller))
+            self.changed.set()
+
+    def _on_snapshot(self) -> None:
+        self.transfers.notice(self.snapshots)
+        self.changed.set()
 
     def log_in_again(self, cluster: str) -> None:
         self._pollers[cluster].refresh()
@@ -100,9 +129,9 @@ class Monitor:
             # Beforehand, as a poll can see the end before the change is confirmed.
             self.own_cancels.add(job.ref for job in jobs)
         answers = await asyncio.gather(*map(act_on, dict.fromkeys(job.cluster for job in jobs)))
-        outcomes = [outcome for each in answers for outcome in each]
+        outcomes = [outcome for answer in answers for outcome in answer]
         if change.verb is Verb.CANCEL:
-            self.own_cancels.discard(each.ref for each in outcomes if each.effect is not Effect.DONE)
+            self.own_cancels.discard(outcome.ref for outcome in outcomes if outcome.effect is not Effect.DONE)
         return outcomes
 
     async def submit(self, submitter: "Submitter", planned: "Plan | None" = None) -> bool:
@@ -121,6 +150,7 @@ class Monitor:
         finally:
             if not submitter.in_doubt:
                 await submitter.close()
+                self.transfers.look_for_more()
 
     @contextmanager
     def acting(self, *clusters: str) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Keeps a table in step with a monitor, without holding up the keyboard."""
 
-import asyncio
 from collections.abc import Callable
 
 from slurmtui.model.job import Job
@@ -11,12 +10,12 @@ from slurmtui.services.monitor import Monitor
 
 
 class TableFeed:
-    def __init__(self, monitor: Monitor, table: JobTable, changed: Callable[[], None]) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._table = table
-        self._changed = changed
-        self._shown = {each.cluster: Snapshot(each.cluster) for each in monitor.snapshots}
-        self._news = asyncio.Event()
+        self.table = JobTable()
+        self.listeners: list[Callable[[], None]] = []
+        """Are called whenever the table has taken in a snapshot."""
+        self._shown = {first.cluster: Snapshot(first.cluster) for first in monitor.snapshots}
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -25,19 +24,17 @@ class TableFeed:
 
     def latest(self, row: Job) -> Job:
         """A row of the table as it is now, or as it was if it has left."""
-        return self._table.latest(row) or row
-
-    def notice_news(self) -> None:
-        self._news.set()
+        return self.table.latest(row) or row
 
     async def run(self) -> None:
         while True:
-            self._news.clear()
+            self._monitor.changed.clear()
             for snapshot in self._monitor.snapshots:
                 if snapshot is not self._shown.get(snapshot.cluster):
-                    for step, _ in enumerate(self._table.update(snapshot.cluster, snapshot.jobs)):
+                    for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs)):
                         if step:
                             await breathe()
                     self._shown[snapshot.cluster] = snapshot
-                    self._changed()
-            await self._news.wait()
+                    for listener in self.listeners:
+                        listener()
+            await self._monitor.changed.wait()

@@ -10,7 +10,6 @@ from slurmtui.model.notice import Notice
 from slurmtui.model.notice_words import digest
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import TOAST, Channel
-from slurmtui.services.notifying.lookout import Lookout
 from slurmtui.services.notifying.notifier import configured_channels
 from slurmtui.tui.toasts import toast
 
@@ -23,9 +22,9 @@ _LASTING = ("end", "fail", "pool")
 
 
 class Announcer:
-    def __init__(self, app: App[None], monitor: Monitor, started: float) -> None:
+    def __init__(self, app: App[None], monitor: Monitor) -> None:
         self._app = app
-        self._started = started
+        self._started = monitor.started
         self._own_cancels = monitor.own_cancels
         self._held_back: list[str] | None = None
         config = monitor.workspace.config.notifications
@@ -33,11 +32,10 @@ class Announcer:
         channels = [toasts, *configured_channels(monitor.workspace, self._write)]
         self._has_terminal = asyncio.Event()
         self._has_terminal.set()
-        channels = [
-            replace(each, ready=self._has_terminal) if each.name in _ON_THE_TERMINAL else each
-            for each in channels
+        self.channels = [
+            replace(channel, ready=self._has_terminal) if channel.name in _ON_THE_TERMINAL else channel
+            for channel in channels
         ]
-        self.lookout = Lookout(monitor, channels, lambda text: toast(app, text, "warning"), started)
         app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
         app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
 

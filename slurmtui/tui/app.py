@@ -1,18 +1,16 @@
-"""The app: starts the services, and relays their news to the view."""
+"""The app: runs the monitor, and switches between the views."""
 
 import gc
-import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
 
 from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
 from textual.screen import Screen
-from textual.worker import WorkType
 
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.keys import ACTIONS, Scope
@@ -20,9 +18,9 @@ from slurmtui.model.question import Prompter
 from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.jobs.layout import Overlay
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
@@ -31,13 +29,13 @@ from slurmtui.tui.look import paragraph
 from slurmtui.tui.prompter import AppPrompter
 from slurmtui.tui.terminal import TerminalApp
 from slurmtui.tui.toasts import toast
+from slurmtui.tui.transfers.desk import TransferDesk
 from slurmtui.tui.typeahead import Typeahead
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
 
 # Dialogs and the other views are imported when they are opened, for a quick start.
 if TYPE_CHECKING:
-    from slurmtui.tui.announcer import Announcer
     from slurmtui.tui.dialogs.confirm import Confirm
     from slurmtui.tui.files.view import FilesView
     from slurmtui.tui.transfers.view import TransfersView
@@ -46,6 +44,15 @@ _SECONDS_TO_PAINT = 0.2
 _SECONDS_TO_READ = 30
 _SECONDS_TO_START = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
+
+
+@runtime_checkable
+class Overlay(Protocol):
+    """A view that covers the jobs view, and shows the same clusters."""
+
+    scope: Scope
+
+    def show_snapshots(self) -> None: ...
 
 
 class SlurmtuiApp(TerminalApp):
@@ -79,16 +86,16 @@ class SlurmtuiApp(TerminalApp):
         self._instead_of_adding = instead_of_adding
         self._typeahead = Typeahead(self)
         self._quit_question: Confirm | None = None
-        self._announcer: Announcer | None = None
         self._prompter = AppPrompter(self)
         self.workspace = open_workspace(self._prompter)
         self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
         preferences = KeptPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
-        self.monitor = Monitor(
-            self.workspace, lambda: self.view.feed.notice_news(), preferences.current.window
-        )
-        self.view: JobsView = JobsView(self.monitor, preferences, notice, first_script)
+        self.monitor = Monitor(self.workspace, preferences.current.window)
+        self._feed = TableFeed(self.monitor)
+        self._feed.listeners.append(self._update_overlays)
+        self._transfers = TransferDesk(self, self.monitor)
+        self.view = JobsView(self.monitor, self._feed, self._transfers, preferences, notice, first_script)
 
     def get_default_screen(self) -> JobsView:
         return self.view
@@ -98,26 +105,26 @@ class SlurmtuiApp(TerminalApp):
         self.set_keymap(self.workspace.config.keys)
         self._prompter.follow_screens()
         self.run_worker(self.monitor.run())
+        self.run_worker(self._feed.run())
         self.set_timer(_SECONDS_TO_START, _resume_collecting)
-        self.set_timer(_SECONDS_TO_PAINT, partial(self._start_announcing, time.time()))
+        self.set_timer(_SECONDS_TO_PAINT, self._start_announcing)
         if not self.workspace.clusters:
             self.action_add_cluster()
 
-    def _start_announcing(self, started: float) -> None:
+    def _start_announcing(self) -> None:
         from slurmtui.tui.announcer import Announcer
 
-        if not self.is_running:  # The app's own timers outlive its screens.
-            return
-        self._announcer = Announcer(self, self.monitor, started)
-        # Not called yet: a quit at this moment would leave a coroutine that warns of never having run.
-        looking_out: WorkType[None] = self._announcer.lookout.run
-        self.run_worker(looking_out)
+        if self.is_running:  # The app's own timers outlive its screens.
+            self.monitor.notify(Announcer(self, self.monitor).channels)
+
+    def _update_overlays(self) -> None:
+        for screen in self.screen_stack[1:]:
+            if isinstance(screen, Overlay) and screen.is_mounted:
+                screen.show_snapshots()
 
     async def on_unmount(self) -> None:
         self.workers.cancel_all()
-        if self._announcer:
-            await self._announcer.lookout.close()
-        await self.view.transfers.queue.close()
+        await self.monitor.close()
         await self.workspace.close()
 
     async def on_event(self, event: events.Event) -> None:
@@ -152,29 +159,27 @@ class SlurmtuiApp(TerminalApp):
     def files(self) -> "FilesView":
         from slurmtui.tui.files.view import FilesView
 
-        self.install_screen(view := FilesView(self.monitor, self.view.feed, self.view.transfers), "files")
+        self.install_screen(view := FilesView(self.monitor, self._feed, self._transfers), "files")
         return view
 
     @cached_property
-    def _transfers(self) -> "TransfersView":
+    def _transfers_view(self) -> "TransfersView":
         from slurmtui.tui.transfers.view import TransfersView
 
-        self.install_screen(
-            view := TransfersView(self.monitor, self.view.feed, self.view.transfers), "transfers"
-        )
+        self.install_screen(view := TransfersView(self.monitor, self._feed, self._transfers), "transfers")
         return view
 
     @cached_property
     def _nodes_view(self) -> SideView:
         from slurmtui.tui.nodes.view import NodesView
 
-        self.install_screen(view := NodesView(self.monitor, self.view.feed, self.view.transfers), "nodes")
+        self.install_screen(view := NodesView(self.monitor, self._feed, self._transfers), "nodes")
         return view
 
     def action_nodes_view(self) -> None:
         self._show(self._nodes_view)
 
-    def on_jobs_layout_browse(self, event: JobsView.Browse) -> None:
+    def on_jobs_view_browse(self, event: JobsView.Browse) -> None:
         job, clusters = event.job, self.workspace.clusters
         try:
             cluster = self.workspace.cluster(job.cluster) if job else clusters[0] if clusters else None
@@ -194,11 +199,11 @@ class SlurmtuiApp(TerminalApp):
         if self.files.listing.folder:
             self._show(self.files)
         else:
-            self.on_jobs_layout_browse(JobsView.Browse(self.view.grid.current))
+            self.on_jobs_view_browse(JobsView.Browse(self.view.grid.current))
 
     def action_transfers_view(self) -> None:
-        self._transfers.arrive()
-        self._show(self._transfers)
+        self._transfers_view.arrive()
+        self._show(self._transfers_view)
 
     def _show(self, view: Screen[None]) -> None:
         """Esc then leads back to the view before."""
@@ -241,7 +246,6 @@ class SlurmtuiApp(TerminalApp):
     def _announce_cluster(self, name: str | None) -> None:
         if name is None:
             return
-        self.view.feed.notice_news()
         lines = [f"Saved {name} in {self.workspace.config_path}"]
         saved = self.workspace.config.clusters
         if unsaved := [cluster.name for cluster in self.workspace.clusters if cluster.name not in saved]:
@@ -257,7 +261,7 @@ class SlurmtuiApp(TerminalApp):
         from slurmtui.tui.dialogs.confirm import Confirm
 
         unfinished = []
-        if transfers := len(self.view.transfers.queue.under_way):
+        if transfers := len(self.monitor.transfers.under_way):
             later = " What is left goes on at the next start." if self.workspace.state_folder else ""
             unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
         if self.monitor.actions_under_way:

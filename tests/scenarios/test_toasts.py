@@ -86,18 +86,18 @@ async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, mo
     close_screens, start_announcing = SlurmtuiApp._close_all, SlurmtuiApp._start_announcing
     came_due = asyncio.Event()
 
-    def start_and_tell(self, started):
+    def start_and_tell(self):
         came_due.set()
-        start_announcing(self, started)
+        start_announcing(self)
 
     async def close_as_the_timer_fires(self):
-        self.set_timer(0.001, lambda: start_and_tell(self, 0))
+        self.set_timer(0.001, lambda: start_and_tell(self))
         await came_due.wait()
         await close_screens(self)
 
-    monkeypatch.setattr(SlurmtuiApp, "_start_announcing", lambda self, started: None)
+    monkeypatch.setattr(SlurmtuiApp, "_start_announcing", lambda self: None)
     monkeypatch.setattr(SlurmtuiApp, "_close_all", close_as_the_timer_fires)
     async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
         await user.see("box")
     assert came_due.is_set()
-    assert user.app._announcer is None
+    assert user.app.monitor._lookout is None

@@ -27,7 +27,7 @@ def link(sandbox, laptop):
 
 
 def queue(user):
-    return user.app.view.transfers.queue
+    return user.app.monitor.transfers
 
 
 async def until_under_way(user):

@@ -47,7 +47,7 @@ async def test_the_app_says_so_and_offers_no_dot(laptop, jobs):
             await user.press(*keys)
             await user.see("holds your whole home folder")
             await user.press("n")
-        assert user.app.view.transfers.queue.transfers == []
+        assert user.app.monitor.transfers.transfers == []
         await user.go_to(home)
         await user.press("d")
         await user.see("holds your whole home folder")

@@ -1,4 +1,4 @@
-"""Notifications for all that a monitor watches. The app and `watch` each run one."""
+"""The notifications of all the clusters that a monitor watches."""
 
 import asyncio
 import time
@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from slurmtui.model.units import parse_duration
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.arrays import Arrays
 from slurmtui.services.notifying.channel import TOAST, Channel
 from slurmtui.services.notifying.courier import Courier
 from slurmtui.services.notifying.news import News
 from slurmtui.services.notifying.spotter import Spotter
 from slurmtui.services.poller import Poller
+from slurmtui.services.workspace import Workspace
 from slurmtui.store.memory import identity_of
 from slurmtui.store.outbox import POOLS, Outbox
 
@@ -22,22 +22,23 @@ _WAIT_FOR_ALL_CLUSTERS = 5
 
 class Lookout:
     def __init__(
-        self, monitor: Monitor, channels: Sequence[Channel], remark: Callable[[str], None], started: float
+        self, workspace: Workspace, channels: Sequence[Channel], started: float, window: Callable[[], int]
     ) -> None:
-        self._monitor = monitor
+        self._window = window
         self._started = started
-        self._outbox = Outbox(monitor.workspace.database, monitor.workspace.runs.claims)
+        self._outbox = Outbox(workspace.database, workspace.runs.claims)
         self._identities = [POOLS]
         self._arrays: list[Arrays] = []
-        self._couriers = [Courier(each, self._outbox, self._identities, remark) for each in channels]
-        config = monitor.workspace.config.notifications
+        self._couriers = [
+            Courier(channel, self._outbox, self._identities, workspace.remark) for channel in channels
+        ]
+        config = workspace.config.notifications
         self._limit_warning = parse_duration(config.limit_warning) or 0
         # The toast's too, even with no screen: the app tells of them at its next start.
         self._channels = {TOAST, *(each.name for each in channels)}
         self._events = {*config.events_of(config.toast), *(e for each in channels for e in each.events)}
 
-    async def run(self) -> None:
-        watched = self._monitor.watched
+    async def run(self, watched: asyncio.Queue[tuple[Cluster, Poller]]) -> None:
         await self._outbox.begin(POOLS, self._channels, self._started)
         async with asyncio.TaskGroup() as group:
             first = [await self._spot(*watched.get_nowait(), self._started) for _ in range(watched.qsize())]
@@ -62,7 +63,7 @@ class Lookout:
             self._events,
             limit_warning=self._limit_warning,
             started=started,
-            window=self._monitor.window,
+            window=self._window(),
         )
         await news.begin(self._channels)
         if identity not in self._identities:

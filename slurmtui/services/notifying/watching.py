@@ -1,7 +1,6 @@
 """What `slurmtui watch` does: polls, notifications and pending pulls, with no screen."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
@@ -10,8 +9,7 @@ from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import Channel
-from slurmtui.services.notifying.lookout import Lookout
-from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer
 from slurmtui.services.workspace import Workspace
 
 
@@ -24,13 +22,12 @@ class Watch:
         may_log_in: Callable[[str, bool], Awaitable[bool]],
     ) -> None:
         """`may_log_in` is given a cluster that needs a person, and whether only its link was lost."""
-        self._changed = asyncio.Event()
         workspace.remark = remark
-        self.monitor = Monitor(workspace, self._changed.set)
+        self.monitor = Monitor(workspace)
+        self.monitor.notify(channels)
+        self.monitor.transfers.on_end = self._announce
         self._remark = remark
         self._may_log_in = may_log_in
-        self._lookout = Lookout(self.monitor, channels, remark, time.time())
-        self._queue = TransferQueue(workspace, self._announce, remark)
         self._said: dict[str, str] = {}
         self._notes: set[str] = set()
         self._logged_in: set[str] = set()
@@ -42,23 +39,20 @@ class Watch:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.monitor.run())
-                group.create_task(self._lookout.run())
-                await self._queue.take_up_remembered()
                 while True:
-                    await self._changed.wait()
-                    self._changed.clear()
+                    await self.monitor.changed.wait()
+                    self.monitor.changed.clear()
                     self._follow(group)
         except* (SlurmtuiError, OSError) as errors:
             error: BaseException = errors
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
         finally:
-            await asyncio.gather(self._lookout.close(), self._queue.close())
+            await self.monitor.close()
         raise error
 
     def _follow(self, group: asyncio.TaskGroup) -> None:
         snapshots = self.monitor.snapshots
-        self._queue.notice(snapshots)
         notes = {note for snapshot in snapshots for note in snapshot.notes}
         for note in sorted(notes - self._notes):
             self._remark(f"note: {note}")
@@ -103,4 +97,4 @@ class Watch:
             self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
         # Nothing here lists it later. One that failed is held, or each poll would take it up again.
         if transfer.phase is not Phase.FAILED and not (transfer.pull and transfer.pull.is_owed):
-            self._queue.remove(transfer)
+            self.monitor.transfers.remove(transfer)

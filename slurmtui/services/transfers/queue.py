@@ -84,13 +84,11 @@ class QueuedTransfer:
 
 
 class TransferQueue:
-    def __init__(
-        self, workspace: Workspace, ended: Callable[[QueuedTransfer], None], remark: Callable[[str], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self.transfers: list[QueuedTransfer] = []
+        self.on_end: Callable[[QueuedTransfer], None] = lambda _: None
+        """Tells the user how a transfer ended. The app and `watch` set it."""
         self._workspace = workspace
-        self._ended = ended
-        self._remark = remark
         self._folder = workspace.state_folder and workspace.state_folder / orders.FOLDER
         self._said: set[str] = set()
         self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
@@ -108,7 +106,7 @@ class TransferQueue:
         claimed, notes = await asyncio.to_thread(orders.claim_all, self._folder) if self._folder else ([], [])
         for note in set(notes) - self._said:
             self._said.add(note)
-            self._remark(note)
+            self._workspace.remark(note)
         for kept in claimed:
             same = [
                 each for each in self._workspace.clusters if identity_of(each.config) == kept.order.identity
@@ -266,21 +264,23 @@ class TransferQueue:
         # A full disk or a refused login may be mended by the next start.
         if transfer.phase is not Phase.FAILED or isinstance(transfer.error, NotFound):
             self._forget(transfer)
-        self._ended(transfer)
+        self.on_end(transfer)
 
     def _say_if_awaiting(self, transfer: QueuedTransfer) -> None:
         if (pull := transfer.pull) and pull.awaits_accounting:
             text = f"{transfer.label} are in {transfer.order.destination}. The clean-up waits for accounting."
             if text not in self._said:
                 self._said.add(text)
-                self._remark(f"The {text}")
+                self._workspace.remark(f"The {text}")
 
     def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
                 kept = await asyncio.to_thread(orders.keep, folder, transfer.order)
             except OSError as error:
-                self._remark(f"This transfer will be forgotten when you quit: {error.strerror} ({folder})")
+                self._workspace.remark(
+                    f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"
+                )
                 return
             if transfer.kept or (transfer.has_ended and transfer.phase is not Phase.FAILED):
                 await asyncio.to_thread(kept.remove)

@@ -21,9 +21,9 @@ class JobGrid(Grid[Job]):
 
     margin_width = 4
 
-    def __init__(self, cause: Callable[[Job], str | None]) -> None:
+    def __init__(self, table: JobTable, cause: Callable[[Job], str | None]) -> None:
         super().__init__(lambda job: job.ref)
-        self.table = JobTable()
+        self.table = table
         self.switched_columns: Mapping[str, bool] = {}
         self._cells = Cells(self.table, cause)
         self._on_array = False

@@ -1,45 +1,305 @@
-"""The main view: its layout, with the keys that act on jobs."""
+"""The main view: the grid of jobs, the pane below it, and their keys."""
 
+import asyncio
+import time
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
+from textual import events
+from textual.app import ComposeResult
 from textual.binding import BindingType
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
+from slurmtui.model.columns import Sort
+from slurmtui.model.files import FileKind
+from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.model.text import counted, printable
+from slurmtui.model.units import format_span, parse_window
 from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
-from slurmtui.tui.inside.desk import InsideDesk
-from slurmtui.tui.jobs.layout import JobsLayout
+from slurmtui.tui.files.tab import FilesTab
+from slurmtui.tui.jobs import status
+from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.jobs.causes import Causes
+from slurmtui.tui.jobs.filter_bar import FilterBar
+from slurmtui.tui.jobs.grid import JobGrid
+from slurmtui.tui.jobs.info_tab import InfoTab
+from slurmtui.tui.jobs.pane import Pane, Subject, Tab
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.logs.tab import LogTab
+from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.plot.tab import PlotTab
 from slurmtui.tui.submit.desk import SubmitDesk
-from slurmtui.tui.toasts import copy_and_tell, toast
+from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
+from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.usage.tab import UsageTab
+from slurmtui.tui.widgets.grid import Grid
 
+# What only a key needs is imported when it is pressed, for a quick start.
 if TYPE_CHECKING:
+    from slurmtui.model.effects import Chosen
+    from slurmtui.tui.inside.forwards import Forwards
+    from slurmtui.tui.inside.shells import Shells
     from slurmtui.tui.jobs.changes import Changes
 
+# The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
+_SETTLE_SECONDS = 0.06
+_WAIT_FOR_FIRST_ROWS = 0.08
 
-class JobsView(JobsLayout, inherit_bindings=False):
+
+class JobsView(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "JobGrid"
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.JOBS)
+    DEFAULT_CSS = """
+    JobsView {
+        overflow: hidden hidden;
+        #notice { height: auto; padding: 0 1; background: $primary 20%; }
+        JobGrid, Pane, Pane > .tab { height: 1fr; }
+        &.zoomed JobGrid { display: none; }
+    }
+    """
+
+    @dataclass
+    class Browse(Message):
+        job: Job | None
+        folder: str | None = None
+        name: str | None = None
 
     def __init__(
-        self, monitor: Monitor, preferences: KeptPreferences, notice: str, first_script: str
+        self,
+        monitor: Monitor,
+        feed: TableFeed,
+        transfers: TransferDesk,
+        preferences: KeptPreferences,
+        notice: str,
+        first_script: str,
     ) -> None:
-        super().__init__(monitor, preferences, notice)
-        self._submits = SubmitDesk(self, monitor, self.transfers, self._land_on, first_script)
+        super().__init__()
+        self._monitor = monitor
+        self._workspace = monitor.workspace
+        self._preferences = preferences
+        self._notice = notice
+        self._feed = feed
+        self._transfers = transfers
+        self._table = feed.table
+        self.grid = JobGrid(self._table, monitor.explainer.known_cause)
+        self._causes = Causes(self._workspace, self.grid, monitor.explainer)
+        self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
+        self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
+        self._filter_bar = FilterBar()
+        self._log_tab, self._info_tab, self._files_tab = (
+            LogTab(self._transfers),
+            InfoTab(monitor.explainer, self._bars.key("cure")),
+            FilesTab(),
+        )
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
+        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._submits = SubmitDesk(self, monitor, self._land_on, first_script)
         self._pins = Pins()
-        self._inside = InsideDesk(self, monitor, self.feed)
+        self._is_painted = False
+        self._settling: asyncio.TimerHandle | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return self.pane.tab.scope if self.pane.has_focus_within else Scope.GRID
 
     @cached_property
     def _changes(self) -> "Changes":
         from slurmtui.tui.jobs.changes import Changes
 
         return Changes(self, self._monitor, self.grid.clear_marks, self._bars.key("results"))
+
+    @cached_property
+    def _shells(self) -> "Shells":
+        from slurmtui.tui.inside.shells import Shells
+
+        return Shells(self, self._monitor)
+
+    @cached_property
+    def _forwards(self) -> "Forwards":
+        from slurmtui.tui.inside.forwards import Forwards
+
+        forwards = Forwards(self)
+        self._feed.listeners.append(lambda: forwards.close_ended(self._feed.snapshots))
+        return forwards
+
+    def compose(self) -> ComposeResult:
+        yield self._bars.title
+        if self._notice:
+            yield Static(paragraph(self._notice), id="notice")
+        yield from (
+            self._bars.tally,
+            self._bars.problems,
+            self._filter_bar,
+            self.grid,
+            self.pane,
+            self._bars.hints,
+        )
+
+    async def on_mount(self) -> None:
+        self.set_interval(1, self._tick)
+        self._show_snapshots()
+        self._feed.listeners.append(lambda: self._show_snapshots() if self.is_running else None)
+        self.run_worker(self._causes.run())
+        # Painting an empty grid first would take longer than the store does.
+        await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
+        self.call_after_refresh(self._after_first_paint)
+
+    def _after_first_paint(self) -> None:
+        self._is_painted = True
+        self._follow_cursor()
+
+    def on_grid_cursor_moved(self) -> None:
+        if self._settling:
+            self._settling.cancel()
+        self._settling = asyncio.get_running_loop().call_later(
+            _SETTLE_SECONDS, self.call_next, self._follow_cursor
+        )
+
+    def on_grid_activated(self) -> None:
+        self.action_open()
+
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        # The first time, every widget has only just been given its styles.
+        event.refresh_styles &= bool(self.stack_updates)
+        self._follow_cursor()
+
+    def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:
+        if event.grid is self.grid:
+            self._sort(self._table.sort.by(event.key))
+
+    def on_filter_bar_changed(self) -> None:
+        self._table.filter = self._filter_bar.filter
+        self.grid.rearrange()
+        self._draw_bars()
+
+    def on_filter_bar_left(self) -> None:
+        self.set_focus(self.grid)
+
+    def on_key(self) -> None:
+        self.grid.hold_cursor()
+
+    def on_descendant_focus(self) -> None:
+        self._follow_cursor()
+
+    def on_resize(self) -> None:
+        self._draw_bars()
+
+    def on_caption_changed(self) -> None:
+        if self.pane.has_focus_within:
+            self._draw_bars()
+
+    def action_log(self) -> None:
+        self._go_to(self._log_tab)
+
+    def action_last_error(self) -> None:
+        self._go_to(self._log_tab)
+        self._log_tab.action_last_error()
+
+    def action_usage(self) -> None:
+        self._go_to(self._usage_tab)
+
+    def action_plot(self) -> None:
+        self._go_to(self._plot_tab)
+
+    def action_info(self) -> None:
+        self._go_to(self._info_tab)
+
+    def action_files(self) -> None:
+        job, tab = self.grid.current, self._files_tab
+        if job is None:
+            self.post_message(self.Browse(None))
+        elif self.focused is tab and tab.folder:
+            self.post_message(self.Browse(job, tab.folder.path, tab.current.name if tab.current else None))
+        else:
+            self.post_message(self.Browse(job))
+
+    def action_previous_tab(self) -> None:
+        self.pane.step(-1)
+
+    def action_next_tab(self) -> None:
+        self.pane.step(1)
+
+    def action_open(self) -> None:
+        if self.focused is self._files_tab:
+            entry = self._files_tab.current
+            is_folder = entry and entry.kind is FileKind.FOLDER
+            (self._files_tab.action_enter_folder if is_folder else self.action_files)()
+        elif not (self.focused is self.grid and self.grid.toggle_fold()) and not self.has_class("zoomed"):
+            self.action_zoom()
+
+    def action_zoom(self) -> None:
+        self.toggle_class("zoomed")
+        self._go_to(self.pane.tab)
+
+    def action_back(self) -> None:
+        """Undoes one thing at a time."""
+        if self.focused is self._log_tab and self._log_tab.stop_searching():
+            return
+        if self.focused is self.grid and self._table.marks:
+            self.grid.clear_marks()
+        elif self.focused is self.grid or self._filter_bar.has_focus_within:
+            self._bars.brief_problems |= self.focused is self.grid and not self._table.filter
+            self._filter_bar.clear()
+        self._go_to_grid()
+
+    def action_next_pane(self) -> None:
+        if self.focused is self.grid:
+            self._go_to(self.pane.tab)
+        else:
+            self._go_to_grid()
+
+    def action_refresh(self) -> None:
+        self._bars.brief_problems = False
+        self._monitor.refresh()
+        self._files_tab.reload()
+        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+            tab.reload()
+
+    def action_filter(self) -> None:
+        self.remove_class("zoomed")
+        self._filter_bar.open()
+
+    def action_preset(self) -> None:
+        self._filter_bar.next_preset()
+
+    def action_columns(self) -> None:
+        from slurmtui.tui.dialogs.columns import ColumnsDialog
+
+        def switch(columns: dict[str, bool]) -> None:
+            self.grid.switched_columns = columns
+            self.grid.show_table()
+            self.remember(columns=columns)
+
+        self.app.push_screen(ColumnsDialog(self._table.sort, self.grid.switched_columns, switch), self._sort)
+
+    def action_sort_next(self) -> None:
+        self._sort_beside(1)
+
+    def action_sort_previous(self) -> None:
+        self._sort_beside(-1)
+
+    def action_window(self) -> None:
+        from slurmtui.tui.dialogs.ask import Ask
+
+        def change(seconds: int | None) -> None:
+            if seconds:
+                self._monitor.set_window(seconds)
+                self.remember(window=seconds)
+                self._draw_bars()
+
+        text = "How far back to list finished jobs, such as 12h, 7d or 8w."
+        self.app.push_screen(Ask("Time window", text, parse_window), change)
 
     def action_pin(self) -> None:
         if (subject := self._subject) is None:
@@ -57,7 +317,7 @@ class JobsView(JobsLayout, inherit_bindings=False):
 
         if self._pins.jobs:
             self.app.clear_notifications()
-            self.app.push_screen(Wall(self._monitor, self.feed, self._pins, self.transfers))
+            self.app.push_screen(Wall(self._monitor, self._feed, self._pins, self._transfers))
         else:
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
 
@@ -69,15 +329,15 @@ class JobsView(JobsLayout, inherit_bindings=False):
 
     def action_shell(self) -> None:
         if subject := self._subject:
-            self._inside.shell(subject)
+            self._shells.enter(subject.cluster, subject.writer)
 
     def action_allocate(self) -> None:
         if clusters := self._workspace.clusters:
-            self._inside.allocate(subject.cluster if (subject := self._subject) else clusters[0])
+            self._shells.allocate(subject.cluster if (subject := self._subject) else clusters[0])
 
     def action_forward(self) -> None:
         if subject := self._subject:
-            self._inside.forward(subject)
+            self._forwards.ask(subject.cluster, subject.writer)
 
     def action_copy(self) -> None:
         if self.pane.has_focus_within and (path := self.pane.tab.path):
@@ -107,7 +367,7 @@ class JobsView(JobsLayout, inherit_bindings=False):
     def action_cure(self) -> None:
         if subject := self._subject:
             subject = subject._replace(job=self._table.as_one_job(subject.job))
-            self.run_worker(self._changes.cure(subject, self._explainer, self._submits.rerun))
+            self.run_worker(self._changes.cure(subject, self._monitor.explainer, self._submits.rerun))
 
     def action_hold(self) -> None:
         self._changes.hold_or_release(self._chosen)
@@ -133,14 +393,47 @@ class JobsView(JobsLayout, inherit_bindings=False):
             self._files_tab.current,
         )
         if self.focused is not self._files_tab:
-            self.transfers.offer_workdir(cluster, job)
+            self._transfers.offer_workdir(cluster, job)
         elif folder and entry:
-            destination = destination_for(self.transfers.download_dir, cluster, job, folder.path)
-            self.transfers.start(cluster, folder.path_of(entry), destination)
+            destination = destination_for(self._transfers.download_dir, cluster, job, folder.path)
+            self._transfers.start(cluster, folder.path_of(entry), destination)
 
     def action_pull(self) -> None:
         if job := self.grid.current:
-            self.transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
+            self._transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
+
+    def remember(self, **preferences: object) -> None:
+        async def save() -> None:
+            with warning_on_error(self):
+                await self._preferences.save()
+
+        self._preferences.change(**preferences)
+        self.run_worker(save())
+
+    @property
+    def _chosen(self) -> "Chosen":
+        return self._table.chosen(self.grid.current)
+
+    def _sort(self, sort: Sort | None) -> None:
+        if sort:
+            self._table.sort = sort
+            self.grid.rearrange(to_top=True)
+            self.remember(sort=sort)
+
+    def _sort_beside(self, step: int) -> None:
+        keys = [None, *(column.key for column in self.grid.columns)]
+        place = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
+        self._sort(Sort().by(keys[(place + step) % len(keys)]))
+
+    def _go_to(self, tab: Tab) -> None:
+        self.pane.select(tab)
+        self.set_focus(self.pane.body)
+        self._follow_cursor()
+
+    def _go_to_grid(self) -> None:
+        self.remove_class("zoomed")
+        self.set_focus(self.grid)
+        self._draw_bars()
 
     def _land_on(self, receipt: Receipt) -> None:
         if self._table.filter:
@@ -151,5 +444,63 @@ class JobsView(JobsLayout, inherit_bindings=False):
         self._follow_cursor()
 
     def _show_snapshots(self) -> None:
-        super()._show_snapshots()
-        self._inside.notice_snapshots()
+        self.grid.show_snapshots(self._feed.snapshots)
+        self._follow_cursor()
+
+    @property
+    def _subject(self) -> Subject | None:
+        if (job := self.grid.current) is None:
+            return None
+        array = self._table.array_at(job)
+        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        marked = [record for _, records in self._chosen for record in records] if compares else ()
+        writer, records = (array.most_telling, array.in_order) if array else (job, ())
+        unfiltered = array.whole.counts if array and array.whole is not array else None
+        in_part = compares and bool(self._table.marks.arrays_in_part)
+        since = {
+            snapshot.cluster: time.time() - self._monitor.window
+            for snapshot in self._feed.snapshots
+            if snapshot.polled_at and not (snapshot.loading_history or snapshot.remembered)
+        }
+        cluster = self._workspace.cluster(job.cluster)
+        return Subject(cluster, job, writer, records, marked, unfiltered, in_part, since)
+
+    def _follow_cursor(self) -> None:
+        if self._is_painted:
+            self.pane.show_job(self._subject)
+        self._causes.notice_rows()
+        self._draw_bars()
+
+    def _tick(self) -> None:
+        self.grid.repaint_what_changed()
+        if self._monitor.transfers.transfers or self._bars.changes_with_time:
+            self._draw_bars()
+
+    def _draw_bars(self) -> None:
+        bars, snapshots, window = (
+            self._bars,
+            self._feed.snapshots,
+            f"last {format_span(self._monitor.window)}",
+        )
+        bars.show_clusters(snapshots, self.size.width)
+        loading = any(snapshot.loading_history and not snapshot.error for snapshot in snapshots)
+        ending = line(f"loading the {window}" if loading else window, "muted")
+        alone = self.grid.current if self.has_class("zoomed") else None
+        bars.show_tally(self._table, alone, self._filter_bar.preset, ending)
+        if self._filter_bar.has_focus_within:
+            hints = FILTER_HINTS
+        else:
+            hints = (
+                self.pane.tab.hints
+                if self.pane.has_focus_within
+                else MARK_HINTS
+                if self._table.marks
+                else GRID_HINTS
+            )
+        if self.grid.current and self.grid.current.doomed and not self._table.marks:
+            hints = (("cure", "Mend"), *hints)
+        bars.show_hints(hints, self.size.width)
+        if not self.grid.rows:
+            empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
+            filtered = f"No job matches. Press {bars.key('back')} to show all."
+            self.grid.show_placeholder(filtered if self._table.counts.total() else empty)

@@ -10,7 +10,6 @@ from slurmtui.model.submission import Receipt
 from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfers.desk import TransferDesk
 
 if TYPE_CHECKING:
     from slurmtui.services.submit import Submitter
@@ -21,16 +20,10 @@ class SubmitDesk:
     """The dialogs are imported late, for a quick start."""
 
     def __init__(
-        self,
-        owner: DOMNode,
-        monitor: Monitor,
-        transfers: TransferDesk,
-        land_on: Callable[[Receipt], None],
-        first_script: str,
+        self, owner: DOMNode, monitor: Monitor, land_on: Callable[[Receipt], None], first_script: str
     ) -> None:
         self._owner = owner
         self._monitor = monitor
-        self._transfers = transfers
         self._land_on = land_on
         self._first_script = first_script
         self._draft: Draft | None = None
@@ -69,7 +62,6 @@ class SubmitDesk:
     def _sent(self, submitter: "Submitter | None") -> None:
         if submitter is None:
             return
-        self._transfers.queue.look_for_more()
         refs = ", ".join(first_few([receipt.ref for receipt in submitter.receipts], 5))
         toast(
             self._owner,

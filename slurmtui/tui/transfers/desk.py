@@ -15,10 +15,10 @@ from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.monitor import Monitor
 from slurmtui.services.transfers.locating import WholeHome, holds_home, plainly_holds_home
-from slurmtui.services.transfers.queue import Phase, QueuedTransfer, TransferQueue
+from slurmtui.services.transfers.queue import Phase, QueuedTransfer
 from slurmtui.services.transfers.requests import download_order, pull_order
-from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error
 
@@ -29,19 +29,20 @@ _Then = Callable[[QueuedTransfer], object]
 
 
 class TransferDesk:
-    def __init__(self, owner: DOMNode, workspace: Workspace) -> None:
-        self.download_dir = workspace.config.download_dir
-        self.queue = TransferQueue(workspace, self._announce, lambda note: toast(owner, note, "warning"))
+    def __init__(self, owner: DOMNode, monitor: Monitor) -> None:
+        self.download_dir = monitor.workspace.config.download_dir
+        self._queue = monitor.transfers
+        self._queue.on_end = self._announce
         self._owner = owner
-        self._keys = workspace.config.keys
+        self._keys = monitor.workspace.config.keys
         # Weak, since one that is cancelled and cleared is never announced.
         self._afterwards: WeakKeyDictionary[QueuedTransfer, _Then] = WeakKeyDictionary()
 
     @property
     def progress(self) -> str:
         """A word or a figure for the title."""
-        if not (transfers := self.queue.under_way):
-            troubled = any(each.phase in (Phase.FAILED, Phase.INCOMPLETE) for each in self.queue.transfers)
+        if not (transfers := self._queue.under_way):
+            troubled = any(each.phase in (Phase.FAILED, Phase.INCOMPLETE) for each in self._queue.transfers)
             return "!" if troubled else ""
         reports = [each.report for each in transfers if each.report]
         total = sum(report.total_bytes for report in reports)
@@ -56,7 +57,7 @@ class TransferDesk:
     def add(
         self, cluster: Cluster, order: Order, then: _Then | None = None, *, at_once: bool = False
     ) -> None:
-        transfer = self.queue.add(cluster, order, at_once=at_once)
+        transfer = self._queue.add(cluster, order, at_once=at_once)
         if then:
             self._afterwards[transfer] = then
         self._owner.app.set_timer(_SLOW_AFTER, lambda: self._say_if_slow(transfer))
@@ -123,7 +124,7 @@ class TransferDesk:
         from slurmtui.tui.dialogs.ask import Ask
 
         def add(order: Order) -> None:
-            self.queue.add(cluster, order)
+            self._queue.add(cluster, order)
             toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
 
         def answered(order: Order | None) -> None:
@@ -132,8 +133,8 @@ class TransferDesk:
             elif order:
                 add(order)
 
-        if waiting := self.queue.pull_for(job):
-            self.queue.remove(waiting)
+        if waiting := self._queue.pull_for(job):
+            self._queue.remove(waiting)
             toast(self._owner, f"Nothing will be pulled when {job.ref} ends")
             return
         if not job.active:

@@ -53,7 +53,7 @@ class TransfersView(SideView):
 
     def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
         super().__init__(monitor, feed, transfers)
-        self._queue = transfers.queue
+        self._queue = monitor.transfers
         self._grid: Grid[QueuedTransfer] = Grid(lambda transfer: str(id(transfer)))
         self._details = Static()
         self._shown = Content()
