@@ -13,10 +13,13 @@ from slurmtui.api.records import LoginMessage, Question
 from slurmtui.api.reporting import remark
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.job_identity import one_job
+from slurmtui.model.run import Pull
 from slurmtui.model.suggest import suggest
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import all_found, find_job, split_reference
+from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.sweeps import rest_of_sweeps
-from slurmtui.services.tracked import Tracked, Tracker
+from slurmtui.services.submit import Submitter
 from slurmtui.services.workspace import Workspace
 
 
@@ -43,17 +46,18 @@ class AsyncClient:
         if not self._workspace.clusters:
             hint = f'Add one to {path}, or pass clusters={{"alpha": {{"host": "me@alpha"}}}}.'
             raise UsageError("No cluster is configured", hint=hint)
-        self._trackers = {
-            cluster.name: Tracker(self._workspace, cluster, remark, app_knows_it=clusters is None)
-            for cluster in self._workspace.clusters
-        }
+        self._clusters = {cluster.name: cluster for cluster in self._workspace.clusters}
+        # It is never run, so it sends no notifications and takes no other process's pulls.
+        self._monitor = Monitor(self._workspace)
+        # The app does not know clusters that are in no config file.
+        self._owed = Pull.OWED if clusters is None else Pull.OWED_TO_A_HANDLE
         self._lifetime = Lifetime()
         self._closing: asyncio.Task[None] | None = None
 
     @property
     def clusters(self) -> tuple[str, ...]:
         """Their names. The client reaches no other."""
-        return tuple(self._trackers)
+        return tuple(self._clusters)
 
     async def submit(
         self,
@@ -72,43 +76,51 @@ class AsyncClient:
         with `allow_large_code`. After Uncertain, or if the call is interrupted, there may be a job.
         If only some arrays of a sweep were submitted, the error's `job` is the handle on those.
         """
-        if cluster is None and len(self._trackers) > 1:
-            choices = " or ".join(f"cluster={name!r}" for name in self._trackers)
+        if cluster is None and len(self._clusters) > 1:
+            choices = " or ".join(f"cluster={name!r}" for name in self._clusters)
             raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-        tracker = self._tracker(self.clusters[0] if cluster is None else text_of("cluster", cluster))
+        chosen = self._cluster(self.clusters[0] if cluster is None else text_of("cluster", cluster))
 
-        async def work() -> Tracked:
+        async def may_upload(surprise: str) -> bool:
+            if not allow_large_code:
+                hint = "List what is not code in .gitignore, or pass allow_large_code=True."
+                raise UsageError("The code to upload is unusually large", surprise, hint)
+            return True
+
+        async def work() -> AsyncJob:
             request = await read_request(job, workdir, arguments, native_options)
+            download_dir = self._workspace.config.download_dir
+            submitter = Submitter([chosen], request, download_dir, may_upload=may_upload, owed=self._owed)
             try:
-                return await tracker.submit(request, allow_large_code=allow_large_code)
+                await submitter.submit(connect=self._monitor.rounds(chosen).connect)
+                return self._handle_on(submitter)
             except SlurmtuiError as error:
-                error.job = error.job and AsyncJob(error.job, self._lifetime)
+                error.job = self._handle_on(submitter) if submitter.receipts else None
                 raise
+            finally:
+                await submitter.close()
 
-        return AsyncJob(await self._lifetime.run(work), self._lifetime)
+        return await self._lifetime.run(work)
 
     async def attach(self, ref: str, /, *more: str) -> AsyncJob:
         """The handle on an existing job: `cluster:id`, or a bare id that only one cluster has.
 
         Several of one cluster make one handle, as for a sweep that was split. Raises NotFound.
         """
-        named = [split_reference(text_of("A job's id", each)) for each in (ref, *more)]
-        trackers = {self._tracker(name) for name, _ in named if name}
-        if len(trackers) > 1:
+        named = [split_reference(text_of("A job's id", reference)) for reference in (ref, *more)]
+        clusters = {self._cluster(name) for name, _ in named if name} or set(self._workspace.clusters)
+        if len(clusters) > 1 and any(name for name, _ in named):
             raise UsageError("One handle cannot span clusters", hint="Attach to the jobs of each apart.")
 
-        async def work() -> Tracked:
-            if not trackers:
-                only_one = len(self._trackers) == 1
-                name = self.clusters[0] if only_one else (await find_job(self._workspace, ref)).cluster.name
-                trackers.add(self._trackers[name])
-            (tracker,) = trackers
-            found = all_found(await tracker.look([job_id for _, job_id in named]))
-            for note in await rest_of_sweeps(self._workspace, [each.summary for each in found]):
+        async def work() -> AsyncJob:
+            cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster
+            found = all_found(await self._monitor.rounds(cluster).look([job_id for _, job_id in named]))
+            for note in await rest_of_sweeps(self._workspace, [target.summary for target in found]):
                 remark(note)
-            return Tracked(tracker, {each.job_id: partial(one_job, each.records[0]) for each in found})
+            jobs = {target.job_id: partial(one_job, target.records[0]) for target in found}
+            return AsyncJob(self._monitor, self._lifetime, cluster, jobs)
 
-        return AsyncJob(await self._lifetime.run(work), self._lifetime)
+        return await self._lifetime.run(work)
 
     async def close(self) -> None:
         """Log out. Calls that are under way raise UsageError, and the jobs go on."""
@@ -128,9 +140,18 @@ class AsyncClient:
         for note in self._workspace.notes:
             remark(note)
 
-    def _tracker(self, name: str) -> Tracker:
+    def _handle_on(self, submitter: Submitter) -> AsyncJob:
+        """Returns the handle on the parts that were sent, and logs what the submit had to say."""
+        for notice in submitter.notices:
+            remark(notice)
+        sent = {part.job_id: part.made for part in submitter.parts if part.job_id}
+        unsent = [part for part in submitter.parts if not part.job_id]
+        pull = next(iter(submitter.take_pulls()), None)
+        return AsyncJob(self._monitor, self._lifetime, submitter.clusters[0], sent, pull, unsent)
+
+    def _cluster(self, name: str) -> Cluster:
         # Unlike a command, never any ssh alias or address: an id may come from a web service's visitor.
-        same_letters = (each for known, each in self._trackers.items() if known.lower() == name.lower())
-        if tracker := self._trackers.get(name) or next(same_letters, None):
-            return tracker
-        raise UsageError(f"There is no cluster {name[:100]!r}", hint=suggest(name, self._trackers))
+        same_letters = (cluster for known, cluster in self._clusters.items() if known.lower() == name.lower())
+        if cluster := self._clusters.get(name) or next(same_letters, None):
+            return cluster
+        raise UsageError(f"There is no cluster {name[:100]!r}", hint=suggest(name, self._clusters))

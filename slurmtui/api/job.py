@@ -3,23 +3,40 @@
 import asyncio
 import codecs
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from slurmtui.api.arguments import LocalPath, checked_lines, checked_timeout, text_of
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk
 from slurmtui.api.reporting import downloaded, job_info, remark
 from slurmtui.config.paths import local_path
-from slurmtui.errors import ActionFailed, WaitTimedOut
+from slurmtui.errors import ActionFailed, NotFound, UsageError, WaitTimedOut
 from slurmtui.model import job as model
+from slurmtui.model.change import Verb
+from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.job import State
 from slurmtui.model.log_headings import Headings
-from slurmtui.model.outcome import Effect
+from slurmtui.model.outcome import Effect, Outcome
+from slurmtui.model.run import Part, job_folder
+from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.reconnect import Outage
+from slurmtui.services.actions import refuse_if_unable
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
+from slurmtui.services.jobs import Target, all_found
 from slurmtui.services.logs.pieces import read_logs
+from slurmtui.services.monitor import Monitor
 from slurmtui.services.report import explain_target
-from slurmtui.services.tracked import Tracked
+from slurmtui.services.rounds import Rounds
+from slurmtui.services.runs.expected_tasks import forgotten_tasks
+from slurmtui.services.runs.pull import ResultsPull
+from slurmtui.services.transfers.download import Download
+from slurmtui.services.transfers.locating import locate_sources
+from slurmtui.services.transfers.resuming import Resuming
+from slurmtui.services.wait import Waiter
 
 Result = TypeVar("Result")
 
@@ -27,9 +44,25 @@ Result = TypeVar("Result")
 class AsyncJob:
     """A job, an array, or the arrays of one sweep. It comes from `AsyncClient.submit` or `attach`."""
 
-    def __init__(self, tracked: Tracked, lifetime: Lifetime) -> None:
-        self._tracked = tracked
+    def __init__(
+        self,
+        monitor: Monitor,
+        lifetime: Lifetime,
+        cluster: Cluster,
+        jobs: Mapping[str, Callable[[model.Job], bool]],
+        pull: ResultsPull | None = None,
+        unsent: Sequence[Part] = (),
+    ) -> None:
+        self._monitor = monitor
         self._lifetime = lifetime
+        self._cluster = cluster
+        self._job_ids = tuple(jobs)
+        # For each id, whether a record is of the job that is meant, since ids come round again.
+        self._is_meant = jobs
+        # While the handle exists, the app leaves this pull alone.
+        self._pull = pull
+        self._pulling = asyncio.Lock()
+        self._unsent = unsent
 
     def __repr__(self) -> str:
         return f"<AsyncJob {' '.join(self.refs)}>"
@@ -37,28 +70,27 @@ class AsyncJob:
     @property
     def cluster(self) -> str:
         """The name of its cluster."""
-        return self._tracked.cluster.name
+        return self._cluster.name
 
     @property
     def id(self) -> str:
         """The scheduler's id for it, or for the first array of a sweep that was split."""
-        return self._tracked.job_ids[0]
+        return self._job_ids[0]
 
     @property
     def refs(self) -> tuple[str, ...]:
         """`cluster:id` for each of its arrays or jobs. `attach(*refs)` gives the same handle again."""
-        return tuple(f"{self.cluster}:{job_id}" for job_id in self._tracked.job_ids)
+        return tuple(f"{self.cluster}:{job_id}" for job_id in self._job_ids)
 
     async def status(self) -> State:
         """Its state now. An array is active while any task is, and COMPLETED only if all were."""
-        target = await self._lifetime.run(self._tracked.look)
-        return target.summary.state
+        return self._as_one(await self._lifetime.run(self._look)).summary.state
 
     async def info(self) -> JobInfo:
         """All that is known of it, with why it waits or failed."""
 
         async def work() -> JobInfo:
-            target = await self._tracked.look(Need.FIGURES)
+            target = self._as_one(await self._look(Need.FIGURES))
             why, notes = await explain_target(target)
             for note in notes:
                 remark(note)
@@ -72,12 +104,24 @@ class AsyncJob:
         The state is UNKNOWN if it left the queue and nothing tells how. Raises WaitTimedOut after
         `timeout` seconds.
         """
-        target = await self._within(timeout, self._tracked.wait)
+
+        async def work() -> Target:
+            waiter = Waiter(await self._look_once_reached(), remark, self._rounds)
+            await waiter.wait()
+            return self._as_one(waiter.targets)
+
+        target = await self._within(timeout, work)
         return job_info(target.summary, target.tasks)
 
     async def cancel(self) -> bool:
         """Cancel it, with all its tasks. Returns False if it had already ended."""
-        outcomes = await self._lifetime.run(self._tracked.cancel)
+
+        async def work() -> list[Outcome]:
+            refuse_if_unable(self._cluster, Verb.CANCEL)
+            shown = [part.summary for part in await self._look()]
+            return await self._rounds.cancel(shown)
+
+        outcomes = await self._lifetime.run(work)
         if failed := [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]:
             raise ActionFailed(failed[0], "\n".join(failed[1:]), "Look at its status before you try again.")
         return any(outcome.effect is not Effect.NOT_NEEDED for outcome in outcomes)
@@ -95,13 +139,13 @@ class AsyncJob:
         pieces: list[bytes] = []
 
         async def work() -> None:
-            parts = await self._tracked.parts(Need.TASKS)
+            parts = await self._look(Need.TASKS)
             headings = Headings(parts[0].job_id if len(parts) == 1 else "")
 
             async def take(job: model.Job, data: bytes) -> None:
                 pieces.extend((headings.before(job, data), data))
 
-            await read_logs(parts, take, remark, follow=False, stderr=stderr, lines=lines)
+            await read_logs(parts, take, remark, follow=None, stderr=stderr, lines=lines)
 
         await self._lifetime.run(work)
         return b"".join(pieces)
@@ -125,8 +169,8 @@ class AsyncJob:
             ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
 
         async def work() -> None:
-            parts = await self._tracked.parts_once_reached()
-            await read_logs(parts, take, remark, follow=True, stderr=stderr, lines=lines)
+            parts = await self._look_once_reached()
+            await read_logs(parts, take, remark, follow=self._rounds, stderr=stderr, lines=lines)
 
         reading = self._lifetime.start(work)
         reading.add_done_callback(lambda _: ready.put_nowait(None))
@@ -149,7 +193,16 @@ class AsyncJob:
         """
         sources = [text_of("A path to download", path) for path in paths]
         folder = None if to is None else local_path(text_of("to", to))
-        done = await self._lifetime.run(lambda: self._tracked.download(sources, folder, overwrite=overwrite))
+
+        async def work() -> Download:
+            cluster, job = self._cluster, self._as_one(await self._look()).summary
+            found = await locate_sources(cluster, job, sources)
+            into = folder or job_folder(self._monitor.workspace.config.download_dir, cluster.name, job.id)
+            resuming = Resuming(lambda: Download(cluster, found, into, overwrite=overwrite), remark)
+            await resuming.run()
+            return resuming.current
+
+        done = await self._lifetime.run(work)
         arrived = await asyncio.to_thread(done.arrived)
         return downloaded(done.report, arrived, "Pass overwrite=True to replace the files that were kept.")
 
@@ -158,8 +211,50 @@ class AsyncJob:
 
         Only for the handle that `submit` returned. Raises WaitTimedOut after `timeout` seconds.
         """
-        report = await self._within(timeout, self._tracked.pull)
+
+        async def work() -> TransferReport:
+            if not self._pull:
+                raise UsageError(
+                    f"{self.refs[0]} has no results to pull",
+                    "Only the handle that submit returned knows them, "
+                    "from `results.pull` in its description.",
+                    "Name the paths to download instead.",
+                )
+            async with self._pulling:
+                self._pull.start_afresh()
+                parts = await self._look_once_reached(even_if_forgotten=True)
+                await self._monitor.transfers.follow(self._pull, Waiter(parts, remark, self._rounds))
+            return self._pull.report
+
+        report = await self._within(timeout, work)
         return downloaded(report, (), "Move the files that were kept, and call it again.")
+
+    @property
+    def _rounds(self) -> Rounds:
+        return self._monitor.rounds(self._cluster)
+
+    async def _look(self, need: Need = Need.STATE, *, even_if_forgotten: bool = False) -> list[Target]:
+        """Returns each of its arrays or jobs as it is now."""
+        answers = await self._rounds.look(self._job_ids, need)
+        for place, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
+            if isinstance(answer, Target) and not any(map(self._is_meant[job_id], answer.records)):
+                hint = "Attach again if you mean that one."
+                answers[place] = NotFound(f"{self.refs[place]} now means another job", hint=hint)
+            if even_if_forgotten and self._pull and isinstance(answers[place], NotFound):
+                records = await forgotten_tasks(self._cluster, self._pull.parts[place])
+                answers[place] = Target(self._cluster, job_id, records)
+        return all_found(answers)
+
+    async def _look_once_reached(self, *, even_if_forgotten: bool = False) -> list[Target]:
+        outage = Outage(remark)
+        while True:
+            async with outage.ride_out():
+                return await self._look(even_if_forgotten=even_if_forgotten)
+
+    def _as_one(self, parts: Sequence[Target]) -> Target:
+        """Returns a sweep's arrays under the id of the first, with its tasks that were not submitted."""
+        records = [job for part in parts for job in part.records]
+        return replace(parts[0], records=records + tasks_out_of_sight(records[0], self._unsent))
 
     async def _within(self, timeout: float | None, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         try:
@@ -170,6 +265,6 @@ class AsyncJob:
                 raise
             raise WaitTimedOut(
                 f"Gave up on {self.refs[0]} after {timeout:g} s",
-                "" if self._tracked.cluster.host.connected else f"{self.cluster} is not connected.",
+                "" if self._cluster.host.connected else f"{self.cluster} is not connected.",
                 "The job was left alone. Wait again, or cancel it.",
             ) from None

@@ -17,6 +17,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target
 from slurmtui.services.logs.stream import LogStream
+from slurmtui.services.monitor import Monitor
 from slurmtui.services.wait import Waiter, find_through_outages
 from slurmtui.services.workspace import Workspace
 
@@ -29,6 +30,7 @@ class Follower:
         self, workspace: Workspace, receipts: Sequence[Receipt], pulls: "Sequence[ResultsPull]"
     ) -> None:
         self._workspace = workspace
+        self._monitor = Monitor(workspace)
         self._receipts = receipts
         self._pulls = pulls
         self._waiters: dict[Cluster, Waiter] = {}
@@ -40,14 +42,24 @@ class Follower:
         for cluster, job_ids in by_cluster.items():
             refs = [f"{cluster.name}:{job_id}" for job_id in job_ids]
             targets = await find_through_outages(self._workspace, refs, Need.STATE, interrupt_bar)
-            self._waiters[cluster] = Waiter(targets, interrupt_bar)
+            self._waiters[cluster] = Waiter(targets, interrupt_bar, self._monitor.rounds(cluster))
         # The logs of many tasks would bury the bar.
         if not self._pulls or not any(job.array_id for target in self._targets for job in target.records):
             for waiter in self._waiters.values():
-                waiter.targets = [await _print_log(target) for target in waiter.targets]
+                waiter.targets = [await self._print_log(target) for target in waiter.targets]
         async with showing(lambda: self._progress if self._pulls else None):
-            await asyncio.gather(*(pull.follow(self._waiters[pull.cluster]) for pull in self._pulls))
+            await asyncio.gather(
+                *(self._monitor.transfers.follow(pull, self._waiters[pull.cluster]) for pull in self._pulls)
+            )
         return self._conclude()
+
+    async def _print_log(self, target: Target) -> Target:
+        with LogPrinter(target.job_id) as printer:
+            stream = LogStream(target, printer)
+            # How the job ended matters more here than that it left no log.
+            with suppress(NotFound):
+                await stream.follow(self._monitor.rounds(target.cluster))
+        return stream.target
 
     @property
     def _targets(self) -> list[Target]:
@@ -59,7 +71,7 @@ class Follower:
         total, ended = tally(records).total(), tally([job for job in records if not job.active]).total()
         return progress_bar(
             ended / total,
-            f"{ended:,} of {total:,} ended, {sum(len(each.pulled) for each in self._pulls):,} pulled",
+            f"{ended:,} of {total:,} ended, {sum(len(pull.pulled) for pull in self._pulls):,} pulled",
         )
 
     def _conclude(self) -> int:
@@ -78,15 +90,6 @@ class Follower:
             ):
                 remark(printable(line))
         all_well = all(job.state is State.COMPLETED for job in jobs) and all(
-            each.complete for each in reports
+            report.complete for report in reports
         )
         return 0 if all_well else 1
-
-
-async def _print_log(target: Target) -> Target:
-    with LogPrinter(target.job_id) as printer:
-        stream = LogStream(target, printer)
-        # How the job ended matters more here than that it left no log.
-        with suppress(NotFound):
-            await stream.follow()
-    return stream.target

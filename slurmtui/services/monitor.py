@@ -1,4 +1,9 @@
-"""The owner of a workspace's polling, transfers and notifications. The app and `watch` are its clients."""
+"""The owner of a workspace's polling, transfers and notifications.
+
+The app and `watch` call `run`, which polls for all the user's jobs and takes up every transfer that is owed,
+and `notify`. The API and `--follow` call neither: they ask about their own jobs through `rounds`, and see
+their own pulls through with `transfers.follow`.
+"""
 
 import asyncio
 import time
@@ -6,6 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -21,6 +27,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.own_cancels import OwnCancels
 from slurmtui.services.poller import Poller
+from slurmtui.services.rounds import Rounds
 from slurmtui.services.transfers.queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
@@ -46,6 +53,8 @@ class Monitor:
         self.actions_under_way = 0
         self.own_cancels = OwnCancels()
         self._pollers: dict[str, Poller] = {}
+        # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
+        self._rounds: WeakValueDictionary[Cluster, Rounds] = WeakValueDictionary()
         self._lookout: Lookout | None = None
         self._watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
         """Each cluster as it is taken in, for the notifications."""
@@ -60,6 +69,10 @@ class Monitor:
         if snapshots and (notes := self.workspace.notes):
             snapshots[0] = replace(snapshots[0], notes=snapshots[0].notes + notes)
         return snapshots
+
+    def rounds(self, cluster: Cluster) -> Rounds:
+        """Returns what all who ask this cluster about particular jobs share."""
+        return self._rounds.setdefault(cluster, Rounds(cluster))
 
     async def run(self) -> None:
         """Polls, and takes up the transfers that no other slurmtui has, until it is cancelled."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from slurmtui.errors import NotAnswering, Unreachable
@@ -10,7 +10,7 @@ from slurmtui.model.job import State
 from slurmtui.remote.reconnect import Outage
 from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target, all_found, find_jobs
-from slurmtui.services.rounds import Interest
+from slurmtui.services.rounds import Rounds
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
@@ -43,7 +43,9 @@ async def wait_for(
         hint = "The jobs were left alone. Wait again, or with a longer --timeout."
         raise Unreachable(f"Gave up after {allowed:g} s, with no word of the jobs", hint=hint) from None
     clusters = dict.fromkeys(target.cluster for target in found)
-    waiters = [Waiter([each for each in found if each.cluster is cluster], remark) for cluster in clusters]
+    waiters = [
+        Waiter([target for target in found if target.cluster is cluster], remark) for cluster in clusters
+    ]
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             await asyncio.gather(*(waiter.wait() for waiter in waiters))
@@ -53,13 +55,17 @@ async def wait_for(
 class Waiter:
     """Follows jobs of one cluster. It rides out a lost link, and asks about all of them at once."""
 
-    def __init__(self, targets: Sequence[Target], remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, targets: Sequence[Target], remark: Callable[[str], None], rounds: Rounds | None = None
+    ) -> None:
+        """Waiters that are given the same `rounds` share their polls."""
         self.targets = list(targets)
         self._cluster = targets[0].cluster
         self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
         self.outage = Outage(remark)
-        self._interest = Interest(self._cluster, [target.job_id for target in targets])
+        self._rounds = rounds or Rounds(self._cluster)
+        self._interest = self._rounds.subscribe([target.job_id for target in targets])
 
     @property
     def finished(self) -> bool:
@@ -68,6 +74,11 @@ class Waiter:
         if time.monotonic() - self._active_at > timings().unknown_outcome:
             return True
         return not any(map(self._may_hear_more, self.targets))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether `targets` can be acted on: it is not waiting for accounting to say how they ended."""
+        return self.finished or any(target.active for target in self.targets)
 
     def _may_hear_more(self, target: Target) -> bool:
         if all(job.state is not State.UNKNOWN for job in target.records):
@@ -83,32 +94,26 @@ class Waiter:
 
     async def wait(self) -> None:
         while not self.finished:
-            await self.rest()
-            async with self.outage.ride_out():
-                await self.poll_if_due()
+            await self.next_poll()
 
-    async def wait_with(self, step: Callable[[list[Target]], Awaitable[bool]]) -> None:
-        """Takes `step` after each poll, until it says that it was the last."""
-        while True:
-            async with self.outage.ride_out():
-                await self.poll_if_due()
-                is_settled = self.finished or any(target.active for target in self.targets)
-                if is_settled and await step(self.targets):
-                    return
-                await self.rest()
+    async def next_poll(self) -> None:
+        """Waits until a poll is due, and tries it."""
+        await self.rest()
+        async with self.outage.ride_out():
+            await self.poll_if_due()
 
     async def rest(self) -> None:
         await asyncio.sleep(self._delay)
 
     async def poll_if_due(self) -> None:
-        await self._interest.connect()
+        await self._rounds.connect()
         if self._delay > 0:
             return
         last_poll = self._polled_at
         self._polled_at, self._interval = time.monotonic(), min(self._interval * _SLOWING, _SLOWEST_POLL)
         if any(target.active for target in self.targets):
             self._active_at = time.monotonic()
-        self._polled_at, answers = await self._interest.answers(newer_than=last_poll)
+        self._polled_at, answers = await self._rounds.answers(self._interest, newer_than=last_poll)
         self.targets = [
             answer if isinstance(answer, Target) and answer.is_still(target) else target.after_vanishing()
             for target, answer in zip(self.targets, answers, strict=True)

@@ -84,9 +84,7 @@ class Forward:
         job = self.place.job
         waiter = Waiter([Target(self.place.cluster, job.id, [job])], self._warn)
         while not self.outlives_job(waiter.targets[0].records):
-            await waiter.rest()
-            async with waiter.outage.ride_out():
-                await waiter.poll_if_due()
+            await waiter.next_poll()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(

@@ -7,6 +7,7 @@ from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.services.jobs import Target
 from slurmtui.services.logs.stream import LogStream
+from slurmtui.services.rounds import Rounds
 
 Take = Callable[[Job, bytes], Awaitable[None]]
 
@@ -41,17 +42,20 @@ async def read_logs(
     take: Take,
     remark: Callable[[str], None],
     *,
-    follow: bool,
+    follow: Rounds | None,
     stderr: bool,
     lines: int | None,
 ) -> None:
-    """Raises NotFound only if none of them has a log."""
+    """Hands the logs to `take`: with `follow`, until its polls say that the jobs have ended.
+
+    Raises NotFound only if none of them has a log.
+    """
     absences: list[NotFound] = []
 
     async def read(target: Target) -> None:
         stream = _Handing(target, take, remark, stderr=stderr, lines=lines)
         try:
-            await (stream.follow() if follow else stream.print_once())
+            await (stream.follow(follow) if follow else stream.print_once())
         except NotFound as absence:
             absences.append(absence)
 

@@ -12,6 +12,7 @@ from slurmtui.services.jobs import Target
 from slurmtui.services.logs.live import pause_between_reads
 from slurmtui.services.logs.locate import locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
+from slurmtui.services.rounds import Rounds
 from slurmtui.services.wait import Waiter
 
 # Each search walks the working directory, and an array can have thousands of tasks without a log.
@@ -43,9 +44,9 @@ class LogStream:
         """Raises NotFound if there is no log at all."""
         self._raise_if_empty(await self._pass())
 
-    async def follow(self) -> None:
+    async def follow(self, rounds: Rounds | None = None) -> None:
         """Return once the job has ended and its last bytes are out. Rides out a lost link."""
-        waiter = Waiter([self.target], self._output.remark)
+        waiter = Waiter([self.target], self._output.remark, rounds)
         while True:
             async with waiter.outage.ride_out():
                 await waiter.poll_if_due()

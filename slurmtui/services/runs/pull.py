@@ -29,7 +29,6 @@ from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
 from slurmtui.services.runs.locks import pull_lock
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.globs import expand_remote
-from slurmtui.services.wait import Waiter
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
 from slurmtui.timings import timings
@@ -62,7 +61,7 @@ class _Task(Struct, frozen=True):
 
 
 class ResultsPull:
-    """For the parts that one submit has on one cluster."""
+    """The pull for the parts that one submit has on one cluster. The transfer queue steps it."""
 
     def __init__(self, cluster: Cluster, run: Run, parts: Sequence[Part], claim: Claim | None) -> None:
         assert run.results
@@ -108,30 +107,19 @@ class ResultsPull:
             self._claim = self.cluster.runs.store.claims.take(pull_lock(self.parts[0]))
             await self._record(Pull.OWED)
 
-    async def follow(self, waiter: Waiter) -> None:
-        """Until the waiter's jobs have ended, and all has been pulled."""
-
-        async def step(targets: Sequence[Target]) -> bool:
-            return await self.step(targets, patient=False)
-
-        await waiter.wait_with(step)
-        self.release()
-
     async def step(
-        self,
-        targets: Sequence[Target | NotFound] | None = None,
-        *,
-        overwrite: bool = False,
-        patient: bool = True,
+        self, targets: Sequence[Target | NotFound] | None = None, *, overwrite: bool = False
     ) -> bool:
-        """Pulls what has ended, and returns whether that was the last. `targets` are the parts as just seen.
+        """Pulls what has ended, and returns whether that was the last.
 
-        If `patient`, a clean-up waits for accounting to say how the tasks ended.
+        `targets` are the parts as a waiter has just seen them, which has itself waited for accounting to say
+        how the tasks ended. Without them it asks the cluster, and a clean-up waits for that.
         """
+        patient = targets is None
         self._asked_at = time.monotonic()
         try:
             targets = targets or await describe_each(self.cluster, [part.job_id for part in self.parts])
-            self._history_down = any(isinstance(each, Target) and each.history_down for each in targets)
+            self._history_down = any(isinstance(target, Target) and target.history_down for target in targets)
         except HistoryDown as error:
             targets, self._history_down = [NotFound(error.title)] * len(self.parts), True
         tasks = [
@@ -222,20 +210,14 @@ class ResultsPull:
         groups: dict[tuple[Path, Part | None], dict[str, None]] = {}
         has = {part.tag: set(part.indexes) for part in attempts}
         for pattern in self.results.pull:
-            is_for_a_task = bool(names_in(pattern))
-            for task in tasks if is_for_a_task else _worst_last(tasks)[:1] if shared else ():
+            for task in tasks if names_in(pattern) else _worst_last(tasks)[:1] if shared else ():
                 tries = [
                     part for part in attempts if task.index in has[part.tag] and part.share == task.part.share
                 ]
-                has_a_rerun = is_for_a_task and bool(tries) and tries[-1].tag != task.part.tag
-                if has_a_rerun and await self._gives_way(pattern, task, tries):
-                    continue
-                # A rerun that did not complete and wrote nothing leaves the try before it standing.
-                earlier = tries[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
-                if is_for_a_task and task.never_ran and not earlier:
+                if not (candidates := await self._candidates(pattern, task, tries)):
                     continue
                 try:
-                    part, sources = await self._sources(pattern, [task.part, *earlier], task.index)
+                    part, sources = await self._sources(pattern, candidates, task.index)
                     rerun = part if part.submit != part.run else None
                     for source in sources:
                         groups.setdefault((local_folder(self.run, part, source), rerun), {})[source] = None
@@ -245,6 +227,16 @@ class ResultsPull:
                 except PermissionDenied as error:
                     passed.problems.append(error.title)
         return {key: list(sources) for key, sources in groups.items()}
+
+    async def _candidates(self, pattern: str, task: _Task, tries: Sequence[Part]) -> list[Part]:
+        """Returns the tries of a task in which to look for a pattern, the best first, or none to skip it."""
+        is_for_a_task = bool(names_in(pattern))
+        has_a_rerun = is_for_a_task and bool(tries) and tries[-1].tag != task.part.tag
+        if has_a_rerun and await self._gives_way(pattern, task, tries):
+            return []
+        # A rerun that did not complete and wrote nothing leaves the try before it standing.
+        earlier = tries[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
+        return [] if is_for_a_task and task.never_ran and not earlier else [task.part, *earlier]
 
     async def _gives_way(self, pattern: str, task: _Task, tries: Sequence[Part]) -> bool:
         """Whether a rerun takes its place. One that wrote nothing does not, and its pull may be over."""
@@ -366,7 +358,7 @@ def _tasks(part: Part, target: Target | NotFound) -> list[_Task]:
     records = target.records if isinstance(target, Target) else ()
     records = records if any(map(part.made, records)) else ()
     found: dict[int | None, Job | None] = {
-        index: job for job in records for each in task_ranges(job.id) for index in each
+        index: job for job in records for indexes in task_ranges(job.id) for index in indexes
     }
     if not found and records:
         return [_Task(part, None, records[0])]

@@ -26,6 +26,7 @@ from slurmtui.store.memory import identity_of
 
 if TYPE_CHECKING:
     from slurmtui.services.runs.pull import ResultsPull
+    from slurmtui.services.wait import Waiter
 
 _AT_ONCE_ON_A_CLUSTER = 2
 
@@ -84,6 +85,8 @@ class QueuedTransfer:
 
 
 class TransferQueue:
+    """The transfers of one monitor, and the one driver of results pulls."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.transfers: list[QueuedTransfer] = []
         self.on_end: Callable[[QueuedTransfer], None] = lambda _: None
@@ -108,17 +111,12 @@ class TransferQueue:
             self._said.add(note)
             self._workspace.remark(note)
         for kept in claimed:
-            same = [
-                each for each in self._workspace.clusters if identity_of(each.config) == kept.order.identity
-            ]
-            if same:
-                self._enter(
-                    QueuedTransfer(
-                        next((each for each in same if each.name == kept.order.cluster), same[0]),
-                        kept.order,
-                        kept,
-                    )
-                )
+            order, clusters = kept.order, self._workspace.clusters
+            same = {
+                cluster.name: cluster for cluster in clusters if identity_of(cluster.config) == order.identity
+            }
+            if cluster := same.get(order.cluster) or next(iter(same.values()), None):
+                self._enter(QueuedTransfer(cluster, order, kept))
             else:
                 kept.release()
         self._start_due()
@@ -128,9 +126,9 @@ class TransferQueue:
             from slurmtui.services.runs.pull import claim_owed
 
             for pull in await claim_owed(self._workspace):
-                self.add_results(pull)
+                self._add_results(pull)
 
-    def add_results(self, pull: "ResultsPull") -> None:
+    def _add_results(self, pull: "ResultsPull") -> None:
         first = pull.parts[0]
         order = Order(
             direction="download",
@@ -143,10 +141,21 @@ class TransferQueue:
         transfer = self._enter(QueuedTransfer(pull.cluster, order, pull=pull))
         pull.watch = partial(setattr, transfer, "report")
 
+    async def follow(self, pull: "ResultsPull", waiter: "Waiter") -> None:
+        """Sees the caller's own pull through by the waiter's polls, for `--follow` and the API."""
+        while True:
+            async with waiter.outage.ride_out():
+                await waiter.poll_if_due()
+                if waiter.is_settled:
+                    async with self._turns[pull.cluster]:
+                        if await pull.step(waiter.targets):
+                            return pull.release()
+                await waiter.rest()
+
     def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> QueuedTransfer:
         """One that is asked for twice is there once."""
         order = replace(order, identity=identity_of(cluster.config))
-        same = next((each for each in self.transfers if each.order == order), None)
+        same = next((transfer for transfer in self.transfers if transfer.order == order), None)
         if same and not same.has_ended:
             return same
         if same:
@@ -154,14 +163,19 @@ class TransferQueue:
         return self._enter(QueuedTransfer(cluster, order), at_once=at_once)
 
     def pull_for(self, job: Job) -> QueuedTransfer | None:
-        waiting = (each for each in self.transfers if each.phase is Phase.AFTER_JOB)
-        return next(
-            (each for each in waiting if (each.cluster.name, each.order.after_job) == (job.cluster, job.id)),
-            None,
-        )
+        waiting = self._waiting_on(job.cluster)
+        return next((transfer for transfer in waiting if transfer.order.after_job == job.id), None)
+
+    def _waiting_on(self, cluster: str) -> list[QueuedTransfer]:
+        """Returns the transfers that wait for a job of this cluster."""
+        return [
+            transfer
+            for transfer in self.transfers
+            if transfer.phase is Phase.AFTER_JOB and transfer.cluster.name == cluster
+        ]
 
     def notice(self, snapshots: Sequence[Snapshot]) -> None:
-        polled = [each.polled_at for each in snapshots] != [each.polled_at for each in self._snapshots]
+        polled = [new.polled_at for new in snapshots] != [old.polled_at for old in self._snapshots]
         self._snapshots = snapshots
         if polled:
             self.look_for_more()
@@ -173,13 +187,9 @@ class TransferQueue:
     def _start_due(self) -> None:
         """The pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
         for snapshot in self._snapshots:
-            waiting = [
-                each
-                for each in self.transfers
-                if each.phase is Phase.AFTER_JOB and each.cluster.name == snapshot.cluster
-            ]
+            waiting = self._waiting_on(snapshot.cluster)
             if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
-                awaited = {family_of(job_id) for each in waiting for job_id in each.job_ids}
+                awaited = {family_of(job_id) for transfer in waiting for job_id in transfer.job_ids}
                 listed: dict[str, list[Job]] = {}
                 for job in snapshot.jobs:
                     if (family := family_of(job.id)) in awaited:
@@ -216,7 +226,7 @@ class TransferQueue:
 
     async def close(self) -> None:
         """What is not done stays remembered."""
-        running = [each.task for each in self.transfers if each.task and each.task.cancel()]
+        running = [transfer.task for transfer in self.transfers if transfer.task and transfer.task.cancel()]
         if waited := [*running, *self._chores]:
             await asyncio.wait(waited, timeout=1)
         for transfer in self.transfers:
