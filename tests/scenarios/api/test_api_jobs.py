@@ -26,6 +26,7 @@ from slurmtui import (
 from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
+from tests.support.notices import KEEP, kept, notify
 from tests.support.runs import results, watch
 
 HELD = ["--hold"]
@@ -226,6 +227,21 @@ async def test_results_that_are_not_pulled_are_left_to_the_app(laptop):
             gc.collect()
             (pull,) = await claim_owed(app)
             assert [part.job_id for part in pull.parts] == [job_id]
+
+
+async def test_a_client_takes_only_its_own_pulls_and_sends_no_notification(laptop):
+    notify(laptop, command=KEEP)
+    described = {"results": {"pull": "{out}"}}
+    async with AsyncClient(config=laptop.config) as earlier:
+        left = (await earlier.submit(described | {"command": "echo left > {out}/x"}, cluster="alpha")).id
+    gc.collect()
+    async with AsyncClient(config=laptop.config) as client:
+        own = await client.submit(described | {"command": "echo own > {out}/x"}, cluster="alpha")
+        await (await client.attach(f"alpha:{left}")).wait(timeout=60)
+        await own.pull(timeout=60)
+        async with laptop.workspace() as app:
+            assert [pull.parts[0].job_id for pull in await claim_owed(app)] == [left]
+    assert results(laptop, "x") == ["own"] and kept(laptop) == []
 
 
 @pytest.mark.long
