@@ -86,13 +86,9 @@ async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, mo
     close_screens, start_announcing = SlurmtuiApp._close_all, SlurmtuiApp._start_announcing
     came_due = asyncio.Event()
 
-    def start_and_tell(self):
-        came_due.set()
-        start_announcing(self)
-
     async def close_as_the_timer_fires(self):
-        self.set_timer(0.001, lambda: start_and_tell(self))
-        await came_due.wait()
+        start_announcing(self)
+        came_due.set()
         await close_screens(self)
 
     monkeypatch.setattr(SlurmtuiApp, "_start_announcing", lambda self: None)
