@@ -228,7 +228,7 @@ async def test_watch_pulls_both_kinds_and_sums_up_a_sweep_on_two_clusters(sandbo
         await watch.until(lambda: sum("downloaded" in each for each in watch.remarks) == 3)
         await watch.until(lambda: len(watch.titles) >= 2)
         await watch.polls(2)
-        assert watch.watch._queue.transfers == []
+        assert watch.monitor.transfers.transfers == []
     assert sorted(watch.titles)[:-1] == [f"seeds ({first}) completed: 4 tasks"]
     assert (laptop.downloads / f"alpha-{job}/pulled/out.csv").read_text() == "1\n"
     assert sorted(path.read_text() for path in laptop.downloads.rglob("seed")) == [f"{n}\n" for n in range(4)]
