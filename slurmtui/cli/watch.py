@@ -49,7 +49,7 @@ async def _print(notice: "Notice") -> None:
 
     text = notice.shown_text.replace("\n", "; ")
     try:
-        print_data(f"{format_time(notice.time)} {notice.shown_title}{': ' * bool(text)}{text}")
+        print_data(f"{format_time(notice.time)} {notice.shown_title}" + (f": {text}" if text else ""))
     except BrokenPipeError:
         raise
     except OSError as error:
