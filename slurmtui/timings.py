@@ -13,15 +13,13 @@ class Timings(NamedTuple):
     poll_after_action: float = 2
     first_poll_of_a_wait: float = 2
     publish: float = 0.5
-    """Between two updates of the grid from history."""
-    paint: float = 0.06
-    """For the remembered rows to be drawn before the login begins."""
+    """Between two snapshots that history brings."""
     log_quiet_after: float = 60
     """A log that has not grown for so long is read less often."""
 
     slurm_query: float = 60
     parsing_batch: float = 0.003
-    """Parsing a reply gives way to the keyboard this often."""
+    """Parsing a reply lets the event loop run this often."""
     sbatch: float = 180
     """It retries a full queue for about two minutes."""
     submit_grace: float = 30

@@ -10,12 +10,11 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from slurmtui.base.backoff import backoff
+from slurmtui.base.cooperative import in_batches, yield_to_ui
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.schedulers.capabilities import History, SlowHistory
 from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
-from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.pace import wait_at_most
@@ -124,7 +123,7 @@ class HistoryReader:
                 self._coverage = self._coverage.joined(page.coverage, time.time())
                 self._complete = self._complete.joined(page.coverage, time.time())
             self._entered()
-            await breathe()
+            await yield_to_ui()
 
     async def catch_up(self, window: int) -> None:
         """Reads all of the window that is not covered, newest first."""

@@ -5,8 +5,8 @@ import math
 import time
 from contextlib import suppress
 
+from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.errors import LinkLost
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.ledger import Ledger
@@ -97,7 +97,7 @@ class HistoryPoller:
     async def age_out(self) -> None:
         """Drops the jobs that ended before the window."""
         while self._ledger.age_out(self._reader.now() - self.window, _DROPS_IN_A_BATCH):
-            await breathe()
+            await yield_to_ui()
 
     async def account_for_tasks(self) -> None:
         """Gives each array a record for the tasks that it lacks. The ledger must hold a whole listing."""

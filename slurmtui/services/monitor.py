@@ -7,7 +7,7 @@ their own pulls through with `transfers.follow`.
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,13 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from slurmtui.base import cooperative
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
 from slurmtui.remote.reconnect import attended
-from slurmtui.schedulers import breathing
 from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer
@@ -41,7 +41,13 @@ if TYPE_CHECKING:
 class Monitor:
     """Polls each cluster at its own speed, and starts the pulls and notifications that a poll makes due."""
 
-    def __init__(self, workspace: Workspace, window: int = DEFAULT_WINDOW) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        window: int = DEFAULT_WINDOW,
+        before_login: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        """Each cluster that has remembered jobs awaits `before_login` once they are in `snapshots`."""
         self.workspace = workspace
         self.window = window
         """How far back finished jobs are listed, in seconds."""
@@ -52,6 +58,7 @@ class Monitor:
         self.explainer = Explainer()
         self.actions_under_way = 0
         self.own_cancels = OwnCancels()
+        self._before_login = before_login
         self._pollers: dict[str, Poller] = {}
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
         self._rounds: WeakValueDictionary[Cluster, Rounds] = WeakValueDictionary()
@@ -101,7 +108,7 @@ class Monitor:
     def watch(self, cluster: Cluster) -> None:
         if cluster.name not in self._pollers:
             poller = self._pollers[cluster.name] = Poller(cluster, self._on_snapshot, self.window)
-            self._unstarted.put_nowait(poller.run)
+            self._unstarted.put_nowait(partial(poller.run, self._before_login))
             self._watched.put_nowait((cluster, poller))
             self.changed.set()
 
@@ -123,7 +130,7 @@ class Monitor:
 
     def notice_activity(self, *, answered: bool = False) -> None:
         """`answered` is for a key whose effect is already on the screen."""
-        breathing.yield_to_person(answered=answered)
+        cooperative.note_keypress(answered=answered)
         for poller in self._pollers.values():
             poller.notice_activity()
 

@@ -7,12 +7,12 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
+from slurmtui.base.cooperative import in_batches
 from slurmtui.errors import LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
 from slurmtui.remote.reconnect import attended
 from slurmtui.schedulers.scheduler import Listing
-from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history_poller import HistoryPoller
 from slurmtui.services.ledger import Ledger

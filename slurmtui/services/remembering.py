@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.cooperative import in_batches
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group
 from slurmtui.model.merge import only_stored, without_doubles
-from slurmtui.services.batches import in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.store.memory import Memory
 

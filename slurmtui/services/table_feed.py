@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.model.table import JobTable
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.monitor import Monitor
 
 
@@ -33,7 +33,7 @@ class TableFeed:
                 if snapshot is not self._shown.get(snapshot.cluster):
                     for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs)):
                         if step:
-                            await breathe()
+                            await yield_to_ui()
                     self._shown[snapshot.cluster] = snapshot
                     for listener in self.listeners:
                         listener()

@@ -1,5 +1,6 @@
 """The app: runs the monitor, and switches between the views."""
 
+import asyncio
 import gc
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from slurmtui.tui.files.view import FilesView
     from slurmtui.tui.transfers.view import TransfersView
 
+# Logging in keeps the interpreter busy, so the remembered rows are drawn first.
+_SECONDS_BEFORE_THE_LOGIN = 0.06
 _SECONDS_TO_PAINT = 0.2
 _SECONDS_TO_READ = 30
 _SECONDS_TO_START = 1
@@ -91,7 +94,9 @@ class SlurmtuiApp(TerminalApp):
         self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
         preferences = KeptPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
-        self.monitor = Monitor(self.workspace, preferences.current.window)
+        self.monitor = Monitor(
+            self.workspace, preferences.current.window, partial(asyncio.sleep, _SECONDS_BEFORE_THE_LOGIN)
+        )
         self._feed = TableFeed(self.monitor)
         self._feed.listeners.append(self._update_overlays)
         self._transfers = TransferDesk(self, self.monitor)

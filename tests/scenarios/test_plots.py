@@ -283,13 +283,13 @@ async def test_what_is_unclear_is_left_out_with_the_reason_and_never_ranked(box)
 async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
     program = 'BEGIN { for (n = 1; n <= 1e6; n++) print "step=" n " loss=" (n == 654321 ? 777 : 1 + n % 2) }'
     ref = finished(box, f"awk '{program}'")
-    real, batches = reading.breathe, []
+    real, batches = reading.yield_to_ui, []
 
     async def pausing_part_way():
         batches.append(None)
         await (asyncio.Future() if len(batches) == 500 else real())
 
-    monkeypatch.setattr(reading, "breathe", pausing_part_way)
+    monkeypatch.setattr(reading, "yield_to_ui", pausing_part_way)
     async with box.app() as user:
         await user.go_to(ref)
         await user.press("m")

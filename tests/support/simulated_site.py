@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from slurmtui.base import cooperative
 from slurmtui.errors import SlurmtuiError
-from slurmtui.schedulers import breathing
 from slurmtui.store.claims import Claims
 from tests.support.laptop import Laptop
 from tests.support.simulated_slurm import SimulatedHost, SimulatedSlurm
@@ -56,7 +56,7 @@ class Site:
         patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=_connection_class(self)))
         # A key from an earlier test would lie in the virtual future, and all work would wait for it.
         for name in ("_answered_at", "_asked_at"):
-            patch.setattr(breathing, name, -math.inf)
+            patch.setattr(cooperative, name, -math.inf)
         patch.setattr(Claims, "take", partialmethod(_take_until_the_client_ends, Claims.take))
         self.laptop = Laptop(folder).configure(alpha={})
         self.state_is_full = False

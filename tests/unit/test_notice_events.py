@@ -93,7 +93,7 @@ class World:
 
 @pytest.fixture
 def world(offline_laptop, set_timings):
-    set_timings(publish=0.01, paint=0)
+    set_timings(publish=0.01)
     return World(offline_laptop)
 
 

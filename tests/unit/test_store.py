@@ -16,10 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from slurmtui.base.cooperative import BATCH
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
-from slurmtui.services.batches import BATCH
 from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.memory import PAGE, Memory
 from slurmtui.store.migrations import migrate

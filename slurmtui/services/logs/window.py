@@ -1,8 +1,8 @@
 """Loads the stretch of a log that somebody looks at, and lets go of the rest."""
 
+from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.logs.reader import LogReader
 
 _FIRST_BYTES = 64 << 10
@@ -155,5 +155,5 @@ def _clean_start(data: bytes) -> int:
 async def _feed(screen: LogScreen, data: bytes) -> None:
     for start in range(0, len(data), _FEED_BYTES):
         if start:
-            await breathe()
+            await yield_to_ui()
         screen.feed(data[start : start + _FEED_BYTES])

@@ -3,11 +3,11 @@
 import asyncio
 from typing import NamedTuple
 
+from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.metrics_links import links_in, runs_first
 from slurmtui.model.units import format_size
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 
@@ -37,7 +37,7 @@ async def find_links(cluster: Cluster, job: Job) -> Links:
                 notes += [] if is_whole else [f"Only {format_size(END_BYTES)} at each end of {path} was read"]
                 for start in range(0, len(lines), _BATCH_LINES):
                     found += links_in(b"\n".join(lines[start : start + _BATCH_LINES]))
-                    await breathe()
+                    await yield_to_ui()
         except NotFound as error:
             missing.append(error)
     if not paths:

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.base.encoding import encoding_of
 from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.model.metrics import Metrics
 from slurmtui.model.metrics_parsing import TableParser, parser_for
-from slurmtui.schedulers.breathing import breathe
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, no_output_yet
 from slurmtui.services.logs.reader import LogReader
@@ -124,7 +124,7 @@ class Reading:
             self.parser.feed(bytes(self._unparsed[:_BATCH_BYTES]))
             # Even an empty view would keep the whole piece in memory.
             self._unparsed = self._unparsed[_BATCH_BYTES:] or memoryview(b"")
-            await breathe()
+            await yield_to_ui()
 
     async def _begin(self, path: str) -> LogReader:
         allowance, reader = self._allowance, LogReader(self.cluster.files, path)

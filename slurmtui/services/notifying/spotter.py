@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from itertools import islice
 
+from slurmtui.base.cooperative import BATCH, in_batches, yield_to_ui
 from slurmtui.model import notice_words as words
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
-from slurmtui.schedulers.breathing import breathe
-from slurmtui.services.batches import BATCH, in_batches
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.notifying.arrays import Arrays
 from slurmtui.services.notifying.causes import causes_of
@@ -75,7 +74,7 @@ class Spotter:
                     self._seen_active.discard(job_id)
                     self._noteworthy[job_id] = job
             if len(batch) == BATCH:
-                await breathe()
+                await yield_to_ui()
 
     async def _tell_of_jobs(self, whole: bool) -> None:
         """Until history is `whole`, what ended before this run waits, so that it is told all at once."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from slurmtui.base.cooperative import in_batches
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job
@@ -14,7 +15,6 @@ from slurmtui.model.run import Part, Pull, Run, Sent
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.schedulers.capabilities import ForgetsTasks
 from slurmtui.schedulers.scheduler import Scheduler
-from slurmtui.services.batches import in_batches
 from slurmtui.store.memory import identity_of, place_of
 from slurmtui.store.runs import Address, RunStore
 
