@@ -106,7 +106,7 @@ class AsyncJob:
         """
 
         async def work() -> Target:
-            waiter = Waiter(await self._look_once_reached(), remark, self._rounds)
+            waiter = Waiter(await Outage(remark).retry(self._look), remark, self._rounds)
             await waiter.wait()
             return self._as_one(waiter.targets)
 
@@ -169,7 +169,7 @@ class AsyncJob:
             ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
 
         async def work() -> None:
-            parts = await self._look_once_reached()
+            parts = await Outage(remark).retry(self._look)
             await read_logs(parts, take, remark, follow=self._rounds, stderr=stderr, lines=lines)
 
         reading = self._lifetime.start(work)
@@ -222,7 +222,7 @@ class AsyncJob:
                 )
             async with self._pulling:
                 self._pull.start_afresh()
-                parts = await self._look_once_reached(even_if_forgotten=True)
+                parts = await Outage(remark).retry(lambda: self._look(even_if_forgotten=True))
                 await self._monitor.transfers.follow(self._pull, Waiter(parts, remark, self._rounds))
             return self._pull.report
 
@@ -244,12 +244,6 @@ class AsyncJob:
                 records = await forgotten_tasks(self._cluster, self._pull.parts[place])
                 answers[place] = Target(self._cluster, job_id, records)
         return all_found(answers)
-
-    async def _look_once_reached(self, *, even_if_forgotten: bool = False) -> list[Target]:
-        outage = Outage(remark)
-        while True:
-            async with outage.ride_out():
-                return await self._look(even_if_forgotten=even_if_forgotten)
 
     def _as_one(self, parts: Sequence[Target]) -> Target:
         """Returns a sweep's arrays under the id of the first, with its tasks that were not submitted."""

@@ -69,6 +69,7 @@ class Host:
         self._log = log or CommandLog()
         self._pool = ShellPool(self._start_shell)
         self._connecting = asyncio.Lock()
+        self._came_up = asyncio.Event()
         self._account: Account | None = None
         self._running: set[asyncio.Task[Result]] = set()
         self._traffic: asyncio.Task[None] | None = None
@@ -96,6 +97,7 @@ class Host:
                 self._account, _ = await asyncio.gather(self._find_account(), chore)
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
+            self._came_up.set()
 
     async def _log_in(self, may_prompt: bool) -> None:
         self._pool.clear(self._not_connected())
@@ -112,6 +114,12 @@ class Host:
 
     def _not_connected(self) -> LinkLost:
         return self._transport.fault or not_connected(self.name)
+
+    async def wait_connected(self) -> None:
+        """Waits until another task, such as the poller, has logged in."""
+        while not self.connected:
+            self._came_up.clear()
+            await self._came_up.wait()
 
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()

@@ -23,12 +23,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from slurmtui.base.backoff import backoff
 from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused, Unreachable
 from slurmtui.timings import timings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
+
+Answer = TypeVar("Answer")
 
 
 class UserRequest:
@@ -114,16 +117,16 @@ class Outage:
     ) -> None:
         self._remark = remark
         self._pauses = first_pause, longest_pause
-        self._failures = 0
+        self.failures = 0
         self._error: Unreachable | None = None
         self._next_try = -math.inf
 
     def failed(self, error: Unreachable) -> float:
         """Returns the seconds before the next try. The user is told of the first failure."""
-        if not self._failures:
+        if not self.failures:
             self._remark(f"{error.title}; trying again")
-        self._failures += 1
-        pause = backoff(self._failures, *self._pauses)
+        self.failures += 1
+        pause = backoff(self.failures, *self._pauses)
         self._error, self._next_try = error, time.monotonic() + pause
         return pause
 
@@ -135,10 +138,18 @@ class Outage:
         except kind as error:
             await asyncio.sleep(self.failed(error))
 
+    async def retry(
+        self, attempt: Callable[[], Awaitable[Answer]], kind: type[Unreachable] = Unreachable
+    ) -> Answer:
+        """Returns the result of the first attempt that does not fail with this kind of error."""
+        while True:
+            async with self.ride_out(kind):
+                return await attempt()
+
     def raise_if_pausing(self) -> None:
         """Raises the last failure until the next try is due, for a caller that should not wait."""
         if self._error and time.monotonic() < self._next_try:
             raise self._error.with_traceback(None)
 
     def end(self) -> None:
-        self._failures, self._error = 0, None
+        self.failures, self._error = 0, None

@@ -24,10 +24,11 @@ async def find_through_outages(
     workspace: Workspace, references: Sequence[str], need: Need, remark: Callable[[str], None]
 ) -> list[Target]:
     """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
-    outage = Outage(remark)
-    while True:
-        async with outage.ride_out(NotAnswering):
-            return all_found(await find_jobs(workspace, references, need))
+
+    async def attempt() -> list[Target]:
+        return all_found(await find_jobs(workspace, references, need))
+
+    return await Outage(remark).retry(attempt, NotAnswering)
 
 
 async def wait_for(

@@ -86,7 +86,7 @@ def test_get_reconnects_by_itself_and_draws_a_bar(laptop, job, workdir, link):
         link.freeze()
         wait_until(lambda: re.search(r"░ +\d+% +.* of 200.0 MiB +.*/s +[\d:-]+ left", terminal.screen))
         link.drop()
-        terminal.see("reconnecting", "of it earlier", "exit=0")
+        terminal.see("trying again", "of it earlier", "exit=0")
     assert files_under(out) == {"big": source.read_bytes()}
 
 
@@ -144,5 +144,5 @@ def test_what_arrived_before_a_drop_counts_as_downloaded(laptop, job, workdir, l
         wait_until(lambda: bytes_under(out) > 1 << 20)
         link.drop()
         stderr = process.communicate(timeout=60)[1].decode()
-    assert "reconnecting" in stderr
+    assert "trying again" in stderr
     assert re.search(r"2 files downloaded \(200.0 MiB, .* of it earlier\), 1 already up to date", stderr)

@@ -18,7 +18,7 @@ from slurmtui.model.job_id import count_tasks, family_of, overlaps
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.transfer import TransferReport
 from slurmtui.model.transfer_order import Order
-from slurmtui.remote.reconnect import reconnect_pause
+from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
 from slurmtui.store import orders
@@ -336,20 +336,22 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
 
     Returns None if there is more to pull later.
     """
-    failures = 1
+    host, outage = transfer.cluster.host, Outage()
     while True:
-        if transfer.cluster.host.connected:
-            transfer.phase, earlier = Phase.RUNNING, transfer.report
-            try:
-                return await (_pull if transfer.pull else _attempt)(transfer, overwrite)
-            except LinkLost:
-                if earlier and transfer.report and not transfer.report.total_bytes:
-                    # This try never learnt how far the copy is.
-                    transfer.report = earlier
-                # With the login node up, it is the files host that fails, and each try is a login there.
-                failures = failures + 1 if transfer.cluster.host.connected else 1
-        transfer.phase = Phase.NO_LINK
-        await asyncio.sleep(reconnect_pause(failures))
+        if not host.connected:
+            transfer.phase = Phase.NO_LINK
+            await host.wait_connected()
+            outage.end()
+        transfer.phase, earlier = Phase.RUNNING, transfer.report
+        try:
+            return await (_pull if transfer.pull else _attempt)(transfer, overwrite)
+        except LinkLost as error:
+            if earlier and transfer.report and not transfer.report.total_bytes:
+                # This try never learnt how far the copy is.
+                transfer.report = earlier
+            transfer.phase = Phase.NO_LINK
+            # With the login node up, it is the files host that fails, and each try is a login there.
+            await asyncio.sleep(outage.failed(error))
 
 
 async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:

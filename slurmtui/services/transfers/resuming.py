@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from slurmtui.errors import LinkLost, LoginNeeded, TimedOut, Unreachable
 from slurmtui.model.transfer import TransferReport
-from slurmtui.remote.reconnect import reconnect_pause
+from slurmtui.remote.reconnect import Outage
 from slurmtui.services.transfers.transfer import Transfer
 
 _MOST_FRUITLESS_TRIES = 5
@@ -20,10 +20,10 @@ class Resuming(Generic[_Kind]):
     def __init__(self, create: Callable[[], _Kind], tell: Callable[[str], None]) -> None:
         self.current = create()
         self._create = create
-        self._tell = tell
+        self._outage = Outage(tell)
 
     async def run(self) -> TransferReport:
-        tries = fruitless = 0
+        tries = 0
         while True:
             report = self.current.report
             try:
@@ -34,16 +34,15 @@ class Resuming(Generic[_Kind]):
                 if not tries and not isinstance(error, LinkLost):
                     raise
                 tries += 1
-                fruitless = 1 if report.copied_bytes else fruitless + 1
+                if report.copied_bytes:
+                    self._outage.end()
                 if (
                     isinstance(error, LoginNeeded | TimedOut)
-                    or fruitless > _MOST_FRUITLESS_TRIES
+                    or self._outage.failures >= _MOST_FRUITLESS_TRIES
                     or tries > _MOST_TRIES
                 ):
                     title = f"The connection to {self.current.cluster.name} was lost"
                     raise LinkLost(title, "" if error.title == title else error.title, _HINT) from None
-                if fruitless == 1:
-                    self._tell(f"{error.title}; reconnecting")
-                await asyncio.sleep(reconnect_pause(fruitless))
+                await asyncio.sleep(self._outage.failed(error))
                 self.current = self._create()
                 self.current.report.undertaken = report.undertaken
