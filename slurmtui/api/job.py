@@ -22,7 +22,6 @@ from slurmtui.model.log_headings import Headings
 from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.run import Part, job_folder
 from slurmtui.model.transfer import TransferReport
-from slurmtui.remote.reconnect import Outage
 from slurmtui.services.actions import refuse_if_unable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
@@ -36,7 +35,7 @@ from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.locating import locate_sources
 from slurmtui.services.transfers.resuming import Resuming
-from slurmtui.services.wait import Waiter
+from slurmtui.services.wait import Waiter, look_through_outages
 
 Result = TypeVar("Result")
 
@@ -106,7 +105,7 @@ class AsyncJob:
         """
 
         async def work() -> Target:
-            waiter = Waiter(await Outage(remark).retry(self._look), remark, self._rounds)
+            waiter = Waiter(await look_through_outages(self._look, remark), remark, self._rounds)
             await waiter.wait()
             return self._as_one(waiter.targets)
 
@@ -169,7 +168,7 @@ class AsyncJob:
             ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
 
         async def work() -> None:
-            parts = await Outage(remark).retry(self._look)
+            parts = await look_through_outages(self._look, remark)
             await read_logs(parts, take, remark, follow=self._rounds, stderr=stderr, lines=lines)
 
         reading = self._lifetime.start(work)
@@ -222,7 +221,7 @@ class AsyncJob:
                 )
             async with self._pulling:
                 self._pull.start_afresh()
-                parts = await Outage(remark).retry(lambda: self._look(even_if_forgotten=True))
+                parts = await look_through_outages(lambda: self._look(even_if_forgotten=True), remark)
                 await self._monitor.transfers.follow(self._pull, Waiter(parts, remark, self._rounds))
             return self._pull.report
 
@@ -259,6 +258,6 @@ class AsyncJob:
                 raise
             raise WaitTimedOut(
                 f"Gave up on {self.refs[0]} after {timeout:g} s",
-                "" if self._cluster.host.connected else f"{self.cluster} is not connected.",
+                "" if self._cluster.connected else f"{self.cluster} is not connected.",
                 "The job was left alone. Wait again, or cancel it.",
             ) from None

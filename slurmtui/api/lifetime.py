@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from slurmtui.errors import UsageError
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 
 Result = TypeVar("Result")
 

@@ -62,7 +62,7 @@ def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "
 
 def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = False) -> Result:
     from slurmtui.cli.prompts import TerminalPrompter, can_answer
-    from slurmtui.remote.reconnect import attended
+    from slurmtui.model.question import attended
     from slurmtui.services.threads import never_wait_for_threads
 
     async def in_workspace() -> Result:

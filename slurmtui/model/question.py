@@ -1,7 +1,10 @@
-"""What a login asks of the person, and what it tells them."""
+"""What a login asks of the user and tells them, and whether they are there to answer."""
 
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum
 from typing import Protocol
 
@@ -61,3 +64,36 @@ class Prompter(Protocol):
 
     def show(self, message: LoginMessage) -> Callable[[], None]:
         """Show it without waiting for the person. Returns a function that takes it away again."""
+
+
+class UserRequest:
+    """A command, a call of the API or a key press, while the user waits for it."""
+
+    def __init__(self, can_answer: Callable[[], bool] = lambda: True) -> None:
+        self.can_answer = can_answer
+        self.began = time.monotonic()
+        self.has_ended = False
+
+
+_request: ContextVar[UserRequest | None] = ContextVar("the user's request", default=None)
+
+
+@contextmanager
+def attended(can_answer: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Lets logins prompt in this block, and in the tasks that it starts until the block ends.
+
+    Its first login to a host always may. One after a lost connection may only if `can_answer()`.
+    The whole policy is in `remote/reconnect.py`.
+    """
+    request = UserRequest(can_answer)
+    token = _request.set(request)
+    try:
+        yield
+    finally:
+        request.has_ended = True
+        _request.reset(token)
+
+
+def current_request() -> UserRequest | None:
+    request = _request.get()
+    return None if request is None or request.has_ended else request

@@ -1,7 +1,8 @@
 """The reconnect policy: when a login may prompt the user, and when it is tried again.
 
 A login prompts for a password or passphrase, a one-time code, a two-factor push, a browser link or trust
-in a host key. Unanswered prompts lock accounts, so it may prompt only inside `attended()`. That is entered
+in a host key. Unanswered prompts lock accounts, so it may prompt only inside `attended()` of
+`model/question.py`. That is entered
 
 - around a command other than `watch`, and around each call of the Python API;
 - in the app, around what a key has started and waits for, such as a cancel, a submit or a shell;
@@ -20,50 +21,18 @@ A host that is merely out of reach is tried again after the growing pauses of an
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from slurmtui.base.backoff import backoff
 from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused, Unreachable
+from slurmtui.model.question import UserRequest, current_request
 from slurmtui.timings import timings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 
 Answer = TypeVar("Answer")
-
-
-class UserRequest:
-    """A command, a call of the API or a key press, while the user waits for it."""
-
-    def __init__(self, can_answer: Callable[[], bool] = lambda: True) -> None:
-        self.can_answer = can_answer
-        self.began = time.monotonic()
-        self.has_ended = False
-
-
-_request: ContextVar[UserRequest | None] = ContextVar("the user's request", default=None)
-
-
-@contextmanager
-def attended(can_answer: Callable[[], bool] = lambda: True) -> Iterator[None]:
-    """Lets logins prompt in this block, and in the tasks that it starts until the block ends.
-
-    Its first login to a host always may. One after a lost connection may only if `can_answer()`.
-    """
-    request = UserRequest(can_answer)
-    token = _request.set(request)
-    try:
-        yield
-    finally:
-        request.has_ended = True
-        _request.reset(token)
-
-
-def current_request() -> UserRequest | None:
-    request = _request.get()
-    return None if request is None or request.has_ended else request
 
 
 class LoginPolicy:

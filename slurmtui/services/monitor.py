@@ -20,8 +20,8 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome
+from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
-from slurmtui.remote.reconnect import attended
 from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from slurmtui.base.cooperative import in_batches
 from slurmtui.errors import LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
+from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
-from slurmtui.remote.reconnect import attended
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history_poller import HistoryPoller

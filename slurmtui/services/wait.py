@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from slurmtui.errors import NotAnswering, Unreachable
@@ -29,6 +29,13 @@ async def find_through_outages(
         return all_found(await find_jobs(workspace, references, need))
 
     return await Outage(remark).retry(attempt, NotAnswering)
+
+
+async def look_through_outages(
+    look: Callable[[], Awaitable[list[Target]]], remark: Callable[[str], None]
+) -> list[Target]:
+    """Returns jobs that were found before, once their cluster answers. It rides out a lost connection too."""
+    return await Outage(remark).retry(look)
 
 
 async def wait_for(

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 from tests.support.browser_login import LINK, BrowserLogin, take_time_to_approve
 from tests.support.driver import eventually
 from tests.support.terminal import Terminal

@@ -3,11 +3,12 @@
 import asyncio
 
 from slurmtui.errors import LinkLost, SlurmtuiError, Unreachable
+from slurmtui.model.question import UserRequest, current_request
 from slurmtui.remote.files.choice import ChosenFiles
 from slurmtui.remote.files.through_sftp import SftpFiles
 from slurmtui.remote.files.through_shell import ShellFiles
 from slurmtui.remote.host import Host, NoShell
-from slurmtui.remote.reconnect import Outage, UserRequest, current_request
+from slurmtui.remote.reconnect import Outage
 
 
 class OtherHostFiles(ChosenFiles):

@@ -11,7 +11,7 @@ from textual.worker import Worker
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.check import Check, Step, Verdict
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 from slurmtui.services.host_offers import HostOffer, known_offers, matching_offers
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.trial import NOT_DETECTED, SCHEDULER_NAMES, Trial

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from textual.dom import DOMNode
 
 from slurmtui.model.job import Job
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.inside.place import Place, places_in
 from slurmtui.tui.dialogs.pick import Pick

@@ -19,9 +19,9 @@ from slurmtui.config.toml_file import WrongKey
 from slurmtui.errors import NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
+from slurmtui.model.question import attended
 from slurmtui.model.spec import Resources
 from slurmtui.model.units import format_size
-from slurmtui.remote.reconnect import attended
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor

@@ -8,7 +8,7 @@ from textual.widgets import Static
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import tally
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 from slurmtui.services.jobs import describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit import Submitter

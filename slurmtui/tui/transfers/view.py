@@ -198,7 +198,7 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
         line("To    ", "muted") + line(here + order.destination),
     ]
     if transfer.phase is Phase.NO_LINK:
-        elsewhere = transfer.cluster.config.files_host and transfer.cluster.host.connected
+        elsewhere = transfer.cluster.config.files_host and transfer.cluster.connected
         awaited = transfer.cluster.name + ("'s files host" if elsewhere else "")
         parts.append(line(f"It goes on from where it was once {awaited} is connected.", "warning"))
     if transfer.error:

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from slurmtui.model.question import attended
 from slurmtui.remote.command import Command
 from slurmtui.remote.pool import ShellPool
-from slurmtui.remote.reconnect import attended
 from slurmtui.services.transfers.download import Download
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import until
@@ -22,7 +22,7 @@ from slurmtui.remote.command import Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
-from slurmtui.remote.reconnect import attended
+from slurmtui.model.question import attended
 
 class Silent:
     async def ask(self, question):

@@ -7,11 +7,11 @@ import os
 import pytest
 
 from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.model.question import attended
 from slurmtui.remote import reconnect
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.pool import Lane
-from slurmtui.remote.reconnect import attended
 from slurmtui.remote.shell import Feed, discard
 from slurmtui.services.transfers.write_back import replace_file
 from tests.support.disk import small_disk
