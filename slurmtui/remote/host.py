@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -84,17 +84,13 @@ class Host:
             raise self._not_connected()
         return self._account
 
-    async def connect(self, meanwhile: Callable[[], None] | None = None) -> None:
-        """Logs in if need be, as `reconnect.py` allows.
-
-        `meanwhile` runs in a thread during the round trips that start the first shell.
-        """
+    async def connect(self) -> None:
+        """Logs in if need be, as `reconnect.py` allows."""
         async with self._connecting:
             if not self.connected:
                 await self.login_policy.log_in(self._log_in)
             if self._account is None:
-                chore = asyncio.to_thread(meanwhile) if meanwhile else asyncio.sleep(0)
-                self._account, _ = await asyncio.gather(self._find_account(), chore)
+                self._account = await self._find_account()
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
             self._came_up.set()

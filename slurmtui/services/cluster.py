@@ -128,12 +128,12 @@ class Cluster:
             await self._other_files.prepare()
         return self._other_files.host if self._other_files else self.host, self.path_map.stored_at(path)
 
-    async def connect(self, meanwhile: Callable[[], None] | None = None) -> None:
+    async def connect(self) -> None:
         """Logs in if need be. `remote/reconnect.py` says when that may prompt."""
         if self._other_files:
             self._other_files.expect_use()
         try:
-            await self.host.connect(meanwhile)
+            await self.host.connect()
         except Unreachable as error:
             if self.likely_meant:
                 error.hint = f'Did you mean the cluster "{self.likely_meant}"?'

@@ -75,7 +75,7 @@ class FixedCluster:
         self.jobs, self.refusal = jobs, refusal
         self.connected = False
 
-    async def connect(self, meanwhile):
+    async def connect(self):
         if self.refusal:
             raise self.refusal
 

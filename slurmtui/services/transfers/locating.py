@@ -3,8 +3,6 @@
 import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from importlib import import_module
 from pathlib import PurePosixPath
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, UsageError
@@ -13,11 +11,6 @@ from slurmtui.model.job_id import is_plain_number, split_cluster
 from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
-
-_NEEDED_NEXT = (
-    *("remote.files.choice", "remote.files.through_sftp", "remote.files.local_writer"),
-    *("services.files", "services.transfers.globs", "services.transfers.download"),
-)
 
 
 class WholeHome(UsageError):
@@ -37,7 +30,7 @@ async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job
     if name or len(workspace.clusters) == 1:
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
         if is_plain_number(job_id):
-            await cluster.connect(meanwhile=partial(_load, cluster))
+            await cluster.connect()
             scheduler = cluster.scheduler
             if isinstance(scheduler, FindsFolders) and (folder := await scheduler.find_folder(job_id)):
                 return cluster, Job(
@@ -90,10 +83,3 @@ def plainly_holds_home(cluster: Cluster, job: Job) -> bool:
 
 def _holds(folder: str, home: str) -> bool:
     return PurePosixPath(posixpath.normpath(home)).is_relative_to(posixpath.normpath(folder))
-
-
-def _load(cluster: Cluster) -> None:
-    """This takes as long as a round trip, of which a small download has only twenty."""
-    _ = cluster.scheduler
-    for module in _NEEDED_NEXT:
-        import_module(f"slurmtui.{module}")
