@@ -11,6 +11,7 @@ from slurmtui.model.notice_words import digest
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import TOAST, Channel
 from slurmtui.services.notifying.notifier import configured_channels
+from slurmtui.tui.compat import write_to_terminal
 from slurmtui.tui.toasts import toast
 
 _ON_THE_TERMINAL = (TOAST, "terminal", "bell")
@@ -61,14 +62,13 @@ class Announcer:
         )
 
     def _write(self, text: str) -> None:
-        """Through Textual's writer, so that it never lands inside a frame that is being drawn."""
         if self._held_back is not None:
             self._held_back.append(text)
-        elif driver := self._app._driver:
-            driver.write(text)
+        else:
+            write_to_terminal(self._app, text)
 
     def _hold_back(self, _: object) -> None:
-        """That writer is stopped while a shell or an editor has the terminal."""
+        """Textual's writer is stopped while a shell or an editor has the terminal."""
         self._held_back = []
         self._has_terminal.clear()
 

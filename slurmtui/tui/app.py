@@ -25,7 +25,6 @@ from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
 from slurmtui.tui.keys import bindings
-from slurmtui.tui.leftovers import drop_leftovers
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.prompter import AppPrompter
 from slurmtui.tui.terminal import TerminalApp
@@ -149,11 +148,6 @@ class SlurmtuiApp(TerminalApp):
             or self._prompter.swallows(event)
         ):
             await super().on_event(event)
-
-    def _refresh_notifications(self) -> None:
-        """Textual calls it for each toast and each change of screen."""
-        drop_leftovers(self)
-        super()._refresh_notifications()
 
     @property
     def _scope(self) -> Scope:

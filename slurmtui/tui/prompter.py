@@ -10,6 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Input, TextArea
 
 from slurmtui.model.question import AnswerKind, LoginMessage, Question
+from slurmtui.tui.compat import shown_toasts
 from slurmtui.tui.toasts import toast
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class AppPrompter:
             return False
         key = event.key if isinstance(event, events.Key) else None
         if isinstance(event, events.Paste) or (isinstance(event, events.Key) and event.is_printable):
-            if not any(each.message == _LOCKED for each in self._app._notifications):
+            if not any(shown.message == _LOCKED for shown in shown_toasts(self._app)):
                 toast(self._app, _LOCKED)
             return True
         if key not in ("enter", "backspace"):

@@ -11,6 +11,7 @@ from textual.notifications import Notification, Notify
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.text import printable_lines
+from slurmtui.tui.compat import remove_toast, shown_toasts
 
 _SECONDS = {"information": 5, "warning": 10, "error": 15}
 _BRIEFEST = 0.1
@@ -72,11 +73,12 @@ def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> Non
 
 def _make_room(app: App[Any], newest: str) -> None:
     """Older good news gives way, so that a small screen is not covered. Trouble stays for its time."""
-    room = app.size.height // 3 - _rows(newest) - sum(_rows(each.message) for each in app._notifications)
-    for each in list(app._notifications):
-        if room < 0 and each.severity == "information":
-            app._unnotify(each)
-            room += _rows(each.message)
+    shown = shown_toasts(app)
+    room = app.size.height // 3 - _rows(newest) - sum(_rows(older.message) for older in shown)
+    for older in shown:
+        if room < 0 and older.severity == "information":
+            remove_toast(app, older)
+            room += _rows(older.message)
 
 
 def _rows(text: str) -> int:

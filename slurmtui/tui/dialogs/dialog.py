@@ -11,12 +11,13 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from slurmtui.tui.closing import ClosesOnce
+from slurmtui.tui.compat import CancelsWorkersFirst
 from slurmtui.tui.look import key_hints, line
 
 Answer = TypeVar("Answer")
 
 
-class Dialog(ClosesOnce[Answer | None]):
+class Dialog(ClosesOnce[Answer | None], CancelsWorkersFirst[Answer | None]):
     """Esc closes it with no answer."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
@@ -63,11 +64,6 @@ class Dialog(ClosesOnce[Answer | None]):
 
     def answer(self, value: Answer | None) -> None:
         self.dismiss(value)
-
-    async def _message_loop_exit(self) -> None:
-        """Textual cancels the workers only after it has removed the widgets that they write to."""
-        self.workers.cancel_node(self)
-        await super()._message_loop_exit()
 
 
 def field(label: str, widget: Widget) -> Horizontal:

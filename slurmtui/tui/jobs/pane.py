@@ -15,7 +15,6 @@ from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.look import keep_end, line
-from slurmtui.tui.widgets.bar import Thrifty
 
 
 class Subject(NamedTuple):
@@ -58,7 +57,7 @@ class Tab(Protocol):
         """Called again after each poll. With None, it must stop reading."""
 
 
-class TabStrip(Thrifty):
+class TabStrip(Widget):
     ALLOW_SELECT = False
     DEFAULT_CSS = "TabStrip { height: 1; text-wrap: nowrap; }"
 
@@ -94,7 +93,7 @@ class TabStrip(Thrifty):
         return None
 
 
-class Pane(Thrifty):
+class Pane(Widget):
     DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"
 
     def __init__(self, *tabs: Tab) -> None:

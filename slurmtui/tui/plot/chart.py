@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from slurmtui.model.metrics import Curve, format_number
+from slurmtui.tui.compat import unlimited_plot
 from slurmtui.tui.plot.ink import FAINT, Ink, Line
 
 _COLOUR = re.compile(r"\x1b\[([0-9;]*)m")
@@ -21,9 +22,6 @@ def is_drawable(value: float, *, log: bool) -> bool:
 
 def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, log: bool) -> list[Line]:
     """Each curve has its colour, and later ones lie on top. With nothing to draw, there are no lines."""
-    # Here, so that a thread waits for the import and the keys do not.
-    from textual_plotext import Plot
-
     scale = math.log10 if log else float
     values = [scale(value) for _, curve in curves for _, value in curve if is_drawable(value, log=log)]
     if not values:
@@ -34,10 +32,8 @@ def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, 
     labels = _labels([10 ** min(tick, 308) for tick in ticks] if log else ticks)
     room = width - max(map(len, labels)) - 1
     with _ONE_AT_A_TIME:
-        plot = Plot()
+        plot = unlimited_plot()
         plot.theme("clear")
-        # Or else it would be no larger than the terminal was at the import.
-        plot._limit_size(False, False)  # type: ignore[attr-defined]
         plot.plotsize(width, height)
         plot.xaxes(True, False)
         plot.yaxes(True, False)

@@ -1,19 +1,10 @@
 """One line with something at each end."""
 
 from textual.content import Content
-from textual.geometry import Region
-from textual.strip import Strip
 from textual.widget import Widget
 
 
-class Thrifty(Widget):
-    """For any change on the screen, Textual works out the styles of every widget, even to draw no line."""
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        return super().render_lines(crop) if crop.area else []
-
-
-class Bar(Thrifty):
+class Bar(Widget):
     ALLOW_SELECT = False
     DEFAULT_CSS = "Bar { height: 1; padding: 0 1; text-wrap: nowrap; }"
 

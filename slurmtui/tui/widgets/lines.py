@@ -1,6 +1,5 @@
 """The base of the views that draw only their visible lines, and the keys that move in them."""
 
-import time
 from functools import cached_property, lru_cache
 from typing import ClassVar, get_args
 
@@ -15,6 +14,7 @@ from textual.strip import Strip
 
 from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.text import printable_lines
+from slurmtui.tui.compat import act_and_paint, bound_action
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.look import Tone
 
@@ -64,24 +64,10 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
         self._tones.clear()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Skips Textual's pass for borders and padding, which these views lack and which is slow."""
         # One that was removed has lost its styles, but is drawn until the next layout.
         if self.parent is None:
             return [Strip.blank(crop.width)] * crop.height
-        start, end = crop.column_span
-        cache, width = self._styles_cache, self.outer_size.width
-        if cache._width != width:
-            cache.clear()
-            cache._width = width
-        for y in crop.line_range:
-            if y in cache._dirty_lines or y not in cache._cache:
-                cache._dirty_lines.discard(y)
-                cache._cache[y] = self.render_line(y).adjust_cell_length(width, self.tone("plain"))
-        strips = [cache._cache[y] for y in crop.line_range]
-        for line_filter in self.get_line_filters() if strips else ():
-            background = self.background_colors[1]
-            strips = [strip.apply_filter(line_filter, background) for strip in strips]
-        return strips if (start, end) == (0, width) else [strip.crop(start, end) for strip in strips]
+        return super().render_lines(crop)
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         self.refresh(self.size.region)
@@ -106,17 +92,12 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
     def move_at_once(self, key: str) -> bool:
         """Returns whether the key is one that moves.
 
-        Textual would pass it through every parent and back, and paint with the next frame, 20 ms later.
+        Textual would pass it through every parent and back, and paint with the next frame, up to 20 ms later.
         """
-        action = next((binding.action for binding in self._bindings.key_to_bindings.get(key, ())), None)
+        action = bound_action(self, key)
         if action not in ACTIONS or ACTIONS[action].scope is not Scope.MOVE:
             return False
-        with self._context():
-            getattr(self, f"action_{action}")()
-        self.screen._dirty_widgets.add(self)
-        self.screen._on_timer_update()
-        # Hands the interpreter to the thread that writes to the terminal.
-        time.sleep(0.0002)
+        act_and_paint(self, action)
         return True
 
     def move(self, lines: int) -> None:
