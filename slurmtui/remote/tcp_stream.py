@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-_READ_SIZE = 1 << 16
+_TCP_READ_SIZE = 1 << 16
 
 
 class TcpStream:
@@ -20,7 +20,7 @@ class TcpStream:
         await self._writer.drain()
 
     async def read(self) -> bytes:
-        return await self._reader.read(_READ_SIZE)
+        return await self._reader.read(_TCP_READ_SIZE)
 
     def end_input(self) -> None:
         with suppress(OSError):

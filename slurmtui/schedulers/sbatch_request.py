@@ -248,7 +248,7 @@ def _joined_gres(own: Sequence[Option], later: Sequence[Option]) -> list[Option]
     return [with_other_gres(gpus, theirs[0].value) for gpus in only_gpus(gres[0])]
 
 
-def header(spec: JobSpec, share: Share | None) -> list[str]:
+def sbatch_header(spec: JobSpec, share: Share | None) -> list[str]:
     """The #SBATCH lines that ask for what a job file describes."""
     wanted = replace(spec.resources, array=share.array) if share else spec.resources
     first, last = (

@@ -14,7 +14,7 @@ from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch_options import directives, parse_options
-from slurmtui.schedulers.sbatch_request import header
+from slurmtui.schedulers.sbatch_request import sbatch_header
 
 RUN = 'command = "run {seed}"\n'
 
@@ -30,7 +30,7 @@ def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
     for name in ("10.yaml", "9.yaml"):
         (tmp_path / "configs" / name).touch()
     spec = load(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    assert parse_options(directives("\n".join(header(spec, Share(0, 6, spec.sweep.max_running))))) == {
+    assert parse_options(directives("\n".join(sbatch_header(spec, Share(0, 6, spec.sweep.max_running))))) == {
         "--job-name": "lr-sweep",
         "--cpus-per-task": "4",
         "--gres": "gpu:1",
@@ -56,7 +56,7 @@ def test_every_resource_reaches_the_header():
         native=("-C x",),
     )
     assert parse_options(
-        directives("\n".join(header(JobSpec(name="n", command="x", resources=resources), None)))
+        directives("\n".join(sbatch_header(JobSpec(name="n", command="x", resources=resources), None)))
     ) == {
         "--job-name": "n",
         "--nodes": "2",

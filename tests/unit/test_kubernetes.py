@@ -39,7 +39,7 @@ def as_the_kubelet_expands(text):
 
 
 def submitted(spec, share=None, options=(), **settings):
-    text = mend_script(script.render(spec, share), "script")
+    text = mend_script(script.render_script(spec, share), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
     request, config = Request(submission), KubernetesConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)

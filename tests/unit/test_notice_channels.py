@@ -24,7 +24,7 @@ from slurmtui.services.notifying import webhook as posting
 from slurmtui.services.notifying.channel import TryLater
 from slurmtui.services.notifying.command import run_command, variables
 from slurmtui.services.notifying.notifier import configured_channels, send_pool_notice
-from slurmtui.services.notifying.terminal import notification
+from slurmtui.services.notifying.terminal import terminal_escape
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
@@ -90,7 +90,7 @@ def test_the_environment_can_hold_any_name(name, cause):
     ],
 )
 def test_the_sequence_suits_the_terminal(environment, start):
-    assert notification(HELLO, "auto", environment).startswith(start)
+    assert terminal_escape(HELLO, "auto", environment).startswith(start)
 
 
 def test_with_no_config_there_is_no_channel_but_the_toast(offline_laptop):

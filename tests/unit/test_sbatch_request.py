@@ -9,7 +9,7 @@ from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.sbatch_options import parse_options
-from slurmtui.schedulers.sbatch_request import effective_request, header
+from slurmtui.schedulers.sbatch_request import effective_request, sbatch_header
 from slurmtui.schedulers.sbatch_resources import needs
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
@@ -93,7 +93,7 @@ def test_a_later_gres_without_gpus_keeps_those_that_were_set_with_us(has_script,
     if has_script:
         first = dialect.with_resources(submission("--gpus=4"), wanted, None)
     else:
-        (line,) = header(JobSpec(resources=wanted), None)
+        (line,) = sbatch_header(JobSpec(resources=wanted), None)
         first = replace(submission(line.removeprefix("#SBATCH ")), is_from_job_file=True)
     request = effective_request(dialect.with_options(first, ["--gres=tmp:9"]))
     assert request.command_line[-1] == ("--gres=gpu:2,tmp:9" if gpus else "--gres=tmp:9")
@@ -102,7 +102,10 @@ def test_a_later_gres_without_gpus_keeps_those_that_were_set_with_us(has_script,
 
 def test_a_job_files_native_option_replaces_its_key():
     wanted = Resources(memory=1 << 30, time=60, native=("--mem-per-cpu=1G",))
-    assert header(JobSpec(resources=wanted), None) == ["#SBATCH --time=1:00", "#SBATCH --mem-per-cpu=1G"]
+    assert sbatch_header(JobSpec(resources=wanted), None) == [
+        "#SBATCH --time=1:00",
+        "#SBATCH --mem-per-cpu=1G",
+    ]
 
 
 def test_a_rerun_keeps_what_sbatch_had_combined():

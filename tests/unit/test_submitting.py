@@ -151,14 +151,16 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     [("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}), ("gpu:no_consume:4", {"": 4})],
 )
 def test_a_nodes_gpus_are_all_on_offer(gres, gpus):
-    assert offer.parse(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
+    assert offer.parse_limits(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
 
 
 def test_what_a_cluster_offers():
     partitions = "cpu*|infinite|1-infinite|64|250000|(null)|9\n"
     partitions += "gpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1|3\n"
     partitions += "gpu|4:00:00|1-2|48|100000|gpu:2|1\nbanner\n"
-    offered = offer.parse(partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here")
+    offered = offer.parse_limits(
+        partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here"
+    )
     assert (offered.qos(None), list(offered.qos_by_account)) == (["long", "normal"], ["lab"])
     assert offered.partition("gpu").gpus == {"a100": 4, "t4": 1, "": 2}
     assert offered.excesses(Resources(time=10**7, nodes=500, cpus=64)) == {}

@@ -50,7 +50,7 @@ class Accounting:
             since = now - (seconds if is_covered else max(seconds * _READ_AHEAD_FACTOR, _READ_AHEAD))
             if is_covered:
                 since = min(since, self._all_read_at - _LONGEST_REST)
-            await self._read(qacct.command(self._host.account.user, since=since))
+            await self._read(qacct.qacct_command(self._host.account.user, since=since))
             self._read_since, self._all_read_at = min(since, self._read_since), now
 
     async def read_jobs(self, numbers: Collection[str], *, awaited: bool) -> None:
@@ -60,7 +60,7 @@ class Accounting:
             is_new = awaited and not self._asked_about.issuperset(numbers)
             if is_new or not 0 <= time.time() - self._read_at < rest:
                 named = sorted(numbers) if len(numbers) <= _MOST_NUMBERS else ()
-                await self._read(qacct.command(self._host.account.user, numbers=named))
+                await self._read(qacct.qacct_command(self._host.account.user, numbers=named))
                 self._asked_about.update(numbers)
 
     def _rest(self, longest: float) -> float:
@@ -70,7 +70,7 @@ class Accounting:
         began, name = time.monotonic(), self._host.name
         result = await self._host.run(command, Lane.HISTORY)
         self._took, self._read_at = time.monotonic() - began, time.time()
-        records, status = await asyncio.to_thread(qacct.parse, result.output)
+        records, status = await asyncio.to_thread(qacct.parse_qacct, result.output)
         said = result.complaint
         if status == NO_SUCH_PROGRAM:
             raise NoHistory(f"{name} has no qacct, so how jobs ended is not known")

@@ -12,7 +12,7 @@ _ESCAPES = {"%lt;": "<", "&lt;": "<", "&gt;": ">", "&amp;": "&", "&quot;": '"', 
 _ESCAPE = re.compile("|".join(_ESCAPES))
 
 
-def parse(text: str) -> Element:
+def parse_xml(text: str) -> Element:
     """The document's top element, with no attribute but `name`. Raises ValueError if it is not whole."""
     document = Element("document")
     path = [document]

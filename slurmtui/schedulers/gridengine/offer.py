@@ -13,11 +13,11 @@ qconf -sql | while read -r queue; do qconf -sq "$queue"; done
 """
 
 
-def command(gpu_resource: str) -> Command:
+def queues_command(gpu_resource: str) -> Command:
     return Command(script("list-queues", _QUEUES, gpu_resource))
 
 
-def parse(output: str) -> Offer:
+def parse_queues(output: str) -> Offer:
     # How many GPUs a node has would take a qconf for each, so no request counts as too many.
     gpus = {"": sys.maxsize} if output.startswith("has_gpus") else {}
     # A limit that differs between hosts does not read as a time, and so counts as none.

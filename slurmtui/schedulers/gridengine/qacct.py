@@ -77,14 +77,14 @@ class Ending(Struct, frozen=True):
     signal: int | None = None
 
 
-def command(user: str, *, since: float = 0, numbers: Collection[str] = ()) -> Command:
+def qacct_command(user: str, *, since: float = 0, numbers: Collection[str] = ()) -> Command:
     argv = ("qacct", "-o", user, "-j", *(numbers if len(numbers) == 1 else ()))
     day = time.strftime("%Y%m%d", time.gmtime(max(0, since)))
     filtered = script("qacct", _FILTERED, day, " ".join(numbers), *argv)
     return Command(filtered, env=values.IN_UTC, timeout=_TIMEOUT, shown=str(Command(argv)))
 
 
-def parse(output: str) -> tuple[list[Record], int | None]:
+def parse_qacct(output: str) -> tuple[list[Record], int | None]:
     """Oldest first, and qacct's exit status."""
     body, _, last = output.rstrip("\n").rpartition("\n")
     records = (_record(block) for block in re.split(r"(?m)^=+$", body))

@@ -70,7 +70,7 @@ def _query(*options: str) -> Command:
 
 def parse_rows(output: str) -> tuple[list[Row], int]:
     """With the cluster's time. Raises ValueError."""
-    top = markup.parse(output)
+    top = markup.parse_xml(output)
     if top.tag != "job_info":
         raise ValueError(f"it begins with <{top.tag}>")
     return [_row(each) for each in top.iter("job_list")], _clock(output)
@@ -78,7 +78,7 @@ def parse_rows(output: str) -> tuple[list[Row], int]:
 
 def parse_details(output: str) -> tuple[dict[str, Details], int]:
     """By number, without the jobs that have left. Raises ValueError."""
-    top = markup.parse(output)
+    top = markup.parse_xml(output)
     if top.tag not in ("detailed_job_info", "unknown_jobs"):
         raise ValueError(f"it begins with <{top.tag}>")
     general = [each.text or "" for each in top.iterfind(".//SME_global_message_list//MES_message")]

@@ -95,7 +95,7 @@ def name_of(submission: Submission) -> tuple[str, str]:
     return asked, options.valid_name(asked)
 
 
-def command(submission: Submission) -> Command:
+def qsub_command(submission: Submission) -> Command:
     given, own = options.all_options(submission), options.parse(submission.native_options)
     if encode(f"\n{options.END_OF_HEADER}\n") in submission.script:
         # No line of a job file's command, or of a sweep's values, may be taken for an option.
@@ -129,7 +129,7 @@ def command(submission: Submission) -> Command:
     )
 
 
-def parse(result: Result, cluster: str) -> tuple[Receipt, int]:
+def parse_qsub(result: Result, cluster: str) -> tuple[Receipt, int]:
     """With the cluster's time from just before."""
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
     notices = tuple(line for line in lines if line.strip() not in ("", "Exiting."))

@@ -120,7 +120,9 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     async def offer(self) -> Offer:
         if not self._offer.partitions:
-            self._offer = offer.parse((await self._host.run(offer.command(self._names.gpu))).output)
+            self._offer = offer.parse_queues(
+                (await self._host.run(offer.queues_command(self._names.gpu))).output
+            )
         return self._offer
 
     async def largest_array(self) -> int:

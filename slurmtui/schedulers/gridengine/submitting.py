@@ -69,7 +69,7 @@ class Submitter:
         await make_log_folders(
             self._host, self._queue.cell.log_folders(qsub.expected_facts(submission)), "-o"
         )
-        return await self._qsub(submission).send(qsub.command(submission), "script")
+        return await self._qsub(submission).send(qsub.qsub_command(submission), "script")
 
     async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
         return await self._qsub(submission).find(age)
@@ -124,7 +124,7 @@ class _Qsub(SubmitOnce):
         if answer.status == NO_SUCH_PROGRAM:
             missing = failure(self._host, "qsub", answer)
             raise once.NotTaken(missing.title, missing.detail, missing.hint)
-        receipt, before = qsub.parse(answer, self._host.name)
+        receipt, before = qsub.parse_qsub(answer, self._host.name)
         # The job exists, so nothing that goes wrong from here on may fail the submit.
         with suppress(Unreachable):
             if self._is_late:

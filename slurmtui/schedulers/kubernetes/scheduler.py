@@ -131,7 +131,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         return self._config.workdir or next(iter(self._config.files_paths or self._config.volumes), None)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
-        return script.render(spec, share)
+        return script.render_script(spec, share)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return super().with_resources(submission, script.with_pod_options(wanted, Environment()), name)

@@ -47,9 +47,9 @@ def with_pod_options(resources: Resources, environment: Environment) -> Resource
     return replace(resources, native=native)
 
 
-def render(spec: JobSpec, share: Share | None) -> bytes:
+def render_script(spec: JobSpec, share: Share | None) -> bytes:
     environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
-    lines = ["#!/bin/sh", *sbatch_request.header(replace(spec, resources=resources), share)]
+    lines = ["#!/bin/sh", *sbatch_request.sbatch_header(replace(spec, resources=resources), share)]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
         lines.append(task_line(TASK_ID, share))

@@ -85,7 +85,7 @@ class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, Histo
         return Listing(under(job_ids, listing.jobs), listing.notes)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
-        header = sbatch_request.header(spec, share)
+        header = sbatch_request.sbatch_header(spec, share)
         return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
     async def offer(self) -> Offer:

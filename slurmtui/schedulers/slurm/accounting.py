@@ -45,7 +45,7 @@ class Accounting:
     async def list(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
         """The jobs that these options of sacct select."""
         token, fields = new_token(), sacct.fields_among(await self.fields(lane, seconds))
-        command = sacct.command(token, fields, *selection)
+        command = sacct.sacct_command(token, fields, *selection)
         # If it has just failed to list its fields, a second wait would be in vain.
         is_silent = self._fields is None and self.hangs
         result = await self.ask(command, A_MOMENT if is_silent else seconds or command.timeout, lane)
@@ -65,7 +65,7 @@ class Accounting:
             title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
             raise HistoryDown(title, result.complaint, "Try again in a while.")
         read_time = await self.times.reader("sacct", result)
-        return await sacct.parse(result.stdout, token, fields, self._cluster, read_time)
+        return await sacct.parse_sacct(result.stdout, token, fields, self._cluster, read_time)
 
     async def ask(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
         """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""

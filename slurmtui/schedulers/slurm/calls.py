@@ -51,7 +51,7 @@ class SlurmCalls(SbatchDialect):
             return self._offer
         partitions = await self._send(offer.PARTITIONS)
         associations = await self._accounting.ask(offer.associations(self._host.account.user), A_MOMENT)
-        found = offer.parse(partitions.output, associations.output, await self._settings())
+        found = offer.parse_limits(partitions.output, associations.output, await self._settings())
         self._offer = None if self._accounting.hangs else found
         return found
 

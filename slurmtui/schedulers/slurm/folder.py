@@ -15,11 +15,11 @@ esac
 """
 
 
-def command(job_id: str, token: str) -> Command:
+def workdir_command(job_id: str, token: str) -> Command:
     return query("find-folder", job_id, token, through=_EITHER)
 
 
-def parse(output: bytes, job_id: str, token: str) -> str | None:
+def parse_workdir(output: bytes, job_id: str, token: str) -> str | None:
     for record in split_records(output, token, 2):
         if record and record[0].partition("_")[0] == job_id and record[1].startswith("/"):
             return record[1]

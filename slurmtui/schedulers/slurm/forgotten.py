@@ -228,7 +228,7 @@ class Forgotten:
         fields = sacct.fields_among(known, ("JobID", "Submit", *wanted))
         token = new_token()
         result = await self._ask_accounting(
-            sacct.command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
+            sacct.sacct_command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
         )
         read_time, times = (
             await self._accounting.times.reader("sacct", result),

@@ -27,7 +27,7 @@ def associations(user: str) -> Command:
     )
 
 
-def parse(partitions: str, associations: str, config: str) -> Offer:
+def parse_limits(partitions: str, associations: str, config: str) -> Offer:
     cluster = cluster_name(config)
     qos: dict[str, tuple[str, ...]] = {}
     for line in associations.splitlines():

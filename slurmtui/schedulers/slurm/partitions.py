@@ -40,7 +40,7 @@ class Partitions:
             return jobs
         if time.monotonic() - self._asked_at > _ASK_AGAIN_AFTER:
             reply = await self._run(_LIMITS)
-            self._limits = parse(reply.output)
+            self._limits = parse_partitions(reply.output)
             self._asked_at = -math.inf if has_failed(reply) else time.monotonic()
         return [_doomed(job) if _is_undecided(job) and self.excesses(job) else job for job in jobs]
 
@@ -59,7 +59,7 @@ class Partitions:
         return found
 
 
-def parse(output: str) -> dict[str, Limits]:
+def parse_partitions(output: str) -> dict[str, Limits]:
     found: dict[str, Limits] = {}
     sizes: dict[str, int] = {}
     for line in output.splitlines():

@@ -37,7 +37,7 @@ def fields_among(known: Collection[str], wanted: Sequence[str] = FIELDS) -> list
     return [field for field in wanted if field in known]
 
 
-def command(token: str, fields: Sequence[str], *selection: str) -> Command:
+def sacct_command(token: str, fields: Sequence[str], *selection: str) -> Command:
     layout = (
         "--noheader",
         "--parsable",
@@ -54,7 +54,7 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
     return (f"--user={user}", f"--starttime=now-{seconds}seconds", f"--endtime=now-{until}seconds")
 
 
-async def parse(
+async def parse_sacct(
     output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = words.number
 ) -> Listing:
     listing = await to_listing(

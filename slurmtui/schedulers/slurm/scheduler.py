@@ -31,7 +31,7 @@ from slurmtui.schedulers.capabilities import (
 from slurmtui.schedulers.once import with_input_file
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.sbatch_paths import check_paths
-from slurmtui.schedulers.sbatch_request import EffectiveRequest, header
+from slurmtui.schedulers.sbatch_request import EffectiveRequest, sbatch_header
 from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, SubmittedTasks
 from slurmtui.schedulers.slurm import (
     changes,
@@ -154,11 +154,13 @@ class Slurm(
 
     async def find_folder(self, job_id: str) -> str | None:
         token = new_token()
-        return folder.parse((await self._ask(folder.command(job_id, token))).stdout, job_id, token)
+        return folder.parse_workdir(
+            (await self._ask(folder.workdir_command(job_id, token))).stdout, job_id, token
+        )
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
-        return batch_script(spec, header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
+        return batch_script(spec, sbatch_header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
 
     def effective_request(self, submission: Submission) -> EffectiveRequest:
         return sbatch.request(submission, self._host.variables)
@@ -180,7 +182,7 @@ class Slurm(
         asked, notices = request.resources, (*request.notices, *of_paths, *of_clusters)
         if not asked.time:
             return notices
-        partitions = self._offer or offer.parse((await self._ask(offer.PARTITIONS)).output, "", "")
+        partitions = self._offer or offer.parse_limits((await self._ask(offer.PARTITIONS)).output, "", "")
         excess = partitions.excesses(asked).get("time")
         return (*notices, f"{excess}, so it may never start") if excess else notices
 
@@ -245,12 +247,12 @@ class Slurm(
         kin = (await self._queued([family_of(job_id) for job_id in job_ids])).jobs
         jobs = _under(job_ids, kin)
         said: dict[str, str] = {}
-        for command, batch in signals.commands(signal, jobs, kin):
+        for command, batch in signals.signal_commands(signal, jobs, kin):
             said |= changes.refusals(Verb.SIGNAL, await self._send(command), batch, batch)
         reasons = {}
         for job_id, found in records_under(job_ids, [job.id for job in jobs]).items():
             records = [jobs[index] for index in found if jobs[index].active]
-            if records and not any(map(signals.reach, records)):
+            if records and not any(map(signals.signal_targets, records)):
                 reasons[job_id] = f"Slurm sends no signal to a job that is {records[0].native_state}"
             for job in records:
                 if why := said.get(job.id) or said.get(job.raw_id or ""):

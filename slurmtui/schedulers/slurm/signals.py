@@ -28,14 +28,16 @@ sh -c 'echo $$; exec scancel "$@"' scancel "$@" 2>&1 | {
 _SCANCEL_THREADS = 10
 
 
-def reach(job: Job) -> bool:
+def signal_targets(job: Job) -> bool:
     """Given another, scancel retries for minutes, and with KILL it cancels all the tasks that wait."""
     return job.native_state in ("RUNNING", "STOPPED", "CONFIGURING", "RESIZING")
 
 
-def commands(signal: str, jobs: Sequence[Job], kin: Sequence[Job]) -> Iterator[tuple[Command, Sequence[str]]]:
+def signal_commands(
+    signal: str, jobs: Sequence[Job], kin: Sequence[Job]
+) -> Iterator[tuple[Command, Sequence[str]]]:
     """Each with the ids that it is given. `kin` are all the records of the jobs' arrays."""
-    running = [job for job in jobs if reach(job)]
+    running = [job for job in jobs if signal_targets(job)]
     told = changes.addressees(Verb.SIGNAL, [job.id for job in running])
     # With a signal, scancel reads `12+1` as 12. The part's own number reaches it alone.
     own_numbers = {job.id: job.raw_id or job.id for job in running if "+" in job.id}

@@ -60,7 +60,7 @@ def live_command(selection: Iterable[str], *, all_steps: bool) -> Command:
     return query("sstat", f"--jobs={','.join(selection)}", *options, through=_ON_THIS_CLUSTER)
 
 
-def parse(output: str, read_time: ReadTime = words.number) -> dict[str, list[Step]]:
+def parse_steps(output: str, read_time: ReadTime = words.number) -> dict[str, list[Step]]:
     """Either tool's reply, by raw job id. Other lines, such as a site's wrapper prints, are skipped."""
     jobs: dict[str, list[Step]] = {}
     for line in output.split("\n"):

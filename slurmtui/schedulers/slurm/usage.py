@@ -58,7 +58,7 @@ class SlurmUsage(SlurmCalls, Measures):
         if has_failed(result):
             title = f"Accounting on {self._host.name} is not answering"
             raise Unreachable(title, result.complaint[-2000:], "Try again in a while.")
-        return steps.parse(result.output, await self._times.reader("sacct", result))
+        return steps.parse_steps(result.output, await self._times.reader("sacct", result))
 
     async def _live_steps(self, jobs: Sequence[Job], past: "Steps") -> tuple["Steps", str]:
         from slurmtui.schedulers.slurm import steps
@@ -76,7 +76,7 @@ class SlurmUsage(SlurmCalls, Measures):
         complaint = ""
         for selection in filter(None, (whole, named)):
             result = await self._send(steps.live_command(selection, all_steps=selection is whole))
-            found |= steps.parse(result.output)
+            found |= steps.parse_steps(result.output)
             complaint = complaint or result.complaint.partition("\n")[0][:200]
         return found, complaint
 

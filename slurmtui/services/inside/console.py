@@ -18,7 +18,7 @@ _STDIN, _STDOUT, _STDERR = range(3)
 _READ_SIZE = 1 << 16
 
 
-def window() -> Window | None:
+def window_size() -> Window | None:
     """None unless a person both types and watches."""
     if not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
         return None

@@ -32,7 +32,7 @@ _Refusal = Callable[[str], SlurmtuiError]
 
 async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:
     """The person's shell, or else `argv`. Returns its exit status."""
-    window = console.window()
+    window = console.window_size()
     started = Signpost(window)
     text = f"{started.printing()}; {to_last_words(Command(tuple(argv))) if argv else _THEIR_SHELL}"
     if window is None:
@@ -69,7 +69,7 @@ def split_options(text: str) -> list[str]:
 async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int:
     """A shell that is a new job, which ends with it. Returns its exit status."""
     scheduler = allocator(cluster)
-    if not (window := console.window()):
+    if not (window := console.window_size()):
         raise UsageError("An interactive job needs a terminal", hint="In a script, use `slurmtui submit`.")
     started = Signpost(window)
 
@@ -134,7 +134,7 @@ class _Visit:
             self._typed_ahead += data
 
     def _resized(self) -> None:
-        if self._channel and (window := console.window()):
+        if self._channel and (window := console.window_size()):
             self._channel.resize(window)
 
 

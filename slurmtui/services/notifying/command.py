@@ -15,7 +15,7 @@ from slurmtui.model.notice import Notice, shortened
 from slurmtui.model.text import decode, printable
 from slurmtui.services.notifying.channel import TryLater
 
-_CHECK = "Check run under [notifications.command], then run `slurmtui watch --test`."
+_CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui watch --test`."
 _OF_THE_JOB = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
 
 
@@ -51,12 +51,14 @@ def _run(config: CommandConfig, folder: Path, notice: Notice) -> None:
             complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 300))
             last_words = decode(complaints.read(300)).strip().rpartition("\n")[2]
     except OSError as error:
-        raise TryLater(f"The notification command cannot be started: {error.strerror}", _CHECK) from None
+        raise TryLater(
+            f"The notification command cannot be started: {error.strerror}", _CHECK_COMMAND
+        ) from None
     if code := process.returncode:
         how = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         # curl, for one, quotes the address that it was given.
         raise ActionFailed(
-            f"The notification command {how}", "" if "://" in last_words else last_words, _CHECK
+            f"The notification command {how}", "" if "://" in last_words else last_words, _CHECK_COMMAND
         )
 
 

@@ -13,7 +13,7 @@ from slurmtui.model.notice import Notice
 from slurmtui.services.notifying.channel import TOAST, Channel, TryLater
 from slurmtui.services.notifying.command import run_command
 from slurmtui.services.notifying.courier import Courier
-from slurmtui.services.notifying.terminal import notification
+from slurmtui.services.notifying.terminal import terminal_escape
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.outbox import POOLS, Entry, Outbox
 
@@ -60,7 +60,7 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Ch
         sequence = config.terminal.sequence
 
         async def show(notice: Notice) -> None:
-            terminal(notification(notice, sequence, os.environ))
+            terminal(terminal_escape(notice, sequence, os.environ))
 
         channels.append(Channel("terminal", config.events_of(config.terminal), show, most_singly=3))
     if terminal and config.bell:
@@ -71,7 +71,7 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Ch
         channels.append(Channel("bell", config.events_of(config.bell), ring, most_singly=1))
     if config.webhook:
         # Slack allows one message a second.
-        events, post = config.events_of(config.webhook), partial(_post, config.webhook)
+        events, post = config.events_of(config.webhook), partial(_post_to_webhook, config.webhook)
         channels.append(
             Channel("webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text)
         )
@@ -81,7 +81,7 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Ch
     return channels
 
 
-async def _post(config: WebhookConfig, notice: Notice) -> None:
+async def _post_to_webhook(config: WebhookConfig, notice: Notice) -> None:
     # urllib and ssl are slow to import.
     from slurmtui.services.notifying.webhook import post
 

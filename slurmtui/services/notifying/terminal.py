@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from slurmtui.model.notice import Notice, for_terminal
 
 
-def notification(notice: Notice, sequence: str, environment: Mapping[str, str]) -> str:
+def terminal_escape(notice: Notice, sequence: str, environment: Mapping[str, str]) -> str:
     text = for_terminal(notice, _guess(environment) if sequence == "auto" else sequence)
     if "TMUX" in environment:
         # tmux swallows these unless they are wrapped, and allow-passthrough is on.

@@ -23,7 +23,7 @@ from slurmtui.services.notifying.channel import TryLater, Unconfirmed
 from slurmtui.timings import timings
 
 _LONGEST_PAUSE = 3600
-_CHECK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
+_CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
 
 
 async def post(config: WebhookConfig, notice: Notice) -> None:
@@ -55,7 +55,7 @@ def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
             return _failure_in(reply, address)
     except URLError as error:
         # urllib wraps only what fails before the whole request is out.
-        return TryLater(f"The webhook cannot be reached: {_in_plain_words(error.reason)}", _CHECK)
+        return TryLater(f"The webhook cannot be reached: {_in_plain_words(error.reason)}", _CHECK_WEBHOOK)
     except (ValueError, OverflowError):
         return ActionFailed("The webhook's address cannot be used", hint=ADDRESS_HINT)
     except Exception:
@@ -73,7 +73,7 @@ def _failure_in(reply: HTTPResponse, address: str) -> ActionFailed | None:
             title += f" {word}"
     if reply.status in (408, 429) or reply.status >= 500:
         return TryLater(title, after=_seconds_in(reply.headers.get("Retry-After", "")))
-    return ActionFailed(title, hint=_CHECK)
+    return ActionFailed(title, hint=_CHECK_WEBHOOK)
 
 
 def _seconds_in(retry_after: str) -> float | None:

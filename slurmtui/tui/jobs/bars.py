@@ -67,7 +67,7 @@ class Bars:
         names["transfers_view"] += f" {self._transfers.progress}".rstrip()
         views = {action: f"{self.key(action)} {name}" for action, name in names.items()}
         self.title.show_views(views, self._view, width, lambda room: status.badges(snapshots, room))
-        problems = status.problems(snapshots, self.key("refresh"), brief=self.brief_problems)
+        problems = status.problem_lines(snapshots, self.key("refresh"), brief=self.brief_problems)
         if not problems.is_same(self._shown_problems):
             self._shown_problems = problems
             self.problems.display = bool(problems)

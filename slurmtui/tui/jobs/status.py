@@ -53,7 +53,7 @@ def what_next(snapshot: Snapshot, refresh_key: str) -> str:
     return f"Press {refresh_key} to log in." if snapshot.health is Health.NEEDS_PERSON else "Trying again."
 
 
-def problems(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) -> Content:
+def problem_lines(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) -> Content:
     """In full for a failed login, which only the person can mend."""
     parts = []
     for snapshot in snapshots:

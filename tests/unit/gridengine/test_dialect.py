@@ -55,13 +55,13 @@ def accounted(**fields):
 
 
 def record(**fields):
-    return qacct.parse(accounted(**fields) + "status 0\n")[0][0]
+    return qacct.parse_qacct(accounted(**fields) + "status 0\n")[0][0]
 
 
 @given(ANY_BYTES.filter(lambda text: "%lt;" not in text))
 def test_any_bytes_in_qstats_xml_stay_text(text):
     escaped = text.replace("&", "&amp;").replace("<", "%lt;").replace(">", "&gt;")
-    top = markup.parse(f"<?xml version='1.0'?>\n<a x='y'><b>{escaped}</b><><c/></></a>\n")
+    top = markup.parse_xml(f"<?xml version='1.0'?>\n<a x='y'><b>{escaped}</b><><c/></></a>\n")
     assert top.findtext("b") == text
 
 
@@ -102,8 +102,8 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
     (tmp_path / "all").write_text(
         on("2025-12-31", jobnumber=6) + on("2026-01-01", failed=37, exit_status=137)
     )
-    filtering = qacct.command("ada", since=1767225600).argv[:6]
-    (kept,), _ = qacct.parse(subprocess.check_output([*filtering, "cat", tmp_path / "all"], text=True))
+    filtering = qacct.qacct_command("ada", since=1767225600).argv[:6]
+    (kept,), _ = qacct.parse_qacct(subprocess.check_output([*filtering, "cat", tmp_path / "all"], text=True))
     assert records.ended(CELL, facts, kept, ()).state is State.TIMEOUT
 
 
@@ -167,8 +167,8 @@ def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(t
     (tmp_path / "qacct").chmod(0o755)
 
     def read(**wanted):
-        argv, environment = qacct.command("ada", **wanted).argv, {"PATH": f"{tmp_path}:/usr/bin:/bin"}
-        found, status = qacct.parse(subprocess.check_output(argv, env=environment, text=True))
+        argv, environment = qacct.qacct_command("ada", **wanted).argv, {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+        found, status = qacct.parse_qacct(subprocess.check_output(argv, env=environment, text=True))
         return [each.id for each in found], status
 
     assert read(since=values.moment("2025-12-31T12:00:00")) == (["2", "3"], 0)
@@ -244,7 +244,7 @@ def test_resources_have_the_sites_names():
 
 @given(st.sets(st.integers(1, 60), min_size=1))
 def test_any_tasks_are_one_range_less_its_gaps(tasks):
-    argv = qsub.command(submission("-t", index_list(sorted(tasks)))).argv
+    argv = qsub.qsub_command(submission("-t", index_list(sorted(tasks)))).argv
     (covering,) = index_ranges(argv[argv.index("-t") + 1])
     gaps = {task for each in index_ranges(argv[4].replace(" ", ",")) for task in each}
     assert set(covering) - gaps == tasks

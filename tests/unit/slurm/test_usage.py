@@ -30,7 +30,7 @@ def ended(name, total, largest="", start=1000, end=2000, cpu="00:00:00", energy=
 
 
 def added_up(job, past, live=""):
-    return steps.add_up(job, steps.parse(past).get("7", ()), steps.parse(live).get("7", ()))
+    return steps.add_up(job, steps.parse_steps(past).get("7", ()), steps.parse_steps(live).get("7", ()))
 
 
 def texts(job, measured):
@@ -102,7 +102,7 @@ def test_steps_on_the_same_nodes_do_not_double_the_energy():
 
 
 def test_another_run_under_the_same_id_is_not_taken():
-    rows = steps.parse(OWN_ROW + ended("batch", "mem=1G"))["7"]
+    rows = steps.parse_steps(OWN_ROW + ended("batch", "mem=1G"))["7"]
     assert steps.of_this_run(DONE, rows) == rows
     assert not steps.of_this_run(replace(DONE, start=10, end=20), rows)
     assert not steps.of_this_run(replace(LIVE, start=3000), rows)
