@@ -6,9 +6,9 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from slurmtui.api.records import LoginMessage, Question
+from slurmtui.base.text import printable_lines
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, UsageError
 from slurmtui.model import question as login
-from slurmtui.model.text import printable_lines
 
 
 class CallbackPrompter:

@@ -11,10 +11,10 @@ from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import LoginMessage, Question
 from slurmtui.api.reporting import remark
+from slurmtui.base.text import suggest
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.run import Pull
-from slurmtui.model.suggest import suggest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor

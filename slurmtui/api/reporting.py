@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from slurmtui.api.records import Downloaded, JobInfo
+from slurmtui.base.text import first_few, printable
 from slurmtui.errors import ActionFailed
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import as_json, explain
-from slurmtui.model.text import first_few, printable
 from slurmtui.model.transfer import TransferReport
 
 _TIMES = ("submit", "start", "end", "estimated_start")

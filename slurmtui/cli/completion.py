@@ -14,9 +14,9 @@ from click.shell_completion import (
     split_arg_string,
 )
 
+from slurmtui.base.text import printable
 from slurmtui.cli.invocation import Invocation
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.text import printable
 
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from slurmtui.base.text import printable
+from slurmtui.base.units import format_time
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_json, print_path, print_table, remark
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
-from slurmtui.model.text import printable
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_time
 
 if TYPE_CHECKING:
     from slurmtui.services.transfers.download import Download

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from slurmtui.base.text import first_few, printable
 from slurmtui.cli.logs import LogPrinter
 from slurmtui.cli.output import remark
 from slurmtui.cli.progress import interrupt_bar, progress_bar, showing
@@ -12,7 +13,6 @@ from slurmtui.errors import NotFound
 from slurmtui.model.job import State
 from slurmtui.model.job_report import explain, tally
 from slurmtui.model.submission import Receipt
-from slurmtui.model.text import first_few, printable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.job_records import Need
 from slurmtui.services.jobs import Target

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_age, format_duration, format_time, parse_window
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table, remark
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
 from slurmtui.model.snapshot import Snapshot, in_display_order
-from slurmtui.model.units import format_age, format_duration, format_time, parse_window
 
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurmtui.base.text import printable
 from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import print_bytes, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.escapes import Tokenizer, mended
 from slurmtui.model.job import Job
 from slurmtui.model.log_headings import Headings
-from slurmtui.model.text import printable
 
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace

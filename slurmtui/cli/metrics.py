@@ -106,7 +106,7 @@ def _wanted(gathering: "Gathering", asked: Sequence[str], ranks: bool) -> list[s
 
 def _refuse_unknown(gathering: "Gathering", wanted: Sequence[str], over: Sequence[str]) -> None:
     """Raises for a metric or a parameter that no job has."""
-    from slurmtui.model.suggest import suggest
+    from slurmtui.base.text import suggest
 
     parameters = {name: None for reading in gathering.readings for name, _ in reading.job.parameters or ()}
     for kind, given, known in (("metric", wanted, gathering.names), ("parameter", over, list(parameters))):
@@ -204,8 +204,8 @@ async def _gather(
 @click.option("--open", "number", type=click.IntRange(min=1), metavar="N", help="Open the Nth in a browser.")
 def links(job: str, number: int | None) -> None:
     """Print the web links in a job's log, a tracker's run first."""
+    from slurmtui.base.text import counted
     from slurmtui.model.array import Array
-    from slurmtui.model.text import counted
     from slurmtui.services.jobs import find_job
     from slurmtui.services.metrics.links import find_links
     from slurmtui.services.programs import open_link

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
+from slurmtui.base.text import printable, printable_lines
+from slurmtui.base.units import format_time
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.text import printable, printable_lines
-from slurmtui.model.units import format_time
 
 
 def print_data(line: str) -> None:

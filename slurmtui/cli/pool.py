@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurmtui.base.text import counted
 from slurmtui.cli.invocation import cluster_option, invocation, only_cluster, run
 from slurmtui.cli.output import log, remark
-from slurmtui.model.text import counted
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster

@@ -5,9 +5,9 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.cli.output import remark, show_progress
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_duration, format_size
 
 _WIDEST_FIGURES = 58
 

@@ -8,10 +8,10 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 
+from slurmtui.base.text import decode, encode, printable, printable_lines
 from slurmtui.cli.output import remark, show_progress
 from slurmtui.errors import LoginNeeded, UsageError
 from slurmtui.model.question import AnswerKind, LoginMessage, Question
-from slurmtui.model.text import decode, encode, printable, printable_lines
 
 
 class TerminalPrompter:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurmtui.base.text import counted, printable, printable_lines
 from slurmtui.cli.invocation import cluster_option, finish, invocation, only_cluster, run, yes_option
 from slurmtui.cli.output import print_bytes, print_data, print_table, remark
 from slurmtui.errors import ActionFailed, NameTaken, UsageError
-from slurmtui.model.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster

@@ -73,8 +73,8 @@ def nodes(as_data: bool) -> None:
 
 
 def _print_room(survey: "Survey") -> None:
+    from slurmtui.base.units import format_time
     from slurmtui.model import nodes_report as report
-    from slurmtui.model.units import format_time
 
     assert survey.room
     print_data(f"{survey.cluster}: {survey.fair_share}")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurmtui.base.units import format_time
 from slurmtui.cli.invocation import cluster_option, finish, run
 from slurmtui.cli.output import log, print_data, print_error, remark
 from slurmtui.errors import ActionFailed, UsageError
-from slurmtui.model.units import format_time
 
 if TYPE_CHECKING:
     from slurmtui.model.notice import Notice

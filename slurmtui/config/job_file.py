@@ -10,6 +10,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 
+from slurmtui.base.text import closest
+from slurmtui.base.units import parse_duration, parse_size
 from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import JobKey, Schedulers
@@ -17,8 +19,6 @@ from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_s
 from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, Script
-from slurmtui.model.suggest import closest
-from slurmtui.model.units import parse_duration, parse_size
 
 JOB_FILE_VERSION = 1
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import parse_duration
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import NotificationsConfig, WebhookConfig
 from slurmtui.config.toml_file import WrongKey, wrong_key
 from slurmtui.errors import UsageError
-from slurmtui.model.units import parse_duration
 
 ADDRESS_HINT = "Give the whole address, starting with https:// and with no user name or space in it."
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from slurmtui.base.units import parse_duration
 from slurmtui.config.job_file import is_job_file, load_job_file, parse_job
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Schedulers
 from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, to_schema, wrong_key
 from slurmtui.model.pool import PREFIX, Place, Pool, Rules, names_a_pool
 from slurmtui.model.spec import JobSpec, Script
-from slurmtui.model.units import parse_duration
 
 POOL_FILE_VERSION = 1
 SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2")

@@ -8,8 +8,8 @@ from pathlib import Path
 import tomli_w
 from msgspec.structs import asdict
 
-from slurmtui.base.encoding import decode_file, encoding_of
 from slurmtui.base.files import atomic_write
+from slurmtui.base.text import decode_file, encoding_of
 from slurmtui.config.load import is_cluster_name, load_file
 from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Schedulers
 from slurmtui.config.toml_file import read_table

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from slurmtui.base.encoding import decode_file
+from slurmtui.base.text import decode_file
 from slurmtui.errors import UsageError
 from slurmtui.model.address import Address, parse_address
 

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from slurmtui.base.encoding import decode_file
+from slurmtui.base.text import closest, decode_file, suggest
 from slurmtui.errors import UsageError
-from slurmtui.model.suggest import closest, suggest
 
 Schema = TypeVar("Schema")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from slurmtui.model.text import decode, printable
+from slurmtui.base.text import decode, printable
 
 _SIGNATURES = (
     (0, b"\x89PNG\r\n", "PNG image"),

@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from slurmtui.base.units import format_duration, parse_duration
 from slurmtui.errors import UsageError
-from slurmtui.model.units import format_duration, parse_duration
 
 SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "STOP", "CONT", "KILL")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, group_id, index_list, task_ranges
-from slurmtui.model.text import counted
 
 OUT_OF_MEMORY = "ran out of memory"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, in_array, records_under, short_id
 from slurmtui.model.job_identity import same_job
 from slurmtui.model.outcome import Effect
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration
 
 Finding = tuple[Effect, str]
 Chosen = Sequence[tuple[Job, Sequence[Job]]]

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from slurmtui.model.text import encode
+from slurmtui.base.text import encode
 
 # Bounded, so that one stray escape cannot swallow a log. A string sequence also ends with its line.
 _CSI_BODY = r"[0-?]{0,64}[ -/]{0,4}"

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from slurmtui.base.units import format_time
 from slurmtui.model.change import Change
 from slurmtui.model.diagnosis import Cause
 from slurmtui.model.job_report import iso_time
-from slurmtui.model.units import format_time
 
 
 class Explanation(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from slurmtui.model.units import format_size
+from slurmtui.base.units import format_size
 
 
 class FileKind(StrEnum):

@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_duration, format_size, format_time, local_time
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.sweep import as_words
-from slurmtui.model.units import format_duration, format_size, format_time, local_time
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
 _SIGNAL_NAMES = {

@@ -1,7 +1,7 @@
 """The headings that keep the logs of an array's tasks apart in one stream."""
 
+from slurmtui.base.text import printable
 from slurmtui.model.job import Job
-from slurmtui.model.text import printable
 
 
 class Headings:

@@ -3,10 +3,10 @@
 from bisect import bisect_right
 from operator import attrgetter
 
+from slurmtui.base.text import encode
 from slurmtui.model.escapes import Tokenizer
 from slurmtui.model.log_row import MAX_COLUMNS, Cells, Row
 from slurmtui.model.pen import PLAIN, change_pen
-from slurmtui.model.text import encode
 
 # A terminal's cursor stops at the top of its window, too.
 MOST_ROWS_UP = 50

@@ -18,10 +18,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_heterogeneous, is_task_group, overlaps, records_under
 from slurmtui.model.job_identity import is_earlier_run, one_job
-from slurmtui.model.text import encode
 
 _TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
 _ASKED_FOR = ("gpus", "memory", "time_limit")

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from slurmtui.base.text import decode
 from slurmtui.model.metrics import MOST_NAMES, Metrics, role_of
 from slurmtui.model.metrics_lines import (
     LONGEST_NAME,
@@ -18,7 +19,6 @@ from slurmtui.model.metrics_lines import (
     within,
 )
 from slurmtui.model.metrics_numbers import NUMBER, bare, chosen, decimal_mark, readings_of, why_unclear
-from slurmtui.model.text import decode
 
 LONGEST_LINE = 1 << 16
 TABLE_ENDINGS = (".csv", ".tsv")

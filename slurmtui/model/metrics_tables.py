@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from slurmtui.base.text import printable
 from slurmtui.model.metrics import format_number
 from slurmtui.model.metrics_merging import Group, Standing, Summary, axis_of, mean_and_spread, merged
-from slurmtui.model.text import printable
 
 Row = Sequence[str | float | None]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from slurmtui.base.units import format_duration, local_time
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.nodes import Amount, FairShare, Outage, PartitionRoom, Room
-from slurmtui.model.units import format_duration, local_time
 
 NOT_SUPPORTED = "nodes are not listed for its scheduler"
 

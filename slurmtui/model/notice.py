@@ -6,8 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.text import printable, printable_lines
 from slurmtui.model.job_report import iso_time
-from slurmtui.model.text import printable, printable_lines
 
 Event = Literal["start", "end", "fail", "limit", "progress", "pool"]
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted, first_few, printable
+from slurmtui.base.units import format_duration
 from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
 from slurmtui.model.notice import Event, Notice, shortened
-from slurmtui.model.text import counted, first_few, printable
-from slurmtui.model.units import format_duration
 
 _LONGEST_NAME = 60
 _LONGEST_LINE = 160

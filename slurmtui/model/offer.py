@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted, suggest
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.spec import Resources
-from slurmtui.model.suggest import suggest
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration, format_size
 
 
 class Partition(Struct, frozen=True, kw_only=True):

@@ -12,11 +12,10 @@ from typing import Literal
 from msgspec import Struct
 from rich.cells import cell_len, set_cell_size
 
-from slurmtui.base.encoding import decode_file
+from slurmtui.base.text import decode_file, printable
 from slurmtui.model.binary_files import describe_binary, kind_by_signature
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.model.pen import Pen
-from slurmtui.model.text import printable
 
 Role = Literal["plain", "muted", "accent", "good", "warning"]
 Line = list[tuple[str, Role | Pen]]

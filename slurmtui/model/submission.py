@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 
 from msgspec import Struct
 
-from slurmtui.base.encoding import encoding_of
+from slurmtui.base.text import encoding_of
 from slurmtui.errors import UsageError
 
 # Slurm's own default limit (max_script_size).

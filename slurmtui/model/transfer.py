@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from msgspec import Struct, field
 
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_size
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_size
 
 _RATE_SECONDS = 5
 _SAMPLE_EVERY = 0.25

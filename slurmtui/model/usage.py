@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
-from slurmtui.model.text import encode
 
 MOST_ENDED, MOST_LIVE = 200, 8
 """Tasks of an array that are measured. Each live one costs a request to its nodes."""

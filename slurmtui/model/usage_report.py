@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration, format_size, format_span
 from slurmtui.model.job import Job, State
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration, format_size, format_span
 from slurmtui.model.usage import LONG_ENOUGH, Suggestion, Usage
 
 UNKNOWN = "unknown"

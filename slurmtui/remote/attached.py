@@ -9,8 +9,8 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Command, for_any_shell, to_last_words
 from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
 from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker

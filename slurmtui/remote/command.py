@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from slurmtui.base.text import decode, encode
 from slurmtui.model.command_log import without_secrets
-from slurmtui.model.text import decode, encode
 
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*")
 _UNSAFE_IN_PRINTF = re.compile(rb"\A-|[^-A-Za-z0-9 _.,:;/=+*#$(){}\[\]<>|&\"@\n]")

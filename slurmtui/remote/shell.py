@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
 
+from slurmtui.base.text import decode, encode
 from slurmtui.errors import LinkLost
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Command, Result, to_fed_shell, to_shell
 from slurmtui.remote.transport import Channel
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from slurmtui.base.text import decode, encode
 from slurmtui.model.placeholders import names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, out_stem
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import quote
 
 # A job inherits `module` only from a bash login.

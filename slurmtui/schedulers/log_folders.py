@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed
-from slurmtui.model.text import encode
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.once import through_outages

@@ -9,9 +9,9 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode, encode
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 

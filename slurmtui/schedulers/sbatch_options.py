@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from slurmtui.base.units import parse_duration
 from slurmtui.errors import WrongOption
-from slurmtui.model.units import parse_duration
 
 # The tables hold every option of Slurm 20.11 to 26.05. A later release or a site's plugin can add others.
 _SHORT = dict(

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode, encode
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import decode, encode
 from slurmtui.schedulers.sbatch_options import (
     COMMAND_LINE,
     SCRIPT,

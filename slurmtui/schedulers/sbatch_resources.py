@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from slurmtui.base.units import format_duration, parse_size
 from slurmtui.model.spec import Resources
-from slurmtui.model.units import format_duration, parse_size
 from slurmtui.schedulers.sbatch_options import Option, option, parse_time
 
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")

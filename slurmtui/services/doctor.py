@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from slurmtui.base.text import counted
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.check import Check, Step, Verdict, failed, passed
 from slurmtui.model.job import Job
-from slurmtui.model.text import counted
 from slurmtui.remote.ssh.resolve import resolve_route
 from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.scheduler import NoHistory

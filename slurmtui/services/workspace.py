@@ -8,6 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import closest
 from slurmtui.config.load import load_file, to_config
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig, Config
@@ -16,7 +17,6 @@ from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
 from slurmtui.model.run import Part
-from slurmtui.model.suggest import closest
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import SCHEDULERS, has_local_slurm
 from slurmtui.services.cluster import Cluster

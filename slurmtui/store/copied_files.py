@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from slurmtui.model.text import decode, encode
+from slurmtui.base.text import decode, encode
 from slurmtui.store.database import create_private
 
 FILE_NAME = "written-v1.sqlite3"

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from slurmtui.base.units import LONGEST_WINDOW
 from slurmtui.base.versioned_json import NewerVersion, from_json, write_json
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed
 from slurmtui.model.columns import Sort
 from slurmtui.model.snapshot import DEFAULT_WINDOW
-from slurmtui.model.units import LONGEST_WINDOW
 
 PREFERENCES_VERSION = 1
 

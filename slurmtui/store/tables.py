@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slurmtui.model import text
+from slurmtui.base import text
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of

@@ -13,10 +13,10 @@ from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
 from textual.screen import Screen
 
+from slurmtui.base.text import counted
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
-from slurmtui.model.text import counted
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed

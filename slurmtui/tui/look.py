@@ -4,9 +4,9 @@ from typing import Literal
 
 from textual.content import Content
 
+from slurmtui.base.text import printable, printable_lines
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, State
-from slurmtui.model.text import printable, printable_lines
 
 Tone = Literal["plain", "muted", "accent", "good", "warning", "bad"]
 Cell = tuple[str, Tone]

@@ -9,8 +9,8 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.notifications import Notification, Notify
 
+from slurmtui.base.text import printable_lines
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.text import printable_lines
 from slurmtui.tui.compat import remove_toast, shown_toasts
 
 _SECONDS = {"information": 5, "warning": 10, "error": 15}

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmtui.base.units import format_duration, parse_duration
 from slurmtui.errors import UsageError
 from slurmtui.model.address import Address, parse_address
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, overlaps
 from slurmtui.model.submission import mend_script
-from slurmtui.model.units import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

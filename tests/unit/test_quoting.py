@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from slurmtui.model.text import decode, printable
+from slurmtui.base.text import decode, printable
 from slurmtui.remote.command import Command, to_shell
 
 AWKWARD = [

@@ -4,9 +4,9 @@ import stat
 from collections.abc import Sequence
 from typing import Protocol
 
+from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.model.text import encode
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 

@@ -1,6 +1,6 @@
 """GNU tar streams of plain files. Python's tarfile takes longer for each than the network does."""
 
-from slurmtui.model.text import decode, encode
+from slurmtui.base.text import decode, encode
 
 _BLOCK = 512
 _PLAIN, _LONG_NAME, _EXTENDED = b"0", b"L", b"x"

@@ -1,7 +1,7 @@
 """Entries as GNU find prints them."""
 
+from slurmtui.base.text import decode
 from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.text import decode
 
 ENTRY_FORMAT = r"%y%Y %s %T@ %m %C@\0%l\0%P\0"
 _KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}

@@ -11,8 +11,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
 from slurmtui.remote.files.local_writer import LocalWriter
 from slurmtui.remote.files.walking import walk_tree

@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import groupby
 
+from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.files import archive
 from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries

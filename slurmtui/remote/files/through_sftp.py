@@ -10,8 +10,8 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.model.text import decode
 from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
 from slurmtui.remote.files.concurrency import map_concurrently
 from slurmtui.remote.files.sftp.packets import (

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.model.text import encode
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
 from slurmtui.remote.files.archive import Unpacker

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.text import encode
 from slurmtui.remote.files.access import Files
 
 # Small, since matching holds up the event loop.

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.text import encode
 from slurmtui.remote.shell import Feed
 
 CUT_SHORT = "Its partial file was removed or cut short meanwhile"

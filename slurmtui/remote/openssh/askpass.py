@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from slurmtui.model.text import decode, encode
+from slurmtui.base.text import decode, encode
 from slurmtui.remote.endpoint import Endpoint
 
 # ssh takes a failed askpass for an empty answer and sends that to the server, so ssh must end first.

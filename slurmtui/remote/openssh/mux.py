@@ -8,7 +8,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from slurmtui.model.text import decode, encode
+from slurmtui.base.text import decode, encode
 from slurmtui.remote.endpoint import Endpoint
 from slurmtui.remote.transport import ChannelRefused
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-from slurmtui.model.text import decode
+from slurmtui.base.text import decode
 from slurmtui.remote.ssh.evidence import Evidence
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.ssh.person import Person

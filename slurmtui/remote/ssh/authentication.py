@@ -8,9 +8,9 @@ from typing import cast
 
 import asyncssh
 
+from slurmtui.base.text import decode, encode
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.ssh.compat import Offer, is_bug
 from slurmtui.remote.ssh.evidence import Evidence
 from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure

@@ -8,7 +8,7 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 from typing import Self
 
-from slurmtui.model.text import decode
+from slurmtui.base.text import decode
 
 _KEPT_ERROR_BYTES = 2000
 _SECONDS_TO_END = 0.3

@@ -3,8 +3,8 @@
 import traceback
 from pathlib import Path
 
+from slurmtui.base.text import printable_lines
 from slurmtui.errors import InternalError, SlurmtuiError
-from slurmtui.model.text import printable_lines
 
 
 class LoginFailure(Exception):

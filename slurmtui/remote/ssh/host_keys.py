@@ -8,8 +8,8 @@ from pathlib import Path
 
 from asyncssh import KeyImportError, SSHKey
 
+from slurmtui.base.text import decode
 from slurmtui.model.question import AnswerKind
-from slurmtui.model.text import decode
 from slurmtui.remote.ssh import host_key_failures as failures
 from slurmtui.remote.ssh.compat import DecodedCertificate, decode_key, public_blob
 from slurmtui.remote.ssh.failure import LoginFailure

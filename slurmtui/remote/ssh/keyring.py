@@ -6,8 +6,8 @@ from collections import defaultdict
 import asyncssh
 from asyncssh import SSHKey
 
+from slurmtui.base.text import encode
 from slurmtui.errors import LoginRefused
-from slurmtui.model.text import encode
 from slurmtui.remote.ssh.failure import LoginFailure
 from slurmtui.remote.ssh.person import Person
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from slurmtui.model.text import decode, encode
+from slurmtui.base.text import decode, encode
 from slurmtui.remote.ssh.public_key import format_key, parse_key, parse_revoked_key
 
 AUTHORITY = "@cert-authority"

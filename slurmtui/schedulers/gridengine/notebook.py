@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable
 import msgspec
 from msgspec import Struct
 
+from slurmtui.base.text import counted
 from slurmtui.base.versioned_json import NewerVersion, from_json
-from slurmtui.model.text import counted
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import decode
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.facts import Names
 from slurmtui.schedulers.node_names import each_node

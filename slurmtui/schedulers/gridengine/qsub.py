@@ -4,11 +4,11 @@ import math
 import posixpath
 import re
 
+from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed, UsageError, WrongOption
 from slurmtui.model.job_id import INDEX_LIST, family_of, index_list, index_ranges
 from slurmtui.model.spec import MAX_TASKS
 from slurmtui.model.submission import Receipt, Submission
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.schedulers.gridengine import options, values
 from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.errors import NotAnswering, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import overlaps
-from slurmtui.model.text import encode
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane

@@ -9,6 +9,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import first_few
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -21,7 +22,6 @@ from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import first_few
 from slurmtui.model.usage import Measured
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host

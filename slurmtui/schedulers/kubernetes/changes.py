@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, LinkLost, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.model.change import Verb
 from slurmtui.model.job_id import family_of, is_task_group
-from slurmtui.model.text import decode
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier

@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta, field
 
+from slurmtui.base.units import parse_size
 from slurmtui.config.schema import JobKey, NativeFormat, SchedulerConfig
 from slurmtui.config.toml_file import wrong_key
-from slurmtui.model.units import parse_size
 
 HOST_IPC = "host"
 VOLUME_FORM = "CLAIM, /path/on/the/node or NFS-SERVER:/path"

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from slurmtui.base.units import parse_size
 from slurmtui.errors import UsageError
 from slurmtui.model.job_id import index_list
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.units import parse_size
 from slurmtui.schedulers.kubernetes import objects, script
 from slurmtui.schedulers.kubernetes.config import HOST_IPC, KubernetesConfig
 from slurmtui.schedulers.kubernetes.request import Request

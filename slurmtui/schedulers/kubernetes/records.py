@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id, index_ranges
-from slurmtui.model.text import counted
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.kubernetes.objects import Condition, Family, Phase, Pod, Template, epoch, quantity
 

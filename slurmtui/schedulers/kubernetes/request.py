@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode
 from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import decode
 from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.kubernetes.config import (
     SECRET_FORM,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_time
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, WrongWorkdir
 from slurmtui.model.change import Change, Verb
@@ -21,7 +22,6 @@ from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, Environment, JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
-from slurmtui.model.units import format_time
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.host import Host

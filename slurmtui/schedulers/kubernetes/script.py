@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.model.placeholders import names_in, substitute
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, out_stem
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import encode
 from slurmtui.remote.command import quote
 from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line

@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted, decode
 from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, Unreachable, UsageError
 from slurmtui.model.job_id import family_of
 from slurmtui.model.pool import names_a_pool
 from slurmtui.model.submission import Receipt, Submission
-from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig

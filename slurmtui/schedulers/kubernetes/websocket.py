@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from slurmtui.model.text import decode
+from slurmtui.base.text import decode
 
 _BINARY, _CLOSE, _PING, _PONG = 2, 8, 9, 10
 _LAST, _MASKED = 0x80, 0x80

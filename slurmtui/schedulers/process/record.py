@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
 from slurmtui.base.versioned_json import NewerVersion, from_json
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
-from slurmtui.model.text import counted
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.scheduler import Listing
 

@@ -5,9 +5,9 @@ import re
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted
 from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import counted
 from slurmtui.schedulers.process.record import Description, Template
 from slurmtui.schedulers.sbatch_options import refuse_stray_words
 from slurmtui.schedulers.sbatch_request import effective_request

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.job import Job
-from slurmtui.model.units import format_duration, format_size
 from slurmtui.schedulers.slurm import words
 
 _REASON = re.compile(r"(Assoc|QOS)?(Grp|Max|Min)(\w+?)(?:Per(Job|Node|User|Account))?(?:Limit|NotSatisfied)?")

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration
 from slurmtui.model.job import Job, State
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.slurm import words
 from slurmtui.schedulers.slurm.records import has_failed, query

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
+from slurmtui.base.text import encode
 from slurmtui.model.job import Job
 from slurmtui.model.submission import Recalled, Submission
-from slurmtui.model.text import encode
 from slurmtui.schedulers.sbatch_options import (
     SCRIPT,
     directives,

@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted, decode
 from slurmtui.model.job import Job
-from slurmtui.model.text import counted, decode
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.timings import timings

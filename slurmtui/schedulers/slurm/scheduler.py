@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import decode
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
@@ -13,7 +14,6 @@ from slurmtui.model.merge import merge_listings, without_doubles
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
-from slurmtui.model.text import decode
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane
 from slurmtui.schedulers.batch_script import batch_script

@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
+from slurmtui.base.text import counted
 from slurmtui.model.nodes import Amount, FairShare, Node, Room, Tally, outages
-from slurmtui.model.text import counted
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import words
 from slurmtui.schedulers.slurm.records import query, read_records

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
+from slurmtui.base.units import parse_duration
 from slurmtui.model.job import ACTIVE_STATES, Job
-from slurmtui.model.units import parse_duration
 from slurmtui.model.usage import Measured
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import words

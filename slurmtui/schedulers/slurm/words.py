@@ -2,8 +2,8 @@
 
 import re
 
+from slurmtui.base.units import parse_duration, parse_size
 from slurmtui.model.job import State
-from slurmtui.model.units import parse_duration, parse_size
 
 _STATES = {
     **dict.fromkeys(

@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from slurmtui.base.units import format_size
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.job import State
 from slurmtui.model.preview import as_text
-from slurmtui.model.units import format_size
 from slurmtui.remote.files.writing import OnlyInPlace
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child

@@ -2,10 +2,10 @@
 
 import asyncio
 
+from slurmtui.base.text import printable
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.folder_order import FolderOrder, by_name
 from slurmtui.model.preview import Preview, preview_of, words
-from slurmtui.model.text import printable
 from slurmtui.services.cluster import Cluster
 
 MOST_BYTES = 1 << 20

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from slurmtui.base.text import decode, first_few
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
-from slurmtui.model.text import decode, first_few
 from slurmtui.remote.attached import Attached, Signpost
 from slurmtui.remote.command import Command, for_any_shell, quote
 from slurmtui.remote.shell import Sink, keep_last

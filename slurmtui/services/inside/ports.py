@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from slurmtui.base.text import decode
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.job import Job
-from slurmtui.model.text import decode
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 

@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
 
+from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
-from slurmtui.model.text import printable
 from slurmtui.remote.attached import Attached, Signpost, attach
 from slurmtui.remote.command import Command, quote, to_last_words
 from slurmtui.remote.shell import Frames, Sink

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
+from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.model.text import decode
 from slurmtui.remote.attached import Attached, attach
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell import keep_last

@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.log_row import Row
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.model.pen import PLAIN, escape_for
-from slurmtui.model.text import printable
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child

@@ -4,10 +4,10 @@ import asyncio
 import time
 from typing import Protocol
 
+from slurmtui.base.text import first_few
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.text import first_few
 from slurmtui.services.jobs import Target
 from slurmtui.services.logs.live import pause_between_reads
 from slurmtui.services.logs.locate import locate, no_output_yet

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate
 
+from slurmtui.base.text import counted, first_few
+from slurmtui.base.units import format_size
 from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.metrics import MOST_NAMES, names_in_order
 from slurmtui.model.metrics_merging import Group, Member, configuration_of, group_runs
 from slurmtui.model.task_mask import each_task, is_shared
-from slurmtui.model.text import counted, first_few
-from slurmtui.model.units import format_size
 from slurmtui.services.metrics.reading import Allowance, Reading
 from slurmtui.services.metrics.sources import Source
 from slurmtui.services.pace import wait_at_most

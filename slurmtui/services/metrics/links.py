@@ -4,10 +4,10 @@ import asyncio
 from typing import NamedTuple
 
 from slurmtui.base.cooperative import yield_to_ui
+from slurmtui.base.units import format_size
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.metrics_links import links_in, runs_first
-from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 

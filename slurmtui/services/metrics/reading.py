@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from slurmtui.base.cooperative import yield_to_ui
-from slurmtui.base.encoding import encoding_of
+from slurmtui.base.text import encoding_of
 from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from slurmtui.base.text import suggest
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job, State
@@ -13,7 +14,6 @@ from slurmtui.model.log_file import is_named_for
 from slurmtui.model.metrics_parsing import TABLE_ENDINGS
 from slurmtui.model.placeholders import fill_in, names_in
 from slurmtui.model.spec import OUT, JobSpec, out_stem
-from slurmtui.model.suggest import suggest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, locate
 

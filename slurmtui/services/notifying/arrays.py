@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slurmtui.base.cooperative import BATCH
+from slurmtui.base.text import counted
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model import notice_words as words
 from slurmtui.model import run
@@ -22,7 +23,6 @@ from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.merge import last_moment
 from slurmtui.model.notice_family import SeenFamily, with_seen_ends
 from slurmtui.model.run import Sent
-from slurmtui.model.text import counted
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import spread
 from slurmtui.services.jobs import Target, describe_connected

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from slurmtui.model.units import parse_duration
+from slurmtui.base.units import parse_duration
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.notifying.arrays import Arrays
 from slurmtui.services.notifying.channel import TOAST, Channel

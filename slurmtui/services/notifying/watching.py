@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
+from slurmtui.base.text import first_few
 from slurmtui.errors import LoginNeeded, SlurmtuiError
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import Channel
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer

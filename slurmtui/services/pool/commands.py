@@ -4,11 +4,11 @@ import asyncio
 import re
 from collections.abc import Mapping
 
+from slurmtui.base.text import decode
+from slurmtui.base.units import format_span
 from slurmtui.errors import ActionFailed, TimedOut
 from slurmtui.model.job import Job
 from slurmtui.model.pool import Place, Pool
-from slurmtui.model.text import decode
-from slurmtui.model.units import format_span
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.pool import Lane
 from slurmtui.services.cluster import Cluster

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_age
 from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
@@ -15,8 +17,6 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.pool import Pool, Reading, decide, with_reading
 from slurmtui.model.pool_crashes import ALARM_AT, Setbacks, crashed
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_age
 from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster

@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from slurmtui.base.units import format_age
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.model.units import format_age
 from slurmtui.remote.command import Command, script
 from slurmtui.services.cluster import Cluster
 

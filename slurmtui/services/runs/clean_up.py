@@ -13,12 +13,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted, decode, encode, first_few
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import State
 from slurmtui.model.job_id import task_ranges
 from slurmtui.model.run import Part, Pull, Run, Sent, UploadedFile, as_file_name, latest_attempts
-from slurmtui.model.text import counted, decode, encode, first_few
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import NoShell

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_time
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.submission import Receipt
-from slurmtui.model.units import format_time
 from slurmtui.schedulers.once import SentElsewhere
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.locks import submit_lock

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted, first_few
 from slurmtui.model.run import Part, Pull, Sent, job_folder
-from slurmtui.model.text import counted, first_few
 from slurmtui.services.cluster import Cluster
 
 

@@ -10,13 +10,13 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted, first_few
+from slurmtui.base.units import format_size
 from slurmtui.config.local_globs import matching
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.run import UploadedFile
-from slurmtui.model.text import counted, first_few
 from slurmtui.model.transfer import TransferReport
-from slurmtui.model.units import format_size
 from slurmtui.remote.files.writing import let_in_by, partial_of
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.credentials import holds_a_private_key, is_named_like_a_credential

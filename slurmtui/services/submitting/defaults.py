@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.submission import Submission
-from slurmtui.model.units import format_duration, format_size
 from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.schedulers.sbatch_options import COMMAND_LINE, SCRIPT, Option
 from slurmtui.schedulers.sbatch_request import EffectiveRequest

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
 from slurmtui.config.paths import local_path
 from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
 from slurmtui.model.files import FileKind
@@ -23,7 +24,6 @@ from slurmtui.model.run import Part
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
-from slurmtui.model.text import counted
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.capabilities import LimitsIndexes, NativeFile, ResolvesRequests
 from slurmtui.schedulers.registry import SCHEDULERS, native_format

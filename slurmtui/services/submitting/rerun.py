@@ -7,6 +7,8 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.diagnosis import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
@@ -15,8 +17,6 @@ from slurmtui.model.job_report import tally_in_words
 from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_duration, format_size
 from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explaining import Explainer

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_duration
 from slurmtui.errors import SlurmtuiError, UsageError
-from slurmtui.model.units import format_duration
 from slurmtui.schedulers.capabilities import Estimates
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.planning import Request, plan

@@ -5,8 +5,8 @@ import re
 import secrets
 from contextlib import suppress
 
+from slurmtui.base.units import format_size
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
-from slurmtui.model.units import format_size
 from slurmtui.remote.files.writing import Change, partial_for
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster

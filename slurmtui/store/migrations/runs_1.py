@@ -10,12 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.base.files import lock_file
+from slurmtui.base.text import decode
 from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.run import UNTAGGED, Part, Pull, Results, Run, Sent
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share, Sweep
-from slurmtui.model.text import decode
 from slurmtui.store.database import HISTORY, RUNS, Damaged, connect, create_private
 from slurmtui.store.records import decode_nested
 from slurmtui.store.runs import write_part

@@ -7,8 +7,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
+from slurmtui.base.units import format_duration, format_time
 from slurmtui.model.command_log import CommandLog, LogEntry
-from slurmtui.model.units import format_duration, format_time
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.look import Cell, line, paragraph

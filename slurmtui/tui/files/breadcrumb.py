@@ -7,7 +7,7 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from slurmtui.model.text import printable
+from slurmtui.base.text import printable
 from slurmtui.tui.look import keep_end, line
 from slurmtui.tui.widgets.bar import Bar
 

@@ -7,10 +7,10 @@ from textual import work
 from textual.geometry import Size
 from textual.strip import Strip
 
+from slurmtui.base.units import format_size
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry
 from slurmtui.model.preview import Line, Preview
-from slurmtui.model.units import format_size
 from slurmtui.services.browsing.previews import MOST_BYTES, read_preview
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.logs.lines import pen_style

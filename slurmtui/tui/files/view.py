@@ -9,13 +9,13 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input
 
+from slurmtui.base.text import counted, printable
+from slurmtui.base.units import format_size
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.folder_order import SORT_KEYS, changed_during
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
-from slurmtui.model.text import counted, printable
-from slurmtui.model.units import format_size
 from slurmtui.services.browsing.editing import Edit
 from slurmtui.services.browsing.folder import LiveFolder, find_place
 from slurmtui.services.cluster import Cluster

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from textual.content import Content
 from textual.dom import DOMNode
 
+from slurmtui.base.text import counted, first_few, printable
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.change import SIGNALS, Change, Verb, signal_change, time_limit_change
 from slurmtui.model.effects import Chosen, applies_to, cost_of, naming, tasks_affected, why_not
 from slurmtui.model.job import Job
 from slurmtui.model.outcome import Effect, Outcome, sum_up
-from slurmtui.model.text import counted, first_few, printable
 from slurmtui.services.actions import refuse_if_unable
 from slurmtui.services.explaining import Explainer
 from slurmtui.services.monitor import Monitor

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from textual.content import Content
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_age
 from slurmtui.model.job import Job, State
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.text import counted
-from slurmtui.model.units import format_age
 from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, error_text, line
 
 

@@ -13,6 +13,8 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
+from slurmtui.base.text import counted, printable
+from slurmtui.base.units import format_span, parse_window
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.columns import Sort
@@ -20,8 +22,6 @@ from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
-from slurmtui.model.text import counted, printable
-from slurmtui.model.units import format_span, parse_window
 from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences

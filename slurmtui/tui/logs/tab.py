@@ -9,10 +9,10 @@ from typing import ClassVar
 from textual import work
 from textual.binding import BindingType
 
+from slurmtui.base.text import counted, printable
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.keys import Scope
 from slurmtui.model.log_search import ERRORS, Search, search_for
-from slurmtui.model.text import counted, printable
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page

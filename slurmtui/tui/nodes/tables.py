@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 from rich.cells import cell_len
 from textual.content import Content
 
+from slurmtui.base.text import counted, printable
+from slurmtui.base.units import format_age, format_size, format_time
 from slurmtui.model import nodes_report as report
 from slurmtui.model.nodes import Amount, Outage, PartitionRoom
 from slurmtui.model.nodes_report import Survey
-from slurmtui.model.text import counted, printable
-from slurmtui.model.units import format_age, format_size, format_time
 from slurmtui.tui.look import Cell, line
 from slurmtui.tui.widgets.grid import Column
 

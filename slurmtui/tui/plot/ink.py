@@ -2,7 +2,7 @@
 
 from rich.cells import cell_len, set_cell_size
 
-from slurmtui.model.text import printable
+from slurmtui.base.text import printable
 from slurmtui.tui.look import Tone
 
 Ink = Tone | int

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from textual.dom import DOMNode
 
+from slurmtui.base.text import first_few
 from slurmtui.model.job import Job
 from slurmtui.model.submission import Receipt
-from slurmtui.model.text import first_few
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.toasts import toast
 

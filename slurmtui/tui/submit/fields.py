@@ -7,7 +7,7 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Input, Static
 
-from slurmtui.model.text import printable
+from slurmtui.base.text import printable
 from slurmtui.services.submitting.draft import OPTIONS, WHAT, Kind
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.widgets.choice import Choice

@@ -13,6 +13,7 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Input, Static
 
+from slurmtui.base.units import format_size
 from slurmtui.config.job_file import is_job_file
 from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey
@@ -21,7 +22,6 @@ from slurmtui.model.job import Job
 from slurmtui.model.offer import Offer
 from slurmtui.model.question import attended
 from slurmtui.model.spec import Resources
-from slurmtui.model.units import format_size
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor

@@ -7,9 +7,9 @@ from rich.segment import Segment
 from textual.geometry import Size
 from textual.strip import Strip
 
+from slurmtui.base.text import counted, printable
 from slurmtui.model.log_row import wrapped
 from slurmtui.model.preview import Line, preview_of
-from slurmtui.model.text import counted, printable
 from slurmtui.services.submitting.planning import Plan
 from slurmtui.tui.widgets.lines import LineView
 

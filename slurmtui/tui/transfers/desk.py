@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from textual.dom import DOMNode
 
+from slurmtui.base.text import first_few
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.run import job_folder
-from slurmtui.model.text import first_few
 from slurmtui.model.transfer_order import Order
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor

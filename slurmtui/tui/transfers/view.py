@@ -9,9 +9,9 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from slurmtui.base.text import counted, first_few
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.keys import Scope
-from slurmtui.model.text import counted, first_few
-from slurmtui.model.units import format_duration, format_size
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer

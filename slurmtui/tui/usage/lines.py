@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from slurmtui.model.text import printable
+from slurmtui.base.text import printable
 from slurmtui.model.usage_report import UNKNOWN, Gauge
 from slurmtui.services.usage import Meter
 from slurmtui.tui.look import Tone

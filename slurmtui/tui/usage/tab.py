@@ -9,8 +9,8 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.timer import Timer
 
+from slurmtui.base.units import format_age
 from slurmtui.model.keys import Scope
-from slurmtui.model.units import format_age
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.widgets.lines import LineView

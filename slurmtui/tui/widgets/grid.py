@@ -13,7 +13,7 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.strip import Strip
 
-from slurmtui.model.text import printable
+from slurmtui.base.text import printable
 from slurmtui.tui.look import Cell, Tone
 from slurmtui.tui.widgets.lines import LineView
 

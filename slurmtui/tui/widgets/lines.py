@@ -12,8 +12,8 @@ from textual.geometry import Region
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from slurmtui.base.text import printable_lines
 from slurmtui.model.keys import ACTIONS, Scope
-from slurmtui.model.text import printable_lines
 from slurmtui.tui.compat import act_and_paint, bound_action
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.look import Tone

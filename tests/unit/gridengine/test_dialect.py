@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmtui.base.text import decode, encode
 from slurmtui.errors import UsageError
 from slurmtui.model.job import State
 from slurmtui.model.job_id import index_list, index_ranges
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.text import decode, encode
 from slurmtui.remote.command import Result
 from slurmtui.remote.host import Account, Host
 from slurmtui.remote.local import LocalTransport

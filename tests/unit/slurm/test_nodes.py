@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmtui.base.text import encode
 from slurmtui.model.nodes import Amount, FairShare, fold_names
-from slurmtui.model.text import encode
 from slurmtui.schedulers.slurm import sinfo
 
 TOKEN = "~t0k3n~"

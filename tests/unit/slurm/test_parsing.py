@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
-from slurmtui.model.text import encode
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.sbatch_options import directives, parse_options

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, SlurmtuiError, TimedOut, Unreachable
-from slurmtui.model.text import decode
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Garbled, Reply, Request, Status
 from slurmtui.remote.files.sftp.window import RequestWindow

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from itertools import groupby
 
+from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileEntry
-from slurmtui.model.text import decode
 from slurmtui.remote.files.access import path_bytes
 from slurmtui.remote.files.concurrency import map_concurrently
 from slurmtui.remote.files.sftp import packets

@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from slurmtui.base.text import counted
 from slurmtui.errors import UsageError
-from slurmtui.model.text import counted
 
 LONGEST_WINDOW = 3650 * 86400
 
