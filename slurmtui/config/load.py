@@ -10,13 +10,13 @@ from msgspec import Struct, convert, defstruct
 from msgspec.structs import fields, replace
 
 from slurmtui.base.text import suggest
+from slurmtui.config.hosts import is_user_name, parse_address
+from slurmtui.config.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 from slurmtui.config.notifications import addresses_hidden, checked_notifications
 from slurmtui.config.paths import default_config_file, local_path
 from slurmtui.config.schema import CONFIG_VERSION, ClusterConfig, Config, Schedulers
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, wrong_key
 from slurmtui.errors import UsageError
-from slurmtui.model.address import is_user_name, parse_address
-from slurmtui.model.keys import ACTIONS, find_clash, parse_keys, with_keys_given_up
 
 _SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
 

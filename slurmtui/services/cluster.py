@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from slurmtui.config.hosts import parse_address
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, NotFound, Unreachable
-from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.job import Job
 from slurmtui.remote.host import Host

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from slurmtui.config.hosts import read_ssh_hosts
 from slurmtui.config.schema import Config
-from slurmtui.config.ssh_hosts import read_ssh_hosts
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 
 

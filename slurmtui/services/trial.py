@@ -6,10 +6,10 @@ import re
 
 from msgspec.structs import replace
 
+from slurmtui.config.hosts import parse_address
 from slurmtui.config.save import check_new_name, save_cluster
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import LinkLost, SlurmtuiError
-from slurmtui.model.address import parse_address
 from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports

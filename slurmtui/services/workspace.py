@@ -9,11 +9,11 @@ from typing import Self
 from msgspec.structs import replace
 
 from slurmtui.base.text import closest
+from slurmtui.config.hosts import parse_address
 from slurmtui.config.load import load_file, to_config
 from slurmtui.config.paths import state_folder
 from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
-from slurmtui.model.address import parse_address
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
 from slurmtui.model.run import Part

@@ -14,8 +14,8 @@ from textual.dom import DOMNode
 from textual.screen import Screen
 
 from slurmtui.base.text import counted
+from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.errors import SlurmtuiError, UsageError
-from slurmtui.model.keys import ACTIONS, Scope
 from slurmtui.model.question import Prompter
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences

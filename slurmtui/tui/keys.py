@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from textual.binding import Binding, BindingType
 
-from slurmtui.model.keys import ACTIONS, Scope, keys_of
+from slurmtui.config.keys import ACTIONS, Scope, keys_of
 
 Hints = tuple[tuple[str, str], ...]
 """Actions and their short labels, for the bottom line."""

@@ -2,7 +2,7 @@
 
 from textual.screen import Screen
 
-from slurmtui.model.keys import Scope
+from slurmtui.config.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.jobs.bars import Bars

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from textual.widgets import Input
 
-from slurmtui.model.keys import ACTIONS
+from slurmtui.config.keys import ACTIONS
 from slurmtui.tui.dialogs.add_cluster import AddCluster
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog

@@ -5,9 +5,9 @@ from textual.app import App
 from textual.binding import Binding
 from textual.widgets import Static
 
+from slurmtui.config import keys
+from slurmtui.config.keys import ACTIONS, NO_KEY, Action, Scope
 from slurmtui.errors import UsageError
-from slurmtui.model import keys
-from slurmtui.model.keys import ACTIONS, NO_KEY, Action, Scope
 from slurmtui.services.workspace import load_config
 
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmtui.base.units import format_duration, parse_duration
+from slurmtui.config.hosts import Address, parse_address
 from slurmtui.errors import UsageError
-from slurmtui.model.address import Address, parse_address
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, overlaps
 from slurmtui.model.submission import mend_script

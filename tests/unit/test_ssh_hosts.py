@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from slurmtui.config.ssh_hosts import SshHost, read_ssh_hosts
+from slurmtui.config.hosts import SshHost, read_ssh_hosts
 from slurmtui.services.host_offers import HostOffer, matching_offers
 
 

@@ -3,7 +3,7 @@
 import os
 import socket
 
-from slurmtui.model.address import Address
+from slurmtui.config.hosts import Address
 from slurmtui.remote.ssh.compat import read_config
 from slurmtui.remote.ssh.settings import Settings, local_user
 

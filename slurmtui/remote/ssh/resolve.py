@@ -7,9 +7,9 @@ import pwd
 from msgspec.structs import replace
 
 from slurmtui.base.text import printable_lines
+from slurmtui.config.hosts import Address, is_user_name, parse_address
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable, UsageError
-from slurmtui.model.address import Address, is_user_name, parse_address
 from slurmtui.remote.ssh.child import Child
 from slurmtui.remote.ssh.hop import Route
 from slurmtui.remote.ssh.library import import_with_asyncssh

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_size
-from slurmtui.config.local_globs import matching
+from slurmtui.config.job_sweep import matching
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.run import UploadedFile

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Static
 
-from slurmtui.model.keys import ACTIONS, Scope
+from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.look import line

@@ -6,8 +6,8 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
+from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job, State
-from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed

@@ -1,6 +1,6 @@
 """A glance at the working directory of the job under the cursor."""
 
-from slurmtui.model.keys import Scope
+from slurmtui.config.keys import Scope
 from slurmtui.tui.files.listing import Listing
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints

@@ -11,11 +11,11 @@ from textual.widgets import Input
 
 from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_size
+from slurmtui.config.keys import Scope
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.folder_order import SORT_KEYS, changed_during
 from slurmtui.model.job import Job
-from slurmtui.model.keys import Scope
 from slurmtui.services.browsing.editing import Edit
 from slurmtui.services.browsing.folder import LiveFolder, find_place
 from slurmtui.services.cluster import Cluster

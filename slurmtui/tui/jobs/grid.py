@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
+from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
-from slurmtui.model.keys import Scope
 from slurmtui.model.marks import Marks
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.table import JobTable

@@ -10,10 +10,10 @@ from textual.geometry import Size
 from textual.strip import Strip
 
 from slurmtui.base.text import printable
+from slurmtui.config.keys import Scope
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_report import explain, labelled_fields, tally_in_words
-from slurmtui.model.keys import Scope
 from slurmtui.services.explaining import Explainer
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import Hints

@@ -10,8 +10,8 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
+from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job, State
-from slurmtui.model.keys import Scope
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.look import keep_end, line

@@ -15,12 +15,12 @@ from textual.widgets import Static
 
 from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_span, parse_window
+from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.columns import Sort
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
-from slurmtui.model.keys import Scope
 from slurmtui.model.submission import Receipt
 from slurmtui.services.logs.pins import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor

@@ -10,8 +10,8 @@ from textual import work
 from textual.binding import BindingType
 
 from slurmtui.base.text import counted, printable
+from slurmtui.config.keys import Scope
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.keys import Scope
 from slurmtui.model.log_search import ERRORS, Search, search_for
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, choices, pick

@@ -7,8 +7,8 @@ from textual.binding import BindingType
 from textual.containers import Container, Vertical
 from textual.screen import Screen
 
+from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job
-from slurmtui.model.keys import Scope
 from slurmtui.services.logs.pins import Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed

@@ -8,7 +8,7 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from slurmtui.model.keys import Scope
+from slurmtui.config.keys import Scope
 from slurmtui.model.nodes_report import Survey
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.nodes import Surveyor

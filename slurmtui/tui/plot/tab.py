@@ -17,10 +17,10 @@ from textual.color import Color
 from textual.geometry import Size
 from textual.strip import Strip
 
+from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import split_id
-from slurmtui.model.keys import Scope
 from slurmtui.model.run import job_folder
 from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_duration, format_size
-from slurmtui.model.keys import Scope
+from slurmtui.config.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer

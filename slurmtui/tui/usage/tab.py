@@ -10,7 +10,7 @@ from textual.strip import Strip
 from textual.timer import Timer
 
 from slurmtui.base.units import format_age
-from slurmtui.model.keys import Scope
+from slurmtui.config.keys import Scope
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.widgets.lines import LineView

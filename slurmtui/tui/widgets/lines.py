@@ -13,7 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from slurmtui.base.text import printable_lines
-from slurmtui.model.keys import ACTIONS, Scope
+from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.tui.compat import act_and_paint, bound_action
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.look import Tone
