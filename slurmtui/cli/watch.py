@@ -14,7 +14,7 @@ from slurmtui.cli.output import log, print_data, print_error, remark
 from slurmtui.errors import ActionFailed, UsageError
 
 if TYPE_CHECKING:
-    from slurmtui.model.notice import Notice
+    from slurmtui.model.notification import Notice
     from slurmtui.services.workspace import Workspace
 
 
@@ -77,7 +77,7 @@ def _in_the_foreground() -> bool:
 
 
 async def _send_test(workspace: "Workspace") -> int:
-    from slurmtui.model.notice import Notice
+    from slurmtui.model.notification import Notice
     from slurmtui.services.notifying.notifier import configured_channels, own_terminal
 
     config, terminal = workspace.config.notifications, own_terminal()

@@ -17,8 +17,16 @@ from slurmtui.config.paths import local_path
 from slurmtui.config.schema import JobKey, Schedulers
 from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
 from slurmtui.model.job_id import INDEX_LIST
-from slurmtui.model.placeholders import LiteralPlace, names_in, substitute
-from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, Script
+from slurmtui.model.spec import (
+    OUT,
+    Environment,
+    JobSpec,
+    LiteralPlace,
+    Resources,
+    Script,
+    names_in,
+    substitute,
+)
 
 JOB_FILE_VERSION = 1
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from slurmtui.config.toml_file import to_schema, wrong_key
-from slurmtui.model.folder_order import natural_key
+from slurmtui.model.files import natural_key
 from slurmtui.model.spec import MAX_TASKS, OUT
 from slurmtui.model.sweep import Sweep, draw
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from slurmtui.model.notice import Event
+from slurmtui.model.notification import Event
 
 CONFIG_VERSION = 1
 

@@ -1,10 +1,18 @@
-"""Files on a cluster."""
+"""Files on a cluster, and the order in which a folder lists them."""
 
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.base.units import format_size
+from slurmtui.model.job import Job
+
+# Files on a cluster.
 
 
 class FileKind(StrEnum):
@@ -65,3 +73,69 @@ class Piece(Struct, frozen=True):
     offset: int
     file_size: int
     identity: str = ""
+
+
+# Which of a folder's entries are listed, and in what order.
+
+SORT_KEYS = ("name", "size", "time")
+
+_DIGITS = re.compile("[0-9]+")
+# The scheduler counts whole seconds, and a job's last write can follow its recorded end.
+_SLACK = 2
+
+
+def natural_key(name: str) -> str:
+    return _DIGITS.sub(lambda number: number[0].zfill(12), name.casefold()) + "\0" + name
+
+
+def by_name(entries: Sequence[FileEntry]) -> list[FileEntry]:
+    """Folders first, and `epoch_2` before `epoch_10`."""
+
+    def key(entry: FileEntry) -> str:
+        return f"{entry.kind is not FileKind.FOLDER:d}{natural_key(entry.name)}"
+
+    return sorted(entries, key=key)
+
+
+class FolderOrder(Struct, frozen=True):
+    sort: str = "name"
+    reverse: bool = False
+    hidden: bool = False
+    filter: str = ""
+    """Words that must all be in the name. One with `*` or `?` must match all of it."""
+
+    @property
+    def descending(self) -> bool:
+        """The largest and the newest usually come first."""
+        return (self.sort != "name") != self.reverse
+
+    def changed(self, **changes: object) -> "FolderOrder":
+        return replace(self, **changes)
+
+    def apply(self, entries: Sequence[FileEntry], sizes: Mapping[str, Extent]) -> list[FileEntry]:
+        """`entries` are `by_name`, and `sizes` has the folders that were measured."""
+        words = self.filter.casefold().split()
+        with_hidden = self.hidden or any(word.startswith(".") for word in words)
+        rows = [entry for entry in entries if with_hidden or entry.name[0] != "."]
+        for word in words:
+            if "*" in word or "?" in word:
+                matches = re.compile(fnmatch.translate(word)).match
+                rows = [entry for entry in rows if matches(entry.name.casefold())]
+            else:
+                rows = [entry for entry in rows if word in entry.name.casefold()]
+        folders = [entry for entry in rows if entry.kind is FileKind.FOLDER]
+        files = rows[len(folders) :]
+        if self.sort == "name":
+            return folders[::-1] + files[::-1] if self.reverse else rows
+        if self.sort == "time":
+            return sorted(rows, key=attrgetter("modified"), reverse=self.descending)
+        folders.sort(
+            key=lambda each: sizes[each.name].size if each.name in sizes else -1, reverse=self.descending
+        )
+        return folders + sorted(files, key=attrgetter("size"), reverse=self.descending)
+
+
+def changed_during(job: Job | None, entry: FileEntry) -> bool:
+    if job is None or job.start is None or not (job.active or job.end):
+        return False
+    return job.start <= entry.modified and (job.active or entry.modified <= (job.end or 0) + _SLACK)

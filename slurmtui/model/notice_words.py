@@ -11,7 +11,7 @@ from slurmtui.base.units import format_duration
 from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
-from slurmtui.model.notice import Event, Notice, shortened
+from slurmtui.model.notification import Event, Notice, shortened
 
 _LONGEST_NAME = 60
 _LONGEST_LINE = 160

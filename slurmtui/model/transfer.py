@@ -1,13 +1,16 @@
-"""The course and the result of a download or an upload."""
+"""A download or an upload: the request, its progress and its result."""
 
 import time
 from collections import deque
 from pathlib import PurePath
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_size
+
+# The course and the result of a download or an upload.
 
 _RATE_SECONDS = 5
 _SAMPLE_EVERY = 0.25
@@ -97,3 +100,21 @@ class TransferReport(Struct, kw_only=True):
         if self.problems:
             parts.append(f"{len(self.problems):,} failed")
         return ", ".join(parts)
+
+
+# A transfer as it was asked for, which is all that is needed to take it up again.
+
+ORDER_VERSION = 1
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    version: int = ORDER_VERSION
+    direction: Literal["download", "upload"]
+    cluster: str
+    identity: str = ""
+    """Of where the cluster's config pointed, since its name can change or go to another."""
+    sources: Annotated[tuple[str, ...], Meta(min_length=1)]
+    destination: str
+    after_job: str | None = None
+    """It waits for this job to end. Its sources are then patterns, which start at `workdir`."""
+    workdir: str | None = None

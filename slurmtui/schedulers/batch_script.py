@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from slurmtui.base.text import decode, encode
-from slurmtui.model.placeholders import names_in, substitute
-from slurmtui.model.spec import OUT, Environment, JobSpec, out_stem
+from slurmtui.model.spec import OUT, Environment, JobSpec, names_in, out_stem, substitute
 from slurmtui.model.sweep import Share
 from slurmtui.remote.command import quote
 

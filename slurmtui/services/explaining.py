@@ -10,8 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, NotFound
-from slurmtui.model.diagnosis import cause_in, group_causes
-from slurmtui.model.explanation import Explanation
+from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import is_named_for

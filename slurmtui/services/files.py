@@ -1,7 +1,6 @@
 """Looking at a job's working directory."""
 
-from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.folder_order import by_name
+from slurmtui.model.files import FileEntry, FileKind, by_name
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
 

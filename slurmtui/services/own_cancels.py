@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from slurmtui.model.job import State
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 
 # Ids come round again, and a cancelled job can be requeued.
 _KEPT_FOR = 600

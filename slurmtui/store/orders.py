@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from slurmtui.base.files import atomic_write, lock_file
 from slurmtui.base.versioned_json import from_json, to_json
-from slurmtui.model.transfer_order import ORDER_VERSION, Order
+from slurmtui.model.transfer import ORDER_VERSION, Order
 
 FOLDER = "transfers"
 

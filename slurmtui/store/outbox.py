@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar
 
 from slurmtui.base.versioned_json import to_json
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import NOTICE_TABLES, Damaged, Database
 from slurmtui.store.records import decode_nested

@@ -10,7 +10,7 @@ from msgspec import Struct
 from slurmtui.base.files import lock_file
 from slurmtui.base.versioned_json import NewerVersion, from_json, to_json, write_json
 from slurmtui.errors import ActionFailed
-from slurmtui.model.pool_crashes import Setbacks
+from slurmtui.model.pool import Setbacks
 
 MEMORY_VERSION = 1
 

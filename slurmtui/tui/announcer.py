@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from textual.app import App
 
-from slurmtui.model.notice import Notice
 from slurmtui.model.notice_words import digest
+from slurmtui.model.notification import Notice
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifying.channel import TOAST, Channel
 from slurmtui.services.notifying.notifier import configured_channels

@@ -7,8 +7,8 @@ from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
 from slurmtui.model.job import Job, State
+from slurmtui.model.limits import Offer, Partition
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.offer import Offer, Partition
 from slurmtui.remote.files.without_tools import search_by_reading
 from slurmtui.remote.host import Account
 from slurmtui.schedulers.scheduler import Listing

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.model.diagnosis import cause_in, group_causes
+from slurmtui.model.explanation import cause_in, group_causes
 from slurmtui.model.job import Job, State
 from slurmtui.model.sweep import Share, Sweep, SweepTasks
 from slurmtui.schedulers.slurm import limits, words

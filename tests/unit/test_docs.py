@@ -12,7 +12,7 @@ from slurmtui.config import job_file, job_sweep, load, pool_file, schema
 from slurmtui.config.keys import ACTIONS
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
-from slurmtui.model.transfer_order import ORDER_VERSION
+from slurmtui.model.transfer import ORDER_VERSION
 from slurmtui.schedulers.gridengine import notebook
 from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.schedulers.registry import SCHEDULERS

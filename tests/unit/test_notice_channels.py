@@ -18,8 +18,8 @@ from rich.pretty import pretty_repr
 from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.model.notice import Notice, for_slack, for_terminal
 from slurmtui.model.notice_words import digest, ended
+from slurmtui.model.notification import Notice, for_slack, for_terminal
 from slurmtui.services.notifying import webhook as posting
 from slurmtui.services.notifying.channel import TryLater
 from slurmtui.services.notifying.command import run_command, variables

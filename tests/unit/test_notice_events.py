@@ -11,7 +11,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.snapshot import Health
 from slurmtui.model.sweep import Share, Sweep

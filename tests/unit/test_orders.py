@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from slurmtui.model.transfer_order import Order
+from slurmtui.model.transfer import Order
 from slurmtui.store.orders import claim_all, keep
 
 RECORDING = (Path(__file__).parents[1] / "recordings/transfer-order-v1.json").read_text()

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_filter import JobFilter
-from slurmtui.model.pool import Decision, Reading, Rules, decide, with_reading
-from slurmtui.model.pool_crashes import Setbacks, crashed
+from slurmtui.model.pool import Decision, Reading, Rules, Setbacks, crashed, decide, with_reading
 from slurmtui.model.table import JobTable
 
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.model.files import Extent, FileEntry, FileKind
-from slurmtui.model.folder_order import FolderOrder, by_name, changed_during
+from slurmtui.model.files import Extent, FileEntry, FileKind, FolderOrder, by_name, changed_during
 from slurmtui.model.job import Job, State
 from slurmtui.model.preview import preview_of
 

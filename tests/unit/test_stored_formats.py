@@ -15,8 +15,7 @@ from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.model.columns import Sort
 from slurmtui.model.job import Job, State
-from slurmtui.model.pool import Pool, Rules
-from slurmtui.model.pool_crashes import Setbacks
+from slurmtui.model.pool import Pool, Rules, Setbacks
 from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command

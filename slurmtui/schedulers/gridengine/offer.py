@@ -3,7 +3,7 @@
 import re
 import sys
 
-from slurmtui.model.offer import Offer, Partition
+from slurmtui.model.limits import Offer, Partition
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.gridengine import values
 

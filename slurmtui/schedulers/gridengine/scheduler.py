@@ -16,9 +16,9 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
+from slurmtui.model.limits import Offer
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
-from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Resources
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import encode
-from slurmtui.model.placeholders import names_in, substitute
-from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, out_stem
+from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, names_in, out_stem, substitute
 from slurmtui.model.sweep import Share
 from slurmtui.remote.command import quote
 from slurmtui.schedulers import sbatch_request

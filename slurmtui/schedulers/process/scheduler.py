@@ -9,8 +9,8 @@ from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, task_ranges
+from slurmtui.model.limits import Offer
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.offer import Offer
 from slurmtui.model.spec import MAX_TASKS, JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share

@@ -1,7 +1,7 @@
 """Running Slurm's commands, and what is learnt once about its site."""
 
 from slurmtui.errors import LinkLost, NotAnswering, Unreachable
-from slurmtui.model.offer import Offer
+from slurmtui.model.limits import Offer
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.pool import Lane

@@ -3,7 +3,7 @@
 import math
 import re
 
-from slurmtui.model.offer import Offer, Partition
+from slurmtui.model.limits import Offer, Partition
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.slurm import words
 from slurmtui.schedulers.slurm.records import query

@@ -9,7 +9,7 @@ from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import count_tasks, family_of
 from slurmtui.model.job_report import explain
-from slurmtui.model.offer import Offer
+from slurmtui.model.limits import Offer
 from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.capabilities import Explains

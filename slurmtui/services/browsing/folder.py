@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable
 
 from slurmtui.errors import SlurmtuiError, Unreachable
-from slurmtui.model.files import Extent, FileEntry, FileKind
-from slurmtui.model.folder_order import by_name
+from slurmtui.model.files import Extent, FileEntry, FileKind, by_name
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace

@@ -3,8 +3,7 @@
 import asyncio
 
 from slurmtui.base.text import printable
-from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.folder_order import FolderOrder, by_name
+from slurmtui.model.files import FileEntry, FileKind, FolderOrder, by_name
 from slurmtui.model.preview import Preview, preview_of, words
 from slurmtui.services.cluster import Cluster
 

@@ -12,8 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, split_id, task_index
 from slurmtui.model.log_file import is_named_for
 from slurmtui.model.metrics_parsing import TABLE_ENDINGS
-from slurmtui.model.placeholders import fill_in, names_in
-from slurmtui.model.spec import OUT, JobSpec, out_stem
+from slurmtui.model.spec import OUT, JobSpec, fill_in, names_in, out_stem
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Located, locate
 

@@ -15,7 +15,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model import notice_words as words
 from slurmtui.model import run
 from slurmtui.model.completeness import tasks_out_of_sight
-from slurmtui.model.diagnosis import group_causes
+from slurmtui.model.explanation import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of
 from slurmtui.model.job_identity import is_earlier_run, one_job

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from slurmtui.base.backoff import backoff
 from slurmtui.errors import ActionFailed
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 
 TOAST = "toast"
 

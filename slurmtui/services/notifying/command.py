@@ -12,7 +12,7 @@ from pathlib import Path
 from slurmtui.base.text import decode, printable
 from slurmtui.config.schema import CommandConfig
 from slurmtui.errors import ActionFailed
-from slurmtui.model.notice import Notice, shortened
+from slurmtui.model.notification import Notice, shortened
 from slurmtui.services.notifying.channel import TryLater
 
 _CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui watch --test`."

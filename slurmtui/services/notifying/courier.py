@@ -8,8 +8,8 @@ from itertools import takewhile
 
 from slurmtui.base.text import counted
 from slurmtui.errors import ActionFailed
-from slurmtui.model.notice import Notice
 from slurmtui.model.notice_words import digest
+from slurmtui.model.notification import Notice
 from slurmtui.services.notifying.channel import Channel, TryLater, Unconfirmed
 from slurmtui.store.outbox import Outbox, Pending
 

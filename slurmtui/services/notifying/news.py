@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 from slurmtui.store.outbox import Entry, Outbox
 
 _MOST_KEPT = 200_000

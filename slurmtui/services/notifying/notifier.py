@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 
 from slurmtui.config.schema import WebhookConfig
-from slurmtui.model.notice import Notice
+from slurmtui.model.notification import Notice
 from slurmtui.services.notifying.channel import TOAST, Channel, TryLater
 from slurmtui.services.notifying.command import run_command
 from slurmtui.services.notifying.courier import Courier

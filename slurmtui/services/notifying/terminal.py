@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from slurmtui.model.notice import Notice, for_terminal
+from slurmtui.model.notification import Notice, for_terminal
 
 
 def terminal_escape(notice: Notice, sequence: str, environment: Mapping[str, str]) -> str:

@@ -18,7 +18,7 @@ from slurmtui.config.notifications import ADDRESS_HINT, is_web_address
 from slurmtui.config.schema import WebhookConfig
 from slurmtui.config.toml_file import read_text
 from slurmtui.errors import ActionFailed, UsageError
-from slurmtui.model.notice import Notice, for_slack
+from slurmtui.model.notification import Notice, for_slack
 from slurmtui.services.notifying.channel import TryLater, Unconfirmed
 from slurmtui.timings import timings
 

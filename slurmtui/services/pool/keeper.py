@@ -15,8 +15,7 @@ from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
-from slurmtui.model.pool import Pool, Reading, decide, with_reading
-from slurmtui.model.pool_crashes import ALARM_AT, Setbacks, crashed
+from slurmtui.model.pool import ALARM_AT, Pool, Reading, Setbacks, crashed, decide, with_reading
 from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster

@@ -17,9 +17,8 @@ from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.placeholders import fill_in, names_in
 from slurmtui.model.run import Part, Pull, Run, Sent, as_file_name
-from slurmtui.model.spec import OUT
+from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.scheduler import HistoryDown
 from slurmtui.services.cluster import Cluster

@@ -18,10 +18,9 @@ from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongOption, WrongW
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
-from slurmtui.model.offer import Offer
-from slurmtui.model.placeholders import names_in
+from slurmtui.model.limits import Offer
 from slurmtui.model.run import Part
-from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe
+from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.remote.files.access import Files

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size
 from slurmtui.errors import ActionFailed, NotFound, UsageError
-from slurmtui.model.diagnosis import OUT_OF_MEMORY
+from slurmtui.model.explanation import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import family_of, index_list, is_heterogeneous, task_ranges
 from slurmtui.model.job_report import tally_in_words

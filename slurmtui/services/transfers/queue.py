@@ -16,8 +16,7 @@ from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.model.job_id import count_tasks, family_of, overlaps
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.transfer import TransferReport
-from slurmtui.model.transfer_order import Order
+from slurmtui.model.transfer import Order, TransferReport
 from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace

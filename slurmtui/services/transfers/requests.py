@@ -10,7 +10,7 @@ from pathlib import Path
 from slurmtui.errors import NotFound, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.run import as_file_name, job_folder
-from slurmtui.model.transfer_order import Order
+from slurmtui.model.transfer import Order
 from slurmtui.services.cluster import Cluster
 
 

@@ -10,8 +10,7 @@ from textual.message import Message
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_size, format_time
 from slurmtui.errors import SlurmtuiError, Unreachable
-from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.folder_order import FolderOrder, changed_during
+from slurmtui.model.files import FileEntry, FileKind, FolderOrder, changed_during
 from slurmtui.model.job import Job
 from slurmtui.services.browsing.folder import LiveFolder
 from slurmtui.services.cluster import Cluster

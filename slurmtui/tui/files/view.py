@@ -13,8 +13,7 @@ from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_size
 from slurmtui.config.keys import Scope
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.model.files import FileEntry, FileKind
-from slurmtui.model.folder_order import SORT_KEYS, changed_during
+from slurmtui.model.files import SORT_KEYS, FileEntry, FileKind, changed_during
 from slurmtui.model.job import Job
 from slurmtui.services.browsing.editing import Edit
 from slurmtui.services.browsing.folder import LiveFolder, find_place

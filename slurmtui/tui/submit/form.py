@@ -19,7 +19,7 @@ from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey
 from slurmtui.errors import NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
-from slurmtui.model.offer import Offer
+from slurmtui.model.limits import Offer
 from slurmtui.model.question import attended
 from slurmtui.model.spec import Resources
 from slurmtui.services.cluster import Cluster

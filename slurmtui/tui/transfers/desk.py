@@ -13,7 +13,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.run import job_folder
-from slurmtui.model.transfer_order import Order
+from slurmtui.model.transfer import Order
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.transfers.locating import WholeHome, holds_home, plainly_holds_home

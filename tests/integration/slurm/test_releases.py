@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from slurmtui.model.diagnosis import cause_in
+from slurmtui.model.explanation import cause_in
 from slurmtui.model.job import State
 from slurmtui.model.job_id import family_of
 from slurmtui.services.jobs import describe
