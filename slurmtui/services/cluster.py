@@ -20,10 +20,10 @@ from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.services.runs.lookup import RunLookup
-from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
-from slurmtui.store.memory import Memory
+from slurmtui.store.job_cache import Memory
 from slurmtui.store.runs import RunStore
+from slurmtui.store.transfers import CopiedFiles
 
 # The scheduler and what reads files are imported at their first use, after the remembered jobs show.
 if TYPE_CHECKING:

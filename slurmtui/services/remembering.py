@@ -9,7 +9,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_task_group
 from slurmtui.model.merge import only_stored, without_doubles
 from slurmtui.services.cluster import Cluster
-from slurmtui.store.memory import Memory
+from slurmtui.store.job_cache import Memory
 
 
 class QueueWriter:

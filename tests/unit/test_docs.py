@@ -17,7 +17,7 @@ from slurmtui.schedulers.gridengine import notebook
 from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store import database, kubernetes_archive, preferences
-from slurmtui.store.pool_memory import MEMORY_VERSION
+from slurmtui.store.pools import MEMORY_VERSION
 
 COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
 ROOT = Path(__file__).parents[2]

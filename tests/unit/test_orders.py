@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.model.transfer import Order
-from slurmtui.store.orders import claim_all, keep
+from slurmtui.store.transfers import claim_all, keep
 
 RECORDING = (Path(__file__).parents[1] / "recordings/transfer-order-v1.json").read_text()
 ORDER = Order(

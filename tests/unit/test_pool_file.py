@@ -9,7 +9,7 @@ from slurmtui.config import pool_file
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.store.pool_memory import open_memory
+from slurmtui.store.pools import open_memory
 from tests.support.pools import MANUAL, blocks
 
 GOOD = 'name = "a"\nmax = 2\nbacklog = "echo 1"\nsignal = "TERM"\n[worker]\ncommand = "work"\n'

@@ -21,7 +21,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.store.database import HISTORY, Database
-from slurmtui.store.memory import PAGE, Memory
+from slurmtui.store.job_cache import PAGE, Memory
 from slurmtui.store.migrations import migrate
 from tests.support.disk import full_disk, small_disk
 

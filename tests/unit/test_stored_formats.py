@@ -27,15 +27,14 @@ from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
 from slurmtui.store.claims import Claims
-from slurmtui.store.copied_files import CopiedFiles
 from slurmtui.store.database import Database
+from slurmtui.store.job_cache import Memory
 from slurmtui.store.kubernetes_archive import Archive, log_name, read_progress
-from slurmtui.store.memory import Memory
 from slurmtui.store.migrations import migrate
-from slurmtui.store.orders import claim_all
 from slurmtui.store.outbox import Outbox
-from slurmtui.store.pool_memory import Remembered, open_memory
+from slurmtui.store.pools import Remembered, open_memory
 from slurmtui.store.preferences import Preferences, load_preferences, preferences_file
+from slurmtui.store.transfers import CopiedFiles, claim_all
 from tests.support.recordings import RECORDINGS, restore_state
 
 SAMPLES = {

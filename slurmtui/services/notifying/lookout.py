@@ -14,7 +14,7 @@ from slurmtui.services.notifying.news import News
 from slurmtui.services.notifying.spotter import Spotter
 from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.memory import identity_of
+from slurmtui.store.job_cache import identity_of
 from slurmtui.store.outbox import POOLS, Outbox
 
 _WAIT_FOR_ALL_CLUSTERS = 5

@@ -25,8 +25,8 @@ from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.pool.workers import Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.memory import identity_of
-from slurmtui.store.pool_memory import PoolMemory, open_memory
+from slurmtui.store.job_cache import identity_of
+from slurmtui.store.pools import PoolMemory, open_memory
 
 Say = Callable[[str], None]
 

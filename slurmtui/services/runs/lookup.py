@@ -15,7 +15,7 @@ from slurmtui.model.run import Part, Pull, Run, Sent
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.schedulers.capabilities import ForgetsTasks
 from slurmtui.schedulers.scheduler import Scheduler
-from slurmtui.store.memory import identity_of, place_of
+from slurmtui.store.job_cache import identity_of, place_of
 from slurmtui.store.runs import Address, RunStore
 
 

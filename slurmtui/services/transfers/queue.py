@@ -20,8 +20,8 @@ from slurmtui.model.transfer import Order, TransferReport
 from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
-from slurmtui.store import orders
-from slurmtui.store.memory import identity_of
+from slurmtui.store import transfers
+from slurmtui.store.job_cache import identity_of
 
 if TYPE_CHECKING:
     from slurmtui.services.runs.pull import ResultsPull
@@ -46,7 +46,7 @@ class QueuedTransfer:
         self,
         cluster: Cluster,
         order: Order,
-        kept: orders.KeptOrder | None = None,
+        kept: transfers.KeptOrder | None = None,
         pull: "ResultsPull | None" = None,
     ) -> None:
         """For a `pull`, the run is what is remembered, and the order only says what it is."""
@@ -91,7 +91,7 @@ class TransferQueue:
         self.on_end: Callable[[QueuedTransfer], None] = lambda _: None
         """Tells the user how a transfer ended. The app and `watch` set it."""
         self._workspace = workspace
-        self._folder = workspace.state_folder and workspace.state_folder / orders.FOLDER
+        self._folder = workspace.state_folder and workspace.state_folder / transfers.FOLDER
         self._said: set[str] = set()
         self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_AT_ONCE_ON_A_CLUSTER)
@@ -105,7 +105,9 @@ class TransferQueue:
 
     async def take_up_remembered(self) -> None:
         await self._take_up_results()
-        claimed, notes = await asyncio.to_thread(orders.claim_all, self._folder) if self._folder else ([], [])
+        claimed, notes = (
+            await asyncio.to_thread(transfers.claim_all, self._folder) if self._folder else ([], [])
+        )
         for note in set(notes) - self._said:
             self._said.add(note)
             self._workspace.remark(note)
@@ -285,7 +287,7 @@ class TransferQueue:
     def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
-                kept = await asyncio.to_thread(orders.keep, folder, transfer.order)
+                kept = await asyncio.to_thread(transfers.keep, folder, transfer.order)
             except OSError as error:
                 self._workspace.remark(
                     f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"

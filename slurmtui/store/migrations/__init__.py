@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurmtui.store.database import HISTORY, alone_in, connect, means_damage
-from slurmtui.store.orders import FOLDER
+from slurmtui.store.transfers import FOLDER
 
 
 class Step(NamedTuple):

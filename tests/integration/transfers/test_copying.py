@@ -10,7 +10,7 @@ from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.files import FileEntry, FileKind, Tree
 from slurmtui.services.transfers.transfer import Transfer
-from slurmtui.store import copied_files
+from slurmtui.store import transfers
 from tests.support.transfers import BIG, MAIN_WAYS, WAYS, both_directions, in_mid_copy, open_route
 from tests.support.twins import files_under
 
@@ -111,7 +111,7 @@ async def test_a_file_that_appears_during_the_copy_is_kept(route):
 async def test_a_damaged_record_costs_a_question_and_no_file(route):
     route.write("file", b"first")
     await route.copy()
-    (state_folder() / copied_files.FILE_NAME).write_bytes(b"junk" * 1000)
+    (state_folder() / transfers.FILE_NAME).write_bytes(b"junk" * 1000)
     route.write("file", b"second", 2e9)
     report = await route.copy()
     assert (len(report.kept), "record" in report.notes[0]) == (1, True)
