@@ -10,7 +10,7 @@ from pathlib import Path
 import asyncssh
 
 from slurmtui.demo.layout import CLUSTERS, MARK, Layout
-from slurmtui.remote.pty_channel import PtyChannel
+from slurmtui.remote.local import PtyChannel
 from slurmtui.remote.transport import Window
 
 _ADDRESS = "127.0.0.1"

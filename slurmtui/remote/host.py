@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
-from slurmtui.remote.pool import Lane, ShellPool
 from slurmtui.remote.reconnect import LoginPolicy
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
+from slurmtui.remote.shell_pool import Lane, ShellPool
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, link_lost, not_connected
 
 STARTUP_TIMEOUT = 30

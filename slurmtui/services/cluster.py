@@ -28,8 +28,8 @@ from slurmtui.store.transfers import CopiedFiles
 # The scheduler and what reads files are imported at their first use, after the remembered jobs show.
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
-    from slurmtui.remote.files.other_host import OtherHostFiles
-    from slurmtui.remote.files.through_sftp import SftpFiles
+    from slurmtui.remote.files.sftp.files import SftpFiles
+    from slurmtui.remote.files.ssh import OtherHostFiles
 
 
 class Cluster:
@@ -69,10 +69,10 @@ class Cluster:
     @cached_property
     def host_files(self) -> "Files":
         """As the scheduler sees them, which `files` may not."""
-        from slurmtui.remote.files.choice import ChosenFiles
         from slurmtui.remote.files.local import LocalFiles
-        from slurmtui.remote.files.through_sftp import SftpFiles
-        from slurmtui.remote.files.through_shell import ShellFiles
+        from slurmtui.remote.files.sftp.files import SftpFiles
+        from slurmtui.remote.files.shell import ShellFiles
+        from slurmtui.remote.files.ssh import ChosenFiles
 
         if self.local:
             return self._guarded(LocalFiles(self.name))
@@ -169,8 +169,8 @@ def _files_host(
 ) -> "OtherHostFiles | None":
     if config.files_host is None:
         return None
-    from slurmtui.remote.files.other_host import OtherHostFiles
-    from slurmtui.remote.files.through_sftp import SftpFiles
+    from slurmtui.remote.files.sftp.files import SftpFiles
+    from slurmtui.remote.files.ssh import OtherHostFiles
 
     name = f"{name}'s files host"
     login_user = config.user or (parse_address(config.host).user if config.host else None)

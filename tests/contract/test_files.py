@@ -14,8 +14,8 @@ from slurmtui.errors import ActionFailed, LinkLost, NotFound, PermissionDenied, 
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.files import FileKind
 from slurmtui.remote.files.local import LocalFiles
-from slurmtui.remote.files.through_sftp import SftpFiles
-from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.files.sftp.files import SftpFiles
+from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.remote.transports import Transports
 from slurmtui.services.cluster import Cluster
 from tests.support.driver import eventually

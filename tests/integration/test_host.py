@@ -6,7 +6,7 @@ import pytest
 
 from slurmtui.errors import TimedOut
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, script
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from tests.support.driver import eventually
 from tests.support.site import is_running, unique_sleep
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.files.shell import ShellFiles
 from tests.sandbox import wait_until
 from tests.support.browsing import answer, browse, names, point_at, start_job
 from tests.support.driver import eventually

@@ -6,7 +6,7 @@ import time
 import pytest
 from textual.events import Key
 
-from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.remote.host import Host
 from slurmtui.services.jobs import describe
 from slurmtui.services.logs import live

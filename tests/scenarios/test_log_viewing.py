@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.files.shell import ShellFiles
 from tests.sandbox import wait_until
 from tests.support.logs import log_lines, see_lines, start_job, watch
 from tests.support.terminal import Terminal

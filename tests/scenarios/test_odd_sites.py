@@ -10,7 +10,7 @@ from slurmtui.errors import LoginRefused, TimedOut, Unreachable
 from slurmtui.model.job import State
 from slurmtui.model.question import attended
 from slurmtui.remote.command import Command
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.services.files import list_folder
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.transfers.download import Download

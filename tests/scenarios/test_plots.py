@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from slurmtui.remote.files.through_shell import ShellFiles
+from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.services.jobs import describe
 from slurmtui.services.metrics import gathering, reading
 from slurmtui.services.metrics.gathering import Gathering

@@ -9,7 +9,7 @@ from slurmtui.model.files import FileEntry, FileKind, Piece
 from slurmtui.model.job import Job, State
 from slurmtui.model.limits import Offer, Partition
 from slurmtui.model.log_file import LogFile
-from slurmtui.remote.files.without_tools import search_by_reading
+from slurmtui.remote.files.access import search_by_reading
 from slurmtui.remote.host import Account
 from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.workspace import Workspace

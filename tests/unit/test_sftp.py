@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurmtui.errors import ActionFailed, TimedOut, Unreachable
+from slurmtui.remote.files.sftp.files import SftpFiles
 from slurmtui.remote.files.sftp.packets import Garbled, Request, parse_reply
-from slurmtui.remote.files.sftp.window import WIDEST, RequestWindow
-from slurmtui.remote.files.through_sftp import SftpFiles
+from slurmtui.remote.files.sftp.session import WIDEST, RequestWindow
 from tests.support.driver import eventually
 
 CONTENT = bytes(range(251)) * 1000

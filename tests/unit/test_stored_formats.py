@@ -19,7 +19,7 @@ from slurmtui.model.pool import Pool, Rules, Setbacks
 from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.once import run_once
 from slurmtui.schedulers.registry import SCHEDULERS

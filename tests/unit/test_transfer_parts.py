@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.model import transfer
-from slurmtui.remote.files import archive
+from slurmtui.remote.files import gnu_formats
 
 
 @pytest.mark.parametrize("step", [1, 511, 1 << 20])
@@ -22,7 +22,7 @@ async def test_only_plain_files_within_the_budget_are_unpacked_however_they_arri
             member = tarfile.TarInfo(f"./{name}")
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
-    unpacker, data = archive.Unpacker(5000), stream.getvalue()
+    unpacker, data = gnu_formats.Unpacker(5000), stream.getvalue()
     for start in range(0, len(data), step):
         await unpacker.take(data[start : start + step])
     assert unpacker.files == {name: data for name, data in contents.items() if len(data) < 5000}
@@ -30,7 +30,7 @@ async def test_only_plain_files_within_the_budget_are_unpacked_however_they_arri
 
 def test_a_name_of_any_length_is_packed():
     names = ["n" * length for length in range(1, 1100)]
-    data = b"".join(archive.member(name, b"data", 0o755, 1.5) for name in names) + archive.END
+    data = b"".join(gnu_formats.member(name, b"data", 0o755, 1.5) for name in names) + gnu_formats.END
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         assert [(each.name, each.size, each.mode, each.mtime) for each in tar] == [
             (name, 4, 0o755, 1.5) for name in names

@@ -13,10 +13,17 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import decode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
+from slurmtui.remote.files.access import (
+    NOT_REGULAR,
+    file_error,
+    find_by_listing,
+    kind_of,
+    path_bytes,
+    search_by_reading,
+    span_within,
+    walk_tree,
+)
 from slurmtui.remote.files.local_writer import LocalWriter
-from slurmtui.remote.files.walking import walk_tree
-from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 

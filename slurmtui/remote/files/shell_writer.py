@@ -8,8 +8,8 @@ from itertools import groupby
 from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry
 from slurmtui.remote.command import Command, Result, script
-from slurmtui.remote.files import archive
-from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
+from slurmtui.remote.files import gnu_formats
+from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, parse_entries
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
@@ -23,8 +23,8 @@ from slurmtui.remote.files.writing import (
     write_error,
 )
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Feed, discard
+from slurmtui.remote.shell_pool import Lane
 
 # Far below the system's limit on the arguments of one program.
 _NAMES_AT_ONCE_BYTES = 100_000
@@ -226,5 +226,5 @@ def _staged(parcels: Sequence[Parcel], stage: str) -> bytes:
     for entry, content in parcels:
         folder, name = posixpath.split(entry.name)
         path = posixpath.join(folder, stage, name)
-        members.append(archive.member(path, content, usable_mode(entry), entry.modified))
-    return b"".join([*members, archive.END])
+        members.append(gnu_formats.member(path, content, usable_mode(entry), entry.modified))
+    return b"".join([*members, gnu_formats.END])

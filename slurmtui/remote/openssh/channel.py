@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from slurmtui.remote.endpoint import Endpoint
+from slurmtui.remote.local import open_pty, set_size
 from slurmtui.remote.openssh.mux import MasterGone, MuxClient
-from slurmtui.remote.pty_channel import open_pty, set_size
 from slurmtui.remote.ssh.hop import Hop
 from slurmtui.remote.transport import Window
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import asyncssh
 
-from slurmtui.remote.process_channel import shell_status
+from slurmtui.remote.local import shell_status
 from slurmtui.remote.transport import Window
 
 # Beyond this the server's window closes, so a slow reader slows the sender.

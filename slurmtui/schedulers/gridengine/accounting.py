@@ -8,7 +8,7 @@ from collections.abc import Collection
 from slurmtui.errors import Unreachable
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import qacct
 from slurmtui.schedulers.gridengine.qacct import Record
 from slurmtui.schedulers.scheduler import NoHistory

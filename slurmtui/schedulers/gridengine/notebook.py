@@ -14,7 +14,7 @@ from slurmtui.base.text import counted
 from slurmtui.base.versioned_json import NewerVersion, from_json
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine.facts import Facts
 
 VERSION = 1

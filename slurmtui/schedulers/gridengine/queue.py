@@ -12,7 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import overlaps
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import qstat, records, values
 from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook

@@ -25,7 +25,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.model.usage import Measured
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records

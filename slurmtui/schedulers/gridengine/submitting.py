@@ -10,7 +10,7 @@ from slurmtui.model.job_id import family_of
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submission, mend_script
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers import once
 from slurmtui.schedulers.gridengine import options, qsub, values
 from slurmtui.schedulers.gridengine.accounting import Accounting

@@ -5,7 +5,7 @@ import re
 from slurmtui.errors import ActionFailed, LoginRefused, NotAnswering, SlurmtuiError, Unreachable, UsageError
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 
 _NOT_LOGGED_IN = re.compile(

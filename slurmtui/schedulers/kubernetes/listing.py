@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import LoginRefused, Unreachable
 from slurmtui.model.job import Job
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.manifest import GPU_RESOURCE

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.log_lines import Line, advance, joins, parse_lines, since_option
 from slurmtui.schedulers.kubernetes.objects import Pod

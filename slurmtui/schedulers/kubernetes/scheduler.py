@@ -25,7 +25,7 @@ from slurmtui.model.sweep import Share
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.capabilities import (
     Containers,
     Dial,

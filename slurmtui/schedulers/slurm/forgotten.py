@@ -15,7 +15,7 @@ from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
 from slurmtui.model.submission import Recalled
 from slurmtui.remote.command import Command, Result
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.sbatch_options import directives, parse_options
 from slurmtui.schedulers.scheduler import SubmittedTasks
 from slurmtui.schedulers.slurm import ids, sacct, sbatch, words

@@ -15,7 +15,7 @@ from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import (
     CancelsPending,

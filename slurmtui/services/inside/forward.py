@@ -10,7 +10,7 @@ from contextlib import suppress
 from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.remote.attached import NoSession
-from slurmtui.remote.tcp_stream import TcpStream
+from slurmtui.remote.local import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Tunnels
 from slurmtui.services.inside.carrier import Carrier

@@ -10,7 +10,7 @@ from slurmtui.errors import ActionFailed, TimedOut
 from slurmtui.model.job import Job
 from slurmtui.model.pool import Place, Pool
 from slurmtui.remote.command import Command, script
-from slurmtui.remote.pool import Lane
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.services.cluster import Cluster
 
 _MOST_OUTPUT = 4096

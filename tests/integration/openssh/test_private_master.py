@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from slurmtui.errors import LinkLost, Unreachable
-from slurmtui.remote.files.through_sftp import SftpFiles
+from slurmtui.remote.files.sftp.files import SftpFiles
 from slurmtui.remote.transport import ChannelRefused
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import open_descriptors, run, until, works

@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.model.question import attended
 from slurmtui.remote.command import Command
-from slurmtui.remote.pool import ShellPool
+from slurmtui.remote.shell_pool import ShellPool
 from slurmtui.services.transfers.download import Download
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import until

@@ -11,8 +11,8 @@ from slurmtui.model.question import attended
 from slurmtui.remote import reconnect
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
-from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Feed, discard
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.services.transfers.write_back import replace_file
 from tests.support.disk import small_disk
 from tests.support.driver import eventually

@@ -16,8 +16,8 @@ from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Result
 from slurmtui.remote.host import Account, Host
 from slurmtui.remote.local import LocalTransport
-from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Startup
+from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import (
     changes,
     markup,

@@ -1,16 +1,69 @@
-"""One SFTP server on one channel: many requests at a time, each matched with its reply."""
+"""SFTP sessions: many requests in flight on one channel, with reads asked for ahead."""
 
 import asyncio
+import math
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TypeVar
 
 from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, SlurmtuiError, TimedOut, Unreachable
+from slurmtui.model.files import FileEntry
+from slurmtui.remote.files.access import kind_of, map_concurrently
 from slurmtui.remote.files.sftp import packets
-from slurmtui.remote.files.sftp.packets import Garbled, Reply, Request, Status
-from slurmtui.remote.files.sftp.window import RequestWindow
-from slurmtui.remote.transport import Channel, Transport, link_lost
+from slurmtui.remote.files.sftp.packets import (
+    END_OF_FILE,
+    Attributes,
+    Garbled,
+    Names,
+    Reply,
+    Request,
+    Status,
+    pack_range,
+)
+from slurmtui.remote.shell import Sink
+from slurmtui.remote.transport import Channel, ChannelRefused, SubsystemRefused, Transport, link_lost
+from slurmtui.timings import timings
+
+# How many bulk reads may be on their way at once.
+
+WIDEST = 256
+_NARROWEST = 2
+_TOLERATED_QUEUE_SECONDS = 0.15
+
+
+class RequestWindow:
+    """Widens until replies begin to queue, since all else on the link waits in that same queue."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.width = 2 * _NARROWEST
+        self._clock = clock
+        self._places = asyncio.Semaphore(self.width)
+        self._quickest = math.inf
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        await self._places.acquire()
+        change, began = 0, self._clock()
+        try:
+            yield
+            change = self._change_after(self._clock() - began)
+        finally:
+            self.width += change
+            for _ in range(1 + change):
+                self._places.release()
+
+    def _change_after(self, seconds: float) -> int:
+        self._quickest = min(self._quickest, seconds)
+        if seconds - self._quickest > _TOLERATED_QUEUE_SECONDS:
+            return -1 if self.width > _NARROWEST else 0
+        # A quick reply proves nothing of a width that is not used up.
+        return 1 if self._places.locked() and self.width < WIDEST else 0
+
+
+# One SFTP server on one channel: many requests at a time, each matched with its reply.
 
 _KEPT_BYTES = 2000
 
@@ -190,3 +243,138 @@ def timed_out(host: str, seconds: float) -> TimedOut:
         "While using SFTP",
         "A file system there may be stuck. Try again later.",
     )
+
+
+# The SFTP sessions of one transport, opened when needed and again after they end.
+
+
+class Sessions:
+    """One for bulk and one for the rest, or one for both where the server allows no more."""
+
+    def __init__(self, host: str, transport: Transport, timeout: float) -> None:
+        self._host = host
+        self._transport = transport
+        self._timeout = timeout
+        self._by_bulk: dict[bool, Session] = {}
+        self._opening = asyncio.Lock()
+
+    async def get(self, *, bulk: bool) -> Session:
+        if not (session := self._live(bulk)):
+            async with self._opening:
+                session = self._by_bulk[bulk] = self._live(bulk) or await self._open(bulk)
+        await session.wait_ready()
+        return session
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._by_bulk.values()))
+
+    def _live(self, bulk: bool) -> Session | None:
+        session = self._by_bulk.get(bulk)
+        return session if session and not session.ended else None
+
+    async def _open(self, bulk: bool) -> Session:
+        for pause in (0, *timings().sftp_retries):
+            await asyncio.sleep(pause)
+            try:
+                async with asyncio.timeout(self._timeout):
+                    channel = await self._transport.open_subsystem("sftp")
+            except ChannelRefused:
+                if other := self._live(not bulk):
+                    return other
+            except SubsystemRefused:
+                raise not_offered(self._host) from None
+            except TimeoutError:
+                raise timed_out(self._host, self._timeout) from None
+            else:
+                return Session(self._host, self._transport, channel, self._timeout)
+        raise Unreachable(
+            f"{self._host} allows no further session for SFTP",
+            hint="Ask its administrators to raise MaxSessions.",
+        )
+
+
+# A range of an open file and the names in a folder, asked for ahead of the replies.
+
+_BLOCK = 64 << 10
+# Too little to clog a link, and many small files need more places than a new window has.
+_SMALL_READ = 8 << 10
+_MOST_PAGES_AHEAD = 32
+
+
+async def read_range(session: Session, handle: bytes, span: range, *, bulk: bool) -> bytes:
+    blocks: list[bytes] = []
+
+    async def collect(data: bytes) -> None:
+        blocks.append(data)
+
+    await stream_range(session, handle, span, collect, bulk=bulk)
+    return b"".join(blocks)
+
+
+async def stream_range(session: Session, handle: bytes, span: range, sink: Sink, *, bulk: bool) -> None:
+    """In order and without gaps. Stops early where the file ends."""
+    ahead: deque[asyncio.Task[bytes]] = deque()
+    offset = span.start
+    try:
+        while ahead or offset < span.stop:
+            while offset < span.stop and len(ahead) < WIDEST:
+                length = min(_BLOCK, span.stop - offset)
+                ahead.append(asyncio.create_task(_read_block(session, handle, offset, length, bulk)))
+                offset += length
+            if data := await ahead.popleft():
+                await sink(data)
+            if len(data) < _BLOCK:
+                return
+    finally:
+        for reading in ahead:
+            reading.cancel()
+        await asyncio.gather(*ahead, return_exceptions=True)
+
+
+async def _read_block(session: Session, handle: bytes, offset: int, length: int, bulk: bool) -> bytes:
+    data = b""
+    async with session.window.place() if bulk and length > _SMALL_READ else nullcontext():
+        # A server may send less than was asked for, even before the end.
+        while len(data) < length:
+            rest = pack_range(offset + len(data), length - len(data))
+            try:
+                more = await session.ask(Request.READ, handle, bytes, rest)
+            except Declined as declined:
+                if declined.code != END_OF_FILE:
+                    raise
+                break
+            if not more:
+                break
+            data += more
+    return data[:length]
+
+
+async def read_names(session: Session, folder: bytes, limit: int | None = None) -> Names:
+    """Only plain names: any other could lead a walk or a download out of its folder."""
+    async with session.handle(Request.OPENDIR, folder) as handle:
+
+        async def read_page(_: int) -> Names:
+            try:
+                return await session.ask(Request.READDIR, handle, list)
+            except Declined as declined:
+                if declined.code != END_OF_FILE:
+                    raise
+                return []
+
+        names: Names = []
+        count = 2
+        while True:
+            pages = await map_concurrently(read_page, range(count), count)
+            names += [named for page in pages for named in page if _is_plain(named[0])]
+            if not all(pages) or (limit and len(names) >= limit):
+                return names
+            count = min(4 * count, _MOST_PAGES_AHEAD)
+
+
+def entry_of(name: str, found: Attributes, link_target: str | None = None) -> FileEntry:
+    mode = found.mode
+    return FileEntry(name, kind_of(mode), found.size, float(found.modified), mode & 0o7777, link_target)
+
+
+def _is_plain(name: bytes) -> bool:
+    return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name

@@ -10,12 +10,10 @@ from itertools import groupby
 from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileEntry
-from slurmtui.remote.files.access import path_bytes
-from slurmtui.remote.files.concurrency import map_concurrently
+from slurmtui.remote.files.access import map_concurrently, path_bytes
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Attributes, Request, pack_attributes, pack_string
-from slurmtui.remote.files.sftp.reading import entry_of, read_names, read_range
-from slurmtui.remote.files.sftp.session import Awaited, Declined, Session
+from slurmtui.remote.files.sftp.session import Awaited, Declined, Session, entry_of, read_names, read_range
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,

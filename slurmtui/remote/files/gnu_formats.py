@@ -1,6 +1,9 @@
-"""GNU tar streams of plain files. Python's tarfile takes longer for each than the network does."""
+"""The formats of GNU tar's streams and GNU find's listings."""
 
 from slurmtui.base.text import decode, encode
+from slurmtui.model.files import FileEntry, FileKind
+
+# GNU tar streams of plain files. Python's tarfile takes longer for each than the network does.
 
 _BLOCK = 512
 _PLAIN, _LONG_NAME, _EXTENDED = b"0", b"L", b"x"
@@ -74,3 +77,23 @@ def _number(field: bytes) -> int:
         return max(0, int(field.strip(b"\0 ") or b"0", 8))
     except ValueError:
         return 0
+
+
+# Entries as GNU find prints them.
+
+ENTRY_FORMAT = r"%y%Y %s %T@ %m %C@\0%l\0%P\0"
+_KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
+
+
+def parse_entries(output: bytes) -> list[FileEntry]:
+    fields = decode(output).split("\0")
+    entries = []
+    for facts, target, name in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+        types, size, modified, mode, changed = facts.split()
+        kind = _KINDS.get(types[1], FileKind.OTHER)
+        link_target = target if types[0] == "l" else None
+        name = name.removeprefix("./")
+        entries.append(
+            FileEntry(name, kind, int(size), float(modified), int(mode, 8), link_target, float(changed))
+        )
+    return entries

@@ -12,8 +12,17 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import decode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
-from slurmtui.remote.files.access import NOT_REGULAR, file_error, kind_of, path_bytes, span_within
-from slurmtui.remote.files.concurrency import map_concurrently
+from slurmtui.remote.files.access import (
+    NOT_REGULAR,
+    file_error,
+    find_by_listing,
+    kind_of,
+    map_concurrently,
+    path_bytes,
+    search_by_reading,
+    span_within,
+    walk_tree,
+)
 from slurmtui.remote.files.sftp.packets import (
     FOR_READING,
     NO_SUCH_FILE,
@@ -21,12 +30,16 @@ from slurmtui.remote.files.sftp.packets import (
     Attributes,
     Request,
 )
-from slurmtui.remote.files.sftp.reading import entry_of, read_names, read_range, stream_range
-from slurmtui.remote.files.sftp.session import Declined, Session
-from slurmtui.remote.files.sftp.sessions import Sessions
+from slurmtui.remote.files.sftp.session import (
+    Declined,
+    Session,
+    Sessions,
+    entry_of,
+    read_names,
+    read_range,
+    stream_range,
+)
 from slurmtui.remote.files.sftp.writer import SftpWriter
-from slurmtui.remote.files.walking import walk_tree
-from slurmtui.remote.files.without_tools import find_by_listing, search_by_reading
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 from slurmtui.remote.transport import Transport

@@ -11,13 +11,12 @@ from slurmtui.base.text import encode
 from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
-from slurmtui.remote.files.archive import Unpacker
-from slurmtui.remote.files.find_output import ENTRY_FORMAT, parse_entries
+from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, Unpacker, parse_entries
 from slurmtui.remote.files.shell_writer import ShellWriter
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.host import Host
-from slurmtui.remote.pool import Lane
 from slurmtui.remote.shell import Feed, Sink
+from slurmtui.remote.shell_pool import Lane
 
 _GLOB = re.compile(r"[][*\\]")
 _DD = "dd bs=1M iflag=skip_bytes,count_bytes status=none"
