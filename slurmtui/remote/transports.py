@@ -6,10 +6,9 @@ from functools import cached_property
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.question import Prompter
 from slurmtui.remote.local import LocalTransport
-from slurmtui.remote.openssh.user_masters import UserMasters
-from slurmtui.remote.ssh.client import Client
-from slurmtui.remote.ssh.dialer import Dialer
-from slurmtui.remote.ssh.library import UnusableAsyncssh
+from slurmtui.remote.openssh.master import UserMasters
+from slurmtui.remote.ssh.dialer import Client, Dialer
+from slurmtui.remote.ssh.loader import UnusableAsyncssh
 from slurmtui.remote.transport import Transport
 
 

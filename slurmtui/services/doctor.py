@@ -6,7 +6,7 @@ from slurmtui.base.text import counted
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.check import Check, Step, Verdict, failed, passed
 from slurmtui.model.job import Job
-from slurmtui.remote.ssh.resolve import resolve_route
+from slurmtui.remote.ssh.config import resolve_route
 from slurmtui.schedulers.capabilities import History
 from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.services.cluster import Cluster

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import slurmtui
-from slurmtui.remote.ssh.channel import SshChannel
+from slurmtui.remote.ssh.connection import SshChannel
 from slurmtui.remote.ssh.host_keys import HostKeyCheck
 from tests.sandbox import wait_until
 from tests.support.browser_login import LEGAL, LINK, MESSAGE, BrowserLogin

@@ -12,12 +12,10 @@ from slurmtui.base.text import decode, encode
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
 from slurmtui.remote.ssh.compat import Offer, is_bug
-from slurmtui.remote.ssh.evidence import Evidence
-from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.ssh.identities import Identities, Identity
-from slurmtui.remote.ssh.person import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
-from slurmtui.remote.ssh.settings import DEFAULT_CONNECT_TIMEOUT
+from slurmtui.remote.ssh.config import DEFAULT_CONNECT_TIMEOUT, Hop
+from slurmtui.remote.ssh.failures import Evidence, LoginFailure, PrompterFailure
+from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
+from slurmtui.remote.ssh.user_keys import Identities, Identity
 
 
 class Authentication(asyncssh.SSHClient):

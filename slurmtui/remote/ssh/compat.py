@@ -27,7 +27,7 @@ from asyncssh.public_key import (
     get_public_key_algs,
 )
 
-from slurmtui.remote.ssh.public_key import CERTIFICATE_SUFFIX, key_type, plain_type
+from slurmtui.remote.ssh.known_hosts import CERTIFICATE_SUFFIX, key_type, plain_type
 
 VERSION = asyncssh.__version__
 

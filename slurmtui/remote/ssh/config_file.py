@@ -5,7 +5,7 @@ import socket
 
 from slurmtui.config.hosts import Address
 from slurmtui.remote.ssh.compat import read_config
-from slurmtui.remote.ssh.settings import Settings, local_user
+from slurmtui.remote.ssh.config import Settings, local_user
 
 _REPEATED = ("CertificateFile", "IdentityFile", "SendEnv", "SetEnv")
 _ALGORITHMS = ("Ciphers", "HostKeyAlgorithms", "KexAlgorithms", "MACs")

@@ -5,19 +5,16 @@ import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import InternalError, LinkLost, SlurmtuiError
+from slurmtui.errors import InternalError, LinkLost, LoginNeeded, SlurmtuiError
 from slurmtui.model.question import Prompter
-from slurmtui.remote.ssh.client import Borrow, Client, Link
-from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure, internal_failure
-from slurmtui.remote.ssh.hop import Hop, Route
-from slurmtui.remote.ssh.library import UnusableAsyncssh, import_with_asyncssh
-from slurmtui.remote.ssh.person import Person
-from slurmtui.remote.ssh.resolve import resolve_route
-from slurmtui.remote.ssh.shared_connection import SharedConnection
+from slurmtui.remote.ssh.config import Hop, Route, resolve_route
+from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure, internal_failure
+from slurmtui.remote.ssh.loader import UnusableAsyncssh, import_with_asyncssh
+from slurmtui.remote.ssh.prompts import Person
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import (
     Channel,
@@ -28,6 +25,79 @@ from slurmtui.remote.transport import (
     Window,
     not_connected,
 )
+
+# What the dialer needs of an SSH client, be that asyncssh or the system's `ssh`.
+
+
+class Link(Protocol):
+    """A connection to one host, logged in."""
+
+    needs_traffic: bool
+
+    @property
+    def alive(self) -> bool: ...
+
+    @property
+    def internal_error(self) -> BaseException | None:
+        """The bug that ended it, if one did."""
+
+    async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
+        """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+
+    async def open_tcp(self, address: str, port: int) -> Stream: ...
+
+    async def wait_closed(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Client(Protocol):
+    async def log_in(self, hop: Hop, jump: Any, person: Person) -> Link:
+        """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
+
+
+Borrow = Callable[[Hop], Awaitable[Link | None]]
+"""Finds a connection that somebody else has logged in on."""
+
+
+# The one connection to a host that every cluster behind it uses.
+
+
+class SharedConnection:
+    def __init__(self, connection: Link | None = None) -> None:
+        self.users: set[object] = set()
+        self._connection = connection
+        self._turn = asyncio.Lock()
+        self._failure: LoginFailure | PrompterFailure | None = None
+        self._failed_at = 0.0
+
+    async def get(self, log_in: Callable[[], Awaitable[Link]], wanted_since: float) -> Link:
+        """A login that failed after `wanted_since` failed for this caller too, and is not repeated."""
+        async with self._turn:
+            if self._connection and self._connection.alive:
+                return self._connection
+            if self._failure and self._failed_at > wanted_since:
+                raise self._failure
+            await self._hang_up()
+            try:
+                self._connection = await log_in()
+            except (LoginFailure, PrompterFailure) as failure:
+                # The next in line may be allowed to ask.
+                if not (isinstance(failure, LoginFailure) and failure.kind is LoginNeeded):
+                    self._failure, self._failed_at = failure, time.monotonic()
+                raise
+            return self._connection
+
+    async def release(self, user: object) -> None:
+        self.users.discard(user)
+        if not self.users:
+            await self._hang_up()
+
+    async def _hang_up(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
 
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[Client, Route, Transport | None]

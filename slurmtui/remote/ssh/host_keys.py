@@ -10,27 +10,25 @@ from asyncssh import KeyImportError, SSHKey
 
 from slurmtui.base.text import decode
 from slurmtui.model.question import AnswerKind
-from slurmtui.remote.ssh import host_key_failures as failures
+from slurmtui.remote.ssh import known_hosts as failures
 from slurmtui.remote.ssh.compat import DecodedCertificate, decode_key, public_blob
-from slurmtui.remote.ssh.failure import LoginFailure
-from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.ssh.host_key_failures import recorded_name
+from slurmtui.remote.ssh.config import Hop
+from slurmtui.remote.ssh.failures import LoginFailure
 from slurmtui.remote.ssh.known_hosts import (
     AUTHORITY,
+    CERTIFICATE_SUFFIX,
     REVOKED,
     Entry,
     append_entry,
-    matches_pattern,
-    read_entries,
-)
-from slurmtui.remote.ssh.person import Person, login_needed
-from slurmtui.remote.ssh.public_key import (
-    CERTIFICATE_SUFFIX,
     fingerprint,
     key_type,
+    matches_pattern,
     parse_revoked_key,
     plain_type,
+    read_entries,
+    recorded_name,
 )
+from slurmtui.remote.ssh.prompts import Person, login_needed
 
 
 class UnknownHostKey(Exception):

@@ -5,7 +5,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.config import Hop
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 

@@ -10,7 +10,7 @@ import pytest
 
 from slurmtui.errors import LinkLost, Unreachable, UsageError
 from slurmtui.remote.ssh import dialer
-from slurmtui.remote.ssh.library import UnusableAsyncssh
+from slurmtui.remote.ssh.loader import UnusableAsyncssh
 from tests.integration.ssh.rig import Rig, failure_of, is_running, never, open_descriptors, until, works
 
 # Passes on 200 KB a second.

@@ -5,8 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.remote.ssh.known_hosts import append_entry, entry_name, parse_entries, read_entries
-from slurmtui.remote.ssh.public_key import format_key, parse_key, plain_type
+from slurmtui.remote.ssh.known_hosts import (
+    append_entry,
+    entry_name,
+    format_key,
+    parse_entries,
+    parse_key,
+    plain_type,
+    read_entries,
+)
 
 BLOB = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(range(32))
 KEY = format_key(BLOB)

@@ -8,8 +8,7 @@ import pytest
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import UsageError
-from slurmtui.remote.ssh.hop import Route
-from slurmtui.remote.ssh.resolve import resolve_route
+from slurmtui.remote.ssh.config import Route, resolve_route
 
 CONFIG = """
 Host alpha

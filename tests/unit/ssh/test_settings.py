@@ -1,7 +1,6 @@
 import pytest
 
-from slurmtui.remote.ssh.hop import Hop
-from slurmtui.remote.ssh.settings import Settings, parse_settings
+from slurmtui.remote.ssh.config import Hop, Settings, parse_settings
 
 
 def hop(*lines: str) -> Hop:

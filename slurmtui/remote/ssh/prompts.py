@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from slurmtui.errors import LoginNeeded, LoginRefused
 from slurmtui.model.question import AnswerKind, LoginMessage, Prompter, Question, last_link
-from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.hop import Hop
+from slurmtui.remote.ssh.config import Hop
+from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure
 
 # The server may be waiting for a tap on the person's phone.
 SECONDS_FOR_SECOND_FACTOR = 120

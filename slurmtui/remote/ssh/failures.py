@@ -1,10 +1,116 @@
-"""What one login has shown so far, and from that, why it was refused."""
+"""Why a login failed, in words: the host was not reached, or it refused the user."""
 
+import errno
+import socket
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
-from slurmtui.errors import KeyRefused, LoginNeeded, LoginRefused
-from slurmtui.remote.ssh.failure import LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.hop import Hop
+from slurmtui.base.text import printable_lines
+from slurmtui.errors import InternalError, KeyRefused, LoginNeeded, LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.remote.ssh.config import Hop
+
+# A failed login, before it is known which cluster to name: several may wait for one jump host.
+
+
+class LoginFailure(Exception):
+    """`{}` in the title stands for the cluster, or for its jump host."""
+
+    def __init__(self, kind: type[SlurmtuiError], title: str, detail: str, hint: str) -> None:
+        super().__init__(title)
+        self.kind = kind
+        self.title = title
+        self.detail = detail
+        self.hint = hint
+
+    def naming(self, subject: str) -> SlurmtuiError:
+        return self.kind(self.title.format(subject), printable_lines(self.detail.strip()), self.hint)
+
+
+class PrompterFailure(Exception):
+    """Carries the front end's own error past asyncssh, which would swallow or mistake some kinds."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__()
+        self.error = error
+
+
+def internal_failure(error: BaseException) -> LoginFailure:
+    """For an error that nobody expected. Its message is left out, as that could hold a password."""
+    from importlib.metadata import version
+
+    places = [
+        f"  {'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)[-3:]
+    ]
+    return LoginFailure(
+        InternalError,
+        "An error in slurmtui broke the connection to {}",
+        "\n".join([f"{type(error).__name__}, with asyncssh {version('asyncssh')}", *places]),
+        "Your jobs go on. Please send this with a bug report. Until it is fixed, try the other "
+        'transport in the cluster\'s config: "openssh" or "asyncssh".',
+    )
+
+
+# Why a host was not reached, in words.
+
+_CHECK_THE_NETWORK = "Check your network or VPN, and whether the cluster is down for maintenance."
+_REFUSALS_BY_SSH = ("Permission denied (", "Host key verification failed", "Too many authentication failures")
+
+
+class JumpRefused(Exception):
+    """The jump host would not, or could not, connect onward."""
+
+
+class NoCommonAlgorithm(Exception):
+    pass
+
+
+def explain(hop: Hop, error: Exception) -> LoginFailure:
+    title, hint = "The connection to {} failed", _CHECK_THE_NETWORK
+    cause = str(error) or type(error).__name__
+    match error:
+        case TimeoutError():
+            title, cause = "{} does not answer", "no reply in time"
+            hint += f" ConnectTimeout sets the wait, now {hop.connect_timeout:g} s."
+        case socket.gaierror():
+            title = "Cannot find {}"
+            hint = "Check the host name or ssh alias, and your network or VPN."
+        case ConnectionRefusedError():
+            title, cause = "{} refused the connection", "nothing listens there"
+            hint = "Check the host and port, and whether the cluster is down for maintenance."
+        case OSError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):
+            title = "There is no route to {}"
+        case JumpRefused():
+            title = "The jump host cannot reach {}"
+            hint = "Check the host and port as the jump host sees them, and that it allows TCP forwarding."
+        case NoCommonAlgorithm():
+            title = "No encryption could be agreed with {}"
+            hint = "Check Ciphers, KexAlgorithms, MACs and HostKeyAlgorithms in your ssh config."
+        case ConnectionError():
+            title = "{} hung up before the login was complete"
+            hint = "It may be overloaded or blocking your address, or that port is not SSH. Try again later."
+    return LoginFailure(Unreachable, title, f"{hop.place}: {cause}", hint)
+
+
+def explain_proxy(hop: Hop, error: Exception, stderr: str) -> LoginFailure:
+    failure = explain(hop, error)
+    detail = f"{failure.detail}\nProxyCommand: {hop.proxy_command}\n{stderr}"
+    if any(words in stderr for words in _REFUSALS_BY_SSH):
+        return LoginFailure(
+            LoginRefused,
+            "The ProxyCommand of {} could not log in",
+            detail,
+            "Run that command by hand to see why. If it asks you something, use ProxyJump instead.",
+        )
+    if isinstance(error, ConnectionError):
+        return LoginFailure(
+            Unreachable, "The ProxyCommand of {} failed", detail, "Run that command by hand to see why."
+        )
+    return LoginFailure(Unreachable, failure.title, detail, failure.hint)
+
+
+# What one login has shown so far, and from that, why it was refused.
 
 _LAST_LINES = 6
 _KEY_MAY_BE_WRONG = "the SSH key may be wrong"
