@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from slurmtui.remote.command import Command
     from slurmtui.remote.files.access import Files
     from slurmtui.remote.transport import Stream
-    from slurmtui.schedulers.sbatch_request import EffectiveRequest
-    from slurmtui.schedulers.scheduler import Listing, SubmittedTasks
+    from slurmtui.schedulers.base import Listing, SubmittedTasks
+    from slurmtui.schedulers.sbatch.request import EffectiveRequest
 
 _Method = TypeVar("_Method", bound="Callable[..., object]")
 

@@ -5,9 +5,9 @@ import subprocess
 
 from slurmtui.config.schema import ClusterConfig, NativeFormat, SchedulerConfig, Schedulers
 from slurmtui.remote.host import Host
+from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
-from slurmtui.schedulers.scheduler import Scheduler
 
 SCHEDULERS: Schedulers = {
     "slurm": SchedulerConfig,

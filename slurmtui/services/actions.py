@@ -12,8 +12,8 @@ from slurmtui.model.effects import Finding, obstacle, result, runs_again
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
 from slurmtui.model.outcome import Effect, Outcome
+from slurmtui.schedulers.base import HistoryDown, Scheduler
 from slurmtui.schedulers.capabilities import SlowHistory
-from slurmtui.schedulers.scheduler import HistoryDown, Scheduler
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.expected_tasks import note_cancelled
 

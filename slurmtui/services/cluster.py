@@ -15,9 +15,9 @@ from slurmtui.model.job import Job
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
+from slurmtui.schedulers.base import Listing, Scheduler
 from slurmtui.schedulers.capabilities import Containers, PathMap
 from slurmtui.schedulers.registry import create_scheduler
-from slurmtui.schedulers.scheduler import Listing, Scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.services.runs.lookup import RunLookup
 from slurmtui.store.database import Database

@@ -7,8 +7,8 @@ from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiEr
 from slurmtui.model.check import Check, Step, Verdict, failed, passed
 from slurmtui.model.job import Job
 from slurmtui.remote.ssh.config import resolve_route
+from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.capabilities import History
-from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace

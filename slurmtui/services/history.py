@@ -13,8 +13,8 @@ from slurmtui.base.backoff import backoff
 from slurmtui.base.cooperative import in_batches, yield_to_ui
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
+from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.capabilities import History, SlowHistory
-from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.ledger import Ledger
 from slurmtui.services.pace import wait_at_most

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, records_under
+from slurmtui.schedulers.base import HistoryDown, Listing
 from slurmtui.schedulers.capabilities import SlowHistory
-from slurmtui.schedulers.scheduler import HistoryDown, Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.remembering import remembered_ends, with_remembered
 from slurmtui.services.runs.expected_tasks import forgotten_tasks, with_every_task

@@ -21,7 +21,7 @@ from slurmtui.model.job_identity import one_job
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history import HistoryReader
 from slurmtui.services.job_records import Need, records_of

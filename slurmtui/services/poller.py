@@ -12,7 +12,7 @@ from slurmtui.errors import LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.history_poller import HistoryPoller
 from slurmtui.services.ledger import Ledger

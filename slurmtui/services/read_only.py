@@ -4,8 +4,8 @@ from collections.abc import Callable, Container
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, cast
 
+from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.capabilities import READING_METHODS
-from slurmtui.schedulers.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files

@@ -13,7 +13,7 @@ from slurmtui.model.spec import JobSpec, out_stem
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.capabilities import Replaces
-from slurmtui.schedulers.once import is_refusal
+from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.locks import folder_lock, pull_lock, submit_lock
 from slurmtui.services.runs.progress import accepted

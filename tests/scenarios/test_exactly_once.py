@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.submission import Receipt
-from slurmtui.schedulers import once
+from slurmtui.schedulers import submit_once
 from slurmtui.services.jobs import take_snapshot
 from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import Sandbox
@@ -48,14 +48,14 @@ async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, schedul
             usual = time.monotonic() - began
             for number in range(20):
                 # The last cut may not have been noticed yet.
-                await once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
+                await submit_once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
                 cut = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, link.drop)
                 try:
                     reported[f"job{number}"] = (await submit(cluster, request(laptop, f"job{number}"))).job_id
                 except LinkLost as error:
                     assert "may have" not in str(error)
                 cut.cancel()
-            await once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
+            await submit_once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
             jobs = (await take_snapshot(cluster, 3600)).jobs
             sandbox.run("alpha", "pkill", "-u", user.name, "-x", "sleep", user=user, check=False)
             assert sorted((job.name, job.id) for job in jobs) == sorted(reported.items())

@@ -11,7 +11,7 @@ from slurmtui.model.limits import Offer, Partition
 from slurmtui.model.log_file import LogFile
 from slurmtui.remote.files.access import search_by_reading
 from slurmtui.remote.host import Account
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.services.workspace import Workspace
 
 NOW = 1_772_360_000

@@ -4,7 +4,7 @@ import pytest
 
 from slurmtui.config.paths import local_path
 from slurmtui.errors import LinkLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
-from slurmtui.schedulers import sbatch_values
+from slurmtui.schedulers.sbatch import options
 from slurmtui.services.submitting.draft import OPTIONS, WHAT, Draft
 
 
@@ -25,7 +25,7 @@ def test_an_error_goes_to_its_field_by_its_kind(error, field):
     assert draft.field_at_fault(error) == field
 
 
-@pytest.mark.parametrize("read", [sbatch_values.time_limit, sbatch_values.array_tasks])
+@pytest.mark.parametrize("read", [options.time_limit, options.array_tasks])
 def test_an_option_that_cannot_be_read_goes_to_the_options(read):
     with pytest.raises(UsageError) as raised:
         read("soon")

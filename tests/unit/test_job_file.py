@@ -13,8 +13,8 @@ from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.schedulers.sbatch_options import directives, parse_options
-from slurmtui.schedulers.sbatch_request import sbatch_header
+from slurmtui.schedulers.sbatch.options import directives, parse_options
+from slurmtui.schedulers.sbatch.request import sbatch_header
 
 RUN = 'command = "run {seed}"\n'
 

@@ -15,8 +15,8 @@ from slurmtui.model.notification import Notice
 from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.snapshot import Health
 from slurmtui.model.sweep import Share, Sweep
+from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
-from slurmtui.schedulers.scheduler import Listing
 from slurmtui.services.notifying import spotter
 from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.runs.locks import submit_lock

@@ -6,10 +6,10 @@ import pytest
 
 from slurmtui.errors import ActionFailed
 from slurmtui.schedulers import capabilities
+from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.capabilities import READING_METHODS, History
 from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.schedulers.scheduler import Scheduler
 
 WRITES = {"submit", "find_submitted", "replace", "change", "cancel_pending", "allocate"}
 

@@ -8,9 +8,9 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.process.scheduler import Processes
-from slurmtui.schedulers.sbatch_options import parse_options
-from slurmtui.schedulers.sbatch_request import effective_request, sbatch_header
-from slurmtui.schedulers.sbatch_resources import needs
+from slurmtui.schedulers.sbatch.options import parse_options
+from slurmtui.schedulers.sbatch.request import effective_request, sbatch_header
+from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
 

@@ -21,8 +21,8 @@ from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine.notebook import Notebook
-from slurmtui.schedulers.once import run_once
 from slurmtui.schedulers.registry import SCHEDULERS
+from slurmtui.schedulers.submit_once import run_once
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config

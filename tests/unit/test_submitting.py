@@ -15,12 +15,12 @@ from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import ArrayLimits, Share, Sweep, deal
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.once import AnswerLost
 from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.schedulers.sbatch_request import effective_request
+from slurmtui.schedulers.sbatch.request import effective_request
 from slurmtui.schedulers.slurm import offer, sbatch
 from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.schedulers.submit_once import AnswerLost
 from slurmtui.services.submitting.code import Code, CodeCopy, scan_code
 
 DRAWN = """command = "echo {lr} {opt} {n}"

@@ -9,9 +9,9 @@ from slurmtui.errors import Unreachable
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
+from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.gridengine import qacct
 from slurmtui.schedulers.gridengine.qacct import Record
-from slurmtui.schedulers.scheduler import NoHistory
 
 _REST_FOR_EACH_SECOND, _SHORTEST_REST = 20, 1
 # History may trail by five minutes, and `wait` gives up on an unknown outcome after one.

@@ -13,7 +13,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.facts import Names
-from slurmtui.schedulers.node_names import each_node
+from slurmtui.schedulers.sbatch.options import each_node
 
 Option = tuple[str, ...]
 """Its name, then its values."""

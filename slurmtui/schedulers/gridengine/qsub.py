@@ -13,7 +13,7 @@ from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.schedulers.gridengine import options, values
 from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts
 from slurmtui.schedulers.gridengine.options import Option
-from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken
+from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken
 
 _TIMEOUT = 180
 _JOB_ID = re.compile(r"^submitted ([0-9]+) at ([0-9]+)$", re.MULTILINE)

@@ -26,6 +26,7 @@ from slurmtui.model.usage import Measured
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
+from slurmtui.schedulers.base import Listing, NoHistory, Scheduler, under
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records
@@ -35,7 +36,6 @@ from slurmtui.schedulers.gridengine.facts import Facts, Names
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.submitting import Submitter
-from slurmtui.schedulers.scheduler import Listing, NoHistory, Scheduler, under
 
 _MOST_OBSTACLES, _MOST_GUESSES = 6, 12
 _GUESS = "it has the usual name; qacct does not say where a log is"

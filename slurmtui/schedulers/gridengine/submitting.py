@@ -11,16 +11,15 @@ from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submi
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers import once
+from slurmtui.schedulers import submit_once
+from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.gridengine import options, qsub, values
 from slurmtui.schedulers.gridengine.accounting import Accounting
 from slurmtui.schedulers.gridengine.facts import Facts
 from slurmtui.schedulers.gridengine.notebook import Notebook
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 from slurmtui.schedulers.gridengine.records import LONGEST_QSUB, is_of
-from slurmtui.schedulers.log_folders import make_log_folders
-from slurmtui.schedulers.once import SubmitOnce
-from slurmtui.schedulers.scheduler import NoHistory
+from slurmtui.schedulers.submit_once import SubmitOnce, make_log_folders
 
 _UNMET = {
     "gpu_type": "Grid Engine has no GPU types, so {} is not asked for; a queue or a native -l may choose one",
@@ -123,7 +122,7 @@ class _Qsub(SubmitOnce):
         """From qsub's answer. It notes the job, unless a poll has meanwhile noted all about it."""
         if answer.status == NO_SUCH_PROGRAM:
             missing = failure(self._host, "qsub", answer)
-            raise once.NotTaken(missing.title, missing.detail, missing.hint)
+            raise submit_once.NotTaken(missing.title, missing.detail, missing.hint)
         receipt, before = qsub.parse_qsub(answer, self._host.name)
         # The job exists, so nothing that goes wrong from here on may fail the submit.
         with suppress(Unreachable):
@@ -147,10 +146,12 @@ class _Qsub(SubmitOnce):
         """Accounting does not keep the tag, so any job there with its name and time may be this one."""
         try:
             if namesakes := await self._unnoted_namesakes():
-                raise once.uncertain(self._host, f"Job {namesakes[0]}, which has ended, may be this one")
+                raise submit_once.uncertain(
+                    self._host, f"Job {namesakes[0]}, which has ended, may be this one"
+                )
         except NoHistory as error:
             if doubt:
-                raise once.uncertain(self._host, error.title) from None
+                raise submit_once.uncertain(self._host, error.title) from None
 
     async def _unnoted_namesakes(self) -> list[str]:
         """The jobs in accounting that have its name and time, and whose tag nobody saw."""

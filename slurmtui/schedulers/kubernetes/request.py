@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from slurmtui.base.text import decode
 from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
-from slurmtui.schedulers import sbatch_options
 from slurmtui.schedulers.kubernetes.config import (
     SECRET_FORM,
     SHARED_MEMORY_FORM,
@@ -18,10 +17,16 @@ from slurmtui.schedulers.kubernetes.config import (
     is_shared_memory,
     is_volume,
 )
-from slurmtui.schedulers.node_names import each_node
-from slurmtui.schedulers.sbatch_request import effective_request
-from slurmtui.schedulers.sbatch_resources import MEMORY_OPTIONS, needs, parse_memory
-from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
+from slurmtui.schedulers.sbatch.options import (
+    WAITING_OPTIONS,
+    array_tasks,
+    directives,
+    each_node,
+    refuse_stray_words,
+    time_limit,
+)
+from slurmtui.schedulers.sbatch.request import effective_request
+from slurmtui.schedulers.sbatch.resources import MEMORY_OPTIONS, needs, parse_memory
 
 _GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task")
 _GPU_COUNT = re.compile(r"(?:[^:,]+:)?[0-9]{1,9}")
@@ -36,10 +41,10 @@ class Request:
     """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
 
     def __init__(self, submission: Submission) -> None:
-        sbatch_options.refuse_stray_words(submission.native_options)
+        refuse_stray_words(submission.native_options)
         if not is_script(submission):
             submission = replace(submission, script=b"")
-        self._words = [*sbatch_options.directives(decode(submission.script)), *submission.native_options]
+        self._words = [*directives(decode(submission.script)), *submission.native_options]
         self._options = options = effective_request(submission).values
         if refused := [name for name in WAITING_OPTIONS if name in options and name not in _HONOURED]:
             raise WrongOption(

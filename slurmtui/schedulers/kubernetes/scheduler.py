@@ -26,6 +26,7 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
+from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.capabilities import (
     Containers,
     Dial,
@@ -47,8 +48,7 @@ from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.objects import Family, Pod
 from slurmtui.schedulers.kubernetes.submitting import Submitter
 from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS, Volumes
-from slurmtui.schedulers.sbatch_request import SbatchDialect
-from slurmtui.schedulers.scheduler import Listing, under
+from slurmtui.schedulers.sbatch.request import SbatchDialect
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
 
 _JUST_DELETED = 300

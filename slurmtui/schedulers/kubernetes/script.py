@@ -10,8 +10,8 @@ from slurmtui.base.text import encode
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, names_in, out_stem, substitute
 from slurmtui.model.sweep import Share
 from slurmtui.remote.command import quote
-from slurmtui.schedulers import sbatch_request
 from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line
+from slurmtui.schedulers.sbatch import request
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
 
@@ -48,7 +48,7 @@ def with_pod_options(resources: Resources, environment: Environment) -> Resource
 
 def render_script(spec: JobSpec, share: Share | None) -> bytes:
     environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
-    lines = ["#!/bin/sh", *sbatch_request.sbatch_header(replace(spec, resources=resources), share)]
+    lines = ["#!/bin/sh", *request.sbatch_header(replace(spec, resources=resources), share)]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
         lines.append(task_line(TASK_ID, share))

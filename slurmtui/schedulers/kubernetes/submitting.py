@@ -22,7 +22,7 @@ from slurmtui.schedulers.kubernetes.manifest import Object
 from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
 from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
-from slurmtui.schedulers.once import AnswerLost, SubmitOnce, through_outages
+from slurmtui.schedulers.submit_once import AnswerLost, SubmitOnce, through_outages
 from slurmtui.store.kubernetes_archive import Archive
 
 _CREATE = ("create", "--filename=-", "--output=name")

@@ -10,8 +10,8 @@ import msgspec
 from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
-from slurmtui.schedulers.once import APART
 from slurmtui.schedulers.process.record import Description, Template
+from slurmtui.schedulers.submit_once import APART
 
 _KEPT_OF_A_SUBMISSION = ("file_name", "workdir", "native_options", "arguments")
 

@@ -12,7 +12,7 @@ from slurmtui.base.versioned_json import NewerVersion, from_json
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.remote.command import SIGNALLED
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 
 RECORD_VERSION = 1
 

@@ -9,9 +9,8 @@ from slurmtui.base.text import counted
 from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.sbatch_options import refuse_stray_words
-from slurmtui.schedulers.sbatch_request import effective_request
-from slurmtui.schedulers.sbatch_values import WAITING_OPTIONS, array_tasks, time_limit
+from slurmtui.schedulers.sbatch.options import WAITING_OPTIONS, array_tasks, refuse_stray_words, time_limit
+from slurmtui.schedulers.sbatch.request import effective_request
 
 MAX_RUNNING = 1000
 

@@ -17,16 +17,15 @@ from slurmtui.model.sweep import Share
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers import sbatch_request
+from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import History
-from slurmtui.schedulers.once import SubmitOnce
 from slurmtui.schedulers.process import commands, record
 from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
 from slurmtui.schedulers.process.usage import ProcessUsage
-from slurmtui.schedulers.sbatch_paths import check_paths
-from slurmtui.schedulers.scheduler import Listing, under
+from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effective_request, sbatch_header
+from slurmtui.schedulers.submit_once import SubmitOnce
 
 _JUST_FINISHED = 300
 _is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
@@ -57,7 +56,7 @@ class _Launch(SubmitOnce):
         return result.output.strip() or None, True
 
 
-class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, History):
+class Processes(SbatchDialect, ProcessUsage, ProcessInside, History):
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
 
@@ -85,7 +84,7 @@ class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, Histo
         return Listing(under(job_ids, listing.jobs), listing.notes)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
-        header = sbatch_request.sbatch_header(spec, share)
+        header = sbatch_header(spec, share)
         return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
     async def offer(self) -> Offer:
@@ -96,7 +95,7 @@ class Processes(sbatch_request.SbatchDialect, ProcessUsage, ProcessInside, Histo
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         notices = Request(submission, await self._machine()).notices
-        request = sbatch_request.effective_request(submission)
+        request = effective_request(submission)
         return (*notices, *check_paths(request, submission.workdir, self._host.account.home))
 
     async def submit(self, submission: Submission) -> Receipt:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slurmtui.errors import TimedOut
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.slurm import sacct
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,

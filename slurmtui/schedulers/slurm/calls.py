@@ -5,7 +5,7 @@ from slurmtui.model.limits import Offer
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.sbatch_request import SbatchDialect
+from slurmtui.schedulers.sbatch.request import SbatchDialect
 from slurmtui.schedulers.slurm import clusters, offer
 from slurmtui.schedulers.slurm.accounting import Accounting
 from slurmtui.schedulers.slurm.log_paths import Naming, uses

@@ -16,8 +16,8 @@ from slurmtui.model.merge import last_moment
 from slurmtui.model.submission import Recalled
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.sbatch_options import directives, parse_options
-from slurmtui.schedulers.scheduler import SubmittedTasks
+from slurmtui.schedulers.base import SubmittedTasks
+from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
 from slurmtui.schedulers.slurm.accounting import Accounting
 from slurmtui.schedulers.slurm.log_guesses import Clues, ScriptFile, Search, guesses, read_first_scripts

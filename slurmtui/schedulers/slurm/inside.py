@@ -6,7 +6,7 @@ from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.capabilities import Allocates, Enterable
-from slurmtui.schedulers.sbatch_options import parse_options
+from slurmtui.schedulers.sbatch.options import parse_options
 from slurmtui.schedulers.slurm import clusters
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job

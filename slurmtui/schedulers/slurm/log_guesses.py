@@ -9,7 +9,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.submission import MAX_SCRIPT_BYTES
 from slurmtui.remote.command import Command, Result, script
-from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path
 from slurmtui.schedulers.slurm.records import new_token
 from slurmtui.schedulers.slurm.submit_line import SubmitLine

@@ -6,7 +6,7 @@ import re
 from slurmtui.base.text import encode
 from slurmtui.model.job import Job
 from slurmtui.model.submission import Recalled, Submission
-from slurmtui.schedulers.sbatch_options import (
+from slurmtui.schedulers.sbatch.options import (
     SCRIPT,
     directives,
     is_value_of,
@@ -16,7 +16,7 @@ from slurmtui.schedulers.sbatch_options import (
     without,
     words_of,
 )
-from slurmtui.schedulers.sbatch_resources import without_rivals
+from slurmtui.schedulers.sbatch.resources import without_rivals
 from slurmtui.schedulers.slurm.sbatch import TAG_OPTION
 from slurmtui.schedulers.slurm.submit_line import SCRIPT_ENDING, without_name
 

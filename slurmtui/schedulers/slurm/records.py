@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slurmtui.base.text import counted, decode
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, Result, script
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.timings import timings
 
 Reader = Callable[[list[str]], Job | None]

@@ -10,7 +10,7 @@ from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.model.job_id import family_of, group_id, is_task_group
 from slurmtui.remote.command import Command
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.slurm import ids, words
 from slurmtui.schedulers.slurm.log_paths import uses
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing

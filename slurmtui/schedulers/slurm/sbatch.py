@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, WrongOption
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
-from slurmtui.schedulers.once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
-from slurmtui.schedulers.sbatch_options import read_options, refuse_stray_words
-from slurmtui.schedulers.sbatch_request import EffectiveRequest, effective_request
+from slurmtui.schedulers.sbatch.options import read_options, refuse_stray_words
+from slurmtui.schedulers.sbatch.request import EffectiveRequest, effective_request
 from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, without_config_warnings
 from slurmtui.schedulers.slurm.times import read_time
+from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.timings import timings
 
 TAG_OPTION = "--comment=slurmtui:"

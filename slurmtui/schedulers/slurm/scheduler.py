@@ -16,6 +16,7 @@ from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
+from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, SubmittedTasks
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import (
     CancelsPending,
@@ -28,11 +29,8 @@ from slurmtui.schedulers.capabilities import (
     ResolvesRequests,
     SlowHistory,
 )
-from slurmtui.schedulers.once import with_input_file
-from slurmtui.schedulers.sbatch_options import directives, parse_options
-from slurmtui.schedulers.sbatch_paths import check_paths
-from slurmtui.schedulers.sbatch_request import EffectiveRequest, sbatch_header
-from slurmtui.schedulers.scheduler import HistoryDown, Listing, NoHistory, SubmittedTasks
+from slurmtui.schedulers.sbatch.options import directives, parse_options
+from slurmtui.schedulers.sbatch.request import EffectiveRequest, check_paths, sbatch_header
 from slurmtui.schedulers.slurm import (
     changes,
     clusters,
@@ -60,6 +58,7 @@ from slurmtui.schedulers.slurm.release import release_in
 from slurmtui.schedulers.slurm.submitting import Submitter
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
+from slurmtui.schedulers.submit_once import with_input_file
 
 _MOST_TASKS_UNFOLDED = 10_000
 _ROOM_FOR_A_BANNER = 8192

@@ -6,7 +6,7 @@ from functools import cache
 
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
-from slurmtui.schedulers.scheduler import Listing
+from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.slurm import ids, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import Naming, default_pattern, uses, with_log_paths
 from slurmtui.schedulers.slurm.records import Reader, query, to_listing

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from slurmtui.schedulers.sbatch_options import full_name, takes_a_value
+from slurmtui.schedulers.sbatch.options import full_name, takes_a_value
 
 _MOST_WORDS = 200
 _MOST_WORDS_IN_A_PATH = 6

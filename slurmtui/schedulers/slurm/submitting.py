@@ -13,11 +13,18 @@ from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.schedulers.log_folders import make_log_folders
-from slurmtui.schedulers.once import LOOKS, NotTaken, SentElsewhere, SubmitOnce, through_outages, uncertain
 from slurmtui.schedulers.slurm import clusters, offer, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
+from slurmtui.schedulers.submit_once import (
+    LOOKS,
+    NotTaken,
+    SentElsewhere,
+    SubmitOnce,
+    make_log_folders,
+    through_outages,
+    uncertain,
+)
 
 _FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
 _RECORDS_KEPT_FOR = 2 * 86400

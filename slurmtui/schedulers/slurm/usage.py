@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, Unreachable
 from slurmtui.model.job import Job
+from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.capabilities import Measures
-from slurmtui.schedulers.scheduler import NoHistory
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import A_MOMENT, ACCOUNTING_TIMEOUT, NO_ACCOUNTING, has_failed
 

@@ -14,8 +14,8 @@ from slurmtui.model.pool import Pool
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.capabilities import CancelsPending
-from slurmtui.schedulers.once import is_refusal
 from slurmtui.schedulers.relay import KNOCK, read_answer, refusal_in, with_relay
+from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.pool.commands import PoolCommands

@@ -22,7 +22,7 @@ from slurmtui.model.run import Part, Pull, Run, Sent, UploadedFile, as_file_name
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import NoShell
-from slurmtui.schedulers.scheduler import HistoryDown
+from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target, describe_each
 from slurmtui.services.runs.locks import folder_lock

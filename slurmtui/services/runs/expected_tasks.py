@@ -14,8 +14,8 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
 from slurmtui.model.merge import last_moment, outcome_unknown
 from slurmtui.model.run import ArrayRecord, Part
+from slurmtui.schedulers.base import SubmittedTasks
 from slurmtui.schedulers.capabilities import ForgetsTasks
-from slurmtui.schedulers.scheduler import SubmittedTasks
 from slurmtui.services.cluster import Cluster
 
 # By then accounting has the submit line of a new array, if it keeps any.

@@ -13,7 +13,7 @@ from slurmtui.base.units import format_time
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.run import Part, Run, Sent
 from slurmtui.model.submission import Receipt
-from slurmtui.schedulers.once import SentElsewhere
+from slurmtui.schedulers.submit_once import SentElsewhere
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.locks import submit_lock
 from slurmtui.services.runs.progress import accepted, in_words

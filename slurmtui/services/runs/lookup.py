@@ -13,8 +13,8 @@ from slurmtui.model.job_id import family_of, task_ranges
 from slurmtui.model.job_identity import fits_closely
 from slurmtui.model.run import Part, Pull, Run, Sent
 from slurmtui.model.sweep import SweepTasks
+from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.capabilities import ForgetsTasks
-from slurmtui.schedulers.scheduler import Scheduler
 from slurmtui.store.job_cache import identity_of, place_of
 from slurmtui.store.runs import Address, RunStore
 

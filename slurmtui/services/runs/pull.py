@@ -20,7 +20,7 @@ from slurmtui.model.job_id import is_task_group, task_ranges
 from slurmtui.model.run import Part, Pull, Run, Sent, as_file_name
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
-from slurmtui.schedulers.scheduler import HistoryDown
+from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs import Target, describe_each
 from slurmtui.services.logs.locate import locate

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.capabilities import ResolvesRequests
-from slurmtui.schedulers.sbatch_options import COMMAND_LINE, SCRIPT, Option
-from slurmtui.schedulers.sbatch_request import EffectiveRequest
-from slurmtui.schedulers.sbatch_resources import needs
+from slurmtui.schedulers.sbatch.options import COMMAND_LINE, SCRIPT, Option
+from slurmtui.schedulers.sbatch.request import EffectiveRequest
+from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.services.submitting.draft import FIELDS, OPTIONS, Draft, Kind
 from slurmtui.services.submitting.planning import PlannedPart
 

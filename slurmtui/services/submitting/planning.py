@@ -26,7 +26,7 @@ from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.capabilities import LimitsIndexes, NativeFile, ResolvesRequests
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
-from slurmtui.schedulers.sbatch_request import EffectiveRequest
+from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.submitting.origin import Origin
 

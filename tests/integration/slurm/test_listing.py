@@ -11,7 +11,7 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.log_file import LogFile
-from slurmtui.schedulers.scheduler import NoHistory
+from slurmtui.schedulers.base import NoHistory
 from tests.integration.slurm.rig import by_id, connected, once_listed, requests, wrapped
 from tests.sandbox import slurm_release, slurm_version
 from tests.sandbox.cluster import overridden

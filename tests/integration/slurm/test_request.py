@@ -10,7 +10,7 @@ import tomli_w
 
 from slurmtui.base.units import parse_duration, parse_size
 from slurmtui.errors import WrongOption
-from slurmtui.schedulers.sbatch_options import full_name, takes_a_value
+from slurmtui.schedulers.sbatch.options import full_name, takes_a_value
 from slurmtui.services.submit import SubmitRequest
 from slurmtui.services.submitting.planning import plan
 from tests.integration.slurm.rig import connected

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from slurmtui.errors import Uncertain
 from slurmtui.model.job import State
 from slurmtui.model.submission import Submission
-from slurmtui.schedulers import once
-from slurmtui.schedulers.scheduler import HistoryDown
+from slurmtui.schedulers import submit_once
+from slurmtui.schedulers.base import HistoryDown
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.services.submitting.planning import new_tag
 from tests.integration.slurm.rig import by_id, connected, once_listed, wrapped
@@ -87,23 +87,23 @@ async def test_the_tasks_of_an_array_are_read_from_its_command_or_its_script(san
 async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):
     host = site.cluster.host
     held = submission(site, "--output=logs/%j/out")
-    await once.run_once(host, held.tag, held.file_name, sbatch.command(held, "--hold"))
+    await submit_once.run_once(host, held.tag, held.file_name, sbatch.command(held, "--hold"))
     receipt = await site.slurm.find_submitted(held, 5)
     sandbox.wait_for("alpha", receipt.job_id, "COMPLETED")
     assert (site.folder / "logs" / receipt.job_id / "out").exists()
     assert await site.slurm.find_submitted(held, 5) == receipt and not receipt.notices
 
     unrecorded = submission(site)
-    made = await host.run(once.with_input_file(unrecorded.tag, "job.sh", sbatch.command(unrecorded)))
+    made = await host.run(submit_once.with_input_file(unrecorded.tag, "job.sh", sbatch.command(unrecorded)))
     assert (await site.slurm.find_submitted(unrecorded, 5)).job_id == sbatch.parse(made, "site").job_id
 
     refused, late = submission(site, "--partition=none"), submission(site)
-    await once.run_once(host, refused.tag, refused.file_name, sbatch.command(refused))
+    await submit_once.run_once(host, refused.tag, refused.file_name, sbatch.command(refused))
     assert await site.slurm.find_submitted(refused, 5000) is None
     # With no submit lines to search, only the queue shows that there is no such job, and not for long.
     with nullcontext() if has_submit_line() else pytest.raises(Uncertain):
         assert await site.slurm.find_submitted(late, 5000) is None
-    await once.run_once(host, late.tag, late.file_name, sbatch.command(late))
+    await submit_once.run_once(host, late.tag, late.file_name, sbatch.command(late))
     assert late.tag not in {job.tag for job in (await site.slurm.list_jobs()).jobs}
 
 

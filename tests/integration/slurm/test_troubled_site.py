@@ -7,7 +7,7 @@ import pytest
 from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
-from slurmtui.schedulers.scheduler import NoHistory, WindowTooWide
+from slurmtui.schedulers.base import NoHistory, WindowTooWide
 from tests.integration.slurm.rig import by_id, connected, once_listed
 from tests.sandbox import Sandbox
 

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
 from slurmtui.remote.command import Result
-from slurmtui.schedulers.once import AnswerLost
-from slurmtui.schedulers.sbatch_options import directives, parse_options
+from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.slurm import records, sbatch, words
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import split_records
+from slurmtui.schedulers.submit_once import AnswerLost
 
 TOKEN = "~0a1b2c3d~"
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from slurmtui.base.units import format_duration, parse_size
 from slurmtui.model.spec import Resources
-from slurmtui.schedulers.sbatch_options import Option, option, parse_time
+from slurmtui.schedulers.sbatch.options import Option, option, parse_time
 
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from slurmtui.base.units import parse_duration
 from slurmtui.errors import WrongOption
+from slurmtui.model.job_id import INDEX_LIST, index_ranges
+from slurmtui.model.spec import MAX_TASKS
 
 # The tables hold every option of Slurm 20.11 to 26.05. A later release or a site's plugin can add others.
 _SHORT = dict(
@@ -202,3 +204,57 @@ def parse_time(text: str) -> int | None:
     parts = [int(each) for each in found[2].split(":")]
     units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
     return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+# The values of sbatch's options, checked as sbatch would, for schedulers that read them themselves.
+
+WAITING_OPTIONS = ("--dependency", "--hold", "--begin", "--test-only")
+"""Going ahead without these would run the job when the person asked that it should not."""
+
+
+def time_limit(text: str) -> int | None:
+    if text.upper() in ("UNLIMITED", "INFINITE"):
+        return None
+    seconds = parse_time(text)
+    if seconds is None:
+        raise WrongOption(
+            f"--time={text} is not a time limit", hint="Write it as 90 (minutes), 2h or 1-12:00:00."
+        )
+    return seconds or None
+
+
+def array_tasks(text: str | None) -> tuple[list[range], int | None]:
+    """Its indexes, and how many may run at once."""
+    if text is None:
+        return [], None
+    written = re.fullmatch(rf"{INDEX_LIST}(?:%([0-9]{{1,9}}))?", text)
+    ranges = index_ranges(text) if written else []
+    if not written or not all(ranges):
+        raise WrongOption(
+            f"--array={text[:80]} is not a list of tasks", hint="Write it as 0-9, 1,3,7 or 0-99%4."
+        )
+    if sum(map(len, ranges)) > MAX_TASKS:
+        raise WrongOption(
+            f"--array={text[:80]} is more than {MAX_TASKS:,} tasks", hint="Split it into several."
+        )
+    return ranges, int(written[1] or 0) or None
+
+
+# Slurm's short form for a list of nodes, for the schedulers that do not know it.
+
+_RANGES = re.compile(r"(.*?)\[([0-9]{1,4}(?:[-,][0-9]{1,4})*)\](.*)")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^[]*\])")
+
+
+def each_node(lists: Iterable[str]) -> list[str]:
+    """`gpu-[07-09],big` is four nodes."""
+    nodes: list[str] = []
+    for pattern in (part for each in lists for part in _COMMA_OUTSIDE_BRACKETS.split(each) if part):
+        if not (found := _RANGES.fullmatch(pattern)):
+            nodes.append(pattern)
+            continue
+        for part in found[2].split(","):
+            ends = part.split("-")
+            numbers = range(int(ends[0]), int(ends[-1]) + 1)
+            nodes += each_node(f"{found[1]}{number:0{len(ends[0])}}{found[3]}" for number in numbers)
+    return nodes

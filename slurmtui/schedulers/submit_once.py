@@ -8,11 +8,12 @@ import asyncio
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import encode
 from slurmtui.errors import (
     ActionFailed,
     LinkLost,
@@ -300,3 +301,22 @@ def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncert
         why,
         f"Look at `slurmtui jobs -c {host.name}` before submitting again.",
     )
+
+
+# A scheduler takes a job whose log has no folder, and then fails to start it.
+
+_MAKE_FOLDERS = script("make-log-folders", "xargs -0 mkdir -p --")
+
+
+async def make_log_folders(host: Host, folders: Iterable[str], option: str, *, log_in: bool = True) -> None:
+    """`option` is the one by which a job names its log."""
+    if not (listing := b"".join(encode(folder) + b"\0" for folder in folders)):
+        return
+    command = Command(_MAKE_FOLDERS, input=listing, env={"LC_ALL": "C"})
+    result = await (through_outages(host, lambda: host.run(command)) if log_in else host.run(command))
+    if result.status:
+        raise ActionFailed(
+            f"The job's log folder cannot be made on {host.name}",
+            result.complaint,
+            f"Without it the job would fail at once. Choose another with {option}.",
+        )

@@ -1,0 +1,1 @@
+"""sbatch's options, which Slurm, plain machines and Kubernetes all take."""
