@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from slurmtui.remote.command import Result
+from slurmtui.schedulers.slurm.parsing import read_time
 from slurmtui.schedulers.slurm.records import has_failed, without_config_warnings
-from slurmtui.schedulers.slurm.times import read_time
 from tests.integration.slurm.rig import by_id, connected, wrapped
 from tests.sandbox import wait_until
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from slurmtui.model.explanation import cause_in, group_causes
 from slurmtui.model.job import Job, State
 from slurmtui.model.sweep import Share, Sweep, SweepTasks
-from slurmtui.schedulers.slurm import limits, words
+from slurmtui.schedulers.slurm import parsing, waiting
 from slurmtui.schedulers.slurm.waiting import dependencies_in_words, place_in
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n'
@@ -80,9 +80,9 @@ def test_causes_that_differ_only_in_numbers_are_one():
     ],
 )
 def test_reasons_by_family(reason, field, doomed):
-    limit = limits.limit_named(reason)
-    assert (limit and limit.field, words.is_doomed(reason)) == (field, doomed)
-    assert not words.is_doomed(reason, "short,long")
+    limit = waiting.limit_named(reason)
+    assert (limit and limit.field, parsing.is_doomed(reason)) == (field, doomed)
+    assert not parsing.is_doomed(reason, "short,long")
 
 
 def test_the_place_counts_tasks_and_only_jobs_in_line():

@@ -5,7 +5,7 @@ import pytest
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import named_for
-from slurmtui.schedulers.slurm.log_guesses import Clues, guesses
+from slurmtui.schedulers.slurm.finished_jobs import Clues, guesses
 from slurmtui.schedulers.slurm.submit_line import SubmitLine
 
 

@@ -12,7 +12,7 @@ from slurmtui.schedulers.sbatch.options import parse_options
 from slurmtui.schedulers.sbatch.request import effective_request, sbatch_header
 from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.schedulers.slurm import sbatch
-from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.schedulers.slurm.submit_line import recalled
 
 SWITCHES = "stepmgr resv-ports oom-kill-step external spread-segments consolidate-segments stepm of-tomorrow"
 

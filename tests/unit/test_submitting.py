@@ -18,8 +18,9 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch.request import effective_request
-from slurmtui.schedulers.slurm import offer, sbatch
-from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.schedulers.slurm import sbatch
+from slurmtui.schedulers.slurm.limits import largest_array, parse_limits
+from slurmtui.schedulers.slurm.submit_line import recalled
 from slurmtui.schedulers.submit_once import AnswerLost
 from slurmtui.services.submitting.code import Code, CodeCopy, scan_code
 
@@ -151,16 +152,14 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     [("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}), ("gpu:no_consume:4", {"": 4})],
 )
 def test_a_nodes_gpus_are_all_on_offer(gres, gpus):
-    assert offer.parse_limits(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
+    assert parse_limits(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
 
 
 def test_what_a_cluster_offers():
     partitions = "cpu*|infinite|1-infinite|64|250000|(null)|9\n"
     partitions += "gpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1|3\n"
     partitions += "gpu|4:00:00|1-2|48|100000|gpu:2|1\nbanner\n"
-    offered = offer.parse_limits(
-        partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here"
-    )
+    offered = parse_limits(partitions, "here|lab|normal,long\nthere|other|normal\n", "ClusterName   = here")
     assert (offered.qos(None), list(offered.qos_by_account)) == (["long", "normal"], ["lab"])
     assert offered.partition("gpu").gpus == {"a100": 4, "t4": 1, "": 2}
     assert offered.excesses(Resources(time=10**7, nodes=500, cpus=64)) == {}
@@ -171,7 +170,7 @@ def test_what_a_cluster_offers():
     spread = Resources(partition="gpu", gpus=1, gpu_type="a100")
     assert offered.excesses(spread, total_gpus=8) == {}
     assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks 9 GPUs in all, but gpu can give 8"}
-    assert offer.largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
+    assert largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
 
 
 @pytest.mark.parametrize(

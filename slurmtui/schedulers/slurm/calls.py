@@ -6,20 +6,23 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.sbatch.request import SbatchDialect
-from slurmtui.schedulers.slurm import clusters, offer
-from slurmtui.schedulers.slurm.accounting import Accounting
+from slurmtui.schedulers.slurm import limits, sbatch
+from slurmtui.schedulers.slurm.limits import Partitions
 from slurmtui.schedulers.slurm.log_paths import Naming, uses
-from slurmtui.schedulers.slurm.partitions import Partitions
+from slurmtui.schedulers.slurm.parsing import Times
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
     ANSWER_LOST,
+    NEWEST,
     NO_CONFIG,
     NO_CONTROLLER,
+    Release,
     query,
+    release_in,
+    version_in,
     without_config_warnings,
 )
-from slurmtui.schedulers.slurm.release import NEWEST, Release, release_in, version_in
-from slurmtui.schedulers.slurm.times import Times
+from slurmtui.schedulers.slurm.sacct import Accounting
 
 
 class SlurmCalls(SbatchDialect):
@@ -49,19 +52,19 @@ class SlurmCalls(SbatchDialect):
     async def offer(self) -> Offer:
         if self._offer:
             return self._offer
-        partitions = await self._send(offer.PARTITIONS)
-        associations = await self._accounting.ask(offer.associations(self._host.account.user), A_MOMENT)
-        found = offer.parse_limits(partitions.output, associations.output, await self._settings())
+        partitions = await self._send(limits.PARTITIONS)
+        associations = await self._accounting.ask(limits.associations(self._host.account.user), A_MOMENT)
+        found = limits.parse_limits(partitions.output, associations.output, await self._settings())
         self._offer = None if self._accounting.hangs else found
         return found
 
     async def _settings(self) -> str:
-        self._config = self._config or (await self._send(offer.CONFIG)).output
+        self._config = self._config or (await self._send(limits.CONFIG)).output
         return self._config
 
     async def _cluster_name(self) -> str:
         """Returns Slurm's own name for the cluster that our queries reach."""
-        if name := clusters.chosen_by(self._host.variables) or offer.cluster_name(await self._settings()):
+        if name := sbatch.chosen_by(self._host.variables) or limits.cluster_name(await self._settings()):
             return name
         raise Unreachable(
             f"Slurm on {self._cluster} does not tell its name", hint="See `scontrol show config` there."

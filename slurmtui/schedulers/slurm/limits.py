@@ -1,65 +1,165 @@
-"""The limit of a QOS or an account that a reason names. Such reasons are built from a few words."""
+"""Asks what a cluster offers: its partitions, the user's accounts, and the largest array."""
 
+import math
 import re
+import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from slurmtui.base.units import format_duration, format_size
-from slurmtui.model.job import Job
-from slurmtui.schedulers.slurm import words
+from msgspec.structs import replace
 
-_REASON = re.compile(r"(Assoc|QOS)?(Grp|Max|Min)(\w+?)(?:Per(Job|Node|User|Account))?(?:Limit|NotSatisfied)?")
-_TRES = {
-    "cpu": "cpu",
-    "mem": "mem",
-    "node": "node",
-    "gres": "gres/",
-    "energy": "energy",
-    "billing": "billing",
-}
-_SCOPES = {None: "", "Job": "", "Node": "PerNode", "User": "PU", "Account": "PA"}
-_FOR_WHOM = {
-    "Job": " for a job",
-    "Node": " on a node",
-    "User": " for one user at once",
-    "Account": " for one account at once",
-}
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration
+from slurmtui.model.job import Job, State
+from slurmtui.model.limits import Offer, Partition
+from slurmtui.remote.command import Command, Result
+from slurmtui.schedulers.slurm import parsing
+from slurmtui.schedulers.slurm.records import has_failed, query
+
+_USUAL_LARGEST_ARRAY = 1001
+
+# With --all, as a hidden partition can be used.
+PARTITIONS = query("sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%s|%c|%m|%G|%D")
+CONFIG = query("scontrol", "show", "config")
 
 
-class Limit(NamedTuple):
-    of_qos: bool
-    field: str
-    """sacctmgr's name for it."""
-    resource: str
-    wording: str
+def associations(user: str) -> Command:
+    return query(
+        "sacctmgr",
+        "--noheader",
+        "--parsable2",
+        "show",
+        "associations",
+        f"user={user}",
+        "format=cluster,account,qos",
+    )
 
 
-def limit_named(reason: str) -> Limit | None:
-    if not (found := _REASON.fullmatch(reason)):
-        return None
-    owner, kind, what, scope = found.groups()
-    what = what.lower()
-    resource = next((name for name in ("wall", "jobs", *_TRES) if what.startswith(name)), None)
-    if resource is None or "minutes" in what:
-        return None
-    field = kind + {"wall": "Wall", "jobs": "Jobs"}.get(resource, "TRES") + _SCOPES[scope]
-    wording = "requires {}" if kind == "Min" else "allows {}" + _FOR_WHOM.get(scope, " in all at once")
-    return Limit(owner != "Assoc", field, resource, wording)
+def parse_limits(partitions: str, associations: str, config: str) -> Offer:
+    cluster = cluster_name(config)
+    qos: dict[str, tuple[str, ...]] = {}
+    for line in associations.splitlines():
+        if len(fields := line.split("|")) == 3 and cluster in (None, fields[0]):
+            qos[fields[1]] = tuple({*qos.get(fields[1], ()), *filter(None, fields[2].split(","))})
+    found: dict[str, Partition] = {}
+    for line in partitions.splitlines():
+        if len(fields := line.split("|")) == 7:
+            name = fields[0].removesuffix("*")
+            found[name] = _with_nodes(found.get(name) or Partition(name=name), fields)
+    return Offer(partitions=tuple(found.values()), qos_by_account=qos)
 
 
-def in_words(limit: Limit, value: str, owner: str, job: Job) -> str | None:
-    """What was asked beside what is allowed. None for a limit set elsewhere, as on a parent account."""
-    if limit.resource in _TRES:
-        value = ", ".join(each for each in value.split(",") if each.startswith(_TRES[limit.resource]))
-    if not value:
-        return None
-    if limit.resource == "wall" and (seconds := words.duration(value)):
-        value = format_duration(seconds)
-    asked = {
-        "wall": job.time_limit and format_duration(job.time_limit),
-        "cpu": job.cpus and f"cpu={job.cpus}",
-        "mem": job.memory and f"mem={format_size(job.memory)}",
-        "node": job.node_count and f"node={job.node_count}",
-        "gres": job.gpus and f"gres/gpu={job.gpus}",
-    }.get(limit.resource)
-    allowed = f"{owner} {limit.wording.format(f'{value} running' if limit.resource == 'jobs' else value)}"
-    return f"Asks {asked}, and {allowed}" if asked else allowed[0].upper() + allowed[1:]
+def array_size(config: str) -> int:
+    size = parsing.number(_setting(config, "MaxArraySize") or "")
+    return _USUAL_LARGEST_ARRAY if size is None else size
+
+
+def largest_array(config: str) -> int:
+    """Indexes must be below MaxArraySize, and a site may allow even fewer tasks."""
+    size = array_size(config)
+    tasks = re.search(r"max_array_tasks=([0-9]+)", _setting(config, "SchedulerParameters") or "")
+    return min(size, int(tasks[1])) if tasks else size
+
+
+def cluster_name(config: str) -> str | None:
+    return _setting(config, "ClusterName")
+
+
+def min_job_age(config: str) -> float:
+    """Seconds for which the controller keeps a job that has ended. Slurm's 0 means for ever."""
+    seconds = parsing.number((_setting(config, "MinJobAge") or "").partition(" ")[0])
+    return 0 if seconds is None else seconds or math.inf
+
+
+def _setting(config: str, name: str) -> str | None:
+    found = re.search(rf"^{name} += (.*)$", config, re.MULTILINE)
+    return found[1].strip() if found else None
+
+
+def _with_nodes(known: Partition, fields: list[str]) -> Partition:
+    """Each kind of node has a line."""
+    name, limit, size, cpus, megabytes, gres, nodes = fields
+    gpus, total_gpus = dict(known.gpus), dict(known.total_gpus)
+    for kind, count in parsing.gpus_by_type(gres).items():
+        gpus[kind] = max(gpus.get(kind, 0), count)
+        total_gpus[kind] = total_gpus.get(kind, 0) + count * (parsing.number(nodes) or 0)
+    return Partition(
+        name=known.name,
+        is_default=name.endswith("*"),
+        time=parsing.duration(limit),
+        nodes=parsing.number(size.rpartition("-")[2]),
+        cpus=max(known.cpus or 0, parsing.number(cpus.rstrip("+")) or 0) or None,
+        memory=max(known.memory or 0, (parsing.number(megabytes.rstrip("+")) or 0) << 20) or None,
+        gpus=gpus,
+        total_gpus=total_gpus,
+    )
+
+
+# Whether a job that waits on a partition's limit is beyond every partition that it names.
+#
+# Slurm's reason does not tell. It is about the partition that was tried last, and PartitionNodeLimit is also
+# given while nodes are down or drained.
+
+_LIMITS = query("sinfo", "--all", "--noheader", "--format=%R|%l|%s|%D")
+_ASK_AGAIN_AFTER = 300
+_TOO_MUCH = {"PartitionTimeLimit": "time", "PartitionNodeLimit": "nodes"}
+
+
+class Limits(NamedTuple):
+    time: float
+    nodes: float
+
+
+class Partitions:
+    def __init__(self, run: Callable[[Command], Awaitable[Result]]) -> None:
+        self._run = run
+        self._limits: dict[str, Limits] = {}
+        self._asked_at = -math.inf
+
+    async def judge(self, jobs: list[Job]) -> list[Job]:
+        """Returns the jobs, with those doomed that no partition of theirs can take."""
+        if not any(map(_is_undecided, jobs)):
+            return jobs
+        if time.monotonic() - self._asked_at > _ASK_AGAIN_AFTER:
+            reply = await self._run(_LIMITS)
+            self._limits = parse_partitions(reply.output)
+            self._asked_at = -math.inf if has_failed(reply) else time.monotonic()
+        return [_doomed(job) if _is_undecided(job) and self.excesses(job) else job for job in jobs]
+
+    def excesses(self, job: Job) -> list[str]:
+        """Returns a sentence for each of the job's partitions, or none if one of them may take it."""
+        found = []
+        for name in (job.partition or "").split(","):
+            limits = self._limits.get(name, Limits(math.inf, math.inf))
+            if job.time_limit and job.time_limit > limits.time:
+                asked, allowed = format_duration(job.time_limit), format_duration(int(limits.time))
+            elif job.node_count and job.node_count > limits.nodes:
+                asked, allowed = counted(job.node_count, "node"), f"{limits.nodes:,}"
+            else:
+                return []
+            found.append(f"Asks {asked}, but {name} allows {allowed}")
+        return found
+
+
+def parse_partitions(output: str) -> dict[str, Limits]:
+    found: dict[str, Limits] = {}
+    sizes: dict[str, int] = {}
+    for line in output.splitlines():
+        if len(fields := line.split("|")) == 4 and (count := parsing.number(fields[3])) is not None:
+            name, limit, job_size, _ = fields
+            sizes[name] = sizes.get(name, 0) + count
+            # A partition with no nodes may be one that gets them on demand.
+            nodes = min(parsing.number(job_size.rpartition("-")[2]) or math.inf, sizes[name] or math.inf)
+            found[name] = Limits(parsing.duration(limit) or math.inf, nodes)
+    return found
+
+
+def _is_undecided(job: Job) -> bool:
+    is_decided = job.doomed or job.note == parsing.TAKES_LESS_TIME
+    return job.reason in _TOO_MUCH and job.state is State.PENDING and not is_decided
+
+
+def _doomed(job: Job) -> Job:
+    whose = "any of its partitions" if "," in (job.partition or "") else "its partition"
+    why = f"asks more {_TOO_MUCH[job.reason or '']} than {whose} allows"
+    return replace(job, doomed=True, note=f"{parsing.NEVER}: {why}")

@@ -2,14 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.schedulers.slurm.release import NEWEST, Release
+from slurmtui.model.submission import Recalled
+from slurmtui.remote.command import Command, Result
+from slurmtui.schedulers.slurm.records import NEWEST, Release, query
 
 _NOT_AN_ARRAY = 4294967294
 _MAX_PADDING = 10
@@ -98,3 +101,38 @@ def _first_node(node_list: str | None) -> str | None:
     if node_list is None:
         return None
     return re.sub(r"\[([0-9]+)[^]]*\]", r"\1", node_list).partition(",")[0]
+
+
+# The first name of a renamed job. Slurm expands `%x` at the start, but later tells only the new name.
+
+_MOST_KEPT = 200
+
+
+class FirstNames:
+    """The names that jobs were submitted under. Slurm is asked once for each job or array."""
+
+    def __init__(
+        self, recall: Callable[[Job], Awaitable[Recalled]], ask: Callable[[Command], Awaitable[Result]]
+    ) -> None:
+        self._recall = recall
+        self._ask = ask
+        self._names: dict[object, str | None] = {}
+
+    async def of(self, job: Job) -> str | None:
+        key = (job.array_id or job.id, job.submit)
+        if key not in self._names:
+            name = await self._look_up(job)
+            self._names = dict(list(self._names.items())[-_MOST_KEPT:]) | {key: name}
+        return self._names[key]
+
+    async def _look_up(self, job: Job) -> str | None:
+        try:
+            if name := (await self._recall(job)).first_name:
+                return name
+        except NotFound:
+            pass
+        # Unless it is told otherwise, sbatch names a job after its script.
+        listed = await self._ask(
+            query("squeue", f"--jobs={job.id}", "--states=all", "--noheader", "--format=%o")
+        )
+        return posixpath.basename(listed.output.partition("\n")[0]) or None

@@ -1,20 +1,33 @@
 """Accounting's view: finished jobs for good, but late, and never jobs that are held."""
 
-from collections.abc import Collection, Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cache
 from operator import itemgetter
 
 from msgspec.structs import replace
 
+from slurmtui.errors import TimedOut
 from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.model.job_id import family_of, group_id, is_task_group
-from slurmtui.remote.command import Command
-from slurmtui.schedulers.base import Listing
-from slurmtui.schedulers.slurm import ids, words
+from slurmtui.remote.command import Command, Result
+from slurmtui.remote.shell_pool import Lane
+from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
+from slurmtui.schedulers.slurm import ids, parsing
 from slurmtui.schedulers.slurm.log_paths import uses
-from slurmtui.schedulers.slurm.records import Reader, query, to_listing
-from slurmtui.schedulers.slurm.times import ReadTime
+from slurmtui.schedulers.slurm.parsing import ReadTime, Times
+from slurmtui.schedulers.slurm.records import (
+    A_MOMENT,
+    ACCOUNTING_TIMEOUT,
+    NO_ACCOUNTING,
+    Reader,
+    has_failed,
+    new_token,
+    query,
+    to_listing,
+)
 
 _SINCE_20_11 = (
     *("JobID", "JobIDRaw", "JobName", "User", "State", "Partition", "NodeList", "NNodes", "NCPUS"),
@@ -55,7 +68,7 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
 
 
 async def parse_sacct(
-    output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = words.number
+    output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = parsing.number
 ) -> Listing:
     listing = await to_listing(
         output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct"
@@ -89,9 +102,9 @@ def _without_started_tasks(jobs: list[Job]) -> list[Job]:
 def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
     in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
-    shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
-    gpu_count, minutes, ending = cache(words.gpu_count), cache(_minutes), cache(_ending)
-    memory, has_token = cache(words.memory_per_node), cache(uses)
+    shared, word, path, number = cache(str), cache(parsing.word), cache(parsing.path), cache(parsing.number)
+    gpu_count, minutes, ending = cache(parsing.gpu_count), cache(_minutes), cache(_ending)
+    memory, has_token = cache(parsing.memory_per_node), cache(uses)
 
     def read(values: list[str]) -> Job | None:
         values.append("")
@@ -143,14 +156,97 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
 
 
 def _minutes(text: str) -> int | None:
-    minutes = words.number(text)
+    minutes = parsing.number(text)
     return None if minutes is None else minutes * 60
 
 
 def _ending(native_state: str, exit_code: str) -> tuple[State, str, str | None, int | None, int | None]:
-    state = words.common_state(native_state)
-    code, signal = (None, None) if state in ACTIVE_STATES else words.exit_status(exit_code)
+    state = parsing.common_state(native_state)
+    code, signal = (None, None) if state in ACTIVE_STATES else parsing.exit_status(exit_code)
     if native_state == "FAILED" and not code and not signal:
         # Through 25.05 sacct takes 128 off a code of 128 or more, so this may have been `exit 128`.
         code = None
-    return state, native_state, words.note_for(native_state, None, signal), code, signal
+    return state, native_state, parsing.note_for(native_state, None, signal), code, signal
+
+
+# Asks Slurm's accounting, which can be off, down or hung while the controller is well.
+
+_TRY_AGAIN_AFTER = 30
+_TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
+
+
+class Accounting:
+    def __init__(self, cluster: str, run: Callable[[Command, Lane], Awaitable[Result]], times: Times) -> None:
+        self._cluster = cluster
+        self._run = run
+        self.times = times
+        self._fields: frozenset[str] | None = None
+        self._hung_at = -math.inf
+
+    @property
+    def hangs(self) -> bool:
+        return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
+
+    @property
+    def patience(self) -> float:
+        """How long to wait for what a user has asked about one job."""
+        return A_MOMENT if self.hangs else ACCOUNTING_TIMEOUT
+
+    async def list(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
+        """The jobs that these options of sacct select."""
+        token, fields = new_token(), fields_among(await self.fields(lane, seconds))
+        command = sacct_command(token, fields, *selection)
+        # If it has just failed to list its fields, a second wait would be in vain.
+        is_silent = self._fields is None and self.hangs
+        result = await self.ask(command, A_MOMENT if is_silent else seconds or command.timeout, lane)
+        if NO_ACCOUNTING in result.complaint:
+            raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
+        if any(text in result.complaint for text in _TOO_MUCH):
+            raise WindowTooWide(
+                f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
+                result.complaint,
+                "Ask for a shorter one.",
+            )
+        if has_failed(result):
+            if "Invalid field" in result.complaint:
+                self.forget_fields()
+            is_slow = self.hangs and seconds == A_MOMENT
+            state = "is slow to answer" if is_slow else "is not answering"
+            title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
+            raise HistoryDown(title, result.complaint, "Try again in a while.")
+        read_time = await self.times.reader("sacct", result)
+        return await parse_sacct(result.stdout, token, fields, self._cluster, read_time)
+
+    async def ask(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
+        """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""
+        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in time".encode())
+        if seconds <= A_MOMENT and self.hangs:
+            return silent
+        try:
+            result = await self._run(replace(command, timeout=seconds), lane)
+        except TimedOut:
+            self._hung_at = time.monotonic()
+            return silent
+        self._hung_at = -math.inf
+        return result
+
+    async def ask_unless_it_hangs(self, command: Command) -> Result:
+        return await self.ask(command, self.patience)
+
+    async def fields(self, lane: Lane, seconds: float | None) -> frozenset[str]:
+        """Those that this site's sacct has. It connects to the database even to list them."""
+        if self._fields is not None:
+            return self._fields
+        command = query("sacct", "--helpformat")
+        reply = await self.ask(command, seconds or command.timeout, lane)
+        fields = known_fields(reply.output)
+        self._fields = None if has_failed(reply) and NO_ACCOUNTING not in reply.complaint else fields
+        return fields
+
+    async def has_field(self, name: str) -> bool | None:
+        """None if sacct does not answer."""
+        fields = await self.fields(Lane.ACTION, self.patience)
+        return None if self._fields is None else name in fields
+
+    def forget_fields(self) -> None:
+        self._fields = None

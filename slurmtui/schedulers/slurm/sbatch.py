@@ -1,7 +1,8 @@
 """The sbatch command for a submission, and what its reply means."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,11 +11,34 @@ from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.sbatch.options import read_options, refuse_stray_words
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, effective_request
-from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job
+from slurmtui.schedulers.slurm.parsing import read_time
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, without_config_warnings
-from slurmtui.schedulers.slurm.times import read_time
 from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.timings import timings
+
+# What must not pass to a new job or step when slurmtui itself runs inside an allocation.
+
+# What Slurm sets for a job or a step. srun takes many for options, and a new job resets only some of them.
+# The others, such as SLURM_CONF, SLURM_ACCOUNT and SLURM_MPI_TYPE, are the user's or the site's.
+_SET_FOR_A_JOB = re.compile(
+    r"""
+    SLURM_(JOB|ARRAY_|STEP|HET_|PACK_|CPU_BIND|CPUS_|MEM_|GPU|SHARDS_|TRES_|NTASKS|TASKS_|TASK_PID|NPROCS
+        |NNODES|NODE|PROCID|LOCALID|GTIDS|DIST|THREADS_PER_CORE|OVERCOMMIT|EXPORT_ENV|GET_USER_ENV|OPEN_MODE
+        |CPU_FREQ|ACCTG_FREQ|NETWORK|PROFILE|CONTAINER|OOM_KILL_STEP|RESTART_COUNT|RESV_PORTS|LABELIO|PTY_
+        |SRUN_|LAUNCH_|SUBMIT_|TOPOLOGY_|PRIO_PROCESS|UMASK|RLIMIT_|WORKING_CLUSTER|ARBITRARY_|PMIX?P?_M)\w*
+    |SLURMD_\w+ | SBATCH_MEM_BIND\w* | SRUN_(CPUS_PER_TASK|DEBUG) | PMIX?_(?!MCA_)\w+
+    """,
+    re.VERBOSE,
+)
+_ITS_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+
+
+def of_enclosing_job(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """The names of the variables to unset. None outside a job, where each is the user's own setting."""
+    if not variables.keys() & {"SLURM_JOB_ID", "SLURM_JOBID"}:
+        return ()
+    return (*filter(_SET_FOR_A_JOB.fullmatch, variables), *_ITS_GPUS)
+
 
 TAG_OPTION = "--comment=slurmtui:"
 _TAG = re.compile(r"slurmtui:([\w-]+)")
@@ -150,3 +174,48 @@ def parse_trial(result: Result) -> int:
             why[0].removeprefix("sbatch: ").removeprefix("error: ").removeprefix("allocation failure: ")
         )
     return max(0, start - int(now[0]))
+
+
+# Keeps a new job on the cluster that our queries reach, where `--clusters` could send it to another.
+#
+# On any other cluster its id would be taken for that of an unrelated job here.
+
+
+class Pin(NamedTuple):
+    options: tuple[str, ...] = ()
+    """To go after all others."""
+    notices: tuple[str, ...] = ()
+
+
+def names_several(clusters: str) -> bool:
+    return "," in clusters or clusters.lower() == "all"
+
+
+def chosen_by(variables: Mapping[str, str]) -> str | None:
+    """The one cluster to which the environment sends every command, if it does."""
+    named = variables.get("SLURM_CLUSTERS", "")
+    return None if names_several(named) else named or None
+
+
+def entry_for(cluster: str) -> str:
+    return f'an entry in the config with setup = "export SLURM_CLUSTERS={cluster}"'
+
+
+async def pin(entry: str, reached: Callable[[], Awaitable[str]], *sources: tuple[str, str | None]) -> Pin:
+    """Each source is a name and the list of clusters that it gives, the one that wins first.
+
+    Raises WrongOption if the list leaves out the cluster that `entry` of the config reaches.
+    """
+    source, wanted = next((each for each in sources if each[1]), ("", None))
+    if not wanted:
+        return Pin()
+    own = await reached()
+    names = {name.strip().lower() for name in wanted.split(",")}
+    if not names & {own.lower(), "all"}:
+        raise WrongOption(
+            f"{source} asks for {wanted}, but {entry} reaches only the Slurm cluster {own}",
+            "slurmtui could neither follow nor cancel the job there.",
+            f"Leave it out, or submit to {entry_for(wanted.partition(',')[0])}.",
+        )
+    notice = f"{source} asks for {wanted}; the job goes to {own}, which is the cluster that {entry} reaches"
+    return Pin((f"--clusters={own}",), (notice,)) if names != {own.lower()} else Pin()

@@ -31,30 +31,18 @@ from slurmtui.schedulers.capabilities import (
 )
 from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, check_paths, sbatch_header
-from slurmtui.schedulers.slurm import (
-    changes,
-    clusters,
-    folder,
-    ids,
-    offer,
-    renamed,
-    sacct,
-    sbatch,
-    signals,
-    squeue,
-    words,
-)
-from slurmtui.schedulers.slurm.forgotten import Forgotten
-from slurmtui.schedulers.slurm.inside import SlurmInside
+from slurmtui.schedulers.slurm import changes, ids, limits, log_paths, parsing, sacct, sbatch, squeue
+from slurmtui.schedulers.slurm.attach import SlurmInside
+from slurmtui.schedulers.slurm.finished_jobs import Forgotten
 from slurmtui.schedulers.slurm.log_paths import Naming, with_log_paths
-from slurmtui.schedulers.slurm.nodes import SlurmNodes
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
     ACCOUNTING_TIMEOUT,
     SEVERAL_CLUSTERS,
     new_token,
+    release_in,
 )
-from slurmtui.schedulers.slurm.release import release_in
+from slurmtui.schedulers.slurm.sinfo import SlurmNodes
 from slurmtui.schedulers.slurm.submitting import Submitter
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
@@ -87,7 +75,7 @@ class Slurm(
         super().__init__(host, address)
         self._federated = False
         self._forgotten = Forgotten(self._ask, self._accounting, self._forgets_before)
-        self._first_names = renamed.FirstNames(self.recall, self._ask)
+        self._first_names = log_paths.FirstNames(self.recall, self._ask)
 
     async def list_jobs(self) -> Listing:
         return await self._squeue(Lane.POLL, self._mine)
@@ -139,7 +127,7 @@ class Slurm(
         return Listing(jobs, live.notes + past.notes, partial, isinstance(failure, HistoryDown))
 
     async def keeps_ended_for(self) -> float:
-        return offer.min_job_age(await self._settings())
+        return limits.min_job_age(await self._settings())
 
     async def _forgets_before(self) -> float:
         # The controller purges once a minute.
@@ -153,8 +141,8 @@ class Slurm(
 
     async def find_folder(self, job_id: str) -> str | None:
         token = new_token()
-        return folder.parse_workdir(
-            (await self._ask(folder.workdir_command(job_id, token))).stdout, job_id, token
+        return squeue.parse_workdir(
+            (await self._ask(squeue.workdir_command(job_id, token))).stdout, job_id, token
         )
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
@@ -167,10 +155,10 @@ class Slurm(
     _resolved = effective_request
 
     async def largest_array(self) -> int:
-        return offer.largest_array(await self._settings())
+        return limits.largest_array(await self._settings())
 
     async def highest_index(self) -> int:
-        return offer.array_size(await self._settings()) - 1
+        return limits.array_size(await self._settings()) - 1
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
@@ -181,7 +169,7 @@ class Slurm(
         asked, notices = request.resources, (*request.notices, *of_paths, *of_clusters)
         if not asked.time:
             return notices
-        partitions = self._offer or offer.parse_limits((await self._ask(offer.PARTITIONS)).output, "", "")
+        partitions = self._offer or limits.parse_limits((await self._ask(limits.PARTITIONS)).output, "", "")
         excess = partitions.excesses(asked).get("time")
         return (*notices, f"{excess}, so it may never start") if excess else notices
 
@@ -205,7 +193,7 @@ class Slurm(
     async def _pinned(self, submission: Submission) -> tuple[Submission, tuple[str, ...]]:
         """Kept to the cluster that our queries reach, and what the person should know of that."""
         request = self.effective_request(submission)
-        pin = await clusters.pin(
+        pin = await sbatch.pin(
             self._cluster,
             self._cluster_name,
             ("--clusters", parse_options(request.command_line).get("--clusters")),
@@ -246,12 +234,12 @@ class Slurm(
         kin = (await self._queued([family_of(job_id) for job_id in job_ids])).jobs
         jobs = _under(job_ids, kin)
         said: dict[str, str] = {}
-        for command, batch in signals.signal_commands(signal, jobs, kin):
+        for command, batch in changes.signal_commands(signal, jobs, kin):
             said |= changes.refusals(Verb.SIGNAL, await self._send(command), batch, batch)
         reasons = {}
         for job_id, found in records_under(job_ids, [job.id for job in jobs]).items():
             records = [jobs[index] for index in found if jobs[index].active]
-            if records and not any(map(signals.signal_targets, records)):
+            if records and not any(map(changes.signal_targets, records)):
                 reasons[job_id] = f"Slurm sends no signal to a job that is {records[0].native_state}"
             for job in records:
                 if why := said.get(job.id) or said.get(job.raw_id or ""):
@@ -289,7 +277,7 @@ class Slurm(
 
     async def _unfolded(self, live: Listing) -> Listing:
         """Task by task for arrays in which squeue does not say which tasks are held."""
-        folded = [job for job in live.jobs if words.is_partly_held(job.reason)]
+        folded = [job for job in live.jobs if parsing.is_partly_held(job.reason)]
         if not folded or sum(job.task_count for job in folded) > _MOST_TASKS_UNFOLDED:
             return live
         arrays = {family_of(job.id) for job in folded}

@@ -1,14 +1,18 @@
 """Asks sinfo what each node has free, and sshare for the user's fair share."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 from slurmtui.base.text import counted
+from slurmtui.errors import ActionFailed, Unreachable
 from slurmtui.model.nodes import Amount, FairShare, Node, Room, Tally, outages
 from slurmtui.remote.command import Command
-from slurmtui.schedulers.slurm import words
-from slurmtui.schedulers.slurm.records import query, read_records
-from slurmtui.schedulers.slurm.times import ReadTime
+from slurmtui.schedulers.capabilities import Nodes
+from slurmtui.schedulers.slurm import parsing
+from slurmtui.schedulers.slurm.calls import SlurmCalls
+from slurmtui.schedulers.slurm.parsing import ReadTime
+from slurmtui.schedulers.slurm.records import has_failed, new_token, query, read_records
 
 # All in 20.11.
 FIELDS = (
@@ -31,7 +35,7 @@ def command(token: str) -> Command:
     return query("sinfo", "--Node", "--local", "--noheader", f"--Format={layout}")
 
 
-async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -> Room:
+async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number) -> Room:
     tallies: dict[str, Tally] = {}
     unavailable: list[tuple[Node, str]] = []
     unreadable = 0
@@ -45,7 +49,7 @@ async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -
         if label not in tallies:
             closed = None if opened == "up" else opened
             tallies[label] = Tally(
-                label, is_default=label != partition, closed=closed, time_limit=words.duration(limit)
+                label, is_default=label != partition, closed=closed, time_limit=parsing.duration(limit)
             )
         if not name:
             # A partition with no nodes.
@@ -61,7 +65,7 @@ async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -
             cpus=amounts[0],
             memory=amounts[1],
             gpus=gpus(gres, gres_used),
-            reason=None if reason == "none" else words.word(reason),
+            reason=None if reason == "none" else parsing.word(reason),
             since=read_time(since),
         )
         tallies[label].add(node)
@@ -73,7 +77,9 @@ async def parse(output: bytes, token: str, read_time: ReadTime = words.number) -
 
 def _amounts(cpus: str, memory: str, taken: str) -> tuple[Amount, Amount] | None:
     """CPUs are `allocated/idle/other/total`, and memory is in MiB."""
-    numbers = [each for text in (*cpus.split("/"), memory, taken) if (each := words.number(text)) is not None]
+    numbers = [
+        each for text in (*cpus.split("/"), memory, taken) if (each := parsing.number(text)) is not None
+    ]
     if len(numbers) != 6:
         return None
     _, idle, _, total, megabytes, used = numbers
@@ -89,7 +95,7 @@ def _condition(state: str) -> tuple[bool, str]:
 
 def gpus_of(gres: str, used: str) -> dict[str, Amount]:
     """From `gpu:a100:4(S:0-1),mps:400` and `gpu:a100:1(IDX:0),mps:0`."""
-    have, taken = words.gpus_by_type(gres), words.gpus_by_type(used)
+    have, taken = parsing.gpus_by_type(gres), parsing.gpus_by_type(used)
     # One of the two may name a type that the other lacks.
     unplaced = sum(count for kind, count in taken.items() if kind not in have)
     amounts = {}
@@ -112,3 +118,27 @@ def parse_shares(output: str) -> list[FairShare]:
             factor = float(values[3]) if re.fullmatch(r"[01]\.[0-9]+", values[3]) else None
             shares.append(FairShare(values[0], values[2] or None, factor))
     return shares
+
+
+# What a Slurm cluster has free. Its parsers are imported late, for a quick start.
+
+
+class SlurmNodes(SlurmCalls, Nodes):
+    async def list_nodes(self) -> "Room":
+
+        token = new_token()
+        result = await self._send(command(token))
+        if has_failed(result):
+            raise Unreachable(
+                f"Slurm on {self._host.name} did not list its nodes",
+                result.complaint[-2000:],
+                "Try `sinfo` there. Some sites keep nodes private (PrivateData).",
+            )
+        return await parse(result.stdout, token, await self._times.reader("sinfo", result))
+
+    async def fair_shares(self) -> Sequence["FairShare"]:
+
+        result = await self._send(shares_command(self._host.account.user))
+        if shares := parse_shares(result.output):
+            return shares
+        raise ActionFailed(result.complaint.partition("\n")[0][:200] or "sshare lists none for you")

@@ -7,11 +7,10 @@ from functools import cache
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.base import Listing
-from slurmtui.schedulers.slurm import ids, sbatch, words
+from slurmtui.schedulers.slurm import ids, parsing, sbatch
 from slurmtui.schedulers.slurm.log_paths import Naming, default_pattern, uses, with_log_paths
-from slurmtui.schedulers.slurm.records import Reader, query, to_listing
-from slurmtui.schedulers.slurm.release import Release
-from slurmtui.schedulers.slurm.times import ReadTime
+from slurmtui.schedulers.slurm.parsing import ReadTime
+from slurmtui.schedulers.slurm.records import Reader, Release, query, split_records, to_listing
 
 # All in 20.11, so the first rows wait for no probe. JobArrayID is the id as people know it.
 FIELDS = (
@@ -73,9 +72,9 @@ async def parse(
 
 def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
     """The caches live for one reply. They save the work, and make equal values one object."""
-    shared, word, path, number = cache(str), cache(words.word), cache(words.path), cache(words.number)
-    gpu_count, duration = cache(words.gpu_count), cache(words.duration)
-    memory, tag = cache(words.memory_per_node), cache(sbatch.tag_in_queue)
+    shared, word, path, number = cache(str), cache(parsing.word), cache(parsing.path), cache(parsing.number)
+    gpu_count, duration = cache(parsing.gpu_count), cache(parsing.duration)
+    memory, tag = cache(parsing.memory_per_node), cache(sbatch.tag_in_queue)
     gpus_asked_for = cache(_gpus_asked_for)
 
     def read(values: list[str]) -> Job:
@@ -85,11 +84,11 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
             comment, script_path, restarts, min_time,
             per_job, per_node, per_task, per_socket, tasks, sockets, *sluid,
         ) = values  # fmt: skip
-        state = words.common_state(native_state)
+        state = parsing.common_state(native_state)
         active = state in ACTIVE_STATES
         # Until it starts, the start is an estimate; until it ends, the end is only its time limit.
         started = state is not State.PENDING and word(nodes) is not None
-        code, signal = (None, None) if active else words.exit_status(exit_code)
+        code, signal = (None, None) if active else parsing.exit_status(exit_code)
         cpu_count, elapsed = number(cpus), duration(used)
         # Backfill starts such a job with what time there is.
         takes_less = state is State.PENDING and reason in _MAY_MEAN_TIME and bool(duration(min_time))
@@ -109,12 +108,12 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
             state=state,
             native_state=shared(native_state),
             reason=word(reason) if active else None,
-            note=words.TAKES_LESS_TIME
+            note=parsing.TAKES_LESS_TIME
             if takes_less
-            else words.note_for(native_state, word(reason), signal, partition),
+            else parsing.note_for(native_state, word(reason), signal, partition),
             # Holds have many reasons, some in free text, and all have this in common.
             held=state is State.PENDING and priority == "0",
-            doomed=state is State.PENDING and not takes_less and words.is_doomed(reason, partition),
+            doomed=state is State.PENDING and not takes_less and parsing.is_doomed(reason, partition),
             partition=word(partition),
             node_list=word(nodes),
             node_count=number(node_count.partition("-")[0]),
@@ -143,12 +142,12 @@ def _gpus_asked_for(
     per_job: str, per_node: str, per_task: str, per_socket: str, nodes: str, tasks: str, sockets: str
 ) -> int | None:
     """For sites that do not account for gres/gpu. A request is `gpu:2`, `gres:gpu:a100:2` or `gres/gpu=2`."""
-    node_count = words.number(nodes.partition("-")[0]) or 1
+    node_count = parsing.number(nodes.partition("-")[0]) or 1
     requests = (
         (per_job, 1),
         (per_node, node_count),
-        (per_task, words.number(tasks) or 0),
-        (per_socket, node_count * (words.number(sockets) or 0)),
+        (per_task, parsing.number(tasks) or 0),
+        (per_socket, node_count * (parsing.number(sockets) or 0)),
     )
     totals = (
         times * sum(int(count or 1) for count in _GPU_REQUEST.findall(text)) for text, times in requests
@@ -161,3 +160,28 @@ def _pattern(printed: str | None, job_id: str, raw_id: str, workdir: str) -> str
     # With no -o squeue makes a name up. Before 24.05 it is wrong for a task; later the folder is no pattern.
     made_up = (f"{workdir}/slurm-{raw_id}.out", f"{workdir}/{default}")
     return default if printed is None or printed in made_up else printed
+
+
+# A job's working directory in one round trip, from the queue or else from accounting.
+
+# The queue's answer counts, as accounting may have an earlier job of this id.
+_EITHER = """
+queued=$(squeue --jobs="$1" --all --local --states=all --noheader --Format="JobArrayID:0$2,WorkDir:0$2" 2>&1)
+case $queued in
+  *"$2"*) printf '%s\\n' "$queued" ;;
+  "" | *"Invalid job id"*)
+    exec sacct --jobs="$1" --allocations --noheader --parsable --delimiter="$2" --format=JobID,WorkDir \\
+      ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} ;;
+esac
+"""
+
+
+def workdir_command(job_id: str, token: str) -> Command:
+    return query("find-folder", job_id, token, through=_EITHER)
+
+
+def parse_workdir(output: bytes, job_id: str, token: str) -> str | None:
+    for record in split_records(output, token, 2):
+        if record and record[0].partition("_")[0] == job_id and record[1].startswith("/"):
+            return record[1]
+    return None

@@ -13,7 +13,7 @@ from slurmtui.model.job_id import index_ranges
 from slurmtui.model.submission import Receipt, Submission
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
-from slurmtui.schedulers.slurm import clusters, offer, sbatch
+from slurmtui.schedulers.slurm import limits, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
 from slurmtui.schedulers.submit_once import (
@@ -87,8 +87,8 @@ class Submitter(SubmitOnce):
         array = self._options.get("--array", "")
         if not (ranges := list(filter(None, index_ranges(array)))):
             return
-        config = (await self._surely(offer.CONFIG)).output
-        size, most = offer.array_size(config), offer.largest_array(config)
+        config = (await self._surely(limits.CONFIG)).output
+        size, most = limits.array_size(config), limits.largest_array(config)
         highest = max(each[-1] for each in ranges)
         if "MaxArraySize" in config and (highest >= size or max(map(len, ranges)) > most):
             raise WrongOption(
@@ -155,7 +155,7 @@ class Submitter(SubmitOnce):
             raise SentElsewhere(
                 f"sbatch made {job}, but {self._host.name} reaches only {here}",
                 "It is held, as its log folder is not made yet." if self._holding else "",
-                f"To follow or cancel it, use {clusters.entry_for(there)}.",
+                f"To follow or cancel it, use {sbatch.entry_for(there)}.",
             )
 
     async def _look(self) -> tuple[str | None, bool]:

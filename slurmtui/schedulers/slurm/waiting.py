@@ -1,9 +1,11 @@
 """The facts behind a reason to wait, and who cancelled a job."""
 
 import re
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
@@ -13,7 +15,7 @@ from slurmtui.model.limits import Offer
 from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.capabilities import Explains
-from slurmtui.schedulers.slurm import ids, words
+from slurmtui.schedulers.slurm import ids, parsing
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.records import A_MOMENT, query
 
@@ -68,9 +70,8 @@ class SlurmWaiting(SlurmCalls, Explains):
 
     async def _limit_that_was_hit(self, job: Job, qos: str, account: str) -> tuple[str, int | None] | None:
         """In words, and in seconds if it is one of time."""
-        from slurmtui.schedulers.slurm import limits
 
-        if (limit := limits.limit_named(job.reason or "")) is None:
+        if (limit := limit_named(job.reason or "")) is None:
             return None
         where = (
             ("qos", f"name={qos}")
@@ -85,8 +86,8 @@ class SlurmWaiting(SlurmCalls, Explains):
         if len(values) != 1:
             return None
         value = values.pop()
-        fact = limits.in_words(limit, value, f"QOS {qos}" if limit.of_qos else f"account {account}", job)
-        return (fact, words.duration(value) if limit.resource == "wall" else None) if fact else None
+        fact = in_words(limit, value, f"QOS {qos}" if limit.of_qos else f"account {account}", job)
+        return (fact, parsing.duration(value) if limit.resource == "wall" else None) if fact else None
 
     async def _place(self, job: Job) -> tuple[int, int] | None:
         layout = ("--states=PD", "--noheader", "--sort=-p,i", "--format=%i %r")
@@ -109,7 +110,7 @@ def place_in(queue: str, job_id: str) -> tuple[int, int] | None:
     place, length = None, 0
     for line in queue.splitlines():
         listed, _, reason = line.partition(" ")
-        if words.word(reason) in _IN_LINE:
+        if parsing.word(reason) in _IN_LINE:
             place = place or (length + 1 if family_of(listed) == family_of(job_id) else None)
             length += count_tasks(listed)
     return (place, length) if place else None
@@ -122,3 +123,63 @@ def dependencies_in_words(text: str) -> list[str]:
         + (", which can no longer happen" if state == "failed" else "")
         for kind, job_id, state in re.findall(r"(\w+):([^(,?]+)\((\w+)\)", text)
     ] + (["Waits for your other jobs of this name to end"] if "singleton" in text else [])
+
+
+# The limit of a QOS or an account that a reason names. Such reasons are built from a few words.
+
+_REASON = re.compile(r"(Assoc|QOS)?(Grp|Max|Min)(\w+?)(?:Per(Job|Node|User|Account))?(?:Limit|NotSatisfied)?")
+_TRES = {
+    "cpu": "cpu",
+    "mem": "mem",
+    "node": "node",
+    "gres": "gres/",
+    "energy": "energy",
+    "billing": "billing",
+}
+_SCOPES = {None: "", "Job": "", "Node": "PerNode", "User": "PU", "Account": "PA"}
+_FOR_WHOM = {
+    "Job": " for a job",
+    "Node": " on a node",
+    "User": " for one user at once",
+    "Account": " for one account at once",
+}
+
+
+class Limit(NamedTuple):
+    of_qos: bool
+    field: str
+    """sacctmgr's name for it."""
+    resource: str
+    wording: str
+
+
+def limit_named(reason: str) -> Limit | None:
+    if not (found := _REASON.fullmatch(reason)):
+        return None
+    owner, kind, what, scope = found.groups()
+    what = what.lower()
+    resource = next((name for name in ("wall", "jobs", *_TRES) if what.startswith(name)), None)
+    if resource is None or "minutes" in what:
+        return None
+    field = kind + {"wall": "Wall", "jobs": "Jobs"}.get(resource, "TRES") + _SCOPES[scope]
+    wording = "requires {}" if kind == "Min" else "allows {}" + _FOR_WHOM.get(scope, " in all at once")
+    return Limit(owner != "Assoc", field, resource, wording)
+
+
+def in_words(limit: Limit, value: str, owner: str, job: Job) -> str | None:
+    """What was asked beside what is allowed. None for a limit set elsewhere, as on a parent account."""
+    if limit.resource in _TRES:
+        value = ", ".join(each for each in value.split(",") if each.startswith(_TRES[limit.resource]))
+    if not value:
+        return None
+    if limit.resource == "wall" and (seconds := parsing.duration(value)):
+        value = format_duration(seconds)
+    asked = {
+        "wall": job.time_limit and format_duration(job.time_limit),
+        "cpu": job.cpus and f"cpu={job.cpus}",
+        "mem": job.memory and f"mem={format_size(job.memory)}",
+        "node": job.node_count and f"node={job.node_count}",
+        "gres": job.gpus and f"gres/gpu={job.gpus}",
+    }.get(limit.resource)
+    allowed = f"{owner} {limit.wording.format(f'{value} running' if limit.resource == 'jobs' else value)}"
+    return f"Asks {asked}, and {allowed}" if asked else allowed[0].upper() + allowed[1:]

@@ -6,7 +6,7 @@ from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.sbatch.options import directives, parse_options
-from slurmtui.schedulers.slurm import records, sbatch, words
+from slurmtui.schedulers.slurm import parsing, records, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path
 from slurmtui.schedulers.slurm.records import split_records
 from slurmtui.schedulers.submit_once import AnswerLost
@@ -38,7 +38,7 @@ def test_a_malformed_record_costs_only_itself(bad, place):
     [("768", (3, None)), ("9", (0, 9)), ("4021", (0, 53)), ("3:0", (3, None)), ("0:9", (0, 9))],
 )
 def test_exit_status(text, status):
-    assert words.exit_status(text) == status
+    assert parsing.exit_status(text) == status
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,12 @@ def test_exit_status(text, status):
     ],
 )
 def test_states(native, state):
-    assert words.common_state(native) == state
+    assert parsing.common_state(native) == state
 
 
 def test_typed_gpus_are_not_added_to_their_total():
-    assert words.gpu_count("cpu=1,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=9") == 2
-    assert words.gpu_count("gres/gpu:a100=2,gres/gpu:v100=1") == 3
+    assert parsing.gpu_count("cpu=1,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=9") == 2
+    assert parsing.gpu_count("gres/gpu:a100=2,gres/gpu:v100=1") == 3
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Usage, sample, smaller_request
 from slurmtui.model.usage_report import Report
 from slurmtui.remote.command import Result
-from slurmtui.schedulers.slurm import steps
+from slurmtui.schedulers.slurm import usage
 from slurmtui.schedulers.slurm.scheduler import Slurm
 
 GIB = 1 << 30
@@ -30,7 +30,7 @@ def ended(name, total, largest="", start=1000, end=2000, cpu="00:00:00", energy=
 
 
 def added_up(job, past, live=""):
-    return steps.add_up(job, steps.parse_steps(past).get("7", ()), steps.parse_steps(live).get("7", ()))
+    return usage.add_up(job, usage.parse_steps(past).get("7", ()), usage.parse_steps(live).get("7", ()))
 
 
 def texts(job, measured):
@@ -102,10 +102,10 @@ def test_steps_on_the_same_nodes_do_not_double_the_energy():
 
 
 def test_another_run_under_the_same_id_is_not_taken():
-    rows = steps.parse_steps(OWN_ROW + ended("batch", "mem=1G"))["7"]
-    assert steps.of_this_run(DONE, rows) == rows
-    assert not steps.of_this_run(replace(DONE, start=10, end=20), rows)
-    assert not steps.of_this_run(replace(LIVE, start=3000), rows)
+    rows = usage.parse_steps(OWN_ROW + ended("batch", "mem=1G"))["7"]
+    assert usage.of_this_run(DONE, rows) == rows
+    assert not usage.of_this_run(replace(DONE, start=10, end=20), rows)
+    assert not usage.of_this_run(replace(LIVE, start=3000), rows)
 
 
 TRES = st.lists(

@@ -11,7 +11,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.log_file import LogFile
 from slurmtui.remote.command import Result
-from slurmtui.schedulers.slurm import sacct, words
+from slurmtui.schedulers.slurm import parsing, sacct
 from slurmtui.schedulers.slurm.scheduler import Slurm
 
 IN_QUEUE = {
@@ -193,7 +193,7 @@ async def test_which_jobs_scontrol_refused(complaint, refused):
 
 
 async def test_an_id_cut_short_before_20_11_8_and_a_fault_in_parsing_cost_their_records(monkeypatch):
-    monkeypatch.setattr(words, "gpu_count", lambda tres: int(tres or 0))
+    monkeypatch.setattr(parsing, "gpu_count", lambda tres: int(tres or 0))
     rows = [
         ACCOUNTED | {"JobID": "12_[1,4,9,16,25,36,49,64,81,100,1"},
         ACCOUNTED | {"AllocTRES": "?"},

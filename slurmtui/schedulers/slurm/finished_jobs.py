@@ -4,8 +4,9 @@ import math
 import posixpath
 import re
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
@@ -13,18 +14,114 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
-from slurmtui.model.submission import Recalled
-from slurmtui.remote.command import Command, Result
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled
+from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import SubmittedTasks
 from slurmtui.schedulers.sbatch.options import directives, parse_options
-from slurmtui.schedulers.slurm import ids, sacct, sbatch, words
-from slurmtui.schedulers.slurm.accounting import Accounting
-from slurmtui.schedulers.slurm.log_guesses import Clues, ScriptFile, Search, guesses, read_first_scripts
-from slurmtui.schedulers.slurm.log_paths import with_log_paths
-from slurmtui.schedulers.slurm.recalling import recalled
+from slurmtui.schedulers.slurm import ids, parsing, sacct, sbatch
+from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
 from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
-from slurmtui.schedulers.slurm.submit_line import SubmitLine
+from slurmtui.schedulers.slurm.sacct import Accounting
+from slurmtui.schedulers.slurm.submit_line import SubmitLine, recalled
+
+# Where a job that Slurm has forgotten may have written. Before 24.05 accounting holds no log path.
+
+# Each search is a folder, the names to try there, and the token.
+_FIRST_SCRIPTS = """
+length=$1 token=$2 folder=
+shift 2
+for word; do
+    if [ "$word" = "$token" ]; then
+        printf %s "$token"
+        folder=
+    elif [ -z "$folder" ]; then
+        folder=$word found=
+    elif [ -z "$found" ]; then
+        case $word in /*) path=$word;; *) path=$folder/$word;; esac
+        if [ -f "$path" ] && [ "$(head -c 2 "$path" 2>/dev/null)" = '#!' ]; then
+            found=yes
+            printf '%s\\0%s\\0' "$word" "$(stat -L -c %Z "$path" 2>/dev/null)"
+            head -c "$length" "$path"
+        fi
+    fi
+done
+"""
+_MOST_SEARCHES_IN_A_COMMAND = 200
+_MOST_CHARACTERS_IN_A_COMMAND = 60_000
+
+Search = tuple[str, ...]
+"""A working directory, and the names that a job's script may have."""
+
+
+class Clues(Struct, frozen=True):
+    line: SubmitLine
+    script_name: str | None = None
+    script_text: str = ""
+    script_source: str = ""
+
+
+class ScriptFile(Struct, frozen=True):
+    name: str = ""
+    text: str = ""
+    changed: float = math.inf
+    """Its ctime, by the cluster's clock."""
+
+
+async def read_first_scripts(
+    run: Callable[[Command], Awaitable[Result]], searches: Iterable[Search], *, whole: bool
+) -> dict[Search, ScriptFile]:
+    """For each search, the first of its names that is a script. Many go into one command."""
+    length, token = MAX_SCRIPT_BYTES if whole else 1 << 16, new_token()
+    found: dict[Search, ScriptFile] = {}
+    for batch in _batches(dict.fromkeys(searches)):
+        words = (word for search in batch for word in (*search, token))
+        result = await run(Command(script("read-scripts", _FIRST_SCRIPTS, length, token, *words), timeout=15))
+        found |= zip(batch, map(_parse_script, result.output.split(token)[:-1]), strict=False)
+    return found
+
+
+def _batches(searches: Iterable[Search]) -> Iterator[list[Search]]:
+    batch: list[Search] = []
+    size = 0
+    for search in searches:
+        batch.append(search)
+        size += sum(map(len, search))
+        if len(batch) == _MOST_SEARCHES_IN_A_COMMAND or size > _MOST_CHARACTERS_IN_A_COMMAND:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _parse_script(output: str) -> ScriptFile:
+    if output.count("\0") < 2:
+        return ScriptFile()
+    name, changed, text = output.split("\0", 2)
+    return ScriptFile(name, text, int(changed) if changed.isdigit() else math.inf)
+
+
+def guesses(job: Job, clues: Clues, *, stderr: bool) -> list[LogFile]:
+    """The likeliest first."""
+    files = _guesses_for("--output", job, clues)
+    if stderr:
+        shared = [LogFile(file.path, f"stdout, {file.guess}") for file in files]
+        files = _guesses_for("--error", job, clues) + shared
+    return list(
+        {file.path: next(each for each in files if each.path == file.path) for file in files}.values()
+    )
+
+
+def _guesses_for(option: str, job: Job, clues: Clues) -> list[LogFile]:
+    on_line = "from its sbatch command"
+    found = [(value, on_line) for value in clues.line.values(option, clues.script_name)]
+    if in_script := parse_options(directives(clues.script_text)).get(option):
+        found.append((in_script, clues.script_source))
+    if option == "--output":
+        found.append((default_pattern(job.id), "Slurm's default name"))
+    found += [(value, on_line) for value in clues.line.values_after_wrap(option)]
+    return [LogFile(path, source) for pattern, source in found if (path := log_path(pattern, job))]
+
 
 _MOST_CLUES_KEPT = 200
 _MOST_ARRAYS_IN_A_QUERY = 500
@@ -70,7 +167,7 @@ class Forgotten:
         key = (job.array_id or job.id, job.submit)
         if not job.stdout and not job.active and key not in self._clues:
             kept = await self._kept_fields(job, ("StdOut", "StdErr", "SubmitLine"))
-            output, errors = (words.path(kept.get(field, "")) for field in ("StdOut", "StdErr"))
+            output, errors = (parsing.path(kept.get(field, "")) for field in ("StdOut", "StdErr"))
             job = with_log_paths(replace(job, stdout_pattern=output, stderr_pattern=errors))
             if not job.stdout:
                 clues = await self._gather_clues(job, SubmitLine(kept.get("SubmitLine", ""), job.name))

@@ -7,10 +7,10 @@ from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.capabilities import Allocates, Enterable
 from slurmtui.schedulers.sbatch.options import parse_options
-from slurmtui.schedulers.slurm import clusters
+from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.calls import SlurmCalls
-from slurmtui.schedulers.slurm.enclosing_job import of_enclosing_job
 from slurmtui.schedulers.slurm.records import query
+from slurmtui.schedulers.slurm.sbatch import of_enclosing_job
 
 # With bash where we have it, since dash would drop exported functions such as `module`.
 _SRUN = 'text=$1; [ -z "$2" ] || printf "%s\\n" "$2"; shift 2; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
@@ -51,11 +51,11 @@ class SlurmInside(SlurmCalls, Enterable, Allocates):
         ]
         # Of several clusters, srun could pick one where the id is another job's.
         return self._srun(
-            options, text, unset=() if clusters.chosen_by(self._host.variables) else ("SLURM_CLUSTERS",)
+            options, text, unset=() if sbatch.chosen_by(self._host.variables) else ("SLURM_CLUSTERS",)
         )
 
     async def allocate(self, native_options: Sequence[str], text: str) -> Command:
-        pin = await clusters.pin(
+        pin = await sbatch.pin(
             self._host.name,
             self._cluster_name,
             ("--clusters", parse_options(native_options).get("--clusters")),
