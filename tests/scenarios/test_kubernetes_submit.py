@@ -9,8 +9,8 @@ import pytest
 
 from slurmtui import AsyncClient, NotFound, State
 from slurmtui.errors import Uncertain
+from slurmtui.schedulers.kubernetes.manifest import to_yaml
 from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS
-from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
 from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
 from tests.support.twins import files_under

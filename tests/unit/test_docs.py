@@ -13,7 +13,7 @@ from slurmtui.config.keys import ACTIONS
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
 from slurmtui.model.transfer import ORDER_VERSION
-from slurmtui.schedulers.gridengine import notebook
+from slurmtui.schedulers.gridengine import metadata
 from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store import database, kubernetes_archive, preferences
@@ -140,7 +140,7 @@ def test_the_stored_formats_have_their_versions():
         "A pool's memory": MEMORY_VERSION,
         "Kubernetes logs": kubernetes_archive.VERSION,
         "Plain processes": RECORD_VERSION,
-        "Grid Engine notes": notebook.VERSION,
+        "Grid Engine notes": metadata.VERSION,
     }
     assert {name: int(version) for name, version in rows if name in versions} == versions
 

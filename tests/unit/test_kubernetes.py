@@ -19,12 +19,12 @@ from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.submission import Submission, mend_script
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.remote.files.mapped import moved
-from slurmtui.schedulers.kubernetes import manifest, script
+from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
-from slurmtui.schedulers.kubernetes.log_lines import advance, parse_lines, since_option
+from slurmtui.schedulers.kubernetes.listing import records_of
+from slurmtui.schedulers.kubernetes.logs import advance, parse_lines, since_option
 from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
-from slurmtui.schedulers.kubernetes.records import records_of
-from slurmtui.schedulers.kubernetes.request import Request
+from slurmtui.schedulers.kubernetes.request import Request, render_script
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 from slurmtui.store.kubernetes_archive import Archive, Cursor, Deleted
@@ -39,7 +39,7 @@ def as_the_kubelet_expands(text):
 
 
 def submitted(spec, share=None, options=(), **settings):
-    text = mend_script(script.render_script(spec, share), "script")
+    text = mend_script(render_script(spec, share), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
     request, config = Request(submission), KubernetesConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)

@@ -20,7 +20,7 @@ from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.gridengine.notebook import Notebook
+from slurmtui.schedulers.gridengine.metadata import Notebook
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.submit_once import run_once
 from slurmtui.services.pool.lease import Lease, RunsElsewhere

@@ -8,7 +8,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, group_id, records_under, task_ranges
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.gridengine import values
-from slurmtui.schedulers.gridengine.notebook import Deletion
+from slurmtui.schedulers.gridengine.metadata import Deletion
 
 PROGRAMS = {Verb.CANCEL: "qdel", Verb.HOLD: "qhold", Verb.RELEASE: "qrls"}
 

@@ -12,7 +12,7 @@ from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Share
 from slurmtui.schedulers.gridengine import values
-from slurmtui.schedulers.gridengine.facts import Names
+from slurmtui.schedulers.gridengine.metadata import Names
 from slurmtui.schedulers.sbatch.options import each_node
 
 Option = tuple[str, ...]

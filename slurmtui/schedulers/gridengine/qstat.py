@@ -2,16 +2,48 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Collection
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 from msgspec import Struct
 
 from slurmtui.model.job import State
 from slurmtui.model.job_id import group_id, index_ranges
+from slurmtui.model.limits import Offer, Partition
 from slurmtui.remote.command import Command, script
-from slurmtui.schedulers.gridengine import markup, values
-from slurmtui.schedulers.gridengine.facts import ONLY_TASKS, TAG, Facts
+from slurmtui.schedulers.gridengine import values
+from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, Facts
+
+# Reads qstat's XML, which an XML parser refuses.
+#
+# Names and variables are in it as raw bytes, control characters included, and 8.1.9 writes `<` as `%lt;`.
+
+_TAG = re.compile(r"<(/?)([^<>\s/]*)([^<>]*)>([^<]*)")
+_NAME = re.compile(r"""\bname=["']([^"']*)""")
+_ESCAPES = {"%lt;": "<", "&lt;": "<", "&gt;": ">", "&amp;": "&", "&quot;": '"', "&apos;": "'"}
+_ESCAPE = re.compile("|".join(_ESCAPES))
+
+
+def parse_xml(text: str) -> Element:
+    """The document's top element, with no attribute but `name`. Raises ValueError if it is not whole."""
+    document = Element("document")
+    path = [document]
+    for closing, tag, attributes, content in _TAG.findall(text):
+        if closing:
+            if len(path) == 1 or path.pop().tag != tag:
+                raise ValueError(f"</{tag}> closes nothing")
+        elif not tag.startswith(("?", "!")):
+            element = SubElement(path[-1], tag)
+            if attributes and (name := _NAME.search(attributes)):
+                element.set("name", name[1])
+            if not attributes.endswith("/"):
+                element.text = _ESCAPE.sub(lambda match: _ESCAPES[match[0]], content)
+                path.append(element)
+    if len(path) > 1 or not len(document):
+        raise ValueError("it is cut short, or is not XML")
+    return document[0]
+
 
 # Bits of JB_type.
 _INTERACTIVE, _BINARY, _ARRAY = 0x1E, 0x40, 0x80
@@ -70,7 +102,7 @@ def _query(*options: str) -> Command:
 
 def parse_rows(output: str) -> tuple[list[Row], int]:
     """With the cluster's time. Raises ValueError."""
-    top = markup.parse_xml(output)
+    top = parse_xml(output)
     if top.tag != "job_info":
         raise ValueError(f"it begins with <{top.tag}>")
     return [_row(each) for each in top.iter("job_list")], _clock(output)
@@ -78,7 +110,7 @@ def parse_rows(output: str) -> tuple[list[Row], int]:
 
 def parse_details(output: str) -> tuple[dict[str, Details], int]:
     """By number, without the jobs that have left. Raises ValueError."""
-    top = markup.parse_xml(output)
+    top = parse_xml(output)
     if top.tag not in ("detailed_job_info", "unknown_jobs"):
         raise ValueError(f"it begins with <{top.tag}>")
     general = [each.text or "" for each in top.iterfind(".//SME_global_message_list//MES_message")]
@@ -168,4 +200,28 @@ def _facts(job: Element) -> Facts:
         script=posixpath.join(submitted_in, path) if path and path != "STDIN" else None,
         arguments=tuple(each.text or "" for each in job.iterfind("JB_job_args//ST_name")),
         tag=context.get(TAG),
+    )
+
+
+# A cell's queues, with the one limit that is cheap to ask for.
+
+_QUEUES = """
+qconf -sc | awk -v gpu="$1" '$1 == gpu || $2 == gpu { print "has_gpus" }'
+qconf -sql | while read -r queue; do qconf -sq "$queue"; done
+"""
+
+
+def queues_command(gpu_resource: str) -> Command:
+    return Command(script("list-queues", _QUEUES, gpu_resource))
+
+
+def parse_queues(output: str) -> Offer:
+    # How many GPUs a node has would take a qconf for each, so no request counts as too many.
+    gpus = {"": sys.maxsize} if output.startswith("has_gpus") else {}
+    # A limit that differs between hosts does not read as a time, and so counts as none.
+    queues = re.findall(r"(?ms)^qname +(\S+)$.*?^h_rt +(\S+)", output)
+    return Offer(
+        partitions=tuple(
+            Partition(name=name, time=values.seconds(limit), gpus=gpus) for name, limit in queues
+        )
     )

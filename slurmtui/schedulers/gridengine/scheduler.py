@@ -29,13 +29,12 @@ from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import Listing, NoHistory, Scheduler, under
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
-from slurmtui.schedulers.gridengine import changes, offer, options, qstat, records
-from slurmtui.schedulers.gridengine.accounting import Accounting
+from slurmtui.schedulers.gridengine import changes, options, qstat, queue
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.facts import Facts, Names
-from slurmtui.schedulers.gridengine.notebook import Notebook
+from slurmtui.schedulers.gridengine.metadata import Facts, Names, Notebook
+from slurmtui.schedulers.gridengine.qacct import Accounting
+from slurmtui.schedulers.gridengine.qsub import Submitter
 from slurmtui.schedulers.gridengine.queue import Queue, failure
-from slurmtui.schedulers.gridengine.submitting import Submitter
 
 _MOST_OBSTACLES, _MOST_GUESSES = 6, 12
 _GUESS = "it has the usual name; qacct does not say where a log is"
@@ -120,8 +119,8 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     async def offer(self) -> Offer:
         if not self._offer.partitions:
-            self._offer = offer.parse_queues(
-                (await self._host.run(offer.queues_command(self._names.gpu))).output
+            self._offer = qstat.parse_queues(
+                (await self._host.run(qstat.queues_command(self._names.gpu))).output
             )
         return self._offer
 
@@ -247,7 +246,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         """The arrays that only accounting knows, which does not say what tasks they had."""
         partial = set()
         for number in numbers:
-            facts, accounted = records.of_the_last_job(
+            facts, accounted = queue.of_the_last_job(
                 self._notebook.facts.get(number), self._accounting.of(number)
             )
             if facts is None and any(record.id != number for record in accounted):
@@ -272,10 +271,10 @@ class GridEngine(Scheduler, Explains, History, Measures):
             families.setdefault(family_of(job.id), []).append(job)
         cell, jobs = self._queue.cell, []
         for number in numbers:
-            facts, accounted = records.of_the_last_job(
+            facts, accounted = queue.of_the_last_job(
                 self._notebook.facts.get(number), self._accounting.of(number)
             )
-            jobs += records.gone(
+            jobs += queue.gone(
                 cell, facts, families.get(number, ()), accounted, self._notebook.deletions(number)
             )
         return jobs
@@ -285,12 +284,12 @@ class GridEngine(Scheduler, Explains, History, Measures):
         cell, jobs = self._queue.cell, []
         for number in numbers:
             accounted = self._accounting.of(number)
-            facts, last = records.of_the_last_job(self._notebook.facts.get(number), accounted)
+            facts, last = queue.of_the_last_job(self._notebook.facts.get(number), accounted)
             earlier = [
                 record for record in accounted if not last or record.facts.submit != last[0].facts.submit
             ]
-            jobs += [records.ended(cell, None, record, ()) for record in earlier]
-            told = records.gone(cell, facts, (), last, self._notebook.deletions(number), unknown=False)
+            jobs += [queue.ended(cell, None, record, ()) for record in earlier]
+            told = queue.gone(cell, facts, (), last, self._notebook.deletions(number), unknown=False)
             jobs += told or ([cell.job(facts, number, State.PENDING)] if facts and not facts.tasks else [])
         return jobs
 

@@ -11,11 +11,10 @@ from slurmtui.errors import ActionFailed, LinkLost, LoginRefused, SlurmtuiError,
 from slurmtui.model.change import Verb
 from slurmtui.model.job_id import family_of, is_task_group
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
-from slurmtui.schedulers.kubernetes.listing import Lister
+from slurmtui.schedulers.kubernetes.listing import Lister, as_cancelled
 from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.manifest import as_submitted, objects_in
 from slurmtui.schedulers.kubernetes.objects import Family
-from slurmtui.schedulers.kubernetes.records import as_cancelled
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
 
 _TIME_TO_STOP = 300

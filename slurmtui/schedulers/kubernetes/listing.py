@@ -10,23 +10,247 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
 from slurmtui.errors import LoginRefused, Unreachable
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import group_id, index_ranges
+from slurmtui.remote.command import SIGNALLED
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.manifest import GPU_RESOURCE
 from slurmtui.schedulers.kubernetes.objects import (
     BatchJob,
+    Condition,
     Event,
     Family,
+    Phase,
     Pod,
+    Template,
     epoch,
     families_of,
     parse_events,
     parse_jobs_and_pods,
+    quantity,
 )
-from slurmtui.schedulers.kubernetes.records import NO_POD, records_of
+
+# Jobs and their pods as our records. A Job calls itself running while its pod waits, so pods decide.
+
+NO_POD = "NoPod"
+_MOST_SIGNALS = 64
+_SAID_BY_THE_NODE = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_PLAIN_WORDS = {
+    "ContainerCreating": "its container is being prepared",
+    "PodInitializing": "its init containers are running",
+}
+
+
+def records_of(family: Family, cluster: str, gpu_resource: str, now: int) -> list[Job]:
+    base = _common(family, cluster, gpu_resource)
+    if not family.is_indexed:
+        return [_record(base, family, family.pods, _ending(family, "Complete", "Failed"), now)]
+    status, numbers = family.job.status, family.task_numbers
+    ends = dict.fromkeys(_indexes(status.failed_indexes), Condition(type="Failed"))
+    ends |= dict.fromkeys(_indexes(status.completed_indexes), Condition(type="Complete"))
+    pods: dict[int | None, list[Pod]] = {}
+    for pod in family.pods:
+        pods.setdefault(pod.index, []).append(pod)
+    whole, records, waiting = _ending(family, "Complete", "Failed"), [], []
+    for index, number in enumerate(numbers):
+        if index in pods or index in ends:
+            task = replace(base, id=f"{base.id}_{number}")
+            task = _record(task, family, pods.get(index, []), ends.get(index) or whole, now)
+            records.append(task if index in ends else _unless_needless(task))
+        else:
+            waiting.append(number)
+    if waiting:
+        rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), family, [], whole, now)
+        cap = family.job.spec.parallelism
+        if rest.reason == NO_POD and sum(job.active for job in records) >= cap:
+            rest = replace(rest, reason="Parallelism", note=f"only {counted(cap, 'task')} may run at once")
+        records.append(_unless_needless(rest))
+    return records
+
+
+def _unless_needless(task: Job) -> Job:
+    """For a task that did not end by itself. With a success policy, a Job completes without it."""
+    if task.state is not State.COMPLETED:
+        return task
+    return replace(task, state=State.CANCELLED, exit_code=None, note="not needed for the Job's success")
+
+
+def as_cancelled(job: Job, now: int, native_state: str) -> Job:
+    if not job.active:
+        return job
+    return replace(
+        job,
+        state=State.CANCELLED,
+        native_state=native_state,
+        reason=None,
+        note=None,
+        held=False,
+        stops_if_held=False,
+        end=now,
+        elapsed=job.start and max(0, now - job.start),
+    )
+
+
+def _common(family: Family, cluster: str, gpu_resource: str) -> Job:
+    metadata, spec = family.job.metadata, family.job.spec
+    amounts = spec.template.main.resources
+    asked = amounts.limits | amounts.requests
+    limits = filter(None, (spec.template.spec.active_deadline_seconds, spec.active_deadline_seconds))
+    return Job(
+        cluster=cluster,
+        id=metadata.name,
+        uid=metadata.uid,
+        tag=family.job.submit_tag,
+        name=family.job.title,
+        state=State.PENDING,
+        cpus=quantity(asked.get("cpu")),
+        gpus=quantity(asked.get(gpu_resource)),
+        memory=quantity(amounts.limits.get("memory") or asked.get("memory")),
+        submit=epoch(metadata.creation_timestamp),
+        time_limit=min(limits, default=None),
+        workdir=_folder(spec.template),
+    )
+
+
+def _folder(template: Template) -> str | None:
+    """The image's own is not known. Where a manifest names none, its storage is what people want to see."""
+    volumes = template.spec.volumes
+    lasting = {each.name for each in volumes if each.persistent_volume_claim or each.host_path or each.nfs}
+    mounts = (mount.mount_path for mount in template.main.volume_mounts if mount.name in lasting)
+    return template.main.working_dir or next(mounts, None)
+
+
+def _indexes(text: str) -> list[int]:
+    return [index for each in index_ranges(text) for index in each]
+
+
+def _ending(family: Family, *types: str) -> Condition | None:
+    conditions = family.job.status.conditions
+    return next((each for each in conditions if each.type in types and each.status == "True"), None)
+
+
+def _record(job: Job, family: Family, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
+    live = [pod for pod in pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
+    runs = [run for pod in pods for run in (pod.telling.last_state.terminated, pod.telling.latest_run) if run]
+    nodes = sorted({pod.spec.node_name for pod in live or pods[-1:]} - {""})
+    job = replace(
+        job,
+        start=min(filter(None, (epoch(run.started_at) for run in runs)), default=None),
+        node_list=",".join(nodes) or None,
+        node_count=len(nodes) or None,
+    )
+    job = _ended(job, family, pods, ending) if ending else _unfinished(job, family, pods, live)
+    until = job.end if job.has_ended else now
+    return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
+
+
+def _unfinished(job: Job, family: Family, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
+    """The record of a job that has not ended: queued, suspended, running or waiting for a pod."""
+    if family.job.spec.suspend and (queue := family.job.kueue_queue):
+        note = f"waiting in Kueue's queue {queue}"
+        return replace(
+            job, native_state="Queued", reason="Kueue", note=note, start=None, node_list=None, node_count=None
+        )
+    if family.job.spec.suspend:
+        return replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
+    if any(pod.telling.state.running for pod in live or pods):
+        restarts = sum(pod.telling.restart_count + (pod.status.phase == "Failed") for pod in pods)
+        return replace(
+            job,
+            state=State.RUNNING,
+            native_state="Running" if live else "Terminating",
+            note=f"restarted {counted(restarts, 'time')}" if restarts else None,
+            stops_if_held=True,
+        )
+    if live:
+        return _waiting(job, live[-1])
+    if not pods:
+        return replace(job, native_state="Pending", reason=NO_POD, note="has no pod yet")
+    if _is_last_try(family, pods):
+        # The Job has yet to notice.
+        return replace(job, state=State.RUNNING, native_state="Finishing")
+    return replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
+
+
+def _is_last_try(family: Family, pods: Sequence[Pod]) -> bool:
+    spec = family.job.spec
+    retries = spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index
+    is_given_up = _ending(family, "FailureTarget") is not None
+    return pods[-1].status.phase == "Succeeded" or len(pods) > retries or is_given_up
+
+
+def _waiting(job: Job, pod: Pod) -> Job:
+    status = pod.status
+    unplaced = [each for each in status.conditions if each.type == "PodScheduled" and each.status == "False"]
+    waits = [
+        (each, each.state.waiting)
+        for each in (*status.init_container_statuses, pod.telling, *status.container_statuses)
+        if each.state.waiting
+    ]
+    if unplaced:
+        why = _without_asides(unplaced[0].message)
+        return replace(job, native_state="Pending", reason=unplaced[0].reason, note=f"no node fits: {why}")
+    if pod.telling.state.terminated:
+        return replace(job, state=State.RUNNING, native_state="Finishing")
+    if not waits:
+        return replace(job, native_state="Pending", reason="Starting", note="its pod is starting")
+    container, wait = next((each for each in waits if each[1].reason not in _PLAIN_WORDS), waits[0])
+    note = _PLAIN_WORDS.get(wait.reason) or wait.message or wait.reason
+    if wait.reason in _NO_IMAGE:
+        note = f"cannot pull its image {container.image}"
+    elif last := container.last_state.terminated:
+        note = f"exited with code {last.exit_code}, and waits to restart"
+    return replace(job, native_state=wait.reason, reason=wait.reason, note=note)
+
+
+def _without_asides(message: str) -> str:
+    """From `0/3 nodes are available: 3 Insufficient cpu. no new claims to deallocate, preemption: ...`."""
+    found = re.match(r"[0-9]+/[0-9]+ nodes are available: (.+?)\.(?: |$)", message)
+    return found[1] if found else message
+
+
+def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> Job:
+    completed = ending.type == "Complete"
+    alike = [pod for pod in pods if (pod.status.phase == "Succeeded") == completed]
+    pod = alike[-1] if alike else Pod()
+    run = pod.telling.latest_run or Phase()
+    # Kubernetes keeps no times for a task once its pod is gone.
+    whole = ending if ending.last_transition_time else _ending(family, "Complete", "Failed") or ending
+    job = replace(
+        job,
+        start=job.start or (None if pods or family.is_indexed else epoch(family.job.status.start_time)),
+        end=epoch(run.finished_at) or epoch(whole.last_transition_time),
+        # The Job's status says less than its pod did, so a record from before the pod went outranks it.
+        from_accounting=not alike,
+    )
+    if completed:
+        return replace(job, state=State.COMPLETED, native_state="Complete", exit_code=0)
+    return _failed(job, pod, run, ending)
+
+
+def _failed(job: Job, pod: Pod, run: Phase, ending: Condition) -> Job:
+    """The record of a job that failed, with the cause that its last pod gives."""
+    reason, code = pod.status.reason or run.reason, run.exit_code
+    signal = code - SIGNALLED if code and SIGNALLED < code <= SIGNALLED + _MOST_SIGNALS else None
+    job = replace(job, state=State.FAILED, native_state="Failed", exit_code=code, signal=signal)
+    if "DeadlineExceeded" in (reason, ending.reason):
+        # A limit counts from before the container starts.
+        start = epoch(pod.status.start_time) or job.start
+        return replace(job, state=State.TIMEOUT, native_state="DeadlineExceeded", start=start)
+    if reason == "OOMKilled":
+        return replace(job, state=State.OUT_OF_MEMORY, native_state=reason)
+    if code and reason == "Error":
+        return job
+    # Any other message is the program's own, or the end of its log. A note goes to webhooks.
+    refusal = run.message if run.reason in _SAID_BY_THE_NODE else ""
+    note = pod.status.message or refusal or ending.message or "its pod is gone"
+    return replace(job, native_state=reason or ending.reason or "Failed", note=note)
+
 
 _Parsed = TypeVar("_Parsed")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")

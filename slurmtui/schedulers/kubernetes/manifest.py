@@ -11,9 +11,9 @@ from slurmtui.errors import UsageError
 from slurmtui.model.job_id import index_list
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
-from slurmtui.schedulers.kubernetes import objects, script
+from slurmtui.schedulers.kubernetes import objects
 from slurmtui.schedulers.kubernetes.config import HOST_IPC, KubernetesConfig
-from slurmtui.schedulers.kubernetes.request import Request
+from slurmtui.schedulers.kubernetes.request import JOB_ID, TASKS, Request, command_for, runs_of
 
 Object = dict[str, Any]
 
@@ -51,8 +51,8 @@ def for_script(submission: Submission, request: Request, config: KubernetesConfi
     own_name = {"fieldRef": {"fieldPath": "metadata.labels['job-name']"}}
     container: Object = {"name": "job", "image": image}
     container |= {"workingDir": submission.workdir} if submission.workdir else {}
-    container["command"] = script.command_for(text, submission.arguments)
-    container["env"] = [{"name": script.JOB_ID, "valueFrom": own_name}]
+    container["command"] = command_for(text, submission.arguments)
+    container["env"] = [{"name": JOB_ID, "valueFrom": own_name}]
     pod = {"restartPolicy": "Never", "containers": [container]}
     for mount, source in config.volumes.items():
         _mount(pod, container, mount, _volume(source))
@@ -157,7 +157,7 @@ def _avoid_nodes(pod: Object, nodes: Sequence[str]) -> None:
 
 def _index(job: Object, container: Object, request: Request) -> None:
     spec = job["spec"]
-    if not any(each.get("name") == script.JOB_ID for each in container.get("env", ())):
+    if not any(each.get("name") == JOB_ID for each in container.get("env", ())):
         raise UsageError(
             "A manifest decides its own tasks, so some of them cannot be run alone",
             hint="Run all of it, or change `completions` in the manifest.",
@@ -169,7 +169,7 @@ def _index(job: Object, container: Object, request: Request) -> None:
     cap = request.max_running or spec.get("parallelism") or USUAL_PARALLELISM
     spec |= {"completionMode": "Indexed", "completions": count, "parallelism": min(cap, count)}
     job["metadata"].setdefault("annotations", {})[objects.TASKS] = index_list(request.tasks)
-    _set_variable(container, script.TASKS, value=script.runs_of(request.tasks))
+    _set_variable(container, TASKS, value=runs_of(request.tasks))
 
 
 def _set_variable(container: Object, name: str, **source: object) -> None:
@@ -204,3 +204,47 @@ def _mount(pod: Object, container: Object, path: str, source: Mapping[str, objec
     volumes = [each for each in pod.get("volumes", ()) if each.get("name") not in (name, *unused)]
     container["volumeMounts"] = [*mounts, {"name": name, "mountPath": path}]
     pod["volumes"] = [*volumes, {"name": name, **source}]
+
+
+# A manifest as YAML, for people to read and save. What is sent is JSON.
+
+_PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][A-Za-z0-9_./-]*", re.IGNORECASE)
+
+
+def to_yaml(value: object) -> str:
+    return "\n".join(_lines(value)) + "\n"
+
+
+def _lines(value: object) -> list[str]:
+    if isinstance(value, dict) and value:
+        lines = []
+        for key, item in value.items():
+            first, *rest = nested = _lines(item)
+            if isinstance(item, dict | list) and item:
+                indent = "  " if isinstance(item, dict) else ""
+                lines += [f"{_scalar(key)}:", *(indent + line for line in nested)]
+            else:
+                lines += [f"{_scalar(key)}: {first}", *(f"  {line}" for line in rest)]
+        return lines
+    if isinstance(value, list) and value:
+        return [("  " if n else "- ") + line for item in value for n, line in enumerate(_lines(item))]
+    if isinstance(value, str) and _suits_a_block(value):
+        return ["|", *value[:-1].split("\n")]
+    return [_scalar(value)]
+
+
+def _suits_a_block(text: str) -> bool:
+    is_trim = text.endswith("\n") and text == text.strip() + "\n" and len(text) > 1
+    return is_trim and text.replace("\n", "").isprintable()
+
+
+def _scalar(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _PLAIN.fullmatch(value):
+        return value
+    # Not JSON's escapes, as YAML has no surrogate pairs.
+    spelled = (
+        each if each.isprintable() else f"\\U{ord(each):08x}" for each in re.sub(r'(["\\])', r"\\\1", value)
+    )
+    return f'"{"".join(spelled)}"'

@@ -39,7 +39,7 @@ from slurmtui.schedulers.capabilities import (
     Replaces,
     Tunnels,
 )
-from slurmtui.schedulers.kubernetes import script
+from slurmtui.schedulers.kubernetes import request
 from slurmtui.schedulers.kubernetes.changes import Changer
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
@@ -131,10 +131,10 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         return self._config.workdir or next(iter(self._config.files_paths or self._config.volumes), None)
 
     def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
-        return script.render_script(spec, share)
+        return request.render_script(spec, share)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
-        return super().with_resources(submission, script.with_pod_options(wanted, Environment()), name)
+        return super().with_resources(submission, request.with_pod_options(wanted, Environment()), name)
 
     def afresh(self, submission: Submission) -> Submission:
         return replace(super().afresh(submission), is_rerun=True)

@@ -18,10 +18,9 @@ from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
-from slurmtui.schedulers.kubernetes.manifest import Object
+from slurmtui.schedulers.kubernetes.manifest import Object, to_yaml
 from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import Request, is_script
-from slurmtui.schedulers.kubernetes.yaml_text import to_yaml
 from slurmtui.schedulers.submit_once import AnswerLost, SubmitOnce, through_outages
 from slurmtui.store.kubernetes_archive import Archive
 

@@ -3,7 +3,9 @@
 import asyncio
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -14,18 +16,108 @@ from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import MAX_TASKS, JobSpec
 from slurmtui.model.submission import Recalled, Receipt, Submission
 from slurmtui.model.sweep import Share
-from slurmtui.remote.command import Command, Result
+from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.capabilities import History
+from slurmtui.schedulers.capabilities import Enterable, History, Measures
 from slurmtui.schedulers.process import commands, record
-from slurmtui.schedulers.process.inside import ProcessInside
 from slurmtui.schedulers.process.request import Machine, Request
-from slurmtui.schedulers.process.usage import ProcessUsage
 from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effective_request, sbatch_header
 from slurmtui.schedulers.submit_once import SubmitOnce
+
+if TYPE_CHECKING:
+    from slurmtui.model.usage import Measured
+
+# Getting inside a job that is a plain process: a shell on its host, in its folder.
+
+
+class ProcessInside(Enterable):
+    _host: Host
+
+    async def nodes_of(self, job: Job) -> Sequence[str]:
+        return [job.node_list or self._host.name]
+
+    async def address_of(self, node: str) -> str:
+        return "localhost"
+
+    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
+        return Command(script("enter", text), cwd=job.workdir, shown=f"(enter job {job.id})")
+
+
+# What a plain process uses while it runs, from /proc. Once it has ended only its time is on record.
+
+# Each task leads a session. Its birth is checked, since the number may have gone to another process.
+# With the name cut out of /proc's line, 5 is the session, 13 to 16 are ticks (with those of children
+# that have ended), 21 is the birth and 23 the resident pages.
+_SAMPLE = """
+cd "$1" || exit
+shift
+[ -r /proc/self/stat ] || exit 0
+read -r boot </proc/sys/kernel/random/boot_id
+{
+  for id; do
+    case $id in *_*) task=${id#*_} ;; *) task=0 ;; esac
+    cat "${id%_*}/events" "${id%_*}/spare/$task" 2>/dev/null |
+      awk -v id="$id" -v task="$task" '$2 == "start" && $3 == task { print "task", id, $4, $1 }'
+  done
+  cat /proc/[0-9]*/stat 2>/dev/null
+} | awk -v boot="$boot" -v now="$(date +%s)" -v hertz="$(getconf CLK_TCK)" -v page="$(getconf PAGESIZE)" '
+  $1 == "task" { id[$3] = $2; start[$3] = $4; next }
+  sub(/ \\(.*\\) /, " ") {
+    ticks[$5] += $13 + $14 + $15 + $16
+    pages[$5] += $23
+    if (($1 ":" $21 "@" boot) in id) leader[$1 ":" $21 "@" boot] = $1
+  }
+  END {
+    if (hertz && page) for (name in leader) printf "%s %.0f %.0f %.0f\\n", id[name], now - start[name],
+      ticks[leader[name]] * 1000 / hertz, pages[leader[name]] * page
+  }'
+"""
+
+_LIVE = "With no scheduler, peak memory, GPU use and energy are not recorded."
+_NOT_LIVE = "With no scheduler, CPU and memory are known only while it runs, on Linux. Nothing records them."
+
+
+def sample_command(jobs_folder: str, job_ids: Sequence[str]) -> Command:
+    return Command(script("measure-jobs", _SAMPLE, jobs_folder, *job_ids))
+
+
+def parse_samples(output: str) -> dict[str, "Measured"]:
+    """Each line has an id, its seconds so far, its milliseconds of CPU and its bytes of memory."""
+    from slurmtui.model.usage import Measured
+
+    samples = {}
+    for job_id, *figures in filter(None, map(str.split, output.split("\n"))):
+        if len(figures) == 3 and all(each.isascii() and each.isdigit() for each in figures):
+            elapsed, cpu, memory = map(int, figures)
+            samples[job_id] = Measured(
+                elapsed=elapsed, cpu_used=cpu / 1000, memory_now=memory or None, notes=(_LIVE,)
+            )
+    return samples
+
+
+class ProcessUsage(Measures):
+    _host: Host
+
+    @abstractmethod
+    async def _machine(self) -> Machine: ...
+
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, "Measured"]:
+        from slurmtui.model.usage import Measured
+
+        samples = {}
+        if running := [job.id for job in jobs if job.active]:
+            result = await self._host.run(sample_command((await self._machine()).jobs_folder, running))
+            if result.status != 0:
+                title = f"The processes on {self._host.name} cannot be measured"
+                raise Unreachable(title, result.complaint, "Try again in a while.")
+            samples = parse_samples(result.output)
+        return {
+            job.id: samples.get(job.id) or Measured(final=not job.active, notes=(_NOT_LIVE,)) for job in jobs
+        }
+
 
 _JUST_FINISHED = 300
 _is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch

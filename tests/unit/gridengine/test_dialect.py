@@ -18,20 +18,11 @@ from slurmtui.remote.host import Account, Host
 from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.gridengine import (
-    changes,
-    markup,
-    notebook,
-    options,
-    qacct,
-    qstat,
-    qsub,
-    records,
-    values,
-)
+from slurmtui.schedulers.gridengine import changes, metadata, options, qacct, qstat, qsub, values
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.facts import Cell, Facts, Names
+from slurmtui.schedulers.gridengine.metadata import Cell, Facts, Names
 from slurmtui.schedulers.gridengine.qstat import Row
+from slurmtui.schedulers.gridengine.queue import ended, gone, of_the_last_job
 
 CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), Names())
 ANY_BYTES = st.binary(max_size=30).map(decode) | st.text(alphabet="<>&;%lt/a'\"\n ", max_size=12)
@@ -61,7 +52,7 @@ def record(**fields):
 @given(ANY_BYTES.filter(lambda text: "%lt;" not in text))
 def test_any_bytes_in_qstats_xml_stay_text(text):
     escaped = text.replace("&", "&amp;").replace("<", "%lt;").replace(">", "&gt;")
-    top = markup.parse_xml(f"<?xml version='1.0'?>\n<a x='y'><b>{escaped}</b><><c/></></a>\n")
+    top = qstat.parse_xml(f"<?xml version='1.0'?>\n<a x='y'><b>{escaped}</b><><c/></></a>\n")
     assert top.findtext("b") == text
 
 
@@ -104,7 +95,7 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
     )
     filtering = qacct.qacct_command("ada", since=1767225600).argv[:6]
     (kept,), _ = qacct.parse_qacct(subprocess.check_output([*filtering, "cat", tmp_path / "all"], text=True))
-    assert records.ended(CELL, facts, kept, ()).state is State.TIMEOUT
+    assert ended(CELL, facts, kept, ()).state is State.TIMEOUT
 
 
 @given(st.integers(10**8, 4 * 10**9))
@@ -178,16 +169,16 @@ def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(t
 def test_a_reused_number_takes_nothing_from_the_earlier_job():
     earlier = record()
     later = Facts(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
-    assert records.of_the_last_job(later, [earlier]) == (later, [])
+    assert of_the_last_job(later, [earlier]) == (later, [])
     older = Facts(number="7", submit=1, name="old", workdir="/old")
-    assert records.of_the_last_job(older, [earlier]) == (None, [earlier])
+    assert of_the_last_job(older, [earlier]) == (None, [earlier])
 
 
 def test_each_task_that_has_left_is_told_of_once():
     done = record(taskid=2)
     facts = Facts(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
-    deletion = notebook.Deletion(id="7_[2-4]", submit=facts.submit, at=facts.submit + 5)
-    jobs = records.gone(CELL, facts, [CELL.job(facts, "7_[5-6]", State.PENDING)], [done], [deletion])
+    deletion = metadata.Deletion(id="7_[2-4]", submit=facts.submit, at=facts.submit + 5)
+    jobs = gone(CELL, facts, [CELL.job(facts, "7_[5-6]", State.PENDING)], [done], [deletion])
     assert {job.id: job.state for job in jobs} == {
         "7_1": State.UNKNOWN,
         "7_2": State.COMPLETED,
@@ -198,14 +189,14 @@ def test_each_task_that_has_left_is_told_of_once():
 @given(ANY_BYTES)
 def test_notes_hold_any_path_and_survive_damage(text):
     facts = Facts(number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text})
-    line = notebook.encode(facts)
+    line = metadata.encode(facts)
     later = line.replace('"version": 1', '"version": 2')
-    assert notebook.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([facts], {"7"})
+    assert metadata.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([facts], {"7"})
 
 
 def test_notes_of_version_1_are_read():
     text = '7 {"version": 1, "deletion": {"id": "7_[2-4]", "submit": 5, "at": 9}}\n'
-    assert notebook.decode(text) == ([notebook.Deletion(id="7_[2-4]", submit=5, at=9)], set())
+    assert metadata.decode(text) == ([metadata.Deletion(id="7_[2-4]", submit=5, at=9)], set())
 
 
 async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
@@ -213,10 +204,10 @@ async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
     await host.connect()
     try:
         with monkeypatch.context() as later:
-            later.setattr(notebook, "VERSION", 2)
-            writer = notebook.Notebook(host, read_only=False)
+            later.setattr(metadata, "VERSION", 2)
+            writer = metadata.Notebook(host, read_only=False)
             assert await writer.write([Facts(number="7", submit=1, name="a")], Lane.ACTION)
-        reader = notebook.Notebook(host, read_only=False)
+        reader = metadata.Notebook(host, read_only=False)
         await reader.read(["7"], Lane.ACTION)
     finally:
         await host.close()
