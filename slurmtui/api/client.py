@@ -16,7 +16,7 @@ from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.job_identity import one_job
 from slurmtui.model.run import Pull
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import all_found, find_job, split_reference
+from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.sweeps import rest_of_sweeps
 from slurmtui.services.submit import Submitter

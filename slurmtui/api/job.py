@@ -19,23 +19,20 @@ from slurmtui.model.change import Verb
 from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.job import State
 from slurmtui.model.log_headings import Headings
-from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.run import Part, job_folder
 from slurmtui.model.transfer import TransferReport
-from slurmtui.services.actions import refuse_if_unable
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.job_records import Need
-from slurmtui.services.jobs import Target, all_found
+from slurmtui.services.explain import explain_target
+from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
+from slurmtui.services.jobs.expected_tasks import forgotten_tasks
+from slurmtui.services.jobs.lookup import Need, Target, all_found
+from slurmtui.services.jobs.wait import Rounds, Waiter, look_through_outages
 from slurmtui.services.logs.pieces import read_logs
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.report import explain_target
-from slurmtui.services.rounds import Rounds
-from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.locating import locate_sources
 from slurmtui.services.transfers.resuming import Resuming
-from slurmtui.services.wait import Waiter, look_through_outages
 
 Result = TypeVar("Result")
 

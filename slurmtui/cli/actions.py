@@ -9,13 +9,20 @@ from slurmtui.cli.invocation import cluster_option, finish, run, yes_option
 from slurmtui.cli.output import print_data, print_error, print_notes, remark
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import Chosen, cost_of, naming, tasks_affected
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.outcome import Effect
+from slurmtui.services.jobs.actions import (
+    Chosen,
+    Effect,
+    act,
+    cost_of,
+    naming,
+    refuse_if_unable,
+    tasks_affected,
+)
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.jobs import Target
+    from slurmtui.services.jobs.lookup import Target
     from slurmtui.services.workspace import Workspace
 
 # Holding and releasing lose nothing, and each undoes the other.
@@ -73,9 +80,8 @@ def mend(job: str, yes: bool) -> None:
 
     Lowers its time limit to what is allowed, or drops its dependencies if one has failed.
     """
-    from slurmtui.services.explaining import Explainer
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.explain import Explainer
+    from slurmtui.services.jobs.lookup import Need, find_job
 
     async def work(workspace: "Workspace") -> int:
         target = await find_job(workspace, job, Need.QUEUE)
@@ -102,9 +108,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
     import asyncio
 
     from slurmtui.cli.prompts import confirm
-    from slurmtui.services.actions import refuse_if_unable
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_jobs
+    from slurmtui.services.jobs.lookup import Need, find_jobs
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     targets: dict[str, Target] = {}
@@ -148,7 +152,6 @@ def _chosen(verb: Verb, target: "Target") -> Chosen:
 
 
 async def _change_on(cluster: "Cluster", change: Change, chosen: Chosen) -> list[int]:
-    from slurmtui.services.actions import act
 
     try:
         outcomes = await act(cluster, change, [job for job, _ in chosen if job.cluster == cluster.name])

@@ -91,7 +91,7 @@ async def _clusters(workspace: "Workspace", typed: str) -> _Offers:
 
 
 async def _jobs(workspace: "Workspace", typed: str) -> _Offers:
-    from slurmtui.services.remembering import remembered_references
+    from slurmtui.services.jobs.store_sync import remembered_references
 
     return await remembered_references(workspace.clusters, typed)
 

@@ -32,7 +32,7 @@ _Kind = TypeVar("_Kind", bound="Transfer")
 def ls(job: str, path: str, as_data: bool) -> None:
     """List a job's working directory, or PATH in it."""
     from slurmtui.services.files import list_path, path_in_workdir
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import find_job
 
     async def work(workspace: "Workspace") -> list[FileEntry]:
         target = await find_job(workspace, job)

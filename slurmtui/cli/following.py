@@ -14,11 +14,10 @@ from slurmtui.model.job import State
 from slurmtui.model.job_report import explain, tally
 from slurmtui.model.submission import Receipt
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.job_records import Need
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs.lookup import Need, Target
+from slurmtui.services.jobs.wait import Waiter, find_through_outages
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.wait import Waiter, find_through_outages
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:

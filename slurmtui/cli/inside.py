@@ -21,8 +21,7 @@ _node_option = click.option(
 
 async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "Place":
     from slurmtui.services.inside.place import pick_place, places_in, running_job
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import Need, find_job
 
     target = await find_job(workspace, job, Need.QUEUE)
     return pick_place(await places_in(target.cluster, running_job(target)), node)

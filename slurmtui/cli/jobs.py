@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @json_option
 def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
     """List live and recent jobs."""
-    from slurmtui.model.job_filter import JobFilter
+    from slurmtui.services.jobs.filter import JobFilter
 
     window, job_filter = parse_window(since), JobFilter(wanted)
     snapshots = run(lambda workspace: _take_snapshots(workspace, window, offline=offline))
@@ -42,7 +42,7 @@ def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
 async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool) -> list[Snapshot]:
     import asyncio
 
-    from slurmtui.services.jobs import recall_snapshot, take_snapshot
+    from slurmtui.services.jobs.lookup import recall_snapshot, take_snapshot
 
     take = recall_snapshot if offline else take_snapshot
     return await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
@@ -83,8 +83,7 @@ def _row(job: Job) -> tuple[str, ...]:
 @click.argument("job")
 def status(job: str) -> None:
     """Print a job's state, such as RUNNING."""
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> State:
@@ -102,9 +101,8 @@ def status(job: str) -> None:
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_job
-    from slurmtui.services.report import explain_target
+    from slurmtui.services.explain import explain_target
+    from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
@@ -131,8 +129,8 @@ def info(job: str, as_data: bool) -> None:
 @click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up after this long.")
 def wait(references: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs end. Exits with 0 only if all completed."""
+    from slurmtui.services.jobs.wait import wait_for
     from slurmtui.services.runs.sweeps import rest_of_sweeps
-    from slurmtui.services.wait import wait_for
 
     async def work(workspace: "Workspace") -> list[Job]:
         targets = await wait_for(workspace, references, timeout, remark)

@@ -53,11 +53,10 @@ class LogPrinter:
 )
 def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | None) -> None:
     """Print a job's log, or each task's of an array."""
-    from slurmtui.services.job_records import Need
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import Need, find_job
+    from slurmtui.services.jobs.wait import find_through_outages
     from slurmtui.services.logs.locate import pick
     from slurmtui.services.logs.stream import LogStream
-    from slurmtui.services.wait import find_through_outages
 
     async def work(workspace: "Workspace") -> None:
         if follow:

@@ -161,8 +161,8 @@ async def _gather(
     ranks: bool,
 ) -> tuple["Gathering", list[str]]:
     """Returns also a note on any arrays that were not named."""
-    from slurmtui.model.task_mask import part_in
-    from slurmtui.services.jobs import all_found, find_jobs
+    from slurmtui.services.jobs.arrays import part_in
+    from slurmtui.services.jobs.lookup import all_found, find_jobs
     from slurmtui.services.metrics.gathering import POINTS_TO_PRINT, Gathering
     from slurmtui.services.metrics.ranking import with_whole_sweeps
 
@@ -205,8 +205,8 @@ async def _gather(
 def links(job: str, number: int | None) -> None:
     """Print the web links in a job's log, a tracker's run first."""
     from slurmtui.base.text import counted
-    from slurmtui.model.array import Array
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.arrays import Array
+    from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.metrics.links import find_links
     from slurmtui.services.programs import open_link
 

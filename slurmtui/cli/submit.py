@@ -110,7 +110,7 @@ def rerun(
 
     Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
     """
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
     from slurmtui.services.submitting.planning import Request
     from slurmtui.services.submitting.rerun import prepare_rerun

@@ -8,7 +8,7 @@ from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table
 
 if TYPE_CHECKING:
-    from slurmtui.model.nodes_report import Survey
+    from slurmtui.services.nodes import Survey
     from slurmtui.services.usage import Meter
     from slurmtui.services.workspace import Workspace
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @json_option
 def usage(job: str, as_data: bool) -> None:
     """Print what a job uses of what it asked for."""
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.usage import measure
 
     async def work(workspace: "Workspace") -> "Meter":
@@ -74,7 +74,7 @@ def nodes(as_data: bool) -> None:
 
 def _print_room(survey: "Survey") -> None:
     from slurmtui.base.units import format_time
-    from slurmtui.model import nodes_report as report
+    from slurmtui.services import nodes as report
 
     assert survey.room
     print_data(f"{survey.cluster}: {survey.fair_share}")
@@ -100,7 +100,7 @@ def _print_room(survey: "Survey") -> None:
 
 
 def _print_troubles(survey: "Survey") -> None:
-    from slurmtui.model.nodes_report import NOT_SUPPORTED
+    from slurmtui.services.nodes import NOT_SUPPORTED
 
     if survey.room:
         print_notes(f"{survey.cluster}: {note}" for note in survey.room.notes)

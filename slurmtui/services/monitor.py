@@ -19,15 +19,14 @@ from slurmtui.base import cooperative
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.outcome import Effect, Outcome
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
-from slurmtui.services import actions
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import Explainer
-from slurmtui.services.own_cancels import OwnCancels
-from slurmtui.services.poller import Poller
-from slurmtui.services.rounds import Rounds
+from slurmtui.services.explain import Explainer
+from slurmtui.services.jobs import actions
+from slurmtui.services.jobs.actions import Effect, Outcome, OwnCancels
+from slurmtui.services.jobs.poller import Poller
+from slurmtui.services.jobs.wait import Rounds
 from slurmtui.services.transfers.queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Snapshot
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.services.monitor import Monitor
 
 

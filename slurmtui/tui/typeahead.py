@@ -11,7 +11,7 @@ from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
 
-from slurmtui.services.pace import wait_at_most
+from slurmtui.services.jobs.schedule import wait_at_most
 
 # A widget that is being removed may never work off its queue.
 _PATIENCE = 2

@@ -10,7 +10,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.job_report import tally
 from slurmtui.services.files import list_path, path_in_workdir
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.transfers.download import Download
 from tests.support.dialects import Lack
 from tests.support.driver import eventually

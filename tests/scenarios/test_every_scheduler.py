@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from slurmtui.model.job import State
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.submit import SubmitRequest
 from tests.sandbox.gridengine import ALIAS
 from tests.support.site import submit

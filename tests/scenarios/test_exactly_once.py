@@ -9,7 +9,7 @@ import pytest
 from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import submit_once
-from slurmtui.services.jobs import take_snapshot
+from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import Sandbox
 from tests.support.driver import eventually

@@ -10,7 +10,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import State
 from slurmtui.model.spec import Resources
 from slurmtui.schedulers.registry import detect_scheduler
-from slurmtui.services.jobs import take_snapshot
+from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.submit import SubmitRequest
 from tests.sandbox import wait_until
 from tests.sandbox.gridengine import ALIAS, HOST

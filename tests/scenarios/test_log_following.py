@@ -8,7 +8,7 @@ from textual.events import Key
 
 from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.remote.host import Host
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.logs import live
 from slurmtui.services.logs.live import LiveLog, pause_between_reads
 from tests.support.driver import eventually

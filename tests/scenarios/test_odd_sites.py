@@ -12,7 +12,7 @@ from slurmtui.model.question import attended
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.services.files import list_folder
-from slurmtui.services.jobs import take_snapshot
+from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.transfers.download import Download
 from tests.support.driver import eventually
 from tests.support.site import Site, is_running, unique_sleep

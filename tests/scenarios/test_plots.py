@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from slurmtui.remote.files.shell import ShellFiles
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.metrics import gathering, reading
 from slurmtui.services.metrics.gathering import Gathering
 from slurmtui.services.metrics.sources import Source

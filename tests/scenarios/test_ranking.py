@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from slurmtui.model.job import State
-from slurmtui.services.jobs import find_job
+from slurmtui.services.jobs.lookup import find_job
 from slurmtui.services.metrics import gathering
 from slurmtui.services.metrics.ranking import why_not_ranked, why_only_a_part
 from slurmtui.services.metrics.sources import Source

@@ -9,7 +9,7 @@ import pytest
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of
-from slurmtui.services.runs.expected_tasks import missing_tasks
+from slurmtui.services.jobs.expected_tasks import missing_tasks
 from slurmtui.store.database import HISTORY
 from tests.sandbox import slurm_release
 from tests.sandbox.waiting import wait_until
@@ -229,7 +229,7 @@ async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(
         await asyncio.sleep(0.2)
         return await missing_tasks(*arguments)
 
-    monkeypatch.setattr("slurmtui.services.whole_arrays.missing_tasks", slowly)
+    monkeypatch.setattr("slurmtui.services.jobs.whole_arrays.missing_tasks", slowly)
     async with laptop.app() as user:
         await user.until(lambda: is_settled(snapshot(user).jobs), "the lost tasks")
         assert sum("submit-line" in entry.text for entry in user.app.workspace.command_log.entries) <= 1

@@ -3,8 +3,8 @@
 import pytest
 
 from slurmtui.model.change import Change, Verb
-from slurmtui.services.actions import act
-from slurmtui.services.jobs import find_job
+from slurmtui.services.jobs.actions import act
+from slurmtui.services.jobs.lookup import find_job
 
 SCRIPT = 'until [ -e "end-$SLURM_ARRAY_TASK_ID" ]; do sleep 0.1; done'
 

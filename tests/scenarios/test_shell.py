@@ -13,7 +13,7 @@ import pytest
 from slurmtui.errors import ActionFailed
 from slurmtui.services.inside import place
 from slurmtui.services.inside.shell import run_shell
-from slurmtui.services.jobs import find_job
+from slurmtui.services.jobs.lookup import find_job
 from tests.sandbox import wait_until
 from tests.support.inside import running, steps, user_with_tools
 from tests.support.site import is_running, unique_sleep

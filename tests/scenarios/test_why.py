@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from slurmtui.services import explaining
+from slurmtui.services import explain
 from tests.sandbox import Sandbox, SandboxError, slurm_release, wait_until
 from tests.support.laptop import Laptop
 
@@ -149,7 +149,7 @@ async def test_an_array_that_fails_in_two_ways_is_grouped_within_bounds(sandbox,
         {"cause": "KeyError: 'lr'", "tasks": [1, 3, 4, 8]},
         {"cause": "command not found: pyton", "tasks": [6]},
     ]
-    monkeypatch.setattr(explaining, "MOST_LOGS", 2)
+    monkeypatch.setattr(explain, "MOST_LOGS", 2)
     async with laptop.app((80, 24)) as user:
         await user.go_to(f"alpha:{array}")
         await user.press("i")

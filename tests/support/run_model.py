@@ -7,12 +7,12 @@ from functools import partial
 
 from slurmtui.cli.following import Follower
 from slurmtui.errors import ActionFailed
-from slurmtui.model.array import array_key, fold, is_folded
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.snapshot import DEFAULT_WINDOW
-from slurmtui.services.actions import act
-from slurmtui.services.jobs import describe, recall_snapshot, take_snapshot
+from slurmtui.services.jobs.actions import act
+from slurmtui.services.jobs.arrays import array_key, fold, is_folded
+from slurmtui.services.jobs.lookup import describe, recall_snapshot, take_snapshot
 from slurmtui.services.notifying.channel import Channel
 from slurmtui.services.notifying.watching import Watch
 from slurmtui.services.submit import Submitter

@@ -23,8 +23,8 @@ from msgspec.structs import replace
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
-from slurmtui.services.actions import act
-from slurmtui.services.jobs import describe, take_snapshot
+from slurmtui.services.jobs.actions import act
+from slurmtui.services.jobs.lookup import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.submit import SubmitRequest, Submitter
 from tests.support.dialects import SBATCH, Lack

@@ -5,7 +5,7 @@ import contextvars
 import selectors
 import time
 
-from slurmtui.services.pace import Pace
+from slurmtui.services.jobs.schedule import Pace
 
 _EPOCH = 1_800_000_000
 _TIME_IN_A_THREAD = 0.001

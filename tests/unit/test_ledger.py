@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from slurmtui.model.job import Job, State
-from slurmtui.services.ledger import Ledger
+from slurmtui.services.jobs.cache import Ledger
 
 
 def job(job_id, state, **fields):

@@ -1,4 +1,4 @@
-from slurmtui.services.pace import Pace
+from slurmtui.services.jobs.schedule import Pace
 
 
 class Clock:

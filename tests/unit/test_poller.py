@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from slurmtui.model.snapshot import Health
-from slurmtui.services.poller import Poller
+from slurmtui.services.jobs.poller import Poller
 from tests.support.driver import eventually
 from tests.unit.test_notice_events import HOUR, Script
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_filter import JobFilter
 from slurmtui.model.pool import Decision, Reading, Rules, Setbacks, crashed, decide, with_reading
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.filter import JobFilter
+from slurmtui.services.jobs.table import JobTable
 
 
 def job(job_id, state="RUNNING", name="pool.rq", **fields):

@@ -6,9 +6,8 @@ import pytest
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
-from slurmtui.model.outcome import Effect
-from slurmtui.services.actions import act
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.actions import Effect, act
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.pull import claim_owed
 from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.planning import Request, spec_from_file

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from slurmtui.model.job import State
-from slurmtui.model.job_filter import JobFilter
 from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.sweep import Share, Sweep, SweepTasks
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.filter import JobFilter
+from slurmtui.services.jobs.table import JobTable
 from tests.unit.test_table import chosen, enter, job
 
 SWEEP = Sweep({"opt": ("adam", "adamw", "SGD"), "seed": ("1", "10"), "data_seed": ("1", "")})

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from slurmtui.errors import UsageError
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_filter import JobFilter
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.filter import JobFilter
+from slurmtui.services.jobs.table import JobTable
 
 
 def job(job_id, state="RUNNING", cluster="alpha", **fields):

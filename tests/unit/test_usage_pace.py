@@ -12,7 +12,7 @@ from slurmtui.model.nodes import Room
 from slurmtui.model.usage import Measured
 from slurmtui.schedulers.capabilities import Measures, Nodes
 from slurmtui.services import nodes, usage
-from slurmtui.services.pace import Pace
+from slurmtui.services.jobs.schedule import Pace
 
 LIVE = Job(cluster="a", id="7", name="n", state=State.RUNNING, start=1)
 

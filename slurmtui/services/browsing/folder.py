@@ -8,7 +8,7 @@ from collections.abc import Callable
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import Extent, FileEntry, FileKind, by_name
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.pace import wait_at_most
+from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
 
 _FIRST_ENTRIES = 2000

@@ -19,8 +19,8 @@ from slurmtui.services.inside.place import Place
 from slurmtui.services.inside.ports import Announced, Ports
 from slurmtui.services.inside.relay import Relay
 from slurmtui.services.inside.tunnel import PrivateTunnel, Tunnel
-from slurmtui.services.jobs import Target
-from slurmtui.services.wait import Waiter
+from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.wait import Waiter
 
 _LOOPBACK = "127.0.0.1"
 # A firewall in front of the node may never answer.

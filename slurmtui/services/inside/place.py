@@ -14,7 +14,7 @@ from slurmtui.remote.command import Command, for_any_shell, quote
 from slurmtui.remote.shell import Sink, keep_last
 from slurmtui.schedulers.capabilities import Enterable, Tunnels
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs.lookup import Target
 from slurmtui.timings import timings
 
 _SECONDS_TO_CONNECT = 10

@@ -8,9 +8,9 @@ from slurmtui.errors import NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.logs.locate import Located, locate, no_output_yet
 from slurmtui.services.logs.window import LogWindow
-from slurmtui.services.pace import wait_at_most
 from slurmtui.timings import timings
 
 _PAUSE_WHILE_BUSY = 0.3

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.wait import Rounds
 from slurmtui.services.logs.stream import LogStream
-from slurmtui.services.rounds import Rounds
 
 Take = Callable[[Job, bytes], Awaitable[None]]
 

@@ -7,7 +7,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, is_heterogeneous
 from slurmtui.model.log_file import CLOCK_SLACK, END_SLACK, is_named_for, is_written_after
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import take_snapshot
+from slurmtui.services.jobs.lookup import take_snapshot
 
 _LEAST_WINDOW = 3600
 _MOST_LOCATED = 10

@@ -8,12 +8,11 @@ from slurmtui.base.text import first_few
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.wait import Rounds, Waiter
 from slurmtui.services.logs.live import pause_between_reads
 from slurmtui.services.logs.locate import locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
-from slurmtui.services.rounds import Rounds
-from slurmtui.services.wait import Waiter
 
 # Each search walks the working directory, and an array can have thousands of tasks without a log.
 _MOST_VAIN_SEARCHES = 3

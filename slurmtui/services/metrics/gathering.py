@@ -13,10 +13,10 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.metrics import MOST_NAMES, names_in_order
 from slurmtui.model.metrics_merging import Group, Member, configuration_of, group_runs
-from slurmtui.model.task_mask import each_task, is_shared
+from slurmtui.services.jobs.arrays import each_task, is_shared
+from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.metrics.reading import Allowance, Reading
 from slurmtui.services.metrics.sources import Source
-from slurmtui.services.pace import wait_at_most
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 

@@ -10,8 +10,8 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, group_id, in_array, short_id, task_ranges
 from slurmtui.model.metrics import MOST_NAMES
-from slurmtui.model.task_mask import is_shared, joined_id, part_in
-from slurmtui.services.jobs import Target
+from slurmtui.services.jobs.arrays import is_shared, joined_id, part_in
+from slurmtui.services.jobs.lookup import Target
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
 from slurmtui.services.metrics.gathering import Gathering
 from slurmtui.services.metrics.reading import Reading

@@ -24,11 +24,11 @@ from slurmtui.model.merge import last_moment
 from slurmtui.model.notice_family import SeenFamily, with_seen_ends
 from slurmtui.model.run import Sent
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import spread
-from slurmtui.services.jobs import Target, describe_connected
+from slurmtui.services.explain import spread
+from slurmtui.services.jobs.expected_tasks import forgotten_tasks
+from slurmtui.services.jobs.lookup import Target, describe_connected
 from slurmtui.services.notifying.causes import MOST_LOGS, Failed, causes_of, scheduler_causes
 from slurmtui.services.notifying.news import News
-from slurmtui.services.runs.expected_tasks import forgotten_tasks
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 

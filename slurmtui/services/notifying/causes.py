@@ -7,7 +7,7 @@ from contextlib import suppress
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import Explainer, spread
+from slurmtui.services.explain import Explainer, spread
 
 MOST_LOGS = 20
 _MOST_SECONDS = 20

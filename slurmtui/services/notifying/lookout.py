@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from slurmtui.base.units import parse_duration
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.poller import Poller
 from slurmtui.services.notifying.arrays import Arrays
 from slurmtui.services.notifying.channel import TOAST, Channel
 from slurmtui.services.notifying.courier import Courier
 from slurmtui.services.notifying.news import News
 from slurmtui.services.notifying.spotter import Spotter
-from slurmtui.services.poller import Poller
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
 from slurmtui.store.outbox import POOLS, Outbox

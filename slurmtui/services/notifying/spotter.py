@@ -13,10 +13,10 @@ from slurmtui.model.job_id import family_of
 from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.poller import Poller
 from slurmtui.services.notifying.arrays import Arrays
 from slurmtui.services.notifying.causes import causes_of
 from slurmtui.services.notifying.news import News
-from slurmtui.services.poller import Poller
 
 # Accounting can be this late with a job, and the next run still tells of it.
 _LOOK_BACK = 86400

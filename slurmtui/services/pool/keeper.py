@@ -19,7 +19,7 @@ from slurmtui.model.pool import ALARM_AT, Pool, Reading, Setbacks, crashed, deci
 from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import Explainer
+from slurmtui.services.explain import Explainer
 from slurmtui.services.notifying.notifier import send_pool_notice
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease, RunsElsewhere

@@ -22,7 +22,7 @@ from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
 from slurmtui.services.runs.locks import pull_lock

@@ -9,8 +9,8 @@ from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, group_id
 from slurmtui.model.run import Part, Sent, latest_attempts
-from slurmtui.model.task_mask import part_in
-from slurmtui.services.jobs import Target, describe_each
+from slurmtui.services.jobs.arrays import part_in
+from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.runs.progress import in_words
 from slurmtui.services.workspace import Workspace
 

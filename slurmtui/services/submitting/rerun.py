@@ -19,8 +19,8 @@ from slurmtui.model.spec import Resources
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
 from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explaining import Explainer
-from slurmtui.services.jobs import Target
+from slurmtui.services.explain import Explainer
+from slurmtui.services.jobs.lookup import Target
 from slurmtui.services.submitting.origin import Origin
 from slurmtui.services.submitting.planning import checked_folder, refuse_if_cleaned_up
 

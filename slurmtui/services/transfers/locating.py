@@ -36,7 +36,7 @@ async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job
                 return cluster, Job(
                     cluster=cluster.name, id=job_id, name="", state=State.UNKNOWN, workdir=folder
                 )
-    from slurmtui.services.jobs import find_job
+    from slurmtui.services.jobs.lookup import find_job
 
     target = await find_job(workspace, reference)
     return target.cluster, target.summary

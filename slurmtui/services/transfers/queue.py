@@ -24,8 +24,8 @@ from slurmtui.store import transfers
 from slurmtui.store.job_cache import identity_of
 
 if TYPE_CHECKING:
+    from slurmtui.services.jobs.wait import Waiter
     from slurmtui.services.runs.pull import ResultsPull
-    from slurmtui.services.wait import Waiter
 
 _AT_ONCE_ON_A_CLUSTER = 2
 

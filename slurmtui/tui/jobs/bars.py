@@ -7,7 +7,7 @@ from textual.widgets import Static
 
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.jobs import status
 from slurmtui.tui.keys import Hints, key_labels
 from slurmtui.tui.look import key_hints, line

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.services.explaining import Explainer
+from slurmtui.services.explain import Explainer
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.grid import JobGrid
 

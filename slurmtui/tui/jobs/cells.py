@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 
 from slurmtui.base.units import format_age, format_duration
-from slurmtui.model.array import Array, PoolRow, is_folded
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import as_words
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.arrays import Array, PoolRow, is_folded
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
 

@@ -8,11 +8,20 @@ from textual.dom import DOMNode
 from slurmtui.base.text import counted, first_few, printable
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.change import SIGNALS, Change, Verb, signal_change, time_limit_change
-from slurmtui.model.effects import Chosen, applies_to, cost_of, naming, tasks_affected, why_not
 from slurmtui.model.job import Job
-from slurmtui.model.outcome import Effect, Outcome, sum_up
-from slurmtui.services.actions import refuse_if_unable
-from slurmtui.services.explaining import Explainer
+from slurmtui.services.explain import Explainer
+from slurmtui.services.jobs.actions import (
+    Chosen,
+    Effect,
+    Outcome,
+    applies_to,
+    cost_of,
+    naming,
+    refuse_if_unable,
+    sum_up,
+    tasks_affected,
+    why_not,
+)
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm

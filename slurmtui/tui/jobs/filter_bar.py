@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widgets import Input, Static
 
 from slurmtui.errors import UsageError
-from slurmtui.model.job_filter import JobFilter
+from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.tui.look import line
 
 PRESETS = {"all": "", "active": "state:active", "failed": "state:failed"}

@@ -8,9 +8,8 @@ from textual.binding import BindingType
 from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
-from slurmtui.model.marks import Marks
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.table import JobTable
+from slurmtui.services.jobs.table import JobTable, Marks
 from slurmtui.tui.jobs.cells import Cells
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.grid import Grid

@@ -14,7 +14,7 @@ from slurmtui.config.keys import Scope
 from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_report import explain, labelled_fields, tally_in_words
-from slurmtui.services.explaining import Explainer
+from slurmtui.services.explain import Explainer
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.look import Tone

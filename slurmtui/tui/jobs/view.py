@@ -47,7 +47,7 @@ from slurmtui.tui.widgets.grid import Grid
 
 # What only a key needs is imported when it is pressed, for a quick start.
 if TYPE_CHECKING:
-    from slurmtui.model.effects import Chosen
+    from slurmtui.services.jobs.actions import Chosen
     from slurmtui.tui.inside.forwards import Forwards
     from slurmtui.tui.inside.shells import Shells
     from slurmtui.tui.jobs.changes import Changes

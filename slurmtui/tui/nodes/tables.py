@@ -9,9 +9,9 @@ from textual.content import Content
 
 from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_age, format_size, format_time
-from slurmtui.model import nodes_report as report
 from slurmtui.model.nodes import Amount, Outage, PartitionRoom
-from slurmtui.model.nodes_report import Survey
+from slurmtui.services import nodes as report
+from slurmtui.services.nodes import Survey
 from slurmtui.tui.look import Cell, line
 from slurmtui.tui.widgets.grid import Column
 

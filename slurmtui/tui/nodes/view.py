@@ -9,9 +9,8 @@ from textual.content import Content
 from textual.widgets import Static
 
 from slurmtui.config.keys import Scope
-from slurmtui.model.nodes_report import Survey
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.nodes import Surveyor
+from slurmtui.services.nodes import Survey, Surveyor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.keys import Hints, bindings, bindings_for

@@ -22,7 +22,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import split_id
 from slurmtui.model.run import job_folder
-from slurmtui.services.pace import wait_at_most
+from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings, key_labels
@@ -30,7 +30,7 @@ from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
-    from slurmtui.services.jobs import Target
+    from slurmtui.services.jobs.lookup import Target
     from slurmtui.services.metrics.gathering import Gathering
     from slurmtui.services.metrics.sources import Source
     from slurmtui.tui.plot.ink import Ink, Line
@@ -293,7 +293,7 @@ class PlotTab(LineView):
 
     async def _take_in_sweeps(self) -> bool:
         """Looks up the whole of each sweep that is to be ranked. Returns whether that has other arrays."""
-        from slurmtui.services.jobs import all_found, find_jobs
+        from slurmtui.services.jobs.lookup import all_found, find_jobs
         from slurmtui.services.metrics.ranking import with_whole_sweeps
 
         if not (self._mode and self._sweeps is None and (refs := self._sweep_arrays)):

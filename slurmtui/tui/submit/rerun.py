@@ -9,7 +9,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import tally
 from slurmtui.model.question import attended
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.draft import Draft

@@ -4,8 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from slurmtui.base.text import printable
-from slurmtui.model.usage_report import UNKNOWN, Gauge
-from slurmtui.services.usage import Meter
+from slurmtui.services.usage import UNKNOWN, Gauge, Meter
 from slurmtui.tui.look import Tone
 
 Line = list[tuple[str, Tone]]

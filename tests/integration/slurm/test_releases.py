@@ -8,7 +8,7 @@ import pytest
 from slurmtui.model.explanation import cause_in
 from slurmtui.model.job import State
 from slurmtui.model.job_id import family_of
-from slurmtui.services.jobs import describe
+from slurmtui.services.jobs.lookup import describe
 from tests.integration.slurm.rig import by_id, connected, once_listed
 from tests.sandbox import Sandbox
 from tests.support.driver import eventually

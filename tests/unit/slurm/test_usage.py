@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Usage, sample, smaller_request
-from slurmtui.model.usage_report import Report
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.slurm import usage
 from slurmtui.schedulers.slurm.scheduler import Slurm
+from slurmtui.services.usage import Report
 
 GIB = 1 << 30
 DONE = Job(

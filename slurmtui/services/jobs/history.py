@@ -16,8 +16,8 @@ from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.capabilities import History, SlowHistory
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.ledger import Ledger
-from slurmtui.services.pace import wait_at_most
+from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.schedule import wait_at_most
 
 _HOUR, _DAY, _WEEK = 3600, 86400, 7 * 86400
 # Accounting trails the controller, so the last minutes never count as read.

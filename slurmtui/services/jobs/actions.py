@@ -1,14 +1,66 @@
-"""Judges a change from a job's records before and after it. Schedulers' exit codes say too little."""
+"""Changes jobs (cancel, hold, requeue, signal), and finds out what that did to each."""
 
-from collections.abc import Sequence
+import asyncio
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from enum import Enum
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration
+from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, in_array, records_under, short_id
 from slurmtui.model.job_identity import same_job
-from slurmtui.model.outcome import Effect
+from slurmtui.model.notification import Notice
+from slurmtui.schedulers.base import HistoryDown, Scheduler
+from slurmtui.schedulers.capabilities import SlowHistory
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.expected_tasks import note_cancelled
+
+# What an action did to each job, which is not always what was asked.
+
+
+class Effect(Enum):
+    DONE = "done"
+    UNDER_WAY = "under way"
+    NOT_NEEDED = "not needed"
+    FAILED = "failed"
+
+
+class Outcome(Struct, frozen=True):
+    ref: str
+    effect: Effect
+    message: str
+
+    def __str__(self) -> str:
+        return f"{short_id(self.ref)} {self.message}"
+
+
+def sum_up(outcomes: Sequence[Outcome]) -> str:
+    """Such as "2 cancelled, 1 had already finished"."""
+    if len(outcomes) == 1:
+        return str(outcomes[0])
+    counts = Counter(re.split(r" \(|: ", outcome.message)[0] for outcome in outcomes)
+    return ", ".join(
+        f"{count:,} {_plural(message) if count > 1 else message}" for message, count in counts.most_common()
+    )
+
+
+def _plural(message: str) -> str:
+    return re.sub(
+        r"\b(?:was|is|has)\b", lambda verb: {"was": "were", "is": "are", "has": "have"}[verb[0]], message
+    )
+
+
+# Judges a change from a job's records before and after it. Schedulers' exit codes say too little.
 
 Finding = tuple[Effect, str]
 Chosen = Sequence[tuple[Job, Sequence[Job]]]
@@ -154,3 +206,112 @@ def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Finding:
         return Effect.NOT_NEEDED, f"had already finished ({combined_state(after)})"
     # Also with no record left: Slurm keeps none of array tasks that are cancelled in the queue.
     return Effect.DONE, "cancelled"
+
+
+# Changing jobs, and finding out what that did. However many they are, it takes a few scheduler calls.
+
+_PAUSES_BEFORE_LOOKING = (0.3, 0.7, 1.5, 3)
+
+
+def refuse_if_unable(cluster: Cluster, verb: Verb) -> None:
+    cluster.refuse_if_read_only()
+    if verb not in cluster.scheduler.verbs:
+        able = ", ".join(each for each in Verb if each in cluster.scheduler.verbs)
+        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its jobs take only: {able}.")
+
+
+async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Outcome]:
+    """`shown` are the jobs as the person saw them. Raises only if nothing was sent."""
+    refuse_if_unable(cluster, change.verb)
+    await cluster.connect()
+    before = await _look(cluster, [job.id for job in shown])
+    verdicts = {job.id: verdict for job in shown if (verdict := obstacle(change, job, before[job.id]))}
+    batches: dict[Change, list[Job]] = {}
+    for job in shown:
+        if job.id not in verdicts:
+            own = replace(change, even_if_ended=runs_again(change.verb, job, before[job.id]))
+            batches.setdefault(own, []).append(job)
+    for own, jobs in batches.items():
+        verdicts |= await _send(cluster, own, [job.id for job in jobs])
+    accepted = {job.id: job for job in shown if job.id not in verdicts}
+    verdicts |= await _confirm(cluster, change, accepted, before)
+    if change.verb is Verb.REQUEUE:
+        await cluster.runs.pull_again(list(accepted.values()))
+    return [Outcome(job.ref, *verdicts[job.id]) for job in shown]
+
+
+async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dict[str, Finding]:
+    """Returns the verdict on each that was not accepted."""
+    try:
+        refusals = await cluster.scheduler.change(change, job_ids)
+    except Unreachable as error:
+        return dict.fromkeys(job_ids, (Effect.FAILED, f"may or may not have changed: {error.title}"))
+    return {job_id: (Effect.FAILED, f"was refused: {why}") for job_id, why in refusals.items()}
+
+
+async def _confirm(
+    cluster: Cluster, change: Change, shown: dict[str, Job], before: dict[str, list[Job]]
+) -> dict[str, Finding]:
+    verdicts: dict[str, Finding] = {}
+    open_ids = list(shown)
+    for pause in _PAUSES_BEFORE_LOOKING:
+        if not open_ids:
+            break
+        await asyncio.sleep(pause)
+        try:
+            after = await _look(cluster, open_ids)
+        except SlurmtuiError as error:
+            unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
+            return verdicts | dict.fromkeys(open_ids, unconfirmed)
+        if change.verb is Verb.CANCEL:
+            await note_cancelled(cluster, {each: (before[each], after[each]) for each in open_ids})
+        verdicts |= {each: result(change, shown[each], before[each], after[each]) for each in open_ids}
+        open_ids = [job_id for job_id in open_ids if verdicts[job_id][0] is Effect.UNDER_WAY]
+    return verdicts
+
+
+async def _look(cluster: Cluster, job_ids: Sequence[str]) -> dict[str, list[Job]]:
+    jobs = await _queued(cluster.scheduler, job_ids)
+    return {
+        job_id: [jobs[index] for index in found]
+        for job_id, found in records_under(job_ids, [job.id for job in jobs]).items()
+    }
+
+
+async def _queued(scheduler: Scheduler, job_ids: Sequence[str]) -> list[Job]:
+    """A change is for what is in the queue, so accounting gets only a moment to tell of what is not."""
+    if not isinstance(scheduler, SlowHistory):
+        return (await scheduler.describe(*job_ids)).jobs
+    jobs = (await scheduler.describe_queued(*job_ids)).jobs
+    places = records_under(job_ids, [job.id for job in jobs])
+    with suppress(HistoryDown):
+        if others := [job_id for job_id in job_ids if not places[job_id]]:
+            jobs += (await scheduler.describe_briefly(*others)).jobs
+    return jobs
+
+
+# The jobs that the person has just cancelled in this process, whose end is no news to them.
+
+# Ids come round again, and a cancelled job can be requeued.
+_KEPT_FOR = 600
+
+
+class OwnCancels:
+    def __init__(self) -> None:
+        self._kept_until: dict[str, float] = {}
+
+    def add(self, refs: Iterable[str]) -> None:
+        now = time.monotonic()
+        self._kept_until = {ref: until for ref, until in self._kept_until.items() if until > now}
+        self._kept_until |= dict.fromkeys(refs, now + _KEPT_FOR)
+
+    def discard(self, refs: Iterable[str]) -> None:
+        for ref in refs:
+            self._kept_until.pop(ref, None)
+
+    def account_for(self, notice: Notice) -> bool:
+        """Whether it only repeats the result of a cancel. Each cancel accounts for one notice."""
+        job = notice.job
+        if not job or notice.event != "end" or job["state"] != State.CANCELLED:
+            return False
+        return self._kept_until.pop(f"{job['cluster']}:{job['id']}", -math.inf) > time.monotonic()

@@ -14,10 +14,10 @@ from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
 from slurmtui.schedulers.base import Listing
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.history_poller import HistoryPoller
-from slurmtui.services.ledger import Ledger
-from slurmtui.services.pace import Pace, wait_at_most
-from slurmtui.services.remembering import QueueWriter
+from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.history_poller import HistoryPoller
+from slurmtui.services.jobs.schedule import Pace, wait_at_most
+from slurmtui.services.jobs.store_sync import QueueWriter
 from slurmtui.timings import timings
 
 _WAIT_FOR_THE_STORE = 0.5

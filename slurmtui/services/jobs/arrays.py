@@ -1,16 +1,128 @@
-"""An array's tasks, or a pool's workers, folded into one row."""
+"""Folds a job array's tasks into one row, and picks tasks out of a record that they share."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import in_array, is_task_group, natural_order, split_id
+from slurmtui.model.job_id import (
+    common_tasks,
+    family_of,
+    in_array,
+    is_task_group,
+    lists_tasks,
+    natural_order,
+    split_id,
+    task_id,
+    task_index,
+    task_list,
+    task_ranges,
+)
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.pool import is_worker
-from slurmtui.model.task_mask import joined_id
+
+# Picks tasks out of a record that they share, such as `12_[2-9%1]`, without listing them one by one.
+#
+# A mask is an int with a bit for each task of the record, the first task's highest. So `&`, `|` and `~`
+# combine masks, 0 is no task and -1 is every task.
+
+_EVENLY_SPACED = re.compile(r"11+|1(0+)1(?:\1(?:1))++|1")
+
+
+def is_shared(job: Job) -> bool:
+    """Whether its id lists tasks, which that of `12_[?]` does not."""
+    return lists_tasks(job.id)
+
+
+def mask_of(job_id: str, wanted: str) -> int:
+    """The tasks of `job_id` that the id `wanted` has too."""
+    own = task_ranges(job_id)
+    digits, place = bytearray(b"0") * sum(map(len, own)), 0
+    for indexes in own:
+        for both in common_tasks(wanted, indexes):
+            first, last = place + indexes.index(both[0]), place + indexes.index(both[-1])
+            digits[first : last + 1 : both.step // indexes.step] = b"1" * len(both)
+        place += len(indexes)
+    return int(digits or b"0", 2)
+
+
+def mask_from(job_id: str, digits: str, first_index: int) -> int:
+    """From a 0 or a 1 for each index of the array, starting at `first_index`."""
+    parts = (
+        digits[each.start - first_index : each.stop - first_index : each.step].ljust(len(each), "0")
+        for each in task_ranges(job_id)
+    )
+    return int("".join(parts) or "0", 2)
+
+
+def narrowed(job: Job, mask: int) -> Job | None:
+    """The record of just these tasks: the same object for all of them, and None for none."""
+    return _with_id(job, _masked_id(job.id, mask))
+
+
+def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
+    """As `narrowed`, to the tasks that the id `wanted` has, or with `inverse` to the others."""
+    if is_task_group(job.id):
+        return _with_id(job, _part_id(job.id, wanted, inverse))
+    index = task_index(job.id)
+    is_in = index is not None and any(common_tasks(wanted, range(index, index + 1)))
+    return job if is_in != inverse else None
+
+
+def each_task(job: Job) -> Iterator[Job]:
+    """A record for each task of a shared one."""
+    array = family_of(job.id)
+    return (_one_task(job, array, index) for indexes in task_ranges(job.id) for index in indexes)
+
+
+def joined_id(array: str, job_ids: Iterable[str]) -> str:
+    """One id for the tasks of all these."""
+    return task_id(array, ",".join(filter(None, map(task_list, job_ids))))
+
+
+@lru_cache(maxsize=64)
+def _part_id(job_id: str, wanted: str, inverse: bool) -> str | None:
+    mask = mask_of(job_id, wanted)
+    return _masked_id(job_id, ~mask if inverse else mask)
+
+
+def _masked_id(job_id: str, mask: int) -> str | None:
+    if mask in (0, -1):
+        return job_id if mask else None
+    own = task_ranges(job_id)
+    count = sum(map(len, own))
+    every = (1 << count) - 1
+    if (mask := mask & every) in (0, every):
+        return job_id if mask else None
+    digits, place, parts = f"{mask:0{count}b}", 0, []
+    for indexes in own:
+        for run in _EVENLY_SPACED.finditer(digits, place, place + len(indexes)):
+            kept = indexes[run.start() - place : run.end() - place : len(run[1] or "") + 1]
+            step = f":{kept.step}" if kept.step > 1 else ""
+            parts.append(f"{kept[0]}-{kept[-1]}{step}" if len(kept) > 1 else str(kept[0]))
+        place += len(indexes)
+    return task_id(family_of(job_id), ",".join(parts))
+
+
+def _with_id(job: Job, job_id: str | None) -> Job | None:
+    if job_id is None or job_id == job.id:
+        return job if job_id else None
+    if is_task_group(job_id):
+        return replace(job, id=job_id)
+    return _one_task(job, family_of(job_id), task_ranges(job_id)[0].start)
+
+
+def _one_task(job: Job, array: str, index: int) -> Job:
+    # The shared record's own number is the array's, and would be taken for the task's.
+    return replace(
+        job, id=task_id(array, index), raw_id=None, parameters=job.sweep and job.sweep.values_of(index)
+    )
+
+
+# An array's tasks, or a pool's workers, folded into one row.
 
 ArrayKey = tuple[str, str, str | None]
 """Cluster, id, and uid or working directory. The last tells it from an earlier array with the same id."""

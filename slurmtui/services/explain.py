@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
@@ -17,6 +17,7 @@ from slurmtui.model.log_file import is_named_for
 from slurmtui.model.log_screen import LogScreen
 from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.lookup import Target
 from slurmtui.services.logs.locate import NoLogFolder, locate
 from slurmtui.services.logs.sharing import LogWriters
 
@@ -137,3 +138,15 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
     # One that was read while the log was still the job's.
     stored = await cluster.memory.families([job.id])
     return next((each.cause for each in stored if (each.id, each.start) == (job.id, job.start)), None)
+
+
+# All that can be said of one job, asked once.
+
+
+async def explain_target(target: Target) -> tuple[Explanation, tuple[str, ...]]:
+    """With notes on what is missing. A failure to find the cause does not cost the rest."""
+    summary = target.summary
+    try:
+        return await Explainer().explain(target.cluster, summary, target.tasks), target.notes
+    except SlurmtuiError as error:
+        return Explanation(headline=explain(summary)), (*target.notes, error.title)

@@ -16,10 +16,10 @@ from slurmtui.model.merge import is_folded_into, last_moment
 from slurmtui.model.run import Sent
 from slurmtui.schedulers.capabilities import ForgetsTasks
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.history import HistoryReader
-from slurmtui.services.ledger import Ledger
-from slurmtui.services.pace import wait_at_most
-from slurmtui.services.runs.expected_tasks import Arrays, learn_tasks, missing_tasks, yet_to_learn
+from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.expected_tasks import Arrays, learn_tasks, missing_tasks, yet_to_learn
+from slurmtui.services.jobs.history import HistoryReader
+from slurmtui.services.jobs.schedule import wait_at_most
 
 # By then accounting has all that it will ever have of an array.
 _SETTLED_AFTER = 600

@@ -12,7 +12,7 @@ from slurmtui.errors import UsageError
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import array_of, family_of, in_array, split_cluster, split_id
 from slurmtui.model.job_report import explain
-from slurmtui.model.task_mask import is_shared, joined_id, mask_from, mask_of, narrowed, part_in
+from slurmtui.services.jobs.arrays import is_shared, joined_id, mask_from, mask_of, narrowed, part_in
 
 MAX_TERMS = 30
 

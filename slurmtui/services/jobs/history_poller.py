@@ -8,10 +8,10 @@ from contextlib import suppress
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.errors import LinkLost
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.history import HistoryReader
-from slurmtui.services.ledger import Ledger
-from slurmtui.services.pace import wait_at_most
-from slurmtui.services.whole_arrays import WholeArrays
+from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.history import HistoryReader
+from slurmtui.services.jobs.schedule import wait_at_most
+from slurmtui.services.jobs.whole_arrays import WholeArrays
 
 # A job can start and be forgotten by the queue between two polls, so history is also read unprompted.
 _INTERVAL = 120

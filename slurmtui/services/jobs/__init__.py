@@ -1,0 +1,1 @@
+"""Jobs: polling, history, lookup, waiting, actions, and the table that shows them."""
