@@ -18,7 +18,6 @@ from slurmtui.model import job as model
 from slurmtui.model.change import Verb
 from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.job import State
-from slurmtui.model.log_headings import Headings
 from slurmtui.model.run import Part, job_folder
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
@@ -27,7 +26,7 @@ from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Need, Target, all_found
 from slurmtui.services.jobs.wait import Rounds, Waiter, look_through_outages
-from slurmtui.services.logs.pieces import read_logs
+from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download

@@ -9,9 +9,9 @@ from slurmtui.base.text import printable
 from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import print_bytes, remark
 from slurmtui.errors import UsageError
-from slurmtui.model.escapes import Tokenizer, mended
 from slurmtui.model.job import Job
-from slurmtui.model.log_headings import Headings
+from slurmtui.services.logs.screen import Tokenizer, mended
+from slurmtui.services.logs.stream import Headings, LogStream
 
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
@@ -56,7 +56,6 @@ def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | 
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.jobs.wait import find_through_outages
     from slurmtui.services.logs.locate import pick
-    from slurmtui.services.logs.stream import LogStream
 
     async def work(workspace: "Workspace") -> None:
         if follow:

@@ -14,8 +14,7 @@ from rich.cells import cell_len, set_cell_size
 
 from slurmtui.base.text import decode_file, printable
 from slurmtui.model.binary_files import describe_binary, kind_by_signature
-from slurmtui.model.log_screen import LogScreen
-from slurmtui.model.pen import Pen
+from slurmtui.services.logs.screen import LogScreen, Pen
 
 Role = Literal["plain", "muted", "accent", "good", "warning"]
 Line = list[tuple[str, Role | Pen]]

@@ -14,12 +14,11 @@ from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import is_named_for
-from slurmtui.model.log_screen import LogScreen
 from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Target
-from slurmtui.services.logs.locate import NoLogFolder, locate
-from slurmtui.services.logs.sharing import LogWriters
+from slurmtui.services.logs.locate import LogWriters, NoLogFolder, locate
+from slurmtui.services.logs.screen import LogScreen
 
 MOST_LOGS = 200
 _TAIL_BYTES = 16 << 10

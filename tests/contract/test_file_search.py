@@ -3,7 +3,7 @@
 import pytest
 
 from slurmtui.errors import NotFound, PermissionDenied
-from slurmtui.model.log_search import ERRORS, search_for
+from slurmtui.services.logs.search import ERRORS, search_for
 from tests.contract.test_files import as_user, files, folder, hosts  # noqa: F401
 
 # Fixtures that are imported look unused, and then redefined.

@@ -5,10 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from slurmtui.model.log_row import MAX_COLUMNS, highlighted, wrapped
-from slurmtui.model.log_screen import LogScreen
-from slurmtui.model.log_viewport import Viewport
-from slurmtui.model.pen import PLAIN, Pen, change_pen, escape_for
+from slurmtui.services.logs.screen import (
+    MAX_COLUMNS,
+    PLAIN,
+    LogScreen,
+    Pen,
+    change_pen,
+    escape_for,
+    highlighted,
+    wrapped,
+)
+from slurmtui.services.logs.window import Viewport
 
 RED = Pen(1)
 

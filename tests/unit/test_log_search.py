@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurmtui.errors import UsageError
-from slurmtui.model.log_search import ERRORS, search_for
 from slurmtui.remote.files.local import LocalFiles
-from slurmtui.services.logs.search import find
+from slurmtui.services.logs.search import ERRORS, find, search_for
 
 LETTERS = "aAb1 éÉß漢.[]()*+?{}|^$\\-&~<'\""
 

@@ -5,12 +5,11 @@ import random
 
 import pytest
 
-from slurmtui.model.log_screen import LogScreen
-from slurmtui.model.log_viewport import Viewport
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.services.logs import window as window_module
 from slurmtui.services.logs.reader import LogReader
-from slurmtui.services.logs.window import LogWindow
+from slurmtui.services.logs.screen import LogScreen
+from slurmtui.services.logs.window import LogWindow, Viewport
 
 PAGE = 40
 

@@ -7,11 +7,9 @@ from contextlib import suppress
 
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.model.log_row import Row
-from slurmtui.model.log_screen import LogScreen
-from slurmtui.model.pen import PLAIN, escape_for
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.reader import LogReader
+from slurmtui.services.logs.screen import PLAIN, LogScreen, Row, escape_for
 from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
 
 _PIECE_BYTES = 128 << 10

@@ -1,11 +1,62 @@
 """Searches a whole file where it lies, in spans, so that a near match is quick and a far one can be left."""
 
+import re
 from collections.abc import Callable
 
-from slurmtui.model.log_search import Search
+from msgspec import Struct
+
+from slurmtui.errors import UsageError
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, locate
+
+# What to look for in a log, in the syntax that `grep -E` and Python's `re` share, for bytes.
+
+_ESCAPE = "\x1b\\[[0-9;]*[mK]"
+# Colour begins and ends between words.
+_COLOUR = f"({_ESCAPE})*"
+# No number, and no control: Python would match a line's end, which grep never sees.
+_WORDS = f"( |{_ESCAPE})*[^-0-9\x01- ]"
+
+
+class Search(Struct, frozen=True):
+    pattern: str
+    wanted: str
+    """For a message: `No match for ...`."""
+    whole_words: bool = False
+
+    def spans_in(self, text: str) -> list[tuple[int, int]]:
+        pattern = rf"(?<!\w)\w*?(?:{self.pattern})\w*" if self.whole_words else self.pattern
+        return [match.span() for match in re.finditer(pattern, text)]
+
+
+# A metric such as `error: 0.12` is none.
+ERRORS = Search(
+    r"Traceback \(most recent call last\)|[A-Za-z](Error|Exception)\b|Segmentation fault|command not found"
+    rf"|(\b|{_ESCAPE})((ERROR|FATAL|Killed)\b|([Ee]rror|[Ff]atal|panic){_COLOUR}: {_WORDS}|Error in )"
+    r"|No such file or directory|Permission denied|[Oo]ut of memory|oom.kill",
+    "an error or a traceback",
+    whole_words=True,
+)
+
+
+def search_for(text: str) -> Search:
+    """The text as it is. Letter case matters only if it has a capital."""
+    if not text.strip():
+        raise UsageError("There is nothing to look for", hint="Type some text, or press Esc.")
+    any_case = text == text.lower()
+    words = re.findall(r"\w+|.", text)
+    pattern = _COLOUR.join("".join(_letter(each, any_case) for each in word) for word in words)
+    return Search(pattern, f'"{text}"')
+
+
+def _letter(letter: str, any_case: bool) -> str:
+    capital = letter.upper()
+    if any_case and capital != letter and len(capital) == 1:
+        # In bytes, a letter outside ASCII is several, which a bracket would take apart.
+        return f"[{letter}{capital}]" if (letter + capital).isascii() else f"({letter}|{capital})"
+    return f"\\{letter}" if letter in r".[]()*+?{}|^$\\" else letter
+
 
 _FIRST_SPAN = 1 << 20
 # Also the most that grep holds in memory on the login node.

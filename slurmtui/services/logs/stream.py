@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from slurmtui.base.text import first_few
+from slurmtui.base.text import first_few, printable
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
@@ -131,3 +132,89 @@ class LogStream:
         if text not in self._remarks:
             self._remarks.add(text)
             self._output.remark(text)
+
+
+# Logs for a caller that takes them piece by piece, and is never read far ahead of.
+
+Take = Callable[[Job, bytes], Awaitable[None]]
+
+
+class _Pending:
+    def __init__(self, remark: Callable[[str], None]) -> None:
+        self.pieces: list[tuple[Job, bytes]] = []
+        self._remark = remark
+
+    def write(self, job: Job, data: bytes) -> None:
+        if data:
+            self.pieces.append((job, data))
+
+    def remark(self, text: str) -> None:
+        self._remark(text)
+
+
+class _Handing(LogStream):
+    def __init__(
+        self, target: Target, take: Take, remark: Callable[[str], None], *, stderr: bool, lines: int | None
+    ) -> None:
+        self._pending, self._take = _Pending(remark), take
+        super().__init__(target, self._pending, stderr=stderr, lines=lines)
+
+    async def _drain(self) -> None:
+        while self._pending.pieces:
+            await self._take(*self._pending.pieces.pop(0))
+
+
+async def read_logs(
+    targets: Sequence[Target],
+    take: Take,
+    remark: Callable[[str], None],
+    *,
+    follow: Rounds | None,
+    stderr: bool,
+    lines: int | None,
+) -> None:
+    """Hands the logs to `take`: with `follow`, until its polls say that the jobs have ended.
+
+    Raises NotFound only if none of them has a log.
+    """
+    absences: list[NotFound] = []
+
+    async def read(target: Target) -> None:
+        stream = _Handing(target, take, remark, stderr=stderr, lines=lines)
+        try:
+            await (stream.follow(follow) if follow else stream.print_once())
+        except NotFound as absence:
+            absences.append(absence)
+
+    if follow:
+        readers = [asyncio.create_task(read(target), name="follow a log") for target in targets]
+        try:
+            await asyncio.gather(*readers)
+        finally:
+            for reader in readers:
+                reader.cancel()
+    else:
+        for target in targets:
+            await read(target)
+    if len(absences) == len(targets):
+        raise absences[0]
+    for absence in absences:
+        remark(absence.title)
+
+
+# The headings that keep the logs of an array's tasks apart in one stream.
+
+
+class Headings:
+    def __init__(self, job_id: str) -> None:
+        self.at_line_start = True
+        self._job_id = job_id
+        self._writing_for: str | None = None
+
+    def before(self, job: Job, data: bytes) -> bytes:
+        """What goes in front of this piece of that job's log, which is mostly nothing."""
+        heading = ""
+        if job.id not in (self._job_id, self._writing_for):
+            heading = ("" if self.at_line_start else "\n") + f"==> {printable(job.ref)} <==\n"
+        self._writing_for, self.at_line_start = job.id, data.endswith(b"\n")
+        return heading.encode()

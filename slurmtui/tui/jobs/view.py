@@ -22,7 +22,7 @@ from slurmtui.model.columns import Sort
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.submission import Receipt
-from slurmtui.services.logs.pins import MOST_PINS, Pins
+from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed

@@ -9,12 +9,10 @@ from rich.style import Style
 from textual import events
 from textual.strip import Strip
 
-from slurmtui.model.log_row import PenRun, Row, highlighted
-from slurmtui.model.log_search import Search
-from slurmtui.model.log_viewport import Line, Viewport
-from slurmtui.model.pen import Colour, Pen
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.window import LogWindow
+from slurmtui.services.logs.screen import Colour, Pen, PenRun, Row, highlighted
+from slurmtui.services.logs.search import Search
+from slurmtui.services.logs.window import Line, LogWindow, Viewport
 from slurmtui.tui.jobs.pane import CaptionChanged
 from slurmtui.tui.widgets.lines import LineView
 

@@ -12,11 +12,10 @@ from textual.binding import BindingType
 from slurmtui.base.text import counted, printable
 from slurmtui.config.keys import Scope
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.log_search import ERRORS, Search, search_for
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page
-from slurmtui.services.logs.search import find, last_in_other_log
+from slurmtui.services.logs.search import ERRORS, Search, find, last_in_other_log, search_for
 from slurmtui.tui.handover import with_terminal
 from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings

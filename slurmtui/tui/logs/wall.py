@@ -9,7 +9,7 @@ from textual.screen import Screen
 
 from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job
-from slurmtui.services.logs.pins import Pins
+from slurmtui.services.logs.live import Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.jobs.bars import Bars

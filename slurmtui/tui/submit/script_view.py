@@ -8,8 +8,8 @@ from textual.geometry import Size
 from textual.strip import Strip
 
 from slurmtui.base.text import counted, printable
-from slurmtui.model.log_row import wrapped
 from slurmtui.model.preview import Line, preview_of
+from slurmtui.services.logs.screen import wrapped
 from slurmtui.services.submitting.planning import Plan
 from slurmtui.tui.widgets.lines import LineView
 
