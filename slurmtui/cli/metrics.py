@@ -13,9 +13,9 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import in_array
 
 if TYPE_CHECKING:
-    from slurmtui.model.metrics_merging import Standing
-    from slurmtui.services.metrics.gathering import Gathering
-    from slurmtui.services.metrics.sources import Source
+    from slurmtui.services.metrics.collector import Gathering
+    from slurmtui.services.metrics.compare import Standing
+    from slurmtui.services.metrics.reader import Source
     from slurmtui.services.workspace import Workspace
 
 
@@ -56,9 +56,9 @@ def metrics(
 
     A sweep's tasks that differ only in their seed are merged into one configuration.
     """
-    from slurmtui.model import metrics_tables as tables
-    from slurmtui.services.metrics.saving import save_table
-    from slurmtui.services.metrics.sources import Source
+    from slurmtui.services.metrics import compare as tables
+    from slurmtui.services.metrics.compare import save_table
+    from slurmtui.services.metrics.reader import Source
 
     if path is not None and (stderr or not path.strip()):
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
@@ -119,7 +119,7 @@ def _rank(
     gathering: "Gathering", metric: str, over: Sequence[str], best: str | None
 ) -> tuple[list["Standing"], list[str]]:
     """The configurations, best first, and the notes on that ranking."""
-    from slurmtui.model.metrics_merging import higher_is_better, rank
+    from slurmtui.services.metrics.compare import higher_is_better, rank
     from slurmtui.services.metrics.ranking import tasks_without
 
     highest_first = best == "highest" if best else higher_is_better(metric)
@@ -139,7 +139,7 @@ def _exit_code(gathering: "Gathering", wanted: Sequence[str], ranks: bool) -> in
 
 def _meant(asked: str, gathering: "Gathering") -> str:
     """The whole name of the one metric that ends in `asked`, if none is called just that."""
-    from slurmtui.model.metrics import names_for
+    from slurmtui.services.metrics.series import names_for
 
     names, unclear = gathering.names, gathering.unclear
     found = names_for(asked, [*names, *(name for name in unclear if name not in names)])
@@ -163,7 +163,7 @@ async def _gather(
     """Returns also a note on any arrays that were not named."""
     from slurmtui.services.jobs.arrays import part_in
     from slurmtui.services.jobs.lookup import all_found, find_jobs
-    from slurmtui.services.metrics.gathering import POINTS_TO_PRINT, Gathering
+    from slurmtui.services.metrics.collector import POINTS_TO_PRINT, Gathering
     from slurmtui.services.metrics.ranking import with_whole_sweeps
 
     targets = all_found(await find_jobs(workspace, references))

@@ -74,7 +74,7 @@ async def open_with_system(path: Path) -> None:
 
 async def open_link(link: str) -> None:
     """Only http and https, since any other scheme can start a program."""
-    from slurmtui.model.metrics_links import host_of
+    from slurmtui.services.metrics.links import host_of
 
     if not host_of(link):
         raise ActionFailed("Only http and https links are opened", link)

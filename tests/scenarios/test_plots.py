@@ -12,9 +12,9 @@ import pytest
 
 from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.services.jobs.lookup import describe
-from slurmtui.services.metrics import gathering, reading
-from slurmtui.services.metrics.gathering import Gathering
-from slurmtui.services.metrics.sources import Source
+from slurmtui.services.metrics import collector, reader
+from slurmtui.services.metrics.collector import Gathering
+from slurmtui.services.metrics.reader import Source
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.laptop import PROGRAM
@@ -206,8 +206,8 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
     script = "#SBATCH --array=0-2\nexec > $SLURM_ARRAY_TASK_ID.txt\n"
     script += "seq -f 'step=%g loss=1' 999; printf 'step=1000 loss=5'"
     ref = finished(box, script)
-    monkeypatch.setattr(gathering, "BYTES_OF_ONE", 1024)
-    monkeypatch.setattr(gathering, "MOST_JOBS", 2)
+    monkeypatch.setattr(collector, "BYTES_OF_ONE", 1024)
+    monkeypatch.setattr(collector, "MOST_JOBS", 2)
     async with box.workspace() as workspace:
         jobs = (await describe(workspace.cluster("box"), ref.partition(":")[2])).records
         part, whole = (Gathering(workspace, jobs, Source("{task}.txt"), whole=each) for each in (False, True))
@@ -238,8 +238,8 @@ seed = [0, 2]
 x = [10, 20]
 """
     ref = finished(box, job, "part.toml")
-    monkeypatch.setattr(gathering, "BYTES_OF_ONE", 1024)
-    monkeypatch.setattr(gathering, "MOST_JOBS", 2)
+    monkeypatch.setattr(collector, "BYTES_OF_ONE", 1024)
+    monkeypatch.setattr(collector, "MOST_JOBS", 2)
     async with box.app((80, 24)) as user:
         await user.go_to(ref)
         await user.press("m")
@@ -283,13 +283,13 @@ async def test_what_is_unclear_is_left_out_with_the_reason_and_never_ranked(box)
 async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
     program = 'BEGIN { for (n = 1; n <= 1e6; n++) print "step=" n " loss=" (n == 654321 ? 777 : 1 + n % 2) }'
     ref = finished(box, f"awk '{program}'")
-    real, batches = reading.yield_to_ui, []
+    real, batches = reader.yield_to_ui, []
 
     async def pausing_part_way():
         batches.append(None)
         await (asyncio.Future() if len(batches) == 500 else real())
 
-    monkeypatch.setattr(reading, "yield_to_ui", pausing_part_way)
+    monkeypatch.setattr(reader, "yield_to_ui", pausing_part_way)
     async with box.app() as user:
         await user.go_to(ref)
         await user.press("m")

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import State
 from slurmtui.services.jobs.lookup import find_job
-from slurmtui.services.metrics import gathering
+from slurmtui.services.metrics import collector
 from slurmtui.services.metrics.ranking import why_not_ranked, why_only_a_part
-from slurmtui.services.metrics.sources import Source
+from slurmtui.services.metrics.reader import Source
 from tests.sandbox import wait_until
 from tests.scenarios.test_plots import finished, rows_of
 
@@ -47,7 +47,7 @@ async def test_the_app_reads_past_its_limits_to_rank_and_calls_nothing_best_unti
     ref = finished(
         box, ARRAY.format(last=7, settings=0) + "echo loss=$((9 - SLURM_ARRAY_TASK_ID))" * (value > 7)
     )
-    monkeypatch.setattr(gathering, limit, value)
+    monkeypatch.setattr(collector, limit, value)
     async with box.app() as user:
         await user.go_to(ref)
         await user.press("m")
@@ -103,7 +103,7 @@ async def test_tasks_that_the_scheduler_has_forgotten_count_only_if_their_logs_a
         first = (await find_job(workspace, ref)).records[0]
         for tasks, refusal in {"[1-2]": "None", "[1-3]": "for 1 task", "[?]": "may have had other"}.items():
             forgotten = replace(first, id=f"{first.array_id}_{tasks}", state=State.UNKNOWN, start=None)
-            read = gathering.Gathering(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
+            read = collector.Gathering(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
             await read.read()
             assert refusal in str(why_not_ranked(read, "loss"))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.errors import ActionFailed, NotFound
-from slurmtui.services.metrics.saving import save_table
+from slurmtui.services.metrics.compare import save_table
 from slurmtui.services.transfers.globs import expand_local
 from tests.support.browsing import answer, browse, point_at, start_job
 from tests.support.driver import eventually

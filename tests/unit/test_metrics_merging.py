@@ -10,10 +10,21 @@ from rich.cells import cell_len
 
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.job import Job, State
-from slurmtui.model.metrics import Metrics
-from slurmtui.model.metrics_merging import Member, group_runs, higher_is_better, merged, rank
-from slurmtui.model.metrics_tables import csv_lines, merged_rows, overview, ranking, ranking_rows
-from slurmtui.services.metrics.saving import AlreadyThere, save_table
+from slurmtui.services.metrics.compare import (
+    AlreadyThere,
+    Member,
+    csv_lines,
+    group_runs,
+    higher_is_better,
+    merged,
+    merged_rows,
+    overview,
+    rank,
+    ranking,
+    ranking_rows,
+    save_table,
+)
+from slurmtui.services.metrics.series import Metrics
 from slurmtui.services.programs import open_link
 from slurmtui.tui.plot.ink import FAINT
 from slurmtui.tui.plot.picture import Scene, lay_out

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.model.metrics import Metrics
-from slurmtui.model.metrics_lines import numbers_in
-from slurmtui.model.metrics_parsing import parser_for
+from slurmtui.services.metrics.parse_file import parser_for
+from slurmtui.services.metrics.parse_line import numbers_in
+from slurmtui.services.metrics.series import Metrics
 from tests.unit.test_metrics_parsing import parsed
 
 PLAIN = {

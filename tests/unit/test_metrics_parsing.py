@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.model.metrics import MOST_NAMES, Metrics, names_in_order, shared_axis
-from slurmtui.model.metrics_lines import numbers_in
-from slurmtui.model.metrics_links import host_of, links_in, runs_first
-from slurmtui.model.metrics_parsing import LONGEST_LINE, parser_for
+from slurmtui.services.metrics.links import host_of, links_in, runs_first
+from slurmtui.services.metrics.parse_file import LONGEST_LINE, parser_for
+from slurmtui.services.metrics.parse_line import numbers_in
+from slurmtui.services.metrics.series import MOST_NAMES, Metrics, names_in_order, shared_axis
 
 LINES = {
     "loss=0.41": {"loss": 0.41},

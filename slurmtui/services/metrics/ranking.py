@@ -9,12 +9,12 @@ from slurmtui.base.text import counted, first_few
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import family_of, group_id, in_array, short_id, task_ranges
-from slurmtui.model.metrics import MOST_NAMES
 from slurmtui.services.jobs.arrays import is_shared, joined_id, part_in
 from slurmtui.services.jobs.lookup import Target
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
-from slurmtui.services.metrics.gathering import Gathering
-from slurmtui.services.metrics.reading import Reading
+from slurmtui.services.metrics.collector import Gathering
+from slurmtui.services.metrics.reader import Reading
+from slurmtui.services.metrics.series import MOST_NAMES
 from slurmtui.services.runs.sweeps import whole_sweep
 from slurmtui.services.workspace import Workspace
 

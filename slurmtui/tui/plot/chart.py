@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from itertools import groupby
 
-from slurmtui.model.metrics import Curve, format_number
+from slurmtui.services.metrics.series import Curve, format_number
 from slurmtui.tui.compat import unlimited_plot
 from slurmtui.tui.plot.ink import FAINT, Ink, Line
 

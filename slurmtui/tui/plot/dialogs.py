@@ -10,9 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
 
 from slurmtui.errors import SlurmtuiError, UsageError
-from slurmtui.model.metrics_tables import Row
-from slurmtui.services.metrics.saving import AlreadyThere, save_table
-from slurmtui.services.metrics.sources import Source, files_to_offer
+from slurmtui.services.metrics.compare import AlreadyThere, Row, save_table
+from slurmtui.services.metrics.reader import Source, files_to_offer
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog

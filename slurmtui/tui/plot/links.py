@@ -8,8 +8,7 @@ from textual.dom import DOMNode
 from textual.widgets import Static
 
 from slurmtui.errors import NotFound, SlurmtuiError
-from slurmtui.model.metrics_links import host_of
-from slurmtui.services.metrics.links import find_links
+from slurmtui.services.metrics.links import find_links, host_of
 from slurmtui.services.programs import open_link
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.jobs.pane import Subject

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from slurmtui.base.text import printable
-from slurmtui.model.metrics import Axis, Curve, format_number
-from slurmtui.model.metrics_merging import Group, Standing, axis_of, merged, rank
-from slurmtui.model.metrics_tables import ranking
+from slurmtui.services.metrics.compare import Group, Standing, axis_of, merged, rank, ranking
+from slurmtui.services.metrics.series import Axis, Curve, format_number
 from slurmtui.tui.look import Tone, keep_end
 from slurmtui.tui.plot.chart import draw_chart, is_drawable
 from slurmtui.tui.plot.ink import FAINT, Line, fitted

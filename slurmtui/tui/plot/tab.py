@@ -31,8 +31,8 @@ from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
     from slurmtui.services.jobs.lookup import Target
-    from slurmtui.services.metrics.gathering import Gathering
-    from slurmtui.services.metrics.sources import Source
+    from slurmtui.services.metrics.collector import Gathering
+    from slurmtui.services.metrics.reader import Source
     from slurmtui.tui.plot.ink import Ink, Line
     from slurmtui.tui.plot.picture import Scene
 
@@ -191,8 +191,7 @@ class PlotTab(LineView):
             self.run_worker(ask(self._subject, self.gathering.source, self._jobs))
 
     def action_export_metrics(self) -> None:
-        from slurmtui.model.metrics_merging import rank
-        from slurmtui.model.metrics_tables import merged_rows, ranking_rows
+        from slurmtui.services.metrics.compare import merged_rows, rank, ranking_rows
         from slurmtui.tui.plot.dialogs import offer_to_save
 
         if not (names := self._names_or_complain()) or (gathering := self.gathering) is None:
@@ -224,8 +223,8 @@ class PlotTab(LineView):
         self.gathering = None
         self.move(-self.virtual_size.height)
         if jobs := self._jobs:
-            from slurmtui.services.metrics.gathering import MOST_JOBS, Gathering
-            from slurmtui.services.metrics.sources import Source
+            from slurmtui.services.metrics.collector import MOST_JOBS, Gathering
+            from slurmtui.services.metrics.reader import Source
 
             source = self._sources.get(jobs[0].name, Source())
             count = sum(job.task_count for job in jobs[:MOST_JOBS])
@@ -308,7 +307,7 @@ class PlotTab(LineView):
         return bool(sweeps[1])
 
     def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
-        from slurmtui.model.metrics_merging import higher_is_better
+        from slurmtui.services.metrics.compare import higher_is_better
         from slurmtui.services.metrics.ranking import tasks_without
         from slurmtui.tui.plot.picture import Scene
 

@@ -7,18 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from slurmtui.base.text import decode
-from slurmtui.model.metrics import MOST_NAMES, Metrics, role_of
-from slurmtui.model.metrics_lines import (
+from slurmtui.services.metrics.parse_line import (
     LONGEST_NAME,
+    NUMBER,
     SPLIT_KEYS,
+    bare,
+    chosen,
+    decimal_mark,
     is_evaluation,
     names_a_split,
     numbers_in,
     one_of_each,
+    readings_of,
     split_alone,
+    why_unclear,
     within,
 )
-from slurmtui.model.metrics_numbers import NUMBER, bare, chosen, decimal_mark, readings_of, why_unclear
+from slurmtui.services.metrics.series import MOST_NAMES, Metrics, role_of
 
 LONGEST_LINE = 1 << 16
 TABLE_ENDINGS = (".csv", ".tsv")

@@ -11,12 +11,11 @@ from slurmtui.base.units import format_size
 from slurmtui.errors import NotFound, SlurmtuiError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.metrics import MOST_NAMES, names_in_order
-from slurmtui.model.metrics_merging import Group, Member, configuration_of, group_runs
 from slurmtui.services.jobs.arrays import each_task, is_shared
 from slurmtui.services.jobs.schedule import wait_at_most
-from slurmtui.services.metrics.reading import Allowance, Reading
-from slurmtui.services.metrics.sources import Source
+from slurmtui.services.metrics.compare import Group, Member, configuration_of, group_runs
+from slurmtui.services.metrics.reader import Allowance, Reading, Source
+from slurmtui.services.metrics.series import MOST_NAMES, names_in_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
