@@ -32,8 +32,7 @@ def watch(test: bool) -> None:
 
 async def _watch(workspace: "Workspace") -> int:
     from slurmtui.config.schema import ChannelConfig
-    from slurmtui.services.notifying.channel import Channel
-    from slurmtui.services.notifying.notifier import configured_channels, own_terminal
+    from slurmtui.services.notifications.channels import Channel, configured_channels, own_terminal
     from slurmtui.services.notifying.watching import Watch
 
     workspace.require_clusters()
@@ -45,7 +44,7 @@ async def _watch(workspace: "Workspace") -> int:
 
 
 async def _print(notice: "Notice") -> None:
-    from slurmtui.services.notifying.channel import TryLater
+    from slurmtui.services.notifications.channels import TryLater
 
     text = notice.shown_text.replace("\n", "; ")
     try:
@@ -78,7 +77,7 @@ def _in_the_foreground() -> bool:
 
 async def _send_test(workspace: "Workspace") -> int:
     from slurmtui.model.notification import Notice
-    from slurmtui.services.notifying.notifier import configured_channels, own_terminal
+    from slurmtui.services.notifications.channels import configured_channels, own_terminal
 
     config, terminal = workspace.config.notifications, own_terminal()
     channels = configured_channels(workspace, terminal)

@@ -31,8 +31,8 @@ from slurmtui.services.transfers.queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
-    from slurmtui.services.notifying.channel import Channel
-    from slurmtui.services.notifying.lookout import Lookout
+    from slurmtui.services.notifications.channels import Channel
+    from slurmtui.services.notifications.service import Lookout
     from slurmtui.services.submit import Submitter
     from slurmtui.services.submitting.planning import Plan
 
@@ -89,7 +89,7 @@ class Monitor:
 
     def notify(self, channels: "Sequence[Channel]") -> None:
         """Has `run` send notifications too, through these channels."""
-        from slurmtui.services.notifying.lookout import Lookout
+        from slurmtui.services.notifications.service import Lookout
 
         self._lookout = Lookout(self.workspace, channels, self.started, lambda: self.window)
         self._unstarted.put_nowait(partial(self._lookout.run, self._watched))

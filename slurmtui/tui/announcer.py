@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from textual.app import App
 
-from slurmtui.model.notice_words import digest
 from slurmtui.model.notification import Notice
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.notifying.channel import TOAST, Channel
-from slurmtui.services.notifying.notifier import configured_channels
+from slurmtui.services.notifications.channels import TOAST, Channel, configured_channels
+from slurmtui.services.notifications.messages import digest
 from slurmtui.tui.compat import write_to_terminal
 from slurmtui.tui.toasts import toast
 

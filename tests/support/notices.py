@@ -12,8 +12,7 @@ import tomli_w
 
 from slurmtui.config.schema import ChannelConfig
 from slurmtui.model.snapshot import Health
-from slurmtui.services.notifying.channel import Channel
-from slurmtui.services.notifying.notifier import configured_channels
+from slurmtui.services.notifications.channels import Channel, configured_channels
 from slurmtui.services.notifying.watching import Watch
 from tests.support.driver import eventually
 

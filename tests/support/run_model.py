@@ -13,7 +13,7 @@ from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.arrays import array_key, fold, is_folded
 from slurmtui.services.jobs.lookup import describe, recall_snapshot, take_snapshot
-from slurmtui.services.notifying.channel import Channel
+from slurmtui.services.notifications.channels import Channel
 from slurmtui.services.notifying.watching import Watch
 from slurmtui.services.submit import Submitter
 from slurmtui.services.submitting.planning import Request, spec_from_file

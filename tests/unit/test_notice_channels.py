@@ -18,13 +18,17 @@ from rich.pretty import pretty_repr
 from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.model.notice_words import digest, ended
 from slurmtui.model.notification import Notice, for_slack, for_terminal
-from slurmtui.services.notifying import webhook as posting
-from slurmtui.services.notifying.channel import TryLater
-from slurmtui.services.notifying.command import run_command, variables
-from slurmtui.services.notifying.notifier import configured_channels, send_pool_notice
-from slurmtui.services.notifying.terminal import terminal_escape
+from slurmtui.services.notifications import channels as posting
+from slurmtui.services.notifications.channels import (
+    TryLater,
+    configured_channels,
+    run_command,
+    send_pool_notice,
+    terminal_escape,
+    variables,
+)
+from slurmtui.services.notifications.messages import digest, ended
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401

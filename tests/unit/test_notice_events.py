@@ -17,8 +17,8 @@ from slurmtui.model.snapshot import Health
 from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
-from slurmtui.services.notifying import spotter
-from slurmtui.services.notifying.notifier import send_pool_notice
+from slurmtui.services.notifications import events
+from slurmtui.services.notifications.channels import send_pool_notice
 from slurmtui.services.runs.locks import submit_lock
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
@@ -253,9 +253,9 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
 @pytest.mark.long
 async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monkeypatch):
     looked_at = []
-    sort = spotter.Spotter._sort
+    sort = events.Spotter._sort
     monkeypatch.setattr(
-        spotter.Spotter, "_sort", lambda self, changes: looked_at.append(len(changes)) or sort(self, changes)
+        events.Spotter, "_sort", lambda self, changes: looked_at.append(len(changes)) or sort(self, changes)
     )
     for task in range(99_999):
         world.a.set(f"9_{task}", "COMPLETED", ago=900, queued=False)

@@ -8,7 +8,7 @@ from slurmtui.base.text import first_few
 from slurmtui.errors import LoginNeeded, SlurmtuiError
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.notifying.channel import Channel
+from slurmtui.services.notifications.channels import Channel
 from slurmtui.services.transfers.queue import Phase, QueuedTransfer
 from slurmtui.services.workspace import Workspace
 

@@ -20,7 +20,7 @@ from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
-from slurmtui.services.notifying.notifier import send_pool_notice
+from slurmtui.services.notifications.channels import send_pool_notice
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease, RunsElsewhere
 from slurmtui.services.pool.workers import Workers, refuse_if_unfit

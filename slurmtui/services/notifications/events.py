@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 
 from slurmtui.base.cooperative import BATCH, in_batches, yield_to_ui
-from slurmtui.model import notice_words as words
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.poller import Poller
-from slurmtui.services.notifying.arrays import Arrays
-from slurmtui.services.notifying.causes import causes_of
-from slurmtui.services.notifying.news import News
+from slurmtui.services.notifications import messages as words
+from slurmtui.services.notifications.arrays import Arrays
+from slurmtui.services.notifications.dedupe import News
+from slurmtui.services.notifications.messages import causes_of
 
 # Accounting can be this late with a job, and the next run still tells of it.
 _LOOK_BACK = 86400

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,25 +12,83 @@ from msgspec.structs import replace
 from slurmtui.base.cooperative import BATCH
 from slurmtui.base.text import counted
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model import notice_words as words
 from slurmtui.model import run
 from slurmtui.model.completeness import tasks_out_of_sight
 from slurmtui.model.explanation import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import family_of, records_under
 from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.job_report import summarise, tally
-from slurmtui.model.merge import last_moment
-from slurmtui.model.notice_family import SeenFamily, with_seen_ends
+from slurmtui.model.merge import last_moment, without_doubles
 from slurmtui.model.run import Sent
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import spread
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Target, describe_connected
-from slurmtui.services.notifying.causes import MOST_LOGS, Failed, causes_of, scheduler_causes
-from slurmtui.services.notifying.news import News
+from slurmtui.services.notifications import messages as words
+from slurmtui.services.notifications.dedupe import News
+from slurmtui.services.notifications.messages import MOST_LOGS, Failed, causes_of, scheduler_causes
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
+
+# An array or heterogeneous job, counted as its records change and never by going through them all.
+
+
+class SeenFamily:
+    def __init__(self, sample: Job) -> None:
+        self.sample = sample
+        self.records: dict[str, Job] = {}
+        self.counts: Counter[State] = Counter()
+        self.first_submit = sample.key[2] or 0
+        self.last_submit = 0
+        """It rises when a task is requeued, after which the array ends a second time."""
+        self.first_started: Job | None = None
+        self.last_end = 0
+        self.near_its_limit: Job | None = None
+        self.seen_active = False
+
+    @property
+    def active(self) -> bool:
+        return any(self.counts[state] for state in ACTIVE_STATES)
+
+    def put(self, job: Job) -> None:
+        self.remove(job.id)
+        self.records[job.id] = job
+        self.counts[job.state] += job.task_count
+        self.first_submit = min(self.first_submit, job.key[2] or 0)
+        self.last_submit = max(self.last_submit, job.submit or 0)
+        if job.active:
+            self.seen_active = True
+        elif job.has_ended:
+            self.last_end = max(self.last_end, last_moment(job))
+        first = self.first_started
+        if job.start and job.state is not State.PENDING and (not first or job.start < (first.start or 0)):
+            self.first_started = job
+
+    def remove(self, job_id: str) -> None:
+        if job := self.records.pop(job_id, None):
+            self.counts[job.state] -= job.task_count
+            if job is self.near_its_limit:
+                self.near_its_limit = None
+
+
+def with_seen_ends(described: Sequence[Job], seen: Mapping[str, Sequence[Job]]) -> dict[str, list[Job]]:
+    """Each family as the scheduler describes it, with the ends that only the polls still know of."""
+    families: dict[str, dict[str, Job]] = {family_id: {} for family_id in seen}
+    for job in described:
+        families.get(family_of(job.id), {})[job.id] = job
+    for family_id, records in families.items():
+        ended = [job for job in seen[family_id] if not job.active]
+        lost = [job for job in ended if job.id not in records]
+        overlapping = records_under([job.id for job in lost], list(records)) if lost else {}
+        records.update((job.id, job) for job in lost if not overlapping[job.id])
+        records.update(
+            (job.id, job)
+            for job in ended
+            if records.get(job.id, job).state is State.UNKNOWN and job.has_ended
+        )
+    return {family_id: without_doubles(records.values()) for family_id, records in families.items()}
+
 
 # A task that was cancelled in the queue may never reach accounting.
 _WAIT_FOR_UNSEEN_TASKS = 100

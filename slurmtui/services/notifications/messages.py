@@ -1,17 +1,22 @@
 """What a notice says."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from slurmtui.base.text import counted, first_few, printable
 from slurmtui.base.units import format_duration
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
 from slurmtui.model.notification import Event, Notice, shortened
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.explain import Explainer, spread
 
 _LONGEST_NAME = 60
 _LONGEST_LINE = 160
@@ -145,3 +150,28 @@ def _about(
         tasks={state.value: count for state, count in counts.items() if count} if counts else None,
         late=late,
     )
+
+
+# Why jobs failed, with few logs read and little time spent, since a notice waits for it.
+
+MOST_LOGS = 20
+_MOST_SECONDS = 20
+
+Failed = Sequence[tuple[Cluster, Job]]
+
+
+async def scheduler_causes(failed: Failed) -> list[str]:
+    """One for each, with no log read."""
+    return [Explainer().best_cause(job) for _, job in failed]
+
+
+async def causes_of(failed: Failed) -> list[str]:
+    """One for each. Where no log was read, it is what the scheduler says."""
+    explainer = Explainer()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_MOST_SECONDS):
+            for cluster, job in spread(failed, MOST_LOGS):
+                if cluster.host.connected:
+                    with suppress(SlurmtuiError):
+                        await explainer.cause(cluster, job)
+    return [explainer.best_cause(job) for _, job in failed]

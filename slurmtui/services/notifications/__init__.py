@@ -1,0 +1,1 @@
+"""Notifications: detecting events, wording them, and sending each once."""

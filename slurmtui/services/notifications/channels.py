@@ -1,0 +1,303 @@
+"""The notification channels: the terminal, a webhook and a command."""
+
+import asyncio
+import json
+import math
+import os
+import re
+import signal
+import ssl
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from functools import partial
+from http.client import HTTPResponse
+from pathlib import Path
+from urllib.error import URLError
+
+from slurmtui import __version__
+from slurmtui.base.backoff import backoff
+from slurmtui.base.text import decode, printable
+from slurmtui.config.notifications import ADDRESS_HINT, is_web_address
+from slurmtui.config.schema import CommandConfig, WebhookConfig
+from slurmtui.config.toml_file import read_text
+from slurmtui.errors import ActionFailed, UsageError
+from slurmtui.model.notification import Notice, for_slack, for_terminal, shortened
+from slurmtui.services.notifications.service import Courier
+from slurmtui.services.workspace import Workspace
+from slurmtui.store.outbox import POOLS, Entry, Outbox
+from slurmtui.timings import timings
+
+# A way to reach the person.
+
+TOAST = "toast"
+
+
+class TryLater(ActionFailed):
+    """The notice has not arrived, and another try may work."""
+
+    def __init__(self, title: str, hint: str = "", after: float | None = None) -> None:
+        super().__init__(title, hint=hint)
+        self.after = after
+        """The seconds that the receiver asked for."""
+
+    def pause(self, failures: int) -> float:
+        return max(1, self.after) if self.after is not None else backoff(failures, 1, 300)
+
+
+class Unconfirmed(TryLater):
+    """The notice may have arrived, so it is sent again only a few times."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    events: Collection[str]
+    send: Callable[[Notice], Awaitable[None]]
+    """Raises `ActionFailed`."""
+    most_singly: int | None = None
+    """More notices than this at once go as one digest."""
+    spacing: float = 0
+    """The least seconds between two."""
+    bundle: Callable[[Sequence[Notice]], Sequence[Notice]] | None = None
+    """Its own way to make few of many."""
+    log_text: bool = True
+    """Whether it may be given text from a log."""
+    ready: asyncio.Event | None = None
+    """While this is not set, its notices stay in the outbox."""
+
+
+# Runs the person's command for a notice. The notice is in its environment and on stdin, never in it.
+
+_CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui watch --test`."
+_OF_THE_JOB = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
+
+
+async def run_command(config: CommandConfig, folder: Path, notice: Notice) -> None:
+    # In a thread and not by asyncio, which would end the command when slurmtui quits.
+    await asyncio.to_thread(_run, config, folder, notice)
+
+
+def variables(notice: Notice) -> dict[str, str]:
+    """People's commands read these: add, but never rename or remove."""
+    job = notice.job or {}
+    values = {name: shortened(printable(job.get(field, "")), 1024) for name, field in _OF_THE_JOB.items()}
+    values |= {"EVENT": notice.event, "TITLE": notice.shown_title, "TEXT": notice.shown_text}
+    return {f"SLURMTUI_{name}": value for name, value in values.items()}
+
+
+def _run(config: CommandConfig, folder: Path, notice: Notice) -> None:
+    try:
+        # Files, since a pipe would block on a command that reads nothing or leaves a child behind.
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
+            given.write(f"{json.dumps(notice.as_json())}\n".encode())
+            given.seek(0)
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", config.run],
+                stdin=given,
+                stdout=subprocess.DEVNULL,
+                stderr=complaints,
+                cwd=folder,
+                env=os.environ | variables(notice),
+                start_new_session=True,
+            )
+            _wait(process, config.timeout)
+            complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 300))
+            last_words = decode(complaints.read(300)).strip().rpartition("\n")[2]
+    except OSError as error:
+        raise TryLater(
+            f"The notification command cannot be started: {error.strerror}", _CHECK_COMMAND
+        ) from None
+    if code := process.returncode:
+        how = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
+        # curl, for one, quotes the address that it was given.
+        raise ActionFailed(
+            f"The notification command {how}", "" if "://" in last_words else last_words, _CHECK_COMMAND
+        )
+
+
+def _wait(process: "subprocess.Popen[bytes]", timeout: float) -> None:
+    try:
+        process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        hint = "Raise timeout under [notifications.command], or end the command with &."
+        raise ActionFailed(f"The notification command was ended after {timeout:g} s", hint=hint) from None
+
+
+# The terminal's own notifications, which it shows on the desktop.
+
+
+def terminal_escape(notice: Notice, sequence: str, environment: Mapping[str, str]) -> str:
+    text = for_terminal(notice, _guess(environment) if sequence == "auto" else sequence)
+    if "TMUX" in environment:
+        # tmux swallows these unless they are wrapped, and allow-passthrough is on.
+        return "\x1bPtmux;" + text.replace("\x1b", "\x1b\x1b") + "\x1b\\"
+    return text
+
+
+def _guess(environment: Mapping[str, str]) -> str:
+    term = environment.get("TERM", "")
+    if "kitty" in term or "KITTY_WINDOW_ID" in environment:
+        return "osc99"
+    if term.startswith(("foot", "rxvt")) or {"VTE_VERSION", "KONSOLE_VERSION"} & environment.keys():
+        return "osc777"
+    return "osc9"
+
+
+# One post to a Slack-compatible webhook. Its address is a secret, so no error quotes it or any part.
+
+_LONGEST_PAUSE = 3600
+_CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
+
+
+async def post(config: WebhookConfig, notice: Notice) -> None:
+    try:
+        # The socket's limit is for each read, which a trickle never reaches.
+        async with asyncio.timeout(4 * timings().webhook):
+            failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notice)).encode())
+    except TimeoutError:
+        failure = Unconfirmed("The webhook did not answer")
+    if failure:
+        raise failure
+
+
+def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
+    """Returns its error, which so has neither a frame nor a cause that holds the address."""
+    try:
+        address = config.url or read_text(Path(config.url_file or "")).strip()
+    except UsageError as error:
+        return TryLater(error.title, "Check url_file under [notifications.webhook].")
+    if not is_web_address(address):
+        return TryLater(f"{config.url_file} does not hold a web address", ADDRESS_HINT)
+    # With no handler for redirects, which would turn the post into a GET and call that success.
+    opener = urllib.request.OpenerDirector()
+    for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+        opener.add_handler(handler())
+    headers = {"Content-Type": "application/json", "User-Agent": f"slurmtui/{__version__}"}
+    try:
+        with opener.open(urllib.request.Request(address, body, headers), timeout=timings().webhook) as reply:
+            return _failure_in(reply, address)
+    except URLError as error:
+        # urllib wraps only what fails before the whole request is out.
+        return TryLater(f"The webhook cannot be reached: {_in_plain_words(error.reason)}", _CHECK_WEBHOOK)
+    except (ValueError, OverflowError):
+        return ActionFailed("The webhook's address cannot be used", hint=ADDRESS_HINT)
+    except Exception:
+        return Unconfirmed("The webhook did not answer")
+
+
+def _failure_in(reply: HTTPResponse, address: str) -> ActionFailed | None:
+    if 200 <= reply.status < 300:
+        return None
+    title = f"The webhook answered {reply.status}"
+    with suppress(OSError):
+        # Slack answers with a word such as channel_is_archived. A web page may quote the address.
+        word = reply.read(64).decode("ascii", "replace").strip()
+        if re.fullmatch(r"[a-z_]{2,40}", word) and word not in address:
+            title += f" {word}"
+    if reply.status in (408, 429) or reply.status >= 500:
+        return TryLater(title, after=_seconds_in(reply.headers.get("Retry-After", "")))
+    return ActionFailed(title, hint=_CHECK_WEBHOOK)
+
+
+def _seconds_in(retry_after: str) -> float | None:
+    """Slack gives seconds. HTTP also allows a date."""
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_PAUSE)
+
+
+def _in_plain_words(reason: object) -> str:
+    if isinstance(reason, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted"
+    if isinstance(reason, ssl.SSLError):
+        return "TLS failed"
+    if isinstance(reason, TimeoutError):
+        return "the connection timed out"
+    return (isinstance(reason, OSError) and reason.strerror) or "the connection failed"
+
+
+# The channels that the config asks for, and sending a pool's notice through them.
+
+Write = Callable[[str], object]
+
+
+async def send_pool_notice(
+    workspace: Workspace, title: str, text: str, remark: Callable[[str], None], without_log: str | None = None
+) -> None:
+    """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
+
+    An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
+    Give `without_log` if the text quotes a log or a command's output.
+    """
+    channels = configured_channels(workspace, own_terminal())
+    with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
+        plain = text if without_log is None else without_log
+        notice = Notice(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
+        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
+        await outbox.add([Entry(POOLS, None, notice)])
+        couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
+        try:
+            await asyncio.gather(*(courier.carry_all() for courier in couriers))
+        finally:
+            await asyncio.gather(*(courier.close() for courier in couriers))
+
+
+def own_terminal() -> Write | None:
+    def write(text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError as error:
+            raise TryLater(f"The terminal cannot be written to: {error.strerror}") from None
+
+    return write if sys.stderr.isatty() else None
+
+
+def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Channel]:
+    """All but the toast, which only the app has."""
+    config = workspace.config.notifications
+    channels = []
+    if terminal and config.terminal:
+        sequence = config.terminal.sequence
+
+        async def show(notice: Notice) -> None:
+            terminal(terminal_escape(notice, sequence, os.environ))
+
+        channels.append(Channel("terminal", config.events_of(config.terminal), show, most_singly=3))
+    if terminal and config.bell:
+
+        async def ring(_: Notice) -> None:
+            terminal("\a")
+
+        channels.append(Channel("bell", config.events_of(config.bell), ring, most_singly=1))
+    if config.webhook:
+        # Slack allows one message a second.
+        events, post = config.events_of(config.webhook), partial(_post_to_webhook, config.webhook)
+        channels.append(
+            Channel("webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text)
+        )
+    if config.command:
+        run = partial(run_command, config.command, workspace.config_path.parent)
+        channels.append(Channel("command", config.events_of(config.command), run))
+    return channels
+
+
+async def _post_to_webhook(config: WebhookConfig, notice: Notice) -> None:
+    # urllib and ssl are slow to import.
+
+    await post(config, notice)
