@@ -13,8 +13,8 @@ from slurmtui.config.schema import Config
 from slurmtui.config.toml_file import wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
-from slurmtui.services.submit import SubmitRequest
-from slurmtui.services.submitting.planning import Request, checked_script, spec_from_table
+from slurmtui.services.submit.plan import Request, checked_script, spec_from_table
+from slurmtui.services.submit.submitter import SubmitRequest
 from slurmtui.services.workspace import config_from_table, load_config
 
 LocalPath = str | os.PathLike[str]

@@ -14,7 +14,7 @@ from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.submitting.planning import Plan, Request
+    from slurmtui.services.submit.plan import Plan, Request
     from slurmtui.services.workspace import Workspace
 
 _follow_option = click.option(
@@ -53,8 +53,8 @@ def submit(
 
     With -c repeated, a sweep is dealt out over those clusters.
     """
-    from slurmtui.services.submit import SubmitRequest
-    from slurmtui.services.submitting.planning import plan
+    from slurmtui.services.submit.plan import plan
+    from slurmtui.services.submit.submitter import SubmitRequest
 
     file, native_options = (remote, words) if remote else (next(iter(words), None), words[1:])
     if not file or (file.startswith("-") and not remote):
@@ -112,8 +112,8 @@ def rerun(
     """
     from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
-    from slurmtui.services.submitting.planning import Request
-    from slurmtui.services.submitting.rerun import prepare_rerun
+    from slurmtui.services.submit.plan import Request
+    from slurmtui.services.submit.rerun import prepare_rerun
 
     async def work(workspace: "Workspace") -> int:
         again = await prepare_rerun(await find_job(workspace, job))
@@ -163,7 +163,7 @@ async def _send(
 
     from slurmtui.cli.progress import showing
     from slurmtui.cli.prompts import confirm
-    from slurmtui.services.submit import Submitter
+    from slurmtui.services.submit.submitter import Submitter
 
     async def may_upload(surprise: str) -> bool:
         return yes or await _agrees(f"{surprise} Upload it?")
@@ -203,7 +203,7 @@ async def _send(
 
 async def _say_what_is_uploaded(request: "Request") -> None:
     if request.spec.code:
-        from slurmtui.services.submitting.code import scan_code
+        from slurmtui.services.runs.code import scan_code
 
         code = await scan_code(request.spec.code, request.spec.input_files, request.spec.include)
         remark(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
@@ -212,7 +212,7 @@ async def _say_what_is_uploaded(request: "Request") -> None:
 
 
 async def _print_soonest(workspace: "Workspace", request: "Request") -> int:
-    from slurmtui.services.submitting.soonest import rank
+    from slurmtui.services.submit.plan import rank
 
     estimates = await rank(workspace.clusters, request)
     print_table([(each.cluster, each.words) for each in estimates])

@@ -33,8 +33,8 @@ from slurmtui.services.workspace import Workspace
 if TYPE_CHECKING:
     from slurmtui.services.notifications.channels import Channel
     from slurmtui.services.notifications.service import Lookout
-    from slurmtui.services.submit import Submitter
-    from slurmtui.services.submitting.planning import Plan
+    from slurmtui.services.submit.plan import Plan
+    from slurmtui.services.submit.submitter import Submitter
 
 
 class Monitor:

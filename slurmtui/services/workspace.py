@@ -136,7 +136,7 @@ class Workspace:
             self._adopted.add(cluster)
             await self.runs.adopt(cluster.runs.address, cluster.name)
         if unsettled := await self.runs.unsettled_parts():
-            from slurmtui.services.runs.interrupted import settle_interrupted
+            from slurmtui.services.run_progress import settle_interrupted
 
             await settle_interrupted(self, cluster, unsettled)
 

@@ -10,7 +10,7 @@ from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
 from slurmtui.model.submission import Receipt
 from slurmtui.schedulers import submit_once
 from slurmtui.services.jobs.lookup import take_snapshot
-from slurmtui.services.submit import SubmitRequest
+from slurmtui.services.submit.submitter import SubmitRequest
 from tests.sandbox import Sandbox
 from tests.support.driver import eventually
 from tests.support.laptop import Laptop

@@ -15,9 +15,9 @@ from slurmtui.services.jobs.arrays import array_key, fold, is_folded
 from slurmtui.services.jobs.lookup import describe, recall_snapshot, take_snapshot
 from slurmtui.services.notifications.channels import Channel
 from slurmtui.services.notifying.watching import Watch
-from slurmtui.services.submit import Submitter
-from slurmtui.services.submitting.planning import Request, spec_from_file
-from slurmtui.services.submitting.rerun import prepare_rerun
+from slurmtui.services.submit.plan import Request, spec_from_file
+from slurmtui.services.submit.rerun import prepare_rerun
+from slurmtui.services.submit.submitter import Submitter
 from tests.support.simulated_site import simulate
 from tests.support.simulated_slurm import ACTIVE, FIRST_ID
 

@@ -5,7 +5,7 @@ import pytest
 from slurmtui.config.paths import local_path
 from slurmtui.errors import LinkLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
 from slurmtui.schedulers.sbatch import options
-from slurmtui.services.submitting.draft import OPTIONS, WHAT, Draft
+from slurmtui.services.submit.draft import OPTIONS, WHAT, Draft
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
 from slurmtui.services.notifications import events
 from slurmtui.services.notifications.channels import send_pool_notice
-from slurmtui.services.runs.locks import submit_lock
+from slurmtui.services.run_progress import submit_lock
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.outbox import Entry, Outbox

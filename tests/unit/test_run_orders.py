@@ -9,9 +9,9 @@ from slurmtui.model.job import State
 from slurmtui.services.jobs.actions import Effect, act
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.pull import claim_owed
-from slurmtui.services.submit import Submitter
-from slurmtui.services.submitting.planning import Request, spec_from_file
-from slurmtui.services.submitting.rerun import prepare_rerun
+from slurmtui.services.submit.plan import Request, spec_from_file
+from slurmtui.services.submit.rerun import prepare_rerun
+from slurmtui.services.submit.submitter import Submitter
 from tests.support.simulated_site import simulate
 from tests.support.simulated_slurm import MIN_JOB_AGE
 

@@ -22,7 +22,7 @@ from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.limits import largest_array, parse_limits
 from slurmtui.schedulers.slurm.submit_line import recalled
 from slurmtui.schedulers.submit_once import AnswerLost
-from slurmtui.services.submitting.code import Code, CodeCopy, scan_code
+from slurmtui.services.runs.code import Code, CodeCopy, scan_code
 
 DRAWN = """command = "echo {lr} {opt} {n}"
 [sweep]

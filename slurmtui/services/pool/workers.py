@@ -20,7 +20,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.pool.commands import PoolCommands
 from slurmtui.services.pool.lease import Lease
-from slurmtui.services.submitting.planning import Request, new_tag, plan
+from slurmtui.services.submit.plan import Request, new_tag, plan
 from slurmtui.store.pools import PoolMemory
 
 _KNOCK_AGAIN_AFTER = 30

@@ -25,8 +25,8 @@ from slurmtui.remote.host import NoShell
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Target, describe_each
-from slurmtui.services.runs.locks import folder_lock
-from slurmtui.services.submitting.code import PROOF_FILE, digest_of
+from slurmtui.services.run_progress import folder_lock
+from slurmtui.services.runs.code import PROOF_FILE, digest_of
 from slurmtui.services.transfers.survey import is_folder
 
 _MOST_NAMED = 10

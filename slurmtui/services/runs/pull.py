@@ -24,8 +24,8 @@ from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.logs.locate import locate
+from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
-from slurmtui.services.runs.locks import pull_lock
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.globs import expand_remote
 from slurmtui.services.workspace import Workspace

@@ -11,7 +11,7 @@ from slurmtui.model.job_id import family_of, group_id
 from slurmtui.model.run import Part, Sent, latest_attempts
 from slurmtui.services.jobs.arrays import part_in
 from slurmtui.services.jobs.lookup import Target, describe_each
-from slurmtui.services.runs.progress import in_words
+from slurmtui.services.run_progress import in_words
 from slurmtui.services.workspace import Workspace
 
 

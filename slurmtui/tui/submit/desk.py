@@ -12,8 +12,8 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.tui.toasts import toast
 
 if TYPE_CHECKING:
-    from slurmtui.services.submit import Submitter
-    from slurmtui.services.submitting.draft import Draft
+    from slurmtui.services.submit.draft import Draft
+    from slurmtui.services.submit.submitter import Submitter
 
 
 class SubmitDesk:
@@ -30,7 +30,7 @@ class SubmitDesk:
 
     def open_form(self, near: Job | None, marked: Sequence[Job]) -> None:
         """It opens as it was left, since the next job is usually much like the last."""
-        from slurmtui.services.submitting.draft import WHAT, Draft
+        from slurmtui.services.submit.draft import WHAT, Draft
 
         if self._draft is None:
             self._draft = Draft()

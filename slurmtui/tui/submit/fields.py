@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.widgets import Input, Static
 
 from slurmtui.base.text import printable
-from slurmtui.services.submitting.draft import OPTIONS, WHAT, Kind
+from slurmtui.services.submit.draft import OPTIONS, WHAT, Kind
 from slurmtui.tui.look import paragraph
 from slurmtui.tui.widgets.choice import Choice
 from slurmtui.tui.widgets.entry import Entry

@@ -25,11 +25,9 @@ from slurmtui.model.spec import Resources
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.submit import Submitter
-from slurmtui.services.submitting.defaults import WITH_DEFAULTS, defaults
-from slurmtui.services.submitting.draft import FIELDS, OPTIONS, WHAT, Draft, Kind
-from slurmtui.services.submitting.planning import Plan, Request, new_tag, plan
-from slurmtui.services.submitting.soonest import rank
+from slurmtui.services.submit.draft import FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
+from slurmtui.services.submit.plan import Plan, Request, new_tag, plan, rank
+from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog

@@ -11,10 +11,10 @@ from slurmtui.model.job_report import tally
 from slurmtui.model.question import attended
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.submit import Submitter
-from slurmtui.services.submitting.draft import Draft
-from slurmtui.services.submitting.planning import Request
-from slurmtui.services.submitting.rerun import Rerun, prepare_rerun
+from slurmtui.services.submit.draft import Draft
+from slurmtui.services.submit.plan import Request
+from slurmtui.services.submit.rerun import Rerun, prepare_rerun
+from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.look import error_text, key_hints, line
 

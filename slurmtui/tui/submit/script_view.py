@@ -10,7 +10,7 @@ from textual.strip import Strip
 from slurmtui.base.text import counted, printable
 from slurmtui.model.preview import Line, preview_of
 from slurmtui.services.logs.screen import wrapped
-from slurmtui.services.submitting.planning import Plan
+from slurmtui.services.submit.plan import Plan
 from slurmtui.tui.widgets.lines import LineView
 
 _SHOWN_BYTES = 32 << 10

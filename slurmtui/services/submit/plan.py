@@ -13,22 +13,50 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from slurmtui.base.text import counted
+from slurmtui.base.units import format_duration
 from slurmtui.config.paths import local_path
-from slurmtui.errors import NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
+from slurmtui.errors import NotFound, NoWorkdir, SlurmtuiError, UsageError, WrongOption, WrongWorkdir
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.limits import Offer
-from slurmtui.model.run import Part
+from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
 from slurmtui.model.sweep import ArrayLimits, Share, deal
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.capabilities import LimitsIndexes, NativeFile, ResolvesRequests
+from slurmtui.schedulers.capabilities import Estimates, LimitsIndexes, NativeFile, ResolvesRequests
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.submitting.origin import Origin
+
+# The job that a rerun repeats, and what the rerun takes over from it.
+
+
+class Origin(Struct, frozen=True, kw_only=True):
+    cluster: Cluster
+    submission: Submission
+    """The rerun as it was proposed, before any edit."""
+    run: Run | None
+    part: Part | None
+    whole: bool
+    """Whether that was of all its tasks."""
+
+    @property
+    def pull(self) -> tuple[str, ...]:
+        return self.run.results.pull if self.run and self.run.results else ()
+
+    def is_in_place(self, cluster: Cluster, sent: Submission) -> bool:
+        return cluster is self.cluster and sent.workdir == self.submission.workdir
+
+    def joins_the_others(self, cluster: Cluster, sent: Submission) -> bool:
+        """Whether its results go where the first try's did. Those of other tasks would replace good ones."""
+
+        def tasks(submission: Submission) -> str:
+            return (cluster.scheduler.asked_for(submission).array or "").partition("%")[0]
+
+        return not self.whole and self.is_in_place(cluster, sent) and tasks(sent) == tasks(self.submission)
+
 
 _RUNS = "slurmtui-runs"
 RUNS_FOLDER = f"~/{_RUNS}"
@@ -360,3 +388,43 @@ def _read_local(path: Path) -> bytes:
         raise NotFound(f"{path} does not exist on this machine", hint=hint) from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}", hint="Give a batch script.") from None
+
+
+# Asks each cluster that can tell when a job would start there.
+
+_AS_GOOD_AS_NOW = 30
+
+
+class Estimate(Struct, frozen=True):
+    cluster: str
+    seconds: int | None
+    why_not: str = ""
+
+    @property
+    def words(self) -> str:
+        if self.seconds is None:
+            return self.why_not
+        return "now" if self.seconds <= _AS_GOOD_AS_NOW else f"in about {format_duration(self.seconds)}"
+
+
+async def rank(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> list[Estimate]:
+    """Soonest first, and then those where it would not start."""
+    able = [(each, each.scheduler) for each in clusters if isinstance(each.scheduler, Estimates)]
+    if not able:
+        raise UsageError("None of these clusters can tell when a job would start")
+    estimates = await asyncio.gather(*(_estimate(*each, request, connect) for each in able))
+    return sorted(estimates, key=lambda each: (each.seconds is None, max(each.seconds or 0, _AS_GOOD_AS_NOW)))
+
+
+async def _estimate(cluster: Cluster, estimates: Estimates, request: Request, connect: bool) -> Estimate:
+    try:
+        submission = (await plan([cluster], request, connect=connect)).parts[0].submission
+        # The trial takes a time that is over the partition's limit.
+        offer = await cluster.scheduler.offer()
+        if excesses := offer.excesses(cluster.scheduler.asked_for(submission)):
+            return Estimate(cluster.name, None, "; ".join(excesses.values()))
+        if request.spec.code:
+            submission = replace(submission, workdir=cluster.host.account.home)
+        return Estimate(cluster.name, await estimates.estimate(submission))
+    except SlurmtuiError as error:
+        return Estimate(cluster.name, None, error.title)

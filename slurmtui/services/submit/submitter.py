@@ -15,9 +15,8 @@ from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.capabilities import Replaces
 from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.runs.locks import folder_lock, pull_lock, submit_lock
-from slurmtui.services.runs.progress import accepted
-from slurmtui.services.submitting.planning import (
+from slurmtui.services.run_progress import accepted, folder_lock, pull_lock, submit_lock
+from slurmtui.services.submit.plan import (
     Plan,
     PlannedPart,
     Request,
@@ -29,8 +28,8 @@ from slurmtui.services.submitting.planning import (
 from slurmtui.store.claims import Claim
 
 if TYPE_CHECKING:
+    from slurmtui.services.runs.code import CodeCopy
     from slurmtui.services.runs.pull import ResultsPull
-    from slurmtui.services.submitting.code import CodeCopy
 
 
 class SubmitRequest(Struct, frozen=True, kw_only=True):
@@ -150,7 +149,7 @@ class Submitter:
         await check_script(spec)
         left_out: tuple[str, ...] = ()
         if spec.code:
-            from slurmtui.services.submitting.code import CodeCopy, scan_code
+            from slurmtui.services.runs.code import CodeCopy, scan_code
 
             code = await scan_code(spec.code, spec.input_files, spec.include)
             if code.surprise and not await self._may_upload(code.surprise):

@@ -19,8 +19,12 @@ from slurmtui.model.run import UploadedFile
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.writing import let_in_by, partial_of
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.submitting.credentials import holds_a_private_key, is_named_like_a_credential
-from slurmtui.services.submitting.git_files import files_under, git_files
+from slurmtui.services.runs.code_files import (
+    files_under,
+    git_files,
+    holds_a_private_key,
+    is_named_like_a_credential,
+)
 from slurmtui.services.transfers.resuming import Resuming
 from slurmtui.services.transfers.survey import leads_out
 from slurmtui.services.transfers.upload import Upload

@@ -21,8 +21,7 @@ from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.lookup import Target
-from slurmtui.services.submitting.origin import Origin
-from slurmtui.services.submitting.planning import checked_folder, refuse_if_cleaned_up
+from slurmtui.services.submit.plan import Origin, checked_folder, refuse_if_cleaned_up
 
 
 class Rerun(Struct, frozen=True, kw_only=True):

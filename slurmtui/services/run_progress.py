@@ -1,7 +1,8 @@
-"""Finishes or reports a submit whose process was stopped half way. It never makes a job."""
+"""How far the submit of a run has come, the locks on its steps, and finishing an interrupted one."""
 
 import asyncio
 import math
+import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -9,15 +10,67 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_time
 from slurmtui.errors import LinkLost, SlurmtuiError
-from slurmtui.model.run import Part, Run, Sent
+from slurmtui.model.run import Part, Pull, Run, Sent, job_folder
 from slurmtui.model.submission import Receipt
 from slurmtui.schedulers.submit_once import SentElsewhere
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.runs.locks import submit_lock
-from slurmtui.services.runs.progress import accepted, in_words
 from slurmtui.services.workspace import Workspace
+
+# Records how the sending of a run's parts goes, for a submit and for whoever finishes an interrupted one.
+
+
+async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence[Part]) -> Part:
+    """The part once it has this job. All the parts of one submit share the folder of the first."""
+    destination = part.destination or next((each.destination for each in siblings if each.destination), "")
+    if not destination and part.pull is not Pull.NONE:
+        destination = str(job_folder(part.download_dir, cluster.name, job_id))
+        earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
+        is_taken = any(
+            each.destination == destination and each.pull in (Pull.OWED, Pull.OWED_TO_A_HANDLE)
+            for each in earlier
+        )
+        # An earlier job with this id keeps its results.
+        if is_taken or (earlier and await asyncio.to_thread(os.path.exists, destination)):
+            destination += f"-{part.submit}"
+    between = (part.sent_between[0], int(cluster.host.now()) + 1)
+    return replace(part, sent=Sent.ACCEPTED, job_id=job_id, destination=destination, sent_between=between)
+
+
+def in_words(parts: Sequence[Part]) -> str:
+    """What became of these parts, such as "alpha:7, beta:3, 4 tasks never submitted"."""
+    words = first_few([part.ref for part in parts if part.sent is Sent.ACCEPTED], 10)
+    for sent, what in (
+        (Sent.IN_DOUBT, "that may have been submitted"),
+        (Sent.NOT_YET, "not submitted yet"),
+        (Sent.NEVER, "never submitted"),
+    ):
+        if tasks := sum(part.task_count for part in parts if part.sent is sent):
+            words.append(f"{counted(tasks, 'task')} {what}")
+    return ", ".join(words)
+
+
+# The names of the claims that keep two slurmtuis from doing one piece of a run's work.
+
+
+def submit_lock(submit: str) -> str:
+    """Held while its parts are sent, or looked for after an interruption."""
+    return f"submit {submit}"
+
+
+def pull_lock(part: Part) -> str:
+    """Held by whoever pulls the results that one submit has on one cluster."""
+    return f"pull {part.submit} {part.identity} {part.workdir}"
+
+
+def folder_lock(run: str) -> str:
+    """Held while its folder is cleaned up, or a rerun in it is recorded."""
+    return f"folder {run}"
+
+
+# Finishes or reports a submit whose process was stopped half way. It never makes a job.
 
 _ASK_AGAIN_AFTER = 60
 

@@ -1,0 +1,1 @@
+"""Submitting and rerunning jobs, for the app, the commands and the API."""

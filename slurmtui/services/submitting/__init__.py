@@ -1,1 +1,0 @@
-"""From a job description to jobs on clusters, and their results back here."""
