@@ -30,8 +30,8 @@ from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.locating import locate_sources
-from slurmtui.services.transfers.resuming import Resuming
+from slurmtui.services.transfers.paths import locate_sources
+from slurmtui.services.transfers.transfer import Resuming
 
 Result = TypeVar("Result")
 

@@ -31,8 +31,8 @@ _Kind = TypeVar("_Kind", bound="Transfer")
 @json_option
 def ls(job: str, path: str, as_data: bool) -> None:
     """List a job's working directory, or PATH in it."""
-    from slurmtui.services.files import list_path, path_in_workdir
     from slurmtui.services.jobs.lookup import find_job
+    from slurmtui.services.transfers.paths import list_path, path_in_workdir
 
     async def work(workspace: "Workspace") -> list[FileEntry]:
         target = await find_job(workspace, job)
@@ -72,7 +72,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     """
     _pause_collecting()
     from slurmtui.config.paths import local_path
-    from slurmtui.services.transfers.locating import WholeHome, locate_job, locate_sources
+    from slurmtui.services.transfers.paths import WholeHome, locate_job, locate_sources
 
     async def work(workspace: "Workspace") -> "Download":
         cluster, summary = await locate_job(workspace, job)
@@ -114,9 +114,7 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
     Running it again resumes, and sends only what changed.
     """
     _pause_collecting()
-    from slurmtui.services.files import path_in_workdir
-    from slurmtui.services.transfers.globs import expand_local
-    from slurmtui.services.transfers.locating import locate_job
+    from slurmtui.services.transfers.paths import expand_local, locate_job, path_in_workdir
     from slurmtui.services.transfers.upload import Upload
 
     # As from an unset variable. It would stand for the whole current folder.
@@ -139,7 +137,7 @@ def _pause_collecting() -> None:
 
 async def _see_through(create: Callable[[], _Kind]) -> _Kind:
     from slurmtui.cli.progress import interrupt_bar, showing
-    from slurmtui.services.transfers.resuming import Resuming
+    from slurmtui.services.transfers.transfer import Resuming
 
     gc.freeze()
     gc.enable()

@@ -27,7 +27,7 @@ from slurmtui.services.jobs import actions
 from slurmtui.services.jobs.actions import Effect, Outcome, OwnCancels
 from slurmtui.services.jobs.poller import Poller
 from slurmtui.services.jobs.wait import Rounds
-from slurmtui.services.transfers.queue import TransferQueue
+from slurmtui.services.transfer_queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:

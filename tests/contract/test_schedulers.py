@@ -9,9 +9,9 @@ from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.model.job_report import tally
-from slurmtui.services.files import list_path, path_in_workdir
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.transfers.download import Download
+from slurmtui.services.transfers.paths import list_path, path_in_workdir
 from tests.support.dialects import Lack
 from tests.support.driver import eventually
 from tests.support.site import is_running, kinds, open_site, unique_sleep

@@ -11,9 +11,9 @@ from slurmtui.model.job import State
 from slurmtui.model.question import attended
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.services.files import list_folder
 from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.transfers.download import Download
+from slurmtui.services.transfers.paths import list_folder
 from tests.support.driver import eventually
 from tests.support.site import Site, is_running, unique_sleep
 from tests.support.twins import FOLDER, NAME, files_under, start_twins

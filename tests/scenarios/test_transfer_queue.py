@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.services.metrics.compare import save_table
-from slurmtui.services.transfers.globs import expand_local
+from slurmtui.services.transfers.paths import expand_local
 from tests.support.browsing import answer, browse, point_at, start_job
 from tests.support.driver import eventually
 

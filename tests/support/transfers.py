@@ -4,7 +4,7 @@ import os
 from contextlib import asynccontextmanager
 
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.turn import SMALL_FILE
+from slurmtui.services.transfers.scan import SMALL_FILE
 from slurmtui.services.transfers.upload import Upload
 
 BIG = SMALL_FILE + 1_000_003

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from slurmtui.model.files import Extent, FileEntry, FileKind, FolderOrder, by_name, changed_during
 from slurmtui.model.job import Job, State
-from slurmtui.model.preview import preview_of
+from slurmtui.services.browse.preview import preview_of
 
 
 def shown(name, data, whole=True):

@@ -9,7 +9,7 @@ from slurmtui.errors import LoginNeeded, SlurmtuiError
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifications.channels import Channel
-from slurmtui.services.transfers.queue import Phase, QueuedTransfer
+from slurmtui.services.transfer_queue import Phase, QueuedTransfer
 from slurmtui.services.workspace import Workspace
 
 

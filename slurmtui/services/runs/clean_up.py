@@ -27,7 +27,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.run_progress import folder_lock
 from slurmtui.services.runs.code import PROOF_FILE, digest_of
-from slurmtui.services.transfers.survey import is_folder
+from slurmtui.services.transfers.scan import is_folder
 
 _MOST_NAMED = 10
 # A checkpoint can take long to read, and nothing is printed meanwhile.

@@ -25,8 +25,8 @@ from slurmtui.services.runs.code_files import (
     holds_a_private_key,
     is_named_like_a_credential,
 )
-from slurmtui.services.transfers.resuming import Resuming
-from slurmtui.services.transfers.survey import leads_out
+from slurmtui.services.transfers.scan import leads_out
+from slurmtui.services.transfers.transfer import Resuming
 from slurmtui.services.transfers.upload import Upload
 
 PROOF_FILE = ".slurmtui-run"

@@ -27,7 +27,7 @@ from slurmtui.services.logs.locate import locate
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.globs import expand_remote
+from slurmtui.services.transfers.paths import expand_remote
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
 from slurmtui.timings import timings

@@ -14,8 +14,8 @@ from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.writing import usable_mode, version_of, write_error
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
-from slurmtui.services.transfers.comparing import Side
 from slurmtui.services.transfers.destination import PartialFile, claim
+from slurmtui.services.transfers.plan import Side
 from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 
 # Each hand-over to a thread costs about as much as writing 100 KB.

@@ -1,14 +1,20 @@
 """What a transfer has to do, given what is at its destination already."""
 
+import asyncio
+import math
 import posixpath
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.model.files import FileEntry
+from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
+from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import (
     OF_A_BATCH,
     let_in_by,
@@ -17,9 +23,38 @@ from slurmtui.remote.files.writing import (
     partial_of,
     usable_mode,
 )
-from slurmtui.services.transfers.stamps import bears, is_outdated, stamp_of
-from slurmtui.services.transfers.survey import is_folder, is_plain_file
-from slurmtui.services.transfers.turn import SMALL_FILE
+from slurmtui.services.transfers.scan import SMALL_FILE, Turn, batches, is_folder, is_plain_file
+
+# Stamps, which tell whether a copied file or its source has changed since the copy was made.
+
+
+def stamp_of(entry: FileEntry) -> str:
+    if entry.link_target is not None:
+        return f"-> {entry.link_target}"
+    is_executable = "x" if entry.mode & 0o100 else "-"
+    return f"{entry.size} {entry.modified!r} {is_executable} {entry.mode:o} {entry.changed!r}"
+
+
+def is_outdated(copy: FileEntry, stamp: str, source: FileEntry) -> bool:
+    """Whether the source is plainly not as it was when the copy got this stamp, or has been closed since."""
+    # One from an earlier release ends after the executable bit.
+    then, now = stamp.split(), stamp_of(source).split()
+    if source.link_target is not None or then[:3] != now[:3]:
+        return stamp != stamp_of(source)
+    return then[3:4] != now[3:4] and bool(copy.mode & ~source.mode & 0o077)
+
+
+def bears(entry: FileEntry, stamp: str) -> bool:
+    """Whether the entry is as it was when it was written from a source with this stamp."""
+    if entry.link_target is not None or stamp.startswith("->"):
+        return stamp == stamp_of(entry)
+    if entry.kind is not FileKind.FILE or not stamp.startswith(f"{entry.size} "):
+        return False
+    given = float(stamp.split()[1])
+    # SFTP and some disks keep whole seconds, and FAT only even ones.
+    rounded = (math.floor(given), given // 2 * 2, -(-given // 2) * 2)
+    return abs(entry.modified - given) < 1e-5 or entry.modified in rounded
+
 
 _PARTIALS_KEPT_SECONDS = 7 * 86400
 
@@ -160,3 +195,66 @@ class Plan:
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
         self._report.problems.append(f"{entry.name}: {why}")
+
+
+# Whether two files, one on each side, hold the same bytes.
+
+# Well within a command's time limit on a slow disk, and a short wait for polls that share the session.
+_CHECKED_AT_ONCE = 128 << 20
+_HEAD = 64 << 10
+# As much as SFTP writes ahead, where a write whose failure was never heard of may have left a hole.
+_TAIL = 2 << 20
+
+
+class Side(Struct, frozen=True):
+    files: Files
+    folder: str
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.folder, name)
+
+
+async def begin_alike(one: tuple[Files, str], other: tuple[Files, str], size: int, *, sampling: bool) -> bool:
+    """Where a host computes no checksum the bytes are fetched: with `sampling`, only those at each end."""
+    for start in range(0, size, _CHECKED_AT_ONCE):
+        span = range(start, min(size, start + _CHECKED_AT_ONCE))
+        first, second = await asyncio.gather(*(files.checksum(path, span) for files, path in (one, other)))
+        if first is None or second is None:
+            break
+        if first != second:
+            return False
+    else:
+        return True
+    ends = [(0, _HEAD), (max(0, size - _TAIL), _TAIL)]
+    for start, most in ends if sampling else ((start, _TAIL) for start in range(0, size, _TAIL)):
+        length = min(size - start, most)
+        ours, theirs = [await _fetch(files, path, start, length) for files, path in (one, other)]
+        if ours != theirs or len(ours) != length:
+            return False
+    return True
+
+
+async def _fetch(files: Files, path: str, offset: int, length: int) -> bytes:
+    pieces = []
+
+    async def keep(data: bytes) -> None:
+        pieces.append(data)
+
+    await files.copy(path, offset, length, keep)
+    return b"".join(pieces)
+
+
+async def identical(source: Side, target: Side, entries: Sequence[FileEntry]) -> set[str]:
+    """The names among these, which have the same size on both sides, that have the same content."""
+    names = set()
+    for batch in batches([entry for entry in entries if entry.size <= SMALL_FILE], Turn()):
+        asked = [entry.name for entry in batch]
+        ours, theirs = [await side.files.read_many(side.folder, asked) for side in (source, target)]
+        names |= {name for name in asked if name in ours and ours[name] == theirs.get(name)}
+    for entry in entries:
+        if entry.size > SMALL_FILE:
+            one, other = ((side.files, side.path(entry.name)) for side in (source, target))
+            with suppress(ActionFailed, NotFound):
+                if await begin_alike(one, other, entry.size, sampling=False):
+                    names.add(entry.name)
+    return names

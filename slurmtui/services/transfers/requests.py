@@ -56,7 +56,7 @@ async def upload_order(cluster: Cluster, typed: str, base: Path, folder: str) ->
 
 
 async def _existing(patterns: Sequence[str], base: Path) -> list[Path]:
-    from slurmtui.services.transfers.globs import expand_local
+    from slurmtui.services.transfers.paths import expand_local
 
     paths = [path for pattern in patterns for path in await expand_local(pattern, base)]
     if absent := await asyncio.to_thread(lambda: [path for path in paths if not os.path.lexists(path)]):

@@ -5,25 +5,34 @@ import posixpath
 import secrets
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from operator import and_
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.errors import ActionFailed, LinkLost, LoginNeeded, NotFound, TimedOut, Unreachable
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, let_in_by, partial_name
+from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.comparing import Side, begin_alike, identical
-from slurmtui.services.transfers.plan import Plan
-from slurmtui.services.transfers.stamps import bears, stamp_of
-from slurmtui.services.transfers.survey import admit, folder_modes, is_folder, origins, survey, twins
-from slurmtui.services.transfers.turn import SMALL_FILE, Turn, batches
+from slurmtui.services.transfers.plan import Plan, Side, bears, begin_alike, identical, stamp_of
+from slurmtui.services.transfers.scan import (
+    SMALL_FILE,
+    Turn,
+    admit,
+    batches,
+    folder_modes,
+    is_folder,
+    origins,
+    survey,
+    twins,
+)
 
 _LISTING_FRESH_SECONDS = 0.5
 
@@ -333,3 +342,44 @@ def _by_means(entries: list[FileEntry]) -> tuple[list[FileEntry], list[FileEntry
         [entry for entry in files if entry.size <= SMALL_FILE],
         [entry for entry in files if entry.size > SMALL_FILE],
     )
+
+
+# Sees a transfer through dropped links, for a command that has no poller to reconnect for it.
+
+_MOST_FRUITLESS_TRIES = 5
+_MOST_TRIES = 50
+_HINT = "Run the same command again. It resumes where it stopped."
+
+_Kind = TypeVar("_Kind", bound=Transfer)
+
+
+class Resuming(Generic[_Kind]):
+    def __init__(self, create: Callable[[], _Kind], tell: Callable[[str], None]) -> None:
+        self.current = create()
+        self._create = create
+        self._outage = Outage(tell)
+
+    async def run(self) -> TransferReport:
+        tries = 0
+        while True:
+            report = self.current.report
+            try:
+                if tries:
+                    await self.current.cluster.connect()
+                return await self.current.run()
+            except (Unreachable, LoginNeeded) as error:
+                if not tries and not isinstance(error, LinkLost):
+                    raise
+                tries += 1
+                if report.copied_bytes:
+                    self._outage.end()
+                if (
+                    isinstance(error, LoginNeeded | TimedOut)
+                    or self._outage.failures >= _MOST_FRUITLESS_TRIES
+                    or tries > _MOST_TRIES
+                ):
+                    title = f"The connection to {self.current.cluster.name} was lost"
+                    raise LinkLost(title, "" if error.title == title else error.title, _HINT) from None
+                await asyncio.sleep(self._outage.failed(error))
+                self.current = self._create()
+                self.current.report.undertaken = report.undertaken

@@ -14,10 +14,10 @@ from slurmtui.remote.files.writing import partial_name, usable_mode
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
-from slurmtui.services.transfers.comparing import Side
 from slurmtui.services.transfers.destination import claim
+from slurmtui.services.transfers.plan import Side
+from slurmtui.services.transfers.scan import Turn
 from slurmtui.services.transfers.transfer import SourceChanged, Transfer
-from slurmtui.services.transfers.turn import Turn
 
 _READ_BYTES = 1 << 20
 # An uplink may be slow, and every other command queues behind what is sent.

@@ -12,7 +12,7 @@ from slurmtui.base.units import format_size, format_time
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry, FileKind, FolderOrder, changed_during
 from slurmtui.model.job import Job
-from slurmtui.services.browsing.folder import LiveFolder
+from slurmtui.services.browse.folder import LiveFolder
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import bindings_for
 from slurmtui.tui.look import Cell, Tone

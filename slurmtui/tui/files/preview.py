@@ -10,8 +10,7 @@ from textual.strip import Strip
 from slurmtui.base.units import format_size
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry
-from slurmtui.model.preview import Line, Preview
-from slurmtui.services.browsing.previews import MOST_BYTES, read_preview
+from slurmtui.services.browse.preview import MOST_BYTES, Line, Preview, read_preview
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.logs.lines import pen_style
 from slurmtui.tui.widgets.lines import LineView

@@ -15,8 +15,8 @@ from slurmtui.config.keys import Scope
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.files import SORT_KEYS, FileEntry, FileKind, changed_during
 from slurmtui.model.job import Job
-from slurmtui.services.browsing.editing import Edit
-from slurmtui.services.browsing.folder import LiveFolder, find_place
+from slurmtui.services.browse.edit import Edit
+from slurmtui.services.browse.folder import LiveFolder, find_place
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor

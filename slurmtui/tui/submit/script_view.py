@@ -8,7 +8,7 @@ from textual.geometry import Size
 from textual.strip import Strip
 
 from slurmtui.base.text import counted, printable
-from slurmtui.model.preview import Line, preview_of
+from slurmtui.services.browse.preview import Line, preview_of
 from slurmtui.services.logs.screen import wrapped
 from slurmtui.services.submit.plan import Plan
 from slurmtui.tui.widgets.lines import LineView

@@ -16,8 +16,8 @@ from slurmtui.model.run import job_folder
 from slurmtui.model.transfer import Order
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.transfers.locating import WholeHome, holds_home, plainly_holds_home
-from slurmtui.services.transfers.queue import Phase, QueuedTransfer
+from slurmtui.services.transfer_queue import Phase, QueuedTransfer
+from slurmtui.services.transfers.paths import WholeHome, holds_home, plainly_holds_home
 from slurmtui.services.transfers.requests import download_order, pull_order
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error

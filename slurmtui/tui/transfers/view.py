@@ -14,7 +14,7 @@ from slurmtui.base.units import format_duration, format_size
 from slurmtui.config.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfers.queue import Phase, QueuedTransfer
+from slurmtui.services.transfer_queue import Phase, QueuedTransfer
 from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.keys import Hints, bindings, bindings_for

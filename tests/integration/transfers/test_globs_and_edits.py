@@ -8,8 +8,8 @@ import pytest
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.remote.files.writing import NoSpace
-from slurmtui.services.transfers.globs import expand_local, expand_remote
-from slurmtui.services.transfers.write_back import LARGEST, ChangedMeanwhile, replace_file
+from slurmtui.services.browse.edit import LARGEST, ChangedMeanwhile, replace_file
+from slurmtui.services.transfers.paths import expand_local, expand_remote
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
 from tests.support.inside import user_with_tools

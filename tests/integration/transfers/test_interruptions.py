@@ -13,7 +13,7 @@ from slurmtui.remote.command import Command, script
 from slurmtui.remote.files.writing import NoSpace
 from slurmtui.remote.shell import Feed, discard
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.services.transfers.write_back import replace_file
+from slurmtui.services.browse.edit import replace_file
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
 from tests.support.late_quota import late_quota

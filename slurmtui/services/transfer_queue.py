@@ -357,7 +357,7 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
 
 async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     from slurmtui.services.transfers.download import Download
-    from slurmtui.services.transfers.globs import expand_remote
+    from slurmtui.services.transfers.paths import expand_remote
     from slurmtui.services.transfers.upload import Upload
 
     cluster, order = transfer.cluster, transfer.order

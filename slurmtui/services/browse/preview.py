@@ -1,5 +1,6 @@
-"""The beginning of a file as lines to look at: code, a table, JSON, a log, or a few words on it."""
+"""Reads as much of a file or folder as a preview shows."""
 
+import asyncio
 import csv
 import io
 import posixpath
@@ -12,9 +13,66 @@ from typing import Literal
 from msgspec import Struct
 from rich.cells import cell_len, set_cell_size
 
-from slurmtui.base.text import decode_file, printable
-from slurmtui.model.binary_files import describe_binary, kind_by_signature
+from slurmtui.base.text import decode, decode_file, printable
+from slurmtui.model.files import FileEntry, FileKind, FolderOrder, by_name
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.screen import LogScreen, Pen
+
+# A few words on a file that is not text, from its first bytes.
+
+_SIGNATURES = (
+    (0, b"\x89PNG\r\n", "PNG image"),
+    (0, b"\xff\xd8\xff", "JPEG image"),
+    (0, b"GIF8", "GIF image"),
+    (0, b"II*\0", "TIFF image"),
+    (0, b"%PDF-", "PDF document"),
+    (0, b"\x93NUMPY", "NumPy array"),
+    (0, b"\x89HDF\r\n", "HDF5 data"),
+    (0, b"CDF\x01", "NetCDF data"),
+    (0, b"CDF\x02", "NetCDF data"),
+    (0, b"PAR1", "Parquet table"),
+    (0, b"ARROW1", "Arrow table"),
+    (0, b"SQLite format 3\0", "SQLite database"),
+    (0, b"PK\x03\x04", "Zip archive"),
+    (0, b"\x1f\x8b", "gzip-compressed data"),
+    (0, b"\xfd7zXZ\0", "xz-compressed data"),
+    (0, b"\x28\xb5\x2f\xfd", "zstd-compressed data"),
+    (0, b"\x7fELF", "Linux program, library or core dump"),
+    (4, b"ftyp", "MP4 video"),
+    (257, b"ustar\0", "tar archive"),
+    (257, b"ustar  \0", "tar archive"),
+)
+# Formats that have no signature, or are zip archives inside.
+_BY_ENDING = {
+    ".pt": "PyTorch checkpoint",
+    ".pth": "PyTorch checkpoint",
+    ".ckpt": "Checkpoint",
+    ".npz": "NumPy arrays",
+    ".pkl": "Python pickle",
+    ".pickle": "Python pickle",
+    ".safetensors": "Tensors in the safetensors format",
+    ".xlsx": "Excel workbook",
+}
+
+
+def kind_by_signature(data: bytes) -> str | None:
+    return next((kind for start, mark, kind in _SIGNATURES if data.startswith(mark, start)), None)
+
+
+def describe_binary(ending: str, data: bytes) -> str:
+    kind = kind_by_signature(data)
+    if kind == "PNG image" and len(data) >= 24:
+        return f"{kind}, {int.from_bytes(data[16:20])} × {int.from_bytes(data[20:24])} pixels"
+    if kind == "NumPy array" and (
+        header := re.search(rb"'descr': '[<>|]?(.*?)'.*?'shape': (\(.*?\))", data[:4096])
+    ):
+        return printable(f"{kind} of {decode(header[1])}, shape {decode(header[2])}")
+    if kind in (None, "Zip archive"):
+        return _BY_ENDING.get(ending) or kind or "Binary data"
+    return kind
+
+
+# The beginning of a file as lines to look at: code, a table, JSON, a log, or a few words on it.
 
 Role = Literal["plain", "muted", "accent", "good", "warning"]
 Line = list[tuple[str, Role | Pen]]
@@ -141,3 +199,43 @@ def _cell(text: str, width: int, right: bool) -> str:
     if (spare := width - cell_len(text)) < 0:
         return set_cell_size(text, width - 1) + "…"
     return " " * spare + text if right else text + " " * spare
+
+
+MOST_BYTES = 1 << 20
+_BYTES_IN_A_LINE = 120
+_FEWEST_BYTES = 4096
+_MOST_ENTRIES = 500
+
+
+async def read_preview(cluster: Cluster, path: str, entry: FileEntry, lines: int) -> tuple[Preview, bool]:
+    """At least so many lines, within MOST_BYTES. Also returns whether that is all there is."""
+    if entry.kind is FileKind.BROKEN_LINK:
+        return words("A link that leads nowhere, to", entry.link_target or ""), True
+    if entry.kind is FileKind.OTHER:
+        return words("A socket, pipe or device, or a link that may not be followed."), True
+    if entry.kind is FileKind.FOLDER:
+        return await _of_folder(cluster, path), True
+    data = b""
+    wanted = min(MOST_BYTES, max(_FEWEST_BYTES, lines * _BYTES_IN_A_LINE))
+    while True:
+        piece = await cluster.files.read(path, len(data), wanted - len(data))
+        data += piece.data
+        if not data:
+            return words("This file is empty."), True
+        whole = len(data) >= piece.file_size or not piece.data
+        preview = await asyncio.to_thread(preview_of, entry.name, data, whole=whole)
+        if whole or not preview.is_text or len(preview.lines) > lines or wanted == MOST_BYTES:
+            return preview, whole or not preview.is_text
+        wanted = min(MOST_BYTES, wanted * 4)
+
+
+async def _of_folder(cluster: Cluster, path: str) -> Preview:
+    listed = await cluster.files.list(path, _MOST_ENTRIES)
+    rows = FolderOrder().apply(by_name(listed[:_MOST_ENTRIES]), {})
+    if not rows:
+        return words("Only hidden files are in this folder." if listed else "This folder is empty.")
+    heading = words(f"Some of {_MOST_ENTRIES} or more:").lines if len(listed) >= _MOST_ENTRIES else []
+    heading += (
+        [(printable(row.label), "accent" if row.kind is FileKind.FOLDER else "plain")] for row in rows
+    )
+    return Preview(heading, is_text=False)

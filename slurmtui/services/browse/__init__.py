@@ -1,0 +1,1 @@
+"""Browsing a cluster's files: listings, previews and editing."""

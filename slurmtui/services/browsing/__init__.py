@@ -1,1 +1,0 @@
-"""Walking a cluster's folders, and looking at the files in them."""

@@ -1,0 +1,185 @@
+"""Finds what to transfer: a job's working directory, and the paths and globs in it."""
+
+import asyncio
+import posixpath
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from slurmtui.config.paths import local_path
+from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError, UsageError
+from slurmtui.model.files import FileEntry, FileKind, by_name
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import is_plain_number, split_cluster
+from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.local import LocalFiles
+from slurmtui.schedulers.capabilities import FindsFolders
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import THIS_MACHINE
+from slurmtui.services.workspace import Workspace
+
+# Finds a job's working directory, and paths in it. Most of what that takes is imported late.
+
+
+class WholeHome(UsageError):
+    """All of a home folder would be downloaded, and the person has not said that they mean it."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(
+            f"The working directory of {job.ref} holds your whole home folder, .ssh and its keys too",
+            f"It is {job.workdir}",
+            f'Name the paths. A dot means all of it: `get {job.ref} .`, or download(".") in Python.',
+        )
+
+
+async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job]:
+    """Only its id and its folder are sure to be filled in. All of it takes `find_job` three round trips."""
+    name, job_id = split_cluster(reference)
+    if name or len(workspace.clusters) == 1:
+        cluster = workspace.cluster(name) if name else workspace.clusters[0]
+        if is_plain_number(job_id):
+            await cluster.connect()
+            scheduler = cluster.scheduler
+            if isinstance(scheduler, FindsFolders) and (folder := await scheduler.find_folder(job_id)):
+                return cluster, Job(
+                    cluster=cluster.name, id=job_id, name="", state=State.UNKNOWN, workdir=folder
+                )
+    from slurmtui.services.jobs.lookup import find_job
+
+    target = await find_job(workspace, reference)
+    return target.cluster, target.summary
+
+
+async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> list[str]:
+    """Paths or globs in its working directory. With none, that folder itself, unless it is `WholeHome`."""
+
+    if not paths and await holds_home(cluster, job):
+        raise WholeHome(job)
+    sources = []
+    for path in paths or ["."]:
+        sources += await expand_remote(cluster, path_in_workdir(cluster, job, path), job.workdir)
+    return sources
+
+
+async def holds_home(cluster: Cluster, job: Job) -> bool:
+    """Whether its working directory is the home folder or above it, with links followed."""
+    folder = cluster.folder_of(job)
+    await cluster.connect()
+    if plainly_holds_home(cluster, job):
+        return True
+    # A folder that cannot be entered gives nothing away, and the download says why.
+    with suppress(ActionFailed, NotFound):
+        if cluster.path_map:
+            # Nothing tells whose home a container's folder is.
+            await cluster.files.stat(posixpath.join(folder, ".ssh"))
+            return True
+        writer = await cluster.files.writer()
+        return _holds(await writer.real_path(folder), await writer.real_path(cluster.host.account.home))
+    return False
+
+
+def plainly_holds_home(cluster: Cluster, job: Job) -> bool:
+    """By the names alone, which takes no round trip."""
+    if cluster.path_map or job.workdir is None or not cluster.host.connected:
+        return False
+    with suppress(SlurmtuiError):
+        return _holds(job.workdir, cluster.host.account.home)
+    return False
+
+
+def _holds(folder: str, home: str) -> bool:
+    return PurePosixPath(posixpath.normpath(home)).is_relative_to(posixpath.normpath(folder))
+
+
+# Patterns with `*`, `?`, `[..]` and `**`, matched against listings and never by a shell.
+
+_MAGIC = re.compile(r"[*?[]")
+
+
+async def expand_remote(cluster: Cluster, pattern: str, base: str | None = None) -> list[str]:
+    """Sorted absolute paths. `base` is literal: a relative pattern starts there, and so may an absolute one.
+
+    A name that exists as it is typed wins. One with no wildcard is returned without a look.
+    """
+    return await _expand(cluster.files, pattern, base or "/", f" on {cluster.name}")
+
+
+async def expand_local(pattern: str, base: Path | None = None) -> list[Path]:
+    """The same on this machine, where `base` defaults to the current folder."""
+    base = base or local_path(".")
+    found = await _expand(LocalFiles(THIS_MACHINE), posixpath.expanduser(pattern), str(base), "")
+    return [Path(path) for path in found]
+
+
+async def _expand(files: Files, pattern: str, base: str, where: str) -> list[str]:
+    path = posixpath.normpath(posixpath.join(base, pattern))
+    literal = posixpath.commonpath([posixpath.normpath(base), path])
+    rest = path[len(literal) :].strip("/")
+    if not _MAGIC.search(rest):
+        return [path]
+    with suppress(NotFound):
+        await files.stat(path)
+        return [path]
+    parts = rest.split("/")
+    while not _MAGIC.search(parts[0]):
+        literal = posixpath.join(literal, parts.pop(0))
+    with suppress(NotFound):
+        if found := await _match(files, literal, parts):
+            return sorted(set(found))
+    raise NotFound(f"Nothing matches {path}{where}", hint="A wildcard matches no leading dot.")
+
+
+async def _match(files: Files, folder: str, parts: list[str]) -> list[str]:
+    if parts[0] == "**" and len(parts) > 1:
+        entries = (await files.walk(folder)).entries
+        return [
+            posixpath.join(folder, each.name) for each in await asyncio.to_thread(_fitting, entries, parts)
+        ]
+    matches = await asyncio.to_thread(_fitting, await files.list(folder), parts[:1])
+    if len(parts) == 1:
+        return [posixpath.join(folder, entry.name) for entry in matches]
+    found = []
+    for entry in filter(_is_folder, matches):
+        # As in a shell, a folder that cannot be entered holds no match.
+        with suppress(NotFound, PermissionDenied):
+            found += await _match(files, posixpath.join(folder, entry.name), parts[1:])
+    return found
+
+
+def _is_folder(entry: FileEntry) -> bool:
+    return entry.kind is FileKind.FOLDER
+
+
+def _fitting(entries: list[FileEntry], parts: list[str]) -> list[FileEntry]:
+    return [entry for entry in entries if _fits(entry.name.split("/"), parts)]
+
+
+def _fits(names: list[str], parts: list[str]) -> bool:
+    if not names or not parts:
+        return not names and not parts
+    if parts[0] == "**" and len(parts) > 1:
+        return _fits(names, parts[1:]) or (not names[0].startswith(".") and _fits(names[1:], parts))
+    return _fits_name(names[0], parts[0]) and _fits(names[1:], parts[1:])
+
+
+def _fits_name(name: str, part: str) -> bool:
+    return name == part or (fnmatchcase(name, part) and (part.startswith(".") or not name.startswith(".")))
+
+
+# Looking at a job's working directory.
+
+
+def path_in_workdir(cluster: Cluster, job: Job, path: str = ".") -> str:
+    return cluster.host.account.absolute(path, cluster.folder_of(job))
+
+
+async def list_folder(cluster: Cluster, folder: str) -> list[FileEntry]:
+    return by_name(await cluster.files.list(folder))
+
+
+async def list_path(cluster: Cluster, path: str) -> list[FileEntry]:
+    """A folder's entries, or the one file."""
+    entry = await cluster.files.stat(path)
+    return await list_folder(cluster, path) if entry.kind is FileKind.FOLDER else [entry]
