@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from slurmtui.api.lifetime import closed
 from slurmtui.errors import LoginRefused, UsageError
-from slurmtui.services.threads import never_wait_for_threads
+from slurmtui.services.local import never_wait_for_threads
 
 Result = TypeVar("Result")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @cluster_option
 def doctor() -> None:
     """Check each step to a cluster, and say how to mend what fails."""
-    from slurmtui.model.check import Step, failed
+    from slurmtui.services.doctor import Step, failed
 
     try:
         code = run(_examine_all)

@@ -9,7 +9,7 @@ from slurmtui.cli.output import print_data, remark
 from slurmtui.errors import UsageError
 
 if TYPE_CHECKING:
-    from slurmtui.services.inside.place import Place
+    from slurmtui.services.attach.node import Place
     from slurmtui.services.workspace import Workspace
 
 _node_option = click.option(
@@ -20,7 +20,7 @@ _node_option = click.option(
 
 
 async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "Place":
-    from slurmtui.services.inside.place import pick_place, places_in, running_job
+    from slurmtui.services.attach.node import pick_place, places_in, running_job
     from slurmtui.services.jobs.lookup import Need, find_job
 
     target = await find_job(workspace, job, Need.QUEUE)
@@ -37,7 +37,7 @@ def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
 
     Exits with the shell's or the command's own code.
     """
-    from slurmtui.services.inside.shell import run_shell
+    from slurmtui.services.attach.shell import run_shell
 
     async def work(workspace: "Workspace") -> int:
         return await run_shell(await _find_place(workspace, job, node), command)
@@ -53,7 +53,7 @@ def allocate(native_options: tuple[str, ...]) -> None:
 
     NATIVE_OPTIONS go to the scheduler, as in: -- --gpus=1 --time=1:00:00
     """
-    from slurmtui.services.inside.shell import run_allocation
+    from slurmtui.services.attach.shell import run_allocation
 
     async def work(workspace: "Workspace") -> int:
         return await run_allocation(only_cluster(workspace, "the job is for"), native_options)
@@ -71,8 +71,7 @@ def forward(job: str, port: str | None, node: str | None) -> None:
 
     Listens on 127.0.0.1 and prints the address. With no PORT, takes the one that the job's log names.
     """
-    from slurmtui.services.inside.forward import Forward
-    from slurmtui.services.inside.ports import Ports, parse_ports, ports_in_log
+    from slurmtui.services.attach.forward import Forward, Ports, parse_ports, ports_in_log
 
     asked = None if port is None else parse_ports(port)
 

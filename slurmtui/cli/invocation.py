@@ -63,7 +63,7 @@ def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "
 def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = False) -> Result:
     from slurmtui.cli.prompts import TerminalPrompter, can_answer
     from slurmtui.model.question import attended
-    from slurmtui.services.threads import never_wait_for_threads
+    from slurmtui.services.local import never_wait_for_threads
 
     async def in_workspace() -> Result:
         never_wait_for_threads()

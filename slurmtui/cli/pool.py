@@ -28,7 +28,7 @@ def pool(file: str, retire: bool) -> None:
     import asyncio
 
     from slurmtui.config.paths import local_path
-    from slurmtui.services.pool.keeper import load_pool, open_pool
+    from slurmtui.services.pools.autoscaler import load_pool, open_pool
 
     described = load_pool(local_path(file))
     picked = invocation().picked

@@ -1,10 +1,12 @@
 """Checks a cluster step by step, and changes nothing on it."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from enum import Enum
+
+from msgspec import Struct
 
 from slurmtui.base.text import counted
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiError, Unreachable
-from slurmtui.model.check import Check, Step, Verdict, failed, passed
 from slurmtui.model.job import Job
 from slurmtui.remote.ssh.config import resolve_route
 from slurmtui.schedulers.base import NoHistory
@@ -12,6 +14,49 @@ from slurmtui.schedulers.capabilities import History
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace
+
+# The steps between a config and a cluster's files, and how each went.
+
+
+class Step(Enum):
+    """In the order in which they are checked."""
+
+    CONFIG = "config"
+    RESOLVE = "resolve"
+    REACH = "reach"
+    HOST_KEY = "host key"
+    LOGIN = "login"
+    SHELL = "shell"
+    SCHEDULER = "scheduler"
+    ACCOUNTING = "accounting"
+    FILES = "files"
+
+
+class Verdict(Enum):
+    PASSED = "✓"
+    WARNING = "!"
+    FAILED = "✗"
+    SKIPPED = "-"
+
+
+class Check(Struct, frozen=True):
+    step: Step
+    verdict: Verdict
+    finding: str
+    error: SlurmtuiError | None = None
+    """Set when it failed."""
+
+    def __str__(self) -> str:
+        return f"{self.verdict.value} {self.step.value:<11}{self.finding}"
+
+
+def passed(step: Step, finding: str) -> Check:
+    return Check(step, Verdict.PASSED, finding)
+
+
+def failed(step: Step, error: SlurmtuiError) -> Check:
+    return Check(step, Verdict.FAILED, error.title, error)
+
 
 Report = Callable[[Check], object]
 

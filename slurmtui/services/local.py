@@ -1,6 +1,22 @@
-"""The machine that slurmtui runs on."""
+"""The machine that slurmtui runs on: its current folder, the user's programs, and worker threads."""
 
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
+
+from slurmtui.errors import ActionFailed
+
+# The machine that slurmtui runs on.
 
 THIS_MACHINE = "this machine"
 """What a message calls it."""
@@ -14,3 +30,146 @@ def current_folder() -> Path:
         return Path.cwd()
     except OSError:
         return Path.home()
+
+
+# The person's own programs: one that takes over the terminal, the system's opener, and pbcopy.
+
+NOT_RUN = (126, 127)
+"""What sh exits with when it cannot start a program."""
+
+_TIME_TO_FAIL = 3
+# To open one of these is to run it, and it comes from another machine.
+_LAUNCHERS = (
+    ".app",
+    ".appimage",
+    ".command",
+    ".desktop",
+    ".exe",
+    ".jar",
+    ".pkg",
+    ".sh",
+    ".terminal",
+    ".tool",
+)
+
+
+@contextmanager
+def interrupts_left_to_child() -> Iterator[None]:
+    # A handler, since a child would inherit ignoring the signal.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def has_pasteboard() -> bool:
+    """Whether the person sits at this Mac. Over SSH, its pasteboard is not the one that they paste from."""
+    over_ssh = any(os.environ.get(name) for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
+    return sys.platform == "darwin" and not over_ssh
+
+
+def copy_to_pasteboard(text: str) -> bool:
+    """Returns whether pbcopy took the text. Blocks."""
+    quiet = subprocess.DEVNULL
+    try:
+        subprocess.run(
+            ["pbcopy"],
+            input=text.encode(errors="replace"),
+            stdout=quiet,
+            stderr=quiet,
+            # It reads its input in the locale's encoding.
+            env={**os.environ, "LC_ALL": "en_US.UTF-8", "LANG": "en_US.UTF-8"},
+            timeout=_TIME_TO_FAIL,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
+
+
+async def open_with_system(path: Path) -> None:
+    if await asyncio.to_thread(_would_run, path):
+        raise ActionFailed(f"{path.name} is not opened, as that could run it", f"It is at {path}")
+    await _open(str(path), path.name, f"It is at {path}")
+
+
+async def open_link(link: str) -> None:
+    """Only http and https, since any other scheme can start a program."""
+    from slurmtui.services.metrics.links import host_of
+
+    if not host_of(link):
+        raise ActionFailed("Only http and https links are opened", link)
+    await _open(link, "the link", f"Copy it into a browser instead: {link}")
+
+
+async def _open(target: str, name: str, instead: str) -> None:
+    opener = "open" if sys.platform == "darwin" else "xdg-open"
+    if not shutil.which(opener):
+        raise ActionFailed(f"There is no {opener} here to open {name} with", instead)
+    # Not asyncio's, which would end the viewer together with the app.
+    quiet = subprocess.DEVNULL
+    try:
+        process = subprocess.Popen(
+            [opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+    except OSError as error:
+        raise ActionFailed(f"{opener} could not be started: {error.strerror}", instead) from None
+    # Some openers stay for as long as the viewer does.
+    with suppress(subprocess.TimeoutExpired):
+        if await asyncio.to_thread(process.wait, _TIME_TO_FAIL):
+            raise ActionFailed(f"{opener} could not open {name}", instead)
+
+
+def _would_run(path: Path) -> bool:
+    if path.name.lower().endswith(_LAUNCHERS):
+        return True
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+        is_program = not path.suffix or head.startswith((b"#!", b"\x7fELF"))
+        return b"[Desktop Entry]" in head or (is_program and bool(path.stat().st_mode & 0o100))
+    except OSError:
+        return False
+
+
+# Worker threads that cannot keep the program from quitting.
+
+Result = TypeVar("Result")
+
+_TIME_TO_FINISH = 0.3
+
+
+class _Daemons(ThreadPoolExecutor):
+    """Python joins the usual executor's threads at exit, and one may hang on DNS or a dead mount."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._busy: set[threading.Thread] = set()
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+
+        def work() -> None:
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                self._busy.discard(thread)
+
+        thread = threading.Thread(target=work, daemon=True)
+        self._busy.add(thread)
+        thread.start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        deadline = time.monotonic() + (_TIME_TO_FINISH if wait else 0)
+        for thread in self._busy.copy():
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def never_wait_for_threads() -> None:
+    """For a front end that owns the running event loop."""
+    asyncio.get_running_loop().set_default_executor(_Daemons())

@@ -17,10 +17,10 @@ from slurmtui.base.text import counted
 from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.question import Prompter
+from slurmtui.services.local import never_wait_for_threads
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.threads import never_wait_for_threads
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView

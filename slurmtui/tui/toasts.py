@@ -50,7 +50,7 @@ def warning_on_error(node: DOMNode) -> Iterator[None]:
 
 def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> None:
     """Copies the text, and says "copied" only where that is known. A terminal does not tell."""
-    from slurmtui.services.programs import copy_to_pasteboard, has_pasteboard
+    from slurmtui.services.local import copy_to_pasteboard, has_pasteboard
 
     app = node.app
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from slurmtui.services.inside.peers import is_own
+from slurmtui.services.attach.forward import is_own
 from tests.sandbox import wait_until
 from tests.sandbox.ports import accepts
 from tests.support.driver import eventually

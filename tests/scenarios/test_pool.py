@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.errors import Uncertain, UsageError
 from slurmtui.model.pool import is_worker
-from slurmtui.services.pool.keeper import load_pool, open_pool
+from slurmtui.services.pools.autoscaler import load_pool, open_pool
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401

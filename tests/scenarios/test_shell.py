@@ -11,8 +11,8 @@ from functools import partial
 import pytest
 
 from slurmtui.errors import ActionFailed
-from slurmtui.services.inside import place
-from slurmtui.services.inside.shell import run_shell
+from slurmtui.services.attach import node
+from slurmtui.services.attach.shell import run_shell
 from slurmtui.services.jobs.lookup import find_job
 from tests.sandbox import wait_until
 from tests.support.inside import running, steps, user_with_tools
@@ -185,7 +185,7 @@ async def test_a_step_that_hangs_is_given_up_by_the_clock_or_by_ctrl_c(sandbox, 
     async with laptop.configure("odd").workspace() as workspace:
         target = await find_job(workspace, job)
         with pytest.raises(ActionFailed, match="creation disabled, retrying\nNothing had started"):
-            await run_shell((await place.places_in(target.cluster, target.summary))[0], ["true"])
+            await run_shell((await node.places_in(target.cluster, target.summary))[0], ["true"])
     wait_until(lambda: not is_running(sleep))
     with Terminal(laptop.argv("shell", job)) as terminal:
         wait_until(lambda: is_running(sleep))

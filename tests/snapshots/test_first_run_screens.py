@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from textual.widgets import Input
 
 from slurmtui.config.schema import Config
-from slurmtui.model.check import Step, failed, passed
 from slurmtui.model.command_log import LogEntry
-from slurmtui.services import trial, workspace
+from slurmtui.services import add_cluster, workspace
+from slurmtui.services.doctor import Step, failed, passed
 from slurmtui.tui.app import SlurmtuiApp
 from tests.snapshots.stand_ins import NOW, REFUSAL
 from tests.support.driver import Driver
@@ -54,7 +54,7 @@ async def fixed_test(self, report, setup, scheduler):
 def _fixed_surroundings(monkeypatch):
     (Path.home() / ".ssh").mkdir()
     (Path.home() / ".ssh/config").write_text("Host alpha beta box\n  HostName 127.0.0.1\n")
-    monkeypatch.setattr(trial.Trial, "test", fixed_test)
+    monkeypatch.setattr(add_cluster.Trial, "test", fixed_test)
     with monkeypatch.context() as environment:
         environment.setenv("PATH", "")
         environment.setenv("TZ", "UTC")

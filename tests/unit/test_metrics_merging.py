@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.job import Job, State
+from slurmtui.services.local import open_link
 from slurmtui.services.metrics.compare import (
     AlreadyThere,
     Member,
@@ -25,7 +26,6 @@ from slurmtui.services.metrics.compare import (
     save_table,
 )
 from slurmtui.services.metrics.series import Metrics
-from slurmtui.services.programs import open_link
 from slurmtui.tui.plot.ink import FAINT
 from slurmtui.tui.plot.picture import Scene, lay_out
 

@@ -3,7 +3,7 @@
 import pytest
 
 from slurmtui.errors import UsageError
-from slurmtui.services.inside.ports import Announced, Ports, parse_ports, ports_in
+from slurmtui.services.attach.forward import Announced, Ports, parse_ports, ports_in
 
 LOG = """\
 [I 12:30:45.123 ServerApp] step 1200: support 5000, master port=29500

@@ -3,7 +3,7 @@
 import pytest
 
 from slurmtui.errors import ActionFailed
-from slurmtui.services.programs import open_with_system
+from slurmtui.services.local import open_with_system
 
 
 async def test_an_opener_that_cannot_start_is_told(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.config.hosts import SshHost, read_ssh_hosts
-from slurmtui.services.host_offers import HostOffer, matching_offers
+from slurmtui.services.add_cluster import HostOffer, matching_offers
 
 
 def write(name, content):

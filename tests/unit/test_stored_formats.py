@@ -23,7 +23,7 @@ from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine.metadata import Notebook
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.submit_once import run_once
-from slurmtui.services.pool.lease import Lease, RunsElsewhere
+from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
 from slurmtui.store.claims import Claims

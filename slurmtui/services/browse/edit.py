@@ -18,7 +18,7 @@ from slurmtui.remote.files.writing import Change, OnlyInPlace, partial_for
 from slurmtui.remote.shell import Feed
 from slurmtui.services.browse.preview import as_text
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
+from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.store.recovery import new_edit_path
 
 # Puts an edited file back, unless someone else has changed it.

@@ -8,9 +8,9 @@ from contextlib import suppress
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.logs.screen import PLAIN, LogScreen, Row, escape_for
-from slurmtui.services.programs import NOT_RUN, interrupts_left_to_child
 
 _PIECE_BYTES = 128 << 10
 

@@ -10,11 +10,17 @@ from textual.widgets import Input, Static
 from textual.worker import Worker
 
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.check import Check, Step, Verdict
 from slurmtui.model.question import attended
-from slurmtui.services.host_offers import HostOffer, known_offers, matching_offers
+from slurmtui.services.add_cluster import (
+    NOT_DETECTED,
+    SCHEDULER_NAMES,
+    HostOffer,
+    Trial,
+    known_offers,
+    matching_offers,
+)
+from slurmtui.services.doctor import Check, Step, Verdict
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.trial import NOT_DETECTED, SCHEDULER_NAMES, Trial
 from slurmtui.tui.dialogs.dialog import Dialog, field
 from slurmtui.tui.look import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.choice import Choice

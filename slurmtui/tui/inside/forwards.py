@@ -9,10 +9,9 @@ from textual.widgets import Input, Static
 
 from slurmtui.model.job import Job
 from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.services.attach.forward import Announced, Forward, Ports, parse_ports, ports_in_log
+from slurmtui.services.attach.node import Place
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.inside.forward import Forward
-from slurmtui.services.inside.place import Place
-from slurmtui.services.inside.ports import Announced, Ports, parse_ports, ports_in_log
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.inside.places import choose_place
 from slurmtui.tui.look import paragraph

@@ -6,8 +6,8 @@ from textual.dom import DOMNode
 
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
+from slurmtui.services.attach.node import Place, places_in
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.inside.place import Place, places_in
 from slurmtui.tui.dialogs.pick import Pick
 from slurmtui.tui.widgets.grid import Column
 

@@ -8,8 +8,8 @@ from textual.dom import DOMNode
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
+from slurmtui.services.attach.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.inside.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.ask import Ask
 from slurmtui.tui.handover import with_terminal

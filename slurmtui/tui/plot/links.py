@@ -8,8 +8,8 @@ from textual.dom import DOMNode
 from textual.widgets import Static
 
 from slurmtui.errors import NotFound, SlurmtuiError
+from slurmtui.services.local import open_link
 from slurmtui.services.metrics.links import find_links, host_of
-from slurmtui.services.programs import open_link
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.look import error_text, keep_end, paragraph

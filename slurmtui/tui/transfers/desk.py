@@ -70,7 +70,7 @@ class TransferDesk:
         self.add(cluster, download_order(cluster, [source], destination), open_if_fetched, at_once=True)
 
     def open(self, path: Path) -> None:
-        from slurmtui.services.programs import open_with_system
+        from slurmtui.services.local import open_with_system
 
         async def work() -> None:
             with warning_on_error(self._owner):

@@ -1,9 +1,15 @@
 """A shell or a command inside a job, on this process's terminal or pipes."""
 
 import asyncio
+import os
 import re
+import select
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+import signal
+import termios
+import tty
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
@@ -12,9 +18,79 @@ from slurmtui.remote.command import Command, quote, to_last_words
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
 from slurmtui.schedulers.capabilities import Allocates, Enterable
+from slurmtui.services.attach.node import Place, see_start
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.inside import console
-from slurmtui.services.inside.place import Place, see_start
+
+# This process's own stdin, stdout and stderr, lent to a command elsewhere.
+#
+# They are used by number, since the app replaces `sys.stdout`.
+
+_STDIN, _STDOUT, _STDERR = range(3)
+_READ_SIZE = 1 << 16
+
+
+def window_size() -> Window | None:
+    """None unless a person both types and watches."""
+    if not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
+        return None
+    columns, rows = os.get_terminal_size(_STDOUT)
+    return Window(os.environ.get("TERM") or "xterm", columns or 80, rows or 24)
+
+
+@contextmanager
+def raw(typed: Callable[[bytes], None], resized: Callable[[], None]) -> Iterator[None]:
+    """Every key goes to `typed`, ctrl+c too. It gets an empty piece if the terminal goes away."""
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        if not (data := _read_stdin()):
+            loop.remove_reader(_STDIN)
+        typed(data)
+
+    modes, on_resize = termios.tcgetattr(_STDIN), signal.getsignal(signal.SIGWINCH)
+    tty.setraw(_STDIN, termios.TCSADRAIN)
+    # Not in a thread, which would take one more key after the end.
+    loop.add_reader(_STDIN, read)
+    loop.add_signal_handler(signal.SIGWINCH, resized)
+    try:
+        yield
+    finally:
+        loop.remove_reader(_STDIN)
+        loop.remove_signal_handler(signal.SIGWINCH)
+        signal.signal(signal.SIGWINCH, on_resize)
+        # Keys that were meant for the shell must not reach the app.
+        with suppress(termios.error):
+            termios.tcsetattr(_STDIN, termios.TCSAFLUSH, modes)
+
+
+async def read_input() -> bytes:
+    """In a thread, since the event loop cannot wait for a file."""
+    return await asyncio.to_thread(_read_stdin)
+
+
+async def write_output(data: bytes) -> None:
+    await asyncio.to_thread(_write, _STDOUT, data)
+
+
+async def write_errors(data: bytes) -> None:
+    await asyncio.to_thread(_write, _STDERR, data)
+
+
+def _read_stdin() -> bytes:
+    try:
+        select.select([_STDIN], [], [])
+        return os.read(_STDIN, _READ_SIZE)
+    except OSError:
+        return b""
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
 
 INTERRUPTED = 130
 
@@ -32,7 +108,7 @@ _Refusal = Callable[[str], SlurmtuiError]
 
 async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:
     """The person's shell, or else `argv`. Returns its exit status."""
-    window = console.window_size()
+    window = window_size()
     started = Signpost(window)
     text = f"{started.printing()}; {to_last_words(Command(tuple(argv))) if argv else _THEIR_SHELL}"
     if window is None:
@@ -69,7 +145,7 @@ def split_options(text: str) -> list[str]:
 async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int:
     """A shell that is a new job, which ends with it. Returns its exit status."""
     scheduler = allocator(cluster)
-    if not (window := console.window_size()):
+    if not (window := window_size()):
         raise UsageError("An interactive job needs a terminal", hint="In a script, use `slurmtui submit`.")
     started = Signpost(window)
 
@@ -91,13 +167,13 @@ class _Visit:
         self._window = window
         self._started = started
         self._refusal = refusal
-        self._show = console.write_output if may_be_asked else None
+        self._show = write_output if may_be_asked else None
         self._channel: Channel | None = None
         self._typed_ahead = b""
         self._inside = False
 
     async def run(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
-        with console.raw(self._typed, self._resized):
+        with raw(self._typed, self._resized):
             self._work = asyncio.create_task(self._visit(cluster, command, greeting), name="visit a job")
             try:
                 await asyncio.wait([self._work])
@@ -109,14 +185,14 @@ class _Visit:
     async def _visit(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
         known = await command
         if greeting:
-            await console.write_output(f"{printable(greeting)}\r\n".encode())
+            await write_output(f"{printable(greeting)}\r\n".encode())
         async with attach(cluster.host, known, self._window) as attached:
             if self._show:
                 self._connect_keys(attached.channel)
             await see_start(attached, self._started, self._refusal, self._show)
             self._inside = True
             self._connect_keys(attached.channel)
-            await _copy(attached.stdout, console.write_output)
+            await _copy(attached.stdout, write_output)
             return await attached.exit_status()
 
     def _connect_keys(self, channel: Channel) -> None:
@@ -134,28 +210,28 @@ class _Visit:
             self._typed_ahead += data
 
     def _resized(self) -> None:
-        if self._channel and (window := console.window_size()):
+        if self._channel and (window := window_size()):
             self._channel.resize(window)
 
 
 async def _through_pipes(attached: Attached, ended: Signpost) -> int:
     async def feed() -> None:
-        while data := await console.read_input():
+        while data := await read_input():
             attached.channel.write(data)
             await attached.channel.drain()
         attached.channel.end_input()
 
     async def copy_errors() -> int:
         """Returns the command's exit status, or 0 if it was never told."""
-        told = await attached.stderr.read_to(ended.marker, console.write_errors)
+        told = await attached.stderr.read_to(ended.marker, write_errors)
         if told is None:
             return 0
-        await _copy(attached.stderr, console.write_errors)
+        await _copy(attached.stderr, write_errors)
         # What the command left running may write into the line.
         return int(digits[0]) if (digits := re.match(rb"\d{1,3}", told)) else 1
 
     feeding = asyncio.create_task(feed(), name="pass on stdin")
-    output = asyncio.create_task(_copy(attached.stdout, console.write_output), name="pass on stdout")
+    output = asyncio.create_task(_copy(attached.stdout, write_output), name="pass on stdout")
     errors = asyncio.create_task(copy_errors(), name="pass on stderr")
     try:
         await asyncio.gather(output, errors)

@@ -3,20 +3,21 @@
 import asyncio
 import itertools
 import re
+from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.config.hosts import parse_address
+from slurmtui.config.hosts import parse_address, read_ssh_hosts
 from slurmtui.config.save import check_new_name, save_cluster
-from slurmtui.config.schema import ClusterConfig
+from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import LinkLost, SlurmtuiError
-from slurmtui.model.check import Step, failed
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import DETECTION_ORDER, SCHEDULERS, detect_scheduler
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.doctor import Report, check_connection, check_scheduler
-from slurmtui.services.local import LOCAL_CLUSTER
+from slurmtui.services.doctor import Report, Step, check_connection, check_scheduler, failed
+from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.services.workspace import Workspace
 
 SCHEDULER_NAMES = tuple(SCHEDULERS)
@@ -141,3 +142,45 @@ class _Lent:
 
     async def close(self) -> None:
         pass
+
+
+# The machines that a new cluster could be on, given what the person has typed.
+
+
+class HostOffer(Struct, frozen=True):
+    host: str | None
+    """None for this machine."""
+    hostname: str = ""
+    remark: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.host or THIS_MACHINE
+
+
+async def known_offers(config: Config) -> list[HostOffer]:
+    added = {cluster.host: f"added as {name}" for name, cluster in config.clusters.items()}
+    hosts = await asyncio.to_thread(read_ssh_hosts)
+    return [
+        *(HostOffer(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
+        HostOffer(None, remark=added.get(None, "no SSH")),
+    ]
+
+
+def matching_offers(known: Sequence[HostOffer], typed: str) -> list[HostOffer]:
+    """The best match first, and last the text itself as an address."""
+    typed = typed.strip().removeprefix("ssh ").strip()
+    if not typed:
+        return list(known)
+    wanted = typed.lower()
+
+    def name(offer: HostOffer) -> str:
+        return (offer.host or LOCAL_CLUSTER).lower()
+
+    found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
+    found.sort(key=lambda offer: (name(offer) != wanted, not name(offer).startswith(wanted)))
+    return (
+        found
+        if any(offer.host == typed for offer in found)
+        else [*found, HostOffer(typed, remark="as typed")]
+    )

@@ -21,9 +21,8 @@ from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
 from slurmtui.services.notifications.channels import send_pool_notice
-from slurmtui.services.pool.commands import PoolCommands
-from slurmtui.services.pool.lease import Lease, RunsElsewhere
-from slurmtui.services.pool.workers import Workers, refuse_if_unfit
+from slurmtui.services.pools.lease import Lease, RunsElsewhere
+from slurmtui.services.pools.workers import PoolCommands, Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
 from slurmtui.store.pools import PoolMemory, open_memory

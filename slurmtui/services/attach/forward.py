@@ -2,25 +2,128 @@
 
 import asyncio
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError
+from msgspec import Struct
+
+from slurmtui.base.text import decode
+from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.remote.attached import NoSession
 from slurmtui.remote.local import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Tunnels
-from slurmtui.services.inside.carrier import Carrier
-from slurmtui.services.inside.peers import Address, is_own
-from slurmtui.services.inside.place import Place
-from slurmtui.services.inside.ports import Announced, Ports
-from slurmtui.services.inside.relay import Relay
-from slurmtui.services.inside.tunnel import PrivateTunnel, Tunnel
+from slurmtui.services.attach.node import Place
+from slurmtui.services.attach.tunnels import Carrier, PrivateTunnel, Relay, Tunnel
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Target
 from slurmtui.services.jobs.wait import Waiter
+from slurmtui.services.logs.locate import locate
+
+# Whose a connection on loopback is. Linux lists every socket with its owner.
+
+Address = tuple[str, int]
+
+_IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
+# A row can be missed while other sockets come and go.
+_LOOKS = 3
+
+
+def is_own(peer: Address, listener: Address) -> bool:
+    """Whether this user or root connected from `peer`. True on other systems, which do not tell."""
+    if sys.platform != "linux":
+        return True
+    for _ in range(_LOOKS):
+        if row := _row("tcp", b"", peer, listener) or _row("tcp6", _IPV4_IN_IPV6, peer, listener):
+            uid, inode = int(row[7]), int(row[9])
+            # One that has been closed has no inode, and is listed as root's whoever had it.
+            return inode != 0 and uid in (os.geteuid(), 0)
+    # Under WSL, a browser in Windows has no socket here.
+    return "microsoft" in os.uname().release.lower()
+
+
+def _row(table: str, prefix: bytes, local: Address, remote: Address) -> list[str] | None:
+    wanted = f" {_as_listed(prefix, local)} {_as_listed(prefix, remote)} "
+    with suppress(OSError), open(f"/proc/net/{table}") as rows:
+        return next((row.split() for row in rows if wanted in row), None)
+    return None
+
+
+def _as_listed(prefix: bytes, address: Address) -> str:
+    words = memoryview(prefix + socket.inet_aton(address[0])).cast("I")
+    return "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"
+
+
+# Ports as people type them, and as servers announce them in a log.
+
+_BYTES_AT_EACH_END = 1 << 17
+_MOST_OFFERED = 8
+_HIGHEST = 65535
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_URL = re.compile(
+    r"(https?)://(?:[\w.-]{1,253}|\[[0-9a-fA-F:]+\]):([0-9]{2,5})(?![0-9])([/?][\w./?=&%#~+-]{0,300})?",
+    re.ASCII,
+)
+_MENTION = re.compile(
+    r"(?:\bport[ =:]{1,2}|\b(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)([0-9]{4,5})\b", re.ASCII | re.IGNORECASE
+)
+
+
+class Ports(Struct, frozen=True):
+    remote: int
+    local: int | None = None
+    """None is for the same number if that is free, and 0 for any."""
+
+
+class Announced(Struct, frozen=True):
+    """What the log says of a server, such as the token that Jupyter wants."""
+
+    scheme: str = "http"
+    path: str = "/"
+
+
+def parse_ports(text: str) -> Ports:
+    if match := re.fullmatch(r"([0-9]{1,5})(?::([0-9]{1,5}))?", text.strip()):
+        ports = Ports(int(match[1]), int(match[2]) if match[2] else None)
+        if 0 < ports.remote <= _HIGHEST and (ports.local or 0) <= _HIGHEST:
+            return ports
+    raise UsageError(
+        f"{text!r} is not a port", hint=f"Give PORT or PORT:LOCAL_PORT, up to {_HIGHEST}, such as 8888:9000."
+    )
+
+
+def ports_in(text: str) -> dict[int, Announced]:
+    """Those in links come first, and the latest before the earlier."""
+    text = _COLOUR.sub("", text)
+    found: dict[int, Announced] = {}
+    for scheme, port, path in reversed(_URL.findall(text)):
+        known = found.get(int(port))
+        if known is None or ("token=" in path and "token=" not in known.path):
+            found[int(port)] = Announced(scheme, path.rstrip(".") or "/")
+    for port in reversed(_MENTION.findall(text)):
+        found.setdefault(int(port), Announced())
+    return dict([each for each in found.items() if 0 < each[0] <= _HIGHEST][:_MOST_OFFERED])
+
+
+async def ports_in_log(cluster: Cluster, job: Job) -> dict[int, Announced]:
+    """From both ends of its output and its errors. A log that cannot be read names none."""
+    pieces: dict[str, bytes] = {}
+    for stderr in (False, True):
+        with suppress(SlurmtuiError):
+            path = (await locate(cluster, job, stderr=stderr, search=False)).path
+            if path not in pieces:
+                head = await cluster.files.read(path, 0, _BYTES_AT_EACH_END)
+                pieces[path] = head.data
+                if head.file_size > len(head.data):
+                    start = max(len(head.data), head.file_size - _BYTES_AT_EACH_END)
+                    tail = await cluster.files.read(path, start, _BYTES_AT_EACH_END)
+                    pieces[path] += (b"\n" if start > len(head.data) else b"") + tail.data
+    return ports_in(decode(b"\n".join(pieces.values())))
+
 
 _LOOPBACK = "127.0.0.1"
 # A firewall in front of the node may never answer.

@@ -1,1 +1,0 @@
-"""Getting inside a running job: a shell there, or one of its ports here."""

@@ -1,1 +1,0 @@
-"""Keeps worker jobs in step with a backlog."""

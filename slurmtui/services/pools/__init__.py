@@ -1,0 +1,1 @@
+"""Pools of workers that follow a backlog."""
