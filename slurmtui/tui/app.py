@@ -22,23 +22,21 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.jobs.status import cluster_report
 from slurmtui.tui.jobs.view import JobsView
-from slurmtui.tui.keys import bindings
-from slurmtui.tui.look import paragraph
-from slurmtui.tui.prompter import AppPrompter
+from slurmtui.tui.keys import Typeahead, bindings
+from slurmtui.tui.login import AppPrompter
 from slurmtui.tui.terminal import TerminalApp
+from slurmtui.tui.theme import paragraph
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfers.desk import TransferDesk
-from slurmtui.tui.typeahead import Typeahead
-from slurmtui.tui.views import SideView
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.views import SideView, cluster_report
 from slurmtui.tui.widgets.lines import LineView
 
 # Dialogs and the other views are imported when they are opened, for a quick start.
 if TYPE_CHECKING:
-    from slurmtui.tui.dialogs.confirm import Confirm
+    from slurmtui.tui.dialogs.questions import Confirm
     from slurmtui.tui.files.view import FilesView
-    from slurmtui.tui.transfers.view import TransfersView
+    from slurmtui.tui.transfers import TransfersView
 
 # Logging in keeps the interpreter busy, so the remembered rows are drawn first.
 _SECONDS_BEFORE_THE_LOGIN = 0.06
@@ -116,7 +114,7 @@ class SlurmtuiApp(TerminalApp):
             self.action_add_cluster()
 
     def _start_announcing(self) -> None:
-        from slurmtui.tui.announcer import Announcer
+        from slurmtui.tui.notifications import Announcer
 
         if self.is_running:  # The app's own timers outlive its screens.
             self.monitor.notify(Announcer(self, self.monitor).channels)
@@ -163,14 +161,14 @@ class SlurmtuiApp(TerminalApp):
 
     @cached_property
     def _transfers_view(self) -> "TransfersView":
-        from slurmtui.tui.transfers.view import TransfersView
+        from slurmtui.tui.transfers import TransfersView
 
         self.install_screen(view := TransfersView(self.monitor, self._feed, self._transfers), "transfers")
         return view
 
     @cached_property
     def _nodes_view(self) -> SideView:
-        from slurmtui.tui.nodes.view import NodesView
+        from slurmtui.tui.nodes import NodesView
 
         self.install_screen(view := NodesView(self.monitor, self._feed, self._transfers), "nodes")
         return view
@@ -252,12 +250,12 @@ class SlurmtuiApp(TerminalApp):
         toast(self, "\n".join(lines))
 
     def action_command_log(self) -> None:
-        from slurmtui.tui.dialogs.command_log import CommandLogPage
+        from slurmtui.tui.dialogs.pages import CommandLogPage
 
         self.push_screen(CommandLogPage(self.workspace.command_log))
 
     async def action_quit(self) -> None:
-        from slurmtui.tui.dialogs.confirm import Confirm
+        from slurmtui.tui.dialogs.questions import Confirm
 
         unfinished = []
         if transfers := len(self.monitor.transfers.under_way):

@@ -5,7 +5,7 @@ from textual.command import CommandPalette
 from textual.message import Message
 from textual.widgets import Input, OptionList
 
-from slurmtui.tui.closing import ClosesOnce
+from slurmtui.tui.dialogs.dialog import ClosesOnce
 
 
 class Palette(CommandPalette, ClosesOnce[None]):

@@ -2,7 +2,12 @@
 
 import asyncio
 import signal
+from collections.abc import Awaitable, Callable
 
+from textual.app import SuspendNotSupported
+from textual.dom import DOMNode
+
+from slurmtui.errors import ActionFailed
 from slurmtui.tui.compat import PatchedApp, TerminalDriver
 
 _INTERRUPTED = 130
@@ -31,3 +36,21 @@ class TerminalApp(PatchedApp):
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+# Lends the terminal to another program.
+
+
+async def with_terminal(node: DOMNode, work: Callable[[], Awaitable[None]]) -> None:
+    """Call it from a worker of the app's own, which nothing cancels. Polls and transfers go on meanwhile."""
+    app = node.app
+    try:
+        # The batch keeps polls from painting over the program.
+        with app.batch_update(), app.suspend():
+            (failure,) = await asyncio.gather(work(), return_exceptions=True)
+    except SuspendNotSupported:
+        raise ActionFailed("This terminal cannot be handed to another program") from None
+    app.screen.refresh(layout=True)
+    # Raised only now, since Textual takes the terminal back only when the block ends well.
+    if failure:
+        raise failure

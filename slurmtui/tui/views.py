@@ -1,13 +1,225 @@
-"""What the views beside the job grid share: the bars around them, kept true as time passes."""
+"""What all views share: the bars with the title, each cluster's state, the job counts and the key hints."""
 
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from textual import events
+from textual.content import Content
 from textual.screen import Screen
+from textual.widgets import Static
 
+from slurmtui.base.text import counted
+from slurmtui.base.units import format_age
 from slurmtui.config.keys import Scope
+from slurmtui.model.job import Job, State
+from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.tui.jobs.bars import Bars
-from slurmtui.tui.keys import Hints
-from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.keys import Hints, key_labels
+from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, error_text, key_hints, line
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.widgets.bar import Bar
+
+# The words above the grid: each cluster's state, the tally, and what is wrong.
+
+
+def badge(snapshot: Snapshot) -> Content:
+    name = snapshot.cluster
+    age = f"{format_age(time.time() - snapshot.polled_at)} old" if snapshot.polled_at else None
+    match snapshot.health:
+        case Health.LIVE:
+            return line("● ", "good") + line(name)
+        case Health.CONNECTING:
+            return line(f"◌ {name} {age}, connecting" if age else f"◌ {name} connecting", "muted")
+        case Health.RETRYING:
+            return line(f"◌ {name} {age or 'unreachable'}", "warning")
+        case Health.NEEDS_PERSON:
+            return line(f"✗ {name} {age or 'not logged in'}", "bad")
+
+
+def badges(snapshots: Sequence[Snapshot], width: int) -> Content:
+    """With little room, the clusters that are well are only counted."""
+    each = Content("   ").join(map(badge, snapshots))
+    unwell = [badge(snapshot) for snapshot in snapshots if snapshot.health is not Health.LIVE]
+    if each.cell_length > width and (well := len(snapshots) - len(unwell)):
+        each = Content("   ").join([line("● ", "good") + line(f"{well} live"), *unwell])
+    return each.truncate(max(0, width), ellipsis=True)
+
+
+def tally_line(counts: Counter[State]) -> Content:
+    return line(" · ", "muted").join(
+        line(f"{count:,} {label}", tone)
+        for label, states, tone in STATE_TALLY
+        if (count := sum(counts[state] for state in states))
+    )
+
+
+def job_line(job: Job) -> Content:
+    """Says whose pane it is while the grid is out of sight."""
+    return line(f"{job.ref}  ", "muted") + line(f"{job.name}  ", bold=True) + line(*STATE_LOOKS[job.state])
+
+
+def what_next(snapshot: Snapshot, refresh_key: str) -> str:
+    return f"Press {refresh_key} to log in." if snapshot.health is Health.NEEDS_PERSON else "Trying again."
+
+
+def problem_lines(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) -> Content:
+    """In full for a failed login, which only the person can mend."""
+    parts = []
+    for snapshot in snapshots:
+        parts += [line(note, "warning") for note in snapshot.notes]
+        if snapshot.error is None:
+            continue
+        if brief or (snapshot.health is Health.RETRYING and snapshot.polled_at and not snapshot.remembered):
+            title = line(snapshot.error.title.rstrip(".") + ".", "warning")
+            parts.append(title + line(f" {what_next(snapshot, refresh_key)}", "muted"))
+        else:
+            # A hint of several lines can end in one to be copied.
+            gap = Content("\n" if "\n" in snapshot.error.hint else "")
+            then = line(f"{'' if gap else ' '}{what_next(snapshot, refresh_key)}", "accent")
+            parts.append(error_text(snapshot.error) + gap + then)
+    return Content("\n").join(parts)
+
+
+def cluster_report(snapshots: Sequence[Snapshot]) -> Content:
+    sections = []
+    for snapshot in snapshots:
+        parts = [badge(snapshot)]
+        if snapshot.polled_at:
+            age = format_age(time.time() - snapshot.polled_at)
+            parts[0] += line(f"   {counted(len(snapshot.jobs), 'job')}, as of {age} ago", "muted")
+        if snapshot.error:
+            parts.append(error_text(snapshot.error))
+        sections.append(Content("\n").join([*parts, *(line(note, "warning") for note in snapshot.notes)]))
+    return Content("\n\n").join(sections) or line("No cluster is configured.", "muted")
+
+
+def why_empty(snapshots: Sequence[Snapshot], submit_key: str, add_key: str, window: str) -> str:
+    if not snapshots:
+        return f"No cluster is configured. Press {add_key} to add one."
+    if waiting := [snapshot.cluster for snapshot in snapshots if snapshot.health is Health.CONNECTING]:
+        return f"Connecting to {', '.join(waiting)}…"
+    if not (live := [snapshot for snapshot in snapshots if snapshot.health is Health.LIVE]):
+        return "No cluster has answered, so there are no jobs to show."
+    if any(snapshot.loading_history for snapshot in live):
+        return "No jobs in the queue. Reading the history…"
+    names = ", ".join(snapshot.cluster for snapshot in live)
+    return f"No jobs on {names} in the {window}. Press {submit_key} to submit one."
+
+
+# The top line: the views, which a click opens, and each cluster's state.
+
+_NAME = "slurmtui "
+_GAP = "  "
+
+
+class Title(Bar):
+    _edges: tuple[tuple[int, str], ...] = ()
+
+    def show_views(
+        self, labels: Mapping[str, str], current: str, width: int, badges: Callable[[int], Content]
+    ) -> None:
+        """`labels` are by action. The clusters come first where there is little room."""
+        right = badges(width - len(_NAME) - 4)
+        room = width - right.cell_length - 3
+        needed = sum(len(label) + len(_GAP) for label in labels.values())
+        left = line(_NAME, "accent", bold=True) if room >= needed + len(_NAME) or room < needed else Content()
+        self._edges = ()
+        for action, label in labels.items() if room >= needed else ():
+            left += _GAP if left else ""
+            left += line(label, bold=True).stylize("underline") if action == current else line(label, "muted")
+            self._edges += ((left.cell_length + 2, action),)
+        self.show(left, right)
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := next((action for edge, action in self._edges if event.x < edge), None):
+            await self.app.run_action(action)
+
+
+# The lines above and below the grid.
+
+GRID_HINTS: Hints = (
+    *(
+        ("submit", "Submit"),
+        ("cancel", "Cancel"),
+        ("download", "Download"),
+        ("log", "Log"),
+        ("files", "Files"),
+    ),
+    *(
+        ("filter", "Filter"),
+        ("info", "Info"),
+        ("mark", "Mark"),
+        ("preset", "Active/failed"),
+        ("columns", "Sort"),
+        ("shell", "Shell"),
+        ("rerun", "Rerun"),
+        ("last_error", "Last error"),
+    ),
+)
+MARK_HINTS: Hints = (
+    *(("cancel", "Cancel"), ("hold", "Hold/release"), ("requeue", "Requeue"), ("back", "Unmark")),
+    *(("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
+)
+FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
+
+
+class Bars:
+    def __init__(self, keys: Mapping[str, str], view: str, transfers: TransferDesk) -> None:
+        self.title, self.tally, self.hints = Title(id="title"), Bar(id="tally"), Bar(id="hints")
+        self._view = view
+        self._transfers = transfers
+        self.problems = Static(id="problems")
+        self.brief_problems = False
+        self.changes_with_time = False
+        self._keys = keys
+        self._shown_problems = Content()
+        self.problems.display = False
+
+    def key(self, action: str) -> str:
+        return key_labels(action, self._keys)[0]
+
+    def show_clusters(self, snapshots: Sequence[Snapshot], width: int) -> None:
+        self.changes_with_time = any(each.health is not Health.LIVE for each in snapshots)
+        names = {
+            "jobs_view": "Jobs",
+            "files_view": "Files",
+            "transfers_view": "Transfers",
+            "nodes_view": "Nodes",
+        }
+        names["transfers_view"] += f" {self._transfers.progress}".rstrip()
+        views = {action: f"{self.key(action)} {name}" for action, name in names.items()}
+        self.title.show_views(views, self._view, width, lambda room: badges(snapshots, room))
+        problems = problem_lines(snapshots, self.key("refresh"), brief=self.brief_problems)
+        if not problems.is_same(self._shown_problems):
+            self._shown_problems = problems
+            self.problems.display = bool(problems)
+            self.problems.update(problems)
+
+    def show_tally(self, table: JobTable, alone: Job | None, preset: str, ending: Content) -> None:
+        """`alone` is the job whose pane fills the screen."""
+        parts = [line(f"{table.marked_count:,} marked", "accent", bold=True)] if table.marks else []
+        if table.filter:
+            only = "" if preset == "all" else f"{preset}: "
+            parts.append(line(f"{only}{table.matching:,} of {table.counts.total():,}", "accent"))
+        left = job_line(alone) if alone else tally_line(table.counts)
+        self.tally.show(left, line(" · ", "muted").join([*parts, ending]))
+
+    def show_hints(self, hints: Hints, width: int) -> None:
+        """As many as fit."""
+        always = key_hints((self.key("help"), "Help"), (self.key("quit"), "Quit"))
+        labelled = [(self.key(action), label) for action, label in hints]
+        while (
+            labelled
+            and sum(len(key) + len(label) + 3 for key, label in labelled) > width - always.cell_length - 2
+        ):
+            labelled.pop()
+        self.hints.show(key_hints(*labelled), always)
+
+
+# What the views beside the job grid share: the bars around them, kept true as time passes.
 
 
 class SideView(Screen[None], inherit_bindings=False):

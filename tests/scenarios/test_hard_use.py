@@ -13,8 +13,8 @@ from textual.widgets import Input
 
 from slurmtui.config.keys import ACTIONS
 from slurmtui.tui.dialogs.add_cluster import AddCluster
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.dialogs.questions import Confirm
 from tests.sandbox.samples import submit_samples
 
 # In parts that run side by side.

@@ -6,7 +6,7 @@ import pytest
 from textual.command import CommandList, CommandPalette
 
 from slurmtui.tui.dialogs.pages import Page
-from slurmtui.tui.look import paragraph
+from slurmtui.tui.theme import paragraph
 
 GESTURES = {
     "choose": lambda palette: palette.query_one(CommandList).action_select(),

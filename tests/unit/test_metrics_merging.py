@@ -26,8 +26,7 @@ from slurmtui.services.metrics.compare import (
     save_table,
 )
 from slurmtui.services.metrics.series import Metrics
-from slurmtui.tui.plot.ink import FAINT
-from slurmtui.tui.plot.picture import Scene, lay_out
+from slurmtui.tui.plot.chart import FAINT, Scene, lay_out
 
 
 def run(values, name="sweep", metric="loss", **parameters):

@@ -22,9 +22,9 @@ from slurmtui.services.add_cluster import (
 from slurmtui.services.doctor import Check, Step, Verdict
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.dialog import Dialog, field
-from slurmtui.tui.look import error_text, keep_end, key_hints, line, paragraph
-from slurmtui.tui.widgets.choice import Choice
+from slurmtui.tui.theme import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
+from slurmtui.tui.widgets.inputs import Choice
 
 _COLUMNS: list[Column[HostOffer]] = [
     Column("Name", lambda offer: (offer.label, "plain"), 20, 30),

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.look import Cell
+from slurmtui.tui.theme import Cell
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _USUAL_ORDER = ""

@@ -3,16 +3,40 @@
 from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.reactive import Reactive
+from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static
 
-from slurmtui.tui.closing import ClosesOnce
 from slurmtui.tui.compat import CancelsWorkersFirst
-from slurmtui.tui.look import key_hints, line
+from slurmtui.tui.theme import key_hints, line
+
+# Closing a screen safely. Textual's `dismiss` pops whichever screen is on top, as often as it is called.
+
+Result = TypeVar("Result")
+
+
+class ClosesOnce(ModalScreen[Result]):
+    """The first result counts. A screen that is covered waits its turn."""
+
+    is_dismissed = False
+    _leaving_with: tuple[Result | None] | None = None
+
+    def dismiss(self, result: Result | None = None) -> AwaitComplete:
+        if not self.is_dismissed:
+            self.is_dismissed, self._leaving_with = True, (result,)
+            self.on_screen_resume()
+        return AwaitComplete()
+
+    def on_screen_resume(self) -> None:
+        if self._leaving_with is not None and self.is_attached and self.app.screen is self:
+            (result,), self._leaving_with = self._leaving_with, None
+            super().dismiss(result)
+
 
 Answer = TypeVar("Answer")
 

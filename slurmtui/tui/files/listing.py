@@ -1,22 +1,28 @@
 """The entries of one folder on a cluster."""
 
 import posixpath
+from dataclasses import dataclass
 from typing import ClassVar
 
-from textual import work
+from rich.cells import cell_len
+from textual import events, work
 from textual.binding import BindingType
+from textual.content import Content
 from textual.message import Message
 
-from slurmtui.base.text import counted
+from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_size, format_time
+from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry, FileKind, FolderOrder, changed_during
 from slurmtui.model.job import Job
 from slurmtui.services.browse.folder import LiveFolder
 from slurmtui.services.cluster import Cluster
-from slurmtui.tui.keys import bindings_for
-from slurmtui.tui.look import Cell, Tone
+from slurmtui.tui.keys import Hints, bindings_for
+from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.theme import Cell, Tone, keep_end, line
 from slurmtui.tui.toasts import toast
+from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _TONES: dict[FileKind, Tone] = {
@@ -207,3 +213,81 @@ class Listing(Grid[FileEntry]):
 
 def _time(entry: FileEntry) -> Cell:
     return format_time(entry.modified)[:-3], "muted"
+
+
+# Says where the browser is. A click on a part of the path goes there.
+
+_BETWEEN = " › "
+
+
+class Breadcrumb(Bar):
+    @dataclass
+    class Clicked(Message):
+        path: str
+        name: str
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: list[str] = []
+        self._edges: list[tuple[int, int]] = []
+
+    def show_place(self, cluster: str, path: str, ending: Content) -> None:
+        self._parts = [part for part in path.split("/") if part]
+        room = self.screen.size.width - ending.cell_length - 4
+        crumbs = [(0, f"{cluster}:/"), *enumerate(map(printable, self._parts), 1)]
+        while len(crumbs) > 2 and cell_len(_BETWEEN.join(text for _, text in crumbs)) > room:
+            if crumbs[1][1] == "…" and len(crumbs) == 3:
+                crumbs[2] = (crumbs[2][0], keep_end(crumbs[2][1], room - len(cluster) - 9))
+                break
+            crumbs[1 : 2 + (crumbs[1][1] == "…")] = [(crumbs[1 + (crumbs[1][1] == "…")][0], "…")]
+        self._edges, edge = [], 0
+        for depth, text in crumbs:
+            edge += cell_len(text) + len(_BETWEEN)
+            self._edges.append((edge, depth))
+        last = len(self._parts)
+        shown = (line(text, bold=True) if depth == last else line(text, "muted") for depth, text in crumbs)
+        self.show(line(_BETWEEN, "muted").join(shown), ending)
+
+    def on_click(self, event: events.Click) -> None:
+        depth = next((depth for edge, depth in self._edges if event.x < edge), len(self._parts))
+        if depth < len(self._parts):
+            self.post_message(self.Clicked("/" + "/".join(self._parts[:depth]), self._parts[depth]))
+
+
+# A glance at the working directory of the job under the cursor.
+
+
+class FilesTab(Listing):
+    label = "Files"
+    scope = Scope.JOBS
+    hints: Hints = (
+        ("back", "Back"),
+        ("files", "Browse"),
+        ("download", "Download"),
+        ("leave_folder", "Up"),
+        ("hidden_files", "Hidden"),
+    )
+
+    @property
+    def caption(self) -> tuple[str, str]:
+        return self.folder.path if self.folder else "", self.state
+
+    @property
+    def path(self) -> str | None:
+        if self.folder is None:
+            return None
+        return self.folder.path_of(self.current) if self.current else self.folder.path
+
+    def show_job(self, subject: Subject | None) -> None:
+        before = self.job
+        self.set_awake(subject is not None)
+        self.set_job(subject.job if subject else None)
+        if subject is None:
+            self.go(None, None)
+        elif before is None or (before.ref, before.workdir) != (subject.job.ref, subject.job.workdir):
+            # A container's folder is often not known, and its cluster can then say what is needed.
+            cluster = subject.cluster
+            self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.path_map else None))
+
+    def on_listing_changed(self) -> None:
+        self.post_message(CaptionChanged())

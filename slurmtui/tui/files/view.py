@@ -22,19 +22,15 @@ from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for, download_order, upload_order
-from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.confirm import Confirm
-from slurmtui.tui.files.breadcrumb import Breadcrumb
-from slurmtui.tui.files.follow import FollowView
-from slurmtui.tui.files.listing import Listing
-from slurmtui.tui.files.preview import PreviewPane
-from slurmtui.tui.handover import with_terminal
-from slurmtui.tui.jobs.bars import FILTER_HINTS
+from slurmtui.tui.dialogs.questions import Ask, Confirm
+from slurmtui.tui.files.listing import Breadcrumb, Listing
+from slurmtui.tui.files.preview import FollowView, PreviewPane
 from slurmtui.tui.keys import Hints, bindings, bindings_for
-from slurmtui.tui.look import line
+from slurmtui.tui.terminal import with_terminal
+from slurmtui.tui.theme import line
 from slurmtui.tui.toasts import copy_and_tell, toast
-from slurmtui.tui.transfers.desk import TransferDesk
-from slurmtui.tui.views import SideView
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.views import FILTER_HINTS, SideView
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.grid import Grid
 

@@ -23,11 +23,10 @@ from slurmtui.services.jobs.actions import (
     why_not,
 )
 from slurmtui.services.monitor import Monitor
-from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.pages import Page
-from slurmtui.tui.jobs.pane import Subject
-from slurmtui.tui.look import Tone, line
+from slurmtui.tui.dialogs.questions import Ask, Confirm
+from slurmtui.tui.pane import Subject
+from slurmtui.tui.theme import Tone, line
 from slurmtui.tui.toasts import toast
 
 MAX_JOBS = 20_000

@@ -10,7 +10,7 @@ from textual.widgets import Input, Static
 
 from slurmtui.errors import UsageError
 from slurmtui.services.jobs.filter import JobFilter
-from slurmtui.tui.look import line
+from slurmtui.tui.theme import line
 
 PRESETS = {"all": "", "active": "state:active", "failed": "state:failed"}
 

@@ -1,16 +1,21 @@
 """The grid of every cluster's jobs."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 from textual.binding import BindingType
 
 from slurmtui.config.keys import Scope
+from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of
 from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.table import JobTable, Marks
-from slurmtui.tui.jobs.cells import Cells
+from slurmtui.services.workspace import Workspace
+from slurmtui.tui.jobs.columns import Cells
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.grid import Grid
 
@@ -124,3 +129,35 @@ class JobGrid(Grid[Job]):
         if found:
             self._awaited, self._untouched = None, False
             self.place_cursor(-max(found)[1])
+
+
+# Fills in why the failed jobs on show failed, once the cursor rests.
+
+_SETTLE_SECONDS = 0.3
+
+
+class Causes:
+    def __init__(self, workspace: Workspace, grid: JobGrid, explainer: Explainer) -> None:
+        self._workspace = workspace
+        self._grid = grid
+        self._explainer = explainer
+        self._wanted = asyncio.Event()
+
+    def notice_rows(self) -> None:
+        self._wanted.set()
+
+    async def run(self) -> None:
+        grid = self._grid
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            await asyncio.sleep(_SETTLE_SECONDS)
+            for job in grid.rows[grid.scroll_offset.y :][: grid.page_height]:
+                if self._wanted.is_set():
+                    break
+                # Guessing where a log is asks accounting, which is done only for the job under the cursor.
+                is_cheap = job.stdout_pattern or job.stdout or job is grid.current
+                if is_cheap and self._explainer.wants_its_log(job) and not grid.table.array_at(job):
+                    with suppress(SlurmtuiError):
+                        await self._explainer.cause(self._workspace.cluster(job.cluster), job)
+                        grid.repaint_what_changed()

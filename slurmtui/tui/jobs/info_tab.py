@@ -15,9 +15,9 @@ from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_report import explain, labelled_fields, tally_in_words
 from slurmtui.services.explain import Explainer
-from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import Hints
-from slurmtui.tui.look import Tone
+from slurmtui.tui.pane import Subject
+from slurmtui.tui.theme import Tone
 from slurmtui.tui.widgets.lines import LineView, wrapped
 
 _LABEL_WIDTH = 15

@@ -27,29 +27,27 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import KeptPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
-from slurmtui.tui.files.tab import FilesTab
-from slurmtui.tui.jobs import status
-from slurmtui.tui.jobs.bars import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
-from slurmtui.tui.jobs.causes import Causes
+from slurmtui.tui import views
+from slurmtui.tui.files.listing import FilesTab
 from slurmtui.tui.jobs.filter_bar import FilterBar
-from slurmtui.tui.jobs.grid import JobGrid
+from slurmtui.tui.jobs.grid import Causes, JobGrid
 from slurmtui.tui.jobs.info_tab import InfoTab
-from slurmtui.tui.jobs.pane import Pane, Subject, Tab
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.look import line, paragraph
+from slurmtui.tui.pane import Pane, Subject, Tab
 from slurmtui.tui.plot.tab import PlotTab
-from slurmtui.tui.submit.desk import SubmitDesk
+from slurmtui.tui.submit.controller import SubmitDesk
+from slurmtui.tui.theme import line, paragraph
 from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
-from slurmtui.tui.transfers.desk import TransferDesk
-from slurmtui.tui.usage.tab import UsageTab
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.usage import UsageTab
+from slurmtui.tui.views import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
 from slurmtui.tui.widgets.grid import Grid
 
 # What only a key needs is imported when it is pressed, for a quick start.
 if TYPE_CHECKING:
     from slurmtui.services.jobs.actions import Chosen
-    from slurmtui.tui.inside.forwards import Forwards
-    from slurmtui.tui.inside.shells import Shells
+    from slurmtui.tui.attach import Forwards, Shells
     from slurmtui.tui.jobs.changes import Changes
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
@@ -121,13 +119,13 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     @cached_property
     def _shells(self) -> "Shells":
-        from slurmtui.tui.inside.shells import Shells
+        from slurmtui.tui.attach import Shells
 
         return Shells(self, self._monitor)
 
     @cached_property
     def _forwards(self) -> "Forwards":
-        from slurmtui.tui.inside.forwards import Forwards
+        from slurmtui.tui.attach import Forwards
 
         forwards = Forwards(self)
         self._feed.listeners.append(lambda: forwards.close_ended(self._feed.snapshots))
@@ -290,7 +288,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._sort_beside(-1)
 
     def action_window(self) -> None:
-        from slurmtui.tui.dialogs.ask import Ask
+        from slurmtui.tui.dialogs.questions import Ask
 
         def change(seconds: int | None) -> None:
             if seconds:
@@ -313,7 +311,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         toast(self, f"Pinned {subject.writer.ref} ({count})" if pinned else f"Unpinned {subject.writer.ref}")
 
     def action_pins(self) -> None:
-        from slurmtui.tui.logs.wall import Wall
+        from slurmtui.tui.logs.pinned import Wall
 
         if self._pins.jobs:
             self.app.clear_notifications()
@@ -322,7 +320,7 @@ class JobsView(Screen[None], inherit_bindings=False):
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
 
     def action_links(self) -> None:
-        from slurmtui.tui.plot.links import offer_links
+        from slurmtui.tui.plot.dialogs import offer_links
 
         if subject := self._subject:
             offer_links(self, subject)
@@ -501,6 +499,6 @@ class JobsView(Screen[None], inherit_bindings=False):
             hints = (("cure", "Mend"), *hints)
         bars.show_hints(hints, self.size.width)
         if not self.grid.rows:
-            empty = status.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
+            empty = views.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
             filtered = f"No job matches. Press {bars.key('back')} to show all."
             self.grid.show_placeholder(filtered if self._table.counts.total() else empty)

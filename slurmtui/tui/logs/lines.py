@@ -13,7 +13,7 @@ from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.screen import Colour, Pen, PenRun, Row, highlighted
 from slurmtui.services.logs.search import Search
 from slurmtui.services.logs.window import Line, LogWindow, Viewport
-from slurmtui.tui.jobs.pane import CaptionChanged
+from slurmtui.tui.pane import CaptionChanged
 from slurmtui.tui.widgets.lines import LineView
 
 _PAN_COLUMNS = 20

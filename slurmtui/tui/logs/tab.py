@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -12,16 +12,20 @@ from textual.binding import BindingType
 from slurmtui.base.text import counted, printable
 from slurmtui.config.keys import Scope
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
+from slurmtui.model.job import Job
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import Located, choices, pick
 from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import ERRORS, Search, find, last_in_other_log, search_for
-from slurmtui.tui.handover import with_terminal
-from slurmtui.tui.jobs.pane import CaptionChanged, Subject
+from slurmtui.tui.dialogs.questions import Ask, Pick
 from slurmtui.tui.keys import Hints, bindings
 from slurmtui.tui.logs.lines import LogLines
+from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.terminal import with_terminal
+from slurmtui.tui.theme import keep_end
 from slurmtui.tui.toasts import copy_and_tell, toast
-from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.widgets.grid import Column
 
 _HINTS = (
     *(("back", "Back"), ("search", "Search"), ("last_error", "Last error"), ("follow", "Follow")),
@@ -107,7 +111,6 @@ class LogTab(LogLines):
         self._open(stderr=not (self.live and self.live.stderr))
 
     def action_search(self) -> None:
-        from slurmtui.tui.dialogs.ask import Ask
 
         def parse(text: str) -> Search:
             self._typed = text
@@ -252,7 +255,6 @@ class LogTab(LogLines):
         self._say(f"searching {part:.0%}" if part else "searching")
 
     async def _pick(self, live: LiveLog) -> None:
-        from slurmtui.tui.dialogs.pick_log import PickLog
 
         self._say("looking for other files")
         files = await choices(live.cluster, live.job, stderr=live.stderr)
@@ -264,3 +266,30 @@ class LogTab(LogLines):
             self._open(
                 stderr=live.stderr, file=await pick(live.cluster, live.job, file.path, stderr=live.stderr)
             )
+
+
+# Asks which of several files is a job's log.
+
+_PATH_WIDTH = 38
+
+
+class PickLog(Pick[Located]):
+    hints = (("Enter", "Pick and remember"), ("Esc", "Close"))
+
+    def __init__(self, job: Job, files: Sequence[Located], current: str | None) -> None:
+        super().__init__(lambda file: file.path)
+        self.heading = f"Which is the log of {job.ref}?"
+        self._folder = f"{job.workdir}/"
+        self._files = files
+        self._current = current
+
+    def on_mount(self) -> None:
+        columns: list[Column[Located]] = [
+            Column(
+                "File",
+                lambda file: (keep_end(file.path.removeprefix(self._folder), _PATH_WIDTH), "plain"),
+                _PATH_WIDTH,
+            ),
+            Column("Why", lambda file: (file.guess or "the scheduler names it", "muted"), 10, 40),
+        ]
+        self.offer(self._files, columns, self._current)

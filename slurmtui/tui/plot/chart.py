@@ -1,14 +1,46 @@
-"""One chart, drawn by plotext. It is given only numbers between 0 and 1, and no remote text."""
+"""Lays out the Plot tab: charts with their legend, or a ranking."""
 
 import math
 import re
 import threading
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from itertools import groupby, zip_longest
+from typing import NamedTuple
 
-from slurmtui.services.metrics.series import Curve, format_number
+from rich.cells import cell_len, set_cell_size
+
+from slurmtui.base.text import printable
+from slurmtui.services.metrics.compare import Group, Standing, axis_of, merged, rank, ranking
+from slurmtui.services.metrics.series import Axis, Curve, format_number
 from slurmtui.tui.compat import unlimited_plot
-from slurmtui.tui.plot.ink import FAINT, Ink, Line
+from slurmtui.tui.theme import Tone, keep_end
+
+# Lines of coloured text, which a thread can lay out without touching a widget.
+
+Ink = Tone | int
+"""A number is a curve's colour."""
+Line = list[tuple[str, Ink]]
+
+# Okabe and Ito's colours, which the colour-blind can tell apart, with darker ones for a light theme.
+DARK_THEME = ("#56b4e9", "#e69f00", "#2fc79b", "#e58fc0", "#f0e442", "#ff7043")
+LIGHT_THEME = ("#0072b2", "#b86e00", "#00805d", "#b0508a", "#7a7400", "#c43c00")
+FAINT = len(DARK_THEME)
+"""Added to a colour, for a spread."""
+
+
+def fitted(line: Line, width: int) -> Line:
+    """Cut or padded to exactly this width, with remote text made printable."""
+    result: Line = []
+    for text, ink in line:
+        text = printable(text)
+        if cell_len(text) > width:
+            return [*result, (set_cell_size(text, width - 1) + "…", ink)] if width > 0 else result
+        result.append((text, ink))
+        width -= cell_len(text)
+    return [*result, (" " * width, "plain")]
+
+
+# One chart, drawn by plotext. It is given only numbers between 0 and 1, and no remote text.
 
 _COLOUR = re.compile(r"\x1b\[([0-9;]*)m")
 _FIRST_CODE = 100
@@ -118,3 +150,159 @@ def _inked(text: str) -> Line:
         ink: Ink = int(code[5:]) - _FIRST_CODE if code.startswith("38;5;") else "muted"
         line += [(run, ink)] if run else []
     return line
+
+
+_LEAST_CHART = (36, 7)
+
+
+class Scene(NamedTuple):
+    groups: Sequence[Group]
+    metrics: Sequence[str]
+    """The first one ranks the groups."""
+    others: Sequence[str]
+    notes: Sequence[str]
+    log: bool
+    ranked: bool
+    highest_first: bool
+    covers_all: bool
+    """If not, no group may be called better than another."""
+
+
+def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
+    width = max(width - 1, 20)
+    standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+    if not scene.covers_all:
+        places = {id(group): place for place, group in enumerate(scene.groups)}
+        standings.sort(key=lambda each: (not each.last.runs, places[id(each.group)]))
+    notes: list[Line] = [[(" · ".join(scene.notes), "warning")]] if scene.notes else []
+    if notes and cell_len(notes[0][0][0]) > width:
+        notes = [[(note, "warning")] for note in scene.notes]
+    if scene.ranked:
+        order = "highest" if scene.highest_first else "lowest"
+        title: Line = [
+            (scene.metrics[0], "accent"),
+            (f"  {order} first, by the mean of the last values", "muted"),
+        ]
+        lines = [title, *notes, *_table(standings, width)]
+    else:
+        lines = [*_with_legend(scene, standings, width, height - len(notes)), *notes]
+    return [[(" ", "plain"), *fitted(line, width)] for line in lines]
+
+
+def _table(standings: Sequence[Standing], width: int) -> list[Line]:
+    rows = [[printable(cell) for cell in row] for row in ranking(standings)]
+    if not any(each.remarks for each in standings):
+        rows[0][-1] = ""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths[1] = max(min(widths[1], 20), widths[1] - max(0, sum(widths) + 2 * len(widths) - width))
+    tones: list[Tone] = ["muted", "plain", "plain", "muted", "muted", "warning"]
+    return [
+        [
+            part
+            for cell, size, tone in zip(row, widths, tones, strict=True)
+            for part in (*fitted([(cell, tone if index else "muted")], size), ("  ", tone))
+        ][:-1]
+        for index, row in enumerate(rows)
+    ]
+
+
+def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height: int) -> list[Line]:
+    height = max(height, _LEAST_CHART[1] - 1)
+    shown = standings[: min(FAINT, height - 2)]
+    # Colours go by the jobs' order, so that two curves do not swap theirs as they cross.
+    order = [id(group) for group in scene.groups if any(group is each.group for each in shown)]
+    groups = {order.index(id(each.group)): each.group for each in shown}
+    if len(standings) == 1 and len(groups[0].members) == 1:
+        return _charts(scene, groups, width, height)
+    values = [_last_value(each) + each.group.part_with(scene.metrics[0]) for each in shown]
+    value_width = max(map(len, values))
+    labels = _telling_parts(shown, standings)
+    label_width = max(6, min(max(map(cell_len, labels)), width * 2 // 5 - value_width - 4))
+    has_spread = any(len(group.members) > 1 for group in groups.values())
+    legend: list[Line] = [[(f"last {scene.metrics[0]}" + (", mean ± std" if has_spread else ""), "muted")]]
+    for colour, each, label, value in zip(groups, shown, labels, values, strict=True):
+        name = fitted([(keep_end(label, label_width), "plain")], label_width)
+        legend.append([("━ ", colour), *name, (f"  {value}", "warning" if each.diverged else "muted")])
+    if len(standings) > len(shown):
+        some = f"{len(shown)} of {len(standings)}"
+        legend.append([(f"the best {some}" if scene.covers_all else f"{some}, unranked", "muted")])
+    longest = max(len(entry[0][0]) for entry in legend)
+    room = width - max(label_width + value_width + 4, min(width // 3, longest)) - 2
+    nothing: Line = []
+    return [
+        [*fitted(chart, room), ("  ", "plain"), *entry]
+        for chart, entry in zip_longest(_charts(scene, groups, room, height), legend, fillvalue=nothing)
+    ]
+
+
+def _last_value(standing: Standing) -> str:
+    if standing.last.runs:
+        return f"{standing.last} +NaN" if standing.diverged else str(standing.last)
+    return str(standing.last) if standing.diverged else "-"
+
+
+def _telling_parts(shown: Sequence[Standing], standings: Sequence[Standing]) -> list[str]:
+    """Labels without the parameters that all share."""
+    shared = set.intersection(*(set(each.group.parameters) for each in standings)) if standings[1:] else set()
+    labels = [f" {each.group.label} " for each in shown]
+    for name, value in shared:
+        labels = [label.replace(f" {name}={value} ", " ", 1) for label in labels]
+    return [printable(label.strip()) for label in labels]
+
+
+def _charts(scene: Scene, groups: Mapping[int, Group], width: int, height: int) -> list[Line]:
+    """Each metric has its own, as their scales differ. Those that do not fit are scrolled to."""
+    count = len(scene.metrics)
+    stacked = max(1, height // (2 * _LEAST_CHART[1]))
+    columns = max(1, min(math.ceil(count / stacked), (width + 2) // (_LEAST_CHART[0] + 2)))
+    rows = math.ceil(count / columns)
+    size = ((width + 2) // columns - 2, max(min(height, _LEAST_CHART[1]), height // rows))
+    lines: list[Line] = []
+    for first in range(0, count, columns):
+        charts = [_chart(scene, groups, metric, *size) for metric in scene.metrics[first : first + columns]]
+        for parts in zip(*charts, strict=True):
+            lines.append([each for part in parts for each in (*fitted(part, size[0]), ("  ", "plain"))][:-1])
+    return lines
+
+
+def _chart(scene: Scene, by_colour: Mapping[int, Group], metric: str, width: int, height: int) -> list[Line]:
+    """The first group, which is the best, lies on top."""
+    groups = list(by_colour.values())
+    axis = axis_of(groups, metric)
+    means: list[tuple[int, Curve]] = []
+    spreads: list[tuple[int, Curve]] = []
+    for colour, group in reversed(list(by_colour.items())):
+        several = group.series_of(metric)
+        if len(several) == 1:
+            means.append((colour, several[0].curve(axis, extremes=True)))
+        elif several:
+            points = list(merged(several, axis))
+            means.append((colour, [(place, each.mean) for place, each in points]))
+            for side in (-1, 1):
+                edge = [(x, each.mean + side * each.spread) for x, each in points if each.spread is not None]
+                spreads += [(colour + FAINT, edge)] if edge else []
+    lines = draw_chart([*spreads, *means], width, height - 1, log=scene.log)
+    if not lines:
+        drawable = "above zero and finite" if scene.log else "finite"
+        why = f"No value is {drawable}." if means else "These jobs do not report it."
+        lines = [[], [(f"  {why}", "muted")]]
+    below_zero = any(math.isfinite(y) and not is_drawable(y, log=scene.log) for _, c in means for _, y in c)
+    title = _title(scene, groups, metric, axis, below_zero=below_zero)
+    if len(scene.metrics) == 1 and scene.others and width - sum(cell_len(text) for text, _ in title) > 16:
+        title.append(("   also " + ", ".join(scene.others), "muted"))
+    return [title, *lines, *[[]] * height][:height]
+
+
+def _title(scene: Scene, groups: Sequence[Group], metric: str, axis: Axis, *, below_zero: bool) -> Line:
+    several = [series for group in groups for series in group.series_of(metric)]
+    title: Line = [(metric, "accent")]
+    if len(several) == 1 == len(groups):
+        title.append((f" {format_number(several[0].last)}", "plain"))
+    title.append((f"  by {axis}, log scale" if scene.log else f"  by {axis}", "muted"))
+    if not_finite := sum(series.not_finite for series in several):
+        title.append((f"  {not_finite:,} NaN or inf", "warning"))
+    if below_zero:
+        title.append(("  ≤ 0 left out", "warning"))
+    if len(several) == 1 and several[0].stride > 1:
+        title.append((f"  {several[0].count:,} points", "muted"))
+    return title

@@ -24,8 +24,8 @@ from slurmtui.model.job_id import split_id
 from slurmtui.model.run import job_folder
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
-from slurmtui.tui.jobs.pane import CaptionChanged, Subject
 from slurmtui.tui.keys import Hints, bindings, key_labels
+from slurmtui.tui.pane import CaptionChanged, Subject
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
@@ -33,8 +33,7 @@ if TYPE_CHECKING:
     from slurmtui.services.jobs.lookup import Target
     from slurmtui.services.metrics.collector import Gathering
     from slurmtui.services.metrics.reader import Source
-    from slurmtui.tui.plot.ink import Ink, Line
-    from slurmtui.tui.plot.picture import Scene
+    from slurmtui.tui.plot.chart import Ink, Line, Scene
 
 # New numbers are drawn no more often than this, and take no more than this part of the time.
 _LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
@@ -249,7 +248,7 @@ class PlotTab(LineView):
 
     @work(group="plot")
     async def _keep_drawing(self, gathering: "Gathering") -> None:
-        from slurmtui.tui.plot.picture import lay_out
+        from slurmtui.tui.plot.chart import lay_out
 
         clock = asyncio.get_running_loop().time
         while True:
@@ -309,7 +308,7 @@ class PlotTab(LineView):
     def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
         from slurmtui.services.metrics.compare import higher_is_better
         from slurmtui.services.metrics.ranking import tasks_without
-        from slurmtui.tui.plot.picture import Scene
+        from slurmtui.tui.plot.chart import Scene
 
         shown, notes = self._shown(names), gathering.notes
         if (subject := self._subject) and subject.marked_in_part:
@@ -358,7 +357,7 @@ class PlotTab(LineView):
         self.post_message(CaptionChanged())
 
     def _style(self, ink: "Ink") -> Style:
-        from slurmtui.tui.plot.ink import DARK_THEME, FAINT, LIGHT_THEME
+        from slurmtui.tui.plot.chart import DARK_THEME, FAINT, LIGHT_THEME
 
         if isinstance(ink, str):
             return self.tone(ink)

@@ -1,17 +1,34 @@
-"""The rows of the submit form, each with room for its mistake."""
+"""The parts of the submit form: its fields, the script preview and the file picker."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
+from msgspec.structs import replace
+from rich.segment import Segment
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
+from textual.geometry import Size
+from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from slurmtui.base.text import printable
+from slurmtui.base.text import counted, printable
+from slurmtui.model.files import FileKind
+from slurmtui.services.browse.preview import Line, preview_of
+from slurmtui.services.cluster import Cluster
+from slurmtui.services.logs.screen import wrapped
 from slurmtui.services.submit.draft import OPTIONS, WHAT, Kind
-from slurmtui.tui.look import paragraph
-from slurmtui.tui.widgets.choice import Choice
-from slurmtui.tui.widgets.entry import Entry
+from slurmtui.services.submit.plan import Plan
+from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.files.listing import Listing
+from slurmtui.tui.theme import keep_end, line, paragraph
+from slurmtui.tui.widgets.bar import Bar
+from slurmtui.tui.widgets.inputs import Choice, Entry
+from slurmtui.tui.widgets.lines import LineView
+
+# The rows of the submit form, each with room for its mistake.
 
 USUAL = "default"
 KINDS = {
@@ -102,3 +119,96 @@ class Row(Vertical):
         if text or self._mistake.display:
             self._mistake.display = bool(text)
             self._mistake.update(paragraph(text, "bad"))
+
+
+# The exact script that the form would submit, under what goes with it.
+
+_SHOWN_BYTES = 32 << 10
+
+
+class ScriptView(LineView):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: list[Line] = []
+        self._wrapped: list[Line] = []
+
+    async def show_plan(self, plan: Plan) -> None:
+        spec, submission = plan.request.spec, plan.parts[0].submission
+        facts = [f"In {submission.place}"]
+        sent = replace(submission, native_options=plan.parts[0].options)
+        facts += [f"With {sent.as_words}"] if sent.native_options or sent.arguments else []
+        facts += filter(None, [plan.parts[0].inherited])
+        facts += [f"After {' '.join(job.id for job in plan.request.after)}"] if plan.request.after else []
+        facts += [f"A sweep of {counted(spec.sweep.task_count, 'task')}"] if spec.sweep else []
+        facts += [f"Uploads {spec.code}"] if spec.code else []
+        facts += (
+            [f"Pulls {' '.join(spec.pull)}" + (", then cleans up" if spec.clean_up else "")]
+            if spec.pull
+            else []
+        )
+        name, shown = plan.parts[0].native_file or ("script", plan.parts[0].shown)
+        whole = len(shown) <= _SHOWN_BYTES
+        preview = await asyncio.to_thread(preview_of, name, shown[:_SHOWN_BYTES], whole=whole)
+        lines: list[Line] = [[(printable(fact), "muted")] for fact in facts]
+        lines += ([(printable(notice), "warning")] for notice in plan.notices)
+        self._lines = [*lines, [], *preview.lines]
+        if not whole:
+            self._lines.append([("… and more, which --dry-run prints", "muted")])
+        self.on_resize()
+
+    def show_words(self, text: str) -> None:
+        self._lines, self.placeholder = [], text
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        width = max(2, self.size.width - 2)
+        self._wrapped = [list(part) for line in self._lines for part in wrapped(tuple(line), width)]
+        self.virtual_size = Size(0, len(self._wrapped))
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        if not self._wrapped:
+            return self.placeholder_line(y)
+        index = self.scroll_offset.y + y
+        parts: Line = [(" ", "plain"), *self._wrapped[index]] if index < len(self._wrapped) else []
+        return Strip(
+            Segment(text, self.tone(look if isinstance(look, str) else "plain"))
+            for text, look in parts
+            if text
+        )
+
+
+# Picks one file, on this machine or on a cluster.
+
+
+class PickFile(Dialog[str]):
+    AUTO_FOCUS = "Listing"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open")]
+    DEFAULT_CSS = "PickFile Listing { height: 60vh; background: $surface; }"
+    hints = (("Enter", "Pick"), ("←", "Up"), (".", "Hidden"), ("Esc", "Close"))
+
+    def __init__(self, heading: str, cluster: Cluster, folder: str) -> None:
+        super().__init__()
+        self.heading = heading
+        self._start = (cluster, folder)
+        self._place, self._listing = Bar(), Listing()
+
+    def compose_body(self) -> ComposeResult:
+        yield from (self._place, self._listing)
+
+    def on_mount(self) -> None:
+        self._listing.set_awake(True)
+        self._listing.go(*self._start)
+
+    def on_listing_changed(self) -> None:
+        if folder := self._listing.folder:
+            self._place.show(line(keep_end(folder.path, 68), bold=True))
+
+    def action_open(self) -> None:
+        folder, entry = self._listing.folder, self._listing.current
+        if entry and entry.kind is FileKind.FOLDER:
+            self._listing.action_enter_folder()
+        elif folder and entry:
+            self.answer(folder.path_of(entry))
+
+    on_grid_activated = action_open

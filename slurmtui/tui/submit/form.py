@@ -28,13 +28,10 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.draft import FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
 from slurmtui.services.submit.plan import Plan, Request, new_tag, plan, rank
 from slurmtui.services.submit.submitter import Submitter
-from slurmtui.tui.dialogs.ask import Ask
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.dialogs.pick_file import PickFile
-from slurmtui.tui.look import error_text, key_hints, line
-from slurmtui.tui.submit.fields import KINDS, LAYOUT, USUAL, WHAT_LOOKS, Row
-from slurmtui.tui.submit.script_view import ScriptView
+from slurmtui.tui.dialogs.questions import Ask, Confirm
+from slurmtui.tui.submit.fields import KINDS, LAYOUT, USUAL, WHAT_LOOKS, PickFile, Row, ScriptView
+from slurmtui.tui.theme import error_text, key_hints, line
 
 _SETTLE_SECONDS = 0.2
 _EVERYWHERE = "deal out over all"

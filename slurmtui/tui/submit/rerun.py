@@ -16,7 +16,7 @@ from slurmtui.services.submit.plan import Request
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.look import error_text, key_hints, line
+from slurmtui.tui.theme import error_text, key_hints, line
 
 _LONGEST_COMMAND = 400
 

@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from slurmtui.base.text import printable
-from slurmtui.tui.look import Cell, Tone
+from slurmtui.tui.theme import Cell, Tone
 from slurmtui.tui.widgets.lines import LineView
 
 Row = TypeVar("Row")

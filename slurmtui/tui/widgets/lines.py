@@ -16,7 +16,7 @@ from slurmtui.base.text import printable_lines
 from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.tui.compat import act_and_paint, bound_action
 from slurmtui.tui.keys import bindings
-from slurmtui.tui.look import Tone
+from slurmtui.tui.theme import Tone
 
 _FAR = 1 << 40
 _CONSOLE = Console()

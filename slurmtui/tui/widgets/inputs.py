@@ -1,4 +1,4 @@
-"""A one-line choice between a few words, changed with the arrow keys or a click."""
+"""One-line inputs: a text field, and a choice between a few words."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,10 +7,15 @@ from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.geometry import Size
 from textual.message import Message
+from textual.reactive import Reactive
 from textual.widget import Widget
+from textual.widgets import Input
 
-from slurmtui.tui.look import line
+from slurmtui.tui.theme import line
+
+# A one-line choice between a few words, changed with the arrow keys or a click.
 
 
 class Choice(Widget, can_focus=True):
@@ -74,3 +79,16 @@ class Choice(Widget, can_focus=True):
         ):
             first += 1
         return range(first, len(self.options))
+
+
+# A one-line field that may start with text in it.
+
+
+class Entry(Input):
+    # Textual's own lays the whole screen out again for each key.
+    virtual_size = Reactive(Size(0, 0))
+
+    def on_resize(self) -> None:
+        # Filled before it had a width, a long path would show its start and not the file's name.
+        if self.cursor_at_end:
+            self.scroll_to(x=self.max_scroll_x, animate=False, force=True)

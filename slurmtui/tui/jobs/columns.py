@@ -13,7 +13,7 @@ from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import as_words
 from slurmtui.services.jobs.arrays import Array, PoolRow, is_folded
 from slurmtui.services.jobs.table import JobTable
-from slurmtui.tui.look import STATE_LOOKS, STATE_TALLY, Cell, keep_end
+from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
 
 _GAUGE_CELLS = 6

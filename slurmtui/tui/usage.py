@@ -1,23 +1,23 @@
 """What the job uses of what it asked for. The work is imported when the tab is first shown."""
 
+import textwrap
 import time
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from textual.geometry import Size
 from textual.strip import Strip
 from textual.timer import Timer
 
+from slurmtui.base.text import printable
 from slurmtui.base.units import format_age
 from slurmtui.config.keys import Scope
-from slurmtui.tui.jobs.pane import CaptionChanged, Subject
+from slurmtui.services.usage import UNKNOWN, Gauge, Meter, Meters
 from slurmtui.tui.keys import Hints
+from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.theme import Tone
 from slurmtui.tui.widgets.lines import LineView
-
-if TYPE_CHECKING:
-    from slurmtui.services.usage import Meter, Meters
-    from slurmtui.tui.usage.lines import Line
 
 # Also how long the cursor must rest on a job before it is asked about.
 _TICK = 0.3
@@ -37,7 +37,6 @@ class UsageTab(LineView):
 
     @cached_property
     def _meters(self) -> "Meters":
-        from slurmtui.services.usage import Meters
 
         return Meters()
 
@@ -77,8 +76,6 @@ class UsageTab(LineView):
     def _draw(self) -> None:
         lines: tuple[Line, ...] = ()
         if self._meter:
-            from slurmtui.tui.usage.lines import lay_out
-
             lines = tuple(lay_out(self._meter, self.scrollable_content_region.width - 1))
         if lines != self._lines:
             self._lines = lines
@@ -108,3 +105,51 @@ def _freshness(meter: "Meter") -> str:
         return "" if meter.error else "asking" if meter.cluster.connected else "not connected"
     age = time.time() - meter.taken_at
     return "just measured" if age < 15 else f"{format_age(age // 5 * 5)} old"
+
+
+# Lays a job's usage out as lines of toned text.
+
+Line = list[tuple[str, Tone]]
+
+_LABEL_WIDTH = 8
+_NEAR_THE_LIMIT = 0.9
+_LEAST_CELLS, _MOST_CELLS = 8, 30
+
+
+def lay_out(meter: Meter, width: int) -> list[Line]:
+    report = meter.report
+    lines = list(_wrapped(report.heading, "muted", width))
+    # Until the first answer only the time is known, and the rest is not yet unknown.
+    gauges = report.gauges if meter.has_figures or meter.error else report.gauges[:1]
+    percent = max((len(gauge.percent) for gauge in gauges), default=0)
+    percent = percent and max(percent, len("100%"))
+    # By the width alone, so that the bars keep their length as the figures change.
+    cells = max(_LEAST_CELLS, min(_MOST_CELLS, width - 60 - percent)) if percent else 0
+    indent = _LABEL_WIDTH + (cells + percent + 3 if percent else 0)
+    for gauge in gauges:
+        head: Line = [(gauge.label.ljust(_LABEL_WIDTH), "muted")]
+        if percent:
+            head += [*_bar(gauge, cells), (f" {gauge.percent:>{percent}}  ", "plain")]
+        tone: Tone = "muted" if gauge.text.startswith(UNKNOWN) else "plain"
+        for text in _wrapped(gauge.text, tone, width - indent):
+            lines.append(head + text)
+            head = [(" " * indent, "plain")]
+    lines += _wrapped(report.advice, "accent", width)
+    if meter.error:
+        lines += _wrapped(f"{meter.error.title}. {meter.error.hint}", "warning", width)
+    for note in report.notes:
+        lines += _wrapped(note, "muted", width)
+    return lines
+
+
+def _bar(gauge: Gauge, cells: int) -> Line:
+    """An unknown gets no bar, since an empty one would read as nothing used."""
+    if gauge.parts is None:
+        return [(" " * cells, "plain")]
+    low, high = (round(min(1, part) * cells) for part in gauge.parts)
+    tone: Tone = "warning" if gauge.is_limit and gauge.parts[1] >= _NEAR_THE_LIMIT else "accent"
+    return [("▰" * low + "▱" * (high - low), tone), ("▱" * (cells - high), "muted")]
+
+
+def _wrapped(text: str, tone: Tone, width: int) -> Iterator[Line]:
+    return ([(piece, tone)] for piece in textwrap.wrap(printable(text), max(10, width)))

@@ -79,7 +79,7 @@ class TransferDesk:
         self._owner.app.run_worker(work())
 
     def offer_workdir(self, cluster: Cluster, job: Job) -> None:
-        from slurmtui.tui.dialogs.confirm import Confirm
+        from slurmtui.tui.dialogs.questions import Confirm
 
         if (workdir := job.workdir) is None:
             toast(self._owner, f"The working directory of {job.ref} is not known", "warning")
@@ -112,7 +112,7 @@ class TransferDesk:
         self._owner.app.run_worker(work())
 
     def _ask_about_home(self, job: Job, why: str, go_on: Callable[[], None]) -> None:
-        from slurmtui.tui.dialogs.confirm import Confirm
+        from slurmtui.tui.dialogs.questions import Confirm
 
         text = f"{why}.\n\nFrom  {job.cluster}:{job.workdir}\nInto  {self.folder_for(job)}"
         self._owner.app.push_screen(
@@ -121,7 +121,7 @@ class TransferDesk:
         )
 
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
-        from slurmtui.tui.dialogs.ask import Ask
+        from slurmtui.tui.dialogs.questions import Ask
 
         def add(order: Order) -> None:
             self._queue.add(cluster, order)

@@ -12,12 +12,12 @@ from slurmtui.model.job import Job
 from slurmtui.services.logs.live import Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.tui.jobs.bars import Bars
-from slurmtui.tui.jobs.pane import Subject
 from slurmtui.tui.keys import bindings_for
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.look import STATE_LOOKS, line
-from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.pane import Subject
+from slurmtui.tui.theme import STATE_LOOKS, line
+from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.views import Bars
 from slurmtui.tui.widgets.bar import Bar
 
 

@@ -14,7 +14,7 @@ from slurmtui.tui.compat import shown_toasts
 from slurmtui.tui.toasts import toast
 
 if TYPE_CHECKING:
-    from slurmtui.tui.widgets.login_messages import LoginMessages
+    from slurmtui.tui.dialogs.login import LoginMessages
 
 _LOCKED = "Typing is ignored, in case it is your password or code. Press Tab to type here."
 
@@ -47,7 +47,7 @@ class AppPrompter:
             self._panel.remove()
             self._panel = None
         if self._messages and self._app.is_running and self._app.screen_stack:
-            from slurmtui.tui.widgets.login_messages import LoginMessages
+            from slurmtui.tui.dialogs.login import LoginMessages
 
             self._panel = LoginMessages(self._messages)
             self._app.screen.mount(self._panel)
@@ -56,8 +56,7 @@ class AppPrompter:
         """Whether it is one of the two keys of a server's message, which has then acted on it."""
         if not (self._panel and isinstance(event, events.Key)) or event.is_forwarded:
             return False
-        from slurmtui.tui.dialogs.login import LoginPrompt
-        from slurmtui.tui.widgets.login_messages import COPY_KEY, MORE_KEY
+        from slurmtui.tui.dialogs.login import COPY_KEY, MORE_KEY, LoginPrompt
 
         has_own_link = isinstance(screen := self._app.screen, LoginPrompt) and screen.link
         if event.key == COPY_KEY and self._panel.link and not has_own_link:

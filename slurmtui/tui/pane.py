@@ -14,7 +14,7 @@ from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job, State
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
-from slurmtui.tui.look import keep_end, line
+from slurmtui.tui.theme import keep_end, line
 
 
 class Subject(NamedTuple):

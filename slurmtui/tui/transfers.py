@@ -15,11 +15,11 @@ from slurmtui.config.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfer_queue import Phase, QueuedTransfer
-from slurmtui.tui.dialogs.confirm import Confirm
 from slurmtui.tui.dialogs.pages import Page
+from slurmtui.tui.dialogs.questions import Confirm
 from slurmtui.tui.keys import Hints, bindings, bindings_for
-from slurmtui.tui.look import Cell, error_text, line
-from slurmtui.tui.transfers.desk import TransferDesk
+from slurmtui.tui.theme import Cell, error_text, line
+from slurmtui.tui.transfer_controller import TransferDesk
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
 

@@ -1,0 +1,111 @@
+"""Dialogs that ask one thing: a value, a yes, or one of a few rows."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, ClassVar, overload
+
+from textual import events, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Input, Static
+
+from slurmtui.errors import SlurmtuiError
+from slurmtui.tui.dialogs.dialog import Answer, Dialog
+from slurmtui.tui.theme import error_text, paragraph
+from slurmtui.tui.widgets.grid import Column, Grid
+from slurmtui.tui.widgets.inputs import Entry
+
+# Asks for one value, and stays open until it makes sense.
+
+
+class Ask(Dialog[Answer]):
+    hints = (("Enter", "OK"), ("Esc", "Close"))
+
+    @overload
+    def __init__(
+        self, heading: str, text: str, parse: Callable[[str], Awaitable[Answer]], start: str = ""
+    ) -> None: ...
+
+    @overload
+    def __init__(self, heading: str, text: str, parse: Callable[[str], Answer], start: str = "") -> None: ...
+
+    def __init__(self, heading: str, text: str, parse: Callable[[str], Any], start: str = "") -> None:
+        super().__init__()
+        self.heading = heading
+        self._text = text
+        self._parse = parse
+        self._start = start
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(paragraph(self._text))
+        yield Entry(self._start, compact=True, max_length=1000, classes="spaced")
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        try:
+            parsed = self._parse(event.value)
+        except SlurmtuiError as error:
+            self._refuse(error)
+        else:
+            if isinstance(parsed, Awaitable):
+                self._wait_for(parsed)
+            else:
+                self.answer(parsed)
+
+    @work(exclusive=True)
+    async def _wait_for(self, parsing: Awaitable[Answer]) -> None:
+        try:
+            self.answer(await parsing)
+        except SlurmtuiError as error:
+            self._refuse(error)
+
+    def _refuse(self, error: SlurmtuiError) -> None:
+        self.query_one("#body Static", Static).update(error_text(error))
+
+
+# A question that only `y` agrees to. Enter does not, since it is so easily pressed twice.
+
+
+class Confirm(Dialog[bool]):
+    def __init__(self, heading: str, text: str, yes: str, no: str) -> None:
+        super().__init__()
+        self.heading = heading
+        self.hints = (("y", yes), ("n", no))
+        self._text = text
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(paragraph(self._text))
+
+    def on_key(self, event: events.Key) -> None:
+        # Any other letter declines, so that a stray word such as "copy" cannot reach its y.
+        if event.is_printable:
+            event.stop()
+            self.answer(event.character in ("y", "Y") or None)
+
+
+# Asks which of a few rows is meant.
+
+
+class Pick(Dialog[Answer]):
+    """Answers with the row under the cursor."""
+
+    AUTO_FOCUS = "Grid"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "pick"), Binding("q", "close")]
+    DEFAULT_CSS = "Pick Grid { max-height: 70vh; background: $surface; }"
+    hints = (("Enter", "Pick"), ("Esc", "Close"))
+
+    def __init__(self, key: Callable[[Answer], str]) -> None:
+        super().__init__()
+        self._list: Grid[Answer] = Grid(key)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._list
+
+    def offer(
+        self, rows: Sequence[Answer], columns: Sequence[Column[Answer]], cursor_key: str | None
+    ) -> None:
+        self._list.styles.height = len(rows) + 1
+        self._list.show(rows, columns, cursor_key)
+
+    def action_pick(self) -> None:
+        self.answer(self._list.current)
+
+    on_grid_activated = action_pick

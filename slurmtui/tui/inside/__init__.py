@@ -1,1 +1,0 @@
-"""Shells and ports of running jobs, in the app."""

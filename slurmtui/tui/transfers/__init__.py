@@ -1,1 +1,0 @@
-"""Transfers started from the app."""
