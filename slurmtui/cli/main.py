@@ -24,7 +24,7 @@ _SECTIONS = {
     "Change jobs": "actions.cancel actions.hold actions.release actions.requeue actions.signal "
     "actions.time-limit actions.mend",
     "Files": "files.ls files.get files.put",
-    "Inside a job": "inside.shell inside.allocate inside.forward",
+    "Inside a job": "attach.shell attach.allocate attach.forward",
 }
 _MODULES = {name: module for module, name in re.findall(r"(\w+)\.(\S+)", " ".join(_SECTIONS.values()))}
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import asyncssh
 import pytest
 
+from slurmtui.demo.janitor import table_from_proc, table_from_ps
 from slurmtui.demo.layout import MARK
-from slurmtui.demo.processes import table_from_proc, table_from_ps
 from slurmtui.demo.site import running_site
 from slurmtui.errors import LoginRefused
 from slurmtui.services.transfers.destination import PartialFile

@@ -16,7 +16,7 @@ import tomli_w
 
 import slurmtui
 from slurmtui import AsyncClient, AsyncJob, Client, Job, ScriptText, UsageError
-from slurmtui.api.runner import LoopThread
+from slurmtui.api.blocking import LoopThread
 from slurmtui.model import job as model
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job_report import as_json
