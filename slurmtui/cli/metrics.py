@@ -207,8 +207,7 @@ def links(job: str, number: int | None) -> None:
     from slurmtui.base.text import counted
     from slurmtui.services.jobs.arrays import Array
     from slurmtui.services.jobs.lookup import find_job
-    from slurmtui.services.local import open_link
-    from slurmtui.services.metrics.links import find_links
+    from slurmtui.services.metrics.links import find_links, open_link
 
     async def work(workspace: "Workspace") -> None:
         target = await find_job(workspace, job)

@@ -46,6 +46,8 @@ class RunLookup:
         self._scheduler = scheduler
         self._sweeps: dict[str, SweepTasks] = {}
         """By the part's tag. A record that did not change must stay equal."""
+        self.asked_in_vain: dict[str, float] = {}
+        """By an interrupted submit's tag, when the scheduler last could not say what it made."""
         self._tags: dict[tuple[str, int | None], str] = {}
 
     async def parts_by_id(self, job_ids: Collection[str]) -> dict[str, list[Part]]:
@@ -266,6 +268,17 @@ class Cluster:
         await asyncio.gather(self.host.close(), *([self._other_files.close()] if self._other_files else []))
         if self._sftp:
             await self._sftp.close()
+
+
+def cluster_of(part: Part, among: Sequence[Cluster]) -> Cluster | None:
+    """Returns the cluster that a part of a run went to, also after a rename or an edit of its `setup`."""
+    fits = [
+        cluster
+        for cluster in among
+        if cluster.runs.address.identity == part.identity
+        or (cluster.runs.address.place, cluster.name) == (part.place, part.cluster)
+    ]
+    return next((cluster for cluster in fits if cluster.name == part.cluster), next(iter(fits), None))
 
 
 def _files_host(

@@ -91,19 +91,10 @@ def copy_to_pasteboard(text: str) -> bool:
 async def open_with_system(path: Path) -> None:
     if await asyncio.to_thread(_would_run, path):
         raise ActionFailed(f"{path.name} is not opened, as that could run it", f"It is at {path}")
-    await _open(str(path), path.name, f"It is at {path}")
+    await run_opener(str(path), path.name, f"It is at {path}")
 
 
-async def open_link(link: str) -> None:
-    """Only http and https, since any other scheme can start a program."""
-    from slurmtui.services.metrics.links import host_of
-
-    if not host_of(link):
-        raise ActionFailed("Only http and https links are opened", link)
-    await _open(link, "the link", f"Copy it into a browser instead: {link}")
-
-
-async def _open(target: str, name: str, instead: str) -> None:
+async def run_opener(target: str, name: str, instead: str) -> None:
     opener = "open" if sys.platform == "darwin" else "xdg-open"
     if not shutil.which(opener):
         raise ActionFailed(f"There is no {opener} here to open {name} with", instead)

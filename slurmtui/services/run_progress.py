@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,8 +16,7 @@ from slurmtui.errors import LinkLost, SlurmtuiError
 from slurmtui.model.run import Part, Pull, Run, Sent, job_folder
 from slurmtui.model.submission import Receipt
 from slurmtui.schedulers.submit_once import SentElsewhere
-from slurmtui.services.cluster import Cluster
-from slurmtui.services.workspace import Workspace
+from slurmtui.services.cluster import Cluster, cluster_of
 
 # Records how the sending of a run's parts goes, for a submit and for whoever finishes an interrupted one.
 
@@ -75,14 +74,13 @@ def folder_lock(run: str) -> str:
 _ASK_AGAIN_AFTER = 60
 
 
-async def settle_interrupted(workspace: Workspace, cluster: Cluster, unsettled: Sequence[Part]) -> None:
+async def settle_interrupted(
+    cluster: Cluster, unsettled: Sequence[Part], remark: Callable[[str], None]
+) -> None:
     """For a cluster that is connected. A part in doubt on another waits for a connection to that."""
-    store = workspace.runs
+    store = cluster.runs.store
     for run_tag, submit in dict.fromkeys((part.run, part.submit) for part in unsettled):
-        if (
-            time.monotonic() - workspace.left_in_doubt.get((cluster.name, submit), -math.inf)
-            < _ASK_AGAIN_AFTER
-        ):
+        if time.monotonic() - cluster.runs.asked_in_vain.get(submit, -math.inf) < _ASK_AGAIN_AFTER:
             continue
         if not (claim := store.claims.take(submit_lock(submit))):
             continue
@@ -91,16 +89,16 @@ async def settle_interrupted(workspace: Workspace, cluster: Cluster, unsettled: 
             parts = [part for part in await store.parts_of(run_tag) or () if part.submit == submit]
             run = (await store.runs([run_tag])).get(run_tag)
             if run and not all(part.is_settled for part in parts):
-                await _settle(workspace, cluster, run, parts)
+                await _settle(cluster, run, parts, remark)
         finally:
             claim.release()
 
 
-async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[Part]) -> None:
+async def _settle(cluster: Cluster, run: Run, parts: list[Part], remark: Callable[[str], None]) -> None:
     before = list(parts)
     notices: list[str] = []
     for place, part in enumerate(parts):
-        is_here = workspace.cluster_of(part, [cluster]) and not cluster.config.read_only
+        is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
         # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
         is_next = all(earlier.sent is Sent.ACCEPTED for earlier in parts[:place])
         if is_here and not part.is_settled and (is_next or part.sent is Sent.IN_DOUBT):
@@ -109,12 +107,12 @@ async def _settle(workspace: Workspace, cluster: Cluster, run: Run, parts: list[
             parts[place] = replace(part, sent=Sent.NEVER)
     in_doubt = [part for part in parts if not part.is_settled]
     if in_doubt:
-        workspace.left_in_doubt[cluster.name, in_doubt[0].submit] = time.monotonic()
+        cluster.runs.asked_in_vain[in_doubt[0].submit] = time.monotonic()
     if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
         await asyncio.to_thread(shutil.rmtree, run.code_copy, ignore_errors=True)
     if parts != before or notices:
-        workspace.remark("\n".join([_report(run, parts), *notices]))
-        await workspace.runs.save(*parts)
+        remark("\n".join([_report(run, parts), *notices]))
+        await cluster.runs.store.save(*parts)
 
 
 async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], notices: list[str]) -> Part:

@@ -16,7 +16,6 @@ from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.question import Prompter
-from slurmtui.model.run import Part
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import SCHEDULERS, has_local_slurm
 from slurmtui.services.cluster import Cluster
@@ -56,8 +55,6 @@ class Workspace:
         self.runs = RunStore(self.state_folder)
         self.remark: Callable[[str], None] = lambda _: None
         """Tells the user of what happened beside what they asked for. Each front end sets it."""
-        self.left_in_doubt: dict[tuple[str, str], float] = {}
-        """By a cluster's name and an interrupted submit's tag, when it was last asked about in vain."""
         self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if has_local_slurm() else [])
@@ -83,17 +80,6 @@ class Workspace:
         cluster.after_connect = self._settle_interrupted
         if cluster not in self.clusters:
             self.clusters.append(cluster)
-
-    @staticmethod
-    def cluster_of(part: Part, among: Sequence[Cluster]) -> Cluster | None:
-        """The one that a part of a run went to, also after it was renamed or its `setup` was edited."""
-        fits = [
-            each
-            for each in among
-            if each.runs.address.identity == part.identity
-            or (each.runs.address.place, each.name) == (part.place, part.cluster)
-        ]
-        return next((each for each in fits if each.name == part.cluster), next(iter(fits), None))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -138,7 +124,7 @@ class Workspace:
         if unsettled := await self.runs.unsettled_parts():
             from slurmtui.services.run_progress import settle_interrupted
 
-            await settle_interrupted(self, cluster, unsettled)
+            await settle_interrupted(cluster, unsettled, self.remark)
 
     def _config_of(self, name: str) -> ClusterConfig:
         if name in self.config.clusters:

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from slurmtui.services.notifications.channels import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notice
 from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until

@@ -10,7 +10,6 @@ from rich.cells import cell_len
 
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.job import Job, State
-from slurmtui.services.local import open_link
 from slurmtui.services.metrics.compare import (
     AlreadyThere,
     Member,
@@ -25,6 +24,7 @@ from slurmtui.services.metrics.compare import (
     ranking_rows,
     save_table,
 )
+from slurmtui.services.metrics.links import open_link
 from slurmtui.services.metrics.series import Metrics
 from slurmtui.tui.plot.chart import FAINT, Scene, lay_out
 

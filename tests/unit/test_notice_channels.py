@@ -24,11 +24,11 @@ from slurmtui.services.notifications.channels import (
     TryLater,
     configured_channels,
     run_command,
-    send_pool_notice,
     terminal_escape,
     variables,
 )
 from slurmtui.services.notifications.messages import digest, ended
+from slurmtui.services.notifications.service import send_pool_notice
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401

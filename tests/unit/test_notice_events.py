@@ -18,7 +18,7 @@ from slurmtui.model.sweep import Share, Sweep
 from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
 from slurmtui.services.notifications import events
-from slurmtui.services.notifications.channels import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notice
 from slurmtui.services.run_progress import submit_lock
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database

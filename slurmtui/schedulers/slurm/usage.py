@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,9 +18,6 @@ from slurmtui.schedulers.slurm import parsing
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.parsing import ReadTime
 from slurmtui.schedulers.slurm.records import A_MOMENT, ACCOUNTING_TIMEOUT, NO_ACCOUNTING, has_failed, query
-
-if TYPE_CHECKING:
-    Steps = dict[str, list[Step]]
 
 # Usage lives on a job's steps: sstat has those that run, and sacct those that have ended.
 
@@ -208,6 +204,9 @@ def _most_at_once(spans: Iterable[tuple[int | None, int | None, int | None]]) ->
 # What Slurm measured of jobs. Its parsers are imported late, for a quick start.
 
 _ACCOUNTED_WITHIN = 300
+
+
+Steps = dict[str, list[Step]]
 
 
 class SlurmUsage(SlurmCalls, Measures):

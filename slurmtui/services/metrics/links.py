@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.base.units import format_size
-from slurmtui.errors import NotFound
+from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.local import run_opener
 from slurmtui.services.logs.locate import locate
 
 # The web links in a log, such as the page of an experiment tracker's run.
@@ -95,3 +96,10 @@ async def _both_ends(cluster: Cluster, path: str) -> tuple[list[bytes], bool]:
         return (head.data + tail.data).splitlines(), True
     # A link that is cut short would lead somewhere else.
     return head.data.splitlines()[:-1] + tail.data.splitlines()[1:], False
+
+
+async def open_link(link: str) -> None:
+    """Only http and https, since any other scheme can start a program."""
+    if not host_of(link):
+        raise ActionFailed("Only http and https links are opened", link)
+    await run_opener(link, "the link", f"Copy it into a browser instead: {link}")

@@ -21,14 +21,13 @@ from slurmtui.model.job_identity import is_earlier_run, one_job
 from slurmtui.model.job_report import summarise, tally
 from slurmtui.model.merge import last_moment, without_doubles
 from slurmtui.model.run import Sent
-from slurmtui.services.cluster import Cluster
+from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.explain import spread
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Target, describe_connected
 from slurmtui.services.notifications import messages as words
 from slurmtui.services.notifications.dedupe import News
 from slurmtui.services.notifications.messages import MOST_LOGS, Failed, causes_of, scheduler_causes
-from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
 # An array or heterogeneous job, counted as its records change and never by going through them all.
@@ -183,7 +182,7 @@ class Arrays:
         watched = {
             each: owners[cluster]
             for each in parts
-            if each.sent is Sent.ACCEPTED and (cluster := Workspace.cluster_of(each, list(owners)))
+            if each.sent is Sent.ACCEPTED and (cluster := cluster_of(each, list(owners)))
         }
         whole = tuple(Part(owner, each.job_id) for each, owner in watched.items()) or (Part(self, family_id),)
         whole[0].owner._out_of_sight[whole] = [each for each in parts if each not in watched and each != made]

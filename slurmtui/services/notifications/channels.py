@@ -13,7 +13,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -29,9 +29,7 @@ from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.config.toml_file import read_text
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.notification import Notice, for_slack, for_terminal, shortened
-from slurmtui.services.notifications.service import Courier
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.outbox import POOLS, Entry, Outbox
 from slurmtui.timings import timings
 
 # A way to reach the person.
@@ -234,27 +232,6 @@ def _in_plain_words(reason: object) -> str:
 # The channels that the config asks for, and sending a pool's notice through them.
 
 Write = Callable[[str], object]
-
-
-async def send_pool_notice(
-    workspace: Workspace, title: str, text: str, remark: Callable[[str], None], without_log: str | None = None
-) -> None:
-    """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
-
-    An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
-    Give `without_log` if the text quotes a log or a command's output.
-    """
-    channels = configured_channels(workspace, own_terminal())
-    with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
-        plain = text if without_log is None else without_log
-        notice = Notice(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
-        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
-        await outbox.add([Entry(POOLS, None, notice)])
-        couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
-        try:
-            await asyncio.gather(*(courier.carry_all() for courier in couriers))
-        finally:
-            await asyncio.gather(*(courier.close() for courier in couriers))
 
 
 def own_terminal() -> Write | None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import takewhile
 
 from slurmtui.base.text import counted
@@ -13,13 +13,20 @@ from slurmtui.model.notification import Notice
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.poller import Poller
 from slurmtui.services.notifications.arrays import Arrays
-from slurmtui.services.notifications.channels import TOAST, Channel, TryLater, Unconfirmed
+from slurmtui.services.notifications.channels import (
+    TOAST,
+    Channel,
+    TryLater,
+    Unconfirmed,
+    configured_channels,
+    own_terminal,
+)
 from slurmtui.services.notifications.dedupe import News
 from slurmtui.services.notifications.events import Spotter
 from slurmtui.services.notifications.messages import digest
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
-from slurmtui.store.outbox import POOLS, Outbox, Pending
+from slurmtui.store.outbox import POOLS, Entry, Outbox, Pending
 
 # Carries notices from the outbox to one channel, apart from the polls and from other channels.
 
@@ -187,3 +194,24 @@ class Lookout:
         """Also with nothing entered, since another process may have."""
         for courier in self._couriers:
             courier.wanted.set()
+
+
+async def send_pool_notice(
+    workspace: Workspace, title: str, text: str, remark: Callable[[str], None], without_log: str | None = None
+) -> None:
+    """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
+
+    An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
+    Give `without_log` if the text quotes a log or a command's output.
+    """
+    channels = configured_channels(workspace, own_terminal())
+    with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
+        plain = text if without_log is None else without_log
+        notice = Notice(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
+        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
+        await outbox.add([Entry(POOLS, None, notice)])
+        couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
+        try:
+            await asyncio.gather(*(courier.carry_all() for courier in couriers))
+        finally:
+            await asyncio.gather(*(courier.close() for courier in couriers))

@@ -20,7 +20,7 @@ from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
-from slurmtui.services.notifications.channels import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notice
 from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.pools.workers import PoolCommands, Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace

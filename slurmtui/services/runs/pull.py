@@ -21,7 +21,7 @@ from slurmtui.model.run import Part, Pull, Run, Sent, as_file_name
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
-from slurmtui.services.cluster import Cluster
+from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.run_progress import pull_lock
@@ -338,7 +338,7 @@ async def claim_owed(workspace: Workspace) -> list[ResultsPull]:
     store = workspace.runs
     claimed: dict[str, tuple[Cluster, Claim]] = {}
     for lock, part in {pull_lock(part): part for part in await store.parts_to_pull()}.items():
-        if (cluster := workspace.cluster_of(part, workspace.clusters)) and (claim := store.claims.take(lock)):
+        if (cluster := cluster_of(part, workspace.clusters)) and (claim := store.claims.take(lock)):
             claimed[lock] = cluster, claim
     # Again, as whoever had one may have finished it just before.
     owed: dict[str, list[Part]] = {}

@@ -9,6 +9,7 @@ from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import family_of, group_id
 from slurmtui.model.run import Part, Sent, latest_attempts
+from slurmtui.services.cluster import cluster_of
 from slurmtui.services.jobs.arrays import part_in
 from slurmtui.services.jobs.lookup import Target, describe_each
 from slurmtui.services.run_progress import in_words
@@ -78,9 +79,7 @@ async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:
 
 
 async def _describe(workspace: Workspace, part: Part) -> Target:
-    cluster = workspace.cluster_of(
-        part, [*map(workspace.cluster, workspace.config.clusters), *workspace.clusters]
-    )
+    cluster = cluster_of(part, [*map(workspace.cluster, workspace.config.clusters), *workspace.clusters])
     if cluster is None:
         raise NotFound(f"{part.cluster} is not in the config, or points elsewhere now")
     (answer,) = await describe_each(cluster, [part.job_id])

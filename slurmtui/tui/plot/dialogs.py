@@ -11,9 +11,8 @@ from textual.dom import DOMNode
 from textual.widgets import Static
 
 from slurmtui.errors import NotFound, SlurmtuiError, UsageError
-from slurmtui.services.local import open_link
 from slurmtui.services.metrics.compare import AlreadyThere, Row, save_table
-from slurmtui.services.metrics.links import find_links, host_of
+from slurmtui.services.metrics.links import find_links, host_of, open_link
 from slurmtui.services.metrics.reader import Source, files_to_offer
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, Pick
