@@ -52,7 +52,7 @@ class Unreachable(SlurmtuiError):
     exit_code = 3
 
 
-class LinkLost(Unreachable):
+class ConnectionLost(Unreachable):
     """The connection is down, or went down before the reply came."""
 
 

@@ -13,7 +13,7 @@ from slurmtui.config.schema import Config
 from slurmtui.config.toml_file import wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Script, file_safe
-from slurmtui.services.submit.plan import Request, checked_script, spec_from_table
+from slurmtui.services.submit.plan import PlanRequest, checked_script, spec_from_table
 from slurmtui.services.submit.submitter import SubmitRequest
 from slurmtui.services.workspace import config_from_table, load_config
 
@@ -45,7 +45,7 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
 
 async def read_request(
     job: Submittable, workdir: str | None, arguments: Sequence[str], native_options: Sequence[str]
-) -> Request:
+) -> PlanRequest:
     def asked(file: str, *, on_cluster: bool = False) -> SubmitRequest:
         return SubmitRequest(
             file=file,

@@ -15,8 +15,8 @@ from slurmtui.api.reporting import remark
 from slurmtui.base.text import printable_lines, suggest
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, SlurmtuiError, UsageError
 from slurmtui.model import question as login
-from slurmtui.model.job_identity import one_job
-from slurmtui.model.run import Pull
+from slurmtui.model.job_identity import is_same_job
+from slurmtui.model.run import PullState
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
@@ -118,7 +118,7 @@ class AsyncClient:
         # It is never run, so it sends no notifications and takes no other process's pulls.
         self._monitor = Monitor(self._workspace)
         # The app does not know clusters that are in no config file.
-        self._owed = Pull.OWED if clusters is None else Pull.OWED_TO_A_HANDLE
+        self._owed = PullState.OWED if clusters is None else PullState.OWED_TO_A_HANDLE
         self._lifetime = Lifetime()
         self._closing: asyncio.Task[None] | None = None
 
@@ -185,7 +185,7 @@ class AsyncClient:
             found = all_found(await self._monitor.rounds(cluster).look([job_id for _, job_id in named]))
             for note in await rest_of_sweeps(self._workspace, [target.summary for target in found]):
                 remark(note)
-            jobs = {target.job_id: partial(one_job, target.records[0]) for target in found}
+            jobs = {target.job_id: partial(is_same_job, target.records[0]) for target in found}
             return AsyncJob(self._monitor, self._lifetime, cluster, jobs)
 
         return await self._lifetime.run(work)

@@ -16,7 +16,7 @@ from slurmtui.config.paths import local_path
 from slurmtui.errors import ActionFailed, NotFound, UsageError, WaitTimedOut
 from slurmtui.model import job as model
 from slurmtui.model.change import Verb
-from slurmtui.model.completeness import tasks_out_of_sight
+from slurmtui.model.completeness import unlisted_tasks
 from slurmtui.model.job import State
 from slurmtui.model.run import Part, job_folder
 from slurmtui.model.transfer import TransferReport
@@ -24,8 +24,8 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import explain_target
 from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
-from slurmtui.services.jobs.lookup import Need, Target, all_found
-from slurmtui.services.jobs.wait import Rounds, Waiter, look_through_outages
+from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found
+from slurmtui.services.jobs.wait import StatusBatcher, Waiter, look_through_outages
 from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.pull import ResultsPull
@@ -100,7 +100,7 @@ class AsyncJob:
         `timeout` seconds.
         """
 
-        async def work() -> Target:
+        async def work() -> ResolvedJob:
             waiter = Waiter(await look_through_outages(self._look, remark), remark, self._rounds)
             await waiter.wait()
             return self._as_one(waiter.targets)
@@ -225,25 +225,25 @@ class AsyncJob:
         return downloaded(report, (), "Move the files that were kept, and call it again.")
 
     @property
-    def _rounds(self) -> Rounds:
+    def _rounds(self) -> StatusBatcher:
         return self._monitor.rounds(self._cluster)
 
-    async def _look(self, need: Need = Need.STATE, *, even_if_forgotten: bool = False) -> list[Target]:
+    async def _look(self, need: Need = Need.STATE, *, even_if_forgotten: bool = False) -> list[ResolvedJob]:
         """Returns each of its arrays or jobs as it is now."""
         answers = await self._rounds.look(self._job_ids, need)
         for place, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
-            if isinstance(answer, Target) and not any(map(self._is_meant[job_id], answer.records)):
+            if isinstance(answer, ResolvedJob) and not any(map(self._is_meant[job_id], answer.records)):
                 hint = "Attach again if you mean that one."
                 answers[place] = NotFound(f"{self.refs[place]} now means another job", hint=hint)
             if even_if_forgotten and self._pull and isinstance(answers[place], NotFound):
                 records = await forgotten_tasks(self._cluster, self._pull.parts[place])
-                answers[place] = Target(self._cluster, job_id, records)
+                answers[place] = ResolvedJob(self._cluster, job_id, records)
         return all_found(answers)
 
-    def _as_one(self, parts: Sequence[Target]) -> Target:
+    def _as_one(self, parts: Sequence[ResolvedJob]) -> ResolvedJob:
         """Returns a sweep's arrays under the id of the first, with its tasks that were not submitted."""
         records = [job for part in parts for job in part.records]
-        return replace(parts[0], records=records + tasks_out_of_sight(records[0], self._unsent))
+        return replace(parts[0], records=records + unlisted_tasks(records[0], self._unsent))
 
     async def _within(self, timeout: float | None, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         try:

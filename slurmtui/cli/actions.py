@@ -22,7 +22,7 @@ from slurmtui.services.jobs.actions import (
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.jobs.lookup import Target
+    from slurmtui.services.jobs.lookup import ResolvedJob
     from slurmtui.services.workspace import Workspace
 
 # Holding and releasing lose nothing, and each undoes the other.
@@ -111,7 +111,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
     from slurmtui.services.jobs.lookup import Need, find_jobs
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
-    targets: dict[str, Target] = {}
+    targets: dict[str, ResolvedJob] = {}
     codes = []
     for found in await find_jobs(workspace, references, Need.QUEUE):
         try:
@@ -142,7 +142,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
     return codes[0] if len(set(codes)) == 1 else 1
 
 
-def _chosen(verb: Verb, target: "Target") -> Chosen:
+def _chosen(verb: Verb, target: "ResolvedJob") -> Chosen:
     """A range is requeued task by task if some have ended, since only those may run a second time."""
     summary = target.summary
     if verb is Verb.REQUEUE and summary.array_id and len({job.active for job in target.records}) > 1:

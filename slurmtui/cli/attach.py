@@ -9,7 +9,7 @@ from slurmtui.cli.output import print_data, remark
 from slurmtui.errors import UsageError
 
 if TYPE_CHECKING:
-    from slurmtui.services.attach.node import Place
+    from slurmtui.services.attach.node import JobNode
     from slurmtui.services.workspace import Workspace
 
 _node_option = click.option(
@@ -19,12 +19,12 @@ _node_option = click.option(
 )
 
 
-async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "Place":
-    from slurmtui.services.attach.node import pick_place, places_in, running_job
+async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "JobNode":
+    from slurmtui.services.attach.node import nodes_of, pick_node, running_job
     from slurmtui.services.jobs.lookup import Need, find_job
 
     target = await find_job(workspace, job, Need.QUEUE)
-    return pick_place(await places_in(target.cluster, running_job(target)), node)
+    return pick_node(await nodes_of(target.cluster, running_job(target)), node)
 
 
 @click.command()

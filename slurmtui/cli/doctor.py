@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 @cluster_option
 def doctor() -> None:
     """Check each step to a cluster, and say how to mend what fails."""
-    from slurmtui.services.doctor import Step, failed
+    from slurmtui.services.doctor import CheckStep, failed
 
     try:
         code = run(_examine_all)
     except UsageError as error:
-        print_data(str(failed(Step.CONFIG, error)))
+        print_data(str(failed(CheckStep.CONFIG, error)))
         raise
     finish(code)
 

@@ -11,10 +11,10 @@ from slurmtui.cli.output import remark
 from slurmtui.cli.progress import interrupt_bar, progress_bar, showing
 from slurmtui.errors import NotFound
 from slurmtui.model.job import State
-from slurmtui.model.job_report import explain, tally
-from slurmtui.model.submission import Receipt
+from slurmtui.model.job_report import count_states, explain
+from slurmtui.model.submission import SubmitResult
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import Need, Target
+from slurmtui.services.jobs.lookup import Need, ResolvedJob
 from slurmtui.services.jobs.wait import Waiter, find_through_outages
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.monitor import Monitor
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 class Follower:
     def __init__(
-        self, workspace: Workspace, receipts: Sequence[Receipt], pulls: "Sequence[ResultsPull]"
+        self, workspace: Workspace, receipts: Sequence[SubmitResult], pulls: "Sequence[ResultsPull]"
     ) -> None:
         self._workspace = workspace
         self._monitor = Monitor(workspace)
@@ -52,7 +52,7 @@ class Follower:
             )
         return self._conclude()
 
-    async def _print_log(self, target: Target) -> Target:
+    async def _print_log(self, target: ResolvedJob) -> ResolvedJob:
         with LogPrinter(target.job_id) as printer:
             stream = LogStream(target, printer)
             # How the job ended matters more here than that it left no log.
@@ -61,13 +61,16 @@ class Follower:
         return stream.target
 
     @property
-    def _targets(self) -> list[Target]:
+    def _targets(self) -> list[ResolvedJob]:
         return [target for waiter in self._waiters.values() for target in waiter.targets]
 
     @property
     def _progress(self) -> str:
         records = [job for target in self._targets for job in target.records]
-        total, ended = tally(records).total(), tally([job for job in records if not job.active]).total()
+        total, ended = (
+            count_states(records).total(),
+            count_states([job for job in records if not job.active]).total(),
+        )
         return progress_bar(
             ended / total,
             f"{ended:,} of {total:,} ended, {sum(len(pull.pulled) for pull in self._pulls):,} pulled",

@@ -42,9 +42,9 @@ def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
 async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool) -> list[Snapshot]:
     import asyncio
 
-    from slurmtui.services.jobs.lookup import recall_snapshot, take_snapshot
+    from slurmtui.services.jobs.lookup import load_snapshot, take_snapshot
 
-    take = recall_snapshot if offline else take_snapshot
+    take = load_snapshot if offline else take_snapshot
     return await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
 
 

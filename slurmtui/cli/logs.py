@@ -10,7 +10,7 @@ from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import print_bytes, remark
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job
-from slurmtui.services.logs.screen import Tokenizer, mended
+from slurmtui.services.logs.screen import Tokenizer, repaired
 from slurmtui.services.logs.stream import Headings, LogStream
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class LogPrinter:
             return
         if heading := self._headings.before(job, data):
             print_bytes(heading)
-        print_bytes(mended("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
+        print_bytes(repaired("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
 
     def remark(self, text: str) -> None:
         remark(printable(text))

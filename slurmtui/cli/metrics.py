@@ -13,8 +13,8 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import in_array
 
 if TYPE_CHECKING:
-    from slurmtui.services.metrics.collector import Gathering
-    from slurmtui.services.metrics.compare import Standing
+    from slurmtui.services.metrics.collector import MetricsCollector
+    from slurmtui.services.metrics.compare import RankedGroup
     from slurmtui.services.metrics.reader import Source
     from slurmtui.services.workspace import Workspace
 
@@ -90,7 +90,7 @@ def metrics(
     finish(_exit_code(gathering, wanted, ranks))
 
 
-def _wanted(gathering: "Gathering", asked: Sequence[str], ranks: bool) -> list[str]:
+def _wanted(gathering: "MetricsCollector", asked: Sequence[str], ranks: bool) -> list[str]:
     """The whole names of the metrics to show. Raises if there are none, or a ranking would be partial."""
     from slurmtui.services.metrics.ranking import why_not_ranked
 
@@ -104,7 +104,7 @@ def _wanted(gathering: "Gathering", asked: Sequence[str], ranks: bool) -> list[s
     return wanted
 
 
-def _refuse_unknown(gathering: "Gathering", wanted: Sequence[str], over: Sequence[str]) -> None:
+def _refuse_unknown(gathering: "MetricsCollector", wanted: Sequence[str], over: Sequence[str]) -> None:
     """Raises for a metric or a parameter that no job has."""
     from slurmtui.base.text import suggest
 
@@ -116,8 +116,8 @@ def _refuse_unknown(gathering: "Gathering", wanted: Sequence[str], over: Sequenc
 
 
 def _rank(
-    gathering: "Gathering", metric: str, over: Sequence[str], best: str | None
-) -> tuple[list["Standing"], list[str]]:
+    gathering: "MetricsCollector", metric: str, over: Sequence[str], best: str | None
+) -> tuple[list["RankedGroup"], list[str]]:
     """The configurations, best first, and the notes on that ranking."""
     from slurmtui.services.metrics.compare import higher_is_better, rank
     from slurmtui.services.metrics.ranking import tasks_without
@@ -130,14 +130,14 @@ def _rank(
     return rank(groups, metric, highest_first=highest_first), notes
 
 
-def _exit_code(gathering: "Gathering", wanted: Sequence[str], ranks: bool) -> int:
+def _exit_code(gathering: "MetricsCollector", wanted: Sequence[str], ranks: bool) -> int:
     """0 unless the table lacks values. A task may have written nothing, but each must have been read."""
     codes = [problem.exit_code for problem in gathering.problems if not isinstance(problem, NotFound)]
     lacks_values = not ranks and (gathering.unknown or gathering.unclear.keys() & set(wanted))
     return max([*codes, 1 if lacks_values else 0])
 
 
-def _meant(asked: str, gathering: "Gathering") -> str:
+def _meant(asked: str, gathering: "MetricsCollector") -> str:
     """The whole name of the one metric that ends in `asked`, if none is called just that."""
     from slurmtui.services.metrics.series import names_for
 
@@ -159,11 +159,11 @@ async def _gather(
     source: "Source",
     wanted: tuple[str, ...],
     ranks: bool,
-) -> tuple["Gathering", list[str]]:
+) -> tuple["MetricsCollector", list[str]]:
     """Returns also a note on any arrays that were not named."""
     from slurmtui.services.jobs.arrays import part_in
     from slurmtui.services.jobs.lookup import all_found, find_jobs
-    from slurmtui.services.metrics.collector import POINTS_TO_PRINT, Gathering
+    from slurmtui.services.metrics.collector import POINTS_TO_PRINT, MetricsCollector
     from slurmtui.services.metrics.ranking import with_whole_sweeps
 
     targets = all_found(await find_jobs(workspace, references))
@@ -182,7 +182,7 @@ async def _gather(
     def changed() -> None:
         show_progress(f"Reading {gathering.progress:.0%}")
 
-    gathering = Gathering(
+    gathering = MetricsCollector(
         workspace,
         list(jobs.values()),
         source,

@@ -14,7 +14,7 @@ from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.submit.plan import Plan, Request
+    from slurmtui.services.submit.plan import PlanRequest, SubmitPlan
     from slurmtui.services.workspace import Workspace
 
 _follow_option = click.option(
@@ -112,7 +112,7 @@ def rerun(
     """
     from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
-    from slurmtui.services.submit.plan import Request
+    from slurmtui.services.submit.plan import PlanRequest
     from slurmtui.services.submit.rerun import prepare_rerun
 
     async def work(workspace: "Workspace") -> int:
@@ -137,7 +137,7 @@ def rerun(
             )
         if not yes and not await _agrees("Submit it?"):
             return 1
-        return await _send(workspace, [again.cluster], Request(origin=origin), follow=follow)
+        return await _send(workspace, [again.cluster], PlanRequest(origin=origin), follow=follow)
 
     finish(run(work))
 
@@ -153,7 +153,7 @@ async def _agrees(question: str) -> bool:
 async def _send(
     workspace: "Workspace",
     clusters: "Sequence[Cluster]",
-    request: "Request",
+    request: "PlanRequest",
     *,
     follow: bool,
     replace: bool = False,
@@ -201,7 +201,7 @@ async def _send(
     return 0
 
 
-async def _say_what_is_uploaded(request: "Request") -> None:
+async def _say_what_is_uploaded(request: "PlanRequest") -> None:
     if request.spec.code:
         from slurmtui.services.runs.code import scan_code
 
@@ -211,7 +211,7 @@ async def _say_what_is_uploaded(request: "Request") -> None:
             remark(printable(line))
 
 
-async def _print_soonest(workspace: "Workspace", request: "Request") -> int:
+async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
     from slurmtui.services.submit.plan import rank
 
     estimates = await rank(workspace.clusters, request)
@@ -219,7 +219,7 @@ async def _print_soonest(workspace: "Workspace", request: "Request") -> int:
     return 0 if estimates[0].seconds is not None else 1
 
 
-def _print_plan(planned: "Plan") -> None:
+def _print_plan(planned: "SubmitPlan") -> None:
     """Only the script goes to stdout, and the tasks as comments, so that it can be saved and run."""
     from slurmtui.model.sweep import SweepTasks, as_words
 

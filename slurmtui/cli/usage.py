@@ -8,8 +8,8 @@ from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table
 
 if TYPE_CHECKING:
-    from slurmtui.services.nodes import Survey
-    from slurmtui.services.usage import Meter
+    from slurmtui.services.nodes import NodesReport
+    from slurmtui.services.usage import UsagePoller
     from slurmtui.services.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def usage(job: str, as_data: bool) -> None:
     from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.usage import measure
 
-    async def work(workspace: "Workspace") -> "Meter":
+    async def work(workspace: "Workspace") -> "UsagePoller":
         target = await find_job(workspace, job)
         print_notes(target.notes)
         return await measure(target.cluster, target.summary, target.records)
@@ -49,11 +49,11 @@ def nodes(as_data: bool) -> None:
     """Print free CPUs, memory and GPUs, and which nodes are down."""
     import asyncio
 
-    from slurmtui.services.nodes import Surveyor
+    from slurmtui.services.nodes import NodesPoller
 
     printed: list[str] = []
 
-    async def ask(surveyor: Surveyor) -> "Survey":
+    async def ask(surveyor: NodesPoller) -> "NodesReport":
         survey = await surveyor.read()
         if survey.room and not as_data:
             if printed:
@@ -63,8 +63,8 @@ def nodes(as_data: bool) -> None:
         _print_troubles(survey)
         return survey
 
-    async def work(workspace: "Workspace") -> list["Survey"]:
-        return await asyncio.gather(*(ask(Surveyor(cluster)) for cluster in workspace.require_clusters()))
+    async def work(workspace: "Workspace") -> list["NodesReport"]:
+        return await asyncio.gather(*(ask(NodesPoller(cluster)) for cluster in workspace.require_clusters()))
 
     surveys = run(work)
     if as_data:
@@ -72,7 +72,7 @@ def nodes(as_data: bool) -> None:
     finish(max((survey.error.exit_code for survey in surveys if survey.error), default=0))
 
 
-def _print_room(survey: "Survey") -> None:
+def _print_room(survey: "NodesReport") -> None:
     from slurmtui.base.units import format_time
     from slurmtui.services import nodes as report
 
@@ -99,7 +99,7 @@ def _print_room(survey: "Survey") -> None:
         print_table([("UNAVAILABLE", "SINCE", "WHY", "NODES"), *outages])
 
 
-def _print_troubles(survey: "Survey") -> None:
+def _print_troubles(survey: "NodesReport") -> None:
     from slurmtui.services.nodes import NOT_SUPPORTED
 
     if survey.room:

@@ -14,7 +14,7 @@ from slurmtui.cli.output import log, print_data, print_error, remark
 from slurmtui.errors import ActionFailed, UsageError
 
 if TYPE_CHECKING:
-    from slurmtui.model.notification import Notice
+    from slurmtui.model.notification import Notification
     from slurmtui.services.workspace import Workspace
 
 
@@ -32,18 +32,22 @@ def watch(test: bool) -> None:
 
 async def _watch(workspace: "Workspace") -> int:
     from slurmtui.config.schema import ChannelConfig
-    from slurmtui.services.notifications.channels import Channel, configured_channels, own_terminal
+    from slurmtui.services.notifications.channels import (
+        NotificationChannel,
+        configured_channels,
+        own_terminal,
+    )
     from slurmtui.services.notifying.watching import Watch
 
     workspace.require_clusters()
     channels = configured_channels(workspace, own_terminal())
     names = ", ".join(channel.name for channel in channels)
     log(f"Notifying by {names}" if names else "Events are only printed: the config names no other channel")
-    printed = Channel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
+    printed = NotificationChannel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
     await Watch(workspace, [*channels, printed], log, partial(_may_log_in, workspace)).run()
 
 
-async def _print(notice: "Notice") -> None:
+async def _print(notice: "Notification") -> None:
     from slurmtui.services.notifications.channels import TryLater
 
     text = notice.shown_text.replace("\n", "; ")
@@ -76,7 +80,7 @@ def _in_the_foreground() -> bool:
 
 
 async def _send_test(workspace: "Workspace") -> int:
-    from slurmtui.model.notification import Notice
+    from slurmtui.model.notification import Notification
     from slurmtui.services.notifications.channels import configured_channels, own_terminal
 
     config, terminal = workspace.config.notifications, own_terminal()
@@ -88,7 +92,9 @@ async def _send_test(workspace: "Workspace") -> int:
             "There is no channel to test",
             hint=f"Add [notifications.webhook], .command, .terminal or .bell to {workspace.config_path}.",
         )
-    notice = Notice(event="test", title="Test from slurmtui", text="This channel works.", time=time.time())
+    notice = Notification(
+        event="test", title="Test from slurmtui", text="This channel works.", time=time.time()
+    )
     code = 0
     for channel in channels:
         try:

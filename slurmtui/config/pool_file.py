@@ -12,7 +12,7 @@ from slurmtui.config.job_file import is_job_file, load_job_file, parse_job
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Schedulers
 from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, to_schema, wrong_key
-from slurmtui.model.pool import PREFIX, Place, Pool, Rules, names_a_pool
+from slurmtui.model.pool import PREFIX, Place, Pool, ScalingRules, names_a_pool
 from slurmtui.model.spec import JobSpec, Script
 
 POOL_FILE_VERSION = 1
@@ -67,7 +67,7 @@ def load_pool_file(path: Path, schedulers: Schedulers) -> Pool:
         cluster=(file.cluster or "").strip() or None,
         folder=str(path.parent),
         worker=replace(worker, name=PREFIX + name),
-        rules=Rules(
+        rules=ScalingRules(
             min=file.min,
             max=file.max,
             tasks_per_worker=file.tasks_per_worker,

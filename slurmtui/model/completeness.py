@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import (
     OTHER_TASKS,
-    family_of,
     group_id,
     index_list,
     index_ranges,
     is_task_group,
+    parent_id_of,
     task_list,
     task_ranges,
 )
-from slurmtui.model.job_identity import one_job
-from slurmtui.model.run import ArrayRecord, Part, Sent
+from slurmtui.model.job_identity import is_same_job
+from slurmtui.model.run import ArrayRecord, Part, SubmitState
 
 NEVER_SUBMITTED = "never submitted"
 
@@ -47,9 +47,9 @@ def split_by_array(records: Sequence[Job]) -> list[list[Job]]:
         newest = max(records, key=lambda job: job.submit or 0)
         latest = {job.id: job for job in records if job.submit == newest.submit}
         # One task that was there twice shows that all those submitted with it were another array's.
-        apart = {job.submit for job in records if job.id in latest and not one_job(job, latest[job.id])}
+        apart = {job.submit for job in records if job.id in latest and not is_same_job(job, latest[job.id])}
         belongs = [
-            job.submit == newest.submit or (job.submit not in apart and one_job(job, newest))
+            job.submit == newest.submit or (job.submit not in apart and is_same_job(job, newest))
             for job in records
         ]
         arrays.append(list(compress(records, belongs)))
@@ -83,7 +83,7 @@ def missing_tasks(
     absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
     missing = _stand_ins(records[0], absent, cancelled, known, remainder)
     if wanted is None and may_lack_some and not _has_yet_to_begin(records):
-        missing.append(stand_in(records[0], (), State.UNKNOWN, "it may have had other tasks"))
+        missing.append(placeholder_record(records[0], (), State.UNKNOWN, "it may have had other tasks"))
     return missing
 
 
@@ -102,10 +102,14 @@ def _stand_ins(
     if cancelled:
         end = remainder.end if remainder else known and known.cancelled_at
         missing.append(
-            replace(stand_in(sample, cancelled, State.CANCELLED, "cancelled before it started"), end=end)
+            replace(
+                placeholder_record(sample, cancelled, State.CANCELLED, "cancelled before it started"), end=end
+            )
         )
     if unknown := absent - cancelled:
-        missing.append(stand_in(sample, unknown, State.UNKNOWN, "left the queue; no record says how"))
+        missing.append(
+            placeholder_record(sample, unknown, State.UNKNOWN, "left the queue; no record says how")
+        )
     return missing
 
 
@@ -116,18 +120,18 @@ def _has_yet_to_begin(records: Sequence[Job]) -> bool:
     return any(each.start <= 1 for job in records for each in task_ranges(job.id)[:1])
 
 
-def tasks_out_of_sight(sample: Job, parts: Iterable[Part]) -> list[Job]:
+def unlisted_tasks(sample: Job, parts: Iterable[Part]) -> list[Job]:
     """Records for parts of a sweep that have no job, or one that cannot be asked about.
 
     They go by the sample's id and their own numbers.
     """
     looks = {
-        Sent.NEVER: (State.CANCELLED, NEVER_SUBMITTED),
-        Sent.NOT_YET: (State.UNKNOWN, "not submitted yet"),
-        Sent.IN_DOUBT: (State.UNKNOWN, "perhaps submitted"),
+        SubmitState.NEVER: (State.CANCELLED, NEVER_SUBMITTED),
+        SubmitState.NOT_YET: (State.UNKNOWN, "not submitted yet"),
+        SubmitState.IN_DOUBT: (State.UNKNOWN, "perhaps submitted"),
     }
     return [
-        stand_in(
+        placeholder_record(
             sample,
             numbers_of(part),
             *looks.get(part.sent, (State.UNKNOWN, f"in {part.ref}, which is not watched")),
@@ -140,9 +144,9 @@ def numbers_of(part: Part) -> list[int]:
     return [part.share.number_of(index) for index in part.indexes] if part.share else part.indexes
 
 
-def stand_in(sample: Job, indexes: Iterable[int], state: State, note: str) -> Job:
+def placeholder_record(sample: Job, indexes: Iterable[int], state: State, note: str) -> Job:
     """A record for these tasks of the sample's array, with only what all its tasks share."""
-    array, in_order = family_of(sample.id), sorted(indexes)
+    array, in_order = parent_id_of(sample.id), sorted(indexes)
     return Job(
         cluster=sample.cluster,
         id=group_id(array, in_order) if in_order else f"{array}{OTHER_TASKS}",

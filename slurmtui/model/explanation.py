@@ -9,7 +9,7 @@ from slurmtui.base.text import counted
 from slurmtui.base.units import format_time
 from slurmtui.model.change import Change
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, group_id, index_list, task_ranges
+from slurmtui.model.job_id import group_id, index_list, parent_id_of, task_ranges
 from slurmtui.model.job_report import iso_time
 
 # Why a job failed, in one line, from the end of its log.
@@ -97,7 +97,7 @@ def group_causes(found: Iterable[tuple[Job, str]]) -> list[Cause]:
 
 def _cause(words: str, members: Sequence[tuple[Job, str]]) -> Cause:
     tasks = sorted(
-        (job.number_of(index), family_of(job.id), index)
+        (job.number_of(index), parent_id_of(job.id), index)
         for job, _ in members
         for each in task_ranges(job.id)
         for index in each

@@ -136,21 +136,21 @@ def records_under(wanted: Sequence[str], job_ids: Sequence[str]) -> dict[str, li
     exact = {job_id: index for index, job_id in enumerate(job_ids)}
     families: dict[str, list[int]] = {}
     for index, job_id in enumerate(job_ids):
-        families.setdefault(family_of(job_id), []).append(index)
+        families.setdefault(parent_id_of(job_id), []).append(index)
     groups = {
         key: [index for index in found if is_task_group(job_ids[index])] for key, found in families.items()
     }
     answer = {}
     for job_id in wanted:
         one_task = in_array(job_id) and not is_task_group(job_id)
-        near = (groups if one_task else families).get(family_of(job_id), [])
+        near = (groups if one_task else families).get(parent_id_of(job_id), [])
         answer[job_id] = [index for index in near if overlaps(job_id, job_ids[index])]
         if one_task and job_id in exact:
             answer[job_id] = [exact[job_id]]
     return answer
 
 
-def family_of(job_id: str) -> str:
+def parent_id_of(job_id: str) -> str:
     """The id of the array or heterogeneous job that it is part of, or else its own."""
     return job_id.partition("_")[0].partition("+")[0]
 
@@ -162,7 +162,7 @@ def is_plain_number(job_id: str) -> bool:
 
 def id_number(job_id: str) -> int:
     """The number of the job or of its array, or 0 where ids are names."""
-    number = job_id if job_id.isdecimal() else family_of(job_id)
+    number = job_id if job_id.isdecimal() else parent_id_of(job_id)
     return int(number) if number.isdecimal() else 0
 
 
@@ -193,6 +193,6 @@ def _intersection(first: range, second: range) -> range:
 def natural_order(job_id: str) -> tuple[int, ...]:
     """Sorts `9` before `10`, and `12_2` before `12_10`."""
     # The digits in an id that is a name say nothing of its order.
-    family = family_of(job_id)
+    family = parent_id_of(job_id)
     numbered = job_id if family.isdecimal() else f"0{job_id[len(family) :]}"
     return tuple(int(number) for number in re.findall(r"[0-9]+", numbered)[:2])

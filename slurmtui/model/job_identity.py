@@ -13,7 +13,7 @@ _CLOCK_ERROR = 2
 _CLOCKS_DIFFER_BY = 300
 
 
-def same_job(earlier: Job, later: Job) -> bool:
+def is_same_job_later(earlier: Job, later: Job) -> bool:
     """Whether the later record is of the same job, perhaps requeued, and not of a new one with its id."""
     if earlier.uid and later.uid:
         return earlier.uid == later.uid
@@ -29,11 +29,11 @@ def same_job(earlier: Job, later: Job) -> bool:
     return soon and earlier.workdir == later.workdir and (earlier.name == later.name or bool(later.restarts))
 
 
-def one_job(first: Job, second: Job) -> bool:
-    """As `same_job`, for records in either order."""
+def is_same_job(first: Job, second: Job) -> bool:
+    """As `is_same_job_later`, for records in either order."""
     earlier, later = (second, first) if is_earlier_run(second, first) else (first, second)
     followed_since = later.first_submit is not None and later.first_submit <= (earlier.submit or 0)
-    return followed_since or same_job(earlier, later)
+    return followed_since or is_same_job_later(earlier, later)
 
 
 def is_earlier_run(job: Job, other: Job) -> bool:

@@ -49,7 +49,7 @@ def where_or_why(job: Job) -> str:
     return explain(job) or (job.node_list if job.active else None) or ""
 
 
-def tally(jobs: Sequence[Job]) -> Counter[State]:
+def count_states(jobs: Sequence[Job]) -> Counter[State]:
     """How many jobs and array tasks are in each state."""
     counts: Counter[State] = Counter(map(attrgetter("state"), jobs))
     for job in jobs:
@@ -58,7 +58,7 @@ def tally(jobs: Sequence[Job]) -> Counter[State]:
     return counts
 
 
-def tally_in_words(counts: Counter[State]) -> str:
+def format_state_counts(counts: Counter[State]) -> str:
     return ", ".join(
         f"{counts[state]:,} {_STATE_WORDS.get(state, state.lower())}" for state in State if counts[state]
     )
@@ -90,7 +90,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         raw_id=None,
         note=", ".join(
             f"{count} {state.lower()}" if count else "perhaps others"
-            for state, count in tally(records).items()
+            for state, count in count_states(records).items()
         ),
         submit=over(min, "submit"),
         start=over(min, "start"),

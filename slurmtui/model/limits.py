@@ -24,7 +24,7 @@ class Partition(Struct, frozen=True, kw_only=True):
     """Of all its nodes together, by type. Empty if that is not known."""
 
 
-class Offer(Struct, frozen=True, kw_only=True):
+class ClusterLimits(Struct, frozen=True, kw_only=True):
     """What is empty is not known."""
 
     partitions: tuple[Partition, ...] = ()

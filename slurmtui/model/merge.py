@@ -20,8 +20,8 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_heterogeneous, is_task_group, overlaps, records_under
-from slurmtui.model.job_identity import is_earlier_run, one_job
+from slurmtui.model.job_id import is_heterogeneous, is_task_group, overlaps, parent_id_of, records_under
+from slurmtui.model.job_identity import is_earlier_run, is_same_job
 
 _TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
 _ASKED_FOR = ("gpus", "memory", "time_limit")
@@ -126,7 +126,7 @@ def _with_log_paths_of(source: Job, job: Job) -> Job:
 
 def inherit(array: Job | None, task: Job) -> Job:
     """`array` is any record that had the task's array id, which may since have been reused."""
-    return _with_texts_of(array, task) if array and one_job(array, task) else task
+    return _with_texts_of(array, task) if array and is_same_job(array, task) else task
 
 
 def _outranks(first: Job, second: Job) -> bool:
@@ -197,19 +197,21 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
 def only_stored(stored: Sequence[Job], described: Sequence[Job]) -> list[Job]:
     """Returns the stored records that the scheduler has lost, of the last job that has had each id."""
     described_ids = {job.id for job in described}
-    described_families = set(map(family_of, described_ids))
+    described_families = set(map(parent_id_of, described_ids))
     in_order = sorted(stored, key=lambda job: job.submit or 0)
-    newest = {family_of(job.id): job for job in (*in_order, *described)}
+    newest = {parent_id_of(job.id): job for job in (*in_order, *described)}
 
     def may_live_on(job: Job) -> bool:
         """Whether it was only seen waiting, and so may have another id by now."""
-        is_renamed = family_of(job.id) in described_families or is_task_group(job.id)
+        is_renamed = parent_id_of(job.id) in described_families or is_task_group(job.id)
         return is_renamed and not (job.has_ended or job.start)
 
     lost = {
         job.id: outcome_unknown(job) if job.active else job
         for job in in_order
-        if job.id not in described_ids and one_job(job, newest[family_of(job.id)]) and not may_live_on(job)
+        if job.id not in described_ids
+        and is_same_job(job, newest[parent_id_of(job.id)])
+        and not may_live_on(job)
     }
     overlapping = records_under(list(lost), list(described_ids))
     return [job for job in lost.values() if not overlapping[job.id]]
@@ -221,7 +223,7 @@ def is_folded_into(groups: Iterable[Job], task: Job) -> bool:
     From 23.02 squeue folds a held or requeued task back into its array's range. Accounting keeps it apart.
     """
     return not is_task_group(task.id) and any(
-        overlaps(task.id, group.id) and one_job(task, group) for group in groups
+        overlaps(task.id, group.id) and is_same_job(task, group) for group in groups
     )
 
 

@@ -29,7 +29,7 @@ class Node(Struct, frozen=True, kw_only=True):
     since: int | None = None
 
 
-class PartitionRoom(Struct, frozen=True, kw_only=True):
+class FreeInPartition(Struct, frozen=True, kw_only=True):
     name: str
     is_default: bool = False
     closed: str | None = None
@@ -47,7 +47,7 @@ class PartitionRoom(Struct, frozen=True, kw_only=True):
     """The most of each that is free on any one node."""
 
 
-class Outage(Struct, frozen=True, kw_only=True):
+class NodeOutage(Struct, frozen=True, kw_only=True):
     """Nodes that take no jobs, for one reason."""
 
     nodes: Sequence[str]
@@ -58,9 +58,9 @@ class Outage(Struct, frozen=True, kw_only=True):
     partitions: Sequence[str]
 
 
-class Room(Struct, frozen=True):
-    partitions: Sequence[PartitionRoom]
-    outages: Sequence[Outage] = ()
+class FreeResources(Struct, frozen=True):
+    partitions: Sequence[FreeInPartition]
+    outages: Sequence[NodeOutage] = ()
     notes: tuple[str, ...] = ()
 
 
@@ -71,7 +71,7 @@ class FairShare(Struct, frozen=True):
     """From 0 to 1. Jobs with a higher one start sooner."""
 
 
-class Tally:
+class NodeTally:
     """Adds up one partition, node by node, so that a caller can pause between thousands of them."""
 
     def __init__(self, name: str, *, is_default: bool, closed: str | None, time_limit: int | None) -> None:
@@ -98,8 +98,8 @@ class Tally:
             self._most_memory = max(self._most_memory, node.memory.free)
             self._most_gpus = max(self._most_gpus, sum(each.free for each in node.gpus.values()))
 
-    def result(self) -> PartitionRoom:
-        return PartitionRoom(
+    def result(self) -> FreeInPartition:
+        return FreeInPartition(
             name=self._name,
             is_default=self._is_default,
             closed=self._closed,
@@ -115,7 +115,7 @@ class Tally:
         )
 
 
-def outages(unavailable: Iterable[tuple[Node, str]]) -> list[Outage]:
+def outages(unavailable: Iterable[tuple[Node, str]]) -> list[NodeOutage]:
     """From nodes with their partitions. A node comes once for each that it is in."""
     groups: dict[tuple[str, str | None], tuple[dict[str, int | None], set[str]]] = {}
     for node, partition in unavailable:
@@ -123,7 +123,7 @@ def outages(unavailable: Iterable[tuple[Node, str]]) -> list[Outage]:
         since[node.name] = node.since
         partitions.add(partition)
     return [
-        Outage(
+        NodeOutage(
             nodes=list(since),
             folded=fold_names(since),
             state=state,

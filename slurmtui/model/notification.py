@@ -16,7 +16,7 @@ _LONGEST_TITLE, _LONGEST_TEXT = 250, 3000
 _LONGEST_POST = 2000
 
 
-class Notice(Struct, frozen=True, kw_only=True):
+class Notification(Struct, frozen=True, kw_only=True):
     """Its words are raw. Whatever shows them escapes them."""
 
     event: Event | Literal["test"]
@@ -45,7 +45,7 @@ class Notice(Struct, frozen=True, kw_only=True):
     def shown(self) -> str:
         return f"{self.shown_title}\n{self.shown_text}".rstrip()
 
-    def without_log_text(self) -> "Notice":
+    def without_log_text(self) -> "Notification":
         """A log can hold a password. One that was stored with no other text keeps only its title."""
         return replace(self, text=self.text_without_log or "") if self.event in ("fail", "pool") else self
 
@@ -65,7 +65,7 @@ def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def for_slack(notice: Notice) -> dict[str, object]:
+def for_slack(notice: Notification) -> dict[str, object]:
     text = notice.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Slack needs <!here> for a mention, but Mattermost and Discord act on a bare @here.
     text = re.sub(r"@(?=\w)", "@\u200b", text)
@@ -75,7 +75,7 @@ def for_slack(notice: Notice) -> dict[str, object]:
     return {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
 
-def for_terminal(notice: Notice, sequence: str) -> str:
+def for_terminal(notice: Notification, sequence: str) -> str:
     """The escape sequence that makes a terminal show a desktop notification."""
     title = notice.shown_title
     text = shortened(notice.shown_text.replace("\n", " · "), _LONGEST_TITLE)

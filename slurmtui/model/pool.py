@@ -28,7 +28,7 @@ def is_worker(job: Job) -> bool:
     return job.name.startswith(PREFIX) and not in_array(job.id) and names_a_pool(job.name)
 
 
-class Rules(Struct, frozen=True, kw_only=True):
+class ScalingRules(Struct, frozen=True, kw_only=True):
     """Times are in seconds."""
 
     min: int = 0
@@ -57,7 +57,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     folder: str
     """Where its commands run on this machine."""
     worker: JobSpec
-    rules: Rules
+    rules: ScalingRules
     interval: float
     timeout: float
     backlog: str
@@ -71,28 +71,32 @@ class Pool(Struct, frozen=True, kw_only=True):
         return PREFIX + self.name
 
 
-class Reading(Struct, frozen=True):
+class BacklogReading(Struct, frozen=True):
     at: float
     backlog: int
 
 
-class Decision(Struct, frozen=True):
+class ScalingDecision(Struct, frozen=True):
     add: int = 0
     cancel: tuple[Job, ...] = ()
     """Only if they are still pending."""
     ask: tuple[Job, ...] = ()
 
 
-def with_reading(rules: Rules, readings: Sequence[Reading], new: Reading) -> list[Reading]:
+def with_reading(
+    rules: ScalingRules, readings: Sequence[BacklogReading], new: BacklogReading
+) -> list[BacklogReading]:
     """Without those that are too old to matter."""
     readings = [*readings, new]
     return _spanning(readings, max(rules.grow_after, rules.shrink_after)) or readings
 
 
-def decide(rules: Rules, readings: Sequence[Reading], staying: Sequence[Job], leaving: int) -> Decision:
+def decide(
+    rules: ScalingRules, readings: Sequence[BacklogReading], staying: Sequence[Job], leaving: int
+) -> ScalingDecision:
     """`readings` are an unbroken series, oldest first. `leaving` workers take no tasks, but fill a place."""
     if not readings:
-        return Decision()
+        return ScalingDecision()
     lately, long = _spanning(readings, rules.grow_after), _spanning(readings, rules.shrink_after)
     least = rules.wanted(min(each.backlog for each in lately)) if lately else rules.min
     most = rules.wanted(max(each.backlog for each in long)) if long else rules.max
@@ -104,15 +108,17 @@ def decide(rules: Rules, readings: Sequence[Reading], staying: Sequence[Job], le
     ready = [job for job in ready if not rules.is_near_its_limit(job)]
     lasting = len(staying) - len(expiring)
     if lasting < least:
-        return Decision(add=max(0, min(least - lasting, rules.max - leaving - len(staying))), ask=expiring)
+        return ScalingDecision(
+            add=max(0, min(least - lasting, rules.max - leaving - len(staying))), ask=expiring
+        )
     surplus = max(0, lasting - most)
     pending = [job for job in newest_first if job.state is State.PENDING]
     pending.sort(key=lambda job: not (job.held or job.doomed))
     spare = ready[: max(0, surplus - len(pending))]
-    return Decision(cancel=tuple(pending[:surplus]), ask=(*expiring, *spare))
+    return ScalingDecision(cancel=tuple(pending[:surplus]), ask=(*expiring, *spare))
 
 
-def _spanning(readings: Sequence[Reading], seconds: float) -> list[Reading]:
+def _spanning(readings: Sequence[BacklogReading], seconds: float) -> list[BacklogReading]:
     """The last readings that cover so long a time, or none if all of them do not."""
     for index in reversed(range(len(readings))):
         if readings[-1].at - readings[index].at >= seconds:
@@ -136,14 +142,14 @@ def crashed(job: Job, *, needed: bool) -> bool:
     return job.state in (State.FAILED, State.OUT_OF_MEMORY)
 
 
-class Setbacks(Struct, frozen=True):
+class CrashBackoff(Struct, frozen=True):
     """Rounds in which a worker crashed or was refused. Many that crash together count once."""
 
     count: int = 0
     last_at: float = 0
 
-    def one_more(self, now: float) -> "Setbacks":
-        return Setbacks(self.count + 1, now)
+    def one_more(self, now: float) -> "CrashBackoff":
+        return CrashBackoff(self.count + 1, now)
 
     def pause(self, interval: float) -> float:
         return backoff(self.count, 2 * interval, timings().longest_pause_after_crashes)

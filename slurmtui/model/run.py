@@ -12,13 +12,13 @@ from msgspec import Struct
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, index_ranges
 from slurmtui.model.job_identity import was_submitted
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.sweep import Sweep, TaskRange
 
 UNTAGGED = "untagged-"
 """Begins the tag of a part whose real one was lost before runs were stored."""
 
 
-class Results(Struct, frozen=True, kw_only=True):
+class PullSpec(Struct, frozen=True, kw_only=True):
     pull: tuple[str, ...]
     """Paths and patterns from the working directory, with placeholders."""
     out_stem: str
@@ -33,7 +33,7 @@ class Run(Struct, frozen=True, kw_only=True):
     name: str
     created_at: int
     sweep: Sweep | None = None
-    results: Results | None = None
+    results: PullSpec | None = None
     code_copy: str | None = None
     """The local folder from which its code was uploaded, which is there only during the submit."""
 
@@ -45,7 +45,7 @@ class UploadedFile(Struct, frozen=True, array_like=True):
     """The SHA-256 of a file in hex, or `-> TARGET` for a link."""
 
 
-class Sent(StrEnum):
+class SubmitState(StrEnum):
     NOT_YET = "not yet"
     IN_DOUBT = "in doubt"
     """Written before the scheduler is called, and replaced by its answer."""
@@ -53,7 +53,7 @@ class Sent(StrEnum):
     NEVER = "never"
 
 
-class Pull(StrEnum):
+class PullState(StrEnum):
     NONE = "none"
     """It has no results, or their pull was called off."""
     OWED = "owed"
@@ -80,15 +80,15 @@ class Part(Struct, frozen=True, kw_only=True):
     workdir: str
     array: str | None = None
     """The indexes that are expected of it, such as `0-3,7`."""
-    share: Share | None = None
-    sent: Sent = Sent.NOT_YET
+    share: TaskRange | None = None
+    sent: SubmitState = SubmitState.NOT_YET
     sent_between: tuple[int, int] = (0, 0)
     """By the cluster's clock."""
     job_id: str = ""
     download_dir: str = ""
     destination: str = ""
     """The folder for its results. A rerun of some tasks has that of the others."""
-    pull: Pull = Pull.NONE
+    pull: PullState = PullState.NONE
     cleaned_up: bool = False
 
     @property
@@ -98,7 +98,7 @@ class Part(Struct, frozen=True, kw_only=True):
     @property
     def is_settled(self) -> bool:
         """Whether it is known if there is a job."""
-        return self.sent in (Sent.ACCEPTED, Sent.NEVER)
+        return self.sent in (SubmitState.ACCEPTED, SubmitState.NEVER)
 
     @property
     def job_tag(self) -> str | None:
@@ -145,7 +145,7 @@ def latest_attempts(parts: Sequence[Part]) -> dict[int | None, tuple[Part, int |
     return {
         part.number_of(index): (part, index)
         for part in parts
-        if part.sent is Sent.ACCEPTED
+        if part.sent is SubmitState.ACCEPTED
         for index in part.tasks
     }
 

@@ -42,7 +42,7 @@ class Submission(Struct, frozen=True, kw_only=True):
         return shlex.join((*self.native_options, self.file_name, *self.arguments))
 
 
-class Recalled(Struct, frozen=True):
+class OriginalSubmission(Struct, frozen=True):
     """How a job was submitted. It is exact if there are no doubts."""
 
     submission: Submission
@@ -51,7 +51,7 @@ class Recalled(Struct, frozen=True):
     """The name that it was submitted under, where a job can be renamed."""
 
 
-class Receipt(Struct, frozen=True):
+class SubmitResult(Struct, frozen=True):
     cluster: str
     job_id: str
     notices: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ class Receipt(Struct, frozen=True):
         return f"{self.cluster}:{self.job_id}"
 
 
-def mend_script(script: bytes, name: str, *, may_be_native: bool = False) -> bytes:
+def normalize_script(script: bytes, name: str, *, may_be_native: bool = False) -> bytes:
     """Returns the script without what editors do to it that sbatch and the shell refuse.
 
     Raises UsageError for what is no script, unless it `may_be_native`: in a scheduler's own format.

@@ -38,7 +38,7 @@ class Sweep(Struct, frozen=True):
         return [name for name in self.parameters if name not in self.drawn_together[1:]]
 
 
-class Share(Struct, frozen=True):
+class TaskRange(Struct, frozen=True):
     """The tasks of a sweep that make one array."""
 
     first: int
@@ -72,7 +72,7 @@ class Share(Struct, frozen=True):
 class SweepTasks:
     """The parameters and numbers of one array's tasks, by their indexes. All its records share one."""
 
-    def __init__(self, sweep: Sweep, share: Share) -> None:
+    def __init__(self, sweep: Sweep, share: TaskRange) -> None:
         self.sweep = sweep
         self.share = share
 
@@ -98,7 +98,7 @@ class ArrayLimits(Struct, frozen=True):
     highest_index: int | None = None
 
 
-def deal(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[Share]]:
+def split_tasks(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[TaskRange]]:
     """For each cluster its arrays. With a cap, those of one cluster must run one after the other.
 
     A task's index is its number, unless that is higher than its cluster allows.
@@ -110,13 +110,13 @@ def deal(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[Share]]:
     weights = [each or 1 for each in caps]
     edges = [total * sum(weights[:place]) // sum(weights) for place in range(used + 1)]
     counted_from = max(limits[place].lowest_index for place in range(used) if edges[place] < edges[place + 1])
-    dealt: list[list[Share]] = [[] for _ in limits]
+    dealt: list[list[TaskRange]] = [[] for _ in limits]
     for place, allowed in enumerate(limits[:used]):
         for first in range(edges[place], edges[place + 1], allowed.tasks):
             count, number = min(allowed.tasks, edges[place + 1] - first), first + counted_from
             fits = allowed.highest_index is None or number + count - 1 <= allowed.highest_index
             first_index = number if fits else allowed.lowest_index
-            dealt[place].append(Share(first, count, caps[place], first_index, counted_from))
+            dealt[place].append(TaskRange(first, count, caps[place], first_index, counted_from))
     return dealt
 
 

@@ -104,11 +104,11 @@ class TransferReport(Struct, kw_only=True):
 
 # A transfer as it was asked for, which is all that is needed to take it up again.
 
-ORDER_VERSION = 1
+TRANSFER_VERSION = 1
 
 
-class Order(Struct, frozen=True, kw_only=True):
-    version: int = ORDER_VERSION
+class TransferRequest(Struct, frozen=True, kw_only=True):
+    version: int = TRANSFER_VERSION
     direction: Literal["download", "upload"]
     cluster: str
     identity: str = ""

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed
-from slurmtui.remote.command import Command, for_any_shell, to_last_words
+from slurmtui.remote.command import Command, for_any_shell, to_trailing_arguments
 from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
 from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker
 from slurmtui.remote.transport import Channel, ChannelRefused, TerminalRefused, Window
@@ -36,7 +36,7 @@ class NoSession(ActionFailed):
     """The server allows no further session."""
 
 
-class Signpost:
+class Marker:
     """A line that a script prints to say how far it has come, and that nobody else sees."""
 
     def __init__(self, window: Window | None) -> None:
@@ -57,7 +57,7 @@ class Signpost:
 
 
 class Attached:
-    def __init__(self, host: Host, channel: Channel, pulse: Signpost) -> None:
+    def __init__(self, host: Host, channel: Channel, pulse: Marker) -> None:
         self.channel = channel
         self.stdout = Frames(channel.read)
         self.stderr = Frames(self._read_errors)
@@ -66,7 +66,7 @@ class Attached:
         self._pulse = pulse.marker
         self._held = b""
 
-    async def reach(self, signpost: Signpost, before: Sink) -> str | None:
+    async def reach(self, signpost: Marker, before: Sink) -> str | None:
         """Returns its word, or None if the command ended first."""
         outputs = [self.stdout] if signpost.merged else [self.stdout, self.stderr]
         rests = await asyncio.gather(*(each.read_to(signpost.marker, before) for each in outputs))
@@ -96,7 +96,7 @@ async def attach(
     host: Host, command: Command, window: Window | None = None, *, background: bool = False
 ) -> AsyncIterator[Attached]:
     """Leaving ends the command. One in the `background` never takes the last session."""
-    ready, pulse = Signpost(window), Signpost(None)
+    ready, pulse = Marker(window), Marker(None)
     command_line, lines = _opening_words(host, command, ready, pulse)
     try:
         async with host.session(command_line, str(command), window, may_pause=not background) as channel:
@@ -120,9 +120,9 @@ async def attach(
         ) from None
 
 
-def _opening_words(host: Host, command: Command, ready: Signpost, pulse: Signpost) -> tuple[str, str]:
+def _opening_words(host: Host, command: Command, ready: Marker, pulse: Marker) -> tuple[str, str]:
     """The session's command line, and what to send on its stdin."""
-    text, announce = to_last_words(command), ready.printing("$$")
+    text, announce = to_trailing_arguments(command), ready.printing("$$")
     if ready.merged:
         text = f"test -t 1 || {{ {ready.printing(_NO_TERMINAL)}; exit; }}; exec <&1; {announce}; {text}"
     else:
@@ -138,7 +138,7 @@ def _opening_words(host: Host, command: Command, ready: Signpost, pulse: Signpos
     return for_any_shell(f"{host.startup.command_line} <<'{end}'\n{lines}{end}\n"), ""
 
 
-async def _wait_until_ready(host: Host, attached: Attached, ready: Signpost) -> str:
+async def _wait_until_ready(host: Host, attached: Attached, ready: Marker) -> str:
     """Returns the command's process id."""
     printed, told = bytearray(), None
     with suppress(TimeoutError):

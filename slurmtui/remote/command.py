@@ -108,10 +108,10 @@ def for_any_shell(text: str, shell: str = "/bin/sh") -> str:
 
 
 def _subshell(command: Command) -> bytes:
-    return encode(f"( {to_last_words(command)} )")
+    return encode(f"( {to_trailing_arguments(command)} )")
 
 
-def to_last_words(command: Command) -> str:
+def to_trailing_arguments(command: Command) -> str:
     """For a shell that does nothing afterwards, and whose stdin is the command's."""
     steps = []
     if command.cwd is not None:

@@ -10,13 +10,13 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, TimedOut, Unreachable
+from slurmtui.errors import ConnectionLost, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.reconnect import LoginPolicy
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
 from slurmtui.remote.shell_pool import Lane, ShellPool
-from slurmtui.remote.transport import Channel, Stream, Transport, Window, link_lost, not_connected
+from slurmtui.remote.transport import Channel, Stream, Transport, Window, connection_lost_error, not_connected
 
 STARTUP_TIMEOUT = 30
 _GRACE = 2
@@ -105,10 +105,10 @@ class Host:
         """The time by its clock, which is that of its jobs and files."""
         return time.time() + (self.clock_ahead or 0)
 
-    def link_lost(self) -> LinkLost:
-        return self._transport.fault or link_lost(self.name)
+    def link_lost(self) -> ConnectionLost:
+        return self._transport.fault or connection_lost_error(self.name)
 
-    def _not_connected(self) -> LinkLost:
+    def _not_connected(self) -> ConnectionLost:
         return self._transport.fault or not_connected(self.name)
 
     async def wait_connected(self) -> None:
@@ -178,7 +178,7 @@ class Host:
     async def _make_traffic(self) -> None:
         while self._transport.needs_traffic:
             await asyncio.sleep(_TRAFFIC_EVERY)
-            with suppress(LinkLost):
+            with suppress(ConnectionLost):
                 await self._pool.touch()
 
     async def _execute(
@@ -212,7 +212,7 @@ class Host:
                 f"While running: {str(command)[:200]}",
                 "The scheduler or a file system there may be stuck. Try again later.",
             ) from None
-        except LinkLost:
+        except ConnectionLost:
             raise self.link_lost() from None
 
     def _forget(self, running: asyncio.Task[Result]) -> None:

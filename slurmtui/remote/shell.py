@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from msgspec import Struct
 
 from slurmtui.base.text import decode, encode
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from slurmtui.remote.command import Command, Result, to_fed_shell, to_shell
 from slurmtui.remote.transport import Channel
 
@@ -134,7 +134,7 @@ class Shell:
             status = await (self._while_feeding(reading, feed, sink) if feed else reading)
         except EOFError:
             self.close()
-            raise LinkLost("The connection was lost before the reply came") from None
+            raise ConnectionLost("The connection was lost before the reply came") from None
         except BaseException:
             self.close()
             raise

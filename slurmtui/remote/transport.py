@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 
 _CHECK_THE_NETWORK = "Check your network or VPN, then try again."
 
@@ -19,12 +19,12 @@ class TerminalRefused(Exception):
     """The server gives sessions no terminal."""
 
 
-def link_lost(host: str) -> LinkLost:
-    return LinkLost(f"The connection to {host} was lost", hint=_CHECK_THE_NETWORK)
+def connection_lost_error(host: str) -> ConnectionLost:
+    return ConnectionLost(f"The connection to {host} was lost", hint=_CHECK_THE_NETWORK)
 
 
-def not_connected(host: str) -> LinkLost:
-    return LinkLost(f"{host} is not connected", hint=_CHECK_THE_NETWORK)
+def not_connected(host: str) -> ConnectionLost:
+    return ConnectionLost(f"{host} is not connected", hint=_CHECK_THE_NETWORK)
 
 
 class Window(NamedTuple):
@@ -76,7 +76,7 @@ class Transport(Protocol):
         """Whether the connection lacks a keepalive that the server's log passes over."""
 
     @property
-    def fault(self) -> LinkLost | None:
+    def fault(self) -> ConnectionLost | None:
         """What to report in place of the network, if an error of our own ended the connection."""
 
     async def connect(self, *, may_ask: bool) -> None:

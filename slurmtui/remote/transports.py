@@ -7,7 +7,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.question import Prompter
 from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.openssh.master import UserMasters
-from slurmtui.remote.ssh.dialer import Client, Dialer
+from slurmtui.remote.ssh.dialer import Dialer, SshClient
 from slurmtui.remote.ssh.loader import UnusableAsyncssh
 from slurmtui.remote.transport import Transport
 
@@ -33,12 +33,12 @@ class Transports:
         )
 
     @cached_property
-    def _openssh(self) -> Client:
+    def _openssh(self) -> SshClient:
         from slurmtui.remote.openssh.login import OpenSshLogins
 
         return OpenSshLogins(self._user_masters)
 
-    def _fall_back(self, error: UnusableAsyncssh) -> Client:
+    def _fall_back(self, error: UnusableAsyncssh) -> SshClient:
         if not self._has_warned:
             self._has_warned = True
             self._warn(f"{error.title}, so it logs in with the system's ssh. {error.detail} {error.hint}")

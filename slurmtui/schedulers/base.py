@@ -9,11 +9,11 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
-from slurmtui.model.limits import Offer
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import JobSpec, Resources
-from slurmtui.model.submission import Recalled, Receipt, Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
+from slurmtui.model.sweep import TaskRange
 from slurmtui.schedulers.capabilities import reads
 
 
@@ -68,7 +68,7 @@ class Scheduler(ABC):
         """The records under these ids: one, an array's many, or none where there is no such job."""
 
     @abstractmethod
-    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         """The script that runs a job description's command here, for these tasks of its sweep."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Scheduler(ABC):
 
     @reads
     @abstractmethod
-    async def offer(self) -> Offer: ...
+    async def offer(self) -> ClusterLimits: ...
 
     @reads
     @abstractmethod
@@ -101,11 +101,11 @@ class Scheduler(ABC):
         """What it asks for and will not get, in words for the person. Changes nothing."""
 
     @abstractmethod
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         """Rides out a lost link. Raises Uncertain only if it cannot find out whether there is a job."""
 
     @abstractmethod
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         """The job of a submit that was interrupted `age` seconds ago, once what followed it is finished.
 
         None if there is none, and never will be. It makes no job, and raises Unreachable if it cannot tell.
@@ -113,7 +113,7 @@ class Scheduler(ABC):
 
     @reads
     @abstractmethod
-    async def recall(self, job: Job) -> Recalled:
+    async def recall(self, job: Job) -> OriginalSubmission:
         """How it was submitted. Raises NotFound if its script is lost."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from slurmtui.base.text import decode, encode
 from slurmtui.model.spec import OUT, Environment, JobSpec, names_in, out_stem, substitute
-from slurmtui.model.sweep import Share
+from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
 
 # A job inherits `module` only from a bash login.
@@ -18,7 +18,7 @@ _IN_A_SHELL = """sh -c 'exec "$(command -v bash || echo sh)" -c "$@"' sh"""
 
 
 def batch_script(
-    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, share: Share | None
+    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, share: TaskRange | None
 ) -> bytes:
     """`job_id` and `task_index` name the variables in which the scheduler gives those."""
     environment = spec.environment
@@ -44,12 +44,12 @@ def batch_script(
     return encode("\n".join(lines) + "\n")
 
 
-def task_line(task_index: str, share: Share | None) -> str:
+def task_line(task_index: str, share: TaskRange | None) -> str:
     """Sets `task` to its position in the whole sweep, from 0."""
     return f"task=$(({task_index} + {share.offset}))" if share and share.offset else f"task=${task_index}"
 
 
-def task_folder(share: Share | None) -> str:
+def task_folder(share: TaskRange | None) -> str:
     """The end of `{out}`, which is the task's number. It comes after `task_line`."""
     return f"/$((task + {share.counted_from}))" if share and share.counted_from else "/$task"
 

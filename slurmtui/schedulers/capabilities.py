@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from slurmtui.errors import NotFound, SlurmtuiError
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job import Job
-    from slurmtui.model.nodes import FairShare, Room
+    from slurmtui.model.nodes import FairShare, FreeResources
     from slurmtui.model.spec import JobSpec
-    from slurmtui.model.submission import Receipt, Submission
+    from slurmtui.model.submission import Submission, SubmitResult
     from slurmtui.model.usage import Measured
     from slurmtui.remote.command import Command
     from slurmtui.remote.files.access import Files
@@ -119,7 +119,7 @@ class Replaces(ABC):
     """Its `submit` raises NameTaken."""
 
     @abstractmethod
-    async def replace(self, submission: Submission) -> Receipt:
+    async def replace(self, submission: Submission) -> SubmitResult:
         """Submits it in place of the jobs that have its name."""
 
 
@@ -161,7 +161,7 @@ class Measures(ABC):
 class Nodes(ABC):
     @reads
     @abstractmethod
-    async def list_nodes(self) -> Room: ...
+    async def list_nodes(self) -> FreeResources: ...
 
     @reads
     @abstractmethod
@@ -242,7 +242,7 @@ class Containers(ABC):
 # Getting inside a job
 
 
-class Enterable(ABC):
+class SupportsExec(ABC):
     """Shells and port forwards. `text` is POSIX sh, and a command is for a session of its own."""
 
     @reads

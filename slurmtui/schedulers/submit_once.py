@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from slurmtui.base.text import encode
 from slurmtui.errors import (
     ActionFailed,
-    LinkLost,
+    ConnectionLost,
     LoginRefused,
     SlurmtuiError,
     TimedOut,
     Uncertain,
     Unreachable,
 )
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.reconnect import Outage
@@ -133,7 +133,7 @@ class SubmitOnce(ABC):
         """Whether an interrupted submit is being looked for. Nothing may then log in."""
 
     @abstractmethod
-    async def _receipt(self, answer: Result) -> Receipt:
+    async def _receipt(self, answer: Result) -> SubmitResult:
         """The job that the program's answer names. Raises AnswerLost if it is neither that nor a refusal."""
 
     @abstractmethod
@@ -143,14 +143,14 @@ class SubmitOnce(ABC):
     async def _check_ended(self, doubt: Uncertain | None) -> None:  # noqa: B027
         """Raises Uncertain if the job may be one that has ended, where `_look` cannot see it."""
 
-    async def send(self, command: Command, file_name: str) -> Receipt:
+    async def send(self, command: Command, file_name: str) -> SubmitResult:
         """Raises NotTaken or a refusal if there surely is no job, and Uncertain if there may be one."""
         try:
             return await self._receipt(await run_once(self._host, self._submission.tag, file_name, command))
         except AnswerLost as doubt:
             return await self._find_by_tag(doubt, LOOKS)
 
-    async def find(self, age: float) -> Receipt | None:
+    async def find(self, age: float) -> SubmitResult | None:
         """As `Scheduler.find_submitted`. It never submits, and never logs in."""
         self._age, self._is_late = age, True
         doubt: Uncertain | None = None
@@ -171,7 +171,7 @@ class SubmitOnce(ABC):
         except NotTaken:
             return None
 
-    async def _find_by_tag(self, doubt: Uncertain | None, looks: int) -> Receipt:
+    async def _find_by_tag(self, doubt: Uncertain | None, looks: int) -> SubmitResult:
         """Raises NotTaken once so many looks have shown that there is no such job."""
         receipt, is_sure = await self._search(doubt, looks)
         if receipt:
@@ -189,7 +189,7 @@ class SubmitOnce(ABC):
     def _may_still_come(self, doubt: Uncertain) -> bool:
         return isinstance(doubt, StillRunning) or self._age < self.longest_request
 
-    async def _search(self, doubt: Uncertain | None, looks: int) -> tuple[Receipt | None, bool]:
+    async def _search(self, doubt: Uncertain | None, looks: int) -> tuple[SubmitResult | None, bool]:
         """The job if it shows, and whether all the looks were had. Raises Uncertain if one of them failed."""
         deadline, failure = time.monotonic() + timings().submit_outcome, None
         while True:
@@ -202,7 +202,7 @@ class SubmitOnce(ABC):
                     break
             if job_id:
                 notice = f"{self.program} gave no answer, but {self.scheduler_name} has the job"
-                return Receipt(self._host.name, job_id, (notice,)), True
+                return SubmitResult(self._host.name, job_id, (notice,)), True
             looks -= counts
             if not looks or time.monotonic() > deadline or (self._is_late and not counts):
                 break
@@ -289,7 +289,7 @@ async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) 
             await host.connect()
             return await attempt()
         except Unreachable as error:
-            lost = isinstance(error, LinkLost | TimedOut) or not host.connected
+            lost = isinstance(error, ConnectionLost | TimedOut) or not host.connected
             if not lost or time.monotonic() > deadline:
                 raise
             await asyncio.sleep(outage.failed(error))

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from slurmtui.config.hosts import parse_address, read_ssh_hosts
 from slurmtui.config.save import check_new_name, save_cluster
 from slurmtui.config.schema import ClusterConfig, Config
-from slurmtui.errors import LinkLost, SlurmtuiError
+from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.remote.transport import Channel, Stream, Transport, Window
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import DETECTION_ORDER, SCHEDULERS, detect_scheduler
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.doctor import Report, Step, check_connection, check_scheduler, failed
+from slurmtui.services.doctor import CheckStep, Report, check_connection, check_scheduler, failed
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.services.workspace import Workspace
 
@@ -24,7 +24,7 @@ SCHEDULER_NAMES = tuple(SCHEDULERS)
 NOT_DETECTED = tuple(name for name in SCHEDULERS if name not in DETECTION_ORDER)
 
 
-class Trial:
+class ClusterProbe:
     def __init__(self, workspace: Workspace, host: str | None) -> None:
         """`host` is None for this machine. Raises UsageError if it is not an address."""
         self.config = ClusterConfig(host=host)
@@ -50,7 +50,7 @@ class Trial:
                 try:
                     found, cluster.scheduler = await detect_scheduler(cluster.host)
                 except SlurmtuiError as error:
-                    report(failed(Step.SCHEDULER, error))
+                    report(failed(CheckStep.SCHEDULER, error))
                     return True
                 self.config = replace(self.config, scheduler=found)
                 self.found_none = found == DETECTION_ORDER[-1]
@@ -122,7 +122,7 @@ class _Lent:
         return self._transport.connected
 
     @property
-    def fault(self) -> LinkLost | None:
+    def fault(self) -> ConnectionLost | None:
         return self._transport.fault
 
     async def connect(self, *, may_ask: bool) -> None:
@@ -147,7 +147,7 @@ class _Lent:
 # The machines that a new cluster could be on, given what the person has typed.
 
 
-class HostOffer(Struct, frozen=True):
+class HostSuggestion(Struct, frozen=True):
     host: str | None
     """None for this machine."""
     hostname: str = ""
@@ -158,23 +158,23 @@ class HostOffer(Struct, frozen=True):
         return self.host or THIS_MACHINE
 
 
-async def known_offers(config: Config) -> list[HostOffer]:
+async def known_hosts(config: Config) -> list[HostSuggestion]:
     added = {cluster.host: f"added as {name}" for name, cluster in config.clusters.items()}
     hosts = await asyncio.to_thread(read_ssh_hosts)
     return [
-        *(HostOffer(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
-        HostOffer(None, remark=added.get(None, "no SSH")),
+        *(HostSuggestion(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
+        HostSuggestion(None, remark=added.get(None, "no SSH")),
     ]
 
 
-def matching_offers(known: Sequence[HostOffer], typed: str) -> list[HostOffer]:
+def matching_hosts(known: Sequence[HostSuggestion], typed: str) -> list[HostSuggestion]:
     """The best match first, and last the text itself as an address."""
     typed = typed.strip().removeprefix("ssh ").strip()
     if not typed:
         return list(known)
     wanted = typed.lower()
 
-    def name(offer: HostOffer) -> str:
+    def name(offer: HostSuggestion) -> str:
         return (offer.host or LOCAL_CLUSTER).lower()
 
     found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
@@ -182,5 +182,5 @@ def matching_offers(known: Sequence[HostOffer], typed: str) -> list[HostOffer]:
     return (
         found
         if any(offer.host == typed for offer in found)
-        else [*found, HostOffer(typed, remark="as typed")]
+        else [*found, HostSuggestion(typed, remark="as typed")]
     )

@@ -14,9 +14,9 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, NotFound, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, task_ranges
+from slurmtui.model.job_id import parent_id_of, task_ranges
 from slurmtui.model.job_identity import fits_closely
-from slurmtui.model.run import Part, Pull, Run, Sent
+from slurmtui.model.run import Part, PullState, Run, SubmitState
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
@@ -26,8 +26,8 @@ from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import Memory, identity_of, place_of
-from slurmtui.store.runs import Address, RunStore
+from slurmtui.store.job_cache import ClusterStore, identity_of, place_of
+from slurmtui.store.runs import ClusterAddress, RunStore
 from slurmtui.store.transfers import CopiedFiles
 
 # The scheduler and what reads files are imported at their first use, after the remembered jobs show.
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 class RunLookup:
     def __init__(self, store: RunStore, config: ClusterConfig, scheduler: Callable[[], Scheduler]) -> None:
         self.store = store
-        self.address = Address(identity_of(config), place_of(config))
+        self.address = ClusterAddress(identity_of(config), place_of(config))
         self._scheduler = scheduler
         self._sweeps: dict[str, SweepTasks] = {}
         """By the part's tag. A record that did not change must stay equal."""
@@ -54,13 +54,13 @@ class RunLookup:
         """All that ever had each id, the oldest first."""
         found: dict[str, list[Part]] = {}
         for part in await self.store.parts_with_ids(self.address, job_ids):
-            if part.sent is Sent.ACCEPTED:
+            if part.sent is SubmitState.ACCEPTED:
                 found.setdefault(part.job_id, []).append(part)
         return found
 
     async def parts_of(self, jobs: Sequence[Job]) -> list[Part | None]:
-        by_id = await self.parts_by_id({family_of(job.id) for job in jobs})
-        return [_maker(by_id.get(family_of(job.id), ()), job) for job in jobs]
+        by_id = await self.parts_by_id({parent_id_of(job.id) for job in jobs})
+        return [_maker(by_id.get(parent_id_of(job.id), ()), job) for job in jobs]
 
     async def run_of(self, job: Job) -> tuple[Run, Part] | None:
         (part,) = await self.parts_of([job])
@@ -70,9 +70,9 @@ class RunLookup:
     async def pull_again(self, jobs: Sequence[Job]) -> None:
         """For jobs that were requeued, perhaps after their results had been pulled."""
         pulled = {
-            part.tag: replace(part, pull=Pull.OWED)
+            part.tag: replace(part, pull=PullState.OWED)
             for part in await self.parts_of(jobs)
-            if part and part.pull in (Pull.DONE, Pull.INCOMPLETE) and not part.cleaned_up
+            if part and part.pull in (PullState.DONE, PullState.INCOMPLETE) and not part.cleaned_up
         }
         if pulled:
             await self.store.save(*pulled.values())
@@ -81,7 +81,7 @@ class RunLookup:
         """The records with their tags and parameters. It may ask if a job with our id is ours."""
         families: set[str] = set()
         async for batch in in_batches(jobs):
-            families.update(family_of(job.id) for job in batch)
+            families.update(parent_id_of(job.id) for job in batch)
         if not (by_id := await self.parts_by_id(families)):
             return jobs
         runs = await self.store.runs({part.run for parts in by_id.values() for part in parts if part.share})
@@ -89,7 +89,7 @@ class RunLookup:
         done: list[Job] = []
         async for batch in in_batches(jobs):
             for job in batch:
-                if parts := by_id.get(family := family_of(job.id)):
+                if parts := by_id.get(family := parent_id_of(job.id)):
                     if family in tags and _is_in_doubt(parts, job):
                         job = replace(job, tag=tags[family])
                     if part := _maker(parts, job):
@@ -102,7 +102,7 @@ class RunLookup:
         newest: dict[str, Job] = {}
         async for batch in in_batches(jobs):
             for job in batch:
-                if (parts := by_id.get(family := family_of(job.id))) and _is_in_doubt(parts, job):
+                if (parts := by_id.get(family := parent_id_of(job.id))) and _is_in_doubt(parts, job):
                     newest[family] = max(newest.get(family, job), job, key=lambda each: each.submit or 0)
         if not newest or not isinstance(scheduler := self._scheduler(), ForgetsTasks):
             return {}
@@ -150,7 +150,7 @@ class Cluster:
     ) -> None:
         self.name = name
         self.config = config
-        self.memory = Memory(database or Database(None), name, config)
+        self.memory = ClusterStore(database or Database(None), name, config)
         self.runs = RunLookup(runs or RunStore(None), config, lambda: self.scheduler)
         self.after_connect: Callable[[Cluster], Awaitable[None]] | None = None
         self.written = CopiedFiles(database.path.parent if database and database.path else None)

@@ -18,7 +18,7 @@ from slurmtui.services.workspace import Workspace
 # The steps between a config and a cluster's files, and how each went.
 
 
-class Step(Enum):
+class CheckStep(Enum):
     """In the order in which they are checked."""
 
     CONFIG = "config"
@@ -40,7 +40,7 @@ class Verdict(Enum):
 
 
 class Check(Struct, frozen=True):
-    step: Step
+    step: CheckStep
     verdict: Verdict
     finding: str
     error: SlurmtuiError | None = None
@@ -50,17 +50,17 @@ class Check(Struct, frozen=True):
         return f"{self.verdict.value} {self.step.value:<11}{self.finding}"
 
 
-def passed(step: Step, finding: str) -> Check:
+def passed(step: CheckStep, finding: str) -> Check:
     return Check(step, Verdict.PASSED, finding)
 
 
-def failed(step: Step, error: SlurmtuiError) -> Check:
+def failed(step: CheckStep, error: SlurmtuiError) -> Check:
     return Check(step, Verdict.FAILED, error.title, error)
 
 
 Report = Callable[[Check], object]
 
-_SSH_STEPS = (Step.REACH, Step.HOST_KEY, Step.LOGIN)
+_SSH_STEPS = (CheckStep.REACH, CheckStep.HOST_KEY, CheckStep.LOGIN)
 _RECENT = 3600
 
 
@@ -73,15 +73,19 @@ async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> Slu
         report(check)
 
     configured = cluster.name in workspace.config.clusters
-    note(passed(Step.CONFIG, str(workspace.config_path) if configured else "not in it, so the defaults hold"))
+    note(
+        passed(
+            CheckStep.CONFIG, str(workspace.config_path) if configured else "not in it, so the defaults hold"
+        )
+    )
     if (
         await check_connection(cluster, note)
         and await check_scheduler(cluster, note)
-        and await _attempt(Step.ACCOUNTING, _accounting(cluster), note)
-        and await _attempt(Step.FILES, _files(cluster), note)
+        and await _attempt(CheckStep.ACCOUNTING, _accounting(cluster), note)
+        and await _attempt(CheckStep.FILES, _files(cluster), note)
     ):
         return None
-    steps = list(Step)
+    steps = list(CheckStep)
     for step in steps[steps.index(checks[-1].step) + 1 :]:
         report(Check(step, Verdict.SKIPPED, "not checked"))
     return checks[-1].error
@@ -89,7 +93,7 @@ async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> Slu
 
 async def check_connection(cluster: Cluster, report: Report) -> bool:
     """From resolving the address to a shell that runs commands."""
-    if not await _attempt(Step.RESOLVE, _route(cluster), report):
+    if not await _attempt(CheckStep.RESOLVE, _route(cluster), report):
         return False
     failure = None
     try:
@@ -106,17 +110,17 @@ async def check_connection(cluster: Cluster, report: Report) -> bool:
     for step, finding in zip(_SSH_STEPS, ("the server answers", "trusted", "accepted"), strict=True):
         report(Check(step, Verdict.SKIPPED, "not needed") if cluster.local else passed(step, finding))
     if failure:
-        report(failed(Step.SHELL, failure))
+        report(failed(CheckStep.SHELL, failure))
         return False
-    report(passed(Step.SHELL, f"runs commands as {cluster.host.account.user}"))
+    report(passed(CheckStep.SHELL, f"runs commands as {cluster.host.account.user}"))
     return True
 
 
 async def check_scheduler(cluster: Cluster, report: Report) -> bool:
-    return await _attempt(Step.SCHEDULER, _scheduler(cluster), report)
+    return await _attempt(CheckStep.SCHEDULER, _scheduler(cluster), report)
 
 
-async def _attempt(step: Step, checking: Awaitable[Check], report: Report) -> bool:
+async def _attempt(step: CheckStep, checking: Awaitable[Check], report: Report) -> bool:
     try:
         check = await checking
     except SlurmtuiError as error:
@@ -125,19 +129,19 @@ async def _attempt(step: Step, checking: Awaitable[Check], report: Report) -> bo
     return check.error is None
 
 
-def _step_at_fault(error: SlurmtuiError) -> Step:
+def _step_at_fault(error: SlurmtuiError) -> CheckStep:
     asks_about_a_fingerprint = isinstance(error, LoginNeeded) and "SHA256:" in error.detail
     if isinstance(error, HostKeyNotTrusted) or asks_about_a_fingerprint:
-        return Step.HOST_KEY
-    return Step.REACH if isinstance(error, Unreachable) else Step.LOGIN
+        return CheckStep.HOST_KEY
+    return CheckStep.REACH if isinstance(error, Unreachable) else CheckStep.LOGIN
 
 
 async def _route(cluster: Cluster) -> Check:
     if cluster.local:
-        return passed(Step.RESOLVE, THIS_MACHINE)
+        return passed(CheckStep.RESOLVE, THIS_MACHINE)
     *jumps, target = await resolve_route(cluster.name, cluster.config)
     way = "".join(f", through {jump.alias}" for jump in jumps)
-    return passed(Step.RESOLVE, f"{target.user}@{target.place}{way}")
+    return passed(CheckStep.RESOLVE, f"{target.user}@{target.place}{way}")
 
 
 async def _scheduler(cluster: Cluster) -> Check:
@@ -146,18 +150,18 @@ async def _scheduler(cluster: Cluster) -> Check:
     _check_times(cluster, jobs)
     active = sum(job.active for job in jobs)
     version = await cluster.scheduler.version() or cluster.config.scheduler
-    return passed(Step.SCHEDULER, f"{version}, with {counted(active, 'active job')} of yours")
+    return passed(CheckStep.SCHEDULER, f"{version}, with {counted(active, 'active job')} of yours")
 
 
 async def _accounting(cluster: Cluster) -> Check:
     if not isinstance(cluster.scheduler, History):
-        return Check(Step.ACCOUNTING, Verdict.SKIPPED, "not needed")
+        return Check(CheckStep.ACCOUNTING, Verdict.SKIPPED, "not needed")
     try:
         listing = await cluster.scheduler.list_history(_RECENT)
     except NoHistory as error:
-        return Check(Step.ACCOUNTING, Verdict.WARNING, error.title)
+        return Check(CheckStep.ACCOUNTING, Verdict.WARNING, error.title)
     _check_times(cluster, listing.jobs)
-    return passed(Step.ACCOUNTING, f"{counted(len(listing.jobs), 'job')} in the last hour")
+    return passed(CheckStep.ACCOUNTING, f"{counted(len(listing.jobs), 'job')} in the last hour")
 
 
 def _check_times(cluster: Cluster, jobs: Sequence[Job]) -> None:
@@ -176,7 +180,7 @@ async def _files(cluster: Cluster) -> Check:
         home = cluster.start_folder
         if not cluster.path_map.reaches(home):
             return Check(
-                Step.FILES, Verdict.WARNING, f"{home} cannot be reached. {cluster.path_map.how_to_reach}"
+                CheckStep.FILES, Verdict.WARNING, f"{home} cannot be reached. {cluster.path_map.how_to_reach}"
             )
     try:
         await cluster.files.list(home)
@@ -184,5 +188,5 @@ async def _files(cluster: Cluster) -> Check:
         if files_host is None or cluster.path_map:
             raise
         # A transfer node may mount the scratch folders alone.
-        return Check(Step.FILES, Verdict.WARNING, error.title)
-    return passed(Step.FILES, f"{home} can be listed" + (f" on {files_host}" if files_host else ""))
+        return Check(CheckStep.FILES, Verdict.WARNING, error.title)
+    return passed(CheckStep.FILES, f"{home} can be listed" + (f" on {files_host}" if files_host else ""))

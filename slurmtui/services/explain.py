@@ -16,7 +16,7 @@ from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import is_named_for
 from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.logs.locate import LogWriters, NoLogFolder, locate
 from slurmtui.services.logs.screen import LogScreen
 
@@ -142,7 +142,7 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
 # All that can be said of one job, asked once.
 
 
-async def explain_target(target: Target) -> tuple[Explanation, tuple[str, ...]]:
+async def explain_target(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]]:
     """With notes on what is missing. A failure to find the cause does not cost the rest."""
     summary = target.summary
     try:

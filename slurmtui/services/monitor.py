@@ -26,14 +26,14 @@ from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs import actions
 from slurmtui.services.jobs.actions import Effect, Outcome, OwnCancels
 from slurmtui.services.jobs.poller import Poller
-from slurmtui.services.jobs.wait import Rounds
+from slurmtui.services.jobs.wait import StatusBatcher
 from slurmtui.services.transfer_queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
-    from slurmtui.services.notifications.channels import Channel
-    from slurmtui.services.notifications.service import Lookout
-    from slurmtui.services.submit.plan import Plan
+    from slurmtui.services.notifications.channels import NotificationChannel
+    from slurmtui.services.notifications.service import NotificationService
+    from slurmtui.services.submit.plan import SubmitPlan
     from slurmtui.services.submit.submitter import Submitter
 
 
@@ -60,8 +60,8 @@ class Monitor:
         self._before_login = before_login
         self._pollers: dict[str, Poller] = {}
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
-        self._rounds: WeakValueDictionary[Cluster, Rounds] = WeakValueDictionary()
-        self._lookout: Lookout | None = None
+        self._rounds: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
+        self._lookout: NotificationService | None = None
         self._watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
         """Each cluster as it is taken in, for the notifications."""
         self._unstarted: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
@@ -76,9 +76,9 @@ class Monitor:
             snapshots[0] = replace(snapshots[0], notes=snapshots[0].notes + notes)
         return snapshots
 
-    def rounds(self, cluster: Cluster) -> Rounds:
+    def rounds(self, cluster: Cluster) -> StatusBatcher:
         """Returns what all who ask this cluster about particular jobs share."""
-        return self._rounds.setdefault(cluster, Rounds(cluster))
+        return self._rounds.setdefault(cluster, StatusBatcher(cluster))
 
     async def run(self) -> None:
         """Polls, and takes up the transfers that no other slurmtui has, until it is cancelled."""
@@ -87,11 +87,11 @@ class Monitor:
             while True:
                 group.create_task((await self._unstarted.get())())
 
-    def notify(self, channels: "Sequence[Channel]") -> None:
+    def notify(self, channels: "Sequence[NotificationChannel]") -> None:
         """Has `run` send notifications too, through these channels."""
-        from slurmtui.services.notifications.service import Lookout
+        from slurmtui.services.notifications.service import NotificationService
 
-        self._lookout = Lookout(self.workspace, channels, self.started, lambda: self.window)
+        self._lookout = NotificationService(self.workspace, channels, self.started, lambda: self.window)
         self._unstarted.put_nowait(partial(self._lookout.run, self._watched))
 
     async def close(self) -> None:
@@ -153,7 +153,7 @@ class Monitor:
             self.own_cancels.discard(outcome.ref for outcome in outcomes if outcome.effect is not Effect.DONE)
         return outcomes
 
-    async def submit(self, submitter: "Submitter", planned: "Plan | None" = None) -> bool:
+    async def submit(self, submitter: "Submitter", planned: "SubmitPlan | None" = None) -> bool:
         """As its `submit`, and closes it unless it is in doubt.
 
         If only some parts are refused it succeeds with a notice, so that the others are not repeated.

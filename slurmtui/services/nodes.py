@@ -9,22 +9,22 @@ from msgspec.structs import asdict, replace
 
 from slurmtui.base.units import format_duration, local_time
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.nodes import Amount, FairShare, Outage, PartitionRoom, Room
+from slurmtui.model.nodes import Amount, FairShare, FreeInPartition, FreeResources, NodeOutage
 from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.schedule import Pace
+from slurmtui.services.jobs.schedule import PollSchedule
 
 # A cluster's free room as people and scripts read it. The app and the CLI both show these.
 
 NOT_SUPPORTED = "nodes are not listed for its scheduler"
 
 
-class Survey(Struct, frozen=True):
+class NodesReport(Struct, frozen=True):
     """What is known of one cluster. After a failure, `room` is the last answer."""
 
     cluster: str
     supported: bool = True
-    room: Room | None = None
+    room: FreeResources | None = None
     taken_at: float | None = None
     error: SlurmtuiError | None = None
     shares: Sequence[FairShare] | None = None
@@ -52,7 +52,7 @@ class Survey(Struct, frozen=True):
         }
 
 
-def partition_label(partition: PartitionRoom) -> str:
+def partition_label(partition: FreeInPartition) -> str:
     closed = f" ({partition.closed})" if partition.closed else ""
     return partition.name + ("*" if partition.is_default else "") + closed
 
@@ -74,11 +74,11 @@ def format_gpus(kind: str, amount: Amount) -> str:
     return f"{format_amount(amount)} {kind}".rstrip()
 
 
-def format_limit(partition: PartitionRoom) -> str:
+def format_limit(partition: FreeInPartition) -> str:
     return format_duration(partition.time_limit) if partition.time_limit else "none"
 
 
-def _partition_json(partition: PartitionRoom) -> dict[str, object]:
+def _partition_json(partition: FreeInPartition) -> dict[str, object]:
     most = {"cpus": partition.most_cpus, "memory": partition.most_memory, "gpus": partition.most_gpus}
     return {
         "name": partition.name,
@@ -93,7 +93,7 @@ def _partition_json(partition: PartitionRoom) -> dict[str, object]:
     }
 
 
-def _outage_json(outage: Outage) -> dict[str, object]:
+def _outage_json(outage: NodeOutage) -> dict[str, object]:
     return {
         "nodes": outage.nodes,
         "state": outage.state,
@@ -111,13 +111,13 @@ _SOONEST = 30
 _SHARES_EVERY = 300
 
 
-class Surveyor:
+class NodesPoller:
     """For one cluster, so that a slow one delays no other."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.pace = Pace(max(_SOONEST, cluster.config.min_poll_interval))
-        self.survey = Survey(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
+        self.pace = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
+        self.survey = NodesReport(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
         self._asking = self._hurried = False
         self._shares_at = -math.inf
 
@@ -139,7 +139,7 @@ class Surveyor:
             finally:
                 self._asking = False
 
-    async def read(self) -> Survey:
+    async def read(self) -> NodesReport:
         """Never raises: a failure keeps the last answer, and is told beside it."""
         scheduler = self.cluster.scheduler
         if not isinstance(scheduler, Nodes):

@@ -9,7 +9,7 @@ from slurmtui.errors import ActionFailed
 from slurmtui.store.preferences import Preferences, load_preferences, save_preferences
 
 
-class KeptPreferences:
+class SavedPreferences:
     def __init__(self, path: Path | None) -> None:
         """With no path they last until the app ends."""
         self._path = path

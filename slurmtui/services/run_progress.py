@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_time
-from slurmtui.errors import LinkLost, SlurmtuiError
-from slurmtui.model.run import Part, Pull, Run, Sent, job_folder
-from slurmtui.model.submission import Receipt
+from slurmtui.errors import ConnectionLost, SlurmtuiError
+from slurmtui.model.run import Part, PullState, Run, SubmitState, job_folder
+from slurmtui.model.submission import SubmitResult
 from slurmtui.schedulers.submit_once import SentElsewhere
 from slurmtui.services.cluster import Cluster, cluster_of
 
@@ -24,27 +24,29 @@ from slurmtui.services.cluster import Cluster, cluster_of
 async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence[Part]) -> Part:
     """The part once it has this job. All the parts of one submit share the folder of the first."""
     destination = part.destination or next((each.destination for each in siblings if each.destination), "")
-    if not destination and part.pull is not Pull.NONE:
+    if not destination and part.pull is not PullState.NONE:
         destination = str(job_folder(part.download_dir, cluster.name, job_id))
         earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
         is_taken = any(
-            each.destination == destination and each.pull in (Pull.OWED, Pull.OWED_TO_A_HANDLE)
+            each.destination == destination and each.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)
             for each in earlier
         )
         # An earlier job with this id keeps its results.
         if is_taken or (earlier and await asyncio.to_thread(os.path.exists, destination)):
             destination += f"-{part.submit}"
     between = (part.sent_between[0], int(cluster.host.now()) + 1)
-    return replace(part, sent=Sent.ACCEPTED, job_id=job_id, destination=destination, sent_between=between)
+    return replace(
+        part, sent=SubmitState.ACCEPTED, job_id=job_id, destination=destination, sent_between=between
+    )
 
 
 def in_words(parts: Sequence[Part]) -> str:
     """What became of these parts, such as "alpha:7, beta:3, 4 tasks never submitted"."""
-    words = first_few([part.ref for part in parts if part.sent is Sent.ACCEPTED], 10)
+    words = first_few([part.ref for part in parts if part.sent is SubmitState.ACCEPTED], 10)
     for sent, what in (
-        (Sent.IN_DOUBT, "that may have been submitted"),
-        (Sent.NOT_YET, "not submitted yet"),
-        (Sent.NEVER, "never submitted"),
+        (SubmitState.IN_DOUBT, "that may have been submitted"),
+        (SubmitState.NOT_YET, "not submitted yet"),
+        (SubmitState.NEVER, "never submitted"),
     ):
         if tasks := sum(part.task_count for part in parts if part.sent is sent):
             words.append(f"{counted(tasks, 'task')} {what}")
@@ -100,11 +102,11 @@ async def _settle(cluster: Cluster, run: Run, parts: list[Part], remark: Callabl
     for place, part in enumerate(parts):
         is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
         # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
-        is_next = all(earlier.sent is Sent.ACCEPTED for earlier in parts[:place])
-        if is_here and not part.is_settled and (is_next or part.sent is Sent.IN_DOUBT):
+        is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:place])
+        if is_here and not part.is_settled and (is_next or part.sent is SubmitState.IN_DOUBT):
             parts[place] = await _looked_up(cluster, part, parts, notices)
-        if parts[place].sent is Sent.NOT_YET:
-            parts[place] = replace(part, sent=Sent.NEVER)
+        if parts[place].sent is SubmitState.NOT_YET:
+            parts[place] = replace(part, sent=SubmitState.NEVER)
     in_doubt = [part for part in parts if not part.is_settled]
     if in_doubt:
         cluster.runs.asked_in_vain[in_doubt[0].submit] = time.monotonic()
@@ -121,18 +123,18 @@ async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], notice
         if receipt := await _job_of(cluster, part):
             notices += receipt.notices
             return await accepted(cluster, part, receipt.job_id, parts)
-    except LinkLost:
+    except ConnectionLost:
         raise
     except SentElsewhere as error:
         notices.append(str(error))
     except SlurmtuiError as error:
-        if part.sent is Sent.IN_DOUBT:
+        if part.sent is SubmitState.IN_DOUBT:
             notices.append(error.title)
         return part
-    return replace(part, sent=Sent.NEVER)
+    return replace(part, sent=SubmitState.NEVER)
 
 
-async def _job_of(cluster: Cluster, part: Part) -> Receipt | None:
+async def _job_of(cluster: Cluster, part: Part) -> SubmitResult | None:
     submission = await cluster.runs.store.submission(part.tag)
     age = cluster.host.now() - part.sent_between[0]
     return await cluster.scheduler.find_submitted(submission, age) if submission else None
@@ -141,7 +143,7 @@ async def _job_of(cluster: Cluster, part: Part) -> Receipt | None:
 def _report(run: Run, parts: Sequence[Part]) -> str:
     when = format_time(parts[0].sent_between[0])[:-3]
     text = f'The submit of "{run.name}" at {when} was interrupted. '
-    if all(part.sent is Sent.NEVER for part in parts):
+    if all(part.sent is SubmitState.NEVER for part in parts):
         first = parts[0]
         has_code = run.code_copy and first.submit == run.tag
         return (
@@ -152,6 +154,6 @@ def _report(run: Run, parts: Sequence[Part]) -> str:
     text += f"It became {in_words(parts)}."
     if waiting := sorted({part.cluster for part in parts if not part.is_settled}):
         return f"{text} The next command that reaches {', '.join(waiting)} looks again."
-    if any(part.sent is Sent.NEVER for part in parts):
+    if any(part.sent is SubmitState.NEVER for part in parts):
         return f"{text} To run the whole sweep, cancel what runs and submit it again."
     return text

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable
+from slurmtui.errors import ConnectionLost, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.job import ACTIVE_STATES, Job, State
-from slurmtui.model.job_id import count_tasks, family_of, overlaps
+from slurmtui.model.job_id import count_tasks, overlaps, parent_id_of
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.transfer import Order, TransferReport
+from slurmtui.model.transfer import TransferReport, TransferRequest
 from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _AT_ONCE_ON_A_CLUSTER = 2
 
 
-class Phase(Enum):
+class TransferPhase(Enum):
     AFTER_JOB = "waits for the job"
     QUEUED = "queued"
     NO_LINK = "waits for the link"
@@ -45,8 +45,8 @@ class QueuedTransfer:
     def __init__(
         self,
         cluster: Cluster,
-        order: Order,
-        kept: transfers.KeptOrder | None = None,
+        order: TransferRequest,
+        kept: transfers.SavedTransfer | None = None,
         pull: "ResultsPull | None" = None,
     ) -> None:
         """For a `pull`, the run is what is remembered, and the order only says what it is."""
@@ -54,7 +54,7 @@ class QueuedTransfer:
         self.cluster = cluster
         self.order = order
         self.kept = kept
-        self.phase = Phase.AFTER_JOB if order.after_job else Phase.QUEUED
+        self.phase = TransferPhase.AFTER_JOB if order.after_job else TransferPhase.QUEUED
         self.report: TransferReport | None = None
         self.error: SlurmtuiError | None = None
         self.task: asyncio.Task[None] | None = None
@@ -76,11 +76,11 @@ class QueuedTransfer:
 
     @property
     def under_way(self) -> bool:
-        return self.phase in (Phase.QUEUED, Phase.NO_LINK, Phase.RUNNING)
+        return self.phase in (TransferPhase.QUEUED, TransferPhase.NO_LINK, TransferPhase.RUNNING)
 
     @property
     def has_ended(self) -> bool:
-        return not self.under_way and self.phase is not Phase.AFTER_JOB
+        return not self.under_way and self.phase is not TransferPhase.AFTER_JOB
 
 
 class TransferQueue:
@@ -131,7 +131,7 @@ class TransferQueue:
 
     def _add_results(self, pull: "ResultsPull") -> None:
         first = pull.parts[0]
-        order = Order(
+        order = TransferRequest(
             direction="download",
             cluster=pull.cluster.name,
             sources=pull.results.pull,
@@ -153,7 +153,7 @@ class TransferQueue:
                             return pull.release()
                 await waiter.rest()
 
-    def add(self, cluster: Cluster, order: Order, *, at_once: bool = False) -> QueuedTransfer:
+    def add(self, cluster: Cluster, order: TransferRequest, *, at_once: bool = False) -> QueuedTransfer:
         """One that is asked for twice is there once."""
         order = replace(order, identity=identity_of(cluster.config))
         same = next((transfer for transfer in self.transfers if transfer.order == order), None)
@@ -172,7 +172,7 @@ class TransferQueue:
         return [
             transfer
             for transfer in self.transfers
-            if transfer.phase is Phase.AFTER_JOB and transfer.cluster.name == cluster
+            if transfer.phase is TransferPhase.AFTER_JOB and transfer.cluster.name == cluster
         ]
 
     def notice(self, snapshots: Sequence[Snapshot]) -> None:
@@ -190,10 +190,10 @@ class TransferQueue:
         for snapshot in self._snapshots:
             waiting = self._waiting_on(snapshot.cluster)
             if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
-                awaited = {family_of(job_id) for transfer in waiting for job_id in transfer.job_ids}
+                awaited = {parent_id_of(job_id) for transfer in waiting for job_id in transfer.job_ids}
                 listed: dict[str, list[Job]] = {}
                 for job in snapshot.jobs:
-                    if (family := family_of(job.id)) in awaited:
+                    if (family := parent_id_of(job.id)) in awaited:
                         listed.setdefault(family, []).append(job)
                 for transfer in waiting:
                     if _is_due(transfer, listed):
@@ -201,7 +201,7 @@ class TransferQueue:
 
     def cancel(self, transfer: QueuedTransfer) -> None:
         if not transfer.has_ended:
-            transfer.phase = Phase.CANCELLED
+            transfer.phase = TransferPhase.CANCELLED
             if transfer.task:
                 transfer.task.cancel()
         self._forget(transfer)
@@ -215,7 +215,7 @@ class TransferQueue:
             transfer.seen = None
             self._do(asyncio.create_task(transfer.pull.revive()))
         if transfer.order.after_job and not overwrite:
-            transfer.phase = Phase.AFTER_JOB
+            transfer.phase = TransferPhase.AFTER_JOB
             self._remember(transfer)
             self._start_due()
         else:
@@ -238,14 +238,14 @@ class TransferQueue:
 
     def _enter(self, transfer: QueuedTransfer, *, at_once: bool = False) -> QueuedTransfer:
         self.transfers.append(transfer)
-        if transfer.phase is Phase.AFTER_JOB:
+        if transfer.phase is TransferPhase.AFTER_JOB:
             self._remember(transfer)
         else:
             self._start(transfer, at_once=at_once)
         return transfer
 
     def _start(self, transfer: QueuedTransfer, *, overwrite: bool = False, at_once: bool = False) -> None:
-        transfer.phase, transfer.report, transfer.error = Phase.QUEUED, None, None
+        transfer.phase, transfer.report, transfer.error = TransferPhase.QUEUED, None, None
         self._remember(transfer)
         turn = nullcontext() if at_once else self._turns[transfer.cluster]
         transfer.task = asyncio.create_task(
@@ -265,15 +265,15 @@ class TransferQueue:
             async with turn:
                 report = await _through_outages(transfer, overwrite)
         except SlurmtuiError as error:
-            transfer.phase, transfer.error = Phase.FAILED, error
+            transfer.phase, transfer.error = TransferPhase.FAILED, error
         else:
             if report is None:
-                transfer.phase = Phase.AFTER_JOB
+                transfer.phase = TransferPhase.AFTER_JOB
                 self._say_if_awaiting(transfer)
                 return
-            transfer.phase = Phase.DONE if report.complete else Phase.INCOMPLETE
+            transfer.phase = TransferPhase.DONE if report.complete else TransferPhase.INCOMPLETE
         # A full disk or a refused login may be mended by the next start.
-        if transfer.phase is not Phase.FAILED or isinstance(transfer.error, NotFound):
+        if transfer.phase is not TransferPhase.FAILED or isinstance(transfer.error, NotFound):
             self._forget(transfer)
         self.on_end(transfer)
 
@@ -287,13 +287,13 @@ class TransferQueue:
     def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
-                kept = await asyncio.to_thread(transfers.keep, folder, transfer.order)
+                kept = await asyncio.to_thread(transfers.save_transfer, folder, transfer.order)
             except OSError as error:
                 self._workspace.remark(
                     f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"
                 )
                 return
-            if transfer.kept or (transfer.has_ended and transfer.phase is not Phase.FAILED):
+            if transfer.kept or (transfer.has_ended and transfer.phase is not TransferPhase.FAILED):
                 await asyncio.to_thread(kept.remove)
             else:
                 transfer.kept = kept
@@ -315,7 +315,7 @@ def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bo
     order, pull = transfer.order, transfer.pull
     if pull is None:
         # The folder tells it from a later job that has been given its id.
-        jobs = listed.get(family_of(order.after_job or ""), ())
+        jobs = listed.get(parent_id_of(order.after_job or ""), ())
         return not any(
             job.active and job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
             for job in jobs
@@ -340,17 +340,17 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
     host, outage = transfer.cluster.host, Outage()
     while True:
         if not host.connected:
-            transfer.phase = Phase.NO_LINK
+            transfer.phase = TransferPhase.NO_LINK
             await host.wait_connected()
             outage.end()
-        transfer.phase, earlier = Phase.RUNNING, transfer.report
+        transfer.phase, earlier = TransferPhase.RUNNING, transfer.report
         try:
             return await (_pull if transfer.pull else _attempt)(transfer, overwrite)
-        except LinkLost as error:
+        except ConnectionLost as error:
             if earlier and transfer.report and not transfer.report.total_bytes:
                 # This try never learnt how far the copy is.
                 transfer.report = earlier
-            transfer.phase = Phase.NO_LINK
+            transfer.phase = TransferPhase.NO_LINK
             # With the login node up, it is the files host that fails, and each try is a login there.
             await asyncio.sleep(outage.failed(error))
 
@@ -386,7 +386,7 @@ async def _pull(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | N
     assert transfer.pull
     try:
         return transfer.pull.report if await transfer.pull.step(overwrite=overwrite) else None
-    except LinkLost:
+    except ConnectionLost:
         raise
     except Unreachable:
         # The scheduler is busy. The next poll tries again.

@@ -14,7 +14,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.usage import LONG_ENOUGH, Measured, Suggestion, Usage, sample, smaller_request, started
 from slurmtui.schedulers.capabilities import Measures
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.schedule import Pace
+from slurmtui.services.jobs.schedule import PollSchedule
 
 # Usage as people and scripts read it. The app and the CLI both show these.
 
@@ -37,7 +37,7 @@ class Gauge(Struct, frozen=True):
         return f"{high}%" if low == high else f"{low} to {high}%"
 
 
-class Report(Struct, frozen=True):
+class UsageReport(Struct, frozen=True):
     job: Job
     usages: Sequence[Usage]
     """The job's own, or those of the tasks that were picked."""
@@ -214,14 +214,14 @@ def _stage_of(job: Job) -> _Stage:
     return job.id, job.start, job.state
 
 
-class Meter:
+class UsagePoller:
     """The figures of one job or array."""
 
     def __init__(
         self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, Measured]
     ) -> None:
         self.cluster = cluster
-        self.pace = Pace(max(_SOONEST, cluster.config.min_poll_interval))
+        self.pace = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
         self.error: SlurmtuiError | None = None
         self.taken_at: float | None = None
         self._known = known
@@ -236,9 +236,9 @@ class Meter:
             self._started, self._picked = len(ran), sample(ran)
 
     @property
-    def report(self) -> Report:
+    def report(self) -> UsageReport:
         usages = [Usage(job, self._known.get(_stage_of(job), Measured())) for job in self._picked]
-        return Report(self.job, usages, self._started, smaller_request(self._records, usages))
+        return UsageReport(self.job, usages, self._started, smaller_request(self._records, usages))
 
     @property
     def has_figures(self) -> bool:
@@ -272,37 +272,37 @@ class Meter:
             self.pace.succeeded()
 
 
-async def measure(cluster: Cluster, job: Job, records: Sequence[Job]) -> Meter:
-    meter = Meter(cluster, job, records, {})
+async def measure(cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:
+    meter = UsagePoller(cluster, job, records, {})
     await meter.read()
     return meter
 
 
-class Meters:
+class UsagePollers:
     """Remembers each job's figures and pace, so that coming back to one asks nothing anew."""
 
     def __init__(self) -> None:
-        self._meters: dict[object, Meter] = {}
+        self._meters: dict[object, UsagePoller] = {}
         self._known: dict[str, dict[_Stage, Measured]] = {}
         self._busy: set[str] = set()
 
-    def of(self, cluster: Cluster, job: Job, records: Sequence[Job]) -> Meter:
+    def of(self, cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:
         # An array and its tasks share their figures.
         known = self._known.setdefault(cluster.name, {})
         for oldest in list(islice(known, max(0, len(known) - _MOST_FIGURES))):
             del known[oldest]
-        meter = self._meters.pop(job.key, None) or Meter(cluster, job, records, known)
+        meter = self._meters.pop(job.key, None) or UsagePoller(cluster, job, records, known)
         meter.update(job, records)
         self._meters[job.key] = meter
         if len(self._meters) > _MOST_METERS:
             del self._meters[next(iter(self._meters))]
         return meter
 
-    def is_due(self, meter: Meter) -> bool:
+    def is_due(self, meter: UsagePoller) -> bool:
         """One question at a time for each cluster. Logging in is left to its poller."""
         return meter.cluster.name not in self._busy and meter.cluster.host.connected and meter.is_due
 
-    async def read_if_due(self, meter: Meter) -> None:
+    async def read_if_due(self, meter: UsagePoller) -> None:
         if self.is_due(meter):
             self._busy.add(meter.cluster.name)
             try:

@@ -190,7 +190,7 @@ class Database:
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with alone_in(path.parent):
+        with exclusive_lock(path.parent):
             create_private(path)
             self._inode = _inode_of(path)
             self._connection = connect(path, self._kind)
@@ -198,7 +198,7 @@ class Database:
 
     def _set_aside(self, path: Path) -> None:
         try:
-            with alone_in(path.parent):
+            with exclusive_lock(path.parent):
                 if _inode_of(path) == self._inode:
                     aside = _free_name(path)
                     for suffix in ("-journal", ""):
@@ -223,7 +223,7 @@ def create_private(path: Path) -> None:
 
 
 def connect(path: Path, kind: Format) -> sqlite3.Connection:
-    """Gives an empty file its tables, so call it `alone_in` the folder."""
+    """Gives an empty file its tables, so call it `exclusive_lock` the folder."""
     connection = sqlite3.connect(
         path, timeout=_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
     )
@@ -273,7 +273,7 @@ def _free_name(path: Path) -> Path:
 
 
 @contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
+def exclusive_lock(folder: Path) -> Iterator[None]:
     """SQLite's own locks cover neither making its file nor renaming it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -17,8 +17,8 @@ from slurmtui.base import text
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage, Span
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
-from slurmtui.model.job_identity import is_earlier_run, one_job
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.merge import (
     after_leaving_queue,
     inherit,
@@ -41,7 +41,7 @@ Place = tuple[int, int]
 TOP: Place = (_NOT_ENDED + 1, 0)
 
 
-class Row(NamedTuple):
+class StoredJob(NamedTuple):
     number: int
     ended_at: int
     seen_at: float
@@ -67,7 +67,7 @@ class Tables:
     def coverage(self) -> Coverage:
         return decode_coverage(self._coverage)
 
-    def page(self, below: Place, since: float, size: int) -> list[Row]:
+    def page(self, below: Place, since: float, size: int) -> list[StoredJob]:
         """Active jobs first, and then those that ended last."""
         # In two parts, because SQLite would walk through all the rows that share one end.
         order = "ORDER BY ended_at DESC, rowid DESC LIMIT ?"
@@ -78,7 +78,7 @@ class Tables:
         rows = self._rows("id = ?", family) + self._rows("family = ? AND family != id", family)
         return [row.job for row in rows]
 
-    def as_last_polled(self, row: Row) -> Job:
+    def as_last_polled(self, row: StoredJob) -> Job:
         """A running job is not written again only because time has passed."""
         job = row.job
         if job.state is not State.RUNNING or job.elapsed is None or not self.polled_at:
@@ -90,7 +90,7 @@ class Tables:
     def merge(self, jobs: Sequence[Job], seen_at: float) -> list[Job]:
         """Returns the same records, with what the store adds to them."""
         self._register()
-        stored: dict[str, list[Row]] = {}
+        stored: dict[str, list[StoredJob]] = {}
         for each in self._rows(f"id IN ({_marks(jobs)})", *(job.id for job in jobs)):
             stored.setdefault(each.job.id, []).append(each)
         arrays = self.note_arrays(jobs)
@@ -98,8 +98,8 @@ class Tables:
         informed: list[Job] = []
         added: list[object] = []
         for job in jobs:
-            job = inherit(arrays.get(family_of(job.id)), job) if arrays else job
-            row = next((each for each in stored.get(job.id, ()) if one_job(each.job, job)), None)
+            job = inherit(arrays.get(parent_id_of(job.id)), job) if arrays else job
+            row = next((each for each in stored.get(job.id, ()) if is_same_job(each.job, job)), None)
             if row:
                 merged = merge_records(row.job, job, is_stale=_is_later(row.seen_at, seen_at))
                 if merged != row.job:
@@ -108,7 +108,7 @@ class Tables:
             elif not (job.active and overtaken):
                 added += (
                     self._number,
-                    family_of(job.id),
+                    parent_id_of(job.id),
                     job.id,
                     self._end(job, seen_at),
                     seen_at,
@@ -131,10 +131,12 @@ class Tables:
         ids = list({array for array, _ in tasks})
         query = f"SELECT record FROM arrays WHERE cluster = ? AND id IN ({_marks(ids)})"
         records = [record for (record,) in self._execute(query, (self._number, *ids))]
-        arrays = {family_of(job.id): job for job in self._decoder.decode(records)}
+        arrays = {parent_id_of(job.id): job for job in self._decoder.decode(records)}
         for array, job in tasks:
             known = arrays.get(array)
-            if job.stdout_pattern and (not known or (is_earlier_run(known, job) and not one_job(known, job))):
+            if job.stdout_pattern and (
+                not known or (is_earlier_run(known, job) and not is_same_job(known, job))
+            ):
                 arrays[array] = job
                 self._execute("REPLACE INTO arrays VALUES (?, ?, ?)", (self._number, array, encode(job)))
         return arrays
@@ -177,13 +179,13 @@ class Tables:
         row = (self._number, job.id, job.key[2] or 0, stderr, text.encode(path))
         self._execute("REPLACE INTO picked_logs VALUES (?, ?, ?, ?, ?)", row)
 
-    def _left_queue(self, row: Row, at: float) -> None:
+    def _left_queue(self, row: StoredJob, at: float) -> None:
         if left := after_leaving_queue(self.as_last_polled(row)):
             self._update(row, left, at)
         else:
             self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
 
-    def _update(self, row: Row, job: Job, seen_at: float) -> None:
+    def _update(self, row: StoredJob, job: Job, seen_at: float) -> None:
         self._execute(
             "UPDATE jobs SET ended_at = ?, seen_at = ?, record = ? WHERE rowid = ?",
             (self._end(job, seen_at), seen_at, encode(job), row.number),
@@ -199,11 +201,11 @@ class Tables:
             query = "INSERT INTO clusters (identity) VALUES (?)"
             self._number = self._execute(query, (self._identity,)).lastrowid
 
-    def _rows(self, condition: str, *values: object) -> list[Row]:
+    def _rows(self, condition: str, *values: object) -> list[StoredJob]:
         query = f"SELECT rowid, ended_at, seen_at, record FROM jobs WHERE cluster = ? AND {condition}"
         found = self._execute(query, (self._number, *values)).fetchall()
         jobs = self._decoder.decode([each[3] for each in found])
-        return [Row(each[0], each[1], each[2], job) for each, job in zip(found, jobs, strict=True)]
+        return [StoredJob(each[0], each[1], each[2], job) for each, job in zip(found, jobs, strict=True)]
 
 
 def _is_later(stored: float | None, moment: float) -> bool:
@@ -222,7 +224,7 @@ Result = TypeVar("Result")
 PAGE = 400
 
 
-class Page(Struct, frozen=True):
+class JobPage(Struct, frozen=True):
     jobs: list[Job]
     polled_at: float | None
     clock_ahead: float
@@ -248,7 +250,7 @@ def _hash_of(config: ClusterConfig, setup: str | None, environment: Mapping[str,
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-class Memory:
+class ClusterStore:
     """Where the store cannot be used, it knows nothing and keeps nothing."""
 
     def __init__(self, database: Database, name: str, config: ClusterConfig) -> None:
@@ -257,12 +259,12 @@ class Memory:
         self._decoder = JobDecoder(name)
         self._picks: dict[tuple[object, bool], str] = {}
 
-    async def recall(self, since: float, clock_ahead: float | None = None) -> AsyncIterator[Page]:
+    async def recall(self, since: float, clock_ahead: float | None = None) -> AsyncIterator[JobPage]:
         """Active jobs first, and then those that ended last. `since` is by this machine's clock."""
         place: Place = TOP
         first: tuple[int, Coverage] | None = None
 
-        def read(tables: Tables) -> Page:
+        def read(tables: Tables) -> JobPage:
             nonlocal place, first
             # From before the rows, as it must not take in what others store meanwhile.
             generation, coverage = first = first or (self.database.generation, tables.coverage)
@@ -271,10 +273,10 @@ class Memory:
             jobs = [tables.as_last_polled(row) for row in rows]
             if len(rows) == PAGE:
                 place = (rows[-1].ended_at, rows[-1].number)
-                return Page(jobs, tables.polled_at, ahead)
+                return JobPage(jobs, tables.polled_at, ahead)
             whole = generation == self.database.generation
             covered = coverage.between(since, time.time()) if whole else Coverage()
-            return Page(jobs, tables.polled_at, ahead, covered)
+            return JobPage(jobs, tables.polled_at, ahead, covered)
 
         while page := await self._read(read):
             yield page

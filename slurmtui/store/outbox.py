@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar
 
 from slurmtui.base.versioned_json import to_json
-from slurmtui.model.notification import Notice
+from slurmtui.model.notification import Notification
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import NOTICE_TABLES, Damaged, Database
 from slurmtui.store.records import decode_nested
@@ -25,16 +25,16 @@ _ANY_CLUSTER = ""
 _MOST_KEYS = 900
 
 
-class Entry(NamedTuple):
+class OutboxEntry(NamedTuple):
     cluster: str
     key: str | None
-    notice: Notice
+    notice: Notification
 
 
 class Pending(NamedTuple):
     """What a channel is to send next, the oldest first."""
 
-    notices: Sequence[Notice] = ()
+    notices: Sequence[Notification] = ()
     pause: float = 0
     """There are some, but the channel must rest for so many seconds."""
     rows: Sequence[tuple[int, str]] = ()
@@ -84,7 +84,7 @@ class Outbox:
 
         return (await self._database.read(read) if keys else None) or set()
 
-    async def add(self, entries: Sequence[Entry]) -> None:
+    async def add(self, entries: Sequence[OutboxEntry]) -> None:
         """One whose key is there already is left out."""
         if entries:
             await self._write(lambda opened: _insert(opened, entries))
@@ -125,7 +125,7 @@ class Outbox:
             # Being a write, this also keeps a store that cannot record a notice as sent from giving it out.
             _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", now + spacing)
             return Pending(
-                [decode_nested(record, Notice) for _, _, record in rows],
+                [decode_nested(record, Notification) for _, _, record in rows],
                 rows=[(number, cluster) for number, cluster, _ in rows],
                 generation=None if opened is self._spare else self._database.generation,
             )
@@ -164,7 +164,7 @@ class Outbox:
             spare.close()
 
 
-def _insert(opened: sqlite3.Connection, entries: Sequence[Entry]) -> bool:
+def _insert(opened: sqlite3.Connection, entries: Sequence[OutboxEntry]) -> bool:
     opened.executemany(
         "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, NULL, ?, ?, ?)",
         [(cluster, key, notice.event, notice.time, to_json(notice)) for cluster, key, notice in entries],

@@ -10,29 +10,29 @@ from msgspec import Struct
 from slurmtui.base.files import lock_file
 from slurmtui.base.versioned_json import NewerVersion, from_json, to_json, write_json
 from slurmtui.errors import ActionFailed
-from slurmtui.model.pool import Setbacks
+from slurmtui.model.pool import CrashBackoff
 
-MEMORY_VERSION = 1
+POOL_STATE_VERSION = 1
 
 
-class Remembered(Struct, kw_only=True):
-    version: int = MEMORY_VERSION
+class PoolState(Struct, kw_only=True):
+    version: int = POOL_STATE_VERSION
     workers: set[str] = set()
     """Ids whose end has not been seen."""
     asked: dict[str, float] = {}
     """When each run of a worker was first asked to leave."""
     tag: str | None = None
     """Of a submit whose outcome is not known."""
-    setbacks: Setbacks = Setbacks()
+    setbacks: CrashBackoff = CrashBackoff()
 
 
-class PoolMemory:
+class PoolStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._saved = ""
-        self.kept = Remembered()
+        self.kept = PoolState()
         try:
-            self.kept = from_json(path.read_bytes(), Remembered, MEMORY_VERSION)
+            self.kept = from_json(path.read_bytes(), PoolState, POOL_STATE_VERSION)
             self._saved = to_json(self.kept)
         except FileNotFoundError:
             pass
@@ -54,7 +54,7 @@ class PoolMemory:
 
 
 @contextmanager
-def open_memory(folder: Path, name: str, cluster_identity: str) -> Iterator[PoolMemory]:
+def open_pool_store(folder: Path, name: str, cluster_identity: str) -> Iterator[PoolStore]:
     path = folder / "pools" / f"{name}-{cluster_identity}.json"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def open_memory(folder: Path, name: str, cluster_identity: str) -> Iterator[Pool
         with suppress(OSError):
             lock.truncate(0)
             lock.write(str(os.getpid()).encode())
-        yield PoolMemory(path)
+        yield PoolStore(path)
 
 
 def _unwritable(path: Path, error: OSError) -> ActionFailed:

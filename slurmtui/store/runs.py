@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from slurmtui.base.versioned_json import to_json
-from slurmtui.model.run import ArrayRecord, Part, Pull, Run, Sent, UploadedFile
+from slurmtui.model.run import ArrayRecord, Part, PullState, Run, SubmitState, UploadedFile
 from slurmtui.model.submission import Submission
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import RUNS, Damaged, Database
@@ -23,7 +23,7 @@ _MOST_VALUES = 990
 _MOST_RUNS_KEPT = 2000
 
 
-class Address(NamedTuple):
+class ClusterAddress(NamedTuple):
     """Where a cluster's config points: hashes with and without its `setup`."""
 
     identity: str
@@ -91,7 +91,7 @@ class RunStore:
         parts = await self._parts("run IN ({})", [run], lambda part: part.run == run)
         return parts if parts and not any(run.encode() in record for record in self._unreadable) else None
 
-    async def parts_with_ids(self, address: Address, job_ids: Collection[str]) -> list[Part]:
+    async def parts_with_ids(self, address: ClusterAddress, job_ids: Collection[str]) -> list[Part]:
         parts = await self._parts("job_id IN ({})", list(job_ids), lambda part: part.job_id in job_ids)
         return [part for part in parts if address.may_have(part)]
 
@@ -101,7 +101,7 @@ class RunStore:
     async def parts_to_pull(self) -> list[Part]:
         return await self._parts("due IN ({})", [_PULLING], lambda part: _due(part) == _PULLING)
 
-    async def adopt(self, address: Address, name: str) -> None:
+    async def adopt(self, address: ClusterAddress, name: str) -> None:
         """Gives its place to the parts that were migrated without one, so that `setup` can change."""
         parts = await self._parts("unplaced IN ({})", [address.identity], lambda _: False)
 
@@ -166,7 +166,7 @@ _SETTLING, _PULLING = "settle", "pull"
 def _due(part: Part) -> str | None:
     if not part.is_settled:
         return _SETTLING
-    return _PULLING if part.sent is Sent.ACCEPTED and part.pull is Pull.OWED else None
+    return _PULLING if part.sent is SubmitState.ACCEPTED and part.pull is PullState.OWED else None
 
 
 def write_part(connection: sqlite3.Connection, part: Part) -> None:

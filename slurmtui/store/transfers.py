@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 from slurmtui.base.files import atomic_write, lock_file
 from slurmtui.base.text import decode, encode
 from slurmtui.base.versioned_json import from_json, to_json
-from slurmtui.model.transfer import ORDER_VERSION, Order
+from slurmtui.model.transfer import TRANSFER_VERSION, TransferRequest
 from slurmtui.store.database import create_private
 
 # The transfers that are not done, a file each. Whoever has locked a file carries out its transfer.
@@ -20,8 +20,8 @@ from slurmtui.store.database import create_private
 FOLDER = "transfers"
 
 
-class KeptOrder:
-    def __init__(self, order: Order, path: Path, file: BinaryIO) -> None:
+class SavedTransfer:
+    def __init__(self, order: TransferRequest, path: Path, file: BinaryIO) -> None:
         self.order = order
         self._path = path
         self._file = file
@@ -36,7 +36,7 @@ class KeptOrder:
         self.release()
 
 
-def keep(folder: Path, order: Order) -> KeptOrder:
+def save_transfer(folder: Path, order: TransferRequest) -> SavedTransfer:
     """Raises OSError."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{time.time_ns()}-{os.getpid()}.json"
@@ -47,10 +47,10 @@ def keep(folder: Path, order: Order) -> KeptOrder:
             lock_file(held)
             file.write(to_json(order).encode())
         on_failure.pop_all()
-    return KeptOrder(order, path, held)
+    return SavedTransfer(order, path, held)
 
 
-def claim_all(folder: Path) -> tuple[list[KeptOrder], list[str]]:
+def claim_all(folder: Path) -> tuple[list[SavedTransfer], list[str]]:
     """Those that no running slurmtui has, oldest first, and a note on each file that cannot be used."""
     claimed, notes = [], []
     for path in sorted(folder.glob("*.json")):
@@ -61,7 +61,7 @@ def claim_all(folder: Path) -> tuple[list[KeptOrder], list[str]]:
         try:
             lock_file(file)
             if path.exists():
-                claimed.append(KeptOrder(_read(file), path, file))
+                claimed.append(SavedTransfer(_read(file), path, file))
                 continue
         except BlockingIOError:
             pass
@@ -71,8 +71,8 @@ def claim_all(folder: Path) -> tuple[list[KeptOrder], list[str]]:
     return claimed, notes
 
 
-def _read(file: BinaryIO) -> Order:
-    order = from_json(text := file.read(), Order, ORDER_VERSION)
+def _read(file: BinaryIO) -> TransferRequest:
+    order = from_json(text := file.read(), TransferRequest, TRANSFER_VERSION)
     if from_json(text, dict).get("harvest"):
         raise ValueError("it is for results, and has not been migrated yet")
     return order

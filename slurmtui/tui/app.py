@@ -19,7 +19,7 @@ from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.question import Prompter
 from slurmtui.services.local import never_wait_for_threads
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.preferences import SavedPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.view import JobsView
@@ -28,7 +28,7 @@ from slurmtui.tui.login import AppPrompter
 from slurmtui.tui.terminal import TerminalApp
 from slurmtui.tui.theme import paragraph
 from slurmtui.tui.toasts import toast
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView, cluster_report
 from slurmtui.tui.widgets.lines import LineView
 
@@ -89,14 +89,14 @@ class SlurmtuiApp(TerminalApp):
         self._prompter = AppPrompter(self)
         self.workspace = open_workspace(self._prompter)
         self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
-        preferences = KeptPreferences(preferences_file)
+        preferences = SavedPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
         self.monitor = Monitor(
             self.workspace, preferences.current.window, partial(asyncio.sleep, _SECONDS_BEFORE_THE_LOGIN)
         )
         self._feed = TableFeed(self.monitor)
         self._feed.listeners.append(self._update_overlays)
-        self._transfers = TransferDesk(self, self.monitor)
+        self._transfers = TransferController(self, self.monitor)
         self.view = JobsView(self.monitor, self._feed, self._transfers, preferences, notice, first_script)
 
     def get_default_screen(self) -> JobsView:
@@ -114,10 +114,10 @@ class SlurmtuiApp(TerminalApp):
             self.action_add_cluster()
 
     def _start_announcing(self) -> None:
-        from slurmtui.tui.notifications import Announcer
+        from slurmtui.tui.notifications import AppChannels
 
         if self.is_running:  # The app's own timers outlive its screens.
-            self.monitor.notify(Announcer(self, self.monitor).channels)
+            self.monitor.notify(AppChannels(self, self.monitor).channels)
 
     def _update_overlays(self) -> None:
         for screen in self.screen_stack[1:]:

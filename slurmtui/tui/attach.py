@@ -12,7 +12,7 @@ from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.attach.forward import Announced, Forward, Ports, parse_ports, ports_in_log
-from slurmtui.services.attach.node import Place, places_in
+from slurmtui.services.attach.node import JobNode, nodes_of
 from slurmtui.services.attach.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
@@ -25,21 +25,21 @@ from slurmtui.tui.widgets.grid import Column
 # Asks which node of a job is meant.
 
 
-async def choose_place(owner: DOMNode, cluster: Cluster, job: Job) -> Place | None:
+async def choose_node(owner: DOMNode, cluster: Cluster, job: Job) -> JobNode | None:
     """Call it from a worker. It asks only if there is a choice."""
     with attended():
-        places = await places_in(cluster, job)
+        places = await nodes_of(cluster, job)
     return places[0] if len(places) == 1 else await owner.app.push_screen_wait(PickNode(places))
 
 
-class PickNode(Pick[Place]):
-    def __init__(self, places: Sequence[Place]) -> None:
+class PickNode(Pick[JobNode]):
+    def __init__(self, places: Sequence[JobNode]) -> None:
         super().__init__(lambda place: place.node)
         self.heading = f"Which node of {places[0].job.ref}?"
         self._places = places
 
     def on_mount(self) -> None:
-        columns: list[Column[Place]] = [Column("Node", lambda place: (place.node, "plain"), 10, 70)]
+        columns: list[Column[JobNode]] = [Column("Node", lambda place: (place.node, "plain"), 10, 70)]
         self.offer(self._places, columns, self._places[0].node)
 
 
@@ -79,7 +79,7 @@ class Shells:
             self._owner.app.run_worker(reporting())
 
     async def _enter(self, cluster: Cluster, job: Job) -> None:
-        if place := await choose_place(self._owner, cluster, job):
+        if place := await choose_node(self._owner, cluster, job):
             await self._lend(cluster, partial(run_shell, place))
 
     async def _allocate(self, cluster: Cluster) -> None:
@@ -133,7 +133,7 @@ class Forwards:
 
     async def _ask(self, cluster: Cluster, job: Job) -> None:
         with warning_on_error(self._owner):
-            if not (place := await choose_place(self._owner, cluster, job)):
+            if not (place := await choose_node(self._owner, cluster, job)):
                 return
             its_own = [each for each in self._open if each.place.job.ref == job.ref]
             dialog = _AskPort(place, its_own)
@@ -145,7 +145,7 @@ class Forwards:
                 for forward in its_own:
                     self._close(forward)
 
-    async def _keep(self, place: Place, ports: Ports, announced: Announced | None) -> None:
+    async def _keep(self, place: JobNode, ports: Ports, announced: Announced | None) -> None:
         for forward in self._open:
             same = (str(forward.place), forward.port) == (str(place), ports.remote)
             if same and ports.local in (None, forward.local_port):
@@ -173,7 +173,7 @@ class Forwards:
 class _AskPort(Ask[Ports | str]):
     """Opens at once, and offers the log's ports when they have been read."""
 
-    def __init__(self, place: Place, forwards: Sequence[Forward]) -> None:
+    def __init__(self, place: JobNode, forwards: Sequence[Forward]) -> None:
         self.seen: dict[int, Announced] = {}
         self._place = place
         self._forwards = forwards

@@ -14,15 +14,15 @@ from textual.widgets import Static
 from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_age, format_size, format_time
 from slurmtui.config.keys import Scope
-from slurmtui.model.nodes import Amount, Outage, PartitionRoom
+from slurmtui.model.nodes import Amount, FreeInPartition, NodeOutage
 from slurmtui.services import nodes as report
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.nodes import Survey, Surveyor
+from slurmtui.services.nodes import NodesPoller, NodesReport
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.theme import Cell, error_text, line
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
 
@@ -34,19 +34,19 @@ _LONGEST_LIST = 4000
 
 
 class PartitionRow(NamedTuple):
-    survey: Survey
-    partition: PartitionRoom
+    survey: NodesReport
+    partition: FreeInPartition
     kind: str | None
     first: bool
     """Each further type of GPU has a row of its own."""
 
 
 class OutageRow(NamedTuple):
-    survey: Survey
-    outage: Outage
+    survey: NodesReport
+    outage: NodeOutage
 
 
-def partition_rows(surveys: Sequence[Survey]) -> list[PartitionRow]:
+def partition_rows(surveys: Sequence[NodesReport]) -> list[PartitionRow]:
     return [
         PartitionRow(survey, partition, kind, index == 0)
         for survey in surveys
@@ -55,7 +55,7 @@ def partition_rows(surveys: Sequence[Survey]) -> list[PartitionRow]:
     ]
 
 
-def outage_rows(surveys: Sequence[Survey]) -> list[OutageRow]:
+def outage_rows(surveys: Sequence[NodesReport]) -> list[OutageRow]:
     return [OutageRow(each, outage) for each in surveys if each.room for outage in each.room.outages]
 
 
@@ -78,7 +78,7 @@ def _gpus(row: PartitionRow) -> Cell:
     return report.format_gpus(row.kind, amount), "good" if amount.free and not row.survey.error else "muted"
 
 
-def _most(it: PartitionRoom) -> str:
+def _most(it: FreeInPartition) -> str:
     most = [counted(it.most_cpus, "CPU"), format_size(it.most_memory)]
     most += [counted(it.most_gpus, "GPU")] if it.gpus else []
     return ", ".join(most) if it.most_cpus else ""
@@ -86,7 +86,7 @@ def _most(it: PartitionRoom) -> str:
 
 def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]]:
     def column(
-        title: str, cell: Callable[[PartitionRow, PartitionRoom], Cell], least: int = 0, dropped: int = 0
+        title: str, cell: Callable[[PartitionRow, FreeInPartition], Cell], least: int = 0, dropped: int = 0
     ) -> Column[PartitionRow]:
         def once(row: PartitionRow) -> Cell:
             return cell(row, row.partition) if row.first else ("", "plain")
@@ -150,7 +150,7 @@ def outage_details(row: OutageRow) -> Content:
     return Content("\n\n").join([line(names, bold=True), line(it.reason or "No reason is given."), facts])
 
 
-def cluster_line(survey: Survey, width: int, *, connected: bool) -> Content:
+def cluster_line(survey: NodesReport, width: int, *, connected: bool) -> Content:
     """`width` is that of the longest name."""
     parts = []
     age = time.time() - survey.taken_at if survey.taken_at else 0
@@ -189,9 +189,9 @@ class NodesView(SideView):
     scope = Scope.NODES
     opened_by = "nodes_view"
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__(monitor, feed, transfers)
-        self._surveyors: dict[str, Surveyor] = {}
+        self._surveyors: dict[str, NodesPoller] = {}
         self._partitions: Grid[PartitionRow] = Grid(
             lambda row: f"{row.survey.cluster} {row.partition.name} {row.kind}", id="partitions"
         )
@@ -199,7 +199,7 @@ class NodesView(SideView):
         self._outages.display = False
         self._clusters = Static()
         self._shown_lines = Content()
-        self._shown: list[Survey] = []
+        self._shown: list[NodesReport] = []
 
     @property
     def hints(self) -> Hints:
@@ -224,13 +224,13 @@ class NodesView(SideView):
     def tick(self) -> None:
         for cluster in self.monitor.workspace.clusters:
             if cluster.name not in self._surveyors:
-                self._surveyors[cluster.name] = Surveyor(cluster)
+                self._surveyors[cluster.name] = NodesPoller(cluster)
             # Ticks also reach a view that lies just under another.
             if self.is_active and self._surveyors[cluster.name].is_due:
                 self.run_worker(self._read(self._surveyors[cluster.name]))
         self._draw()
 
-    async def _read(self, surveyor: Surveyor) -> None:
+    async def _read(self, surveyor: NodesPoller) -> None:
         await surveyor.read_if_due()
         self._draw()
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from textual.app import App
 
-from slurmtui.model.notification import Notice
+from slurmtui.model.notification import Notification
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.notifications.channels import TOAST, Channel, configured_channels
+from slurmtui.services.notifications.channels import TOAST, NotificationChannel, configured_channels
 from slurmtui.services.notifications.messages import digest
 from slurmtui.tui.compat import write_to_terminal
 from slurmtui.tui.toasts import toast
@@ -21,14 +21,16 @@ _LINES_IN_A_DIGEST = 4
 _LASTING = ("end", "fail", "pool")
 
 
-class Announcer:
+class AppChannels:
     def __init__(self, app: App[None], monitor: Monitor) -> None:
         self._app = app
         self._started = monitor.started
         self._own_cancels = monitor.own_cancels
         self._held_back: list[str] | None = None
         config = monitor.workspace.config.notifications
-        toasts = Channel(TOAST, config.events_of(config.toast), self._toast, 0, bundle=self._bundle)
+        toasts = NotificationChannel(
+            TOAST, config.events_of(config.toast), self._toast, 0, bundle=self._bundle
+        )
         channels = [toasts, *configured_channels(monitor.workspace, self._write)]
         self._has_terminal = asyncio.Event()
         self._has_terminal.set()
@@ -39,7 +41,7 @@ class Announcer:
         app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
         app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
 
-    def _bundle(self, notices: Sequence[Notice]) -> list[Notice]:
+    def _bundle(self, notices: Sequence[Notification]) -> list[Notification]:
         notices = [each for each in notices if not self._own_cancels.account_for(each)]
         missed = [each for each in notices if self._was_missed(each) and each.event in _LASTING]
         fresh = [each for each in notices if not self._was_missed(each)]
@@ -48,10 +50,10 @@ class Announcer:
             *(fresh if len(fresh) <= _MOST_TOASTS else [digest(fresh, _LINES_IN_A_DIGEST)]),
         ]
 
-    def _was_missed(self, notice: Notice) -> bool:
+    def _was_missed(self, notice: Notification) -> bool:
         return notice.late or notice.time < self._started
 
-    async def _toast(self, notice: Notice) -> None:
+    async def _toast(self, notice: Notification) -> None:
         is_bad = notice.event in ("fail", "limit", "pool")
         toast(
             self._app,

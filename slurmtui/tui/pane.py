@@ -17,7 +17,7 @@ from slurmtui.tui.keys import Hints
 from slurmtui.tui.theme import keep_end, line
 
 
-class Subject(NamedTuple):
+class Selection(NamedTuple):
     cluster: Cluster
     job: Job
     writer: Job
@@ -53,7 +53,7 @@ class Tab(Protocol):
     def path(self) -> str | None:
         """What the copy key copies here."""
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         """Called again after each poll. With None, it must stop reading."""
 
 
@@ -100,7 +100,7 @@ class Pane(Widget):
         super().__init__()
         self.tabs = tabs
         self.tab = tabs[0]
-        self.subject: Subject | None = None
+        self.subject: Selection | None = None
         self._strip = TabStrip(self)
 
     @property
@@ -114,7 +114,7 @@ class Pane(Widget):
             _as_widget(tab).add_class("tab")
             yield _as_widget(tab)
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         self.subject = subject
         caption = self.tab.caption
         self.tab.show_job(subject)

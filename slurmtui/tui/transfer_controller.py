@@ -13,12 +13,12 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.run import job_folder
-from slurmtui.model.transfer import Order
+from slurmtui.model.transfer import TransferRequest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.transfer_queue import Phase, QueuedTransfer
+from slurmtui.services.transfer_queue import QueuedTransfer, TransferPhase
 from slurmtui.services.transfers.paths import WholeHome, holds_home, plainly_holds_home
-from slurmtui.services.transfers.requests import download_order, pull_order
+from slurmtui.services.transfers.requests import download_request, pull_request
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error
 
@@ -28,7 +28,7 @@ _SLOW_AFTER = 0.7
 _Then = Callable[[QueuedTransfer], object]
 
 
-class TransferDesk:
+class TransferController:
     def __init__(self, owner: DOMNode, monitor: Monitor) -> None:
         self.download_dir = monitor.workspace.config.download_dir
         self._queue = monitor.transfers
@@ -42,7 +42,10 @@ class TransferDesk:
     def progress(self) -> str:
         """A word or a figure for the title."""
         if not (transfers := self._queue.under_way):
-            troubled = any(each.phase in (Phase.FAILED, Phase.INCOMPLETE) for each in self._queue.transfers)
+            troubled = any(
+                each.phase in (TransferPhase.FAILED, TransferPhase.INCOMPLETE)
+                for each in self._queue.transfers
+            )
             return "!" if troubled else ""
         reports = [each.report for each in transfers if each.report]
         total = sum(report.total_bytes for report in reports)
@@ -52,10 +55,10 @@ class TransferDesk:
         return job_folder(self.download_dir, job.cluster, job.id)
 
     def start(self, cluster: Cluster, source: str, destination: Path) -> None:
-        self.add(cluster, download_order(cluster, [source], destination))
+        self.add(cluster, download_request(cluster, [source], destination))
 
     def add(
-        self, cluster: Cluster, order: Order, then: _Then | None = None, *, at_once: bool = False
+        self, cluster: Cluster, order: TransferRequest, then: _Then | None = None, *, at_once: bool = False
     ) -> None:
         transfer = self._queue.add(cluster, order, at_once=at_once)
         if then:
@@ -64,10 +67,10 @@ class TransferDesk:
 
     def fetch_and_open(self, cluster: Cluster, source: str, destination: Path) -> None:
         def open_if_fetched(transfer: QueuedTransfer) -> None:
-            if transfer.phase is Phase.DONE:
+            if transfer.phase is TransferPhase.DONE:
                 self.open(destination / posixpath.basename(source))
 
-        self.add(cluster, download_order(cluster, [source], destination), open_if_fetched, at_once=True)
+        self.add(cluster, download_request(cluster, [source], destination), open_if_fetched, at_once=True)
 
     def open(self, path: Path) -> None:
         from slurmtui.services.local import open_with_system
@@ -123,11 +126,11 @@ class TransferDesk:
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
         from slurmtui.tui.dialogs.questions import Ask
 
-        def add(order: Order) -> None:
+        def add(order: TransferRequest) -> None:
             self._queue.add(cluster, order)
             toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
 
-        def answered(order: Order | None) -> None:
+        def answered(order: TransferRequest | None) -> None:
             if order and order.sources == (offered,):
                 self._mind_home(cluster, job, partial(add, order))
             elif order:
@@ -148,7 +151,10 @@ class TransferDesk:
         whole = "all of it" if offered else "your whole home folder, .ssh too"
         text += f"A dot is {whole}. They arrive in {folder}"
         question = Ask(
-            f"Pull when {job.ref} ends", text, lambda typed: pull_order(cluster, job, typed, folder), offered
+            f"Pull when {job.ref} ends",
+            text,
+            lambda typed: pull_request(cluster, job, typed, folder),
+            offered,
         )
         self._owner.app.push_screen(question, answered)
 

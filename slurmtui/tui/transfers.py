@@ -14,24 +14,24 @@ from slurmtui.base.units import format_duration, format_size
 from slurmtui.config.keys import Scope
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfer_queue import Phase, QueuedTransfer
+from slurmtui.services.transfer_queue import QueuedTransfer, TransferPhase
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.dialogs.questions import Confirm
 from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.theme import Cell, error_text, line
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _GAUGE_CELLS = 10
 _LISTED_BELOW, _LISTED_IN_FULL = 4, 500
-_LOOKS: dict[Phase, Cell] = {
-    Phase.QUEUED: ("○ Queued", "muted"),
-    Phase.NO_LINK: ("◌ No link", "warning"),
-    Phase.DONE: ("✓ Done", "muted"),
-    Phase.INCOMPLETE: ("! Incomplete", "warning"),
-    Phase.FAILED: ("✗ Failed", "bad"),
-    Phase.CANCELLED: ("⊘ Cancelled", "muted"),
+_LOOKS: dict[TransferPhase, Cell] = {
+    TransferPhase.QUEUED: ("○ Queued", "muted"),
+    TransferPhase.NO_LINK: ("◌ No link", "warning"),
+    TransferPhase.DONE: ("✓ Done", "muted"),
+    TransferPhase.INCOMPLETE: ("! Incomplete", "warning"),
+    TransferPhase.FAILED: ("✗ Failed", "bad"),
+    TransferPhase.CANCELLED: ("⊘ Cancelled", "muted"),
 }
 
 
@@ -51,7 +51,7 @@ class TransfersView(SideView):
     scope = Scope.TRANSFERS
     opened_by = "transfers_view"
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__(monitor, feed, transfers)
         self._queue = monitor.transfers
         self._grid: Grid[QueuedTransfer] = Grid(lambda transfer: str(id(transfer)))
@@ -72,7 +72,9 @@ class TransfersView(SideView):
 
     def on_screen_resume(self) -> None:
         self.tick()
-        troubled = (index for index, each in enumerate(self._grid.rows) if each.phase is Phase.INCOMPLETE)
+        troubled = (
+            index for index, each in enumerate(self._grid.rows) if each.phase is TransferPhase.INCOMPLETE
+        )
         if self._arrived:
             self._arrived = False
             self._grid.place_cursor(next(troubled, 0))
@@ -148,9 +150,9 @@ class TransfersView(SideView):
 
 def _state(transfer: QueuedTransfer) -> Cell:
     report = transfer.report
-    if transfer.phase is Phase.AFTER_JOB:
+    if transfer.phase is TransferPhase.AFTER_JOB:
         return f"○ After {transfer.order.after_job}", "muted"
-    if transfer.phase is not Phase.RUNNING:
+    if transfer.phase is not TransferPhase.RUNNING:
         return _LOOKS[transfer.phase]
     if report is None or not report.total_bytes:
         return "● Listing", "good"
@@ -164,12 +166,14 @@ def _size(transfer: QueuedTransfer) -> Cell:
 
 
 def _rate(transfer: QueuedTransfer) -> Cell:
-    rate = transfer.report.rate if transfer.report and transfer.phase is Phase.RUNNING else None
+    rate = transfer.report.rate if transfer.report and transfer.phase is TransferPhase.RUNNING else None
     return "" if rate is None else f"{format_size(rate)}/s", "muted"
 
 
 def _left(transfer: QueuedTransfer) -> Cell:
-    left = transfer.report.seconds_left if transfer.report and transfer.phase is Phase.RUNNING else None
+    left = (
+        transfer.report.seconds_left if transfer.report and transfer.phase is TransferPhase.RUNNING else None
+    )
     return "" if left is None or left > 99 * 3600 else format_duration(left), "muted"
 
 
@@ -197,7 +201,7 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
         + line(f"{there}{order.workdir}: {sources}" if order.workdir else there + sources),
         line("To    ", "muted") + line(here + order.destination),
     ]
-    if transfer.phase is Phase.NO_LINK:
+    if transfer.phase is TransferPhase.NO_LINK:
         elsewhere = transfer.cluster.config.files_host and transfer.cluster.connected
         awaited = transfer.cluster.name + ("'s files host" if elsewhere else "")
         parts.append(line(f"It goes on from where it was once {awaited} is connected.", "warning"))

@@ -13,9 +13,9 @@ from textual.timer import Timer
 from slurmtui.base.text import printable
 from slurmtui.base.units import format_age
 from slurmtui.config.keys import Scope
-from slurmtui.services.usage import UNKNOWN, Gauge, Meter, Meters
+from slurmtui.services.usage import UNKNOWN, Gauge, UsagePoller, UsagePollers
 from slurmtui.tui.keys import Hints
-from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.theme import Tone
 from slurmtui.tui.widgets.lines import LineView
 
@@ -31,16 +31,16 @@ class UsageTab(LineView):
     caption = ("", "")
     path: str | None = None
 
-    _meter: "Meter | None" = None
+    _meter: "UsagePoller | None" = None
     _timer: Timer | None = None
     _lines: tuple["Line", ...] = ()
 
     @cached_property
-    def _meters(self) -> "Meters":
+    def _meters(self) -> "UsagePollers":
 
-        return Meters()
+        return UsagePollers()
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         meter = subject and self._meters.of(subject.cluster, subject.job, subject.records or [subject.job])
         if meter is not self._meter:
             self._meter = meter
@@ -69,7 +69,7 @@ class UsageTab(LineView):
                 self.run_worker(self._read(self._meter))
             self._write_caption()
 
-    async def _read(self, meter: "Meter") -> None:
+    async def _read(self, meter: "UsagePoller") -> None:
         await self._meters.read_if_due(meter)
         self._draw()
 
@@ -98,7 +98,7 @@ class UsageTab(LineView):
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
-def _freshness(meter: "Meter") -> str:
+def _freshness(meter: "UsagePoller") -> str:
     if not meter.unsettled:
         return ""
     if not meter.has_figures or meter.taken_at is None:
@@ -116,7 +116,7 @@ _NEAR_THE_LIMIT = 0.9
 _LEAST_CELLS, _MOST_CELLS = 8, 30
 
 
-def lay_out(meter: Meter, width: int) -> list[Line]:
+def lay_out(meter: UsagePoller, width: int) -> list[Line]:
     report = meter.report
     lines = list(_wrapped(report.heading, "muted", width))
     # Until the first answer only the time is known, and the rest is not yet unknown.

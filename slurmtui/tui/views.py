@@ -19,7 +19,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.keys import Hints, key_labels
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, error_text, key_hints, line
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.widgets.bar import Bar
 
 # The words above the grid: each cluster's state, the tally, and what is wrong.
@@ -167,7 +167,7 @@ FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
 
 
 class Bars:
-    def __init__(self, keys: Mapping[str, str], view: str, transfers: TransferDesk) -> None:
+    def __init__(self, keys: Mapping[str, str], view: str, transfers: TransferController) -> None:
         self.title, self.tally, self.hints = Title(id="title"), Bar(id="tally"), Bar(id="hints")
         self._view = view
         self._transfers = transfers
@@ -227,7 +227,7 @@ class SideView(Screen[None], inherit_bindings=False):
     opened_by: str
     """The action whose name is lit in the title."""
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__()
         self.monitor = monitor
         self.feed = feed

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 import pytest
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, LinkLost, NotFound, PermissionDenied, TimedOut, Unreachable
+from slurmtui.errors import ActionFailed, ConnectionLost, NotFound, PermissionDenied, TimedOut, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.files import FileKind
 from slurmtui.remote.files.local import LocalFiles
@@ -376,9 +376,9 @@ async def test_a_dropped_link_is_reported_and_a_reconnect_mends_it(hosts, sandbo
         async def drop():
             link.drop()
 
-        assert await failure(copied(cluster.files, folder / "log", after_first=drop)) is LinkLost
+        assert await failure(copied(cluster.files, folder / "log", after_first=drop)) is ConnectionLost
         await cluster.host.wait_lost()
-        assert await failure(cluster.files.stat("/")) is LinkLost
+        assert await failure(cluster.files.stat("/")) is ConnectionLost
         await cluster.connect()
         assert await cluster.files.read(f"{folder}/log", 0, 4) == before
         assert await copied(cluster.files, folder / "log", 0, 4) == b"text"

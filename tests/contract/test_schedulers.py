@@ -8,7 +8,7 @@ import pytest
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
-from slurmtui.model.job_report import tally
+from slurmtui.model.job_report import count_states
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import list_path, path_in_workdir
@@ -101,7 +101,7 @@ async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
     await eventually(lambda: len(list(site.folder.glob("began-*"))) == 2)
     for task in (first, second):
         await site.until(f"{array}_{task}", State.RUNNING)
-    assert tally((await describe(site.cluster, array)).records) == {State.RUNNING: 2, State.PENDING: 3}
+    assert count_states((await describe(site.cluster, array)).records) == {State.RUNNING: 2, State.PENDING: 3}
     assert (await site.job(f"{array}_{fourth}")).state is State.PENDING
     if Lack.TASK_CHANGES in site.dialect.lacks:
         assert await is_refused(site, Change(Verb.CANCEL), f"{array}_{first}")
@@ -173,7 +173,10 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
     job = await site.until(array, State.FAILED)
     assert is_named(site, job, described["name"])
     assert job.time_limit == 7200
-    assert tally((await describe(site.cluster, array)).records) == {State.COMPLETED: 4, State.FAILED: 2}
+    assert count_states((await describe(site.cluster, array)).records) == {
+        State.COMPLETED: 4,
+        State.FAILED: 2,
+    }
     got = [path.read_text() for path in sorted(site.folder.glob(f"out/*-{array}/*/got"))]
     assert got == [f"{text}|{seed}|{text}" for text in values for seed in (0, 1, 2)]
     assert not (site.folder / "hacked").exists()

@@ -16,7 +16,7 @@ import pytest
 from slurmtui.errors import UsageError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
-from slurmtui.model.job_report import tally
+from slurmtui.model.job_report import count_states
 from slurmtui.schedulers.process import commands
 from tests.sandbox import wait_until
 from tests.support.disk import full_disk, small_disk
@@ -190,10 +190,10 @@ async def records_of(site, job_id):
 async def until_held_up(site, array):
     for _ in range(300):
         jobs = await records_of(site, array)
-        if "full" in (jobs[-1].note or "") and State.RUNNING not in tally(jobs):
+        if "full" in (jobs[-1].note or "") and State.RUNNING not in count_states(jobs):
             return jobs
         await asyncio.sleep(0.1)
-    raise AssertionError(tally(jobs))
+    raise AssertionError(count_states(jobs))
 
 
 def fill_last_block(path):
@@ -217,7 +217,7 @@ async def test_a_full_disk_loses_no_outcome_and_holds_up_the_tasks_that_it_could
             assert sorted((job.task, job.exit_code) for job in ended) == [(n, n % 2 * 137) for n in ran()]
             assert (waiting.state, waiting.task_count) == (State.PENDING, 12 - len(ran()))
         await site.until(array, State.FAILED)
-        assert tally(await records_of(site, array)) == {State.COMPLETED: 6, State.FAILED: 6}
+        assert count_states(await records_of(site, array)) == {State.COMPLETED: 6, State.FAILED: 6}
         assert ran() == [*range(12)]
 
 
@@ -229,7 +229,7 @@ async def test_on_a_full_disk_a_cancelled_task_that_exits_with_0_has_not_complet
         with full_disk(record("")):
             await site.cancel(array)
             await eventually(lambda: not runners(array))
-            assert tally(await records_of(site, array)) == {State.CANCELLED: 2}
+            assert count_states(await records_of(site, array)) == {State.CANCELLED: 2}
 
 
 async def test_what_an_earlier_runner_could_not_record_is_unknown(site):

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from slurmtui.errors import LinkLost, SlurmtuiError, Uncertain, Unreachable
-from slurmtui.model.submission import Receipt
+from slurmtui.errors import ConnectionLost, SlurmtuiError, Uncertain, Unreachable
+from slurmtui.model.submission import SubmitResult
 from slurmtui.schedulers import submit_once
 from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.submit.submitter import SubmitRequest
@@ -52,7 +52,7 @@ async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, schedul
                 cut = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, link.drop)
                 try:
                     reported[f"job{number}"] = (await submit(cluster, request(laptop, f"job{number}"))).job_id
-                except LinkLost as error:
+                except ConnectionLost as error:
                     assert "may have" not in str(error)
                 cut.cancel()
             await submit_once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
@@ -111,7 +111,7 @@ async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, s
         )
         (outcome,) = await asyncio.gather(sending, return_exceptions=True)
     (tools / "go").touch()
-    assert isinstance(outcome, Receipt if taken else Uncertain)
+    assert isinstance(outcome, SubmitResult if taken else Uncertain)
     await eventually(lambda: names(sandbox) == ["one"])
 
 

@@ -13,7 +13,7 @@ import pytest
 from slurmtui.remote.files.shell import ShellFiles
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.metrics import collector, reader
-from slurmtui.services.metrics.collector import Gathering
+from slurmtui.services.metrics.collector import MetricsCollector
 from slurmtui.services.metrics.reader import Source
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
@@ -210,7 +210,9 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
     monkeypatch.setattr(collector, "MOST_JOBS", 2)
     async with box.workspace() as workspace:
         jobs = (await describe(workspace.cluster("box"), ref.partition(":")[2])).records
-        part, whole = (Gathering(workspace, jobs, Source("{task}.txt"), whole=each) for each in (False, True))
+        part, whole = (
+            MetricsCollector(workspace, jobs, Source("{task}.txt"), whole=each) for each in (False, True)
+        )
         await asyncio.gather(part.read(), whole.read())
         assert part.notes[0] == "Only 2 of 3 jobs were read"
         assert re.fullmatch(r"Only the last 1.* of {task}.txt was read \(2 of 2 jobs\)", part.notes[1])

@@ -103,7 +103,7 @@ async def test_tasks_that_the_scheduler_has_forgotten_count_only_if_their_logs_a
         first = (await find_job(workspace, ref)).records[0]
         for tasks, refusal in {"[1-2]": "None", "[1-3]": "for 1 task", "[?]": "may have had other"}.items():
             forgotten = replace(first, id=f"{first.array_id}_{tasks}", state=State.UNKNOWN, start=None)
-            read = collector.Gathering(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
+            read = collector.MetricsCollector(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
             await read.read()
             assert refusal in str(why_not_ranked(read, "loss"))
 

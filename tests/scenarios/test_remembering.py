@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.services.jobs.expected_tasks import missing_tasks
 from slurmtui.store.database import HISTORY
 from tests.sandbox import slurm_release
@@ -220,8 +220,8 @@ async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(
         return {job.id for job in jobs if job.state is State.UNKNOWN}
 
     def is_settled(jobs):
-        shown = {job.array_id for job in jobs} & {family_of(each) for each in short}
-        assert shown <= {family_of(each) for each in unknown(jobs)}
+        shown = {job.array_id for job in jobs} & {parent_id_of(each) for each in short}
+        assert shown <= {parent_id_of(each) for each in unknown(jobs)}
         return len(jobs) == len(tasks) + len(short) and unknown(jobs) == short
 
     async def slowly(*arguments):

@@ -185,7 +185,7 @@ async def test_a_step_that_hangs_is_given_up_by_the_clock_or_by_ctrl_c(sandbox, 
     async with laptop.configure("odd").workspace() as workspace:
         target = await find_job(workspace, job)
         with pytest.raises(ActionFailed, match="creation disabled, retrying\nNothing had started"):
-            await run_shell((await node.places_in(target.cluster, target.summary))[0], ["true"])
+            await run_shell((await node.nodes_of(target.cluster, target.summary))[0], ["true"])
     wait_until(lambda: not is_running(sleep))
     with Terminal(laptop.argv("shell", job)) as terminal:
         wait_until(lambda: is_running(sleep))

@@ -7,7 +7,7 @@ from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
 from slurmtui.model.files import FileEntry, FileKind, Piece
 from slurmtui.model.job import Job, State
-from slurmtui.model.limits import Offer, Partition
+from slurmtui.model.limits import ClusterLimits, Partition
 from slurmtui.model.log_file import LogFile
 from slurmtui.remote.files.access import search_by_reading
 from slurmtui.remote.host import Account
@@ -83,7 +83,9 @@ class FixedCluster:
         pass
 
     async def offer(self):
-        return Offer(partitions=(Partition(name="gpu", is_default=True, time=14400, gpus={"a100": 4}),))
+        return ClusterLimits(
+            partitions=(Partition(name="gpu", is_default=True, time=14400, gpus={"a100": 4}),)
+        )
 
     async def list_jobs(self):
         return Listing(self.jobs)

@@ -10,7 +10,7 @@ from textual.widgets import Input
 from slurmtui.config.schema import Config
 from slurmtui.model.command_log import LogEntry
 from slurmtui.services import add_cluster, workspace
-from slurmtui.services.doctor import Step, failed, passed
+from slurmtui.services.doctor import CheckStep, failed, passed
 from slurmtui.tui.app import SlurmtuiApp
 from tests.snapshots.stand_ins import NOW, REFUSAL
 from tests.support.driver import Driver
@@ -38,15 +38,15 @@ SCREENS = {
 
 async def fixed_test(self, report, setup, scheduler):
     if self.config.host == "beta":
-        report(failed(Step.LOGIN, REFUSAL))
+        report(failed(CheckStep.LOGIN, REFUSAL))
         return False
-    report(passed(Step.RESOLVE, "me@127.0.0.1"))
-    report(passed(Step.SHELL, "runs commands as me"))
+    report(passed(CheckStep.RESOLVE, "me@127.0.0.1"))
+    report(passed(CheckStep.SHELL, "runs commands as me"))
     if self.config.host == "alpha":
-        report(passed(Step.SCHEDULER, "Slurm 24.11.5, with 3 active jobs of yours"))
+        report(passed(CheckStep.SCHEDULER, "Slurm 24.11.5, with 3 active jobs of yours"))
     else:
         self.config, self.found_none = replace(self.config, scheduler="process"), True
-        report(passed(Step.SCHEDULER, "plain processes on box, with 0 active jobs of yours"))
+        report(passed(CheckStep.SCHEDULER, "plain processes on box, with 0 active jobs of yours"))
     return True
 
 
@@ -54,7 +54,7 @@ async def fixed_test(self, report, setup, scheduler):
 def _fixed_surroundings(monkeypatch):
     (Path.home() / ".ssh").mkdir()
     (Path.home() / ".ssh/config").write_text("Host alpha beta box\n  HostName 127.0.0.1\n")
-    monkeypatch.setattr(add_cluster.Trial, "test", fixed_test)
+    monkeypatch.setattr(add_cluster.ClusterProbe, "test", fixed_test)
     with monkeypatch.context() as environment:
         environment.setenv("PATH", "")
         environment.setenv("TZ", "UTC")

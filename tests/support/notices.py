@@ -12,7 +12,7 @@ import tomli_w
 
 from slurmtui.config.schema import ChannelConfig
 from slurmtui.model.snapshot import Health
-from slurmtui.services.notifications.channels import Channel, configured_channels
+from slurmtui.services.notifications.channels import NotificationChannel, configured_channels
 from slurmtui.services.notifying.watching import Watch
 from tests.support.driver import eventually
 
@@ -95,7 +95,7 @@ class Watching:
         async def never(*_):
             return False
 
-        own = Channel("test", workspace.config.notifications.events_of(ChannelConfig()), collect)
+        own = NotificationChannel("test", workspace.config.notifications.events_of(ChannelConfig()), collect)
         self.watch = Watch(
             workspace, [own, *configured_channels(workspace, None)], self.remarks.append, never
         )

@@ -12,10 +12,10 @@ from slurmtui.model.job import State
 from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.arrays import array_key, fold, is_folded
-from slurmtui.services.jobs.lookup import describe, recall_snapshot, take_snapshot
-from slurmtui.services.notifications.channels import Channel
+from slurmtui.services.jobs.lookup import describe, load_snapshot, take_snapshot
+from slurmtui.services.notifications.channels import NotificationChannel
 from slurmtui.services.notifying.watching import Watch
-from slurmtui.services.submit.plan import Request, spec_from_file
+from slurmtui.services.submit.plan import PlanRequest, spec_from_file
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from tests.support.simulated_site import simulate
@@ -148,7 +148,7 @@ class Model:
         path = self.site.job_file(results=results, **tasks)
 
         async def request(cluster, submit):
-            return Request(spec=await spec_from_file(path), tag=submit.tag)
+            return PlanRequest(spec=await spec_from_file(path), tag=submit.tag)
 
         await self.send(f"submit {tasks} {results}", request, pull)
 
@@ -167,7 +167,7 @@ class Model:
                 before = next(each for each in self.submits if each.tag == again.part.submit)
                 submit.pull = before.pull
                 submit.replaces = None if origin.whole else before.replaces or before
-            return Request(origin=origin, tag=submit.tag)
+            return PlanRequest(origin=origin, tag=submit.tag)
 
         await self.send(f"rerun {array.id}{' --failed' * only_failed}", request, [])
 
@@ -239,7 +239,7 @@ class Model:
 
         ids = dict.fromkeys(str(array.id) for array in self.slurm.arrays)
         looks = [(f"status {job_id}", partial(status, job_id)) for job_id in ids]
-        looks += [(take.__name__, partial(jobs, take)) for take in (take_snapshot, recall_snapshot)]
+        looks += [(take.__name__, partial(jobs, take)) for take in (take_snapshot, load_snapshot)]
         for what, work in self.random.sample(looks, self.random.choice([1, 1, len(looks)])):
             await self.site.command(what, work)
 
@@ -268,7 +268,7 @@ class Model:
 
         async def work(workspace, cluster):
             await CheckedWatch(
-                workspace, [Channel("test", ["end", "fail"], notify)], workspace.remark, None
+                workspace, [NotificationChannel("test", ["end", "fail"], notify)], workspace.remark, None
             ).run()
 
         if self.watch:

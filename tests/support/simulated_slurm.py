@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmtui.model.command_log import CommandLog
-from slurmtui.remote.command import Result, to_last_words
+from slurmtui.remote.command import Result, to_trailing_arguments
 from slurmtui.remote.host import Account, Host
 from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.shell import Startup
@@ -230,7 +230,7 @@ class SimulatedSlurm:
             return self._submit_once(words, command)
         if name in _SHELL_SCRIPTS:
             done = subprocess.run(
-                ["sh", "-c", to_last_words(command)], input=command.input, capture_output=True
+                ["sh", "-c", to_trailing_arguments(command)], input=command.input, capture_output=True
             )
             return Result(done.returncode, done.stdout, done.stderr)
         options = {word.partition("=")[0]: word.partition("=")[2] for word in words}

@@ -5,7 +5,7 @@ import contextvars
 import selectors
 import time
 
-from slurmtui.services.jobs.schedule import Pace
+from slurmtui.services.jobs.schedule import PollSchedule
 
 _EPOCH = 1_800_000_000
 _TIME_IN_A_THREAD = 0.001
@@ -28,7 +28,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         super().__init__(self._clock)
         patch.setattr(time, "monotonic", self.time)
         patch.setattr(time, "time", lambda: _EPOCH + self.time())
-        patch.setattr(Pace.__init__, "__defaults__", (time.time,))
+        patch.setattr(PollSchedule.__init__, "__defaults__", (time.time,))
 
     def time(self):
         return self._clock.now

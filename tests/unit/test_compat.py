@@ -111,7 +111,9 @@ def test_each_private_name_in_a_compat_module_is_listed(module, listed):
 
 
 def test_each_override_of_the_connection_is_listed():
-    methods = {name for name, value in vars(ssh_compat.Wire).items() if inspect.isfunction(value)}
+    methods = {
+        name for name, value in vars(ssh_compat.PatchedConnection).items() if inspect.isfunction(value)
+    }
     assert methods & set(dir(asyncssh.SSHClientConnection)) == {"__init__", *ssh_compat.OVERRIDDEN}
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from slurmtui.model.explanation import cause_in, group_causes
 from slurmtui.model.job import Job, State
-from slurmtui.model.sweep import Share, Sweep, SweepTasks
+from slurmtui.model.sweep import Sweep, SweepTasks, TaskRange
 from slurmtui.schedulers.slurm import parsing, waiting
 from slurmtui.schedulers.slurm.waiting import dependencies_in_words, place_in
 
@@ -81,8 +81,8 @@ def test_causes_that_differ_only_in_numbers_are_one():
 )
 def test_reasons_by_family(reason, field, doomed):
     limit = waiting.limit_named(reason)
-    assert (limit and limit.field, parsing.is_doomed(reason)) == (field, doomed)
-    assert not parsing.is_doomed(reason, "short,long")
+    assert (limit and limit.field, parsing.never_starts(reason)) == (field, doomed)
+    assert not parsing.never_starts(reason, "short,long")
 
 
 def test_the_place_counts_tasks_and_only_jobs_in_line():
@@ -102,7 +102,7 @@ def test_dependencies():
 
 
 def test_causes_give_the_tasks_numbers_and_their_ids_where_those_differ():
-    sweep = SweepTasks(Sweep({"n": tuple("abcdef")}), Share(4, 2))
+    sweep = SweepTasks(Sweep({"n": tuple("abcdef")}), TaskRange(4, 2))
     tasks = [Job(cluster="c", id=f"9_{n}", name="n", state=State.FAILED, sweep=sweep) for n in (0, 1)]
     (cause,) = group_causes((task, "no data") for task in tasks)
     assert (cause.tasks, str(cause)) == ((4, 5), "2 tasks: no data [4-5] (as 9_[0-1])")

@@ -12,12 +12,12 @@ from slurmtui.config import job_file, job_sweep, load, pool_file, schema
 from slurmtui.config.keys import ACTIONS
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
-from slurmtui.model.transfer import ORDER_VERSION
+from slurmtui.model.transfer import TRANSFER_VERSION
 from slurmtui.schedulers.gridengine import metadata
 from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store import database, kubernetes_archive, preferences
-from slurmtui.store.pools import MEMORY_VERSION
+from slurmtui.store.pools import POOL_STATE_VERSION
 
 COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
 ROOT = Path(__file__).parents[2]
@@ -136,8 +136,8 @@ def test_the_stored_formats_have_their_versions():
         "Remembered jobs": database.HISTORY.version,
         "Runs": database.RUNS.version,
         "The grid's look": preferences.PREFERENCES_VERSION,
-        "Unfinished transfers": ORDER_VERSION,
-        "A pool's memory": MEMORY_VERSION,
+        "Unfinished transfers": TRANSFER_VERSION,
+        "A pool's memory": POOL_STATE_VERSION,
         "Kubernetes logs": kubernetes_archive.VERSION,
         "Plain processes": RECORD_VERSION,
         "Grid Engine notes": metadata.VERSION,

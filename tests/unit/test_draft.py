@@ -3,7 +3,7 @@
 import pytest
 
 from slurmtui.config.paths import local_path
-from slurmtui.errors import LinkLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
+from slurmtui.errors import ConnectionLost, NotFound, NoWorkdir, UsageError, WrongOption, WrongWorkdir
 from slurmtui.schedulers.sbatch import options
 from slurmtui.services.submit.draft import OPTIONS, WHAT, Draft
 
@@ -15,7 +15,7 @@ from slurmtui.services.submit.draft import OPTIONS, WHAT, Draft
         (WrongWorkdir("/work/train is not a folder"), "workdir"),
         (WrongOption("train is neither an option nor an option's value"), OPTIONS),
         (NotFound("/home/train does not exist"), WHAT),
-        (LinkLost("The connection to train was lost"), None),
+        (ConnectionLost("The connection to train was lost"), None),
         (UsageError("It is not clear which cluster to submit to"), None),
     ],
 )

@@ -10,7 +10,7 @@ from slurmtui.config.job_file import load_job_file
 from slurmtui.errors import UsageError
 from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.spec import JobSpec, Resources
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch.options import directives, parse_options
@@ -30,7 +30,9 @@ def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
     for name in ("10.yaml", "9.yaml"):
         (tmp_path / "configs" / name).touch()
     spec = load(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    assert parse_options(directives("\n".join(sbatch_header(spec, Share(0, 6, spec.sweep.max_running))))) == {
+    assert parse_options(
+        directives("\n".join(sbatch_header(spec, TaskRange(0, 6, spec.sweep.max_running))))
+    ) == {
         "--job-name": "lr-sweep",
         "--cpus-per-task": "4",
         "--gres": "gpu:1",

@@ -16,15 +16,15 @@ from slurmtui.errors import UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import natural_order
 from slurmtui.model.spec import Environment, JobSpec, Resources
-from slurmtui.model.submission import Submission, mend_script
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.submission import Submission, normalize_script
+from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.remote.files.mapped import moved
 from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.listing import records_of
 from slurmtui.schedulers.kubernetes.logs import advance, parse_lines, since_option
-from slurmtui.schedulers.kubernetes.objects import families_of, parse_jobs_and_pods, quantity
-from slurmtui.schedulers.kubernetes.request import Request, render_script
+from slurmtui.schedulers.kubernetes.objects import parse_jobs_and_pods, quantity, workloads_of
+from slurmtui.schedulers.kubernetes.request import PodRequest, render_script
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 from slurmtui.store.kubernetes_archive import Archive, Cursor, Deleted
@@ -39,9 +39,9 @@ def as_the_kubelet_expands(text):
 
 
 def submitted(spec, share=None, options=(), **settings):
-    text = mend_script(render_script(spec, share), "script")
+    text = normalize_script(render_script(spec, share), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
-    request, config = Request(submission), KubernetesConfig(image="busybox", **settings)
+    request, config = PodRequest(submission), KubernetesConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)
     manifest.apply_request(job, request, config)
     return job
@@ -62,7 +62,7 @@ def test_values_reach_the_command_as_they_are(values, variable):
         sweep=Sweep({"v": tuple(values)}),
         environment=Environment(variables={"V": variable}),
     )
-    job = submitted(spec, Share(0, len(values)))
+    job = submitted(spec, TaskRange(0, len(values)))
     assert run_task(job, len(values) - 1) == f"{values[-1]}|{variable}"
 
 
@@ -72,7 +72,7 @@ def test_each_index_runs_the_task_that_its_record_names(tasks, data):
         JobSpec(command="echo $SLURMTUI_TASK_ID"), options=(f"--array={','.join(map(str, tasks))}",)
     )
     index = data.draw(st.integers(0, len(tasks) - 1))
-    (family,) = families_of(parse_jobs_and_pods(json.dumps(job).encode()))
+    (family,) = workloads_of(parse_jobs_and_pods(json.dumps(job).encode()))
     assert int(run_task(job, index)) == family.task_numbers[index] == sorted(tasks)[index]
 
 
@@ -126,7 +126,7 @@ def test_tasks_keep_their_outcome_when_their_pods_are_gone_and_a_namesakes_pod_i
         "kind": "Pod",
         "metadata": {"annotations": index, "ownerReferences": [{"name": "a", "uid": "old"}]},
     }
-    (family,) = families_of(parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode()))
+    (family,) = workloads_of(parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode()))
     assert [(each.id, each.state) for each in records_of(family, "k", "gpu", 0)] == [
         ("a_0", State.COMPLETED),
         ("a_1", State.FAILED),
@@ -194,7 +194,9 @@ async def test_a_script_gets_the_resources_that_only_a_pod_has(offline_laptop):
     spec = parse_job(Path("a.toml"), table, SCHEDULERS)
     submission = Submission(script=b"#!/bin/sh\ntrue\n", file_name="a.sh", workdir="")
     async with offline_laptop.configure(k={"scheduler": "kubernetes"}).workspace() as workspace:
-        request = Request(workspace.cluster("k").scheduler.with_resources(submission, spec.resources, None))
+        request = PodRequest(
+            workspace.cluster("k").scheduler.with_resources(submission, spec.resources, None)
+        )
     assert (request.retries, request.shared_memory) == (2, "host")
 
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from slurmtui.model.job import Job, State
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 
 
 def job(job_id, state, **fields):
@@ -15,7 +15,7 @@ def states(ledger):
 
 
 def test_a_job_that_vanishes_is_unknown_until_history_tells_and_keeps_its_log_path():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1", "RUNNING", stdout="/log")])
     ledger.enter_queue([])
     ledger.enter_history([job("1", "RUNNING")])
@@ -26,14 +26,14 @@ def test_a_job_that_vanishes_is_unknown_until_history_tells_and_keeps_its_log_pa
 
 
 def test_history_that_trails_does_not_end_a_requeued_job():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1", "PENDING", submit=9)])
     ledger.enter_history([job("1", "FAILED")])
     assert states(ledger) == {"1": "PENDING"}
 
 
 def test_a_job_newer_than_the_last_look_at_the_queue_is_not_called_unknown():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([])
     ledger.enter_history([job("1", "RUNNING"), job("2", "RUNNING")])
     assert states(ledger) == {}
@@ -42,7 +42,7 @@ def test_a_job_newer_than_the_last_look_at_the_queue_is_not_called_unknown():
 
 
 def test_pending_tasks_are_not_counted_twice_as_their_id_changes():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1_[1-9]", "PENDING")])
     ledger.enter_history([job("1_[1-9]", "PENDING")])
     ledger.enter_queue([job("1_1", "RUNNING"), job("1_[2-9]", "PENDING")])
@@ -50,7 +50,7 @@ def test_pending_tasks_are_not_counted_twice_as_their_id_changes():
 
 
 def test_final_figures_survive_later_polls():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1", "COMPLETED")])
     ledger.enter_history([job("1", "COMPLETED", consumed_energy=70)])
     ledger.enter_queue([job("1", "COMPLETED")])
@@ -58,7 +58,7 @@ def test_final_figures_survive_later_polls():
 
 
 def test_history_is_asked_ever_more_rarely_and_not_for_ever():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1_3", "PENDING")])
     ledger.enter_queue([])
     asked_at = []
@@ -71,7 +71,7 @@ def test_history_is_asked_ever_more_rarely_and_not_for_ever():
 
 
 def test_what_did_not_change_stays_the_same_object():
-    ledger = Ledger()
+    ledger = JobCache()
 
     def poll(elapsed):
         ledger.enter_queue([job("1", "PENDING"), job("2", "FAILED"), job("3", "RUNNING", elapsed=elapsed)])
@@ -85,7 +85,7 @@ def test_what_did_not_change_stays_the_same_object():
 
 
 def test_a_key_lasts_through_requeues_and_an_earlier_run_never_comes_back():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1", "RUNNING", stdout_pattern="%j.log")])
     key = ledger.jobs[0].key
     for submit in (20, 20, 30):
@@ -101,7 +101,7 @@ def test_a_key_lasts_through_requeues_and_an_earlier_run_never_comes_back():
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_reused_id_is_another_job(order):
-    ledger = Ledger()
+    ledger = JobCache()
     old, new = job("1", "COMPLETED", end=5, stdout="/old"), job("1", "RUNNING", submit=10**7)
     for enter, each in [(ledger.enter_history, old), (ledger.enter_queue, new)][::order] * 2:
         enter([each])
@@ -114,7 +114,7 @@ def test_a_reused_id_is_another_job(order):
 
 
 def test_a_task_first_seen_in_history_has_its_arrays_patterns():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_remembered([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
     ledger.enter_queue([])
     ledger.enter_history([job("1_4", "COMPLETED"), job("2_4", "COMPLETED")])
@@ -123,7 +123,7 @@ def test_a_task_first_seen_in_history_has_its_arrays_patterns():
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["52", "52_[2-4]", "52_[2-5]"])))
 def test_a_cancelled_remainder_is_listed_once(order):
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
     jobs = ledger.jobs
     ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
@@ -131,7 +131,7 @@ def test_a_cancelled_remainder_is_listed_once(order):
 
 
 def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
     assert [each.id for each in ledger.enter_queue([job("2", "RUNNING")])] == ["1"]
     ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
@@ -139,7 +139,7 @@ def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
 
 
 def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("a", "PENDING"), job("b", "FAILED", end=2)])
     ledger.enter_history([job(str(end), "COMPLETED", end=end) for end in range(1, 1001)])
     assert [ledger.age_out(990, 400) for _ in range(3)] == [True, True, False]
@@ -153,7 +153,7 @@ def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_state):
     told, copy = job("1", "FAILED", exit_code=137), job("1", copied_state, exit_code=9, from_accounting=True)
-    ledger = Ledger()
+    ledger = JobCache()
     steps = (
         lambda: (ledger.enter_queue([told]), ledger.enter_queue([])),
         lambda: ledger.enter_history([copy]),
@@ -165,7 +165,7 @@ def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_st
 
 
 def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leaves_unseen():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_queue([job("1_0", "FAILED"), job("1_[1-9]", "PENDING")])
     ledger.enter_queue([job("1_[0-9]", "PENDING")])
     ledger.enter_history([job("1_0", "FAILED")])
@@ -176,7 +176,7 @@ def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leave
 
 
 def test_a_record_that_does_not_know_the_end_never_replaces_one_that_does():
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_history([job("1", "FAILED", exit_code=3)])
     ledger.enter_history([job("1", "UNKNOWN")])
     assert ledger.jobs == (job("1", "FAILED", exit_code=3),)
@@ -185,7 +185,7 @@ def test_a_record_that_does_not_know_the_end_never_replaces_one_that_does():
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
     runs = [job("1", "FAILED", end=5), job("1", "COMPLETED", submit=9, end=20, restarts=1)][::order]
-    ledger = Ledger()
+    ledger = JobCache()
     ledger.enter_history(runs[:1])
     key = ledger.jobs[0].key
     ledger.enter_remembered(runs[1:])
@@ -197,7 +197,7 @@ def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
 def test_a_listed_job_that_has_lost_the_details_of_its_end_gets_them_back(order, source):
     told = job("1", "OUT_OF_MEMORY", native_state="OOMKilled", exit_code=137)
     listed = job("1", "FAILED", native_state="Failed", from_accounting=True)
-    ledger = Ledger()
+    ledger = JobCache()
     for enter, record in [(ledger.enter_queue, listed), (getattr(ledger, source), told)][::order]:
         enter([record])
     assert ledger.jobs == (told,)

@@ -9,15 +9,15 @@ from slurmtui.services.logs.screen import (
     MAX_COLUMNS,
     PLAIN,
     LogScreen,
-    Pen,
-    change_pen,
+    SgrState,
+    apply_sgr,
     escape_for,
     highlighted,
     wrapped,
 )
 from slurmtui.services.logs.window import Viewport
 
-RED = Pen(1)
+RED = SgrState(1)
 
 
 def drawn(*pieces):
@@ -57,25 +57,30 @@ def test_what_is_drawn(log, lines):
 def test_colours():
     screen = drawn(b"\x1b[1;31ma\x1b[22;38;5;200;48;2;1;2;3mb\x1b[mc\x1b[92md")
     assert screen.rows[0].runs == (
-        ("a", Pen(1, None, frozenset({"bold"}))),
-        ("b", Pen(200, (1, 2, 3))),
+        ("a", SgrState(1, None, frozenset({"bold"}))),
+        ("b", SgrState(200, (1, 2, 3))),
         ("c", PLAIN),
-        ("d", Pen(10)),
+        ("d", SgrState(10)),
     )
 
 
 @pytest.mark.parametrize(
     ("parameters", "pen"),
-    [("38:2::1:2:3", Pen((1, 2, 3))), ("58;5;1", PLAIN), ("58;2;1;31;4;32", Pen(2)), ("38;5", PLAIN)],
+    [
+        ("38:2::1:2:3", SgrState((1, 2, 3))),
+        ("58;5;1", PLAIN),
+        ("58;2;1;31;4;32", SgrState(2)),
+        ("38;5", PLAIN),
+    ],
 )
 def test_rarer_colour_codes(parameters, pen):
-    assert change_pen(PLAIN, parameters) == pen
+    assert apply_sgr(PLAIN, parameters) == pen
 
 
 @given(st.lists(st.integers(0, 110) | st.sampled_from([38, 48, 2, 5, 999]), min_size=1))
 def test_a_pen_survives_being_written_for_a_pager(codes):
-    pen = change_pen(PLAIN, ";".join(map(str, codes)))
-    assert change_pen(RED, escape_for(pen)[2:-1]) == pen
+    pen = apply_sgr(PLAIN, ";".join(map(str, codes)))
+    assert apply_sgr(RED, escape_for(pen)[2:-1]) == pen
 
 
 def test_a_long_line_goes_on_in_further_rows_and_never_splits_a_wide_character():
@@ -123,7 +128,7 @@ def test_folding_keeps_every_character_and_fills_each_line(runs, width):
 
 
 def test_a_highlight_can_span_colours():
-    mark = Pen(3)
+    mark = SgrState(3)
     assert highlighted((("ab", RED), ("cd", PLAIN)), [(1, 3)], mark) == (
         ("a", RED),
         ("bc", mark),

@@ -7,7 +7,7 @@ from slurmtui.config.hosts import Address, parse_address
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, overlaps
-from slurmtui.model.submission import mend_script
+from slurmtui.model.submission import normalize_script
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_what_is_no_address(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_scripts_as_editors_save_them(ending, encoding):
     clean = "#!/bin/sh\necho é\n"
-    assert mend_script(clean.replace("\n", ending).encode(encoding), "a.sh") == clean.encode()
+    assert normalize_script(clean.replace("\n", ending).encode(encoding), "a.sh") == clean.encode()
 
 
 @pytest.mark.parametrize(
@@ -105,4 +105,4 @@ def test_scripts_as_editors_save_them(ending, encoding):
 )
 def test_what_is_no_script(script, words):
     with pytest.raises(UsageError, match=words):
-        mend_script(script, "a.sh")
+        normalize_script(script, "a.sh")

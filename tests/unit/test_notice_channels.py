@@ -18,7 +18,7 @@ from rich.pretty import pretty_repr
 from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
-from slurmtui.model.notification import Notice, for_slack, for_terminal
+from slurmtui.model.notification import Notification, for_slack, for_terminal
 from slurmtui.services.notifications import channels as posting
 from slurmtui.services.notifications.channels import (
     TryLater,
@@ -35,7 +35,7 @@ from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # n
 from tests.support.site import is_running, unique_sleep
 
 # ruff: noqa: F811
-HELLO = Notice(event="pool", title="hello", text="there", time=0)
+HELLO = Notification(event="pool", title="hello", text="there", time=0)
 PIECES = ["<!here>", "<@U1>", "@channel", "&amp;", "\x1b]0;x\a", "\x9c", "\x1b\\", ";", "\n", "\0", "\udcff"]
 hostile = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=8).map("".join)
 

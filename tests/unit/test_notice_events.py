@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
-from slurmtui.model.notification import Notice
-from slurmtui.model.run import Part, Run, Sent
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.notification import Notification
+from slurmtui.model.run import Part, Run, SubmitState
 from slurmtui.model.snapshot import Health
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
 from slurmtui.services.notifications import events
@@ -22,7 +22,7 @@ from slurmtui.services.notifications.service import send_pool_notice
 from slurmtui.services.run_progress import submit_lock
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
-from slurmtui.store.outbox import Entry, Outbox
+from slurmtui.store.outbox import Outbox, OutboxEntry
 from tests.support.driver import eventually
 from tests.support.notices import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
 from tests.unit.test_store import RECORDING
@@ -63,7 +63,7 @@ class Script(History):
 
     async def describe(self, *job_ids):
         self.described += 1
-        return Listing([job for job in (self.past | self.queue).values() if family_of(job.id) in job_ids])
+        return Listing([job for job in (self.past | self.queue).values() if parent_id_of(job.id) in job_ids])
 
     async def locate_log(self, job, *, stderr=False):
         return []
@@ -212,7 +212,7 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
     world.laptop.configure(a={"scheduler": "process"}, b={"scheduler": "process", "setup": "true"})
     sweep = Sweep({"seed": tuple("012")})
 
-    async def record(name, job_id, first, sent=Sent.ACCEPTED):
+    async def record(name, job_id, first, sent=SubmitState.ACCEPTED):
         workspace, born = watch.monitor.workspace, world.a.born
         identity, place = workspace.cluster(name).runs.address
         part = Part(
@@ -224,7 +224,7 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
             place=place,
             workdir="/w",
             array="0",
-            share=Share(first, 1),
+            share=TaskRange(first, 1),
             sent=sent,
             sent_between=(born, int(time.time())),
             job_id=job_id,
@@ -234,10 +234,10 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
     async with world.watch() as watch:
         submitting = watch.monitor.workspace.runs.claims.take(submit_lock("tag"))
         await record("a", "1", 0)
-        await record("a", "", 1, Sent.NOT_YET)
+        await record("a", "", 1, SubmitState.NOT_YET)
         world.a.set("1_0", "COMPLETED")
         assert await world.all_told(watch) == []
-        await record("b", "", 2, Sent.NOT_YET)
+        await record("b", "", 2, SubmitState.NOT_YET)
         await record("a", "2", 1)
         await record("b", "1", 2)
         submitting.release()
@@ -253,9 +253,11 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
 @pytest.mark.long
 async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monkeypatch):
     looked_at = []
-    sort = events.Spotter._sort
+    sort = events.EventDetector._sort
     monkeypatch.setattr(
-        events.Spotter, "_sort", lambda self, changes: looked_at.append(len(changes)) or sort(self, changes)
+        events.EventDetector,
+        "_sort",
+        lambda self, changes: looked_at.append(len(changes)) or sort(self, changes),
     )
     for task in range(99_999):
         world.a.set(f"9_{task}", "COMPLETED", ago=900, queued=False)
@@ -344,7 +346,9 @@ async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, mo
     opened.close()
     monkeypatch.setattr(time, "time", lambda: 1_750_000_100.0)
     outbox, cluster = Outbox(database := Database(tmp_path), Claims(None)), "3d583e53a0ca390b65b02097963d2a32"
-    await outbox.add([Entry(cluster, "41 1749999100 end", Notice(event="fail", title="again", time=0))])
+    await outbox.add(
+        [OutboxEntry(cluster, "41 1749999100 end", Notification(event="fail", title="again", time=0))]
+    )
     assert await outbox.begin(cluster, ["webhook", "bell"], time.time()) == 1_749_990_000
     taken = [
         (await outbox.pending(name, [cluster], ["fail"], 0, 0)).notices for name in ("webhook", "bell", "x")

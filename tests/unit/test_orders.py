@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from slurmtui.model.transfer import Order
-from slurmtui.store.transfers import claim_all, keep
+from slurmtui.model.transfer import TransferRequest
+from slurmtui.store.transfers import claim_all, save_transfer
 
 RECORDING = (Path(__file__).parents[1] / "recordings/transfer-order-v1.json").read_text()
-ORDER = Order(
+ORDER = TransferRequest(
     direction="download",
     cluster="alpha",
     identity="8c91",
@@ -31,7 +31,7 @@ def test_version_1_opens_whole(tmp_path):
 
 
 def test_an_order_is_only_ever_in_one_pair_of_hands(tmp_path):
-    kept = keep(tmp_path, ORDER)
+    kept = save_transfer(tmp_path, ORDER)
     assert claimed(tmp_path) == ([], [])
     kept.release()
     assert claimed(tmp_path) == ([ORDER], [])
@@ -57,7 +57,7 @@ def test_an_order_that_fits_only_in_part_is_not_kept(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            keep(tmp_path, ORDER)
+            save_transfer(tmp_path, ORDER)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert list(tmp_path.iterdir()) == []

@@ -1,4 +1,4 @@
-from slurmtui.services.jobs.schedule import Pace
+from slurmtui.services.jobs.schedule import PollSchedule
 
 
 class Clock:
@@ -16,7 +16,7 @@ def polled(pace):
 
 def test_polls_slow_down_when_nobody_is_there_and_hurry_after_an_action():
     clock = Clock()
-    pace = Pace(0, clock)
+    pace = PollSchedule(0, clock)
     assert polled(pace) == 10
     clock.now += 61
     assert polled(pace) == 60
@@ -28,13 +28,13 @@ def test_polls_slow_down_when_nobody_is_there_and_hurry_after_an_action():
 
 
 def test_failures_back_off():
-    pace = Pace(0, Clock())
+    pace = PollSchedule(0, Clock())
     for connected, expected in ((True, [10, 20, 40, 80, 160, 300]), (False, [0.25, 0.5, 1, 2, 4, 8, 16, 30])):
         assert [pace.failed(connected=connected) or pace.delay() for _ in expected] == expected
 
 
 def test_the_sites_minimum_holds_after_an_action_and_a_drop():
-    pace = Pace(120, Clock())
+    pace = PollSchedule(120, Clock())
     pace.hurry()
     assert polled(pace) == 120
     pace.failed(connected=False)

@@ -5,7 +5,15 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
-from slurmtui.model.pool import Decision, Reading, Rules, Setbacks, crashed, decide, with_reading
+from slurmtui.model.pool import (
+    BacklogReading,
+    CrashBackoff,
+    ScalingDecision,
+    ScalingRules,
+    crashed,
+    decide,
+    with_reading,
+)
 from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.services.jobs.table import JobTable
 
@@ -15,12 +23,12 @@ def job(job_id, state="RUNNING", name="pool.rq", **fields):
 
 
 def series(*backlogs):
-    return [Reading(10 * place, backlog) for place, backlog in enumerate(backlogs)]
+    return [BacklogReading(10 * place, backlog) for place, backlog in enumerate(backlogs)]
 
 
 TIMES = st.sampled_from([0, 10, 25])
 RULES = st.builds(
-    lambda least, room, **rest: Rules(min=least, max=least + room, **rest),
+    lambda least, room, **rest: ScalingRules(min=least, max=least + room, **rest),
     st.integers(0, 3),
     st.integers(0, 6),
     tasks_per_worker=st.integers(1, 3),
@@ -50,17 +58,17 @@ def test_no_decision_breaks_a_limit_or_touches_the_wrong_worker(rules, backlogs,
     kept = [each for each in staying if each not in retired]
     assert not decision.ask or all(each.state is not State.PENDING for each in kept)
     added = [job(100 + number, "PENDING") for number in range(decision.add)]
-    assert decide(rules, series(*backlogs), kept + added, leaving + len(decision.ask)) == Decision()
+    assert decide(rules, series(*backlogs), kept + added, leaving + len(decision.ask)) == ScalingDecision()
 
 
 def test_a_worker_near_its_time_limit_is_asked_to_leave_and_replaced():
     old, young = (job(each, time_limit=43200, elapsed=43200 - left) for each, left in ((1, 900), (2, 901)))
-    rules, readings = Rules(max=3, grow_after=0, shrink_after=0), series(2)
-    assert decide(rules, readings, [old, young], 0) == Decision(add=1, ask=(old,))
-    assert decide(rules, readings, [old, young], 1) == Decision(ask=(old,))
-    assert decide(rules, series(1), [old, young], 0) == Decision(ask=(old,))
-    assert decide(replace(rules, leave_before=0), readings, [old, young], 0) == Decision()
-    assert decide(rules, series(1), [job(3, time_limit=600, elapsed=449)], 0) == Decision()
+    rules, readings = ScalingRules(max=3, grow_after=0, shrink_after=0), series(2)
+    assert decide(rules, readings, [old, young], 0) == ScalingDecision(add=1, ask=(old,))
+    assert decide(rules, readings, [old, young], 1) == ScalingDecision(ask=(old,))
+    assert decide(rules, series(1), [old, young], 0) == ScalingDecision(ask=(old,))
+    assert decide(replace(rules, leave_before=0), readings, [old, young], 0) == ScalingDecision()
+    assert decide(rules, series(1), [job(3, time_limit=600, elapsed=449)], 0) == ScalingDecision()
 
 
 @given(RULES, st.integers(0, 20), st.integers(0, 10))
@@ -79,12 +87,12 @@ def test_dropping_old_readings_changes_no_decision(rules, backlogs, staying):
 
 
 def test_only_what_persists_counts():
-    rules, two = Rules(max=9, grow_after=20, shrink_after=20, warm_up=0), [job(9), job(10)]
-    assert decide(replace(rules, min=1), [], [], 0) == Decision()
+    rules, two = ScalingRules(max=9, grow_after=20, shrink_after=20, warm_up=0), [job(9), job(10)]
+    assert decide(replace(rules, min=1), [], [], 0) == ScalingDecision()
     for backlogs in ([9, 9], [0, 9, 9], [9, 0, 9], [0, 0], [2, 0, 0]):
-        assert decide(rules, series(*backlogs), two, 0) == Decision()
-    assert decide(rules, series(0, 5, 9, 7), two, 0) == Decision(add=3)
-    assert decide(rules, series(9, 0, 1, 0), two, 0) == Decision(ask=(job(10),))
+        assert decide(rules, series(*backlogs), two, 0) == ScalingDecision()
+    assert decide(rules, series(0, 5, 9, 7), two, 0) == ScalingDecision(add=3)
+    assert decide(rules, series(9, 0, 1, 0), two, 0) == ScalingDecision(ask=(job(10),))
 
 
 def test_what_is_a_crash_and_how_long_it_holds_the_pool_back():
@@ -94,10 +102,10 @@ def test_what_is_a_crash_and_how_long_it_holds_the_pool_back():
     ]
     brief = job(1, "COMPLETED", elapsed=1)
     assert crashed(brief, needed=True) and not crashed(brief, needed=False)
-    assert [Setbacks(count).pause(30) for count in (0, 1, 2, 3, 9999)] == [0, 60, 120, 240, 1800]
-    assert [Setbacks(2, 1000).allow(5, 30, now) for now in (1119, 1120, 7)] == [0, 5, 5]
-    assert Setbacks(3, 1000).allow(5, 30, 2000) == 1
-    assert [Setbacks(3, 1000).are_over(job(1, elapsed=age), 1400) for age in (9, 300, 900)] == [0, 1, 0]
+    assert [CrashBackoff(count).pause(30) for count in (0, 1, 2, 3, 9999)] == [0, 60, 120, 240, 1800]
+    assert [CrashBackoff(2, 1000).allow(5, 30, now) for now in (1119, 1120, 7)] == [0, 5, 5]
+    assert CrashBackoff(3, 1000).allow(5, 30, 2000) == 1
+    assert [CrashBackoff(3, 1000).are_over(job(1, elapsed=age), 1400) for age in (9, 300, 900)] == [0, 1, 0]
 
 
 def test_workers_fold_into_a_row_that_stands_for_the_live_ones():

@@ -9,7 +9,7 @@ from slurmtui.config import pool_file
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.schedulers.registry import SCHEDULERS
-from slurmtui.store.pools import open_memory
+from slurmtui.store.pools import open_pool_store
 from tests.support.pools import MANUAL, blocks
 
 GOOD = 'name = "a"\nmax = 2\nbacklog = "echo 1"\nsignal = "TERM"\n[worker]\ncommand = "work"\n'
@@ -73,8 +73,8 @@ def test_the_manual_has_every_key_and_its_recipes_can_be_read(tmp_path):
 
 @pytest.mark.parametrize(("text", "cure"), [('{"version": 2, "asked": 1}', "Upgrade"), ("{", "Remove it")])
 def test_a_record_that_cannot_be_read_is_not_overwritten(tmp_path, text, cure):
-    with open_memory(tmp_path, "a", "b") as memory:
+    with open_pool_store(tmp_path, "a", "b") as memory:
         memory.save()
     (tmp_path / "pools/a-b.json").write_text(text)
-    with pytest.raises(ActionFailed, match=cure), open_memory(tmp_path, "a", "b"):
+    with pytest.raises(ActionFailed, match=cure), open_pool_store(tmp_path, "a", "b"):
         pass

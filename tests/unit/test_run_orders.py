@@ -9,7 +9,7 @@ from slurmtui.model.job import State
 from slurmtui.services.jobs.actions import Effect, act
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.pull import claim_owed
-from slurmtui.services.submit.plan import Request, spec_from_file
+from slurmtui.services.submit.plan import PlanRequest, spec_from_file
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from tests.support.simulated_site import simulate
@@ -20,10 +20,10 @@ async def submit(site, *, failed_of=None, array="0"):
     async def work(workspace, cluster):
         if failed_of:
             again = await prepare_rerun(await describe(cluster, str(failed_of.id)))
-            request = Request(origin=again.origin(only_failed=True, more=False))
+            request = PlanRequest(origin=again.origin(only_failed=True, more=False))
         else:
             path = site.job_file(resources={"array": array}, results={"pull": ["{out}"]})
-            request = Request(spec=await spec_from_file(path))
+            request = PlanRequest(spec=await spec_from_file(path))
         submitter = Submitter([cluster], request, str(site.laptop.downloads))
         await submitter.submit()
         await submitter.close()

@@ -12,7 +12,7 @@ import pytest
 
 from slurmtui.config.paths import state_folder
 from slurmtui.model.job import Job, State
-from slurmtui.model.run import Pull, Run, Sent
+from slurmtui.model.run import PullState, Run, SubmitState
 from slurmtui.services.runs.pull import claim_owed
 from slurmtui.services.workspace import Workspace, load_config
 from slurmtui.store.claims import Claims
@@ -68,8 +68,8 @@ async def test_the_sample_opens_whole():
         assert (pull.run.name, dict(pull.run.sweep.parameters)) == ("lr", {"lr": ("0.1", "0.2")})
         assert (pull.results.pull, pull.results.clean_up, pull.parts) == (("{out}",), True, [again])
         assert [(part.job_id, part.array, part.pull, part.destination) for part in (first, again)] == [
-            ("1", "0-1", Pull.DONE, f"{DOWNLOADS}/alpha-1"),
-            ("3", "1", Pull.OWED, f"{DOWNLOADS}/alpha-1"),
+            ("1", "0-1", PullState.DONE, f"{DOWNLOADS}/alpha-1"),
+            ("3", "1", PullState.OWED, f"{DOWNLOADS}/alpha-1"),
         ]
         assert (await opened.runs.submission(again.tag)).native_options == ("--array=1",)
         uploaded = (await opened.runs.uploads(pull.run.tag))["train.sh"]
@@ -124,9 +124,17 @@ async def test_the_submits_of_the_first_release_keep_their_scripts_and_parameter
         runs = opened.cluster("alpha").runs
         _, plain = await runs.run_of(jobs["1"])
         submission = await opened.runs.submission(plain.tag)
-        assert (plain.sent, len(submission.arguments), submission.script[:2]) == (Sent.ACCEPTED, 1, b"#!")
+        assert (plain.sent, len(submission.arguments), submission.script[:2]) == (
+            SubmitState.ACCEPTED,
+            1,
+            b"#!",
+        )
         (run, first), (same, again) = [await runs.run_of(jobs[each]) for each in ("4_1", "7_1")]
-        assert (run, first.pull, await opened.runs.parts_of(run.tag)) == (same, Pull.DONE, [first, again])
+        assert (run, first.pull, await opened.runs.parts_of(run.tag)) == (
+            same,
+            PullState.DONE,
+            [first, again],
+        )
         stored = jobs["4_1"]
         bare = Job(cluster="alpha", id="4_1", name="", state=State.FAILED, submit=stored.submit)
         assert (await runs.with_runs([bare]))[0].parameters == stored.parameters is not None

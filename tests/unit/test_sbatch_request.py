@@ -12,7 +12,7 @@ from slurmtui.schedulers.sbatch.options import parse_options
 from slurmtui.schedulers.sbatch.request import effective_request, sbatch_header
 from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.schedulers.slurm import sbatch
-from slurmtui.schedulers.slurm.submit_line import recalled
+from slurmtui.schedulers.slurm.submit_line import parse_submission
 
 SWITCHES = "stepmgr resv-ports oom-kill-step external spread-segments consolidate-segments stepm of-tomorrow"
 
@@ -28,7 +28,7 @@ def test_a_switch_swallows_neither_the_next_option_nor_the_script(switch):
     again = Processes(None).with_resources(Processes(None).afresh(first), Resources(time=120), None)
     assert again.native_options == (f"--{switch}", f"--{switch}", "--time=2:00")
     job = Job(cluster="a", id="1", name="a.sh", state=State.FAILED, workdir="/w")
-    found = recalled(job, f"sbatch --{switch} a.sh", "#!/bin/sh\n", None, [])
+    found = parse_submission(job, f"sbatch --{switch} a.sh", "#!/bin/sh\n", None, [])
     assert (found.submission.as_words, found.doubts) == (f"--{switch} a.sh", ())
 
 
@@ -110,7 +110,9 @@ def test_a_job_files_native_option_replaces_its_key():
 
 def test_a_rerun_keeps_what_sbatch_had_combined():
     job = Job(cluster="a", id="1", name="a.sh", state=State.FAILED, workdir="/w")
-    found = recalled(job, "sbatch --gpus=8 a.sh", "#!/bin/sh\n#SBATCH --gpus-per-node=4\n", "a.sh", [])
+    found = parse_submission(
+        job, "sbatch --gpus=8 a.sh", "#!/bin/sh\n#SBATCH --gpus-per-node=4\n", "a.sh", []
+    )
     assert effective_request(found.submission).values == {"--gpus": "8", "--gpus-per-node": "4"}
 
 

@@ -10,7 +10,6 @@ from slurmtui.schedulers.capabilities import (
     Allocates,
     CancelsPending,
     Containers,
-    Enterable,
     Estimates,
     Explains,
     HasEvents,
@@ -18,6 +17,7 @@ from slurmtui.schedulers.capabilities import (
     Nodes,
     RelaysLogs,
     Replaces,
+    SupportsExec,
 )
 from slurmtui.schedulers.registry import SCHEDULERS
 from tests.support import gridengine_site, kubernetes_site
@@ -62,7 +62,7 @@ async def test_the_table_is_true(name, offline_laptop):
         "Estimate the start": isinstance(scheduler, Estimates),
         "CPU and memory in use": isinstance(scheduler, Measures),
         "List nodes": isinstance(scheduler, Nodes),
-        "Shell and port forward": isinstance(scheduler, Enterable),
+        "Shell and port forward": isinstance(scheduler, SupportsExec),
         "Interactive job": isinstance(scheduler, Allocates),
         "Manifests, secrets and volumes": isinstance(scheduler, Containers),
         "Replace a job of the same name": isinstance(scheduler, Replaces),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from slurmtui.errors import ActionFailed, TimedOut, Unreachable
 from slurmtui.remote.files.sftp.files import SftpFiles
-from slurmtui.remote.files.sftp.packets import Garbled, Request, parse_reply
+from slurmtui.remote.files.sftp.packets import MalformedPacket, RequestType, parse_reply
 from slurmtui.remote.files.sftp.session import WIDEST, RequestWindow
 from tests.support.driver import eventually
 
@@ -61,14 +61,14 @@ class Server:
             self._output.put_nowait(packet[3:])
 
     def answer(self, kind, rest):
-        if kind in (Request.OPEN, Request.OPENDIR):
+        if kind in (RequestType.OPEN, RequestType.OPENDIR):
             return HANDLE, string(b"handle")
-        if kind == Request.READ:
+        if kind == RequestType.READ:
             offset, length = struct.unpack(">QI", rest)
             return DATA, string(CONTENT[offset:][: min(length, 10_000)])
-        if kind == Request.READDIR and self._names:
+        if kind == RequestType.READDIR and self._names:
             return NAME, struct.pack(">I", 1) + string(self._names.pop()) + string(b"") + A_FILE
-        return (ATTRS, A_FILE) if kind == Request.STAT else END
+        return (ATTRS, A_FILE) if kind == RequestType.STAT else END
 
     async def read(self):
         return await self._output.get()
@@ -90,7 +90,7 @@ def files_on(server, **options):
 async def test_short_and_reordered_replies_make_the_right_bytes():
     async with files_on(server := Server()) as files:
         assert (await files.read("/file", 7, 1 << 20)).data == CONTENT[7:]
-        await eventually(lambda: server.requests[-1] == Request.CLOSE)
+        await eventually(lambda: server.requests[-1] == RequestType.CLOSE)
 
 
 async def test_names_that_lead_elsewhere_are_ignored():
@@ -107,7 +107,7 @@ async def test_a_handle_that_arrives_after_a_cancellation_is_closed():
         listing.cancel()
         await asyncio.wait([listing])
         server.release()
-        await eventually(lambda: server.requests == [Request.OPENDIR, Request.CLOSE])
+        await eventually(lambda: server.requests == [RequestType.OPENDIR, RequestType.CLOSE])
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ async def test_a_reply_of_the_wrong_kind_is_an_error():
 def test_any_packet_is_a_reply_or_garbled(kind, body):
     try:
         number, _ = parse_reply(bytes([kind]) + body)
-    except Garbled:
+    except MalformedPacket:
         return
     assert number == int.from_bytes(body[:4])
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import State
 from slurmtui.model.job_id import group_id, task_ranges
-from slurmtui.model.sweep import Share, Sweep, SweepTasks
+from slurmtui.model.sweep import Sweep, SweepTasks, TaskRange
 from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.services.jobs.table import JobTable
 from tests.unit.test_table import chosen, enter, job
@@ -70,7 +70,7 @@ def filtered(table, text):
     ],
 )
 def test_a_filter_narrows_a_shared_record_to_the_tasks_that_match(text, expected):
-    records, _ = listed(range(1, 12), [0], SweepTasks(SWEEP, Share(0, 12)))
+    records, _ = listed(range(1, 12), [0], SweepTasks(SWEEP, TaskRange(0, 12)))
     assert [each.id for each in JobFilter(text).select(records)] == expected
 
 
@@ -82,7 +82,9 @@ def test_filters_and_marks_take_the_same_tasks_whether_or_not_they_share_a_recor
         sweep = Sweep({name: SWEEP.parameters[name] for name in names} | {"n": tuple("abc")})
         sweep = replace(sweep, drawn_together=chance.choice([(), ("seed", "data_seed")]))
         first = chance.randrange(sweep.task_count - 1)
-        share = Share(first, chance.randint(2, sweep.task_count - first), first_index=chance.randint(0, 1))
+        share = TaskRange(
+            first, chance.randint(2, sweep.task_count - first), first_index=chance.randint(0, 1)
+        )
         tasks = SweepTasks(sweep, share) if chance.random() < 0.8 else None
         present = [each for each in share.indexes if chance.random() < 0.8]
         tables, marked = (JobTable(), JobTable()), set()

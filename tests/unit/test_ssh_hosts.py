@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from slurmtui.config.hosts import SshHost, read_ssh_hosts
-from slurmtui.services.add_cluster import HostOffer, matching_offers
+from slurmtui.services.add_cluster import HostSuggestion, matching_hosts
 
 
 def write(name, content):
@@ -69,5 +69,5 @@ def test_loops_and_what_cannot_be_read_are_passed_over():
     ],
 )
 def test_typing_filters_with_the_best_match_first(typed, hosts):
-    known = [HostOffer("big-gpu"), HostOffer("gpu2"), HostOffer("gpu"), HostOffer(None)]
-    assert [offer.host for offer in matching_offers(known, typed)] == hosts
+    known = [HostSuggestion("big-gpu"), HostSuggestion("gpu2"), HostSuggestion("gpu"), HostSuggestion(None)]
+    assert [offer.host for offer in matching_hosts(known, typed)] == hosts

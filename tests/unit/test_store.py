@@ -21,7 +21,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
 from slurmtui.store.database import HISTORY, Database
-from slurmtui.store.job_cache import PAGE, Memory
+from slurmtui.store.job_cache import PAGE, ClusterStore
 from slurmtui.store.migrations import migrate
 from tests.support.disk import full_disk, small_disk
 
@@ -56,7 +56,7 @@ async def store(tmp_path):
 
     def store(folder=tmp_path, name="alpha", host="alpha"):
         opened.append(Database(folder))
-        return Memory(opened[-1], name, ClusterConfig(host=host))
+        return ClusterStore(opened[-1], name, ClusterConfig(host=host))
 
     yield store
     for database in opened:

@@ -15,12 +15,12 @@ from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.model.columns import Sort
 from slurmtui.model.job import Job, State
-from slurmtui.model.pool import Pool, Rules, Setbacks
+from slurmtui.model.pool import CrashBackoff, Pool, ScalingRules
 from slurmtui.model.spec import Environment, JobSpec, Resources
 from slurmtui.model.sweep import Sweep
 from slurmtui.remote.command import Command
 from slurmtui.remote.shell_pool import Lane
-from slurmtui.schedulers.gridengine.metadata import Notebook
+from slurmtui.schedulers.gridengine.metadata import JobMetadataFiles
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.submit_once import run_once
 from slurmtui.services.pools.lease import Lease, RunsElsewhere
@@ -28,11 +28,11 @@ from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import Memory
+from slurmtui.store.job_cache import ClusterStore
 from slurmtui.store.kubernetes_archive import Archive, log_name, read_progress
 from slurmtui.store.migrations import migrate
 from slurmtui.store.outbox import Outbox
-from slurmtui.store.pools import Remembered, open_memory
+from slurmtui.store.pools import PoolState, open_pool_store
 from slurmtui.store.preferences import Preferences, load_preferences, preferences_file
 from slurmtui.store.transfers import CopiedFiles, claim_all
 from tests.support.recordings import RECORDINGS, restore_state
@@ -105,7 +105,7 @@ async def history():
     """Gives the store, and what it remembers of each cluster."""
     clusters = load_config(restore_state()).clusters
     database = Database(state_folder())
-    yield database, {name: Memory(database, name, config) for name, config in clusters.items()}
+    yield database, {name: ClusterStore(database, name, config) for name, config in clusters.items()}
     assert database.notes == ()
     await database.close()
 
@@ -151,7 +151,7 @@ def test_a_pool_file():
     assert load_pool_file(RECORDINGS / "pool-v1.toml", SCHEDULERS) == Pool(
         name="render", cluster="alpha", folder=str(RECORDINGS), interval=1, timeout=60, backlog=". ./backlog",
         backlog_on="here", signal=None, drain="echo $SLURMTUI_JOB_ID >>drained", drain_on="cluster",
-        rules=Rules(min=0, max=2, tasks_per_worker=1, grow_after=0, shrink_after=1, warm_up=2),
+        rules=ScalingRules(min=0, max=2, tasks_per_worker=1, grow_after=0, shrink_after=1, warm_up=2),
         worker=JobSpec(
             name="pool.render", command="mkdir crashed && exit 1; sleep 600", workdir="~",
             resources=Resources(cpus=1, time=12 * 3600),
@@ -245,11 +245,11 @@ def test_the_record_of_copied_files():
 
 def test_a_pools_memory():
     put("pool-memory-v1.json", f"pools/render-{ALPHA}.json")
-    with open_memory(state_folder(), "render", ALPHA) as memory:
-        assert memory.kept == Remembered(
+    with open_pool_store(state_folder(), "render", ALPHA) as memory:
+        assert memory.kept == PoolState(
             workers={"7", "9"},
             asked={"9@1798900690": 1798900693.3175123},
-            setbacks=Setbacks(1, 1798900688.2094338),
+            setbacks=CrashBackoff(1, 1798900688.2094338),
         )
 
 
@@ -305,7 +305,7 @@ async def test_grid_engine_notes(offline_laptop):
         here={"scheduler": "process", "setup": setup}
     ).workspace() as workspace:
         await (cluster := workspace.cluster("here")).connect()
-        notebook = Notebook(cluster.host, read_only=True)
+        notebook = JobMetadataFiles(cluster.host, read_only=True)
         await notebook.read(["1", "2"], Lane.HISTORY)
     _, array, _, held, deletion = (json.loads(line[2:]) for line in path.read_text().split("\n") if line)
     assert_whole({"1": array["facts"], "2": held["facts"]}, notebook.facts)

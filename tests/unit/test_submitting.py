@@ -12,7 +12,7 @@ from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import ArrayLimits, Share, Sweep, deal
+from slurmtui.model.sweep import ArrayLimits, Sweep, TaskRange, split_tasks
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.process.scheduler import Processes
@@ -20,7 +20,7 @@ from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch.request import effective_request
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.limits import largest_array, parse_limits
-from slurmtui.schedulers.slurm.submit_line import recalled
+from slurmtui.schedulers.slurm.submit_line import parse_submission
 from slurmtui.schedulers.submit_once import AnswerLost
 from slurmtui.services.runs.code import Code, CodeCopy, scan_code
 
@@ -50,7 +50,7 @@ def parsed(text, folder=Path("/nowhere")):
     ),
 )
 def test_dealing_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, limits):
-    dealt = deal(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
+    dealt = split_tasks(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
     assert [share.first + index for own in dealt for share in own for index in range(share.count)] == [
         *range(total)
     ]
@@ -81,7 +81,7 @@ def test_random_parameters_are_drawn_together_and_alike_each_time():
 @pytest.mark.parametrize("first_index", [0, 1])
 def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
     spec = parsed(DRAWN)
-    share = Share(task // 10 * 10, 10, first_index=first_index)
+    share = TaskRange(task // 10 * 10, 10, first_index=first_index)
     index = share.indexes[task % 10]
     script = batch_script(spec, [], "JOB", "TASK", share)
     printed = subprocess.run(["bash"], input=b"TASK=%d\n" % index + script, capture_output=True).stdout
@@ -192,7 +192,7 @@ def test_what_a_cluster_offers():
 )
 def test_a_command_is_recalled_or_doubted(line, script_name, options, arguments, exact):
     job = Job(cluster="a", id="1", name="job.sh", state=State.FAILED, workdir="/w")
-    found = recalled(job, line, "#!/bin/sh\n", script_name, [])
+    found = parse_submission(job, line, "#!/bin/sh\n", script_name, [])
     assert (found.submission.native_options, found.submission.arguments, not found.doubts) == (
         options,
         arguments,

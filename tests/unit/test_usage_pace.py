@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.nodes import Room
+from slurmtui.model.nodes import FreeResources
 from slurmtui.model.usage import Measured
 from slurmtui.schedulers.capabilities import Measures, Nodes
 from slurmtui.services import nodes, usage
-from slurmtui.services.jobs.schedule import Pace
+from slurmtui.services.jobs.schedule import PollSchedule
 
 LIVE = Job(cluster="a", id="7", name="n", state=State.RUNNING, start=1)
 
@@ -24,7 +24,7 @@ class Cluster(Measures, Nodes):
         self.config = ClusterConfig(min_poll_interval=minimum)
         self.scheduler, self.host, self.asked = self, SimpleNamespace(connected=True), []
         for module in (nodes, usage):
-            monkeypatch.setattr(module, "Pace", lambda least: Pace(least, lambda: self.now))
+            monkeypatch.setattr(module, "Pace", lambda least: PollSchedule(least, lambda: self.now))
 
     async def connect(self):
         pass
@@ -33,7 +33,7 @@ class Cluster(Measures, Nodes):
         self.asked.append(self.now)
         if self.failing:
             raise Unreachable("down")
-        return Room([])
+        return FreeResources([])
 
     async def fair_shares(self):
         return []
@@ -52,14 +52,14 @@ class Cluster(Measures, Nodes):
     ("minimum", "expected"), [(0, [0, 10, 20, 30, 40, 50, 110, 170, 230]), (120, [0, 120, 240])]
 )
 async def test_a_live_job_is_asked_about_politely(monkeypatch, minimum, expected):
-    cluster, meters = Cluster(monkeypatch, minimum), usage.Meters()
+    cluster, meters = Cluster(monkeypatch, minimum), usage.UsagePollers()
     meters.of(cluster, LIVE, [LIVE])
     await cluster.for_seconds(250, lambda: meters.read_if_due(meters.of(cluster, LIVE, [LIVE])))
     assert cluster.asked == expected
 
 
 async def test_an_ended_job_is_asked_about_once_more_and_then_never(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
     await meters.read_if_due(meters.of(cluster, LIVE, [LIVE]))
     done = replace(LIVE, state=State.COMPLETED)
     meter = meters.of(cluster, done, [done])
@@ -70,14 +70,14 @@ async def test_an_ended_job_is_asked_about_once_more_and_then_never(monkeypatch)
 
 
 async def test_a_job_that_vanished_is_asked_about_again_once_its_end_is_known(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
     for job in (replace(LIVE, state=State.UNKNOWN), replace(LIVE, state=State.FAILED)):
         await cluster.for_seconds(30, lambda job=job: meters.read_if_due(meters.of(cluster, job, [job])))
     assert cluster.asked == [0, 30]
 
 
 async def test_a_failure_keeps_the_figures_and_backs_off(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.Meters()
+    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
     meter = meters.of(cluster, LIVE, [LIVE])
     await meters.read_if_due(meter)
     cluster.failing = True
@@ -89,5 +89,5 @@ async def test_a_failure_keeps_the_figures_and_backs_off(monkeypatch):
 @pytest.mark.parametrize(("minimum", "expected"), [(0, [0, 30, 90, 150]), (120, [0, 120])])
 async def test_nodes_are_asked_for_politely(monkeypatch, minimum, expected):
     cluster = Cluster(monkeypatch, minimum)
-    await cluster.for_seconds(200, nodes.Surveyor(cluster).read_if_due)
+    await cluster.for_seconds(200, nodes.NodesPoller(cluster).read_if_due)
     assert cluster.asked == expected

@@ -18,7 +18,7 @@ from slurmtui.remote.files.writing import (
     NOT_VERIFIED,
     ONLY_IN_PLACE,
     READ_ONLY,
-    Change,
+    FileChange,
     Parcel,
     batch_partial,
     partial_of,
@@ -69,7 +69,7 @@ class LocalWriter:
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         await self._do(path, _place, partial, path, entry)
 
-    async def save(self, partial: str, path: str, change: Change) -> None:
+    async def save(self, partial: str, path: str, change: FileChange) -> None:
         await self._do(path, _save, partial, path, change)
 
     async def link(self, partial: str, path: str, target: str) -> None:
@@ -215,7 +215,7 @@ def _place(partial: str, path: str, entry: FileEntry) -> None:
     os.replace(partial, path)
 
 
-def _save(partial: str, path: str, change: Change) -> None:
+def _save(partial: str, path: str, change: FileChange) -> None:
     if os.stat(partial).st_size != len(change.new):
         raise OSError(0, CUT_SHORT)
     if not os.access(path, os.W_OK):

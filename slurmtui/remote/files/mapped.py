@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import Extent, FileEntry, Piece, Tree
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import Change, Parcel, Writer
+from slurmtui.remote.files.writing import FileChange, Parcel, Writer
 from slurmtui.remote.shell import Feed, Sink
 
 
@@ -114,7 +114,7 @@ class MappedWriter:
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         await self._writer.place(self._stored(partial), self._stored(path), entry)
 
-    async def save(self, partial: str, path: str, change: Change) -> None:
+    async def save(self, partial: str, path: str, change: FileChange) -> None:
         change = change._replace(copy=self._stored(change.copy))
         await self._writer.save(self._stored(partial), self._stored(path), change)
 

@@ -16,7 +16,7 @@ from slurmtui.remote.files.writing import (
     ONLY_IN_PLACE,
     PARTIAL_GLOB,
     READ_ONLY,
-    Change,
+    FileChange,
     Parcel,
     batch_partial,
     usable_mode,
@@ -153,7 +153,7 @@ class ShellWriter:
         )
         await self._checked(path, self._run(argv))
 
-    async def save(self, partial: str, path: str, change: Change) -> None:
+    async def save(self, partial: str, path: str, change: FileChange) -> None:
         about = (partial, path, len(change.new), change.copy)
         argv = script("save-file", _SAVE, *about, _COPY_OVER, _SAME_ATTRIBUTES, int(change.may_be_in_place))
         await self._checked(path, self._run(argv))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from slurmtui.errors import LinkLost, SlurmtuiError, Unreachable
+from slurmtui.errors import ConnectionLost, SlurmtuiError, Unreachable
 from slurmtui.model.files import Extent, FileEntry, Piece, Tree
 from slurmtui.model.question import UserRequest, current_request
 from slurmtui.remote.files.access import Files
@@ -128,7 +128,7 @@ class OtherHostFiles(ChosenFiles):
             self.chosen = self._sftp
         except Unreachable as error:
             # One that has answered is worth waiting for. Any other may have a wrong address.
-            failure = LinkLost(error.title, error.detail, error.hint) if self._has_answered else error
+            failure = ConnectionLost(error.title, error.detail, error.hint) if self._has_answered else error
             outage.failed(failure)
             return failure
         except SlurmtuiError as error:

@@ -23,7 +23,7 @@ _FULL = ("no space left", "quota exceeded")
 Parcel = tuple[FileEntry, bytes]
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     old: bytes
     new: bytes
     copy: str
@@ -67,7 +67,7 @@ class Writer(Protocol):
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         """Rename it, if it has the entry's size. It gets the entry's time, and its mode less the umask."""
 
-    async def save(self, partial: str, path: str, change: Change) -> None:
+    async def save(self, partial: str, path: str, change: FileChange) -> None:
         """Give the file the partial's content, and keep its owner, group, mode, ACL, attributes and links.
 
         Where a rename cannot, the partial becomes `change.copy`, is copied over the file, and is removed

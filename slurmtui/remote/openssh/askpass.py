@@ -14,10 +14,10 @@ from slurmtui.base.text import decode, encode
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
 from slurmtui.remote.endpoint import Endpoint
-from slurmtui.remote.openssh.ssh_log import Transcript
+from slurmtui.remote.openssh.ssh_log import SshLog
 from slurmtui.remote.ssh import known_hosts
 from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.prompts import Person, login_needed
+from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 
 # The way by which ssh's questions reach the app: SSH_ASKPASS and a socket in a private folder.
 
@@ -89,8 +89,8 @@ class Askpass:
 _SENDER = re.compile(r"\(\S+@\S+\) ")
 
 
-class Dialogue:
-    def __init__(self, person: Person, transcript: Transcript) -> None:
+class AskpassDialogue:
+    def __init__(self, person: LoginPrompts, transcript: SshLog) -> None:
         self.needed_person = False
         """Whether the next login will need one too, as it will not for a host key."""
         self.answered = False

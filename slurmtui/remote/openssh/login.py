@@ -13,14 +13,14 @@ from subprocess import DEVNULL, PIPE
 from typing import Self
 
 from slurmtui.errors import Unreachable, UsageError
-from slurmtui.remote.openssh.askpass import Askpass, Dialogue
+from slurmtui.remote.openssh.askpass import Askpass, AskpassDialogue
 from slurmtui.remote.openssh.master import Master, UserMasters
 from slurmtui.remote.openssh.mux import MasterGone
-from slurmtui.remote.openssh.ssh_log import Transcript, diagnose
+from slurmtui.remote.openssh.ssh_log import SshLog, diagnose
 from slurmtui.remote.ssh.config import DEFAULT_CONNECT_TIMEOUT, Hop
 from slurmtui.remote.ssh.failures import LoginFailure
-from slurmtui.remote.ssh.process import Child
-from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
+from slurmtui.remote.ssh.process import Subprocess
+from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, LoginPrompts, login_needed
 
 # An `ssh` master of our own, which neither outlives the app nor obeys settings meant for a terminal.
 
@@ -50,7 +50,7 @@ _OVERRIDES = (
 )
 
 
-class MasterProcess(Child):
+class MasterProcess(Subprocess):
     _folder: Path
     _on_news: Callable[[bytes], None] | None = None
 
@@ -145,7 +145,7 @@ class OpenSshLogins:
         self._user_masters = user_masters
         self._need_person: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Master | None, person: Person) -> Master:
+    async def log_in(self, hop: Hop, jump: Master | None, person: LoginPrompts) -> Master:
         """Raises LoginFailure or PrompterFailure."""
         if not shutil.which("ssh"):
             raise LoginFailure(
@@ -174,13 +174,13 @@ class OpenSshLogins:
 
 
 class _Attempt:
-    def __init__(self, hop: Hop, jump: Master | None, person: Person) -> None:
+    def __init__(self, hop: Hop, jump: Master | None, person: LoginPrompts) -> None:
         self._hop = hop
         self._jump = jump
         self._person = person
-        self._transcript = Transcript(hop, person)
+        self._transcript = SshLog(hop, person)
         self._news = asyncio.Event()
-        self.dialogue = Dialogue(person, self._transcript)
+        self.dialogue = AskpassDialogue(person, self._transcript)
 
     async def run(self) -> Master:
         folder = private_folder()

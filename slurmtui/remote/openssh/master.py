@@ -24,7 +24,7 @@ from slurmtui.remote.transport import ChannelRefused, Window
 _KILLED = 255
 
 
-class Carrier(Protocol):
+class ChannelOwner(Protocol):
     hop: Hop
     path: str
     alive: bool
@@ -35,7 +35,7 @@ class Carrier(Protocol):
 
 
 class MasterChannel:
-    def __init__(self, master: Carrier, window: Window | None = None) -> None:
+    def __init__(self, master: ChannelOwner, window: Window | None = None) -> None:
         self._master = master
         self._client = MuxClient()
         self._window = window

@@ -11,7 +11,7 @@ from slurmtui.base.text import decode
 from slurmtui.remote.ssh import known_hosts
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.failures import (
-    Evidence,
+    AuthLog,
     JumpRefused,
     LoginFailure,
     NoCommonAlgorithm,
@@ -19,7 +19,7 @@ from slurmtui.remote.ssh.failures import (
     explain_proxy,
 )
 from slurmtui.remote.ssh.loader import UnusableAsyncssh, import_with_asyncssh
-from slurmtui.remote.ssh.prompts import Person
+from slurmtui.remote.ssh.prompts import LoginPrompts
 
 # Following a login in the log of `ssh -v`, which alone tells a wrong answer from a further question.
 
@@ -39,12 +39,12 @@ _HANG_UP = re.compile("^(Received d|D)isconnect|^Connection (closed|reset)")
 _SMALL_TALK = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Transferred: ", "Bytes per ")
 
 
-class Transcript:
-    def __init__(self, hop: Hop, person: Person) -> None:
+class SshLog:
+    def __init__(self, hop: Hop, person: LoginPrompts) -> None:
         self._person = person
         self._has_proxy = bool(hop.proxy_command)
         self._problems: list[str] = []
-        self.evidence = Evidence(hop, problems=self._problems)
+        self.evidence = AuthLog(hop, problems=self._problems)
         self.evidence.kerberos_hint = _KERBEROS_OFF
         self.said: list[str] = []
         """What ssh would have printed without -v."""
@@ -155,7 +155,7 @@ class Transcript:
 
 
 async def diagnose(
-    hop: Hop, transcript: Transcript, person: Person, *, answered: bool, timed_out: bool
+    hop: Hop, transcript: SshLog, person: LoginPrompts, *, answered: bool, timed_out: bool
 ) -> LoginFailure:
     said, evidence = "\n".join(transcript.said), transcript.evidence
     last_words = "\n".join(transcript.said[-2:])
@@ -175,7 +175,7 @@ async def diagnose(
     return explain(hop, error)
 
 
-async def _refusal(hop: Hop, transcript: Transcript, person: Person, *, out_of_tries: bool) -> LoginFailure:
+async def _refusal(hop: Hop, transcript: SshLog, person: LoginPrompts, *, out_of_tries: bool) -> LoginFailure:
     """What the server refused: a typed answer, a two-factor approval, or else the keys."""
     evidence = transcript.evidence
     if transcript.pending == "answer":

@@ -11,17 +11,17 @@ import asyncssh
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import LoginRefused
 from slurmtui.model.question import AnswerKind
-from slurmtui.remote.ssh.compat import Offer, is_bug
+from slurmtui.remote.ssh.compat import OfferedKey, is_bug
 from slurmtui.remote.ssh.config import DEFAULT_CONNECT_TIMEOUT, Hop
-from slurmtui.remote.ssh.failures import Evidence, LoginFailure, PrompterFailure
-from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, Person, login_needed
+from slurmtui.remote.ssh.failures import AuthLog, LoginFailure, PrompterFailure
+from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, LoginPrompts, login_needed
 from slurmtui.remote.ssh.user_keys import Identities, Identity
 
 
 class Authentication(asyncssh.SSHClient):
     """An exception in any callback ends the connection, and comes back through `connection_lost`."""
 
-    def __init__(self, hop: Hop, identities: Identities, person: Person) -> None:
+    def __init__(self, hop: Hop, identities: Identities, person: LoginPrompts) -> None:
         self.began = False
         self.took_answer = False
         self._hop = hop
@@ -31,7 +31,7 @@ class Authentication(asyncssh.SSHClient):
         self._error: Exception | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._patience = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
-        self._evidence = Evidence(hop, identities.expired, identities.problems)
+        self._evidence = AuthLog(hop, identities.expired, identities.problems)
         self._clock_stops = 0
         self._dialogue_tried = False
         self._answer_pending = False
@@ -80,14 +80,14 @@ class Authentication(asyncssh.SSHClient):
         elif self._answer_pending:
             raise self._evidence.wrong_answer()
 
-    async def public_key_auth_requested(self) -> Offer | None:
+    async def public_key_auth_requested(self) -> OfferedKey | None:
         with self._clock_stopped():
             identity = await self._identities.next()
         if not identity:
             return None
         self._evidence.method = "publickey"
         self._evidence.keys_tried.append(identity.name)
-        return Offer(identity.blob, functools.partial(self._sign, identity))
+        return OfferedKey(identity.blob, functools.partial(self._sign, identity))
 
     async def password_auth_requested(self) -> str:
         self._evidence.method = "password"

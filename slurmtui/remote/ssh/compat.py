@@ -56,7 +56,7 @@ USED: dict[type, dict[str, int | None]] = {
     asyncssh.SSHAgentKeyPair: {"sign_async": 1},
     asyncssh.SSHClient: {"begin_auth": 1},
 }
-# The methods that `Wire` overrides. Were one renamed, the override would silently never run.
+# The methods that `PatchedConnection` overrides. Were one renamed, the override would silently never run.
 OVERRIDDEN = (
     "_force_close",
     "_validate_host_key",
@@ -83,7 +83,9 @@ def _checks() -> Iterator[tuple[type, str, bool]]:
             yield owner, name, _has(owner, name) if count is None else _takes(owner, name, count)
     for name in OVERRIDDEN:
         theirs = getattr(SSHClientConnection, name, None)
-        fits = callable(theirs) and _takes(Wire, name, len(inspect.signature(theirs).parameters) - 1)
+        fits = callable(theirs) and _takes(
+            PatchedConnection, name, len(inspect.signature(theirs).parameters) - 1
+        )
         yield SSHClientConnection, name, fits
 
 
@@ -115,7 +117,7 @@ def is_bug(error: Exception) -> bool:
     return isinstance(error, asyncssh.HostKeyNotVerifiable) or not isinstance(error, asyncssh.Error | OSError)
 
 
-class Wire(SSHClientConnection):
+class PatchedConnection(SSHClientConnection):
     """asyncssh's connection, with the few hooks that its documented interface lacks."""
 
     def __init__(
@@ -250,7 +252,7 @@ class Agent(SSHAgentClient):
         return await self.sign(key, data, _AGENT_FLAGS.get(algorithm, 0))
 
 
-class Offer(SSHKeyPair):
+class OfferedKey(SSHKeyPair):
     """An identity as asyncssh takes it. It is asked to sign only once the server would accept it."""
 
     def __init__(self, blob: bytes, sign: Callable[[bytes, bytes], Awaitable[bytes]]) -> None:

@@ -18,7 +18,7 @@ from slurmtui.config.hosts import Address, is_user_name, parse_address
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable, UsageError
 from slurmtui.remote.ssh.loader import import_with_asyncssh
-from slurmtui.remote.ssh.process import Child
+from slurmtui.remote.ssh.process import Subprocess
 
 # One host on the way to a cluster, with all that the ssh config says about it.
 
@@ -290,7 +290,7 @@ class _Resolver:
 
     async def _settings(self, address: Address) -> Settings:
         try:
-            ssh = await Child.start(["ssh", "-G", "-T", *self._options(address), "--", address.host])
+            ssh = await Subprocess.start(["ssh", "-G", "-T", *self._options(address), "--", address.host])
         except (FileNotFoundError, PermissionError):
             return await self._settings_without_ssh(address)
         except OSError as error:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast
 import asyncssh
 
 from slurmtui.remote.local import shell_status
-from slurmtui.remote.ssh.compat import Wire
+from slurmtui.remote.ssh.compat import PatchedConnection
 from slurmtui.remote.ssh.config import Hop
-from slurmtui.remote.ssh.process import Child
+from slurmtui.remote.ssh.process import Subprocess
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
@@ -137,9 +137,9 @@ _Opened = TypeVar(
 class Connection:
     needs_traffic = False
 
-    def __init__(self, wire: Wire, jump: "Connection | None") -> None:
+    def __init__(self, wire: PatchedConnection, jump: "Connection | None") -> None:
         self.wire = wire
-        self.proxy: Child | None = None
+        self.proxy: Subprocess | None = None
         self._jump = jump
         self._opening: set[asyncio.Task[Any]] = set()
         self._watching: asyncio.Task[None] | None = None
@@ -161,7 +161,9 @@ class Connection:
             try:
                 argv = [os.environ.get("SHELL") or "/bin/sh", "-c", hop.proxy_command]
                 with theirs:
-                    self.proxy = await Child.start(argv, theirs.fileno(), theirs.fileno(), None, hear_proxy)
+                    self.proxy = await Subprocess.start(
+                        argv, theirs.fileno(), theirs.fileno(), None, hear_proxy
+                    )
             except BaseException:
                 ours.close()
                 raise
@@ -219,7 +221,7 @@ class Connection:
             await (asyncio.shield(self._watching) if self._watching else self._end_proxy())
         await asyncio.gather(*self._opening, return_exceptions=True)
 
-    async def _carry(self, wire: Wire, hop: Hop) -> None:
+    async def _carry(self, wire: PatchedConnection, hop: Hop) -> None:
         session = cast(asyncssh.SSHTCPSession[bytes], wire)
         await self._open(self.wire.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW))
 

@@ -9,12 +9,12 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import InternalError, LinkLost, LoginNeeded, SlurmtuiError
+from slurmtui.errors import ConnectionLost, InternalError, LoginNeeded, SlurmtuiError
 from slurmtui.model.question import Prompter
 from slurmtui.remote.ssh.config import Hop, Route, resolve_route
 from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure, internal_failure
 from slurmtui.remote.ssh.loader import UnusableAsyncssh, import_with_asyncssh
-from slurmtui.remote.ssh.prompts import Person
+from slurmtui.remote.ssh.prompts import LoginPrompts
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import (
     Channel,
@@ -29,7 +29,7 @@ from slurmtui.remote.transport import (
 # What the dialer needs of an SSH client, be that asyncssh or the system's `ssh`.
 
 
-class Link(Protocol):
+class SshConnection(Protocol):
     """A connection to one host, logged in."""
 
     needs_traffic: bool
@@ -51,12 +51,12 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
-class Client(Protocol):
-    async def log_in(self, hop: Hop, jump: Any, person: Person) -> Link:
+class SshClient(Protocol):
+    async def log_in(self, hop: Hop, jump: Any, person: LoginPrompts) -> SshConnection:
         """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
 
 
-Borrow = Callable[[Hop], Awaitable[Link | None]]
+Borrow = Callable[[Hop], Awaitable[SshConnection | None]]
 """Finds a connection that somebody else has logged in on."""
 
 
@@ -64,14 +64,14 @@ Borrow = Callable[[Hop], Awaitable[Link | None]]
 
 
 class SharedConnection:
-    def __init__(self, connection: Link | None = None) -> None:
+    def __init__(self, connection: SshConnection | None = None) -> None:
         self.users: set[object] = set()
         self._connection = connection
         self._turn = asyncio.Lock()
         self._failure: LoginFailure | PrompterFailure | None = None
         self._failed_at = 0.0
 
-    async def get(self, log_in: Callable[[], Awaitable[Link]], wanted_since: float) -> Link:
+    async def get(self, log_in: Callable[[], Awaitable[SshConnection]], wanted_since: float) -> SshConnection:
         """A login that failed after `wanted_since` failed for this caller too, and is not repeated."""
         async with self._turn:
             if self._connection and self._connection.alive:
@@ -100,8 +100,8 @@ class SharedConnection:
 
 
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
-_Key = tuple[Client, Route, Transport | None]
-Fallback = Callable[[UnusableAsyncssh], Client]
+_Key = tuple[SshClient, Route, Transport | None]
+Fallback = Callable[[UnusableAsyncssh], SshClient]
 _Opened = TypeVar("_Opened", bound=Stream)
 # One may be a fluke, which should not end a wait of days.
 _MOST_INTERNAL_ERRORS = 2
@@ -111,7 +111,7 @@ class Dialer:
     """Its transports share jump hosts, unlocked keys and accepted host keys."""
 
     def __init__(self, prompter: Prompter) -> None:
-        self._switchboard = _Switchboard(prompter)
+        self._switchboard = _ConnectionRegistry(prompter)
         self._transports: list[Transport] = []
 
     def transport(
@@ -119,7 +119,7 @@ class Dialer:
         cluster_name: str,
         config: ClusterConfig,
         borrow: Borrow | None = None,
-        client: Client | None = None,
+        client: SshClient | None = None,
         fall_back: Fallback | None = None,
     ) -> Transport:
         """Returns a transport whose every connect tries `borrow` first, and then logs in with `client`.
@@ -134,18 +134,18 @@ class Dialer:
         await asyncio.gather(*(transport.close() for transport in self._transports))
 
 
-class _Switchboard:
+class _ConnectionRegistry:
     def __init__(self, prompter: Prompter) -> None:
         self._prompter = prompter
         self._sockets = Sockets()
-        self._logins: Client | None = None
+        self._logins: SshClient | None = None
         self._connections: dict[_Key, SharedConnection] = {}
         self._first_to_arrive: dict[Route, Transport] = {}
         self._usual_banners: dict[Hop, str] = {}
         self._from_proxies: dict[Hop, str] = {}
 
     @asynccontextmanager
-    async def asyncssh(self, first_hop: Hop) -> AsyncIterator[Client]:
+    async def asyncssh(self, first_hop: Hop) -> AsyncIterator[SshClient]:
         """Gives the client for one login. Raises UnusableAsyncssh."""
         if self._logins:
             yield self._logins
@@ -158,9 +158,11 @@ class _Switchboard:
             self._logins = self._logins or Logins(self._sockets)
             yield self._logins
 
-    async def log_in(self, client: Client, hop: Hop, jump: Link | None, target: str, may_ask: bool) -> Link:
+    async def log_in(
+        self, client: SshClient, hop: Hop, jump: SshConnection | None, target: str, may_ask: bool
+    ) -> SshConnection:
         banner, from_proxy = self._usual_banners.get(hop, ""), self._from_proxies.get(hop, "")
-        person = Person(
+        person = LoginPrompts(
             self._prompter, hop, target, may_ask=may_ask, usual_banner=banner, usual_from_proxy=from_proxy
         )
         try:
@@ -176,7 +178,7 @@ class _Switchboard:
         self._from_proxies[hop] = person.from_proxy
         return link
 
-    def connections(self, client: Client, route: Route, transport: Transport) -> list[SharedConnection]:
+    def connections(self, client: SshClient, route: Route, transport: Transport) -> list[SharedConnection]:
         """One for each hop. A cluster's host can be another's jump host, on the same connection."""
         route = tuple(hop.without_alias() for hop in route)
         keys: list[_Key] = [(client, route[:end], None) for end in range(1, len(route))]
@@ -191,9 +193,9 @@ class _SshTransport:
         self,
         name: str,
         config: ClusterConfig,
-        switchboard: _Switchboard,
+        switchboard: _ConnectionRegistry,
         borrow: Borrow | None,
-        client: Client | None,
+        client: SshClient | None,
         fall_back: Fallback | None,
     ) -> None:
         self._name = name
@@ -205,7 +207,7 @@ class _SshTransport:
         self._attempts: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()
         self._held: list[SharedConnection] = []
-        self._connection: Link | None = None
+        self._connection: SshConnection | None = None
         self._channels: WeakSet[Stream] = WeakSet()
         self._closed = asyncio.Event()
         self._internal_errors = 0
@@ -220,11 +222,11 @@ class _SshTransport:
         return self._connection is not None and self._connection.alive and self._connection.needs_traffic
 
     @property
-    def fault(self) -> LinkLost | None:
+    def fault(self) -> ConnectionLost | None:
         if not (self._connection and (error := self._connection.internal_error)):
             return None
         words = internal_failure(error).naming(self._name)
-        return LinkLost(words.title, words.detail, words.hint)
+        return ConnectionLost(words.title, words.detail, words.hint)
 
     async def connect(self, *, may_ask: bool) -> None:
         if self.connected:
@@ -277,7 +279,7 @@ class _SshTransport:
     async def open_subsystem(self, name: str) -> Channel:
         return await self._open(lambda link: link.open(name, subsystem=True))
 
-    async def _open(self, opening: Callable[[Link], Awaitable[_Opened]]) -> _Opened:
+    async def _open(self, opening: Callable[[SshConnection], Awaitable[_Opened]]) -> _Opened:
         if not (connection := self._connection) or not connection.alive:
             raise self.fault or not_connected(self._name)
         try:
@@ -318,7 +320,7 @@ class _SshTransport:
                 self._connection = await self._log_in(route, may_ask, since)
             self._closed = asyncio.Event()
 
-    async def _log_in(self, route: Route, may_ask: bool, since: float) -> Link | None:
+    async def _log_in(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
         if not self._client:
             try:
                 async with self._switchboard.asyncssh(route[0]) as client:
@@ -329,7 +331,9 @@ class _SshTransport:
                 self._client = self._fall_back(error)
         return await self._log_in_with(self._client, route, may_ask, since)
 
-    async def _log_in_with(self, client: Client, route: Route, may_ask: bool, since: float) -> Link | None:
+    async def _log_in_with(
+        self, client: SshClient, route: Route, may_ask: bool, since: float
+    ) -> SshConnection | None:
         connections = self._switchboard.connections(client, route, self)
         await self._release(keep=connections)
         held_before = list(self._held)
@@ -341,8 +345,13 @@ class _SshTransport:
             raise
 
     async def _follow(
-        self, route: Route, connections: list[SharedConnection], client: Client, may_ask: bool, since: float
-    ) -> Link | None:
+        self,
+        route: Route,
+        connections: list[SharedConnection],
+        client: SshClient,
+        may_ask: bool,
+        since: float,
+    ) -> SshConnection | None:
         self._held = connections
         for shared in connections:
             shared.users.add(self)

@@ -117,7 +117,7 @@ _KEY_MAY_BE_WRONG = "the SSH key may be wrong"
 _KEY_REFUSED = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
 
 
-class Evidence:
+class AuthLog:
     def __init__(self, hop: Hop, expired: Sequence[str] = (), problems: Sequence[str] = ()) -> None:
         self.keys_tried: list[str] = []
         self.key_accepted = False

@@ -18,7 +18,7 @@ from slurmtui.remote.ssh.known_hosts import (
     AUTHORITY,
     CERTIFICATE_SUFFIX,
     REVOKED,
-    Entry,
+    KnownHost,
     append_entry,
     fingerprint,
     key_type,
@@ -28,7 +28,7 @@ from slurmtui.remote.ssh.known_hosts import (
     read_entries,
     recorded_name,
 )
-from slurmtui.remote.ssh.prompts import Person, login_needed
+from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 
 
 class UnknownHostKey(Exception):
@@ -60,7 +60,7 @@ class HostKeyCheck:
     def prefer_known(self, algorithms: Sequence[str]) -> list[str]:
         """A server with several keys must show one that can be checked."""
 
-        def is_known(algorithm: str, entries: list[Entry]) -> bool:
+        def is_known(algorithm: str, entries: list[KnownHost]) -> bool:
             return any(
                 algorithm.endswith(CERTIFICATE_SUFFIX)
                 if entry.marker == AUTHORITY
@@ -107,7 +107,7 @@ class HostKeyCheck:
         elif key not in self._agreed:
             raise UnknownHostKey(key, description)
 
-    def _find(self, marker: str | None, key: bytes | None) -> Entry | None:
+    def _find(self, marker: str | None, key: bytes | None) -> KnownHost | None:
         return next((entry for entry in self._entries if (entry.marker, entry.key) == (marker, key)), None)
 
     def _flaw(self, certificate: DecodedCertificate) -> str | None:
@@ -127,7 +127,7 @@ class HostKeyCheck:
             return f"it is signed with {signed_with}, which CASignatureAlgorithms does not allow"
         return None
 
-    def _changed(self, description: str, key: bytes, recorded: list[Entry]) -> LoginFailure:
+    def _changed(self, description: str, key: bytes, recorded: list[KnownHost]) -> LoginFailure:
         old = next((entry for entry in recorded if key_type(entry.key) == key_type(key)), recorded[-1])
         old_key = f"the {key_type(old.key)} key\n{fingerprint(old.key)}"
         return failures.changed(self._hop, description, old.file, old.line, old_key)
@@ -143,7 +143,7 @@ class HostKeys:
     async def check_for(self, hop: Hop) -> HostKeyCheck:
         return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[recorded_name(hop)])
 
-    async def confirm(self, hop: Hop, unknown: UnknownHostKey, person: Person) -> None:
+    async def confirm(self, hop: Hop, unknown: UnknownHostKey, person: LoginPrompts) -> None:
         if not person.may_ask:
             raise login_needed(f"{unknown.description}\nThat key is not in known_hosts.")
         async with self._asking[recorded_name(hop)]:
@@ -167,7 +167,7 @@ class HostKeys:
                 )
 
 
-def _read_revoked(file: str | None) -> list[Entry]:
+def _read_revoked(file: str | None) -> list[KnownHost]:
     """A list that cannot be read might name any key, so it lets none in."""
     if not file:
         return []
@@ -182,4 +182,4 @@ def _read_revoked(file: str | None) -> list[Entry]:
             "Name a file that holds one public key a line.",
         )
     keys = enumerate(map(parse_revoked_key, text.split("\n")), 1)
-    return [Entry(REVOKED, key, file, number) for number, key in keys if key]
+    return [KnownHost(REVOKED, key, file, number) for number, key in keys if key]

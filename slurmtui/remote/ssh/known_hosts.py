@@ -81,7 +81,7 @@ _LINE = re.compile(rf"\s*(?:({AUTHORITY}|{REVOKED})\s+)?([^\s#@]\S*)\s+(.*)")
 _HASHED = "|1|"
 
 
-class Entry(Struct, frozen=True):
+class KnownHost(Struct, frozen=True):
     marker: str | None
     key: bytes
     file: str
@@ -96,9 +96,9 @@ def entry_name(hostname: str, port: int) -> str:
     return hostname.lower() if port == 22 else f"[{hostname.lower()}]:{port}"
 
 
-def read_entries(files: Iterable[str], name: str) -> list[Entry]:
+def read_entries(files: Iterable[str], name: str) -> list[KnownHost]:
     """What the files say about this name. Unreadable files and malformed lines say nothing."""
-    entries: list[Entry] = []
+    entries: list[KnownHost] = []
     for file in files:
         try:
             text = decode(Path(file).read_bytes())
@@ -108,13 +108,13 @@ def read_entries(files: Iterable[str], name: str) -> list[Entry]:
     return entries
 
 
-def parse_entries(text: str, file: str, name: str) -> Iterator[Entry]:
+def parse_entries(text: str, file: str, name: str) -> Iterator[KnownHost]:
     for number, line in enumerate(text.split("\n"), 1):
         match = _LINE.match(line)
         if not (match and _names_host(match[2], name)):
             continue
         if key := (parse_revoked_key if match[1] == REVOKED else parse_key)(match[3]):
-            yield Entry(match[1], key, file, number)
+            yield KnownHost(match[1], key, file, number)
 
 
 def append_entry(file: str, name: str, key: bytes, *, hashed: bool) -> None:

@@ -13,7 +13,7 @@ from slurmtui.remote.ssh.compat import (
     KEY_EXCHANGES,
     MACS,
     Algorithms,
-    Wire,
+    PatchedConnection,
     is_bug,
 )
 from slurmtui.remote.ssh.config import Hop
@@ -27,7 +27,7 @@ from slurmtui.remote.ssh.failures import (
     explain_proxy,
 )
 from slurmtui.remote.ssh.host_keys import HostKeyCheck, HostKeys, UnknownHostKey
-from slurmtui.remote.ssh.prompts import Person, login_needed
+from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.ssh.user_keys import Identities, Keyring
 
@@ -82,7 +82,7 @@ class Logins:
         self._host_keys = HostKeys()
         self._need_answers: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Connection | None, person: Person) -> Connection:
+    async def log_in(self, hop: Hop, jump: Connection | None, person: LoginPrompts) -> Connection:
         """Raises LoginFailure or PrompterFailure."""
         if not person.may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
@@ -101,7 +101,7 @@ class Logins:
                 person.reached_server()
                 await self._host_keys.confirm(hop, unknown, person)
 
-    async def _attempt(self, hop: Hop, jump: Connection | None, person: Person) -> Connection:
+    async def _attempt(self, hop: Hop, jump: Connection | None, person: LoginPrompts) -> Connection:
         check = await self._host_keys.check_for(hop)
         identities = Identities(hop, self._keyring, person)
         authentication = Authentication(hop, identities, person)
@@ -114,7 +114,7 @@ class Logins:
                 f"{error}.",
                 "If it allows only algorithms that asyncssh lacks, allow one more.",
             ) from None
-        connection = Connection(Wire(options, check.verify, authentication.step_ended), jump)
+        connection = Connection(PatchedConnection(options, check.verify, authentication.step_ended), jump)
         try:
             try:
                 await identities.load()

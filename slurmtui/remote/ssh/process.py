@@ -14,7 +14,7 @@ _KEPT_ERROR_BYTES = 2000
 _SECONDS_TO_END = 0.3
 
 
-class Child(asyncio.SubprocessProtocol):
+class Subprocess(asyncio.SubprocessProtocol):
     _transport: asyncio.SubprocessTransport
 
     def __init__(self, hear_errors: Callable[[bytes], None] | None) -> None:

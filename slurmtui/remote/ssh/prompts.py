@@ -25,7 +25,7 @@ _QUICKEST_APPROVAL = 2.5
 _LONGEST_TEXT = 16_000
 
 
-class Person:
+class LoginPrompts:
     def __init__(
         self,
         prompter: Prompter,

@@ -16,7 +16,7 @@ from slurmtui.remote.ssh.compat import Agent, DecodedCertificate, public_blob, s
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.failures import LoginFailure
 from slurmtui.remote.ssh.known_hosts import fingerprint
-from slurmtui.remote.ssh.prompts import Person
+from slurmtui.remote.ssh.prompts import LoginPrompts
 
 # The user's private keys and certificates on disk.
 
@@ -131,14 +131,14 @@ class Keyring:
     def get(self, encrypted: bytes) -> SSHKey | None:
         return self._unlocked.get(encrypted)
 
-    async def unlock(self, path: str, encrypted: bytes, person: Person) -> SSHKey:
+    async def unlock(self, path: str, encrypted: bytes, person: LoginPrompts) -> SSHKey:
         async with self._unlocking[encrypted]:
             if encrypted not in self._unlocked:
                 self._unlocked[encrypted] = await _ask_and_decrypt(path, encrypted, person)
             return self._unlocked[encrypted]
 
 
-async def _ask_and_decrypt(path: str, encrypted: bytes, person: Person) -> SSHKey:
+async def _ask_and_decrypt(path: str, encrypted: bytes, person: LoginPrompts) -> SSHKey:
     instructions = complaint = ""
     for _ in range(_TRIES):
         passphrase = encode(await person.ask(f"Passphrase for {path}:", instructions=instructions))
@@ -168,7 +168,7 @@ class Identity(Struct, frozen=True):
 
 
 class Identities:
-    def __init__(self, hop: Hop, keyring: Keyring, person: Person) -> None:
+    def __init__(self, hop: Hop, keyring: Keyring, person: LoginPrompts) -> None:
         self.problems: list[str] = []
         self.expired: list[str] = []
         self.locked: str | None = None

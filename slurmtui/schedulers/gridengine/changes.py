@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, group_id, records_under, task_ranges
+from slurmtui.model.job_id import group_id, parent_id_of, records_under, task_ranges
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.metadata import Deletion
@@ -26,7 +26,7 @@ def is_job_id(job_id: str) -> bool:
 def command(verb: Verb, job_ids: Sequence[str]) -> Command:
     words = []
     for job_id in job_ids:
-        number = family_of(job_id)
+        number = parent_id_of(job_id)
         parts = [f"{number}.{each[0]}-{each[-1]}:{each.step}" for each in task_ranges(job_id) if each]
         words += parts if "_" in job_id else [number]
     return Command((PROGRAMS[verb], *words), env=values.IN_UTC)
@@ -40,11 +40,11 @@ def complaints(result: Result) -> list[str]:
 
 def refusals(job_ids: Sequence[str], lines: Sequence[str]) -> dict[str, str]:
     """A line that names none of the jobs is about them all."""
-    numbers = set(map(family_of, job_ids))
+    numbers = set(map(parent_id_of, job_ids))
     found: dict[str, str] = {}
     for line in lines:
         named = numbers.intersection(re.findall(r"(?<![\w.-])[0-9]+", line)) or numbers
-        found |= {job_id: line for job_id in job_ids if family_of(job_id) in named}
+        found |= {job_id: line for job_id in job_ids if parent_id_of(job_id) in named}
     return found
 
 
@@ -55,7 +55,9 @@ def deletions(job_ids: Sequence[str], before: Sequence[Job], at: int) -> list[De
         for job in (before[place] for place in places):
             taken = job.id
             if "_" in job_id:
-                taken = group_id(family_of(job_id), sorted(values.indexes(job_id) & values.indexes(job.id)))
+                taken = group_id(
+                    parent_id_of(job_id), sorted(values.indexes(job_id) & values.indexes(job.id))
+                )
             error = job.note if job.state is State.FAILED else None
             found.append(
                 Deletion(

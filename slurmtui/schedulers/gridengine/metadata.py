@@ -43,7 +43,7 @@ class Names(Struct, frozen=True):
         )
 
 
-class Facts(Struct, frozen=True, kw_only=True):
+class JobRequest(Struct, frozen=True, kw_only=True):
     number: str
     submit: int
     name: str
@@ -77,7 +77,7 @@ class Cell(Struct, frozen=True):
     account: Account
     names: Names
 
-    def job(self, facts: Facts, job_id: str, state: State, node: str | None = None) -> Job:
+    def job(self, facts: JobRequest, job_id: str, state: State, node: str | None = None) -> Job:
         for_each_slot = values.amount(facts.requests.get(self.names.memory))
         limit = facts.requests.get("h_rt") or facts.requests.get("s_rt")
         return Job(
@@ -101,7 +101,7 @@ class Cell(Struct, frozen=True):
             stderr=self.log_path(facts, job_id, node, stderr=not facts.merged),
         )
 
-    def log_path(self, facts: Facts, job_id: str, node: str | None, *, stderr: bool) -> str | None:
+    def log_path(self, facts: JobRequest, job_id: str, node: str | None, *, stderr: bool) -> str | None:
         pattern = (facts.stderr if stderr else facts.stdout) or ""
         if not facts.workdir or facts.interactive or "[" in job_id or ("$HOSTNAME" in pattern and not node):
             return None
@@ -118,14 +118,16 @@ class Cell(Struct, frozen=True):
         }
         return self.account.absolute(_VARIABLE.sub(lambda match: words[match[1]], pattern), facts.workdir)
 
-    def fixed_path(self, facts: Facts, pattern: str | None) -> str | None:
+    def fixed_path(self, facts: JobRequest, pattern: str | None) -> str | None:
         """The path, unless it depends on the job's id or node."""
         if not pattern or re.search(r"\$(JOB_ID|HOSTNAME|TASK_ID)", pattern):
             return None
-        probe = Facts(number="0", submit=0, name=facts.name, workdir=facts.workdir, stdout=f"{pattern}/.")
+        probe = JobRequest(
+            number="0", submit=0, name=facts.name, workdir=facts.workdir, stdout=f"{pattern}/."
+        )
         return self.log_path(probe, "0", None, stderr=False)
 
-    def log_folders(self, facts: Facts) -> set[str]:
+    def log_folders(self, facts: JobRequest) -> set[str]:
         patterns = (facts.stdout, None if facts.merged else facts.stderr)
         folders = (self.fixed_path(facts, posixpath.dirname(each)) for each in patterns if each)
         return {folder for folder in folders if folder}
@@ -177,18 +179,18 @@ class Deletion(Struct, frozen=True, kw_only=True):
 
 class _Line(Struct, frozen=True):
     version: int
-    facts: Facts | None = None
+    facts: JobRequest | None = None
     deletion: Deletion | None = None
 
 
-def encode(entry: Facts | Deletion) -> str:
-    number = entry.number if isinstance(entry, Facts) else entry.id.partition("_")[0]
-    kind = "facts" if isinstance(entry, Facts) else "deletion"
+def encode(entry: JobRequest | Deletion) -> str:
+    number = entry.number if isinstance(entry, JobRequest) else entry.id.partition("_")[0]
+    kind = "facts" if isinstance(entry, JobRequest) else "deletion"
     # Not msgspec's JSON, which refuses the undecodable bytes of a path.
     return f"{number} {json.dumps({'version': VERSION, kind: msgspec.structs.asdict(entry)})}\n"
 
 
-def decode(text: str) -> tuple[list[Facts | Deletion], set[str]]:
+def decode(text: str) -> tuple[list[JobRequest | Deletion], set[str]]:
     """Without lines that are damaged. Of those of a later version, only the jobs' numbers."""
     entries, newer = [], set()
     for line in text.split("\n"):
@@ -205,13 +207,13 @@ def decode(text: str) -> tuple[list[Facts | Deletion], set[str]]:
     return entries, newer
 
 
-class Notebook:
+class JobMetadataFiles:
     """Where it cannot or may not write, it remembers for as long as the program runs."""
 
     def __init__(self, host: Host, *, read_only: bool) -> None:
         self._host = host
         self._read_only = read_only
-        self.facts: dict[str, Facts] = {}
+        self.facts: dict[str, JobRequest] = {}
         """Of the last job to have each number."""
         self._deletions: dict[str, dict[Deletion, None]] = {}
         self._newer: set[str] = set()
@@ -233,7 +235,7 @@ class Notebook:
     async def read_recent(self, seconds: int) -> None:
         await self._read(Command(script("read-job-notes", _READ_RECENT, seconds // 60 + 1)), Lane.HISTORY)
 
-    async def write(self, entries: Collection[Facts | Deletion], lane: Lane) -> bool:
+    async def write(self, entries: Collection[JobRequest | Deletion], lane: Lane) -> bool:
         """Returns whether they are kept on the cluster."""
         news = [each for each in entries if isinstance(each, Deletion) or self.facts.get(each.number) != each]
         self._enter(news)
@@ -247,7 +249,7 @@ class Notebook:
         self._newer |= newer
         self._enter(entries)
 
-    def _enter(self, entries: Iterable[Facts | Deletion]) -> None:
+    def _enter(self, entries: Iterable[JobRequest | Deletion]) -> None:
         for entry in entries:
             if isinstance(entry, Deletion):
                 self._deletions.setdefault(entry.id.partition("_")[0], {})[entry] = None

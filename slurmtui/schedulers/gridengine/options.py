@@ -10,7 +10,7 @@ from slurmtui.base.text import decode
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.sweep import TaskRange
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.metadata import Names
 from slurmtui.schedulers.sbatch.options import each_node
@@ -130,7 +130,7 @@ def _unmet(wanted: Resources, name: str | None) -> list[Option]:
     return [("-ac", f"{UNMET}{what}={text}") for what, text in plain.items()]
 
 
-def header(spec: JobSpec, share: Share | None, names: Names) -> list[str]:
+def header(spec: JobSpec, share: TaskRange | None, names: Names) -> list[str]:
     wanted = spec.resources
     if share:
         wanted = replace(wanted, array=share.array)

@@ -15,7 +15,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.gridengine import values
-from slurmtui.schedulers.gridengine.metadata import Facts
+from slurmtui.schedulers.gridengine.metadata import JobRequest
 
 _TIMEOUT = 600
 # Values of `failed`, from execution_states.h.
@@ -53,9 +53,9 @@ shift 2
 """
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class QacctRecord(Struct, frozen=True, kw_only=True):
     id: str
-    facts: Facts
+    facts: JobRequest
     """As far as accounting has them."""
     node: str | None
     start: int | None
@@ -90,7 +90,7 @@ def qacct_command(user: str, *, since: float = 0, numbers: Collection[str] = ())
     return Command(filtered, env=values.IN_UTC, timeout=_TIMEOUT, shown=str(Command(argv)))
 
 
-def parse_qacct(output: str) -> tuple[list[Record], int | None]:
+def parse_qacct(output: str) -> tuple[list[QacctRecord], int | None]:
     """Oldest first, and qacct's exit status."""
     body, _, last = output.rstrip("\n").rpartition("\n")
     records = (_record(block) for block in re.split(r"(?m)^=+$", body))
@@ -98,7 +98,7 @@ def parse_qacct(output: str) -> tuple[list[Record], int | None]:
     return [record for record in records if record and record.failed not in _RUNS_AGAIN], status
 
 
-def _record(block: str) -> Record | None:
+def _record(block: str) -> QacctRecord | None:
     fields = {key: value.strip() for key, _, value in (line.partition(" ") for line in block.split("\n"))}
     number, submit = fields.get("jobnumber", ""), values.moment(fields.get("qsub_time", ""))
     failed, status = values.whole(fields.get("failed")), values.whole(fields.get("exit_status"))
@@ -110,9 +110,9 @@ def _record(block: str) -> Record | None:
         re.search(r"(?:^| )-l (\S+)", fields.get("category", "")),
     )
     environment = fields.get("granted_pe", "NONE")
-    return Record(
+    return QacctRecord(
         id=f"{number}_{task}" if task else number,
-        facts=Facts(
+        facts=JobRequest(
             number=number,
             submit=submit,
             name=fields.get("jobname", ""),
@@ -134,7 +134,7 @@ def _record(block: str) -> Record | None:
     )
 
 
-def ending(record: Record) -> Ending:
+def ending(record: QacctRecord) -> Ending:
     """`exit_status` alone is 0 for a job that never started."""
     failed, status = record.failed, record.status
     if not failed:
@@ -149,7 +149,7 @@ def ending(record: Record) -> Ending:
     return _killed(record)
 
 
-def _killed(record: Record) -> Ending:
+def _killed(record: QacctRecord) -> Ending:
     """The end of a job that was killed, judged by how near it came to its limits."""
     signal = record.status - SIGNALLED if record.status > SIGNALLED else None
     asked, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
@@ -175,11 +175,11 @@ _READ_AHEAD, _READ_AHEAD_FACTOR = 8 * 86400, 4
 _MOST_NUMBERS = 5000
 
 
-class Accounting:
+class QacctCache:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._one_at_a_time = asyncio.Lock()
-        self._records: dict[str, dict[tuple[str, int], Record]] = {}
+        self._records: dict[str, dict[tuple[str, int], QacctRecord]] = {}
         self._asked_about: set[str] = set()
         self._took = 0.0
         self._read_at = self._all_read_at = -math.inf
@@ -190,7 +190,7 @@ class Accounting:
     def numbers(self) -> list[str]:
         return list(self._records)
 
-    def of(self, number: str) -> list[Record]:
+    def of(self, number: str) -> list[QacctRecord]:
         """Each task's last record, as far as they have been read. A reused number has several jobs'."""
         return list(self._records.get(number, {}).values())
 

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from slurmtui.model.job import State
 from slurmtui.model.job_id import group_id, index_ranges
-from slurmtui.model.limits import Offer, Partition
+from slurmtui.model.limits import ClusterLimits, Partition
 from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.gridengine import values
-from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, Facts
+from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, JobRequest
 
 # Reads qstat's XML, which an XML parser refuses.
 #
@@ -51,7 +51,7 @@ _STAMP = re.compile(r"^[0-9/]+ [0-9:.]+ \[[0-9:]+\]: (?:error: )?")
 _WITH_THE_CLOCK = '"$@" && date +%s'
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class QstatRow(Struct, frozen=True, kw_only=True):
     number: str
     id: str
     name: str
@@ -77,7 +77,7 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 class Details(Struct, frozen=True):
-    facts: Facts
+    facts: JobRequest
     errors: dict[str, str]
     usage: dict[str, dict[str, float]]
     """Both by the id of a job or task."""
@@ -100,7 +100,7 @@ def _query(*options: str) -> Command:
     return Command(script("qstat", _WITH_THE_CLOCK, *argv), env=values.IN_UTC, shown=shown)
 
 
-def parse_rows(output: str) -> tuple[list[Row], int]:
+def parse_rows(output: str) -> tuple[list[QstatRow], int]:
     """With the cluster's time. Raises ValueError."""
     top = parse_xml(output)
     if top.tag != "job_info":
@@ -136,14 +136,14 @@ def _clock(output: str) -> int:
     return int(output.rpartition(">")[2])
 
 
-def _row(job: Element) -> Row:
+def _row(job: Element) -> QstatRow:
     number = job.findtext("JB_job_number", "")
     if not number.isdecimal():
         raise ValueError("a job has no number")
     tasks = sorted(set().union(*index_ranges(job.findtext("tasks", ""))))
     queue, _, node = job.findtext("queue_name", "").partition("@")
     predecessors = (*job.iterfind("predecessor_jobs"), *job.iterfind("ad_predecessor_jobs"))
-    return Row(
+    return QstatRow(
         number=number,
         id=group_id(number, tasks) if tasks else number,
         name=job.findtext("full_job_name") or job.findtext("JB_name", ""),
@@ -170,7 +170,7 @@ def _log_pattern(job: Element, listed: str) -> str | None:
     return by_host.get("") or next(iter(by_host.values()), None)
 
 
-def _facts(job: Element) -> Facts:
+def _facts(job: Element) -> JobRequest:
     kind = values.whole(job.findtext("JB_type")) or 0
     variables = _pairs(job, "JB_env_list", "VA_variable", "VA_value")
     context = _pairs(job, "JB_context", "VA_variable", "VA_value")
@@ -181,7 +181,7 @@ def _facts(job: Element) -> Facts:
     # Open Cluster Scheduler keeps a set of requests for each scope, and 0 is the whole job.
     whole_job = job.find("JB_request_set_list/*[JRS_scope='0']")
     asked, prefix = (job, "JB") if whole_job is None else (whole_job, "JRS")
-    return Facts(
+    return JobRequest(
         number=job.findtext("JB_job_number", ""),
         submit=values.moment(job.findtext("JB_submission_time", "")) or 0,
         name=job.findtext("JB_job_name", ""),
@@ -215,12 +215,12 @@ def queues_command(gpu_resource: str) -> Command:
     return Command(script("list-queues", _QUEUES, gpu_resource))
 
 
-def parse_queues(output: str) -> Offer:
+def parse_queues(output: str) -> ClusterLimits:
     # How many GPUs a node has would take a qconf for each, so no request counts as too many.
     gpus = {"": sys.maxsize} if output.startswith("has_gpus") else {}
     # A limit that differs between hosts does not read as a time, and so counts as none.
     queues = re.findall(r"(?ms)^qname +(\S+)$.*?^h_rt +(\S+)", output)
-    return Offer(
+    return ClusterLimits(
         partitions=tuple(
             Partition(name=name, time=values.seconds(limit), gpus=gpus) for name, limit in queues
         )

@@ -8,18 +8,24 @@ from contextlib import suppress
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed, NotFound, Uncertain, Unreachable, UsageError, WrongOption
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import INDEX_LIST, family_of, index_list, index_ranges
+from slurmtui.model.job_id import INDEX_LIST, index_list, index_ranges, parent_id_of
 from slurmtui.model.spec import MAX_TASKS
-from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Receipt, Submission, mend_script
+from slurmtui.model.submission import (
+    MAX_SCRIPT_BYTES,
+    OriginalSubmission,
+    Submission,
+    SubmitResult,
+    normalize_script,
+)
 from slurmtui.remote.command import NO_SUCH_PROGRAM, SIGNALLED, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers import submit_once
 from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.gridengine import options, values
-from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, Facts, Notebook
+from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, JobMetadataFiles, JobRequest
 from slurmtui.schedulers.gridengine.options import Option
-from slurmtui.schedulers.gridengine.qacct import Accounting
+from slurmtui.schedulers.gridengine.qacct import QacctCache
 from slurmtui.schedulers.gridengine.queue import LONGEST_QSUB, Queue, failure, is_of
 from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken, SubmitOnce, make_log_folders
 
@@ -117,7 +123,7 @@ def qsub_command(submission: Submission) -> Command:
         # Unless a queue's shell_start_mode is unix_behavior, the #! line counts for nothing.
         added.append(("-S", shell))
     if submission.after_end:
-        waits = (options.last(given, "-hold_jid"), *map(family_of, submission.after_end))
+        waits = (options.last(given, "-hold_jid"), *map(parent_id_of, submission.after_end))
         added.append(("-hold_jid", ",".join(filter(None, waits))))
     gaps: list[str] = []
     if tasks := _tasks(given):
@@ -139,14 +145,14 @@ def qsub_command(submission: Submission) -> Command:
     )
 
 
-def parse_qsub(result: Result, cluster: str) -> tuple[Receipt, int]:
+def parse_qsub(result: Result, cluster: str) -> tuple[SubmitResult, int]:
     """With the cluster's time from just before."""
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
     notices = tuple(line for line in lines if line.strip() not in ("", "Exiting."))
     said = "\n".join(notices[:20])
     # Beside a refusal, a number is a wrapper's own, or that of its second try.
     if (found := _JOB_ID.search(result.output)) and "Unable to run job" not in said:
-        return Receipt(cluster, found[1], notices), int(found[2])
+        return SubmitResult(cluster, found[1], notices), int(found[2])
     if any(words in said for words in _NEVER_SENT):
         raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
     # A refusal has words. Without any, a full disk has cut the answer short.
@@ -163,11 +169,11 @@ def parse_qsub(result: Result, cluster: str) -> tuple[Receipt, int]:
     )
 
 
-def expected_facts(submission: Submission, number: str = "0", submit: int = 0) -> Facts:
+def expected_request(submission: Submission, number: str = "0", submit: int = 0) -> JobRequest:
     """From the submission alone, and so without the site's defaults."""
     given = options.all_options(submission)
     stdout, stderr = (_for_any_host(options.last(given, name)) for name in ("-o", "-e"))
-    return Facts(
+    return JobRequest(
         number=number,
         submit=submit,
         name=name_of(submission)[1],
@@ -232,8 +238,8 @@ _UNMET = {
 }
 
 
-class Submitter:
-    def __init__(self, host: Host, queue: Queue, notebook: Notebook, accounting: Accounting) -> None:
+class GridEngineSubmitter:
+    def __init__(self, host: Host, queue: Queue, notebook: JobMetadataFiles, accounting: QacctCache) -> None:
         self._host = host
         self._queue = queue
         self._notebook = notebook
@@ -258,7 +264,7 @@ class Submitter:
             )
         if any("_" in job_id for job_id in submission.after_end):
             notices.append("It waits for the whole array, as Grid Engine cannot wait for one task")
-        facts, gpu = expected_facts(submission), self._queue.cell.names.gpu
+        facts, gpu = expected_request(submission), self._queue.cell.names.gpu
         if (
             facts.slots > 1
             and (gpus := values.whole(facts.requests.get(gpu)))
@@ -267,19 +273,19 @@ class Submitter:
             notices.append(f"{gpu} is counted for each slot here, so the job takes {gpus * facts.slots} GPUs")
         return tuple(notices)
 
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         check(submission)
-        await make_log_folders(self._host, self._queue.cell.log_folders(expected_facts(submission)), "-o")
+        await make_log_folders(self._host, self._queue.cell.log_folders(expected_request(submission)), "-o")
         return await self._qsub(submission).send(qsub_command(submission), "script")
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._qsub(submission).find(age)
 
     def _qsub(self, submission: Submission) -> "_Qsub":
         return _Qsub(self._host, submission, self._queue, self._notebook, self._accounting)
 
-    async def recall(self, job: Job) -> Recalled:
-        number = family_of(job.id)
+    async def recall(self, job: Job) -> OriginalSubmission:
+        number = parent_id_of(job.id)
         await self._notebook.read([number], Lane.ACTION)
         facts = self._notebook.facts.get(number)
         # The notes may be of a later job with its number.
@@ -288,7 +294,7 @@ class Submitter:
         read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", facts.script)))
         if read.status:
             raise NotFound(f"The script of {job.ref} is gone", read.complaint, "Submit it anew.")
-        content = mend_script(read.stdout, facts.script)
+        content = normalize_script(read.stdout, facts.script)
         submission = Submission(
             script=content,
             file_name=posixpath.basename(facts.script),
@@ -301,7 +307,7 @@ class Submitter:
             f"This is {facts.script} as it is now; Grid Engine keeps no copy",
             "Of qsub's command line only the name, queue, resources, tasks and logs are known",
         )
-        return Recalled(submission, doubts)
+        return OriginalSubmission(submission, doubts)
 
     async def _is_for_each_slot(self, resource: str) -> bool:
         self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
@@ -313,14 +319,19 @@ class _Qsub(SubmitOnce):
     longest_request = LONGEST_QSUB
 
     def __init__(
-        self, host: Host, submission: Submission, queue: Queue, notebook: Notebook, accounting: Accounting
+        self,
+        host: Host,
+        submission: Submission,
+        queue: Queue,
+        notebook: JobMetadataFiles,
+        accounting: QacctCache,
     ) -> None:
         super().__init__(host, submission)
         self._queue = queue
         self._notebook = notebook
         self._accounting = accounting
 
-    async def _receipt(self, answer: Result) -> Receipt:
+    async def _receipt(self, answer: Result) -> SubmitResult:
         """From qsub's answer. It notes the job, unless a poll has meanwhile noted all about it."""
         if answer.status == NO_SUCH_PROGRAM:
             missing = failure(self._host, "qsub", answer)
@@ -332,7 +343,7 @@ class _Qsub(SubmitOnce):
                 await self._notebook.read([receipt.job_id], Lane.ACTION)
             noted = self._notebook.facts.get(receipt.job_id)
             if not noted or noted.submit < before:
-                facts = expected_facts(self._submission, receipt.job_id, before)
+                facts = expected_request(self._submission, receipt.job_id, before)
                 await self._queue.note([facts], Lane.ACTION)
             await self._queue.learn([receipt.job_id], Lane.ACTION)
         return receipt
@@ -374,7 +385,7 @@ class _Qsub(SubmitOnce):
         ]
 
 
-def _options_of(facts: Facts, in_script: list[options.Option]) -> list[options.Option]:
+def _options_of(facts: JobRequest, in_script: list[options.Option]) -> list[options.Option]:
     simple = {
         "-N": facts.name,
         "-wd": facts.workdir,

@@ -15,9 +15,9 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import qacct, qstat, values
-from slurmtui.schedulers.gridengine.metadata import Cell, Deletion, Facts, Names, Notebook
-from slurmtui.schedulers.gridengine.qacct import Record
-from slurmtui.schedulers.gridengine.qstat import Details, Row
+from slurmtui.schedulers.gridengine.metadata import Cell, Deletion, JobMetadataFiles, JobRequest, Names
+from slurmtui.schedulers.gridengine.qacct import QacctRecord
+from slurmtui.schedulers.gridengine.qstat import Details, QstatRow
 
 # A job's common records, from the queue, from accounting and from the notebook.
 
@@ -31,7 +31,7 @@ def in_error(reason: str | None) -> str:
     return f"failed to start: {reason}" if reason else "is in an error state"
 
 
-def queued(cell: Cell, facts: Facts, row: Row, now: int, *, held: bool, error: str | None) -> Job:
+def queued(cell: Cell, facts: JobRequest, row: QstatRow, now: int, *, held: bool, error: str | None) -> Job:
     state = row.state
     start = row.start if state in (State.RUNNING, State.SUSPENDED) else None
     note = None
@@ -49,11 +49,11 @@ def queued(cell: Cell, facts: Facts, row: Row, now: int, *, held: bool, error: s
     return _timed(replace(job, native_state=row.letters, note=note, held=held), start, now)
 
 
-def is_of(facts: Facts, submit: int) -> bool:
+def is_of(facts: JobRequest, submit: int) -> bool:
     return 0 <= submit - facts.submit <= LONGEST_QSUB
 
 
-def ended(cell: Cell, facts: Facts | None, record: Record, deletions: Sequence[Deletion]) -> Job:
+def ended(cell: Cell, facts: JobRequest | None, record: QacctRecord, deletions: Sequence[Deletion]) -> Job:
     """`deletions` are those that took in this job or task."""
     # Accounting does not keep the tag.
     known, tag = record.facts, None
@@ -82,9 +82,9 @@ def ended(cell: Cell, facts: Facts | None, record: Record, deletions: Sequence[D
 
 def gone(
     cell: Cell,
-    facts: Facts | None,
+    facts: JobRequest | None,
     live: Sequence[Job],
-    accounted: Sequence[Record],
+    accounted: Sequence[QacctRecord],
     deletions: Sequence[Deletion],
     *,
     unknown: bool = True,
@@ -115,7 +115,9 @@ def gone(
     return jobs + [outcome_unknown(cell.job(facts, job_id, State.UNKNOWN)) for job_id in untold]
 
 
-def of_the_last_job(facts: Facts | None, accounted: Sequence[Record]) -> tuple[Facts | None, list[Record]]:
+def of_the_last_job(
+    facts: JobRequest | None, accounted: Sequence[QacctRecord]
+) -> tuple[JobRequest | None, list[QacctRecord]]:
     """Numbers are reused."""
     last = max((record.facts.submit for record in accounted), default=0)
     if facts and facts.submit > last:
@@ -124,7 +126,7 @@ def of_the_last_job(facts: Facts | None, accounted: Sequence[Record]) -> tuple[F
     return facts if facts and is_of(facts, last) else None, records
 
 
-def _deleted(cell: Cell, facts: Facts, job_id: str, deletion: Deletion) -> Job:
+def _deleted(cell: Cell, facts: JobRequest, job_id: str, deletion: Deletion) -> Job:
     job = cell.job(facts, job_id, State.FAILED if deletion.error else State.CANCELLED, deletion.node)
     return _timed(replace(job, note=deletion.error, end=deletion.at), deletion.start, deletion.at)
 
@@ -165,11 +167,11 @@ def failure(host: Host, program: str, result: Result) -> Unreachable:
 
 
 class Queue:
-    def __init__(self, host: Host, names: Names, notebook: Notebook) -> None:
+    def __init__(self, host: Host, names: Names, notebook: JobMetadataFiles) -> None:
         self._host = host
         self._names = names
         self._notebook = notebook
-        self._learnt: dict[str, tuple[Facts, object]] = {}
+        self._learnt: dict[str, tuple[JobRequest, object]] = {}
         self._errors: dict[str, str | None] = {}
         self.now = 0
         """By the cluster's clock, at the last answer."""
@@ -185,7 +187,7 @@ class Queue:
         now = self.now
         await self._learn_stale(rows, lane)
         # A job that waits for another shows as held too, and counts as held by the system (hs).
-        by_hand: Sequence[Row] = ()
+        by_hand: Sequence[QstatRow] = ()
         if any("h" in row.letters and row.waits_for for row in rows):
             by_hand = await self._ask(qstat.rows_command(user, "huho"), qstat.parse_rows, lane)
         jobs = [job for row in rows for job in self._records(row, now, by_hand)]
@@ -207,7 +209,7 @@ class Queue:
         noted = await self.note([each.facts for each in found.values()], lane)
         return {facts.number: replace(found[facts.number], facts=facts) for facts in noted}
 
-    async def note(self, jobs: Sequence[Facts], lane: Lane) -> list[Facts]:
+    async def note(self, jobs: Sequence[JobRequest], lane: Lane) -> list[JobRequest]:
         """Where -o or -e names a folder, the log has its usual name in there."""
         cell = self.cell
         paths = {cell.fixed_path(facts, each) for facts in jobs for each in (facts.stdout, facts.stderr)}
@@ -217,7 +219,7 @@ class Queue:
                 "\0"
             )
 
-        def marked(facts: Facts, pattern: str | None) -> str | None:
+        def marked(facts: JobRequest, pattern: str | None) -> str | None:
             return (
                 f"{pattern.rstrip('/')}/"
                 if pattern and cell.fixed_path(facts, pattern) in folders
@@ -230,7 +232,7 @@ class Queue:
         await self._notebook.write(jobs, lane)
         return jobs
 
-    async def _learn_stale(self, rows: Sequence[Row], lane: Lane) -> None:
+    async def _learn_stale(self, rows: Sequence[QstatRow], lane: Lane) -> None:
         """Asks for the details of the jobs that are new, were altered or have newly failed."""
         if stale := {row.number: row for row in rows if self._is_stale(row)}:
             found = await self.learn(stale, lane)
@@ -240,20 +242,20 @@ class Queue:
                     errors = found[row.number].errors
                     self._errors |= {job_id: errors.get(job_id) for job_id in _each_task(row)}
 
-    def _forget_all_but(self, everything: Sequence[Row]) -> None:
+    def _forget_all_but(self, everything: Sequence[QstatRow]) -> None:
         """Drops the details of jobs that have left the queue, and the errors that were cleared."""
         present = {row.number for row in everything}
         failed = {job_id for row in everything if row.state is State.FAILED for job_id in _each_task(row)}
         self._learnt = {number: known for number, known in self._learnt.items() if number in present}
         self._errors = {job_id: error for job_id, error in self._errors.items() if job_id in failed}
 
-    def _is_stale(self, row: Row) -> bool:
+    def _is_stale(self, row: QstatRow) -> bool:
         facts, asked = self._learnt.get(row.number, (None, None))
         if facts is None or asked != _asked(row) or row.submit not in (None, facts.submit):
             return True
         return row.state is State.FAILED and not self._errors.keys() >= set(_each_task(row))
 
-    def _records(self, row: Row, now: int, by_hand: Sequence[Row]) -> list[Job]:
+    def _records(self, row: QstatRow, now: int, by_hand: Sequence[QstatRow]) -> list[Job]:
         facts, _ = self._learnt.get(row.number, (None, None))
         if facts is None:
             # It left between the two questions, and the next poll will say so.
@@ -286,10 +288,10 @@ class Queue:
         return parsed
 
 
-def _asked(row: Row) -> object:
+def _asked(row: QstatRow) -> object:
     """What shows that qalter has changed a job."""
     return row.name, row.requests
 
 
-def _each_task(row: Row) -> list[str]:
+def _each_task(row: QstatRow) -> list[str]:
     return [f"{row.number}_{index}" for index in sorted(values.indexes(row.id))] or [row.id]

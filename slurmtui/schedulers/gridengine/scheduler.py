@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import first_few
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
-from slurmtui.model.limits import Offer
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Resources
-from slurmtui.model.submission import Recalled, Receipt, Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
+from slurmtui.model.sweep import TaskRange
 from slurmtui.model.usage import Measured
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
@@ -31,9 +31,9 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, options, qstat, queue
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.metadata import Facts, Names, Notebook
-from slurmtui.schedulers.gridengine.qacct import Accounting
-from slurmtui.schedulers.gridengine.qsub import Submitter
+from slurmtui.schedulers.gridengine.metadata import JobMetadataFiles, JobRequest, Names
+from slurmtui.schedulers.gridengine.qacct import QacctCache
+from slurmtui.schedulers.gridengine.qsub import GridEngineSubmitter
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 
 _MOST_OBSTACLES, _MOST_GUESSES = 6, 12
@@ -49,11 +49,11 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
         self._names = Names.of(config.of(GridEngineConfig))
-        self._notebook = Notebook(host, read_only=config.read_only)
+        self._notebook = JobMetadataFiles(host, read_only=config.read_only)
         self._queue = Queue(host, self._names, self._notebook)
-        self._accounting = Accounting(host)
-        self._submitter = Submitter(host, self._queue, self._notebook, self._accounting)
-        self._offer = Offer()
+        self._accounting = QacctCache(host)
+        self._submitter = GridEngineSubmitter(host, self._queue, self._notebook, self._accounting)
+        self._offer = ClusterLimits()
         self._largest_array: int | None = None
         self._waiting: set[str] = set()
         """At the last listing, or submitted since."""
@@ -71,7 +71,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         live = await self._queue.jobs(Lane.POLL)
         # Tasks can leave without ever being seen to run, and nothing else would tell of them in time.
         left = sorted(waited.difference(job.id for job in live))
-        numbers = set(map(family_of, left))
+        numbers = set(map(parent_id_of, left))
         await self._notebook.read(numbers, Lane.POLL)
         gone = under(left, await asyncio.to_thread(self._gone, numbers, live)) if left else []
         self._waiting = (self._waiting - waited) | {job.id for job in live if job.state is State.PENDING}
@@ -82,7 +82,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         """With the other tasks of their arrays, which the same reading of qacct has paid for."""
-        listing = await self._describe(sorted(set(map(family_of, job_ids))), Lane.HISTORY)
+        listing = await self._describe(sorted(set(map(parent_id_of, job_ids))), Lane.HISTORY)
         return Listing([job for job in listing.jobs if job.has_ended], listing.notes, listing.partial)
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
@@ -101,7 +101,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         ]
         return Listing(in_span, self._accounting.notes + self._notebook.notes)
 
-    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         header = options.header(spec, share, self._names)
         return batch_script(spec, header, "JOB_ID", "SGE_TASK_ID", share)
 
@@ -117,7 +117,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def afresh(self, submission: Submission) -> Submission:
         return options.afresh(submission)
 
-    async def offer(self) -> Offer:
+    async def offer(self) -> ClusterLimits:
         if not self._offer.partitions:
             self._offer = qstat.parse_queues(
                 (await self._host.run(qstat.queues_command(self._names.gpu))).output
@@ -134,24 +134,24 @@ class GridEngine(Scheduler, Explains, History, Measures):
     async def review(self, submission: Submission) -> tuple[str, ...]:
         return await self._submitter.review(submission)
 
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         receipt = await self._submitter.submit(submission)
         self._waiting.add(receipt.job_id)
         return receipt
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         if receipt := await self._submitter.find_submitted(submission, age):
             self._waiting.add(receipt.job_id)
         return receipt
 
-    async def recall(self, job: Job) -> Recalled:
+    async def recall(self, job: Job) -> OriginalSubmission:
         return await self._submitter.recall(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is not a job's id" for job_id in job_ids if not changes.is_job_id(job_id)}
         valid = [job_id for job_id in job_ids if job_id not in refused]
         is_deletion = change.verb is Verb.CANCEL
-        before = await self._queue.jobs(Lane.ACTION, set(map(family_of, valid))) if is_deletion else []
+        before = await self._queue.jobs(Lane.ACTION, set(map(parent_id_of, valid))) if is_deletion else []
         for start in range(0, len(valid), _CHANGES_AT_ONCE):
             batch = valid[start : start + _CHANGES_AT_ONCE]
             result = await self._host.run(changes.command(change.verb, batch))
@@ -166,7 +166,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         if path := job.stderr if stderr else job.stdout:
             return [LogFile(path)]
-        number = family_of(job.id)
+        number = parent_id_of(job.id)
         await self._notebook.read([number], Lane.ACTION, with_neighbours=True)
         facts = self._notebook.facts.get(number)
         if facts and facts.interactive and facts.submit == job.submit:
@@ -174,18 +174,18 @@ class GridEngine(Scheduler, Explains, History, Measures):
         # It ended before it was seen. People run their jobs in few folders.
         others = sorted(self._notebook.facts.values(), key=lambda each: abs(each.submit - (job.submit or 0)))
         folders = dict.fromkeys((job.workdir, self._host.account.home, *(each.workdir for each in others)))
-        usual = (Facts(number=number, submit=0, name=job.name, workdir=each) for each in folders if each)
+        usual = (JobRequest(number=number, submit=0, name=job.name, workdir=each) for each in folders if each)
         paths = (self._queue.cell.log_path(each, job.id, None, stderr=stderr) for each in usual)
         return [LogFile(path, _GUESS) for path in islice(paths, _MOST_GUESSES) if path]
 
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
-        live = await self._queue.details({family_of(job.id) for job in jobs if job.active}, Lane.HISTORY)
-        if unread := {family_of(job.id) for job in jobs if not job.active and not self._final(job)}:
+        live = await self._queue.details({parent_id_of(job.id) for job in jobs if job.active}, Lane.HISTORY)
+        if unread := {parent_id_of(job.id) for job in jobs if not job.active and not self._final(job)}:
             with suppress(NoHistory):
                 await self._accounting.read_jobs(unread, awaited=True)
         measured = {}
         for job in jobs:
-            details = live.get(family_of(job.id))
+            details = live.get(parent_id_of(job.id))
             if job.active and details and (used := details.usage.get(job.id)):
                 measured[job.id] = Measured(
                     elapsed=max(0, self._queue.now - job.start) if job.start else None,
@@ -200,7 +200,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         return measured
 
     async def why_waiting(self, job: Job) -> Explanation:
-        number = family_of(job.id)
+        number = parent_id_of(job.id)
         details = (await self._queue.details([number], Lane.ACTION)).get(number)
         # It blames max_aj_instances for the job's own -tc, and says "hold" of a job that waits for another.
         known = (
@@ -219,7 +219,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     async def _describe(self, job_ids: Sequence[str], lane: Lane) -> Listing:
         wanted = list(filter(changes.is_job_id, job_ids))
-        if not (numbers := set(map(family_of, wanted))):
+        if not (numbers := set(map(parent_id_of, wanted))):
             return Listing([])
         live = await self._queue.jobs(lane, numbers)
         queued = {job.id for job in live}
@@ -227,16 +227,16 @@ class GridEngine(Scheduler, Explains, History, Measures):
             return Listing(under(wanted, live))
         await self._notebook.read(numbers, lane)
         gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        heard_of = {family_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
+        heard_of = {parent_id_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
         notes: tuple[str, ...] = ()
-        unsettled = {family_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of)
+        unsettled = {parent_id_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of)
         if unsettled := unsettled | self._partial(numbers):
             try:
                 await self._accounting.read_jobs(unsettled, awaited=lane is Lane.ACTION)
                 notes = self._accounting.notes
             except Unreachable as error:
                 is_all_there_is = not isinstance(error, NoHistory) and not numbers <= heard_of
-                if lane is Lane.HISTORY or isinstance(error, LinkLost) or is_all_there_is:
+                if lane is Lane.HISTORY or isinstance(error, ConnectionLost) or is_all_there_is:
                     raise
                 notes = (error.title,)
             gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
@@ -255,7 +255,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
         """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""
-        numbers = {family_of(job.id) for job in gone}
+        numbers = {parent_id_of(job.id) for job in gone}
         final = {
             (record.id, record.facts.submit)
             for number in numbers
@@ -268,7 +268,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def _gone(self, numbers: Collection[str], live: Sequence[Job]) -> list[Job]:
         families: dict[str, list[Job]] = {}
         for job in live:
-            families.setdefault(family_of(job.id), []).append(job)
+            families.setdefault(parent_id_of(job.id), []).append(job)
         cell, jobs = self._queue.cell, []
         for number in numbers:
             facts, accounted = queue.of_the_last_job(
@@ -294,7 +294,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         return jobs
 
     def _final(self, job: Job) -> Measured | None:
-        for record in self._accounting.of(family_of(job.id)) if not job.active else ():
+        for record in self._accounting.of(parent_id_of(job.id)) if not job.active else ():
             if (record.id, record.start) == (job.id, job.start):
                 return Measured(
                     elapsed=job.elapsed,

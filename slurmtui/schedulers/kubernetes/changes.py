@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from slurmtui.base.text import decode
-from slurmtui.errors import ActionFailed, LinkLost, LoginRefused, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, ConnectionLost, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.model.change import Verb
-from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_id import is_task_group, parent_id_of
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister, as_cancelled
 from slurmtui.schedulers.kubernetes.logs import LogCopier
 from slurmtui.schedulers.kubernetes.manifest import as_submitted, objects_in
-from slurmtui.schedulers.kubernetes.objects import Family
+from slurmtui.schedulers.kubernetes.objects import Workload
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
 
 _TIME_TO_STOP = 300
@@ -29,9 +29,9 @@ class Changer:
 
     async def change(self, verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
         refusals = {
-            each: f"Kubernetes cannot {verb} one task alone, but only all of {family_of(each)}"
+            each: f"Kubernetes cannot {verb} one task alone, but only all of {parent_id_of(each)}"
             for each in job_ids
-            if each != family_of(each)
+            if each != parent_id_of(each)
         }
         families = []
         for family in await self._lister.named([each for each in job_ids if each not in refusals]):
@@ -76,7 +76,7 @@ class Changer:
             for job in objects_in(decode(reply))
         }
 
-    async def _delete(self, families: Sequence[Family], native_state: str, option: str) -> None:
+    async def _delete(self, families: Sequence[Workload], native_state: str, option: str) -> None:
         manifests = await self.manifests([each.job.metadata.name for each in families])
         # First, so that no job is gone without a record. One counts only once its Job is gone.
         for family in families:
@@ -94,10 +94,10 @@ class Changer:
                 )
             raise
 
-    async def _why_logs_are_not_saved(self, family: Family) -> str | None:
+    async def _why_logs_are_not_saved(self, family: Workload) -> str | None:
         try:
             await self._save_logs(family)
-        except LinkLost:
+        except ConnectionLost:
             raise
         except (ActionFailed, Unreachable) as error:
             return (
@@ -106,11 +106,11 @@ class Changer:
             )
         return None
 
-    async def _save_logs(self, family: Family, *, only_live: bool = False) -> None:
+    async def _save_logs(self, family: Workload, *, only_live: bool = False) -> None:
         for job in await asyncio.to_thread(self._lister.records, [family]):
             if not is_task_group(job.id) and (job.active or not only_live):
                 await self._copier.update(self._archive.log(log_name(job)), family.pods_of(job.id))
 
 
-def _references(families: Sequence[Family]) -> list[str]:
+def _references(families: Sequence[Workload]) -> list[str]:
     return [f"job.batch/{family.job.metadata.name}" for family in families]

@@ -23,15 +23,15 @@ from slurmtui.schedulers.kubernetes.objects import (
     BatchJob,
     Condition,
     Event,
-    Family,
     Phase,
     Pod,
     Template,
+    Workload,
     epoch,
-    families_of,
     parse_events,
     parse_jobs_and_pods,
     quantity,
+    workloads_of,
 )
 
 # Jobs and their pods as our records. A Job calls itself running while its pod waits, so pods decide.
@@ -46,7 +46,7 @@ _PLAIN_WORDS = {
 }
 
 
-def records_of(family: Family, cluster: str, gpu_resource: str, now: int) -> list[Job]:
+def records_of(family: Workload, cluster: str, gpu_resource: str, now: int) -> list[Job]:
     base = _common(family, cluster, gpu_resource)
     if not family.is_indexed:
         return [_record(base, family, family.pods, _ending(family, "Complete", "Failed"), now)]
@@ -96,7 +96,7 @@ def as_cancelled(job: Job, now: int, native_state: str) -> Job:
     )
 
 
-def _common(family: Family, cluster: str, gpu_resource: str) -> Job:
+def _common(family: Workload, cluster: str, gpu_resource: str) -> Job:
     metadata, spec = family.job.metadata, family.job.spec
     amounts = spec.template.main.resources
     asked = amounts.limits | amounts.requests
@@ -129,12 +129,12 @@ def _indexes(text: str) -> list[int]:
     return [index for each in index_ranges(text) for index in each]
 
 
-def _ending(family: Family, *types: str) -> Condition | None:
+def _ending(family: Workload, *types: str) -> Condition | None:
     conditions = family.job.status.conditions
     return next((each for each in conditions if each.type in types and each.status == "True"), None)
 
 
-def _record(job: Job, family: Family, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
+def _record(job: Job, family: Workload, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
     live = [pod for pod in pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
     runs = [run for pod in pods for run in (pod.telling.last_state.terminated, pod.telling.latest_run) if run]
     nodes = sorted({pod.spec.node_name for pod in live or pods[-1:]} - {""})
@@ -149,7 +149,7 @@ def _record(job: Job, family: Family, pods: Sequence[Pod], ending: Condition | N
     return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
 
 
-def _unfinished(job: Job, family: Family, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
+def _unfinished(job: Job, family: Workload, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
     """The record of a job that has not ended: queued, suspended, running or waiting for a pod."""
     if family.job.spec.suspend and (queue := family.job.kueue_queue):
         note = f"waiting in Kueue's queue {queue}"
@@ -177,7 +177,7 @@ def _unfinished(job: Job, family: Family, pods: Sequence[Pod], live: Sequence[Po
     return replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
 
 
-def _is_last_try(family: Family, pods: Sequence[Pod]) -> bool:
+def _is_last_try(family: Workload, pods: Sequence[Pod]) -> bool:
     spec = family.job.spec
     retries = spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index
     is_given_up = _ending(family, "FailureTarget") is not None
@@ -214,7 +214,7 @@ def _without_asides(message: str) -> str:
     return found[1] if found else message
 
 
-def _ended(job: Job, family: Family, pods: Sequence[Pod], ending: Condition) -> Job:
+def _ended(job: Job, family: Workload, pods: Sequence[Pod], ending: Condition) -> Job:
     completed = ending.type == "Complete"
     alike = [pod for pod in pods if (pod.status.phase == "Succeeded") == completed]
     pod = alike[-1] if alike else Pod()
@@ -263,14 +263,14 @@ class Lister:
         self._kubectl = kubectl
         self._gpu_resource = config.gpu_resource or GPU_RESOURCE
         self._selector = (f"--selector={config.selector}",) if config.selector else ()
-        self.seen: dict[str, Family | None] = {}
+        self.seen: dict[str, Workload | None] = {}
         """By name. None is for one that is known not to be there."""
 
-    async def everything(self) -> list[Family]:
+    async def everything(self) -> list[Workload]:
         if self._selector:
             families = await self._with_pods(await self.jobs(Lane.POLL), Lane.POLL)
         else:
-            families = families_of(await self._objects(Lane.POLL, "jobs.batch,pods"))
+            families = workloads_of(await self._objects(Lane.POLL, "jobs.batch,pods"))
         self.seen = dict.fromkeys(self.seen) | {each.job.metadata.name: each for each in families}
         return families
 
@@ -286,7 +286,7 @@ class Lister:
         jobs.sort(key=lambda job: epoch(job.metadata.creation_timestamp) or 0)
         return jobs[0].metadata.name if jobs else None
 
-    async def named(self, names: Collection[str]) -> list[Family]:
+    async def named(self, names: Collection[str]) -> list[Workload]:
         valid = sorted(filter(_NAME.fullmatch, names))
         found = await self._objects(Lane.ACTION, "jobs.batch", "--ignore-not-found", *valid) if valid else []
         families = await self._with_pods([each for each in found if isinstance(each, BatchJob)], Lane.ACTION)
@@ -297,11 +297,11 @@ class Lister:
         reply = await self._kubectl.ask("get", "events", f"--field-selector={selector}", "-ojson", lane=lane)
         return sorted(await self._parse(parse_events, reply), key=lambda event: event.moment)
 
-    def records(self, families: Sequence[Family]) -> list[Job]:
+    def records(self, families: Sequence[Workload]) -> list[Job]:
         name, now = self._kubectl.host.name, int(time.time())
         return [job for family in families for job in records_of(family, name, self._gpu_resource, now)]
 
-    async def explained_records(self, families: Sequence[Family], lane: Lane) -> list[Job]:
+    async def explained_records(self, families: Sequence[Workload], lane: Lane) -> list[Job]:
         """Only an event tells that a quota or a policy keeps a pod from being made."""
         jobs = await asyncio.to_thread(self.records, families)
         if not any(
@@ -321,7 +321,7 @@ class Lister:
             for job in jobs
         ]
 
-    async def _with_pods(self, jobs: Sequence[BatchJob], lane: Lane) -> list[Family]:
+    async def _with_pods(self, jobs: Sequence[BatchJob], lane: Lane) -> list[Workload]:
         if not jobs:
             return []
         # Pods get the label only where the Job leaves its selector to the cluster.
@@ -329,7 +329,7 @@ class Lister:
         names = ",".join(job.metadata.name for job in jobs)
         selector = [f"--selector=job-name in ({names})"] if is_narrow else []
         pods = await self._objects(lane, "pods", *selector)
-        return families_of([*jobs, *pods])
+        return workloads_of([*jobs, *pods])
 
     async def _objects(self, lane: Lane, *words: str) -> list[BatchJob | Pod]:
         return await self._parse(

@@ -13,7 +13,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.kubernetes import objects
 from slurmtui.schedulers.kubernetes.config import HOST_IPC, KubernetesConfig
-from slurmtui.schedulers.kubernetes.request import JOB_ID, TASKS, Request, command_for, runs_of
+from slurmtui.schedulers.kubernetes.request import JOB_ID, TASKS, PodRequest, command_for, runs_of
 
 Object = dict[str, Any]
 
@@ -33,7 +33,7 @@ def unique_name(name: str, tag: str) -> str:
     return f"{stem}-{hashlib.sha256(tag.encode()).hexdigest()[:5]}"
 
 
-def for_script(submission: Submission, request: Request, config: KubernetesConfig) -> Object:
+def for_script(submission: Submission, request: PodRequest, config: KubernetesConfig) -> Object:
     if not (image := request.image or config.image):
         raise UsageError(
             "No image is named for the pod",
@@ -66,7 +66,7 @@ def for_script(submission: Submission, request: Request, config: KubernetesConfi
     }
 
 
-def apply_request(job: Object, request: Request, config: KubernetesConfig) -> None:
+def apply_request(job: Object, request: PodRequest, config: KubernetesConfig) -> None:
     """What is not asked for stays as it is."""
     spec, asked = job["spec"], request.asked
     pod = spec["template"]["spec"]
@@ -96,7 +96,7 @@ def apply_request(job: Object, request: Request, config: KubernetesConfig) -> No
         spec["backoffLimitPerIndex" if "backoffLimitPerIndex" in spec else "backoffLimit"] = request.retries
 
 
-def give_name(job: Object, submission: Submission, request: Request) -> None:
+def give_name(job: Object, submission: Submission, request: PodRequest) -> None:
     """A manifest keeps a name that it has. Any other Job gets its own, so that runs never share `{out}`."""
     metadata = job["metadata"]
     annotations = metadata.setdefault("annotations", {})
@@ -155,7 +155,7 @@ def _avoid_nodes(pod: Object, nodes: Sequence[str]) -> None:
         term.setdefault("matchFields", []).extend(others)
 
 
-def _index(job: Object, container: Object, request: Request) -> None:
+def _index(job: Object, container: Object, request: PodRequest) -> None:
     spec = job["spec"]
     if not any(each.get("name") == JOB_ID for each in container.get("env", ())):
         raise UsageError(

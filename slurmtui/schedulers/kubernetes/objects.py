@@ -207,7 +207,7 @@ class Items(_Part, Generic[_Item]):
     items: list[_Item]
 
 
-class Family(Struct, frozen=True):
+class Workload(Struct, frozen=True):
     """A Job with its pods, the oldest first."""
 
     job: BatchJob
@@ -253,9 +253,9 @@ def parse_events(reply: bytes) -> list[Event]:
     return msgspec.json.decode(reply, type=Items[Event]).items
 
 
-def families_of(objects: Sequence[BatchJob | Pod]) -> list[Family]:
+def workloads_of(objects: Sequence[BatchJob | Pod]) -> list[Workload]:
     """By owner and not by name, as the pods of a replaced Job can still be stopping."""
-    found = {each.metadata.uid: Family(each, []) for each in objects if isinstance(each, BatchJob)}
+    found = {each.metadata.uid: Workload(each, []) for each in objects if isinstance(each, BatchJob)}
     pods = (each for each in objects if isinstance(each, Pod))
     for pod in sorted(pods, key=lambda pod: epoch(pod.metadata.creation_timestamp) or 0):
         for owner in pod.metadata.owner_references:

@@ -11,7 +11,7 @@ from slurmtui.base.text import decode, encode
 from slurmtui.errors import WrongOption
 from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, names_in, out_stem, substitute
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
 from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line
 from slurmtui.schedulers.kubernetes.config import (
@@ -43,7 +43,7 @@ _HONOURED = frozenset(
 )
 
 
-class Request:
+class PodRequest:
     """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
 
     def __init__(self, submission: Submission) -> None:
@@ -152,7 +152,7 @@ def with_pod_options(resources: Resources, environment: Environment) -> Resource
     return replace(resources, native=native)
 
 
-def render_script(spec: JobSpec, share: Share | None) -> bytes:
+def render_script(spec: JobSpec, share: TaskRange | None) -> bytes:
     environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
     lines = ["#!/bin/sh", *request.sbatch_header(replace(spec, resources=resources), share)]
     variables: dict[str, str] = {}

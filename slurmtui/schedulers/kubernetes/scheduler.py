@@ -16,12 +16,12 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, WrongWorkdir
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of
-from slurmtui.model.limits import Offer
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import MAX_TASKS, Environment, JobSpec, Resources
-from slurmtui.model.submission import Recalled, Receipt, Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
+from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.host import Host
@@ -30,13 +30,13 @@ from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.capabilities import (
     Containers,
     Dial,
-    Enterable,
     HasEvents,
     History,
     NativeFile,
     PathMap,
     RelaysLogs,
     Replaces,
+    SupportsExec,
     Tunnels,
 )
 from slurmtui.schedulers.kubernetes import request
@@ -45,8 +45,8 @@ from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier
-from slurmtui.schedulers.kubernetes.objects import Family, Pod
-from slurmtui.schedulers.kubernetes.submitting import Submitter
+from slurmtui.schedulers.kubernetes.objects import Pod, Workload
+from slurmtui.schedulers.kubernetes.submitting import KubernetesSubmitter
 from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS, Volumes
 from slurmtui.schedulers.sbatch.request import SbatchDialect
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
@@ -56,7 +56,7 @@ _MOST_EVENTS = 15
 _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+)\.log)")
 
 
-class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, RelaysLogs, Replaces, Tunnels):
+class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, RelaysLogs, Replaces, Tunnels):
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
 
@@ -69,7 +69,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         self._lister = Lister(self._kubectl, config)
         self._copier = LogCopier(self._kubectl)
         self._changer = Changer(self._kubectl, self._lister, self._copier, self._archive)
-        self._submitter = Submitter(self._kubectl, self._lister, self._archive, config)
+        self._submitter = KubernetesSubmitter(self._kubectl, self._lister, self._archive, config)
 
     async def version(self) -> str | None:
         result = await self._host.run(self._kubectl.command("version"))
@@ -87,7 +87,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         return Listing(jobs + self._last_of_each_name(deleted, families))
 
     async def describe(self, *job_ids: str) -> Listing:
-        names = frozenset(map(family_of, job_ids))
+        names = frozenset(map(parent_id_of, job_ids))
         families = await self._lister.named(names)
         jobs = await self._lister.explained_records(families, Lane.ACTION)
         jobs += self._last_of_each_name(await asyncio.to_thread(self._archive.deleted, names=names), families)
@@ -100,7 +100,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
         )
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
-        names = frozenset(map(family_of, job_ids))
+        names = frozenset(map(parent_id_of, job_ids))
         return Listing(self._records(await asyncio.to_thread(self._archive.deleted, names=names)))
 
     async def events(self, job: Job) -> Sequence[str]:
@@ -130,7 +130,7 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     def usual_folder(self) -> str | None:
         return self._config.workdir or next(iter(self._config.files_paths or self._config.volumes), None)
 
-    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         return request.render_script(spec, share)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
@@ -139,9 +139,9 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     def afresh(self, submission: Submission) -> Submission:
         return replace(super().afresh(submission), is_rerun=True)
 
-    async def offer(self) -> Offer:
+    async def offer(self) -> ClusterLimits:
         # A user who is confined to a namespace may not list nodes.
-        return Offer()
+        return ClusterLimits()
 
     async def largest_array(self) -> int:
         return MAX_TASKS
@@ -159,24 +159,26 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     async def review(self, submission: Submission) -> tuple[str, ...]:
         return await self._submitter.review(submission)
 
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         return await self._submitter.submit(submission)
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._submitter.find_submitted(submission, age)
 
-    async def replace(self, submission: Submission) -> Receipt:
+    async def replace(self, submission: Submission) -> SubmitResult:
         return await self._submitter.submit(submission, self._changer.remove)
 
-    async def recall(self, job: Job) -> Recalled:
-        name = family_of(job.id)
+    async def recall(self, job: Job) -> OriginalSubmission:
+        name = parent_id_of(job.id)
         deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
         manifest = next((each.manifest for each in deleted if each.jobs[0].uid == job.uid), None)
         if not manifest and await self._current(job):
             manifest = (await self._changer.manifests([name])).get(name)
         if not manifest:
             raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it anew.")
-        return Recalled(Submission(script=manifest, file_name=f"{name}.json", workdir=job.workdir or ""))
+        return OriginalSubmission(
+            Submission(script=manifest, file_name=f"{name}.json", workdir=job.workdir or "")
+        )
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         return await self._changer.change(change.verb, job_ids)
@@ -239,23 +241,23 @@ class Kubernetes(SbatchDialect, Containers, Enterable, HasEvents, History, Relay
     def denial(self, said: str) -> SlurmtuiError | None:
         return self._kubectl.denial(said)
 
-    async def _current(self, job: Job) -> Family | None:
+    async def _current(self, job: Job) -> Workload | None:
         """Asked for anew. None if it is gone, also where another Job has taken its name."""
-        await self._lister.named([family_of(job.id)])
+        await self._lister.named([parent_id_of(job.id)])
         return await self._family(job.id, job.uid or "")
 
-    async def _family(self, job_id: str, uid: str) -> Family | None:
+    async def _family(self, job_id: str, uid: str) -> Workload | None:
         """As the last poll saw it, if there has been one."""
-        name = family_of(job_id)
+        name = parent_id_of(job_id)
         if name not in self._lister.seen:
             await self._lister.named([name])
         family = self._lister.seen.get(name)
         return family if family and family.job.metadata.uid.startswith(uid) else None
 
-    def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Family]) -> list[Job]:
+    def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Workload]) -> list[Job]:
         """A listing has each id once."""
         taken = {family.job.metadata.name for family in live}
-        last = {family_of(each.jobs[0].id): each for each in deleted}
+        last = {parent_id_of(each.jobs[0].id): each for each in deleted}
         return self._records([each for name, each in last.items() if name not in taken])
 
     def _records(self, deleted: Sequence[Deleted]) -> list[Job]:

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from slurmtui.base.text import counted, decode
 from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, Unreachable, UsageError
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.pool import names_a_pool
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
@@ -20,7 +20,7 @@ from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object, to_yaml
 from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
-from slurmtui.schedulers.kubernetes.request import Request, is_script
+from slurmtui.schedulers.kubernetes.request import PodRequest, is_script
 from slurmtui.schedulers.submit_once import AnswerLost, SubmitOnce, through_outages
 from slurmtui.store.kubernetes_archive import Archive
 
@@ -33,7 +33,7 @@ class _Built(Struct, frozen=True):
     job: Object
     others: list[Object]
     """What its manifest has beside it, such as a ConfigMap."""
-    request: Request
+    request: PodRequest
 
 
 class _Create(SubmitOnce):
@@ -48,7 +48,7 @@ class _Create(SubmitOnce):
         self._lister = lister
         self._archive = archive
 
-    async def _receipt(self, answer: Result) -> Receipt:
+    async def _receipt(self, answer: Result) -> SubmitResult:
         try:
             created = _CREATED.search(decode(self._kubectl.checked(answer, ActionFailed)))
         except Unreachable as error:
@@ -62,18 +62,18 @@ class _Create(SubmitOnce):
         if not created:
             raise AnswerLost(f"kubectl for {self._host.name} named no Job", answer.complaint)
         warnings = [line for line in answer.complaint.splitlines() if line.startswith("Warning:")]
-        return Receipt(self._host.name, created[1], tuple(warnings))
+        return SubmitResult(self._host.name, created[1], tuple(warnings))
 
     async def _look(self) -> tuple[str | None, bool]:
         """Looks among the cluster's Jobs, and those that were deleted from this machine."""
         tag = self._submission.tag
         if not (name := await self._lister.tagged(tag)):
             deleted = await asyncio.to_thread(self._archive.deleted)
-            name = next((family_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
+            name = next((parent_id_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
         return name, True
 
 
-class Submitter:
+class KubernetesSubmitter:
     def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
         self._host = kubectl.host
@@ -103,14 +103,14 @@ class Submitter:
             notices.append("{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it")
         return tuple(notices)
 
-    async def submit(self, submission: Submission, remove: Remove | None = None) -> Receipt:
+    async def submit(self, submission: Submission, remove: Remove | None = None) -> SubmitResult:
         """With `remove`, it replaces the Jobs that have its name."""
         built = await self._build(submission)
         metadata, body = built.job["metadata"], json.dumps(built.job).encode()
         name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
         existing = await through_outages(self._host, self._lister.jobs)
         if any((job.metadata.name, job.submit_tag) == (name, submission.tag) for job in existing):
-            return Receipt(self._host.name, name)
+            return SubmitResult(self._host.name, name)
         namesakes = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
         # A pool finds its workers by the name that they share.
         if namesakes and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
@@ -123,7 +123,7 @@ class Submitter:
             await through_outages(self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others))
         return await self._create(submission).send(self._kubectl.command(*_CREATE, input=body), "job")
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._create(submission).find(age)
 
     def _create(self, submission: Submission) -> _Create:
@@ -148,7 +148,7 @@ class Submitter:
         )
 
     async def _build(self, submission: Submission) -> _Built:
-        request = Request(submission)
+        request = PodRequest(submission)
         others: list[Object] = []
         if is_script(submission):
             job = manifest.for_script(submission, request, self._config)

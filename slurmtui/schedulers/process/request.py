@@ -25,7 +25,7 @@ class Machine(Struct, frozen=True):
     jobs_folder: str
 
 
-class Request:
+class ProcessRequest:
     """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
 
     def __init__(self, submission: Submission, machine: Machine) -> None:

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, task_ranges
-from slurmtui.model.limits import Offer
+from slurmtui.model.job_id import parent_id_of, task_ranges
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import MAX_TASKS, JobSpec
-from slurmtui.model.submission import Recalled, Receipt, Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
+from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.capabilities import Enterable, History, Measures
+from slurmtui.schedulers.capabilities import History, Measures, SupportsExec
 from slurmtui.schedulers.process import commands, record
-from slurmtui.schedulers.process.request import Machine, Request
+from slurmtui.schedulers.process.request import Machine, ProcessRequest
 from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effective_request, sbatch_header
 from slurmtui.schedulers.submit_once import SubmitOnce
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Getting inside a job that is a plain process: a shell on its host, in its folder.
 
 
-class ProcessInside(Enterable):
+class ProcessExec(SupportsExec):
     _host: Host
 
     async def nodes_of(self, job: Job) -> Sequence[str]:
@@ -132,10 +132,10 @@ class _Launch(SubmitOnce):
         super().__init__(host, submission)
         self._jobs_folder = jobs_folder
 
-    async def _receipt(self, answer: Result) -> Receipt:
+    async def _receipt(self, answer: Result) -> SubmitResult:
         # An earlier try with this tag may have launched it, under the id that it took.
         if not answer.status and _is_number(job_id := answer.output.strip()):
-            return Receipt(self._host.name, job_id)
+            return SubmitResult(self._host.name, job_id)
         # A full disk can garble the answer.
         if receipt := (await self._search(None, 1))[0]:
             return receipt
@@ -148,7 +148,7 @@ class _Launch(SubmitOnce):
         return result.output.strip() or None, True
 
 
-class Processes(SbatchDialect, ProcessUsage, ProcessInside, History):
+class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
 
@@ -169,43 +169,43 @@ class Processes(SbatchDialect, ProcessUsage, ProcessInside, History):
         return await self.describe(*job_ids)
 
     async def describe(self, *job_ids: str) -> Listing:
-        numbers = set(filter(_is_number, map(family_of, job_ids)))
+        numbers = set(filter(_is_number, map(parent_id_of, job_ids)))
         if not numbers:
             return Listing([])
         listing = await self._list(Lane.ACTION, 0, " ".join(numbers))
         return Listing(under(job_ids, listing.jobs), listing.notes)
 
-    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         header = sbatch_header(spec, share)
         return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
-    async def offer(self) -> Offer:
-        return Offer()
+    async def offer(self) -> ClusterLimits:
+        return ClusterLimits()
 
     async def largest_array(self) -> int:
         return MAX_TASKS
 
     async def review(self, submission: Submission) -> tuple[str, ...]:
-        notices = Request(submission, await self._machine()).notices
+        notices = ProcessRequest(submission, await self._machine()).notices
         request = effective_request(submission)
         return (*notices, *check_paths(request, submission.workdir, self._host.account.home))
 
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         machine = await self._machine()
-        request = Request(submission, machine)
+        request = ProcessRequest(submission, machine)
         job_id = (await self._change(commands.take_an_id(machine.jobs_folder))).strip()
         launch = commands.launch(
             machine.jobs_folder, job_id, request.describe(job_id), request.workers, submission
         )
         return await _Launch(self._host, submission, machine.jobs_folder).send(launch, "script")
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await _Launch(self._host, submission, (await self._machine()).jobs_folder).find(age)
 
-    async def recall(self, job: Job) -> Recalled:
-        command = commands.read_submission((await self._machine()).jobs_folder, family_of(job.id))
+    async def recall(self, job: Job) -> OriginalSubmission:
+        command = commands.read_submission((await self._machine()).jobs_folder, parent_id_of(job.id))
         try:
-            return Recalled(commands.parse_submission((await self._host.run(command)).stdout))
+            return OriginalSubmission(commands.parse_submission((await self._host.run(command)).stdout))
         except (ValueError, TypeError):
             raise NotFound(f"The record of {job.ref} is gone or damaged", hint="Submit it anew.") from None
 
@@ -215,8 +215,8 @@ class Processes(SbatchDialect, ProcessUsage, ProcessInside, History):
         refusals: dict[str, str] = {}
         for job_id in job_ids:
             # With no tasks named, the runner would cancel them all.
-            if _is_number(job_id) or (_is_number(family_of(job_id)) and any(task_ranges(job_id))):
-                families.setdefault(family_of(job_id), []).append(job_id)
+            if _is_number(job_id) or (_is_number(parent_id_of(job_id)) and any(task_ranges(job_id))):
+                families.setdefault(parent_id_of(job_id), []).append(job_id)
             else:
                 refusals[job_id] = "it is not a job's id"
         for number, members in families.items():

@@ -16,7 +16,7 @@ from slurmtui.base.text import decode, encode
 from slurmtui.errors import WrongOption
 from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.sweep import TaskRange
 from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.sbatch.options import (
     COMMAND_LINE,
@@ -251,7 +251,7 @@ def _joined_gres(own: Sequence[Option], later: Sequence[Option]) -> list[Option]
     return [with_other_gres(gpus, theirs[0].value) for gpus in only_gpus(gres[0])]
 
 
-def sbatch_header(spec: JobSpec, share: Share | None) -> list[str]:
+def sbatch_header(spec: JobSpec, share: TaskRange | None) -> list[str]:
     """The #SBATCH lines that ask for what a job file describes."""
     wanted = replace(spec.resources, array=share.array) if share else spec.resources
     first, last = (

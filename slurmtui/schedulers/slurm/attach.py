@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import Job
 from slurmtui.remote.command import Command, script
-from slurmtui.schedulers.capabilities import Allocates, Enterable
+from slurmtui.schedulers.capabilities import Allocates, SupportsExec
 from slurmtui.schedulers.sbatch.options import parse_options
 from slurmtui.schedulers.slurm import sbatch
 from slurmtui.schedulers.slurm.calls import SlurmCalls
@@ -17,7 +17,7 @@ _SRUN = 'text=$1; [ -z "$2" ] || printf "%s\\n" "$2"; shift 2; exec srun "$@" "$
 _SECONDS_FOR_A_STEP = 10
 
 
-class SlurmInside(SlurmCalls, Enterable, Allocates):
+class SlurmExec(SlurmCalls, SupportsExec, Allocates):
     async def nodes_of(self, job: Job) -> Sequence[str]:
         listed = job.node_list or ""
         if "[" in listed:

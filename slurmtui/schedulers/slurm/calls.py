@@ -1,7 +1,7 @@
 """Running Slurm's commands, and what is learnt once about its site."""
 
-from slurmtui.errors import LinkLost, NotAnswering, Unreachable
-from slurmtui.model.limits import Offer
+from slurmtui.errors import ConnectionLost, NotAnswering, Unreachable
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
@@ -38,7 +38,7 @@ class SlurmCalls(SbatchDialect):
         self._release: Release | None = None
         self._host_names: dict[str, str] | None = None
         self._config: str | None = None
-        self._offer: Offer | None = None
+        self._offer: ClusterLimits | None = None
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
@@ -49,7 +49,7 @@ class SlurmCalls(SbatchDialect):
         self._release = release_in(result.output)
         return f"Slurm {number}" if number else "Slurm"
 
-    async def offer(self) -> Offer:
+    async def offer(self) -> ClusterLimits:
         if self._offer:
             return self._offer
         partitions = await self._send(limits.PARTITIONS)
@@ -95,7 +95,7 @@ class SlurmCalls(SbatchDialect):
         """Returns its result, and raises only if Slurm is not installed or the connection is lost."""
         try:
             result = await self._host.run(command, lane)
-        except LinkLost:
+        except ConnectionLost:
             # The next login may reach a node with another Slurm.
             self._accounting.forget_fields()
             self._release = self._host_names = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, records_under
+from slurmtui.model.job_id import parent_id_of, records_under
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.slurm import ids
 from slurmtui.schedulers.slurm.records import query
@@ -97,17 +97,17 @@ def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[
     named = list(reasons)
     places = records_under(job_ids, named)
     # A complaint about a whole array is about each of its tasks.
-    about = {job_id: named[found[0]] if found else family_of(job_id) for job_id, found in places.items()}
+    about = {job_id: named[found[0]] if found else parent_id_of(job_id) for job_id, found in places.items()}
     return {job_id: reasons[each] for job_id, each in about.items() if each in reasons}
 
 
 def _reasons(verb: Verb, said: Sequence[re.Match[str]]) -> dict[str, str]:
     """Why the change was refused, by the id that Slurm named. Replies that are no refusal are left out."""
-    replies = Counter(family_of(match["id"]) for match in said)
+    replies = Counter(parent_id_of(match["id"]) for match in said)
     reasons = {}
     for match in said:
         # An update of another user's job is refused in these odd words.
-        why, family = match["why"].replace("Invalid user id", _DENIED), family_of(match["id"])
+        why, family = match["why"].replace("Invalid user id", _DENIED), parent_id_of(match["id"])
         # That a job is gone matters only to a requeue.
         lost = verb is Verb.REQUEUE and why.startswith(_GONE)
         if lost or not why.startswith(_NO_REFUSAL):

@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotFound, SlurmtuiError
+from slurmtui.errors import ConnectionLost, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import INDEX_LIST, family_of, index_ranges, task_ranges
+from slurmtui.model.job_id import INDEX_LIST, index_ranges, parent_id_of, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
-from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, OriginalSubmission
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import SubmittedTasks
@@ -23,7 +23,7 @@ from slurmtui.schedulers.slurm import ids, parsing, sacct, sbatch
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
 from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
 from slurmtui.schedulers.slurm.sacct import Accounting
-from slurmtui.schedulers.slurm.submit_line import SubmitLine, recalled
+from slurmtui.schedulers.slurm.submit_line import SubmitLine, parse_submission
 
 # Where a job that Slurm has forgotten may have written. Before 24.05 accounting holds no log path.
 
@@ -146,7 +146,7 @@ _Files = dict[Search, ScriptFile]
 """Those read so far. Many arrays come from one script."""
 
 
-class Forgotten:
+class FinishedJobLookup:
     def __init__(
         self,
         run: Callable[[Command], Awaitable[Result]],
@@ -176,7 +176,7 @@ class Forgotten:
             return [LogFile((stderr and job.stderr) or job.stdout)]
         return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
 
-    async def recall(self, job: Job) -> Recalled:
+    async def recall(self, job: Job) -> OriginalSubmission:
         kept = await self._kept_fields(job, ("SubmitLine",))
         text = kept.get("SubmitLine") or None
         line = SubmitLine(text or "", job.name)
@@ -193,12 +193,12 @@ class Forgotten:
             )
         doubts = [] if script else [f"Slurm has not kept its script, and {name} may have changed since"]
         in_line = name if f" {name} " in f"{text} " else None
-        return recalled(job, text, script or on_disk, in_line or None, doubts)
+        return parse_submission(job, text, script or on_disk, in_line or None, doubts)
 
     async def tag_of(self, job: Job) -> str | None:
         if job.tag is not None:
             return job.tag
-        line = (await self._submit_lines([job]) or {}).get(family_of(job.id))
+        line = (await self._submit_lines([job]) or {}).get(parent_id_of(job.id))
         return sbatch.tag_in_submit_line(line) if line else None
 
     async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
@@ -213,7 +213,7 @@ class Forgotten:
         found: dict[str, str | None] = {}
         in_script: dict[str, tuple[Job, SubmitLine]] = {}
         for job in jobs:
-            array = family_of(job.id)
+            array = parent_id_of(job.id)
             line = SubmitLine((texts or {}).get(array, ""), job.name)
             scripts = (each for each in line.possible_scripts() if posixpath.basename(each) == job.name)
             given = (*line.values("--array", next(scripts, None)), *line.values_after_wrap("--array"))
@@ -254,7 +254,7 @@ class Forgotten:
     async def _top_of_queued_script(self, job: Job) -> str:
         if job.from_accounting or (not job.active and last_moment(job) < await self._forgets_before()):
             return ""
-        queued = query("read-queued-script", family_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
+        queued = query("read-queued-script", parent_id_of(job.id), through=_TOP_OF_QUEUED_SCRIPT)
         return _from_shebang(await self._output(queued))
 
     async def _read_files(self, searches: Iterable[Search], files: _Files) -> None:
@@ -263,7 +263,7 @@ class Forgotten:
             return
         try:
             files |= await read_first_scripts(self._run, set(searches) - files.keys(), whole=False)
-        except LinkLost:
+        except ConnectionLost:
             raise
         except SlurmtuiError:
             self._files_hung_at = time.monotonic()
@@ -278,7 +278,9 @@ class Forgotten:
         )
         if has_failed(result) and NO_ACCOUNTING not in result.complaint:
             return None
-        times = {(family_of(job.id), each) for job in jobs for each in (job.submit, job.first_submit) if each}
+        times = {
+            (parent_id_of(job.id), each) for job in jobs for each in (job.submit, job.first_submit) if each
+        }
         read_time = await self._accounting.times.reader("sacct", result)
         records = filter(None, split_records(result.stdout, token, 3))
         return {
@@ -299,7 +301,7 @@ class Forgotten:
         """Empty if it cannot be had. Raises only if the link is lost."""
         try:
             return (await self._run(command)).output
-        except LinkLost:
+        except ConnectionLost:
             raise
         except SlurmtuiError:
             return ""
@@ -363,7 +365,7 @@ def _first_submit(job: Job) -> int:
 
 def _one_of_each(jobs: Sequence[Job]) -> str:
     """For `--jobs`. A task that accounting is known to have saves it listing the whole array."""
-    return ",".join(ids.to_ask_for(job.id if job.from_accounting else family_of(job.id) for job in jobs))
+    return ",".join(ids.to_ask_for(job.id if job.from_accounting else parent_id_of(job.id) for job in jobs))
 
 
 def _first_that_holds(job: Job, values: Iterable[str]) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from slurmtui.model.job_id import array_of, family_of, is_task_group, task_ranges
+from slurmtui.model.job_id import array_of, is_task_group, parent_id_of, task_ranges
 
 _RANGE = r"[0-9]{1,7}(?:-[0-9]{1,7}(?::[1-9][0-9]{0,6})?)?"
 _JOB_ID = re.compile(
@@ -23,7 +23,7 @@ _MOST_TASKS_ASKED_FOR = 200
 
 def is_job_id(text: str) -> bool:
     # Slurm would cut a larger number to 32 bits, and so mean another job.
-    return _JOB_ID.fullmatch(text) is not None and int(family_of(text)) < 2**32 - 2
+    return _JOB_ID.fullmatch(text) is not None and int(parent_id_of(text)) < 2**32 - 2
 
 
 def checked(job_id: str, raw_id: str) -> str:
@@ -37,15 +37,15 @@ def checked(job_id: str, raw_id: str) -> str:
 
 
 def is_federated(job_id: str) -> bool:
-    return int(family_of(job_id)) > 2**26
+    return int(parent_id_of(job_id)) > 2**26
 
 
 def to_ask_for(job_ids: Iterable[str]) -> list[str]:
     """For `--jobs`, which takes no ranges. The answer may hold more than was wanted."""
-    asked = dict.fromkeys(family_of(each) if is_task_group(each) else each for each in job_ids)
-    counts = Counter(map(family_of, asked))
+    asked = dict.fromkeys(parent_id_of(each) if is_task_group(each) else each for each in job_ids)
+    counts = Counter(map(parent_id_of, asked))
     whole = {family for family, count in counts.items() if family in asked or count > _MOST_TASKS_ASKED_FOR}
-    return list(dict.fromkeys(family if (family := family_of(each)) in whole else each for each in asked))
+    return list(dict.fromkeys(family if (family := parent_id_of(each)) in whole else each for each in asked))
 
 
 def to_act_on(job_ids: Iterable[str]) -> list[str]:

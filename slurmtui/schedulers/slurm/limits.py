@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration
 from slurmtui.model.job import Job, State
-from slurmtui.model.limits import Offer, Partition
+from slurmtui.model.limits import ClusterLimits, Partition
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.slurm import parsing
 from slurmtui.schedulers.slurm.records import has_failed, query
@@ -35,7 +35,7 @@ def associations(user: str) -> Command:
     )
 
 
-def parse_limits(partitions: str, associations: str, config: str) -> Offer:
+def parse_limits(partitions: str, associations: str, config: str) -> ClusterLimits:
     cluster = cluster_name(config)
     qos: dict[str, tuple[str, ...]] = {}
     for line in associations.splitlines():
@@ -46,7 +46,7 @@ def parse_limits(partitions: str, associations: str, config: str) -> Offer:
         if len(fields := line.split("|")) == 7:
             name = fields[0].removesuffix("*")
             found[name] = _with_nodes(found.get(name) or Partition(name=name), fields)
-    return Offer(partitions=tuple(found.values()), qos_by_account=qos)
+    return ClusterLimits(partitions=tuple(found.values()), qos_by_account=qos)
 
 
 def array_size(config: str) -> int:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.submission import Recalled
+from slurmtui.model.submission import OriginalSubmission
 from slurmtui.remote.command import Command, Result
 from slurmtui.schedulers.slurm.records import NEWEST, Release, query
 
@@ -112,7 +112,9 @@ class FirstNames:
     """The names that jobs were submitted under. Slurm is asked once for each job or array."""
 
     def __init__(
-        self, recall: Callable[[Job], Awaitable[Recalled]], ask: Callable[[Command], Awaitable[Result]]
+        self,
+        recall: Callable[[Job], Awaitable[OriginalSubmission]],
+        ask: Callable[[Command], Awaitable[Result]],
     ) -> None:
         self._recall = recall
         self._ask = ask

@@ -112,13 +112,13 @@ def note_for(native_state: str, reason: str | None, signal: int | None, partitio
         if "," in partition and (reason == "PartitionNodeLimit" or _is_doomed_in_a_partition(reason)):
             return f"waiting; not all of its partitions can take it ({reason})"
         why = _why_it_waits(reason)
-        return f"{NEVER}: {why}" if is_doomed(reason) else why
+        return f"{NEVER}: {why}" if never_starts(reason) else why
     if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
         return "could not start; does the log's folder exist?"
     return _STATE_NOTES.get(native_state)
 
 
-def is_doomed(reason: str, partition: str = "") -> bool:
+def never_starts(reason: str, partition: str = "") -> bool:
     """Whether the reason alone shows that waiting cannot end it. Of several partitions, it is about one."""
     return reason in _DOOMED_ANYWHERE or ("," not in partition and _is_doomed_in_a_partition(reason))
 

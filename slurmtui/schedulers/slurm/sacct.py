@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slurmtui.errors import TimedOut
 from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
-from slurmtui.model.job_id import family_of, group_id, is_task_group
+from slurmtui.model.job_id import group_id, is_task_group, parent_id_of
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
@@ -94,7 +94,7 @@ def _without_started_tasks(jobs: list[Job]) -> list[Job]:
             if listed <= own:
                 continue
             if listed & own:
-                job = replace(job, id=group_id(family_of(job.id), sorted(listed - own)))
+                job = replace(job, id=group_id(parent_id_of(job.id), sorted(listed - own)))
         kept.append(job)
     return kept
 

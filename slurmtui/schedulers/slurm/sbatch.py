@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, WrongOption
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import SIGNALLED, Command, Result
 from slurmtui.schedulers.sbatch.options import read_options, refuse_stray_words
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, effective_request
@@ -114,14 +114,14 @@ def tag_in_submit_line(line: str) -> str:
     return found[1] if found else tag_in_path(line) or ""
 
 
-def parse(result: Result, cluster: str) -> Receipt:
+def parse(result: Result, cluster: str) -> SubmitResult:
     """Returns the likeliest job. Where `is_in_doubt`, only Slurm can tell if that is the one."""
     result, ids = without_config_warnings(result), ids_in(result)
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
     notices = tuple(line for line in lines if line.strip())
     said = "\n".join(notices)
     if ids and result.status == 0:
-        return Receipt(cluster, ids[0], notices)
+        return SubmitResult(cluster, ids[0], notices)
     # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
     if (
         ids

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import decode
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import array_of, family_of, is_task_group, records_under, task_ranges
+from slurmtui.model.job_id import array_of, is_task_group, parent_id_of, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_listings, without_doubles
 from slurmtui.model.spec import JobSpec
-from slurmtui.model.submission import Recalled, Receipt, Submission
-from slurmtui.model.sweep import Share
+from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
+from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, SubmittedTasks
@@ -32,8 +32,8 @@ from slurmtui.schedulers.capabilities import (
 from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, check_paths, sbatch_header
 from slurmtui.schedulers.slurm import changes, ids, limits, log_paths, parsing, sacct, sbatch, squeue
-from slurmtui.schedulers.slurm.attach import SlurmInside
-from slurmtui.schedulers.slurm.finished_jobs import Forgotten
+from slurmtui.schedulers.slurm.attach import SlurmExec
+from slurmtui.schedulers.slurm.finished_jobs import FinishedJobLookup
 from slurmtui.schedulers.slurm.log_paths import Naming, with_log_paths
 from slurmtui.schedulers.slurm.records import (
     A_MOMENT,
@@ -43,7 +43,7 @@ from slurmtui.schedulers.slurm.records import (
     release_in,
 )
 from slurmtui.schedulers.slurm.sinfo import SlurmNodes
-from slurmtui.schedulers.slurm.submitting import Submitter
+from slurmtui.schedulers.slurm.submitting import SlurmSubmitter
 from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 from slurmtui.schedulers.submit_once import with_input_file
@@ -57,7 +57,7 @@ class Slurm(
     SlurmWaiting,
     SlurmUsage,
     SlurmNodes,
-    SlurmInside,
+    SlurmExec,
     CancelsPending,
     Estimates,
     FindsFolders,
@@ -74,7 +74,7 @@ class Slurm(
     def __init__(self, host: Host, address: str | None = None) -> None:
         super().__init__(host, address)
         self._federated = False
-        self._forgotten = Forgotten(self._ask, self._accounting, self._forgets_before)
+        self._forgotten = FinishedJobLookup(self._ask, self._accounting, self._forgets_before)
         self._first_names = log_paths.FirstNames(self.recall, self._ask)
 
     async def list_jobs(self) -> Listing:
@@ -111,7 +111,7 @@ class Slurm(
         failure = None
         try:
             past = await self._accounted(Lane.ACTION, job_ids, seconds)
-        except LinkLost:
+        except ConnectionLost:
             raise
         except Unreachable as error:
             past, failure = Listing([], (error.title,)), error
@@ -145,7 +145,7 @@ class Slurm(
             (await self._ask(squeue.workdir_command(job_id, token))).stdout, job_id, token
         )
 
-    def render(self, spec: JobSpec, share: Share | None = None) -> bytes:
+    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
         return batch_script(spec, sbatch_header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
 
@@ -173,15 +173,15 @@ class Slurm(
         excess = partitions.excesses(asked).get("time")
         return (*notices, f"{excess}, so it may never start") if excess else notices
 
-    async def submit(self, submission: Submission) -> Receipt:
+    async def submit(self, submission: Submission) -> SubmitResult:
         pinned, _ = await self._pinned(submission)
         return await self._submitter(pinned).submit()
 
-    async def find_submitted(self, submission: Submission, age: float) -> Receipt | None:
+    async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._submitter(submission).find(age)
 
-    def _submitter(self, submission: Submission) -> Submitter:
-        return Submitter(
+    def _submitter(self, submission: Submission) -> SlurmSubmitter:
+        return SlurmSubmitter(
             self._host,
             submission,
             self._ask,
@@ -207,7 +207,7 @@ class Slurm(
         trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned, self._host.variables))
         return sbatch.parse_trial(await self._send(trial))
 
-    async def recall(self, job: Job) -> Recalled:
+    async def recall(self, job: Job) -> OriginalSubmission:
         return await self._forgotten.recall(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
@@ -231,7 +231,7 @@ class Slurm(
                 await self._send(command)
 
     async def _signal(self, signal: str, job_ids: Sequence[str]) -> dict[str, str]:
-        kin = (await self._queued([family_of(job_id) for job_id in job_ids])).jobs
+        kin = (await self._queued([parent_id_of(job_id) for job_id in job_ids])).jobs
         jobs = _under(job_ids, kin)
         said: dict[str, str] = {}
         for command, batch in changes.signal_commands(signal, jobs, kin):
@@ -271,8 +271,8 @@ class Slurm(
         if len(asked) > 1:
             listings = [await self._squeue(Lane.ACTION, self._mine, each) for each in _selections(asked)]
             mine = [job for job in accounted if job.user == self._host.account.user] + _joined(listings).jobs
-            found = {family_of(job.id) for job in mine} | {job.raw_id for job in mine}
-            asked = [] if only_mine else [each for each in asked if family_of(each) not in found]
+            found = {parent_id_of(job.id) for job in mine} | {job.raw_id for job in mine}
+            asked = [] if only_mine else [each for each in asked if parent_id_of(each) not in found]
         return _joined(listings + [await self._squeue(Lane.ACTION, each) for each in _selections(asked)])
 
     async def _unfolded(self, live: Listing) -> Listing:
@@ -280,9 +280,9 @@ class Slurm(
         folded = [job for job in live.jobs if parsing.is_partly_held(job.reason)]
         if not folded or sum(job.task_count for job in folded) > _MOST_TASKS_UNFOLDED:
             return live
-        arrays = {family_of(job.id) for job in folded}
+        arrays = {parent_id_of(job.id) for job in folded}
         tasks = await self._squeue(Lane.ACTION, f"--jobs={','.join(arrays)}", "--array")
-        others = [job for job in live.jobs if family_of(job.id) not in arrays]
+        others = [job for job in live.jobs if parent_id_of(job.id) not in arrays]
         return _joined([Listing(others, live.notes), tasks])
 
     async def _accounted(self, lane: Lane, job_ids: Sequence[str], seconds: float | None = None) -> Listing:
@@ -328,8 +328,8 @@ def _joined(listings: Sequence[Listing]) -> Listing:
 
 def _partial(job_ids: Sequence[str], jobs: Sequence[Job], live: Listing, past: Listing) -> frozenset[str]:
     """The arrays that may have had tasks which are not in `jobs`. An id with no record may be an array's."""
-    known = {family_of(job.id) for job in jobs} | {job.raw_id for job in jobs}
-    arrays = {family_of(each) for each in job_ids if array_of(each) or family_of(each) not in known}
+    known = {parent_id_of(job.id) for job in jobs} | {job.raw_id for job in jobs}
+    arrays = {parent_id_of(each) for each in job_ids if array_of(each) or parent_id_of(each) not in known}
     arrays |= {array for job in jobs if (array := job.array_id)}
     if {*live.notes, *past.notes} - {SEVERAL_CLUSTERS}:
         return frozenset(arrays)
@@ -337,7 +337,7 @@ def _partial(job_ids: Sequence[str], jobs: Sequence[Job], live: Listing, past: L
     listed = {job.id for job in jobs}
     for waiting in past.jobs:
         if waiting.active and is_task_group(waiting.id) and waiting.id not in listed:
-            array = family_of(waiting.id)
+            array = parent_id_of(waiting.id)
             lost = _indexes(array, [waiting.id]) - _indexes(array, listed)
             if lost if array in job_ids else lost & _indexes(array, job_ids):
                 partial.add(array)

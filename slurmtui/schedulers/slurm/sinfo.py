@@ -6,7 +6,7 @@ from functools import cache
 
 from slurmtui.base.text import counted
 from slurmtui.errors import ActionFailed, Unreachable
-from slurmtui.model.nodes import Amount, FairShare, Node, Room, Tally, outages
+from slurmtui.model.nodes import Amount, FairShare, FreeResources, Node, NodeTally, outages
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.schedulers.slurm import parsing
@@ -35,8 +35,8 @@ def command(token: str) -> Command:
     return query("sinfo", "--Node", "--local", "--noheader", f"--Format={layout}")
 
 
-async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number) -> Room:
-    tallies: dict[str, Tally] = {}
+async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number) -> FreeResources:
+    tallies: dict[str, NodeTally] = {}
     unavailable: list[tuple[Node, str]] = []
     unreadable = 0
     gpus = cache(gpus_of)
@@ -48,7 +48,7 @@ async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number)
         label = partition.removesuffix("*")
         if label not in tallies:
             closed = None if opened == "up" else opened
-            tallies[label] = Tally(
+            tallies[label] = NodeTally(
                 label, is_default=label != partition, closed=closed, time_limit=parsing.duration(limit)
             )
         if not name:
@@ -72,7 +72,7 @@ async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number)
         if not available:
             unavailable.append((node, label))
     notes = (f"{counted(unreadable, 'record')} from sinfo could not be read",) if unreadable else ()
-    return Room([tallies[label].result() for label in sorted(tallies)], outages(unavailable), notes)
+    return FreeResources([tallies[label].result() for label in sorted(tallies)], outages(unavailable), notes)
 
 
 def _amounts(cpus: str, memory: str, taken: str) -> tuple[Amount, Amount] | None:
@@ -124,7 +124,7 @@ def parse_shares(output: str) -> list[FairShare]:
 
 
 class SlurmNodes(SlurmCalls, Nodes):
-    async def list_nodes(self) -> "Room":
+    async def list_nodes(self) -> "FreeResources":
 
         token = new_token()
         result = await self._send(command(token))

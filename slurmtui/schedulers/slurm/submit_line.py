@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from slurmtui.base.text import encode
 from slurmtui.model.job import Job
-from slurmtui.model.submission import Recalled, Submission
+from slurmtui.model.submission import OriginalSubmission, Submission
 from slurmtui.schedulers.sbatch.options import (
     SCRIPT,
     directives,
@@ -86,7 +86,9 @@ _WRAPPED = re.compile(r"# This script was created by sbatch --wrap\.\n\n(.*)\n",
 _LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
 
 
-def recalled(job: Job, line: str | None, script: str, script_name: str | None, doubts: list[str]) -> Recalled:
+def parse_submission(
+    job: Job, line: str | None, script: str, script_name: str | None, doubts: list[str]
+) -> OriginalSubmission:
     """`line` is the SubmitLine, and `script_name` that of its words which was found to be a script."""
     if line is None:
         doubts.append("Slurm does not have the command that submitted it, so its options are not known")
@@ -116,7 +118,7 @@ def recalled(job: Job, line: str | None, script: str, script_name: str | None, d
         native_options=tuple(options),
         arguments=tuple(arguments),
     )
-    return Recalled(submission, tuple(doubts), first_name)
+    return OriginalSubmission(submission, tuple(doubts), first_name)
 
 
 def _read_line(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, SlurmtuiError, Uncertain, Unreachable, WrongOption
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import index_ranges
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.slurm import limits, sbatch
@@ -31,7 +31,7 @@ _RECORDS_KEPT_FOR = 2 * 86400
 _CLOCKS_DIFFER_BY = 300
 
 
-class Submitter(SubmitOnce):
+class SlurmSubmitter(SubmitOnce):
     scheduler_name, program = "Slurm", "sbatch"
 
     def __init__(
@@ -59,7 +59,7 @@ class Submitter(SubmitOnce):
         self._known = folders - self._unknowable - self._need_the_id
         self._holding = bool(self._need_the_id) and "--hold" not in self._options
 
-    async def submit(self) -> Receipt:
+    async def submit(self) -> SubmitResult:
         if any(map(_FOR_EACH_TASK.search, self._known)):
             await self._check_array()
         await self._make(self._known, "0")
@@ -68,7 +68,7 @@ class Submitter(SubmitOnce):
         command = sbatch.command(submission, *hold, variables=self._host.variables)
         return await self._finish(await self.send(command, submission.file_name), release=self._holding)
 
-    async def find(self, age: float) -> Receipt | None:
+    async def find(self, age: float) -> SubmitResult | None:
         """Also finishes what was to follow sbatch."""
         if not (receipt := await super().find(age)):
             return None
@@ -96,7 +96,7 @@ class Submitter(SubmitOnce):
                 hint=f"Give at most {most:,} tasks, with indexes below {size:,}.",
             )
 
-    async def _finish(self, receipt: Receipt, *, release: bool) -> Receipt:
+    async def _finish(self, receipt: SubmitResult, *, release: bool) -> SubmitResult:
         """Makes the log folders that have the job's id in their names, and then lets the job start."""
         notices = [
             f"The log folder {each} cannot be made in advance; before 23.02 Slurm does not make it"
@@ -115,7 +115,7 @@ class Submitter(SubmitOnce):
             notices.append(f"{error.title}. Make its log folder{', and release the job' if release else ''}.")
         return replace(receipt, notices=(*receipt.notices, *notices))
 
-    async def _receipt(self, answer: Result) -> Receipt:
+    async def _receipt(self, answer: Result) -> SubmitResult:
         """A site's wrapper can send a job to another cluster, whatever it was told."""
         if answer.status == NO_SUCH_PROGRAM and not self._is_late:
             # It raises, with the cure.
@@ -125,7 +125,7 @@ class Submitter(SubmitOnce):
             await self._check_cluster(receipt.job_id, there)
         return await self._confirmed(receipt, answer) if sbatch.is_in_doubt(answer) else receipt
 
-    async def _confirmed(self, receipt: Receipt, answer: Result) -> Receipt:
+    async def _confirmed(self, receipt: SubmitResult, answer: Result) -> SubmitResult:
         """Returns the receipt with the id that Slurm has for our tag."""
         printed = f"{answer.output}{answer.complaint}".strip()[-2000:]
         doubt = uncertain(self._host, f"sbatch printed no single job id:\n{printed}")

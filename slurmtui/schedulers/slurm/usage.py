@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.base.units import parse_duration
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.job import ACTIVE_STATES, Job
 from slurmtui.model.usage import Measured
 from slurmtui.remote.command import Command
@@ -41,7 +41,7 @@ _STEP_ID = re.compile(r"([0-9]+)(?:\+[0-9]+)?(?:\.([\w+]+))?", re.ASCII)
 _AMOUNT = re.compile(r"([0-9]{1,17}(?:\.[0-9]{1,9})?)([KMGTP]?)")
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class JobStep(Struct, frozen=True, kw_only=True):
     job: str
     """The raw id."""
     name: str
@@ -68,9 +68,9 @@ def live_command(selection: Iterable[str], *, all_steps: bool) -> Command:
     return query("sstat", f"--jobs={','.join(selection)}", *options, through=_ON_THIS_CLUSTER)
 
 
-def parse_steps(output: str, read_time: ReadTime = parsing.number) -> dict[str, list[Step]]:
+def parse_steps(output: str, read_time: ReadTime = parsing.number) -> dict[str, list[JobStep]]:
     """Either tool's reply, by raw job id. Other lines, such as a site's wrapper prints, are skipped."""
-    jobs: dict[str, list[Step]] = {}
+    jobs: dict[str, list[JobStep]] = {}
     for line in output.split("\n"):
         values = line.split("|")
         if len(values) in (len(_LIVE_FIELDS), len(_PAST_FIELDS)) and (found := _STEP_ID.fullmatch(values[0])):
@@ -78,7 +78,7 @@ def parse_steps(output: str, read_time: ReadTime = parsing.number) -> dict[str, 
     return jobs
 
 
-def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> Step:
+def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> JobStep:
     total, largest = _tres(values[1]), _tres(values[2])
     state, start, end, elapsed, cpu = values[4:] or ("RUNNING", "", "", "", "")
     sampled, counted = _seconds(total.get("cpu", "")), _seconds(cpu)
@@ -89,7 +89,7 @@ def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> Step:
         max((value for each in sources if (value := _amount(each.get(name, ""))) is not None), default=None)
         for name in ("gres/gpumem", "gres/gpuutil")
     )
-    return Step(
+    return JobStep(
         job=job,
         name=name,
         running=running,
@@ -123,7 +123,7 @@ def _seconds(text: str) -> float | None:
     return None if seconds is None else seconds + (parsing.number(thousandths[:3]) or 0) / 1000
 
 
-def of_this_run(job: Job, rows: Sequence[Step]) -> Sequence[Step]:
+def of_this_run(job: Job, rows: Sequence[JobStep]) -> Sequence[JobStep]:
     """sacct answers with an id's newest record, which after a requeue or a reuse can be another run."""
     for row in rows:
         earlier = not row.running and row.end and job.start and row.end < job.start
@@ -133,7 +133,7 @@ def of_this_run(job: Job, rows: Sequence[Step]) -> Sequence[Step]:
     return rows
 
 
-def add_up(job: Job, past: Sequence[Step], live: Sequence[Step]) -> Measured:
+def add_up(job: Job, past: Sequence[JobStep], live: Sequence[JobStep]) -> Measured:
     own = next((row for row in past if not row.name), None)
     named = [row for row in past if row.name]
     ended = [step for step in named if not step.running]
@@ -147,7 +147,7 @@ def add_up(job: Job, past: Sequence[Step], live: Sequence[Step]) -> Measured:
     return _totals(job, elapsed, past, ended, running)
 
 
-def _is_whole(job: Job, own: Step | None, named: Sequence[Step], running: Sequence[Step]) -> bool:
+def _is_whole(job: Job, own: JobStep | None, named: Sequence[JobStep], running: Sequence[JobStep]) -> bool:
     """Whether the steps account for all of the job. Part of them would pass for a job that does little."""
     unfinished = [step for step in named if step.running]
     if not job.active:
@@ -158,16 +158,20 @@ def _is_whole(job: Job, own: Step | None, named: Sequence[Step], running: Sequen
 
 
 def _totals(
-    job: Job, elapsed: int | None, past: Sequence[Step], ended: Sequence[Step], running: Sequence[Step]
+    job: Job,
+    elapsed: int | None,
+    past: Sequence[JobStep],
+    ended: Sequence[JobStep],
+    running: Sequence[JobStep],
 ) -> Measured:
     """What the ended and the running steps have used together. `past` is all of sacct's rows."""
     starts = {step.name: step.start for step in past if step.name}
 
-    def peak(read: Callable[[Step], int | None]) -> int | None:
+    def peak(read: Callable[[JobStep], int | None]) -> int | None:
         spans = [(step.start, step.end, read(step)) for step in ended]
         return _most_at_once(spans + [(starts.get(step.name), None, read(step)) for step in running])
 
-    def now(read: Callable[[Step], int | None]) -> int | None:
+    def now(read: Callable[[JobStep], int | None]) -> int | None:
         known = [value for step in running if (value := read(step)) is not None]
         return sum(known) if known else None
 
@@ -206,7 +210,7 @@ def _most_at_once(spans: Iterable[tuple[int | None, int | None, int | None]]) ->
 _ACCOUNTED_WITHIN = 300
 
 
-Steps = dict[str, list[Step]]
+Steps = dict[str, list[JobStep]]
 
 
 class SlurmUsage(SlurmCalls, Measures):
@@ -218,7 +222,7 @@ class SlurmUsage(SlurmCalls, Measures):
         try:
             past = await self._past_steps(jobs)
         except Unreachable as error:
-            if isinstance(error, LinkLost) or not (running or isinstance(error, NoHistory)):
+            if isinstance(error, ConnectionLost) or not (running or isinstance(error, NoHistory)):
                 raise
             failure = error
         live, complaint = await self._live_steps(running, past)

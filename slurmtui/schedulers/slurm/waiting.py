@@ -9,9 +9,9 @@ from slurmtui.base.units import format_duration, format_size
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import count_tasks, family_of
+from slurmtui.model.job_id import count_tasks, parent_id_of
 from slurmtui.model.job_report import explain
-from slurmtui.model.limits import Offer
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.spec import Resources
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.capabilities import Explains
@@ -96,7 +96,7 @@ class SlurmWaiting(SlurmCalls, Explains):
         )
 
 
-def _longest_time(offer: Offer, asked: Resources) -> int | None:
+def _longest_time(offer: ClusterLimits, asked: Resources) -> int | None:
     """Returns the most time that a partition allows, of those where only the time is too much."""
     named = filter(None, map(offer.partition, (asked.partition or "").split(",")))
     fitting = (
@@ -111,7 +111,7 @@ def place_in(queue: str, job_id: str) -> tuple[int, int] | None:
     for line in queue.splitlines():
         listed, _, reason = line.partition(" ")
         if parsing.word(reason) in _IN_LINE:
-            place = place or (length + 1 if family_of(listed) == family_of(job_id) else None)
+            place = place or (length + 1 if parent_id_of(listed) == parent_id_of(job_id) else None)
             length += count_tasks(listed)
     return (place, length) if place else None
 

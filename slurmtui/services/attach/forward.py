@@ -17,10 +17,10 @@ from slurmtui.remote.attached import NoSession
 from slurmtui.remote.local import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Tunnels
-from slurmtui.services.attach.node import Place
-from slurmtui.services.attach.tunnels import Carrier, PrivateTunnel, Relay, Tunnel
+from slurmtui.services.attach.node import JobNode
+from slurmtui.services.attach.tunnels import ForwardProcess, PrivateTunnel, Relay, Tunnel
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.jobs.wait import Waiter
 from slurmtui.services.logs.locate import locate
 
@@ -135,7 +135,7 @@ class Forward:
     """Each connection goes from the host to the node's address, or else through a relay in the job."""
 
     def __init__(
-        self, place: Place, ports: Ports, announced: Announced | None, warn: Callable[[str], None]
+        self, place: JobNode, ports: Ports, announced: Announced | None, warn: Callable[[str], None]
     ) -> None:
         """Takes the local port. `warn` is told why a connection failed, once for each reason in a row."""
         self.place = place
@@ -147,7 +147,7 @@ class Forward:
         self._warn = warn
         self._last_warning = ""
         self._address: str | None = None
-        self._relay: Carrier | None = None
+        self._relay: ForwardProcess | None = None
         self._relay_began = 0.0
         self._relay_works = False
         self._server: asyncio.Server | None = None
@@ -185,7 +185,7 @@ class Forward:
     async def wait_for_end(self) -> None:
         """For a caller that does not poll. It rides out a lost link."""
         job = self.place.job
-        waiter = Waiter([Target(self.place.cluster, job.id, [job])], self._warn)
+        waiter = Waiter([ResolvedJob(self.place.cluster, job.id, [job])], self._warn)
         while not self.outlives_job(waiter.targets[0].records):
             await waiter.next_poll()
 
@@ -262,7 +262,7 @@ class Forward:
             raise self._unheard()
         return far
 
-    def _current_relay(self) -> Carrier:
+    def _current_relay(self) -> ForwardProcess:
         # Each is a request to the scheduler, and a browser retries without end.
         now = asyncio.get_running_loop().time()
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY

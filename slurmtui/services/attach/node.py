@@ -9,18 +9,18 @@ from slurmtui.base.text import decode, first_few
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
-from slurmtui.remote.attached import Attached, Signpost
+from slurmtui.remote.attached import Attached, Marker
 from slurmtui.remote.command import Command, for_any_shell, quote
 from slurmtui.remote.shell import Sink, keep_last
-from slurmtui.schedulers.capabilities import Enterable, Tunnels
+from slurmtui.schedulers.capabilities import SupportsExec, Tunnels
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.timings import timings
 
 _SECONDS_TO_CONNECT = 10
 
 
-class Place(Struct, frozen=True):
+class JobNode(Struct, frozen=True):
     cluster: Cluster
     job: Job
     node: str
@@ -56,7 +56,7 @@ class Place(Struct, frozen=True):
         return ActionFailed(f"Could not get inside {self}", said, hint)
 
 
-def running_job(target: Target) -> Job:
+def running_job(target: ResolvedJob) -> Job:
     """The job itself, or the one task of an array that runs."""
     running = [job for job in target.records if job.state is State.RUNNING]
     if len(running) > 1:
@@ -65,7 +65,7 @@ def running_job(target: Target) -> Job:
     return running[0] if running else target.summary
 
 
-async def places_in(cluster: Cluster, job: Job) -> list[Place]:
+async def nodes_of(cluster: Cluster, job: Job) -> list[JobNode]:
     """One for each node."""
     scheduler = _scheduler(cluster)
     if job.state is not State.RUNNING:
@@ -78,10 +78,10 @@ async def places_in(cluster: Cluster, job: Job) -> list[Place]:
     await cluster.connect()
     if not (nodes := await scheduler.nodes_of(job)):
         raise ActionFailed(f"The nodes of {job.ref} are not known", hint="Try again in a moment.")
-    return [Place(cluster, job, node) for node in nodes]
+    return [JobNode(cluster, job, node) for node in nodes]
 
 
-def pick_place(places: Sequence[Place], node: str | None) -> Place:
+def pick_node(places: Sequence[JobNode], node: str | None) -> JobNode:
     """By name, or by position from 0."""
     for position, place in enumerate(places):
         if node in (None, place.node, str(position)):
@@ -91,7 +91,7 @@ def pick_place(places: Sequence[Place], node: str | None) -> Place:
 
 
 async def see_start(
-    attached: Attached, started: Signpost, refusal: Callable[[str], SlurmtuiError], show: Sink | None = None
+    attached: Attached, started: Marker, refusal: Callable[[str], SlurmtuiError], show: Sink | None = None
 ) -> None:
     """Raises the refusal, with what was said, if the far end never starts.
 
@@ -115,8 +115,8 @@ async def see_start(
     raise refusal(decode(bytes(said)).replace("\r\n", "\n").strip())
 
 
-def _scheduler(cluster: Cluster) -> Enterable:
-    if not isinstance(cluster.scheduler, Enterable):
+def _scheduler(cluster: Cluster) -> SupportsExec:
+    if not isinstance(cluster.scheduler, SupportsExec):
         raise ActionFailed(
             f"slurmtui has no way into a job on {cluster.name}",
             hint="If the site allows it, ssh to the node that `info` names.",

@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
-from slurmtui.remote.attached import Attached, Signpost, attach
-from slurmtui.remote.command import Command, quote, to_last_words
+from slurmtui.remote.attached import Attached, Marker, attach
+from slurmtui.remote.command import Command, quote, to_trailing_arguments
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
-from slurmtui.schedulers.capabilities import Allocates, Enterable
-from slurmtui.services.attach.node import Place, see_start
+from slurmtui.schedulers.capabilities import Allocates, SupportsExec
+from slurmtui.services.attach.node import JobNode, see_start
 from slurmtui.services.cluster import Cluster
 
 # This process's own stdin, stdout and stderr, lent to a command elsewhere.
@@ -106,13 +106,13 @@ _CTRL_C = b"\x03"
 _Refusal = Callable[[str], SlurmtuiError]
 
 
-async def run_shell(place: Place, argv: Sequence[str] = ()) -> int:
+async def run_shell(place: JobNode, argv: Sequence[str] = ()) -> int:
     """The person's shell, or else `argv`. Returns its exit status."""
     window = window_size()
-    started = Signpost(window)
-    text = f"{started.printing()}; {to_last_words(Command(tuple(argv))) if argv else _THEIR_SHELL}"
+    started = Marker(window)
+    text = f"{started.printing()}; {to_trailing_arguments(Command(tuple(argv))) if argv else _THEIR_SHELL}"
     if window is None:
-        ended = Signpost(None)
+        ended = Marker(None)
         text = _TELLING_ITS_STATUS.format(text=quote(text), tell=ended.printing_on_stderr("$?"))
         async with attach(place.cluster.host, await place.command(text, terminal=False)) as attached:
             await see_start(attached, started, place.refusal)
@@ -129,7 +129,7 @@ def allocator(cluster: Cluster) -> Allocates:
         raise ActionFailed(
             f"slurmtui starts no interactive jobs on {cluster.name}",
             hint="Open a shell in a running job instead, or use ssh."
-            if isinstance(cluster.scheduler, Enterable)
+            if isinstance(cluster.scheduler, SupportsExec)
             else "Log in with ssh, and use the scheduler's own command.",
         )
     return cluster.scheduler
@@ -147,7 +147,7 @@ async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int
     scheduler = allocator(cluster)
     if not (window := window_size()):
         raise UsageError("An interactive job needs a terminal", hint="In a script, use `slurmtui submit`.")
-    started = Signpost(window)
+    started = Marker(window)
 
     async def command() -> Command:
         return await scheduler.allocate(native_options, f"{started.printing()}; {_THEIR_SHELL}")
@@ -163,7 +163,7 @@ async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int
 class _Visit:
     """Has the terminal from the first moment, so that ctrl+c gives up at any stage of the start."""
 
-    def __init__(self, window: Window, started: Signpost, refusal: _Refusal, *, may_be_asked: bool) -> None:
+    def __init__(self, window: Window, started: Marker, refusal: _Refusal, *, may_be_asked: bool) -> None:
         self._window = window
         self._started = started
         self._refusal = refusal
@@ -214,7 +214,7 @@ class _Visit:
             self._channel.resize(window)
 
 
-async def _through_pipes(attached: Attached, ended: Signpost) -> int:
+async def _through_pipes(attached: Attached, ended: Marker) -> int:
     async def feed() -> None:
         while data := await read_input():
             attached.channel.write(data)

@@ -11,20 +11,20 @@ from contextlib import suppress
 
 from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.remote.attached import Attached, Signpost, attach
-from slurmtui.remote.command import Command, to_last_words
+from slurmtui.remote.attached import Attached, Marker, attach
+from slurmtui.remote.command import Command, to_trailing_arguments
 from slurmtui.remote.shell import discard, keep_last
 from slurmtui.remote.transport import Channel, ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Dial, Tunnels
 from slurmtui.services.attach import relay_program
-from slurmtui.services.attach.node import Place, see_start
+from slurmtui.services.attach.node import JobNode, see_start
 from slurmtui.services.attach.relay_program import CLOSE, DATA, HEADER, OPEN, PIECES_IN_FLIGHT, TAKEN
 from slurmtui.timings import timings
 
 # A command on the host that carries connections to a job's port.
 
 
-class Carrier(ABC):
+class ForwardProcess(ABC):
     """Starts at once, and lasts until it is closed, the job ends or the link is lost."""
 
     def __init__(self, run: Coroutine[None, None, None]) -> None:
@@ -57,8 +57,8 @@ class Carrier(ABC):
 _NEEDS_PYTHON = 'command -v python3 >/dev/null || { echo "There is no python3 on the node." >&2; exit 127; }'
 
 
-class Relay(Carrier):
-    def __init__(self, place: Place, port: int) -> None:
+class Relay(ForwardProcess):
+    def __init__(self, place: JobNode, port: int) -> None:
         super().__init__(self._run(place, port))
         self._channel: Channel | None = None
         self._connections: dict[int, _Relayed] = {}
@@ -80,11 +80,11 @@ class Relay(Carrier):
         connection.close()
         return None
 
-    async def _run(self, place: Place, port: int) -> None:
-        started = Signpost(None)
+    async def _run(self, place: JobNode, port: int) -> None:
+        started = Marker(None)
         # Isolated, so that a queue.py in the job's folder is not taken for the library's.
         python = Command(("python3", "-I", "-c", inspect.getsource(relay_program), str(port)))
-        text = f"{_NEEDS_PYTHON}; {started.printing()}; {to_last_words(python)}"
+        text = f"{_NEEDS_PYTHON}; {started.printing()}; {to_trailing_arguments(python)}"
         try:
             command = await place.command(text, terminal=False)
             async with attach(place.cluster.host, command, background=True) as attached:
@@ -156,12 +156,12 @@ class _Relayed:
 _LOOPBACK = "127.0.0.1"
 
 
-class Tunnel(Carrier):
+class Tunnel(ForwardProcess):
     """It learns only afterwards that nothing listens, and then ends and tells `unheard`."""
 
     _LISTENING = re.compile(rb"127\.0\.0\.1:([0-9]+)\D")
 
-    def __init__(self, place: Place, scheduler: Tunnels, port: int, unheard: Callable[[], None]) -> None:
+    def __init__(self, place: JobNode, scheduler: Tunnels, port: int, unheard: Callable[[], None]) -> None:
         super().__init__(self._run(scheduler, port))
         self._place = place
         self._unheard = unheard

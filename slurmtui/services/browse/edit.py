@@ -14,7 +14,7 @@ from slurmtui.base.units import format_size
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import State
-from slurmtui.remote.files.writing import Change, OnlyInPlace, partial_for
+from slurmtui.remote.files.writing import FileChange, OnlyInPlace, partial_for
 from slurmtui.remote.shell import Feed
 from slurmtui.services.browse.preview import as_text
 from slurmtui.services.cluster import Cluster
@@ -58,7 +58,10 @@ async def replace_file(
         each.endswith((".sh", ".bash")) for each in (path, real)
     )
     may_be_in_place = even_in_place or not is_script or content.startswith(expected)
-    change, may_be_damaged = Change(expected, content, posixpath.join(folder, copy), may_be_in_place), False
+    change, may_be_damaged = (
+        FileChange(expected, content, posixpath.join(folder, copy), may_be_in_place),
+        False,
+    )
     try:
         await writer.write(partial, 0, Feed.of(content), 0o600)
         # As late as can be, since nothing locks the file.

@@ -16,7 +16,7 @@ from rich.cells import cell_len, set_cell_size
 from slurmtui.base.text import decode, decode_file, printable
 from slurmtui.model.files import FileEntry, FileKind, FolderOrder, by_name
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.logs.screen import LogScreen, Pen
+from slurmtui.services.logs.screen import LogScreen, SgrState
 
 # A few words on a file that is not text, from its first bytes.
 
@@ -75,7 +75,7 @@ def describe_binary(ending: str, data: bytes) -> str:
 # The beginning of a file as lines to look at: code, a table, JSON, a log, or a few words on it.
 
 Role = Literal["plain", "muted", "accent", "good", "warning"]
-Line = list[tuple[str, Role | Pen]]
+Line = list[tuple[str, Role | SgrState]]
 
 _LONGEST_LINE = 500
 _WIDEST_CELL = 24

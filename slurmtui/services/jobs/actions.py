@@ -18,8 +18,8 @@ from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, in_array, records_under, short_id
-from slurmtui.model.job_identity import same_job
-from slurmtui.model.notification import Notice
+from slurmtui.model.job_identity import is_same_job_later
+from slurmtui.model.notification import Notification
 from slurmtui.schedulers.base import HistoryDown, Scheduler
 from slurmtui.schedulers.capabilities import SlowHistory
 from slurmtui.services.cluster import Cluster
@@ -144,7 +144,7 @@ def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Finding | No
     if not records:
         return (Effect.NOT_NEEDED if change.verb is Verb.CANCEL else Effect.FAILED), "had left the queue"
     is_array_now = shown.raw_id == shown.id and any(job.array_id for job in records)
-    if is_array_now or not any(same_job(shown, job) for job in records):
+    if is_array_now or not any(is_same_job_later(shown, job) for job in records):
         return Effect.FAILED, "was left alone: its id now means another job"
     return None if affected(change.verb, shown, records) else why_not(change.verb, records)
 
@@ -309,7 +309,7 @@ class OwnCancels:
         for ref in refs:
             self._kept_until.pop(ref, None)
 
-    def account_for(self, notice: Notice) -> bool:
+    def account_for(self, notice: Notification) -> bool:
         """Whether it only repeats the result of a cancel. Each cancel accounts for one notice."""
         job = notice.job
         if not job or notice.event != "end" or job["state"] != State.CANCELLED:

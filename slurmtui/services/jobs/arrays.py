@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import (
     common_tasks,
-    family_of,
     in_array,
     is_task_group,
     lists_tasks,
     natural_order,
+    parent_id_of,
     split_id,
     task_id,
     task_index,
     task_list,
     task_ranges,
 )
-from slurmtui.model.job_report import summarise, tally
+from slurmtui.model.job_report import count_states, summarise
 from slurmtui.model.pool import is_worker
 
 # Picks tasks out of a record that they share, such as `12_[2-9%1]`, without listing them one by one.
@@ -74,7 +74,7 @@ def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
 
 def each_task(job: Job) -> Iterator[Job]:
     """A record for each task of a shared one."""
-    array = family_of(job.id)
+    array = parent_id_of(job.id)
     return (_one_task(job, array, index) for indexes in task_ranges(job.id) for index in indexes)
 
 
@@ -104,7 +104,7 @@ def _masked_id(job_id: str, mask: int) -> str | None:
             step = f":{kept.step}" if kept.step > 1 else ""
             parts.append(f"{kept[0]}-{kept[-1]}{step}" if len(kept) > 1 else str(kept[0]))
         place += len(indexes)
-    return task_id(family_of(job_id), ",".join(parts))
+    return task_id(parent_id_of(job_id), ",".join(parts))
 
 
 def _with_id(job: Job, job_id: str | None) -> Job | None:
@@ -112,7 +112,7 @@ def _with_id(job: Job, job_id: str | None) -> Job | None:
         return job if job_id else None
     if is_task_group(job_id):
         return replace(job, id=job_id)
-    return _one_task(job, family_of(job_id), task_ranges(job_id)[0].start)
+    return _one_task(job, parent_id_of(job_id), task_ranges(job_id)[0].start)
 
 
 def _one_task(job: Job, array: str, index: int) -> Job:
@@ -151,7 +151,7 @@ class Array:
         self.key = fold_key(records[0])
         self.records = records
         self.whole = whole or self
-        self.counts: Counter[State] = tally(records)
+        self.counts: Counter[State] = count_states(records)
         self.summary = self._summarise()
 
     def _summarise(self) -> Job:

@@ -7,14 +7,14 @@ from itertools import chain
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import (
     common_tasks,
-    family_of,
     in_array,
     is_heterogeneous,
     is_task_group,
+    parent_id_of,
     split_id,
     task_ranges,
 )
-from slurmtui.model.job_identity import is_earlier_run, one_job
+from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.merge import (
     after_leaving_queue,
     as_part,
@@ -32,7 +32,7 @@ _SECONDS_BETWEEN_ASKS = (1, 4, 8, 15, 30, 60, 120, 300, 600)
 _FILING_STEP = 300
 
 
-class Ledger:
+class JobCache:
     """Only successful queries are entered, so a failed one changes no job.
 
     An entry costs work in proportion to what is entered. A job that did not change stays the same object.
@@ -159,8 +159,8 @@ class Ledger:
                 if (last := self._folded.get(past.id)) and not is_earlier_run(last, past):
                     continue
                 # It may have run since our last look at the queue. The next look decides.
-                self._ended_while_waiting.add(family_of(past.id))
-            past = inherit(self._arrays.get(family_of(past.id)), past) if self._arrays else past
+                self._ended_while_waiting.add(parent_id_of(past.id))
+            past = inherit(self._arrays.get(parent_id_of(past.id)), past) if self._arrays else past
             known = self._match(past)
             if known is None:
                 self._put(past, None)
@@ -219,7 +219,7 @@ class Ledger:
                     kept.append(job)
                 else:
                     self._drop(job)
-                    self._active_in_history.pop(family_of(job.id), None)
+                    self._active_in_history.pop(parent_id_of(job.id), None)
                     at_most -= 1
         for job in {job.key: job for job in kept}.values():
             self._file(job)
@@ -247,7 +247,7 @@ class Ledger:
         before, self._waiting = self._waiting, {}
         for job in (self._queued or {}).values():
             if job.state is State.PENDING and is_task_group(job.id):
-                self._waiting.setdefault(family_of(job.id), []).append(job)
+                self._waiting.setdefault(parent_id_of(job.id), []).append(job)
         for array, groups in self._waiting.items():
             if array in self._ended_while_waiting or _has_grown(before.get(array, ()), groups):
                 for task in self.tasks_of(array):
@@ -279,7 +279,7 @@ class Ledger:
 
     def _is_queued(self, job: Job) -> bool:
         listed = self._listed.get(job.id) or (self._queued or {}).get(job.id)
-        return listed is not None and (listed.submit == job.submit or one_job(listed, job))
+        return listed is not None and (listed.submit == job.submit or is_same_job(listed, job))
 
     def _with_id(self, job_id: str) -> list[Job]:
         newest = self._jobs.get(job_id)
@@ -289,7 +289,7 @@ class Ledger:
         newest = self._jobs.get(job.id)
         if newest is None or newest.submit == job.submit:
             return newest
-        return next((known for known in self._with_id(job.id) if one_job(known, job)), None)
+        return next((known for known in self._with_id(job.id) if is_same_job(known, job)), None)
 
     def _note_array(self, job: Job) -> None:
         if job.stdout_pattern and (array := job.array_id):

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model import completeness
 from slurmtui.model.completeness import as_index_list, indexes_in, indexes_of
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import common_tasks, family_of, index_list, task_ranges
+from slurmtui.model.job_id import common_tasks, index_list, parent_id_of, task_ranges
 from slurmtui.model.merge import last_moment, outcome_unknown
 from slurmtui.model.run import ArrayRecord, Part
 from slurmtui.schedulers.base import SubmittedTasks
@@ -31,7 +31,7 @@ async def with_every_task(
     """These records, with those that the whole arrays among `job_ids` lack. `may_ask` is about accounting."""
     families: dict[str, list[Job]] = {}
     for job in jobs:
-        families.setdefault(family_of(job.id), []).append(job)
+        families.setdefault(parent_id_of(job.id), []).append(job)
     # An array that was cancelled before any task started can be one record, under its bare id.
     arrays = {
         job_id: (await asyncio.to_thread(completeness.split_by_array, records))[0]
@@ -152,7 +152,7 @@ def _how_recent(job: Job) -> tuple[bool, int]:
 def _unless_unreachable() -> Iterator[None]:
     try:
         yield
-    except LinkLost:
+    except ConnectionLost:
         raise
     except Unreachable:
         return
@@ -170,8 +170,8 @@ async def note_cancelled(cluster: Cluster, looks: Mapping[str, tuple[Sequence[Jo
     for job_id, (before, after) in looks.items():
         pending = [job for job in before if job.state is State.PENDING and job.array_id]
         if gone := _tasks_under(job_id, pending) - _tasks_under(job_id, after):
-            waiting[family_of(job_id)] = pending
-            vanished.setdefault(family_of(job_id), set()).update(gone)
+            waiting[parent_id_of(job_id)] = pending
+            vanished.setdefault(parent_id_of(job_id), set()).update(gone)
     news = []
     for array, known in (await _remembered(cluster, waiting))[1].items():
         record = known or _new_record(array, waiting[array])
@@ -195,7 +195,7 @@ async def forgotten_tasks(cluster: Cluster, part: Part) -> list[Job]:
     )
     if not part.array:
         return [outcome_unknown(sample)]
-    stand_in = completeness.stand_in(sample, (), State.UNKNOWN, "")
+    stand_in = completeness.placeholder_record(sample, (), State.UNKNOWN, "")
     return (await missing_tasks(cluster, {part.job_id: [stand_in]}, ()))[part.job_id]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from slurmtui.base.text import closest, suggest
 from slurmtui.errors import UsageError
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import array_of, family_of, in_array, split_cluster, split_id
+from slurmtui.model.job_id import array_of, in_array, parent_id_of, split_cluster, split_id
 from slurmtui.model.job_report import explain
 from slurmtui.services.jobs.arrays import is_shared, joined_id, mask_from, mask_of, narrowed, part_in
 
@@ -134,11 +134,11 @@ def _ids(values: Sequence[str]) -> _Term:
     }
 
     def test(job: Job) -> object:
-        family = family_of(job.id)
+        family = parent_id_of(job.id)
         return family in values or job.id in values or (family in tasks and part_in(job, tasks[family]))
 
     def mask(job: Job) -> int:
-        family = family_of(job.id)
+        family = parent_id_of(job.id)
         return -1 if family in values else mask_of(job.id, tasks[family]) if family in tasks else 0
 
     return _Term(test, mask)

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from slurmtui.base.backoff import backoff
 from slurmtui.base.cooperative import in_batches, yield_to_ui
-from slurmtui.errors import LinkLost, SlurmtuiError
+from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.capabilities import History, SlowHistory
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.schedule import wait_at_most
 
 _HOUR, _DAY, _WEEK = 3600, 86400, 7 * 86400
@@ -34,7 +34,9 @@ _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5, 300
 class HistoryReader:
     """A failure of accounting becomes a note. Only a lost link is raised."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger, entered: Callable[[], object] | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, ledger: JobCache, entered: Callable[[], object] | None = None
+    ) -> None:
         """With `entered` someone watches: rows come newest first, and `min_poll_interval` holds."""
         self._cluster = cluster
         self._memory = cluster.memory
@@ -239,7 +241,7 @@ class HistoryReader:
         return stored
 
     async def _failed(self, error: SlurmtuiError) -> None:
-        if isinstance(error, LinkLost):
+        if isinstance(error, ConnectionLost):
             raise error
         self._failure = (error.title,)
         if isinstance(error, NoHistory):

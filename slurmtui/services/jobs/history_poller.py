@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 
 from slurmtui.base.cooperative import yield_to_ui
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.history import HistoryReader
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.jobs.whole_arrays import WholeArrays
@@ -23,7 +23,7 @@ _DROPS_IN_A_BATCH = 1000
 class HistoryPoller:
     """Decides when the store and accounting are read into a ledger. It never logs in."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger, window: int) -> None:
+    def __init__(self, cluster: Cluster, ledger: JobCache, window: int) -> None:
         self.changed = asyncio.Event()
         """Set when the ledger, `loading` or the notes may have changed. Its one reader clears it."""
         self.window = window
@@ -125,7 +125,7 @@ class HistoryPoller:
         self._read_at = time.time()
         try:
             await self._reader.catch_up(window)
-        except LinkLost:
+        except ConnectionLost:
             self._read_at = -math.inf
         else:
             self.loading = False
@@ -137,7 +137,7 @@ class HistoryPoller:
             self._outcomes_wanted.clear()
             notes = self.notes
             if self._reader.may_ask:
-                with suppress(LinkLost):
+                with suppress(ConnectionLost):
                     await self._reader.look_up_awaited()
             self._outcomes_asked.set()
             if await self._arrays.learn() or notes != self.notes:

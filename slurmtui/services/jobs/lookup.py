@@ -8,24 +8,24 @@ from enum import Enum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ConnectionLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import (
     array_of,
     count_tasks,
-    family_of,
     natural_order,
+    parent_id_of,
     records_under,
     split_cluster,
 )
-from slurmtui.model.job_identity import one_job
+from slurmtui.model.job_identity import is_same_job
 from slurmtui.model.job_report import summarise
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.schedulers.base import HistoryDown, Listing
 from slurmtui.schedulers.capabilities import SlowHistory
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks, with_every_task
 from slurmtui.services.jobs.history import HistoryReader
 from slurmtui.services.jobs.store_sync import QueueWriter, remembered_ends, with_remembered
@@ -51,7 +51,7 @@ async def records_of(cluster: Cluster, job_ids: Sequence[str], need: Need) -> Li
             return await _controller_first(cluster, scheduler, job_ids, need)
         began = time.time()
         return await _completed(cluster, job_ids, await scheduler.describe(*job_ids), began)
-    except LinkLost:
+    except ConnectionLost:
         raise
     except Unreachable as error:
         if ended := await remembered_ends(cluster, job_ids):
@@ -72,8 +72,8 @@ async def _controller_first(
     asked = _to_ask_accounting(job_ids, queued, known.jobs, need)
     if not asked:
         return known
-    families = set(map(family_of, asked))
-    again = [job_id for job_id in job_ids if family_of(job_id) in families]
+    families = set(map(parent_id_of, asked))
+    again = [job_id for job_id in job_ids if parent_id_of(job_id) in families]
     # With nothing in the queue, there is nothing that the wait could hold up.
     needed = [job_id for job_id, must_wait in asked.items() if must_wait or not queued]
     is_needed = needed and not await remembered_ends(cluster, needed)
@@ -111,7 +111,7 @@ def _to_ask_accounting(
 def _with_others(newer: Listing, older: Listing, families: Collection[str]) -> Listing:
     """Returns the newer listing, which is of these families, with the other jobs of the older one."""
     listed = {job.id for job in newer.jobs}
-    others = [job for job in older.jobs if family_of(job.id) not in families and job.id not in listed]
+    others = [job for job in older.jobs if parent_id_of(job.id) not in families and job.id not in listed]
     return replace(newer, jobs=others + newer.jobs, notes=tuple(dict.fromkeys(older.notes + newer.notes)))
 
 
@@ -132,13 +132,13 @@ async def _completed(
     jobs = await cluster.runs.with_runs(listing.jobs, may_ask=may_ask)
     jobs = await with_remembered(cluster, job_ids, jobs, began)
     # A scheduler that has nothing of an array says nothing of whether the store has all of it.
-    partial = listing.partial | (set(job_ids) - {family_of(job.id) for job in listing.jobs})
+    partial = listing.partial | (set(job_ids) - {parent_id_of(job.id) for job in listing.jobs})
     return replace(listing, jobs=await with_every_task(cluster, job_ids, jobs, partial, may_ask=may_ask))
 
 
 async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
     """What this machine knows of arrays that have left the queue. Nothing unless it knows of each."""
-    arrays = list(dict.fromkeys(map(family_of, job_ids)))
+    arrays = list(dict.fromkeys(map(parent_id_of, job_ids)))
     jobs = await with_remembered(cluster, arrays, [], time.time())
     stored = {job.array_id for job in jobs}
     parts = await cluster.runs.parts_by_id(arrays)
@@ -151,7 +151,7 @@ async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -
     ]
 
 
-class Target(Struct, frozen=True):
+class ResolvedJob(Struct, frozen=True):
     """What an id stands for just now: one job, or the records of an array."""
 
     cluster: Cluster
@@ -173,11 +173,11 @@ class Target(Struct, frozen=True):
     def active(self) -> bool:
         return any(job.active for job in self.records)
 
-    def is_still(self, earlier: "Target") -> bool:
+    def is_still(self, earlier: "ResolvedJob") -> bool:
         """Whether its id means the job that it meant at an earlier look."""
-        return any(one_job(job, earlier.records[0]) for job in self.records)
+        return any(is_same_job(job, earlier.records[0]) for job in self.records)
 
-    def after_vanishing(self) -> "Target":
+    def after_vanishing(self) -> "ResolvedJob":
         return replace(
             self,
             history_down=False,
@@ -187,7 +187,7 @@ class Target(Struct, frozen=True):
 
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """Never raises: a cluster that fails must not cost the others their answer."""
-    ledger = Ledger()
+    ledger = JobCache()
     history = HistoryReader(cluster, ledger)
     arrays = WholeArrays(cluster, ledger, history)
     try:
@@ -210,9 +210,9 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
     return Snapshot(cluster.name, Health.LIVE, jobs, time.time(), notes=live.notes + history.notes)
 
 
-async def recall_snapshot(cluster: Cluster, window: int) -> Snapshot:
+async def load_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """From the store alone, with no login."""
-    ledger = Ledger()
+    ledger = JobCache()
     history = HistoryReader(cluster, ledger)
     await history.recall(window)
     await WholeArrays(cluster, ledger, history).account_for_tasks(window)
@@ -220,11 +220,11 @@ async def recall_snapshot(cluster: Cluster, window: int) -> Snapshot:
     return Snapshot(cluster.name, jobs=jobs, polled_at=history.polled_at, remembered=True)
 
 
-def _listed(ledger: Ledger, since: float) -> tuple[Job, ...]:
+def _listed(ledger: JobCache, since: float) -> tuple[Job, ...]:
     return tuple(job for job in ledger.jobs if (job.end is None or job.end >= since) and job.task_count)
 
 
-async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> Target:
+async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> ResolvedJob:
     (answer,) = await describe_each(cluster, [job_id], need)
     if isinstance(answer, NotFound):
         raise answer
@@ -233,7 +233,7 @@ async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> Ta
 
 async def describe_each(
     cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
-) -> list[Target | NotFound]:
+) -> list[ResolvedJob | NotFound]:
     """With one round of scheduler calls for all. Every task that an id stands for has a record."""
     await cluster.connect()
     return await describe_connected(cluster, job_ids, need)
@@ -241,7 +241,7 @@ async def describe_each(
 
 async def describe_connected(
     cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
-) -> list[Target | NotFound]:
+) -> list[ResolvedJob | NotFound]:
     """As `describe_each`, but it never logs in."""
     listing = await records_of(cluster, job_ids, need)
     answers = _targets(cluster, job_ids, listing)
@@ -249,45 +249,45 @@ async def describe_connected(
     if short := [
         job_id for job_id, answer in zip(job_ids, answers, strict=True) if _lacks_tasks(job_id, answer)
     ]:
-        whole = await records_of(cluster, list(dict.fromkeys(map(family_of, short))), need)
+        whole = await records_of(cluster, list(dict.fromkeys(map(parent_id_of, short))), need)
         better = dict(zip(short, _targets(cluster, short, whole), strict=True))
         answers = [better.get(job_id, answer) for job_id, answer in zip(job_ids, answers, strict=True)]
     return answers
 
 
-def _lacks_tasks(job_id: str, answer: Target | NotFound) -> bool:
+def _lacks_tasks(job_id: str, answer: ResolvedJob | NotFound) -> bool:
     if not array_of(job_id):
         return False
     return isinstance(answer, NotFound) or sum(job.task_count for job in answer.records) < count_tasks(job_id)
 
 
-def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list[Target | NotFound]:
+def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list[ResolvedJob | NotFound]:
     jobs = sorted(listing.jobs, key=lambda job: (not job.task_count, natural_order(job.id)))
     places = records_under(job_ids, [job.id for job in jobs])
-    others = {family_of(job.id): job for job in jobs if not job.task_count}
-    answers: list[Target | NotFound] = []
+    others = {parent_id_of(job.id): job for job in jobs if not job.task_count}
+    answers: list[ResolvedJob | NotFound] = []
     for job_id in job_ids:
         if records := [jobs[index] for index in places[job_id]]:
-            target = Target(cluster, job_id, records, listing.notes, listing.history_down)
-            if family_of(job_id) in others and _lacks_tasks(job_id, target):
-                target = replace(target, records=[*records, others[family_of(job_id)]])
+            target = ResolvedJob(cluster, job_id, records, listing.notes, listing.history_down)
+            if parent_id_of(job_id) in others and _lacks_tasks(job_id, target):
+                target = replace(target, records=[*records, others[parent_id_of(job_id)]])
             answers.append(target)
         elif task := next((job for job in jobs if job.raw_id == job_id), None):
             # Known by its own number, as in a log's name.
-            answers.append(Target(cluster, task.id, [task], listing.notes, listing.history_down))
+            answers.append(ResolvedJob(cluster, task.id, [task], listing.notes, listing.history_down))
         else:
             hint = f"`slurmtui jobs -c {cluster.name}` lists the jobs there."
             answers.append(NotFound(f"{cluster.name} has no job {job_id}", "\n".join(listing.notes), hint))
     return answers
 
 
-def all_found(answers: Sequence[Target | SlurmtuiError]) -> list[Target]:
+def all_found(answers: Sequence[ResolvedJob | SlurmtuiError]) -> list[ResolvedJob]:
     if missing := next((each for each in answers if isinstance(each, SlurmtuiError)), None):
         raise missing
-    return [each for each in answers if isinstance(each, Target)]
+    return [each for each in answers if isinstance(each, ResolvedJob)]
 
 
-async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS) -> Target:
+async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS) -> ResolvedJob:
     (answer,) = await find_jobs(workspace, [reference], need)
     if isinstance(answer, SlurmtuiError):
         raise answer
@@ -296,13 +296,13 @@ async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS
 
 async def find_jobs(
     workspace: Workspace, references: Sequence[str], need: Need = Need.TASKS
-) -> list[Target | SlurmtuiError]:
+) -> list[ResolvedJob | SlurmtuiError]:
     """Each is `cluster:id`, or a bare id that exactly one cluster has."""
     wanted = [
         ([workspace.cluster(name)] if name else workspace.require_clusters(), job_id)
         for name, job_id in map(split_reference, references)
     ]
-    answers: dict[tuple[Cluster, str], Target | SlurmtuiError] = {}
+    answers: dict[tuple[Cluster, str], ResolvedJob | SlurmtuiError] = {}
 
     async def ask(cluster: Cluster) -> None:
         keys = [(cluster, job_id) for clusters, job_id in wanted if cluster in clusters]
@@ -317,10 +317,10 @@ async def find_jobs(
     return [_only_one(job_id, [answers[each, job_id] for each in clusters]) for clusters, job_id in wanted]
 
 
-def _only_one(job_id: str, answers: Sequence[Target | SlurmtuiError]) -> Target | SlurmtuiError:
+def _only_one(job_id: str, answers: Sequence[ResolvedJob | SlurmtuiError]) -> ResolvedJob | SlurmtuiError:
     if len(answers) == 1:
         return answers[0]
-    found = [answer for answer in answers if isinstance(answer, Target)]
+    found = [answer for answer in answers if isinstance(answer, ResolvedJob)]
     if len(found) > 1:
         choices = " or ".join(f"{target.cluster.name}:{job_id}" for target in found)
         return UsageError(f"More than one cluster has a job {job_id}", hint=f"Say which: {choices}")

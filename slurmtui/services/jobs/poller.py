@@ -14,9 +14,9 @@ from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Health, Snapshot
 from slurmtui.schedulers.base import Listing
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.history_poller import HistoryPoller
-from slurmtui.services.jobs.schedule import Pace, wait_at_most
+from slurmtui.services.jobs.schedule import PollSchedule, wait_at_most
 from slurmtui.services.jobs.store_sync import QueueWriter
 from slurmtui.timings import timings
 
@@ -34,8 +34,8 @@ class Poller:
         """For the one reader of `take_changes` to wait on and clear."""
         self._cluster = cluster
         self._changed = changed
-        self._pace = Pace(cluster.config.min_poll_interval)
-        self._ledger = Ledger()
+        self._pace = PollSchedule(cluster.config.min_poll_interval)
+        self._ledger = JobCache()
         self._history = HistoryPoller(cluster, self._ledger, window)
         self._asked = True
         self._wake = asyncio.Event()

@@ -15,7 +15,7 @@ _UNWATCHED_AFTER = 60
 _LONGEST_BACK_OFF = 300
 
 
-class Pace:
+class PollSchedule:
     # The wall clock, because the monotonic one stops while a laptop sleeps.
     def __init__(self, minimum: float, clock: Callable[[], float] = time.time) -> None:
         self._minimum = minimum

@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from slurmtui.base.cooperative import in_batches
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_task_group
+from slurmtui.model.job_id import is_task_group, parent_id_of
 from slurmtui.model.merge import only_stored, without_doubles
 from slurmtui.services.cluster import Cluster
-from slurmtui.store.job_cache import Memory
+from slurmtui.store.job_cache import ClusterStore
 
 
 class QueueWriter:
     """Writes only what differs from the listing before."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: ClusterStore) -> None:
         self._memory = memory
         self._written: dict[str, Job] = {}
         self._generation = memory.database.generation
@@ -75,9 +75,11 @@ async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]
     return [await _with_log_paths(cluster, found[job_id]) for job_id in dict.fromkeys(job_ids)]
 
 
-async def _forgotten(memory: Memory, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
+async def _forgotten(memory: ClusterStore, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
     described_ids = {job.id for job in described}
-    families = {family_of(job_id) for job_id in job_ids if job_id not in described_ids and job_id.isascii()}
+    families = {
+        parent_id_of(job_id) for job_id in job_ids if job_id not in described_ids and job_id.isascii()
+    }
     return only_stored(await memory.families(families), described) if families else []
 
 
@@ -96,7 +98,7 @@ async def remembered_references(clusters: Sequence[Cluster], beginning: str) -> 
     for cluster in clusters:
         async for page in cluster.memory.recall(0):
             for job in page.jobs:
-                family = f"{cluster.name}:{family_of(job.id)}"
+                family = f"{cluster.name}:{parent_id_of(job.id)}"
                 is_task_meant = len(beginning) > len(family) and not is_task_group(job.id)
                 if (reference := job.ref if is_task_meant else family).startswith(beginning):
                     found.setdefault(reference, job.name)

@@ -9,7 +9,7 @@ from operator import is_
 from slurmtui.model.columns import Sort, job_number
 from slurmtui.model.job import LIVE_FIRST, Job, State
 from slurmtui.model.job_id import in_array, is_task_group, overlaps
-from slurmtui.model.job_report import tally
+from slurmtui.model.job_report import count_states
 from slurmtui.model.pool import PREFIX
 from slurmtui.model.sweep import as_words
 from slurmtui.services.jobs.arrays import (
@@ -155,12 +155,12 @@ class JobTable:
                     tasks.setdefault(fold_key(job), []).append(job)
                 else:
                     entries.append(_entry(job))
-            counts += tally(batch)
+            counts += count_states(batch)
             longest["id"] = max(longest["id"], *(len(job.id) for job in batch if not in_array(job.id)), 0)
             longest["name"] = max(longest["name"], *(len(job.name) for job in batch))
             yield
         arrays = yield from self._refold(tasks, removed, longest)
-        self._entered[cluster], self.counts, self.longest = jobs, counts - tally(removed), longest
+        self._entered[cluster], self.counts, self.longest = jobs, counts - count_states(removed), longest
         self._commit(entries, [job for job in removed if not is_folded(job)], arrays)
 
     def _refold(

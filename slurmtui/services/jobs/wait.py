@@ -15,7 +15,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.actions import Outcome, act
-from slurmtui.services.jobs.lookup import Need, Target, all_found, describe_connected, find_jobs
+from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found, describe_connected, find_jobs
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
@@ -44,22 +44,22 @@ class _Shared:
 
 class _Round(Struct, frozen=True):
     began: float
-    answers: dict[str, Target | SlurmtuiError]
+    answers: dict[str, ResolvedJob | SlurmtuiError]
 
 
-class Interest:
+class Subscription:
     """The jobs that every round asks about, for as long as this object exists."""
 
     def __init__(self, job_ids: Sequence[str]) -> None:
         self.job_ids = job_ids
 
 
-class Rounds:
+class StatusBatcher:
     """The logins, looks at jobs and cancels on one cluster, of which those made together are one call."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._interests: WeakSet[Interest] = WeakSet()
+        self._interests: WeakSet[Subscription] = WeakSet()
         self._latest = _Round(float("-inf"), {})
         self._connecting, self._asking = _Shared(), _Shared()
         self._cancelling = asyncio.Lock()
@@ -69,12 +69,12 @@ class Rounds:
         """Logs in once for all, so that a cluster that is out of reach is not dialled for each in turn."""
         await self._connecting.run(self._cluster.connect)
 
-    def subscribe(self, job_ids: Sequence[str]) -> Interest:
-        interest = Interest(job_ids)
+    def subscribe(self, job_ids: Sequence[str]) -> Subscription:
+        interest = Subscription(job_ids)
         self._interests.add(interest)
         return interest
 
-    async def look(self, job_ids: Sequence[str], need: Need = Need.STATE) -> list[Target | NotFound]:
+    async def look(self, job_ids: Sequence[str], need: Need = Need.STATE) -> list[ResolvedJob | NotFound]:
         """Returns the jobs as they are now. Only a look at their state is shared."""
         if need is not Need.STATE:
             await self.connect()
@@ -84,15 +84,15 @@ class Rounds:
         return (await self.answers(interest, newer_than=now))[1]
 
     async def answers(
-        self, interest: Interest, *, newer_than: float
-    ) -> tuple[float, list[Target | NotFound]]:
+        self, interest: Subscription, *, newer_than: float
+    ) -> tuple[float, list[ResolvedJob | NotFound]]:
         """Returns when a round began, after that time of the monotonic clock, and what it found."""
         while self._latest.began <= newer_than or not self._latest.answers.keys() >= set(interest.job_ids):
             await self._asking.run(self._ask)
-        found: list[Target | NotFound] = []
+        found: list[ResolvedJob | NotFound] = []
         for job_id in interest.job_ids:
             answer = self._latest.answers[job_id]
-            if not isinstance(answer, Target | NotFound):
+            if not isinstance(answer, ResolvedJob | NotFound):
                 raise answer
             found.append(answer)
         return self._latest.began, found
@@ -133,7 +133,7 @@ class Rounds:
             answers |= await self._describe(doubtful)
         self._latest = _Round(began, answers)
 
-    async def _describe(self, job_ids: Sequence[str]) -> dict[str, Target | SlurmtuiError]:
+    async def _describe(self, job_ids: Sequence[str]) -> dict[str, ResolvedJob | SlurmtuiError]:
         try:
             return dict(
                 zip(job_ids, await describe_connected(self._cluster, job_ids, Need.STATE), strict=True)
@@ -142,8 +142,8 @@ class Rounds:
             return dict.fromkeys(job_ids, error)
 
 
-def _is_doubtful(answer: Target | SlurmtuiError) -> bool:
-    if isinstance(answer, Target):
+def _is_doubtful(answer: ResolvedJob | SlurmtuiError) -> bool:
+    if isinstance(answer, ResolvedJob):
         return bool(answer.notes) and all(job.state is State.UNKNOWN for job in answer.records)
     return isinstance(answer, NotFound) and bool(answer.detail)
 
@@ -156,25 +156,25 @@ _LEAST_FOR_A_FIRST_LOOK = 5
 
 async def find_through_outages(
     workspace: Workspace, references: Sequence[str], need: Need, remark: Callable[[str], None]
-) -> list[Target]:
+) -> list[ResolvedJob]:
     """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
 
-    async def attempt() -> list[Target]:
+    async def attempt() -> list[ResolvedJob]:
         return all_found(await find_jobs(workspace, references, need))
 
     return await Outage(remark).retry(attempt, NotAnswering)
 
 
 async def look_through_outages(
-    look: Callable[[], Awaitable[list[Target]]], remark: Callable[[str], None]
-) -> list[Target]:
+    look: Callable[[], Awaitable[list[ResolvedJob]]], remark: Callable[[str], None]
+) -> list[ResolvedJob]:
     """Returns jobs that were found before, once their cluster answers. It rides out a lost connection too."""
     return await Outage(remark).retry(look)
 
 
 async def wait_for(
     workspace: Workspace, references: Sequence[str], timeout: float | None, remark: Callable[[str], None]
-) -> list[Target]:
+) -> list[ResolvedJob]:
     """The jobs once they have ended, or as they are `timeout` seconds after the call."""
     deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
     allowed = None if timeout is None else max(timeout, _LEAST_FOR_A_FIRST_LOOK)
@@ -198,7 +198,10 @@ class Waiter:
     """Follows jobs of one cluster. It rides out a lost link, and asks about all of them at once."""
 
     def __init__(
-        self, targets: Sequence[Target], remark: Callable[[str], None], rounds: Rounds | None = None
+        self,
+        targets: Sequence[ResolvedJob],
+        remark: Callable[[str], None],
+        rounds: StatusBatcher | None = None,
     ) -> None:
         """Waiters that are given the same `rounds` share their polls."""
         self.targets = list(targets)
@@ -206,7 +209,7 @@ class Waiter:
         self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
         self.outage = Outage(remark)
-        self._rounds = rounds or Rounds(self._cluster)
+        self._rounds = rounds or StatusBatcher(self._cluster)
         self._interest = self._rounds.subscribe([target.job_id for target in targets])
 
     @property
@@ -222,7 +225,7 @@ class Waiter:
         """Whether `targets` can be acted on: it is not waiting for accounting to say how they ended."""
         return self.finished or any(target.active for target in self.targets)
 
-    def _may_hear_more(self, target: Target) -> bool:
+    def _may_hear_more(self, target: ResolvedJob) -> bool:
         if all(job.state is not State.UNKNOWN for job in target.records):
             return False
         # Accounting has long had the others, so it will never have the tasks that were not seen to start.
@@ -257,7 +260,9 @@ class Waiter:
             self._active_at = time.monotonic()
         self._polled_at, answers = await self._rounds.answers(self._interest, newer_than=last_poll)
         self.targets = [
-            answer if isinstance(answer, Target) and answer.is_still(target) else target.after_vanishing()
+            answer
+            if isinstance(answer, ResolvedJob) and answer.is_still(target)
+            else target.after_vanishing()
             for target, answer in zip(self.targets, answers, strict=True)
         ]
         self.outage.end()

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from slurmtui.errors import LinkLost
-from slurmtui.model.completeness import as_index_list, split_by_array, tasks_out_of_sight
+from slurmtui.errors import ConnectionLost
+from slurmtui.model.completeness import as_index_list, split_by_array, unlisted_tasks
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.job_identity import one_job
+from slurmtui.model.job_identity import is_same_job
 from slurmtui.model.merge import is_folded_into, last_moment
-from slurmtui.model.run import Sent
+from slurmtui.model.run import SubmitState
 from slurmtui.schedulers.capabilities import ForgetsTasks
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.cache import Ledger
+from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.expected_tasks import Arrays, learn_tasks, missing_tasks, yet_to_learn
 from slurmtui.services.jobs.history import HistoryReader
 from slurmtui.services.jobs.schedule import wait_at_most
@@ -29,7 +29,7 @@ _TRY_AGAIN_AFTER = 30
 class WholeArrays:
     """Its work is in proportion to the arrays that changed."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger, history: HistoryReader) -> None:
+    def __init__(self, cluster: Cluster, ledger: JobCache, history: HistoryReader) -> None:
         self._cluster = cluster
         self._ledger = ledger
         self._history = history
@@ -107,7 +107,7 @@ class WholeArrays:
             lambda: {array: split_by_array(records)[0] for array, records in found.items() if records}
         )
         may_ask, unanswered = self._history.may_ask, set(arrays)
-        with suppress(LinkLost):
+        with suppress(ConnectionLost):
             partial = {array for array, records in arrays.items() if not self._is_settled(records)}
             unanswered = await learn_tasks(self._cluster, arrays, partial, may_ask=may_ask)
             if unanswered:
@@ -219,8 +219,8 @@ class WholeArrays:
         if not first or first.submit != first.run:
             return []
         parts = await self._cluster.runs.store.parts_of(first.run) or ()
-        return tasks_out_of_sight(
-            job, (each for each in parts if (each.sent, each.submit) == (Sent.NEVER, each.run))
+        return unlisted_tasks(
+            job, (each for each in parts if (each.sent, each.submit) == (SubmitState.NEVER, each.run))
         )
 
     async def _stored(self, array: str, records: Sequence[Job]) -> list[Job]:
@@ -235,7 +235,7 @@ class WholeArrays:
             and not job.active
             and not is_task_group(job.id)
             and not is_folded_into(waiting, job)
-            and (job.submit == records[0].submit or one_job(job, records[0]))
+            and (job.submit == records[0].submit or is_same_job(job, records[0]))
         ]
         return await self._cluster.runs.with_runs(stored, may_ask=False)
 

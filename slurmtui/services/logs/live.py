@@ -11,7 +11,7 @@ from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import wait_at_most
-from slurmtui.services.logs.locate import Located, locate, no_output_yet
+from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet
 from slurmtui.services.logs.window import LogWindow
 from slurmtui.timings import timings
 
@@ -32,7 +32,7 @@ class LiveLog:
         changed: Callable[[], None],
         *,
         stderr: bool = False,
-        file: Located | None = None,
+        file: LocatedLog | None = None,
     ) -> None:
         self.cluster = cluster
         self.job = job

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, is_heterogeneous, is_task_group
+from slurmtui.model.job_id import is_heterogeneous, is_task_group, parent_id_of
 from slurmtui.model.job_report import explain
 from slurmtui.model.log_file import (
     CLOCK_SLACK,
@@ -41,7 +41,7 @@ class NoOutputYet(NotFound):
     pass
 
 
-class Located(Struct, frozen=True):
+class LocatedLog(Struct, frozen=True):
     path: str
     guess: str | None = None
     others: Sequence[str] = ()
@@ -54,7 +54,7 @@ class Located(Struct, frozen=True):
     """Its path is on no machine, and so of no use to the person."""
 
 
-async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> Located:
+async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> LocatedLog:
     """Raises NotFound, with the reason. An active job's log may not exist yet."""
     relayed = isinstance(cluster.scheduler, RelaysLogs)
     if not relayed:
@@ -69,17 +69,17 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
     is_named = not picked and _has_its_name(job, named)
     needs_no_look = job.active and is_sure and not is_named
-    found = [Located(named[0].path)] if needs_no_look else await _existing(cluster, job, named)
+    found = [LocatedLog(named[0].path)] if needs_no_look else await _existing(cluster, job, named)
     if is_named and all(each.is_older for each in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
     best, *others = found or await _elsewhere(cluster, job, named, stderr=stderr, search=search)
     if best.path == NOWHERE:
         raise NotFound(f"The output of {job.ref} is sent to {_described(best)}")
     rivals = [each.path for each in others if each.guess == best.guess]
-    return Located(best.path, best.guess, rivals, best.changed_since)
+    return LocatedLog(best.path, best.guess, rivals, best.changed_since)
 
 
-async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[Located]:
+async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[LocatedLog]:
     """Every file that may be the log, for the person to pick from."""
     _require_a_start(job)
     found = await _existing(cluster, job, await cluster.scheduler.locate_log(job, stderr=stderr))
@@ -88,12 +88,12 @@ async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[L
     return [each for each in found if first_of_each.get(each.path) is each]
 
 
-async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -> Located:
+async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -> LocatedLog:
     """Remembers that this file is the log. A relative path starts at the working directory."""
     path = cluster.host.account.absolute(path, job.workdir)
     await cluster.files.read(path, 0, 0)
     await cluster.memory.pick_log(job, path, stderr=stderr)
-    return Located(path)
+    return LocatedLog(path)
 
 
 def no_output_yet(job: Job, path: str) -> NotFound:
@@ -102,7 +102,7 @@ def no_output_yet(job: Job, path: str) -> NotFound:
 
 async def _elsewhere(
     cluster: Cluster, job: Job, named: Sequence[LogFile], *, stderr: bool, search: bool
-) -> list[Located]:
+) -> list[LocatedLog]:
     """What a search finds for a log that is at none of the `named` paths. Raises NotFound if nothing."""
     folder = posixpath.dirname(named[0].path)
     folder_is_missing = await _is_missing(cluster, folder)
@@ -123,11 +123,11 @@ async def _elsewhere(
     )
 
 
-async def _relayed(cluster: Cluster, job: Job) -> Located:
+async def _relayed(cluster: Cluster, job: Job) -> LocatedLog:
     """It belongs to this job alone, so one that waits to run again shows its earlier runs."""
     (log,) = await cluster.scheduler.locate_log(job)
     if not is_task_group(job.id) and not await _is_missing(cluster, log.path):
-        return Located(log.path, is_relayed=True)
+        return LocatedLog(log.path, is_relayed=True)
     _require_a_start(job)
     if job.active:
         raise NoOutputYet(f"{job.ref} has no output yet")
@@ -150,31 +150,31 @@ def _require_a_start(job: Job) -> None:
         raise NotFound(f"{job.ref} never started, so it has no log")
 
 
-def _described(file: LogFile | Located) -> str:
+def _described(file: LogFile | LocatedLog) -> str:
     return f"{file.path} (a guess: {file.guess})" if file.guess else file.path
 
 
-async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> list[Located]:
-    async def look_at(file: LogFile) -> Located | None:
+async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> list[LocatedLog]:
+    async def look_at(file: LogFile) -> LocatedLog | None:
         if file.path == NOWHERE:
-            return Located(file.path, file.guess)
+            return LocatedLog(file.path, file.guess)
         try:
             entry = await cluster.files.stat(file.path)
         except NotFound:
             return None
         except PermissionDenied:
             # Reading it will say so.
-            return Located(file.path, file.guess)
+            return LocatedLog(file.path, file.guess)
         older_than_the_job = entry.modified < (job.start or 0) - CLOCK_SLACK
         if file.guess and (entry.kind is not FileKind.FILE or older_than_the_job):
             return None
         changed_since = is_written_after(job, file.path, entry.modified)
-        return Located(file.path, file.guess, changed_since=changed_since, is_older=older_than_the_job)
+        return LocatedLog(file.path, file.guess, changed_since=changed_since, is_older=older_than_the_job)
 
     answers = await asyncio.gather(*map(look_at, files[:_MOST_CHOICES]), return_exceptions=True)
     if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
         raise failure
-    return [answer for answer in answers if isinstance(answer, Located)]
+    return [answer for answer in answers if isinstance(answer, LocatedLog)]
 
 
 def _has_its_name(job: Job, files: Sequence[LogFile]) -> bool:
@@ -183,7 +183,7 @@ def _has_its_name(job: Job, files: Sequence[LogFile]) -> bool:
     return not job.active and any(job.name in each.path for each in files)
 
 
-async def _before_rename(cluster: Cluster, job: Job, *, stderr: bool) -> list[Located]:
+async def _before_rename(cluster: Cluster, job: Job, *, stderr: bool) -> list[LocatedLog]:
     """A log keeps the name that its job had at the start."""
     if not isinstance(cluster.scheduler, RenamesJobs):
         return []
@@ -207,7 +207,7 @@ async def _is_missing(cluster: Cluster, path: str) -> bool:
     return False
 
 
-async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool) -> list[Located]:
+async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool) -> list[LocatedLog]:
     if not job.workdir:
         return []
     entries: list[FileEntry] = []
@@ -218,7 +218,7 @@ async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool)
         if (names := named_for(job, entries, stderr=stderr)) and not thorough:
             break
     guess = "its name has the job's id"
-    return [Located(posixpath.join(job.workdir, name), guess) for name in names[:_MOST_CHOICES]]
+    return [LocatedLog(posixpath.join(job.workdir, name), guess) for name in names[:_MOST_CHOICES]]
 
 
 # Whether the end of a log is still a job's own, where other jobs may write to the same path.
@@ -283,7 +283,9 @@ class LogWriters:
 
 def _is_rival(other: Job, job: Job) -> bool:
     """Whether it has run, and is not known to have ended before the job began."""
-    is_same = other.id == job.id or (is_heterogeneous(job.id) and family_of(other.id) == family_of(job.id))
+    is_same = other.id == job.id or (
+        is_heterogeneous(job.id) and parent_id_of(other.id) == parent_id_of(job.id)
+    )
     if is_same or other.start is None or other.state is State.PENDING:
         return False
     if other.end is None or job.start is None or other.end > job.start:

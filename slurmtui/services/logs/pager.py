@@ -10,7 +10,7 @@ from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.services.logs.reader import LogReader
-from slurmtui.services.logs.screen import PLAIN, LogScreen, Row, escape_for
+from slurmtui.services.logs.screen import PLAIN, LogRow, LogScreen, escape_for
 
 _PIECE_BYTES = 128 << 10
 
@@ -55,7 +55,7 @@ async def _feed(pipe: asyncio.StreamWriter, reader: LogReader, in_colour: bool) 
     pipe.close()
 
 
-def _text(rows: Sequence[Row], in_colour: bool) -> bytes:
+def _text(rows: Sequence[LogRow], in_colour: bool) -> bytes:
     parts = []
     for row in rows:
         parts.append("\n" if row.offset and not row.continues else "")

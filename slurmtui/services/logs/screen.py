@@ -42,7 +42,7 @@ class Tokenizer:
     def feed(self, data: bytes) -> Iterator[str]:
         """Runs of text, `\\n` `\\r` `\\t` `\\b`, and the escapes for colour, cursor and erase.
 
-        An invalid byte is still a surrogate, so that text can be measured in bytes. `mended` replaces it.
+        An invalid byte is still a surrogate, so that text can be measured in bytes. `repaired` replaces it.
         """
         text, self._held_back = self._held_back + self._decoder.decode(data), ""
         for match in _TOKEN.finditer(text):
@@ -55,7 +55,7 @@ class Tokenizer:
                 yield token
 
 
-def mended(text: str) -> str:
+def repaired(text: str) -> str:
     return text if text.isascii() else _INVALID_BYTE.sub("\ufffd", text)
 
 
@@ -69,24 +69,24 @@ _SWITCHES_OFF = {22: {"bold", "dim"}, 23: {"italic"}, 24: {"underline"}, 27: {"r
 _UNDERLINE_COLOUR = 58
 
 
-class Pen(NamedTuple):
+class SgrState(NamedTuple):
     foreground: Colour = None
     background: Colour = None
     attributes: frozenset[str] = frozenset()
 
 
-PLAIN = Pen()
+PLAIN = SgrState()
 
 
 @lru_cache(maxsize=1024)
-def change_pen(pen: Pen, parameters: str) -> Pen:
+def apply_sgr(pen: SgrState, parameters: str) -> SgrState:
     """The pen after the escape `ESC [ parameters m`."""
     foreground, background, attributes = pen
     codes = [int(code or 0) for code in parameters.replace("2::", "2:").replace(":", ";").split(";")]
     while codes:
         code = codes.pop(0)
         if code == 0:
-            foreground, background, attributes = Pen()
+            foreground, background, attributes = SgrState()
         elif code in _SWITCHES_ON:
             attributes |= {_SWITCHES_ON[code]}
         elif code in _SWITCHES_OFF:
@@ -97,7 +97,7 @@ def change_pen(pen: Pen, parameters: str) -> Pen:
             background = _take_colour(code, codes)
         elif code == _UNDERLINE_COLOUR:
             _take_colour(code, codes)
-    return Pen(foreground, background, attributes)
+    return SgrState(foreground, background, attributes)
 
 
 def _take_colour(code: int, rest: list[int]) -> Colour:
@@ -113,7 +113,7 @@ def _take_colour(code: int, rest: list[int]) -> Colour:
     return values[0] if len(values) == length else None
 
 
-def escape_for(pen: Pen) -> str:
+def escape_for(pen: SgrState) -> str:
     """Gives a terminal this pen, whichever it had."""
     codes = [0, *(code for code, name in _SWITCHES_ON.items() if name in pen.attributes)]
     for code, colour in ((38, pen.foreground), (48, pen.background)):
@@ -124,7 +124,7 @@ def escape_for(pen: Pen) -> str:
 
 # One row of a log: as it is kept, and cell by cell while the cursor is on it.
 
-PenRun = tuple[str, Pen]
+PenRun = tuple[str, SgrState]
 _Look = TypeVar("_Look")
 
 MAX_COLUMNS = 4_000
@@ -135,7 +135,7 @@ _NARROW = re.compile("[ -~\xae-\u02ff\u2500-\u259f\udc80-\udcff]*")
 _cell_size = lru_cache(4096)(get_character_cell_size)
 
 
-class Row(Struct, gc=False):
+class LogRow(Struct, gc=False):
     offset: int
     """The byte of the file at which it began."""
     runs: tuple[PenRun, ...] = ()
@@ -159,7 +159,7 @@ class Cells:
 
     def __init__(self, runs: tuple[PenRun, ...] = ()) -> None:
         self._texts: list[str] = []
-        self._pens: list[Pen] = []
+        self._pens: list[SgrState] = []
         for text, pen in runs:
             self.write(len(self._texts), text, pen)
 
@@ -167,7 +167,7 @@ class Cells:
     def runs(self) -> tuple[PenRun, ...]:
         return _runs(self._texts, self._pens)
 
-    def write(self, column: int, text: str, pen: Pen) -> tuple[int, int]:
+    def write(self, column: int, text: str, pen: SgrState) -> tuple[int, int]:
         """Returns the column after it, and how many of its characters fitted in the row."""
         room = MAX_COLUMNS - column
         if room and _NARROW.fullmatch(part := text[:room]):
@@ -194,7 +194,7 @@ class Cells:
         self._break_wide_at(column)
         del self._texts[column:], self._pens[column:]
 
-    def _put(self, column: int, cells: list[str], pen: Pen) -> None:
+    def _put(self, column: int, cells: list[str], pen: SgrState) -> None:
         end = column + len(cells)
         if (gap := column - len(self._texts)) >= 0:
             self._texts += " " * gap
@@ -248,7 +248,9 @@ def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
     yield text[start:], used
 
 
-def highlighted(runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], pen: Pen) -> tuple[PenRun, ...]:
+def highlighted(
+    runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], pen: SgrState
+) -> tuple[PenRun, ...]:
     """`spans` count characters of the row's text."""
     if not spans:
         return runs
@@ -258,13 +260,13 @@ def highlighted(runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], pen:
     return _runs("".join(text for text, _ in runs), pens)
 
 
-def _runs(texts: Sequence[str], pens: Sequence[Pen]) -> tuple[PenRun, ...]:
+def _runs(texts: Sequence[str], pens: Sequence[SgrState]) -> tuple[PenRun, ...]:
     if pens and pens.count(pens[0]) == len(pens):
-        return ((mended("".join(texts)), pens[0]),)
+        return ((repaired("".join(texts)), pens[0]),)
     runs, start = [], 0
     for pen, same in groupby(pens):
         end = start + len(list(same))
-        runs.append((mended("".join(texts[start:end])), pen))
+        runs.append((repaired("".join(texts[start:end])), pen))
         start = end
     return tuple(runs)
 
@@ -279,7 +281,7 @@ class LogScreen:
     """Holds the bytes from `start` to `end` of a file. It grows and shrinks at both ends."""
 
     def __init__(self, start: int = 0) -> None:
-        self.rows = [Row(start)]
+        self.rows = [LogRow(start)]
         self._rows_up: int
         self._origin = 0
         """The row that the first byte went to. Nested bars can have added rows above it."""
@@ -338,12 +340,12 @@ class LogScreen:
         last = self._reach(range(index, len(self.rows)), weight)
         first = self._reach(range(index, -1, -1), weight)
         if last is not None:
-            self.rows[last:] = [Row(self.rows[last].offset, continues=self.rows[last].continues)]
+            self.rows[last:] = [LogRow(self.rows[last].offset, continues=self.rows[last].continues)]
             self._resume()
         if first is not None:
             self.drop_before(first)
 
-    def drop_before(self, index: int) -> list[Row]:
+    def drop_before(self, index: int) -> list[LogRow]:
         """Returns the rows, but for those that the cursor can still reach."""
         index = max(0, min(index, len(self.rows) - 1 - MOST_ROWS_UP))
         dropped, self.rows = self.rows[:index], self.rows[index:]
@@ -380,7 +382,7 @@ class LogScreen:
             self._go_up_to(self._rows_up - 1)
         else:
             self._leave_row()
-            self.rows.append(Row(offset, continues=continues))
+            self.rows.append(LogRow(offset, continues=continues))
             self._cells = Cells()
 
     def _go_up_to(self, rows_up: int) -> None:
@@ -388,7 +390,7 @@ class LogScreen:
         rows_up = max(0, min(rows_up, MOST_ROWS_UP))
         if self.start and (missing := rows_up + 1 - len(self.rows)) > 0:
             # They are in the part of the file that is not loaded.
-            self.rows[:0] = [Row(self.start) for _ in range(missing)]
+            self.rows[:0] = [LogRow(self.start) for _ in range(missing)]
             self._origin += missing
         self._rows_up = min(rows_up, len(self.rows) - 1)
         for row in self.rows[len(self.rows) - self._rows_up :]:
@@ -400,7 +402,7 @@ class LogScreen:
 
     def _escape(self, command: str, parameters: str) -> None:
         if command == "m":
-            self._pen = change_pen(self._pen, parameters)
+            self._pen = apply_sgr(self._pen, parameters)
             return
         count = int(parameters) if parameters.isdigit() else 0
         if command in "AB":

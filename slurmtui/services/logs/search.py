@@ -8,7 +8,7 @@ from msgspec import Struct
 from slurmtui.errors import UsageError
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.locate import Located, locate
+from slurmtui.services.logs.locate import LocatedLog, locate
 
 # What to look for in a log, in the syntax that `grep -E` and Python's `re` share, for bytes.
 
@@ -91,7 +91,7 @@ async def find(
 
 async def last_in_other_log(
     live: LiveLog, searched: str | None, search: Search, progress: Callable[[float], None]
-) -> tuple[Located, int] | None:
+) -> tuple[LocatedLog, int] | None:
     """Of stdout and stderr the one that is not on show, with the offset of its last match."""
     other = await locate(live.cluster, live.job, stderr=not live.stderr)
     if other.path == searched or other.is_relayed:

@@ -9,8 +9,8 @@ from slurmtui.base.text import first_few, printable
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
-from slurmtui.services.jobs.lookup import Target
-from slurmtui.services.jobs.wait import Rounds, Waiter
+from slurmtui.services.jobs.lookup import ResolvedJob
+from slurmtui.services.jobs.wait import StatusBatcher, Waiter
 from slurmtui.services.logs.live import pause_between_reads
 from slurmtui.services.logs.locate import locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
@@ -28,7 +28,7 @@ class LogOutput(Protocol):
 
 class LogStream:
     def __init__(
-        self, target: Target, output: LogOutput, *, stderr: bool = False, lines: int | None = None
+        self, target: ResolvedJob, output: LogOutput, *, stderr: bool = False, lines: int | None = None
     ) -> None:
         self.target = target
         self._output = output
@@ -44,7 +44,7 @@ class LogStream:
         """Raises NotFound if there is no log at all."""
         self._raise_if_empty(await self._pass())
 
-    async def follow(self, rounds: Rounds | None = None) -> None:
+    async def follow(self, rounds: StatusBatcher | None = None) -> None:
         """Return once the job has ended and its last bytes are out. Rides out a lost link."""
         waiter = Waiter([self.target], self._output.remark, rounds)
         while True:
@@ -154,7 +154,13 @@ class _Pending:
 
 class _Handing(LogStream):
     def __init__(
-        self, target: Target, take: Take, remark: Callable[[str], None], *, stderr: bool, lines: int | None
+        self,
+        target: ResolvedJob,
+        take: Take,
+        remark: Callable[[str], None],
+        *,
+        stderr: bool,
+        lines: int | None,
     ) -> None:
         self._pending, self._take = _Pending(remark), take
         super().__init__(target, self._pending, stderr=stderr, lines=lines)
@@ -165,11 +171,11 @@ class _Handing(LogStream):
 
 
 async def read_logs(
-    targets: Sequence[Target],
+    targets: Sequence[ResolvedJob],
     take: Take,
     remark: Callable[[str], None],
     *,
-    follow: Rounds | None,
+    follow: StatusBatcher | None,
     stderr: bool,
     lines: int | None,
 ) -> None:
@@ -179,7 +185,7 @@ async def read_logs(
     """
     absences: list[NotFound] = []
 
-    async def read(target: Target) -> None:
+    async def read(target: ResolvedJob) -> None:
         stream = _Handing(target, take, remark, stderr=stderr, lines=lines)
         try:
             await (stream.follow(follow) if follow else stream.print_once())

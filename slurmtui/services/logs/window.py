@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.remote.files.access import Files
 from slurmtui.services.logs.reader import LogReader
-from slurmtui.services.logs.screen import LogScreen, PenRun, Row, wrapped
+from slurmtui.services.logs.screen import LogRow, LogScreen, PenRun, wrapped
 
 _FIRST_BYTES = 64 << 10
 # With more than this to catch up on, the window moves to the end instead.
@@ -169,7 +169,7 @@ _Place = tuple[int, int]
 
 
 class Line(NamedTuple):
-    row: Row
+    row: LogRow
     part: int
 
 

@@ -14,7 +14,7 @@ from slurmtui.model.job_id import is_task_group
 from slurmtui.services.jobs.arrays import each_task, is_shared
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.metrics.compare import Group, Member, configuration_of, group_runs
-from slurmtui.services.metrics.reader import Allowance, Reading, Source
+from slurmtui.services.metrics.reader import MetricsReader, ReadBudget, Source
 from slurmtui.services.metrics.series import MOST_NAMES, names_in_order
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
@@ -34,7 +34,7 @@ _READS_PER_SECOND = 10
 _PAUSES = {False: 1, True: 5}
 
 
-class Gathering:
+class MetricsCollector:
     def __init__(
         self,
         workspace: Workspace,
@@ -48,7 +48,7 @@ class Gathering:
     ) -> None:
         """With `whole`, every job and every byte is read. The `wanted` metrics are never crowded out."""
         self.source = source
-        self.readings: list[Reading] = []
+        self.readings: list[MetricsReader] = []
         self.not_started: list[Job] = []
         self.unknown: list[Job] = []
         """Records of tasks that may have run, but whose files cannot be looked for."""
@@ -58,7 +58,7 @@ class Gathering:
         count = max(1, sum(job.task_count for job in jobs[: self._most_jobs]))
         count = count if whole else min(count, MOST_JOBS)
         size = None if whole else min(BYTES_OF_ONE, _BYTES_OF_ALL // count)
-        self._allowance = Allowance(size, _POINTS_OF_ALL // count, points, count <= _AT_ONCE, wanted)
+        self._allowance = ReadBudget(size, _POINTS_OF_ALL // count, points, count <= _AT_ONCE, wanted)
         self._jobs: Sequence[Job] = ()
         self._started = 0
         self._wakes = {cluster: asyncio.Event() for cluster in {job.cluster for job in jobs}}
@@ -177,7 +177,7 @@ class Gathering:
         started = started or list(jobs[:1])
         self._started, self.readings = len(started), []
         for job, allowance in self._within_limits(started):
-            reading = known.get((job.ref, job.workdir)) or Reading(
+            reading = known.get((job.ref, job.workdir)) or MetricsReader(
                 self._workspace.cluster(job.cluster), job, self.source, allowance
             )
             reading.update_job(job)
@@ -200,7 +200,7 @@ class Gathering:
         """Asks the scheduler nothing once the files are known. One slow cluster delays no other."""
         await asyncio.gather(*map(self._follow_on, self._wakes))
 
-    def _within_limits(self, started: Sequence[Job]) -> list[tuple[Job, Allowance]]:
+    def _within_limits(self, started: Sequence[Job]) -> list[tuple[Job, ReadBudget]]:
         """A configuration's seeds are read whole or not at all, as their mean stands for all of them."""
         if self._most_jobs is None:
             return [(job, self._allowance) for job in started]

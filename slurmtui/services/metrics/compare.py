@@ -15,7 +15,7 @@ from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import short_id
-from slurmtui.model.job_report import tally
+from slurmtui.model.job_report import count_states
 from slurmtui.model.sweep import Values, as_words
 from slurmtui.services.metrics.series import Axis, Curve, Series, format_number, shared_axis
 
@@ -61,7 +61,7 @@ class Summary(NamedTuple):
         return format_number(self.mean) + ("" if self.spread is None else f" ± {self.spread:.2g}")
 
 
-class Standing(NamedTuple):
+class RankedGroup(NamedTuple):
     group: Group
     last: Summary
     best: Summary
@@ -131,7 +131,7 @@ def higher_is_better(metric: str) -> bool:
     return bool(_HIGHER_IS_BETTER.search(metric)) and not re.search("(?i)loss|err", metric)
 
 
-def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[Standing]:
+def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[RankedGroup]:
     """By the mean of the runs' last values. A lucky seed does not lift one that also diverged."""
     standings = []
     for group in groups:
@@ -139,14 +139,16 @@ def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[S
         last = mean_and_spread([series.last for series in several])
         best = mean_and_spread([series.highest if highest_first else series.lowest for series in several])
         diverged = len(several) - last.runs
-        states = tally([each.job for each in group.members if each.job.state is not State.COMPLETED])
+        states = count_states([each.job for each in group.members if each.job.state is not State.COMPLETED])
         ran = [each for each in group.members if not each.has_not_started]
         counts = {"not finite": diverged, "without it": len(ran) - len(several)}
         counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
         remarks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        standings.append(Standing(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
+        standings.append(
+            RankedGroup(group, last, best if best.runs else mean_and_spread([]), diverged, remarks)
+        )
 
-    def order(each: Standing) -> tuple[bool, bool, float]:
+    def order(each: RankedGroup) -> tuple[bool, bool, float]:
         mean = each.last.mean if each.last.runs else 0
         return not each.last.runs, bool(each.diverged), -mean if highest_first else mean
 
@@ -178,7 +180,7 @@ def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]
     return rows
 
 
-def ranking(standings: Sequence[Standing]) -> list[list[str]]:
+def ranking(standings: Sequence[RankedGroup]) -> list[list[str]]:
     return [["#", "Configuration", "Last", "Best", "Runs", "Remarks"]] + [
         [
             str(place) if each.last.runs else "-",
@@ -203,7 +205,7 @@ def merged_rows(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row
                 yield [*which, metric, axis, place, *summary]
 
 
-def ranking_rows(standings: Sequence[Standing], metric: str) -> Iterator[Row]:
+def ranking_rows(standings: Sequence[RankedGroup], metric: str) -> Iterator[Row]:
     names = _parameter_names([each.group for each in standings])
     yield _heading(
         ["rank", "run"], names, ["metric", "mean", "std", "min", "max", "runs", "best_mean", "remarks"]

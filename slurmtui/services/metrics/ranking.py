@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from slurmtui.base.text import counted, first_few
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, group_id, in_array, short_id, task_ranges
+from slurmtui.model.job_id import group_id, in_array, parent_id_of, short_id, task_ranges
 from slurmtui.services.jobs.arrays import is_shared, joined_id, part_in
-from slurmtui.services.jobs.lookup import Target
+from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
-from slurmtui.services.metrics.collector import Gathering
-from slurmtui.services.metrics.reader import Reading
+from slurmtui.services.metrics.collector import MetricsCollector
+from slurmtui.services.metrics.reader import MetricsReader
 from slurmtui.services.metrics.series import MOST_NAMES
 from slurmtui.services.runs.sweeps import whole_sweep
 from slurmtui.services.workspace import Workspace
@@ -22,9 +22,11 @@ _MOST_NAMED = 5
 _LONGEST_HINT = 200
 
 
-async def with_whole_sweeps(workspace: Workspace, named: Sequence[Target]) -> tuple[list[Target], list[str]]:
+async def with_whole_sweeps(
+    workspace: Workspace, named: Sequence[ResolvedJob]
+) -> tuple[list[ResolvedJob], list[str]]:
     """Each array of a sweep gives way to all of that sweep. Returns a note too, if that took in others."""
-    found: dict[str, Target] = {}
+    found: dict[str, ResolvedJob] = {}
     for target in named:
         if _ref(target) not in found:
             found |= {_ref(each): each for each in await whole_sweep(workspace, target)}
@@ -33,7 +35,7 @@ async def with_whole_sweeps(workspace: Workspace, named: Sequence[Target]) -> tu
     return list(found.values()), notes
 
 
-def as_listed_now(target: Target, listed: Sequence[Job]) -> list[Job]:
+def as_listed_now(target: ResolvedJob, listed: Sequence[Job]) -> list[Job]:
     """The target's tasks, each by its record among `listed` where it has one."""
     wanted = joined_id(target.job_id, (job.id for job in target.records))
     newer = [part for job in listed if (part := part_in(job, wanted))]
@@ -41,7 +43,7 @@ def as_listed_now(target: Target, listed: Sequence[Job]) -> list[Job]:
     return newer + [part for job in target.records if (part := part_in(job, have, inverse=True))]
 
 
-def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
+def why_not_ranked(gathering: MetricsCollector, metric: str) -> ActionFailed | None:
     """None only if each task's last value is known, or it is known to have none."""
     if gathering.progress < 1 or gathering.is_cut_short:
         return ActionFailed(f"Reading every task to rank them: {gathering.progress:.0%}")
@@ -49,7 +51,7 @@ def why_not_ranked(gathering: Gathering, metric: str) -> ActionFailed | None:
     gaps = [
         (job, f"The state of {short_id(job.ref)} is not known")
         if is_shared(job)
-        else (job, f"{job.cluster}:{family_of(job.id)} may have had other tasks")
+        else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had other tasks")
         for job in gathering.unknown
     ]
     for each in gathering.readings:
@@ -95,7 +97,7 @@ def why_only_a_part(
     return None
 
 
-def tasks_without(gathering: Gathering, metric: str) -> list[str]:
+def tasks_without(gathering: MetricsCollector, metric: str) -> list[str]:
     """A note on the tasks that are known to have no value, if there are any."""
     counts: Counter[str] = Counter()
     for job in gathering.not_started:
@@ -106,15 +108,15 @@ def tasks_without(gathering: Gathering, metric: str) -> list[str]:
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
 
 
-def _ref(target: Target) -> str:
+def _ref(target: ResolvedJob) -> str:
     return f"{target.cluster.name}:{target.job_id}"
 
 
 def _command(job: Job) -> str:
-    return f"run `slurmtui metrics {job.cluster}:{family_of(job.id)} --rank METRIC`"
+    return f"run `slurmtui metrics {job.cluster}:{parent_id_of(job.id)} --rank METRIC`"
 
 
-def _gap(reading: Reading, metric: str, *, has_own_log: bool) -> str | None:
+def _gap(reading: MetricsReader, metric: str, *, has_own_log: bool) -> str | None:
     job, problem, series = reading.job, reading.problem, reading.metrics.series
     if reading.file and reading.file.changed_since:
         return f"The log of {job.ref} was written to after it ended, perhaps by another job"
@@ -131,7 +133,7 @@ def _gap(reading: Reading, metric: str, *, has_own_log: bool) -> str | None:
     return problem.title if job.ref in problem.title else f"{job.ref}: {problem.title}"
 
 
-def _others(gathering: Gathering, gaps: Sequence[tuple[Job, str]]) -> str:
+def _others(gathering: MetricsCollector, gaps: Sequence[tuple[Job, str]]) -> str:
     """How to ask for a ranking of the tasks that could be read."""
     lacking = {job.ref for job, _ in gaps}
     refs: list[str] = []

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.base.text import encoding_of, suggest
-from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, ConnectionLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of, split_id, task_index
+from slurmtui.model.job_id import parent_id_of, split_id, task_index
 from slurmtui.model.log_file import CLOCK_SLACK, is_named_for
 from slurmtui.model.spec import OUT, JobSpec, fill_in, names_in, out_stem
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.logs.locate import Located, locate, no_output_yet
+from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.metrics.parse_file import TABLE_ENDINGS, TableParser, parser_for
 from slurmtui.services.metrics.series import Metrics
@@ -37,7 +37,7 @@ class Source(NamedTuple):
         return self.file or ("the error log" if self.stderr else "the log")
 
 
-async def find_source(cluster: Cluster, job: Job, source: Source, *, search: bool) -> Located:
+async def find_source(cluster: Cluster, job: Job, source: Source, *, search: bool) -> LocatedLog:
     if source.file is None or job.state is State.PENDING:
         log = await locate(cluster, job, stderr=source.stderr, search=search)
         if log.changed_since and not is_named_for(job, log.path):
@@ -53,7 +53,7 @@ async def find_source(cluster: Cluster, job: Job, source: Source, *, search: boo
         )
     if job.workdir is None and not source.file.startswith(("/", "~")):
         raise NotFound(f"The working directory of {job.ref} is not known", hint="Give the file's whole path.")
-    return Located(cluster.host.account.absolute(fill_in(source.file, values), job.workdir))
+    return LocatedLog(cluster.host.account.absolute(fill_in(source.file, values), job.workdir))
 
 
 async def files_to_offer(cluster: Cluster, job: Job, *, for_several: bool) -> list[str]:
@@ -93,7 +93,7 @@ async def _placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
     index = task_index(job.id)
     task = str(part.number_of(index)) if part and index is not None else split_id(job.id)[1]
     stem = run.results.out_stem if run and run.results else out_stem(JobSpec(name=job.name, command=""))
-    values = {"id": job.id, OUT: f"{stem}{family_of(job.id)}" + (f"/{task}" if task else "")}
+    values = {"id": job.id, OUT: f"{stem}{parent_id_of(job.id)}" + (f"/{task}" if task else "")}
     return values | ({"task": task} if task else {}) | dict(job.parameters or ())
 
 
@@ -101,7 +101,7 @@ _BATCH_BYTES = 8192
 _PAUSE_ONCE_ENDED = 10
 
 
-class Allowance(NamedTuple):
+class ReadBudget(NamedTuple):
     bytes: int | None
     """Of a longer log, only the end is read."""
     points: int
@@ -111,10 +111,10 @@ class Allowance(NamedTuple):
     """Metrics that are kept however many others there are."""
 
 
-class Reading:
-    def __init__(self, cluster: Cluster, job: Job, source: Source, allowance: Allowance) -> None:
+class MetricsReader:
+    def __init__(self, cluster: Cluster, job: Job, source: Source, allowance: ReadBudget) -> None:
         self.cluster, self.job = cluster, job
-        self.file: Located | None = None
+        self.file: LocatedLog | None = None
         self.problem: SlurmtuiError | None = None
         self.parser = parser_for("", Metrics())
         self.left_out = 0
@@ -134,7 +134,9 @@ class Reading:
 
     @property
     def is_due(self) -> bool:
-        if self._read_at is None or (isinstance(self.problem, LinkLost) and self.cluster.host.connected):
+        if self._read_at is None or (
+            isinstance(self.problem, ConnectionLost) and self.cluster.host.connected
+        ):
             return True
         rested = time.monotonic() - self._read_at > _PAUSE_ONCE_ENDED
         if self.job.state is State.RUNNING:

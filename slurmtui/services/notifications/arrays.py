@@ -13,27 +13,27 @@ from slurmtui.base.cooperative import BATCH
 from slurmtui.base.text import counted
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model import run
-from slurmtui.model.completeness import tasks_out_of_sight
+from slurmtui.model.completeness import unlisted_tasks
 from slurmtui.model.explanation import group_causes
 from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, records_under
-from slurmtui.model.job_identity import is_earlier_run, one_job
-from slurmtui.model.job_report import summarise, tally
+from slurmtui.model.job_id import parent_id_of, records_under
+from slurmtui.model.job_identity import is_earlier_run, is_same_job
+from slurmtui.model.job_report import count_states, summarise
 from slurmtui.model.merge import last_moment, without_doubles
-from slurmtui.model.run import Sent
+from slurmtui.model.run import SubmitState
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.explain import spread
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
-from slurmtui.services.jobs.lookup import Target, describe_connected
+from slurmtui.services.jobs.lookup import ResolvedJob, describe_connected
 from slurmtui.services.notifications import messages as words
-from slurmtui.services.notifications.dedupe import News
+from slurmtui.services.notifications.dedupe import EventFilter
 from slurmtui.services.notifications.messages import MOST_LOGS, Failed, causes_of, scheduler_causes
 from slurmtui.timings import timings
 
 # An array or heterogeneous job, counted as its records change and never by going through them all.
 
 
-class SeenFamily:
+class ArrayCounts:
     def __init__(self, sample: Job) -> None:
         self.sample = sample
         self.records: dict[str, Job] = {}
@@ -75,7 +75,7 @@ def with_seen_ends(described: Sequence[Job], seen: Mapping[str, Sequence[Job]]) 
     """Each family as the scheduler describes it, with the ends that only the polls still know of."""
     families: dict[str, dict[str, Job]] = {family_id: {} for family_id in seen}
     for job in described:
-        families.get(family_of(job.id), {})[job.id] = job
+        families.get(parent_id_of(job.id), {})[job.id] = job
     for family_id, records in families.items():
         ended = [job for job in seen[family_id] if not job.active]
         lost = [job for job in ended if job.id not in records]
@@ -95,26 +95,26 @@ _WAIT_FOR_OTHER_PARTS = 600
 _ASK_AGAIN_AFTER = 60
 
 
-class Part(NamedTuple):
-    owner: "Arrays"
+class SweepArray(NamedTuple):
+    owner: "ArrayEvents"
     id: str
 
     @property
-    def family(self) -> SeenFamily | None:
+    def family(self) -> ArrayCounts | None:
         return self.owner.families.get(self.id)
 
 
-Whole = tuple[Part, ...]
+Whole = tuple[SweepArray, ...]
 """An array alone, or the arrays of a sweep in their order. The first stands for all."""
 
 
-class Arrays:
+class ArrayEvents:
     """Those of one cluster."""
 
-    def __init__(self, cluster: Cluster, news: News, all_clusters: Sequence["Arrays"]) -> None:
+    def __init__(self, cluster: Cluster, news: EventFilter, all_clusters: Sequence["ArrayEvents"]) -> None:
         self.cluster = cluster
         self.news = news
-        self.families: dict[str, SeenFamily] = {}
+        self.families: dict[str, ArrayCounts] = {}
         self._all_clusters = all_clusters
         self._due: dict[str, float] = {}
         """When to look at each family that may have something to tell."""
@@ -125,17 +125,17 @@ class Arrays:
         """The parts of a sweep that have no job, or are on a cluster that is not watched."""
 
     def enter(self, job_id: str, job: Job | None) -> None:
-        family_id = family_of(job_id)
+        family_id = parent_id_of(job_id)
         family = self.families.get(family_id)
         if job is None:
             if family is None:
                 return
             family.remove(job_id)
         else:
-            if family is None or not one_job(family.sample, job):
+            if family is None or not is_same_job(family.sample, job):
                 if family and is_earlier_run(job, family.sample):
                     return
-                family = self.families[family_id] = SeenFamily(job)
+                family = self.families[family_id] = ArrayCounts(job)
             family.put(job)
             if words.is_near_its_limit(job, self.news.limit_warning):
                 family.near_its_limit = job
@@ -166,7 +166,7 @@ class Arrays:
     async def _whole_of(self, family_id: str, made: run.Part | None) -> Whole | None:
         """None while more of its sweep may yet be submitted."""
         if not made or not made.share:
-            return (Part(self, family_id),)
+            return (SweepArray(self, family_id),)
         if made.submit in self._sweeps:
             return self._sweeps[made.submit]
         parts = [
@@ -182,9 +182,11 @@ class Arrays:
         watched = {
             each: owners[cluster]
             for each in parts
-            if each.sent is Sent.ACCEPTED and (cluster := cluster_of(each, list(owners)))
+            if each.sent is SubmitState.ACCEPTED and (cluster := cluster_of(each, list(owners)))
         }
-        whole = tuple(Part(owner, each.job_id) for each, owner in watched.items()) or (Part(self, family_id),)
+        whole = tuple(SweepArray(owner, each.job_id) for each, owner in watched.items()) or (
+            SweepArray(self, family_id),
+        )
         whole[0].owner._out_of_sight[whole] = [each for each in parts if each not in watched and each != made]
         if is_settled:
             self._sweeps[made.submit] = whole
@@ -210,7 +212,7 @@ class Arrays:
         return bool(await news.untold([f"{whole[0].id} {submit} end"]))
 
     async def _tell_of_running(
-        self, whole: Whole, lead: SeenFamily, families: Sequence[SeenFamily], counts: Counter[State]
+        self, whole: Whole, lead: ArrayCounts, families: Sequence[ArrayCounts], counts: Counter[State]
     ) -> None:
         news, stem = whole[0].owner.news, f"{whole[0].id} {lead.first_submit}"
         begun = (job for family in families if (job := family.first_started))
@@ -235,7 +237,7 @@ class Arrays:
 
     async def _confirm(self, wholes: dict[Whole, str]) -> None:
         """By asking the scheduler, since tasks can come and go between two polls."""
-        records: dict[Part, Sequence[Job]] = {}
+        records: dict[SweepArray, Sequence[Job]] = {}
         for owner in dict.fromkeys(part.owner for whole in wholes for part in whole):
             records |= await owner._describe([part for part in chain(*wholes) if part.owner is owner])
         for whole, family_id in wholes.items():
@@ -244,14 +246,14 @@ class Arrays:
             elif not await self._tell_of_milestone(whole, [records[part] for part in whole]):
                 self._due.setdefault(family_id, _soon())
 
-    async def _describe(self, parts: Sequence[Part]) -> dict[Part, Sequence[Job]]:
+    async def _describe(self, parts: Sequence[SweepArray]) -> dict[SweepArray, Sequence[Job]]:
         """Nothing if the cluster cannot be asked. It never logs in, which is the poller's to do."""
         ids = list(dict.fromkeys(part.id for part in parts))
         try:
             answers = await describe_connected(self.cluster, ids)
         except SlurmtuiError:
             return {}
-        described = [job for each in answers if isinstance(each, Target) for job in each.records]
+        described = [job for each in answers if isinstance(each, ResolvedJob) for job in each.records]
         seen = {part.id: list(part.family.records.values()) if part.family else [] for part in parts}
         # In a thread, as 100,000 tasks would hold up the keyboard.
         records = await asyncio.to_thread(with_seen_ends, described, seen)
@@ -267,9 +269,9 @@ class Arrays:
         if not tasks:
             return True
         unknown = [task for task in tasks if task.state is State.UNKNOWN]
-        others = tasks_out_of_sight(tasks[0], whole[0].owner._out_of_sight.get(whole, ()))
+        others = unlisted_tasks(tasks[0], whole[0].owner._out_of_sight.get(whole, ()))
         tasks += others
-        counts, job = await asyncio.to_thread(lambda: (tally(tasks), summarise(whole[0].id, tasks)))
+        counts, job = await asyncio.to_thread(lambda: (count_states(tasks), summarise(whole[0].id, tasks)))
         news, job = whole[0].owner.news, _as_one(whole, job)
         if any(counts[state] for state in ACTIVE_STATES):
             await self._tell_of_progress(whole, job, counts)

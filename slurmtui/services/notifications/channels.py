@@ -28,7 +28,7 @@ from slurmtui.config.notifications import ADDRESS_HINT, is_web_address
 from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.config.toml_file import read_text
 from slurmtui.errors import ActionFailed, UsageError
-from slurmtui.model.notification import Notice, for_slack, for_terminal, shortened
+from slurmtui.model.notification import Notification, for_slack, for_terminal, shortened
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
@@ -54,16 +54,16 @@ class Unconfirmed(TryLater):
 
 
 @dataclass(frozen=True)
-class Channel:
+class NotificationChannel:
     name: str
     events: Collection[str]
-    send: Callable[[Notice], Awaitable[None]]
+    send: Callable[[Notification], Awaitable[None]]
     """Raises `ActionFailed`."""
     most_singly: int | None = None
     """More notices than this at once go as one digest."""
     spacing: float = 0
     """The least seconds between two."""
-    bundle: Callable[[Sequence[Notice]], Sequence[Notice]] | None = None
+    bundle: Callable[[Sequence[Notification]], Sequence[Notification]] | None = None
     """Its own way to make few of many."""
     log_text: bool = True
     """Whether it may be given text from a log."""
@@ -77,12 +77,12 @@ _CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui wa
 _OF_THE_JOB = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
 
 
-async def run_command(config: CommandConfig, folder: Path, notice: Notice) -> None:
+async def run_command(config: CommandConfig, folder: Path, notice: Notification) -> None:
     # In a thread and not by asyncio, which would end the command when slurmtui quits.
     await asyncio.to_thread(_run, config, folder, notice)
 
 
-def variables(notice: Notice) -> dict[str, str]:
+def variables(notice: Notification) -> dict[str, str]:
     """People's commands read these: add, but never rename or remove."""
     job = notice.job or {}
     values = {name: shortened(printable(job.get(field, "")), 1024) for name, field in _OF_THE_JOB.items()}
@@ -90,7 +90,7 @@ def variables(notice: Notice) -> dict[str, str]:
     return {f"SLURMTUI_{name}": value for name, value in values.items()}
 
 
-def _run(config: CommandConfig, folder: Path, notice: Notice) -> None:
+def _run(config: CommandConfig, folder: Path, notice: Notification) -> None:
     try:
         # Files, since a pipe would block on a command that reads nothing or leaves a child behind.
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
@@ -134,7 +134,7 @@ def _wait(process: "subprocess.Popen[bytes]", timeout: float) -> None:
 # The terminal's own notifications, which it shows on the desktop.
 
 
-def terminal_escape(notice: Notice, sequence: str, environment: Mapping[str, str]) -> str:
+def terminal_escape(notice: Notification, sequence: str, environment: Mapping[str, str]) -> str:
     text = for_terminal(notice, _guess(environment) if sequence == "auto" else sequence)
     if "TMUX" in environment:
         # tmux swallows these unless they are wrapped, and allow-passthrough is on.
@@ -157,7 +157,7 @@ _LONGEST_PAUSE = 3600
 _CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
 
 
-async def post(config: WebhookConfig, notice: Notice) -> None:
+async def post(config: WebhookConfig, notice: Notification) -> None:
     try:
         # The socket's limit is for each read, which a trickle never reaches.
         async with asyncio.timeout(4 * timings().webhook):
@@ -245,36 +245,40 @@ def own_terminal() -> Write | None:
     return write if sys.stderr.isatty() else None
 
 
-def configured_channels(workspace: Workspace, terminal: Write | None) -> list[Channel]:
+def configured_channels(workspace: Workspace, terminal: Write | None) -> list[NotificationChannel]:
     """All but the toast, which only the app has."""
     config = workspace.config.notifications
     channels = []
     if terminal and config.terminal:
         sequence = config.terminal.sequence
 
-        async def show(notice: Notice) -> None:
+        async def show(notice: Notification) -> None:
             terminal(terminal_escape(notice, sequence, os.environ))
 
-        channels.append(Channel("terminal", config.events_of(config.terminal), show, most_singly=3))
+        channels.append(
+            NotificationChannel("terminal", config.events_of(config.terminal), show, most_singly=3)
+        )
     if terminal and config.bell:
 
-        async def ring(_: Notice) -> None:
+        async def ring(_: Notification) -> None:
             terminal("\a")
 
-        channels.append(Channel("bell", config.events_of(config.bell), ring, most_singly=1))
+        channels.append(NotificationChannel("bell", config.events_of(config.bell), ring, most_singly=1))
     if config.webhook:
         # Slack allows one message a second.
         events, post = config.events_of(config.webhook), partial(_post_to_webhook, config.webhook)
         channels.append(
-            Channel("webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text)
+            NotificationChannel(
+                "webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text
+            )
         )
     if config.command:
         run = partial(run_command, config.command, workspace.config_path.parent)
-        channels.append(Channel("command", config.events_of(config.command), run))
+        channels.append(NotificationChannel("command", config.events_of(config.command), run))
     return channels
 
 
-async def _post_to_webhook(config: WebhookConfig, notice: Notice) -> None:
+async def _post_to_webhook(config: WebhookConfig, notice: Notification) -> None:
     # urllib and ssl are slow to import.
 
     await post(config, notice)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 
-from slurmtui.model.notification import Notice
-from slurmtui.store.outbox import Entry, Outbox
+from slurmtui.model.notification import Notification
+from slurmtui.store.outbox import Outbox, OutboxEntry
 
 _MOST_KEPT = 200_000
 
 
-class News:
+class EventFilter:
     def __init__(
         self,
         outbox: Outbox,
@@ -57,7 +57,7 @@ class News:
         self._told |= await self._outbox.known(self._identity, unsure)
         return [key for key in unsure if key not in self._told]
 
-    async def tell(self, notices: Mapping[str, Notice]) -> None:
+    async def tell(self, notices: Mapping[str, Notification]) -> None:
         """By their keys."""
         self._told.update(notices)
-        await self._outbox.add([Entry(self._identity, key, notice) for key, notice in notices.items()])
+        await self._outbox.add([OutboxEntry(self._identity, key, notice) for key, notice in notices.items()])

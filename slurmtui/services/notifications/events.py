@@ -8,14 +8,14 @@ from itertools import islice
 
 from slurmtui.base.cooperative import BATCH, in_batches, yield_to_ui
 from slurmtui.model.job import FAILED_STATES, Job
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.poller import Poller
 from slurmtui.services.notifications import messages as words
-from slurmtui.services.notifications.arrays import Arrays
-from slurmtui.services.notifications.dedupe import News
+from slurmtui.services.notifications.arrays import ArrayEvents
+from slurmtui.services.notifications.dedupe import EventFilter
 from slurmtui.services.notifications.messages import causes_of
 
 # Accounting can be this late with a job, and the next run still tells of it.
@@ -23,9 +23,14 @@ _LOOK_BACK = 86400
 _MOVE_ON_EVERY = 3600
 
 
-class Spotter:
+class EventDetector:
     def __init__(
-        self, cluster: Cluster, poller: Poller, news: News, arrays: Arrays, looked: Callable[[], object]
+        self,
+        cluster: Cluster,
+        poller: Poller,
+        news: EventFilter,
+        arrays: ArrayEvents,
+        looked: Callable[[], object],
     ) -> None:
         self.caught_up = asyncio.Event()
         """What ended before this run has been entered."""
@@ -63,7 +68,7 @@ class Spotter:
                 # A pool speaks for its workers.
                 if job and is_worker(job):
                     continue
-                if family_of(job_id) != job_id or job_id in self._arrays.families:
+                if parent_id_of(job_id) != job_id or job_id in self._arrays.families:
                     self._arrays.enter(job_id, job)
                 elif job is None:
                     self._seen_active.discard(job_id)

@@ -13,8 +13,8 @@ from slurmtui.base.units import format_duration
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.completeness import NEVER_SUBMITTED
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_report import as_json, explain, tally, tally_in_words
-from slurmtui.model.notification import Event, Notice, shortened
+from slurmtui.model.job_report import as_json, count_states, explain, format_state_counts
+from slurmtui.model.notification import Event, Notification, shortened
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer, spread
 
@@ -41,7 +41,7 @@ _KIND_OF_EVENT = {
 }
 
 
-def started(job: Job, *, late: bool = False) -> Notice:
+def started(job: Job, *, late: bool = False) -> Notification:
     again = " again" if job.first_submit else ""
     return _about(job, "start", f"started{again}", f"on {job.node_list}" if job.node_list else "", late=late)
 
@@ -63,12 +63,12 @@ def is_near_its_limit(job: Job, warning: int) -> bool:
     return left is not None and left <= min(warning, (job.time_limit or 0) / 2)
 
 
-def near_its_limit(job: Job) -> Notice:
+def near_its_limit(job: Job) -> Notification:
     text = f"{format_duration(seconds_left(job) or 0)} left of {format_duration(job.time_limit or 0)}"
     return _about(job, "limit", "is near its time limit", text)
 
 
-def ended(job: Job, cause: str | None, *, late: bool) -> Notice:
+def ended(job: Job, cause: str | None, *, late: bool) -> Notification:
     after = f" after {format_duration(job.elapsed)}" if job.start and job.elapsed is not None else ""
     if job.state in FAILED_STATES:
         notice = _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
@@ -78,7 +78,7 @@ def ended(job: Job, cause: str | None, *, late: bool) -> Notice:
 
 def array_ended(
     whole: Job, counts: Counter[State], causes: Sequence[str], out_of_sight: Sequence[Job], *, late: bool
-) -> Notice:
+) -> Notification:
     """`counts` take in `out_of_sight`, the tasks of its sweep that have no job or are not watched."""
     total, failed = counts.total(), sum(counts[state] for state in FAILED_STATES)
     apart = Counter[str]()
@@ -93,7 +93,7 @@ def array_ended(
     else:
         what = "was cancelled" if counts[State.CANCELLED] == total else "ended"
     figures = [
-        tally_in_words(counts - tally(out_of_sight)),
+        format_state_counts(counts - count_states(out_of_sight)),
         *(f"{count:,} {why}" for why, count in apart.items()),
     ]
     if whole.state is State.UNKNOWN and not counts[State.UNKNOWN]:
@@ -108,19 +108,21 @@ def quarters_done(counts: Counter[State]) -> int:
     return 4 * done // (counts.total() or 1)
 
 
-def progressed(whole: Job, counts: Counter[State]) -> Notice:
-    return _about(whole, "progress", f"is {25 * quarters_done(counts)}% done", tally_in_words(counts), counts)
+def progressed(whole: Job, counts: Counter[State]) -> Notification:
+    return _about(
+        whole, "progress", f"is {25 * quarters_done(counts)}% done", format_state_counts(counts), counts
+    )
 
 
-def digest(notices: Sequence[Notice], most_lines: int, heading: str = "") -> Notice:
+def digest(notices: Sequence[Notification], most_lines: int, heading: str = "") -> Notification:
     """Many as one, the worst first."""
-    by_kind: dict[str, list[Notice]] = {kind: [] for kind in _KINDS}
+    by_kind: dict[str, list[Notification]] = {kind: [] for kind in _KINDS}
     for notice in notices:
         by_kind[_kind_of(notice)].append(notice)
     listed = [(kind, notice) for kind, own in by_kind.items() for notice in own[:most_lines]][:most_lines]
     figures = ", ".join(f"{len(own):,} {kind}" for kind, own in by_kind.items() if own)
     lines = [f"{_KINDS[kind]} {_one_line(notice)}" for kind, notice in listed]
-    return Notice(
+    return Notification(
         event=listed[0][1].event,
         title=f"{heading or 'Jobs'}: {figures}",
         text="\n".join(first_few(lines, most_lines, len(notices))),
@@ -128,20 +130,20 @@ def digest(notices: Sequence[Notice], most_lines: int, heading: str = "") -> Not
     )
 
 
-def _kind_of(notice: Notice) -> str:
+def _kind_of(notice: Notification) -> str:
     state = str((notice.job or {}).get("state")).lower()
     return _KIND_OF_EVENT.get(notice.event) or (state if state in ("completed", "cancelled") else "ended")
 
 
-def _one_line(notice: Notice) -> str:
+def _one_line(notice: Notification) -> str:
     first = notice.shown_text.partition("\n")[0]
     return shortened(notice.shown_title + (f": {first}" if first else ""), _LONGEST_LINE)
 
 
 def _about(
     job: Job, event: Event, what: str, text: str, counts: Counter[State] | None = None, *, late: bool = False
-) -> Notice:
-    return Notice(
+) -> Notification:
+    return Notification(
         event=event,
         title=f"{shortened(printable(job.name), _LONGEST_NAME)} ({shortened(job.ref, 120)}) {what}".lstrip(),
         text=text,

@@ -9,24 +9,24 @@ from itertools import takewhile
 from slurmtui.base.text import counted
 from slurmtui.base.units import parse_duration
 from slurmtui.errors import ActionFailed
-from slurmtui.model.notification import Notice
+from slurmtui.model.notification import Notification
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.poller import Poller
-from slurmtui.services.notifications.arrays import Arrays
+from slurmtui.services.notifications.arrays import ArrayEvents
 from slurmtui.services.notifications.channels import (
     TOAST,
-    Channel,
+    NotificationChannel,
     TryLater,
     Unconfirmed,
     configured_channels,
     own_terminal,
 )
-from slurmtui.services.notifications.dedupe import News
-from slurmtui.services.notifications.events import Spotter
+from slurmtui.services.notifications.dedupe import EventFilter
+from slurmtui.services.notifications.events import EventDetector
 from slurmtui.services.notifications.messages import digest
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
-from slurmtui.store.outbox import POOLS, Entry, Outbox, Pending
+from slurmtui.store.outbox import POOLS, Outbox, OutboxEntry, Pending
 
 # Carries notices from the outbox to one channel, apart from the polls and from other channels.
 
@@ -36,11 +36,15 @@ _MOST_UNCONFIRMED_TRIES = 3
 _TIME_TO_FINISH = 0.5
 
 
-class Courier:
+class Sender:
     """A notice stays in the outbox until it is sent. So a kill can repeat one, but never lose it."""
 
     def __init__(
-        self, channel: Channel, outbox: Outbox, clusters: Sequence[str], remark: Callable[[str], None]
+        self,
+        channel: NotificationChannel,
+        outbox: Outbox,
+        clusters: Sequence[str],
+        remark: Callable[[str], None],
     ) -> None:
         self.channel = channel
         self.wanted = asyncio.Event()
@@ -123,24 +127,28 @@ class Courier:
             self._remark(text)
 
 
-def _as_one(notices: Sequence[Notice]) -> Sequence[Notice]:
+def _as_one(notices: Sequence[Notification]) -> Sequence[Notification]:
     return notices if len(notices) == 1 else [digest(notices, _LINES_IN_A_DIGEST)]
 
 
 _WAIT_FOR_ALL_CLUSTERS = 5
 
 
-class Lookout:
+class NotificationService:
     def __init__(
-        self, workspace: Workspace, channels: Sequence[Channel], started: float, window: Callable[[], int]
+        self,
+        workspace: Workspace,
+        channels: Sequence[NotificationChannel],
+        started: float,
+        window: Callable[[], int],
     ) -> None:
         self._window = window
         self._started = started
         self._outbox = Outbox(workspace.database, workspace.runs.claims)
         self._identities = [POOLS]
-        self._arrays: list[Arrays] = []
+        self._arrays: list[ArrayEvents] = []
         self._couriers = [
-            Courier(channel, self._outbox, self._identities, workspace.remark) for channel in channels
+            Sender(channel, self._outbox, self._identities, workspace.remark) for channel in channels
         ]
         config = workspace.config.notifications
         self._limit_warning = parse_duration(config.limit_warning) or 0
@@ -165,9 +173,9 @@ class Lookout:
         await asyncio.gather(*(courier.close() for courier in self._couriers))
         self._outbox.close()
 
-    async def _spot(self, cluster: Cluster, poller: Poller, started: float) -> Spotter:
+    async def _spot(self, cluster: Cluster, poller: Poller, started: float) -> EventDetector:
         identity = identity_of(cluster.config)
-        news = News(
+        news = EventFilter(
             self._outbox,
             identity,
             self._events,
@@ -178,10 +186,10 @@ class Lookout:
         await news.begin(self._channels)
         if identity not in self._identities:
             self._identities.append(identity)
-        self._arrays.append(Arrays(cluster, news, self._arrays))
-        return Spotter(cluster, poller, news, self._arrays[-1], self._wake_couriers)
+        self._arrays.append(ArrayEvents(cluster, news, self._arrays))
+        return EventDetector(cluster, poller, news, self._arrays[-1], self._wake_couriers)
 
-    async def _deliver(self, courier: Courier, spotters: Sequence[Spotter]) -> None:
+    async def _deliver(self, courier: Sender, spotters: Sequence[EventDetector]) -> None:
         # So that what ended meanwhile comes as one message, and not one for each cluster.
         if courier.channel.most_singly is not None:
             with suppress(TimeoutError):
@@ -207,10 +215,10 @@ async def send_pool_notice(
     channels = configured_channels(workspace, own_terminal())
     with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
         plain = text if without_log is None else without_log
-        notice = Notice(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
+        notice = Notification(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
         await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
-        await outbox.add([Entry(POOLS, None, notice)])
-        couriers = [Courier(each, outbox, [POOLS], remark) for each in channels]
+        await outbox.add([OutboxEntry(POOLS, None, notice)])
+        couriers = [Sender(each, outbox, [POOLS], remark) for each in channels]
         try:
             await asyncio.gather(*(courier.carry_all() for courier in couriers))
         finally:

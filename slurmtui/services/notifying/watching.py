@@ -8,8 +8,8 @@ from slurmtui.base.text import first_few
 from slurmtui.errors import LoginNeeded, SlurmtuiError
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.notifications.channels import Channel
-from slurmtui.services.transfer_queue import Phase, QueuedTransfer
+from slurmtui.services.notifications.channels import NotificationChannel
+from slurmtui.services.transfer_queue import QueuedTransfer, TransferPhase
 from slurmtui.services.workspace import Workspace
 
 
@@ -17,7 +17,7 @@ class Watch:
     def __init__(
         self,
         workspace: Workspace,
-        channels: Sequence[Channel],
+        channels: Sequence[NotificationChannel],
         remark: Callable[[str], None],
         may_log_in: Callable[[str, bool], Awaitable[bool]],
     ) -> None:
@@ -96,5 +96,5 @@ class Watch:
             lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
             self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
         # Nothing here lists it later. One that failed is held, or each poll would take it up again.
-        if transfer.phase is not Phase.FAILED and not (transfer.pull and transfer.pull.is_owed):
+        if transfer.phase is not TransferPhase.FAILED and not (transfer.pull and transfer.pull.is_owed):
             self.monitor.transfers.remove(transfer)

@@ -15,7 +15,7 @@ from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
-from slurmtui.model.pool import ALARM_AT, Pool, Reading, Setbacks, crashed, decide, with_reading
+from slurmtui.model.pool import ALARM_AT, BacklogReading, CrashBackoff, Pool, crashed, decide, with_reading
 from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
@@ -25,7 +25,7 @@ from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.pools.workers import PoolCommands, Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
-from slurmtui.store.pools import PoolMemory, open_memory
+from slurmtui.store.pools import PoolStore, open_pool_store
 
 Say = Callable[[str], None]
 
@@ -43,19 +43,19 @@ def load_pool(path: Path) -> Pool:
 @contextmanager
 def open_pool(
     workspace: Workspace, cluster: Cluster, pool: Pool, say: Say, *, retire: bool = False
-) -> Iterator["Keeper"]:
+) -> Iterator["Autoscaler"]:
     refuse_if_unfit(cluster, pool)
-    with open_memory(state_folder(), pool.name, identity_of(cluster.config)) as memory:
-        yield Keeper(workspace, cluster, pool, memory, say, retire=retire)
+    with open_pool_store(state_folder(), pool.name, identity_of(cluster.config)) as memory:
+        yield Autoscaler(workspace, cluster, pool, memory, say, retire=retire)
 
 
-class Keeper:
+class Autoscaler:
     def __init__(
         self,
         workspace: Workspace,
         cluster: Cluster,
         pool: Pool,
-        memory: PoolMemory,
+        memory: PoolStore,
         say: Say,
         *,
         retire: bool,
@@ -72,7 +72,7 @@ class Keeper:
         self._commands = PoolCommands(pool, cluster, workspace.this_machine)
         self._lease = Lease(cluster, pool.name, 2 * (self.interval + pool.timeout) + 300)
         self.workers = Workers(cluster, pool, memory, self._commands, self._lease, say)
-        self._readings: list[Reading] = []
+        self._readings: list[BacklogReading] = []
         self._notices: set[asyncio.Task[None]] = set()
         self._said: set[object] = set()
         self._status = ""
@@ -132,7 +132,7 @@ class Keeper:
         workdir = (await workers.submission()).workdir
         self._has_begun = True
         backlog = 0 if self._retire else await self._commands.backlog(workdir)
-        self._readings = with_reading(rules, self._readings, Reading(time.monotonic(), backlog))
+        self._readings = with_reading(rules, self._readings, BacklogReading(time.monotonic(), backlog))
         # A pool with no workers and no work costs the scheduler nothing.
         if rules.wanted(backlog) or workers.live or self._memory.kept.tag or not self._has_looked:
             ended = await workers.look()
@@ -180,7 +180,7 @@ class Keeper:
         elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
             kept.setbacks.are_over(job, now) for job in self.workers.live
         ):
-            kept.setbacks, self._has_told = Setbacks(), False
+            kept.setbacks, self._has_told = CrashBackoff(), False
 
     async def _report_crashes(self, crashes: Sequence[Job]) -> None:
         last = crashes[-1]

@@ -9,10 +9,18 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import decode
 from slurmtui.base.units import format_span
-from slurmtui.errors import ActionFailed, LinkLost, NotFound, SlurmtuiError, TimedOut, Unreachable, UsageError
+from slurmtui.errors import (
+    ActionFailed,
+    ConnectionLost,
+    NotFound,
+    SlurmtuiError,
+    TimedOut,
+    Unreachable,
+    UsageError,
+)
 from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.merge import outcome_unknown
 from slurmtui.model.pool import Place, Pool
 from slurmtui.model.spec import Resources
@@ -25,8 +33,8 @@ from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.pools.lease import Lease
-from slurmtui.services.submit.plan import Request, new_tag, plan
-from slurmtui.store.pools import PoolMemory
+from slurmtui.services.submit.plan import PlanRequest, new_tag, plan
+from slurmtui.store.pools import PoolStore
 
 # Runs the pool file's own commands: `backlog` and `drain`.
 
@@ -105,7 +113,7 @@ class Workers:
         self,
         cluster: Cluster,
         pool: Pool,
-        memory: PoolMemory,
+        memory: PoolStore,
         commands: PoolCommands,
         lease: Lease,
         say: Callable[[str], None],
@@ -126,7 +134,7 @@ class Workers:
         """Made once, so that editing a script changes no pool that runs."""
         if self._submission is None:
             scheduler, pool = self._cluster.scheduler, self._pool
-            planned = await plan([self._cluster], Request(spec=pool.worker))
+            planned = await plan([self._cluster], PlanRequest(spec=pool.worker))
             # Whatever the job calls itself, since it is found by this name.
             made = scheduler.with_resources(planned.parts[0].submission, Resources(), pool.job_name)
             # Each runs beside its namesakes, which Kubernetes would otherwise want to replace.
@@ -176,10 +184,10 @@ class Workers:
         listing = await self._cluster.scheduler.list_jobs()
         # Of a job in several parts, the first stands for all.
         jobs = {
-            family_of(job.id): replace(job, id=family_of(job.id))
+            parent_id_of(job.id): replace(job, id=parent_id_of(job.id))
             for job in listing.jobs
-            if job.id in (family_of(job.id), f"{family_of(job.id)}+0")
-            and (job.name == name or (job.active and family_of(job.id) in kept.workers))
+            if job.id in (parent_id_of(job.id), f"{parent_id_of(job.id)}+0")
+            and (job.name == name or (job.active and parent_id_of(job.id) in kept.workers))
         }
         if renamed := [job for job in jobs.values() if job.name != name]:
             kept.workers -= {job.id for job in renamed}
@@ -202,7 +210,7 @@ class Workers:
         }
         try:
             described = (await cluster.scheduler.describe(*job_ids)).jobs if job_ids else []
-        except LinkLost:
+        except ConnectionLost:
             raise
         except Unreachable:
             # The queue has answered, and a pool must not stand still for want of accounting.

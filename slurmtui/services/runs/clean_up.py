@@ -18,13 +18,13 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import State
 from slurmtui.model.job_id import task_ranges
-from slurmtui.model.run import Part, Pull, Run, Sent, UploadedFile, as_file_name, latest_attempts
+from slurmtui.model.run import Part, PullState, Run, SubmitState, UploadedFile, as_file_name, latest_attempts
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import NoShell
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import Target, describe_each
+from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.run_progress import folder_lock
 from slurmtui.services.runs.code import PROOF_FILE, digest_of
 from slurmtui.services.transfers.scan import is_folder
@@ -71,7 +71,9 @@ async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: Transfer
             if why := await _why_to_keep(cluster, every, parts, last_pull):
                 return [f"Kept {place}, as {why}"]
             cluster.refuse_if_read_only()
-            left = await _remove_proven(cluster, run, [part for part in parts if part.sent is Sent.ACCEPTED])
+            left = await _remove_proven(
+                cluster, run, [part for part in parts if part.sent is SubmitState.ACCEPTED]
+            )
         except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
             is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
             return [] if is_gone else [f"Kept {place}, as {error.title[:1].lower()}{error.title[1:]}"]
@@ -93,10 +95,14 @@ async def real_paths(cluster: Cluster, folders: Collection[str]) -> dict[str, st
 async def _why_to_keep(
     cluster: Cluster, every: Sequence[Part], parts: Sequence[Part], last_pull: TransferReport
 ) -> str | None:
-    if any(not part.is_settled or (part.sent is Sent.NEVER and part.submit == part.run) for part in every):
+    if any(
+        not part.is_settled or (part.sent is SubmitState.NEVER and part.submit == part.run) for part in every
+    ):
         return "not all of it was submitted"
-    sent = [part for part in parts if part.sent is Sent.ACCEPTED]
-    if waiting := next((part for part in sent if part.pull in (Pull.OWED, Pull.OWED_TO_A_HANDLE)), None):
+    sent = [part for part in parts if part.sent is SubmitState.ACCEPTED]
+    if waiting := next(
+        (part for part in sent if part.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)), None
+    ):
         return f"the results of {waiting.ref} are still to be pulled from it"
     latest = list(latest_attempts(sent).values())
     outcomes = await _outcomes(cluster, latest)
@@ -106,7 +112,7 @@ async def _why_to_keep(
         return f"it is not known how {counted(unknown, 'task')} ended"
     if last_pull.complete and last_pull.has_skipped:
         return "part of a result was skipped"
-    if last_pull.copied or any(part.pull is not Pull.DONE for part, _ in latest):
+    if last_pull.copied or any(part.pull is not PullState.DONE for part, _ in latest):
         return "not every result could be pulled and checked"
     return await _job_inside(cluster, parts[0].workdir)
 
@@ -117,7 +123,7 @@ async def _outcomes(cluster: Cluster, attempts: Sequence[tuple[Part, int | None]
     targets = await describe_each(cluster, [part.job_id for part in parts])
     states: dict[tuple[str, int | None], State] = {}
     for part, target in zip(parts, targets, strict=True):
-        if isinstance(target, Target) and any(map(part.made, target.records)):
+        if isinstance(target, ResolvedJob) and any(map(part.made, target.records)):
             for job in target.records:
                 states |= {(part.tag, index): job.state for span in task_ranges(job.id) for index in span}
             states[part.tag, None] = target.summary.state

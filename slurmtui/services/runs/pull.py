@@ -17,12 +17,12 @@ from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.run import Part, Pull, Run, Sent, as_file_name
+from slurmtui.model.run import Part, PullState, Run, SubmitState, as_file_name
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster, cluster_of
-from slurmtui.services.jobs.lookup import Target, describe_each
+from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
@@ -99,15 +99,15 @@ class ResultsPull:
             self._claim.release()
 
     async def call_off(self) -> None:
-        await self._record(Pull.NONE)
+        await self._record(PullState.NONE)
 
     async def revive(self) -> None:
         if not self.is_owed:
             self._claim = self.cluster.runs.store.claims.take(pull_lock(self.parts[0]))
-            await self._record(Pull.OWED)
+            await self._record(PullState.OWED)
 
     async def step(
-        self, targets: Sequence[Target | NotFound] | None = None, *, overwrite: bool = False
+        self, targets: Sequence[ResolvedJob | NotFound] | None = None, *, overwrite: bool = False
     ) -> bool:
         """Pulls what has ended, and returns whether that was the last.
 
@@ -118,7 +118,9 @@ class ResultsPull:
         self._asked_at = time.monotonic()
         try:
             targets = targets or await describe_each(self.cluster, [part.job_id for part in self.parts])
-            self._history_down = any(isinstance(target, Target) and target.history_down for target in targets)
+            self._history_down = any(
+                isinstance(target, ResolvedJob) and target.history_down for target in targets
+            )
         except HistoryDown as error:
             targets, self._history_down = [NotFound(error.title)] * len(self.parts), True
         tasks = [
@@ -156,15 +158,15 @@ class ResultsPull:
             )
             return
         # A link that leads out of a result is skipped, and what it leads to may exist only in the folder.
-        await self._record(Pull.DONE if last.complete and not last.has_skipped else Pull.INCOMPLETE)
+        await self._record(PullState.DONE if last.complete and not last.has_skipped else PullState.INCOMPLETE)
         if self.results.clean_up:
             self.report.notes[:0] = await clean_up(self.cluster, self.run, self.parts[0].workdir, last)
 
-    async def _record(self, pull: Pull) -> None:
+    async def _record(self, pull: PullState) -> None:
         store = self.cluster.runs.store
         stored = {part.tag: part for part in await store.parts_of(self.run.tag) or ()}
         self.parts = [replace(stored.get(part.tag, part), pull=pull) for part in self.parts]
-        self.is_owed = pull is Pull.OWED
+        self.is_owed = pull is PullState.OWED
         # While that is not on disk, another slurmtui would do it all again.
         if await store.save(*self.parts) and not self.is_owed:
             self.release()
@@ -181,7 +183,7 @@ class ResultsPull:
         joined = [
             part
             for part in every
-            if part.sent is Sent.ACCEPTED and part.destination == self.parts[0].destination
+            if part.sent is SubmitState.ACCEPTED and part.destination == self.parts[0].destination
         ]
         groups = await self._find(
             tasks, [part for part in joined if part.workdir == self.parts[0].workdir], passed, shared
@@ -352,9 +354,9 @@ async def claim_owed(workspace: Workspace) -> list[ResultsPull]:
     ]
 
 
-def _tasks(part: Part, target: Target | NotFound) -> list[_Task]:
+def _tasks(part: Part, target: ResolvedJob | NotFound) -> list[_Task]:
     """One for each task that it is expected to have, or has."""
-    records = target.records if isinstance(target, Target) else ()
+    records = target.records if isinstance(target, ResolvedJob) else ()
     records = records if any(map(part.made, records)) else ()
     found: dict[int | None, Job | None] = {
         index: job for job in records for indexes in task_ranges(job.id) for index in indexes

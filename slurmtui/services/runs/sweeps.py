@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from slurmtui.base.text import counted
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of, group_id
-from slurmtui.model.run import Part, Sent, latest_attempts
+from slurmtui.model.job_id import group_id, parent_id_of
+from slurmtui.model.run import Part, SubmitState, latest_attempts
 from slurmtui.services.cluster import cluster_of
 from slurmtui.services.jobs.arrays import part_in
-from slurmtui.services.jobs.lookup import Target, describe_each
+from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.run_progress import in_words
 from slurmtui.services.workspace import Workspace
 
@@ -35,26 +35,26 @@ async def _parts_by_submit(workspace: Workspace, jobs: Sequence[Job]) -> dict[tu
     """The parts of sweeps that these whole arrays are, by the tags of their run and their submit."""
     named: dict[tuple[str, str], list[Part]] = {}
     for name in dict.fromkeys(job.cluster for job in jobs):
-        own = [job for job in jobs if job.cluster == name and job.id == family_of(job.id)]
+        own = [job for job in jobs if job.cluster == name and job.id == parent_id_of(job.id)]
         for part in await workspace.cluster(name).runs.parts_of(own):
             if part and part.share:
                 named.setdefault((part.run, part.submit), []).append(part)
     return named
 
 
-async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:
+async def whole_sweep(workspace: Workspace, target: ResolvedJob) -> list[ResolvedJob]:
     """The targets that hold the latest attempt at each task of its sweep. For anything else, just itself.
 
     Raises if a part of the sweep cannot be had.
     """
     found = await target.cluster.runs.run_of(target.records[0])
-    if target.job_id != family_of(target.job_id) or not found or not found[0].sweep:
+    if target.job_id != parent_id_of(target.job_id) or not found or not found[0].sweep:
         return [target]
     run, named = found
     parts = await workspace.runs.parts_of(run.tag) or [named]
     # A rerun of the whole is a result of its own, and counts only for whoever names it.
     parts = [part for part in parts if not part.repeats_all or part.repeats_all == named.repeats_all]
-    if unsent := [part for part in parts if part.submit == run.tag and part.sent is not Sent.ACCEPTED]:
+    if unsent := [part for part in parts if part.submit == run.tag and part.sent is not SubmitState.ACCEPTED]:
         raise ActionFailed(
             f"The sweep of {target.summary.ref} is not whole: {in_words(unsent)}",
             hint=f"Submit it again, or name its tasks to take only those, as in {_tasks_ref(named)}.",
@@ -78,7 +78,7 @@ async def whole_sweep(workspace: Workspace, target: Target) -> list[Target]:
     return targets
 
 
-async def _describe(workspace: Workspace, part: Part) -> Target:
+async def _describe(workspace: Workspace, part: Part) -> ResolvedJob:
     cluster = cluster_of(part, [*map(workspace.cluster, workspace.config.clusters), *workspace.clusters])
     if cluster is None:
         raise NotFound(f"{part.cluster} is not in the config, or points elsewhere now")

@@ -34,7 +34,7 @@ from slurmtui.schedulers.sbatch.options import COMMAND_LINE, SCRIPT, Option
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.services.local import current_folder
-from slurmtui.services.submit.plan import Origin, PlannedPart
+from slurmtui.services.submit.plan import PlannedPart, RerunSource
 
 WHAT = "what"
 """The field for the script or the command."""
@@ -64,7 +64,7 @@ class Draft:
     def __init__(self) -> None:
         self.kind = Kind.LOCAL
         self.values = dict.fromkeys(FIELDS, "")
-        self.origin: Origin | None = None
+        self.origin: RerunSource | None = None
         self.path = current_folder() / "job.toml"
         """Where it was loaded from, or would be saved."""
         self._rest: dict[str, Any] = {}
@@ -86,7 +86,7 @@ class Draft:
         return draft
 
     @classmethod
-    def of_rerun(cls, origin: Origin) -> "Draft":
+    def of_rerun(cls, origin: RerunSource) -> "Draft":
         draft, submission = cls(), origin.submission
         draft.kind, draft.origin = Kind.ORIGINAL, origin
         draft.values |= {
@@ -99,7 +99,7 @@ class Draft:
         return draft
 
     @property
-    def repeats(self) -> Origin | None:
+    def repeats(self) -> RerunSource | None:
         """With another script or a command chosen, it is a new job."""
         return self.origin if self.kind is Kind.ORIGINAL else None
 

@@ -19,11 +19,11 @@ from slurmtui.errors import NotFound, NoWorkdir, SlurmtuiError, UsageError, Wron
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
-from slurmtui.model.limits import Offer
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
-from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, mend_script
-from slurmtui.model.sweep import ArrayLimits, Share, deal
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
+from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
 from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.capabilities import Estimates, LimitsIndexes, NativeFile, ResolvesRequests
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
@@ -33,7 +33,7 @@ from slurmtui.services.cluster import Cluster
 # The job that a rerun repeats, and what the rerun takes over from it.
 
 
-class Origin(Struct, frozen=True, kw_only=True):
+class RerunSource(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     submission: Submission
     """The rerun as it was proposed, before any edit."""
@@ -67,7 +67,7 @@ def new_tag() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class PlanRequest(Struct, frozen=True, kw_only=True):
     spec: JobSpec = JobSpec()
     native_options: tuple[str, ...] = ()
     after: Sequence[Job] = ()
@@ -75,7 +75,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """Else it waits for them to succeed."""
     tag: str = field(default_factory=new_tag)
     """Sent again with the same tag, it makes no further jobs."""
-    origin: Origin | None = None
+    origin: RerunSource | None = None
     """Set for a rerun. With no script in `spec`, it goes as it was proposed."""
 
 
@@ -84,7 +84,7 @@ class PlannedPart(Struct, frozen=True):
 
     cluster: Cluster
     submission: Submission
-    share: Share | None = None
+    share: TaskRange | None = None
     native_file: NativeFile | None = None
     """What is sent, where that is not the script itself."""
 
@@ -107,7 +107,7 @@ class PlannedPart(Struct, frozen=True):
         request = replace(self, submission=replace(self.submission, after_success=(), after_end=())).request
         return request.command_line if request else self.submission.native_options
 
-    def excesses(self, offer: Offer) -> dict[str, str]:
+    def excesses(self, offer: ClusterLimits) -> dict[str, str]:
         """Where it asks for more than the cluster has, by resource."""
         request = self.request
         return offer.excesses(
@@ -121,8 +121,8 @@ class PlannedPart(Struct, frozen=True):
         return f"From your environment: {' '.join(variables)}" if variables else ""
 
 
-class Plan(Struct, frozen=True):
-    request: Request
+class SubmitPlan(Struct, frozen=True):
+    request: PlanRequest
     parts: list[PlannedPart]
     notices: tuple[str, ...]
 
@@ -147,15 +147,15 @@ async def spec_from_table(path: Path, table: dict[str, Any]) -> JobSpec:
 
 def checked_script(content: bytes, name: str) -> bytes:
     """Returns a user's file as it is submitted. It must be a script, or in some scheduler's own format."""
-    return mend_script(content, name, may_be_native=native_format(name) is not None)
+    return normalize_script(content, name, may_be_native=native_format(name) is not None)
 
 
-async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> Plan:
+async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> SubmitPlan:
     spec = request.spec
     if (origin := request.origin) and not spec.script:
         again = replace(origin.submission, tag=f"{request.tag}-0000")
         _refuse_huge_array(origin.cluster, again)
-        return Plan(
+        return SubmitPlan(
             request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.review(again)
         )
     if len(clusters) > 1 and not spec.sweep:
@@ -179,7 +179,7 @@ async def plan(clusters: Sequence[Cluster], request: Request, *, connect: bool =
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.review(part.submission)
         notices += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
-    return Plan(request, parts, tuple(notices))
+    return SubmitPlan(request, parts, tuple(notices))
 
 
 async def check_script(spec: JobSpec) -> None:
@@ -231,7 +231,7 @@ def _job_files(cluster: Cluster, folder: str) -> Files | None:
     return cluster.files if folder and cluster.path_map.reaches(folder) else None
 
 
-async def _workdir(cluster: Cluster, request: Request, file_name: str, usual_folder: str) -> str:
+async def _workdir(cluster: Cluster, request: PlanRequest, file_name: str, usual_folder: str) -> str:
     spec, path_map = request.spec, cluster.path_map
     if spec.code:
         name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
@@ -254,7 +254,7 @@ async def _workdir(cluster: Cluster, request: Request, file_name: str, usual_fol
     return workdir
 
 
-async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[Share | None]]:
+async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[TaskRange | None]]:
     if spec.sweep is None:
         return [[None]]
     limits = []
@@ -267,10 +267,10 @@ async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequen
             )
         highest = await scheduler.highest_index() if isinstance(scheduler, LimitsIndexes) else None
         limits.append(ArrayLimits(size, scheduler.first_index, highest))
-    return deal(spec.sweep, limits)
+    return split_tasks(spec.sweep, limits)
 
 
-async def _common(cluster: Cluster, request: Request) -> Submission:
+async def _common(cluster: Cluster, request: PlanRequest) -> Submission:
     """What all its parts on this cluster share."""
     spec, account = request.spec, cluster.host.account
     script, file_name, in_place, usual_folder = (
@@ -317,14 +317,14 @@ def _check_native_file(cluster: Cluster, spec: JobSpec, file_name: str) -> None:
 
 
 async def _part(
-    cluster: Cluster, request: Request, common: Submission, share: Share | None, number: int
+    cluster: Cluster, request: PlanRequest, common: Submission, share: TaskRange | None, number: int
 ) -> PlannedPart:
     spec, scheduler = request.spec, cluster.scheduler
     if spec.script:
         submission = scheduler.with_resources(common, spec.resources, spec.name)
     else:
         submission = replace(
-            common, script=mend_script(scheduler.render(spec, share), f"The script for {spec.name}")
+            common, script=normalize_script(scheduler.render(spec, share), f"The script for {spec.name}")
         )
     submission = scheduler.with_options(submission, request.native_options)
     submission = replace(submission, tag=f"{request.tag}-{number:04}")
@@ -407,7 +407,7 @@ class Estimate(Struct, frozen=True):
         return "now" if self.seconds <= _AS_GOOD_AS_NOW else f"in about {format_duration(self.seconds)}"
 
 
-async def rank(clusters: Sequence[Cluster], request: Request, *, connect: bool = True) -> list[Estimate]:
+async def rank(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> list[Estimate]:
     """Soonest first, and then those where it would not start."""
     able = [(each, each.scheduler) for each in clusters if isinstance(each.scheduler, Estimates)]
     if not able:
@@ -416,7 +416,7 @@ async def rank(clusters: Sequence[Cluster], request: Request, *, connect: bool =
     return sorted(estimates, key=lambda each: (each.seconds is None, max(each.seconds or 0, _AS_GOOD_AS_NOW)))
 
 
-async def _estimate(cluster: Cluster, estimates: Estimates, request: Request, connect: bool) -> Estimate:
+async def _estimate(cluster: Cluster, estimates: Estimates, request: PlanRequest, connect: bool) -> Estimate:
     try:
         submission = (await plan([cluster], request, connect=connect)).parts[0].submission
         # The trial takes a time that is over the partition's limit.

@@ -12,16 +12,16 @@ from slurmtui.base.units import format_duration, format_size
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.explanation import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_id import family_of, index_list, is_heterogeneous, task_ranges
-from slurmtui.model.job_report import tally_in_words
+from slurmtui.model.job_id import index_list, is_heterogeneous, parent_id_of, task_ranges
+from slurmtui.model.job_report import format_state_counts
 from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import Resources
-from slurmtui.model.submission import MAX_SCRIPT_BYTES, Recalled, Submission
+from slurmtui.model.submission import MAX_SCRIPT_BYTES, OriginalSubmission, Submission
 from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
-from slurmtui.services.jobs.lookup import Target
-from slurmtui.services.submit.plan import Origin, checked_folder, refuse_if_cleaned_up
+from slurmtui.services.jobs.lookup import ResolvedJob
+from slurmtui.services.submit.plan import RerunSource, checked_folder, refuse_if_cleaned_up
 
 
 class Rerun(Struct, frozen=True, kw_only=True):
@@ -59,14 +59,16 @@ class Rerun(Struct, frozen=True, kw_only=True):
             wanted = replace(wanted, array=index_list(tasks) + percent + cap)
         return scheduler.with_resources(self.original, wanted, None)
 
-    def origin(self, *, only_failed: bool, more: bool, options: Sequence[str] = ()) -> Origin:
+    def origin(self, *, only_failed: bool, more: bool, options: Sequence[str] = ()) -> RerunSource:
         submission = self.submission(only_failed=only_failed, more=more)
         submission = self.cluster.scheduler.with_options(submission, options)
         whole = not (only_failed and self.failed) and not self.tasks
-        return Origin(cluster=self.cluster, submission=submission, run=self.run, part=self.part, whole=whole)
+        return RerunSource(
+            cluster=self.cluster, submission=submission, run=self.run, part=self.part, whole=whole
+        )
 
 
-async def prepare_rerun(target: Target) -> Rerun:
+async def prepare_rerun(target: ResolvedJob) -> Rerun:
     """Changes nothing."""
     cluster, job, records = target.cluster, target.summary, target.records
     cluster.refuse_if_read_only()
@@ -77,7 +79,7 @@ async def prepare_rerun(target: Target) -> Rerun:
     run, part = await cluster.runs.run_of(records[0]) or (None, None)
     refuse_if_cleaned_up(part)
     submission = part and await cluster.runs.store.submission(part.tag)
-    recalled = Recalled(submission) if submission else await cluster.scheduler.recall(records[0])
+    recalled = OriginalSubmission(submission) if submission else await cluster.scheduler.recall(records[0])
     original = cluster.scheduler.afresh(recalled.submission)
     if not cluster.containers:
         await checked_folder(cluster, original.workdir)
@@ -92,7 +94,7 @@ async def prepare_rerun(target: Target) -> Rerun:
         notices.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
     more, proposal = await _more(cluster, original, records)
-    asked = set(_indexes_of(job)) if job.id != family_of(job.id) else None
+    asked = set(_indexes_of(job)) if job.id != parent_id_of(job.id) else None
     failed = _failed_tasks(records, asked)
     if any(not each.task_count for each in records):
         notices.append("It is not known which tasks it had, so some that failed may be left out")
@@ -126,7 +128,7 @@ def _in_words(counts: Counter[State]) -> str:
         return counted(counts.total(), "failed task")
     if counts.keys() == {State.CANCELLED}:
         return counted(counts.total(), "cancelled task")
-    return f"{counted(counts.total(), 'task')} ({tally_in_words(counts)})"
+    return f"{counted(counts.total(), 'task')} ({format_state_counts(counts)})"
 
 
 def _indexes_of(*jobs: Job) -> tuple[int, ...]:

@@ -8,18 +8,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, UsageError
-from slurmtui.model.run import Part, Pull, Results, Run, Sent
+from slurmtui.model.run import Part, PullSpec, PullState, Run, SubmitState
 from slurmtui.model.spec import JobSpec, out_stem
-from slurmtui.model.submission import Receipt, Submission
+from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.capabilities import Replaces
 from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.run_progress import accepted, folder_lock, pull_lock, submit_lock
 from slurmtui.services.submit.plan import (
-    Plan,
     PlannedPart,
-    Request,
+    PlanRequest,
+    SubmitPlan,
     check_script,
     plan,
     refuse_if_cleaned_up,
@@ -40,14 +40,14 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
     native_options: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
 
-    async def read(self) -> Request:
+    async def read(self) -> PlanRequest:
         return self.applied_to(await spec_from_file(self.file, on_cluster=self.on_cluster))
 
-    def applied_to(self, spec: JobSpec) -> Request:
+    def applied_to(self, spec: JobSpec) -> PlanRequest:
         if self.arguments and not spec.script:
             raise UsageError("Arguments are for a script", hint="Write them into the job file's command.")
         spec = replace(spec, workdir=self.workdir or spec.workdir, arguments=self.arguments or spec.arguments)
-        return Request(spec=spec, native_options=self.native_options)
+        return PlanRequest(spec=spec, native_options=self.native_options)
 
 
 async def _never(_: object) -> bool:
@@ -60,17 +60,17 @@ class Submitter:
     def __init__(
         self,
         clusters: Sequence[Cluster],
-        request: Request,
+        request: PlanRequest,
         download_dir: str,
         *,
         may_upload: Callable[[str], Awaitable[bool]] = _never,
         may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
-        accepted: Callable[[Receipt], None] = lambda _: None,
-        owed: Pull = Pull.OWED,
+        accepted: Callable[[SubmitResult], None] = lambda _: None,
+        owed: PullState = PullState.OWED,
     ) -> None:
         """`may_upload` is asked about unusually large code. `owed` says who may pull the results."""
         self.clusters = clusters
-        self.receipts: list[Receipt] = []
+        self.receipts: list[SubmitResult] = []
         self.notices: list[str] = []
         self.upload: TransferReport | None = None
         """While code is on its way."""
@@ -97,7 +97,7 @@ class Submitter:
         return bool(self._store.database.path and self._run and self._store.is_saved(self._run.tag))
 
     async def submit(
-        self, planned: Plan | None = None, connect: Callable[[], Awaitable[None]] | None = None
+        self, planned: SubmitPlan | None = None, connect: Callable[[], Awaitable[None]] | None = None
     ) -> bool:
         """Returns False if the upload was declined.
 
@@ -125,7 +125,7 @@ class Submitter:
 
         by_cluster: dict[Cluster, list[Part]] = {}
         for planned, part in zip(self._planned, self.parts, strict=True):
-            if part.sent is Sent.ACCEPTED:
+            if part.sent is SubmitState.ACCEPTED:
                 by_cluster.setdefault(planned.cluster, []).append(part)
         return [
             ResultsPull(cluster, self._run, parts, self._pull_claims.pop(cluster, None))
@@ -141,7 +141,9 @@ class Submitter:
             for claim in filter(None, (self._claim, *self._pull_claims.values())):
                 claim.release()
 
-    async def _prepare(self, planned: Plan | None, connect: Callable[[], Awaitable[None]] | None) -> bool:
+    async def _prepare(
+        self, planned: SubmitPlan | None, connect: Callable[[], Awaitable[None]] | None
+    ) -> bool:
         request, spec = self._request, self._request.spec
         for cluster in self.clusters:
             cluster.refuse_if_read_only()
@@ -184,7 +186,7 @@ class Submitter:
             name=spec.name or first.submission.file_name,
             created_at=int(time.time()),
             sweep=spec.sweep,
-            results=Results(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up)
+            results=PullSpec(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up)
             if spec.pull
             else None,
             code_copy=str(self._code.folder) if self._code else None,
@@ -211,7 +213,7 @@ class Submitter:
             share=planned.share,
             sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
-            pull=self._owed if run.results else Pull.NONE,
+            pull=self._owed if run.results else PullState.NONE,
         )
         if not origin or not (before := origin.part):
             return part
@@ -225,7 +227,7 @@ class Submitter:
         if self._code and not self._uploaded:
             await self._store.save(uploads={self._request.tag: await self._code.make()})
         for place, planned in enumerate(self._planned):
-            if self.parts[place].sent is Sent.ACCEPTED:
+            if self.parts[place].sent is SubmitState.ACCEPTED:
                 continue
             if self._code and planned.cluster not in self._uploaded:
                 self.notices += await self._code.upload(
@@ -248,9 +250,9 @@ class Submitter:
         ):
             # Each array has the whole cap, so they take turns.
             submission = replace(submission, after_end=(*submission.after_end, self.parts[place - 1].job_id))
-        if part.sent is Sent.NOT_YET:
+        if part.sent is SubmitState.NOT_YET:
             now = int(cluster.host.now())
-            self.parts[place] = part = replace(part, sent=Sent.IN_DOUBT, sent_between=(now, now))
+            self.parts[place] = part = replace(part, sent=SubmitState.IN_DOUBT, sent_between=(now, now))
             await self._store.save(part, submissions=[submission])
         receipt = await self._call_scheduler(cluster, submission)
         self.receipts.append(receipt)
@@ -261,7 +263,7 @@ class Submitter:
             self.parts[place] = await accepted(cluster, part, receipt.job_id, self.parts)
             await self._store.save(self.parts[place])
 
-    async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> Receipt:
+    async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> SubmitResult:
         try:
             return await cluster.scheduler.submit(submission)
         except NameTaken as taken:
@@ -272,7 +274,9 @@ class Submitter:
     async def _give_up(self, error: SlurmtuiError) -> None:
         """Records what will never be sent, and has the error name what was."""
         if not self.in_doubt:
-            self.parts = [part if part.is_settled else replace(part, sent=Sent.NEVER) for part in self.parts]
+            self.parts = [
+                part if part.is_settled else replace(part, sent=SubmitState.NEVER) for part in self.parts
+            ]
             await self._store.save(*self.parts)
         if self.receipts:
             sent = ", ".join(receipt.ref for receipt in self.receipts)

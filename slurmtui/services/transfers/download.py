@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from slurmtui.model.files import FileEntry
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.local import LocalFiles
@@ -116,7 +116,7 @@ class Download(Transfer):
 
         try:
             await self._source.copy(path, partial.size, end - partial.size, gather)
-        except LinkLost:
+        except ConnectionLost:
             await write()
             raise
         await write()

@@ -23,7 +23,7 @@ from slurmtui.remote.files.writing import (
     partial_of,
     usable_mode,
 )
-from slurmtui.services.transfers.scan import SMALL_FILE, Turn, batches, is_folder, is_plain_file
+from slurmtui.services.transfers.scan import SMALL_FILE, ChunkSizer, batches, is_folder, is_plain_file
 
 # Stamps, which tell whether a copied file or its source has changed since the copy was made.
 
@@ -44,7 +44,7 @@ def is_outdated(copy: FileEntry, stamp: str, source: FileEntry) -> bool:
     return then[3:4] != now[3:4] and bool(copy.mode & ~source.mode & 0o077)
 
 
-def bears(entry: FileEntry, stamp: str) -> bool:
+def matches_stamp(entry: FileEntry, stamp: str) -> bool:
     """Whether the entry is as it was when it was written from a source with this stamp."""
     if entry.link_target is not None or stamp.startswith("->"):
         return stamp == stamp_of(entry)
@@ -59,7 +59,7 @@ def bears(entry: FileEntry, stamp: str) -> bool:
 _PARTIALS_KEPT_SECONDS = 7 * 86400
 
 
-class Standing(Enum):
+class DestinationState(Enum):
     ABSENT = "absent"
     SAME = "same"
     DOUBTFUL = "it has the source's size and time, but only its content can tell"
@@ -67,7 +67,7 @@ class Standing(Enum):
     FOREIGN = "not ours, or changed since"
 
 
-class Plan:
+class TransferPlan:
     """Names are relative to the destination. Does no I/O, and is slow enough to belong in a thread."""
 
     def __init__(self, report: TransferReport, found: dict[str, FileEntry]) -> None:
@@ -106,12 +106,12 @@ class Plan:
                 self.folders[entry.name] = usable_mode(entry)
                 if there and let_in_by(there.mode) & ~let_in_by(entry.mode):
                     self._masks[entry.name] = let_in_by(entry.mode)
-            elif (standing := self._standing(entry, there, stamps)) is Standing.SAME:
+            elif (standing := self._standing(entry, there, stamps)) is DestinationState.SAME:
                 self._count_as_done(entry)
-            elif standing is Standing.DOUBTFUL:
+            elif standing is DestinationState.DOUBTFUL:
                 self.doubtful.append(entry)
             else:
-                (self.foreign if standing is Standing.FOREIGN else self.needed).append(entry)
+                (self.foreign if standing is DestinationState.FOREIGN else self.needed).append(entry)
 
     def narrowed(self, entry: FileEntry) -> FileEntry:
         """Closed to those whom its own folder keeps out, if the one that is there already lets them in."""
@@ -179,19 +179,19 @@ class Plan:
 
     def _standing(
         self, entry: FileEntry, there: FileEntry | None, stamps: Mapping[str, tuple[str, str]]
-    ) -> Standing:
+    ) -> DestinationState:
         if there is None:
-            return Standing.ABSENT
-        if ours := next((stamp for stamp in stamps.get(entry.name, ()) if bears(there, stamp)), None):
+            return DestinationState.ABSENT
+        if ours := next((stamp for stamp in stamps.get(entry.name, ()) if matches_stamp(there, stamp)), None):
             self.our_stamps[entry.name] = ours
             if is_outdated(there, ours, entry):
-                return Standing.OUTDATED
+                return DestinationState.OUTDATED
             # A row is written before its file. If the copy bears both stamps, it may be of either.
-            is_sure = not any(stamp != ours and bears(there, stamp) for stamp in stamps[entry.name])
-            return Standing.SAME if is_sure and ours == stamp_of(entry) else Standing.DOUBTFUL
-        if not bears(there, stamp_of(entry)):
-            return Standing.FOREIGN
-        return Standing.DOUBTFUL if entry.link_target is None else Standing.SAME
+            is_sure = not any(stamp != ours and matches_stamp(there, stamp) for stamp in stamps[entry.name])
+            return DestinationState.SAME if is_sure and ours == stamp_of(entry) else DestinationState.DOUBTFUL
+        if not matches_stamp(there, stamp_of(entry)):
+            return DestinationState.FOREIGN
+        return DestinationState.DOUBTFUL if entry.link_target is None else DestinationState.SAME
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
         self._report.problems.append(f"{entry.name}: {why}")
@@ -247,7 +247,7 @@ async def _fetch(files: Files, path: str, offset: int, length: int) -> bytes:
 async def identical(source: Side, target: Side, entries: Sequence[FileEntry]) -> set[str]:
     """The names among these, which have the same size on both sides, that have the same content."""
     names = set()
-    for batch in batches([entry for entry in entries if entry.size <= SMALL_FILE], Turn()):
+    for batch in batches([entry for entry in entries if entry.size <= SMALL_FILE], ChunkSizer()):
         asked = [entry.name for entry in batch]
         ours, theirs = [await side.files.read_many(side.folder, asked) for side in (source, target)]
         names |= {name for name in asked if name in ours and ours[name] == theirs.get(name)}

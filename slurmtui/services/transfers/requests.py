@@ -10,12 +10,12 @@ from pathlib import Path
 from slurmtui.errors import NotFound, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.run import as_file_name, job_folder
-from slurmtui.model.transfer import Order
+from slurmtui.model.transfer import TransferRequest
 from slurmtui.services.cluster import Cluster
 
 
-def download_order(cluster: Cluster, sources: Sequence[str], destination: Path) -> Order:
-    return Order(
+def download_request(cluster: Cluster, sources: Sequence[str], destination: Path) -> TransferRequest:
+    return TransferRequest(
         direction="download", cluster=cluster.name, sources=tuple(sources), destination=str(destination)
     )
 
@@ -27,10 +27,10 @@ def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder
     return Path(download_dir, as_file_name(cluster.name), posixpath.normpath(folder).lstrip("/"))
 
 
-def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Order:
+def pull_request(cluster: Cluster, job: Job, typed: str, destination: Path) -> TransferRequest:
     if job.workdir is None:
         raise UsageError(f"The working directory of {job.ref} is not known")
-    return Order(
+    return TransferRequest(
         direction="download",
         cluster=cluster.name,
         sources=tuple(typed_paths(typed)),
@@ -40,7 +40,7 @@ def pull_order(cluster: Cluster, job: Job, typed: str, destination: Path) -> Ord
     )
 
 
-async def upload_order(cluster: Cluster, typed: str, base: Path, folder: str) -> Order:
+async def upload_request(cluster: Cluster, typed: str, base: Path, folder: str) -> TransferRequest:
     """A relative path starts at `base`."""
     cluster.refuse_if_read_only()
     if not typed.strip():
@@ -50,7 +50,7 @@ async def upload_order(cluster: Cluster, typed: str, base: Path, folder: str) ->
         sources = await _existing([typed.strip()], base)
     except NotFound:
         sources = await _existing(typed_paths(typed), base)
-    return Order(
+    return TransferRequest(
         direction="upload", cluster=cluster.name, sources=tuple(map(str, sources)), destination=folder
     )
 

@@ -30,7 +30,7 @@ _SMALLEST = 256 << 10
 _FASTEST_GROWTH = 8
 
 
-class Turn:
+class ChunkSizer:
     """What the link carries in a second or two. Where a server allows one session, polls run in between."""
 
     def __init__(self, size: int = 4 << 20) -> None:
@@ -46,7 +46,7 @@ class Turn:
             self.size = max(_SMALLEST, int(min(fitting, self.size * _FASTEST_GROWTH)))
 
 
-def batches(entries: list[FileEntry], turn: Turn) -> Iterator[list[FileEntry]]:
+def batches(entries: list[FileEntry], turn: ChunkSizer) -> Iterator[list[FileEntry]]:
     batch: list[FileEntry] = []
     size, folders = 0, set()
     for entry in entries:
@@ -86,7 +86,7 @@ def origins(sources: Sequence[str]) -> dict[str, str]:
     return {name: folder for folder, name in parts}
 
 
-async def survey(files: Files, sources: Sequence[str], report: TransferReport) -> list[FileEntry]:
+async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> list[FileEntry]:
     """Named as they will arrive, each after its folder. Raises only if no source at all can be read."""
     began, listed = time.time(), await _listed(files, sources)
     entries: list[FileEntry] = []

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, LinkLost, LoginNeeded, NotFound, TimedOut, Unreachable
+from slurmtui.errors import ActionFailed, ConnectionLost, LoginNeeded, NotFound, TimedOut, Unreachable
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
@@ -21,16 +21,23 @@ from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, let_in_by, pa
 from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.transfers.plan import Plan, Side, bears, begin_alike, identical, stamp_of
+from slurmtui.services.transfers.plan import (
+    Side,
+    TransferPlan,
+    begin_alike,
+    identical,
+    matches_stamp,
+    stamp_of,
+)
 from slurmtui.services.transfers.scan import (
     SMALL_FILE,
-    Turn,
+    ChunkSizer,
     admit,
     batches,
     folder_modes,
     is_folder,
     origins,
-    survey,
+    scan,
     twins,
 )
 
@@ -47,7 +54,7 @@ class Transfer(ABC):
     """Runs once. A new one for the same sources takes up where it stopped."""
 
     _writer: Writer
-    _plan: Plan
+    _plan: TransferPlan
 
     def __init__(
         self,
@@ -68,7 +75,7 @@ class Transfer(ABC):
         self._target = target
         self._overwrite = overwrite
         self._machine = (cluster.config.host or "") if report.upload else ""
-        self._turn = Turn()
+        self._turn = ChunkSizer()
         self._origins: dict[str, str] = {}
         self._listed_at = 0.0
         self._stamps: dict[str, tuple[str, str]] = {}
@@ -97,7 +104,7 @@ class Transfer(ABC):
 
     async def _survey(self) -> list[FileEntry]:
         """What is to be copied. It also finds the mode for a destination that has to be made."""
-        entries = await survey(self._source, self._paths, self.report)
+        entries = await scan(self._source, self._paths, self.report)
         entries = await asyncio.to_thread(admit, entries, self.report, self._origins)
         tops = [entry.name for entry in entries if "/" not in entry.name and is_folder(entry)]
         own = {name: posixpath.join(self._origins[name], name) for name in tops}
@@ -121,7 +128,7 @@ class Transfer(ABC):
         root = self._target.folder
         found = await self._writer.look(root, list(self._origins))
         below = await asyncio.to_thread(_in_existing_folders, entries, found)
-        plan = self._plan = Plan(self.report, found | await self._writer.look(root, below))
+        plan = self._plan = TransferPlan(self.report, found | await self._writer.look(root, below))
         stamps = self._stamps = await asyncio.to_thread(self._recall)
         alike = await asyncio.to_thread(twins, entries)
         await asyncio.to_thread(
@@ -291,7 +298,7 @@ class Transfer(ABC):
         now = (await self._writer.look(self._target.folder, [entry.name])).get(entry.name)
         if now is None or now == self._plan.found.get(entry.name):
             return True
-        if bears(now, stamp_of(entry)):
+        if matches_stamp(now, stamp_of(entry)):
             self.report.unchanged += 1
         elif self._overwrite:
             return True
@@ -368,7 +375,7 @@ class Resuming(Generic[_Kind]):
                     await self.current.cluster.connect()
                 return await self.current.run()
             except (Unreachable, LoginNeeded) as error:
-                if not tries and not isinstance(error, LinkLost):
+                if not tries and not isinstance(error, ConnectionLost):
                     raise
                 tries += 1
                 if report.copied_bytes:
@@ -379,7 +386,7 @@ class Resuming(Generic[_Kind]):
                     or tries > _MOST_TRIES
                 ):
                     title = f"The connection to {self.current.cluster.name} was lost"
-                    raise LinkLost(title, "" if error.title == title else error.title, _HINT) from None
+                    raise ConnectionLost(title, "" if error.title == title else error.title, _HINT) from None
                 await asyncio.sleep(self._outage.failed(error))
                 self.current = self._create()
                 self.current.report.undertaken = report.undertaken

@@ -16,7 +16,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.transfers.destination import claim
 from slurmtui.services.transfers.plan import Side
-from slurmtui.services.transfers.scan import Turn
+from slurmtui.services.transfers.scan import ChunkSizer
 from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 
 _READ_BYTES = 1 << 20
@@ -35,7 +35,7 @@ class Upload(Transfer):
         report = TransferReport(destination=PurePosixPath(folder), upload=True)
         target = Side(cluster.files, str(report.destination))
         super().__init__(cluster, LocalFiles(THIS_MACHINE), paths, target, report, overwrite=overwrite)
-        self._turn = Turn(_FIRST_TURN)
+        self._turn = ChunkSizer(_FIRST_TURN)
 
     async def _copy_file(self, entry: FileEntry) -> None:
         # Nothing can be locked over SFTP, so an empty file here stands for the one there.

@@ -13,11 +13,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slurmtui.store.database import HISTORY, alone_in, connect, means_damage
+from slurmtui.store.database import HISTORY, connect, exclusive_lock, means_damage
 from slurmtui.store.transfers import FOLDER
 
 
-class Step(NamedTuple):
+class Migration(NamedTuple):
     is_due: Callable[[Path], bool]
     apply: Callable[[Path], None]
 
@@ -27,7 +27,7 @@ def migrate(folder: Path) -> str | None:
     failure = None
     for step in _STEPS if os.path.isdir(folder) else ():
         try:
-            with alone_in(folder):
+            with exclusive_lock(folder):
                 if step.is_due(folder):
                     step.apply(folder)
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
@@ -79,6 +79,6 @@ def _move_runs(folder: Path) -> None:
 
 
 _STEPS = (
-    Step(lambda folder: _ask_history(folder, "PRAGMA user_version") == 1, _add_the_clock),
-    Step(lambda folder: _has_runs_in_history(folder) or bool(_orders_for_results(folder)), _move_runs),
+    Migration(lambda folder: _ask_history(folder, "PRAGMA user_version") == 1, _add_the_clock),
+    Migration(lambda folder: _has_runs_in_history(folder) or bool(_orders_for_results(folder)), _move_runs),
 )

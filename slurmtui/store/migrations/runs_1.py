@@ -13,9 +13,9 @@ from slurmtui.base.files import lock_file
 from slurmtui.base.text import decode
 from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.job_id import INDEX_LIST
-from slurmtui.model.run import UNTAGGED, Part, Pull, Results, Run, Sent
+from slurmtui.model.run import UNTAGGED, Part, PullSpec, PullState, Run, SubmitState
 from slurmtui.model.submission import Submission
-from slurmtui.model.sweep import Share, Sweep
+from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.store.database import HISTORY, RUNS, Damaged, connect, create_private
 from slurmtui.store.records import decode_nested
 from slurmtui.store.runs import write_part
@@ -36,7 +36,7 @@ class _Job(Struct):
     submitted_at: int
     workdir: str
     sweep: Sweep | None = None
-    share: Share | None = None
+    share: TaskRange | None = None
     results: _Results | None = None
     split: str | None = None
 
@@ -120,7 +120,7 @@ def _enter(
         name=Path(submission.file_name).stem if submission else "job",
         created_at=job.submitted_at,
         sweep=job.sweep,
-        results=Results(pull=results.pull, out_stem=results.out_stem) if results else None,
+        results=PullSpec(pull=results.pull, out_stem=results.out_stem) if results else None,
     )
     exact = submit is not None and abs(submit - job.submitted_at) < _CLOCKS_DIFFER_BY
     middle, slack = (submit, 0) if submit and exact else (job.submitted_at, _CLOCKS_DIFFER_BY)
@@ -134,11 +134,11 @@ def _enter(
         workdir=job.workdir,
         array=_array_of(job, submission),
         share=job.share,
-        sent=Sent.ACCEPTED,
+        sent=SubmitState.ACCEPTED,
         sent_between=(middle - slack, middle + slack),
         job_id=job.job_id,
         destination=results.destination if results else "",
-        pull=Pull.DONE if results else Pull.NONE,
+        pull=PullState.DONE if results else PullState.NONE,
     )
     runs.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run.tag, to_json(run)))
     if submission:
@@ -150,7 +150,7 @@ def _enter(
 def _enter_order(runs: sqlite3.Connection, order: _Order) -> None:
     parts = [_enter(runs, order.identity, job, None) for job in order.harvest.runs]
     for part in parts:
-        write_part(runs, replace(part, cluster=order.cluster, submit=parts[0].submit, pull=Pull.OWED))
+        write_part(runs, replace(part, cluster=order.cluster, submit=parts[0].submit, pull=PullState.OWED))
         (record,) = runs.execute("SELECT record FROM runs WHERE tag = ?", (part.run,)).fetchone()
         if (run := decode_nested(record, Run)).results and order.harvest.clean_up_tag:
             run = replace(run, results=replace(run.results, clean_up=True))

@@ -14,25 +14,25 @@ from slurmtui.model.question import attended
 from slurmtui.services.add_cluster import (
     NOT_DETECTED,
     SCHEDULER_NAMES,
-    HostOffer,
-    Trial,
-    known_offers,
-    matching_offers,
+    ClusterProbe,
+    HostSuggestion,
+    known_hosts,
+    matching_hosts,
 )
-from slurmtui.services.doctor import Check, Step, Verdict
+from slurmtui.services.doctor import Check, CheckStep, Verdict
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.dialog import Dialog, field
 from slurmtui.tui.theme import error_text, keep_end, key_hints, line, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
 from slurmtui.tui.widgets.inputs import Choice
 
-_COLUMNS: list[Column[HostOffer]] = [
+_COLUMNS: list[Column[HostSuggestion]] = [
     Column("Name", lambda offer: (offer.label, "plain"), 20, 30),
     Column(
         "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50
     ),
 ]
-_SHOWN_STEPS = (Step.RESOLVE, Step.SHELL, Step.SCHEDULER)
+_SHOWN_STEPS = (CheckStep.RESOLVE, CheckStep.SHELL, CheckStep.SCHEDULER)
 _ROOM_FOR_PATH = 52
 _WELCOME = "Where do your jobs run? Choose an ssh host or this machine, or type one."
 _DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
@@ -67,12 +67,12 @@ class AddCluster(Dialog[str]):
         self._workspace = monitor.workspace
         self._first = not self._workspace.clusters
         self.heading = "Welcome to slurmtui" if self._first else "Add a cluster"
-        self._known: list[HostOffer] = []
-        self._trial: Trial | None = None
+        self._known: list[HostSuggestion] = []
+        self._trial: ClusterProbe | None = None
         self._testing: Worker[None] | None = None
         self._checks: list[Check] = []
         self._runs_commands = self._saving = self._scheduler_chosen = False
-        self._offers: Grid[HostOffer] = Grid(lambda offer: offer.label)
+        self._offers: Grid[HostSuggestion] = Grid(lambda offer: offer.label)
         self._offers.can_focus = False
         self._host = Input(id="host", placeholder="an alias, or [user@]host[:port]", compact=True)
         self._cluster_name = Input(id="name", compact=True)
@@ -94,7 +94,7 @@ class AddCluster(Dialog[str]):
     async def on_mount(self) -> None:
         self._say()
         # Awaited here, so that keys typed ahead find the list complete.
-        self._known = await known_offers(self._workspace.config)
+        self._known = await known_hosts(self._workspace.config)
         self._filter()
 
     async def on_unmount(self) -> None:
@@ -164,7 +164,7 @@ class AddCluster(Dialog[str]):
         return (config.setup or "", config.scheduler) == (self._setup.value.strip(), self._scheduler.value)
 
     def _filter(self) -> None:
-        self._offers.show(matching_offers(self._known, self._host.value), _COLUMNS)
+        self._offers.show(matching_hosts(self._known, self._host.value), _COLUMNS)
         self._offers.place_cursor(0)
 
     async def _test(self, host: str | None) -> None:
@@ -188,18 +188,18 @@ class AddCluster(Dialog[str]):
                 self.set_focus(self._setup if trial.found_none else self._cluster_name)
         return self._say(*self._findings(trial))
 
-    async def _trial_of(self, host: str | None) -> Trial:
+    async def _trial_of(self, host: str | None) -> ClusterProbe:
         """Another test of the same host keeps its login."""
         if not self._confirming:
             self._scheduler_chosen = False
         if self._trial is None or self._trial.config.host != host:
-            earlier, self._trial = self._trial, Trial(self._workspace, host)
+            earlier, self._trial = self._trial, ClusterProbe(self._workspace, host)
             self._cluster_name.value = self._trial.suggested_name
             if earlier:
                 await earlier.close()
         return self._trial
 
-    async def _save(self, trial: Trial) -> None:
+    async def _save(self, trial: ClusterProbe) -> None:
         try:
             cluster = await trial.save(self._cluster_name.value.strip())
         except SlurmtuiError as error:
@@ -210,7 +210,7 @@ class AddCluster(Dialog[str]):
             self._monitor.watch(cluster)
             self.answer(cluster.name)
 
-    def _findings(self, trial: Trial) -> list[Content]:
+    def _findings(self, trial: ClusterProbe) -> list[Content]:
         shown = [
             check for check in self._checks if check.verdict is Verdict.PASSED and check.step in _SHOWN_STEPS
         ]

@@ -12,7 +12,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.tui.dialogs.dialog import Answer, Dialog
 from slurmtui.tui.theme import error_text, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
-from slurmtui.tui.widgets.inputs import Entry
+from slurmtui.tui.widgets.inputs import TextField
 
 # Asks for one value, and stays open until it makes sense.
 
@@ -37,7 +37,7 @@ class Ask(Dialog[Answer]):
 
     def compose_body(self) -> ComposeResult:
         yield Static(paragraph(self._text))
-        yield Entry(self._start, compact=True, max_length=1000, classes="spaced")
+        yield TextField(self._start, compact=True, max_length=1000, classes="spaced")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         try:

@@ -19,7 +19,7 @@ from slurmtui.model.job import Job
 from slurmtui.services.browse.folder import LiveFolder
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints, bindings_for
-from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.theme import Cell, Tone, keep_end, line
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.bar import Bar
@@ -32,7 +32,7 @@ _TONES: dict[FileKind, Tone] = {
 }
 
 
-class Listing(Grid[FileEntry]):
+class FolderListing(Grid[FileEntry]):
     BINDINGS: ClassVar[list[BindingType]] = bindings_for("enter_folder", "leave_folder", "hidden_files")
 
     margin_width = 4
@@ -257,7 +257,7 @@ class Breadcrumb(Bar):
 # A glance at the working directory of the job under the cursor.
 
 
-class FilesTab(Listing):
+class FilesTab(FolderListing):
     label = "Files"
     scope = Scope.JOBS
     hints: Hints = (
@@ -278,7 +278,7 @@ class FilesTab(Listing):
             return None
         return self.folder.path_of(self.current) if self.current else self.folder.path
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         before = self.job
         self.set_awake(subject is not None)
         self.set_job(subject.job if subject else None)

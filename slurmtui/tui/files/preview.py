@@ -22,11 +22,11 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui.keys import Hints, bindings_for
-from slurmtui.tui.logs.lines import pen_style
+from slurmtui.tui.logs.lines import sgr_style
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.pane import Subject
+from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import keep_end, line
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
 
@@ -83,7 +83,7 @@ class PreviewPane(LineView):
     def _strip(self, line: Line) -> Strip:
         plain = self.tone("plain")
         return Strip(
-            Segment(text, self.tone(look) if isinstance(look, str) else plain + pen_style(look))
+            Segment(text, self.tone(look) if isinstance(look, str) else plain + sgr_style(look))
             for text, look in line
             if text
         )
@@ -147,7 +147,7 @@ class FollowView(SideView):
         self,
         monitor: Monitor,
         feed: TableFeed,
-        transfers: TransferDesk,
+        transfers: TransferController,
         cluster: Cluster,
         path: str,
         job: Job | None,
@@ -174,7 +174,7 @@ class FollowView(SideView):
             stdout=self._path,
             stderr=self._path,
         )
-        self._log.show_job(Subject(self._cluster, writer, writer))
+        self._log.show_job(Selection(self._cluster, writer, writer))
 
     def draw_bars(self) -> None:
         super().draw_bars()

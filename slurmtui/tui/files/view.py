@@ -21,15 +21,15 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfers.requests import destination_for, download_order, upload_order
+from slurmtui.services.transfers.requests import destination_for, download_request, upload_request
 from slurmtui.tui.dialogs.questions import Ask, Confirm
-from slurmtui.tui.files.listing import Breadcrumb, Listing
+from slurmtui.tui.files.listing import Breadcrumb, FolderListing
 from slurmtui.tui.files.preview import FollowView, PreviewPane
 from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import line
 from slurmtui.tui.toasts import copy_and_tell, toast
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import FILTER_HINTS, SideView
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.grid import Grid
@@ -80,9 +80,9 @@ class FilesView(SideView):
     scope = Scope.FILES
     opened_by = "files_view"
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferDesk) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__(monitor, feed, transfers)
-        self.listing = Listing()
+        self.listing = FolderListing()
         self._preview, self._about, self._breadcrumb = PreviewPane(), Bar(), Breadcrumb()
         self._filter = NameFilter(placeholder="part of a name, or *.pt", compact=True, max_length=200)
         self._filter.cursor_blink = False
@@ -245,7 +245,7 @@ class FilesView(SideView):
         if (folder := self.listing.folder) and (entries := self.listing.chosen):
             sources = [folder.path_of(entry) for entry in entries]
             self.transfers.add(
-                folder.cluster, download_order(folder.cluster, sources, self._destination(folder))
+                folder.cluster, download_request(folder.cluster, sources, self._destination(folder))
             )
             self.listing.set_marks(set())
 
@@ -255,7 +255,7 @@ class FilesView(SideView):
             text = f"Files, folders or patterns on this machine, from {here}\n"
             text += f"They go to {folder.cluster.name}:{folder.path}"
             self.app.push_screen(
-                Ask("Upload", text, lambda typed: upload_order(folder.cluster, typed, here, folder.path)),
+                Ask("Upload", text, lambda typed: upload_request(folder.cluster, typed, here, folder.path)),
                 lambda order: (
                     self.transfers.add(folder.cluster, order, then=lambda _: folder.reload())
                     if order

@@ -25,7 +25,7 @@ from slurmtui.services.jobs.actions import (
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.dialogs.questions import Ask, Confirm
-from slurmtui.tui.pane import Subject
+from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import Tone, line
 from slurmtui.tui.toasts import toast
 
@@ -70,7 +70,9 @@ class Changes:
         text = "The new limit, such as 90m, 2h or 1-12:00:00. Most sites let you only lower it."
         self._ask(Verb.SET_TIME_LIMIT, chosen, Ask("Time limit", text, time_limit_change))
 
-    async def cure(self, subject: Subject, explainer: Explainer, submit_anew: Callable[[Job], None]) -> None:
+    async def cure(
+        self, subject: Selection, explainer: Explainer, submit_anew: Callable[[Job], None]
+    ) -> None:
         job = subject.job
         if not job.doomed:
             toast(self._owner, f"{job.ref} is not stuck, so there is nothing to mend")

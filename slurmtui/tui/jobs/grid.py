@@ -10,7 +10,7 @@ from textual.binding import BindingType
 from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.table import JobTable, Marks
@@ -124,7 +124,7 @@ class JobGrid(Grid[Job]):
         found = [
             (job.submit or 0, -place)
             for place, job in enumerate(self.rows)
-            if job.id.startswith(job_id) and job.cluster == cluster and family_of(job.id) == job_id
+            if job.id.startswith(job_id) and job.cluster == cluster and parent_id_of(job.id) == job_id
         ]
         if found:
             self._awaited, self._untouched = None, False

@@ -11,12 +11,12 @@ from textual.strip import Strip
 
 from slurmtui.base.text import printable
 from slurmtui.config.keys import Scope
-from slurmtui.errors import LinkLost, SlurmtuiError
+from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
-from slurmtui.model.job_report import explain, labelled_fields, tally_in_words
+from slurmtui.model.job_report import explain, format_state_counts, labelled_fields
 from slurmtui.services.explain import Explainer
 from slurmtui.tui.keys import Hints
-from slurmtui.tui.pane import Subject
+from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import Tone
 from slurmtui.tui.widgets.lines import LineView, wrapped
 
@@ -35,7 +35,7 @@ class InfoTab(LineView):
         super().__init__()
         self._explainer = explainer
         self._cure_key = cure_key
-        self._subject: Subject | None = None
+        self._subject: Selection | None = None
         self._job: Job | None = None
         self._asked_about: object = None
         self._asked_at = 0.0
@@ -53,7 +53,7 @@ class InfoTab(LineView):
     def path(self) -> str | None:
         return self._job.workdir if self._job else None
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         job = subject.job if subject else None
         about = job and (job.key, job.state, job.native_state, job.reason, job.note, job.time_limit)
         # The queue moves, but asking for all of it is not for every poll.
@@ -80,7 +80,7 @@ class InfoTab(LineView):
         self._explain(self._subject)
 
     @work(exclusive=True)
-    async def _explain(self, subject: Subject | None) -> None:
+    async def _explain(self, subject: Selection | None) -> None:
         if subject is None:
             return None
         job, first = subject.job, self._why[:1]
@@ -89,7 +89,7 @@ class InfoTab(LineView):
                 subject.cluster, job, subject.records, lambda text: self._show([*first, (text, "muted")])
             )
         except SlurmtuiError as error:
-            self._awaits_link = isinstance(error, LinkLost)
+            self._awaits_link = isinstance(error, ConnectionLost)
             return self._show([*first, (f"More is not known: {error.title}", "muted")])
         tone: Tone = "bad" if job.doomed or job.state in FAILED_STATES else "plain"
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
@@ -126,11 +126,11 @@ class InfoTab(LineView):
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
-def _filter_note(subject: Subject | None) -> list[tuple[str, Tone]]:
+def _filter_note(subject: Selection | None) -> list[tuple[str, Tone]]:
     """Or the state of the tasks that match would pass for their array's."""
     if not subject or not subject.unfiltered:
         return []
-    return [(f"Only the matches are below. In all: {tally_in_words(subject.unfiltered)}", "warning")]
+    return [(f"Only the matches are below. In all: {format_state_counts(subject.unfiltered)}", "warning")]
 
 
 def _paragraphs(

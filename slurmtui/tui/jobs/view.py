@@ -21,10 +21,10 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.columns import Sort
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
-from slurmtui.model.submission import Receipt
+from slurmtui.model.submission import SubmitResult
 from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.preferences import KeptPreferences
+from slurmtui.services.preferences import SavedPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for
 from slurmtui.tui import views
@@ -34,12 +34,12 @@ from slurmtui.tui.jobs.grid import Causes, JobGrid
 from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.pane import Pane, Subject, Tab
+from slurmtui.tui.pane import Pane, Selection, Tab
 from slurmtui.tui.plot.tab import PlotTab
-from slurmtui.tui.submit.controller import SubmitDesk
+from slurmtui.tui.submit.controller import SubmitController
 from slurmtui.tui.theme import line, paragraph
 from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.usage import UsageTab
 from slurmtui.tui.views import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
 from slurmtui.tui.widgets.grid import Grid
@@ -77,8 +77,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         self,
         monitor: Monitor,
         feed: TableFeed,
-        transfers: TransferDesk,
-        preferences: KeptPreferences,
+        transfers: TransferController,
+        preferences: SavedPreferences,
         notice: str,
         first_script: str,
     ) -> None:
@@ -102,7 +102,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         )
         self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
         self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
-        self._submits = SubmitDesk(self, monitor, self._land_on, first_script)
+        self._submits = SubmitController(self, monitor, self._land_on, first_script)
         self._pins = Pins()
         self._is_painted = False
         self._settling: asyncio.TimerHandle | None = None
@@ -311,11 +311,11 @@ class JobsView(Screen[None], inherit_bindings=False):
         toast(self, f"Pinned {subject.writer.ref} ({count})" if pinned else f"Unpinned {subject.writer.ref}")
 
     def action_pins(self) -> None:
-        from slurmtui.tui.logs.pinned import Wall
+        from slurmtui.tui.logs.pinned import PinnedLogs
 
         if self._pins.jobs:
             self.app.clear_notifications()
-            self.app.push_screen(Wall(self._monitor, self._feed, self._pins, self._transfers))
+            self.app.push_screen(PinnedLogs(self._monitor, self._feed, self._pins, self._transfers))
         else:
             toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
 
@@ -433,7 +433,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_focus(self.grid)
         self._draw_bars()
 
-    def _land_on(self, receipt: Receipt) -> None:
+    def _land_on(self, receipt: SubmitResult) -> None:
         if self._table.filter:
             self._filter_bar.clear()
         self._go_to_grid()
@@ -446,7 +446,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._follow_cursor()
 
     @property
-    def _subject(self) -> Subject | None:
+    def _subject(self) -> Selection | None:
         if (job := self.grid.current) is None:
             return None
         array = self._table.array_at(job)
@@ -461,7 +461,7 @@ class JobsView(Screen[None], inherit_bindings=False):
             if snapshot.polled_at and not (snapshot.loading_history or snapshot.remembered)
         }
         cluster = self._workspace.cluster(job.cluster)
-        return Subject(cluster, job, writer, records, marked, unfiltered, in_part, since)
+        return Selection(cluster, job, writer, records, marked, unfiltered, in_part, since)
 
     def _follow_cursor(self) -> None:
         if self._is_painted:

@@ -10,7 +10,7 @@ from textual import events
 from textual.strip import Strip
 
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.screen import Colour, Pen, PenRun, Row, highlighted
+from slurmtui.services.logs.screen import Colour, LogRow, PenRun, SgrState, highlighted
 from slurmtui.services.logs.search import Search
 from slurmtui.services.logs.window import Line, LogWindow, Viewport
 from slurmtui.tui.pane import CaptionChanged
@@ -18,7 +18,7 @@ from slurmtui.tui.widgets.lines import LineView
 
 _PAN_COLUMNS = 20
 _WHEEL_LINES = 3
-_MATCH = Pen(16, 220)
+_MATCH = SgrState(16, 220)
 
 
 class LogLines(LineView):
@@ -43,7 +43,7 @@ class LogLines(LineView):
         return self.live.window if self.live else None
 
     @property
-    def match_row(self) -> Row | None:
+    def match_row(self) -> LogRow | None:
         """None unless it is loaded."""
         if (
             self.window
@@ -67,7 +67,7 @@ class LogLines(LineView):
             self.match, self._left = None, 0
             self.redraw()
 
-    def end_of(self, row: Row) -> int:
+    def end_of(self, row: LogRow) -> int:
         assert self.window
         screen = self.window.screen
         index = screen.index_at(row.offset) + 1
@@ -146,7 +146,7 @@ class LogLines(LineView):
         row, part = self.shown[y]
         parts = self._viewport.parts(self._runs_of(row))
         runs = parts[part] if part < len(parts) else ()
-        text = Strip([Segment(text, base + pen_style(pen)) for text, pen in runs])
+        text = Strip([Segment(text, base + sgr_style(pen)) for text, pen in runs])
         before = "▶" if row is self.match_row and not part else "‹" if self._left and runs else " "
         after = "›" if text.cell_length > self._left + width else " "
         edge = self.tone("accent")
@@ -158,12 +158,12 @@ class LogLines(LineView):
             ]
         )
 
-    def _runs_of(self, row: Row) -> tuple[PenRun, ...]:
+    def _runs_of(self, row: LogRow) -> tuple[PenRun, ...]:
         if self.search and self.match is not None:
             return highlighted(row.runs, self.search.spans_in(row.text), _MATCH)
         return row.runs
 
-    def _reveal_match_in(self, row: Row) -> None:
+    def _reveal_match_in(self, row: LogRow) -> None:
         spans = self.search.spans_in(row.text) if self.search else []
         start, end = (cell_len(row.text[:index]) for index in (spans[0] if spans else (0, 0)))
         width = self._viewport.width
@@ -195,7 +195,7 @@ class LogLines(LineView):
 
 
 @lru_cache(maxsize=1024)
-def pen_style(pen: Pen) -> Style:
+def sgr_style(pen: SgrState) -> Style:
     attributes = Style.parse(" ".join(pen.attributes)) if pen.attributes else Style()
     return attributes + Style(color=_colour(pen.foreground), bgcolor=_colour(pen.background))
 

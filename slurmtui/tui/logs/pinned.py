@@ -14,9 +14,9 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.keys import bindings_for
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.pane import Subject
+from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import STATE_LOOKS, line
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import Bars
 from slurmtui.tui.widgets.bar import Bar
 
@@ -28,7 +28,7 @@ class Panel(Vertical):
     Panel > LogTab { height: 1fr; }
     """
 
-    def __init__(self, job: Job, transfers: TransferDesk) -> None:
+    def __init__(self, job: Job, transfers: TransferController) -> None:
         super().__init__()
         self.job = job
         self.tab = LogTab(transfers)
@@ -49,7 +49,7 @@ class Panel(Vertical):
     on_descendant_focus = on_descendant_blur = on_caption_changed
 
 
-class Wall(Screen[None], inherit_bindings=False):
+class PinnedLogs(Screen[None], inherit_bindings=False):
     scope = Scope.LOG
     AUTO_FOCUS = "LogTab"
     BINDINGS: ClassVar[list[BindingType]] = bindings_for(
@@ -63,7 +63,7 @@ class Wall(Screen[None], inherit_bindings=False):
     }
     """
 
-    def __init__(self, monitor: Monitor, feed: TableFeed, pins: Pins, transfers: TransferDesk) -> None:
+    def __init__(self, monitor: Monitor, feed: TableFeed, pins: Pins, transfers: TransferController) -> None:
         super().__init__()
         self._monitor = monitor
         self._feed = feed
@@ -89,7 +89,7 @@ class Wall(Screen[None], inherit_bindings=False):
         self._pins.update(self._feed.snapshots)
         for panel, job in zip(self._panels, self._pins.jobs, strict=True):
             panel.job = job
-            panel.tab.show_job(Subject(self._monitor.workspace.cluster(job.cluster), job, job))
+            panel.tab.show_job(Selection(self._monitor.workspace.cluster(job.cluster), job, job))
             panel.on_caption_changed()
         self._draw_bars()
 

@@ -14,17 +14,17 @@ from slurmtui.config.keys import Scope
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.locate import Located, choices, pick
+from slurmtui.services.logs.locate import LocatedLog, choices, pick
 from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import ERRORS, Search, find, last_in_other_log, search_for
 from slurmtui.tui.dialogs.questions import Ask, Pick
 from slurmtui.tui.keys import Hints, bindings
 from slurmtui.tui.logs.lines import LogLines
-from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import keep_end
 from slurmtui.tui.toasts import copy_and_tell, toast
-from slurmtui.tui.transfer_controller import TransferDesk
+from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.widgets.grid import Column
 
 _HINTS = (
@@ -40,10 +40,10 @@ class LogTab(LogLines):
     label = "Log"
     scope = Scope.LOG
 
-    def __init__(self, transfers: TransferDesk) -> None:
+    def __init__(self, transfers: TransferController) -> None:
         super().__init__()
         self._transfers = transfers
-        self._subject: Subject | None = None
+        self._subject: Selection | None = None
         self._typed = ""
         self._busy_with = ""
         self._has_read = asyncio.Event()
@@ -80,7 +80,7 @@ class LogTab(LogLines):
         file = self.live.file if self.live else None
         return file.path if file and not file.is_relayed else None
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         self._subject = subject
         shown = self.live.job if self.live else None
         if (
@@ -174,7 +174,7 @@ class LogTab(LogLines):
         percent = f"{100 * self.end_of(self.shown[-1].row) // max(1, window.size)}%" if self.shown else ""
         return f"paused {percent}".strip() if live.job.active else percent
 
-    def _open(self, *, stderr: bool, file: Located | None = None) -> None:
+    def _open(self, *, stderr: bool, file: LocatedLog | None = None) -> None:
         subject, before = self._subject, self.live
         if not (subject and before and before.job.ref == subject.writer.ref):
             self.workers.cancel_group(self, "errand")
@@ -273,10 +273,10 @@ class LogTab(LogLines):
 _PATH_WIDTH = 38
 
 
-class PickLog(Pick[Located]):
+class PickLog(Pick[LocatedLog]):
     hints = (("Enter", "Pick and remember"), ("Esc", "Close"))
 
-    def __init__(self, job: Job, files: Sequence[Located], current: str | None) -> None:
+    def __init__(self, job: Job, files: Sequence[LocatedLog], current: str | None) -> None:
         super().__init__(lambda file: file.path)
         self.heading = f"Which is the log of {job.ref}?"
         self._folder = f"{job.workdir}/"
@@ -284,7 +284,7 @@ class PickLog(Pick[Located]):
         self._current = current
 
     def on_mount(self) -> None:
-        columns: list[Column[Located]] = [
+        columns: list[Column[LocatedLog]] = [
             Column(
                 "File",
                 lambda file: (keep_end(file.path.removeprefix(self._folder), _PATH_WIDTH), "plain"),

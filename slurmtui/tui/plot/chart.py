@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 
 from slurmtui.base.text import printable
-from slurmtui.services.metrics.compare import Group, Standing, axis_of, merged, rank, ranking
+from slurmtui.services.metrics.compare import Group, RankedGroup, axis_of, merged, rank, ranking
 from slurmtui.services.metrics.series import Axis, Curve, format_number
 from slurmtui.tui.compat import unlimited_plot
 from slurmtui.tui.theme import Tone, keep_end
@@ -189,7 +189,7 @@ def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
     return [[(" ", "plain"), *fitted(line, width)] for line in lines]
 
 
-def _table(standings: Sequence[Standing], width: int) -> list[Line]:
+def _table(standings: Sequence[RankedGroup], width: int) -> list[Line]:
     rows = [[printable(cell) for cell in row] for row in ranking(standings)]
     if not any(each.remarks for each in standings):
         rows[0][-1] = ""
@@ -206,7 +206,7 @@ def _table(standings: Sequence[Standing], width: int) -> list[Line]:
     ]
 
 
-def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height: int) -> list[Line]:
+def _with_legend(scene: Scene, standings: Sequence[RankedGroup], width: int, height: int) -> list[Line]:
     height = max(height, _LEAST_CHART[1] - 1)
     shown = standings[: min(FAINT, height - 2)]
     # Colours go by the jobs' order, so that two curves do not swap theirs as they cross.
@@ -235,13 +235,13 @@ def _with_legend(scene: Scene, standings: Sequence[Standing], width: int, height
     ]
 
 
-def _last_value(standing: Standing) -> str:
+def _last_value(standing: RankedGroup) -> str:
     if standing.last.runs:
         return f"{standing.last} +NaN" if standing.diverged else str(standing.last)
     return str(standing.last) if standing.diverged else "-"
 
 
-def _telling_parts(shown: Sequence[Standing], standings: Sequence[Standing]) -> list[str]:
+def _telling_parts(shown: Sequence[RankedGroup], standings: Sequence[RankedGroup]) -> list[str]:
     """Labels without the parameters that all share."""
     shared = set.intersection(*(set(each.group.parameters) for each in standings)) if standings[1:] else set()
     labels = [f" {each.group.label} " for each in shown]

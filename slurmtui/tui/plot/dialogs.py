@@ -16,7 +16,7 @@ from slurmtui.services.metrics.links import find_links, host_of, open_link
 from slurmtui.services.metrics.reader import Source, files_to_offer
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, Pick
-from slurmtui.tui.pane import Subject
+from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import error_text, keep_end, paragraph
 from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column, Grid
@@ -71,7 +71,7 @@ class PickSource(Pick[Source]):
     heading = "Read the metrics from"
     hints = (("Enter", "Read"), ("Esc", "Close"))
 
-    def __init__(self, subject: Subject, current: Source, *, for_several: bool) -> None:
+    def __init__(self, subject: Selection, current: Source, *, for_several: bool) -> None:
         super().__init__(repr)
         self._subject, self._current, self._for_several = subject, current, for_several
 
@@ -106,7 +106,7 @@ class PickSource(Pick[Source]):
 
 
 async def ask_source(
-    owner: DOMNode, subject: Subject, current: Source, *, for_several: bool
+    owner: DOMNode, subject: Selection, current: Source, *, for_several: bool
 ) -> Source | None:
     def parse(typed: str) -> Source:
         if not typed.strip():
@@ -159,7 +159,7 @@ class LinksDialog(Dialog[str]):
     """
     hints = (("Enter", "Open"), ("y", "Copy"), ("Esc", "Close"))
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Selection) -> None:
         super().__init__()
         self.heading = f"Links in the log of {subject.writer.ref}"
         self._subject = subject
@@ -206,7 +206,7 @@ class LinksDialog(Dialog[str]):
             self.answer(None)
 
 
-def offer_links(owner: DOMNode, subject: Subject) -> None:
+def offer_links(owner: DOMNode, subject: Selection) -> None:
     async def ask_and_open() -> None:
         if link := await owner.app.push_screen_wait(LinksDialog(subject)):
             with warning_on_error(owner):

@@ -25,13 +25,13 @@ from slurmtui.model.run import job_folder
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import Hints, bindings, key_labels
-from slurmtui.tui.pane import CaptionChanged, Subject
+from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
-    from slurmtui.services.jobs.lookup import Target
-    from slurmtui.services.metrics.collector import Gathering
+    from slurmtui.services.jobs.lookup import ResolvedJob
+    from slurmtui.services.metrics.collector import MetricsCollector
     from slurmtui.services.metrics.reader import Source
     from slurmtui.tui.plot.chart import Ink, Line, Scene
 
@@ -51,16 +51,16 @@ class PlotTab(LineView):
 
     def __init__(self, workspace: Workspace, tasks_beside: Callable[[Job], Sequence[Job]]) -> None:
         super().__init__()
-        self.gathering: Gathering | None = None
+        self.gathering: MetricsCollector | None = None
         self._workspace = workspace
         self._tasks_beside = tasks_beside
-        self._subject: Subject | None = None
-        self._sweeps: tuple[list[Target], list[str]] | None = None
+        self._subject: Selection | None = None
+        self._sweeps: tuple[list[ResolvedJob], list[str]] | None = None
         """Once they are ranked, all the arrays of the sweeps on show, and a note on that."""
         self._which: object = None
         self._sources: dict[str, Source] = {}
         """By the jobs' name, since another run of the same thing writes to the same place."""
-        self._kept: dict[object, Gathering] = {}
+        self._kept: dict[object, MetricsCollector] = {}
         """So that a look at another job or tab does not cost reading it all again."""
         self._picked: list[str] = []
         self._log = self._drawn_in_part = False
@@ -118,7 +118,7 @@ class PlotTab(LineView):
         jobs = subject.marked or subject.records
         return list(dict.fromkeys(f"{job.cluster}:{job.array_id}" for job in jobs if job.sweep))
 
-    def show_job(self, subject: Subject | None) -> None:
+    def show_job(self, subject: Selection | None) -> None:
         self._subject = subject
         which: object = subject and (subject.job.ref, subject.job.workdir)
         if subject and subject.marked:
@@ -177,10 +177,10 @@ class PlotTab(LineView):
     def action_plot_source(self) -> None:
         from slurmtui.tui.plot.dialogs import ask_source
 
-        async def ask(subject: Subject, current: "Source", jobs: Sequence[Job]) -> None:
+        async def ask(subject: Selection, current: "Source", jobs: Sequence[Job]) -> None:
             if subject.marked:
                 job = next((each for each in jobs if each.start), jobs[0])
-                subject = Subject(self._workspace.cluster(job.cluster), job, job)
+                subject = Selection(self._workspace.cluster(job.cluster), job, job)
             several = sum(job.task_count for job in jobs) > 1
             if source := await ask_source(self, subject, current, for_several=several):
                 self._sources |= dict.fromkeys((job.name for job in jobs), source)
@@ -222,14 +222,14 @@ class PlotTab(LineView):
         self.gathering = None
         self.move(-self.virtual_size.height)
         if jobs := self._jobs:
-            from slurmtui.services.metrics.collector import MOST_JOBS, Gathering
+            from slurmtui.services.metrics.collector import MOST_JOBS, MetricsCollector
             from slurmtui.services.metrics.reader import Source
 
             source = self._sources.get(jobs[0].name, Source())
             count = sum(job.task_count for job in jobs[:MOST_JOBS])
             key = (self._which, source, count, frozenset(job.cluster for job in jobs))
             kept = self._kept.pop(key, None)
-            self.gathering = (not whole and kept) or Gathering(
+            self.gathering = (not whole and kept) or MetricsCollector(
                 self._workspace, jobs, source, self._news, whole=whole
             )
             self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.gathering}
@@ -243,11 +243,11 @@ class PlotTab(LineView):
         self._show([], f"Reading {self.gathering.source}" if self.gathering else PlotTab.placeholder)
 
     @work(group="plot")
-    async def _follow(self, gathering: "Gathering") -> None:
+    async def _follow(self, gathering: "MetricsCollector") -> None:
         await gathering.follow()
 
     @work(group="plot")
-    async def _keep_drawing(self, gathering: "Gathering") -> None:
+    async def _keep_drawing(self, gathering: "MetricsCollector") -> None:
         from slurmtui.tui.plot.chart import lay_out
 
         clock = asyncio.get_running_loop().time
@@ -305,7 +305,7 @@ class PlotTab(LineView):
             self.gathering.update_jobs(self._jobs)
         return bool(sweeps[1])
 
-    def _scene(self, gathering: "Gathering", names: Sequence[str]) -> "Scene":
+    def _scene(self, gathering: "MetricsCollector", names: Sequence[str]) -> "Scene":
         from slurmtui.services.metrics.compare import higher_is_better
         from slurmtui.services.metrics.ranking import tasks_without
         from slurmtui.tui.plot.chart import Scene
@@ -331,7 +331,7 @@ class PlotTab(LineView):
             covers_all=not self._why_not_ranked(gathering, shown[0]),
         )
 
-    def _why_not_ranked(self, gathering: "Gathering", metric: str) -> SlurmtuiError | None:
+    def _why_not_ranked(self, gathering: "MetricsCollector", metric: str) -> SlurmtuiError | None:
         from slurmtui.services.metrics.ranking import why_not_ranked
 
         return self._why_only_a_part() or why_not_ranked(gathering, metric)

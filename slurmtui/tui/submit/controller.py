@@ -7,7 +7,7 @@ from textual.dom import DOMNode
 
 from slurmtui.base.text import first_few
 from slurmtui.model.job import Job
-from slurmtui.model.submission import Receipt
+from slurmtui.model.submission import SubmitResult
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.toasts import toast
 
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from slurmtui.services.submit.submitter import Submitter
 
 
-class SubmitDesk:
+class SubmitController:
     """The dialogs are imported late, for a quick start."""
 
     def __init__(
-        self, owner: DOMNode, monitor: Monitor, land_on: Callable[[Receipt], None], first_script: str
+        self, owner: DOMNode, monitor: Monitor, land_on: Callable[[SubmitResult], None], first_script: str
     ) -> None:
         self._owner = owner
         self._monitor = monitor

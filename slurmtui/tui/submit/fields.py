@@ -20,12 +20,12 @@ from slurmtui.services.browse.preview import Line, preview_of
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.screen import wrapped
 from slurmtui.services.submit.draft import OPTIONS, WHAT, Kind
-from slurmtui.services.submit.plan import Plan
+from slurmtui.services.submit.plan import SubmitPlan
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.files.listing import Listing
+from slurmtui.tui.files.listing import FolderListing
 from slurmtui.tui.theme import keep_end, line, paragraph
 from slurmtui.tui.widgets.bar import Bar
-from slurmtui.tui.widgets.inputs import Choice, Entry
+from slurmtui.tui.widgets.inputs import Choice, TextField
 from slurmtui.tui.widgets.lines import LineView
 
 # The rows of the submit form, each with room for its mistake.
@@ -69,7 +69,7 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
 }
 
 
-class Row(Vertical):
+class FormRow(Vertical):
     DEFAULT_CSS = """
     Row { height: auto; }
     Row > .mistake { display: none; height: auto; margin-left: 2; }
@@ -82,7 +82,7 @@ class Row(Vertical):
         self.entry: Input | Choice = (
             Choice([USUAL])
             if placeholder is None
-            else Entry(placeholder=placeholder, compact=True, select_on_focus=False)
+            else TextField(placeholder=placeholder, compact=True, select_on_focus=False)
         )
         self._mistake = Static(classes="mistake")
         self._placeholder = placeholder
@@ -132,7 +132,7 @@ class ScriptView(LineView):
         self._lines: list[Line] = []
         self._wrapped: list[Line] = []
 
-    async def show_plan(self, plan: Plan) -> None:
+    async def show_plan(self, plan: SubmitPlan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
         facts = [f"In {submission.place}"]
         sent = replace(submission, native_options=plan.parts[0].options)
@@ -191,7 +191,7 @@ class PickFile(Dialog[str]):
         super().__init__()
         self.heading = heading
         self._start = (cluster, folder)
-        self._place, self._listing = Bar(), Listing()
+        self._place, self._listing = Bar(), FolderListing()
 
     def compose_body(self) -> ComposeResult:
         yield from (self._place, self._listing)

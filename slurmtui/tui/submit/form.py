@@ -19,18 +19,18 @@ from slurmtui.config.paths import local_path
 from slurmtui.config.toml_file import WrongKey
 from slurmtui.errors import NameTaken, SlurmtuiError, Unreachable
 from slurmtui.model.job import Job
-from slurmtui.model.limits import Offer
+from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.question import attended
 from slurmtui.model.spec import Resources
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.draft import FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
-from slurmtui.services.submit.plan import Plan, Request, new_tag, plan, rank
+from slurmtui.services.submit.plan import PlanRequest, SubmitPlan, new_tag, plan, rank
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm
-from slurmtui.tui.submit.fields import KINDS, LAYOUT, USUAL, WHAT_LOOKS, PickFile, Row, ScriptView
+from slurmtui.tui.submit.fields import KINDS, LAYOUT, USUAL, WHAT_LOOKS, FormRow, PickFile, ScriptView
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _SETTLE_SECONDS = 0.2
@@ -70,7 +70,7 @@ class SubmitForm(Dialog[Submitter]):
         self.draft = draft
         self._marked = marked
         self._note = note
-        self._rows = {field: Row(field) for field in LAYOUT}
+        self._rows = {field: FormRow(field) for field in LAYOUT}
         self._script, self._result = ScriptView(), Static(id="result")
         self._tag = new_tag()
         self._asked = Resources()
@@ -162,7 +162,7 @@ class SubmitForm(Dialog[Submitter]):
         await asyncio.sleep(_SETTLE_SECONDS)
         await self._check(connect=False)
 
-    async def _check(self, *, connect: bool) -> tuple[Plan | None, dict[str, str]]:
+    async def _check(self, *, connect: bool) -> tuple[SubmitPlan | None, dict[str, str]]:
         """Shows the mistakes and the script. With a plan, what it returns beside that are only limits."""
         draft, planned = self.draft.copy(), None
         mistakes = await asyncio.to_thread(draft.mistakes)
@@ -202,26 +202,26 @@ class SubmitForm(Dialog[Submitter]):
         field = draft.field_at_fault(error)
         return {field: error.title} if field else {}
 
-    async def _request(self, draft: Draft) -> Request:
+    async def _request(self, draft: Draft) -> PlanRequest:
         spec, waits = await asyncio.to_thread(draft.spec), self._rows["after"].value
         names = [each.name for each in self._workspace.clusters]
         self._rows["cluster"].fill(
             self._rows["cluster"].value, [*names, _EVERYWHERE] if spec.sweep and names[1:] else names
         )
         after = () if waits == _WAITS[0] else self._marked
-        return Request(
+        return PlanRequest(
             spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag, origin=draft.repeats
         )
 
-    async def _offer(self) -> Offer:
+    async def _offer(self) -> ClusterLimits:
         try:
             offer = await self._clusters[0].scheduler.offer()
         except Unreachable:
-            offer = Offer()
+            offer = ClusterLimits()
         self._show_choices(offer)
         return offer
 
-    def _show_choices(self, offer: Offer) -> None:
+    def _show_choices(self, offer: ClusterLimits) -> None:
         rows = self._rows
         partition = offer.partition(rows["resources.partition"].value or self._asked.partition)
         for key, options in (
@@ -264,7 +264,7 @@ class SubmitForm(Dialog[Submitter]):
         finally:
             self._busy = False
 
-    async def _send_checked(self, planned: Plan) -> None:
+    async def _send_checked(self, planned: SubmitPlan) -> None:
         submitter = Submitter(
             list(dict.fromkeys(part.cluster for part in planned.parts)),
             planned.request,
@@ -284,7 +284,7 @@ class SubmitForm(Dialog[Submitter]):
         question = Confirm("Replace the job?", f"{taken.title}.\n{taken.detail}", "Replace", "Keep")
         return bool(await self.app.push_screen_wait(question))
 
-    async def _deliver(self, submitter: Submitter, planned: Plan | None = None) -> None:
+    async def _deliver(self, submitter: Submitter, planned: SubmitPlan | None = None) -> None:
         def say_progress() -> None:
             upload = submitter.upload
             done = (

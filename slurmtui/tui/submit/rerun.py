@@ -7,12 +7,12 @@ from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_report import tally
+from slurmtui.model.job_report import count_states
 from slurmtui.model.question import attended
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.draft import Draft
-from slurmtui.services.submit.plan import Request
+from slurmtui.services.submit.plan import PlanRequest
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
@@ -48,7 +48,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         except SlurmtuiError as error:
             self._text.update(error_text(error))
             return
-        self._task_count = tally(target.records).total()
+        self._task_count = count_states(target.records).total()
         self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
         if rerun.doubts:
             self._edit(
@@ -116,7 +116,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     @work
     async def _send(self, rerun: Rerun) -> None:
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
-        request = Request(origin=rerun.origin(only_failed=self._only_failed, more=self._more))
+        request = PlanRequest(origin=rerun.origin(only_failed=self._only_failed, more=self._more))
         submitter = self._in_doubt or Submitter(
             [rerun.cluster], request, self._monitor.workspace.config.download_dir
         )

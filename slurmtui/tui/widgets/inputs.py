@@ -84,7 +84,7 @@ class Choice(Widget, can_focus=True):
 # A one-line field that may start with text in it.
 
 
-class Entry(Input):
+class TextField(Input):
     # Textual's own lays the whole screen out again for each key.
     virtual_size = Reactive(Size(0, 0))
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.remote.files.sftp.files import SftpFiles
 from slurmtui.remote.transport import ChannelRefused
 from tests.integration.openssh.rig import OpenSshRig
@@ -110,7 +110,7 @@ async def test_a_drop_is_noticed_at_once_and_connecting_works_again(rig: OpenSsh
     link.drop()
     assert await channel.read() == b"" and not alpha.connected
     await alpha.wait_lost()
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await alpha.open("true")
     assert await works(alpha, may_ask=False)
 
@@ -126,7 +126,7 @@ async def test_closing_a_frozen_link_ends_all_that_waits_on_it(rig: OpenSshRig) 
     await alpha.close()
     assert not list(rig.runtime.iterdir())
     assert await reading == b""
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await opening
 
 

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from slurmtui.remote.transport import ChannelRefused, Transport
 from tests.integration.openssh.rig import OpenSshRig
 from tests.integration.ssh.rig import run, works
@@ -52,7 +52,7 @@ async def test_a_full_or_dead_master_leads_to_no_login_until_the_next_connect(ri
         await alpha.open("true")
     master.kill()
     await alpha.wait_lost()
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await alpha.open("true")
     assert server.logins() == before
     # Its socket is still there.

@@ -7,7 +7,7 @@ import pytest
 
 from slurmtui.model.explanation import cause_in
 from slurmtui.model.job import State
-from slurmtui.model.job_id import family_of
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.services.jobs.lookup import describe
 from tests.integration.slurm.rig import by_id, connected, once_listed
 from tests.sandbox import Sandbox
@@ -20,7 +20,7 @@ EVERY_TOKEN = "log-%A-%a-%3b-%b-%j-%J-%N-%n-%r-%3r-%S-%s-%t-%u-%x-%%"
 def states(jobs, family):
     counts = Counter()
     for job in jobs:
-        if family_of(job.id) == family:
+        if parent_id_of(job.id) == family:
             counts[job.state] += job.task_count
     return counts
 

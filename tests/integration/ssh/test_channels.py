@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from slurmtui.remote.transport import Channel, ChannelRefused, Transport
 from tests.integration.ssh.rig import Rig, run, until, works
 
@@ -79,7 +79,7 @@ async def test_a_refused_or_cancelled_channel_takes_no_session(rig: Rig) -> None
 async def test_no_channel_opens_without_a_connection(rig: Rig) -> None:
     alpha = rig.host("alpha", "alpha")
     await alpha.wait_lost()
-    with pytest.raises(LinkLost, match="alpha"):
+    with pytest.raises(ConnectionLost, match="alpha"):
         await alpha.open("true")
 
 

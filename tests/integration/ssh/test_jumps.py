@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from slurmtui.errors import LinkLost, LoginNeeded, LoginRefused, Unreachable
+from slurmtui.errors import ConnectionLost, LoginNeeded, LoginRefused, Unreachable
 from slurmtui.remote.transport import Transport
 from tests.integration.ssh.rig import Rig, failure_of, is_running, never, until, works
 
@@ -88,7 +88,7 @@ async def test_losing_the_jump_host_loses_all_behind_it(rig: Rig) -> None:
     link.drop()
     async with asyncio.timeout(2):
         await asyncio.gather(alpha.wait_lost(), beta.wait_lost())
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await alpha.open("true")
     assert all(await asyncio.gather(works(alpha, may_ask=False), works(beta, may_ask=False)))
 

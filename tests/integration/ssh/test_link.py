@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from slurmtui.errors import LinkLost, Unreachable, UsageError
+from slurmtui.errors import ConnectionLost, Unreachable, UsageError
 from slurmtui.remote.ssh import dialer
 from slurmtui.remote.ssh.loader import UnusableAsyncssh
 from tests.integration.ssh.rig import Rig, failure_of, is_running, never, open_descriptors, until, works
@@ -123,7 +123,7 @@ async def test_a_drop_is_noticed_at_once_and_connecting_works_again(rig: Rig) ->
     channel = await alpha.open("cat")
     link.drop()
     async with asyncio.timeout(2):
-        with pytest.raises(LinkLost):
+        with pytest.raises(ConnectionLost):
             await alpha.open("true")
         await alpha.wait_lost()
         assert await channel.read() == await channel.read_errors() == b""
@@ -159,7 +159,7 @@ async def test_closing_a_frozen_link_is_immediate_and_frees_its_sockets(rig: Rig
     await asyncio.sleep(0)
     async with asyncio.timeout(1):
         await alpha.close()
-        with pytest.raises(LinkLost):
+        with pytest.raises(ConnectionLost):
             await opening
     link.drop()
     await until(lambda: open_descriptors() <= before)
@@ -171,7 +171,7 @@ async def test_closing_withdraws_a_question(rig: Rig) -> None:
     await until(lambda: rig.person.questions)
     await rig.dialer.close()
     assert rig.person.withdrawn == 1
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await connecting
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from slurmtui.errors import LinkLost
+from slurmtui.errors import ConnectionLost
 from tests.support.driver import eventually
 from tests.support.transfers import BIG, open_route
 from tests.support.twins import files_under
@@ -23,10 +23,10 @@ async def test_data_arrives_across_changes_of_key(sandbox, laptop, cipher):
 @pytest.mark.parametrize("route", ["get: shell"], indirect=True)
 async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, monkeypatch):
     # Only now, after the login has imported asyncssh without its warnings.
-    from slurmtui.remote.ssh.compat import Wire
+    from slurmtui.remote.ssh.compat import PatchedConnection
 
     content = route.write("big", os.urandom(BIG)).read_bytes()
-    received, receive = 0, Wire.data_received
+    received, receive = 0, PatchedConnection.data_received
 
     def flip_a_bit(wire, data, datatype=None):
         nonlocal received
@@ -35,8 +35,8 @@ async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, 
         received += len(data)
         receive(wire, data, datatype)
 
-    monkeypatch.setattr(Wire, "data_received", flip_a_bit)
-    with pytest.raises(LinkLost):
+    monkeypatch.setattr(PatchedConnection, "data_received", flip_a_bit)
+    with pytest.raises(ConnectionLost):
         await route.copy()
     (partial,) = route.partials()
     assert content.startswith(partial.read_bytes())

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from slurmtui.errors import LinkLost, Unreachable
+from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.question import attended
 from slurmtui.remote import reconnect
 from slurmtui.remote.command import Command, script
@@ -119,7 +119,7 @@ async def test_a_dropped_link_raises_and_a_new_transfer_resumes(sandbox, laptop,
                 link.refuse()
                 link.drop()
 
-            with pytest.raises(LinkLost):
+            with pytest.raises(ConnectionLost):
                 await in_mid_copy(route.transfer(), cut, 3 << 20).run()
             assert not (route.arrived / "big").exists()
             await (route.cluster if setting == "host" else route.cluster.files).host.wait_lost()
@@ -148,7 +148,7 @@ async def test_a_files_host_that_is_down_is_a_lost_link_once_it_has_answered(san
                 await route.copy()
     assert (never_reached.type, gone.type, str(gone.value)) == (
         Unreachable,
-        LinkLost,
+        ConnectionLost,
         str(never_reached.value),
     )
 
@@ -255,6 +255,6 @@ async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
     sandbox.user.write(broken / "head", "#!/bin/sh\nexit 1\n", 0o755)
     async with host._pool.borrow(Lane.TRANSFER) as shell:
         shell._channel.write(f"PATH={broken}:$PATH\n".encode())
-    with pytest.raises(LinkLost):
+    with pytest.raises(ConnectionLost):
         await host.stream(Command(("cat",)), discard, Lane.TRANSFER, Feed.of(data))
     assert not sign.exists()

@@ -20,8 +20,8 @@ from slurmtui.remote.shell import Startup
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import changes, metadata, options, qacct, qstat, qsub, values
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.metadata import Cell, Facts, Names
-from slurmtui.schedulers.gridengine.qstat import Row
+from slurmtui.schedulers.gridengine.metadata import Cell, JobRequest, Names
+from slurmtui.schedulers.gridengine.qstat import QstatRow
 from slurmtui.schedulers.gridengine.queue import ended, gone, of_the_last_job
 
 CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), Names())
@@ -125,7 +125,9 @@ def test_no_value_is_fatal(text):
 def test_the_state_that_qstats_letters_stand_for(forms, state):
     unset = dict.fromkeys(("submit", "start", "queue", "node"))
     for letters in forms.split():
-        row = Row(number="7", id="7", name="x", letters=letters, slots=1, requests={}, waits_for=(), **unset)
+        row = QstatRow(
+            number="7", id="7", name="x", letters=letters, slots=1, requests={}, waits_for=(), **unset
+        )
         assert row.state is state, letters
 
 
@@ -168,15 +170,15 @@ def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(t
 
 def test_a_reused_number_takes_nothing_from_the_earlier_job():
     earlier = record()
-    later = Facts(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
+    later = JobRequest(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
     assert of_the_last_job(later, [earlier]) == (later, [])
-    older = Facts(number="7", submit=1, name="old", workdir="/old")
+    older = JobRequest(number="7", submit=1, name="old", workdir="/old")
     assert of_the_last_job(older, [earlier]) == (None, [earlier])
 
 
 def test_each_task_that_has_left_is_told_of_once():
     done = record(taskid=2)
-    facts = Facts(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
+    facts = JobRequest(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
     deletion = metadata.Deletion(id="7_[2-4]", submit=facts.submit, at=facts.submit + 5)
     jobs = gone(CELL, facts, [CELL.job(facts, "7_[5-6]", State.PENDING)], [done], [deletion])
     assert {job.id: job.state for job in jobs} == {
@@ -188,7 +190,9 @@ def test_each_task_that_has_left_is_told_of_once():
 
 @given(ANY_BYTES)
 def test_notes_hold_any_path_and_survive_damage(text):
-    facts = Facts(number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text})
+    facts = JobRequest(
+        number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text}
+    )
     line = metadata.encode(facts)
     later = line.replace('"version": 1', '"version": 2')
     assert metadata.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([facts], {"7"})
@@ -205,9 +209,9 @@ async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
     try:
         with monkeypatch.context() as later:
             later.setattr(metadata, "VERSION", 2)
-            writer = metadata.Notebook(host, read_only=False)
-            assert await writer.write([Facts(number="7", submit=1, name="a")], Lane.ACTION)
-        reader = metadata.Notebook(host, read_only=False)
+            writer = metadata.JobMetadataFiles(host, read_only=False)
+            assert await writer.write([JobRequest(number="7", submit=1, name="a")], Lane.ACTION)
+        reader = metadata.JobMetadataFiles(host, read_only=False)
         await reader.read(["7"], Lane.ACTION)
     finally:
         await host.close()

@@ -13,7 +13,7 @@ from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Us
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.slurm import usage
 from slurmtui.schedulers.slurm.scheduler import Slurm
-from slurmtui.services.usage import Report
+from slurmtui.services.usage import UsageReport
 
 GIB = 1 << 30
 DONE = Job(
@@ -34,7 +34,7 @@ def added_up(job, past, live=""):
 
 
 def texts(job, measured):
-    report = Report(job, [Usage(job, measured)], 1, Suggestion())
+    report = UsageReport(job, [Usage(job, measured)], 1, Suggestion())
     return {gauge.label: (gauge.percent, gauge.text) for gauge in report.gauges}
 
 
@@ -124,7 +124,7 @@ def test_no_reply_gives_a_negative_figure_or_raises(past, live, noise, job):
     found = added_up(
         job, "\n".join([noise, *map("|".join, past)]), "\n".join("|".join(row[:4]) for row in live)
     )
-    figures = Report(job, [Usage(job, found)], 1, Suggestion()).as_json()
+    figures = UsageReport(job, [Usage(job, found)], 1, Suggestion()).as_json()
     assert all(value >= 0 for value in figures.values() if isinstance(value, int | float))
     assert texts(job, found)["Time"][0] != ""
 

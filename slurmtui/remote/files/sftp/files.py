@@ -28,7 +28,7 @@ from slurmtui.remote.files.sftp.packets import (
     NO_SUCH_FILE,
     PERMISSION_DENIED,
     Attributes,
-    Request,
+    RequestType,
 )
 from slurmtui.remote.files.sftp.session import (
     Declined,
@@ -75,7 +75,7 @@ class SftpFiles:
         """Where the server puts a login, as an absolute path."""
         session = await self._sessions.get(bulk=False)
         with self._about("."):
-            return await _ask_path(session, Request.REALPATH, ".")
+            return await _ask_path(session, RequestType.REALPATH, ".")
 
     async def stat(self, path: str) -> FileEntry:
         session = await self._sessions.get(bulk=False)
@@ -156,16 +156,16 @@ class SftpFiles:
 
 
 async def _stat(session: Session, path: str) -> Attributes:
-    return await session.ask(Request.STAT, path_bytes(path), Attributes)
+    return await session.ask(RequestType.STAT, path_bytes(path), Attributes)
 
 
-async def _ask_path(session: Session, kind: Request, path: str) -> str:
+async def _ask_path(session: Session, kind: RequestType, path: str) -> str:
     names = await session.ask(kind, path_bytes(path), list)
     return decode(names[0][0]) if names else ""
 
 
 def _opened(session: Session, path: str) -> AbstractAsyncContextManager[bytes]:
-    return session.handle(Request.OPEN, path_bytes(path), FOR_READING)
+    return session.handle(RequestType.OPEN, path_bytes(path), FOR_READING)
 
 
 async def _list(session: Session, folder: str, limit: int | None = None) -> list[FileEntry]:
@@ -194,7 +194,7 @@ async def _follow(session: Session, folder: str, link: FileEntry) -> FileEntry |
     """None if the link has gone since it was listed."""
     path = posixpath.join(folder, link.name)
     try:
-        link = replace(link, link_target=await _ask_path(session, Request.READLINK, path))
+        link = replace(link, link_target=await _ask_path(session, RequestType.READLINK, path))
     except Declined as declined:
         return None if declined.code == NO_SUCH_FILE else link
     try:
@@ -205,7 +205,7 @@ async def _follow(session: Session, folder: str, link: FileEntry) -> FileEntry |
 
 async def _read_whole(session: Session, path: str) -> bytes | None:
     try:
-        found = await session.ask(Request.LSTAT, path_bytes(path), Attributes)
+        found = await session.ask(RequestType.LSTAT, path_bytes(path), Attributes)
         if not stat.S_ISREG(found.mode):
             return None
         async with _opened(session, path) as handle:

@@ -23,7 +23,7 @@ _LONGEST_PACKET = 4 << 20
 _HAS_SIZE, _HAS_OWNER, _HAS_MODE, _HAS_TIMES, _HAS_EXTENSIONS = 1, 2, 4, 8, 1 << 31
 
 
-class Request(IntEnum):
+class RequestType(IntEnum):
     OPEN = 3
     CLOSE = 4
     READ = 5
@@ -53,7 +53,7 @@ class _Reply(IntEnum):
     ATTRS = 105
 
 
-class Garbled(Exception):
+class MalformedPacket(Exception):
     """What arrived is not SFTP."""
 
 
@@ -72,7 +72,7 @@ Names = list[tuple[bytes, Attributes]]
 Reply = Status | Attributes | Names | bytes
 
 
-def pack_request(kind: Request, number: int, subject: bytes, rest: bytes = b"") -> bytes:
+def pack_request(kind: RequestType, number: int, subject: bytes, rest: bytes = b"") -> bytes:
     """`subject` is a path or a handle."""
     return struct.pack(">IBII", 9 + len(subject) + len(rest), kind, number, len(subject)) + subject + rest
 
@@ -110,7 +110,7 @@ def take_packet(buffer: bytearray) -> bytes | None:
         return None
     # Four bytes of text make a far greater length, so text is never waited on.
     if (end := 4 + int.from_bytes(buffer[:4])) > _LONGEST_PACKET:
-        raise Garbled
+        raise MalformedPacket
     if len(buffer) < end:
         return None
     packet = bytes(buffer[4:end])
@@ -121,7 +121,7 @@ def take_packet(buffer: bytearray) -> bytes | None:
 def check_greeting(packet: bytes) -> None:
     fields = _Fields(packet)
     if (fields.number(1), fields.number()) != (_Reply.VERSION, 3):
-        raise Garbled
+        raise MalformedPacket
 
 
 def parse_reply(packet: bytes) -> tuple[int, Reply]:
@@ -139,7 +139,7 @@ def parse_reply(packet: bytes) -> tuple[int, Reply]:
             return number, fields.attributes()
         case _Reply.NAME:
             return number, [fields.name() for _ in range(fields.number())]
-    raise Garbled
+    raise MalformedPacket
 
 
 class _Fields:
@@ -174,6 +174,6 @@ class _Fields:
 
     def _take(self, count: int) -> bytes:
         if count > self.left:
-            raise Garbled
+            raise MalformedPacket
         self._position += count
         return self._packet[self._position - count : self._position]

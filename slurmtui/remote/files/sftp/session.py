@@ -16,15 +16,21 @@ from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import (
     END_OF_FILE,
     Attributes,
-    Garbled,
+    MalformedPacket,
     Names,
     Reply,
-    Request,
+    RequestType,
     Status,
     pack_range,
 )
 from slurmtui.remote.shell import Sink
-from slurmtui.remote.transport import Channel, ChannelRefused, SubsystemRefused, Transport, link_lost
+from slurmtui.remote.transport import (
+    Channel,
+    ChannelRefused,
+    SubsystemRefused,
+    Transport,
+    connection_lost_error,
+)
 from slurmtui.timings import timings
 
 # How many bulk reads may be on their way at once.
@@ -107,7 +113,7 @@ class Session:
         if self._failure:
             raise self._failure
 
-    def send(self, kind: Request, subject: bytes, rest: bytes = b"") -> Awaited:
+    def send(self, kind: RequestType, subject: bytes, rest: bytes = b"") -> Awaited:
         awaited: Awaited = asyncio.get_running_loop().create_future()
         if self._failure:
             awaited.set_result(None)
@@ -120,11 +126,11 @@ class Session:
         return awaited
 
     async def ask(
-        self, kind: Request, subject: bytes, expected: type[_Expected], rest: bytes = b""
+        self, kind: RequestType, subject: bytes, expected: type[_Expected], rest: bytes = b""
     ) -> _Expected:
         return self._checked(await self.send(kind, subject, rest), expected)
 
-    async def do(self, kind: Request, subject: bytes, rest: bytes = b"") -> None:
+    async def do(self, kind: RequestType, subject: bytes, rest: bytes = b"") -> None:
         """A request that has no answer but whether it worked."""
         await self.confirm(self.send(kind, subject, rest))
 
@@ -134,7 +140,11 @@ class Session:
 
     @asynccontextmanager
     async def handle(
-        self, kind: Request, path: bytes, rest: bytes = b"", on_close: Callable[[Awaited], None] | None = None
+        self,
+        kind: RequestType,
+        path: bytes,
+        rest: bytes = b"",
+        on_close: Callable[[Awaited], None] | None = None,
     ) -> AsyncIterator[bytes]:
         """An open file or folder. If the block ends well, `on_close` gets the CLOSE to confirm."""
         opening = self.send(kind, path, rest)
@@ -144,17 +154,17 @@ class Session:
         except BaseException:
             opening.add_done_callback(self._close_handle)
             raise
-        closing = self.send(Request.CLOSE, handle)
+        closing = self.send(RequestType.CLOSE, handle)
         if on_close:
             on_close(closing)
 
     async def close(self) -> None:
-        self._end(link_lost(self._host))
+        self._end(connection_lost_error(self._host))
         await asyncio.wait([self._reading, self._reading_errors])
 
     def _close_handle(self, opening: Awaited) -> None:
         if isinstance(handle := opening.result(), bytes):
-            self.send(Request.CLOSE, handle)
+            self.send(RequestType.CLOSE, handle)
 
     def _checked(self, reply: Reply | None, expected: type[_Expected]) -> _Expected:
         if isinstance(reply, expected):
@@ -171,13 +181,13 @@ class Session:
                 while (packet := packets.take_packet(buffer)) is not None:
                     self._receive(packet)
                 self._restart_silence()
-        except Garbled:
+        except MalformedPacket:
             self._end(self._garbled() if self._greeted.is_set() else self._disturbed(bytes(buffer)))
             return
         if not self._greeted.is_set():
             await asyncio.wait([self._reading_errors], timeout=1)
         if self._greeted.is_set() or not self._transport.connected:
-            self._end(self._transport.fault or link_lost(self._host))
+            self._end(self._transport.fault or connection_lost_error(self._host))
         else:
             self._end(not_offered(self._host, decode(bytes(buffer) + self._complaint).strip()))
 
@@ -188,7 +198,7 @@ class Session:
             return
         number, reply = packets.parse_reply(packet)
         if (awaited := self._awaited.pop(number, None)) is None:
-            raise Garbled
+            raise MalformedPacket
         if not awaited.cancelled():
             awaited.set_result(reply)
 
@@ -338,7 +348,7 @@ async def _read_block(session: Session, handle: bytes, offset: int, length: int,
         while len(data) < length:
             rest = pack_range(offset + len(data), length - len(data))
             try:
-                more = await session.ask(Request.READ, handle, bytes, rest)
+                more = await session.ask(RequestType.READ, handle, bytes, rest)
             except Declined as declined:
                 if declined.code != END_OF_FILE:
                     raise
@@ -351,11 +361,11 @@ async def _read_block(session: Session, handle: bytes, offset: int, length: int,
 
 async def read_names(session: Session, folder: bytes, limit: int | None = None) -> Names:
     """Only plain names: any other could lead a walk or a download out of its folder."""
-    async with session.handle(Request.OPENDIR, folder) as handle:
+    async with session.handle(RequestType.OPENDIR, folder) as handle:
 
         async def read_page(_: int) -> Names:
             try:
-                return await session.ask(Request.READDIR, handle, list)
+                return await session.ask(RequestType.READDIR, handle, list)
             except Declined as declined:
                 if declined.code != END_OF_FILE:
                     raise

@@ -12,14 +12,14 @@ from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileEntry
 from slurmtui.remote.files.access import map_concurrently, path_bytes
 from slurmtui.remote.files.sftp import packets
-from slurmtui.remote.files.sftp.packets import Attributes, Request, pack_attributes, pack_string
+from slurmtui.remote.files.sftp.packets import Attributes, RequestType, pack_attributes, pack_string
 from slurmtui.remote.files.sftp.session import Awaited, Declined, Session, entry_of, read_names, read_range
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
     ONLY_IN_PLACE,
     READ_ONLY,
-    Change,
+    FileChange,
     Parcel,
     batch_partial,
     partial_of,
@@ -44,9 +44,9 @@ class SftpWriter:
         async def look_at(name: str) -> FileEntry | None:
             path, target = path_bytes(posixpath.join(folder, name)), None
             try:
-                found = await self._session.ask(Request.LSTAT, path, Attributes)
+                found = await self._session.ask(RequestType.LSTAT, path, Attributes)
                 if stat.S_ISLNK(found.mode):
-                    target = decode((await self._session.ask(Request.READLINK, path, list))[0][0])
+                    target = decode((await self._session.ask(RequestType.READLINK, path, list))[0][0])
             except Declined as declined:
                 # A file may be there, and must not be taken for absent.
                 if declined.code == packets.FAILURE:
@@ -70,7 +70,7 @@ class SftpWriter:
 
     async def real_path(self, path: str) -> str:
         with self._about(path):
-            return decode((await self._session.ask(Request.REALPATH, path_bytes(path), list))[0][0])
+            return decode((await self._session.ask(RequestType.REALPATH, path_bytes(path), list))[0][0])
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         refusals = {}
@@ -93,14 +93,16 @@ class SftpWriter:
         ahead: deque[Awaited] = deque()
         with self._about(partial):
             # The CLOSE is confirmed too, since NFS tells of a full quota only there.
-            async with self._session.handle(Request.OPEN, path_bytes(partial), how, ahead.append) as handle:
-                if offset and (await self._session.ask(Request.FSTAT, handle, Attributes)).size < offset:
+            async with self._session.handle(
+                RequestType.OPEN, path_bytes(partial), how, ahead.append
+            ) as handle:
+                if offset and (await self._session.ask(RequestType.FSTAT, handle, Attributes)).size < offset:
                     raise write_error(self._host, partial, CUT_SHORT)
                 # Strictly in order, so that wherever this stops, the file has no hole.
                 async for data in feed.pieces:
                     for start in range(0, len(data), _BLOCK):
                         rest = (position + start).to_bytes(8) + pack_string(data[start : start + _BLOCK])
-                        ahead.append(self._session.send(Request.WRITE, handle, rest))
+                        ahead.append(self._session.send(RequestType.WRITE, handle, rest))
                         if len(ahead) >= _BLOCKS_AHEAD:
                             await self._confirm(ahead.popleft(), partial, offset)
                     position += len(data)
@@ -115,17 +117,19 @@ class SftpWriter:
                 raise write_error(self._host, path, CUT_SHORT)
             if path in found:
                 await self._sync(partial)
-            await self._session.do(Request.SETSTAT, path_bytes(partial), wanted)
+            await self._session.do(RequestType.SETSTAT, path_bytes(partial), wanted)
             await self._rename(partial, path)
 
-    async def save(self, partial: str, path: str, change: Change) -> None:
+    async def save(self, partial: str, path: str, change: FileChange) -> None:
         """Never by a rename, since SFTP shows neither an ACL nor a hard link."""
         session = self._session
         with self._about(path):
-            if (await session.ask(Request.LSTAT, path_bytes(partial), Attributes)).size != len(change.new):
+            if (await session.ask(RequestType.LSTAT, path_bytes(partial), Attributes)).size != len(
+                change.new
+            ):
                 raise write_error(self._host, path, CUT_SHORT)
             try:
-                async with session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None)):
+                async with session.handle(RequestType.OPEN, path_bytes(path), packets.for_writing(None)):
                     pass
             except Declined as declined:
                 is_denied = declined.code == packets.PERMISSION_DENIED
@@ -153,7 +157,7 @@ class SftpWriter:
         await self.remove("/", [partial])
         with self._about(path):
             # OpenSSH takes the two in the opposite order to the standard, and other servers follow it.
-            await self._session.do(Request.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
+            await self._session.do(RequestType.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
             await self._rename(partial, path)
 
     async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
@@ -176,7 +180,7 @@ class SftpWriter:
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         async def remove(name: str) -> None:
             with suppress(Declined):
-                await self._session.do(Request.REMOVE, path_bytes(posixpath.join(folder, name)))
+                await self._session.do(RequestType.REMOVE, path_bytes(posixpath.join(folder, name)))
 
         await map_concurrently(remove, names, _AT_ONCE)
 
@@ -186,23 +190,23 @@ class SftpWriter:
         sent: list[Awaited] = []
         async with AsyncExitStack() as handles:
             target = await handles.enter_async_context(
-                session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None), sent.append)
+                session.handle(RequestType.OPEN, path_bytes(path), packets.for_writing(None), sent.append)
             )
             if source:
                 origin = await handles.enter_async_context(
-                    session.handle(Request.OPEN, path_bytes(source), packets.FOR_READING)
+                    session.handle(RequestType.OPEN, path_bytes(source), packets.FOR_READING)
                 )
                 # A length of 0 is all of it.
                 whole = pack_string(origin) + bytes(16) + pack_string(target) + bytes(8)
-                sent.append(session.send(Request.EXTENDED, b"copy-data", whole))
+                sent.append(session.send(RequestType.EXTENDED, b"copy-data", whole))
             else:
                 for start in range(0, len(content), _BLOCK):
                     rest = start.to_bytes(8) + pack_string(content[start : start + _BLOCK])
-                    sent.append(session.send(Request.WRITE, target, rest))
-            sent.append(session.send(Request.FSETSTAT, target, pack_attributes(size=len(content))))
+                    sent.append(session.send(RequestType.WRITE, target, rest))
+            sent.append(session.send(RequestType.FSETSTAT, target, pack_attributes(size=len(content))))
         for each in sent:
             await session.confirm(each)
-        async with session.handle(Request.OPEN, path_bytes(path), packets.FOR_READING) as handle:
+        async with session.handle(RequestType.OPEN, path_bytes(path), packets.FOR_READING) as handle:
             if await read_range(session, handle, range(len(content) + 1), bulk=True) != content:
                 raise write_error(self._host, path, NOT_VERIFIED)
 
@@ -213,16 +217,20 @@ class SftpWriter:
         except Declined as declined:
             # Any block since the file was opened may be lost, and a resume must not keep the hole.
             try:
-                await self._session.do(Request.SETSTAT, path_bytes(partial), pack_attributes(size=safe_size))
+                await self._session.do(
+                    RequestType.SETSTAT, path_bytes(partial), pack_attributes(size=safe_size)
+                )
             except Declined:
                 await self.remove("/", [partial])
             reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
             raise write_error(self._host, partial, reason) from None
 
     async def _sync(self, path: str) -> None:
-        async with self._session.handle(Request.OPEN, path_bytes(path), packets.for_writing(None)) as handle:
+        async with self._session.handle(
+            RequestType.OPEN, path_bytes(path), packets.for_writing(None)
+        ) as handle:
             try:
-                await self._session.do(Request.EXTENDED, b"fsync@openssh.com", pack_string(handle))
+                await self._session.do(RequestType.EXTENDED, b"fsync@openssh.com", pack_string(handle))
             except Declined as declined:
                 # A server or a file system that cannot sync answers otherwise.
                 if declined.code == packets.FAILURE:
@@ -231,19 +239,21 @@ class SftpWriter:
     async def _rename(self, old: str, new: str) -> None:
         paths = pack_string(path_bytes(old)) + pack_string(path_bytes(new))
         try:
-            await self._session.do(Request.EXTENDED, b"posix-rename@openssh.com", paths)
+            await self._session.do(RequestType.EXTENDED, b"posix-rename@openssh.com", paths)
         except Declined as declined:
             if declined.code != packets.UNSUPPORTED:
                 raise
             # This one replaces nothing. Removing the old file first could lose both.
-            await self._session.do(Request.RENAME, path_bytes(old), pack_string(path_bytes(new)))
+            await self._session.do(RequestType.RENAME, path_bytes(old), pack_string(path_bytes(new)))
 
     async def _make_folder(self, path: str, mode: int = 0o777, *, parents: bool = True) -> None:
         try:
-            await self._session.do(Request.MKDIR, path_bytes(path), pack_attributes(mode=mode))
+            await self._session.do(RequestType.MKDIR, path_bytes(path), pack_attributes(mode=mode))
         except Declined as declined:
             with suppress(Declined):
-                if stat.S_ISDIR((await self._session.ask(Request.STAT, path_bytes(path), Attributes)).mode):
+                if stat.S_ISDIR(
+                    (await self._session.ask(RequestType.STAT, path_bytes(path), Attributes)).mode
+                ):
                     return
             if declined.code != packets.NO_SUCH_FILE or not parents or not path.strip("/"):
                 raise
