@@ -11,7 +11,7 @@ from slurmtui.api.arguments import Clusters, LocalPath, Submittable, read_config
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import LoginMessage, Question
-from slurmtui.api.reporting import remark
+from slurmtui.api.reporting import warn
 from slurmtui.base.text import printable_lines, suggest
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, SlurmtuiError, UsageError
 from slurmtui.model import question as login
@@ -110,7 +110,7 @@ class AsyncClient:
     ) -> None:
         settings, path = read_config(config, clusters)
         self._workspace = Workspace(settings, path, CallbackPrompter(ask, show))
-        self._workspace.remark = remark
+        self._workspace.warn = warn
         if not self._workspace.clusters:
             hint = f'Add one to {path}, or pass clusters={{"alpha": {{"host": "me@alpha"}}}}.'
             raise UsageError("No cluster is configured", hint=hint)
@@ -184,7 +184,7 @@ class AsyncClient:
             cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster
             found = all_found(await self._monitor.rounds(cluster).look([job_id for _, job_id in named]))
             for note in await rest_of_sweeps(self._workspace, [target.summary for target in found]):
-                remark(note)
+                warn(note)
             jobs = {target.job_id: partial(is_same_job, target.records[0]) for target in found}
             return AsyncJob(self._monitor, self._lifetime, cluster, jobs)
 
@@ -206,12 +206,12 @@ class AsyncClient:
     async def _log_out(self) -> None:
         await self._workspace.close()
         for note in self._workspace.notes:
-            remark(note)
+            warn(note)
 
     def _handle_on(self, submitter: Submitter) -> AsyncJob:
         """Returns the handle on the parts that were sent, and logs what the submit had to say."""
-        for notice in submitter.notices:
-            remark(notice)
+        for notice in submitter.warnings:
+            warn(notice)
         sent = {part.job_id: part.made for part in submitter.parts if part.job_id}
         unsent = [part for part in submitter.parts if not part.job_id]
         pull = next(iter(submitter.take_pulls()), None)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slurmtui.api.arguments import LocalPath, checked_lines, checked_timeout, text_of
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk
-from slurmtui.api.reporting import downloaded, job_info, remark
+from slurmtui.api.reporting import downloaded, job_info, warn
 from slurmtui.config.paths import local_path
 from slurmtui.errors import ActionFailed, NotFound, UsageError, WaitTimedOut
 from slurmtui.model import job as model
@@ -88,7 +88,7 @@ class AsyncJob:
             target = self._as_one(await self._look(Need.FIGURES))
             why, notes = await explain_target(target)
             for note in notes:
-                remark(note)
+                warn(note)
             return job_info(target.summary, target.tasks, why)
 
         return await self._lifetime.run(work)
@@ -101,7 +101,7 @@ class AsyncJob:
         """
 
         async def work() -> ResolvedJob:
-            waiter = Waiter(await look_through_outages(self._look, remark), remark, self._rounds)
+            waiter = Waiter(await look_through_outages(self._look, warn), warn, self._rounds)
             await waiter.wait()
             return self._as_one(waiter.targets)
 
@@ -140,7 +140,7 @@ class AsyncJob:
             async def take(job: model.Job, data: bytes) -> None:
                 pieces.extend((headings.before(job, data), data))
 
-            await read_logs(parts, take, remark, follow=None, stderr=stderr, lines=lines)
+            await read_logs(parts, take, warn, follow=None, stderr=stderr, lines=lines)
 
         await self._lifetime.run(work)
         return b"".join(pieces)
@@ -164,8 +164,8 @@ class AsyncJob:
             ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
 
         async def work() -> None:
-            parts = await look_through_outages(self._look, remark)
-            await read_logs(parts, take, remark, follow=self._rounds, stderr=stderr, lines=lines)
+            parts = await look_through_outages(self._look, warn)
+            await read_logs(parts, take, warn, follow=self._rounds, stderr=stderr, lines=lines)
 
         reading = self._lifetime.start(work)
         reading.add_done_callback(lambda _: ready.put_nowait(None))
@@ -193,7 +193,7 @@ class AsyncJob:
             cluster, job = self._cluster, self._as_one(await self._look()).summary
             found = await locate_sources(cluster, job, sources)
             into = folder or job_folder(self._monitor.workspace.config.download_dir, cluster.name, job.id)
-            resuming = Resuming(lambda: Download(cluster, found, into, overwrite=overwrite), remark)
+            resuming = Resuming(lambda: Download(cluster, found, into, overwrite=overwrite), warn)
             await resuming.run()
             return resuming.current
 
@@ -216,9 +216,9 @@ class AsyncJob:
                     "Name the paths to download instead.",
                 )
             async with self._pulling:
-                self._pull.start_afresh()
-                parts = await look_through_outages(lambda: self._look(even_if_forgotten=True), remark)
-                await self._monitor.transfers.follow(self._pull, Waiter(parts, remark, self._rounds))
+                self._pull.restart()
+                parts = await look_through_outages(lambda: self._look(even_if_forgotten=True), warn)
+                await self._monitor.transfers.follow(self._pull, Waiter(parts, warn, self._rounds))
             return self._pull.report
 
         report = await self._within(timeout, work)

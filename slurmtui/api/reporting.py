@@ -17,7 +17,7 @@ from slurmtui.model.transfer import TransferReport
 _TIMES = ("submit", "start", "end", "estimated_start")
 
 
-def remark(text: str) -> None:
+def warn(text: str) -> None:
     logging.getLogger("slurmtui").warning("%s", printable(text))
 
 
@@ -38,7 +38,7 @@ def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None
 def downloaded(report: TransferReport, paths: Sequence[Path], if_kept: str) -> Downloaded:
     """Raises unless it is complete, since a program would not look at a list of what was left out."""
     for note in first_few(report.notes, 10):
-        remark(note)
+        warn(note)
     if not report.complete:
         kept = [f"{path}: kept, as it was edited or came from elsewhere" for path in report.kept]
         raise ActionFailed(

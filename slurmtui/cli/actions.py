@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run, yes_option
-from slurmtui.cli.output import print_data, print_error, print_notes, remark
+from slurmtui.cli.output import print_data, print_error, print_notes, warn
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.change import Change, Verb, signal_change, time_limit_change
 from slurmtui.model.job_id import is_task_group
@@ -86,20 +86,20 @@ def mend(job: str, yes: bool) -> None:
     async def work(workspace: "Workspace") -> int:
         target = await find_job(workspace, job, Need.QUEUE)
         summary = target.summary
-        if not summary.doomed:
+        if not summary.never_starts:
             raise ActionFailed(f"{summary.ref} is not stuck, so there is nothing to mend")
         found = await Explainer().explain(
             target.cluster, summary, [each for each in target.tasks if each.active]
         )
-        if found.cure is None:
+        if found.fix is None:
             raise ActionFailed(
                 f"{summary.ref} cannot be mended where it is",
                 "\n".join([found.headline or "", *found.facts]),
                 f"Cancel it, and run `slurmtui rerun {summary.ref} -- OPTIONS` with options that fit.",
             )
         for fact in found.facts:
-            remark(fact)
-        return await _change(workspace, found.cure, (summary.ref,), yes=yes)
+            warn(fact)
+        return await _change(workspace, found.fix, (summary.ref,), yes=yes)
 
     finish(run(work))
 
@@ -134,7 +134,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
         and (cost or change.verb not in _HARMLESS)
         and not await confirm(f"{cost or ''} {change.wording(', '.join(named))}?".strip())
     ):
-        remark("Nothing was changed.")
+        warn("Nothing was changed.")
         return 1
     clusters = dict.fromkeys(target.cluster for target in targets.values())
     for answer in await asyncio.gather(*(_change_on(each, change, chosen) for each in clusters)):

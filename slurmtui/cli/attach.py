@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, only_cluster, run
-from slurmtui.cli.output import print_data, remark
+from slurmtui.cli.output import print_data, warn
 from slurmtui.errors import UsageError
 
 if TYPE_CHECKING:
@@ -85,14 +85,14 @@ def forward(job: str, port: str | None, node: str | None) -> None:
                 hint=f"Say which, as in `slurmtui forward {place.job.ref} {next(iter(seen), 8888)}`.",
             )
         ports = asked or Ports(next(iter(seen)))
-        forwarded = Forward(place, ports, seen.get(ports.remote), remark)
+        forwarded = Forward(place, ports, seen.get(ports.remote), warn)
         await forwarded.open()
         try:
             print_data(forwarded.url)
-            remark(f"Forwarding port {ports.remote} of {place} until the job ends. Ctrl+C stops it.")
+            warn(f"Forwarding port {ports.remote} of {place} until the job ends. Ctrl+C stops it.")
             await forwarded.wait_for_end()
         finally:
             await forwarded.close()
-        remark(f"{place.job.ref} no longer runs there, so the forward is closed")
+        warn(f"{place.job.ref} no longer runs there, so the forward is closed")
 
     run(work)

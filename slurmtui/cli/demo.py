@@ -10,7 +10,7 @@ import click
 from slurmtui.cli.interrupts import run_until_interrupted
 from slurmtui.cli.invocation import finish
 from slurmtui.cli.jobs import print_jobs
-from slurmtui.cli.output import remark
+from slurmtui.cli.output import warn
 
 if TYPE_CHECKING:
     from slurmtui.demo.site import Site
@@ -24,16 +24,14 @@ def demo(no_ui: bool) -> None:
     from slurmtui.demo.site import running_site
 
     in_app = not no_ui and sys.stdin.isatty() and sys.stdout.isatty()
-    remark(
-        "Starting sample jobs on this machine." + ("" if in_app else " Their table follows in about 10 s.")
-    )
+    warn("Starting sample jobs on this machine." + ("" if in_app else " Their table follows in about 10 s."))
     with running_site() as site:
         if in_app:
             run_until_interrupted(lambda: _start_jobs(site, wait=False))
             code = _open_app(site)
         else:
             code = print_jobs(run_until_interrupted(lambda: _start_jobs(site, wait=True)), as_data=False)
-    remark(f"The sample jobs are gone.\nFor a real cluster, run: {_real_command()}")
+    warn(f"The sample jobs are gone.\nFor a real cluster, run: {_real_command()}")
     finish(code)
 
 

@@ -10,7 +10,7 @@ import click
 from slurmtui.base.text import printable
 from slurmtui.base.units import format_time
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
-from slurmtui.cli.output import print_json, print_path, print_table, remark
+from slurmtui.cli.output import print_json, print_path, print_table, warn
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job_report import iso_time
@@ -153,5 +153,5 @@ def _conclude(report: TransferReport) -> None:
         for path in report.kept
     ]
     for line in (*report.notes, *kept, *report.problems, report.summary):
-        remark(printable(line))
+        warn(printable(line))
     finish(0 if report.complete else 1)

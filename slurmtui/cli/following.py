@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from slurmtui.base.text import first_few, printable
 from slurmtui.cli.logs import LogPrinter
-from slurmtui.cli.output import remark
+from slurmtui.cli.output import warn
 from slurmtui.cli.progress import interrupt_bar, progress_bar, showing
 from slurmtui.errors import NotFound
 from slurmtui.model.job import State
@@ -80,7 +80,7 @@ class Follower:
         jobs = [target.summary for target in self._targets]
         for job in jobs:
             why = explain(job)
-            remark(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
+            warn(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
         reports = [pull.report for pull in self._pulls]
         for report in reports:
             kept = [f"{path}: kept, as it was made or changed here" for path in report.kept]
@@ -90,7 +90,7 @@ class Follower:
                 *report.problems,
                 f"{report.summary} in {report.destination}",
             ):
-                remark(printable(line))
+                warn(printable(line))
         all_well = all(job.state is State.COMPLETED for job in jobs) and all(
             report.complete for report in reports
         )

@@ -68,7 +68,7 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = 
     async def in_workspace() -> Result:
         never_wait_for_threads()
         async with invocation().open_workspace(TerminalPrompter()) as workspace:
-            workspace.remark = lambda text: print_notes([text])
+            workspace.warn = lambda text: print_notes([text])
             try:
                 with nullcontext() if unattended else attended(can_answer):
                     return await work(workspace)

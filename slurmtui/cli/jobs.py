@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.units import format_age, format_duration, format_time, parse_window
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
-from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table, remark
+from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table, warn
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
@@ -32,7 +32,7 @@ def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
     snapshots = run(lambda workspace: _take_snapshots(workspace, window, offline=offline))
     for snapshot in snapshots:
         if offline:
-            remark(_age_of(snapshot))
+            warn(_age_of(snapshot))
         elif isinstance(error := snapshot.error, Unreachable):
             error.hint += "\n`slurmtui jobs --offline` lists the jobs as they were last seen."
     matching = [replace(each, jobs=tuple(job_filter.select(each.jobs))) for each in snapshots]
@@ -65,7 +65,7 @@ def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
     elif found:
         print_table([("JOB", "NAME", "STATE", "ELAPSED", "WHERE / WHY"), *map(_row, found)])
     elif not errors:
-        remark("No jobs.")
+        warn("No jobs.")
     for snapshot in snapshots:
         print_notes(snapshot.notes)
     for error in errors:
@@ -114,11 +114,11 @@ def info(job: str, as_data: bool) -> None:
     found, why = run(work)
     if as_data:
         return print_json(as_json(found) | why.as_json())
-    cure = [f"`slurmtui mend {found.ref}`: {why.cure.wording('this job')}"] if why.cure else []
+    fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []
     rows: list[tuple[str, str]] = []
     for label, value in labelled_fields(found):
         rows.append((label, (why.headline if label == "Why" else value) or "-"))
-        rows += (("", text) for text in (*why.lines, *cure) if label == "Why")
+        rows += (("", text) for text in (*why.lines, *fix) if label == "Why")
     rows += (("" if index else "Events", text) for index, text in enumerate(why.events))
     return print_table(rows)
 
@@ -133,7 +133,7 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> list[Job]:
-        targets = await wait_for(workspace, references, timeout, remark)
+        targets = await wait_for(workspace, references, timeout, warn)
         jobs = [target.summary for target in targets]
         unsure = (target for target, job in zip(targets, jobs, strict=True) if job.state is State.UNKNOWN)
         print_notes(
@@ -150,5 +150,5 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
     for job in ended:
         print_data(f"{job.ref} {job.state}")
     if any(job.active for job in ended):
-        remark(f"Gave up after {timeout:g} s. The jobs go on.")
+        warn(f"Gave up after {timeout:g} s. The jobs go on.")
     finish(0 if all(job.state is State.COMPLETED for job in ended) else 1)

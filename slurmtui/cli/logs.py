@@ -7,7 +7,7 @@ import click
 
 from slurmtui.base.text import printable
 from slurmtui.cli.invocation import cluster_option, run
-from slurmtui.cli.output import print_bytes, remark
+from slurmtui.cli.output import print_bytes, warn
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job
 from slurmtui.services.logs.screen import Tokenizer, repaired
@@ -31,8 +31,8 @@ class LogPrinter:
             print_bytes(heading)
         print_bytes(repaired("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
 
-    def remark(self, text: str) -> None:
-        remark(printable(text))
+    def warn(self, text: str) -> None:
+        warn(printable(text))
 
     def __enter__(self) -> "LogPrinter":
         return self
@@ -59,7 +59,7 @@ def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | 
 
     async def work(workspace: "Workspace") -> None:
         if follow:
-            (target,) = await find_through_outages(workspace, [job], Need.TASKS, remark)
+            (target,) = await find_through_outages(workspace, [job], Need.TASKS, warn)
         else:
             target = await find_job(workspace, job)
         if picked and len(target.records) > 1:

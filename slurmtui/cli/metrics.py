@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_notes, print_table, remark, show_progress
+from slurmtui.cli.output import print_data, print_notes, print_table, show_progress, warn
 from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import in_array
@@ -66,82 +66,82 @@ def metrics(
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
     asked, ranks = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
-    gathering, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranks))
-    wanted = _wanted(gathering, asked, ranks)
-    _refuse_unknown(gathering, wanted, over)
+    collector, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranks))
+    wanted = _wanted(collector, asked, ranks)
+    _refuse_unknown(collector, wanted, over)
     meant = [f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full]
-    notes = gathering.notes + meant + taken_in
+    notes = collector.notes + meant + taken_in
     if ranks:
-        standings, ranking_notes = _rank(gathering, wanted[0], over, best)
+        standings, ranking_notes = _rank(collector, wanted[0], over, best)
         table, rows = tables.ranking(standings), tables.ranking_rows(standings, wanted[0])
         notes += ranking_notes
     else:
-        groups = gathering.groups(wanted, over)
+        groups = collector.groups(wanted, over)
         table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
-        if gathering.is_thinned and (as_csv or output is not None):
+        if collector.is_thinned and (as_csv or output is not None):
             notes.append("Long curves are thinned to evenly spaced points")
     if output is not None:
-        remark(f"Saved {save_table(rows, output, overwrite=overwrite)}")
+        warn(f"Saved {save_table(rows, output, overwrite=overwrite)}")
     elif as_csv:
         sys.stdout.buffer.writelines(line.encode() for line in tables.csv_lines(rows))
     else:
         print_table([[title.upper() for title in table[0]], *table[1:]])
     print_notes(notes)
-    finish(_exit_code(gathering, wanted, ranks))
+    finish(_exit_code(collector, wanted, ranks))
 
 
-def _wanted(gathering: "MetricsCollector", asked: Sequence[str], ranks: bool) -> list[str]:
+def _wanted(collector: "MetricsCollector", asked: Sequence[str], ranks: bool) -> list[str]:
     """The whole names of the metrics to show. Raises if there are none, or a ranking would be partial."""
     from slurmtui.services.metrics.ranking import why_not_ranked
 
-    if not (names := gathering.names):
-        error = gathering.why_empty
-        error.hint += "" if gathering.source.file or gathering.problems else "\nTry --stderr, or --from FILE."
+    if not (names := collector.names):
+        error = collector.why_empty
+        error.hint += "" if collector.source.file or collector.problems else "\nTry --stderr, or --from FILE."
         raise error
-    wanted = [_meant(name, gathering) for name in asked] or names
-    if ranks and (refusal := why_not_ranked(gathering, wanted[0])):
+    wanted = [_meant(name, collector) for name in asked] or names
+    if ranks and (refusal := why_not_ranked(collector, wanted[0])):
         raise refusal
     return wanted
 
 
-def _refuse_unknown(gathering: "MetricsCollector", wanted: Sequence[str], over: Sequence[str]) -> None:
+def _refuse_unknown(collector: "MetricsCollector", wanted: Sequence[str], over: Sequence[str]) -> None:
     """Raises for a metric or a parameter that no job has."""
     from slurmtui.base.text import suggest
 
-    parameters = {name: None for reading in gathering.readings for name, _ in reading.job.parameters or ()}
-    for kind, given, known in (("metric", wanted, gathering.names), ("parameter", over, list(parameters))):
+    parameters = {name: None for reading in collector.readings for name, _ in reading.job.parameters or ()}
+    for kind, given, known in (("metric", wanted, collector.names), ("parameter", over, list(parameters))):
         if unknown := [name for name in given if name not in known]:
             hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
             raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
 
 
 def _rank(
-    gathering: "MetricsCollector", metric: str, over: Sequence[str], best: str | None
+    collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None
 ) -> tuple[list["RankedGroup"], list[str]]:
     """The configurations, best first, and the notes on that ranking."""
     from slurmtui.services.metrics.compare import higher_is_better, rank
     from slurmtui.services.metrics.ranking import tasks_without
 
     highest_first = best == "highest" if best else higher_is_better(metric)
-    groups, notes = gathering.groups([metric], over, not_started=True), tasks_without(gathering, metric)
+    groups, notes = collector.groups([metric], over, not_started=True), tasks_without(collector, metric)
     if not best:
         first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
         notes.append(f"The {first} {metric} is first; --best {other} turns that round")
     return rank(groups, metric, highest_first=highest_first), notes
 
 
-def _exit_code(gathering: "MetricsCollector", wanted: Sequence[str], ranks: bool) -> int:
+def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], ranks: bool) -> int:
     """0 unless the table lacks values. A task may have written nothing, but each must have been read."""
-    codes = [problem.exit_code for problem in gathering.problems if not isinstance(problem, NotFound)]
-    lacks_values = not ranks and (gathering.unknown or gathering.unclear.keys() & set(wanted))
+    codes = [problem.exit_code for problem in collector.problems if not isinstance(problem, NotFound)]
+    lacks_values = not ranks and (collector.unknown or collector.unclear.keys() & set(wanted))
     return max([*codes, 1 if lacks_values else 0])
 
 
-def _meant(asked: str, gathering: "MetricsCollector") -> str:
+def _meant(asked: str, collector: "MetricsCollector") -> str:
     """The whole name of the one metric that ends in `asked`, if none is called just that."""
     from slurmtui.services.metrics.series import names_for
 
-    names, unclear = gathering.names, gathering.unclear
+    names, unclear = collector.names, collector.unclear
     found = names_for(asked, [*names, *(name for name in unclear if name not in names)])
     if len(found) > 1:
         raise UsageError(f'"{asked}" can mean several metrics', hint=f"Name one of {', '.join(found)}.")
@@ -180,9 +180,9 @@ async def _gather(
         notes.append(f"These are {count:,} of the sweep's {max(sweeps):,} tasks")
 
     def changed() -> None:
-        show_progress(f"Reading {gathering.progress:.0%}")
+        show_progress(f"Reading {collector.progress:.0%}")
 
-    gathering = MetricsCollector(
+    collector = MetricsCollector(
         workspace,
         list(jobs.values()),
         source,
@@ -192,10 +192,10 @@ async def _gather(
         wanted=wanted,
     )
     try:
-        await gathering.read()
+        await collector.read()
     finally:
         show_progress("")
-    return gathering, notes
+    return collector, notes
 
 
 @click.command()
@@ -213,7 +213,7 @@ def links(job: str, number: int | None) -> None:
         target = await find_job(workspace, job)
         writer = target.records[0]
         if len(target.records) > 1:
-            writer = Array(list(target.records)).most_telling
+            writer = Array(list(target.records)).representative
             print_notes([f"Each task has its own log. This is that of {writer.ref}"])
         found, notes = await find_links(target.cluster, writer)
         print_notes(notes)

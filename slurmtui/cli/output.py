@@ -43,27 +43,27 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         click.echo("  ".join(padded).rstrip())
 
 
-def remark(text: str) -> None:
+def warn(text: str) -> None:
     click.echo(printable_lines(text), err=True)
 
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        remark(f"note: {note}")
+        warn(f"note: {note}")
 
 
 def log(text: str) -> None:
     """For a command that runs unattended, which a full disk or a closed pipe under its log must not stop."""
     stamp = f"{format_time(time.time())} "
     with suppress(OSError):
-        remark(stamp + text.replace("\n", "\n" + " " * len(stamp)))
+        warn(stamp + text.replace("\n", "\n" + " " * len(stamp)))
 
 
 def print_error(error: SlurmtuiError) -> None:
     click.echo(click.style("error: ", fg="red", bold=True) + printable(error.title), err=True)
     for part in (error.detail, error.hint):
         if part:
-            remark("\n".join(f"  {line}" for line in part.strip().split("\n")))
+            warn("\n".join(f"  {line}" for line in part.strip().split("\n")))
 
 
 def show_progress(line: str) -> None:

@@ -8,7 +8,7 @@ import click
 
 from slurmtui.base.text import counted
 from slurmtui.cli.invocation import cluster_option, invocation, only_cluster, run
-from slurmtui.cli.output import log, remark
+from slurmtui.cli.output import log, warn
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
@@ -43,7 +43,7 @@ def pool(file: str, retire: bool) -> None:
             except asyncio.CancelledError:
                 if sys.stderr.isatty():
                     # Past the terminal's ^C.
-                    remark("")
+                    warn("")
                 log(_left_behind(keeper.worker_count, file, cluster.name if picked else None))
                 raise
 

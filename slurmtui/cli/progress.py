@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from slurmtui.base.units import format_duration, format_size
-from slurmtui.cli.output import remark, show_progress
+from slurmtui.cli.output import show_progress, warn
 from slurmtui.model.transfer import TransferReport
 
 _WIDEST_FIGURES = 58
@@ -30,7 +30,7 @@ async def showing(line: Callable[[], TransferReport | str | None]) -> AsyncItera
 
 def interrupt_bar(text: str) -> None:
     show_progress("")
-    remark(text)
+    warn(text)
 
 
 def progress_bar(share: float, text: str) -> str:

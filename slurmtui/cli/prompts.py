@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slurmtui.base.text import decode, encode, printable, printable_lines
-from slurmtui.cli.output import remark, show_progress
+from slurmtui.cli.output import show_progress, warn
 from slurmtui.errors import LoginNeeded, UsageError
 from slurmtui.model.question import AnswerKind, LoginMessage, Question
 
@@ -31,7 +31,7 @@ class TerminalPrompter:
             message = self._held_back.pop(0)
             with suppress(OSError):
                 show_progress("")
-                remark(f"Logging in to {message.sender}:\n{message.text}")
+                warn(f"Logging in to {message.sender}:\n{message.text}")
 
     async def ask(self, question: Question) -> str | None:
         lines = [f"{question.sender} {question.instructions}".strip()] if question.instructions else []

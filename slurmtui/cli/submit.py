@@ -9,7 +9,7 @@ import click
 
 from slurmtui.base.text import counted, printable, printable_lines
 from slurmtui.cli.invocation import cluster_option, finish, invocation, only_cluster, run, yes_option
-from slurmtui.cli.output import print_bytes, print_data, print_table, remark
+from slurmtui.cli.output import print_bytes, print_data, print_table, warn
 from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
@@ -120,15 +120,15 @@ def rerun(
         origin = again.origin(only_failed=failed, more=more, options=native_options)
         submission = origin.submission
         what = f"{again.failed_in_words} of " if failed and again.failed else ""
-        remark(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
-        remark(f"  {printable(submission.as_words)}")
+        warn(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
+        warn(f"  {printable(submission.as_words)}")
         for notice in (
-            *again.notices,
+            *again.warnings,
             *await rest_of_sweeps(workspace, [again.job]),
             again.proposal + (" --more asks for that." if again.more and not more else ""),
         ):
             if notice:
-                remark(notice)
+                warn(notice)
         if again.doubts and not inexact:
             raise ActionFailed(
                 f"How {again.job.ref} was submitted is not known exactly",
@@ -146,7 +146,7 @@ async def _agrees(question: str) -> bool:
     from slurmtui.cli.prompts import confirm
 
     if not (agreed := await confirm(question)):
-        remark("Nothing was submitted.")
+        warn("Nothing was submitted.")
     return agreed
 
 
@@ -186,18 +186,18 @@ async def _send(
         pulls = submitter.take_pulls() if follow else []
     except asyncio.CancelledError:
         if submitter.parts:
-            remark("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
+            warn("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
         raise
     finally:
-        for notice in submitter.notices if submitter.receipts else ():
-            remark(notice)
+        for notice in submitter.warnings if submitter.receipts else ():
+            warn(notice)
         await submitter.close()
     if follow:
         from slurmtui.cli.following import Follower
 
         return await Follower(workspace, submitter.receipts, pulls).follow()
     if submitter.is_recorded and any(part.destination for part in submitter.parts):
-        remark("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
+        warn("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
     return 0
 
 
@@ -206,9 +206,9 @@ async def _say_what_is_uploaded(request: "PlanRequest") -> None:
         from slurmtui.services.runs.code import scan_code
 
         code = await scan_code(request.spec.code, request.spec.input_files, request.spec.include)
-        remark(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
-        for line in filter(None, (*(f"  {name}" for name in code.sizes), code.surprise, *code.notices)):
-            remark(printable(line))
+        warn(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
+        for line in filter(None, (*(f"  {name}" for name in code.sizes), code.surprise, *code.warnings)):
+            warn(printable(line))
 
 
 async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
@@ -223,15 +223,15 @@ def _print_plan(planned: "SubmitPlan") -> None:
     """Only the script goes to stdout, and the tasks as comments, so that it can be saved and run."""
     from slurmtui.model.sweep import SweepTasks, as_words
 
-    for notice in planned.notices:
-        remark(notice)
+    for notice in planned.warnings:
+        warn(notice)
     sweep = planned.request.spec.sweep
     for part in planned.parts:
         submission = part.submission
         options = f", with {' '.join(part.options)}" if part.options else ""
         if part.inherited:
-            remark(printable(part.inherited))
-        remark(f"Would run in {submission.place} on {part.cluster.name}{options}:")
+            warn(printable(part.inherited))
+        warn(f"Would run in {submission.place} on {part.cluster.name}{options}:")
         script = part.shown
         print_bytes(
             printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script

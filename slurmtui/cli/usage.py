@@ -53,8 +53,8 @@ def nodes(as_data: bool) -> None:
 
     printed: list[str] = []
 
-    async def ask(surveyor: NodesPoller) -> "NodesReport":
-        survey = await surveyor.read()
+    async def ask(poller: NodesPoller) -> "NodesReport":
+        survey = await poller.read()
         if survey.room and not as_data:
             if printed:
                 print_data("")

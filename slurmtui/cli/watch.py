@@ -10,7 +10,7 @@ import click
 
 from slurmtui.base.units import format_time
 from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import log, print_data, print_error, remark
+from slurmtui.cli.output import log, print_data, print_error, warn
 from slurmtui.errors import ActionFailed, UsageError
 
 if TYPE_CHECKING:
@@ -47,12 +47,14 @@ async def _watch(workspace: "Workspace") -> int:
     await Watch(workspace, [*channels, printed], log, partial(_may_log_in, workspace)).run()
 
 
-async def _print(notice: "Notification") -> None:
+async def _print(notification: "Notification") -> None:
     from slurmtui.services.notifications.channels import TryLater
 
-    text = notice.shown_text.replace("\n", "; ")
+    text = notification.shown_text.replace("\n", "; ")
     try:
-        print_data(f"{format_time(notice.time)} {notice.shown_title}" + (f": {text}" if text else ""))
+        print_data(
+            f"{format_time(notification.time)} {notification.shown_title}" + (f": {text}" if text else "")
+        )
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -86,19 +88,19 @@ async def _send_test(workspace: "Workspace") -> int:
     config, terminal = workspace.config.notifications, own_terminal()
     channels = configured_channels(workspace, terminal)
     if not terminal and (config.terminal or config.bell):
-        remark("The terminal's notification and bell are left out, as stderr is not a terminal.")
+        warn("The terminal's notification and bell are left out, as stderr is not a terminal.")
     if not channels:
         raise UsageError(
             "There is no channel to test",
             hint=f"Add [notifications.webhook], .command, .terminal or .bell to {workspace.config_path}.",
         )
-    notice = Notification(
+    notification = Notification(
         event="test", title="Test from slurmtui", text="This channel works.", time=time.time()
     )
     code = 0
     for channel in channels:
         try:
-            await channel.send(notice)
+            await channel.send(notification)
         except ActionFailed as failure:
             print_data(f"{channel.name}: failed")
             print_error(failure)

@@ -63,8 +63,8 @@ def cause_in(lines: Sequence[str]) -> str | None:
     ending = lines[-_LAST_WORDS:]
     if found := re.search(_NOT_FOUND, ending[-1]) if ending else None:
         return f"command not found: {found[1] or found[2]}"[:_LONGEST]
-    last_words = next((line for line in reversed(ending) if re.search(_TROUBLE, line)), None)
-    words = _exception(lines) or last_words
+    last_stderr = next((line for line in reversed(ending) if re.search(_TROUBLE, line)), None)
+    words = _exception(lines) or last_stderr
     return words and re.sub(_SHELL_PREFIX, "", words.strip())[:_LONGEST]
 
 
@@ -122,7 +122,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """In its partition's queue, and the length of that."""
     causes: tuple[Cause, ...] = ()
     events: tuple[str, ...] = ()
-    cure: Change | None = None
+    fix: Change | None = None
     """What would let a job start that otherwise never will."""
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from slurmtui.model.job_id import array_of, count_tasks, task_ranges
 from slurmtui.model.sweep import SweepTasks
@@ -74,7 +74,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     held: bool = False
     stops_if_held: bool = False
     """It runs, and can be held all the same. Once released, it starts from the beginning."""
-    doomed: bool = False
+    never_starts: bool = field(default=False, name="doomed")
     """It will never start unless it is changed."""
     stdout_pattern: str | None = None
     stderr_pattern: str | None = None

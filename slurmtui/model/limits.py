@@ -44,8 +44,8 @@ class ClusterLimits(Struct, frozen=True, kw_only=True):
         names = asked.partition.split(",") if asked.partition else [None]
         known = [partition for name in names if (partition := self.partition(name))]
         if not known and asked.partition and self.partitions:
-            cure = suggest(asked.partition, [each.name for each in self.partitions])
-            return {"partition": f"There is no such partition. {cure}"}
+            fix = suggest(asked.partition, [each.name for each in self.partitions])
+            return {"partition": f"There is no such partition. {fix}"}
         return min((_excesses(partition, asked, total_gpus) for partition in known), key=len, default={})
 
 

@@ -65,8 +65,8 @@ def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def for_slack(notice: Notification) -> dict[str, object]:
-    text = notice.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+def for_slack(notification: Notification) -> dict[str, object]:
+    text = notification.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Slack needs <!here> for a mention, but Mattermost and Discord act on a bare @here.
     text = re.sub(r"@(?=\w)", "@\u200b", text)
     if len(units := text.encode("utf-16-le")) > 2 * _LONGEST_POST:
@@ -75,10 +75,10 @@ def for_slack(notice: Notification) -> dict[str, object]:
     return {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
 
-def for_terminal(notice: Notification, sequence: str) -> str:
+def for_terminal(notification: Notification, sequence: str) -> str:
     """The escape sequence that makes a terminal show a desktop notification."""
-    title = notice.shown_title
-    text = shortened(notice.shown_text.replace("\n", " · "), _LONGEST_TITLE)
+    title = notification.shown_title
+    text = shortened(notification.shown_text.replace("\n", " · "), _LONGEST_TITLE)
     if sequence == "osc777":
         return f"\x1b]777;notify;{title.replace(';', ',')};{text.replace(';', ',')}\x1b\\"
     if sequence == "osc99":

@@ -113,7 +113,7 @@ def decide(
         )
     surplus = max(0, lasting - most)
     pending = [job for job in newest_first if job.state is State.PENDING]
-    pending.sort(key=lambda job: not (job.held or job.doomed))
+    pending.sort(key=lambda job: not (job.held or job.never_starts))
     spare = ready[: max(0, surplus - len(pending))]
     return ScalingDecision(cancel=tuple(pending[:surplus]), ask=(*expiring, *spare))
 

@@ -54,7 +54,7 @@ class OriginalSubmission(Struct, frozen=True):
 class SubmitResult(Struct, frozen=True):
     cluster: str
     job_id: str
-    notices: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def ref(self) -> str:

@@ -76,7 +76,7 @@ class Attached:
         status = await self.channel.exit_status()
         self.ended = True
         if status is None:
-            raise self._host.link_lost()
+            raise self._host.connection_lost_error()
         return status
 
     async def _read_errors(self) -> bytes:
@@ -149,7 +149,7 @@ async def _wait_until_ready(host: Host, attached: Attached, ready: Marker) -> st
     if told:
         return told
     if not host.connected:
-        raise host.link_lost()
+        raise host.connection_lost_error()
     raise no_shell(host.name, decode(bytes(printed)).strip())
 
 

@@ -58,7 +58,7 @@ class Result(Struct, frozen=True):
         return decode(self.stdout)
 
     @property
-    def complaint(self) -> str:
+    def stderr_text(self) -> str:
         return decode(self.stderr).strip()
 
 

@@ -105,7 +105,7 @@ class Host:
         """The time by its clock, which is that of its jobs and files."""
         return time.time() + (self.clock_ahead or 0)
 
-    def link_lost(self) -> ConnectionLost:
+    def connection_lost_error(self) -> ConnectionLost:
         return self._transport.fault or connection_lost_error(self.name)
 
     def _not_connected(self) -> ConnectionLost:
@@ -213,7 +213,7 @@ class Host:
                 "The scheduler or a file system there may be stuck. Try again later.",
             ) from None
         except ConnectionLost:
-            raise self.link_lost() from None
+            raise self.connection_lost_error() from None
 
     def _forget(self, running: asyncio.Task[Result]) -> None:
         self._running.discard(running)

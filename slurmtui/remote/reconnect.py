@@ -79,12 +79,12 @@ class Outage:
 
     def __init__(
         self,
-        remark: Callable[[str], None] = lambda _: None,
+        warn: Callable[[str], None] = lambda _: None,
         *,
         first_pause: float = _FIRST_PAUSE,
         longest_pause: float = _LONGEST_PAUSE,
     ) -> None:
-        self._remark = remark
+        self._warn = warn
         self._pauses = first_pause, longest_pause
         self.failures = 0
         self._error: Unreachable | None = None
@@ -93,7 +93,7 @@ class Outage:
     def failed(self, error: Unreachable) -> float:
         """Returns the seconds before the next try. The user is told of the first failure."""
         if not self.failures:
-            self._remark(f"{error.title}; trying again")
+            self._warn(f"{error.title}; trying again")
         self.failures += 1
         pause = backoff(self.failures, *self._pauses)
         self._error, self._next_try = error, time.monotonic() + pause

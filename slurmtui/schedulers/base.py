@@ -80,16 +80,16 @@ class Scheduler(ABC):
         """The same for options in the scheduler's own words."""
 
     @abstractmethod
-    def asked_for(self, submission: Submission) -> Resources:
+    def requested_resources(self, submission: Submission) -> Resources:
         """What it asks for in the end, with the CPUs, GPUs and memory that one node must have."""
 
     @abstractmethod
-    def afresh(self, submission: Submission) -> Submission:
+    def without_dependencies(self, submission: Submission) -> Submission:
         """For a rerun: without the options that made it wait for other jobs or for a time."""
 
     @reads
     @abstractmethod
-    async def offer(self) -> ClusterLimits: ...
+    async def cluster_limits(self) -> ClusterLimits: ...
 
     @reads
     @abstractmethod
@@ -97,7 +97,7 @@ class Scheduler(ABC):
 
     @reads
     @abstractmethod
-    async def review(self, submission: Submission) -> tuple[str, ...]:
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         """What it asks for and will not get, in words for the person. Changes nothing."""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class Scheduler(ABC):
 
     @reads
     @abstractmethod
-    async def recall(self, job: Job) -> OriginalSubmission:
+    async def original_submission(self, job: Job) -> OriginalSubmission:
         """How it was submitted. Raises NotFound if its script is lost."""
 
     @abstractmethod

@@ -250,7 +250,7 @@ async def _earlier_answer(host: Host, tag: str) -> Result | None:
         return None
     answer = _answer(host, result)
     if result.status:
-        raise uncertain(host, result.complaint)
+        raise uncertain(host, result.stderr_text)
     return None if answer.status == _NEVER_RAN else answer
 
 
@@ -317,6 +317,6 @@ async def make_log_folders(host: Host, folders: Iterable[str], option: str, *, l
     if result.status:
         raise ActionFailed(
             f"The job's log folder cannot be made on {host.name}",
-            result.complaint,
+            result.stderr_text,
             f"Without it the job would fail at once. Choose another with {option}.",
         )

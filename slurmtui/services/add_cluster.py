@@ -151,7 +151,7 @@ class HostSuggestion(Struct, frozen=True):
     host: str | None
     """None for this machine."""
     hostname: str = ""
-    remark: str = ""
+    note: str = ""
 
     @property
     def label(self) -> str:
@@ -163,7 +163,7 @@ async def known_hosts(config: Config) -> list[HostSuggestion]:
     hosts = await asyncio.to_thread(read_ssh_hosts)
     return [
         *(HostSuggestion(host.alias, host.hostname, added.get(host.alias, "")) for host in hosts),
-        HostSuggestion(None, remark=added.get(None, "no SSH")),
+        HostSuggestion(None, note=added.get(None, "no SSH")),
     ]
 
 
@@ -182,5 +182,5 @@ def matching_hosts(known: Sequence[HostSuggestion], typed: str) -> list[HostSugg
     return (
         found
         if any(offer.host == typed for offer in found)
-        else [*found, HostSuggestion(typed, remark="as typed")]
+        else [*found, HostSuggestion(typed, note="as typed")]
     )

@@ -90,7 +90,7 @@ class RunLookup:
         async for batch in in_batches(jobs):
             for job in batch:
                 if parts := by_id.get(family := parent_id_of(job.id)):
-                    if family in tags and _is_in_doubt(parts, job):
+                    if family in tags and _is_uncertain(parts, job):
                         job = replace(job, tag=tags[family])
                     if part := _maker(parts, job):
                         job = self._with_run(job, part, runs.get(part.run))
@@ -102,7 +102,7 @@ class RunLookup:
         newest: dict[str, Job] = {}
         async for batch in in_batches(jobs):
             for job in batch:
-                if (parts := by_id.get(family := parent_id_of(job.id))) and _is_in_doubt(parts, job):
+                if (parts := by_id.get(family := parent_id_of(job.id))) and _is_uncertain(parts, job):
                     newest[family] = max(newest.get(family, job), job, key=lambda each: each.submit or 0)
         if not newest or not isinstance(scheduler := self._scheduler(), ForgetsTasks):
             return {}
@@ -131,7 +131,7 @@ def _maker(parts: Sequence[Part], job: Job) -> Part | None:
     return next((part for part in makers if fits_closely(job, part.sent_between)), next(iter(makers), None))
 
 
-def _is_in_doubt(parts: Sequence[Part], job: Job) -> bool:
+def _is_uncertain(parts: Sequence[Part], job: Job) -> bool:
     """Whether it is later than a submit of ours with its id, and so either a requeue of that or a new job."""
     if job.tag is not None or any(fits_closely(job, part.sent_between) for part in parts):
         return False
@@ -150,7 +150,7 @@ class Cluster:
     ) -> None:
         self.name = name
         self.config = config
-        self.memory = ClusterStore(database or Database(None), name, config)
+        self.store = ClusterStore(database or Database(None), name, config)
         self.runs = RunLookup(runs or RunStore(None), config, lambda: self.scheduler)
         self.after_connect: Callable[[Cluster], Awaitable[None]] | None = None
         self.written = CopiedFiles(database.path.parent if database and database.path else None)

@@ -132,10 +132,10 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
                 # What is stored is listed as the person's own.
                 is_own = job.user in (None, cluster.host.account.user)
                 if is_own and not (log.is_relayed or is_named_for(job, log.path)):
-                    await cluster.memory.save([replace(job, cause=cause)], time.time())
+                    await cluster.store.save([replace(job, cause=cause)], time.time())
                 return cause
     # One that was read while the log was still the job's.
-    stored = await cluster.memory.families([job.id])
+    stored = await cluster.store.families([job.id])
     return next((each.cause for each in stored if (each.id, each.start) == (job.id, job.start)), None)
 
 

@@ -61,7 +61,7 @@ class Monitor:
         self._pollers: dict[str, Poller] = {}
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
         self._rounds: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
-        self._lookout: NotificationService | None = None
+        self._notifications: NotificationService | None = None
         self._watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
         """Each cluster as it is taken in, for the notifications."""
         self._unstarted: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
@@ -82,7 +82,7 @@ class Monitor:
 
     async def run(self) -> None:
         """Polls, and takes up the transfers that no other slurmtui has, until it is cancelled."""
-        self._unstarted.put_nowait(self.transfers.take_up_remembered)
+        self._unstarted.put_nowait(self.transfers.resume_saved)
         async with asyncio.TaskGroup() as group:
             while True:
                 group.create_task((await self._unstarted.get())())
@@ -91,12 +91,14 @@ class Monitor:
         """Has `run` send notifications too, through these channels."""
         from slurmtui.services.notifications.service import NotificationService
 
-        self._lookout = NotificationService(self.workspace, channels, self.started, lambda: self.window)
-        self._unstarted.put_nowait(partial(self._lookout.run, self._watched))
+        self._notifications = NotificationService(self.workspace, channels, self.started, lambda: self.window)
+        self._unstarted.put_nowait(partial(self._notifications.run, self._watched))
 
     async def close(self) -> None:
         """Ends the transfers and notifications, once `run` is cancelled. The rest stays for the next run."""
-        await asyncio.gather(self.transfers.close(), *([self._lookout.close()] if self._lookout else []))
+        await asyncio.gather(
+            self.transfers.close(), *([self._notifications.close()] if self._notifications else [])
+        )
 
     async def until_opened(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -127,11 +129,11 @@ class Monitor:
         for poller in self._pollers.values():
             poller.set_window(seconds)
 
-    def notice_activity(self, *, answered: bool = False) -> None:
+    def note_activity(self, *, answered: bool = False) -> None:
         """`answered` is for a key whose effect is already on the screen."""
         cooperative.note_keypress(answered=answered)
         for poller in self._pollers.values():
-            poller.notice_activity()
+            poller.note_activity()
 
     async def act(self, change: Change, jobs: Sequence[Job]) -> list[Outcome]:
         """Each cluster at once. One that cannot be asked fails only its own jobs."""
@@ -164,7 +166,7 @@ class Monitor:
         except SlurmtuiError as error:
             if submitter.in_doubt or not submitter.receipts:
                 raise
-            submitter.notices.insert(0, str(error))
+            submitter.warnings.insert(0, str(error))
             return True
         finally:
             if not submitter.in_doubt:

@@ -116,7 +116,7 @@ class NodesPoller:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.pace = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
+        self.schedule = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
         self.survey = NodesReport(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
         self._asking = self._hurried = False
         self._shares_at = -math.inf
@@ -125,7 +125,7 @@ class NodesPoller:
     def is_due(self) -> bool:
         """Logging in is left to the cluster's poller."""
         ready = self.survey.supported and self.cluster.host.connected and not self._asking
-        return ready and (self._hurried or self.pace.delay() == 0)
+        return ready and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
         """The person asked."""
@@ -144,15 +144,15 @@ class NodesPoller:
         scheduler = self.cluster.scheduler
         if not isinstance(scheduler, Nodes):
             return self.survey
-        self.pace.polling()
+        self.schedule.polling()
         try:
             await self.cluster.connect()
             room = await scheduler.list_nodes()
         except SlurmtuiError as error:
-            self.pace.failed(connected=True)
+            self.schedule.failed(connected=True)
             self.survey = replace(self.survey, error=error)
             return self.survey
-        self.pace.succeeded()
+        self.schedule.succeeded()
         self.survey = replace(self.survey, room=room, taken_at=time.time(), error=None)
         if abs(time.time() - self._shares_at) >= _SHARES_EVERY:
             self._shares_at = time.time()

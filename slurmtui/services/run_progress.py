@@ -77,7 +77,7 @@ _ASK_AGAIN_AFTER = 60
 
 
 async def settle_interrupted(
-    cluster: Cluster, unsettled: Sequence[Part], remark: Callable[[str], None]
+    cluster: Cluster, unsettled: Sequence[Part], warn: Callable[[str], None]
 ) -> None:
     """For a cluster that is connected. A part in doubt on another waits for a connection to that."""
     store = cluster.runs.store
@@ -91,20 +91,20 @@ async def settle_interrupted(
             parts = [part for part in await store.parts_of(run_tag) or () if part.submit == submit]
             run = (await store.runs([run_tag])).get(run_tag)
             if run and not all(part.is_settled for part in parts):
-                await _settle(cluster, run, parts, remark)
+                await _settle(cluster, run, parts, warn)
         finally:
             claim.release()
 
 
-async def _settle(cluster: Cluster, run: Run, parts: list[Part], remark: Callable[[str], None]) -> None:
+async def _settle(cluster: Cluster, run: Run, parts: list[Part], warn: Callable[[str], None]) -> None:
     before = list(parts)
-    notices: list[str] = []
+    warnings: list[str] = []
     for place, part in enumerate(parts):
         is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
         # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
         is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:place])
         if is_here and not part.is_settled and (is_next or part.sent is SubmitState.IN_DOUBT):
-            parts[place] = await _looked_up(cluster, part, parts, notices)
+            parts[place] = await _looked_up(cluster, part, parts, warnings)
         if parts[place].sent is SubmitState.NOT_YET:
             parts[place] = replace(part, sent=SubmitState.NEVER)
     in_doubt = [part for part in parts if not part.is_settled]
@@ -112,24 +112,24 @@ async def _settle(cluster: Cluster, run: Run, parts: list[Part], remark: Callabl
         cluster.runs.asked_in_vain[in_doubt[0].submit] = time.monotonic()
     if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
         await asyncio.to_thread(shutil.rmtree, run.code_copy, ignore_errors=True)
-    if parts != before or notices:
-        remark("\n".join([_report(run, parts), *notices]))
+    if parts != before or warnings:
+        warn("\n".join([_report(run, parts), *warnings]))
         await cluster.runs.store.save(*parts)
 
 
-async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], notices: list[str]) -> Part:
-    """The part as accepted or as never sent, or unchanged if the scheduler cannot say. Adds to `notices`."""
+async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], warnings: list[str]) -> Part:
+    """The part as accepted or as never sent, or unchanged if the scheduler cannot say. Adds to `warnings`."""
     try:
         if receipt := await _job_of(cluster, part):
-            notices += receipt.notices
+            warnings += receipt.warnings
             return await accepted(cluster, part, receipt.job_id, parts)
     except ConnectionLost:
         raise
     except SentElsewhere as error:
-        notices.append(str(error))
+        warnings.append(str(error))
     except SlurmtuiError as error:
         if part.sent is SubmitState.IN_DOUBT:
-            notices.append(error.title)
+            warnings.append(error.title)
         return part
     return replace(part, sent=SubmitState.NEVER)
 

@@ -103,14 +103,14 @@ class TransferQueue:
     def under_way(self) -> list[QueuedTransfer]:
         return [transfer for transfer in self.transfers if transfer.under_way]
 
-    async def take_up_remembered(self) -> None:
+    async def resume_saved(self) -> None:
         await self._take_up_results()
         claimed, notes = (
             await asyncio.to_thread(transfers.claim_all, self._folder) if self._folder else ([], [])
         )
         for note in set(notes) - self._said:
             self._said.add(note)
-            self._workspace.remark(note)
+            self._workspace.warn(note)
         for kept in claimed:
             order, clusters = kept.order, self._workspace.clusters
             same = {
@@ -183,7 +183,7 @@ class TransferQueue:
 
     def look_for_more(self) -> None:
         """A submit, here or in another process, may have left a pull for us."""
-        self._do(asyncio.create_task(self.take_up_remembered()))
+        self._do(asyncio.create_task(self.resume_saved()))
 
     def _start_due(self) -> None:
         """The pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
@@ -206,7 +206,7 @@ class TransferQueue:
                 transfer.task.cancel()
         self._forget(transfer)
         if transfer.pull and transfer.pull.is_owed:
-            self._do(asyncio.create_task(transfer.pull.call_off()))
+            self._do(asyncio.create_task(transfer.pull.cancel()))
 
     def retry(self, transfer: QueuedTransfer, *, overwrite: bool = False) -> None:
         if not transfer.has_ended:
@@ -282,14 +282,14 @@ class TransferQueue:
             text = f"{transfer.label} are in {transfer.order.destination}. The clean-up waits for accounting."
             if text not in self._said:
                 self._said.add(text)
-                self._workspace.remark(f"The {text}")
+                self._workspace.warn(f"The {text}")
 
     def _remember(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
                 kept = await asyncio.to_thread(transfers.save_transfer, folder, transfer.order)
             except OSError as error:
-                self._workspace.remark(
+                self._workspace.warn(
                     f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"
                 )
                 return

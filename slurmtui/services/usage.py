@@ -221,7 +221,7 @@ class UsagePoller:
         self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, Measured]
     ) -> None:
         self.cluster = cluster
-        self.pace = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
+        self.schedule = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
         self.error: SlurmtuiError | None = None
         self.taken_at: float | None = None
         self._known = known
@@ -250,26 +250,26 @@ class UsagePoller:
 
     @property
     def is_due(self) -> bool:
-        return bool(self.unsettled) and (self._hurried or self.pace.delay() == 0)
+        return bool(self.unsettled) and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
         """The person asked."""
         self._hurried = bool(self.unsettled)
-        self.pace.notice_activity()
+        self.schedule.note_activity()
 
     async def read(self) -> None:
         """A failure keeps the last figures, and sets `error`."""
         jobs, scheduler, self._hurried = self.unsettled, self.cluster.scheduler, False
-        self.pace.polling()
+        self.schedule.polling()
         try:
             found = await scheduler.measure(jobs) if jobs and isinstance(scheduler, Measures) else {}
         except SlurmtuiError as error:
             self.error = error
-            self.pace.failed(connected=True)
+            self.schedule.failed(connected=True)
         else:
             self._known.update({_stage_of(job): found.get(job.id, _NOT_MEASURED) for job in jobs})
             self.error, self.taken_at = None, time.time()
-            self.pace.succeeded()
+            self.schedule.succeeded()
 
 
 async def measure(cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:

@@ -49,11 +49,11 @@ class Workspace:
         self.config = config
         self.config_path = config_path
         self.command_log = CommandLog()
-        self.transports = Transports(prompter, lambda text: self.remark(text))
+        self.transports = Transports(prompter, lambda text: self.warn(text))
         self.state_folder = state_folder() if remember else None
         self.database = Database(self.state_folder)
         self.runs = RunStore(self.state_folder)
-        self.remark: Callable[[str], None] = lambda _: None
+        self.warn: Callable[[str], None] = lambda _: None
         """Tells the user of what happened beside what they asked for. Each front end sets it."""
         self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
@@ -124,7 +124,7 @@ class Workspace:
         if unsettled := await self.runs.unsettled_parts():
             from slurmtui.services.run_progress import settle_interrupted
 
-            await settle_interrupted(cluster, unsettled, self.remark)
+            await settle_interrupted(cluster, unsettled, self.warn)
 
     def _config_of(self, name: str) -> ClusterConfig:
         if name in self.config.clusters:

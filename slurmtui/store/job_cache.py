@@ -259,7 +259,7 @@ class ClusterStore:
         self._decoder = JobDecoder(name)
         self._picks: dict[tuple[object, bool], str] = {}
 
-    async def recall(self, since: float, clock_ahead: float | None = None) -> AsyncIterator[JobPage]:
+    async def load(self, since: float, clock_ahead: float | None = None) -> AsyncIterator[JobPage]:
         """Active jobs first, and then those that ended last. `since` is by this machine's clock."""
         place: Place = TOP
         first: tuple[int, Coverage] | None = None
@@ -311,7 +311,7 @@ class ClusterStore:
 
         await self._write(write)
 
-    async def doubt_coverage(self) -> None:
+    async def invalidate_coverage(self) -> None:
         await self._write(lambda tables: tables.set_coverage(tables.coverage.after_failure(time.time())))
 
     async def picked_log(self, job: Job, *, stderr: bool) -> str | None:

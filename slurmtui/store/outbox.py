@@ -28,13 +28,13 @@ _MOST_KEYS = 900
 class OutboxEntry(NamedTuple):
     cluster: str
     key: str | None
-    notice: Notification
+    notification: Notification
 
 
 class Pending(NamedTuple):
     """What a channel is to send next, the oldest first."""
 
-    notices: Sequence[Notification] = ()
+    notifications: Sequence[Notification] = ()
     pause: float = 0
     """There are some, but the channel must rest for so many seconds."""
     rows: Sequence[tuple[int, str]] = ()
@@ -131,7 +131,7 @@ class Outbox:
             )
 
         stored = await self._database.write(write) or Pending()
-        return write(self._spare) if self._spare and not (stored.notices or stored.pause) else stored
+        return write(self._spare) if self._spare and not (stored.notifications or stored.pause) else stored
 
     async def settle(self, channel: str, pending: Pending, count: int, pause: float = 0) -> None:
         """The channel is done with the first `count`, and rests for `pause` seconds."""
@@ -167,7 +167,10 @@ class Outbox:
 def _insert(opened: sqlite3.Connection, entries: Sequence[OutboxEntry]) -> bool:
     opened.executemany(
         "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, NULL, ?, ?, ?)",
-        [(cluster, key, notice.event, notice.time, to_json(notice)) for cluster, key, notice in entries],
+        [
+            (cluster, key, notification.event, notification.time, to_json(notification))
+            for cluster, key, notification in entries
+        ],
     )
     return True
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from slurmtui.base.versioned_json import from_json
+from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job
 from slurmtui.store.database import Damaged
@@ -25,8 +25,7 @@ def encode(value: Job | Coverage) -> str:
         return msgspec.json.encode(value).decode()
     except UnicodeEncodeError:
         # msgspec refuses the surrogates that stand for bytes that are not UTF-8.
-        fields = msgspec.structs.asdict(value)
-        return json.dumps({name: each for name, each in fields.items() if each is not None})
+        return to_json(value)
 
 
 def decode_nested(record: bytes, kind: type[_Nested]) -> _Nested:

@@ -88,7 +88,7 @@ class SlurmtuiApp(TerminalApp):
         self._quit_question: Confirm | None = None
         self._prompter = AppPrompter(self)
         self.workspace = open_workspace(self._prompter)
-        self.workspace.remark = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
+        self.workspace.warn = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
         preferences = SavedPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
         self.monitor = Monitor(
@@ -136,10 +136,10 @@ class SlurmtuiApp(TerminalApp):
         if isinstance(event, events.Key) and not event.is_forwarded and self._typeahead.is_idle:
             view = self.focused
             if isinstance(view, LineView) and view.move_at_once(event.key):
-                self.monitor.notice_activity(answered=True)
+                self.monitor.note_activity(answered=True)
                 return
         if isinstance(event, events.Key | events.MouseDown | events.AppFocus):
-            self.monitor.notice_activity()
+            self.monitor.note_activity()
         if not (
             self._typeahead.holds_back(event)
             or self._prompter.takes_key(event)

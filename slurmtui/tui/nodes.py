@@ -191,7 +191,7 @@ class NodesView(SideView):
 
     def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__(monitor, feed, transfers)
-        self._surveyors: dict[str, NodesPoller] = {}
+        self._pollers: dict[str, NodesPoller] = {}
         self._partitions: Grid[PartitionRow] = Grid(
             lambda row: f"{row.survey.cluster} {row.partition.name} {row.kind}", id="partitions"
         )
@@ -216,26 +216,26 @@ class NodesView(SideView):
         self.tick()
 
     def on_key(self) -> None:
-        for surveyor in self._surveyors.values():
-            surveyor.pace.notice_activity()
+        for poller in self._pollers.values():
+            poller.schedule.note_activity()
 
     on_grid_cursor_moved = on_key
 
     def tick(self) -> None:
         for cluster in self.monitor.workspace.clusters:
-            if cluster.name not in self._surveyors:
-                self._surveyors[cluster.name] = NodesPoller(cluster)
+            if cluster.name not in self._pollers:
+                self._pollers[cluster.name] = NodesPoller(cluster)
             # Ticks also reach a view that lies just under another.
-            if self.is_active and self._surveyors[cluster.name].is_due:
-                self.run_worker(self._read(self._surveyors[cluster.name]))
+            if self.is_active and self._pollers[cluster.name].is_due:
+                self.run_worker(self._read(self._pollers[cluster.name]))
         self._draw()
 
-    async def _read(self, surveyor: NodesPoller) -> None:
-        await surveyor.read_if_due()
+    async def _read(self, poller: NodesPoller) -> None:
+        await poller.read_if_due()
         self._draw()
 
     def _draw(self) -> None:
-        surveys = [each.survey for each in self._surveyors.values()]
+        surveys = [each.survey for each in self._pollers.values()]
         if list(map(id, surveys)) != list(map(id, self._shown)):
             self._shown = surveys
             partitions, outages = partition_rows(surveys), outage_rows(surveys)
@@ -245,10 +245,10 @@ class NodesView(SideView):
         answered = ", ".join(each.cluster for each in surveys if each.room)
         self._partitions.show_placeholder(none)
         self._outages.show_placeholder(f"No node is down on {answered}." if answered else none)
-        width = max(map(len, self._surveyors), default=0)
+        width = max(map(len, self._pollers), default=0)
         lines = Content("\n").join(
             cluster_line(each.survey, width, connected=each.cluster.connected)
-            for each in self._surveyors.values()
+            for each in self._pollers.values()
         )
         if not lines.is_same(self._shown_lines):
             self._shown_lines = lines
@@ -260,8 +260,8 @@ class NodesView(SideView):
 
     def action_refresh(self) -> None:
         super().action_refresh()
-        for surveyor in self._surveyors.values():
-            surveyor.hurry()
+        for poller in self._pollers.values():
+            poller.hurry()
         self.tick()
 
     def action_troubled_nodes(self) -> None:

@@ -41,25 +41,25 @@ class AppChannels:
         app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
         app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
 
-    def _bundle(self, notices: Sequence[Notification]) -> list[Notification]:
-        notices = [each for each in notices if not self._own_cancels.account_for(each)]
-        missed = [each for each in notices if self._was_missed(each) and each.event in _LASTING]
-        fresh = [each for each in notices if not self._was_missed(each)]
+    def _bundle(self, notifications: Sequence[Notification]) -> list[Notification]:
+        notifications = [each for each in notifications if not self._own_cancels.account_for(each)]
+        missed = [each for each in notifications if self._was_missed(each) and each.event in _LASTING]
+        fresh = [each for each in notifications if not self._was_missed(each)]
         return [
             *([digest(missed, _LINES_IN_A_DIGEST, "While slurmtui was closed")] if missed else []),
             *(fresh if len(fresh) <= _MOST_TOASTS else [digest(fresh, _LINES_IN_A_DIGEST)]),
         ]
 
-    def _was_missed(self, notice: Notification) -> bool:
-        return notice.late or notice.time < self._started
+    def _was_missed(self, notification: Notification) -> bool:
+        return notification.late or notification.time < self._started
 
-    async def _toast(self, notice: Notification) -> None:
-        is_bad = notice.event in ("fail", "limit", "pool")
+    async def _toast(self, notification: Notification) -> None:
+        is_bad = notification.event in ("fail", "limit", "pool")
         toast(
             self._app,
-            notice.shown,
+            notification.shown,
             "warning" if is_bad else "information",
-            0 if notice.job else _TO_READ_MANY,
+            0 if notification.job else _TO_READ_MANY,
         )
 
     def _write(self, text: str) -> None:

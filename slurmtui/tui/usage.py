@@ -57,7 +57,7 @@ class UsageTab(LineView):
 
     def on_key(self) -> None:
         if self._meter:
-            self._meter.pace.notice_activity()
+            self._meter.schedule.note_activity()
 
     def on_resize(self) -> None:
         self._draw()

@@ -135,7 +135,7 @@ async def test_the_ways_for_a_mac_work_with_linuxs_ps_and_perl(site, monkeypatch
 @pytest.mark.long
 async def test_an_array_with_no_cap_runs_a_task_for_each_cpu_and_says_so(site):
     array = await site.submit("true", "--array=0-299")
-    assert f"Runs {len(os.sched_getaffinity(0))} task" in site.notices[0]
+    assert f"Runs {len(os.sched_getaffinity(0))} task" in site.warnings[0]
     await site.until(array, State.COMPLETED, timeout=120)
     assert len(recorded_pids(array, "start")) == len(list(site.folder.glob(f"job-{array}_*.out"))) == 300
 

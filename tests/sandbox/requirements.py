@@ -11,10 +11,10 @@ from tests.sandbox.commands import PATH, SandboxError, execute, output
 class Unavailable(SandboxError):
     """This machine lacks something that the sandbox needs."""
 
-    def __init__(self, reason: str, cure: str) -> None:
-        super().__init__(f"{reason} {cure}")
+    def __init__(self, reason: str, fix: str) -> None:
+        super().__init__(f"{reason} {fix}")
         self.reason = reason
-        self.cure = cure
+        self.fix = fix
 
 
 class KernelUnfit(Unavailable):

@@ -70,13 +70,13 @@ def test_reach(laptop, dead_port):
     assert "Check the host and port" in fails_at("reach", laptop, 3, port=dead_port)
 
 
-@pytest.mark.parametrize(("changed", "cure"), [(True, "ssh-keygen -R"), (False, "in a terminal")])
-def test_host_key(sandbox, laptop, changed, cure):
+@pytest.mark.parametrize(("changed", "fix"), [(True, "ssh-keygen -R"), (False, "in a terminal")])
+def test_host_key(sandbox, laptop, changed, fix):
     server = sandbox.servers["alpha"]
     entry = f"[127.0.0.1]:{server.port} {sandbox.wrong_key.with_suffix('.pub').read_text()}"
     known_hosts = laptop.file("known_hosts", entry if changed else "")
     sandbox.add_alias("stranger", server, f"UserKnownHostsFile {known_hosts}")
-    assert cure in fails_at("host key", laptop, 4, host="stranger")
+    assert fix in fails_at("host key", laptop, 4, host="stranger")
 
 
 def test_login(laptop):

@@ -97,30 +97,30 @@ async def test_info_does_not_pass_off_the_matching_tasks_as_their_array(sandbox,
 async def test_marked_jobs_on_two_clusters_are_cancelled_and_each_is_reported(sandbox, laptop, sweep):
     folder = sandbox.folder("marked")
     ending = sandbox.sbatch("alpha", "until [ -e go ]; do sleep 0.1; done", "-J", "doomed-a", cwd=folder)
-    doomed = sandbox.sbatch("beta", "sleep 300", "-J", "doomed-b")
+    never_starts = sandbox.sbatch("beta", "sleep 300", "-J", "doomed-b")
     spared = sandbox.sbatch("beta", "sleep 300", "-J", "spared")
     async with laptop.app((80, 24)) as user:
         await user.go_to(f"alpha:{sweep}")
         await user.press("space")
         await user.see("9 marked")
         await show_only(user, "doomed")
-        await user.go_to(f"beta:{doomed}")
+        await user.go_to(f"beta:{never_starts}")
         await user.press("space")
         await user.go_to(f"alpha:{ending}")
         await user.press("space")
         newcomer = sandbox.sbatch("alpha", "true", "--hold", "-J", "doomed-c")
         await user.refresh_until_row("alpha", newcomer, "doomed-c")
-        await user.see("11 marked", f"* alpha {ending} ", f"* beta {doomed} ")
+        await user.see("11 marked", f"* alpha {ending} ", f"* beta {never_starts} ")
         await user.press("c")
         await user.see(
-            "Cancel 3 jobs (10 tasks in all)?", f'beta:{doomed} "doomed-b"', '"lr-sweep" (8 tasks)'
+            "Cancel 3 jobs (10 tasks in all)?", f'beta:{never_starts} "doomed-b"', '"lr-sweep" (8 tasks)'
         )
         (folder / "go").touch()
         await asyncio.to_thread(sandbox.wait_for, "alpha", ending, "COMPLETED")
         await user.press("y")
         await user.see("2 cancelled, 1 had already finished")
         await user.press("O")
-        await user.see(f"alpha:{ending} had already finished (COMPLETED)", f"beta:{doomed} cancelled")
+        await user.see(f"alpha:{ending} had already finished (COMPLETED)", f"beta:{never_starts} cancelled")
     assert (list(queue(sandbox)), list(queue(sandbox, cluster="beta"))) == ([newcomer], [spared])
 
 

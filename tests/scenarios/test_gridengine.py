@@ -229,7 +229,7 @@ def test_a_wrappers_own_number_is_not_the_job(rig):
 async def test_queues_are_offered_with_their_time_limits(rig):
     async with rig.site() as site:
         await site.cluster.connect()
-        offer = await site.cluster.scheduler.offer()
+        offer = await site.cluster.scheduler.cluster_limits()
     assert [(each.name, each.time) for each in offer.partitions] == [("all.q", None), ("short.q", 1800)]
     assert list(offer.excesses(Resources(partition="short.q", time=3600, gpus=1))) == ["time"]
 

@@ -225,7 +225,7 @@ async def test_a_task_that_a_success_policy_left_out_has_not_completed_and_a_nam
         team.admin("delete", "job", "race")
         team.create(team.manifest("race", "true"))
         with pytest.raises(NotFound):
-            await cluster.scheduler.recall(jobs[0])
+            await cluster.scheduler.original_submission(jobs[0])
 
 
 def test_a_job_keeps_its_exit_code_once_its_pod_is_gone(team):

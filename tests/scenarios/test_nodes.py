@@ -88,8 +88,8 @@ async def test_the_view(sandbox, laptop, busy):
         view, ticks = user.app.screen, []
         await user.until(lambda: asked(user) == 4)
         await user.press("3")
-        for surveyor in view._surveyors.values():
-            surveyor.hurry()
+        for poller in view._pollers.values():
+            poller.hurry()
         view.set_interval(0.5, lambda: ticks.append(1))
         await user.until(lambda: len(ticks) >= 2)
         assert asked(user) == 4

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from slurmtui.services.notifications.service import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
@@ -76,7 +76,7 @@ async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhoo
         await user.see("While slurmtui was closed: 1 failed", f"{SHOWN} ({ref}) failed")
         (text,) = await eventually(lambda: webhook.accepted)
         async with here.workspace() as elsewhere:
-            await send_pool_notice(elsewhere, "Workers keep crashing", "", pytest.fail)
+            await send_pool_notification(elsewhere, "Workers keep crashing", "", pytest.fail)
         await user.press("r")
         await user.see("Workers keep crashing")
     assert text.startswith(rf"&lt;!here&gt; [b]\x1b]0;x\x07 ({ref}) failed after 0:0")
@@ -284,10 +284,10 @@ def test_watch_gets_a_code_from_askpass_or_the_terminal_and_otherwise_exits(sand
             wait_until(lambda: terminal.screen.count("coded: watching") == 2)
 
 
-def store_as_released(laptop, *notices):
+def store_as_released(laptop, *notifications):
     """With only the fields that the first release wrote."""
     with closing(sqlite3.connect(laptop.state / HISTORY.file_name)) as opened, opened:
-        for event, title, text in notices:
+        for event, title, text in notifications:
             record = {"event": event, "title": title, "text": text, "time": time.time()}
             opened.execute(
                 "INSERT INTO notices VALUES (NULL, ?, NULL, NULL, ?, ?, ?)",
@@ -315,7 +315,7 @@ async def test_a_webhook_is_given_no_text_from_a_log(here, webhook):
         await watch.until(lambda: len(webhook.accepted) == 4 and len(kept(here)) == 9)
     assert webhook.accepted[2:] == ["workers crash", "Jobs: 6 failed" + "\n✗ old failed" * 6]
     assert "hunter2" not in str(webhook.requests)
-    assert all("hunter2" in notice["text"] for notice in kept(here))
+    assert all("hunter2" in notification["text"] for notification in kept(here))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -334,4 +334,4 @@ async def test_what_was_being_sent_when_watch_was_stopped_is_sent_by_the_next(he
     async with watching(here.workspace()) as watch:
         await watch.until(lambda: webhook.accepted and len(kept(here)) == 10, 15)
     assert [text.partition("\n")[0] for text in webhook.accepted] == ["Jobs: 10 failed"]
-    assert [notice["title"] for notice in kept(here)] == titles
+    assert [notification["title"] for notification in kept(here)] == titles

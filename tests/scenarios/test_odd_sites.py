@@ -108,9 +108,9 @@ async def test_a_profile_that_switches_shell_works_and_one_that_exits_is_explain
     sandbox.add_alias("odd", sandbox.servers["alpha"], user=user)
     assert laptop.configure("odd").json("jobs") == []
     user.write(user.home / ".bash_profile", "echo 'open terminal failed'; exit 1\n")
-    complaint = laptop.run("jobs", code=3).stderr
-    assert "open terminal failed" in complaint
-    assert "login_shell = false" in complaint
+    stderr_text = laptop.run("jobs", code=3).stderr
+    assert "open terminal failed" in stderr_text
+    assert "login_shell = false" in stderr_text
     assert laptop.configure("odd", odd={"login_shell": False}).json("jobs") == []
 
 

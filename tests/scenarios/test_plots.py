@@ -301,7 +301,7 @@ async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
         # Leaving part way loses nothing.
         await user.press("l", "m")
         await user.see("1,000,000 points", "100┤", timeout=120)
-        series = user.app.view.pane.tab.gathering.readings[0].metrics.series["loss"]
+        series = user.app.view.pane.tab.collector.readings[0].metrics.series["loss"]
         points = series.curve("step", extremes=True)
         assert len(points) < 3100 and (654321, 777) in points
 

@@ -183,7 +183,7 @@ async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox
             with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
                 for _ in range(rounds):
                     await keeper.round()
-                await asyncio.gather(*keeper._notices)
+                await asyncio.gather(*keeper._notifications)
             assert [each["title"] for each in kept(laptop)] == run * [
                 "The pool again on alpha cannot submit its workers"
             ]

@@ -338,7 +338,7 @@ async def test_loading_ends_when_a_late_login_finds_no_accounting(sandbox, lapto
     # The outcome of a job that has left the queue is the first thing asked of accounting.
     async with laptop.workspace() as workspace:
         gone = Job(cluster="far", id="4999999", name="gone", state=State.PENDING, submit=int(time.time()))
-        await workspace.cluster("far").memory.save([gone], time.time())
+        await workspace.cluster("far").store.save([gone], time.time())
     link.refuse(True)
     async with laptop.app() as user:
         await user.see("Trying again", "gone")

@@ -18,6 +18,6 @@ def test_a_pull_and_a_get_that_bring_no_file_fail_and_their_cure_works(sandbox, 
     got = laptop.run("get", ref, "results", "-o", out, code=1)
     for said in (pulled.stderr, got.stderr):
         assert "results: no file was copied" in said and "1 failed" in said
-    cure = got.stderr.partition(" as in ")[2].split("\n")[0]
-    laptop.run("get", ref, cure, "-o", out)
+    fix = got.stderr.partition(" as in ")[2].split("\n")[0]
+    laptop.run("get", ref, fix, "-o", out)
     assert (out / "a.csv").read_text() == "1\n"

@@ -96,4 +96,4 @@ async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, mo
     async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
         await user.see("box")
     assert came_due.is_set()
-    assert user.app.monitor._lookout is None
+    assert user.app.monitor._notifications is None

@@ -82,7 +82,7 @@ class FixedCluster:
     async def close(self):
         pass
 
-    async def offer(self):
+    async def cluster_limits(self):
         return ClusterLimits(
             partitions=(Partition(name="gpu", is_default=True, time=14400, gpus={"a100": 4}),)
         )

@@ -87,10 +87,10 @@ def kept(laptop):
 
 class Watching:
     def __init__(self, workspace):
-        self.notices, self.remarks = [], []
+        self.notifications, self.remarks = [], []
 
-        async def collect(notice):
-            self.notices.append(notice)
+        async def collect(notification):
+            self.notifications.append(notification)
 
         async def never(*_):
             return False
@@ -104,7 +104,7 @@ class Watching:
 
     @property
     def titles(self):
-        return [notice.title for notice in self.notices]
+        return [notification.title for notification in self.notifications]
 
     async def until(self, condition, timeout=40):
         """Polls all the while, as pressing r would."""
@@ -123,7 +123,7 @@ class Watching:
 
     async def hear(self, words, timeout=40):
         return await self.until(
-            lambda: next((each for each in self.notices if words in each.title), None), timeout
+            lambda: next((each for each in self.notifications if words in each.title), None), timeout
         )
 
     async def polls(self, count=1):

@@ -268,7 +268,7 @@ class Model:
 
         async def work(workspace, cluster):
             await CheckedWatch(
-                workspace, [NotificationChannel("test", ["end", "fail"], notify)], workspace.remark, None
+                workspace, [NotificationChannel("test", ["end", "fail"], notify)], workspace.warn, None
             ).run()
 
         if self.watch:

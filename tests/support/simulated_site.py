@@ -100,7 +100,7 @@ class Site:
         async def main():
             _client.set(asyncio.current_task())
             async with self.laptop.workspace() as workspace:
-                workspace.remark = lambda text: self.log(f"  {text}")
+                workspace.warn = lambda text: self.log(f"  {text}")
                 (cluster,) = workspace.clusters
                 cluster.host = SimulatedHost(cluster.name, self.slurm, self.home, at_each_command)
                 try:

@@ -55,7 +55,7 @@ async def submit(cluster, request):
         await submitter.submit()
     finally:
         await submitter.close()
-    return replace(submitter.receipts[0], notices=tuple(submitter.notices))
+    return replace(submitter.receipts[0], warnings=tuple(submitter.warnings))
 
 
 def unique_sleep():
@@ -74,7 +74,7 @@ class Site:
         self.cluster = cluster
         self.folder = folder
         self.submitted = []
-        self.notices = ()
+        self.warnings = ()
 
     async def submit(self, body, *options, name="job.sh"):
         content = body if name.endswith(".toml") or body.startswith("#!") else f"#!/bin/sh\n{body}\n"
@@ -82,7 +82,7 @@ class Site:
         request = SubmitRequest(file=str(file), workdir=str(self.folder), native_options=options)
         receipt = await submit(self.cluster, request)
         self.submitted.append(receipt.job_id)
-        self.notices = receipt.notices
+        self.warnings = receipt.warnings
         return receipt.job_id
 
     async def start(self, body, *, name=None, seconds=None, array=None, file="job.sh"):
@@ -147,7 +147,7 @@ class _Collected:
     def write(self, job, data):
         self.data += data
 
-    def remark(self, text):
+    def warn(self, text):
         pass
 
 

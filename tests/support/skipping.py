@@ -21,14 +21,14 @@ def started_or_skipped(name, sandbox):
             is_excused = isinstance(error, KernelUnfit)
             if os.environ.get(REQUIRE) == "1" and not is_excused:
                 raise
-            reason, cure = (
-                (error.reason, error.cure)
+            reason, fix = (
+                (error.reason, error.fix)
                 if isinstance(error, Unavailable)
                 else (f"The sandbox did not start: {error}", "Remove that cause.")
             )
             strict = "" if is_excused else f"\nWith {REQUIRE}=1 they fail instead of being skipped."
             # In the reason, since the summary is written by another process.
-            pytest.skip(f"{name}{_SKIPPED}Why: {reason}\nTo enable them: {cure}{strict}")
+            pytest.skip(f"{name}{_SKIPPED}Why: {reason}\nTo enable them: {fix}{strict}")
         yield started
 
 

@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "key", "cure"),
+    ("content", "key", "fix"),
     [
         ('[clusters.a]\nhots = "x"', "clusters.a.hots", 'Did you mean "host"?'),
         ('[cluster.a]\nhost = "x"', "cluster", 'Did you mean "clusters"?'),
@@ -82,11 +82,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ('version = "2"\nnew = 1', "version", "Upgrade"),
     ],
 )
-def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, cure):
+def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, fix):
     with pytest.raises(UsageError) as error:
         load(tmp_path, content)
     assert error.value.title.startswith(f"{tmp_path}/config.toml: {key}: ")
-    assert cure in str(error.value)
+    assert fix in str(error.value)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_symlink_stays_and_relative_paths_still_start_beside_it(path, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("text", "name", "complaint"),
+    ("text", "name", "stderr_text"),
     [
         (MINE, "OLD", "already a cluster"),
         (MINE, "a b", "not a usable name"),
@@ -71,9 +71,9 @@ def test_a_symlink_stays_and_relative_paths_still_start_beside_it(path, tmp_path
         ("half = \n", "new", "not valid TOML"),
     ],
 )
-def test_a_refusal_leaves_the_file_alone(path, text, name, complaint):
+def test_a_refusal_leaves_the_file_alone(path, text, name, stderr_text):
     path.write_text(text)
-    with pytest.raises(UsageError, match=complaint):
+    with pytest.raises(UsageError, match=stderr_text):
         save_cluster(path, name, NEW, SCHEDULERS)
     assert path.read_text() == text
     assert os.listdir(path.parent) == [path.name]

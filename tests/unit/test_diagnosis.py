@@ -63,7 +63,7 @@ def test_causes_that_differ_only_in_numbers_are_one():
 
 
 @pytest.mark.parametrize(
-    ("reason", "field", "doomed"),
+    ("reason", "field", "never_starts"),
     [
         ("QOSMaxWallDurationPerJobLimit", "MaxWall", True),
         ("AssocMaxCpuPerJobLimit", "MaxTRES", True),
@@ -79,9 +79,9 @@ def test_causes_that_differ_only_in_numbers_are_one():
         ("Something new", None, False),
     ],
 )
-def test_reasons_by_family(reason, field, doomed):
+def test_reasons_by_family(reason, field, never_starts):
     limit = waiting.limit_named(reason)
-    assert (limit and limit.field, parsing.never_starts(reason)) == (field, doomed)
+    assert (limit and limit.field, parsing.never_starts(reason)) == (field, never_starts)
     assert not parsing.never_starts(reason, "short,long")
 
 

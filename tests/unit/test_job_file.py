@@ -77,7 +77,7 @@ def test_memory_as_typed(tmp_path, memory):
 
 
 @pytest.mark.parametrize(
-    ("text", "key", "cure"),
+    ("text", "key", "fix"),
     [
         ('name = "x"', "command", "command ="),
         (RUN + "cpus = 2", "cpus", "[resources]"),
@@ -97,11 +97,11 @@ def test_memory_as_typed(tmp_path, memory):
         ("command = '''cat <<'E'\n{out}\nE'''", "command", "unquote"),
     ],
 )
-def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, cure):
+def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, fix):
     with pytest.raises(UsageError) as error:
         load(tmp_path, text)
     assert error.value.title.startswith(f"{tmp_path}/exp.toml: {key}: ")
-    assert cure in str(error.value)
+    assert fix in str(error.value)
 
 
 @pytest.mark.parametrize(

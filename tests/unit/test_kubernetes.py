@@ -72,8 +72,8 @@ def test_each_index_runs_the_task_that_its_record_names(tasks, data):
         JobSpec(command="echo $SLURMTUI_TASK_ID"), options=(f"--array={','.join(map(str, tasks))}",)
     )
     index = data.draw(st.integers(0, len(tasks) - 1))
-    (family,) = workloads_of(parse_jobs_and_pods(json.dumps(job).encode()))
-    assert int(run_task(job, index)) == family.task_numbers[index] == sorted(tasks)[index]
+    (workload,) = workloads_of(parse_jobs_and_pods(json.dumps(job).encode()))
+    assert int(run_task(job, index)) == workload.task_numbers[index] == sorted(tasks)[index]
 
 
 @given(st.text(max_size=80), st.text(max_size=8))
@@ -126,8 +126,10 @@ def test_tasks_keep_their_outcome_when_their_pods_are_gone_and_a_namesakes_pod_i
         "kind": "Pod",
         "metadata": {"annotations": index, "ownerReferences": [{"name": "a", "uid": "old"}]},
     }
-    (family,) = workloads_of(parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode()))
-    assert [(each.id, each.state) for each in records_of(family, "k", "gpu", 0)] == [
+    (workload,) = workloads_of(
+        parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode())
+    )
+    assert [(each.id, each.state) for each in records_of(workload, "k", "gpu", 0)] == [
         ("a_0", State.COMPLETED),
         ("a_1", State.FAILED),
         ("a_2", State.COMPLETED),

@@ -10,74 +10,74 @@ def job(job_id, state, **fields):
     return Job(cluster="a", id=job_id, name="n", state=State(state), **{"submit": 1} | fields)
 
 
-def states(ledger):
-    return {job.id: job.state for job in ledger.jobs}
+def states(cache):
+    return {job.id: job.state for job in cache.jobs}
 
 
 def test_a_job_that_vanishes_is_unknown_until_history_tells_and_keeps_its_log_path():
-    ledger = JobCache()
-    ledger.enter_queue([job("1", "RUNNING", stdout="/log")])
-    ledger.enter_queue([])
-    ledger.enter_history([job("1", "RUNNING")])
-    assert (states(ledger), ledger.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
-    ledger.enter_history([job("1", "FAILED", exit_code=3)])
-    assert ledger.jobs == (job("1", "FAILED", exit_code=3, stdout="/log"),)
-    assert not ledger.awaited(0)
+    cache = JobCache()
+    cache.enter_queue([job("1", "RUNNING", stdout="/log")])
+    cache.enter_queue([])
+    cache.enter_history([job("1", "RUNNING")])
+    assert (states(cache), cache.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
+    cache.enter_history([job("1", "FAILED", exit_code=3)])
+    assert cache.jobs == (job("1", "FAILED", exit_code=3, stdout="/log"),)
+    assert not cache.awaited(0)
 
 
 def test_history_that_trails_does_not_end_a_requeued_job():
-    ledger = JobCache()
-    ledger.enter_queue([job("1", "PENDING", submit=9)])
-    ledger.enter_history([job("1", "FAILED")])
-    assert states(ledger) == {"1": "PENDING"}
+    cache = JobCache()
+    cache.enter_queue([job("1", "PENDING", submit=9)])
+    cache.enter_history([job("1", "FAILED")])
+    assert states(cache) == {"1": "PENDING"}
 
 
 def test_a_job_newer_than_the_last_look_at_the_queue_is_not_called_unknown():
-    ledger = JobCache()
-    ledger.enter_queue([])
-    ledger.enter_history([job("1", "RUNNING"), job("2", "RUNNING")])
-    assert states(ledger) == {}
-    ledger.enter_queue([job("1", "RUNNING")])
-    assert states(ledger) == {"1": "RUNNING", "2": "UNKNOWN"}
+    cache = JobCache()
+    cache.enter_queue([])
+    cache.enter_history([job("1", "RUNNING"), job("2", "RUNNING")])
+    assert states(cache) == {}
+    cache.enter_queue([job("1", "RUNNING")])
+    assert states(cache) == {"1": "RUNNING", "2": "UNKNOWN"}
 
 
 def test_pending_tasks_are_not_counted_twice_as_their_id_changes():
-    ledger = JobCache()
-    ledger.enter_queue([job("1_[1-9]", "PENDING")])
-    ledger.enter_history([job("1_[1-9]", "PENDING")])
-    ledger.enter_queue([job("1_1", "RUNNING"), job("1_[2-9]", "PENDING")])
-    assert states(ledger) == {"1_1": "RUNNING", "1_[2-9]": "PENDING"}
+    cache = JobCache()
+    cache.enter_queue([job("1_[1-9]", "PENDING")])
+    cache.enter_history([job("1_[1-9]", "PENDING")])
+    cache.enter_queue([job("1_1", "RUNNING"), job("1_[2-9]", "PENDING")])
+    assert states(cache) == {"1_1": "RUNNING", "1_[2-9]": "PENDING"}
 
 
 def test_final_figures_survive_later_polls():
-    ledger = JobCache()
-    ledger.enter_queue([job("1", "COMPLETED")])
-    ledger.enter_history([job("1", "COMPLETED", consumed_energy=70)])
-    ledger.enter_queue([job("1", "COMPLETED")])
-    assert ledger.jobs[0].consumed_energy == 70
+    cache = JobCache()
+    cache.enter_queue([job("1", "COMPLETED")])
+    cache.enter_history([job("1", "COMPLETED", consumed_energy=70)])
+    cache.enter_queue([job("1", "COMPLETED")])
+    assert cache.jobs[0].consumed_energy == 70
 
 
 def test_history_is_asked_ever_more_rarely_and_not_for_ever():
-    ledger = JobCache()
-    ledger.enter_queue([job("1_3", "PENDING")])
-    ledger.enter_queue([])
+    cache = JobCache()
+    cache.enter_queue([job("1_3", "PENDING")])
+    cache.enter_queue([])
     asked_at = []
     for now in range(10_000):
-        if ids := ledger.awaited(now):
-            ledger.asked_about(ids, now)
+        if ids := cache.awaited(now):
+            cache.asked_about(ids, now)
             asked_at.append(now)
     assert asked_at == [0, 1, 5, 13, 28, 58, 118, 238, 538, 1138]
-    assert states(ledger) == {"1_3": "UNKNOWN"}
+    assert states(cache) == {"1_3": "UNKNOWN"}
 
 
 def test_what_did_not_change_stays_the_same_object():
-    ledger = JobCache()
+    cache = JobCache()
 
     def poll(elapsed):
-        ledger.enter_queue([job("1", "PENDING"), job("2", "FAILED"), job("3", "RUNNING", elapsed=elapsed)])
-        ledger.enter_history([job("2", "FAILED", cpu_time=4), job("4", "COMPLETED", end=50)])
-        ledger.age_out(10, 100)
-        return ledger.jobs
+        cache.enter_queue([job("1", "PENDING"), job("2", "FAILED"), job("3", "RUNNING", elapsed=elapsed)])
+        cache.enter_history([job("2", "FAILED", cpu_time=4), job("4", "COMPLETED", end=50)])
+        cache.age_out(10, 100)
+        return cache.jobs
 
     first = poll(1)
     assert poll(1) is first
@@ -85,111 +85,109 @@ def test_what_did_not_change_stays_the_same_object():
 
 
 def test_a_key_lasts_through_requeues_and_an_earlier_run_never_comes_back():
-    ledger = JobCache()
-    ledger.enter_queue([job("1", "RUNNING", stdout_pattern="%j.log")])
-    key = ledger.jobs[0].key
+    cache = JobCache()
+    cache.enter_queue([job("1", "RUNNING", stdout_pattern="%j.log")])
+    key = cache.jobs[0].key
     for submit in (20, 20, 30):
-        ledger.enter_queue([job("1", "PENDING", submit=submit)])
-    ledger.enter_queue([])
-    ledger.enter_history([job("1", "COMPLETED", submit=20, end=25)])
-    assert (states(ledger), ledger.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
-    ledger.enter_history([job("1", "FAILED", submit=30, end=35), job("1", "COMPLETED", end=5)])
-    assert [(each.key, each.state, each.stdout_pattern) for each in ledger.jobs] == [
-        (key, "FAILED", "%j.log")
-    ]
+        cache.enter_queue([job("1", "PENDING", submit=submit)])
+    cache.enter_queue([])
+    cache.enter_history([job("1", "COMPLETED", submit=20, end=25)])
+    assert (states(cache), cache.awaited(0)) == ({"1": "UNKNOWN"}, ["1"])
+    cache.enter_history([job("1", "FAILED", submit=30, end=35), job("1", "COMPLETED", end=5)])
+    assert [(each.key, each.state, each.stdout_pattern) for each in cache.jobs] == [(key, "FAILED", "%j.log")]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_reused_id_is_another_job(order):
-    ledger = JobCache()
+    cache = JobCache()
     old, new = job("1", "COMPLETED", end=5, stdout="/old"), job("1", "RUNNING", submit=10**7)
-    for enter, each in [(ledger.enter_history, old), (ledger.enter_queue, new)][::order] * 2:
+    for enter, each in [(cache.enter_history, old), (cache.enter_queue, new)][::order] * 2:
         enter([each])
-    assert set(ledger.jobs) == {old, new}
-    ledger.enter_queue([])
-    ledger.enter_history([old])
-    assert {each.submit: each.state for each in ledger.jobs} == {1: "COMPLETED", 10**7: "UNKNOWN"}
-    ledger.age_out(100, 100)
-    assert [each.submit for each in ledger.jobs] == [10**7]
+    assert set(cache.jobs) == {old, new}
+    cache.enter_queue([])
+    cache.enter_history([old])
+    assert {each.submit: each.state for each in cache.jobs} == {1: "COMPLETED", 10**7: "UNKNOWN"}
+    cache.age_out(100, 100)
+    assert [each.submit for each in cache.jobs] == [10**7]
 
 
 def test_a_task_first_seen_in_history_has_its_arrays_patterns():
-    ledger = JobCache()
-    ledger.enter_remembered([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
-    ledger.enter_queue([])
-    ledger.enter_history([job("1_4", "COMPLETED"), job("2_4", "COMPLETED")])
-    assert [(each.id, each.stderr_pattern) for each in ledger.jobs] == [("1_4", "%a.err"), ("2_4", None)]
+    cache = JobCache()
+    cache.enter_remembered([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
+    cache.enter_queue([])
+    cache.enter_history([job("1_4", "COMPLETED"), job("2_4", "COMPLETED")])
+    assert [(each.id, each.stderr_pattern) for each in cache.jobs] == [("1_4", "%a.err"), ("2_4", None)]
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["52", "52_[2-4]", "52_[2-5]"])))
 def test_a_cancelled_remainder_is_listed_once(order):
-    ledger = JobCache()
-    ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
-    jobs = ledger.jobs
-    ledger.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
-    assert (list(states(ledger)), ledger.jobs is jobs) == (["52_[2-4]"], True)
+    cache = JobCache()
+    cache.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
+    jobs = cache.jobs
+    cache.enter_history([job(job_id, "CANCELLED", raw_id="52") for job_id in order])
+    assert (list(states(cache)), cache.jobs is jobs) == (["52_[2-4]"], True)
 
 
 def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
-    ledger = JobCache()
-    ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
-    assert [each.id for each in ledger.enter_queue([job("2", "RUNNING")])] == ["1"]
-    ledger.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
-    assert states(ledger) == {"1": "UNKNOWN", "2": "RUNNING"}
+    cache = JobCache()
+    cache.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    assert [each.id for each in cache.enter_queue([job("2", "RUNNING")])] == ["1"]
+    cache.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    assert states(cache) == {"1": "UNKNOWN", "2": "RUNNING"}
 
 
 def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
-    ledger = JobCache()
-    ledger.enter_queue([job("a", "PENDING"), job("b", "FAILED", end=2)])
-    ledger.enter_history([job(str(end), "COMPLETED", end=end) for end in range(1, 1001)])
-    assert [ledger.age_out(990, 400) for _ in range(3)] == [True, True, False]
-    assert set(states(ledger)) == {"a", "b", *map(str, range(990, 1001))}
-    ledger.enter_queue([])
-    ledger.age_out(2000, 400)
-    assert states(ledger) == {"a": "UNKNOWN"}
+    cache = JobCache()
+    cache.enter_queue([job("a", "PENDING"), job("b", "FAILED", end=2)])
+    cache.enter_history([job(str(end), "COMPLETED", end=end) for end in range(1, 1001)])
+    assert [cache.age_out(990, 400) for _ in range(3)] == [True, True, False]
+    assert set(states(cache)) == {"a", "b", *map(str, range(990, 1001))}
+    cache.enter_queue([])
+    cache.age_out(2000, 400)
+    assert states(cache) == {"a": "UNKNOWN"}
 
 
 @pytest.mark.parametrize("copied_state", ["FAILED", "COMPLETED"])
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_state):
     told, copy = job("1", "FAILED", exit_code=137), job("1", copied_state, exit_code=9, from_accounting=True)
-    ledger = JobCache()
+    cache = JobCache()
     steps = (
-        lambda: (ledger.enter_queue([told]), ledger.enter_queue([])),
-        lambda: ledger.enter_history([copy]),
-        lambda: ledger.enter_remembered([copy]),
+        lambda: (cache.enter_queue([told]), cache.enter_queue([])),
+        lambda: cache.enter_history([copy]),
+        lambda: cache.enter_remembered([copy]),
     )
     for step in order:
         steps[step]()
-    assert ledger.jobs == (told,)
+    assert cache.jobs == (told,)
 
 
 def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leaves_unseen():
-    ledger = JobCache()
-    ledger.enter_queue([job("1_0", "FAILED"), job("1_[1-9]", "PENDING")])
-    ledger.enter_queue([job("1_[0-9]", "PENDING")])
-    ledger.enter_history([job("1_0", "FAILED")])
-    assert states(ledger) == {"1_[0-9]": "PENDING"}
-    ledger.enter_history([job("1_1", "COMPLETED")])
-    ledger.enter_queue([job("1_[2-9]", "PENDING")])
-    assert (states(ledger), ledger.awaited(0)) == ({"1_1": "COMPLETED", "1_[2-9]": "PENDING"}, ["1_0"])
+    cache = JobCache()
+    cache.enter_queue([job("1_0", "FAILED"), job("1_[1-9]", "PENDING")])
+    cache.enter_queue([job("1_[0-9]", "PENDING")])
+    cache.enter_history([job("1_0", "FAILED")])
+    assert states(cache) == {"1_[0-9]": "PENDING"}
+    cache.enter_history([job("1_1", "COMPLETED")])
+    cache.enter_queue([job("1_[2-9]", "PENDING")])
+    assert (states(cache), cache.awaited(0)) == ({"1_1": "COMPLETED", "1_[2-9]": "PENDING"}, ["1_0"])
 
 
 def test_a_record_that_does_not_know_the_end_never_replaces_one_that_does():
-    ledger = JobCache()
-    ledger.enter_history([job("1", "FAILED", exit_code=3)])
-    ledger.enter_history([job("1", "UNKNOWN")])
-    assert ledger.jobs == (job("1", "FAILED", exit_code=3),)
+    cache = JobCache()
+    cache.enter_history([job("1", "FAILED", exit_code=3)])
+    cache.enter_history([job("1", "UNKNOWN")])
+    assert cache.jobs == (job("1", "FAILED", exit_code=3),)
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
     runs = [job("1", "FAILED", end=5), job("1", "COMPLETED", submit=9, end=20, restarts=1)][::order]
-    ledger = JobCache()
-    ledger.enter_history(runs[:1])
-    key = ledger.jobs[0].key
-    ledger.enter_remembered(runs[1:])
-    assert [(found.key, found.state) for found in ledger.jobs] == [(key, "COMPLETED")]
+    cache = JobCache()
+    cache.enter_history(runs[:1])
+    key = cache.jobs[0].key
+    cache.enter_remembered(runs[1:])
+    assert [(found.key, found.state) for found in cache.jobs] == [(key, "COMPLETED")]
 
 
 @pytest.mark.parametrize("source", ["enter_history", "enter_remembered"])
@@ -197,7 +195,7 @@ def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
 def test_a_listed_job_that_has_lost_the_details_of_its_end_gets_them_back(order, source):
     told = job("1", "OUT_OF_MEMORY", native_state="OOMKilled", exit_code=137)
     listed = job("1", "FAILED", native_state="Failed", from_accounting=True)
-    ledger = JobCache()
-    for enter, record in [(ledger.enter_queue, listed), (getattr(ledger, source), told)][::order]:
+    cache = JobCache()
+    for enter, record in [(cache.enter_queue, listed), (getattr(cache, source), told)][::order]:
         enter([record])
-    assert ledger.jobs == (told,)
+    assert cache.jobs == (told,)

@@ -28,7 +28,7 @@ from slurmtui.services.notifications.channels import (
     variables,
 )
 from slurmtui.services.notifications.messages import digest, ended
-from slurmtui.services.notifications.service import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
 from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
@@ -51,11 +51,11 @@ def assert_is_secret(error):
 
 @given(hostile, hostile)
 def test_slack_is_given_no_mention_link_or_markup(name, cause):
-    for notice in (one := failure_of(name, cause), digest([one, one], 5)):
-        payload = json.loads(json.dumps(for_slack(notice), ensure_ascii=False).encode())
+    for notification in (one := failure_of(name, cause), digest([one, one], 5)):
+        payload = json.loads(json.dumps(for_slack(notification), ensure_ascii=False).encode())
         assert not re.search(r"[<>]|&(?!amp;|lt;|gt;)|@\w", payload["text"])
         read = payload["text"].replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-        assert read.replace("\u200b", "") == notice.shown.replace("\u200b", "")
+        assert read.replace("\u200b", "") == notification.shown.replace("\u200b", "")
         assert payload["mrkdwn"] is False
 
 
@@ -173,7 +173,7 @@ async def test_a_post_with_no_answer_is_sent_three_times(offline_laptop, webhook
     notify(offline_laptop, webhook={"url": webhook.url})
     webhook.script, remarks = [HANG] * 9, []
     async with offline_laptop.workspace() as workspace:
-        await send_pool_notice(workspace, "has stopped", "", remarks.append)
+        await send_pool_notification(workspace, "has stopped", "", remarks.append)
     assert len(webhook.requests) == 3
     assert remarks[-1].startswith("Gave up on 1 notification that may have arrived")
 
@@ -183,7 +183,7 @@ async def test_a_pools_notice_goes_to_the_channels_that_want_it(offline_laptop, 
     notify(offline_laptop, webhook={"url_file": "address"}, command=KEEP | {"events": ["fail"]})
     webhook.script = [(429, {"Retry-After": "1"}, "")]
     async with offline_laptop.workspace() as workspace:
-        await send_pool_notice(workspace, "workers <crash>", "3 times", pytest.fail)
+        await send_pool_notification(workspace, "workers <crash>", "3 times", pytest.fail)
         (first, *_), (second, path, kind, payload) = webhook.requests
         assert second - first >= 1
         assert (path, kind) == (f"/services/{SECRET}", "application/json")
@@ -252,8 +252,8 @@ def test_the_address_is_in_no_output_and_no_file_but_the_config(offline_laptop, 
     results = [laptop.run("doctor"), laptop.run("watch", "--test", code=1)]
     # A fault where the address is at hand, with a message that quotes it.
     fault = (
-        "from slurmtui.services.notifying import webhook\n"
-        "webhook.is_web_address = lambda address: {}[address]\n"
+        "from slurmtui.services.notifications import channels\n"
+        "channels.is_web_address = lambda address: {}[address]\n"
         "from slurmtui.cli.main import main; main()"
     )
     argv = [sys.executable, "-c", fault, "--config", laptop.config, "watch", "--test"]

@@ -18,7 +18,7 @@ from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.capabilities import History
 from slurmtui.services.notifications import events
-from slurmtui.services.notifications.service import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.run_progress import submit_lock
 from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
@@ -113,7 +113,9 @@ async def test_each_event_is_told_once_across_restarts_and_old_history_never(wor
             "train (a:5) started",
             "train (a:6) failed",
         ]
-        assert {"8:20 left of 1:00:00", "ran out of memory (limit 8.0 GiB)"} < {n.text for n in watch.notices}
+        assert {"8:20 left of 1:00:00", "ran out of memory (limit 8.0 GiB)"} < {
+            n.text for n in watch.notifications
+        }
     del a.queue["5"]
     a.set("5", "COMPLETED", queued=False)
     async with world.watch() as watch:
@@ -154,7 +156,7 @@ async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
         world.b.set("4", "COMPLETED")
         await watch.hear("(b:4)")
         assert await world.all_told(watch) == ["train (a:2) failed", "train (b:4) completed"]
-        assert [notice.late for notice in watch.notices[:2]] == [True, False]
+        assert [notification.late for notification in watch.notifications[:2]] == [True, False]
 
 
 async def test_a_cluster_whose_clock_is_ahead_brings_no_old_history(world):
@@ -297,7 +299,7 @@ async def test_a_pool_speaks_for_its_workers_even_on_another_cluster(world):
                 world.a.set(str(number), state, name="pool.rq", elapsed=59, time_limit=60)
             await watch.polls()
         async with world.laptop.configure(b={"scheduler": "process"}).workspace() as elsewhere:
-            await send_pool_notice(elsewhere, "crashing", "", pytest.fail)
+            await send_pool_notification(elsewhere, "crashing", "", pytest.fail)
         assert await world.all_told(watch) == ["crashing"]
 
 
@@ -305,14 +307,14 @@ async def test_what_a_pool_could_not_send_before_it_stopped_is_sent_once_by_the_
     notify(world.laptop, webhook={"url": webhook.url, "events": ["pool"]})
     webhook.script = [(503, {"Retry-After": "1"}, "")]
     async with world.workspace() as workspace:
-        sending = asyncio.create_task(send_pool_notice(workspace, "has stopped", "", pytest.fail))
+        sending = asyncio.create_task(send_pool_notification(workspace, "has stopped", "", pytest.fail))
         await eventually(lambda: webhook.requests)
         sending.cancel()
         await asyncio.wait([sending])
     async with world.watch() as watch:
         await watch.until(lambda: webhook.accepted)
         async with world.workspace() as workspace:
-            await send_pool_notice(workspace, "again", "", pytest.fail)
+            await send_pool_notification(workspace, "again", "", pytest.fail)
         await watch.until(lambda: "again" in webhook.accepted)
     assert webhook.accepted == ["has stopped", "again"]
 
@@ -351,9 +353,10 @@ async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, mo
     )
     assert await outbox.begin(cluster, ["webhook", "bell"], time.time()) == 1_749_990_000
     taken = [
-        (await outbox.pending(name, [cluster], ["fail"], 0, 0)).notices for name in ("webhook", "bell", "x")
+        (await outbox.pending(name, [cluster], ["fail"], 0, 0)).notifications
+        for name in ("webhook", "bell", "x")
     ]
-    assert [[notice.title for notice in each] for each in taken] == [
+    assert [[notification.title for notification in each] for each in taken] == [
         [],
         [],
         ["caf\udce9 (alpha:41) failed"],

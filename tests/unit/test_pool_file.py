@@ -31,7 +31,7 @@ def test_it_is_read_as_typed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "key", "cure"),
+    ("text", "key", "fix"),
     [
         ("version = 2\nnew = 1\n" + GOOD, "version", "Upgrade"),
         (GOOD + "version = 2\n", "worker.version", "Upgrade"),
@@ -58,10 +58,10 @@ def test_it_is_read_as_typed(tmp_path):
     ],
     ids=lambda value: value if len(value) < 25 else "",
 )
-def test_a_mistake_is_named_with_its_key_and_cure(tmp_path, text, key, cure):
+def test_a_mistake_is_named_with_its_key_and_cure(tmp_path, text, key, fix):
     with pytest.raises(UsageError) as caught:
         load(tmp_path, text)
-    assert f"pool.toml: {key}: " in caught.value.title and cure in caught.value.hint
+    assert f"pool.toml: {key}: " in caught.value.title and fix in caught.value.hint
 
 
 def test_the_manual_has_every_key_and_its_recipes_can_be_read(tmp_path):
@@ -71,10 +71,10 @@ def test_the_manual_has_every_key_and_its_recipes_can_be_read(tmp_path):
     assert all(ast.parse(text).body for text in blocks("python"))
 
 
-@pytest.mark.parametrize(("text", "cure"), [('{"version": 2, "asked": 1}', "Upgrade"), ("{", "Remove it")])
-def test_a_record_that_cannot_be_read_is_not_overwritten(tmp_path, text, cure):
+@pytest.mark.parametrize(("text", "fix"), [('{"version": 2, "asked": 1}', "Upgrade"), ("{", "Remove it")])
+def test_a_record_that_cannot_be_read_is_not_overwritten(tmp_path, text, fix):
     with open_pool_store(tmp_path, "a", "b") as memory:
         memory.save()
     (tmp_path / "pools/a-b.json").write_text(text)
-    with pytest.raises(ActionFailed, match=cure), open_pool_store(tmp_path, "a", "b"):
+    with pytest.raises(ActionFailed, match=fix), open_pool_store(tmp_path, "a", "b"):
         pass

@@ -76,7 +76,7 @@ async def test_the_sample_opens_whole():
         assert (uploaded.size, int(uploaded.modified), uploaded.digest[:8]) == (82, 1798901444, "065c4a3b")
         (array,) = await opened.runs.arrays(first.place, ["4"])
         assert (array.tasks, array.cancelled) == ("0-1,4", "2-3")
-        jobs = [job async for page in opened.clusters[0].memory.recall(0) for job in page.jobs]
+        jobs = [job async for page in opened.clusters[0].store.load(0) for job in page.jobs]
         assert {job.id: job.state for job in jobs} == {
             "1_0": State.COMPLETED,
             "1_1": State.FAILED,
@@ -118,7 +118,7 @@ async def test_the_submits_of_the_first_release_keep_their_scripts_and_parameter
     async with workspace(config) as opened:
         alpha = opened.cluster("alpha")
         await opened.runs.adopt(alpha.runs.address, "alpha")
-        jobs = {job.id: job async for page in alpha.memory.recall(0) for job in page.jobs}
+        jobs = {job.id: job async for page in alpha.store.load(0) for job in page.jobs}
     config.write_text(config.read_text().replace("[clusters.alpha]", '[clusters.alpha]\nsetup = "true"'))
     async with workspace(config) as opened:
         runs = opened.cluster("alpha").runs
@@ -173,7 +173,7 @@ async def test_on_a_full_disk_the_old_files_stay_and_are_migrated_later():
         config = restore_state()
         with full_disk(state_folder()):
             async with workspace(config) as opened:
-                assert [job async for page in opened.cluster("alpha").memory.recall(0) for job in page.jobs]
+                assert [job async for page in opened.cluster("alpha").store.load(0) for job in page.jobs]
                 assert await claim_owed(opened) == []
                 assert "is not all in use yet" in opened.notes[0]
         async with workspace(config) as opened:

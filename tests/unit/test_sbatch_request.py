@@ -25,7 +25,9 @@ def submission(lines, *options):
 @pytest.mark.parametrize("switch", SWITCHES.split())
 def test_a_switch_swallows_neither_the_next_option_nor_the_script(switch):
     first = submission("-t 5", f"--{switch}", "--hold", f"--{switch}", "--time=1")
-    again = Processes(None).with_resources(Processes(None).afresh(first), Resources(time=120), None)
+    again = Processes(None).with_resources(
+        Processes(None).without_dependencies(first), Resources(time=120), None
+    )
     assert again.native_options == (f"--{switch}", f"--{switch}", "--time=2:00")
     job = Job(cluster="a", id="1", name="a.sh", state=State.FAILED, workdir="/w")
     found = parse_submission(job, f"sbatch --{switch} a.sh", "#!/bin/sh\n", None, [])

@@ -32,11 +32,11 @@ class Server:
 
     connected = True
 
-    def __init__(self, greeting=GREETING, names=(), complaint=b""):
+    def __init__(self, greeting=GREETING, names=(), stderr_text=b""):
         self.requests = []
         self.answering = True
         self._names = list(names)
-        self._complaint = complaint
+        self._stderr_text = stderr_text
         self._held = []
         self._output = asyncio.Queue()
         self._output.put_nowait(greeting)
@@ -74,8 +74,8 @@ class Server:
         return await self._output.get()
 
     async def read_errors(self):
-        complaint, self._complaint = self._complaint, b""
-        return complaint
+        stderr_text, self._stderr_text = self._stderr_text, b""
+        return stderr_text
 
     def close(self):
         pass
@@ -114,7 +114,7 @@ async def test_a_handle_that_arrives_after_a_cancellation_is_closed():
     ("options", "error", "words"),
     [
         ({"greeting": b"\n" + GREETING}, ActionFailed, "prints into SFTP"),
-        ({"greeting": b"", "complaint": b"request failed"}, ActionFailed, "offer SFTP\nrequest failed"),
+        ({"greeting": b"", "stderr_text": b"request failed"}, ActionFailed, "offer SFTP\nrequest failed"),
         ({"greeting": GREETING[:6]}, TimedOut, "no answer"),
         ({"greeting": GREETING + b"late words"}, Unreachable, "not SFTP"),
     ],

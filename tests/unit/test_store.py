@@ -64,11 +64,11 @@ async def store(tmp_path):
 
 
 async def recalled(memory, since=0):
-    return [job async for page in memory.recall(since) for job in page.jobs]
+    return [job async for page in memory.load(since) for job in page.jobs]
 
 
 async def covered(memory):
-    return [page async for page in memory.recall(0)][-1].coverage.spans
+    return [page async for page in memory.load(0)][-1].coverage.spans
 
 
 def run_sql(folder, script):
@@ -134,7 +134,7 @@ async def test_only_its_owner_can_read_it(store, tmp_path):
 async def test_a_file_of_version_1_opens_whole(store, tmp_path):
     run_sql(tmp_path, RECORDING.read_text())
     memory = store()
-    (page,) = [page async for page in memory.recall(0)]
+    (page,) = [page async for page in memory.load(0)]
     assert page.jobs == [replace(RUNNING, elapsed=60), WHOLE]
     assert (page.polled_at, page.coverage.spans) == (THEN + 10, ((THEN - 86400, THEN - 300),))
     (sibling,) = await memory.save([ended("42_2", submit=RUNNING.submit)], THEN + 20)
@@ -229,9 +229,9 @@ import asyncio, resource
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.config.paths import state_folder
 from slurmtui.store.database import Database
-from slurmtui.store.memory import Memory
+from slurmtui.store.job_cache import ClusterStore
 
-memory = Memory(Database(state_folder()), "alpha", ClusterConfig(host="alpha"))
+memory = ClusterStore(Database(state_folder()), "alpha", ClusterConfig(host="alpha"))
 _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
 for limit in (5000, most):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, most))
@@ -274,10 +274,10 @@ import asyncio, pathlib, sys
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.job import Job, State
 from slurmtui.store.database import Database
-from slurmtui.store.memory import Memory
+from slurmtui.store.job_cache import ClusterStore
 
 async def main(folder, writer):
-    memory = Memory(Database(pathlib.Path(folder)), "alpha", ClusterConfig(host="alpha"))
+    memory = ClusterStore(Database(pathlib.Path(folder)), "alpha", ClusterConfig(host="alpha"))
     print("ready", flush=True)
     sys.stdin.read()
     for number in range(15):

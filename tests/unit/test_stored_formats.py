@@ -167,7 +167,7 @@ async def test_remembered_jobs(history):
     _, memories = history
     read = {}
     for memory in memories.values():
-        (page,) = [page async for page in memory.recall(0)]
+        (page,) = [page async for page in memory.load(0)]
         read |= {job.ref: job for job in page.jobs}
         assert int(page.polled_at) == 1798900761
     written = {f"{record['cluster']}:{record['id']}": record for record in rows_of("jobs")}
@@ -177,7 +177,7 @@ async def test_remembered_jobs(history):
 
 async def test_the_time_that_the_remembered_jobs_cover(history, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: RECORDED_AT)
-    (page,) = [page async for page in history[1]["alpha"].recall(0)]
+    (page,) = [page async for page in history[1]["alpha"].load(0)]
     assert page.coverage.spans == ((1798295948.3927755, 1798900461.7556272),)
 
 
@@ -204,8 +204,8 @@ async def test_notices_and_who_has_had_them(history, monkeypatch):
     outbox, keys = Outbox(history[0], Claims(None)), ["1 1798900741 end", "3 1798900744 end"]
     assert await outbox.known(ALPHA, keys) == set(keys)
     assert int(await outbox.begin(ALPHA, ["toast"], RECORDED_AT)) == 1798900747
-    assert not (await outbox.pending("toast", [ALPHA], ["end", "fail"], 0, 0)).notices
-    untold = (await outbox.pending("bell", [ALPHA], ["end", "fail"], 0, 0)).notices
+    assert not (await outbox.pending("toast", [ALPHA], ["end", "fail"], 0, 0)).notifications
+    untold = (await outbox.pending("bell", [ALPHA], ["end", "fail"], 0, 0)).notifications
     assert len(untold) == 2
     for written, read in zip(rows_of("notices"), untold, strict=True):
         assert_whole(written, read)
@@ -305,9 +305,9 @@ async def test_grid_engine_notes(offline_laptop):
         here={"scheduler": "process", "setup": setup}
     ).workspace() as workspace:
         await (cluster := workspace.cluster("here")).connect()
-        notebook = JobMetadataFiles(cluster.host, read_only=True)
-        await notebook.read(["1", "2"], Lane.HISTORY)
+        metadata_files = JobMetadataFiles(cluster.host, read_only=True)
+        await metadata_files.read(["1", "2"], Lane.HISTORY)
     _, array, _, held, deletion = (json.loads(line[2:]) for line in path.read_text().split("\n") if line)
-    assert_whole({"1": array["facts"], "2": held["facts"]}, notebook.facts)
-    assert_whole(deletion["deletion"], *notebook.deletions("2"))
-    assert notebook.notes == ()
+    assert_whole({"1": array["facts"], "2": held["facts"]}, metadata_files.facts)
+    assert_whole(deletion["deletion"], *metadata_files.deletions("2"))
+    assert metadata_files.notes == ()

@@ -135,7 +135,7 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     first = submission(
         "#SBATCH -t 1-12 -p gpu --gres=tmp:1,gpu:a100:2", "-c4", "--mem-per-cpu", "500", "-t", "90"
     )
-    assert Processes(None).asked_for(first) == Resources(
+    assert Processes(None).requested_resources(first) == Resources(
         cpus=4, gpus=2, gpu_type="a100", memory=2000 << 20, time=5400, partition="gpu"
     )
     assert Processes(None).with_resources(first, Resources(time=60, memory=1 << 30), None).native_options == (

@@ -65,10 +65,10 @@ def test_the_filter_language(text, expected):
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"), [("stat:failed", "state:"), ("state:faild", '"failed"'), ("a " * 99, "30")]
+    ("text", "fix"), [("stat:failed", "state:"), ("state:faild", '"failed"'), ("a " * 99, "30")]
 )
-def test_a_mistake_in_a_filter_is_named(text, cure):
-    with pytest.raises(UsageError, match=cure):
+def test_a_mistake_in_a_filter_is_named(text, fix):
+    with pytest.raises(UsageError, match=fix):
         JobFilter(text)
 
 

@@ -24,7 +24,7 @@ class Cluster(Measures, Nodes):
         self.config = ClusterConfig(min_poll_interval=minimum)
         self.scheduler, self.host, self.asked = self, SimpleNamespace(connected=True), []
         for module in (nodes, usage):
-            monkeypatch.setattr(module, "Pace", lambda least: PollSchedule(least, lambda: self.now))
+            monkeypatch.setattr(module, "PollSchedule", lambda least: PollSchedule(least, lambda: self.now))
 
     async def connect(self):
         pass

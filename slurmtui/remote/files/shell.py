@@ -116,7 +116,7 @@ class ShellFiles:
         command = Command(tuple(_TAR.split()), cwd=folder, input=b"" if feed else listing)
         unpacker = Unpacker(_MOST_BYTES_UNPACKED)
         result = await self._execute(command, Lane.TRANSFER, unpacker.take, feed)
-        if result.status == 0 or all(map(_LEFT_OUT.fullmatch, result.complaint.split("\n"))):
+        if result.status == 0 or all(map(_LEFT_OUT.fullmatch, result.stderr_text.split("\n"))):
             return unpacker.files
         del unpacker
         # tar pads a file that shrank, and says which only in prose. Halving finds the clean ones.
@@ -156,9 +156,9 @@ class ShellFiles:
         argv = ("find", folder.rstrip("/") + "/", "-mindepth", "1", *tests, "-printf", ENTRY_FORMAT)
         argv = script("first-entries", _FIRST_ENTRIES, limit * 3, *argv) if limit else argv
         result = await self._execute(Command(argv, series=f"list {folder}"), lane)
-        if not result.stdout and (result.status or result.complaint):
-            raise file_error(self._host.name, folder, result.complaint.rpartition(": ")[2])
-        problems = [line.removeprefix("find: ") for line in result.complaint.splitlines()]
+        if not result.stdout and (result.status or result.stderr_text):
+            raise file_error(self._host.name, folder, result.stderr_text.rpartition(": ")[2])
+        problems = [line.removeprefix("find: ") for line in result.stderr_text.splitlines()]
         return Tree(await asyncio.to_thread(parse_entries, result.stdout), problems)
 
     async def _execute(
@@ -177,5 +177,5 @@ class ShellFiles:
 
     def _checked(self, path: str, result: Result) -> Result:
         if result.status != 0:
-            raise file_error(self._host.name, path, result.complaint.rpartition(": ")[2])
+            raise file_error(self._host.name, path, result.stderr_text.rpartition(": ")[2])
         return result

@@ -187,7 +187,7 @@ class ShellWriter:
         async def find(some: list[str]) -> bytes:
             argv = script("look", _FIND, folder, *some, *tests, "-printf", _NAMED_AS_GIVEN)
             result = await self._run(argv)
-            lines = result.complaint.split("\n")
+            lines = result.stderr_text.split("\n")
             # Of a long complaint only the end is kept, so its first line may be cut.
             odd = [line for line in lines[len(lines) > 100 :] if not line.endswith(_NOTHING_TO_REPLACE)]
             if result.status > 1 or (result.status and odd):
@@ -204,7 +204,7 @@ class ShellWriter:
 
     async def _checked(self, path: str, running: Awaitable[Result]) -> Result:
         if (result := await running).status != 0:
-            reason = result.complaint.rpartition("\n")[2].rpartition(": ")[2]
+            reason = result.stderr_text.rpartition("\n")[2].rpartition(": ")[2]
             raise write_error(self._host.name, path, reason)
         return result
 

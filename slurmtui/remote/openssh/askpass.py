@@ -90,11 +90,11 @@ _SENDER = re.compile(r"\(\S+@\S+\) ")
 
 
 class AskpassDialogue:
-    def __init__(self, person: LoginPrompts, transcript: SshLog) -> None:
-        self.needed_person = False
+    def __init__(self, prompts: LoginPrompts, transcript: SshLog) -> None:
+        self.needed_user = False
         """Whether the next login will need one too, as it will not for a host key."""
         self.answered = False
-        self._person = person
+        self._prompts = prompts
         self._transcript = transcript
         self._last_prompt = ""
 
@@ -103,7 +103,7 @@ class AskpassDialogue:
         if call.is_notice:
             self._take_notice(call.prompt)
         elif call.is_confirmation:
-            agreed = await self._person.ask(call.prompt, AnswerKind.YES_OR_NO) == "yes"
+            agreed = await self._prompts.ask(call.prompt, AnswerKind.YES_OR_NO) == "yes"
             call.answer("yes" if agreed else "no")
         elif not _SENDER.match(call.prompt) and "continue connecting (yes/no" in call.prompt:
             await self._confirm_host_key(call.prompt)
@@ -124,21 +124,21 @@ class AskpassDialogue:
 
     def _take_notice(self, notice: str) -> None:
         """Such as a hardware key's wish to be touched."""
-        self.needed_person = self._transcript.may_wait_for_person = True
-        if not self._person.may_ask:
+        self.needed_user = self._transcript.may_wait_for_user = True
+        if not self._prompts.may_ask:
             raise login_needed(notice)
-        self._person.hear_message(notice)
+        self._prompts.on_message(notice)
 
     async def _confirm_host_key(self, text: str) -> None:
         description, _, prompt = text.rpartition("\n")
-        if not self._person.may_ask:
+        if not self._prompts.may_ask:
             raise login_needed(f"{description}\nThat key is not in known_hosts.")
-        if await self._person.ask(prompt, AnswerKind.YES_OR_NO, description) != "yes":
+        if await self._prompts.ask(prompt, AnswerKind.YES_OR_NO, description) != "yes":
             raise known_hosts.declined(description)
 
     async def _ask_secret(self, prompt: str) -> str:
         transcript, evidence = self._transcript, self._transcript.evidence
-        self.needed_person = transcript.may_wait_for_person = True
+        self.needed_user = transcript.may_wait_for_user = True
         # The ssh of a ProxyCommand keeps no log for us, and shows a wrong answer only by asking again.
         if not transcript.reached_server and prompt == self._last_prompt:
             raise evidence.wrong_answer()
@@ -146,7 +146,7 @@ class AskpassDialogue:
         if transcript.reached_server and (sender := _SENDER.match(prompt)):
             prompt = prompt[sender.end() :]
         try:
-            answer = await self._person.ask(prompt, AnswerKind.SECRET, evidence.take_notices())
+            answer = await self._prompts.ask(prompt, AnswerKind.SECRET, evidence.take_server_messages())
         except LoginFailure as failure:
             if evidence.method != "publickey":
                 failure.detail = evidence.after(failure.detail)

@@ -143,9 +143,9 @@ class OpenSshLogins:
 
     def __init__(self, user_masters: UserMasters) -> None:
         self._user_masters = user_masters
-        self._need_person: set[Hop] = set()
+        self._need_user: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Master | None, person: LoginPrompts) -> Master:
+    async def log_in(self, hop: Hop, jump: Master | None, prompts: LoginPrompts) -> Master:
         """Raises LoginFailure or PrompterFailure."""
         if not shutil.which("ssh"):
             raise LoginFailure(
@@ -157,30 +157,30 @@ class OpenSshLogins:
         # A jump host, too, may have a master of the user's.
         if master := await self._user_masters.borrow(hop):
             return master
-        if not person.may_ask and hop.without_alias() in self._need_person:
+        if not prompts.may_ask and hop.without_alias() in self._need_user:
             # Merely starting such a login can ring a phone, or count as a failed try.
             raise login_needed(f"{hop.account} takes a password, code, passphrase, touch or approval.")
-        attempt = _Attempt(hop, jump, person)
+        attempt = _Attempt(hop, jump, prompts)
         try:
             master = await attempt.run()
-            self._need_person.discard(hop.without_alias())
+            self._need_user.discard(hop.without_alias())
             return master
         except OSError as error:
             hint = "Check that `ssh -V` works, and that the temporary folder can be written."
             raise LoginFailure(Unreachable, "Cannot start ssh for {}", str(error), hint) from None
         finally:
-            if attempt.dialogue.needed_person or person.took_approval:
-                self._need_person.add(hop.without_alias())
+            if attempt.dialogue.needed_user or prompts.took_approval:
+                self._need_user.add(hop.without_alias())
 
 
 class _Attempt:
-    def __init__(self, hop: Hop, jump: Master | None, person: LoginPrompts) -> None:
+    def __init__(self, hop: Hop, jump: Master | None, prompts: LoginPrompts) -> None:
         self._hop = hop
         self._jump = jump
-        self._person = person
-        self._transcript = SshLog(hop, person)
+        self._prompts = prompts
+        self._transcript = SshLog(hop, prompts)
         self._news = asyncio.Event()
-        self.dialogue = AskpassDialogue(person, self._transcript)
+        self.dialogue = AskpassDialogue(prompts, self._transcript)
 
     async def run(self) -> Master:
         folder = private_folder()
@@ -193,7 +193,7 @@ class _Attempt:
                 )
                 on_failure.push_async_callback(ssh.remove)
                 await self._see_through(ssh, askpass, control_socket(folder))
-            self._person.clear()
+            self._prompts.clear()
             master = Master(self._hop, control_socket(folder), self._jump)
             on_failure.push_async_callback(master.close)
             try:
@@ -220,14 +220,14 @@ class _Attempt:
                 await self.dialogue.take(call)
                 continue
             try:
-                async with asyncio.timeout(max(self._patience, self._person.patience)):
+                async with asyncio.timeout(max(self._patience, self._prompts.patience)):
                     await self._news.wait()
             except TimeoutError:
                 raise await self._failure(timed_out=True) from None
 
     @property
     def _patience(self) -> float:
-        if self._transcript.may_wait_for_person:
+        if self._transcript.may_wait_for_user:
             return SECONDS_FOR_SECOND_FACTOR
         if self._transcript.authenticating:
             return max(self._hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
@@ -235,11 +235,11 @@ class _Attempt:
         return self._hop.connect_timeout + 1
 
     async def _gave_up(self, ssh: MasterProcess) -> LoginFailure:
-        await ssh.last_words()
+        await ssh.last_stderr()
         self.dialogue.raise_if_rejected()
         return await self._failure(timed_out=False)
 
     async def _failure(self, *, timed_out: bool) -> LoginFailure:
         return await diagnose(
-            self._hop, self._transcript, self._person, answered=self.dialogue.answered, timed_out=timed_out
+            self._hop, self._transcript, self._prompts, answered=self.dialogue.answered, timed_out=timed_out
         )

@@ -40,8 +40,8 @@ _SMALL_TALK = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Tran
 
 
 class SshLog:
-    def __init__(self, hop: Hop, person: LoginPrompts) -> None:
-        self._person = person
+    def __init__(self, hop: Hop, prompts: LoginPrompts) -> None:
+        self._prompts = prompts
         self._has_proxy = bool(hop.proxy_command)
         self._problems: list[str] = []
         self.evidence = AuthLog(hop, problems=self._problems)
@@ -51,7 +51,7 @@ class SshLog:
         self.reached_server = False
         self.host_key: tuple[str, str] | None = None
         self.authenticating = False
-        self.may_wait_for_person = False
+        self.may_wait_for_user = False
         self.offered_certificate = False
         self.pending: Secret | None = None
         """What was given, and has been neither accepted nor rejected yet."""
@@ -72,7 +72,7 @@ class SshLog:
                 self._note(text)
         if self.authenticating and not _DEBUG.match(decode(self._unfinished)):
             self._pass_on_unfinished()
-        self._person.login_moved_on()
+        self._prompts.login_moved_on()
 
     def _pass_on_unfinished(self) -> None:
         """ssh writes each line of its own in one piece, so this is the end of a banner."""
@@ -81,7 +81,7 @@ class SshLog:
             self._hear_banner(text)
 
     def _hear_banner(self, text: str) -> None:
-        self._person.hear_banner(text)
+        self._prompts.on_banner(text)
         if not self.evidence.server_methods:
             self.evidence.banner += text
 
@@ -95,7 +95,7 @@ class SshLog:
         if step.startswith("Remote protocol version"):
             # Whatever was answered so far was for a ProxyCommand, which has got through.
             self.reached_server, self.pending = True, None
-            self._person.reached_server()
+            self._prompts.reached_server()
         elif name in ("Server host key", "Server host certificate"):
             key_type, _, rest = value.partition(" ")
             self.host_key = key_type, rest.partition(",")[0]
@@ -110,11 +110,11 @@ class SshLog:
             if value.startswith("gssapi") and evidence.kerberos_hint == _KERBEROS_OFF:
                 evidence.kerberos_hint = _KERBEROS_FAILED
             if value == "keyboard-interactive":
-                self.may_wait_for_person = True
-                self._person.dialogue_began()
+                self.may_wait_for_user = True
+                self._prompts.dialogue_began()
         elif name == "Server accepts key":
             # An agent or a hardware key may ask before it signs.
-            self.may_wait_for_person = True
+            self.may_wait_for_user = True
         elif offer := _OFFER.match(step):
             key = offer[1] or offer[3]
             evidence.keys_tried.append(f"{key} (in the agent)" if "agent" in offer[4] else key)
@@ -143,44 +143,46 @@ class SshLog:
         elif ": Permission denied (" in line or _HANG_UP.search(line):
             return
         elif evidence.method == "keyboard-interactive":
-            evidence.notices.append(line)
-            self._person.hear_message(line)
+            evidence.server_messages.append(line)
+            self._prompts.on_message(line)
         elif self.authenticating:
             self._hear_banner(f"{line}\n")
         elif self._has_proxy and not self.reached_server:
-            self._person.hear_proxy(f"{line}\n")
+            self._prompts.on_proxy_output(f"{line}\n")
 
 
 # Why ssh gave up, in the same words as for a login with asyncssh.
 
 
 async def diagnose(
-    hop: Hop, transcript: SshLog, person: LoginPrompts, *, answered: bool, timed_out: bool
+    hop: Hop, transcript: SshLog, prompts: LoginPrompts, *, answered: bool, timed_out: bool
 ) -> LoginFailure:
     said, evidence = "\n".join(transcript.said), transcript.evidence
-    last_words = "\n".join(transcript.said[-2:])
+    last_stderr = "\n".join(transcript.said[-2:])
     if transcript.authenticating:
-        out_of_tries = "too many authentication failures" in last_words.lower()
-        if out_of_tries or "Permission denied (" in last_words:
-            return await _refusal(hop, transcript, person, out_of_tries=out_of_tries)
+        out_of_tries = "too many authentication failures" in last_stderr.lower()
+        if out_of_tries or "Permission denied (" in last_stderr:
+            return await _refusal(hop, transcript, prompts, out_of_tries=out_of_tries)
     elif transcript.host_key and re.search("Host key verification failed|revoked by file", said):
         return _distrust(hop, known_hosts.describe(hop, *transcript.host_key), said)
-    if (person.was_awaited or (person.took_approval and not answered)) and transcript.authenticating:
+    if (prompts.was_awaited or (prompts.took_approval and not answered)) and transcript.authenticating:
         return evidence.not_approved("" if timed_out else transcript.said[-1] if transcript.said else "")
     if answered:
-        return evidence.incomplete("" if timed_out else last_words)
+        return evidence.incomplete("" if timed_out else last_stderr)
     error = TimeoutError() if timed_out else _network_error(said)
     if hop.proxy_command and not transcript.reached_server:
         return explain_proxy(hop, error if timed_out else ConnectionError("no connection"), said)
     return explain(hop, error)
 
 
-async def _refusal(hop: Hop, transcript: SshLog, person: LoginPrompts, *, out_of_tries: bool) -> LoginFailure:
+async def _refusal(
+    hop: Hop, transcript: SshLog, prompts: LoginPrompts, *, out_of_tries: bool
+) -> LoginFailure:
     """What the server refused: a typed answer, a two-factor approval, or else the keys."""
     evidence = transcript.evidence
     if transcript.pending == "answer":
         return evidence.wrong_answer()
-    if person.saw_message and evidence.notices:
+    if prompts.saw_message and evidence.server_messages:
         return evidence.not_approved("it was refused")
     if transcript.offered_certificate:
         evidence.expired = await _expired_certificates(hop)
@@ -225,4 +227,4 @@ async def _expired_certificates(hop: Hop) -> list[str]:
     from slurmtui.remote.ssh.user_keys import read_key_files
 
     files = await asyncio.to_thread(read_key_files, hop)
-    return [notice for certificate in files.certificates if (notice := certificate.expiry_notice)]
+    return [notice for certificate in files.certificates if (notice := certificate.expiry_warning)]

@@ -21,12 +21,12 @@ from slurmtui.remote.ssh.user_keys import Identities, Identity
 class Authentication(asyncssh.SSHClient):
     """An exception in any callback ends the connection, and comes back through `connection_lost`."""
 
-    def __init__(self, hop: Hop, identities: Identities, person: LoginPrompts) -> None:
+    def __init__(self, hop: Hop, identities: Identities, prompts: LoginPrompts) -> None:
         self.began = False
         self.took_answer = False
         self._hop = hop
         self._identities = identities
-        self._person = person
+        self._prompts = prompts
         self._ended = asyncio.Event()
         self._error: Exception | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -47,10 +47,10 @@ class Authentication(asyncssh.SSHClient):
         if self._error:
             raise self._explain(self._error)
 
-    def hear_proxy(self, data: bytes) -> None:
+    def on_proxy_output(self, data: bytes) -> None:
         if not (self.began or self._ended.is_set()):
-            self._person.hear_proxy(decode(data))
-            if self._person.patience:
+            self._prompts.on_proxy_output(decode(data))
+            if self._prompts.patience:
                 self._expect_server(self._patience)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -58,7 +58,7 @@ class Authentication(asyncssh.SSHClient):
 
     def begin_auth(self, username: str) -> None:
         self.began = True
-        self._person.reached_server()
+        self._prompts.reached_server()
         self._expect_server(self._patience)
 
     def auth_completed(self) -> None:
@@ -66,14 +66,14 @@ class Authentication(asyncssh.SSHClient):
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
         self._evidence.banner += msg
-        self._person.hear_banner(msg)
+        self._prompts.on_banner(msg)
         if not self._clock_stops:
             self._expect_server(self._patience)
 
     def step_ended(self, methods: Sequence[str], succeeded: bool) -> None:
         """The server wants more: either a further factor, or another try."""
         self._evidence.server_methods = methods
-        self._person.login_moved_on()
+        self._prompts.login_moved_on()
         if succeeded:
             self._evidence.key_accepted |= self._evidence.method == "publickey"
             self._answer_pending = self._dialogue_tried = False
@@ -99,7 +99,7 @@ class Authentication(asyncssh.SSHClient):
             return None
         self._evidence.method = "keyboard-interactive"
         self._dialogue_tried = True
-        self._person.dialogue_began()
+        self._prompts.dialogue_began()
         self._patience = SECONDS_FOR_SECOND_FACTOR
         self._expect_server(self._patience)
         return ""
@@ -109,12 +109,12 @@ class Authentication(asyncssh.SSHClient):
     ) -> list[str]:
         # PAM sends its messages as rounds without a prompt. They also go with the next question.
         for text in filter(str.strip, (name, instructions)):
-            self._evidence.notices.append(text)
-            self._person.hear_message(text)
+            self._evidence.server_messages.append(text)
+            self._prompts.on_message(text)
         if not prompts:
             self._expect_server(self._patience)
             return []
-        shown = self._evidence.take_notices()
+        shown = self._evidence.take_server_messages()
         return [
             await self._ask(prompt, AnswerKind.TEXT if echo else AnswerKind.SECRET, shown)
             for prompt, echo in prompts
@@ -129,7 +129,7 @@ class Authentication(asyncssh.SSHClient):
         self._patience = SECONDS_FOR_SECOND_FACTOR
         try:
             with self._clock_stopped():
-                answer = await self._person.ask(prompt, kind, instructions)
+                answer = await self._prompts.ask(prompt, kind, instructions)
         except LoginFailure as failure:
             failure.detail = self._evidence.after(failure.detail)
             raise
@@ -145,7 +145,7 @@ class Authentication(asyncssh.SSHClient):
             self._timer.cancel()
         self._clock_stops += 1
         try:
-            with self._person.busy():
+            with self._prompts.busy():
                 yield
         finally:
             self._clock_stops -= 1
@@ -155,7 +155,7 @@ class Authentication(asyncssh.SSHClient):
     def _expect_server(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        seconds = max(seconds, self._person.patience)
+        seconds = max(seconds, self._prompts.patience)
         self._timer = asyncio.get_running_loop().call_later(seconds, self._end, TimeoutError())
 
     def _end(self, error: Exception | None) -> None:
@@ -172,19 +172,19 @@ class Authentication(asyncssh.SSHClient):
         if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
             if self._answer_pending:
                 return self._evidence.wrong_answer()
-            if self._person.saw_message:
+            if self._prompts.saw_message:
                 return self._evidence.not_approved("it was refused")
             if self._identities.locked:
                 return login_needed(f"{self._identities.locked} needs its passphrase.")
             return self._evidence.refusal(out_of_tries=out_of_tries)
-        if self._person.owes_answer:
+        if self._prompts.owes_answer:
             return LoginFailure(
                 LoginRefused,
                 "{} hung up while waiting for your answer",
                 f"{self._hop.place} closed the connection, so the question was withdrawn.",
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
-        if self._person.was_awaited or (self._person.took_approval and not self.took_answer):
+        if self._prompts.was_awaited or (self._prompts.took_approval and not self.took_answer):
             return self._evidence.not_approved(str(error))
         if self.took_answer:
             return self._evidence.incomplete(str(error))

@@ -301,7 +301,7 @@ class _Resolver:
             async with asyncio.timeout(_SECONDS_TO_RESOLVE):
                 values = parse_settings(await ssh.output() or "")
             if not values.keys() >= {"hostname", "port", "user"}:
-                raise self._unusable(address, await ssh.last_words())
+                raise self._unusable(address, await ssh.last_stderr())
         except TimeoutError:
             raise Unreachable(
                 f"ssh did not finish reading its config for {self._cluster_name}",
@@ -322,10 +322,10 @@ class _Resolver:
         except (OSError, ValueError) as error:
             raise self._unusable(address, str(error)) from None
 
-    def _unusable(self, address: Address, complaint: str) -> Unreachable | UsageError:
-        detail = printable_lines(complaint)
+    def _unusable(self, address: Address, stderr_text: str) -> Unreachable | UsageError:
+        detail = printable_lines(stderr_text)
         # CanonicalizeHostname makes `ssh -G` itself ask DNS.
-        if "Could not resolve host" in complaint:
+        if "Could not resolve host" in stderr_text:
             return Unreachable(f"Cannot find {self._cluster_name}", detail, "Check your network or VPN.")
         return UsageError(
             f"The ssh config for {self._cluster_name} cannot be used",

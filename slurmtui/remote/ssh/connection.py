@@ -152,7 +152,7 @@ class Connection:
     def internal_error(self) -> BaseException | None:
         return self.wire.bug or (self._jump.internal_error if self._jump else None)
 
-    async def dial(self, hop: Hop, sockets: Sockets, hear_proxy: Callable[[bytes], None]) -> None:
+    async def dial(self, hop: Hop, sockets: Sockets, on_proxy_output: Callable[[bytes], None]) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
             await self._jump._carry(self.wire, hop)
@@ -162,7 +162,7 @@ class Connection:
                 argv = [os.environ.get("SHELL") or "/bin/sh", "-c", hop.proxy_command]
                 with theirs:
                     self.proxy = await Subprocess.start(
-                        argv, theirs.fileno(), theirs.fileno(), None, hear_proxy
+                        argv, theirs.fileno(), theirs.fileno(), None, on_proxy_output
                     )
             except BaseException:
                 ours.close()

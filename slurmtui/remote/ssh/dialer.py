@@ -52,7 +52,7 @@ class SshConnection(Protocol):
 
 
 class SshClient(Protocol):
-    async def log_in(self, hop: Hop, jump: Any, person: LoginPrompts) -> SshConnection:
+    async def log_in(self, hop: Hop, jump: Any, prompts: LoginPrompts) -> SshConnection:
         """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
 
 
@@ -162,20 +162,20 @@ class _ConnectionRegistry:
         self, client: SshClient, hop: Hop, jump: SshConnection | None, target: str, may_ask: bool
     ) -> SshConnection:
         banner, from_proxy = self._usual_banners.get(hop, ""), self._from_proxies.get(hop, "")
-        person = LoginPrompts(
+        prompts = LoginPrompts(
             self._prompter, hop, target, may_ask=may_ask, usual_banner=banner, usual_from_proxy=from_proxy
         )
         try:
-            link = await client.log_in(hop, jump, person)
+            link = await client.log_in(hop, jump, prompts)
         except (LoginFailure, PrompterFailure, SlurmtuiError):
             raise
         except Exception as error:
             raise internal_failure(error) from None
         finally:
-            person.clear()
-        if not person.saw_text:
-            self._usual_banners[hop] = person.banner
-        self._from_proxies[hop] = person.from_proxy
+            prompts.clear()
+        if not prompts.saw_text:
+            self._usual_banners[hop] = prompts.banner
+        self._from_proxies[hop] = prompts.from_proxy
         return link
 
     def connections(self, client: SshClient, route: Route, transport: Transport) -> list[SharedConnection]:

@@ -127,12 +127,12 @@ class AuthLog:
         self.problems = problems
         self.kerberos_hint = 'For Kerberos, get a ticket with `kinit`, and set transport = "openssh".'
         self.banner = ""
-        self.notices: list[str] = []
+        self.server_messages: list[str] = []
         """What the server said that no question has shown yet."""
         self._hop = hop
 
-    def take_notices(self) -> str:
-        shown, self.notices = "\n".join(self.notices), []
+    def take_server_messages(self) -> str:
+        shown, self.server_messages = "\n".join(self.server_messages), []
         return shown
 
     def wrong_answer(self) -> LoginFailure:
@@ -212,7 +212,7 @@ class AuthLog:
                 lines.append(f"None was accepted, so {_KEY_MAY_BE_WRONG}.")
         if not self.key_accepted:
             lines += [*self.expired, *self.problems]
-        if said := "\n".join([self.banner, *self.notices]).strip():
+        if said := "\n".join([self.banner, *self.server_messages]).strip():
             # A long legal notice would push the cure off the screen.
             lines += ["The server said:", *said.split("\n")[-_LAST_LINES:]]
         return "\n".join(lines)

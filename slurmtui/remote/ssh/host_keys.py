@@ -143,14 +143,14 @@ class HostKeys:
     async def check_for(self, hop: Hop) -> HostKeyCheck:
         return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[recorded_name(hop)])
 
-    async def confirm(self, hop: Hop, unknown: UnknownHostKey, person: LoginPrompts) -> None:
-        if not person.may_ask:
+    async def confirm(self, hop: Hop, unknown: UnknownHostKey, prompts: LoginPrompts) -> None:
+        if not prompts.may_ask:
             raise login_needed(f"{unknown.description}\nThat key is not in known_hosts.")
         async with self._asking[recorded_name(hop)]:
             if unknown.key in self._agreed[recorded_name(hop)]:
                 return
             advice = "It is not in known_hosts. Compare it with the one that the cluster publishes."
-            answer = await person.ask(
+            answer = await prompts.ask(
                 "Trust this host key?", AnswerKind.YES_OR_NO, f"{unknown.description}\n{advice}"
             )
             if answer != "yes":

@@ -82,9 +82,9 @@ class Logins:
         self._host_keys = HostKeys()
         self._need_answers: set[Hop] = set()
 
-    async def log_in(self, hop: Hop, jump: Connection | None, person: LoginPrompts) -> Connection:
+    async def log_in(self, hop: Hop, jump: Connection | None, prompts: LoginPrompts) -> Connection:
         """Raises LoginFailure or PrompterFailure."""
-        if not person.may_ask and hop.without_alias() in self._need_answers:
+        if not prompts.may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
             raise login_needed(f"{hop.account} takes a password, code or approval.")
         if hop.proxy_command and hop.proxy_passes_descriptor:
@@ -96,15 +96,15 @@ class Logins:
             )
         while True:
             try:
-                return await self._attempt(hop, jump, person)
+                return await self._attempt(hop, jump, prompts)
             except UnknownHostKey as unknown:
-                person.reached_server()
-                await self._host_keys.confirm(hop, unknown, person)
+                prompts.reached_server()
+                await self._host_keys.confirm(hop, unknown, prompts)
 
-    async def _attempt(self, hop: Hop, jump: Connection | None, person: LoginPrompts) -> Connection:
+    async def _attempt(self, hop: Hop, jump: Connection | None, prompts: LoginPrompts) -> Connection:
         check = await self._host_keys.check_for(hop)
-        identities = Identities(hop, self._keyring, person)
-        authentication = Authentication(hop, identities, person)
+        identities = Identities(hop, self._keyring, prompts)
+        authentication = Authentication(hop, identities, prompts)
         try:
             options = await asyncio.to_thread(connection_options, hop, check, authentication)
         except ValueError as error:
@@ -122,7 +122,7 @@ class Logins:
                 self._need_answers.discard(hop.without_alias())
             finally:
                 identities.close()
-                if authentication.took_answer or person.took_approval:
+                if authentication.took_answer or prompts.took_approval:
                     self._need_answers.add(hop.without_alias())
                 # Only a finished handshake shows that the server holds the key.
                 if check.new_key and authentication.began:
@@ -140,7 +140,7 @@ async def _dial_and_authenticate(
     deadline = asyncio.get_running_loop().time() + hop.connect_timeout
     try:
         async with asyncio.timeout_at(deadline):
-            await connection.dial(hop, sockets, authentication.hear_proxy)
+            await connection.dial(hop, sockets, authentication.on_proxy_output)
         await authentication.finish(deadline)
     except (LoginFailure, PrompterFailure, UnknownHostKey):
         raise
@@ -148,7 +148,7 @@ async def _dial_and_authenticate(
         if is_bug(error):
             raise
         if connection.proxy:
-            raise explain_proxy(hop, _in_common_terms(error), await connection.proxy.last_words()) from None
+            raise explain_proxy(hop, _in_common_terms(error), await connection.proxy.last_stderr()) from None
         raise explain(hop, _in_common_terms(error)) from None
 
 

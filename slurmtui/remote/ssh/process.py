@@ -72,7 +72,7 @@ class Subprocess(asyncio.SubprocessProtocol):
         self._ran_to_its_end = True
         return None if self._transport.get_returncode() else decode(self._output)
 
-    async def last_words(self) -> str:
+    async def last_stderr(self) -> str:
         """The end of its stderr, which may trail the failure that it explains."""
         await _wait_briefly(self._closed[2])
         return decode(self._errors).strip()

@@ -86,7 +86,7 @@ class LoginPrompts:
         """From now on the server's PAM may send a push."""
         self._approval_from = min(self._approval_from, time.monotonic())
 
-    def hear_proxy(self, text: str) -> None:
+    def on_proxy_output(self, text: str) -> None:
         """What a ProxyCommand prints before it gets through. Without a link, that is its log."""
         self.from_proxy = (self.from_proxy + text)[-_LONGEST_TEXT:]
         if self._waits_for_proxy:
@@ -100,11 +100,11 @@ class LoginPrompts:
         self._waits_for_proxy = False
         self.clear()
 
-    def hear_banner(self, text: str) -> None:
+    def on_banner(self, text: str) -> None:
         self.banner = (self.banner + text)[-_LONGEST_TEXT:]
         self._hear(text)
 
-    def hear_message(self, text: str) -> None:
+    def on_message(self, text: str) -> None:
         self._messages = f"{self._messages}{text}\n"[-_LONGEST_TEXT:]
         self._has_unshown_message = True
         self._hear(f"{text}\n" if self._unshown[-1:] in ("", "\n") else f"\n{text}\n")

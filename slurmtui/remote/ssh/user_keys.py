@@ -40,7 +40,7 @@ class Certificate(Struct, frozen=True):
     expired_at: float | None
 
     @property
-    def expiry_notice(self) -> str | None:
+    def expiry_warning(self) -> str | None:
         if self.expired_at is None:
             return None
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.expired_at))
@@ -131,25 +131,25 @@ class Keyring:
     def get(self, encrypted: bytes) -> SSHKey | None:
         return self._unlocked.get(encrypted)
 
-    async def unlock(self, path: str, encrypted: bytes, person: LoginPrompts) -> SSHKey:
+    async def unlock(self, path: str, encrypted: bytes, prompts: LoginPrompts) -> SSHKey:
         async with self._unlocking[encrypted]:
             if encrypted not in self._unlocked:
-                self._unlocked[encrypted] = await _ask_and_decrypt(path, encrypted, person)
+                self._unlocked[encrypted] = await _ask_and_decrypt(path, encrypted, prompts)
             return self._unlocked[encrypted]
 
 
-async def _ask_and_decrypt(path: str, encrypted: bytes, person: LoginPrompts) -> SSHKey:
-    instructions = complaint = ""
+async def _ask_and_decrypt(path: str, encrypted: bytes, prompts: LoginPrompts) -> SSHKey:
+    instructions = stderr_text = ""
     for _ in range(_TRIES):
-        passphrase = encode(await person.ask(f"Passphrase for {path}:", instructions=instructions))
+        passphrase = encode(await prompts.ask(f"Passphrase for {path}:", instructions=instructions))
         try:
             return await asyncio.to_thread(asyncssh.import_private_key, encrypted, passphrase)
         except ValueError as error:
-            instructions, complaint = "That passphrase was wrong.", str(error)
+            instructions, stderr_text = "That passphrase was wrong.", str(error)
     raise LoginFailure(
         LoginRefused,
         "The key for {} was not unlocked",
-        f"{path} did not open in {_TRIES} tries: {complaint}.",
+        f"{path} did not open in {_TRIES} tries: {stderr_text}.",
         "Connect again, or load the key into your agent with ssh-add.",
     )
 
@@ -168,14 +168,14 @@ class Identity(Struct, frozen=True):
 
 
 class Identities:
-    def __init__(self, hop: Hop, keyring: Keyring, person: LoginPrompts) -> None:
+    def __init__(self, hop: Hop, keyring: Keyring, prompts: LoginPrompts) -> None:
         self.problems: list[str] = []
         self.expired: list[str] = []
         self.locked: str | None = None
         """A key that was passed over because nobody could be asked for its passphrase."""
         self._hop = hop
         self._keyring = keyring
-        self._person = person
+        self._prompts = prompts
         self._agent = Agent(hop.agent) if hop.agent else None
         self._waiting: list[Identity] = []
         self._unidentified: list[KeyFile] = []
@@ -247,8 +247,8 @@ class Identities:
 
     def _note_expiry(self, identity: Identity) -> None:
         certificate = parse_certificate(identity.name, identity.blob)
-        if certificate and certificate.expiry_notice:
-            self.expired.append(certificate.expiry_notice)
+        if certificate and certificate.expiry_warning:
+            self.expired.append(certificate.expiry_warning)
 
     async def _agent_keys(self) -> dict[bytes, str]:
         if not self._agent:
@@ -266,7 +266,7 @@ class Identities:
             return file.private
         if key := self._keyring.get(file.encrypted):
             return key
-        if not self._person.may_ask:
+        if not self._prompts.may_ask:
             self.locked = file.path
             return None
-        return await self._keyring.unlock(file.path, file.encrypted, self._person)
+        return await self._keyring.unlock(file.path, file.encrypted, self._prompts)

@@ -32,9 +32,9 @@ def command(verb: Verb, job_ids: Sequence[str]) -> Command:
     return Command((PROGRAMS[verb], *words), env=values.IN_UTC)
 
 
-def complaints(result: Result) -> list[str]:
+def stderr_lines(result: Result) -> list[str]:
     """The status is not 0 either where a job has just ended, which is no refusal."""
-    lines = f"{result.output}\n{result.complaint}".splitlines() if result.status else []
+    lines = f"{result.output}\n{result.stderr_text}".splitlines() if result.status else []
     return [line.strip() for line in lines if line.strip() and not _NO_REFUSAL.search(line)]
 
 

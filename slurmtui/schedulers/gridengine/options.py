@@ -156,7 +156,7 @@ def with_resources(submission: Submission, wanted: Resources, name: str | None, 
     return replace(submission, native_options=tuple(words_of(kept + added)))
 
 
-def asked_for(submission: Submission, names: Names) -> Resources:
+def requested_resources(submission: Submission, names: Names) -> Resources:
     options = all_options(submission)
     requests, slots = hard_requests(options), values.whole(last(options, "-pe", 2))
     memory, tasks, cap = values.amount(requests.get(names.memory)), last(options, "-t"), last(options, "-tc")
@@ -171,7 +171,7 @@ def asked_for(submission: Submission, names: Names) -> Resources:
     )
 
 
-def afresh(submission: Submission) -> Submission:
+def without_dependencies(submission: Submission) -> Submission:
     options = without(parse(submission.native_options), ("-h", "-a", "-hold_jid", "-hold_jid_ad"))
     return replace(submission, native_options=tuple(words_of(options)), after_success=(), after_end=())
 

@@ -225,7 +225,7 @@ class QacctCache:
         result = await self._host.run(command, Lane.HISTORY)
         self._took, self._read_at = time.monotonic() - began, time.time()
         records, status = await asyncio.to_thread(parse_qacct, result.output)
-        said = result.complaint
+        said = result.stderr_text
         if status == NO_SUCH_PROGRAM:
             raise NoHistory(f"{name} has no qacct, so how jobs ended is not known")
         # The file is made when the first job ends. Some sites keep it from the login nodes.

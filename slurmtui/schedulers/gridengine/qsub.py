@@ -147,12 +147,12 @@ def qsub_command(submission: Submission) -> Command:
 
 def parse_qsub(result: Result, cluster: str) -> tuple[SubmitResult, int]:
     """With the cluster's time from just before."""
-    lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
-    notices = tuple(line for line in lines if line.strip() not in ("", "Exiting."))
-    said = "\n".join(notices[:20])
+    lines = f"{_JOB_ID.sub('', result.output)}\n{result.stderr_text}".splitlines()
+    warnings = tuple(line for line in lines if line.strip() not in ("", "Exiting."))
+    said = "\n".join(warnings[:20])
     # Beside a refusal, a number is a wrapper's own, or that of its second try.
     if (found := _JOB_ID.search(result.output)) and "Unable to run job" not in said:
-        return SubmitResult(cluster, found[1], notices), int(found[2])
+        return SubmitResult(cluster, found[1], warnings), int(found[2])
     if any(words in said for words in _NEVER_SENT):
         raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
     # A refusal has words. Without any, a full disk has cut the answer short.
@@ -163,9 +163,9 @@ def parse_qsub(result: Result, cluster: str) -> tuple[SubmitResult, int]:
         or any(words in said for words in _ANSWER_LOST)
     ):
         raise AnswerLost(f"qsub on {cluster} gave no job id", said)
-    cure = next((cure for words, cure in _CURES.items() if words in said), None)
+    fix = next((fix for words, fix in _CURES.items() if words in said), None)
     raise ActionFailed(
-        f"{cluster} refused the job", said, cure or "Correct the script or its options, and submit again."
+        f"{cluster} refused the job", said, fix or "Correct the script or its options, and submit again."
     )
 
 
@@ -239,39 +239,43 @@ _UNMET = {
 
 
 class GridEngineSubmitter:
-    def __init__(self, host: Host, queue: Queue, notebook: JobMetadataFiles, accounting: QacctCache) -> None:
+    def __init__(
+        self, host: Host, queue: Queue, metadata_files: JobMetadataFiles, accounting: QacctCache
+    ) -> None:
         self._host = host
         self._queue = queue
-        self._notebook = notebook
+        self._metadata_files = metadata_files
         self._accounting = accounting
         self._resources = ""
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         check(submission)
         given = options.all_options(submission)
         context = values.requests(",".join(each[-1] for each in given if each[0] == "-ac"))
-        notices = [
+        warnings = [
             text.format(context[key])
             for what, text in _UNMET.items()
             if (key := options.UNMET + what) in context
         ]
         asked, name = name_of(submission)
         if asked != name or f"{options.UNMET}name" in context:
-            notices.append(f"It is named {name}, as Grid Engine does not take the name that was given")
+            warnings.append(f"It is named {name}, as Grid Engine does not take the name that was given")
         if re.search(rb"(?m)^#SBATCH", submission.script) and not options.directives(submission.script):
-            notices.append(
+            warnings.append(
                 "Grid Engine does not read #SBATCH lines, so the job gets none of what they ask for"
             )
         if any("_" in job_id for job_id in submission.after_end):
-            notices.append("It waits for the whole array, as Grid Engine cannot wait for one task")
+            warnings.append("It waits for the whole array, as Grid Engine cannot wait for one task")
         facts, gpu = expected_request(submission), self._queue.cell.names.gpu
         if (
             facts.slots > 1
             and (gpus := values.whole(facts.requests.get(gpu)))
             and await self._is_for_each_slot(gpu)
         ):
-            notices.append(f"{gpu} is counted for each slot here, so the job takes {gpus * facts.slots} GPUs")
-        return tuple(notices)
+            warnings.append(
+                f"{gpu} is counted for each slot here, so the job takes {gpus * facts.slots} GPUs"
+            )
+        return tuple(warnings)
 
     async def submit(self, submission: Submission) -> SubmitResult:
         check(submission)
@@ -282,18 +286,18 @@ class GridEngineSubmitter:
         return await self._qsub(submission).find(age)
 
     def _qsub(self, submission: Submission) -> "_Qsub":
-        return _Qsub(self._host, submission, self._queue, self._notebook, self._accounting)
+        return _Qsub(self._host, submission, self._queue, self._metadata_files, self._accounting)
 
-    async def recall(self, job: Job) -> OriginalSubmission:
+    async def original_submission(self, job: Job) -> OriginalSubmission:
         number = parent_id_of(job.id)
-        await self._notebook.read([number], Lane.ACTION)
-        facts = self._notebook.facts.get(number)
+        await self._metadata_files.read([number], Lane.ACTION)
+        facts = self._metadata_files.facts.get(number)
         # The notes may be of a later job with its number.
         if not facts or not is_of(facts, job.submit or 0) or not facts.script or not facts.workdir:
             raise NotFound(f"Grid Engine does not keep the script of {job.ref}", hint="Submit it anew.")
         read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", facts.script)))
         if read.status:
-            raise NotFound(f"The script of {job.ref} is gone", read.complaint, "Submit it anew.")
+            raise NotFound(f"The script of {job.ref} is gone", read.stderr_text, "Submit it anew.")
         content = normalize_script(read.stdout, facts.script)
         submission = Submission(
             script=content,
@@ -323,12 +327,12 @@ class _Qsub(SubmitOnce):
         host: Host,
         submission: Submission,
         queue: Queue,
-        notebook: JobMetadataFiles,
+        metadata_files: JobMetadataFiles,
         accounting: QacctCache,
     ) -> None:
         super().__init__(host, submission)
         self._queue = queue
-        self._notebook = notebook
+        self._metadata_files = metadata_files
         self._accounting = accounting
 
     async def _receipt(self, answer: Result) -> SubmitResult:
@@ -340,8 +344,8 @@ class _Qsub(SubmitOnce):
         # The job exists, so nothing that goes wrong from here on may fail the submit.
         with suppress(Unreachable):
             if self._is_late:
-                await self._notebook.read([receipt.job_id], Lane.ACTION)
-            noted = self._notebook.facts.get(receipt.job_id)
+                await self._metadata_files.read([receipt.job_id], Lane.ACTION)
+            noted = self._metadata_files.facts.get(receipt.job_id)
             if not noted or noted.submit < before:
                 facts = expected_request(self._submission, receipt.job_id, before)
                 await self._queue.note([facts], Lane.ACTION)
@@ -350,9 +354,9 @@ class _Qsub(SubmitOnce):
 
     async def _look(self) -> tuple[str | None, bool]:
         if self._is_late:
-            await self._notebook.read_recent(int(self._age) + LONGEST_QSUB)
+            await self._metadata_files.read_recent(int(self._age) + LONGEST_QSUB)
         await self._queue.jobs(Lane.ACTION)
-        noted = self._notebook.facts.values()
+        noted = self._metadata_files.facts.values()
         return next((each.number for each in noted if each.tag == self._submission.tag), None), True
 
     async def _check_ended(self, doubt: Uncertain | None) -> None:
@@ -376,8 +380,8 @@ class _Qsub(SubmitOnce):
             for record in self._accounting.of(number)
             if record.facts.name == name and abs(record.facts.submit - sent) <= LONGEST_QSUB
         ]
-        await self._notebook.read({each.number for each in alike}, Lane.ACTION)
-        noted = self._notebook.facts
+        await self._metadata_files.read({each.number for each in alike}, Lane.ACTION)
+        noted = self._metadata_files.facts
         return [
             each.number
             for each in alike

@@ -153,24 +153,24 @@ _WHICH_ARE_FOLDERS = script(
 
 
 def failure(host: Host, program: str, result: Result) -> Unreachable:
-    if result.status == NO_SUCH_PROGRAM or "SGE_ROOT" in result.complaint:
+    if result.status == NO_SUCH_PROGRAM or "SGE_ROOT" in result.stderr_text:
         return Unreachable(
             f"Grid Engine was not found on {host.name}",
-            result.complaint,
+            result.stderr_text,
             'Give the cluster a line in the config such as setup = ". /opt/sge/default/common/settings.sh".',
         )
     return NotAnswering(
         f"{program} on {host.name} failed",
-        result.complaint or result.output[:500],
+        result.stderr_text or result.output[:500],
         "Grid Engine's qmaster may be down, or this may not be one of its submit hosts.",
     )
 
 
 class Queue:
-    def __init__(self, host: Host, names: Names, notebook: JobMetadataFiles) -> None:
+    def __init__(self, host: Host, names: Names, metadata_files: JobMetadataFiles) -> None:
         self._host = host
         self._names = names
-        self._notebook = notebook
+        self._metadata_files = metadata_files
         self._learnt: dict[str, tuple[JobRequest, object]] = {}
         self._errors: dict[str, str | None] = {}
         self.now = 0
@@ -205,7 +205,7 @@ class Queue:
     async def learn(self, numbers: Collection[str], lane: Lane) -> dict[str, Details]:
         """As `details`, and the notebook keeps them for when the jobs have left."""
         found = await self.details(numbers, lane)
-        await self._notebook.read(numbers, lane)
+        await self._metadata_files.read(numbers, lane)
         noted = await self.note([each.facts for each in found.values()], lane)
         return {facts.number: replace(found[facts.number], facts=facts) for facts in noted}
 
@@ -229,7 +229,7 @@ class Queue:
         jobs = [
             replace(each, stdout=marked(each, each.stdout), stderr=marked(each, each.stderr)) for each in jobs
         ]
-        await self._notebook.write(jobs, lane)
+        await self._metadata_files.write(jobs, lane)
         return jobs
 
     async def _learn_stale(self, rows: Sequence[QstatRow], lane: Lane) -> None:
@@ -259,7 +259,7 @@ class Queue:
         facts, _ = self._learnt.get(row.number, (None, None))
         if facts is None:
             # It left between the two questions, and the next poll will say so.
-            facts = self._notebook.facts.get(row.number)
+            facts = self._metadata_files.facts.get(row.number)
         if facts is None:
             return []
         held = "h" in row.letters and (
@@ -282,7 +282,7 @@ class Queue:
         except ValueError as error:
             raise Unreachable(
                 f"The answer of qstat on {self._host.name} cannot be read: {error}",
-                result.complaint or result.output[:500],
+                result.stderr_text or result.output[:500],
                 "Check that this qstat is Grid Engine's, and not that of PBS or Slurm.",
             ) from None
         return parsed

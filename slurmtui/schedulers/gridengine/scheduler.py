@@ -49,11 +49,11 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
         self._names = Names.of(config.of(GridEngineConfig))
-        self._notebook = JobMetadataFiles(host, read_only=config.read_only)
-        self._queue = Queue(host, self._names, self._notebook)
+        self._metadata_files = JobMetadataFiles(host, read_only=config.read_only)
+        self._queue = Queue(host, self._names, self._metadata_files)
         self._accounting = QacctCache(host)
-        self._submitter = GridEngineSubmitter(host, self._queue, self._notebook, self._accounting)
-        self._offer = ClusterLimits()
+        self._submitter = GridEngineSubmitter(host, self._queue, self._metadata_files, self._accounting)
+        self._cluster_limits = ClusterLimits()
         self._largest_array: int | None = None
         self._waiting: set[str] = set()
         """At the last listing, or submitted since."""
@@ -72,7 +72,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         # Tasks can leave without ever being seen to run, and nothing else would tell of them in time.
         left = sorted(waited.difference(job.id for job in live))
         numbers = set(map(parent_id_of, left))
-        await self._notebook.read(numbers, Lane.POLL)
+        await self._metadata_files.read(numbers, Lane.POLL)
         gone = under(left, await asyncio.to_thread(self._gone, numbers, live)) if left else []
         self._waiting = (self._waiting - waited) | {job.id for job in live if job.state is State.PENDING}
         return Listing(live + gone)
@@ -87,19 +87,19 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         await self._accounting.read_span(seconds, until)
-        await self._notebook.read_recent(seconds)
+        await self._metadata_files.read_recent(seconds)
         since, before = time.time() - seconds, time.time() - until
         accounted = {
             number
             for number in self._accounting.numbers
             if any((record.end or record.facts.submit) >= since for record in self._accounting.of(number))
         }
-        await self._notebook.read(accounted - self._notebook.facts.keys(), Lane.HISTORY)
-        jobs = await asyncio.to_thread(self._past, accounted | self._notebook.facts.keys())
+        await self._metadata_files.read(accounted - self._metadata_files.facts.keys(), Lane.HISTORY)
+        jobs = await asyncio.to_thread(self._past, accounted | self._metadata_files.facts.keys())
         in_span = [
             job for job in jobs if last_moment(job) >= since and (not until or (job.submit or 0) <= before)
         ]
-        return Listing(in_span, self._accounting.notes + self._notebook.notes)
+        return Listing(in_span, self._accounting.notes + self._metadata_files.notes)
 
     def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
         header = options.header(spec, share, self._names)
@@ -111,18 +111,18 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
         return replace(submission, native_options=(*submission.native_options, *options))
 
-    def asked_for(self, submission: Submission) -> Resources:
-        return options.asked_for(submission, self._names)
+    def requested_resources(self, submission: Submission) -> Resources:
+        return options.requested_resources(submission, self._names)
 
-    def afresh(self, submission: Submission) -> Submission:
-        return options.afresh(submission)
+    def without_dependencies(self, submission: Submission) -> Submission:
+        return options.without_dependencies(submission)
 
-    async def offer(self) -> ClusterLimits:
-        if not self._offer.partitions:
-            self._offer = qstat.parse_queues(
+    async def cluster_limits(self) -> ClusterLimits:
+        if not self._cluster_limits.partitions:
+            self._cluster_limits = qstat.parse_queues(
                 (await self._host.run(qstat.queues_command(self._names.gpu))).output
             )
-        return self._offer
+        return self._cluster_limits
 
     async def largest_array(self) -> int:
         if self._largest_array is None:
@@ -131,8 +131,8 @@ class GridEngine(Scheduler, Explains, History, Measures):
                 self._largest_array = int(found[1])
         return min(self._largest_array or MAX_TASKS, MAX_TASKS)
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
-        return await self._submitter.review(submission)
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
+        return await self._submitter.warnings_for(submission)
 
     async def submit(self, submission: Submission) -> SubmitResult:
         receipt = await self._submitter.submit(submission)
@@ -144,8 +144,8 @@ class GridEngine(Scheduler, Explains, History, Measures):
             self._waiting.add(receipt.job_id)
         return receipt
 
-    async def recall(self, job: Job) -> OriginalSubmission:
-        return await self._submitter.recall(job)
+    async def original_submission(self, job: Job) -> OriginalSubmission:
+        return await self._submitter.original_submission(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is not a job's id" for job_id in job_ids if not changes.is_job_id(job_id)}
@@ -155,24 +155,26 @@ class GridEngine(Scheduler, Explains, History, Measures):
         for start in range(0, len(valid), _CHANGES_AT_ONCE):
             batch = valid[start : start + _CHANGES_AT_ONCE]
             result = await self._host.run(changes.command(change.verb, batch))
-            complaints = changes.complaints(result)
-            if result.status == NO_SUCH_PROGRAM or any("qmaster" in line for line in complaints):
+            stderr_lines = changes.stderr_lines(result)
+            if result.status == NO_SUCH_PROGRAM or any("qmaster" in line for line in stderr_lines):
                 raise failure(self._host, changes.PROGRAMS[change.verb], result)
-            refused |= changes.refusals(batch, complaints)
+            refused |= changes.refusals(batch, stderr_lines)
             done = [job_id for job_id in batch if job_id not in refused]
-            await self._notebook.write(changes.deletions(done, before, self._queue.now), Lane.ACTION)
+            await self._metadata_files.write(changes.deletions(done, before, self._queue.now), Lane.ACTION)
         return refused
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         if path := job.stderr if stderr else job.stdout:
             return [LogFile(path)]
         number = parent_id_of(job.id)
-        await self._notebook.read([number], Lane.ACTION, with_neighbours=True)
-        facts = self._notebook.facts.get(number)
+        await self._metadata_files.read([number], Lane.ACTION, with_neighbours=True)
+        facts = self._metadata_files.facts.get(number)
         if facts and facts.interactive and facts.submit == job.submit:
             return []
         # It ended before it was seen. People run their jobs in few folders.
-        others = sorted(self._notebook.facts.values(), key=lambda each: abs(each.submit - (job.submit or 0)))
+        others = sorted(
+            self._metadata_files.facts.values(), key=lambda each: abs(each.submit - (job.submit or 0))
+        )
         folders = dict.fromkeys((job.workdir, self._host.account.home, *(each.workdir for each in others)))
         usual = (JobRequest(number=number, submit=0, name=job.name, workdir=each) for each in folders if each)
         paths = (self._queue.cell.log_path(each, job.id, None, stderr=stderr) for each in usual)
@@ -225,9 +227,9 @@ class GridEngine(Scheduler, Explains, History, Measures):
         queued = {job.id for job in live}
         if queued.issuperset(wanted):
             return Listing(under(wanted, live))
-        await self._notebook.read(numbers, lane)
+        await self._metadata_files.read(numbers, lane)
         gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        heard_of = {parent_id_of(job.id) for job in (*live, *gone)} | self._notebook.facts.keys()
+        heard_of = {parent_id_of(job.id) for job in (*live, *gone)} | self._metadata_files.facts.keys()
         notes: tuple[str, ...] = ()
         unsettled = {parent_id_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of)
         if unsettled := unsettled | self._partial(numbers):
@@ -240,14 +242,14 @@ class GridEngine(Scheduler, Explains, History, Measures):
                     raise
                 notes = (error.title,)
             gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        return Listing(under(wanted, live) + gone, notes + self._notebook.notes, self._partial(numbers))
+        return Listing(under(wanted, live) + gone, notes + self._metadata_files.notes, self._partial(numbers))
 
     def _partial(self, numbers: Collection[str]) -> frozenset[str]:
         """The arrays that only accounting knows, which does not say what tasks they had."""
         partial = set()
         for number in numbers:
             facts, accounted = queue.of_the_last_job(
-                self._notebook.facts.get(number), self._accounting.of(number)
+                self._metadata_files.facts.get(number), self._accounting.of(number)
             )
             if facts is None and any(record.id != number for record in accounted):
                 partial.add(number)
@@ -272,10 +274,10 @@ class GridEngine(Scheduler, Explains, History, Measures):
         cell, jobs = self._queue.cell, []
         for number in numbers:
             facts, accounted = queue.of_the_last_job(
-                self._notebook.facts.get(number), self._accounting.of(number)
+                self._metadata_files.facts.get(number), self._accounting.of(number)
             )
             jobs += queue.gone(
-                cell, facts, families.get(number, ()), accounted, self._notebook.deletions(number)
+                cell, facts, families.get(number, ()), accounted, self._metadata_files.deletions(number)
             )
         return jobs
 
@@ -284,12 +286,12 @@ class GridEngine(Scheduler, Explains, History, Measures):
         cell, jobs = self._queue.cell, []
         for number in numbers:
             accounted = self._accounting.of(number)
-            facts, last = queue.of_the_last_job(self._notebook.facts.get(number), accounted)
+            facts, last = queue.of_the_last_job(self._metadata_files.facts.get(number), accounted)
             earlier = [
                 record for record in accounted if not last or record.facts.submit != last[0].facts.submit
             ]
             jobs += [queue.ended(cell, None, record, ()) for record in earlier]
-            told = queue.gone(cell, facts, (), last, self._notebook.deletions(number), unknown=False)
+            told = queue.gone(cell, facts, (), last, self._metadata_files.deletions(number), unknown=False)
             jobs += told or ([cell.job(facts, number, State.PENDING)] if facts and not facts.tasks else [])
         return jobs
 

@@ -33,40 +33,40 @@ class Changer:
             for each in job_ids
             if each != parent_id_of(each)
         }
-        families = []
-        for family in await self._lister.named([each for each in job_ids if each not in refusals]):
-            if verb is not Verb.CANCEL and family.job.kueue_queue:
-                refusals[family.job.metadata.name] = (
+        workloads = []
+        for workload in await self._lister.named([each for each in job_ids if each not in refusals]):
+            if verb is not Verb.CANCEL and workload.job.kueue_queue:
+                refusals[workload.job.metadata.name] = (
                     "Kueue decides when it runs, and would undo that; set spec.active of its Workload instead"
                 )
-            elif verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(family)):
-                refusals[family.job.metadata.name] = why
+            elif verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(workload)):
+                refusals[workload.job.metadata.name] = why
             else:
-                families.append(family)
-        if not families:
+                workloads.append(workload)
+        if not workloads:
             return refusals
         try:
             if verb is Verb.CANCEL:
-                await self._delete(families, "Deleted", "--wait=false")
+                await self._delete(workloads, "Deleted", "--wait=false")
             else:
                 patch = json.dumps({"spec": {"suspend": verb is Verb.HOLD}})
-                await self._kubectl.do("patch", *_references(families), "--type=merge", f"--patch={patch}")
+                await self._kubectl.do("patch", *_references(workloads), "--type=merge", f"--patch={patch}")
         except ActionFailed as error:
-            return refusals | {each.job.metadata.name: error.detail or error.title for each in families}
+            return refusals | {each.job.metadata.name: error.detail or error.title for each in workloads}
         # What they printed in between, and on being told to stop.
-        for family in families if verb is not Verb.RELEASE else ():
+        for workload in workloads if verb is not Verb.RELEASE else ():
             with suppress(SlurmtuiError):
-                await self._save_logs(family, only_live=True)
+                await self._save_logs(workload, only_live=True)
         return refusals
 
     async def remove(self, names: Sequence[str]) -> None:
         """Returns once their pods are gone, so that two runs never write side by side."""
-        families = await self._lister.named(names)
-        for family in families:
-            if why := await self._why_logs_are_not_saved(family):
-                raise ActionFailed(f"{family.job.metadata.name} was not replaced", why)
-        if families:
-            await self._delete(families, "Replaced", "--cascade=foreground")
+        workloads = await self._lister.named(names)
+        for workload in workloads:
+            if why := await self._why_logs_are_not_saved(workload):
+                raise ActionFailed(f"{workload.job.metadata.name} was not replaced", why)
+        if workloads:
+            await self._delete(workloads, "Replaced", "--cascade=foreground")
 
     async def manifests(self, names: Sequence[str]) -> dict[str, bytes]:
         """From which these Jobs can be made again."""
@@ -76,41 +76,41 @@ class Changer:
             for job in objects_in(decode(reply))
         }
 
-    async def _delete(self, families: Sequence[Workload], native_state: str, option: str) -> None:
-        manifests = await self.manifests([each.job.metadata.name for each in families])
+    async def _delete(self, workloads: Sequence[Workload], native_state: str, option: str) -> None:
+        manifests = await self.manifests([each.job.metadata.name for each in workloads])
         # First, so that no job is gone without a record. One counts only once its Job is gone.
-        for family in families:
-            name, now = family.job.metadata.name, int(time.time())
-            jobs = [as_cancelled(job, now, native_state) for job in self._lister.records([family])]
+        for workload in workloads:
+            name, now = workload.job.metadata.name, int(time.time())
+            jobs = [as_cancelled(job, now, native_state) for job in self._lister.records([workload])]
             deleted = Deleted(jobs, manifests.get(name, b""))
-            await asyncio.to_thread(self._archive.keep, name, family.job.metadata.uid, deleted)
+            await asyncio.to_thread(self._archive.keep, name, workload.job.metadata.uid, deleted)
         try:
-            words = ("delete", *_references(families), "--ignore-not-found", option)
+            words = ("delete", *_references(workloads), "--ignore-not-found", option)
             await self._kubectl.do(*words, timeout=_TIME_TO_STOP)
         except (ActionFailed, LoginRefused):
-            for family in await self._lister.named(list(manifests)):
+            for workload in await self._lister.named(list(manifests)):
                 await asyncio.to_thread(
-                    self._archive.forget, family.job.metadata.name, family.job.metadata.uid
+                    self._archive.forget, workload.job.metadata.name, workload.job.metadata.uid
                 )
             raise
 
-    async def _why_logs_are_not_saved(self, family: Workload) -> str | None:
+    async def _why_logs_are_not_saved(self, workload: Workload) -> str | None:
         try:
-            await self._save_logs(family)
+            await self._save_logs(workload)
         except ConnectionLost:
             raise
         except (ActionFailed, Unreachable) as error:
             return (
                 f"its log would be lost, as it cannot be saved ({error.detail or error.title}); "
-                f"`kubectl delete job {family.job.metadata.name}` ends it regardless"
+                f"`kubectl delete job {workload.job.metadata.name}` ends it regardless"
             )
         return None
 
-    async def _save_logs(self, family: Workload, *, only_live: bool = False) -> None:
-        for job in await asyncio.to_thread(self._lister.records, [family]):
+    async def _save_logs(self, workload: Workload, *, only_live: bool = False) -> None:
+        for job in await asyncio.to_thread(self._lister.records, [workload]):
             if not is_task_group(job.id) and (job.active or not only_live):
-                await self._copier.update(self._archive.log(log_name(job)), family.pods_of(job.id))
+                await self._copier.update(self._archive.log(log_name(job)), workload.pods_of(job.id))
 
 
-def _references(families: Sequence[Workload]) -> list[str]:
-    return [f"job.batch/{family.job.metadata.name}" for family in families]
+def _references(workloads: Sequence[Workload]) -> list[str]:
+    return [f"job.batch/{workload.job.metadata.name}" for workload in workloads]

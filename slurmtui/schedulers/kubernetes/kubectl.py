@@ -46,14 +46,14 @@ class Kubectl:
     def checked(self, result: Result, otherwise: type[SlurmtuiError]) -> bytes:
         if result.status == 0:
             return result.stdout
-        name, said = self.host.name, _gist(result.complaint)
+        name, said = self.host.name, _gist(result.stderr_text)
         if result.status == NO_SUCH_PROGRAM:
             place = "this machine" if self.host.local else name
             raise Unreachable(
                 f"kubectl is not installed on {place}",
                 hint="Install it, or put it on the PATH with `setup` in the config.",
             )
-        if denial := self.denial(result.complaint):
+        if denial := self.denial(result.stderr_text):
             raise denial
         if _BAD_CONFIG.search(said):
             hint = "`kubectl config get-contexts` lists what `context` in the config may be."

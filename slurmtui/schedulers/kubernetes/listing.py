@@ -46,27 +46,27 @@ _PLAIN_WORDS = {
 }
 
 
-def records_of(family: Workload, cluster: str, gpu_resource: str, now: int) -> list[Job]:
-    base = _common(family, cluster, gpu_resource)
-    if not family.is_indexed:
-        return [_record(base, family, family.pods, _ending(family, "Complete", "Failed"), now)]
-    status, numbers = family.job.status, family.task_numbers
+def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) -> list[Job]:
+    base = _common(workload, cluster, gpu_resource)
+    if not workload.is_indexed:
+        return [_record(base, workload, workload.pods, _ending(workload, "Complete", "Failed"), now)]
+    status, numbers = workload.job.status, workload.task_numbers
     ends = dict.fromkeys(_indexes(status.failed_indexes), Condition(type="Failed"))
     ends |= dict.fromkeys(_indexes(status.completed_indexes), Condition(type="Complete"))
     pods: dict[int | None, list[Pod]] = {}
-    for pod in family.pods:
+    for pod in workload.pods:
         pods.setdefault(pod.index, []).append(pod)
-    whole, records, waiting = _ending(family, "Complete", "Failed"), [], []
+    whole, records, waiting = _ending(workload, "Complete", "Failed"), [], []
     for index, number in enumerate(numbers):
         if index in pods or index in ends:
             task = replace(base, id=f"{base.id}_{number}")
-            task = _record(task, family, pods.get(index, []), ends.get(index) or whole, now)
+            task = _record(task, workload, pods.get(index, []), ends.get(index) or whole, now)
             records.append(task if index in ends else _unless_needless(task))
         else:
             waiting.append(number)
     if waiting:
-        rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), family, [], whole, now)
-        cap = family.job.spec.parallelism
+        rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), workload, [], whole, now)
+        cap = workload.job.spec.parallelism
         if rest.reason == NO_POD and sum(job.active for job in records) >= cap:
             rest = replace(rest, reason="Parallelism", note=f"only {counted(cap, 'task')} may run at once")
         records.append(_unless_needless(rest))
@@ -96,8 +96,8 @@ def as_cancelled(job: Job, now: int, native_state: str) -> Job:
     )
 
 
-def _common(family: Workload, cluster: str, gpu_resource: str) -> Job:
-    metadata, spec = family.job.metadata, family.job.spec
+def _common(workload: Workload, cluster: str, gpu_resource: str) -> Job:
+    metadata, spec = workload.job.metadata, workload.job.spec
     amounts = spec.template.main.resources
     asked = amounts.limits | amounts.requests
     limits = filter(None, (spec.template.spec.active_deadline_seconds, spec.active_deadline_seconds))
@@ -105,8 +105,8 @@ def _common(family: Workload, cluster: str, gpu_resource: str) -> Job:
         cluster=cluster,
         id=metadata.name,
         uid=metadata.uid,
-        tag=family.job.submit_tag,
-        name=family.job.title,
+        tag=workload.job.submit_tag,
+        name=workload.job.title,
         state=State.PENDING,
         cpus=quantity(asked.get("cpu")),
         gpus=quantity(asked.get(gpu_resource)),
@@ -129,12 +129,12 @@ def _indexes(text: str) -> list[int]:
     return [index for each in index_ranges(text) for index in each]
 
 
-def _ending(family: Workload, *types: str) -> Condition | None:
-    conditions = family.job.status.conditions
+def _ending(workload: Workload, *types: str) -> Condition | None:
+    conditions = workload.job.status.conditions
     return next((each for each in conditions if each.type in types and each.status == "True"), None)
 
 
-def _record(job: Job, family: Workload, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
+def _record(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
     live = [pod for pod in pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
     runs = [run for pod in pods for run in (pod.telling.last_state.terminated, pod.telling.latest_run) if run]
     nodes = sorted({pod.spec.node_name for pod in live or pods[-1:]} - {""})
@@ -144,19 +144,19 @@ def _record(job: Job, family: Workload, pods: Sequence[Pod], ending: Condition |
         node_list=",".join(nodes) or None,
         node_count=len(nodes) or None,
     )
-    job = _ended(job, family, pods, ending) if ending else _unfinished(job, family, pods, live)
+    job = _ended(job, workload, pods, ending) if ending else _unfinished(job, workload, pods, live)
     until = job.end if job.has_ended else now
     return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
 
 
-def _unfinished(job: Job, family: Workload, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
+def _unfinished(job: Job, workload: Workload, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
     """The record of a job that has not ended: queued, suspended, running or waiting for a pod."""
-    if family.job.spec.suspend and (queue := family.job.kueue_queue):
+    if workload.job.spec.suspend and (queue := workload.job.kueue_queue):
         note = f"waiting in Kueue's queue {queue}"
         return replace(
             job, native_state="Queued", reason="Kueue", note=note, start=None, node_list=None, node_count=None
         )
-    if family.job.spec.suspend:
+    if workload.job.spec.suspend:
         return replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
     if any(pod.telling.state.running for pod in live or pods):
         restarts = sum(pod.telling.restart_count + (pod.status.phase == "Failed") for pod in pods)
@@ -171,16 +171,16 @@ def _unfinished(job: Job, family: Workload, pods: Sequence[Pod], live: Sequence[
         return _waiting(job, live[-1])
     if not pods:
         return replace(job, native_state="Pending", reason=NO_POD, note="has no pod yet")
-    if _is_last_try(family, pods):
+    if _is_last_try(workload, pods):
         # The Job has yet to notice.
         return replace(job, state=State.RUNNING, native_state="Finishing")
     return replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
 
 
-def _is_last_try(family: Workload, pods: Sequence[Pod]) -> bool:
-    spec = family.job.spec
+def _is_last_try(workload: Workload, pods: Sequence[Pod]) -> bool:
+    spec = workload.job.spec
     retries = spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index
-    is_given_up = _ending(family, "FailureTarget") is not None
+    is_given_up = _ending(workload, "FailureTarget") is not None
     return pods[-1].status.phase == "Succeeded" or len(pods) > retries or is_given_up
 
 
@@ -214,16 +214,16 @@ def _without_asides(message: str) -> str:
     return found[1] if found else message
 
 
-def _ended(job: Job, family: Workload, pods: Sequence[Pod], ending: Condition) -> Job:
+def _ended(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition) -> Job:
     completed = ending.type == "Complete"
     alike = [pod for pod in pods if (pod.status.phase == "Succeeded") == completed]
     pod = alike[-1] if alike else Pod()
     run = pod.telling.latest_run or Phase()
     # Kubernetes keeps no times for a task once its pod is gone.
-    whole = ending if ending.last_transition_time else _ending(family, "Complete", "Failed") or ending
+    whole = ending if ending.last_transition_time else _ending(workload, "Complete", "Failed") or ending
     job = replace(
         job,
-        start=job.start or (None if pods or family.is_indexed else epoch(family.job.status.start_time)),
+        start=job.start or (None if pods or workload.is_indexed else epoch(workload.job.status.start_time)),
         end=epoch(run.finished_at) or epoch(whole.last_transition_time),
         # The Job's status says less than its pod did, so a record from before the pod went outranks it.
         from_accounting=not alike,
@@ -268,11 +268,11 @@ class Lister:
 
     async def everything(self) -> list[Workload]:
         if self._selector:
-            families = await self._with_pods(await self.jobs(Lane.POLL), Lane.POLL)
+            workloads = await self._with_pods(await self.jobs(Lane.POLL), Lane.POLL)
         else:
-            families = workloads_of(await self._objects(Lane.POLL, "jobs.batch,pods"))
-        self.seen = dict.fromkeys(self.seen) | {each.job.metadata.name: each for each in families}
-        return families
+            workloads = workloads_of(await self._objects(Lane.POLL, "jobs.batch,pods"))
+        self.seen = dict.fromkeys(self.seen) | {each.job.metadata.name: each for each in workloads}
+        return workloads
 
     async def jobs(self, lane: Lane = Lane.ACTION) -> list[BatchJob]:
         found = await self._objects(lane, "jobs.batch", *self._selector)
@@ -289,21 +289,21 @@ class Lister:
     async def named(self, names: Collection[str]) -> list[Workload]:
         valid = sorted(filter(_NAME.fullmatch, names))
         found = await self._objects(Lane.ACTION, "jobs.batch", "--ignore-not-found", *valid) if valid else []
-        families = await self._with_pods([each for each in found if isinstance(each, BatchJob)], Lane.ACTION)
-        self.seen |= dict.fromkeys(names) | {each.job.metadata.name: each for each in families}
-        return families
+        workloads = await self._with_pods([each for each in found if isinstance(each, BatchJob)], Lane.ACTION)
+        self.seen |= dict.fromkeys(names) | {each.job.metadata.name: each for each in workloads}
+        return workloads
 
     async def events(self, selector: str, lane: Lane = Lane.ACTION) -> list[Event]:
         reply = await self._kubectl.ask("get", "events", f"--field-selector={selector}", "-ojson", lane=lane)
         return sorted(await self._parse(parse_events, reply), key=lambda event: event.moment)
 
-    def records(self, families: Sequence[Workload]) -> list[Job]:
+    def records(self, workloads: Sequence[Workload]) -> list[Job]:
         name, now = self._kubectl.host.name, int(time.time())
-        return [job for family in families for job in records_of(family, name, self._gpu_resource, now)]
+        return [job for workload in workloads for job in records_of(workload, name, self._gpu_resource, now)]
 
-    async def explained_records(self, families: Sequence[Workload], lane: Lane) -> list[Job]:
+    async def explained_records(self, workloads: Sequence[Workload], lane: Lane) -> list[Job]:
         """Only an event tells that a quota or a policy keeps a pod from being made."""
-        jobs = await asyncio.to_thread(self.records, families)
+        jobs = await asyncio.to_thread(self.records, workloads)
         if not any(
             job.reason == NO_POD and time.time() - (job.submit or 0) > _POD_COMES_WITHIN for job in jobs
         ):

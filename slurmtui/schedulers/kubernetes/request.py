@@ -91,7 +91,7 @@ class PodRequest:
         return not self._options
 
     @property
-    def notices(self) -> list[str]:
+    def warnings(self) -> list[str]:
         used = _HONOURED if self.asked.gpus else _HONOURED - {"--cpus-per-gpu", "--mem-per-gpu"}
         options = [f"{name} {value}".strip() for name, value in self._options.items() if name not in used]
         unused = [option for option in options if option != "--nodes 1"]

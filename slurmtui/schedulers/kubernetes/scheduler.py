@@ -81,16 +81,18 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     # Listing
 
     async def list_jobs(self) -> Listing:
-        families = await self._lister.everything()
-        jobs = await self._lister.explained_records(families, Lane.POLL)
+        workloads = await self._lister.everything()
+        jobs = await self._lister.explained_records(workloads, Lane.POLL)
         deleted = await asyncio.to_thread(self._archive.deleted, since=time.time() - _JUST_DELETED)
-        return Listing(jobs + self._last_of_each_name(deleted, families))
+        return Listing(jobs + self._last_of_each_name(deleted, workloads))
 
     async def describe(self, *job_ids: str) -> Listing:
         names = frozenset(map(parent_id_of, job_ids))
-        families = await self._lister.named(names)
-        jobs = await self._lister.explained_records(families, Lane.ACTION)
-        jobs += self._last_of_each_name(await asyncio.to_thread(self._archive.deleted, names=names), families)
+        workloads = await self._lister.named(names)
+        jobs = await self._lister.explained_records(workloads, Lane.ACTION)
+        jobs += self._last_of_each_name(
+            await asyncio.to_thread(self._archive.deleted, names=names), workloads
+        )
         return Listing(under(job_ids, jobs))
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
@@ -104,11 +106,11 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         return Listing(self._records(await asyncio.to_thread(self._archive.deleted, names=names)))
 
     async def events(self, job: Job) -> Sequence[str]:
-        if not (family := await self._family(job.id, job.uid or "")):
+        if not (workload := await self._workload(job.id, job.uid or "")):
             return []
-        pods = family.pods_of(job.id)
+        pods = workload.pods_of(job.id)
         troubled = [pod for pod in pods if pod.status.phase in ("Pending", "Failed")]
-        uids = [family.job.metadata.uid, *(pod.metadata.uid for pod in (troubled or pods)[-1:])]
+        uids = [workload.job.metadata.uid, *(pod.metadata.uid for pod in (troubled or pods)[-1:])]
         try:
             events = [each for uid in uids for each in await self._lister.events(f"involvedObject.uid={uid}")]
         except LoginRefused as error:
@@ -136,10 +138,10 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return super().with_resources(submission, request.with_pod_options(wanted, Environment()), name)
 
-    def afresh(self, submission: Submission) -> Submission:
-        return replace(super().afresh(submission), is_rerun=True)
+    def without_dependencies(self, submission: Submission) -> Submission:
+        return replace(super().without_dependencies(submission), is_rerun=True)
 
-    async def offer(self) -> ClusterLimits:
+    async def cluster_limits(self) -> ClusterLimits:
         # A user who is confined to a namespace may not list nodes.
         return ClusterLimits()
 
@@ -156,8 +158,8 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def native_file(self, submission: Submission) -> NativeFile:
         return NativeFile("job.yaml", await self._submitter.manifest(submission))
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
-        return await self._submitter.review(submission)
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
+        return await self._submitter.warnings_for(submission)
 
     async def submit(self, submission: Submission) -> SubmitResult:
         return await self._submitter.submit(submission)
@@ -168,7 +170,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def replace(self, submission: Submission) -> SubmitResult:
         return await self._submitter.submit(submission, self._changer.remove)
 
-    async def recall(self, job: Job) -> OriginalSubmission:
+    async def original_submission(self, job: Job) -> OriginalSubmission:
         name = parent_id_of(job.id)
         deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
         manifest = next((each.manifest for each in deleted if each.jobs[0].uid == job.uid), None)
@@ -197,16 +199,16 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         if not (found := _LOG_PATH.fullmatch(path)):
             raise NotFound(f"{path} is no job's log", hint="`slurmtui logs JOB` prints a pod's log.")
         copy = self._archive.log(found["name"])
-        if family := await self._family(found["id"], found["uid"]):
-            await self._copier.refresh(copy, family.pods_of(found["id"]))
+        if workload := await self._workload(found["id"], found["uid"]):
+            await self._copier.refresh(copy, workload.pods_of(found["id"]))
         return copy
 
     # Getting inside
 
     async def nodes_of(self, job: Job) -> Sequence[str]:
         """Its pods, each of which is a machine of its own to those inside."""
-        family = await self._current(job)
-        pods = family.pods_of(job.id) if family else []
+        workload = await self._current(job)
+        pods = workload.pods_of(job.id) if workload else []
         return [pod.metadata.name for pod in pods if _can_be_entered(pod)]
 
     async def address_of(self, node: str) -> str:
@@ -244,25 +246,25 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def _current(self, job: Job) -> Workload | None:
         """Asked for anew. None if it is gone, also where another Job has taken its name."""
         await self._lister.named([parent_id_of(job.id)])
-        return await self._family(job.id, job.uid or "")
+        return await self._workload(job.id, job.uid or "")
 
-    async def _family(self, job_id: str, uid: str) -> Workload | None:
+    async def _workload(self, job_id: str, uid: str) -> Workload | None:
         """As the last poll saw it, if there has been one."""
         name = parent_id_of(job_id)
         if name not in self._lister.seen:
             await self._lister.named([name])
-        family = self._lister.seen.get(name)
-        return family if family and family.job.metadata.uid.startswith(uid) else None
+        workload = self._lister.seen.get(name)
+        return workload if workload and workload.job.metadata.uid.startswith(uid) else None
 
     def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Workload]) -> list[Job]:
         """A listing has each id once."""
-        taken = {family.job.metadata.name for family in live}
+        taken = {workload.job.metadata.name for workload in live}
         last = {parent_id_of(each.jobs[0].id): each for each in deleted}
         return self._records([each for name, each in last.items() if name not in taken])
 
     def _records(self, deleted: Sequence[Deleted]) -> list[Job]:
         """Not of a Job that is still there, as after a deletion that never arrived."""
-        live = {family.job.metadata.uid for family in self._lister.seen.values() if family}
+        live = {workload.job.metadata.uid for workload in self._lister.seen.values() if workload}
         jobs = (job for each in deleted for job in each.jobs if job.uid not in live)
         return [replace(job, cluster=self._host.name) for job in jobs]
 

@@ -60,8 +60,8 @@ class _Create(SubmitOnce):
                 error.hint = "It was made just now, or is outside `selector`. Give this one another name."
             raise
         if not created:
-            raise AnswerLost(f"kubectl for {self._host.name} named no Job", answer.complaint)
-        warnings = [line for line in answer.complaint.splitlines() if line.startswith("Warning:")]
+            raise AnswerLost(f"kubectl for {self._host.name} named no Job", answer.stderr_text)
+        warnings = [line for line in answer.stderr_text.splitlines() if line.startswith("Warning:")]
         return SubmitResult(self._host.name, created[1], tuple(warnings))
 
     async def _look(self) -> tuple[str | None, bool]:
@@ -89,19 +89,21 @@ class KubernetesSubmitter:
             return submission.script
         return "---\n".join(map(to_yaml, [*built.others, built.job])).encode()
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         built = await self._build(submission)
-        request, notices = built.request, built.request.notices
-        notices += [f"Also applies {each['kind']} {each['metadata'].get('name')}" for each in built.others]
+        request, warnings = built.request, built.request.warnings
+        warnings += [f"Also applies {each['kind']} {each['metadata'].get('name')}" for each in built.others]
         if len(request.tasks) > manifest.USUAL_PARALLELISM and not request.max_running:
             at_once = counted(built.job["spec"]["parallelism"], "task")
-            notices.append(f"Runs {at_once} at a time; max_running changes that")
+            warnings.append(f"Runs {at_once} at a time; max_running changes that")
         if not is_script(submission):
             if submission.arguments:
-                notices.append("A manifest takes no arguments, so they are not used")
+                warnings.append("A manifest takes no arguments, so they are not used")
         elif b"sweep_out=" in submission.script and not (self._config.volumes or request.volumes):
-            notices.append("{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it")
-        return tuple(notices)
+            warnings.append(
+                "{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it"
+            )
+        return tuple(warnings)
 
     async def submit(self, submission: Submission, remove: Remove | None = None) -> SubmitResult:
         """With `remove`, it replaces the Jobs that have its name."""

@@ -53,17 +53,17 @@ class ProcessRequest:
         return max(1, min(self._cap or usual, self._task_count, MAX_RUNNING))
 
     @property
-    def notices(self) -> tuple[str, ...]:
-        notices = []
+    def warnings(self) -> tuple[str, ...]:
+        warnings = []
         if ignored := [
             f"{name} {value}".strip() for name, value in self._options.items() if name not in _HONOURED
         ]:
-            notices.append(f"Not enforced, as this machine has no scheduler: {', '.join(ignored)}")
+            warnings.append(f"Not enforced, as this machine has no scheduler: {', '.join(ignored)}")
         if self.workers < min(self._cap or self._task_count, self._task_count):
             reason = "the most allowed" if self._cap else f"for {counted(self._machine.cpus, 'CPU')}"
-            cure = "" if self._cap else "; max_running or --array=...%N changes that"
-            notices.append(f"Runs {counted(self.workers, 'task')} at a time, {reason}{cure}")
-        return tuple(notices)
+            fix = "" if self._cap else "; max_running or --array=...%N changes that"
+            warnings.append(f"Runs {counted(self.workers, 'task')} at a time, {reason}{fix}")
+        return tuple(warnings)
 
     def describe(self, job_id: str) -> Description:
         # With the machine's name, because machines that share a home folder each count from 1.

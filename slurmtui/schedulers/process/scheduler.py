@@ -112,7 +112,7 @@ class ProcessUsage(Measures):
             result = await self._host.run(sample_command((await self._machine()).jobs_folder, running))
             if result.status != 0:
                 title = f"The processes on {self._host.name} cannot be measured"
-                raise Unreachable(title, result.complaint, "Try again in a while.")
+                raise Unreachable(title, result.stderr_text, "Try again in a while.")
             samples = parse_samples(result.output)
         return {
             job.id: samples.get(job.id) or Measured(final=not job.active, notes=(_NOT_LIVE,)) for job in jobs
@@ -139,12 +139,12 @@ class _Launch(SubmitOnce):
         # A full disk can garble the answer.
         if receipt := (await self._search(None, 1))[0]:
             return receipt
-        raise _unusable(self._host, answer.complaint, ActionFailed)
+        raise _unusable(self._host, answer.stderr_text, ActionFailed)
 
     async def _look(self) -> tuple[str | None, bool]:
         result = await self._host.run(commands.find_by_tag(self._jobs_folder, self._submission.tag))
         if result.status:
-            raise _unusable(self._host, result.complaint, Unreachable)
+            raise _unusable(self._host, result.stderr_text, Unreachable)
         return result.output.strip() or None, True
 
 
@@ -179,16 +179,16 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         header = sbatch_header(spec, share)
         return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
 
-    async def offer(self) -> ClusterLimits:
+    async def cluster_limits(self) -> ClusterLimits:
         return ClusterLimits()
 
     async def largest_array(self) -> int:
         return MAX_TASKS
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
-        notices = ProcessRequest(submission, await self._machine()).notices
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
+        warnings = ProcessRequest(submission, await self._machine()).warnings
         request = effective_request(submission)
-        return (*notices, *check_paths(request, submission.workdir, self._host.account.home))
+        return (*warnings, *check_paths(request, submission.workdir, self._host.account.home))
 
     async def submit(self, submission: Submission) -> SubmitResult:
         machine = await self._machine()
@@ -202,7 +202,7 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await _Launch(self._host, submission, (await self._machine()).jobs_folder).find(age)
 
-    async def recall(self, job: Job) -> OriginalSubmission:
+    async def original_submission(self, job: Job) -> OriginalSubmission:
         command = commands.read_submission((await self._machine()).jobs_folder, parent_id_of(job.id))
         try:
             return OriginalSubmission(commands.parse_submission((await self._host.run(command)).stdout))
@@ -254,7 +254,7 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
     async def _run(self, command: Command, lane: Lane, failure: type[SlurmtuiError]) -> str:
         result = await self._host.run(command, lane)
         if result.status != 0:
-            raise _unusable(self._host, result.complaint, failure)
+            raise _unusable(self._host, result.stderr_text, failure)
         return result.output
 
 

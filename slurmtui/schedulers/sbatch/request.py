@@ -59,7 +59,7 @@ class EffectiveRequest(Struct, frozen=True, kw_only=True):
     command_line: tuple[str, ...]
     unset: tuple[str, ...]
     """The variables that gave way to a rival spelling."""
-    notices: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def values(self) -> dict[str, str]:
@@ -117,13 +117,13 @@ def effective_request(submission: Submission, variables: Mapping[str, str] = {})
 
     lost = [each for number, line in lines.items() for each in line if each not in kept[number]]
     dropped = [each for each in exported if each not in inherited]
-    notices = [*_gave_way((*lost, *dropped), options), *_overruled(in_script, inherited, options)]
+    warnings = [*_gave_way((*lost, *dropped), options), *_overruled(in_script, inherited, options)]
     return EffectiveRequest(
         options=options,
         script=_rewritten(submission.script, lines, kept) if lost else submission.script,
         command_line=words_of(command_line),
         unset=tuple(each.source for each in dropped),
-        notices=tuple(dict.fromkeys(notices)),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 
@@ -266,7 +266,7 @@ class SbatchDialect(Scheduler):
     def _resolved(self, submission: Submission) -> EffectiveRequest:
         return effective_request(submission)
 
-    def asked_for(self, submission: Submission) -> Resources:
+    def requested_resources(self, submission: Submission) -> Resources:
         return self._resolved(submission).resources
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
@@ -282,7 +282,7 @@ class SbatchDialect(Scheduler):
         joined = _joined_gres(own, later)
         return replace(submission, native_options=(*words_of(left), *options, *words_of(joined)))
 
-    def afresh(self, submission: Submission) -> Submission:
+    def without_dependencies(self, submission: Submission) -> Submission:
         options = without(submission.native_options, ("--dependency", "--hold", "--begin"))
         return replace(submission, native_options=tuple(options), after_success=(), after_end=())
 
@@ -301,7 +301,7 @@ _PATTERNS = {
 
 def check_paths(request: EffectiveRequest, workdir: str, home: str) -> list[str]:
     """Notices for file names that have a variable. Raises WrongOption if a folder would be named for one."""
-    notices = []
+    warnings = []
     names = ["--chdir", "--output", "--error"]
     if any("%x" in request.values.get(name, "") for name in names):
         names.append("--job-name")
@@ -314,18 +314,18 @@ def check_paths(request: EffectiveRequest, workdir: str, home: str) -> list[str]
             raise WrongOption(
                 f"{each.described} names a folder that is literally called {found[0]}",
                 "No shell reads this path, so neither ~ nor a variable is expanded in it.",
-                _cure(each, workdir, home),
+                _fix(each, workdir, home),
             )
         if (
             (found := _FOR_A_SHELL.search(each.value, start))
             and found[0].startswith("$")
             and each.name != "--job-name"
         ):
-            notices.append(f"{found[0]} is not expanded in a log's name. {_cure(each, workdir, home)}")
-    return notices
+            warnings.append(f"{found[0]} is not expanded in a log's name. {_fix(each, workdir, home)}")
+    return warnings
 
 
-def _cure(wrong: Option, workdir: str, home: str) -> str:
+def _fix(wrong: Option, workdir: str, home: str) -> str:
     known = {"~": home, "HOME": home, "PWD": workdir, "SLURM_SUBMIT_DIR": workdir}
     known |= {} if wrong.name in ("--chdir", "--job-name") else _PATTERNS
     path = _FOR_A_SHELL.sub(lambda found: known.get(found[1] or found[2] or found[0], found[0]), wrong.value)

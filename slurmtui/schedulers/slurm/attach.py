@@ -32,7 +32,9 @@ class SlurmExec(SlurmCalls, SupportsExec, Allocates):
             if len(words := line.split()) == 2 and words[0] == node:
                 return words[1]
         raise ActionFailed(
-            f"Slurm gives no address for {node}", result.complaint, f"See `scontrol show node {node}` there."
+            f"Slurm gives no address for {node}",
+            result.stderr_text,
+            f"See `scontrol show node {node}` there.",
         )
 
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
@@ -62,7 +64,7 @@ class SlurmExec(SlurmCalls, SupportsExec, Allocates):
             ("SLURM_CLUSTERS", self._host.variables.get("SLURM_CLUSTERS")),
         )
         return self._srun(
-            ["--job-name=interactive", *native_options, *pin.options, "--pty"], text, *pin.notices
+            ["--job-name=interactive", *native_options, *pin.options, "--pty"], text, *pin.warnings
         )
 
     def _srun(

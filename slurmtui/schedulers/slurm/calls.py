@@ -38,24 +38,24 @@ class SlurmCalls(SbatchDialect):
         self._release: Release | None = None
         self._host_names: dict[str, str] | None = None
         self._config: str | None = None
-        self._offer: ClusterLimits | None = None
+        self._cluster_limits: ClusterLimits | None = None
 
     async def version(self) -> str | None:
         result = await self._host.run(query("squeue", "--version"), Lane.ACTION)
-        if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.complaint:
+        if result.status == NO_SUCH_PROGRAM or NO_CONFIG in result.stderr_text:
             return None
         # With a broken config, Slurm is there and yet prints no version.
         number = version_in(result.output)
         self._release = release_in(result.output)
         return f"Slurm {number}" if number else "Slurm"
 
-    async def offer(self) -> ClusterLimits:
-        if self._offer:
-            return self._offer
+    async def cluster_limits(self) -> ClusterLimits:
+        if self._cluster_limits:
+            return self._cluster_limits
         partitions = await self._send(limits.PARTITIONS)
         associations = await self._accounting.ask(limits.associations(self._host.account.user), A_MOMENT)
         found = limits.parse_limits(partitions.output, associations.output, await self._settings())
-        self._offer = None if self._accounting.hangs else found
+        self._cluster_limits = None if self._accounting.hangs else found
         return found
 
     async def _settings(self) -> str:
@@ -83,13 +83,13 @@ class SlurmCalls(SbatchDialect):
     async def _send(self, command: Command) -> Result:
         """Returns its result as `_ask` does, but also raises if the controller does not answer."""
         result = await self._ask(command)
-        if any(text in result.complaint for text in (NO_CONTROLLER, *ANSWER_LOST)):
+        if any(text in result.stderr_text for text in (NO_CONTROLLER, *ANSWER_LOST)):
             raise self._not_answering(result)
         return result
 
     def _not_answering(self, result: Result) -> Unreachable:
         title = f"Slurm on {self._cluster} is not answering"
-        return NotAnswering(title, result.complaint[-2000:], "Try again in a while.")
+        return NotAnswering(title, result.stderr_text[-2000:], "Try again in a while.")
 
     async def _ask(self, command: Command, lane: Lane = Lane.ACTION) -> Result:
         """Returns its result, and raises only if Slurm is not installed or the connection is lost."""
@@ -100,14 +100,14 @@ class SlurmCalls(SbatchDialect):
             self._accounting.forget_fields()
             self._release = self._host_names = None
             raise
-        if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.complaint):
+        if result.status == NO_SUCH_PROGRAM or (result.status and NO_CONFIG in result.stderr_text):
             from slurmtui.config.save import without_a_scheduler
 
             what = "were not found" if result.status == NO_SUCH_PROGRAM else "find no slurm.conf"
-            last_words = result.complaint.rpartition("\n")[2]
+            last_stderr = result.stderr_text.rpartition("\n")[2]
             raise Unreachable(
                 f"Slurm's commands {what} on {self._cluster}",
-                f"{last_words}\n{self._host.startup_output}".strip(),
+                f"{last_stderr}\n{self._host.startup_output}".strip(),
                 'If they need a module, add setup = "module load slurm" to this cluster in the config.\n'
                 + without_a_scheduler(self._cluster, self._address),
             )

@@ -41,7 +41,7 @@ _SPREADS_FROM_FIRST_PART = (Verb.CANCEL, Verb.REQUEUE, Verb.SIGNAL)
 
 def command(change: Change, words: Sequence[str]) -> Command:
     """For all but signals."""
-    patience = patience_for(words)
+    patience = timeout_for(words)
     match change.verb:
         case Verb.CANCEL:
             # Unless it is verbose, scancel is silent on most failures.
@@ -64,17 +64,17 @@ def cancel_pending(words: Sequence[str]) -> list[Command]:
     """
     return [
         command(Change(Verb.HOLD), words),
-        query("scancel", "--state=PENDING", "--", *words, patience=patience_for(words)),
+        query("scancel", "--state=PENDING", "--", *words, patience=timeout_for(words)),
         command(Change(Verb.RELEASE), words),
     ]
 
 
-def patience_for(words: Sequence[str]) -> int:
+def timeout_for(words: Sequence[str]) -> int:
     """A site that limits the rate of requests makes both tools sleep between jobs."""
     return 1 + len(words) // 100
 
 
-def addressees(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
+def targets(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
     """The id to tell Slurm for each. It is another only for a part of a heterogeneous job."""
     given = set(job_ids)
 
@@ -88,7 +88,7 @@ def addressees(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
 
 def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
     """For those of `job_ids` that Slurm complained of when it was given `sent`."""
-    lines = result.complaint.splitlines()
+    lines = result.stderr_text.splitlines()
     said = [match for line in lines for pattern in _COMPLAINTS if (match := pattern.search(line))]
     if result.status != 0 and not said:
         why = (lines or ["Slurm gave no reason"])[-1].rpartition("error: ")[2]
@@ -158,7 +158,7 @@ def signal_commands(
 ) -> Iterator[tuple[Command, Sequence[str]]]:
     """Each with the ids that it is given. `kin` are all the records of the jobs' arrays."""
     running = [job for job in jobs if signal_targets(job)]
-    told = addressees(Verb.SIGNAL, [job.id for job in running])
+    told = targets(Verb.SIGNAL, [job.id for job in running])
     # With a signal, scancel reads `12+1` as 12. The part's own number reaches it alone.
     own_numbers = {job.id: job.raw_id or job.id for job in running if "+" in job.id}
     waiting = {job.array_id for job in kin if job.state is State.PENDING and job.raw_id == job.array_id}
@@ -167,6 +167,6 @@ def signal_commands(
     # Without --full the batch script is left out.
     options = ("--verbose", "--full", f"--signal={signal}", "--")
     for batch in ids.batches(list(plain)):
-        yield query("scancel", *options, *batch, patience=patience_for(batch)), batch
+        yield query("scancel", *options, *batch, patience=timeout_for(batch)), batch
     for batch in ids.batches(list(retried), _SCANCEL_THREADS):
         yield query("scancel", *options, *batch, through=_WITHOUT_RETRIES), batch

@@ -176,7 +176,7 @@ class FinishedJobLookup:
             return [LogFile((stderr and job.stderr) or job.stdout)]
         return [] if job.active else guesses(job, self._clues[key], stderr=stderr)
 
-    async def recall(self, job: Job) -> OriginalSubmission:
+    async def original_submission(self, job: Job) -> OriginalSubmission:
         kept = await self._kept_fields(job, ("SubmitLine",))
         text = kept.get("SubmitLine") or None
         line = SubmitLine(text or "", job.name)
@@ -276,7 +276,7 @@ class FinishedJobLookup:
         result = await self._ask_accounting(
             query("submit-line", _one_of_each(jobs), token, through=_SUBMIT_LINES)
         )
-        if has_failed(result) and NO_ACCOUNTING not in result.complaint:
+        if has_failed(result) and NO_ACCOUNTING not in result.stderr_text:
             return None
         times = {
             (parent_id_of(job.id), each) for job in jobs for each in (job.submit, job.first_submit) if each

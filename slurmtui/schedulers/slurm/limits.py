@@ -155,11 +155,11 @@ def parse_partitions(output: str) -> dict[str, Limits]:
 
 
 def _is_undecided(job: Job) -> bool:
-    is_decided = job.doomed or job.note == parsing.TAKES_LESS_TIME
+    is_decided = job.never_starts or job.note == parsing.TAKES_LESS_TIME
     return job.reason in _TOO_MUCH and job.state is State.PENDING and not is_decided
 
 
 def _doomed(job: Job) -> Job:
     whose = "any of its partitions" if "," in (job.partition or "") else "its partition"
     why = f"asks more {_TOO_MUCH[job.reason or '']} than {whose} allows"
-    return replace(job, doomed=True, note=f"{parsing.NEVER}: {why}")
+    return replace(job, never_starts=True, note=f"{parsing.NEVER}: {why}")

@@ -113,10 +113,10 @@ class FirstNames:
 
     def __init__(
         self,
-        recall: Callable[[Job], Awaitable[OriginalSubmission]],
+        original_submission: Callable[[Job], Awaitable[OriginalSubmission]],
         ask: Callable[[Command], Awaitable[Result]],
     ) -> None:
-        self._recall = recall
+        self._original_submission = original_submission
         self._ask = ask
         self._names: dict[object, str | None] = {}
 
@@ -129,7 +129,7 @@ class FirstNames:
 
     async def _look_up(self, job: Job) -> str | None:
         try:
-            if name := (await self._recall(job)).first_name:
+            if name := (await self._original_submission(job)).first_name:
                 return name
         except NotFound:
             pass

@@ -254,11 +254,11 @@ class Times:
         asking = query(tool, *_TELLS_THE_TIME[tool], through=f'date +%s; exec {tool} "$@"')
         reply = await self._run(replace(asking, env={**asking.env, "TZ": _ODD_TZ}))
         epoch = number(reply.output.partition("\n")[0])
-        shown = _shown_time(reply.complaint if tool == "sacct" else reply.output)
+        shown = _shown_time(reply.stderr_text if tool == "sacct" else reply.output)
         if not (epoch and shown):
             if reply.status:
                 title = f"{tool} on {self._cluster} is not answering"
-                raise NotAnswering(title, reply.complaint[-2000:], "Try again in a while.")
+                raise NotAnswering(title, reply.stderr_text[-2000:], "Try again in a while.")
             return None
         now = datetime.fromtimestamp(epoch, UTC)
         if abs(shown - now - _ODD_OFFSET) < _LEEWAY:

@@ -99,7 +99,7 @@ def without_config_warnings(result: Result) -> Result:
 
 def has_failed(result: Result) -> bool:
     """Before 23.11.4 a failed query can exit 0."""
-    return result.status != 0 or ("error:" in result.complaint and not result.stdout)
+    return result.status != 0 or ("error:" in result.stderr_text and not result.stdout)
 
 
 def split_records(output: bytes, token: str, width: int) -> Iterator[list[str] | None]:

@@ -199,21 +199,21 @@ class Accounting:
         # If it has just failed to list its fields, a second wait would be in vain.
         is_silent = self._fields is None and self.hangs
         result = await self.ask(command, A_MOMENT if is_silent else seconds or command.timeout, lane)
-        if NO_ACCOUNTING in result.complaint:
+        if NO_ACCOUNTING in result.stderr_text:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
-        if any(text in result.complaint for text in _TOO_MUCH):
+        if any(text in result.stderr_text for text in _TOO_MUCH):
             raise WindowTooWide(
                 f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
-                result.complaint,
+                result.stderr_text,
                 "Ask for a shorter one.",
             )
         if has_failed(result):
-            if "Invalid field" in result.complaint:
+            if "Invalid field" in result.stderr_text:
                 self.forget_fields()
             is_slow = self.hangs and seconds == A_MOMENT
             state = "is slow to answer" if is_slow else "is not answering"
             title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
-            raise HistoryDown(title, result.complaint, "Try again in a while.")
+            raise HistoryDown(title, result.stderr_text, "Try again in a while.")
         read_time = await self.times.reader("sacct", result)
         return await parse_sacct(result.stdout, token, fields, self._cluster, read_time)
 
@@ -240,7 +240,7 @@ class Accounting:
         command = query("sacct", "--helpformat")
         reply = await self.ask(command, seconds or command.timeout, lane)
         fields = known_fields(reply.output)
-        self._fields = None if has_failed(reply) and NO_ACCOUNTING not in reply.complaint else fields
+        self._fields = None if has_failed(reply) and NO_ACCOUNTING not in reply.stderr_text else fields
         return fields
 
     async def has_field(self, name: str) -> bool | None:

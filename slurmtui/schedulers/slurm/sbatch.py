@@ -63,8 +63,8 @@ class Refused(ActionFailed):
 def check_options(options: Sequence[str]) -> None:
     refuse_stray_words(options)
     for option in read_options(options):
-        if cure := _WITHHOLD_THE_ID.get(option.name):
-            raise WrongOption(f"With {option.words[0]}, sbatch gives no job id in time", hint=cure)
+        if fix := _WITHHOLD_THE_ID.get(option.name):
+            raise WrongOption(f"With {option.words[0]}, sbatch gives no job id in time", hint=fix)
 
 
 def request(submission: Submission, variables: Mapping[str, str]) -> EffectiveRequest:
@@ -115,13 +115,13 @@ def tag_in_submit_line(line: str) -> str:
 
 
 def parse(result: Result, cluster: str) -> SubmitResult:
-    """Returns the likeliest job. Where `is_in_doubt`, only Slurm can tell if that is the one."""
+    """Returns the likeliest job. Where `is_uncertain`, only Slurm can tell if that is the one."""
     result, ids = without_config_warnings(result), ids_in(result)
-    lines = f"{_JOB_ID.sub('', result.output)}\n{result.complaint}".splitlines()
-    notices = tuple(line for line in lines if line.strip())
-    said = "\n".join(notices)
+    lines = f"{_JOB_ID.sub('', result.output)}\n{result.stderr_text}".splitlines()
+    warnings = tuple(line for line in lines if line.strip())
+    said = "\n".join(warnings)
     if ids and result.status == 0:
-        return SubmitResult(cluster, ids[0], notices)
+        return SubmitResult(cluster, ids[0], warnings)
     # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
     if (
         ids
@@ -141,14 +141,14 @@ def ids_in(result: Result) -> list[str]:
     return list(dict.fromkeys(job_id for job_id, _ in found))
 
 
-def is_in_doubt(result: Result) -> bool:
+def is_uncertain(result: Result) -> bool:
     """Whether a site's wrapper printed numbers of its own, or may hide a refusal behind its exit code."""
     numbers = set(re.findall("[0-9]+", _JOB_ID.sub(r"\1", result.output)))
     return len(numbers) > 1 or says_refused(result)
 
 
 def says_refused(result: Result) -> bool:
-    return bool(_REFUSAL.search(f"{result.output}\n{result.complaint}"))
+    return bool(_REFUSAL.search(f"{result.output}\n{result.stderr_text}"))
 
 
 def cluster_named(result: Result) -> str:
@@ -165,11 +165,11 @@ def trial(submission: Submission, variables: Mapping[str, str]) -> Command:
 
 def parse_trial(result: Result) -> int:
     """Seconds until it would start."""
-    found = re.search(r"to start at (\S+)", result.complaint)
+    found = re.search(r"to start at (\S+)", result.stderr_text)
     start = found and read_time(found[1])
     now = result.output.split()[-1:]
     if result.status or not start or not now or not now[0].isdigit():
-        why = result.complaint.splitlines()[-1:] or ["sbatch gave no estimate"]
+        why = result.stderr_text.splitlines()[-1:] or ["sbatch gave no estimate"]
         raise ActionFailed(
             why[0].removeprefix("sbatch: ").removeprefix("error: ").removeprefix("allocation failure: ")
         )
@@ -184,7 +184,7 @@ def parse_trial(result: Result) -> int:
 class Pin(NamedTuple):
     options: tuple[str, ...] = ()
     """To go after all others."""
-    notices: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def names_several(clusters: str) -> bool:

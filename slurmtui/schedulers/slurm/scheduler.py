@@ -75,7 +75,7 @@ class Slurm(
         super().__init__(host, address)
         self._federated = False
         self._forgotten = FinishedJobLookup(self._ask, self._accounting, self._forgets_before)
-        self._first_names = log_paths.FirstNames(self.recall, self._ask)
+        self._first_names = log_paths.FirstNames(self.original_submission, self._ask)
 
     async def list_jobs(self) -> Listing:
         return await self._squeue(Lane.POLL, self._mine)
@@ -160,18 +160,20 @@ class Slurm(
     async def highest_index(self) -> int:
         return limits.array_size(await self._settings()) - 1
 
-    async def review(self, submission: Submission) -> tuple[str, ...]:
+    async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
         request = self.effective_request(submission)
         of_paths = check_paths(request, submission.workdir, self._host.account.home)
         _, of_clusters = await self._pinned(submission)
-        asked, notices = request.resources, (*request.notices, *of_paths, *of_clusters)
+        asked, warnings = request.resources, (*request.warnings, *of_paths, *of_clusters)
         if not asked.time:
-            return notices
-        partitions = self._offer or limits.parse_limits((await self._ask(limits.PARTITIONS)).output, "", "")
+            return warnings
+        partitions = self._cluster_limits or limits.parse_limits(
+            (await self._ask(limits.PARTITIONS)).output, "", ""
+        )
         excess = partitions.excesses(asked).get("time")
-        return (*notices, f"{excess}, so it may never start") if excess else notices
+        return (*warnings, f"{excess}, so it may never start") if excess else warnings
 
     async def submit(self, submission: Submission) -> SubmitResult:
         pinned, _ = await self._pinned(submission)
@@ -200,19 +202,19 @@ class Slurm(
             *((name, self._host.variables.get(name)) for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")),
             ("#SBATCH --clusters", parse_options(directives(decode(submission.script))).get("--clusters")),
         )
-        return replace(submission, native_options=(*submission.native_options, *pin.options)), pin.notices
+        return replace(submission, native_options=(*submission.native_options, *pin.options)), pin.warnings
 
     async def estimate(self, submission: Submission) -> int:
         pinned, _ = await self._pinned(submission)
         trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned, self._host.variables))
         return sbatch.parse_trial(await self._send(trial))
 
-    async def recall(self, job: Job) -> OriginalSubmission:
-        return await self._forgotten.recall(job)
+    async def original_submission(self, job: Job) -> OriginalSubmission:
+        return await self._forgotten.original_submission(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
-        told = changes.addressees(change.verb, [job_id for job_id in job_ids if job_id not in refused])
+        told = changes.targets(change.verb, [job_id for job_id in job_ids if job_id not in refused])
         addressed = list(dict.fromkeys(told.values()))
         if change.signal:
             reasons = await self._signal(change.signal, addressed)
@@ -292,10 +294,10 @@ class Slurm(
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
         token, release, federated = new_token(), self._release, self._federated
         result = await self._ask(squeue.command(token, selection, release, federated=federated), lane)
-        if "Invalid job id" in result.complaint:
+        if "Invalid job id" in result.stderr_text:
             return Listing([])
         # When the directory of users is down, squeue can say so, list nothing and exit 0.
-        if result.status != 0 or "Invalid user" in result.complaint:
+        if result.status != 0 or "Invalid user" in result.stderr_text:
             raise self._not_answering(result)
         if not release and (
             told := release_in(decode(result.stdout[:_ROOM_FOR_A_BANNER]).partition(token)[0])
@@ -310,7 +312,7 @@ class Slurm(
         if not federated and any(ids.is_federated(job.id) for job in listing.jobs):
             self._federated = True
             return await self._squeue(lane, *selection)
-        if SEVERAL_CLUSTERS in result.complaint:
+        if SEVERAL_CLUSTERS in result.stderr_text:
             return Listing(listing.jobs, (*listing.notes, SEVERAL_CLUSTERS))
         return listing
 

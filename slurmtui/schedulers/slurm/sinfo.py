@@ -131,7 +131,7 @@ class SlurmNodes(SlurmCalls, Nodes):
         if has_failed(result):
             raise Unreachable(
                 f"Slurm on {self._host.name} did not list its nodes",
-                result.complaint[-2000:],
+                result.stderr_text[-2000:],
                 "Try `sinfo` there. Some sites keep nodes private (PrivateData).",
             )
         return await parse(result.stdout, token, await self._times.reader("sinfo", result))
@@ -141,4 +141,4 @@ class SlurmNodes(SlurmCalls, Nodes):
         result = await self._send(shares_command(self._host.account.user))
         if shares := parse_shares(result.output):
             return shares
-        raise ActionFailed(result.complaint.partition("\n")[0][:200] or "sshare lists none for you")
+        raise ActionFailed(result.stderr_text.partition("\n")[0][:200] or "sshare lists none for you")

@@ -113,7 +113,9 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
             else parsing.note_for(native_state, word(reason), signal, partition),
             # Holds have many reasons, some in free text, and all have this in common.
             held=state is State.PENDING and priority == "0",
-            doomed=state is State.PENDING and not takes_less and parsing.never_starts(reason, partition),
+            never_starts=state is State.PENDING
+            and not takes_less
+            and parsing.never_starts(reason, partition),
             partition=word(partition),
             node_list=word(nodes),
             node_count=number(node_count.partition("-")[0]),

@@ -76,7 +76,7 @@ class SlurmSubmitter(SubmitOnce):
             return await self._finish(receipt, release=False)
         queue = await self._queue()
         if queue.status:
-            raise uncertain(self._host, queue.complaint)
+            raise uncertain(self._host, queue.stderr_text)
         # By the tag, as the id may be another job's by now. A held job has priority 0.
         if not any(found[2] == "0 " for found in self._tagged(queue.output)):
             return receipt
@@ -98,7 +98,7 @@ class SlurmSubmitter(SubmitOnce):
 
     async def _finish(self, receipt: SubmitResult, *, release: bool) -> SubmitResult:
         """Makes the log folders that have the job's id in their names, and then lets the job start."""
-        notices = [
+        warnings = [
             f"The log folder {each} cannot be made in advance; before 23.02 Slurm does not make it"
             for each in self._unknowable
         ]
@@ -107,13 +107,15 @@ class SlurmSubmitter(SubmitOnce):
             if release:
                 released = await self._surely(query("scontrol", "release", receipt.job_id))
                 if released.status:
-                    raise ActionFailed(released.complaint)
+                    raise ActionFailed(released.stderr_text)
         except SlurmtuiError as error:
             if isinstance(error, Unreachable) and self._is_late:
                 # Whoever asked will ask again.
                 raise
-            notices.append(f"{error.title}. Make its log folder{', and release the job' if release else ''}.")
-        return replace(receipt, notices=(*receipt.notices, *notices))
+            warnings.append(
+                f"{error.title}. Make its log folder{', and release the job' if release else ''}."
+            )
+        return replace(receipt, warnings=(*receipt.warnings, *warnings))
 
     async def _receipt(self, answer: Result) -> SubmitResult:
         """A site's wrapper can send a job to another cluster, whatever it was told."""
@@ -123,11 +125,11 @@ class SlurmSubmitter(SubmitOnce):
         receipt = sbatch.parse(answer, self._host.name)
         if there := sbatch.cluster_named(answer):
             await self._check_cluster(receipt.job_id, there)
-        return await self._confirmed(receipt, answer) if sbatch.is_in_doubt(answer) else receipt
+        return await self._confirmed(receipt, answer) if sbatch.is_uncertain(answer) else receipt
 
     async def _confirmed(self, receipt: SubmitResult, answer: Result) -> SubmitResult:
         """Returns the receipt with the id that Slurm has for our tag."""
-        printed = f"{answer.output}{answer.complaint}".strip()[-2000:]
+        printed = f"{answer.output}{answer.stderr_text}".strip()[-2000:]
         doubt = uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
         is_refused = sbatch.says_refused(answer)
         is_alone = len(sbatch.ids_in(answer)) == 1 and not is_refused
@@ -172,7 +174,7 @@ class SlurmSubmitter(SubmitOnce):
         past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", fields))
         if found := self._tagged(past.output):
             return found[0][1], True
-        if queue.status or "Invalid user" in queue.complaint:
+        if queue.status or "Invalid user" in queue.stderr_text:
             return None, False
         would_show = has_line and not has_failed(past)
         return None, would_show or await self._keeps_ended_for() > time.time() - self._began + self._age

@@ -225,7 +225,7 @@ class SlurmUsage(SlurmCalls, Measures):
             if isinstance(error, ConnectionLost) or not (running or isinstance(error, NoHistory)):
                 raise
             failure = error
-        live, complaint = await self._live_steps(running, past)
+        live, stderr_text = await self._live_steps(running, past)
         answer = {}
         for job in jobs:
             raw_id = job.raw_id or job.id
@@ -235,18 +235,18 @@ class SlurmUsage(SlurmCalls, Measures):
             overdue = not job.active and time.time() - (job.end or 0) > _ACCOUNTED_WITHIN
             given_up = not job.active and isinstance(failure, NoHistory) if failure else overdue
             found = replace(found, final=found.final or given_up)
-            answer[job.id] = replace(found, notes=_notes(job, found, failure, complaint))
+            answer[job.id] = replace(found, notes=_notes(job, found, failure, stderr_text))
         return answer
 
     async def _past_steps(self, jobs: Sequence[Job]) -> "Steps":
 
         seconds = A_MOMENT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
         result = await self._accounting.ask(past_command(job.id for job in jobs), seconds)
-        if NO_ACCOUNTING in result.complaint:
+        if NO_ACCOUNTING in result.stderr_text:
             raise NoHistory(f"{self._host.name} keeps no accounting")
         if has_failed(result):
             title = f"Accounting on {self._host.name} is not answering"
-            raise Unreachable(title, result.complaint[-2000:], "Try again in a while.")
+            raise Unreachable(title, result.stderr_text[-2000:], "Try again in a while.")
         return parse_steps(result.output, await self._times.reader("sacct", result))
 
     async def _live_steps(self, jobs: Sequence[Job], past: "Steps") -> tuple["Steps", str]:
@@ -261,26 +261,28 @@ class SlurmUsage(SlurmCalls, Measures):
             else:
                 whole.append(raw_id)
         found: Steps = {}
-        complaint = ""
+        stderr_text = ""
         for selection in filter(None, (whole, named)):
             result = await self._send(live_command(selection, all_steps=selection is whole))
             found |= parse_steps(result.output)
-            complaint = complaint or result.complaint.partition("\n")[0][:200]
-        return found, complaint
+            stderr_text = stderr_text or result.stderr_text.partition("\n")[0][:200]
+        return found, stderr_text
 
 
-def _notes(job: Job, found: "Measured", failure: Unreachable | None, complaint: str) -> tuple[str, ...]:
+def _notes(job: Job, found: "Measured", failure: Unreachable | None, stderr_text: str) -> tuple[str, ...]:
     notes = []
     if failure:
         notes.append(f"{failure.title}, so steps that have ended are not counted.")
     if found.cpu_used is None and found.memory_peak is None:
         if job.active:
-            notes.append(f"No live figures: {complaint}" if complaint else "Slurm has taken no sample yet.")
+            notes.append(
+                f"No live figures: {stderr_text}" if stderr_text else "Slurm has taken no sample yet."
+            )
         elif not failure:
             none = "Slurm has no figures for it. The site may not gather them (JobAcctGatherType)."
             notes.append(none if found.final else "Accounting does not have its figures yet.")
-    elif job.active and complaint and "no steps running" not in complaint.lower():
-        notes.append(f"Some steps may be missing: {complaint}")
+    elif job.active and stderr_text and "no steps running" not in stderr_text.lower():
+        notes.append(f"Some steps may be missing: {stderr_text}")
     if job.gpus and found.memory_peak and found.gpus_busy is None:
         notes.append("No GPU use is recorded: this Slurm does not measure it, or they are idle.")
     if job.active and found.cpu_used is not None and found.cpu_used < (found.elapsed or 0) / 2:

@@ -41,26 +41,30 @@ class SlurmWaiting(SlurmCalls, Explains):
         ]
         read_time = await self._times.reader("squeue", reply)
         facts = dependencies_in_words(dependency)
-        cure = Change(Verb.DROP_DEPENDENCY) if job.reason == "DependencyNeverSatisfied" else None
+        fix = Change(Verb.DROP_DEPENDENCY) if job.reason == "DependencyNeverSatisfied" else None
         if (job.reason or "").startswith(("Partition", "BadConstraints")):
-            offer = await self.offer()
+            cluster_limits = await self.cluster_limits()
             asked = Resources(
                 partition=job.partition, time=job.time_limit, nodes=job.node_count, memory=job.memory
             )
-            excesses = offer.excesses(asked)
-            in_each = self._partitions.excesses(job) if job.doomed else []
+            excesses = cluster_limits.excesses(asked)
+            in_each = self._partitions.excesses(job) if job.never_starts else []
             facts += in_each or excesses.values()
-            if list(excesses) == ["time"] and job.doomed and (longest := _longest_time(offer, asked)):
-                cure = Change(Verb.SET_TIME_LIMIT, time_limit=longest)
+            if (
+                list(excesses) == ["time"]
+                and job.never_starts
+                and (longest := _longest_time(cluster_limits, asked))
+            ):
+                fix = Change(Verb.SET_TIME_LIMIT, time_limit=longest)
         elif found := await self._limit_that_was_hit(job, qos, account):
             facts.append(found[0])
-            cure = Change(Verb.SET_TIME_LIMIT, time_limit=found[1]) if found[1] and job.doomed else None
+            fix = Change(Verb.SET_TIME_LIMIT, time_limit=found[1]) if found[1] and job.never_starts else None
         return Explanation(
             headline=explain(job),
             facts=tuple(facts),
-            estimated_start=None if job.doomed or job.held else read_time(start),
+            estimated_start=None if job.never_starts or job.held else read_time(start),
             place=await self._place(job) if job.reason in _IN_LINE and job.partition else None,
-            cure=cure,
+            fix=fix,
         )
 
     async def who_cancelled(self, job: Job) -> str | None:
@@ -96,11 +100,13 @@ class SlurmWaiting(SlurmCalls, Explains):
         )
 
 
-def _longest_time(offer: ClusterLimits, asked: Resources) -> int | None:
+def _longest_time(cluster_limits: ClusterLimits, asked: Resources) -> int | None:
     """Returns the most time that a partition allows, of those where only the time is too much."""
-    named = filter(None, map(offer.partition, (asked.partition or "").split(",")))
+    named = filter(None, map(cluster_limits.partition, (asked.partition or "").split(",")))
     fitting = (
-        each for each in named if list(offer.excesses(replace(asked, partition=each.name))) == ["time"]
+        each
+        for each in named
+        if list(cluster_limits.excesses(replace(asked, partition=each.name))) == ["time"]
     )
     return max((each.time for each in fitting if each.time), default=None)
 

@@ -76,7 +76,7 @@ def applies_to(verb: Verb, job: Job) -> bool:
         case Verb.REQUEUE:
             return job.state is not State.PENDING and job.start is not None
         case Verb.DROP_DEPENDENCY:
-            return job.doomed
+            return job.never_starts
         case Verb.SIGNAL:
             return job.state in (State.RUNNING, State.SUSPENDED)
     # One in an unknown state may still run, unless it was never seen at all.
@@ -121,10 +121,10 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
     state = combined_state(records)
     if all(job.has_ended for job in records):
         can_be_named = verb is Verb.REQUEUE and any(job.array_id and job.start for job in records)
-        cure = ": to run tasks again, name them or mark their own rows" if can_be_named else ""
+        fix = ": to run tasks again, name them or mark their own rows" if can_be_named else ""
         return (
             Effect.NOT_NEEDED if verb is Verb.CANCEL else Effect.FAILED,
-            f"had already finished ({state}){cure}",
+            f"had already finished ({state}){fix}",
         )
     if verb is Verb.CANCEL:
         return Effect.NOT_NEEDED, "had left the queue"
@@ -156,7 +156,7 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
         return _cancelled(before, after)
     if change.verb is Verb.SIGNAL:
         return Effect.DONE, f"was sent SIG{change.signal}"
-    if change.verb is Verb.DROP_DEPENDENCY and not any(job.doomed for job in after):
+    if change.verb is Verb.DROP_DEPENDENCY and not any(job.never_starts for job in after):
         return Effect.DONE, "no longer waits for it"
     return _updated(change, before, after)
 
@@ -309,9 +309,9 @@ class OwnCancels:
         for ref in refs:
             self._kept_until.pop(ref, None)
 
-    def account_for(self, notice: Notification) -> bool:
+    def account_for(self, notification: Notification) -> bool:
         """Whether it only repeats the result of a cancel. Each cancel accounts for one notice."""
-        job = notice.job
-        if not job or notice.event != "end" or job["state"] != State.CANCELLED:
+        job = notification.job
+        if not job or notification.event != "end" or job["state"] != State.CANCELLED:
             return False
         return self._kept_until.pop(f"{job['cluster']}:{job['id']}", -math.inf) > time.monotonic()

@@ -180,7 +180,7 @@ class Array:
         return sorted(self.records, key=lambda task: natural_order(task.id))
 
     @cached_property
-    def most_telling(self) -> Job:
+    def representative(self) -> Job:
         """The task whose log stands for the array: the oldest that runs, else one that failed."""
 
         def rank(task: Job) -> tuple[int, int, int, str]:
@@ -200,7 +200,7 @@ class PoolRow(Array):
     def _summarise(self) -> Job:
         states = (State.RUNNING, State.PENDING, State.SUSPENDED)
         state = next((each for each in states if self.counts[each]), None)
-        speaker = self.most_telling
+        speaker = self.representative
         if state and speaker.state is not state:
             speaker = next(job for job in self.records if job.state is state)
         return replace(speaker)
@@ -212,7 +212,7 @@ class PoolRow(Array):
     @property
     def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
         """Its past workers are only in the way, unless a filter picked them."""
-        picked = self.in_order if self.whole is not self else self._live or [self.most_telling]
+        picked = self.in_order if self.whole is not self else self._live or [self.representative]
         return [(job, [job]) for job in picked]
 
     @property
@@ -228,7 +228,7 @@ class PoolRow(Array):
         return sorted(self.records, key=_liveliness, reverse=True)
 
     @cached_property
-    def most_telling(self) -> Job:
+    def representative(self) -> Job:
         """The oldest worker that runs, else the last that ran."""
         if self.counts[State.RUNNING]:
             running = (job for job in self.records if job.state is State.RUNNING)

@@ -35,12 +35,12 @@ class HistoryReader:
     """A failure of accounting becomes a note. Only a lost link is raised."""
 
     def __init__(
-        self, cluster: Cluster, ledger: JobCache, entered: Callable[[], object] | None = None
+        self, cluster: Cluster, cache: JobCache, entered: Callable[[], object] | None = None
     ) -> None:
         """With `entered` someone watches: rows come newest first, and `min_poll_interval` holds."""
         self._cluster = cluster
-        self._memory = cluster.memory
-        self._ledger = ledger
+        self._memory = cluster.store
+        self._cache = cache
         self._entered = entered or (lambda: None)
         self._spacing = cluster.config.min_poll_interval if entered else 0
         # Where queries must be far apart, one wide query beats a quick first one.
@@ -113,12 +113,12 @@ class HistoryReader:
         self._coverage = self._coverage.between(horizon, time.time())
         self._complete = self._complete.between(horizon, time.time())
 
-    async def recall(self, window: int, *, first_page_only: bool = False) -> None:
-        async for page in self._memory.recall(time.time() - window, self._cluster.host.clock_ahead):
+    async def load(self, window: int, *, first_page_only: bool = False) -> None:
+        async for page in self._memory.load(time.time() - window, self._cluster.host.clock_ahead):
             self.polled_at, self._clock_ahead = page.polled_at, page.clock_ahead
             jobs = await self._cluster.runs.with_runs(page.jobs, may_ask=False)
             async with self.entering:
-                self._ledger.enter_remembered(jobs)
+                self._cache.enter_remembered(jobs)
             if first_page_only:
                 return
             if page.coverage is not None:
@@ -190,19 +190,19 @@ class HistoryReader:
 
     async def look_up_awaited(self) -> None:
         if not self._history:
-            self._ledger.await_nothing()
-        if not self._ledger.awaited(time.time()):
+            self._cache.await_nothing()
+        if not self._cache.awaited(time.time()):
             return
         async with self._turn():
             now = time.time()
-            if not self._history or not (job_ids := self._ledger.awaited(now)):
+            if not self._history or not (job_ids := self._cache.awaited(now)):
                 return
             try:
                 listing = await self._history.look_up_history(job_ids)
             except SlurmtuiError as error:
                 await self._failed(error)
                 return
-        self._ledger.asked_about(job_ids, now)
+        self._cache.asked_about(job_ids, now)
         await self._enter(listing, now)
 
     def _gap(self, window: int, below: float) -> tuple[float, float] | None:
@@ -236,7 +236,7 @@ class HistoryReader:
             informed = await self._memory.save(ended, seen_at) if stored and ended else ended
             stored = stored and informed is not None
             async with self.entering:
-                self._ledger.enter_history([*(informed or ended), *(job for job in batch if job.active)])
+                self._cache.enter_history([*(informed or ended), *(job for job in batch if job.active)])
             self._entered()
         return stored
 
@@ -251,7 +251,7 @@ class HistoryReader:
         self._failures += 1
         self._retry_at = now + self._back_off
         self._coverage = self._coverage.after_failure(now)
-        await self._memory.doubt_coverage()
+        await self._memory.invalidate_coverage()
 
 
 def _step(age: int) -> float:

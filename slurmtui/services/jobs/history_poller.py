@@ -23,16 +23,16 @@ _DROPS_IN_A_BATCH = 1000
 class HistoryPoller:
     """Decides when the store and accounting are read into a ledger. It never logs in."""
 
-    def __init__(self, cluster: Cluster, ledger: JobCache, window: int) -> None:
+    def __init__(self, cluster: Cluster, cache: JobCache, window: int) -> None:
         self.changed = asyncio.Event()
         """Set when the ledger, `loading` or the notes may have changed. Its one reader clears it."""
         self.window = window
         self.loading = True
         """Whether some of the window has yet to be read for the first time."""
         self._cluster = cluster
-        self._ledger = ledger
-        self._reader = HistoryReader(cluster, ledger, self.changed.set)
-        self._arrays = WholeArrays(cluster, ledger, self._reader)
+        self._cache = cache
+        self._reader = HistoryReader(cluster, cache, self.changed.set)
+        self._arrays = WholeArrays(cluster, cache, self._reader)
         self._following: asyncio.Task[None] | None = None
         self._read_at = -math.inf
         self._is_live = False
@@ -52,7 +52,7 @@ class HistoryPoller:
 
     async def load_first_page(self) -> None:
         """Enters the newest jobs of the store."""
-        await self._reader.recall(self.window, first_page_only=True)
+        await self._reader.load(self.window, first_page_only=True)
         await self.account_for_tasks()
 
     async def run(self) -> None:
@@ -96,7 +96,7 @@ class HistoryPoller:
 
     async def age_out(self) -> None:
         """Drops the jobs that ended before the window."""
-        while self._ledger.age_out(self._reader.now() - self.window, _DROPS_IN_A_BATCH):
+        while self._cache.age_out(self._reader.now() - self.window, _DROPS_IN_A_BATCH):
             await yield_to_ui()
 
     async def account_for_tasks(self) -> None:
@@ -114,7 +114,7 @@ class HistoryPoller:
 
     async def _follow(self, window: int) -> None:
         """Reads the window from the store, and then from accounting after each poll when that is due."""
-        await self._reader.recall(window)
+        await self._reader.load(window)
         while True:
             self._polled.clear()
             if self._is_due:

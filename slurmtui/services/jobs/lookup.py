@@ -187,18 +187,18 @@ class ResolvedJob(Struct, frozen=True):
 
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """Never raises: a cluster that fails must not cost the others their answer."""
-    ledger = JobCache()
-    history = HistoryReader(cluster, ledger)
-    arrays = WholeArrays(cluster, ledger, history)
+    cache = JobCache()
+    history = HistoryReader(cluster, cache)
+    arrays = WholeArrays(cluster, cache, history)
     try:
         await cluster.connect()
-        await history.recall(window)
+        await history.load(window)
         # History first, so that the queue has the last word on every job in it.
         await history.catch_up_unless_it_hangs(window)
         began = time.time()
         live = await cluster.list_jobs()
-        vanished = ledger.enter_queue(live.jobs)
-        await QueueWriter(cluster.memory).write([*vanished, *live.jobs], began, cluster.host.clock_ahead)
+        vanished = cache.enter_queue(live.jobs)
+        await QueueWriter(cluster.store).write([*vanished, *live.jobs], began, cluster.host.clock_ahead)
         await arrays.account_for_tasks(window)
         if history.may_ask:
             await history.look_up_awaited()
@@ -206,22 +206,22 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
         await arrays.account_for_tasks(window)
     except SlurmtuiError as error:
         return Snapshot(cluster.name, Health.RETRYING, error=error)
-    jobs = _listed(ledger, history.now() - window)
+    jobs = _listed(cache, history.now() - window)
     return Snapshot(cluster.name, Health.LIVE, jobs, time.time(), notes=live.notes + history.notes)
 
 
 async def load_snapshot(cluster: Cluster, window: int) -> Snapshot:
     """From the store alone, with no login."""
-    ledger = JobCache()
-    history = HistoryReader(cluster, ledger)
-    await history.recall(window)
-    await WholeArrays(cluster, ledger, history).account_for_tasks(window)
-    jobs = _listed(ledger, history.now() - window)
+    cache = JobCache()
+    history = HistoryReader(cluster, cache)
+    await history.load(window)
+    await WholeArrays(cluster, cache, history).account_for_tasks(window)
+    jobs = _listed(cache, history.now() - window)
     return Snapshot(cluster.name, jobs=jobs, polled_at=history.polled_at, remembered=True)
 
 
-def _listed(ledger: JobCache, since: float) -> tuple[Job, ...]:
-    return tuple(job for job in ledger.jobs if (job.end is None or job.end >= since) and job.task_count)
+def _listed(cache: JobCache, since: float) -> tuple[Job, ...]:
+    return tuple(job for job in cache.jobs if (job.end is None or job.end >= since) and job.task_count)
 
 
 async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> ResolvedJob:

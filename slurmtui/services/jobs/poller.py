@@ -34,9 +34,9 @@ class Poller:
         """For the one reader of `take_changes` to wait on and clear."""
         self._cluster = cluster
         self._changed = changed
-        self._pace = PollSchedule(cluster.config.min_poll_interval)
-        self._ledger = JobCache()
-        self._history = HistoryPoller(cluster, self._ledger, window)
+        self._schedule = PollSchedule(cluster.config.min_poll_interval)
+        self._cache = JobCache()
+        self._history = HistoryPoller(cluster, self._cache, window)
         self._asked = True
         self._wake = asyncio.Event()
         self._unsaved: asyncio.Queue[tuple[Sequence[Job], float]] = asyncio.Queue()
@@ -51,7 +51,7 @@ class Poller:
 
     def expect_change(self) -> None:
         """Polls as soon as the site allows, and more often for a short while, as after an action."""
-        self._pace.hurry()
+        self._schedule.hurry()
         self._wake.set()
         if self._cluster.host.connected and self.snapshot.health is Health.NEEDS_PERSON:
             self.refresh()
@@ -61,14 +61,14 @@ class Poller:
             self._history.set_window(seconds)
             self._update()
 
-    def notice_activity(self) -> None:
-        if self._pace.notice_activity():
+    def note_activity(self) -> None:
+        if self._schedule.note_activity():
             self._wake.set()
 
     def take_changes(self) -> dict[str, Job | None] | None:
         """Returns the changed jobs by id, or None unless they rest on a whole listing of a good poll."""
         is_sound = self.snapshot.health is Health.LIVE and not self._entering_queue
-        return self._ledger.take_changes() if is_sound else None
+        return self._cache.take_changes() if is_sound else None
 
     async def run(self, before_login: Callable[[], Awaitable[object]] | None = None) -> None:
         """Polls until it is cancelled. `before_login` is awaited once, if remembered jobs were published."""
@@ -86,7 +86,7 @@ class Poller:
 
     async def _open(self) -> None:
         await self._history.load_first_page()
-        if self._ledger.jobs and not self._entering_queue:
+        if self._cache.jobs and not self._entering_queue:
             self._publish_jobs()
         self.opened.set()
 
@@ -97,7 +97,7 @@ class Poller:
         try:
             with attended() if asked else nullcontext():
                 await self._cluster.connect()
-            self._pace.polling()
+            self._schedule.polling()
             began = time.time()
             listing = await self._cluster.list_jobs()
         except (LoginRefused, UsageError) as error:
@@ -105,10 +105,10 @@ class Poller:
             self._asked = False
             self._update(health=Health.NEEDS_PERSON, error=error)
         except SlurmtuiError as error:
-            self._pace.failed(connected=self._cluster.host.connected)
+            self._schedule.failed(connected=self._cluster.host.connected)
             self._update(health=Health.RETRYING, error=error)
         else:
-            self._pace.succeeded()
+            self._schedule.succeeded()
             if asked:
                 self._history.refresh()
             was_connected = self._cluster.host.connected
@@ -124,8 +124,8 @@ class Poller:
         self._unsaved.put_nowait((listing.jobs, began))
         self._entering_queue = True
         async for batch in in_batches(listing.jobs):
-            self._ledger.enter_listed(batch)
-        vanished = self._ledger.end_listing()
+            self._cache.enter_listed(batch)
+        vanished = self._cache.end_listing()
         # Those that ended since the last run would otherwise be unknown for a moment.
         await self._history.complete_listing(wait_for_outcomes=bool(vanished) and self.snapshot.remembered)
         self._entering_queue = False
@@ -139,7 +139,7 @@ class Poller:
             was_connected = self._cluster.host.connected
             if was_connected:
                 waits.add(asyncio.ensure_future(self._cluster.host.wait_lost()))
-            delay = None if self.snapshot.health is Health.NEEDS_PERSON else self._pace.delay()
+            delay = None if self.snapshot.health is Health.NEEDS_PERSON else self._schedule.delay()
             try:
                 done, _ = await asyncio.wait(waits, timeout=delay, return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -151,16 +151,16 @@ class Poller:
                 self._lost_link()
 
     def _lost_link(self) -> None:
-        self._pace.failed(connected=False)
-        self._update(health=Health.RETRYING, error=self._cluster.host.link_lost())
+        self._schedule.failed(connected=False)
+        self._update(health=Health.RETRYING, error=self._cluster.host.connection_lost_error())
         self._history.after_poll(is_live=False)
 
     async def _save(self) -> None:
         """Writes each listing to the store, apart from the polls so that a slow disk delays none."""
-        writer = QueueWriter(self._cluster.memory)
+        writer = QueueWriter(self._cluster.store)
         while True:
             await writer.write(*await self._unsaved.get(), self._cluster.host.clock_ahead)
-            if self._store_notes != self._cluster.memory.database.notes:
+            if self._store_notes != self._cluster.store.database.notes:
                 self._update()
 
     async def _publish_history(self) -> None:
@@ -176,14 +176,14 @@ class Poller:
                 await asyncio.sleep(timings().publish)
 
     def _publish_jobs(self, **changes: object) -> None:
-        if self.snapshot.polled_at is None and self._ledger.jobs:
+        if self.snapshot.polled_at is None and self._cache.jobs:
             changes = {"remembered": True, "polled_at": self._history.stored_at} | changes
-        self._update(jobs=self._ledger.jobs, loading_history=self._history.loading, **changes)
+        self._update(jobs=self._cache.jobs, loading_history=self._history.loading, **changes)
 
     def _update(self, **changes: object) -> None:
         # Loading ends only together with the last of its jobs.
         changes.setdefault("loading_history", self._history.loading or self.snapshot.loading_history)
         self.snapshot = replace(self.snapshot, notes=self._queue_notes + self._history.notes, **changes)
-        self._store_notes = self._cluster.memory.database.notes
+        self._store_notes = self._cluster.store.database.notes
         self.updated.set()
         self._changed()

@@ -25,7 +25,7 @@ class PollSchedule:
         self._failures = 0
         self._connected = True
 
-    def notice_activity(self) -> bool:
+    def note_activity(self) -> bool:
         """Returns whether the person has just come back."""
         was_away = self._clock() - self._active_at > _UNWATCHED_AFTER
         self._active_at = self._clock()

@@ -53,11 +53,11 @@ async def with_remembered(
     # Only a whole listing can tell which ids of waiting tasks are out of date, so only that stores them.
     waiting = [job for job in own if _shares_a_record(job)]
     async for batch in in_batches(waiting):
-        await cluster.memory.save_patterns(batch)
+        await cluster.store.save_patterns(batch)
     async for batch in in_batches([job for job in own if not _shares_a_record(job)]):
-        jobs += await cluster.memory.save(batch, seen_at) or batch
+        jobs += await cluster.store.save(batch, seen_at) or batch
     jobs += waiting
-    jobs += await cluster.runs.with_runs(await _forgotten(cluster.memory, job_ids, jobs), may_ask=False)
+    jobs += await cluster.runs.with_runs(await _forgotten(cluster.store, job_ids, jobs), may_ask=False)
     return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
 
 
@@ -69,7 +69,7 @@ def _shares_a_record(job: Job) -> bool:
 
 async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
     """Nothing unless each is one job that is known to have ended. An array may have tasks never seen."""
-    found = {job.id: job for job in await _forgotten(cluster.memory, job_ids, []) if job.has_ended}
+    found = {job.id: job for job in await _forgotten(cluster.store, job_ids, []) if job.has_ended}
     if not found.keys() >= set(job_ids):
         return []
     return [await _with_log_paths(cluster, found[job_id]) for job_id in dict.fromkeys(job_ids)]
@@ -96,7 +96,7 @@ async def remembered_references(clusters: Sequence[Cluster], beginning: str) -> 
     """The latest jobs whose `cluster:id` begins so, with their names. Tasks only after their array."""
     found: dict[str, str] = {}
     for cluster in clusters:
-        async for page in cluster.memory.recall(0):
+        async for page in cluster.store.load(0):
             for job in page.jobs:
                 family = f"{cluster.name}:{parent_id_of(job.id)}"
                 is_task_meant = len(beginning) > len(family) and not is_task_group(job.id)

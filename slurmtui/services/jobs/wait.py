@@ -155,38 +155,38 @@ _LEAST_FOR_A_FIRST_LOOK = 5
 
 
 async def find_through_outages(
-    workspace: Workspace, references: Sequence[str], need: Need, remark: Callable[[str], None]
+    workspace: Workspace, references: Sequence[str], need: Need, warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
     """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
 
     async def attempt() -> list[ResolvedJob]:
         return all_found(await find_jobs(workspace, references, need))
 
-    return await Outage(remark).retry(attempt, NotAnswering)
+    return await Outage(warn).retry(attempt, NotAnswering)
 
 
 async def look_through_outages(
-    look: Callable[[], Awaitable[list[ResolvedJob]]], remark: Callable[[str], None]
+    look: Callable[[], Awaitable[list[ResolvedJob]]], warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
     """Returns jobs that were found before, once their cluster answers. It rides out a lost connection too."""
-    return await Outage(remark).retry(look)
+    return await Outage(warn).retry(look)
 
 
 async def wait_for(
-    workspace: Workspace, references: Sequence[str], timeout: float | None, remark: Callable[[str], None]
+    workspace: Workspace, references: Sequence[str], timeout: float | None, warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
     """The jobs once they have ended, or as they are `timeout` seconds after the call."""
     deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
     allowed = None if timeout is None else max(timeout, _LEAST_FOR_A_FIRST_LOOK)
     try:
         async with asyncio.timeout(allowed):
-            found = await find_through_outages(workspace, references, Need.STATE, remark)
+            found = await find_through_outages(workspace, references, Need.STATE, warn)
     except TimeoutError:
         hint = "The jobs were left alone. Wait again, or with a longer --timeout."
         raise Unreachable(f"Gave up after {allowed:g} s, with no word of the jobs", hint=hint) from None
     clusters = dict.fromkeys(target.cluster for target in found)
     waiters = [
-        Waiter([target for target in found if target.cluster is cluster], remark) for cluster in clusters
+        Waiter([target for target in found if target.cluster is cluster], warn) for cluster in clusters
     ]
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
@@ -200,7 +200,7 @@ class Waiter:
     def __init__(
         self,
         targets: Sequence[ResolvedJob],
-        remark: Callable[[str], None],
+        warn: Callable[[str], None],
         rounds: StatusBatcher | None = None,
     ) -> None:
         """Waiters that are given the same `rounds` share their polls."""
@@ -208,7 +208,7 @@ class Waiter:
         self._cluster = targets[0].cluster
         self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
-        self.outage = Outage(remark)
+        self.outage = Outage(warn)
         self._rounds = rounds or StatusBatcher(self._cluster)
         self._interest = self._rounds.subscribe([target.job_id for target in targets])
 

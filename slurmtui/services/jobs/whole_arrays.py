@@ -29,9 +29,9 @@ _TRY_AGAIN_AFTER = 30
 class WholeArrays:
     """Its work is in proportion to the arrays that changed."""
 
-    def __init__(self, cluster: Cluster, ledger: JobCache, history: HistoryReader) -> None:
+    def __init__(self, cluster: Cluster, cache: JobCache, history: HistoryReader) -> None:
         self._cluster = cluster
-        self._ledger = ledger
+        self._cache = cache
         self._history = history
         self._one_at_a_time = asyncio.Lock()
         self._is_watching, self._was_loading, self._history_was_whole = False, False, True
@@ -64,7 +64,7 @@ class WholeArrays:
             every = (is_whole and not self._history_was_whole) or (self._was_loading and not loading)
             self._was_loading, self._history_was_whole = loading, is_whole
             self._is_watching |= loading
-            if not (changed := self._ledger.take_changed_arrays(every=every)):
+            if not (changed := self._cache.take_changed_arrays(every=every)):
                 return
             self._horizon = self._history.now() - window
             by_id = await asyncio.to_thread(
@@ -81,7 +81,7 @@ class WholeArrays:
                 # The earlier arrays that had its id.
                 for records in found[1:]:
                     others[array] += (await missing_tasks(self._cluster, {array: records}, ()))[array]
-                self._ledger.set_other_tasks(array, others.get(array, []))
+                self._cache.set_other_tasks(array, others.get(array, []))
                 if not found:
                     self._asked.pop(array, None)
                     self._seen.discard(array)
@@ -99,7 +99,7 @@ class WholeArrays:
     async def learn(self) -> bool:
         """Asks the scheduler which tasks some of the arrays have. Returns whether there were any."""
         later = self._to_learn & self._unanswered if time.monotonic() < self._retry_at else set()
-        found = {array: self._ledger.tasks_of(array) for array in self._to_learn - later}
+        found = {array: self._cache.tasks_of(array) for array in self._to_learn - later}
         self._to_learn, self._awaits_more = later, False
         if not found:
             return False
@@ -117,7 +117,7 @@ class WholeArrays:
         self._learnt.update(each for each in states if each[0] not in unanswered)
         self._came_late -= arrays.keys() - unanswered
         self._unanswered = (self._unanswered - arrays.keys()) | unanswered
-        self._ledger.look_again_at(arrays)
+        self._cache.look_again_at(arrays)
         self._just_ended -= {array for array, active in states if not active}
         if not self._just_ended:
             self._ends_learnt.set()
@@ -164,7 +164,7 @@ class WholeArrays:
 
     def _hint(self, array: str, records: Sequence[Job]) -> str | None:
         """Its indexes, with those that accounting once listed as active. Their ends may be in its backlog."""
-        listed = [job for job in self._ledger.active_in_history(array) if job.submit == records[0].submit]
+        listed = [job for job in self._cache.active_in_history(array) if job.submit == records[0].submit]
         return (
             as_index_list([*records, *listed]) if listed and not any(job.active for job in records) else None
         )
@@ -229,7 +229,7 @@ class WholeArrays:
         waiting = [job for job in records if job.active and is_task_group(job.id)]
         stored = [
             job
-            for job in await self._cluster.memory.families([array])
+            for job in await self._cluster.store.families([array])
             if job.array_id
             and job.id not in listed
             and not job.active
@@ -245,10 +245,10 @@ class WholeArrays:
             self._is_older(records) and array not in self._asked
         ):
             self._asked[array], self._awaits_more = lacking, True
-            self._ledger.await_array(array, again=bool(lacking) and self._is_recent(records))
+            self._cache.await_array(array, again=bool(lacking) and self._is_recent(records))
         elif not lacking and self._asked.get(array):
             self._asked[array] = lacking
-            self._ledger.stop_awaiting(array)
+            self._cache.stop_awaiting(array)
 
 
 def _as_not_loaded(jobs: Sequence[Job]) -> list[Job]:

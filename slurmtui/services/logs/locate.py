@@ -59,7 +59,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     relayed = isinstance(cluster.scheduler, RelaysLogs)
     if not relayed:
         _require_a_start(job)
-    picked = await cluster.memory.picked_log(job, stderr=stderr)
+    picked = await cluster.store.picked_log(job, stderr=stderr)
     if relayed and not picked:
         return await _relayed(cluster, job)
     named = [LogFile(picked)] if picked else await cluster.scheduler.locate_log(job, stderr=stderr)
@@ -92,7 +92,7 @@ async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -
     """Remembers that this file is the log. A relative path starts at the working directory."""
     path = cluster.host.account.absolute(path, job.workdir)
     await cluster.files.read(path, 0, 0)
-    await cluster.memory.pick_log(job, path, stderr=stderr)
+    await cluster.store.pick_log(job, path, stderr=stderr)
     return LocatedLog(path)
 
 

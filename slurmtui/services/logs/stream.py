@@ -22,7 +22,7 @@ _MOST_VAIN_SEARCHES = 3
 class LogOutput(Protocol):
     def write(self, job: Job, data: bytes) -> None: ...
 
-    def remark(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         """Something about the log that is not part of it."""
 
 
@@ -46,7 +46,7 @@ class LogStream:
 
     async def follow(self, rounds: StatusBatcher | None = None) -> None:
         """Return once the job has ended and its last bytes are out. Rides out a lost link."""
-        waiter = Waiter([self.target], self._output.remark, rounds)
+        waiter = Waiter([self.target], self._output.warn, rounds)
         while True:
             async with waiter.outage.ride_out():
                 await waiter.poll_if_due()
@@ -55,7 +55,7 @@ class LogStream:
                 if waiter.finished:
                     return self._raise_if_empty(absences)
                 for absence in absences:
-                    self._remark_once(absence.title)
+                    self._warn_once(absence.title)
                 self._lines = None
                 await asyncio.sleep(pause_between_reads(self._grew_at))
 
@@ -83,7 +83,7 @@ class LogStream:
             except NotFound:
                 raise NotFound(f"The log of {job.ref} was deleted") from None
             if news.restart:
-                self._output.remark(f"The log of {job.ref} was {news.restart}; reading it from the start")
+                self._output.warn(f"The log of {job.ref} was {news.restart}; reading it from the start")
             if news.data:
                 self._grew_at = time.monotonic()
             self._output.write(job, news.data)
@@ -112,13 +112,13 @@ class LogStream:
         except NotFound:
             raise no_output_yet(job, log.path) from None
         if log.guess:
-            self._output.remark(f"The log of {job.ref} is taken to be {log.path} (a guess: {log.guess})")
+            self._output.warn(f"The log of {job.ref} is taken to be {log.path} (a guess: {log.guess})")
         if log.others:
             for other in first_few(list(log.others), 5):
-                self._output.remark(f"  or it is {other}")
-            self._output.remark(f"`slurmtui logs {job.ref} --file PATH` picks one, and remembers it")
+                self._output.warn(f"  or it is {other}")
+            self._output.warn(f"`slurmtui logs {job.ref} --file PATH` picks one, and remembers it")
         if log.changed_since:
-            self._output.remark(f"{log.path} was written to after {job.ref} ended, perhaps by another job")
+            self._output.warn(f"{log.path} was written to after {job.ref} ended, perhaps by another job")
         self._readers[job.id] = reader
         return reader
 
@@ -126,12 +126,12 @@ class LogStream:
         if absences and not self._readers:
             raise absences[0]
         for absence in absences:
-            self._remark_once(absence.title)
+            self._warn_once(absence.title)
 
-    def _remark_once(self, text: str) -> None:
+    def _warn_once(self, text: str) -> None:
         if text not in self._remarks:
             self._remarks.add(text)
-            self._output.remark(text)
+            self._output.warn(text)
 
 
 # Logs for a caller that takes them piece by piece, and is never read far ahead of.
@@ -140,16 +140,16 @@ Take = Callable[[Job, bytes], Awaitable[None]]
 
 
 class _Pending:
-    def __init__(self, remark: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
         self.pieces: list[tuple[Job, bytes]] = []
-        self._remark = remark
+        self._warn = warn
 
     def write(self, job: Job, data: bytes) -> None:
         if data:
             self.pieces.append((job, data))
 
-    def remark(self, text: str) -> None:
-        self._remark(text)
+    def warn(self, text: str) -> None:
+        self._warn(text)
 
 
 class _Handing(LogStream):
@@ -157,12 +157,12 @@ class _Handing(LogStream):
         self,
         target: ResolvedJob,
         take: Take,
-        remark: Callable[[str], None],
+        warn: Callable[[str], None],
         *,
         stderr: bool,
         lines: int | None,
     ) -> None:
-        self._pending, self._take = _Pending(remark), take
+        self._pending, self._take = _Pending(warn), take
         super().__init__(target, self._pending, stderr=stderr, lines=lines)
 
     async def _drain(self) -> None:
@@ -173,7 +173,7 @@ class _Handing(LogStream):
 async def read_logs(
     targets: Sequence[ResolvedJob],
     take: Take,
-    remark: Callable[[str], None],
+    warn: Callable[[str], None],
     *,
     follow: StatusBatcher | None,
     stderr: bool,
@@ -186,7 +186,7 @@ async def read_logs(
     absences: list[NotFound] = []
 
     async def read(target: ResolvedJob) -> None:
-        stream = _Handing(target, take, remark, stderr=stderr, lines=lines)
+        stream = _Handing(target, take, warn, stderr=stderr, lines=lines)
         try:
             await (stream.follow(follow) if follow else stream.print_once())
         except NotFound as absence:
@@ -205,7 +205,7 @@ async def read_logs(
     if len(absences) == len(targets):
         raise absences[0]
     for absence in absences:
-        remark(absence.title)
+        warn(absence.title)
 
 
 # The headings that keep the logs of an array's tasks apart in one stream.

@@ -126,8 +126,8 @@ class MetricsCollector:
             notes.append(f"Which file is the log is a guess{of(guessed)}")
         files = [(each.job.cluster, each.file.path) for each in readings if each.file]
         if len(set(files)) < len(files):
-            cure = ": put {out}, {task} or {id} in its path" if self.source.file else ""
-            notes.append(f"Several jobs have the same file{cure}")
+            fix = ": put {out}, {task} or {id} in its path" if self.source.file else ""
+            notes.append(f"Several jobs have the same file{fix}")
         if skipped := sum(each.parser.skipped for each in readings):
             notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more cells than headings")
         if any(each.metrics.crowded for each in readings):

@@ -43,19 +43,19 @@ def as_listed_now(target: ResolvedJob, listed: Sequence[Job]) -> list[Job]:
     return newer + [part for job in target.records if (part := part_in(job, have, inverse=True))]
 
 
-def why_not_ranked(gathering: MetricsCollector, metric: str) -> ActionFailed | None:
+def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | None:
     """None only if each task's last value is known, or it is known to have none."""
-    if gathering.progress < 1 or gathering.is_cut_short:
-        return ActionFailed(f"Reading every task to rank them: {gathering.progress:.0%}")
-    files = Counter((each.job.cluster, each.file.path) for each in gathering.readings if each.file)
+    if collector.progress < 1 or collector.is_cut_short:
+        return ActionFailed(f"Reading every task to rank them: {collector.progress:.0%}")
+    files = Counter((each.job.cluster, each.file.path) for each in collector.readings if each.file)
     gaps = [
         (job, f"The state of {short_id(job.ref)} is not known")
         if is_shared(job)
         else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had other tasks")
-        for job in gathering.unknown
+        for job in collector.unknown
     ]
-    for each in gathering.readings:
-        if why := _gap(each, metric, has_own_log=gathering.source.file is None):
+    for each in collector.readings:
+        if why := _gap(each, metric, has_own_log=collector.source.file is None):
             gaps.append((each.job, why))
         elif each.file and files[each.job.cluster, each.file.path] > 1:
             gaps.append((each.job, f"{each.job.ref} shares {each.file.path} with another task"))
@@ -65,7 +65,7 @@ def why_not_ranked(gathering: MetricsCollector, metric: str) -> ActionFailed | N
     return ActionFailed(
         f"Not ranked: {metric} is not known for {counted(count, 'task') if count else 'every task'}",
         "\n".join(first_few([why for _, why in gaps], _MOST_NAMED)),
-        "Try again once that is mended, or choose another file to read." + _others(gathering, gaps),
+        "Try again once that is mended, or choose another file to read." + _others(collector, gaps),
     )
 
 
@@ -97,13 +97,13 @@ def why_only_a_part(
     return None
 
 
-def tasks_without(gathering: MetricsCollector, metric: str) -> list[str]:
+def tasks_without(collector: MetricsCollector, metric: str) -> list[str]:
     """A note on the tasks that are known to have no value, if there are any."""
     counts: Counter[str] = Counter()
-    for job in gathering.not_started:
+    for job in collector.not_started:
         counts["not started yet" if job.state is State.PENDING else "never ran"] += job.task_count
-    counts[f"without {metric}"] = sum(metric not in each.metrics.series for each in gathering.readings)
-    total = len(gathering.readings) + sum(job.task_count for job in gathering.not_started)
+    counts[f"without {metric}"] = sum(metric not in each.metrics.series for each in collector.readings)
+    total = len(collector.readings) + sum(job.task_count for job in collector.not_started)
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
 
@@ -133,12 +133,12 @@ def _gap(reading: MetricsReader, metric: str, *, has_own_log: bool) -> str | Non
     return problem.title if job.ref in problem.title else f"{job.ref}: {problem.title}"
 
 
-def _others(gathering: MetricsCollector, gaps: Sequence[tuple[Job, str]]) -> str:
+def _others(collector: MetricsCollector, gaps: Sequence[tuple[Job, str]]) -> str:
     """How to ask for a ranking of the tasks that could be read."""
     lacking = {job.ref for job, _ in gaps}
     refs: list[str] = []
     arrays: dict[str, list[int]] = {}
-    for job in (each.job for each in gathering.readings if each.job.ref not in lacking):
+    for job in (each.job for each in collector.readings if each.job.ref not in lacking):
         if job.array_id:
             arrays.setdefault(f"{job.cluster}:{job.array_id}", []).append(task_ranges(job.id)[0].start)
         else:

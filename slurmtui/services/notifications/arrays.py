@@ -220,8 +220,8 @@ class ArrayEvents:
         is_news = first and news.wants("start") and news.is_new(first.start or 0)
         if first and is_news and await news.untold([f"{stem} start"]):
             job = replace(_as_one(whole, first), state=State.RUNNING, node_list=None, first_submit=None)
-            notice = words.started(job, late=news.is_late(first.start or 0))
-            await news.tell({f"{stem} start": replace(notice, text=counted(counts.total(), "task"))})
+            notification = words.started(job, late=news.is_late(first.start or 0))
+            await news.tell({f"{stem} start": replace(notification, text=counted(counts.total(), "task"))})
         near = next((job for family in families if (job := family.near_its_limit)), None)
         if near and news.wants("limit") and await news.untold([f"{stem} limit"]):
             await news.tell({f"{stem} limit": words.near_its_limit(near)})
@@ -288,9 +288,9 @@ class ArrayEvents:
                 if task.state in FAILED_STATES
             ]
             late = news.is_late(last_moment(job))
-            notice = words.array_ended(job, counts, await _causes(failed, causes_of), others, late=late)
+            notification = words.array_ended(job, counts, await _causes(failed, causes_of), others, late=late)
             plain = words.array_ended(job, counts, await _causes(failed, scheduler_causes), others, late=late)
-            await news.tell({key: replace(notice, text_without_log=plain.text)})
+            await news.tell({key: replace(notification, text_without_log=plain.text)})
         return True
 
     async def _tell_of_progress(self, whole: Whole, job: Job, counts: Counter[State]) -> None:

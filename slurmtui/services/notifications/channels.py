@@ -77,37 +77,41 @@ _CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui wa
 _OF_THE_JOB = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
 
 
-async def run_command(config: CommandConfig, folder: Path, notice: Notification) -> None:
+async def run_command(config: CommandConfig, folder: Path, notification: Notification) -> None:
     # In a thread and not by asyncio, which would end the command when slurmtui quits.
-    await asyncio.to_thread(_run, config, folder, notice)
+    await asyncio.to_thread(_run, config, folder, notification)
 
 
-def variables(notice: Notification) -> dict[str, str]:
+def variables(notification: Notification) -> dict[str, str]:
     """People's commands read these: add, but never rename or remove."""
-    job = notice.job or {}
+    job = notification.job or {}
     values = {name: shortened(printable(job.get(field, "")), 1024) for name, field in _OF_THE_JOB.items()}
-    values |= {"EVENT": notice.event, "TITLE": notice.shown_title, "TEXT": notice.shown_text}
+    values |= {
+        "EVENT": notification.event,
+        "TITLE": notification.shown_title,
+        "TEXT": notification.shown_text,
+    }
     return {f"SLURMTUI_{name}": value for name, value in values.items()}
 
 
-def _run(config: CommandConfig, folder: Path, notice: Notification) -> None:
+def _run(config: CommandConfig, folder: Path, notification: Notification) -> None:
     try:
         # Files, since a pipe would block on a command that reads nothing or leaves a child behind.
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
-            given.write(f"{json.dumps(notice.as_json())}\n".encode())
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stderr_lines:
+            given.write(f"{json.dumps(notification.as_json())}\n".encode())
             given.seek(0)
             process = subprocess.Popen(
                 ["/bin/sh", "-c", config.run],
                 stdin=given,
                 stdout=subprocess.DEVNULL,
-                stderr=complaints,
+                stderr=stderr_lines,
                 cwd=folder,
-                env=os.environ | variables(notice),
+                env=os.environ | variables(notification),
                 start_new_session=True,
             )
             _wait(process, config.timeout)
-            complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 300))
-            last_words = decode(complaints.read(300)).strip().rpartition("\n")[2]
+            stderr_lines.seek(max(0, stderr_lines.seek(0, os.SEEK_END) - 300))
+            last_stderr = decode(stderr_lines.read(300)).strip().rpartition("\n")[2]
     except OSError as error:
         raise TryLater(
             f"The notification command cannot be started: {error.strerror}", _CHECK_COMMAND
@@ -116,7 +120,7 @@ def _run(config: CommandConfig, folder: Path, notice: Notification) -> None:
         how = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         # curl, for one, quotes the address that it was given.
         raise ActionFailed(
-            f"The notification command {how}", "" if "://" in last_words else last_words, _CHECK_COMMAND
+            f"The notification command {how}", "" if "://" in last_stderr else last_stderr, _CHECK_COMMAND
         )
 
 
@@ -134,8 +138,8 @@ def _wait(process: "subprocess.Popen[bytes]", timeout: float) -> None:
 # The terminal's own notifications, which it shows on the desktop.
 
 
-def terminal_escape(notice: Notification, sequence: str, environment: Mapping[str, str]) -> str:
-    text = for_terminal(notice, _guess(environment) if sequence == "auto" else sequence)
+def terminal_escape(notification: Notification, sequence: str, environment: Mapping[str, str]) -> str:
+    text = for_terminal(notification, _guess(environment) if sequence == "auto" else sequence)
     if "TMUX" in environment:
         # tmux swallows these unless they are wrapped, and allow-passthrough is on.
         return "\x1bPtmux;" + text.replace("\x1b", "\x1b\x1b") + "\x1b\\"
@@ -157,11 +161,11 @@ _LONGEST_PAUSE = 3600
 _CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
 
 
-async def post(config: WebhookConfig, notice: Notification) -> None:
+async def post(config: WebhookConfig, notification: Notification) -> None:
     try:
         # The socket's limit is for each read, which a trickle never reaches.
         async with asyncio.timeout(4 * timings().webhook):
-            failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notice)).encode())
+            failure = await asyncio.to_thread(_post, config, json.dumps(for_slack(notification)).encode())
     except TimeoutError:
         failure = Unconfirmed("The webhook did not answer")
     if failure:
@@ -252,8 +256,8 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[No
     if terminal and config.terminal:
         sequence = config.terminal.sequence
 
-        async def show(notice: Notification) -> None:
-            terminal(terminal_escape(notice, sequence, os.environ))
+        async def show(notification: Notification) -> None:
+            terminal(terminal_escape(notification, sequence, os.environ))
 
         channels.append(
             NotificationChannel("terminal", config.events_of(config.terminal), show, most_singly=3)
@@ -278,7 +282,7 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[No
     return channels
 
 
-async def _post_to_webhook(config: WebhookConfig, notice: Notification) -> None:
+async def _post_to_webhook(config: WebhookConfig, notification: Notification) -> None:
     # urllib and ssl are slow to import.
 
-    await post(config, notice)
+    await post(config, notification)

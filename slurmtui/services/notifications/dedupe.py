@@ -57,7 +57,9 @@ class EventFilter:
         self._told |= await self._outbox.known(self._identity, unsure)
         return [key for key in unsure if key not in self._told]
 
-    async def tell(self, notices: Mapping[str, Notification]) -> None:
+    async def tell(self, notifications: Mapping[str, Notification]) -> None:
         """By their keys."""
-        self._told.update(notices)
-        await self._outbox.add([OutboxEntry(self._identity, key, notice) for key, notice in notices.items()])
+        self._told.update(notifications)
+        await self._outbox.add(
+            [OutboxEntry(self._identity, key, notification) for key, notification in notifications.items()]
+        )

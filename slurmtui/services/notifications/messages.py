@@ -71,8 +71,8 @@ def near_its_limit(job: Job) -> Notification:
 def ended(job: Job, cause: str | None, *, late: bool) -> Notification:
     after = f" after {format_duration(job.elapsed)}" if job.start and job.elapsed is not None else ""
     if job.state in FAILED_STATES:
-        notice = _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
-        return replace(notice, text_without_log=explain(job))
+        notification = _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
+        return replace(notification, text_without_log=explain(job))
     return _about(job, "end", _ENDINGS[job.state] + after, job.note or "", late=late)
 
 
@@ -114,30 +114,34 @@ def progressed(whole: Job, counts: Counter[State]) -> Notification:
     )
 
 
-def digest(notices: Sequence[Notification], most_lines: int, heading: str = "") -> Notification:
+def digest(notifications: Sequence[Notification], most_lines: int, heading: str = "") -> Notification:
     """Many as one, the worst first."""
     by_kind: dict[str, list[Notification]] = {kind: [] for kind in _KINDS}
-    for notice in notices:
-        by_kind[_kind_of(notice)].append(notice)
-    listed = [(kind, notice) for kind, own in by_kind.items() for notice in own[:most_lines]][:most_lines]
+    for notification in notifications:
+        by_kind[_kind_of(notification)].append(notification)
+    listed = [(kind, notification) for kind, own in by_kind.items() for notification in own[:most_lines]][
+        :most_lines
+    ]
     figures = ", ".join(f"{len(own):,} {kind}" for kind, own in by_kind.items() if own)
-    lines = [f"{_KINDS[kind]} {_one_line(notice)}" for kind, notice in listed]
+    lines = [f"{_KINDS[kind]} {_one_line(notification)}" for kind, notification in listed]
     return Notification(
         event=listed[0][1].event,
         title=f"{heading or 'Jobs'}: {figures}",
-        text="\n".join(first_few(lines, most_lines, len(notices))),
-        time=notices[-1].time,
+        text="\n".join(first_few(lines, most_lines, len(notifications))),
+        time=notifications[-1].time,
     )
 
 
-def _kind_of(notice: Notification) -> str:
-    state = str((notice.job or {}).get("state")).lower()
-    return _KIND_OF_EVENT.get(notice.event) or (state if state in ("completed", "cancelled") else "ended")
+def _kind_of(notification: Notification) -> str:
+    state = str((notification.job or {}).get("state")).lower()
+    return _KIND_OF_EVENT.get(notification.event) or (
+        state if state in ("completed", "cancelled") else "ended"
+    )
 
 
-def _one_line(notice: Notification) -> str:
-    first = notice.shown_text.partition("\n")[0]
-    return shortened(notice.shown_title + (f": {first}" if first else ""), _LONGEST_LINE)
+def _one_line(notification: Notification) -> str:
+    first = notification.shown_text.partition("\n")[0]
+    return shortened(notification.shown_title + (f": {first}" if first else ""), _LONGEST_LINE)
 
 
 def _about(

@@ -44,17 +44,17 @@ class Sender:
         channel: NotificationChannel,
         outbox: Outbox,
         clusters: Sequence[str],
-        remark: Callable[[str], None],
+        warn: Callable[[str], None],
     ) -> None:
         self.channel = channel
         self.wanted = asyncio.Event()
         self._outbox = outbox
         self._clusters = clusters
-        self._remark = remark
+        self._warn = warn
         self._trip: asyncio.Task[float | None] | None = None
         self._closed = False
         self._failures = self._unconfirmed = 0
-        self._complaint = ""
+        self._stderr_text = ""
 
     async def run(self) -> None:
         while not self._closed:
@@ -87,12 +87,14 @@ class Sender:
             pending = await self._outbox.pending(
                 channel.name, list(self._clusters), channel.events, channel.most_singly, channel.spacing
             )
-            if not pending.notices or self._closed:
+            if not pending.notifications or self._closed:
                 return pending.pause or None
-            notices = [each if channel.log_text else each.without_log_text() for each in pending.notices]
+            notifications = [
+                each if channel.log_text else each.without_log_text() for each in pending.notifications
+            ]
             try:
-                for notice in (channel.bundle or _as_one)(notices):
-                    await channel.send(notice)
+                for notification in (channel.bundle or _as_one)(notifications):
+                    await channel.send(notification)
             except TryLater as error:
                 await self._put_off(pending, error)
                 return channel.spacing
@@ -102,19 +104,24 @@ class Sender:
                     return None
                 self._complain(f"A notification failed. {error}")
             else:
-                self._complaint = ""
+                self._stderr_text = ""
             self._failures = self._unconfirmed = 0
-            await self._outbox.settle(channel.name, pending, len(notices))
+            await self._outbox.settle(channel.name, pending, len(notifications))
         return channel.spacing
 
     async def _put_off(self, pending: Pending, error: TryLater) -> None:
         self._failures += 1
         self._unconfirmed += isinstance(error, Unconfirmed)
-        dropped = len(list(takewhile(lambda each: time.time() - each.time > _TRIED_FOR, pending.notices)))
+        dropped = len(
+            list(takewhile(lambda each: time.time() - each.time > _TRIED_FOR, pending.notifications))
+        )
         why = "after a day"
         if self._unconfirmed == _MOST_UNCONFIRMED_TRIES:
-            dropped, why = len(pending.notices), f"that may have arrived, after {self._unconfirmed} tries"
-            self._unconfirmed, self._complaint = 0, ""
+            dropped, why = (
+                len(pending.notifications),
+                f"that may have arrived, after {self._unconfirmed} tries",
+            )
+            self._unconfirmed, self._stderr_text = 0, ""
         if dropped:
             self._complain(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
         elif self._failures > 1:
@@ -122,13 +129,13 @@ class Sender:
         await self._outbox.settle(self.channel.name, pending, dropped, error.pause(self._failures))
 
     def _complain(self, text: str) -> None:
-        if text != self._complaint:
-            self._complaint = text
-            self._remark(text)
+        if text != self._stderr_text:
+            self._stderr_text = text
+            self._warn(text)
 
 
-def _as_one(notices: Sequence[Notification]) -> Sequence[Notification]:
-    return notices if len(notices) == 1 else [digest(notices, _LINES_IN_A_DIGEST)]
+def _as_one(notifications: Sequence[Notification]) -> Sequence[Notification]:
+    return notifications if len(notifications) == 1 else [digest(notifications, _LINES_IN_A_DIGEST)]
 
 
 _WAIT_FOR_ALL_CLUSTERS = 5
@@ -147,8 +154,8 @@ class NotificationService:
         self._outbox = Outbox(workspace.database, workspace.runs.claims)
         self._identities = [POOLS]
         self._arrays: list[ArrayEvents] = []
-        self._couriers = [
-            Sender(channel, self._outbox, self._identities, workspace.remark) for channel in channels
+        self._senders = [
+            Sender(channel, self._outbox, self._identities, workspace.warn) for channel in channels
         ]
         config = workspace.config.notifications
         self._limit_warning = parse_duration(config.limit_warning) or 0
@@ -160,17 +167,17 @@ class NotificationService:
         await self._outbox.begin(POOLS, self._channels, self._started)
         async with asyncio.TaskGroup() as group:
             first = [await self._spot(*watched.get_nowait(), self._started) for _ in range(watched.qsize())]
-            for spotter in first:
-                group.create_task(spotter.run())
-            for courier in self._couriers:
-                group.create_task(self._deliver(courier, first))
+            for detector in first:
+                group.create_task(detector.run())
+            for sender in self._senders:
+                group.create_task(self._deliver(sender, first))
             while True:
                 cluster, poller = await watched.get()
                 group.create_task((await self._spot(cluster, poller, time.time())).run())
 
     async def close(self) -> None:
         """After `run` is cancelled. What has not been sent stays for the next run."""
-        await asyncio.gather(*(courier.close() for courier in self._couriers))
+        await asyncio.gather(*(sender.close() for sender in self._senders))
         self._outbox.close()
 
     async def _spot(self, cluster: Cluster, poller: Poller, started: float) -> EventDetector:
@@ -187,25 +194,25 @@ class NotificationService:
         if identity not in self._identities:
             self._identities.append(identity)
         self._arrays.append(ArrayEvents(cluster, news, self._arrays))
-        return EventDetector(cluster, poller, news, self._arrays[-1], self._wake_couriers)
+        return EventDetector(cluster, poller, news, self._arrays[-1], self._wake_senders)
 
-    async def _deliver(self, courier: Sender, spotters: Sequence[EventDetector]) -> None:
+    async def _deliver(self, sender: Sender, detectors: Sequence[EventDetector]) -> None:
         # So that what ended meanwhile comes as one message, and not one for each cluster.
-        if courier.channel.most_singly is not None:
+        if sender.channel.most_singly is not None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_FOR_ALL_CLUSTERS):
-                    for spotter in spotters:
-                        await spotter.caught_up.wait()
-        await courier.run()
+                    for detector in detectors:
+                        await detector.caught_up.wait()
+        await sender.run()
 
-    def _wake_couriers(self) -> None:
+    def _wake_senders(self) -> None:
         """Also with nothing entered, since another process may have."""
-        for courier in self._couriers:
-            courier.wanted.set()
+        for sender in self._senders:
+            sender.wanted.set()
 
 
-async def send_pool_notice(
-    workspace: Workspace, title: str, text: str, remark: Callable[[str], None], without_log: str | None = None
+async def send_pool_notification(
+    workspace: Workspace, title: str, text: str, warn: Callable[[str], None], without_log: str | None = None
 ) -> None:
     """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
 
@@ -215,11 +222,13 @@ async def send_pool_notice(
     channels = configured_channels(workspace, own_terminal())
     with closing(Outbox(workspace.database, workspace.runs.claims)) as outbox:
         plain = text if without_log is None else without_log
-        notice = Notification(event="pool", title=title, text=text, text_without_log=plain, time=time.time())
-        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notice.time)
-        await outbox.add([OutboxEntry(POOLS, None, notice)])
-        couriers = [Sender(each, outbox, [POOLS], remark) for each in channels]
+        notification = Notification(
+            event="pool", title=title, text=text, text_without_log=plain, time=time.time()
+        )
+        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notification.time)
+        await outbox.add([OutboxEntry(POOLS, None, notification)])
+        senders = [Sender(each, outbox, [POOLS], warn) for each in channels]
         try:
-            await asyncio.gather(*(courier.carry_all() for courier in couriers))
+            await asyncio.gather(*(sender.carry_all() for sender in senders))
         finally:
-            await asyncio.gather(*(courier.close() for courier in couriers))
+            await asyncio.gather(*(sender.close() for sender in senders))

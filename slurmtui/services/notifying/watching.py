@@ -18,15 +18,15 @@ class Watch:
         self,
         workspace: Workspace,
         channels: Sequence[NotificationChannel],
-        remark: Callable[[str], None],
+        warn: Callable[[str], None],
         may_log_in: Callable[[str, bool], Awaitable[bool]],
     ) -> None:
         """`may_log_in` is given a cluster that needs a person, and whether only its link was lost."""
-        workspace.remark = remark
+        workspace.warn = warn
         self.monitor = Monitor(workspace)
         self.monitor.notify(channels)
         self.monitor.transfers.on_end = self._announce
-        self._remark = remark
+        self._warn = warn
         self._may_log_in = may_log_in
         self._said: dict[str, str] = {}
         self._notes: set[str] = set()
@@ -55,7 +55,7 @@ class Watch:
         snapshots = self.monitor.snapshots
         notes = {note for snapshot in snapshots for note in snapshot.notes}
         for note in sorted(notes - self._notes):
-            self._remark(f"note: {note}")
+            self._warn(f"note: {note}")
         self._notes = notes
         for snapshot in snapshots:
             name, error = snapshot.cluster, snapshot.error
@@ -74,27 +74,27 @@ class Watch:
         only_lost = isinstance(error, LoginNeeded) and name in self._logged_in
         self._logged_in.discard(name)
         self._said.pop(name, None)
-        self._remark(f"{name}: {error.title}")
+        self._warn(f"{name}: {error.title}")
         if await self._may_log_in(name, only_lost):
             self.monitor.log_in_again(name)
             return
         self._given_up[name] = error
         if len(self._given_up) == len(self.monitor.snapshots):
             raise error
-        self._remark(f"{name} is not watched until this is started again. {error.hint}".strip())
+        self._warn(f"{name} is not watched until this is started again. {error.hint}".strip())
 
     def _say(self, cluster: str, text: str, kind: str = "") -> None:
         if self._said.get(cluster) != (kind or text):
             self._said[cluster] = kind or text
-            self._remark(text)
+            self._warn(text)
 
     def _announce(self, transfer: QueuedTransfer) -> None:
         report, order = transfer.report, transfer.order
         if transfer.error or report is None:
-            self._remark(f"{transfer.label} was not {order.direction}ed: {transfer.error}")
+            self._warn(f"{transfer.label} was not {order.direction}ed: {transfer.error}")
         else:
             lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
-            self._remark("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
+            self._warn("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
         # Nothing here lists it later. One that failed is held, or each poll would take it up again.
         if transfer.phase is not TransferPhase.FAILED and not (transfer.pull and transfer.pull.is_owed):
             self.monitor.transfers.remove(transfer)

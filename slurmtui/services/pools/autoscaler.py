@@ -20,7 +20,7 @@ from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
-from slurmtui.services.notifications.service import send_pool_notice
+from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.pools.workers import PoolCommands, Workers, refuse_if_unfit
 from slurmtui.services.workspace import Workspace
@@ -73,7 +73,7 @@ class Autoscaler:
         self._lease = Lease(cluster, pool.name, 2 * (self.interval + pool.timeout) + 300)
         self.workers = Workers(cluster, pool, memory, self._commands, self._lease, say)
         self._readings: list[BacklogReading] = []
-        self._notices: set[asyncio.Task[None]] = set()
+        self._notifications: set[asyncio.Task[None]] = set()
         self._said: set[object] = set()
         self._status = ""
         self._has_looked = self._has_begun = self._has_told = False
@@ -100,9 +100,9 @@ class Autoscaler:
             raise
         finally:
             await self._lease.give_up()
-            if self._notices:
+            if self._notifications:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(asyncio.gather(*self._notices), _TIME_FOR_LAST_NOTICES)
+                    await asyncio.wait_for(asyncio.gather(*self._notifications), _TIME_FOR_LAST_NOTICES)
 
     async def round(self) -> float:
         """Returns the seconds until the next. Raises only what needs a person."""
@@ -194,7 +194,7 @@ class Autoscaler:
     def _report_stuck(self) -> None:
         now = time.time()
         for job in self.workers.live:
-            if job.held or job.doomed:
+            if job.held or job.never_starts:
                 self._say_once((job.id, "stuck"), f"{job.ref} will not start as it is: {explain(job)}")
             if now - (self.workers.asked_at(job) or now) > _SLOW_TO_LEAVE:
                 text = f"{job.ref} was asked to leave, and is still there. It is never forced."
@@ -215,9 +215,11 @@ class Autoscaler:
     def _alarm(self, what: str, text: str, without_log: str) -> None:
         title = f"The pool {self._pool.name} on {self._cluster.name} {what}"
         # Apart, so that a slow webhook holds up no round.
-        task = asyncio.create_task(send_pool_notice(self._workspace, title, text, self._say, without_log))
-        self._notices.add(task)
-        task.add_done_callback(self._notices.discard)
+        task = asyncio.create_task(
+            send_pool_notification(self._workspace, title, text, self._say, without_log)
+        )
+        self._notifications.add(task)
+        task.add_done_callback(self._notifications.discard)
 
     def _tally(self, backlog: int) -> str:
         staying = self.workers.staying

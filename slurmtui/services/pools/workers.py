@@ -84,7 +84,7 @@ class PoolCommands:
             title = f"The {key} command did not end within {format_span(int(pool.timeout))}"
             raise TimedOut(title, hint="Mend it, or raise timeout in the pool file.") from None
         if result.status:
-            last_lines = "\n".join(result.complaint[-1000:].splitlines()[-3:])
+            last_lines = "\n".join(result.stderr_text[-1000:].splitlines()[-3:])
             where = f"{command.cwd} on {place.name}"
             title = f"The {key} command exited with code {result.status}"
             raise ActionFailed(title, last_lines, f"Try it in {where}.")
@@ -139,9 +139,9 @@ class Workers:
             made = scheduler.with_resources(planned.parts[0].submission, Resources(), pool.job_name)
             # Each runs beside its namesakes, which Kubernetes would otherwise want to replace.
             made = replace(made, is_rerun=True)
-            if scheduler.asked_for(made).array:
+            if scheduler.requested_resources(made).array:
                 raise UsageError("A pool's worker cannot be an array", hint="Take that option out of it.")
-            for notice in planned.notices:
+            for notice in planned.warnings:
                 self._say(notice)
             if not isinstance(scheduler, CancelsPending):
                 self._say(

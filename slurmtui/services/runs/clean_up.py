@@ -185,7 +185,9 @@ async def _in_folder(
     result = await host.run(Command(argv, input=listing, timeout=_TIMEOUT))
     if result.status:
         is_another = result.status == _NOT_OURS
-        raise ActionFailed("It no longer has the mark of this run" if is_another else result.complaint[-200:])
+        raise ActionFailed(
+            "It no longer has the mark of this run" if is_another else result.stderr_text[-200:]
+        )
     return result.stdout
 
 

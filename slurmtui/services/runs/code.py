@@ -41,7 +41,7 @@ class Code(Struct, frozen=True):
     root: Path
     sizes: dict[str, int]
     """By each file's path from the root. Exactly these are sent."""
-    notices: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """What was left out, in words for the person."""
 
     @property
@@ -176,14 +176,14 @@ class _Scan:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._real_root = Path(os.path.realpath(root))
-        self._notices: list[str] = []
+        self._warnings: list[str] = []
         self._tracked: set[str] = set()
         self._named: set[str] = set()
         """Those that `include` lists."""
         self._paths: dict[str, Path] = {}
 
     def run(self, needed: Sequence[str], include: Sequence[str]) -> Code:
-        for path, is_tracked in git_files(self._root, self._notices):
+        for path, is_tracked in git_files(self._root, self._warnings):
             name = self._add(path)
             if is_tracked:
                 self._tracked.add(name)
@@ -197,7 +197,7 @@ class _Scan:
             )
         inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
         sizes = self._sizes(inputs)
-        return Code(self._root, sizes, tuple(self._notices))
+        return Code(self._root, sizes, tuple(self._warnings))
 
     def _sizes(self, inputs: set[str]) -> dict[str, int]:
         """The size of each file that may be uploaded. Notes those left out, which `inputs` must not be."""
@@ -224,8 +224,8 @@ class _Scan:
         for why, names in (("they look like credentials", secret), ("they link outside it", leading_out)):
             if names:
                 listed = ", ".join(first_few(names, _MOST_NAMED))
-                cure = "To send one, add it to `include` under [code]."
-                self._notices.append(f"Left out of the code, as {why}: {listed}. {cure}")
+                fix = "To send one, add it to `include` under [code]."
+                self._warnings.append(f"Left out of the code, as {why}: {listed}. {fix}")
         return sizes
 
     def _add(self, path: Path) -> str:

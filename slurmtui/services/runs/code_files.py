@@ -25,22 +25,22 @@ class _GitFailed(Exception):
     pass
 
 
-def git_files(root: Path, notices: list[str]) -> Iterator[tuple[Path, bool]]:
-    """Each file or link, and whether it is tracked. Adds to `notices` what could not be found out."""
+def git_files(root: Path, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
+    """Each file or link, and whether it is tracked. Adds to `warnings` what could not be found out."""
     top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), None)
     if top is None:
-        yield from _walked(root, [], notices)
+        yield from _walked(root, [], warnings)
         return
     try:
-        tracked = _git(root, notices, "ls-files", "-z", "--cached")
-        others = _git(root, notices, "ls-files", "-z", "--others", "--exclude-standard")
-        is_no_part_of_it = not tracked and not others and _git(root, notices, "check-ignore", ".")
-        excludes = _excludes_of(root, top, notices) if is_no_part_of_it else None
+        tracked = _git(root, warnings, "ls-files", "-z", "--cached")
+        others = _git(root, warnings, "ls-files", "-z", "--others", "--exclude-standard")
+        is_no_part_of_it = not tracked and not others and _git(root, warnings, "check-ignore", ".")
+        excludes = _excludes_of(root, top, warnings) if is_no_part_of_it else None
     except _GitFailed as error:
-        notices.append(f"git cannot list {root} ({error}), so all its files count as untracked")
+        warnings.append(f"git cannot list {root} ({error}), so all its files count as untracked")
         tracked, others, excludes = [], [], [_global_excludes(), top / ".git/info/exclude"]
     if excludes is not None:
-        yield from _walked(root, _rules_above(root, top, excludes), notices)
+        yield from _walked(root, _rules_above(root, top, excludes), warnings)
     real_root = os.path.realpath(root)
     is_linked: dict[str, bool] = {"": False}
     for name, is_tracked in (dict.fromkeys(others, False) | dict.fromkeys(tracked, True)).items():
@@ -54,10 +54,10 @@ def git_files(root: Path, notices: list[str]) -> Iterator[tuple[Path, bool]]:
             yield path, is_tracked
         elif path != root and (path / ".git").exists():
             # A submodule, or another repository inside this one.
-            yield from git_files(path, notices)
+            yield from git_files(path, warnings)
 
 
-def _git(folder: Path, notices: list[str], *arguments: str) -> list[str]:
+def _git(folder: Path, warnings: list[str], *arguments: str) -> list[str]:
     env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
     # The repository's config may name a program as its monitor, and a listing should run none.
     argv = ("git", "-c", "core.fsmonitor=", *arguments)
@@ -69,13 +69,13 @@ def _git(folder: Path, notices: list[str], *arguments: str) -> list[str]:
         raise _GitFailed("it is not installed") from None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _GitFailed(getattr(error, "strerror", "it gave no answer")) from None
-    complaint = os.fsdecode(result.stderr).strip().partition("\n")[0]
+    stderr_text = os.fsdecode(result.stderr).strip().partition("\n")[0]
     # These two say no with 1, and in silence.
-    if result.returncode and (complaint or arguments[0] not in ("check-ignore", "config")):
-        raise _GitFailed(complaint.removeprefix("fatal: "))
+    if result.returncode and (stderr_text or arguments[0] not in ("check-ignore", "config")):
+        raise _GitFailed(stderr_text.removeprefix("fatal: "))
     # Such as a folder that it cannot read.
-    if complaint and (notice := f"git says of {folder}: {complaint}") not in notices:
-        notices.append(notice)
+    if stderr_text and (notice := f"git says of {folder}: {stderr_text}") not in warnings:
+        warnings.append(notice)
     return [name for name in os.fsdecode(result.stdout).split("\0") if name]
 
 
@@ -84,14 +84,14 @@ def files_under(top: Path) -> Iterator[Path]:
     return (path for path, _ in _walked(top, None, []))
 
 
-def _walked(top: Path, rules: _Rules | None, notices: list[str]) -> Iterator[tuple[Path, bool]]:
+def _walked(top: Path, rules: _Rules | None, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
     """With `rules`, less what those and any `.gitignore` list, and git is asked about each repository."""
     waiting = [(top, rules)]
     while waiting:
         folder, rules = waiting.pop()
         if rules is not None:
             if folder != top and os.path.exists(folder / ".git"):
-                for path, is_tracked in git_files(folder, notices):
+                for path, is_tracked in git_files(folder, warnings):
                     if is_tracked or not _is_ignored_below(folder, rules, path):
                         yield path, is_tracked
                 continue
@@ -114,10 +114,10 @@ def _rules_above(root: Path, top: Path, excludes: list[Path]) -> _Rules:
     ]
 
 
-def _excludes_of(root: Path, top: Path, notices: list[str]) -> list[Path]:
+def _excludes_of(root: Path, top: Path, warnings: list[str]) -> list[Path]:
     """The global excludes file and `info/exclude`, where git says that they are."""
-    named = _git(root, notices, "config", "-z", "--path", "core.excludesFile")
-    (own,) = _git(root, notices, "rev-parse", "--git-path", "info/exclude")
+    named = _git(root, warnings, "config", "-z", "--path", "core.excludesFile")
+    (own,) = _git(root, warnings, "rev-parse", "--git-path", "info/exclude")
     return [top / named[0] if named else _global_excludes(), root / own.removesuffix("\n")]
 
 

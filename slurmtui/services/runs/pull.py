@@ -89,7 +89,7 @@ class ResultsPull:
     def has_just_asked_for_outcomes(self) -> bool:
         return self._awaits_outcomes and time.monotonic() - self._asked_at < timings().unknown_outcome
 
-    def start_afresh(self) -> None:
+    def restart(self) -> None:
         """So that the report tells only of what follows."""
         self.report = TransferReport(destination=self.report.destination)
 
@@ -98,7 +98,7 @@ class ResultsPull:
         if self._claim:
             self._claim.release()
 
-    async def call_off(self) -> None:
+    async def cancel(self) -> None:
         await self._record(PullState.NONE)
 
     async def revive(self) -> None:

@@ -253,7 +253,7 @@ def defaults(draft: Draft, part: PlannedPart) -> dict[str, str]:
     def settings(submission: Submission, source: str) -> dict[str, tuple[str, str]]:
         if isinstance(scheduler, ResolvesRequests):
             return _as_spelled(scheduler.effective_request(submission), sources)
-        asked = scheduler.asked_for(submission)
+        asked = scheduler.requested_resources(submission)
         values = {key: getattr(asked, key, None) for key in map(_key, WITH_DEFAULTS)}
         return {key: (_FORMATS.get(key, str)(value), source) for key, value in values.items() if value}
 

@@ -53,7 +53,7 @@ class RerunSource(Struct, frozen=True, kw_only=True):
         """Whether its results go where the first try's did. Those of other tasks would replace good ones."""
 
         def tasks(submission: Submission) -> str:
-            return (cluster.scheduler.asked_for(submission).array or "").partition("%")[0]
+            return (cluster.scheduler.requested_resources(submission).array or "").partition("%")[0]
 
         return not self.whole and self.is_in_place(cluster, sent) and tasks(sent) == tasks(self.submission)
 
@@ -107,11 +107,11 @@ class PlannedPart(Struct, frozen=True):
         request = replace(self, submission=replace(self.submission, after_success=(), after_end=())).request
         return request.command_line if request else self.submission.native_options
 
-    def excesses(self, offer: ClusterLimits) -> dict[str, str]:
+    def excesses(self, cluster_limits: ClusterLimits) -> dict[str, str]:
         """Where it asks for more than the cluster has, by resource."""
         request = self.request
-        return offer.excesses(
-            self.cluster.scheduler.asked_for(self.submission), request.total_gpus if request else 0
+        return cluster_limits.excesses(
+            self.cluster.scheduler.requested_resources(self.submission), request.total_gpus if request else 0
         )
 
     @property
@@ -124,7 +124,7 @@ class PlannedPart(Struct, frozen=True):
 class SubmitPlan(Struct, frozen=True):
     request: PlanRequest
     parts: list[PlannedPart]
-    notices: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
@@ -156,7 +156,7 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
         again = replace(origin.submission, tag=f"{request.tag}-0000")
         _refuse_huge_array(origin.cluster, again)
         return SubmitPlan(
-            request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.review(again)
+            request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.warnings_for(again)
         )
     if len(clusters) > 1 and not spec.sweep:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
@@ -175,11 +175,11 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
             common = await _common(cluster, request)
             for share in shares:
                 parts.append(await _part(cluster, request, common, share, len(parts)))
-    notices = _notices(clusters, spec, parts)
+    warnings = _warnings(clusters, spec, parts)
     for part in {part.cluster: part for part in reversed(parts)}.values():
-        own = await part.cluster.scheduler.review(part.submission)
-        notices += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
-    return SubmitPlan(request, parts, tuple(notices))
+        own = await part.cluster.scheduler.warnings_for(part.submission)
+        warnings += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
+    return SubmitPlan(request, parts, tuple(warnings))
 
 
 async def check_script(spec: JobSpec) -> None:
@@ -330,7 +330,7 @@ async def _part(
     submission = replace(submission, tag=f"{request.tag}-{number:04}")
     _refuse_huge_array(cluster, submission)
     if not (spec.script or share or spec.resources.array) and (
-        array := scheduler.asked_for(submission).array
+        array := scheduler.requested_resources(submission).array
     ):
         # A native option made it an array, and each task needs its own {out} all the same.
         as_array = replace(spec, resources=replace(spec.resources, array=array))
@@ -343,7 +343,7 @@ async def _part(
 
 def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
     """Before a record or a log folder is made for each task."""
-    array = cluster.scheduler.asked_for(submission).array or ""
+    array = cluster.scheduler.requested_resources(submission).array or ""
     if re.search("[0-9]{11}", array) or sum(map(len, index_ranges(array))) > MAX_ARRAY_TASKS:
         raise WrongOption(
             f"The array {array[:80]} is over the limit of {MAX_ARRAY_TASKS:,} tasks",
@@ -351,23 +351,23 @@ def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
         )
 
 
-def _notices(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:
+def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:
     unused = [
         name for name in (spec.sweep.parameters if spec.sweep else ()) if name not in names_in(spec.command)
     ]
-    notices = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
+    warnings = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
     for cluster in clusters:
         shares = [part.share for part in parts if part.cluster is cluster]
         if keys := _unused_keys(cluster, spec):
-            notices.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
+            warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
         if not shares:
-            notices.append(f"{cluster.name} gets no task, as there are too few to go round at once")
+            warnings.append(f"{cluster.name} gets no task, as there are too few to go round at once")
         elif len(shares) > 1 and (share := shares[0]):
             in_turn = ", which run one after the other" if share.max_running else ""
-            notices.append(
+            warnings.append(
                 f"{cluster.name} allows {share.count:,} tasks in an array, so it gets {len(shares)}{in_turn}"
             )
-    return notices
+    return warnings
 
 
 def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:
@@ -420,8 +420,8 @@ async def _estimate(cluster: Cluster, estimates: Estimates, request: PlanRequest
     try:
         submission = (await plan([cluster], request, connect=connect)).parts[0].submission
         # The trial takes a time that is over the partition's limit.
-        offer = await cluster.scheduler.offer()
-        if excesses := offer.excesses(cluster.scheduler.asked_for(submission)):
+        cluster_limits = await cluster.scheduler.cluster_limits()
+        if excesses := cluster_limits.excesses(cluster.scheduler.requested_resources(submission)):
             return Estimate(cluster.name, None, "; ".join(excesses.values()))
         if request.spec.code:
             submission = replace(submission, workdir=cluster.host.account.home)

@@ -30,7 +30,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
     original: Submission
     doubts: tuple[str, ...]
     """Why it may not be as it was."""
-    notices: tuple[str, ...]
+    warnings: tuple[str, ...]
     run: Run | None
     part: Part | None
     tasks: tuple[int, ...] = ()
@@ -55,7 +55,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
             )
         wanted = (self.more if more else None) or Resources()
         if tasks := self.failed if only_failed else self.tasks:
-            _, percent, cap = (scheduler.asked_for(self.original).array or "").partition("%")
+            _, percent, cap = (scheduler.requested_resources(self.original).array or "").partition("%")
             wanted = replace(wanted, array=index_list(tasks) + percent + cap)
         return scheduler.with_resources(self.original, wanted, None)
 
@@ -79,31 +79,35 @@ async def prepare_rerun(target: ResolvedJob) -> Rerun:
     run, part = await cluster.runs.run_of(records[0]) or (None, None)
     refuse_if_cleaned_up(part)
     submission = part and await cluster.runs.store.submission(part.tag)
-    recalled = OriginalSubmission(submission) if submission else await cluster.scheduler.recall(records[0])
-    original = cluster.scheduler.afresh(recalled.submission)
+    recalled = (
+        OriginalSubmission(submission)
+        if submission
+        else await cluster.scheduler.original_submission(records[0])
+    )
+    original = cluster.scheduler.without_dependencies(recalled.submission)
     if not cluster.containers:
         await checked_folder(cluster, original.workdir)
-    notices = (
+    warnings = (
         []
         if submission or cluster.containers
         else ["It gets your login environment, not that of the shell that first submitted it"]
     )
     if original.native_options != recalled.submission.native_options or recalled.submission.after_success:
-        notices.append("It does not wait for what the first run waited for")
+        warnings.append("It does not wait for what the first run waited for")
     if original.path and not await _is_unchanged(cluster, original):
-        notices.append(f"{original.path} has changed since; this is the script as it was")
+        warnings.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
     more, proposal = await _more(cluster, original, records)
     asked = set(_indexes_of(job)) if job.id != parent_id_of(job.id) else None
     failed = _failed_tasks(records, asked)
     if any(not each.task_count for each in records):
-        notices.append("It is not known which tasks it had, so some that failed may be left out")
+        warnings.append("It is not known which tasks it had, so some that failed may be left out")
     return Rerun(
         cluster=cluster,
         job=job,
         original=original,
         doubts=recalled.doubts,
-        notices=tuple(notices),
+        warnings=tuple(warnings),
         run=run,
         part=part,
         tasks=tuple(sorted(asked or ())),
@@ -156,12 +160,12 @@ async def _more(
     cluster: Cluster, original: Submission, records: Sequence[Job]
 ) -> tuple[Resources | None, str]:
     """Twice as much of what ran out, within the partition's limit."""
-    asked = cluster.scheduler.asked_for(original)
+    asked = cluster.scheduler.requested_resources(original)
     timed_out = next((job for job in records if job.state is State.TIMEOUT), None)
     starved = await _out_of_memory(cluster, records)
     if not (job := timed_out or starved):
         return None, ""
-    partition = (await cluster.scheduler.offer()).partition(job.partition)
+    partition = (await cluster.scheduler.cluster_limits()).partition(job.partition)
     more, sentences = Resources(), []
     for field, had, ended, spell in (
         ("time", timed_out and (timed_out.time_limit or asked.time), "timed out at", format_duration),
@@ -172,6 +176,6 @@ async def _more(
             more = replace(more, **{field: amount}) if amount > had else more
             if field == "memory" and isinstance(cluster.scheduler, ResolvesRequests):
                 more = cluster.scheduler.effective_request(original).with_more_memory(more, had)
-            cure = f"{spell(amount)} may do" if amount > had else f"{job.partition} allows no more"
-            sentences.append(f"It {ended} {spell(had)}; {cure}.")
+            fix = f"{spell(amount)} may do" if amount > had else f"{job.partition} allows no more"
+            sentences.append(f"It {ended} {spell(had)}; {fix}.")
     return (None if more == Resources() else more), " ".join(sentences)

@@ -71,7 +71,7 @@ class Submitter:
         """`may_upload` is asked about unusually large code. `owed` says who may pull the results."""
         self.clusters = clusters
         self.receipts: list[SubmitResult] = []
-        self.notices: list[str] = []
+        self.warnings: list[str] = []
         self.upload: TransferReport | None = None
         """While code is on its way."""
         self.in_doubt = False
@@ -113,7 +113,7 @@ class Submitter:
             raise
         finally:
             if self.receipts and self._store.database.path and not self.is_recorded:
-                self.notices.append(self._what_is_lost())
+                self.warnings.append(self._what_is_lost())
         self.in_doubt = False
         return True
 
@@ -156,11 +156,11 @@ class Submitter:
             code = await scan_code(spec.code, spec.input_files, spec.include)
             if code.surprise and not await self._may_upload(code.surprise):
                 return False
-            self._code, left_out = CodeCopy(code, request.tag), code.notices
+            self._code, left_out = CodeCopy(code, request.tag), code.warnings
         if connect:
             await connect()
         planned = planned or await plan(self.clusters, request)
-        self._planned, self.notices = planned.parts, [*left_out, *planned.notices]
+        self._planned, self.warnings = planned.parts, [*left_out, *planned.warnings]
         await self._record()
         return True
 
@@ -209,7 +209,7 @@ class Submitter:
             identity=cluster.runs.address.identity,
             place=cluster.runs.address.place,
             workdir=submission.workdir,
-            array=(cluster.scheduler.asked_for(submission).array or "").partition("%")[0] or None,
+            array=(cluster.scheduler.requested_resources(submission).array or "").partition("%")[0] or None,
             share=planned.share,
             sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
@@ -230,7 +230,7 @@ class Submitter:
             if self.parts[place].sent is SubmitState.ACCEPTED:
                 continue
             if self._code and planned.cluster not in self._uploaded:
-                self.notices += await self._code.upload(
+                self.warnings += await self._code.upload(
                     planned.cluster, planned.submission.workdir, self._watch
                 )
                 self.upload = None
@@ -256,7 +256,7 @@ class Submitter:
             await self._store.save(part, submissions=[submission])
         receipt = await self._call_scheduler(cluster, submission)
         self.receipts.append(receipt)
-        self.notices += (notice for notice in receipt.notices if notice not in self.notices)
+        self.warnings += (notice for notice in receipt.warnings if notice not in self.warnings)
         try:
             self._accepted(receipt)
         finally:

@@ -118,7 +118,7 @@ class TransferPlan:
         mask = self._masks.get(entry.name.rpartition("/")[0])
         return replace(entry, mode=entry.mode & mask) if mask else entry
 
-    def settle_doubts(self, same: set[str]) -> list[FileEntry]:
+    def compare_uncertain(self, same: set[str]) -> list[FileEntry]:
         """Given those with the same content. Returns the ones among them that are our own copies."""
         for entry in self.doubtful:
             if entry.name in same:

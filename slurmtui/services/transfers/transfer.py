@@ -129,12 +129,12 @@ class Transfer(ABC):
         found = await self._writer.look(root, list(self._origins))
         below = await asyncio.to_thread(_in_existing_folders, entries, found)
         plan = self._plan = TransferPlan(self.report, found | await self._writer.look(root, below))
-        stamps = self._stamps = await asyncio.to_thread(self._recall)
+        stamps = self._stamps = await asyncio.to_thread(self._load)
         alike = await asyncio.to_thread(twins, entries)
         await asyncio.to_thread(
             plan.sort, entries, stamps, alike if alike and await self._ignores_case() else {}
         )
-        if confirmed := await asyncio.to_thread(plan.settle_doubts, await self._identical(plan.doubtful)):
+        if confirmed := await asyncio.to_thread(plan.compare_uncertain, await self._identical(plan.doubtful)):
             await asyncio.to_thread(self._remember, confirmed, arrived=True)
         await self._settle_foreign()
         refusals = await self._make_folders(
@@ -169,7 +169,7 @@ class Transfer(ABC):
         await self._writer.remove(root, [name])
         return bool(found)
 
-    def _recall(self) -> dict[str, tuple[str, str]]:
+    def _load(self) -> dict[str, tuple[str, str]]:
         """A copy of another source, such as another job's model.pt, is not ours to replace."""
         root, stamps = self._target.path(""), {}
         with self._without_record():

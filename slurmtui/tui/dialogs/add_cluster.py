@@ -29,7 +29,7 @@ from slurmtui.tui.widgets.inputs import Choice
 _COLUMNS: list[Column[HostSuggestion]] = [
     Column("Name", lambda offer: (offer.label, "plain"), 20, 30),
     Column(
-        "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.remark))), "muted"), 30, 50
+        "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.note))), "muted"), 30, 50
     ),
 ]
 _SHOWN_STEPS = (CheckStep.RESOLVE, CheckStep.SHELL, CheckStep.SCHEDULER)
@@ -222,12 +222,12 @@ class AddCluster(Dialog[str]):
             path = keep_end(str(self._workspace.config_path), _ROOM_FOR_PATH)
             return [*parts, *gap, line(f"It will be saved in {path}", "muted")]
         # What a mistaken setup line printed is the best clue to it.
-        last_words = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
+        last_stderr = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
         return [
             *parts,
             *gap,
             line("No scheduler was found.", "warning", bold=True),
-            *(line(words, "muted") for words in last_words if words),
+            *(line(words, "muted") for words in last_stderr if words),
             paragraph(
                 "If a command loads one, type that under Setup and test again.\n"
                 f"{' or '.join(NOT_DETECTED).capitalize()} is not looked for: choose it under Scheduler.\n"

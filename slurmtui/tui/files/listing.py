@@ -289,5 +289,5 @@ class FilesTab(FolderListing):
             cluster = subject.cluster
             self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.path_map else None))
 
-    def on_listing_changed(self) -> None:
+    def on_folder_listing_changed(self) -> None:
         self.post_message(CaptionChanged())

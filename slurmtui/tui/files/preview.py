@@ -110,8 +110,8 @@ class PreviewPane(LineView):
         finally:
             slow.stop()
 
-    def _show(self, preview: Preview, whole: bool, asked_for: int) -> None:
-        self._has_more = not whole and len(preview.lines) > asked_for
+    def _show(self, preview: Preview, whole: bool, requested_resources: int) -> None:
+        self._has_more = not whole and len(preview.lines) > requested_resources
         ending: list[Line] = [[(f"… a preview ends after {format_size(MOST_BYTES)}", "muted")]]
         self._draw(
             preview.lines + (ending if not whole and not self._has_more else []), "There is no text to show."

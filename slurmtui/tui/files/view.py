@@ -60,7 +60,7 @@ class NameFilter(Input):
 
 
 class FilesView(SideView):
-    AUTO_FOCUS = "Listing"
+    AUTO_FOCUS = "FolderListing"
     BINDINGS: ClassVar[list[BindingType]] = [
         *bindings(Scope.FILES),
         *bindings_for("back", "open", "next_pane", "refresh"),
@@ -69,10 +69,10 @@ class FilesView(SideView):
     FilesView {
         NameFilter { display: none; height: 1; padding: 0 1; background: $foreground 8%; }
         NameFilter:focus { background: $primary 30%; }
-        Listing { width: 1fr; min-width: 20; max-width: 64; }
+        FolderListing { width: 1fr; min-width: 20; max-width: 64; }
         #beside { width: 1fr; border-left: solid $foreground 20%; }
         PreviewPane { height: 1fr; }
-        &.reading Listing { display: none; }
+        &.reading FolderListing { display: none; }
         &.reading #beside { border-left: none; }
     }
     """
@@ -130,7 +130,7 @@ class FilesView(SideView):
         if folder := listing.folder:
             self._breadcrumb.show_place(folder.cluster.name, folder.path, line(" · ", "muted").join(parts))
 
-    def on_listing_changed(self) -> None:
+    def on_folder_listing_changed(self) -> None:
         if not self.listing.order.filter and self.focused is not self._filter:
             self._filter.value, self._filter.display = "", False
         self._follow_cursor()

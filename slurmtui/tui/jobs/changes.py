@@ -70,11 +70,9 @@ class Changes:
         text = "The new limit, such as 90m, 2h or 1-12:00:00. Most sites let you only lower it."
         self._ask(Verb.SET_TIME_LIMIT, chosen, Ask("Time limit", text, time_limit_change))
 
-    async def cure(
-        self, subject: Selection, explainer: Explainer, submit_anew: Callable[[Job], None]
-    ) -> None:
+    async def fix(self, subject: Selection, explainer: Explainer, submit_anew: Callable[[Job], None]) -> None:
         job = subject.job
-        if not job.doomed:
+        if not job.never_starts:
             toast(self._owner, f"{job.ref} is not stuck, so there is nothing to mend")
             return
         try:
@@ -84,8 +82,8 @@ class Changes:
         except SlurmtuiError as error:
             toast(self._owner, str(error), "warning")
             return
-        if found.cure:
-            self.offer(found.cure, [(job, subject.records or [job])], found.facts)
+        if found.fix:
+            self.offer(found.fix, [(job, subject.records or [job])], found.facts)
         else:
             toast(
                 self._owner,

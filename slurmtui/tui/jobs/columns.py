@@ -100,7 +100,7 @@ class Cells:
     def _seconds_run(self, job: Job) -> float | None:
         array = self._table.array_at(job)
         if array and job.state is State.RUNNING:
-            job = array.most_telling
+            job = array.representative
         if job.start is None or job.elapsed is None:
             return None
         polled_at = self.snapshots[job.cluster].polled_at
@@ -129,13 +129,15 @@ class Cells:
             return _tally(array)
         if job.state in FAILED_STATES:
             return self._cause(job) or where_or_why(job), "bad"
-        return where_or_why(job), "bad" if job.doomed else "muted"
+        return where_or_why(job), "bad" if job.never_starts else "muted"
 
 
 def _tally(array: Array) -> Cell:
     counts = {label: sum(array.counts[state] for state in states) for label, states, _ in STATE_TALLY}
     # Failures first, since a narrow screen cuts the rest. A pool's are long made up for, unless it is down.
-    is_failing = array.most_telling.state in FAILED_STATES if isinstance(array, PoolRow) else counts["failed"]
+    is_failing = (
+        array.representative.state in FAILED_STATES if isinstance(array, PoolRow) else counts["failed"]
+    )
     labels = sorted(counts, key="failed".__ne__) if is_failing else counts
     parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
     text = ", ".join(parts)
@@ -145,7 +147,7 @@ def _tally(array: Array) -> Cell:
         text += f", of {array.whole.counts.total():,}"
     elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
         text += f": {why}"
-    return text, "bad" if is_failing or array.summary.doomed else "muted"
+    return text, "bad" if is_failing or array.summary.never_starts else "muted"
 
 
 def _number(field: str) -> Callable[[Job], Cell]:

@@ -143,7 +143,7 @@ class Causes:
         self._explainer = explainer
         self._wanted = asyncio.Event()
 
-    def notice_rows(self) -> None:
+    def note_rows(self) -> None:
         self._wanted.set()
 
     async def run(self) -> None:

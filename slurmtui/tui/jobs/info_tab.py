@@ -31,10 +31,10 @@ class InfoTab(LineView):
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
     placeholder = "A job's details appear here."
 
-    def __init__(self, explainer: Explainer, cure_key: str) -> None:
+    def __init__(self, explainer: Explainer, fix_key: str) -> None:
         super().__init__()
         self._explainer = explainer
-        self._cure_key = cure_key
+        self._fix_key = fix_key
         self._subject: Selection | None = None
         self._job: Job | None = None
         self._asked_about: object = None
@@ -91,12 +91,12 @@ class InfoTab(LineView):
         except SlurmtuiError as error:
             self._awaits_link = isinstance(error, ConnectionLost)
             return self._show([*first, (f"More is not known: {error.title}", "muted")])
-        tone: Tone = "bad" if job.doomed or job.state in FAILED_STATES else "plain"
+        tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
         lines += ((text, "plain") for text in found.lines)
-        if job.doomed:
-            cure = found.cure.wording("this job") if found.cure else "Submit it again with other options"
-            lines.append((f"{self._cure_key}: {cure}", "accent"))
+        if job.never_starts:
+            fix = found.fix.wording("this job") if found.fix else "Submit it again with other options"
+            lines.append((f"{self._fix_key}: {fix}", "accent"))
         self._events = found.events
         return self._show(lines)
 

@@ -365,7 +365,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_cure(self) -> None:
         if subject := self._subject:
             subject = subject._replace(job=self._table.as_one_job(subject.job))
-            self.run_worker(self._changes.cure(subject, self._monitor.explainer, self._submits.rerun))
+            self.run_worker(self._changes.fix(subject, self._monitor.explainer, self._submits.rerun))
 
     def action_hold(self) -> None:
         self._changes.hold_or_release(self._chosen)
@@ -452,7 +452,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         array = self._table.array_at(job)
         compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
         marked = [record for _, records in self._chosen for record in records] if compares else ()
-        writer, records = (array.most_telling, array.in_order) if array else (job, ())
+        writer, records = (array.representative, array.in_order) if array else (job, ())
         unfiltered = array.whole.counts if array and array.whole is not array else None
         in_part = compares and bool(self._table.marks.arrays_in_part)
         since = {
@@ -466,7 +466,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     def _follow_cursor(self) -> None:
         if self._is_painted:
             self.pane.show_job(self._subject)
-        self._causes.notice_rows()
+        self._causes.note_rows()
         self._draw_bars()
 
     def _tick(self) -> None:
@@ -495,7 +495,7 @@ class JobsView(Screen[None], inherit_bindings=False):
                 if self._table.marks
                 else GRID_HINTS
             )
-        if self.grid.current and self.grid.current.doomed and not self._table.marks:
+        if self.grid.current and self.grid.current.never_starts and not self._table.marks:
             hints = (("cure", "Mend"), *hints)
         bars.show_hints(hints, self.size.width)
         if not self.grid.rows:

@@ -56,7 +56,7 @@ class PinnedLogs(Screen[None], inherit_bindings=False):
         "back", "pins", "pin", "next_pane", "zoom", "last_error", "refresh"
     )
     DEFAULT_CSS = """
-    Wall {
+    PinnedLogs {
         #panels { layout: grid; grid-gutter: 0 1; height: 1fr; }
         #panels.several { grid-size: 2; }
         Panel.wide { column-span: 2; }

@@ -51,7 +51,7 @@ class PlotTab(LineView):
 
     def __init__(self, workspace: Workspace, tasks_beside: Callable[[Job], Sequence[Job]]) -> None:
         super().__init__()
-        self.gathering: MetricsCollector | None = None
+        self.collector: MetricsCollector | None = None
         self._workspace = workspace
         self._tasks_beside = tasks_beside
         self._subject: Selection | None = None
@@ -72,7 +72,7 @@ class PlotTab(LineView):
 
     @property
     def hints(self) -> Hints:
-        compares = self.gathering is not None and len(self.gathering.readings) > 1
+        compares = self.collector is not None and len(self.collector.readings) > 1
         rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
         return (
             *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), *rank),
@@ -83,19 +83,19 @@ class PlotTab(LineView):
 
     @property
     def caption(self) -> tuple[str, str]:
-        if (gathering := self.gathering) is None or self._subject is None:
+        if (collector := self.collector) is None or self._subject is None:
             return "", ""
-        readings, count = gathering.readings, len(gathering.readings)
+        readings, count = collector.readings, len(collector.readings)
         is_live = any(each.job.active and each.file and not each.problem for each in readings)
         once_read = "following" if is_live else ""
-        state = f"reading {gathering.progress:.0%}" if gathering.progress < 1 else once_read
+        state = f"reading {collector.progress:.0%}" if collector.progress < 1 else once_read
         many = f"{count:,} marked" if self._subject.marked else f"{count:,} tasks" if count > 1 else ""
-        path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else gathering.source.file
+        path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else collector.source.file
         return path or "", " · ".join(filter(None, (many, state)))
 
     @property
     def path(self) -> str | None:
-        readings = self.gathering.readings if self.gathering else []
+        readings = self.collector.readings if self.collector else []
         return readings[0].file.path if len(readings) == 1 and readings[0].file else None
 
     @property
@@ -129,15 +129,15 @@ class PlotTab(LineView):
         if which != self._which:
             self._which, self._mode, self._lacking, self._saves_once_read = which, _USUAL, "", False
             self._open()
-        elif self.gathering:
-            self.gathering.update_jobs(self._jobs)
+        elif self.collector:
+            self.collector.update_jobs(self._jobs)
             if (lacking := str(self._why_only_a_part())) != self._lacking:
                 self._lacking = lacking
                 self._outdated.set()
 
     def reload(self) -> None:
-        if self.gathering:
-            self.gathering.retry()
+        if self.collector:
+            self.collector.retry()
             self._sweeps = None
             self._redraw()
 
@@ -168,7 +168,7 @@ class PlotTab(LineView):
         self._redraw()
 
     def action_rank(self) -> None:
-        is_unread = self.gathering and (self.gathering.progress < 1 or self.gathering.is_cut_short)
+        is_unread = self.collector and (self.collector.progress < 1 or self.collector.is_cut_short)
         if is_unread or self._names_or_complain():
             self._mode = (self._mode + 1) % 3
             self.move(-self.virtual_size.height)
@@ -186,24 +186,24 @@ class PlotTab(LineView):
                 self._sources |= dict.fromkeys((job.name for job in jobs), source)
                 self._open()
 
-        if self._subject and self.gathering:
-            self.run_worker(ask(self._subject, self.gathering.source, self._jobs))
+        if self._subject and self.collector:
+            self.run_worker(ask(self._subject, self.collector.source, self._jobs))
 
     def action_export_metrics(self) -> None:
         from slurmtui.services.metrics.compare import merged_rows, rank, ranking_rows
         from slurmtui.tui.plot.dialogs import offer_to_save
 
-        if not (names := self._names_or_complain()) or (gathering := self.gathering) is None:
+        if not (names := self._names_or_complain()) or (collector := self.collector) is None:
             return
-        if not self._mode and (gathering.is_cut_short or gathering.progress < 1):
+        if not self._mode and (collector.is_cut_short or collector.progress < 1):
             toast(self, "Reading every task whole before saving")
             self._saves_once_read = True
             self._redraw()
             return
-        scene, first = self._scene(gathering, names), gathering.readings[0].job
+        scene, first = self._scene(collector, names), collector.readings[0].job
         folder = job_folder(self._workspace.config.download_dir, first.cluster, first.id)
         notes = list(scene.notes)
-        if scene.ranked and (refusal := self._why_not_ranked(gathering, scene.metrics[0])):
+        if scene.ranked and (refusal := self._why_not_ranked(collector, scene.metrics[0])):
             toast(self, f"There is no ranking to save.\n{refusal.title}", "warning")
             return
         if scene.ranked:
@@ -212,14 +212,14 @@ class PlotTab(LineView):
             rows = partial(ranking_rows, standings, scene.metrics[0])
         else:
             name, what = "curves.csv", "The curves of every metric, with seeds merged"
-            rows = partial(merged_rows, gathering.groups(names), names)
-            if gathering.is_thinned:
+            rows = partial(merged_rows, collector.groups(names), names)
+            if collector.is_thinned:
                 notes.append("Long ones are thinned; `slurmtui metrics --csv` keeps more")
         self.run_worker(offer_to_save(self, ".\n".join([what, *notes]) + ".", rows, folder / name))
 
     def _open(self, *, whole: bool = False) -> None:
         self.workers.cancel_group(self, "plot")
-        self.gathering = None
+        self.collector = None
         self.move(-self.virtual_size.height)
         if jobs := self._jobs:
             from slurmtui.services.metrics.collector import MOST_JOBS, MetricsCollector
@@ -229,31 +229,31 @@ class PlotTab(LineView):
             count = sum(job.task_count for job in jobs[:MOST_JOBS])
             key = (self._which, source, count, frozenset(job.cluster for job in jobs))
             kept = self._kept.pop(key, None)
-            self.gathering = (not whole and kept) or MetricsCollector(
+            self.collector = (not whole and kept) or MetricsCollector(
                 self._workspace, jobs, source, self._news, whole=whole
             )
-            self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.gathering}
-            self.gathering.update_jobs(jobs)
+            self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.collector}
+            self.collector.update_jobs(jobs)
             if len(jobs) == 1:
                 # Another file may have been picked as its log meanwhile.
-                self.gathering.retry()
+                self.collector.retry()
             self._redraw()
-            self._follow(self.gathering)
-            self._keep_drawing(self.gathering)
-        self._show([], f"Reading {self.gathering.source}" if self.gathering else PlotTab.placeholder)
+            self._follow(self.collector)
+            self._keep_drawing(self.collector)
+        self._show([], f"Reading {self.collector.source}" if self.collector else PlotTab.placeholder)
 
     @work(group="plot")
-    async def _follow(self, gathering: "MetricsCollector") -> None:
-        await gathering.follow()
+    async def _follow(self, collector: "MetricsCollector") -> None:
+        await collector.follow()
 
     @work(group="plot")
-    async def _keep_drawing(self, gathering: "MetricsCollector") -> None:
+    async def _keep_drawing(self, collector: "MetricsCollector") -> None:
         from slurmtui.tui.plot.chart import lay_out
 
         clock = asyncio.get_running_loop().time
         while True:
             await self._outdated.wait()
-            if gathering.progress < 1 and self._lines and not self._drawn_in_part:
+            if collector.progress < 1 and self._lines and not self._drawn_in_part:
                 # A task that starts would else take the ranking off the screen until it is read.
                 self._drawn_in_part = True
                 await wait_at_most(_WAIT_FOR_NEW_TASKS, self._asked)
@@ -265,27 +265,27 @@ class PlotTab(LineView):
                 await self._asked.wait()
                 continue
             needs_all = self._saves_once_read or (self._mode and not self._why_only_a_part())
-            if took_in or (needs_all and gathering.is_cut_short):
+            if took_in or (needs_all and collector.is_cut_short):
                 self._open(whole=True)
                 return
-            if self._saves_once_read and gathering.progress == 1:
+            if self._saves_once_read and collector.progress == 1:
                 self._saves_once_read = False
                 self.action_export_metrics()
             self._outdated.clear()
             self._asked.clear()
-            began, self._drawn_in_part = clock(), gathering.progress < 1
-            names = gathering.names
-            if names and self._mode and (refusal := self._why_not_ranked(gathering, self._shown(names)[0])):
+            began, self._drawn_in_part = clock(), collector.progress < 1
+            names = collector.names
+            if names and self._mode and (refusal := self._why_not_ranked(collector, self._shown(names)[0])):
                 self._show([], str(refusal))
             elif names:
                 size = self.scrollable_content_region.size
-                self._show(await asyncio.to_thread(lay_out, self._scene(gathering, names), *size))
-            elif gathering.progress < 1:
-                self._show([], f"Reading {gathering.source}")
+                self._show(await asyncio.to_thread(lay_out, self._scene(collector, names), *size))
+            elif collector.progress < 1:
+                self._show([], f"Reading {collector.source}")
                 continue
             else:
                 key = key_labels("plot_source", self._workspace.config.keys)[0]
-                self._show([], f"{gathering.why_empty}\nPress {key} to read another file.")
+                self._show([], f"{collector.why_empty}\nPress {key} to read another file.")
             pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
             await wait_at_most(pause, self._asked)
 
@@ -298,19 +298,19 @@ class PlotTab(LineView):
             return False
         self._show([], "Looking up every task of the sweep")
         sweeps = await with_whole_sweeps(self._workspace, all_found(await find_jobs(self._workspace, refs)))
-        if refs != self._sweep_arrays or self.gathering is None:
+        if refs != self._sweep_arrays or self.collector is None:
             return False
         self._sweeps = sweeps
         if not sweeps[1]:
-            self.gathering.update_jobs(self._jobs)
+            self.collector.update_jobs(self._jobs)
         return bool(sweeps[1])
 
-    def _scene(self, gathering: "MetricsCollector", names: Sequence[str]) -> "Scene":
+    def _scene(self, collector: "MetricsCollector", names: Sequence[str]) -> "Scene":
         from slurmtui.services.metrics.compare import higher_is_better
         from slurmtui.services.metrics.ranking import tasks_without
         from slurmtui.tui.plot.chart import Scene
 
-        shown, notes = self._shown(names), gathering.notes
+        shown, notes = self._shown(names), collector.notes
         if (subject := self._subject) and subject.marked_in_part:
             notes.append("Only the marked tasks")
         elif subject and subject.unfiltered and not subject.marked:
@@ -319,22 +319,22 @@ class PlotTab(LineView):
             notes.append(part.title)
         notes += self._sweeps[1] if self._sweeps else []
         if self._mode:
-            notes += tasks_without(gathering, shown[0])
+            notes += tasks_without(collector, shown[0])
         return Scene(
-            gathering.groups(shown, not_started=self._mode != _USUAL),
+            collector.groups(shown, not_started=self._mode != _USUAL),
             shown,
             [name for name in names if name not in shown],
             notes,
             log=self._log,
             ranked=self._mode != _USUAL,
             highest_first=higher_is_better(shown[0]) != (self._mode == _REVERSED),
-            covers_all=not self._why_not_ranked(gathering, shown[0]),
+            covers_all=not self._why_not_ranked(collector, shown[0]),
         )
 
-    def _why_not_ranked(self, gathering: "MetricsCollector", metric: str) -> SlurmtuiError | None:
+    def _why_not_ranked(self, collector: "MetricsCollector", metric: str) -> SlurmtuiError | None:
         from slurmtui.services.metrics.ranking import why_not_ranked
 
-        return self._why_only_a_part() or why_not_ranked(gathering, metric)
+        return self._why_only_a_part() or why_not_ranked(collector, metric)
 
     def _why_only_a_part(self) -> SlurmtuiError | None:
         """Tasks that were marked one by one are meant to be compared among themselves."""
@@ -367,7 +367,7 @@ class PlotTab(LineView):
 
     def _news(self) -> None:
         self._outdated.set()
-        if self._drawn_in_part and self.gathering and self.gathering.progress == 1:
+        if self._drawn_in_part and self.collector and self.collector.progress == 1:
             self._asked.set()
 
     def _redraw(self) -> None:
@@ -379,7 +379,7 @@ class PlotTab(LineView):
         return [name for name in self._picked if name in names] or [names[0]]
 
     def _names_or_complain(self) -> list[str]:
-        if not (names := self.gathering.names if self.gathering else []):
+        if not (names := self.collector.names if self.collector else []):
             toast(self, "No metrics have been found")
         return names
 

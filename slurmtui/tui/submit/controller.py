@@ -65,7 +65,7 @@ class SubmitController:
         refs = ", ".join(first_few([receipt.ref for receipt in submitter.receipts], 5))
         toast(
             self._owner,
-            "\n".join([f"Submitted {refs}", *submitter.notices]),
-            "warning" if submitter.notices else "information",
+            "\n".join([f"Submitted {refs}", *submitter.warnings]),
+            "warning" if submitter.warnings else "information",
         )
         self._land_on(submitter.receipts[0])

@@ -71,8 +71,8 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
 
 class FormRow(Vertical):
     DEFAULT_CSS = """
-    Row { height: auto; }
-    Row > .mistake { display: none; height: auto; margin-left: 2; }
+    FormRow { height: auto; }
+    FormRow > .mistake { display: none; height: auto; margin-left: 2; }
     """
 
     def __init__(self, field: str) -> None:
@@ -150,7 +150,7 @@ class ScriptView(LineView):
         whole = len(shown) <= _SHOWN_BYTES
         preview = await asyncio.to_thread(preview_of, name, shown[:_SHOWN_BYTES], whole=whole)
         lines: list[Line] = [[(printable(fact), "muted")] for fact in facts]
-        lines += ([(printable(notice), "warning")] for notice in plan.notices)
+        lines += ([(printable(notice), "warning")] for notice in plan.warnings)
         self._lines = [*lines, [], *preview.lines]
         if not whole:
             self._lines.append([("… and more, which --dry-run prints", "muted")])
@@ -182,9 +182,9 @@ class ScriptView(LineView):
 
 
 class PickFile(Dialog[str]):
-    AUTO_FOCUS = "Listing"
+    AUTO_FOCUS = "FolderListing"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open")]
-    DEFAULT_CSS = "PickFile Listing { height: 60vh; background: $surface; }"
+    DEFAULT_CSS = "PickFile FolderListing { height: 60vh; background: $surface; }"
     hints = (("Enter", "Pick"), ("←", "Up"), (".", "Hidden"), ("Esc", "Close"))
 
     def __init__(self, heading: str, cluster: Cluster, folder: str) -> None:
@@ -200,7 +200,7 @@ class PickFile(Dialog[str]):
         self._listing.set_awake(True)
         self._listing.go(*self._start)
 
-    def on_listing_changed(self) -> None:
+    def on_folder_listing_changed(self) -> None:
         if folder := self._listing.folder:
             self._place.show(line(keep_end(folder.path, 68), bold=True))
 

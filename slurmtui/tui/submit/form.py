@@ -175,7 +175,7 @@ class SubmitForm(Dialog[Submitter]):
             if not mistakes:
                 planned = await plan(self._clusters, await self._request(draft), connect=connect)
                 await self._script.show_plan(planned)
-                self._asked = self._clusters[0].scheduler.asked_for(planned.parts[0].submission)
+                self._asked = self._clusters[0].scheduler.requested_resources(planned.parts[0].submission)
                 self._show_choices(offer)
                 for key, text in planned.parts[0].excesses(offer).items():
                     mistakes[f"resources.{key}" if f"resources.{key}" in self._rows else OPTIONS] = text
@@ -215,7 +215,7 @@ class SubmitForm(Dialog[Submitter]):
 
     async def _offer(self) -> ClusterLimits:
         try:
-            offer = await self._clusters[0].scheduler.offer()
+            offer = await self._clusters[0].scheduler.cluster_limits()
         except Unreachable:
             offer = ClusterLimits()
         self._show_choices(offer)

@@ -100,7 +100,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
             line("In    ", "muted") + line(submission.place),
             line("With  ", "muted") + line(shown),
-            *(line(notice, "muted") for notice in rerun.notices),
+            *(line(notice, "muted") for notice in rerun.warnings),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),
         ]
         self._text.update(Content("\n").join([*parts, *further]))

@@ -193,10 +193,10 @@ async def test_accounting_that_is_off(sandbox, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tool", "complaint"), [("sacct", "sacct: error: lost"), ("squeue", "squeue: error: Invalid user: ada")]
+    ("tool", "stderr_text"), [("sacct", "sacct: error: lost"), ("squeue", "squeue: error: Invalid user: ada")]
 )
-async def test_a_failure_that_exits_0_is_not_an_empty_list(sandbox, tmp_path, tool, complaint):
-    async with connected(sandbox, tmp_path, setup=wrapped(sandbox, tool, f"echo {complaint} >&2")) as site:
+async def test_a_failure_that_exits_0_is_not_an_empty_list(sandbox, tmp_path, tool, stderr_text):
+    async with connected(sandbox, tmp_path, setup=wrapped(sandbox, tool, f"echo {stderr_text} >&2")) as site:
         with pytest.raises(Unreachable, match="not answering"):
             await (site.slurm.list_history(60) if tool == "sacct" else site.slurm.list_jobs())
 

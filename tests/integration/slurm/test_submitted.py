@@ -91,7 +91,7 @@ async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):
     receipt = await site.slurm.find_submitted(held, 5)
     sandbox.wait_for("alpha", receipt.job_id, "COMPLETED")
     assert (site.folder / "logs" / receipt.job_id / "out").exists()
-    assert await site.slurm.find_submitted(held, 5) == receipt and not receipt.notices
+    assert await site.slurm.find_submitted(held, 5) == receipt and not receipt.warnings
 
     unrecorded = submission(site)
     made = await host.run(submit_once.with_input_file(unrecorded.tag, "job.sh", sbatch.command(unrecorded)))

@@ -224,7 +224,7 @@ def test_a_header_reads_back_as_what_was_asked(text, cpus, seconds):
     wanted = Resources(cpus=cpus, gpus=2, memory=cpus << 30, time=seconds, partition=text, array="1-9%2")
     lines = options.header(JobSpec(name=text, resources=wanted), None, Names())
     script = encode("\n".join(["#!/bin/bash", *lines, "#$ -q other", ""]))
-    assert options.asked_for(submission(script=script), Names()) == wanted
+    assert options.requested_resources(submission(script=script), Names()) == wanted
     name = options.last(options.directives(script), "-N")
     assert name.isascii() and not name[0].isdigit() and not set(name) & set(" /:@\\*?")
 
@@ -271,4 +271,4 @@ def test_only_ids_reach_qdel_and_a_job_that_has_ended_is_no_refusal():
     words = ("7", "7_3", "7_[1-9:2,12]", "all", "*", "-u", "7_", "7_[]", "0")
     assert list(filter(changes.is_job_id, words)) == list(words[:3])
     said = b'denied: job "8" does not exist\nada - you lack the privileges to delete the job "9"\n'
-    assert list(changes.refusals(["7", "8", "9_1"], changes.complaints(Result(1, said, b"")))) == ["9_1"]
+    assert list(changes.refusals(["7", "8", "9_1"], changes.stderr_lines(Result(1, said, b"")))) == ["9_1"]

@@ -86,7 +86,7 @@ def test_the_output_option_of_a_script(option):
 )
 def test_the_id_from_sbatch(output):
     receipt = sbatch.parse(Result(0, output, b"sbatch: quota is low\n"), "a")
-    assert (receipt.ref, receipt.notices[-1]) == ("a:12", "sbatch: quota is low")
+    assert (receipt.ref, receipt.warnings[-1]) == ("a:12", "sbatch: quota is low")
 
 
 def test_sbatch_never_calls_a_doubtful_job_refused():

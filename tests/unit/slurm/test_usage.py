@@ -176,8 +176,8 @@ class Cluster:
 
     async def run(self, command, lane):
         self.asked.append(str(command))
-        status, output, complaint = self.replies[str(command).split()[0]]
-        return Result(status, output.encode(), complaint.encode())
+        status, output, stderr_text = self.replies[str(command).split()[0]]
+        return Result(status, output.encode(), stderr_text.encode())
 
 
 SAMPLE = (0, "7.batch|cpu=00:00:05,mem=1G|mem=1G|0\n", "")

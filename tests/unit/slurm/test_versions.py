@@ -47,8 +47,8 @@ class Cluster:
     name = "site"
     account = SimpleNamespace(user="ada")
 
-    def __init__(self, queue=(), history=(), fields=BEFORE_24_05, complaint=""):
-        self.queue, self.history, self.fields, self.complaint = queue, history, fields, complaint
+    def __init__(self, queue=(), history=(), fields=BEFORE_24_05, stderr_text=""):
+        self.queue, self.history, self.fields, self.stderr_text = queue, history, fields, stderr_text
         self.calls = []
 
     async def run(self, command, lane):
@@ -56,7 +56,7 @@ class Cluster:
         if line == "sacct --helpformat":
             return Result(0, "   ".join(self.fields).encode(), b"")
         if not line.startswith(("sacct", "squeue")):
-            return Result(1, b"", self.complaint.encode())
+            return Result(1, b"", self.stderr_text.encode())
         token = re.search("~[0-9a-f]+~", line)[0]
         fields = re.search(r"--[Ff]ormat=(\S+)", line)[1].replace(f":0{token}", "").split(",")
         if line.startswith("sacct") and not set(fields) <= set(self.fields):
@@ -175,7 +175,7 @@ async def test_a_federation_is_asked_as_one_once_it_shows():
 
 
 @pytest.mark.parametrize(
-    ("complaint", "refused"),
+    ("stderr_text", "refused"),
     [
         pytest.param("12_1,5: No error\n12_3: Not now", ["12_3"], id="to 22.05"),
         pytest.param("12_3-5: Not now (says the site's plugin)", ["12_3", "12_5"], id="from 23.02"),
@@ -184,9 +184,9 @@ async def test_a_federation_is_asked_as_one_once_it_shows():
         pytest.param("scontrol: error: Not now", ["12_1", "12_3", "12_5", "13"], id="no job named"),
     ],
 )
-async def test_which_jobs_scontrol_refused(complaint, refused):
+async def test_which_jobs_scontrol_refused(stderr_text, refused):
     change = Change(Verb.SET_TIME_LIMIT, time_limit=61)
-    cluster = Cluster(complaint=complaint)
+    cluster = Cluster(stderr_text=stderr_text)
     reasons = await Slurm(cluster).change(change, ["12_1", "12_3", "12_5", "13"])
     assert cluster.calls == ["scontrol update JobId=13,12_[1,3,5] TimeLimit=2"]
     assert (list(reasons), {why[:7] for why in reasons.values()}) == (refused, {"Not now"})
@@ -237,8 +237,8 @@ async def test_an_array_that_may_lack_tasks_is_named(asked, history, partial):
 @pytest.mark.parametrize("reason", ["PartitionConfig", "PartitionTimeLimit"])
 async def test_a_job_that_may_take_less_time_is_not_doomed_from_its_first_second(reason):
     job = await queued(State="PENDING", Reason=reason, MinTime="10:00")
-    assert not job.doomed and "--time-min" in job.note
-    assert (await queued(State="PENDING", Reason=reason, MinTime="0:00")).doomed
+    assert not job.never_starts and "--time-min" in job.note
+    assert (await queued(State="PENDING", Reason=reason, MinTime="0:00")).never_starts
 
 
 async def test_a_cancelled_remainder_does_not_count_a_task_that_had_started():

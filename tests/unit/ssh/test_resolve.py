@@ -94,7 +94,7 @@ def test_asyncssh_is_imported_late_and_quietly() -> None:
     program = """
 import asyncio, sys
 import slurmtui.remote.ssh.dialer
-from slurmtui.remote.ssh.library import import_with_asyncssh
+from slurmtui.remote.ssh.loader import import_with_asyncssh
 assert "asyncssh" not in sys.modules
 asyncio.run(import_with_asyncssh("slurmtui.remote.ssh.login"))
 assert None not in sys.modules.values()

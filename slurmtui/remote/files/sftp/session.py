@@ -98,7 +98,7 @@ class Session:
         self._greeted = asyncio.Event()
         self._failure: SlurmtuiError | None = None
         self._silence: asyncio.TimerHandle | None = None
-        self._complaint = b""
+        self._stderr_text = b""
         self._reading_errors = asyncio.create_task(self._read_errors(), name="read SFTP's errors")
         self._reading = asyncio.create_task(self._read_replies(), name="read SFTP's replies")
         channel.write(packets.HELLO)
@@ -189,7 +189,7 @@ class Session:
         if self._greeted.is_set() or not self._transport.connected:
             self._end(self._transport.fault or connection_lost_error(self._host))
         else:
-            self._end(not_offered(self._host, decode(bytes(buffer) + self._complaint).strip()))
+            self._end(not_offered(self._host, decode(bytes(buffer) + self._stderr_text).strip()))
 
     def _receive(self, packet: bytes) -> None:
         if not self._greeted.is_set():
@@ -204,7 +204,7 @@ class Session:
 
     async def _read_errors(self) -> None:
         while data := await self._channel.read_errors():
-            self._complaint = (self._complaint + data)[-_KEPT_BYTES:]
+            self._stderr_text = (self._stderr_text + data)[-_KEPT_BYTES:]
 
     def _restart_silence(self) -> None:
         if self._silence:
