@@ -32,7 +32,7 @@ def _group(item):
     kinds = [value.partition(" ")[0] for value in values if isinstance(value, str)]
     for name in _OTHER_SANDBOXES:
         if name in (*item.fixturenames, *kinds) and item.get_closest_marker("long"):
-            return f"{name}-{item.path.parent.name}"
+            return f"{name}-{item.nodeid.split('/')[1]}"
     fixtures = (definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values())
     return item.path.stem if any(fixture.scope == "module" for fixture in fixtures) else None
 

@@ -26,7 +26,7 @@ from slurmtui import (
 from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
-from tests.support.notices import KEEP, kept, notify
+from tests.support.notifications import KEEP, kept, notify
 from tests.support.runs import results, watch
 
 HELD = ["--hold"]

@@ -23,7 +23,7 @@ from slurmtui.schedulers.registry import SCHEDULERS
 from tests.support import gridengine_site, kubernetes_site
 from tests.support.dialects import SBATCH, Lack
 
-PAGE = (Path(__file__).parents[2] / "docs/schedulers.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/schedulers.md").read_text()
 DIALECTS = {"gridengine": gridengine_site.DIALECT, "kubernetes": kubernetes_site.DIALECT}
 
 
@@ -37,7 +37,7 @@ def column(heading, name):
 
 def test_the_import_contract_covers_every_scheduler():
     contracts = (
-        (Path(__file__).parents[2] / "pyproject.toml").read_text().partition("No scheduler imports")[2]
+        (Path(__file__).parents[3] / "pyproject.toml").read_text().partition("No scheduler imports")[2]
     )
     assert all(f'"slurmtui.schedulers.{name}"' in contracts for name in SCHEDULERS)
 

@@ -18,7 +18,7 @@ from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
-from tests.support.notices import ALL_EVENTS, HANG, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.notifications import ALL_EVENTS, HANG, KEEP, kept, notify, watching, webhook  # noqa: F401
 from tests.support.terminal import Terminal
 
 # ruff: noqa: F811

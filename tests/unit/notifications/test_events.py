@@ -24,8 +24,8 @@ from slurmtui.store.claims import Claims
 from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.outbox import Outbox, OutboxEntry
 from tests.support.driver import eventually
-from tests.support.notices import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
-from tests.unit.test_store import RECORDING
+from tests.support.notifications import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
+from tests.unit.store.test_job_cache import RECORDING
 
 # ruff: noqa: F811
 HOUR = 3600

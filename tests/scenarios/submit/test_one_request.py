@@ -2,7 +2,7 @@
 
 import re
 
-from tests.scenarios.test_submit_form import beside, choose, fill, open_form
+from tests.scenarios.submit.test_form import beside, choose, fill, open_form
 
 PROFILE = "export SBATCH_ACCOUNT=def-me SBATCH_PARTITION=gpu"
 

@@ -21,7 +21,7 @@ from slurmtui.model import job as model
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job_report import as_json
 
-MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/python.md").read_text()
 HERE = {"here": {"scheduler": "process"}}
 
 # People's programs depend on each of these. Add, but never change or remove.

@@ -10,7 +10,7 @@ from slurmtui.model.job_id import group_id, task_ranges
 from slurmtui.model.sweep import Sweep, SweepTasks, TaskRange
 from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.services.jobs.table import JobTable
-from tests.unit.test_table import chosen, enter, job
+from tests.unit.jobs.test_table import chosen, enter, job
 
 SWEEP = Sweep({"opt": ("adam", "adamw", "SGD"), "seed": ("1", "10"), "data_seed": ("1", "")})
 TERMS = [

@@ -43,7 +43,7 @@ SAMPLES = {
     ("Pool file", 1): "pool-v1.toml",
     ("Remembered jobs", 1): "submits-v1/history.sql",
     ("Remembered jobs", 2): "runs-v1/history.sql",
-    # Opened in tests/unit/test_run_store.py.
+    # Opened in tests/unit/store/test_runs.py.
     ("Runs", 1): "runs-v1/runs.sql",
     ("The grid's look", 1): "submits-v1/preferences.json",
     ("Unfinished transfers", 1): "submits-v1/transfers",

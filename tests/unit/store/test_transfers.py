@@ -6,7 +6,7 @@ import pytest
 from slurmtui.model.transfer import TransferRequest
 from slurmtui.store.transfers import claim_all, save_transfer
 
-RECORDING = (Path(__file__).parents[1] / "recordings/transfer-order-v1.json").read_text()
+RECORDING = (Path(__file__).parents[2] / "recordings/transfer-order-v1.json").read_text()
 ORDER = TransferRequest(
     direction="download",
     cluster="alpha",

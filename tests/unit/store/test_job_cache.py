@@ -25,7 +25,7 @@ from slurmtui.store.job_cache import PAGE, ClusterStore
 from slurmtui.store.migrations import migrate
 from tests.support.disk import full_disk, small_disk
 
-RECORDING = Path(__file__).parents[1] / "recordings/store-v1.sql"
+RECORDING = Path(__file__).parents[2] / "recordings/store-v1.sql"
 THEN = 1_750_000_000
 NOBODY = 65534
 

@@ -12,7 +12,7 @@ import pytest
 from slurmtui import __version__
 from tests.support.terminal import Terminal
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # Read before a test gets its private HOME, so that pip keeps the developer's settings and cache.
 FOR_PIP = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 

@@ -10,7 +10,7 @@ from slurmtui.errors import UsageError
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 
-EXAMPLE = Path(__file__).parents[2] / "config.toml.example"
+EXAMPLE = Path(__file__).parents[3] / "config.toml.example"
 CLEAN = '[clusters.alpha]\nhost = "é"\nmin_poll_interval = 30\nscheduler = "slurm"\n[keys]\ncancel = "Z"\n'
 
 

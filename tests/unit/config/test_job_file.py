@@ -25,7 +25,7 @@ def load(tmp_path, text):
 
 
 def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/job-files.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/job-files.md").read_text()
     (tmp_path / "configs").mkdir()
     for name in ("10.yaml", "9.yaml"):
         (tmp_path / "configs" / name).touch()

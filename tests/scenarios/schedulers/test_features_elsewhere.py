@@ -9,7 +9,7 @@ import pytest
 from slurmtui import Client, State
 from tests.sandbox.gridengine import ALIAS
 from tests.support import pools
-from tests.support.notices import watching
+from tests.support.notifications import watching
 
 pytestmark = pytest.mark.long
 

@@ -31,7 +31,7 @@ from slurmtui.services.notifications.messages import digest, ended
 from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
-from tests.support.notices import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
+from tests.support.notifications import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
 from tests.support.site import is_running, unique_sleep
 
 # ruff: noqa: F811

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from slurmtui.model.job import State
-from tests.support.notices import watching
+from tests.support.notifications import watching
 from tests.support.site import kinds, open_site
 
 pytestmark = pytest.mark.long

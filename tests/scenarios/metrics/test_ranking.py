@@ -11,7 +11,7 @@ from slurmtui.services.metrics import collector
 from slurmtui.services.metrics.ranking import why_not_ranked, why_only_a_part
 from slurmtui.services.metrics.reader import Source
 from tests.sandbox import wait_until
-from tests.scenarios.test_plots import finished, rows_of
+from tests.scenarios.metrics.test_plots import finished, rows_of
 
 # The last task is the best, and says so only once, before much other output.
 ARRAY = """#SBATCH --array=0-{last}

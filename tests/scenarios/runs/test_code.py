@@ -10,7 +10,7 @@ import pytest
 import slurmtui
 from slurmtui.config.job_file import load_job_file
 from slurmtui.schedulers.registry import SCHEDULERS
-from tests.scenarios.test_submit_form import fill
+from tests.scenarios.submit.test_form import fill
 
 JOB = 'command = "true"\n[code]\n'
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n"

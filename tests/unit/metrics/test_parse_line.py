@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from slurmtui.services.metrics.parse_file import parser_for
 from slurmtui.services.metrics.parse_line import numbers_in
 from slurmtui.services.metrics.series import Metrics
-from tests.unit.test_metrics_parsing import parsed
+from tests.unit.metrics.test_parse_file import parsed
 
 PLAIN = {
     "step 10 loss=0.3": {"step": 10, "loss": 0.3},

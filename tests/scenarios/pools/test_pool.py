@@ -11,7 +11,7 @@ from slurmtui.model.pool import is_worker
 from slurmtui.services.pools.autoscaler import load_pool, open_pool
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
-from tests.support.notices import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.notifications import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
 from tests.support.pools import await_rounds, pool_file, running, set_backlog, workers
 from tests.support.site import open_site
 

@@ -8,7 +8,7 @@ import pytest
 from slurmtui.model.snapshot import Health
 from slurmtui.services.jobs.poller import Poller
 from tests.support.driver import eventually
-from tests.unit.test_notice_events import HOUR, Script
+from tests.unit.notifications.test_events import HOUR, Script
 
 
 @pytest.fixture
