@@ -44,6 +44,6 @@ def downloaded(report: TransferReport, paths: Sequence[Path], if_kept: str) -> D
         raise ActionFailed(
             f"Not everything arrived in {report.destination}: {report.summary}",
             "\n".join(map(printable, first_few([*kept, *report.problems], 20))),
-            if_kept if kept else "Mend that, and call it again. It copies only what is missing.",
+            if_kept if kept else "Fix that, and call it again. It copies only what is missing.",
         )
     return Downloaded(folder=Path(report.destination), paths=tuple(paths), copied=report.copied)

@@ -33,7 +33,7 @@ def save_cluster(path: Path, name: str, cluster: ClusterConfig, schedulers: Sche
             file.write(data)
     except OSError as error:
         raise ActionFailed(
-            f"Cannot write {path}: {error.strerror}", table, "Mend that, or add these lines yourself."
+            f"Cannot write {path}: {error.strerror}", table, "Fix that, or add these lines yourself."
         ) from None
     except UsageError:
         raise UsageError(

@@ -33,7 +33,7 @@ _AT_ONCE_ON_A_CLUSTER = 2
 class TransferPhase(Enum):
     AFTER_JOB = "waits for the job"
     QUEUED = "queued"
-    NO_LINK = "waits for the link"
+    NO_LINK = "waits to reconnect"
     RUNNING = "running"
     DONE = "done"
     INCOMPLETE = "incomplete"

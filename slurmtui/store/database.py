@@ -158,7 +158,7 @@ class Database:
                 why = error.strerror if isinstance(error, OSError) else error
                 self._trouble = f"{self._kind.holds} are not being remembered: {why} ({path})"
                 if means_damage(error) and not self._kind.is_a_cache:
-                    self._trouble += ". Restore it from a backup, or move it away to start afresh"
+                    self._trouble += ". Restore it from a backup, or move it away to start again"
             return None
 
     def _migrate(self, folder: Path, writing: bool) -> None:

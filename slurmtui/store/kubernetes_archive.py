@@ -132,5 +132,5 @@ def _writing_in(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise ActionFailed(
             f"Cannot write in {folder}: {error.strerror}",
-            hint="Free some space there, or mend its permissions.",
+            hint="Free some space there, or fix its permissions.",
         ) from None

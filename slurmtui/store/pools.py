@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from slurmtui.base.files import lock_file
 from slurmtui.base.versioned_json import NewerVersion, from_json, to_json, write_json
@@ -23,7 +23,7 @@ class PoolState(Struct, kw_only=True):
     """When each run of a worker was first asked to leave."""
     tag: str | None = None
     """Of a submit whose outcome is not known."""
-    setbacks: CrashBackoff = CrashBackoff()
+    crashes: CrashBackoff = field(default=CrashBackoff(), name="setbacks")
 
 
 class PoolStore:

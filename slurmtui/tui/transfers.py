@@ -27,7 +27,7 @@ _GAUGE_CELLS = 10
 _LISTED_BELOW, _LISTED_IN_FULL = 4, 500
 _LOOKS: dict[TransferPhase, Cell] = {
     TransferPhase.QUEUED: ("○ Queued", "muted"),
-    TransferPhase.NO_LINK: ("◌ No link", "warning"),
+    TransferPhase.NO_LINK: ("◌ Offline", "warning"),
     TransferPhase.DONE: ("✓ Done", "muted"),
     TransferPhase.INCOMPLETE: ("! Incomplete", "warning"),
     TransferPhase.FAILED: ("✗ Failed", "bad"),

@@ -55,7 +55,7 @@ class _Create(SubmitOnce):
             # The cluster may have taken it without its answer arriving.
             raise AnswerLost(error.title, error.detail or error.title) from None
         except ActionFailed as error:
-            error.title, error.hint = f"{self._host.name} refused the job", "Mend that, and submit it again."
+            error.title, error.hint = f"{self._host.name} refused the job", "Fix that, and submit it again."
             if "AlreadyExists" in error.detail:
                 error.hint = "It was made just now, or is outside `selector`. Give this one another name."
             raise
@@ -206,5 +206,5 @@ class KubernetesSubmitter:
             raise UsageError(
                 f"{submission.file_name} is not a manifest for {self._host.name}",
                 error.detail if isinstance(error, ActionFailed) else str(error),
-                "Mend the file. If it is for another namespace, add a cluster with that `namespace`.",
+                "Fix the file. If it is for another namespace, add a cluster with that `namespace`.",
             ) from None

@@ -65,7 +65,7 @@ def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | N
     return ActionFailed(
         f"Not ranked: {metric} is not known for {counted(count, 'task') if count else 'every task'}",
         "\n".join(first_few([why for _, why in gaps], _MOST_NAMED)),
-        "Try again once that is mended, or choose another file to read." + _others(collector, gaps),
+        "Try again once that is fixed, or choose another file to read." + _others(collector, gaps),
     )
 
 

@@ -146,7 +146,7 @@ class Autoscaler:
         try:
             await workers.cancel(decision.cancel)
             await workers.ask(decision.ask)
-            await self._add(self._memory.kept.setbacks.allow(decision.add, self.interval, time.time()))
+            await self._add(self._memory.kept.crashes.allow(decision.add, self.interval, time.time()))
         finally:
             self._memory.save()
         for job, why in await workers.unsignalled():
@@ -178,9 +178,9 @@ class Autoscaler:
         if crashes:
             await self._report_crashes(crashes)
         elif any(asked and job.state is State.COMPLETED for job, asked in ended) or any(
-            kept.setbacks.are_over(job, now) for job in self.workers.live
+            kept.crashes.are_over(job, now) for job in self.workers.live
         ):
-            kept.setbacks, self._has_told = CrashBackoff(), False
+            kept.crashes, self._has_told = CrashBackoff(), False
 
     async def _report_crashes(self, crashes: Sequence[Job]) -> None:
         last = crashes[-1]
@@ -202,12 +202,12 @@ class Autoscaler:
 
     def _set_back(self, what: str, why: str, without_log: str) -> None:
         kept = self._memory.kept
-        kept.setbacks = kept.setbacks.one_more(time.time())
+        kept.crashes = kept.crashes.one_more(time.time())
         self._memory.save()
-        pause = f"No worker is added for {format_age(kept.setbacks.pause(self.interval))}"
+        pause = f"No worker is added for {format_age(kept.crashes.pause(self.interval))}"
         self._say(pause)
         # Once in each run, since whoever starts it again may believe it mended.
-        if kept.setbacks.count >= ALARM_AT and not self._has_told:
+        if kept.crashes.count >= ALARM_AT and not self._has_told:
             self._has_told = True
             outlook = f"{pause}, and then one at a time."
             self._alarm(what, f"{why}\n{outlook}", f"{without_log}\n{outlook}")

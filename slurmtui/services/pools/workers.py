@@ -82,7 +82,7 @@ class PoolCommands:
             result = await asyncio.wait_for(place.host.stream(command, collect, Lane.ACTION), pool.timeout)
         except TimeoutError:
             title = f"The {key} command did not end within {format_span(int(pool.timeout))}"
-            raise TimedOut(title, hint="Mend it, or raise timeout in the pool file.") from None
+            raise TimedOut(title, hint="Fix it, or raise timeout in the pool file.") from None
         if result.status:
             last_lines = "\n".join(result.stderr_text[-1000:].splitlines()[-3:])
             where = f"{command.cwd} on {place.name}"

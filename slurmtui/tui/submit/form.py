@@ -245,7 +245,7 @@ class SubmitForm(Dialog[Submitter]):
                 self._say(
                     line(
                         "Nothing was submitted: "
-                        + ("mend what is marked." if mistakes else "the right side says why."),
+                        + ("fix what is marked." if mistakes else "the right side says why."),
                         "bad",
                     )
                 )

@@ -119,7 +119,7 @@ class Day:
         wait_until(lambda: any(path.stat().st_size > 2 << 20 for path in Path.home().rglob("*.part")))
         self.link.refuse()
         self.link.drop()
-        self.see("No link")
+        self.see("Offline")
         self.link.refuse(False)
         self.see("✓ Done", "of it earlier", timeout=90)
         (weights,) = Path.home().rglob("weights.pt")

@@ -89,7 +89,7 @@ async def test_a_transfer_outlasts_the_link_and_the_app(sandbox, laptop, link):
         await until_under_way(user)
         link.refuse()
         link.drop()
-        await user.see_row("big.bin", "No link")
+        await user.see_row("big.bin", "Offline")
         link.refuse(False)
         await user.press("r")
         await user.until(lambda: queue(user).transfers[0].report.resumed_bytes)
@@ -113,7 +113,7 @@ async def test_a_transfer_waits_for_a_files_host_that_stays_down(sandbox, laptop
         link.drop()
         log = user.app.workspace.command_log
         await user.until(lambda: any(entry.failed and entry.text == "(log in)" for entry in log.entries))
-        await user.see_row("big.bin", "No link", "150.0 MiB")
+        await user.see_row("big.bin", "Offline", "150.0 MiB")
         await user.see("once far's files host is connected")
         link.refuse(False)
         await user.see("1 file downloaded", "of it earlier", timeout=90)

@@ -249,7 +249,7 @@ def test_a_pools_memory():
         assert memory.kept == PoolState(
             workers={"7", "9"},
             asked={"9@1798900690": 1798900693.3175123},
-            setbacks=CrashBackoff(1, 1798900688.2094338),
+            crashes=CrashBackoff(1, 1798900688.2094338),
         )
 
 
