@@ -37,7 +37,7 @@ async def _watch(workspace: "Workspace") -> int:
         configured_channels,
         own_terminal,
     )
-    from slurmtui.services.notifying.watching import Watch
+    from slurmtui.services.watch import Watch
 
     workspace.require_clusters()
     channels = configured_channels(workspace, own_terminal())

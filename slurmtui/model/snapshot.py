@@ -18,7 +18,7 @@ class Health(Enum):
     LIVE = "live"
     RETRYING = "retrying"
     """The last poll failed, and another will follow by itself."""
-    NEEDS_PERSON = "needs a person"
+    LOGIN_NEEDED = "login needed"
     """Nothing is tried until the person asks, since blind retries lock accounts."""
 
 

@@ -33,7 +33,7 @@ _AT_ONCE_ON_A_CLUSTER = 2
 class TransferPhase(Enum):
     AFTER_JOB = "waits for the job"
     QUEUED = "queued"
-    NO_LINK = "waits to reconnect"
+    OFFLINE = "waits to reconnect"
     RUNNING = "running"
     DONE = "done"
     INCOMPLETE = "incomplete"
@@ -76,7 +76,7 @@ class QueuedTransfer:
 
     @property
     def under_way(self) -> bool:
-        return self.phase in (TransferPhase.QUEUED, TransferPhase.NO_LINK, TransferPhase.RUNNING)
+        return self.phase in (TransferPhase.QUEUED, TransferPhase.OFFLINE, TransferPhase.RUNNING)
 
     @property
     def has_ended(self) -> bool:
@@ -340,7 +340,7 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
     host, outage = transfer.cluster.host, Outage()
     while True:
         if not host.connected:
-            transfer.phase = TransferPhase.NO_LINK
+            transfer.phase = TransferPhase.OFFLINE
             await host.wait_connected()
             outage.end()
         transfer.phase, earlier = TransferPhase.RUNNING, transfer.report
@@ -350,7 +350,7 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
             if earlier and transfer.report and not transfer.report.total_bytes:
                 # This try never learnt how far the copy is.
                 transfer.report = earlier
-            transfer.phase = TransferPhase.NO_LINK
+            transfer.phase = TransferPhase.OFFLINE
             # With the login node up, it is the files host that fails, and each try is a login there.
             await asyncio.sleep(outage.failed(error))
 

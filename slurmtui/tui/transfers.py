@@ -27,7 +27,7 @@ _GAUGE_CELLS = 10
 _LISTED_BELOW, _LISTED_IN_FULL = 4, 500
 _LOOKS: dict[TransferPhase, Cell] = {
     TransferPhase.QUEUED: ("○ Queued", "muted"),
-    TransferPhase.NO_LINK: ("◌ Offline", "warning"),
+    TransferPhase.OFFLINE: ("◌ Offline", "warning"),
     TransferPhase.DONE: ("✓ Done", "muted"),
     TransferPhase.INCOMPLETE: ("! Incomplete", "warning"),
     TransferPhase.FAILED: ("✗ Failed", "bad"),
@@ -201,7 +201,7 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
         + line(f"{there}{order.workdir}: {sources}" if order.workdir else there + sources),
         line("To    ", "muted") + line(here + order.destination),
     ]
-    if transfer.phase is TransferPhase.NO_LINK:
+    if transfer.phase is TransferPhase.OFFLINE:
         elsewhere = transfer.cluster.config.files_host and transfer.cluster.connected
         awaited = transfer.cluster.name + ("'s files host" if elsewhere else "")
         parts.append(line(f"It goes on from where it was once {awaited} is connected.", "warning"))

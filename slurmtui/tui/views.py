@@ -35,7 +35,7 @@ def badge(snapshot: Snapshot) -> Content:
             return line(f"◌ {name} {age}, connecting" if age else f"◌ {name} connecting", "muted")
         case Health.RETRYING:
             return line(f"◌ {name} {age or 'unreachable'}", "warning")
-        case Health.NEEDS_PERSON:
+        case Health.LOGIN_NEEDED:
             return line(f"✗ {name} {age or 'not logged in'}", "bad")
 
 
@@ -62,7 +62,7 @@ def job_line(job: Job) -> Content:
 
 
 def what_next(snapshot: Snapshot, refresh_key: str) -> str:
-    return f"Press {refresh_key} to log in." if snapshot.health is Health.NEEDS_PERSON else "Trying again."
+    return f"Press {refresh_key} to log in." if snapshot.health is Health.LOGIN_NEEDED else "Trying again."
 
 
 def problem_lines(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) -> Content:

@@ -13,7 +13,7 @@ import tomli_w
 from slurmtui.config.schema import ChannelConfig
 from slurmtui.model.snapshot import Health
 from slurmtui.services.notifications.channels import NotificationChannel, configured_channels
-from slurmtui.services.notifying.watching import Watch
+from slurmtui.services.watch import Watch
 from tests.support.driver import eventually
 
 SECRET = "T0AB/B0CD/s3cr3tT0ken"

@@ -14,10 +14,10 @@ from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.arrays import array_key, fold, is_folded
 from slurmtui.services.jobs.lookup import describe, load_snapshot, take_snapshot
 from slurmtui.services.notifications.channels import NotificationChannel
-from slurmtui.services.notifying.watching import Watch
 from slurmtui.services.submit.plan import PlanRequest, spec_from_file
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
+from slurmtui.services.watch import Watch
 from tests.support.simulated_site import simulate
 from tests.support.simulated_slurm import ACTIVE, FIRST_ID
 

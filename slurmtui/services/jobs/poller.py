@@ -53,7 +53,7 @@ class Poller:
         """Polls as soon as the site allows, and more often for a short while, as after an action."""
         self._schedule.hurry()
         self._wake.set()
-        if self._cluster.host.connected and self.snapshot.health is Health.NEEDS_PERSON:
+        if self._cluster.host.connected and self.snapshot.health is Health.LOGIN_NEEDED:
             self.refresh()
 
     def set_window(self, seconds: int) -> None:
@@ -103,7 +103,7 @@ class Poller:
         except (LoginRefused, UsageError) as error:
             # A key pressed while this attempt was failing is no request for another.
             self._asked = False
-            self._update(health=Health.NEEDS_PERSON, error=error)
+            self._update(health=Health.LOGIN_NEEDED, error=error)
         except SlurmtuiError as error:
             self._schedule.failed(connected=self._cluster.host.connected)
             self._update(health=Health.RETRYING, error=error)
@@ -139,7 +139,7 @@ class Poller:
             was_connected = self._cluster.host.connected
             if was_connected:
                 waits.add(asyncio.ensure_future(self._cluster.host.wait_lost()))
-            delay = None if self.snapshot.health is Health.NEEDS_PERSON else self._schedule.delay()
+            delay = None if self.snapshot.health is Health.LOGIN_NEEDED else self._schedule.delay()
             try:
                 done, _ = await asyncio.wait(waits, timeout=delay, return_when=asyncio.FIRST_COMPLETED)
             finally:

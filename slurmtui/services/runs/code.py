@@ -143,7 +143,7 @@ class CodeCopy:
 
 
 class _CodeUpload(Upload):
-    """All that is in a copy of the code, as it is. Offline is followed, and none is skipped."""
+    """All that is in a copy of the code, as it is. No link is followed, and none is skipped."""
 
     def __init__(self, cluster: Cluster, sources: Sequence[Path], folder: str, mode: int) -> None:
         super().__init__(cluster, sources, folder, overwrite=True)

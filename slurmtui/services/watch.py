@@ -65,7 +65,7 @@ class Watch:
             elif error and snapshot.health is Health.RETRYING:
                 # Once for an outage, however its errors vary.
                 self._say(name, f"{name}: {error.title}. Trying again until it answers.", "retrying")
-            elif error and snapshot.health is Health.NEEDS_PERSON and error is not self._stuck.get(name):
+            elif error and snapshot.health is Health.LOGIN_NEEDED and error is not self._stuck.get(name):
                 self._stuck[name] = error
                 group.create_task(self._see_to_login(snapshot, error))
 

@@ -1,1 +1,0 @@
-"""Telling the person what happened to their jobs while they were not looking."""
