@@ -25,6 +25,7 @@ check: dev-tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict slurmtui
 	$(BIN)/lint-imports
+	@complex=$$($(BIN)/radon cc --min D --show-complexity slurmtui) && echo "$$complex" && test -z "$$complex"
 
 # The benchmarks install their peers into .venv-peers.
 bench: system-packages dev-tools
