@@ -38,11 +38,11 @@ if TYPE_CHECKING:
     from slurmtui.tui.files.view import FilesView
     from slurmtui.tui.transfers import TransfersView
 
-# Logging in keeps the interpreter busy, so the remembered rows are drawn first.
-_SECONDS_BEFORE_THE_LOGIN = 0.06
-_SECONDS_TO_PAINT = 0.2
-_SECONDS_TO_READ = 30
-_SECONDS_TO_START = 1
+# Logging in keeps the interpreter busy, so the cached rows are drawn first.
+_LOGIN_DELAY = 0.06
+_NOTIFICATIONS_DELAY = 0.2
+_WARNING_SECONDS = 30
+_GC_DELAY = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
 
 
@@ -56,8 +56,10 @@ class Overlay(Protocol):
 
 
 class SlurmtuiApp(TerminalApp):
+    """The Textual app: owns the monitor, the views and the app-wide keys."""
+
     TITLE = "slurmtui"
-    # Ours is opened through the key table, so that it can be rebound and never covers a dialog.
+    # Our palette is opened through the key table, so that it can be rebound and never covers a dialog.
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.APP), Binding("ctrl+c", "quit", priority=True)]
     CSS = """
@@ -78,7 +80,7 @@ class SlurmtuiApp(TerminalApp):
         instead_of_adding: str = "",
         preferences_file: Path | None = None,
     ) -> None:
-        """`notice` stays above the grid, and the submit form opens with `first_script` filled in.
+        """`notice` is a banner above the grid, and the submit form opens with `first_script` filled in.
 
         Where the config is temporary, `instead_of_adding` is what the key for adding a cluster says.
         """
@@ -88,11 +90,11 @@ class SlurmtuiApp(TerminalApp):
         self._quit_question: Confirm | None = None
         self._prompter = AppPrompter(self)
         self.workspace = open_workspace(self._prompter)
-        self.workspace.warn = lambda text: toast(self, text, "warning", _SECONDS_TO_READ)
+        self.workspace.warn = lambda text: toast(self, text, "warning", _WARNING_SECONDS)
         preferences = SavedPreferences(preferences_file)
         self.theme = _THEMES[preferences.current.light]
         self.monitor = Monitor(
-            self.workspace, preferences.current.window, partial(asyncio.sleep, _SECONDS_BEFORE_THE_LOGIN)
+            self.workspace, preferences.current.window, partial(asyncio.sleep, _LOGIN_DELAY)
         )
         self._feed = TableFeed(self.monitor)
         self._feed.listeners.append(self._update_overlays)
@@ -108,8 +110,8 @@ class SlurmtuiApp(TerminalApp):
         self._prompter.follow_screens()
         self.run_worker(self.monitor.run())
         self.run_worker(self._feed.run())
-        self.set_timer(_SECONDS_TO_START, _resume_collecting)
-        self.set_timer(_SECONDS_TO_PAINT, self._start_announcing)
+        self.set_timer(_GC_DELAY, _resume_gc)
+        self.set_timer(_NOTIFICATIONS_DELAY, self._start_announcing)
         if not self.workspace.clusters:
             self.action_add_cluster()
 
@@ -199,11 +201,11 @@ class SlurmtuiApp(TerminalApp):
             self.on_jobs_view_browse(JobsView.Browse(self.view.grid.current))
 
     def action_transfers_view(self) -> None:
-        self._transfers_view.arrive()
+        self._transfers_view.reset_cursor()
         self._show(self._transfers_view)
 
     def _show(self, view: Screen[None]) -> None:
-        """Esc then leads back to the view before."""
+        """Brings a view to the top of the screen stack. Esc then leads back to the view before."""
         if view not in self.screen_stack:
             self.push_screen(view)
         while self.screen is not view:
@@ -263,7 +265,7 @@ class SlurmtuiApp(TerminalApp):
             unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
         if self.monitor.actions_under_way:
             unfinished.append("A submit or a change has not been answered yet. It may still take effect.")
-        # Asked twice, it quits.
+        # Pressing the key a second time quits without an answer.
         if not unfinished or self.screen is self._quit_question:
             return self.exit()
         self._quit_question = Confirm("Quit?", "\n".join(unfinished), "Quit", "Stay")
@@ -288,8 +290,8 @@ class SlurmtuiApp(TerminalApp):
                 yield SystemCommand(name.replace("_", " ").capitalize(), action.help, run)
 
 
-def _resume_collecting() -> None:
-    """The command switches the collector off for the start, whose objects then need never be looked at."""
+def _resume_gc() -> None:
+    """Turns on the garbage collector, which the CLI turned off for start-up, sparing start-up's objects."""
     if not gc.isenabled():
         gc.freeze()
         gc.enable()

@@ -1,4 +1,4 @@
-"""Shells in a job and forwarded ports, as the app asks for them."""
+"""Opens shells in a job and forwards its ports, for the jobs view."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,36 +22,36 @@ from slurmtui.tui.theme import paragraph
 from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column
 
-# Asks which node of a job is meant.
-
-
-async def choose_node(owner: DOMNode, cluster: Cluster, job: Job) -> JobNode | None:
-    """Call it from a worker. It asks only if there is a choice."""
-    with attended():
-        places = await nodes_of(cluster, job)
-    return places[0] if len(places) == 1 else await owner.app.push_screen_wait(PickNode(places))
-
-
-class PickNode(Pick[JobNode]):
-    def __init__(self, places: Sequence[JobNode]) -> None:
-        super().__init__(lambda place: place.node)
-        self.heading = f"Which node of {places[0].job.ref}?"
-        self._places = places
-
-    def on_mount(self) -> None:
-        columns: list[Column[JobNode]] = [Column("Node", lambda place: (place.node, "plain"), 10, 70)]
-        self.offer(self._places, columns, self._places[0].node)
-
-
-# Lends the app's terminal to a shell in a job, old or new.
-
-_ABOUT_OPTIONS = (
+_OPTIONS_HELP = (
     "The scheduler's own options, such as --partition=gpu --gpus=1 --time=1:00:00, or none for its defaults. "
     "The job ends when you leave its shell."
 )
+_STOP = "stop"
+
+
+async def choose_node(owner: DOMNode, cluster: Cluster, job: Job) -> JobNode | None:
+    """Returns the job's node, asking the user which if it has several. Call it from a worker."""
+    with attended():
+        nodes = await nodes_of(cluster, job)
+    return nodes[0] if len(nodes) == 1 else await owner.app.push_screen_wait(PickNode(nodes))
+
+
+class PickNode(Pick[JobNode]):
+    """The dialog that asks which node of a job is meant."""
+
+    def __init__(self, nodes: Sequence[JobNode]) -> None:
+        super().__init__(lambda node: node.node)
+        self.heading = f"Which node of {nodes[0].job.ref}?"
+        self._job_nodes = nodes
+
+    def on_mount(self) -> None:
+        columns: list[Column[JobNode]] = [Column("Node", lambda node: (node.node, "plain"), 10, 70)]
+        self.offer(self._job_nodes, columns, self._job_nodes[0].node)
 
 
 class Shells:
+    """Hands the app's terminal to a shell in a running job, or in a new interactive job."""
+
     def __init__(self, owner: DOMNode, monitor: Monitor) -> None:
         self._owner = owner
         self._monitor = monitor
@@ -79,8 +79,8 @@ class Shells:
             self._owner.app.run_worker(reporting())
 
     async def _enter(self, cluster: Cluster, job: Job) -> None:
-        if place := await choose_node(self._owner, cluster, job):
-            await self._lend(cluster, partial(run_shell, place))
+        if node := await choose_node(self._owner, cluster, job):
+            await self._run_in_terminal(cluster, partial(run_shell, node))
 
     async def _allocate(self, cluster: Cluster) -> None:
         def parse(text: str) -> list[str]:
@@ -89,14 +89,14 @@ class Shells:
 
         allocator(cluster)
         last = self._last_options.get(cluster.name, "")
-        question: Ask[list[str]] = Ask(f"Interactive job on {cluster.name}", _ABOUT_OPTIONS, parse, last)
+        question: Ask[list[str]] = Ask(f"Interactive job on {cluster.name}", _OPTIONS_HELP, parse, last)
         if (options := await self._owner.app.push_screen_wait(question)) is not None:
-            # While the app can still ask for a code.
+            # Connect now, while the app can still prompt for a two-factor code.
             with attended():
                 await cluster.connect()
-            await self._lend(cluster, partial(run_allocation, cluster, options))
+            await self._run_in_terminal(cluster, partial(run_allocation, cluster, options))
 
-    async def _lend(self, cluster: Cluster, shell: Callable[[], Awaitable[int]]) -> None:
+    async def _run_in_terminal(self, cluster: Cluster, shell: Callable[[], Awaitable[int]]) -> None:
         status = 0
 
         async def work() -> None:
@@ -106,26 +106,23 @@ class Shells:
         with self._monitor.acting(cluster.name):
             await with_terminal(self._owner, work)
         if status not in (0, INTERRUPTED):
-            # The app now covers its last words.
+            # The app now covers the shell's last output.
             toast(self._owner, f"The shell ended with code {status}")
 
 
-# The ports that the app has brought to this machine, and the dialog that opens and closes them.
-
-_STOP = "stop"
-
-
 class Forwards:
+    """The ports that the app has forwarded to this machine."""
+
     def __init__(self, owner: DOMNode) -> None:
         self._owner = owner
         self._open: dict[Forward, asyncio.Event] = {}
-        """Each with the event that closes it."""
+        """The open forwards, each with the event that closes it."""
 
     def ask(self, cluster: Cluster, job: Job) -> None:
         self._owner.app.run_worker(self._ask(cluster, job))
 
     def close_ended(self, snapshots: Sequence[Snapshot]) -> None:
-        live = {each.cluster: each.jobs for each in snapshots if each.health is Health.LIVE}
+        live = {snapshot.cluster: snapshot.jobs for snapshot in snapshots if snapshot.health is Health.LIVE}
         for forward in list(self._open):
             job = forward.place.job
             if job.cluster in live and forward.outlives_job(live[job.cluster]):
@@ -133,24 +130,24 @@ class Forwards:
 
     async def _ask(self, cluster: Cluster, job: Job) -> None:
         with warning_on_error(self._owner):
-            if not (place := await choose_node(self._owner, cluster, job)):
+            if not (node := await choose_node(self._owner, cluster, job)):
                 return
-            its_own = [each for each in self._open if each.place.job.ref == job.ref]
-            dialog = _AskPort(place, its_own)
+            forwards = [forward for forward in self._open if forward.place.job.ref == job.ref]
+            dialog = _AskPort(node, forwards)
             answer = await self._owner.app.push_screen_wait(dialog)
             if isinstance(answer, Ports):
                 seen = dialog.seen or await ports_in_log(cluster, job)
-                await self._keep(place, answer, seen.get(answer.remote))
+                await self._open_until_closed(node, answer, seen.get(answer.remote))
             elif answer:
-                for forward in its_own:
+                for forward in forwards:
                     self._close(forward)
 
-    async def _keep(self, place: JobNode, ports: Ports, announced: Announced | None) -> None:
+    async def _open_until_closed(self, node: JobNode, ports: Ports, announced: Announced | None) -> None:
         for forward in self._open:
-            same = (str(forward.place), forward.port) == (str(place), ports.remote)
+            same = (str(forward.place), forward.port) == (str(node), ports.remote)
             if same and ports.local in (None, forward.local_port):
                 return self._announce(forward)
-        forward = Forward(place, ports, announced, partial(toast, self._owner, severity="warning"))
+        forward = Forward(node, ports, announced, partial(toast, self._owner, severity="warning"))
         await forward.open()
         closing = self._open[forward] = asyncio.Event()
         try:
@@ -171,32 +168,36 @@ class Forwards:
 
 
 class _AskPort(Ask[Ports | str]):
-    """Opens at once, and offers the log's ports when they have been read."""
+    """The dialog that opens or closes a forward. It suggests the log's ports once they have been read."""
 
-    def __init__(self, place: JobNode, forwards: Sequence[Forward]) -> None:
+    def __init__(self, node: JobNode, forwards: Sequence[Forward]) -> None:
         self.seen: dict[int, Announced] = {}
-        self._place = place
+        self._node = node
         self._forwards = forwards
-        super().__init__(f"Forward a port of {place}", self._words("Reading the log…"), self._understand)
+        super().__init__(
+            f"Forward a port of {node}", self._prompt_text("Reading the log…"), self._parse_answer
+        )
 
     def on_mount(self) -> None:
-        self.run_worker(self._offer(), group="log")
+        self.run_worker(self._suggest_ports(), group="log")
 
-    async def _offer(self) -> None:
-        self.seen = await ports_in_log(self._place.cluster, self._place.job)
+    async def _suggest_ports(self) -> None:
+        self.seen = await ports_in_log(self._node.cluster, self._node.job)
         named = f"The log names {', '.join(map(str, self.seen)) or 'no port'}."
-        self.query_one("#body Static", Static).update(paragraph(self._words(named)))
-        new = [port for port in self.seen if all(each.port != port for each in self._forwards)]
+        self.query_one("#body Static", Static).update(paragraph(self._prompt_text(named)))
+        new = [port for port in self.seen if all(forward.port != port for forward in self._forwards)]
         if new and not (field := self.query_one(Input)).value:
             field.value = str(new[0])
             field.select_all()
 
-    def _words(self, about_log: str) -> str:
+    def _prompt_text(self, about_log: str) -> str:
         lines = [f"PORT, or PORT:LOCAL_PORT. {about_log}"]
         if self._forwards:
             lines += ["", f"Open now, until the job ends or you enter {_STOP}:"]
-            lines += [f"{each.port} on {each.place.node} at {each.url}" for each in self._forwards]
+            lines += [
+                f"{forward.port} on {forward.place.node} at {forward.url}" for forward in self._forwards
+            ]
         return "\n".join(lines)
 
-    def _understand(self, text: str) -> Ports | str:
+    def _parse_answer(self, text: str) -> Ports | str:
         return _STOP if self._forwards and text.strip().lower() == _STOP else parse_ports(text)

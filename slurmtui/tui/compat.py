@@ -24,7 +24,10 @@ Result = TypeVar("Result")
 
 
 class _Output(io.TextIOWrapper):
-    """Textual's writer would die of a closed terminal's first error, and the app wait for it for ever."""
+    """A stream that ignores OSError.
+
+    Otherwise a closed terminal kills Textual's writer, and the app hangs.
+    """
 
     def write(self, text: str) -> int:
         with suppress(OSError):
@@ -59,15 +62,18 @@ class PatchedApp(App[None]):
         return self._exception
 
     def _fatal_error(self) -> None:
-        """Textual would first format every variable, with the screen frozen meanwhile."""
+        """Closes the app. Textual would first format every variable, with the screen frozen meanwhile."""
         self._close_messages_no_wait()
 
     def _print_error_renderables(self) -> None:
-        """They can hold every variable, a typed password among them."""
+        """Discards the crash reports, which can hold every variable, a typed password among them."""
         self._exit_renderables.clear()
 
     def _refresh_notifications(self) -> None:
-        """Textual calls it for each toast and each change of screen. What it keeps adds up over a day."""
+        """Also frees what Textual leaks over a day.
+
+        Textual calls it for each toast and each change of screen.
+        """
         # This cache is keyed by the widget's own, so it holds on to all that a thousand closed widgets drew.
         StylesCache.get_inner_outer.cache_clear()
         # A toast that is taken down before its time leaves its holder, which has a task.

@@ -1,4 +1,4 @@
-"""Puts a login's questions to the person, one at a time, and shows what its server says."""
+"""Shows a login's prompts to the user, one at a time, and the messages from its server."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,12 +20,14 @@ _LOCKED = "Typing is ignored, in case it is your password or code. Press Tab to 
 
 
 class AppPrompter:
+    """The app's `Prompter`, which asks for passwords and two-factor codes in dialogs."""
+
     def __init__(self, app: App[None]) -> None:
         self._app = app
         self._one_at_a_time = asyncio.Lock()
         self._locked: list[Widget] = []
-        """The fields that had the focus under a secret prompt."""
-        self._withdrawn: Callable[[], None] = lambda: None
+        """The fields that had the focus when a secret was asked for. Typing into them is ignored."""
+        self._close_withdrawn: Callable[[], None] = lambda: None
         self._messages: list[LoginMessage] = []
         self._panel: LoginMessages | None = None
 
@@ -39,10 +41,11 @@ class AppPrompter:
         return withdraw
 
     def follow_screens(self) -> None:
+        """Keeps the server's messages on the top screen as the screens change."""
         self._app.screen_change_signal.subscribe(self._app, lambda _: self._place_messages())
 
     def _place_messages(self) -> None:
-        """On whichever screen is on top."""
+        """Shows the server's messages on whichever screen is on top."""
         if self._panel:
             self._panel.remove()
             self._panel = None
@@ -53,7 +56,7 @@ class AppPrompter:
             self._app.screen.mount(self._panel)
 
     def takes_key(self, event: events.Event) -> bool:
-        """Whether it is one of the two keys of a server's message, which has then acted on it."""
+        """Handles the two keys of the panel of server messages, and returns whether the event was one."""
         if not (self._panel and isinstance(event, events.Key)) or event.is_forwarded:
             return False
         from slurmtui.tui.dialogs.login import COPY_KEY, MORE_KEY, LoginPrompt
@@ -68,7 +71,7 @@ class AppPrompter:
         return True
 
     def swallows(self, event: events.Event) -> bool:
-        """Whether it may be a secret that is typed again, or ahead, into a field that would show it."""
+        """Whether to drop the event, as it may be a secret typed again, or ahead, into a visible field."""
         if not self._locked or not isinstance(event, events.Key | events.Paste | events.MouseDown):
             return False
         if event.is_forwarded or self._app.focused not in self._locked:
@@ -88,23 +91,23 @@ class AppPrompter:
         async with self._one_at_a_time:
             answered: asyncio.Future[object] = asyncio.get_running_loop().create_future()
 
-            def take(answer: object) -> None:
+            def set_answer(answer: object) -> None:
                 if not answered.done():
                     answered.set_result(answer)
 
-            self._withdrawn()
+            self._close_withdrawn()
             dialog, is_secret = dialog_for(question), question.kind is AnswerKind.SECRET
             if is_secret:
                 focused = (screen.focused for screen in self._app.screen_stack)
-                self._locked = [each for each in focused if isinstance(each, Input | TextArea)]
+                self._locked = [widget for widget in focused if isinstance(widget, Input | TextArea)]
             # From the app's own queue: a callback is lost with the widget that asked for it.
-            self._app.call_next(self._app.push_screen, dialog, take)
+            self._app.call_next(self._app.push_screen, dialog, set_answer)
             try:
                 answer = await answered
             except asyncio.CancelledError:
                 if is_secret and isinstance(dialog, LoginPrompt):
                     dialog.withdraw()
-                    self._withdrawn = dialog.action_close
+                    self._close_withdrawn = dialog.action_close
                 else:
                     dialog.answer(None)
                 raise

@@ -1,4 +1,4 @@
-"""What is free on each cluster, or which nodes are down. It asks only while it is on show."""
+"""The Nodes view: what is free on each cluster, or which nodes are down."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -15,9 +15,17 @@ from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_age, format_size, format_time
 from slurmtui.config.keys import Scope
 from slurmtui.model.nodes import Amount, FreeInPartition, NodeOutage
-from slurmtui.services import nodes as report
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.nodes import NodesPoller, NodesReport
+from slurmtui.services.nodes import (
+    NOT_SUPPORTED,
+    NodesPoller,
+    NodesReport,
+    format_amount,
+    format_gpus,
+    format_limit,
+    format_memory,
+    partition_label,
+)
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui.dialogs.pages import Page
 from slurmtui.tui.keys import Hints, bindings, bindings_for
@@ -26,62 +34,67 @@ from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.grid import Column, Grid
 
-# The rows, columns and details of the Nodes view.
-
 Row = TypeVar("Row")
 
 _LONGEST_LIST = 4000
 
 
 class PartitionRow(NamedTuple):
-    survey: NodesReport
+    """A row of the partitions table: one partition, and one of its GPU types (`kind`)."""
+
+    report: NodesReport
     partition: FreeInPartition
     kind: str | None
     first: bool
-    """Each further type of GPU has a row of its own."""
+    """Whether it is the partition's first row. Each further type of GPU has a row of its own."""
 
 
 class OutageRow(NamedTuple):
-    survey: NodesReport
+    """A row of the table of nodes that are down."""
+
+    report: NodesReport
     outage: NodeOutage
 
 
-def partition_rows(surveys: Sequence[NodesReport]) -> list[PartitionRow]:
+def partition_rows(reports: Sequence[NodesReport]) -> list[PartitionRow]:
     return [
-        PartitionRow(survey, partition, kind, index == 0)
-        for survey in surveys
-        for partition in (survey.room.partitions if survey.room else ())
+        PartitionRow(report, partition, kind, index == 0)
+        for report in reports
+        for partition in (report.room.partitions if report.room else ())
         for index, kind in enumerate(list(partition.gpus) or [None])
     ]
 
 
-def outage_rows(surveys: Sequence[NodesReport]) -> list[OutageRow]:
-    return [OutageRow(each, outage) for each in surveys if each.room for outage in each.room.outages]
+def outage_rows(reports: Sequence[NodesReport]) -> list[OutageRow]:
+    return [OutageRow(report, outage) for report in reports if report.room for outage in report.room.outages]
 
 
 def _fitted(
     title: str, cell: Callable[[Row], Cell], rows: Sequence[Row], *, least: int = 0, dropped: int = 0
 ) -> Column[Row]:
-    """As wide as its cells. Figures stand to the right and are never cut; text may shrink to `least`."""
+    """Returns a column as wide as its cells.
+
+    Numbers are right-aligned and never cut; text may shrink to `least`.
+    """
     width = max([len(title), *(cell_len(printable(cell(row)[0][:200])) for row in rows)])
     return Column(title, cell, min(least or width, width), width, right=not least, dropped=dropped)
 
 
 def _free(row: PartitionRow, amount: Amount, text: str) -> Cell:
-    return text, "plain" if amount.free and not row.survey.error else "muted"
+    return text, "plain" if amount.free and not row.report.error else "muted"
 
 
 def _gpus(row: PartitionRow) -> Cell:
     if row.kind is None:
         return "", "plain"
     amount = row.partition.gpus[row.kind]
-    return report.format_gpus(row.kind, amount), "good" if amount.free and not row.survey.error else "muted"
+    return format_gpus(row.kind, amount), "good" if amount.free and not row.report.error else "muted"
 
 
-def _most(it: FreeInPartition) -> str:
-    most = [counted(it.most_cpus, "CPU"), format_size(it.most_memory)]
-    most += [counted(it.most_gpus, "GPU")] if it.gpus else []
-    return ", ".join(most) if it.most_cpus else ""
+def _most_free(partition: FreeInPartition) -> str:
+    most = [counted(partition.most_cpus, "CPU"), format_size(partition.most_memory)]
+    most += [counted(partition.most_gpus, "GPU")] if partition.gpus else []
+    return ", ".join(most) if partition.most_cpus else ""
 
 
 def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]]:
@@ -94,17 +107,17 @@ def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]
         return _fitted(title, once, rows, least=least, dropped=dropped)
 
     return [
-        column("Cluster", lambda row, _: (row.survey.cluster, "muted"), least=7),
+        column("Cluster", lambda row, _: (row.report.cluster, "muted"), least=7),
         column(
-            "Partition", lambda _, it: (report.partition_label(it), "warning" if it.closed else "plain"), 9
+            "Partition", lambda _, free: (partition_label(free), "warning" if free.closed else "plain"), 9
         ),
-        column("Idle nodes", lambda row, it: _free(row, it.nodes, report.format_amount(it.nodes)), dropped=1),
-        column("Down", lambda _, it: (str(it.unavailable or ""), "warning"), dropped=1),
-        column("Free CPUs", lambda row, it: _free(row, it.cpus, report.format_amount(it.cpus))),
-        column("Free memory", lambda row, it: _free(row, it.memory, report.format_memory(it.memory))),
+        column("Idle nodes", lambda row, free: _free(row, free.nodes, format_amount(free.nodes)), dropped=1),
+        column("Down", lambda _, free: (str(free.unavailable or ""), "warning"), dropped=1),
+        column("Free CPUs", lambda row, free: _free(row, free.cpus, format_amount(free.cpus))),
+        column("Free memory", lambda row, free: _free(row, free.memory, format_memory(free.memory))),
         _fitted("Free GPUs", _gpus, rows, least=13),
-        column("Time limit", lambda _, it: (report.format_limit(it), "muted"), dropped=2),
-        column("Most free on one node", lambda _, it: (_most(it), "muted"), least=32, dropped=3),
+        column("Time limit", lambda _, free: (format_limit(free), "muted"), dropped=2),
+        column("Most free on one node", lambda _, free: (_most_free(free), "muted"), least=32, dropped=3),
     ]
 
 
@@ -113,7 +126,7 @@ def outage_columns(rows: Sequence[OutageRow]) -> list[Column[OutageRow]]:
         return format_age(time.time() - row.outage.since) if row.outage.since else "", "muted"
 
     return [
-        _fitted("Cluster", lambda row: (row.survey.cluster, "muted"), rows, least=7),
+        _fitted("Cluster", lambda row: (row.report.cluster, "muted"), rows, least=7),
         _fitted("Nodes", lambda row: (row.outage.folded, "plain"), rows, least=10),
         _fitted("Count", lambda row: (str(len(row.outage.nodes)), "muted"), rows),
         _fitted("State", lambda row: (row.outage.state, "warning"), rows, least=8),
@@ -127,53 +140,57 @@ def _labelled(*fields: tuple[str, str]) -> Content:
 
 
 def partition_details(row: PartitionRow) -> Content:
-    it = row.partition
+    free = row.partition
     return _labelled(
-        ("State", (it.closed or "up") + (", the default partition" if it.is_default else "")),
-        ("Time limit", report.format_limit(it)),
-        ("Nodes", f"{it.nodes.total:,}: {it.nodes.free:,} idle, {it.unavailable:,} down or reserved"),
-        ("Free CPUs", report.format_amount(it.cpus)),
-        ("Free memory", report.format_memory(it.memory)),
-        *(("Free GPUs", report.format_gpus(*gpus)) for gpus in it.gpus.items()),
-        ("On one node", f"at most {_most(it)}" if it.most_cpus else "nothing is free"),
+        ("State", (free.closed or "up") + (", the default partition" if free.is_default else "")),
+        ("Time limit", format_limit(free)),
+        ("Nodes", f"{free.nodes.total:,}: {free.nodes.free:,} idle, {free.unavailable:,} down or reserved"),
+        ("Free CPUs", format_amount(free.cpus)),
+        ("Free memory", format_memory(free.memory)),
+        *(("Free GPUs", format_gpus(*gpus)) for gpus in free.gpus.items()),
+        ("On one node", f"at most {_most_free(free)}" if free.most_cpus else "nothing is free"),
     )
 
 
 def outage_details(row: OutageRow) -> Content:
-    it = row.outage
-    facts = _labelled(
-        ("State", it.state),
-        ("Since", format_time(it.since) if it.since else "unknown"),
-        ("Partitions", ", ".join(it.partitions)),
+    outage = row.outage
+    fields = _labelled(
+        ("State", outage.state),
+        ("Since", format_time(outage.since) if outage.since else "unknown"),
+        ("Partitions", ", ".join(outage.partitions)),
     )
-    names = it.folded[:_LONGEST_LIST] + ("…" if it.folded[_LONGEST_LIST:] else "")
-    return Content("\n\n").join([line(names, bold=True), line(it.reason or "No reason is given."), facts])
+    names = outage.folded[:_LONGEST_LIST] + ("…" if outage.folded[_LONGEST_LIST:] else "")
+    return Content("\n\n").join(
+        [line(names, bold=True), line(outage.reason or "No reason is given."), fields]
+    )
 
 
-def cluster_line(survey: NodesReport, width: int, *, connected: bool) -> Content:
-    """`width` is that of the longest name."""
+def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content:
+    """Returns a cluster's status line. `width` is that of the longest cluster name."""
     parts = []
-    age = time.time() - survey.taken_at if survey.taken_at else 0
-    if not survey.supported:
-        parts.append(line(report.NOT_SUPPORTED, "muted"))
-    elif survey.error:
-        parts.append(line(survey.error.title, "bad"))
+    age = time.time() - report.taken_at if report.taken_at else 0
+    if not report.supported:
+        parts.append(line(NOT_SUPPORTED, "muted"))
+    elif report.error:
+        parts.append(line(report.error.title, "bad"))
     elif not connected:
         parts.append(line("not connected", "warning"))
-    elif survey.room is None:
+    elif report.room is None:
         parts.append(line("asking…", "muted"))
-    if survey.room:
-        if down := sum(len(each.nodes) for each in survey.room.outages):
+    if report.room:
+        if down := sum(len(outage.nodes) for outage in report.room.outages):
             parts.append(line(f"{counted(down, 'node')} down or reserved", "warning"))
-        parts += [line(note, "warning") for note in survey.room.notes]
-        parts += [] if survey.room.partitions else [line("no partition is visible to you", "warning")]
-        parts += [line(survey.fair_share, "plain" if survey.shares else "muted")] if survey.fair_share else []
-        if age >= 45 or survey.error or not connected:
+        parts += [line(note, "warning") for note in report.room.notes]
+        parts += [] if report.room.partitions else [line("no partition is visible to you", "warning")]
+        parts += [line(report.fair_share, "plain" if report.shares else "muted")] if report.fair_share else []
+        if age >= 45 or report.error or not connected:
             parts.append(line(f"{format_age(age)} old", "muted"))
-    return line(f"{survey.cluster:<{width}}  ", bold=True) + line(" · ", "muted").join(parts)
+    return line(f"{report.cluster:<{width}}  ", bold=True) + line(" · ", "muted").join(parts)
 
 
 class NodesView(SideView):
+    """The view of partitions and of nodes that are down. It polls only while it is visible."""
+
     AUTO_FOCUS = "#partitions"
     BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.NODES), *bindings_for("back", "open", "refresh")]
     DEFAULT_CSS = """
@@ -193,9 +210,9 @@ class NodesView(SideView):
         super().__init__(monitor, feed, transfers)
         self._pollers: dict[str, NodesPoller] = {}
         self._partitions: Grid[PartitionRow] = Grid(
-            lambda row: f"{row.survey.cluster} {row.partition.name} {row.kind}", id="partitions"
+            lambda row: f"{row.report.cluster} {row.partition.name} {row.kind}", id="partitions"
         )
-        self._outages: Grid[OutageRow] = Grid(lambda row: f"{row.survey.cluster} {row.outage.nodes[0]}")
+        self._outages: Grid[OutageRow] = Grid(lambda row: f"{row.report.cluster} {row.outage.nodes[0]}")
         self._outages.display = False
         self._clusters = Static()
         self._shown_lines = Content()
@@ -235,20 +252,20 @@ class NodesView(SideView):
         self._draw()
 
     def _draw(self) -> None:
-        surveys = [each.survey for each in self._pollers.values()]
-        if list(map(id, surveys)) != list(map(id, self._shown)):
-            self._shown = surveys
-            partitions, outages = partition_rows(surveys), outage_rows(surveys)
+        reports = [poller.survey for poller in self._pollers.values()]
+        if list(map(id, reports)) != list(map(id, self._shown)):
+            self._shown = reports
+            partitions, outages = partition_rows(reports), outage_rows(reports)
             self._partitions.show(partitions, partition_columns(partitions))
             self._outages.show(outages, outage_columns(outages))
-        none = "No cluster has listed its nodes." if surveys else "There is no cluster yet."
-        answered = ", ".join(each.cluster for each in surveys if each.room)
+        none = "No cluster has listed its nodes." if reports else "There is no cluster yet."
+        answered = ", ".join(report.cluster for report in reports if report.room)
         self._partitions.show_placeholder(none)
         self._outages.show_placeholder(f"No node is down on {answered}." if answered else none)
         width = max(map(len, self._pollers), default=0)
         lines = Content("\n").join(
-            cluster_line(each.survey, width, connected=each.cluster.connected)
-            for each in self._pollers.values()
+            cluster_line(poller.survey, width, connected=poller.cluster.connected)
+            for poller in self._pollers.values()
         )
         if not lines.is_same(self._shown_lines):
             self._shown_lines = lines
@@ -270,13 +287,13 @@ class NodesView(SideView):
         self.draw_bars()
 
     def action_open(self) -> None:
-        """A cluster's failure is told in full here too, since its line has only the title."""
+        """Shows the row's details, and each cluster's error in full, since its line has only the title."""
         heading, parts = "Nodes", []
         if self._outages.display and (down := self._outages.current):
-            heading, parts = f"Down on {down.survey.cluster}", [outage_details(down)]
+            heading, parts = f"Down on {down.report.cluster}", [outage_details(down)]
         elif self._partitions.display and (row := self._partitions.current):
-            heading, parts = f"{row.partition.name} on {row.survey.cluster}", [partition_details(row)]
-        if parts := parts + [error_text(each.error) for each in self._shown if each.error]:
+            heading, parts = f"{row.partition.name} on {row.report.cluster}", [partition_details(row)]
+        if parts := parts + [error_text(report.error) for report in self._shown if report.error]:
             self.app.push_screen(Page(heading, lambda: Content("\n\n").join(parts)))
 
     on_grid_activated = action_open

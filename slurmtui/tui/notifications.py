@@ -1,4 +1,4 @@
-"""The app's own channels for notices: toasts, and the terminal that it runs in."""
+"""The app's own notification channels: toasts, and the terminal that it runs in."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,14 +14,16 @@ from slurmtui.tui.compat import write_to_terminal
 from slurmtui.tui.toasts import toast
 
 _ON_THE_TERMINAL = (TOAST, "terminal", "bell")
-_MOST_TOASTS = 2
-_TO_READ_MANY = 12
+_MAX_TOASTS = 2
+_DIGEST_SECONDS = 12
 _LINES_IN_A_DIGEST = 4
-# Any other is out of date by the time that the app opens.
-_LASTING = ("end", "fail", "pool")
+# Any other event is out of date by the time that the app opens.
+_EVENTS_SHOWN_LATE = ("end", "fail", "pool")
 
 
 class AppChannels:
+    """Builds the app's channels. Those that use the terminal wait while another program has it."""
+
     def __init__(self, app: App[None], monitor: Monitor) -> None:
         self._app = app
         self._started = monitor.started
@@ -39,15 +41,17 @@ class AppChannels:
             for channel in channels
         ]
         app.app_suspend_signal.subscribe(app, self._hold_back, immediate=True)
-        app.app_resume_signal.subscribe(app, self._let_out, immediate=True)
+        app.app_resume_signal.subscribe(app, self._flush_held_back, immediate=True)
 
     def _bundle(self, notifications: Sequence[Notification]) -> list[Notification]:
-        notifications = [each for each in notifications if not self._own_cancels.account_for(each)]
-        missed = [each for each in notifications if self._was_missed(each) and each.event in _LASTING]
-        fresh = [each for each in notifications if not self._was_missed(each)]
+        notifications = [item for item in notifications if not self._own_cancels.account_for(item)]
+        missed = [
+            item for item in notifications if self._was_missed(item) and item.event in _EVENTS_SHOWN_LATE
+        ]
+        fresh = [item for item in notifications if not self._was_missed(item)]
         return [
             *([digest(missed, _LINES_IN_A_DIGEST, "While slurmtui was closed")] if missed else []),
-            *(fresh if len(fresh) <= _MOST_TOASTS else [digest(fresh, _LINES_IN_A_DIGEST)]),
+            *(fresh if len(fresh) <= _MAX_TOASTS else [digest(fresh, _LINES_IN_A_DIGEST)]),
         ]
 
     def _was_missed(self, notification: Notification) -> bool:
@@ -59,7 +63,7 @@ class AppChannels:
             self._app,
             notification.shown,
             "warning" if is_bad else "information",
-            0 if notification.job else _TO_READ_MANY,
+            0 if notification.job else _DIGEST_SECONDS,
         )
 
     def _write(self, text: str) -> None:
@@ -69,11 +73,11 @@ class AppChannels:
             write_to_terminal(self._app, text)
 
     def _hold_back(self, _: object) -> None:
-        """Textual's writer is stopped while a shell or an editor has the terminal."""
+        """Starts buffering, since Textual's writer is stopped while a shell or an editor has the terminal."""
         self._held_back = []
         self._has_terminal.clear()
 
-    def _let_out(self, _: object) -> None:
+    def _flush_held_back(self, _: object) -> None:
         held_back, self._held_back = self._held_back, None
         self._write("".join(held_back or ()))
         self._has_terminal.set()

@@ -1,4 +1,4 @@
-"""Finds any action by name."""
+"""The command palette, which finds any action by name."""
 
 from textual import on
 from textual.command import CommandPalette
@@ -9,9 +9,11 @@ from slurmtui.tui.dialogs.dialog import ClosesOnce
 
 
 class Palette(CommandPalette, ClosesOnce[None]):
+    """Textual's command palette, made to run its choice only once."""
+
     @on(OptionList.OptionSelected)
     @on(Input.Submitted)
     def _act_once(self, event: Message) -> None:
-        """A double click or a second Enter chooses again before the palette has gone."""
+        """Ignores a double click or a second Enter, which would choose again before the palette closes."""
         if self.is_dismissed:
             event.stop().prevent_default()

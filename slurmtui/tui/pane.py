@@ -18,27 +18,31 @@ from slurmtui.tui.theme import keep_end, line
 
 
 class Selection(NamedTuple):
+    """The row under the cursor, with all that a tab needs to show it."""
+
     cluster: Cluster
     job: Job
     writer: Job
-    """Whose log to show: the job itself, or one of an array's tasks."""
+    """The job whose log is shown: the job itself, or one of a job array's tasks."""
     records: Sequence[Job] = ()
-    """For an array's row, its tasks."""
+    """The tasks, if the row is a job array."""
     marked: Sequence[Job] = ()
     """The records of the marked jobs, for a tab that compares them."""
     unfiltered: Counter[State] | None = None
-    """For a row that a filter has narrowed, the tally of all that it folds."""
+    """The state counts of the whole job array, if a filter hides some of its tasks."""
     marked_in_part: bool = False
-    """Of some array, single tasks are marked."""
+    """Whether only some tasks of a job array are marked."""
     listed_since: Mapping[str, float] = {}
     """For each cluster whose history has loaded, the time from which all its finished jobs are listed."""
 
 
 class CaptionChanged(Message):
-    pass
+    """Posted by a tab when its caption may have changed."""
 
 
 class Tab(Protocol):
+    """What the pane needs of each of its tabs."""
+
     label: str
     scope: Scope
 
@@ -53,11 +57,13 @@ class Tab(Protocol):
     def path(self) -> str | None:
         """What the copy key copies here."""
 
-    def show_job(self, subject: Selection | None) -> None:
-        """Called again after each poll. With None, it must stop reading."""
+    def show_job(self, selection: Selection | None) -> None:
+        """Shows a job, and is called again after each poll. With None, the tab must stop reading."""
 
 
 class TabStrip(Widget):
+    """The line above the pane, with the tabs' labels and the current tab's caption."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = "TabStrip { height: 1; text-wrap: nowrap; }"
 
@@ -94,6 +100,8 @@ class TabStrip(Widget):
 
 
 class Pane(Widget):
+    """Holds the tabs, and passes the selection to the one that is visible."""
+
     DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"
 
     def __init__(self, *tabs: Tab) -> None:
@@ -114,10 +122,10 @@ class Pane(Widget):
             _as_widget(tab).add_class("tab")
             yield _as_widget(tab)
 
-    def show_job(self, subject: Selection | None) -> None:
-        self.subject = subject
+    def show_job(self, selection: Selection | None) -> None:
+        self.subject = selection
         caption = self.tab.caption
-        self.tab.show_job(subject)
+        self.tab.show_job(selection)
         if self.tab.caption != caption:
             self._strip.refresh()
 

@@ -1,4 +1,4 @@
-"""Runs an app in the terminal, and gives the terminal back however the app ends."""
+"""Runs an app in the terminal, restores that however the app ends, and lends it to other programs."""
 
 import asyncio
 import signal
@@ -15,8 +15,13 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class TerminalApp(PatchedApp):
+    """An app that exits cleanly on SIGINT, SIGTERM and SIGHUP."""
+
     def run_in_terminal(self) -> int:
-        """Returns the exit code. An unexpected error is raised once the terminal is restored."""
+        """Runs the app and returns its exit code.
+
+        An unexpected error is raised once the terminal is restored.
+        """
         self.driver_class = TerminalDriver
         asyncio.run(self._run_until_signalled())
         if self.unexpected_error:
@@ -29,8 +34,8 @@ class TerminalApp(PatchedApp):
         def leave(*_: object) -> None:
             loop.call_soon_threadsafe(self.exit, None, _INTERRUPTED)
 
-        heeded = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
-        before = {number: signal.signal(number, leave) for number in heeded}
+        handled = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+        before = {number: signal.signal(number, leave) for number in handled}
         try:
             await self.run_async()
         finally:
@@ -38,11 +43,11 @@ class TerminalApp(PatchedApp):
                 signal.signal(number, handler)
 
 
-# Lends the terminal to another program.
-
-
 async def with_terminal(node: DOMNode, work: Callable[[], Awaitable[None]]) -> None:
-    """Call it from a worker of the app's own, which nothing cancels. Polls and transfers go on meanwhile."""
+    """Suspends the app while `work` uses the terminal.
+
+    Polls and transfers go on meanwhile. Call it from a worker of the app's own, which nothing cancels.
+    """
     app = node.app
     try:
         # The batch keeps polls from painting over the program.

@@ -1,4 +1,4 @@
-"""Symbols, words and tones. A state is told by symbol and word, never by colour alone."""
+"""The theme's symbols, labels and colours. A state is shown by symbol and word, never by colour alone."""
 
 from typing import Literal
 
@@ -44,11 +44,15 @@ _STYLES: dict[Tone, str] = {
 
 
 def line(text: str, tone: Tone = "plain", *, bold: bool = False) -> Content:
-    """Text that is never read as markup. All that a cluster says reaches a label through here."""
+    """Returns one line of styled text, never read as markup.
+
+    All text from a cluster reaches a label through here.
+    """
     return _styled(printable(text), tone, bold)
 
 
 def paragraph(text: str, tone: Tone = "plain") -> Content:
+    """Returns styled text as `line` does, but keeps its line breaks."""
     return _styled(printable_lines(text), tone, False)
 
 
@@ -66,7 +70,7 @@ def key_hints(*hints: tuple[str, str]) -> Content:
 
 
 def keep_end(text: str, width: int) -> str:
-    """A path loses its beginning, which says least."""
+    """Shortens a text to `width` by cutting its beginning, which in a path says least."""
     text = printable(text)
     return text if len(text) <= width else "…" + text[len(text) - max(width, 1) + 1 :]
 

@@ -1,4 +1,4 @@
-"""Passing messages. Nothing calls `notify`, which reads its strings as markup."""
+"""Toasts, the app's pop-up messages. Nothing calls Textual's `notify`, which reads its strings as markup."""
 
 import asyncio
 from collections.abc import Iterator
@@ -14,14 +14,17 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.tui.compat import remove_toast, shown_toasts
 
 _SECONDS = {"information": 5, "warning": 10, "error": 15}
-_BRIEFEST = 0.1
+_MIN_SECONDS = 0.1
 
 
 class _Notification(Notification):
     @property
     def time_left(self) -> float:
-        """It can run out while its toast is built, and on a negative delay Textual's timer spins for ever."""
-        return max(_BRIEFEST, super().time_left)
+        """The seconds left, always positive.
+
+        The time can run out while the toast is built, and on a negative delay Textual's timer spins for ever.
+        """
+        return max(_MIN_SECONDS, super().time_left)
 
     @property
     def has_expired(self) -> bool:
@@ -41,7 +44,7 @@ def toast(
 
 @contextmanager
 def warning_on_error(node: DOMNode) -> Iterator[None]:
-    """A failure ends the block, and the person is told."""
+    """Catches a `SlurmtuiError` from the block, and shows it as a warning."""
     try:
         yield
     except SlurmtuiError as error:
@@ -49,7 +52,10 @@ def warning_on_error(node: DOMNode) -> Iterator[None]:
 
 
 def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> None:
-    """Copies the text, and says "copied" only where that is known. A terminal does not tell."""
+    """Copies the text and shows a toast.
+
+    That says "copied" only where it is known: a terminal never confirms it.
+    """
     from slurmtui.services.local import copy_to_pasteboard, has_pasteboard
 
     app = node.app
@@ -72,7 +78,7 @@ def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> Non
 
 
 def _make_room(app: App[Any], newest: str) -> None:
-    """Older good news gives way, so that a small screen is not covered. Trouble stays for its time."""
+    """Removes older information toasts, so that a small screen is not covered. Warnings and errors stay."""
     shown = shown_toasts(app)
     room = app.size.height // 3 - _rows(newest) - sum(_rows(older.message) for older in shown)
     for older in shown:
@@ -82,5 +88,5 @@ def _make_room(app: App[Any], newest: str) -> None:
 
 
 def _rows(text: str) -> int:
-    """With the gap above it."""
+    """Returns the height of a toast, with the gap above it."""
     return text.count("\n") + 2

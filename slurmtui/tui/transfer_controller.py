@@ -1,4 +1,4 @@
-"""Hands transfers to the queue, and tells the person how each ended."""
+"""Hands transfers to the queue, and tells the user how each ended."""
 
 import posixpath
 from collections.abc import Callable
@@ -25,10 +25,12 @@ from slurmtui.tui.toasts import toast, warning_on_error
 _LISTED = 3
 _SLOW_AFTER = 0.7
 
-_Then = Callable[[QueuedTransfer], object]
+_Callback = Callable[[QueuedTransfer], object]
 
 
 class TransferController:
+    """Starts the app's downloads, uploads and pulls, asking first where needed."""
+
     def __init__(self, owner: DOMNode, monitor: Monitor) -> None:
         self.download_dir = monitor.workspace.config.download_dir
         self._queue = monitor.transfers
@@ -36,18 +38,18 @@ class TransferController:
         self._owner = owner
         self._keys = monitor.workspace.config.keys
         # Weak, since one that is cancelled and cleared is never announced.
-        self._afterwards: WeakKeyDictionary[QueuedTransfer, _Then] = WeakKeyDictionary()
+        self._callbacks: WeakKeyDictionary[QueuedTransfer, _Callback] = WeakKeyDictionary()
 
     @property
     def progress(self) -> str:
-        """A word or a figure for the title."""
+        """The progress for the title bar: a percentage, "…" until it is known, or "!" after a failure."""
         if not (transfers := self._queue.under_way):
-            troubled = any(
-                each.phase in (TransferPhase.FAILED, TransferPhase.INCOMPLETE)
-                for each in self._queue.transfers
+            any_failed = any(
+                transfer.phase in (TransferPhase.FAILED, TransferPhase.INCOMPLETE)
+                for transfer in self._queue.transfers
             )
-            return "!" if troubled else ""
-        reports = [each.report for each in transfers if each.report]
+            return "!" if any_failed else ""
+        reports = [transfer.report for transfer in transfers if transfer.report]
         total = sum(report.total_bytes for report in reports)
         return f"{100 * sum(report.done_bytes for report in reports) // total}%" if total else "…"
 
@@ -58,12 +60,17 @@ class TransferController:
         self.add(cluster, download_request(cluster, [source], destination))
 
     def add(
-        self, cluster: Cluster, order: TransferRequest, then: _Then | None = None, *, at_once: bool = False
+        self,
+        cluster: Cluster,
+        request: TransferRequest,
+        then: _Callback | None = None,
+        *,
+        at_once: bool = False,
     ) -> None:
-        transfer = self._queue.add(cluster, order, at_once=at_once)
+        transfer = self._queue.add(cluster, request, at_once=at_once)
         if then:
-            self._afterwards[transfer] = then
-        self._owner.app.set_timer(_SLOW_AFTER, lambda: self._say_if_slow(transfer))
+            self._callbacks[transfer] = then
+        self._owner.app.set_timer(_SLOW_AFTER, lambda: self._toast_if_slow(transfer))
 
     def fetch_and_open(self, cluster: Cluster, source: str, destination: Path) -> None:
         def open_if_fetched(transfer: QueuedTransfer) -> None:
@@ -95,11 +102,14 @@ class TransferController:
             return
         self._owner.app.push_screen(
             Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
-            lambda agreed: self._mind_home(cluster, job, start) if agreed else None,
+            lambda agreed: self._confirm_if_home(cluster, job, start) if agreed else None,
         )
 
-    def _mind_home(self, cluster: Cluster, job: Job, go_on: Callable[[], None]) -> None:
-        """Asks first if a link makes the working directory the home folder, which only the cluster knows."""
+    def _confirm_if_home(self, cluster: Cluster, job: Job, proceed: Callable[[], None]) -> None:
+        """Calls `proceed`, asking first if the working directory is the home folder through a symlink.
+
+        Only the cluster knows that.
+        """
 
         async def work() -> None:
             try:
@@ -108,33 +118,33 @@ class TransferController:
             except SlurmtuiError as error:
                 why = f"{error.title}, so it is not known whether this is your whole home folder"
             if why:
-                self._ask_about_home(job, why, go_on)
+                self._ask_about_home(job, why, proceed)
             else:
-                go_on()
+                proceed()
 
         self._owner.app.run_worker(work())
 
-    def _ask_about_home(self, job: Job, why: str, go_on: Callable[[], None]) -> None:
+    def _ask_about_home(self, job: Job, why: str, proceed: Callable[[], None]) -> None:
         from slurmtui.tui.dialogs.questions import Confirm
 
         text = f"{why}.\n\nFrom  {job.cluster}:{job.workdir}\nInto  {self.folder_for(job)}"
         self._owner.app.push_screen(
             Confirm(f"Download the folder of {job.ref}", text, "Download all of it", "Not now"),
-            lambda agreed: go_on() if agreed else None,
+            lambda agreed: proceed() if agreed else None,
         )
 
     def pull_when_finished(self, cluster: Cluster, job: Job) -> None:
         from slurmtui.tui.dialogs.questions import Ask
 
-        def add(order: TransferRequest) -> None:
-            self._queue.add(cluster, order)
+        def add(request: TransferRequest) -> None:
+            self._queue.add(cluster, request)
             toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
 
-        def answered(order: TransferRequest | None) -> None:
-            if order and order.sources == (offered,):
-                self._mind_home(cluster, job, partial(add, order))
-            elif order:
-                add(order)
+        def answered(request: TransferRequest | None) -> None:
+            if request and request.sources == (offered,):
+                self._confirm_if_home(cluster, job, partial(add, request))
+            elif request:
+                add(request)
 
         if waiting := self._queue.pull_for(job):
             self._queue.remove(waiting)
@@ -161,7 +171,7 @@ class TransferController:
     def _key(self, action: str) -> str:
         return key_labels(action, self._keys)[0]
 
-    def _say_if_slow(self, transfer: QueuedTransfer) -> None:
+    def _toast_if_slow(self, transfer: QueuedTransfer) -> None:
         if transfer.under_way:
             toast(
                 self._owner,
@@ -169,20 +179,20 @@ class TransferController:
             )
 
     def _announce(self, transfer: QueuedTransfer) -> None:
-        report, order = transfer.report, transfer.order
+        report, request = transfer.report, transfer.order
         if transfer.error or report is None:
-            toast(self._owner, f"{transfer.label} was not {order.direction}ed\n{transfer.error}", "error")
+            toast(self._owner, f"{transfer.label} was not {request.direction}ed\n{transfer.error}", "error")
         else:
-            place = (
-                order.destination
-                if order.direction == "download"
-                else f"{transfer.cluster.name}:{order.destination}"
+            destination = (
+                request.destination
+                if request.direction == "download"
+                else f"{transfer.cluster.name}:{request.destination}"
             )
-            lines = [report.summary, f"in {place}", *first_few(report.problems + report.notes, _LISTED)]
+            lines = [report.summary, f"in {destination}", *first_few(report.problems + report.notes, _LISTED)]
             if report.kept:
                 lines.append(
                     f"To replace what was kept, press {self._key('transfers_view')} and {self._key('retry')}."
                 )
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
-        if then := self._afterwards.pop(transfer, None):
+        if then := self._callbacks.pop(transfer, None):
             then(transfer)

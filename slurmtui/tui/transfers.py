@@ -1,4 +1,4 @@
-"""The queue of transfers, with the details of the one under the cursor."""
+"""The Transfers view: the queue, with the details of the transfer under the cursor."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -25,7 +25,7 @@ from slurmtui.tui.widgets.grid import Column, Grid
 
 _GAUGE_CELLS = 10
 _LISTED_BELOW, _LISTED_IN_FULL = 4, 500
-_LOOKS: dict[TransferPhase, Cell] = {
+_PHASE_CELLS: dict[TransferPhase, Cell] = {
     TransferPhase.QUEUED: ("○ Queued", "muted"),
     TransferPhase.OFFLINE: ("◌ Offline", "warning"),
     TransferPhase.DONE: ("✓ Done", "muted"),
@@ -36,6 +36,8 @@ _LOOKS: dict[TransferPhase, Cell] = {
 
 
 class TransfersView(SideView):
+    """The view of queued, running and finished transfers."""
+
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [
         *bindings(Scope.TRANSFERS),
@@ -50,6 +52,7 @@ class TransfersView(SideView):
 
     scope = Scope.TRANSFERS
     opened_by = "transfers_view"
+    _just_opened = True
 
     def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__(monitor, feed, transfers)
@@ -72,19 +75,19 @@ class TransfersView(SideView):
 
     def on_screen_resume(self) -> None:
         self.tick()
-        troubled = (
-            index for index, each in enumerate(self._grid.rows) if each.phase is TransferPhase.INCOMPLETE
+        incomplete = (
+            index
+            for index, transfer in enumerate(self._grid.rows)
+            if transfer.phase is TransferPhase.INCOMPLETE
         )
-        if self._arrived:
-            self._arrived = False
-            self._grid.place_cursor(next(troubled, 0))
+        if self._just_opened:
+            self._just_opened = False
+            self._grid.place_cursor(next(incomplete, 0))
             self.tick()
 
-    _arrived = True
-
-    def arrive(self) -> None:
-        """The cursor goes to the newest transfer that needs the person, or else to the newest."""
-        self._arrived = True
+    def reset_cursor(self) -> None:
+        """Makes the view open with the cursor on the newest incomplete transfer, or else on the newest."""
+        self._just_opened = True
 
     def tick(self) -> None:
         key = self.bars.key
@@ -136,15 +139,17 @@ class TransfersView(SideView):
             self.tick()
 
     def action_clear_transfers(self) -> None:
-        for transfer in [each for each in self._queue.transfers if each.has_ended]:
+        for transfer in [transfer for transfer in self._queue.transfers if transfer.has_ended]:
             self._queue.remove(transfer)
         self.tick()
 
     def action_open_destination(self) -> None:
         if transfer := self._grid.current:
-            order = transfer.order
+            request = transfer.order
             self.transfers.open(
-                Path(order.destination) if order.direction == "download" else Path(order.sources[0]).parent
+                Path(request.destination)
+                if request.direction == "download"
+                else Path(request.sources[0]).parent
             )
 
 
@@ -153,7 +158,7 @@ def _state(transfer: QueuedTransfer) -> Cell:
     if transfer.phase is TransferPhase.AFTER_JOB:
         return f"○ After {transfer.order.after_job}", "muted"
     if transfer.phase is not TransferPhase.RUNNING:
-        return _LOOKS[transfer.phase]
+        return _PHASE_CELLS[transfer.phase]
     if report is None or not report.total_bytes:
         return "● Listing", "good"
     part = min(1, report.done_bytes / report.total_bytes)
@@ -178,10 +183,13 @@ def _left(transfer: QueuedTransfer) -> Cell:
 
 
 _COLUMNS: list[Column[QueuedTransfer]] = [
-    Column("Cluster", lambda each: (each.cluster.name, "muted"), 7, 14, dropped=1),
+    Column("Cluster", lambda transfer: (transfer.cluster.name, "muted"), 7, 14, dropped=1),
     Column(
         "What",
-        lambda each: (f"{'↓' if each.order.direction == 'download' else '↑'} {each.label}", "plain"),
+        lambda transfer: (
+            f"{'↓' if transfer.order.direction == 'download' else '↑'} {transfer.label}",
+            "plain",
+        ),
         14,
         60,
     ),
@@ -193,13 +201,15 @@ _COLUMNS: list[Column[QueuedTransfer]] = [
 
 
 def _details(transfer: QueuedTransfer, listed: int) -> Content:
-    order, report, cluster = transfer.order, transfer.report, f"{transfer.cluster.name}:"
-    there, here = (cluster, "") if order.direction == "download" else ("", cluster)
-    sources = order.sources[0] if len(order.sources) == 1 else " ".join(first_few(list(order.sources), 3))
+    request, report, cluster = transfer.order, transfer.report, f"{transfer.cluster.name}:"
+    there, here = (cluster, "") if request.direction == "download" else ("", cluster)
+    sources = (
+        request.sources[0] if len(request.sources) == 1 else " ".join(first_few(list(request.sources), 3))
+    )
     parts = [
         line("From  ", "muted")
-        + line(f"{there}{order.workdir}: {sources}" if order.workdir else there + sources),
-        line("To    ", "muted") + line(here + order.destination),
+        + line(f"{there}{request.workdir}: {sources}" if request.workdir else there + sources),
+        line("To    ", "muted") + line(here + request.destination),
     ]
     if transfer.phase is TransferPhase.OFFLINE:
         elsewhere = transfer.cluster.config.files_host and transfer.cluster.connected
@@ -209,13 +219,13 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
         parts.append(error_text(transfer.error))
     if report:
         parts.append(line(report.summary + ("" if transfer.has_ended else " so far")))
-        troubles = [
+        warnings = [
             *report.problems[:listed],
             *(f"{path}: kept, as it differs" for path in report.kept[:listed]),
         ]
         parts += (
             line(text, "warning")
-            for text in first_few(troubles, listed, len(report.problems) + len(report.kept))
+            for text in first_few(warnings, listed, len(report.problems) + len(report.kept))
         )
         parts += (line(text, "muted") for text in first_few(report.notes, listed))
     return Content("\n").join(parts)

@@ -1,4 +1,4 @@
-"""What the job uses of what it asked for. The work is imported when the tab is first shown."""
+"""The Usage tab: what a job uses of what it asked for."""
 
 import textwrap
 import time
@@ -19,11 +19,18 @@ from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.theme import Tone
 from slurmtui.tui.widgets.lines import LineView
 
-# Also how long the cursor must rest on a job before it is asked about.
+# This is also how long the cursor must rest on a job before its usage is read.
 _TICK = 0.3
+Line = list[tuple[str, Tone]]
+
+_LABEL_WIDTH = 8
+_NEAR_THE_LIMIT = 0.9
+_LEAST_CELLS, _MOST_CELLS = 8, 30
 
 
 class UsageTab(LineView):
+    """The tab with gauges of the job's time, CPU, memory and GPU use."""
+
     label = "Usage"
     scope = Scope.JOBS
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("refresh", "Refresh"))
@@ -31,52 +38,53 @@ class UsageTab(LineView):
     caption = ("", "")
     path: str | None = None
 
-    _meter: "UsagePoller | None" = None
+    _poller: UsagePoller | None = None
     _timer: Timer | None = None
-    _lines: tuple["Line", ...] = ()
+    _lines: tuple[Line, ...] = ()
 
     @cached_property
-    def _meters(self) -> "UsagePollers":
-
+    def _pollers(self) -> UsagePollers:
         return UsagePollers()
 
-    def show_job(self, subject: Selection | None) -> None:
-        meter = subject and self._meters.of(subject.cluster, subject.job, subject.records or [subject.job])
-        if meter is not self._meter:
-            self._meter = meter
+    def show_job(self, selection: Selection | None) -> None:
+        poller = selection and self._pollers.of(
+            selection.cluster, selection.job, selection.records or [selection.job]
+        )
+        if poller is not self._poller:
+            self._poller = poller
             if self._timer:
                 self._timer.stop()
-            self._timer = self.set_interval(_TICK, self._tick) if meter else None
+            self._timer = self.set_interval(_TICK, self._tick) if poller else None
             self.scroll_to(y=0, animate=False, immediate=True)
             self.on_key()
         self._draw()
 
     def reload(self) -> None:
-        if self._meter:
-            self._meter.hurry()
+        if self._poller:
+            self._poller.hurry()
 
     def on_key(self) -> None:
-        if self._meter:
-            self._meter.schedule.note_activity()
+        if self._poller:
+            self._poller.schedule.note_activity()
 
     def on_resize(self) -> None:
         self._draw()
 
     def _tick(self) -> None:
         # Another view covers the pane without telling its tab.
-        if self._meter and self.screen.is_active:
-            if self._meters.is_due(self._meter):
-                self.run_worker(self._read(self._meter))
+        if self._poller and self.screen.is_active:
+            if self._pollers.is_due(self._poller):
+                self.run_worker(self._read(self._poller))
             self._write_caption()
 
-    async def _read(self, meter: "UsagePoller") -> None:
-        await self._meters.read_if_due(meter)
+    async def _read(self, poller: UsagePoller) -> None:
+        await self._pollers.read_if_due(poller)
         self._draw()
 
     def _draw(self) -> None:
         lines: tuple[Line, ...] = ()
-        if self._meter:
-            lines = tuple(lay_out(self._meter, self.scrollable_content_region.width - 1))
+        if self._poller:
+            lines = tuple(lay_out(self._poller, self.scrollable_content_region.width - 1))
         if lines != self._lines:
             self._lines = lines
             self.virtual_size = Size(0, len(lines))
@@ -84,7 +92,7 @@ class UsageTab(LineView):
         self._write_caption()
 
     def _write_caption(self) -> None:
-        caption = (self._meter.job.ref, _freshness(self._meter)) if self._meter else ("", "")
+        caption = (self._poller.job.ref, _freshness(self._poller)) if self._poller else ("", "")
         if caption != self.caption:
             self.caption = caption
             self.post_message(CaptionChanged())
@@ -98,29 +106,21 @@ class UsageTab(LineView):
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
-def _freshness(meter: "UsagePoller") -> str:
-    if not meter.unsettled:
+def _freshness(poller: UsagePoller) -> str:
+    if not poller.unsettled:
         return ""
-    if not meter.has_figures or meter.taken_at is None:
-        return "" if meter.error else "asking" if meter.cluster.connected else "not connected"
-    age = time.time() - meter.taken_at
+    if not poller.has_figures or poller.taken_at is None:
+        return "" if poller.error else "asking" if poller.cluster.connected else "not connected"
+    age = time.time() - poller.taken_at
     return "just measured" if age < 15 else f"{format_age(age // 5 * 5)} old"
 
 
-# Lays a job's usage out as lines of toned text.
-
-Line = list[tuple[str, Tone]]
-
-_LABEL_WIDTH = 8
-_NEAR_THE_LIMIT = 0.9
-_LEAST_CELLS, _MOST_CELLS = 8, 30
-
-
-def lay_out(meter: UsagePoller, width: int) -> list[Line]:
-    report = meter.report
+def lay_out(poller: UsagePoller, width: int) -> list[Line]:
+    """Returns the usage report as lines of coloured text."""
+    report = poller.report
     lines = list(_wrapped(report.heading, "muted", width))
     # Until the first answer only the time is known, and the rest is not yet unknown.
-    gauges = report.gauges if meter.has_figures or meter.error else report.gauges[:1]
+    gauges = report.gauges if poller.has_figures or poller.error else report.gauges[:1]
     percent = max((len(gauge.percent) for gauge in gauges), default=0)
     percent = percent and max(percent, len("100%"))
     # By the width alone, so that the bars keep their length as the figures change.
@@ -135,15 +135,15 @@ def lay_out(meter: UsagePoller, width: int) -> list[Line]:
             lines.append(head + text)
             head = [(" " * indent, "plain")]
     lines += _wrapped(report.advice, "accent", width)
-    if meter.error:
-        lines += _wrapped(f"{meter.error.title}. {meter.error.hint}", "warning", width)
+    if poller.error:
+        lines += _wrapped(f"{poller.error.title}. {poller.error.hint}", "warning", width)
     for note in report.notes:
         lines += _wrapped(note, "muted", width)
     return lines
 
 
 def _bar(gauge: Gauge, cells: int) -> Line:
-    """An unknown gets no bar, since an empty one would read as nothing used."""
+    """Returns a gauge's bar. An unknown value gets none, since an empty bar would read as nothing used."""
     if gauge.parts is None:
         return [(" " * cells, "plain")]
     low, high = (round(min(1, part) * cells) for part in gauge.parts)

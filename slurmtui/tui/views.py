@@ -22,10 +22,36 @@ from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, error_text, key_hints, 
 from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.widgets.bar import Bar
 
-# The words above the grid: each cluster's state, the tally, and what is wrong.
+_NAME = "slurmtui "
+_GAP = "  "
+GRID_HINTS: Hints = (
+    *(
+        ("submit", "Submit"),
+        ("cancel", "Cancel"),
+        ("download", "Download"),
+        ("log", "Log"),
+        ("files", "Files"),
+    ),
+    *(
+        ("filter", "Filter"),
+        ("info", "Info"),
+        ("mark", "Mark"),
+        ("preset", "Active/failed"),
+        ("columns", "Sort"),
+        ("shell", "Shell"),
+        ("rerun", "Rerun"),
+        ("last_error", "Last error"),
+    ),
+)
+MARK_HINTS: Hints = (
+    *(("cancel", "Cancel"), ("hold", "Hold/release"), ("requeue", "Requeue"), ("back", "Unmark")),
+    *(("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
+)
+FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
 
 
 def badge(snapshot: Snapshot) -> Content:
+    """Returns a cluster's name and connection state, for the title bar."""
     name = snapshot.cluster
     age = f"{format_age(time.time() - snapshot.polled_at)} old" if snapshot.polled_at else None
     match snapshot.health:
@@ -40,15 +66,15 @@ def badge(snapshot: Snapshot) -> Content:
 
 
 def badges(snapshots: Sequence[Snapshot], width: int) -> Content:
-    """With little room, the clusters that are well are only counted."""
-    each = Content("   ").join(map(badge, snapshots))
-    unwell = [badge(snapshot) for snapshot in snapshots if snapshot.health is not Health.LIVE]
-    if each.cell_length > width and (well := len(snapshots) - len(unwell)):
-        each = Content("   ").join([line("● ", "good") + line(f"{well} live"), *unwell])
-    return each.truncate(max(0, width), ellipsis=True)
+    """Returns every cluster's badge. If they do not fit, the live clusters are only counted."""
+    text = Content("   ").join(map(badge, snapshots))
+    not_live = [badge(snapshot) for snapshot in snapshots if snapshot.health is not Health.LIVE]
+    if text.cell_length > width and (live := len(snapshots) - len(not_live)):
+        text = Content("   ").join([line("● ", "good") + line(f"{live} live"), *not_live])
+    return text.truncate(max(0, width), ellipsis=True)
 
 
-def tally_line(counts: Counter[State]) -> Content:
+def counts_line(counts: Counter[State]) -> Content:
     return line(" · ", "muted").join(
         line(f"{count:,} {label}", tone)
         for label, states, tone in STATE_TALLY
@@ -57,7 +83,7 @@ def tally_line(counts: Counter[State]) -> Content:
 
 
 def job_line(job: Job) -> Content:
-    """Says whose pane it is while the grid is out of sight."""
+    """Returns the line that names the job while its pane hides the grid."""
     return line(f"{job.ref}  ", "muted") + line(f"{job.name}  ", bold=True) + line(*STATE_LOOKS[job.state])
 
 
@@ -66,7 +92,10 @@ def what_next(snapshot: Snapshot, refresh_key: str) -> str:
 
 
 def problem_lines(snapshots: Sequence[Snapshot], refresh_key: str, *, brief: bool) -> Content:
-    """In full for a failed login, which only the person can mend."""
+    """Returns the clusters' warnings and errors.
+
+    A failed login is shown in full, as only the user can fix it.
+    """
     parts = []
     for snapshot in snapshots:
         parts += [line(note, "warning") for note in snapshot.notes]
@@ -97,6 +126,7 @@ def cluster_report(snapshots: Sequence[Snapshot]) -> Content:
 
 
 def why_empty(snapshots: Sequence[Snapshot], submit_key: str, add_key: str, window: str) -> str:
+    """Returns the text that an empty grid shows."""
     if not snapshots:
         return f"No cluster is configured. Press {add_key} to add one."
     if waiting := [snapshot.cluster for snapshot in snapshots if snapshot.health is Health.CONNECTING]:
@@ -109,19 +139,15 @@ def why_empty(snapshots: Sequence[Snapshot], submit_key: str, add_key: str, wind
     return f"No jobs on {names} in the {window}. Press {submit_key} to submit one."
 
 
-# The top line: the views, which a click opens, and each cluster's state.
-
-_NAME = "slurmtui "
-_GAP = "  "
-
-
 class Title(Bar):
+    """The top line: the views, which a click opens, and each cluster's state."""
+
     _edges: tuple[tuple[int, str], ...] = ()
 
     def show_views(
         self, labels: Mapping[str, str], current: str, width: int, badges: Callable[[int], Content]
     ) -> None:
-        """`labels` are by action. The clusters come first where there is little room."""
+        """Draws the line, with `labels` keyed by action. If room is short, the clusters get it first."""
         right = badges(width - len(_NAME) - 4)
         room = width - right.cell_length - 3
         needed = sum(len(label) + len(_GAP) for label in labels.values())
@@ -138,35 +164,9 @@ class Title(Bar):
             await self.app.run_action(action)
 
 
-# The lines above and below the grid.
-
-GRID_HINTS: Hints = (
-    *(
-        ("submit", "Submit"),
-        ("cancel", "Cancel"),
-        ("download", "Download"),
-        ("log", "Log"),
-        ("files", "Files"),
-    ),
-    *(
-        ("filter", "Filter"),
-        ("info", "Info"),
-        ("mark", "Mark"),
-        ("preset", "Active/failed"),
-        ("columns", "Sort"),
-        ("shell", "Shell"),
-        ("rerun", "Rerun"),
-        ("last_error", "Last error"),
-    ),
-)
-MARK_HINTS: Hints = (
-    *(("cancel", "Cancel"), ("hold", "Hold/release"), ("requeue", "Requeue"), ("back", "Unmark")),
-    *(("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
-)
-FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
-
-
 class Bars:
+    """The lines above and below a view: the title, the job counts, the problems and the key hints."""
+
     def __init__(self, keys: Mapping[str, str], view: str, transfers: TransferController) -> None:
         self.title, self.tally, self.hints = Title(id="title"), Bar(id="tally"), Bar(id="hints")
         self._view = view
@@ -182,7 +182,7 @@ class Bars:
         return key_labels(action, self._keys)[0]
 
     def show_clusters(self, snapshots: Sequence[Snapshot], width: int) -> None:
-        self.changes_with_time = any(each.health is not Health.LIVE for each in snapshots)
+        self.changes_with_time = any(snapshot.health is not Health.LIVE for snapshot in snapshots)
         names = {
             "jobs_view": "Jobs",
             "files_view": "Files",
@@ -198,17 +198,17 @@ class Bars:
             self.problems.display = bool(problems)
             self.problems.update(problems)
 
-    def show_tally(self, table: JobTable, alone: Job | None, preset: str, ending: Content) -> None:
-        """`alone` is the job whose pane fills the screen."""
+    def show_tally(self, table: JobTable, zoomed_job: Job | None, preset: str, ending: Content) -> None:
+        """Shows the job counts, or `zoomed_job` if its pane fills the screen."""
         parts = [line(f"{table.marked_count:,} marked", "accent", bold=True)] if table.marks else []
         if table.filter:
             only = "" if preset == "all" else f"{preset}: "
             parts.append(line(f"{only}{table.matching:,} of {table.counts.total():,}", "accent"))
-        left = job_line(alone) if alone else tally_line(table.counts)
+        left = job_line(zoomed_job) if zoomed_job else counts_line(table.counts)
         self.tally.show(left, line(" · ", "muted").join([*parts, ending]))
 
     def show_hints(self, hints: Hints, width: int) -> None:
-        """As many as fit."""
+        """Shows as many key hints as fit."""
         always = key_hints((self.key("help"), "Help"), (self.key("quit"), "Quit"))
         labelled = [(self.key(action), label) for action, label in hints]
         while (
@@ -219,13 +219,12 @@ class Bars:
         self.hints.show(key_hints(*labelled), always)
 
 
-# What the views beside the job grid share: the bars around them, kept true as time passes.
-
-
 class SideView(Screen[None], inherit_bindings=False):
+    """The base of the views other than the jobs view. It keeps their bars up to date."""
+
     scope: Scope
     opened_by: str
-    """The action whose name is lit in the title."""
+    """The action that opens the view, whose name is highlighted in the title."""
 
     def __init__(self, monitor: Monitor, feed: TableFeed, transfers: TransferController) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""What opens on top of a view."""
+"""The dialogs that open on top of a view."""

@@ -27,19 +27,22 @@ from slurmtui.tui.widgets.grid import Column, Grid
 from slurmtui.tui.widgets.inputs import Choice
 
 _COLUMNS: list[Column[HostSuggestion]] = [
-    Column("Name", lambda offer: (offer.label, "plain"), 20, 30),
+    Column("Name", lambda suggestion: (suggestion.label, "plain"), 20, 30),
     Column(
-        "Address", lambda offer: (" · ".join(filter(None, (offer.hostname, offer.note))), "muted"), 30, 50
+        "Address",
+        lambda suggestion: (" · ".join(filter(None, (suggestion.hostname, suggestion.note))), "muted"),
+        30,
+        50,
     ),
 ]
 _SHOWN_STEPS = (CheckStep.RESOLVE, CheckStep.SHELL, CheckStep.SCHEDULER)
-_ROOM_FOR_PATH = 52
+_PATH_WIDTH = 52
 _WELCOME = "Where do your jobs run? Choose an ssh host or this machine, or type one."
 _DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
 
 
 class AddCluster(Dialog[str]):
-    """Answers with the name that was saved."""
+    """The dialog that adds a cluster. Its result is the name that was saved."""
 
     AUTO_FOCUS = "#host"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -67,13 +70,13 @@ class AddCluster(Dialog[str]):
         self._workspace = monitor.workspace
         self._first = not self._workspace.clusters
         self.heading = "Welcome to slurmtui" if self._first else "Add a cluster"
-        self._known: list[HostSuggestion] = []
-        self._trial: ClusterProbe | None = None
+        self._known_hosts: list[HostSuggestion] = []
+        self._probe: ClusterProbe | None = None
         self._testing: Worker[None] | None = None
         self._checks: list[Check] = []
         self._runs_commands = self._saving = self._scheduler_chosen = False
-        self._offers: Grid[HostSuggestion] = Grid(lambda offer: offer.label)
-        self._offers.can_focus = False
+        self._suggestions: Grid[HostSuggestion] = Grid(lambda suggestion: suggestion.label)
+        self._suggestions.can_focus = False
         self._host = Input(id="host", placeholder="an alias, or [user@]host[:port]", compact=True)
         self._cluster_name = Input(id="name", compact=True)
         self._scheduler = Choice(SCHEDULER_NAMES, id="scheduler")
@@ -84,7 +87,7 @@ class AddCluster(Dialog[str]):
         with Vertical(id="choosing"):
             yield Static(line(_WELCOME))
             yield field("Host", self._host).add_class("spaced")
-            yield self._offers.add_class("spaced")
+            yield self._suggestions.add_class("spaced")
         with Vertical(id="confirming"):
             yield field("Name", self._cluster_name)
             yield field("Scheduler", self._scheduler)
@@ -92,20 +95,20 @@ class AddCluster(Dialog[str]):
         yield self._result
 
     async def on_mount(self) -> None:
-        self._say()
+        self._show_status()
         # Awaited here, so that keys typed ahead find the list complete.
-        self._known = await known_hosts(self._workspace.config)
+        self._known_hosts = await known_hosts(self._workspace.config)
         self._filter()
 
     async def on_unmount(self) -> None:
-        if self._trial:
-            await self._trial.close()
+        if self._probe:
+            await self._probe.close()
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.input is self._host:
             self._filter()
             if not self._testing and not self._confirming:
-                self._say()
+                self._show_status()
         self._show_hints()
 
     def on_choice_changed(self) -> None:
@@ -120,7 +123,7 @@ class AddCluster(Dialog[str]):
 
     def action_step(self, step: int) -> None:
         if not self._confirming:
-            self._offers.move(step)
+            self._suggestions.move(step)
         elif step > 0:
             self.focus_next()
         else:
@@ -129,25 +132,25 @@ class AddCluster(Dialog[str]):
     def action_proceed(self) -> None:
         if self._testing or self._saving:
             return
-        if self._confirming and self._trial and self._is_tested:
+        if self._confirming and self._probe and self._is_tested:
             self._saving = True
-            self.run_worker(self._save(self._trial))
-        elif offer := self._offers.current:
-            host = self._trial.config.host if self._confirming and self._trial else offer.host
+            self.run_worker(self._save(self._probe))
+        elif suggestion := self._suggestions.current:
+            host = self._probe.config.host if self._confirming and self._probe else suggestion.host
             self._testing = self.run_worker(self._test(host))
-            self._say(line(f"Testing {host or 'this machine'}…", "accent"))
+            self._show_status(line(f"Testing {host or 'this machine'}…", "accent"))
 
     def action_close(self) -> None:
         if self._testing:
             self._testing.cancel()
             self._testing = None
-            self._say(line("The test was stopped.", "muted"))
+            self._show_status(line("The test was stopped.", "muted"))
         elif self._saving:
             return
         elif self._confirming:
             self.remove_class("confirming")
             self.set_focus(self._host)
-            self._say()
+            self._show_status()
         else:
             super().action_close()
 
@@ -157,60 +160,60 @@ class AddCluster(Dialog[str]):
 
     @property
     def _is_tested(self) -> bool:
-        """Only what has been tested can be saved."""
-        if not (self._trial and self._runs_commands):
+        """Whether the current settings have been tested, as they must be before they are saved."""
+        if not (self._probe and self._runs_commands):
             return False
-        config = self._trial.config
+        config = self._probe.config
         return (config.setup or "", config.scheduler) == (self._setup.value.strip(), self._scheduler.value)
 
     def _filter(self) -> None:
-        self._offers.show(matching_hosts(self._known, self._host.value), _COLUMNS)
-        self._offers.place_cursor(0)
+        self._suggestions.show(matching_hosts(self._known_hosts, self._host.value), _COLUMNS)
+        self._suggestions.place_cursor(0)
 
     async def _test(self, host: str | None) -> None:
         self._checks, self._runs_commands = [], False
         try:
-            trial = await self._trial_of(host)
+            probe = await self._probe_for(host)
         except SlurmtuiError as error:
             self._testing = None
-            return self._say(error_text(error))
+            return self._show_status(error_text(error))
         chosen = SCHEDULER_NAMES[self._scheduler.index] if self._scheduler_chosen else None
         setup = self._setup.value.strip() if self._confirming else ""
         with attended():
-            self._runs_commands = await trial.test(self._checks.append, setup, chosen)
+            self._runs_commands = await probe.test(self._checks.append, setup, chosen)
         self._testing = None
         if self._runs_commands:
-            self._scheduler.index = SCHEDULER_NAMES.index(trial.config.scheduler)
+            self._scheduler.index = SCHEDULER_NAMES.index(probe.config.scheduler)
             self._scheduler.refresh()
             if not self._confirming:
                 self._setup.value = ""
                 self.add_class("confirming")
-                self.set_focus(self._setup if trial.found_none else self._cluster_name)
-        return self._say(*self._findings(trial))
+                self.set_focus(self._setup if probe.found_none else self._cluster_name)
+        return self._show_status(*self._findings(probe))
 
-    async def _trial_of(self, host: str | None) -> ClusterProbe:
-        """Another test of the same host keeps its login."""
+    async def _probe_for(self, host: str | None) -> ClusterProbe:
+        """Returns the probe for a host. It is reused for the same host, so that its login is kept."""
         if not self._confirming:
             self._scheduler_chosen = False
-        if self._trial is None or self._trial.config.host != host:
-            earlier, self._trial = self._trial, ClusterProbe(self._workspace, host)
-            self._cluster_name.value = self._trial.suggested_name
+        if self._probe is None or self._probe.config.host != host:
+            earlier, self._probe = self._probe, ClusterProbe(self._workspace, host)
+            self._cluster_name.value = self._probe.suggested_name
             if earlier:
                 await earlier.close()
-        return self._trial
+        return self._probe
 
-    async def _save(self, trial: ClusterProbe) -> None:
+    async def _save(self, probe: ClusterProbe) -> None:
         try:
-            cluster = await trial.save(self._cluster_name.value.strip())
+            cluster = await probe.save(self._cluster_name.value.strip())
         except SlurmtuiError as error:
             self._saving = False
             self.set_focus(self._cluster_name)
-            self._say(error_text(error))
+            self._show_status(error_text(error))
         else:
             self._monitor.watch(cluster)
             self.answer(cluster.name)
 
-    def _findings(self, trial: ClusterProbe) -> list[Content]:
+    def _findings(self, probe: ClusterProbe) -> list[Content]:
         shown = [
             check for check in self._checks if check.verdict is Verdict.PASSED and check.step in _SHOWN_STEPS
         ]
@@ -218,16 +221,16 @@ class AddCluster(Dialog[str]):
         gap = [Content()] if parts else []
         if error := self._checks[-1].error:
             return [*parts, *gap, error_text(error)]
-        if not trial.found_none:
-            path = keep_end(str(self._workspace.config_path), _ROOM_FOR_PATH)
+        if not probe.found_none:
+            path = keep_end(str(self._workspace.config_path), _PATH_WIDTH)
             return [*parts, *gap, line(f"It will be saved in {path}", "muted")]
         # What a mistaken setup line printed is the best clue to it.
-        last_stderr = trial.startup_output.split("\n")[-2:] if trial.config.setup else []
+        last_stderr = probe.startup_output.split("\n")[-2:] if probe.config.setup else []
         return [
             *parts,
             *gap,
             line("No scheduler was found.", "warning", bold=True),
-            *(line(words, "muted") for words in last_stderr if words),
+            *(line(text, "muted") for text in last_stderr if text),
             paragraph(
                 "If a command loads one, type that under Setup and test again.\n"
                 f"{' or '.join(NOT_DETECTED).capitalize()} is not looked for: choose it under Scheduler.\n"
@@ -235,7 +238,7 @@ class AddCluster(Dialog[str]):
             ),
         ]
 
-    def _say(self, *lines: Content) -> None:
+    def _show_status(self, *lines: Content) -> None:
         if not lines and self._first:
             lines = (line(_DEMO, "muted"),)
         self.set_class(any("\n" in text.plain for text in lines), "explaining")

@@ -1,4 +1,4 @@
-"""Chooses the grid's columns and its order. Each choice takes effect at once."""
+"""The dialog that chooses the grid's columns and sort order. Each choice takes effect at once."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar
@@ -11,10 +11,12 @@ from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.theme import Cell
 from slurmtui.tui.widgets.grid import Column, Grid
 
-_USUAL_ORDER = ""
+_DEFAULT_ORDER = ""
 
 
 class ColumnsDialog(Dialog[Sort]):
+    """Shows and hides columns. Its result is the sort order that was picked."""
+
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "sort"),
@@ -46,7 +48,7 @@ class ColumnsDialog(Dialog[Sort]):
             Column("Shown", self._shown, 5),
             Column("Sorted", self._order, 6),
         ]
-        self._list.show([_USUAL_ORDER, *COLUMNS], columns, self._sort.column or _USUAL_ORDER)
+        self._list.show([_DEFAULT_ORDER, *COLUMNS], columns, self._sort.column or _DEFAULT_ORDER)
 
     def action_sort(self) -> None:
         self.answer(self._sort.by(self._list.current or None))
@@ -70,6 +72,6 @@ class ColumnsDialog(Dialog[Sort]):
         return "✓" if name and self._is_shown(name) else "", "good"
 
     def _order(self, name: str) -> Cell:
-        return ("▼" if self._sort.descending or not name else "▲") if (
-            name or None
-        ) == self._sort.column else "", "accent"
+        if (name or None) != self._sort.column:
+            return "", "accent"
+        return "▼" if self._sort.descending or not name else "▲", "accent"

@@ -15,34 +15,34 @@ from textual.widgets import Static
 from slurmtui.tui.compat import CancelsWorkersFirst
 from slurmtui.tui.theme import key_hints, line
 
-# Closing a screen safely. Textual's `dismiss` pops whichever screen is on top, as often as it is called.
-
 Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
 
 class ClosesOnce(ModalScreen[Result]):
-    """The first result counts. A screen that is covered waits its turn."""
+    """A modal screen that is dismissed only once, and only when it is on top.
+
+    The first result counts. Textual's own `dismiss` pops whichever screen is on top, as often as it is
+    called.
+    """
 
     is_dismissed = False
-    _leaving_with: tuple[Result | None] | None = None
+    _pending_result: tuple[Result | None] | None = None
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
         if not self.is_dismissed:
-            self.is_dismissed, self._leaving_with = True, (result,)
+            self.is_dismissed, self._pending_result = True, (result,)
             self.on_screen_resume()
         return AwaitComplete()
 
     def on_screen_resume(self) -> None:
-        if self._leaving_with is not None and self.is_attached and self.app.screen is self:
-            (result,), self._leaving_with = self._leaving_with, None
+        if self._pending_result is not None and self.is_attached and self.app.screen is self:
+            (result,), self._pending_result = self._pending_result, None
             super().dismiss(result)
 
 
-Answer = TypeVar("Answer")
-
-
 class Dialog(ClosesOnce[Answer | None], CancelsWorkersFirst[Answer | None]):
-    """Esc closes it with no answer."""
+    """The base of all dialogs: a frame with a heading and key hints. Esc closes it with the result None."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
     DEFAULT_CSS = """
@@ -68,7 +68,7 @@ class Dialog(ClosesOnce[Answer | None], CancelsWorkersFirst[Answer | None]):
     }
     """
 
-    # Textual's own paints the whole screen again for each move between fields.
+    # Textual's own `focused` repaints the whole screen for each move between fields.
     focused: Reactive[Widget | None] = Reactive(None, repaint=False)
 
     heading = ""
@@ -91,4 +91,5 @@ class Dialog(ClosesOnce[Answer | None], CancelsWorkersFirst[Answer | None]):
 
 
 def field(label: str, widget: Widget) -> Horizontal:
+    """Returns a form row: a label, then the widget."""
     return Horizontal(Static(Content(label)), widget, classes="field")

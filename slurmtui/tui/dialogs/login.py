@@ -1,4 +1,4 @@
-"""A login's questions, shown as the server sent them."""
+"""The dialogs for a login's prompts, and the panel for its messages, shown as the server sent them."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,14 +17,12 @@ from slurmtui.tui.dialogs.questions import Confirm
 from slurmtui.tui.theme import key_hints, line, paragraph
 from slurmtui.tui.toasts import copy_and_tell
 
-# What servers say while they keep a login waiting. It never has the focus, so keys go where they did.
-
 COPY_KEY, COPY_HINT = "ctrl+l", ("^L", "Copy the link")
 MORE_KEY, _MORE_HINT = "ctrl+n", ("^N", "More")
 
 
 def with_link(text: str) -> Content:
-    """A terminal that knows links can open this one whole, however it is wrapped."""
+    """Returns the text with its last URL as a hyperlink, which a terminal can open however it is wrapped."""
     content = paragraph(text)
     if link := last_link(content.plain):
         start = content.plain.rindex(link)
@@ -33,6 +31,8 @@ def with_link(text: str) -> Content:
 
 
 class LoginMessages(VerticalScroll, can_focus=False):
+    """The panel with what servers say while a login waits. It never takes the focus."""
+
     # No border, padding or scrollbar, which would get into a link that is selected with the mouse.
     DEFAULT_CSS = """
     LoginMessages {
@@ -51,7 +51,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
         super().__init__()
         senders = dict.fromkeys(message.sender for message in messages)
         self._sender = (
-            " and ".join(dict.fromkeys(each.target for each in messages))
+            " and ".join(dict.fromkeys(message.target for message in messages))
             if len(senders) > 1
             else messages[0].sender
         )
@@ -59,7 +59,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
         text = "\n\n".join(
             "\n".join(
                 ([f"{sender}:"] if len(senders) > 1 else [])
-                + [each.text for each in messages if each.sender == sender]
+                + [message.text for message in messages if message.sender == sender]
             )
             for sender in reversed(senders)
         )
@@ -79,7 +79,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
 
     @property
     def _rows(self) -> int:
-        """Between the two bars."""
+        """The number of text rows between the two bars."""
         return self.size.height - 2
 
     @property
@@ -87,7 +87,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
         return self.max_scroll_y > 0
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self._settle)
+        self.call_after_refresh(self._scroll_to_link)
 
     def on_click(self, event: events.Click) -> None:
         event.stop()
@@ -101,7 +101,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
         is_at_end = self.scroll_y >= self.max_scroll_y
         self.scroll_to(y=0 if is_at_end else self.scroll_y + self._rows, animate=False)
 
-    def _settle(self) -> None:
+    def _scroll_to_link(self) -> None:
         spare_rows = self._rows - self._rest.size.height
         self.scroll_to(y=self._before.size.height - max(0, spare_rows), animate=False, immediate=True)
         hints = ([COPY_HINT] if self.link else []) + ([_MORE_HINT] if self.has_more else [])
@@ -109,17 +109,19 @@ class LoginMessages(VerticalScroll, can_focus=False):
 
 
 class LoginPrompt(Dialog[str]):
+    """The dialog that asks for a password, a two-factor code or another typed answer."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding(COPY_KEY, "copy_link")]
 
     def __init__(self, question: Question) -> None:
         super().__init__()
         self.heading = f"Log in to {question.sender}"
         self._question = question
-        self.link = last_link(_wording(question))
+        self.link = last_link(_question_text(question))
         self.hints = (("Enter", "Send"), *([COPY_HINT] if self.link else []), ("Esc", "Not now"))
 
     def compose_body(self) -> ComposeResult:
-        yield Static(with_link(_wording(self._question)))
+        yield Static(with_link(_question_text(self._question)))
         yield Input(password=self._question.kind is AnswerKind.SECRET, compact=True, classes="spaced")
 
     def on_mount(self) -> None:
@@ -131,7 +133,10 @@ class LoginPrompt(Dialog[str]):
             copy_and_tell(self, self.link, "the link")
 
     def withdraw(self) -> None:
-        """It stays open, or the rest of a password would be taken for keys that act on jobs."""
+        """Tells the user that the login has ended.
+
+        The dialog stays open, or the rest of a password would be taken for keys that act on jobs.
+        """
         if not self.is_mounted or self.is_dismissed:
             self.answer(None)
         for text in self.query("#body Static").results(Static):
@@ -145,10 +150,10 @@ class LoginPrompt(Dialog[str]):
 
 def dialog_for(question: Question) -> Confirm | LoginPrompt:
     if question.kind is AnswerKind.YES_OR_NO:
-        return Confirm(f"Log in to {question.sender}", _wording(question), "Yes", "No")
+        return Confirm(f"Log in to {question.sender}", _question_text(question), "Yes", "No")
     return LoginPrompt(question)
 
 
-def _wording(question: Question) -> str:
+def _question_text(question: Question) -> str:
     parts = (question.banner, question.instructions, question.prompt)
     return "\n\n".join(part.rstrip() for part in parts if part.strip()).strip("\n")

@@ -1,4 +1,4 @@
-"""Dialogs that are only read: the help, the clusters' state, a long report."""
+"""Read-only dialogs: the help, the clusters' state, a long report, the command log."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar
@@ -17,8 +17,12 @@ from slurmtui.tui.keys import key_labels
 from slurmtui.tui.theme import Cell, line, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
 
+_REDRAW_EVERY = 0.25
+
 
 class Page(Dialog[None]):
+    """A read-only dialog with text that scrolls."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,enter,question_mark", "close"),
         Binding("j,down", "scroll(1)"),
@@ -29,7 +33,7 @@ class Page(Dialog[None]):
     hints: tuple[tuple[str, str], ...] = (("j k", "Scroll"), ("Esc", "Close"))
 
     def __init__(self, heading: str, content: Callable[[], Content]) -> None:
-        """The content is asked for again each second, so that ages and states stay true."""
+        """Calls `content` again each second, so that ages and states stay up to date."""
         super().__init__()
         self.heading = heading
         self._content = content
@@ -45,24 +49,27 @@ class Page(Dialog[None]):
 
 
 class ClustersPage(Page):
+    """The page with each cluster's state, from which a cluster can be added."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["add_cluster"].keys, "add_cluster", id="add_cluster")
     ]
 
-    def __init__(self, content: Callable[[], Content], chosen: Mapping[str, str]) -> None:
+    def __init__(self, content: Callable[[], Content], keymap: Mapping[str, str]) -> None:
         super().__init__("Clusters", content)
-        self.hints = ((key_labels("add_cluster", chosen)[0], "Add a cluster"), *Page.hints)
+        self.hints = ((key_labels("add_cluster", keymap)[0], "Add a cluster"), *Page.hints)
 
     async def action_add_cluster(self) -> None:
         self.action_close()
         await self.app.run_action("add_cluster")
 
 
-def help_text(chosen: Mapping[str, str], first: Scope) -> Content:
+def help_text(keymap: Mapping[str, str], first: Scope) -> Content:
+    """Returns the help: every action and its keys, by scope, with the scope `first` at the top."""
     sections = []
     for scope in sorted(Scope, key=lambda scope: scope is not first):
         rows = [
-            line(f"  {' '.join(key_labels(name, chosen)):<12} ", "accent") + line(action.help)
+            line(f"  {' '.join(key_labels(name, keymap)):<12} ", "accent") + line(action.help)
             for name, action in ACTIONS.items()
             if action.scope is scope
         ]
@@ -70,12 +77,9 @@ def help_text(chosen: Mapping[str, str], first: Scope) -> Content:
     return Content("\n\n").join(sections)
 
 
-# What was run on the clusters, as it happens.
-
-_REDRAW_EVERY = 0.25
-
-
 class CommandLogPage(Dialog[None]):
+    """The live list of the commands that were run on the clusters."""
+
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open"), Binding("q", "close")]
     DEFAULT_CSS = """
@@ -106,7 +110,7 @@ class CommandLogPage(Dialog[None]):
 
     def action_open(self) -> None:
         if entry := self._grid.current:
-            self.app.push_screen(Page("Command", lambda: _in_full(entry)))
+            self.app.push_screen(Page("Command", lambda: _entry_details(entry)))
 
     def _show_entries(self) -> None:
         entries = list(self._command_log.entries)
@@ -122,7 +126,7 @@ def _columns(entries: list[LogEntry]) -> list[Column[LogEntry]]:
         Column("Cluster", lambda entry: (entry.cluster, "plain"), 7, min(cluster, 20)),
         Column("Took", lambda entry: (_duration(entry), "muted"), 6, right=True),
         Column("Outcome", _outcome, 9, min(outcome, 24)),
-        Column("Command", lambda entry: (_times(entry) + entry.text, "plain"), 30, 500),
+        Column("Command", lambda entry: (_repeat_count(entry) + entry.text, "plain"), 30, 500),
     ]
 
 
@@ -140,17 +144,17 @@ def _outcome(entry: LogEntry) -> Cell:
     return (f"✗ {entry.outcome}", "bad") if entry.failed else (entry.outcome, "muted")
 
 
-def _times(entry: LogEntry) -> str:
+def _repeat_count(entry: LogEntry) -> str:
     return f"×{entry.times:,} " if entry.times > 1 else ""
 
 
-def _in_full(entry: LogEntry) -> Content:
-    facts = {
+def _entry_details(entry: LogEntry) -> Content:
+    fields = {
         "Time": line(format_time(entry.began)),
         "Cluster": line(entry.cluster),
         "Took": line(_duration(entry)),
         "Outcome": line(_outcome(entry)[0], "bad" if entry.failed else "plain"),
         "Runs": line(f"{entry.times:,}, of which this is the latest" if entry.times > 1 else ""),
     }
-    rows = [line(f"{label:<9}", "muted") + value for label, value in facts.items() if value]
+    rows = [line(f"{label:<9}", "muted") + value for label, value in fields.items() if value]
     return Content("\n").join([*rows, Content(), paragraph(entry.text)])

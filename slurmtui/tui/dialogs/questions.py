@@ -14,10 +14,10 @@ from slurmtui.tui.theme import error_text, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
 from slurmtui.tui.widgets.inputs import TextField
 
-# Asks for one value, and stays open until it makes sense.
-
 
 class Ask(Dialog[Answer]):
+    """Asks for one value, and stays open until `parse` accepts it."""
+
     hints = (("Enter", "OK"), ("Esc", "Close"))
 
     @overload
@@ -43,7 +43,7 @@ class Ask(Dialog[Answer]):
         try:
             parsed = self._parse(event.value)
         except SlurmtuiError as error:
-            self._refuse(error)
+            self._show_error(error)
         else:
             if isinstance(parsed, Awaitable):
                 self._wait_for(parsed)
@@ -55,16 +55,15 @@ class Ask(Dialog[Answer]):
         try:
             self.answer(await parsing)
         except SlurmtuiError as error:
-            self._refuse(error)
+            self._show_error(error)
 
-    def _refuse(self, error: SlurmtuiError) -> None:
+    def _show_error(self, error: SlurmtuiError) -> None:
         self.query_one("#body Static", Static).update(error_text(error))
 
 
-# A question that only `y` agrees to. Enter does not, since it is so easily pressed twice.
-
-
 class Confirm(Dialog[bool]):
+    """A question that only `y` agrees to. Enter does not, since it is so easily pressed twice."""
+
     def __init__(self, heading: str, text: str, yes: str, no: str) -> None:
         super().__init__()
         self.heading = heading
@@ -81,11 +80,8 @@ class Confirm(Dialog[bool]):
             self.answer(event.character in ("y", "Y") or None)
 
 
-# Asks which of a few rows is meant.
-
-
 class Pick(Dialog[Answer]):
-    """Answers with the row under the cursor."""
+    """Asks which of a few rows is meant. Its result is the row under the cursor."""
 
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "pick"), Binding("q", "close")]

@@ -1,4 +1,4 @@
-"""The entries of one folder on a cluster."""
+"""The listing of one folder on a cluster, the breadcrumb above it, and the Files tab."""
 
 import posixpath
 from dataclasses import dataclass
@@ -30,15 +30,18 @@ _TONES: dict[FileKind, Tone] = {
     FileKind.BROKEN_LINK: "bad",
     FileKind.OTHER: "muted",
 }
+_SEPARATOR = " › "
 
 
 class FolderListing(Grid[FileEntry]):
+    """A grid of one folder's entries, kept up to date while it is visible."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings_for("enter_folder", "leave_folder", "hidden_files")
 
     margin_width = 4
 
     class Changed(Message):
-        """The folder, its entries or the marks."""
+        """Posted when the folder, its entries or the marks change."""
 
     def __init__(self) -> None:
         super().__init__(lambda entry: entry.name)
@@ -53,7 +56,7 @@ class FolderListing(Grid[FileEntry]):
 
     @property
     def chosen(self) -> list[FileEntry]:
-        """What an action is for: the marked entries, or else the one under the cursor."""
+        """The entries that an action applies to: the marked ones, or else the one under the cursor."""
         if self.marks and self.folder:
             return [entry for entry in self.folder.entries if entry.name in self.marks]
         return [self.current] if self.current else []
@@ -73,7 +76,7 @@ class FolderListing(Grid[FileEntry]):
         return counted(len(self.rows), "item") + (f", {left_out:,} hidden" if left_out else "")
 
     def go(self, cluster: Cluster | None, path: str | None, name: str | None = None) -> None:
-        """The cursor goes to `name`."""
+        """Shows the folder at `path`, with the cursor on `name`."""
         self.workers.cancel_node(self)
         self.folder = LiveFolder(cluster, path) if cluster and path else None
         self.marks, self._measuring, self._wanted_name = set(), set(), name
@@ -89,7 +92,7 @@ class FolderListing(Grid[FileEntry]):
         self.repaint_what_changed()
 
     def set_awake(self, awake: bool) -> None:
-        """Out of sight it lists nothing."""
+        """Starts or stops reading the folder, so that a hidden listing asks the cluster nothing."""
         if awake != self._awake:
             self._awake = awake
             self.workers.cancel_group(self, "listing")
@@ -134,11 +137,13 @@ class FolderListing(Grid[FileEntry]):
         self.post_message(self.Changed())
 
     def measure_folders(self) -> None:
-        """Those that are marked, or else all on show."""
-        on_show = self.rows[self.scroll_offset.y :][: self.page_height]
-        folders = [each for each in (self.chosen if self.marks else on_show) if each.kind is FileKind.FOLDER]
+        """Measures the marked folders, or else all that are visible."""
+        visible = self.rows[self.scroll_offset.y :][: self.page_height]
+        folders = [
+            entry for entry in (self.chosen if self.marks else visible) if entry.kind is FileKind.FOLDER
+        ]
         if self.folder:
-            self._measuring = {each.name for each in folders}
+            self._measuring = {entry.name for entry in folders}
             self._measure(self.folder, folders)
             self.repaint_what_changed()
 
@@ -167,7 +172,7 @@ class FolderListing(Grid[FileEntry]):
             self.marks &= {entry.name for entry in folder.entries}
         self.show_placeholder(self._why_empty())
         if self._wanted_name is None:
-            # Until the person moves it, the cursor keeps to the top while more entries come in.
+            # Until the user moves it, the cursor stays at the top while more entries come in.
             self.show_at(rows, self._columns(), 0)
         else:
             self.show(rows, self._columns(), self._wanted_name)
@@ -197,7 +202,7 @@ class FolderListing(Grid[FileEntry]):
         return [
             Column(title("name", "Name"), self._name_cell, 12, 200, key="name"),
             Column(title("size", "Size"), self._size_cell, 10, right=True, dropped=int(by_time), key="size"),
-            Column(title("time", "Modified"), _time, 16, dropped=0 if by_time else 2, key="time"),
+            Column(title("time", "Modified"), _time_cell, 16, dropped=0 if by_time else 2, key="time"),
         ]
 
     def _name_cell(self, entry: FileEntry) -> Cell:
@@ -211,16 +216,13 @@ class FolderListing(Grid[FileEntry]):
         return entry.shown_size, "muted"
 
 
-def _time(entry: FileEntry) -> Cell:
+def _time_cell(entry: FileEntry) -> Cell:
     return format_time(entry.modified)[:-3], "muted"
 
 
-# Says where the browser is. A click on a part of the path goes there.
-
-_BETWEEN = " › "
-
-
 class Breadcrumb(Bar):
+    """The bar with the current path. A click on a part of the path goes there."""
+
     @dataclass
     class Clicked(Message):
         path: str
@@ -231,22 +233,22 @@ class Breadcrumb(Bar):
         self._parts: list[str] = []
         self._edges: list[tuple[int, int]] = []
 
-    def show_place(self, cluster: str, path: str, ending: Content) -> None:
+    def show_path(self, cluster: str, path: str, ending: Content) -> None:
         self._parts = [part for part in path.split("/") if part]
         room = self.screen.size.width - ending.cell_length - 4
         crumbs = [(0, f"{cluster}:/"), *enumerate(map(printable, self._parts), 1)]
-        while len(crumbs) > 2 and cell_len(_BETWEEN.join(text for _, text in crumbs)) > room:
+        while len(crumbs) > 2 and cell_len(_SEPARATOR.join(text for _, text in crumbs)) > room:
             if crumbs[1][1] == "…" and len(crumbs) == 3:
                 crumbs[2] = (crumbs[2][0], keep_end(crumbs[2][1], room - len(cluster) - 9))
                 break
             crumbs[1 : 2 + (crumbs[1][1] == "…")] = [(crumbs[1 + (crumbs[1][1] == "…")][0], "…")]
         self._edges, edge = [], 0
         for depth, text in crumbs:
-            edge += cell_len(text) + len(_BETWEEN)
+            edge += cell_len(text) + len(_SEPARATOR)
             self._edges.append((edge, depth))
         last = len(self._parts)
         shown = (line(text, bold=True) if depth == last else line(text, "muted") for depth, text in crumbs)
-        self.show(line(_BETWEEN, "muted").join(shown), ending)
+        self.show(line(_SEPARATOR, "muted").join(shown), ending)
 
     def on_click(self, event: events.Click) -> None:
         depth = next((depth for edge, depth in self._edges if event.x < edge), len(self._parts))
@@ -254,10 +256,9 @@ class Breadcrumb(Bar):
             self.post_message(self.Clicked("/" + "/".join(self._parts[:depth]), self._parts[depth]))
 
 
-# A glance at the working directory of the job under the cursor.
-
-
 class FilesTab(FolderListing):
+    """The tab that lists the working directory of the job under the cursor."""
+
     label = "Files"
     scope = Scope.JOBS
     hints: Hints = (
@@ -278,16 +279,16 @@ class FilesTab(FolderListing):
             return None
         return self.folder.path_of(self.current) if self.current else self.folder.path
 
-    def show_job(self, subject: Selection | None) -> None:
+    def show_job(self, selection: Selection | None) -> None:
         before = self.job
-        self.set_awake(subject is not None)
-        self.set_job(subject.job if subject else None)
-        if subject is None:
+        self.set_awake(selection is not None)
+        self.set_job(selection.job if selection else None)
+        if selection is None:
             self.go(None, None)
-        elif before is None or (before.ref, before.workdir) != (subject.job.ref, subject.job.workdir):
+        elif before is None or (before.ref, before.workdir) != (selection.job.ref, selection.job.workdir):
             # A container's folder is often not known, and its cluster can then say what is needed.
-            cluster = subject.cluster
-            self.go(cluster, subject.job.workdir or (cluster.start_folder if cluster.path_map else None))
+            cluster = selection.cluster
+            self.go(cluster, selection.job.workdir or (cluster.start_folder if cluster.path_map else None))
 
     def on_folder_listing_changed(self) -> None:
         self.post_message(CaptionChanged())

@@ -1,4 +1,4 @@
-"""Shows the beginning of the entry under the cursor, and more of it as the person scrolls."""
+"""The preview of the entry under the cursor, and the view that follows a text file as a log."""
 
 import asyncio
 import posixpath
@@ -30,35 +30,38 @@ from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import SideView
 from slurmtui.tui.widgets.lines import LineView
 
-# So that holding a key down reads nothing.
-_SETTLE_SECONDS = 0.06
+# Waiting this long means that holding a key down reads nothing.
+_DEBOUNCE_SECONDS = 0.06
 _PAN_COLUMNS = 20
+_FOR_JOBS_ONLY = ("stderr", "pick_log", "pin", "zoom")
 
 Previewed = tuple[Cluster, str, FileEntry]
 
 
 class PreviewPane(LineView):
+    """Shows the beginning of a file or folder, and reads more as the user scrolls."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.subject: Previewed | None = None
+        self.source: Previewed | None = None
         self._lines: list[Line] = []
-        self._asked_for = self._left = 0
+        self._requested_lines = self._left = 0
         self._has_more = self._offline = False
 
-    def show(self, subject: Previewed | None) -> None:
-        before, self.subject = self.subject, subject
-        if subject == before and not self._offline:
+    def show(self, source: Previewed | None) -> None:
+        before, self.source = self.source, source
+        if source == before and not self._offline:
             return
-        if not (subject and before and subject[:2] == before[:2]):
-            self._asked_for = self._left = 0
+        if not (source and before and source[:2] == before[:2]):
+            self._requested_lines = self._left = 0
             self._draw([], "")
             self.scroll_to(y=0, animate=False, immediate=True, force=True)
-        self._read(max(self._asked_for, self.page_height))
+        self._read(max(self._requested_lines, self.page_height))
 
     def pan(self, step: int) -> bool:
-        """Returns whether it moved."""
-        on_show = self._lines[self.scroll_offset.y :][: self.page_height]
-        widest = max((self._strip(line).cell_length for line in on_show), default=0)
+        """Scrolls sideways, and returns whether it moved."""
+        visible = self._lines[self.scroll_offset.y :][: self.page_height]
+        widest = max((self._strip(line).cell_length for line in visible), default=0)
         before = self._left
         self._left = max(0, min(before + step * _PAN_COLUMNS, widest - self.size.width + 2))
         self.refresh()
@@ -83,25 +86,25 @@ class PreviewPane(LineView):
     def _strip(self, line: Line) -> Strip:
         plain = self.tone("plain")
         return Strip(
-            Segment(text, self.tone(look) if isinstance(look, str) else plain + sgr_style(look))
-            for text, look in line
+            Segment(text, self.tone(style) if isinstance(style, str) else plain + sgr_style(style))
+            for text, style in line
             if text
         )
 
     def _read_ahead(self) -> None:
         needed = self.scroll_offset.y + self.page_height
-        if self._has_more and needed >= len(self._lines) - 1 and needed >= self._asked_for:
+        if self._has_more and needed >= len(self._lines) - 1 and needed >= self._requested_lines:
             self._read(needed * 4)
 
     @work(exclusive=True)
     async def _read(self, lines: int) -> None:
-        self._asked_for, self._has_more, self._offline = lines, False, False
-        if self.subject is None:
+        self._requested_lines, self._has_more, self._offline = lines, False, False
+        if self.source is None:
             return
-        await asyncio.sleep(_SETTLE_SECONDS)
+        await asyncio.sleep(_DEBOUNCE_SECONDS)
         slow = self.set_timer(0.3, lambda: self.show_placeholder("Reading…"))
         try:
-            preview, whole = await read_preview(*self.subject, lines)
+            preview, whole = await read_preview(*self.source, lines)
         except SlurmtuiError as error:
             self._offline = isinstance(error, Unreachable)
             self._draw(self._lines if self._offline else [], str(error))
@@ -110,8 +113,8 @@ class PreviewPane(LineView):
         finally:
             slow.stop()
 
-    def _show(self, preview: Preview, whole: bool, requested_resources: int) -> None:
-        self._has_more = not whole and len(preview.lines) > requested_resources
+    def _show(self, preview: Preview, whole: bool, requested_lines: int) -> None:
+        self._has_more = not whole and len(preview.lines) > requested_lines
         ending: list[Line] = [[(f"… a preview ends after {format_size(MOST_BYTES)}", "muted")]]
         self._draw(
             preview.lines + (ending if not whole and not self._has_more else []), "There is no text to show."
@@ -123,12 +126,9 @@ class PreviewPane(LineView):
         self.refresh()
 
 
-# Any text file, followed as a log.
-
-_FOR_JOBS_ONLY = ("stderr", "pick_log", "pin", "zoom")
-
-
 class FileLog(LogTab):
+    """A log widget for any file, without the actions that need a job."""
+
     BINDINGS: ClassVar[list[BindingType]] = []
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -136,6 +136,8 @@ class FileLog(LogTab):
 
 
 class FollowView(SideView):
+    """The view that follows any text file, as `tail -f` does."""
+
     AUTO_FOCUS = "FileLog"
     BINDINGS: ClassVar[list[BindingType]] = bindings_for("back", "last_error", "refresh", "save_log")
     DEFAULT_CSS = "FollowView FileLog { height: 1fr; }"
@@ -164,7 +166,7 @@ class FollowView(SideView):
         yield from (self.bars.title, self.bars.tally, self.bars.problems, self._log, self.bars.hints)
 
     def on_mount(self) -> None:
-        # The writer is unknown and may be at work, so to the log it is a job that runs.
+        # The file may still be growing, so the log is given a stand-in job that is running.
         name = posixpath.basename(self._path).replace("[", "(")
         writer = Job(
             cluster=self._cluster.name,
@@ -179,8 +181,8 @@ class FollowView(SideView):
     def draw_bars(self) -> None:
         super().draw_bars()
         state = self._log.caption[1]
-        place = keep_end(f"{self._cluster.name}:{self._path}", self.size.width - len(state) - 4)
-        self.bars.tally.show(line(place, bold=True), line(state, "muted"))
+        location = keep_end(f"{self._cluster.name}:{self._path}", self.size.width - len(state) - 4)
+        self.bars.tally.show(line(location, bold=True), line(state, "muted"))
 
     def on_caption_changed(self) -> None:
         self.draw_bars()

@@ -34,7 +34,7 @@ from slurmtui.tui.views import FILTER_HINTS, SideView
 from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.grid import Grid
 
-_OPENED_WITHOUT_ASKING = 200 << 20
+_CONFIRM_OPEN_ABOVE_BYTES = 200 << 20
 _HINTS: Hints = (
     *(("back", "Back"), ("download_files", "Download"), ("upload", "Upload"), ("open_file", "Open")),
     *(("edit_file", "Edit"), ("filter_files", "Filter"), ("go_to", "Go to"), ("follow_file", "Follow")),
@@ -56,10 +56,14 @@ _PREVIEW_HINTS: Hints = (
 
 
 class NameFilter(Input):
+    """The field that filters the listing by name."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("down,up", "submit")]
 
 
 class FilesView(SideView):
+    """The file browser."""
+
     AUTO_FOCUS = "FolderListing"
     BINDINGS: ClassVar[list[BindingType]] = [
         *bindings(Scope.FILES),
@@ -86,7 +90,7 @@ class FilesView(SideView):
         self._preview, self._about, self._breadcrumb = PreviewPane(), Bar(), Breadcrumb()
         self._filter = NameFilter(placeholder="part of a name, or *.pt", compact=True, max_length=200)
         self._filter.cursor_blink = False
-        self._next_place: tuple[Cluster, Job | None, str, str | None] | None = None
+        self._next_location: tuple[Cluster, Job | None, str, str | None] | None = None
         self._editing = False
 
     @property
@@ -103,12 +107,12 @@ class FilesView(SideView):
         yield self.bars.hints
 
     def open_at(self, cluster: Cluster, job: Job | None, folder: str, name: str | None = None) -> None:
-        """Call it before the view is shown."""
-        self._next_place = (cluster, job, folder, name)
+        """Sets the folder to open. Call it before the view is shown."""
+        self._next_location = (cluster, job, folder, name)
 
     def on_screen_resume(self) -> None:
-        if self._next_place:
-            (cluster, job, folder, name), self._next_place = self._next_place, None
+        if self._next_location:
+            (cluster, job, folder, name), self._next_location = self._next_location, None
             self.listing.set_job(job)
             self.listing.go(cluster, folder, name)
             self._go_to_listing()
@@ -128,7 +132,7 @@ class FilesView(SideView):
         parts = [line(f"{len(listing.marks):,} marked", "accent", bold=True)] if listing.marks else []
         parts += [line(listing.state, "muted")] if listing.state else []
         if folder := listing.folder:
-            self._breadcrumb.show_place(folder.cluster.name, folder.path, line(" · ", "muted").join(parts))
+            self._breadcrumb.show_path(folder.cluster.name, folder.path, line(" · ", "muted").join(parts))
 
     def on_folder_listing_changed(self) -> None:
         if not self.listing.order.filter and self.focused is not self._filter:
@@ -158,7 +162,7 @@ class FilesView(SideView):
         self._go_to_listing()
 
     def action_back(self) -> None:
-        """Undoes one thing at a time."""
+        """Undoes one thing at a time: leaves the preview, unmarks, clears the filter, or closes the view."""
         if self.focused is self._preview:
             self._go_to_listing()
         elif self.listing.marks and self.focused is self.listing:
@@ -231,10 +235,12 @@ class FilesView(SideView):
             assert folder
             return await find_place(self.monitor.workspace, folder.cluster, folder.path, typed.strip())
 
-        def go(place: tuple[Cluster, str, str | None] | None) -> None:
-            if place:
+        def go(location: tuple[Cluster, str, str | None] | None) -> None:
+            if location:
                 job = self.listing.job
-                self.open_at(place[0], job if job and job.cluster == place[0].name else None, *place[1:])
+                self.open_at(
+                    location[0], job if job and job.cluster == location[0].name else None, *location[1:]
+                )
                 self.on_screen_resume()
 
         if folder := self.listing.folder:
@@ -256,9 +262,9 @@ class FilesView(SideView):
             text += f"They go to {folder.cluster.name}:{folder.path}"
             self.app.push_screen(
                 Ask("Upload", text, lambda typed: upload_request(folder.cluster, typed, here, folder.path)),
-                lambda order: (
-                    self.transfers.add(folder.cluster, order, then=lambda _: folder.reload())
-                    if order
+                lambda request: (
+                    self.transfers.add(folder.cluster, request, then=lambda _: folder.reload())
+                    if request
                     else None
                 ),
             )
@@ -271,7 +277,7 @@ class FilesView(SideView):
                 )
 
         folder, entry = self.listing.folder, self._file_for("opened")
-        if entry and entry.size > _OPENED_WITHOUT_ASKING:
+        if entry and entry.size > _CONFIRM_OPEN_ABOVE_BYTES:
             text = f"{printable(entry.name)} has {format_size(entry.size)}, which must be downloaded first."
             self.app.push_screen(Confirm("Open a large file?", text, "Download and open", "Not now"), fetch)
         else:
@@ -279,13 +285,13 @@ class FilesView(SideView):
 
     def action_follow_file(self) -> None:
         if (folder := self.listing.folder) and (entry := self._file_for("followed")):
-            place = (folder.cluster, folder.path_of(entry), self.listing.job)
-            self.app.push_screen(FollowView(self.monitor, self.feed, self.transfers, *place))
+            location = (folder.cluster, folder.path_of(entry), self.listing.job)
+            self.app.push_screen(FollowView(self.monitor, self.feed, self.transfers, *location))
 
     def action_edit_file(self) -> None:
         if (folder := self.listing.folder) and (entry := self._file_for("edited")) and not self._editing:
             self._editing = True
-            self.app.run_worker(self._reporting(self._edit(folder, entry)))
+            self.app.run_worker(self._toast_errors(self._edit(folder, entry)))
 
     async def _edit(self, folder: LiveFolder, entry: FileEntry) -> None:
         async def agrees(risk: str) -> bool | None:
@@ -305,9 +311,9 @@ class FilesView(SideView):
             self, f"Saved {entry.name} on {folder.cluster.name}" if written else f"{entry.name} is unchanged"
         )
 
-    async def _reporting(self, errand: Coroutine[None, None, None]) -> None:
+    async def _toast_errors(self, work: Coroutine[None, None, None]) -> None:
         try:
-            await errand
+            await work
         except SlurmtuiError as error:
             toast(self, str(error), "error" if isinstance(error, ActionFailed) else "warning")
 

@@ -1,4 +1,4 @@
-"""Asks before jobs are changed, and says what came of it."""
+"""Asks for confirmation before jobs are changed, and reports the outcome."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -35,12 +35,14 @@ _TONES: dict[Effect, Tone] = {Effect.FAILED: "bad", Effect.UNDER_WAY: "warning",
 
 
 class Changes:
+    """Cancels, holds, requeues and otherwise changes the chosen jobs, after the user confirms."""
+
     def __init__(
-        self, owner: DOMNode, monitor: Monitor, agreed: Callable[[], None], results_key: str
+        self, owner: DOMNode, monitor: Monitor, when_confirmed: Callable[[], None], results_key: str
     ) -> None:
         self._owner = owner
         self._monitor = monitor
-        self._agreed = agreed
+        self._when_confirmed = when_confirmed
         self._results_key = results_key
         self._outcomes: list[Outcome] = []
 
@@ -50,13 +52,18 @@ class Changes:
         self.offer(Change(Verb.RELEASE if release else Verb.HOLD), chosen)
 
     def requeue(self, chosen: Chosen, named: Collection[str]) -> None:
-        """A finished task runs again only if its ref is in `named`, and not because a filter let it pass."""
+        """Offers to requeue the jobs.
+
+        A finished task runs again only if its ref is in `named`, and not because a filter let it pass.
+        """
         spared = {
             job.ref: job for job, _ in chosen if job.array_id and not job.active and job.ref not in named
         }
         outcomes = [Outcome(ref, *why_not(Verb.REQUEUE, [job])) for ref, job in spared.items()]
         self.offer(
-            Change(Verb.REQUEUE), [each for each in chosen if each[0].ref not in spared], spared=outcomes
+            Change(Verb.REQUEUE),
+            [(job, records) for job, records in chosen if job.ref not in spared],
+            spared=outcomes,
         )
 
     def signal(self, chosen: Chosen) -> None:
@@ -70,34 +77,36 @@ class Changes:
         text = "The new limit, such as 90m, 2h or 1-12:00:00. Most sites let you only lower it."
         self._ask(Verb.SET_TIME_LIMIT, chosen, Ask("Time limit", text, time_limit_change))
 
-    async def fix(self, subject: Selection, explainer: Explainer, submit_anew: Callable[[Job], None]) -> None:
-        job = subject.job
+    async def fix(self, selection: Selection, explainer: Explainer, resubmit: Callable[[Job], None]) -> None:
+        """Offers the change that lets a stuck job start, or else opens it for editing and resubmitting."""
+        job = selection.job
         if not job.never_starts:
             toast(self._owner, f"{job.ref} is not stuck, so there is nothing to mend")
             return
         try:
             found = await explainer.explain(
-                subject.cluster, job, [each for each in subject.records if each.active]
+                selection.cluster, job, [record for record in selection.records if record.active]
             )
         except SlurmtuiError as error:
             toast(self._owner, str(error), "warning")
             return
         if found.fix:
-            self.offer(found.fix, [(job, subject.records or [job])], found.facts)
+            self.offer(found.fix, [(job, selection.records or [job])], found.facts)
         else:
             toast(
                 self._owner,
                 "\n".join([*found.facts, f"Edit it to fit and submit it again, then cancel {job.ref}."]),
                 "warning",
             )
-            submit_anew(job)
+            resubmit(job)
 
     def offer(
-        self, change: Change, chosen: Chosen, facts: Sequence[str] = (), spared: Sequence[Outcome] = ()
+        self, change: Change, chosen: Chosen, explanation: Sequence[str] = (), spared: Sequence[Outcome] = ()
     ) -> None:
-        if not (sorted_out := self._sort_out(change.verb, chosen, spared)):
+        """Asks the user to confirm a change, then makes it. `explanation` is shown above the question."""
+        if not (split := self._split_affected(change.verb, chosen, spared)):
             return
-        affected, left_alone = sorted_out
+        affected, left_alone = split
         names = [printable(naming(job, tasks)) for job, tasks in affected[:8]]
         if len(affected) == 1:
             lines = [f"{change.wording(names[0])}?"]
@@ -113,14 +122,14 @@ class Changes:
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
             f"{title} job{'s' if len(affected) > 1 else ''}" if title.isalpha() else title,
-            "\n".join([*facts, "", *lines] if facts else lines),
+            "\n".join([*explanation, "", *lines] if explanation else lines),
             "Yes",
             "No",
         )
 
         def proceed(agreed: bool | None) -> None:
             if agreed:
-                self._agreed()
+                self._when_confirmed()
                 self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone))
 
         self._owner.app.push_screen(question, proceed)
@@ -138,13 +147,16 @@ class Changes:
             if change:
                 self.offer(change, chosen)
 
-        if self._sort_out(verb, chosen):
+        if self._split_affected(verb, chosen):
             self._owner.app.push_screen(question, proceed)
 
-    def _sort_out(
+    def _split_affected(
         self, verb: Verb, chosen: Chosen, spared: Sequence[Outcome] = ()
     ) -> tuple[list[tuple[Job, int]], list[Outcome]] | None:
-        """The jobs that it would change, with their tasks, and the others. Says so if it changes none."""
+        """Returns the jobs that the verb would change, with their task counts, and the others' outcomes.
+
+        If it would change none, shows a warning and returns None.
+        """
         refusals = {}
         for cluster in {job.cluster for job, _ in chosen}:
             try:

@@ -21,6 +21,8 @@ _FOLDER_WIDTH = 24
 
 
 class Cells:
+    """Builds the job grid's columns, and formats their cells."""
+
     def __init__(self, table: JobTable, cause: Callable[[Job], str | None]) -> None:
         self._cause = cause
         self._table = table
@@ -33,8 +35,8 @@ class Cells:
         if self._table.opened:
             name = max(name, self._table.longest["parameters"])
             job_id += len("[-99%9]")
-        # Cell, least width, greatest width, whether to the right, and its turn to go on a narrow screen.
-        looks: dict[str, tuple[Callable[[Job], Cell], int, int, bool, int]] = {
+        # Cell, minimum width, maximum width, whether right-aligned, and `Column.dropped`.
+        specs: dict[str, tuple[Callable[[Job], Cell], int, int, bool, int]] = {
             "cluster": (self._cluster, min(cluster, 10), min(cluster, 24), False, 0),
             "id": (self._id, min(job_id, 14), min(job_id, 24), False, 0),
             "name": (self._name, min(name, 12), min(name, 44), False, 0),
@@ -60,15 +62,16 @@ class Cells:
         }
         columns = []
         for key, column in COLUMNS.items():
-            cell, width, widest, right, dropped = looks[key]
+            cell, width, widest, right, dropped = specs[key]
             title = column.title + (("▼" if sort.descending else "▲") if key == sort.column else "")
             if switched.get(key, column.usual) or key == sort.column:
-                # What the person asked for by name is never dropped.
+                # A column that the user chose is never dropped.
                 dropped = 0 if switched.get(key) or key == sort.column else dropped
                 columns.append(Column(title, cell, max(width, len(title)), widest, right, dropped, key))
         return columns
 
     def margin(self, job: Job) -> str:
+        """Returns the mark and the fold arrow that precede a row."""
         table, array = self._table, self._table.array_at(job)
         fold = " " if array is None else "▾" if array.key in table.opened else "▸"
         if not table.marks:
@@ -88,7 +91,7 @@ class Cells:
         return (f" {short_id(job.id)}", "muted") if is_folded(job) else (job.id, "plain")
 
     def _name(self, job: Job) -> Cell:
-        """A task stands under its array's name, so its parameters say more."""
+        """Returns the name, or the parameters for a task, which is listed under its job array's name."""
         return as_words(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
 
     def _state(self, job: Job) -> Cell:
@@ -104,7 +107,7 @@ class Cells:
         if job.start is None or job.elapsed is None:
             return None
         polled_at = self.snapshots[job.cluster].polled_at
-        # With the link down nobody knows that it still runs, so its clock stops.
+        # With the connection down, nobody knows that it still runs, so its clock stops.
         if job.state is State.RUNNING and polled_at and self._is_fresh(job):
             return job.elapsed + max(0, time.time() - polled_at)
         return job.elapsed
@@ -126,15 +129,15 @@ class Cells:
 
     def _why(self, job: Job) -> Cell:
         if array := self._table.array_at(job):
-            return _tally(array)
+            return _task_counts(array)
         if job.state in FAILED_STATES:
             return self._cause(job) or where_or_why(job), "bad"
         return where_or_why(job), "bad" if job.never_starts else "muted"
 
 
-def _tally(array: Array) -> Cell:
+def _task_counts(array: Array) -> Cell:
     counts = {label: sum(array.counts[state] for state in states) for label, states, _ in STATE_TALLY}
-    # Failures first, since a narrow screen cuts the rest. A pool's are long made up for, unless it is down.
+    # Failures first, as a narrow screen cuts the rest. A pool has replaced its failures, unless it is down.
     is_failing = (
         array.representative.state in FAILED_STATES if isinstance(array, PoolRow) else counts["failed"]
     )

@@ -16,6 +16,8 @@ PRESETS = {"all": "", "active": "state:active", "failed": "state:failed"}
 
 
 class FilterBar(Horizontal):
+    """The filter's input field, with its error message and the current preset."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("down,up", "leave")]
     DEFAULT_CSS = """
     FilterBar {
@@ -41,13 +43,13 @@ class FilterBar(Horizontal):
             placeholder="such as: state:failed cluster:alpha gpu lr-", compact=True, max_length=2000
         )
         self._entry.cursor_blink = False
-        self._mistake = Static()
-        self._good_text = ""
+        self._error = Static()
+        self._last_valid_text = ""
 
     def compose(self) -> ComposeResult:
         yield Static(line("/", "accent", bold=True))
         yield self._entry
-        yield self._mistake
+        yield self._error
 
     def open(self) -> None:
         self.display = True
@@ -73,14 +75,14 @@ class FilterBar(Horizontal):
         self.post_message(self.Left())
 
     def _apply(self) -> None:
-        """A mistake is named, and the last filter that made sense stays."""
+        """Parses the filter. If it is invalid, shows the error and keeps the last valid one."""
         try:
             JobFilter(self._entry.value)
         except UsageError as error:
-            self._mistake.update(line(f"{error.title}. {error.hint}", "warning"))
+            self._error.update(line(f"{error.title}. {error.hint}", "warning"))
         else:
-            if self._mistake.content:
-                self._mistake.update("")
-            self._good_text = self._entry.value
-        self.filter = JobFilter(self._good_text) & JobFilter(PRESETS[self.preset])
+            if self._error.content:
+                self._error.update("")
+            self._last_valid_text = self._entry.value
+        self.filter = JobFilter(self._last_valid_text) & JobFilter(PRESETS[self.preset])
         self.post_message(self.Changed())

@@ -1,4 +1,4 @@
-"""The grid of every cluster's jobs."""
+"""The grid of every cluster's jobs, and the task that looks up why the visible ones failed."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -19,8 +19,12 @@ from slurmtui.tui.jobs.columns import Cells
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.grid import Grid
 
+_DEBOUNCE_SECONDS = 0.3
+
 
 class JobGrid(Grid[Job]):
+    """The grid of jobs, with marks and job arrays that fold."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.GRID)
 
     margin_width = 4
@@ -32,18 +36,20 @@ class JobGrid(Grid[Job]):
         self._cells = Cells(self.table, cause)
         self._on_array = False
         self._awaited: tuple[str, str] | None = None
-        self._untouched = True
+        self._stays_at_top = True
 
     def show_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
         self._cells.snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
         self.show_table()
-        if self._untouched:
+        if self._stays_at_top:
             self.place_cursor(0)
-            self._untouched = any(each.health is Health.CONNECTING for each in snapshots) or not self.rows
-        self._land()
+            self._stays_at_top = (
+                any(snapshot.health is Health.CONNECTING for snapshot in snapshots) or not self.rows
+            )
+        self._go_to_awaited()
 
     def show_table(self) -> None:
-        """The cursor stays on its job. If that is gone, it stays where it was."""
+        """Shows the table's rows. The cursor stays on its job, or where it was if that is gone."""
         table, index = self.table, self.cursor
         if self.current and table.rows is not self.rows:
             found = table.index_of(self.current, self._on_array)
@@ -55,17 +61,17 @@ class JobGrid(Grid[Job]):
         self.show_table()
         if to_top:
             self.place_cursor(0)
-        self._land()
+        self._go_to_awaited()
         self.post_message(self.CursorMoved())
 
     def hold_cursor(self) -> None:
-        """Until now it kept to the top row while the clusters came in."""
-        self._untouched = self._untouched and not self.rows
+        """Stops keeping the cursor on the top row, as is done while the clusters load."""
+        self._stays_at_top = self._stays_at_top and not self.rows
 
     def land_on(self, cluster: str, job_id: str) -> None:
-        """Go to a job as soon as it is listed, unless the person moves first."""
+        """Moves the cursor to a job as soon as it is listed, unless the user moves it first."""
         self._awaited = (cluster, job_id)
-        self._land()
+        self._go_to_awaited()
 
     def move(self, lines: int) -> None:
         self._awaited = None
@@ -79,7 +85,7 @@ class JobGrid(Grid[Job]):
         return self._cells.margin(row)
 
     def toggle_fold(self) -> bool:
-        """Returns whether the cursor is on an array."""
+        """Folds or unfolds the job array under the cursor, and returns whether there is one."""
         if array := self.current and self.table.array_at(self.current):
             self.table.opened ^= {array.key}
             self.rearrange()
@@ -116,27 +122,24 @@ class JobGrid(Grid[Job]):
         self.refresh()
         self.move(0)
 
-    def _land(self) -> None:
+    def _go_to_awaited(self) -> None:
         if self._awaited is None:
             return
         cluster, job_id = self._awaited
         # The newest, in case the id has been used before.
         found = [
-            (job.submit or 0, -place)
-            for place, job in enumerate(self.rows)
+            (job.submit or 0, -index)
+            for index, job in enumerate(self.rows)
             if job.id.startswith(job_id) and job.cluster == cluster and parent_id_of(job.id) == job_id
         ]
         if found:
-            self._awaited, self._untouched = None, False
+            self._awaited, self._stays_at_top = None, False
             self.place_cursor(-max(found)[1])
 
 
-# Fills in why the failed jobs on show failed, once the cursor rests.
-
-_SETTLE_SECONDS = 0.3
-
-
 class Causes:
+    """Looks up why the visible failed jobs failed, once the cursor rests."""
+
     def __init__(self, workspace: Workspace, grid: JobGrid, explainer: Explainer) -> None:
         self._workspace = workspace
         self._grid = grid
@@ -151,7 +154,7 @@ class Causes:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            await asyncio.sleep(_SETTLE_SECONDS)
+            await asyncio.sleep(_DEBOUNCE_SECONDS)
             for job in grid.rows[grid.scroll_offset.y :][: grid.page_height]:
                 if self._wanted.is_set():
                     break

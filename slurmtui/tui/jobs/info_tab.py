@@ -1,4 +1,4 @@
-"""Why the job waits or failed, and all that is known of it, in as many columns as fit."""
+"""The Info tab: why the job waits or failed, and all its fields, in as many columns as fit."""
 
 import time
 from collections.abc import Sequence
@@ -22,10 +22,12 @@ from slurmtui.tui.widgets.lines import LineView, wrapped
 
 _LABEL_WIDTH = 15
 _COLUMN_WIDTH = 38
-_ASK_EVERY = 120
+_REFRESH_SECONDS = 120
 
 
 class InfoTab(LineView):
+    """The tab with the details of the job under the cursor."""
+
     label = "Info"
     scope = Scope.JOBS
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
@@ -35,11 +37,11 @@ class InfoTab(LineView):
         super().__init__()
         self._explainer = explainer
         self._fix_key = fix_key
-        self._subject: Selection | None = None
+        self._selection: Selection | None = None
         self._job: Job | None = None
         self._asked_about: object = None
         self._asked_at = 0.0
-        self._awaits_link = False
+        self._awaits_connection = False
         self._why: list[tuple[str, Tone]] = []
         self._events: Sequence[str] = ()
         self._filter_note: list[tuple[str, Tone]] = []
@@ -53,43 +55,44 @@ class InfoTab(LineView):
     def path(self) -> str | None:
         return self._job.workdir if self._job else None
 
-    def show_job(self, subject: Selection | None) -> None:
-        job = subject.job if subject else None
+    def show_job(self, selection: Selection | None) -> None:
+        job = selection.job if selection else None
         about = job and (job.key, job.state, job.native_state, job.reason, job.note, job.time_limit)
         # The queue moves, but asking for all of it is not for every poll.
         is_stale = (
-            subject
+            selection
             and job
             and job.active
-            and time.monotonic() - self._asked_at > max(_ASK_EVERY, subject.cluster.config.min_poll_interval)
+            and time.monotonic() - self._asked_at
+            > max(_REFRESH_SECONDS, selection.cluster.config.min_poll_interval)
         )
-        filter_note = _filter_note(subject)
+        filter_note = _filter_note(selection)
         changed = (job, filter_note) != (self._job, self._filter_note)
-        self._subject, self._job, self._filter_note = subject, job, filter_note
+        self._selection, self._job, self._filter_note = selection, job, filter_note
         if about != self._asked_about:
             self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
             self._events = ()
             self.reload()
-        elif is_stale or (self._awaits_link and subject and subject.cluster.connected):
+        elif is_stale or (self._awaits_connection and selection and selection.cluster.connected):
             self.reload()
         if changed:
             self.on_resize()
 
     def reload(self) -> None:
-        self._asked_at, self._awaits_link = time.monotonic(), False
-        self._explain(self._subject)
+        self._asked_at, self._awaits_connection = time.monotonic(), False
+        self._explain(self._selection)
 
     @work(exclusive=True)
-    async def _explain(self, subject: Selection | None) -> None:
-        if subject is None:
+    async def _explain(self, selection: Selection | None) -> None:
+        if selection is None:
             return None
-        job, first = subject.job, self._why[:1]
+        job, first = selection.job, self._why[:1]
         try:
             found = await self._explainer.explain(
-                subject.cluster, job, subject.records, lambda text: self._show([*first, (text, "muted")])
+                selection.cluster, job, selection.records, lambda text: self._show([*first, (text, "muted")])
             )
         except SlurmtuiError as error:
-            self._awaits_link = isinstance(error, ConnectionLost)
+            self._awaits_connection = isinstance(error, ConnectionLost)
             return self._show([*first, (f"More is not known: {error.title}", "muted")])
         tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
@@ -126,11 +129,11 @@ class InfoTab(LineView):
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
-def _filter_note(subject: Selection | None) -> list[tuple[str, Tone]]:
-    """Or the state of the tasks that match would pass for their array's."""
-    if not subject or not subject.unfiltered:
+def _filter_note(selection: Selection | None) -> list[tuple[str, Tone]]:
+    """Returns a warning if a filter hides some tasks, lest the rest be taken for the whole job array."""
+    if not selection or not selection.unfiltered:
         return []
-    return [(f"Only the matches are below. In all: {format_state_counts(subject.unfiltered)}", "warning")]
+    return [(f"Only the matches are below. In all: {format_state_counts(selection.unfiltered)}", "warning")]
 
 
 def _paragraphs(
@@ -144,7 +147,10 @@ def _paragraphs(
 
 
 def _lay_out(job: Job, width: int) -> list[list[tuple[str, str]]]:
-    """Short values run down columns; long ones follow, wrapped, so that none is cut."""
+    """Returns the job's fields as rows.
+
+    Short values run down columns; long ones follow, wrapped, so that none is cut.
+    """
     fields = [
         (label, printable(value or "-"))
         for label, value in labelled_fields(job)

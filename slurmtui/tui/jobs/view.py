@@ -51,11 +51,13 @@ if TYPE_CHECKING:
     from slurmtui.tui.jobs.changes import Changes
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
-_SETTLE_SECONDS = 0.06
+_DEBOUNCE_SECONDS = 0.06
 _WAIT_FOR_FIRST_ROWS = 0.08
 
 
 class JobsView(Screen[None], inherit_bindings=False):
+    """The default screen: the jobs of every cluster, above a pane for the one under the cursor."""
+
     AUTO_FOCUS = "JobGrid"
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.JOBS)
     DEFAULT_CSS = """
@@ -69,6 +71,8 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     @dataclass
     class Browse(Message):
+        """Asks the app to open the file browser."""
+
         job: Job | None
         folder: str | None = None
         name: str | None = None
@@ -79,14 +83,14 @@ class JobsView(Screen[None], inherit_bindings=False):
         feed: TableFeed,
         transfers: TransferController,
         preferences: SavedPreferences,
-        notice: str,
+        banner: str,
         first_script: str,
     ) -> None:
         super().__init__()
         self._monitor = monitor
         self._workspace = monitor.workspace
         self._preferences = preferences
-        self._notice = notice
+        self._banner = banner
         self._feed = feed
         self._transfers = transfers
         self._table = feed.table
@@ -105,7 +109,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._submits = SubmitController(self, monitor, self._land_on, first_script)
         self._pins = Pins()
         self._is_painted = False
-        self._settling: asyncio.TimerHandle | None = None
+        self._debounce: asyncio.TimerHandle | None = None
 
     @property
     def scope(self) -> Scope:
@@ -133,8 +137,8 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         yield self._bars.title
-        if self._notice:
-            yield Static(paragraph(self._notice), id="notice")
+        if self._banner:
+            yield Static(paragraph(self._banner), id="notice")
         yield from (
             self._bars.tally,
             self._bars.problems,
@@ -158,10 +162,10 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._follow_cursor()
 
     def on_grid_cursor_moved(self) -> None:
-        if self._settling:
-            self._settling.cancel()
-        self._settling = asyncio.get_running_loop().call_later(
-            _SETTLE_SECONDS, self.call_next, self._follow_cursor
+        if self._debounce:
+            self._debounce.cancel()
+        self._debounce = asyncio.get_running_loop().call_later(
+            _DEBOUNCE_SECONDS, self.call_next, self._follow_cursor
         )
 
     def on_grid_activated(self) -> None:
@@ -241,7 +245,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._go_to(self.pane.tab)
 
     def action_back(self) -> None:
-        """Undoes one thing at a time."""
+        """Undoes one thing at a time: ends a search, unmarks, clears the filter, or returns to the grid."""
         if self.focused is self._log_tab and self._log_tab.stop_searching():
             return
         if self.focused is self.grid and self._table.marks:
@@ -282,10 +286,10 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.app.push_screen(ColumnsDialog(self._table.sort, self.grid.switched_columns, switch), self._sort)
 
     def action_sort_next(self) -> None:
-        self._sort_beside(1)
+        self._sort_by_adjacent(1)
 
     def action_sort_previous(self) -> None:
-        self._sort_beside(-1)
+        self._sort_by_adjacent(-1)
 
     def action_window(self) -> None:
         from slurmtui.tui.dialogs.questions import Ask
@@ -300,15 +304,17 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.app.push_screen(Ask("Time window", text, parse_window), change)
 
     def action_pin(self) -> None:
-        if (subject := self._subject) is None:
+        if (selection := self._selection) is None:
             return
         try:
-            pinned = self._pins.toggle(subject.writer)
+            pinned = self._pins.toggle(selection.writer)
         except SlurmtuiError as error:
             toast(self, str(error), "warning")
             return
         count = f"{len(self._pins.jobs)} of {MOST_PINS}; {self._bars.key('pins')} shows them"
-        toast(self, f"Pinned {subject.writer.ref} ({count})" if pinned else f"Unpinned {subject.writer.ref}")
+        toast(
+            self, f"Pinned {selection.writer.ref} ({count})" if pinned else f"Unpinned {selection.writer.ref}"
+        )
 
     def action_pins(self) -> None:
         from slurmtui.tui.logs.pinned import PinnedLogs
@@ -322,29 +328,29 @@ class JobsView(Screen[None], inherit_bindings=False):
     def action_links(self) -> None:
         from slurmtui.tui.plot.dialogs import offer_links
 
-        if subject := self._subject:
-            offer_links(self, subject)
+        if selection := self._selection:
+            offer_links(self, selection)
 
     def action_shell(self) -> None:
-        if subject := self._subject:
-            self._shells.enter(subject.cluster, subject.writer)
+        if selection := self._selection:
+            self._shells.enter(selection.cluster, selection.writer)
 
     def action_allocate(self) -> None:
         if clusters := self._workspace.clusters:
-            self._shells.allocate(subject.cluster if (subject := self._subject) else clusters[0])
+            self._shells.allocate(selection.cluster if (selection := self._selection) else clusters[0])
 
     def action_forward(self) -> None:
-        if subject := self._subject:
-            self._forwards.ask(subject.cluster, subject.writer)
+        if selection := self._selection:
+            self._forwards.ask(selection.cluster, selection.writer)
 
     def action_copy(self) -> None:
         if self.pane.has_focus_within and (path := self.pane.tab.path):
-            words, what = [path], path
+            texts, what = [path], path
         else:
-            words = [job.ref for job, _ in self._chosen]
-            what = words[0] if len(words) == 1 else counted(len(words), "job id")
-        if words:
-            copy_and_tell(self, printable(" ".join(words)), what)
+            texts = [job.ref for job, _ in self._chosen]
+            what = texts[0] if len(texts) == 1 else counted(len(texts), "job id")
+        if texts:
+            copy_and_tell(self, printable(" ".join(texts)), what)
 
     def action_submit(self) -> None:
         if self._workspace.clusters:
@@ -363,9 +369,9 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
 
     def action_cure(self) -> None:
-        if subject := self._subject:
-            subject = subject._replace(job=self._table.as_one_job(subject.job))
-            self.run_worker(self._changes.fix(subject, self._monitor.explainer, self._submits.rerun))
+        if selection := self._selection:
+            selection = selection._replace(job=self._table.as_one_job(selection.job))
+            self.run_worker(self._changes.fix(selection, self._monitor.explainer, self._submits.rerun))
 
     def action_hold(self) -> None:
         self._changes.hold_or_release(self._chosen)
@@ -401,6 +407,8 @@ class JobsView(Screen[None], inherit_bindings=False):
             self._transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
 
     def remember(self, **preferences: object) -> None:
+        """Changes preferences, and saves them in the background."""
+
         async def save() -> None:
             with warning_on_error(self):
                 await self._preferences.save()
@@ -418,10 +426,10 @@ class JobsView(Screen[None], inherit_bindings=False):
             self.grid.rearrange(to_top=True)
             self.remember(sort=sort)
 
-    def _sort_beside(self, step: int) -> None:
+    def _sort_by_adjacent(self, step: int) -> None:
         keys = [None, *(column.key for column in self.grid.columns)]
-        place = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
-        self._sort(Sort().by(keys[(place + step) % len(keys)]))
+        index = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
+        self._sort(Sort().by(keys[(index + step) % len(keys)]))
 
     def _go_to(self, tab: Tab) -> None:
         self.pane.select(tab)
@@ -433,12 +441,12 @@ class JobsView(Screen[None], inherit_bindings=False):
         self.set_focus(self.grid)
         self._draw_bars()
 
-    def _land_on(self, receipt: SubmitResult) -> None:
+    def _land_on(self, result: SubmitResult) -> None:
         if self._table.filter:
             self._filter_bar.clear()
         self._go_to_grid()
         self.pane.select(self._log_tab)
-        self.grid.land_on(receipt.cluster, receipt.job_id)
+        self.grid.land_on(result.cluster, result.job_id)
         self._follow_cursor()
 
     def _show_snapshots(self) -> None:
@@ -446,7 +454,7 @@ class JobsView(Screen[None], inherit_bindings=False):
         self._follow_cursor()
 
     @property
-    def _subject(self) -> Selection | None:
+    def _selection(self) -> Selection | None:
         if (job := self.grid.current) is None:
             return None
         array = self._table.array_at(job)
@@ -465,7 +473,7 @@ class JobsView(Screen[None], inherit_bindings=False):
 
     def _follow_cursor(self) -> None:
         if self._is_painted:
-            self.pane.show_job(self._subject)
+            self.pane.show_job(self._selection)
         self._causes.note_rows()
         self._draw_bars()
 
@@ -483,8 +491,8 @@ class JobsView(Screen[None], inherit_bindings=False):
         bars.show_clusters(snapshots, self.size.width)
         loading = any(snapshot.loading_history and not snapshot.error for snapshot in snapshots)
         ending = line(f"loading the {window}" if loading else window, "muted")
-        alone = self.grid.current if self.has_class("zoomed") else None
-        bars.show_tally(self._table, alone, self._filter_bar.preset, ending)
+        zoomed_job = self.grid.current if self.has_class("zoomed") else None
+        bars.show_tally(self._table, zoomed_job, self._filter_bar.preset, ending)
         if self._filter_bar.has_focus_within:
             hints = FILTER_HINTS
         else:

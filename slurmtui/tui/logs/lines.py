@@ -1,4 +1,4 @@
-"""Draws a live log, and follows its end until the person scrolls away."""
+"""Draws a live log, and follows its end until the user scrolls away."""
 
 from functools import lru_cache
 
@@ -22,7 +22,10 @@ _MATCH = SgrState(16, 220)
 
 
 class LogLines(LineView):
-    """It scrolls by itself, since only a stretch of the file is loaded and its length in lines is unknown."""
+    """The visible lines of a log.
+
+    It does its own scrolling, since only a part of the file is loaded and its length in lines is unknown.
+    """
 
     DEFAULT_CSS = "LogLines { overflow-y: hidden; scrollbar-gutter: auto; }"
 
@@ -31,7 +34,7 @@ class LogLines(LineView):
         self.live: LiveLog | None = None
         self.search: Search | None = None
         self.match: int | None = None
-        """The offset of the match that the person is at."""
+        """The offset of the current match."""
         self.shown: list[Line] = []
         self._viewport = Viewport()
         self._left = 0
@@ -44,7 +47,7 @@ class LogLines(LineView):
 
     @property
     def match_row(self) -> LogRow | None:
-        """None unless it is loaded."""
+        """The row of the current match, or None if it is not loaded."""
         if (
             self.window
             and self.match is not None
@@ -68,6 +71,7 @@ class LogLines(LineView):
             self.redraw()
 
     def end_of(self, row: LogRow) -> int:
+        """Returns the offset in the file at which a row ends."""
         assert self.window
         screen = self.window.screen
         index = screen.index_at(row.offset) + 1
@@ -80,10 +84,10 @@ class LogLines(LineView):
             at_end = window.screen.end >= window.size and self._viewport.is_at_end(window.screen, anchor)
             following = window.anchor is None
             # Going up in a log that fits the view is no reason to stop following it.
-            keeps_on = (lines > 0 and (at_end or following)) or (
+            keeps_following = (lines > 0 and (at_end or following)) or (
                 at_end and following and not window.screen.start
             )
-            self._look_at(None if keeps_on else anchor)
+            self._look_at(None if keeps_following else anchor)
 
     def action_top(self) -> None:
         self._left = 0
@@ -146,7 +150,7 @@ class LogLines(LineView):
         row, part = self.shown[y]
         parts = self._viewport.parts(self._runs_of(row))
         runs = parts[part] if part < len(parts) else ()
-        text = Strip([Segment(text, base + sgr_style(pen)) for text, pen in runs])
+        text = Strip([Segment(text, base + sgr_style(sgr)) for text, sgr in runs])
         before = "▶" if row is self.match_row and not part else "‹" if self._left and runs else " "
         after = "›" if text.cell_length > self._left + width else " "
         edge = self.tone("accent")
@@ -195,9 +199,10 @@ class LogLines(LineView):
 
 
 @lru_cache(maxsize=1024)
-def sgr_style(pen: SgrState) -> Style:
-    attributes = Style.parse(" ".join(pen.attributes)) if pen.attributes else Style()
-    return attributes + Style(color=_colour(pen.foreground), bgcolor=_colour(pen.background))
+def sgr_style(sgr: SgrState) -> Style:
+    """Returns the Rich style for the colours and attributes that ANSI escape codes have set."""
+    attributes = Style.parse(" ".join(sgr.attributes)) if sgr.attributes else Style()
+    return attributes + Style(color=_colour(sgr.foreground), bgcolor=_colour(sgr.background))
 
 
 def _colour(colour: Colour) -> Color | None:

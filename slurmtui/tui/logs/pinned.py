@@ -22,6 +22,8 @@ from slurmtui.tui.widgets.bar import Bar
 
 
 class Panel(Vertical):
+    """One pinned log, under a heading with its job and state."""
+
     DEFAULT_CSS = """
     Panel > Bar { background: $foreground 8%; }
     Panel > Bar.current { background: $primary 30%; }
@@ -40,16 +42,18 @@ class Panel(Vertical):
     def on_caption_changed(self) -> None:
         job = self.job
         state, tone = STATE_LOOKS[job.state]
-        words = self.tab.caption[1] or state[2:].lower()
+        status = self.tab.caption[1] or state[2:].lower()
         self._heading.set_class(self.screen.focused is self.tab, "current")
         self._heading.show(
-            line(state[:2], tone) + line(job.ref, bold=True) + line(f" {job.name}"), line(words, "muted")
+            line(state[:2], tone) + line(job.ref, bold=True) + line(f" {job.name}"), line(status, "muted")
         )
 
     on_descendant_focus = on_descendant_blur = on_caption_changed
 
 
 class PinnedLogs(Screen[None], inherit_bindings=False):
+    """The view that shows the pinned logs in a grid."""
+
     scope = Scope.LOG
     AUTO_FOCUS = "LogTab"
     BINDINGS: ClassVar[list[BindingType]] = bindings_for(

@@ -32,9 +32,12 @@ _HINTS = (
     *(("wrap", "Wrap"), ("stderr", "Stderr"), ("zoom", "Zoom"), ("pin", "Pin"), ("copy_lines", "Copy")),
     *(("save_log", "Save"), ("pager", "Pager")),
 )
+_PATH_WIDTH = 38
 
 
 class LogTab(LogLines):
+    """The tab with the log of the job under the cursor."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.LOG)
 
     label = "Log"
@@ -43,9 +46,9 @@ class LogTab(LogLines):
     def __init__(self, transfers: TransferController) -> None:
         super().__init__()
         self._transfers = transfers
-        self._subject: Selection | None = None
+        self._selection: Selection | None = None
         self._typed = ""
-        self._busy_with = ""
+        self._status = ""
         self._has_read = asyncio.Event()
 
     @property
@@ -61,37 +64,37 @@ class LogTab(LogLines):
     def caption(self) -> tuple[str, str]:
         live = self.live
         if live is None or live.file is None:
-            return "", self._busy_with
+            return "", self._status
         file = live.file
-        words = [
+        parts = [
             "stderr" if live.stderr else "",
             "" if not file.guess else f"a guess, 1 of {len(file.others) + 1}" if file.others else "a guess",
             "changed after the job" if file.changed_since else "",
             f"{live.restart[0]} {time.strftime('%H:%M', time.localtime(live.restart[1]))}"
             if live.restart
             else "",
-            self._busy_with or self._progress(live),
+            self._status or self._progress(live),
         ]
         name = live.job.ref if file.is_relayed else file.path.removeprefix(f"{live.job.workdir}/")
-        return name, " · ".join(filter(None, words))
+        return name, " · ".join(filter(None, parts))
 
     @property
     def path(self) -> str | None:
         file = self.live.file if self.live else None
         return file.path if file and not file.is_relayed else None
 
-    def show_job(self, subject: Selection | None) -> None:
-        self._subject = subject
+    def show_job(self, selection: Selection | None) -> None:
+        self._selection = selection
         shown = self.live.job if self.live else None
         if (
-            subject
+            selection
             and self.live
             and shown
             and (shown.ref, shown.workdir, shown.uid)
-            == (subject.writer.ref, subject.writer.workdir, subject.writer.uid)
+            == (selection.writer.ref, selection.writer.workdir, selection.writer.uid)
         ):
-            self.live.update_job(subject.writer)
-        elif subject or shown:
+            self.live.update_job(selection.writer)
+        elif selection or shown:
             self._open(stderr=False)
 
     def reload(self) -> None:
@@ -99,19 +102,18 @@ class LogTab(LogLines):
             self.live.retry()
 
     def stop_searching(self) -> bool:
-        """Returns whether there was a search to leave."""
-        was_searching = bool(self._busy_with) or self.match is not None
-        self.workers.cancel_group(self, "errand")
-        self._say("")
+        """Ends the search, and returns whether there was one."""
+        was_searching = bool(self._status) or self.match is not None
+        self.workers.cancel_group(self, "action")
+        self._set_status("")
         self.forget_match()
         return was_searching
 
     def action_stderr(self) -> None:
-        self.workers.cancel_group(self, "errand")
+        self.workers.cancel_group(self, "action")
         self._open(stderr=not (self.live and self.live.stderr))
 
     def action_search(self) -> None:
-
         def parse(text: str) -> Search:
             self._typed = text
             return search_for(text)
@@ -155,7 +157,7 @@ class LogTab(LogLines):
         if self.live and self.window:
             # The app's worker, as the terminal must come back even if this job leaves the grid.
             self.app.run_worker(
-                self._reporting(with_terminal(self, partial(page, self.live.cluster, self.window.path)))
+                self._toast_errors(with_terminal(self, partial(page, self.live.cluster, self.window.path)))
             )
 
     def action_pick_log(self) -> None:
@@ -175,13 +177,14 @@ class LogTab(LogLines):
         return f"paused {percent}".strip() if live.job.active else percent
 
     def _open(self, *, stderr: bool, file: LocatedLog | None = None) -> None:
-        subject, before = self._subject, self.live
-        if not (subject and before and before.job.ref == subject.writer.ref):
-            self.workers.cancel_group(self, "errand")
+        selection, before = self._selection, self.live
+        if not (selection and before and before.job.ref == selection.writer.ref):
+            self.workers.cancel_group(self, "action")
         self.workers.cancel_group(self, "reading")
-        self._has_read, self._busy_with = asyncio.Event(), ""
+        self._has_read, self._status = asyncio.Event(), ""
         self.show_log(
-            subject and LiveLog(subject.cluster, subject.writer, self._news, stderr=stderr, file=file)
+            selection
+            and LiveLog(selection.cluster, selection.writer, self._log_changed, stderr=stderr, file=file)
         )
         if self.live:
             self._read(self.live)
@@ -190,24 +193,24 @@ class LogTab(LogLines):
     async def _read(self, live: LiveLog) -> None:
         await live.run()
 
-    def _news(self) -> None:
+    def _log_changed(self) -> None:
         self._has_read.set()
         self.redraw()
 
-    def _run(self, errand: Coroutine[None, None, None]) -> None:
-        self.run_worker(self._reporting(errand), group="errand", exclusive=True)
+    def _run(self, work: Coroutine[None, None, None]) -> None:
+        self.run_worker(self._toast_errors(work), group="action", exclusive=True)
 
-    async def _reporting(self, errand: Coroutine[None, None, None]) -> None:
+    async def _toast_errors(self, work: Coroutine[None, None, None]) -> None:
         try:
-            await errand
+            await work
         except SlurmtuiError as error:
             toast(self, str(error), "warning")
         finally:
-            self._say("")
+            self._set_status("")
 
-    def _say(self, busy_with: str) -> None:
-        if busy_with != self._busy_with:
-            self._busy_with = busy_with
+    def _set_status(self, status: str) -> None:
+        if status != self._status:
+            self._status = status
             self.post_message(CaptionChanged())
 
     async def _find_nearest(self, search: Search) -> None:
@@ -232,7 +235,7 @@ class LogTab(LogLines):
         self.search, self.match = ERRORS, None
         if await self._find(ERRORS, None, last=True):
             return
-        if elsewhere := await last_in_other_log(live, self.path, ERRORS, self._say_searched):
+        if elsewhere := await last_in_other_log(live, self.path, ERRORS, self._show_search_progress):
             other, found = elsewhere
             self._open(stderr=not live.stderr, file=other)
             await self._has_read.wait()
@@ -241,24 +244,28 @@ class LogTab(LogLines):
         toast(self, f"No error or traceback in the log of {live.job.ref}")
 
     async def _find(self, search: Search, origin: int | None, *, last: bool) -> bool:
-        """From `origin` up or down. None is the end."""
+        """Goes to the next match after `origin`, or before it with `last`.
+
+        Returns whether there is one. An `origin` of None searches the whole file.
+        """
         live, window = self.live, self.window
         if live is None or window is None:
             return False
         within = range(window.size if origin is None else origin) if last else range(origin or 0, window.size)
-        found = await find(live.cluster, window.path, search, within, last=last, progress=self._say_searched)
+        found = await find(
+            live.cluster, window.path, search, within, last=last, progress=self._show_search_progress
+        )
         if found is not None:
             self.show_match(found)
         return found is not None
 
-    def _say_searched(self, part: float) -> None:
-        self._say(f"searching {part:.0%}" if part else "searching")
+    def _show_search_progress(self, part: float) -> None:
+        self._set_status(f"searching {part:.0%}" if part else "searching")
 
     async def _pick(self, live: LiveLog) -> None:
-
-        self._say("looking for other files")
+        self._set_status("looking for other files")
         files = await choices(live.cluster, live.job, stderr=live.stderr)
-        self._say("")
+        self._set_status("")
         if not files:
             hint = f"`slurmtui logs {live.job.ref} --file PATH` takes any file."
             raise NotFound(f"No file was found that could be the log of {live.job.ref}", hint=hint)
@@ -268,12 +275,9 @@ class LogTab(LogLines):
             )
 
 
-# Asks which of several files is a job's log.
-
-_PATH_WIDTH = 38
-
-
 class PickLog(Pick[LocatedLog]):
+    """The dialog that asks which of several files is a job's log."""
+
     hints = (("Enter", "Pick and remember"), ("Esc", "Close"))
 
     def __init__(self, job: Job, files: Sequence[LocatedLog], current: str | None) -> None:

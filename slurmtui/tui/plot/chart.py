@@ -1,4 +1,7 @@
-"""Lays out the Plot tab: charts with their legend, or a ranking."""
+"""Lays out the Plot tab: charts with their legend, or a ranking.
+
+The result is lines of coloured text, so that a thread can do it without touching a widget.
+"""
 
 import math
 import re
@@ -15,37 +18,32 @@ from slurmtui.services.metrics.series import Axis, Curve, format_number
 from slurmtui.tui.compat import unlimited_plot
 from slurmtui.tui.theme import Tone, keep_end
 
-# Lines of coloured text, which a thread can lay out without touching a widget.
-
-Ink = Tone | int
-"""A number is a curve's colour."""
-Line = list[tuple[str, Ink]]
+Colour = Tone | int
+"""A tone of the theme, or the number of a curve's colour."""
+Line = list[tuple[str, Colour]]
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, with darker ones for a light theme.
 DARK_THEME = ("#56b4e9", "#e69f00", "#2fc79b", "#e58fc0", "#f0e442", "#ff7043")
 LIGHT_THEME = ("#0072b2", "#b86e00", "#00805d", "#b0508a", "#7a7400", "#c43c00")
 FAINT = len(DARK_THEME)
-"""Added to a colour, for a spread."""
+"""The offset that makes a colour's number its faint version, used for the spread around a mean."""
+_SGR_CODE = re.compile(r"\x1b\[([0-9;]*)m")
+_FIRST_CODE = 100
+# plotext keeps some of its state in modules.
+_PLOTEXT_LOCK = threading.Lock()
+_MIN_CHART_SIZE = (36, 7)
 
 
 def fitted(line: Line, width: int) -> Line:
-    """Cut or padded to exactly this width, with remote text made printable."""
+    """Returns the line cut or padded to exactly this width, with remote text made printable."""
     result: Line = []
-    for text, ink in line:
+    for text, colour in line:
         text = printable(text)
         if cell_len(text) > width:
-            return [*result, (set_cell_size(text, width - 1) + "…", ink)] if width > 0 else result
-        result.append((text, ink))
+            return [*result, (set_cell_size(text, width - 1) + "…", colour)] if width > 0 else result
+        result.append((text, colour))
         width -= cell_len(text)
     return [*result, (" " * width, "plain")]
-
-
-# One chart, drawn by plotext. It is given only numbers between 0 and 1, and no remote text.
-
-_COLOUR = re.compile(r"\x1b\[([0-9;]*)m")
-_FIRST_CODE = 100
-# plotext keeps some of its state in modules.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 def is_drawable(value: float, *, log: bool) -> bool:
@@ -53,7 +51,11 @@ def is_drawable(value: float, *, log: bool) -> bool:
 
 
 def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, log: bool) -> list[Line]:
-    """Each curve has its colour, and later ones lie on top. With nothing to draw, there are no lines."""
+    """Returns one chart, drawn by plotext, or no lines if there is nothing to draw.
+
+    Each curve has its colour, and later ones lie on top. plotext is given only numbers between 0 and 1, and
+    no remote text.
+    """
     scale = math.log10 if log else float
     values = [scale(value) for _, curve in curves for _, value in curve if is_drawable(value, log=log)]
     if not values:
@@ -63,7 +65,7 @@ def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, 
     ticks = _y_ticks(low, high, height - 2, log=log)
     labels = _labels([10 ** min(tick, 308) for tick in ticks] if log else ticks)
     room = width - max(map(len, labels)) - 1
-    with _ONE_AT_A_TIME:
+    with _PLOTEXT_LOCK:
         plot = unlimited_plot()
         plot.theme("clear")
         plot.plotsize(width, height)
@@ -71,29 +73,29 @@ def draw_chart(curves: Sequence[tuple[int, Curve]], width: int, height: int, *, 
         plot.yaxes(True, False)
         plot.xlim(0, 1)
         plot.ylim(0, 1)
-        plot.yticks([_part(tick, low, high) for tick in ticks], labels)
-        places = _x_ticks(start, end, room)
-        plot.xticks([_part(place, start, end) for place in places], _short(places))
+        plot.yticks([_fraction(tick, low, high) for tick in ticks], labels)
+        positions = _x_ticks(start, end, room)
+        plot.xticks([_fraction(x, start, end) for x in positions], _x_labels(positions))
         for colour, curve in curves:
             for drawable, points in groupby(curve, lambda point: is_drawable(point[1], log=log)):
                 if drawable:
-                    parts = [(_part(x, start, end), _part(scale(y), low, high)) for x, y in points]
+                    parts = [(_fraction(x, start, end), _fraction(scale(y), low, high)) for x, y in points]
                     xs, ys = zip(*_outline(parts, 2 * room), strict=True)
                     draw = plot.scatter if colour >= FAINT or len(xs) == 1 else plot.plot
                     marker = "•" if len(curve) == 1 else "braille"
                     draw(xs, ys, marker=marker, color=_FIRST_CODE + colour)
         text = plot.build()
-    return [_inked(line) for line in text.split("\n")[:height]]
+    return [_parse_colours(line) for line in text.split("\n")[:height]]
 
 
-def _part(value: float, low: float, high: float) -> float:
+def _fraction(value: float, low: float, high: float) -> float:
     # Halved, so that the difference cannot overflow.
     span = high / 2 - low / 2
     return (value / 2 - low / 2) / span if span else 0.5
 
 
 def _outline(points: Curve, columns: int) -> Curve:
-    """Of the points in one column of dots, only the ends and the extremes show."""
+    """Returns the first, last, lowest and highest point of each column of dots, as no other shows."""
     kept: Curve = []
     for _, group in groupby(points, lambda point: int(point[0] * columns)):
         within = list(group)
@@ -103,7 +105,7 @@ def _outline(points: Curve, columns: int) -> Curve:
 
 
 def _y_ticks(low: float, high: float, rows: int, *, log: bool) -> list[float]:
-    """Round numbers where at least two fit, and otherwise the ends."""
+    """Returns round numbers where at least two fit, and otherwise the two ends."""
     most = max(2.0, min(rows - 1, rows / 4 + 3))
     if not log:
         ticks = _round_numbers(low, high, (high - low) / most)
@@ -116,16 +118,16 @@ def _y_ticks(low: float, high: float, rows: int, *, log: bool) -> list[float]:
     return ticks if len(ticks) > 1 else sorted({low, high})
 
 
-def _round_numbers(start: float, end: float, least_gap: float) -> list[float]:
-    if not max(1e-300, abs(end) * 1e-9) < least_gap < 1e300:
+def _round_numbers(start: float, end: float, min_gap: float) -> list[float]:
+    if not max(1e-300, abs(end) * 1e-9) < min_gap < 1e300:
         return []
-    unit = 10.0 ** math.floor(math.log10(least_gap))
-    gap = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= least_gap)
+    unit = 10.0 ** math.floor(math.log10(min_gap))
+    gap = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= min_gap)
     return [gap * index for index in range(math.ceil(start / gap), math.floor(end / gap) + 1)]
 
 
 def _labels(ticks: Sequence[float]) -> list[str]:
-    """With as many digits as tell them apart."""
+    """Formats the ticks with as many digits as are needed to tell them apart."""
     for digits in range(3, 10):
         labels = [format_number(tick) if 1e3 <= abs(tick) < 1e7 else f"{tick:.{digits}g}" for tick in ticks]
         if len(set(labels)) == len(labels):
@@ -134,46 +136,46 @@ def _labels(ticks: Sequence[float]) -> list[str]:
 
 
 def _x_ticks(start: float, end: float, room: int) -> list[float]:
-    least_gap = max((end - start) / max(2, room / 10), end - start >= 1)
-    return _round_numbers(start, end, least_gap) or [start]
+    min_gap = max((end - start) / max(2, room / 10), end - start >= 1)
+    return _round_numbers(start, end, min_gap) or [start]
 
 
-def _short(places: Sequence[float]) -> list[str]:
-    size, suffix = (1e6, "M") if places[-1] >= 1e6 else (1e3, "k") if places[-1] >= 1e4 else (1, "")
-    return [f"{place / size:.7g}{suffix}" if place else "0" for place in places]
+def _x_labels(positions: Sequence[float]) -> list[str]:
+    size, suffix = (1e6, "M") if positions[-1] >= 1e6 else (1e3, "k") if positions[-1] >= 1e4 else (1, "")
+    return [f"{x / size:.7g}{suffix}" if x else "0" for x in positions]
 
 
-def _inked(text: str) -> Line:
-    first, *rest = _COLOUR.split(text)
+def _parse_colours(text: str) -> Line:
+    first, *rest = _SGR_CODE.split(text)
     line: Line = [(first, "muted")]
     for code, run in zip(rest[::2], rest[1::2], strict=True):
-        ink: Ink = int(code[5:]) - _FIRST_CODE if code.startswith("38;5;") else "muted"
-        line += [(run, ink)] if run else []
+        colour: Colour = int(code[5:]) - _FIRST_CODE if code.startswith("38;5;") else "muted"
+        line += [(run, colour)] if run else []
     return line
 
 
-_LEAST_CHART = (36, 7)
-
-
 class Scene(NamedTuple):
+    """All that the Plot tab draws: the groups of jobs, their metrics, and the display options."""
+
     groups: Sequence[Group]
     metrics: Sequence[str]
-    """The first one ranks the groups."""
+    """The metrics to draw. The first one ranks the groups."""
     others: Sequence[str]
     notes: Sequence[str]
     log: bool
     ranked: bool
     highest_first: bool
     covers_all: bool
-    """If not, no group may be called better than another."""
+    """Whether every task is included. If not, no group may be called better than another."""
 
 
 def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
+    """Returns the tab's lines: the ranking table, or the charts with their legend."""
     width = max(width - 1, 20)
-    standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+    ranked = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
     if not scene.covers_all:
-        places = {id(group): place for place, group in enumerate(scene.groups)}
-        standings.sort(key=lambda each: (not each.last.runs, places[id(each.group)]))
+        indexes = {id(group): index for index, group in enumerate(scene.groups)}
+        ranked.sort(key=lambda item: (not item.last.runs, indexes[id(item.group)]))
     notes: list[Line] = [[(" · ".join(scene.notes), "warning")]] if scene.notes else []
     if notes and cell_len(notes[0][0][0]) > width:
         notes = [[(note, "warning")] for note in scene.notes]
@@ -183,15 +185,15 @@ def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
             (scene.metrics[0], "accent"),
             (f"  {order} first, by the mean of the last values", "muted"),
         ]
-        lines = [title, *notes, *_table(standings, width)]
+        lines = [title, *notes, *_table(ranked, width)]
     else:
-        lines = [*_with_legend(scene, standings, width, height - len(notes)), *notes]
+        lines = [*_with_legend(scene, ranked, width, height - len(notes)), *notes]
     return [[(" ", "plain"), *fitted(line, width)] for line in lines]
 
 
-def _table(standings: Sequence[RankedGroup], width: int) -> list[Line]:
-    rows = [[printable(cell) for cell in row] for row in ranking(standings)]
-    if not any(each.remarks for each in standings):
+def _table(ranked: Sequence[RankedGroup], width: int) -> list[Line]:
+    rows = [[printable(cell) for cell in row] for row in ranking(ranked)]
+    if not any(item.remarks for item in ranked):
         rows[0][-1] = ""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     widths[1] = max(min(widths[1], 20), widths[1] - max(0, sum(widths) + 2 * len(widths) - width))
@@ -206,25 +208,25 @@ def _table(standings: Sequence[RankedGroup], width: int) -> list[Line]:
     ]
 
 
-def _with_legend(scene: Scene, standings: Sequence[RankedGroup], width: int, height: int) -> list[Line]:
-    height = max(height, _LEAST_CHART[1] - 1)
-    shown = standings[: min(FAINT, height - 2)]
+def _with_legend(scene: Scene, ranked: Sequence[RankedGroup], width: int, height: int) -> list[Line]:
+    height = max(height, _MIN_CHART_SIZE[1] - 1)
+    shown = ranked[: min(FAINT, height - 2)]
     # Colours go by the jobs' order, so that two curves do not swap theirs as they cross.
-    order = [id(group) for group in scene.groups if any(group is each.group for each in shown)]
-    groups = {order.index(id(each.group)): each.group for each in shown}
-    if len(standings) == 1 and len(groups[0].members) == 1:
+    order = [id(group) for group in scene.groups if any(group is item.group for item in shown)]
+    groups = {order.index(id(item.group)): item.group for item in shown}
+    if len(ranked) == 1 and len(groups[0].members) == 1:
         return _charts(scene, groups, width, height)
-    values = [_last_value(each) + each.group.part_with(scene.metrics[0]) for each in shown]
+    values = [_last_value(item) + item.group.part_with(scene.metrics[0]) for item in shown]
     value_width = max(map(len, values))
-    labels = _telling_parts(shown, standings)
+    labels = _distinct_labels(shown, ranked)
     label_width = max(6, min(max(map(cell_len, labels)), width * 2 // 5 - value_width - 4))
     has_spread = any(len(group.members) > 1 for group in groups.values())
     legend: list[Line] = [[(f"last {scene.metrics[0]}" + (", mean ± std" if has_spread else ""), "muted")]]
-    for colour, each, label, value in zip(groups, shown, labels, values, strict=True):
+    for colour, item, label, value in zip(groups, shown, labels, values, strict=True):
         name = fitted([(keep_end(label, label_width), "plain")], label_width)
-        legend.append([("━ ", colour), *name, (f"  {value}", "warning" if each.diverged else "muted")])
-    if len(standings) > len(shown):
-        some = f"{len(shown)} of {len(standings)}"
+        legend.append([("━ ", colour), *name, (f"  {value}", "warning" if item.diverged else "muted")])
+    if len(ranked) > len(shown):
+        some = f"{len(shown)} of {len(ranked)}"
         legend.append([(f"the best {some}" if scene.covers_all else f"{some}, unranked", "muted")])
     longest = max(len(entry[0][0]) for entry in legend)
     room = width - max(label_width + value_width + 4, min(width // 3, longest)) - 2
@@ -235,38 +237,38 @@ def _with_legend(scene: Scene, standings: Sequence[RankedGroup], width: int, hei
     ]
 
 
-def _last_value(standing: RankedGroup) -> str:
-    if standing.last.runs:
-        return f"{standing.last} +NaN" if standing.diverged else str(standing.last)
-    return str(standing.last) if standing.diverged else "-"
+def _last_value(ranked: RankedGroup) -> str:
+    if ranked.last.runs:
+        return f"{ranked.last} +NaN" if ranked.diverged else str(ranked.last)
+    return str(ranked.last) if ranked.diverged else "-"
 
 
-def _telling_parts(shown: Sequence[RankedGroup], standings: Sequence[RankedGroup]) -> list[str]:
-    """Labels without the parameters that all share."""
-    shared = set.intersection(*(set(each.group.parameters) for each in standings)) if standings[1:] else set()
-    labels = [f" {each.group.label} " for each in shown]
+def _distinct_labels(shown: Sequence[RankedGroup], ranked: Sequence[RankedGroup]) -> list[str]:
+    """Returns the groups' labels without the parameters that all share."""
+    shared = set.intersection(*(set(item.group.parameters) for item in ranked)) if ranked[1:] else set()
+    labels = [f" {item.group.label} " for item in shown]
     for name, value in shared:
         labels = [label.replace(f" {name}={value} ", " ", 1) for label in labels]
     return [printable(label.strip()) for label in labels]
 
 
 def _charts(scene: Scene, groups: Mapping[int, Group], width: int, height: int) -> list[Line]:
-    """Each metric has its own, as their scales differ. Those that do not fit are scrolled to."""
+    """Returns a chart for each metric, as their scales differ. Those that do not fit are scrolled to."""
     count = len(scene.metrics)
-    stacked = max(1, height // (2 * _LEAST_CHART[1]))
-    columns = max(1, min(math.ceil(count / stacked), (width + 2) // (_LEAST_CHART[0] + 2)))
+    stacked = max(1, height // (2 * _MIN_CHART_SIZE[1]))
+    columns = max(1, min(math.ceil(count / stacked), (width + 2) // (_MIN_CHART_SIZE[0] + 2)))
     rows = math.ceil(count / columns)
-    size = ((width + 2) // columns - 2, max(min(height, _LEAST_CHART[1]), height // rows))
+    size = ((width + 2) // columns - 2, max(min(height, _MIN_CHART_SIZE[1]), height // rows))
     lines: list[Line] = []
     for first in range(0, count, columns):
         charts = [_chart(scene, groups, metric, *size) for metric in scene.metrics[first : first + columns]]
         for parts in zip(*charts, strict=True):
-            lines.append([each for part in parts for each in (*fitted(part, size[0]), ("  ", "plain"))][:-1])
+            lines.append([run for part in parts for run in (*fitted(part, size[0]), ("  ", "plain"))][:-1])
     return lines
 
 
 def _chart(scene: Scene, by_colour: Mapping[int, Group], metric: str, width: int, height: int) -> list[Line]:
-    """The first group, which is the best, lies on top."""
+    """Returns one metric's chart. The first group, which is the best, lies on top."""
     groups = list(by_colour.values())
     axis = axis_of(groups, metric)
     means: list[tuple[int, Curve]] = []
@@ -277,9 +279,11 @@ def _chart(scene: Scene, by_colour: Mapping[int, Group], metric: str, width: int
             means.append((colour, several[0].curve(axis, extremes=True)))
         elif several:
             points = list(merged(several, axis))
-            means.append((colour, [(place, each.mean) for place, each in points]))
+            means.append((colour, [(x, stats.mean) for x, stats in points]))
             for side in (-1, 1):
-                edge = [(x, each.mean + side * each.spread) for x, each in points if each.spread is not None]
+                edge = [
+                    (x, stats.mean + side * stats.spread) for x, stats in points if stats.spread is not None
+                ]
                 spreads += [(colour + FAINT, edge)] if edge else []
     lines = draw_chart([*spreads, *means], width, height - 1, log=scene.log)
     if not lines:

@@ -1,4 +1,4 @@
-"""The questions that the Plot tab asks: which metrics, from where, and where to save them."""
+"""The dialogs that pick metrics and their source, save them as CSV, and list a log's links."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -21,10 +21,12 @@ from slurmtui.tui.theme import error_text, keep_end, paragraph
 from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column, Grid
 
-_ANOTHER = Source("")
+_ANOTHER_FILE = Source("")
 
 
 class PickMetrics(Dialog[list[str]]):
+    """The dialog that picks the metrics to draw."""
+
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "pick"),
@@ -66,23 +68,23 @@ class PickMetrics(Dialog[list[str]]):
 
 
 class PickSource(Pick[Source]):
-    """Opens at once, and adds the folder's files when they are found."""
+    """The dialog that picks where metrics are read from. It adds the folder's files once they are found."""
 
     heading = "Read the metrics from"
     hints = (("Enter", "Read"), ("Esc", "Close"))
 
-    def __init__(self, subject: Selection, current: Source, *, for_several: bool) -> None:
+    def __init__(self, selection: Selection, current: Source, *, for_several: bool) -> None:
         super().__init__(repr)
-        self._subject, self._current, self._for_several = subject, current, for_several
+        self._selection, self._current, self._for_several = selection, current, for_several
 
     def on_mount(self) -> None:
         self._offer_files([], "Looking for CSV and JSONL files", repr(self._current))
-        self.run_worker(self._look())
+        self.run_worker(self._find_files())
 
-    async def _look(self) -> None:
+    async def _find_files(self) -> None:
         try:
             files = await files_to_offer(
-                self._subject.cluster, self._subject.writer, for_several=self._for_several
+                self._selection.cluster, self._selection.writer, for_several=self._for_several
             )
             self._offer_files(
                 files, "Source" if files else "No CSV or JSONL file was found in the job's folder"
@@ -93,12 +95,14 @@ class PickSource(Pick[Source]):
     def _offer_files(self, files: Sequence[str], title: str, cursor: str | None = None) -> None:
         sources = [
             *dict.fromkeys((Source(), Source(stderr=True), *map(Source, files), self._current)),
-            _ANOTHER,
+            _ANOTHER_FILE,
         ]
         column: Column[Source] = Column(
             title,
-            lambda each: (
-                ("another file…", "muted") if each == _ANOTHER else (keep_end(str(each), 68), "plain")
+            lambda source: (
+                ("another file…", "muted")
+                if source == _ANOTHER_FILE
+                else (keep_end(str(source), 68), "plain")
             ),
             68,
         )
@@ -106,15 +110,15 @@ class PickSource(Pick[Source]):
 
 
 async def ask_source(
-    owner: DOMNode, subject: Selection, current: Source, *, for_several: bool
+    owner: DOMNode, selection: Selection, current: Source, *, for_several: bool
 ) -> Source | None:
     def parse(typed: str) -> Source:
         if not typed.strip():
             raise UsageError("No path was given", hint="Type one, or press Esc.")
         return Source(typed.strip())
 
-    source = await owner.app.push_screen_wait(PickSource(subject, current, for_several=for_several))
-    if source != _ANOTHER:
+    source = await owner.app.push_screen_wait(PickSource(selection, current, for_several=for_several))
+    if source != _ANOTHER_FILE:
         return source
     text = "A path from the job's folder. {out}, {task}, {id} and a {parameter} stand for each job's own."
     return await owner.app.push_screen_wait(Ask("Read the metrics from", text, parse, current.file or ""))
@@ -124,7 +128,7 @@ async def offer_to_save(
     owner: DOMNode, what: str, rows: Callable[[], Iterable[Row]], suggested: Path
 ) -> None:
     async def save(typed: str) -> Path | str:
-        """Returns what was typed if that file exists."""
+        """Saves the table and returns its path. If that file exists, returns what was typed instead."""
         try:
             return await asyncio.to_thread(save_table, rows(), typed.strip(), overwrite=False)
         except AlreadyThere:
@@ -144,10 +148,9 @@ async def offer_to_save(
         toast(owner, f"Saved {saved}")
 
 
-# Lists the links in a job's log, to open or copy one.
-
-
 class LinksDialog(Dialog[str]):
+    """Lists the links in a job's log, to open or copy one."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,o", "open"),
         Binding("y", "copy"),
@@ -159,10 +162,10 @@ class LinksDialog(Dialog[str]):
     """
     hints = (("Enter", "Open"), ("y", "Copy"), ("Esc", "Close"))
 
-    def __init__(self, subject: Selection) -> None:
+    def __init__(self, selection: Selection) -> None:
         super().__init__()
-        self.heading = f"Links in the log of {subject.writer.ref}"
-        self._subject = subject
+        self.heading = f"Links in the log of {selection.writer.ref}"
+        self._selection = selection
         self._notes: list[str] = []
         self._list: Grid[str] = Grid(str)
         self._list.display = False
@@ -176,11 +179,11 @@ class LinksDialog(Dialog[str]):
 
     async def _find(self) -> None:
         try:
-            links, self._notes = await find_links(self._subject.cluster, self._subject.writer)
+            links, self._notes = await find_links(self._selection.cluster, self._selection.writer)
         except SlurmtuiError as error:
             self._text.update(error_text(error, "plain" if isinstance(error, NotFound) else "bad"))
             return
-        # Apart, since a link can be written to look as if it led elsewhere.
+        # The host has its own column, since a link can be written to look as if it led elsewhere.
         width = min(30, max(4, *(len(host_of(link) or "") for link in links)))
         columns: list[Column[str]] = [
             Column("Host", lambda link: (keep_end(host_of(link) or "", width), "accent"), width),
@@ -206,9 +209,9 @@ class LinksDialog(Dialog[str]):
             self.answer(None)
 
 
-def offer_links(owner: DOMNode, subject: Selection) -> None:
+def offer_links(owner: DOMNode, selection: Selection) -> None:
     async def ask_and_open() -> None:
-        if link := await owner.app.push_screen_wait(LinksDialog(subject)):
+        if link := await owner.app.push_screen_wait(LinksDialog(selection)):
             with warning_on_error(owner):
                 await open_link(link)
                 toast(owner, f"Opened {link}")

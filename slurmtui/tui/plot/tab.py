@@ -33,16 +33,18 @@ if TYPE_CHECKING:
     from slurmtui.services.jobs.lookup import ResolvedJob
     from slurmtui.services.metrics.collector import MetricsCollector
     from slurmtui.services.metrics.reader import Source
-    from slurmtui.tui.plot.chart import Ink, Line, Scene
+    from slurmtui.tui.plot.chart import Colour, Line, Scene
 
 # New numbers are drawn no more often than this, and take no more than this part of the time.
-_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
+_MIN_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
 _WAIT_FOR_NEW_TASKS = 2
-_MOST_KEPT = 3
-_USUAL, _RANKED, _REVERSED = range(3)
+_MAX_CACHED = 3
+_CURVES, _RANKED, _REVERSED = range(3)
 
 
 class PlotTab(LineView):
+    """The tab that plots or ranks metrics, and follows them as they are written."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.PLOT)
 
     label = "Plot"
@@ -54,21 +56,21 @@ class PlotTab(LineView):
         self.collector: MetricsCollector | None = None
         self._workspace = workspace
         self._tasks_beside = tasks_beside
-        self._subject: Selection | None = None
+        self._selection: Selection | None = None
         self._sweeps: tuple[list[ResolvedJob], list[str]] | None = None
-        """Once they are ranked, all the arrays of the sweeps on show, and a note on that."""
-        self._which: object = None
+        """All the job arrays of the visible sweeps, and notes about that. None until they are ranked."""
+        self._selection_key: object = None
         self._sources: dict[str, Source] = {}
-        """By the jobs' name, since another run of the same thing writes to the same place."""
-        self._kept: dict[object, MetricsCollector] = {}
-        """So that a look at another job or tab does not cost reading it all again."""
+        """The chosen sources by job name, since another run of the same thing writes to the same place."""
+        self._collectors: dict[object, MetricsCollector] = {}
+        """The recent collectors, so that a look at another job or tab does not mean reading it all again."""
         self._picked: list[str] = []
         self._log = self._drawn_in_part = False
         self._saves_once_read = False
-        self._mode = _USUAL
+        self._mode = _CURVES
         self._lacking = ""
         self._lines: list[Line] = []
-        self._outdated, self._asked = asyncio.Event(), asyncio.Event()
+        self._outdated, self._redraw_now = asyncio.Event(), asyncio.Event()
 
     @property
     def hints(self) -> Hints:
@@ -83,13 +85,13 @@ class PlotTab(LineView):
 
     @property
     def caption(self) -> tuple[str, str]:
-        if (collector := self.collector) is None or self._subject is None:
+        if (collector := self.collector) is None or self._selection is None:
             return "", ""
         readings, count = collector.readings, len(collector.readings)
-        is_live = any(each.job.active and each.file and not each.problem for each in readings)
+        is_live = any(reading.job.active and reading.file and not reading.problem for reading in readings)
         once_read = "following" if is_live else ""
         state = f"reading {collector.progress:.0%}" if collector.progress < 1 else once_read
-        many = f"{count:,} marked" if self._subject.marked else f"{count:,} tasks" if count > 1 else ""
+        many = f"{count:,} marked" if self._selection.marked else f"{count:,} tasks" if count > 1 else ""
         path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else collector.source.file
         return path or "", " · ".join(filter(None, (many, state)))
 
@@ -100,34 +102,39 @@ class PlotTab(LineView):
 
     @property
     def _jobs(self) -> Sequence[Job]:
-        subject = self._subject
-        jobs = (subject.marked or subject.records or [subject.writer]) if subject else ()
+        selection = self._selection
+        jobs = (selection.marked or selection.records or [selection.writer]) if selection else ()
         if self._sweeps is None:
             return jobs
         from slurmtui.services.metrics.ranking import as_listed_now
 
-        tasks = (as_listed_now(each, self._tasks_beside(each.records[0])) for each in self._sweeps[0])
+        tasks = (as_listed_now(array, self._tasks_beside(array.records[0])) for array in self._sweeps[0])
         return [*(job for job in jobs if not job.sweep), *chain.from_iterable(tasks)]
 
     @property
     def _sweep_arrays(self) -> list[str]:
-        """The refs of those on show, unless some of their tasks were picked."""
-        subject = self._subject
-        if subject is None or subject.marked_in_part or (subject.unfiltered and not subject.marked):
+        """The refs of the visible sweeps' job arrays. Empty if only some of their tasks were picked."""
+        selection = self._selection
+        if selection is None or selection.marked_in_part or (selection.unfiltered and not selection.marked):
             return []
-        jobs = subject.marked or subject.records
+        jobs = selection.marked or selection.records
         return list(dict.fromkeys(f"{job.cluster}:{job.array_id}" for job in jobs if job.sweep))
 
-    def show_job(self, subject: Selection | None) -> None:
-        self._subject = subject
-        which: object = subject and (subject.job.ref, subject.job.workdir)
-        if subject and subject.marked:
+    def show_job(self, selection: Selection | None) -> None:
+        self._selection = selection
+        selection_key: object = selection and (selection.job.ref, selection.job.workdir)
+        if selection and selection.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
-            which = frozenset((job.cluster, split_id(job.id)[0]) for job in subject.marked)
-        if self._sweeps and (which != self._which or not self._sweep_arrays):
+            selection_key = frozenset((job.cluster, split_id(job.id)[0]) for job in selection.marked)
+        if self._sweeps and (selection_key != self._selection_key or not self._sweep_arrays):
             self._sweeps = None
-        if which != self._which:
-            self._which, self._mode, self._lacking, self._saves_once_read = which, _USUAL, "", False
+        if selection_key != self._selection_key:
+            self._selection_key, self._mode, self._lacking, self._saves_once_read = (
+                selection_key,
+                _CURVES,
+                "",
+                False,
+            )
             self._open()
         elif self.collector:
             self.collector.update_jobs(self._jobs)
@@ -149,7 +156,7 @@ class PlotTab(LineView):
             return self.placeholder_line(y)
         index = y + self.scroll_offset.y
         line = self._lines[index] if index < len(self._lines) else []
-        return Strip([Segment(text, self._style(ink)) for text, ink in line])
+        return Strip([Segment(text, self._style(colour)) for text, colour in line])
 
     def action_next_metric(self) -> None:
         self._step(1)
@@ -160,7 +167,7 @@ class PlotTab(LineView):
     def action_pick_metrics(self) -> None:
         from slurmtui.tui.plot.dialogs import PickMetrics
 
-        if names := self._names_or_complain():
+        if names := self._names_or_warn():
             self.app.push_screen(PickMetrics(names, self._shown(names)), self._pick)
 
     def action_log_scale(self) -> None:
@@ -169,7 +176,7 @@ class PlotTab(LineView):
 
     def action_rank(self) -> None:
         is_unread = self.collector and (self.collector.progress < 1 or self.collector.is_cut_short)
-        if is_unread or self._names_or_complain():
+        if is_unread or self._names_or_warn():
             self._mode = (self._mode + 1) % 3
             self.move(-self.virtual_size.height)
             self._redraw()
@@ -177,23 +184,23 @@ class PlotTab(LineView):
     def action_plot_source(self) -> None:
         from slurmtui.tui.plot.dialogs import ask_source
 
-        async def ask(subject: Selection, current: "Source", jobs: Sequence[Job]) -> None:
-            if subject.marked:
-                job = next((each for each in jobs if each.start), jobs[0])
-                subject = Selection(self._workspace.cluster(job.cluster), job, job)
+        async def ask(selection: Selection, current: "Source", jobs: Sequence[Job]) -> None:
+            if selection.marked:
+                job = next((job for job in jobs if job.start), jobs[0])
+                selection = Selection(self._workspace.cluster(job.cluster), job, job)
             several = sum(job.task_count for job in jobs) > 1
-            if source := await ask_source(self, subject, current, for_several=several):
+            if source := await ask_source(self, selection, current, for_several=several):
                 self._sources |= dict.fromkeys((job.name for job in jobs), source)
                 self._open()
 
-        if self._subject and self.collector:
-            self.run_worker(ask(self._subject, self.collector.source, self._jobs))
+        if self._selection and self.collector:
+            self.run_worker(ask(self._selection, self.collector.source, self._jobs))
 
     def action_export_metrics(self) -> None:
         from slurmtui.services.metrics.compare import merged_rows, rank, ranking_rows
         from slurmtui.tui.plot.dialogs import offer_to_save
 
-        if not (names := self._names_or_complain()) or (collector := self.collector) is None:
+        if not (names := self._names_or_warn()) or (collector := self.collector) is None:
             return
         if not self._mode and (collector.is_cut_short or collector.progress < 1):
             toast(self, "Reading every task whole before saving")
@@ -207,9 +214,9 @@ class PlotTab(LineView):
             toast(self, f"There is no ranking to save.\n{refusal.title}", "warning")
             return
         if scene.ranked:
-            standings = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+            ranked = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
             name, what = "ranking.csv", f"The ranking by {scene.metrics[0]}"
-            rows = partial(ranking_rows, standings, scene.metrics[0])
+            rows = partial(ranking_rows, ranked, scene.metrics[0])
         else:
             name, what = "curves.csv", "The curves of every metric, with seeds merged"
             rows = partial(merged_rows, collector.groups(names), names)
@@ -227,12 +234,12 @@ class PlotTab(LineView):
 
             source = self._sources.get(jobs[0].name, Source())
             count = sum(job.task_count for job in jobs[:MOST_JOBS])
-            key = (self._which, source, count, frozenset(job.cluster for job in jobs))
-            kept = self._kept.pop(key, None)
-            self.collector = (not whole and kept) or MetricsCollector(
-                self._workspace, jobs, source, self._news, whole=whole
+            key = (self._selection_key, source, count, frozenset(job.cluster for job in jobs))
+            cached = self._collectors.pop(key, None)
+            self.collector = (not whole and cached) or MetricsCollector(
+                self._workspace, jobs, source, self._metrics_changed, whole=whole
             )
-            self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {key: self.collector}
+            self._collectors = dict(list(self._collectors.items())[-_MAX_CACHED:]) | {key: self.collector}
             self.collector.update_jobs(jobs)
             if len(jobs) == 1:
                 # Another file may have been picked as its log meanwhile.
@@ -256,23 +263,23 @@ class PlotTab(LineView):
             if collector.progress < 1 and self._lines and not self._drawn_in_part:
                 # A task that starts would else take the ranking off the screen until it is read.
                 self._drawn_in_part = True
-                await wait_at_most(_WAIT_FOR_NEW_TASKS, self._asked)
+                await wait_at_most(_WAIT_FOR_NEW_TASKS, self._redraw_now)
             try:
-                took_in = await self._take_in_sweeps()
+                found_more = await self._load_whole_sweeps()
             except SlurmtuiError as error:
                 self._show([], str(error))
-                self._asked.clear()
-                await self._asked.wait()
+                self._redraw_now.clear()
+                await self._redraw_now.wait()
                 continue
             needs_all = self._saves_once_read or (self._mode and not self._why_only_a_part())
-            if took_in or (needs_all and collector.is_cut_short):
+            if found_more or (needs_all and collector.is_cut_short):
                 self._open(whole=True)
                 return
             if self._saves_once_read and collector.progress == 1:
                 self._saves_once_read = False
                 self.action_export_metrics()
             self._outdated.clear()
-            self._asked.clear()
+            self._redraw_now.clear()
             began, self._drawn_in_part = clock(), collector.progress < 1
             names = collector.names
             if names and self._mode and (refusal := self._why_not_ranked(collector, self._shown(names)[0])):
@@ -286,11 +293,11 @@ class PlotTab(LineView):
             else:
                 key = key_labels("plot_source", self._workspace.config.keys)[0]
                 self._show([], f"{collector.why_empty}\nPress {key} to read another file.")
-            pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
-            await wait_at_most(pause, self._asked)
+            pause = max(_MIN_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
+            await wait_at_most(pause, self._redraw_now)
 
-    async def _take_in_sweeps(self) -> bool:
-        """Looks up the whole of each sweep that is to be ranked. Returns whether that has other arrays."""
+    async def _load_whole_sweeps(self) -> bool:
+        """Looks up the whole of each sweep to be ranked. Returns whether that found other job arrays."""
         from slurmtui.services.jobs.lookup import all_found, find_jobs
         from slurmtui.services.metrics.ranking import with_whole_sweeps
 
@@ -311,22 +318,22 @@ class PlotTab(LineView):
         from slurmtui.tui.plot.chart import Scene
 
         shown, notes = self._shown(names), collector.notes
-        if (subject := self._subject) and subject.marked_in_part:
+        if (selection := self._selection) and selection.marked_in_part:
             notes.append("Only the marked tasks")
-        elif subject and subject.unfiltered and not subject.marked:
-            notes.append(f"Only the tasks that match the filter, of {subject.unfiltered.total():,}")
+        elif selection and selection.unfiltered and not selection.marked:
+            notes.append(f"Only the tasks that match the filter, of {selection.unfiltered.total():,}")
         elif part := self._why_only_a_part():
             notes.append(part.title)
         notes += self._sweeps[1] if self._sweeps else []
         if self._mode:
             notes += tasks_without(collector, shown[0])
         return Scene(
-            collector.groups(shown, not_started=self._mode != _USUAL),
+            collector.groups(shown, not_started=self._mode != _CURVES),
             shown,
             [name for name in names if name not in shown],
             notes,
             log=self._log,
-            ranked=self._mode != _USUAL,
+            ranked=self._mode != _CURVES,
             highest_first=higher_is_better(shown[0]) != (self._mode == _REVERSED),
             covers_all=not self._why_not_ranked(collector, shown[0]),
         )
@@ -337,17 +344,20 @@ class PlotTab(LineView):
         return self._why_only_a_part() or why_not_ranked(collector, metric)
 
     def _why_only_a_part(self) -> SlurmtuiError | None:
-        """Tasks that were marked one by one are meant to be compared among themselves."""
+        """Returns the reason that tasks are missing from the comparison, if any are.
+
+        Tasks that were marked one by one are meant to be compared among themselves.
+        """
         from slurmtui.services.metrics.ranking import why_only_a_part
 
-        if (subject := self._subject) is None or subject.marked_in_part:
+        if (selection := self._selection) is None or selection.marked_in_part:
             return None
         if self._mode and self._sweeps is None and self._sweep_arrays:
             return SlurmtuiError("Not every task of the sweep has been found")
-        if subject.marked or self._sweeps:
-            return why_only_a_part(self._jobs, subject.listed_since)
-        task_count = subject.unfiltered.total() if subject.unfiltered else None
-        return why_only_a_part(subject.records, subject.listed_since, task_count)
+        if selection.marked or self._sweeps:
+            return why_only_a_part(self._jobs, selection.listed_since)
+        task_count = selection.unfiltered.total() if selection.unfiltered else None
+        return why_only_a_part(selection.records, selection.listed_since, task_count)
 
     def _show(self, lines: "list[Line]", placeholder: str = "") -> None:
         if (lines, placeholder) != (self._lines, self.placeholder):
@@ -356,35 +366,35 @@ class PlotTab(LineView):
             self.refresh()
         self.post_message(CaptionChanged())
 
-    def _style(self, ink: "Ink") -> Style:
+    def _style(self, colour: "Colour") -> Style:
         from slurmtui.tui.plot.chart import DARK_THEME, FAINT, LIGHT_THEME
 
-        if isinstance(ink, str):
-            return self.tone(ink)
-        colour = Color.parse((DARK_THEME if self.app.current_theme.dark else LIGHT_THEME)[ink % FAINT])
-        faded = colour.blend(self.background_colors[1], 0.45 * (ink >= FAINT))
+        if isinstance(colour, str):
+            return self.tone(colour)
+        full = Color.parse((DARK_THEME if self.app.current_theme.dark else LIGHT_THEME)[colour % FAINT])
+        faded = full.blend(self.background_colors[1], 0.45 * (colour >= FAINT))
         return self.tone("plain") + Style(color=faded.rich_color)
 
-    def _news(self) -> None:
+    def _metrics_changed(self) -> None:
         self._outdated.set()
         if self._drawn_in_part and self.collector and self.collector.progress == 1:
-            self._asked.set()
+            self._redraw_now.set()
 
     def _redraw(self) -> None:
-        """At once, as the person is waiting."""
+        """Redraws without the usual pause, as the user is waiting."""
         self._outdated.set()
-        self._asked.set()
+        self._redraw_now.set()
 
     def _shown(self, names: Sequence[str]) -> list[str]:
         return [name for name in self._picked if name in names] or [names[0]]
 
-    def _names_or_complain(self) -> list[str]:
+    def _names_or_warn(self) -> list[str]:
         if not (names := self.collector.names if self.collector else []):
             toast(self, "No metrics have been found")
         return names
 
     def _step(self, step: int) -> None:
-        if names := self._names_or_complain():
+        if names := self._names_or_warn():
             self._pick([names[(names.index(self._shown(names)[0]) + step) % len(names)]])
 
     def _pick(self, names: list[str] | None) -> None:

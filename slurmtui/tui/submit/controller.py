@@ -1,4 +1,4 @@
-"""Opens the form and the rerun for the job view, and sees to what they have sent."""
+"""Opens the submit form and the rerun dialog for the jobs view, and reports what they submitted."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class SubmitController:
-    """The dialogs are imported late, for a quick start."""
+    """Opens the dialogs, which are imported on first use for a quick start, and keeps the last draft."""
 
     def __init__(
         self, owner: DOMNode, monitor: Monitor, land_on: Callable[[SubmitResult], None], first_script: str
@@ -29,7 +29,7 @@ class SubmitController:
         self._draft: Draft | None = None
 
     def open_form(self, near: Job | None, marked: Sequence[Job]) -> None:
-        """It opens as it was left, since the next job is usually much like the last."""
+        """Opens the form as it was left, since the next job is usually much like the last."""
         from slurmtui.services.submit.draft import WHAT, Draft
 
         if self._draft is None:
@@ -41,28 +41,28 @@ class SubmitController:
     def rerun(self, job: Job) -> None:
         from slurmtui.tui.submit.rerun import RerunDialog
 
-        def go_on(answer: "Submitter | tuple[Draft, str] | None") -> None:
+        def closed(answer: "Submitter | tuple[Draft, str] | None") -> None:
             if isinstance(answer, tuple):
                 self._show_form(job.cluster, answer[0], (), answer[1])
             else:
-                self._sent(answer)
+                self._report_submitted(answer)
 
-        self._owner.app.push_screen(RerunDialog(self._monitor, job), go_on)
+        self._owner.app.push_screen(RerunDialog(self._monitor, job), closed)
 
     def _show_form(self, cluster: str | None, draft: "Draft", marked: Sequence[Job], note: str) -> None:
         from slurmtui.tui.submit.form import SubmitForm
 
         def closed(submitter: "Submitter | None") -> None:
             self._draft = self._draft if form.draft.origin else form.draft
-            self._sent(submitter)
+            self._report_submitted(submitter)
 
         form = SubmitForm(self._monitor, cluster, draft, marked, note)
         self._owner.app.push_screen(form, closed)
 
-    def _sent(self, submitter: "Submitter | None") -> None:
+    def _report_submitted(self, submitter: "Submitter | None") -> None:
         if submitter is None:
             return
-        refs = ", ".join(first_few([receipt.ref for receipt in submitter.receipts], 5))
+        refs = ", ".join(first_few([result.ref for result in submitter.receipts], 5))
         toast(
             self._owner,
             "\n".join([f"Submitted {refs}", *submitter.warnings]),

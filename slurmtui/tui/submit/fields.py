@@ -28,16 +28,14 @@ from slurmtui.tui.widgets.bar import Bar
 from slurmtui.tui.widgets.inputs import Choice, TextField
 from slurmtui.tui.widgets.lines import LineView
 
-# The rows of the submit form, each with room for its mistake.
-
-USUAL = "default"
+DEFAULT = "default"
 KINDS = {
     Kind.LOCAL: "local script",
     Kind.REMOTE: "remote script",
     Kind.COMMAND: "command",
     Kind.ORIGINAL: "original script",
 }
-WHAT_LOOKS = {
+WHAT_LABELS = {
     Kind.LOCAL: ("Script", "train.sh, or a job file"),
     Kind.REMOTE: ("Script", "its path on the cluster"),
     Kind.COMMAND: ("Command", "python train.py"),
@@ -67,9 +65,12 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
     "environment.container": ("Image", "an Apptainer image there"),
     OPTIONS: ("Options", "such as --exclusive"),
 }
+_SHOWN_BYTES = 32 << 10
 
 
 class FormRow(Vertical):
+    """One row of the submit form: a label, a text field or a choice, and room for an error message."""
+
     DEFAULT_CSS = """
     FormRow { height: auto; }
     FormRow > .mistake { display: none; height: auto; margin-left: 2; }
@@ -80,26 +81,28 @@ class FormRow(Vertical):
         label, placeholder = LAYOUT[field]
         self.label = Static(Content(label))
         self.entry: Input | Choice = (
-            Choice([USUAL])
+            Choice([DEFAULT])
             if placeholder is None
             else TextField(placeholder=placeholder, compact=True, select_on_focus=False)
         )
-        self._mistake = Static(classes="mistake")
+        self._error = Static(classes="mistake")
         self._placeholder = placeholder
 
     @property
     def value(self) -> str:
         entry = self.entry
         return (
-            "" if isinstance(entry, Choice) and entry.options[0] == USUAL and not entry.index else entry.value
+            ""
+            if isinstance(entry, Choice) and entry.options[0] == DEFAULT and not entry.index
+            else entry.value
         )
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self.label, self.entry, classes="field")
-        yield self._mistake
+        yield self._error
 
     def fill(self, value: str, options: Sequence[str] | None = None) -> None:
-        """A value that is not among the options stays, so that it is not dropped in silence."""
+        """Sets the value. One that is not among the options is added, so that it is not silently dropped."""
         if isinstance(self.entry, Input):
             self.entry.value = value
             self.entry.cursor_position = len(value)
@@ -108,25 +111,22 @@ class FormRow(Vertical):
             self.entry.offer(list(dict.fromkeys(filter(None, (*offered, value)))), value)
 
     def show_default(self, text: str | None) -> None:
-        """What the job gets if nothing is entered, where the script or the environment sets that."""
+        """Shows what the job gets if nothing is entered, where the script or the environment sets that."""
         if isinstance(self.entry, Input):
             self.entry.placeholder = printable(text or self._placeholder or "")
         else:
-            self.entry.labels = {USUAL: text} if text else {}
+            self.entry.labels = {DEFAULT: text} if text else {}
             self.entry.refresh()
 
-    def show_mistake(self, text: str) -> None:
-        if text or self._mistake.display:
-            self._mistake.display = bool(text)
-            self._mistake.update(paragraph(text, "bad"))
-
-
-# The exact script that the form would submit, under what goes with it.
-
-_SHOWN_BYTES = 32 << 10
+    def show_error(self, text: str) -> None:
+        if text or self._error.display:
+            self._error.display = bool(text)
+            self._error.update(paragraph(text, "bad"))
 
 
 class ScriptView(LineView):
+    """Shows the exact script that the form would submit, under a summary of how it is submitted."""
+
     def __init__(self) -> None:
         super().__init__()
         self._lines: list[Line] = []
@@ -134,14 +134,14 @@ class ScriptView(LineView):
 
     async def show_plan(self, plan: SubmitPlan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
-        facts = [f"In {submission.place}"]
+        summary = [f"In {submission.place}"]
         sent = replace(submission, native_options=plan.parts[0].options)
-        facts += [f"With {sent.as_words}"] if sent.native_options or sent.arguments else []
-        facts += filter(None, [plan.parts[0].inherited])
-        facts += [f"After {' '.join(job.id for job in plan.request.after)}"] if plan.request.after else []
-        facts += [f"A sweep of {counted(spec.sweep.task_count, 'task')}"] if spec.sweep else []
-        facts += [f"Uploads {spec.code}"] if spec.code else []
-        facts += (
+        summary += [f"With {sent.as_words}"] if sent.native_options or sent.arguments else []
+        summary += filter(None, [plan.parts[0].inherited])
+        summary += [f"After {' '.join(job.id for job in plan.request.after)}"] if plan.request.after else []
+        summary += [f"A sweep of {counted(spec.sweep.task_count, 'task')}"] if spec.sweep else []
+        summary += [f"Uploads {spec.code}"] if spec.code else []
+        summary += (
             [f"Pulls {' '.join(spec.pull)}" + (", then cleans up" if spec.clean_up else "")]
             if spec.pull
             else []
@@ -149,14 +149,14 @@ class ScriptView(LineView):
         name, shown = plan.parts[0].native_file or ("script", plan.parts[0].shown)
         whole = len(shown) <= _SHOWN_BYTES
         preview = await asyncio.to_thread(preview_of, name, shown[:_SHOWN_BYTES], whole=whole)
-        lines: list[Line] = [[(printable(fact), "muted")] for fact in facts]
-        lines += ([(printable(notice), "warning")] for notice in plan.warnings)
+        lines: list[Line] = [[(printable(text), "muted")] for text in summary]
+        lines += ([(printable(warning), "warning")] for warning in plan.warnings)
         self._lines = [*lines, [], *preview.lines]
         if not whole:
             self._lines.append([("… and more, which --dry-run prints", "muted")])
         self.on_resize()
 
-    def show_words(self, text: str) -> None:
+    def show_message(self, text: str) -> None:
         self._lines, self.placeholder = [], text
         self.on_resize()
 
@@ -172,16 +172,15 @@ class ScriptView(LineView):
         index = self.scroll_offset.y + y
         parts: Line = [(" ", "plain"), *self._wrapped[index]] if index < len(self._wrapped) else []
         return Strip(
-            Segment(text, self.tone(look if isinstance(look, str) else "plain"))
-            for text, look in parts
+            Segment(text, self.tone(style if isinstance(style, str) else "plain"))
+            for text, style in parts
             if text
         )
 
 
-# Picks one file, on this machine or on a cluster.
-
-
 class PickFile(Dialog[str]):
+    """The dialog that picks one file, on this machine or on a cluster."""
+
     AUTO_FOCUS = "FolderListing"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open")]
     DEFAULT_CSS = "PickFile FolderListing { height: 60vh; background: $surface; }"
@@ -191,10 +190,10 @@ class PickFile(Dialog[str]):
         super().__init__()
         self.heading = heading
         self._start = (cluster, folder)
-        self._place, self._listing = Bar(), FolderListing()
+        self._path_bar, self._listing = Bar(), FolderListing()
 
     def compose_body(self) -> ComposeResult:
-        yield from (self._place, self._listing)
+        yield from (self._path_bar, self._listing)
 
     def on_mount(self) -> None:
         self._listing.set_awake(True)
@@ -202,7 +201,7 @@ class PickFile(Dialog[str]):
 
     def on_folder_listing_changed(self) -> None:
         if folder := self._listing.folder:
-            self._place.show(line(keep_end(folder.path, 68), bold=True))
+            self._path_bar.show(line(keep_end(folder.path, 68), bold=True))
 
     def action_open(self) -> None:
         folder, entry = self._listing.folder, self._listing.current

@@ -1,4 +1,4 @@
-"""Shows what a rerun would send, and sends it on the person's word."""
+"""Shows what a rerun would submit, and submits it once the user agrees."""
 
 from textual import events, work
 from textual.app import ComposeResult
@@ -22,7 +22,7 @@ _LONGEST_COMMAND = 400
 
 
 class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
-    """Its answer is what was sent, or a draft to go on with in the form and a note on that."""
+    """The rerun dialog. Its result is the `Submitter`, or a draft to edit in the form with a note on it."""
 
     def __init__(self, monitor: Monitor, job: Job) -> None:
         super().__init__()
@@ -31,8 +31,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         self._job = job
         self._text = Static(line("Finding out how it was submitted…", "muted"))
         self._rerun: Rerun | None = None
-        self._in_doubt: Submitter | None = None
-        """A rerun whose outcome is not known. `y` looks again, and never makes a second."""
+        self._uncertain: Submitter | None = None
+        """The rerun whose outcome is not known. `y` looks for it again, and never submits a second."""
         self._task_count = 0
         self._only_failed = self._more = self._sending = False
 
@@ -43,12 +43,12 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     async def on_mount(self) -> None:
         try:
             with attended():
-                target = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
-            self._rerun = rerun = await prepare_rerun(target)
+                resolved = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
+            self._rerun = rerun = await prepare_rerun(resolved)
         except SlurmtuiError as error:
             self._text.update(error_text(error))
             return
-        self._task_count = count_states(target.records).total()
+        self._task_count = count_states(resolved.records).total()
         self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
         if rerun.doubts:
             self._edit(
@@ -94,13 +94,13 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         if rerun.job.array_id is None and (rerun.failed or self._task_count > 1):
             failed = f"Only the {rerun.failed_in_words} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
-        words = submission.as_words
-        shown = f"{words[:_LONGEST_COMMAND]}…" if len(words) > _LONGEST_COMMAND else words
+        command = submission.as_words
+        shown = f"{command[:_LONGEST_COMMAND]}…" if len(command) > _LONGEST_COMMAND else command
         parts = [
             line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
             line("In    ", "muted") + line(submission.place),
             line("With  ", "muted") + line(shown),
-            *(line(notice, "muted") for notice in rerun.warnings),
+            *(line(warning, "muted") for warning in rerun.warnings),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),
         ]
         self._text.update(Content("\n").join([*parts, *further]))
@@ -117,7 +117,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     async def _send(self, rerun: Rerun) -> None:
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
         request = PlanRequest(origin=rerun.origin(only_failed=self._only_failed, more=self._more))
-        submitter = self._in_doubt or Submitter(
+        submitter = self._uncertain or Submitter(
             [rerun.cluster], request, self._monitor.workspace.config.download_dir
         )
         try:
@@ -127,9 +127,9 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         else:
             self.answer(submitter)
         finally:
-            self._in_doubt = submitter if submitter.in_doubt else None
+            self._uncertain = submitter if submitter.in_doubt else None
             self._sending = False
 
     async def on_unmount(self) -> None:
-        if self._in_doubt:
-            await self._in_doubt.close()
+        if self._uncertain:
+            await self._uncertain.close()

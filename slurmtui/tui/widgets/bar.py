@@ -5,6 +5,8 @@ from textual.widget import Widget
 
 
 class Bar(Widget):
+    """A line with text at each end. The left text is cut if both do not fit."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = "Bar { height: 1; padding: 0 1; text-wrap: nowrap; }"
 

@@ -20,26 +20,29 @@ from slurmtui.tui.widgets.lines import LineView
 Row = TypeVar("Row")
 
 _GAP = 2
-_STRIPS_KEPT = 300
+_MAX_CACHED_STRIPS = 300
 # A lesser column is shown only once the main ones have had this much more room to grow in.
 _ROOM_PER_RANK = 6
 
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
+    """A column of a grid: its title, how to format a row's cell, and how to size it."""
+
     title: str
     cell: Callable[[Row], Cell]
     width: int
-    """The least that it is worth showing in."""
+    """The minimum width."""
     widest: int = 0
-    """How far it may grow into spare room."""
+    """The width up to which it may grow into spare room."""
     right: bool = False
     dropped: int = 0
-    """On a narrow screen the highest number goes first. Zero stays."""
+    """The order of dropping on a narrow screen: the highest number goes first, and zero stays."""
     key: str = ""
 
 
 def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column[Row], int]]:
+    """Returns the columns that fit in `width`, each with its own width."""
     shown = list(columns)
 
     def spare() -> int:
@@ -59,6 +62,8 @@ def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column
 
 
 class Grid(LineView, Generic[Row]):
+    """A scrolling table with a header and a cursor."""
+
     COMPONENT_CLASSES: ClassVar[set[str]] = {"grid--cursor"}
     DEFAULT_CSS = """
     Grid > .grid--cursor { background: $foreground 8%; }
@@ -66,7 +71,7 @@ class Grid(LineView, Generic[Row]):
     """
 
     class CursorMoved(Message):
-        """The person moved it."""
+        """Posted when the user moves the cursor."""
 
     class Activated(Message):
         """A row was double-clicked."""
@@ -101,7 +106,7 @@ class Grid(LineView, Generic[Row]):
     def show(
         self, rows: Sequence[Row], columns: Sequence[Column[Row]], cursor_key: str | None = None
     ) -> None:
-        """The cursor stays on its row wherever that has gone, or goes to `cursor_key`."""
+        """Shows the rows. The cursor stays on its row wherever that has gone, or goes to `cursor_key`."""
         if cursor_key is None and self.current is not None:
             cursor_key = self._key(self.current)
         found = (index for index, row in enumerate(rows) if self._key(row) == cursor_key)
@@ -131,14 +136,17 @@ class Grid(LineView, Generic[Row]):
             self.refresh_line(self.cursor + 1)
 
     def cursor_placed(self) -> None:
-        """For a grid that must remember something of the row under the cursor."""
+        """A hook, called whenever the cursor has been set."""
 
     def margin_text(self, row: Row) -> str:
-        """What stands between the cursor's bar and the first column."""
+        """Returns the text between the cursor's bar and the first column."""
         return " "
 
     def repaint_what_changed(self) -> None:
-        """Painting costs far more than comparing, so an idle grid paints nothing."""
+        """Repaints the rows that changed.
+
+        Painting costs far more than comparing, so an idle grid paints nothing.
+        """
         top = self.scroll_offset.y
         for y in range(1, self.page_height + 1) if self.rows and self.is_mounted else ():
             if self._drawn.get(y) != self._content(top + y - 1):
@@ -176,7 +184,7 @@ class Grid(LineView, Generic[Row]):
         if content is None:
             return Strip([])
         if content not in self._strips:
-            if len(self._strips) > _STRIPS_KEPT:
+            if len(self._strips) > _MAX_CACHED_STRIPS:
                 self._strips.clear()
             self._strips[content] = self._strip(*content)
         return self._strips[content]
@@ -193,10 +201,10 @@ class Grid(LineView, Generic[Row]):
         return margin, tuple(column.cell(row) for column, _ in self._fitted_columns())
 
     def _strip(self, margin: str, cells: Sequence[Cell] | None) -> Strip:
-        """Without cells, the headings."""
+        """Renders one row, or the headings if `cells` is None."""
         fitted = self._fitted_columns()
         under = self.get_component_rich_style("grid--cursor") if margin[0] == "▌" else self.tone("plain")
-        ground = _ground(under, bold=cells is None)
+        background = _background(under, bold=cells is None)
         parts: list[tuple[str, Tone]] = [(margin, "accent")]
         for index, (column, size) in enumerate(fitted):
             text, tone = cells[index] if cells else (column.title, "muted")
@@ -207,9 +215,9 @@ class Grid(LineView, Generic[Row]):
             else:
                 parts.append((fitting, tone))
         parts[-1] = (parts[-1][0][:-_GAP], parts[-1][1])
-        segments = [Segment(text, self.tone(tone) + ground) for text, tone in parts]
+        segments = [Segment(text, self.tone(tone) + background) for text, tone in parts]
         length = self.margin_width + sum(size + _GAP for _, size in fitted) - _GAP
-        return Strip(segments, length).adjust_cell_length(self._width, ground)
+        return Strip(segments, length).adjust_cell_length(self._width, background)
 
     def _fitted_columns(self) -> list[tuple[Column[Row], int]]:
         if self._fitted is None:
@@ -226,7 +234,7 @@ class Grid(LineView, Generic[Row]):
 
 
 @lru_cache(maxsize=16)
-def _ground(under: Style, *, bold: bool) -> Style:
+def _background(under: Style, *, bold: bool) -> Style:
     return Style(bgcolor=under.bgcolor, bold=bold or None)
 
 

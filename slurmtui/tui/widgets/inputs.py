@@ -15,10 +15,10 @@ from textual.widgets import Input
 
 from slurmtui.tui.theme import line
 
-# A one-line choice between a few words, changed with the arrow keys or a click.
-
 
 class Choice(Widget, can_focus=True):
+    """A one-line choice between a few words, changed with the arrow keys or a click."""
+
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [Binding("left", "step(-1)"), Binding("right,space", "step(1)")]
     DEFAULT_CSS = """
@@ -33,7 +33,7 @@ class Choice(Widget, can_focus=True):
         super().__init__(id=id)
         self.options = options
         self.labels: dict[str, str] = {}
-        """For the options that show as other words."""
+        """The labels of the options that are not shown as their own value."""
         self.index = options.index(chosen) if chosen in options else 0
 
     @property
@@ -72,7 +72,7 @@ class Choice(Widget, can_focus=True):
         return f"{'●' if index == self.index else '○'} {self.labels.get(option, option)}   "
 
     def _visible(self) -> range:
-        """From the first option that leaves room for the chosen one."""
+        """Returns the options to draw, from the first that leaves room for the chosen one."""
         first = 0
         while first < self.index and (
             sum(cell_len(self._label(index)) for index in range(first, self.index + 1)) > self.size.width
@@ -81,11 +81,10 @@ class Choice(Widget, can_focus=True):
         return range(first, len(self.options))
 
 
-# A one-line field that may start with text in it.
-
-
 class TextField(Input):
-    # Textual's own lays the whole screen out again for each key.
+    """A one-line field that may start with text in it."""
+
+    # Textual's own `virtual_size` lays the whole screen out again for each key.
     virtual_size = Reactive(Size(0, 0))
 
     def on_resize(self) -> None:

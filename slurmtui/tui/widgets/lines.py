@@ -23,6 +23,8 @@ _CONSOLE = Console()
 
 
 class LineView(ScrollView, can_focus=True, inherit_bindings=False):
+    """A scrolling widget that draws line by line, in the theme's tones."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.MOVE)
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"tone--{tone}" for tone in get_args(Tone)}
     ALLOW_SELECT = False
@@ -43,7 +45,7 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
     """
 
     placeholder = ""
-    """Says why there is nothing to show, and what to do."""
+    """The text that says why there is nothing to show, and what to do."""
 
     @property
     def page_height(self) -> int:
@@ -56,7 +58,7 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
 
     @cached_property
     def _tones(self) -> dict[Tone, Style]:
-        """Textual's own cache takes a tenth of the time to draw a page."""
+        """A cache of the tones' styles. Textual's own cache takes a tenth of the time to draw a page."""
         return {}
 
     def notify_style_update(self) -> None:
@@ -90,7 +92,7 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
         return Strip([Segment(text, self.tone("muted"))]).adjust_cell_length(width, self.tone("plain"))
 
     def move_at_once(self, key: str) -> bool:
-        """Returns whether the key is one that moves.
+        """Runs and paints a movement key at once, and returns whether the key is one.
 
         Textual would pass it through every parent and back, and paint with the next frame, up to 20 ms later.
         """
