@@ -1,4 +1,4 @@
-"""qdel, qhold and qrls, and what a deletion is noted as."""
+"""The qdel, qhold and qrls commands, their errors, and the records of what was deleted."""
 
 import re
 from collections.abc import Sequence
@@ -12,34 +12,37 @@ from slurmtui.schedulers.gridengine.metadata import Deletion
 
 PROGRAMS = {Verb.CANCEL: "qdel", Verb.HOLD: "qhold", Verb.RELEASE: "qrls"}
 
-_NO_REFUSAL = re.compile(
+_HARMLESS = re.compile(
     r"has deleted|has registered|modified hold|do(es)? not exist|already in deletion|forced the deletion"
 )
 
 
 def is_job_id(job_id: str) -> bool:
-    """Any other word would be taken for a job's name, a pattern or an option."""
+    """Whether this is a job's id. Any other argument would be taken for a name, a pattern or an option."""
     number, mark, _ = job_id.partition("_")
     return bool(re.fullmatch(r"[1-9][0-9]{0,9}", number)) and (not mark or any(task_ranges(job_id)))
 
 
 def command(verb: Verb, job_ids: Sequence[str]) -> Command:
-    words = []
+    arguments = []
     for job_id in job_ids:
         number = parent_id_of(job_id)
-        parts = [f"{number}.{each[0]}-{each[-1]}:{each.step}" for each in task_ranges(job_id) if each]
-        words += parts if "_" in job_id else [number]
-    return Command((PROGRAMS[verb], *words), env=values.IN_UTC)
+        parts = [f"{number}.{tasks[0]}-{tasks[-1]}:{tasks.step}" for tasks in task_ranges(job_id) if tasks]
+        arguments += parts if "_" in job_id else [number]
+    return Command((PROGRAMS[verb], *arguments), env=values.IN_UTC)
 
 
 def stderr_lines(result: Result) -> list[str]:
-    """The status is not 0 either where a job has just ended, which is no refusal."""
+    """Returns the error lines of a command that failed.
+
+    It also fails for a job that has just ended, which is no refusal and is left out.
+    """
     lines = f"{result.output}\n{result.stderr_text}".splitlines() if result.status else []
-    return [line.strip() for line in lines if line.strip() and not _NO_REFUSAL.search(line)]
+    return [line.strip() for line in lines if line.strip() and not _HARMLESS.search(line)]
 
 
 def refusals(job_ids: Sequence[str], lines: Sequence[str]) -> dict[str, str]:
-    """A line that names none of the jobs is about them all."""
+    """Returns the error line for each refused job. A line that names no job is about them all."""
     numbers = set(map(parent_id_of, job_ids))
     found: dict[str, str] = {}
     for line in lines:
@@ -49,19 +52,24 @@ def refusals(job_ids: Sequence[str], lines: Sequence[str]) -> dict[str, str]:
 
 
 def deletions(job_ids: Sequence[str], before: Sequence[Job], at: int) -> list[Deletion]:
-    """What deleting these ids took of the records that were in the queue."""
+    """Returns what deleting these ids removed from `before`, the records that were in the queue."""
     found = []
-    for job_id, places in records_under(job_ids, [job.id for job in before]).items():
-        for job in (before[place] for place in places):
-            taken = job.id
+    for job_id, positions in records_under(job_ids, [job.id for job in before]).items():
+        for job in (before[position] for position in positions):
+            deleted_id = job.id
             if "_" in job_id:
-                taken = group_id(
+                deleted_id = group_id(
                     parent_id_of(job_id), sorted(values.indexes(job_id) & values.indexes(job.id))
                 )
             error = job.note if job.state is State.FAILED else None
             found.append(
                 Deletion(
-                    id=taken, submit=job.submit or 0, at=at, start=job.start, node=job.node_list, error=error
+                    id=deleted_id,
+                    submit=job.submit or 0,
+                    at=at,
+                    start=job.start,
+                    node=job.node_list,
+                    error=error,
                 )
             )
     return found

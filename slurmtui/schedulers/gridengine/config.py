@@ -4,6 +4,8 @@ from slurmtui.config.schema import SchedulerConfig
 
 
 class GridEngineConfig(SchedulerConfig, frozen=True, kw_only=True):
+    """The site's own names for its GPU and memory resources and its parallel environment."""
+
     gpu_resource: str | None = None
     parallel_environment: str | None = None
     memory_resource: str | None = None

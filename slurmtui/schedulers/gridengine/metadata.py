@@ -1,4 +1,8 @@
-"""What was requested for a job, which Grid Engine forgets, and the files that keep it."""
+"""What was requested for a job, which Grid Engine forgets, and the files that keep it.
+
+Only qstat reports a request. qacct has no job's folder or logs, and nothing at all of a job that was deleted
+while it waited.
+"""
 
 import json
 import posixpath
@@ -18,125 +22,10 @@ from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
 
-# What was asked for a job. Only the queue tells it, and accounting keeps little of it.
-
 TAG, ONLY_TASKS = "slurmtui", "slurmtui_tasks"
-"""In a job's context: its submit's tag, and the tasks that are meant if its range has others."""
+"""Keys of a job's context (-ac): the submit's tag, and the wanted tasks if its range includes others."""
 
 _VARIABLE = re.compile(r"\$(HOME|USER|JOB_ID|JOB_NAME|HOSTNAME|TASK_ID)")
-
-
-class Names(Struct, frozen=True):
-    """What each site names as it likes."""
-
-    gpu: str = "gpu"
-    memory: str = "h_vmem"
-    parallel_environment: str = "smp"
-
-    @classmethod
-    def of(cls, config: GridEngineConfig) -> "Names":
-        usual = cls()
-        return cls(
-            config.gpu_resource or usual.gpu,
-            config.memory_resource or usual.memory,
-            config.parallel_environment or usual.parallel_environment,
-        )
-
-
-class JobRequest(Struct, frozen=True, kw_only=True):
-    number: str
-    submit: int
-    name: str
-    workdir: str | None = None
-    stdout: str | None = None
-    stderr: str | None = None
-    """As -o and -e take them, with a `/` after a folder. None is the usual name."""
-    merged: bool = False
-    interactive: bool = False
-    tasks: str | None = None
-    cap: int | None = None
-    slots: int = 1
-    parallel_environment: str | None = None
-    requests: dict[str, str] = {}
-    queue: str | None = None
-    script: str | None = None
-    arguments: tuple[str, ...] = ()
-    tag: str | None = None
-
-    @property
-    def task_ids(self) -> list[str]:
-        if self.tasks is None:
-            return [self.number]
-        return [f"{self.number}_{index}" for each in index_ranges(self.tasks) for index in each]
-
-
-class Cell(Struct, frozen=True):
-    """Turns facts into the common record."""
-
-    name: str
-    account: Account
-    names: Names
-
-    def job(self, facts: JobRequest, job_id: str, state: State, node: str | None = None) -> Job:
-        for_each_slot = values.amount(facts.requests.get(self.names.memory))
-        limit = facts.requests.get("h_rt") or facts.requests.get("s_rt")
-        return Job(
-            cluster=self.name,
-            id=job_id,
-            name=facts.name,
-            state=state,
-            user=self.account.user,
-            partition=facts.queue,
-            node_list=node,
-            # Only its parallel environment knows whether slots are spread.
-            node_count=1 if facts.slots == 1 else None,
-            cpus=facts.slots,
-            gpus=values.whole(facts.requests.get(self.names.gpu)),
-            memory=int(for_each_slot * facts.slots) if for_each_slot else None,
-            submit=facts.submit,
-            time_limit=values.seconds(limit),
-            workdir=facts.workdir,
-            tag=facts.tag or "",
-            stdout=self.log_path(facts, job_id, node, stderr=False),
-            stderr=self.log_path(facts, job_id, node, stderr=not facts.merged),
-        )
-
-    def log_path(self, facts: JobRequest, job_id: str, node: str | None, *, stderr: bool) -> str | None:
-        pattern = (facts.stderr if stderr else facts.stdout) or ""
-        if not facts.workdir or facts.interactive or "[" in job_id or ("$HOSTNAME" in pattern and not node):
-            return None
-        number, _, task = job_id.partition("_")
-        if not pattern or pattern.endswith("/"):
-            pattern += f"$JOB_NAME.{'e' if stderr else 'o'}$JOB_ID{'.$TASK_ID' if task else ''}"
-        words = {
-            "HOME": self.account.home,
-            "USER": self.account.user,
-            "JOB_ID": number,
-            "JOB_NAME": facts.name,
-            "HOSTNAME": node or "",
-            "TASK_ID": task or "undefined",
-        }
-        return self.account.absolute(_VARIABLE.sub(lambda match: words[match[1]], pattern), facts.workdir)
-
-    def fixed_path(self, facts: JobRequest, pattern: str | None) -> str | None:
-        """The path, unless it depends on the job's id or node."""
-        if not pattern or re.search(r"\$(JOB_ID|HOSTNAME|TASK_ID)", pattern):
-            return None
-        probe = JobRequest(
-            number="0", submit=0, name=facts.name, workdir=facts.workdir, stdout=f"{pattern}/."
-        )
-        return self.log_path(probe, "0", None, stderr=False)
-
-    def log_folders(self, facts: JobRequest) -> set[str]:
-        patterns = (facts.stdout, None if facts.merged else facts.stderr)
-        folders = (self.fixed_path(facts, posixpath.dirname(each)) for each in patterns if each)
-        return {folder for folder in folders if folder}
-
-
-# What Grid Engine forgets, kept in the user's home on the cluster so that every laptop sees it.
-#
-# qacct has no job's folder or logs, and nothing at all of a job that was deleted while it waited.
-# A line is a job's number and a JSON object. Lines are only appended, to a file for each thousand numbers.
 
 VERSION = 1
 
@@ -165,8 +54,124 @@ find . -type f -mtime +400 -exec rm -f {{}} +
 """
 
 
+class Names(Struct, frozen=True):
+    """The names of the resources and the parallel environment, which each site chooses."""
+
+    gpu: str = "gpu"
+    memory: str = "h_vmem"
+    parallel_environment: str = "smp"
+
+    @classmethod
+    def of(cls, config: GridEngineConfig) -> "Names":
+        default = cls()
+        return cls(
+            config.gpu_resource or default.gpu,
+            config.memory_resource or default.memory,
+            config.parallel_environment or default.parallel_environment,
+        )
+
+
+class JobRequest(Struct, frozen=True, kw_only=True):
+    """What a job asked for at submit. The fields' names are stored in the metadata files."""
+
+    number: str
+    submit: int
+    name: str
+    workdir: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    """The log patterns as -o and -e take them, with a `/` after a folder. None means the default name."""
+    merged: bool = False
+    interactive: bool = False
+    tasks: str | None = None
+    cap: int | None = None
+    slots: int = 1
+    parallel_environment: str | None = None
+    requests: dict[str, str] = {}
+    queue: str | None = None
+    script: str | None = None
+    arguments: tuple[str, ...] = ()
+    tag: str | None = None
+
+    @property
+    def task_ids(self) -> list[str]:
+        if self.tasks is None:
+            return [self.number]
+        return [f"{self.number}_{index}" for indexes in index_ranges(self.tasks) for index in indexes]
+
+
+class Cell(Struct, frozen=True):
+    """A Grid Engine cell (cluster), which turns a `JobRequest` into `Job` records and log paths."""
+
+    name: str
+    account: Account
+    names: Names
+
+    def job(self, request: JobRequest, job_id: str, state: State, node: str | None = None) -> Job:
+        memory_per_slot = values.amount(request.requests.get(self.names.memory))
+        limit = request.requests.get("h_rt") or request.requests.get("s_rt")
+        return Job(
+            cluster=self.name,
+            id=job_id,
+            name=request.name,
+            state=state,
+            user=self.account.user,
+            partition=request.queue,
+            node_list=node,
+            # Only its parallel environment knows whether slots are spread.
+            node_count=1 if request.slots == 1 else None,
+            cpus=request.slots,
+            gpus=values.whole(request.requests.get(self.names.gpu)),
+            memory=int(memory_per_slot * request.slots) if memory_per_slot else None,
+            submit=request.submit,
+            time_limit=values.seconds(limit),
+            workdir=request.workdir,
+            tag=request.tag or "",
+            stdout=self.log_path(request, job_id, node, stderr=False),
+            stderr=self.log_path(request, job_id, node, stderr=not request.merged),
+        )
+
+    def log_path(self, request: JobRequest, job_id: str, node: str | None, *, stderr: bool) -> str | None:
+        pattern = (request.stderr if stderr else request.stdout) or ""
+        if (
+            not request.workdir
+            or request.interactive
+            or "[" in job_id
+            or ("$HOSTNAME" in pattern and not node)
+        ):
+            return None
+        number, _, task = job_id.partition("_")
+        if not pattern or pattern.endswith("/"):
+            pattern += f"$JOB_NAME.{'e' if stderr else 'o'}$JOB_ID{'.$TASK_ID' if task else ''}"
+        variables = {
+            "HOME": self.account.home,
+            "USER": self.account.user,
+            "JOB_ID": number,
+            "JOB_NAME": request.name,
+            "HOSTNAME": node or "",
+            "TASK_ID": task or "undefined",
+        }
+        return self.account.absolute(
+            _VARIABLE.sub(lambda match: variables[match[1]], pattern), request.workdir
+        )
+
+    def fixed_path(self, request: JobRequest, pattern: str | None) -> str | None:
+        """Returns the path that a log pattern expands to, unless it depends on the job's id or node."""
+        if not pattern or re.search(r"\$(JOB_ID|HOSTNAME|TASK_ID)", pattern):
+            return None
+        probe = JobRequest(
+            number="0", submit=0, name=request.name, workdir=request.workdir, stdout=f"{pattern}/."
+        )
+        return self.log_path(probe, "0", None, stderr=False)
+
+    def log_folders(self, request: JobRequest) -> set[str]:
+        patterns = (request.stdout, None if request.merged else request.stderr)
+        folders = (self.fixed_path(request, posixpath.dirname(pattern)) for pattern in patterns if pattern)
+        return {folder for folder in folders if folder}
+
+
 class Deletion(Struct, frozen=True, kw_only=True):
-    """Of a job or some tasks, by a qdel of ours."""
+    """The record that slurmtui deleted a job, or some of its tasks, with qdel."""
 
     id: str
     submit: int
@@ -174,7 +179,7 @@ class Deletion(Struct, frozen=True, kw_only=True):
     start: int | None = None
     node: str | None = None
     error: str | None = None
-    """If it had failed, and was only removed from the queue."""
+    """The job's error, if it had already failed and qdel only removed it from the queue."""
 
 
 class _Line(Struct, frozen=True):
@@ -184,6 +189,7 @@ class _Line(Struct, frozen=True):
 
 
 def encode(entry: JobRequest | Deletion) -> str:
+    """Returns the entry as one line of a metadata file."""
     number = entry.number if isinstance(entry, JobRequest) else entry.id.partition("_")[0]
     kind = "facts" if isinstance(entry, JobRequest) else "deletion"
     # Not msgspec's JSON, which refuses the undecodable bytes of a path.
@@ -191,30 +197,34 @@ def encode(entry: JobRequest | Deletion) -> str:
 
 
 def decode(text: str) -> tuple[list[JobRequest | Deletion], set[str]]:
-    """Without lines that are damaged. Of those of a later version, only the jobs' numbers."""
+    """Returns a file's entries, and the job numbers of lines in a newer format. Skips damaged lines."""
     entries, newer = [], set()
     for line in text.split("\n"):
-        number, _, written = line.partition(" ")
+        number, _, payload = line.partition(" ")
         try:
-            read = from_json(written, _Line, VERSION)
+            parsed = from_json(payload, _Line, VERSION)
         except NewerVersion:
             newer.add(number)
         except ValueError:
             pass
         else:
-            if entry := read.facts or read.deletion:
+            if entry := parsed.facts or parsed.deletion:
                 entries.append(entry)
     return entries, newer
 
 
 class JobMetadataFiles:
-    """Where it cannot or may not write, it remembers for as long as the program runs."""
+    """The job metadata files, in the user's home on the cluster so that every laptop sees them.
+
+    A line is a job's number and a JSON object. Lines are only appended, to a file for each thousand numbers.
+    Where it cannot or may not write, entries are held in memory for as long as the program runs.
+    """
 
     def __init__(self, host: Host, *, read_only: bool) -> None:
         self._host = host
         self._read_only = read_only
         self.facts: dict[str, JobRequest] = {}
-        """Of the last job to have each number."""
+        """The request of the last job to have each number."""
         self._deletions: dict[str, dict[Deletion, None]] = {}
         self._newer: set[str] = set()
 
@@ -227,6 +237,7 @@ class JobMetadataFiles:
         return list(self._deletions.get(number, ()))
 
     async def read(self, numbers: Collection[str], lane: Lane, *, with_neighbours: bool = False) -> None:
+        """Loads the entries of these jobs, or `with_neighbours` all that are in the same files."""
         if numbers:
             wanted = "".join(f"{number}\n" for number in numbers).encode()
             argv = script("read-job-notes", _READ_NUMBERS, int(with_neighbours))
@@ -236,20 +247,22 @@ class JobMetadataFiles:
         await self._read(Command(script("read-job-notes", _READ_RECENT, seconds // 60 + 1)), Lane.HISTORY)
 
     async def write(self, entries: Collection[JobRequest | Deletion], lane: Lane) -> bool:
-        """Returns whether they are kept on the cluster."""
-        news = [each for each in entries if isinstance(each, Deletion) or self.facts.get(each.number) != each]
-        self._enter(news)
-        if not news or self._read_only:
-            return not news
-        lines = "".join(map(encode, news)).encode()
+        """Appends the entries that are new. Returns whether all are now saved on the cluster."""
+        new = [
+            entry for entry in entries if isinstance(entry, Deletion) or self.facts.get(entry.number) != entry
+        ]
+        self._add(new)
+        if not new or self._read_only:
+            return not new
+        lines = "".join(map(encode, new)).encode()
         return not (await self._host.run(Command(script("note-jobs", _APPEND), input=lines), lane)).status
 
     async def _read(self, command: Command, lane: Lane) -> None:
         entries, newer = decode((await self._host.run(command, lane)).output)
         self._newer |= newer
-        self._enter(entries)
+        self._add(entries)
 
-    def _enter(self, entries: Iterable[JobRequest | Deletion]) -> None:
+    def _add(self, entries: Iterable[JobRequest | Deletion]) -> None:
         for entry in entries:
             if isinstance(entry, Deletion):
                 self._deletions.setdefault(entry.id.partition("_")[0], {})[entry] = None

@@ -16,11 +16,11 @@ from slurmtui.schedulers.gridengine.metadata import Names
 from slurmtui.schedulers.sbatch.options import each_node
 
 Option = tuple[str, ...]
-"""Its name, then its values."""
+"""A qsub option: its name, then its values."""
 
 END_OF_HEADER = "# slurmtui gives qsub the options above, and none from below."
 UNMET = "slurmtui_unmet_"
-"""In a job's context, before the name of what Grid Engine cannot be asked for."""
+"""The prefix of the context keys that record a resource which Grid Engine cannot be asked for."""
 
 _SWITCHES = {"-cwd", "-clear", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify"}
 _BINDING_KINDS = ("env", "pe", "set")
@@ -31,47 +31,52 @@ _LONGEST_NAME = 200
 
 
 def valid_name(name: str) -> str:
+    """Returns the name, changed where Grid Engine would not accept it."""
     name = _NOT_IN_A_NAME.sub("_", name)[:_LONGEST_NAME]
     return f"job-{name}" if not name or name[0] in "0123456789-" or name.upper() in _KEYWORDS else name
 
 
-def parse(words: Sequence[str]) -> list[Option]:
-    """A word that belongs to no option comes as one of its own."""
-    options, place = [], 0
-    while place < len(words):
-        name, following = words[place], words[place + 1 : place + 2]
+def parse(arguments: Sequence[str]) -> list[Option]:
+    """Groups arguments into options. An argument that belongs to no option becomes one of its own."""
+    options, position = [], 0
+    while position < len(arguments):
+        name, following = arguments[position], arguments[position + 1 : position + 2]
         count = 0 if name in _SWITCHES or not name.startswith("-") else 1
         if name == "-pe" or (name == "-binding" and following and following[0] in _BINDING_KINDS):
             count = 2
-        options.append(tuple(words[place : place + 1 + count]))
-        place += 1 + count
+        options.append(tuple(arguments[position : position + 1 + count]))
+        position += 1 + count
     return options
 
 
-def words_of(options: Sequence[Option]) -> list[str]:
-    return [word for option in options for word in option]
+def flatten(options: Sequence[Option]) -> list[str]:
+    return [argument for option in options for argument in option]
 
 
 def directives(script: bytes) -> list[Option]:
-    """qsub reads `#$` lines anywhere in a script, also after its first command."""
-    words: list[str] = []
+    """Returns the options on a script's `#$` lines, which qsub reads even after the first command."""
+    arguments: list[str] = []
     for line in decode(script).split("\n"):
         if line == END_OF_HEADER:
             break
         if line.startswith("#$"):
             try:
-                words += shlex.split(line[2:], comments=True)
+                arguments += shlex.split(line[2:], comments=True)
             except ValueError:
-                words += line[2:].split()
-    return parse(words)
+                arguments += line[2:].split()
+    return parse(arguments)
 
 
 def all_options(submission: Submission) -> list[Option]:
     return directives(submission.script) + parse(submission.native_options)
 
 
-def last(options: Sequence[Option], name: str, place: int = 1) -> str | None:
-    return next((each[place] for each in reversed(options) if each[0] == name and len(each) > place), None)
+def last(options: Sequence[Option], name: str, index: int = 1) -> str | None:
+    """Returns the value at `index` in the last option with this name."""
+    return next(
+        (option[index] for option in reversed(options) if option[0] == name and len(option) > index),
+        None,
+    )
 
 
 def has(options: Sequence[Option], *names: str) -> bool:
@@ -83,6 +88,7 @@ def without(options: Sequence[Option], names: Collection[str]) -> list[Option]:
 
 
 def hard_requests(options: Sequence[Option]) -> dict[str, str]:
+    """Returns the -l resources that are not under -soft."""
     found: dict[str, str] = {}
     is_hard = True
     for name, *given in options:
@@ -93,7 +99,7 @@ def hard_requests(options: Sequence[Option]) -> dict[str, str]:
 
 
 def for_resources(wanted: Resources, name: str | None, names: Names, slots: int = 1) -> list[Option]:
-    """`slots` are those that it has unless it wants others."""
+    """Returns the options that request these resources. `slots` applies unless they name CPUs."""
     tasks, _, cap = (wanted.array or "").partition("%")
     simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
     return [
@@ -107,7 +113,7 @@ def for_resources(wanted: Resources, name: str | None, names: Names, slots: int 
 
 
 def _requests(wanted: Resources, names: Names, slots: int) -> list[Option]:
-    """The -l options."""
+    """Returns the -l options."""
     requests = {
         "h_rt": wanted.time,
         # Grid Engine counts memory for each slot.
@@ -119,7 +125,7 @@ def _requests(wanted: Resources, names: Names, slots: int) -> list[Option]:
 
 
 def _unmet(wanted: Resources, name: str | None) -> list[Option]:
-    """The -ac options, which note in the job's context what Grid Engine cannot be asked for."""
+    """Returns -ac options, which record in the job's context what Grid Engine cannot be asked for."""
     unmet = {
         "name": name if name and valid_name(name) != name else None,
         "gpu_type": wanted.gpu_type,
@@ -130,19 +136,20 @@ def _unmet(wanted: Resources, name: str | None) -> list[Option]:
     return [("-ac", f"{UNMET}{what}={text}") for what, text in plain.items()]
 
 
-def header(spec: JobSpec, share: TaskRange | None, names: Names) -> list[str]:
+def header(spec: JobSpec, task_range: TaskRange | None, names: Names) -> list[str]:
+    """Returns the `#$` lines of a job file's script."""
     wanted = spec.resources
-    if share:
-        wanted = replace(wanted, array=share.array)
+    if task_range:
+        wanted = replace(wanted, array=task_range.array)
     # One log, as a job file has on every scheduler.
     options = [("-S", "/bin/bash"), ("-j", "y"), *for_resources(wanted, spec.name, names)]
-    if broken := next((word for word in words_of(options) if "\n" in word), None):
+    if broken := next((word for word in flatten(options) if "\n" in word), None):
         raise UsageError(f"{broken!r} has a line break", hint="Write each of a job's resources on one line.")
     return [*(f"#$ {shlex.join(option)}" for option in options), END_OF_HEADER]
 
 
 def with_resources(submission: Submission, wanted: Resources, name: str | None, names: Names) -> Submission:
-    """On the command line, where they win over the script's own."""
+    """Returns the submission with these resources on the command line, which wins over the script."""
     before = all_options(submission)
     environment = last(before, "-pe")
     if environment:
@@ -152,8 +159,10 @@ def with_resources(submission: Submission, wanted: Resources, name: str | None, 
         added.append(("-pe", environment, "1"))
     if added and has(before, "-soft"):
         added.insert(0, ("-hard",))
-    kept = without(parse(submission.native_options), {option[0] for option in added} - {"-l", "-ac", "-hard"})
-    return replace(submission, native_options=tuple(words_of(kept + added)))
+    remaining = without(
+        parse(submission.native_options), {option[0] for option in added} - {"-l", "-ac", "-hard"}
+    )
+    return replace(submission, native_options=tuple(flatten(remaining + added)))
 
 
 def requested_resources(submission: Submission, names: Names) -> Resources:
@@ -173,7 +182,7 @@ def requested_resources(submission: Submission, names: Names) -> Resources:
 
 def without_dependencies(submission: Submission) -> Submission:
     options = without(parse(submission.native_options), ("-h", "-a", "-hold_jid", "-hold_jid_ad"))
-    return replace(submission, native_options=tuple(words_of(options)), after_success=(), after_end=())
+    return replace(submission, native_options=tuple(flatten(options)), after_success=(), after_end=())
 
 
 def _split(text: str) -> list[str]:

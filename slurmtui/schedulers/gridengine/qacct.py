@@ -1,4 +1,4 @@
-"""qacct's records, and how a job ended by them."""
+"""The qacct command, its records, how a job ended according to them, and their cache."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ _RUNS_AGAIN = (24, 25)
 _AFTER_ITS_SCRIPT = (12, 13, 14, 15, 16)
 _ASKED_FOR_AN_ERROR, _OVER_A_LIMIT, _KILLED = 30, 37, 100
 _SIGKILL = 9
-_NEARLY = 0.95
+_NEAR_LIMIT = 0.95
 
 # Not qacct's own -b: a job that failed to start has no times, and would be left out. Records are cut to
 # the fields that are used, as there can be very many. A date in an unknown form keeps its record.
@@ -52,11 +52,20 @@ shift 2
   END { print last }'
 """
 
+_COOLDOWN_FACTOR, _MIN_COOLDOWN = 20, 1
+# History may trail by five minutes, and `wait` gives up on an unknown outcome after one.
+_MAX_COOLDOWN, _MAX_COOLDOWN_IF_AWAITED = 240, 40
+# History is asked for in steps, which one reading then answers.
+_READ_AHEAD, _READ_AHEAD_FACTOR = 8 * 86400, 4
+_MAX_NUMBERS = 5000
+
 
 class QacctRecord(Struct, frozen=True, kw_only=True):
+    """One accounting record of a job or task."""
+
     id: str
     facts: JobRequest
-    """As far as accounting has them."""
+    """The job's request, as far as accounting has it."""
     node: str | None
     start: int | None
     end: int | None
@@ -68,7 +77,10 @@ class QacctRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def is_final(self) -> bool:
-        """A job that failed to start stays in the queue, and runs if its error is cleared."""
+        """Whether no later record can follow.
+
+        A job that failed to start stays in the queue, and runs if its error is cleared.
+        """
         return self.start is not None and self.failed != _ASKED_FOR_AN_ERROR
 
     @property
@@ -77,6 +89,8 @@ class QacctRecord(Struct, frozen=True, kw_only=True):
 
 
 class Ending(Struct, frozen=True):
+    """How a job ended."""
+
     state: State
     note: str | None = None
     exit_code: int | None = None
@@ -91,7 +105,7 @@ def qacct_command(user: str, *, since: float = 0, numbers: Collection[str] = ())
 
 
 def parse_qacct(output: str) -> tuple[list[QacctRecord], int | None]:
-    """Oldest first, and qacct's exit status."""
+    """Returns the records, oldest first, and qacct's exit status."""
     body, _, last = output.rstrip("\n").rpartition("\n")
     records = (_record(block) for block in re.split(r"(?m)^=+$", body))
     status = values.whole(last.removeprefix("status "))
@@ -102,10 +116,10 @@ def _record(block: str) -> QacctRecord | None:
     fields = {key: value.strip() for key, _, value in (line.partition(" ") for line in block.split("\n"))}
     number, submit = fields.get("jobnumber", ""), values.moment(fields.get("qsub_time", ""))
     failed, status = values.whole(fields.get("failed")), values.whole(fields.get("exit_status"))
-    is_a_part = fields.get("pe_taskid", "NONE") != "NONE"
-    if not number.isdecimal() or submit is None or failed is None or status is None or is_a_part:
+    is_pe_task = fields.get("pe_taskid", "NONE") != "NONE"
+    if not number.isdecimal() or submit is None or failed is None or status is None or is_pe_task:
         return None
-    task, asked = (
+    task, requested = (
         values.whole(fields.get("taskid")),
         re.search(r"(?:^| )-l (\S+)", fields.get("category", "")),
     )
@@ -119,7 +133,7 @@ def _record(block: str) -> QacctRecord | None:
             workdir=fields["cwd"] if fields.get("cwd", "").startswith("/") else None,
             slots=values.whole(fields.get("slots")) or 1,
             parallel_environment=None if environment == "NONE" else environment,
-            requests=values.requests(asked[1]) if asked else {},
+            requests=values.requests(requested[1]) if requested else {},
             queue=fields.get("qname"),
         ),
         node=fields.get("hostname"),
@@ -135,7 +149,7 @@ def _record(block: str) -> QacctRecord | None:
 
 
 def ending(record: QacctRecord) -> Ending:
-    """`exit_status` alone is 0 for a job that never started."""
+    """Returns how the job ended. `exit_status` is not enough: it is 0 for a job that never started."""
     failed, status = record.failed, record.status
     if not failed:
         return Ending(State.FAILED if status else State.COMPLETED, exit_code=status)
@@ -150,14 +164,14 @@ def ending(record: QacctRecord) -> Ending:
 
 
 def _killed(record: QacctRecord) -> Ending:
-    """The end of a job that was killed, judged by how near it came to its limits."""
+    """Returns how a killed job ended, judged by how near it came to its limits."""
     signal = record.status - SIGNALLED if record.status > SIGNALLED else None
-    asked, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
-    if any(0 < (values.seconds(asked.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
+    requested, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
+    if any(0 < (values.seconds(requested.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
         return Ending(State.TIMEOUT, signal=signal)
-    memory = (values.amount(asked.get("h_vmem")) or 0) * record.facts.slots
+    memory = (values.amount(requested.get("h_vmem")) or 0) * record.facts.slots
     if record.failed == _OVER_A_LIMIT:
-        if memory and (record.memory_peak or 0) >= memory * _NEARLY:
+        if memory and (record.memory_peak or 0) >= memory * _NEAR_LIMIT:
             return Ending(State.OUT_OF_MEMORY, signal=signal)
         return Ending(State.FAILED, "killed at a limit on its time, CPU time or memory", signal=signal)
     if signal == _SIGKILL:
@@ -165,23 +179,15 @@ def _killed(record: QacctRecord) -> Ending:
     return Ending(State.FAILED, None if signal else "ended abnormally on its node", signal=signal)
 
 
-# Asks qacct rarely. Each call reads the whole cell's accounting file, whatever is asked for.
-
-_REST_FOR_EACH_SECOND, _SHORTEST_REST = 20, 1
-# History may trail by five minutes, and `wait` gives up on an unknown outcome after one.
-_LONGEST_REST, _LONGEST_REST_IF_AWAITED = 240, 40
-# History is asked for in steps, which one reading then answers.
-_READ_AHEAD, _READ_AHEAD_FACTOR = 8 * 86400, 4
-_MOST_NUMBERS = 5000
-
-
 class QacctCache:
+    """The records read so far. It runs qacct rarely, as each call scans the whole accounting file."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._records: dict[str, dict[tuple[str, int], QacctRecord]] = {}
-        self._asked_about: set[str] = set()
-        self._took = 0.0
+        self._queried: set[str] = set()
+        self._last_duration = 0.0
         self._read_at = self._all_read_at = -math.inf
         self._read_since = math.inf
         self.notes: tuple[str, ...] = ()
@@ -191,49 +197,53 @@ class QacctCache:
         return list(self._records)
 
     def of(self, number: str) -> list[QacctRecord]:
-        """Each task's last record, as far as they have been read. A reused number has several jobs'."""
+        """Returns each task's last record that has been read. A reused number has those of several jobs."""
         return list(self._records.get(number, {}).values())
 
     async def read_span(self, seconds: int, until: int) -> None:
-        async with self._one_at_a_time:
+        """Reads the last `seconds` of accounting, unless a recent enough read covers them."""
+        async with self._lock:
             now = time.time()
             age = now - self._all_read_at
             is_covered = self._read_since <= now - seconds
-            if is_covered and 0 <= age < max(until, self._rest(_LONGEST_REST)):
+            if is_covered and 0 <= age < max(until, self._cooldown(_MAX_COOLDOWN)):
                 return
             since = now - (seconds if is_covered else max(seconds * _READ_AHEAD_FACTOR, _READ_AHEAD))
             if is_covered:
-                since = min(since, self._all_read_at - _LONGEST_REST)
+                since = min(since, self._all_read_at - _MAX_COOLDOWN)
             await self._read(qacct_command(self._host.account.user, since=since))
             self._read_since, self._all_read_at = min(since, self._read_since), now
 
     async def read_jobs(self, numbers: Collection[str], *, awaited: bool) -> None:
-        """It does nothing while qacct rests, unless someone awaits a job that was never asked about."""
-        async with self._one_at_a_time:
-            rest = self._rest(_LONGEST_REST_IF_AWAITED if awaited else _LONGEST_REST)
-            is_new = awaited and not self._asked_about.issuperset(numbers)
-            if is_new or not 0 <= time.time() - self._read_at < rest:
-                named = sorted(numbers) if len(numbers) <= _MOST_NUMBERS else ()
-                await self._read(qacct_command(self._host.account.user, numbers=named))
-                self._asked_about.update(numbers)
+        """Reads these jobs' records.
 
-    def _rest(self, longest: float) -> float:
-        return min(longest, max(_SHORTEST_REST, self._took * _REST_FOR_EACH_SECOND))
+        During the cooldown it does so only for a job that is `awaited` and was never queried.
+        """
+        async with self._lock:
+            cooldown = self._cooldown(_MAX_COOLDOWN_IF_AWAITED if awaited else _MAX_COOLDOWN)
+            is_new = awaited and not self._queried.issuperset(numbers)
+            if is_new or not 0 <= time.time() - self._read_at < cooldown:
+                named = sorted(numbers) if len(numbers) <= _MAX_NUMBERS else ()
+                await self._read(qacct_command(self._host.account.user, numbers=named))
+                self._queried.update(numbers)
+
+    def _cooldown(self, longest: float) -> float:
+        return min(longest, max(_MIN_COOLDOWN, self._last_duration * _COOLDOWN_FACTOR))
 
     async def _read(self, command: Command) -> None:
         began, name = time.monotonic(), self._host.name
         result = await self._host.run(command, Lane.HISTORY)
-        self._took, self._read_at = time.monotonic() - began, time.time()
+        self._last_duration, self._read_at = time.monotonic() - began, time.time()
         records, status = await asyncio.to_thread(parse_qacct, result.output)
-        said = result.stderr_text
+        stderr = result.stderr_text
         if status == NO_SUCH_PROGRAM:
             raise NoHistory(f"{name} has no qacct, so how jobs ended is not known")
         # The file is made when the first job ends. Some sites keep it from the login nodes.
-        has_no_file = "No such file" in said and "accounting" in said
-        is_empty = "not found" in said or said == "no jobs running since startup"
+        has_no_file = "No such file" in stderr and "accounting" in stderr
+        is_empty = "not found" in stderr or stderr == "no jobs running since startup"
         if status != 0 and not (has_no_file or is_empty):
             raise Unreachable(
-                f"qacct on {name} failed", said, "Ask whether you may read the accounting file."
+                f"qacct on {name} failed", stderr, "Ask whether you may read the accounting file."
             )
         self.notes = (
             (f"{name} has no accounting file, so how jobs ended is not known",) if has_no_file else ()

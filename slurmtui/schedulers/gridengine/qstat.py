@@ -1,4 +1,4 @@
-"""qstat's two answers: a row for each job or group of tasks, and all about some jobs."""
+"""The commands and parsers for qstat's job list, its job details (-j), and qconf's queues."""
 
 import posixpath
 import re
@@ -15,18 +15,28 @@ from slurmtui.remote.command import Command, script
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, JobRequest
 
-# Reads qstat's XML, which an XML parser refuses.
-#
-# Names and variables are in it as raw bytes, control characters included, and 8.1.9 writes `<` as `%lt;`.
-
 _TAG = re.compile(r"<(/?)([^<>\s/]*)([^<>]*)>([^<]*)")
 _NAME = re.compile(r"""\bname=["']([^"']*)""")
 _ESCAPES = {"%lt;": "<", "&lt;": "<", "&gt;": ">", "&amp;": "&", "&quot;": '"', "&apos;": "'"}
 _ESCAPE = re.compile("|".join(_ESCAPES))
 
+# Bits of JB_type.
+_INTERACTIVE, _BINARY, _ARRAY = 0x1E, 0x40, 0x80
+_STAMP = re.compile(r"^[0-9/]+ [0-9:.]+ \[[0-9:]+\]: (?:error: )?")
+_WITH_THE_CLOCK = '"$@" && date +%s'
+
+_QUEUES = """
+qconf -sc | awk -v gpu="$1" '$1 == gpu || $2 == gpu { print "has_gpus" }'
+qconf -sql | while read -r queue; do qconf -sq "$queue"; done
+"""
+
 
 def parse_xml(text: str) -> Element:
-    """The document's top element, with no attribute but `name`. Raises ValueError if it is not whole."""
+    """Returns the top element, with no attribute but `name`. Raises ValueError if the text is incomplete.
+
+    A real XML parser refuses qstat's output: names and variables are in it as raw bytes, control characters
+    included, and 8.1.9 writes `<` as `%lt;`.
+    """
     document = Element("document")
     path = [document]
     for closing, tag, attributes, content in _TAG.findall(text):
@@ -45,13 +55,9 @@ def parse_xml(text: str) -> Element:
     return document[0]
 
 
-# Bits of JB_type.
-_INTERACTIVE, _BINARY, _ARRAY = 0x1E, 0x40, 0x80
-_STAMP = re.compile(r"^[0-9/]+ [0-9:.]+ \[[0-9:]+\]: (?:error: )?")
-_WITH_THE_CLOCK = '"$@" && date +%s'
-
-
 class QstatRow(Struct, frozen=True, kw_only=True):
+    """One row of qstat's list: a job, a task or a group of tasks."""
+
     number: str
     id: str
     name: str
@@ -77,16 +83,18 @@ class QstatRow(Struct, frozen=True, kw_only=True):
 
 
 class Details(Struct, frozen=True):
+    """What `qstat -j` reports of one job."""
+
     facts: JobRequest
     errors: dict[str, str]
     usage: dict[str, dict[str, float]]
-    """Both by the id of a job or task."""
-    obstacles: tuple[str, ...]
-    """Why it waits, where the site has turned on schedd_job_info."""
+    """`errors` and `usage` are keyed by the id of a job or task."""
+    pending_reasons: tuple[str, ...]
+    """Why the job is pending, where the site has turned on schedd_job_info."""
 
 
 def rows_command(user: str, states: str = "prs") -> Command:
-    """The states are named, as a .sge_qstat file may choose others."""
+    """Returns the command that lists jobs. It names the states, as a .sge_qstat file may choose others."""
     return _query("-u", user, "-s", states, "-r")
 
 
@@ -101,34 +109,41 @@ def _query(*options: str) -> Command:
 
 
 def parse_rows(output: str) -> tuple[list[QstatRow], int]:
-    """With the cluster's time. Raises ValueError."""
+    """Returns the rows and the cluster's time. Raises ValueError."""
     top = parse_xml(output)
     if top.tag != "job_info":
         raise ValueError(f"it begins with <{top.tag}>")
-    return [_row(each) for each in top.iter("job_list")], _clock(output)
+    return [_row(job) for job in top.iter("job_list")], _clock(output)
 
 
 def parse_details(output: str) -> tuple[dict[str, Details], int]:
-    """By number, without the jobs that have left. Raises ValueError."""
+    """Returns the details by job number, and the cluster's time. Raises ValueError.
+
+    Jobs that have left the queue are missing.
+    """
     top = parse_xml(output)
     if top.tag not in ("detailed_job_info", "unknown_jobs"):
         raise ValueError(f"it begins with <{top.tag}>")
-    general = [each.text or "" for each in top.iterfind(".//SME_global_message_list//MES_message")]
-    obstacles: dict[str | None, list[str]] = {}
+    general = [element.text or "" for element in top.iterfind(".//SME_global_message_list//MES_message")]
+    pending_reasons: dict[str | None, list[str]] = {}
     for message in top.iterfind(".//SME_message_list/*"):
         for number in message.iter("ULNG_value"):
-            obstacles.setdefault(number.text, []).append(message.findtext("MES_message", ""))
+            pending_reasons.setdefault(number.text, []).append(message.findtext("MES_message", ""))
     found = {}
     for job in top.iterfind("djob_info/*"):
-        facts = _facts(job)
+        request = _request(job)
         errors, usage = {}, {}
         for task in job.iterfind("JB_ja_tasks/*"):
-            job_id = f"{facts.number}_{task.findtext('JAT_task_number')}" if facts.tasks else facts.number
-            if messages := [each.text or "" for each in task.iter("QIM_message")]:
+            job_id = (
+                f"{request.number}_{task.findtext('JAT_task_number')}" if request.tasks else request.number
+            )
+            if messages := [element.text or "" for element in task.iter("QIM_message")]:
                 errors[job_id] = _STAMP.sub("", messages[-1]).strip()
             used = _pairs(task, "JAT_scaled_usage_list", "UA_name", "UA_value")
             usage[job_id] = {name: values.amount(text) or 0 for name, text in used.items()}
-        found[facts.number] = Details(facts, errors, usage, (*obstacles.get(facts.number, ()), *general))
+        found[request.number] = Details(
+            request, errors, usage, (*pending_reasons.get(request.number, ()), *general)
+        )
     return found, _clock(output)
 
 
@@ -151,26 +166,26 @@ def _row(job: Element) -> QstatRow:
         # The second is Open Cluster Scheduler's name.
         submit=values.moment(job.findtext("JB_submission_time") or job.findtext("JAT_submission_time", "")),
         start=values.moment(job.findtext("JAT_start_time", "")),
-        queue=queue or ",".join(each.text or "" for each in job.iterfind("hard_req_queue")) or None,
+        queue=queue or ",".join(element.text or "" for element in job.iterfind("hard_req_queue")) or None,
         node=node or None,
         slots=values.whole(job.findtext("slots")) or 1,
-        requests={each.get("name", ""): each.text or "" for each in job.iterfind("hard_request")},
-        waits_for=tuple(each.text or "" for each in predecessors),
+        requests={element.get("name", ""): element.text or "" for element in job.iterfind("hard_request")},
+        waits_for=tuple(element.text or "" for element in predecessors),
     )
 
 
-def _pairs(parent: Element, listed: str, key: str, value: str) -> dict[str, str]:
-    """The tags of a list's members differ between versions, so they are not looked at."""
-    members = parent.iterfind(f"{listed}//{key}/..")
-    return {each.findtext(key, ""): each.findtext(value, "") for each in members}
+def _pairs(parent: Element, list_tag: str, key: str, value: str) -> dict[str, str]:
+    """Returns one of qstat's lists as a dict. Its members' tags differ between versions, and are ignored."""
+    members = parent.iterfind(f"{list_tag}//{key}/..")
+    return {member.findtext(key, ""): member.findtext(value, "") for member in members}
 
 
-def _log_pattern(job: Element, listed: str) -> str | None:
-    by_host = _pairs(job, listed, "PN_host", "PN_path")
+def _log_pattern(job: Element, list_tag: str) -> str | None:
+    by_host = _pairs(job, list_tag, "PN_host", "PN_path")
     return by_host.get("") or next(iter(by_host.values()), None)
 
 
-def _facts(job: Element) -> JobRequest:
+def _request(job: Element) -> JobRequest:
     kind = values.whole(job.findtext("JB_type")) or 0
     variables = _pairs(job, "JB_env_list", "VA_variable", "VA_value")
     context = _pairs(job, "JB_context", "VA_variable", "VA_value")
@@ -180,7 +195,7 @@ def _facts(job: Element) -> JobRequest:
     submitted_in = variables.get("__SGE_PREFIX__O_WORKDIR", "")
     # Open Cluster Scheduler keeps a set of requests for each scope, and 0 is the whole job.
     whole_job = job.find("JB_request_set_list/*[JRS_scope='0']")
-    asked, prefix = (job, "JB") if whole_job is None else (whole_job, "JRS")
+    holder, prefix = (job, "JB") if whole_job is None else (whole_job, "JRS")
     return JobRequest(
         number=job.findtext("JB_job_number", ""),
         submit=values.moment(job.findtext("JB_submission_time", "")) or 0,
@@ -194,21 +209,15 @@ def _facts(job: Element) -> JobRequest:
         cap=values.whole(job.findtext("JB_ja_task_concurrency")) or None,
         slots=values.whole(job.findtext("JB_pe_range//RN_min")) or 1,
         parallel_environment=job.findtext("JB_pe"),
-        requests=_pairs(asked, f"{prefix}_hard_resource_list", "CE_name", "CE_stringval"),
-        queue=",".join(each.text or "" for each in asked.iterfind(f"{prefix}_hard_queue_list//QR_name"))
+        requests=_pairs(holder, f"{prefix}_hard_resource_list", "CE_name", "CE_stringval"),
+        queue=",".join(
+            element.text or "" for element in holder.iterfind(f"{prefix}_hard_queue_list//QR_name")
+        )
         or None,
         script=posixpath.join(submitted_in, path) if path and path != "STDIN" else None,
-        arguments=tuple(each.text or "" for each in job.iterfind("JB_job_args//ST_name")),
+        arguments=tuple(element.text or "" for element in job.iterfind("JB_job_args//ST_name")),
         tag=context.get(TAG),
     )
-
-
-# A cell's queues, with the one limit that is cheap to ask for.
-
-_QUEUES = """
-qconf -sc | awk -v gpu="$1" '$1 == gpu || $2 == gpu { print "has_gpus" }'
-qconf -sql | while read -r queue; do qconf -sq "$queue"; done
-"""
 
 
 def queues_command(gpu_resource: str) -> Command:
@@ -216,6 +225,7 @@ def queues_command(gpu_resource: str) -> Command:
 
 
 def parse_queues(output: str) -> ClusterLimits:
+    """Returns the cell's queues with their time limits, the one limit that is cheap to ask for."""
     # How many GPUs a node has would take a qconf for each, so no request counts as too many.
     gpus = {"": sys.maxsize} if output.startswith("has_gpus") else {}
     # A limit that differs between hosts does not read as a time, and so counts as none.

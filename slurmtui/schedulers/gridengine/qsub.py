@@ -1,4 +1,4 @@
-"""Submits to Grid Engine: says what a job will not get, sends it once, and finds how an old one was sent."""
+"""Submitting to Grid Engine: the qsub command and its reply, warnings, and an old job's submission."""
 
 import math
 import posixpath
@@ -26,21 +26,19 @@ from slurmtui.schedulers.gridengine import options, values
 from slurmtui.schedulers.gridengine.metadata import ONLY_TASKS, TAG, JobMetadataFiles, JobRequest
 from slurmtui.schedulers.gridengine.options import Option
 from slurmtui.schedulers.gridengine.qacct import QacctCache
-from slurmtui.schedulers.gridengine.queue import LONGEST_QSUB, Queue, failure, is_of
+from slurmtui.schedulers.gridengine.queue import LONGEST_QSUB, Queue, failure, matches_submit
 from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken, SubmitOnce, make_log_folders
-
-# The qsub command for a submission, and what its reply means.
 
 _TIMEOUT = 180
 _JOB_ID = re.compile(r"^submitted ([0-9]+) at ([0-9]+)$", re.MULTILINE)
 _NEVER_SENT = ("Connection refused", "unable to contact qmaster", "unable to read qmaster name")
 _ANSWER_LOST = ("failed receiving gdi request", "Error reading answer list", "got read error", "timeout")
-_CURES = {
+_HINTS = {
     "unknown resource": "`qconf -sc` lists the resources. Set gpu_resource or memory_resource in the config.",
     "parallel environment": "`qconf -spl` lists them. Set parallel_environment in the config.",
     "unknown queue": "`qconf -sql` lists the queues.",
 }
-_WITHHOLD_THE_ID = {
+_OPTIONS_WITHOUT_JOB_ID = {
     ("-sync", "y"): "Use --follow instead.",
     ("-verify", ""): "Use --dry-run to see what would be submitted.",
     ("-w", "v"): "Use --dry-run to see what would be submitted.",
@@ -76,9 +74,15 @@ fi
 echo "submitted $id at $now"
 """
 
+_UNMET = {
+    "gpu_type": "Grid Engine has no GPU types, so {} is not asked for; a queue or a native -l may choose one",
+    "qos": "Grid Engine has no QOS, so {} is not asked for",
+    "nodes": "Grid Engine cannot be asked for {} nodes; a native -pe may spread the job's slots",
+}
+
 
 def check(submission: Submission) -> None:
-    """Raises UsageError for what qsub would take in another sense than was meant."""
+    """Raises UsageError for options that qsub would understand differently than the user meant."""
     for option in options.parse(submission.native_options):
         if not option[0].startswith("-") or option[0].startswith("--"):
             raise WrongOption(
@@ -93,7 +97,7 @@ def check(submission: Submission) -> None:
         if options.parse([*option, "-h"])[0] != option:
             raise UsageError(f"{' '.join(option)} lacks a value", hint="`man qsub` says what it takes.")
     for name, *value in given:
-        if hint := _WITHHOLD_THE_ID.get((name, "".join(value)[:1])):
+        if hint := _OPTIONS_WITHOUT_JOB_ID.get((name, "".join(value)[:1])):
             raise WrongOption(f"With {' '.join((name, *value))}, qsub gives no job id in time", hint=hint)
     if (options.last(given, "-b") or "").startswith("y"):
         raise WrongOption("With -b y, qsub would not keep the script", hint="Leave it out.")
@@ -106,16 +110,16 @@ def check(submission: Submission) -> None:
 
 
 def name_of(submission: Submission) -> tuple[str, str]:
-    """The name that was asked for, and the one that the job gets."""
+    """Returns the name that was asked for, and the one that the job gets."""
     asked = options.last(options.all_options(submission), "-N") or submission.file_name
     return asked, options.valid_name(asked)
 
 
 def qsub_command(submission: Submission) -> Command:
-    given, own = options.all_options(submission), options.parse(submission.native_options)
+    given, command_line = options.all_options(submission), options.parse(submission.native_options)
     if encode(f"\n{options.END_OF_HEADER}\n") in submission.script:
         # No line of a job file's command, or of a sweep's values, may be taken for an option.
-        own = [("-C", f"#{submission.tag}"), *_last_of_each(given)]
+        command_line = [("-C", f"#{submission.tag}"), *_last_of_each(given)]
     added: list[Option] = [("-N", name_of(submission)[1]), ("-ac", f"{TAG}={submission.tag}")]
     if not options.has(given, "-cwd", "-wd"):
         added.append(("-cwd",))
@@ -133,9 +137,9 @@ def qsub_command(submission: Submission) -> Command:
             gaps = index_list(sorted(unwanted)).split(",")
             added.append(("-ac", f"{ONLY_TASKS}={index_list(tasks).replace(',', '+')}"))
     holding = bool(gaps) and not options.has(given, "-h")
-    own = options.without(own, {option[0] for option in added} - {"-ac"})
-    words = options.words_of([*own, *added, *([("-h",)] if holding else []), ("-terse",)])
-    argv = ("qsub", *words, submission.path or INPUT_FILE, *submission.arguments)
+    command_line = options.without(command_line, {option[0] for option in added} - {"-ac"})
+    arguments = options.flatten([*command_line, *added, *([("-h",)] if holding else []), ("-terse",)])
+    argv = ("qsub", *arguments, submission.path or INPUT_FILE, *submission.arguments)
     return Command(
         script("submit", _SUBMIT, " ".join(gaps), "yes" if holding else "", f"{TAG}={submission.tag}", *argv),
         cwd=submission.workdir,
@@ -146,31 +150,31 @@ def qsub_command(submission: Submission) -> Command:
 
 
 def parse_qsub(result: Result, cluster: str) -> tuple[SubmitResult, int]:
-    """With the cluster's time from just before."""
+    """Returns the result, and the cluster's time from just before qsub ran."""
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.stderr_text}".splitlines()
     warnings = tuple(line for line in lines if line.strip() not in ("", "Exiting."))
-    said = "\n".join(warnings[:20])
+    message = "\n".join(warnings[:20])
     # Beside a refusal, a number is a wrapper's own, or that of its second try.
-    if (found := _JOB_ID.search(result.output)) and "Unable to run job" not in said:
+    if (found := _JOB_ID.search(result.output)) and "Unable to run job" not in message:
         return SubmitResult(cluster, found[1], warnings), int(found[2])
-    if any(words in said for words in _NEVER_SENT):
-        raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", said, "Try again later.")
-    # A refusal has words. Without any, a full disk has cut the answer short.
+    if any(phrase in message for phrase in _NEVER_SENT):
+        raise NotTaken(f"Grid Engine's qmaster on {cluster} is not answering", message, "Try again later.")
+    # A refusal has a message. Without one, a full disk has cut the answer short.
     if (
-        not said
+        not message
         or result.status == 0
         or result.status > SIGNALLED
-        or any(words in said for words in _ANSWER_LOST)
+        or any(phrase in message for phrase in _ANSWER_LOST)
     ):
-        raise AnswerLost(f"qsub on {cluster} gave no job id", said)
-    fix = next((fix for words, fix in _CURES.items() if words in said), None)
+        raise AnswerLost(f"qsub on {cluster} gave no job id", message)
+    fix = next((fix for phrase, fix in _HINTS.items() if phrase in message), None)
     raise ActionFailed(
-        f"{cluster} refused the job", said, fix or "Correct the script or its options, and submit again."
+        f"{cluster} refused the job", message, fix or "Correct the script or its options, and submit again."
     )
 
 
 def expected_request(submission: Submission, number: str = "0", submit: int = 0) -> JobRequest:
-    """From the submission alone, and so without the site's defaults."""
+    """Returns the request as the submission alone gives it, without the site's defaults."""
     given = options.all_options(submission)
     stdout, stderr = (_for_any_host(options.last(given, name)) for name in ("-o", "-e"))
     return JobRequest(
@@ -192,18 +196,21 @@ def expected_request(submission: Submission, number: str = "0", submit: int = 0)
 
 
 def _for_any_host(paths: str | None) -> str | None:
-    """Of `[[host]:]path,...`."""
+    """Returns the first path in `[[host]:]path,...` that names no host."""
     plain = (path.removeprefix(":") for path in (paths or "").split(",") if ":" not in path[1:])
     return next(plain, None) or None
 
 
 def _last_of_each(given: list[Option]) -> list[Option]:
-    """On one command line qsub warns of these if they come twice, and joins two queues."""
+    """Drops all but the last of each single-valued option.
+
+    On one command line qsub warns if these come twice, and joins two queues.
+    """
     single = ("-pe", "-q", "-A", "-tc", "-S", "-j", "-o", "-e")
     return [
         option
-        for place, option in enumerate(given)
-        if option[0] not in single or not options.has(given[place + 1 :], option[0])
+        for position, option in enumerate(given)
+        if option[0] not in single or not options.has(given[position + 1 :], option[0])
     ]
 
 
@@ -213,7 +220,7 @@ def _tasks(given: list[Option]) -> list[int]:
     ranges = index_ranges(text) if re.fullmatch(INDEX_LIST, text) else []
     if not ranges or not all(ranges):
         raise UsageError(f"{text[:80]} is not an array's tasks", hint="Write it as 1-10, 1-9:2 or 1,3,7.")
-    first, end = min(each.start for each in ranges), max(each.stop for each in ranges)
+    first, end = min(indexes.start for indexes in ranges), max(indexes.stop for indexes in ranges)
     if not first:
         raise UsageError(
             f"An array's tasks start at 1 on Grid Engine, and {text[:80]} has a task 0",
@@ -221,24 +228,19 @@ def _tasks(given: list[Option]) -> list[int]:
         )
     if (len(ranges[0]) if len(ranges) == 1 else end - first) > 10 * MAX_TASKS:
         raise UsageError(f"{text[:80]} is too large an array", hint="Split it into several.")
-    return sorted({task for each in ranges for task in each})
+    return sorted({task for indexes in ranges for task in indexes})
 
 
 def _interpreter(content: bytes) -> str | None:
-    words = decode(content.partition(b"\n")[0]).removeprefix("#!").split()
-    if words and posixpath.basename(words[0]) == "env":
-        return f"/bin/{words[1]}" if words[1:] in (["bash"], ["sh"]) else None
-    return words[0] if words and re.fullmatch(r"/[\w./+-]+", words[0]) else None
-
-
-_UNMET = {
-    "gpu_type": "Grid Engine has no GPU types, so {} is not asked for; a queue or a native -l may choose one",
-    "qos": "Grid Engine has no QOS, so {} is not asked for",
-    "nodes": "Grid Engine cannot be asked for {} nodes; a native -pe may spread the job's slots",
-}
+    shebang = decode(content.partition(b"\n")[0]).removeprefix("#!").split()
+    if shebang and posixpath.basename(shebang[0]) == "env":
+        return f"/bin/{shebang[1]}" if shebang[1:] in (["bash"], ["sh"]) else None
+    return shebang[0] if shebang and re.fullmatch(r"/[\w./+-]+", shebang[0]) else None
 
 
 class GridEngineSubmitter:
+    """Submits jobs, warns of what they will not get, and rebuilds the submission of an old one."""
+
     def __init__(
         self, host: Host, queue: Queue, metadata_files: JobMetadataFiles, accounting: QacctCache
     ) -> None:
@@ -251,7 +253,7 @@ class GridEngineSubmitter:
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         check(submission)
         given = options.all_options(submission)
-        context = values.requests(",".join(each[-1] for each in given if each[0] == "-ac"))
+        context = values.requests(",".join(option[-1] for option in given if option[0] == "-ac"))
         warnings = [
             text.format(context[key])
             for what, text in _UNMET.items()
@@ -266,14 +268,14 @@ class GridEngineSubmitter:
             )
         if any("_" in job_id for job_id in submission.after_end):
             warnings.append("It waits for the whole array, as Grid Engine cannot wait for one task")
-        facts, gpu = expected_request(submission), self._queue.cell.names.gpu
+        request, gpu = expected_request(submission), self._queue.cell.names.gpu
         if (
-            facts.slots > 1
-            and (gpus := values.whole(facts.requests.get(gpu)))
-            and await self._is_for_each_slot(gpu)
+            request.slots > 1
+            and (gpus := values.whole(request.requests.get(gpu)))
+            and await self._is_per_slot(gpu)
         ):
             warnings.append(
-                f"{gpu} is counted for each slot here, so the job takes {gpus * facts.slots} GPUs"
+                f"{gpu} is counted for each slot here, so the job takes {gpus * request.slots} GPUs"
             )
         return tuple(warnings)
 
@@ -291,29 +293,34 @@ class GridEngineSubmitter:
     async def original_submission(self, job: Job) -> OriginalSubmission:
         number = parent_id_of(job.id)
         await self._metadata_files.read([number], Lane.ACTION)
-        facts = self._metadata_files.facts.get(number)
-        # The notes may be of a later job with its number.
-        if not facts or not is_of(facts, job.submit or 0) or not facts.script or not facts.workdir:
+        request = self._metadata_files.facts.get(number)
+        # The metadata may be of a later job with the same number.
+        if (
+            not request
+            or not matches_submit(request, job.submit or 0)
+            or not request.script
+            or not request.workdir
+        ):
             raise NotFound(f"Grid Engine does not keep the script of {job.ref}", hint="Submit it anew.")
-        read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", facts.script)))
+        read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", request.script)))
         if read.status:
             raise NotFound(f"The script of {job.ref} is gone", read.stderr_text, "Submit it anew.")
-        content = normalize_script(read.stdout, facts.script)
+        content = normalize_script(read.stdout, request.script)
         submission = Submission(
             script=content,
-            file_name=posixpath.basename(facts.script),
-            path=facts.script if content == read.stdout else None,
-            workdir=facts.workdir,
-            native_options=tuple(options.words_of(_options_of(facts, options.directives(content)))),
-            arguments=facts.arguments,
+            file_name=posixpath.basename(request.script),
+            path=request.script if content == read.stdout else None,
+            workdir=request.workdir,
+            native_options=tuple(options.flatten(_options_of(request, options.directives(content)))),
+            arguments=request.arguments,
         )
-        doubts = (
-            f"This is {facts.script} as it is now; Grid Engine keeps no copy",
+        warnings = (
+            f"This is {request.script} as it is now; Grid Engine keeps no copy",
             "Of qsub's command line only the name, queue, resources, tasks and logs are known",
         )
-        return OriginalSubmission(submission, doubts)
+        return OriginalSubmission(submission, warnings)
 
-    async def _is_for_each_slot(self, resource: str) -> bool:
+    async def _is_per_slot(self, resource: str) -> bool:
         self._resources = table = self._resources or (await self._host.run(Command(("qconf", "-sc")))).output
         return any(resource in row[:2] and row[5:6] == ["YES"] for row in map(str.split, table.splitlines()))
 
@@ -336,77 +343,78 @@ class _Qsub(SubmitOnce):
         self._accounting = accounting
 
     async def _receipt(self, answer: Result) -> SubmitResult:
-        """From qsub's answer. It notes the job, unless a poll has meanwhile noted all about it."""
+        """Returns the job in qsub's answer, and records its request unless a poll already has."""
         if answer.status == NO_SUCH_PROGRAM:
             missing = failure(self._host, "qsub", answer)
             raise submit_once.NotTaken(missing.title, missing.detail, missing.hint)
-        receipt, before = parse_qsub(answer, self._host.name)
+        submitted, before = parse_qsub(answer, self._host.name)
         # The job exists, so nothing that goes wrong from here on may fail the submit.
         with suppress(Unreachable):
             if self._is_late:
-                await self._metadata_files.read([receipt.job_id], Lane.ACTION)
-            noted = self._metadata_files.facts.get(receipt.job_id)
-            if not noted or noted.submit < before:
-                facts = expected_request(self._submission, receipt.job_id, before)
-                await self._queue.note([facts], Lane.ACTION)
-            await self._queue.learn([receipt.job_id], Lane.ACTION)
-        return receipt
+                await self._metadata_files.read([submitted.job_id], Lane.ACTION)
+            recorded = self._metadata_files.facts.get(submitted.job_id)
+            if not recorded or recorded.submit < before:
+                request = expected_request(self._submission, submitted.job_id, before)
+                await self._queue.save_requests([request], Lane.ACTION)
+            await self._queue.fetch_and_save([submitted.job_id], Lane.ACTION)
+        return submitted
 
     async def _look(self) -> tuple[str | None, bool]:
         if self._is_late:
             await self._metadata_files.read_recent(int(self._age) + LONGEST_QSUB)
         await self._queue.jobs(Lane.ACTION)
-        noted = self._metadata_files.facts.values()
-        return next((each.number for each in noted if each.tag == self._submission.tag), None), True
+        recorded = self._metadata_files.facts.values()
+        return next(
+            (request.number for request in recorded if request.tag == self._submission.tag), None
+        ), True
 
     async def _check_ended(self, doubt: Uncertain | None) -> None:
-        """Accounting does not keep the tag, so any job there with its name and time may be this one."""
+        """Raises Uncertain if an ended job has this one's name and time, as accounting keeps no tag."""
         try:
-            if namesakes := await self._unnoted_namesakes():
-                raise submit_once.uncertain(
-                    self._host, f"Job {namesakes[0]}, which has ended, may be this one"
-                )
+            if matches := await self._unrecorded_matches():
+                raise submit_once.uncertain(self._host, f"Job {matches[0]}, which has ended, may be this one")
         except NoHistory as error:
             if doubt:
                 raise submit_once.uncertain(self._host, error.title) from None
 
-    async def _unnoted_namesakes(self) -> list[str]:
-        """The jobs in accounting that have its name and time, and whose tag nobody saw."""
+    async def _unrecorded_matches(self) -> list[str]:
+        """Returns the jobs in accounting with this one's name and time, whose tag was never seen."""
         await self._accounting.read_span(int(self._age) + LONGEST_QSUB, 0)
         name, sent = name_of(self._submission)[1], self._queue.now - self._age
-        alike = [
+        similar = [
             record.facts
             for number in self._accounting.numbers
             for record in self._accounting.of(number)
             if record.facts.name == name and abs(record.facts.submit - sent) <= LONGEST_QSUB
         ]
-        await self._metadata_files.read({each.number for each in alike}, Lane.ACTION)
-        noted = self._metadata_files.facts
+        await self._metadata_files.read({request.number for request in similar}, Lane.ACTION)
+        recorded = self._metadata_files.facts
         return [
-            each.number
-            for each in alike
-            if each.number not in noted or not is_of(noted[each.number], each.submit)
+            request.number
+            for request in similar
+            if request.number not in recorded or not matches_submit(recorded[request.number], request.submit)
         ]
 
 
-def _options_of(facts: JobRequest, in_script: list[options.Option]) -> list[options.Option]:
+def _options_of(request: JobRequest, in_script: list[Option]) -> list[Option]:
+    """Returns the qsub options that repeat a request, without those that the script already gives."""
     simple = {
-        "-N": facts.name,
-        "-wd": facts.workdir,
-        "-q": facts.queue,
-        "-o": facts.stdout,
-        "-e": facts.stderr,
-        "-j": "y" if facts.merged else None,
-        "-t": facts.tasks,
-        "-tc": facts.cap and str(facts.cap),
+        "-N": request.name,
+        "-wd": request.workdir,
+        "-q": request.queue,
+        "-o": request.stdout,
+        "-e": request.stderr,
+        "-j": "y" if request.merged else None,
+        "-t": request.tasks,
+        "-tc": request.cap and str(request.cap),
     }
-    environment = facts.parallel_environment
+    environment = request.parallel_environment
     return [
         *(
             (name, value)
             for name, value in simple.items()
             if value and value != options.last(in_script, name)
         ),
-        *([("-pe", environment, str(facts.slots))] if environment else []),
-        *(("-l", f"{name}={value}") for name, value in facts.requests.items()),
+        *([("-pe", environment, str(request.slots))] if environment else []),
+        *(("-l", f"{name}={value}") for name, value in request.requests.items()),
     ]

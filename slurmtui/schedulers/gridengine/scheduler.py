@@ -1,4 +1,4 @@
-"""Grid Engine behind the scheduler seam."""
+"""The scheduler for Grid Engine."""
 
 import asyncio
 import re
@@ -36,13 +36,15 @@ from slurmtui.schedulers.gridengine.qacct import QacctCache
 from slurmtui.schedulers.gridengine.qsub import GridEngineSubmitter
 from slurmtui.schedulers.gridengine.queue import Queue, failure
 
-_MOST_OBSTACLES, _MOST_GUESSES = 6, 12
+_MAX_REASONS, _MAX_GUESSES = 6, 12
 _GUESS = "it has the usual name; qacct does not say where a log is"
 _CHANGES_AT_ONCE = 2000
 _VIRTUAL = "Memory is virtual memory, which is what Grid Engine counts."
 
 
 class GridEngine(Scheduler, Explains, History, Measures):
+    """Grid Engine, whose records come from qstat, qacct and slurmtui's own metadata files."""
+
     verbs = frozenset(changes.PROGRAMS)
     first_index = 1
 
@@ -56,10 +58,13 @@ class GridEngine(Scheduler, Explains, History, Measures):
         self._cluster_limits = ClusterLimits()
         self._largest_array: int | None = None
         self._waiting: set[str] = set()
-        """At the last listing, or submitted since."""
+        """The ids that were pending at the last listing, or were submitted since."""
 
     async def version(self) -> str | None:
-        """PBS and Slurm have a qstat too, and Debian's packages install one that has no cell."""
+        """Returns the version, or None if this is no working Grid Engine.
+
+        PBS and Slurm have a qstat too, and Debian's packages install one that has no cell.
+        """
         usage = await self._host.run(Command(("qstat", "-help")), Lane.POLL)
         found = re.match(r"(\S*GE|[OG]CS) [0-9].*", usage.output)
         if not found or (await self._host.run(qstat.rows_command(self._host.account.user), Lane.POLL)).status:
@@ -69,7 +74,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
     async def list_jobs(self) -> Listing:
         waited = set(self._waiting)
         live = await self._queue.jobs(Lane.POLL)
-        # Tasks can leave without ever being seen to run, and nothing else would tell of them in time.
+        # Tasks can leave without ever being seen to run, and nothing else would report them in time.
         left = sorted(waited.difference(job.id for job in live))
         numbers = set(map(parent_id_of, left))
         await self._metadata_files.read(numbers, Lane.POLL)
@@ -81,7 +86,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         return await self._describe(job_ids, Lane.ACTION)
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
-        """With the other tasks of their arrays, which the same reading of qacct has paid for."""
+        """Returns these ended jobs, and the other tasks of their arrays, which qacct reads anyway."""
         listing = await self._describe(sorted(set(map(parent_id_of, job_ids))), Lane.HISTORY)
         return Listing([job for job in listing.jobs if job.has_ended], listing.notes, listing.partial)
 
@@ -135,14 +140,14 @@ class GridEngine(Scheduler, Explains, History, Measures):
         return await self._submitter.warnings_for(submission)
 
     async def submit(self, submission: Submission) -> SubmitResult:
-        receipt = await self._submitter.submit(submission)
-        self._waiting.add(receipt.job_id)
-        return receipt
+        submitted = await self._submitter.submit(submission)
+        self._waiting.add(submitted.job_id)
+        return submitted
 
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
-        if receipt := await self._submitter.find_submitted(submission, age):
-            self._waiting.add(receipt.job_id)
-        return receipt
+        if submitted := await self._submitter.find_submitted(submission, age):
+            self._waiting.add(submitted.job_id)
+        return submitted
 
     async def original_submission(self, job: Job) -> OriginalSubmission:
         return await self._submitter.original_submission(job)
@@ -168,21 +173,23 @@ class GridEngine(Scheduler, Explains, History, Measures):
             return [LogFile(path)]
         number = parent_id_of(job.id)
         await self._metadata_files.read([number], Lane.ACTION, with_neighbours=True)
-        facts = self._metadata_files.facts.get(number)
-        if facts and facts.interactive and facts.submit == job.submit:
+        request = self._metadata_files.facts.get(number)
+        if request and request.interactive and request.submit == job.submit:
             return []
-        # It ended before it was seen. People run their jobs in few folders.
+        # It ended before it was seen. Users run their jobs in few folders.
         others = sorted(
-            self._metadata_files.facts.values(), key=lambda each: abs(each.submit - (job.submit or 0))
+            self._metadata_files.facts.values(), key=lambda other: abs(other.submit - (job.submit or 0))
         )
-        folders = dict.fromkeys((job.workdir, self._host.account.home, *(each.workdir for each in others)))
-        usual = (JobRequest(number=number, submit=0, name=job.name, workdir=each) for each in folders if each)
-        paths = (self._queue.cell.log_path(each, job.id, None, stderr=stderr) for each in usual)
-        return [LogFile(path, _GUESS) for path in islice(paths, _MOST_GUESSES) if path]
+        folders = dict.fromkeys((job.workdir, self._host.account.home, *(other.workdir for other in others)))
+        guesses = (
+            JobRequest(number=number, submit=0, name=job.name, workdir=folder) for folder in folders if folder
+        )
+        paths = (self._queue.cell.log_path(guess, job.id, None, stderr=stderr) for guess in guesses)
+        return [LogFile(path, _GUESS) for path in islice(paths, _MAX_GUESSES) if path]
 
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
         live = await self._queue.details({parent_id_of(job.id) for job in jobs if job.active}, Lane.HISTORY)
-        if unread := {parent_id_of(job.id) for job in jobs if not job.active and not self._final(job)}:
+        if unread := {parent_id_of(job.id) for job in jobs if not job.active and not self._final_usage(job)}:
             with suppress(NoHistory):
                 await self._accounting.read_jobs(unread, awaited=True)
         measured = {}
@@ -198,7 +205,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
                 )
             else:
                 waiting = "Its node has not reported yet." if job.active else "Accounting has no figures yet."
-                measured[job.id] = self._final(job) or Measured(notes=(waiting,))
+                measured[job.id] = self._final_usage(job) or Measured(notes=(waiting,))
         return measured
 
     async def why_waiting(self, job: Job) -> Explanation:
@@ -210,13 +217,15 @@ class GridEngine(Scheduler, Explains, History, Measures):
             "error state",
             *(["max_aj_instances"] if details and details.facts.cap else []),
         )
-        obstacles = [
-            each for each in (details.obstacles if details else ()) if not any(map(each.__contains__, known))
+        pending_reasons = [
+            reason
+            for reason in (details.pending_reasons if details else ())
+            if not any(map(reason.__contains__, known))
         ]
-        return Explanation(headline=job.note, facts=tuple(first_few(obstacles, _MOST_OBSTACLES)))
+        return Explanation(headline=job.note, facts=tuple(first_few(pending_reasons, _MAX_REASONS)))
 
     async def who_cancelled(self, job: Job) -> str | None:
-        """Only the user's own deletions are told from other kills."""
+        """Returns the job's owner, as only the user's own deletions can be told from other kills."""
         return job.user
 
     async def _describe(self, job_ids: Sequence[str], lane: Lane) -> Listing:
@@ -229,34 +238,34 @@ class GridEngine(Scheduler, Explains, History, Measures):
             return Listing(under(wanted, live))
         await self._metadata_files.read(numbers, lane)
         gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
-        heard_of = {parent_id_of(job.id) for job in (*live, *gone)} | self._metadata_files.facts.keys()
+        known = {parent_id_of(job.id) for job in (*live, *gone)} | self._metadata_files.facts.keys()
         notes: tuple[str, ...] = ()
-        unsettled = {parent_id_of(job.id) for job in self._unsettled(gone)} | (numbers - heard_of)
-        if unsettled := unsettled | self._partial(numbers):
+        to_look_up = {parent_id_of(job.id) for job in self._not_final(gone)} | (numbers - known)
+        if to_look_up := to_look_up | self._partial(numbers):
             try:
-                await self._accounting.read_jobs(unsettled, awaited=lane is Lane.ACTION)
+                await self._accounting.read_jobs(to_look_up, awaited=lane is Lane.ACTION)
                 notes = self._accounting.notes
             except Unreachable as error:
-                is_all_there_is = not isinstance(error, NoHistory) and not numbers <= heard_of
-                if lane is Lane.HISTORY or isinstance(error, ConnectionLost) or is_all_there_is:
+                needs_accounting = not isinstance(error, NoHistory) and not numbers <= known
+                if lane is Lane.HISTORY or isinstance(error, ConnectionLost) or needs_accounting:
                     raise
                 notes = (error.title,)
             gone = under(wanted, await asyncio.to_thread(self._gone, numbers, live))
         return Listing(under(wanted, live) + gone, notes + self._metadata_files.notes, self._partial(numbers))
 
     def _partial(self, numbers: Collection[str]) -> frozenset[str]:
-        """The arrays that only accounting knows, which does not say what tasks they had."""
+        """Returns the arrays that only accounting knows, which does not say what tasks they had."""
         partial = set()
         for number in numbers:
-            facts, accounted = queue.of_the_last_job(
+            request, accounted = queue.of_the_last_job(
                 self._metadata_files.facts.get(number), self._accounting.of(number)
             )
-            if facts is None and any(record.id != number for record in accounted):
+            if request is None and any(record.id != number for record in accounted):
                 partial.add(number)
         return frozenset(partial)
 
-    def _unsettled(self, gone: Sequence[Job]) -> list[Job]:
-        """Those of which accounting may yet say more. It never will of one that was deleted as it waited."""
+    def _not_final(self, gone: Sequence[Job]) -> list[Job]:
+        """Returns the jobs of which accounting may yet say more, so none that was deleted while pending."""
         numbers = {parent_id_of(job.id) for job in gone}
         final = {
             (record.id, record.facts.submit)
@@ -268,34 +277,46 @@ class GridEngine(Scheduler, Explains, History, Measures):
         return [job for job in gone if (job.id, job.submit) not in final and job.id not in never_ran]
 
     def _gone(self, numbers: Collection[str], live: Sequence[Job]) -> list[Job]:
-        families: dict[str, list[Job]] = {}
+        """Returns the records of these jobs' tasks that have left the queue."""
+        live_by_number: dict[str, list[Job]] = {}
         for job in live:
-            families.setdefault(parent_id_of(job.id), []).append(job)
+            live_by_number.setdefault(parent_id_of(job.id), []).append(job)
         cell, jobs = self._queue.cell, []
         for number in numbers:
-            facts, accounted = queue.of_the_last_job(
+            request, accounted = queue.of_the_last_job(
                 self._metadata_files.facts.get(number), self._accounting.of(number)
             )
             jobs += queue.gone(
-                cell, facts, families.get(number, ()), accounted, self._metadata_files.deletions(number)
+                cell,
+                request,
+                live_by_number.get(number, ()),
+                accounted,
+                self._metadata_files.deletions(number),
             )
         return jobs
 
     def _past(self, numbers: Collection[str]) -> list[Job]:
-        """The queue is not asked, so a job with no word on its end waits until the next poll decides."""
+        """Returns these jobs' records without running qstat.
+
+        A job with no known end is pending until the next poll decides.
+        """
         cell, jobs = self._queue.cell, []
         for number in numbers:
             accounted = self._accounting.of(number)
-            facts, last = queue.of_the_last_job(self._metadata_files.facts.get(number), accounted)
+            request, last = queue.of_the_last_job(self._metadata_files.facts.get(number), accounted)
             earlier = [
                 record for record in accounted if not last or record.facts.submit != last[0].facts.submit
             ]
             jobs += [queue.ended(cell, None, record, ()) for record in earlier]
-            told = queue.gone(cell, facts, (), last, self._metadata_files.deletions(number), unknown=False)
-            jobs += told or ([cell.job(facts, number, State.PENDING)] if facts and not facts.tasks else [])
+            records = queue.gone(
+                cell, request, (), last, self._metadata_files.deletions(number), unknown=False
+            )
+            jobs += records or (
+                [cell.job(request, number, State.PENDING)] if request and not request.tasks else []
+            )
         return jobs
 
-    def _final(self, job: Job) -> Measured | None:
+    def _final_usage(self, job: Job) -> Measured | None:
         for record in self._accounting.of(parent_id_of(job.id)) if not job.active else ():
             if (record.id, record.start) == (job.id, job.start):
                 return Measured(

@@ -6,12 +6,12 @@ from calendar import timegm
 from slurmtui.model.job_id import task_ranges
 
 IN_UTC = {"TZ": "UTC0", "LC_ALL": "C"}
-"""qstat and qacct print times with no zone, in that of their own process."""
+"""The environment for qstat and qacct, which print times in their own time zone without naming it."""
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _CLOCK = r"(?P<clock>[0-9]{2}:[0-9]{2}:[0-9]{2})"
 _YEAR, _MONTH, _DAY = r"(?P<year>[0-9]{4})", r"(?P<month>[0-9]{2})", r"(?P<day>[0-9]{1,2})"
-_MOMENTS = [
+_TIME_FORMATS = [
     re.compile(pattern)
     for pattern in (
         rf"{_YEAR}-{_MONTH}-{_DAY}[T ]{_CLOCK}",
@@ -24,13 +24,14 @@ _LATEST_EPOCH = 10**11
 
 
 def moment(text: str) -> int | None:
+    """Returns the Unix time of a timestamp in any of Grid Engine's forms."""
     if re.fullmatch(r"[0-9]{1,18}", text):
         # Later forks count in milliseconds or microseconds.
         epoch = int(text)
         while epoch > _LATEST_EPOCH:
             epoch //= 1000
         return epoch or None
-    if not (found := next(filter(None, (pattern.match(text) for pattern in _MOMENTS)), None)):
+    if not (found := next(filter(None, (pattern.match(text) for pattern in _TIME_FORMATS)), None)):
         return None
     month = _MONTHS.index(found["month"]) + 1 if found["month"] in _MONTHS else int(found["month"])
     if not 1 <= month <= 12 or int(found["year"]) <= 1970:
@@ -39,19 +40,22 @@ def moment(text: str) -> int | None:
 
 
 def whole(text: str | None) -> int | None:
-    """The number that it starts with."""
+    """Returns the integer that the text starts with."""
     return int(found[0]) if (found := re.match("[0-9]{1,18}", text or "")) else None
 
 
 def seconds(text: str | None) -> int | None:
-    """`300`, or `H:M:S` in which any part may be empty."""
+    """Returns the seconds in `300`, or in `H:M:S` of which any part may be empty."""
     if not text or not re.fullmatch(rf"{_NUMBER}|(?:[0-9]{{0,9}}:){{2}}[0-9]{{0,9}}", text):
         return None
-    return sum(int(float(part or 0)) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+    return sum(int(float(part or 0)) * 60**power for power, part in enumerate(reversed(text.split(":"))))
 
 
 def amount(text: str | None) -> float | None:
-    """With a unit such as `s`, `GB` or `G`. A small `k`, `m`, `g` or `t` counts in thousands."""
+    """Returns the value of a number with a unit such as `s`, `GB` or `G`.
+
+    A lower-case `k`, `m`, `g` or `t` counts in thousands.
+    """
     if not (found := re.fullmatch(rf"({_NUMBER})([kmgtKMGT]?)[Bs]?", text or "")):
         return None
     power = " kmgt".index(found[2].lower() or " ")
@@ -59,11 +63,11 @@ def amount(text: str | None) -> float | None:
 
 
 def requests(text: str) -> dict[str, str]:
-    """What follows `-l`."""
-    pairs = (each.partition("=") for each in re.split(r"[,\s]+", text) if each)
+    """Returns the resources in the value of `-l`."""
+    pairs = (pair.partition("=") for pair in re.split(r"[,\s]+", text) if pair)
     return {name: value if equals else "true" for name, equals, value in pairs}
 
 
 def indexes(job_id: str) -> set[int]:
-    """An array has at most max_aj_tasks, so they can be spelled out."""
-    return {index for each in task_ranges(job_id) for index in each}
+    """Returns the task indexes in an id. An array has at most max_aj_tasks, so they fit in a set."""
+    return {index for tasks in task_ranges(job_id) for index in tasks}
