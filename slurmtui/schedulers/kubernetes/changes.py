@@ -1,4 +1,4 @@
-"""Cancels, suspends and resumes Jobs. The first two delete pods, so the logs are saved before."""
+"""Cancels, suspends and resumes Jobs. The first two delete pods, so the logs are saved first."""
 
 import asyncio
 import json
@@ -21,6 +21,8 @@ _TIME_TO_STOP = 300
 
 
 class Changer:
+    """Applies changes to Jobs, and archives the logs and records of those that it deletes."""
+
     def __init__(self, kubectl: Kubectl, lister: Lister, copier: LogCopier, archive: Archive) -> None:
         self._kubectl = kubectl
         self._lister = lister
@@ -28,13 +30,14 @@ class Changer:
         self._archive = archive
 
     async def change(self, verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
+        """Applies the verb. Returns the reason for each job that was refused."""
         refusals = {
-            each: f"Kubernetes cannot {verb} one task alone, but only all of {parent_id_of(each)}"
-            for each in job_ids
-            if each != parent_id_of(each)
+            job_id: f"Kubernetes cannot {verb} one task alone, but only all of {parent_id_of(job_id)}"
+            for job_id in job_ids
+            if job_id != parent_id_of(job_id)
         }
         workloads = []
-        for workload in await self._lister.named([each for each in job_ids if each not in refusals]):
+        for workload in await self._lister.named([job_id for job_id in job_ids if job_id not in refusals]):
             if verb is not Verb.CANCEL and workload.job.kueue_queue:
                 refusals[workload.job.metadata.name] = (
                     "Kueue decides when it runs, and would undo that; set spec.active of its Workload instead"
@@ -52,15 +55,17 @@ class Changer:
                 patch = json.dumps({"spec": {"suspend": verb is Verb.HOLD}})
                 await self._kubectl.do("patch", *_references(workloads), "--type=merge", f"--patch={patch}")
         except ActionFailed as error:
-            return refusals | {each.job.metadata.name: error.detail or error.title for each in workloads}
-        # What they printed in between, and on being told to stop.
+            return refusals | {
+                workload.job.metadata.name: error.detail or error.title for workload in workloads
+            }
+        # Save what they printed in between, and on being told to stop.
         for workload in workloads if verb is not Verb.RELEASE else ():
             with suppress(SlurmtuiError):
                 await self._save_logs(workload, only_live=True)
         return refusals
 
     async def remove(self, names: Sequence[str]) -> None:
-        """Returns once their pods are gone, so that two runs never write side by side."""
+        """Deletes these Jobs and waits until their pods are gone, so that two runs never write at once."""
         workloads = await self._lister.named(names)
         for workload in workloads:
             if why := await self._why_logs_are_not_saved(workload):
@@ -69,7 +74,7 @@ class Changer:
             await self._delete(workloads, "Replaced", "--cascade=foreground")
 
     async def manifests(self, names: Sequence[str]) -> dict[str, bytes]:
-        """From which these Jobs can be made again."""
+        """Returns, by name, the manifests from which these Jobs can be created again."""
         reply = await self._kubectl.ask("get", "jobs.batch", *names, "--ignore-not-found", "-ojson")
         return {
             job["metadata"]["name"]: json.dumps(as_submitted(job), indent=2).encode()
@@ -77,16 +82,16 @@ class Changer:
         }
 
     async def _delete(self, workloads: Sequence[Workload], native_state: str, option: str) -> None:
-        manifests = await self.manifests([each.job.metadata.name for each in workloads])
-        # First, so that no job is gone without a record. One counts only once its Job is gone.
+        manifests = await self.manifests([workload.job.metadata.name for workload in workloads])
+        # Archived first, so that no job is gone without a record. A record counts only once its Job is gone.
         for workload in workloads:
             name, now = workload.job.metadata.name, int(time.time())
             jobs = [as_cancelled(job, now, native_state) for job in self._lister.records([workload])]
             deleted = Deleted(jobs, manifests.get(name, b""))
             await asyncio.to_thread(self._archive.keep, name, workload.job.metadata.uid, deleted)
         try:
-            words = ("delete", *_references(workloads), "--ignore-not-found", option)
-            await self._kubectl.do(*words, timeout=_TIME_TO_STOP)
+            arguments = ("delete", *_references(workloads), "--ignore-not-found", option)
+            await self._kubectl.do(*arguments, timeout=_TIME_TO_STOP)
         except (ActionFailed, LoginRefused):
             for workload in await self._lister.named(list(manifests)):
                 await asyncio.to_thread(

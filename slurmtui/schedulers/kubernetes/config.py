@@ -29,7 +29,7 @@ def is_volume(mount: str, source: str) -> bool:
 
 
 def is_secret(variable: str, source: str) -> bool:
-    """Without a key, the variable's name is the key."""
+    """Whether this is a variable and a `SECRET[/KEY]`. The key defaults to the variable's name."""
     is_variable = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable)
     return bool(is_variable and re.fullmatch(rf"{_OBJECT}(?:/[A-Za-z0-9_.-]+)?", source))
 
@@ -46,7 +46,7 @@ def _check_volumes(path: Path, key: str, volumes: Mapping[str, str]) -> None:
 
 
 def _check_secrets(path: Path, key: str, secrets: Mapping[str, str]) -> None:
-    # What is wrong is not repeated, as it may be the value itself.
+    # The wrong text is not quoted, as it may be the secret itself.
     for variable, source in secrets.items():
         if not is_secret(variable, source):
             hint = f'Write VARIABLE = "{SECRET_FORM}", naming a Secret of the cluster and never its value.'
@@ -59,6 +59,8 @@ def _check_shared_memory(path: Path, key: str, text: str | None) -> None:
 
 
 class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
+    """The keys of a Kubernetes cluster in the config."""
+
     job_keys: ClassVar[Mapping[str, JobKey]] = {
         "resources.shared_memory": JobKey(str, _check_shared_memory),
         "resources.retries": JobKey(Annotated[int, Meta(ge=0, le=1000)]),
@@ -79,11 +81,11 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
     image: str | None = None
     gpu_type_label: str = "nvidia.com/gpu.product"
     volumes: dict[str, str] = field(default_factory=dict)
-    """By the path in the pod."""
+    """Each volume's source, by its path in the pod."""
     shared_memory: str | None = None
     workdir: str | None = None
     files_paths: dict[str, str] = field(default_factory=dict)
-    """From a path in the pod to the same folder on the files host."""
+    """Maps a path in the pod to the same folder on the files host."""
 
     @property
     def identity(self) -> list[str | None]:
@@ -92,7 +94,7 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
     def check(self, path: Path, key: str) -> None:
         _check_volumes(path, f"{key}.volumes", self.volumes)
         _check_shared_memory(path, f"{key}.shared_memory", self.shared_memory)
-        paths = [("files_paths", each) for pair in self.files_paths.items() for each in pair]
+        paths = [("files_paths", folder) for pair in self.files_paths.items() for folder in pair]
         for name, text in (*paths, ("workdir", self.workdir or "/")):
             if not _is_path(text):
                 raise wrong_key(

@@ -1,4 +1,4 @@
-"""Asks for Jobs and their pods, in one call for a poll, and remembers what it last saw of each."""
+"""Lists Jobs and their pods, and turns them into `Job` records."""
 
 import asyncio
 import re
@@ -34,20 +34,27 @@ from slurmtui.schedulers.kubernetes.objects import (
     workloads_of,
 )
 
-# Jobs and their pods as our records. A Job calls itself running while its pod waits, so pods decide.
-
 NO_POD = "NoPod"
-_MOST_SIGNALS = 64
-_SAID_BY_THE_NODE = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
+_MAX_SIGNAL = 64
+_NODE_REASONS = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_PLAIN_WORDS = {
+_WAITING_NOTES = {
     "ContainerCreating": "its container is being prepared",
     "PodInitializing": "its init containers are running",
 }
 
+_Parsed = TypeVar("_Parsed")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
+_MAX_NAMES = 50
+_POD_GRACE_SECONDS = 3
+
 
 def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) -> list[Job]:
-    base = _common(workload, cluster, gpu_resource)
+    """Returns the records of a Job, or of its tasks.
+
+    The pods decide the state, as a Job calls itself running while its pod waits.
+    """
+    base = _base_record(workload, cluster, gpu_resource)
     if not workload.is_indexed:
         return [_record(base, workload, workload.pods, _ending(workload, "Complete", "Failed"), now)]
     status, numbers = workload.job.status, workload.task_numbers
@@ -61,7 +68,7 @@ def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) ->
         if index in pods or index in ends:
             task = replace(base, id=f"{base.id}_{number}")
             task = _record(task, workload, pods.get(index, []), ends.get(index) or whole, now)
-            records.append(task if index in ends else _unless_needless(task))
+            records.append(task if index in ends else _cancelled_if_skipped(task))
         else:
             waiting.append(number)
     if waiting:
@@ -69,12 +76,12 @@ def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) ->
         cap = workload.job.spec.parallelism
         if rest.reason == NO_POD and sum(job.active for job in records) >= cap:
             rest = replace(rest, reason="Parallelism", note=f"only {counted(cap, 'task')} may run at once")
-        records.append(_unless_needless(rest))
+        records.append(_cancelled_if_skipped(rest))
     return records
 
 
-def _unless_needless(task: Job) -> Job:
-    """For a task that did not end by itself. With a success policy, a Job completes without it."""
+def _cancelled_if_skipped(task: Job) -> Job:
+    """Returns a task that did not end by itself as cancelled, if a success policy completed its Job."""
     if task.state is not State.COMPLETED:
         return task
     return replace(task, state=State.CANCELLED, exit_code=None, note="not needed for the Job's success")
@@ -96,10 +103,10 @@ def as_cancelled(job: Job, now: int, native_state: str) -> Job:
     )
 
 
-def _common(workload: Workload, cluster: str, gpu_resource: str) -> Job:
+def _base_record(workload: Workload, cluster: str, gpu_resource: str) -> Job:
     metadata, spec = workload.job.metadata, workload.job.spec
     amounts = spec.template.main.resources
-    asked = amounts.limits | amounts.requests
+    requested = amounts.limits | amounts.requests
     limits = filter(None, (spec.template.spec.active_deadline_seconds, spec.active_deadline_seconds))
     return Job(
         cluster=cluster,
@@ -108,35 +115,45 @@ def _common(workload: Workload, cluster: str, gpu_resource: str) -> Job:
         tag=workload.job.submit_tag,
         name=workload.job.title,
         state=State.PENDING,
-        cpus=quantity(asked.get("cpu")),
-        gpus=quantity(asked.get(gpu_resource)),
-        memory=quantity(amounts.limits.get("memory") or asked.get("memory")),
+        cpus=quantity(requested.get("cpu")),
+        gpus=quantity(requested.get(gpu_resource)),
+        memory=quantity(amounts.limits.get("memory") or requested.get("memory")),
         submit=epoch(metadata.creation_timestamp),
         time_limit=min(limits, default=None),
-        workdir=_folder(spec.template),
+        workdir=_workdir(spec.template),
     )
 
 
-def _folder(template: Template) -> str | None:
-    """The image's own is not known. Where a manifest names none, its storage is what people want to see."""
+def _workdir(template: Template) -> str | None:
+    """Returns the working directory, or else the first persistent mount, as the image's own is not known."""
     volumes = template.spec.volumes
-    lasting = {each.name for each in volumes if each.persistent_volume_claim or each.host_path or each.nfs}
-    mounts = (mount.mount_path for mount in template.main.volume_mounts if mount.name in lasting)
+    persistent = {
+        volume.name for volume in volumes if volume.persistent_volume_claim or volume.host_path or volume.nfs
+    }
+    mounts = (mount.mount_path for mount in template.main.volume_mounts if mount.name in persistent)
     return template.main.working_dir or next(mounts, None)
 
 
 def _indexes(text: str) -> list[int]:
-    return [index for each in index_ranges(text) for index in each]
+    return [index for indexes in index_ranges(text) for index in indexes]
 
 
 def _ending(workload: Workload, *types: str) -> Condition | None:
     conditions = workload.job.status.conditions
-    return next((each for each in conditions if each.type in types and each.status == "True"), None)
+    return next(
+        (condition for condition in conditions if condition.type in types and condition.status == "True"),
+        None,
+    )
 
 
 def _record(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
     live = [pod for pod in pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
-    runs = [run for pod in pods for run in (pod.telling.last_state.terminated, pod.telling.latest_run) if run]
+    runs = [
+        run
+        for pod in pods
+        for run in (pod.main_status.last_state.terminated, pod.main_status.latest_run)
+        if run
+    ]
     nodes = sorted({pod.spec.node_name for pod in live or pods[-1:]} - {""})
     job = replace(
         job,
@@ -150,7 +167,7 @@ def _record(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition
 
 
 def _unfinished(job: Job, workload: Workload, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
-    """The record of a job that has not ended: queued, suspended, running or waiting for a pod."""
+    """Returns the record of a job that has not ended: queued, suspended, running or waiting for a pod."""
     if workload.job.spec.suspend and (queue := workload.job.kueue_queue):
         note = f"waiting in Kueue's queue {queue}"
         return replace(
@@ -158,8 +175,8 @@ def _unfinished(job: Job, workload: Workload, pods: Sequence[Pod], live: Sequenc
         )
     if workload.job.spec.suspend:
         return replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
-    if any(pod.telling.state.running for pod in live or pods):
-        restarts = sum(pod.telling.restart_count + (pod.status.phase == "Failed") for pod in pods)
+    if any(pod.main_status.state.running for pod in live or pods):
+        restarts = sum(pod.main_status.restart_count + (pod.status.phase == "Failed") for pod in pods)
         return replace(
             job,
             state=State.RUNNING,
@@ -186,21 +203,25 @@ def _is_last_try(workload: Workload, pods: Sequence[Pod]) -> bool:
 
 def _waiting(job: Job, pod: Pod) -> Job:
     status = pod.status
-    unplaced = [each for each in status.conditions if each.type == "PodScheduled" and each.status == "False"]
-    waits = [
-        (each, each.state.waiting)
-        for each in (*status.init_container_statuses, pod.telling, *status.container_statuses)
-        if each.state.waiting
+    unscheduled = [
+        condition
+        for condition in status.conditions
+        if condition.type == "PodScheduled" and condition.status == "False"
     ]
-    if unplaced:
-        why = _without_asides(unplaced[0].message)
-        return replace(job, native_state="Pending", reason=unplaced[0].reason, note=f"no node fits: {why}")
-    if pod.telling.state.terminated:
+    waits = [
+        (container, container.state.waiting)
+        for container in (*status.init_container_statuses, pod.main_status, *status.container_statuses)
+        if container.state.waiting
+    ]
+    if unscheduled:
+        why = _main_reason(unscheduled[0].message)
+        return replace(job, native_state="Pending", reason=unscheduled[0].reason, note=f"no node fits: {why}")
+    if pod.main_status.state.terminated:
         return replace(job, state=State.RUNNING, native_state="Finishing")
     if not waits:
         return replace(job, native_state="Pending", reason="Starting", note="its pod is starting")
-    container, wait = next((each for each in waits if each[1].reason not in _PLAIN_WORDS), waits[0])
-    note = _PLAIN_WORDS.get(wait.reason) or wait.message or wait.reason
+    container, wait = next((pair for pair in waits if pair[1].reason not in _WAITING_NOTES), waits[0])
+    note = _WAITING_NOTES.get(wait.reason) or wait.message or wait.reason
     if wait.reason in _NO_IMAGE:
         note = f"cannot pull its image {container.image}"
     elif last := container.last_state.terminated:
@@ -208,17 +229,20 @@ def _waiting(job: Job, pod: Pod) -> Job:
     return replace(job, native_state=wait.reason, reason=wait.reason, note=note)
 
 
-def _without_asides(message: str) -> str:
-    """From `0/3 nodes are available: 3 Insufficient cpu. no new claims to deallocate, preemption: ...`."""
+def _main_reason(message: str) -> str:
+    """Returns the reason in a scheduling message, without what follows it.
+
+    For example: `0/3 nodes are available: 3 Insufficient cpu. no new claims to deallocate, preemption: ...`.
+    """
     found = re.match(r"[0-9]+/[0-9]+ nodes are available: (.+?)\.(?: |$)", message)
     return found[1] if found else message
 
 
 def _ended(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition) -> Job:
     completed = ending.type == "Complete"
-    alike = [pod for pod in pods if (pod.status.phase == "Succeeded") == completed]
-    pod = alike[-1] if alike else Pod()
-    run = pod.telling.latest_run or Phase()
+    matching = [pod for pod in pods if (pod.status.phase == "Succeeded") == completed]
+    pod = matching[-1] if matching else Pod()
+    run = pod.main_status.latest_run or Phase()
     # Kubernetes keeps no times for a task once its pod is gone.
     whole = ending if ending.last_transition_time else _ending(workload, "Complete", "Failed") or ending
     job = replace(
@@ -226,7 +250,7 @@ def _ended(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition)
         start=job.start or (None if pods or workload.is_indexed else epoch(workload.job.status.start_time)),
         end=epoch(run.finished_at) or epoch(whole.last_transition_time),
         # The Job's status says less than its pod did, so a record from before the pod went outranks it.
-        from_accounting=not alike,
+        from_accounting=not matching,
     )
     if completed:
         return replace(job, state=State.COMPLETED, native_state="Complete", exit_code=0)
@@ -234,9 +258,9 @@ def _ended(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition)
 
 
 def _failed(job: Job, pod: Pod, run: Phase, ending: Condition) -> Job:
-    """The record of a job that failed, with the cause that its last pod gives."""
+    """Returns the record of a job that failed, with the cause that its last pod gives."""
     reason, code = pod.status.reason or run.reason, run.exit_code
-    signal = code - SIGNALLED if code and SIGNALLED < code <= SIGNALLED + _MOST_SIGNALS else None
+    signal = code - SIGNALLED if code and SIGNALLED < code <= SIGNALLED + _MAX_SIGNAL else None
     job = replace(job, state=State.FAILED, native_state="Failed", exit_code=code, signal=signal)
     if "DeadlineExceeded" in (reason, ending.reason):
         # A limit counts from before the container starts.
@@ -247,41 +271,39 @@ def _failed(job: Job, pod: Pod, run: Phase, ending: Condition) -> Job:
     if code and reason == "Error":
         return job
     # Any other message is the program's own, or the end of its log. A note goes to webhooks.
-    refusal = run.message if run.reason in _SAID_BY_THE_NODE else ""
-    note = pod.status.message or refusal or ending.message or "its pod is gone"
+    node_message = run.message if run.reason in _NODE_REASONS else ""
+    note = pod.status.message or node_message or ending.message or "its pod is gone"
     return replace(job, native_state=reason or ending.reason or "Failed", note=note)
 
 
-_Parsed = TypeVar("_Parsed")
-_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
-_MOST_NAMES = 50
-_POD_COMES_WITHIN = 3
-
-
 class Lister:
+    """Fetches Jobs and their pods, in one call for a poll, and remembers what it last saw of each."""
+
     def __init__(self, kubectl: Kubectl, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
         self._gpu_resource = config.gpu_resource or GPU_RESOURCE
         self._selector = (f"--selector={config.selector}",) if config.selector else ()
         self.seen: dict[str, Workload | None] = {}
-        """By name. None is for one that is known not to be there."""
+        """The workloads last seen, by name. None means that it is known not to exist."""
 
     async def everything(self) -> list[Workload]:
         if self._selector:
             workloads = await self._with_pods(await self.jobs(Lane.POLL), Lane.POLL)
         else:
             workloads = workloads_of(await self._objects(Lane.POLL, "jobs.batch,pods"))
-        self.seen = dict.fromkeys(self.seen) | {each.job.metadata.name: each for each in workloads}
+        self.seen = dict.fromkeys(self.seen) | {
+            workload.job.metadata.name: workload for workload in workloads
+        }
         return workloads
 
     async def jobs(self, lane: Lane = Lane.ACTION) -> list[BatchJob]:
         found = await self._objects(lane, "jobs.batch", *self._selector)
-        return [each for each in found if isinstance(each, BatchJob)]
+        return [item for item in found if isinstance(item, BatchJob)]
 
     async def tagged(self, tag: str) -> str | None:
-        """The name of the Job that this submit made, also if it is outside the selector."""
+        """Returns the name of the Job with this submit tag, even if it is outside the selector."""
         found = await self._objects(Lane.ACTION, "jobs.batch")
-        jobs = [each for each in found if isinstance(each, BatchJob) and each.submit_tag == tag]
+        jobs = [item for item in found if isinstance(item, BatchJob) and item.submit_tag == tag]
         # A copy that was made with kubectl has the tag too.
         jobs.sort(key=lambda job: epoch(job.metadata.creation_timestamp) or 0)
         return jobs[0].metadata.name if jobs else None
@@ -289,8 +311,8 @@ class Lister:
     async def named(self, names: Collection[str]) -> list[Workload]:
         valid = sorted(filter(_NAME.fullmatch, names))
         found = await self._objects(Lane.ACTION, "jobs.batch", "--ignore-not-found", *valid) if valid else []
-        workloads = await self._with_pods([each for each in found if isinstance(each, BatchJob)], Lane.ACTION)
-        self.seen |= dict.fromkeys(names) | {each.job.metadata.name: each for each in workloads}
+        workloads = await self._with_pods([item for item in found if isinstance(item, BatchJob)], Lane.ACTION)
+        self.seen |= dict.fromkeys(names) | {workload.job.metadata.name: workload for workload in workloads}
         return workloads
 
     async def events(self, selector: str, lane: Lane = Lane.ACTION) -> list[Event]:
@@ -302,17 +324,20 @@ class Lister:
         return [job for workload in workloads for job in records_of(workload, name, self._gpu_resource, now)]
 
     async def explained_records(self, workloads: Sequence[Workload], lane: Lane) -> list[Job]:
-        """Only an event tells that a quota or a policy keeps a pod from being made."""
+        """Returns the records, with the reason why a Job has no pod.
+
+        Only an event shows that a quota or a policy keeps a pod from being created.
+        """
         jobs = await asyncio.to_thread(self.records, workloads)
         if not any(
-            job.reason == NO_POD and time.time() - (job.submit or 0) > _POD_COMES_WITHIN for job in jobs
+            job.reason == NO_POD and time.time() - (job.submit or 0) > _POD_GRACE_SECONDS for job in jobs
         ):
             return jobs
         why: dict[str | None, str] = {}
         with suppress(LoginRefused):
             why = {
-                each.involved_object.uid: each.message
-                for each in await self.events("reason=FailedCreate", lane)
+                event.involved_object.uid: event.message
+                for event in await self.events("reason=FailedCreate", lane)
             }
         return [
             replace(job, reason="FailedCreate", note=why[job.uid].rpartition("is forbidden: ")[2])
@@ -325,15 +350,15 @@ class Lister:
         if not jobs:
             return []
         # Pods get the label only where the Job leaves its selector to the cluster.
-        is_narrow = len(jobs) <= _MOST_NAMES and not any(job.spec.manual_selector for job in jobs)
+        is_narrow = len(jobs) <= _MAX_NAMES and not any(job.spec.manual_selector for job in jobs)
         names = ",".join(job.metadata.name for job in jobs)
         selector = [f"--selector=job-name in ({names})"] if is_narrow else []
         pods = await self._objects(lane, "pods", *selector)
         return workloads_of([*jobs, *pods])
 
-    async def _objects(self, lane: Lane, *words: str) -> list[BatchJob | Pod]:
+    async def _objects(self, lane: Lane, *arguments: str) -> list[BatchJob | Pod]:
         return await self._parse(
-            parse_jobs_and_pods, await self._kubectl.ask("get", *words, "-ojson", lane=lane)
+            parse_jobs_and_pods, await self._kubectl.ask("get", *arguments, "-ojson", lane=lane)
         )
 
     async def _parse(self, parse: Callable[[bytes], _Parsed], reply: bytes) -> _Parsed:

@@ -1,4 +1,4 @@
-"""Builds a batch/v1 Job from a script, and applies a request to that or to the person's own."""
+"""Builds a batch/v1 Job from a script, applies a request to any Job, and writes one as YAML."""
 
 import hashlib
 import json
@@ -19,21 +19,26 @@ Object = dict[str, Any]
 
 GPU_RESOURCE = "nvidia.com/gpu"
 USUAL_PARALLELISM = 100
-"""Each task that may run is a pod at once, whether or not a node has room for it."""
+"""The default cap on tasks: each that may run is a pod at once, whether or not a node has room for it."""
 # With its suffix, and the index in a pod's host name, a name must stay within 63 characters.
 _LONGEST_STEM = 48
 # Linux's limit for one argument.
 _LONGEST_SCRIPT = 128 * 1024 - 1
 _CONTROLLER_LABELS = ("controller-uid", "job-name")
 
+_PLAIN_YAML = re.compile(
+    r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][A-Za-z0-9_./-]*", re.IGNORECASE
+)
+
 
 def unique_name(name: str, tag: str) -> str:
-    """The same for one tag, so that the cluster itself refuses a second Job for it."""
+    """Returns a Job name that is the same for one tag, so that the cluster itself refuses a duplicate."""
     stem = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")[:_LONGEST_STEM].strip("-") or "job"
     return f"{stem}-{hashlib.sha256(tag.encode()).hexdigest()[:5]}"
 
 
 def for_script(submission: Submission, request: PodRequest, config: KubernetesConfig) -> Object:
+    """Returns the Job that runs a script."""
     if not (image := request.image or config.image):
         raise UsageError(
             "No image is named for the pod",
@@ -67,7 +72,7 @@ def for_script(submission: Submission, request: PodRequest, config: KubernetesCo
 
 
 def apply_request(job: Object, request: PodRequest, config: KubernetesConfig) -> None:
-    """What is not asked for stays as it is."""
+    """Changes the Job to match the request. What is not requested stays as it is."""
     spec, asked = job["spec"], request.asked
     pod = spec["template"]["spec"]
     container = pod["containers"][0]
@@ -91,13 +96,16 @@ def apply_request(job: Object, request: PodRequest, config: KubernetesConfig) ->
     if request.held:
         spec["suspend"] = True
     if request.tasks:
-        _index(job, container, request)
+        _make_indexed(job, container, request)
     if request.retries:
         spec["backoffLimitPerIndex" if "backoffLimitPerIndex" in spec else "backoffLimit"] = request.retries
 
 
 def give_name(job: Object, submission: Submission, request: PodRequest) -> None:
-    """A manifest keeps a name that it has. Any other Job gets its own, so that runs never share `{out}`."""
+    """Names and tags the Job.
+
+    A manifest keeps a name that it has. Any other Job gets a unique one, so that runs never share `{out}`.
+    """
     metadata = job["metadata"]
     annotations = metadata.setdefault("annotations", {})
     title = request.name or annotations.get(objects.NAME) or metadata.get("name")
@@ -109,7 +117,7 @@ def give_name(job: Object, submission: Submission, request: PodRequest) -> None:
 
 
 def as_submitted(job: Object) -> Object:
-    """A Job from the cluster, without what the cluster has added that would keep it from being made again."""
+    """Returns a Job without the fields, added by the cluster, that keep it from being created again."""
     spec, metadata = job["spec"], job["metadata"]
     spec.pop("suspend", None)
     if not spec.get("manualSelector"):
@@ -119,12 +127,12 @@ def as_submitted(job: Object) -> Object:
                 labels.pop(name, None)
                 labels.pop(f"batch.kubernetes.io/{name}", None)
     metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    kept = {key: metadata[key] for key in ("name", "labels", "annotations") if key in metadata}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": kept, "spec": spec}
+    own_metadata = {key: metadata[key] for key in ("name", "labels", "annotations") if key in metadata}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": own_metadata, "spec": spec}
 
 
 def objects_in(reply: str) -> Iterator[Object]:
-    """kubectl prints one JSON text after another, or a list."""
+    """Yields the objects in kubectl's output, which is a List or one JSON text after another."""
     decoder, rest = json.JSONDecoder(), reply.strip()
     while rest:
         found, end = decoder.raw_decode(rest)
@@ -155,9 +163,9 @@ def _avoid_nodes(pod: Object, nodes: Sequence[str]) -> None:
         term.setdefault("matchFields", []).extend(others)
 
 
-def _index(job: Object, container: Object, request: PodRequest) -> None:
+def _make_indexed(job: Object, container: Object, request: PodRequest) -> None:
     spec = job["spec"]
-    if not any(each.get("name") == JOB_ID for each in container.get("env", ())):
+    if not any(variable.get("name") == JOB_ID for variable in container.get("env", ())):
         raise UsageError(
             "A manifest decides its own tasks, so some of them cannot be run alone",
             hint="Run all of it, or change `completions` in the manifest.",
@@ -173,7 +181,7 @@ def _index(job: Object, container: Object, request: PodRequest) -> None:
 
 
 def _set_variable(container: Object, name: str, **source: object) -> None:
-    others = [each for each in container.get("env", ()) if each.get("name") != name]
+    others = [variable for variable in container.get("env", ()) if variable.get("name") != name]
     container["env"] = [*others, {"name": name, **source}]
 
 
@@ -196,22 +204,18 @@ def _share_memory(pod: Object, container: Object, wanted: str | None) -> None:
 
 
 def _mount(pod: Object, container: Object, path: str, source: Mapping[str, object]) -> None:
-    """In place of what is mounted there. A claim may be only once among a pod's volumes."""
+    """Mounts a volume in place of what is at that path. A claim may be only once among a pod's volumes."""
     name = f"volume-{hashlib.sha256(json.dumps(source).encode()).hexdigest()[:6]}"
-    mounts = [each for each in container.get("volumeMounts", ()) if each.get("mountPath") != path]
-    dropped = {each.get("name") for each in container.get("volumeMounts", ()) if each not in mounts}
-    unused = dropped - {each.get("name") for each in mounts} if len(pod["containers"]) == 1 else set()
-    volumes = [each for each in pod.get("volumes", ()) if each.get("name") not in (name, *unused)]
+    mounts = [mount for mount in container.get("volumeMounts", ()) if mount.get("mountPath") != path]
+    dropped = {mount.get("name") for mount in container.get("volumeMounts", ()) if mount not in mounts}
+    unused = dropped - {mount.get("name") for mount in mounts} if len(pod["containers"]) == 1 else set()
+    volumes = [volume for volume in pod.get("volumes", ()) if volume.get("name") not in (name, *unused)]
     container["volumeMounts"] = [*mounts, {"name": name, "mountPath": path}]
     pod["volumes"] = [*volumes, {"name": name, **source}]
 
 
-# A manifest as YAML, for people to read and save. What is sent is JSON.
-
-_PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][A-Za-z0-9_./-]*", re.IGNORECASE)
-
-
 def to_yaml(value: object) -> str:
+    """Returns a manifest as YAML, for the user to read and save. What is sent to the cluster is JSON."""
     return "\n".join(_lines(value)) + "\n"
 
 
@@ -241,10 +245,10 @@ def _suits_a_block(text: str) -> bool:
 def _scalar(value: object) -> str:
     if not isinstance(value, str):
         return json.dumps(value)
-    if _PLAIN.fullmatch(value):
+    if _PLAIN_YAML.fullmatch(value):
         return value
     # Not JSON's escapes, as YAML has no surrogate pairs.
     spelled = (
-        each if each.isprintable() else f"\\U{ord(each):08x}" for each in re.sub(r'(["\\])', r"\\\1", value)
+        char if char.isprintable() else f"\\U{ord(char):08x}" for char in re.sub(r'(["\\])', r"\\\1", value)
     )
     return f'"{"".join(spelled)}"'

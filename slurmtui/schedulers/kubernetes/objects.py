@@ -26,12 +26,16 @@ class _Part(Struct, kw_only=True, rename="camel"):
 
 
 class Reference(_Part):
+    """A reference to another object, such as a pod's owner."""
+
     kind: str = ""
     name: str = ""
     uid: str = ""
 
 
 class Metadata(_Part):
+    """An object's `metadata`."""
+
     name: str = ""
     uid: str = ""
     creation_timestamp: datetime | None = None
@@ -42,6 +46,8 @@ class Metadata(_Part):
 
 
 class Condition(_Part):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -50,7 +56,7 @@ class Condition(_Part):
 
 
 class Phase(_Part):
-    """A container's waiting, running or end."""
+    """The details of a container's state: waiting, running or terminated."""
 
     reason: str = ""
     message: str = ""
@@ -60,12 +66,16 @@ class Phase(_Part):
 
 
 class ContainerState(_Part):
+    """A container's state, of which one field is set."""
+
     waiting: Phase | None = None
     running: Phase | None = None
     terminated: Phase | None = None
 
 
 class ContainerStatus(_Part):
+    """An entry of a pod's `status.containerStatuses`."""
+
     name: str = ""
     image: str = ""
     restart_count: int = 0
@@ -78,16 +88,22 @@ class ContainerStatus(_Part):
 
 
 class Amounts(_Part):
+    """A container's `resources`."""
+
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
 
 
 class Mount(_Part):
+    """An entry of a container's `volumeMounts`."""
+
     name: str = ""
     mount_path: str = ""
 
 
 class Container(_Part):
+    """An entry of a pod's `spec.containers`."""
+
     name: str = ""
     working_dir: str = ""
     resources: Amounts = field(default_factory=Amounts)
@@ -95,6 +111,8 @@ class Container(_Part):
 
 
 class Volume(_Part):
+    """An entry of a pod's `spec.volumes`."""
+
     name: str = ""
     persistent_volume_claim: _Part | None = None
     host_path: _Part | None = None
@@ -102,6 +120,8 @@ class Volume(_Part):
 
 
 class PodSpec(_Part):
+    """A pod's `spec`."""
+
     containers: list[Container] = []
     volumes: list[Volume] = []
     node_name: str = ""
@@ -109,6 +129,8 @@ class PodSpec(_Part):
 
 
 class PodStatus(_Part):
+    """A pod's `status`."""
+
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -119,6 +141,8 @@ class PodStatus(_Part):
 
 
 class Template(_Part):
+    """A Job's pod template."""
+
     metadata: Metadata = field(default_factory=Metadata)
     spec: PodSpec = field(default_factory=PodSpec)
 
@@ -127,10 +151,12 @@ class Template(_Part):
         """The container that kubectl would pick."""
         wanted = self.metadata.annotations.get("kubectl.kubernetes.io/default-container")
         containers = self.spec.containers or [Container()]
-        return next((each for each in containers if each.name == wanted), containers[0])
+        return next((container for container in containers if container.name == wanted), containers[0])
 
 
 class Pod(Template, tag="Pod", tag_field="kind"):
+    """A v1 Pod."""
+
     status: PodStatus = field(default_factory=PodStatus)
 
     @property
@@ -143,17 +169,21 @@ class Pod(Template, tag="Pod", tag_field="kind"):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
-    def telling(self) -> ContainerStatus:
-        """The main container, unless one that prepares for it has failed and so keeps it from starting."""
+    def main_status(self) -> ContainerStatus:
+        """The main container's status, or that of a failed init container which keeps it from starting."""
         statuses = self.status.container_statuses
-        main = next((each for each in statuses if each.name == self.main.name), ContainerStatus())
+        main = next((status for status in statuses if status.name == self.main.name), ContainerStatus())
         failed = (
-            each for each in self.status.init_container_statuses if (run := each.latest_run) and run.exit_code
+            status
+            for status in self.status.init_container_statuses
+            if (run := status.latest_run) and run.exit_code
         )
         return main if main.latest_run else next(failed, main)
 
 
 class JobSettings(_Part):
+    """A Job's `spec`."""
+
     template: Template = field(default_factory=Template)
     completion_mode: str = ""
     completions: int | None = None
@@ -166,6 +196,8 @@ class JobSettings(_Part):
 
 
 class JobStatus(_Part):
+    """A Job's `status`."""
+
     conditions: list[Condition] = []
     start_time: datetime | None = None
     completed_indexes: str = ""
@@ -173,6 +205,8 @@ class JobStatus(_Part):
 
 
 class BatchJob(_Part, tag="Job", tag_field="kind"):
+    """A batch/v1 Job."""
+
     metadata: Metadata
     spec: JobSettings = field(default_factory=JobSettings)
     status: JobStatus = field(default_factory=JobStatus)
@@ -191,6 +225,8 @@ class BatchJob(_Part, tag="Job", tag_field="kind"):
 
 
 class Event(_Part):
+    """A v1 Event."""
+
     metadata: Metadata = field(default_factory=Metadata)
     involved_object: Reference = field(default_factory=Reference)
     reason: str = ""
@@ -204,6 +240,8 @@ class Event(_Part):
 
 
 class Items(_Part, Generic[_Item]):
+    """A List of objects."""
+
     items: list[_Item]
 
 
@@ -219,11 +257,11 @@ class Workload(Struct, frozen=True):
 
     @property
     def task_numbers(self) -> Sequence[int]:
-        """By completion index."""
+        """The array task number of each completion index."""
         count = self.job.spec.completions or 0
         ranges = index_ranges(self.job.metadata.annotations.get(TASKS, ""))
         fits = sum(map(len, ranges)) == count
-        return [number for each in ranges for number in each] if fits else range(count)
+        return [number for indexes in ranges for number in indexes] if fits else range(count)
 
     def pods_of(self, job_id: str) -> list[Pod]:
         tasks = task_ranges(job_id)
@@ -235,13 +273,13 @@ class Workload(Struct, frozen=True):
             or (
                 pod.index is not None
                 and pod.index < len(numbers)
-                and any(numbers[pod.index] in each for each in tasks)
+                and any(numbers[pod.index] in indexes for indexes in tasks)
             )
         ]
 
 
 def parse_jobs_and_pods(reply: bytes) -> list[BatchJob | Pod]:
-    """kubectl prints a list, or a single object bare, or nothing. Raises msgspec.MsgspecError."""
+    """Parses kubectl's output: a list, a single object, or nothing. Raises msgspec.MsgspecError."""
     if not reply.strip():
         return []
     if msgspec.json.decode(reply, type=Reference).kind == "Job":
@@ -254,9 +292,9 @@ def parse_events(reply: bytes) -> list[Event]:
 
 
 def workloads_of(objects: Sequence[BatchJob | Pod]) -> list[Workload]:
-    """By owner and not by name, as the pods of a replaced Job can still be stopping."""
-    found = {each.metadata.uid: Workload(each, []) for each in objects if isinstance(each, BatchJob)}
-    pods = (each for each in objects if isinstance(each, Pod))
+    """Groups pods with their Jobs by owner, not by name: a replaced Job's pods can still be stopping."""
+    found = {item.metadata.uid: Workload(item, []) for item in objects if isinstance(item, BatchJob)}
+    pods = (item for item in objects if isinstance(item, Pod))
     for pod in sorted(pods, key=lambda pod: epoch(pod.metadata.creation_timestamp) or 0):
         for owner in pod.metadata.owner_references:
             if owner.uid in found:
@@ -270,7 +308,7 @@ def epoch(moment: datetime | None) -> int | None:
 
 
 def quantity(text: str | None) -> int | None:
-    """`500m`, `2`, `16Gi` or `1e9`, rounded up."""
+    """Returns the value of `500m`, `2`, `16Gi` or `1e9`, rounded up."""
     found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?(?:[eE][0-9]{1,2})?)([A-Za-z]*)", text or "")
     if not found or found[2] not in _SCALES:
         return None

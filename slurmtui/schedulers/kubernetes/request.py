@@ -1,4 +1,4 @@
-"""What a submission's options ask of a pod. They are sbatch's, and a few for what only a pod has."""
+"""What a submission's options ask of a pod, and the script and command line that run in it."""
 
 import re
 import shlex
@@ -36,88 +36,11 @@ from slurmtui.schedulers.sbatch.resources import MEMORY_OPTIONS, needs, parse_me
 
 _GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task")
 _GPU_COUNT = re.compile(r"(?:[^:,]+:)?[0-9]{1,9}")
-_HONOURED = frozenset(
+_SUPPORTED = frozenset(
     {"--job-name", "--time", "--array", "--cpus-per-task", "--mem", "--mem-per-cpu", "--gres", "--exclude"}
     | {"--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"}
     | {*_GPU_OPTIONS, "--cpus-per-gpu", "--mem-per-gpu"}
 )
-
-
-class PodRequest:
-    """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
-
-    def __init__(self, submission: Submission) -> None:
-        refuse_stray_words(submission.native_options)
-        if not is_script(submission):
-            submission = replace(submission, script=b"")
-        self._words = [*directives(decode(submission.script)), *submission.native_options]
-        self._options = options = effective_request(submission).values
-        if refused := [name for name in WAITING_OPTIONS if name in options and name not in _HONOURED]:
-            raise WrongOption(
-                f"Kubernetes has nothing like {refused[0]}",
-                hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
-            )
-        self.asked = needs({name: options[name] for name in _HONOURED & options.keys()} | {"--nodes": "1"})
-        self.name = options.get("--job-name")
-        self.image = options.get("--image")
-        self.held = "--hold" in options
-        self.exclude = each_node([options.get("--exclude", "")])
-        self.time_limit = time_limit(options.get("--time", "0"))
-        ranges, self.max_running = array_tasks(options.get("--array"))
-        self.tasks = sorted({number for each in ranges for number in each})
-        self.secrets = self._pairs("--secret", is_secret, f"NAME={SECRET_FORM}")
-        self.volumes = self._pairs("--volume", is_volume, f"/path={VOLUME_FORM}")
-        self.shared_memory = options.get("--shared-memory")
-        retries = options.get("--retries", "0")
-        for option, is_right, form in (
-            ("--shared-memory", is_shared_memory(self.shared_memory or ""), SHARED_MEMORY_FORM),
-            ("--retries", re.fullmatch("[0-9]{1,4}", retries), "a whole number"),
-            ("--cpus-per-task", options.get("--cpus-per-task", "").isdecimal(), "a whole number"),
-            ("--mem", self.asked.memory, "16G or 500M"),
-            ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
-            *((name, _GPU_COUNT.fullmatch(options.get(name, "")), "2 or TYPE:2") for name in _GPU_OPTIONS),
-            ("--cpus-per-gpu", options.get("--cpus-per-gpu", "").isdecimal(), "a whole number"),
-            *(
-                (name, parse_memory(options.get(name, "")) is not None, "16G or 500M")
-                for name in MEMORY_OPTIONS[1:]
-            ),
-        ):
-            if option in options and not is_right:
-                raise WrongOption(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
-        self.retries = int(retries)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._options
-
-    @property
-    def warnings(self) -> list[str]:
-        used = _HONOURED if self.asked.gpus else _HONOURED - {"--cpus-per-gpu", "--mem-per-gpu"}
-        options = [f"{name} {value}".strip() for name, value in self._options.items() if name not in used]
-        unused = [option for option in options if option != "--nodes 1"]
-        return [f"Not used, as a pod has no such setting: {', '.join(unused)}"] if unused else []
-
-    def _pairs(self, option: str, is_right: Callable[[str, str], bool], form: str) -> dict[str, str]:
-        """Of an option that may be repeated."""
-        pairs = {}
-        for word, following in pairwise([*self._words, ""]):
-            name, is_attached, attached = word.partition("=")
-            if name == option:
-                key, _, value = (attached if is_attached else following).partition("=")
-                if not is_right(key, value):
-                    raise WrongOption(
-                        f"A {option} option cannot be read", hint=f"Write it as {option}={form}."
-                    )
-                pairs[key] = value
-        return pairs
-
-
-def is_script(submission: Submission) -> bool:
-    """Else it is a manifest."""
-    return submission.script.startswith(b"#!")
-
-
-# A job description as a script for any POSIX shell, and the command line that runs a script in a pod.
 
 JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
 
@@ -137,8 +60,85 @@ wait $!
 _BEST_SHELL = '"$(command -v bash || echo sh)"'
 
 
+class PodRequest:
+    """A submission's options: sbatch's, and a few for what only a pod has.
+
+    Raises UsageError for an option that is wrong, or that cannot safely be left out.
+    """
+
+    def __init__(self, submission: Submission) -> None:
+        refuse_stray_words(submission.native_options)
+        if not is_script(submission):
+            submission = replace(submission, script=b"")
+        self._arguments = [*directives(decode(submission.script)), *submission.native_options]
+        self._options = options = effective_request(submission).values
+        if refused := [name for name in WAITING_OPTIONS if name in options and name not in _SUPPORTED]:
+            raise WrongOption(
+                f"Kubernetes has nothing like {refused[0]}",
+                hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
+            )
+        self.asked = needs({name: options[name] for name in _SUPPORTED & options.keys()} | {"--nodes": "1"})
+        self.name = options.get("--job-name")
+        self.image = options.get("--image")
+        self.held = "--hold" in options
+        self.exclude = each_node([options.get("--exclude", "")])
+        self.time_limit = time_limit(options.get("--time", "0"))
+        ranges, self.max_running = array_tasks(options.get("--array"))
+        self.tasks = sorted({number for indexes in ranges for number in indexes})
+        self.secrets = self._pairs("--secret", is_secret, f"NAME={SECRET_FORM}")
+        self.volumes = self._pairs("--volume", is_volume, f"/path={VOLUME_FORM}")
+        self.shared_memory = options.get("--shared-memory")
+        retries = options.get("--retries", "0")
+        for option, is_valid, form in (
+            ("--shared-memory", is_shared_memory(self.shared_memory or ""), SHARED_MEMORY_FORM),
+            ("--retries", re.fullmatch("[0-9]{1,4}", retries), "a whole number"),
+            ("--cpus-per-task", options.get("--cpus-per-task", "").isdecimal(), "a whole number"),
+            ("--mem", self.asked.memory, "16G or 500M"),
+            ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
+            *((name, _GPU_COUNT.fullmatch(options.get(name, "")), "2 or TYPE:2") for name in _GPU_OPTIONS),
+            ("--cpus-per-gpu", options.get("--cpus-per-gpu", "").isdecimal(), "a whole number"),
+            *(
+                (name, parse_memory(options.get(name, "")) is not None, "16G or 500M")
+                for name in MEMORY_OPTIONS[1:]
+            ),
+        ):
+            if option in options and not is_valid:
+                raise WrongOption(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
+        self.retries = int(retries)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._options
+
+    @property
+    def warnings(self) -> list[str]:
+        used = _SUPPORTED if self.asked.gpus else _SUPPORTED - {"--cpus-per-gpu", "--mem-per-gpu"}
+        options = [f"{name} {value}".strip() for name, value in self._options.items() if name not in used]
+        unused = [option for option in options if option != "--nodes 1"]
+        return [f"Not used, as a pod has no such setting: {', '.join(unused)}"] if unused else []
+
+    def _pairs(self, option: str, is_valid: Callable[[str, str], bool], form: str) -> dict[str, str]:
+        """Returns the KEY=VALUE pairs of an option that may be repeated."""
+        pairs = {}
+        for argument, following in pairwise([*self._arguments, ""]):
+            name, is_attached, attached = argument.partition("=")
+            if name == option:
+                key, _, value = (attached if is_attached else following).partition("=")
+                if not is_valid(key, value):
+                    raise WrongOption(
+                        f"A {option} option cannot be read", hint=f"Write it as {option}={form}."
+                    )
+                pairs[key] = value
+        return pairs
+
+
+def is_script(submission: Submission) -> bool:
+    """Whether the submission is a script, and not a manifest."""
+    return submission.script.startswith(b"#!")
+
+
 def with_pod_options(resources: Resources, environment: Environment) -> Resources:
-    """Returns the resources with what only a pod has as further options, which `request.py` reads back."""
+    """Returns the resources with what only a pod has as further options, which `PodRequest` reads back."""
     own = {**resources.scheduler_keys, **environment.scheduler_keys}
     options = [
         ("--image", environment.container),
@@ -152,12 +152,13 @@ def with_pod_options(resources: Resources, environment: Environment) -> Resource
     return replace(resources, native=native)
 
 
-def render_script(spec: JobSpec, share: TaskRange | None) -> bytes:
+def render_script(spec: JobSpec, task_range: TaskRange | None) -> bytes:
+    """Returns a job file's job as a script for any POSIX shell."""
     environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
-    lines = ["#!/bin/sh", *request.sbatch_header(replace(spec, resources=resources), share)]
+    lines = ["#!/bin/sh", *request.sbatch_header(replace(spec, resources=resources), task_range)]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
-        lines.append(task_line(TASK_ID, share))
+        lines.append(task_line(TASK_ID, task_range))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
             lines.append(f"set -- {' '.join(map(as_word, values))}")
@@ -166,7 +167,7 @@ def render_script(spec: JobSpec, share: TaskRange | None) -> bytes:
             )
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
-        task = task_folder(share) if sweep else f"/${TASK_ID}" if resources.array else ""
+        task = task_folder(task_range) if sweep else f"/${TASK_ID}" if resources.array else ""
         lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
         lines.append(f'mkdir -p "${variables[OUT]}" || exit')
     lines += activations(environment)
@@ -174,22 +175,25 @@ def render_script(spec: JobSpec, share: TaskRange | None) -> bytes:
 
 
 def command_for(script: str, arguments: Sequence[str]) -> list[str]:
-    """A shell script gets bash where the image has it, as it would on other schedulers."""
-    words = script.partition("\n")[0].removeprefix("#!").split()
-    program, *options = words[1:] if words[0].endswith("/env") and words[1:] else words
+    """Returns the container's command for a script.
+
+    A shell script gets bash where the image has it, as it would on other schedulers.
+    """
+    shebang = script.partition("\n")[0].removeprefix("#!").split()
+    program, *options = shebang[1:] if shebang[0].endswith("/env") and shebang[1:] else shebang
     is_shell = program.rpartition("/")[2] in ("sh", "bash")
-    interpreter = " ".join([_BEST_SHELL, *map(quote, options)] if is_shell else map(quote, words))
+    interpreter = " ".join([_BEST_SHELL, *map(quote, options)] if is_shell else map(quote, shebang))
     starter = _STARTER.replace("{interpreter}", interpreter)
-    return [unexpanded(word) for word in ("sh", "-c", starter, "job", script, *arguments)]
+    return [unexpanded(argument) for argument in ("sh", "-c", starter, "job", script, *arguments)]
 
 
 def unexpanded(text: str) -> str:
-    """Kubernetes would replace `$(NAME)`, and turn `$$` into `$`."""
+    """Returns the text escaped for Kubernetes, which would replace `$(NAME)` and turn `$$` into `$`."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
 def runs_of(numbers: Sequence[int]) -> str:
-    """For the starter: `1+3 7+1` is the tasks 1, 2, 3 and 7."""
+    """Returns task numbers as `_STARTER` reads them: `1+3 7+1` is the tasks 1, 2, 3 and 7."""
     runs: list[list[int]] = []
     for number in numbers:
         if runs and sum(runs[-1]) == number:

@@ -1,4 +1,4 @@
-"""Kubernetes behind the scheduler seam."""
+"""The scheduler for Kubernetes."""
 
 import asyncio
 import posixpath
@@ -52,11 +52,13 @@ from slurmtui.schedulers.sbatch.request import SbatchDialect
 from slurmtui.store.kubernetes_archive import Archive, Deleted, log_name
 
 _JUST_DELETED = 300
-_MOST_EVENTS = 15
+_MAX_EVENTS = 15
 _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+)\.log)")
 
 
 class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, RelaysLogs, Replaces, Tunnels):
+    """Kubernetes Jobs in one namespace, with a local archive of those that slurmtui has deleted."""
+
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
 
@@ -96,7 +98,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         return Listing(under(job_ids, jobs))
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
-        """Kubernetes keeps none. These are the Jobs that were deleted from this machine."""
+        """Returns the Jobs that were deleted from this machine, as Kubernetes keeps no history."""
         return Listing(
             self._records(await asyncio.to_thread(self._archive.deleted, since=time.time() - seconds))
         )
@@ -112,18 +114,20 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         troubled = [pod for pod in pods if pod.status.phase in ("Pending", "Failed")]
         uids = [workload.job.metadata.uid, *(pod.metadata.uid for pod in (troubled or pods)[-1:])]
         try:
-            events = [each for uid in uids for each in await self._lister.events(f"involvedObject.uid={uid}")]
+            events = [
+                event for uid in uids for event in await self._lister.events(f"involvedObject.uid={uid}")
+            ]
         except LoginRefused as error:
             return [error.title]
         # The scheduler repeats itself in events of their own.
         last, counts = {}, Counter[str]()
-        for each in sorted(events, key=lambda event: event.moment):
-            text = f"{each.reason}: {each.message}"
-            last[text] = each.moment
-            counts[text] += max(1, each.count)
+        for event in sorted(events, key=lambda event: event.moment):
+            text = f"{event.reason}: {event.message}"
+            last[text] = event.moment
+            counts[text] += max(1, event.count)
         return [
             f"{format_time(last[text])[11:]} {text}" + (f" (×{counts[text]})" if counts[text] > 1 else "")
-            for text in sorted(last, key=last.__getitem__)[-_MOST_EVENTS:]
+            for text in sorted(last, key=last.__getitem__)[-_MAX_EVENTS:]
         ]
 
     # Submitting
@@ -173,7 +177,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def original_submission(self, job: Job) -> OriginalSubmission:
         name = parent_id_of(job.id)
         deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
-        manifest = next((each.manifest for each in deleted if each.jobs[0].uid == job.uid), None)
+        manifest = next((entry.manifest for entry in deleted if entry.jobs[0].uid == job.uid), None)
         if not manifest and await self._current(job):
             manifest = (await self._changer.manifests([name])).get(name)
         if not manifest:
@@ -195,7 +199,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         return [LogFile(posixpath.join(RELAYED_LOGS, log_name(job)))]
 
     async def _copy_of_log(self, path: str) -> Path:
-        """A file on this machine that only grows, brought up to date. It exists once the job has run."""
+        """Updates and returns the local copy of a log. It only grows, and exists once the job has run."""
         if not (found := _LOG_PATH.fullmatch(path)):
             raise NotFound(f"{path} is no job's log", hint="`slurmtui logs JOB` prints a pod's log.")
         copy = self._archive.log(found["name"])
@@ -203,10 +207,10 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
             await self._copier.refresh(copy, workload.pods_of(found["id"]))
         return copy
 
-    # Getting inside
+    # Attaching
 
     async def nodes_of(self, job: Job) -> Sequence[str]:
-        """Its pods, each of which is a machine of its own to those inside."""
+        """Returns the job's running pods, each of which looks like a machine of its own from inside."""
         workload = await self._current(job)
         pods = workload.pods_of(job.id) if workload else []
         return [pod.metadata.name for pod in pods if _can_be_entered(pod)]
@@ -217,8 +221,16 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         )
 
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
-        words = ("exec", "--quiet", "--stdin", *(["--tty"] if terminal else []), f"pod/{node}", "--", "sh")
-        return replace(self._kubectl.command(*words, "-c", text), shown=str(self._kubectl.command(*words)))
+        args = (
+            "exec",
+            "--quiet",
+            "--stdin",
+            *(["--tty"] if terminal else []),
+            f"pod/{node}",
+            "--",
+            "sh",
+        )
+        return replace(self._kubectl.command(*args, "-c", text), shown=str(self._kubectl.command(*args)))
 
     def tunnel(self, node: str, port: int) -> Command:
         return self._kubectl.command("port-forward", "--address=127.0.0.1", f"pod/{node}", f":{port}")
@@ -226,13 +238,13 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, Dial]:
         from slurmtui.schedulers.kubernetes.websocket import open_port
 
-        words = (
+        args = (
             "get",
             "pods",
             f"--field-selector=metadata.name={node}",
             "--output=jsonpath={.items[*].metadata.namespace}",
         )
-        if not (namespace := (await self._kubectl.ask(*words)).decode(errors="replace").strip()):
+        if not (namespace := (await self._kubectl.ask(*args)).decode(errors="replace").strip()):
             raise ActionFailed(f"The pod {node} is gone")
         path = f"/api/v1/namespaces/{namespace}/pods/{node}/portforward"
         options = (f"--unix-socket={socket_path}", f"--accept-paths=^{path}$", "--append-server-path")
@@ -244,12 +256,12 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         return self._kubectl.denial(said)
 
     async def _current(self, job: Job) -> Workload | None:
-        """Asked for anew. None if it is gone, also where another Job has taken its name."""
+        """Fetches the job's workload. Returns None if it is gone, or another Job has taken its name."""
         await self._lister.named([parent_id_of(job.id)])
         return await self._workload(job.id, job.uid or "")
 
     async def _workload(self, job_id: str, uid: str) -> Workload | None:
-        """As the last poll saw it, if there has been one."""
+        """Returns the workload as the last poll saw it, and fetches it if no poll has."""
         name = parent_id_of(job_id)
         if name not in self._lister.seen:
             await self._lister.named([name])
@@ -257,17 +269,17 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         return workload if workload and workload.job.metadata.uid.startswith(uid) else None
 
     def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Workload]) -> list[Job]:
-        """A listing has each id once."""
+        """Returns the last deleted Job of each name that is not live, as a listing has each id once."""
         taken = {workload.job.metadata.name for workload in live}
-        last = {parent_id_of(each.jobs[0].id): each for each in deleted}
-        return self._records([each for name, each in last.items() if name not in taken])
+        last = {parent_id_of(entry.jobs[0].id): entry for entry in deleted}
+        return self._records([entry for name, entry in last.items() if name not in taken])
 
     def _records(self, deleted: Sequence[Deleted]) -> list[Job]:
-        """Not of a Job that is still there, as after a deletion that never arrived."""
+        """Returns the records of deleted Jobs, except of any whose deletion never took effect."""
         live = {workload.job.metadata.uid for workload in self._lister.seen.values() if workload}
-        jobs = (job for each in deleted for job in each.jobs if job.uid not in live)
+        jobs = (job for entry in deleted for job in entry.jobs if job.uid not in live)
         return [replace(job, cluster=self._host.name) for job in jobs]
 
 
 def _can_be_entered(pod: Pod) -> bool:
-    return pod.telling.state.running is not None and not pod.metadata.deletion_timestamp
+    return pod.main_status.state.running is not None and not pod.metadata.deletion_timestamp

@@ -32,7 +32,7 @@ Remove = Callable[[Sequence[str]], Awaitable[None]]
 class _Built(Struct, frozen=True):
     job: Object
     others: list[Object]
-    """What its manifest has beside it, such as a ConfigMap."""
+    """The other objects in its manifest, such as a ConfigMap."""
     request: PodRequest
 
 
@@ -69,11 +69,15 @@ class _Create(SubmitOnce):
         tag = self._submission.tag
         if not (name := await self._lister.tagged(tag)):
             deleted = await asyncio.to_thread(self._archive.deleted)
-            name = next((parent_id_of(each.jobs[0].id) for each in deleted if each.jobs[0].tag == tag), None)
+            name = next(
+                (parent_id_of(entry.jobs[0].id) for entry in deleted if entry.jobs[0].tag == tag), None
+            )
         return name, True
 
 
 class KubernetesSubmitter:
+    """Builds the Job for a script or a manifest, and creates it."""
+
     def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
         self._host = kubectl.host
@@ -92,7 +96,9 @@ class KubernetesSubmitter:
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         built = await self._build(submission)
         request, warnings = built.request, built.request.warnings
-        warnings += [f"Also applies {each['kind']} {each['metadata'].get('name')}" for each in built.others]
+        warnings += [
+            f"Also applies {other['kind']} {other['metadata'].get('name')}" for other in built.others
+        ]
         if len(request.tasks) > manifest.USUAL_PARALLELISM and not request.max_running:
             at_once = counted(built.job["spec"]["parallelism"], "task")
             warnings.append(f"Runs {at_once} at a time; max_running changes that")
@@ -106,20 +112,20 @@ class KubernetesSubmitter:
         return tuple(warnings)
 
     async def submit(self, submission: Submission, remove: Remove | None = None) -> SubmitResult:
-        """With `remove`, it replaces the Jobs that have its name."""
+        """Creates the Job. With `remove`, it replaces the Jobs that have its name."""
         built = await self._build(submission)
         metadata, body = built.job["metadata"], json.dumps(built.job).encode()
         name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
         existing = await through_outages(self._host, self._lister.jobs)
         if any((job.metadata.name, job.submit_tag) == (name, submission.tag) for job in existing):
             return SubmitResult(self._host.name, name)
-        namesakes = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
+        same_name = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
         # A pool finds its workers by the name that they share.
-        if namesakes and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
+        if same_name and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
             if not remove:
-                raise self._taken(title, namesakes)
-            await self._try_out(body)
-            await remove(namesakes)
+                raise self._name_taken(title, same_name)
+            await self._dry_run(body)
+            await remove(same_name)
         if built.others:
             others = json.dumps({"apiVersion": "v1", "kind": "List", "items": built.others}).encode()
             await through_outages(self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others))
@@ -131,8 +137,11 @@ class KubernetesSubmitter:
     def _create(self, submission: Submission) -> _Create:
         return _Create(submission, self._kubectl, self._lister, self._archive)
 
-    async def _try_out(self, body: bytes) -> None:
-        """Nothing is removed for a Job that would be refused. Its name is the last thing to be checked."""
+    async def _dry_run(self, body: bytes) -> None:
+        """Raises if the cluster would refuse the Job, so that nothing is removed for it.
+
+        The name is checked last, so AlreadyExists means that the rest is valid.
+        """
         try:
             await self._kubectl.do(*_CREATE, "--dry-run=server", input=body)
         except ActionFailed as error:
@@ -141,8 +150,8 @@ class KubernetesSubmitter:
                     f"{self._host.name} refused the job, so nothing was replaced", error.detail
                 ) from None
 
-    def _taken(self, title: str, namesakes: Sequence[str]) -> NameTaken:
-        refs = ", ".join(f"{self._host.name}:{name}" for name in namesakes)
+    def _name_taken(self, title: str, same_name: Sequence[str]) -> NameTaken:
+        refs = ", ".join(f"{self._host.name}:{name}" for name in same_name)
         return NameTaken(
             f'{self._host.name} already has a job named "{title}"',
             f"Replacing deletes {refs}, even while it runs. Its log is saved first.",
@@ -161,7 +170,7 @@ class KubernetesSubmitter:
                 manifest.apply_request(job, request, self._config)
             manifest.give_name(job, submission, request)
             if labels := self._config.labels:
-                # Without them, `selector` would hide the Job from the person who submitted it.
+                # Without them, `selector` would hide the Job from the user who submitted it.
                 job["metadata"]["labels"] = labels | job["metadata"].get("labels", {})
         except (KeyError, IndexError, TypeError, AttributeError):
             raise UsageError(
@@ -179,28 +188,33 @@ class KubernetesSubmitter:
         if not self._last_read or self._last_read[0] != submission.script:
             self._last_read = (submission.script, await self._convert(submission))
         found = copy.deepcopy(self._last_read[1])
-        if any(each.get("kind") == "Secret" for each in found):
+        if any(item.get("kind") == "Secret" for item in found):
             raise UsageError(
                 f"{submission.file_name} holds a Secret, and what is submitted is kept on this machine",
                 hint="Make the Secret with kubectl, and take it out of the file.",
             )
-        jobs = [each for each in found if (each.get("apiVersion"), each.get("kind")) == ("batch/v1", "Job")]
+        jobs = [item for item in found if (item.get("apiVersion"), item.get("kind")) == ("batch/v1", "Job")]
         if len(jobs) != 1:
             raise UsageError(
                 f"{submission.file_name} holds {counted(len(jobs), 'Job')}",
                 hint="Give a manifest with one batch/v1 Job, and use kubectl for anything else.",
             )
-        return jobs[0], [each for each in found if each is not jobs[0]]
+        return jobs[0], [item for item in found if item is not jobs[0]]
 
     async def _convert(self, submission: Submission) -> list[Object]:
-        """kubectl reads the YAML, so it means just what it means to kubectl."""
+        """Returns a manifest's objects. kubectl parses the YAML, so that it means just what it does there."""
         # A Job outside the namespace that is listed would never be seen. kubectl refuses it once told ours.
         namespace = self._config.namespace or decode(
             await self._kubectl.do("config", "view", "--minify", "--output=jsonpath={..namespace}")
         )
-        words = ("create", f"--namespace={namespace or 'default'}", "--dry-run=client", "--validate=false")
+        args = (
+            "create",
+            f"--namespace={namespace or 'default'}",
+            "--dry-run=client",
+            "--validate=false",
+        )
         try:
-            reply = await self._kubectl.do(*words, "--filename=-", "--output=json", input=submission.script)
+            reply = await self._kubectl.do(*args, "--filename=-", "--output=json", input=submission.script)
             return list(manifest.objects_in(decode(reply)))
         except (ActionFailed, ValueError) as error:
             raise UsageError(

@@ -12,7 +12,7 @@ from slurmtui.remote.files.writing import Writer
 from slurmtui.schedulers.capabilities import PathMap
 
 RELAYED_LOGS = "/pod-logs"
-"""A folder that is on no machine. What is under it is read from a copy of a pod's log."""
+"""A virtual folder. What is under it is read from a copy of a pod's log."""
 _HOW_TO_REACH = (
     'In the cluster\'s config, set files_host = "me@proxy:2222" to an SSH host that has the volume, and '
     'files_paths = { "/data" = "/export/me" } from its path in the pod to its path there.'
@@ -20,6 +20,8 @@ _HOW_TO_REACH = (
 
 
 class Volumes(PathMap):
+    """Maps a path in a pod to the files host, or to the local copy of a log."""
+
     how_to_reach = _HOW_TO_REACH
 
     def __init__(

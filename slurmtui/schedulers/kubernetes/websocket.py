@@ -20,7 +20,10 @@ _SECONDS_AFTER_END_OF_INPUT = 1
 
 
 async def open_port(socket_path: str, path: str, on_error: Callable[[str], None]) -> "PortStream":
-    """Raises OSError, also for a refused upgrade. `on_error` is told what the node says later."""
+    """Opens a stream to the port. Raises OSError, also for a refused upgrade.
+
+    `on_error` is called with the errors that the node sends later.
+    """
     reader, writer = await asyncio.open_unix_connection(socket_path)
     try:
         lines = (
@@ -53,6 +56,8 @@ async def open_port(socket_path: str, path: str, on_error: Callable[[str], None]
 
 
 class PortStream:
+    """The byte stream to a pod's port, carried in WebSocket messages."""
+
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, on_error: Callable[[str], None]
     ) -> None:
@@ -91,7 +96,7 @@ class PortStream:
         self._writer.close()
 
     async def _receive(self) -> bytes | None:
-        """The next message, or None once the server has closed."""
+        """Returns the next message, or None once the server has closed."""
         message = b""
         while True:
             first, length = await self._reader.readexactly(2)
