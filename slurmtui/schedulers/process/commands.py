@@ -13,7 +13,7 @@ from slurmtui.schedulers.batch_script import interpreter_of
 from slurmtui.schedulers.process.record import Description, Template
 from slurmtui.schedulers.submit_once import APART
 
-_KEPT_OF_A_SUBMISSION = ("file_name", "workdir", "native_options", "arguments")
+_SAVED_FIELDS = ("file_name", "workdir", "native_options", "arguments")
 
 # A folder for each machine, since several often share a home. A Mac's name changes with its network.
 ABOUT_THE_MACHINE = Command(
@@ -60,7 +60,7 @@ rmdir "$ids/$((id - 100))" 2>/dev/null
 echo "$id"
 """
 
-# `run_once` gives it a session of its own, so that a link that drops cannot leave it half done.
+# `run_once` gives it a session of its own, so that a dropped connection cannot leave it half done.
 _LAUNCH = """
 cd "$1" && cat >script && printf '%s\\n' "$2" >job.json && printf %s "$3" >settings &&
   printf %s "$4" >runner.sh && printf '%s\\n' "$5" >submission.json || exit
@@ -82,7 +82,7 @@ shift
 apart sh "$folder/runner.sh" cancel "$@"
 """
 
-# Which processes live is settled before the events are read, so that an end is never missed.
+# Which processes live is checked before the events are read, so that an end is never missed.
 _LIST = """
 date +%s
 [ -e "$1" ] || exit 0
@@ -111,22 +111,23 @@ exit 0
 
 
 def take_an_id(jobs_folder: str) -> Command:
+    """Returns the command that reserves the next job id and prints it."""
     return Command(script("take-a-job-id", _TAKE_AN_ID, jobs_folder))
 
 
 def launch(
     jobs_folder: str, job_id: str, description: Description, workers: int, submission: Submission
 ) -> Command:
-    """Prints the job's id."""
+    """Returns the command that starts a job and prints its id."""
     runner = files(__package__).joinpath("runner.sh").read_text()
     settings = _settings(job_id, description, workers, submission)
-    kept = {field: getattr(submission, field) for field in _KEPT_OF_A_SUBMISSION}
-    arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner, json.dumps(kept))
+    saved = {field: getattr(submission, field) for field in _SAVED_FIELDS}
+    arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner, json.dumps(saved))
     return Command(script("launch-job", _LAUNCH, *arguments), input=submission.script)
 
 
 def find_by_tag(jobs_folder: str, tag: str) -> Command:
-    """Prints the id of the job that was launched with this tag, if there is one."""
+    """Returns the command that prints the id of the job launched with this tag, if there is one."""
     return Command(script("find-job", _FIND_BY_TAG, jobs_folder, json.dumps({"tag": tag})[1:-1]))
 
 
@@ -135,21 +136,26 @@ def read_submission(jobs_folder: str, job_id: str) -> Command:
 
 
 def parse_submission(output: bytes) -> Submission:
-    """Raises ValueError."""
-    kept, _, content = output.partition(b"\n")
+    """Parses the output of `read_submission`. Raises ValueError."""
+    saved, _, content = output.partition(b"\n")
     return msgspec.structs.replace(
-        msgspec.convert(json.loads(kept) | {"script": b""}, Submission), script=content
+        msgspec.convert(json.loads(saved) | {"script": b""}, Submission), script=content
     )
 
 
 def list_jobs(jobs_folder: str, seconds: int, until: int, job_ids: str) -> Command:
-    """Those named, or else those that last changed in the span. Up to now, also all that are not over."""
+    """Returns the command that prints the named jobs, or else those that last changed in the span.
+
+    A span that reaches the present also includes every job that is not over.
+    """
     return Command(script("list-jobs", _LIST, jobs_folder, seconds // 60 + 2, until // 60, job_ids))
 
 
 def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:
-    """No tasks means all."""
-    numbers = _flat((each.start, each[-1], each.step) for each in tasks) if tasks else "0 999999999 1"
+    """Returns the command that cancels these tasks, or the whole job if there are none."""
+    numbers = (
+        _flat((indexes.start, indexes[-1], indexes.step) for indexes in tasks) if tasks else "0 999999999 1"
+    )
     return Command(script("cancel-job", _CANCEL, f"{jobs_folder}/{job_id}", *numbers.split()))
 
 

@@ -28,6 +28,8 @@ _STOPPED = {
 
 
 class Description(Struct, frozen=True, kw_only=True):
+    """The contents of `job.json`."""
+
     version: int = RECORD_VERSION
     name: str
     user: str
@@ -37,10 +39,10 @@ class Description(Struct, frozen=True, kw_only=True):
     stderr: Template
     time_limit: int | None = None
     array: tuple[tuple[int, int, int], ...] | None = None
-    """First, last and step. A job that is no array has the one task 0."""
+    """The task ranges, each as first, last and step. A job that is no array has the one task 0."""
     tag: str | None = None
     records_every_start: bool = False
-    """Its runner starts no task without recording that. An older one went on when the disk was full."""
+    """Whether its runner records every task that it starts. An older one went on when the disk was full."""
 
     @property
     def ranges(self) -> tuple[tuple[int, int, int], ...]:
@@ -71,13 +73,13 @@ class _Events:
         self.cancels: list[tuple[int, range]] = []
         for line in lines:
             try:
-                self._enter(line.split())
+                self._add(line.split())
             except (ValueError, KeyError):
                 # A full disk or a power cut can leave half a line.
                 continue
 
-    def _enter(self, words: list[str]) -> None:
-        match words:
+    def _add(self, fields: list[str]) -> None:
+        match fields:
             case [time, "submit"]:
                 self.submit = int(time)
             case [time, "lost"]:
@@ -90,7 +92,9 @@ class _Events:
                 self.disk_full = True
             case [_, "worker", process]:
                 self.workers.add(process)
-            case [time, "start", index, *processes] if processes and all(":" in each for each in processes):
+            case [time, "start", index, *processes] if processes and all(
+                ":" in process for process in processes
+            ):
                 self.tasks[int(index)] = _Task(int(time), processes)
             case [_, "stop", index, cause] if cause in _STOPPED:
                 task = self.tasks[int(index)]
@@ -104,7 +108,10 @@ class _Events:
 
 
 def parse(output: str, cluster: str) -> Listing:
-    """The host's clock on one line, then for each job `= ID`, its description and its events."""
+    """Returns the jobs in the output of `commands.list_jobs`.
+
+    That is the host's time on one line, then for each job `= ID`, its description and its events.
+    """
     clock, *sections = output.split("\n= ")
     jobs: list[Job] = []
     newer = damaged = 0
@@ -176,7 +183,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
 
 
 def _without_a_start(description: Description, events: _Events) -> dict[str, object]:
-    """The fields of the tasks that have no event, and were not cancelled."""
+    """Returns the `Job` fields of the tasks that have no event and were not cancelled."""
     if events.workers & events.alive:
         if events.disk_full:
             return {"note": "waiting for room, as the disk of its record in the state folder is full"}
@@ -187,8 +194,8 @@ def _without_a_start(description: Description, events: _Events) -> dict[str, obj
 
 
 def _with_outcome(job: Job, task: _Task, events: _Events, now: int, unseen: str) -> Job:
-    """`unseen` says why an end may be missing."""
-    # While its worker lives, the end of a task whose process has gone is about to be noted.
+    """Returns the job with its task's state and end. `unseen` says why an end may be missing."""
+    # While its worker lives, the end of a task whose process has gone is about to be recorded.
     if task.end is None and events.alive.intersection(task.processes):
         note = "ending" if task.stopped_by else None
         return replace(job, state=State.RUNNING, elapsed=max(0, now - task.start), note=note)
@@ -205,4 +212,5 @@ def _with_outcome(job: Job, task: _Task, events: _Events, now: int, unseen: str)
 
 
 def fill(template: Template, index: int) -> str:
+    """Returns the path for the task with this index."""
     return "".join(part if isinstance(part, str) else str(index).zfill(part) for part in template)

@@ -14,11 +14,13 @@ from slurmtui.schedulers.sbatch.request import effective_request
 
 MAX_RUNNING = 1000
 
-_HONOURED = ("--job-name", "--time", "--array", "--output", "--error", "--chdir")
+_SUPPORTED = ("--job-name", "--time", "--array", "--output", "--error", "--chdir")
 _MAX_PADDING = 10
 
 
 class Machine(Struct, frozen=True):
+    """The host that runs the jobs, and the folder of their records."""
+
     name: str
     cpus: int
     user: str
@@ -26,7 +28,10 @@ class Machine(Struct, frozen=True):
 
 
 class ProcessRequest:
-    """Raises UsageError for an option that is wrong, or that cannot safely be left out."""
+    """A submission's sbatch options, as they apply on a plain machine.
+
+    Raises UsageError for an option that is wrong, or that cannot safely be left out.
+    """
 
     def __init__(self, submission: Submission, machine: Machine) -> None:
         refuse_stray_words(submission.native_options)
@@ -48,15 +53,16 @@ class ProcessRequest:
 
     @property
     def workers(self) -> int:
+        """The number of tasks that run at once."""
         cpus = self._options.get("--cpus-per-task", "")
-        usual = self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1)
-        return max(1, min(self._cap or usual, self._task_count, MAX_RUNNING))
+        default = self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1)
+        return max(1, min(self._cap or default, self._task_count, MAX_RUNNING))
 
     @property
     def warnings(self) -> tuple[str, ...]:
         warnings = []
         if ignored := [
-            f"{name} {value}".strip() for name, value in self._options.items() if name not in _HONOURED
+            f"{name} {value}".strip() for name, value in self._options.items() if name not in _SUPPORTED
         ]:
             warnings.append(f"Not enforced, as this machine has no scheduler: {', '.join(ignored)}")
         if self.workers < min(self._cap or self._task_count, self._task_count):

@@ -1,4 +1,4 @@
-"""Plain processes behind the scheduler seam."""
+"""The scheduler for plain processes, with their resource usage and a shell beside them."""
 
 import asyncio
 import math
@@ -30,27 +30,9 @@ from slurmtui.schedulers.submit_once import SubmitOnce
 if TYPE_CHECKING:
     from slurmtui.model.usage import Measured
 
-# Getting inside a job that is a plain process: a shell on its host, in its folder.
-
-
-class ProcessExec(SupportsExec):
-    _host: Host
-
-    async def nodes_of(self, job: Job) -> Sequence[str]:
-        return [job.node_list or self._host.name]
-
-    async def address_of(self, node: str) -> str:
-        return "localhost"
-
-    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
-        return Command(script("enter", text), cwd=job.workdir, shown=f"(enter job {job.id})")
-
-
-# What a plain process uses while it runs, from /proc. Once it has ended only its time is on record.
-
-# Each task leads a session. Its birth is checked, since the number may have gone to another process.
+# Each task leads a session. Its start time is checked, since the number may have gone to another process.
 # With the name cut out of /proc's line, 5 is the session, 13 to 16 are ticks (with those of children
-# that have ended), 21 is the birth and 23 the resident pages.
+# that have ended), 21 is the start time and 23 the resident pages.
 _SAMPLE = """
 cd "$1" || exit
 shift
@@ -79,18 +61,36 @@ read -r boot </proc/sys/kernel/random/boot_id
 _LIVE = "With no scheduler, peak memory, GPU use and energy are not recorded."
 _NOT_LIVE = "With no scheduler, CPU and memory are known only while it runs, on Linux. Nothing records them."
 
+_JUST_FINISHED = 300
+_is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
+
+
+class ProcessExec(SupportsExec):
+    """Attaches to a job that is a plain process: a shell on its host, in its folder."""
+
+    _host: Host
+
+    async def nodes_of(self, job: Job) -> Sequence[str]:
+        return [job.node_list or self._host.name]
+
+    async def address_of(self, node: str) -> str:
+        return "localhost"
+
+    def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
+        return Command(script("enter", text), cwd=job.workdir, shown=f"(enter job {job.id})")
+
 
 def sample_command(jobs_folder: str, job_ids: Sequence[str]) -> Command:
     return Command(script("measure-jobs", _SAMPLE, jobs_folder, *job_ids))
 
 
 def parse_samples(output: str) -> dict[str, "Measured"]:
-    """Each line has an id, its seconds so far, its milliseconds of CPU and its bytes of memory."""
+    """Returns the usage by job id, from lines of id, elapsed seconds, CPU milliseconds and memory bytes."""
     from slurmtui.model.usage import Measured
 
     samples = {}
     for job_id, *figures in filter(None, map(str.split, output.split("\n"))):
-        if len(figures) == 3 and all(each.isascii() and each.isdigit() for each in figures):
+        if len(figures) == 3 and all(figure.isascii() and figure.isdigit() for figure in figures):
             elapsed, cpu, memory = map(int, figures)
             samples[job_id] = Measured(
                 elapsed=elapsed, cpu_used=cpu / 1000, memory_now=memory or None, notes=(_LIVE,)
@@ -99,6 +99,8 @@ def parse_samples(output: str) -> dict[str, "Measured"]:
 
 
 class ProcessUsage(Measures):
+    """Measures a running job from /proc. Once it has ended, only its time is on record."""
+
     _host: Host
 
     @abstractmethod
@@ -119,10 +121,6 @@ class ProcessUsage(Measures):
         }
 
 
-_JUST_FINISHED = 300
-_is_number = re.compile(r"[1-9][0-9]{0,17}").fullmatch
-
-
 class _Launch(SubmitOnce):
     scheduler_name, program = "the machine", "The launch"
     # A launch that is slow may still write its record.
@@ -137,8 +135,8 @@ class _Launch(SubmitOnce):
         if not answer.status and _is_number(job_id := answer.output.strip()):
             return SubmitResult(self._host.name, job_id)
         # A full disk can garble the answer.
-        if receipt := (await self._search(None, 1))[0]:
-            return receipt
+        if submitted := (await self._search(None, 1))[0]:
+            return submitted
         raise _unusable(self._host, answer.stderr_text, ActionFailed)
 
     async def _look(self) -> tuple[str | None, bool]:
@@ -149,12 +147,14 @@ class _Launch(SubmitOnce):
 
 
 class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
+    """Runs jobs as plain processes through runner.sh, with a folder of records for each."""
+
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._about: Machine | None = None
+        self._cached_machine: Machine | None = None
 
     async def version(self) -> str | None:
         return f"plain processes on {(await self._machine()).name}"
@@ -211,17 +211,19 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         folder = (await self._machine()).jobs_folder
-        families: dict[str, list[str]] = {}
+        ids_by_parent: dict[str, list[str]] = {}
         refusals: dict[str, str] = {}
         for job_id in job_ids:
             # With no tasks named, the runner would cancel them all.
             if _is_number(job_id) or (_is_number(parent_id_of(job_id)) and any(task_ranges(job_id))):
-                families.setdefault(parent_id_of(job_id), []).append(job_id)
+                ids_by_parent.setdefault(parent_id_of(job_id), []).append(job_id)
             else:
                 refusals[job_id] = "it is not a job's id"
-        for number, members in families.items():
+        for number, members in ids_by_parent.items():
             tasks = (
-                [] if number in members else [part for each in members for part in task_ranges(each) if part]
+                []
+                if number in members
+                else [part for member in members for part in task_ranges(member) if part]
             )
             try:
                 await self._change(commands.cancel(folder, number, tasks))
@@ -234,13 +236,15 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         return [LogFile(path)] if path else []
 
     async def _machine(self) -> Machine:
-        if self._about is None:
+        if self._cached_machine is None:
             name, cpus, folder, _ = (
                 await self._run(commands.ABOUT_THE_MACHINE, Lane.POLL, Unreachable)
             ).split("\0")
             account = self._host.account
-            self._about = Machine(name, int(cpus or 1), account.user, account.absolute(folder, account.home))
-        return self._about
+            self._cached_machine = Machine(
+                name, int(cpus or 1), account.user, account.absolute(folder, account.home)
+            )
+        return self._cached_machine
 
     async def _list(self, lane: Lane, seconds: int, job_ids: str = "", until: int = 0) -> Listing:
         command = commands.list_jobs((await self._machine()).jobs_folder, seconds, until, job_ids)
