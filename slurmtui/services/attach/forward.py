@@ -1,4 +1,4 @@
-"""One port of a job, brought to this machine's loopback."""
+"""Forwards a job's port to this machine's loopback, and finds the ports that a job's log announces."""
 
 import asyncio
 import os
@@ -24,20 +24,38 @@ from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.jobs.wait import Waiter
 from slurmtui.services.logs.locate import locate
 
-# Whose a connection on loopback is. Linux lists every socket with its owner.
-
 Address = tuple[str, int]
 
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
-# A row can be missed while other sockets come and go.
-_LOOKS = 3
+# A row of /proc/net/tcp can be missed while other sockets come and go.
+_OWNER_LOOKUPS = 3
+
+_BYTES_AT_EACH_END = 1 << 17
+_MAX_SUGGESTED = 8
+_MAX_PORT = 65535
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_URL = re.compile(
+    r"(https?)://(?:[\w.-]{1,253}|\[[0-9a-fA-F:]+\]):([0-9]{2,5})(?![0-9])([/?][\w./?=&%#~+-]{0,300})?",
+    re.ASCII,
+)
+_MENTION = re.compile(
+    r"(?:\bport[ =:]{1,2}|\b(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)([0-9]{4,5})\b", re.ASCII | re.IGNORECASE
+)
+
+_LOOPBACK = "127.0.0.1"
+# A firewall in front of the node may never answer.
+_SECONDS_TO_DIAL = 4
+_SECONDS_BEFORE_ANOTHER_RELAY = 15
 
 
 def is_own(peer: Address, listener: Address) -> bool:
-    """Whether this user or root connected from `peer`. True on other systems, which do not tell."""
+    """Whether this user or root connected from `peer`.
+
+    Always true except on Linux, which alone lists every socket with its owner.
+    """
     if sys.platform != "linux":
         return True
-    for _ in range(_LOOKS):
+    for _ in range(_OWNER_LOOKUPS):
         if row := _row("tcp", b"", peer, listener) or _row("tcp6", _IPV4_IN_IPV6, peer, listener):
             uid, inode = int(row[7]), int(row[9])
             # One that has been closed has no inode, and is listed as root's whoever had it.
@@ -58,25 +76,12 @@ def _as_listed(prefix: bytes, address: Address) -> str:
     return "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"
 
 
-# Ports as people type them, and as servers announce them in a log.
-
-_BYTES_AT_EACH_END = 1 << 17
-_MOST_OFFERED = 8
-_HIGHEST = 65535
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_URL = re.compile(
-    r"(https?)://(?:[\w.-]{1,253}|\[[0-9a-fA-F:]+\]):([0-9]{2,5})(?![0-9])([/?][\w./?=&%#~+-]{0,300})?",
-    re.ASCII,
-)
-_MENTION = re.compile(
-    r"(?:\bport[ =:]{1,2}|\b(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)([0-9]{4,5})\b", re.ASCII | re.IGNORECASE
-)
-
-
 class Ports(Struct, frozen=True):
+    """A job's port, and the local port to forward it to."""
+
     remote: int
     local: int | None = None
-    """None is for the same number if that is free, and 0 for any."""
+    """None means the same number if that is free, and 0 means any free port."""
 
 
 class Announced(Struct, frozen=True):
@@ -89,15 +94,15 @@ class Announced(Struct, frozen=True):
 def parse_ports(text: str) -> Ports:
     if match := re.fullmatch(r"([0-9]{1,5})(?::([0-9]{1,5}))?", text.strip()):
         ports = Ports(int(match[1]), int(match[2]) if match[2] else None)
-        if 0 < ports.remote <= _HIGHEST and (ports.local or 0) <= _HIGHEST:
+        if 0 < ports.remote <= _MAX_PORT and (ports.local or 0) <= _MAX_PORT:
             return ports
     raise UsageError(
-        f"{text!r} is not a port", hint=f"Give PORT or PORT:LOCAL_PORT, up to {_HIGHEST}, such as 8888:9000."
+        f"{text!r} is not a port", hint=f"Give PORT or PORT:LOCAL_PORT, up to {_MAX_PORT}, such as 8888:9000."
     )
 
 
 def ports_in(text: str) -> dict[int, Announced]:
-    """Those in links come first, and the latest before the earlier."""
+    """Returns the ports that a text mentions: those in URLs first, and the latest before the earlier."""
     text = _COLOUR.sub("", text)
     found: dict[int, Announced] = {}
     for scheme, port, path in reversed(_URL.findall(text)):
@@ -106,11 +111,11 @@ def ports_in(text: str) -> dict[int, Announced]:
             found[int(port)] = Announced(scheme, path.rstrip(".") or "/")
     for port in reversed(_MENTION.findall(text)):
         found.setdefault(int(port), Announced())
-    return dict([each for each in found.items() if 0 < each[0] <= _HIGHEST][:_MOST_OFFERED])
+    return dict([item for item in found.items() if 0 < item[0] <= _MAX_PORT][:_MAX_SUGGESTED])
 
 
 async def ports_in_log(cluster: Cluster, job: Job) -> dict[int, Announced]:
-    """From both ends of its output and its errors. A log that cannot be read names none."""
+    """Returns the ports mentioned near either end of the job's logs. Skips a log that is unreadable."""
     pieces: dict[str, bytes] = {}
     for stderr in (False, True):
         with suppress(SlurmtuiError):
@@ -125,20 +130,17 @@ async def ports_in_log(cluster: Cluster, job: Job) -> dict[int, Announced]:
     return ports_in(decode(b"\n".join(pieces.values())))
 
 
-_LOOPBACK = "127.0.0.1"
-# A firewall in front of the node may never answer.
-_SECONDS_TO_DIAL = 4
-_SECONDS_BEFORE_ANOTHER_RELAY = 15
-
-
 class Forward:
-    """Each connection goes from the host to the node's address, or else through a relay in the job."""
+    """One forwarded port. A connection goes from the host to the node, or else through a relay in the job."""
 
     def __init__(
-        self, place: JobNode, ports: Ports, announced: Announced | None, warn: Callable[[str], None]
+        self, job_node: JobNode, ports: Ports, announced: Announced | None, warn: Callable[[str], None]
     ) -> None:
-        """Takes the local port. `warn` is told why a connection failed, once for each reason in a row."""
-        self.place = place
+        """Binds the local port.
+
+        `warn` gets why a connection failed, but not the same reason twice in a row.
+        """
+        self.place = job_node
         self.port = ports.remote
         self._listener = _listen(ports)
         self.local_port: int = self._listener.getsockname()[1]
@@ -154,13 +156,13 @@ class Forward:
         self._connections: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
-        """Also tries the port once, so that a problem is told before a browser meets it."""
+        """Starts serving, and tries the port once so that a problem is reported before a browser meets it."""
         try:
             with suppress(ActionFailed):
                 self._address = await self.place.address()
             self._server = await asyncio.start_server(self._accept, sock=self._listener)
-            if far := await self._reach_or_warn(LoginRefused):
-                far.close()
+            if server := await self._connect_or_warn(LoginRefused):
+                server.close()
         except BaseException:
             await self.close()
             raise
@@ -173,7 +175,7 @@ class Forward:
             await self._relay.close()
 
     def outlives_job(self, jobs: Iterable[Job]) -> bool:
-        """After a requeue, too, the port on that node is somebody else's."""
+        """Whether the job has left its nodes. After a requeue, too, the port there is somebody else's."""
         ours = self.place.job
         return not any(
             job.id == ours.id
@@ -183,7 +185,7 @@ class Forward:
         )
 
     async def wait_for_end(self) -> None:
-        """For a caller that does not poll. It rides out a lost link."""
+        """Waits until the job has left, for a caller that does not poll. It survives a lost connection."""
         job = self.place.job
         waiter = Waiter([ResolvedJob(self.place.cluster, job.id, [job])], self._warn)
         while not self.outlives_job(waiter.targets[0].records):
@@ -191,14 +193,14 @@ class Forward:
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(
-            self._carry(TcpStream(reader, writer), writer.get_extra_info("peername")),
+            self._serve(TcpStream(reader, writer), writer.get_extra_info("peername")),
             name="forward a connection",
         )
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 
-    async def _carry(self, near: Stream, peer: Address | None) -> None:
-        far = None
+    async def _serve(self, client: Stream, peer: Address | None) -> None:
+        server = None
         try:
             if not peer or not await asyncio.to_thread(is_own, peer, (_LOOPBACK, self.local_port)):
                 self._warn_once(
@@ -207,20 +209,20 @@ class Forward:
                         "It is another user's, or was closed at once.",
                     )
                 )
-            elif far := await self._reach_or_warn():
+            elif server := await self._connect_or_warn():
                 async with asyncio.TaskGroup() as both_ways:
-                    both_ways.create_task(_pour(near, far))
-                    both_ways.create_task(_pour(far, near))
+                    both_ways.create_task(_pipe(client, server))
+                    both_ways.create_task(_pipe(server, client))
         except* OSError:
             pass  # Browsers reset connections all the time.
         finally:
-            near.close()
-            if far:
-                far.close()
+            client.close()
+            if server:
+                server.close()
 
-    async def _reach_or_warn(self, *fatal: type[SlurmtuiError]) -> Stream | None:
+    async def _connect_or_warn(self, *fatal: type[SlurmtuiError]) -> Stream | None:
         try:
-            far = await self._reach()
+            server = await self._connect()
         except fatal:
             raise
         except SlurmtuiError as error:
@@ -228,25 +230,25 @@ class Forward:
             return None
         # That a tunnel takes a connection says nothing yet.
         self._last_warning = self._last_warning if isinstance(self._relay, Tunnel) else ""
-        return far
+        return server
 
     def _warn_once(self, error: SlurmtuiError) -> None:
         if error.title != self._last_warning:
             self._warn(str(error))
         self._last_warning = error.title
 
-    def _unheard(self) -> ActionFailed:
+    def _not_listening(self) -> ActionFailed:
         return ActionFailed(
             f"Nothing listens on port {self.port} of {self.place} yet", hint="The forward stays open for it."
         )
 
-    async def _reach(self) -> Stream:
+    async def _connect(self) -> Stream:
         if self._address and not self._relay_works:
             with suppress(ChannelRefused, TimeoutError):
                 async with asyncio.timeout(_SECONDS_TO_DIAL):
                     return await self.place.cluster.host.dial(self._address, self.port)
         try:
-            far = await self._current_relay().connect()
+            server = await self._current_relay().connect()
         except ActionFailed as error:
             self._relay_works = False
             if isinstance(self._relay, Tunnel):
@@ -257,31 +259,31 @@ class Forward:
                 + (error.title if isinstance(error, NoSession) else error.detail or error.title),
                 "Check that the server runs, and have it listen on the node's address, as with --ip=0.0.0.0.",
             ) from None
-        self._relay_works = far is not None
-        if far is None:
-            raise self._unheard()
-        return far
+        self._relay_works = server is not None
+        if server is None:
+            raise self._not_listening()
+        return server
 
     def _current_relay(self) -> ForwardProcess:
-        # Each is a request to the scheduler, and a browser retries without end.
+        # Each relay is a request to the scheduler, and a browser retries without end.
         now = asyncio.get_running_loop().time()
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY
         if self._relay is None or (self._relay.ended and may_repeat):
             scheduler, self._relay_began = self.place.cluster.scheduler, now
             tunnel = PrivateTunnel if self.place.cluster.host.local and sys.platform == "linux" else Tunnel
             self._relay = (
-                tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._unheard()))
+                tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._not_listening()))
                 if isinstance(scheduler, Tunnels)
                 else Relay(self.place, self.port)
             )
         return self._relay
 
 
-async def _pour(source: Stream, target: Stream) -> None:
+async def _pipe(source: Stream, destination: Stream) -> None:
     while data := await source.read():
-        target.write(data)
-        await target.drain()
-    target.end_input()
+        destination.write(data)
+        await destination.drain()
+    destination.end_input()
 
 
 def _listen(ports: Ports) -> socket.socket:

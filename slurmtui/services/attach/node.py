@@ -21,6 +21,8 @@ _SECONDS_TO_CONNECT = 10
 
 
 class JobNode(Struct, frozen=True):
+    """One node of a running job."""
+
     cluster: Cluster
     job: Job
     node: str
@@ -36,7 +38,7 @@ class JobNode(Struct, frozen=True):
         return await _scheduler(self.cluster).address_of(self.node)
 
     async def command(self, text: str, *, terminal: bool) -> Command:
-        """For the host, to run POSIX sh `text` here."""
+        """Returns the command that the cluster's host runs to execute POSIX sh `text` on this node."""
         if not self.by_ssh:
             return _scheduler(self.cluster).enter(self.job, self.node, text, terminal=terminal)
         options = ("-t", "-enone") if terminal else ("-T", "-oBatchMode=yes")
@@ -44,29 +46,30 @@ class JobNode(Struct, frozen=True):
         line = for_any_shell(f"cd -- {quote(self.job.workdir or '.')}; {text}")
         return Command((*ssh, line), shown=str(Command(ssh)))
 
-    def refusal(self, said: str) -> SlurmtuiError:
+    def refusal(self, output: str) -> SlurmtuiError:
+        """Returns the error for a failed attempt to enter the node."""
         if isinstance(scheduler := self.cluster.scheduler, Tunnels):
             hint = "The job must be running, and for a shell its image needs `sh`."
-            return scheduler.denial(said) or ActionFailed(f"Could not get inside {self}", said, hint)
+            return scheduler.denial(output) or ActionFailed(f"Could not get inside {self}", output, hint)
         hint = (
             'Check that ssh to that node works from the login node, or remove node_access = "ssh".'
             if self.by_ssh
             else 'The job must be yours and running. Where ssh to nodes is allowed, try node_access = "ssh".'
         )
-        return ActionFailed(f"Could not get inside {self}", said, hint)
+        return ActionFailed(f"Could not get inside {self}", output, hint)
 
 
-def running_job(target: ResolvedJob) -> Job:
-    """The job itself, or the one task of an array that runs."""
-    running = [job for job in target.records if job.state is State.RUNNING]
+def running_job(resolved: ResolvedJob) -> Job:
+    """Returns the job itself, or the one running task of a job array."""
+    running = [job for job in resolved.records if job.state is State.RUNNING]
     if len(running) > 1:
         choices = ", ".join(first_few([job.ref for job in running], 5))
-        raise UsageError(f"{target.summary.ref} runs as several jobs", hint=f"Name one: {choices}")
-    return running[0] if running else target.summary
+        raise UsageError(f"{resolved.summary.ref} runs as several jobs", hint=f"Name one: {choices}")
+    return running[0] if running else resolved.summary
 
 
 async def nodes_of(cluster: Cluster, job: Job) -> list[JobNode]:
-    """One for each node."""
+    """Returns the nodes of a running job. Raises if it is not running, or cannot be entered."""
     scheduler = _scheduler(cluster)
     if job.state is not State.RUNNING:
         why = explain(job)
@@ -81,38 +84,38 @@ async def nodes_of(cluster: Cluster, job: Job) -> list[JobNode]:
     return [JobNode(cluster, job, node) for node in nodes]
 
 
-def pick_node(places: Sequence[JobNode], node: str | None) -> JobNode:
-    """By name, or by position from 0."""
-    for position, place in enumerate(places):
-        if node in (None, place.node, str(position)):
-            return place
-    names = ", ".join(first_few([place.node for place in places], 10))
-    raise UsageError(f"{places[0].job.ref} has no node {node}", hint=f"It runs on {names}.")
+def pick_node(job_nodes: Sequence[JobNode], node: str | None) -> JobNode:
+    """Returns the node with this name, or at this position from 0. The default is the first."""
+    for position, job_node in enumerate(job_nodes):
+        if node in (None, job_node.node, str(position)):
+            return job_node
+    names = ", ".join(first_few([job_node.node for job_node in job_nodes], 10))
+    raise UsageError(f"{job_nodes[0].job.ref} has no node {node}", hint=f"It runs on {names}.")
 
 
-async def see_start(
+async def wait_for_start(
     attached: Attached, started: Marker, refusal: Callable[[str], SlurmtuiError], show: Sink | None = None
 ) -> None:
-    """Raises the refusal, with what was said, if the far end never starts.
+    """Waits until the remote command has started. Raises `refusal` of its output if it never does.
 
-    With `show`, a person watches and may be asked something, so there is no time limit.
+    With `show`, the user watches and may be prompted, so there is no time limit.
     """
-    said = bytearray()
-    keep = keep_last(said, 2000)
+    output = bytearray()
+    keep = keep_last(output, 2000)
 
-    async def hear(data: bytes) -> None:
+    async def on_output(data: bytes) -> None:
         await keep(data)
         if show:
             await show(data)
 
     try:
         async with asyncio.timeout(None if show else timings().start_in_a_job):
-            if await attached.reach(started, hear) is not None:
+            if await attached.reach(started, on_output) is not None:
                 return
             await attached.exit_status()
     except TimeoutError:
         await keep(f"Nothing had started after {timings().start_in_a_job:g} s.".encode())
-    raise refusal(decode(bytes(said)).replace("\r\n", "\n").strip())
+    raise refusal(decode(bytes(output)).replace("\r\n", "\n").strip())
 
 
 def _scheduler(cluster: Cluster) -> SupportsExec:

@@ -28,6 +28,8 @@ def send(kind: int, number: int, data: bytes = b"") -> None:
 
 
 class Connection:
+    """One TCP connection to the job's port, with a thread for each direction."""
+
     def __init__(self, number: int, port: int) -> None:
         self.number = number
         self.inbox = queue.Queue()  # type: queue.Queue[bytes | None]

@@ -18,19 +18,29 @@ from slurmtui.remote.command import Command, quote, to_trailing_arguments
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
 from slurmtui.schedulers.capabilities import Allocates, SupportsExec
-from slurmtui.services.attach.node import JobNode, see_start
+from slurmtui.services.attach.node import JobNode, wait_for_start
 from slurmtui.services.cluster import Cluster
 
-# This process's own stdin, stdout and stderr, lent to a command elsewhere.
-#
-# They are used by number, since the app replaces `sys.stdout`.
-
+# Used by number, since the app replaces `sys.stdout`.
 _STDIN, _STDOUT, _STDERR = range(3)
 _READ_SIZE = 1 << 16
 
+INTERRUPTED = 130
+
+_USER_SHELL = 'exec "${SHELL:-/bin/sh}"'
+# srun and kubectl report a failure on stderr, even amid the command's output, so they must see none.
+# The shell that waits is silent too, and outlasts a signal to the job, which is the command's to handle.
+_REPORT_STATUS = (
+    "trap : HUP INT QUIT TERM USR1 USR2; "
+    '{{ ( exec "${{BASH:-sh}}" ${{BASH:+--norc}} -c {text} 2>&3 3>&- ); }} 3>&2 2>/dev/null; {report}'
+)
+_CTRL_C = b"\x03"
+
+_MakeError = Callable[[str], SlurmtuiError]
+
 
 def window_size() -> Window | None:
-    """None unless a person both types and watches."""
+    """Returns the terminal's type and size, or None unless both stdin and stdout are a terminal."""
     if not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
         return None
     columns, rows = os.get_terminal_size(_STDOUT)
@@ -38,8 +48,11 @@ def window_size() -> Window | None:
 
 
 @contextmanager
-def raw(typed: Callable[[bytes], None], resized: Callable[[], None]) -> Iterator[None]:
-    """Every key goes to `typed`, ctrl+c too. It gets an empty piece if the terminal goes away."""
+def raw_terminal(typed: Callable[[bytes], None], resized: Callable[[], None]) -> Iterator[None]:
+    """Puts the terminal in raw mode, and passes every key to `typed`, ctrl+c too.
+
+    `typed` gets empty bytes if the terminal goes away.
+    """
     loop = asyncio.get_running_loop()
 
     def read() -> None:
@@ -64,7 +77,7 @@ def raw(typed: Callable[[bytes], None], resized: Callable[[], None]) -> Iterator
 
 
 async def read_input() -> bytes:
-    """In a thread, since the event loop cannot wait for a file."""
+    """Reads from stdin in a thread, since the event loop cannot wait for a file."""
     return await asyncio.to_thread(_read_stdin)
 
 
@@ -92,38 +105,26 @@ def _write(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-INTERRUPTED = 130
-
-_THEIR_SHELL = 'exec "${SHELL:-/bin/sh}"'
-# srun and kubectl report a failure on stderr, even amid the command's words, so they must see none.
-# The shell that waits is silent too, and outlasts a signal to the job, which is the command's to handle.
-_TELLING_ITS_STATUS = (
-    "trap : HUP INT QUIT TERM USR1 USR2; "
-    '{{ ( exec "${{BASH:-sh}}" ${{BASH:+--norc}} -c {text} 2>&3 3>&- ); }} 3>&2 2>/dev/null; {tell}'
-)
-_CTRL_C = b"\x03"
-
-_Refusal = Callable[[str], SlurmtuiError]
-
-
-async def run_shell(place: JobNode, argv: Sequence[str] = ()) -> int:
-    """The person's shell, or else `argv`. Returns its exit status."""
+async def run_shell(job_node: JobNode, argv: Sequence[str] = ()) -> int:
+    """Runs the user's shell, or else `argv`, on a job's node. Returns its exit status."""
     window = window_size()
     started = Marker(window)
-    text = f"{started.printing()}; {to_trailing_arguments(Command(tuple(argv))) if argv else _THEIR_SHELL}"
+    text = f"{started.printing()}; {to_trailing_arguments(Command(tuple(argv))) if argv else _USER_SHELL}"
     if window is None:
         ended = Marker(None)
-        text = _TELLING_ITS_STATUS.format(text=quote(text), tell=ended.printing_on_stderr("$?"))
-        async with attach(place.cluster.host, await place.command(text, terminal=False)) as attached:
-            await see_start(attached, started, place.refusal)
+        text = _REPORT_STATUS.format(text=quote(text), report=ended.printing_on_stderr("$?"))
+        async with attach(job_node.cluster.host, await job_node.command(text, terminal=False)) as attached:
+            await wait_for_start(attached, started, job_node.refusal)
             return await _through_pipes(attached, ended)
-    command = place.command(text, terminal=True)
-    visit = _Visit(window, started, place.refusal, may_be_asked=place.by_ssh)
-    return await visit.run(place.cluster, command, "" if argv else f"Entering {place}. Type exit to leave.")
+    command = job_node.command(text, terminal=True)
+    session = _TerminalSession(window, started, job_node.refusal, may_prompt=job_node.by_ssh)
+    return await session.run(
+        job_node.cluster, command, "" if argv else f"Entering {job_node}. Type exit to leave."
+    )
 
 
 def allocator(cluster: Cluster) -> Allocates:
-    """Raises if no interactive job can be started there."""
+    """Returns the scheduler, or raises if no interactive job can be started there."""
     cluster.refuse_if_read_only()
     if not isinstance(cluster.scheduler, Allocates):
         raise ActionFailed(
@@ -143,38 +144,38 @@ def split_options(text: str) -> list[str]:
 
 
 async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int:
-    """A shell that is a new job, which ends with it. Returns its exit status."""
+    """Runs a shell as a new interactive job, which ends with it. Returns its exit status."""
     scheduler = allocator(cluster)
     if not (window := window_size()):
         raise UsageError("An interactive job needs a terminal", hint="In a script, use `slurmtui submit`.")
     started = Marker(window)
 
     async def command() -> Command:
-        return await scheduler.allocate(native_options, f"{started.printing()}; {_THEIR_SHELL}")
+        return await scheduler.allocate(native_options, f"{started.printing()}; {_USER_SHELL}")
 
-    def refusal(said: str) -> ActionFailed:
-        return ActionFailed(f"No interactive job started on {cluster.name}", said, "Check the options.")
+    def refusal(output: str) -> ActionFailed:
+        return ActionFailed(f"No interactive job started on {cluster.name}", output, "Check the options.")
 
     await cluster.connect()
     greeting = f"Asking {cluster.name} for an interactive job. Ctrl+C gives up, and exit ends it."
-    return await _Visit(window, started, refusal, may_be_asked=True).run(cluster, command(), greeting)
+    return await _TerminalSession(window, started, refusal, may_prompt=True).run(cluster, command(), greeting)
 
 
-class _Visit:
-    """Has the terminal from the first moment, so that ctrl+c gives up at any stage of the start."""
+class _TerminalSession:
+    """A remote command on this terminal. It takes the keys at once, so ctrl+c can abort the start."""
 
-    def __init__(self, window: Window, started: Marker, refusal: _Refusal, *, may_be_asked: bool) -> None:
+    def __init__(self, window: Window, started: Marker, refusal: _MakeError, *, may_prompt: bool) -> None:
         self._window = window
         self._started = started
         self._refusal = refusal
-        self._show = write_output if may_be_asked else None
+        self._show = write_output if may_prompt else None
         self._channel: Channel | None = None
         self._typed_ahead = b""
         self._inside = False
 
     async def run(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
-        with raw(self._typed, self._resized):
-            self._work = asyncio.create_task(self._visit(cluster, command, greeting), name="visit a job")
+        with raw_terminal(self._typed, self._resized):
+            self._work = asyncio.create_task(self._attach(cluster, command, greeting), name="visit a job")
             try:
                 await asyncio.wait([self._work])
             finally:
@@ -182,14 +183,14 @@ class _Visit:
                     await asyncio.wait([self._work])
         return INTERRUPTED if self._work.cancelled() else self._work.result()
 
-    async def _visit(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
-        known = await command
+    async def _attach(self, cluster: Cluster, command: Awaitable[Command], greeting: str) -> int:
+        ready_command = await command
         if greeting:
             await write_output(f"{printable(greeting)}\r\n".encode())
-        async with attach(cluster.host, known, self._window) as attached:
+        async with attach(cluster.host, ready_command, self._window) as attached:
             if self._show:
                 self._connect_keys(attached.channel)
-            await see_start(attached, self._started, self._refusal, self._show)
+            await wait_for_start(attached, self._started, self._refusal, self._show)
             self._inside = True
             self._connect_keys(attached.channel)
             await _copy(attached.stdout, write_output)
@@ -222,21 +223,21 @@ async def _through_pipes(attached: Attached, ended: Marker) -> int:
         attached.channel.end_input()
 
     async def copy_errors() -> int:
-        """Returns the command's exit status, or 0 if it was never told."""
-        told = await attached.stderr.read_to(ended.marker, write_errors)
-        if told is None:
+        """Returns the command's exit status, or 0 if it was never reported."""
+        reported = await attached.stderr.read_to(ended.marker, write_errors)
+        if reported is None:
             return 0
         await _copy(attached.stderr, write_errors)
         # What the command left running may write into the line.
-        return int(digits[0]) if (digits := re.match(rb"\d{1,3}", told)) else 1
+        return int(digits[0]) if (digits := re.match(rb"\d{1,3}", reported)) else 1
 
     feeding = asyncio.create_task(feed(), name="pass on stdin")
     output = asyncio.create_task(_copy(attached.stdout, write_output), name="pass on stdout")
     errors = asyncio.create_task(copy_errors(), name="pass on stderr")
     try:
         await asyncio.gather(output, errors)
-        carrier_status = await attached.exit_status()
-        return errors.result() or carrier_status
+        launcher_status = await attached.exit_status()
+        return errors.result() or launcher_status
     finally:
         for task in (feeding, output, errors):
             task.cancel()

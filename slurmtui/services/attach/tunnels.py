@@ -17,19 +17,24 @@ from slurmtui.remote.shell import discard, keep_last
 from slurmtui.remote.transport import Channel, ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Dial, Tunnels
 from slurmtui.services.attach import relay_program
-from slurmtui.services.attach.node import JobNode, see_start
+from slurmtui.services.attach.node import JobNode, wait_for_start
 from slurmtui.services.attach.relay_program import CLOSE, DATA, HEADER, OPEN, PIECES_IN_FLIGHT, TAKEN
 from slurmtui.timings import timings
 
-# A command on the host that carries connections to a job's port.
+_NEEDS_PYTHON = 'command -v python3 >/dev/null || { echo "There is no python3 on the node." >&2; exit 127; }'
+
+_LOOPBACK = "127.0.0.1"
 
 
 class ForwardProcess(ABC):
-    """Starts at once, and lasts until it is closed, the job ends or the link is lost."""
+    """A command on the host that carries connections to a job's port.
+
+    It starts at once, and lasts until it is closed, the job ends or the connection to the host is lost.
+    """
 
     def __init__(self, run: Coroutine[None, None, None]) -> None:
         self._failure: SlurmtuiError | None = None
-        self._settled = asyncio.Event()
+        self._ready_or_ended = asyncio.Event()
         """Set by `run` once it is ready, or has ended."""
         self._running = asyncio.create_task(run, name="carry connections to a port")
 
@@ -38,8 +43,8 @@ class ForwardProcess(ABC):
         return self._running.done()
 
     async def connect(self) -> Stream | None:
-        """None if nothing listens there. Raises if the command could not start."""
-        await self._settled.wait()
+        """Returns a connection, or None if nothing listens there. Raises if the command could not start."""
+        await self._ready_or_ended.wait()
         if self._failure:
             raise self._failure
         return None if self.ended else await self._connect()
@@ -52,16 +57,13 @@ class ForwardProcess(ABC):
     async def _connect(self) -> Stream | None: ...
 
 
-# Connections to a port as the job itself sees it, all through one command inside the job.
-
-_NEEDS_PYTHON = 'command -v python3 >/dev/null || { echo "There is no python3 on the node." >&2; exit 127; }'
-
-
 class Relay(ForwardProcess):
-    def __init__(self, place: JobNode, port: int) -> None:
-        super().__init__(self._run(place, port))
+    """Reaches a port as the job itself sees it, through one `relay_program` inside the job."""
+
+    def __init__(self, job_node: JobNode, port: int) -> None:
+        super().__init__(self._run(job_node, port))
         self._channel: Channel | None = None
-        self._connections: dict[int, _Relayed] = {}
+        self._connections: dict[int, _RelayedStream] = {}
         self._numbers = itertools.count()
 
     async def _connect(self) -> Stream | None:
@@ -73,24 +75,24 @@ class Relay(ForwardProcess):
             if kind == CLOSE:
                 self._connections.pop(number, None)
 
-        connection = self._connections[number] = _Relayed(send)
+        connection = self._connections[number] = _RelayedStream(send)
         send(OPEN, b"")
         if await connection.accepted:
             return connection
         connection.close()
         return None
 
-    async def _run(self, place: JobNode, port: int) -> None:
+    async def _run(self, job_node: JobNode, port: int) -> None:
         started = Marker(None)
         # Isolated, so that a queue.py in the job's folder is not taken for the library's.
         python = Command(("python3", "-I", "-c", inspect.getsource(relay_program), str(port)))
         text = f"{_NEEDS_PYTHON}; {started.printing()}; {to_trailing_arguments(python)}"
         try:
-            command = await place.command(text, terminal=False)
-            async with attach(place.cluster.host, command, background=True) as attached:
-                await see_start(attached, started, place.refusal)
+            command = await job_node.command(text, terminal=False)
+            async with attach(job_node.cluster.host, command, background=True) as attached:
+                await wait_for_start(attached, started, job_node.refusal)
                 self._channel = attached.channel
-                self._settled.set()
+                self._ready_or_ended.set()
                 await asyncio.gather(
                     self._receive(attached), attached.stderr.read_to(started.marker, discard)
                 )
@@ -98,7 +100,7 @@ class Relay(ForwardProcess):
             self._failure = error
         finally:
             self._channel = None
-            self._settled.set()
+            self._ready_or_ended.set()
             for connection in self._connections.values():
                 connection.receive(CLOSE, b"")
 
@@ -115,7 +117,7 @@ class Relay(ForwardProcess):
                 del buffer[:end]
 
 
-class _Relayed:
+class _RelayedStream:
     def __init__(self, send: Callable[[int, bytes], None]) -> None:
         self.accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._send = send
@@ -151,61 +153,63 @@ class _Relayed:
         self._send(CLOSE, b"")
 
 
-# Connections to a job's port through the scheduler's own forwarder, which runs on the host.
-
-_LOOPBACK = "127.0.0.1"
-
-
 class Tunnel(ForwardProcess):
-    """It learns only afterwards that nothing listens, and then ends and tells `unheard`."""
+    """Reaches a port through the scheduler's own forwarder, which runs on the host.
+
+    It learns only after connecting that nothing listens, and then ends and calls `on_refused`.
+    """
 
     _LISTENING = re.compile(rb"127\.0\.0\.1:([0-9]+)\D")
 
-    def __init__(self, place: JobNode, scheduler: Tunnels, port: int, unheard: Callable[[], None]) -> None:
+    def __init__(
+        self, job_node: JobNode, scheduler: Tunnels, port: int, on_refused: Callable[[], None]
+    ) -> None:
         super().__init__(self._run(scheduler, port))
-        self._place = place
-        self._unheard = unheard
+        self._job_node = job_node
+        self._on_refused = on_refused
         self._listens_on = ""
 
     async def _connect(self) -> Stream | None:
         if not self._listens_on:
             return None
         try:
-            return await self._place.cluster.host.dial(_LOOPBACK, int(self._listens_on))
+            return await self._job_node.cluster.host.dial(_LOOPBACK, int(self._listens_on))
         except ChannelRefused:
-            raise ActionFailed(f"{self._place.cluster.name} allows no TCP forwarding over SSH") from None
+            raise ActionFailed(f"{self._job_node.cluster.name} allows no TCP forwarding over SSH") from None
 
     async def _command(self, scheduler: Tunnels, port: int) -> Command:
-        return scheduler.tunnel(self._place.node, port)
+        return scheduler.tunnel(self._job_node.node, port)
 
     async def _run(self, scheduler: Tunnels, port: int) -> None:
-        place, said = self._place, bytearray()
+        job_node, stderr = self._job_node, bytearray()
         try:
             command = await self._command(scheduler, port)
-            async with attach(place.cluster.host, command, background=True) as far:
+            async with attach(job_node.cluster.host, command, background=True) as attached:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(timings().start_in_a_job) as patience:
-                        await asyncio.gather(self._find_port(far, patience), _keep(far, said))
+                    async with asyncio.timeout(timings().start_in_a_job) as deadline:
+                        await asyncio.gather(
+                            self._find_port(attached, deadline), _collect_stderr(attached, stderr)
+                        )
             if not self._listens_on:
-                self._failure = place.refusal(decode(bytes(said)).strip())
-            elif b"refused" in said:
-                self._unheard()
+                self._failure = job_node.refusal(decode(bytes(stderr)).strip())
+            elif b"refused" in stderr:
+                self._on_refused()
         except SlurmtuiError as error:
             self._failure = error
         finally:
-            self._settled.set()
+            self._ready_or_ended.set()
 
-    async def _find_port(self, far: Attached, patience: asyncio.Timeout) -> None:
+    async def _find_port(self, attached: Attached, deadline: asyncio.Timeout) -> None:
         printed = b""
-        while data := await far.stdout.read():
+        while data := await attached.stdout.read():
             if not self._listens_on and (found := self._LISTENING.search(printed := printed + data)):
                 self._listens_on = decode(found[1])
-                patience.reschedule(None)
-                self._settled.set()
+                deadline.reschedule(None)
+                self._ready_or_ended.set()
 
 
 class PrivateTunnel(Tunnel):
-    """For a forwarder on this machine, whose own port would take any user's connection."""
+    """A tunnel over a Unix socket, for a forwarder on this machine, where any user could reach a port."""
 
     _LISTENING = re.compile(rb"(.+)\n")
     _socket_path = ""
@@ -218,22 +222,22 @@ class PrivateTunnel(Tunnel):
             await super()._run(scheduler, port)
 
     async def _command(self, scheduler: Tunnels, port: int) -> Command:
-        command, self._dial = await scheduler.private_tunnel(self._place.node, port, self._socket_path)
+        command, self._dial = await scheduler.private_tunnel(self._job_node.node, port, self._socket_path)
         return command
 
     async def _connect(self) -> Stream | None:
         try:
             async with asyncio.timeout(timings().start_in_a_job):
-                return await self._dial(self._hear) if self._dial else None
+                return await self._dial(self._on_error) if self._dial else None
         except OSError as error:
-            raise self._place.refusal(str(error) or "It gave no answer.") from None
+            raise self._job_node.refusal(str(error) or "It gave no answer.") from None
 
-    def _hear(self, error: str) -> None:
+    def _on_error(self, error: str) -> None:
         if "refused" in error:
-            self._unheard()
+            self._on_refused()
 
 
-async def _keep(far: Attached, said: bytearray) -> None:
-    keep = keep_last(said, 2000)
-    while data := await far.stderr.read():
+async def _collect_stderr(attached: Attached, stderr: bytearray) -> None:
+    keep = keep_last(stderr, 2000)
+    while data := await attached.stderr.read():
         await keep(data)
