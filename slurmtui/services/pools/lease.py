@@ -26,10 +26,10 @@ if [ "$end" -gt "$now" ] 2>/dev/null && [ "$holder" != "$2" ] && [ "$holder" != 
 fi
 mv -f "$file.$$" "$file"
 """
-_GIVE_UP = f"""{_FILE}
+_RELEASE = f"""{_FILE}
 read -r _ _ holder <"$file" && [ "$holder" = "$2" ] && rm -f "$file"
 """
-# A link for each run of a worker that has been drained, which points to the holder that did it.
+# A symlink for each run of a worker that has been drained, which points to the holder that did it.
 _DRAINED = f"{_FILE}folder=${{file%.lease}}.drained-1\n"
 _CLAIM_DRAIN = f"""{_DRAINED}
 umask 077
@@ -42,10 +42,12 @@ _RELEASE_DRAIN = f'{_DRAINED}rm -f "$folder/$2"'
 
 
 class RunsElsewhere(ActionFailed):
-    pass
+    """Another process holds the pool's lease."""
 
 
 class Lease:
+    """The lock on the cluster that lets only one process run a pool."""
+
     def __init__(self, cluster: Cluster, name: str, seconds: float) -> None:
         self._cluster = cluster
         self._name = name
@@ -54,14 +56,14 @@ class Lease:
         self._holder = f"{os.getpid()}@{self._machine}"
 
     async def renew(self, instead_of: str = "") -> bool:
-        """Returns whether it could be written."""
+        """Takes or extends the lease, and returns whether it could be written. Raises RunsElsewhere."""
         argv = script("renew-pool-lease", _RENEW, self._name, self._holder, self._seconds, instead_of)
         result = await self._cluster.host.run(Command(argv))
         if result.status != _HELD:
             return result.status == 0
         holder, seconds, file = result.output.split("\0")[-4:-1]
         process, _, machine = holder.partition("@")
-        if machine == self._machine and not instead_of and not _lives(process):
+        if machine == self._machine and not instead_of and not _is_alive(process):
             return await self.renew(holder)
         raise RunsElsewhere(
             f"The pool {self._name} is already running on {machine}, as process {process}",
@@ -70,21 +72,24 @@ class Lease:
         )
 
     async def claim_drain(self, run: str, live: Sequence[str]) -> bool:
-        """False if an earlier start of the pool has drained this run of a worker. Forgets all but `live`."""
+        """Claims the draining of a worker's run, and drops the claims of runs that are not `live`.
+
+        Returns False if an earlier start of the pool has already drained it.
+        """
         argv = script("claim-drain", _CLAIM_DRAIN, self._name, self._holder, run, " ".join(live))
         return (await self._cluster.host.run(Command(argv))).status != _HELD
 
     async def release_drain(self, run: str) -> None:
         await self._cluster.host.run(Command(script("release-drain", _RELEASE_DRAIN, self._name, run)))
 
-    async def give_up(self) -> None:
+    async def release(self) -> None:
         if self._cluster.host.connected:
             with suppress(SlurmtuiError, TimeoutError):
-                command = Command(script("end-pool-lease", _GIVE_UP, self._name, self._holder))
+                command = Command(script("end-pool-lease", _RELEASE, self._name, self._holder))
                 await asyncio.wait_for(self._cluster.host.run(command), 3)
 
 
-def _lives(process: str) -> bool:
+def _is_alive(process: str) -> bool:
     try:
         os.kill(int(process), 0)
     except (ProcessLookupError, ValueError, OverflowError):
