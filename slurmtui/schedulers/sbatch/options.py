@@ -1,4 +1,7 @@
-"""The syntax of sbatch's options, on a command line, in #SBATCH lines and as SBATCH_* variables."""
+"""sbatch's options: their syntax on a command line, in #SBATCH lines and as SBATCH_* variables.
+
+It also parses time limits, job arrays and node lists as sbatch would, for the schedulers that have no sbatch.
+"""
 
 import re
 import shlex
@@ -12,8 +15,8 @@ from slurmtui.model.spec import MAX_TASKS
 
 # The tables hold every option of Slurm 20.11 to 26.05. A later release or a site's plugin can add others.
 _SHORT = dict(
-    each.split("=")
-    for each in """
+    pair.split("=")
+    for pair in """
     A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency e=error
     F=nodefile G=gpus H=hold h=help i=input J=job-name k=no-kill L=licenses M=clusters m=distribution N=nodes
     n=ntasks O=overcommit o=output p=partition Q=quiet q=qos S=core-spec s=oversubscribe t=time V=version
@@ -65,22 +68,31 @@ _VARIABLES = {
 
 COMMAND_LINE, SCRIPT = "command line", "script"
 
+WAITING_OPTIONS = ("--dependency", "--hold", "--begin", "--test-only")
+"""The options that hold a job back. Ignoring one would run the job when the user asked that it not run."""
+
+
+_RANGES = re.compile(r"(.*?)\[([0-9]{1,4}(?:[-,][0-9]{1,4})*)\](.*)")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^[]*\])")
+
 
 class Option(NamedTuple):
+    """One sbatch option, and where it was written."""
+
     name: str
-    """The long one, such as `--time`. Empty for a word that belongs to no option."""
+    """The long name, such as `--time`. Empty for an argument that belongs to no option."""
     value: str
     words: tuple[str, ...]
-    """As it was written."""
+    """The arguments, as they were written."""
     source: str = COMMAND_LINE
-    """Or SCRIPT, or the name of a variable."""
+    """COMMAND_LINE, SCRIPT, or the name of a variable."""
 
     def with_value(self, value: str) -> "Option":
         return self if value == self.value else self._replace(value=value, words=(f"{self.name}={value}",))
 
     @property
     def described(self) -> str:
-        """For people, with where it was written."""
+        """The option as a message shows it, with where it was written."""
         if self.source not in (COMMAND_LINE, SCRIPT):
             return f"{self.source}={self.value}"
         return ("#SBATCH " if self.source == SCRIPT else "") + " ".join(self.words)
@@ -90,103 +102,109 @@ def option(name: str, value: object, source: str = COMMAND_LINE) -> Option:
     return Option(name, str(value), (f"{name}={value}",), source)
 
 
-def read_options(words: Sequence[str], source: str = COMMAND_LINE) -> list[Option]:
-    """From `-o x`, `-ox`, `-Ho x`, `--output x`, `--output=x` or `--out=x`, as getopt reads them."""
-    found, left = [], list(reversed(words))
+def read_options(args: Sequence[str], source: str = COMMAND_LINE) -> list[Option]:
+    """Parses `-o x`, `-ox`, `-Ho x`, `--output x`, `--output=x` and `--out=x`, as getopt reads them."""
+    found, left = [], list(reversed(args))
     while left:
-        word = left.pop()
-        if bundle := re.fullmatch(r"(-[HhOQsVvW])(.+)", word):
-            word = bundle[1]
+        arg = left.pop()
+        if bundle := re.fullmatch(r"(-[HhOQsVvW])(.+)", arg):
+            arg = bundle[1]
             left.append(f"-{bundle[2]}")
-        if word in ("-", "--") or not word.startswith("-"):
-            found.append(Option("", word, (word,), source))
+        if arg in ("-", "--") or not arg.startswith("-"):
+            found.append(Option("", arg, (arg,), source))
             continue
-        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        if left and is_value_of(word, left[-1]):
-            found.append(Option(full_name(name), left[-1], (word, left.pop()), source))
+        name, _, value = arg.partition("=") if arg.startswith("--") else (arg[:2], "", arg[2:])
+        if left and is_value_of(arg, left[-1]):
+            found.append(Option(full_name(name), left[-1], (arg, left.pop()), source))
         else:
-            found.append(Option(full_name(name), value, (word,), source))
+            found.append(Option(full_name(name), value, (arg,), source))
     return found
 
 
-def words_of(options: Iterable[Option]) -> tuple[str, ...]:
-    return tuple(word for each in options for word in each.words)
+def to_args(options: Iterable[Option]) -> tuple[str, ...]:
+    return tuple(arg for opt in options for arg in opt.words)
 
 
-def parse_options(words: Sequence[str]) -> dict[str, str]:
-    """Each option's last value."""
-    return {each.name: each.value for each in read_options(words) if each.name}
+def parse_options(args: Sequence[str]) -> dict[str, str]:
+    """Returns each option's last value, by long name."""
+    return {opt.name: opt.value for opt in read_options(args) if opt.name}
 
 
-def without(words: Sequence[str], names: Collection[str]) -> list[str]:
-    """Leaves out these options, with their values."""
-    return list(words_of(each for each in read_options(words) if each.name not in names))
+def without(args: Sequence[str], names: Collection[str]) -> list[str]:
+    """Returns the arguments without these options and their values."""
+    return list(to_args(opt for opt in read_options(args) if opt.name not in names))
 
 
 def full_name(name: str) -> str:
-    """The long name for a letter, an alias or an abbreviation. Any other stays as it is."""
-    meant = _meanings(name)
-    return f"--{_ALIASES.get(meant[0], meant[0])}" if len(meant) == 1 else name
+    """Returns the long name for a letter, an alias or an abbreviation. Any other stays as it is."""
+    matches = _long_names(name)
+    return f"--{_ALIASES.get(matches[0], matches[0])}" if len(matches) == 1 else name
 
 
-def takes_a_value(word: str) -> bool | None:
-    """Whether the next word belongs to this one. None for an option that is not in the tables."""
-    if not (found := re.fullmatch(r"-[HhOQsVvW]*(\w)|--[\w-]+", word)):
+def takes_a_value(arg: str) -> bool | None:
+    """Whether the next argument belongs to this one. None for an option that is not in the tables."""
+    if not (found := re.fullmatch(r"-[HhOQsVvW]*(\w)|--[\w-]+", arg)):
         return False
     # An abbreviation that fits several may fit only one in an older release.
-    kinds = {each not in _SWITCHES for each in _meanings(f"-{found[1]}" if found[1] else word)}
+    kinds = {name not in _SWITCHES for name in _long_names(f"-{found[1]}" if found[1] else arg)}
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def is_value_of(before: str, word: str) -> bool:
-    """An unknown option is taken for a switch if another option follows it."""
+def is_value_of(before: str, arg: str) -> bool:
+    """Whether `arg` is the value of `before`. An unknown option is a switch if an option follows it."""
     takes = takes_a_value(before)
-    return not word.startswith("-") if takes is None else takes
+    return not arg.startswith("-") if takes is None else takes
 
 
-def _meanings(name: str) -> list[str]:
+def _long_names(name: str) -> list[str]:
     if not name.startswith("--"):
         return [_SHORT[name[1:]]] if name[1:] in _SHORT else []
-    return [name[2:]] if name[2:] in _KNOWN else [each for each in _KNOWN if each.startswith(name[2:])]
+    return [name[2:]] if name[2:] in _KNOWN else [known for known in _KNOWN if known.startswith(name[2:])]
 
 
-def refuse_stray_words(words: Sequence[str]) -> None:
-    """sbatch takes the first word that is no option's value for the script, and would run that."""
-    for each in read_options(words):
-        if not each.name:
+def refuse_stray_words(args: Sequence[str]) -> None:
+    """Raises WrongOption for an option with no value, or an argument that belongs to no option.
+
+    sbatch takes the first such argument for the script, and would run that.
+    """
+    for opt in read_options(args):
+        if not opt.name:
             raise WrongOption(
-                f"{each.value} is neither an option nor an option's value",
+                f"{opt.value} is neither an option nor an option's value",
                 hint="Give one script, and after it only the scheduler's options, such as --time=10.",
             )
-        if each.words[1:] == () and takes_a_value(each.words[0]):
-            raise WrongOption(f"{each.words[0]} has no value", hint=f"Write it as {each.name}=VALUE.")
+        if opt.words[1:] == () and takes_a_value(opt.words[0]):
+            raise WrongOption(f"{opt.words[0]} has no value", hint=f"Write it as {opt.name}=VALUE.")
 
 
 def directive_lines(script: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and the words of each #SBATCH line. They end at the first command."""
+    """Yields the number and the arguments of each #SBATCH line. They end at the first command."""
     for number, line in enumerate(script.split("\n")):
         if line.startswith("#SBATCH"):
             try:
-                words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
+                args = shlex.split(line.removeprefix("#SBATCH"), comments=True)
             except ValueError:
-                words = line.split()[1:]
-            yield number, words
+                args = line.split()[1:]
+            yield number, args
         elif line.strip() and not line.lstrip().startswith("#"):
             return
 
 
 def directives(script: str) -> list[str]:
-    return [word for _, words in directive_lines(script) for word in words]
+    """Returns the arguments of all the script's #SBATCH lines."""
+    return [arg for _, args in directive_lines(script) for arg in args]
 
 
 def as_directive(options: Iterable[Option]) -> str:
-    def written(word: str) -> str:
-        name, equals, value = word.partition("=") if re.match(r"--[\w-]+=", word) else ("", "", word)
+    """Returns an #SBATCH line with these options."""
+
+    def written(arg: str) -> str:
+        name, equals, value = arg.partition("=") if re.match(r"--[\w-]+=", arg) else ("", "", arg)
         if value != shlex.quote(value):
             value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
         return name + equals + value
 
-    return " ".join(("#SBATCH", *map(written, words_of(options))))
+    return " ".join(("#SBATCH", *map(written, to_args(options))))
 
 
 def options_in_environment(variables: Mapping[str, str]) -> list[Option]:
@@ -198,21 +216,16 @@ def options_in_environment(variables: Mapping[str, str]) -> list[Option]:
 
 
 def parse_time(text: str) -> int | None:
-    """Seconds, as sbatch reads them: a bare number is minutes, and `1-12` is days and hours."""
+    """Returns seconds, as sbatch reads a time: a bare number is minutes, and `1-12` is days and hours."""
     if not (found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)):
         return parse_duration(text)
-    parts = [int(each) for each in found[2].split(":")]
+    parts = [int(digits) for digits in found[2].split(":")]
     units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
     return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
 
 
-# The values of sbatch's options, checked as sbatch would, for schedulers that read them themselves.
-
-WAITING_OPTIONS = ("--dependency", "--hold", "--begin", "--test-only")
-"""Going ahead without these would run the job when the person asked that it should not."""
-
-
 def time_limit(text: str) -> int | None:
+    """Returns the seconds of a --time value, or None for no limit. Raises WrongOption."""
     if text.upper() in ("UNLIMITED", "INFINITE"):
         return None
     seconds = parse_time(text)
@@ -224,7 +237,7 @@ def time_limit(text: str) -> int | None:
 
 
 def array_tasks(text: str | None) -> tuple[list[range], int | None]:
-    """Its indexes, and how many may run at once."""
+    """Returns the indexes of an --array value, and how many tasks may run at once. Raises WrongOption."""
     if text is None:
         return [], None
     written = re.fullmatch(rf"{INDEX_LIST}(?:%([0-9]{{1,9}}))?", text)
@@ -240,16 +253,10 @@ def array_tasks(text: str | None) -> tuple[list[range], int | None]:
     return ranges, int(written[1] or 0) or None
 
 
-# Slurm's short form for a list of nodes, for the schedulers that do not know it.
-
-_RANGES = re.compile(r"(.*?)\[([0-9]{1,4}(?:[-,][0-9]{1,4})*)\](.*)")
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^[]*\])")
-
-
 def each_node(lists: Iterable[str]) -> list[str]:
-    """`gpu-[07-09],big` is four nodes."""
+    """Expands Slurm's node lists: `gpu-[07-09],big` is four nodes."""
     nodes: list[str] = []
-    for pattern in (part for each in lists for part in _COMMA_OUTSIDE_BRACKETS.split(each) if part):
+    for pattern in (part for node_list in lists for part in _COMMA_OUTSIDE_BRACKETS.split(node_list) if part):
         if not (found := _RANGES.fullmatch(pattern)):
             nodes.append(pattern)
             continue

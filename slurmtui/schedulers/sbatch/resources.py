@@ -9,12 +9,12 @@ from slurmtui.schedulers.sbatch.options import Option, option, parse_time
 
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
-# By the field of Resources.
+# The field of Resources that each option sets.
 _FIELDS = {
     **dict.fromkeys(MEMORY_OPTIONS, "memory"),
     **dict.fromkeys(GPU_OPTIONS, "gpus"),
     **dict.fromkeys(("--cpus-per-task", "--cpus-per-gpu"), "cpus"),
-    **{f"--{each}": each for each in ("time", "nodes", "partition", "account", "qos", "exclude", "array")},
+    **{f"--{name}": name for name in ("time", "nodes", "partition", "account", "qos", "exclude", "array")},
     "--job-name": "name",
     # No field has these, but they are rivals too.
     **dict.fromkeys(("--requeue", "--no-requeue"), "requeue"),
@@ -28,11 +28,11 @@ _CPU_ITEM = re.compile(r"cpu[:=]([0-9]{1,9})")
 _NO_GRES = "none"
 
 
-def fields_of(each: Option) -> set[str]:
-    """The fields of Resources that it sets."""
-    if each.name in _LISTS:
-        return set(filter(None, map(_field_of_item, each.value.split(","))))
-    return {_FIELDS[each.name]} if each.name in _FIELDS else set()
+def fields_of(opt: Option) -> set[str]:
+    """Returns the fields of Resources that the option sets."""
+    if opt.name in _LISTS:
+        return set(filter(None, map(_field_of_item, opt.value.split(","))))
+    return {_FIELDS[opt.name]} if opt.name in _FIELDS else set()
 
 
 def _field_of_item(item: str) -> str | None:
@@ -48,30 +48,30 @@ def _without_items(listed: str, fields: Collection[str]) -> list[str]:
 def without_rivals(
     options: Sequence[Option], winners: Sequence[Option], beside: Iterable[Option] = ()
 ) -> list[Option]:
-    """What is left of the options once `winners` have settled the resources that they name.
+    """Returns what is left of the options once `winners` override the resources that they name.
 
     Given a rival spelling, sbatch refuses the job or grants both. An option that a winner repeats is left
     in, since the last one counts. `beside` has the job's other options.
     """
-    names = _spellings_kept(winners, (*beside, *options, *winners))
-    fields = {field for each in winners for field in fields_of(each)}
-    values = {each.name: each.value for each in winners}
-    needless = ["--mincpus"] if "cpus" in fields else []
+    names = _compatible_names(winners, (*beside, *options, *winners))
+    fields = {field for opt in winners for field in fields_of(opt)}
+    values = {opt.name: opt.value for opt in winners}
+    superseded = ["--mincpus"] if "cpus" in fields else []
     if needs(values).gpus == 0:
-        needless += _NEED_A_GPU
+        superseded += _NEED_A_GPU
     limit = parse_time(values.get("--time", ""))
     left = []
-    for each in options:
-        is_too_long = each.name == "--time-min" and limit and (parse_time(each.value) or 0) > limit
-        if each.name in names or not (fields_of(each) & fields or each.name in needless or is_too_long):
-            left.append(each)
-        elif each.name in _LISTS and (items := _without_items(each.value, fields)):
-            left.append(each.with_value(",".join(items)))
+    for opt in options:
+        is_too_long = opt.name == "--time-min" and limit and (parse_time(opt.value) or 0) > limit
+        if opt.name in names or not (fields_of(opt) & fields or opt.name in superseded or is_too_long):
+            left.append(opt)
+        elif opt.name in _LISTS and (items := _without_items(opt.value, fields)):
+            left.append(opt.with_value(",".join(items)))
     return left
 
 
-def _spellings_kept(winners: Sequence[Option], every: Iterable[Option]) -> set[str]:
-    """The names of the options that are no rivals of `winners`: their own, and any that those need."""
+def _compatible_names(winners: Sequence[Option], every: Iterable[Option]) -> set[str]:
+    """Returns the option names that are no rivals of `winners`: their own, and any that those need."""
     names = {winner.name for winner in winners}
     if {winner.name for winner in winners if "gpus" in fields_of(winner)} in (
         {"--gpus"},
@@ -82,36 +82,40 @@ def _spellings_kept(winners: Sequence[Option], every: Iterable[Option]) -> set[s
 
 
 def _pair_that_counts_tasks(options: Mapping[str, str]) -> set[str]:
-    """--gpus and --gpus-per-task, where sbatch needs both to know the number of tasks."""
-    total, share = _count("--gpus", options), _count("--gpus-per-task", options)
+    """Returns --gpus and --gpus-per-task if sbatch needs both to know the number of tasks."""
+    total, per_task = _count("--gpus", options), _count("--gpus-per-task", options)
     is_counted = options.keys() & {"--ntasks", "--ntasks-per-node", "--ntasks-per-gpu"}
-    return {"--gpus", "--gpus-per-task"} if total and share and not (is_counted or total % share) else set()
+    return (
+        {"--gpus", "--gpus-per-task"}
+        if total and per_task and not (is_counted or total % per_task)
+        else set()
+    )
 
 
 def without_zero_gpus(gres: Option) -> list[Option]:
-    """How to ask for what else it names. 20.11 refuses `none`, and a cluster without GPUs `gpu:0`."""
+    """Returns the --gres without its GPU items. 20.11 refuses `none`, and a cluster without GPUs `gpu:0`."""
     items = _without_items(gres.value, ["gpus"])
     return [gres.with_value(",".join(items))] if items else []
 
 
 def only_gpus(gres: Option) -> list[Option]:
-    """The --gres without its other items, or nothing if it names no GPUs."""
+    """Returns the --gres without its other items, or nothing if it names no GPUs."""
     items = [item for item in gres.value.split(",") if _field_of_item(item) == "gpus"]
     return [gres.with_value(",".join(items))] if items else []
 
 
 def with_other_gres(gres: Option, before: str) -> Option:
-    """With all but the GPUs of an earlier --gres, which it would replace whole."""
+    """Returns the --gres plus all but the GPUs of an earlier one, which it would replace whole."""
     if not (others := _without_items(before, ["gpus"])):
         return gres
     return gres.with_value(",".join(("gpu:0" if gres.value == _NO_GRES else gres.value, *others)))
 
 
 def options_for(wanted: Resources, name: str | None, before: Mapping[str, str]) -> list[Option]:
-    """Without the native ones. `before` has the options that were in force."""
+    """Returns the options for `wanted`, except its native ones. `before` has those that were in force."""
 
     def given(values: Mapping[str, object]) -> list[Option]:
-        return [option(each, value) for each, value in values.items() if value]
+        return [option(flag, value) for flag, value in values.items() if value]
 
     return [
         *given({"--job-name": name, "--nodes": wanted.nodes, "--cpus-per-task": wanted.cpus}),
@@ -131,17 +135,17 @@ def options_for(wanted: Resources, name: str | None, before: Mapping[str, str]) 
 
 
 def _gpu_options(wanted: Resources, before: Mapping[str, str]) -> list[Option]:
-    """A new count keeps the type, and a new type keeps the count."""
-    had = needs(before)
+    """Returns the options for the GPUs of `wanted`. A new count keeps the type, and a new type the count."""
+    previous = needs(before)
     if wanted.gpus is None and not wanted.gpu_type:
         return []
-    if wanted.gpus is None and had.gpus:
+    if wanted.gpus is None and previous.gpus:
         return [
             option(name, _retyped(name, value, wanted.gpu_type or ""))
             for name, value in before.items()
             if _gpus(name, value)
         ]
-    gpus = ":".join(filter(None, ("gpu", wanted.gpu_type or had.gpu_type, str(wanted.gpus or 1))))
+    gpus = ":".join(filter(None, ("gpu", wanted.gpu_type or previous.gpu_type, str(wanted.gpus or 1))))
     gres = option("--gres", _NO_GRES if wanted.gpus == 0 else gpus)
     return [with_other_gres(gres, before.get("--gres", ""))]
 
@@ -155,7 +159,7 @@ def _retyped(name: str, value: str, kind: str) -> str:
 
 
 def _gpus(name: str, value: str) -> list[tuple[str | None, int]]:
-    """Each type that the option names, with its count."""
+    """Returns each GPU type that the option names, with its count."""
     if name in _LISTS and value.lower() == _NO_GRES:
         return [(None, 0)]
     if name not in (*GPU_OPTIONS, *_LISTS):
@@ -165,31 +169,31 @@ def _gpus(name: str, value: str) -> list[tuple[str | None, int]]:
 
 
 def _count(name: str, options: Mapping[str, str]) -> int:
-    """The GPUs that one option names, of all types."""
+    """Returns how many GPUs one option names, of all types."""
     return sum(count for _, count in _gpus(name, options.get(name, "")))
 
 
 def total_gpus(options: Mapping[str, str]) -> int:
-    """The GPUs that the options ask for without saying how many nodes have them."""
+    """Returns how many GPUs the options ask for without saying how many nodes have them."""
     tasks = _number("--ntasks", options)
     for_a_task = max(_count("--gpus-per-task", options), _count("--tres-per-task", options))
     return max(_count("--gpus", options), (1 if tasks is None else tasks) * for_a_task)
 
 
 def needs(options: Mapping[str, str]) -> Resources:
-    """What the options ask for. CPUs, GPUs and memory are the least that its fullest node must have."""
+    """Returns what the options ask for. CPUs, GPUs and memory are the least its fullest node must have."""
     most_nodes = max(map(int, re.findall("[0-9]{1,9}", options.get("--nodes", ""))), default=0)
     tasks = _tasks_on_a_node(options, most_nodes)
     gpus = _gpus_on_a_node(options, most_nodes, tasks)
     cpus = _cpus_on_a_node(options, tasks, gpus or 0)
     kinds = {kind for name, value in options.items() for kind, _ in _gpus(name, value) if kind}
-    shares = zip(MEMORY_OPTIONS, (1, cpus or 1, gpus or 0), strict=True)
+    multipliers = zip(MEMORY_OPTIONS, (1, cpus or 1, gpus or 0), strict=True)
     return Resources(
         cpus=cpus or None,
         nodes=_number("--nodes", options),
         gpus=gpus,
         gpu_type=kinds.pop() if len(kinds) == 1 else None,
-        memory=max(count * (parse_memory(options.get(name, "")) or 0) for name, count in shares) or None,
+        memory=max(count * (parse_memory(options.get(name, "")) or 0) for name, count in multipliers) or None,
         time=parse_time(options.get("--time", "")),
         partition=options.get("--partition") or None,
         account=options.get("--account") or None,
@@ -200,7 +204,7 @@ def needs(options: Mapping[str, str]) -> Resources:
 
 
 def _tasks_on_a_node(options: Mapping[str, str], most_nodes: int) -> int:
-    """The tasks of the fullest node. `most_nodes` is 0 where --nodes is not given."""
+    """Returns the number of tasks on the fullest node. `most_nodes` is 0 where --nodes is not given."""
     total, on_each = _number("--ntasks", options), _number("--ntasks-per-node", options)
     if not total:
         return on_each or 1
@@ -209,7 +213,7 @@ def _tasks_on_a_node(options: Mapping[str, str], most_nodes: int) -> int:
 
 
 def _gpus_on_a_node(options: Mapping[str, str], most_nodes: int, tasks: int) -> int | None:
-    """The GPUs of a node with so many tasks. None if no option names any."""
+    """Returns the GPUs of a node with that many tasks. None if no option names any."""
     counts = {name: _count(name, options) for name, value in options.items() if _gpus(name, value)}
     if "--gpus" in counts:
         counts["--gpus"] = _on_a_node(counts["--gpus"], most_nodes or _number("--ntasks", options))
@@ -219,7 +223,7 @@ def _gpus_on_a_node(options: Mapping[str, str], most_nodes: int, tasks: int) -> 
 
 
 def _cpus_on_a_node(options: Mapping[str, str], tasks: int, gpus: int) -> int:
-    """The CPUs of a node with so many tasks and GPUs. 0 if nothing asks for more than the default."""
+    """Returns the CPUs of a node with that many tasks and GPUs. 0 if the default is enough."""
     tasks = max(tasks, (_number("--ntasks-per-gpu", options) or 0) * gpus)
     tasks = 1 if "--overcommit" in options else tasks
     in_tres = _CPU_ITEM.search(options.get("--tres-per-task", ""))
@@ -231,17 +235,17 @@ def _cpus_on_a_node(options: Mapping[str, str], tasks: int, gpus: int) -> int:
 
 
 def _on_a_node(total: int, nodes: int | None) -> int:
-    """The most that one node gets of an even spread, over as many nodes as it takes if none are given."""
+    """Returns the most that one node gets of an even spread, over as many nodes as it takes if none given."""
     return -(-total // nodes) if nodes else min(total, 1)
 
 
 def _number(name: str, options: Mapping[str, str]) -> int | None:
-    """The number that an option's value starts with."""
+    """Returns the number that an option's value starts with."""
     return int(found[0]) if (found := re.match("[0-9]{1,9}", options.get(name, ""))) else None
 
 
 def parse_memory(text: str) -> int | None:
-    """Bytes. A bare number is megabytes."""
+    """Returns bytes. A bare number is megabytes."""
     return parse_size(f"{text}M" if text.isdecimal() else text)
 
 

@@ -1,4 +1,4 @@
-"""Getting inside a Slurm job, by way of a step that shares the job's resources."""
+"""Runs commands inside a Slurm job, as a step that shares its resources, and starts interactive jobs."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,12 @@ from slurmtui.schedulers.slurm.sbatch import of_enclosing_job
 
 # With bash where we have it, since dash would drop exported functions such as `module`.
 _SRUN = 'text=$1; [ -z "$2" ] || printf "%s\\n" "$2"; shift 2; exec srun "$@" "${BASH:-/bin/sh}" -c "$text"'
-_SECONDS_FOR_A_STEP = 10
+_STEP_START_TIMEOUT = 10
 
 
 class SlurmExec(SlurmCalls, SupportsExec, Allocates):
+    """The part of `Slurm` that runs shells and commands through srun."""
+
     async def nodes_of(self, job: Job) -> Sequence[str]:
         listed = job.node_list or ""
         if "[" in listed:
@@ -29,8 +31,8 @@ class SlurmExec(SlurmCalls, SupportsExec, Allocates):
             query("sinfo", "--all", "--noheader", "--Node", f"--nodes={node}", "--format=%N %o")
         )
         for line in result.output.splitlines():
-            if len(words := line.split()) == 2 and words[0] == node:
-                return words[1]
+            if len(fields := line.split()) == 2 and fields[0] == node:
+                return fields[1]
         raise ActionFailed(
             f"Slurm gives no address for {node}",
             result.stderr_text,
@@ -46,7 +48,7 @@ class SlurmExec(SlurmCalls, SupportsExec, Allocates):
                 "--nodes=1",
                 "--ntasks=1",
             ),
-            *("--job-name=slurmtui", f"--immediate={_SECONDS_FOR_A_STEP}", "--export=ALL", "--mpi=none"),
+            *("--job-name=slurmtui", f"--immediate={_STEP_START_TIMEOUT}", "--export=ALL", "--mpi=none"),
             *([f"--chdir={job.workdir}"] if job.workdir else []),
             # Otherwise output is held back until a line is whole.
             "--pty" if terminal else "--unbuffered",
@@ -68,8 +70,8 @@ class SlurmExec(SlurmCalls, SupportsExec, Allocates):
         )
 
     def _srun(
-        self, options: Sequence[str], text: str, notice: str = "", unset: Sequence[str] = ()
+        self, options: Sequence[str], text: str, warning: str = "", unset: Sequence[str] = ()
     ) -> Command:
         unset = (*of_enclosing_job(self._host.variables), *unset)
         shown = str(Command(("srun", *options)))
-        return Command(script("srun", _SRUN, text, notice, *options), unset=unset, shown=shown)
+        return Command(script("srun", _SRUN, text, warning, *options), unset=unset, shown=shown)

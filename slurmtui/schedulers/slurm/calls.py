@@ -1,4 +1,4 @@
-"""Running Slurm's commands, and what is learnt once about its site."""
+"""Runs Slurm's commands, and caches what is asked only once: its release, config and limits."""
 
 from slurmtui.errors import ConnectionLost, NotAnswering, Unreachable
 from slurmtui.model.limits import ClusterLimits
@@ -11,11 +11,11 @@ from slurmtui.schedulers.slurm.limits import Partitions
 from slurmtui.schedulers.slurm.log_paths import Naming, uses
 from slurmtui.schedulers.slurm.parsing import Times
 from slurmtui.schedulers.slurm.records import (
-    A_MOMENT,
     ANSWER_LOST,
     NEWEST,
     NO_CONFIG,
     NO_CONTROLLER,
+    SHORT_TIMEOUT,
     Release,
     query,
     release_in,
@@ -53,7 +53,7 @@ class SlurmCalls(SbatchDialect):
         if self._cluster_limits:
             return self._cluster_limits
         partitions = await self._send(limits.PARTITIONS)
-        associations = await self._accounting.ask(limits.associations(self._host.account.user), A_MOMENT)
+        associations = await self._accounting.ask(limits.associations(self._host.account.user), SHORT_TIMEOUT)
         found = limits.parse_limits(partitions.output, associations.output, await self._settings())
         self._cluster_limits = None if self._accounting.hangs else found
         return found
@@ -81,7 +81,7 @@ class SlurmCalls(SbatchDialect):
         return Naming(release, self._host_names or {})
 
     async def _send(self, command: Command) -> Result:
-        """Returns its result as `_ask` does, but also raises if the controller does not answer."""
+        """Returns the result as `_ask` does, but also raises if the controller does not answer."""
         result = await self._ask(command)
         if any(text in result.stderr_text for text in (NO_CONTROLLER, *ANSWER_LOST)):
             raise self._not_answering(result)
@@ -92,7 +92,7 @@ class SlurmCalls(SbatchDialect):
         return NotAnswering(title, result.stderr_text[-2000:], "Try again in a while.")
 
     async def _ask(self, command: Command, lane: Lane = Lane.ACTION) -> Result:
-        """Returns its result, and raises only if Slurm is not installed or the connection is lost."""
+        """Runs the command, and raises only if Slurm is not installed or the connection is lost."""
         try:
             result = await self._host.run(command, lane)
         except ConnectionLost:

@@ -1,4 +1,4 @@
-"""The scancel or scontrol command for a change, and which jobs its complaints are about."""
+"""The scancel and scontrol commands that change or signal jobs, and which jobs their errors are about."""
 
 import re
 from collections import Counter
@@ -12,10 +12,10 @@ from slurmtui.schedulers.slurm import ids
 from slurmtui.schedulers.slurm.records import query
 
 # `hold` by someone who is also an operator would be an administrator's hold.
-_SCONTROL_WORDS = {Verb.HOLD: "uhold", Verb.RELEASE: "release", Verb.REQUEUE: "requeue"}
+_SCONTROL_COMMANDS = {Verb.HOLD: "uhold", Verb.RELEASE: "release", Verb.REQUEUE: "requeue"}
 
 _ID = r"(?P<id>[0-9]+(?:[_+][][0-9,.%-]+)?)"
-_COMPLAINTS = (
+_ERROR_PATTERNS = (
     re.compile(rf"Kill job error on job id {_ID}: (?P<why>.+)"),
     re.compile(rf"^(?P<why>.+) for job {_ID}$"),
     re.compile(rf"^{_ID}: (?P<why>.+)"),
@@ -28,105 +28,15 @@ _NO_REFUSAL = (
     *("No error", "Job/step already completing or completed", "Job has already finished"),
     *("Job is pending execution", _GONE),
 )
-_PLAINER = {
+_CLEARER_REASONS = {
     (Verb.RELEASE, _DENIED): "only its owner can release it, or an administrator if one held it",
     (Verb.SET_TIME_LIMIT, _DENIED): "only its owner can lower the limit, and only an administrator raise it",
     (Verb.REQUEUE, _GONE): "Slurm no longer holds it, so it must be submitted again",
     (Verb.REQUEUE, "Requested operation is presently disabled"): "it was submitted as not to be requeued",
 }
 
-# Slurm does these to every part of a heterogeneous job when it is told the first.
+# Slurm does these to every part of a heterogeneous job when it is given the first.
 _SPREADS_FROM_FIRST_PART = (Verb.CANCEL, Verb.REQUEUE, Verb.SIGNAL)
-
-
-def command(change: Change, words: Sequence[str]) -> Command:
-    """For all but signals."""
-    patience = timeout_for(words)
-    match change.verb:
-        case Verb.CANCEL:
-            # Unless it is verbose, scancel is silent on most failures.
-            return query("scancel", "--verbose", "--", *words, patience=patience)
-        case Verb.REQUEUE if not change.even_if_ended:
-            return query("scontrol", "requeue", "Incomplete", ",".join(words), patience=patience)
-        case Verb.DROP_DEPENDENCY:
-            return query("scontrol", "update", f"JobId={','.join(words)}", "Dependency=", patience=patience)
-        case Verb.SET_TIME_LIMIT:
-            assert change.time_limit, "Slurm would take 0 for no limit"
-            limit = f"TimeLimit={-(-change.time_limit // 60)}"
-            return query("scontrol", "update", f"JobId={','.join(words)}", limit, patience=patience)
-    return query("scontrol", _SCONTROL_WORDS[change.verb], ",".join(words), patience=patience)
-
-
-def cancel_pending(words: Sequence[str]) -> list[Command]:
-    """scancel picks by state from a list that it has fetched, and a job could start before it acts.
-
-    A held one cannot. The release is for those that had started, which a requeue would else leave held.
-    """
-    return [
-        command(Change(Verb.HOLD), words),
-        query("scancel", "--state=PENDING", "--", *words, patience=timeout_for(words)),
-        command(Change(Verb.RELEASE), words),
-    ]
-
-
-def timeout_for(words: Sequence[str]) -> int:
-    """A site that limits the rate of requests makes both tools sleep between jobs."""
-    return 1 + len(words) // 100
-
-
-def targets(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
-    """The id to tell Slurm for each. It is another only for a part of a heterogeneous job."""
-    given = set(job_ids)
-
-    def addressee(job_id: str) -> str:
-        whole, plus, _ = job_id.partition("+")
-        spreads = plus and verb in _SPREADS_FROM_FIRST_PART and (whole in given or f"{whole}+0" in given)
-        return whole if spreads else job_id
-
-    return {job_id: addressee(job_id) for job_id in job_ids}
-
-
-def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
-    """For those of `job_ids` that Slurm complained of when it was given `sent`."""
-    lines = result.stderr_text.splitlines()
-    said = [match for line in lines for pattern in _COMPLAINTS if (match := pattern.search(line))]
-    if result.status != 0 and not said:
-        why = (lines or ["Slurm gave no reason"])[-1].rpartition("error: ")[2]
-        return {job_ids[index]: why for found in records_under(sent, job_ids).values() for index in found}
-    reasons = _reasons(verb, said)
-    named = list(reasons)
-    places = records_under(job_ids, named)
-    # A complaint about a whole array is about each of its tasks.
-    about = {job_id: named[found[0]] if found else parent_id_of(job_id) for job_id, found in places.items()}
-    return {job_id: reasons[each] for job_id, each in about.items() if each in reasons}
-
-
-def _reasons(verb: Verb, said: Sequence[re.Match[str]]) -> dict[str, str]:
-    """Why the change was refused, by the id that Slurm named. Replies that are no refusal are left out."""
-    replies = Counter(parent_id_of(match["id"]) for match in said)
-    reasons = {}
-    for match in said:
-        # An update of another user's job is refused in these odd words.
-        why, family = match["why"].replace("Invalid user id", _DENIED), parent_id_of(match["id"])
-        # That a job is gone matters only to a requeue.
-        lost = verb is Verb.REQUEUE and why.startswith(_GONE)
-        if lost or not why.startswith(_NO_REFUSAL):
-            plainer = (text for key, text in _PLAINER.items() if key[0] is verb and why.startswith(key[1]))
-            is_cut_and_alone = "..." in match["id"] and replies[family] == 1
-            reasons[family if is_cut_and_alone else _as_job_id(match["id"])] = next(plainer, why)
-    return reasons
-
-
-def _as_job_id(text: str) -> str:
-    """scontrol lists tasks without brackets, and cuts a long list short."""
-    array, _, tasks = text.partition("_")
-    tasks = re.sub(r",?[0-9-]*\.\.\.", "", tasks.strip("[]"))
-    if not tasks:
-        return array
-    return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
-
-
-# Sending a signal once, to running jobs alone, which takes some care with scancel.
 
 # While some of an array waits, the controller signals a running task and yet answers "try again".
 # scancel would then repeat the signal ten times, the first after 5 s, so it is ended before that.
@@ -148,25 +58,128 @@ sh -c 'echo $$; exec scancel "$@"' scancel "$@" 2>&1 | {
 _SCANCEL_THREADS = 10
 
 
-def signal_targets(job: Job) -> bool:
-    """Given another, scancel retries for minutes, and with KILL it cancels all the tasks that wait."""
+def command(change: Change, job_ids: Sequence[str]) -> Command:
+    """Returns the command for any change but a signal."""
+    factor = _timeout_factor(job_ids)
+    joined = ",".join(job_ids)
+    match change.verb:
+        case Verb.CANCEL:
+            # Unless it is verbose, scancel is silent on most failures.
+            return query("scancel", "--verbose", "--", *job_ids, timeout_factor=factor)
+        case Verb.REQUEUE if not change.even_if_ended:
+            return query("scontrol", "requeue", "Incomplete", joined, timeout_factor=factor)
+        case Verb.DROP_DEPENDENCY:
+            return query("scontrol", "update", f"JobId={joined}", "Dependency=", timeout_factor=factor)
+        case Verb.SET_TIME_LIMIT:
+            assert change.time_limit, "Slurm would take 0 for no limit"
+            limit = f"TimeLimit={-(-change.time_limit // 60)}"
+            return query("scontrol", "update", f"JobId={joined}", limit, timeout_factor=factor)
+    return query("scontrol", _SCONTROL_COMMANDS[change.verb], joined, timeout_factor=factor)
+
+
+def cancel_pending(job_ids: Sequence[str]) -> list[Command]:
+    """Returns the commands that cancel only pending jobs: hold, cancel, release.
+
+    scancel picks by state from a list that it has fetched, and a job could start before it acts. A held one
+    cannot. The release is for those that had started, which a requeue would else leave held.
+    """
+    return [
+        command(Change(Verb.HOLD), job_ids),
+        query("scancel", "--state=PENDING", "--", *job_ids, timeout_factor=_timeout_factor(job_ids)),
+        command(Change(Verb.RELEASE), job_ids),
+    ]
+
+
+def _timeout_factor(job_ids: Sequence[str]) -> int:
+    """Returns more for more jobs: a site that limits the request rate makes both tools sleep between jobs."""
+    return 1 + len(job_ids) // 100
+
+
+def ids_to_send(verb: Verb, job_ids: Sequence[str]) -> dict[str, str]:
+    """Returns the id to give Slurm for each job. It differs only for a part of a heterogeneous job."""
+    given = set(job_ids)
+
+    def id_to_send(job_id: str) -> str:
+        whole, plus, _ = job_id.partition("+")
+        spreads = plus and verb in _SPREADS_FROM_FIRST_PART and (whole in given or f"{whole}+0" in given)
+        return whole if spreads else job_id
+
+    return {job_id: id_to_send(job_id) for job_id in job_ids}
+
+
+def refusals(verb: Verb, result: Result, job_ids: Sequence[str], sent: Sequence[str]) -> dict[str, str]:
+    """Returns the reason for each of `job_ids` that Slurm refused when it was given `sent`."""
+    lines = result.stderr_text.splitlines()
+    errors = [match for line in lines for pattern in _ERROR_PATTERNS if (match := pattern.search(line))]
+    if result.status != 0 and not errors:
+        why = (lines or ["Slurm gave no reason"])[-1].rpartition("error: ")[2]
+        return {job_ids[index]: why for found in records_under(sent, job_ids).values() for index in found}
+    reasons = _reasons(verb, errors)
+    named = list(reasons)
+    positions = records_under(job_ids, named)
+    # An error about a whole array is about each of its tasks.
+    about = {
+        job_id: named[found[0]] if found else parent_id_of(job_id) for job_id, found in positions.items()
+    }
+    return {job_id: reasons[named_id] for job_id, named_id in about.items() if named_id in reasons}
+
+
+def _reasons(verb: Verb, errors: Sequence[re.Match[str]]) -> dict[str, str]:
+    """Returns why the change was refused, by the id that Slurm named, leaving out what is no refusal."""
+    replies = Counter(parent_id_of(match["id"]) for match in errors)
+    reasons = {}
+    for match in errors:
+        # An update of another user's job is refused with this odd message.
+        why, parent_id = match["why"].replace("Invalid user id", _DENIED), parent_id_of(match["id"])
+        # That a job is gone matters only to a requeue.
+        lost = verb is Verb.REQUEUE and why.startswith(_GONE)
+        if lost or not why.startswith(_NO_REFUSAL):
+            clearer = (
+                text for key, text in _CLEARER_REASONS.items() if key[0] is verb and why.startswith(key[1])
+            )
+            is_cut_and_alone = "..." in match["id"] and replies[parent_id] == 1
+            reasons[parent_id if is_cut_and_alone else _as_job_id(match["id"])] = next(clearer, why)
+    return reasons
+
+
+def _as_job_id(text: str) -> str:
+    """Returns a job id for scontrol's text, which lists tasks without brackets and cuts a long list short."""
+    array, _, tasks = text.partition("_")
+    tasks = re.sub(r",?[0-9-]*\.\.\.", "", tasks.strip("[]"))
+    if not tasks:
+        return array
+    return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
+
+
+def can_signal(job: Job) -> bool:
+    """Whether the job is in a state to take a signal.
+
+    Given any other, scancel retries for minutes, and with KILL it cancels all the tasks that wait.
+    """
     return job.native_state in ("RUNNING", "STOPPED", "CONFIGURING", "RESIZING")
 
 
 def signal_commands(
-    signal: str, jobs: Sequence[Job], kin: Sequence[Job]
+    signal: str, jobs: Sequence[Job], array_records: Sequence[Job]
 ) -> Iterator[tuple[Command, Sequence[str]]]:
-    """Each with the ids that it is given. `kin` are all the records of the jobs' arrays."""
-    running = [job for job in jobs if signal_targets(job)]
-    told = targets(Verb.SIGNAL, [job.id for job in running])
+    """Yields the commands that signal each running job once, each with the ids that it is given.
+
+    `array_records` are all the records of the jobs' arrays.
+    """
+    running = [job for job in jobs if can_signal(job)]
+    sent_as = ids_to_send(Verb.SIGNAL, [job.id for job in running])
     # With a signal, scancel reads `12+1` as 12. The part's own number reaches it alone.
     own_numbers = {job.id: job.raw_id or job.id for job in running if "+" in job.id}
-    waiting = {job.array_id for job in kin if job.state is State.PENDING and job.raw_id == job.array_id}
+    waiting = {
+        job.array_id for job in array_records if job.state is State.PENDING and job.raw_id == job.array_id
+    }
     retried = {job.id: None for job in running if job.array_id in waiting}
-    plain = dict.fromkeys(own_numbers.get(each, each) for each in told.values() if each not in retried)
+    plain = dict.fromkeys(
+        own_numbers.get(job_id, job_id) for job_id in sent_as.values() if job_id not in retried
+    )
     # Without --full the batch script is left out.
     options = ("--verbose", "--full", f"--signal={signal}", "--")
     for batch in ids.batches(list(plain)):
-        yield query("scancel", *options, *batch, patience=timeout_for(batch)), batch
+        yield query("scancel", *options, *batch, timeout_factor=_timeout_factor(batch)), batch
     for batch in ids.batches(list(retried), _SCANCEL_THREADS):
         yield query("scancel", *options, *batch, through=_WITHOUT_RETRIES), batch

@@ -13,12 +13,12 @@ _JOB_ID = re.compile(
 
 # Linux takes 128 KiB in one argument.
 _LONGEST_LIST = 60_000
-_MOST_IDS = 2000
+_MAX_IDS = 2000
 # scancel reads a range as it reads node names, and refuses one of over 65,536.
 _WIDEST_RANGE = 65_000
-_MOST_RANGES = 5000
+_MAX_RANGES = 5000
 # Beyond this it is cheaper to ask for the whole array.
-_MOST_TASKS_ASKED_FOR = 200
+_MAX_TASKS_ASKED_FOR = 200
 
 
 def is_job_id(text: str) -> bool:
@@ -27,7 +27,7 @@ def is_job_id(text: str) -> bool:
 
 
 def checked(job_id: str, raw_id: str) -> str:
-    """A record's id, which is the same object as the raw one if they are equal."""
+    """Returns a record's id, as the same object as `raw_id` if equal. Raises ValueError if malformed."""
     if raw_id.isascii() and raw_id.isdigit():
         if job_id == raw_id:
             return raw_id
@@ -41,15 +41,24 @@ def is_federated(job_id: str) -> bool:
 
 
 def to_ask_for(job_ids: Iterable[str]) -> list[str]:
-    """For `--jobs`, which takes no ranges. The answer may hold more than was wanted."""
-    asked = dict.fromkeys(parent_id_of(each) if is_task_group(each) else each for each in job_ids)
+    """Returns the ids for `--jobs`, which takes no ranges. The answer may hold more than was wanted."""
+    asked = dict.fromkeys(parent_id_of(job_id) if is_task_group(job_id) else job_id for job_id in job_ids)
     counts = Counter(map(parent_id_of, asked))
-    whole = {family for family, count in counts.items() if family in asked or count > _MOST_TASKS_ASKED_FOR}
-    return list(dict.fromkeys(family if (family := parent_id_of(each)) in whole else each for each in asked))
+    whole = {
+        parent_id for parent_id, count in counts.items() if parent_id in asked or count > _MAX_TASKS_ASKED_FOR
+    }
+    return list(
+        dict.fromkeys(
+            parent_id if (parent_id := parent_id_of(job_id)) in whole else job_id for job_id in asked
+        )
+    )
 
 
 def to_act_on(job_ids: Iterable[str]) -> list[str]:
-    """An array's tasks become one list, which is one request. They never become the array's bare id."""
+    """Returns the ids for scancel and scontrol.
+
+    An array's tasks become one list, which is one request. They never become the array's bare id.
+    """
     plain = []
     tasks: dict[str, list[range]] = {}
     for job_id in job_ids:
@@ -62,19 +71,19 @@ def to_act_on(job_ids: Iterable[str]) -> list[str]:
         f"{array}_[{','.join(batch)}]"
         for array, ranges in tasks.items()
         if array not in whole
-        for batch in batches(list(_without_steps(ranges)), _MOST_RANGES)
+        for batch in batches(list(_without_steps(ranges)), _MAX_RANGES)
     ]
     return plain + lists
 
 
 def _without_steps(ranges: Iterable[range]) -> Iterator[str]:
-    """Neither scancel nor scontrol takes the `1-9:2` that squeue prints."""
+    """Yields ranges with no step: neither scancel nor scontrol takes the `1-9:2` that squeue prints."""
     spans: list[list[int]] = []
     runs = (
         run
-        for each in ranges
-        if each
-        for run in ([(each[0], each[-1])] if each.step == 1 else zip(each, each, strict=True))
+        for tasks in ranges
+        if tasks
+        for run in ([(tasks[0], tasks[-1])] if tasks.step == 1 else zip(tasks, tasks, strict=True))
     )
     for first, last in sorted(runs):
         if spans and first <= spans[-1][1] + 1:
@@ -87,13 +96,13 @@ def _without_steps(ranges: Iterable[range]) -> Iterator[str]:
             yield f"{start}-{end}" if end > start else str(start)
 
 
-def batches(words: Sequence[str], most: int = _MOST_IDS) -> Iterator[Sequence[str]]:
-    """Each fits in one argument when joined with commas."""
+def batches(job_ids: Sequence[str], max_ids: int = _MAX_IDS) -> Iterator[Sequence[str]]:
+    """Yields batches of the ids, each of which fits in one argument when joined with commas."""
     start = size = 0
-    for index, word in enumerate(words):
-        if index > start and (index - start == most or size + len(word) > _LONGEST_LIST):
-            yield words[start:index]
+    for index, job_id in enumerate(job_ids):
+        if index > start and (index - start == max_ids or size + len(job_id) > _LONGEST_LIST):
+            yield job_ids[start:index]
             start, size = index, 0
-        size += len(word) + 1
-    if words:
-        yield words[start:]
+        size += len(job_id) + 1
+    if job_ids:
+        yield job_ids[start:]

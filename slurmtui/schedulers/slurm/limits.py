@@ -1,4 +1,4 @@
-"""Asks what a cluster offers: its partitions, the user's accounts, and the largest array."""
+"""A cluster's limits (partitions, the user's accounts, the largest array), and the jobs that exceed them."""
 
 import math
 import re
@@ -21,6 +21,10 @@ _USUAL_LARGEST_ARRAY = 1001
 # With --all, as a hidden partition can be used.
 PARTITIONS = query("sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%s|%c|%m|%G|%D")
 CONFIG = query("scontrol", "show", "config")
+
+_PARTITION_LIMITS = query("sinfo", "--all", "--noheader", "--format=%R|%l|%s|%D")
+_REFRESH_AFTER = 300
+_RESOURCE_BY_REASON = {"PartitionTimeLimit": "time", "PartitionNodeLimit": "nodes"}
 
 
 def associations(user: str) -> Command:
@@ -50,12 +54,13 @@ def parse_limits(partitions: str, associations: str, config: str) -> ClusterLimi
 
 
 def array_size(config: str) -> int:
+    """Returns MaxArraySize, from the output of `scontrol show config`."""
     size = parsing.number(_setting(config, "MaxArraySize") or "")
     return _USUAL_LARGEST_ARRAY if size is None else size
 
 
 def largest_array(config: str) -> int:
-    """Indexes must be below MaxArraySize, and a site may allow even fewer tasks."""
+    """Returns the most tasks of an array. Indexes must be below MaxArraySize, and a site may allow fewer."""
     size = array_size(config)
     tasks = re.search(r"max_array_tasks=([0-9]+)", _setting(config, "SchedulerParameters") or "")
     return min(size, int(tasks[1])) if tasks else size
@@ -66,7 +71,7 @@ def cluster_name(config: str) -> str | None:
 
 
 def min_job_age(config: str) -> float:
-    """Seconds for which the controller keeps a job that has ended. Slurm's 0 means for ever."""
+    """Returns the seconds for which the controller keeps a job that has ended. Slurm's 0 means for ever."""
     seconds = parsing.number((_setting(config, "MinJobAge") or "").partition(" ")[0])
     return 0 if seconds is None else seconds or math.inf
 
@@ -77,7 +82,7 @@ def _setting(config: str, name: str) -> str | None:
 
 
 def _with_nodes(known: Partition, fields: list[str]) -> Partition:
-    """Each kind of node has a line."""
+    """Returns the partition with one more line of sinfo added. Each kind of node has a line."""
     name, limit, size, cpus, megabytes, gres, nodes = fields
     gpus, total_gpus = dict(known.gpus), dict(known.total_gpus)
     for kind, count in parsing.gpus_by_type(gres).items():
@@ -95,42 +100,40 @@ def _with_nodes(known: Partition, fields: list[str]) -> Partition:
     )
 
 
-# Whether a job that waits on a partition's limit is beyond every partition that it names.
-#
-# Slurm's reason does not tell. It is about the partition that was tried last, and PartitionNodeLimit is also
-# given while nodes are down or drained.
+class PartitionLimits(NamedTuple):
+    """A partition's time limit in seconds, and the most nodes that it can give one job."""
 
-_LIMITS = query("sinfo", "--all", "--noheader", "--format=%R|%l|%s|%D")
-_ASK_AGAIN_AFTER = 300
-_TOO_MUCH = {"PartitionTimeLimit": "time", "PartitionNodeLimit": "nodes"}
-
-
-class Limits(NamedTuple):
     time: float
     nodes: float
 
 
 class Partitions:
+    """Decides whether a job that waits on a partition's limit exceeds every partition that it names.
+
+    Slurm's reason does not say. It is about the partition that was tried last, and PartitionNodeLimit is also
+    given while nodes are down or drained.
+    """
+
     def __init__(self, run: Callable[[Command], Awaitable[Result]]) -> None:
         self._run = run
-        self._limits: dict[str, Limits] = {}
+        self._limits: dict[str, PartitionLimits] = {}
         self._asked_at = -math.inf
 
-    async def judge(self, jobs: list[Job]) -> list[Job]:
-        """Returns the jobs, with those doomed that no partition of theirs can take."""
+    async def mark_never_starting(self, jobs: list[Job]) -> list[Job]:
+        """Returns the jobs, with `never_starts` set on those that none of their partitions can take."""
         if not any(map(_is_undecided, jobs)):
             return jobs
-        if time.monotonic() - self._asked_at > _ASK_AGAIN_AFTER:
-            reply = await self._run(_LIMITS)
+        if time.monotonic() - self._asked_at > _REFRESH_AFTER:
+            reply = await self._run(_PARTITION_LIMITS)
             self._limits = parse_partitions(reply.output)
             self._asked_at = -math.inf if has_failed(reply) else time.monotonic()
-        return [_doomed(job) if _is_undecided(job) and self.excesses(job) else job for job in jobs]
+        return [_as_never_starting(job) if _is_undecided(job) and self.excesses(job) else job for job in jobs]
 
     def excesses(self, job: Job) -> list[str]:
         """Returns a sentence for each of the job's partitions, or none if one of them may take it."""
         found = []
         for name in (job.partition or "").split(","):
-            limits = self._limits.get(name, Limits(math.inf, math.inf))
+            limits = self._limits.get(name, PartitionLimits(math.inf, math.inf))
             if job.time_limit and job.time_limit > limits.time:
                 asked, allowed = format_duration(job.time_limit), format_duration(int(limits.time))
             elif job.node_count and job.node_count > limits.nodes:
@@ -141,8 +144,8 @@ class Partitions:
         return found
 
 
-def parse_partitions(output: str) -> dict[str, Limits]:
-    found: dict[str, Limits] = {}
+def parse_partitions(output: str) -> dict[str, PartitionLimits]:
+    found: dict[str, PartitionLimits] = {}
     sizes: dict[str, int] = {}
     for line in output.splitlines():
         if len(fields := line.split("|")) == 4 and (count := parsing.number(fields[3])) is not None:
@@ -150,16 +153,16 @@ def parse_partitions(output: str) -> dict[str, Limits]:
             sizes[name] = sizes.get(name, 0) + count
             # A partition with no nodes may be one that gets them on demand.
             nodes = min(parsing.number(job_size.rpartition("-")[2]) or math.inf, sizes[name] or math.inf)
-            found[name] = Limits(parsing.duration(limit) or math.inf, nodes)
+            found[name] = PartitionLimits(parsing.duration(limit) or math.inf, nodes)
     return found
 
 
 def _is_undecided(job: Job) -> bool:
     is_decided = job.never_starts or job.note == parsing.TAKES_LESS_TIME
-    return job.reason in _TOO_MUCH and job.state is State.PENDING and not is_decided
+    return job.reason in _RESOURCE_BY_REASON and job.state is State.PENDING and not is_decided
 
 
-def _doomed(job: Job) -> Job:
+def _as_never_starting(job: Job) -> Job:
     whose = "any of its partitions" if "," in (job.partition or "") else "its partition"
-    why = f"asks more {_TOO_MUCH[job.reason or '']} than {whose} allows"
+    why = f"asks more {_RESOURCE_BY_REASON[job.reason or '']} than {whose} allows"
     return replace(job, never_starts=True, note=f"{parsing.NEVER}: {why}")

@@ -1,4 +1,4 @@
-"""Expands sbatch's filename patterns, which Slurm before 24.05 hands back raw."""
+"""Expands sbatch's filename patterns, which Slurm before 24.05 hands back raw, and finds a job's `%x`."""
 
 import posixpath
 import re
@@ -18,19 +18,22 @@ _NOT_AN_ARRAY = 4294967294
 _MAX_PADDING = 10
 _KNOWN_SINCE = {"b": (24, 11), "r": (25, 11), "S": (25, 11)}
 
+_MAX_CACHED_NAMES = 200
+
 
 class Naming(Struct, frozen=True):
     """What a log's name depends on, beside the job."""
 
     release: Release = NEWEST
     host_names: Mapping[str, str] = {}
-    """By node name. Through 25.05 they are what `%N` stands for."""
+    """Host names by node name. Through 25.05 they are what `%N` stands for."""
 
 
-_AS_THE_NEWEST = Naming()
+_NEWEST_NAMING = Naming()
 
 
 def uses(letters: str, *patterns: str | None) -> bool:
+    """Whether any of the patterns has a `%` with one of these letters."""
     return any(
         pattern and re.search(f"%[0-9]*[{letters}]", pattern.replace("%%", "")) for pattern in patterns
     )
@@ -40,8 +43,8 @@ def default_pattern(job_id: str) -> str:
     return "slurm-%A_%a.out" if "_" in job_id else "slurm-%j.out"
 
 
-def with_log_paths(job: Job, naming: Naming = _AS_THE_NEWEST, batch_host: str | None = None) -> Job:
-    """Unchanged if it has paths already, or if its patterns name no one file."""
+def with_log_paths(job: Job, naming: Naming = _NEWEST_NAMING, batch_host: str | None = None) -> Job:
+    """Returns the job with its log paths, or unchanged if it has them or its patterns name no one file."""
     output, errors = job.stdout_pattern, job.stderr_pattern or job.stdout_pattern
     if job.stdout or not output or not errors or is_task_group(job.id):
         return job
@@ -55,13 +58,13 @@ def with_log_paths(job: Job, naming: Naming = _AS_THE_NEWEST, batch_host: str | 
 
 
 def log_path(
-    pattern: str, job: Job, naming: Naming = _AS_THE_NEWEST, batch_host: str | None = None
+    pattern: str, job: Job, naming: Naming = _NEWEST_NAMING, batch_host: str | None = None
 ) -> str | None:
-    """The batch script's file. None if it is relative to an unknown folder."""
+    """Returns the path that a pattern gives for the batch script. None if relative to an unknown folder."""
     if "\\" in pattern:
         # A backslash anywhere turns all expansion off. Through 25.05 a doubled one stands for itself.
-        kept = r"\1" if naming.release < (25, 11) else r"\2"
-        name = re.sub(r"\\(\\|([^\\]?))", kept, pattern)
+        replacement = r"\1" if naming.release < (25, 11) else r"\2"
+        name = re.sub(r"\\(\\|([^\\]?))", replacement, pattern)
     else:
         name = _expand(pattern, job, naming, batch_host or _first_node(job.node_list))
     if name.startswith("/"):
@@ -103,13 +106,11 @@ def _first_node(node_list: str | None) -> str | None:
     return re.sub(r"\[([0-9]+)[^]]*\]", r"\1", node_list).partition(",")[0]
 
 
-# The first name of a renamed job. Slurm expands `%x` at the start, but later tells only the new name.
-
-_MOST_KEPT = 200
-
-
 class FirstNames:
-    """The names that jobs were submitted under. Slurm is asked once for each job or array."""
+    """The names that jobs were submitted under. Slurm is asked once for each job or array.
+
+    Slurm expands `%x` when a job starts, but after a rename it reports only the new name.
+    """
 
     def __init__(
         self,
@@ -124,7 +125,7 @@ class FirstNames:
         key = (job.array_id or job.id, job.submit)
         if key not in self._names:
             name = await self._look_up(job)
-            self._names = dict(list(self._names.items())[-_MOST_KEPT:]) | {key: name}
+            self._names = dict(list(self._names.items())[-_MAX_CACHED_NAMES:]) | {key: name}
         return self._names[key]
 
     async def _look_up(self, job: Job) -> str | None:
@@ -133,7 +134,7 @@ class FirstNames:
                 return name
         except NotFound:
             pass
-        # Unless it is told otherwise, sbatch names a job after its script.
+        # Unless it is given a name, sbatch names a job after its script.
         listed = await self._ask(
             query("squeue", f"--jobs={job.id}", "--states=all", "--noheader", "--format=%o")
         )

@@ -16,8 +16,6 @@ from slurmtui.model.job import State
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.schedulers.slurm.records import query
 
-# Slurm's words for states, reasons, times and resources.
-
 _STATES = {
     **dict.fromkeys(
         (
@@ -84,8 +82,8 @@ _REASON_NOTES = {
 NEVER = "will never start"
 TAKES_LESS_TIME = "asks more than its partition allows, but may start with less time (--time-min)"
 # Not InvalidAccount, which is also shown for a while where accounting is off or has been down.
-_DOOMED_ANYWHERE = ("DependencyNeverSatisfied", "InvalidQOS")
-_DOOMED_IN_A_PARTITION = (
+_NEVER_STARTS_ANYWHERE = ("DependencyNeverSatisfied", "InvalidQOS")
+_NEVER_STARTS_IN_A_PARTITION = (
     *("PartitionTimeLimit", "PartitionConfig", "MaxMemPerLimit", "BadConstraints"),
     *("AccountNotAllowed", "QOSNotAllowed"),
 )
@@ -97,19 +95,43 @@ _NOTHING = frozenset({"", "(null)", "N/A", "n/a", "None", "None assigned", "Unkn
 # No signal has this number. Slurm reports it when it could not start the script.
 _LAUNCH_FAILURE = 53
 
+ReadTime = Callable[[str], int | None]
+"""Returns epoch seconds, or None for what is no time."""
+
+_LOCAL_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}")
+_MAY_HAVE_LOCAL_TIME = re.compile(rb"T[0-9][0-9]:[0-9][0-9]:")
+_CTIME = re.compile(r"[A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2} [0-9]{4}")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+# With these options, each prints the time and little else.
+_CLOCK_OPTIONS = {
+    "squeue": ("--long", "--me", "--local", "--states=BOOT_FAIL"),
+    "sinfo": ("--long", "--summarize", "--local"),
+    "sacct": ("--verbose", "--noheader", "--allocations", "--starttime=now-1seconds", "--endtime=now"),
+}
+# No time zone has this offset, so a tool that shows it has been given our TZ.
+_ODD_TZ, _ODD_OFFSET = "ODD-3:07", timedelta(hours=3, minutes=7)
+_LEEWAY = timedelta(minutes=3)
+_ZONE_FILES = (
+    # With no such file, a machine keeps UTC.
+    script("read-time-zone", "[ ! -e /etc/localtime ] || cat /etc/localtime"),
+    script("read-time-zone", 'cd "${TZDIR:-/usr/share/zoneinfo}" && zone=${TZ:?} && cat -- "${zone#:}"'),
+)
+
 
 def common_state(native_state: str) -> State:
-    """sacct appends " by UID" to CANCELLED."""
+    """Returns the State for one of Slurm's. sacct appends " by UID" to CANCELLED."""
     return _STATES.get(native_state.partition(" ")[0], State.UNKNOWN)
 
 
 def note_for(native_state: str, reason: str | None, signal: int | None, partition: str = "") -> str | None:
+    """Returns a few words for the user on the job's state or pending reason, if there are any to add."""
     state = common_state(native_state)
     if state is State.UNKNOWN:
         return f"Slurm says {native_state}"
     if state is State.PENDING:
         reason = reason or ""
-        if "," in partition and (reason == "PartitionNodeLimit" or _is_doomed_in_a_partition(reason)):
+        if "," in partition and (reason == "PartitionNodeLimit" or _never_starts_in_a_partition(reason)):
             return f"waiting; not all of its partitions can take it ({reason})"
         why = _why_it_waits(reason)
         return f"{NEVER}: {why}" if never_starts(reason) else why
@@ -119,23 +141,23 @@ def note_for(native_state: str, reason: str | None, signal: int | None, partitio
 
 
 def never_starts(reason: str, partition: str = "") -> bool:
-    """Whether the reason alone shows that waiting cannot end it. Of several partitions, it is about one."""
-    return reason in _DOOMED_ANYWHERE or ("," not in partition and _is_doomed_in_a_partition(reason))
+    """Whether the reason alone shows that the job can never start. Of several partitions, it is about one."""
+    return reason in _NEVER_STARTS_ANYWHERE or ("," not in partition and _never_starts_in_a_partition(reason))
 
 
-def _is_doomed_in_a_partition(reason: str) -> bool:
+def _never_starts_in_a_partition(reason: str) -> bool:
     # A partition can have a QOS and associations of its own.
     is_a_limit_on_one_job = _LIMIT.match(reason) and re.search("PerJob|PerNode|^QOSMin", reason)
-    return reason in _DOOMED_IN_A_PARTITION or bool(is_a_limit_on_one_job)
+    return reason in _NEVER_STARTS_IN_A_PARTITION or bool(is_a_limit_on_one_job)
 
 
 def is_partly_held(reason: str | None) -> bool:
-    """Where squeue folds tasks into one record, it joins their reasons with commas."""
+    """Whether some tasks of a record are held. squeue joins the reasons of folded tasks with commas."""
     return reason is not None and "," in reason and "JobHeld" in reason
 
 
 def _why_it_waits(reason: str) -> str | None:
-    """None leaves Slurm's own words to be shown."""
+    """Returns the reason in plain words, or None to have Slurm's own shown."""
     if is_partly_held(reason):
         return "some of these tasks are held"
     if limit := _LIMIT.match(reason):
@@ -152,16 +174,17 @@ def _why_it_waits(reason: str) -> str | None:
 
 
 def word(text: str) -> str | None:
+    """Returns the text, or None for any of Slurm's spellings of "no value", such as `(null)`."""
     return None if text in _NOTHING else text
 
 
 def path(text: str) -> str | None:
-    """Stricter than `word`, since a log can well be called None."""
+    """Returns the path, or None. Fewer spellings mean None than in `word`: a log can be called None."""
     return None if text in ("", "(null)", "N/A") else text
 
 
 def number(text: str) -> int | None:
-    """Also for epoch seconds, where Slurm has several words for "no time"."""
+    """Returns the number or None. Also for epoch seconds, where Slurm has several words for "no time"."""
     # Slurm's "no value" is near 2**64, which fits in no database column.
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
@@ -171,7 +194,7 @@ def duration(text: str) -> int | None:
 
 
 def exit_status(text: str) -> tuple[int | None, int | None]:
-    """Code and signal. squeue before 23.02 prints one raw wait status instead of `code:signal`."""
+    """Returns the exit code and signal. squeue before 23.02 prints a raw wait status, not `code:signal`."""
     code, colon, signal = text.partition(":")
     if colon:
         return number(code), number(signal) or None
@@ -181,14 +204,14 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 
 
 def gpu_count(tres: str) -> int | None:
-    """`gres/gpu=2` is the total that any typed `gres/gpu:a100=2` beside it is part of."""
+    """Returns the GPUs in a TRES list. `gres/gpu=2` is the total, and includes any `gres/gpu:a100=2`."""
     if total := re.search(r"(?:^|,)gres/gpu=([0-9]+)", tres):
         return int(total[1])
     return sum(map(int, re.findall(r"(?:^|,)gres/gpu:[^=,]+=([0-9]+)", tres))) or None
 
 
 def gpus_by_type(gres: str) -> dict[str, int]:
-    """From a node's `gpu:a100:4(S:0-1),mps:400`, in which a type can come more than once."""
+    """Parses a node's `gpu:a100:4(S:0-1),mps:400`, in which a type can come more than once."""
     counts: dict[str, int] = {}
     for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
         counts[kind] = counts.get(kind, 0) + int(count)
@@ -204,45 +227,21 @@ def memory_per_node(tres: str) -> int | None:
     return total // int(nodes[1]) if total and nodes else total
 
 
-# Reads Slurm's times, also where a site's wrapper keeps SLURM_TIME_FORMAT from a tool.
-#
-# The tool then prints local time with no zone. Such a wrapper may pass TZ on, drop it, or set its own, so
-# the
-# tool is asked what time it is.
-
-ReadTime = Callable[[str], int | None]
-"""Returns epoch seconds, or None for what is no time."""
-
-_LOCAL_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}")
-_MAY_HAVE_ONE = re.compile(rb"T[0-9][0-9]:[0-9][0-9]:")
-_CTIME = re.compile(r"[A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2} [0-9]{4}")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-
-# With these options, each prints the time and little else.
-_TELLS_THE_TIME = {
-    "squeue": ("--long", "--me", "--local", "--states=BOOT_FAIL"),
-    "sinfo": ("--long", "--summarize", "--local"),
-    "sacct": ("--verbose", "--noheader", "--allocations", "--starttime=now-1seconds", "--endtime=now"),
-}
-# No place has this offset, so a tool that shows it has been given our TZ.
-_ODD_TZ, _ODD_OFFSET = "ODD-3:07", timedelta(hours=3, minutes=7)
-_LEEWAY = timedelta(minutes=3)
-_ZONE_FILES = (
-    # With no such file, a machine keeps UTC.
-    script("read-time-zone", "[ ! -e /etc/localtime ] || cat /etc/localtime"),
-    script("read-time-zone", 'cd "${TZDIR:-/usr/share/zoneinfo}" && zone=${TZ:?} && cat -- "${zone#:}"'),
-)
-
-
 class Times:
+    """Reads Slurm's times, also where a site's wrapper keeps SLURM_TIME_FORMAT from a tool.
+
+    The tool then prints local time with no zone. Such a wrapper may pass TZ on, drop it, or set its own, so
+    the tool is asked what time it is.
+    """
+
     def __init__(self, cluster: str, run: Callable[[Command], Awaitable[Result]]) -> None:
         self._cluster = cluster
         self._run = run
         self._zones: dict[str, tzinfo | None] = {}
 
     async def reader(self, tool: str, reply: Result) -> ReadTime:
-        """Returns what reads the times in a tool's reply. Asks nothing where they are epoch seconds."""
-        if not _MAY_HAVE_ONE.search(reply.stdout):
+        """Returns a parser for the times in a tool's reply. Asks nothing where they are epoch seconds."""
+        if not _MAY_HAVE_LOCAL_TIME.search(reply.stdout):
             return number
         if tool not in self._zones:
             self._zones[tool] = await self._zone_of(tool)
@@ -251,8 +250,8 @@ class Times:
 
     async def _zone_of(self, tool: str) -> tzinfo | None:
         """Returns the zone in which the tool answers a query, or None if it is none that the node knows."""
-        asking = query(tool, *_TELLS_THE_TIME[tool], through=f'date +%s; exec {tool} "$@"')
-        reply = await self._run(replace(asking, env={**asking.env, "TZ": _ODD_TZ}))
+        command = query(tool, *_CLOCK_OPTIONS[tool], through=f'date +%s; exec {tool} "$@"')
+        reply = await self._run(replace(command, env={**command.env, "TZ": _ODD_TZ}))
         epoch = number(reply.output.partition("\n")[0])
         shown = _shown_time(reply.stderr_text if tool == "sacct" else reply.output)
         if not (epoch and shown):
@@ -271,7 +270,7 @@ class Times:
 
 
 def read_time(text: str, zone: tzinfo = UTC) -> int | None:
-    """Returns epoch seconds for those, or for a time in Slurm's default format."""
+    """Returns epoch seconds, from epoch seconds or a time in Slurm's default format."""
     if _LOCAL_TIME.fullmatch(text):
         with suppress(ValueError):
             return int(datetime.fromisoformat(text).replace(tzinfo=zone).timestamp())

@@ -1,4 +1,4 @@
-"""Asking Slurm for records, and splitting its reply.
+"""Builds queries for Slurm, splits their replies into records, and reads Slurm's release.
 
 Slurm escapes nothing, and a name can hold `|` or a newline. So every field ends with a random token.
 """
@@ -18,12 +18,12 @@ from slurmtui.schedulers.base import Listing
 from slurmtui.timings import timings
 
 Reader = Callable[[list[str]], Job | None]
-"""Returns None for a record that is to be left out in silence, and raises for one that it cannot read."""
+"""Parses one record. Returns None for one to skip silently, and raises for one that it cannot read."""
 
 ACCOUNTING_TIMEOUT = 30
-"""For one job's record, while someone waits."""
-A_MOMENT = 2
-"""For what accounting only adds to the controller's word."""
+"""Seconds to wait for one job's record, while the user waits."""
+SHORT_TIMEOUT = 2
+"""Seconds to wait for accounting where it only adds to the controller's answer."""
 SEVERAL_CLUSTERS = "SLURM_CLUSTERS names several clusters; only the login node's own is shown"
 
 # The last is what scontrol makes of a timeout.
@@ -31,7 +31,7 @@ ANSWER_LOST = ("Socket timed out", "Zero Bytes were transmitted", "Unexpected me
 NO_CONTROLLER = "Unable to contact slurm controller"
 NO_ACCOUNTING = "accounting storage is disabled"
 NO_CONFIG = "Could not establish a configuration source"
-# Every tool says these of slurm.conf as it starts, and then carries on.
+# Every tool prints these about slurm.conf as it starts, and then carries on.
 _CONFIG_WARNING = re.compile(
     rb"(?m)^\w+: error: (?:Ignoring |Translating |NodeNames?=|Parse error in file |_parse_next_key: "
     rb"|.*(?:is defunct|[Dd]eprecated|obsolete|has been (?:removed|renamed)|has moved to|no longer a valid"
@@ -74,36 +74,43 @@ esac
 # These do not read the variable themselves.
 _CLUSTER_OPTION = dict.fromkeys(("sacct", "sshare"), '${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}')
 
+Release = tuple[int, int]
+"""Slurm's release as year and month, such as (24, 11). A few commands and file names depend on it."""
+
+NEWEST: Release = (99, 12)
+"""Stands for a release that is not known."""
+
 
 def new_token() -> str:
+    """Returns a random delimiter for fields."""
     # squeue reads a leading digit or dot as part of the width, and a comma as the next field.
     return f"~{secrets.token_hex(4)}~"
 
 
-def query(tool: str, *arguments: str, patience: int = 1, through: str | None = None) -> Command:
-    """Never for sbatch, whose environment the job inherits.
+def query(tool: str, *arguments: str, timeout_factor: int = 1, through: str | None = None) -> Command:
+    """Returns the command that runs a Slurm tool. Never for sbatch, whose environment the job inherits.
 
-    `patience` multiplies the timeout. `through` is a script that runs the tool with its arguments.
+    `timeout_factor` multiplies the timeout. `through` is a script that runs the tool with its arguments.
     """
     text = through or f'exec {tool} "$@" {_CLUSTER_OPTION.get(tool, "")}'
     argv = script(tool, _ON_ONE_CLUSTER + text, *arguments)
-    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=timings().slurm_query * patience)
+    return Command(argv, env=_SETTINGS, unset=_USER_FILTERS, timeout=timings().slurm_query * timeout_factor)
 
 
 def without_config_warnings(result: Result) -> Result:
-    """Returns the result without Slurm's remarks on its own config, unless the tool died of them."""
+    """Returns the result without Slurm's warnings about its own config, unless they were fatal."""
     if b"error: " not in result.stderr or b"fatal: " in result.stderr:
         return result
     return replace(result, stderr=_CONFIG_WARNING.sub(b"", result.stderr))
 
 
 def has_failed(result: Result) -> bool:
-    """Before 23.11.4 a failed query can exit 0."""
+    """Whether a query failed. Before 23.11.4 a failed query can exit 0."""
     return result.status != 0 or ("error:" in result.stderr_text and not result.stdout)
 
 
 def split_records(output: bytes, token: str, width: int) -> Iterator[list[str] | None]:
-    """The values of each record, or None for a malformed one. The first must have no newline in it."""
+    """Yields the values of each record, or None for a malformed one. The first value must have no newline."""
     values: list[str] = []
     lost = False
     for block in _blocks(output, token.encode()):
@@ -127,7 +134,7 @@ def split_records(output: bytes, token: str, width: int) -> Iterator[list[str] |
 
 
 def _blocks(output: bytes, token: bytes) -> Iterator[bytes]:
-    """Cut between values, so that a long reply is never all decoded at once."""
+    """Yields the output in blocks, cut between values, so that a long reply is never all decoded at once."""
     start = 0
     while (cut := output.find(token, start + _BLOCK_BYTES)) >= 0:
         yield output[start:cut]
@@ -147,6 +154,7 @@ async def read_records(output: bytes, token: str, width: int) -> AsyncIterator[l
 
 
 async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: str) -> Listing:
+    """Returns the jobs in a tool's reply, with a note if some records could not be read."""
     jobs = []
     unreadable = 0
     async for values in read_records(output, token, width):
@@ -162,17 +170,8 @@ async def to_listing(output: bytes, token: str, width: int, read: Reader, tool: 
     return Listing(jobs, notes)
 
 
-# Slurm's release, on which a few of its commands and file names depend.
-
-Release = tuple[int, int]
-"""The year and month, such as (24, 11)."""
-
-NEWEST: Release = (99, 12)
-"""Stands for one that is not known."""
-
-
 def version_in(output: str) -> str | None:
-    """From what `--version` prints, such as `slurm-wlm 22.05.7-Atos.1.1`."""
+    """Returns the version in the output of `--version`, such as `slurm-wlm 22.05.7-Atos.1.1`."""
     found = re.search(r"(?im)^slurm\S* ([0-9]\S*)", output)
     return found[1] if found else None
 

@@ -1,4 +1,4 @@
-"""Accounting's view: finished jobs for good, but late, and never jobs that are held."""
+"""Queries accounting with sacct, which has finished jobs for good, but late, and never jobs that are held."""
 
 import math
 import time
@@ -19,9 +19,9 @@ from slurmtui.schedulers.slurm import ids, parsing
 from slurmtui.schedulers.slurm.log_paths import uses
 from slurmtui.schedulers.slurm.parsing import ReadTime, Times
 from slurmtui.schedulers.slurm.records import (
-    A_MOMENT,
     ACCOUNTING_TIMEOUT,
     NO_ACCOUNTING,
+    SHORT_TIMEOUT,
     Reader,
     has_failed,
     new_token,
@@ -37,11 +37,14 @@ _SINCE_20_11 = (
 FIELDS = (*_SINCE_20_11, "StdOut", "StdErr", "Restarts", "SLUID")
 
 # sacct prints nothing until the database has answered in full.
-_PATIENCE_WITH_A_WINDOW = 10
+_WINDOW_TIMEOUT_FACTOR = 10
+
+_TRY_AGAIN_AFTER = 30
+_TOO_WIDE_ERRORS = ("Too wide of a date range", "Query result exceeds size limit")
 
 
 def known_fields(help_text: str) -> frozenset[str]:
-    """From `--helpformat`. Another name would fail the command, or select a field that it is a prefix of."""
+    """Parses `--helpformat`. Any other name would fail the command, or select a field that starts with it."""
     names = frozenset(help_text.split())
     return names if "JobIDRaw" in names else frozenset(_SINCE_20_11)
 
@@ -58,12 +61,12 @@ def sacct_command(token: str, fields: Sequence[str], *selection: str) -> Command
         f"--delimiter={token}",
         f"--format={','.join(fields)}",
     )
-    patience = 1 if selection[0].startswith("--jobs=") else _PATIENCE_WITH_A_WINDOW
-    return query("sacct", *selection, "--allocations", *layout, patience=patience)
+    timeout_factor = 1 if selection[0].startswith("--jobs=") else _WINDOW_TIMEOUT_FACTOR
+    return query("sacct", *selection, "--allocations", *layout, timeout_factor=timeout_factor)
 
 
 def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
-    """Relative, because an absolute time would be read in the cluster's own zone."""
+    """Returns the options that select a time span: relative, as an absolute time is in the cluster's zone."""
     return (f"--user={user}", f"--starttime=now-{seconds}seconds", f"--endtime=now-{until}seconds")
 
 
@@ -77,7 +80,10 @@ async def parse_sacct(
 
 
 def _without_started_tasks(jobs: list[Job]) -> list[Job]:
-    """Tasks that are cancelled just after others started can be recorded under a list that has those too."""
+    """Returns the jobs, with tasks that started taken out of the records of tasks that never did.
+
+    Tasks that are cancelled just after others started can be recorded under a list that has those too.
+    """
     groups = {job for job in jobs if job.start is None and job.has_ended and is_task_group(job.id)}
     if not groups:
         return jobs
@@ -87,7 +93,7 @@ def _without_started_tasks(jobs: list[Job]) -> list[Job]:
     for job in jobs:
         if job.start and (key := (job.array_id, job.submit)) in started:
             started[key].append(job)
-    kept = []
+    result = []
     for job in jobs:
         if job.start is None and job in groups:
             listed, own = indexes_of([job]), indexes_of(started[job.array_id, job.submit])
@@ -95,15 +101,15 @@ def _without_started_tasks(jobs: list[Job]) -> list[Job]:
                 continue
             if listed & own:
                 job = replace(job, id=group_id(parent_id_of(job.id), sorted(listed - own)))
-        kept.append(job)
-    return kept
+        result.append(job)
+    return result
 
 
 def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
-    """The caches live for one reply. They save the work, and make equal values one object."""
+    """Returns the record parser for one reply. Its caches save work, and make equal values one object."""
     in_order = itemgetter(*(fields.index(field) if field in fields else -1 for field in FIELDS))
     shared, word, path, number = cache(str), cache(parsing.word), cache(parsing.path), cache(parsing.number)
-    gpu_count, minutes, ending = cache(parsing.gpu_count), cache(_minutes), cache(_ending)
+    gpu_count, minutes, outcome = cache(parsing.gpu_count), cache(_minutes), cache(_outcome)
     memory, has_token = cache(parsing.memory_per_node), cache(uses)
 
     def read(values: list[str]) -> Job | None:
@@ -116,7 +122,7 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
         # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
         if not workdir and name == "allocation":
             return None
-        state, native_state, note, code, signal = ending(native_state, exit_code)
+        state, native_state, note, code, signal = outcome(native_state, exit_code)
         node_list = word(nodes)
         return Job(
             cluster=cluster,
@@ -160,7 +166,8 @@ def _minutes(text: str) -> int | None:
     return None if minutes is None else minutes * 60
 
 
-def _ending(native_state: str, exit_code: str) -> tuple[State, str, str | None, int | None, int | None]:
+def _outcome(native_state: str, exit_code: str) -> tuple[State, str, str | None, int | None, int | None]:
+    """Returns the state, Slurm's own state, the note, the exit code and the signal."""
     state = parsing.common_state(native_state)
     code, signal = (None, None) if state in ACTIVE_STATES else parsing.exit_status(exit_code)
     if native_state == "FAILED" and not code and not signal:
@@ -169,13 +176,9 @@ def _ending(native_state: str, exit_code: str) -> tuple[State, str, str | None, 
     return state, native_state, parsing.note_for(native_state, None, signal), code, signal
 
 
-# Asks Slurm's accounting, which can be off, down or hung while the controller is well.
-
-_TRY_AGAIN_AFTER = 30
-_TOO_MUCH = ("Too wide of a date range", "Query result exceeds size limit")
-
-
 class Accounting:
+    """Slurm's accounting, which can be off, down or hung while the controller is healthy."""
+
     def __init__(self, cluster: str, run: Callable[[Command, Lane], Awaitable[Result]], times: Times) -> None:
         self._cluster = cluster
         self._run = run
@@ -185,23 +188,24 @@ class Accounting:
 
     @property
     def hangs(self) -> bool:
+        """Whether a query has timed out lately."""
         return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
 
     @property
-    def patience(self) -> float:
-        """How long to wait for what a user has asked about one job."""
-        return A_MOMENT if self.hangs else ACCOUNTING_TIMEOUT
+    def timeout(self) -> float:
+        """The seconds to wait for what a user has asked about one job."""
+        return SHORT_TIMEOUT if self.hangs else ACCOUNTING_TIMEOUT
 
     async def list(self, lane: Lane, *selection: str, seconds: float | None = None) -> Listing:
-        """The jobs that these options of sacct select."""
+        """Returns the jobs that these options of sacct select."""
         token, fields = new_token(), fields_among(await self.fields(lane, seconds))
         command = sacct_command(token, fields, *selection)
         # If it has just failed to list its fields, a second wait would be in vain.
         is_silent = self._fields is None and self.hangs
-        result = await self.ask(command, A_MOMENT if is_silent else seconds or command.timeout, lane)
+        result = await self.ask(command, SHORT_TIMEOUT if is_silent else seconds or command.timeout, lane)
         if NO_ACCOUNTING in result.stderr_text:
             raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
-        if any(text in result.stderr_text for text in _TOO_MUCH):
+        if any(text in result.stderr_text for text in _TOO_WIDE_ERRORS):
             raise WindowTooWide(
                 f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
                 result.stderr_text,
@@ -210,7 +214,7 @@ class Accounting:
         if has_failed(result):
             if "Invalid field" in result.stderr_text:
                 self.forget_fields()
-            is_slow = self.hangs and seconds == A_MOMENT
+            is_slow = self.hangs and seconds == SHORT_TIMEOUT
             state = "is slow to answer" if is_slow else "is not answering"
             title = f"Accounting on {self._cluster} {state}, so finished jobs may be missing"
             raise HistoryDown(title, result.stderr_text, "Try again in a while.")
@@ -218,23 +222,23 @@ class Accounting:
         return await parse_sacct(result.stdout, token, fields, self._cluster, read_time)
 
     async def ask(self, command: Command, seconds: float, lane: Lane = Lane.ACTION) -> Result:
-        """A failure if it is silent for so long. After that, what would wait only a moment fails at once."""
-        silent = Result(1, b"", f"{self._cluster}'s accounting gave no answer in time".encode())
-        if seconds <= A_MOMENT and self.hangs:
-            return silent
+        """Returns the result, or a failure after `seconds`. Short queries then fail at once for a while."""
+        timed_out = Result(1, b"", f"{self._cluster}'s accounting gave no answer in time".encode())
+        if seconds <= SHORT_TIMEOUT and self.hangs:
+            return timed_out
         try:
             result = await self._run(replace(command, timeout=seconds), lane)
         except TimedOut:
             self._hung_at = time.monotonic()
-            return silent
+            return timed_out
         self._hung_at = -math.inf
         return result
 
     async def ask_unless_it_hangs(self, command: Command) -> Result:
-        return await self.ask(command, self.patience)
+        return await self.ask(command, self.timeout)
 
     async def fields(self, lane: Lane, seconds: float | None) -> frozenset[str]:
-        """Those that this site's sacct has. It connects to the database even to list them."""
+        """Returns the fields that this site's sacct has. It connects to the database even to list them."""
         if self._fields is not None:
             return self._fields
         command = query("sacct", "--helpformat")
@@ -244,8 +248,8 @@ class Accounting:
         return fields
 
     async def has_field(self, name: str) -> bool | None:
-        """None if sacct does not answer."""
-        fields = await self.fields(Lane.ACTION, self.patience)
+        """Whether this site's sacct has the field. None if sacct does not answer."""
+        fields = await self.fields(Lane.ACTION, self.timeout)
         return None if self._fields is None else name in fields
 
     def forget_fields(self) -> None:

@@ -1,4 +1,4 @@
-"""The sbatch command for a submission, and what its reply means."""
+"""The sbatch command for a submission, what its reply means, and which cluster the job goes to."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -16,8 +16,6 @@ from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, withou
 from slurmtui.schedulers.submit_once import INPUT_FILE, AnswerLost, NotTaken, tag_in_path
 from slurmtui.timings import timings
 
-# What must not pass to a new job or step when slurmtui itself runs inside an allocation.
-
 # What Slurm sets for a job or a step. srun takes many for options, and a new job resets only some of them.
 # The others, such as SLURM_CONF, SLURM_ACCOUNT and SLURM_MPI_TYPE, are the user's or the site's.
 _SET_FOR_A_JOB = re.compile(
@@ -30,21 +28,13 @@ _SET_FOR_A_JOB = re.compile(
     """,
     re.VERBOSE,
 )
-_ITS_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
-
-
-def of_enclosing_job(variables: Mapping[str, str]) -> tuple[str, ...]:
-    """The names of the variables to unset. None outside a job, where each is the user's own setting."""
-    if not variables.keys() & {"SLURM_JOB_ID", "SLURM_JOBID"}:
-        return ()
-    return (*filter(_SET_FOR_A_JOB.fullmatch, variables), *_ITS_GPUS)
-
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 
 TAG_OPTION = "--comment=slurmtui:"
 _TAG = re.compile(r"slurmtui:([\w-]+)")
 
 
-_WITHHOLD_THE_ID = {
+_OPTIONS_WITHOUT_JOB_ID = {
     **dict.fromkeys(("--quiet", "--help", "--usage", "--version"), "Leave it out."),
     "--wait": "Use --follow instead.",
     "--test-only": "Use --dry-run to see what would be submitted, or --soonest for when it would start.",
@@ -56,19 +46,30 @@ _REFUSAL = re.compile(
 )
 
 
+def of_enclosing_job(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the variables that must not pass to a new job or step when slurmtui runs inside an allocation.
+
+    There are none outside a job, where each is the user's own setting.
+    """
+    if not variables.keys() & {"SLURM_JOB_ID", "SLURM_JOBID"}:
+        return ()
+    return (*filter(_SET_FOR_A_JOB.fullmatch, variables), *_GPU_VARIABLES)
+
+
 class Refused(ActionFailed):
     """sbatch made no job."""
 
 
 def check_options(options: Sequence[str]) -> None:
+    """Raises WrongOption for a stray argument, or an option with which sbatch gives no job id in time."""
     refuse_stray_words(options)
     for option in read_options(options):
-        if fix := _WITHHOLD_THE_ID.get(option.name):
+        if fix := _OPTIONS_WITHOUT_JOB_ID.get(option.name):
             raise WrongOption(f"With {option.words[0]}, sbatch gives no job id in time", hint=fix)
 
 
 def request(submission: Submission, variables: Mapping[str, str]) -> EffectiveRequest:
-    """As sbatch gets it in a login environment with these variables."""
+    """Returns the request as sbatch gets it in a login environment with these variables."""
     unset = of_enclosing_job(variables)
     return effective_request(submission, {name: variables[name] for name in variables.keys() - unset})
 
@@ -77,49 +78,50 @@ def job_name(submission: Submission, variables: Mapping[str, str]) -> str:
     return request(submission, variables).values.get("--job-name") or submission.file_name
 
 
-def command(submission: Submission, *further: str, variables: Mapping[str, str] = {}) -> Command:
-    """The tag goes in the comment if that is free. It is also in the path of a script that goes as a copy.
+def command(submission: Submission, *extra_options: str, variables: Mapping[str, str] = {}) -> Command:
+    """Returns the sbatch command.
 
-    From stdin the job would be named "sbatch", so a copy goes through a file of the script's own name.
+    The tag goes in the comment if that is free. It is also in the path of a script that goes as a copy. From
+    stdin the job would be named "sbatch", so a copy goes through a file of the script's own name.
     """
-    asked = request(submission, variables)
-    comment_is_free = "--comment" not in asked.options
+    effective = request(submission, variables)
+    comment_is_free = "--comment" not in effective.options
     tag = [f"{TAG_OPTION}{submission.tag}"] if comment_is_free else []
-    in_place = submission.path if comment_is_free and asked.script == submission.script else None
+    in_place = submission.path if comment_is_free and effective.script == submission.script else None
     argv = (
         "sbatch",
         "--parsable",
         *tag,
-        *further,
-        *asked.command_line,
+        *extra_options,
+        *effective.command_line,
         in_place or INPUT_FILE,
         *submission.arguments,
     )
     # SBATCH_WAIT would hold sbatch until the job ends. All else is the user's, and the job inherits it.
-    unset = ("SBATCH_WAIT", *asked.unset, *of_enclosing_job(variables))
-    content = b"" if in_place else asked.script
+    unset = ("SBATCH_WAIT", *effective.unset, *of_enclosing_job(variables))
+    content = b"" if in_place else effective.script
     return Command(argv, cwd=submission.workdir, unset=unset, input=content, timeout=timings().sbatch)
 
 
 def tag_in_queue(comment: str, script_path: str) -> str | None:
-    """As `Job.tag`. Somebody's own comment may have replaced ours."""
+    """Returns `Job.tag` from squeue's fields. The user's own comment may have replaced ours."""
     if found := _TAG.match(comment):
         return found[1]
     return tag_in_path(script_path) or ("" if comment in ("", "(null)") else None)
 
 
 def tag_in_submit_line(line: str) -> str:
-    """As `Job.tag`."""
+    """Returns `Job.tag` from accounting's SubmitLine."""
     found = re.search(f" --comment={_TAG.pattern}", line)
     return found[1] if found else tag_in_path(line) or ""
 
 
 def parse(result: Result, cluster: str) -> SubmitResult:
-    """Returns the likeliest job. Where `is_uncertain`, only Slurm can tell if that is the one."""
+    """Returns the likeliest job. Where `is_uncertain`, only Slurm knows whether that is the one."""
     result, ids = without_config_warnings(result), ids_in(result)
     lines = f"{_JOB_ID.sub('', result.output)}\n{result.stderr_text}".splitlines()
     warnings = tuple(line for line in lines if line.strip())
-    said = "\n".join(warnings)
+    messages = "\n".join(warnings)
     if ids and result.status == 0:
         return SubmitResult(cluster, ids[0], warnings)
     # With `#SBATCH --wait`, the status is the job's. 255 is sbatch's own, for a wrong option.
@@ -127,17 +129,19 @@ def parse(result: Result, cluster: str) -> SubmitResult:
         ids
         or result.status == 0
         or SIGNALLED < result.status < 255
-        or any(words in said for words in ANSWER_LOST)
+        or any(text in messages for text in ANSWER_LOST)
     ):
-        raise AnswerLost(f"sbatch on {cluster} gave no job id", said)
-    if NO_CONTROLLER in said:
-        raise NotTaken(f"Slurm's controller on {cluster} is not answering", said, "Try again later.")
-    raise Refused(f"{cluster} refused the job", said, "Correct the script or its options, and submit again.")
+        raise AnswerLost(f"sbatch on {cluster} gave no job id", messages)
+    if NO_CONTROLLER in messages:
+        raise NotTaken(f"Slurm's controller on {cluster} is not answering", messages, "Try again later.")
+    raise Refused(
+        f"{cluster} refused the job", messages, "Correct the script or its options, and submit again."
+    )
 
 
 def ids_in(result: Result) -> list[str]:
     """Returns the numbers that could be the job's id, first those that come with a cluster's name."""
-    found = sorted(_JOB_ID.findall(result.output), key=lambda each: not each[1])
+    found = sorted(_JOB_ID.findall(result.output), key=lambda pair: not pair[1])
     return list(dict.fromkeys(job_id for job_id, _ in found))
 
 
@@ -152,19 +156,22 @@ def says_refused(result: Result) -> bool:
 
 
 def cluster_named(result: Result) -> str:
-    """Slurm's name for the cluster of the job in an answer. Empty unless `--clusters` was at work."""
+    """Returns Slurm's name for the cluster of the job in an answer. Empty unless `--clusters` applied."""
     return next((str(name) for _, name in _JOB_ID.findall(result.output) if name), "")
 
 
-def trial(submission: Submission, variables: Mapping[str, str]) -> Command:
-    """No job is made, so our format for times reaches none. The last line is the cluster's own clock."""
-    tried = command(replace(submission, path=None), "--test-only", variables=variables)
-    argv = ("sh", "-c", '"$@" && date +%s', "try", *tried.argv)
-    return replace(tried, argv=argv, env={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}, timeout=30)
+def test_only_command(submission: Submission, variables: Mapping[str, str]) -> Command:
+    """Returns the `sbatch --test-only` command, whose last line of output is the cluster's own clock.
+
+    No job is made, so none inherits our format for times.
+    """
+    test = command(replace(submission, path=None), "--test-only", variables=variables)
+    argv = ("sh", "-c", '"$@" && date +%s', "try", *test.argv)
+    return replace(test, argv=argv, env={"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}, timeout=30)
 
 
-def parse_trial(result: Result) -> int:
-    """Seconds until it would start."""
+def parse_test_only(result: Result) -> int:
+    """Returns the seconds until the job would start. Raises ActionFailed with sbatch's reason."""
     found = re.search(r"to start at (\S+)", result.stderr_text)
     start = found and read_time(found[1])
     now = result.output.split()[-1:]
@@ -176,14 +183,14 @@ def parse_trial(result: Result) -> int:
     return max(0, start - int(now[0]))
 
 
-# Keeps a new job on the cluster that our queries reach, where `--clusters` could send it to another.
-#
-# On any other cluster its id would be taken for that of an unrelated job here.
-
-
 class Pin(NamedTuple):
+    """The options that keep a new job on the cluster that our queries reach, and warnings about that.
+
+    `--clusters` could send it to another, where its id would be taken for that of an unrelated job here.
+    """
+
     options: tuple[str, ...] = ()
-    """To go after all others."""
+    """They go after all other options."""
     warnings: tuple[str, ...] = ()
 
 
@@ -192,21 +199,22 @@ def names_several(clusters: str) -> bool:
 
 
 def chosen_by(variables: Mapping[str, str]) -> str | None:
-    """The one cluster to which the environment sends every command, if it does."""
+    """Returns the one cluster to which the environment sends every command, if it does."""
     named = variables.get("SLURM_CLUSTERS", "")
     return None if names_several(named) else named or None
 
 
 def entry_for(cluster: str) -> str:
+    """Returns the part of a hint that describes the config entry for reaching this Slurm cluster."""
     return f'an entry in the config with setup = "export SLURM_CLUSTERS={cluster}"'
 
 
 async def pin(entry: str, reached: Callable[[], Awaitable[str]], *sources: tuple[str, str | None]) -> Pin:
-    """Each source is a name and the list of clusters that it gives, the one that wins first.
+    """Returns the Pin for `sources`: each a name and the list of clusters that it gives, the strongest first.
 
     Raises WrongOption if the list leaves out the cluster that `entry` of the config reaches.
     """
-    source, wanted = next((each for each in sources if each[1]), ("", None))
+    source, wanted = next((pair for pair in sources if pair[1]), ("", None))
     if not wanted:
         return Pin()
     own = await reached()
@@ -217,5 +225,5 @@ async def pin(entry: str, reached: Callable[[], Awaitable[str]], *sources: tuple
             "slurmtui could neither follow nor cancel the job there.",
             f"Leave it out, or submit to {entry_for(wanted.partition(',')[0])}.",
         )
-    notice = f"{source} asks for {wanted}; the job goes to {own}, which is the cluster that {entry} reaches"
-    return Pin((f"--clusters={own}",), (notice,)) if names != {own.lower()} else Pin()
+    warning = f"{source} asks for {wanted}; the job goes to {own}, which is the cluster that {entry} reaches"
+    return Pin((f"--clusters={own}",), (warning,)) if names != {own.lower()} else Pin()

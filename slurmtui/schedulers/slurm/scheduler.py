@@ -1,4 +1,4 @@
-"""Slurm behind the scheduler seam: runs the commands that its sibling modules build and parse."""
+"""The Slurm scheduler: runs the commands that its sibling modules build and parse."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -36,9 +36,9 @@ from slurmtui.schedulers.slurm.attach import SlurmExec
 from slurmtui.schedulers.slurm.finished_jobs import FinishedJobLookup
 from slurmtui.schedulers.slurm.log_paths import Naming, with_log_paths
 from slurmtui.schedulers.slurm.records import (
-    A_MOMENT,
     ACCOUNTING_TIMEOUT,
     SEVERAL_CLUSTERS,
+    SHORT_TIMEOUT,
     new_token,
     release_in,
 )
@@ -48,9 +48,9 @@ from slurmtui.schedulers.slurm.usage import SlurmUsage
 from slurmtui.schedulers.slurm.waiting import SlurmWaiting
 from slurmtui.schedulers.submit_once import with_input_file
 
-_MOST_TASKS_UNFOLDED = 10_000
-_ROOM_FOR_A_BANNER = 8192
-_WAIT_FOR_A_SIGN = 6
+_MAX_TASKS_UNFOLDED = 10_000
+_MAX_BANNER_BYTES = 8192
+_HISTORY_CHECK_TIMEOUT = 6
 
 
 class Slurm(
@@ -68,17 +68,19 @@ class Slurm(
     ResolvesRequests,
     SlowHistory,
 ):
+    """The scheduler for Slurm, with all its capabilities."""
+
     verbs = frozenset(Verb)
     first_index = 0
 
     def __init__(self, host: Host, address: str | None = None) -> None:
         super().__init__(host, address)
         self._federated = False
-        self._forgotten = FinishedJobLookup(self._ask, self._accounting, self._forgets_before)
+        self._finished_jobs = FinishedJobLookup(self._ask, self._accounting, self._forgets_before)
         self._first_names = log_paths.FirstNames(self.original_submission, self._ask)
 
     async def list_jobs(self) -> Listing:
-        return await self._squeue(Lane.POLL, self._mine)
+        return await self._squeue(Lane.POLL, self._user_option)
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
         return await self._accounting.list(
@@ -86,11 +88,11 @@ class Slurm(
         )
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
-        return await self._accounted(Lane.HISTORY, [each for each in job_ids if ids.is_job_id(each)])
+        return await self._accounted(Lane.HISTORY, [job_id for job_id in job_ids if ids.is_job_id(job_id)])
 
     async def check_history(self) -> None:
         await self._accounting.list(
-            Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_WAIT_FOR_A_SIGN
+            Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_HISTORY_CHECK_TIMEOUT
         )
 
     async def describe_queued(self, *asked: str) -> Listing:
@@ -103,7 +105,7 @@ class Slurm(
         return await self._describe(asked, ACCOUNTING_TIMEOUT)
 
     async def describe_briefly(self, *asked: str) -> Listing:
-        return await self._describe(asked, A_MOMENT)
+        return await self._describe(asked, SHORT_TIMEOUT)
 
     async def _describe(self, asked: Sequence[str], seconds: float) -> Listing:
         job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
@@ -134,10 +136,10 @@ class Slurm(
         return self._host.now() - await self.keeps_ended_for() - 60
 
     async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
-        return await self._forgotten.submitted_tasks(jobs)
+        return await self._finished_jobs.submitted_tasks(jobs)
 
     async def tag_of(self, job: Job) -> str | None:
-        return await self._forgotten.tag_of(job)
+        return await self._finished_jobs.tag_of(job)
 
     async def find_folder(self, job_id: str) -> str | None:
         token = new_token()
@@ -145,9 +147,9 @@ class Slurm(
             (await self._ask(squeue.workdir_command(job_id, token))).stdout, job_id, token
         )
 
-    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
-        job_id = "SLURM_ARRAY_JOB_ID" if share or spec.resources.array else "SLURM_JOB_ID"
-        return batch_script(spec, sbatch_header(spec, share), job_id, "SLURM_ARRAY_TASK_ID", share)
+    def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
+        job_id = "SLURM_ARRAY_JOB_ID" if task_range or spec.resources.array else "SLURM_JOB_ID"
+        return batch_script(spec, sbatch_header(spec, task_range), job_id, "SLURM_ARRAY_TASK_ID", task_range)
 
     def effective_request(self, submission: Submission) -> EffectiveRequest:
         return sbatch.request(submission, self._host.variables)
@@ -161,12 +163,12 @@ class Slurm(
         return limits.array_size(await self._settings()) - 1
 
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
-        """Slurm honours or refuses each option itself, but lets a job over a time limit wait for ever."""
+        """Returns the warnings. Slurm checks each option, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
         request = self.effective_request(submission)
-        of_paths = check_paths(request, submission.workdir, self._host.account.home)
-        _, of_clusters = await self._pinned(submission)
-        asked, warnings = request.resources, (*request.warnings, *of_paths, *of_clusters)
+        path_warnings = check_paths(request, submission.workdir, self._host.account.home)
+        _, cluster_warnings = await self._pinned(submission)
+        asked, warnings = request.resources, (*request.warnings, *path_warnings, *cluster_warnings)
         if not asked.time:
             return warnings
         partitions = self._cluster_limits or limits.parse_limits(
@@ -193,7 +195,7 @@ class Slurm(
         )
 
     async def _pinned(self, submission: Submission) -> tuple[Submission, tuple[str, ...]]:
-        """Kept to the cluster that our queries reach, and what the person should know of that."""
+        """Returns the submission pinned to the cluster that our queries reach, and warnings about that."""
         request = self.effective_request(submission)
         pin = await sbatch.pin(
             self._cluster,
@@ -206,26 +208,30 @@ class Slurm(
 
     async def estimate(self, submission: Submission) -> int:
         pinned, _ = await self._pinned(submission)
-        trial = with_input_file("slurmtui", submission.file_name, sbatch.trial(pinned, self._host.variables))
-        return sbatch.parse_trial(await self._send(trial))
+        test = with_input_file(
+            "slurmtui", submission.file_name, sbatch.test_only_command(pinned, self._host.variables)
+        )
+        return sbatch.parse_test_only(await self._send(test))
 
     async def original_submission(self, job: Job) -> OriginalSubmission:
-        return await self._forgotten.original_submission(job)
+        return await self._finished_jobs.original_submission(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
-        told = changes.targets(change.verb, [job_id for job_id in job_ids if job_id not in refused])
-        addressed = list(dict.fromkeys(told.values()))
+        sent_as = changes.ids_to_send(change.verb, [job_id for job_id in job_ids if job_id not in refused])
+        to_send = list(dict.fromkeys(sent_as.values()))
         if change.signal:
-            reasons = await self._signal(change.signal, addressed)
+            reasons = await self._signal(change.signal, to_send)
         else:
-            parts = [each for each in addressed if "+" in each] if change.verb is Verb.REQUEUE else []
+            parts = [sent_id for sent_id in to_send if "+" in sent_id] if change.verb is Verb.REQUEUE else []
             reasons = dict.fromkeys(parts, "a heterogeneous job can only be requeued whole")
-            addressed = [each for each in addressed if each not in reasons]
-            for batch in ids.batches(ids.to_act_on(addressed)):
+            to_send = [sent_id for sent_id in to_send if sent_id not in reasons]
+            for batch in ids.batches(ids.to_act_on(to_send)):
                 result = await self._send(changes.command(change, batch))
-                reasons |= changes.refusals(change.verb, result, addressed, batch)
-        return refused | {job_id: reasons[each] for job_id, each in told.items() if each in reasons}
+                reasons |= changes.refusals(change.verb, result, to_send, batch)
+        return refused | {
+            job_id: reasons[sent_id] for job_id, sent_id in sent_as.items() if sent_id in reasons
+        }
 
     async def cancel_pending(self, job_ids: Sequence[str]) -> None:
         for batch in ids.batches([job_id for job_id in job_ids if ids.is_job_id(job_id)]):
@@ -233,54 +239,61 @@ class Slurm(
                 await self._send(command)
 
     async def _signal(self, signal: str, job_ids: Sequence[str]) -> dict[str, str]:
-        kin = (await self._queued([parent_id_of(job_id) for job_id in job_ids])).jobs
-        jobs = _under(job_ids, kin)
-        said: dict[str, str] = {}
-        for command, batch in changes.signal_commands(signal, jobs, kin):
-            said |= changes.refusals(Verb.SIGNAL, await self._send(command), batch, batch)
+        array_records = (await self._queued([parent_id_of(job_id) for job_id in job_ids])).jobs
+        jobs = _under(job_ids, array_records)
+        refused: dict[str, str] = {}
+        for command, batch in changes.signal_commands(signal, jobs, array_records):
+            refused |= changes.refusals(Verb.SIGNAL, await self._send(command), batch, batch)
         reasons = {}
         for job_id, found in records_under(job_ids, [job.id for job in jobs]).items():
             records = [jobs[index] for index in found if jobs[index].active]
-            if records and not any(map(changes.signal_targets, records)):
+            if records and not any(map(changes.can_signal, records)):
                 reasons[job_id] = f"Slurm sends no signal to a job that is {records[0].native_state}"
             for job in records:
-                if why := said.get(job.id) or said.get(job.raw_id or ""):
+                if why := refused.get(job.id) or refused.get(job.raw_id or ""):
                     reasons[job_id] = why
         return reasons
 
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
         if not job.stdout:
             job = with_log_paths(job, await self._naming_for([job]))
-        return await self._forgotten.locate_log(job, stderr=stderr)
+        return await self._finished_jobs.locate_log(job, stderr=stderr)
 
     async def _naming_for(self, jobs: Sequence[Job]) -> Naming:
-        patterns = {each for job in jobs for each in (job.stdout_pattern, job.stderr_pattern) if each}
+        patterns = {
+            pattern for job in jobs for pattern in (job.stdout_pattern, job.stderr_pattern) if pattern
+        }
         return await self._naming(" ".join(patterns), Lane.ACTION)
 
     async def first_name(self, job: Job, sent: Submission | None) -> str | None:
         return sbatch.job_name(sent, self._host.variables) if sent else await self._first_names.of(job)
 
     @property
-    def _mine(self) -> str:
+    def _user_option(self) -> str:
         return f"--user={self._host.account.user}"
 
     async def _queued(
         self, job_ids: Sequence[str], accounted: Sequence[Job] = (), *, only_mine: bool = False
     ) -> Listing:
-        """Given several ids and no user, squeue fetches everyone's jobs. That is the last resort."""
+        """Returns the controller's records for these ids.
+
+        Given several ids and no user, squeue fetches everyone's jobs. That is the last resort.
+        """
         asked = ids.to_ask_for(job_ids)
         listings = []
         if len(asked) > 1:
-            listings = [await self._squeue(Lane.ACTION, self._mine, each) for each in _selections(asked)]
+            listings = [
+                await self._squeue(Lane.ACTION, self._user_option, batch) for batch in _selections(asked)
+            ]
             mine = [job for job in accounted if job.user == self._host.account.user] + _joined(listings).jobs
             found = {parent_id_of(job.id) for job in mine} | {job.raw_id for job in mine}
-            asked = [] if only_mine else [each for each in asked if parent_id_of(each) not in found]
-        return _joined(listings + [await self._squeue(Lane.ACTION, each) for each in _selections(asked)])
+            asked = [] if only_mine else [job_id for job_id in asked if parent_id_of(job_id) not in found]
+        return _joined(listings + [await self._squeue(Lane.ACTION, batch) for batch in _selections(asked)])
 
     async def _unfolded(self, live: Listing) -> Listing:
-        """Task by task for arrays in which squeue does not say which tasks are held."""
+        """Returns the listing, task by task for arrays where squeue does not say which tasks are held."""
         folded = [job for job in live.jobs if parsing.is_partly_held(job.reason)]
-        if not folded or sum(job.task_count for job in folded) > _MOST_TASKS_UNFOLDED:
+        if not folded or sum(job.task_count for job in folded) > _MAX_TASKS_UNFOLDED:
             return live
         arrays = {parent_id_of(job.id) for job in folded}
         tasks = await self._squeue(Lane.ACTION, f"--jobs={','.join(arrays)}", "--array")
@@ -289,7 +302,7 @@ class Slurm(
 
     async def _accounted(self, lane: Lane, job_ids: Sequence[str], seconds: float | None = None) -> Listing:
         selections = _selections(ids.to_ask_for(job_ids))
-        return _joined([await self._accounting.list(lane, each, seconds=seconds) for each in selections])
+        return _joined([await self._accounting.list(lane, batch, seconds=seconds) for batch in selections])
 
     async def _squeue(self, lane: Lane, *selection: str) -> Listing:
         token, release, federated = new_token(), self._release, self._federated
@@ -300,15 +313,15 @@ class Slurm(
         if result.status != 0 or "Invalid user" in result.stderr_text:
             raise self._not_answering(result)
         if not release and (
-            told := release_in(decode(result.stdout[:_ROOM_FOR_A_BANNER]).partition(token)[0])
+            reported := release_in(decode(result.stdout[:_MAX_BANNER_BYTES]).partition(token)[0])
         ):
-            self._release = told
-            if squeue.lacks_something(result.stdout, told):
+            self._release = reported
+            if squeue.must_ask_again(result.stdout, reported):
                 return await self._squeue(lane, *selection)
         naming = await self._naming(squeue.tokens_in(result.stdout), lane) if self._release else Naming()
         read_time = await self._times.reader("squeue", result)
         listing = await squeue.parse(result.stdout, token, self._cluster, release, naming, read_time)
-        listing = replace(listing, jobs=await self._partitions.judge(listing.jobs))
+        listing = replace(listing, jobs=await self._partitions.mark_never_starting(listing.jobs))
         if not federated and any(ids.is_federated(job.id) for job in listing.jobs):
             self._federated = True
             return await self._squeue(lane, *selection)
@@ -324,14 +337,16 @@ def _selections(asked: Sequence[str]) -> list[str]:
 def _joined(listings: Sequence[Listing]) -> Listing:
     jobs = {job.id: job for listing in listings for job in listing.jobs}
     return Listing(
-        list(jobs.values()), tuple(dict.fromkeys(note for each in listings for note in each.notes))
+        list(jobs.values()), tuple(dict.fromkeys(note for listing in listings for note in listing.notes))
     )
 
 
 def _partial(job_ids: Sequence[str], jobs: Sequence[Job], live: Listing, past: Listing) -> frozenset[str]:
-    """The arrays that may have had tasks which are not in `jobs`. An id with no record may be an array's."""
+    """Returns the arrays that may have had tasks not in `jobs`. An id with no record may be an array's."""
     known = {parent_id_of(job.id) for job in jobs} | {job.raw_id for job in jobs}
-    arrays = {parent_id_of(each) for each in job_ids if array_of(each) or parent_id_of(each) not in known}
+    arrays = {
+        parent_id_of(job_id) for job_id in job_ids if array_of(job_id) or parent_id_of(job_id) not in known
+    }
     arrays |= {array for job in jobs if (array := job.array_id)}
     if {*live.notes, *past.notes} - {SEVERAL_CLUSTERS}:
         return frozenset(arrays)
@@ -348,12 +363,14 @@ def _partial(job_ids: Sequence[str], jobs: Sequence[Job], live: Listing, past: L
 
 def _indexes(array: str, job_ids: Iterable[str]) -> set[int]:
     return set().union(
-        *(each for job_id in job_ids if array_of(job_id) == array for each in task_ranges(job_id))
+        *(tasks for job_id in job_ids if array_of(job_id) == array for tasks in task_ranges(job_id))
     )
 
 
 def _under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
-    """A task or a part is also known by its own number."""
-    places = {index for found in records_under(job_ids, [job.id for job in jobs]).values() for index in found}
+    """Returns the jobs that these ids name. A task or a hetjob's part is also known by its own number."""
+    indexes = {
+        index for found in records_under(job_ids, [job.id for job in jobs]).values() for index in found
+    }
     numbers = set(job_ids)
-    return [job for index, job in enumerate(jobs) if index in places or job.raw_id in numbers]
+    return [job for index, job in enumerate(jobs) if index in indexes or job.raw_id in numbers]

@@ -30,7 +30,7 @@ _MARKS = {"*": "not responding", "$": "in maintenance", "@": "to be rebooted", "
 
 
 def command(token: str) -> Command:
-    # Without --all, as partitions that are hidden or closed to the user are no room for them.
+    # Without --all, as partitions that are hidden or closed to the user have no room to offer.
     layout = ",".join(f"{field}:0{token}" for field in FIELDS)
     return query("sinfo", "--Node", "--local", "--noheader", f"--Format={layout}")
 
@@ -76,9 +76,9 @@ async def parse(output: bytes, token: str, read_time: ReadTime = parsing.number)
 
 
 def _amounts(cpus: str, memory: str, taken: str) -> tuple[Amount, Amount] | None:
-    """CPUs are `allocated/idle/other/total`, and memory is in MiB."""
+    """Returns a node's CPUs and memory. CPUs come as `allocated/idle/other/total`, and memory in MiB."""
     numbers = [
-        each for text in (*cpus.split("/"), memory, taken) if (each := parsing.number(text)) is not None
+        number for text in (*cpus.split("/"), memory, taken) if (number := parsing.number(text)) is not None
     ]
     if len(numbers) != 6:
         return None
@@ -87,14 +87,14 @@ def _amounts(cpus: str, memory: str, taken: str) -> tuple[Amount, Amount] | None
 
 
 def _condition(state: str) -> tuple[bool, str]:
-    """Whether it takes jobs, and its state with the mark spelled out. An unknown word takes none."""
+    """Returns whether a node takes jobs (not in an unknown state), and its state with marks spelled out."""
     word = state.rstrip(_HARMLESS_MARKS + "".join(_MARKS))
     troubles = [meaning for mark, meaning in _MARKS.items() if mark in state]
     return word in _TAKES_JOBS and not troubles, ", ".join([word, *troubles])
 
 
 def gpus_of(gres: str, used: str) -> dict[str, Amount]:
-    """From `gpu:a100:4(S:0-1),mps:400` and `gpu:a100:1(IDX:0),mps:0`."""
+    """Returns a node's GPUs by type, from `gpu:a100:4(S:0-1),mps:400` and `gpu:a100:1(IDX:0),mps:0`."""
     have, taken = parsing.gpus_by_type(gres), parsing.gpus_by_type(used)
     # One of the two may name a type that the other lacks.
     unplaced = sum(count for kind, count in taken.items() if kind not in have)
@@ -114,18 +114,16 @@ def shares_command(user: str) -> Command:
 def parse_shares(output: str) -> list[FairShare]:
     shares = []
     for line in output.split("\n"):
-        if len(values := [each.strip() for each in line.split("|")]) == 4 and values[1]:
+        if len(values := [value.strip() for value in line.split("|")]) == 4 and values[1]:
             factor = float(values[3]) if re.fullmatch(r"[01]\.[0-9]+", values[3]) else None
             shares.append(FairShare(values[0], values[2] or None, factor))
     return shares
 
 
-# What a Slurm cluster has free. Its parsers are imported late, for a quick start.
-
-
 class SlurmNodes(SlurmCalls, Nodes):
-    async def list_nodes(self) -> "FreeResources":
+    """The part of `Slurm` that lists free resources and fair shares."""
 
+    async def list_nodes(self) -> FreeResources:
         token = new_token()
         result = await self._send(command(token))
         if has_failed(result):
@@ -136,8 +134,7 @@ class SlurmNodes(SlurmCalls, Nodes):
             )
         return await parse(result.stdout, token, await self._times.reader("sinfo", result))
 
-    async def fair_shares(self) -> Sequence["FairShare"]:
-
+    async def fair_shares(self) -> Sequence[FairShare]:
         result = await self._send(shares_command(self._host.account.user))
         if shares := parse_shares(result.output):
             return shares

@@ -1,4 +1,4 @@
-"""The controller's view: every active job, and finished ones for a few minutes."""
+"""Queries the controller with squeue, which has every active job, and finished ones for a few minutes."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from slurmtui.schedulers.slurm.log_paths import Naming, default_pattern, uses, w
 from slurmtui.schedulers.slurm.parsing import ReadTime
 from slurmtui.schedulers.slurm.records import Reader, Release, query, split_records, to_listing
 
-# All in 20.11, so the first rows wait for no probe. JobArrayID is the id as people know it.
+# All in 20.11, so the first rows wait for no probe. JobArrayID is the id as users know it.
 FIELDS = (
     *("JobArrayID", "JobID", "Name", "UserName", "State", "Reason", "Partition", "NodeList", "NumNodes"),
     *("NumCPUs", "tres-alloc", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "exit_code"),
@@ -24,7 +24,7 @@ FIELDS = (
 _MAY_MEAN_TIME = ("PartitionTimeLimit", "PartitionConfig")
 # Before 22.05 `all` leaves out a job that is stopped, being signalled, or requeued and held.
 _EVERY_OLD_STATE = "PD,R,S,CD,CA,F,TO,NF,PR,BF,DL,OOM,CG,CF,RS,RV,SE,ST,RQ,RF,RH,SI,SO"
-_AFTER_ITS_VERSION = f"""
+_VERSION_THEN_SQUEUE = f"""
 version=$(squeue --version 2>/dev/null)
 case $version in *slurm*" "2[01].*) set -- "$@" --states={_EVERY_OLD_STATE} ;; esac
 printf '%s\\n' "$version"
@@ -32,28 +32,39 @@ exec squeue "$@"
 """
 _GPU_REQUEST = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:=,]*?)??(?:[:=]([0-9]{1,6}))?(?=,|$)")
 
+# The queue's answer counts, as accounting may have an earlier job of this id.
+_FIND_WORKDIR = """
+queued=$(squeue --jobs="$1" --all --local --states=all --noheader --Format="JobArrayID:0$2,WorkDir:0$2" 2>&1)
+case $queued in
+  *"$2"*) printf '%s\\n' "$queued" ;;
+  "" | *"Invalid job id"*)
+    exec sacct --jobs="$1" --allocations --noheader --parsable --delimiter="$2" --format=JobID,WorkDir \\
+      ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} ;;
+esac
+"""
+
 
 def _fields(release: Release | None) -> Sequence[str]:
     return (*FIELDS, "sluid") if release and release >= (25, 11) else FIELDS
 
 
 def command(token: str, selection: Sequence[str], release: Release | None, *, federated: bool) -> Command:
-    """While the release is not known, the reply begins with it."""
+    """Returns the squeue command. While the release is not known, the reply begins with it."""
     # Without --all, jobs in hidden partitions are left out. Width 0 stops the cut at 20 characters.
     layout = ",".join(f"{field}:0{token}" for field in _fields(release))
     # --local saves the request that asks whether there is a federation.
     scope = ("--all",) if federated else ("--all", "--local")
     states = _EVERY_OLD_STATE if release and release < (22, 5) else "all"
     options = (*selection, *scope, f"--states={states}", "--noheader", f"--Format={layout}")
-    return query("squeue", *options, through=None if release else _AFTER_ITS_VERSION)
+    return query("squeue", *options, through=None if release else _VERSION_THEN_SQUEUE)
 
 
 def tokens_in(output: bytes) -> str:
-    """Any `%N` and `%S` in a reply, which take more than the job's record to expand."""
+    """Returns any `%N` and `%S` in a reply, which take more than the job's record to expand."""
     return b"".join(set(re.findall(rb"%[0-9]*[NS]", output))).decode()
 
 
-def lacks_something(output: bytes, release: Release) -> bool:
+def must_ask_again(output: bytes, release: Release) -> bool:
     """Whether a reply, asked for before the release was known, must be asked for again."""
     return "sluid" in _fields(release) and uses("S", tokens_in(output))
 
@@ -61,6 +72,7 @@ def lacks_something(output: bytes, release: Release) -> bool:
 async def parse(
     output: bytes, token: str, cluster: str, asked_as: Release | None, naming: Naming, read_time: ReadTime
 ) -> Listing:
+    """Returns the jobs in a reply. `asked_as` is the release that `command` was given."""
     listing = await to_listing(
         output, token, len(_fields(asked_as)), _reader(cluster, naming, cache(read_time)), "squeue"
     )
@@ -71,7 +83,7 @@ async def parse(
 
 
 def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
-    """The caches live for one reply. They save the work, and make equal values one object."""
+    """Returns the record parser for one reply. Its caches save work, and make equal values one object."""
     shared, word, path, number = cache(str), cache(parsing.word), cache(parsing.path), cache(parsing.number)
     gpu_count, duration = cache(parsing.gpu_count), cache(parsing.duration)
     memory, tag = cache(parsing.memory_per_node), cache(sbatch.tag_in_queue)
@@ -143,7 +155,10 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
 def _gpus_asked_for(
     per_job: str, per_node: str, per_task: str, per_socket: str, nodes: str, tasks: str, sockets: str
 ) -> int | None:
-    """For sites that do not account for gres/gpu. A request is `gpu:2`, `gres:gpu:a100:2` or `gres/gpu=2`."""
+    """Returns the GPUs that the job requested, for sites that do not account for gres/gpu.
+
+    A request is `gpu:2`, `gres:gpu:a100:2` or `gres/gpu=2`.
+    """
     node_count = parsing.number(nodes.partition("-")[0]) or 1
     requests = (
         (per_job, 1),
@@ -164,22 +179,9 @@ def _pattern(printed: str | None, job_id: str, raw_id: str, workdir: str) -> str
     return default if printed is None or printed in made_up else printed
 
 
-# A job's working directory in one round trip, from the queue or else from accounting.
-
-# The queue's answer counts, as accounting may have an earlier job of this id.
-_EITHER = """
-queued=$(squeue --jobs="$1" --all --local --states=all --noheader --Format="JobArrayID:0$2,WorkDir:0$2" 2>&1)
-case $queued in
-  *"$2"*) printf '%s\\n' "$queued" ;;
-  "" | *"Invalid job id"*)
-    exec sacct --jobs="$1" --allocations --noheader --parsable --delimiter="$2" --format=JobID,WorkDir \\
-      ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} ;;
-esac
-"""
-
-
 def workdir_command(job_id: str, token: str) -> Command:
-    return query("find-folder", job_id, token, through=_EITHER)
+    """Returns the command that finds a job's working directory in one round trip: squeue, or else sacct."""
+    return query("find-folder", job_id, token, through=_FIND_WORKDIR)
 
 
 def parse_workdir(output: bytes, job_id: str, token: str) -> str | None:

@@ -1,4 +1,7 @@
-"""Reads accounting's SubmitLine, whose words were joined with spaces and so have lost their quoting."""
+"""Works out how a job was submitted from its script and accounting's SubmitLine.
+
+The arguments in a SubmitLine were joined with spaces, and so have lost their quoting.
+"""
 
 import posixpath
 import re
@@ -15,25 +18,31 @@ from slurmtui.schedulers.sbatch.options import (
     parse_options,
     read_options,
     takes_a_value,
+    to_args,
     without,
-    words_of,
 )
 from slurmtui.schedulers.sbatch.resources import without_rivals
 from slurmtui.schedulers.slurm.sbatch import TAG_OPTION
 
-_MOST_WORDS = 200
-_MOST_WORDS_IN_A_PATH = 6
+_MAX_WORDS = 200
+_MAX_WORDS_IN_A_PATH = 6
 SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
+
+_WRAPPED = re.compile(r"# This script was created by sbatch --wrap\.\n\n(.*)\n", re.DOTALL)
+# These were for that one call, or are given anew.
+_LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
 
 
 def without_name(line: str, job_name: str) -> str:
-    """The name is known, and its words could pass for options."""
+    """Returns the line without its --job-name, since the words of the name could pass for options."""
     return re.sub(rf" (-J ?|--job[-a-z]*[ =]){re.escape(job_name)}(?= |$)", "", line, count=1)
 
 
 class SubmitLine:
+    """A job's sbatch command line, split at spaces, and the ways in which it can be read."""
+
     def __init__(self, text: str, job_name: str) -> None:
-        self._words = without_name(text, job_name).split(" ")[1 : 1 + _MOST_WORDS]
+        self._words = without_name(text, job_name).split(" ")[1 : 1 + _MAX_WORDS]
         wraps = (index for index, word in enumerate(self._words) if word.partition("=")[0] == "--wrap")
         self._wrap = next(wraps, len(self._words))
 
@@ -45,13 +54,13 @@ class SubmitLine:
         return list(dict.fromkeys(path for index in self._stray() for path in self._paths_from(index)))
 
     def values(self, option: str, script: str | None = None) -> list[str]:
-        """What the option may have been. Words after the script are its arguments, and no options."""
+        """Returns the values that the option may have had. Words after the script are its own arguments."""
         starts = [index for index in self._stray() if script in self._paths_from(index)]
         starts = starts or [index for index in self._stray() if SCRIPT_ENDING.search(self._words[index])]
         return self._values(option, range(min([*starts, self._wrap])))
 
     def values_after_wrap(self, option: str) -> list[str]:
-        """These may belong to the wrapped command instead."""
+        """Returns the option's values after --wrap, which may belong to the wrapped command instead."""
         return self._values(option, range(self._wrap + 1, len(self._words)))
 
     def _values(self, option: str, indexes: range) -> list[str]:
@@ -66,32 +75,28 @@ class SubmitLine:
         return [value for value in found if value]
 
     def _stray(self) -> Iterator[int]:
-        """The words that are no option, and need not be the beginning of one's value."""
+        """Yields the index of each word that is no option, and need not be the beginning of one's value."""
         words = self._words[: self._wrap]
         for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
             if word and not word.startswith("-") and not takes_a_value(before):
                 yield index
 
     def _paths_from(self, start: int, stop: int | None = None) -> list[str]:
-        """Shortest first."""
-        words = self._words[start:stop][:_MOST_WORDS_IN_A_PATH]
+        """Returns the paths that could begin at this word, the shortest first."""
+        words = self._words[start:stop][:_MAX_WORDS_IN_A_PATH]
         count = next((at for at, word in enumerate(words) if at and re.match(r"-+\w", word)), len(words))
         return [" ".join(words[:length]) for length in range(1, count + 1)]
 
 
-# Works out from what Slurm keeps how a job was submitted, and what of that is in doubt.
-
-_WRAPPED = re.compile(r"# This script was created by sbatch --wrap\.\n\n(.*)\n", re.DOTALL)
-# These were for that one call, or are given anew.
-_LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
-
-
 def parse_submission(
-    job: Job, line: str | None, script: str, script_name: str | None, doubts: list[str]
+    job: Job, line: str | None, script: str, script_name: str | None, warnings: list[str]
 ) -> OriginalSubmission:
-    """`line` is the SubmitLine, and `script_name` that of its words which was found to be a script."""
+    """Returns how the job was submitted, with a warning for each part that is uncertain.
+
+    `line` is the SubmitLine, and `script_name` the word in it that was found to be a script.
+    """
     if line is None:
-        doubts.append("Slurm does not have the command that submitted it, so its options are not known")
+        warnings.append("Slurm does not have the command that submitted it, so its options are not known")
     whole = line or "sbatch"
     # What is known from elsewhere is taken out first, as it can hold spaces.
     line = without_name(whole, job.name)
@@ -99,13 +104,13 @@ def parse_submission(
     line = re.sub(rf" (-D ?|--chdir[ =]){re.escape(job.workdir or '/')}/?(?= |$)", "", line, count=1)
     if wrapped := _WRAPPED.search(script):
         line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
-    options, script_name, arguments = _read_line(job, line, script_name, doubts, is_wrapped=bool(wrapped))
+    options, script_name, arguments = _read_line(job, line, script_name, warnings, is_wrapped=bool(wrapped))
     file_name = posixpath.basename(script_name) or "job"
     # sbatch combined what we would take for rivals, such as --gpus here and --gpus-per-node in the script.
     in_script = read_options(directives(script), SCRIPT)
-    kept = without_rivals(in_script, read_options(options))
-    options = [*words_of(each for each in in_script if each not in kept), *options]
-    given_name = parse_options([*words_of(in_script), *options]).get("--job-name")
+    remaining = without_rivals(in_script, read_options(options))
+    options = [*to_args(opt for opt in in_script if opt not in remaining), *options]
+    given_name = parse_options([*to_args(in_script), *options]).get("--job-name")
     first_name = job.name if named else given_name or (file_name if file_name != job.name else None)
     if named or (job.name != file_name and "--job-name" not in parse_options(options)):
         options.append(f"--job-name={job.name}")
@@ -118,13 +123,13 @@ def parse_submission(
         native_options=tuple(options),
         arguments=tuple(arguments),
     )
-    return OriginalSubmission(submission, tuple(doubts), first_name)
+    return OriginalSubmission(submission, tuple(warnings), first_name)
 
 
 def _read_line(
-    job: Job, line: str, script_name: str | None, doubts: list[str], *, is_wrapped: bool
+    job: Job, line: str, script_name: str | None, warnings: list[str], *, is_wrapped: bool
 ) -> tuple[list[str], str, list[str]]:
-    """The options, script and arguments of a SubmitLine. Adds to `doubts` where lost quotes may matter."""
+    """Returns a SubmitLine's options, script and arguments. Adds a warning where lost quotes may matter."""
     before, _, after = f"{line} ".partition(f" {script_name} ") if script_name else (line, "", "")
     options, rest = _split(before.split(" ")[1:])
     options = without([word for word in options if not word.startswith(TAG_OPTION)], _LEFT_OUT)
@@ -134,19 +139,19 @@ def _read_line(
         script_name, *arguments = rest or [job.name]
         strays = rest if is_wrapped or (arguments and not SCRIPT_ENDING.search(script_name)) else []
     if strays or "" in options:
-        doubts.append(
+        warnings.append(
             "A value in its command has spaces, and Slurm does not keep the quotes: "
             + " ".join([*options, *strays])
         )
         options += strays
         arguments = arguments if after else []
     elif len(arguments) > 1:
-        doubts.append(f"Slurm does not keep the quotes of its arguments: {' '.join(arguments)}")
+        warnings.append(f"Slurm does not keep the quotes of its arguments: {' '.join(arguments)}")
     return options, script_name, arguments
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """At the first word that is neither an option nor its value."""
+    """Splits the words at the first that is neither an option nor its value."""
     words = words[:-1] if words[-1:] == [""] else words
     for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
         follows_a_new_switch = takes_a_value(before) is None and SCRIPT_ENDING.search(word)

@@ -17,7 +17,7 @@ from slurmtui.schedulers.slurm import limits, sbatch
 from slurmtui.schedulers.slurm.log_paths import log_path, uses
 from slurmtui.schedulers.slurm.records import has_failed, query
 from slurmtui.schedulers.submit_once import (
-    LOOKS,
+    LOOKUPS,
     NotTaken,
     SentElsewhere,
     SubmitOnce,
@@ -28,10 +28,12 @@ from slurmtui.schedulers.submit_once import (
 
 _FOR_EACH_TASK = re.compile("%[0-9]*[ab]")
 _RECORDS_KEPT_FOR = 2 * 86400
-_CLOCKS_DIFFER_BY = 300
+_MAX_CLOCK_SKEW = 300
 
 
 class SlurmSubmitter(SubmitOnce):
+    """One submit by sbatch. A job whose log folder is named for its id is held until the folder is made."""
+
     scheduler_name, program = "Slurm", "sbatch"
 
     def __init__(
@@ -51,61 +53,67 @@ class SlurmSubmitter(SubmitOnce):
         self._began = time.time()
         self._options = sbatch.request(submission, host.variables).values
         self._name = sbatch.job_name(submission, host.variables)
-        patterns = (_with_name(self._options.get(each, ""), self._name) for each in ("--output", "--error"))
+        patterns = (
+            _with_name(self._options.get(option, ""), self._name) for option in ("--output", "--error")
+        )
         folders = {folder for pattern in patterns if (folder := posixpath.dirname(pattern))} - {"/dev"}
         is_array = "--array" in self._options
-        self._unknowable = {each for each in folders if uses("NSjJ" if is_array else "NS", each)}
-        self._need_the_id = {each for each in folders - self._unknowable if uses("jJA", each)}
-        self._known = folders - self._unknowable - self._need_the_id
-        self._holding = bool(self._need_the_id) and "--hold" not in self._options
+        self._unknowable_folders = {
+            folder for folder in folders if uses("NSjJ" if is_array else "NS", folder)
+        }
+        self._folders_with_id = {
+            folder for folder in folders - self._unknowable_folders if uses("jJA", folder)
+        }
+        self._known_folders = folders - self._unknowable_folders - self._folders_with_id
+        self._holding = bool(self._folders_with_id) and "--hold" not in self._options
 
     async def submit(self) -> SubmitResult:
-        if any(map(_FOR_EACH_TASK.search, self._known)):
+        if any(map(_FOR_EACH_TASK.search, self._known_folders)):
             await self._check_array()
-        await self._make(self._known, "0")
+        await self._make_folders(self._known_folders, "0")
         submission = self._submission
         hold = ["--hold"] if self._holding else []
         command = sbatch.command(submission, *hold, variables=self._host.variables)
         return await self._finish(await self.send(command, submission.file_name), release=self._holding)
 
     async def find(self, age: float) -> SubmitResult | None:
-        """Also finishes what was to follow sbatch."""
-        if not (receipt := await super().find(age)):
+        """Returns the job of an interrupted submit, and finishes what was to follow sbatch."""
+        if not (submitted := await super().find(age)):
             return None
-        if not self._need_the_id:
-            return await self._finish(receipt, release=False)
+        if not self._folders_with_id:
+            return await self._finish(submitted, release=False)
         queue = await self._queue()
         if queue.status:
             raise uncertain(self._host, queue.stderr_text)
         # By the tag, as the id may be another job's by now. A held job has priority 0.
         if not any(found[2] == "0 " for found in self._tagged(queue.output)):
-            return receipt
-        return await self._finish(receipt, release=self._holding)
+            return submitted
+        return await self._finish(submitted, release=self._holding)
 
     async def _check_array(self) -> None:
-        """So that no folder is made for each task of an array that Slurm then refuses."""
+        """Raises WrongOption for an array that Slurm would refuse, before a folder is made for each task."""
         array = self._options.get("--array", "")
         if not (ranges := list(filter(None, index_ranges(array)))):
             return
-        config = (await self._surely(limits.CONFIG)).output
+        config = (await self._run_with_retries(limits.CONFIG)).output
         size, most = limits.array_size(config), limits.largest_array(config)
-        highest = max(each[-1] for each in ranges)
+        highest = max(tasks[-1] for tasks in ranges)
         if "MaxArraySize" in config and (highest >= size or max(map(len, ranges)) > most):
             raise WrongOption(
                 f"--array={array[:80]} is more than {self._host.name} allows",
                 hint=f"Give at most {most:,} tasks, with indexes below {size:,}.",
             )
 
-    async def _finish(self, receipt: SubmitResult, *, release: bool) -> SubmitResult:
+    async def _finish(self, submitted: SubmitResult, *, release: bool) -> SubmitResult:
         """Makes the log folders that have the job's id in their names, and then lets the job start."""
         warnings = [
-            f"The log folder {each} cannot be made in advance; before 23.02 Slurm does not make it"
-            for each in self._unknowable
+            f"The log folder {folder} cannot be made in advance; before 23.02 Slurm does not make it"
+            for folder in self._unknowable_folders
         ]
         try:
-            await self._make(self._need_the_id, receipt.job_id)
+            await self._make_folders(self._folders_with_id, submitted.job_id)
             if release:
-                released = await self._surely(query("scontrol", "release", receipt.job_id))
+                released = await self._run_with_retries(query("scontrol", "release", submitted.job_id))
                 if released.status:
                     raise ActionFailed(released.stderr_text)
         except SlurmtuiError as error:
@@ -115,27 +123,27 @@ class SlurmSubmitter(SubmitOnce):
             warnings.append(
                 f"{error.title}. Make its log folder{', and release the job' if release else ''}."
             )
-        return replace(receipt, warnings=(*receipt.warnings, *warnings))
+        return replace(submitted, warnings=(*submitted.warnings, *warnings))
 
     async def _receipt(self, answer: Result) -> SubmitResult:
-        """A site's wrapper can send a job to another cluster, whatever it was told."""
+        """Returns the job that sbatch's answer names. A site's wrapper can send it to another cluster."""
         if answer.status == NO_SUCH_PROGRAM and not self._is_late:
-            # It raises, with the cure.
+            # It raises, with a hint on how to load Slurm.
             await self._run(query("sbatch", "--version"))
-        receipt = sbatch.parse(answer, self._host.name)
+        submitted = sbatch.parse(answer, self._host.name)
         if there := sbatch.cluster_named(answer):
-            await self._check_cluster(receipt.job_id, there)
-        return await self._confirmed(receipt, answer) if sbatch.is_uncertain(answer) else receipt
+            await self._check_cluster(submitted.job_id, there)
+        return await self._confirmed(submitted, answer) if sbatch.is_uncertain(answer) else submitted
 
-    async def _confirmed(self, receipt: SubmitResult, answer: Result) -> SubmitResult:
-        """Returns the receipt with the id that Slurm has for our tag."""
+    async def _confirmed(self, submitted: SubmitResult, answer: Result) -> SubmitResult:
+        """Returns the result with the id that Slurm has for our tag."""
         printed = f"{answer.output}{answer.stderr_text}".strip()[-2000:]
-        doubt = uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
+        uncertainty = uncertain(self._host, f"sbatch printed no single job id:\n{printed}")
         is_refused = sbatch.says_refused(answer)
         is_alone = len(sbatch.ids_in(answer)) == 1 and not is_refused
         try:
-            found = await self._find_by_tag(doubt, 1 if is_alone or is_refused else LOOKS)
-            return replace(receipt, job_id=found.job_id)
+            found = await self._find_by_tag(uncertainty, 1 if is_alone or is_refused else LOOKUPS)
+            return replace(submitted, job_id=found.job_id)
         except NotTaken:
             if is_refused:
                 # It raises, with sbatch's reason.
@@ -144,8 +152,8 @@ class SlurmSubmitter(SubmitOnce):
             pass
         # A site may also replace the comment that has the tag.
         if is_alone:
-            return receipt
-        raise doubt
+            return submitted
+        raise uncertainty
 
     async def _check_cluster(self, job_id: str, there: str) -> None:
         job = f"job {job_id} on the Slurm cluster {there}"
@@ -161,17 +169,17 @@ class SlurmSubmitter(SubmitOnce):
             )
 
     async def _look(self) -> tuple[str | None, bool]:
-        """A look counts if the job would have shown, had it been there."""
+        """Looks for our tag in squeue, then sacct. A lookup counts if it would have shown such a job."""
         queue = await self._queue()
         if found := self._tagged(queue.output):
             return found[0][1], True
         # A send may be the user asking again, long after the first try.
-        seconds_back = self._age + _CLOCKS_DIFFER_BY if self._is_late else _RECORDS_KEPT_FOR
-        window = (self._mine, f"--starttime=now-{round(seconds_back)}seconds")
+        seconds_back = self._age + _MAX_CLOCK_SKEW if self._is_late else _RECORDS_KEPT_FOR
+        window = (self._user_option, f"--starttime=now-{round(seconds_back)}seconds")
         # 20.11 has no SubmitLine, and a site need not store comments.
         has_line = await self._has_field("SubmitLine")
         fields = "JobID,Comment,SubmitLine" if has_line else "JobID,Comment"
-        past = await self._surely(query("sacct", *window, "-X", "-n", "-P", "-o", fields))
+        past = await self._run_with_retries(query("sacct", *window, "-X", "-n", "-P", "-o", fields))
         if found := self._tagged(past.output):
             return found[0][1], True
         if queue.status or "Invalid user" in queue.stderr_text:
@@ -181,17 +189,19 @@ class SlurmSubmitter(SubmitOnce):
 
     async def _queue(self) -> Result:
         layout = ("--noheader", "--format=%F %Q %k %o")
-        return await self._surely(query("squeue", self._mine, "--all", "--states=all", *layout))
+        return await self._run_with_retries(
+            query("squeue", self._user_option, "--all", "--states=all", *layout)
+        )
 
     def _tagged(self, output: str) -> list[re.Match[str]]:
-        """The lines with our tag, each with its job id and the number that follows."""
+        """Returns the lines with our tag, each with its job id and the number that follows."""
         return list(re.finditer(rf"(?m)^([0-9]+)[ _+|]([0-9]+ )?.*{re.escape(self._submission.tag)}", output))
 
     @property
-    def _mine(self) -> str:
+    def _user_option(self) -> str:
         return f"--user={self._host.account.user}"
 
-    async def _make(self, patterns: set[str], job_id: str) -> None:
+    async def _make_folders(self, patterns: set[str], job_id: str) -> None:
         submission = self._submission
         job = Job(
             cluster=self._host.name,
@@ -207,7 +217,7 @@ class SlurmSubmitter(SubmitOnce):
             if any(map(_FOR_EACH_TASK.search, patterns))
             else []
         )
-        tasks = [f"{job_id}_{index}" for each in ranges for index in each]
+        tasks = [f"{job_id}_{index}" for indexes in ranges for index in indexes]
         folders = {
             log_path(pattern, replace(job, id=task))
             for pattern in patterns
@@ -215,14 +225,17 @@ class SlurmSubmitter(SubmitOnce):
         }
         await make_log_folders(self._host, filter(None, folders), "--output", log_in=not self._is_late)
 
-    async def _surely(self, command: Command) -> Result:
+    async def _run_with_retries(self, command: Command) -> Result:
         if self._is_late:
             return await self._run(command)
         return await through_outages(self._host, lambda: self._run(command))
 
 
 def _with_name(pattern: str, name: str) -> str:
-    """A slash in the job's name makes a folder. A backslash in the pattern turns all expansion off."""
+    """Returns the pattern with `%x` expanded, since a slash in the job's name makes a folder.
+
+    A backslash in the pattern turns all expansion off.
+    """
     if "\\" in pattern + name:
         return pattern
     return re.sub("%%|%[0-9]*x", lambda found: "%%" if found[0] == "%%" else name.replace("%", "%%"), pattern)

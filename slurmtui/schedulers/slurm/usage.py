@@ -1,4 +1,7 @@
-"""What Slurm measured of jobs, from sstat and sacct."""
+"""The resources that jobs use, as Slurm measured them.
+
+Usage lives on a job's steps: sstat has those that run, and sacct those that have ended.
+"""
 
 import re
 import time
@@ -17,9 +20,13 @@ from slurmtui.schedulers.capabilities import Measures
 from slurmtui.schedulers.slurm import parsing
 from slurmtui.schedulers.slurm.calls import SlurmCalls
 from slurmtui.schedulers.slurm.parsing import ReadTime
-from slurmtui.schedulers.slurm.records import A_MOMENT, ACCOUNTING_TIMEOUT, NO_ACCOUNTING, has_failed, query
-
-# Usage lives on a job's steps: sstat has those that run, and sacct those that have ended.
+from slurmtui.schedulers.slurm.records import (
+    ACCOUNTING_TIMEOUT,
+    NO_ACCOUNTING,
+    SHORT_TIMEOUT,
+    has_failed,
+    query,
+)
 
 ANOTHER_CLUSTER = "sstat cannot reach the cluster that SLURM_CLUSTERS names"
 
@@ -40,8 +47,12 @@ exec sstat "$@"
 _STEP_ID = re.compile(r"([0-9]+)(?:\+[0-9]+)?(?:\.([\w+]+))?", re.ASCII)
 _AMOUNT = re.compile(r"([0-9]{1,17}(?:\.[0-9]{1,9})?)([KMGTP]?)")
 
+_ACCOUNTED_WITHIN = 300
+
 
 class JobStep(Struct, frozen=True, kw_only=True):
+    """One row of sstat or sacct: the usage of a job step."""
+
     job: str
     """The raw id."""
     name: str
@@ -69,7 +80,7 @@ def live_command(selection: Iterable[str], *, all_steps: bool) -> Command:
 
 
 def parse_steps(output: str, read_time: ReadTime = parsing.number) -> dict[str, list[JobStep]]:
-    """Either tool's reply, by raw job id. Other lines, such as a site's wrapper prints, are skipped."""
+    """Returns the steps in either tool's reply, by raw job id. Skips other lines, such as a wrapper's."""
     jobs: dict[str, list[JobStep]] = {}
     for line in output.split("\n"):
         values = line.split("|")
@@ -86,7 +97,7 @@ def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> JobSte
     # Before 23.02.3 the total of an ended step is only its last sample, so the largest task can be more.
     sources = (total,) if running else (total, largest)
     gpu_memory, gpu_percent = (
-        max((value for each in sources if (value := _amount(each.get(name, ""))) is not None), default=None)
+        max((value for tres in sources if (value := _amount(tres.get(name, ""))) is not None), default=None)
         for name in ("gres/gpumem", "gres/gpuutil")
     )
     return JobStep(
@@ -108,7 +119,7 @@ def _step(job: str, name: str, values: list[str], read_time: ReadTime) -> JobSte
 
 
 def _tres(text: str) -> dict[str, str]:
-    return {name: value for name, _, value in (each.partition("=") for each in text.split(","))}
+    return {name: value for name, _, value in (item.partition("=") for item in text.split(","))}
 
 
 def _amount(text: str) -> int | None:
@@ -117,14 +128,17 @@ def _amount(text: str) -> int | None:
 
 
 def _seconds(text: str) -> float | None:
-    """`MM:SS.mmm` or `[D-]HH:MM:SS`. A step with no sample yet can claim millions of years."""
+    """Parses `MM:SS.mmm` or `[D-]HH:MM:SS`. A step with no sample yet can claim millions of years."""
     whole, _, thousandths = text.partition(".")
     seconds = parse_duration(whole) if ":" in whole else None
     return None if seconds is None else seconds + (parsing.number(thousandths[:3]) or 0) / 1000
 
 
 def of_this_run(job: Job, rows: Sequence[JobStep]) -> Sequence[JobStep]:
-    """sacct answers with an id's newest record, which after a requeue or a reuse can be another run."""
+    """Returns the rows, or none if they are of another run of the job.
+
+    sacct answers with an id's newest record, which after a requeue or a reuse can be another run.
+    """
     for row in rows:
         earlier = not row.running and row.end and job.start and row.end < job.start
         later = row.start and job.end and row.start > job.end
@@ -134,6 +148,7 @@ def of_this_run(job: Job, rows: Sequence[JobStep]) -> Sequence[JobStep]:
 
 
 def add_up(job: Job, past: Sequence[JobStep], live: Sequence[JobStep]) -> Measured:
+    """Returns a job's usage, from sacct's rows (`past`) and sstat's (`live`)."""
     own = next((row for row in past if not row.name), None)
     named = [row for row in past if row.name]
     ended = [step for step in named if not step.running]
@@ -164,7 +179,7 @@ def _totals(
     ended: Sequence[JobStep],
     running: Sequence[JobStep],
 ) -> Measured:
-    """What the ended and the running steps have used together. `past` is all of sacct's rows."""
+    """Returns what the ended and the running steps have used together. `past` is all of sacct's rows."""
     starts = {step.name: step.start for step in past if step.name}
 
     def peak(read: Callable[[JobStep], int | None]) -> int | None:
@@ -192,7 +207,7 @@ def _totals(
 
 
 def _most_at_once(spans: Iterable[tuple[int | None, int | None, int | None]]) -> int | None:
-    """Steps that ran side by side add up, and those that followed each other do not."""
+    """Returns the peak total of (start, end, amount) spans. Only steps that ran side by side add up."""
     changes: list[tuple[float, int]] = []
     for start, end, amount in spans:
         if amount is not None:
@@ -205,17 +220,13 @@ def _most_at_once(spans: Iterable[tuple[int | None, int | None, int | None]]) ->
     return most if changes else None
 
 
-# What Slurm measured of jobs. Its parsers are imported late, for a quick start.
-
-_ACCOUNTED_WITHIN = 300
-
-
 Steps = dict[str, list[JobStep]]
 
 
 class SlurmUsage(SlurmCalls, Measures):
-    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, "Measured"]:
+    """The part of `Slurm` that measures jobs."""
 
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
         running = [job for job in jobs if job.active]
         past: Steps = {}
         failure = None
@@ -238,9 +249,8 @@ class SlurmUsage(SlurmCalls, Measures):
             answer[job.id] = replace(found, notes=_notes(job, found, failure, stderr_text))
         return answer
 
-    async def _past_steps(self, jobs: Sequence[Job]) -> "Steps":
-
-        seconds = A_MOMENT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
+    async def _past_steps(self, jobs: Sequence[Job]) -> Steps:
+        seconds = SHORT_TIMEOUT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
         result = await self._accounting.ask(past_command(job.id for job in jobs), seconds)
         if NO_ACCOUNTING in result.stderr_text:
             raise NoHistory(f"{self._host.name} keeps no accounting")
@@ -249,8 +259,7 @@ class SlurmUsage(SlurmCalls, Measures):
             raise Unreachable(title, result.stderr_text[-2000:], "Try again in a while.")
         return parse_steps(result.output, await self._times.reader("sacct", result))
 
-    async def _live_steps(self, jobs: Sequence[Job], past: "Steps") -> tuple["Steps", str]:
-
+    async def _live_steps(self, jobs: Sequence[Job], past: Steps) -> tuple[Steps, str]:
         whole, named = [], []
         for job in jobs:
             raw_id = job.raw_id or job.id
@@ -269,7 +278,7 @@ class SlurmUsage(SlurmCalls, Measures):
         return found, stderr_text
 
 
-def _notes(job: Job, found: "Measured", failure: Unreachable | None, stderr_text: str) -> tuple[str, ...]:
+def _notes(job: Job, found: Measured, failure: Unreachable | None, stderr_text: str) -> tuple[str, ...]:
     notes = []
     if failure:
         notes.append(f"{failure.title}, so steps that have ended are not counted.")
