@@ -1,1 +1,1 @@
-"""What a scheduler says. Nothing here knows of SSH."""
+"""The schedulers: the commands that each one takes, and parsers for its output. Nothing here knows of SSH."""

@@ -1,4 +1,4 @@
-"""The seam between the product and a scheduler. What is optional is in `capabilities.py`."""
+"""The interface that every scheduler implements. The optional parts are in `capabilities.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,74 +18,76 @@ from slurmtui.schedulers.capabilities import reads
 
 
 class Listing(Struct, frozen=True):
+    """The jobs that a query found, and what may be missing from them."""
+
     jobs: list[Job]
     notes: tuple[str, ...] = ()
     """What is missing from `jobs`, such as a record that could not be read."""
     partial: frozenset[str] = frozenset()
     """From `describe`: the arrays that may have had tasks which are not in `jobs`."""
     history_down: bool = False
-    """From `describe`: accounting did not answer, so it may yet tell how an unknown job ended."""
+    """From `describe`: accounting did not answer, so it may yet show how an unknown job ended."""
 
 
 class SubmittedTasks(Struct):
-    """What arrays were submitted with, by their ids."""
+    """The task indexes that job arrays were submitted with, by array id."""
 
     indexes: dict[str, str] = {}
-    """Such as `0-9:2`. An array is left out where nothing tells."""
+    """Such as `0-9:2`. An array is left out if its indexes are unknown."""
     with_line: set[str] = set()
-    """Those whose submit line is known. In the others, it may have overridden the script."""
+    """The arrays whose submit line is known. In the others, it may have overridden the script."""
     unanswered: set[str] = set()
-    """Those for which accounting or the script could not be read."""
+    """The arrays for which accounting or the script could not be read."""
 
 
 def under(job_ids: Sequence[str], jobs: Sequence[Job]) -> list[Job]:
-    """Those that these ids name, in whole or in part."""
+    """Returns the jobs that these ids name, in whole or in part."""
     found = records_under(job_ids, [job.id for job in jobs])
-    return [jobs[place] for place in sorted(set().union(*found.values()))]
+    return [jobs[index] for index in sorted(set().union(*found.values()))]
 
 
 class Scheduler(ABC):
-    """A query that fails raises Unreachable. It never returns an empty list instead."""
+    """The base of every scheduler. A query that fails raises Unreachable; it never returns an empty list."""
 
     verbs: frozenset[Verb]
     """The changes that it can make."""
     first_index: int
-    """The lowest that a task of an array can have."""
+    """The lowest index that a task of a job array can have."""
 
     @reads
     @abstractmethod
     async def version(self) -> str | None:
-        """Its name and version, for people, or None if it is not installed. Changes nothing."""
+        """Returns its name and version for display, or None if it is not installed. Changes nothing."""
 
     @reads
     @abstractmethod
     async def list_jobs(self) -> Listing:
-        """All the user's active jobs, and any finished ones that the scheduler still holds."""
+        """Returns all the user's active jobs, and any finished ones that the scheduler still holds."""
 
     @reads
     @abstractmethod
     async def describe(self, *job_ids: str) -> Listing:
-        """The records under these ids: one, an array's many, or none where there is no such job."""
+        """Returns the records with these ids: one, a job array's many, or none if there is no such job."""
 
     @abstractmethod
-    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
-        """The script that runs a job description's command here, for these tasks of its sweep."""
+    def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
+        """Returns the script that runs a job description's command here, for these tasks of its sweep."""
 
     @abstractmethod
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
-        """These win over what it asked for before."""
+        """Returns the submission with these resources, which override what it asked for before."""
 
     @abstractmethod
     def with_options(self, submission: Submission, options: Sequence[str]) -> Submission:
-        """The same for options in the scheduler's own words."""
+        """Returns the submission with these native options, which override what it asked for before."""
 
     @abstractmethod
     def requested_resources(self, submission: Submission) -> Resources:
-        """What it asks for in the end, with the CPUs, GPUs and memory that one node must have."""
+        """Returns what it finally asks for, with the CPUs, GPUs and memory that one node must have."""
 
     @abstractmethod
     def without_dependencies(self, submission: Submission) -> Submission:
-        """For a rerun: without the options that made it wait for other jobs or for a time."""
+        """Returns it for a rerun, without the options that made it wait for other jobs or for a time."""
 
     @reads
     @abstractmethod
@@ -98,15 +100,15 @@ class Scheduler(ABC):
     @reads
     @abstractmethod
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
-        """What it asks for and will not get, in words for the person. Changes nothing."""
+        """Returns warnings for the user about what it asks for and will not get. Changes nothing."""
 
     @abstractmethod
     async def submit(self, submission: Submission) -> SubmitResult:
-        """Rides out a lost link. Raises Uncertain only if it cannot find out whether there is a job."""
+        """Submits it, even across a lost connection. Raises Uncertain only if a job may or may not exist."""
 
     @abstractmethod
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
-        """The job of a submit that was interrupted `age` seconds ago, once what followed it is finished.
+        """Returns the job of a submit that was interrupted `age` seconds ago, after finishing that submit.
 
         None if there is none, and never will be. It makes no job, and raises Unreachable if it cannot tell.
         """
@@ -114,11 +116,11 @@ class Scheduler(ABC):
     @reads
     @abstractmethod
     async def original_submission(self, job: Job) -> OriginalSubmission:
-        """How it was submitted. Raises NotFound if its script is lost."""
+        """Returns how the job was submitted. Raises NotFound if its script is lost."""
 
     @abstractmethod
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
-        """Send it for all at once, and return the reason for each that was refused.
+        """Sends the change for all the jobs at once, and returns the reason for each that was refused.
 
         That a job has just ended is no refusal. A task's id never stands for its array.
         """
@@ -126,7 +128,7 @@ class Scheduler(ABC):
     @reads
     @abstractmethod
     async def locate_log(self, job: Job, *, stderr: bool = False) -> Sequence[LogFile]:
-        """The one file, or guesses with the likeliest first. Nothing for an interactive job."""
+        """Returns the log file, or guesses with the likeliest first. An interactive job has none."""
 
 
 class HistoryDown(Unreachable):
@@ -134,7 +136,7 @@ class HistoryDown(Unreachable):
 
 
 class WindowTooWide(Unreachable):
-    pass
+    """Accounting refuses so long a time span, and would answer for a shorter one."""
 
 
 class NoHistory(Unreachable):

@@ -18,23 +18,23 @@ _IN_A_SHELL = """sh -c 'exec "$(command -v bash || echo sh)" -c "$@"' sh"""
 
 
 def batch_script(
-    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, share: TaskRange | None
+    spec: JobSpec, header: Sequence[str], job_id: str, task_index: str, task_range: TaskRange | None
 ) -> bytes:
-    """`job_id` and `task_index` name the variables in which the scheduler gives those."""
+    """Returns the script. `job_id` and `task_index` name the scheduler's variables for those values."""
     environment = spec.environment
     lines = ["#!/usr/bin/env bash", *header, ""]
     if environment.modules:
         lines += [_FIND_MODULE, f"module load {' '.join(map(quote, environment.modules))} || exit"]
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
-        lines.append(task_line(task_index, share))
+        lines.append(task_line(task_index, task_range))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
             lines.append(f"sweep=({' '.join(map(as_word, values))})")
             lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
-        task = task_folder(share) if sweep else f"/${task_index}" if spec.resources.array else ""
+        task = task_folder(task_range) if sweep else f"/${task_index}" if spec.resources.array else ""
         lines += [
             f'{variables[OUT]}="$PWD/{out_stem(spec)}${job_id}{task}"',
             f'mkdir -p "${variables[OUT]}" || exit',
@@ -44,17 +44,19 @@ def batch_script(
     return encode("\n".join(lines) + "\n")
 
 
-def task_line(task_index: str, share: TaskRange | None) -> str:
-    """Sets `task` to its position in the whole sweep, from 0."""
-    return f"task=$(({task_index} + {share.offset}))" if share and share.offset else f"task=${task_index}"
+def task_line(task_index: str, task_range: TaskRange | None) -> str:
+    """Returns the shell line that sets `task` to the task's position in the whole sweep, from 0."""
+    offset = task_range.offset if task_range else 0
+    return f"task=$(({task_index} + {offset}))" if offset else f"task=${task_index}"
 
 
-def task_folder(share: TaskRange | None) -> str:
-    """The end of `{out}`, which is the task's number. It comes after `task_line`."""
-    return f"/$((task + {share.counted_from}))" if share and share.counted_from else "/$task"
+def task_folder(task_range: TaskRange | None) -> str:
+    """Returns the end of `{out}`, which is the task's number. It is valid only after `task_line`."""
+    return f"/$((task + {task_range.counted_from}))" if task_range and task_range.counted_from else "/$task"
 
 
 def activations(environment: Environment) -> list[str]:
+    """Returns the shell lines that activate conda or a venv, and export the environment's variables."""
     lines = []
     if environment.conda:
         lines.append('conda_hook=$("${CONDA_EXE:-conda}" shell.posix hook) && eval "$conda_hook" || exit')
@@ -65,22 +67,25 @@ def activations(environment: Environment) -> list[str]:
 
 
 def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str, str]) -> str:
-    """Values go in as arguments, since Apptainer can evaluate what is in the environment."""
-    taken = [f"{variable}=${{{number}}}" for number, variable in enumerate(variables.values(), 1)]
-    given = "".join(f' "${variable}"' for variable in variables.values())
+    """Returns the line that runs the command in Apptainer.
+
+    Values go in as arguments, since Apptainer can evaluate what is in the environment.
+    """
+    assignments = [f"{variable}=${{{number}}}" for number, variable in enumerate(variables.values(), 1)]
+    arguments = "".join(f' "${variable}"' for variable in variables.values())
     gpus = " --nv" if spec.resources.gpus or spec.resources.gpu_type else ""
-    text = quote("\n".join([*taken, *command]))
+    text = quote("\n".join([*assignments, *command]))
     image = _path(spec.environment.container or "")
-    return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{given}'
+    return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{arguments}'
 
 
 def as_word(text: str) -> str:
-    """A script cannot hold a Windows line end: it would be mended, or sbatch would refuse it."""
+    """Quotes text with no raw carriage return, which would be normalized, or which sbatch would refuse."""
     return quote(text).replace("\r", "'\"$(printf '\\r')\"'")
 
 
 def interpreter_of(script: bytes) -> str:
-    """Its `#!` line as shell words, split as the kernel would: a program and at most one argument."""
+    """Returns its `#!` line quoted, and split as the kernel would: a program and at most one argument."""
     return " ".join(map(quote, decode(script[2:].partition(b"\n")[0]).strip().split(None, 1)))
 
 

@@ -28,7 +28,7 @@ READING_METHODS: set[str] = set()
 
 
 def reads(method: _Method) -> _Method:
-    """Marks an async method of the seam that changes no job. A read-only cluster refuses every other."""
+    """Marks an async scheduler method that changes no job. A read-only cluster refuses every other."""
     READING_METHODS.add(method.__name__)
     return method
 
@@ -37,34 +37,38 @@ def reads(method: _Method) -> _Method:
 
 
 class History(ABC):
-    """For a scheduler whose finished jobs move to a separate, slower record."""
+    """A scheduler whose finished jobs move to a separate, slower record."""
 
     @reads
     @abstractmethod
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
-        """Jobs that were active between `seconds` and `until` seconds ago. It may trail `list_jobs`.
+        """Returns the jobs that were active between `seconds` and `until` seconds ago.
 
-        Raises WindowTooWide if a shorter span would be answered, and NoHistory if none is kept.
+        It may lag behind `list_jobs`. Raises WindowTooWide if a shorter span would be answered, and NoHistory
+        if none is kept.
         """
 
     @reads
     @abstractmethod
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
-        """For jobs whose end is awaited. It finds some that no window does, and spares the controller."""
+        """Returns these jobs' history, to learn how they ended.
+
+        It finds some that no time window does, and spares the controller.
+        """
 
 
 class SlowHistory(ABC):
-    """For a scheduler whose `describe` also asks accounting, which can hang while the controller is well."""
+    """A scheduler whose `describe` also asks accounting, which can hang while the controller is healthy."""
 
     @reads
     @abstractmethod
     async def describe_queued(self, *job_ids: str) -> Listing:
-        """What the controller alone has under these ids. Of several, it may leave out other users' jobs."""
+        """Returns the controller's records only. Given several ids, it may leave out other users' jobs."""
 
     @reads
     @abstractmethod
     async def describe_briefly(self, *job_ids: str) -> Listing:
-        """As `describe`, but accounting counts as down unless it answers within a moment."""
+        """Returns what `describe` does, but accounting counts as down unless it answers within a moment."""
 
     @reads
     @abstractmethod
@@ -73,50 +77,54 @@ class SlowHistory(ABC):
 
 
 class ForgetsTasks(ABC):
-    """For a scheduler whose records say neither which tasks an array has nor, once it has ended, its tag."""
+    """A scheduler whose records say neither which tasks a job array has nor, once it has ended, its tag."""
 
     @reads
     @abstractmethod
     async def keeps_ended_for(self) -> float:
-        """Seconds for which `list_jobs` still has a task that has ended."""
+        """Returns the seconds for which `list_jobs` still lists a task that has ended."""
 
     @reads
     @abstractmethod
     async def submitted_tasks(self, jobs: Sequence[Job]) -> SubmittedTasks:
-        """For the array of each of these tasks."""
+        """Returns the indexes that the job array of each of these tasks was submitted with."""
 
     @reads
     @abstractmethod
     async def tag_of(self, job: Job) -> str | None:
-        """As `Job.tag`."""
+        """Returns the job's tag, with the same meaning as `Job.tag`."""
 
 
 # Submitting and cancelling
 
 
 class Estimates(ABC):
+    """A scheduler that can estimate when a job would start."""
+
     @reads
     @abstractmethod
     async def estimate(self, submission: Submission) -> int:
-        """Seconds until it would start. Raises ActionFailed if it would be refused. Submits nothing."""
+        """Returns the seconds until it would start, without submitting. Raises ActionFailed for a refusal."""
 
 
 class ResolvesRequests(ABC):
-    """For a scheduler that also takes options from the environment, and has rival spellings of them."""
+    """A scheduler that also takes options from the environment, and has conflicting spellings of them."""
 
     @abstractmethod
     def effective_request(self, submission: Submission) -> EffectiveRequest: ...
 
 
 class LimitsIndexes(ABC):
+    """A scheduler that limits the indexes of a job array, and not only its size."""
+
     @reads
     @abstractmethod
     async def highest_index(self) -> int:
-        """The highest that a task can have, however few tasks its array has."""
+        """Returns the highest index that a task can have, however few tasks its array has."""
 
 
 class Replaces(ABC):
-    """Its `submit` raises NameTaken."""
+    """A scheduler whose job names are unique, so that its `submit` raises NameTaken."""
 
     @abstractmethod
     async def replace(self, submission: Submission) -> SubmitResult:
@@ -124,41 +132,51 @@ class Replaces(ABC):
 
 
 class CancelsPending(ABC):
+    """A scheduler that can cancel jobs on the condition that they are still pending."""
+
     @abstractmethod
     async def cancel_pending(self, job_ids: Sequence[str]) -> None:
-        """Never one that has started, however late. Only a later listing tells which were cancelled."""
+        """Cancels pending jobs, never one that has just started. Only a later listing shows which."""
 
 
 # More about a job or the cluster
 
 
 class Explains(ABC):
+    """A scheduler that can say why a job is pending, and who cancelled one."""
+
     @reads
     @abstractmethod
     async def why_waiting(self, job: Job) -> Explanation:
-        """For a pending record. It may ask about other people's jobs, so it is not for every poll."""
+        """Returns why a job is pending. It may query other users' jobs, so it is not for every poll."""
 
     @reads
     @abstractmethod
     async def who_cancelled(self, job: Job) -> str | None:
-        """A user's name."""
+        """Returns the name of the user who cancelled the job, if that is known."""
 
 
 class HasEvents(ABC):
+    """A scheduler that keeps a list of events for each job."""
+
     @reads
     @abstractmethod
     async def events(self, job: Job) -> Sequence[str]:
-        """What has lately happened to it, a line each, the oldest first."""
+        """Returns the job's recent events, a line each, the oldest first."""
 
 
 class Measures(ABC):
+    """A scheduler that measures the resources that jobs use."""
+
     @reads
     @abstractmethod
     async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
-        """By id, for each of these jobs, which have started. Raises Unreachable if nothing answers."""
+        """Returns the usage of these started jobs, by id. Raises Unreachable if nothing answers."""
 
 
 class Nodes(ABC):
+    """A scheduler that can list what its nodes have free."""
+
     @reads
     @abstractmethod
     async def list_nodes(self) -> FreeResources: ...
@@ -166,35 +184,39 @@ class Nodes(ABC):
     @reads
     @abstractmethod
     async def fair_shares(self) -> Sequence[FairShare]:
-        """The user's own. Raises ActionFailed where the cluster keeps none."""
+        """Returns the user's own fair shares. Raises ActionFailed where the cluster keeps none."""
 
 
 # Logs and files
 
 
 class RenamesJobs(ABC):
+    """A scheduler whose jobs can be renamed after they are submitted."""
+
     @reads
     @abstractmethod
     async def first_name(self, job: Job, sent: Submission | None) -> str | None:
-        """The name that it was submitted under, as far as it can be told. `sent` is our record of that."""
+        """Returns the name that the job was submitted under, if known. `sent` is our record of the submit."""
 
 
 class FindsFolders(ABC):
+    """A scheduler that can find a job's working directory faster than by `describe`."""
+
     @reads
     @abstractmethod
     async def find_folder(self, job_id: str) -> str | None:
-        """A short cut to a job's working directory. None says nothing of whether there is such a job."""
+        """Returns the job's working directory. None says nothing of whether there is such a job."""
 
 
 class RelaysLogs:
-    """Its logs are not files. `locate_log` names a path that only its `PathMap` can read."""
+    """A scheduler whose logs are not files. `locate_log` names a path that only its `PathMap` can read."""
 
 
 class PathMap(ABC):
     """The paths that jobs see, mapped to where their files are stored."""
 
     files: Files
-    """By the jobs' paths."""
+    """Access to the files, by the paths that jobs see."""
     how_to_reach: str
     """Advice on what to put in the config for a path that it does not reach."""
 
@@ -203,11 +225,11 @@ class PathMap(ABC):
 
     @abstractmethod
     def stored_at(self, path: str) -> str:
-        """The same file's path in the storage. Raises, with the cure, unless it reaches it."""
+        """Returns the same file's path in the storage. Raises, with a hint, for a path it does not reach."""
 
     @abstractmethod
     def no_workdir(self, job: Job) -> NotFound:
-        """The error for a job whose working directory is not known."""
+        """Returns the error for a job whose working directory is not known."""
 
 
 class NativeFile(NamedTuple):
@@ -218,16 +240,16 @@ class NativeFile(NamedTuple):
 
 
 class Containers(ABC):
-    """Its jobs run in containers, so their paths mean nothing on the host."""
+    """A scheduler whose jobs run in containers, so that their paths mean nothing on the host."""
 
     @property
     @abstractmethod
     def usual_folder(self) -> str | None:
-        """Where a job runs unless told. None leaves that to its image."""
+        """The default working directory of a job. None leaves that to its image."""
 
     @abstractmethod
     def path_map(self, storage: Files) -> PathMap:
-        """`storage` is the files host's files, or else the host's own."""
+        """Returns the map of jobs' paths into `storage`: the files host's files, or else the host's own."""
 
     @abstractmethod
     def check_native_file(self, spec: JobSpec, file_name: str) -> None:
@@ -236,53 +258,60 @@ class Containers(ABC):
     @reads
     @abstractmethod
     async def native_file(self, submission: Submission) -> NativeFile:
-        """What would be sent. A submission may also be such a file already."""
+        """Returns the file that would be sent. A submission may also be such a file already."""
 
 
 # Getting inside a job
 
 
 class SupportsExec(ABC):
-    """Shells and port forwards. `text` is POSIX sh, and a command is for a session of its own."""
+    """A scheduler that can run shells and port forwards inside a job.
+
+    `text` is POSIX sh, and each returned command is for a session of its own.
+    """
 
     @reads
     @abstractmethod
     async def nodes_of(self, job: Job) -> Sequence[str]:
-        """Those of a running job, first the one that runs its script."""
+        """Returns the nodes of a running job, first the one that runs its script."""
 
     @reads
     @abstractmethod
     async def address_of(self, node: str) -> str:
-        """By which the host reaches it just now. A node's name may mean nothing to the network."""
+        """Returns the address at which the host now reaches the node, whose name may not resolve."""
 
     @abstractmethod
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
-        """Runs `text` with the job's resources, in its folder. If it cannot, it says why and ends."""
+        """Returns a command that runs `text` with the job's resources, in its folder, or prints why not."""
 
 
 class Allocates(ABC):
+    """A scheduler that can start an interactive job."""
+
     @abstractmethod
     async def allocate(self, native_options: Sequence[str], text: str) -> Command:
-        """Waits for a new job, and runs `text` as that job, in the terminal."""
+        """Returns a command that waits for a new job, and runs `text` as that job, in the terminal."""
 
 
 class Dial(Protocol):
+    """A function that opens a connection to a job's port."""
+
     async def __call__(self, on_error: Callable[[str], None]) -> Stream:
-        """A new connection to a job's port. Raises OSError. `on_error` is told of later failures."""
+        """Returns a new connection. Raises OSError. `on_error` is called for later failures."""
 
 
 class Tunnels(ABC):
-    """It has a way of its own into a job."""
+    """A scheduler that has its own way to forward a port into a job."""
 
     @abstractmethod
     def tunnel(self, node: str, port: int) -> Command:
-        """Listens on a free port of the host's loopback, and prints `127.0.0.1:PORT`."""
+        """Returns a command that listens on a free loopback port of the host and prints `127.0.0.1:PORT`."""
 
     @reads
     @abstractmethod
     async def private_tunnel(self, node: str, port: int, socket_path: str) -> tuple[Command, Dial]:
-        """A command that listens on that Unix socket and prints a line, and how to reach the port by it."""
+        """Returns a command that listens on that Unix socket and prints a line, and a Dial to the port."""
 
     @abstractmethod
-    def denial(self, said: str) -> SlurmtuiError | None:
-        """From what those or `enter` printed, if it was refused for who the user is."""
+    def denial(self, output: str) -> SlurmtuiError | None:
+        """Returns the error if the output of a tunnel or of `enter` shows that the user lacks permission."""

@@ -15,13 +15,13 @@ SCHEDULERS: Schedulers = {
     "kubernetes": KubernetesConfig,
     "process": SchedulerConfig,
 }
-"""By name, what each adds to the config and to job files."""
+"""By scheduler name, what each adds to the config and to job files."""
 DETECTION_ORDER = ("slurm", "gridengine", "process")
 """The last needs nothing installed. Kubernetes is not looked for: asking kubectl may start a login."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
-    """Returns the one that the config names. Each is imported only when it is used, for a quick start."""
+    """Returns the scheduler that the config names. Each is imported only when used, for a quick start."""
     match config.scheduler:
         case "slurm":
             from slurmtui.schedulers.slurm.scheduler import Slurm
@@ -49,6 +49,7 @@ def native_format(file_name: str) -> NativeFormat | None:
 
 
 async def detect_scheduler(host: Host) -> tuple[str, Scheduler]:
+    """Returns the first scheduler of DETECTION_ORDER that the host has, and its name."""
     for name in DETECTION_ORDER:
         scheduler = create_scheduler(ClusterConfig(scheduler=name), host)
         if await scheduler.version():
@@ -64,9 +65,9 @@ def has_local_slurm() -> bool:
 
     try:
         # Only Slurm knows where its config is. A slow one is there, and its first poll says what is wrong.
-        asked = subprocess.run(
+        result = subprocess.run(
             ("squeue", "--version"), stdin=subprocess.DEVNULL, capture_output=True, timeout=2, check=False
         )
     except (OSError, subprocess.TimeoutExpired):
         return True
-    return NO_CONFIG.encode() not in asked.stderr
+    return NO_CONFIG.encode() not in result.stderr

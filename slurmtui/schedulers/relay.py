@@ -1,4 +1,4 @@
-"""Wraps a batch script, so that the program under it can be asked to leave with one signal of its choice.
+"""Wraps a batch script, so that the program under it can be asked to exit with one signal of its choice.
 
 Sent by the scheduler itself, that signal would end the script's shell or a task's own processes, could come
 before the program has a handler, and could come twice.
@@ -16,23 +16,23 @@ from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 
 KNOCK = Change(Verb.SIGNAL, signal="URG")
-"""Tells the wrapper. Processes ignore this signal by default, so it does no harm wherever it arrives."""
+"""Asks the wrapper to send its signal. Processes ignore URG by default, so it is harmless anywhere."""
 
 _LAST_ANSWER = 'tail -c 4000000 -- "$1" | LC_ALL=C grep -ao "slurmtui: job $2: .*" | tail -n 1 | cut -c -500'
 
 
 def read_answer(log: str, job_id: str) -> Command:
-    """Prints the wrapper's last answer to a knock, if the end of the log has one."""
+    """Returns a command that prints the wrapper's last answer to SIGURG, if the end of the log has one."""
     return Command(script("read-worker-log", _LAST_ANSWER, log, job_id))
 
 
 def refusal_in(answer: str) -> str:
-    """Why the wrapper sent no signal, with the cure. Empty if it sent one."""
+    """Returns why the wrapper sent no signal, and the fix. Empty if it sent one."""
     return answer.partition(": no signal sent. ")[2].strip()
 
 
 def with_relay(submission: Submission, signal: str, command: str = "") -> Submission:
-    """`command` is the user's part of a script that was made from a job file."""
+    """Returns the submission with its script wrapped. `command` is the user's part of a job file's script."""
     text = decode(submission.script)
     _, *rest = text.split("\n")
     # Where schedulers look for their options.

@@ -1,7 +1,7 @@
 """Submits exactly once, even if the connection drops, and finds the job by its tag if the answer is lost.
 
-The command runs apart from the connection, and only after making a folder that is named for its tag. What it
-prints stays there. So asking again either starts it, or collects the answer of the one that has started.
+The command runs detached from the connection, and only after making a folder that is named for its tag. What
+it prints stays there. So asking again either starts it, or collects the answer of the one that has started.
 """
 
 import asyncio
@@ -31,22 +31,23 @@ from slurmtui.timings import timings
 
 Answer = TypeVar("Answer")
 
-LOOKS = 4
-"""A scheduler that was too busy to answer a submit may get to its request a little later."""
+LOOKUPS = 4
+"""How often to look for a tag. A scheduler too busy to answer a submit may get to it a little later."""
 INPUT_FILE = "@slurmtui-input@"
-"""As an argument, it stands for a file that holds the command's input."""
+"""A placeholder argument, replaced by the path of a file that holds the command's input."""
 APART = """
 apart() {
   if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
 }
 """
+"""A shell function that runs a command in a session of its own, so that it outlives the connection."""
 
 _NEVER_RAN, _NO_RECORD, _NO_ANSWER = 96, 97, 98
 _HANGS = "The submit began, but has given no answer"
-_WAIT_FOR_AN_OLD_ANSWER = 5
+_EARLIER_ANSWER_TIMEOUT = 5
 # A submit that has left no answer for so long went down with its login node.
-_SURELY_DEAD_AFTER = 3600
-_FILE_IN_PLACE = f"""
+_PRESUMED_DEAD_AFTER = 3600
+_SUBSTITUTE_INPUT_FILE = f"""
 for word; do shift; [ "$word" != {INPUT_FILE} ] || word=$input; set -- "$@" "$word"; done
 """
 _CLAIM_AND_RUN = """
@@ -66,7 +67,7 @@ shift 4
 if [ ! -d "$record" ]; then
   {{ (umask 077; mkdir -p "$records") && folder=$(mktemp -d "$record.XXXXXX") && input=$folder/$name &&
     cat >"$input"; }} 2>/dev/null || {{ rm -rf "${{folder:-$record.none}}"; exit {_NO_RECORD}; }}
-  {_FILE_IN_PLACE}
+  {_SUBSTITUTE_INPUT_FILE}
   apart "${{BASH:-sh}}" -c "$claim" submit "$record" "$input" "$@" </dev/null >/dev/null 2>&1
   [ -d "$record" ] || exit {_NO_RECORD}
   find "$records" -mindepth 1 -maxdepth 1 -mtime +1 -exec rm -rf {{}} + 2>/dev/null
@@ -83,16 +84,21 @@ folder=$(mktemp -d "${{TMPDIR:-/tmp}}/$1.XXXXXX") || exit
 trap 'rm -rf "$folder"' EXIT
 input=$folder/$2
 shift 2
-{_FILE_IN_PLACE}
+{_SUBSTITUTE_INPUT_FILE}
 cat >"$input" && "$@" <"$input"
 """
 
-# The two folders above. Under TMPDIR, only its form tells a tag from any other name.
+# The two folders above. Under TMPDIR, only its form distinguishes a tag from any other name.
 _INPUT_FOLDER = re.compile(r"/(?:slurmtui/submits-1/([^/]+)|([0-9]{8}-[0-9]{6}-[\w-]+))\.\w{6}/", re.ASCII)
+
+_tried_without_a_record: set[str] = set()
+
+
+_MAKE_FOLDERS = script("make-log-folders", "xargs -0 mkdir -p --")
 
 
 class AnswerLost(Uncertain):
-    """Only the scheduler can now tell whether there is a job."""
+    """The submit's answer is lost, so only the scheduler knows whether there is a job."""
 
 
 class StillRunning(AnswerLost):
@@ -115,13 +121,13 @@ def is_refusal(error: SlurmtuiError) -> bool:
 
 
 class SubmitOnce(ABC):
-    """One submission. A scheduler says how to read the answer, and where to look for a tag."""
+    """One submit, made exactly once. A subclass says how to read the answer, and where to look for a tag."""
 
     scheduler_name: str
     program: str
-    """The one that submits."""
+    """The command that submits, such as sbatch."""
     longest_request: float = 0
-    """Seconds after a lost answer in which no number of looks proves that there is no job."""
+    """Seconds after a lost answer in which no number of lookups proves that there is no job."""
     refusals: tuple[type[SlurmtuiError], ...] = (ActionFailed, NotTaken)
     """What `_receipt` raises for an answer which says that no job was made."""
 
@@ -134,26 +140,29 @@ class SubmitOnce(ABC):
 
     @abstractmethod
     async def _receipt(self, answer: Result) -> SubmitResult:
-        """The job that the program's answer names. Raises AnswerLost if it is neither that nor a refusal."""
+        """Returns the job that the answer names. Raises AnswerLost if it is neither that nor a refusal."""
 
     @abstractmethod
     async def _look(self) -> tuple[str | None, bool]:
-        """The id of the job with our tag, if any, and whether the look counts or must be redone."""
+        """Returns the id of the job with our tag, if any, and whether the lookup counts or must be redone."""
 
-    async def _check_ended(self, doubt: Uncertain | None) -> None:  # noqa: B027
+    async def _check_ended(self, uncertainty: Uncertain | None) -> None:  # noqa: B027
         """Raises Uncertain if the job may be one that has ended, where `_look` cannot see it."""
 
     async def send(self, command: Command, file_name: str) -> SubmitResult:
-        """Raises NotTaken or a refusal if there surely is no job, and Uncertain if there may be one."""
+        """Submits and returns the job.
+
+        Raises NotTaken or a refusal if there surely is no job, and Uncertain if there may be one.
+        """
         try:
             return await self._receipt(await run_once(self._host, self._submission.tag, file_name, command))
-        except AnswerLost as doubt:
-            return await self._find_by_tag(doubt, LOOKS)
+        except AnswerLost as uncertainty:
+            return await self._find_by_tag(uncertainty, LOOKUPS)
 
     async def find(self, age: float) -> SubmitResult | None:
-        """As `Scheduler.find_submitted`. It never submits, and never logs in."""
+        """Implements `Scheduler.find_submitted`. It never submits, and never logs in."""
         self._age, self._is_late = age, True
-        doubt: Uncertain | None = None
+        uncertainty: Uncertain | None = None
         try:
             if answer := await _earlier_answer(self._host, self._submission.tag):
                 try:
@@ -162,35 +171,35 @@ class SubmitOnce(ABC):
                     # An answer that a full disk cut short reads as a refusal.
                     return (await self._search(None, 1))[0]
         except StillRunning as error:
-            doubt = error if age < _SURELY_DEAD_AFTER else uncertain(self._host, error.detail)
+            uncertainty = error if age < _PRESUMED_DEAD_AFTER else uncertain(self._host, error.detail)
         except AnswerLost as error:
-            doubt = error
-        is_recent = doubt and not self._may_still_come(doubt) and age < 2 * timings().sbatch
+            uncertainty = error
+        is_recent = uncertainty and not self._may_still_come(uncertainty) and age < 2 * timings().sbatch
         try:
-            return await self._find_by_tag(doubt, LOOKS if is_recent else 1)
+            return await self._find_by_tag(uncertainty, LOOKUPS if is_recent else 1)
         except NotTaken:
             return None
 
-    async def _find_by_tag(self, doubt: Uncertain | None, looks: int) -> SubmitResult:
-        """Raises NotTaken once so many looks have shown that there is no such job."""
-        receipt, is_sure = await self._search(doubt, looks)
-        if receipt:
-            return receipt
-        said = doubt.detail if doubt else ""
-        if not is_sure or (doubt and self._may_still_come(doubt)):
-            raise uncertain(self._host, said)
-        await self._check_ended(doubt)
+    async def _find_by_tag(self, uncertainty: Uncertain | None, lookups: int) -> SubmitResult:
+        """Returns the job with our tag. Raises NotTaken once that many lookups have not found it."""
+        submitted, is_sure = await self._search(uncertainty, lookups)
+        if submitted:
+            return submitted
+        detail = uncertainty.detail if uncertainty else ""
+        if not is_sure or (uncertainty and self._may_still_come(uncertainty)):
+            raise uncertain(self._host, detail)
+        await self._check_ended(uncertainty)
         raise NotTaken(
             f"{self._host.name} did not take the job",
-            f"{said}\n{self.scheduler_name} answers again, and has no job with this submit's tag.".strip(),
+            f"{detail}\n{self.scheduler_name} answers again, and has no job with this submit's tag.".strip(),
             "Submit it again.",
         )
 
-    def _may_still_come(self, doubt: Uncertain) -> bool:
-        return isinstance(doubt, StillRunning) or self._age < self.longest_request
+    def _may_still_come(self, uncertainty: Uncertain) -> bool:
+        return isinstance(uncertainty, StillRunning) or self._age < self.longest_request
 
-    async def _search(self, doubt: Uncertain | None, looks: int) -> tuple[SubmitResult | None, bool]:
-        """The job if it shows, and whether all the looks were had. Raises Uncertain if one of them failed."""
+    async def _search(self, uncertainty: Uncertain | None, lookups: int) -> tuple[SubmitResult | None, bool]:
+        """Returns the job if found, and whether all the lookups were made. Raises Uncertain if one failed."""
         deadline, failure = time.monotonic() + timings().submit_outcome, None
         while True:
             try:
@@ -201,25 +210,24 @@ class SubmitOnce(ABC):
                 if self._is_late or not (isinstance(error, Unreachable) and self._host.connected):
                     break
             if job_id:
-                notice = f"{self.program} gave no answer, but {self.scheduler_name} has the job"
-                return SubmitResult(self._host.name, job_id, (notice,)), True
-            looks -= counts
-            if not looks or time.monotonic() > deadline or (self._is_late and not counts):
+                warning = f"{self.program} gave no answer, but {self.scheduler_name} has the job"
+                return SubmitResult(self._host.name, job_id, (warning,)), True
+            lookups -= counts
+            if not lookups or time.monotonic() > deadline or (self._is_late and not counts):
                 break
             await asyncio.sleep(timings().between_looks_for_a_submit)
         if failure:
-            raise uncertain(self._host, f"{doubt.detail if doubt else ''}\n{failure.title}".strip())
-        return None, not looks
-
-
-_tried_without_a_record: set[str] = set()
+            raise uncertain(
+                self._host, f"{uncertainty.detail if uncertainty else ''}\n{failure.title}".strip()
+            )
+        return None, not lookups
 
 
 async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Result:
-    """Raises Uncertain if it may have run and its answer cannot be had."""
-    guarded = _guarded(tag, file_name, command)
+    """Runs the command at most once for this tag. Raises Uncertain if it may have run but gave no answer."""
+    once = _once_command(tag, file_name, command)
     try:
-        result = await through_outages(host, lambda: host.run(guarded))
+        result = await through_outages(host, lambda: host.run(once))
     except TimedOut:
         raise uncertain(host, _HANGS, StillRunning) from None
     except (Unreachable, LoginRefused) as error:
@@ -237,15 +245,15 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
 
 
 async def _earlier_answer(host: Host, tag: str) -> Result | None:
-    """What an earlier `run_once` with this tag gave. Runs nothing, and never logs in.
+    """Returns the result of an earlier `run_once` with this tag. Runs nothing, and never logs in.
 
-    None if no record of it is left. One that is still on its way is then shut out, so the scheduler's own
-    list has the last word. Raises StillRunning if it has begun and not ended.
+    None if no record of it is left. One that is still on its way is then prevented from running, so the
+    scheduler's own list decides. Raises StillRunning if it has begun and not ended.
     """
     nothing = Command(
-        ("sh", "-c", f"exit {_NEVER_RAN}"), timeout=_WAIT_FOR_AN_OLD_ANSWER, shown=f"look up {tag}"
+        ("sh", "-c", f"exit {_NEVER_RAN}"), timeout=_EARLIER_ANSWER_TIMEOUT, shown=f"look up {tag}"
     )
-    result = await host.run(_guarded(tag, "nothing", nothing))
+    result = await host.run(_once_command(tag, "nothing", nothing))
     if result.status == _NO_RECORD:
         return None
     answer = _answer(host, result)
@@ -255,18 +263,19 @@ async def _earlier_answer(host: Host, tag: str) -> Result | None:
 
 
 def tag_in_path(text: str) -> str | None:
-    """The tag in the path that stood for INPUT_FILE, if the text holds that path."""
+    """Returns the tag in the path that stood for INPUT_FILE, if the text holds that path."""
     found = _INPUT_FOLDER.search(text)
     return found and (found[1] or found[2])
 
 
-def _guarded(tag: str, file_name: str, command: Command) -> Command:
+def _once_command(tag: str, file_name: str, command: Command) -> Command:
     arguments = (tag, file_name, _CLAIM_AND_RUN, int(command.timeout), *command.argv)
     argv = script("submit", _ONCE, *arguments)
     return replace(command, argv=argv, timeout=command.timeout + timings().submit_grace, shown=str(command))
 
 
 def _answer(host: Host, result: Result) -> Result:
+    """Returns the submit command's own result, from the result of `_once_command`."""
     # If what waits for the answer is killed, the submit goes on without it.
     if result.status == _NO_ANSWER or result.status > SIGNALLED:
         raise uncertain(host, _HANGS, StillRunning)
@@ -277,6 +286,7 @@ def _answer(host: Host, result: Result) -> Result:
 
 
 def with_input_file(tag: str, file_name: str, command: Command) -> Command:
+    """Returns the command with INPUT_FILE replaced by a temporary file. It keeps no record of the run."""
     argv = script("submit", _WITHOUT_A_RECORD, tag, file_name, *command.argv)
     return replace(command, argv=argv, shown=str(command))
 
@@ -296,6 +306,7 @@ async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) 
 
 
 def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncertain:
+    """Returns the error for a submit whose outcome is not known."""
     return kind(
         f"It is not known whether {host.name} took the job",
         why,
@@ -303,13 +314,11 @@ def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncert
     )
 
 
-# A scheduler takes a job whose log has no folder, and then fails to start it.
-
-_MAKE_FOLDERS = script("make-log-folders", "xargs -0 mkdir -p --")
-
-
 async def make_log_folders(host: Host, folders: Iterable[str], option: str, *, log_in: bool = True) -> None:
-    """`option` is the one by which a job names its log."""
+    """Makes the folders, since a scheduler takes a job whose log has no folder and then fails to start it.
+
+    `option` is the one by which a job names its log.
+    """
     if not (listing := b"".join(encode(folder) + b"\0" for folder in folders)):
         return
     command = Command(_MAKE_FOLDERS, input=listing, env={"LC_ALL": "C"})
