@@ -1,4 +1,4 @@
-"""A command with a session of its own, for a person or a program to talk to.
+"""Runs a command in a session of its own, for the user or a program to interact with.
 
 It gets the same environment as every other command: the login shell's, after `setup`.
 """
@@ -16,14 +16,14 @@ from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
 from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker
 from slurmtui.remote.transport import Channel, ChannelRefused, TerminalRefused, Window
 
-_TIME_TO_END = 3
+_SECONDS_TO_EXIT = 3
 _NO_TERMINAL = "none"
 # A process with no terminal outlives its channel, and keeps its session. The end of its stdin is no sign
-# that we have left, but a write that fails is. So a pulse goes to stderr, and is taken out here.
-_WHILE_WATCHED = """
+# that we have left, but a write that fails is. So a heartbeat goes to stderr, and is filtered out.
+_WITH_HEARTBEAT = """
 {{
   trap '' PIPE
-  while sleep 1 2>/dev/null; printf '\\036%s' {pulse} >&2; do :; done
+  while sleep 1 2>/dev/null; printf '\\036%s' {heartbeat} >&2; do :; done
   kill -s TERM -- -$$
 }} >/dev/null &
 watcher=$!; trap : TERM
@@ -37,7 +37,7 @@ class NoSession(ActionFailed):
 
 
 class Marker:
-    """A line that a script prints to say how far it has come, and that nobody else sees."""
+    """A line that a script prints to report its progress. It is removed from the output."""
 
     def __init__(self, window: Window | None) -> None:
         self.token = new_marker()
@@ -45,31 +45,33 @@ class Marker:
         # Output that could begin it is held back, so it begins with what no prompt ends in.
         self.marker = b"\036" + self.token.encode()
 
-    def printing(self, word: str = "") -> str:
-        """`word` is shell text."""
-        return self._line(word) if self.merged else f"{self._line(word)}; {self.printing_on_stderr(word)}"
+    def printing(self, value: str = "") -> str:
+        """Returns shell code that prints the marker and `value`, itself shell code, on each output."""
+        return self._line(value) if self.merged else f"{self._line(value)}; {self.printing_on_stderr(value)}"
 
-    def printing_on_stderr(self, word: str) -> str:
-        return f"{self._line(word)} >&2"
+    def printing_on_stderr(self, value: str) -> str:
+        return f"{self._line(value)} >&2"
 
-    def _line(self, word: str) -> str:
-        return f"printf '\\036%s%s\\n' {self.token} \"{word}\""
+    def _line(self, value: str) -> str:
+        return f"printf '\\036%s%s\\n' {self.token} \"{value}\""
 
 
 class Attached:
-    def __init__(self, host: Host, channel: Channel, pulse: Marker) -> None:
+    """A running command: its channel, and its output split at markers."""
+
+    def __init__(self, host: Host, channel: Channel, heartbeat: Marker) -> None:
         self.channel = channel
         self.stdout = Frames(channel.read)
         self.stderr = Frames(self._read_errors)
         self.ended = False
         self._host = host
-        self._pulse = pulse.marker
-        self._held = b""
+        self._heartbeat = heartbeat.marker
+        self._held_back = b""
 
-    async def reach(self, signpost: Marker, before: Sink) -> str | None:
-        """Returns its word, or None if the command ended first."""
-        outputs = [self.stdout] if signpost.merged else [self.stdout, self.stderr]
-        rests = await asyncio.gather(*(each.read_to(signpost.marker, before) for each in outputs))
+    async def reach(self, marker: Marker, before: Sink) -> str | None:
+        """Reads up to the marker, and returns the value after it, or None if the command ended first."""
+        outputs = [self.stdout] if marker.merged else [self.stdout, self.stderr]
+        rests = await asyncio.gather(*(output.read_to(marker.marker, before) for output in outputs))
         return None if rests[0] is None else decode(rests[0]).strip()
 
     async def exit_status(self) -> int:
@@ -81,13 +83,13 @@ class Attached:
 
     async def _read_errors(self) -> bytes:
         while more := await self.channel.read_errors():
-            data = (self._held + more).replace(self._pulse, b"")
-            start = data.rfind(self._pulse[0])
-            cut = start if start >= 0 and self._pulse.startswith(data[start:]) else len(data)
-            self._held = data[cut:]
+            data = (self._held_back + more).replace(self._heartbeat, b"")
+            start = data.rfind(self._heartbeat[0])
+            cut = start if start >= 0 and self._heartbeat.startswith(data[start:]) else len(data)
+            self._held_back = data[cut:]
             if cut:
                 return data[:cut]
-        rest, self._held = self._held, b""
+        rest, self._held_back = self._held_back, b""
         return rest
 
 
@@ -95,13 +97,13 @@ class Attached:
 async def attach(
     host: Host, command: Command, window: Window | None = None, *, background: bool = False
 ) -> AsyncIterator[Attached]:
-    """Leaving ends the command. One in the `background` never takes the last session."""
-    ready, pulse = Marker(window), Marker(None)
-    command_line, lines = _opening_words(host, command, ready, pulse)
+    """Starts the command, and ends it after the block. With `background` it never takes the last session."""
+    ready, heartbeat = Marker(window), Marker(None)
+    command_line, lines = _session_script(host, command, ready, heartbeat)
     try:
         async with host.session(command_line, str(command), window, may_pause=not background) as channel:
             channel.write(encode(lines))
-            attached = Attached(host, channel, pulse)
+            attached = Attached(host, channel, heartbeat)
             pid = await _wait_until_ready(host, attached, ready)
             try:
                 yield attached
@@ -120,13 +122,13 @@ async def attach(
         ) from None
 
 
-def _opening_words(host: Host, command: Command, ready: Marker, pulse: Marker) -> tuple[str, str]:
-    """The session's command line, and what to send on its stdin."""
+def _session_script(host: Host, command: Command, ready: Marker, heartbeat: Marker) -> tuple[str, str]:
+    """Returns the session's command line, and what to send on its stdin."""
     text, announce = to_trailing_arguments(command), ready.printing("$$")
     if ready.merged:
         text = f"test -t 1 || {{ {ready.printing(_NO_TERMINAL)}; exit; }}; exec <&1; {announce}; {text}"
     else:
-        text = f"{announce}; " + _WHILE_WATCHED.format(pulse=pulse.token, command=text)
+        text = f"{announce}; " + _WITH_HEARTBEAT.format(heartbeat=heartbeat.token, command=text)
     # dash drops exported bash functions such as `module`.
     lines = host.startup.lines(
         f"test -x /bin/bash && {for_any_shell(text, '/bin/bash --norc')}; {for_any_shell(text)}"
@@ -140,22 +142,22 @@ def _opening_words(host: Host, command: Command, ready: Marker, pulse: Marker) -
 
 async def _wait_until_ready(host: Host, attached: Attached, ready: Marker) -> str:
     """Returns the command's process id."""
-    printed, told = bytearray(), None
+    printed, reply = bytearray(), None
     with suppress(TimeoutError):
         async with asyncio.timeout(STARTUP_TIMEOUT):
-            told = await attached.reach(ready, keep_last(printed, 2000))
-    if told == _NO_TERMINAL:
+            reply = await attached.reach(ready, keep_last(printed, 2000))
+    if reply == _NO_TERMINAL:
         raise TerminalRefused
-    if told:
-        return told
+    if reply:
+        return reply
     if not host.connected:
         raise host.connection_lost_error()
     raise no_shell(host.name, decode(bytes(printed)).strip())
 
 
 async def _terminate(pid: int, channel: Channel) -> None:
-    """Closing a process of this machine kills it, before it can end what it has started elsewhere."""
+    """Sends a local command SIGTERM, as closing would kill it before it can end what it started elsewhere."""
     with suppress(OSError, TimeoutError):
         os.killpg(pid, signal.SIGTERM)
-        async with asyncio.timeout(_TIME_TO_END):
+        async with asyncio.timeout(_SECONDS_TO_EXIT):
             await channel.exit_status()

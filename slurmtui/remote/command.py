@@ -13,8 +13,15 @@ _PLAIN_WORD = re.compile(r"[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+:,./=-]*")
 _UNSAFE_IN_PRINTF = re.compile(rb"\A-|[^-A-Za-z0-9 _.,:;/=+*#$(){}\[\]<>|&\"@\n]")
 _UNSAFE_IN_ANY_SHELL = re.compile(rb"\A-|[^-A-Za-z0-9 _.,:;/=+(){}<>|&]")
 
+NO_SUCH_PROGRAM = 127
+NO_SUCH_FOLDER = 125
+SIGNALLED = 128
+"""A signal's number is added to this exit status."""
+
 
 class Command(Struct, frozen=True):
+    """A program to run on a host, with its folder, environment and stdin."""
+
     argv: tuple[str, ...]
     cwd: str | None = None
     env: Mapping[str, str] = {}
@@ -23,32 +30,34 @@ class Command(Struct, frozen=True):
     timeout: float = 60
     """Seconds of silence after which it is ended."""
     shown: str | None = None
-    """For people, where it only wraps another command."""
+    """The text to show in its place, where it only wraps another command."""
     series: str | None = None
-    """Names what it is one of many reads of, so that the command log can count them in one line."""
+    """A key shared by repeated commands, such as reads of one file, which the log counts in one line."""
 
     def __str__(self) -> str:
-        """For people: a script shows as its name and arguments, and nothing that may be secret shows."""
+        """Returns the text to show: a script as its name and arguments, and nothing that may be secret."""
         if self.shown:
             return self.shown
-        words = self.argv
-        while words[:2] == ("sh", "-c"):
+        arguments = self.argv
+        while arguments[:2] == ("sh", "-c"):
             # A script that only guards another shows as that one.
-            words = words[4:] if words[4:6] == ("sh", "-c") else words[3:]
-        return " ".join(quote(_shortened(without_secrets(*pair))) for pair in pairwise(("", *words)))
+            arguments = arguments[4:] if arguments[4:6] == ("sh", "-c") else arguments[3:]
+        return " ".join(quote(_shortened(without_secrets(*pair))) for pair in pairwise(("", *arguments)))
 
 
-def _shortened(word: str) -> str:
-    first_line = word.partition("\n")[0][:500]
-    return word if word == first_line else f"{first_line}…"
+def _shortened(argument: str) -> str:
+    first_line = argument.partition("\n")[0][:500]
+    return argument if argument == first_line else f"{first_line}…"
 
 
 def script(name: str, text: str, *arguments: object) -> tuple[str, ...]:
-    """The argv that runs our own POSIX sh `text`. Data goes in as `$1`..., never into the text."""
+    """Returns the argv that runs our own POSIX sh `text`. Data goes in as `$1`..., never into the text."""
     return ("sh", "-c", text, name, *map(str, arguments))
 
 
 class Result(Struct, frozen=True):
+    """The exit status and output of a finished command."""
+
     status: int
     stdout: bytes
     stderr: bytes
@@ -62,14 +71,8 @@ class Result(Struct, frozen=True):
         return decode(self.stderr).strip()
 
 
-NO_SUCH_PROGRAM = 127
-NO_SUCH_FOLDER = 125
-SIGNALLED = 128
-"""A signal's number is added to this exit status."""
-
-
 def quote(word: str) -> str:
-    """One word of POSIX sh."""
+    """Returns the text quoted as one word of POSIX sh."""
     if _PLAIN_WORD.fullmatch(word):
         return word
     # No argument can hold a NUL, and shells disagree on what to do with one.
@@ -77,7 +80,7 @@ def quote(word: str) -> str:
 
 
 def to_shell(command: Command) -> bytes:
-    """A subshell that runs the command, and cannot read the stdin that later commands arrive on."""
+    """Returns a subshell that runs the command, and cannot read the stdin that later commands arrive on."""
     if not command.input:
         return _subshell(command) + b" </dev/null"
     escaped = _UNSAFE_IN_PRINTF.sub(lambda match: b"\\%03o" % match[0][0], command.input)
@@ -85,7 +88,7 @@ def to_shell(command: Command) -> bytes:
 
 
 def to_fed_shell(command: Command, size: int, ready: bytes) -> bytes:
-    """The same, with the `size` bytes that are sent after the line `ready` as the command's stdin.
+    """Returns a subshell like `to_shell`'s, whose stdin is the `size` bytes sent after the line `ready`.
 
     None of them can be run as a command: what it leaves is read and dropped, and the shell exits
     unless `head` is known to have taken them all.
@@ -102,7 +105,7 @@ def to_fed_shell(command: Command, size: int, ready: bytes) -> bytes:
 
 
 def for_any_shell(text: str, shell: str = "/bin/sh") -> str:
-    """A line on which sh, tcsh and fish all hand POSIX `text` to `shell`. Quoting alone cannot do that."""
+    """Returns a line on which sh, tcsh and fish all pass POSIX `text` to `shell`, as no quoting can."""
     escaped = _UNSAFE_IN_ANY_SHELL.sub(lambda match: b"\\%03o" % match[0][0], encode(text))
     return f"""exec {shell} -c 'eval "$(printf "$1")"' sh '{escaped.decode()}'"""
 
@@ -112,7 +115,7 @@ def _subshell(command: Command) -> bytes:
 
 
 def to_trailing_arguments(command: Command) -> str:
-    """For a shell that does nothing afterwards, and whose stdin is the command's."""
+    """Returns the command as code for a shell that does nothing afterwards, and passes on its stdin."""
     steps = []
     if command.cwd is not None:
         steps.append(f"cd -- {quote(command.cwd)} || exit {NO_SUCH_FOLDER}")

@@ -7,6 +7,8 @@ _READ_SIZE = 1 << 18
 
 
 class Endpoint:
+    """A non-blocking file descriptor with buffered writes."""
+
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
@@ -17,7 +19,7 @@ class Endpoint:
         self._all_sent = asyncio.Event()
 
     async def read(self, size: int = _READ_SIZE) -> bytes:
-        """Empty once either end is closed."""
+        """Returns the next bytes, or empty bytes once either end is closed."""
         while not self.closed:
             self._readable.clear()
             self._loop.add_reader(self.descriptor, self._wake)

@@ -19,7 +19,7 @@ from slurmtui.remote.shell_pool import Lane, ShellPool
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, connection_lost_error, not_connected
 
 STARTUP_TIMEOUT = 30
-_GRACE = 2
+_CANCEL_GRACE_SECONDS = 2
 # Shorter than the silence after which a master is probed, as sshd logs each probe.
 _TRAFFIC_EVERY = 4
 _WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
@@ -30,11 +30,14 @@ class NoShell(Unreachable):
 
 
 def no_shell(host: str, printed: str) -> NoShell:
+    """Returns the error for a shell that printed this and did not start."""
     hint = "Check `setup`. If a start-up file exits or waits for input, set login_shell = false."
     return NoShell(f"The shell on {host} did not start", printed, hint)
 
 
 class Account(Struct, frozen=True):
+    """The user's name and folders on a host."""
+
     user: str
     home: str
     start_folder: str
@@ -47,6 +50,8 @@ class Account(Struct, frozen=True):
 
 
 class Host:
+    """Runs commands on one machine, in a pool of long-lived shells over a transport."""
+
     def __init__(
         self,
         name: str,
@@ -60,7 +65,7 @@ class Host:
         self.local = local
         self.startup_output = ""
         self.variables: dict[str, str] = {}
-        """A few from the environment of its commands, once it is connected."""
+        """The Slurm and PMI variables in the environment of its commands, once it is connected."""
         self.clock_ahead: float | None = None
         """Seconds by which its clock is ahead of this machine's, once it has been reached."""
         self.login_policy = LoginPolicy()
@@ -69,7 +74,7 @@ class Host:
         self._log = log or CommandLog()
         self._pool = ShellPool(self._start_shell)
         self._connecting = asyncio.Lock()
-        self._came_up = asyncio.Event()
+        self._became_connected = asyncio.Event()
         self._account: Account | None = None
         self._running: set[asyncio.Task[Result]] = set()
         self._traffic: asyncio.Task[None] | None = None
@@ -93,7 +98,7 @@ class Host:
                 self._account = await self._find_account()
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
-            self._came_up.set()
+            self._became_connected.set()
 
     async def _log_in(self, may_prompt: bool) -> None:
         self._pool.clear(self._not_connected())
@@ -102,7 +107,7 @@ class Host:
             entry.outcome = "connected"
 
     def now(self) -> float:
-        """The time by its clock, which is that of its jobs and files."""
+        """Returns the time by the host's clock, which is that of its jobs and files."""
         return time.time() + (self.clock_ahead or 0)
 
     def connection_lost_error(self) -> ConnectionLost:
@@ -114,14 +119,17 @@ class Host:
     async def wait_connected(self) -> None:
         """Waits until another task, such as the poller, has logged in."""
         while not self.connected:
-            self._came_up.clear()
-            await self._came_up.wait()
+            self._became_connected.clear()
+            await self._became_connected.wait()
 
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()
 
     async def run(self, command: Command, lane: Lane = Lane.ACTION) -> Result:
-        """If cancelled, a command that has begun gets a moment to finish, which saves its shell."""
+        """Runs the command and returns its result.
+
+        If cancelled, a command that has begun gets a moment to finish, which saves its shell.
+        """
         chunks: list[bytes] = []
         begun = asyncio.Event()
 
@@ -134,11 +142,13 @@ class Host:
         try:
             return replace(await asyncio.shield(running), stdout=b"".join(chunks))
         except asyncio.CancelledError:
-            asyncio.get_running_loop().call_later(_GRACE if begun.is_set() else 0, running.cancel)
+            asyncio.get_running_loop().call_later(
+                _CANCEL_GRACE_SECONDS if begun.is_set() else 0, running.cancel
+            )
             raise
 
     async def stream(self, command: Command, sink: Sink, lane: Lane, feed: Feed | None = None) -> Result:
-        """Hand stdout to `sink` as it comes. Cancelling this ends the command on the host.
+        """Runs the command and passes its stdout to `sink` as it comes. Cancelling ends the command.
 
         If it fails, the command may have got only a part of `feed`.
         """
@@ -148,15 +158,15 @@ class Host:
     async def session(
         self, command_line: str, shown: str, window: Window | None, *, may_pause: bool
     ) -> AsyncIterator[Channel]:
-        """A channel of its own, beside the shells. `attached.py` runs a command on one."""
+        """Opens a channel outside the pool of shells. `attached.py` runs a command on one."""
         opening = partial(self._transport.open, command_line, window)
         with self._log.record(self.name, shown) as entry:
-            async with self._pool.session_beside(opening, may_pause=may_pause) as channel:
+            async with self._pool.extra_session(opening, may_pause=may_pause) as channel:
                 yield channel
             entry.outcome = "ended"
 
     async def dial(self, address: str, port: int) -> Stream:
-        """A TCP connection from there. Raises ChannelRefused or LinkLost."""
+        """Opens a TCP connection from the host. Raises ChannelRefused or ConnectionLost."""
         return await self._transport.dial(address, port)
 
     async def close(self) -> None:

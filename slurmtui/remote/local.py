@@ -14,12 +14,15 @@ from slurmtui.remote.command import SIGNALLED
 from slurmtui.remote.endpoint import Endpoint
 from slurmtui.remote.transport import Channel, ChannelRefused, Stream, SubsystemRefused, Window
 
-# A channel that is a process on this machine.
-
 _READ_SIZE = 1 << 20
+
+_PTY_POLL_SECONDS = 0.1
+
+_TCP_READ_SIZE = 1 << 16
 
 
 def shell_status(returncode: int) -> int:
+    """Returns a return code as a shell would give it: 128 plus the signal's number, if one killed it."""
     return returncode if returncode >= 0 else SIGNALLED - returncode
 
 
@@ -43,6 +46,8 @@ async def _open_pipe(their_ends: ExitStack, our_ends: ExitStack) -> tuple[_Outpu
 
 
 class ProcessChannel:
+    """A channel to a local process."""
+
     def __init__(self, process: asyncio.subprocess.Process, stdout: _Output, stderr: _Output) -> None:
         assert process.stdin
         self._process = process
@@ -80,7 +85,7 @@ class ProcessChannel:
         self._closing.set()
 
     async def reap(self) -> None:
-        """Once it is closed, let go of the pipes, which a job that it started may hold open."""
+        """Waits for `close`, then closes the pipes, which a job that the process started may hold open."""
         await self._closing.wait()
         self._stdout.transport.close()
         self._stderr.transport.close()
@@ -88,7 +93,7 @@ class ProcessChannel:
 
 
 class ProcessChannels:
-    """Starts channels, and sees that none is left behind."""
+    """Starts local processes as channels, and sees that none is left behind."""
 
     def __init__(self) -> None:
         self._reaping: dict[ProcessChannel, asyncio.Task[None]] = {}
@@ -118,10 +123,9 @@ class ProcessChannels:
             await asyncio.wait(self._reaping.values(), timeout=1)
 
 
-# This machine, as a transport.
-
-
 class LocalTransport:
+    """The transport for a cluster that is this machine."""
+
     needs_traffic = False
     fault = None
 
@@ -148,7 +152,6 @@ class LocalTransport:
         return PtyChannel(argv, window)
 
     async def dial(self, address: str, port: int) -> Stream:
-
         try:
             return TcpStream(*await asyncio.open_connection(address, port))
         except OSError as error:
@@ -162,13 +165,8 @@ class LocalTransport:
         await self._channels.close()
 
 
-# A channel that is a process on this machine, in a terminal of its own.
-
-_CHECK_EVERY = 0.1
-
-
 def open_pty(window: Window) -> tuple[int, int]:
-    """Our end, and the program's."""
+    """Opens a pty of this size, and returns our end and the program's."""
     ours, theirs = os.openpty()
     set_size(theirs, window)
     return ours, theirs
@@ -179,7 +177,7 @@ def set_size(descriptor: int, window: Window) -> None:
 
 
 class PtyChannel(Endpoint):
-    """Closing it hangs up on the process."""
+    """A channel to a local process in a terminal of its own. Closing it hangs up on the process."""
 
     def __init__(
         self, argv: Sequence[str], window: Window, cwd: str | None = None, env: Mapping[str, str] = os.environ
@@ -201,7 +199,7 @@ class PtyChannel(Endpoint):
         while True:
             ended = self._process.poll() is not None
             try:
-                async with asyncio.timeout(_CHECK_EVERY):
+                async with asyncio.timeout(_PTY_POLL_SECONDS):
                     return await super().read(size)
             except TimeoutError:
                 if ended:
@@ -221,13 +219,8 @@ class PtyChannel(Endpoint):
         return shell_status(await asyncio.to_thread(self._process.wait))
 
 
-# A TCP connection on this machine, as a stream.
-
-_TCP_READ_SIZE = 1 << 16
-
-
 class TcpStream:
-    """Reading and draining raise OSError once the other side has reset it."""
+    """A TCP connection from this machine. Reading and draining raise OSError once it has been reset."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader

@@ -10,7 +10,7 @@ in a host key. Unanswered prompts lock accounts, so it may prompt only inside `a
 
 Anywhere else a login that needs the user raises LoginNeeded. If the last login to that host prompted, the
 transport raises it without dialling, since merely starting such a login can ring a phone. A push cannot be
-seen, so `ssh/person.py` infers it from how long the server waited.
+seen, so `ssh/prompts.py` infers it from how long the server waited.
 
 A login that was refused, or never approved, is repeated only for a request that the user makes afterwards.
 Only a files host that refused the key is also tried after a long pause, since `watch` never asks for one.
@@ -75,7 +75,7 @@ def reconnect_pause(failures: int) -> float:
 
 
 class Outage:
-    """The tries in a row at a host that is out of reach. A refused login is never ridden out."""
+    """The back-off between tries at a host that is out of reach. A refused login is never retried."""
 
     def __init__(
         self,

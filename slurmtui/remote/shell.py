@@ -19,8 +19,8 @@ from slurmtui.remote.transport import Channel
 
 Sink = Callable[[bytes], Awaitable[None]]
 
-_KEPT_STDERR_BYTES = 1 << 16
-_FED_AT_ONCE = 1 << 18
+_MAX_STDERR_BYTES = 1 << 16
+_FEED_CHUNK_BYTES = 1 << 18
 
 # A process with no pty outlives its channel. So `cat` relays stdin, and when that ends it kills the
 # process group, with whatever hangs in it. Naming the group by `$$` makes this a no-op unless we lead it.
@@ -29,15 +29,17 @@ _SERVE = "{ready}; {{ cat; kill -s KILL -- -$$; }} 2>/dev/null | {{ {shell} -s; 
 _END = "true last"
 _END_OF_HOME = ":end:"
 # They shape a new job, so they must be known before a submit, and are not worth a round trip.
-_TELL_VARIABLES = (
+_PRINT_VARIABLES = (
     'env | LC_ALL=C sed -n -E -e /^SLURM_JWT=/d -e "/^(SBATCH_|SLURM|SRUN_|PMI)/p" | LC_ALL=C tr "\\n" "\\1"'
 )
 _VARIABLE = re.compile(r"(\w+)=([^\x01]*)\x01", re.ASCII)
 
 
 class Startup(Struct, frozen=True):
+    """How a shell is started on the host: as a login shell or not, and with which `setup` lines."""
+
     login: bool = False
-    """Go through the account's login shell first, for its PATH, modules and limits."""
+    """Whether to go through the account's login shell first, for its PATH, modules and limits."""
     setup: str | None = None
 
     @property
@@ -49,7 +51,7 @@ class Startup(Struct, frozen=True):
         return f"""exec /bin/sh -c 'case $SHELL in *fish) {shell} -c "$(sed "/^{_END}/q")";; esac; {shell}'"""
 
     def lines(self, last: str) -> str:
-        """For the stdin of `command_line`. `last` must suit any shell, and hand over to another program."""
+        """Returns the stdin for `command_line`. `last` must suit any shell, and exec another program."""
         return f"{self.setup or ''}\n{_END}; {last}\n"
 
 
@@ -62,8 +64,8 @@ class Feed(Struct, frozen=True):
     @classmethod
     def of(cls, data: bytes) -> "Feed":
         async def pieces() -> AsyncIterator[bytes]:
-            for start in range(0, len(data), _FED_AT_ONCE):
-                yield data[start : start + _FED_AT_ONCE]
+            for start in range(0, len(data), _FEED_CHUNK_BYTES):
+                yield data[start : start + _FEED_CHUNK_BYTES]
 
         return cls(len(data), pieces())
 
@@ -73,6 +75,8 @@ class ShellEnded(Exception):
 
 
 class Shell:
+    """A shell on a channel that runs one command at a time."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._stdout = Frames(channel.read)
@@ -80,7 +84,7 @@ class Shell:
         self._startup_output = bytearray()
         self.closed = False
         self.user_and_home: tuple[str, str] | None = None
-        """Told at the start, which saves a round trip. None if they do not fit on a line."""
+        """The user name and home, printed at the start to save a round trip. None if not on one line."""
         self.variables: dict[str, str] = {}
         self.clock_ahead: float | None = None
         """Seconds by which its clock is ahead of this machine's."""
@@ -94,8 +98,8 @@ class Shell:
         ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
-        facts = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}$({_TELL_VARIABLES})"
-        announce = f'printf %s {quoted}"{facts}"; echo; echo {quoted} >&2'
+        host_info = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}$({_PRINT_VARIABLES})"
+        announce = f'printf %s {quoted}"{host_info}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
             # dash drops exported bash functions such as `module`, which jobs expect to inherit.
@@ -105,20 +109,20 @@ class Shell:
         self._channel.write(encode(startup.lines(line)))
         keep = keep_last(self._startup_output, 2000)
         try:
-            told = decode(await self._read_both(ready.encode(), keep, keep))
+            reply = decode(await self._read_both(ready.encode(), keep, keep))
         except EOFError:
             raise ShellEnded(self.startup_output) from None
-        clock, _, told = told.partition(":")
+        clock, _, reply = reply.partition(":")
         if clock.isascii() and clock.isdigit():
             self.clock_ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
-        account, is_whole, values = told.partition(_END_OF_HOME)
+        account, is_whole, values = reply.partition(_END_OF_HOME)
         if is_whole:
             user, _, home = account.partition(":")
             self.user_and_home = user, home
             self.variables = dict(_VARIABLE.findall(values))
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
-        """Hands stdout to `sink` as it comes. After any exception the shell is closed."""
+        """Runs the command and passes its stdout to `sink` as it comes. Any exception closes the shell."""
         begin, ready, end = (new_marker().encode() for _ in range(3))
         text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
         self._channel.write(
@@ -130,7 +134,7 @@ class Shell:
             await self._read_both(begin, discard, discard)
             if feed and await self._stdout.read_to(ready, discard) is None:
                 raise EOFError
-            reading = self._read_both(end, sink, keep_last(stderr, _KEPT_STDERR_BYTES))
+            reading = self._read_both(end, sink, keep_last(stderr, _MAX_STDERR_BYTES))
             status = await (self._while_feeding(reading, feed, sink) if feed else reading)
         except EOFError:
             self.close()
@@ -156,7 +160,7 @@ class Shell:
                     break
                 self._channel.write(data)
                 await self._channel.drain()
-                # A sign of life for whoever times the silence.
+                # This restarts the caller's timeout.
                 await sink(b"")
                 await asyncio.sleep(0)
             if left:
@@ -178,17 +182,19 @@ class Shell:
 
 
 class Frames:
+    """A reader that splits a stream at marker lines."""
+
     def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
         self._read = read
         self._buffer = b""
 
     async def read(self) -> bytes:
-        """What follows the last marker, as it comes."""
+        """Returns the next bytes after the last marker."""
         data, self._buffer = self._buffer, b""
         return data or await self._read()
 
     async def read_to(self, marker: bytes, sink: Sink) -> bytes | None:
-        """Pass on all before the marker. Returns the rest of its line, or None if it never comes."""
+        """Passes all before the marker to `sink`. Returns the rest of its line, or None at end of stream."""
         while True:
             found = self._buffer.find(marker)
             # Holding back only what could begin the marker spares most pieces two copies.
@@ -214,9 +220,11 @@ async def discard(_: bytes) -> None:
     pass
 
 
-def keep_last(kept: bytearray, limit: int) -> Sink:
+def keep_last(buffer: bytearray, limit: int) -> Sink:
+    """Returns a sink that keeps the last `limit` bytes in `buffer`."""
+
     async def keep(data: bytes) -> None:
-        kept.extend(data)
-        del kept[:-limit]
+        buffer.extend(data)
+        del buffer[:-limit]
 
     return keep

@@ -12,8 +12,17 @@ from slurmtui.remote.command import Command, script
 from slurmtui.remote.shell import Shell, discard
 from slurmtui.remote.transport import Channel, ChannelRefused
 
+_MAX_IDLE = 3
+# sshd frees a closed session a moment late, and refuses a new one until then.
+_SESSION_FREED_WITHIN = 2
+_PAUSE_AFTER_REFUSAL = 0.1
+# On a connection that is shared with the user's own ssh, sessions come free again.
+_LIMIT_EXPIRES_AFTER = 120
+
 
 class Lane(Enum):
+    """A kind of work, with its own limit on the shells that it may use at once."""
+
     POLL = "poll"
     HISTORY = "history"
     ACTION = "action"
@@ -24,12 +33,6 @@ class Lane(Enum):
 
 # Together under sshd's default of ten sessions. Two, so that one dead mount does not block a lane.
 _WIDTH = {Lane.POLL: 1, Lane.HISTORY: 1, Lane.ACTION: 2, Lane.LOG: 2, Lane.FILES: 2, Lane.TRANSFER: 1}
-_MAX_IDLE = 3
-# sshd frees a closed session a moment late, and refuses a new one until then.
-_SESSION_FREED_WITHIN = 2
-_PAUSE_AFTER_REFUSAL = 0.1
-# On a connection that is shared with the user's own ssh, sessions come free again.
-_LIMIT_BELIEVED_FOR = 120
 
 
 class ShellPool:
@@ -44,7 +47,7 @@ class ShellPool:
         self._growing: asyncio.Task[None] | None = None
         self._server_limit = 0
         self._pauses = 0
-        self._giving_way = 0
+        self._waiting_to_close = 0
         self._limit_met_at = self._closed_one_at = float("-inf")
 
     @property
@@ -61,12 +64,12 @@ class ShellPool:
                 self._give_back(shell)
 
     @asynccontextmanager
-    async def session_beside(
+    async def extra_session(
         self, open_channel: Callable[[], Awaitable[Channel]], *, may_pause: bool
     ) -> AsyncIterator[Channel]:
-        """A session that is no shell. Where the server allows no more, a shell gives way to it.
+        """Opens a session outside the pool. Where the server allows no more, a shell is closed for it.
 
-        The last one does so only with `may_pause`, and all work then waits. Raises ChannelRefused.
+        The last shell is closed only with `may_pause`, and all work then waits. Raises ChannelRefused.
         """
         with ExitStack() as pause:
             try:
@@ -86,11 +89,11 @@ class ShellPool:
     async def _make_room(self, open_channel: Callable[[], Awaitable[Channel]], keep: int) -> Channel:
         if self.size > keep:
             # If the awaited shell dies instead of falling idle, another must still be started.
-            self._giving_way += 1
+            self._waiting_to_close += 1
             try:
                 shell = await self._take()
             finally:
-                self._giving_way -= 1
+                self._waiting_to_close -= 1
             shell.close()
             self._give_back(shell)
         deadline = time.monotonic() + _SESSION_FREED_WITHIN
@@ -105,7 +108,7 @@ class ShellPool:
         self._grow()
 
     async def touch(self) -> None:
-        """One round trip that runs nothing, if a shell is idle."""
+        """Makes one round trip that runs nothing, if a shell is idle."""
         if self._idle:
             shell = self._idle.pop()
             try:
@@ -114,7 +117,7 @@ class ShellPool:
                 self._give_back(shell)
 
     def clear(self, reason: Exception) -> None:
-        """Forget the shells of a connection that has ended."""
+        """Drops the shells of a connection that has ended, and raises `reason` in those who wait for one."""
         if self._growing:
             self._growing.cancel()
             self._growing = None
@@ -129,22 +132,22 @@ class ShellPool:
         if self._idle:
             return self._idle.pop()
         # Served by whichever comes first: a shell that falls idle, or a new one.
-        turn: asyncio.Future[Shell] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        waiter: asyncio.Future[Shell] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
         self._grow()
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if turn in self._waiting:
-                self._waiting.remove(turn)
-            elif not turn.cancelled() and not turn.exception():
-                self._give_back(turn.result())
+            if waiter in self._waiting:
+                self._waiting.remove(waiter)
+            elif not waiter.cancelled() and not waiter.exception():
+                self._give_back(waiter.result())
             raise
 
     def _give_back(self, shell: Shell) -> None:
         while self._waiting and not shell.closed:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(shell)
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_result(shell)
                 return
         if shell.closed or len(self._idle) >= _MAX_IDLE:
             shell.close()
@@ -160,11 +163,13 @@ class ShellPool:
 
     @property
     def _at_limit(self) -> bool:
-        return self.size >= self._server_limit and time.monotonic() - self._limit_met_at < _LIMIT_BELIEVED_FOR
+        return (
+            self.size >= self._server_limit and time.monotonic() - self._limit_met_at < _LIMIT_EXPIRES_AFTER
+        )
 
     async def _add_shells(self) -> None:
         began = time.monotonic()
-        while self._waiting and not self._at_limit and not (self._pauses and not self._giving_way):
+        while self._waiting and not self._at_limit and not (self._pauses and not self._waiting_to_close):
             try:
                 shell = await self._start_shell()
             except ChannelRefused:
@@ -184,5 +189,5 @@ class ShellPool:
 
     def _fail_waiting(self, reason: Exception) -> None:
         while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_exception(reason)
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_exception(reason)

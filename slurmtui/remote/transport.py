@@ -1,4 +1,4 @@
-"""The narrow seam under a host: something that logs in and starts commands."""
+"""The protocols under a host: a transport logs in, and opens channels that run commands."""
 
 from typing import NamedTuple, Protocol
 
@@ -36,22 +36,22 @@ class Window(NamedTuple):
 
 
 class Stream(Protocol):
-    """Bytes both ways: a command's stdin and stdout, or a TCP connection."""
+    """A two-way byte stream: a command's stdin and stdout, or a TCP connection."""
 
     def write(self, data: bytes) -> None:
-        """Queue bytes for its stdin. Does nothing once the channel is gone."""
+        """Queues bytes for its stdin. Does nothing once the channel is gone."""
 
     async def drain(self) -> None:
-        """Return once little is queued, or the channel is gone."""
+        """Waits until little is queued, or the channel is gone."""
 
     async def read(self) -> bytes:
-        """Whatever has arrived on stdout; empty once the command or the link has ended."""
+        """Returns what has arrived on stdout, or empty bytes once the command or connection has ended."""
 
     def end_input(self) -> None:
-        """Call it after `drain`. What comes back can still be read."""
+        """Closes its stdin; call it after `drain`. What comes back can still be read."""
 
     def close(self) -> None:
-        """End its stdin and let go of it, without waiting."""
+        """Closes its stdin and releases it, without waiting."""
 
 
 class Channel(Stream, Protocol):
@@ -61,38 +61,40 @@ class Channel(Stream, Protocol):
         """Like `read`, for stderr. A terminal merges that into stdout."""
 
     def resize(self, window: Window) -> None:
-        """Only for one that was opened with a window."""
+        """Resizes its terminal. Only for a channel that was opened with a window."""
 
     async def exit_status(self) -> int | None:
-        """Once its output has ended. As a shell would give it, or None if the link was lost."""
+        """Returns the status as a shell would, or None if the connection was lost. Read all output first."""
 
 
 class Transport(Protocol):
+    """A way to reach a host: SSH, or local processes."""
+
     @property
     def connected(self) -> bool: ...
 
     @property
     def needs_traffic(self) -> bool:
-        """Whether the connection lacks a keepalive that the server's log passes over."""
+        """Whether the connection must be kept busy, as the server would log each of its keepalive probes."""
 
     @property
     def fault(self) -> ConnectionLost | None:
-        """What to report in place of the network, if an error of our own ended the connection."""
+        """The error to report instead of a network failure, if a bug of ours ended the connection."""
 
     async def connect(self, *, may_ask: bool) -> None:
-        """Log in, unless already connected. Without `may_ask`, a question raises LoginNeeded."""
+        """Logs in, unless already connected. Without `may_ask`, a prompt raises LoginNeeded."""
 
     async def wait_lost(self) -> None:
-        """Return once there is no connection."""
+        """Waits until there is no connection."""
 
     async def open(self, command_line: str, window: Window | None = None) -> Channel:
-        """Have the account's shell run this line. Raises ChannelRefused, TerminalRefused or LinkLost."""
+        """Runs the line in the account's shell. Raises ChannelRefused, TerminalRefused or ConnectionLost."""
 
     async def dial(self, address: str, port: int) -> Stream:
-        """A TCP connection from the host, which takes no session. Raises ChannelRefused or LinkLost."""
+        """Opens a TCP connection from the host, using no session. Raises ChannelRefused or ConnectionLost."""
 
     async def open_subsystem(self, name: str) -> Channel:
         """Like `open`. A missing subsystem raises SubsystemRefused, or gives a channel that ends at once."""
 
     async def close(self) -> None:
-        """Hang up at once, even on a frozen link."""
+        """Disconnects at once, even if the connection is frozen."""

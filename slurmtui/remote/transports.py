@@ -13,6 +13,8 @@ from slurmtui.remote.transport import Transport
 
 
 class Transports:
+    """Creates the clusters' transports, which share jump hosts and unlocked keys, and closes them."""
+
     def __init__(self, prompter: Prompter, warn: Callable[[str], None] = lambda _: None) -> None:
         self._warn = warn
         self._has_warned = False

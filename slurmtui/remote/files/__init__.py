@@ -1,1 +1,1 @@
-"""Reading a host's files."""
+"""Reading and writing a host's files."""

@@ -16,57 +16,63 @@ from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 
-# What every way of reading files offers. Paths are absolute.
-
 NOT_REGULAR = "Not a regular file"
 
 _ABSENT = ("no such file", "not a directory", "too many levels of symbolic links")
 # The second is what macOS says of the folders that it guards.
 _FORBIDDEN = ("permission denied", "operation not permitted")
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Small, since matching holds up the event loop.
+_SEARCH_CHUNK = 256 << 10
+_LONGEST_MATCH = 4096
+_MAX_FOLDERS_PER_LEVEL = 20
+
 
 class Files(Protocol):
-    """Each method raises NotFound, PermissionDenied or ActionFailed for a path that it cannot read."""
+    """Reads a host's files. A path that cannot be read raises NotFound, PermissionDenied or ActionFailed."""
 
     async def stat(self, path: str) -> FileEntry:
-        """Follows links."""
+        """Returns the entry for a path, following symlinks."""
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
-        """With a limit it may stop once it has that many, in no order."""
+        """Returns the folder's entries, in no order. With a limit it may stop once it has that many."""
 
     async def measure(self, folder: str) -> Extent:
-        """All the files under it. Does not follow links."""
+        """Returns the total size and number of the files under the folder. Does not follow symlinks."""
 
     async def walk(self, folder: str) -> Tree:
-        """Does not follow the links inside."""
+        """Returns everything under the folder. Does not follow the symlinks inside."""
 
     async def read(self, path: str, offset: int, length: int) -> Piece:
-        """Up to `length` bytes. A negative offset counts from the end."""
+        """Returns up to `length` bytes. A negative offset counts from the end."""
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
-        """Like `read`, for bulk: streamed, and never in the way of other reads."""
+        """Streams a range to `sink`. Like `read`, but for bulk data, and never in the way of other reads."""
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Small files in one go. A link, or one that could not be read cleanly, is left out."""
+        """Returns the contents of small files by name, without symlinks or any not read cleanly."""
 
     async def checksum(self, path: str, span: range) -> str | None:
-        """The span's SHA-1 in hex, or None if that cannot be had without fetching it."""
+        """Returns the span's SHA-1 in hex, or None if that would mean fetching it."""
 
     async def writer(self) -> Writer:
-        """Good until the link drops."""
+        """Returns a writer, which is valid until the connection drops."""
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
-        """The offset of the first or last match in the span. `grep -E` and `re` must read it alike."""
+        """Returns the offset of the first or last match. `grep -E` and `re` must read the pattern alike."""
 
     async def find_named(self, folder: str, texts: Sequence[str], depth: int) -> Sequence[FileEntry]:
-        """Files at exactly this depth with one of the texts in their path. Best effort, within bounds."""
+        """Returns files at exactly this depth with one of the texts in their path. Bounded best effort."""
 
 
 def file_error(host: str, path: str, reason: str) -> SlurmtuiError:
-    """From the system's words in the C locale, which is all that a shell or SFTP gives."""
-    if any(words in reason.lower() for words in _ABSENT):
+    """Returns the error for a system message in the C locale, which is all that a shell or SFTP gives."""
+    if any(phrase in reason.lower() for phrase in _ABSENT):
         return NotFound(f"{path} does not exist on {host}", hint="Check the path; it may have been removed.")
-    if any(words in reason.lower() for words in _FORBIDDEN):
+    if any(phrase in reason.lower() for phrase in _FORBIDDEN):
         return PermissionDenied(f"Permission denied for {path} on {host}", hint="Ask its owner for access.")
     return ActionFailed(f"Cannot read {path} on {host}", reason)
 
@@ -83,27 +89,24 @@ def kind_of(mode: int) -> FileKind:
 
 
 def span_within(size: int, offset: int, length: int) -> range:
-    """The positions that `Files.read` covers in a file of this size."""
+    """Returns the positions that `Files.read` covers in a file of this size."""
     start = offset if offset >= 0 else max(0, size + offset)
     return range(start, min(start + length, size))
 
 
-# Many small requests, a bounded number at a time.
-
-_Item = TypeVar("_Item")
-_Outcome = TypeVar("_Outcome")
-
-
 async def map_concurrently(
-    action: Callable[[_Item], Awaitable[_Outcome]], items: Sequence[_Item], width: int
-) -> list[_Outcome]:
-    """Keeps the order. The first failure ends the rest, and is raised as it is rather than in a group."""
-    outcomes: dict[int, _Outcome] = {}
+    action: Callable[[_Item], Awaitable[_Result]], items: Sequence[_Item], width: int
+) -> list[_Result]:
+    """Returns the results of `action` on the items, in order, running at most `width` at a time.
+
+    The first failure cancels the rest, and is raised as it is rather than in a group.
+    """
+    results: dict[int, _Result] = {}
     waiting = enumerate(items)
 
     async def work() -> None:
         for index, item in waiting:
-            outcomes[index] = await action(item)
+            results[index] = await action(item)
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -111,10 +114,7 @@ async def map_concurrently(
                 group.create_task(work())
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return [outcomes[index] for index in range(len(items))]
-
-
-# A whole tree, from a way to list one folder.
+    return [results[index] for index in range(len(items))]
 
 
 async def walk_tree(
@@ -123,7 +123,10 @@ async def walk_tree(
     unreadable: type[Exception],
     width: int,
 ) -> Tree:
-    """A folder comes before what it holds. Below `top`, an `unreadable` error costs that folder alone."""
+    """Returns the tree under `top`, each folder before its contents.
+
+    Below `top`, an `unreadable` error is recorded, and skips only that folder.
+    """
     tree = Tree([], [])
 
     async def list_below(folder: FileEntry) -> list[FileEntry]:
@@ -144,25 +147,20 @@ async def walk_tree(
     return tree
 
 
-# What `grep` and `find` do on a host, for files that can only be read and listed.
-
-# Small, since matching holds up the event loop.
-_PIECE = 256 << 10
-_LONGEST_MATCH = 4096
-_MOST_FOLDERS_IN_A_LEVEL = 20
-
-
 async def search_by_reading(files: Files, path: str, pattern: str, span: range, *, last: bool) -> int | None:
+    """Implements `Files.search` without `grep`, by reading the span in chunks."""
     compiled = re.compile(encode(pattern))
-    starts = span[::_PIECE]
+    starts = span[::_SEARCH_CHUNK]
     for start in reversed(starts) if last else starts:
-        data = (await files.read(path, start, min(_PIECE + _LONGEST_MATCH, span.stop - start))).data
-        if found := [match.start() for match in compiled.finditer(data) if match.start() < _PIECE]:
+        data = (await files.read(path, start, min(_SEARCH_CHUNK + _LONGEST_MATCH, span.stop - start))).data
+        if found := [match.start() for match in compiled.finditer(data) if match.start() < _SEARCH_CHUNK]:
             return start + found[-1 if last else 0]
     return None
 
 
 async def find_by_listing(files: Files, folder: str, texts: Sequence[str], depth: int) -> list[FileEntry]:
+    """Implements `Files.find_named` without `find`, by listing the likeliest folders of each level."""
+
     def is_named(path: str) -> bool:
         return any(text in path for text in texts)
 
@@ -180,5 +178,5 @@ async def find_by_listing(files: Files, folder: str, texts: Sequence[str], depth
                 ]
         folders = [entry.name for entry in level if entry.kind is FileKind.FOLDER]
         folders.sort(key=lambda name: (not is_named(name), not re.search("(?i)log|out|slurm", name)))
-        del folders[_MOST_FOLDERS_IN_A_LEVEL:]
+        del folders[_MAX_FOLDERS_PER_LEVEL:]
     return [entry for entry in level if entry.kind is FileKind.FILE and is_named(entry.name)]

@@ -1,17 +1,21 @@
-"""The formats of GNU tar's streams and GNU find's listings."""
+"""The formats of GNU tar's streams of plain files, and of GNU find's listings.
+
+Python's tarfile is not used, as it takes longer for each file than the network does.
+"""
 
 from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry, FileKind
-
-# GNU tar streams of plain files. Python's tarfile takes longer for each than the network does.
 
 _BLOCK = 512
 _PLAIN, _LONG_NAME, _EXTENDED = b"0", b"L", b"x"
 END = bytes(2 * _BLOCK)
 
+ENTRY_FORMAT = r"%y%Y %s %T@ %m %C@\0%l\0%P\0"
+_KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
+
 
 class Unpacker:
-    """Only into memory: the caller looks up the names that it asked for, and no others."""
+    """Unpacks a tar stream, only into memory: the caller looks up the names it asked for, and no others."""
 
     def __init__(self, budget: int) -> None:
         self.files: dict[str, bytes] = {}
@@ -51,7 +55,7 @@ class Unpacker:
 
 
 def member(name: str, content: bytes, mode: int, modified: float) -> bytes:
-    """A pax header comes first, as only that holds any name and a fraction of a second."""
+    """Returns one file as a tar member. Only its pax header can hold any name and a fraction of a second."""
     records = _record(b"path", encode(name)) + _record(b"mtime", b"%.9f" % modified)
     return _entry(_EXTENDED, records, 0o644) + _entry(_PLAIN, content, mode)
 
@@ -79,17 +83,12 @@ def _number(field: bytes) -> int:
         return 0
 
 
-# Entries as GNU find prints them.
-
-ENTRY_FORMAT = r"%y%Y %s %T@ %m %C@\0%l\0%P\0"
-_KINDS = {"f": FileKind.FILE, "d": FileKind.FOLDER, "N": FileKind.BROKEN_LINK, "L": FileKind.BROKEN_LINK}
-
-
 def parse_entries(output: bytes) -> list[FileEntry]:
+    """Returns the entries that `find -printf ENTRY_FORMAT` printed."""
     fields = decode(output).split("\0")
     entries = []
-    for facts, target, name in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
-        types, size, modified, mode, changed = facts.split()
+    for attributes, target, name in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+        types, size, modified, mode, changed = attributes.split()
         kind = _KINDS.get(types[1], FileKind.OTHER)
         link_target = target if types[0] == "l" else None
         name = name.removeprefix("./")

@@ -30,30 +30,32 @@ from slurmtui.remote.shell import Sink
 _COPY_BYTES = 1 << 20
 # Leaves threads for a log.
 _FOLDERS_AT_ONCE = 2
-_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_BROKEN_LINK_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class LocalFiles:
+    """`Files` on this machine's own disk."""
+
     def __init__(self, host: str) -> None:
         self._host = host
 
     async def stat(self, path: str) -> FileEntry:
-        with self._about(path):
+        with self._errors_for(path):
             return _entry(posixpath.basename(path), await asyncio.to_thread(os.stat, path_bytes(path)))
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
-        with self._about(folder):
+        with self._errors_for(folder):
             return await _list_in_thread(folder, limit)
 
     async def measure(self, folder: str) -> Extent:
         return (await self.walk(folder)).extent
 
     async def walk(self, folder: str) -> Tree:
-        with self._about(folder):
+        with self._errors_for(folder):
             return await walk_tree(folder, _list_in_thread, OSError, _FOLDERS_AT_ONCE)
 
     async def read(self, path: str, offset: int, length: int) -> Piece:
-        with self._about(path):
+        with self._errors_for(path):
             return await asyncio.to_thread(_read, path, offset, length)
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
@@ -74,7 +76,7 @@ class LocalFiles:
         return await asyncio.to_thread(_read_many, folder, names)
 
     async def checksum(self, path: str, span: range) -> str | None:
-        with self._about(path):
+        with self._errors_for(path):
             return await asyncio.to_thread(_checksum, path, span)
 
     async def writer(self) -> Writer:
@@ -87,7 +89,7 @@ class LocalFiles:
         return await find_by_listing(self, folder, texts, depth)
 
     @contextmanager
-    def _about(self, path: str) -> Iterator[None]:
+    def _errors_for(self, path: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -135,7 +137,7 @@ def _describe(item: os.DirEntry[bytes]) -> FileEntry:
     try:
         kind = kind_of(item.stat().st_mode)
     except OSError as error:
-        kind = FileKind.BROKEN_LINK if error.errno in _LEADS_NOWHERE else FileKind.OTHER
+        kind = FileKind.BROKEN_LINK if error.errno in _BROKEN_LINK_ERRORS else FileKind.OTHER
     return replace(entry, kind=kind, link_target=decode(os.readlink(item.path)))
 
 

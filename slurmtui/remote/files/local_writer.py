@@ -38,15 +38,17 @@ _NOTHING_TO_REPLACE = (
     errno.EINVAL,
 )
 
-_Outcome = TypeVar("_Outcome")
+_Result = TypeVar("_Result")
 
 
 class LocalWriter:
+    """A `Writer` for this machine's own disk."""
+
     def __init__(self, host: str) -> None:
         self._host = host
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        entries = await self._do(f"{folder}/", lambda: [_look_at(folder, name) for name in names])
+        entries = await self._in_thread(f"{folder}/", lambda: [_lstat_entry(folder, name) for name in names])
         return {entry.name: entry for entry in entries if entry}
 
     async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
@@ -56,24 +58,24 @@ class LocalWriter:
         return await asyncio.to_thread(os.path.realpath, path)
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
-        await self._do(f"{folder}/", os.makedirs, folder, modes.get("", 0o777), True)
+        await self._in_thread(f"{folder}/", os.makedirs, folder, modes.get("", 0o777), True)
         return await asyncio.to_thread(_make_folders, folder, modes)
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         # Each piece opens the file anew, so that cancelling never closes it under a thread.
-        await self._do(partial, _write, partial, offset, b"", mode)
+        await self._in_thread(partial, _write, partial, offset, b"", mode)
         async for data in feed.pieces:
-            await self._do(partial, _write, partial, offset, data, mode)
+            await self._in_thread(partial, _write, partial, offset, data, mode)
             offset += len(data)
 
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
-        await self._do(path, _place, partial, path, entry)
+        await self._in_thread(path, _place, partial, path, entry)
 
     async def save(self, partial: str, path: str, change: FileChange) -> None:
-        await self._do(path, _save, partial, path, change)
+        await self._in_thread(path, _save, partial, path, change)
 
     async def link(self, partial: str, path: str, target: str) -> None:
-        await self._do(path, _place_link, partial, path, target)
+        await self._in_thread(path, _place_link, partial, path, target)
 
     async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
         # The time goes in the kernel, where two threads do run at once.
@@ -86,14 +88,14 @@ class LocalWriter:
             with suppress(OSError):
                 await asyncio.to_thread(os.unlink, posixpath.join(folder, name))
 
-    async def _do(self, path: str, action: Callable[..., _Outcome], *arguments: object) -> _Outcome:
+    async def _in_thread(self, path: str, action: Callable[..., _Result], *arguments: object) -> _Result:
         try:
             return await asyncio.to_thread(action, *arguments)
         except OSError as error:
             raise write_error(self._host, path, error.strerror or str(error)) from None
 
 
-def _look_at(folder: str, name: str) -> FileEntry | None:
+def _lstat_entry(folder: str, name: str) -> FileEntry | None:
     path = f"{folder}/{name}"
     try:
         found = os.lstat(path)
@@ -111,7 +113,7 @@ def _partials_in(folder: str, names: Sequence[str]) -> list[FileEntry]:
     for name in names:
         with suppress(OSError):
             listed = filter(partial_of, os.listdir(f"{folder}/{name}"))
-            entries += [_look_at(folder, posixpath.join(name, each)) for each in listed]
+            entries += [_lstat_entry(folder, posixpath.join(name, partial)) for partial in listed]
     return [entry for entry in entries if entry]
 
 
@@ -123,7 +125,7 @@ def _place_link(partial: str, path: str, target: str) -> None:
 
 
 def _make_folders(folder: str, modes: Mapping[str, int]) -> dict[str, str]:
-    refusals = {}
+    errors = {}
     for name, mode in modes.items():
         path = f"{folder}/{name}"
         try:
@@ -133,10 +135,10 @@ def _make_folders(folder: str, modes: Mapping[str, int]) -> dict[str, str]:
                 if not os.path.isdir(path):
                     raise
             if not os.access(path, os.W_OK):
-                refusals[name] = "Permission denied"
+                errors[name] = "Permission denied"
         except OSError as error:
-            refusals[name] = error.strerror or str(error)
-    return refusals
+            errors[name] = error.strerror or str(error)
+    return errors
 
 
 def _write(partial: str, offset: int, data: bytes, mode: int) -> None:
@@ -221,7 +223,7 @@ def _save(partial: str, path: str, change: FileChange) -> None:
     if not os.access(path, os.W_OK):
         raise OSError(0, READ_ONLY)
     _sync(partial)
-    if _make_alike(partial, path):
+    if _copy_metadata(partial, path):
         os.replace(partial, path)
         return
     if not change.may_be_in_place:
@@ -249,8 +251,11 @@ def _write_through(path: str, start: int, content: bytes) -> None:
     _sync(path)
 
 
-def _make_alike(partial: str, path: str) -> bool:
-    """Returns whether a rename would now change only the content. Only on Linux does Python see an ACL."""
+def _copy_metadata(partial: str, path: str) -> bool:
+    """Gives the partial the file's metadata, and returns whether a rename would change only the content.
+
+    Only on Linux does Python see an ACL.
+    """
     if sys.platform != "linux" or (found := os.stat(path)).st_nlink > 1:
         return False
 

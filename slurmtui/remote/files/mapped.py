@@ -1,4 +1,4 @@
-"""Files under other paths than those that they are stored at, as a container sees them."""
+"""Files whose paths differ from where they are stored, as a container sees its mounts."""
 
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from slurmtui.remote.shell import Feed, Sink
 
 
 def moved(path: str, folders: Mapping[str, str]) -> str | None:
-    """By the deepest of the folders that holds it, or None if none does."""
+    """Returns the path translated by the deepest mapped folder that holds it, or None if none does."""
     path = posixpath.normpath(path)
     holders = [folder for folder in folders if f"{path}/".startswith(f"{folder.rstrip('/')}/")]
     if not holders:
@@ -23,6 +23,8 @@ def moved(path: str, folders: Mapping[str, str]) -> str | None:
 
 
 class MappedFiles:
+    """`Files` that translates each path to where it is stored."""
+
     def __init__(
         self,
         to_read: Callable[[str], Awaitable[tuple[Files, str]]],
@@ -57,11 +59,11 @@ class MappedFiles:
         await files.copy(stored, offset, length, sink)
 
     async def read_many(self, folder: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Each is found by itself, as a folder above the mapped ones is stored nowhere."""
-        places = {name: await self._find(posixpath.join(folder, name)) for name in names}
+        """Translates each name by itself, as a folder above the mapped ones is stored nowhere."""
+        locations = {name: await self._find(posixpath.join(folder, name)) for name in names}
         contents: dict[str, bytes] = {}
-        for files in {files for files, _ in places.values()}:
-            own = {name: stored for name, (holder, stored) in places.items() if holder is files}
+        for files in {files for files, _ in locations.values()}:
+            own = {name: stored for name, (holder, stored) in locations.items() if holder is files}
             top = posixpath.commonpath([posixpath.dirname(stored) for stored in own.values()])
             asked = {posixpath.relpath(stored, top): name for name, stored in own.items()}
             contents |= {asked[name]: data for name, data in (await files.read_many(top, [*asked])).items()}
@@ -84,8 +86,10 @@ class MappedFiles:
 
 
 class MappedWriter:
+    """A `Writer` that translates each path to where it is stored."""
+
     def __init__(self, writer: Writer, folders: Mapping[str, str], stored: Callable[[str], str]) -> None:
-        """`stored` moves a path by `folders`, or raises why it cannot."""
+        """`stored` translates a path by `folders`, or raises why it cannot."""
         self._folders = folders
         self._writer = writer
         self._stored = stored

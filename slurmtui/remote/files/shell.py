@@ -25,7 +25,7 @@ _TAR = (
 )
 # What tar says of a file that it leaves out, which spoils no other.
 _LEFT_OUT = re.compile(r".*: Cannot (open|stat): [^:]*|tar: Exiting with failure status.*")
-_MOST_BYTES_UNPACKED = 32 << 20
+_MAX_UNPACKED_BYTES = 32 << 20
 # bash reads a command byte by byte, so for more than this a further round trip is quicker.
 _LONGEST_INLINE = 48 << 10
 
@@ -63,6 +63,8 @@ class ToolsMissing(Exception):
 
 
 class ShellFiles:
+    """`Files` through commands in the host's shell. Raises ToolsMissing without the GNU tools."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._has_tools = False
@@ -114,7 +116,7 @@ class ShellFiles:
         listing = b"".join(b"./%s\0" % encode(name) for name in names)
         feed = Feed.of(listing) if len(listing) > _LONGEST_INLINE else None
         command = Command(tuple(_TAR.split()), cwd=folder, input=b"" if feed else listing)
-        unpacker = Unpacker(_MOST_BYTES_UNPACKED)
+        unpacker = Unpacker(_MAX_UNPACKED_BYTES)
         result = await self._execute(command, Lane.TRANSFER, unpacker.take, feed)
         if result.status == 0 or all(map(_LEFT_OUT.fullmatch, result.stderr_text.split("\n"))):
             return unpacker.files
@@ -164,7 +166,7 @@ class ShellFiles:
     async def _execute(
         self, command: Command, lane: Lane, sink: Sink | None = None, feed: Feed | None = None
     ) -> Result:
-        """Until one succeeds, each command carries the check for the tools, which saves a round trip."""
+        """Runs the command. Until one succeeds, each also checks for the tools, which saves a round trip."""
         argv = command.argv if self._has_tools else script("if-gnu", _IF_GNU, *command.argv)
         command = replace(command, argv=argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",))
         result = await (

@@ -47,7 +47,7 @@ make() {{ mode=$(printf %o $(($1 & ~mask))); shift; mkdir -m "$mode" "$@"; }}
 make "$2" -p -- "$1" || [ -d "$1" ] || exit
 {_IN_FOLDER}shift
 """
-_SAY_WHY_NOT = """
+_PRINT_FAILURES = """
 for name; do
     if [ -d "$name" ]; then [ -w "$name" ] && continue; why='Permission denied'
     else why=$(mkdir -m 700 -- "$name" 2>&1) && continue; fi
@@ -81,7 +81,7 @@ except OSError as error:
         raise
 sys.exit(new != old)"""
 # File systems other than the first few can have ACLs that cp does not see.
-# timeout starts a process group, so the copy is not killed with the shell when the link is lost.
+# timeout starts a process group, so the copy is not killed with the shell when the connection is lost.
 _SAVE = f"""{_IF_WHOLE}[ -w "$2" ] || {{ echo '{READ_ONLY}' >&2; exit 1; }}
 {_SYNC} of="$1" || exit
 alike() {{ [ "$(stat -c "$3" -- "$1")" = "$(stat -c "$3" -- "$2")" ]; }}
@@ -114,6 +114,8 @@ exit "$failed" """
 
 
 class ShellWriter:
+    """A `Writer` through commands in the host's shell."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 
@@ -128,15 +130,17 @@ class ShellWriter:
         return result.output
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
-        async def make(some: list[str]) -> bytes:
+        async def make(group: list[str]) -> bytes:
             # One mkdir for each stretch of folders that have the same mode.
-            stretches = groupby(enumerate(some, 1), lambda each: modes[each[1].removeprefix("./")])
+            stretches = groupby(enumerate(group, 1), lambda numbered: modes[numbered[1].removeprefix("./")])
             lines = (
-                " ".join([f"make {mode} --", *(f'"${{{place}}}"' for place, _ in stretch), "2>/dev/null"])
+                " ".join(
+                    [f"make {mode} --", *(f'"${{{position}}}"' for position, _ in stretch), "2>/dev/null"]
+                )
                 for mode, stretch in stretches
             )
-            text = _MAKE_TOP + "\n".join(lines) + _SAY_WHY_NOT
-            argv = script("make-folders", text, folder, modes.get("", 0o777), *some)
+            text = _MAKE_TOP + "\n".join(lines) + _PRINT_FAILURES
+            argv = script("make-folders", text, folder, modes.get("", 0o777), *group)
             return (await self._checked(f"{folder}/", self._run(argv))).stdout
 
         names = sorted(modes, key=lambda name: (name.count("/"), modes[name]))
@@ -154,8 +158,10 @@ class ShellWriter:
         await self._checked(path, self._run(argv))
 
     async def save(self, partial: str, path: str, change: FileChange) -> None:
-        about = (partial, path, len(change.new), change.copy)
-        argv = script("save-file", _SAVE, *about, _COPY_OVER, _SAME_ATTRIBUTES, int(change.may_be_in_place))
+        arguments = (partial, path, len(change.new), change.copy)
+        argv = script(
+            "save-file", _SAVE, *arguments, _COPY_OVER, _SAME_ATTRIBUTES, int(change.may_be_in_place)
+        )
         await self._checked(path, self._run(argv))
 
     async def link(self, partial: str, path: str, target: str) -> None:
@@ -178,20 +184,24 @@ class ShellWriter:
         }
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
-        async def remove(some: list[str]) -> bytes:
-            return (await self._run(script("remove-partials", _REMOVE, folder, *some))).stdout
+        async def remove(group: list[str]) -> bytes:
+            return (await self._run(script("remove-partials", _REMOVE, folder, *group))).stdout
 
         await _in_groups(names, remove)
 
     async def _find(self, folder: str, names: Sequence[str], *tests: str) -> list[FileEntry]:
-        async def find(some: list[str]) -> bytes:
-            argv = script("look", _FIND, folder, *some, *tests, "-printf", _NAMED_AS_GIVEN)
+        async def find(group: list[str]) -> bytes:
+            argv = script("look", _FIND, folder, *group, *tests, "-printf", _NAMED_AS_GIVEN)
             result = await self._run(argv)
             lines = result.stderr_text.split("\n")
-            # Of a long complaint only the end is kept, so its first line may be cut.
-            odd = [line for line in lines[len(lines) > 100 :] if not line.endswith(_NOTHING_TO_REPLACE)]
-            if result.status > 1 or (result.status and odd):
-                raise write_error(self._host.name, f"{folder}/", odd[0] if odd else "find was ended")
+            # Only the end of a long stderr is kept, so its first line may be cut.
+            unexpected = [
+                line for line in lines[len(lines) > 100 :] if not line.endswith(_NOTHING_TO_REPLACE)
+            ]
+            if result.status > 1 or (result.status and unexpected):
+                raise write_error(
+                    self._host.name, f"{folder}/", unexpected[0] if unexpected else "find was ended"
+                )
             return result.stdout
 
         return await asyncio.to_thread(parse_entries, await _in_groups(names, find))

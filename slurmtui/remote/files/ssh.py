@@ -15,12 +15,12 @@ from slurmtui.remote.host import Host, NoShell
 from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Sink
 
-# Files on an SSH host: through the shell, unless the host turns out to lack the GNU tools.
-
-_Outcome = TypeVar("_Outcome")
+_Result = TypeVar("_Result")
 
 
 class ChosenFiles:
+    """`Files` through the shell, or through the fallback once the host turns out to lack the GNU tools."""
+
     def __init__(self, shell: ShellFiles, fallback: Files) -> None:
         self.chosen: Files = shell
         self._fallback = fallback
@@ -61,7 +61,7 @@ class ChosenFiles:
     async def prepare(self) -> None:
         """Runs before each use."""
 
-    async def _use(self, action: Callable[[Files], Awaitable[_Outcome]]) -> _Outcome:
+    async def _use(self, action: Callable[[Files], Awaitable[_Result]]) -> _Result:
         await self.prepare()
         try:
             return await action(self.chosen)
@@ -70,13 +70,11 @@ class ChosenFiles:
         return await action(self.chosen)
 
 
-# Files on another machine than the scheduler's, such as a transfer node.
-
-
 class OtherHostFiles(ChosenFiles):
-    """Files on a host that is logged in to when one is needed, so that listing jobs costs no second login.
+    """Files on another machine than the scheduler's, such as a transfer node.
 
-    While it is out of reach, each use between two tries fails at once.
+    It logs in only when a file is needed, so that listing jobs costs no second login. While the host
+    is out of reach, each use between two tries fails at once.
     """
 
     def __init__(self, host: Host, sftp: SftpFiles) -> None:
@@ -96,7 +94,7 @@ class OtherHostFiles(ChosenFiles):
             self.host.login_policy.deferred = request
 
     def _start_over(self) -> None:
-        # No longer, as somebody may be browsing.
+        # The pauses are short, as the user may be browsing.
         self._outage = Outage(longest_pause=3)
         self._earlier_login = self._login
 
@@ -106,7 +104,7 @@ class OtherHostFiles(ChosenFiles):
         if self.host.connected and self._login is None:
             return
         self._outage.raise_if_pausing()
-        # Shielded: moving the cursor must not withdraw a question that the person is answering.
+        # Shielded: moving the cursor must not withdraw a question that the user is answering.
         self._login = self._login or asyncio.create_task(
             self._log_in(self._outage), name="log in to a files host"
         )

@@ -1,4 +1,4 @@
-"""What every way of writing files offers, and the names that unfinished files have."""
+"""The `Writer` protocol for writing files, and the names of partials: files that are not yet complete."""
 
 import os
 import posixpath
@@ -21,18 +21,21 @@ _PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE
 _FULL = ("no space left", "quota exceeded")
 
 Parcel = tuple[FileEntry, bytes]
+"""A small file's entry and its content."""
 
 
 class FileChange(NamedTuple):
+    """An edit to save: the file's old and new content, and how it may be written."""
+
     old: bytes
     new: bytes
     copy: str
-    """A free name in the file's folder, which is no partial's, so that nothing clears it away."""
+    """A free path beside the file for a safety copy. It is no partial's name, so no clean-up removes it."""
     may_be_in_place: bool
 
 
 class OnlyInPlace(ActionFailed):
-    """A rename might not keep all that a file has, so it was left as it is."""
+    """The file was not saved, as a rename might lose its metadata or hard links."""
 
 
 class NoSpace(ActionFailed):
@@ -40,52 +43,53 @@ class NoSpace(ActionFailed):
 
 
 class Writer(Protocol):
-    """Paths are absolute, and names are relative to `folder`. A refusal raises ActionFailed.
+    """Writes files on a host. Paths are absolute, names are relative to `folder`, and errors ActionFailed.
 
     A file that replaces another is synced to disk first, so that a power cut leaves one of the two.
     """
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        """Those that exist. A link is described, not followed."""
+        """Returns the entries of the names that exist. A symlink is described, not followed."""
 
     async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
-        """What is unfinished directly in these folders. The empty name is `folder` itself."""
+        """Returns the partials directly in these folders. The empty name is `folder` itself."""
 
     async def real_path(self, path: str) -> str:
-        """With every link followed."""
+        """Returns the path with every symlink resolved."""
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
-        """Each is created with its mode less the umask, and one that exists stays as it is.
+        """Creates each folder with its mode less the umask. One that exists stays as it is.
 
         The empty name is `folder` itself, which is made with its parents. Any other follows its parent.
-        Returns why, for each that cannot be made or written to.
+        Returns the error message for each that cannot be made or written to.
         """
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
-        """Creates it at offset 0. Leaves no hole: any other offset must lie within it, or at its end."""
+        """Writes the feed at `offset`. 0 creates the partial; any other must lie within it, or at its end."""
 
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
-        """Rename it, if it has the entry's size. It gets the entry's time, and its mode less the umask."""
+        """Renames the partial to `path` if it has the entry's size, with its time and mode less the umask."""
 
     async def save(self, partial: str, path: str, change: FileChange) -> None:
-        """Give the file the partial's content, and keep its owner, group, mode, ACL, attributes and links.
+        """Gives the file the partial's content, keeping its owner, group, mode, ACL, attributes and links.
 
         Where a rename cannot, the partial becomes `change.copy`, is copied over the file, and is removed
         once the file is verified. It is left only where the file may be damaged. Without
         `change.may_be_in_place`, OnlyInPlace is raised instead.
         """
 
-    async def link(self, partial: str, path: str, target: str) -> None: ...
+    async def link(self, partial: str, path: str, target: str) -> None:
+        """Makes `path` a symlink to `target`, by creating it as `partial` and renaming it."""
 
     async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
-        """Write and place small files in folders that exist. Returns the names known to have arrived."""
+        """Writes small files into folders that exist. Returns the names known to have arrived."""
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
-        """Partials, as far as that is allowed."""
+        """Removes these partials, as far as that is allowed."""
 
 
 def partial_name(entry: FileEntry) -> str:
-    """Beside the entry. Each version of a source has its own, so that two are never spliced."""
+    """Returns the partial's name, beside the entry. Each version has its own, so two are never spliced."""
     return partial_for(entry.name, version_of(entry))
 
 
@@ -95,33 +99,35 @@ def partial_for(name: str, version: str) -> str:
 
 
 def batch_partial() -> str:
-    """A name for small files to pass through. It is never resumed, and anyone may remove it."""
+    """Returns a temporary name for small files. It is never resumed, and anyone may remove it."""
     return f".slurmtui-1-{OF_A_BATCH}-{os.urandom(8).hex()}.part"
 
 
 def version_of(entry: FileEntry) -> str:
+    """Returns a text that changes whenever the source file does."""
     return f"{entry.size} {entry.modified!r} {entry.mode} {entry.link_target}"
 
 
 def name_key(name: str) -> str:
+    """Returns a short hash of the name, for use in a partial's name."""
     import hashlib
 
     return hashlib.blake2s(encode(name), digest_size=8).hexdigest()
 
 
 def partial_of(name: str) -> str | None:
-    """The `name_key` of the file that this one is to become, or None if it is no partial."""
+    """Returns the `name_key` of the file that this one is to become, or None if it is no partial."""
     match = _PARTIAL.fullmatch(name.rpartition("/")[2])
     return match[1] if match else None
 
 
 def usable_mode(entry: FileEntry) -> int:
-    """Never set-uid, and open to its owner, so that it can be resumed."""
+    """Returns the mode to write with: never set-uid, and open to its owner, so that it can be resumed."""
     return entry.mode & 0o777 | (0o700 if entry.kind is FileKind.FOLDER else 0o600)
 
 
 def let_in_by(folder_mode: int) -> int:
-    """A mask of the permissions that count inside such a folder: none for those who cannot enter it."""
+    """Returns a mask of the permissions that count inside such a folder: none for who cannot enter it."""
     return 0o700 | (0o070 if folder_mode & 0o010 else 0) | (0o007 if folder_mode & 0o001 else 0)
 
 
@@ -129,7 +135,7 @@ def write_error(host: str, path: str, reason: str) -> ActionFailed:
     folder = posixpath.dirname(path)
     if reason == ONLY_IN_PLACE:
         return OnlyInPlace(f"{path} on {host} can only be saved in place")
-    if any(words in reason.lower() for words in _FULL):
+    if any(phrase in reason.lower() for phrase in _FULL):
         return NoSpace(f"There is no space left in {folder} on {host}", reason, "Free some, and try again.")
     if "permission denied" in reason.lower():
         return PermissionDenied(f"Permission denied to write in {folder} on {host}", hint="Ask its owner.")

@@ -19,22 +19,23 @@ from slurmtui.remote.ssh import known_hosts
 from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure
 from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 
-# The way by which ssh's questions reach the app: SSH_ASKPASS and a socket in a private folder.
-
 # ssh takes a failed askpass for an empty answer and sends that to the server, so ssh must end first.
 _SCRIPT = """#!/bin/sh
 trap '' HUP TERM
 {program} "$1" 2>/dev/null || kill -s TERM 0
 """
 
+# ssh puts this before a prompt of the server's, which therefore cannot pass for one of ssh's own.
+_SENDER = re.compile(r"\(\S+@\S+\) ")
 
-class Call:
+
+class AskpassCall:
     """One run of the askpass program."""
 
     def __init__(self, endpoint: Endpoint, message: str) -> None:
         self._endpoint = endpoint
         hint, _, self.prompt = message.partition("\n")
-        self.is_notice = hint == "none"
+        self.is_notification = hint == "none"
         self.is_confirmation = hint == "confirm"
 
     def answer(self, text: str) -> None:
@@ -42,6 +43,8 @@ class Call:
 
 
 class Askpass:
+    """Receives ssh's prompts, through an SSH_ASKPASS script and a socket in a private folder."""
+
     def __init__(self, folder: Path, on_call: Callable[[], None]) -> None:
         self._script = folder / "askpass"
         self._on_call = on_call
@@ -61,7 +64,7 @@ class Askpass:
         ours = {"SSH_ASKPASS": str(self._script), "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS_PROMPT": ""}
         return {"DISPLAY": "", **os.environ, **ours}
 
-    async def next_call(self) -> Call | None:
+    async def next_call(self) -> AskpassCall | None:
         if self._taken == len(self._callers):
             return None
         caller = self._callers[self._taken]
@@ -69,7 +72,7 @@ class Askpass:
         message = b""
         while more := await caller.read():
             message += more
-        return Call(caller, decode(message)) if message else None
+        return AskpassCall(caller, decode(message)) if message else None
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._listener)
@@ -83,25 +86,21 @@ class Askpass:
             self._on_call()
 
 
-# Putting the questions of one `ssh` to the person.
-
-# ssh puts this before a prompt of the server's, which therefore cannot pass for one of ssh's own.
-_SENDER = re.compile(r"\(\S+@\S+\) ")
-
-
 class AskpassDialogue:
-    def __init__(self, prompts: LoginPrompts, transcript: SshLog) -> None:
+    """Puts the prompts of one `ssh` to the user, and passes the answers back."""
+
+    def __init__(self, prompts: LoginPrompts, ssh_log: SshLog) -> None:
         self.needed_user = False
-        """Whether the next login will need one too, as it will not for a host key."""
+        """Whether this login needed the user in a way that the next will too, unlike for a new host key."""
         self.answered = False
         self._prompts = prompts
-        self._transcript = transcript
+        self._ssh_log = ssh_log
         self._last_prompt = ""
 
-    async def take(self, call: Call) -> None:
-        """Raises LoginFailure or PrompterFailure, and then ssh gets no answer at all."""
-        if call.is_notice:
-            self._take_notice(call.prompt)
+    async def handle(self, call: AskpassCall) -> None:
+        """Handles one prompt. If it raises LoginFailure or PrompterFailure, ssh gets no answer at all."""
+        if call.is_notification:
+            self._show_notification(call.prompt)
         elif call.is_confirmation:
             agreed = await self._prompts.ask(call.prompt, AnswerKind.YES_OR_NO) == "yes"
             call.answer("yes" if agreed else "no")
@@ -112,9 +111,9 @@ class AskpassDialogue:
             call.answer(await self._ask_secret(call.prompt))
 
     def raise_if_rejected(self) -> None:
-        if self._transcript.rejected == "answer":
-            raise self._transcript.evidence.wrong_answer()
-        if self._transcript.rejected == "passphrase":
+        if self._ssh_log.rejected == "answer":
+            raise self._ssh_log.auth_log.wrong_answer()
+        if self._ssh_log.rejected == "passphrase":
             raise LoginFailure(
                 LoginRefused,
                 "The key for {} was not unlocked",
@@ -122,12 +121,12 @@ class AskpassDialogue:
                 "Connect again to retry, or load the key with ssh-add.",
             )
 
-    def _take_notice(self, notice: str) -> None:
-        """Such as a hardware key's wish to be touched."""
-        self.needed_user = self._transcript.may_wait_for_user = True
+    def _show_notification(self, text: str) -> None:
+        """Shows a message that takes no answer, such as a request to touch a hardware key."""
+        self.needed_user = self._ssh_log.may_wait_for_user = True
         if not self._prompts.may_ask:
-            raise login_needed(notice)
-        self._prompts.on_message(notice)
+            raise login_needed(text)
+        self._prompts.on_message(text)
 
     async def _confirm_host_key(self, text: str) -> None:
         description, _, prompt = text.rpartition("\n")
@@ -137,24 +136,24 @@ class AskpassDialogue:
             raise known_hosts.declined(description)
 
     async def _ask_secret(self, prompt: str) -> str:
-        transcript, evidence = self._transcript, self._transcript.evidence
-        self.needed_user = transcript.may_wait_for_user = True
+        ssh_log, auth_log = self._ssh_log, self._ssh_log.auth_log
+        self.needed_user = ssh_log.may_wait_for_user = True
         # The ssh of a ProxyCommand keeps no log for us, and shows a wrong answer only by asking again.
-        if not transcript.reached_server and prompt == self._last_prompt:
-            raise evidence.wrong_answer()
+        if not ssh_log.reached_server and prompt == self._last_prompt:
+            raise auth_log.wrong_answer()
         self._last_prompt = prompt
-        if transcript.reached_server and (sender := _SENDER.match(prompt)):
+        if ssh_log.reached_server and (sender := _SENDER.match(prompt)):
             prompt = prompt[sender.end() :]
         try:
-            answer = await self._prompts.ask(prompt, AnswerKind.SECRET, evidence.take_server_messages())
+            answer = await self._prompts.ask(prompt, AnswerKind.SECRET, auth_log.take_server_messages())
         except LoginFailure as failure:
-            if evidence.method != "publickey":
-                failure.detail = evidence.after(failure.detail)
+            if auth_log.method != "publickey":
+                failure.detail = auth_log.with_context(failure.detail)
             raise
         except PrompterFailure as failure:
-            raise evidence.unanswered(failure) from None
-        if evidence.method != "publickey":
-            self.answered, transcript.pending = True, "answer"
+            raise auth_log.unanswered(failure) from None
+        if auth_log.method != "publickey":
+            self.answered, ssh_log.pending = True, "answer"
         else:
-            transcript.pending = "passphrase"
+            ssh_log.pending = "passphrase"
         return answer

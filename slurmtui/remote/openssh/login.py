@@ -22,8 +22,6 @@ from slurmtui.remote.ssh.failures import LoginFailure
 from slurmtui.remote.ssh.process import Subprocess
 from slurmtui.remote.ssh.prompts import SECONDS_FOR_SECOND_FACTOR, LoginPrompts, login_needed
 
-# An `ssh` master of our own, which neither outlives the app nor obeys settings meant for a terminal.
-
 # A socket's path has room for 103 bytes on macOS, and ssh adds 17 to it for a moment.
 _LONGEST_PARENT = 55
 
@@ -51,8 +49,10 @@ _OVERRIDES = (
 
 
 class MasterProcess(Subprocess):
+    """An `ssh` master of our own, which neither outlives the app nor obeys settings meant for a terminal."""
+
     _folder: Path
-    _on_news: Callable[[bytes], None] | None = None
+    _on_log: Callable[[bytes], None] | None = None
 
     @classmethod
     async def dial(
@@ -61,15 +61,15 @@ class MasterProcess(Subprocess):
         jump_socket: str | None,
         folder: Path,
         environment: Mapping[str, str],
-        on_news: Callable[[bytes], None],
+        on_log: Callable[[bytes], None],
     ) -> Self:
-        """`on_news` gets its log, and an empty piece when it exits. The folder goes when it is ended."""
+        """Starts ssh. `on_log` gets its log, and empty bytes when it exits. `remove` deletes the folder."""
         ssh = _command(hop, jump_socket, control_socket(folder))
         process = await cls.start(
             ["/bin/sh", "-c", _GUARD, "sh", str(folder), *ssh], PIPE, DEVNULL, environment
         )
-        process._folder, process._on_news = folder, on_news
-        on_news(process._errors)
+        process._folder, process._on_log = folder, on_log
+        on_log(process._errors)
         return process
 
     @property
@@ -77,18 +77,18 @@ class MasterProcess(Subprocess):
         return self._exited.is_set()
 
     def stop_reporting(self) -> None:
-        self._on_news = None
+        self._on_log = None
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if self._on_news:
-            self._on_news(data)
+        if self._on_log:
+            self._on_log(data)
         else:
             super().pipe_data_received(fd, data)
 
     def process_exited(self) -> None:
         super().process_exited()
-        if self._on_news:
-            self._on_news(b"")
+        if self._on_log:
+            self._on_log(b"")
 
     async def remove(self) -> None:
         try:
@@ -98,7 +98,7 @@ class MasterProcess(Subprocess):
 
 
 def private_folder() -> Path:
-    """One with a short path, where programs may run. Raises OSError."""
+    """Creates and returns a private folder with a short path, where programs may run. Raises OSError."""
     for parent in (os.environ.get("XDG_RUNTIME_DIR"), tempfile.gettempdir(), "/tmp", "/var/tmp"):
         if (
             parent
@@ -115,13 +115,13 @@ def control_socket(folder: Path) -> str:
 
 
 def _command(hop: Hop, jump_socket: str | None, socket: str) -> list[str]:
-    # ssh's clock would run on while a ProxyCommand asks the person something.
+    # ssh's clock would run on while a ProxyCommand asks the user something.
     options = [*_OVERRIDES, f"ConnectTimeout={0 if hop.proxy_command else math.ceil(hop.connect_timeout)}"]
     if jump_socket:
         # Not ProxyJump, whose ssh would get none of these options. `false` rules out a fresh login.
-        relay = ["ssh", "-F", os.devnull, "-S", _literal(jump_socket), "-oProxyCommand=false"]
+        relay = ["ssh", "-F", os.devnull, "-S", _escape_percent(jump_socket), "-oProxyCommand=false"]
         relay += ["-oIdentityFile=none", "-W", f"[{hop.hostname}]:{hop.port}", "--", hop.hostname]
-        options += [f"ProxyCommand={_literal(shlex.join(relay))}", "ProxyUseFdpass=no"]
+        options += [f"ProxyCommand={_escape_percent(shlex.join(relay))}", "ProxyUseFdpass=no"]
     elif not hop.proxy_command:
         options.append("ProxyCommand=none")
     if hop.new_host_keys == "accept":
@@ -130,23 +130,23 @@ def _command(hop: Hop, jump_socket: str | None, socket: str) -> list[str]:
     if hop.goes_to_background:
         # Only then, as versions before 8.7 reject the keyword.
         options.append("ForkAfterAuthentication=no")
-    flags = ["-v", "-N", "-T", "-S", _literal(socket), *(f"-o{option}" for option in options)]
+    flags = ["-v", "-N", "-T", "-S", _escape_percent(socket), *(f"-o{option}" for option in options)]
     return ["ssh", *flags, *hop.ssh_options, "--", hop.alias]
 
 
-def _literal(text: str) -> str:
+def _escape_percent(text: str) -> str:
     return text.replace("%", "%%")
 
 
 class OpenSshLogins:
-    """Remembers which hosts cannot do without a person."""
+    """Logs in with the system's `ssh`, and remembers which hosts cannot be logged in to without the user."""
 
     def __init__(self, user_masters: UserMasters) -> None:
         self._user_masters = user_masters
         self._need_user: set[Hop] = set()
 
     async def log_in(self, hop: Hop, jump: Master | None, prompts: LoginPrompts) -> Master:
-        """Raises LoginFailure or PrompterFailure."""
+        """Returns a master that is logged in. Raises LoginFailure or PrompterFailure."""
         if not shutil.which("ssh"):
             raise LoginFailure(
                 UsageError,
@@ -178,68 +178,68 @@ class _Attempt:
         self._hop = hop
         self._jump = jump
         self._prompts = prompts
-        self._transcript = SshLog(hop, prompts)
-        self._news = asyncio.Event()
-        self.dialogue = AskpassDialogue(prompts, self._transcript)
+        self._ssh_log = SshLog(hop, prompts)
+        self._activity = asyncio.Event()
+        self.dialogue = AskpassDialogue(prompts, self._ssh_log)
 
     async def run(self) -> Master:
         folder = private_folder()
         async with AsyncExitStack() as on_failure:
             on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-            with closing(Askpass(folder, self._news.set)) as askpass:
+            with closing(Askpass(folder, self._activity.set)) as askpass:
                 jump_socket = self._jump.path if self._jump else None
                 ssh = await MasterProcess.dial(
-                    self._hop, jump_socket, folder, askpass.environment, self._hear
+                    self._hop, jump_socket, folder, askpass.environment, self._read_log
                 )
                 on_failure.push_async_callback(ssh.remove)
-                await self._see_through(ssh, askpass, control_socket(folder))
+                await self._wait_for_login(ssh, askpass, control_socket(folder))
             self._prompts.clear()
             master = Master(self._hop, control_socket(folder), self._jump)
             on_failure.push_async_callback(master.close)
             try:
                 await master.attach()
             except MasterGone:
-                raise await self._gave_up(ssh) from None
+                raise await self._failure_after_exit(ssh) from None
             on_failure.pop_all()
         ssh.stop_reporting()
         master.watch(ssh.remove)
         return master
 
-    def _hear(self, log: bytes) -> None:
-        self._transcript.feed(log)
-        self._news.set()
+    def _read_log(self, log: bytes) -> None:
+        self._ssh_log.feed(log)
+        self._activity.set()
 
-    async def _see_through(self, ssh: MasterProcess, askpass: Askpass, socket: str) -> None:
+    async def _wait_for_login(self, ssh: MasterProcess, askpass: Askpass, socket: str) -> None:
         # The socket appears once ssh is logged in, and more of its log always follows.
         while not os.path.exists(socket):
-            self._news.clear()
+            self._activity.clear()
             self.dialogue.raise_if_rejected()
             if ssh.exited:
-                raise await self._gave_up(ssh)
+                raise await self._failure_after_exit(ssh)
             if call := await askpass.next_call():
-                await self.dialogue.take(call)
+                await self.dialogue.handle(call)
                 continue
             try:
-                async with asyncio.timeout(max(self._patience, self._prompts.patience)):
-                    await self._news.wait()
+                async with asyncio.timeout(max(self._silence_timeout, self._prompts.silence_timeout)):
+                    await self._activity.wait()
             except TimeoutError:
                 raise await self._failure(timed_out=True) from None
 
     @property
-    def _patience(self) -> float:
-        if self._transcript.may_wait_for_user:
+    def _silence_timeout(self) -> float:
+        if self._ssh_log.may_wait_for_user:
             return SECONDS_FOR_SECOND_FACTOR
-        if self._transcript.authenticating:
+        if self._ssh_log.authenticating:
             return max(self._hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
         # Longer than ssh's own limit, at which it goes on to the host's next address.
         return self._hop.connect_timeout + 1
 
-    async def _gave_up(self, ssh: MasterProcess) -> LoginFailure:
+    async def _failure_after_exit(self, ssh: MasterProcess) -> LoginFailure:
         await ssh.last_stderr()
         self.dialogue.raise_if_rejected()
         return await self._failure(timed_out=False)
 
     async def _failure(self, *, timed_out: bool) -> LoginFailure:
         return await diagnose(
-            self._hop, self._transcript, self._prompts, answered=self.dialogue.answered, timed_out=timed_out
+            self._hop, self._ssh_log, self._prompts, answered=self.dialogue.answered, timed_out=timed_out
         )

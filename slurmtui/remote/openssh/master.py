@@ -1,4 +1,4 @@
-"""A connection that an `ssh` master holds: what it carries, and whether it is still alive."""
+"""Connections through an `ssh` ControlMaster, ours or the user's: channels, and keepalive probes."""
 
 import asyncio
 import functools
@@ -18,23 +18,33 @@ from slurmtui.remote.openssh.mux import MasterGone, MuxClient
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.transport import ChannelRefused, Window
 
-# One command or TCP connection that runs through a master.
-
 # What ssh exits with when a signal ends the command: the master is not told which.
 _KILLED = 255
 
+_QUIET_SECONDS_BEFORE_PROBE = 6.0
+_SECONDS_TO_ANSWER_PROBE = 7.0
+# The user's master may have no keepalive, and ServerAliveInterval on ours would also cut short the wait
+# for a push to a phone. A subsystem that does not exist makes the server answer, and runs nothing.
+_PROBE = "slurmtui-keepalive"
+
+_SECONDS_TO_ANSWER = 5.0
+
 
 class ChannelOwner(Protocol):
+    """What a channel needs of its `Master`."""
+
     hop: Hop
     path: str
     alive: bool
 
-    def hear(self) -> None: ...
+    def note_activity(self) -> None: ...
 
     async def check(self) -> None: ...
 
 
 class MasterChannel:
+    """One command or TCP connection that runs through a master."""
+
     def __init__(self, master: ChannelOwner, window: Window | None = None) -> None:
         self._master = master
         self._client = MuxClient()
@@ -46,7 +56,7 @@ class MasterChannel:
         self._stdin, self._stdout, self._stderr = map(Endpoint, ours)
 
     async def start(self, request: str, *, subsystem: bool) -> None:
-        """Raises ChannelRefused or MasterGone."""
+        """Starts a command line or a subsystem. Raises ChannelRefused or MasterGone."""
         hop = self._master.hop
         sent = [name for name in os.environ if any(fnmatchcase(name, wanted) for wanted in hop.send_env)]
         with self._handing_over():
@@ -89,15 +99,15 @@ class MasterChannel:
 
     async def read(self) -> bytes:
         if data := await self._stdout.read():
-            self._master.hear()
+            self._master.note_activity()
         elif not self._stdout.closed:
-            # The reader will ask next whether it was the command that ended, or the link.
+            # The reader will ask next whether it was the command that ended, or the connection.
             await self._master.check()
         return data
 
     async def read_errors(self) -> bytes:
         if data := await self._stderr.read():
-            self._master.hear()
+            self._master.note_activity()
         return data
 
     def end_input(self) -> None:
@@ -127,14 +137,9 @@ def _pair() -> tuple[int, int]:
     return ours.detach(), theirs.detach()
 
 
-_QUIET_SECONDS_BEFORE_PROBE = 6.0
-_SECONDS_TO_ANSWER_PROBE = 7.0
-# The user's master may have no keepalive, and ServerAliveInterval on ours would also cut short the wait
-# for a push to a phone. A subsystem that does not exist makes the server answer, and runs nothing.
-_PROBE = "slurmtui-keepalive"
-
-
 class Master:
+    """A connection that an `ssh` master holds, used through its control socket."""
+
     needs_traffic = True
     internal_error = None
 
@@ -145,28 +150,28 @@ class Master:
         self.frozen = False
         self._jump = jump
         self._now = asyncio.get_running_loop().time
-        self._last_heard = self._now()
+        self._last_activity = self._now()
         self._lifeline = MuxClient()
         self._in_use: WeakSet[MasterChannel | MuxClient] = WeakSet([self._lifeline])
         self._probe: MasterChannel | None = None
-        self._patience: asyncio.Timeout | None = None
+        self._probe_timeout: asyncio.Timeout | None = None
         self._watching: asyncio.Task[None] | None = None
 
     async def attach(self) -> None:
-        """Raises MasterGone."""
+        """Connects to the control socket. Raises MasterGone."""
         await self._lifeline.greet(self.path)
 
     async def round_trip(self) -> None:
         """Returns when the server has answered, if only with a refusal, or the connection has ended."""
-        # The last probe is kept until now: with nobody to tell, the master reports on its own terminal.
+        # The last probe stays open until now, or the master would report its failure on its own terminal.
         if self._probe:
             self._probe.close()
         with suppress(ChannelRefused):
             self._probe = await self.open(_PROBE, subsystem=True)
 
-    def watch(self, afterwards: Callable[[], Awaitable[None]]) -> None:
-        """From now on, notice a drop or a freeze."""
-        self._watching = asyncio.create_task(self._watch(afterwards), name="watch an ssh master")
+    def watch(self, on_closed: Callable[[], Awaitable[None]]) -> None:
+        """Starts to watch for a drop or a freeze, after which `on_closed` is called."""
+        self._watching = asyncio.create_task(self._watch(on_closed), name="watch an ssh master")
 
     async def open(
         self, request: str, *, subsystem: bool = False, window: Window | None = None
@@ -185,29 +190,31 @@ class Master:
         try:
             await start(channel)
         except MasterGone:
-            self._let_go()
+            self._disconnect()
             raise ChannelRefused from None
         except ChannelRefused:
-            self.hear()
+            self.note_activity()
             raise
-        self.hear()
+        self.note_activity()
         return channel
 
-    def hear(self) -> None:
-        """Any byte counts as a sign of life: on a slow link, a probe's reply queues behind a download."""
-        self._last_heard = self._now()
-        if self._patience and not self._patience.expired():
-            self._patience.reschedule(self._now() + _QUIET_SECONDS_BEFORE_PROBE + _SECONDS_TO_ANSWER_PROBE)
+    def note_activity(self) -> None:
+        """Records a sign of life. Any byte counts, as a probe's reply may queue behind a slow download."""
+        self._last_activity = self._now()
+        if self._probe_timeout and not self._probe_timeout.expired():
+            self._probe_timeout.reschedule(
+                self._now() + _QUIET_SECONDS_BEFORE_PROBE + _SECONDS_TO_ANSWER_PROBE
+            )
         if self._jump:
-            self._jump.hear()
+            self._jump.note_activity()
 
     async def check(self) -> None:
-        """Brings `alive` up to date, without a word to the server."""
+        """Updates `alive` by asking the master, with no traffic to the server."""
         self._in_use.add(client := MuxClient())
         try:
             await client.greet(self.path)
         except MasterGone:
-            self._let_go()
+            self._disconnect()
         finally:
             client.close()
 
@@ -216,53 +223,51 @@ class Master:
             await asyncio.shield(self._watching)
 
     async def close(self) -> None:
-        self._let_go()
+        self._disconnect()
         await self.wait_closed()
 
-    def _let_go(self) -> None:
+    def _disconnect(self) -> None:
         self.alive = False
-        for each in list(self._in_use):
-            each.close()
+        for client in list(self._in_use):
+            client.close()
 
-    async def _watch(self, afterwards: Callable[[], Awaitable[None]]) -> None:
+    async def _watch(self, on_closed: Callable[[], Awaitable[None]]) -> None:
         probing = asyncio.create_task(self._probe_until_frozen(), name="probe an ssh master")
         try:
             await self._lifeline.wait_closed()
         finally:
-            self._let_go()
+            self._disconnect()
             probing.cancel()
             await asyncio.wait([probing])
-            await afterwards()
+            await on_closed()
 
     async def _probe_until_frozen(self) -> None:
         while self.alive:
-            if (pause := self._last_heard + _QUIET_SECONDS_BEFORE_PROBE - self._now()) > 0:
+            if (pause := self._last_activity + _QUIET_SECONDS_BEFORE_PROBE - self._now()) > 0:
                 await asyncio.sleep(pause)
                 continue
             try:
-                async with asyncio.timeout(_SECONDS_TO_ANSWER_PROBE) as self._patience:
+                async with asyncio.timeout(_SECONDS_TO_ANSWER_PROBE) as self._probe_timeout:
                     await self.round_trip()
             except TimeoutError:
                 self.frozen = True
-                self._let_go()
+                self._disconnect()
             finally:
-                self._patience = None
+                self._probe_timeout = None
 
-
-# The user's own ControlMasters, which are ridden but never started or stopped.
-
-_SECONDS_TO_ANSWER = 5.0
 
 # With the inode, since a new master may take over the path of a frozen one.
 _Socket = tuple[str, int]
 
 
 class UserMasters:
+    """The user's own ControlMasters, which are reused but never started or stopped."""
+
     def __init__(self) -> None:
         self._frozen: dict[_Socket, asyncio.Task[None]] = {}
 
     async def borrow(self, hop: Hop) -> Master | None:
-        """The master for this host, if there is one and its server answers."""
+        """Returns the master for this host, if there is one and its server answers."""
         if not hop.control_path:
             return None
         try:
@@ -279,10 +284,10 @@ class UserMasters:
                 await _reach_server(master)
         except TimeoutError:
             master.frozen = True
-            await self._shun_if_frozen(master, socket)
+            await self._skip_while_frozen(master, socket)
         if not master.alive:
             return None
-        master.watch(functools.partial(self._shun_if_frozen, master, socket))
+        master.watch(functools.partial(self._skip_while_frozen, master, socket))
         return master
 
     async def close(self) -> None:
@@ -290,9 +295,11 @@ class UserMasters:
             waiting.cancel()
         await asyncio.gather(*self._frozen.values(), return_exceptions=True)
 
-    async def _shun_if_frozen(self, master: Master, socket: _Socket) -> None:
+    async def _skip_while_frozen(self, master: Master, socket: _Socket) -> None:
         if master.frozen and socket not in self._frozen:
-            waiting = asyncio.create_task(_wait_for_thaw(master.hop, master.path), name="wait for a thaw")
+            waiting = asyncio.create_task(
+                _wait_until_responsive(master.hop, master.path), name="wait for a thaw"
+            )
             self._frozen[socket] = waiting
             waiting.add_done_callback(lambda _: self._frozen.pop(socket))
 
@@ -307,6 +314,6 @@ async def _reach_server(master: Master) -> None:
             raise
 
 
-async def _wait_for_thaw(hop: Hop, path: str) -> None:
+async def _wait_until_responsive(hop: Hop, path: str) -> None:
     await _reach_server(master := Master(hop, path))
     await master.close()

@@ -1,6 +1,6 @@
 """A client of a ControlMaster's socket, as in OpenSSH's PROTOCOL.mux.
 
-`ssh -S` speaks this too, but logs in afresh when the master is gone or refuses, and costs a process.
+`ssh -S` speaks this too, but logs in again when the master is gone or refuses, and costs a process.
 """
 
 import os
@@ -28,7 +28,7 @@ class MasterGone(Exception):
 
 
 class MuxClient:
-    """Carries at most one session, which ends when this is closed."""
+    """A connection to a master's socket. It carries at most one session, which ends when it is closed."""
 
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -56,12 +56,12 @@ class MuxClient:
     ) -> None:
         """Hands the master stdin, stdout and stderr. Returns or refuses once the server has answered."""
         request_id, reserved, want_terminal, want_x11 = 0, "", terminal_type is not None, False
-        wishes = (want_terminal, want_x11, forward_agent, subsystem, _NO_ESCAPE_CHARACTER)
-        self._send(_NEW_SESSION, request_id, reserved, *wishes, terminal_type or "", request, *environment)
+        options = (want_terminal, want_x11, forward_agent, subsystem, _NO_ESCAPE_CHARACTER)
+        self._send(_NEW_SESSION, request_id, reserved, *options, terminal_type or "", request, *environment)
         await self._hand_over(streams)
 
     async def open_tcp(self, address: str, port: int, streams: Sequence[int]) -> None:
-        """As `ssh -W` does, with stdin and stdout."""
+        """Opens a TCP connection on this stdin and stdout, as `ssh -W` does."""
         self._send(_NEW_STDIO_FORWARD, 0, "", address, port)
         await self._hand_over(streams)
 
@@ -70,7 +70,7 @@ class MuxClient:
         return int.from_bytes((await self._receive())[8:12])
 
     async def exit_status(self) -> int:
-        """Raises MasterGone if the session ends without one."""
+        """Returns the session's exit status. Raises MasterGone if it ends without one."""
         while not (message := await self._receive()).startswith(_pack(_EXIT_MESSAGE)):
             pass
         return int.from_bytes(message[8:12])

@@ -21,11 +21,9 @@ from slurmtui.remote.ssh.failures import (
 from slurmtui.remote.ssh.loader import UnusableAsyncssh, import_with_asyncssh
 from slurmtui.remote.ssh.prompts import LoginPrompts
 
-# Following a login in the log of `ssh -v`, which alone tells a wrong answer from a further question.
-
 Secret = Literal["answer", "passphrase"]
 
-_KEPT_LINES = 40
+_MAX_LINES = 40
 _DEBUG = re.compile(r"debug\d: |\S+\.c:\w+\(\):\d+")
 _OFFER = re.compile(r"Offering public key: (.*?) (\S+) ((?:SHA256|MD5):\S+)(.*)")
 _GIVING_UP_ON_A_KEY = ("Offering public key", "Trying private key", "Next authentication", "No more auth")
@@ -36,25 +34,27 @@ _KERBEROS_OFF = (
 _KERBEROS_FAILED = "Kerberos did not let you in. `klist` shows your ticket, and `kinit` gets a new one."
 _NO_TICKET = re.compile("No (Kerberos )?credentials|Ticket expired|Credentials cache .*not found")
 _HANG_UP = re.compile("^(Received d|D)isconnect|^Connection (closed|reset)")
-_SMALL_TALK = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Transferred: ", "Bytes per ")
+_ROUTINE_LINES = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Transferred: ", "Bytes per ")
 
 
 class SshLog:
+    """A login's progress by the log of `ssh -v`, which alone tells a wrong answer from a further prompt."""
+
     def __init__(self, hop: Hop, prompts: LoginPrompts) -> None:
         self._prompts = prompts
         self._has_proxy = bool(hop.proxy_command)
         self._problems: list[str] = []
-        self.evidence = AuthLog(hop, problems=self._problems)
-        self.evidence.kerberos_hint = _KERBEROS_OFF
-        self.said: list[str] = []
-        """What ssh would have printed without -v."""
+        self.auth_log = AuthLog(hop, problems=self._problems)
+        self.auth_log.kerberos_hint = _KERBEROS_OFF
+        self.stderr_lines: list[str] = []
+        """The last lines that ssh would have printed without -v."""
         self.reached_server = False
         self.host_key: tuple[str, str] | None = None
         self.authenticating = False
         self.may_wait_for_user = False
         self.offered_certificate = False
         self.pending: Secret | None = None
-        """What was given, and has been neither accepted nor rejected yet."""
+        """The secret that was given, and has been neither accepted nor rejected yet."""
         self.rejected: Secret | None = None
         self._unfinished = b""
 
@@ -67,26 +67,26 @@ class SshLog:
             line = re.sub(rb"\\([23][0-7]{2})", lambda code: bytes([int(code[1], 8)]), line.rstrip(b"\r"))
             text = decode(line)
             if debug := _DEBUG.match(text):
-                self._follow(text[debug.end() :])
+                self._read_debug_line(text[debug.end() :])
             else:
-                self._note(text)
+                self._read_plain_line(text)
         if self.authenticating and not _DEBUG.match(decode(self._unfinished)):
             self._pass_on_unfinished()
-        self._prompts.login_moved_on()
+        self._prompts.note_progress()
 
     def _pass_on_unfinished(self) -> None:
-        """ssh writes each line of its own in one piece, so this is the end of a banner."""
+        """Passes on an unfinished line as the end of a banner, since ssh writes its own lines whole."""
         if self._unfinished and not b"debug1: ".startswith(self._unfinished):
             text, self._unfinished = decode(self._unfinished), b""
-            self._hear_banner(text)
+            self._add_banner(text)
 
-    def _hear_banner(self, text: str) -> None:
+    def _add_banner(self, text: str) -> None:
         self._prompts.on_banner(text)
-        if not self.evidence.server_methods:
-            self.evidence.banner += text
+        if not self.auth_log.server_methods:
+            self.auth_log.banner += text
 
-    def _follow(self, step: str) -> None:
-        evidence = self.evidence
+    def _read_debug_line(self, step: str) -> None:
+        auth_log = self.auth_log
         name, _, value = step.partition(": ")
         if self.pending == "passphrase" and step.startswith(_GIVING_UP_ON_A_KEY):
             self.rejected = "passphrase"
@@ -103,12 +103,12 @@ class SshLog:
             self.authenticating = True
         elif name == "Authentications that can continue":
             self.authenticating = True
-            evidence.server_methods = value.split(",")
+            auth_log.server_methods = value.split(",")
             self.rejected, self.pending = "answer" if self.pending == "answer" else None, None
         elif name == "Next authentication method":
-            evidence.method = value
-            if value.startswith("gssapi") and evidence.kerberos_hint == _KERBEROS_OFF:
-                evidence.kerberos_hint = _KERBEROS_FAILED
+            auth_log.method = value
+            if value.startswith("gssapi") and auth_log.kerberos_hint == _KERBEROS_OFF:
+                auth_log.kerberos_hint = _KERBEROS_FAILED
             if value == "keyboard-interactive":
                 self.may_wait_for_user = True
                 self._prompts.dialogue_began()
@@ -117,91 +117,89 @@ class SshLog:
             self.may_wait_for_user = True
         elif offer := _OFFER.match(step):
             key = offer[1] or offer[3]
-            evidence.keys_tried.append(f"{key} (in the agent)" if "agent" in offer[4] else key)
+            auth_log.keys_tried.append(f"{key} (in the agent)" if "agent" in offer[4] else key)
             self.offered_certificate |= offer[2].endswith("-CERT")
         elif name == "Trying private key" and os.path.exists(value):
-            evidence.keys_tried.append(value)
+            auth_log.keys_tried.append(value)
 
-    def _note(self, line: str) -> None:
-        evidence = self.evidence
+    def _read_plain_line(self, line: str) -> None:
+        auth_log = self.auth_log
         if re.match(r"Authenticated .*with partial success", line):
-            evidence.key_accepted |= evidence.method == "publickey"
+            auth_log.key_accepted |= auth_log.method == "publickey"
             self.pending = None
         # Kerberos's reasons follow a debug line, with no prefix of their own.
-        if evidence.method.startswith("gssapi") and _NO_TICKET.search(line):
-            evidence.kerberos_hint = "You have no valid Kerberos ticket. For Kerberos, get one with `kinit`."
+        if auth_log.method.startswith("gssapi") and _NO_TICKET.search(line):
+            auth_log.kerberos_hint = "You have no valid Kerberos ticket. For Kerberos, get one with `kinit`."
             return
-        if line.startswith(_SMALL_TALK):
+        if line.startswith(_ROUTINE_LINES):
             return
         if not line.strip():
-            if self.authenticating and not evidence.server_methods:
-                self._hear_banner("\n")
+            if self.authenticating and not auth_log.server_methods:
+                self._add_banner("\n")
             return
-        self.said = [*self.said, line][-_KEPT_LINES:]
+        self.stderr_lines = [*self.stderr_lines, line][-_MAX_LINES:]
         if line.startswith(_KEY_PROBLEMS):
             self._problems.append(line)
         elif ": Permission denied (" in line or _HANG_UP.search(line):
             return
-        elif evidence.method == "keyboard-interactive":
-            evidence.server_messages.append(line)
+        elif auth_log.method == "keyboard-interactive":
+            auth_log.server_messages.append(line)
             self._prompts.on_message(line)
         elif self.authenticating:
-            self._hear_banner(f"{line}\n")
+            self._add_banner(f"{line}\n")
         elif self._has_proxy and not self.reached_server:
             self._prompts.on_proxy_output(f"{line}\n")
 
 
-# Why ssh gave up, in the same words as for a login with asyncssh.
-
-
 async def diagnose(
-    hop: Hop, transcript: SshLog, prompts: LoginPrompts, *, answered: bool, timed_out: bool
+    hop: Hop, ssh_log: SshLog, prompts: LoginPrompts, *, answered: bool, timed_out: bool
 ) -> LoginFailure:
-    said, evidence = "\n".join(transcript.said), transcript.evidence
-    last_stderr = "\n".join(transcript.said[-2:])
-    if transcript.authenticating:
+    """Returns why ssh gave up, with the same messages as for a login with asyncssh."""
+    stderr, auth_log = "\n".join(ssh_log.stderr_lines), ssh_log.auth_log
+    last_stderr = "\n".join(ssh_log.stderr_lines[-2:])
+    if ssh_log.authenticating:
         out_of_tries = "too many authentication failures" in last_stderr.lower()
         if out_of_tries or "Permission denied (" in last_stderr:
-            return await _refusal(hop, transcript, prompts, out_of_tries=out_of_tries)
-    elif transcript.host_key and re.search("Host key verification failed|revoked by file", said):
-        return _distrust(hop, known_hosts.describe(hop, *transcript.host_key), said)
-    if (prompts.was_awaited or (prompts.took_approval and not answered)) and transcript.authenticating:
-        return evidence.not_approved("" if timed_out else transcript.said[-1] if transcript.said else "")
+            return await _refusal(hop, ssh_log, prompts, out_of_tries=out_of_tries)
+    elif ssh_log.host_key and re.search("Host key verification failed|revoked by file", stderr):
+        return _host_key_failure(hop, known_hosts.describe(hop, *ssh_log.host_key), stderr)
+    if (prompts.waited_for_user or (prompts.took_approval and not answered)) and ssh_log.authenticating:
+        return auth_log.not_approved(
+            "" if timed_out else ssh_log.stderr_lines[-1] if ssh_log.stderr_lines else ""
+        )
     if answered:
-        return evidence.incomplete("" if timed_out else last_stderr)
-    error = TimeoutError() if timed_out else _network_error(said)
-    if hop.proxy_command and not transcript.reached_server:
-        return explain_proxy(hop, error if timed_out else ConnectionError("no connection"), said)
+        return auth_log.incomplete("" if timed_out else last_stderr)
+    error = TimeoutError() if timed_out else _network_error(stderr)
+    if hop.proxy_command and not ssh_log.reached_server:
+        return explain_proxy(hop, error if timed_out else ConnectionError("no connection"), stderr)
     return explain(hop, error)
 
 
-async def _refusal(
-    hop: Hop, transcript: SshLog, prompts: LoginPrompts, *, out_of_tries: bool
-) -> LoginFailure:
-    """What the server refused: a typed answer, a two-factor approval, or else the keys."""
-    evidence = transcript.evidence
-    if transcript.pending == "answer":
-        return evidence.wrong_answer()
-    if prompts.saw_message and evidence.server_messages:
-        return evidence.not_approved("it was refused")
-    if transcript.offered_certificate:
-        evidence.expired = await _expired_certificates(hop)
-    return evidence.refusal(out_of_tries=out_of_tries)
+async def _refusal(hop: Hop, ssh_log: SshLog, prompts: LoginPrompts, *, out_of_tries: bool) -> LoginFailure:
+    """Returns the failure for what the server refused: a typed answer, a two-factor approval or the keys."""
+    auth_log = ssh_log.auth_log
+    if ssh_log.pending == "answer":
+        return auth_log.wrong_answer()
+    if prompts.saw_message and auth_log.server_messages:
+        return auth_log.not_approved("it was refused")
+    if ssh_log.offered_certificate:
+        auth_log.expired = await _expired_certificates(hop)
+    return auth_log.refusal(out_of_tries=out_of_tries)
 
 
-def _distrust(hop: Hop, description: str, said: str) -> LoginFailure:
-    if revoked := re.search(r"REVOKED HOST KEY|revoked by file (.+)", said):
+def _host_key_failure(hop: Hop, description: str, stderr: str) -> LoginFailure:
+    if revoked := re.search(r"REVOKED HOST KEY|revoked by file (.+)", stderr):
         return known_hosts.revoked(description, revoked[1] or "a @revoked line in known_hosts")
-    if old := re.search(r"^Offending (\S+) key in (.+):(\d+)$", said, re.MULTILINE):
+    if old := re.search(r"^Offending (\S+) key in (.+):(\d+)$", stderr, re.MULTILINE):
         return known_hosts.changed(hop, description, old[2], int(old[3]), f"another {old[1]} key")
-    if "requested strict checking" in said:
+    if "requested strict checking" in stderr:
         return known_hosts.forbidden(hop, description)
-    return known_hosts.unchecked(f"{description}\n{said}", f"`ssh -v {hop.alias}` shows why.")
+    return known_hosts.unchecked(f"{description}\n{stderr}", f"`ssh -v {hop.alias}` shows why.")
 
 
-def _network_error(said: str) -> Exception:
-    last_line = said.rpartition("\n")[2]
-    if "Stdio forwarding request failed" in said:
+def _network_error(stderr: str) -> Exception:
+    last_line = stderr.rpartition("\n")[2]
+    if "Stdio forwarding request failed" in stderr:
         return JumpRefused("the connection was refused or forbidden there")
     if "Could not resolve hostname" in last_line:
         return socket.gaierror(last_line.rpartition(": ")[2])
@@ -213,13 +211,13 @@ def _network_error(said: str) -> Exception:
         return ConnectionRefusedError()
     if last_line.endswith(("Network is unreachable", "No route to host")):
         return OSError(errno.EHOSTUNREACH, last_line.rpartition(": ")[2])
-    if re.search("Connection (closed|reset)|Broken pipe|[Dd]isconnect|banner exchange", said):
-        return ConnectionError(said)
-    return OSError(said or "ssh ended without a word")
+    if re.search("Connection (closed|reset)|Broken pipe|[Dd]isconnect|banner exchange", stderr):
+        return ConnectionError(stderr)
+    return OSError(stderr or "ssh ended without a word")
 
 
 async def _expired_certificates(hop: Hop) -> list[str]:
-    # ssh offers an expired certificate without remark.
+    # ssh offers an expired certificate without a warning.
     try:
         await import_with_asyncssh("slurmtui.remote.ssh.user_keys")
     except UnusableAsyncssh:
@@ -227,4 +225,4 @@ async def _expired_certificates(hop: Hop) -> list[str]:
     from slurmtui.remote.ssh.user_keys import read_key_files
 
     files = await asyncio.to_thread(read_key_files, hop)
-    return [notice for certificate in files.certificates if (notice := certificate.expiry_warning)]
+    return [warning for certificate in files.certificates if (warning := certificate.expiry_warning)]

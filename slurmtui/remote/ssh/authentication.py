@@ -19,7 +19,10 @@ from slurmtui.remote.ssh.user_keys import Identities, Identity
 
 
 class Authentication(asyncssh.SSHClient):
-    """An exception in any callback ends the connection, and comes back through `connection_lost`."""
+    """The asyncssh callbacks that authenticate one login, with a timeout on the server's silence.
+
+    An exception in any callback ends the connection, and comes back through `connection_lost`.
+    """
 
     def __init__(self, hop: Hop, identities: Identities, prompts: LoginPrompts) -> None:
         self.began = False
@@ -30,16 +33,16 @@ class Authentication(asyncssh.SSHClient):
         self._ended = asyncio.Event()
         self._error: Exception | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._patience = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
-        self._evidence = AuthLog(hop, identities.expired, identities.problems)
-        self._clock_stops = 0
+        self._silence_timeout = max(hop.connect_timeout, DEFAULT_CONNECT_TIMEOUT)
+        self._auth_log = AuthLog(hop, identities.expired, identities.problems)
+        self._timeout_pauses = 0
         self._dialogue_tried = False
         self._answer_pending = False
 
     async def finish(self, deadline: float) -> None:
-        """Wait until logged in. The handshake must be over by `deadline`, on the loop's clock."""
+        """Waits until logged in. The handshake must be over by `deadline`, on the loop's clock."""
         if not self.began:
-            self._expect_server(deadline - asyncio.get_running_loop().time())
+            self._restart_timeout(deadline - asyncio.get_running_loop().time())
         try:
             await self._ended.wait()
         finally:
@@ -50,8 +53,8 @@ class Authentication(asyncssh.SSHClient):
     def on_proxy_output(self, data: bytes) -> None:
         if not (self.began or self._ended.is_set()):
             self._prompts.on_proxy_output(decode(data))
-            if self._prompts.patience:
-                self._expect_server(self._patience)
+            if self._prompts.silence_timeout:
+                self._restart_timeout(self._silence_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end(exc or asyncssh.ConnectionLost("Connection closed"))
@@ -59,49 +62,49 @@ class Authentication(asyncssh.SSHClient):
     def begin_auth(self, username: str) -> None:
         self.began = True
         self._prompts.reached_server()
-        self._expect_server(self._patience)
+        self._restart_timeout(self._silence_timeout)
 
     def auth_completed(self) -> None:
         self._end(None)
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
-        self._evidence.banner += msg
+        self._auth_log.banner += msg
         self._prompts.on_banner(msg)
-        if not self._clock_stops:
-            self._expect_server(self._patience)
+        if not self._timeout_pauses:
+            self._restart_timeout(self._silence_timeout)
 
     def step_ended(self, methods: Sequence[str], succeeded: bool) -> None:
-        """The server wants more: either a further factor, or another try."""
-        self._evidence.server_methods = methods
-        self._prompts.login_moved_on()
+        """Handles a step after which the server wants more: either a further factor, or another try."""
+        self._auth_log.server_methods = methods
+        self._prompts.note_progress()
         if succeeded:
-            self._evidence.key_accepted |= self._evidence.method == "publickey"
+            self._auth_log.key_accepted |= self._auth_log.method == "publickey"
             self._answer_pending = self._dialogue_tried = False
         elif self._answer_pending:
-            raise self._evidence.wrong_answer()
+            raise self._auth_log.wrong_answer()
 
     async def public_key_auth_requested(self) -> OfferedKey | None:
-        with self._clock_stopped():
+        with self._timeout_paused():
             identity = await self._identities.next()
         if not identity:
             return None
-        self._evidence.method = "publickey"
-        self._evidence.keys_tried.append(identity.name)
+        self._auth_log.method = "publickey"
+        self._auth_log.keys_tried.append(identity.name)
         return OfferedKey(identity.blob, functools.partial(self._sign, identity))
 
     async def password_auth_requested(self) -> str:
-        self._evidence.method = "password"
+        self._auth_log.method = "password"
         return await self._ask("Password:", AnswerKind.SECRET, "")
 
     def kbdint_auth_requested(self) -> str | None:
         # A server that offers this method may fail it without a question, every time.
         if self._dialogue_tried:
             return None
-        self._evidence.method = "keyboard-interactive"
+        self._auth_log.method = "keyboard-interactive"
         self._dialogue_tried = True
         self._prompts.dialogue_began()
-        self._patience = SECONDS_FOR_SECOND_FACTOR
-        self._expect_server(self._patience)
+        self._silence_timeout = SECONDS_FOR_SECOND_FACTOR
+        self._restart_timeout(self._silence_timeout)
         return ""
 
     async def kbdint_challenge_received(
@@ -109,53 +112,53 @@ class Authentication(asyncssh.SSHClient):
     ) -> list[str]:
         # PAM sends its messages as rounds without a prompt. They also go with the next question.
         for text in filter(str.strip, (name, instructions)):
-            self._evidence.server_messages.append(text)
+            self._auth_log.server_messages.append(text)
             self._prompts.on_message(text)
         if not prompts:
-            self._expect_server(self._patience)
+            self._restart_timeout(self._silence_timeout)
             return []
-        shown = self._evidence.take_server_messages()
+        shown = self._auth_log.take_server_messages()
         return [
             await self._ask(prompt, AnswerKind.TEXT if echo else AnswerKind.SECRET, shown)
             for prompt, echo in prompts
         ]
 
     async def _sign(self, identity: Identity, data: bytes, algorithm: bytes) -> bytes:
-        # An agent, too, may ask the person first.
-        with self._clock_stopped():
+        # An agent, too, may ask the user first.
+        with self._timeout_paused():
             return await self._identities.sign(identity, data, algorithm)
 
     async def _ask(self, prompt: str, kind: AnswerKind, instructions: str) -> str:
-        self._patience = SECONDS_FOR_SECOND_FACTOR
+        self._silence_timeout = SECONDS_FOR_SECOND_FACTOR
         try:
-            with self._clock_stopped():
+            with self._timeout_paused():
                 answer = await self._prompts.ask(prompt, kind, instructions)
         except LoginFailure as failure:
-            failure.detail = self._evidence.after(failure.detail)
+            failure.detail = self._auth_log.with_context(failure.detail)
             raise
         except PrompterFailure as failure:
-            raise self._evidence.unanswered(failure) from None
+            raise self._auth_log.unanswered(failure) from None
         self.took_answer = self._answer_pending = True
         # asyncssh takes bytes too, and would quote part of a string that is not UTF-8 in its error.
         return cast(str, encode(answer))
 
     @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
+    def _timeout_paused(self) -> Iterator[None]:
         if self._timer:
             self._timer.cancel()
-        self._clock_stops += 1
+        self._timeout_pauses += 1
         try:
             with self._prompts.busy():
                 yield
         finally:
-            self._clock_stops -= 1
+            self._timeout_pauses -= 1
             if not self._ended.is_set():
-                self._expect_server(self._patience)
+                self._restart_timeout(self._silence_timeout)
 
-    def _expect_server(self, seconds: float) -> None:
+    def _restart_timeout(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        seconds = max(seconds, self._prompts.patience)
+        seconds = max(seconds, self._prompts.silence_timeout)
         self._timer = asyncio.get_running_loop().call_later(seconds, self._end, TimeoutError())
 
     def _end(self, error: Exception | None) -> None:
@@ -171,23 +174,23 @@ class Authentication(asyncssh.SSHClient):
         out_of_tries = "too many authentication failures" in str(error).lower()
         if out_of_tries or isinstance(error, asyncssh.PermissionDenied):
             if self._answer_pending:
-                return self._evidence.wrong_answer()
+                return self._auth_log.wrong_answer()
             if self._prompts.saw_message:
-                return self._evidence.not_approved("it was refused")
+                return self._auth_log.not_approved("it was refused")
             if self._identities.locked:
                 return login_needed(f"{self._identities.locked} needs its passphrase.")
-            return self._evidence.refusal(out_of_tries=out_of_tries)
-        if self._prompts.owes_answer:
+            return self._auth_log.refusal(out_of_tries=out_of_tries)
+        if self._prompts.awaiting_answer:
             return LoginFailure(
                 LoginRefused,
                 "{} hung up while waiting for your answer",
                 f"{self._hop.place} closed the connection, so the question was withdrawn.",
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
-        if self._prompts.was_awaited or (self._prompts.took_approval and not self.took_answer):
-            return self._evidence.not_approved(str(error))
+        if self._prompts.waited_for_user or (self._prompts.took_approval and not self.took_answer):
+            return self._auth_log.not_approved(str(error))
         if self.took_answer:
-            return self._evidence.incomplete(str(error))
-        if self._evidence.banner.strip() and not isinstance(error, TimeoutError):
-            return asyncssh.ConnectionLost(f"{error}. The server said:\n{self._evidence.banner.strip()}")
+            return self._auth_log.incomplete(str(error))
+        if self._auth_log.banner.strip() and not isinstance(error, TimeoutError):
+            return asyncssh.ConnectionLost(f"{error}. The server said:\n{self._auth_log.banner.strip()}")
         return error

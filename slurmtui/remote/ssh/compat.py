@@ -1,6 +1,6 @@
 """Every private or undocumented name of asyncssh that slurmtui uses, and the check that each is still there.
 
-Any asyncssh 2 may be installed. `library.py` runs `changed_names` before the first login, and if that
+Any asyncssh 2 may be installed. `loader.py` runs `changed_names` before the first login, and if that
 finds one, or this module cannot be imported, `transport = "auto"` logs in with the system's `ssh`.
 """
 
@@ -108,7 +108,7 @@ def _takes(owner: type, method: str, count: int) -> bool:
 
 
 def is_bug(error: Exception) -> bool:
-    """Whether neither the network nor the server explains it."""
+    """Whether the error is a bug, which neither the network nor the server explains."""
     if isinstance(error, UnicodeDecodeError | PacketDecodeError):
         # asyncssh raises these on a garbled reply.
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -128,29 +128,32 @@ class PatchedConnection(SSHClientConnection):
     ) -> None:
         self._event_loop = asyncio.get_running_loop()
         super().__init__(self._event_loop, options)
-        self.last_heard = self._event_loop.time()
+        self.last_activity = self._event_loop.time()
         self.round_trip_seconds = 0.0
-        """As measured once, during the login."""
+        """The round-trip time, as measured once during the login."""
         self.bug: Exception | None = None
         """The unexpected error that ended the connection, if one did."""
-        self._keyed_at = self.last_heard
+        self._keyed_at = self.last_activity
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
 
     def _validate_host_key(self, host: str, addr: str, port: int, key_data: bytes, *_: bytes) -> SSHKey:
-        """The documented callbacks never show a certificate together with its key.
+        """Checks the host key ourselves, as the documented callbacks never show a certificate with its key.
 
         From 2.25 asyncssh also passes the algorithm, to which it has already held the signature.
         """
         return self._verify_host_key(key_data)
 
     def send_newkeys(self, k: bytes, h: bytes) -> None:
-        """The request to authenticate goes with it, and the server answers that at once."""
+        """Starts timing a round trip: the request to authenticate goes with it, and is answered at once."""
         self._keyed_at = self._event_loop.time()
         super().send_newkeys(k, h)
 
     def process_packet(self, pkttype: int, pktid: int, packet: SSHPacket) -> bool | Awaitable[None]:
-        """No callback tells a wrong answer from a right one that a further factor must follow."""
+        """Times the round trip, and reports each step of the authentication to `step_ended`.
+
+        No callback tells a wrong answer from a right one that a further factor must follow.
+        """
         if pkttype == _SERVICE_ACCEPT:
             self.round_trip_seconds = self._event_loop.time() - self._keyed_at
         elif pkttype == _USERAUTH_FAILURE:
@@ -160,11 +163,14 @@ class PatchedConnection(SSHClientConnection):
         return super().process_packet(pkttype, pktid, packet)
 
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
-        self.last_heard = self._event_loop.time()
+        self.last_activity = self._event_loop.time()
         super().data_received(data, datatype)
 
     def connection_lost(self, exc: Exception | None = None) -> None:
-        """A server with no algorithm in common sends its list and hangs up, before a task has read it."""
+        """Delays the close during the handshake, so that what has arrived is read first.
+
+        A server with no algorithm in common sends its list and hangs up, before a task has read it.
+        """
         lose = super().connection_lost
         if self._tasks and not self._session_id:
             self._event_loop.call_soon(self._event_loop.call_soon, lose, exc)

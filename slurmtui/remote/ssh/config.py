@@ -20,13 +20,31 @@ from slurmtui.errors import Unreachable, UsageError
 from slurmtui.remote.ssh.loader import import_with_asyncssh
 from slurmtui.remote.ssh.process import Subprocess
 
-# One host on the way to a cluster, with all that the ssh config says about it.
-
 NewHostKeys = Literal["ask", "accept", "refuse"]
+
+DEFAULT_CONNECT_TIMEOUT = 15
+
+_METHOD_SWITCHES = {
+    "publickey": "pubkeyauthentication",
+    "keyboard-interactive": "kbdinteractiveauthentication",
+    "password": "passwordauthentication",
+}
+_NEW_HOST_KEYS: dict[str, NewHostKeys] = {"true": "refuse", "false": "accept", "accept-new": "accept"}
+_DEFAULT_IDENTITY_FILES = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
+_STOCK_AES_CIPHERS = {
+    "aes128-ctr",
+    "aes192-ctr",
+    "aes256-ctr",
+    "aes128-gcm@openssh.com",
+    "aes256-gcm@openssh.com",
+}
+
+_MAX_JUMPS = 10
+_SECONDS_TO_RESOLVE = 30
 
 
 class Hop(Struct, frozen=True, kw_only=True):
-    """Paths and commands have their `~` and `%` tokens expanded."""
+    """One host on the way to a cluster, with its ssh config. `~` and `%` tokens are already expanded."""
 
     alias: str
     hostname: str
@@ -68,11 +86,11 @@ class Hop(Struct, frozen=True, kw_only=True):
     set_env: tuple[str, ...]
 
     ssh_options: tuple[str, ...] = ()
-    """With these and the alias, `ssh` means this host."""
+    """The options that `ssh` needs beside the alias to reach this host."""
     goes_to_background: bool = False
 
     def without_alias(self) -> "Hop":
-        """Equal for two aliases that mean the same login."""
+        """Returns a copy that is equal for two aliases that mean the same login."""
         return replace(self, alias="", ssh_options=())
 
     @property
@@ -81,6 +99,7 @@ class Hop(Struct, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str:
+        """The host name, with the port unless that is 22."""
         return self.hostname if self.port == 22 else f"{self.hostname} port {self.port}"
 
 
@@ -88,27 +107,8 @@ Route = tuple[Hop, ...]
 """The jump hosts in the order in which they are dialled, then the cluster's own host."""
 
 
-# The settings of one host, in the words of `ssh -G`, turned into a Hop.
-
-DEFAULT_CONNECT_TIMEOUT = 15
-
-_METHOD_SWITCHES = {
-    "publickey": "pubkeyauthentication",
-    "keyboard-interactive": "kbdinteractiveauthentication",
-    "password": "passwordauthentication",
-}
-_NEW_HOST_KEYS: dict[str, NewHostKeys] = {"true": "refuse", "false": "accept", "accept-new": "accept"}
-_DEFAULT_IDENTITY_FILES = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
-_STOCK_AES_CIPHERS = {
-    "aes128-ctr",
-    "aes192-ctr",
-    "aes256-ctr",
-    "aes128-gcm@openssh.com",
-    "aes256-gcm@openssh.com",
-}
-
-
 def parse_settings(text: str) -> dict[str, list[str]]:
+    """Returns the values of each keyword in the output of `ssh -G`."""
     values: dict[str, list[str]] = {}
     for line in text.split("\n"):
         keyword, _, value = line.partition(" ")
@@ -118,6 +118,8 @@ def parse_settings(text: str) -> dict[str, list[str]]:
 
 
 class Settings:
+    """The settings of one host as `ssh -G` prints them, from which a Hop is made."""
+
     def __init__(self, alias: str, values: Mapping[str, list[str]], home: str) -> None:
         self._alias = alias
         self._values = values
@@ -203,7 +205,7 @@ class Settings:
         )
 
     def _ciphers(self) -> tuple[str, ...]:
-        """AES-GCM is twice as fast here, so it goes first where the list is OpenSSH's own."""
+        """Returns the ciphers. AES-GCM is twice as fast, so it goes first if the list is OpenSSH's own."""
         ciphers = self._names("ciphers")
         if set(ciphers) >= _STOCK_AES_CIPHERS and ciphers[0].startswith("chacha20"):
             return tuple(sorted(ciphers, key=lambda name: "-gcm" not in name))
@@ -238,14 +240,11 @@ def local_user() -> str:
         return str(os.getuid())
 
 
-# From a cluster's config to the hosts that lead to it, as the user's `ssh` sees them.
-
-_MAX_JUMPS = 10
-_SECONDS_TO_RESOLVE = 30
-
-
 async def resolve_route(cluster_name: str, config: ClusterConfig) -> Route:
-    """Raises UsageError for a wrong address or ssh config, and Unreachable if `ssh -G` hangs."""
+    """Returns the hosts that lead to a cluster.
+
+    Raises UsageError for a wrong address or ssh config, and Unreachable if `ssh -G` hangs.
+    """
     typed = parse_address(config.host or cluster_name)
     if config.user and not is_user_name(config.user):
         raise UsageError(f"The user of {cluster_name} is not a user name", repr(config.user))
@@ -268,7 +267,7 @@ class _Resolver:
         self._ssh_config = ssh_config
 
     async def route(self, address: Address, jumps: str | None, depth: int = 0) -> Route:
-        """`jumps` is as `ssh -J`: it replaces the host's own ProxyJump and ProxyCommand."""
+        """Returns the route. As with `ssh -J`, `jumps` replaces the host's ProxyJump and ProxyCommand."""
         if depth > _MAX_JUMPS:
             raise UsageError(
                 f"The jump hosts of {self._cluster_name} form a loop",
@@ -286,7 +285,7 @@ class _Resolver:
 
     def _options(self, address: Address) -> tuple[str, ...]:
         given = (("-F", self._ssh_config), ("-l", address.user), ("-p", address.port))
-        return tuple(word for option, value in given if value for word in (option, str(value)))
+        return tuple(argument for option, value in given if value for argument in (option, str(value)))
 
     async def _settings(self, address: Address) -> Settings:
         try:

@@ -51,11 +51,11 @@ def read_settings(address: Address, ssh_config: str | None) -> Settings:
         if keyword in _REPEATED and isinstance(value, list):
             values[keyword.lower()] = value
         else:
-            values[keyword.lower()] = [_spell(value)]
+            values[keyword.lower()] = [_format_value(value)]
     return Settings(address.host, values, home)
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):

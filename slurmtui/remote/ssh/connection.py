@@ -1,4 +1,4 @@
-"""A connection to one host: how it is carried, what it carries, and whether it is still alive."""
+"""A connection to one host through asyncssh: how it is dialled, its channels, and its keepalive probes."""
 
 import asyncio
 import os
@@ -17,11 +17,21 @@ from slurmtui.remote.ssh.process import Subprocess
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
-# One command or TCP connection that runs over an SSH connection.
-
 # Beyond this the server's window closes, so a slow reader slows the sender.
 _BUFFER_LIMIT = 4 << 20
 _READ_SIZE = 1 << 20
+
+# The window limits a download at high latency. At low latency, sshd reads ahead by as much as the
+# window allows, and growing its buffer to that size takes it seconds.
+_WINDOW = 32 << 20
+_NARROWEST_WINDOW = 2 << 20
+_FASTEST_BYTES_A_SECOND = 600 << 20
+_QUIET_SECONDS_BEFORE_PROBE = 3.0
+_SECONDS_TO_ANSWER_PROBE = 9.0
+
+_Opened = TypeVar(
+    "_Opened", bound=tuple[asyncssh.SSHClientChannel[bytes] | asyncssh.SSHTCPChannel[bytes], object]
+)
 
 
 class _Output:
@@ -32,6 +42,8 @@ class _Output:
 
 
 class SshChannel(asyncssh.SSHClientSession[bytes]):
+    """One command or TCP connection that runs over an SSH connection."""
+
     _channel: asyncssh.SSHClientChannel[bytes]
 
     def __init__(self) -> None:
@@ -121,20 +133,9 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         return b"".join(taken)
 
 
-# The window limits a download over a long link. Over a short one, sshd reads ahead by as much as the
-# window allows, and growing its buffer to that size takes it seconds.
-_WINDOW = 32 << 20
-_NARROWEST_WINDOW = 2 << 20
-_FASTEST_BYTES_A_SECOND = 600 << 20
-_QUIET_SECONDS_BEFORE_PROBE = 3.0
-_SECONDS_TO_ANSWER_PROBE = 9.0
-
-_Opened = TypeVar(
-    "_Opened", bound=tuple[asyncssh.SSHClientChannel[bytes] | asyncssh.SSHTCPChannel[bytes], object]
-)
-
-
 class Connection:
+    """One asyncssh connection: direct, through a jump host, or through a ProxyCommand."""
+
     needs_traffic = False
 
     def __init__(self, wire: PatchedConnection, jump: "Connection | None") -> None:
@@ -155,7 +156,7 @@ class Connection:
     async def dial(self, hop: Hop, sockets: Sockets, on_proxy_output: Callable[[bytes], None]) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
-            await self._jump._carry(self.wire, hop)
+            await self._jump._tunnel(self.wire, hop)
         elif hop.proxy_command:
             ours, theirs = socket.socketpair()
             try:
@@ -172,13 +173,13 @@ class Connection:
             await loop.create_connection(lambda: self.wire, sock=await sockets.connect(hop))
 
     def watch(self) -> None:
-        """From now on, end the connection if it freezes."""
+        """Starts to probe the connection, and ends it if it freezes."""
         self._watching = asyncio.create_task(self._watch(), name="watch an SSH connection")
 
     async def open(
         self, request: str, *, subsystem: bool = False, window: Window | None = None
     ) -> SshChannel:
-        """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+        """Starts a command line or a subsystem. Raises a refusal also when the connection has ended."""
         fitting = int(self.wire.round_trip_seconds * _FASTEST_BYTES_A_SECOND)
         try:
             _, channel = await self._open(
@@ -221,12 +222,12 @@ class Connection:
             await (asyncio.shield(self._watching) if self._watching else self._end_proxy())
         await asyncio.gather(*self._opening, return_exceptions=True)
 
-    async def _carry(self, wire: PatchedConnection, hop: Hop) -> None:
+    async def _tunnel(self, wire: PatchedConnection, hop: Hop) -> None:
         session = cast(asyncssh.SSHTCPSession[bytes], wire)
         await self._open(self.wire.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW))
 
     async def _open(self, opening: Coroutine[None, None, _Opened]) -> _Opened:
-        """asyncssh leaves a channel open if its opening is cancelled, and servers allow few."""
+        """Opens a channel, and closes it if cancelled, as asyncssh does not and servers allow few."""
         task = asyncio.create_task(opening, name="open an SSH channel")
         self._opening.add(task)
         task.add_done_callback(self._opening.discard)
@@ -249,19 +250,19 @@ class Connection:
             await self._end_proxy()
 
     async def _probe_until_frozen(self) -> None:
-        """Any byte counts as a sign of life: on a slow link, the reply queues behind a download."""
+        """Aborts once a probe goes unanswered. Any byte counts, as a reply may queue behind a download."""
         now = asyncio.get_running_loop().time
         while self.alive:
-            if (pause := self.wire.last_heard + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
+            if (pause := self.wire.last_activity + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
                 await asyncio.sleep(pause)
                 continue
             reply = self.wire.start_task(self.wire.round_trip())
             if self._jump:
-                # That download may be another cluster's, so the time starts once the jump host is heard.
+                # That download may be another cluster's, so the time starts once the jump host answers.
                 await self._jump.wire.round_trip()
             asked = now()
             while not reply.done():
-                start = max(asked, self.wire.last_heard + _QUIET_SECONDS_BEFORE_PROBE)
+                start = max(asked, self.wire.last_activity + _QUIET_SECONDS_BEFORE_PROBE)
                 if (left := start + _SECONDS_TO_ANSWER_PROBE - now()) <= 0:
                     self.wire.abort()
                     return

@@ -26,7 +26,9 @@ from slurmtui.remote.transport import (
     not_connected,
 )
 
-# What the dialer needs of an SSH client, be that asyncssh or the system's `ssh`.
+_Opened = TypeVar("_Opened", bound=Stream)
+# One internal error may be a fluke, which should not end a wait of days.
+_MAX_INTERNAL_ERRORS = 2
 
 
 class SshConnection(Protocol):
@@ -42,7 +44,7 @@ class SshConnection(Protocol):
         """The bug that ended it, if one did."""
 
     async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
-        """Start a command line or a subsystem. Raises a refusal also when the connection has ended."""
+        """Starts a command line or a subsystem. Raises a refusal also when the connection has ended."""
 
     async def open_tcp(self, address: str, port: int) -> Stream: ...
 
@@ -52,28 +54,32 @@ class SshConnection(Protocol):
 
 
 class SshClient(Protocol):
+    """What the dialer needs of an SSH client, be that asyncssh or the system's `ssh`."""
+
     async def log_in(self, hop: Hop, jump: Any, prompts: LoginPrompts) -> SshConnection:
-        """`jump` is None or a link of this client's. Raises LoginFailure or PrompterFailure."""
+        """Logs in, through any `jump` that this client made. Raises LoginFailure or PrompterFailure."""
 
 
 Borrow = Callable[[Hop], Awaitable[SshConnection | None]]
 """Finds a connection that somebody else has logged in on."""
 
 
-# The one connection to a host that every cluster behind it uses.
-
-
 class SharedConnection:
+    """The one connection to a host that every cluster behind it uses."""
+
     def __init__(self, connection: SshConnection | None = None) -> None:
         self.users: set[object] = set()
         self._connection = connection
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._failure: LoginFailure | PrompterFailure | None = None
         self._failed_at = 0.0
 
     async def get(self, log_in: Callable[[], Awaitable[SshConnection]], wanted_since: float) -> SshConnection:
-        """A login that failed after `wanted_since` failed for this caller too, and is not repeated."""
-        async with self._turn:
+        """Returns the live connection, logging in if need be.
+
+        A login that failed after `wanted_since` failed for this caller too, and is not repeated.
+        """
+        async with self._lock:
             if self._connection and self._connection.alive:
                 return self._connection
             if self._failure and self._failed_at > wanted_since:
@@ -102,16 +108,13 @@ class SharedConnection:
 # The client, the hosts so far, and the transport, if the connection is for that one alone.
 _Key = tuple[SshClient, Route, Transport | None]
 Fallback = Callable[[UnusableAsyncssh], SshClient]
-_Opened = TypeVar("_Opened", bound=Stream)
-# One may be a fluke, which should not end a wait of days.
-_MOST_INTERNAL_ERRORS = 2
 
 
 class Dialer:
-    """Its transports share jump hosts, unlocked keys and accepted host keys."""
+    """Creates SSH transports that share jump hosts, unlocked keys and accepted host keys."""
 
     def __init__(self, prompter: Prompter) -> None:
-        self._switchboard = _ConnectionRegistry(prompter)
+        self._registry = _ConnectionRegistry(prompter)
         self._transports: list[Transport] = []
 
     def transport(
@@ -126,7 +129,7 @@ class Dialer:
 
         That is asyncssh by default. If the installed one cannot be used, `fall_back` gives another.
         """
-        transport = _SshTransport(cluster_name, config, self._switchboard, borrow, client, fall_back)
+        transport = _SshTransport(cluster_name, config, self._registry, borrow, client, fall_back)
         self._transports.append(transport)
         return transport
 
@@ -166,7 +169,7 @@ class _ConnectionRegistry:
             self._prompter, hop, target, may_ask=may_ask, usual_banner=banner, usual_from_proxy=from_proxy
         )
         try:
-            link = await client.log_in(hop, jump, prompts)
+            connection = await client.log_in(hop, jump, prompts)
         except (LoginFailure, PrompterFailure, SlurmtuiError):
             raise
         except Exception as error:
@@ -176,10 +179,10 @@ class _ConnectionRegistry:
         if not prompts.saw_text:
             self._usual_banners[hop] = prompts.banner
         self._from_proxies[hop] = prompts.from_proxy
-        return link
+        return connection
 
     def connections(self, client: SshClient, route: Route, transport: Transport) -> list[SharedConnection]:
-        """One for each hop. A cluster's host can be another's jump host, on the same connection."""
+        """Returns a connection for each hop. A cluster's own may also serve as another's jump host."""
         route = tuple(hop.without_alias() for hop in route)
         keys: list[_Key] = [(client, route[:end], None) for end in range(1, len(route))]
         # Servers limit the commands per connection, so two clusters never run theirs on one.
@@ -193,19 +196,19 @@ class _SshTransport:
         self,
         name: str,
         config: ClusterConfig,
-        switchboard: _ConnectionRegistry,
+        registry: _ConnectionRegistry,
         borrow: Borrow | None,
         client: SshClient | None,
         fall_back: Fallback | None,
     ) -> None:
         self._name = name
         self._config = config
-        self._switchboard = switchboard
+        self._registry = registry
         self._borrow = borrow
         self._client = client
         self._fall_back = fall_back
         self._attempts: set[asyncio.Task[None]] = set()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._held: list[SharedConnection] = []
         self._connection: SshConnection | None = None
         self._channels: WeakSet[Stream] = WeakSet()
@@ -225,8 +228,8 @@ class _SshTransport:
     def fault(self) -> ConnectionLost | None:
         if not (self._connection and (error := self._connection.internal_error)):
             return None
-        words = internal_failure(error).naming(self._name)
-        return ConnectionLost(words.title, words.detail, words.hint)
+        described = internal_failure(error).to_error(self._name)
+        return ConnectionLost(described.title, described.detail, described.hint)
 
     async def connect(self, *, may_ask: bool) -> None:
         if self.connected:
@@ -249,7 +252,7 @@ class _SshTransport:
         if fault := self.fault:
             self._connection = None
             self._internal_errors += 1
-            if self._internal_errors >= _MOST_INTERNAL_ERRORS:
+            if self._internal_errors >= _MAX_INTERNAL_ERRORS:
                 self._given_up = InternalError(fault.title, fault.detail, fault.hint)
         elif may_ask and self._given_up:
             self._given_up, self._internal_errors = None, 0
@@ -271,13 +274,13 @@ class _SshTransport:
             await asyncio.wait(endings)
 
     async def open(self, command_line: str, window: Window | None = None) -> Channel:
-        return await self._open(lambda link: link.open(command_line, window=window))
+        return await self._open(lambda connection: connection.open(command_line, window=window))
 
     async def dial(self, address: str, port: int) -> Stream:
-        return await self._open(lambda link: link.open_tcp(address, port))
+        return await self._open(lambda connection: connection.open_tcp(address, port))
 
     async def open_subsystem(self, name: str) -> Channel:
-        return await self._open(lambda link: link.open(name, subsystem=True))
+        return await self._open(lambda connection: connection.open(name, subsystem=True))
 
     async def _open(self, opening: Callable[[SshConnection], Awaitable[_Opened]]) -> _Opened:
         if not (connection := self._connection) or not connection.alive:
@@ -308,7 +311,7 @@ class _SshTransport:
         await self._release(keep=[])
 
     async def _connect(self, may_ask: bool, since: float) -> None:
-        async with self._turn:
+        async with self._lock:
             if self.connected:
                 return
             route = await resolve_route(self._name, self._config)
@@ -323,7 +326,7 @@ class _SshTransport:
     async def _log_in(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
         if not self._client:
             try:
-                async with self._switchboard.asyncssh(route[0]) as client:
+                async with self._registry.asyncssh(route[0]) as client:
                     return await self._log_in_with(client, route, may_ask, since)
             except UnusableAsyncssh as error:
                 if not self._fall_back:
@@ -334,17 +337,17 @@ class _SshTransport:
     async def _log_in_with(
         self, client: SshClient, route: Route, may_ask: bool, since: float
     ) -> SshConnection | None:
-        connections = self._switchboard.connections(client, route, self)
+        connections = self._registry.connections(client, route, self)
         await self._release(keep=connections)
         held_before = list(self._held)
         try:
-            return await self._follow(route, connections, client, may_ask, since)
+            return await self._log_in_to_each_hop(route, connections, client, may_ask, since)
         except asyncio.CancelledError:
             # After a mere failure the jump hosts stay, so that the next try costs no second code.
             await self._release(keep=held_before)
             raise
 
-    async def _follow(
+    async def _log_in_to_each_hop(
         self,
         route: Route,
         connections: list[SharedConnection],
@@ -358,19 +361,19 @@ class _SshTransport:
         reached = None
         for hop, shared in zip(route, connections, strict=True):
             is_jump = shared is not connections[-1]
-            subject = f"{self._name}'s jump host" if is_jump else self._name
-            target = f"{subject} {hop.alias}" if is_jump and hop.alias != hop.hostname else subject
-            log_in = functools.partial(self._switchboard.log_in, client, hop, reached, target, may_ask)
+            name = f"{self._name}'s jump host" if is_jump else self._name
+            target = f"{name} {hop.alias}" if is_jump and hop.alias != hop.hostname else name
+            log_in = functools.partial(self._registry.log_in, client, hop, reached, target, may_ask)
             try:
                 reached = await shared.get(log_in, since)
             except LoginFailure as failure:
-                raise failure.naming(subject) from None
+                raise failure.to_error(name) from None
             except PrompterFailure as failure:
                 raise failure.error from failure.error.__cause__
         return reached
 
     async def _release(self, keep: list[SharedConnection]) -> None:
-        # From the far end, so that each goodbye still has a way to travel.
+        # From the far end, so that each disconnect can still pass through its jump host.
         for shared in reversed([shared for shared in self._held if shared not in keep]):
             self._held = [other for other in self._held if other is not shared]
             await shared.release(self)

@@ -1,4 +1,4 @@
-"""Why a login failed, in words: the host was not reached, or it refused the user."""
+"""The error messages of a failed login: the host was not reached, or it refused the user."""
 
 import errno
 import socket
@@ -10,11 +10,19 @@ from slurmtui.base.text import printable_lines
 from slurmtui.errors import InternalError, KeyRefused, LoginNeeded, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.remote.ssh.config import Hop
 
-# A failed login, before it is known which cluster to name: several may wait for one jump host.
+_CHECK_THE_NETWORK = "Check your network or VPN, and whether the cluster is down for maintenance."
+_REFUSALS_BY_SSH = ("Permission denied (", "Host key verification failed", "Too many authentication failures")
+
+_LAST_LINES = 6
+_KEY_MAY_BE_WRONG = "the SSH key may be wrong"
+_KEY_REFUSED = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
 
 
 class LoginFailure(Exception):
-    """`{}` in the title stands for the cluster, or for its jump host."""
+    """A failed login, before it is known which cluster to name: several may wait for one jump host.
+
+    `{}` in the title stands for the cluster, or for its jump host.
+    """
 
     def __init__(self, kind: type[SlurmtuiError], title: str, detail: str, hint: str) -> None:
         super().__init__(title)
@@ -23,8 +31,8 @@ class LoginFailure(Exception):
         self.detail = detail
         self.hint = hint
 
-    def naming(self, subject: str) -> SlurmtuiError:
-        return self.kind(self.title.format(subject), printable_lines(self.detail.strip()), self.hint)
+    def to_error(self, host_name: str) -> SlurmtuiError:
+        return self.kind(self.title.format(host_name), printable_lines(self.detail.strip()), self.hint)
 
 
 class PrompterFailure(Exception):
@@ -36,26 +44,20 @@ class PrompterFailure(Exception):
 
 
 def internal_failure(error: BaseException) -> LoginFailure:
-    """For an error that nobody expected. Its message is left out, as that could hold a password."""
+    """Returns the failure for an unexpected error. Its message is left out, as that could hold a password."""
     from importlib.metadata import version
 
-    places = [
+    frames = [
         f"  {'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} in {frame.name}"
         for frame in traceback.extract_tb(error.__traceback__)[-3:]
     ]
     return LoginFailure(
         InternalError,
         "An error in slurmtui broke the connection to {}",
-        "\n".join([f"{type(error).__name__}, with asyncssh {version('asyncssh')}", *places]),
+        "\n".join([f"{type(error).__name__}, with asyncssh {version('asyncssh')}", *frames]),
         "Your jobs go on. Please send this with a bug report. Until it is fixed, try the other "
         'transport in the cluster\'s config: "openssh" or "asyncssh".',
     )
-
-
-# Why a host was not reached, in words.
-
-_CHECK_THE_NETWORK = "Check your network or VPN, and whether the cluster is down for maintenance."
-_REFUSALS_BY_SSH = ("Permission denied (", "Host key verification failed", "Too many authentication failures")
 
 
 class JumpRefused(Exception):
@@ -63,10 +65,11 @@ class JumpRefused(Exception):
 
 
 class NoCommonAlgorithm(Exception):
-    pass
+    """The client and the server share no algorithm of some kind."""
 
 
 def explain(hop: Hop, error: Exception) -> LoginFailure:
+    """Returns the failure for a host that was not reached."""
     title, hint = "The connection to {} failed", _CHECK_THE_NETWORK
     cause = str(error) or type(error).__name__
     match error:
@@ -94,9 +97,10 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
 
 
 def explain_proxy(hop: Hop, error: Exception, stderr: str) -> LoginFailure:
+    """Returns the failure for a host that was not reached through its ProxyCommand."""
     failure = explain(hop, error)
     detail = f"{failure.detail}\nProxyCommand: {hop.proxy_command}\n{stderr}"
-    if any(words in stderr for words in _REFUSALS_BY_SSH):
+    if any(phrase in stderr for phrase in _REFUSALS_BY_SSH):
         return LoginFailure(
             LoginRefused,
             "The ProxyCommand of {} could not log in",
@@ -110,14 +114,9 @@ def explain_proxy(hop: Hop, error: Exception, stderr: str) -> LoginFailure:
     return LoginFailure(Unreachable, failure.title, detail, failure.hint)
 
 
-# What one login has shown so far, and from that, why it was refused.
-
-_LAST_LINES = 6
-_KEY_MAY_BE_WRONG = "the SSH key may be wrong"
-_KEY_REFUSED = f"{{}} refused the login: {_KEY_MAY_BE_WRONG}"
-
-
 class AuthLog:
+    """What one login has tried and been told so far, from which its failures are worded."""
+
     def __init__(self, hop: Hop, expired: Sequence[str] = (), problems: Sequence[str] = ()) -> None:
         self.keys_tried: list[str] = []
         self.key_accepted = False
@@ -139,7 +138,7 @@ class AuthLog:
         return LoginFailure(
             LoginRefused,
             "{} refused the password or code",
-            self.after(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
+            self.with_context(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
             "Connect again to retry. Several wrong answers in a row may lock the account.",
         )
 
@@ -147,7 +146,9 @@ class AuthLog:
         return LoginFailure(
             LoginRefused,
             "{} did not complete the login",
-            self.after(f"After your answer to {self._hop.account}: {cause.rstrip('.') or 'no reply'}."),
+            self.with_context(
+                f"After your answer to {self._hop.account}: {cause.rstrip('.') or 'no reply'}."
+            ),
             "Connect again.",
         )
 
@@ -155,13 +156,15 @@ class AuthLog:
         return LoginFailure(
             LoginRefused,
             "{} did not complete the login",
-            self.after(f"While {self._hop.account} waited for you: {cause.rstrip('.') or 'no reply'}."),
+            self.with_context(
+                f"While {self._hop.account} waited for you: {cause.rstrip('.') or 'no reply'}."
+            ),
             "Connect again, and do what the server says before it stops waiting.",
         )
 
     def refusal(self, *, out_of_tries: bool) -> LoginFailure:
         hop = self._hop
-        detail = self.after(
+        detail = self.with_context(
             f"{hop.place} did not let user {hop.user} in.\n"
             f"It takes: {', '.join(self.server_methods) or 'nothing'}."
         )
@@ -188,7 +191,10 @@ class AuthLog:
         return LoginFailure(kind, title, detail, self._with_kerberos(hint))
 
     def unanswered(self, failure: PrompterFailure) -> LoginFailure | PrompterFailure:
-        """Many servers ask for a password once they have refused every key, which is then the cause."""
+        """Returns the failure for a prompt that got no answer.
+
+        Many servers ask for a password once they have refused every key, which is then the cause.
+        """
         error = failure.error
         fell_back = self.keys_tried and not self.key_accepted and self.method != "publickey"
         if not isinstance(error, LoginNeeded):
@@ -197,13 +203,16 @@ class AuthLog:
         if not fell_back:
             return failure
         hint = f"Check the user name, and that your public key is registered there. {error.hint}"
-        return LoginFailure(KeyRefused, _KEY_REFUSED, self.after(f"{error.title}\n{error.detail}"), hint)
+        return LoginFailure(
+            KeyRefused, _KEY_REFUSED, self.with_context(f"{error.title}\n{error.detail}"), hint
+        )
 
     def _with_kerberos(self, hint: str) -> str:
         is_offered = any(method.startswith("gssapi") for method in self.server_methods)
         return f"{hint}\n{self.kerberos_hint}".strip() if is_offered else hint
 
-    def after(self, first_line: str) -> str:
+    def with_context(self, first_line: str) -> str:
+        """Returns the line, followed by the keys that were tried and what the server said."""
         lines = [first_line]
         if self.keys_tried and not self.key_accepted:
             lines.append(f"Keys tried: {', '.join(self.keys_tried)}")
@@ -212,7 +221,7 @@ class AuthLog:
                 lines.append(f"None was accepted, so {_KEY_MAY_BE_WRONG}.")
         if not self.key_accepted:
             lines += [*self.expired, *self.problems]
-        if said := "\n".join([self.banner, *self.server_messages]).strip():
-            # A long legal notice would push the cure off the screen.
-            lines += ["The server said:", *said.split("\n")[-_LAST_LINES:]]
+        if server_text := "\n".join([self.banner, *self.server_messages]).strip():
+            # A long legal notice would push the hint off the screen.
+            lines += ["The server said:", *server_text.split("\n")[-_LAST_LINES:]]
         return "\n".join(lines)

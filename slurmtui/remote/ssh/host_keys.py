@@ -10,7 +10,7 @@ from asyncssh import KeyImportError, SSHKey
 
 from slurmtui.base.text import decode
 from slurmtui.model.question import AnswerKind
-from slurmtui.remote.ssh import known_hosts as failures
+from slurmtui.remote.ssh import known_hosts
 from slurmtui.remote.ssh.compat import DecodedCertificate, decode_key, public_blob
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.failures import LoginFailure
@@ -32,7 +32,7 @@ from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 
 
 class UnknownHostKey(Exception):
-    """Ends the handshake, which cannot wait for the person's answer."""
+    """The key is not in known_hosts. This ends the handshake, which cannot wait for the user's answer."""
 
     def __init__(self, key: bytes, description: str) -> None:
         super().__init__(description)
@@ -41,13 +41,13 @@ class UnknownHostKey(Exception):
 
 
 class HostKeyCheck:
-    """For one connection. Making one reads files."""
+    """Checks the host key of one connection against known_hosts. Its constructor reads files."""
 
-    def __init__(self, hop: Hop, agreed: frozenset[bytes]) -> None:
+    def __init__(self, hop: Hop, accepted: frozenset[bytes]) -> None:
         self.new_key: bytes | None = None
         """A key that the ssh config lets in without a question, to be recorded."""
         self._hop = hop
-        self._agreed = agreed
+        self._accepted = accepted
         self._verified: bytes | None = None
         self._name = recorded_name(hop)
         self._bare_name = (hop.host_key_alias or hop.hostname).lower()
@@ -58,7 +58,7 @@ class HostKeyCheck:
         self._entries = [*self._exact, *portless, *_read_revoked(hop.revoked_host_keys)]
 
     def prefer_known(self, algorithms: Sequence[str]) -> list[str]:
-        """A server with several keys must show one that can be checked."""
+        """Returns the algorithms with those of known keys first, so that the server shows a known key."""
 
         def is_known(algorithm: str, entries: list[KnownHost]) -> bool:
             return any(
@@ -73,45 +73,45 @@ class HostKeyCheck:
         )
 
     def verify(self, blob: bytes) -> SSHKey:
-        """The key that must have signed the handshake."""
+        """Returns the key that must have signed the handshake, or raises if it is not trusted."""
         is_certificate = key_type(blob).endswith(CERTIFICATE_SUFFIX)
         try:
             certificate = DecodedCertificate(blob) if is_certificate else None
             key = certificate.key if certificate else decode_key(blob)
         except KeyImportError as error:
             reason = f"{self._hop.place} shows a key or certificate that cannot be used: {error}."
-            raise failures.unchecked(reason, "Tell the cluster's administrators.") from None
+            raise known_hosts.unchecked(reason, "Tell the cluster's administrators.") from None
         # Session keys are renewed now and then, by when a certificate may have run out.
         if (public := public_blob(key)) != self._verified:
-            self._judge(public, certificate)
+            self._require_trusted(public, certificate)
             self._verified = public
         return key
 
-    def _judge(self, key: bytes, certificate: DecodedCertificate | None) -> None:
-        description = failures.describe(self._hop, key_type(key), fingerprint(key))
+    def _require_trusted(self, key: bytes, certificate: DecodedCertificate | None) -> None:
+        description = known_hosts.describe(self._hop, key_type(key), fingerprint(key))
         authority = certificate.authority if certificate else None
         if revoked := self._find(REVOKED, key) or self._find(REVOKED, authority):
-            raise failures.revoked(description, revoked.place)
+            raise known_hosts.revoked(description, revoked.location)
         if certificate and self._find(AUTHORITY, authority):
-            if not (flaw := self._flaw(certificate)):
+            if not (problem := self._certificate_problem(certificate)):
                 return
-            description += f"\nIts certificate does not count: {flaw}."
+            description += f"\nIts certificate does not count: {problem}."
         if self._find(None, key):
             return
         if recorded := [entry for entry in self._exact if entry.marker is None]:
             raise self._changed(description, key, recorded)
         if self._hop.new_host_keys == "refuse":
-            raise failures.forbidden(self._hop, description)
+            raise known_hosts.forbidden(self._hop, description)
         if self._hop.new_host_keys == "accept":
             self.new_key = key
-        elif key not in self._agreed:
+        elif key not in self._accepted:
             raise UnknownHostKey(key, description)
 
     def _find(self, marker: str | None, key: bytes | None) -> KnownHost | None:
         return next((entry for entry in self._entries if (entry.marker, entry.key) == (marker, key)), None)
 
-    def _flaw(self, certificate: DecodedCertificate) -> str | None:
-        """asyncssh's rules for principals vary by version, and are not OpenSSH's."""
+    def _certificate_problem(self, certificate: DecodedCertificate) -> str | None:
+        """Returns why it is not valid, if so. asyncssh's rules for principals vary, and are not OpenSSH's."""
         principals, allowed = certificate.principals, self._hop.ca_signature_algorithms
         # The signature comes last, after the authority's key and its own length.
         signed_with = key_type(certificate.blob.rpartition(certificate.authority)[2][4:])
@@ -130,36 +130,36 @@ class HostKeyCheck:
     def _changed(self, description: str, key: bytes, recorded: list[KnownHost]) -> LoginFailure:
         old = next((entry for entry in recorded if key_type(entry.key) == key_type(key)), recorded[-1])
         old_key = f"the {key_type(old.key)} key\n{fingerprint(old.key)}"
-        return failures.changed(self._hop, description, old.file, old.line, old_key)
+        return known_hosts.changed(self._hop, description, old.file, old.line, old_key)
 
 
 class HostKeys:
     """Asks about unknown keys and records them. They count for this run even if no file takes them."""
 
     def __init__(self) -> None:
-        self._agreed: defaultdict[str, frozenset[bytes]] = defaultdict(frozenset)
+        self._accepted: defaultdict[str, frozenset[bytes]] = defaultdict(frozenset)
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check_for(self, hop: Hop) -> HostKeyCheck:
-        return await asyncio.to_thread(HostKeyCheck, hop, self._agreed[recorded_name(hop)])
+        return await asyncio.to_thread(HostKeyCheck, hop, self._accepted[recorded_name(hop)])
 
     async def confirm(self, hop: Hop, unknown: UnknownHostKey, prompts: LoginPrompts) -> None:
         if not prompts.may_ask:
             raise login_needed(f"{unknown.description}\nThat key is not in known_hosts.")
         async with self._asking[recorded_name(hop)]:
-            if unknown.key in self._agreed[recorded_name(hop)]:
+            if unknown.key in self._accepted[recorded_name(hop)]:
                 return
             advice = "It is not in known_hosts. Compare it with the one that the cluster publishes."
             answer = await prompts.ask(
                 "Trust this host key?", AnswerKind.YES_OR_NO, f"{unknown.description}\n{advice}"
             )
             if answer != "yes":
-                raise failures.declined(unknown.description)
+                raise known_hosts.declined(unknown.description)
             await self.record(hop, unknown.key)
 
     async def record(self, hop: Hop, key: bytes) -> None:
         name = recorded_name(hop)
-        self._agreed[name] |= {key}
+        self._accepted[name] |= {key}
         if hop.user_known_hosts:
             with suppress(OSError):
                 await asyncio.to_thread(
@@ -168,7 +168,7 @@ class HostKeys:
 
 
 def _read_revoked(file: str | None) -> list[KnownHost]:
-    """A list that cannot be read might name any key, so it lets none in."""
+    """Returns the keys in RevokedHostKeys. Raises if that cannot be read, as it might name any key."""
     if not file:
         return []
     try:
@@ -177,7 +177,7 @@ def _read_revoked(file: str | None) -> list[KnownHost]:
     except OSError as error:
         problem = str(error.strerror)
     if problem:
-        raise failures.unchecked(
+        raise known_hosts.unchecked(
             f"RevokedHostKeys {file} cannot be read: {problem}.",
             "Name a file that holds one public key a line.",
         )

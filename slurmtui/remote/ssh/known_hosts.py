@@ -16,20 +16,25 @@ from slurmtui.errors import HostKeyNotTrusted
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.failures import LoginFailure
 
-# Public keys and certificates in their wire form, which is how they are compared.
-
 CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
 _FIELDS_OF_A_HOST_KEY = {"ssh-ed25519": 1, "ssh-rsa": 2, "ssh-dss": 4} | {
     f"ecdsa-sha2-nistp{bits}": 2 for bits in (256, 384, 521)
 }
 
+AUTHORITY = "@cert-authority"
+REVOKED = "@revoked"
+
+_LINE = re.compile(rf"\s*(?:({AUTHORITY}|{REVOKED})\s+)?([^\s#@]\S*)\s+(.*)")
+_HASHED = "|1|"
+
 
 def key_type(blob: bytes) -> str:
+    """Returns the type of a key or certificate in wire form, which is the form in which they are compared."""
     return blob[4 : 4 + int.from_bytes(blob[:4])].decode("ascii", "replace")
 
 
 def plain_type(algorithm: str) -> str:
-    """The type of the key behind a certificate type or a signature algorithm."""
+    """Returns the type of the key behind a certificate type or a signature algorithm."""
     name = algorithm.replace(CERTIFICATE_SUFFIX, "@openssh.com" if algorithm.startswith("sk-") else "")
     return "ssh-rsa" if name.startswith("rsa-sha2-") else name
 
@@ -43,7 +48,7 @@ def format_key(blob: bytes) -> str:
 
 
 def parse_key(text: str) -> bytes | None:
-    """The plain key in `TYPE BASE64 [COMMENT]`, or None if it is malformed."""
+    """Returns the plain key in `TYPE BASE64 [COMMENT]`, or None if it is malformed."""
     try:
         declared_type, encoded, *_ = text.split()
         blob = base64.b64decode(encoded, validate=True)
@@ -72,23 +77,16 @@ def parse_revoked_key(text: str) -> bytes | None:
     return len(name).to_bytes(4) + name.encode() + blob[ends[2] : ends[-1]]
 
 
-# The known_hosts file format. Unlike asyncssh's reader, this keeps each entry's file and line.
-
-AUTHORITY = "@cert-authority"
-REVOKED = "@revoked"
-
-_LINE = re.compile(rf"\s*(?:({AUTHORITY}|{REVOKED})\s+)?([^\s#@]\S*)\s+(.*)")
-_HASHED = "|1|"
-
-
 class KnownHost(Struct, frozen=True):
+    """One entry of a known_hosts file, with its file and line, which asyncssh's reader does not keep."""
+
     marker: str | None
     key: bytes
     file: str
     line: int
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         return f"{self.file}:{self.line}"
 
 
@@ -97,7 +95,7 @@ def entry_name(hostname: str, port: int) -> str:
 
 
 def read_entries(files: Iterable[str], name: str) -> list[KnownHost]:
-    """What the files say about this name. Unreadable files and malformed lines say nothing."""
+    """Returns the entries for this name. Unreadable files and malformed lines are skipped."""
     entries: list[KnownHost] = []
     for file in files:
         try:
@@ -139,8 +137,10 @@ def _names_host(field: str, name: str) -> bool:
             return field == _hash(name, base64.b64decode(field.split("|")[2]))
         except ValueError:
             return False
-    matching = [word for word in field.lower().split(",") if matches_pattern(word.removeprefix("!"), name)]
-    return bool(matching) and not any(word.startswith("!") for word in matching)
+    matching = [
+        pattern for pattern in field.lower().split(",") if matches_pattern(pattern.removeprefix("!"), name)
+    ]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
 def _hash(name: str, salt: bytes) -> str:
@@ -148,10 +148,11 @@ def _hash(name: str, salt: bytes) -> str:
     return f"{_HASHED}{base64.b64encode(salt).decode()}|{base64.b64encode(digest).decode()}"
 
 
-# Why a host key was not trusted, in words. Each `description` says which key was shown.
+# The failures for a host key that is not trusted. Each `description` says which key was shown.
 
 
 def recorded_name(hop: Hop) -> str:
+    """Returns the name under which known_hosts lists this host."""
     return hop.host_key_alias.lower() if hop.host_key_alias else entry_name(hop.hostname, hop.port)
 
 
@@ -159,11 +160,11 @@ def describe(hop: Hop, key_type: str, fingerprint: str) -> str:
     return f"{hop.place} shows the {key_type} key\n{fingerprint}"
 
 
-def revoked(description: str, place: str) -> LoginFailure:
+def revoked(description: str, location: str) -> LoginFailure:
     return LoginFailure(
         HostKeyNotTrusted,
         "The host key of {} is revoked",
-        f"{description}\nIt, or the authority that signed it, is revoked at {place}",
+        f"{description}\nIt, or the authority that signed it, is revoked at {location}",
         "Do not log in. Tell the cluster's administrators.",
     )
 

@@ -1,4 +1,4 @@
-"""Logging in to one host, from dialling to a live connection."""
+"""Logging in to one host with asyncssh, from dialling to a live connection."""
 
 import asyncio
 from collections.abc import Sequence
@@ -31,12 +31,11 @@ from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.ssh.user_keys import Identities, Keyring
 
-# A hop's settings as asyncssh takes them. It is left to read no file of its own.
-
 
 def connection_options(
     hop: Hop, host_key_check: HostKeyCheck, client: asyncssh.SSHClient
 ) -> asyncssh.SSHClientConnectionOptions:
+    """Returns a hop's settings as asyncssh takes them, so that it reads no file of its own."""
     gcm_first = sorted(CIPHERS.default, key=lambda name: b"-gcm" not in name)
     return asyncssh.SSHClientConnectionOptions(
         config=None,
@@ -74,7 +73,7 @@ def _usable(wanted: Sequence[str], algorithms: Algorithms) -> list[str]:
 
 
 class Logins:
-    """Remembers what spares the person a question, and which hosts cannot do without one."""
+    """Logs in with asyncssh. Remembers unlocked keys, accepted host keys, and which hosts need the user."""
 
     def __init__(self, sockets: Sockets) -> None:
         self._sockets = sockets
@@ -83,7 +82,7 @@ class Logins:
         self._need_answers: set[Hop] = set()
 
     async def log_in(self, hop: Hop, jump: Connection | None, prompts: LoginPrompts) -> Connection:
-        """Raises LoginFailure or PrompterFailure."""
+        """Returns a connection that is logged in. Raises LoginFailure or PrompterFailure."""
         if not prompts.may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
             raise login_needed(f"{hop.account} takes a password, code or approval.")
@@ -148,11 +147,11 @@ async def _dial_and_authenticate(
         if is_bug(error):
             raise
         if connection.proxy:
-            raise explain_proxy(hop, _in_common_terms(error), await connection.proxy.last_stderr()) from None
-        raise explain(hop, _in_common_terms(error)) from None
+            raise explain_proxy(hop, _generic_error(error), await connection.proxy.last_stderr()) from None
+        raise explain(hop, _generic_error(error)) from None
 
 
-def _in_common_terms(error: Exception) -> Exception:
+def _generic_error(error: Exception) -> Exception:
     match error:
         case asyncssh.ChannelOpenError():
             return JumpRefused(error.reason)

@@ -1,4 +1,4 @@
-"""A program on this machine that runs for the sake of a login."""
+"""Local programs that a login runs: `ssh -G`, a ProxyCommand or an `ssh` master."""
 
 import asyncio
 import os
@@ -10,18 +10,20 @@ from typing import Self
 
 from slurmtui.base.text import decode
 
-_KEPT_ERROR_BYTES = 2000
+_MAX_STDERR_BYTES = 2000
 _SECONDS_TO_END = 0.3
 
 
 class Subprocess(asyncio.SubprocessProtocol):
+    """A local process whose output is collected, and which is ended with all that it started."""
+
     _transport: asyncio.SubprocessTransport
 
-    def __init__(self, hear_errors: Callable[[bytes], None] | None) -> None:
-        self._hear_errors = hear_errors
+    def __init__(self, on_stderr: Callable[[bytes], None] | None) -> None:
+        self._on_stderr = on_stderr
         self._output = b""
         self._errors = b""
-        self._ran_to_its_end = False
+        self._finished = False
         self._exited = asyncio.Event()
         self._closed = {1: asyncio.Event(), 2: asyncio.Event()}
 
@@ -32,9 +34,9 @@ class Subprocess(asyncio.SubprocessProtocol):
         stdin: int = DEVNULL,
         stdout: int = PIPE,
         env: Mapping[str, str] | None = None,
-        hear_errors: Callable[[bytes], None] | None = None,
+        on_stderr: Callable[[bytes], None] | None = None,
     ) -> Self:
-        child = cls(hear_errors)
+        child = cls(on_stderr)
         # A session of its own keeps it off the app's terminal, and lets all that it starts be ended.
         starting = asyncio.ensure_future(
             asyncio.get_running_loop().subprocess_exec(
@@ -54,9 +56,9 @@ class Subprocess(asyncio.SubprocessProtocol):
         if fd == 1:
             self._output += data
         else:
-            self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
-            if self._hear_errors:
-                self._hear_errors(data)
+            self._errors = (self._errors + data)[-_MAX_STDERR_BYTES:]
+            if self._on_stderr:
+                self._on_stderr(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd in self._closed:
@@ -66,20 +68,20 @@ class Subprocess(asyncio.SubprocessProtocol):
         self._exited.set()
 
     async def output(self) -> str | None:
-        """All that it printed, or None if it failed."""
+        """Waits for it to exit, and returns its stdout, or None if it failed."""
         await self._closed[1].wait()
         await self._exited.wait()
-        self._ran_to_its_end = True
+        self._finished = True
         return None if self._transport.get_returncode() else decode(self._output)
 
     async def last_stderr(self) -> str:
-        """The end of its stderr, which may trail the failure that it explains."""
+        """Returns the end of its stderr, after a short wait, as that may trail the failure it explains."""
         await _wait_briefly(self._closed[2])
         return decode(self._errors).strip()
 
     async def end(self) -> None:
         # What a finished `ssh -G` leaves behind is meant to stay, such as an agent from `Match exec`.
-        if self._ran_to_its_end:
+        if self._finished:
             self._transport.close()
             return
         try:

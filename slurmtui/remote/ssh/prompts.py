@@ -1,4 +1,4 @@
-"""Whoever answers the questions of one login, and reads what its server says."""
+"""The prompts and server messages of one login, and the guess at whether it waits for a two-factor push."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from slurmtui.model.question import AnswerKind, LoginMessage, Prompter, Question
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure
 
-# The server may be waiting for a tap on the person's phone.
+# The server may be waiting for a tap on the user's phone.
 SECONDS_FOR_SECOND_FACTOR = 120
 # As long as a device code usually lasts.
 _SECONDS_FOR_BROWSER = 900
@@ -26,6 +26,8 @@ _LONGEST_TEXT = 16_000
 
 
 class LoginPrompts:
+    """Puts one login's prompts to the user, and shows what the server says while it waits."""
+
     def __init__(
         self,
         prompter: Prompter,
@@ -41,8 +43,8 @@ class LoginPrompts:
         `usual_from_proxy` is what its ProxyCommand printed at the last login.
         """
         self.may_ask = may_ask
-        self.owes_answer = False
-        """Stays set when a question is withdrawn."""
+        self.awaiting_answer = False
+        """Whether a prompt is unanswered. It stays set when the question is withdrawn."""
         self.banner = ""
         self.saw_text = False
         self.saw_message = False
@@ -64,16 +66,22 @@ class LoginPrompts:
         self._shown: list[Callable[[], None]] = []
 
     @property
-    def patience(self) -> float:
+    def silence_timeout(self) -> float:
         """Seconds for which the server may be silent, because of what it has said."""
         if self._waits_for_proxy:
             return _SECONDS_FOR_BROWSER
-        said = self._messages + ("" if self._ignores_banner else self.banner)
-        return _SECONDS_FOR_BROWSER if last_link(said) else SECONDS_FOR_SECOND_FACTOR if said.strip() else 0
+        server_text = self._messages + ("" if self._ignores_banner else self.banner)
+        return (
+            _SECONDS_FOR_BROWSER
+            if last_link(server_text)
+            else SECONDS_FOR_SECOND_FACTOR
+            if server_text.strip()
+            else 0
+        )
 
     @property
-    def was_awaited(self) -> bool:
-        """Whether the server's silence was a wait for the person, and so no fault of the network."""
+    def waited_for_user(self) -> bool:
+        """Whether the server's silence was a wait for the user, and so no fault of the network."""
         has_new_link = self.banner != self._usual_banner and last_link(self.banner) is not None
         return self.saw_message or (self.saw_text and has_new_link)
 
@@ -83,18 +91,18 @@ class LoginPrompts:
         return self.saw_message or time.monotonic() - self._approval_from > _QUICKEST_APPROVAL
 
     def dialogue_began(self) -> None:
-        """From now on the server's PAM may send a push."""
+        """Records that keyboard-interactive has begun, after which the server's PAM may send a push."""
         self._approval_from = min(self._approval_from, time.monotonic())
 
     def on_proxy_output(self, text: str) -> None:
-        """What a ProxyCommand prints before it gets through. Without a link, that is its log."""
+        """Takes what a ProxyCommand prints before it gets through. Without a URL, that is only its log."""
         self.from_proxy = (self.from_proxy + text)[-_LONGEST_TEXT:]
         if self._waits_for_proxy:
-            self._hear(text)
+            self._queue_text(text)
         # A link to log in with is new each time.
         elif (link := last_link(text)) and (self.may_ask or link not in self._usual_from_proxy):
             self._waits_for_proxy = True
-            self._hear(self.from_proxy)
+            self._queue_text(self.from_proxy)
 
     def reached_server(self) -> None:
         self._waits_for_proxy = False
@@ -102,15 +110,15 @@ class LoginPrompts:
 
     def on_banner(self, text: str) -> None:
         self.banner = (self.banner + text)[-_LONGEST_TEXT:]
-        self._hear(text)
+        self._queue_text(text)
 
     def on_message(self, text: str) -> None:
         self._messages = f"{self._messages}{text}\n"[-_LONGEST_TEXT:]
         self._has_unshown_message = True
-        self._hear(f"{text}\n" if self._unshown[-1:] in ("", "\n") else f"\n{text}\n")
+        self._queue_text(f"{text}\n" if self._unshown[-1:] in ("", "\n") else f"\n{text}\n")
 
-    def login_moved_on(self) -> None:
-        """The server's silence starts anew."""
+    def note_progress(self) -> None:
+        """Restarts the timer that shows pending text once the server falls silent."""
         if self._timer:
             self._timer.cancel()
         if self._is_busy or not self._unshown.strip():
@@ -126,19 +134,19 @@ class LoginPrompts:
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Meanwhile it is the server that waits."""
+        """Marks a block in which the server waits for us, so that its silence shows nothing."""
         before, self._is_busy = self._is_busy, True
-        self.login_moved_on()
+        self.note_progress()
         try:
             yield
         finally:
             self._is_busy = before
-            self.login_moved_on()
+            self.note_progress()
 
     def clear(self) -> None:
-        """Take away what is shown, and drop what was about to be."""
+        """Removes the messages that are shown, and drops those that were about to be."""
         self._unshown, self._has_unshown_message = "", False
-        self.login_moved_on()
+        self.note_progress()
         while self._shown:
             self._shown.pop()()
 
@@ -150,14 +158,14 @@ class LoginPrompts:
         # Older servers put their messages into the prompt.
         self._messages += f"{last_link(prompt) or ''}\n"
         self.clear()
-        self.owes_answer = True
+        self.awaiting_answer = True
         try:
             with self.busy():
                 question = Question(self._hop.account, prompt, kind, instructions, self._target, banner)
                 answer = await self._prompter.ask(question)
         except Exception as error:
             raise PrompterFailure(error) from None
-        self.owes_answer = False
+        self.awaiting_answer = False
         if answer is None and kind is not AnswerKind.YES_OR_NO:
             raise LoginFailure(
                 LoginRefused,
@@ -171,9 +179,9 @@ class LoginPrompts:
     def _ignores_banner(self) -> bool:
         return not self.may_ask and self.banner == self._usual_banner
 
-    def _hear(self, text: str) -> None:
+    def _queue_text(self, text: str) -> None:
         self._unshown = (self._unshown + text)[-_LONGEST_TEXT:]
-        self.login_moved_on()
+        self.note_progress()
 
     def _show(self) -> None:
         message = LoginMessage(self._hop.account, self._target, self._unshown.strip("\r\n"))
@@ -187,4 +195,5 @@ class LoginPrompts:
 
 
 def login_needed(reason: str) -> LoginFailure:
+    """Returns the failure for a login that needs the user, but may not prompt."""
     return LoginFailure(LoginNeeded, "Logging in to {} needs you", reason, "Connect again to answer.")

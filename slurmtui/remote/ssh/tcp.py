@@ -38,7 +38,7 @@ class Sockets:
 
 
 async def _connect_to_any(hop: Hop) -> socket.socket:
-    """Not asyncio's own race of addresses, which leaves tasks behind when it is cancelled."""
+    """Tries each address in turn. asyncio's own race of addresses leaves tasks behind when cancelled."""
     loop = asyncio.get_running_loop()
     wanted_family = _FAMILIES.get(hop.address_family, socket.AF_UNSPEC)
     try:

@@ -18,10 +18,14 @@ from slurmtui.remote.ssh.failures import LoginFailure
 from slurmtui.remote.ssh.known_hosts import fingerprint
 from slurmtui.remote.ssh.prompts import LoginPrompts
 
-# The user's private keys and certificates on disk.
+_TRIES = 3
+
+_SECONDS_FOR_AGENT = 10
 
 
 class KeyFile(Struct, frozen=True):
+    """An identity file, with whichever of its public, private and encrypted forms could be read."""
+
     path: str
     public: bytes | None
     """None for an encrypted key in an old format that has no `.pub` beside it."""
@@ -34,6 +38,8 @@ class KeyFile(Struct, frozen=True):
 
 
 class Certificate(Struct, frozen=True):
+    """A user certificate, and the public key that it certifies."""
+
     name: str
     blob: bytes
     key: bytes
@@ -48,6 +54,8 @@ class Certificate(Struct, frozen=True):
 
 
 class KeyFiles(Struct, frozen=True):
+    """The keys and certificates on disk for one host, and why any could not be read."""
+
     keys: list[KeyFile]
     certificates: list[Certificate]
     problems: list[str]
@@ -117,12 +125,9 @@ def _problem(path: str, error: Exception) -> str:
     return f"{path} cannot be used: {error.strerror if isinstance(error, OSError) else error}."
 
 
-# Keys that the person has unlocked, kept in memory so that a reconnect needs nobody.
-
-_TRIES = 3
-
-
 class Keyring:
+    """The keys that the user has unlocked, held in memory so that a reconnect needs no passphrase."""
+
     def __init__(self) -> None:
         # By the file's content, so that a key which was replaced is not mistaken for the old one.
         self._unlocked: dict[bytes, SSHKey] = {}
@@ -139,27 +144,24 @@ class Keyring:
 
 
 async def _ask_and_decrypt(path: str, encrypted: bytes, prompts: LoginPrompts) -> SSHKey:
-    instructions = stderr_text = ""
+    instructions = last_error = ""
     for _ in range(_TRIES):
         passphrase = encode(await prompts.ask(f"Passphrase for {path}:", instructions=instructions))
         try:
             return await asyncio.to_thread(asyncssh.import_private_key, encrypted, passphrase)
         except ValueError as error:
-            instructions, stderr_text = "That passphrase was wrong.", str(error)
+            instructions, last_error = "That passphrase was wrong.", str(error)
     raise LoginFailure(
         LoginRefused,
         "The key for {} was not unlocked",
-        f"{path} did not open in {_TRIES} tries: {stderr_text}.",
+        f"{path} did not open in {_TRIES} tries: {last_error}.",
         "Connect again, or load the key into your agent with ssh-add.",
     )
 
 
-# The keys and certificates that one login offers, in the order in which `ssh` would.
-
-_SECONDS_FOR_AGENT = 10
-
-
 class Identity(Struct, frozen=True):
+    """A key or certificate to offer, and what signs for it."""
+
     name: str
     blob: bytes
     """The public key or certificate that the server is shown."""
@@ -168,6 +170,8 @@ class Identity(Struct, frozen=True):
 
 
 class Identities:
+    """The keys and certificates that one login offers, in the order in which `ssh` would."""
+
     def __init__(self, hop: Hop, keyring: Keyring, prompts: LoginPrompts) -> None:
         self.problems: list[str] = []
         self.expired: list[str] = []
@@ -204,7 +208,7 @@ class Identities:
         return self._waiting.pop(0) if self._waiting else None
 
     async def sign(self, identity: Identity, data: bytes, algorithm: bytes) -> bytes:
-        """Raises ValueError, at which asyncssh goes on to the next key."""
+        """Returns the signature. Raises ValueError, at which asyncssh goes on to the next key."""
         try:
             if isinstance(identity.signer, bytes):
                 assert self._agent
@@ -241,7 +245,9 @@ class Identities:
 
     def _with_certificates(self, path: str, public: bytes, file: KeyFile) -> list[Identity]:
         certified = [
-            Identity(each.name, each.blob, file) for each in self._certificates if each.key == public
+            Identity(certificate.name, certificate.blob, file)
+            for certificate in self._certificates
+            if certificate.key == public
         ]
         return [*certified, Identity(path, public, file)]
 

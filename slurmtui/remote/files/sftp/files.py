@@ -31,7 +31,7 @@ from slurmtui.remote.files.sftp.packets import (
     RequestType,
 )
 from slurmtui.remote.files.sftp.session import (
-    Declined,
+    RequestFailed,
     Session,
     Sessions,
     entry_of,
@@ -52,7 +52,7 @@ _LINKS_AT_ONCE = 128
 
 
 class _Head(Struct, frozen=True):
-    """How a file began when it was last read."""
+    """The checksum of a file's first bytes when it was last read, and how often they have changed."""
 
     length: int = 0
     checksum: int = 0
@@ -64,7 +64,7 @@ class _Head(Struct, frozen=True):
 
 
 class SftpFiles:
-    """Connecting the transport is up to its owner. `timeout` is in seconds of silence."""
+    """`Files` over SFTP. The caller connects the transport. `timeout` is in seconds of silence."""
 
     def __init__(self, host: str, transport: Transport, *, timeout: float = 60) -> None:
         self._host = host
@@ -72,19 +72,19 @@ class SftpFiles:
         self._heads: dict[str, _Head] = {}
 
     async def start_folder(self) -> str:
-        """Where the server puts a login, as an absolute path."""
+        """Returns the absolute path of the folder in which the server starts a login."""
         session = await self._sessions.get(bulk=False)
-        with self._about("."):
+        with self._errors_for("."):
             return await _ask_path(session, RequestType.REALPATH, ".")
 
     async def stat(self, path: str) -> FileEntry:
         session = await self._sessions.get(bulk=False)
-        with self._about(path):
+        with self._errors_for(path):
             return entry_of(posixpath.basename(path), await _stat(session, path))
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
-        with self._about(folder):
+        with self._errors_for(folder):
             return await _list(session, folder, limit)
 
     async def measure(self, folder: str) -> Extent:
@@ -92,13 +92,13 @@ class SftpFiles:
 
     async def walk(self, folder: str) -> Tree:
         session = await self._sessions.get(bulk=True)
-        with self._about(folder):
-            return await walk_tree(folder, functools.partial(_list, session), Declined, _FOLDERS_AT_ONCE)
+        with self._errors_for(folder):
+            return await walk_tree(folder, functools.partial(_list, session), RequestFailed, _FOLDERS_AT_ONCE)
 
     async def read(self, path: str, offset: int, length: int) -> Piece:
-        """SFTP tells no inode, so a file counts as replaced when it no longer begins as it did."""
+        """Reads a range. SFTP gives no inode, so a file counts as replaced when its first bytes change."""
         session = await self._sessions.get(bulk=False)
-        with self._about(path):
+        with self._errors_for(path):
             size = await self._regular_size(session, path)
             span = span_within(size, offset, length)
             async with _opened(session, path) as handle:
@@ -114,7 +114,7 @@ class SftpFiles:
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
         session = await self._sessions.get(bulk=True)
-        with self._about(path):
+        with self._errors_for(path):
             span = span_within(await self._regular_size(session, path), offset, length)
             async with _opened(session, path) as handle:
                 await stream_range(session, handle, span, sink, bulk=True)
@@ -148,11 +148,11 @@ class SftpFiles:
         return found.size
 
     @contextmanager
-    def _about(self, path: str) -> Iterator[None]:
+    def _errors_for(self, path: str) -> Iterator[None]:
         try:
             yield
-        except Declined as declined:
-            raise file_error(self._host, path, str(declined)) from None
+        except RequestFailed as error:
+            raise file_error(self._host, path, str(error)) from None
 
 
 async def _stat(session: Session, path: str) -> Attributes:
@@ -182,25 +182,25 @@ async def _list(session: Session, folder: str, limit: int | None = None) -> list
 
 
 async def _check_searchable(session: Session, folder: str) -> None:
-    """OpenSSH lists a folder as empty if it may be read but not entered."""
+    """Raises if the folder may be read but not entered, as OpenSSH lists such a folder as empty."""
     try:
         await _stat(session, posixpath.join(folder, "."))
-    except Declined as declined:
-        if declined.code == PERMISSION_DENIED:
+    except RequestFailed as error:
+        if error.code == PERMISSION_DENIED:
             raise
 
 
 async def _follow(session: Session, folder: str, link: FileEntry) -> FileEntry | None:
-    """None if the link has gone since it was listed."""
+    """Returns the symlink with its target and the target's kind, or None if it has gone since the listing."""
     path = posixpath.join(folder, link.name)
     try:
         link = replace(link, link_target=await _ask_path(session, RequestType.READLINK, path))
-    except Declined as declined:
-        return None if declined.code == NO_SUCH_FILE else link
+    except RequestFailed as error:
+        return None if error.code == NO_SUCH_FILE else link
     try:
         return replace(link, kind=kind_of((await _stat(session, path)).mode))
-    except Declined as declined:
-        return replace(link, kind=FileKind.BROKEN_LINK) if declined.code == NO_SUCH_FILE else link
+    except RequestFailed as error:
+        return replace(link, kind=FileKind.BROKEN_LINK) if error.code == NO_SUCH_FILE else link
 
 
 async def _read_whole(session: Session, path: str) -> bytes | None:
@@ -210,6 +210,6 @@ async def _read_whole(session: Session, path: str) -> bytes | None:
             return None
         async with _opened(session, path) as handle:
             data = await read_range(session, handle, range(found.size), bulk=True)
-    except Declined:
+    except RequestFailed:
         return None
     return data if len(data) == found.size else None

@@ -1,4 +1,4 @@
-"""Requests as bytes, and bytes as replies."""
+"""Encodes SFTP requests, and decodes replies."""
 
 import stat
 import struct
@@ -24,6 +24,8 @@ _HAS_SIZE, _HAS_OWNER, _HAS_MODE, _HAS_TIMES, _HAS_EXTENSIONS = 1, 2, 4, 8, 1 <<
 
 
 class RequestType(IntEnum):
+    """The SSH_FXP_* numbers of the requests."""
+
     OPEN = 3
     CLOSE = 4
     READ = 5
@@ -58,11 +60,15 @@ class MalformedPacket(Exception):
 
 
 class Status(Struct, frozen=True):
+    """An SSH_FXP_STATUS reply."""
+
     code: int
     reason: str
 
 
 class Attributes(Struct, frozen=True, gc=False):
+    """The file attributes of a reply that slurmtui uses."""
+
     size: int
     mode: int
     modified: int
@@ -72,9 +78,9 @@ Names = list[tuple[bytes, Attributes]]
 Reply = Status | Attributes | Names | bytes
 
 
-def pack_request(kind: RequestType, number: int, subject: bytes, rest: bytes = b"") -> bytes:
-    """`subject` is a path or a handle."""
-    return struct.pack(">IBII", 9 + len(subject) + len(rest), kind, number, len(subject)) + subject + rest
+def pack_request(kind: RequestType, number: int, path_or_handle: bytes, rest: bytes = b"") -> bytes:
+    size = len(path_or_handle)
+    return struct.pack(">IBII", 9 + size + len(rest), kind, number, size) + path_or_handle + rest
 
 
 def pack_range(offset: int, length: int) -> bytes:
@@ -99,13 +105,13 @@ def pack_attributes(
 
 
 def for_writing(mode: int | None) -> bytes:
-    """The rest of an OPEN request. With a mode, it creates the file if need be."""
+    """Returns the rest of an OPEN request for writing. With a mode, it creates the file if need be."""
     write, create = 2, 8
     return (write if mode is None else write | create).to_bytes(4) + pack_attributes(mode=mode)
 
 
 def take_packet(buffer: bytearray) -> bytes | None:
-    """Remove the first packet from `buffer`, if all of it is there."""
+    """Removes and returns the first packet of `buffer`, or returns None if it is not all there."""
     if len(buffer) < 4:
         return None
     # Four bytes of text make a far greater length, so text is never waited on.
@@ -125,7 +131,7 @@ def check_greeting(packet: bytes) -> None:
 
 
 def parse_reply(packet: bytes) -> tuple[int, Reply]:
-    """The number of the request that it answers, and the answer."""
+    """Returns the number of the request that the packet answers, and the reply."""
     fields = _Fields(packet)
     kind, number = fields.number(1), fields.number()
     match kind:

@@ -33,25 +33,36 @@ from slurmtui.remote.transport import (
 )
 from slurmtui.timings import timings
 
-# How many bulk reads may be on their way at once.
-
 WIDEST = 256
 _NARROWEST = 2
 _TOLERATED_QUEUE_SECONDS = 0.15
 
+_MAX_ERROR_BYTES = 2000
+
+_Expected = TypeVar("_Expected")
+
+_BLOCK = 64 << 10
+# Too little to clog a connection, and many small files need more slots than a new window has.
+_SMALL_READ = 8 << 10
+_MAX_PAGES_AHEAD = 32
+
 
 class RequestWindow:
-    """Widens until replies begin to queue, since all else on the link waits in that same queue."""
+    """The limit on the bulk reads that are in flight at once.
+
+    It widens until replies begin to queue, since all else on the connection waits in that same queue.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.width = 2 * _NARROWEST
         self._clock = clock
-        self._places = asyncio.Semaphore(self.width)
+        self._slots = asyncio.Semaphore(self.width)
         self._quickest = math.inf
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        await self._places.acquire()
+        """Holds one slot of the window for the block, whose duration widens or narrows the window."""
+        await self._slots.acquire()
         change, began = 0, self._clock()
         try:
             yield
@@ -59,27 +70,22 @@ class RequestWindow:
         finally:
             self.width += change
             for _ in range(1 + change):
-                self._places.release()
+                self._slots.release()
 
     def _change_after(self, seconds: float) -> int:
         self._quickest = min(self._quickest, seconds)
         if seconds - self._quickest > _TOLERATED_QUEUE_SECONDS:
             return -1 if self.width > _NARROWEST else 0
         # A quick reply proves nothing of a width that is not used up.
-        return 1 if self._places.locked() and self.width < WIDEST else 0
+        return 1 if self._slots.locked() and self.width < WIDEST else 0
 
 
-# One SFTP server on one channel: many requests at a time, each matched with its reply.
-
-_KEPT_BYTES = 2000
-
-_Expected = TypeVar("_Expected")
 # None once the session has ended. An exception that nobody waits for would be printed.
-Awaited = asyncio.Future[Reply | None]
+PendingReply = asyncio.Future[Reply | None]
 
 
-class Declined(Exception):
-    """The server would not do one request. The session goes on."""
+class RequestFailed(Exception):
+    """The server answered one request with an error status. The session goes on."""
 
     def __init__(self, status: Status) -> None:
         super().__init__(status.reason)
@@ -87,6 +93,8 @@ class Declined(Exception):
 
 
 class Session:
+    """One SFTP server on one channel: many requests at a time, each matched with its reply."""
+
     def __init__(self, host: str, transport: Transport, channel: Channel, timeout: float) -> None:
         self.window = RequestWindow()
         self._host = host
@@ -94,7 +102,7 @@ class Session:
         self._channel = channel
         self._timeout = timeout
         self._number = 0
-        self._awaited: dict[int, Awaited] = {}
+        self._pending: dict[int, PendingReply] = {}
         self._greeted = asyncio.Event()
         self._failure: SlurmtuiError | None = None
         self._silence: asyncio.TimerHandle | None = None
@@ -113,30 +121,32 @@ class Session:
         if self._failure:
             raise self._failure
 
-    def send(self, kind: RequestType, subject: bytes, rest: bytes = b"") -> Awaited:
-        awaited: Awaited = asyncio.get_running_loop().create_future()
+    def send(self, kind: RequestType, path_or_handle: bytes, rest: bytes = b"") -> PendingReply:
+        pending: PendingReply = asyncio.get_running_loop().create_future()
         if self._failure:
-            awaited.set_result(None)
-            return awaited
+            pending.set_result(None)
+            return pending
         self._number = (self._number + 1) % (1 << 32)
-        self._awaited[self._number] = awaited
-        self._channel.write(packets.pack_request(kind, self._number, subject, rest))
+        self._pending[self._number] = pending
+        self._channel.write(packets.pack_request(kind, self._number, path_or_handle, rest))
         if self._silence is None:
             self._restart_silence()
-        return awaited
+        return pending
 
     async def ask(
-        self, kind: RequestType, subject: bytes, expected: type[_Expected], rest: bytes = b""
+        self, kind: RequestType, path_or_handle: bytes, expected: type[_Expected], rest: bytes = b""
     ) -> _Expected:
-        return self._checked(await self.send(kind, subject, rest), expected)
+        """Sends a request and returns its reply, which must be of the `expected` type."""
+        return self._checked(await self.send(kind, path_or_handle, rest), expected)
 
-    async def do(self, kind: RequestType, subject: bytes, rest: bytes = b"") -> None:
-        """A request that has no answer but whether it worked."""
-        await self.confirm(self.send(kind, subject, rest))
+    async def do(self, kind: RequestType, path_or_handle: bytes, rest: bytes = b"") -> None:
+        """Sends a request whose only reply is a status, and raises unless that is OK."""
+        await self.confirm(self.send(kind, path_or_handle, rest))
 
-    async def confirm(self, sent: Awaited) -> None:
+    async def confirm(self, sent: PendingReply) -> None:
+        """Waits for the status of a request that was sent, and raises unless it is OK."""
         if (status := self._checked(await sent, Status)).code != packets.OK:
-            raise Declined(status)
+            raise RequestFailed(status)
 
     @asynccontextmanager
     async def handle(
@@ -144,9 +154,9 @@ class Session:
         kind: RequestType,
         path: bytes,
         rest: bytes = b"",
-        on_close: Callable[[Awaited], None] | None = None,
+        on_close: Callable[[PendingReply], None] | None = None,
     ) -> AsyncIterator[bytes]:
-        """An open file or folder. If the block ends well, `on_close` gets the CLOSE to confirm."""
+        """Opens a file or folder for the block. If that ends well, `on_close` gets the CLOSE to confirm."""
         opening = self.send(kind, path, rest)
         try:
             # Shielded, because the server opens it even if the caller has left.
@@ -162,7 +172,7 @@ class Session:
         self._end(connection_lost_error(self._host))
         await asyncio.wait([self._reading, self._reading_errors])
 
-    def _close_handle(self, opening: Awaited) -> None:
+    def _close_handle(self, opening: PendingReply) -> None:
         if isinstance(handle := opening.result(), bytes):
             self.send(RequestType.CLOSE, handle)
 
@@ -170,7 +180,7 @@ class Session:
         if isinstance(reply, expected):
             return reply
         if isinstance(reply, Status):
-            raise Declined(reply)
+            raise RequestFailed(reply)
         raise self._end(self._garbled())
 
     async def _read_replies(self) -> None:
@@ -182,7 +192,7 @@ class Session:
                     self._receive(packet)
                 self._restart_silence()
         except MalformedPacket:
-            self._end(self._garbled() if self._greeted.is_set() else self._disturbed(bytes(buffer)))
+            self._end(self._garbled() if self._greeted.is_set() else self._stray_output(bytes(buffer)))
             return
         if not self._greeted.is_set():
             await asyncio.wait([self._reading_errors], timeout=1)
@@ -197,20 +207,20 @@ class Session:
             self._greeted.set()
             return
         number, reply = packets.parse_reply(packet)
-        if (awaited := self._awaited.pop(number, None)) is None:
+        if (pending := self._pending.pop(number, None)) is None:
             raise MalformedPacket
-        if not awaited.cancelled():
-            awaited.set_result(reply)
+        if not pending.cancelled():
+            pending.set_result(reply)
 
     async def _read_errors(self) -> None:
         while data := await self._channel.read_errors():
-            self._stderr_text = (self._stderr_text + data)[-_KEPT_BYTES:]
+            self._stderr_text = (self._stderr_text + data)[-_MAX_ERROR_BYTES:]
 
     def _restart_silence(self) -> None:
         if self._silence:
             self._silence.cancel()
             self._silence = None
-        if self._awaited or not self._greeted.is_set():
+        if self._pending or not self._greeted.is_set():
             self._silence = asyncio.get_running_loop().call_later(self._timeout, self._time_out)
 
     def _time_out(self) -> None:
@@ -218,23 +228,23 @@ class Session:
         self._end(timed_out(self._host, self._timeout))
 
     def _end(self, failure: SlurmtuiError) -> SlurmtuiError:
-        """Returns why it ended, which is the first reason given."""
+        """Ends the session, and returns the first failure that was given as the reason."""
         if self._failure is None:
             self._failure = failure
             self._channel.close()
             self._reading.cancel()
             self._reading_errors.cancel()
             self._greeted.set()
-            while self._awaited:
-                if not (awaited := self._awaited.popitem()[1]).cancelled():
-                    awaited.set_result(None)
+            while self._pending:
+                if not (pending := self._pending.popitem()[1]).cancelled():
+                    pending.set_result(None)
             self._restart_silence()
         return self._failure
 
-    def _disturbed(self, output: bytes) -> SlurmtuiError:
+    def _stray_output(self, output: bytes) -> SlurmtuiError:
         return ActionFailed(
             f"Something on {self._host} prints into SFTP",
-            decode(output.partition(b"\0")[0][:_KEPT_BYTES]).strip(),
+            decode(output.partition(b"\0")[0][:_MAX_ERROR_BYTES]).strip(),
             "Have start-up files there, such as .bashrc or .cshrc, print only in interactive shells.",
         )
 
@@ -255,11 +265,11 @@ def timed_out(host: str, seconds: float) -> TimedOut:
     )
 
 
-# The SFTP sessions of one transport, opened when needed and again after they end.
-
-
 class Sessions:
-    """One for bulk and one for the rest, or one for both where the server allows no more."""
+    """The SFTP sessions of one transport, opened when needed and again after they end.
+
+    There is one for bulk data and one for the rest, or one for both where the server allows no more.
+    """
 
     def __init__(self, host: str, transport: Transport, timeout: float) -> None:
         self._host = host
@@ -303,14 +313,6 @@ class Sessions:
         )
 
 
-# A range of an open file and the names in a folder, asked for ahead of the replies.
-
-_BLOCK = 64 << 10
-# Too little to clog a link, and many small files need more places than a new window has.
-_SMALL_READ = 8 << 10
-_MOST_PAGES_AHEAD = 32
-
-
 async def read_range(session: Session, handle: bytes, span: range, *, bulk: bool) -> bytes:
     blocks: list[bytes] = []
 
@@ -322,7 +324,7 @@ async def read_range(session: Session, handle: bytes, span: range, *, bulk: bool
 
 
 async def stream_range(session: Session, handle: bytes, span: range, sink: Sink, *, bulk: bool) -> None:
-    """In order and without gaps. Stops early where the file ends."""
+    """Passes a range of an open file to `sink`, in order and without gaps. Stops where the file ends."""
     ahead: deque[asyncio.Task[bytes]] = deque()
     offset = span.start
     try:
@@ -349,8 +351,8 @@ async def _read_block(session: Session, handle: bytes, offset: int, length: int,
             rest = pack_range(offset + len(data), length - len(data))
             try:
                 more = await session.ask(RequestType.READ, handle, bytes, rest)
-            except Declined as declined:
-                if declined.code != END_OF_FILE:
+            except RequestFailed as error:
+                if error.code != END_OF_FILE:
                     raise
                 break
             if not more:
@@ -360,14 +362,14 @@ async def _read_block(session: Session, handle: bytes, offset: int, length: int,
 
 
 async def read_names(session: Session, folder: bytes, limit: int | None = None) -> Names:
-    """Only plain names: any other could lead a walk or a download out of its folder."""
+    """Returns the folder's entries with plain names, as any other could lead a walk out of the folder."""
     async with session.handle(RequestType.OPENDIR, folder) as handle:
 
         async def read_page(_: int) -> Names:
             try:
                 return await session.ask(RequestType.READDIR, handle, list)
-            except Declined as declined:
-                if declined.code != END_OF_FILE:
+            except RequestFailed as error:
+                if error.code != END_OF_FILE:
                     raise
                 return []
 
@@ -378,7 +380,7 @@ async def read_names(session: Session, folder: bytes, limit: int | None = None) 
             names += [named for page in pages for named in page if _is_plain(named[0])]
             if not all(pages) or (limit and len(names) >= limit):
                 return names
-            count = min(4 * count, _MOST_PAGES_AHEAD)
+            count = min(4 * count, _MAX_PAGES_AHEAD)
 
 
 def entry_of(name: str, found: Attributes, link_target: str | None = None) -> FileEntry:

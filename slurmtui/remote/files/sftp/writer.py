@@ -13,7 +13,14 @@ from slurmtui.model.files import FileEntry
 from slurmtui.remote.files.access import map_concurrently, path_bytes
 from slurmtui.remote.files.sftp import packets
 from slurmtui.remote.files.sftp.packets import Attributes, RequestType, pack_attributes, pack_string
-from slurmtui.remote.files.sftp.session import Awaited, Declined, Session, entry_of, read_names, read_range
+from slurmtui.remote.files.sftp.session import (
+    PendingReply,
+    RequestFailed,
+    Session,
+    entry_of,
+    read_names,
+    read_range,
+)
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
     NOT_VERIFIED,
@@ -36,65 +43,67 @@ _PROBABLY_FULL = "The server gave no reason, which most often means no space lef
 
 
 class SftpWriter:
+    """A `Writer` over SFTP."""
+
     def __init__(self, host: str, session: Session) -> None:
         self._host = host
         self._session = session
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        async def look_at(name: str) -> FileEntry | None:
+        async def lstat(name: str) -> FileEntry | None:
             path, target = path_bytes(posixpath.join(folder, name)), None
             try:
                 found = await self._session.ask(RequestType.LSTAT, path, Attributes)
                 if stat.S_ISLNK(found.mode):
                     target = decode((await self._session.ask(RequestType.READLINK, path, list))[0][0])
-            except Declined as declined:
+            except RequestFailed as error:
                 # A file may be there, and must not be taken for absent.
-                if declined.code == packets.FAILURE:
-                    raise write_error(self._host, decode(path), str(declined)) from None
+                if error.code == packets.FAILURE:
+                    raise write_error(self._host, decode(path), str(error)) from None
                 return None
             return entry_of(name, found, target)
 
-        return {entry.name: entry for entry in await map_concurrently(look_at, names, 256) if entry}
+        return {entry.name: entry for entry in await map_concurrently(lstat, names, 256) if entry}
 
     async def partials(self, folder: str, names: Sequence[str]) -> list[FileEntry]:
         entries = []
 
         async def list_one(name: str) -> None:
-            with suppress(Declined):
-                for each, found in await read_names(self._session, path_bytes(f"{folder}/{name}")):
-                    if partial_of(decode(each)):
-                        entries.append(entry_of(posixpath.join(name, decode(each)), found))
+            with suppress(RequestFailed):
+                for listed, found in await read_names(self._session, path_bytes(f"{folder}/{name}")):
+                    if partial_of(decode(listed)):
+                        entries.append(entry_of(posixpath.join(name, decode(listed)), found))
 
         await map_concurrently(list_one, names, _AT_ONCE)
         return entries
 
     async def real_path(self, path: str) -> str:
-        with self._about(path):
+        with self._errors_for(path):
             return decode((await self._session.ask(RequestType.REALPATH, path_bytes(path), list))[0][0])
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
-        refusals = {}
+        errors = {}
 
         async def make(name: str) -> None:
             try:
                 await self._make_folder(posixpath.join(folder, name), modes[name], parents=False)
-            except Declined as declined:
-                refusals[name] = str(declined)
+            except RequestFailed as error:
+                errors[name] = str(error)
 
-        with self._about(f"{folder}/"):
+        with self._errors_for(f"{folder}/"):
             await self._make_folder(folder, modes.get("", 0o777))
         # Level by level, so that each is made by the request that has its mode.
         for _, level in groupby(sorted(filter(None, modes), key=_depth), _depth):
             await map_concurrently(make, list(level), _AT_ONCE)
-        return refusals
+        return errors
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
-        how, position = packets.for_writing(None if offset else mode), offset
-        ahead: deque[Awaited] = deque()
-        with self._about(partial):
-            # The CLOSE is confirmed too, since NFS tells of a full quota only there.
+        open_flags, position = packets.for_writing(None if offset else mode), offset
+        ahead: deque[PendingReply] = deque()
+        with self._errors_for(partial):
+            # The CLOSE is confirmed too, since NFS reports a full quota only there.
             async with self._session.handle(
-                RequestType.OPEN, path_bytes(partial), how, ahead.append
+                RequestType.OPEN, path_bytes(partial), open_flags, ahead.append
             ) as handle:
                 if offset and (await self._session.ask(RequestType.FSTAT, handle, Attributes)).size < offset:
                     raise write_error(self._host, partial, CUT_SHORT)
@@ -111,7 +120,7 @@ class SftpWriter:
 
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         wanted = pack_attributes(modified=entry.modified)
-        with self._about(path):
+        with self._errors_for(path):
             found = await self.look("/", [partial, path])
             if partial not in found or found[partial].size != entry.size:
                 raise write_error(self._host, path, CUT_SHORT)
@@ -121,9 +130,9 @@ class SftpWriter:
             await self._rename(partial, path)
 
     async def save(self, partial: str, path: str, change: FileChange) -> None:
-        """Never by a rename, since SFTP shows neither an ACL nor a hard link."""
+        """Always saves in place, since SFTP shows neither an ACL nor a hard link that a rename would lose."""
         session = self._session
-        with self._about(path):
+        with self._errors_for(path):
             if (await session.ask(RequestType.LSTAT, path_bytes(partial), Attributes)).size != len(
                 change.new
             ):
@@ -131,9 +140,9 @@ class SftpWriter:
             try:
                 async with session.handle(RequestType.OPEN, path_bytes(path), packets.for_writing(None)):
                     pass
-            except Declined as declined:
-                is_denied = declined.code == packets.PERMISSION_DENIED
-                raise write_error(self._host, path, READ_ONLY if is_denied else str(declined)) from None
+            except RequestFailed as error:
+                is_denied = error.code == packets.PERMISSION_DENIED
+                raise write_error(self._host, path, READ_ONLY if is_denied else str(error)) from None
             if not change.may_be_in_place:
                 raise write_error(self._host, path, ONLY_IN_PLACE)
             await self._sync(partial)
@@ -141,21 +150,21 @@ class SftpWriter:
             try:
                 try:
                     await self._overwrite(path, change.new, source=change.copy)
-                except Declined:
+                except RequestFailed:
                     await self._overwrite(path, change.new)
-            except Declined as declined:
+            except RequestFailed as error:
                 # The old content needs no more room than it had.
-                with suppress(Declined):
+                with suppress(RequestFailed):
                     await self._overwrite(path, change.old)
                     await self.remove("/", [change.copy])
-                reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
+                reason = _PROBABLY_FULL if error.code == packets.FAILURE else str(error)
                 raise write_error(self._host, path, reason) from None
             await self._sync(path)
         await self.remove("/", [change.copy])
 
     async def link(self, partial: str, path: str, target: str) -> None:
         await self.remove("/", [partial])
-        with self._about(path):
+        with self._errors_for(path):
             # OpenSSH takes the two in the opposite order to the standard, and other servers follow it.
             await self._session.do(RequestType.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
             await self._rename(partial, path)
@@ -179,15 +188,18 @@ class SftpWriter:
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         async def remove(name: str) -> None:
-            with suppress(Declined):
+            with suppress(RequestFailed):
                 await self._session.do(RequestType.REMOVE, path_bytes(posixpath.join(folder, name)))
 
         await map_concurrently(remove, names, _AT_ONCE)
 
     async def _overwrite(self, path: str, content: bytes, source: str | None = None) -> None:
-        """In place, and verified. OpenSSH 9 copies from `source` by itself, whatever becomes of the link."""
+        """Overwrites the file in place, and verifies it.
+
+        OpenSSH 9 copies from `source` by itself, even if the connection is lost.
+        """
         session = self._session
-        sent: list[Awaited] = []
+        sent: list[PendingReply] = []
         async with AsyncExitStack() as handles:
             target = await handles.enter_async_context(
                 session.handle(RequestType.OPEN, path_bytes(path), packets.for_writing(None), sent.append)
@@ -204,25 +216,25 @@ class SftpWriter:
                     rest = start.to_bytes(8) + pack_string(content[start : start + _BLOCK])
                     sent.append(session.send(RequestType.WRITE, target, rest))
             sent.append(session.send(RequestType.FSETSTAT, target, pack_attributes(size=len(content))))
-        for each in sent:
-            await session.confirm(each)
+        for request in sent:
+            await session.confirm(request)
         async with session.handle(RequestType.OPEN, path_bytes(path), packets.FOR_READING) as handle:
             if await read_range(session, handle, range(len(content) + 1), bulk=True) != content:
                 raise write_error(self._host, path, NOT_VERIFIED)
 
-    async def _confirm(self, sent: Awaited, partial: str, safe_size: int) -> None:
+    async def _confirm(self, sent: PendingReply, partial: str, safe_size: int) -> None:
         """Waits for a WRITE or a CLOSE. If that failed, only the first `safe_size` bytes are kept."""
         try:
             await self._session.confirm(sent)
-        except Declined as declined:
+        except RequestFailed as error:
             # Any block since the file was opened may be lost, and a resume must not keep the hole.
             try:
                 await self._session.do(
                     RequestType.SETSTAT, path_bytes(partial), pack_attributes(size=safe_size)
                 )
-            except Declined:
+            except RequestFailed:
                 await self.remove("/", [partial])
-            reason = _PROBABLY_FULL if declined.code == packets.FAILURE else str(declined)
+            reason = _PROBABLY_FULL if error.code == packets.FAILURE else str(error)
             raise write_error(self._host, partial, reason) from None
 
     async def _sync(self, path: str) -> None:
@@ -231,17 +243,17 @@ class SftpWriter:
         ) as handle:
             try:
                 await self._session.do(RequestType.EXTENDED, b"fsync@openssh.com", pack_string(handle))
-            except Declined as declined:
+            except RequestFailed as error:
                 # A server or a file system that cannot sync answers otherwise.
-                if declined.code == packets.FAILURE:
+                if error.code == packets.FAILURE:
                     raise
 
     async def _rename(self, old: str, new: str) -> None:
         paths = pack_string(path_bytes(old)) + pack_string(path_bytes(new))
         try:
             await self._session.do(RequestType.EXTENDED, b"posix-rename@openssh.com", paths)
-        except Declined as declined:
-            if declined.code != packets.UNSUPPORTED:
+        except RequestFailed as error:
+            if error.code != packets.UNSUPPORTED:
                 raise
             # This one replaces nothing. Removing the old file first could lose both.
             await self._session.do(RequestType.RENAME, path_bytes(old), pack_string(path_bytes(new)))
@@ -249,23 +261,23 @@ class SftpWriter:
     async def _make_folder(self, path: str, mode: int = 0o777, *, parents: bool = True) -> None:
         try:
             await self._session.do(RequestType.MKDIR, path_bytes(path), pack_attributes(mode=mode))
-        except Declined as declined:
-            with suppress(Declined):
+        except RequestFailed as error:
+            with suppress(RequestFailed):
                 if stat.S_ISDIR(
                     (await self._session.ask(RequestType.STAT, path_bytes(path), Attributes)).mode
                 ):
                     return
-            if declined.code != packets.NO_SUCH_FILE or not parents or not path.strip("/"):
+            if error.code != packets.NO_SUCH_FILE or not parents or not path.strip("/"):
                 raise
             await self._make_folder(posixpath.dirname(path))
             await self._make_folder(path, mode, parents=False)
 
     @contextmanager
-    def _about(self, path: str) -> Iterator[None]:
+    def _errors_for(self, path: str) -> Iterator[None]:
         try:
             yield
-        except Declined as declined:
-            raise write_error(self._host, path, str(declined)) from None
+        except RequestFailed as error:
+            raise write_error(self._host, path, str(error)) from None
 
 
 def _depth(name: str) -> int:
