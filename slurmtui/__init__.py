@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from slurmtui.model.job import State
 else:
     # The quickest to load first, and each name's own module before those that import it.
-    _HOMES = ("errors", "api.records", "api.job", "api.client", "api.blocking")
+    _API_MODULES = ("errors", "api.records", "api.job", "api.client", "api.blocking")
 
     def __getattr__(name):
         import sys
@@ -72,8 +72,8 @@ else:
 
         if sys.platform == "win32" and name in __all__:
             raise ImportError(_NOT_ON_WINDOWS)
-        for home in _HOMES if name in __all__ else ():
-            if value := getattr(import_module(f"{__name__}.{home}"), name, None):
+        for module_name in _API_MODULES if name in __all__ else ():
+            if value := getattr(import_module(f"{__name__}.{module_name}"), name, None):
                 globals()[name] = value
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

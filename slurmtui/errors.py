@@ -1,14 +1,14 @@
-"""Every failure that a person should read, each kind with its exit code."""
+"""The errors that are shown to the user, each with its exit code."""
 
 from typing import Any
 
 
 class SlurmtuiError(Exception):
-    """What went wrong (`title`), the evidence (`detail`) and the cure (`hint`)."""
+    """The base of all errors: what went wrong (`title`), the evidence (`detail`) and the fix (`hint`)."""
 
     exit_code = 1
     job: Any = None
-    """From the API's `submit`, the handle on the parts of a sweep that were submitted before it failed."""
+    """The handle on the parts of a sweep that the API's `submit` had submitted before it failed."""
 
     def __init__(self, title: str, detail: str = "", hint: str = "") -> None:
         super().__init__(title)
@@ -83,11 +83,11 @@ class HostKeyNotTrusted(LoginRefused):
 
 
 class LoginNeeded(LoginRefused):
-    """Logging in takes an answer from a person, and none was asked for."""
+    """Logging in takes an answer from the user, and none was asked for."""
 
 
 class InternalError(LoginRefused):
-    """A bug in slurmtui or its SSH library broke the connection, so trying again unattended is no cure."""
+    """A bug in slurmtui or its SSH library broke the connection, so retrying unattended will not help."""
 
     exit_code = 1
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 
 class Timings(NamedTuple):
-    """All in seconds."""
+    """The waits and timeouts, all in seconds."""
 
     poll: float = 10
-    """Between polls while someone is at the keyboard."""
+    """The interval between polls while someone is at the keyboard."""
     poll_after_action: float = 2
     first_poll_of_a_wait: float = 2
     publish: float = 0.5
-    """Between two snapshots that history brings."""
+    """The interval between snapshots while history loads."""
     log_quiet_after: float = 60
     """A log that has not grown for so long is read less often."""
 
@@ -21,27 +21,27 @@ class Timings(NamedTuple):
     parsing_batch: float = 0.003
     """Parsing a reply lets the event loop run this often."""
     sbatch: float = 180
-    """It retries a full queue for about two minutes."""
+    """The timeout for sbatch, which retries a full queue for about two minutes."""
     submit_grace: float = 30
-    """Added to a submit's timeout, for the script around it."""
+    """The time added to a submit's timeout, for the script around it."""
     submit_outcome: float = 90
-    """For learning what became of a submit whose answer was lost."""
+    """How long to look for a job whose submit got no reply."""
     between_looks_for_a_submit: float = 3
     unknown_outcome: float = 60
-    """For accounting to say how a job that left the queue ended, while someone waits."""
+    """How long a wait gives accounting to say how a job that left the queue ended."""
     unknown_outcome_of_a_notice: float = 1800
     start_in_a_job: float = 30
-    """For a command to start inside a running job."""
+    """How long a command may take to start inside a running job."""
 
     refused_key: float = 900
-    """Before a files host that refused the key is tried again unasked. Rare enough to get nobody banned."""
+    """The wait before retrying a files host that refused the key. It is long enough to get nobody banned."""
     transfer_turn: float = 1.5
-    """How long one stretch of a large file should take."""
+    """How long one chunk of a large file should take."""
     sftp_retries: tuple[float, ...] = (0.05, 0.1, 0.25, 0.5, 1.0)
-    """After a refused session. sshd frees a closed one a moment late, and refuses another until then."""
+    """The waits after a refused session. sshd frees a closed one late, and refuses another until then."""
     webhook: float = 10
     longest_pause_after_crashes: float = 1800
-    """Before a pool starts workers again."""
+    """The longest that a pool waits before it starts workers again."""
 
 
 _in_use = Timings()
@@ -53,7 +53,7 @@ def timings() -> Timings:
 
 @contextmanager
 def using_timings(record: Timings) -> Iterator[None]:
-    """For the whole process, since the API runs in a thread of its own."""
+    """Uses these timings in the block, in the whole process, since the API runs in a thread of its own."""
     global _in_use
     before, _in_use = _in_use, record
     try:

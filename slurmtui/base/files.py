@@ -18,15 +18,15 @@ def atomic_write(path: Path, *, mode: int = 0o600, overwrite: bool = True) -> It
     Raises OSError, and then leaves `path` as it was.
     """
     target = Path(os.path.realpath(path))
-    kept_mode = _mode_to_keep(target, overwrite)
-    draft = target.with_name(f".slurmtui-{os.urandom(6).hex()}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode if kept_mode is None else 0o600)
+    old_mode = _mode_to_keep(target, overwrite)
+    temporary = target.with_name(f".slurmtui-{os.urandom(6).hex()}.tmp")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode if old_mode is None else 0o600)
     try:
         with open(descriptor, "wb") as file:
-            if kept_mode is not None:
+            if old_mode is not None:
                 # FAT and some network file systems have no modes.
                 with suppress(OSError):
-                    os.fchmod(descriptor, kept_mode)
+                    os.fchmod(descriptor, old_mode)
             yield file
             file.flush()
             # NFS reports a full quota only now.
@@ -34,10 +34,10 @@ def atomic_write(path: Path, *, mode: int = 0o600, overwrite: bool = True) -> It
         if not overwrite:
             # Claims the name, in case a file has appeared meanwhile.
             target.touch(exist_ok=False)
-        draft.replace(target)
+        temporary.replace(target)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def _mode_to_keep(path: Path, overwrite: bool) -> int | None:
@@ -68,7 +68,7 @@ def fsync(descriptor: int) -> None:
 def lock_file(file: BinaryIO | int, *, wait: bool = False, byte: int | None = None) -> bool:
     """Locks the file until it is closed. Returns False on a file system that has no locks.
 
-    Raises BlockingIOError if another has the lock. That of one `byte` belongs to the whole process.
+    Raises BlockingIOError if the lock is taken. A lock on one `byte` belongs to the whole process.
     """
     how = fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB
     try:

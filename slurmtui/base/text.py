@@ -1,18 +1,20 @@
-"""Text: decoding it, making remote text safe to show, and suggesting a name for a mistyped one."""
+"""Text: decoding it, making remote text safe to show, and suggesting a name for a mistyped one.
+
+Names and paths are bytes on a cluster. They are held as strings with surrogate escapes, so that they go back
+unchanged, and pass through `printable` on the way to any screen.
+"""
 
 import codecs
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-# Remote text stays text.
-#
-# Names and paths are bytes on a cluster. They are held as strings with surrogate escapes, so that
-# they go back unchanged, and pass through `printable` on the way to any screen.
-
 # Controls, undecodable bytes, line separators, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+# What Notepad calls Unicode, and what PowerShell's `>` writes. A config may be in it.
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def decode(data: bytes) -> str:
@@ -24,15 +26,15 @@ def encode(text: str) -> bytes:
 
 
 def printable(text: str) -> str:
-    """One line that a terminal only draws, with everything else spelled out."""
-    return text if text.isprintable() else _UNPRINTABLE.sub(_spell_out, text)
+    """Returns the text as one line that is safe for a terminal, with unprintable characters escaped."""
+    return text if text.isprintable() else _UNPRINTABLE.sub(_escape, text)
 
 
 def printable_lines(text: str) -> str:
     return "\n".join(printable(line.rstrip("\r").expandtabs()) for line in text.split("\n"))
 
 
-def _spell_out(match: re.Match[str]) -> str:
+def _escape(match: re.Match[str]) -> str:
     code = ord(match[0])
     if 0xDC80 <= code <= 0xDCFF:
         code -= 0xDC00
@@ -40,15 +42,14 @@ def _spell_out(match: re.Match[str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun: `1 job`, `1,200 jobs`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def first_few(lines: list[str], limit: int, total: int | None = None) -> list[str]:
+    """Returns up to `limit` lines, and then one that says how many more there are."""
     more = (len(lines) if total is None else total) - limit
     return [*lines[:limit], f"and {more:,} more"] if more > 0 else lines
-
-
-# The cure for a mistyped name.
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
@@ -58,16 +59,11 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """Returns a hint for a mistyped word: the closest choice, or else all of them."""
     choices = list(choices)
     if match := closest(word, choices):
         return f'Did you mean "{match}"?'
     return f"Choose from: {', '.join(choices)}."
-
-
-# Turns a file that a person saved into text.
-
-# What Notepad calls Unicode, and what PowerShell's `>` writes. A config may be in it.
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def encoding_of(data: bytes) -> str:

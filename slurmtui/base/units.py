@@ -1,4 +1,4 @@
-"""Durations, sizes and moments, as people read and type them."""
+"""Parses and formats durations, sizes and times."""
 
 import re
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ _CLOCK = re.compile(r"(?:([0-9]{1,5})-)?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-9]{2}
 
 
 def parse_duration(text: str) -> int | None:
-    """Seconds in `90m`, `1h 30m`, `2 days`, `MM:SS`, `HH:MM:SS`, `D-HH:MM` or `D-HH:MM:SS`."""
+    """Returns the seconds in `90m`, `1h 30m`, `2 days`, `MM:SS`, `HH:MM:SS`, `D-HH:MM` or `D-HH:MM:SS`."""
     text = text.strip().lower()
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = clock.groups()
@@ -35,19 +35,19 @@ def parse_window(text: str) -> int:
 
 
 def format_span(seconds: int) -> str:
-    """In the largest unit that gives it exactly: `7 days`, `36 hours`."""
+    """Returns the duration in the largest unit that gives it exactly: `7 days`, `36 hours`."""
     unit = next(unit for unit in ("day", "hour", "minute", "second") if seconds % _SECONDS_IN[unit[0]] == 0)
     return counted(seconds // _SECONDS_IN[unit[0]], unit)
 
 
 def parse_size(text: str) -> int | None:
-    """Bytes in `16G`, `16GB` or `16 GiB`, which all mean the same, as they do to schedulers."""
+    """Returns the bytes in `16G`, `16GB` or `16 GiB`, which all mean the same, as they do to schedulers."""
     size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([kmgt])i?b?", text.strip().lower())
     return round(float(size[1]) * 1024 ** ("kmgt".index(size[2]) + 1)) if size else None
 
 
 def format_duration(seconds: float) -> str:
-    """As Slurm writes it: `3:41`, `1:12:09`, `2-00:00:00`."""
+    """Returns the duration as Slurm writes it: `3:41`, `1:12:09`, `2-00:00:00`."""
     minutes, seconds = divmod(max(0, int(seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -57,7 +57,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_age(seconds: float) -> str:
-    """The largest whole unit: `40s`, `3m`, `2d`."""
+    """Returns the age in its largest whole unit: `40s`, `3m`, `2d`."""
     for unit in "dhm":
         if seconds >= _SECONDS_IN[unit]:
             return f"{int(seconds // _SECONDS_IN[unit])}{unit}"

@@ -1,4 +1,4 @@
-"""Records as JSON, whose `version` tells one of a later format from a damaged one.
+"""Reads and writes records as JSON. A `version` field tells a newer format from a damaged record.
 
 Python's own json does the text, since msgspec refuses the surrogates that stand for bytes that are not UTF-8.
 """
