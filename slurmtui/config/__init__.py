@@ -1,1 +1,1 @@
-"""The config file: its schema, its place and how it is read."""
+"""Reads and checks the config file, job files and pool files."""

@@ -11,8 +11,6 @@ from msgspec import Struct
 from slurmtui.base.text import decode_file
 from slurmtui.errors import UsageError
 
-# `[user@]host[:port]`, as people type it.
-
 # Neither part may begin with a dash or hold shell syntax: both reach `ssh` and its ProxyCommand.
 _USER = r"\w[\w.@+\\-]*"
 _ADDRESS = re.compile(
@@ -21,8 +19,13 @@ _ADDRESS = re.compile(
     r"|(?P<ipv6>[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*))"
 )
 
+_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*)")
+_WORD = re.compile(r"""#.*|"([^"]*)"|'([^']*)'|(\S+)""")
+
 
 class Address(Struct, frozen=True):
+    """An SSH address: `[user@]host[:port]`."""
+
     host: str
     user: str | None = None
     port: int | None = None
@@ -43,29 +46,25 @@ def is_user_name(text: str) -> bool:
     return re.fullmatch(_USER, text) is not None
 
 
-# The hosts that the user's ssh config names, to offer as clusters. Only `ssh -G` says what they mean.
-
-_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*)")
-_WORD = re.compile(r"""#.*|"([^"]*)"|'([^']*)'|(\S+)""")
-
-
 class SshHost(Struct, frozen=True):
+    """A host in the user's ssh config, to suggest as a cluster. Only `ssh -G` says what it resolves to."""
+
     alias: str
     hostname: str = ""
-    """As written in its own block."""
+    """The HostName as written in its own block."""
 
 
 def read_ssh_hosts() -> list[SshHost]:
-    """In the order of the file. What cannot be read is passed over, since a host can always be typed."""
+    """Returns the hosts in file order. What cannot be read is skipped, since a host can always be typed."""
     folder = Path(os.path.expanduser("~/.ssh"))
     hostnames: dict[str, str] = {}
     block: list[str] = []
-    for keyword, words in _settings(folder / "config", folder, set()):
+    for keyword, arguments in _settings(folder / "config", folder, set()):
         if keyword in ("host", "match"):
-            block = [word for word in words if keyword == "host" and _is_alias(word)]
+            block = [argument for argument in arguments if keyword == "host" and _is_alias(argument)]
             hostnames |= {alias: hostnames.get(alias, "") for alias in block}
-        elif keyword == "hostname" and words:
-            hostnames |= {alias: hostnames[alias] or words[0].replace("%h", alias) for alias in block}
+        elif keyword == "hostname" and arguments:
+            hostnames |= {alias: hostnames[alias] or arguments[0].replace("%h", alias) for alias in block}
     return [SshHost(alias, hostname) for alias, hostname in hostnames.items()]
 
 
@@ -73,22 +72,22 @@ def _settings(file: Path, folder: Path, seen: set[str]) -> Iterator[tuple[str, l
     if (real := os.path.realpath(file)) in seen:
         return
     seen.add(real)
-    opening: tuple[str, list[str]] = ("match", [])
+    block_header: tuple[str, list[str]] = ("match", [])
     for line in _lines(real):
         if not (setting := _SETTING.match(line)):
             continue
         keyword = setting[1].lower()
-        words = [word for groups in _WORD.findall(setting[2]) if (word := "".join(groups))]
+        arguments = [argument for groups in _WORD.findall(setting[2]) if (argument := "".join(groups))]
         if keyword in ("host", "match"):
-            opening = (keyword, words)
+            block_header = (keyword, arguments)
         if keyword != "include":
-            yield keyword, words
+            yield keyword, arguments
             continue
-        for pattern in words:
+        for pattern in arguments:
             for name in sorted(glob.glob(os.path.expanduser(pattern), root_dir=folder)):
                 yield from _settings(folder / name, folder, seen)
         # The block that held the Include goes on after it.
-        yield opening
+        yield block_header
 
 
 def _lines(file: str) -> list[str]:
@@ -100,7 +99,7 @@ def _lines(file: str) -> list[str]:
 
 
 def _is_alias(word: str) -> bool:
-    """Not a pattern, and not a word that would be read as having a user or a port."""
+    """Whether the word is a plain host name: not a pattern, and with no user or port."""
     try:
         return parse_address(word) == Address(word)
     except UsageError:

@@ -21,7 +21,7 @@ from slurmtui.model.spec import (
     OUT,
     Environment,
     JobSpec,
-    LiteralPlace,
+    PlaceholderInQuotedHeredoc,
     Resources,
     Script,
     names_in,
@@ -82,17 +82,17 @@ class _JobFile(Struct, kw_only=True):
     results: _Results | None = None
 
 
-def _declared(schedulers: Schedulers, section: str) -> dict[str, JobKey]:
-    """The keys that schedulers add under one heading. Any job file may have any scheduler's."""
+def _scheduler_keys(schedulers: Schedulers, section: str) -> dict[str, JobKey]:
+    """Returns the keys that schedulers add to one section. Any job file may have any scheduler's keys."""
     keys = (item for kind in schedulers.values() for item in kind.job_keys.items())
     return {name.partition(".")[2]: key for name, key in keys if name.startswith(f"{section}.")}
 
 
 def _schema(schedulers: Schedulers) -> Any:
-    """`_JobFile` with the keys that schedulers add."""
+    """Returns `_JobFile` with the keys that schedulers add."""
     sections = []
     for section, base in (("resources", _Resources), ("environment", _Environment)):
-        added = [(name, key.type, None) for name, key in _declared(schedulers, section).items()]
+        added = [(name, key.type, None) for name, key in _scheduler_keys(schedulers, section).items()]
         sections.append((section, defstruct(section, added, bases=(base,), kw_only=True), None))
     return defstruct("JobFile", sections, bases=(_JobFile,), kw_only=True)
 
@@ -102,7 +102,7 @@ def is_job_file(name: str) -> bool:
 
 
 def read_job_table(path: Path, schedulers: Schedulers) -> dict[str, Any]:
-    """With its keys as the manual spells them, and its decimals as they were typed: 1e-4, 3.10."""
+    """Returns the file's table, with key names normalized and decimals left as typed: 1e-4, 3.10."""
     table = read_table(path, parse_float=lambda text: text.replace("_", ""))
     refuse_newer(path, table, JOB_FILE_VERSION)
     return spelled_as(path, table, _schema(schedulers))
@@ -113,7 +113,7 @@ def load_job_file(path: Path, schedulers: Schedulers) -> JobSpec:
 
 
 def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobSpec:
-    """Local paths start at the folder of `path`, which need not exist itself."""
+    """Returns the table's job. Local paths start at the folder of `path`, which need not exist itself."""
     refuse_newer(path, table, JOB_FILE_VERSION)
     file: _JobFile = to_schema(path, table, _schema(schedulers))
     script = _script(path, file)
@@ -135,7 +135,7 @@ def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobS
         pull=tuple([results.pull] if isinstance(results.pull, str) else results.pull),
         clean_up=results.clean_up,
     )
-    _check_together(path, spec)
+    _check_combinations(path, spec)
     _check_placeholders(path, spec)
     return spec
 
@@ -211,7 +211,9 @@ def _resources(path: Path, written: _Resources, schedulers: Schedulers) -> Resou
 
 def _environment(path: Path, written: _Environment, schedulers: Schedulers) -> Environment:
     fields = _fields_of(path, "environment", written, schedulers)
-    fields["modules"] = tuple(word for each in fields["modules"] for word in each.replace(",", " ").split())
+    fields["modules"] = tuple(
+        module for entry in fields["modules"] for module in entry.replace(",", " ").split()
+    )
     fields["variables"] = {}
     for name, value in written.variables.items():
         key = f"environment.variables.{name}"
@@ -224,7 +226,7 @@ def _environment(path: Path, written: _Environment, schedulers: Schedulers) -> E
 
 
 def _fields_of(path: Path, section: str, written: Struct, schedulers: Schedulers) -> dict[str, Any]:
-    """The fields of a section, with each text checked to be one line, and schedulers' keys set apart."""
+    """Returns a section's fields, with each text checked to be one line, and schedulers' keys set apart."""
     fields = asdict(written)
     for key, value in fields.items():
         if key in _MAY_BE_LISTS:
@@ -233,7 +235,7 @@ def _fields_of(path: Path, section: str, written: Struct, schedulers: Schedulers
         elif isinstance(value, str):
             fields[key] = _one_line(path, f"{section}.{key}", value) or None
     given = {}
-    for key, declared in _declared(schedulers, section).items():
+    for key, declared in _scheduler_keys(schedulers, section).items():
         if value := fields.pop(key, None):
             given[key] = value
             if declared.check:
@@ -258,7 +260,7 @@ def _one_line(path: Path, key: str, text: str) -> str:
     return text.strip()
 
 
-def _check_together(path: Path, spec: JobSpec) -> None:
+def _check_combinations(path: Path, spec: JobSpec) -> None:
     needs_a_command = "A script goes in unchanged. Use a command, which can call the script."
     for wrong, key, problem, hint in (
         (spec.script and spec.sweep, "sweep", "needs a command", needs_a_command),
@@ -306,7 +308,7 @@ def _check_placeholders(path: Path, spec: JobSpec) -> None:
             raise wrong_key(path, "results.pull", problem, "Name a path that the job writes.")
     try:
         substitute(spec.command, {name: name for name in (*parameters, OUT)})
-    except LiteralPlace as error:
+    except PlaceholderInQuotedHeredoc as error:
         problem = f"{{{error}}} is inside a quoted here-document"
         raise wrong_key(
             path, "command", problem, "Pass it as an argument, or unquote the delimiter."

@@ -1,4 +1,4 @@
-"""The `[sweep]` of a job file: lists, globs and random draws."""
+"""Reads the `[sweep]` of a job file (lists, globs and random draws), and expands a job file's globs."""
 
 import glob
 import itertools
@@ -16,52 +16,54 @@ from slurmtui.model.files import natural_key
 from slurmtui.model.spec import MAX_TASKS, OUT
 from slurmtui.model.sweep import Sweep, draw
 
-# The globs of a job file, which find each local file once whatever links there are.
+_Count = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+_DRAWS: tuple[Literal["uniform", "log_uniform", "choice"], ...] = ("uniform", "log_uniform", "choice")
 
 
 def matching(pattern: str, folder: Path) -> Iterator[Path]:
-    """`**` enters no link to a folder, and a wildcard matches no leading dot."""
+    """Returns the paths that match a glob, each once whatever symlinks there are.
+
+    `**` enters no symlink to a folder, and a wildcard matches no leading dot.
+    """
     *above, last = Path(os.path.expanduser(pattern)).parts or (".",)
     if last == "**":
         above, last = [*above, last], "*"
     folders = [folder]
     for part in above:
         found = (
-            each
+            match
             for start in folders
-            for each in (_with_all_below(start) if part == "**" else _in(start, part))
+            for match in (_walk_folders(start) if part == "**" else _glob_in(start, part))
         )
         by_real_path: dict[str, Path] = {}
-        for each in sorted(filter(os.path.isdir, found), key=lambda path: (_links_in(path), path)):
-            by_real_path.setdefault(os.path.realpath(each), each)
+        for match in sorted(filter(os.path.isdir, found), key=lambda path: (_count_symlinks(path), path)):
+            by_real_path.setdefault(os.path.realpath(match), match)
         folders = list(by_real_path.values())
-    matches = (each for start in folders for each in _in(start, last))
+    matches = (match for start in folders for match in _glob_in(start, last))
     return filter(os.path.isdir, matches) if pattern.endswith("/") else matches
 
 
-def _in(folder: Path, part: str) -> list[Path]:
-    """A link to a folder is left out if that folder matches too."""
+def _glob_in(folder: Path, part: str) -> list[Path]:
+    """Returns the matches in one folder. A symlink to a folder is left out if that folder matches too."""
     paths = [folder / name for name in sorted(glob.iglob(part, root_dir=folder))]
     aliases = {path for path in paths if os.path.islink(path) and os.path.isdir(path)}
     seen = {os.path.realpath(path) for path in paths if path not in aliases} if aliases else set()
     return [path for path in paths if path not in aliases or os.path.realpath(path) not in seen]
 
 
-def _with_all_below(top: Path) -> Iterator[Path]:
+def _walk_folders(top: Path) -> Iterator[Path]:
     for folder, below, _ in os.walk(top):
         below[:] = [name for name in below if not name.startswith(".")]
         yield Path(folder)
 
 
-def _links_in(path: Path) -> int:
+def _count_symlinks(path: Path) -> int:
     return sum(map(os.path.islink, (path, *path.parents)))
 
 
-_Count = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
-_DRAWS: tuple[Literal["uniform", "log_uniform", "choice"], ...] = ("uniform", "log_uniform", "choice")
-
-
 class WrittenSweep(Struct, kw_only=True):
+    """The `[sweep]` section, as it is written in a job file."""
+
     max_running: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     count: _Count | None = None
     seed: Annotated[int, Meta(ge=0, le=10**15)] = 0
@@ -78,7 +80,7 @@ class _Source(Struct, kw_only=True):
 
 
 def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tuple[str, ...]]:
-    """Also returns the files that its globs found. Those are named from `root`."""
+    """Returns the sweep, and the files that its globs found, as paths from `root`."""
     if not written.parameters:
         raise wrong_key(path, "sweep.parameters", "is empty", "Add one, such as seed = [0, 1, 2].")
     if len({name.replace("-", "_") for name in written.parameters}) < len(written.parameters):
@@ -104,7 +106,7 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
         else:
             parameters[name] = _drawn(path, name, source, written)
             together += [] if source.count else [name]
-        # After each, so that a huge sweep is refused before more of it is built.
+        # After each parameter, so that a huge sweep is refused before more of it is built.
         if Sweep(parameters, tuple(together)).task_count > MAX_TASKS:
             problem = f"make more than {MAX_TASKS:,} tasks"
             raise wrong_key(path, "sweep.parameters", problem, "Use fewer values, or several job files.")
@@ -119,6 +121,7 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
 
 
 def plain_values(path: Path, key: str, written: Any) -> tuple[str, ...]:
+    """Returns a scalar, or a list of scalars, as strings. Raises WrongKey for anything else."""
     values = written if isinstance(written, list) else [written]
     if not values or any(isinstance(value, list | dict) or "\0" in str(value) for value in values):
         raise wrong_key(path, key, "not a list of plain values", 'Write it as [1, 2] or ["a", "b"].')
@@ -127,15 +130,15 @@ def plain_values(path: Path, key: str, written: Any) -> tuple[str, ...]:
 
 def _files(path: Path, key: str, pattern: str, root: Path) -> tuple[str, ...]:
     matches = matching(pattern, path.parent)
-    found = [os.path.relpath(each, root) for each in itertools.islice(matches, MAX_TASKS + 1)]
+    found = [os.path.relpath(file, root) for file in itertools.islice(matches, MAX_TASKS + 1)]
     if not found:
         raise wrong_key(path, key, f"no file matches {pattern}", f"The pattern starts at {path.parent}.")
-    if outside := next((each for each in found if each.split("/")[0] == ".."), None):
+    if outside := next((file for file in found if file.split("/")[0] == ".."), None):
         raise wrong_key(
             path, key, f"{outside} is outside {root}", "Only what is inside can reach the cluster."
         )
     # A leading dash would make an option of it.
-    return tuple(f"./{each}" if each[0] == "-" else each for each in sorted(set(found), key=natural_key))
+    return tuple(f"./{file}" if file[0] == "-" else file for file in sorted(set(found), key=natural_key))
 
 
 def _drawn(path: Path, name: str, source: _Source, sweep: WrittenSweep) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The key table. An action's name is its key under `[keys]` in the config."""
+"""The app's actions and their key bindings. An action's name is its key under `[keys]` in the config."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Scope(Enum):
-    """In the order of the help page. A pane's own keys win over those for jobs."""
+    """Where an action applies, in the order of the help page. A pane's own keys win over those for jobs."""
 
     JOBS = "Jobs"
     GRID = "In the grid"
@@ -22,6 +22,8 @@ class Scope(Enum):
 
 
 class Action(Struct, frozen=True):
+    """An action's scope, default keys and help text."""
+
     scope: Scope
     keys: str
     help: str
@@ -131,7 +133,7 @@ ACTIONS = {
     "quit": Action(Scope.APP, "q", "quit"),
 }
 
-# Those of the first release. Never add to it: people's configs may already use a later action's key.
+# The actions of the first release. Never add to it: users' configs may already use a later action's key.
 _FIRST_ACTIONS = """
     submit rerun cancel hold requeue signal time_limit results copy download pull log last_error pin
     pins info cure usage plot links shell allocate forward files open zoom back next_pane previous_tab
@@ -146,11 +148,11 @@ _FIRST_ACTIONS = """
 """.split()  # noqa: SIM905
 
 NO_KEY = "unbound"
-"""No terminal sends it. Textual would take an empty text for the usual keys."""
+"""A key that no terminal sends. Textual would take an empty string to mean the default keys."""
 
-# The actions that are at hand together, by where the focus is. Those for moving and for anywhere join each.
+# The actions that are active together, for each place of the focus. MOVE and APP actions join each group.
 _IN_ANY_VIEW = {"back", "open", "next_pane", "refresh"}
-_TOGETHER: tuple[tuple[set[Scope], set[str]], ...] = (
+_ACTIVE_TOGETHER: tuple[tuple[set[Scope], set[str]], ...] = (
     ({Scope.JOBS, Scope.GRID}, set()),
     ({Scope.JOBS, Scope.LOG}, set()),
     ({Scope.JOBS}, {"enter_folder", "leave_folder", "hidden_files"}),
@@ -164,13 +166,14 @@ _NAMED_KEY = re.compile(
     r"(?:(?:ctrl|alt|shift)\+){0,3}(?:enter|escape|tab|space|comma|backspace|delete|insert|home|end"
     r"|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-9])|(?:(?:ctrl|alt)\+){1,2}[a-z0-9]"
 )
-_OTHER_NAMES = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup", "pgdn": "pagedown"}
+_KEY_ALIASES = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup", "pgdn": "pagedown"}
 
 
 def parse_keys(text: str) -> list[str] | None:
+    """Returns the keys in a comma-separated list, normalized, or None if one of them is not a key."""
     keys = []
     for written in (part.strip() for part in text.split(",")):
-        key = _OTHER_NAMES.get(written.lower(), written.lower().replace("-", "+"))
+        key = _KEY_ALIASES.get(written.lower(), written.lower().replace("-", "+"))
         if len(written) == 1 and written.isprintable():
             keys.append(written)
         elif re.fullmatch(r"shift\+[a-z]", key):
@@ -188,12 +191,12 @@ def keys_of(action: str, chosen: Mapping[str, str]) -> list[str]:
 
 
 def find_clash(chosen: Mapping[str, str]) -> tuple[str, str, str] | None:
-    """A rebound action, its key, and another action that the same key could mean."""
+    """Returns a rebound action, its key, and another action that the same key could mean."""
     return next((clash for clash in _clashes(chosen) if not _gives_way(clash[2], chosen)), None)
 
 
 def with_keys_given_up(chosen: Mapping[str, str]) -> dict[str, str]:
-    """Adds each later action that loses a key to the person's choice, with the keys that it has left."""
+    """Returns the bindings, with each newer action that lost a key to the user and the keys it has left."""
     keys = dict(chosen)
     for _, taken, other in _clashes(chosen):
         if _gives_way(other, chosen):
@@ -208,16 +211,19 @@ def _gives_way(action: str, chosen: Mapping[str, str]) -> bool:
 def _clashes(chosen: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     for action in chosen:
         for other in ACTIONS:
-            if other == action or not _can_meet(action, other):
+            if other == action or not _are_active_together(action, other):
                 continue
-            usual = set(keys_of(action, {})) & set(keys_of(other, {}))
+            shared_by_default = set(keys_of(action, {})) & set(keys_of(other, {}))
             for key in keys_of(action, chosen):
-                if key in keys_of(other, chosen) and key not in usual:
+                if key in keys_of(other, chosen) and key not in shared_by_default:
                     yield action, key, other
 
 
-def _can_meet(*actions: str) -> bool:
+def _are_active_together(*actions: str) -> bool:
     return any(
-        all(name in guests or ACTIONS[name].scope in (*scopes, Scope.MOVE, Scope.APP) for name in actions)
-        for scopes, guests in _TOGETHER
+        all(
+            name in extra_actions or ACTIONS[name].scope in (*scopes, Scope.MOVE, Scope.APP)
+            for name in actions
+        )
+        for scopes, extra_actions in _ACTIVE_TOGETHER
     )

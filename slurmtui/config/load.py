@@ -22,7 +22,7 @@ _SSH_KEYS = ("ssh_config", "user", "port", "identity_file", "jump_host")
 
 
 def find_config(given: str | None) -> Path:
-    """The file to use. Only the default one is allowed not to exist."""
+    """Returns the path of the config file. Only the default one is allowed not to exist."""
     named = given or os.environ.get("SLURMTUI_CONFIG")
     if not named:
         return default_config_file()
@@ -34,7 +34,7 @@ def find_config(given: str | None) -> Path:
 
 
 def load_file(path: Path, schedulers: Schedulers) -> Config:
-    """The config, with every local path made absolute; relative ones start at the file."""
+    """Returns the config, with every local path made absolute; relative ones start at the file."""
     with addresses_hidden():
         table = read_table(path) if os.path.lexists(path) else {}
         refuse_newer(path, table, CONFIG_VERSION)
@@ -50,7 +50,7 @@ def load_file(path: Path, schedulers: Schedulers) -> Config:
 
 
 def to_config(path: Path, table: dict[str, Any], schedulers: Schedulers) -> Config:
-    """The table with its keys' names and types checked. Any cluster may have any scheduler's keys."""
+    """Returns the config, with key names and types checked. Any cluster may have any scheduler's keys."""
     structs: list[type[Struct]] = [ClusterConfig, *schedulers.values()]
     types = {field.name: field.type for kind in structs for field in fields(kind)}
     del types["scheduler_configs"]

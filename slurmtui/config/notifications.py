@@ -1,4 +1,4 @@
-"""Checks `[notifications]`, and keeps the webhook's address out of every complaint about the config."""
+"""Checks `[notifications]`, and keeps the webhook's address out of every error message about the config."""
 
 import os
 import re
@@ -28,14 +28,14 @@ def is_web_address(text: str) -> bool:
 
 @contextmanager
 def addresses_hidden() -> Iterator[None]:
-    """Errors quote the line or the value that is wrong, and people paste errors into bug reports."""
+    """Hides web addresses in config errors, which quote what is wrong and get pasted into bug reports."""
     try:
         yield
     except WrongKey as error:
         file = error.title.removesuffix(f": {error.key}: {error.problem}")
         if "webhook" in error.key and not error.key.endswith("events"):
             error.problem = _QUOTED_VALUE.sub("this", error.problem)
-        error.key, error.problem = (_LIKE_AN_ADDRESS.sub("…", each) for each in (error.key, error.problem))
+        error.key, error.problem = (_LIKE_AN_ADDRESS.sub("…", text) for text in (error.key, error.problem))
         error.title = f"{file}: {error.key}: {error.problem}"
         error.args = (error.title,)
         raise

@@ -20,7 +20,7 @@ def state_folder() -> Path:
 
 
 def local_path(text: str, base: Path | None = None) -> Path:
-    """An absolute path from what a person typed; a relative one starts at `base`."""
+    """Returns an absolute path from what the user typed; a relative one starts at `base`."""
     try:
         return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))
     except FileNotFoundError:

@@ -18,7 +18,7 @@ from slurmtui.model.spec import JobSpec, Script
 POOL_FILE_VERSION = 1
 SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2")
 
-_LONGEST = 7 * 86400
+_MAX_SECONDS = 7 * 86400
 _Workers = Annotated[int, Meta(ge=0, le=1000)]
 
 
@@ -87,21 +87,21 @@ def load_pool_file(path: Path, schedulers: Schedulers) -> Pool:
 
 
 def _refuse_misplaced(path: Path, table: dict[str, Any]) -> None:
-    """A line that is added at the end of the file lands under the last heading."""
-    own = set(_PoolFile.__struct_fields__) - {"name", "version"}
+    """Raises WrongKey for a key in the wrong section, as when a line is added at the end of the file."""
+    pool_keys = set(_PoolFile.__struct_fields__) - {"name", "version"}
     for heading, inner in table.items():
         if heading.lower() in ("command", "script", "workdir", "resources", "environment"):
-            place = f"worker.{heading.lower()}" if isinstance(inner, dict) else "worker"
-            raise wrong_key(path, heading, "is a key of the worker", f"Write it under [{place}].")
+            section = f"worker.{heading.lower()}" if isinstance(inner, dict) else "worker"
+            raise wrong_key(path, heading, "is a key of the worker", f"Write it under [{section}].")
         for key in inner if heading.lower() == "worker" and isinstance(inner, dict) else ():
-            if key.lower().replace("-", "_") in own:
+            if key.lower().replace("-", "_") in pool_keys:
                 raise wrong_key(path, f"worker.{key}", "is a key of the pool", "Move it above [worker].")
 
 
 def _seconds(path: Path, file: _PoolFile, key: str, least: int = 0) -> int:
     text = str(getattr(file, key)).strip()
     seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
-    if seconds is None or not least <= seconds <= _LONGEST:
+    if seconds is None or not least <= seconds <= _MAX_SECONDS:
         problem = f"{text[:80]!r} is not a time from {least}s to 7d"
         raise wrong_key(path, key, problem, 'Write it as "30s" or "5m".')
     return seconds

@@ -17,7 +17,7 @@ from slurmtui.errors import ActionFailed, UsageError
 
 
 def save_cluster(path: Path, name: str, cluster: ClusterConfig, schedulers: Schedulers) -> None:
-    """The file is replaced in one step by one that is known to load, or else left as it was."""
+    """Adds the cluster. The file is replaced atomically by one that is known to load, or left as it was."""
     check_new_name(name, load_file(path, schedulers).clusters)
     exists = path.exists()
     spellings = (key for key in (read_table(path) if exists else ()) if key.lower() == "clusters")
@@ -26,9 +26,9 @@ def save_cluster(path: Path, name: str, cluster: ClusterConfig, schedulers: Sche
         data = _appended(path.read_bytes() if exists else b"", table)
         path.parent.mkdir(parents=True, exist_ok=True)
         # Beside a symlink, not its target: that is where the file's relative paths start.
-        with tempfile.NamedTemporaryFile(prefix=".slurmtui-", suffix=".toml", dir=path.parent) as trial:
-            Path(trial.name).write_bytes(data)
-            load_file(Path(trial.name), schedulers)
+        with tempfile.NamedTemporaryFile(prefix=".slurmtui-", suffix=".toml", dir=path.parent) as candidate:
+            Path(candidate.name).write_bytes(data)
+            load_file(Path(candidate.name), schedulers)
         with atomic_write(path) as file:
             file.write(data)
     except OSError as error:
@@ -59,8 +59,10 @@ def without_a_scheduler(name: str, host: str | None) -> str:
 
 
 def _settings(cluster: ClusterConfig) -> dict[str, object]:
-    usual = asdict(ClusterConfig())
-    return {key: value for key, value in asdict(cluster).items() if value != usual[key] or key == "scheduler"}
+    defaults = asdict(ClusterConfig())
+    return {
+        key: value for key, value in asdict(cluster).items() if value != defaults[key] or key == "scheduler"
+    }
 
 
 def _appended(data: bytes, table: str) -> bytes:

@@ -25,14 +25,14 @@ class NativeFormat(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     hint: str
-    """For a user who gives one to another scheduler."""
+    """The advice for a user who gives such a file to another scheduler."""
 
 
 class SchedulerConfig(Struct, frozen=True, kw_only=True):
     """The base for the keys that a scheduler adds to a cluster's table. Each has a default."""
 
     job_keys: ClassVar[Mapping[str, JobKey]] = {}
-    """Those that it adds to a job file, each as `resources.NAME` or `environment.NAME`."""
+    """The keys that it adds to a job file, each as `resources.NAME` or `environment.NAME`."""
     native_format: ClassVar[NativeFormat | None] = None
 
     @property
@@ -50,6 +50,8 @@ Schedulers = Mapping[str, type[SchedulerConfig]]
 
 
 class ClusterConfig(Struct, frozen=True, kw_only=True):
+    """A `[clusters.NAME]` table."""
+
     host: str | None = None
     scheduler: str = "slurm"
     ssh_config: str | None = None
@@ -65,22 +67,28 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0
     read_only: bool = False
     scheduler_configs: tuple[SchedulerConfig, ...] = ()
-    """No key itself. It holds the keys that schedulers declare, where any was given."""
+    """The values of the keys that schedulers declare, where any was given. It is not a key itself."""
 
     def of(self, kind: type[Declared]) -> Declared:
-        """One scheduler's own keys."""
-        return next((each for each in self.scheduler_configs if isinstance(each, kind)), kind())
+        """Returns one scheduler's own keys."""
+        return next((config for config in self.scheduler_configs if isinstance(config, kind)), kind())
 
 
 class ChannelConfig(Struct, frozen=True, kw_only=True):
+    """A notification channel's table. Without `events`, it uses those of `[notifications]`."""
+
     events: list[Event] | None = None
 
 
 class TerminalConfig(ChannelConfig, frozen=True, kw_only=True):
+    """The `[notifications.terminal]` table."""
+
     sequence: Literal["auto", "osc9", "osc99", "osc777"] = "auto"
 
 
 class WebhookConfig(ChannelConfig, frozen=True, kw_only=True):
+    """The `[notifications.webhook]` table. Its repr hides the address, which is a secret."""
+
     url: str | None = None
     url_file: str | None = None
     log_text: bool = False
@@ -89,17 +97,19 @@ class WebhookConfig(ChannelConfig, frozen=True, kw_only=True):
         return f"WebhookConfig(events={self.events!r})"
 
     def __rich_repr__(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
-        """Textual prints every frame's variables when it crashes."""
+        """Hides the address, since Textual prints every frame's variables when it crashes."""
         yield "events", self.events
 
 
 class CommandConfig(ChannelConfig, frozen=True, kw_only=True):
+    """The `[notifications.command]` table."""
+
     run: str
     timeout: Annotated[float, Meta(ge=1, le=86400)] = 60
 
 
 class NotificationsConfig(Struct, frozen=True, kw_only=True):
-    """A channel is on if it has a table."""
+    """The `[notifications]` table. A channel is on if it has a table."""
 
     events: list[Event] = field(default_factory=lambda: ["end", "limit", "pool"])
     limit_warning: str = "10m"
@@ -111,11 +121,13 @@ class NotificationsConfig(Struct, frozen=True, kw_only=True):
 
     def events_of(self, channel: ChannelConfig) -> list[Event]:
         events = self.events if channel.events is None else channel.events
-        # Who waits for a job's end would not want to miss a bad one.
+        # A user who wants to know of a job's end would not want to miss its failure.
         return [*events, "fail"] if "end" in events else events
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """The whole config file."""
+
     version: int = CONFIG_VERSION
     download_dir: str = "~/Downloads/slurmtui"
     clusters: dict[str, ClusterConfig] = {}

@@ -1,4 +1,4 @@
-"""Reads a TOML file as people save it, and checks it against a schema in their terms."""
+"""Reads a TOML file leniently, and checks it against a schema with errors that a user can act on."""
 
 import re
 import tomllib
@@ -25,8 +25,18 @@ _TEXT_OR_COMMENT = re.compile(
 _DEEP_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{MAX_DEPTH}}}")
 _WHOLE_NUMBER = re.compile(r"\s*[0-9]{1,15}\s*")
 
+_PLAIN_TYPES: dict[type[inspect.Type], type] = {
+    inspect.StrType: str,
+    inspect.IntType: int,
+    inspect.FloatType: float,
+    inspect.BoolType: bool,
+    inspect.ListType: list,
+}
+
 
 class WrongKey(UsageError):
+    """A key in a TOML file is unknown, missing or has a wrong value."""
+
     key = problem = ""
 
 
@@ -66,8 +76,10 @@ def read_table(path: Path, parse_float: Callable[[str], Any] = float) -> dict[st
         raise UsageError(f"{path} is not valid TOML: {error}", line.strip()[:200], hint) from None
     level: list[Any] = [table]
     for _ in range(MAX_DEPTH + 1):
-        holders = (each for each in level if isinstance(each, dict | list))
-        level = [value for each in holders for value in (each.values() if isinstance(each, dict) else each)]
+        holders = (holder for holder in level if isinstance(holder, dict | list))
+        level = [
+            value for holder in holders for value in (holder.values() if isinstance(holder, dict) else holder)
+        ]
     if level:
         raise _too_deep(path)
     return table
@@ -81,7 +93,7 @@ def _too_deep(path: Path) -> UsageError:
 
 
 def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:
-    """Before the keys are checked, since a newer format may have others."""
+    """Raises WrongKey if `version` is above `known`. Call it first: a newer format may have other keys."""
     for key, value in table.items():
         # As leniently as `to_schema` would go on to take it.
         if key.lower() == "version" and _WHOLE_NUMBER.fullmatch(str(value)) and int(value) > known:
@@ -89,17 +101,18 @@ def refuse_newer(path: Path, table: dict[str, Any], known: int) -> None:
 
 
 def to_schema(path: Path, table: dict[str, Any], schema: type[Schema], key: str = "") -> Schema:
-    """Key names may be in any letter case, and have dashes for underscores."""
+    """Returns the table as a `schema`. Key names may be in any case, and have dashes for underscores."""
     return msgspec.convert(spelled_as(path, table, schema, key), schema)
 
 
 def spelled_as(path: Path, table: dict[str, Any], schema: type, key: str = "") -> dict[str, Any]:
+    """Returns the table, checked against the schema and with its key names as the schema spells them."""
     checked: dict[str, Any] = _checked(path, key, table, inspect.type_info(schema))
     return checked
 
 
 def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
-    """The value as the schema wants it. msgspec's own errors name neither a dict's key nor a cure."""
+    """Returns the value as the schema wants it. msgspec's own errors name neither a dict's key nor a fix."""
     match kind, value:
         case inspect.UnionType(types=options), _:
             return _checked(path, key, value, _member_for(value, options))
@@ -128,17 +141,8 @@ def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
     raise wrong_key(path, key, f"{shown} is the wrong kind of value", _how_to_write(key, kind))
 
 
-_PLAIN_TYPES: dict[type[inspect.Type], type] = {
-    inspect.StrType: str,
-    inspect.IntType: int,
-    inspect.FloatType: float,
-    inspect.BoolType: bool,
-    inspect.ListType: list,
-}
-
-
 def _member_for(value: Any, union: Sequence[inspect.Type]) -> inspect.Type:
-    """The member of a union that has the value's type, or else its first. TOML has no None."""
+    """Returns the member of a union that has the value's type, or else its first. TOML has no None."""
     members = [member for member in union if not isinstance(member, inspect.NoneType)]
     return next((member for member in members if type(value) is _PLAIN_TYPES.get(type(member))), members[0])
 

@@ -1,4 +1,4 @@
-"""The things that can be done to a job."""
+"""The changes that can be made to a job: cancel, hold, signal and so on."""
 
 from enum import StrEnum
 
@@ -11,6 +11,8 @@ SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "STOP", "CONT", "KILL")
 
 
 class Verb(StrEnum):
+    """A kind of change. Its value is the verb that messages use."""
+
     CANCEL = "cancel"
     HOLD = "hold"
     RELEASE = "release"
@@ -21,14 +23,17 @@ class Verb(StrEnum):
 
 
 class Change(Struct, frozen=True):
+    """A change to a job, with its argument."""
+
     verb: Verb
     signal: str | None = None
     """One of SIGNALS."""
     time_limit: int | None = None
     even_if_ended: bool = False
-    """For a requeue, which else leaves a job alone that has ended, however late."""
+    """Whether to requeue a job that has ended. Otherwise it is left alone, however recently it ended."""
 
     def wording(self, jobs: str) -> str:
+        """Returns the change as a phrase, such as `Cancel 3 jobs`."""
         if self.signal:
             return f"Send SIG{self.signal} to {jobs}"
         ending = f" to {format_duration(self.time_limit)}" if self.time_limit else ""

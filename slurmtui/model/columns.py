@@ -1,4 +1,4 @@
-"""The grid's columns, and how each sorts. Their names are stored in the person's preferences."""
+"""The grid's columns, and how each sorts. Their names are stored in the user's preferences."""
 
 from collections.abc import Callable
 from operator import attrgetter
@@ -14,14 +14,17 @@ _LIVE_THEN_WORST_FIRST = (
     *(State.RUNNING, State.SUSPENDED, State.PENDING, State.FAILED, State.OUT_OF_MEMORY, State.TIMEOUT),
     *(State.UNKNOWN, State.CANCELLED, State.COMPLETED),
 )
-_STATE_ORDER = {state: place for place, state in enumerate(_LIVE_THEN_WORST_FIRST)}
+_STATE_ORDER = {state: rank for rank, state in enumerate(_LIVE_THEN_WORST_FIRST)}
 
 
 class JobColumn(Struct, frozen=True):
+    """A column of the jobs grid."""
+
     title: str
     value: Callable[[Job], Any]
     """What it sorts by. None goes last."""
     usual: bool = True
+    """Whether it is shown by default."""
     largest_first: bool = False
 
 
@@ -29,7 +32,7 @@ def job_number(job: Job) -> int:
     return id_number(job.id)
 
 
-def _share_of_limit(job: Job) -> float | None:
+def _fraction_of_limit(job: Job) -> float | None:
     return (job.elapsed or 0) / job.time_limit if job.time_limit and job.state is State.RUNNING else None
 
 
@@ -39,7 +42,7 @@ COLUMNS = {
     "name": JobColumn("Name", lambda job: job.name.lower()),
     "state": JobColumn("State", lambda job: _STATE_ORDER[job.state]),
     "elapsed": JobColumn("Elapsed", lambda job: job.start and job.elapsed, largest_first=True),
-    "limit": JobColumn("Limit", _share_of_limit, largest_first=True),
+    "limit": JobColumn("Limit", _fraction_of_limit, largest_first=True),
     "gpus": JobColumn("GPUs", attrgetter("gpus"), largest_first=True),
     "cpus": JobColumn("CPUs", attrgetter("cpus"), usual=False, largest_first=True),
     "nodes": JobColumn("Nodes", attrgetter("node_count"), usual=False, largest_first=True),
@@ -54,24 +57,24 @@ COLUMNS = {
 
 
 class Sort(Struct, frozen=True):
-    """No column means live jobs first, then the newest."""
+    """The grid's sort order. No column means live jobs first, then the newest."""
 
     column: str | None = None
     descending: bool = False
 
     def by(self, column: str | None) -> "Sort":
-        """Choosing the same column again turns it round."""
+        """Returns the order by this column. Choosing the same column again reverses it."""
         if column is None:
             return Sort()
         return Sort(column, not self.descending if column == self.column else COLUMNS[column].largest_first)
 
     def apply(self, jobs: list[Job]) -> list[Job]:
-        """Equal ones keep their order."""
+        """Returns the jobs sorted. Equal ones keep their order."""
         if self.column not in COLUMNS:
             return jobs
         values = list(map(COLUMNS[self.column].value, jobs))
-        known = [place for place, value in enumerate(values) if value is not None]
+        known = [index for index, value in enumerate(values) if value is not None]
         known.sort(key=values.__getitem__, reverse=self.descending)
-        return [jobs[place] for place in known] + [
+        return [jobs[index] for index in known] + [
             job for job, value in zip(jobs, values, strict=True) if value is None
         ]

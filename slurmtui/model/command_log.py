@@ -1,4 +1,4 @@
-"""What was run on the clusters, for the person to see. It is kept in memory only."""
+"""The log of commands that were run on the clusters, for the user to see. It is kept in memory only."""
 
 import re
 import time
@@ -18,12 +18,14 @@ _SECRET_NAME = r"--export|[\w-]*(?:token|secret|passw|key|auth)[\w-]*"
 
 
 class LogEntry(Struct):
+    """One command in the log, or one series of repeated commands."""
+
     number: int
     cluster: str
     text: str
     began: float
     seconds: float | None = None
-    """None while it runs."""
+    """How long it took. None while it runs."""
     outcome: str = ""
     failed: bool = False
     times: int = 1
@@ -31,13 +33,15 @@ class LogEntry(Struct):
 
 
 class CommandLog:
+    """The latest commands, oldest first."""
+
     def __init__(self) -> None:
         self.entries: deque[LogEntry] = deque(maxlen=MAX_ENTRIES)
         self._count = 0
 
     @contextmanager
     def record(self, cluster: str, text: str, series: str | None = None) -> Iterator[LogEntry]:
-        """Runs of one `series`, such as the reads of a followed log, share an entry that counts them."""
+        """Logs and times the block. Runs of one `series`, such as a followed log's reads, share an entry."""
         self._count += 1
         entry = LogEntry(self._count, cluster, text, time.time(), series=series)
         for earlier in islice(reversed(self.entries), _LOOK_BACK_FOR_REPEATS if series else 0):
@@ -59,7 +63,7 @@ class CommandLog:
 
 
 def without_secrets(before: str, argument: str) -> str:
-    """People pass tokens to jobs in options such as `--export`. `before` is the argument before this."""
+    """Returns the argument with secrets masked, as in `--export`. `before` is the previous argument."""
     if before.startswith("--") and re.fullmatch(_SECRET_NAME, before, re.IGNORECASE):
         return "***"
     return re.sub(rf"(?is)(?<![\w-])({_SECRET_NAME})=.*", r"\1=***", argument)

@@ -1,4 +1,4 @@
-"""A part is not the whole: the tasks of an array that no record accounts for get records of their own.
+"""Makes placeholder records for the tasks of a job array that no record accounts for.
 
 So whatever sums up, counts, filters or waits for an array's records is right about the whole array.
 """
@@ -26,22 +26,22 @@ NEVER_SUBMITTED = "never submitted"
 
 
 def indexes_of(jobs: Iterable[Job]) -> set[int]:
-    return {index for job in jobs for each in task_ranges(job.id) for index in each}
+    return {index for job in jobs for span in task_ranges(job.id) for index in span}
 
 
 def indexes_in(text: str | None) -> set[int]:
-    return {index for each in index_ranges(text or "") for index in each}
+    return {index for span in index_ranges(text or "") for index in span}
 
 
 def as_index_list(records: Sequence[Job]) -> str:
-    """Their indexes, without going through the millions that can share a record."""
+    """Returns the records' task indexes as a list like `1,3-9`, without expanding groups of millions."""
     groups = [task_list(job.id) for job in records if is_task_group(job.id)]
     singles = sorted(indexes_of(job for job in records if not is_task_group(job.id)))
     return ",".join(filter(None, (index_list(singles), *groups)))
 
 
 def split_by_array(records: Sequence[Job]) -> list[list[Job]]:
-    """The records of each array that has had their id, the last array first."""
+    """Splits records that share an id into the job arrays that have had that id, the newest first."""
     arrays = []
     while records:
         newest = max(records, key=lambda job: job.submit or 0)
@@ -65,7 +65,7 @@ def missing_tasks(
     may_lack_some: bool,
     at_least: str | None = None,
 ) -> list[Job]:
-    """Records for the tasks that `records` lack. `expected` are lists of indexes, the most trusted first.
+    """Returns records for the tasks that `records` lack. `expected` are index lists, most trusted first.
 
     Where no list is known and `may_lack_some`, one record with no indexes says that there may be others.
     """
@@ -81,7 +81,7 @@ def missing_tasks(
     # A site's wrapper or an SBATCH_ARRAY_INX can change what was asked for.
     wanted = next((indexes for indexes in map(indexes_in, lists) if present <= indexes), None)
     absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
-    missing = _stand_ins(records[0], absent, cancelled, known, remainder)
+    missing = _placeholders(records[0], absent, cancelled, known, remainder)
     if wanted is None and may_lack_some and not _has_yet_to_begin(records):
         missing.append(placeholder_record(records[0], (), State.UNKNOWN, "it may have had other tasks"))
     return missing
@@ -93,7 +93,7 @@ def _is_whole_by_count(records: Sequence[Job], expected: str) -> bool:
     return any(job.active for job in records) and sum(map(len, index_ranges(expected))) == count
 
 
-def _stand_ins(
+def _placeholders(
     sample: Job, absent: set[int], cancelled: set[int], known: ArrayRecord | None, remainder: Job | None
 ) -> list[Job]:
     """Returns a record for the absent tasks that were cancelled, and one for the others."""
@@ -117,15 +117,15 @@ def _has_yet_to_begin(records: Sequence[Job]) -> bool:
     """Whether all its tasks wait, from the first index on."""
     if any(job.state is not State.PENDING for job in records):
         return False
-    return any(each.start <= 1 for job in records for each in task_ranges(job.id)[:1])
+    return any(span.start <= 1 for job in records for span in task_ranges(job.id)[:1])
 
 
 def unlisted_tasks(sample: Job, parts: Iterable[Part]) -> list[Job]:
-    """Records for parts of a sweep that have no job, or one that cannot be asked about.
+    """Returns records for parts of a sweep that have no job, or one that cannot be asked about.
 
-    They go by the sample's id and their own numbers.
+    Their ids are made of the sample's array id and their own task numbers.
     """
-    looks = {
+    state_and_note = {
         SubmitState.NEVER: (State.CANCELLED, NEVER_SUBMITTED),
         SubmitState.NOT_YET: (State.UNKNOWN, "not submitted yet"),
         SubmitState.IN_DOUBT: (State.UNKNOWN, "perhaps submitted"),
@@ -134,18 +134,19 @@ def unlisted_tasks(sample: Job, parts: Iterable[Part]) -> list[Job]:
         placeholder_record(
             sample,
             numbers_of(part),
-            *looks.get(part.sent, (State.UNKNOWN, f"in {part.ref}, which is not watched")),
+            *state_and_note.get(part.sent, (State.UNKNOWN, f"in {part.ref}, which is not watched")),
         )
         for part in parts
     ]
 
 
 def numbers_of(part: Part) -> list[int]:
+    """Returns the numbers that the part's tasks have in the whole run."""
     return [part.share.number_of(index) for index in part.indexes] if part.share else part.indexes
 
 
 def placeholder_record(sample: Job, indexes: Iterable[int], state: State, note: str) -> Job:
-    """A record for these tasks of the sample's array, with only what all its tasks share."""
+    """Returns a record for these tasks of the sample's array, with only what all its tasks share."""
     array, in_order = parent_id_of(sample.id), sorted(indexes)
     return Job(
         cluster=sample.cluster,

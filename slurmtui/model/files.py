@@ -12,10 +12,16 @@ from msgspec.structs import replace
 from slurmtui.base.units import format_size
 from slurmtui.model.job import Job
 
-# Files on a cluster.
+SORT_KEYS = ("name", "size", "time")
+
+_DIGITS = re.compile("[0-9]+")
+# The scheduler counts whole seconds, and a job's last write can follow its recorded end.
+_SLACK = 2
 
 
 class FileKind(StrEnum):
+    """The type of a folder's entry."""
+
     FILE = "file"
     FOLDER = "folder"
     BROKEN_LINK = "broken link"
@@ -23,7 +29,7 @@ class FileKind(StrEnum):
 
 
 class FileEntry(Struct, frozen=True, gc=False):
-    """For a link, `kind` is that of what it points to."""
+    """A folder's entry. For a symlink, `kind` is that of what it points to."""
 
     name: str
     kind: FileKind
@@ -41,11 +47,13 @@ class FileEntry(Struct, frozen=True, gc=False):
 
     @property
     def shown_size(self) -> str:
-        """A link's own size says nothing of what it points to."""
+        """The size to show. A symlink has none, as its own says nothing of what it points to."""
         return format_size(self.size) if self.kind is FileKind.FILE and self.link_target is None else "-"
 
 
 class Extent(Struct, frozen=True):
+    """The total size of a folder's files, and their count."""
+
     size: int
     files: int
     complete: bool
@@ -61,7 +69,7 @@ class Tree(Struct, frozen=True):
     @property
     def extent(self) -> Extent:
         sizes = [
-            each.size for each in self.entries if each.kind is FileKind.FILE and each.link_target is None
+            entry.size for entry in self.entries if entry.kind is FileKind.FILE and entry.link_target is None
         ]
         return Extent(sum(sizes), len(sizes), not self.problems)
 
@@ -75,21 +83,13 @@ class Piece(Struct, frozen=True):
     identity: str = ""
 
 
-# Which of a folder's entries are listed, and in what order.
-
-SORT_KEYS = ("name", "size", "time")
-
-_DIGITS = re.compile("[0-9]+")
-# The scheduler counts whole seconds, and a job's last write can follow its recorded end.
-_SLACK = 2
-
-
 def natural_key(name: str) -> str:
+    """Returns a sort key that ignores case and compares numbers by value."""
     return _DIGITS.sub(lambda number: number[0].zfill(12), name.casefold()) + "\0" + name
 
 
 def by_name(entries: Sequence[FileEntry]) -> list[FileEntry]:
-    """Folders first, and `epoch_2` before `epoch_10`."""
+    """Returns the entries sorted: folders first, and `epoch_2` before `epoch_10`."""
 
     def key(entry: FileEntry) -> str:
         return f"{entry.kind is not FileKind.FOLDER:d}{natural_key(entry.name)}"
@@ -98,6 +98,8 @@ def by_name(entries: Sequence[FileEntry]) -> list[FileEntry]:
 
 
 class FolderOrder(Struct, frozen=True):
+    """Which of a folder's entries are listed, and in what order."""
+
     sort: str = "name"
     reverse: bool = False
     hidden: bool = False
@@ -106,14 +108,14 @@ class FolderOrder(Struct, frozen=True):
 
     @property
     def descending(self) -> bool:
-        """The largest and the newest usually come first."""
+        """Whether the order is descending. By default the largest and the newest come first."""
         return (self.sort != "name") != self.reverse
 
     def changed(self, **changes: object) -> "FolderOrder":
         return replace(self, **changes)
 
     def apply(self, entries: Sequence[FileEntry], sizes: Mapping[str, Extent]) -> list[FileEntry]:
-        """`entries` are `by_name`, and `sizes` has the folders that were measured."""
+        """Returns the rows to list. `entries` are sorted `by_name`; `sizes` has the measured folders."""
         words = self.filter.casefold().split()
         with_hidden = self.hidden or any(word.startswith(".") for word in words)
         rows = [entry for entry in entries if with_hidden or entry.name[0] != "."]
@@ -130,12 +132,14 @@ class FolderOrder(Struct, frozen=True):
         if self.sort == "time":
             return sorted(rows, key=attrgetter("modified"), reverse=self.descending)
         folders.sort(
-            key=lambda each: sizes[each.name].size if each.name in sizes else -1, reverse=self.descending
+            key=lambda folder: sizes[folder.name].size if folder.name in sizes else -1,
+            reverse=self.descending,
         )
         return folders + sorted(files, key=attrgetter("size"), reverse=self.descending)
 
 
 def changed_during(job: Job | None, entry: FileEntry) -> bool:
+    """Whether the file was last modified while the job ran."""
     if job is None or job.start is None or not (job.active or job.end):
         return False
     return job.start <= entry.modified and (job.active or entry.modified <= (job.end or 0) + _SLACK)

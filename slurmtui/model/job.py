@@ -1,4 +1,4 @@
-"""A job, in the words that all schedulers share."""
+"""The record of a job and its states, in the terms that all schedulers share."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -10,6 +10,8 @@ from slurmtui.model.sweep import SweepTasks
 
 
 class State(StrEnum):
+    """A job's state, the same for every scheduler."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     SUSPENDED = "SUSPENDED"
@@ -24,11 +26,25 @@ class State(StrEnum):
 ACTIVE_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
 FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 LIVE_FIRST = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2}
-"""The order of a list of jobs. Every other state has the place 3."""
+"""The order of a list of jobs. Every other state has the rank 3."""
+_ARRAY_STATE_PRIORITY = (
+    State.RUNNING,
+    State.PENDING,
+    State.SUSPENDED,
+    State.FAILED,
+    State.OUT_OF_MEMORY,
+    State.TIMEOUT,
+    State.CANCELLED,
+    State.UNKNOWN,
+    State.COMPLETED,
+)
 
 
 class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
-    """Times are epoch seconds, durations seconds and energy joules. None means not known."""
+    """One record of a job, of an array's task, or of a group of tasks.
+
+    Times are epoch seconds, durations seconds and energy joules. None means not known.
+    """
 
     cluster: str
     id: str
@@ -63,11 +79,11 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     raw_id: str | None = None
     """The scheduler's own number for an array task, where it has one."""
     uid: str | None = None
-    """Where ids are names that can be used again at once, what tells such jobs apart."""
+    """What tells jobs with one id apart, where ids are names that can be reused at once."""
     sluid: str | None = None
     """Slurm's unique id for this run of the job. Kept only where its log is named after it."""
     tag: str | None = None
-    """That of the slurmtui submit that made it. Empty if it is known to have none."""
+    """The tag of the slurmtui submit that made it. Empty if it is known to have none."""
     restarts: int | None = None
     from_accounting: bool = False
     """Its state is known only from accounting's lossy copy, and not from the controller."""
@@ -78,17 +94,17 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """It will never start unless it is changed."""
     stdout_pattern: str | None = None
     stderr_pattern: str | None = None
-    """As the scheduler gave them, unexpanded. They serve an array's tasks that were never seen running."""
+    """The log paths as the scheduler gave them, unexpanded, for array tasks that were never seen running."""
     first_submit: int | None = None
-    """Set once a requeue has changed `submit`."""
+    """The original submit time, set once a requeue has changed `submit`."""
     parameters: tuple[tuple[str, str], ...] | None = None
-    """Those of a sweep's task."""
+    """The parameters of a sweep's task."""
     sweep: SweepTasks | None = None
-    """For any record of a sweep's array, also one that tasks share. It is never stored."""
+    """The sweep's tasks, on every record of a sweep's array, even a group's. It is never stored."""
 
     @property
     def key(self) -> tuple[str, str, int | None]:
-        """The same through a requeue, and different once the scheduler reuses the id."""
+        """The job's identity: the same through a requeue, and different once the scheduler reuses the id."""
         return (self.cluster, self.id, self.first_submit or self.submit)
 
     @property
@@ -102,7 +118,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
 
     @property
     def has_ended(self) -> bool:
-        """Known to have, which one in an unknown state is not."""
+        """Whether it is known to have ended. A job in an unknown state is not."""
         return not self.active and self.state is not State.UNKNOWN
 
     @property
@@ -115,29 +131,16 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
 
     @property
     def task(self) -> int | None:
-        """Its number, if it is one task of an array."""
+        """Its task number, if it is one task of an array."""
         ranges = task_ranges(self.id) if self.task_count == 1 else ()
         return self.number_of(ranges[0].start) if ranges else None
 
     def number_of(self, index: int) -> int:
-        """The number of its array's task with that index. The two can differ only in a sweep."""
+        """Returns the number of the array's task with that index. The two can differ only in a sweep."""
         return self.sweep.share.number_of(index) if self.sweep else index
 
 
-_FIRST_TO_SPEAK_FOR_AN_ARRAY = (
-    State.RUNNING,
-    State.PENDING,
-    State.SUSPENDED,
-    State.FAILED,
-    State.OUT_OF_MEMORY,
-    State.TIMEOUT,
-    State.CANCELLED,
-    State.UNKNOWN,
-    State.COMPLETED,
-)
-
-
 def combined_state(jobs: Iterable[Job]) -> State:
-    """One state for an array: active while any task is, and completed only if all were."""
+    """Returns one state for an array: active while any task is, and completed only if all were."""
     present = {job.state for job in jobs}
-    return next((state for state in _FIRST_TO_SPEAK_FOR_AN_ARRAY if state in present), State.UNKNOWN)
+    return next((state for state in _ARRAY_STATE_PRIORITY if state in present), State.UNKNOWN)

@@ -1,6 +1,6 @@
-"""A number is not a job: whether two records with one id, or a record and a submit, are of one job.
+"""Decides whether two records with one id, or a record and a submit, are of the same job.
 
-Schedulers reuse ids, and a requeue resets Slurm's submit time. Our own tag settles it where it shows.
+Schedulers reuse ids, and a requeue resets Slurm's submit time. Our own tag decides, where a record has it.
 """
 
 from slurmtui.model.job import Job
@@ -30,7 +30,7 @@ def is_same_job_later(earlier: Job, later: Job) -> bool:
 
 
 def is_same_job(first: Job, second: Job) -> bool:
-    """As `is_same_job_later`, for records in either order."""
+    """Whether two records are of the same job: `is_same_job_later`, for records in either order."""
     earlier, later = (second, first) if is_earlier_run(second, first) else (first, second)
     followed_since = later.first_submit is not None and later.first_submit <= (earlier.submit or 0)
     return followed_since or is_same_job_later(earlier, later)
@@ -44,7 +44,7 @@ def was_submitted(job: Job, tag: str | None, between: tuple[int, int]) -> bool:
     """Whether a job with the right id is the one sent with this tag, in this span of the cluster's clock."""
     if job.tag and tag:
         return job.tag == tag
-    # A site's wrapper can drop the tag, and a number, unlike a name, cannot come round within seconds.
+    # A site's wrapper can drop the tag, and a number, unlike a name, cannot be reused within seconds.
     if job.tag == "" and not job.restarts:
         return not job.uid and fits_closely(job, between)
     return between[0] - _CLOCKS_DIFFER_BY <= (job.key[2] or 0) <= between[1] + _CLOCKS_DIFFER_BY

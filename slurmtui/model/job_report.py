@@ -1,4 +1,4 @@
-"""A job as people and scripts read it. The app and the CLI both show these."""
+"""Formats a job for users and for scripts. The app and the CLI both show these."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,11 +23,11 @@ _SIGNAL_NAMES = {
     11: "SEGV",
     15: "TERM",
 }
-_STATE_WORDS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
+_STATE_LABELS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory"}
 
 
 def explain(job: Job) -> str | None:
-    """Why the job waits, or how it ended."""
+    """Returns why the job waits, or how it ended."""
     if job.note:
         return job.note
     match job.state:
@@ -50,7 +50,7 @@ def where_or_why(job: Job) -> str:
 
 
 def count_states(jobs: Sequence[Job]) -> Counter[State]:
-    """How many jobs and array tasks are in each state."""
+    """Returns how many jobs and array tasks are in each state."""
     counts: Counter[State] = Counter(map(attrgetter("state"), jobs))
     for job in jobs:
         if is_task_group(job.id):
@@ -60,12 +60,12 @@ def count_states(jobs: Sequence[Job]) -> Counter[State]:
 
 def format_state_counts(counts: Counter[State]) -> str:
     return ", ".join(
-        f"{counts[state]:,} {_STATE_WORDS.get(state, state.lower())}" for state in State if counts[state]
+        f"{counts[state]:,} {_STATE_LABELS.get(state, state.lower())}" for state in State if counts[state]
     )
 
 
 def summarise(job_id: str, records: Sequence[Job]) -> Job:
-    """One record for an id: its own, or for an array what holds of all its tasks."""
+    """Returns one record for an id: its own, or for an array what holds of all its tasks."""
     first = records[0]
     if len(records) == 1 and first.id == job_id:
         return first
@@ -77,7 +77,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
     if len(records) == 1:
         return replace(first, id=job_id, raw_id=None)
     state = combined_state(records)
-    speaker = next(job for job in records if job.state is state)
+    representative = next(job for job in records if job.state is state)
     active = any(job.active for job in records)
     shared = {
         field: None
@@ -85,7 +85,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         if len(set(map(attrgetter(field), records))) > 1
     }
     return replace(
-        speaker,
+        representative,
         id=job_id,
         raw_id=None,
         note=", ".join(
@@ -103,7 +103,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
 
 
 def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
-    """Under the names that sacct uses, which is what people will search for."""
+    """Returns the job's fields under the names that sacct uses, which users will search for."""
 
     def shown(format_value: Callable[[int], str], value: int | None) -> str | None:
         return None if value is None else format_value(value)
@@ -142,7 +142,7 @@ def iso_time(epoch: float | None) -> str | None:
 
 
 def as_json(job: Job) -> dict[str, object]:
-    """The public fields. People's scripts read them: add, but never rename or remove."""
+    """Returns the public fields. Users' scripts read them: add, but never rename or remove."""
     return {
         "cluster": job.cluster,
         "id": job.id,

@@ -1,4 +1,4 @@
-"""What a cluster has to give, and where a request goes beyond it."""
+"""A cluster's partitions and their limits, and where a request exceeds them."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from slurmtui.model.spec import Resources
 
 
 class Partition(Struct, frozen=True, kw_only=True):
-    """CPUs, memory and GPUs are the most that one of its nodes has. None is no limit."""
+    """A partition's limits. CPUs, memory and GPUs are the most that one node has. None is no limit."""
 
     name: str
     is_default: bool = False
@@ -19,32 +19,32 @@ class Partition(Struct, frozen=True, kw_only=True):
     cpus: int | None = None
     memory: int | None = None
     gpus: Mapping[str, int] = {}
-    """By type, which is empty for those without one."""
+    """The GPUs of one node, by type. The type is empty for GPUs without one."""
     total_gpus: Mapping[str, int] = {}
-    """Of all its nodes together, by type. Empty if that is not known."""
+    """The GPUs of all its nodes together, by type. Empty if that is not known."""
 
 
 class ClusterLimits(Struct, frozen=True, kw_only=True):
-    """What is empty is not known."""
+    """A cluster's partitions, and the QOS that each account may use. An empty field is not known."""
 
     partitions: tuple[Partition, ...] = ()
     qos_by_account: Mapping[str, tuple[str, ...]] = {}
 
     def partition(self, name: str | None) -> Partition | None:
         return next(
-            (each for each in self.partitions if (each.name == name if name else each.is_default)), None
+            (found for found in self.partitions if (found.name == name if name else found.is_default)), None
         )
 
     def qos(self, account: str | None) -> list[str]:
-        usable = (names for each, names in self.qos_by_account.items() if account in (None, each))
+        usable = (names for owner, names in self.qos_by_account.items() if account in (None, owner))
         return sorted({name for names in usable for name in names})
 
     def excesses(self, asked: Resources, total_gpus: int = 0) -> dict[str, str]:
-        """By the name of the resource. With several partitions, one that fits will do."""
+        """Returns a message for each resource that is over its limit. Of several partitions, one must fit."""
         names = asked.partition.split(",") if asked.partition else [None]
         known = [partition for name in names if (partition := self.partition(name))]
         if not known and asked.partition and self.partitions:
-            fix = suggest(asked.partition, [each.name for each in self.partitions])
+            fix = suggest(asked.partition, [partition.name for partition in self.partitions])
             return {"partition": f"There is no such partition. {fix}"}
         return min((_excesses(partition, asked, total_gpus) for partition in known), key=len, default={})
 
@@ -67,7 +67,7 @@ def _excesses(partition: Partition, asked: Resources, total_gpus: int) -> dict[s
 
 
 def _gpu_excess(partition: Partition, asked: Resources, total_gpus: int) -> dict[str, str]:
-    """The first that is beyond the partition: the type, the count on a node, or the count in all."""
+    """Returns the first GPU limit that is exceeded: the type, the count on a node, or the count in all."""
     name = partition.name
     most = partition.gpus.get(asked.gpu_type, 0) if asked.gpu_type else sum(partition.gpus.values())
     if asked.gpu_type and not most:

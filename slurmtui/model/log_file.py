@@ -22,28 +22,30 @@ _TEXT_ENDING = r"(?i)(^[^.]*|\.txt|\.[-_0-9]+)$"
 
 
 class LogFile(Struct, frozen=True):
+    """The path of a job's log."""
+
     path: str
     guess: str | None = None
-    """What the path rests on, unless the scheduler or the person named it."""
+    """What the path was guessed from. None if the scheduler or the user named it."""
 
 
 def number_in_names(job: Job) -> list[str]:
-    """A file that is named for the job has one of these in its path."""
+    """Returns the ids of which one is in the path of any file that is named for the job."""
     return list(dict.fromkeys(filter(None, (job.raw_id or job.id, job.array_id))))
 
 
 def named_for(job: Job, entries: Iterable[FileEntry], *, stderr: bool) -> list[str]:
-    """Those that may be its log by their names and times, the likeliest first."""
-    own = _own_name(job)
+    """Returns the files that may be the job's log, by their names and times, the likeliest first."""
+    pattern = _id_pattern(job)
     found = []
     for entry in entries:
         name = entry.name.rpartition("/")[2]
         is_log = bool(re.search(_LOG_ENDING, name))
         in_time = entry.modified > (job.start or 0) - CLOCK_SLACK
-        if in_time and own.search(entry.name) and (is_log or re.search(_TEXT_ENDING, name)):
+        if in_time and pattern.search(entry.name) and (is_log or re.search(_TEXT_ENDING, name)):
             other_stream = bool(re.search(_ERROR_NAME, name)) != stderr
             found.append((not is_log, other_stream, entry.name.count("/"), entry.name))
-    return [each[-1] for each in sorted(found)]
+    return [ranked[-1] for ranked in sorted(found)]
 
 
 def is_named_for(job: Job, path: str) -> bool:
@@ -51,7 +53,7 @@ def is_named_for(job: Job, path: str) -> bool:
     if job.raw_id == job.array_id:
         # That number alone may be the array's, in the name of a log that all its tasks share.
         job = replace(job, raw_id=None)
-    return bool(_own_name(job).search(path.removeprefix(f"{job.workdir}/")))
+    return bool(_id_pattern(job).search(path.removeprefix(f"{job.workdir}/")))
 
 
 def is_written_after(job: Job, path: str, modified: float) -> bool:
@@ -60,7 +62,7 @@ def is_written_after(job: Job, path: str, modified: float) -> bool:
     return job.has_ended and job.end is not None and modified >= job.end + slack
 
 
-def _own_name(job: Job) -> re.Pattern[str]:
+def _id_pattern(job: Job) -> re.Pattern[str]:
     def whole(number: str) -> str:
         return rf"(?<![0-9])0*{re.escape(number)}(?![0-9])"
 

@@ -1,6 +1,6 @@
 """The one policy for merging live, accounting and stored records: weaker evidence never replaces stronger.
 
-Of two records of one job, the first of these rules that tells them apart picks the one that stands:
+Of two records of one job, the first of these rules that tells them apart picks the one that wins:
 
 1. The one that the queue lists now, unless the scheduler has lost the details of its end and rule 4 applies.
 2. That of the later run, after a requeue.
@@ -24,7 +24,7 @@ from slurmtui.model.job_id import is_heterogeneous, is_task_group, overlaps, par
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 
 _TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
-_ASKED_FOR = ("gpus", "memory", "time_limit")
+_REQUESTED = ("gpus", "memory", "time_limit")
 # Accounting cuts a name at 255 bytes, or just before, so as not to split a character.
 _CUT_AT = 252
 
@@ -108,7 +108,7 @@ def _with_resources_of(source: Job, job: Job) -> Job:
         return job
     if job.from_accounting:
         lost = {
-            name: value for name in _ASKED_FOR if (value := getattr(source, name)) and not getattr(job, name)
+            name: value for name in _REQUESTED if (value := getattr(source, name)) and not getattr(job, name)
         }
         return replace(job, **lost) if lost else job
     # Slurm 20.11 drops the count of tasks, and so of GPUs for each task, when a job ends.
@@ -125,7 +125,10 @@ def _with_log_paths_of(source: Job, job: Job) -> Job:
 
 
 def inherit(array: Job | None, task: Job) -> Job:
-    """`array` is any record that had the task's array id, which may since have been reused."""
+    """Returns the task with its array's log patterns and ungarbled texts.
+
+    `array` is any record that had the task's array id, which may since have been reused.
+    """
     return _with_texts_of(array, task) if array and is_same_job(array, task) else task
 
 
@@ -136,7 +139,7 @@ def _outranks(first: Job, second: Job) -> bool:
 
 
 def _with_texts_of(source: Job, job: Job) -> Job:
-    """With the log patterns that it lacks, and the originals of the texts that accounting has garbled."""
+    """Returns the record with any log patterns that it lacks, and with its garbled texts restored."""
     for name in _TEXTS if job.from_accounting else ():
         if _is_garbled(getattr(job, name), original := getattr(source, name)):
             # Its log paths were made from the garbled text.
@@ -147,7 +150,10 @@ def _with_texts_of(source: Job, job: Job) -> Job:
 
 
 def _is_garbled(text: str | None, original: str | None) -> bool:
-    """Accounting has `?` for an emoji or a byte that is not UTF-8, and a backquote for a double quote."""
+    """Whether `text` is accounting's lossy copy of `original`.
+
+    Accounting has `?` for an emoji or a byte that is not UTF-8, and a backquote for a double quote.
+    """
     if text == original or not text or not original:
         return False
     ours, theirs = (re.sub(r"[?\x80-\U0010ffff]+", "?", one.replace('"', "`")) for one in (text, original))
@@ -157,12 +163,12 @@ def _is_garbled(text: str | None, original: str | None) -> bool:
 
 
 def last_moment(job: Job) -> int:
-    """When it ended, or else the latest that is known of it."""
+    """Returns when the job ended, or else the latest time that is known of it."""
     return job.end or (job.start and job.start + (job.elapsed or 0)) or job.submit or 0
 
 
 def outcome_unknown(job: Job) -> Job:
-    """A job that left the queue unseen did not necessarily complete."""
+    """Returns the record as UNKNOWN. A job that left the queue unseen did not necessarily complete."""
     return replace(
         job,
         state=State.UNKNOWN,
@@ -197,13 +203,13 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
 def only_stored(stored: Sequence[Job], described: Sequence[Job]) -> list[Job]:
     """Returns the stored records that the scheduler has lost, of the last job that has had each id."""
     described_ids = {job.id for job in described}
-    described_families = set(map(parent_id_of, described_ids))
+    described_parents = set(map(parent_id_of, described_ids))
     in_order = sorted(stored, key=lambda job: job.submit or 0)
     newest = {parent_id_of(job.id): job for job in (*in_order, *described)}
 
     def may_live_on(job: Job) -> bool:
         """Whether it was only seen waiting, and so may have another id by now."""
-        is_renamed = parent_id_of(job.id) in described_families or is_task_group(job.id)
+        is_renamed = parent_id_of(job.id) in described_parents or is_task_group(job.id)
         return is_renamed and not (job.has_ended or job.start)
 
     lost = {
@@ -228,7 +234,7 @@ def is_folded_into(groups: Iterable[Job], task: Job) -> bool:
 
 
 def as_part(part: Job | None, job: Job) -> Job:
-    """The record under the id of that part of a heterogeneous job, if it is accounting's copy of it.
+    """Returns the record under the id of that part of a heterogeneous job, if it is accounting's copy of it.
 
     Until such a job starts, newer releases account for `66+0` and `66+1` as the plain jobs `66` and `67`.
     """
@@ -237,7 +243,10 @@ def as_part(part: Job | None, job: Job) -> Job:
 
 
 def without_doubles(jobs: Collection[Job]) -> list[Job]:
-    """An array's cancelled remainder can be `52` or `52_[2-4]` in the queue, and `52_[2-5]` in history."""
+    """Returns the records, with only one for each array's cancelled remainder.
+
+    That remainder can be `52` or `52_[2-4]` in the queue, and `52_[2-5]` in history.
+    """
     remainders: dict[str | None, Job] = {}
     for job in jobs:
         if job.start is None and job.has_ended and job.raw_id and job.array_id:

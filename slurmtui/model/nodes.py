@@ -8,6 +8,8 @@ from msgspec import Struct
 
 
 class Amount(Struct, frozen=True):
+    """How much of a resource is free, and how much there is."""
+
     free: int = 0
     total: int = 0
 
@@ -16,27 +18,31 @@ class Amount(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True, kw_only=True):
+    """A compute node and its resources."""
+
     name: str
     state: str
-    """The scheduler's own word."""
+    """The scheduler's own name for its state."""
     available: bool
-    """It takes new jobs, if it has room."""
+    """Whether it takes new jobs, if it has room."""
     cpus: Amount
     memory: Amount
     gpus: Mapping[str, Amount] = {}
-    """By type, which is empty for those with none."""
+    """The GPUs by type. The type is empty for GPUs without one."""
     reason: str | None = None
     since: int | None = None
 
 
 class FreeInPartition(Struct, frozen=True, kw_only=True):
+    """What is free in one partition."""
+
     name: str
     is_default: bool = False
     closed: str | None = None
     """The scheduler's word for why it starts no jobs."""
     time_limit: int | None = None
     nodes: Amount = Amount()
-    """Free ones are wholly idle."""
+    """The nodes. Only one that is wholly idle counts as free."""
     unavailable: int = 0
     cpus: Amount = Amount()
     memory: Amount = Amount()
@@ -59,12 +65,16 @@ class NodeOutage(Struct, frozen=True, kw_only=True):
 
 
 class FreeResources(Struct, frozen=True):
+    """What is free in each of a cluster's partitions, and which nodes are down."""
+
     partitions: Sequence[FreeInPartition]
     outages: Sequence[NodeOutage] = ()
     notes: tuple[str, ...] = ()
 
 
 class FairShare(Struct, frozen=True):
+    """The user's fair-share factor under one account."""
+
     account: str
     partition: str | None
     factor: float | None
@@ -96,7 +106,7 @@ class NodeTally:
         if usable:
             self._most_cpus = max(self._most_cpus, node.cpus.free)
             self._most_memory = max(self._most_memory, node.memory.free)
-            self._most_gpus = max(self._most_gpus, sum(each.free for each in node.gpus.values()))
+            self._most_gpus = max(self._most_gpus, sum(gpus.free for gpus in node.gpus.values()))
 
     def result(self) -> FreeInPartition:
         return FreeInPartition(
@@ -116,7 +126,7 @@ class NodeTally:
 
 
 def outages(unavailable: Iterable[tuple[Node, str]]) -> list[NodeOutage]:
-    """From nodes with their partitions. A node comes once for each that it is in."""
+    """Groups unavailable nodes by state and reason. A node is given once with each of its partitions."""
     groups: dict[tuple[str, str | None], tuple[dict[str, int | None], set[str]]] = {}
     for node, partition in unavailable:
         since, partitions = groups.setdefault((node.state, node.reason), ({}, set()))
@@ -136,17 +146,17 @@ def outages(unavailable: Iterable[tuple[Node, str]]) -> list[NodeOutage]:
 
 
 def fold_names(names: Iterable[str]) -> str:
-    """`gpu-07`, `gpu-08` and `gpu-11` become `gpu-[07-08,11]`."""
-    families: dict[str, list[str]] = {}
+    """Returns the names as a host list: `gpu-07`, `gpu-08` and `gpu-11` become `gpu-[07-08,11]`."""
+    by_stem: dict[str, list[str]] = {}
     folded = []
     for name in names:
         if numbered := re.fullmatch(r"(.*?)([0-9]{1,9})", name):
-            families.setdefault(numbered[1], []).append(numbered[2])
+            by_stem.setdefault(numbered[1], []).append(numbered[2])
         else:
             folded.append(name)
-    for stem, numbers in families.items():
+    for stem, numbers in by_stem.items():
         numbers.sort(key=lambda digits: (len(digits), digits))
-        runs = groupby(enumerate(numbers), lambda each: (int(each[1]) - each[0], len(each[1])))
+        runs = groupby(enumerate(numbers), lambda pair: (int(pair[1]) - pair[0], len(pair[1])))
         spans = ([digits for _, digits in run] for _, run in runs)
         listed = ",".join(f"{span[0]}-{span[-1]}" if span[1:] else span[0] for span in spans)
         folded.append(f"{stem}[{listed}]" if numbers[1:] else stem + listed)

@@ -1,4 +1,4 @@
-"""One thing that the person is told, and how each kind of receiver must be given it."""
+"""A notification, and its form for JSON, Slack and the terminal."""
 
 import re
 from typing import Any, Literal
@@ -17,21 +17,21 @@ _LONGEST_POST = 2000
 
 
 class Notification(Struct, frozen=True, kw_only=True):
-    """Its words are raw. Whatever shows them escapes them."""
+    """One notification. Its text is raw, so whatever shows it must escape it."""
 
     event: Event | Literal["test"]
     title: str
     text: str = ""
     text_without_log: str | None = None
-    """For `fail` and `pool`, whose text may quote a log or a command's output. A title never does."""
+    """The text for `fail` and `pool`, less any quote of a log or a command's output. A title has none."""
     time: float
     """When it was noticed, by this machine's clock."""
     job: dict[str, Any] | None = None
-    """As `jobs --json` gives it."""
+    """The job, as `jobs --json` gives it."""
     tasks: dict[str, int] | None = None
     """For an array or sweep: how many tasks are in each state."""
     late: bool = False
-    """It happened before the slurmtui that noticed it was started."""
+    """Whether it happened before the slurmtui that noticed it was started."""
 
     @property
     def shown_title(self) -> str:
@@ -46,11 +46,11 @@ class Notification(Struct, frozen=True, kw_only=True):
         return f"{self.shown_title}\n{self.shown_text}".rstrip()
 
     def without_log_text(self) -> "Notification":
-        """A log can hold a password. One that was stored with no other text keeps only its title."""
+        """Returns it without log text, which can hold a password. With no other text, the title remains."""
         return replace(self, text=self.text_without_log or "") if self.event in ("fail", "pool") else self
 
     def as_json(self) -> dict[str, object]:
-        """People's commands read these: add, but never rename or remove."""
+        """Returns the public fields. Users' commands read them: add, but never rename or remove."""
         return {
             "event": self.event,
             "title": self.shown_title,
@@ -66,17 +66,18 @@ def shortened(text: str, longest: int) -> str:
 
 
 def for_slack(notification: Notification) -> dict[str, object]:
+    """Returns the JSON body for a Slack-style webhook."""
     text = notification.shown.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Slack needs <!here> for a mention, but Mattermost and Discord act on a bare @here.
     text = re.sub(r"@(?=\w)", "@\u200b", text)
     if len(units := text.encode("utf-16-le")) > 2 * _LONGEST_POST:
-        kept = units[: 2 * (_LONGEST_POST - 1)].decode("utf-16-le", "ignore")
-        text = re.sub(r"&[a-z]*\Z", "", kept) + "…"
+        truncated = units[: 2 * (_LONGEST_POST - 1)].decode("utf-16-le", "ignore")
+        text = re.sub(r"&[a-z]*\Z", "", truncated) + "…"
     return {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
 
 def for_terminal(notification: Notification, sequence: str) -> str:
-    """The escape sequence that makes a terminal show a desktop notification."""
+    """Returns the escape sequence that makes a terminal show a desktop notification."""
     title = notification.shown_title
     text = shortened(notification.shown_text.replace("\n", " · "), _LONGEST_TITLE)
     if sequence == "osc777":

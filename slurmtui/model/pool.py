@@ -1,4 +1,4 @@
-"""A pool of workers, and the rule for how many to add or retire."""
+"""A pool of workers: how many to add or retire, and how long to back off after crashes."""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +19,11 @@ _NAME = re.compile(rf"pool\.(?!(?:{'|'.join(_SCRIPT_ENDINGS)})$)[A-Za-z0-9][A-Za
 
 Place = Literal["here", "cluster"]
 
+ALARM_AT = 3
+"""From so many crashes in a row, the user is notified and workers are added one at a time."""
+PROVEN_AFTER = 300
+_SHORTEST_USEFUL_LIFE = 10
+
 
 def names_a_pool(job_name: str) -> bool:
     return job_name.startswith(PREFIX) and _NAME.fullmatch(job_name) is not None
@@ -29,7 +34,7 @@ def is_worker(job: Job) -> bool:
 
 
 class ScalingRules(Struct, frozen=True, kw_only=True):
-    """Times are in seconds."""
+    """The rules for a pool's size. Times are in seconds."""
 
     min: int = 0
     max: int
@@ -38,7 +43,7 @@ class ScalingRules(Struct, frozen=True, kw_only=True):
     shrink_after: float = 300
     warm_up: float = 30
     leave_before: float | None = None
-    """Ahead of its time limit. None is a quarter of that limit, up to 15 minutes."""
+    """How long before its time limit a worker leaves. None is a quarter of that limit, up to 15 minutes."""
 
     def is_near_its_limit(self, job: Job) -> bool:
         if not job.time_limit or self.leave_before == 0:
@@ -46,11 +51,12 @@ class ScalingRules(Struct, frozen=True, kw_only=True):
         return job.time_limit - (job.elapsed or 0) <= (self.leave_before or min(job.time_limit / 4, 900))
 
     def wanted(self, backlog: int) -> int:
+        """Returns how many workers this backlog needs."""
         return max(self.min, min(self.max, -(-backlog // self.tasks_per_worker)))
 
 
 class Pool(Struct, frozen=True, kw_only=True):
-    """It has a `signal` or a `drain`."""
+    """A pool, as its file describes it. It has a `signal` or a `drain`."""
 
     name: str
     cluster: str | None
@@ -72,21 +78,25 @@ class Pool(Struct, frozen=True, kw_only=True):
 
 
 class BacklogReading(Struct, frozen=True):
+    """The number of waiting tasks at one moment."""
+
     at: float
     backlog: int
 
 
 class ScalingDecision(Struct, frozen=True):
+    """How many workers to add, which to cancel, and which to ask to leave."""
+
     add: int = 0
     cancel: tuple[Job, ...] = ()
-    """Only if they are still pending."""
+    """The workers to cancel, only if they are still pending."""
     ask: tuple[Job, ...] = ()
 
 
 def with_reading(
     rules: ScalingRules, readings: Sequence[BacklogReading], new: BacklogReading
 ) -> list[BacklogReading]:
-    """Without those that are too old to matter."""
+    """Returns the readings with the new one, and without those that are too old to matter."""
     readings = [*readings, new]
     return _spanning(readings, max(rules.grow_after, rules.shrink_after)) or readings
 
@@ -94,12 +104,16 @@ def with_reading(
 def decide(
     rules: ScalingRules, readings: Sequence[BacklogReading], staying: Sequence[Job], leaving: int
 ) -> ScalingDecision:
-    """`readings` are an unbroken series, oldest first. `leaving` workers take no tasks, but fill a place."""
+    """Returns what to do to bring the pool to the right size.
+
+    `readings` are an unbroken series, oldest first. `leaving` workers take no tasks, but count towards `max`.
+    """
     if not readings:
         return ScalingDecision()
-    lately, long = _spanning(readings, rules.grow_after), _spanning(readings, rules.shrink_after)
-    least = rules.wanted(min(each.backlog for each in lately)) if lately else rules.min
-    most = rules.wanted(max(each.backlog for each in long)) if long else rules.max
+    grow_window = _spanning(readings, rules.grow_after)
+    shrink_window = _spanning(readings, rules.shrink_after)
+    least = rules.wanted(min(reading.backlog for reading in grow_window)) if grow_window else rules.min
+    most = rules.wanted(max(reading.backlog for reading in shrink_window)) if shrink_window else rules.max
     newest_first = sorted(staying, key=lambda job: natural_order(job.id), reverse=True)
     ready = [
         job for job in newest_first if job.state is State.RUNNING and (job.elapsed or 0) >= rules.warm_up
@@ -119,23 +133,15 @@ def decide(
 
 
 def _spanning(readings: Sequence[BacklogReading], seconds: float) -> list[BacklogReading]:
-    """The last readings that cover so long a time, or none if all of them do not."""
+    """Returns the last readings that cover so long a time, or none if all of them do not."""
     for index in reversed(range(len(readings))):
         if readings[-1].at - readings[index].at >= seconds:
             return list(readings[index:])
     return []
 
 
-# When a pool's worker has crashed, and how long the pool then waits before it adds another.
-
-ALARM_AT = 3
-"""From so many setbacks in a row, the person is told and workers are added one at a time."""
-PROVEN_AFTER = 300
-_SHORTEST_USEFUL_LIFE = 10
-
-
 def crashed(job: Job, *, needed: bool) -> bool:
-    """For one that ended unasked. A time limit or a cancel is no fault of the worker's."""
+    """Whether a worker that ended unasked has crashed. A time limit or a cancel is not its fault."""
     if job.state in (State.COMPLETED, State.UNKNOWN):
         # A script that hides its program's exit code would otherwise be submitted for ever.
         return needed and (job.elapsed or 0) < _SHORTEST_USEFUL_LIFE
@@ -143,7 +149,7 @@ def crashed(job: Job, *, needed: bool) -> bool:
 
 
 class CrashBackoff(Struct, frozen=True):
-    """Rounds in which a worker crashed or was refused. Many that crash together count once."""
+    """The count of rounds in which a worker crashed or was refused. Crashes in one round count once."""
 
     count: int = 0
     last_at: float = 0
@@ -155,11 +161,12 @@ class CrashBackoff(Struct, frozen=True):
         return backoff(self.count, 2 * interval, timings().longest_pause_after_crashes)
 
     def allow(self, add: int, interval: float, now: float) -> int:
+        """Returns how many of the `add` workers may be added now."""
         # From zero, in case the clock was set back.
         if 0 <= now - self.last_at < self.pause(interval):
             return 0
         return min(add, 1) if self.count >= ALARM_AT else add
 
     def are_over(self, running: Job, now: float) -> bool:
-        """Whether this worker began after the last one, and has lasted."""
+        """Whether the crashes are over: this worker began after the last one, and has lasted."""
         return PROVEN_AFTER <= (running.elapsed or 0) <= now - self.last_at

@@ -1,4 +1,4 @@
-"""What a login asks of the user and tells them, and whether they are there to answer."""
+"""A login's prompts (password, two-factor code) and messages, and whether the user is there to answer."""
 
 import re
 import time
@@ -10,16 +10,20 @@ from typing import Protocol
 
 from msgspec import Struct
 
-_LINK = re.compile(r"https?://[!#-;=?-~]*[\w/=#&%+~-]", re.ASCII)
+_URL = re.compile(r"https?://[!#-;=?-~]*[\w/=#&%+~-]", re.ASCII)
 
 
 class AnswerKind(Enum):
+    """The kind of answer that a prompt takes."""
+
     SECRET = "secret"
     TEXT = "text"
     YES_OR_NO = "yes or no"
 
 
 class Question(Struct, frozen=True):
+    """One prompt of a login, such as for a password or a two-factor code."""
+
     host: str
     """Who is asking, as `user@host`."""
     prompt: str
@@ -48,8 +52,8 @@ class LoginMessage(Struct, frozen=True):
 
 
 def last_link(text: str) -> str | None:
-    """The last, since a legal notice with links of its own comes before the one to log in with."""
-    links: list[str] = _LINK.findall(text)
+    """Returns the last URL in the text. A legal notice with its own URLs comes before the login's."""
+    links: list[str] = _URL.findall(text)
     return links[-1] if links else None
 
 
@@ -57,13 +61,13 @@ class Prompter(Protocol):
     """Implemented by each front end, which shows one question at a time."""
 
     async def ask(self, question: Question) -> str | None:
-        """The answer ("yes" to agree), or None if the person declined.
+        """Returns the answer ("yes" to agree), or None if the user declined.
 
         Raises LoginNeeded where there is nobody to ask.
         """
 
     def show(self, message: LoginMessage) -> Callable[[], None]:
-        """Show it without waiting for the person. Returns a function that takes it away again."""
+        """Shows the message without waiting for the user. Returns a function that removes it."""
 
 
 class UserRequest:

@@ -1,4 +1,4 @@
-"""A run: what was launched, its expected tasks, each attempt at them, and the results that it is owed.
+"""A run: what was launched, its expected tasks, each attempt at them, and the results still to be pulled.
 
 All of it is stored by field name, so a field with a default can be added without a new version.
 """
@@ -19,6 +19,8 @@ UNTAGGED = "untagged-"
 
 
 class PullSpec(Struct, frozen=True, kw_only=True):
+    """Which results of a run to pull, and whether to clean up afterwards."""
+
     pull: tuple[str, ...]
     """Paths and patterns from the working directory, with placeholders."""
     out_stem: str
@@ -27,7 +29,7 @@ class PullSpec(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """What its parts share. A rerun in the same folder adds a part, and any other makes a new run."""
+    """What the parts of a run share. A rerun in the same folder adds a part; any other makes a new run."""
 
     tag: str
     name: str
@@ -39,6 +41,8 @@ class Run(Struct, frozen=True, kw_only=True):
 
 
 class UploadedFile(Struct, frozen=True, array_like=True):
+    """A file of a run's code, as it was when it was uploaded."""
+
     size: int
     modified: float
     digest: str
@@ -46,6 +50,8 @@ class UploadedFile(Struct, frozen=True, array_like=True):
 
 
 class SubmitState(StrEnum):
+    """How far a part's submit has got."""
+
     NOT_YET = "not yet"
     IN_DOUBT = "in doubt"
     """Written before the scheduler is called, and replaced by its answer."""
@@ -54,11 +60,14 @@ class SubmitState(StrEnum):
 
 
 class PullState(StrEnum):
+    """How far the pull of a part's results has got."""
+
     NONE = "none"
     """It has no results, or their pull was called off."""
     OWED = "owed"
+    """Its results are still to be pulled."""
     OWED_TO_A_HANDLE = "owed to a handle"
-    """Its cluster is in no config file, so the app and `watch` leave it alone."""
+    """An API handle is to pull it. Its cluster is in no config file, so the app and `watch` do not."""
     INCOMPLETE = "incomplete"
     DONE = "done"
 
@@ -67,12 +76,12 @@ class Part(Struct, frozen=True, kw_only=True):
     """One job or array of a run, and so one attempt at each of its tasks."""
 
     tag: str
-    """The one that its job carries."""
+    """The tag that its job carries."""
     run: str
     submit: str
     """The tag of the submit or rerun that it went with. The first submit has the run's."""
     repeats_all: str = ""
-    """If it belongs to a rerun of all the tasks, the tag of that."""
+    """The tag of the rerun of all the tasks that it belongs to, if any."""
     cluster: str
     identity: str
     place: str
@@ -83,7 +92,7 @@ class Part(Struct, frozen=True, kw_only=True):
     share: TaskRange | None = None
     sent: SubmitState = SubmitState.NOT_YET
     sent_between: tuple[int, int] = (0, 0)
-    """By the cluster's clock."""
+    """The span of time in which it was submitted, by the cluster's clock."""
     job_id: str = ""
     download_dir: str = ""
     destination: str = ""
@@ -106,7 +115,7 @@ class Part(Struct, frozen=True, kw_only=True):
 
     @property
     def indexes(self) -> list[int]:
-        return sorted({index for each in index_ranges(self.array or "") for index in each})
+        return sorted({index for span in index_ranges(self.array or "") for index in span})
 
     @property
     def tasks(self) -> Sequence[int | None]:
@@ -118,11 +127,11 @@ class Part(Struct, frozen=True, kw_only=True):
         return sum(map(len, index_ranges(self.array or ""))) or 1
 
     def made(self, job: Job) -> bool:
-        """For a job with its id: whether that is its job, and not an earlier or later one."""
+        """Whether a job with this part's id is its job, and not an earlier or later one."""
         return was_submitted(job, self.job_tag, self.sent_between)
 
     def number_of(self, index: int | None) -> int | None:
-        """A task's number in the whole run. A job that is no array has neither index nor number."""
+        """Returns a task's number in the whole run. A job that is no array has neither index nor number."""
         return self.share.number_of(index) if self.share and index is not None else index
 
 
@@ -134,14 +143,14 @@ class ArrayRecord(Struct, frozen=True, kw_only=True):
     tag: str | None = None
     tasks: str | None = None
     is_final: bool = False
-    """Accounting was asked once it had ended, so nothing can tell more of `tasks`."""
+    """Whether accounting was asked after the array ended, so that `tasks` cannot get more complete."""
     cancelled: str = ""
     """The indexes that were seen to vanish when slurmtui cancelled them in the queue."""
     cancelled_at: int | None = None
 
 
 def latest_attempts(parts: Sequence[Part]) -> dict[int | None, tuple[Part, int | None]]:
-    """By each task's number, the last of these parts that has it, and its index there."""
+    """Returns by task number the last of these parts that has the task, and its index there."""
     return {
         part.number_of(index): (part, index)
         for part in parts
@@ -151,7 +160,7 @@ def latest_attempts(parts: Sequence[Part]) -> dict[int | None, tuple[Part, int |
 
 
 def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:
-    """The local folder of a job or an array, so that equal file names never meet."""
+    """Returns the local folder of a job or an array. Each has its own, so that file names never collide."""
     return Path(download_dir, as_file_name(f"{cluster}-{array_of(job_id) or job_id}"))
 
 

@@ -14,15 +14,19 @@ DEFAULT_WINDOW = 7 * 86400
 
 
 class Health(Enum):
+    """The state of polling a cluster."""
+
     CONNECTING = "connecting"
     LIVE = "live"
     RETRYING = "retrying"
     """The last poll failed, and another will follow by itself."""
     LOGIN_NEEDED = "login needed"
-    """Nothing is tried until the person asks, since blind retries lock accounts."""
+    """Nothing is tried until the user asks, since blind retries lock accounts."""
 
 
 class Snapshot(Struct, frozen=True):
+    """A cluster's jobs and health, as of the last poll."""
+
     cluster: str
     health: Health = Health.CONNECTING
     jobs: tuple[Job, ...] = ()
@@ -33,11 +37,11 @@ class Snapshot(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     """What the jobs above lack, such as history while accounting is down."""
     remembered: bool = False
-    """The jobs are from an earlier run, and were last true at `polled_at`."""
+    """Whether the jobs are from the job cache of an earlier run, and so were last true at `polled_at`."""
 
 
 def in_display_order(jobs: Iterable[Job]) -> list[Job]:
-    """Live jobs first, then the newest submission first, with an array's tasks in order."""
+    """Returns the jobs sorted: live ones first, then the newest first, with an array's tasks in order."""
 
     def key(job: Job) -> tuple[int, int, str, int, tuple[int, ...]]:
         numbers = natural_order(job.id) or (0,)

@@ -1,4 +1,4 @@
-"""A job described once, for any scheduler to render."""
+"""A job described once, for any scheduler to render, and the `{name}` placeholders in its command."""
 
 import re
 from collections.abc import Mapping
@@ -10,14 +10,23 @@ from slurmtui.model.sweep import Sweep
 
 MAX_TASKS = 100_000
 MAX_ARRAY_TASKS = 1_000_000
-"""For an array that is no sweep, where its scheduler allows so many."""
+"""The limit for a job array that is not a sweep, where its scheduler allows so many."""
 
 OUT = "out"
 """`{out}` in a command is the task's own folder."""
 
+_NAME = r"(?<!\$)\{(?P<name>[A-Za-z_][A-Za-z0-9_-]*)\}"
+_HEREDOC = r"(?<!<)<<-?[ \t]*(?P<quote>['\"\\]?)(?P<end>[A-Za-z_]\w*)['\"]?"
+_TOKENS = {
+    "'": re.compile(rf"{_NAME}|'"),
+    '"': re.compile(rf'{_NAME}|\\.|\$\(|"', re.DOTALL),
+    "(": re.compile(rf"{_NAME}|\\.|(?<!\S)#[^\n]*|{_HEREDOC}|[()'\"\n]", re.DOTALL),
+}
+_FORMS = {"(": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
+
 
 class Resources(Struct, frozen=True, kw_only=True):
-    """For each task. Memory is in bytes and time in seconds; GPUs and memory are for each node."""
+    """What each task asks for. Memory is in bytes and time in seconds; GPUs and memory are per node."""
 
     cpus: int | None = None
     gpus: int | None = None
@@ -37,7 +46,7 @@ class Resources(Struct, frozen=True, kw_only=True):
 
 
 class Environment(Struct, frozen=True, kw_only=True):
-    """Its paths are on the cluster."""
+    """The software environment that a job runs in. Its paths are on the cluster."""
 
     modules: tuple[str, ...] = ()
     conda: str | None = None
@@ -49,16 +58,16 @@ class Environment(Struct, frozen=True, kw_only=True):
 
 
 class Script(Struct, frozen=True):
-    """One that the person wrote, which goes in unchanged."""
+    """A batch script that the user wrote, which is submitted unchanged."""
 
     path: str
     on_cluster: bool = False
     content: bytes | None = None
-    """For one that is no longer read from its path, as in a rerun."""
+    """The script's bytes, if it is no longer read from its path, as in a rerun."""
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):
-    """It has a `command` or a `script`."""
+    """The description of a job. It has a `command` or a `script`."""
 
     name: str | None = None
     command: str = ""
@@ -83,55 +92,46 @@ def file_safe(name: str) -> str:
 
 
 def out_stem(spec: JobSpec) -> str:
-    """`{out}` is this in the working directory, then the job's id, and then the task's number."""
+    """Returns the start of `{out}` in the working directory. The job's id and the task's number follow."""
     return f"out/{file_safe(spec.name or 'job')}-"
 
 
-# Turns `{name}` in a shell command into a shell variable, quoted to suit the place where it stands.
-#
-# A value is never pasted into the command. So whatever it holds, it is data and stays one word.
-
-_NAME = r"(?<!\$)\{(?P<name>[A-Za-z_][A-Za-z0-9_-]*)\}"
-_HEREDOC = r"(?<!<)<<-?[ \t]*(?P<quote>['\"\\]?)(?P<end>[A-Za-z_]\w*)['\"]?"
-_TOKENS = {
-    "'": re.compile(rf"{_NAME}|'"),
-    '"': re.compile(rf'{_NAME}|\\.|\$\(|"', re.DOTALL),
-    "(": re.compile(rf"{_NAME}|\\.|(?<!\S)#[^\n]*|{_HEREDOC}|[()'\"\n]", re.DOTALL),
-}
-_FORMS = {"(": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
-
-
-class LiteralPlace(ValueError):
+class PlaceholderInQuotedHeredoc(ValueError):
     """A placeholder stands in a quoted here-document, where the shell expands nothing."""
 
 
 def names_in(command: str) -> set[str]:
+    """Returns the names of the `{name}` placeholders in the text."""
     return set(re.findall(_NAME, command))
 
 
 def fill_in(text: str, values: Mapping[str, str]) -> str:
-    """For a path, which no shell reads."""
+    """Returns the text with values pasted in for its placeholders. Only for a path, which no shell reads."""
     return re.sub(_NAME, lambda match: values.get(match["name"], match[0]), text)
 
 
 def substitute(command: str, variables: Mapping[str, str]) -> str:
-    """`variables` maps a placeholder to its variable. Other braces are left alone, as awk's are."""
+    """Returns the shell command with each `{name}` turned into a variable, quoted to suit its context.
+
+    A value is never pasted into the command. So whatever it holds, it is data and stays one word.
+    `variables` maps a placeholder to its variable. Other braces are left alone, as awk's are.
+    """
     output = []
-    places = ["("]
+    contexts = ["("]
     heredocs: list[re.Match[str]] = []
     position = 0
-    while token := _TOKENS[places[-1]].search(command, position):
+    while token := _TOKENS[contexts[-1]].search(command, position):
         text = token[0]
         output.append(command[position : token.start()])
         position = token.end()
         if token["name"] in variables:
-            text = _FORMS[places[-1]] % variables[token["name"]]
+            text = _FORMS[contexts[-1]] % variables[token["name"]]
         elif text in ("'", '"'):
-            places = places[:-1] if places[-1] == text else [*places, text]
+            contexts = contexts[:-1] if contexts[-1] == text else [*contexts, text]
         elif text in ("(", "$("):
-            places.append("(")
+            contexts.append("(")
         elif text == ")":
-            places = places[:-1] or ["("]
+            contexts = contexts[:-1] or ["("]
         elif text.startswith("<<"):
             heredocs.append(token)
         while token[0] == "\n" and heredocs:
@@ -150,7 +150,7 @@ def _heredoc(
         return "", start
     body = command[start : closing.end()]
     if opening["quote"] and (used := names_in(body) & variables.keys()):
-        raise LiteralPlace(min(used))
+        raise PlaceholderInQuotedHeredoc(min(used))
 
     def variable(match: re.Match[str]) -> str:
         return _FORMS['"'] % variables[match["name"]] if match["name"] in variables else match[0]

@@ -1,4 +1,4 @@
-"""What goes to a scheduler, and what comes back."""
+"""A submission to a scheduler, its result, and the clean-up of a batch script's text."""
 
 import shlex
 from codecs import BOM_UTF8
@@ -13,11 +13,13 @@ MAX_SCRIPT_BYTES = 4 * 1024 * 1024
 
 
 class Submission(Struct, frozen=True, kw_only=True):
+    """A script and its options, ready to give to a scheduler."""
+
     script: bytes
     file_name: str
     """Names the job, unless the script or an option does."""
     workdir: str
-    """Empty where that is left to a container's image."""
+    """The working directory. Empty where that is left to a container's image."""
     path: str | None = None
     """Where exactly these bytes already are on the cluster, if anywhere."""
     native_options: tuple[str, ...] = ()
@@ -26,11 +28,11 @@ class Submission(Struct, frozen=True, kw_only=True):
     after_end: tuple[str, ...] = ()
     """The ids of jobs that it waits for."""
     tag: str = ""
-    """Sent twice with one tag, it makes one job."""
+    """The tag that makes a submit idempotent: sent twice with one tag, it makes one job."""
     is_rerun: bool = False
-    """It runs beside the job that it repeats, also where names must differ."""
+    """Whether it is a rerun, which runs beside the job that it repeats even where names must differ."""
     is_from_job_file: bool = False
-    """The options in its script were set with us, and so win over the login environment's."""
+    """Whether slurmtui wrote the script's options, which then win over the login environment's."""
 
     @property
     def place(self) -> str:
@@ -38,12 +40,12 @@ class Submission(Struct, frozen=True, kw_only=True):
 
     @property
     def as_words(self) -> str:
-        """What is given to the scheduler beside the script's text."""
+        """The options, file name and arguments that go to the scheduler, as a command line."""
         return shlex.join((*self.native_options, self.file_name, *self.arguments))
 
 
 class OriginalSubmission(Struct, frozen=True):
-    """How a job was submitted. It is exact if there are no doubts."""
+    """How a job was submitted. `doubts` has a warning for each way in which this may be inexact."""
 
     submission: Submission
     doubts: tuple[str, ...] = ()
@@ -52,6 +54,8 @@ class OriginalSubmission(Struct, frozen=True):
 
 
 class SubmitResult(Struct, frozen=True):
+    """The job that a submit made, and any warnings."""
+
     cluster: str
     job_id: str
     warnings: tuple[str, ...] = ()

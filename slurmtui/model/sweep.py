@@ -1,4 +1,4 @@
-"""A sweep's tasks, and how they are dealt out to clusters and arrays."""
+"""A sweep's tasks, and how they are split among clusters and job arrays."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +11,11 @@ Values = tuple[tuple[str, str], ...]
 
 
 class Sweep(Struct, frozen=True):
-    """One task runs for each combination. The last parameter changes fastest."""
+    """A parameter sweep. One task runs for each combination, and the last parameter changes fastest."""
 
     parameters: Mapping[str, tuple[str, ...]]
     drawn_together: tuple[str, ...] = ()
-    """These change in step, as one parameter would."""
+    """The parameters that change in step, as one parameter would."""
     max_running: int | None = None
 
     @property
@@ -23,14 +23,15 @@ class Sweep(Struct, frozen=True):
         return math.prod(len(self.parameters[name]) for name in self._axes)
 
     def stride(self, name: str) -> int:
-        """How many tasks in a row share a value of it."""
+        """Returns how many tasks in a row share a value of this parameter."""
         axis = self.drawn_together[0] if name in self.drawn_together else name
         later = self._axes[self._axes.index(axis) + 1 :]
-        return math.prod(len(self.parameters[each]) for each in later)
+        return math.prod(len(self.parameters[later_name]) for later_name in later)
 
     def values_of(self, task: int) -> Values:
         return tuple(
-            (name, each[task // self.stride(name) % len(each)]) for name, each in self.parameters.items()
+            (name, values[task // self.stride(name) % len(values)])
+            for name, values in self.parameters.items()
         )
 
     @property
@@ -55,16 +56,16 @@ class TaskRange(Struct, frozen=True):
 
     @property
     def offset(self) -> int:
-        """From a task's index in the array to its position in the sweep, from 0."""
+        """What to add to a task's index in the array to get its position in the sweep, from 0."""
         return self.first - self.first_index
 
     def number_of(self, index: int) -> int:
-        """The task's number, which names its `{out}` and its folder of results."""
+        """Returns the task's number, which names its `{out}` and its folder of results."""
         return index + self.offset + self.counted_from
 
     @property
     def array(self) -> str:
-        """As `Resources.array` has it."""
+        """The indexes and their cap, in the form of `Resources.array`."""
         cap = f"%{self.max_running}" if self.max_running else ""
         return f"{self.indexes[0]}-{self.indexes[-1]}{cap}"
 
@@ -80,14 +81,14 @@ class SweepTasks:
         return self.sweep.values_of(index + self.share.offset)
 
     def where(self, name: str, holds: Callable[[str], bool]) -> str:
-        """A 1 for each task whose value of this parameter passes, and else a 0. A value is tested once."""
+        """Returns a digit per task: 1 if its value of this parameter passes, else 0. Each is tested once."""
         values, stride, share = self.sweep.parameters[name], self.sweep.stride(name), self.share
         first, skipped = divmod(share.first, stride)
         count = (skipped + share.count - 1) // stride + 1
         start = first % len(values)
-        turn = (values[start : start + count] + values[: min(start, count)])[:count]
-        period = "".join(["1" * stride if holds(value) else "0" * stride for value in turn])
-        return (period * -(-count // len(turn)))[skipped : skipped + share.count]
+        cycle = (values[start : start + count] + values[: min(start, count)])[:count]
+        period = "".join(["1" * stride if holds(value) else "0" * stride for value in cycle])
+        return (period * -(-count // len(cycle)))[skipped : skipped + share.count]
 
 
 class ArrayLimits(Struct, frozen=True):
@@ -99,43 +100,45 @@ class ArrayLimits(Struct, frozen=True):
 
 
 def split_tasks(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[TaskRange]]:
-    """For each cluster its arrays. With a cap, those of one cluster must run one after the other.
+    """Returns each cluster's job arrays. With a cap, those of one cluster must run one after the other.
 
     A task's index is its number, unless that is higher than its cluster allows.
     """
     total, cap = sweep.task_count, sweep.max_running
     used = min(len(limits), total, cap or total)
-    caps = [cap and cap // used + (place < cap % used) for place in range(used)]
+    caps = [cap and cap // used + (cluster < cap % used) for cluster in range(used)]
     # In proportion to how many run at once, so that all finish together.
-    weights = [each or 1 for each in caps]
-    edges = [total * sum(weights[:place]) // sum(weights) for place in range(used + 1)]
-    counted_from = max(limits[place].lowest_index for place in range(used) if edges[place] < edges[place + 1])
-    dealt: list[list[TaskRange]] = [[] for _ in limits]
-    for place, allowed in enumerate(limits[:used]):
-        for first in range(edges[place], edges[place + 1], allowed.tasks):
-            count, number = min(allowed.tasks, edges[place + 1] - first), first + counted_from
+    weights = [cluster_cap or 1 for cluster_cap in caps]
+    edges = [total * sum(weights[:cluster]) // sum(weights) for cluster in range(used + 1)]
+    counted_from = max(
+        limits[cluster].lowest_index for cluster in range(used) if edges[cluster] < edges[cluster + 1]
+    )
+    ranges: list[list[TaskRange]] = [[] for _ in limits]
+    for cluster, allowed in enumerate(limits[:used]):
+        for first in range(edges[cluster], edges[cluster + 1], allowed.tasks):
+            count, number = min(allowed.tasks, edges[cluster + 1] - first), first + counted_from
             fits = allowed.highest_index is None or number + count - 1 <= allowed.highest_index
             first_index = number if fits else allowed.lowest_index
-            dealt[place].append(TaskRange(first, count, caps[place], first_index, counted_from))
-    return dealt
+            ranges[cluster].append(TaskRange(first, count, caps[cluster], first_index, counted_from))
+    return ranges
 
 
 def draw(
     kind: Literal["uniform", "log_uniform", "choice"], among: Sequence[str], count: int, seed: str
 ) -> tuple[str, ...]:
-    """Only `random()` is used, which Python keeps the same for a seed in every version."""
+    """Returns `count` random values. It uses only `random()`, which no Python version changes for a seed."""
     import random
 
-    chance = random.Random(seed)
-    parts = [chance.random() for _ in range(count)]
+    generator = random.Random(seed)
+    fractions = [generator.random() for _ in range(count)]
     if kind == "choice":
-        return tuple(among[int(part * len(among))] for part in parts)
+        return tuple(among[int(fraction * len(among))] for fraction in fractions)
     low, high = map(float, among)
     numbers = (
-        low + part * (high - low)
+        low + fraction * (high - low)
         if kind == "uniform"
-        else math.exp(math.log(low) + part * (math.log(high) - math.log(low)))
-        for part in parts
+        else math.exp(math.log(low) + fraction * (math.log(high) - math.log(low)))
+        for fraction in fractions
     )
     return tuple(f"{number:.6g}" for number in numbers)
 

@@ -10,24 +10,24 @@ from msgspec import Meta, Struct, field
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_size
 
-# The course and the result of a download or an upload.
-
 _RATE_SECONDS = 5
 _SAMPLE_EVERY = 0.25
 
+TRANSFER_VERSION = 1
+
 
 class TransferReport(Struct, kw_only=True):
-    """Filled in as the transfer goes, so that a front end can show it at any moment."""
+    """A transfer's progress and result. It is filled in as it goes, so it can be shown at any moment."""
 
     destination: PurePath
     """A `Path` for a download; for an upload, a folder on the cluster."""
     upload: bool = False
     total_bytes: int = 0
-    """Of the files that have to be copied."""
+    """The size of the files that have to be copied."""
     copied_bytes: int = 0
-    """Those that this run moved."""
+    """The bytes that this run moved."""
     resumed_bytes: int = 0
-    """Those that an earlier run had moved."""
+    """The bytes that an earlier run had moved."""
     copied: int = 0
     unchanged: int = 0
     kept: list[PurePath] = []
@@ -36,15 +36,15 @@ class TransferReport(Struct, kw_only=True):
     """Data that was left behind."""
     notes: list[str] = []
     has_skipped: bool = False
-    """Of a report that has taken in others: whether they left out a link, a socket or a file's end."""
+    """Whether a report that was merged into this one left out a symlink, a socket or a file's end."""
     undertaken: set[str] = set()
-    """Until it ends: the names that it, or a try before the link dropped, set out to copy."""
+    """The names that it, or a try before the connection dropped, set out to copy. Cleared at the end."""
     _moved: int = 0
-    """Unlike `copied_bytes` it never falls."""
+    """The bytes moved. Unlike `copied_bytes` it never falls."""
     _samples: deque[tuple[float, int]] = field(default_factory=deque)
 
     def advance(self, count: int) -> None:
-        """Count bytes as moved. Call it with 0 to start the clock."""
+        """Counts bytes as moved. Call it with 0 to start the clock."""
         now = time.monotonic()
         self.copied_bytes += count
         self._moved += count
@@ -54,13 +54,13 @@ class TransferReport(Struct, kw_only=True):
                 self._samples.popleft()
 
     def add(self, other: "TransferReport") -> None:
-        """Counts in what another has moved."""
+        """Adds the files and bytes that another transfer has moved."""
         self.copied += other.copied
         self.copied_bytes += other.done_bytes
         self.total_bytes += other.done_bytes
 
     def take_in(self, other: "TransferReport") -> None:
-        """Adds what another has left behind or has to say."""
+        """Adds another transfer's problems, kept files and notes."""
         self.problems += other.problems
         self.kept += other.kept
         self.notes += other.notes
@@ -102,19 +102,16 @@ class TransferReport(Struct, kw_only=True):
         return ", ".join(parts)
 
 
-# A transfer as it was asked for, which is all that is needed to take it up again.
-
-TRANSFER_VERSION = 1
-
-
 class TransferRequest(Struct, frozen=True, kw_only=True):
+    """A transfer as it was asked for, which is all that is needed to resume it."""
+
     version: int = TRANSFER_VERSION
     direction: Literal["download", "upload"]
     cluster: str
     identity: str = ""
-    """Of where the cluster's config pointed, since its name can change or go to another."""
+    """The hash of where the cluster's config pointed, since its name can change or go to another."""
     sources: Annotated[tuple[str, ...], Meta(min_length=1)]
     destination: str
     after_job: str | None = None
-    """It waits for this job to end. Its sources are then patterns, which start at `workdir`."""
+    """The job whose end it waits for. Its sources are then patterns, which start at `workdir`."""
     workdir: str | None = None
