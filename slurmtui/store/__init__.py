@@ -1,1 +1,1 @@
-"""What this machine remembers between runs."""
+"""What this machine stores between runs of slurmtui."""

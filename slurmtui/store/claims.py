@@ -25,19 +25,21 @@ _guard = threading.RLock()
 
 
 class Claim:
-    """Held until it is released or dropped."""
+    """One lock, held until it is released or garbage-collected."""
 
     def __init__(self, file: object, offset: int) -> None:
         self.release = weakref.finalize(self, _release, file, offset)
 
 
 class Claims:
+    """The named locks of one state folder."""
+
     def __init__(self, folder: Path | None) -> None:
-        """With no folder, they hold only among the users of this object."""
+        """With no folder, the locks hold only among the users of this object."""
         self._file = folder / FILE_NAME if folder else object()
 
     def take(self, name: str) -> Claim | None:
-        """None if another has it. Where the file system gives no locks, only this process is kept out."""
+        """Returns the lock, or None if it is taken. With no file locks, only this process is kept out."""
         offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
         with _guard:
             if (self._file, offset) in _held:
@@ -51,7 +53,7 @@ class Claims:
 
     @asynccontextmanager
     async def holding(self, name: str) -> AsyncIterator[None]:
-        """Waits for it."""
+        """Waits for the lock, and holds it for the block."""
         while (claim := self.take(name)) is None:
             await asyncio.sleep(_TRY_AGAIN_AFTER)
         try:

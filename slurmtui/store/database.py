@@ -1,4 +1,4 @@
-"""An SQLite file: opening it, its version, and carrying on when it cannot be used."""
+"""The store's SQLite files: their schemas, opening them, and carrying on when they cannot be used."""
 
 import asyncio
 import os
@@ -16,16 +16,18 @@ Result = TypeVar("Result")
 
 
 class Format(NamedTuple):
+    """The name, version and schema of one SQLite file."""
+
     file_name: str
     version: int
     tables: str
     holds: str
-    """For messages."""
+    """What the file holds, as messages name it."""
     is_a_cache: bool
-    """Only then may a damaged file be set aside, and a power cut lose the last writes."""
+    """Whether it is a cache. Only then may a damaged file be set aside, or a power cut lose writes."""
 
 
-NOTICE_TABLES = """
+NOTIFICATION_TABLES = """
 CREATE TABLE notices (
     number INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT NOT NULL, key TEXT, only_for TEXT,
     event TEXT NOT NULL, time REAL NOT NULL, record TEXT NOT NULL, UNIQUE (cluster, key)
@@ -54,7 +56,7 @@ CREATE TABLE picked_logs (
     cluster INTEGER NOT NULL, id TEXT NOT NULL, submit INTEGER NOT NULL, is_stderr INTEGER NOT NULL,
     path BLOB NOT NULL, PRIMARY KEY (cluster, id, submit, is_stderr)
 );
-{NOTICE_TABLES}
+{NOTIFICATION_TABLES}
 """
 _RUN_TABLES = """
 CREATE TABLE runs (tag TEXT PRIMARY KEY, record TEXT NOT NULL);
@@ -97,27 +99,27 @@ class _TooNew(sqlite3.Error):
 
 
 class Database:
-    """Opens nothing until it is used, and never raises: what goes wrong is in `notes`."""
+    """One SQLite file. It is opened on first use, and never raises: what goes wrong is in `notes`."""
 
     def __init__(self, folder: Path | None, kind: Format = HISTORY) -> None:
-        """With no folder, nothing is kept."""
+        """With no folder, nothing is stored."""
         self.path = folder / kind.file_name if folder else None
         self._kind = kind
         self._migrated = False
         self.generation = 0
-        """Rises when the file is replaced, and with it all that was written."""
+        """A count that rises when the file is replaced, which loses all that was written."""
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._lock = threading.Lock()
         self._closed = False
-        self._damage = self._trouble = self._unmigrated = ""
+        self._damage_note = self._error_note = self._migration_note = ""
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(note for note in (self._damage, self._trouble or self._unmigrated) if note)
+        return tuple(note for note in (self._damage_note, self._error_note or self._migration_note) if note)
 
     async def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
-        """Runs `work` in one transaction, in a thread. None if that failed."""
+        """Runs `work` in one transaction, in a thread. Returns None if that failed."""
         return await asyncio.to_thread(self._attempt, self.path, work, False) if self.path else None
 
     async def write(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
@@ -153,27 +155,27 @@ class Database:
             except _TooNew:
                 self._closed = True
                 self._disconnect()
-                self._trouble = f"{self._kind.holds} are not remembered: a newer slurmtui wrote {path}"
+                self._error_note = f"{self._kind.holds} are not remembered: a newer slurmtui wrote {path}"
             except (sqlite3.Error, OSError, Damaged, UnicodeDecodeError, OverflowError) as error:
                 why = error.strerror if isinstance(error, OSError) else error
-                self._trouble = f"{self._kind.holds} are not being remembered: {why} ({path})"
+                self._error_note = f"{self._kind.holds} are not being remembered: {why} ({path})"
                 if means_damage(error) and not self._kind.is_a_cache:
-                    self._trouble += ". Restore it from a backup, or move it away to start again"
+                    self._error_note += ". Restore it from a backup, or move it away to start again"
             return None
 
     def _migrate(self, folder: Path, writing: bool) -> None:
-        """One that failed is tried again before each write."""
-        if self._migrated and not (writing and self._unmigrated):
+        """Runs the migrations once. One that failed is tried again before each write."""
+        if self._migrated and not (writing and self._migration_note):
             return
         from slurmtui.store.migrations import migrate
 
         why, self._migrated = migrate(folder), True
-        self._unmigrated = (
+        self._migration_note = (
             f"What an earlier slurmtui stored in {folder} is not all in use yet: {why}" if why else ""
         )
 
     def _transact(self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool) -> Result:
-        # Another process may have set the file aside, or the person deleted it.
+        # Another process may have set the file aside, or the user deleted it.
         if self._connection and _inode_of(path) != self._inode:
             self._disconnect()
             self.generation += 1
@@ -185,7 +187,7 @@ class Database:
                 raise sqlite3.OperationalError("it could not be migrated")
             result = work(connection)
         if connection.total_changes > changes:
-            self._trouble = ""
+            self._error_note = ""
         return result
 
     def _connect(self, path: Path) -> sqlite3.Connection:
@@ -204,7 +206,9 @@ class Database:
                     for suffix in ("-journal", ""):
                         with suppress(FileNotFoundError):
                             os.rename(f"{path}{suffix}", f"{aside}{suffix}")
-                    self._damage = f"The store of remembered jobs was damaged, and is set aside as {aside}"
+                    self._damage_note = (
+                        f"The store of remembered jobs was damaged, and is set aside as {aside}"
+                    )
         finally:
             self._disconnect()
             self.generation += 1
@@ -217,13 +221,13 @@ class Database:
 
 
 def create_private(path: Path) -> None:
-    """SQLite gives its journal the mode of this file."""
+    """Creates the file with mode 600, unless it exists. SQLite gives its journal the same mode."""
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def connect(path: Path, kind: Format) -> sqlite3.Connection:
-    """Gives an empty file its tables, so call it `exclusive_lock` the folder."""
+    """Opens the file, and gives an empty one its tables. So hold the folder's `exclusive_lock`."""
     connection = sqlite3.connect(
         path, timeout=_WAIT_FOR_A_WRITER, isolation_level=None, check_same_thread=False
     )
@@ -251,10 +255,10 @@ def _version(connection: sqlite3.Connection, kind: Format) -> int:
 def means_damage(error: Exception) -> bool:
     name: str = getattr(error, "sqlite_errorname", "")
     return (
-        # Python cannot decode SQLite's complaint when that quotes a damaged schema.
+        # Python cannot decode SQLite's error message when that quotes a damaged schema.
         isinstance(error, Damaged | UnicodeDecodeError)
         or name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_CONSTRAINT"))
-        or any(words in str(error) for words in _SIGNS_OF_ANOTHER_SCHEMA)
+        or any(sign in str(error) for sign in _SIGNS_OF_ANOTHER_SCHEMA)
     )
 
 
@@ -274,7 +278,7 @@ def _free_name(path: Path) -> Path:
 
 @contextmanager
 def exclusive_lock(folder: Path) -> Iterator[None]:
-    """SQLite's own locks cover neither making its file nor renaming it."""
+    """Locks the folder. SQLite's own locks cover neither creating its file nor renaming it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         lock_file(descriptor, wait=True)

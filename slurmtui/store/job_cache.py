@@ -1,6 +1,4 @@
-"""The job cache: one cluster's remembered jobs in SQLite. Each call is one short transaction, off the event
-loop.
-"""
+"""The job cache: one cluster's jobs in SQLite, so that history need not be fetched again."""
 
 import hashlib
 import json
@@ -30,18 +28,22 @@ from slurmtui.model.merge import (
 from slurmtui.store.database import Damaged, Database
 from slurmtui.store.records import JobDecoder, decode_coverage, encode
 
-# One cluster's rows, inside a transaction. A write merges with what is there, as others write too.
-
 # Sorts active jobs ahead of the newest finished one.
 _NOT_ENDED = 1 << 62
 # Whole rows of six. Before 3.32 SQLite takes 999 values in a statement.
-_MOST_VALUES = 996
+_MAX_SQL_VALUES = 996
 
-Place = tuple[int, int]
-TOP: Place = (_NOT_ENDED + 1, 0)
+PageKey = tuple[int, int]
+_FIRST_PAGE: PageKey = (_NOT_ENDED + 1, 0)
+
+Result = TypeVar("Result")
+
+PAGE = 400
 
 
 class StoredJob(NamedTuple):
+    """A row of the `jobs` table."""
+
     number: int
     ended_at: int
     seen_at: float
@@ -49,6 +51,8 @@ class StoredJob(NamedTuple):
 
 
 class Tables:
+    """One cluster's rows, inside a transaction. A write merges with what is there, as others write too."""
+
     def __init__(self, connection: sqlite3.Connection, identity: str, decoder: JobDecoder) -> None:
         self._execute = connection.execute
         self._identity = identity
@@ -61,25 +65,25 @@ class Tables:
         self.polled_at: float | None = row[2] if row else None
         self._coverage: bytes | None = row[3] if row else None
         self.clock_ahead: float = row[4] if row and row[4:] else 0
-        """Of the cluster, at the last poll."""
+        """How far the cluster's clock was ahead of this machine's at the last poll."""
 
     @property
     def coverage(self) -> Coverage:
         return decode_coverage(self._coverage)
 
-    def page(self, below: Place, since: float, size: int) -> list[StoredJob]:
-        """Active jobs first, and then those that ended last."""
+    def page(self, below: PageKey, since: float, size: int) -> list[StoredJob]:
+        """Returns the next `size` rows: active jobs first, and then those that ended last."""
         # In two parts, because SQLite would walk through all the rows that share one end.
         order = "ORDER BY ended_at DESC, rowid DESC LIMIT ?"
         rows = self._rows(f"ended_at = ? AND rowid < ? {order}", *below, size)
         return rows + self._rows(f"ended_at < ? AND ended_at >= ? {order}", below[0], since, size - len(rows))
 
-    def family(self, family: str) -> list[Job]:
-        rows = self._rows("id = ?", family) + self._rows("family = ? AND family != id", family)
+    def records_of(self, parent_id: str) -> list[Job]:
+        rows = self._rows("id = ?", parent_id) + self._rows("family = ? AND family != id", parent_id)
         return [row.job for row in rows]
 
     def as_last_polled(self, row: StoredJob) -> Job:
-        """A running job is not written again only because time has passed."""
+        """Returns the job with its times as of the last poll. A row is not rewritten just for those."""
         job = row.job
         if job.state is not State.RUNNING or job.elapsed is None or not self.polled_at:
             return job
@@ -88,24 +92,24 @@ class Tables:
         return replace(job, elapsed=job.elapsed + passed, cpu_time=cpu_time)
 
     def merge(self, jobs: Sequence[Job], seen_at: float) -> list[Job]:
-        """Returns the same records, with what the store adds to them."""
+        """Stores the records, and returns them with what the store adds to them."""
         self._register()
         stored: dict[str, list[StoredJob]] = {}
-        for each in self._rows(f"id IN ({_marks(jobs)})", *(job.id for job in jobs)):
-            stored.setdefault(each.job.id, []).append(each)
-        arrays = self.note_arrays(jobs)
-        overtaken = _is_later(self.polled_at, seen_at)
-        informed: list[Job] = []
+        for old in self._rows(f"id IN ({_placeholders(jobs)})", *(job.id for job in jobs)):
+            stored.setdefault(old.job.id, []).append(old)
+        arrays = self.save_array_patterns(jobs)
+        is_outdated = _is_later(self.polled_at, seen_at)
+        enriched: list[Job] = []
         added: list[object] = []
         for job in jobs:
             job = inherit(arrays.get(parent_id_of(job.id)), job) if arrays else job
-            row = next((each for each in stored.get(job.id, ()) if is_same_job(each.job, job)), None)
+            row = next((old for old in stored.get(job.id, ()) if is_same_job(old.job, job)), None)
             if row:
                 merged = merge_records(row.job, job, is_stale=_is_later(row.seen_at, seen_at))
                 if merged != row.job:
                     self._update(row, merged, seen_at if merged.active else max(seen_at, row.seen_at))
                 job = with_key_of(merged, merge_stored(job, merged, is_queued=job.active))
-            elif not (job.active and overtaken):
+            elif not (job.active and is_outdated):
                 added += (
                     self._number,
                     parent_id_of(job.id),
@@ -114,22 +118,22 @@ class Tables:
                     seen_at,
                     encode(job),
                 )
-            informed.append(job)
-        # Few statements, since each costs the thread a wait for the interpreter's lock.
-        for start in range(0, len(added), _MOST_VALUES):
-            values = added[start : start + _MOST_VALUES]
+            enriched.append(job)
+        # Few statements, since each costs the thread a wait for the GIL.
+        for start in range(0, len(added), _MAX_SQL_VALUES):
+            values = added[start : start + _MAX_SQL_VALUES]
             rows = ",".join(["(?,?,?,?,?,?)"] * (len(values) // 6))
             self._execute(f"INSERT INTO jobs VALUES {rows}", values)
-        return informed
+        return enriched
 
-    def note_arrays(self, jobs: Sequence[Job]) -> dict[str, Job]:
-        """Keeps a record with each array's log patterns, which outlives the ids of its waiting tasks."""
+    def save_array_patterns(self, jobs: Sequence[Job]) -> dict[str, Job]:
+        """Stores a record with each array's log patterns, which outlives the ids of its waiting tasks."""
         tasks = [(array, job) for job in jobs if (array := job.array_id)]
         if not tasks:
             return {}
         self._register()
         ids = list({array for array, _ in tasks})
-        query = f"SELECT record FROM arrays WHERE cluster = ? AND id IN ({_marks(ids)})"
+        query = f"SELECT record FROM arrays WHERE cluster = ? AND id IN ({_placeholders(ids)})"
         records = [record for (record,) in self._execute(query, (self._number, *ids))]
         arrays = {parent_id_of(job.id): job for job in self._decoder.decode(records)}
         for array, job in tasks:
@@ -144,7 +148,7 @@ class Tables:
     def end_poll(
         self, active_ids: Collection[str], at: float, clock_ahead: float, *, check_rows: bool
     ) -> None:
-        """Whatever else is stored as active has left the queue."""
+        """Records the end of a poll. Any other job that is stored as active has left the queue."""
         self._register()
         if _is_later(self.polled_at, at):
             return
@@ -204,27 +208,22 @@ class Tables:
     def _rows(self, condition: str, *values: object) -> list[StoredJob]:
         query = f"SELECT rowid, ended_at, seen_at, record FROM jobs WHERE cluster = ? AND {condition}"
         found = self._execute(query, (self._number, *values)).fetchall()
-        jobs = self._decoder.decode([each[3] for each in found])
-        return [StoredJob(each[0], each[1], each[2], job) for each, job in zip(found, jobs, strict=True)]
+        jobs = self._decoder.decode([row[3] for row in found])
+        return [StoredJob(row[0], row[1], row[2], job) for row, job in zip(found, jobs, strict=True)]
 
 
 def _is_later(stored: float | None, moment: float) -> bool:
-    """A time in the future came from a wrong clock, and must not shut out every write until then."""
+    """Whether `stored` is later. A future time came from a wrong clock, and must not block writes."""
     return stored is not None and moment < stored <= time.time()
 
 
-def _marks(values: Collection[object]) -> str:
+def _placeholders(values: Collection[object]) -> str:
     return ",".join("?" * len(values))
 
 
-# What is remembered of one cluster. Each call is one short transaction, off the event loop.
-
-Result = TypeVar("Result")
-
-PAGE = 400
-
-
 class JobPage(Struct, frozen=True):
+    """One page of the jobs that `ClusterStore.load` reads."""
+
     jobs: list[Job]
     polled_at: float | None
     clock_ahead: float
@@ -233,12 +232,12 @@ class JobPage(Struct, frozen=True):
 
 
 def identity_of(config: ClusterConfig) -> str:
-    """From where the config points, so that renaming a cluster loses nothing and mixes up nothing."""
+    """Returns a hash of where the config points, so that renaming a cluster loses and mixes up nothing."""
     return _hash_of(config, config.setup, os.environ)
 
 
 def place_of(config: ClusterConfig) -> str:
-    """As its identity, but the same whatever `setup` and this process's environment say."""
+    """Returns a hash like `identity_of`, but one that ignores `setup` and this process's environment."""
     return _hash_of(config, None, {})
 
 
@@ -251,7 +250,10 @@ def _hash_of(config: ClusterConfig, setup: str | None, environment: Mapping[str,
 
 
 class ClusterStore:
-    """Where the store cannot be used, it knows nothing and keeps nothing."""
+    """What is stored of one cluster. Each call is one short transaction, off the event loop.
+
+    Where the database cannot be used, reads find nothing and writes are dropped.
+    """
 
     def __init__(self, database: Database, name: str, config: ClusterConfig) -> None:
         self.database = database
@@ -260,19 +262,19 @@ class ClusterStore:
         self._picks: dict[tuple[object, bool], str] = {}
 
     async def load(self, since: float, clock_ahead: float | None = None) -> AsyncIterator[JobPage]:
-        """Active jobs first, and then those that ended last. `since` is by this machine's clock."""
-        place: Place = TOP
+        """Yields pages of jobs: active ones, then the latest to end. `since` is by this machine's clock."""
+        page_key: PageKey = _FIRST_PAGE
         first: tuple[int, Coverage] | None = None
 
         def read(tables: Tables) -> JobPage:
-            nonlocal place, first
-            # From before the rows, as it must not take in what others store meanwhile.
+            nonlocal page_key, first
+            # Read before the rows, so that it does not include what others store meanwhile.
             generation, coverage = first = first or (self.database.generation, tables.coverage)
             ahead = tables.clock_ahead if clock_ahead is None else clock_ahead
-            rows = tables.page(place, since + ahead, PAGE)
+            rows = tables.page(page_key, since + ahead, PAGE)
             jobs = [tables.as_last_polled(row) for row in rows]
             if len(rows) == PAGE:
-                place = (rows[-1].ended_at, rows[-1].number)
+                page_key = (rows[-1].ended_at, rows[-1].number)
                 return JobPage(jobs, tables.polled_at, ahead)
             whole = generation == self.database.generation
             covered = coverage.between(since, time.time()) if whole else Coverage()
@@ -283,19 +285,24 @@ class ClusterStore:
             if page.coverage is not None:
                 return
 
-    async def families(self, families: Collection[str]) -> list[Job]:
-        """Every record of these jobs, arrays and heterogeneous jobs."""
-        return await self._read(lambda tables: [job for one in families for job in tables.family(one)]) or []
+    async def families(self, parent_ids: Collection[str]) -> list[Job]:
+        """Returns every record of these jobs, arrays and heterogeneous jobs."""
+        return (
+            await self._read(
+                lambda tables: [job for parent_id in parent_ids for job in tables.records_of(parent_id)]
+            )
+            or []
+        )
 
     async def save(self, jobs: Sequence[Job], seen_at: float) -> list[Job] | None:
-        """Up to a few hundred. Returns them with what the store adds, or None if they were not stored."""
+        """Stores up to a few hundred jobs. Returns them with what the store adds, or None if it failed."""
         bare = [replace(job, sweep=None) if job.sweep else job for job in jobs]
-        informed = await self._write(lambda tables: tables.merge(bare, seen_at))
-        pairs = zip(jobs, informed or (), strict=False)
-        return informed and [replace(each, sweep=job.sweep) if job.sweep else each for job, each in pairs]
+        enriched = await self._write(lambda tables: tables.merge(bare, seen_at))
+        pairs = zip(jobs, enriched or (), strict=False)
+        return enriched and [replace(saved, sweep=job.sweep) if job.sweep else saved for job, saved in pairs]
 
     async def save_patterns(self, tasks: Sequence[Job]) -> None:
-        await self._write(lambda tables: tables.note_arrays(tasks))
+        await self._write(lambda tables: tables.save_array_patterns(tasks))
 
     async def end_poll(
         self, active_ids: Collection[str], at: float, clock_ahead: float = 0, *, changed: bool = True
@@ -303,7 +310,7 @@ class ClusterStore:
         await self._write(lambda tables: tables.end_poll(active_ids, at, clock_ahead, check_rows=changed))
 
     async def cover(self, span: Span, generation: int) -> None:
-        """`generation` is the database's from before the span's jobs were saved."""
+        """Marks the span as read. `generation` is the database's from before its jobs were saved."""
 
         def write(tables: Tables) -> None:
             if generation == self.database.generation:
@@ -315,7 +322,7 @@ class ClusterStore:
         await self._write(lambda tables: tables.set_coverage(tables.coverage.after_failure(time.time())))
 
     async def picked_log(self, job: Job, *, stderr: bool) -> str | None:
-        """The file that the person chose as the job's log."""
+        """Returns the file that the user chose as the job's log."""
         stored = await self._read(lambda tables: tables.picked_log(job, stderr))
         return self._picks.get((job.key, stderr), stored)
 

@@ -1,4 +1,4 @@
-"""What this machine keeps of a Kubernetes cluster: copies of logs, and the records of deleted Jobs.
+"""What this machine stores of a Kubernetes cluster: copies of logs, and the records of deleted Jobs.
 
 All but `lock_log` blocks, so it belongs in a thread.
 """
@@ -24,9 +24,11 @@ VERSION = 1
 
 
 class Deleted(Struct, frozen=True):
+    """The records of a Kubernetes Job that was deleted."""
+
     jobs: list[Job]
     manifest: bytes
-    """For a rerun."""
+    """The Job's manifest, for a rerun."""
 
 
 class Cursor(Struct, frozen=True):
@@ -41,15 +43,17 @@ class LogProgress(Struct):
     """How far a job's log has been copied."""
 
     size: int = 0
-    """Of the copy. More than this is left from a write that was cut short."""
+    """The size of the copy. Anything beyond it is left from a write that was cut short."""
     source: str = ""
     cursors: dict[str, Cursor] = {}
 
 
 class Archive:
+    """The folder for one host, context and namespace."""
+
     def __init__(self, host: str | None, context: str | None, namespace: str | None) -> None:
-        place = json.dumps([host, context, namespace]).encode()
-        self._root = state_folder() / f"kubernetes-{VERSION}" / hashlib.sha256(place).hexdigest()[:16]
+        identity = json.dumps([host, context, namespace]).encode()
+        self._root = state_folder() / f"kubernetes-{VERSION}" / hashlib.sha256(identity).hexdigest()[:16]
 
     def log(self, name: str) -> Path:
         return self._root / "logs" / name
@@ -63,21 +67,21 @@ class Archive:
             self._record(name, uid).unlink()
 
     def deleted(self, *, since: float = 0, names: frozenset[str] | None = None) -> list[Deleted]:
-        """The oldest first. One that cannot be read is left out."""
+        """Returns the deleted Jobs, oldest first. A record that cannot be read is left out."""
         found = []
         for path in (self._root / "deleted").glob("*.json"):
             with suppress(OSError, ValueError):
                 is_named = names is None or path.name.partition("_")[0] in names
                 if is_named and (moment := path.stat().st_mtime) >= since:
                     found.append((moment, from_json(path.read_bytes(), Deleted)))
-        return [each for _, each in sorted(found, key=lambda pair: pair[0]) if each.jobs]
+        return [record for _, record in sorted(found, key=lambda pair: pair[0]) if record.jobs]
 
     def _record(self, name: str, uid: str) -> Path:
         return self._root / "deleted" / f"{file_safe(name)}_{file_safe(uid)}.json"
 
 
 def log_name(job: Job) -> str:
-    """Under the start of the Job's uid, as a later Job can have its name."""
+    """Returns the relative path of a log's copy. It has the Job's uid, as a later Job can have its name."""
     return f"{file_safe(job.uid or '')[:8]}/{file_safe(job.id)}.log"
 
 
@@ -126,8 +130,8 @@ def append_to_log(copy: Path, progress: LogProgress, parts: Sequence[bytes | str
 def _writing_in(folder: Path) -> Iterator[None]:
     try:
         # Logs and manifests can hold what others must not read.
-        for each in (folder.parent, folder):
-            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in (folder.parent, folder):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
         yield
     except OSError as error:
         raise ActionFailed(

@@ -1,4 +1,4 @@
-"""Notices. Whoever sees an event first enters it, and each channel sends it, in whichever process."""
+"""The notification outbox. The first process to see an event adds it, and each channel sends it once."""
 
 import sqlite3
 import time
@@ -9,23 +9,25 @@ from typing import NamedTuple, TypeVar
 from slurmtui.base.versioned_json import to_json
 from slurmtui.model.notification import Notification
 from slurmtui.store.claims import Claims
-from slurmtui.store.database import NOTICE_TABLES, Damaged, Database
+from slurmtui.store.database import NOTIFICATION_TABLES, Damaged, Database
 from slurmtui.store.records import decode_nested
 
 Result = TypeVar("Result")
 
-OLDEST_NEWS = 7 * 86400
+_MAX_EVENT_AGE = 7 * 86400
 POOLS = "pools"
-"""In place of a cluster, so that an app tells of a pool whichever clusters it shows."""
+"""The stand-in for a cluster in a pool's notifications, so that every app shows them."""
 
-_KEPT_FOR = 30 * 86400
-# One that is longer came from a wrong clock.
+_RETENTION = 30 * 86400
+# A longer pause came from a wrong clock.
 _LONGEST_PAUSE = 3700
 _ANY_CLUSTER = ""
-_MOST_KEYS = 900
+_MAX_SQL_VALUES = 900
 
 
 class OutboxEntry(NamedTuple):
+    """A notification to add. `key` identifies its event, so that it is added only once."""
+
     cluster: str
     key: str | None
     notification: Notification
@@ -36,61 +38,66 @@ class Pending(NamedTuple):
 
     notifications: Sequence[Notification] = ()
     pause: float = 0
-    """There are some, but the channel must rest for so many seconds."""
+    """The seconds that the channel must wait first, if there is something to send."""
     rows: Sequence[tuple[int, str]] = ()
     """Each one's number and cluster."""
     generation: int | None = None
-    """Of the store that they are in, or None for what it could not take."""
+    """The generation of the database that they are in, or None if they are in the in-memory fallback."""
 
 
 class Outbox:
-    """Clusters go by their identity. What the store cannot take is kept for this run alone."""
+    """The queue of notifications, by cluster identity. What cannot be stored is held in memory instead."""
 
     def __init__(self, database: Database, claims: Claims) -> None:
         self._database = database
         self._claims = claims
-        self._spare: sqlite3.Connection | None = None
+        self._fallback: sqlite3.Connection | None = None
 
     async def begin(self, cluster: str, channels: Collection[str], now: float) -> float:
-        """Returns the moment after which an event is news. A new cluster or channel starts here."""
+        """Returns the time after which events are notified. A new cluster or channel starts from now."""
 
-        def write(opened: sqlite3.Connection) -> float:
-            last = opened.execute("SELECT coalesce(max(number), 0) FROM notices").fetchone()[0]
-            marks = [(cluster, "since", now), *((cluster, f"taken by {each}", last) for each in channels)]
-            opened.executemany("INSERT OR IGNORE INTO notice_marks VALUES (?, ?, ?)", marks)
-            return _mark(opened, cluster, "since")
+        def write(connection: sqlite3.Connection) -> float:
+            last = connection.execute("SELECT coalesce(max(number), 0) FROM notices").fetchone()[0]
+            marks = [
+                (cluster, "since", now),
+                *((cluster, f"taken by {channel}", last) for channel in channels),
+            ]
+            connection.executemany("INSERT OR IGNORE INTO notice_marks VALUES (?, ?, ?)", marks)
+            return _mark(connection, cluster, "since")
 
-        return max(min(await self._database.write(write) or now, now), now - OLDEST_NEWS)
+        return max(min(await self._database.write(write) or now, now), now - _MAX_EVENT_AGE)
 
     async def move_on(self, cluster: str, since: float) -> None:
-        """All before `since` has been entered, so the next run need not look at it."""
+        """Records that all events before `since` have been added, so the next run need not look at them."""
 
-        def write(opened: sqlite3.Connection) -> None:
-            _set_mark(opened, cluster, "since", max(since, _mark(opened, cluster, "since")))
+        def write(connection: sqlite3.Connection) -> None:
+            _set_mark(connection, cluster, "since", max(since, _mark(connection, cluster, "since")))
             # An array can run for longer than any time that could be chosen here.
             query = "DELETE FROM notices WHERE time < ? AND (key IS NULL OR event IN ('end', 'fail'))"
-            opened.execute(query, (time.time() - _KEPT_FOR,))
+            connection.execute(query, (time.time() - _RETENTION,))
 
         await self._database.write(write)
 
     async def known(self, cluster: str, keys: Sequence[str]) -> set[str]:
-        def read(opened: sqlite3.Connection) -> set[str]:
+        """Returns those of the keys that are in the outbox already."""
+
+        def read(connection: sqlite3.Connection) -> set[str]:
             found: set[str] = set()
-            for start in range(0, len(keys), _MOST_KEYS):
-                some = keys[start : start + _MOST_KEYS]
-                query = f"SELECT key FROM notices WHERE cluster = ? AND key IN ({','.join('?' * len(some))})"
-                found.update(key.decode() for (key,) in opened.execute(query, (cluster, *some)))
+            for start in range(0, len(keys), _MAX_SQL_VALUES):
+                batch = keys[start : start + _MAX_SQL_VALUES]
+                query = f"SELECT key FROM notices WHERE cluster = ? AND key IN ({','.join('?' * len(batch))})"
+                found.update(key.decode() for (key,) in connection.execute(query, (cluster, *batch)))
             return found
 
         return (await self._database.read(read) if keys else None) or set()
 
     async def add(self, entries: Sequence[OutboxEntry]) -> None:
-        """One whose key is there already is left out."""
+        """Adds the entries, except those whose key is there already."""
         if entries:
-            await self._write(lambda opened: _insert(opened, entries))
+            await self._write(lambda connection: _insert(connection, entries))
 
     def turn(self, channel: str) -> AbstractAsyncContextManager[None]:
-        """Keeps other processes from sending the same. Hold it from `pending` to `settle`."""
+        """Returns the channel's lock, so that no two processes send the same. Hold it until `settle`."""
         return self._claims.holding(f"notify by {channel}")
 
     async def pending(
@@ -101,71 +108,73 @@ class Outbox:
         most_singly: int | None,
         spacing: float,
     ) -> Pending:
-        """The oldest that the channel has not had, or all if there are more than `most_singly`."""
+        """Returns the channel's oldest unsent notification, or all if there are more than `most_singly`."""
 
-        def write(opened: sqlite3.Connection) -> Pending:
+        def write(connection: sqlite3.Connection) -> Pending:
             now = time.time()
-            # The plus keeps SQLite off the index of keys, by which it would read every notice.
+            # The plus keeps SQLite off the index of keys, by which it would read every notification.
             query = f"""SELECT number, record FROM notices WHERE number > ? AND +cluster = ? AND time > ?
                 AND coalesce(only_for, ?) = ? AND event IN ({",".join("?" * len(events))})
                 ORDER BY number LIMIT {1 if most_singly is None else -1}"""
-            last = opened.execute("SELECT coalesce(max(number), 0) FROM notices").fetchone()[0]
+            last = connection.execute("SELECT coalesce(max(number), 0) FROM notices").fetchone()[0]
             rows = []
             for cluster in clusters:
-                taken = int(_mark(opened, cluster, f"taken by {channel}"))
-                values = (taken, cluster, now - OLDEST_NEWS, channel, channel, *events)
-                found = [(number, cluster, record) for number, record in opened.execute(query, values)]
+                taken = int(_mark(connection, cluster, f"taken by {channel}"))
+                values = (taken, cluster, now - _MAX_EVENT_AGE, channel, channel, *events)
+                found = [(number, cluster, record) for number, record in connection.execute(query, values)]
                 rows += found
                 if not found and taken != last:
-                    _set_mark(opened, cluster, f"taken by {channel}", last)
-            pause = _mark(opened, _ANY_CLUSTER, f"{channel} rests until") - now
+                    _set_mark(connection, cluster, f"taken by {channel}", last)
+            pause = _mark(connection, _ANY_CLUSTER, f"{channel} rests until") - now
             if not rows or 0 < pause < _LONGEST_PAUSE:
                 return Pending(pause=pause if rows else 0)
             rows = sorted(rows)[: 1 if most_singly is None or len(rows) <= most_singly else None]
-            # Being a write, this also keeps a store that cannot record a notice as sent from giving it out.
-            _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", now + spacing)
+            # This write also fails where the store could not mark them as sent, so none is sent twice.
+            _set_mark(connection, _ANY_CLUSTER, f"{channel} rests until", now + spacing)
             return Pending(
                 [decode_nested(record, Notification) for _, _, record in rows],
                 rows=[(number, cluster) for number, cluster, _ in rows],
-                generation=None if opened is self._spare else self._database.generation,
+                generation=None if connection is self._fallback else self._database.generation,
             )
 
         stored = await self._database.write(write) or Pending()
-        return write(self._spare) if self._spare and not (stored.notifications or stored.pause) else stored
+        return (
+            write(self._fallback) if self._fallback and not (stored.notifications or stored.pause) else stored
+        )
 
     async def settle(self, channel: str, pending: Pending, count: int, pause: float = 0) -> None:
-        """The channel is done with the first `count`, and rests for `pause` seconds."""
+        """Marks the first `count` as done, and pauses the channel for `pause` seconds."""
 
-        def write(opened: sqlite3.Connection) -> None:
-            # In a file that has replaced theirs, the numbers mean other notices.
+        def write(connection: sqlite3.Connection) -> None:
+            # In a file that has replaced theirs, the numbers mean other notifications.
             if pending.generation in (None, self._database.generation):
                 for cluster, number in {cluster: number for number, cluster in pending.rows[:count]}.items():
-                    _set_mark(opened, cluster, f"taken by {channel}", number)
+                    _set_mark(connection, cluster, f"taken by {channel}", number)
             if pause:
-                _set_mark(opened, _ANY_CLUSTER, f"{channel} rests until", time.time() + pause)
+                _set_mark(connection, _ANY_CLUSTER, f"{channel} rests until", time.time() + pause)
 
         if pending.generation is not None:
             await self._database.write(write)
-        elif self._spare:
-            write(self._spare)
+        elif self._fallback:
+            write(self._fallback)
 
     async def _write(self, work: Callable[[sqlite3.Connection], bool]) -> None:
         if await self._database.write(work):
             return
-        if self._spare is None:
-            self._spare = sqlite3.connect(":memory:", isolation_level=None)
-            self._spare.executescript(NOTICE_TABLES)
-            self._spare.text_factory = bytes
-        work(self._spare)
+        if self._fallback is None:
+            self._fallback = sqlite3.connect(":memory:", isolation_level=None)
+            self._fallback.executescript(NOTIFICATION_TABLES)
+            self._fallback.text_factory = bytes
+        work(self._fallback)
 
     def close(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare:
-            spare.close()
+        fallback, self._fallback = self._fallback, None
+        if fallback:
+            fallback.close()
 
 
-def _insert(opened: sqlite3.Connection, entries: Sequence[OutboxEntry]) -> bool:
-    opened.executemany(
+def _insert(connection: sqlite3.Connection, entries: Sequence[OutboxEntry]) -> bool:
+    connection.executemany(
         "INSERT OR IGNORE INTO notices VALUES (NULL, ?, ?, NULL, ?, ?, ?)",
         [
             (cluster, key, notification.event, notification.time, to_json(notification))
@@ -175,13 +184,13 @@ def _insert(opened: sqlite3.Connection, entries: Sequence[OutboxEntry]) -> bool:
     return True
 
 
-def _mark(opened: sqlite3.Connection, cluster: str, name: str) -> float:
+def _mark(connection: sqlite3.Connection, cluster: str, name: str) -> float:
     query = "SELECT value FROM notice_marks WHERE cluster = ? AND name = ?"
-    (value,) = opened.execute(query, (cluster, name)).fetchone() or (0.0,)
+    (value,) = connection.execute(query, (cluster, name)).fetchone() or (0.0,)
     if not isinstance(value, float):
         raise Damaged("a mark is not a number")
     return value
 
 
-def _set_mark(opened: sqlite3.Connection, cluster: str, name: str, value: float) -> None:
-    opened.execute("REPLACE INTO notice_marks VALUES (?, ?, ?)", (cluster, name, value))
+def _set_mark(connection: sqlite3.Connection, cluster: str, name: str, value: float) -> None:
+    connection.execute("REPLACE INTO notice_marks VALUES (?, ?, ?)", (cluster, name, value))

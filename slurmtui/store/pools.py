@@ -16,17 +16,21 @@ POOL_STATE_VERSION = 1
 
 
 class PoolState(Struct, kw_only=True):
+    """What a pool stores, to carry on after a restart."""
+
     version: int = POOL_STATE_VERSION
     workers: set[str] = set()
-    """Ids whose end has not been seen."""
+    """The ids of workers whose end has not been seen."""
     asked: dict[str, float] = {}
     """When each run of a worker was first asked to leave."""
     tag: str | None = None
-    """Of a submit whose outcome is not known."""
+    """The tag of a submit whose outcome is not known."""
     crashes: CrashBackoff = field(default=CrashBackoff(), name="setbacks")
 
 
 class PoolStore:
+    """A pool's state file. `kept` is the state, and `save` writes it."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._saved = ""
@@ -43,7 +47,7 @@ class PoolStore:
             raise ActionFailed(f"The pool's record {path} cannot be read", str(error), hint) from None
 
     def save(self) -> None:
-        """Before each deed that must not be done twice."""
+        """Writes the state if it has changed. Call it before each action that must not be done twice."""
         if (data := to_json(self.kept)) == self._saved:
             return
         try:
@@ -55,6 +59,7 @@ class PoolStore:
 
 @contextmanager
 def open_pool_store(folder: Path, name: str, cluster_identity: str) -> Iterator[PoolStore]:
+    """Locks and opens a pool's state. Raises ActionFailed if the pool already runs on this machine."""
     path = folder / "pools" / f"{name}-{cluster_identity}.json"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""How the person last left the grid. Losing these costs little, so no fault here stops the app."""
+"""The user's last settings of the grid. Losing them costs little, so no fault here stops the app."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +16,12 @@ PREFERENCES_VERSION = 1
 
 
 class Preferences(Struct, frozen=True, kw_only=True):
+    """The grid's order, columns and history window, and the theme."""
+
     version: int = PREFERENCES_VERSION
     sort: Sort = Sort()
     columns: dict[str, bool] = {}
-    """Only those that the person has switched on or off."""
+    """The columns that the user has switched on or off."""
     window: Annotated[int, Meta(ge=1, le=LONGEST_WINDOW)] = DEFAULT_WINDOW
     light: bool = False
 
@@ -36,7 +38,7 @@ def load_preferences(path: Path) -> Preferences:
 
 
 def save_preferences(path: Path, preferences: Preferences) -> None:
-    """Raises OSError, or ActionFailed for a file from a newer release, which is left as it is."""
+    """Writes the file. Raises OSError, or ActionFailed if a newer release wrote it, and then leaves it."""
     try:
         from_json(path.read_bytes(), Preferences, PREFERENCES_VERSION)
     except NewerVersion:

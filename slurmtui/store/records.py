@@ -1,4 +1,4 @@
-"""Jobs as JSON by field name, so that a field can be added without a new version of the store."""
+"""Encodes and decodes stored records as JSON by field name, so that a new field needs no new version."""
 
 import json
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ def encode(value: Job | Coverage) -> str:
 
 
 def decode_nested(record: bytes, kind: type[_Nested]) -> _Nested:
+    """Returns the record as a `kind`. Raises Damaged."""
     try:
         return from_json(record, kind)
     except ValueError as error:
@@ -40,7 +41,7 @@ def decode_coverage(record: bytes | None) -> Coverage:
 
 
 class JobDecoder:
-    """Makes equal values one object, which halves the memory that a long history takes."""
+    """A decoder of stored jobs. Equal values share one object, which halves a long history's memory."""
 
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster

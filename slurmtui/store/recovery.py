@@ -1,4 +1,4 @@
-"""Files that are left for a person to find: crash reports, and copies that are being edited."""
+"""Files that are left for the user to find: crash reports, and copies that are being edited."""
 
 import os
 import tempfile

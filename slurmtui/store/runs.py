@@ -1,4 +1,4 @@
-"""The runs, in a file apart from the job cache: no scheduler can be asked for them again."""
+"""Stores the runs, in a file apart from the job cache: no scheduler can be asked for them again."""
 
 import asyncio
 import sqlite3
@@ -19,8 +19,11 @@ Result = TypeVar("Result")
 Uploads = dict[str, UploadedFile]
 
 # Before 3.32 SQLite takes 999 values in a statement.
-_MOST_VALUES = 990
-_MOST_RUNS_KEPT = 2000
+_MAX_SQL_VALUES = 990
+_MAX_CACHED_RUNS = 2000
+
+# The values of `parts.due`: the outcome of its submit is not known, or its results are to be pulled.
+_DUE_SUBMIT_CHECK, _DUE_PULL = "settle", "pull"
 
 
 class ClusterAddress(NamedTuple):
@@ -30,12 +33,12 @@ class ClusterAddress(NamedTuple):
     place: str
 
     def may_have(self, part: Part) -> bool:
-        """A `setup` can choose another cluster, so the job's tag or time must agree too."""
+        """Whether the part may be here. `setup` can pick another cluster, so check its tag or time too."""
         return part.place == self.place or part.identity == self.identity
 
 
 class RunStore:
-    """What cannot be written is kept in memory, and goes with the next write that works."""
+    """The stored runs. What cannot be written is held in memory, and goes with the next write that works."""
 
     def __init__(self, folder: Path | None) -> None:
         self.database = Database(folder, RUNS)
@@ -51,7 +54,7 @@ class RunStore:
         return self.database.notes + ((damaged,) if self._unreadable else ())
 
     def is_saved(self, run: str) -> bool:
-        """Whether all that this process knows of it is on disk."""
+        """Whether all that this process knows of the run is on disk."""
         return run not in self._unsaved.runs and all(part.run != run for part in self._unsaved.parts.values())
 
     async def save(
@@ -61,14 +64,17 @@ class RunStore:
         uploads: Mapping[str, Uploads] = {},
         arrays: Mapping[str, Sequence[ArrayRecord]] = {},
     ) -> bool:
-        """All in one transaction. `uploads` go by the run's tag, and `arrays` by the place."""
+        """Writes all in one transaction, and returns whether that worked.
+
+        `uploads` are keyed by the run's tag, and `arrays` by `ClusterAddress.place`.
+        """
         unsaved = self._unsaved
-        unsaved.runs |= {each.tag: each for each in records if isinstance(each, Run)}
-        unsaved.parts |= {each.tag: each for each in records if isinstance(each, Part)}
-        unsaved.submissions |= {each.tag: each for each in submissions}
+        unsaved.runs |= {run.tag: run for run in records if isinstance(run, Run)}
+        unsaved.parts |= {part.tag: part for part in records if isinstance(part, Part)}
+        unsaved.submissions |= {submission.tag: submission for submission in submissions}
         unsaved.uploads |= uploads
         unsaved.arrays |= {
-            (place, each.job_id, each.submit): each for place in arrays for each in arrays[place]
+            (place, array.job_id, array.submit): array for place in arrays for array in arrays[place]
         }
         async with self._writing:
             rows = unsaved.copy()
@@ -77,8 +83,8 @@ class RunStore:
         return saved
 
     async def runs(self, tags: Collection[str]) -> dict[str, Run]:
-        """A run does not change, and its sweep can be large, so each is read once."""
-        if len(self._runs) > _MOST_RUNS_KEPT:
+        """Returns the runs by tag. Each is read once, as a run does not change and its sweep can be large."""
+        if len(self._runs) > _MAX_CACHED_RUNS:
             self._runs = {}
         found = {tag: run for tag in tags if (run := self._unsaved.runs.get(tag) or self._runs.get(tag))}
         if wanted := [tag for tag in tags if tag not in found]:
@@ -87,7 +93,7 @@ class RunStore:
         return found
 
     async def parts_of(self, run: str) -> list[Part] | None:
-        """The oldest first. None if they cannot all be read."""
+        """Returns the run's parts, oldest first, or None if they cannot all be read."""
         parts = await self._parts("run IN ({})", [run], lambda part: part.run == run)
         return parts if parts and not any(run.encode() in record for record in self._unreadable) else None
 
@@ -96,13 +102,16 @@ class RunStore:
         return [part for part in parts if address.may_have(part)]
 
     async def unsettled_parts(self) -> list[Part]:
-        return await self._parts("due IN ({})", [_SETTLING], lambda part: _due(part) == _SETTLING)
+        """Returns the parts for which it is not yet known whether a job was submitted."""
+        return await self._parts(
+            "due IN ({})", [_DUE_SUBMIT_CHECK], lambda part: _due(part) == _DUE_SUBMIT_CHECK
+        )
 
     async def parts_to_pull(self) -> list[Part]:
-        return await self._parts("due IN ({})", [_PULLING], lambda part: _due(part) == _PULLING)
+        return await self._parts("due IN ({})", [_DUE_PULL], lambda part: _due(part) == _DUE_PULL)
 
     async def adopt(self, address: ClusterAddress, name: str) -> None:
-        """Gives its place to the parts that were migrated without one, so that `setup` can change."""
+        """Sets `place` on the cluster's parts that were migrated without one, so that `setup` can change."""
         parts = await self._parts("unplaced IN ({})", [address.identity], lambda _: False)
 
         def write(connection: sqlite3.Connection) -> None:
@@ -128,11 +137,11 @@ class RunStore:
     async def arrays(self, place: str, job_ids: Collection[str]) -> list[ArrayRecord]:
         query = "SELECT record FROM arrays WHERE place = ? AND job_id IN ({})"
         stored = await self._select(ArrayRecord, query, list(job_ids), place)
-        found = {(place, each.job_id, each.submit): each for each in stored or ()} | self._unsaved.arrays
-        return [each for key, each in found.items() if key[0] == place and each.job_id in job_ids]
+        found = {(place, array.job_id, array.submit): array for array in stored or ()} | self._unsaved.arrays
+        return [array for key, array in found.items() if key[0] == place and array.job_id in job_ids]
 
     async def _parts(self, condition: str, values: Sequence[str], fits: Callable[[Part], bool]) -> list[Part]:
-        """`fits` is the condition, for the parts that are not saved."""
+        """Returns the parts that meet the SQL condition. `fits` is the same test, for unsaved parts."""
         unsaved = dict(self._unsaved.parts)
         stored = await self._select(
             Part, f"SELECT record FROM parts WHERE {condition} ORDER BY number", values
@@ -146,10 +155,10 @@ class RunStore:
     ) -> list[Result] | None:
         def read(connection: sqlite3.Connection) -> list[Result]:
             found = []
-            for start in range(0, len(values), _MOST_VALUES):
-                some = values[start : start + _MOST_VALUES]
+            for start in range(0, len(values), _MAX_SQL_VALUES):
+                batch = values[start : start + _MAX_SQL_VALUES]
                 for (record,) in connection.execute(
-                    query.format(",".join("?" * len(some))), (*before, *some)
+                    query.format(",".join("?" * len(batch))), (*before, *batch)
                 ):
                     try:
                         found.append(decode_nested(record, kind))
@@ -160,17 +169,14 @@ class RunStore:
         return await self.database.read(read) if values else []
 
 
-_SETTLING, _PULLING = "settle", "pull"
-
-
 def _due(part: Part) -> str | None:
     if not part.is_settled:
-        return _SETTLING
-    return _PULLING if part.sent is SubmitState.ACCEPTED and part.pull is PullState.OWED else None
+        return _DUE_SUBMIT_CHECK
+    return _DUE_PULL if part.sent is SubmitState.ACCEPTED and part.pull is PullState.OWED else None
 
 
 def write_part(connection: sqlite3.Connection, part: Part) -> None:
-    """It keeps its number, which is the order of the attempts."""
+    """Inserts or updates the part. An update keeps its row number, which is the order of the attempts."""
     values = (part.job_id, _due(part), None if part.place else part.identity, to_json(part), part.tag)
     update = "UPDATE parts SET job_id = ?, due = ?, unplaced = ?, record = ? WHERE tag = ?"
     if not connection.execute(update, values).rowcount:

@@ -1,4 +1,4 @@
-"""What is remembered of transfers: the unfinished ones, and the files that were copied."""
+"""What is stored of transfers: the unfinished ones, and the files that were copied."""
 
 import os
 import sqlite3
@@ -15,19 +15,30 @@ from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.transfer import TRANSFER_VERSION, TransferRequest
 from slurmtui.store.database import create_private
 
-# The transfers that are not done, a file each. Whoever has locked a file carries out its transfer.
-
 FOLDER = "transfers"
+
+FILE_NAME = "written-v1.sqlite3"
+# `earlier` is there because a row is written before its file, which may then never arrive.
+_SCHEMA = """CREATE TABLE IF NOT EXISTS written (
+    machine TEXT NOT NULL, path BLOB NOT NULL, source BLOB NOT NULL, stamp BLOB NOT NULL,
+    earlier BLOB NOT NULL, written_at INTEGER NOT NULL, PRIMARY KEY (machine, path)
+) WITHOUT ROWID"""
+_RETENTION = 400 * 86400
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+_Result = TypeVar("_Result")
 
 
 class SavedTransfer:
+    """The locked file of an unfinished transfer. The process that holds the lock carries it out."""
+
     def __init__(self, order: TransferRequest, path: Path, file: BinaryIO) -> None:
         self.order = order
         self._path = path
         self._file = file
 
     def release(self) -> None:
-        """Leaves it to the next run."""
+        """Unlocks the file, which leaves the transfer to the next run."""
         self._file.close()
 
     def remove(self) -> None:
@@ -36,8 +47,8 @@ class SavedTransfer:
         self.release()
 
 
-def save_transfer(folder: Path, order: TransferRequest) -> SavedTransfer:
-    """Raises OSError."""
+def save_transfer(folder: Path, request: TransferRequest) -> SavedTransfer:
+    """Saves the request in a new, locked file. Raises OSError."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{time.time_ns()}-{os.getpid()}.json"
     with ExitStack() as on_failure:
@@ -45,13 +56,13 @@ def save_transfer(folder: Path, order: TransferRequest) -> SavedTransfer:
             # Locked before it has its name. A second descriptor holds the lock once the first is closed.
             held = on_failure.enter_context(open(os.dup(file.fileno()), "wb", buffering=0))
             lock_file(held)
-            file.write(to_json(order).encode())
+            file.write(to_json(request).encode())
         on_failure.pop_all()
-    return SavedTransfer(order, path, held)
+    return SavedTransfer(request, path, held)
 
 
 def claim_all(folder: Path) -> tuple[list[SavedTransfer], list[str]]:
-    """Those that no running slurmtui has, oldest first, and a note on each file that cannot be used."""
+    """Locks and returns the transfers that no slurmtui holds, oldest first, with a note on each bad file."""
     claimed, notes = [], []
     for path in sorted(folder.glob("*.json")):
         try:
@@ -72,28 +83,17 @@ def claim_all(folder: Path) -> tuple[list[SavedTransfer], list[str]]:
 
 
 def _read(file: BinaryIO) -> TransferRequest:
-    order = from_json(text := file.read(), TransferRequest, TRANSFER_VERSION)
+    request = from_json(text := file.read(), TransferRequest, TRANSFER_VERSION)
     if from_json(text, dict).get("harvest"):
         raise ValueError("it is for results, and has not been migrated yet")
-    return order
-
-
-# Which files transfers have written, so that ours can be replaced and nobody else's is.
-
-FILE_NAME = "written-v1.sqlite3"
-# `earlier` is there because a row is written before its file, which may then never arrive.
-_SCHEMA = """CREATE TABLE IF NOT EXISTS written (
-    machine TEXT NOT NULL, path BLOB NOT NULL, source BLOB NOT NULL, stamp BLOB NOT NULL,
-    earlier BLOB NOT NULL, written_at INTEGER NOT NULL, PRIMARY KEY (machine, path)
-) WITHOUT ROWID"""
-_KEPT_SECONDS = 400 * 86400
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-_Outcome = TypeVar("_Outcome")
+    return request
 
 
 class CopiedFiles:
-    """The record of copied files. It blocks, and raises only OSError. With no folder it is in memory."""
+    """The record of which files transfers have written, so that only those are ever replaced.
+
+    It blocks, and raises only OSError. With no folder it is in memory.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -101,7 +101,7 @@ class CopiedFiles:
         self._lock = threading.Lock()
 
     def stamps(self, machine: str, paths: Iterable[str]) -> list[tuple[str, ...]]:
-        """For these paths and all under them: the path, its source, its latest stamp and the one before."""
+        """Returns (path, source, latest stamp, earlier stamp) for these paths and all under them."""
         query = (
             "SELECT path, source, stamp, earlier FROM written WHERE machine = ? AND path >= ? AND path < ?"
         )
@@ -111,17 +111,17 @@ class CopiedFiles:
         return [tuple(map(decode, row)) for row in rows]
 
     def enter(self, machine: str, files: Sequence[tuple[str, str, str, str]]) -> None:
-        """Each is a path, its source, the stamp that it is about to get, and the one that it has if ours."""
+        """Records files about to be written, each as (path, source, new stamp, present stamp if ours)."""
         now = int(time.time())
 
         def write(store: sqlite3.Connection) -> None:
-            store.execute("DELETE FROM written WHERE written_at < ?", (now - _KEPT_SECONDS,))
+            store.execute("DELETE FROM written WHERE written_at < ?", (now - _RETENTION,))
             rows = ((machine, *map(encode, file), now) for file in files)
             store.executemany("INSERT OR REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?)", rows)
 
         self._use(write)
 
-    def _use(self, action: Callable[[sqlite3.Connection], _Outcome]) -> _Outcome:
+    def _use(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
         with self._lock:
             try:
                 if self.folder is None:
@@ -137,7 +137,7 @@ class CopiedFiles:
                 raise OSError(str(error)) from None
 
 
-def _transact(store: sqlite3.Connection, action: Callable[[sqlite3.Connection], _Outcome]) -> _Outcome:
+def _transact(store: sqlite3.Connection, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
     # Waiting for the disk would delay every transfer, and a lost row costs only a question.
     store.execute("PRAGMA synchronous = OFF")
     with store:

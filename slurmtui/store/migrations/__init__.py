@@ -2,7 +2,7 @@
 
 A step tells from the files themselves whether it is due, writes the new before it removes the old, and does
 each in one transaction or rename. So after a kill it simply runs again. Steps run under the folder's lock,
-so of two processes that start at once the second finds nothing left to do. They are asked there too: SQLite,
+so of two processes that start at once the second finds nothing left to do. `is_due` needs it too: SQLite,
 reading a damaged file that is just being set aside, would delete the journal of the new one.
 """
 
@@ -18,12 +18,14 @@ from slurmtui.store.transfers import FOLDER
 
 
 class Migration(NamedTuple):
+    """One step: a test of whether a state folder needs it, and the change itself."""
+
     is_due: Callable[[Path], bool]
     apply: Callable[[Path], None]
 
 
 def migrate(folder: Path) -> str | None:
-    """Returns why a step failed, if one did. It has then left the old files as they were."""
+    """Runs the steps that are due, and returns why one failed, if any. That leaves the old files intact."""
     failure = None
     for step in _STEPS if os.path.isdir(folder) else ():
         try:
@@ -35,8 +37,8 @@ def migrate(folder: Path) -> str | None:
     return failure
 
 
-def _ask_history(folder: Path, query: str) -> object:
-    """None where there is no history that a migration could use."""
+def _query_history(folder: Path, query: str) -> object:
+    """Returns the query's one value, or None where there is no history that a migration could use."""
     if not (path := folder / HISTORY.file_name).exists():
         return None
     try:
@@ -49,8 +51,8 @@ def _ask_history(folder: Path, query: str) -> object:
         raise
 
 
-def _add_the_clock(folder: Path) -> None:
-    """History 1 to 2. An earlier slurmtui leaves version 2 alone, and so stores no more runs in it."""
+def _add_clock_column(folder: Path) -> None:
+    """Migrates history from version 1 to 2, which an earlier slurmtui leaves alone and adds no runs to."""
     with closing(connect(folder / HISTORY.file_name, HISTORY)) as history:
         history.executescript(
             """BEGIN IMMEDIATE;
@@ -61,10 +63,10 @@ def _add_the_clock(folder: Path) -> None:
 
 
 def _has_runs_in_history(folder: Path) -> bool:
-    return bool(_ask_history(folder, "SELECT count(*) FROM sqlite_master WHERE name = 'runs'"))
+    return bool(_query_history(folder, "SELECT count(*) FROM sqlite_master WHERE name = 'runs'"))
 
 
-def _orders_for_results(folder: Path) -> list[Path]:
+def _saved_pulls(folder: Path) -> list[Path]:
     found = []
     for path in sorted((folder / FOLDER).glob("*.json")):
         with suppress(OSError):
@@ -75,10 +77,10 @@ def _orders_for_results(folder: Path) -> list[Path]:
 def _move_runs(folder: Path) -> None:
     from slurmtui.store.migrations.runs_1 import move_runs
 
-    move_runs(folder, _has_runs_in_history(folder), _orders_for_results(folder))
+    move_runs(folder, _has_runs_in_history(folder), _saved_pulls(folder))
 
 
 _STEPS = (
-    Migration(lambda folder: _ask_history(folder, "PRAGMA user_version") == 1, _add_the_clock),
-    Migration(lambda folder: _has_runs_in_history(folder) or bool(_orders_for_results(folder)), _move_runs),
+    Migration(lambda folder: _query_history(folder, "PRAGMA user_version") == 1, _add_clock_column),
+    Migration(lambda folder: _has_runs_in_history(folder) or bool(_saved_pulls(folder)), _move_runs),
 )

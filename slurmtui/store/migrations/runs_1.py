@@ -1,4 +1,4 @@
-"""Makes runs of what version 1 of the history and of the unfinished transfers kept of each submit."""
+"""Migrates to runs the submits that version 1 stored in the history and in the unfinished transfers."""
 
 import re
 import sqlite3
@@ -20,7 +20,7 @@ from slurmtui.store.database import HISTORY, RUNS, Damaged, connect, create_priv
 from slurmtui.store.records import decode_nested
 from slurmtui.store.runs import write_part
 
-# Its times are by this machine's clock, and the cluster's was not noted.
+# Version 1 stored times by this machine's clock, and did not note the cluster's.
 _CLOCKS_DIFFER_BY = 86400
 
 
@@ -46,15 +46,15 @@ class _Pull(Struct):
     clean_up_tag: str | None = None
 
 
-class _Order(Struct):
+class _Transfer(Struct):
     version: int
     cluster: str
     harvest: _Pull
     identity: str = ""
 
 
-def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
-    """An order that a running slurmtui holds is left to it, and a damaged record stays where it is."""
+def move_runs(folder: Path, from_history: bool, transfer_files: Sequence[Path]) -> None:
+    """Moves the old records into runs, except damaged ones and transfers that a running slurmtui holds."""
     create_private(folder / RUNS.file_name)
     with ExitStack() as opened:
         runs = opened.enter_context(closing(connect(folder / RUNS.file_name, RUNS)))
@@ -68,7 +68,7 @@ def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
             runs.execute("BEGIN IMMEDIATE")
             for identity, record, submission, submit in _rows(history) if history else ():
                 try:
-                    _enter(
+                    _insert_job(
                         runs,
                         identity,
                         decode_nested(record, _Job),
@@ -77,12 +77,12 @@ def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
                     )
                 except Damaged:
                     unreadable = True
-            for path in orders:
+            for path in transfer_files:
                 with suppress(FileNotFoundError, BlockingIOError, ValueError):
                     file = opened.enter_context(path.open("r+b"))
                     lock_file(file)
-                    if (order := from_json(file.read(), _Order)).version == 1:
-                        _enter_order(runs, order)
+                    if (transfer := from_json(file.read(), _Transfer)).version == 1:
+                        _insert_transfer(runs, transfer)
                         moved.append(path)
         for path in moved:
             path.unlink(missing_ok=True)
@@ -91,7 +91,7 @@ def move_runs(folder: Path, from_history: bool, orders: Sequence[Path]) -> None:
 
 
 def _rows(history: sqlite3.Connection) -> Iterator[tuple[str, bytes, bytes, int | None]]:
-    """Each with the submit time that the cache has for its id."""
+    """Yields the old rows, each with the submit time that the job cache has for its id."""
     query = """SELECT identity, number, id, record, submission FROM runs JOIN clusters ON cluster = number
         ORDER BY runs.rowid"""
     of_job = """SELECT record FROM jobs WHERE cluster = ?1 AND id = ?2 UNION ALL
@@ -102,7 +102,7 @@ def _rows(history: sqlite3.Connection) -> Iterator[tuple[str, bytes, bytes, int 
         yield decode(identity), record, submission, min(map(int, times), default=None)
 
 
-def _enter(
+def _insert_job(
     runs: sqlite3.Connection,
     identity: str,
     job: _Job,
@@ -112,11 +112,11 @@ def _enter(
     if known := _find(runs, identity, job.job_id, job):
         return known
     tag = (submission and submission.tag) or f"{UNTAGGED}{identity}-{job.job_id}-{job.submitted_at}"
-    own = job.split or re.sub(r"(-[0-9a-f]{8})-[0-9]{4}$", r"\1", tag)
+    submit_tag = job.split or re.sub(r"(-[0-9a-f]{8})-[0-9]{4}$", r"\1", tag)
     results = job.results
     first = _find(runs, identity, results.earlier_jobs[0], None) if results and results.earlier_jobs else None
     run = Run(
-        tag=first.run if first else own,
+        tag=first.run if first else submit_tag,
         name=Path(submission.file_name).stem if submission else "job",
         created_at=job.submitted_at,
         sweep=job.sweep,
@@ -127,7 +127,7 @@ def _enter(
     part = Part(
         tag=tag,
         run=run.tag,
-        submit=own,
+        submit=submit_tag,
         cluster="",
         identity=identity,
         place="",
@@ -147,18 +147,18 @@ def _enter(
     return part
 
 
-def _enter_order(runs: sqlite3.Connection, order: _Order) -> None:
-    parts = [_enter(runs, order.identity, job, None) for job in order.harvest.runs]
+def _insert_transfer(runs: sqlite3.Connection, transfer: _Transfer) -> None:
+    parts = [_insert_job(runs, transfer.identity, job, None) for job in transfer.harvest.runs]
     for part in parts:
-        write_part(runs, replace(part, cluster=order.cluster, submit=parts[0].submit, pull=PullState.OWED))
+        write_part(runs, replace(part, cluster=transfer.cluster, submit=parts[0].submit, pull=PullState.OWED))
         (record,) = runs.execute("SELECT record FROM runs WHERE tag = ?", (part.run,)).fetchone()
-        if (run := decode_nested(record, Run)).results and order.harvest.clean_up_tag:
+        if (run := decode_nested(record, Run)).results and transfer.harvest.clean_up_tag:
             run = replace(run, results=replace(run.results, clean_up=True))
             runs.execute("UPDATE runs SET record = ? WHERE tag = ?", (to_json(run), run.tag))
 
 
 def _find(runs: sqlite3.Connection, identity: str, job_id: str, job: _Job | None) -> Part | None:
-    """The last with this id. With `job`, only if it is that one."""
+    """Returns the last part with this id. With `job`, it must also match that job's time and folder."""
     rows = runs.execute("SELECT record FROM parts WHERE job_id = ? ORDER BY number DESC", (job_id,))
     for part in (decode_nested(record, Part) for (record,) in rows.fetchall()):
         near = not job or abs(sum(part.sent_between) // 2 - job.submitted_at) <= _CLOCKS_DIFFER_BY
@@ -168,7 +168,7 @@ def _find(runs: sqlite3.Connection, identity: str, job_id: str, job: _Job | None
 
 
 def _array_of(job: _Job, submission: Submission | None) -> str | None:
-    """As slurmtui itself spelled it. For any other spelling the scheduler is asked when it matters."""
+    """Returns the array's indexes, if slurmtui wrote them. Otherwise the scheduler is asked when needed."""
     is_a_rerun = (
         not re.search("-[0-9]{4}$", submission.tag)
         if submission
