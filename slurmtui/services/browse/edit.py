@@ -1,4 +1,4 @@
-"""Edits a cluster's file in the person's editor. What they typed is never lost."""
+"""Edits a cluster's file in the user's editor, and saves it back. What they typed is never lost."""
 
 import asyncio
 import os
@@ -21,22 +21,21 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.store.recovery import new_edit_path
 
-# Puts an edited file back, unless someone else has changed it.
-
 LARGEST = 16 << 20
-_NAMES_A_SHELL = re.compile(rb"#!.*\b(a|ba|da|k|mk|z|c|tc|fi)?sh\d*\b")
+_SHELL_SHEBANG = re.compile(rb"#!.*\b(a|ba|da|k|mk|z|c|tc|fi)?sh\d*\b")
 
 
 class ChangedMeanwhile(ActionFailed):
-    """The file no longer holds what was edited."""
+    """The file changed on the cluster while it was being edited."""
 
 
 async def replace_file(
     cluster: Cluster, path: str, content: bytes, *, expected: bytes, even_in_place: bool = False
 ) -> None:
-    """Changes its content and nothing else. A link stays, and its target is changed.
+    """Replaces a file's content, if it still holds `expected`, and changes nothing else.
 
-    A shell reads its script as it goes, so OnlyInPlace is raised where one could misread this file.
+    A symlink stays, and its target is changed. A shell reads its script as it goes, so OnlyInPlace is raised
+    where one could misread this file.
     """
     if len(content) > LARGEST:
         raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
@@ -48,14 +47,14 @@ async def replace_file(
     writer = await files.writer()
     real = await writer.real_path(path)
     folder, name = posixpath.split(real)
-    # Those that a dropped link left behind. Removing one that is in use only makes that write fail.
+    # Remove partial files that a dropped connection left. Removing one in use only makes that write fail.
     ours = partial_for(name, secrets.token_hex())
-    left = [each.name for each in await writer.partials(folder, [""])]
-    await writer.remove(folder, [each for each in left if each.startswith(ours.rpartition("-")[0])])
+    leftovers = [entry.name for entry in await writer.partials(folder, [""])]
+    await writer.remove(folder, [stale for stale in leftovers if stale.startswith(ours.rpartition("-")[0])])
     partial = posixpath.join(folder, ours)
     copy = f"slurmtui-saved-{secrets.token_hex(4)}"
-    is_script = _NAMES_A_SHELL.match(expected) or any(
-        each.endswith((".sh", ".bash")) for each in (path, real)
+    is_script = _SHELL_SHEBANG.match(expected) or any(
+        candidate.endswith((".sh", ".bash")) for candidate in (path, real)
     )
     may_be_in_place = even_in_place or not is_script or content.startswith(expected)
     change, may_be_damaged = (
@@ -64,7 +63,7 @@ async def replace_file(
     )
     try:
         await writer.write(partial, 0, Feed.of(content), 0o600)
-        # As late as can be, since nothing locks the file.
+        # Check as late as possible, since nothing locks the file.
         now = await files.read(real, 0, len(expected) + 1)
         if now.data != expected or await files.stat(path) != before:
             raise changed
@@ -83,7 +82,7 @@ async def replace_file(
 
 
 class Edit:
-    """Call `fetch`, `edit` with the terminal given up, and then `write_back`."""
+    """One edit of a remote file. Call `fetch`, `edit` with the terminal released, then `write_back`."""
 
     def __init__(self, cluster: Cluster, path: str) -> None:
         self._cluster = cluster
@@ -117,8 +116,8 @@ class Edit:
             editor = await asyncio.create_subprocess_exec("sh", "-c", line, "sh", self._copy)
             self._status = await editor.wait()
 
-    async def write_back(self, agrees: Callable[[str], Awaitable[bool | None]]) -> bool:
-        """Returns whether there was a change to write. `agrees` is given the risk of saving in place."""
+    async def write_back(self, confirm: Callable[[str], Awaitable[bool | None]]) -> bool:
+        """Saves the edit and returns whether it changed anything. `confirm` is asked about a risky save."""
         try:
             edited = await asyncio.to_thread(self._copy.read_bytes)
         except OSError as error:
@@ -127,7 +126,7 @@ class Edit:
             try:
                 if self._status:
                     raise ActionFailed(f"The editor exited with code {self._status}, so nothing was written")
-                await self._save(edited, agrees)
+                await self._save(edited, confirm)
             except SlurmtuiError as error:
                 raise ActionFailed(
                     error.title, error.detail, f"Your version is kept in {self._copy}"
@@ -139,11 +138,11 @@ class Edit:
             )
         return edited != self._original
 
-    async def _save(self, edited: bytes, agrees: Callable[[str], Awaitable[bool | None]]) -> None:
+    async def _save(self, edited: bytes, confirm: Callable[[str], Awaitable[bool | None]]) -> None:
         try:
             await replace_file(self._cluster, self._path, edited, expected=self._original)
         except OnlyInPlace:
-            if (jobs := await self._jobs_at_risk()) and not await agrees(
+            if (jobs := await self._jobs_at_risk()) and not await confirm(
                 "This script can only be saved in place. A job that is running it would misread it, "
                 f"and could run the wrong commands. {jobs}"
             ):
@@ -151,7 +150,7 @@ class Edit:
             await replace_file(self._cluster, self._path, edited, expected=self._original, even_in_place=True)
 
     async def _jobs_at_risk(self) -> str | None:
-        """A sentence, unless it is known that no job is running."""
+        """Returns a sentence on the jobs that may be running, or None if it is known that none is."""
         try:
             jobs = (await self._cluster.scheduler.list_jobs()).jobs
         except SlurmtuiError:

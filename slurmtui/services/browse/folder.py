@@ -1,4 +1,4 @@
-"""A folder's listing that keeps itself up to date for a screen."""
+"""A folder's listing that keeps itself up to date, and the lookup of a typed `[cluster:]path`."""
 
 import asyncio
 import posixpath
@@ -20,11 +20,13 @@ _REST_PER_SECOND_OF_WORK = 20
 
 
 class LiveFolder:
+    """A remote folder's entries, listed again for as long as a job may be writing to it."""
+
     def __init__(self, cluster: Cluster, path: str) -> None:
         self.cluster = cluster
         self.path = path
         self.entries: list[FileEntry] = []
-        """In the order of `by_name`."""
+        """The entries, sorted by `by_name`."""
         self.complete = False
         self.problem: SlurmtuiError | None = None
         self.sizes: dict[str, Extent] = {}
@@ -41,7 +43,7 @@ class LiveFolder:
         self._wake.set()
 
     def set_in_use(self, in_use: bool) -> None:
-        """Whether a job may be writing to it."""
+        """Sets whether a job may be writing to the folder."""
         if in_use != self._in_use:
             self._in_use = in_use
             self.reload()
@@ -86,10 +88,11 @@ class LiveFolder:
 async def find_place(
     workspace: Workspace, cluster: Cluster, folder: str, typed: str
 ) -> tuple[Cluster, str, str | None]:
-    """For `[cluster:]path`: the cluster, the folder to show, and the name in it if that is a file."""
+    """Resolves `[cluster:]path` to the cluster, the folder to show, and the file's name if it is a file."""
     name, colon, path = typed.partition(":")
     if other := next(
-        (each for each in workspace.clusters if colon and each.name.lower() == name.lower()), None
+        (candidate for candidate in workspace.clusters if colon and candidate.name.lower() == name.lower()),
+        None,
     ):
         cluster, folder, typed = (
             other,

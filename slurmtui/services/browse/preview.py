@@ -1,4 +1,4 @@
-"""Reads as much of a file or folder as a preview shows."""
+"""Previews of files and folders: code, a table, JSON, a log, or a description of a binary file."""
 
 import asyncio
 import csv
@@ -17,8 +17,6 @@ from slurmtui.base.text import decode, decode_file, printable
 from slurmtui.model.files import FileEntry, FileKind, FolderOrder, by_name
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.screen import LogScreen, SgrState
-
-# A few words on a file that is not text, from its first bytes.
 
 _SIGNATURES = (
     (0, b"\x89PNG\r\n", "PNG image"),
@@ -54,8 +52,27 @@ _BY_ENDING = {
     ".xlsx": "Excel workbook",
 }
 
+Role = Literal["plain", "muted", "accent", "good", "warning"]
+Line = list[tuple[str, Role | SgrState]]
+
+_LONGEST_LINE = 500
+_WIDEST_CELL = 24
+_MOST_COLUMNS = 100
+_DEEPEST_INDENT = 20
+# Some lexers take quadratic time.
+_MOST_HIGHLIGHTED = 64 << 10
+_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\{\s*\}|\[\s*\]|[][{},:]|[^][{},:"\s]+')
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_SCRIPT_ENDINGS = (".sbatch", ".slurm", ".job", ".pbs")
+
+MOST_BYTES = 1 << 20
+_BYTES_IN_A_LINE = 120
+_FEWEST_BYTES = 4096
+_MOST_ENTRIES = 500
+
 
 def kind_by_signature(data: bytes) -> str | None:
+    """Returns the file format that the first bytes show, if it is a known one."""
     return next((kind for start, mark, kind in _SIGNATURES if data.startswith(mark, start)), None)
 
 
@@ -72,48 +89,35 @@ def describe_binary(ending: str, data: bytes) -> str:
     return kind
 
 
-# The beginning of a file as lines to look at: code, a table, JSON, a log, or a few words on it.
-
-Role = Literal["plain", "muted", "accent", "good", "warning"]
-Line = list[tuple[str, Role | SgrState]]
-
-_LONGEST_LINE = 500
-_WIDEST_CELL = 24
-_MOST_COLUMNS = 100
-_DEEPEST_INDENT = 20
-# Some lexers take quadratic time.
-_MOST_HIGHLIGHTED = 64 << 10
-_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|\{\s*\}|\[\s*\]|[][{},:]|[^][{},:"\s]+')
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_SCRIPT_ENDINGS = (".sbatch", ".slurm", ".job", ".pbs")
-
-
 class Preview(Struct, frozen=True):
+    """The styled lines that are shown for a file or folder."""
+
     lines: list[Line]
     is_text: bool = True
 
 
-def words(*lines: str) -> Preview:
+def _message(*lines: str) -> Preview:
     return Preview([[(printable(text), "muted")] for text in lines], is_text=False)
 
 
 def preview_of(name: str, data: bytes, *, whole: bool) -> Preview:
+    """Returns the preview of a file that begins with `data`. `whole` says that this is all of it."""
     ending = posixpath.splitext(name)[1].lower()
     text = as_text(data, whole=whole)
     if text is None:
-        return words(describe_binary(ending, data))
+        return _message(describe_binary(ending, data))
     if ending in (".csv", ".tsv"):
         with suppress(csv.Error):
-            return Preview(_table(text, whole=whole))
+            return Preview(_table_lines(text, whole=whole))
     if ending in (".json", ".ipynb") and text.lstrip().startswith(("{", "[")):
-        return Preview(list(_json(text)))
+        return Preview(list(_json_lines(text)))
     text = text.replace("\r\n", "\n")
-    code = None if "\x1b" in text or "\r" in text else _code(name, ending, text)
-    return Preview(code or _as_a_terminal_draws(text))
+    code = None if "\x1b" in text or "\r" in text else _code_lines(name, ending, text)
+    return Preview(code or _log_lines(text))
 
 
 def as_text(data: bytes, *, whole: bool) -> str | None:
-    """None for a binary file."""
+    """Returns the decoded text, or None for a binary file."""
     text = decode_file(data, "replace", whole=whole)
     head = text[:4096]
     if kind_by_signature(data) or "\0" in head or head.count("\ufffd") > len(head) * 0.3:
@@ -121,13 +125,13 @@ def as_text(data: bytes, *, whole: bool) -> str | None:
     return text
 
 
-def _as_a_terminal_draws(text: str) -> list[Line]:
+def _log_lines(text: str) -> list[Line]:
     screen = LogScreen()
     screen.feed(text.encode())
     return [list(row.runs) for row in screen.rows[: screen.height]]
 
 
-def _code(name: str, ending: str, text: str) -> list[Line] | None:
+def _code_lines(name: str, ending: str, text: str) -> list[Line] | None:
     if ending in (".out", ".err", ".log", ".txt"):
         return None
     from pygments.lexers import get_lexer_for_filename
@@ -152,15 +156,17 @@ def _code(name: str, ending: str, text: str) -> list[Line] | None:
         tokens += [(kind, last[: len(last) - added]), (Name, text[_MOST_HIGHLIGHTED:] + "\n")]
     lines: list[Line] = [[]]
     for kind, value in tokens:
-        role: Role = next((roles[each] for each in reversed(kind.split()) if each in roles), "plain")
+        role: Role = next(
+            (roles[ancestor] for ancestor in reversed(kind.split()) if ancestor in roles), "plain"
+        )
         first, *others = value.split("\n")
         lines[-1].append((first, role))
         lines += ([(part, role)] for part in others)
     return lines[:-1]
 
 
-def _json(text: str) -> Iterator[Line]:
-    """Indents token by token, which works on the beginning of a file that is one huge line."""
+def _json_lines(text: str) -> Iterator[Line]:
+    """Yields the JSON indented token by token, which works on the beginning of one huge line."""
     tokens = _JSON_TOKEN.findall(text)
     line: Line = []
     depth = 0
@@ -177,7 +183,7 @@ def _json(text: str) -> Iterator[Line]:
             line = []
 
 
-def _table(text: str, *, whole: bool) -> list[Line]:
+def _table_lines(text: str, *, whole: bool) -> list[Line]:
     delimiter = max("\t,;", key=text.partition("\n")[0].count)
     records = [record for record in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if record]
     if not whole and len(records) > 1:
@@ -188,8 +194,8 @@ def _table(text: str, *, whole: bool) -> list[Line]:
     numeric = [all(_NUMBER.fullmatch(cell) or not cell for cell in column[1:]) for column in columns]
     return [
         [
-            (_cell(*each) + "  ", "plain" if index else "accent")
-            for each in zip(row, widths, numeric, strict=False)
+            (_cell(*cell) + "  ", "plain" if index else "accent")
+            for cell in zip(row, widths, numeric, strict=False)
         ]
         for index, row in enumerate(rows)
     ]
@@ -201,27 +207,21 @@ def _cell(text: str, width: int, right: bool) -> str:
     return " " * spare + text if right else text + " " * spare
 
 
-MOST_BYTES = 1 << 20
-_BYTES_IN_A_LINE = 120
-_FEWEST_BYTES = 4096
-_MOST_ENTRIES = 500
-
-
 async def read_preview(cluster: Cluster, path: str, entry: FileEntry, lines: int) -> tuple[Preview, bool]:
-    """At least so many lines, within MOST_BYTES. Also returns whether that is all there is."""
+    """Returns a preview of at least `lines` lines, within MOST_BYTES, and whether that is all there is."""
     if entry.kind is FileKind.BROKEN_LINK:
-        return words("A link that leads nowhere, to", entry.link_target or ""), True
+        return _message("A link that leads nowhere, to", entry.link_target or ""), True
     if entry.kind is FileKind.OTHER:
-        return words("A socket, pipe or device, or a link that may not be followed."), True
+        return _message("A socket, pipe or device, or a link that may not be followed."), True
     if entry.kind is FileKind.FOLDER:
-        return await _of_folder(cluster, path), True
+        return await _folder_preview(cluster, path), True
     data = b""
     wanted = min(MOST_BYTES, max(_FEWEST_BYTES, lines * _BYTES_IN_A_LINE))
     while True:
         piece = await cluster.files.read(path, len(data), wanted - len(data))
         data += piece.data
         if not data:
-            return words("This file is empty."), True
+            return _message("This file is empty."), True
         whole = len(data) >= piece.file_size or not piece.data
         preview = await asyncio.to_thread(preview_of, entry.name, data, whole=whole)
         if whole or not preview.is_text or len(preview.lines) > lines or wanted == MOST_BYTES:
@@ -229,12 +229,12 @@ async def read_preview(cluster: Cluster, path: str, entry: FileEntry, lines: int
         wanted = min(MOST_BYTES, wanted * 4)
 
 
-async def _of_folder(cluster: Cluster, path: str) -> Preview:
+async def _folder_preview(cluster: Cluster, path: str) -> Preview:
     listed = await cluster.files.list(path, _MOST_ENTRIES)
     rows = FolderOrder().apply(by_name(listed[:_MOST_ENTRIES]), {})
     if not rows:
-        return words("Only hidden files are in this folder." if listed else "This folder is empty.")
-    heading = words(f"Some of {_MOST_ENTRIES} or more:").lines if len(listed) >= _MOST_ENTRIES else []
+        return _message("Only hidden files are in this folder." if listed else "This folder is empty.")
+    heading = _message(f"Some of {_MOST_ENTRIES} or more:").lines if len(listed) >= _MOST_ENTRIES else []
     heading += (
         [(printable(row.label), "accent" if row.kind is FileKind.FOLDER else "plain")] for row in rows
     )
