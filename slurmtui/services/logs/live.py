@@ -1,4 +1,4 @@
-"""A log that keeps itself up to date for a screen. It asks the scheduler nothing while following."""
+"""Logs that keep themselves up to date for a screen, and the jobs whose logs are pinned."""
 
 import asyncio
 import time
@@ -19,12 +19,16 @@ _PAUSE_WHILE_BUSY = 0.3
 _PAUSE_WHILE_QUIET = 2.5
 _PAUSE_ONCE_ENDED = 30
 
+MOST_PINS = 4
+
 
 def pause_between_reads(grew_at: float) -> float:
     return _PAUSE_WHILE_QUIET if time.monotonic() - grew_at > timings().log_quiet_after else _PAUSE_WHILE_BUSY
 
 
 class LiveLog:
+    """A job's log, followed as it grows. It asks the scheduler nothing while following."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -39,25 +43,25 @@ class LiveLog:
         self.stderr = stderr
         self.file = file
         self.window: LogWindow | None = None
-        """There is one once the file has been read."""
+        """The loaded part of the file, or None until it has been read."""
         self.loading = True
         self.problem: SlurmtuiError | None = None
         self.restart: tuple[str, float] | None = None
-        """How the file last began again, and when that was noticed."""
+        """How the file last restarted ("truncated" or "replaced"), and when that was seen."""
         self._changed = changed
         self._located = file is not None
         self._grew_at = time.monotonic()
         self._wake = asyncio.Event()
 
     def update_job(self, job: Job) -> None:
-        """Tell it what the latest poll said."""
+        """Updates the job from the latest poll."""
         before, self.job = self.job, job
         if (before.state, before.start, before.reason) != (job.state, job.start, job.reason):
             # Another run can write to another file, and why there is none depends on the state.
             self._located &= self.window is not None and not (job.stdout and job.stdout != before.stdout)
-            self._hurry()
+            self._read_soon()
         elif isinstance(self.problem, Unreachable):
-            self._hurry()
+            self._read_soon()
 
     def look_at(self, anchor: int | None) -> None:
         if self.window:
@@ -67,19 +71,19 @@ class LiveLog:
 
     def retry(self) -> None:
         self._located &= self.window is not None
-        self._hurry()
+        self._read_soon()
 
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            shown = self._outline()
+            shown = self._shown_state()
             try:
                 await self._advance()
                 self.problem = None
             except SlurmtuiError as error:
                 self.problem = error
             self.loading = False
-            if shown != self._outline():
+            if shown != self._shown_state():
                 self._changed()
             if self.problem or not self.window or not self.window.wants_more:
                 await wait_at_most(self._pause(), self._wake)
@@ -106,12 +110,12 @@ class LiveLog:
         if window.size != size:
             self._grew_at = time.monotonic()
 
-    def _outline(self) -> object:
+    def _shown_state(self) -> object:
         window = self.window
         extent = window and (window.path, window.size, window.screen.start, window.screen.end)
         return (self.loading, str(self.problem), self.restart, extent)
 
-    def _hurry(self) -> None:
+    def _read_soon(self) -> None:
         self._grew_at = time.monotonic()
         self._wake.set()
 
@@ -126,18 +130,15 @@ class LiveLog:
         return _PAUSE_WHILE_QUIET if just_ended else _PAUSE_ONCE_ENDED
 
 
-# The jobs whose logs are kept side by side.
-
-MOST_PINS = 4
-
-
 class Pins:
+    """The jobs whose logs are shown side by side."""
+
     def __init__(self) -> None:
         self.jobs: list[Job] = []
 
     def toggle(self, job: Job) -> bool:
-        """Returns whether it is now pinned."""
-        others = [each for each in self.jobs if each.key != job.key]
+        """Pins or unpins the job, and returns whether it is now pinned."""
+        others = [pin for pin in self.jobs if pin.key != job.key]
         if len(others) < len(self.jobs):
             self.jobs = others
             return False
@@ -149,7 +150,7 @@ class Pins:
         return True
 
     def update(self, snapshots: Sequence[Snapshot]) -> None:
-        """A job that is no longer listed stays as it was last seen."""
+        """Updates the pinned jobs. One that is no longer listed stays as it was last seen."""
         listed = {snapshot.cluster: snapshot.jobs for snapshot in snapshots}
         self.jobs = [
             next((job for job in listed.get(pin.cluster, ()) if job.id == pin.id and job.key == pin.key), pin)

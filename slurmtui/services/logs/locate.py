@@ -1,4 +1,4 @@
-"""Which file is a job's log, or in plain words why there is none to show."""
+"""Finds a job's log file or says why there is none, and checks whether other jobs wrote to it."""
 
 import asyncio
 import posixpath
@@ -32,60 +32,65 @@ _SEARCH_DEPTH = 3
 _MOST_CHOICES = 30
 _FAILED_AT_ONCE = 10
 
+_LEAST_WINDOW = 3600
+_MOST_LOCATED = 10
+
 
 class NoLogFolder(NotFound):
-    pass
+    """The log's folder does not exist, which made the job fail."""
 
 
 class NoOutputYet(NotFound):
-    pass
+    """The job is active, and its log does not exist yet."""
 
 
 class LocatedLog(Struct, frozen=True):
+    """The file that is taken to be a job's log. `guess` gives the reason if that is not certain."""
+
     path: str
     guess: str | None = None
     others: Sequence[str] = ()
-    """Further files that are as likely."""
+    """Other files that are just as likely to be the log."""
     changed_since: bool = False
-    """It was written to after the job had ended, so perhaps by another job."""
+    """Whether it was written to after the job had ended, so perhaps by another job."""
     is_older: bool = False
-    """It was last written to before the job started."""
+    """Whether it was last written to before the job started."""
     is_relayed: bool = False
-    """Its path is on no machine, and so of no use to the person."""
+    """Whether the scheduler relays it. Its path is then on no machine, and of no use to the user."""
 
 
 async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> LocatedLog:
-    """Raises NotFound, with the reason. An active job's log may not exist yet."""
+    """Returns the job's log, or raises NotFound with the reason. An active job's log may not exist yet."""
     relayed = isinstance(cluster.scheduler, RelaysLogs)
     if not relayed:
-        _require_a_start(job)
+        _require_started(job)
     picked = await cluster.store.picked_log(job, stderr=stderr)
     if relayed and not picked:
-        return await _relayed(cluster, job)
+        return await _relayed_log(cluster, job)
     named = [LogFile(picked)] if picked else await cluster.scheduler.locate_log(job, stderr=stderr)
     if not named:
         raise NotFound(f"{job.ref} has no log file", hint="An interactive job writes to its terminal.")
     # %N is the node's host name, which need not be the name that the scheduler gives.
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
-    is_named = not picked and _has_its_name(job, named)
-    needs_no_look = job.active and is_sure and not is_named
-    found = [LocatedLog(named[0].path)] if needs_no_look else await _existing(cluster, job, named)
-    if is_named and all(each.is_older for each in found):
+    is_named = not picked and _path_has_job_name(job, named)
+    needs_no_stat = job.active and is_sure and not is_named
+    found = [LocatedLog(named[0].path)] if needs_no_stat else await _existing(cluster, job, named)
+    if is_named and all(log.is_older for log in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
-    best, *others = found or await _elsewhere(cluster, job, named, stderr=stderr, search=search)
+    best, *others = found or await _search_or_raise(cluster, job, named, stderr=stderr, search=search)
     if best.path == NOWHERE:
-        raise NotFound(f"The output of {job.ref} is sent to {_described(best)}")
-    rivals = [each.path for each in others if each.guess == best.guess]
-    return LocatedLog(best.path, best.guess, rivals, best.changed_since)
+        raise NotFound(f"The output of {job.ref} is sent to {_describe(best)}")
+    alternatives = [log.path for log in others if log.guess == best.guess]
+    return LocatedLog(best.path, best.guess, alternatives, best.changed_since)
 
 
 async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[LocatedLog]:
-    """Every file that may be the log, for the person to pick from."""
-    _require_a_start(job)
+    """Returns every file that may be the log, for the user to pick from."""
+    _require_started(job)
     found = await _existing(cluster, job, await cluster.scheduler.locate_log(job, stderr=stderr))
-    found += await _searched(cluster, job, stderr=stderr, thorough=True)
-    first_of_each = {each.path: each for each in reversed(found) if each.path != NOWHERE}
-    return [each for each in found if first_of_each.get(each.path) is each]
+    found += await _search_workdir(cluster, job, stderr=stderr, thorough=True)
+    first_by_path = {log.path: log for log in reversed(found) if log.path != NOWHERE}
+    return [log for log in found if first_by_path.get(log.path) is log]
 
 
 async def pick(cluster: Cluster, job: Job, path: str, *, stderr: bool = False) -> LocatedLog:
@@ -100,35 +105,38 @@ def no_output_yet(job: Job, path: str) -> NotFound:
     return NoOutputYet(f"{job.ref} has no output yet", f"Waiting for {path}")
 
 
-async def _elsewhere(
+async def _search_or_raise(
     cluster: Cluster, job: Job, named: Sequence[LogFile], *, stderr: bool, search: bool
 ) -> list[LocatedLog]:
-    """What a search finds for a log that is at none of the `named` paths. Raises NotFound if nothing."""
+    """Searches for a log that is at none of the `named` paths. Raises NotFound if there is none."""
     folder = posixpath.dirname(named[0].path)
     folder_is_missing = await _is_missing(cluster, folder)
     if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:
         raise NoLogFolder(
             f"The log's folder does not exist, which is why {job.ref} failed",
-            _described(LogFile(folder, named[0].guess)),
+            _describe(LogFile(folder, named[0].guess)),
             "Create the folder, and submit the job again.",
         )
-    if search and (found := await _searched(cluster, job, stderr=stderr, thorough=False)):
+    if search and (found := await _search_workdir(cluster, job, stderr=stderr, thorough=False)):
         return found
     if job.active:
         raise no_output_yet(job, named[0].path)
     raise NotFound(
         f"The log of {job.ref} was not found",
-        "\n".join(f"Looked for {_described(file)}" for file in named[:3]),
+        "\n".join(f"Looked for {_describe(file)}" for file in named[:3]),
         "Its folder is gone too." if folder_is_missing else "It may have been moved or removed.",
     )
 
 
-async def _relayed(cluster: Cluster, job: Job) -> LocatedLog:
-    """It belongs to this job alone, so one that waits to run again shows its earlier runs."""
+async def _relayed_log(cluster: Cluster, job: Job) -> LocatedLog:
+    """Returns the log that the scheduler relays.
+
+    It belongs to this job alone, so a job that waits to run again shows its earlier runs.
+    """
     (log,) = await cluster.scheduler.locate_log(job)
     if not is_task_group(job.id) and not await _is_missing(cluster, log.path):
         return LocatedLog(log.path, is_relayed=True)
-    _require_a_start(job)
+    _require_started(job)
     if job.active:
         raise NoOutputYet(f"{job.ref} has no output yet")
     raise NotFound(
@@ -137,7 +145,7 @@ async def _relayed(cluster: Cluster, job: Job) -> LocatedLog:
     )
 
 
-def _require_a_start(job: Job) -> None:
+def _require_started(job: Job) -> None:
     # Whatever has the log's name now is left over from another job.
     if job.state is State.PENDING:
         why = explain(job)
@@ -150,12 +158,12 @@ def _require_a_start(job: Job) -> None:
         raise NotFound(f"{job.ref} never started, so it has no log")
 
 
-def _described(file: LogFile | LocatedLog) -> str:
+def _describe(file: LogFile | LocatedLog) -> str:
     return f"{file.path} (a guess: {file.guess})" if file.guess else file.path
 
 
 async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> list[LocatedLog]:
-    async def look_at(file: LogFile) -> LocatedLog | None:
+    async def check(file: LogFile) -> LocatedLog | None:
         if file.path == NOWHERE:
             return LocatedLog(file.path, file.guess)
         try:
@@ -171,20 +179,20 @@ async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> lis
         changed_since = is_written_after(job, file.path, entry.modified)
         return LocatedLog(file.path, file.guess, changed_since=changed_since, is_older=older_than_the_job)
 
-    answers = await asyncio.gather(*map(look_at, files[:_MOST_CHOICES]), return_exceptions=True)
-    if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
+    results = await asyncio.gather(*map(check, files[:_MOST_CHOICES]), return_exceptions=True)
+    if failure := next((result for result in results if isinstance(result, BaseException)), None):
         raise failure
-    return [answer for answer in answers if isinstance(answer, LocatedLog)]
+    return [result for result in results if isinstance(result, LocatedLog)]
 
 
-def _has_its_name(job: Job, files: Sequence[LogFile]) -> bool:
+def _path_has_job_name(job: Job, files: Sequence[LogFile]) -> bool:
     if job.stdout_pattern:
         return "%x" in f"{job.stdout_pattern} {job.stderr_pattern}"
-    return not job.active and any(job.name in each.path for each in files)
+    return not job.active and any(job.name in file.path for file in files)
 
 
 async def _before_rename(cluster: Cluster, job: Job, *, stderr: bool) -> list[LocatedLog]:
-    """A log keeps the name that its job had at the start."""
+    """Returns the logs under the job's first name, as a log keeps the name that its job had at the start."""
     if not isinstance(cluster.scheduler, RenamesJobs):
         return []
     _, part = await cluster.runs.run_of(job) or (None, None)
@@ -195,7 +203,7 @@ async def _before_rename(cluster: Cluster, job: Job, *, stderr: bool) -> list[Lo
         replace(job, name=name, stdout=None, stderr=None), stderr=stderr
     )
     return await _existing(
-        cluster, job, [LogFile(each.path, f"it was submitted as {name}") for each in files]
+        cluster, job, [LogFile(file.path, f"it was submitted as {name}") for file in files]
     )
 
 
@@ -207,7 +215,7 @@ async def _is_missing(cluster: Cluster, path: str) -> bool:
     return False
 
 
-async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool) -> list[LocatedLog]:
+async def _search_workdir(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool) -> list[LocatedLog]:
     if not job.workdir:
         return []
     entries: list[FileEntry] = []
@@ -221,12 +229,6 @@ async def _searched(cluster: Cluster, job: Job, *, stderr: bool, thorough: bool)
     return [LocatedLog(posixpath.join(job.workdir, name), guess) for name in names[:_MOST_CHOICES]]
 
 
-# Whether the end of a log is still a job's own, where other jobs may write to the same path.
-
-_LEAST_WINDOW = 3600
-_MOST_LOCATED = 10
-
-
 class LogWriters:
     """Which of a cluster's jobs write to which log. One listing serves all that had ended before it."""
 
@@ -235,11 +237,11 @@ class LogWriters:
         self._since = self._listed_at = 0.0
         self._by_log: dict[str | None, list[Job]] = {}
         self._without_log: dict[str | None, list[Job]] = {}
-        """By their working directories."""
+        """The jobs whose log path is not known, by working directory."""
         self._located: dict[object, set[str]] = {}
 
     async def is_last(self, job: Job, path: str) -> bool:
-        """Whether no other job has written there since. Ask after reading, as one may start meanwhile."""
+        """Whether no other job has written to `path` since. Call it after reading, as one may start then."""
         modified = (await self._cluster.files.stat(path)).modified
         if is_written_after(job, path, modified):
             return False
@@ -247,10 +249,14 @@ class LogWriters:
             return True
         # The file's time misses a job that followed at once, and more if the file server's clock is behind.
         await self._list(job)
-        if any(_is_rival(other, job) for other in self._by_log.get(path, ())):
+        if any(_may_have_overwritten(other, job) for other in self._by_log.get(path, ())):
             return False
-        unknown = (other for other in self._without_log.get(job.workdir, ()) if _is_rival(other, job))
-        for other in nsmallest(_MOST_LOCATED, unknown, key=lambda it: abs((it.start or 0) - (job.end or 0))):
+        unknown = (
+            other for other in self._without_log.get(job.workdir, ()) if _may_have_overwritten(other, job)
+        )
+        for other in nsmallest(
+            _MOST_LOCATED, unknown, key=lambda rival: abs((rival.start or 0) - (job.end or 0))
+        ):
             if path in await self._logs_of(other):
                 return False
         return True
@@ -276,13 +282,13 @@ class LogWriters:
 
     async def _logs_of(self, job: Job) -> set[str]:
         if job.key not in self._located:
-            found = [await self._cluster.scheduler.locate_log(job, stderr=each) for each in (False, True)]
+            found = [await self._cluster.scheduler.locate_log(job, stderr=stderr) for stderr in (False, True)]
             self._located[job.key] = {log.path for logs in found for log in logs}
         return self._located[job.key]
 
 
-def _is_rival(other: Job, job: Job) -> bool:
-    """Whether it has run, and is not known to have ended before the job began."""
+def _may_have_overwritten(other: Job, job: Job) -> bool:
+    """Whether `other` has run, and is not known to have ended before `job` began."""
     is_same = other.id == job.id or (
         is_heterogeneous(job.id) and parent_id_of(other.id) == parent_id_of(job.id)
     )

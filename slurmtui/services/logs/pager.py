@@ -1,4 +1,4 @@
-"""Hands a log to the person's pager, drawn as in the app, and only as fast as the pager takes it."""
+"""Pipes a log to the user's pager, drawn as in the app, and only as fast as the pager reads it."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ _PIECE_BYTES = 128 << 10
 
 
 async def page(cluster: Cluster, path: str) -> None:
-    """Returns when the pager has ended. The caller gives up the terminal until then."""
+    """Shows the log in the pager until that exits. The caller releases the terminal until then."""
     command = os.environ.get("PAGER", "").strip() or "less"
     in_colour = os.path.basename(command.split()[0]) == "less"
     # Without -F, which many people set, and with which a short log would only flash up.
@@ -42,13 +42,13 @@ async def _feed(pipe: asyncio.StreamWriter, reader: LogReader, in_colour: bool) 
     ending = ""
     with suppress(ConnectionError):
         try:
-            while (news := await reader.read(_PIECE_BYTES)).data and not news.restart:
-                screen.feed(news.data)
+            while (chunk := await reader.read(_PIECE_BYTES)).data and not chunk.restart:
+                screen.feed(chunk.data)
                 pipe.write(_text(screen.drop_before(len(screen.rows)), in_colour))
                 await pipe.drain()
-                if not news.behind:
+                if not chunk.behind:
                     break
-            ending = f"\n[The log was {news.restart} here]" if news.restart else ""
+            ending = f"\n[The log was {chunk.restart} here]" if chunk.restart else ""
         except SlurmtuiError as error:
             ending = f"\n[Not the end of the log: {printable(error.title)}]"
         pipe.write(_text(screen.rows[: screen.height], in_colour) + f"{ending}\n".encode())
@@ -60,7 +60,7 @@ def _text(rows: Sequence[LogRow], in_colour: bool) -> bytes:
     for row in rows:
         parts.append("\n" if row.offset and not row.continues else "")
         parts += (
-            f"{escape_for(pen)}{text}\x1b[0m" if in_colour and pen != PLAIN else text
-            for text, pen in row.runs
+            f"{escape_for(style)}{text}\x1b[0m" if in_colour and style != PLAIN else text
+            for text, style in row.runs
         )
     return "".join(parts).encode()

@@ -9,14 +9,18 @@ _OVERLAP_BYTES = 256
 
 
 class Appended(Struct, frozen=True):
+    """The result of one read of a growing file."""
+
     data: bytes
     restart: str | None
-    """The file was "truncated" or "replaced", and `data` is from its new beginning."""
+    """Whether the file was "truncated" or "replaced". If so, `data` is from its new beginning."""
     behind: int
-    """Bytes that were already there beyond `data`."""
+    """The number of bytes that the file already had beyond `data`."""
 
 
 class LogReader:
+    """A position in a growing file. It detects when the file is truncated or replaced."""
+
     def __init__(self, files: Files, path: str) -> None:
         self.offset = self.size = 0
         self._files = files
@@ -25,7 +29,7 @@ class LogReader:
         self._last_bytes = b""
 
     def seek(self, offset: int) -> None:
-        """A negative offset counts from the end."""
+        """Moves to an offset. A negative one counts from the end."""
         self.offset, self._last_bytes = offset, b""
 
     async def read(self, length: int = PIECE_BYTES) -> Appended:

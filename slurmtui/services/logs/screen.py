@@ -1,4 +1,4 @@
-"""A stretch of a log as a terminal would leave it: colours applied, progress bars overwritten in place."""
+"""A small terminal emulator for logs: colours are applied, and progress bars overwritten in place."""
 
 import codecs
 import re
@@ -14,8 +14,6 @@ from rich.cells import get_character_cell_size
 
 from slurmtui.base.text import encode
 
-# Splits a log's bytes into text and the few controls that draw it. All others are dropped.
-
 # Bounded, so that one stray escape cannot swallow a log. A string sequence also ends with its line.
 _CSI_BODY = r"[0-?]{0,64}[ -/]{0,4}"
 _STRING_BODY = r"[\]PX^_][^\x07\x1b\n]{0,4096}"
@@ -29,20 +27,44 @@ _TOKEN = re.compile(
 )
 _INVALID_BYTE = re.compile("[\udc80-\udcff]")
 
+Colour = int | tuple[int, int, int] | None
+"""An index into the terminal's 256 colours, an RGB triple, or None for the default."""
+
+_SWITCHES_ON = {1: "bold", 2: "dim", 3: "italic", 4: "underline", 7: "reverse", 9: "strike"}
+_SWITCHES_OFF = {22: {"bold", "dim"}, 23: {"italic"}, 24: {"underline"}, 27: {"reverse"}, 29: {"strike"}}
+_UNDERLINE_COLOUR = 58
+
+_Style = TypeVar("_Style")
+
+MAX_COLUMNS = 4_000
+_MOST_IN_A_CELL = 6
+# Known to be one cell each, which covers nearly every log and every progress bar.
+_NARROW = re.compile("[ -~\xae-\u02ff\u2500-\u259f\udc80-\udcff]*")
+
+_cell_size = lru_cache(4096)(get_character_cell_size)
+
+# A terminal's cursor stops at the top of its window, too.
+MOST_ROWS_UP = 50
+_TAB_WIDTH = 8
+_OFFSET = attrgetter("offset")
+
 
 class Tokenizer:
-    """What comes out does not depend on where the bytes were split."""
+    """Splits a log's bytes into text and the few controls that draw it. All others are dropped.
+
+    The tokens do not depend on where the bytes were split.
+    """
 
     def __init__(self, offset: int = 0) -> None:
         self.offset = offset
-        """In the file, just after the last token."""
+        """The offset in the file just after the last token."""
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._held_back = ""
 
     def feed(self, data: bytes) -> Iterator[str]:
-        """Runs of text, `\\n` `\\r` `\\t` `\\b`, and the escapes for colour, cursor and erase.
+        """Yields runs of text, `\\n` `\\r` `\\t` `\\b`, and the escapes for colour, cursor and erase.
 
-        An invalid byte is still a surrogate, so that text can be measured in bytes. `repaired` replaces it.
+        An invalid byte stays a surrogate, so that text can be measured in bytes. The caller replaces it.
         """
         text, self._held_back = self._held_back + self._decoder.decode(data), ""
         for match in _TOKEN.finditer(text):
@@ -59,17 +81,9 @@ def repaired(text: str) -> str:
     return text if text.isascii() else _INVALID_BYTE.sub("\ufffd", text)
 
 
-# The colours and attributes that a log has switched on.
-
-Colour = int | tuple[int, int, int] | None
-"""One of the terminal's 256 colours, red, green and blue, or the default."""
-
-_SWITCHES_ON = {1: "bold", 2: "dim", 3: "italic", 4: "underline", 7: "reverse", 9: "strike"}
-_SWITCHES_OFF = {22: {"bold", "dim"}, 23: {"italic"}, 24: {"underline"}, 27: {"reverse"}, 29: {"strike"}}
-_UNDERLINE_COLOUR = 58
-
-
 class SgrState(NamedTuple):
+    """The colours and attributes that a log's SGR escapes have switched on."""
+
     foreground: Colour = None
     background: Colour = None
     attributes: frozenset[str] = frozenset()
@@ -79,9 +93,9 @@ PLAIN = SgrState()
 
 
 @lru_cache(maxsize=1024)
-def apply_sgr(pen: SgrState, parameters: str) -> SgrState:
-    """The pen after the escape `ESC [ parameters m`."""
-    foreground, background, attributes = pen
+def apply_sgr(style: SgrState, parameters: str) -> SgrState:
+    """Returns the style after the escape `ESC [ parameters m`."""
+    foreground, background, attributes = style
     codes = [int(code or 0) for code in parameters.replace("2::", "2:").replace(":", ";").split(";")]
     while codes:
         code = codes.pop(0)
@@ -113,36 +127,28 @@ def _take_colour(code: int, rest: list[int]) -> Colour:
     return values[0] if len(values) == length else None
 
 
-def escape_for(pen: SgrState) -> str:
-    """Gives a terminal this pen, whichever it had."""
-    codes = [0, *(code for code, name in _SWITCHES_ON.items() if name in pen.attributes)]
-    for code, colour in ((38, pen.foreground), (48, pen.background)):
+def escape_for(style: SgrState) -> str:
+    """Returns the escape that sets a terminal to this style, whichever it had."""
+    codes = [0, *(code for code, name in _SWITCHES_ON.items() if name in style.attributes)]
+    for code, colour in ((38, style.foreground), (48, style.background)):
         if colour is not None:
             codes += (code, 5, colour) if isinstance(colour, int) else (code, 2, *colour)
     return f"\x1b[{';'.join(map(str, codes))}m"
 
 
-# One row of a log: as it is kept, and cell by cell while the cursor is on it.
-
 PenRun = tuple[str, SgrState]
-_Look = TypeVar("_Look")
-
-MAX_COLUMNS = 4_000
-_MOST_IN_A_CELL = 6
-# Known to be one cell each, which covers nearly every log and every progress bar.
-_NARROW = re.compile("[ -~\xae-\u02ff\u2500-\u259f\udc80-\udcff]*")
-
-_cell_size = lru_cache(4096)(get_character_cell_size)
 
 
 class LogRow(Struct, gc=False):
+    """One row of a log, as runs of text that each have one style."""
+
     offset: int
-    """The byte of the file at which it began."""
+    """The offset in the file at which the row began."""
     runs: tuple[PenRun, ...] = ()
     continues: bool = False
-    """It is the rest of a line that was longer than MAX_COLUMNS."""
+    """Whether it is the rest of a line that was longer than MAX_COLUMNS."""
     tied: bool = False
-    """The cursor went up from it, so bytes after `offset` drew on the row above."""
+    """Whether the cursor went up from it, so that bytes after `offset` drew on the row above."""
 
     @property
     def text(self) -> str:
@@ -150,28 +156,31 @@ class LogRow(Struct, gc=False):
 
     @property
     def weight(self) -> int:
-        """Roughly its bytes of memory."""
+        """Roughly the bytes of memory that the row takes."""
         return 150 + sum(140 + 2 * len(text) for text, _ in self.runs)
 
 
 class Cells:
-    """A wide character is followed by an empty cell, and a combining mark shares the cell before it."""
+    """The row that the cursor is on, cell by cell.
+
+    A wide character is followed by an empty cell, and a combining mark shares the cell before it.
+    """
 
     def __init__(self, runs: tuple[PenRun, ...] = ()) -> None:
         self._texts: list[str] = []
-        self._pens: list[SgrState] = []
-        for text, pen in runs:
-            self.write(len(self._texts), text, pen)
+        self._styles: list[SgrState] = []
+        for text, style in runs:
+            self.write(len(self._texts), text, style)
 
     @property
     def runs(self) -> tuple[PenRun, ...]:
-        return _runs(self._texts, self._pens)
+        return _runs(self._texts, self._styles)
 
-    def write(self, column: int, text: str, pen: SgrState) -> tuple[int, int]:
-        """Returns the column after it, and how many of its characters fitted in the row."""
+    def write(self, column: int, text: str, style: SgrState) -> tuple[int, int]:
+        """Writes text at a column. Returns the column after it, and how many characters fitted."""
         room = MAX_COLUMNS - column
         if room and _NARROW.fullmatch(part := text[:room]):
-            self._put(column, list(part), pen)
+            self._put(column, list(part), style)
             return column + len(part), len(part)
         cells: list[str] = []
         fitted = 0
@@ -187,23 +196,23 @@ class Cells:
             elif 0 < column <= len(self._texts):
                 _combine(self._texts, column - 1, character)
         if cells:
-            self._put(column, cells, pen)
+            self._put(column, cells, style)
         return column + len(cells), fitted
 
     def erase_from(self, column: int) -> None:
         self._break_wide_at(column)
-        del self._texts[column:], self._pens[column:]
+        del self._texts[column:], self._styles[column:]
 
-    def _put(self, column: int, cells: list[str], pen: SgrState) -> None:
+    def _put(self, column: int, cells: list[str], style: SgrState) -> None:
         end = column + len(cells)
         if (gap := column - len(self._texts)) >= 0:
             self._texts += " " * gap
-            self._pens += [PLAIN] * gap
+            self._styles += [PLAIN] * gap
         else:
             self._break_wide_at(column)
             self._break_wide_at(end)
         self._texts[column:end] = cells
-        self._pens[column:end] = [pen] * len(cells)
+        self._styles[column:end] = [style] * len(cells)
 
     def _break_wide_at(self, column: int) -> None:
         if 0 < column < len(self._texts) and not self._texts[column]:
@@ -216,22 +225,22 @@ def _combine(cells: list[str], index: int, mark: str) -> None:
         cells[index] += mark
 
 
-def wrapped(runs: tuple[tuple[str, _Look], ...], width: int) -> list[tuple[tuple[str, _Look], ...]]:
-    """The lines that a row takes in so many columns."""
-    lines: list[list[tuple[str, _Look]]] = [[]]
+def wrapped(runs: tuple[tuple[str, _Style], ...], width: int) -> list[tuple[tuple[str, _Style], ...]]:
+    """Returns the lines that a row wraps into at this width."""
+    lines: list[list[tuple[str, _Style]]] = [[]]
     used = 0
-    for text, pen in runs:
+    for text, style in runs:
         for part, size in _parts(text, width - used, width):
             if used and used + size > width:
                 lines.append([])
                 used = 0
-            lines[-1].append((part, pen))
+            lines[-1].append((part, style))
             used += size
     return [tuple(line) for line in lines]
 
 
 def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
-    """With their sizes. The first fills `room`, and each further one a line."""
+    """Yields the parts of a text with their widths. The first fills `room`, and each further one a line."""
     start = used = 0
     if _NARROW.fullmatch(text):
         for end in range(room if room > 0 else width, len(text), width):
@@ -249,36 +258,30 @@ def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
 
 
 def highlighted(
-    runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], pen: SgrState
+    runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], style: SgrState
 ) -> tuple[PenRun, ...]:
-    """`spans` count characters of the row's text."""
+    """Returns the runs with `style` applied to `spans`, which count characters of the row's text."""
     if not spans:
         return runs
-    pens = [own for text, own in runs for _ in text]
+    styles = [own for text, own in runs for _ in text]
     for start, end in spans:
-        pens[start:end] = [pen] * (end - start)
-    return _runs("".join(text for text, _ in runs), pens)
+        styles[start:end] = [style] * (end - start)
+    return _runs("".join(text for text, _ in runs), styles)
 
 
-def _runs(texts: Sequence[str], pens: Sequence[SgrState]) -> tuple[PenRun, ...]:
-    if pens and pens.count(pens[0]) == len(pens):
-        return ((repaired("".join(texts)), pens[0]),)
+def _runs(texts: Sequence[str], styles: Sequence[SgrState]) -> tuple[PenRun, ...]:
+    if styles and styles.count(styles[0]) == len(styles):
+        return ((repaired("".join(texts)), styles[0]),)
     runs, start = [], 0
-    for pen, same in groupby(pens):
+    for style, same in groupby(styles):
         end = start + len(list(same))
-        runs.append((repaired("".join(texts[start:end])), pen))
+        runs.append((repaired("".join(texts[start:end])), style))
         start = end
     return tuple(runs)
 
 
-# A terminal's cursor stops at the top of its window, too.
-MOST_ROWS_UP = 50
-_TAB_WIDTH = 8
-_OFFSET = attrgetter("offset")
-
-
 class LogScreen:
-    """Holds the bytes from `start` to `end` of a file. It grows and shrinks at both ends."""
+    """The rows that the bytes from `start` to `end` of a file draw. It grows and shrinks at both ends."""
 
     def __init__(self, start: int = 0) -> None:
         self.rows = [LogRow(start)]
@@ -293,7 +296,7 @@ class LogScreen:
 
     @property
     def height(self) -> int:
-        """The empty row that the cursor rests on after a newline does not count."""
+        """The number of rows, without the empty one that the cursor rests on after a newline."""
         return len(self.rows) - (not self.rows[-1].runs)
 
     def index_at(self, offset: int) -> int:
@@ -317,7 +320,7 @@ class LogScreen:
         self._leave_row()
 
     def put_before(self, earlier: "LogScreen") -> None:
-        """`earlier` ends at our start. Where both drew on a row, as with a bar, ours is the newer."""
+        """Prepends a screen that ends at our start. Where both drew on a row, ours is the newer."""
         if earlier._column:
             earlier._next_row(self.start, continues=True)
         # Their cursor stopped on the row where ours began.
@@ -336,9 +339,9 @@ class LogScreen:
         self._cells = Cells(self.rows[-1 - self._rows_up].runs)
 
     def keep_around(self, index: int, weight: int) -> None:
-        """Lets go of the rows that lie more than so much memory from this one."""
-        last = self._reach(range(index, len(self.rows)), weight)
-        first = self._reach(range(index, -1, -1), weight)
+        """Drops the rows that lie more than `weight` bytes of memory from row `index`."""
+        last = self._first_beyond(range(index, len(self.rows)), weight)
+        first = self._first_beyond(range(index, -1, -1), weight)
         if last is not None:
             self.rows[last:] = [LogRow(self.rows[last].offset, continues=self.rows[last].continues)]
             self._resume()
@@ -346,13 +349,13 @@ class LogScreen:
             self.drop_before(first)
 
     def drop_before(self, index: int) -> list[LogRow]:
-        """Returns the rows, but for those that the cursor can still reach."""
+        """Drops and returns the rows before `index`, except those that the cursor can still reach."""
         index = max(0, min(index, len(self.rows) - 1 - MOST_ROWS_UP))
         dropped, self.rows = self.rows[:index], self.rows[index:]
         self._origin = max(0, self._origin - index)
         return dropped
 
-    def _reach(self, indexes: range, weight: int) -> int | None:
+    def _first_beyond(self, indexes: range, weight: int) -> int | None:
         for count, index in enumerate(indexes):
             if weight < 0:
                 # Bars that were drawn together can be read again only together.
@@ -364,12 +367,12 @@ class LogScreen:
         self.end = self.rows[-1].offset
         self._tokenizer = Tokenizer(self.end)
         self._cells = Cells()
-        self._pen = PLAIN
+        self._style = PLAIN
         self._rows_up = self._column = 0
 
     def _write(self, text: str) -> None:
         while True:
-            self._column, fitted = self._cells.write(self._column, text, self._pen)
+            self._column, fitted = self._cells.write(self._column, text, self._style)
             if fitted == len(text):
                 return
             text = text[fitted:]
@@ -402,7 +405,7 @@ class LogScreen:
 
     def _escape(self, command: str, parameters: str) -> None:
         if command == "m":
-            self._pen = apply_sgr(self._pen, parameters)
+            self._style = apply_sgr(self._style, parameters)
             return
         count = int(parameters) if parameters.isdigit() else 0
         if command in "AB":

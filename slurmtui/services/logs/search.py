@@ -1,4 +1,4 @@
-"""Searches a whole file where it lies, in spans, so that a near match is quick and a far one can be left."""
+"""Searches a whole log on the cluster, in spans, so a near match is quick and a far one can be cancelled."""
 
 import re
 from collections.abc import Callable
@@ -10,19 +10,24 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import LocatedLog, locate
 
-# What to look for in a log, in the syntax that `grep -E` and Python's `re` share, for bytes.
-
 _ESCAPE = "\x1b\\[[0-9;]*[mK]"
 # Colour begins and ends between words.
 _COLOUR = f"({_ESCAPE})*"
 # No number, and no control: Python would match a line's end, which grep never sees.
 _WORDS = f"( |{_ESCAPE})*[^-0-9\x01- ]"
 
+_FIRST_SPAN = 1 << 20
+# Also the most that grep holds in memory on the login node.
+_WIDEST_SPAN = 64 << 20
+_OVERLAP = 4096
+
 
 class Search(Struct, frozen=True):
+    """What to look for in a log, in the syntax that `grep -E` and Python's `re` share, for bytes."""
+
     pattern: str
     wanted: str
-    """For a message: `No match for ...`."""
+    """What is searched for, as it reads after `No match for`."""
     whole_words: bool = False
 
     def spans_in(self, text: str) -> list[tuple[int, int]]:
@@ -30,7 +35,7 @@ class Search(Struct, frozen=True):
         return [match.span() for match in re.finditer(pattern, text)]
 
 
-# A metric such as `error: 0.12` is none.
+# A metric such as `error: 0.12` does not match.
 ERRORS = Search(
     r"Traceback \(most recent call last\)|[A-Za-z](Error|Exception)\b|Segmentation fault|command not found"
     rf"|(\b|{_ESCAPE})((ERROR|FATAL|Killed)\b|([Ee]rror|[Ff]atal|panic){_COLOUR}: {_WORDS}|Error in )"
@@ -41,12 +46,12 @@ ERRORS = Search(
 
 
 def search_for(text: str) -> Search:
-    """The text as it is. Letter case matters only if it has a capital."""
+    """Returns a search for the literal text. Letter case matters only if it has a capital."""
     if not text.strip():
         raise UsageError("There is nothing to look for", hint="Type some text, or press Esc.")
     any_case = text == text.lower()
     words = re.findall(r"\w+|.", text)
-    pattern = _COLOUR.join("".join(_letter(each, any_case) for each in word) for word in words)
+    pattern = _COLOUR.join("".join(_letter(letter, any_case) for letter in word) for word in words)
     return Search(pattern, f'"{text}"')
 
 
@@ -58,12 +63,6 @@ def _letter(letter: str, any_case: bool) -> str:
     return f"\\{letter}" if letter in r".[]()*+?{}|^$\\" else letter
 
 
-_FIRST_SPAN = 1 << 20
-# Also the most that grep holds in memory on the login node.
-_WIDEST_SPAN = 64 << 20
-_OVERLAP = 4096
-
-
 async def find(
     cluster: Cluster,
     path: str,
@@ -73,7 +72,7 @@ async def find(
     last: bool,
     progress: Callable[[float], None],
 ) -> int | None:
-    """The offset of the first match, or of the last."""
+    """Returns the offset of the first match, or with `last` of the last one."""
     done, width = 0, _FIRST_SPAN
     progress(0)
     while done < len(within):
@@ -92,7 +91,7 @@ async def find(
 async def last_in_other_log(
     live: LiveLog, searched: str | None, search: Search, progress: Callable[[float], None]
 ) -> tuple[LocatedLog, int] | None:
-    """Of stdout and stderr the one that is not on show, with the offset of its last match."""
+    """Searches whichever of stdout and stderr is not shown. Returns it and the offset of its last match."""
     other = await locate(live.cluster, live.job, stderr=not live.stderr)
     if other.path == searched or other.is_relayed:
         return None

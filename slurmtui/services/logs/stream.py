@@ -1,4 +1,4 @@
-"""A log's exact bytes, for a command: every task's in turn, and if asked until the job ends."""
+"""Streams a job's raw log bytes for the commands and the API: task by task, optionally until it ends."""
 
 import asyncio
 import time
@@ -16,51 +16,57 @@ from slurmtui.services.logs.locate import locate, no_output_yet
 from slurmtui.services.logs.reader import LogReader
 
 # Each search walks the working directory, and an array can have thousands of tasks without a log.
-_MOST_VAIN_SEARCHES = 3
+_MOST_FAILED_SEARCHES = 3
+
+OnChunk = Callable[[Job, bytes], Awaitable[None]]
 
 
 class LogOutput(Protocol):
+    """Where a `LogStream` sends its bytes and warnings."""
+
     def write(self, job: Job, data: bytes) -> None: ...
 
     def warn(self, text: str) -> None:
-        """Something about the log that is not part of it."""
+        """Reports something about the log that is not part of it."""
 
 
 class LogStream:
+    """Writes the log of a job, or of each task of a job array, to a `LogOutput`."""
+
     def __init__(
-        self, target: ResolvedJob, output: LogOutput, *, stderr: bool = False, lines: int | None = None
+        self, job: ResolvedJob, output: LogOutput, *, stderr: bool = False, lines: int | None = None
     ) -> None:
-        self.target = target
+        self.target = job
         self._output = output
         self._stderr = stderr
         self._lines = lines
         self._readers: dict[str, LogReader] = {}
         self._finished: set[str] = set()
-        self._remarks: set[str] = set()
-        self._vain_searches = 0
+        self._warned: set[str] = set()
+        self._failed_searches = 0
         self._grew_at = time.monotonic()
 
     async def print_once(self) -> None:
-        """Raises NotFound if there is no log at all."""
-        self._raise_if_empty(await self._pass())
+        """Prints what the logs hold now. Raises NotFound if there is no log at all."""
+        self._raise_if_empty(await self._print_all())
 
-    async def follow(self, rounds: StatusBatcher | None = None) -> None:
-        """Return once the job has ended and its last bytes are out. Rides out a lost link."""
-        waiter = Waiter([self.target], self._output.warn, rounds)
+    async def follow(self, batcher: StatusBatcher | None = None) -> None:
+        """Prints until the job has ended and its last bytes are out. Survives a lost connection."""
+        waiter = Waiter([self.target], self._output.warn, batcher)
         while True:
             async with waiter.outage.ride_out():
                 await waiter.poll_if_due()
                 (self.target,) = waiter.targets
-                absences = await self._pass()
+                errors = await self._print_all()
                 if waiter.finished:
-                    return self._raise_if_empty(absences)
-                for absence in absences:
-                    self._warn_once(absence.title)
+                    return self._raise_if_empty(errors)
+                for error in errors:
+                    self._warn_once(error.title)
                 self._lines = None
                 await asyncio.sleep(pause_between_reads(self._grew_at))
 
-    async def _pass(self) -> list[NotFound]:
-        absences = []
+    async def _print_all(self) -> list[NotFound]:
+        errors = []
         several = len(self.target.records) > 1
         for job in self.target.records:
             if job.active:
@@ -68,40 +74,40 @@ class LogStream:
             if job.id in self._finished or (several and is_task_group(job.id)):
                 continue
             try:
-                await self._print_news(job)
-            except NotFound as absence:
-                absences.append(absence)
+                await self._print_new_output(job)
+            except NotFound as error:
+                errors.append(error)
             if not job.active:
                 self._finished.add(job.id)
-        return absences
+        return errors
 
-    async def _print_news(self, job: Job) -> None:
+    async def _print_new_output(self, job: Job) -> None:
         reader = self._readers.get(job.id) or await self._open(job)
         while True:
             try:
-                news = await reader.read()
+                chunk = await reader.read()
             except NotFound:
                 raise NotFound(f"The log of {job.ref} was deleted") from None
-            if news.restart:
-                self._output.warn(f"The log of {job.ref} was {news.restart}; reading it from the start")
-            if news.data:
+            if chunk.restart:
+                self._output.warn(f"The log of {job.ref} was {chunk.restart}; reading it from the start")
+            if chunk.data:
                 self._grew_at = time.monotonic()
-            self._output.write(job, news.data)
+            self._output.write(job, chunk.data)
             await self._drain()
-            if not news.behind or not news.data:
+            if not chunk.behind or not chunk.data:
                 return
 
     async def _drain(self) -> None:
-        """Where a subclass holds reading back until its output has been taken."""
+        """Waits until the output has been consumed. A subclass overrides it to hold reading back."""
 
     async def _open(self, job: Job) -> LogReader:
         cluster = self.target.cluster
         try:
             log = await locate(
-                cluster, job, stderr=self._stderr, search=self._vain_searches < _MOST_VAIN_SEARCHES
+                cluster, job, stderr=self._stderr, search=self._failed_searches < _MOST_FAILED_SEARCHES
             )
         except NotFound:
-            self._vain_searches += not job.active and job.start is not None
+            self._failed_searches += not job.active and job.start is not None
             raise
         reader = LogReader(cluster.files, log.path)
         try:
@@ -122,24 +128,19 @@ class LogStream:
         self._readers[job.id] = reader
         return reader
 
-    def _raise_if_empty(self, absences: list[NotFound]) -> None:
-        if absences and not self._readers:
-            raise absences[0]
-        for absence in absences:
-            self._warn_once(absence.title)
+    def _raise_if_empty(self, errors: list[NotFound]) -> None:
+        if errors and not self._readers:
+            raise errors[0]
+        for error in errors:
+            self._warn_once(error.title)
 
     def _warn_once(self, text: str) -> None:
-        if text not in self._remarks:
-            self._remarks.add(text)
+        if text not in self._warned:
+            self._warned.add(text)
             self._output.warn(text)
 
 
-# Logs for a caller that takes them piece by piece, and is never read far ahead of.
-
-Take = Callable[[Job, bytes], Awaitable[None]]
-
-
-class _Pending:
+class _BufferedOutput:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.pieces: list[tuple[Job, bytes]] = []
         self._warn = warn
@@ -152,73 +153,74 @@ class _Pending:
         self._warn(text)
 
 
-class _Handing(LogStream):
+class _CallbackStream(LogStream):
+    """A stream that awaits a callback for each chunk, and so never reads far ahead of its caller."""
+
     def __init__(
         self,
-        target: ResolvedJob,
-        take: Take,
+        job: ResolvedJob,
+        on_chunk: OnChunk,
         warn: Callable[[str], None],
         *,
         stderr: bool,
         lines: int | None,
     ) -> None:
-        self._pending, self._take = _Pending(warn), take
-        super().__init__(target, self._pending, stderr=stderr, lines=lines)
+        self._pending, self._on_chunk = _BufferedOutput(warn), on_chunk
+        super().__init__(job, self._pending, stderr=stderr, lines=lines)
 
     async def _drain(self) -> None:
         while self._pending.pieces:
-            await self._take(*self._pending.pieces.pop(0))
+            await self._on_chunk(*self._pending.pieces.pop(0))
 
 
 async def read_logs(
-    targets: Sequence[ResolvedJob],
-    take: Take,
+    jobs: Sequence[ResolvedJob],
+    on_chunk: OnChunk,
     warn: Callable[[str], None],
     *,
     follow: StatusBatcher | None,
     stderr: bool,
     lines: int | None,
 ) -> None:
-    """Hands the logs to `take`: with `follow`, until its polls say that the jobs have ended.
+    """Passes the logs to `on_chunk`: with `follow`, until its polls say that the jobs have ended.
 
     Raises NotFound only if none of them has a log.
     """
-    absences: list[NotFound] = []
+    errors: list[NotFound] = []
 
-    async def read(target: ResolvedJob) -> None:
-        stream = _Handing(target, take, warn, stderr=stderr, lines=lines)
+    async def read(job: ResolvedJob) -> None:
+        stream = _CallbackStream(job, on_chunk, warn, stderr=stderr, lines=lines)
         try:
             await (stream.follow(follow) if follow else stream.print_once())
-        except NotFound as absence:
-            absences.append(absence)
+        except NotFound as error:
+            errors.append(error)
 
     if follow:
-        readers = [asyncio.create_task(read(target), name="follow a log") for target in targets]
+        readers = [asyncio.create_task(read(job), name="follow a log") for job in jobs]
         try:
             await asyncio.gather(*readers)
         finally:
             for reader in readers:
                 reader.cancel()
     else:
-        for target in targets:
-            await read(target)
-    if len(absences) == len(targets):
-        raise absences[0]
-    for absence in absences:
-        warn(absence.title)
-
-
-# The headings that keep the logs of an array's tasks apart in one stream.
+        for job in jobs:
+            await read(job)
+    if len(errors) == len(jobs):
+        raise errors[0]
+    for error in errors:
+        warn(error.title)
 
 
 class Headings:
+    """The `==> job <==` headings that keep the logs of a job array's tasks apart in one stream."""
+
     def __init__(self, job_id: str) -> None:
         self.at_line_start = True
         self._job_id = job_id
         self._writing_for: str | None = None
 
     def before(self, job: Job, data: bytes) -> bytes:
-        """What goes in front of this piece of that job's log, which is mostly nothing."""
+        """Returns the heading that goes before this chunk of the job's log, which is usually empty."""
         heading = ""
         if job.id not in (self._job_id, self._writing_for):
             heading = ("" if self.at_line_start else "\n") + f"==> {printable(job.ref)} <==\n"

@@ -1,4 +1,4 @@
-"""Loads the stretch of a log that somebody looks at, and lets go of the rest."""
+"""The part of a log that is loaded around what the user looks at, and the lines of it that are shown."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,25 +17,30 @@ _FEED_BYTES = 8 << 10
 _ROWS_AT_HAND = 200
 _MEMORY_ON_EACH_SIDE = 2 << 20
 # One progress bar can be megabytes. These bound what is read to find the rows around it.
-_ALLOWANCE_AT_FIRST = 2 << 20
-_ALLOWANCE_ON_MOVING = 16 << 20
+_BUDGET_AT_FIRST = 2 << 20
+_BUDGET_ON_MOVING = 16 << 20
+
+_Position = tuple[int, int]
+"""A row, and one of the lines that it is wrapped into."""
 
 
 class LogWindow:
+    """The rows of a log around an anchor. It loads more as the anchor moves, and drops the rest."""
+
     def __init__(self, files: Files, path: str) -> None:
         self.path = path
         self.screen = LogScreen()
         self.anchor: int | None = None
-        """A byte that is on show, or None to keep to the end."""
+        """The offset of a byte that is shown, or None to follow the end."""
         self.restart: str | None = None
         """Set when the file turns out to be "truncated" or "replaced"."""
         self.opened = False
         self._files = files
         self._reader = LogReader(files, path)
-        self._allowance = _ALLOWANCE_AT_FIRST
+        self._budget = _BUDGET_AT_FIRST
         self._earlier_bytes = _FIRST_BYTES
         self._untrimmed_bytes = 0
-        self._racing = False
+        self._falling_behind = False
 
     @property
     def size(self) -> int:
@@ -44,24 +49,24 @@ class LogWindow:
     @property
     def wants_more(self) -> bool:
         """Whether it lacks rows that the file is known to have."""
-        return self._is_elsewhere() or self._wants_earlier() or (self._wants_later() and self._is_behind())
+        return self._needs_jump() or self._wants_earlier() or (self._wants_later() and self._is_behind())
 
     @property
     def is_jumping(self) -> bool:
         """Whether the rows at the anchor are yet to be read."""
-        return self.anchor is not None and self._is_elsewhere()
+        return self.anchor is not None and self._needs_jump()
 
     def look_at(self, anchor: int | None) -> None:
-        self.anchor, self._allowance = anchor, _ALLOWANCE_ON_MOVING
+        self.anchor, self._budget = anchor, _BUDGET_ON_MOVING
 
     async def advance(self) -> None:
-        """One read."""
-        if not self.opened or self._is_elsewhere():
+        """Does one read: at the anchor, or before or after the loaded rows."""
+        if not self.opened or self._needs_jump():
             await self._open()
         elif self._wants_earlier():
             await self._read_earlier()
         else:
-            await self._read_on()
+            await self._read_later()
         if self._untrimmed_bytes >= _FIRST_BYTES:
             self._untrimmed_bytes = 0
             self.screen.keep_around(self._anchor_row, _MEMORY_ON_EACH_SIDE)
@@ -73,48 +78,48 @@ class LogWindow:
     def _is_behind(self) -> bool:
         return self.screen.end < self.size
 
-    def _is_elsewhere(self) -> bool:
+    def _needs_jump(self) -> bool:
         if self.anchor is None:
             return self.size - self.screen.end > _FORWARD_BYTES
         return self.anchor < self.screen.start or (self.anchor >= self.screen.end and self.anchor < self.size)
 
     def _wants_earlier(self) -> bool:
-        if self._racing and self.anchor is None:
+        if self._falling_behind and self.anchor is None:
             return False
-        return self.screen.start > 0 and self._allowance > 0 and self._anchor_row < _ROWS_AT_HAND
+        return self.screen.start > 0 and self._budget > 0 and self._anchor_row < _ROWS_AT_HAND
 
     def _wants_later(self) -> bool:
         if self.anchor is None:
             return True
-        has_allowance = self._allowance > 0 or self.size - self.screen.end <= _FORWARD_BYTES
-        return has_allowance and len(self.screen.rows) - self._anchor_row < _ROWS_AT_HAND
+        has_budget = self._budget > 0 or self.size - self.screen.end <= _FORWARD_BYTES
+        return has_budget and len(self.screen.rows) - self._anchor_row < _ROWS_AT_HAND
 
     async def _open(self) -> None:
         anchor = self.anchor
         self._reader.seek(-_FIRST_BYTES if anchor is None else max(0, anchor - _FIRST_BYTES // 2))
-        news = await self._reader.read(_FIRST_BYTES)
-        if news.restart:
-            return await self._begin_again(news.restart)
-        screen = await _drawn(news.data, self._reader.offset - len(news.data), _FIRST_BYTES // 2)
-        # Otherwise the person has meanwhile paused on the rows that are on show.
-        if self.anchor == anchor or not self.opened or self._is_elsewhere():
+        chunk = await self._reader.read(_FIRST_BYTES)
+        if chunk.restart:
+            return await self._reopen(chunk.restart)
+        screen = await _draw(chunk.data, self._reader.offset - len(chunk.data), _FIRST_BYTES // 2)
+        # Otherwise the user has meanwhile paused on the rows that are shown.
+        if self.anchor == anchor or not self.opened or self._needs_jump():
             self.screen, self.opened, self._earlier_bytes = screen, True, _FIRST_BYTES
         return None
 
-    async def _read_on(self) -> None:
+    async def _read_later(self) -> None:
         if self._reader.offset != self.screen.end:
             self._reader.seek(self.screen.end)
         wanted = self._wants_later()
-        news = await self._reader.read(_FORWARD_BYTES if wanted else 0)
-        self._racing = self.anchor is None and news.behind > 0
-        if news.restart:
-            await self._begin_again(news.restart)
-        elif self._racing:
+        chunk = await self._reader.read(_FORWARD_BYTES if wanted else 0)
+        self._falling_behind = self.anchor is None and chunk.behind > 0
+        if chunk.restart:
+            await self._reopen(chunk.restart)
+        elif self._falling_behind:
             await self._open()
         else:
-            await _feed(self.screen, news.data)
-            self._untrimmed_bytes += len(news.data)
-            self._allowance -= len(news.data) if news.behind else 0
+            await _feed(self.screen, chunk.data)
+            self._untrimmed_bytes += len(chunk.data)
+            self._budget -= len(chunk.data) if chunk.behind else 0
 
     async def _read_earlier(self) -> None:
         screen = self.screen
@@ -122,24 +127,24 @@ class LogWindow:
         own = screen.start - start
         data = (await self._files.read(self.path, start, own + 1)).data
         if len(data) < own:
-            return await self._begin_again("truncated")
+            return await self._reopen("truncated")
         # The byte after tells whether their last line is overwritten or goes on.
-        earlier = await _drawn(data if data[own:] == b"\r" else data[:own], start, own // 2)
+        earlier = await _draw(data if data[own:] == b"\r" else data[:own], start, own // 2)
         rows = len(screen.rows)
         screen.put_before(earlier)
         found_few = len(screen.rows) - rows < _ROWS_AT_HAND
         self._earlier_bytes = min(self._earlier_bytes * 2, _MOST_EARLIER_BYTES) if found_few else _FIRST_BYTES
-        self._allowance -= own
+        self._budget -= own
         self._untrimmed_bytes += own
         return None
 
-    async def _begin_again(self, restart: str) -> None:
+    async def _reopen(self, restart: str) -> None:
         self._reader = LogReader(self._files, self.path)
         self.restart, self.anchor, self.opened = restart, None, False
         await self._open()
 
 
-async def _drawn(data: bytes, offset: int, leeway: int) -> LogScreen:
+async def _draw(data: bytes, offset: int, leeway: int) -> LogScreen:
     skipped = _clean_start(data[:leeway]) if offset else 0
     screen = LogScreen(offset + skipped)
     await _feed(screen, data[skipped:])
@@ -147,7 +152,7 @@ async def _drawn(data: bytes, offset: int, leeway: int) -> LogScreen:
 
 
 def _clean_start(data: bytes) -> int:
-    """That of a line, else of an update of a progress bar, else of a character."""
+    """Returns the start of the first line, else of a progress bar's update, else of a character."""
     if b"\n" in data:
         return data.index(b"\n") + 1
     if b"\r" in data:
@@ -162,29 +167,27 @@ async def _feed(screen: LogScreen, data: bytes) -> None:
         screen.feed(data[start : start + _FEED_BYTES])
 
 
-# Which lines of a log are on show. It holds on to a byte of the file, as rows come and go around it.
-
-_Place = tuple[int, int]
-"""A row, and one of the lines that it is wrapped into."""
-
-
 class Line(NamedTuple):
+    """One line on the screen: a row, and which of its wrapped parts."""
+
     row: LogRow
     part: int
 
 
 class Viewport:
+    """Which lines of a log are shown. It is anchored to a byte of the file, as rows come and go around it."""
+
     def __init__(self) -> None:
         self.width = self.height = 1
         self.wrap = False
         self._lines_below = 0
-        """From the anchor's row to the top line."""
+        """The number of lines from the anchor's row down to the top line."""
 
     def lines(self, screen: LogScreen, anchor: int | None) -> list[Line]:
         row, part = self._top(screen, anchor)
         lines: list[Line] = []
         while len(lines) < self.height and row < screen.height:
-            lines += (Line(screen.rows[row], each) for each in range(part, self._count(screen, row)))
+            lines += (Line(screen.rows[row], index) for index in range(part, self._count(screen, row)))
             row, part = row + 1, 0
         return lines[: self.height]
 
@@ -195,7 +198,7 @@ class Viewport:
         return self._top(screen, anchor) == self._last_page(screen)
 
     def moved(self, screen: LogScreen, anchor: int | None, lines: int) -> int:
-        """Returns the new anchor."""
+        """Scrolls by `lines`, and returns the new anchor."""
         row, self._lines_below = min(
             self._step(screen, self._top(screen, anchor), lines), self._last_page(screen)
         )
@@ -204,17 +207,17 @@ class Viewport:
     def put_anchor_on_line(self, line: int) -> None:
         self._lines_below = -line
 
-    def _top(self, screen: LogScreen, anchor: int | None) -> _Place:
+    def _top(self, screen: LogScreen, anchor: int | None) -> _Position:
         last = self._last_page(screen)
         if anchor is None:
             return last
         return min(self._step(screen, (screen.index_at(anchor), 0), self._lines_below), last)
 
-    def _last_page(self, screen: LogScreen) -> _Place:
+    def _last_page(self, screen: LogScreen) -> _Position:
         return self._step(screen, (screen.height, 0), -self.height)
 
-    def _step(self, screen: LogScreen, place: _Place, lines: int) -> _Place:
-        row, part = place[0], place[1] + lines
+    def _step(self, screen: LogScreen, position: _Position, lines: int) -> _Position:
+        row, part = position[0], position[1] + lines
         while part < 0 and row > 0:
             row -= 1
             part += self._count(screen, row)
