@@ -27,14 +27,16 @@ POINTS_TO_PRINT = 100_000
 _BYTES_OF_ALL = 256 << 20
 _POINTS_OF_ALL = 400_000
 _MOST_LISTED = 10_000
-"""Tasks that share a record are taken one by one only up to this many."""
+"""The most tasks that a shared record is expanded into."""
 _MOST_REASONS = 3
-_AT_ONCE = 4
+_CONCURRENT_READS = 4
 _READS_PER_SECOND = 10
 _PAUSES = {False: 1, True: 5}
 
 
 class MetricsCollector:
+    """Reads the metrics of several jobs, sharing one budget of bytes and points among them."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -54,11 +56,11 @@ class MetricsCollector:
         """Records of tasks that may have run, but whose files cannot be looked for."""
         self._workspace, self._changed = workspace, changed
         self._most_jobs = None if whole else MOST_JOBS
-        # Tasks that still wait count too, so that the shares hold once they run.
+        # Pending tasks count too, so that each job's budget still holds once they run.
         count = max(1, sum(job.task_count for job in jobs[: self._most_jobs]))
         count = count if whole else min(count, MOST_JOBS)
         size = None if whole else min(BYTES_OF_ONE, _BYTES_OF_ALL // count)
-        self._allowance = ReadBudget(size, _POINTS_OF_ALL // count, points, count <= _AT_ONCE, wanted)
+        self._budget = ReadBudget(size, _POINTS_OF_ALL // count, points, count <= _CONCURRENT_READS, wanted)
         self._jobs: Sequence[Job] = ()
         self._started = 0
         self._wakes = {cluster: asyncio.Event() for cluster in {job.cluster for job in jobs}}
@@ -67,35 +69,35 @@ class MetricsCollector:
 
     @property
     def progress(self) -> float:
-        return sum(each.progress for each in self.readings) / len(self.readings) if self.readings else 1
+        return sum(reader.progress for reader in self.readings) / len(self.readings) if self.readings else 1
 
     @property
     def names(self) -> list[str]:
-        return names_in_order(each.metrics for each in self.readings)
+        return names_in_order(reader.metrics for reader in self.readings)
 
     @property
     def is_thinned(self) -> bool:
-        return any(series.stride > 1 for each in self.readings for series in each.metrics.series.values())
+        return any(series.stride > 1 for reader in self.readings for series in reader.metrics.series.values())
 
     @property
     def is_cut_short(self) -> bool:
         """Whether the limits leave out a job, or the beginning of a file."""
-        return self._started > len(self.readings) or any(each.left_out for each in self.readings)
+        return self._started > len(self.readings) or any(reader.left_out for reader in self.readings)
 
     @property
     def unclear(self) -> dict[str, str]:
-        """Why values of these metrics were left out."""
-        return {name: why for each in self.readings for name, why in each.metrics.unclear.items()}
+        """Why values were left out, by metric."""
+        return {name: why for reader in self.readings for name, why in reader.metrics.unclear.items()}
 
     @property
     def problems(self) -> list[SlurmtuiError]:
-        return [each.problem for each in self.readings if each.problem]
+        return [reader.problem for reader in self.readings if reader.problem]
 
     @property
     def why_empty(self) -> SlurmtuiError:
         if self.problems and len(self.problems) == len(self.readings):
             return self.problems[0]
-        yet = " yet" if any(each.job.active for each in self.readings) else ""
+        yet = " yet" if any(reader.job.active for reader in self.readings) else ""
         return NotFound(
             f"No metrics were found in {self.source}{yet}",
             "\n".join(self.notes),
@@ -104,64 +106,68 @@ class MetricsCollector:
 
     @property
     def notes(self) -> list[str]:
-        """Every way in which the numbers are not the whole story."""
-        readings, notes = self.readings, []
+        """The warnings to show with the numbers: each way in which they are incomplete or uncertain."""
+        readers, notes = self.readings, []
 
         def of(count: int) -> str:
-            return f" ({count} of {len(readings)} jobs)" if len(readings) > 1 else ""
+            return f" ({count} of {len(readers)} jobs)" if len(readers) > 1 else ""
 
         if problems := self.problems:
             notes.append(problems[0].title + of(len(problems)))
-        if self._started > len(readings):
-            notes.append(f"Only {len(readings):,} of {self._started:,} jobs were read")
+        if self._started > len(readers):
+            notes.append(f"Only {len(readers):,} of {self._started:,} jobs were read")
         if self.unknown:
             notes.append(
                 f"Not known, and so not read: {', '.join(first_few([job.ref for job in self.unknown], 3))}"
             )
         notes += first_few([self._left_out(name, why) for name, why in self.unclear.items()], _MOST_REASONS)
-        if cut := sum(bool(each.left_out) for each in readings):
-            size = format_size(self._allowance.bytes or 0)
+        if cut := sum(bool(reader.left_out) for reader in readers):
+            size = format_size(self._budget.bytes or 0)
             notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
-        if guessed := sum(bool(each.file and each.file.guess) for each in readings):
+        if guessed := sum(bool(reader.file and reader.file.guess) for reader in readers):
             notes.append(f"Which file is the log is a guess{of(guessed)}")
-        files = [(each.job.cluster, each.file.path) for each in readings if each.file]
+        files = [(reader.job.cluster, reader.file.path) for reader in readers if reader.file]
         if len(set(files)) < len(files):
             fix = ": put {out}, {task} or {id} in its path" if self.source.file else ""
             notes.append(f"Several jobs have the same file{fix}")
-        if skipped := sum(each.parser.skipped for each in readings):
+        if skipped := sum(reader.parser.skipped for reader in readers):
             notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more cells than headings")
-        if any(each.metrics.crowded for each in readings):
+        if any(reader.metrics.crowded for reader in readers):
             notes.append(f"Only {MOST_NAMES} metrics of a job are kept")
         return notes
 
     def _left_out(self, name: str, why: str) -> str:
-        """The note on an unclear metric, which may still have other values."""
-        has_others = any(name in reading.metrics.series for reading in self.readings)
+        """Returns the note on an unclear metric, which may still have other values."""
+        has_others = any(name in reader.metrics.series for reader in self.readings)
         return f"Left out values of {name}: {why}" if has_others else f"Left out {name}: {why}"
 
     def groups(
         self, metrics: Collection[str], seeds: Collection[str] = (), *, not_started: bool = False
     ) -> list[Group]:
-        """A copy, which a thread can work on while reading goes on. `not_started` adds those tasks."""
+        """Returns the jobs by configuration, as a copy that a thread can use while reading goes on.
+
+        `not_started` includes the tasks that have not started.
+        """
         members = [
             Member(
-                each.job, {name: kept.copy() for name, kept in each.metrics.series.items() if name in metrics}
+                reader.job,
+                {name: series.copy() for name, series in reader.metrics.series.items() if name in metrics},
             )
-            for each in self.readings
+            for reader in self.readings
         ]
         if not_started:
             members += (Member(task, {}, has_not_started=True) for task in self._waiting_tasks())
         return group_runs(members, seeds)
 
     def update_jobs(self, jobs: Sequence[Job]) -> None:
-        """Tell it what the latest poll said."""
+        """Updates the jobs from the latest poll."""
         if jobs == self._jobs:
             return
         self._jobs = jobs
-        known = {(each.job.ref, each.job.workdir): each for each in self.readings}
-        before = [(each.job.ref, each.job.state, each.job.parameters) for each in self.readings]
+        known = {(reader.job.ref, reader.job.workdir): reader for reader in self.readings}
+        before = [(reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readings]
         # One that waits after a requeue keeps its curve. If none has started, the first says why.
-        drawn = {key for key, each in known.items() if each.metrics.series}
+        drawn = {key for key, reader in known.items() if reader.metrics.series}
         started: list[Job] = []
         self.not_started, self.unknown = [], []
         for job in jobs:
@@ -176,44 +182,47 @@ class MetricsCollector:
                 self.unknown.append(job)
         started = started or list(jobs[:1])
         self._started, self.readings = len(started), []
-        for job, allowance in self._within_limits(started):
-            reading = known.get((job.ref, job.workdir)) or MetricsReader(
-                self._workspace.cluster(job.cluster), job, self.source, allowance
+        for job, budget in self._within_limits(started):
+            reader = known.get((job.ref, job.workdir)) or MetricsReader(
+                self._workspace.cluster(job.cluster), job, self.source, budget
             )
-            reading.update_job(job)
-            self.readings.append(reading)
+            reader.update_job(job)
+            self.readings.append(reader)
         if before and before != [
-            (each.job.ref, each.job.state, each.job.parameters) for each in self.readings
+            (reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readings
         ]:
             self._wake()
             self._note_change()
 
     def retry(self) -> None:
-        for reading in self.readings:
-            reading.retry()
+        for reader in self.readings:
+            reader.retry()
         self._wake()
 
     async def read(self) -> None:
-        await asyncio.gather(*map(self._read_on, self._wakes))
+        await asyncio.gather(*map(self._read_cluster, self._wakes))
 
     async def follow(self) -> None:
-        """Asks the scheduler nothing once the files are known. One slow cluster delays no other."""
-        await asyncio.gather(*map(self._follow_on, self._wakes))
+        """Keeps reading, with no scheduler call once the files are known. A slow cluster delays no other."""
+        await asyncio.gather(*map(self._follow_cluster, self._wakes))
 
     def _within_limits(self, started: Sequence[Job]) -> list[tuple[Job, ReadBudget]]:
-        """A configuration's seeds are read whole or not at all, as their mean stands for all of them."""
+        """Returns the jobs to read, each with its budget.
+
+        A configuration's seeds are read whole or not at all, as their mean stands for all of them.
+        """
         if self._most_jobs is None:
-            return [(job, self._allowance) for job in started]
+            return [(job, self._budget) for job in started]
         keys = [configuration_of(job) for job in started]
         sizes = Counter(keys)
         totals = accumulate(sizes.values(), initial=0)
-        taken = {key for key, before in zip(sizes, totals, strict=False) if before < self._most_jobs}
+        included = {key for key, before in zip(sizes, totals, strict=False) if before < self._most_jobs}
         sizes.update(configuration_of(task) for task in self._waiting_tasks())
-        unlimited = self._allowance._replace(bytes=None)
+        unlimited = self._budget._replace(bytes=None)
         return [
-            (job, unlimited if sizes[key] > 1 else self._allowance)
+            (job, unlimited if sizes[key] > 1 else self._budget)
             for job, key in zip(started, keys, strict=True)
-            if key in taken
+            if key in included
         ]
 
     def _waiting_tasks(self) -> Iterator[Job]:
@@ -221,25 +230,25 @@ class MetricsCollector:
         for job in self.not_started:
             yield from each_task(job) if job.sweep and are_few and is_shared(job) else [job]
 
-    async def _read_on(self, cluster: str) -> int:
-        """Returns how many jobs it read."""
-        due = [each for each in self.readings if each.job.cluster == cluster and each.is_due]
+    async def _read_cluster(self, cluster: str) -> int:
+        """Reads the cluster's jobs that are due, and returns how many there were."""
+        due = [reader for reader in self.readings if reader.job.cluster == cluster and reader.is_due]
         waiting = iter(due[1:])
 
-        async def take_turns() -> None:
-            for reading in waiting:
-                await reading.catch_up(self._note_change)
+        async def worker() -> None:
+            for reader in waiting:
+                await reader.catch_up(self._note_change)
 
         if due:
             # One alone first, as what the scheduler says of its log serves all the tasks of an array.
             await due[0].catch_up(self._note_change)
-            await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
+            await asyncio.gather(*(worker() for _ in range(_CONCURRENT_READS)))
         return len(due)
 
-    async def _follow_on(self, cluster: str) -> None:
+    async def _follow_cluster(self, cluster: str) -> None:
         while True:
             self._wakes[cluster].clear()
-            count = await self._read_on(cluster)
+            count = await self._read_cluster(cluster)
             pause = _PAUSES[time.monotonic() - self._changed_at > timings().log_quiet_after]
             await wait_at_most(max(pause, count / _READS_PER_SECOND), self._wakes[cluster])
 
@@ -253,7 +262,7 @@ class MetricsCollector:
 
 
 def _has_not_started(job: Job) -> bool:
-    """Known not to have, which one in an unknown state is not."""
+    """Whether the job is known not to have started. An unknown state gives False."""
     if is_task_group(job.id):
         return job.state not in (State.UNKNOWN, State.COMPLETED)
     return job.state is State.PENDING or (job.start is None and job.state is State.CANCELLED)

@@ -1,4 +1,4 @@
-"""Compares jobs by their metrics: seeds merged into a mean and a spread, and configurations ranked."""
+"""Compares jobs by their metrics: merges seeds, ranks configurations, and makes tables and CSV files."""
 
 import csv
 import io
@@ -25,8 +25,14 @@ _HIGHER_IS_BETTER = re.compile(
     r"|rouge|score|ssim|success|throughput|top)(?![a-z])"
 )
 
+Row = Sequence[str | float | None]
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
 
 class Member(NamedTuple):
+    """One job of a group, with its series by metric name."""
+
     job: Job
     series: Mapping[str, Series]
     has_not_started: bool = False
@@ -40,16 +46,16 @@ class Group(NamedTuple):
     members: list[Member]
 
     def series_of(self, metric: str) -> list[Series]:
-        return [each.series[metric] for each in self.members if metric in each.series]
+        return [member.series[metric] for member in self.members if metric in member.series]
 
     def part_with(self, metric: str) -> str:
-        """Such as " (2 of 3)", for a mean that only some of the runs went into."""
+        """Returns a suffix such as " (2 of 3)" if only some of the runs have the metric."""
         count = len(self.series_of(metric))
         return f" ({count} of {len(self.members)})" if 0 < count < len(self.members) else ""
 
 
 class Summary(NamedTuple):
-    """Of the finite values among some. `spread` is their sample standard deviation, and None for one."""
+    """Statistics of the finite values. `spread` is their sample standard deviation, and None for one."""
 
     mean: float
     spread: float | None
@@ -62,42 +68,44 @@ class Summary(NamedTuple):
 
 
 class RankedGroup(NamedTuple):
+    """A group with the statistics of its runs' last and best values."""
+
     group: Group
     last: Summary
     best: Summary
     diverged: int
-    """Runs whose last value is NaN or infinite."""
+    """The number of runs whose last value is NaN or infinite."""
     remarks: str
 
 
 def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[Group]:
-    """`seeds` names the parameters to merge over. By default their names tell."""
-    several_names = len({each.job.name for each in members}) > 1
+    """Groups the jobs by configuration. `seeds` names the parameters to merge over, or they are guessed."""
+    several_names = len({member.job.name for member in members}) > 1
     groups: dict[object, Group] = {}
     for member in members:
         job = member.job
-        key, kept = configuration_of(job, seeds)
-        label = (as_words(kept) or "all seeds") if job.parameters else short_id(job.ref)
-        group = Group(f"{label} {job.name}" if several_names else label, kept, [])
-        groups.setdefault((key, kept), group).members.append(member)
+        key, parameters = configuration_of(job, seeds)
+        label = (as_words(parameters) or "all seeds") if job.parameters else short_id(job.ref)
+        group = Group(f"{label} {job.name}" if several_names else label, parameters, [])
+        groups.setdefault((key, parameters), group).members.append(member)
     return list(groups.values())
 
 
 def configuration_of(job: Job, seeds: Collection[str] = ()) -> tuple[object, Values]:
-    """What the jobs that are merged have in common: their name, and their parameters but for the seeds."""
-    kept = tuple(
+    """Returns what merged jobs have in common: their name, and their parameters except the seeds."""
+    parameters = tuple(
         (name, value)
         for name, value in job.parameters or ()
         if not (name in seeds if seeds else _SEED.fullmatch(name))
     )
-    return job.name if job.parameters else job.key, kept
+    return job.name if job.parameters else job.key, parameters
 
 
 def mean_and_spread(values: Sequence[float]) -> Summary:
     finite = [value for value in values if math.isfinite(value)]
     if not finite:
-        odd = values[0] if values else math.nan
-        return Summary(odd, None, odd, odd, 0)
+        non_finite = values[0] if values else math.nan
+        return Summary(non_finite, None, non_finite, non_finite, 0)
     count, lowest, highest = len(finite), min(finite), max(finite)
     # Divided first, as a run that diverges reaches numbers whose sum or square overflows.
     mean = min(highest, max(lowest, sum(value / count for value in finite)))
@@ -109,117 +117,119 @@ def axis_of(groups: Sequence[Group], metric: str) -> Axis:
     return shared_axis([series for group in groups for series in group.series_of(metric)])
 
 
-def merged(several: Sequence[Series], axis: Axis) -> Iterator[tuple[float, Summary]]:
-    """At the places of the run that got furthest. Another counts only where it has been."""
-    curves = [series.curve(axis) for series in several]
-    for place, _ in max(curves, key=lambda curve: (curve[-1][0], len(curve)), default=[]):
-        values = [_value_at(curve, place) for curve in curves if curve[0][0] <= place <= curve[-1][0]]
-        yield place, mean_and_spread(values)
+def merged(all_series: Sequence[Series], axis: Axis) -> Iterator[tuple[float, Summary]]:
+    """Yields each x of the run that got furthest, with the summary of the runs that cover that x."""
+    curves = [series.curve(axis) for series in all_series]
+    for x, _ in max(curves, key=lambda curve: (curve[-1][0], len(curve)), default=[]):
+        values = [_value_at(curve, x) for curve in curves if curve[0][0] <= x <= curve[-1][0]]
+        yield x, mean_and_spread(values)
 
 
-def _value_at(curve: Curve, place: float) -> float:
-    index = bisect_left(curve, place, key=lambda point: point[0])
-    if curve[index][0] == place:
+def _value_at(curve: Curve, x: float) -> float:
+    index = bisect_left(curve, x, key=lambda point: point[0])
+    if curve[index][0] == x:
         return curve[index][1]
     (start, before), (end, after) = curve[index - 1 : index + 1]
-    part = (place - start) / (end - start)
+    part = (x - start) / (end - start)
     return before * (1 - part) + after * part
 
 
 def higher_is_better(metric: str) -> bool:
-    """A guess from its name."""
+    """Guesses from a metric's name whether higher values are better."""
     return bool(_HIGHER_IS_BETTER.search(metric)) and not re.search("(?i)loss|err", metric)
 
 
 def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[RankedGroup]:
-    """By the mean of the runs' last values. A lucky seed does not lift one that also diverged."""
-    standings = []
+    """Sorts the groups by the mean of their runs' last values. A group with a diverged run comes after."""
+    ranked = []
     for group in groups:
-        several = group.series_of(metric)
-        last = mean_and_spread([series.last for series in several])
-        best = mean_and_spread([series.highest if highest_first else series.lowest for series in several])
-        diverged = len(several) - last.runs
-        states = count_states([each.job for each in group.members if each.job.state is not State.COMPLETED])
-        ran = [each for each in group.members if not each.has_not_started]
-        counts = {"not finite": diverged, "without it": len(ran) - len(several)}
+        all_series = group.series_of(metric)
+        last = mean_and_spread([series.last for series in all_series])
+        best = mean_and_spread([series.highest if highest_first else series.lowest for series in all_series])
+        diverged = len(all_series) - last.runs
+        states = count_states(
+            [member.job for member in group.members if member.job.state is not State.COMPLETED]
+        )
+        ran = [member for member in group.members if not member.has_not_started]
+        counts = {"not finite": diverged, "without it": len(ran) - len(all_series)}
         counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
         remarks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        standings.append(
-            RankedGroup(group, last, best if best.runs else mean_and_spread([]), diverged, remarks)
-        )
+        ranked.append(RankedGroup(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
 
-    def order(each: RankedGroup) -> tuple[bool, bool, float]:
-        mean = each.last.mean if each.last.runs else 0
-        return not each.last.runs, bool(each.diverged), -mean if highest_first else mean
+    def order(entry: RankedGroup) -> tuple[bool, bool, float]:
+        mean = entry.last.mean if entry.last.runs else 0
+        return not entry.last.runs, bool(entry.diverged), -mean if highest_first else mean
 
-    return sorted(standings, key=order)
+    return sorted(ranked, key=order)
 
 
-# Metrics as tables, to read or to save as CSV.
-
-Row = Sequence[str | float | None]
-
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# Tables, to print or to save as CSV
 
 
 def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]:
+    """Returns a table with a row for each group and metric."""
     rows = [["Run", "Metric", "Last", "Lowest", "Highest", "Points", "Not finite"]]
     for group in groups:
         for metric in metrics:
-            if several := group.series_of(metric):
-                ends = mean_and_spread([end for each in several for end in (each.lowest, each.highest)])
-                last = f"{mean_and_spread([each.last for each in several])}{group.part_with(metric)}"
+            if all_series := group.series_of(metric):
+                ends = mean_and_spread(
+                    [end for series in all_series for end in (series.lowest, series.highest)]
+                )
+                last = f"{mean_and_spread([series.last for series in all_series])}{group.part_with(metric)}"
                 rows.append(
                     [
                         *(group.label, metric, last),
                         *(format_number(end) if ends.runs else "-" for end in (ends.lowest, ends.highest)),
-                        str(sum(each.count for each in several)),
-                        str(sum(each.not_finite for each in several)),
+                        str(sum(series.count for series in all_series)),
+                        str(sum(series.not_finite for series in all_series)),
                     ]
                 )
     return rows
 
 
-def ranking(standings: Sequence[RankedGroup]) -> list[list[str]]:
+def ranking(ranked: Sequence[RankedGroup]) -> list[list[str]]:
+    """Returns the ranking as a table to print."""
     return [["#", "Configuration", "Last", "Best", "Runs", "Remarks"]] + [
         [
-            str(place) if each.last.runs else "-",
-            each.group.label,
-            str(each.last) if each.last.runs or each.diverged else "-",
-            str(each.best) if each.best.runs else "-",
-            str(each.last.runs + each.diverged),
-            each.remarks,
+            str(position) if entry.last.runs else "-",
+            entry.group.label,
+            str(entry.last) if entry.last.runs or entry.diverged else "-",
+            str(entry.best) if entry.best.runs else "-",
+            str(entry.last.runs + entry.diverged),
+            entry.remarks,
         ]
-        for place, each in enumerate(standings, 1)
+        for position, entry in enumerate(ranked, 1)
     ]
 
 
 def merged_rows(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row]:
+    """Yields the CSV rows of each group's merged curves."""
     names = _parameter_names(groups)
     yield _heading(["run"], names, ["metric", "axis", "x", "mean", "std", "min", "max", "runs"])
     axes = {metric: axis_of(groups, metric) for metric in metrics}
     for group in groups:
-        which = _which(group, names)
+        label_cells = _label_cells(group, names)
         for metric, axis in axes.items():
-            for place, summary in merged(group.series_of(metric), axis):
-                yield [*which, metric, axis, place, *summary]
+            for x, summary in merged(group.series_of(metric), axis):
+                yield [*label_cells, metric, axis, x, *summary]
 
 
-def ranking_rows(standings: Sequence[RankedGroup], metric: str) -> Iterator[Row]:
-    names = _parameter_names([each.group for each in standings])
+def ranking_rows(ranked: Sequence[RankedGroup], metric: str) -> Iterator[Row]:
+    """Yields the CSV rows of the ranking."""
+    names = _parameter_names([entry.group for entry in ranked])
     yield _heading(
         ["rank", "run"], names, ["metric", "mean", "std", "min", "max", "runs", "best_mean", "remarks"]
     )
-    for place, each in enumerate(standings, 1):
-        last: Summary | Row = each.last if each.last.runs or each.diverged else [None] * 4 + [0]
-        best = each.best.mean if each.best.runs else None
+    for position, entry in enumerate(ranked, 1):
+        last: Summary | Row = entry.last if entry.last.runs or entry.diverged else [None] * 4 + [0]
+        best = entry.best.mean if entry.best.runs else None
         yield [
-            place if each.last.runs else None,
-            *_which(each.group, names),
+            position if entry.last.runs else None,
+            *_label_cells(entry.group, names),
             metric,
             *last,
             best,
-            each.remarks,
+            entry.remarks,
         ]
 
 
@@ -244,7 +254,7 @@ def _cell(value: str | float | None) -> str:
 
 
 def _heading(before: Sequence[str], parameters: Sequence[str], after: Sequence[str]) -> list[str]:
-    """A parameter that has the name of another column gets `param_` before it."""
+    """Returns the column names. A parameter that has the name of another column gets `param_` before it."""
     fixed, columns = {*before, *after}, list(before)
     for name in parameters:
         column = name
@@ -258,19 +268,16 @@ def _parameter_names(groups: Sequence[Group]) -> list[str]:
     return list(dict.fromkeys(name for group in groups for name, _ in group.parameters))
 
 
-def _which(group: Group, names: Sequence[str]) -> list[str | None]:
+def _label_cells(group: Group, names: Sequence[str]) -> list[str | None]:
     return [group.label, *map(dict(group.parameters).get, names)]
 
 
-# Saves a table of metrics on this machine.
-
-
 class AlreadyThere(ActionFailed):
-    """Replacing the file takes the person's word."""
+    """The file exists, and replacing it needs the user's confirmation."""
 
 
 def save_table(rows: Iterable[Row], typed: str, *, overwrite: bool) -> Path:
-    """The file gets its name only when it is whole. This blocks, so call it in a thread."""
+    """Saves the rows as a CSV file on this machine, atomically. This blocks, so call it in a thread."""
     if not typed.strip() or "\0" in typed:
         raise UsageError("No file was named", hint="Give a path, such as results.csv.")
     try:

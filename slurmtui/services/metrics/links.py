@@ -1,4 +1,4 @@
-"""Finds the links in a job's logs. Trackers print theirs as a run begins and as it ends."""
+"""Finds and opens the web links in a job's logs, such as the page of an experiment tracker's run."""
 
 import asyncio
 import re
@@ -14,12 +14,15 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import run_opener
 from slurmtui.services.logs.locate import locate
 
-# The web links in a log, such as the page of an experiment tracker's run.
-
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]{0,64}m")
 # ASCII alone, so that what is shown is what is opened.
 _LINK = re.compile(r"https?://[\w\[][\w.~:/?#\[\]@!$&()*+,;=%-]{0,2000}+(?![\w/%-])", re.ASCII)
 _TRACKER = re.compile(r"wandb|comet|neptune|mlflow|clear\.?ml|tensorboard|/runs?/|/experiments/")
+
+END_BYTES = 1 << 20
+MOST_LINKS = 200
+
+_BATCH_LINES = 500
 
 
 def links_in(data: bytes) -> list[str]:
@@ -28,7 +31,7 @@ def links_in(data: bytes) -> list[str]:
 
 
 def host_of(link: str) -> str | None:
-    """Where it really leads. None unless it is an http or https link."""
+    """Returns the host that a link really leads to, or None unless it is http or https."""
     try:
         return urlsplit(link).hostname if _LINK.fullmatch(link) else None
     except ValueError:
@@ -36,11 +39,12 @@ def host_of(link: str) -> str | None:
 
 
 def runs_first(links: Iterable[str]) -> list[str]:
+    """Returns the distinct links, with those that look like a tracker's run first."""
     return sorted(dict.fromkeys(links), key=lambda link: -len(set(_TRACKER.findall(link))))
 
 
 def _trimmed(link: str) -> str:
-    """Without the punctuation of the sentence around it."""
+    """Returns the link without the punctuation of the sentence around it."""
     while link[-1] in ".,;:!?*" or any(
         link[-1] == closing and link.count(closing) > link.count(opening) for opening, closing in ("()", "[]")
     ):
@@ -48,19 +52,18 @@ def _trimmed(link: str) -> str:
     return link
 
 
-END_BYTES = 1 << 20
-MOST_LINKS = 200
-
-_BATCH_LINES = 500
-
-
 class Links(NamedTuple):
+    """The links found in a job's logs, and notes on what was left out."""
+
     found: list[str]
     notes: list[str]
 
 
 async def find_links(cluster: Cluster, job: Job) -> Links:
-    """In stdout and stderr. Raises NotFound if there is none."""
+    """Returns the links in the job's stdout and stderr. Raises NotFound if there is none.
+
+    Only both ends of a long log are read, as trackers print their links as a run begins and as it ends.
+    """
     found: list[str] = []
     notes: list[str] = []
     paths: list[str] = []
@@ -99,7 +102,7 @@ async def _both_ends(cluster: Cluster, path: str) -> tuple[list[bytes], bool]:
 
 
 async def open_link(link: str) -> None:
-    """Only http and https, since any other scheme can start a program."""
+    """Opens a link in the browser. Only http and https, since any other scheme can start a program."""
     if not host_of(link):
         raise ActionFailed("Only http and https links are opened", link)
     await run_opener(link, "the link", f"Copy it into a browser instead: {link}")

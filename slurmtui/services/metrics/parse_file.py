@@ -11,17 +11,17 @@ from slurmtui.services.metrics.parse_line import (
     LONGEST_NAME,
     NUMBER,
     SPLIT_KEYS,
-    bare,
-    chosen,
+    choose_value,
+    clean_cell,
     decimal_mark,
+    drop_conflicts,
     is_evaluation,
+    name_in_split,
     names_a_split,
     numbers_in,
-    one_of_each,
-    readings_of,
+    parse_number,
     split_alone,
     why_unclear,
-    within,
 )
 from slurmtui.services.metrics.series import MOST_NAMES, Metrics, role_of
 
@@ -51,12 +51,12 @@ class _Section:
 
 
 class LogParser:
-    """Each state of a progress bar counts as a line."""
+    """Parses a log or a JSONL file into `Metrics`. Each state of a progress bar counts as a line."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.metrics = metrics
         self.skipped = 0
-        """Lines that were too long, or rows that did not fit the heading."""
+        """The number of lines that were too long, and of rows that did not fit the heading."""
         self._names: list[str] = []
         self._has_rows = False
         self._unfinished = b""
@@ -65,7 +65,7 @@ class LogParser:
         self._outside = ""
         """The latest line with numbers that was in no section."""
         self._seen_only_after: dict[str, str] = {}
-        """The split, for each name that has come only where that may have held."""
+        """For each name that has come only where a split may have applied, that split."""
 
     def feed(self, data: bytes) -> None:
         *lines, unfinished = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
@@ -76,24 +76,24 @@ class LogParser:
             elif len(line) > LONGEST_LINE:
                 self.skipped += 1
             elif line:
-                self._take(decode(line.removeprefix(codecs.BOM_UTF8)))
+                self._parse_line(decode(line.removeprefix(codecs.BOM_UTF8)))
 
     def jump(self) -> None:
-        """The next bytes come from further on in the file, and so from the middle of a line."""
+        """Prepares for bytes from further on in the file, and so from the middle of a line."""
         self._unfinished, self._mid_line = b"", True
         self._section = None
 
     def finish(self) -> bool:
-        """Takes a last line that has no end. Returns whether there was one."""
+        """Parses a last line that has no newline. Returns whether there was one."""
         had_one = bool(self._unfinished)
         self.feed(b"\n" if had_one else b"")
         return had_one
 
-    def _take(self, line: str) -> None:
+    def _parse_line(self, line: str) -> None:
         if self._names and _IS_ROW(line):
             if len(cells := line.split()) == len(self._names):
                 pairs = list(zip(self._names, map(float, cells), strict=True))
-                self.metrics.add(one_of_each(pairs, self.metrics))
+                self.metrics.add(drop_conflicts(pairs, self.metrics))
                 self._has_rows = True
             return
         if self._names and (_ENDS_TABLE(line) if self._has_rows else any(map(str.isalnum, line))):
@@ -115,7 +115,7 @@ class LogParser:
             self._names, self._has_rows = line.split(), False
 
     def _split_above(self, line: str, section: _Section) -> str:
-        """The section's split if indentation shows that the line is in it. A line further left ends it."""
+        """Returns the section's split if the line is indented under it. A line further left ends it."""
         indent = _indent(line)
         # Some programs indent every line of numbers.
         if indent > section.indent and (section.has_colon or indent != _indent(self._outside)):
@@ -137,25 +137,25 @@ class LogParser:
         split = section.split if section else ""
         if section:
             section.has_numbers |= any(role_of(name) == "reading" for name in values)
-        kept = dict(values)
+        remaining = dict(values)
         for name in values:
-            if within("val", name) == name:
+            if name_in_split("val", name) == name:
                 continue
             if section and name not in metrics.series and len(only_after) < MOST_NAMES:
                 only_after[name] = split
             if (first := only_after.get(name, "")).lower() == split.lower():
                 continue
             if split:
-                del kept[name]
+                del remaining[name]
             else:
                 del only_after[name]
                 metrics.forget(name)
             metrics.leave_out(name, f'those after the line "{split or first}" may be another metric')
-        return kept
+        return remaining
 
 
 class TableParser(LogParser):
-    """CSV as spreadsheets save it: with commas, tabs, or semicolons and decimal commas."""
+    """Parses CSV as spreadsheets save it: with commas, tabs, or semicolons and decimal commas."""
 
     _separator = ","
     _is_separator_named = False
@@ -170,7 +170,7 @@ class TableParser(LogParser):
         self._texts: dict[str, str] = {}
         """By column, the latest cell that has a digit but is no number."""
 
-    def _take(self, line: str) -> None:
+    def _parse_line(self, line: str) -> None:
         if line.startswith("#") or line.isspace() or not line:
             return
         if not self._names and re.fullmatch(r"sep=[,;\t|]", line):
@@ -178,7 +178,7 @@ class TableParser(LogParser):
             return
         cells = _cells(line, self._separator)
         if self._has_rows and any(map(_IS_PLAIN, cells)):
-            self._take_row(cells)
+            self._parse_row(cells)
             return
         separator = self._separator
         if not self._is_separator_named:
@@ -188,24 +188,27 @@ class TableParser(LogParser):
             self._separator = separator
             self._set_names([cell[:LONGEST_NAME] for cell in heading])
         elif self._names:
-            self._take_row(cells)
+            self._parse_row(cells)
         elif any(heading):
             self._separator = separator
             self._set_names([f"column_{index + 1}" for index in range(len(heading))])
-            self._take_row(heading)
+            self._parse_row(heading)
 
     def _is_heading(self, cells: list[str]) -> bool:
-        """A title may come before the heading, units after it, and a resumed job may write another."""
+        """Whether the cells are a heading.
+
+        A title may come before the heading, units after it, and a resumed job may write another.
+        """
         new, old = [cell for cell in cells if cell], [name for name in self._names if name]
         if not old:
-            return not all(map(readings_of, new))
-        if any(map(readings_of, new)):
+            return not all(map(parse_number, new))
+        if any(map(parse_number, new)):
             return not self._has_rows and len(new) > len(old) and any(map(_is_usual, new))
         if self._has_rows:
             return len(new) > 1 and (any(role_of(cell) != "reading" for cell in new) or bool({*new} & {*old}))
         if any(map(_is_usual, old)) != any(map(_is_usual, new)) and len(old) > 1:
             return any(map(_is_usual, new))
-        return len(new) > len(old) or any(map(_is_usual, new)) or any(map(readings_of, old))
+        return len(new) > len(old) or any(map(_is_usual, new)) or any(map(parse_number, old))
 
     def _set_names(self, names: list[str]) -> None:
         old, series = self._names, self.metrics.series
@@ -214,10 +217,12 @@ class TableParser(LogParser):
             for name in old:
                 self.metrics.forget(name)
         self._names, self._texts, self._is_first_numeric = names, {}, False
-        self._axis = next((at for at, name in enumerate(names) if role_of(name) != "reading"), None)
-        self._split = next((at for at, name in enumerate(names) if re.fullmatch(SPLIT_KEYS, name)), None)
+        self._axis = next((index for index, name in enumerate(names) if role_of(name) != "reading"), None)
+        self._split = next(
+            (index for index, name in enumerate(names) if re.fullmatch(SPLIT_KEYS, name)), None
+        )
 
-    def _take_row(self, cells: list[str]) -> None:
+    def _parse_row(self, cells: list[str]) -> None:
         names = self._names
         if any(cells[len(names) :]):
             self.skipped += 1
@@ -225,36 +230,36 @@ class TableParser(LogParser):
         if self._is_summary(cells):
             return
         if self._split is not None and self._split < len(cells):
-            names = [name and within(cells[self._split], name) for name in names]
+            names = [name and name_in_split(cells[self._split], name) for name in names]
         texts = [(name, cell) for name, cell in zip(names, cells, strict=False) if name and cell]
         if self._mark == "." and all(_IS_PLAIN(text) for _, text in texts):
             pairs = [(name, float(text)) for name, text in texts]
         else:
             pairs = self._numbers(texts)
         self._has_rows |= bool(pairs)
-        self._is_first_numeric = self._is_first_numeric or bool(readings_of(cells[0]))
+        self._is_first_numeric = self._is_first_numeric or bool(parse_number(cells[0]))
         if self._texts:
-            # Text is amiss only in a column that has numbers too.
+            # Text is an error only in a column that has numbers too.
             for name in [name for name in self._texts if name in self.metrics.series or name in dict(pairs)]:
                 self.metrics.leave_out(name, f'"{self._texts.pop(name)}" is not a number')
-        self.metrics.add(one_of_each(pairs, self.metrics))
+        self.metrics.add(drop_conflicts(pairs, self.metrics))
 
     def _is_summary(self, cells: list[str]) -> bool:
-        """Whether a word such as `mean` stands where a number belongs. Among words, it is one more."""
-        place = None if self._axis is None else cells[self._axis] if self._axis < len(cells) else ""
-        if _IS_SUMMARY(cells[0]) and (self._is_first_numeric or place == ""):
+        """Whether a word such as `mean` stands where a number belongs. In a text column it is only data."""
+        axis_cell = None if self._axis is None else cells[self._axis] if self._axis < len(cells) else ""
+        if _IS_SUMMARY(cells[0]) and (self._is_first_numeric or axis_cell == ""):
             return True
-        return bool(place and _IS_SUMMARY(place))
+        return bool(axis_cell and _IS_SUMMARY(axis_cell))
 
     def _numbers(self, texts: list[tuple[str, str]]) -> list[tuple[str, float]]:
-        several = [readings_of(bare(text)) for _, text in texts]
-        self._mark = decimal_mark(several) or self._mark
+        parsed = [parse_number(clean_cell(text)) for _, text in texts]
+        self._mark = decimal_mark(parsed) or self._mark
         pairs = []
-        for (name, text), readings in zip(texts, several, strict=True):
+        for (name, text), candidates in zip(texts, parsed, strict=True):
             mark = self._mark or ("," if self._separator == ";" and "," in text else "")
-            if (value := chosen(name, text, readings, mark)) is not None:
+            if (value := choose_value(name, text, candidates, mark)) is not None:
                 pairs.append((name, value))
-            elif readings:
+            elif candidates:
                 self.metrics.leave_out(name, why_unclear(text))
             elif re.search(r"\d", text) and not text.startswith("#"):
                 self._texts[name] = text[:LONGEST_NAME]

@@ -1,4 +1,4 @@
-"""Finds the named numbers in one line of a log."""
+"""Finds the named numbers in one line of a log, with decimal commas and thousands separators too."""
 
 import re
 import unicodedata
@@ -8,8 +8,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from slurmtui.services.metrics.series import Label, Metrics, role_of
-
-# Reads numbers that may have a decimal comma or separated thousands.
 
 NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?)"
 WRAPPER = r"(?:tensor|array|np\.float\d\d|np\.int\d\d)\(\[?"
@@ -29,51 +27,6 @@ _PLAIN = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
 _COUNT = re.compile(
     r"(?i)(?:.*[_/ ])?(?:(?:time)?steps?|iter(?:ation)?s?|tokens|samples|param(?:eter)?s|count)"
 )
-
-
-def bare(cell: str) -> str:
-    """A table's cell without what a spreadsheet or PyTorch puts around a number."""
-    text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").removesuffix("%").rstrip()
-    if wrapped := _WRAPPED.match(text):
-        return wrapped[1]
-    negative = _NEGATIVE.fullmatch(text)
-    return f"-{negative[1] or negative[2]}" if negative else text
-
-
-@lru_cache(256)
-def is_count(name: str) -> bool:
-    """Whether it stands for a whole number, in which a comma can only separate thousands."""
-    return bool(_COUNT.fullmatch(name)) and not re.search("(?i)per|time[_ ]", name)
-
-
-def readings_of(text: str) -> dict[str, float]:
-    """What the text stands for with each decimal mark that fits it. Empty if it is no number."""
-    found = {
-        mark: float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
-        for mark, pattern in _WRITTEN_WITH.items()
-        if pattern.fullmatch(text)
-    }
-    return found or ({".": float(text)} if _PLAIN.fullmatch(text) else {})
-
-
-def decimal_mark(several: Iterable[dict[str, float]]) -> str:
-    """The one that these readings prove, as 0,5 does and 1,200 does not. Empty if none or both."""
-    marks = {mark for readings in several if len(readings) == 1 for mark in readings}
-    return marks.pop() if len(marks) == 1 else ""
-
-
-def chosen(name: str, text: str, readings: dict[str, float], mark: str) -> float | None:
-    """None where nothing tells whether a comma begins decimals or thousands."""
-    if len(values := set(readings.values())) < 2:
-        return values.pop() if values else None
-    if "," in text and is_count(name):
-        return readings["."]
-    return readings.get(mark or ("" if "," in text else "."))
-
-
-def why_unclear(text: str) -> str:
-    return f"the comma in {text} can be read in two ways"
-
 
 LONGEST_NAME = 80
 SPLIT_KEYS = "split|phase|mode|stage|subset"
@@ -152,16 +105,60 @@ _ONLY_A_SPLIT = re.compile(
     rf"({_SPLIT})(?: (?:set|results|metrics|phase))?\W*+",
     _FLAGS,
 ).fullmatch
-_TELLING_END = 40
+_CONTEXT_LENGTH = 40
 
 
-class _Before(NamedTuple):
+def clean_cell(cell: str) -> str:
+    """Returns a table's cell without what a spreadsheet or PyTorch puts around a number."""
+    text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").removesuffix("%").rstrip()
+    if wrapped := _WRAPPED.match(text):
+        return wrapped[1]
+    negative = _NEGATIVE.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
+
+
+@lru_cache(256)
+def is_count(name: str) -> bool:
+    """Whether the name is of a whole number, in which a comma can only separate thousands."""
+    return bool(_COUNT.fullmatch(name)) and not re.search("(?i)per|time[_ ]", name)
+
+
+def parse_number(text: str) -> dict[str, float]:
+    """Returns the text's value for each decimal mark that fits it. Empty if it is no number."""
+    found = {
+        mark: float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+        for mark, pattern in _WRITTEN_WITH.items()
+        if pattern.fullmatch(text)
+    }
+    return found or ({".": float(text)} if _PLAIN.fullmatch(text) else {})
+
+
+def decimal_mark(parsed: Iterable[dict[str, float]]) -> str:
+    """Returns the decimal mark that the numbers prove, as 0,5 does and 1,200 does not. Empty if unsure."""
+    marks = {mark for candidates in parsed if len(candidates) == 1 for mark in candidates}
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def choose_value(name: str, text: str, candidates: dict[str, float], mark: str) -> float | None:
+    """Returns the value that is meant, or None if a comma may begin either decimals or thousands."""
+    if len(values := set(candidates.values())) < 2:
+        return values.pop() if values else None
+    if "," in text and is_count(name):
+        return candidates["."]
+    return candidates.get(mark or ("" if "," in text else "."))
+
+
+def why_unclear(text: str) -> str:
+    return f"the comma in {text} can be read in two ways"
+
+
+class _Context(NamedTuple):
     """What the text between two numbers says of the second."""
 
     split: str = ""
     word: str = ""
     is_heading: bool = False
-    """The word has a colon or brackets, as in `Actor: loss=1`."""
+    """Whether the word has a colon or brackets, as in `Actor: loss=1`."""
     starts_field: bool = False
 
 
@@ -171,7 +168,7 @@ class _Naming(NamedTuple):
 
 
 def split_alone(line: str) -> str:
-    """The word of a line such as `Validation:` or `== Test ==`. Empty for any other line."""
+    """Returns the split of a line such as `Validation:` or `== Test ==`. Empty for any other line."""
     found = _ONLY_A_SPLIT(_ESCAPE.sub("", line) if "\x1b" in line else line)
     return found[1] if found else ""
 
@@ -181,9 +178,9 @@ def is_evaluation(split: str) -> bool:
 
 
 def numbers_in(line: str, metrics: Metrics, split: str = "") -> dict[str, float]:
-    """From `loss=0.41`, `loss: 0.41`, JSON or a Python dict. `metrics` is told of what is unclear.
+    """Returns a line's numbers by name, from `loss=0.41`, `loss: 0.41`, JSON or a Python dict.
 
-    `split` is that of a heading above the line.
+    What is unclear is recorded in `metrics`. `split` is that of a heading above the line.
     """
     if "\x1b" in line:
         line = _ESCAPE.sub("", line)
@@ -194,7 +191,7 @@ def numbers_in(line: str, metrics: Metrics, split: str = "") -> dict[str, float]
         return in_dict
     # Without its timestamp, the text is likely to have been seen before.
     parts[0] = parts[0].lstrip("0123456789-:,. [")
-    names, metrics.labels = _name(tuple(map(_before, parts[:-1:3])), tuple(parts[1::3]), split)
+    names, metrics.labels = _name_numbers(tuple(map(_context_of, parts[:-1:3])), tuple(parts[1::3]), split)
     texts = parts[2::3]
     if "," in "".join(texts):
         texts = [
@@ -202,15 +199,15 @@ def numbers_in(line: str, metrics: Metrics, split: str = "") -> dict[str, float]
             for name, text in zip(names, texts, strict=True)
         ]
         if "," in "".join(texts):
-            return one_of_each(_with_commas(names, parts[2::3], metrics), metrics) | in_dict
+            return drop_conflicts(_with_commas(names, parts[2::3], metrics), metrics) | in_dict
     values = dict(zip(names, map(float, texts), strict=True))
     if len(values) < len(names):
-        values = one_of_each(list(zip(names, map(float, texts), strict=True)), metrics)
+        values = drop_conflicts(list(zip(names, map(float, texts), strict=True)), metrics)
     return values | in_dict if in_dict else values
 
 
-def one_of_each(pairs: list[tuple[str, float]], metrics: Metrics) -> dict[str, float]:
-    """Without the metrics that have two different values."""
+def drop_conflicts(pairs: list[tuple[str, float]], metrics: Metrics) -> dict[str, float]:
+    """Returns the pairs as a dict, without the metrics that have two different values."""
     values = dict(pairs)
     if len(values) < len(pairs):
         for name in dict.fromkeys(name for name, value in pairs if repr(value) != repr(values[name])):
@@ -220,43 +217,43 @@ def one_of_each(pairs: list[tuple[str, float]], metrics: Metrics) -> dict[str, f
     return values
 
 
-def within(split: str, name: str) -> str:
-    """A metric's name in a part of the run such as `val`. Training is what a bare name means."""
-    return _under(split, name) if _IS_EVALUATION(split) else name
+def name_in_split(split: str, name: str) -> str:
+    """Returns a metric's name in a split such as `val`. A bare name means training."""
+    return _prefixed(split, name) if _IS_EVALUATION(split) else name
 
 
 def names_a_split(name: str) -> bool:
     return bool(_NAMES_A_SPLIT(name))
 
 
-def _under(heading: str, name: str) -> str:
+def _prefixed(heading: str, name: str) -> str:
     stays = not heading or role_of(name) != "reading" or _NAMES_A_SPLIT(name) or _IS_SHARED(name)
     return name if stays else f"{heading}_{name}"
 
 
 @lru_cache(1024)
-def _before(text: str) -> _Before:
+def _context_of(text: str) -> _Context:
     lower = text.lower()
     splits = _SPLIT_WORD.findall(text) if "val" in lower or "test" in lower or "train" in lower else ()
     split = splits[-1] if splits else ""
     last = text[-2:-1]
-    found = (last.isalnum() or last in ":]") and _LAST_WORD.search(text, max(0, len(text) - _TELLING_END))
+    found = (last.isalnum() or last in ":]") and _LAST_WORD.search(text, max(0, len(text) - _CONTEXT_LENGTH))
     if not found or _IS_NO_LABEL(found[1]) or found[1] == "ERROR":
-        return _Before(split)
-    earlier = _LAST_WORD.search(text, max(0, found.start() - _TELLING_END), found.start())
+        return _Context(split)
+    earlier = _LAST_WORD.search(text, max(0, found.start() - _CONTEXT_LENGTH), found.start())
     starts_field = not earlier or bool(earlier[2] or _IS_NO_LABEL(earlier[1]) or _CHANGES_NOTHING(earlier[1]))
-    return _Before(split, found[1].replace(" ", "_"), bool(found[2]), starts_field)
+    return _Context(split, found[1].replace(" ", "_"), bool(found[2]), starts_field)
 
 
 @lru_cache(256)
-def _name(befores: tuple[_Before, ...], keys: tuple[str, ...], above: str) -> _Naming:
-    if _IS_EVALUATION(above) and not befores[0].split:
-        befores = (befores[0]._replace(split=above), *befores[1:])
-    headings = _Headings(befores)
+def _name_numbers(contexts: tuple[_Context, ...], keys: tuple[str, ...], above: str) -> _Naming:
+    if _IS_EVALUATION(above) and not contexts[0].split:
+        contexts = (contexts[0]._replace(split=above), *contexts[1:])
+    headings = _Headings(contexts)
     # `val loss: 0.4 acc: 0.9` is all of validation, but `loss: 0.3 val loss: 0.4 acc: 0.9` may not be.
     prefix_leads = not any(key.lower().startswith("train") for key in keys)
     names, longer, labels = [], [], []
-    for (split, word, is_heading, starts_field), key in zip(befores, keys, strict=True):
+    for (split, word, is_heading, starts_field), key in zip(contexts, keys, strict=True):
         prefix, _, bare = key.rpartition(" ")
         name, is_axis = key.replace(" ", "_"), role_of(bare) != "reading"
         split = prefix if prefix and prefix_leads else split
@@ -264,9 +261,9 @@ def _name(befores: tuple[_Before, ...], keys: tuple[str, ...], above: str) -> _N
         if word and not is_heading and word != split and _is_part_of_name(word, key, is_axis=is_axis):
             name, word, is_axis = f"{word}_{name}", "", False
         prefix_leads &= is_axis
-        names.append(_under(headings.current, name))
+        names.append(_prefixed(headings.current, name))
         label = headings.label(split, word)
-        longer.append(_under(headings.current, f"{label}_{name}" if label and not is_axis else name))
+        longer.append(_prefixed(headings.current, f"{label}_{name}" if label and not is_axis else name))
         labels.append(None if is_axis else _label(word, key, starts_field=starts_field))
     counts = Counter(names)
     return _Naming(
@@ -278,9 +275,9 @@ def _name(befores: tuple[_Before, ...], keys: tuple[str, ...], above: str) -> _N
 class _Headings:
     """The heading that a line's numbers are under, such as `val` or `Actor:`, from left to right."""
 
-    def __init__(self, befores: tuple[_Before, ...]) -> None:
+    def __init__(self, contexts: tuple[_Context, ...]) -> None:
         self.current = self._nearest = ""
-        self._has_evaluation = any(_IS_EVALUATION(before.split) for before in befores)
+        self._has_evaluation = any(_IS_EVALUATION(context.split) for context in contexts)
 
     def advance(self, prefix: str, split: str, word: str, *, is_heading: bool) -> tuple[str, str]:
         """Moves on to the next number. Returns its split and word, or neither if they became the heading."""
@@ -295,7 +292,7 @@ class _Headings:
         return split, word
 
     def label(self, split: str, word: str) -> str:
-        """The word that would tell this number from another of the same name."""
+        """Returns the word that would distinguish this number from another of the same name."""
         if word and word != split:
             return word
         return self._nearest if self._nearest != self.current else ""
@@ -323,13 +320,13 @@ def _is_whole_number(name: str, text: str) -> bool:
     return bool(is_count(name) and _HAS_THOUSANDS(text)) and not (_NAMES_A_LIST(name) and _MAY_BE_LIST(text))
 
 
-def _may_be_list(name: str, text: str, readings: dict[str, float], metrics: Metrics) -> bool:
-    """As gpus=0,1 and hidden=128,256 may be, and mem=12,345 and f1=0,80 are not."""
+def _may_be_list(name: str, text: str, candidates: dict[str, float], metrics: Metrics) -> bool:
+    """Whether the text may be a list, as gpus=0,1 and hidden=128,256 may, but not mem=12,345 or f1=0,80."""
     if not _MAY_BE_LIST(text):
         return False
     if _NAMES_A_LIST(name):
         return True
-    if "." in readings:
+    if "." in candidates:
         # A curve that has passed 999 goes on.
         is_number = is_count(name) or _IS_WELL_KNOWN(name) or _NAMES_AN_AMOUNT(name) or name in metrics.series
         return not is_number
@@ -337,20 +334,20 @@ def _may_be_list(name: str, text: str, readings: dict[str, float], metrics: Metr
 
 
 def _with_commas(names: tuple[str, ...], texts: list[str], metrics: Metrics) -> list[tuple[str, float]]:
-    several = [readings_of(text) for text in texts]
-    lists = [_may_be_list(*each, metrics) for each in zip(names, texts, several, strict=True)]
+    parsed = [parse_number(text) for text in texts]
+    lists = [_may_be_list(*item, metrics) for item in zip(names, texts, parsed, strict=True)]
     # In a log, 1.234 has decimals unless another number shows that commas do that.
     has_point = any("." in text and "," not in text for text in texts)
-    proved = decimal_mark(each for each, is_list in zip(several, lists, strict=True) if not is_list)
+    proved = decimal_mark(found for found, is_list in zip(parsed, lists, strict=True) if not is_list)
     metrics.has_decimal_commas |= proved == ","
     are_decimals = proved == "," or (metrics.has_decimal_commas and not has_point)
     mark = proved or ("." if has_point else "")
     pairs = []
-    for name, text, readings, is_list in zip(names, texts, several, lists, strict=True):
+    for name, text, candidates, is_list in zip(names, texts, parsed, lists, strict=True):
         may_be_list = is_list and (
-            is_count(name) or _NAMES_A_LIST(name) or not are_decimals or "," not in readings
+            is_count(name) or _NAMES_A_LIST(name) or not are_decimals or "," not in candidates
         )
-        value = None if may_be_list else chosen(name, text, readings, mark if "," in text else ".")
+        value = None if may_be_list else choose_value(name, text, candidates, mark if "," in text else ".")
         if value is None:
             metrics.leave_out(name, why_unclear(text))
         else:
@@ -370,6 +367,6 @@ def _from_dict(before: str, text: str, metrics: Metrics, above: str) -> dict[str
         elif brace and path:
             path.pop()
     item = ("val" in text or "test" in text) and _SPLIT_ITEM.search(text)
-    if split := item[1] if item else (before and _before(before).split) or above:
-        pairs = [(within(split, name), value) for name, value in pairs]
-    return one_of_each(pairs, metrics)
+    if split := item[1] if item else (before and _context_of(before).split) or above:
+        pairs = [(name_in_split(split, name), value) for name, value in pairs]
+    return drop_conflicts(pairs, metrics)

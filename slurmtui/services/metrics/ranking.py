@@ -25,54 +25,57 @@ _LONGEST_HINT = 200
 async def with_whole_sweeps(
     workspace: Workspace, named: Sequence[ResolvedJob]
 ) -> tuple[list[ResolvedJob], list[str]]:
-    """Each array of a sweep gives way to all of that sweep. Returns a note too, if that took in others."""
+    """Expands each job array of a sweep to the whole sweep. Also returns a note if that added others."""
     found: dict[str, ResolvedJob] = {}
-    for target in named:
-        if _ref(target) not in found:
-            found |= {_ref(each): each for each in await whole_sweep(workspace, target)}
+    for resolved in named:
+        if _ref(resolved) not in found:
+            found |= {_ref(array): array for array in await whole_sweep(workspace, resolved)}
     others = [ref for ref in found if ref not in set(map(_ref, named))]
     notes = [f"Took in the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
     return list(found.values()), notes
 
 
-def as_listed_now(target: ResolvedJob, listed: Sequence[Job]) -> list[Job]:
-    """The target's tasks, each by its record among `listed` where it has one."""
-    wanted = joined_id(target.job_id, (job.id for job in target.records))
+def as_listed_now(resolved: ResolvedJob, listed: Sequence[Job]) -> list[Job]:
+    """Returns the job's tasks, each with its record from `listed` where it has one."""
+    wanted = joined_id(resolved.job_id, (job.id for job in resolved.records))
     newer = [part for job in listed if (part := part_in(job, wanted))]
-    have = joined_id(target.job_id, (job.id for job in newer))
-    return newer + [part for job in target.records if (part := part_in(job, have, inverse=True))]
+    have = joined_id(resolved.job_id, (job.id for job in newer))
+    return newer + [part for job in resolved.records if (part := part_in(job, have, inverse=True))]
 
 
 def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | None:
-    """None only if each task's last value is known, or it is known to have none."""
+    """Returns why the jobs cannot be ranked, or None if each task's last value, or lack of one, is known."""
     if collector.progress < 1 or collector.is_cut_short:
         return ActionFailed(f"Reading every task to rank them: {collector.progress:.0%}")
-    files = Counter((each.job.cluster, each.file.path) for each in collector.readings if each.file)
+    files = Counter((reader.job.cluster, reader.file.path) for reader in collector.readings if reader.file)
     gaps = [
         (job, f"The state of {short_id(job.ref)} is not known")
         if is_shared(job)
         else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had other tasks")
         for job in collector.unknown
     ]
-    for each in collector.readings:
-        if why := _gap(each, metric, has_own_log=collector.source.file is None):
-            gaps.append((each.job, why))
-        elif each.file and files[each.job.cluster, each.file.path] > 1:
-            gaps.append((each.job, f"{each.job.ref} shares {each.file.path} with another task"))
+    for reader in collector.readings:
+        if why := _why_unknown(reader, metric, has_own_log=collector.source.file is None):
+            gaps.append((reader.job, why))
+        elif reader.file and files[reader.job.cluster, reader.file.path] > 1:
+            gaps.append((reader.job, f"{reader.job.ref} shares {reader.file.path} with another task"))
     if not gaps:
         return None
     count = sum(job.task_count for job, _ in gaps)
     return ActionFailed(
         f"Not ranked: {metric} is not known for {counted(count, 'task') if count else 'every task'}",
         "\n".join(first_few([why for _, why in gaps], _MOST_NAMED)),
-        "Try again once that is fixed, or choose another file to read." + _others(collector, gaps),
+        "Try again once that is fixed, or choose another file to read." + _hint_for_others(collector, gaps),
     )
 
 
 def why_only_a_part(
     jobs: Sequence[Job], listed_since: Mapping[str, float], task_count: int | None = None
 ) -> ActionFailed | None:
-    """Why the grid's arrays may lack tasks of theirs or of their sweep. `task_count` is before a filter."""
+    """Returns why the listed arrays may lack tasks of theirs or of their sweep, if they may.
+
+    `task_count` is the count before any filter.
+    """
     found: dict[object, tuple[Job, Counter[int]]] = {}
     for job in jobs:
         if tasks := job.sweep:
@@ -98,51 +101,51 @@ def why_only_a_part(
 
 
 def tasks_without(collector: MetricsCollector, metric: str) -> list[str]:
-    """A note on the tasks that are known to have no value, if there are any."""
+    """Returns a note on the tasks that are known to have no value, if there are any."""
     counts: Counter[str] = Counter()
     for job in collector.not_started:
         counts["not started yet" if job.state is State.PENDING else "never ran"] += job.task_count
-    counts[f"without {metric}"] = sum(metric not in each.metrics.series for each in collector.readings)
+    counts[f"without {metric}"] = sum(metric not in reader.metrics.series for reader in collector.readings)
     total = len(collector.readings) + sum(job.task_count for job in collector.not_started)
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
 
 
-def _ref(target: ResolvedJob) -> str:
-    return f"{target.cluster.name}:{target.job_id}"
+def _ref(resolved: ResolvedJob) -> str:
+    return f"{resolved.cluster.name}:{resolved.job_id}"
 
 
 def _command(job: Job) -> str:
     return f"run `slurmtui metrics {job.cluster}:{parent_id_of(job.id)} --rank METRIC`"
 
 
-def _gap(reading: MetricsReader, metric: str, *, has_own_log: bool) -> str | None:
-    job, problem, series = reading.job, reading.problem, reading.metrics.series
-    if reading.file and reading.file.changed_since:
+def _why_unknown(reader: MetricsReader, metric: str, *, has_own_log: bool) -> str | None:
+    job, problem, series = reader.job, reader.problem, reader.metrics.series
+    if reader.file and reader.file.changed_since:
         return f"The log of {job.ref} was written to after it ended, perhaps by another job"
-    if reading.metrics.is_last_unclear(metric):
-        return f"{job.ref}: {reading.metrics.unclear[metric]}"
+    if reader.metrics.is_last_unclear(metric):
+        return f"{job.ref}: {reader.metrics.unclear[metric]}"
     if problem is None:
-        is_lost = metric not in series and metric not in reading.metrics.wanted and len(series) >= MOST_NAMES
+        is_lost = metric not in series and metric not in reader.metrics.wanted and len(series) >= MOST_NAMES
         return f"{job.ref} has more metrics than the app keeps: use `slurmtui metrics`" if is_lost else None
     # Whatever ran has a log, but a file of its own only if it got that far.
     stopped_early = job.has_ended and job.state is not State.COMPLETED and not has_own_log
-    never_written = stopped_early and isinstance(problem, NotFound) and reading.file and not series
+    never_written = stopped_early and isinstance(problem, NotFound) and reader.file and not series
     if never_written or job.state is State.PENDING or isinstance(problem, NoOutputYet | NoLogFolder):
         return None
     return problem.title if job.ref in problem.title else f"{job.ref}: {problem.title}"
 
 
-def _others(collector: MetricsCollector, gaps: Sequence[tuple[Job, str]]) -> str:
-    """How to ask for a ranking of the tasks that could be read."""
+def _hint_for_others(collector: MetricsCollector, gaps: Sequence[tuple[Job, str]]) -> str:
+    """Returns a hint on how to rank only the tasks that could be read."""
     lacking = {job.ref for job, _ in gaps}
     refs: list[str] = []
     arrays: dict[str, list[int]] = {}
-    for job in (each.job for each in collector.readings if each.job.ref not in lacking):
+    for job in (reader.job for reader in collector.readings if reader.job.ref not in lacking):
         if job.array_id:
             arrays.setdefault(f"{job.cluster}:{job.array_id}", []).append(task_ranges(job.id)[0].start)
         else:
             refs.append(job.ref)
-    words = shlex.join([*refs, *(group_id(array, sorted(indexes)) for array, indexes in arrays.items())])
-    ending = f": {words}" if len(words) < _LONGEST_HINT else "."
-    return f"\nTo rank only the others, name or mark them{ending}" if words else ""
+    arguments = shlex.join([*refs, *(group_id(array, sorted(indexes)) for array, indexes in arrays.items())])
+    ending = f": {arguments}" if len(arguments) < _LONGEST_HINT else "."
+    return f"\nTo rank only the others, name or mark them{ending}" if arguments else ""

@@ -1,4 +1,4 @@
-"""Reads one job's metrics, and after that only what is new."""
+"""Finds the file that holds a job's metrics and reads it, after the first time only what is new."""
 
 import posixpath
 import re
@@ -21,16 +21,19 @@ from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.metrics.parse_file import TABLE_ENDINGS, TableParser, parser_for
 from slurmtui.services.metrics.series import Metrics
 
-# Where a job's metrics are read from: one of its logs, or a file in its folder.
-
 _ENDINGS = (*TABLE_ENDINGS, ".jsonl", ".ndjson")
 _DEPTH = 3
-_MOST_OFFERED = 50
+_MOST_SUGGESTED = 50
+
+_BATCH_BYTES = 8192
+_PAUSE_ONCE_ENDED = 10
 
 
 class Source(NamedTuple):
+    """Where a job's metrics are read from: one of its logs, or a file in its folder."""
+
     file: str | None = None
-    """From the working directory, with placeholders. None is the log."""
+    """A path from the working directory, which may have placeholders. None means the log."""
     stderr: bool = False
 
     def __str__(self) -> str:
@@ -57,7 +60,10 @@ async def find_source(cluster: Cluster, job: Job, source: Source, *, search: boo
 
 
 async def files_to_offer(cluster: Cluster, job: Job, *, for_several: bool) -> list[str]:
-    """The newest first. For several jobs, what names this one is turned into a placeholder."""
+    """Returns the files that may hold metrics, newest first.
+
+    With `for_several`, the part of a path that names this job is turned into a placeholder.
+    """
     if job.workdir is None:
         return []
     values = await _placeholders(cluster, job)
@@ -75,11 +81,13 @@ async def files_to_offer(cluster: Cluster, job: Job, *, for_several: bool) -> li
         and (name.startswith(f"{values[OUT]}/") or not name.startswith(outs))
     ]
     if for_several:
-        names = sorted((_for_any(name, values) for name in names), key=lambda name: not names_in(name))
-    return names[:_MOST_OFFERED]
+        names = sorted(
+            (_with_placeholders(name, values) for name in names), key=lambda name: not names_in(name)
+        )
+    return names[:_MOST_SUGGESTED]
 
 
-def _for_any(name: str, values: dict[str, str]) -> str:
+def _with_placeholders(name: str, values: dict[str, str]) -> str:
     if name.startswith(f"{values[OUT]}/"):
         return f"{{{OUT}}}{name.removeprefix(values[OUT])}"
     for key in ("id", "task"):
@@ -97,31 +105,31 @@ async def _placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
     return values | ({"task": task} if task else {}) | dict(job.parameters or ())
 
 
-_BATCH_BYTES = 8192
-_PAUSE_ONCE_ENDED = 10
-
-
 class ReadBudget(NamedTuple):
+    """The limits on what is read and stored for one job."""
+
     bytes: int | None
-    """Of a longer log, only the end is read."""
+    """The most bytes to read. Of a longer log, only the end is read."""
     points: int
-    points_of_one: int
+    points_per_series: int
     may_search: bool
     wanted: Collection[str]
     """Metrics that are kept however many others there are."""
 
 
 class MetricsReader:
-    def __init__(self, cluster: Cluster, job: Job, source: Source, allowance: ReadBudget) -> None:
+    """Reads one job's metrics file incrementally."""
+
+    def __init__(self, cluster: Cluster, job: Job, source: Source, budget: ReadBudget) -> None:
         self.cluster, self.job = cluster, job
         self.file: LocatedLog | None = None
         self.problem: SlurmtuiError | None = None
         self.parser = parser_for("", Metrics())
         self.left_out = 0
-        """Bytes at the file's beginning."""
+        """The number of bytes skipped at the file's beginning."""
         self.progress = 0.0
-        """Reaches 1 once all that was there has been read, or has failed to be."""
-        self._source, self._allowance = source, allowance
+        """The fraction read. It reaches 1 once all that was there has been read, or reading has failed."""
+        self._source, self._budget = source, budget
         self._reader: LogReader | None = None
         self._path = ""
         self._unparsed = memoryview(b"")
@@ -138,15 +146,15 @@ class MetricsReader:
             isinstance(self.problem, ConnectionLost) and self.cluster.host.connected
         ):
             return True
-        rested = time.monotonic() - self._read_at > _PAUSE_ONCE_ENDED
+        has_waited = time.monotonic() - self._read_at > _PAUSE_ONCE_ENDED
         if self.job.state is State.RUNNING:
-            return self.file is not None or rested
+            return self.file is not None or has_waited
         if self.file is None and not isinstance(self.problem, Unreachable):
             # Looking for the log of a job that has ended can ask the scheduler.
             return False
         # A shared file system can deliver the last lines after the job has ended.
         just_ended = time.time() - (self.job.end or 0) < CLOCK_SLACK
-        return rested and (just_ended or isinstance(self.problem, Unreachable))
+        return has_waited and (just_ended or isinstance(self.problem, Unreachable))
 
     def update_job(self, job: Job) -> None:
         before, self.job = self.job, job
@@ -161,7 +169,7 @@ class MetricsReader:
         self._read_at = self.file = None
 
     async def catch_up(self, changed: Callable[[], None]) -> None:
-        """Keeps a failure in `problem`, and with it what was read before. Cancelling loses nothing."""
+        """Reads what is new. A failure goes in `problem`. Neither that nor cancelling loses what was read."""
         job, before = self.job, (str(self.problem), self.progress)
         self._read_at = None
         try:
@@ -178,9 +186,9 @@ class MetricsReader:
     async def _advance(self, job: Job, changed: Callable[[], None]) -> None:
         await self._parse()
         file = self.file = self.file or await find_source(
-            self.cluster, job, self._source, search=self._allowance.may_search
+            self.cluster, job, self._source, search=self._budget.may_search
         )
-        reader = self._reader if self._reader and self._path == file.path else await self._begin(file.path)
+        reader = self._reader if self._reader and self._path == file.path else await self._open(file.path)
         # Only as far as the file went at first, since a job can write faster than it is read.
         end = 0
         while True:
@@ -188,7 +196,7 @@ class MetricsReader:
             end = min(end or reader.size, reader.size)
             if piece.restart or (piece.data and self._took_last_line):
                 self._reader = None
-                reader = await self._begin(file.path)
+                reader = await self._open(file.path)
                 changed()
                 continue
             self._unparsed = memoryview(piece.data)
@@ -209,14 +217,14 @@ class MetricsReader:
             self._unparsed = self._unparsed[_BATCH_BYTES:] or memoryview(b"")
             await yield_to_ui()
 
-    async def _begin(self, path: str) -> LogReader:
-        allowance, reader = self._allowance, LogReader(self.cluster.files, path)
-        parser = parser_for(path, Metrics(allowance.points, allowance.points_of_one, allowance.wanted))
+    async def _open(self, path: str) -> LogReader:
+        budget, reader = self._budget, LogReader(self.cluster.files, path)
+        parser = parser_for(path, Metrics(budget.points, budget.points_per_series, budget.wanted))
         head = await self.cluster.files.read(path, 0, 2)
         if encoding_of(head.data) != "utf-8":
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
         # A table's columns are named by its latest heading, which can be anywhere.
-        most = None if isinstance(parser, TableParser) else allowance.bytes
+        most = None if isinstance(parser, TableParser) else budget.bytes
         self.left_out = max(0, head.file_size - (most or head.file_size))
         if self.left_out:
             parser.jump()

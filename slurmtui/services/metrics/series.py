@@ -13,24 +13,26 @@ from typing import Literal, NamedTuple
 Axis = Literal["step", "epoch", "reading"]
 Curve = list[tuple[float, float]]
 _Point = tuple[float, float, float, float]
-"""Its number in the series, the step, the epoch and the value."""
+"""One reading: its number in the series, the step, the epoch and the value."""
 
 MOST_NAMES = 100
 
-_LEAST_ROOM = 16
+_MIN_CAPACITY = 16
 _MOST_SET_ASIDE = 2000
 _MOST_WORDS = 8
-_PLACES: dict[Axis, int] = {"reading": 0, "step": 1, "epoch": 2}
+_AXIS_INDEX: dict[Axis, int] = {"reading": 0, "step": 1, "epoch": 2}
 _BUCKET = 12
 # Each rank of a distributed job may print the same step. With more than this, steps are too coarse.
 _MOST_READINGS_PER_STEP = 16
 _STEP = re.compile(r"(?i)(?:.*/)?(?:global|total|train|num)?[_ ]?(?:(?:time)?steps?|iter(?:ation)?s?)")
 _EPOCH = re.compile(r"(?i)(?:.*/|train_)?epoch")
-_DULL = re.compile(r"(?i)(?<![a-z])(time(stamp)?|runtime|elapsed|eta|rank|pid|seed|batch|lr|rate)(?![a-z])")
+_UNINTERESTING = re.compile(
+    r"(?i)(?<![a-z])(time(stamp)?|runtime|elapsed|eta|rank|pid|seed|batch|lr|rate)(?![a-z])"
+)
 
 
 class Series:
-    """Past its room, each run of `stride` readings is kept as its lowest, its highest and its last."""
+    """One metric's readings. Past its capacity, each `stride` of them keeps its lowest, highest and last."""
 
     def __init__(self) -> None:
         self.count = self.not_finite = 0
@@ -46,11 +48,11 @@ class Series:
         return self._last[3]
 
     @property
-    def last_place(self) -> tuple[float, float]:
+    def last_position(self) -> tuple[float, float]:
         """The step and the epoch of the last reading."""
         return self._last[1:3]
 
-    def add(self, step: float, epoch: float, value: float, room: int) -> None:
+    def add(self, step: float, epoch: float, value: float, capacity: int) -> None:
         point, before = (self.count + 1, step, epoch, value), self._last
         if not self.count:
             self._first = before = point
@@ -77,13 +79,13 @@ class Series:
         self.count += 1
         if self.count % self.stride == 0:
             self._buckets.extend(self._low + self._high + point)
-            if len(self._buckets) > room * _BUCKET and len(self._buckets) % (2 * _BUCKET) == 0:
+            if len(self._buckets) > capacity * _BUCKET and len(self._buckets) % (2 * _BUCKET) == 0:
                 self._halve()
 
     def copy(self) -> "Series":
-        twin = copy.copy(self)
-        twin._buckets = self._buckets[:]
-        return twin
+        duplicate = copy.copy(self)
+        duplicate._buckets = self._buckets[:]
+        return duplicate
 
     def moves_along(self, axis: Axis) -> bool:
         if axis == "step":
@@ -91,23 +93,25 @@ class Series:
         return axis == "reading" or (not self._epoch_fell and self._epochs > 1)
 
     def curve(self, axis: Axis, *, extremes: bool = False) -> Curve:
-        """Only values that were reported. With `extremes`, thinning loses no spike."""
-        kept, (start, gap) = self._buckets, (0, 4) if extremes else (8, _BUCKET)
-        points: list[Sequence[float]] = [kept[index : index + 4] for index in range(start, len(kept), gap)]
+        """Returns (x, value) points that were all reported. With `extremes`, thinning loses no spike."""
+        buckets, (start, gap) = self._buckets, (0, 4) if extremes else (8, _BUCKET)
+        points: list[Sequence[float]] = [
+            buckets[index : index + 4] for index in range(start, len(buckets), gap)
+        ]
         points += [self._first, self._last, *((self._low, self._high) if extremes else ())]
         ordered = [point for _, point in sorted({point[0]: point for point in points}.items())]
         if axis == "epoch":
             return _within_epochs(ordered)
-        return list({point[_PLACES[axis]]: point[3] for point in ordered}.items())
+        return list({point[_AXIS_INDEX[axis]]: point[3] for point in ordered}.items())
 
     def _halve(self) -> None:
         old, new = self._buckets, array("d")
         for left in range(0, len(old), 2 * _BUCKET):
             right = left + _BUCKET
-            is_void = not math.isfinite(old[left + 3])
+            is_empty = not math.isfinite(old[left + 3])
             usable = math.isfinite(old[right + 3])
-            low = right if usable and (is_void or old[right + 3] < old[left + 3]) else left
-            high = right if usable and (is_void or old[right + 7] > old[left + 7]) else left
+            low = right if usable and (is_empty or old[right + 3] < old[left + 3]) else left
+            high = right if usable and (is_empty or old[right + 7] > old[left + 7]) else left
             new += old[low : low + 4] + old[high + 4 : high + 8] + old[right + 8 : right + 12]
         self._buckets, self.stride = new, self.stride * 2
 
@@ -117,9 +121,9 @@ class Label(NamedTuple):
 
     word: str = ""
     key: str = ""
-    """The same for words that mean the same."""
+    """A key that is the same for words that mean the same."""
     is_firm: bool = False
-    """It is not merely the end of a message."""
+    """Whether the word is more than just the end of a message."""
 
 
 _BARE = Label()
@@ -132,36 +136,38 @@ class _Variants:
     latest: Label
     labels: dict[str, Label] = field(default_factory=dict)
     series: dict[str, Series] = field(default_factory=dict)
-    """Empty while there has been only one label."""
+    """The series by label's key. Empty while there has been only one label."""
     changes: int = 0
     are_apart: bool = False
 
 
 class Metrics:
+    """All the series of one job, by metric name."""
+
     def __init__(self, room: int = 100_000, room_for_one: int = 1024, wanted: Collection[str] = ()) -> None:
-        """The rooms are in points, for all the series together and for each. The `wanted` have a place."""
+        """`room` is the most points in all, and `room_for_one` in a series. `wanted` names always fit."""
         self.wanted = wanted
         self.series: dict[str, Series] = {}
         self.crowded = False
-        """Some names found no place."""
+        """Whether some names were dropped for lack of space."""
         self.unclear: dict[str, str] = {}
-        """Why values of these names were left out."""
-        self._room, self._room_for_one = room, room_for_one
-        self._share = room_for_one
+        """Why values were left out, by name."""
+        self._capacity, self._most_per_series = room, room_for_one
+        self._series_capacity = room_for_one
         self._seen_once: dict[str, None] = {}
         self._set_aside: dict[str, Series | None] = {}
-        """The one reading of each name that has no place, in case it comes again. None once any is lost."""
+        """The one reading of each name that did not fit, in case it comes again. None once any is lost."""
         self._count_when_unclear: dict[str, int] = {}
         self.has_decimal_commas = False
-        """A number in the log has proved it."""
+        """Whether a number in the log has proved that commas mark decimals."""
         self.labels: dict[str, Label] = {}
-        """Those of the line that is added next."""
+        """The labels of the line that is added next, by name."""
         self._variants: dict[str, _Variants] = {}
         self._step = self._epoch = 0.0
         self._has_axis = False
 
     def add(self, values: dict[str, float]) -> None:
-        """One line's numbers. A step or an epoch holds until the next, as it may have a line of its own."""
+        """Adds one line's numbers. A step or epoch holds until the next, as it may have its own line."""
         measured = []
         for name, value in values.items():
             role = role_of(name)
@@ -179,10 +185,12 @@ class Metrics:
             if series := self.series.get(name):
                 self._seen_once.pop(name, None)
             elif series := self._admit(name, values):
-                self._share = min(self._room_for_one, max(_LEAST_ROOM, self._room // (len(self.series) or 1)))
+                self._series_capacity = min(
+                    self._most_per_series, max(_MIN_CAPACITY, self._capacity // (len(self.series) or 1))
+                )
             else:
                 continue
-            series.add(self._step, self._epoch, value, self._share)
+            series.add(self._step, self._epoch, value, self._series_capacity)
         if labels:
             self.labels = {}
 
@@ -200,15 +208,15 @@ class Metrics:
             self._count_when_unclear[name] = self.series[name].count if name in self.series else 0
 
     def forget(self, name: str) -> None:
-        for kept in (self.series, self._seen_once, self.unclear, self._variants):
-            kept.pop(name, None)
+        for table in (self.series, self._seen_once, self.unclear, self._variants):
+            table.pop(name, None)
 
     def is_last_unclear(self, name: str) -> bool:
         series = self.series.get(name)
         return name in self.unclear and (not series or series.count == self._count_when_unclear[name])
 
     def _name_for(self, name: str, label: Label, value: float) -> str:
-        """The name, with the label's word before it once the log has shown that they are two metrics."""
+        """Returns the name, prefixed with the label once the log has shown that there are two metrics."""
         merged = self.series.get(name)
         if not (known := self._variants.get(name)):
             if len(self._variants) >= _MOST_SET_ASIDE and not merged:
@@ -224,22 +232,24 @@ class Metrics:
             if label.key != known.latest.key:
                 known.series = known.series or {known.latest.key: merged.copy()}
                 if self._are_two(known, label, merged, value):
-                    self._part(name, known)
+                    self._split_by_label(name, known)
             if known.series:
-                known.series.setdefault(label.key, Series()).add(self._step, self._epoch, value, self._share)
+                known.series.setdefault(label.key, Series()).add(
+                    self._step, self._epoch, value, self._series_capacity
+                )
         known.latest = label
         return f"{label.word}_{name}" if known.are_apart and label.word else name
 
     def _are_two(self, known: _Variants, label: Label, merged: Series, value: float) -> bool:
-        if len(known.labels) > _MOST_WORDS or sum(each.is_firm for each in known.labels.values()) > 1:
+        if len(known.labels) > _MOST_WORDS or sum(other.is_firm for other in known.labels.values()) > 1:
             return True
         if repr(value) == repr(merged.last):
             return False
         known.changes += 1
-        is_same_place = merged.last_place == (self._step, self._epoch)
-        return known.changes > 1 or (is_same_place and (self._has_axis or bool(label.word)))
+        is_same_position = merged.last_position == (self._step, self._epoch)
+        return known.changes > 1 or (is_same_position and (self._has_axis or bool(label.word)))
 
-    def _part(self, name: str, known: _Variants) -> None:
+    def _split_by_label(self, name: str, known: _Variants) -> None:
         """Gives each label's readings so far a series of their own."""
         del self.series[name]
         self._seen_once.pop(name, None)
@@ -256,7 +266,10 @@ class Metrics:
         known.series, known.are_apart = {}, True
 
     def _admit(self, name: str, beside: dict[str, float]) -> Series | None:
-        """A series has all its name's readings or is not kept, so that its lowest is the lowest."""
+        """Returns the series for a new name, or None if it is dropped.
+
+        A series has all its name's readings or none, so that its lowest value is the true lowest.
+        """
         if name in self.wanted:
             return self.series.setdefault(name, Series())
         came_before = name in self._set_aside
@@ -285,31 +298,33 @@ class Metrics:
 
 @lru_cache(10 * MOST_NAMES)
 def role_of(name: str) -> Axis:
-    """The axis that a number of this name gives, or "reading" for a metric."""
+    """Returns the axis that a number of this name gives, or "reading" for a metric."""
     return "step" if _STEP.fullmatch(name) else "epoch" if _EPOCH.fullmatch(name) else "reading"
 
 
 def names_for(asked: str, names: Collection[str]) -> list[str]:
-    """The name itself, or else those that end in it, as `Val_acc` does in `acc`."""
+    """Returns the name itself if it exists, else those that end in it, as `Val_acc` does in `acc`."""
     return [asked] if asked in names else [name for name in names if name.endswith(f"_{asked}")]
 
 
 def names_in_order(jobs: Iterable[Metrics]) -> list[str]:
-    """What is most worth drawing comes first: a loss, other curves, and then numbers that came once."""
+    """Returns the names in the order worth drawing: a loss, other curves, then numbers that came once."""
     is_curve: dict[str, bool] = {}
     for metrics in jobs:
         for name, series in metrics.series.items():
             is_curve[name] = is_curve.get(name, False) or series.count > 1
     return sorted(
-        is_curve, key=lambda name: (not is_curve[name], "loss" not in name.lower(), bool(_DULL.search(name)))
+        is_curve,
+        key=lambda name: (not is_curve[name], "loss" not in name.lower(), bool(_UNINTERESTING.search(name))),
     )
 
 
-def shared_axis(several: Sequence[Series]) -> Axis:
-    curves = [series for series in several if series.count > 1]
+def shared_axis(all_series: Sequence[Series]) -> Axis:
+    """Returns the first of step and epoch along which all the curves move, else the reading's number."""
+    curves = [series for series in all_series if series.count > 1]
     axes: tuple[Axis, ...] = ("step", "epoch")
     return next(
-        (axis for axis in axes if curves and all(each.moves_along(axis) for each in curves)), "reading"
+        (axis for axis in axes if curves and all(series.moves_along(axis) for series in curves)), "reading"
     )
 
 
@@ -320,13 +335,15 @@ def format_number(value: float) -> str:
 
 
 def _within_epochs(points: Sequence[Sequence[float]]) -> Curve:
-    """An epoch's readings are spread over it, and the last one lands on its number."""
+    """Returns a curve with each epoch's readings spread over it, so that the last lands on its number."""
     from_zero = len(points) > 1 and points[1][2] == 0
     curve: Curve = []
     count, start = 0.0, max(0.0, points[0][2] + from_zero - 1)
     for epoch, group in groupby(points, lambda point: point[2] + from_zero):
         within = list(group)
         last = within[-1][0]
-        curve += [(epoch - (epoch - start) * (last - each[0]) / (last - count), each[3]) for each in within]
+        curve += [
+            (epoch - (epoch - start) * (last - point[0]) / (last - count), point[3]) for point in within
+        ]
         count, start = last, epoch
     return curve
