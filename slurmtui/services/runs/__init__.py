@@ -1,1 +1,1 @@
-"""Runs: what was launched, which jobs are its own, and bringing its results home."""
+"""Runs: uploading their code, finding their jobs, pulling their results and cleaning up."""

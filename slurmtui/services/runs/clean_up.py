@@ -1,4 +1,7 @@
-"""Deleting needs proof, file by file: the one place that removes anything from a run's folder."""
+"""Cleans up a run's folder on the cluster.
+
+This is the only code that removes anything from it, and only files that are proven to have a copy.
+"""
 
 import asyncio
 import fcntl
@@ -50,7 +53,7 @@ done' sh"""
 
 
 def local_folder(run: Run, part: Part, source: str) -> Path:
-    """Where a result goes. A task's `{out}` arrives under its number, and all else by its path."""
+    """Returns the local folder for a result. A task's `{out}` goes under its number, all else by its path."""
     assert run.results
     folder, root = posixpath.dirname(source), Path(part.destination)
     for start in (posixpath.join(part.workdir, f"{run.results.out_stem}{part.job_id}"), part.workdir):
@@ -60,31 +63,31 @@ def local_folder(run: Run, part: Part, source: str) -> Path:
 
 
 async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: TransferReport) -> list[str]:
-    """Removes what is proven to be safe, if the run is over. Returns what the user is told."""
-    store, place = cluster.runs.store, f"{cluster.name}:{workdir}"
+    """Removes what is proven to be safe, if the run is over. Returns messages for the user."""
+    store, location = cluster.runs.store, f"{cluster.name}:{workdir}"
     async with store.claims.holding(folder_lock(run.tag)):
-        every = await store.parts_of(run.tag)
-        if not every or not store.is_saved(run.tag):
-            return [f"Kept {place}, as its run could not be recorded on this machine"]
-        parts = [part for part in every if part.workdir == workdir]
+        all_parts = await store.parts_of(run.tag)
+        if not all_parts or not store.is_saved(run.tag):
+            return [f"Kept {location}, as its run could not be recorded on this machine"]
+        parts = [part for part in all_parts if part.workdir == workdir]
         try:
-            if why := await _why_to_keep(cluster, every, parts, last_pull):
-                return [f"Kept {place}, as {why}"]
+            if why := await _why_to_keep(cluster, all_parts, parts, last_pull):
+                return [f"Kept {location}, as {why}"]
             cluster.refuse_if_read_only()
             left = await _remove_proven(
                 cluster, run, [part for part in parts if part.sent is SubmitState.ACCEPTED]
             )
         except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
             is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
-            return [] if is_gone else [f"Kept {place}, as {error.title[:1].lower()}{error.title[1:]}"]
+            return [] if is_gone else [f"Kept {location}, as {error.title[:1].lower()}{error.title[1:]}"]
     if not left:
-        return [f"Removed {place}"]
+        return [f"Removed {location}"]
     names = ", ".join(first_few(left, _MOST_NAMED))
-    return [f"Kept {counted(len(left), 'file')} in {place} that this machine has no copy of: {names}"]
+    return [f"Kept {counted(len(left), 'file')} in {location} that this machine has no copy of: {names}"]
 
 
 async def real_paths(cluster: Cluster, folders: Collection[str]) -> dict[str, str]:
-    """With every link followed, for those that can be entered. They are as the jobs see them."""
+    """Returns the real path, as the jobs see it, of each folder that can be entered."""
     if cluster.path_map or not folders:
         return {}
     names = b"".join(encode(folder) + b"\0" for folder in folders)
@@ -93,10 +96,11 @@ async def real_paths(cluster: Cluster, folders: Collection[str]) -> dict[str, st
 
 
 async def _why_to_keep(
-    cluster: Cluster, every: Sequence[Part], parts: Sequence[Part], last_pull: TransferReport
+    cluster: Cluster, all_parts: Sequence[Part], parts: Sequence[Part], last_pull: TransferReport
 ) -> str | None:
     if any(
-        not part.is_settled or (part.sent is SubmitState.NEVER and part.submit == part.run) for part in every
+        not part.is_settled or (part.sent is SubmitState.NEVER and part.submit == part.run)
+        for part in all_parts
     ):
         return "not all of it was submitted"
     sent = [part for part in parts if part.sent is SubmitState.ACCEPTED]
@@ -114,23 +118,23 @@ async def _why_to_keep(
         return "part of a result was skipped"
     if last_pull.copied or any(part.pull is not PullState.DONE for part, _ in latest):
         return "not every result could be pulled and checked"
-    return await _job_inside(cluster, parts[0].workdir)
+    return await _why_in_use(cluster, parts[0].workdir)
 
 
 async def _outcomes(cluster: Cluster, attempts: Sequence[tuple[Part, int | None]]) -> list[State]:
-    """The state of each attempt, given as its part and index. UNKNOWN unless a record is of that very job."""
+    """Returns the state of each (part, index) attempt. It is UNKNOWN unless a record is of that very job."""
     parts = list(dict.fromkeys(part for part, _ in attempts))
-    targets = await describe_each(cluster, [part.job_id for part in parts])
+    resolved_jobs = await describe_each(cluster, [part.job_id for part in parts])
     states: dict[tuple[str, int | None], State] = {}
-    for part, target in zip(parts, targets, strict=True):
-        if isinstance(target, ResolvedJob) and any(map(part.made, target.records)):
-            for job in target.records:
+    for part, resolved in zip(parts, resolved_jobs, strict=True):
+        if isinstance(resolved, ResolvedJob) and any(map(part.made, resolved.records)):
+            for job in resolved.records:
                 states |= {(part.tag, index): job.state for span in task_ranges(job.id) for index in span}
-            states[part.tag, None] = target.summary.state
+            states[part.tag, None] = resolved.summary.state
     return [states.get((part.tag, index), State.UNKNOWN) for part, index in attempts]
 
 
-async def _job_inside(cluster: Cluster, workdir: str) -> str | None:
+async def _why_in_use(cluster: Cluster, workdir: str) -> str | None:
     listing = await cluster.scheduler.list_jobs()
     if listing.notes:
         return f"a job that is not listed may run in it ({listing.notes[0]})"
@@ -143,7 +147,7 @@ async def _job_inside(cluster: Cluster, workdir: str) -> str | None:
 
 
 async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> list[str]:
-    """Returns the names of the files that are left."""
+    """Removes the files that are proven to have a copy, and returns the names of those that are left."""
     store, workdir = cluster.runs.store, parts[0].workdir
     listed = await _files_in(cluster, workdir)
     real = (await real_paths(cluster, [workdir])).get(workdir, workdir)
@@ -152,7 +156,7 @@ async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> l
     digests = (
         _parse_digests(await _in_folder(cluster, run, workdir, "hash-files", _HASH, plain)) if plain else {}
     )
-    # Again, so that a file which was written to while the others were read is not taken for what was hashed.
+    # List again, so that a file written to while the others were read is not taken for what was hashed.
     now = await _files_in(cluster, workdir)
     proven = [
         name
@@ -160,7 +164,7 @@ async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> l
         if _is_bytecode(entry)
         or (entry == listed.get(name) and (_link_digest(entry) or digests.get(name)) in safe.get(name, ()))
     ]
-    # First, so that nothing is ever rerun in a folder that has lost a part of its code.
+    # Save first, so that nothing is ever rerun in a folder that has lost a part of its code.
     if not await store.save(*(replace(part, cleaned_up=True) for part in parts)):
         raise ActionFailed("Its run could not be recorded on this machine")
     await _in_folder(cluster, run, workdir, "remove-files", _REMOVE, proven)
@@ -192,7 +196,10 @@ async def _in_folder(
 
 
 def _parse_digests(output: bytes) -> dict[str, str]:
-    """A line for a name with a backslash or a line break starts with a backslash, and has those escaped."""
+    """Returns the digests in sha256sum's output, by name.
+
+    A line for a name with a backslash or a line break starts with a backslash, and has those escaped.
+    """
     digests = {}
     for escaped, digest, name in re.findall(rb"(?m)^(\\?)([0-9a-f]{64}) [ *]\./(.+)$", output):
         if escaped:
@@ -208,7 +215,7 @@ def _safe_digests(
     uploads: Mapping[str, UploadedFile],
     real: str,
 ) -> dict[str, set[str]]:
-    """For each file, the contents with which it may go: as uploaded, or as on this machine's disk."""
+    """Returns the digests with which each file may be removed: as uploaded, or as on this machine's disk."""
     safe: dict[str, set[str]] = {}
     folders: set[Path] = set()
     for name, entry in listed.items():
@@ -228,16 +235,16 @@ def _safe_digests(
 
 
 def _copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
-    """Where a pull may have put this file."""
-    places: dict[Path, None] = {}
+    """Returns the local paths where a pull may have put this file."""
+    paths: dict[Path, None] = {}
     for part in parts:
         root, base = Path(part.destination), posixpath.basename(name)
         usual = local_folder(run, part, posixpath.join(part.workdir, name)).relative_to(root) / base
         # A folder that is pulled whole keeps its name, also `{out}` or the working directory itself.
         in_folders = (Path(name), Path(posixpath.basename(part.workdir), name))
         for path in (usual, *in_folders, Path("logs", base), Path("logs", name)):
-            places |= dict.fromkeys((root / path, root / as_file_name(part.cluster) / path))
-    return iter(places)
+            paths |= dict.fromkeys((root / path, root / as_file_name(part.cluster) / path))
+    return iter(paths)
 
 
 def _flushed_digest(copy: Path, entry: FileEntry, real_workdir: str) -> str | None:

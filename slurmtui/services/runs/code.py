@@ -30,25 +30,27 @@ from slurmtui.services.transfers.transfer import Resuming
 from slurmtui.services.transfers.upload import Upload
 
 PROOF_FILE = ".slurmtui-run"
-"""Holds the submit's tag. A folder is removed only if that is still in it."""
+"""The marker file that holds the submit's tag. A folder is removed only if that is still in it."""
 
-_SURPRISING_BYTES, _SURPRISING_FILES = 100 << 20, 5000
+_LARGE_BYTES, _MANY_FILES = 100 << 20, 5000
 _MOST_FILES = 200_000
 _MOST_NAMED = 20
 
 
 class Code(Struct, frozen=True):
+    """The files of a local folder that `[code]` uploads."""
+
     root: Path
     sizes: dict[str, int]
-    """By each file's path from the root. Exactly these are sent."""
+    """The size of each file, by its path from the root. Exactly these are sent."""
     warnings: tuple[str, ...] = ()
-    """What was left out, in words for the person."""
+    """Messages for the user on what was left out."""
 
     @property
     def surprise(self) -> str | None:
-        """What to tell the person before it is sent, if it is larger than code usually is."""
+        """The warning to show before the upload if it is larger than code usually is, else None."""
         total = sum(self.sizes.values())
-        if total <= _SURPRISING_BYTES and len(self.sizes) <= _SURPRISING_FILES:
+        if total <= _LARGE_BYTES and len(self.sizes) <= _MANY_FILES:
             return None
         tops: dict[str, int] = {}
         for name, size in self.sizes.items():
@@ -62,7 +64,7 @@ class Code(Struct, frozen=True):
 
 
 async def scan_code(folder: str, needed: Sequence[str] = (), include: Sequence[str] = ()) -> Code:
-    """`needed` goes along even if it is ignored, and `include` even if it looks like a credential."""
+    """Lists the files to upload: `needed` even if ignored, `include` even if it looks like a credential."""
     try:
         return await asyncio.to_thread(_Scan(Path(folder)).run, needed, include)
     except OSError as error:
@@ -70,18 +72,18 @@ async def scan_code(folder: str, needed: Sequence[str] = (), include: Sequence[s
 
 
 class CodeCopy:
-    """A local copy, so that every cluster gets the same files whatever is edited meanwhile."""
+    """A local copy of the code, so that every cluster gets the same files whatever is edited meanwhile."""
 
     def __init__(self, code: Code, tag: str) -> None:
         self._code = code
         self._tag = tag
         self.folder = Path(tempfile.gettempdir(), f"slurmtui-code-{tag}")
-        """Named beforehand, so that it is found again after a kill."""
+        """The copy's folder. It is named beforehand, so that it is found again after a kill."""
         self._is_made = False
         self._mode = 0o700
 
     async def make(self) -> dict[str, UploadedFile]:
-        """Returns what it holds, by each file's path from the root."""
+        """Makes the copy, and returns its files by their paths from the root."""
         try:
             self.folder.mkdir(mode=0o700)
         except OSError as error:
@@ -98,7 +100,7 @@ class CodeCopy:
     async def upload(
         self, cluster: Cluster, folder: str, watch: Callable[[TransferReport], None]
     ) -> list[str]:
-        """Returns notes for the person."""
+        """Uploads the copy to `folder`, and returns notes for the user."""
         sources = await asyncio.to_thread(sorted, self.folder.iterdir())
 
         def create() -> Upload:
@@ -119,7 +121,7 @@ class CodeCopy:
             self._is_made = False
             await asyncio.to_thread(shutil.rmtree, self.folder, ignore_errors=True)
 
-    def _copy(self, target: Path) -> dict[str, UploadedFile]:
+    def _copy(self, destination: Path) -> dict[str, UploadedFile]:
         files, root, made = {}, self._code.root, {PurePosixPath()}
         self._mode = root.stat().st_mode & 0o777 | 0o700
         for name in self._code.sizes:
@@ -129,34 +131,34 @@ class CodeCopy:
             for folder in reversed(PurePosixPath(name).parents):
                 if folder not in made:
                     made.add(folder)
-                    (target / folder).mkdir(exist_ok=True)
-                    (target / folder).chmod((root / folder).stat().st_mode & 0o777 | 0o700)
-            copy, source = target / name, root / name
+                    (destination / folder).mkdir(exist_ok=True)
+                    (destination / folder).chmod((root / folder).stat().st_mode & 0o777 | 0o700)
+            copy, source = destination / name, root / name
             # A link to a file goes as that file, which is all that the job needs of it.
             shutil.copy2(source, copy, follow_symlinks=source.is_file())
             found = copy.lstat()
             if source.is_symlink() and source.is_file():
-                copy.chmod(found.st_mode & _reach(source.resolve(), root.resolve()))
+                copy.chmod(found.st_mode & _access_mask(source.resolve(), root.resolve()))
             files[name] = UploadedFile(found.st_size, found.st_mtime, digest_of(copy))
-        (target / PROOF_FILE).write_text(self._tag)
+        (destination / PROOF_FILE).write_text(self._tag)
         return files
 
 
 class _CodeUpload(Upload):
-    """All that is in a copy of the code, as it is. No link is followed, and none is skipped."""
+    """An upload of all that is in a copy of the code. No symlink is followed, and none is skipped."""
 
     def __init__(self, cluster: Cluster, sources: Sequence[Path], folder: str, mode: int) -> None:
         super().__init__(cluster, sources, folder, overwrite=True)
         self._destination_mode = mode
 
-    async def _survey(self) -> list[FileEntry]:
+    async def _scan(self) -> list[FileEntry]:
         tree = await self._source.walk(os.path.dirname(self._paths[0]))
         self.report.problems += tree.problems
         return tree.entries
 
 
-def _reach(file: Path, root: Path) -> int:
-    """A mask for those who can get from the code's folder to a link's target."""
+def _access_mask(file: Path, root: Path) -> int:
+    """Returns the mode mask of those who can get from the code's folder to a symlink's target."""
     mask = 0o777
     for folder in file.parents:
         if not root.is_relative_to(folder):
@@ -165,7 +167,7 @@ def _reach(file: Path, root: Path) -> int:
 
 
 def digest_of(path: Path) -> str:
-    """As `UploadedFile.digest`."""
+    """Returns a file's SHA-256, or a symlink's target, as in `UploadedFile.digest`."""
     if path.is_symlink():
         return f"-> {os.readlink(path)}"
     with path.open("rb") as file:
@@ -179,7 +181,7 @@ class _Scan:
         self._warnings: list[str] = []
         self._tracked: set[str] = set()
         self._named: set[str] = set()
-        """Those that `include` lists."""
+        """The files that `include` lists."""
         self._paths: dict[str, Path] = {}
 
     def run(self, needed: Sequence[str], include: Sequence[str]) -> Code:
@@ -200,7 +202,7 @@ class _Scan:
         return Code(self._root, sizes, tuple(self._warnings))
 
     def _sizes(self, inputs: set[str]) -> dict[str, int]:
-        """The size of each file that may be uploaded. Notes those left out, which `inputs` must not be."""
+        """Returns the size of each file to upload. Warns of any left out, or raises if it is in `inputs`."""
         # What lies under a link to a folder goes in a real folder, or it would be written through the link.
         folders = {str(folder) for name in self._paths for folder in PurePosixPath(name).parents}
         sizes, secret, leading_out = {}, [], []
@@ -255,12 +257,12 @@ class _Scan:
                 self._named.update(names if is_meant else ())
 
     def _is_secret(self, name: str, path: Path) -> bool:
-        """A link counts for itself and for its target, each unless it is tracked."""
+        """Whether a file looks like a credential. A symlink's name and target count, each unless tracked."""
         real = Path(os.path.realpath(path))
         target = str(real.relative_to(self._real_root) if real.is_relative_to(self._real_root) else real)
         if target in self._tracked:
             return False
-        # The first step of a chain may be the only one with a telling name.
+        # The first symlink of a chain may be the only one with a revealing name.
         names = {name, target, os.readlink(path) if path.is_symlink() else name} - self._tracked
         return any(map(is_named_like_a_credential, names)) or holds_a_private_key(real)
 

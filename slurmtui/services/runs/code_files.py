@@ -10,15 +10,47 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-# The files of a local folder that git would take, by asking git or else by reading its ignore files.
-
 _TIMEOUT = 120
 # Set inside a hook, they would point every command at that hook's repository.
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 # pathspec also matches all that is below a match. These end each path and pattern, so that it does not.
 _END_OF_FOLDER, _END_OF_FILE, _END_OF_EITHER = "\x01d", "\x01f", "\x01?"
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]
+
+_CREDENTIAL_NAMES = (
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".my.cnf", ".htpasswd"),
+    *(
+        ".pypirc",
+        ".npmrc",
+        ".git-credentials",
+        ".s3cfg",
+        ".boto",
+        ".vault-token",
+        "rclone.conf",
+        "kubeconfig",
+    ),
+    *(
+        "id_rsa*",
+        "id_dsa*",
+        "id_ecdsa*",
+        "id_ed25519*",
+        "*.pem",
+        "*.key",
+        "*.p12",
+        "*.pfx",
+        "*.ppk",
+        "*.keytab",
+    ),
+    *("credentials", "kaggle.json", "client_secret*.json", ".hf_token", ".token", ".secrets"),
+    *(f"{stem}.{kind}" for stem in ("credentials", "secrets") for kind in ("json", "toml", "yaml", "yml")),
+)
+_CREDENTIAL_FILE = re.compile("|".join(map(fnmatch.translate, _CREDENTIAL_NAMES)), re.IGNORECASE)
+_HARMLESS_ENDINGS = (".example", ".sample", ".template", ".pub")
+_CREDENTIAL_FOLDER = re.compile(r"/(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.secrets|\.config/(gcloud|gh))/")
+_CREDENTIAL_ENDINGS = ("/.docker/config.json", "huggingface/token", "huggingface/stored_tokens")
+_PRIVATE_KEY = re.compile(rb'(\A\s*|"private_key": *")-----BEGIN [A-Z ]*PRIVATE KEY')
+_LARGEST_KEY = 16 << 10
 
 
 class _GitFailed(Exception):
@@ -26,21 +58,24 @@ class _GitFailed(Exception):
 
 
 def git_files(root: Path, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
-    """Each file or link, and whether it is tracked. Adds to `warnings` what could not be found out."""
+    """Yields each file or symlink that git would take, and whether it is tracked.
+
+    It asks git, or else reads the ignore files. What could not be found out is added to `warnings`.
+    """
     top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), None)
     if top is None:
-        yield from _walked(root, [], warnings)
+        yield from _walk(root, [], warnings)
         return
     try:
         tracked = _git(root, warnings, "ls-files", "-z", "--cached")
         others = _git(root, warnings, "ls-files", "-z", "--others", "--exclude-standard")
-        is_no_part_of_it = not tracked and not others and _git(root, warnings, "check-ignore", ".")
-        excludes = _excludes_of(root, top, warnings) if is_no_part_of_it else None
+        is_root_ignored = not tracked and not others and _git(root, warnings, "check-ignore", ".")
+        excludes = _excludes_of(root, top, warnings) if is_root_ignored else None
     except _GitFailed as error:
         warnings.append(f"git cannot list {root} ({error}), so all its files count as untracked")
         tracked, others, excludes = [], [], [_global_excludes(), top / ".git/info/exclude"]
     if excludes is not None:
-        yield from _walked(root, _rules_above(root, top, excludes), warnings)
+        yield from _walk(root, _rules_above(root, top, excludes), warnings)
     real_root = os.path.realpath(root)
     is_linked: dict[str, bool] = {"": False}
     for name, is_tracked in (dict.fromkeys(others, False) | dict.fromkeys(tracked, True)).items():
@@ -58,7 +93,7 @@ def git_files(root: Path, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
 
 
 def _git(folder: Path, warnings: list[str], *arguments: str) -> list[str]:
-    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     # The repository's config may name a program as its monitor, and a listing should run none.
     argv = ("git", "-c", "core.fsmonitor=", *arguments)
     try:
@@ -74,18 +109,21 @@ def _git(folder: Path, warnings: list[str], *arguments: str) -> list[str]:
     if result.returncode and (stderr_text or arguments[0] not in ("check-ignore", "config")):
         raise _GitFailed(stderr_text.removeprefix("fatal: "))
     # Such as a folder that it cannot read.
-    if stderr_text and (notice := f"git says of {folder}: {stderr_text}") not in warnings:
-        warnings.append(notice)
+    if stderr_text and (warning := f"git says of {folder}: {stderr_text}") not in warnings:
+        warnings.append(warning)
     return [name for name in os.fsdecode(result.stdout).split("\0") if name]
 
 
 def files_under(top: Path) -> Iterator[Path]:
-    """Files and links, except for `.git`."""
-    return (path for path, _ in _walked(top, None, []))
+    """Yields all files and symlinks under a folder, except for `.git`."""
+    return (path for path, _ in _walk(top, None, []))
 
 
-def _walked(top: Path, rules: _Rules | None, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
-    """With `rules`, less what those and any `.gitignore` list, and git is asked about each repository."""
+def _walk(top: Path, rules: _Rules | None, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
+    """Yields the files and symlinks under `top`, and whether each is tracked.
+
+    With `rules`, it skips what those and any `.gitignore` list, and asks git about each repository.
+    """
     waiting = [(top, rules)]
     while waiting:
         folder, rules = waiting.pop()
@@ -115,7 +153,7 @@ def _rules_above(root: Path, top: Path, excludes: list[Path]) -> _Rules:
 
 
 def _excludes_of(root: Path, top: Path, warnings: list[str]) -> list[Path]:
-    """The global excludes file and `info/exclude`, where git says that they are."""
+    """Returns the paths of the global excludes file and `info/exclude`, as git gives them."""
     named = _git(root, warnings, "config", "-z", "--path", "core.excludesFile")
     (own,) = _git(root, warnings, "rev-parse", "--git-path", "info/exclude")
     return [top / named[0] if named else _global_excludes(), root / own.removesuffix("\n")]
@@ -136,11 +174,11 @@ def _rules_in(folder: Path, file: Path) -> _Rules:
         return []
     lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     # Git passes over a line that it cannot read.
-    return [(folder, GitIgnoreSpec.from_lines(map(_exact, filter(_is_a_pattern, lines))))]
+    return [(folder, GitIgnoreSpec.from_lines(map(_exact_pattern, filter(_is_a_pattern, lines))))]
 
 
-def _exact(line: str) -> str:
-    """The pattern, for paths that end in `_END_OF_FOLDER` or `_END_OF_FILE`."""
+def _exact_pattern(line: str) -> str:
+    """Returns the pattern, rewritten for paths that end in `_END_OF_FOLDER` or `_END_OF_FILE`."""
     line = re.sub(r"(?<!\\) +$", "", line)
     end = _END_OF_FOLDER if line.endswith("/") else _END_OF_EITHER
     return re.sub(r"/\*\*$", "/**/*", line.removesuffix("/")) + end
@@ -160,7 +198,7 @@ def _is_ignored_below(top: Path, rules: _Rules, file: Path) -> bool:
 
 
 def _is_ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
-    """The nearest file that has a word on it decides."""
+    """Whether the path is ignored. The nearest ignore file with a matching rule decides."""
     end = _END_OF_FOLDER if is_folder else _END_OF_FILE
     for folder, spec in reversed(rules):
         verdict = spec.check_file(f"{path.relative_to(folder)}{end}").include
@@ -169,48 +207,13 @@ def _is_ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
     return False
 
 
-# Whether a file looks like a credential, by its path or by how it begins.
-
-_FILES = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".my.cnf", ".htpasswd"),
-    *(
-        ".pypirc",
-        ".npmrc",
-        ".git-credentials",
-        ".s3cfg",
-        ".boto",
-        ".vault-token",
-        "rclone.conf",
-        "kubeconfig",
-    ),
-    *(
-        "id_rsa*",
-        "id_dsa*",
-        "id_ecdsa*",
-        "id_ed25519*",
-        "*.pem",
-        "*.key",
-        "*.p12",
-        "*.pfx",
-        "*.ppk",
-        "*.keytab",
-    ),
-    *("credentials", "kaggle.json", "client_secret*.json", ".hf_token", ".token", ".secrets"),
-    *(f"{stem}.{kind}" for stem in ("credentials", "secrets") for kind in ("json", "toml", "yaml", "yml")),
-)
-_FILE = re.compile("|".join(map(fnmatch.translate, _FILES)), re.IGNORECASE)
-_HARMLESS = (".example", ".sample", ".template", ".pub")
-_FOLDER = re.compile(r"/(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.secrets|\.config/(gcloud|gh))/")
-_ENDS = ("/.docker/config.json", "huggingface/token", "huggingface/stored_tokens")
-_PRIVATE_KEY = re.compile(rb'(\A\s*|"private_key": *")-----BEGIN [A-Z ]*PRIVATE KEY')
-_LARGEST_KEY = 16 << 10
-
-
 def is_named_like_a_credential(path: str) -> bool:
     path = f"/{path}"
     name = path.rpartition("/")[2]
     return bool(
-        _FOLDER.search(path) or path.endswith(_ENDS) or (_FILE.match(name) and not name.endswith(_HARMLESS))
+        _CREDENTIAL_FOLDER.search(path)
+        or path.endswith(_CREDENTIAL_ENDINGS)
+        or (_CREDENTIAL_FILE.match(name) and not name.endswith(_HARMLESS_ENDINGS))
     )
 
 

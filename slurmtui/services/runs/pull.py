@@ -32,7 +32,7 @@ from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
 from slurmtui.timings import timings
 
-# For so long, results that are not there are looked for again at each start, if nothing tells of their job.
+# Seconds for which missing results are looked for again at each start, if their job has no record.
 _LOOK_AGAIN_FOR = 7 * 86400
 
 
@@ -40,7 +40,7 @@ class _Task(Struct, frozen=True):
     part: Part
     index: int | None
     job: Job | None
-    """None where the scheduler has forgotten the whole job. Its files are still there."""
+    """The task's record, or None if the scheduler has forgotten the whole job. Its files are still there."""
 
     @property
     def state(self) -> State:
@@ -70,12 +70,12 @@ class ResultsPull:
         self.parts = list(parts)
         self.report = TransferReport(destination=Path(parts[0].destination))
         self.watch: Callable[[TransferReport], None] = lambda _: None
-        """Is given the report that tells most at the moment."""
+        """The callback that is given the report to show at the moment."""
         self.pulled: dict[tuple[str, int | None], tuple[State, int | None]] = {}
-        """For each task that has been pulled, how and when it had then ended."""
+        """The state and end time that each task had when it was pulled."""
         self.is_owed = True
         self._awaits_outcomes = False
-        """All has been pulled that is there, and the clean-up waits to hear how some tasks ended."""
+        """Whether all that is there has been pulled, and the clean-up waits to learn how some tasks ended."""
         self._claim = claim
         self._asked_at = -math.inf
         self._history_down = False
@@ -90,11 +90,11 @@ class ResultsPull:
         return self._awaits_outcomes and time.monotonic() - self._asked_at < timings().unknown_outcome
 
     def restart(self) -> None:
-        """So that the report tells only of what follows."""
+        """Starts a new report, which covers only what follows."""
         self.report = TransferReport(destination=self.report.destination)
 
     def release(self) -> None:
-        """Leaves what is still owed to another slurmtui."""
+        """Releases the claim, which leaves what is still to be pulled to another slurmtui."""
         if self._claim:
             self._claim.release()
 
@@ -107,40 +107,48 @@ class ResultsPull:
             await self._record(PullState.OWED)
 
     async def step(
-        self, targets: Sequence[ResolvedJob | NotFound] | None = None, *, overwrite: bool = False
+        self, resolved_jobs: Sequence[ResolvedJob | NotFound] | None = None, *, overwrite: bool = False
     ) -> bool:
-        """Pulls what has ended, and returns whether that was the last.
+        """Pulls the results of the tasks that have ended, and returns whether the pull is finished.
 
-        `targets` are the parts as a waiter has just seen them, which has itself waited for accounting to say
-        how the tasks ended. Without them it asks the cluster, and a clean-up waits for that.
+        `resolved_jobs` are the parts as a waiter has just seen them, which has itself waited for accounting
+        to say how the tasks ended. Without them it asks the cluster, and a clean-up waits for accounting.
         """
-        patient = targets is None
+        may_wait = resolved_jobs is None
         self._asked_at = time.monotonic()
         try:
-            targets = targets or await describe_each(self.cluster, [part.job_id for part in self.parts])
+            resolved_jobs = resolved_jobs or await describe_each(
+                self.cluster, [part.job_id for part in self.parts]
+            )
             self._history_down = any(
-                isinstance(target, ResolvedJob) and target.history_down for target in targets
+                isinstance(resolved, ResolvedJob) and resolved.history_down for resolved in resolved_jobs
             )
         except HistoryDown as error:
-            targets, self._history_down = [NotFound(error.title)] * len(self.parts), True
+            resolved_jobs, self._history_down = [NotFound(error.title)] * len(self.parts), True
         tasks = [
-            task for part, target in zip(self.parts, targets, strict=True) for task in _tasks(part, target)
+            task
+            for part, resolved in zip(self.parts, resolved_jobs, strict=True)
+            for task in _tasks(part, resolved)
         ]
         ended = [task for task in tasks if not task.active]
-        self._awaits_outcomes = len(ended) == len(tasks) and patient and self._may_hear_more(ended)
+        self._awaits_outcomes = len(ended) == len(tasks) and may_wait and self._may_get_outcomes(ended)
         if len(ended) < len(tasks) or self._awaits_outcomes:
-            news = [task for task in ended if self.pulled.get((task.part.tag, task.index)) != _ending(task)]
-            await self._pull(news, shared=self._awaits_outcomes and bool(news), overwrite=overwrite)
+            newly_ended = [
+                task for task in ended if self.pulled.get((task.part.tag, task.index)) != _outcome(task)
+            ]
+            await self._pull(
+                newly_ended, shared=self._awaits_outcomes and bool(newly_ended), overwrite=overwrite
+            )
             return False
-        # All again: a task may have been requeued, and a shared file system can show a file late.
+        # Pull all again: a task may have been requeued, and a shared file system can show a file late.
         last = await self._pull(ended, shared=True, overwrite=overwrite)
         if self.results.clean_up and last.complete and last.copied:
             last = await self._pull(ended, shared=True, overwrite=False)
         self.report.problems, self.report.kept, self.report.notes = last.problems, last.kept, last.notes
-        await self._conclude(ended, last)
+        await self._finish(ended, last)
         return True
 
-    def _may_hear_more(self, tasks: Sequence[_Task]) -> bool:
+    def _may_get_outcomes(self, tasks: Sequence[_Task]) -> bool:
         if not self.results.clean_up or all(task.state is not State.UNKNOWN for task in tasks):
             return False
         # Once accounting is back, the controller takes a while to hand over its backlog.
@@ -148,11 +156,11 @@ class ResultsPull:
             self._unknown_since = time.monotonic()
         return time.monotonic() - self._unknown_since < timings().unknown_outcome
 
-    async def _conclude(self, tasks: Sequence[_Task], last: TransferReport) -> None:
+    async def _finish(self, tasks: Sequence[_Task], last: TransferReport) -> None:
         unknown = any(task.state is State.UNKNOWN for task in tasks)
         is_recent = self.cluster.host.now() - self.parts[0].sent_between[1] < _LOOK_AGAIN_FOR
-        is_unheard_of = is_recent and any(task.job is None for task in tasks)
-        if (unknown and self._history_down and self.results.clean_up) or (is_unheard_of and last.problems):
+        has_no_record = is_recent and any(task.job is None for task in tasks)
+        if (unknown and self._history_down and self.results.clean_up) or (has_no_record and last.problems):
             self.report.notes.append(
                 "Not all of it is accounted for, so the app or `watch` looks again later"
             )
@@ -172,21 +180,21 @@ class ResultsPull:
             self.release()
 
     async def _pull(self, tasks: Sequence[_Task], *, shared: bool, overwrite: bool) -> TransferReport:
-        """Returns the report of this pass alone. With `shared`, also what belongs to no one task."""
-        passed = TransferReport(destination=self.report.destination)
+        """Pulls these tasks' results, and returns this pass's report. `shared` adds their common ones."""
+        pass_report = TransferReport(destination=self.report.destination)
         if not tasks:
-            return passed
-        every = await self.cluster.runs.store.parts_of(self.run.tag) or self.parts
+            return pass_report
+        all_parts = await self.cluster.runs.store.parts_of(self.run.tag) or self.parts
         # Their files on the cluster are gone, since every one of them is here.
-        if any(part.cleaned_up and part.tag == self.parts[0].tag for part in every):
-            return passed
+        if any(part.cleaned_up and part.tag == self.parts[0].tag for part in all_parts):
+            return pass_report
         joined = [
             part
-            for part in every
+            for part in all_parts
             if part.sent is SubmitState.ACCEPTED and part.destination == self.parts[0].destination
         ]
         groups = await self._find(
-            tasks, [part for part in joined if part.workdir == self.parts[0].workdir], passed, shared
+            tasks, [part for part in joined if part.workdir == self.parts[0].workdir], pass_report, shared
         )
         if shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
@@ -195,27 +203,29 @@ class ResultsPull:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
                 for (folder, rerun), sources in groups.items():
-                    await self._download(sources, folder, rerun, passed, joined, overwrite)
+                    await self._download(sources, folder, rerun, pass_report, joined, overwrite)
         finally:
             self.watch(self.report)
-        self.pulled.update(((task.part.tag, task.index), _ending(task)) for task in tasks)
-        return passed
+        self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
+        return pass_report
 
     async def _find(
-        self, tasks: Sequence[_Task], attempts: Sequence[Part], passed: TransferReport, shared: bool
+        self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, shared: bool
     ) -> dict[tuple[Path, Part | None], list[str]]:
-        """The sources by their local folder and the rerun that wrote them, if one did.
+        """Returns the sources, by their local folder and the rerun that wrote them, if one did.
 
-        `attempts` are the parts that have this destination.
+        `parts` are those that have this destination.
         """
         groups: dict[tuple[Path, Part | None], dict[str, None]] = {}
-        has = {part.tag: set(part.indexes) for part in attempts}
+        indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
-            for task in tasks if names_in(pattern) else _worst_last(tasks)[:1] if shared else ():
-                tries = [
-                    part for part in attempts if task.index in has[part.tag] and part.share == task.part.share
+            for task in tasks if names_in(pattern) else _completed_first(tasks)[:1] if shared else ():
+                attempts = [
+                    part
+                    for part in parts
+                    if task.index in indexes_by_tag[part.tag] and part.share == task.part.share
                 ]
-                if not (candidates := await self._candidates(pattern, task, tries)):
+                if not (candidates := await self._candidates(pattern, task, attempts)):
                     continue
                 try:
                     part, sources = await self._sources(pattern, candidates, task.index)
@@ -224,34 +234,36 @@ class ResultsPull:
                         groups.setdefault((local_folder(self.run, part, source), rerun), {})[source] = None
                 except NotFound as error:
                     # One that failed or never ran need not have written anything.
-                    (passed.problems if task.may_have_completed else passed.notes).append(error.title)
+                    (pass_report.problems if task.may_have_completed else pass_report.notes).append(
+                        error.title
+                    )
                 except PermissionDenied as error:
-                    passed.problems.append(error.title)
+                    pass_report.problems.append(error.title)
         return {key: list(sources) for key, sources in groups.items()}
 
-    async def _candidates(self, pattern: str, task: _Task, tries: Sequence[Part]) -> list[Part]:
-        """Returns the tries of a task in which to look for a pattern, the best first, or none to skip it."""
+    async def _candidates(self, pattern: str, task: _Task, attempts: Sequence[Part]) -> list[Part]:
+        """Returns a task's attempts in which to look for a pattern, the best first, or none to skip it."""
         is_for_a_task = bool(names_in(pattern))
-        has_a_rerun = is_for_a_task and bool(tries) and tries[-1].tag != task.part.tag
-        if has_a_rerun and await self._gives_way(pattern, task, tries):
+        has_a_rerun = is_for_a_task and bool(attempts) and attempts[-1].tag != task.part.tag
+        if has_a_rerun and await self._is_superseded(pattern, task, attempts):
             return []
-        # A rerun that did not complete and wrote nothing leaves the try before it standing.
-        earlier = tries[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
+        # If a rerun did not complete and wrote nothing, the attempt before it counts.
+        earlier = attempts[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
         return [] if is_for_a_task and task.never_ran and not earlier else [task.part, *earlier]
 
-    async def _gives_way(self, pattern: str, task: _Task, tries: Sequence[Part]) -> bool:
-        """Whether a rerun takes its place. One that wrote nothing does not, and its pull may be over."""
-        for part in reversed(tries) if task.may_have_completed else ():
+    async def _is_superseded(self, pattern: str, task: _Task, attempts: Sequence[Part]) -> bool:
+        """Whether a rerun replaces the task. One that wrote nothing does not, and its pull may be over."""
+        for part in reversed(attempts) if task.may_have_completed else ():
             with suppress(NotFound, PermissionDenied):
                 await self._sources(pattern, [part], task.index, must_hold_files=True)
                 return part.tag != task.part.tag
         return True
 
     async def _sources(
-        self, pattern: str, tries: Sequence[Part], index: int | None, *, must_hold_files: bool = False
+        self, pattern: str, attempts: Sequence[Part], index: int | None, *, must_hold_files: bool = False
     ) -> tuple[Part, list[str]]:
-        """From the first of the tries that has any."""
-        part, *earlier = tries
+        """Returns the first of the attempts that has paths for the pattern, and those paths."""
+        part, *earlier = attempts
         number, sweep = part.number_of(index), self.run.sweep
         values = (
             dict(sweep.values_of(index + part.share.offset))
@@ -279,18 +291,18 @@ class ResultsPull:
         sources: Sequence[str],
         folder: Path,
         rerun: Part | None,
-        passed: TransferReport,
+        pass_report: TransferReport,
         joined: Sequence[Part],
         overwrite: bool,
     ) -> None:
         root, own = Path(self.report.destination), self.parts[0]
         download = Download(self.cluster, sources, folder, overwrite=overwrite)
         if rerun:
-            # What was pulled of an earlier try gives way to a rerun's.
+            # A rerun's results replace what was pulled of an earlier attempt.
             stem = posixpath.join(own.workdir, self.results.out_stem)
             earlier = takewhile(lambda part: part.tag != rerun.tag, joined)
             download.successors = {stem + part.job_id: stem + rerun.job_id for part in earlier}
-        report = await self._run(download, passed)
+        report = await self._run(download, pass_report)
         if report.kept and any(
             part.workdir != own.workdir or part.identity != own.identity for part in joined
         ):
@@ -303,20 +315,20 @@ class ResultsPull:
                 there = root / as_file_name(own.cluster) / path.parent.relative_to(root)
                 apart.setdefault(there, []).append(posixpath.join(by_name[name.parts[0]], str(name)))
             for there, theirs in apart.items():
-                passed.take_in(await self._run(Download(self.cluster, theirs, there), passed))
-                passed.notes.append(f"What differs from another cluster's copy is in {there}")
-        passed.take_in(report)
+                pass_report.take_in(await self._run(Download(self.cluster, theirs, there), pass_report))
+                pass_report.notes.append(f"What differs from another cluster's copy is in {there}")
+        pass_report.take_in(report)
 
-    async def _run(self, download: Download, passed: TransferReport) -> TransferReport:
+    async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:
         self.watch(download.report)
         try:
             return await download.run()
         finally:
             self.report.add(download.report)
-            passed.add(download.report)
+            pass_report.add(download.report)
 
     async def _logs(self, jobs: Sequence[Job]) -> list[str]:
-        """Those in the working directory, so that it can be emptied."""
+        """Returns the jobs' logs that are in the working directory, which are pulled so it can be emptied."""
         workdir, paths = self.parts[0].workdir, []
         for job in {job.id: job for job in jobs if job.start}.values():
             for stderr in (False, True) if job.stdout != job.stderr or not job.stdout else (False,):
@@ -336,27 +348,27 @@ class ResultsPull:
 
 
 async def claim_owed(workspace: Workspace) -> list[ResultsPull]:
-    """The pulls on its clusters that no running slurmtui has, the oldest first."""
+    """Claims and returns the workspace's pending pulls that no running slurmtui has, the oldest first."""
     store = workspace.runs
     claimed: dict[str, tuple[Cluster, Claim]] = {}
     for lock, part in {pull_lock(part): part for part in await store.parts_to_pull()}.items():
         if (cluster := cluster_of(part, workspace.clusters)) and (claim := store.claims.take(lock)):
             claimed[lock] = cluster, claim
-    # Again, as whoever had one may have finished it just before.
-    owed: dict[str, list[Part]] = {}
+    # Read again, as the claim's last holder may have just finished the pull.
+    pending: dict[str, list[Part]] = {}
     for part in await store.parts_to_pull() if claimed else ():
-        owed.setdefault(pull_lock(part), []).append(part)
-    runs = await store.runs({parts[0].run for parts in owed.values()})
+        pending.setdefault(pull_lock(part), []).append(part)
+    runs = await store.runs({parts[0].run for parts in pending.values()})
     return [
-        ResultsPull(cluster, runs[owed[lock][0].run], owed[lock], claim)
+        ResultsPull(cluster, runs[pending[lock][0].run], pending[lock], claim)
         for lock, (cluster, claim) in claimed.items()
-        if lock in owed and owed[lock][0].run in runs
+        if lock in pending and pending[lock][0].run in runs
     ]
 
 
-def _tasks(part: Part, target: ResolvedJob | NotFound) -> list[_Task]:
-    """One for each task that it is expected to have, or has."""
-    records = target.records if isinstance(target, ResolvedJob) else ()
+def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
+    """Returns the tasks that the part has, or is expected to have."""
+    records = resolved.records if isinstance(resolved, ResolvedJob) else ()
     records = records if any(map(part.made, records)) else ()
     found: dict[int | None, Job | None] = {
         index: job for job in records for indexes in task_ranges(job.id) for index in indexes
@@ -366,10 +378,10 @@ def _tasks(part: Part, target: ResolvedJob | NotFound) -> list[_Task]:
     return [_Task(part, index, job) for index, job in (found or dict.fromkeys(part.tasks)).items()]
 
 
-def _ending(task: _Task) -> tuple[State, int | None]:
+def _outcome(task: _Task) -> tuple[State, int | None]:
     return task.state, task.job.end if task.job else None
 
 
-def _worst_last(tasks: Sequence[_Task]) -> list[_Task]:
-    """If any task completed, what they share should be there."""
+def _completed_first(tasks: Sequence[_Task]) -> list[_Task]:
+    """Sorts the completed tasks first, since if any completed, the results that they share should exist."""
     return sorted(tasks, key=lambda task: task.state is not State.COMPLETED)
