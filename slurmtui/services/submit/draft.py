@@ -1,4 +1,4 @@
-"""What is typed into the submit form. It is a job file's table, so the two are checked and saved alike."""
+"""What is typed into the submit form, and the defaults that are shown for its empty fields."""
 
 import copy
 import os
@@ -50,9 +50,19 @@ FIELDS = (
 )
 _NEWLINE = "⏎"
 
+WITH_DEFAULTS = ("name", *(field for field in FIELDS if field.startswith("resources.") and field != OPTIONS))
+_UNITS = {
+    "--gpus": " in all",
+    **dict.fromkeys(("--gpus-per-task", "--tres-per-task"), " per task"),
+    "--gpus-per-socket": " per socket",
+    "--mem-per-cpu": " per CPU",
+    **dict.fromkeys(("--mem-per-gpu", "--cpus-per-gpu"), " per GPU"),
+}
+_FORMATS: dict[str, Callable[[Any], str]] = {"memory": format_size, "time": format_duration}
+
 
 class Kind(Enum):
-    """Each by its key in a job file."""
+    """What a draft runs. The values, except ORIGINAL's, are keys of a job file."""
 
     LOCAL = "script"
     REMOTE = "remote_script"
@@ -61,14 +71,16 @@ class Kind(Enum):
 
 
 class Draft:
+    """The submit form's values. They make a job file's table, so the two are checked and saved alike."""
+
     def __init__(self) -> None:
         self.kind = Kind.LOCAL
         self.values = dict.fromkeys(FIELDS, "")
         self.origin: RerunSource | None = None
         self.path = current_folder() / "job.toml"
-        """Where it was loaded from, or would be saved."""
+        """The job file that it was loaded from, or would be saved to."""
         self._rest: dict[str, Any] = {}
-        """What a loaded file has that the form has no field for."""
+        """The keys of a loaded file that the form has no field for."""
 
     @classmethod
     def load(cls, path: Path) -> "Draft":
@@ -100,11 +112,11 @@ class Draft:
 
     @property
     def repeats(self) -> RerunSource | None:
-        """With another script or a command chosen, it is a new job."""
+        """The job that this reruns, or None once another script or a command is chosen."""
         return self.origin if self.kind is Kind.ORIGINAL else None
 
     def has(self, field: str) -> bool:
-        """A script goes in unchanged, and a command holds its own arguments."""
+        """Whether the field applies. A script has no environment fields, and a command no arguments."""
         return not field.startswith("arguments" if self.kind is Kind.COMMAND else "environment.")
 
     def copy(self) -> "Draft":
@@ -113,13 +125,13 @@ class Draft:
         return other
 
     def mistakes(self) -> dict[str, str]:
-        """By field, for those that are wrong whatever the others hold."""
+        """Returns an error message for each field that is wrong whatever the others hold."""
         found = {}
         for field, text in self.values.items():
             if field != WHAT and text.strip() and self.has(field):
                 table: dict[str, Any] = {"command" if self.kind is Kind.COMMAND else "remote_script": "x"}
                 try:
-                    self._enter(table, field)
+                    self._put_field(table, field)
                     parse_job(self.path, table, SCHEDULERS)
                 except WrongKey as error:
                     found[field] = f"{error.problem[:1].upper()}{error.problem[1:]}. {error.hint}"
@@ -129,7 +141,7 @@ class Draft:
         return next((field for field in FIELDS if self._key(field) == key), None)
 
     def field_at_fault(self, error: SlurmtuiError) -> str | None:
-        """For an error that planning found."""
+        """Returns the field that caused an error found in planning, if one did."""
         if isinstance(error, NoWorkdir | WrongWorkdir):
             return "workdir"
         if isinstance(error, WrongOption):
@@ -139,7 +151,7 @@ class Draft:
         return WHAT if name and name in error.title and not isinstance(error, Unreachable) else None
 
     def spec(self) -> JobSpec:
-        """It reads files, so it belongs in a thread."""
+        """Returns the job that the form describes. It reads files, so call it in a thread."""
         spec = parse_job(*self._table(), SCHEDULERS)
         if origin := self.repeats:
             script = Script(origin.submission.file_name, True, origin.submission.script)
@@ -176,13 +188,13 @@ class Draft:
             raise wrong_key(path, self._key(WHAT), "nothing is given to run", "Type it here.")
         for field, text in self.values.items():
             if text.strip() and self.has(field) and not (names_a_job_file and field == WHAT):
-                self._enter(table, field)
+                self._put_field(table, field)
         return path, {key: value for key, value in table.items() if value != {} or key == "code"}
 
     def _key(self, field: str) -> str:
         return field if field != WHAT else "remote_script" if self.kind is Kind.ORIGINAL else self.kind.value
 
-    def _enter(self, table: dict[str, Any], field: str) -> None:
+    def _put_field(self, table: dict[str, Any], field: str) -> None:
         text = self.values[field].strip()
         value: object = text.replace(_NEWLINE, "\n")
         if field == OPTIONS:
@@ -195,26 +207,26 @@ class Draft:
         (table.setdefault(section, {}) if section else table)[key] = value
 
     def _options(self, text: str) -> list[str]:
-        """Each option with its value."""
+        """Splits the text into options, each with its value."""
         try:
-            words = shlex.split(text)
+            arguments = shlex.split(text)
         except ValueError:
             raise wrong_key(
                 self.path, OPTIONS, "a quote is not closed", "Quote them as in a shell."
             ) from None
         options: list[str] = []
-        for word in words:
-            name, equals, value = word.partition("=")
-            if word.startswith("-") or not options:
+        for argument in arguments:
+            name, equals, value = argument.partition("=")
+            if argument.startswith("-") or not options:
                 is_plain = equals and name == shlex.quote(name)
-                options.append(f"{name}={shlex.quote(value)}" if is_plain else shlex.quote(word))
+                options.append(f"{name}={shlex.quote(value)}" if is_plain else shlex.quote(argument))
             else:
-                options[-1] += f" {shlex.quote(word)}"
+                options[-1] += f" {shlex.quote(argument)}"
         return options
 
 
 def _move_paths(table: dict[str, Any], old: Path, new: Path) -> None:
-    """Local paths start at the job file's folder."""
+    """Rewrites the table's local paths, which start at the job file's folder, for a new folder."""
 
     def moved(path: str) -> str:
         return path if path.startswith(("/", "~")) else os.path.relpath(old / path, new)
@@ -228,21 +240,11 @@ def _move_paths(table: dict[str, Any], old: Path, new: Path) -> None:
             source["files"] = moved(source["files"])
 
 
-# What a job gets for each field of the submit form that is left empty, and where that comes from.
-
-WITH_DEFAULTS = ("name", *(each for each in FIELDS if each.startswith("resources.") and each != OPTIONS))
-_UNITS = {
-    "--gpus": " in all",
-    **dict.fromkeys(("--gpus-per-task", "--tres-per-task"), " per task"),
-    "--gpus-per-socket": " per socket",
-    "--mem-per-cpu": " per CPU",
-    **dict.fromkeys(("--mem-per-gpu", "--cpus-per-gpu"), " per GPU"),
-}
-_FORMATS: dict[str, Callable[[Any], str]] = {"memory": format_size, "time": format_duration}
-
-
 def defaults(draft: Draft, part: PlannedPart) -> dict[str, str]:
-    """By field, such as `4G per CPU (script)`. A field that nothing sets is left out."""
+    """Returns what each field gives if left empty, and from where, such as `4G per CPU (script)`.
+
+    A field that nothing sets is left out.
+    """
     scheduler, whole = part.cluster.scheduler, part.submission
     is_typed = draft.kind is Kind.COMMAND
     # Without what the form adds. A job file's script has that among its own lines.
@@ -252,7 +254,7 @@ def defaults(draft: Draft, part: PlannedPart) -> dict[str, str]:
 
     def settings(submission: Submission, source: str) -> dict[str, tuple[str, str]]:
         if isinstance(scheduler, ResolvesRequests):
-            return _as_spelled(scheduler.effective_request(submission), sources)
+            return _settings_of(scheduler.effective_request(submission), sources)
         asked = scheduler.requested_resources(submission)
         values = {key: getattr(asked, key, None) for key in map(_key, WITH_DEFAULTS)}
         return {key: (_FORMATS.get(key, str)(value), source) for key, value in values.items() if value}
@@ -272,7 +274,7 @@ def _key(field: str) -> str:
     return field.removeprefix("resources.")
 
 
-def _as_spelled(request: EffectiveRequest, sources: dict[str, str]) -> dict[str, tuple[str, str]]:
+def _settings_of(request: EffectiveRequest, sources: dict[str, str]) -> dict[str, tuple[str, str]]:
     found = {
         key: (", ".join(map(_amount, options)), sources.get(options[-1].source, "environment"))
         for key in map(_key, WITH_DEFAULTS)
@@ -283,6 +285,6 @@ def _as_spelled(request: EffectiveRequest, sources: dict[str, str]) -> dict[str,
     return found
 
 
-def _amount(each: Option) -> str:
-    value = needs({each.name: each.value}).gpus if each.name == "--gres" else each.value
-    return f"{value}{_UNITS.get(each.name, '')}"
+def _amount(option: Option) -> str:
+    value = needs({option.name: option.value}).gpus if option.name == "--gres" else option.value
+    return f"{value}{_UNITS.get(option.name, '')}"

@@ -1,4 +1,4 @@
-"""Reads and checks all that a submit needs, and changes nothing."""
+"""Plans a submit and estimates its start: reads and checks all that it needs, and changes nothing."""
 
 import asyncio
 import posixpath
@@ -30,27 +30,34 @@ from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
 
-# The job that a rerun repeats, and what the rerun takes over from it.
+_RUNS = "slurmtui-runs"
+RUNS_FOLDER = f"~/{_RUNS}"
+_MOST_ARRAYS = 1000
+
+_COUNTS_AS_NOW = 30
 
 
 class RerunSource(Struct, frozen=True, kw_only=True):
+    """The job that a rerun repeats, and what the rerun takes over from it."""
+
     cluster: Cluster
     submission: Submission
     """The rerun as it was proposed, before any edit."""
     run: Run | None
     part: Part | None
     whole: bool
-    """Whether that was of all its tasks."""
+    """Whether the proposed rerun was of all the job's tasks."""
 
     @property
     def pull(self) -> tuple[str, ...]:
         return self.run.results.pull if self.run and self.run.results else ()
 
     def is_in_place(self, cluster: Cluster, sent: Submission) -> bool:
+        """Whether the rerun is on the same cluster and in the same folder as proposed."""
         return cluster is self.cluster and sent.workdir == self.submission.workdir
 
     def joins_the_others(self, cluster: Cluster, sent: Submission) -> bool:
-        """Whether its results go where the first try's did. Those of other tasks would replace good ones."""
+        """Whether the results go where the first attempt's did. Other tasks' would replace good ones."""
 
         def tasks(submission: Submission) -> str:
             return (cluster.scheduler.requested_resources(submission).array or "").partition("%")[0]
@@ -58,29 +65,26 @@ class RerunSource(Struct, frozen=True, kw_only=True):
         return not self.whole and self.is_in_place(cluster, sent) and tasks(sent) == tasks(self.submission)
 
 
-_RUNS = "slurmtui-runs"
-RUNS_FOLDER = f"~/{_RUNS}"
-_MOST_ARRAYS = 1000
-
-
 def new_tag() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
 
 
 class PlanRequest(Struct, frozen=True, kw_only=True):
+    """What to submit, and which jobs it waits for."""
+
     spec: JobSpec = JobSpec()
     native_options: tuple[str, ...] = ()
     after: Sequence[Job] = ()
     after_any_end: bool = False
-    """Else it waits for them to succeed."""
+    """Whether it starts however the `after` jobs end. Otherwise they must succeed."""
     tag: str = field(default_factory=new_tag)
-    """Sent again with the same tag, it makes no further jobs."""
+    """The submit's unique tag. Sent again with the same tag, it makes no further jobs."""
     origin: RerunSource | None = None
-    """Set for a rerun. With no script in `spec`, it goes as it was proposed."""
+    """The job to rerun, if any. With no script in `spec`, it is submitted as it was proposed."""
 
 
 class PlannedPart(Struct, frozen=True):
-    """One job or array."""
+    """One job or job array of a plan."""
 
     cluster: Cluster
     submission: Submission
@@ -103,12 +107,12 @@ class PlannedPart(Struct, frozen=True):
 
     @property
     def options(self) -> tuple[str, ...]:
-        """Those that go on the command line, apart from the jobs that it waits for."""
+        """The options that go on the command line, apart from its dependencies."""
         request = replace(self, submission=replace(self.submission, after_success=(), after_end=())).request
         return request.command_line if request else self.submission.native_options
 
     def excesses(self, cluster_limits: ClusterLimits) -> dict[str, str]:
-        """Where it asks for more than the cluster has, by resource."""
+        """Returns, by resource, where it asks for more than the cluster has."""
         request = self.request
         return cluster_limits.excesses(
             self.cluster.scheduler.requested_resources(self.submission), request.total_gpus if request else 0
@@ -122,6 +126,8 @@ class PlannedPart(Struct, frozen=True):
 
 
 class SubmitPlan(Struct, frozen=True):
+    """The jobs that a request will submit, and the warnings to show first."""
+
     request: PlanRequest
     parts: list[PlannedPart]
     warnings: tuple[str, ...]
@@ -151,6 +157,7 @@ def checked_script(content: bytes, name: str) -> bytes:
 
 
 async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> SubmitPlan:
+    """Checks a request and returns the jobs that it would submit."""
     spec = request.spec
     if (origin := request.origin) and not spec.script:
         again = replace(origin.submission, tag=f"{request.tag}-0000")
@@ -161,24 +168,24 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
     if len(clusters) > 1 and not spec.sweep:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
         raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-    if stranger := next(
-        (job for job in request.after for each in clusters if job.cluster != each.name), None
+    if foreign_job := next(
+        (job for job in request.after for cluster in clusters if job.cluster != cluster.name), None
     ):
-        raise UsageError(f"A job can only wait for jobs on its own cluster, and not for {stranger.ref}")
-    # Before the login, which may cost the person a code.
+        raise UsageError(f"A job can only wait for jobs on its own cluster, and not for {foreign_job.ref}")
+    # Before the login, which may cost the user a two-factor code.
     await check_script(spec)
     for cluster in clusters if connect else ():
         await cluster.connect()
     parts: list[PlannedPart] = []
-    for cluster, shares in zip(clusters, await _shares(clusters, spec), strict=True):
-        if shares:
-            common = await _common(cluster, request)
-            for share in shares:
-                parts.append(await _part(cluster, request, common, share, len(parts)))
+    for cluster, task_ranges in zip(clusters, await _task_ranges(clusters, spec), strict=True):
+        if task_ranges:
+            common = await _common_submission(cluster, request)
+            for task_range in task_ranges:
+                parts.append(await _plan_part(cluster, request, common, task_range, len(parts)))
     warnings = _warnings(clusters, spec, parts)
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.warnings_for(part.submission)
-        warnings += [f"{part.cluster.name}: {each}" if len(clusters) > 1 else each for each in own]
+        warnings += [f"{part.cluster.name}: {warning}" if len(clusters) > 1 else warning for warning in own]
     return SubmitPlan(request, parts, tuple(warnings))
 
 
@@ -196,7 +203,10 @@ def refuse_if_cleaned_up(part: Part | None) -> None:
 
 
 async def checked_folder(cluster: Cluster, folder: str) -> str:
-    """Slurm would accept a folder that is not there, and run the job in /tmp."""
+    """Returns the absolute path of a working directory, and raises if it is missing.
+
+    Slurm would accept a folder that is not there, and run the job in /tmp.
+    """
     path = _absolute(cluster, folder)
     if (files := _job_files(cluster, path)) is None:
         return path
@@ -225,7 +235,7 @@ def _absolute(cluster: Cluster, folder: str) -> str:
 
 
 def _job_files(cluster: Cluster, folder: str) -> Files | None:
-    """None where only the job itself will see that folder."""
+    """Returns the files through which the folder can be seen, or None if only the job will see it."""
     if not cluster.path_map:
         return cluster.host_files
     return cluster.files if folder and cluster.path_map.reaches(folder) else None
@@ -254,7 +264,7 @@ async def _workdir(cluster: Cluster, request: PlanRequest, file_name: str, usual
     return workdir
 
 
-async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[TaskRange | None]]:
+async def _task_ranges(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[TaskRange | None]]:
     if spec.sweep is None:
         return [[None]]
     limits = []
@@ -270,8 +280,8 @@ async def _shares(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequen
     return split_tasks(spec.sweep, limits)
 
 
-async def _common(cluster: Cluster, request: PlanRequest) -> Submission:
-    """What all its parts on this cluster share."""
+async def _common_submission(cluster: Cluster, request: PlanRequest) -> Submission:
+    """Returns the submission that all the request's parts on this cluster start from."""
     spec, account = request.spec, cluster.host.account
     script, file_name, in_place, usual_folder = (
         b"",
@@ -316,33 +326,33 @@ def _check_native_file(cluster: Cluster, spec: JobSpec, file_name: str) -> None:
         cluster.containers.check_native_file(spec, file_name)
 
 
-async def _part(
-    cluster: Cluster, request: PlanRequest, common: Submission, share: TaskRange | None, number: int
+async def _plan_part(
+    cluster: Cluster, request: PlanRequest, common: Submission, task_range: TaskRange | None, number: int
 ) -> PlannedPart:
     spec, scheduler = request.spec, cluster.scheduler
     if spec.script:
         submission = scheduler.with_resources(common, spec.resources, spec.name)
     else:
         submission = replace(
-            common, script=normalize_script(scheduler.render(spec, share), f"The script for {spec.name}")
+            common, script=normalize_script(scheduler.render(spec, task_range), f"The script for {spec.name}")
         )
     submission = scheduler.with_options(submission, request.native_options)
     submission = replace(submission, tag=f"{request.tag}-{number:04}")
     _refuse_huge_array(cluster, submission)
-    if not (spec.script or share or spec.resources.array) and (
+    if not (spec.script or task_range or spec.resources.array) and (
         array := scheduler.requested_resources(submission).array
     ):
         # A native option made it an array, and each task needs its own {out} all the same.
         as_array = replace(spec, resources=replace(spec.resources, array=array))
-        return await _part(cluster, replace(request, spec=as_array), common, share, number)
+        return await _plan_part(cluster, replace(request, spec=as_array), common, task_range, number)
     containers = cluster.containers
     return PlannedPart(
-        cluster, submission, share, await containers.native_file(submission) if containers else None
+        cluster, submission, task_range, await containers.native_file(submission) if containers else None
     )
 
 
 def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
-    """Before a record or a log folder is made for each task."""
+    """Raises if a job array is too large, before a record or a log folder is made for each task."""
     array = cluster.scheduler.requested_resources(submission).array or ""
     if re.search("[0-9]{11}", array) or sum(map(len, index_ranges(array))) > MAX_ARRAY_TASKS:
         raise WrongOption(
@@ -357,21 +367,21 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
     ]
     warnings = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
     for cluster in clusters:
-        shares = [part.share for part in parts if part.cluster is cluster]
+        ranges = [part.share for part in parts if part.cluster is cluster]
         if keys := _unused_keys(cluster, spec):
             warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
-        if not shares:
+        if not ranges:
             warnings.append(f"{cluster.name} gets no task, as there are too few to go round at once")
-        elif len(shares) > 1 and (share := shares[0]):
-            in_turn = ", which run one after the other" if share.max_running else ""
+        elif len(ranges) > 1 and (first := ranges[0]):
+            in_turn = ", which run one after the other" if first.max_running else ""
             warnings.append(
-                f"{cluster.name} allows {share.count:,} tasks in an array, so it gets {len(shares)}{in_turn}"
+                f"{cluster.name} allows {first.count:,} tasks in an array, so it gets {len(ranges)}{in_turn}"
             )
     return warnings
 
 
 def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:
-    """The keys in a job file that only other schedulers than this cluster's declare."""
+    """Returns the job file's keys that only other schedulers than this cluster's declare."""
     given = {f"resources.{key}" for key in spec.resources.scheduler_keys}
     given |= {f"environment.{key}" for key in spec.environment.scheduler_keys}
     return ", ".join(sorted(given.difference(SCHEDULERS[cluster.config.scheduler].job_keys)))
@@ -390,12 +400,9 @@ def _read_local(path: Path) -> bytes:
         raise UsageError(f"Cannot read {path}: {error.strerror}", hint="Give a batch script.") from None
 
 
-# Asks each cluster that can tell when a job would start there.
-
-_AS_GOOD_AS_NOW = 30
-
-
 class Estimate(Struct, frozen=True):
+    """In how many seconds a job would start on a cluster, or why it would not."""
+
     cluster: str
     seconds: int | None
     why_not: str = ""
@@ -404,22 +411,24 @@ class Estimate(Struct, frozen=True):
     def words(self) -> str:
         if self.seconds is None:
             return self.why_not
-        return "now" if self.seconds <= _AS_GOOD_AS_NOW else f"in about {format_duration(self.seconds)}"
+        return "now" if self.seconds <= _COUNTS_AS_NOW else f"in about {format_duration(self.seconds)}"
 
 
 async def rank(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> list[Estimate]:
-    """Soonest first, and then those where it would not start."""
-    able = [(each, each.scheduler) for each in clusters if isinstance(each.scheduler, Estimates)]
+    """Asks each cluster that can estimate when the job would start. Soonest first, refusals last."""
+    able = [(cluster, cluster.scheduler) for cluster in clusters if isinstance(cluster.scheduler, Estimates)]
     if not able:
         raise UsageError("None of these clusters can tell when a job would start")
-    estimates = await asyncio.gather(*(_estimate(*each, request, connect) for each in able))
-    return sorted(estimates, key=lambda each: (each.seconds is None, max(each.seconds or 0, _AS_GOOD_AS_NOW)))
+    estimates = await asyncio.gather(*(_estimate(*pair, request, connect) for pair in able))
+    return sorted(
+        estimates, key=lambda estimate: (estimate.seconds is None, max(estimate.seconds or 0, _COUNTS_AS_NOW))
+    )
 
 
 async def _estimate(cluster: Cluster, estimates: Estimates, request: PlanRequest, connect: bool) -> Estimate:
     try:
         submission = (await plan([cluster], request, connect=connect)).parts[0].submission
-        # The trial takes a time that is over the partition's limit.
+        # The scheduler's estimate would accept a time limit that is over the partition's.
         cluster_limits = await cluster.scheduler.cluster_limits()
         if excesses := cluster_limits.excesses(cluster.scheduler.requested_resources(submission)):
             return Estimate(cluster.name, None, "; ".join(excesses.values()))

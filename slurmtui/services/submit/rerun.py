@@ -25,18 +25,20 @@ from slurmtui.services.submit.plan import RerunSource, checked_folder, refuse_if
 
 
 class Rerun(Struct, frozen=True, kw_only=True):
+    """A job that can be submitted again, with the choices of its failed tasks and of more resources."""
+
     cluster: Cluster
     job: Job
     original: Submission
     doubts: tuple[str, ...]
-    """Why it may not be as it was."""
+    """The reasons why `original` may differ from what was first submitted."""
     warnings: tuple[str, ...]
     run: Run | None
     part: Part | None
     tasks: tuple[int, ...] = ()
-    """If only some of an array's were asked for."""
+    """The tasks that were asked for, if only some of a job array's were."""
     failed: tuple[int, ...] = ()
-    """Those that have ended and are not known to have completed."""
+    """The tasks that have ended and are not known to have completed."""
     failed_in_words: str = ""
     is_an_array: bool = False
     more: Resources | None = None
@@ -68,9 +70,9 @@ class Rerun(Struct, frozen=True, kw_only=True):
         )
 
 
-async def prepare_rerun(target: ResolvedJob) -> Rerun:
-    """Changes nothing."""
-    cluster, job, records = target.cluster, target.summary, target.records
+async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
+    """Returns what a rerun of the job would submit. It changes nothing."""
+    cluster, job, records = resolved.cluster, resolved.summary, resolved.records
     cluster.refuse_if_read_only()
     if is_heterogeneous(records[0].id):
         raise UsageError(
@@ -79,12 +81,12 @@ async def prepare_rerun(target: ResolvedJob) -> Rerun:
     run, part = await cluster.runs.run_of(records[0]) or (None, None)
     refuse_if_cleaned_up(part)
     submission = part and await cluster.runs.store.submission(part.tag)
-    recalled = (
+    found_original = (
         OriginalSubmission(submission)
         if submission
         else await cluster.scheduler.original_submission(records[0])
     )
-    original = cluster.scheduler.without_dependencies(recalled.submission)
+    original = cluster.scheduler.without_dependencies(found_original.submission)
     if not cluster.containers:
         await checked_folder(cluster, original.workdir)
     warnings = (
@@ -92,27 +94,30 @@ async def prepare_rerun(target: ResolvedJob) -> Rerun:
         if submission or cluster.containers
         else ["It gets your login environment, not that of the shell that first submitted it"]
     )
-    if original.native_options != recalled.submission.native_options or recalled.submission.after_success:
+    if (
+        original.native_options != found_original.submission.native_options
+        or found_original.submission.after_success
+    ):
         warnings.append("It does not wait for what the first run waited for")
     if original.path and not await _is_unchanged(cluster, original):
         warnings.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
-    more, proposal = await _more(cluster, original, records)
+    more, proposal = await _more_resources(cluster, original, records)
     asked = set(_indexes_of(job)) if job.id != parent_id_of(job.id) else None
     failed = _failed_tasks(records, asked)
-    if any(not each.task_count for each in records):
+    if any(not record.task_count for record in records):
         warnings.append("It is not known which tasks it had, so some that failed may be left out")
     return Rerun(
         cluster=cluster,
         job=job,
         original=original,
-        doubts=recalled.doubts,
+        doubts=found_original.doubts,
         warnings=tuple(warnings),
         run=run,
         part=part,
         tasks=tuple(sorted(asked or ())),
         failed=tuple(sorted(failed)),
-        failed_in_words=_in_words(Counter(failed.values())),
+        failed_in_words=_describe_failures(Counter(failed.values())),
         is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,
@@ -120,14 +125,14 @@ async def prepare_rerun(target: ResolvedJob) -> Rerun:
 
 
 def _failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, State]:
-    """By index, the state of each task that ended without completing. `asked` is None for all tasks."""
+    """Returns the state of each task that ended without completing, by index. `asked` is None for all."""
     ended = (job for job in records if not job.active and job.state is not State.COMPLETED)
     return {
         index: job.state for job in ended for index in _indexes_of(job) if asked is None or index in asked
     }
 
 
-def _in_words(counts: Counter[State]) -> str:
+def _describe_failures(counts: Counter[State]) -> str:
     if counts.keys() <= FAILED_STATES:
         return counted(counts.total(), "failed task")
     if counts.keys() == {State.CANCELLED}:
@@ -136,7 +141,7 @@ def _in_words(counts: Counter[State]) -> str:
 
 
 def _indexes_of(*jobs: Job) -> tuple[int, ...]:
-    return tuple(sorted({index for job in jobs for each in task_ranges(job.id) for index in each}))
+    return tuple(sorted({index for job in jobs for span in task_ranges(job.id) for index in span}))
 
 
 async def _is_unchanged(cluster: Cluster, submission: Submission) -> bool:
@@ -148,34 +153,39 @@ async def _is_unchanged(cluster: Cluster, submission: Submission) -> bool:
 
 
 async def _out_of_memory(cluster: Cluster, records: Sequence[Job]) -> Job | None:
-    """A job among these that ran out of memory."""
-    if starved := next((job for job in records if job.state is State.OUT_OF_MEMORY), None):
-        return starved
-    # Some sites kill for memory in a way that only the log tells of.
+    """Returns a job among these that ran out of memory, if one did."""
+    if out_of_memory := next((job for job in records if job.state is State.OUT_OF_MEMORY), None):
+        return out_of_memory
+    # Some sites kill for memory in a way that only the log shows.
     killed = next((job for job in records if job.state is State.FAILED and job.signal), None)
     return killed if killed and await Explainer().cause(cluster, killed) == OUT_OF_MEMORY else None
 
 
-async def _more(
+async def _more_resources(
     cluster: Cluster, original: Submission, records: Sequence[Job]
 ) -> tuple[Resources | None, str]:
-    """Twice as much of what ran out, within the partition's limit."""
+    """Returns twice the time or memory that ran out, within the partition's limit, and a text on that."""
     asked = cluster.scheduler.requested_resources(original)
     timed_out = next((job for job in records if job.state is State.TIMEOUT), None)
-    starved = await _out_of_memory(cluster, records)
-    if not (job := timed_out or starved):
+    out_of_memory = await _out_of_memory(cluster, records)
+    if not (job := timed_out or out_of_memory):
         return None, ""
     partition = (await cluster.scheduler.cluster_limits()).partition(job.partition)
     more, sentences = Resources(), []
-    for field, had, ended, spell in (
+    for field, had, ended, format_amount in (
         ("time", timed_out and (timed_out.time_limit or asked.time), "timed out at", format_duration),
-        ("memory", starved and (starved.memory or asked.memory), "ran out of memory at", format_size),
+        (
+            "memory",
+            out_of_memory and (out_of_memory.memory or asked.memory),
+            "ran out of memory at",
+            format_size,
+        ),
     ):
         if had:
             amount = min(2 * had, getattr(partition, field, None) or 2 * had)
             more = replace(more, **{field: amount}) if amount > had else more
             if field == "memory" and isinstance(cluster.scheduler, ResolvesRequests):
                 more = cluster.scheduler.effective_request(original).with_more_memory(more, had)
-            fix = f"{spell(amount)} may do" if amount > had else f"{job.partition} allows no more"
-            sentences.append(f"It {ended} {spell(had)}; {fix}.")
+            fix = f"{format_amount(amount)} may do" if amount > had else f"{job.partition} allows no more"
+            sentences.append(f"It {ended} {format_amount(had)}; {fix}.")
     return (None if more == Resources() else more), " ".join(sentences)

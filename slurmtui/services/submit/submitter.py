@@ -33,10 +33,12 @@ if TYPE_CHECKING:
 
 
 class SubmitRequest(Struct, frozen=True, kw_only=True):
+    """A script or job file to submit, as the user named it."""
+
     file: str
     on_cluster: bool = False
     workdir: str | None = None
-    """By default the folder of a script on the cluster, else the home folder."""
+    """The working directory. By default the folder of a script on the cluster, else the home folder."""
     native_options: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
 
@@ -73,16 +75,16 @@ class Submitter:
         self.receipts: list[SubmitResult] = []
         self.warnings: list[str] = []
         self.upload: TransferReport | None = None
-        """While code is on its way."""
+        """The upload's progress, while code is being uploaded."""
         self.in_doubt = False
-        """There may be a job. Another `submit` finds out, and never makes a second."""
+        """Whether it is uncertain if a job was made. Another `submit` finds out, and never makes a second."""
         self.parts: list[Part] = []
         self._request = request
         self._download_dir = download_dir
         self._may_upload = may_upload
         self._may_replace = may_replace
         self._accepted = accepted
-        self._owed = owed
+        self._pull_state = owed
         self._store = clusters[0].runs.store
         self._planned: list[PlannedPart] = []
         self._run: Run | None = None
@@ -99,7 +101,7 @@ class Submitter:
     async def submit(
         self, planned: SubmitPlan | None = None, connect: Callable[[], Awaitable[None]] | None = None
     ) -> bool:
-        """Returns False if the upload was declined.
+        """Submits every part. Returns False if the upload was declined.
 
         `planned` is the request's plan, if one was just made. `connect` logs in, where callers share that.
         """
@@ -113,12 +115,12 @@ class Submitter:
             raise
         finally:
             if self.receipts and self._store.database.path and not self.is_recorded:
-                self.warnings.append(self._what_is_lost())
+                self.warnings.append(self._unrecorded_warning())
         self.in_doubt = False
         return True
 
     def take_pulls(self) -> "list[ResultsPull]":
-        """One for each cluster that has results to give. The caller sees each through or releases it."""
+        """Returns a pull for each cluster that will have results. The caller finishes or releases each."""
         if not self._run or not self._run.results:
             return []
         from slurmtui.services.runs.pull import ResultsPull
@@ -133,7 +135,10 @@ class Submitter:
         ]
 
     async def close(self) -> None:
-        """Leaves what is in doubt to the next connection, and untaken pulls to the app or `watch`."""
+        """Discards the code's copy and releases the claims.
+
+        An uncertain submit is left to the next connection, and untaken pulls to the app or `watch`.
+        """
         try:
             if self._code:
                 await self._code.discard()
@@ -147,7 +152,7 @@ class Submitter:
         request, spec = self._request, self._request.spec
         for cluster in self.clusters:
             cluster.refuse_if_read_only()
-        # Before the login, which may cost the person a code.
+        # Before the login, which may cost the user a two-factor code.
         await check_script(spec)
         left_out: tuple[str, ...] = ()
         if spec.code:
@@ -165,10 +170,10 @@ class Submitter:
         return True
 
     async def _record(self) -> None:
-        """Before anything is sent, so that whatever happens next can be found out."""
+        """Saves the run before anything is sent, so that whatever happens next can be found out."""
         origin, store, tag = self._request.origin, self._store, self._request.tag
-        run = self._the_run()
-        self.parts = [self._part(run, each) for each in self._planned]
+        run = self._run_to_record()
+        self.parts = [self._part(run, planned) for planned in self._planned]
         self._claim = store.claims.take(submit_lock(tag))
         for planned, part in zip(self._planned, self.parts, strict=True):
             if run.results and planned.cluster not in self._pull_claims:
@@ -176,10 +181,10 @@ class Submitter:
         async with store.claims.holding(folder_lock(run.tag)):
             for part in await store.parts_of(run.tag) or () if origin else ():
                 refuse_if_cleaned_up(part if part.workdir == self.parts[0].workdir else None)
-            await store.save(run, *self.parts, submissions=[each.submission for each in self._planned])
+            await store.save(run, *self.parts, submissions=[planned.submission for planned in self._planned])
         self._run = run
 
-    def _the_run(self) -> Run:
+    def _run_to_record(self) -> Run:
         origin, spec, first = self._request.origin, self._request.spec, self._planned[0]
         new = Run(
             tag=self._request.tag,
@@ -213,7 +218,7 @@ class Submitter:
             share=planned.share,
             sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
-            pull=self._owed if run.results else PullState.NONE,
+            pull=self._pull_state if run.results else PullState.NONE,
         )
         if not origin or not (before := origin.part):
             return part
@@ -226,8 +231,8 @@ class Submitter:
     async def _send_all(self) -> None:
         if self._code and not self._uploaded:
             await self._store.save(uploads={self._request.tag: await self._code.make()})
-        for place, planned in enumerate(self._planned):
-            if self.parts[place].sent is SubmitState.ACCEPTED:
+        for index, planned in enumerate(self._planned):
+            if self.parts[index].sent is SubmitState.ACCEPTED:
                 continue
             if self._code and planned.cluster not in self._uploaded:
                 self.warnings += await self._code.upload(
@@ -235,33 +240,33 @@ class Submitter:
                 )
                 self.upload = None
                 self._uploaded.add(planned.cluster)
-                # At once, since only a submit that is not settled is looked at after a kill.
+                # Discard it at once, since only an unfinished submit is looked at after a kill.
                 if planned.cluster is self._planned[-1].cluster:
                     await self._code.discard()
-            await self._send(place, planned)
+            await self._send(index, planned)
 
-    async def _send(self, place: int, planned: PlannedPart) -> None:
-        cluster, part, submission = planned.cluster, self.parts[place], planned.submission
+    async def _send(self, index: int, planned: PlannedPart) -> None:
+        cluster, part, submission = planned.cluster, self.parts[index], planned.submission
         if (
             planned.share
             and planned.share.max_running
-            and place
-            and self._planned[place - 1].cluster is cluster
+            and index
+            and self._planned[index - 1].cluster is cluster
         ):
             # Each array has the whole cap, so they take turns.
-            submission = replace(submission, after_end=(*submission.after_end, self.parts[place - 1].job_id))
+            submission = replace(submission, after_end=(*submission.after_end, self.parts[index - 1].job_id))
         if part.sent is SubmitState.NOT_YET:
             now = int(cluster.host.now())
-            self.parts[place] = part = replace(part, sent=SubmitState.IN_DOUBT, sent_between=(now, now))
+            self.parts[index] = part = replace(part, sent=SubmitState.IN_DOUBT, sent_between=(now, now))
             await self._store.save(part, submissions=[submission])
-        receipt = await self._call_scheduler(cluster, submission)
-        self.receipts.append(receipt)
-        self.warnings += (notice for notice in receipt.warnings if notice not in self.warnings)
+        result = await self._call_scheduler(cluster, submission)
+        self.receipts.append(result)
+        self.warnings += (warning for warning in result.warnings if warning not in self.warnings)
         try:
-            self._accepted(receipt)
+            self._accepted(result)
         finally:
-            self.parts[place] = await accepted(cluster, part, receipt.job_id, self.parts)
-            await self._store.save(self.parts[place])
+            self.parts[index] = await accepted(cluster, part, result.job_id, self.parts)
+            await self._store.save(self.parts[index])
 
     async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> SubmitResult:
         try:
@@ -272,21 +277,21 @@ class Submitter:
             return await cluster.scheduler.replace(submission)
 
     async def _give_up(self, error: SlurmtuiError) -> None:
-        """Records what will never be sent, and has the error name what was."""
+        """Records which parts will never be sent, and adds those that were to the error."""
         if not self.in_doubt:
             self.parts = [
                 part if part.is_settled else replace(part, sent=SubmitState.NEVER) for part in self.parts
             ]
             await self._store.save(*self.parts)
         if self.receipts:
-            sent = ", ".join(receipt.ref for receipt in self.receipts)
+            sent = ", ".join(result.ref for result in self.receipts)
             done = f"The first {len(self.receipts)} of {len(self.parts)} parts were submitted: {sent}"
             error.detail = f"{error.detail}\n{done}".strip()
             error.hint = (
                 error.hint if self.in_doubt else "Cancel those before you submit the whole sweep again."
             )
 
-    def _what_is_lost(self) -> str:
+    def _unrecorded_warning(self) -> str:
         results = self._run and self._run.results
         lost = "a later slurmtui will not know how it was submitted"
         if results:
