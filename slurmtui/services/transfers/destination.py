@@ -10,13 +10,13 @@ from slurmtui.base.files import lock_file
 from slurmtui.remote.files.local_writer import start_syncing
 from slurmtui.remote.files.writing import partial_for
 
-_PAUSE_WHILE_TAKEN = 0.2
+_PAUSE_WHILE_LOCKED = 0.2
 
 
 class PartialFile:
-    """Locked while it is open, so that a second transfer of the same file waits its turn.
+    """A file being downloaded, locked while it is open so that a second transfer of it waits.
 
-    Its methods block. They exclude each other, so that closing never pulls it from under a write.
+    Its methods block. They exclude each other, so that it is never closed during a write.
     """
 
     def __init__(self, final: Path, version: str = "", mode: int = 0o644) -> None:
@@ -26,7 +26,7 @@ class PartialFile:
         self.will_be_synced = False
         self._file = open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb", 0)  # noqa: SIM115
         try:
-            self._claim()
+            self._take_lock()
         except OSError:
             self._file.close()
             raise
@@ -51,7 +51,7 @@ class PartialFile:
                 self._safe_size = min(self._safe_size, size)
 
     def flush(self) -> None:
-        """A network disk tells of a failed write only at a close, and the lock must outlast that."""
+        """Raises if a write has failed. A network disk reports that only at a close, so a dup is closed."""
         with self._lock:
             if self._file.closed:
                 return
@@ -73,7 +73,7 @@ class PartialFile:
         self._path.unlink(missing_ok=True)
         self.close()
 
-    def _claim(self) -> None:
+    def _take_lock(self) -> None:
         if not lock_file(self._file):
             return
         with suppress(FileNotFoundError):
@@ -84,8 +84,9 @@ class PartialFile:
 
 
 async def claim(final: Path, version: str, mode: int) -> PartialFile:
+    """Opens and locks the partial file for `final`, waiting while another transfer has it."""
     while True:
         try:
             return await asyncio.to_thread(PartialFile, final, version, mode)
         except BlockingIOError:
-            await asyncio.sleep(_PAUSE_WHILE_TAKEN)
+            await asyncio.sleep(_PAUSE_WHILE_LOCKED)

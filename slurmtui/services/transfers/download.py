@@ -19,36 +19,36 @@ from slurmtui.services.transfers.plan import Side
 from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 
 # Each hand-over to a thread costs about as much as writing 100 KB.
-_GATHERED_BYTES = 2 << 20
-_GATHERED_SECONDS = 0.1
+_BUFFER_BYTES = 2 << 20
+_BUFFER_SECONDS = 0.1
 _DEEPER_BY_LINKS = 4
 
 
 class Download(Transfer):
-    """Each source arrives in `destination` under its last name. `report` shows how far it is."""
+    """A download. Each source arrives in `destination` under its base name. `report` shows the progress."""
 
     def __init__(
         self, cluster: Cluster, sources: Sequence[str], destination: Path, *, overwrite: bool = False
     ) -> None:
         self.sources = list(dict.fromkeys(sources))
-        target = Side(LocalFiles(THIS_MACHINE), os.path.abspath(destination))
+        side = Side(LocalFiles(THIS_MACHINE), os.path.abspath(destination))
         report = TransferReport(destination=destination)
-        super().__init__(cluster, cluster.files, self.sources, target, report, overwrite=overwrite)
+        super().__init__(cluster, cluster.files, self.sources, side, report, overwrite=overwrite)
 
     def arrived(self) -> list[Path]:
-        """Where each source is now. It reads the disk."""
-        places = (Path(self.report.destination, posixpath.basename(source)) for source in self.sources)
-        return [place for place in places if os.path.exists(place)]
+        """Returns the local path of each source that has arrived. It reads the disk."""
+        paths = (Path(self.report.destination, posixpath.basename(source)) for source in self.sources)
+        return [path for path in paths if os.path.exists(path)]
 
-    def _guards(self, folder: str) -> list[str]:
-        """Also all above it, as a private home or run keeps people from results that look open."""
+    def _guarding_folders(self, folder: str) -> list[str]:
+        """Returns the folder and all above it, as a private home or run hides results that look open."""
         # By "..", which climbs from where a link leads. That may be deeper than the link.
         return [folder.rstrip("/") + "/.." * up or "/" for up in range(folder.count("/") + _DEEPER_BY_LINKS)]
 
     async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
-        """The destination's new parents stand for the source's, as in a pull, so they get its mode."""
+        """Makes the folders. The destination's new parents stand for the source's, so they get its mode."""
         if "" in modes:
-            parents = (str(each).lstrip("/") for each in reversed(Path(self._target.folder).parents))
+            parents = (str(parent).lstrip("/") for parent in reversed(Path(self._target.folder).parents))
             await self._writer.make_folders("/", dict.fromkeys(parents, modes[""]))
         return await super()._make_folders(modes)
 
@@ -79,8 +79,8 @@ class Download(Transfer):
         await asyncio.to_thread(partial.cut, await self._resume_point(entry, partial.size))
 
         while True:
-            end = min(entry.size, partial.size + self._turn.size)
-            with self._turn.timing(end - partial.size):
+            end = min(entry.size, partial.size + self._chunks.size)
+            with self._chunks.timing(end - partial.size):
                 await self._append(partial, path, end)
             if partial.size != end or end == entry.size:
                 break
@@ -92,7 +92,7 @@ class Download(Transfer):
         ):
             raise SourceChanged(entry, after.size)
         # A longer file may also be a new one.
-        if (grew or may_change_unseen) and not await self._begins_alike(entry, entry.size, sampling=False):
+        if (grew or may_change_unseen) and not await self._same_prefix(entry, entry.size, sampling=False):
             raise SourceChanged(entry, entry.size)
         if grew:
             self.report.notes.append(f"{entry.name}: it grew while it was copied; this is how it began")
@@ -107,15 +107,15 @@ class Download(Transfer):
             self.report.advance(size)
             pieces, size, written_at = [], 0, time.monotonic()
 
-        async def gather(data: bytes) -> None:
+        async def buffer(data: bytes) -> None:
             nonlocal size
             pieces.append(data)
             size += len(data)
-            if size >= _GATHERED_BYTES or time.monotonic() - written_at >= _GATHERED_SECONDS:
+            if size >= _BUFFER_BYTES or time.monotonic() - written_at >= _BUFFER_SECONDS:
                 await write()
 
         try:
-            await self._source.copy(path, partial.size, end - partial.size, gather)
+            await self._source.copy(path, partial.size, end - partial.size, buffer)
         except ConnectionLost:
             await write()
             raise

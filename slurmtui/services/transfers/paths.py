@@ -1,4 +1,4 @@
-"""Finds what to transfer: a job's working directory, and the paths and globs in it."""
+"""Finds what to transfer or list: a job's working directory, and the paths and globs in it."""
 
 import asyncio
 import posixpath
@@ -20,11 +20,11 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace
 
-# Finds a job's working directory, and paths in it. Most of what that takes is imported late.
+_MAGIC = re.compile(r"[*?[]")
 
 
 class WholeHome(UsageError):
-    """All of a home folder would be downloaded, and the person has not said that they mean it."""
+    """A whole home folder would be downloaded, and the user has not confirmed that."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(
@@ -35,7 +35,10 @@ class WholeHome(UsageError):
 
 
 async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job]:
-    """Only its id and its folder are sure to be filled in. All of it takes `find_job` three round trips."""
+    """Returns a job of which only the id and the working directory are sure to be filled in.
+
+    That saves the three round trips that `find_job` takes.
+    """
     name, job_id = split_cluster(reference)
     if name or len(workspace.clusters) == 1:
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
@@ -48,13 +51,15 @@ async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job
                 )
     from slurmtui.services.jobs.lookup import find_job
 
-    target = await find_job(workspace, reference)
-    return target.cluster, target.summary
+    resolved = await find_job(workspace, reference)
+    return resolved.cluster, resolved.summary
 
 
 async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> list[str]:
-    """Paths or globs in its working directory. With none, that folder itself, unless it is `WholeHome`."""
+    """Returns what the paths or globs match in the job's working directory.
 
+    With none, it returns that folder itself, or raises `WholeHome`.
+    """
     if not paths and await holds_home(cluster, job):
         raise WholeHome(job)
     sources = []
@@ -64,7 +69,7 @@ async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> li
 
 
 async def holds_home(cluster: Cluster, job: Job) -> bool:
-    """Whether its working directory is the home folder or above it, with links followed."""
+    """Whether the job's working directory is the home folder or above it, with symlinks followed."""
     folder = cluster.folder_of(job)
     await cluster.connect()
     if plainly_holds_home(cluster, job):
@@ -81,7 +86,7 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
 
 
 def plainly_holds_home(cluster: Cluster, job: Job) -> bool:
-    """By the names alone, which takes no round trip."""
+    """Whether `holds_home` is true by the paths alone, which takes no round trip."""
     if cluster.path_map or job.workdir is None or not cluster.host.connected:
         return False
     with suppress(SlurmtuiError):
@@ -93,21 +98,20 @@ def _holds(folder: str, home: str) -> bool:
     return PurePosixPath(posixpath.normpath(home)).is_relative_to(posixpath.normpath(folder))
 
 
-# Patterns with `*`, `?`, `[..]` and `**`, matched against listings and never by a shell.
-
-_MAGIC = re.compile(r"[*?[]")
+# Globs with `*`, `?`, `[..]` and `**`, matched against listings and never by a shell
 
 
 async def expand_remote(cluster: Cluster, pattern: str, base: str | None = None) -> list[str]:
-    """Sorted absolute paths. `base` is literal: a relative pattern starts there, and so may an absolute one.
+    """Returns the sorted absolute paths that match a glob.
 
-    A name that exists as it is typed wins. One with no wildcard is returned without a look.
+    `base` is literal: a relative pattern starts there, and so may an absolute one. A name that exists as it
+    is typed wins. One with no wildcard is returned without checking that it exists.
     """
     return await _expand(cluster.files, pattern, base or "/", f" on {cluster.name}")
 
 
 async def expand_local(pattern: str, base: Path | None = None) -> list[Path]:
-    """The same on this machine, where `base` defaults to the current folder."""
+    """Returns the paths on this machine that match a glob. `base` defaults to the current folder."""
     base = base or local_path(".")
     found = await _expand(LocalFiles(THIS_MACHINE), posixpath.expanduser(pattern), str(base), "")
     return [Path(path) for path in found]
@@ -135,9 +139,9 @@ async def _match(files: Files, folder: str, parts: list[str]) -> list[str]:
     if parts[0] == "**" and len(parts) > 1:
         entries = (await files.walk(folder)).entries
         return [
-            posixpath.join(folder, each.name) for each in await asyncio.to_thread(_fitting, entries, parts)
+            posixpath.join(folder, entry.name) for entry in await asyncio.to_thread(_matching, entries, parts)
         ]
-    matches = await asyncio.to_thread(_fitting, await files.list(folder), parts[:1])
+    matches = await asyncio.to_thread(_matching, await files.list(folder), parts[:1])
     if len(parts) == 1:
         return [posixpath.join(folder, entry.name) for entry in matches]
     found = []
@@ -152,23 +156,20 @@ def _is_folder(entry: FileEntry) -> bool:
     return entry.kind is FileKind.FOLDER
 
 
-def _fitting(entries: list[FileEntry], parts: list[str]) -> list[FileEntry]:
-    return [entry for entry in entries if _fits(entry.name.split("/"), parts)]
+def _matching(entries: list[FileEntry], parts: list[str]) -> list[FileEntry]:
+    return [entry for entry in entries if _matches(entry.name.split("/"), parts)]
 
 
-def _fits(names: list[str], parts: list[str]) -> bool:
+def _matches(names: list[str], parts: list[str]) -> bool:
     if not names or not parts:
         return not names and not parts
     if parts[0] == "**" and len(parts) > 1:
-        return _fits(names, parts[1:]) or (not names[0].startswith(".") and _fits(names[1:], parts))
-    return _fits_name(names[0], parts[0]) and _fits(names[1:], parts[1:])
+        return _matches(names, parts[1:]) or (not names[0].startswith(".") and _matches(names[1:], parts))
+    return _matches_name(names[0], parts[0]) and _matches(names[1:], parts[1:])
 
 
-def _fits_name(name: str, part: str) -> bool:
+def _matches_name(name: str, part: str) -> bool:
     return name == part or (fnmatchcase(name, part) and (part.startswith(".") or not name.startswith(".")))
-
-
-# Looking at a job's working directory.
 
 
 def path_in_workdir(cluster: Cluster, job: Job, path: str = ".") -> str:
@@ -180,6 +181,6 @@ async def list_folder(cluster: Cluster, folder: str) -> list[FileEntry]:
 
 
 async def list_path(cluster: Cluster, path: str) -> list[FileEntry]:
-    """A folder's entries, or the one file."""
+    """Returns a folder's entries, or the entry of a file."""
     entry = await cluster.files.stat(path)
     return await list_folder(cluster, path) if entry.kind is FileKind.FOLDER else [entry]

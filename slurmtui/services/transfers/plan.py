@@ -1,4 +1,4 @@
-"""What a transfer has to do, given what is at its destination already."""
+"""Decides what a transfer has to copy, by comparing stamps and contents with its destination's."""
 
 import asyncio
 import math
@@ -25,10 +25,17 @@ from slurmtui.remote.files.writing import (
 )
 from slurmtui.services.transfers.scan import SMALL_FILE, ChunkSizer, batches, is_folder, is_plain_file
 
-# Stamps, which tell whether a copied file or its source has changed since the copy was made.
+_PARTIALS_KEPT_SECONDS = 7 * 86400
+
+# Well within a command's time limit on a slow disk, and a short wait for polls that share the session.
+_CHECKED_AT_ONCE = 128 << 20
+_HEAD = 64 << 10
+# As much as SFTP writes ahead, where a write whose failure was never reported may have left a hole.
+_TAIL = 2 << 20
 
 
 def stamp_of(entry: FileEntry) -> str:
+    """Returns a file's stamp: the text that shows whether it or its copy has changed since the copying."""
     if entry.link_target is not None:
         return f"-> {entry.link_target}"
     is_executable = "x" if entry.mode & 0o100 else "-"
@@ -36,7 +43,7 @@ def stamp_of(entry: FileEntry) -> str:
 
 
 def is_outdated(copy: FileEntry, stamp: str, source: FileEntry) -> bool:
-    """Whether the source is plainly not as it was when the copy got this stamp, or has been closed since."""
+    """Whether the source has clearly changed, or been made private, since the copy got this stamp."""
     # One from an earlier release ends after the executable bit.
     then, now = stamp.split(), stamp_of(source).split()
     if source.link_target is not None or then[:3] != now[:3]:
@@ -56,88 +63,93 @@ def matches_stamp(entry: FileEntry, stamp: str) -> bool:
     return abs(entry.modified - given) < 1e-5 or entry.modified in rounded
 
 
-_PARTIALS_KEPT_SECONDS = 7 * 86400
-
-
 class DestinationState(Enum):
+    """How what is at the destination relates to its source."""
+
     ABSENT = "absent"
     SAME = "same"
-    DOUBTFUL = "it has the source's size and time, but only its content can tell"
+    UNCERTAIN = "it has the source's size and time, but only its content can tell"
     OUTDATED = "an earlier copy of ours, untouched"
     FOREIGN = "not ours, or changed since"
 
 
 class TransferPlan:
-    """Names are relative to the destination. Does no I/O, and is slow enough to belong in a thread."""
+    """The source's entries, sorted by what has to be done with each.
+
+    Names are relative to the destination. It does no I/O, and is slow enough to belong in a thread.
+    """
 
     def __init__(self, report: TransferReport, found: dict[str, FileEntry]) -> None:
         self.found = found
         """What was at the destination when it was decided that it may be replaced."""
         self.our_stamps: dict[str, str] = {}
         self.folders: dict[str, int] = {}
-        """With the mode for each."""
+        """The mode of each folder to copy."""
         self.needed: list[FileEntry] = []
         self.foreign: list[FileEntry] = []
-        self.doubtful: list[FileEntry] = []
+        self.uncertain: list[FileEntry] = []
         self.resumable: dict[str, int] = {}
         self._report = report
         self._entries: list[FileEntry] = []
         self._masks: dict[str, int] = {}
 
     def sort(
-        self, entries: list[FileEntry], stamps: Mapping[str, tuple[str, str]], twins: Mapping[str, str]
+        self, entries: list[FileEntry], stamps: Mapping[str, tuple[str, str]], case_clashes: Mapping[str, str]
     ) -> None:
-        """What lies in a folder that cannot be made is dropped with it."""
+        """Sorts the entries into folders, needed, foreign and uncertain files.
+
+        What lies in a folder that cannot be made is dropped with it.
+        """
         self._entries = entries
         usable = {""}
         for entry in entries:
-            there = self.found.get(entry.name)
+            existing = self.found.get(entry.name)
             if entry.name.rpartition("/")[0] not in usable:
                 continue
             entry = self.narrowed(entry)
-            if entry.name in twins:
-                self._refuse(entry, f"the destination's disk cannot tell it from {twins[entry.name]}")
-            elif there and is_folder(there) != is_folder(entry):
+            if entry.name in case_clashes:
+                self._refuse(entry, f"the destination's disk cannot tell it from {case_clashes[entry.name]}")
+            elif existing and is_folder(existing) != is_folder(entry):
                 # A link here could lead anywhere.
-                obstacle = "link" if there.link_target is not None else there.kind.value
+                obstacle = "link" if existing.link_target is not None else existing.kind.value
                 self._refuse(entry, f"a {obstacle} of that name is in the way; move or remove it")
             elif is_folder(entry):
                 usable.add(entry.name)
                 self.folders[entry.name] = usable_mode(entry)
-                if there and let_in_by(there.mode) & ~let_in_by(entry.mode):
+                if existing and let_in_by(existing.mode) & ~let_in_by(entry.mode):
                     self._masks[entry.name] = let_in_by(entry.mode)
-            elif (standing := self._standing(entry, there, stamps)) is DestinationState.SAME:
+            elif (state := self._state_of(entry, existing, stamps)) is DestinationState.SAME:
                 self._count_as_done(entry)
-            elif standing is DestinationState.DOUBTFUL:
-                self.doubtful.append(entry)
+            elif state is DestinationState.UNCERTAIN:
+                self.uncertain.append(entry)
             else:
-                (self.foreign if standing is DestinationState.FOREIGN else self.needed).append(entry)
+                (self.foreign if state is DestinationState.FOREIGN else self.needed).append(entry)
 
     def narrowed(self, entry: FileEntry) -> FileEntry:
-        """Closed to those whom its own folder keeps out, if the one that is there already lets them in."""
+        """Returns the entry with a stricter mode, if its existing folder is more open than the source's."""
         mask = self._masks.get(entry.name.rpartition("/")[0])
         return replace(entry, mode=entry.mode & mask) if mask else entry
 
     def compare_uncertain(self, same: set[str]) -> list[FileEntry]:
-        """Given those with the same content. Returns the ones among them that are our own copies."""
-        for entry in self.doubtful:
+        """Sorts the uncertain files, given the `same` ones. Returns those of `same` that are our copies."""
+        for entry in self.uncertain:
             if entry.name in same:
                 self._count_as_done(entry)
             else:
                 (self.needed if entry.name in self.our_stamps else self.foreign).append(entry)
-        return [entry for entry in self.doubtful if entry.name in same and entry.name in self.our_stamps]
+        return [entry for entry in self.uncertain if entry.name in same and entry.name in self.our_stamps]
 
-    def look_alikes(self) -> list[FileEntry]:
-        """The foreign files that only their content can tell from their source."""
+    def same_size_foreign(self) -> list[FileEntry]:
+        """Returns the foreign files that only their content can distinguish from their source."""
         pairs = ((entry, self.found[entry.name]) for entry in self.foreign)
         return [
             entry
-            for entry, there in pairs
-            if is_plain_file(entry) and is_plain_file(there) and entry.size == there.size
+            for entry, existing in pairs
+            if is_plain_file(entry) and is_plain_file(existing) and entry.size == existing.size
         ]
 
     def folders_to_make(self, destination_mode: int) -> dict[str, int]:
-        """Also those that are written to, so that one which is closed to us is reported once."""
+        """Returns the modes of the new folders and of those written to, so a closed one is reported once."""
         used = {entry.name.rpartition("/")[0] for entry in self.needed}
         wanted = {name: mode for name, mode in self.folders.items() if name in used or name not in self.found}
         is_new = any("/" not in name and name not in self.found for name in wanted)
@@ -149,8 +161,8 @@ class TransferPlan:
                 self._report.problems.append(f"{self._report.destination / name}: {why}")
         self.needed = [entry for entry in self.needed if entry.name.rpartition("/")[0] not in refusals]
 
-    def take_up(self, partials: list[FileEntry]) -> list[str]:
-        """Notes those that can be resumed, and returns those that never will be."""
+    def match_partials(self, partials: list[FileEntry]) -> list[str]:
+        """Records the partial files that can be resumed, and returns those that never will be."""
         if not partials:
             return []
         wanted = {partial_name(entry): entry for entry in self.needed if entry.size > SMALL_FILE}
@@ -177,36 +189,38 @@ class TransferPlan:
             report.total_bytes += entry.size
             report.resumed_bytes += entry.size
 
-    def _standing(
-        self, entry: FileEntry, there: FileEntry | None, stamps: Mapping[str, tuple[str, str]]
+    def _state_of(
+        self, entry: FileEntry, existing: FileEntry | None, stamps: Mapping[str, tuple[str, str]]
     ) -> DestinationState:
-        if there is None:
+        if existing is None:
             return DestinationState.ABSENT
-        if ours := next((stamp for stamp in stamps.get(entry.name, ()) if matches_stamp(there, stamp)), None):
+        if ours := next(
+            (stamp for stamp in stamps.get(entry.name, ()) if matches_stamp(existing, stamp)), None
+        ):
             self.our_stamps[entry.name] = ours
-            if is_outdated(there, ours, entry):
+            if is_outdated(existing, ours, entry):
                 return DestinationState.OUTDATED
-            # A row is written before its file. If the copy bears both stamps, it may be of either.
-            is_sure = not any(stamp != ours and matches_stamp(there, stamp) for stamp in stamps[entry.name])
-            return DestinationState.SAME if is_sure and ours == stamp_of(entry) else DestinationState.DOUBTFUL
-        if not matches_stamp(there, stamp_of(entry)):
+            # A row is written before its file. If the copy matches both stamps, it may be of either.
+            is_sure = not any(
+                stamp != ours and matches_stamp(existing, stamp) for stamp in stamps[entry.name]
+            )
+            return (
+                DestinationState.SAME if is_sure and ours == stamp_of(entry) else DestinationState.UNCERTAIN
+            )
+        if not matches_stamp(existing, stamp_of(entry)):
             return DestinationState.FOREIGN
-        return DestinationState.DOUBTFUL if entry.link_target is None else DestinationState.SAME
+        return DestinationState.UNCERTAIN if entry.link_target is None else DestinationState.SAME
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
         self._report.problems.append(f"{entry.name}: {why}")
 
 
-# Whether two files, one on each side, hold the same bytes.
-
-# Well within a command's time limit on a slow disk, and a short wait for polls that share the session.
-_CHECKED_AT_ONCE = 128 << 20
-_HEAD = 64 << 10
-# As much as SFTP writes ahead, where a write whose failure was never heard of may have left a hole.
-_TAIL = 2 << 20
+# Comparing contents
 
 
 class Side(Struct, frozen=True):
+    """One end of a transfer: a file system and a folder in it."""
+
     files: Files
     folder: str
 
@@ -214,8 +228,11 @@ class Side(Struct, frozen=True):
         return posixpath.join(self.folder, name)
 
 
-async def begin_alike(one: tuple[Files, str], other: tuple[Files, str], size: int, *, sampling: bool) -> bool:
-    """Where a host computes no checksum the bytes are fetched: with `sampling`, only those at each end."""
+async def same_prefix(one: tuple[Files, str], other: tuple[Files, str], size: int, *, sampling: bool) -> bool:
+    """Whether two files have the same first `size` bytes.
+
+    Where a host computes no checksum the bytes are fetched: with `sampling`, only those at each end.
+    """
     for start in range(0, size, _CHECKED_AT_ONCE):
         span = range(start, min(size, start + _CHECKED_AT_ONCE))
         first, second = await asyncio.gather(*(files.checksum(path, span) for files, path in (one, other)))
@@ -237,24 +254,24 @@ async def begin_alike(one: tuple[Files, str], other: tuple[Files, str], size: in
 async def _fetch(files: Files, path: str, offset: int, length: int) -> bytes:
     pieces = []
 
-    async def keep(data: bytes) -> None:
+    async def collect(data: bytes) -> None:
         pieces.append(data)
 
-    await files.copy(path, offset, length, keep)
+    await files.copy(path, offset, length, collect)
     return b"".join(pieces)
 
 
-async def identical(source: Side, target: Side, entries: Sequence[FileEntry]) -> set[str]:
-    """The names among these, which have the same size on both sides, that have the same content."""
+async def identical(source: Side, destination: Side, entries: Sequence[FileEntry]) -> set[str]:
+    """Returns the names of the entries that have the same content on both sides. Their sizes are equal."""
     names = set()
     for batch in batches([entry for entry in entries if entry.size <= SMALL_FILE], ChunkSizer()):
         asked = [entry.name for entry in batch]
-        ours, theirs = [await side.files.read_many(side.folder, asked) for side in (source, target)]
+        ours, theirs = [await side.files.read_many(side.folder, asked) for side in (source, destination)]
         names |= {name for name in asked if name in ours and ours[name] == theirs.get(name)}
     for entry in entries:
         if entry.size > SMALL_FILE:
-            one, other = ((side.files, side.path(entry.name)) for side in (source, target))
+            one, other = ((side.files, side.path(entry.name)) for side in (source, destination))
             with suppress(ActionFailed, NotFound):
-                if await begin_alike(one, other, entry.size, sampling=False):
+                if await same_prefix(one, other, entry.size, sampling=False):
                     names.add(entry.name)
     return names

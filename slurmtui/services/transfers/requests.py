@@ -1,4 +1,4 @@
-"""Turns what the person picked or typed into an order for the queue."""
+"""Turns what the user picked or typed into a `TransferRequest` for the queue."""
 
 import asyncio
 import os
@@ -21,13 +21,14 @@ def download_request(cluster: Cluster, sources: Sequence[str], destination: Path
 
 
 def destination_for(download_dir: str, cluster: Cluster, job: Job | None, folder: str) -> Path:
-    """For the entries of a folder. It mirrors the cluster, so that files of one name never meet."""
+    """Returns where a folder's entries are downloaded. It mirrors the cluster, so names never clash."""
     if job and job.workdir and (folder + "/").startswith(job.workdir.rstrip("/") + "/"):
         return job_folder(download_dir, job.cluster, job.id) / posixpath.relpath(folder, job.workdir)
     return Path(download_dir, as_file_name(cluster.name), posixpath.normpath(folder).lstrip("/"))
 
 
 def pull_request(cluster: Cluster, job: Job, typed: str, destination: Path) -> TransferRequest:
+    """Returns a request to download the typed paths once the job has ended."""
     if job.workdir is None:
         raise UsageError(f"The working directory of {job.ref} is not known")
     return TransferRequest(
@@ -41,7 +42,7 @@ def pull_request(cluster: Cluster, job: Job, typed: str, destination: Path) -> T
 
 
 async def upload_request(cluster: Cluster, typed: str, base: Path, folder: str) -> TransferRequest:
-    """A relative path starts at `base`."""
+    """Returns a request to upload the typed paths or globs. A relative path starts at `base`."""
     cluster.refuse_if_read_only()
     if not typed.strip():
         raise _no_path()
@@ -66,14 +67,14 @@ async def _existing(patterns: Sequence[str], base: Path) -> list[Path]:
 
 def typed_paths(typed: str) -> list[str]:
     try:
-        words = [word for word in shlex.split(typed) if word]
+        paths = [path for path in shlex.split(typed) if path]
     except ValueError:
         raise UsageError(
             "A quote is not closed", hint='Write a name that has one in the other kind: "it\'s".'
         ) from None
-    if not words:
+    if not paths:
         raise _no_path()
-    return words
+    return paths
 
 
 def _no_path() -> UsageError:

@@ -1,4 +1,4 @@
-"""What the sources of a transfer hold, and which of it may be written at all."""
+"""Lists a transfer's sources, drops what must not be copied, and sizes the batches to copy it in."""
 
 import asyncio
 import posixpath
@@ -18,8 +18,6 @@ from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import partial_of
 from slurmtui.timings import timings
 
-# How much a transfer asks for at once.
-
 SMALL_FILE = 4 << 20
 """Up to this size, files go many at a time and in one piece."""
 
@@ -29,9 +27,14 @@ _BATCH_FOLDERS = 200
 _SMALLEST = 256 << 10
 _FASTEST_GROWTH = 8
 
+_WORTH_A_LISTING = 8
+
 
 class ChunkSizer:
-    """What the link carries in a second or two. Where a server allows one session, polls run in between."""
+    """The chunk size that the connection carries in a second or two.
+
+    Where a server allows one session, polls run between the chunks.
+    """
 
     def __init__(self, size: int = 4 << 20) -> None:
         self.size = size
@@ -46,7 +49,7 @@ class ChunkSizer:
             self.size = max(_SMALLEST, int(min(fitting, self.size * _FASTEST_GROWTH)))
 
 
-def batches(entries: list[FileEntry], turn: ChunkSizer) -> Iterator[list[FileEntry]]:
+def batches(entries: list[FileEntry], chunks: ChunkSizer) -> Iterator[list[FileEntry]]:
     batch: list[FileEntry] = []
     size, folders = 0, set()
     for entry in entries:
@@ -54,7 +57,7 @@ def batches(entries: list[FileEntry], turn: ChunkSizer) -> Iterator[list[FileEnt
         size += entry.size
         folders.add(entry.name.rpartition("/")[0])
         if (
-            size >= min(turn.size, _BATCH_BYTES)
+            size >= min(chunks.size, _BATCH_BYTES)
             or len(batch) >= _BATCH_FILES
             or len(folders) >= _BATCH_FOLDERS
         ):
@@ -62,9 +65,6 @@ def batches(entries: list[FileEntry], turn: ChunkSizer) -> Iterator[list[FileEnt
             batch, size, folders = [], 0, set()
     if batch:
         yield batch
-
-
-_WORTH_A_LISTING = 8
 
 
 def is_folder(entry: FileEntry) -> bool:
@@ -76,7 +76,7 @@ def is_plain_file(entry: FileEntry) -> bool:
 
 
 def origins(sources: Sequence[str]) -> dict[str, str]:
-    """For each name that is to arrive, the folder that it comes from."""
+    """Returns the source folder of each name that is to arrive."""
     parts = [posixpath.split(source) for source in sources]
     names = Counter(name for _, name in parts)
     if names.keys() & {"", ".", ".."}:
@@ -87,13 +87,16 @@ def origins(sources: Sequence[str]) -> dict[str, str]:
 
 
 async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> list[FileEntry]:
-    """Named as they will arrive, each after its folder. Raises only if no source at all can be read."""
-    began, listed = time.time(), await _listed(files, sources)
+    """Returns the sources' entries, named as they will arrive, each after its folder.
+
+    Raises only if no source at all can be read.
+    """
+    began, listed = time.time(), await _list_in_bulk(files, sources)
     entries: list[FileEntry] = []
     failures: list[SlurmtuiError] = []
     for source in sources:
         try:
-            top, tree = await _explore(files, source, listed.get(source))
+            top, tree = await _scan_source(files, source, listed.get(source))
         except (ActionFailed, NotFound) as error:
             failures.append(error)
             continue
@@ -104,11 +107,11 @@ async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> 
     if failures and not entries:
         raise failures[0]
     report.problems += [failure.title for failure in failures]
-    return await asyncio.to_thread(_marking_the_fresh, entries, began)
+    return await asyncio.to_thread(_mark_recent, entries, began)
 
 
 async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
-    """In one round trip, with links followed. A folder that cannot be looked at counts as private."""
+    """Returns the folders' modes in one round trip, following symlinks. An unreadable one is private."""
     top = posixpath.commonpath(paths) if paths else "/"
     names = {path: posixpath.join(path[len(top) :].lstrip("/"), ".") for path in paths}
     found: dict[str, FileEntry] = {}
@@ -118,10 +121,10 @@ async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
 
 
 def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, str]) -> list[FileEntry]:
-    """Leaves out, and reports, what cannot be copied or could lead out of the destination.
+    """Returns the entries that can be copied and cannot lead out of the destination, and reports the rest.
 
-    `named` has the `origins` of the sources that the person asked for. One that is left with no file, because
-    its links were skipped, is a problem.
+    `named` has the `origins` of the sources that the user asked for. One that is left with no file, because
+    its symlinks were skipped, is a problem.
     """
     admitted, folders = [], {""}
     with_links: dict[str, str] = {}
@@ -151,8 +154,8 @@ def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, 
     return admitted
 
 
-def twins(entries: list[FileEntry]) -> dict[str, str]:
-    """Names that a disk which ignores case, as a Mac's does, takes for an earlier one. Gives that one."""
+def case_clashes(entries: list[FileEntry]) -> dict[str, str]:
+    """Maps each name that a case-insensitive disk, such as a Mac's, takes for an earlier one to that one."""
     first: dict[str, str] = {}
     found = {}
     for entry in entries:
@@ -162,7 +165,7 @@ def twins(entries: list[FileEntry]) -> dict[str, str]:
     return found
 
 
-async def _explore(files: Files, source: str, top: FileEntry | None) -> tuple[FileEntry, Tree | None]:
+async def _scan_source(files: Files, source: str, top: FileEntry | None) -> tuple[FileEntry, Tree | None]:
     name = posixpath.basename(source)
     if top is None and "." not in name:
         # Most likely a folder, and then this saves a round trip. Its real mode is asked for later.
@@ -174,8 +177,8 @@ async def _explore(files: Files, source: str, top: FileEntry | None) -> tuple[Fi
     return top, await files.walk(source) if top.kind is FileKind.FOLDER else None
 
 
-async def _listed(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
-    """A glob may give thousands of sources, and one listing tells of them all."""
+async def _list_in_bulk(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
+    """Returns the entries of sources that share a folder, from one listing, as a glob may give thousands."""
     by_folder = defaultdict(set)
     for source in sources:
         by_folder[posixpath.dirname(source)].add(posixpath.basename(source))
@@ -187,16 +190,18 @@ async def _listed(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
     return listed
 
 
-def _marking_the_fresh(entries: list[FileEntry], began: float) -> list[FileEntry]:
-    """SFTP's whole seconds hide a second edit, so a file that was just written is compared next time."""
+def _mark_recent(entries: list[FileEntry], began: float) -> list[FileEntry]:
+    """Marks files that were just written for comparison next time, as SFTP's whole seconds hide an edit."""
     now = time.time()
 
-    def is_fresh(entry: FileEntry) -> bool:
+    def is_recent(entry: FileEntry) -> bool:
         # The clocks may differ, and comparing a small file costs little.
         leeway = 300 if entry.size <= SMALL_FILE else 2
         return began - leeway < entry.modified < now + leeway
 
-    return [replace(each, changed=now) if not each.changed and is_fresh(each) else each for each in entries]
+    return [
+        replace(entry, changed=now) if not entry.changed and is_recent(entry) else entry for entry in entries
+    ]
 
 
 def _by_path(folder: str, names: set[str], entries: list[FileEntry]) -> dict[str, FileEntry]:
@@ -205,7 +210,7 @@ def _by_path(folder: str, names: set[str], entries: list[FileEntry]) -> dict[str
 
 
 def _under(top: str, entries: list[FileEntry]) -> list[FileEntry]:
-    return [FileEntry(f"{top}/{each.name}", *astuple(each)[1:]) for each in entries]
+    return [FileEntry(f"{top}/{entry.name}", *astuple(entry)[1:]) for entry in entries]
 
 
 def leads_out(name: str, target: str) -> bool:

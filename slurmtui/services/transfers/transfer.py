@@ -1,4 +1,4 @@
-"""The course of a copy in either direction. One entry that fails costs that entry alone."""
+"""The steps of a copy in either direction, and resuming it. An entry that fails stops no other."""
 
 import asyncio
 import posixpath
@@ -24,9 +24,9 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.plan import (
     Side,
     TransferPlan,
-    begin_alike,
     identical,
     matches_stamp,
+    same_prefix,
     stamp_of,
 )
 from slurmtui.services.transfers.scan import (
@@ -34,24 +34,30 @@ from slurmtui.services.transfers.scan import (
     ChunkSizer,
     admit,
     batches,
+    case_clashes,
     folder_modes,
     is_folder,
     origins,
     scan,
-    twins,
 )
 
 _LISTING_FRESH_SECONDS = 0.5
 
+_MOST_TRIES_WITHOUT_PROGRESS = 5
+_MOST_TRIES = 50
+_HINT = "Run the same command again. It resumes where it stopped."
+
 
 class SourceChanged(ActionFailed):
+    """A source file changed while it was being copied."""
+
     def __init__(self, before: FileEntry, size: int) -> None:
         how = "grew" if size > before.size else "shrank" if size < before.size else "changed"
         super().__init__(f"it {how} while it was copied; copy it again")
 
 
 class Transfer(ABC):
-    """Runs once. A new one for the same sources takes up where it stopped."""
+    """The base of `Download` and `Upload`. It runs once; a new one for the same sources resumes it."""
 
     _writer: Writer
     _plan: TransferPlan
@@ -61,7 +67,7 @@ class Transfer(ABC):
         cluster: Cluster,
         source: Files,
         paths: Sequence[str],
-        target: Side,
+        destination: Side,
         report: TransferReport,
         *,
         overwrite: bool,
@@ -72,10 +78,10 @@ class Transfer(ABC):
         """Folders whose copies may be replaced, each with the folder that takes its place."""
         self._source = source
         self._paths = paths
-        self._target = target
+        self._target = destination
         self._overwrite = overwrite
         self._machine = (cluster.config.host or "") if report.upload else ""
-        self._turn = ChunkSizer()
+        self._chunks = ChunkSizer()
         self._origins: dict[str, str] = {}
         self._listed_at = 0.0
         self._stamps: dict[str, tuple[str, str]] = {}
@@ -84,7 +90,7 @@ class Transfer(ABC):
     async def run(self) -> TransferReport:
         self._origins = origins(self._paths)
         self._listed_at = asyncio.get_running_loop().time()
-        entries = await self._survey()
+        entries = await self._scan()
         self._writer = await self._target.files.writer()
         try:
             await self._prepare(entries)
@@ -98,27 +104,28 @@ class Transfer(ABC):
 
     @abstractmethod
     async def _copy_file(self, entry: FileEntry) -> None:
-        """Fill its partial file, from `_resume_point` on, and `_place` it."""
+        """Fills the entry's partial file from `_resume_point` on, and calls `_place`."""
 
     # Before anything is copied
 
-    async def _survey(self) -> list[FileEntry]:
-        """What is to be copied. It also finds the mode for a destination that has to be made."""
+    async def _scan(self) -> list[FileEntry]:
+        """Returns the entries to copy. It also finds the mode for a destination that has to be made."""
         entries = await scan(self._source, self._paths, self.report)
         entries = await asyncio.to_thread(admit, entries, self.report, self._origins)
         tops = [entry.name for entry in entries if "/" not in entry.name and is_folder(entry)]
         own = {name: posixpath.join(self._origins[name], name) for name in tops}
-        around = [path for folder in set(self._origins.values()) for path in self._guards(folder)]
+        around = [path for folder in set(self._origins.values()) for path in self._guarding_folders(folder)]
         modes = await folder_modes(self._source, [*own.values(), *around])
         self._destination_mode = reduce(and_, (let_in_by(modes[path]) for path in around), 0o777)
         return await asyncio.to_thread(
             lambda: [
-                replace(each, mode=modes[own[each.name]]) if each.name in own else each for each in entries
+                replace(entry, mode=modes[own[entry.name]]) if entry.name in own else entry
+                for entry in entries
             ]
         )
 
-    def _guards(self, folder: str) -> list[str]:
-        """The folders that keep people from the sources in this one, and so from a new destination."""
+    def _guarding_folders(self, folder: str) -> list[str]:
+        """Returns the folders whose modes protect the sources in this one, and so a new destination too."""
         return [folder]
 
     async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
@@ -129,27 +136,29 @@ class Transfer(ABC):
         found = await self._writer.look(root, list(self._origins))
         below = await asyncio.to_thread(_in_existing_folders, entries, found)
         plan = self._plan = TransferPlan(self.report, found | await self._writer.look(root, below))
-        stamps = self._stamps = await asyncio.to_thread(self._load)
-        alike = await asyncio.to_thread(twins, entries)
+        stamps = self._stamps = await asyncio.to_thread(self._load_stamps)
+        clashes = await asyncio.to_thread(case_clashes, entries)
         await asyncio.to_thread(
-            plan.sort, entries, stamps, alike if alike and await self._ignores_case() else {}
+            plan.sort, entries, stamps, clashes if clashes and await self._ignores_case() else {}
         )
-        if confirmed := await asyncio.to_thread(plan.compare_uncertain, await self._identical(plan.doubtful)):
-            await asyncio.to_thread(self._remember, confirmed, arrived=True)
-        await self._settle_foreign()
+        if confirmed := await asyncio.to_thread(
+            plan.compare_uncertain, await self._identical(plan.uncertain)
+        ):
+            await asyncio.to_thread(self._save_stamps, confirmed, arrived=True)
+        await self._resolve_foreign()
         refusals = await self._make_folders(
             await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
         )
         await asyncio.to_thread(plan.drop_folders, refusals)
         partials = await self._writer.partials(root, ["", *filter(plan.found.get, plan.folders)])
-        await self._writer.remove(root, await asyncio.to_thread(plan.take_up, partials))
+        await self._writer.remove(root, await asyncio.to_thread(plan.match_partials, partials))
 
-    async def _settle_foreign(self) -> None:
+    async def _resolve_foreign(self) -> None:
         plan = self._plan
         if self._overwrite:
             plan.needed += plan.foreign
             return
-        same = await self._identical(plan.look_alikes())
+        same = await self._identical(plan.same_size_foreign())
         self.report.unchanged += len(same)
         self.report.kept += await asyncio.to_thread(
             lambda: [self.report.destination / entry.name for entry in plan.foreign if entry.name not in same]
@@ -169,10 +178,13 @@ class Transfer(ABC):
         await self._writer.remove(root, [name])
         return bool(found)
 
-    def _load(self) -> dict[str, tuple[str, str]]:
-        """A copy of another source, such as another job's model.pt, is not ours to replace."""
+    def _load_stamps(self) -> dict[str, tuple[str, str]]:
+        """Returns the stamps of our earlier copies of these sources.
+
+        A copy of another source, such as another job's model.pt, is not ours to replace.
+        """
         root, stamps = self._target.path(""), {}
-        with self._without_record():
+        with self._tolerating_store_errors():
             rows = self.cluster.written.stamps(self._machine, map(self._target.path, self._origins))
             for path, source, latest, earlier in rows:
                 name = path.removeprefix(root)
@@ -186,20 +198,20 @@ class Transfer(ABC):
         host = "" if self.report.upload else self.cluster.config.host or ""
         return f"{host}:{self._origins[name.partition('/')[0]]}/{name}"
 
-    def _remember(self, entries: list[FileEntry], *, arrived: bool = False) -> None:
-        """Before they are written, so that being killed never leaves a file of ours unrecorded."""
+    def _save_stamps(self, entries: list[FileEntry], *, arrived: bool = False) -> None:
+        """Saves the stamps before the files are written, so that a kill never leaves one unrecorded."""
         root, ours = self._target.path(""), {} if arrived else self._plan.our_stamps
         if rows := [
             (root + entry.name, self._source_of(entry.name), stamp_of(entry), ours.get(entry.name, ""))
             for entry in entries
         ]:
-            with self._without_record():
+            with self._tolerating_store_errors():
                 self.cluster.written.enter(self._machine, rows)
 
     # Copying
 
     async def _copy_all(self) -> None:
-        links, small, singly = await asyncio.to_thread(_by_means, self._plan.needed)
+        links, small, singly = await asyncio.to_thread(_by_copy_method, self._plan.needed)
         self.report.total_bytes += sum(entry.size for entries in (small, singly) for entry in entries)
         self.report.resumed_bytes += sum(self._plan.resumable.values())
         self.report.undertaken.update(entry.name for entry in self._plan.needed)
@@ -207,18 +219,21 @@ class Transfer(ABC):
         for entry in [*await self._copy_small(small), *singly]:
             await self._copy_one(entry)
         for entry in links:
-            with self._costing_only(entry):
+            with self._reporting_failure(entry):
                 if await self._may_write(entry):
                     partial, path = self._target.path(partial_name(entry)), self._target.path(entry.name)
                     await self._writer.link(partial, path, entry.link_target or "")
 
     async def _copy_small(self, entries: list[FileEntry]) -> list[FileEntry]:
-        """Reads each batch while it writes the last, or the record. Returns what did not go as listed."""
+        """Copies small files in batches, and returns those that did not arrive as listed.
+
+        Each batch is read while the previous one, or the stamps, are written.
+        """
         arrived: set[str] = set()
-        writing = asyncio.create_task(asyncio.to_thread(self._remember, self._plan.needed))
+        writing = asyncio.create_task(asyncio.to_thread(self._save_stamps, self._plan.needed))
         try:
             for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
-                for batch in batches(group, self._turn):
+                for batch in batches(group, self._chunks):
                     with self._timing(sum(entry.size for entry in batch), not self.report.upload):
                         contents = await self._source.read_many(folder, [entry.name for entry in batch])
                     read = ((entry, contents.pop(entry.name, None)) for entry in batch)
@@ -237,7 +252,9 @@ class Transfer(ABC):
 
     async def _write_batch(self, parcels: list[Parcel], arrived: set[str]) -> None:
         now = await self._writer.look(self._target.folder, [entry.name for entry, _ in parcels])
-        parcels = [each for each in parcels if now.get(each[0].name) == self._plan.found.get(each[0].name)]
+        parcels = [
+            parcel for parcel in parcels if now.get(parcel[0].name) == self._plan.found.get(parcel[0].name)
+        ]
         if not parcels:
             return
         with self._timing(sum(entry.size for entry, _ in parcels), self.report.upload):
@@ -249,7 +266,7 @@ class Transfer(ABC):
     async def _copy_one(self, entry: FileEntry) -> None:
         report = self.report
         copied, before = report.copied, report.copied_bytes
-        with self._costing_only(entry):
+        with self._reporting_failure(entry):
             stale = asyncio.get_running_loop().time() - self._listed_at > _LISTING_FRESH_SECONDS
             if stale or entry.size <= SMALL_FILE:
                 entry = await self._refreshed(entry)
@@ -269,21 +286,24 @@ class Transfer(ABC):
         if entry != listed:
             self.report.total_bytes += entry.size - listed.size
             await self._writer.remove(self._target.folder, [partial_name(listed)])
-            await asyncio.to_thread(self._remember, [entry])
+            await asyncio.to_thread(self._save_stamps, [entry])
         return entry
 
     async def _resume_point(self, entry: FileEntry, size: int) -> int:
-        """Of a partial file of this size. A size and a time can stay while the content changes."""
+        """Returns the offset at which to resume a partial file of this size.
+
+        It compares the content, which can change while the size and the time stay.
+        """
         is_untouched = self._stamps.get(entry.name, ("",))[0] == stamp_of(entry)
-        if not (0 < size <= entry.size and await self._begins_alike(entry, size, sampling=is_untouched)):
+        if not (0 < size <= entry.size and await self._same_prefix(entry, size, sampling=is_untouched)):
             size = 0
         self.report.resumed_bytes += size - self._plan.resumable.get(entry.name, 0)
         self._plan.resumable[entry.name] = size
         return size
 
-    async def _begins_alike(self, entry: FileEntry, size: int, *, sampling: bool) -> bool:
+    async def _same_prefix(self, entry: FileEntry, size: int, *, sampling: bool) -> bool:
         partial = (self._target.files, self._target.path(partial_name(entry)))
-        return await begin_alike((self._source, self._source_path(entry)), partial, size, sampling=sampling)
+        return await same_prefix((self._source, self._source_path(entry)), partial, size, sampling=sampling)
 
     async def _place(self, entry: FileEntry) -> None:
         partial = partial_name(entry)
@@ -294,7 +314,7 @@ class Transfer(ABC):
             await self._writer.remove(self._target.folder, [partial])
 
     async def _may_write(self, entry: FileEntry) -> bool:
-        """A person, or another transfer, may have got there since the plan was made."""
+        """Whether the path may still be written. A user or another transfer may have got there first."""
         now = (await self._writer.look(self._target.folder, [entry.name])).get(entry.name)
         if now is None or now == self._plan.found.get(entry.name):
             return True
@@ -315,11 +335,11 @@ class Transfer(ABC):
             groups[self._origins[entry.name.partition("/")[0]]].append(entry)
         return groups
 
-    def _timing(self, size: int, over_the_link: bool) -> AbstractContextManager[None]:
-        return self._turn.timing(size) if over_the_link else nullcontext()
+    def _timing(self, size: int, is_remote: bool) -> AbstractContextManager[None]:
+        return self._chunks.timing(size) if is_remote else nullcontext()
 
     @contextmanager
-    def _costing_only(self, entry: FileEntry) -> Iterator[None]:
+    def _reporting_failure(self, entry: FileEntry) -> Iterator[None]:
         try:
             yield
         except NoSpace:
@@ -328,7 +348,7 @@ class Transfer(ABC):
             self.report.problems.append(": ".join(filter(None, (entry.name, error.title, error.detail))))
 
     @contextmanager
-    def _without_record(self) -> Iterator[None]:
+    def _tolerating_store_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -337,12 +357,12 @@ class Transfer(ABC):
 
 
 def _in_existing_folders(entries: list[FileEntry], found: dict[str, FileEntry]) -> list[str]:
-    tops = {name for name, there in found.items() if is_folder(there)}
+    tops = {name for name, existing in found.items() if is_folder(existing)}
     return [entry.name for entry in entries if "/" in entry.name and entry.name.partition("/")[0] in tops]
 
 
-def _by_means(entries: list[FileEntry]) -> tuple[list[FileEntry], list[FileEntry], list[FileEntry]]:
-    """Links, small files and large ones."""
+def _by_copy_method(entries: list[FileEntry]) -> tuple[list[FileEntry], list[FileEntry], list[FileEntry]]:
+    """Splits the entries into symlinks, small files and large files."""
     files = [entry for entry in entries if entry.link_target is None]
     return (
         [entry for entry in entries if entry.link_target is not None],
@@ -351,20 +371,16 @@ def _by_means(entries: list[FileEntry]) -> tuple[list[FileEntry], list[FileEntry
     )
 
 
-# Sees a transfer through dropped links, for a command that has no poller to reconnect for it.
-
-_MOST_FRUITLESS_TRIES = 5
-_MOST_TRIES = 50
-_HINT = "Run the same command again. It resumes where it stopped."
-
 _Kind = TypeVar("_Kind", bound=Transfer)
 
 
 class Resuming(Generic[_Kind]):
-    def __init__(self, create: Callable[[], _Kind], tell: Callable[[str], None]) -> None:
+    """Resumes a transfer after dropped connections, for a command that has no poller to reconnect for it."""
+
+    def __init__(self, create: Callable[[], _Kind], warn: Callable[[str], None]) -> None:
         self.current = create()
         self._create = create
-        self._outage = Outage(tell)
+        self._outage = Outage(warn)
 
     async def run(self) -> TransferReport:
         tries = 0
@@ -382,7 +398,7 @@ class Resuming(Generic[_Kind]):
                     self._outage.end()
                 if (
                     isinstance(error, LoginNeeded | TimedOut)
-                    or self._outage.failures >= _MOST_FRUITLESS_TRIES
+                    or self._outage.failures >= _MOST_TRIES_WITHOUT_PROGRESS
                     or tries > _MOST_TRIES
                 ):
                     title = f"The connection to {self.current.cluster.name} was lost"

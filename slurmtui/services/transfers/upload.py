@@ -25,7 +25,7 @@ _FIRST_TURN = 512 << 10
 
 
 class Upload(Transfer):
-    """Each source arrives in `folder` under its last name. `report` shows how far it is."""
+    """An upload. Each source arrives in `folder` under its base name. `report` shows the progress."""
 
     def __init__(
         self, cluster: Cluster, sources: Sequence[Path], folder: str, *, overwrite: bool = False
@@ -33,9 +33,9 @@ class Upload(Transfer):
         self.sources = list(dict.fromkeys(sources))
         paths = list(dict.fromkeys(map(os.path.abspath, self.sources)))
         report = TransferReport(destination=PurePosixPath(folder), upload=True)
-        target = Side(cluster.files, str(report.destination))
-        super().__init__(cluster, LocalFiles(THIS_MACHINE), paths, target, report, overwrite=overwrite)
-        self._turn = ChunkSizer(_FIRST_TURN)
+        side = Side(cluster.files, str(report.destination))
+        super().__init__(cluster, LocalFiles(THIS_MACHINE), paths, side, report, overwrite=overwrite)
+        self._chunks = ChunkSizer(_FIRST_TURN)
 
     async def _copy_file(self, entry: FileEntry) -> None:
         # Nothing can be locked over SFTP, so an empty file here stands for the one there.
@@ -67,8 +67,8 @@ class Upload(Transfer):
 
     async def _fill(self, partial: str, entry: FileEntry, offset: int) -> None:
         while True:
-            span = range(offset, min(entry.size, offset + self._turn.size))
-            with self._turn.timing(len(span)):
+            span = range(offset, min(entry.size, offset + self._chunks.size))
+            with self._chunks.timing(len(span)):
                 feed = Feed(len(span), self._pieces(entry, span))
                 await self._writer.write(partial, offset, feed, usable_mode(entry))
             if (offset := span.stop) == entry.size:
@@ -82,7 +82,7 @@ class Upload(Transfer):
 
 
 def _read(path: str, entry: FileEntry, offset: int, length: int) -> bytes:
-    """No byte of another version is ever sent."""
+    """Reads part of a file, and raises SourceChanged so that no byte of another version is ever sent."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             file.seek(offset)
