@@ -1,4 +1,4 @@
-"""Reads what a program passes by the rules of the config and of job files."""
+"""Checks and converts the API's arguments, by the rules of the config and of job files."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,15 +21,16 @@ LocalPath = str | os.PathLike[str]
 Submittable = LocalPath | ScriptText | RemoteScript | Mapping[str, object]
 Clusters = Mapping[str, Mapping[str, object]]
 
-# In place of a file: errors start with these, and local paths start at the current folder.
+# Stand-ins for a file's path: errors start with these, and local paths start at the current folder.
 _IN_CODE, _DESCRIPTION = Path("Client"), Path("job")
-_DEEPEST = 10
+_MAX_DEPTH = 10
 
 
 def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Config, Path]:
+    """Returns a client's config and its path, from a config file or from `clusters`."""
     if clusters is None:
         try:
-            path = find_config(None if file is None else text_of("config", file))
+            path = find_config(None if file is None else checked_text("config", file))
         except UsageError as error:
             error.hint = error.hint.replace("--config", "the path given as config")
             raise
@@ -39,43 +40,44 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
     config = config_from_table(_IN_CODE, {"clusters": _as_toml(_IN_CODE, "clusters", clusters, float)})
     if not config.clusters:
         raise wrong_key(_IN_CODE, "clusters", "is empty", 'Describe one: {"alpha": {"host": "me@alpha"}}.')
-    checked = {name: checked_cluster(_IN_CODE, name, each) for name, each in config.clusters.items()}
+    checked = {name: checked_cluster(_IN_CODE, name, cluster) for name, cluster in config.clusters.items()}
     return Config(clusters=checked, download_dir=str(local_path(config.download_dir))), _IN_CODE
 
 
 async def read_request(
     job: Submittable, workdir: str | None, arguments: Sequence[str], native_options: Sequence[str]
 ) -> PlanRequest:
-    def asked(file: str, *, on_cluster: bool = False) -> SubmitRequest:
+    def request_for(file: str, *, on_cluster: bool = False) -> SubmitRequest:
         return SubmitRequest(
             file=file,
             on_cluster=on_cluster,
-            workdir=None if workdir is None else text_of("workdir", workdir),
-            arguments=_words("arguments", arguments),
-            native_options=_words("native_options", native_options),
+            workdir=None if workdir is None else checked_text("workdir", workdir),
+            arguments=_checked_arguments("arguments", arguments),
+            native_options=_checked_arguments("native_options", native_options),
         )
 
     match job:
         case RemoteScript():
-            return await asked(text_of("The script's path", job.path), on_cluster=True).read()
+            return await request_for(checked_text("The script's path", job.path), on_cluster=True).read()
         case ScriptText():
-            name = file_safe(text_of("The script's name", job.name)).lstrip(".-") or "job.sh"
-            return asked(name).applied_to(JobSpec(script=Script(name, content=_script(job.text, name))))
+            name = file_safe(checked_text("The script's name", job.name)).lstrip(".-") or "job.sh"
+            return request_for(name).applied_to(JobSpec(script=Script(name, content=_script(job.text, name))))
         case Mapping():
             # A job file's decimals, too, are read as text.
             table = _as_toml(_DESCRIPTION, "", job, lambda number: repr(float(number)))
-            return asked(_DESCRIPTION.name).applied_to(await spec_from_table(_DESCRIPTION, table))
+            return request_for(_DESCRIPTION.name).applied_to(await spec_from_table(_DESCRIPTION, table))
         case str() if "\n" in job or job.startswith("#!"):
             raise UsageError("A script's text was given as its path", hint="Pass ScriptText(text).")
         case str() | os.PathLike():
-            return await asked(text_of("The path to submit", job)).read()
+            return await request_for(checked_text("The path to submit", job)).read()
     raise UsageError(
         f"A {type(job).__name__} cannot be submitted",
         hint="Give a path, a ScriptText, a RemoteScript, or a dict with a job file's keys.",
     )
 
 
-def text_of(what: str, value: object, *, may_be_empty: bool = False) -> str:
+def checked_text(what: str, value: object, *, may_be_empty: bool = False) -> str:
+    """Returns a str or a path as text, or raises a UsageError that names `what`."""
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or "\0" in text or not (text or may_be_empty):
         raise UsageError(
@@ -107,17 +109,20 @@ def _script(text: object, name: str) -> bytes:
     raise UsageError(f"{name} is not text", hint="Give ScriptText a str that can be written as UTF-8.")
 
 
-def _words(what: str, words: Sequence[str]) -> tuple[str, ...]:
+def _checked_arguments(what: str, values: Sequence[str]) -> tuple[str, ...]:
     # A str is a sequence too, of its letters.
-    if isinstance(words, str) or not isinstance(words, Sequence):
+    if isinstance(values, str) or not isinstance(values, Sequence):
         raise UsageError(f"{what} is not a list", hint='Give each word apart, as in ["--first", "second"].')
-    return tuple(text_of(f"A word of {what}", word, may_be_empty=True) for word in words)
+    return tuple(checked_text(f"A word of {what}", value, may_be_empty=True) for value in values)
 
 
 def _as_toml(path: Path, key: str, value: object, decimal: Any, depth: int = 0) -> Any:
-    """Only what a TOML file could hold. None is refused, since a missing `host` would mean this machine."""
+    """Returns the value as a TOML file would hold it, or raises if none could.
+
+    None is refused, since a missing `host` would mean this machine.
+    """
     match value:
-        case _ if depth > _DEEPEST:
+        case _ if depth > _MAX_DEPTH:
             raise wrong_key(path, key, "is nested too deeply", "Check that it does not hold itself.")
         case bool():
             return value
@@ -131,11 +136,11 @@ def _as_toml(path: Path, key: str, value: object, decimal: Any, depth: int = 0) 
             return os.fsdecode(value)
         case Mapping() if all(isinstance(name, str) for name in value):
             return {
-                name: _as_toml(path, f"{key}.{name}".removeprefix("."), each, decimal, depth + 1)
-                for name, each in value.items()
+                name: _as_toml(path, f"{key}.{name}".removeprefix("."), item, decimal, depth + 1)
+                for name, item in value.items()
             }
         case list() | tuple() | range() if len(value[: MAX_TASKS + 1]) <= MAX_TASKS:
-            return [_as_toml(path, key, each, decimal, depth + 1) for each in value]
+            return [_as_toml(path, key, item, decimal, depth + 1) for item in value]
     hint = f"Give text, a number, a bool, a path, a list of up to {MAX_TASKS:,} or a dict with text keys."
     raise wrong_key(
         path,

@@ -1,4 +1,4 @@
-"""The API without `await`."""
+"""The API without `await`: `Client` and `Job`, and the thread that runs their event loop."""
 
 import asyncio
 import os
@@ -14,13 +14,11 @@ from typing import Any, Self, TypeVar
 from slurmtui.api.arguments import Clusters, LocalPath, Submittable
 from slurmtui.api.client import AsyncClient
 from slurmtui.api.job import AsyncJob
-from slurmtui.api.lifetime import closed
+from slurmtui.api.lifetime import closed_error
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk, LoginMessage, Question
 from slurmtui.errors import LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import State
 from slurmtui.services.local import never_wait_for_threads
-
-# An event loop in a thread of its own, so that blocking calls work beside a loop that is already running.
 
 Result = TypeVar("Result")
 
@@ -30,14 +28,17 @@ _LONGEST_WAIT = 0.1
 
 
 class LoopThread:
-    """A waiting caller takes no lock, as Ctrl+C could leave it held."""
+    """An event loop in its own thread, so that blocking calls work beside a loop that is already running.
+
+    A waiting caller takes no lock, as Ctrl+C could leave it held.
+    """
 
     def __init__(self) -> None:
         self._process = os.getpid()
-        self._errands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._callbacks: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._stopping = self._stopped = False
         self._stop = asyncio.Event()
-        self._on_an_errand = threading.local()
+        self._in_callback = threading.local()
 
     def start(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self._loop = asyncio.new_event_loop()
@@ -46,15 +47,15 @@ class LoopThread:
         self._thread.start()
 
     def call(self, work: Callable[[], Awaitable[Result]]) -> Result:
-        """Ctrl+C cancels the work, and leaves the loop fit for the next call."""
+        """Runs `work` in the loop and returns its result. Ctrl+C cancels it, and leaves the loop usable."""
         if os.getpid() != self._process:
             raise UsageError("This client was opened before a fork", hint="Open one in each process.")
-        if threading.current_thread() is self._thread or getattr(self._on_an_errand, "now", False):
+        if threading.current_thread() is self._thread or getattr(self._in_callback, "now", False):
             hint = "Use another client in an ask callback or a log handler."
             raise UsageError("The client was called from inside one of its own calls", hint=hint)
 
         if self._stopping:
-            raise closed()
+            raise closed_error()
         started: list[asyncio.Task[Result]] = []
         done: SimpleQueue[asyncio.Task[Result]] = SimpleQueue()
 
@@ -71,26 +72,26 @@ class LoopThread:
                     task.exception()  # Or asyncio would print it.
 
         try:
-            self._tell_the_loop(begin)
+            self._call_soon(begin)
             task = self._wait_for(done)
         except BaseException:
-            self._tell_the_loop(abandon)
+            self._call_soon(abandon)
             raise
         if task.cancelled():
-            raise closed()
+            raise closed_error()
         return task.result()
 
-    async def in_a_caller(self, errand: Callable[[], Result]) -> Result:
-        """Runs it in a thread that waits in `call`: a notebook's `input` and Ctrl+C work only there."""
+    async def run_in_caller(self, callback: Callable[[], Result]) -> Result:
+        """Runs a callback in a thread that waits in `call`, as Jupyter's `input` and Ctrl+C need."""
         future: Future[Result] = Future()
-        self._errands.append((errand, future))
+        self._callbacks.append((callback, future))
         return await asyncio.wrap_future(future)
 
     def stop(self) -> None:
         if os.getpid() != self._process:
             return
         self._stopping = True
-        self._tell_the_loop(self._stop.set)
+        self._call_soon(self._stop.set)
         # The garbage collector can call this in any thread.
         if threading.current_thread() is not self._thread:
             self._thread.join(_TIME_TO_CLOSE)
@@ -108,7 +109,7 @@ class LoopThread:
         finally:
             self._stopped = True
 
-    def _tell_the_loop(self, callback: Callable[[], None]) -> None:
+    def _call_soon(self, callback: Callable[[], None]) -> None:
         # It may be closed by now.
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(callback)
@@ -118,22 +119,22 @@ class LoopThread:
             with suppress(Empty):
                 return done.get(timeout=_LONGEST_WAIT)
             with suppress(IndexError):
-                self._do(*self._errands.popleft())
-        raise closed()
+                self._run_callback(*self._callbacks.popleft())
+        raise closed_error()
 
-    def _do(self, errand: Callable[[], Result], future: Future[Result]) -> None:
+    def _run_callback(self, callback: Callable[[], Result], future: Future[Result]) -> None:
         if not future.set_running_or_notify_cancel():
             return
-        self._on_an_errand.now = True
+        self._in_callback.now = True
         try:
-            future.set_result(errand())
+            future.set_result(callback())
         except Exception as error:
             future.set_exception(error)
         except BaseException:
             future.set_exception(LoginRefused("The login was interrupted", hint="Call again to answer."))
             raise
         finally:
-            self._on_an_errand.now = False
+            self._in_callback.now = False
 
 
 class Runner:
@@ -157,12 +158,12 @@ class Job:
 
     @property
     def cluster(self) -> str:
-        """The name of its cluster."""
+        """The name of the job's cluster."""
         return self._job.cluster
 
     @property
     def id(self) -> str:
-        """The scheduler's id for it, or for the first array of a sweep that was split."""
+        """The scheduler's id for the job, or for the first array of a sweep that was split."""
         return self._job.id
 
     @property
@@ -171,31 +172,31 @@ class Job:
         return self._job.refs
 
     def status(self) -> State:
-        """Its state now. An array is active while any task is, and COMPLETED only if all were."""
+        """Return the job's state. An array is active while any task is, and COMPLETED only if all were."""
         return self._runner.call(self._job.status)
 
     def info(self) -> JobInfo:
-        """All that is known of it, with why it waits or failed."""
+        """Return all that is known of the job, with why it waits or failed."""
         return self._runner.call(self._job.info)
 
     def wait(self, *, timeout: float | None = None) -> JobInfo:
-        """Return it once it has ended, or raise WaitTimedOut. See `AsyncJob.wait`."""
+        """Return the job's info once it has ended, or raise WaitTimedOut. See `AsyncJob.wait`."""
         return self._runner.call(lambda: self._job.wait(timeout=timeout))
 
     def cancel(self) -> bool:
-        """Cancel it, with all its tasks. Returns False if it had already ended."""
+        """Cancel the job, with all its tasks. Returns False if it had already ended."""
         return self._runner.call(self._job.cancel)
 
     def logs(self, *, stderr: bool = False, lines: int | None = None) -> str:
-        """`log_bytes` as text. What is not UTF-8 becomes U+FFFD."""
+        """Return `log_bytes` as text. What is not UTF-8 becomes U+FFFD."""
         return self._runner.call(lambda: self._job.logs(stderr=stderr, lines=lines))
 
     def log_bytes(self, *, stderr: bool = False, lines: int | None = None) -> bytes:
-        """Its log so far, or the last `lines` of it. See `AsyncJob.log_bytes`."""
+        """Return the job's log so far, or the last `lines` of it. See `AsyncJob.log_bytes`."""
         return self._runner.call(lambda: self._job.log_bytes(stderr=stderr, lines=lines))
 
     def follow(self, *, stderr: bool = False, lines: int | None = None) -> Generator[LogChunk, None, None]:
-        """Yield its log as it grows, until the job has ended. See `AsyncJob.follow`."""
+        """Yield the job's log as it grows, until the job has ended. See `AsyncJob.follow`."""
         # If this is left early, the loop closes `chunks` as soon as it is dropped.
         chunks = self._job.follow(stderr=stderr, lines=lines)
         while chunk := self._runner.call(lambda: anext(chunks, None)):
@@ -226,14 +227,14 @@ class Client:
         show: Callable[[LoginMessage], object] | None = None,
     ) -> None:
         thread = LoopThread()
-        relay = None if ask is None else lambda question: thread.in_a_caller(lambda: ask(question))
+        relay = None if ask is None else lambda question: thread.run_in_caller(lambda: ask(question))
         self._client = AsyncClient(config=config, clusters=clusters, ask=relay, show=show)
         thread.start(self._client.close)
         self._runner = Runner(thread)
 
     @property
     def clusters(self) -> tuple[str, ...]:
-        """Their names. The client reaches no other."""
+        """The names of the clusters. The client reaches no other."""
         return self._client.clusters
 
     def submit(
@@ -264,7 +265,7 @@ class Client:
         return Job(handle, self._runner)
 
     def attach(self, ref: str, /, *more: str) -> Job:
-        """The handle on an existing job, by `cluster:id` or its bare id. See `AsyncClient.attach`."""
+        """Return the handle on an existing job, by `cluster:id` or its bare id. See `AsyncClient.attach`."""
         return Job(self._runner.call(lambda: self._client.attach(ref, *more)), self._runner)
 
     def close(self) -> None:

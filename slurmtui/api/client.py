@@ -1,4 +1,4 @@
-"""The way in: opens clusters, and gives handles on their jobs."""
+"""`AsyncClient`, which opens clusters and gives handles on their jobs, and its login prompts."""
 
 import asyncio
 import inspect
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Self
 
-from slurmtui.api.arguments import Clusters, LocalPath, Submittable, read_config, read_request, text_of
+from slurmtui.api.arguments import Clusters, LocalPath, Submittable, checked_text, read_config, read_request
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import LoginMessage, Question
@@ -24,10 +24,10 @@ from slurmtui.services.runs.sweeps import rest_of_sweeps
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.workspace import Workspace
 
-# Puts a login's questions to the program's callback. With none, the login fails at once.
-
 
 class CallbackPrompter:
+    """Passes a login's questions to the program's callback. With none, the login fails at once."""
+
     def __init__(
         self,
         callback: Callable[[Question], Awaitable[str | None]] | None,
@@ -37,7 +37,7 @@ class CallbackPrompter:
             raise UsageError("show is an async function", hint="Write it with `def`: nothing waits for it.")
         self._callback = callback
         self._show = show
-        self._one_at_a_time = asyncio.Lock()
+        self._prompt_lock = asyncio.Lock()
 
     def show(self, message: login.LoginMessage) -> Callable[[], None]:
         text, log = printable_lines(message.text), logging.getLogger("slurmtui")
@@ -61,8 +61,8 @@ class CallbackPrompter:
             banner=printable_lines(question.banner),
         )
         if self._callback is None:
-            raise _nobody_to_ask(shown)
-        async with self._one_at_a_time:
+            raise _unanswered_error(shown)
+        async with self._prompt_lock:
             pending = self._callback(shown)
             if not isinstance(pending, Awaitable):
                 raise UsageError(
@@ -77,7 +77,7 @@ class CallbackPrompter:
         return answer
 
 
-def _nobody_to_ask(question: Question) -> HostKeyNotTrusted | LoginNeeded:
+def _unanswered_error(question: Question) -> HostKeyNotTrusted | LoginNeeded:
     if question.kind == "yes or no" and "SHA256:" in question.instructions:
         return HostKeyNotTrusted(
             f"The host key of {question.host} is unknown",
@@ -92,9 +92,9 @@ def _nobody_to_ask(question: Question) -> HostKeyNotTrusted | LoginNeeded:
 
 
 class AsyncClient:
-    """Clusters, for use in one event loop. Each is logged in to when it is first needed.
+    """A client for clusters, for use in one event loop. It logs in to each when it is first needed.
 
-    They are those of the config file `config`, or of the one that the commands use. With `clusters`, which
+    The clusters come from the file `config`, or from the config that the commands use. With `clusters`, which
     holds the config's keys for each name, no config file is read. `ask` answers a login's questions;
     without it, a question is an error. `show` gets what a server says while it keeps a login waiting, and
     must return at once; without it, that is logged.
@@ -118,13 +118,13 @@ class AsyncClient:
         # It is never run, so it sends no notifications and takes no other process's pulls.
         self._monitor = Monitor(self._workspace)
         # The app does not know clusters that are in no config file.
-        self._owed = PullState.OWED if clusters is None else PullState.OWED_TO_A_HANDLE
+        self._pull_state = PullState.OWED if clusters is None else PullState.OWED_TO_A_HANDLE
         self._lifetime = Lifetime()
         self._closing: asyncio.Task[None] | None = None
 
     @property
     def clusters(self) -> tuple[str, ...]:
-        """Their names. The client reaches no other."""
+        """The names of the clusters. The client reaches no other."""
         return tuple(self._clusters)
 
     async def submit(
@@ -147,18 +147,20 @@ class AsyncClient:
         if cluster is None and len(self._clusters) > 1:
             choices = " or ".join(f"cluster={name!r}" for name in self._clusters)
             raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-        chosen = self._cluster(self.clusters[0] if cluster is None else text_of("cluster", cluster))
+        chosen = self._cluster(self.clusters[0] if cluster is None else checked_text("cluster", cluster))
 
-        async def may_upload(surprise: str) -> bool:
+        async def may_upload(size_warning: str) -> bool:
             if not allow_large_code:
                 hint = "List what is not code in .gitignore, or pass allow_large_code=True."
-                raise UsageError("The code to upload is unusually large", surprise, hint)
+                raise UsageError("The code to upload is unusually large", size_warning, hint)
             return True
 
         async def work() -> AsyncJob:
             request = await read_request(job, workdir, arguments, native_options)
             download_dir = self._workspace.config.download_dir
-            submitter = Submitter([chosen], request, download_dir, may_upload=may_upload, owed=self._owed)
+            submitter = Submitter(
+                [chosen], request, download_dir, may_upload=may_upload, owed=self._pull_state
+            )
             try:
                 await submitter.submit(connect=self._monitor.rounds(chosen).connect)
                 return self._handle_on(submitter)
@@ -171,11 +173,11 @@ class AsyncClient:
         return await self._lifetime.run(work)
 
     async def attach(self, ref: str, /, *more: str) -> AsyncJob:
-        """The handle on an existing job: `cluster:id`, or a bare id that only one cluster has.
+        """Return the handle on an existing job: `cluster:id`, or a bare id that only one cluster has.
 
         Several of one cluster make one handle, as for a sweep that was split. Raises NotFound.
         """
-        named = [split_reference(text_of("A job's id", reference)) for reference in (ref, *more)]
+        named = [split_reference(checked_text("A job's id", reference)) for reference in (ref, *more)]
         clusters = {self._cluster(name) for name, _ in named if name} or set(self._workspace.clusters)
         if len(clusters) > 1 and any(name for name, _ in named):
             raise UsageError("One handle cannot span clusters", hint="Attach to the jobs of each apart.")
@@ -183,9 +185,9 @@ class AsyncClient:
         async def work() -> AsyncJob:
             cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster
             found = all_found(await self._monitor.rounds(cluster).look([job_id for _, job_id in named]))
-            for note in await rest_of_sweeps(self._workspace, [target.summary for target in found]):
+            for note in await rest_of_sweeps(self._workspace, [resolved.summary for resolved in found]):
                 warn(note)
-            jobs = {target.job_id: partial(is_same_job, target.records[0]) for target in found}
+            jobs = {resolved.job_id: partial(is_same_job, resolved.records[0]) for resolved in found}
             return AsyncJob(self._monitor, self._lifetime, cluster, jobs)
 
         return await self._lifetime.run(work)
@@ -209,9 +211,9 @@ class AsyncClient:
             warn(note)
 
     def _handle_on(self, submitter: Submitter) -> AsyncJob:
-        """Returns the handle on the parts that were sent, and logs what the submit had to say."""
-        for notice in submitter.warnings:
-            warn(notice)
+        """Returns the handle on the parts that were sent, and logs the submit's warnings."""
+        for warning in submitter.warnings:
+            warn(warning)
         sent = {part.job_id: part.made for part in submitter.parts if part.job_id}
         unsent = [part for part in submitter.parts if not part.job_id]
         pull = next(iter(submitter.take_pulls()), None)

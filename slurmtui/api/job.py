@@ -1,4 +1,4 @@
-"""The handle on a job."""
+"""`AsyncJob`, the handle on a job."""
 
 import asyncio
 import codecs
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.api.arguments import LocalPath, checked_lines, checked_timeout, text_of
+from slurmtui.api.arguments import LocalPath, checked_lines, checked_text, checked_timeout
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk
 from slurmtui.api.reporting import downloaded, job_info, warn
@@ -52,8 +52,8 @@ class AsyncJob:
         self._lifetime = lifetime
         self._cluster = cluster
         self._job_ids = tuple(jobs)
-        # For each id, whether a record is of the job that is meant, since ids come round again.
-        self._is_meant = jobs
+        # For each id, whether a record is of this job, since schedulers reuse ids.
+        self._is_same_job = jobs
         # While the handle exists, the app leaves this pull alone.
         self._pull = pull
         self._pulling = asyncio.Lock()
@@ -64,12 +64,12 @@ class AsyncJob:
 
     @property
     def cluster(self) -> str:
-        """The name of its cluster."""
+        """The name of the job's cluster."""
         return self._cluster.name
 
     @property
     def id(self) -> str:
-        """The scheduler's id for it, or for the first array of a sweep that was split."""
+        """The scheduler's id for the job, or for the first array of a sweep that was split."""
         return self._job_ids[0]
 
     @property
@@ -78,43 +78,43 @@ class AsyncJob:
         return tuple(f"{self.cluster}:{job_id}" for job_id in self._job_ids)
 
     async def status(self) -> State:
-        """Its state now. An array is active while any task is, and COMPLETED only if all were."""
-        return self._as_one(await self._lifetime.run(self._look)).summary.state
+        """Return the job's state. An array is active while any task is, and COMPLETED only if all were."""
+        return self._merged(await self._lifetime.run(self._resolve)).summary.state
 
     async def info(self) -> JobInfo:
-        """All that is known of it, with why it waits or failed."""
+        """Return all that is known of the job, with why it waits or failed."""
 
         async def work() -> JobInfo:
-            target = self._as_one(await self._look(Need.FIGURES))
-            why, notes = await explain_target(target)
+            resolved = self._merged(await self._resolve(Need.FIGURES))
+            why, notes = await explain_target(resolved)
             for note in notes:
                 warn(note)
-            return job_info(target.summary, target.tasks, why)
+            return job_info(resolved.summary, resolved.tasks, why)
 
         return await self._lifetime.run(work)
 
     async def wait(self, *, timeout: float | None = None) -> JobInfo:
-        """Return it once it has ended, however it ended. Rides out a lost link.
+        """Return the job's info once it has ended, however it ended. Rides out a lost connection.
 
         The state is UNKNOWN if it left the queue and nothing tells how. Raises WaitTimedOut after
         `timeout` seconds.
         """
 
         async def work() -> ResolvedJob:
-            waiter = Waiter(await look_through_outages(self._look, warn), warn, self._rounds)
+            waiter = Waiter(await look_through_outages(self._resolve, warn), warn, self._batcher)
             await waiter.wait()
-            return self._as_one(waiter.targets)
+            return self._merged(waiter.targets)
 
-        target = await self._within(timeout, work)
-        return job_info(target.summary, target.tasks)
+        resolved = await self._run_with_timeout(timeout, work)
+        return job_info(resolved.summary, resolved.tasks)
 
     async def cancel(self) -> bool:
-        """Cancel it, with all its tasks. Returns False if it had already ended."""
+        """Cancel the job, with all its tasks. Returns False if it had already ended."""
 
         async def work() -> list[Outcome]:
             refuse_if_unable(self._cluster, Verb.CANCEL)
-            shown = [part.summary for part in await self._look()]
-            return await self._rounds.cancel(shown)
+            summaries = [part.summary for part in await self._resolve()]
+            return await self._batcher.cancel(summaries)
 
         outcomes = await self._lifetime.run(work)
         if failed := [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]:
@@ -122,11 +122,11 @@ class AsyncJob:
         return any(outcome.effect is not Effect.NOT_NEEDED for outcome in outcomes)
 
     async def logs(self, *, stderr: bool = False, lines: int | None = None) -> str:
-        """`log_bytes` as text. What is not UTF-8 becomes U+FFFD."""
+        """Return `log_bytes` as text. What is not UTF-8 becomes U+FFFD."""
         return (await self.log_bytes(stderr=stderr, lines=lines)).decode(errors="replace")
 
     async def log_bytes(self, *, stderr: bool = False, lines: int | None = None) -> bytes:
-        """Its log so far, or the last `lines` of it. Each task's is under a heading.
+        """Return the job's log so far, or the last `lines` of it. Each task's is under a heading.
 
         Raises NotFound if there is none, as before it starts.
         """
@@ -134,13 +134,13 @@ class AsyncJob:
         pieces: list[bytes] = []
 
         async def work() -> None:
-            parts = await self._look(Need.TASKS)
+            parts = await self._resolve(Need.TASKS)
             headings = Headings(parts[0].job_id if len(parts) == 1 else "")
 
-            async def take(job: model.Job, data: bytes) -> None:
+            async def on_data(job: model.Job, data: bytes) -> None:
                 pieces.extend((headings.before(job, data), data))
 
-            await read_logs(parts, take, warn, follow=None, stderr=stderr, lines=lines)
+            await read_logs(parts, on_data, warn, follow=None, stderr=stderr, lines=lines)
 
         await self._lifetime.run(work)
         return b"".join(pieces)
@@ -148,30 +148,30 @@ class AsyncJob:
     async def follow(
         self, *, stderr: bool = False, lines: int | None = None
     ) -> AsyncGenerator[LogChunk, None]:
-        """Yield its log as it grows, from the start or the last `lines`, until the job has ended.
+        """Yield the job's log as it grows, from the start or the last `lines`, until the job has ended.
 
-        Waits for it to start, and rides out a lost link.
+        Waits for it to start, and rides out a lost connection.
         """
         checked_lines(lines)
         ready: asyncio.Queue[LogChunk | None] = asyncio.Queue()
-        room = asyncio.Semaphore(2)
+        free_slots = asyncio.Semaphore(2)
         decoders: dict[str, codecs.IncrementalDecoder] = defaultdict(
             lambda: codecs.getincrementaldecoder("utf-8")("replace")
         )
 
-        async def take(job: model.Job, data: bytes) -> None:
-            await room.acquire()
+        async def on_data(job: model.Job, data: bytes) -> None:
+            await free_slots.acquire()
             ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
 
         async def work() -> None:
-            parts = await look_through_outages(self._look, warn)
-            await read_logs(parts, take, warn, follow=self._rounds, stderr=stderr, lines=lines)
+            parts = await look_through_outages(self._resolve, warn)
+            await read_logs(parts, on_data, warn, follow=self._batcher, stderr=stderr, lines=lines)
 
         reading = self._lifetime.start(work)
         reading.add_done_callback(lambda _: ready.put_nowait(None))
         try:
             while chunk := await ready.get():
-                room.release()
+                free_slots.release()
                 yield chunk
             await self._lifetime.result_of(reading)
         finally:
@@ -186,11 +186,11 @@ class AsyncJob:
         Resumes, and skips what is up to date. Raises ActionFailed, after copying the rest, if a file
         could not be copied or, without `overwrite`, would replace one that was made or changed here.
         """
-        sources = [text_of("A path to download", path) for path in paths]
-        folder = None if to is None else local_path(text_of("to", to))
+        sources = [checked_text("A path to download", path) for path in paths]
+        folder = None if to is None else local_path(checked_text("to", to))
 
         async def work() -> Download:
-            cluster, job = self._cluster, self._as_one(await self._look()).summary
+            cluster, job = self._cluster, self._merged(await self._resolve()).summary
             found = await locate_sources(cluster, job, sources)
             into = folder or job_folder(self._monitor.workspace.config.download_dir, cluster.name, job.id)
             resuming = Resuming(lambda: Download(cluster, found, into, overwrite=overwrite), warn)
@@ -217,35 +217,39 @@ class AsyncJob:
                 )
             async with self._pulling:
                 self._pull.restart()
-                parts = await look_through_outages(lambda: self._look(even_if_forgotten=True), warn)
-                await self._monitor.transfers.follow(self._pull, Waiter(parts, warn, self._rounds))
+                parts = await look_through_outages(lambda: self._resolve(even_if_forgotten=True), warn)
+                await self._monitor.transfers.follow(self._pull, Waiter(parts, warn, self._batcher))
             return self._pull.report
 
-        report = await self._within(timeout, work)
+        report = await self._run_with_timeout(timeout, work)
         return downloaded(report, (), "Move the files that were kept, and call it again.")
 
     @property
-    def _rounds(self) -> StatusBatcher:
+    def _batcher(self) -> StatusBatcher:
         return self._monitor.rounds(self._cluster)
 
-    async def _look(self, need: Need = Need.STATE, *, even_if_forgotten: bool = False) -> list[ResolvedJob]:
+    async def _resolve(
+        self, need: Need = Need.STATE, *, even_if_forgotten: bool = False
+    ) -> list[ResolvedJob]:
         """Returns each of its arrays or jobs as it is now."""
-        answers = await self._rounds.look(self._job_ids, need)
-        for place, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
-            if isinstance(answer, ResolvedJob) and not any(map(self._is_meant[job_id], answer.records)):
+        answers = await self._batcher.look(self._job_ids, need)
+        for index, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
+            if isinstance(answer, ResolvedJob) and not any(map(self._is_same_job[job_id], answer.records)):
                 hint = "Attach again if you mean that one."
-                answers[place] = NotFound(f"{self.refs[place]} now means another job", hint=hint)
-            if even_if_forgotten and self._pull and isinstance(answers[place], NotFound):
-                records = await forgotten_tasks(self._cluster, self._pull.parts[place])
-                answers[place] = ResolvedJob(self._cluster, job_id, records)
+                answers[index] = NotFound(f"{self.refs[index]} now means another job", hint=hint)
+            if even_if_forgotten and self._pull and isinstance(answers[index], NotFound):
+                records = await forgotten_tasks(self._cluster, self._pull.parts[index])
+                answers[index] = ResolvedJob(self._cluster, job_id, records)
         return all_found(answers)
 
-    def _as_one(self, parts: Sequence[ResolvedJob]) -> ResolvedJob:
+    def _merged(self, parts: Sequence[ResolvedJob]) -> ResolvedJob:
         """Returns a sweep's arrays under the id of the first, with its tasks that were not submitted."""
         records = [job for part in parts for job in part.records]
         return replace(parts[0], records=records + unlisted_tasks(records[0], self._unsent))
 
-    async def _within(self, timeout: float | None, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+    async def _run_with_timeout(
+        self, timeout: float | None, work: Callable[[], Coroutine[Any, Any, Result]]
+    ) -> Result:
         try:
             async with asyncio.timeout(checked_timeout(timeout)) as limit:
                 return await self._lifetime.run(work)

@@ -10,11 +10,13 @@ from slurmtui.model.question import attended
 Result = TypeVar("Result")
 
 
-def closed() -> UsageError:
+def closed_error() -> UsageError:
     return UsageError("The client is closed", hint="Open another, and attach to the job by its refs.")
 
 
 class Lifetime:
+    """The running calls of one client, which `end` cancels when the client closes."""
+
     def __init__(self) -> None:
         self.ended = False
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -22,7 +24,7 @@ class Lifetime:
 
     def start(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> asyncio.Task[Result]:
         if self.ended:
-            raise closed()
+            raise closed_error()
         self._require_its_loop()
 
         async def call() -> Result:
@@ -43,7 +45,7 @@ class Lifetime:
         except asyncio.CancelledError:
             caller = asyncio.current_task()
             if self.ended and not (caller and caller.cancelling()):
-                raise closed() from None
+                raise closed_error() from None
             raise
 
     async def end(self) -> None:

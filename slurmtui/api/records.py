@@ -73,7 +73,7 @@ class LogChunk:
     """The next piece of a log, which need not end with a line."""
 
     id: str
-    """Of the job, or of the array's task, that wrote it."""
+    """The id of the job, or of the array's task, that wrote it."""
     data: bytes
     text: str
     """`data` as UTF-8. A character that is split between chunks comes whole with the later one."""
@@ -98,7 +98,7 @@ class Question:
     """Who asks, as `user@host`."""
     prompt: str
     instructions: str
-    """To show before the prompt. For a host key it holds the fingerprint."""
+    """The text to show before the prompt. For a host key it holds the fingerprint."""
     kind: Literal["secret", "text", "yes or no"]
     target: str = ""
     """The cluster and the hop: `alpha`, or `alpha's jump host gate`."""

@@ -1,4 +1,4 @@
-"""Turns what the services found into the API's records, and their remarks into log records."""
+"""Turns what the services found into the API's records, and their warnings into log records."""
 
 import logging
 from collections.abc import Sequence
@@ -35,8 +35,8 @@ def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None
     return JobInfo(**{name: fields[name] for name in JobInfo.__dataclass_fields__})
 
 
-def downloaded(report: TransferReport, paths: Sequence[Path], if_kept: str) -> Downloaded:
-    """Raises unless it is complete, since a program would not look at a list of what was left out."""
+def downloaded(report: TransferReport, paths: Sequence[Path], overwrite_hint: str) -> Downloaded:
+    """Returns the record of a download. Raises if it is incomplete, as a program would not check."""
     for note in first_few(report.notes, 10):
         warn(note)
     if not report.complete:
@@ -44,6 +44,6 @@ def downloaded(report: TransferReport, paths: Sequence[Path], if_kept: str) -> D
         raise ActionFailed(
             f"Not everything arrived in {report.destination}: {report.summary}",
             "\n".join(map(printable, first_few([*kept, *report.problems], 20))),
-            if_kept if kept else "Fix that, and call it again. It copies only what is missing.",
+            overwrite_hint if kept else "Fix that, and call it again. It copies only what is missing.",
         )
     return Downloaded(folder=Path(report.destination), paths=tuple(paths), copied=report.copied)

@@ -84,50 +84,51 @@ def mend(job: str, yes: bool) -> None:
     from slurmtui.services.jobs.lookup import Need, find_job
 
     async def work(workspace: "Workspace") -> int:
-        target = await find_job(workspace, job, Need.QUEUE)
-        summary = target.summary
+        resolved = await find_job(workspace, job, Need.QUEUE)
+        summary = resolved.summary
         if not summary.never_starts:
             raise ActionFailed(f"{summary.ref} is not stuck, so there is nothing to mend")
-        found = await Explainer().explain(
-            target.cluster, summary, [each for each in target.tasks if each.active]
+        explanation = await Explainer().explain(
+            resolved.cluster, summary, [task for task in resolved.tasks if task.active]
         )
-        if found.fix is None:
+        if explanation.fix is None:
             raise ActionFailed(
                 f"{summary.ref} cannot be mended where it is",
-                "\n".join([found.headline or "", *found.facts]),
+                "\n".join([explanation.headline or "", *explanation.facts]),
                 f"Cancel it, and run `slurmtui rerun {summary.ref} -- OPTIONS` with options that fit.",
             )
-        for fact in found.facts:
+        for fact in explanation.facts:
             warn(fact)
-        return await _change(workspace, found.fix, (summary.ref,), yes=yes)
+        return await _change(workspace, explanation.fix, (summary.ref,), yes=yes)
 
     finish(run(work))
 
 
 async def _change(workspace: "Workspace", change: Change, references: tuple[str, ...], *, yes: bool) -> int:
+    """Applies the change to the named jobs, after confirming if needed. Returns the exit code."""
     import asyncio
 
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.jobs.lookup import Need, find_jobs
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
-    targets: dict[str, ResolvedJob] = {}
+    resolved_jobs: dict[str, ResolvedJob] = {}
     codes = []
     for found in await find_jobs(workspace, references, Need.QUEUE):
         try:
             if isinstance(found, SlurmtuiError):
                 raise found
             refuse_if_unable(found.cluster, change.verb)
-            targets[found.summary.ref] = found
+            resolved_jobs[found.summary.ref] = found
         except SlurmtuiError as error:
             print_error(error)
             codes.append(error.exit_code)
-    chosen = [each for target in targets.values() for each in _chosen(change.verb, target)]
+    chosen = [pair for resolved in resolved_jobs.values() for pair in _jobs_to_change(change.verb, resolved)]
     named = [
         naming(job, tasks) for job, records in chosen if (tasks := tasks_affected(change.verb, job, records))
     ]
     cost = cost_of(change.verb, chosen)
-    print_notes(await rest_of_sweeps(workspace, [target.summary for target in targets.values()]))
+    print_notes(await rest_of_sweeps(workspace, [resolved.summary for resolved in resolved_jobs.values()]))
     if (
         named
         and not yes
@@ -136,23 +137,26 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
     ):
         warn("Nothing was changed.")
         return 1
-    clusters = dict.fromkeys(target.cluster for target in targets.values())
-    for answer in await asyncio.gather(*(_change_on(each, change, chosen) for each in clusters)):
-        codes += answer
+    clusters = dict.fromkeys(resolved.cluster for resolved in resolved_jobs.values())
+    for cluster_codes in await asyncio.gather(*(_change_on(cluster, change, chosen) for cluster in clusters)):
+        codes += cluster_codes
     return codes[0] if len(set(codes)) == 1 else 1
 
 
-def _chosen(verb: Verb, target: "ResolvedJob") -> Chosen:
-    """A range is requeued task by task if some have ended, since only those may run a second time."""
-    summary = target.summary
-    if verb is Verb.REQUEUE and summary.array_id and len({job.active for job in target.records}) > 1:
-        tasks = [(job, [job]) for job in target.records if not is_task_group(job.id)]
-        return tasks or [(summary, target.records)]
-    return [(summary, target.records)]
+def _jobs_to_change(verb: Verb, resolved: "ResolvedJob") -> Chosen:
+    """Returns the jobs to act on, each with its records.
+
+    A range is requeued task by task if some have ended, since only those may run a second time.
+    """
+    summary = resolved.summary
+    if verb is Verb.REQUEUE and summary.array_id and len({job.active for job in resolved.records}) > 1:
+        tasks = [(job, [job]) for job in resolved.records if not is_task_group(job.id)]
+        return tasks or [(summary, resolved.records)]
+    return [(summary, resolved.records)]
 
 
 async def _change_on(cluster: "Cluster", change: Change, chosen: Chosen) -> list[int]:
-
+    """Applies the change to one cluster's jobs, and returns an exit code for each outcome."""
     try:
         outcomes = await act(cluster, change, [job for job, _ in chosen if job.cluster == cluster.name])
     except SlurmtuiError as error:

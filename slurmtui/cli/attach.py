@@ -19,12 +19,12 @@ _node_option = click.option(
 )
 
 
-async def _find_place(workspace: "Workspace", job: str, node: str | None) -> "JobNode":
+async def _find_node(workspace: "Workspace", job: str, node: str | None) -> "JobNode":
     from slurmtui.services.attach.node import nodes_of, pick_node, running_job
     from slurmtui.services.jobs.lookup import Need, find_job
 
-    target = await find_job(workspace, job, Need.QUEUE)
-    return pick_node(await nodes_of(target.cluster, running_job(target)), node)
+    resolved = await find_job(workspace, job, Need.QUEUE)
+    return pick_node(await nodes_of(resolved.cluster, running_job(resolved)), node)
 
 
 @click.command()
@@ -40,7 +40,7 @@ def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
     from slurmtui.services.attach.shell import run_shell
 
     async def work(workspace: "Workspace") -> int:
-        return await run_shell(await _find_place(workspace, job, node), command)
+        return await run_shell(await _find_node(workspace, job, node), command)
 
     finish(run(work))
 
@@ -73,26 +73,26 @@ def forward(job: str, port: str | None, node: str | None) -> None:
     """
     from slurmtui.services.attach.forward import Forward, Ports, parse_ports, ports_in_log
 
-    asked = None if port is None else parse_ports(port)
+    requested = None if port is None else parse_ports(port)
 
     async def work(workspace: "Workspace") -> None:
-        place = await _find_place(workspace, job, node)
-        seen = await ports_in_log(place.cluster, place.job)
-        if asked is None and len(seen) != 1:
-            named = f"ports {', '.join(map(str, seen))}" if seen else "no port"
+        job_node = await _find_node(workspace, job, node)
+        in_log = await ports_in_log(job_node.cluster, job_node.job)
+        if requested is None and len(in_log) != 1:
+            named = f"ports {', '.join(map(str, in_log))}" if in_log else "no port"
             raise UsageError(
-                f"The log of {place.job.ref} names {named}",
-                hint=f"Say which, as in `slurmtui forward {place.job.ref} {next(iter(seen), 8888)}`.",
+                f"The log of {job_node.job.ref} names {named}",
+                hint=f"Say which, as in `slurmtui forward {job_node.job.ref} {next(iter(in_log), 8888)}`.",
             )
-        ports = asked or Ports(next(iter(seen)))
-        forwarded = Forward(place, ports, seen.get(ports.remote), warn)
+        ports = requested or Ports(next(iter(in_log)))
+        forwarded = Forward(job_node, ports, in_log.get(ports.remote), warn)
         await forwarded.open()
         try:
             print_data(forwarded.url)
-            warn(f"Forwarding port {ports.remote} of {place} until the job ends. Ctrl+C stops it.")
+            warn(f"Forwarding port {ports.remote} of {job_node} until the job ends. Ctrl+C stops it.")
             await forwarded.wait_for_end()
         finally:
             await forwarded.close()
-        warn(f"{place.job.ref} no longer runs there, so the forward is closed")
+        warn(f"{job_node.job.ref} no longer runs there, so the forward is closed")
 
     run(work)

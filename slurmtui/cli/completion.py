@@ -1,4 +1,4 @@
-"""What Tab offers in a shell. It reads only this machine's files, and never logs in."""
+"""Tab completion in a shell, and the `completion` command. It reads only local files, and never logs in."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -21,13 +21,13 @@ from slurmtui.errors import SlurmtuiError
 if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
 
-_Offers = dict[str, str]
-"""Each word, with a few more about it."""
+_Candidates = dict[str, str]
+"""Each completion, mapped to its description."""
 
 
 @add_completion_class
 class _Bash(BashComplete):
-    """Bash takes a colon for the end of a word, so click's own script cannot complete `cluster:id`."""
+    """Bash completion that handles `cluster:id`. Click's own script cannot, as a colon ends a word."""
 
     source_template = """\
 %(complete_func)s() {
@@ -59,8 +59,10 @@ complete -F %(complete_func)s %(prog_name)s
         return f"{item.type},{item.value.removeprefix(already_there)}"
 
 
-class _Offered(click.types.StringParamType):
-    def __init__(self, find: "Callable[[Workspace, str], Awaitable[_Offers]]") -> None:
+class _CompletedString(click.types.StringParamType):
+    """A string parameter whose completions come from `find`."""
+
+    def __init__(self, find: "Callable[[Workspace, str], Awaitable[_Candidates]]") -> None:
         self._find = find
 
     def shell_complete(
@@ -73,7 +75,7 @@ class _Offered(click.types.StringParamType):
         invocation = ctx.ensure_object(Invocation)
         invocation.config_file = ctx.find_root().params.get("config_file")
 
-        async def find() -> _Offers:
+        async def find() -> _Candidates:
             async with invocation.open_workspace(TerminalPrompter()) as workspace:
                 return await self._find(workspace, incomplete)
 
@@ -85,12 +87,12 @@ class _Offered(click.types.StringParamType):
         return []
 
 
-async def _clusters(workspace: "Workspace", typed: str) -> _Offers:
+async def _clusters(workspace: "Workspace", typed: str) -> _Candidates:
     clusters = workspace.config.clusters.items()
     return {name: cluster.host or "this machine" for name, cluster in clusters if name.startswith(typed)}
 
 
-async def _jobs(workspace: "Workspace", typed: str) -> _Offers:
+async def _jobs(workspace: "Workspace", typed: str) -> _Candidates:
     from slurmtui.services.jobs.store_sync import remembered_references
 
     return await remembered_references(workspace.clusters, typed)
@@ -104,14 +106,14 @@ class _Files(click.types.StringParamType):
 
 
 _BY_NAME = {
-    "cluster": _Offered(_clusters),
-    **dict.fromkeys(("job", "jobs", "references"), _Offered(_jobs)),
-    **dict.fromkeys(("config_file", "file", "words", "output"), _Files()),
+    "cluster": _CompletedString(_clusters),
+    **dict.fromkeys(("job", "jobs", "references"), _CompletedString(_jobs)),
+    **dict.fromkeys(("config_file", "file", "file_and_options", "output"), _Files()),
 }
 
 
-def offer_completions(command: click.Command) -> None:
-    """By each parameter's name, so that a new command gets them too."""
+def add_completions(command: click.Command) -> None:
+    """Gives a command's parameters their completions. It goes by name, so a new command gets them too."""
     for param in command.params:
         if param.type is click.STRING:
             param.type = _BY_NAME.get(param.name or "", param.type)
@@ -130,6 +132,6 @@ def completion(context: click.Context, shell: str) -> None:
       eval "$(slurmtui completion zsh)"
       slurmtui completion fish | source
     """
-    writer = get_completion_class(shell)
-    assert writer
-    click.echo(writer(context.find_root().command, {}, "slurmtui", "_SLURMTUI_COMPLETE").source())
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(context.find_root().command, {}, "slurmtui", "_SLURMTUI_COMPLETE").source())

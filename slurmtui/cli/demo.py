@@ -1,4 +1,4 @@
-"""The command that shows the app with no cluster at hand."""
+"""The `demo` command, which shows the app with no cluster at hand."""
 
 import os
 import shutil
@@ -48,13 +48,13 @@ def _open_app(site: "Site") -> int:
     from slurmtui.demo.sample_jobs import write_first_script
     from slurmtui.tui.app import SlurmtuiApp
 
-    notice = (
+    banner = (
         "Demo: these sample jobs run on this machine. Press s to submit another.\n"
         f"For a real cluster, quit and run: {_real_command()}"
     )
     app = SlurmtuiApp(
         site.open_workspace,
-        notice=notice,
+        notice=banner,
         first_script=str(write_first_script(site.layout)),
         instead_of_adding=(
             "The demo keeps no config, so a cluster cannot be added here.\n"
@@ -69,6 +69,7 @@ def _real_command() -> str:
 
 
 def _program() -> str:
+    """Returns how the user starts slurmtui: by name, or by path if it is not on PATH."""
     # After `make demo`, the program is in .venv and not on PATH.
     by_path = os.path.basename(sys.argv[0]) == "slurmtui" and not shutil.which("slurmtui")
     return sys.argv[0] if by_path else "slurmtui"

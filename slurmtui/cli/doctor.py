@@ -1,4 +1,4 @@
-"""The command that finds which step to a cluster fails."""
+"""The `doctor` command, which finds the step to a cluster that fails."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Commands on a job's working directory."""
+"""The commands on a job's working directory: `ls`, `get` and `put`."""
 
 import gc
 import sys
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from slurmtui.services.transfers.transfer import Transfer
     from slurmtui.services.workspace import Workspace
 
-_Kind = TypeVar("_Kind", bound="Transfer")
+_TransferT = TypeVar("_TransferT", bound="Transfer")
 
 
 @click.command()
@@ -35,8 +35,8 @@ def ls(job: str, path: str, as_data: bool) -> None:
     from slurmtui.services.transfers.paths import list_path, path_in_workdir
 
     async def work(workspace: "Workspace") -> list[FileEntry]:
-        target = await find_job(workspace, job)
-        return await list_path(target.cluster, path_in_workdir(target.cluster, target.summary, path))
+        resolved = await find_job(workspace, job)
+        return await list_path(resolved.cluster, path_in_workdir(resolved.cluster, resolved.summary, path))
 
     entries = run(work)
     if as_data:
@@ -70,7 +70,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 
     A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
     """
-    _pause_collecting()
+    _pause_gc()
     from slurmtui.config.paths import local_path
     from slurmtui.services.transfers.paths import WholeHome, locate_job, locate_sources
 
@@ -94,12 +94,12 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
             if output
             else job_folder(workspace.config.download_dir, cluster.name, summary.id)
         )
-        return await _see_through(lambda: Download(cluster, sources, folder, overwrite=overwrite))
+        return await _run_transfer(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 
     download = run(work)
     for path in download.arrived():
         print_path(path)
-    _conclude(download.report)
+    _report_and_exit(download.report)
 
 
 @click.command()
@@ -113,7 +113,7 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
 
     Running it again resumes, and sends only what changed.
     """
-    _pause_collecting()
+    _pause_gc()
     from slurmtui.services.transfers.paths import expand_local, locate_job, path_in_workdir
     from slurmtui.services.transfers.upload import Upload
 
@@ -125,33 +125,37 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
         sources = [source for path in paths for source in await expand_local(path)]
         cluster, summary = await locate_job(workspace, job)
         folder = path_in_workdir(cluster, summary, to)
-        return await _see_through(lambda: Upload(cluster, sources, folder, overwrite=overwrite))
+        return await _run_transfer(lambda: Upload(cluster, sources, folder, overwrite=overwrite))
 
-    _conclude(run(work).report)
+    _report_and_exit(run(work).report)
 
 
-def _pause_collecting() -> None:
-    """Starting makes many objects and no garbage. Freezing them later speeds the exit too."""
+def _pause_gc() -> None:
+    """Turns off garbage collection until the transfer starts.
+
+    Start-up makes many objects and no garbage. Freezing them later speeds the exit too.
+    """
     gc.disable()
 
 
-async def _see_through(create: Callable[[], _Kind]) -> _Kind:
-    from slurmtui.cli.progress import interrupt_bar, showing
+async def _run_transfer(create: Callable[[], _TransferT]) -> _TransferT:
+    """Runs a transfer under a progress bar, resumes it after a lost connection, and returns it."""
+    from slurmtui.cli.progress import showing_progress, warn_above_bar
     from slurmtui.services.transfers.transfer import Resuming
 
     gc.freeze()
     gc.enable()
-    resuming = Resuming(create, interrupt_bar)
-    async with showing(lambda: resuming.current.report):
+    resuming = Resuming(create, warn_above_bar)
+    async with showing_progress(lambda: resuming.current.report):
         await resuming.run()
     return resuming.current
 
 
-def _conclude(report: TransferReport) -> None:
-    kept = [
+def _report_and_exit(report: TransferReport) -> None:
+    not_replaced = [
         f"{path}: kept, as it was edited or came from elsewhere; --overwrite replaces it"
         for path in report.kept
     ]
-    for line in (*report.notes, *kept, *report.problems, report.summary):
+    for line in (*report.notes, *not_replaced, *report.problems, report.summary):
         warn(printable(line))
     finish(0 if report.complete else 1)

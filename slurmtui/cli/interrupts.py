@@ -21,8 +21,8 @@ _SECONDS_TO_CLOSE = 20
 
 
 def exit_on_signals() -> None:
-    """At once, since outside an event loop nothing is open that needs closing."""
-    for number in _heeded():
+    """Makes a signal exit at once, since outside an event loop nothing is open that needs closing."""
+    for number in _signals_not_ignored():
         signal.signal(number, _exit)
 
 
@@ -30,34 +30,34 @@ def run_until_interrupted(work: Callable[[], Coroutine[Any, Any, Result]]) -> Re
     """Like `asyncio.run`. A signal cancels the work and raises KeyboardInterrupt, and a second one exits."""
     import asyncio
 
-    runner, first = asyncio.Runner(), None
+    runner, first_signal_at = asyncio.Runner(), None
     loop = runner.get_loop()
     task = loop.create_task(work())
 
     def interrupt(*_: object) -> None:
-        nonlocal first
-        if first is None:
-            first = time.monotonic()
+        nonlocal first_signal_at
+        if first_signal_at is None:
+            first_signal_at = time.monotonic()
             # The loop may be stuck, as in a write to a full pipe.
             signal.signal(signal.SIGALRM, _exit)
             signal.alarm(_SECONDS_TO_CLOSE)
             with suppress(RuntimeError):  # It has just closed.
                 loop.call_soon_threadsafe(task.cancel)
-        elif time.monotonic() - first > _SECONDS_OF_ONE_SIGNAL:
+        elif time.monotonic() - first_signal_at > _SECONDS_OF_ONE_SIGNAL:
             _exit()
 
     with _handled_by(interrupt), runner:
         try:
             return loop.run_until_complete(task)
         except asyncio.CancelledError:
-            if first is None:
+            if first_signal_at is None:
                 raise
     raise KeyboardInterrupt
 
 
 @contextmanager
 def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in _heeded()}
+    before = {number: signal.signal(number, handler) for number in _signals_not_ignored()}
     try:
         yield
     finally:
@@ -65,8 +65,8 @@ def _handled_by(handler: Callable[..., None]) -> Iterator[None]:
             signal.signal(number, earlier)
 
 
-def _heeded() -> list[int]:
-    """`nohup` and a shell's `&` have some ignored."""
+def _signals_not_ignored() -> list[int]:
+    """Returns the signals to handle. `nohup` and a shell's `&` start a program with some ignored."""
     return [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
 
 

@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 
 class Invocation:
+    """The global options of one run of the program: the config file, and the clusters picked with -c."""
+
     def __init__(self) -> None:
         self.config_file: str | None = None
         self.picked: list[str] = []
@@ -52,15 +54,20 @@ json_option = click.option("--json", "as_data", is_flag=True, help="Print JSON."
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
-def only_cluster(workspace: "Workspace", purpose: str, other_way: str = "") -> "Cluster":
+def only_cluster(workspace: "Workspace", purpose: str, alternative: str = "") -> "Cluster":
+    """Returns the one cluster in use. With several, raises a UsageError that asks for -c."""
     first, *others = clusters = workspace.require_clusters()
     if others:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
-        raise UsageError(f"Say which cluster {purpose}", hint=f"Give one: {choices}\n{other_way}".strip())
+        raise UsageError(f"Say which cluster {purpose}", hint=f"Give one: {choices}\n{alternative}".strip())
     return first
 
 
 def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = False) -> Result:
+    """Runs `work` in an event loop with an open workspace, and returns its result.
+
+    With `unattended`, it is not a foreground command: see `remote/reconnect.py` for what may prompt.
+    """
     from slurmtui.cli.prompts import TerminalPrompter, can_answer
     from slurmtui.model.question import attended
     from slurmtui.services.local import never_wait_for_threads
@@ -79,4 +86,5 @@ def run(work: "Callable[[Workspace], Awaitable[Result]]", *, unattended: bool = 
 
 
 def finish(exit_code: int) -> None:
+    """Exits the command with this code."""
     click.get_current_context().exit(exit_code)

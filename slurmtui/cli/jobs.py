@@ -1,4 +1,4 @@
-"""Commands that ask about jobs."""
+"""The commands that ask about jobs: `jobs`, `status`, `info` and `wait`."""
 
 import time
 from typing import TYPE_CHECKING
@@ -21,21 +21,21 @@ if TYPE_CHECKING:
 @click.command()
 @cluster_option
 @click.option("--since", default="7d", show_default=True, metavar="SPAN", help="How far back: 90m, 12h, 30d.")
-@click.option("--filter", "wanted", default="", metavar="TEXT", help="Such as 'state:failed lr-'.")
+@click.option("--filter", "filter_text", default="", metavar="TEXT", help="Such as 'state:failed lr-'.")
 @click.option("--offline", is_flag=True, help="List the jobs as they were last seen, with no login.")
 @json_option
-def jobs(since: str, wanted: str, offline: bool, as_data: bool) -> None:
+def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
     """List live and recent jobs."""
     from slurmtui.services.jobs.filter import JobFilter
 
-    window, job_filter = parse_window(since), JobFilter(wanted)
+    window, job_filter = parse_window(since), JobFilter(filter_text)
     snapshots = run(lambda workspace: _take_snapshots(workspace, window, offline=offline))
     for snapshot in snapshots:
         if offline:
             warn(_age_of(snapshot))
         elif isinstance(error := snapshot.error, Unreachable):
             error.hint += "\n`slurmtui jobs --offline` lists the jobs as they were last seen."
-    matching = [replace(each, jobs=tuple(job_filter.select(each.jobs))) for each in snapshots]
+    matching = [replace(snapshot, jobs=tuple(job_filter.select(snapshot.jobs))) for snapshot in snapshots]
     finish(print_jobs(matching, as_data=as_data))
 
 
@@ -57,7 +57,7 @@ def _age_of(snapshot: Snapshot) -> str:
 
 
 def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
-    """Returns the exit code."""
+    """Prints the jobs as a table or JSON, then any notes and errors. Returns the exit code."""
     found = in_display_order(job for snapshot in snapshots for job in snapshot.jobs)
     errors = [snapshot.error for snapshot in snapshots if snapshot.error]
     if as_data:
@@ -87,9 +87,9 @@ def status(job: str) -> None:
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> State:
-        target = await find_job(workspace, job, Need.STATE)
-        print_notes([*target.notes, *await rest_of_sweeps(workspace, [target.summary])])
-        return target.summary.state
+        resolved = await find_job(workspace, job, Need.STATE)
+        print_notes([*resolved.notes, *await rest_of_sweeps(workspace, [resolved.summary])])
+        return resolved.summary.state
 
     print_data(run(work))
 
@@ -106,10 +106,10 @@ def info(job: str, as_data: bool) -> None:
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
-        target = await find_job(workspace, job, Need.FIGURES)
-        why, notes = await explain_target(target)
-        print_notes([*notes, *await rest_of_sweeps(workspace, [target.summary])])
-        return target.summary, why
+        resolved = await find_job(workspace, job, Need.FIGURES)
+        why, notes = await explain_target(resolved)
+        print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
+        return resolved.summary, why
 
     found, why = run(work)
     if as_data:
@@ -133,14 +133,16 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> list[Job]:
-        targets = await wait_for(workspace, references, timeout, warn)
-        jobs = [target.summary for target in targets]
-        unsure = (target for target, job in zip(targets, jobs, strict=True) if job.state is State.UNKNOWN)
+        results = await wait_for(workspace, references, timeout, warn)
+        jobs = [resolved.summary for resolved in results]
+        unknown = (
+            resolved for resolved, job in zip(results, jobs, strict=True) if job.state is State.UNKNOWN
+        )
         print_notes(
             dict.fromkeys(
                 note
-                for each in unsure
-                for note in (*each.notes, f"{each.summary.ref}: {where_or_why(each.summary)}")
+                for resolved in unknown
+                for note in (*resolved.notes, f"{resolved.summary.ref}: {where_or_why(resolved.summary)}")
             )
         )
         print_notes(await rest_of_sweeps(workspace, jobs))

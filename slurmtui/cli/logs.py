@@ -1,7 +1,7 @@
 """The `logs` command."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import click
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class LogPrinter:
-    """Piped, the exact bytes. On a terminal, only the escapes that draw: a log may not set the clipboard."""
+    """Prints jobs' logs to stdout.
+
+    A pipe gets the exact bytes. A terminal gets only the escapes that draw: a log may not set the clipboard.
+    """
 
     def __init__(self, job_id: str) -> None:
         self._headings = Headings(job_id)
@@ -34,7 +37,7 @@ class LogPrinter:
     def warn(self, text: str) -> None:
         warn(printable(text))
 
-    def __enter__(self) -> "LogPrinter":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,9 +52,9 @@ class LogPrinter:
 @click.option("--stderr", is_flag=True, help="Print the error log instead.")
 @click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Only the last lines.")
 @click.option(
-    "--file", "picked", metavar="PATH", help="Use this file on the cluster as the job's log, from now on."
+    "--file", "log_file", metavar="PATH", help="Use this file on the cluster as the job's log, from now on."
 )
-def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | None) -> None:
+def logs(job: str, follow: bool, stderr: bool, lines: int | None, log_file: str | None) -> None:
     """Print a job's log, or each task's of an array."""
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.jobs.wait import find_through_outages
@@ -59,15 +62,15 @@ def logs(job: str, follow: bool, stderr: bool, lines: int | None, picked: str | 
 
     async def work(workspace: "Workspace") -> None:
         if follow:
-            (target,) = await find_through_outages(workspace, [job], Need.TASKS, warn)
+            (resolved,) = await find_through_outages(workspace, [job], Need.TASKS, warn)
         else:
-            target = await find_job(workspace, job)
-        if picked and len(target.records) > 1:
+            resolved = await find_job(workspace, job)
+        if log_file and len(resolved.records) > 1:
             raise UsageError(f"Each task of {job} has its own log", hint="Name one task, such as 48190_7.")
-        if picked:
-            await pick(target.cluster, target.records[0], picked, stderr=stderr)
-        with LogPrinter(target.job_id) as printer:
-            stream = LogStream(target, printer, stderr=stderr, lines=lines)
+        if log_file:
+            await pick(resolved.cluster, resolved.records[0], log_file, stderr=stderr)
+        with LogPrinter(resolved.job_id) as printer:
+            stream = LogStream(resolved, printer, stderr=stderr, lines=lines)
             await (stream.follow() if follow else stream.print_once())
 
     run(work)

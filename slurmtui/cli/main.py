@@ -9,13 +9,13 @@ from importlib import import_module
 import click
 
 from slurmtui import __version__
-from slurmtui.cli.completion import offer_completions
+from slurmtui.cli.completion import add_completions
 from slurmtui.cli.interrupts import INTERRUPTED, exit_on_signals
 from slurmtui.cli.invocation import Invocation, cluster_option
 from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
-# Each command, after the module that has it.
+# The sections of --help, with each command as `module.command`.
 _SECTIONS = {
     "Set up": "demo.demo doctor.doctor completion.completion",
     "Look at jobs": "jobs.jobs jobs.status jobs.info logs.logs usage.usage metrics.metrics metrics.links "
@@ -44,7 +44,7 @@ class _Commands(click.Group):
     def _load(self, name: str) -> click.Command:
         if name not in self.commands:
             command = getattr(import_module(f"slurmtui.cli.{_MODULES[name]}"), name.replace("-", "_"))
-            offer_completions(command)
+            add_completions(command)
             self.add_command(command)
         return self.commands[name]
 
@@ -103,10 +103,11 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         context.exit(app.run_in_terminal())
 
 
-offer_completions(slurmtui)
+add_completions(slurmtui)
 
 
 def main() -> None:
+    """The entry point: runs the command, prints any error, and exits with its code."""
     exit_on_signals()
     try:
         code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)

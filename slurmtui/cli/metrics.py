@@ -64,16 +64,18 @@ def metrics(
         raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
         raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
-    asked, ranks = (picked, False) if ranked is None else ((ranked,), True)
+    asked, is_ranking = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
-    collector, taken_in = run(lambda workspace: _gather(workspace, jobs, source, asked, ranks))
-    wanted = _wanted(collector, asked, ranks)
+    collector, sweep_notes = run(lambda workspace: _collect(workspace, jobs, source, asked, is_ranking))
+    wanted = _metrics_to_show(collector, asked, is_ranking)
     _refuse_unknown(collector, wanted, over)
-    meant = [f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full]
-    notes = collector.notes + meant + taken_in
-    if ranks:
-        standings, ranking_notes = _rank(collector, wanted[0], over, best)
-        table, rows = tables.ranking(standings), tables.ranking_rows(standings, wanted[0])
+    name_notes = [
+        f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full
+    ]
+    notes = collector.notes + name_notes + sweep_notes
+    if is_ranking:
+        ranked_groups, ranking_notes = _rank(collector, wanted[0], over, best)
+        table, rows = tables.ranking(ranked_groups), tables.ranking_rows(ranked_groups, wanted[0])
         notes += ranking_notes
     else:
         groups = collector.groups(wanted, over)
@@ -87,19 +89,19 @@ def metrics(
     else:
         print_table([[title.upper() for title in table[0]], *table[1:]])
     print_notes(notes)
-    finish(_exit_code(collector, wanted, ranks))
+    finish(_exit_code(collector, wanted, is_ranking))
 
 
-def _wanted(collector: "MetricsCollector", asked: Sequence[str], ranks: bool) -> list[str]:
-    """The whole names of the metrics to show. Raises if there are none, or a ranking would be partial."""
+def _metrics_to_show(collector: "MetricsCollector", asked: Sequence[str], is_ranking: bool) -> list[str]:
+    """Returns the metrics' full names. Raises if there are none, or if a ranking would be partial."""
     from slurmtui.services.metrics.ranking import why_not_ranked
 
     if not (names := collector.names):
         error = collector.why_empty
         error.hint += "" if collector.source.file or collector.problems else "\nTry --stderr, or --from FILE."
         raise error
-    wanted = [_meant(name, collector) for name in asked] or names
-    if ranks and (refusal := why_not_ranked(collector, wanted[0])):
+    wanted = [_full_name(name, collector) for name in asked] or names
+    if is_ranking and (refusal := why_not_ranked(collector, wanted[0])):
         raise refusal
     return wanted
 
@@ -118,7 +120,7 @@ def _refuse_unknown(collector: "MetricsCollector", wanted: Sequence[str], over: 
 def _rank(
     collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None
 ) -> tuple[list["RankedGroup"], list[str]]:
-    """The configurations, best first, and the notes on that ranking."""
+    """Returns the configurations, best first, and the notes on that ranking."""
     from slurmtui.services.metrics.compare import higher_is_better, rank
     from slurmtui.services.metrics.ranking import tasks_without
 
@@ -130,15 +132,15 @@ def _rank(
     return rank(groups, metric, highest_first=highest_first), notes
 
 
-def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], ranks: bool) -> int:
-    """0 unless the table lacks values. A task may have written nothing, but each must have been read."""
+def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], is_ranking: bool) -> int:
+    """Returns 0 unless the table lacks values. A task may write nothing, but each must have been read."""
     codes = [problem.exit_code for problem in collector.problems if not isinstance(problem, NotFound)]
-    lacks_values = not ranks and (collector.unknown or collector.unclear.keys() & set(wanted))
+    lacks_values = not is_ranking and (collector.unknown or collector.unclear.keys() & set(wanted))
     return max([*codes, 1 if lacks_values else 0])
 
 
-def _meant(asked: str, collector: "MetricsCollector") -> str:
-    """The whole name of the one metric that ends in `asked`, if none is called just that."""
+def _full_name(asked: str, collector: "MetricsCollector") -> str:
+    """Returns the full name of the one metric that ends in `asked`, if none is called just that."""
     from slurmtui.services.metrics.series import names_for
 
     names, unclear = collector.names, collector.unclear
@@ -153,30 +155,32 @@ def _meant(asked: str, collector: "MetricsCollector") -> str:
     return found[0] if found else asked
 
 
-async def _gather(
+async def _collect(
     workspace: "Workspace",
     references: tuple[str, ...],
     source: "Source",
     wanted: tuple[str, ...],
-    ranks: bool,
+    is_ranking: bool,
 ) -> tuple["MetricsCollector", list[str]]:
-    """Returns also a note on any arrays that were not named."""
+    """Reads the jobs' metrics. Returns the collector, and notes on a sweep's arrays that were not named."""
     from slurmtui.services.jobs.arrays import part_in
     from slurmtui.services.jobs.lookup import all_found, find_jobs
     from slurmtui.services.metrics.collector import POINTS_TO_PRINT, MetricsCollector
     from slurmtui.services.metrics.ranking import with_whole_sweeps
 
-    targets = all_found(await find_jobs(workspace, references))
-    targets, notes = await with_whole_sweeps(workspace, targets) if ranks else (targets, [])
+    found = all_found(await find_jobs(workspace, references))
+    found, notes = await with_whole_sweeps(workspace, found) if is_ranking else (found, [])
     jobs: dict[str, Job] = {}
-    for target in targets:
+    for resolved in found:
         # A record of pending tasks can hold more than were named.
-        named = (part_in(job, target.job_id) if in_array(target.job_id) else job for job in target.records)
+        named = (
+            part_in(job, resolved.job_id) if in_array(resolved.job_id) else job for job in resolved.records
+        )
         jobs |= {job.ref: job for job in named if job}
 
     sweeps = {job.sweep.sweep.task_count for job in jobs.values() if job.sweep}
     count = sum(job.task_count for job in jobs.values() if job.sweep)
-    if not ranks and count < max(sweeps, default=0):
+    if not is_ranking and count < max(sweeps, default=0):
         notes.append(f"These are {count:,} of the sweep's {max(sweeps):,} tasks")
 
     def changed() -> None:
@@ -210,12 +214,12 @@ def links(job: str, number: int | None) -> None:
     from slurmtui.services.metrics.links import find_links, open_link
 
     async def work(workspace: "Workspace") -> None:
-        target = await find_job(workspace, job)
-        writer = target.records[0]
-        if len(target.records) > 1:
-            writer = Array(list(target.records)).representative
-            print_notes([f"Each task has its own log. This is that of {writer.ref}"])
-        found, notes = await find_links(target.cluster, writer)
+        resolved = await find_job(workspace, job)
+        log_owner = resolved.records[0]
+        if len(resolved.records) > 1:
+            log_owner = Array(list(resolved.records)).representative
+            print_notes([f"Each task has its own log. This is that of {log_owner.ref}"])
+        found, notes = await find_links(resolved.cluster, log_owner)
         print_notes(notes)
         if number and number > len(found):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""Data goes to stdout; all else goes to stderr. Remote text is made printable here."""
+"""Printing for commands: data to stdout, all else to stderr. Remote text is made printable here."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ def print_data(line: str) -> None:
 
 
 def print_path(path: Path) -> None:
-    """Exactly, where a script may go on to use it."""
+    """Prints a path. A pipe gets its exact bytes, since a script may go on to use it."""
     click.echo(printable(str(path)) if sys.stdout.isatty() else bytes(path))
 
 
@@ -53,7 +53,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def log(text: str) -> None:
-    """For a command that runs unattended, which a full disk or a closed pipe under its log must not stop."""
+    """Prints a timestamped line to stderr. A full disk or closed pipe must not stop an unattended command."""
     stamp = f"{format_time(time.time())} "
     with suppress(OSError):
         warn(stamp + text.replace("\n", "\n" + " " * len(stamp)))
@@ -67,6 +67,6 @@ def print_error(error: SlurmtuiError) -> None:
 
 
 def show_progress(line: str) -> None:
-    """One line that the next call replaces; an empty one clears it. Only on a terminal."""
+    """Shows one line on a terminal, which the next call replaces. An empty one clears it."""
     if sys.stderr.isatty():
         click.echo(f"\r\x1b[K{line}", err=True, nl=False)

@@ -30,21 +30,21 @@ def pool(file: str, retire: bool) -> None:
     from slurmtui.config.paths import local_path
     from slurmtui.services.pools.autoscaler import load_pool, open_pool
 
-    described = load_pool(local_path(file))
+    definition = load_pool(local_path(file))
     picked = invocation().picked
 
     async def work(workspace: "Workspace") -> None:
-        cluster, rules = _cluster(workspace, None if picked else described.cluster), described.rules
-        with open_pool(workspace, cluster, described, log, retire=retire) as keeper:
-            aim = "retiring every worker" if retire else f"{rules.min} to {counted(rules.max, 'worker')}"
-            log(f"Pool {described.name} on {cluster.name}: {aim}, looking every {keeper.interval:g}s")
+        cluster, rules = _cluster(workspace, None if picked else definition.cluster), definition.rules
+        with open_pool(workspace, cluster, definition, log, retire=retire) as autoscaler:
+            goal = "retiring every worker" if retire else f"{rules.min} to {counted(rules.max, 'worker')}"
+            log(f"Pool {definition.name} on {cluster.name}: {goal}, looking every {autoscaler.interval:g}s")
             try:
-                await keeper.run()
+                await autoscaler.run()
             except asyncio.CancelledError:
                 if sys.stderr.isatty():
                     # Past the terminal's ^C.
                     warn("")
-                log(_left_behind(keeper.worker_count, file, cluster.name if picked else None))
+                log(_stop_message(autoscaler.worker_count, file, cluster.name if picked else None))
                 raise
 
     run(work)
@@ -58,7 +58,7 @@ def _cluster(workspace: "Workspace", named: str | None) -> "Cluster":
     )
 
 
-def _left_behind(workers: int | None, file: str, picked: str | None) -> str:
+def _stop_message(workers: int | None, file: str, picked: str | None) -> str:
     if workers == 0:
         return "Stopped, with no workers"
     retire = shlex.join(["slurmtui", "pool", *(["-c", picked] if picked else []), file, "--retire"])

@@ -1,4 +1,4 @@
-"""Questions on the terminal. With none, logins ask SSH_ASKPASS as OpenSSH does, and nothing hangs."""
+"""Prompts on the terminal. With no terminal, logins ask SSH_ASKPASS as OpenSSH does, and nothing hangs."""
 
 import asyncio
 import os
@@ -15,20 +15,22 @@ from slurmtui.model.question import AnswerKind, LoginMessage, Question
 
 
 class TerminalPrompter:
+    """Asks a login's questions on the terminal, or through SSH_ASKPASS."""
+
     def __init__(self) -> None:
-        self._one_at_a_time = asyncio.Lock()
-        self._held_back: list[LoginMessage] = []
+        self._prompt_lock = asyncio.Lock()
+        self._pending_messages: list[LoginMessage] = []
 
     def show(self, message: LoginMessage) -> Callable[[], None]:
-        """On stderr, but never into the line on which another login's answer is being typed."""
-        self._held_back.append(message)
-        if not self._one_at_a_time.locked():
+        """Prints a login's message on stderr, but not while another login's answer is being typed."""
+        self._pending_messages.append(message)
+        if not self._prompt_lock.locked():
             self._print_messages()
-        return lambda: self._held_back.remove(message) if message in self._held_back else None
+        return lambda: self._pending_messages.remove(message) if message in self._pending_messages else None
 
     def _print_messages(self) -> None:
-        while self._held_back:
-            message = self._held_back.pop(0)
+        while self._pending_messages:
+            message = self._pending_messages.pop(0)
             with suppress(OSError):
                 show_progress("")
                 warn(f"Logging in to {message.sender}:\n{message.text}")
@@ -38,16 +40,16 @@ class TerminalPrompter:
         lines.append(question.prompt if question.instructions else f"{question.sender} {question.prompt}")
         text = printable_lines("\n".join(lines)).rstrip()
         text += " (yes/no) " if question.kind is AnswerKind.YES_OR_NO else " "
-        async with self._one_at_a_time:
+        async with self._prompt_lock:
             try:
-                answer = await self._ask_somebody(question, text)
+                answer = await self._read_answer(question, text)
             finally:
                 self._print_messages()
         if answer is not None and question.kind is AnswerKind.YES_OR_NO:
             return "yes" if _is_yes(answer) else None
         return answer
 
-    async def _ask_somebody(self, question: Question, text: str) -> str | None:
+    async def _read_answer(self, question: Question, text: str) -> str | None:
         if not askpass_comes_first():
             with suppress(OSError, termios.error):
                 banner = f"{printable_lines(question.banner)}\n" if question.banner else ""
@@ -74,6 +76,7 @@ def askpass_program() -> str | None:
 
 
 def askpass_comes_first() -> bool:
+    """Whether SSH_ASKPASS_REQUIRE says to use SSH_ASKPASS even where there is a terminal."""
     return bool(askpass_program()) and _askpass_rule() in ("prefer", "force")
 
 
@@ -113,7 +116,7 @@ async def _read_from_terminal(text: str, *, hidden: bool) -> str | None:
 
 
 async def _read_line(source: int, screen: int, text: str) -> str | None:
-    """Without blocking, so that connections stay alive and ctrl+c works."""
+    """Prompts and reads a line without blocking, so that connections stay alive and ctrl+c works."""
     os.write(screen, encode(text))
     # A Mac's kqueue cannot watch /dev/tty, so the event loop cannot either.
     while not (await asyncio.to_thread(select.select, [source], [], [], 0.1))[0]:

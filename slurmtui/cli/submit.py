@@ -24,7 +24,7 @@ _follow_option = click.option(
 
 @click.command(options_metavar="[OPTIONS] [FILE]")
 @cluster_option
-@click.argument("words", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
+@click.argument("file_and_options", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
 @click.option("--remote", metavar="PATH", help="Submit this script on the cluster, instead of a local FILE.")
 @click.option(
     "--args", "arguments", metavar="TEXT", default="", help="The script's arguments, quoted as in a shell."
@@ -36,7 +36,7 @@ _follow_option = click.option(
 @click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
 @yes_option
 def submit(
-    words: tuple[str, ...],
+    file_and_options: tuple[str, ...],
     remote: str | None,
     arguments: str,
     workdir: str | None,
@@ -56,7 +56,9 @@ def submit(
     from slurmtui.services.submit.plan import plan
     from slurmtui.services.submit.submitter import SubmitRequest
 
-    file, native_options = (remote, words) if remote else (next(iter(words), None), words[1:])
+    file, native_options = (
+        (remote, file_and_options) if remote else (next(iter(file_and_options), None), file_and_options[1:])
+    )
     if not file or (file.startswith("-") and not remote):
         raise UsageError(
             "No script was given", hint="Give a local FILE, or --remote PATH for one on the cluster."
@@ -65,7 +67,7 @@ def submit(
         script_arguments = tuple(shlex.split(arguments))
     except ValueError:
         raise UsageError("--args has a quote that is not closed", hint="Quote them as in a shell.") from None
-    asked = SubmitRequest(
+    submit_request = SubmitRequest(
         file=file,
         on_cluster=bool(remote),
         workdir=workdir,
@@ -74,16 +76,16 @@ def submit(
     )
 
     async def work(workspace: "Workspace") -> int:
-        clusters, request = workspace.require_clusters(), await asked.read()
+        clusters, request = workspace.require_clusters(), await submit_request.read()
         if soonest:
             return await _print_soonest(workspace, request)
         if not invocation().picked:
             clusters = [only_cluster(workspace, "to submit to")]
         if dry_run:
-            await _say_what_is_uploaded(request)
+            await _print_upload_list(request)
             _print_plan(await plan(clusters, request))
             return 0
-        return await _send(workspace, clusters, request, follow=follow, replace=replace, yes=yes)
+        return await _submit(workspace, clusters, request, follow=follow, replace=replace, yes=yes)
 
     finish(run(work))
 
@@ -116,33 +118,33 @@ def rerun(
     from slurmtui.services.submit.rerun import prepare_rerun
 
     async def work(workspace: "Workspace") -> int:
-        again = await prepare_rerun(await find_job(workspace, job))
-        origin = again.origin(only_failed=failed, more=more, options=native_options)
-        submission = origin.submission
-        what = f"{again.failed_in_words} of " if failed and again.failed else ""
-        warn(printable(f"Rerun of {what}{again.job.ref} in {submission.place}:"))
+        prepared = await prepare_rerun(await find_job(workspace, job))
+        source = prepared.origin(only_failed=failed, more=more, options=native_options)
+        submission = source.submission
+        what = f"{prepared.failed_in_words} of " if failed and prepared.failed else ""
+        warn(printable(f"Rerun of {what}{prepared.job.ref} in {submission.place}:"))
         warn(f"  {printable(submission.as_words)}")
-        for notice in (
-            *again.warnings,
-            *await rest_of_sweeps(workspace, [again.job]),
-            again.proposal + (" --more asks for that." if again.more and not more else ""),
+        for warning in (
+            *prepared.warnings,
+            *await rest_of_sweeps(workspace, [prepared.job]),
+            prepared.proposal + (" --more asks for that." if prepared.more and not more else ""),
         ):
-            if notice:
-                warn(notice)
-        if again.doubts and not inexact:
+            if warning:
+                warn(warning)
+        if prepared.doubts and not inexact:
             raise ActionFailed(
-                f"How {again.job.ref} was submitted is not known exactly",
-                printable_lines("\n".join(again.doubts)),
+                f"How {prepared.job.ref} was submitted is not known exactly",
+                printable_lines("\n".join(prepared.doubts)),
                 "If the line above is right, add --inexact. In the app, R opens it in the form.",
             )
-        if not yes and not await _agrees("Submit it?"):
+        if not yes and not await _confirm_submit("Submit it?"):
             return 1
-        return await _send(workspace, [again.cluster], PlanRequest(origin=origin), follow=follow)
+        return await _submit(workspace, [prepared.cluster], PlanRequest(origin=source), follow=follow)
 
     finish(run(work))
 
 
-async def _agrees(question: str) -> bool:
+async def _confirm_submit(question: str) -> bool:
     from slurmtui.cli.prompts import confirm
 
     if not (agreed := await confirm(question)):
@@ -150,7 +152,7 @@ async def _agrees(question: str) -> bool:
     return agreed
 
 
-async def _send(
+async def _submit(
     workspace: "Workspace",
     clusters: "Sequence[Cluster]",
     request: "PlanRequest",
@@ -159,14 +161,15 @@ async def _send(
     replace: bool = False,
     yes: bool = False,
 ) -> int:
+    """Submits the request, and follows its jobs if asked to. Returns the exit code."""
     import asyncio
 
-    from slurmtui.cli.progress import showing
+    from slurmtui.cli.progress import showing_progress
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.submit.submitter import Submitter
 
-    async def may_upload(surprise: str) -> bool:
-        return yes or await _agrees(f"{surprise} Upload it?")
+    async def may_upload(size_warning: str) -> bool:
+        return yes or await _confirm_submit(f"{size_warning} Upload it?")
 
     async def may_replace(taken: NameTaken) -> bool:
         return replace or (sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?"))
@@ -177,10 +180,10 @@ async def _send(
         workspace.config.download_dir,
         may_upload=may_upload,
         may_replace=may_replace,
-        accepted=lambda receipt: print_data(receipt.ref),
+        accepted=lambda result: print_data(result.ref),
     )
     try:
-        async with showing(lambda: submitter.upload):
+        async with showing_progress(lambda: submitter.upload):
             if not await submitter.submit():
                 return 1
         pulls = submitter.take_pulls() if follow else []
@@ -189,8 +192,8 @@ async def _send(
             warn("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
         raise
     finally:
-        for notice in submitter.warnings if submitter.receipts else ():
-            warn(notice)
+        for warning in submitter.warnings if submitter.receipts else ():
+            warn(warning)
         await submitter.close()
     if follow:
         from slurmtui.cli.following import Follower
@@ -201,7 +204,7 @@ async def _send(
     return 0
 
 
-async def _say_what_is_uploaded(request: "PlanRequest") -> None:
+async def _print_upload_list(request: "PlanRequest") -> None:
     if request.spec.code:
         from slurmtui.services.runs.code import scan_code
 
@@ -215,16 +218,16 @@ async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
     from slurmtui.services.submit.plan import rank
 
     estimates = await rank(workspace.clusters, request)
-    print_table([(each.cluster, each.words) for each in estimates])
+    print_table([(estimate.cluster, estimate.words) for estimate in estimates])
     return 0 if estimates[0].seconds is not None else 1
 
 
 def _print_plan(planned: "SubmitPlan") -> None:
-    """Only the script goes to stdout, and the tasks as comments, so that it can be saved and run."""
+    """Prints a dry run. Only the script goes to stdout, with the tasks as comments, so it can be run."""
     from slurmtui.model.sweep import SweepTasks, as_words
 
-    for notice in planned.warnings:
-        warn(notice)
+    for warning in planned.warnings:
+        warn(warning)
     sweep = planned.request.spec.sweep
     for part in planned.parts:
         submission = part.submission
@@ -236,7 +239,10 @@ def _print_plan(planned: "SubmitPlan") -> None:
         print_bytes(
             printable_lines(script.decode(errors="replace")).encode() if sys.stdout.isatty() else script
         )
-        if sweep and (share := part.share):
-            values_of = SweepTasks(sweep, share).values_of
-            lines = (f"# task {share.number_of(each)}: {as_words(values_of(each))}" for each in share.indexes)
+        if sweep and (task_range := part.share):
+            values_of = SweepTasks(sweep, task_range).values_of
+            lines = (
+                f"# task {task_range.number_of(index)}: {as_words(values_of(index))}"
+                for index in task_range.indexes
+            )
             click.echo("\n".join(map(printable, lines)))

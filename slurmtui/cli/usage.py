@@ -1,4 +1,4 @@
-"""Commands that tell what a job uses, and what the clusters have free."""
+"""The `usage` and `nodes` commands: what a job uses, and what the clusters have free."""
 
 from typing import TYPE_CHECKING
 
@@ -23,12 +23,12 @@ def usage(job: str, as_data: bool) -> None:
     from slurmtui.services.usage import measure
 
     async def work(workspace: "Workspace") -> "UsagePoller":
-        target = await find_job(workspace, job)
-        print_notes(target.notes)
-        return await measure(target.cluster, target.summary, target.records)
+        resolved = await find_job(workspace, job)
+        print_notes(resolved.notes)
+        return await measure(resolved.cluster, resolved.summary, resolved.records)
 
-    meter = run(work)
-    report = meter.report
+    poller = run(work)
+    report = poller.report
     if as_data:
         print_json(report.as_json())
     else:
@@ -38,8 +38,8 @@ def usage(job: str, as_data: bool) -> None:
         if report.advice:
             print_data(report.advice)
         print_notes(report.notes)
-    if meter.error:
-        raise meter.error
+    if poller.error:
+        raise poller.error
 
 
 @click.command()
@@ -54,57 +54,62 @@ def nodes(as_data: bool) -> None:
     printed: list[str] = []
 
     async def ask(poller: NodesPoller) -> "NodesReport":
-        survey = await poller.read()
-        if survey.room and not as_data:
+        report = await poller.read()
+        if report.room and not as_data:
             if printed:
                 print_data("")
-            printed.append(survey.cluster)
-            _print_room(survey)
-        _print_troubles(survey)
-        return survey
+            printed.append(report.cluster)
+            _print_free_resources(report)
+        _print_notes_and_error(report)
+        return report
 
     async def work(workspace: "Workspace") -> list["NodesReport"]:
         return await asyncio.gather(*(ask(NodesPoller(cluster)) for cluster in workspace.require_clusters()))
 
-    surveys = run(work)
+    reports = run(work)
     if as_data:
-        print_json([survey.as_json() for survey in surveys])
-    finish(max((survey.error.exit_code for survey in surveys if survey.error), default=0))
+        print_json([report.as_json() for report in reports])
+    finish(max((report.error.exit_code for report in reports if report.error), default=0))
 
 
-def _print_room(survey: "NodesReport") -> None:
+def _print_free_resources(report: "NodesReport") -> None:
     from slurmtui.base.units import format_time
-    from slurmtui.services import nodes as report
+    from slurmtui.services import nodes as formats
 
-    assert survey.room
-    print_data(f"{survey.cluster}: {survey.fair_share}")
+    assert report.room
+    print_data(f"{report.cluster}: {report.fair_share}")
     rows = [
         (
-            report.partition_label(each),
-            report.format_amount(each.nodes),
-            report.format_amount(each.cpus),
-            report.format_memory(each.memory),
-            report.format_limit(each),
-            ", ".join(report.format_gpus(*gpus) for gpus in each.gpus.items()) or "-",
+            formats.partition_label(partition),
+            formats.format_amount(partition.nodes),
+            formats.format_amount(partition.cpus),
+            formats.format_memory(partition.memory),
+            formats.format_limit(partition),
+            ", ".join(formats.format_gpus(*gpus) for gpus in partition.gpus.items()) or "-",
         )
-        for each in survey.room.partitions
+        for partition in report.room.partitions
     ]
     print_table([("PARTITION", "IDLE NODES", "FREE CPUS", "FREE MEMORY", "TIME LIMIT", "FREE GPUS"), *rows])
     # The names come last, since one long list would push every row apart.
     outages = [
-        (each.state, format_time(each.since) if each.since else "-", each.reason or "-", each.folded)
-        for each in survey.room.outages
+        (
+            outage.state,
+            format_time(outage.since) if outage.since else "-",
+            outage.reason or "-",
+            outage.folded,
+        )
+        for outage in report.room.outages
     ]
     if outages:
         print_table([("UNAVAILABLE", "SINCE", "WHY", "NODES"), *outages])
 
 
-def _print_troubles(survey: "NodesReport") -> None:
+def _print_notes_and_error(report: "NodesReport") -> None:
     from slurmtui.services.nodes import NOT_SUPPORTED
 
-    if survey.room:
-        print_notes(f"{survey.cluster}: {note}" for note in survey.room.notes)
-    elif not survey.supported:
-        print_notes([f"{survey.cluster}: {NOT_SUPPORTED}"])
-    if survey.error:
-        print_error(survey.error)
+    if report.room:
+        print_notes(f"{report.cluster}: {note}" for note in report.room.notes)
+    elif not report.supported:
+        print_notes([f"{report.cluster}: {NOT_SUPPORTED}"])
+    if report.error:
+        print_error(report.error)

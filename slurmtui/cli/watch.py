@@ -1,4 +1,4 @@
-"""The command that notifies and pulls with no screen."""
+"""The `watch` command, which sends notifications and pulls results with no screen."""
 
 import os
 import sys
@@ -63,12 +63,15 @@ async def _print(notification: "Notification") -> None:
 
 
 async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:
-    """A login that waits for its code is soon dropped by the server, so it starts only on a yes."""
+    """Whether to log in again now.
+
+    The server soon drops a login that waits for its one-time code, so on a terminal it starts only on a yes.
+    """
     from slurmtui.cli.prompts import askpass_comes_first, askpass_program
     from slurmtui.model.question import AnswerKind, Question
 
     if not _in_the_foreground() or askpass_comes_first():
-        # Once for each lost link. More tries with nobody there could lock the account.
+        # Once for each lost connection. More tries with nobody there could lock the account.
         return only_lost and bool(askpass_program())
     question = Question(host=cluster, prompt="Log in again?", kind=AnswerKind.YES_OR_NO)
     return await workspace.transports.prompter.ask(question) is not None

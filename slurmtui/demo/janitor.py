@@ -1,4 +1,4 @@
-"""Makes the demo's folders, starts its server, and clears all away when its own stdin ends.
+"""Makes the demo's folders, starts its server, and removes them all when its own stdin ends.
 
 That happens however the app ends, even by SIGKILL. Run as `python -m slurmtui.demo.janitor TEMP`.
 """
@@ -19,13 +19,14 @@ from typing import NamedTuple
 
 from slurmtui.demo.layout import MARK, Layout
 
-# Finds and ends every process of one demo. Jobs detach themselves, so no list of children would do.
-
 # A process may be out of reach, such as one started through sudo.
 _SECONDS_TO_TRY = 5
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Process(NamedTuple):
+    """A row of the process table. `marked` is whether it is known to be the demo's, as by `MARK`."""
+
     pid: int
     parent: int
     group: int
@@ -33,7 +34,10 @@ class Process(NamedTuple):
 
 
 def end_processes(root: Path, ancestor: int | None = None) -> None:
-    """Kills at once, since whatever a job saved on a gentler signal would be deleted with its folder."""
+    """Kills every process of one demo. Jobs detach themselves, so no list of children would do.
+
+    It uses SIGKILL, since whatever a job saved on a gentler signal would be deleted with its folder.
+    """
     read_table = table_from_proc if os.path.exists("/proc/self/stat") else table_from_ps
     deadline = time.monotonic() + _SECONDS_TO_TRY
     while time.monotonic() < deadline and (groups := _groups(list(read_table(root)), ancestor)):
@@ -68,14 +72,11 @@ def table_from_ps(root: Path) -> Iterator[Process]:
 
 
 def _groups(table: list[Process], ancestor: int | None) -> set[int]:
-    """Those of the marked processes, of their descendants, and of the descendants of `ancestor`."""
+    """Returns the process groups of the marked processes, of `ancestor`, and of their descendants."""
     ours = {process.pid for process in table if process.marked or process.pid == ancestor}
     while children := {process.pid for process in table if process.parent in ours} - ours:
         ours |= children
     return {process.group for process in table if process.pid in ours} - {0, os.getpgrp()}
-
-
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(temp: str) -> None:
@@ -102,11 +103,12 @@ def main(temp: str) -> None:
         signal.signal(signal.SIGCHLD, _reap)
         sys.stdin.buffer.read()
     finally:
-        clear_away(root, downloads, os.getpid())
+        clean_up(root, downloads, os.getpid())
         _reap()
 
 
-def clear_away(root: Path, downloads: Path, ancestor: int | None = None) -> None:
+def clean_up(root: Path, downloads: Path, ancestor: int | None = None) -> None:
+    """Kills the demo's processes and removes its folders, apart from finished downloads."""
     end_processes(root, ancestor)
     _remove(root)
     if not _keep_whole_files(downloads):
@@ -117,7 +119,7 @@ def clear_away(root: Path, downloads: Path, ancestor: int | None = None) -> None
 
 
 def _adopt_orphans() -> None:
-    """On Linux, even a daemon that drops its environment then stays among our descendants."""
+    """Becomes a subreaper on Linux, so even a daemon that drops its environment stays our descendant."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -129,7 +131,7 @@ def _reap(*_: object) -> None:
 
 
 def _keep_whole_files(downloads: Path) -> bool:
-    """Returns whether there are any. An app that was killed could not remove its partial ones."""
+    """Removes partial downloads, which a killed app leaves behind. Returns whether any file is left."""
     for partial in list(downloads.rglob(".slurmtui-*.part")):
         with suppress(OSError):
             partial.unlink()

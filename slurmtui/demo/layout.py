@@ -5,11 +5,13 @@ from pathlib import Path
 
 CLUSTERS = ("alpha", "beta")
 MARK = "SLURMTUI_DEMO"
-"""Holds the root folder in the environment of the server and of all that it starts."""
+"""The environment variable that holds the root folder, in the server and in all that it starts."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths under the root folder of one demo."""
+
     root: Path
 
     @property
@@ -24,5 +26,5 @@ class Layout:
         return self.root / cluster
 
     def system_folder(self, cluster: str, kind: str) -> Path:
-        """Outside the home, so that downloading the home fetches only what jobs wrote."""
+        """Returns an XDG or temp folder. It is outside the home, so downloading that gets only job files."""
         return self.root / "system" / cluster / kind

@@ -45,16 +45,16 @@ async def submit_samples(workspace: Workspace, layout: Layout) -> None:
 
 
 def write_first_script(layout: Layout) -> Path:
-    """One that is left for the person to submit."""
+    """Writes the script that is left for the user to submit, and returns its path."""
     return _copy("hello.sh", layout.root)
 
 
 async def wait_for_typical_states(workspace: Workspace) -> list[Snapshot]:
-    """On a machine too busy for that, it returns the jobs as they are."""
+    """Returns the jobs once each sample is in its typical states, or as they are on a machine too busy."""
     deadline = time.monotonic() + _LONGEST_WAIT
     while True:
         snapshots = await asyncio.gather(
-            *(take_snapshot(each, DEFAULT_WINDOW) for each in workspace.clusters)
+            *(take_snapshot(cluster, DEFAULT_WINDOW) for cluster in workspace.clusters)
         )
         seen = {(job.name, job.state) for snapshot in snapshots for job in snapshot.jobs}
         wanted = {(sample.name, state) for sample in _SAMPLES for state in sample.typical_states}

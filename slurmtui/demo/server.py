@@ -15,7 +15,7 @@ from slurmtui.remote.transport import Window
 
 _ADDRESS = "127.0.0.1"
 _CHUNK = 1 << 18
-# As over sshd, little else of the person's environment reaches a session. Some Pythons need the last.
+# As over sshd, little else of the user's environment reaches a session. Some Pythons need the last.
 _PASSED_ON = ("PATH", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH")
 _FOLDER_VARIABLES = {
     "XDG_CACHE_HOME": "cache",
@@ -27,7 +27,7 @@ _FOLDER_VARIABLES = {
 }
 
 
-class _Gate(asyncssh.SSHServer):
+class _KeyOnlyServer(asyncssh.SSHServer):
     def __init__(self, client_key: asyncssh.SSHKey) -> None:
         self._client_key = client_key
 
@@ -57,7 +57,7 @@ async def serve(layout: Layout) -> None:
         _ADDRESS,
         0,
         config=None,
-        server_factory=partial(_Gate, client_key),
+        server_factory=partial(_KeyOnlyServer, client_key),
         server_host_keys=[host_key],
         process_factory=partial(_run_session, environments),
         sftp_factory=partial(_FilesFromHome, layout),
@@ -73,7 +73,7 @@ async def serve(layout: Layout) -> None:
 
 
 def _make_account(layout: Layout, cluster: str) -> dict[str, str]:
-    """Returns the environment of its sessions."""
+    """Makes a cluster's home and system folders, and returns the environment of its sessions."""
     folders = {name: layout.system_folder(cluster, kind) for name, kind in _FOLDER_VARIABLES.items()}
     folders["HOME"] = layout.home(cluster)
     for folder in folders.values():
@@ -172,7 +172,10 @@ async def _feed(source: asyncssh.SSHReader[bytes], stdin: asyncio.StreamWriter) 
 
 
 async def _relay(source: asyncio.StreamReader, target: asyncssh.SSHWriter[bytes]) -> None:
-    """Reads on after the client has left, since the child is not reaped until its pipes end."""
+    """Copies a child's output to the client.
+
+    It reads on after the client has left, since the child is not reaped until its pipes end.
+    """
     while data := await source.read(_CHUNK):
         with suppress(OSError, asyncssh.Error):
             target.write(data)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import slurmtui
 from slurmtui.config.schema import ClusterConfig, Config
-from slurmtui.demo.janitor import clear_away
+from slurmtui.demo.janitor import clean_up
 from slurmtui.demo.layout import CLUSTERS, Layout
 from slurmtui.errors import Unreachable
 from slurmtui.model.question import Prompter
@@ -22,6 +22,8 @@ _WHAT_IT_NEEDS = "It needs room in the temporary folder ($TMPDIR), and a port on
 
 
 class Site:
+    """A running demo: its folders, and the workspace for its clusters."""
+
     def __init__(self, layout: Layout, downloads: Path) -> None:
         self.layout = layout
         self.downloads = downloads
@@ -39,7 +41,7 @@ class Site:
 
 @contextmanager
 def running_site() -> Iterator[Site]:
-    """On leaving, its processes and files are gone, apart from what was downloaded."""
+    """Starts the demo. On exit its processes and files are gone, apart from what was downloaded."""
     with _start_janitor() as janitor:
         assert janitor.stdin and janitor.stdout
         if not (folders := janitor.stdout.readline()):
@@ -48,12 +50,12 @@ def running_site() -> Iterator[Site]:
         site = Site(Layout(root), downloads)
         try:
             if not janitor.stdout.readline():
-                raise Unreachable(_NOT_STARTED, _last_words(site.layout.server_log), _WHAT_IT_NEEDS)
+                raise Unreachable(_NOT_STARTED, _last_line(site.layout.server_log), _WHAT_IT_NEEDS)
             yield site
         finally:
             janitor.stdin.close()
             if janitor.wait() != 0:
-                clear_away(root, downloads)
+                clean_up(root, downloads)
 
 
 def _start_janitor() -> subprocess.Popen[bytes]:
@@ -62,7 +64,7 @@ def _start_janitor() -> subprocess.Popen[bytes]:
             [sys.executable, "-m", "slurmtui.demo.janitor", os.path.realpath(tempfile.gettempdir())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            # `-m` imports from the current folder, where a person's own random.py may lie.
+            # `-m` imports from the current folder, where a user's own random.py may lie.
             cwd=Path(slurmtui.__file__).parents[1],
             # Out of reach of the terminal's signals.
             start_new_session=True,
@@ -71,7 +73,7 @@ def _start_janitor() -> subprocess.Popen[bytes]:
         raise Unreachable(_NOT_STARTED, str(error), _WHAT_IT_NEEDS) from None
 
 
-def _last_words(log: Path) -> str:
+def _last_line(log: Path) -> str:
     try:
         return log.read_text(errors="replace").strip().rpartition("\n")[2]
     except OSError:
