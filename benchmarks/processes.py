@@ -26,18 +26,18 @@ def is_running(pid):
     return _stat(pid)[:1] not in ([], ["Z"])
 
 
-def family(pid):
+def process_tree(pid):
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except (FileNotFoundError, ProcessLookupError):
         return []
     children = [child for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
-    return [pid, *(member for child in children for member in family(int(child)))]
+    return [pid, *(member for child in children for member in process_tree(int(child)))]
 
 
 def cpu_seconds(pid):
     """User and system time, including that of children who have ended."""
-    ticks = sum(int(field) for member in family(pid) for field in _stat(member)[11:15])
+    ticks = sum(int(field) for member in process_tree(pid) for field in _stat(member)[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -45,8 +45,8 @@ def resident_megabytes(pid):
     return int(re.search(r"VmRSS:\s+(\d+)", _read(f"/proc/{pid}/status"))[1]) * 1024 / 1e6
 
 
-def kill_family(pid):
-    for member in family(pid):
+def kill_process_tree(pid):
+    for member in process_tree(pid):
         with contextlib.suppress(ProcessLookupError):
             os.kill(member, signal.SIGKILL)
 
@@ -74,6 +74,6 @@ class PeakMemory:
             self._sample()
 
     def _sample(self):
-        statuses = "".join(_read(f"/proc/{member}/status") for member in family(self._pid))
+        statuses = "".join(_read(f"/proc/{member}/status") for member in process_tree(self._pid))
         kibibytes = sum(map(int, re.findall(r"VmHWM:\s+(\d+)", statuses)))
         self.megabytes = max(self.megabytes, kibibytes * 1024 / 1e6)

@@ -78,7 +78,7 @@ class Stage:
             state = self.new_folder()
             with self.slurmtui(account, state) as app:
                 app.see(account.is_loaded, "all jobs", LOAD_TIMEOUT)
-                app.settle()
+                app.wait_until_idle()
                 app.time_exit("q")
             self._stores[account] = state
         # A copy, so that no run inherits another's sort order or half-written store.

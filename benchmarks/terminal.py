@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 
-from benchmarks.processes import cpu_seconds, is_running, kill_family
+from benchmarks.processes import cpu_seconds, is_running, kill_process_tree
 
 WIDTH, HEIGHT = 140, 40
 QUIET_FOR = 0.2
@@ -52,7 +52,7 @@ class Terminal:
         self._reply()
         # The server goes with this process, however that ends.
         self._ask("set-option -g exit-unattached on")
-        # A program that crashes leaves its last words for the report.
+        # A program that crashes leaves its last output for the report.
         self._ask("set-option -g remain-on-exit on")
         self._ask(f"refresh-client -C {WIDTH}x{HEIGHT}")
         self.pid = int(self._ask("display-message -p '#{pane_pid}'")[0])
@@ -62,7 +62,7 @@ class Terminal:
 
     def __exit__(self, *_):
         if is_running(self.pid):
-            kill_family(self.pid)
+            kill_process_tree(self.pid)
         self._client.stdin.close()
         self._client.wait()
         self._reader.join()
@@ -110,7 +110,7 @@ class Terminal:
             time.sleep(0.002)
         return time.perf_counter() - pressed
 
-    def settle(self, timeout=60):
+    def wait_until_idle(self, timeout=60):
         """Wait until the program has no work left over from what came before."""
         deadline = time.perf_counter() + timeout
         while time.perf_counter() < deadline:

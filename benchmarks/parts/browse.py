@@ -34,7 +34,7 @@ def measure(stage):
     stage.sandbox.run("alpha", "sh", "-c", f"seq -f part_%.0f {ENTRIES} | xargs touch", user=account.user)
     with stage.slurmtui(account) as app:
         app.see(screens.has_live_row, "the jobs")
-        app.settle()
+        app.wait_until_idle()
         first, whole, keys = zip(*(_visit(app) for _ in range(stage.loads)), strict=True)
     name = "Folder of 100,000 entries"
     yield Figure(f"{name}: first rows, worst of {len(first)}", max(first), "s", at_most=1)

@@ -15,14 +15,14 @@ def _time_count(app, key, count):
     def has_applied(screen):
         return screens.matches(screen) == count and screens.grid_ids(screen) != before
 
-    app.settle()
+    app.wait_until_idle()
     before = screens.grid_ids(app.look())
     return app.time_key(key, has_applied, f"{count or 'all'} matching jobs")
 
 
 def _begin_filter(app, text):
     app.press("/")
-    app.settle()
+    app.wait_until_idle()
     app.type(text)
     app.see(lambda screen: f" {text}" in screen.text, "the filter's text")
 
@@ -41,7 +41,7 @@ def _filter_times(app):
 
 
 def _time_sort(app):
-    app.settle()
+    app.wait_until_idle()
     before = screens.sorted_by(app.look())
     return app.time_key(">", lambda screen: screens.sorted_by(screen) != before, "another sort column")
 

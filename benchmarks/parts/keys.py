@@ -75,17 +75,17 @@ def measure(stage):
     state = stage.full_store(account)
     with stage.turm(stage.no_history) as peer:
         peer.see(lambda screen: len(screens.turm_names(screen)) == PENDING, "turm's jobs")
-        peer.settle()
+        peer.wait_until_idle()
         turm = list(itertools.islice(_moves(peer, screens.turm_names, screens.turm_cursor), PRESSES))
 
     with stage.slurmtui(account, state) as app:
         app.see(account.is_loaded, "all jobs", LOAD_TIMEOUT)
-        app.settle()
+        app.wait_until_idle()
         moves = list(itertools.islice(_grid_moves(app), PRESSES))
         # From here on the cursor is on the last visible row, so j scrolls too.
         app.press("PageDown")
         app.press("PageDown")
-        app.settle()
+        app.wait_until_idle()
         pages = [_scroll(app, "PageDown") for _ in range(PRESSES // 2)]
         lines = [_scroll(app, "j") for _ in range(PRESSES // 2)]
     yield from _figures("Cursor move, 100,000 jobs", moves, turm, 2)

@@ -92,16 +92,16 @@ def _opening(logs):
             app, peer = logs.tools()
             with app:
                 app.see(_shows(small_end), "the small log")
-                app.settle()
+                app.wait_until_idle()
                 with PeakMemory(app.pid) as before:
                     _fill(large, size)
                 times = []
                 with PeakMemory(app.pid) as after:
                     for _ in range(OPENINGS):
                         times.append(app.time_key("j", _shows(large_end), "the large log's end"))
-                        app.settle()
+                        app.wait_until_idle()
                         app.time_key("k", _shows(small_end), "the small log")
-                        app.settle()
+                        app.wait_until_idle()
                     _roam(app, large_end)
             tails = []
             for _ in range(OPENINGS):
@@ -127,7 +127,7 @@ def _roam(app, large_end):
         app.press("PageUp")
         time.sleep(0.01)
     app.time_key("g", _shows(LINE.format(0).strip()), "the first line")
-    app.settle()
+    app.wait_until_idle()
 
 
 def _turm_opening(peer, large, size, small_end, large_end):
@@ -188,7 +188,7 @@ def _flooded(logs):
         with app:
             app.see(_shows("No output yet"), "the empty log")
             app.press("z")
-            app.settle()
+            app.wait_until_idle()
             with PeakMemory(app.pid) as before:
                 (logs.user.home / "go").touch()
             with PeakMemory(app.pid) as after:

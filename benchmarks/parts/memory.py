@@ -16,7 +16,7 @@ def _load(stage, account, state):
             time_remembered_row(app)
         seconds = app.time_start(account.is_loaded, "all jobs", LOAD_TIMEOUT)
         # The store may still be being written.
-        app.settle()
+        app.wait_until_idle()
     return seconds, peak.megabytes
 
 

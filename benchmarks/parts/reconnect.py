@@ -1,4 +1,4 @@
-"""A link that is cut, and one that falls silent."""
+"""A connection that is cut, and one that falls silent."""
 
 import time
 from statistics import median
@@ -8,7 +8,7 @@ from benchmarks.report import Figure
 from benchmarks.terminal import NotMeasured
 
 DROPS = 3
-# A link that breaks again at once is flapping, and the app is right to back off from that.
+# A connection that breaks again at once is flapping, and the app is right to back off from that.
 STEADY_FOR = 2
 
 
@@ -49,6 +49,6 @@ def measure(stage):
             yield Figure("Frozen link noticed", noticed - frozen, "s", at_most=15)
 
             app.see(screens.is_live, "a new login")
-            app.settle()
+            app.wait_until_idle()
             link.freeze()
             yield Figure("Quit on a frozen link", app.time_exit("q"), "s")

@@ -152,7 +152,7 @@ async def test_any_name_can_be_listed_and_read(files, folder):
         assert await copied(files, inner / name) == data
 
 
-async def test_entries_tell_kind_size_time_mode_and_target(files, folder):
+async def test_entries_give_kind_size_time_mode_and_target(files, folder):
     (folder / "sub/empty").mkdir(parents=True)
     (folder / "sub/run.sh").write_text("12345")
     (folder / "sub/run.sh").chmod(0o755)
@@ -174,8 +174,8 @@ async def test_entries_tell_kind_size_time_mode_and_target(files, folder):
     assert (set(walked), tree.problems) == ({*listed, "sub/empty", "sub/run.sh"}, [])
     assert list(walked).index("sub") < list(walked).index("sub/empty")
     for entry in (walked["sub/run.sh"], await files.stat(f"{folder}/file")):
-        facts = (entry.kind, entry.size, entry.modified, entry.mode, entry.link_target)
-        assert facts == (FileKind.FILE, 5, 1e9, 0o755, None)
+        attributes = (entry.kind, entry.size, entry.modified, entry.mode, entry.link_target)
+        assert attributes == (FileKind.FILE, 5, 1e9, 0o755, None)
     assert set(by_name(await files.list(f"{folder}/dir"))) == {"empty", "run.sh"}
     assert set(by_name((await files.walk(f"{folder}/dir")).entries)) == {"empty", "run.sh"}
     assert await files.list(f"{folder}/sub/empty") == []
@@ -342,10 +342,11 @@ async def test_one_session_of_nothing_but_sftp_is_enough(hosts, sftp_only, sandb
 
 
 @pytest.mark.parametrize(
-    ("alias", "words"), [("nosftp", "does not offer SFTP"), ("noisy", "prints into SFTP\nScratch . 93% full")]
+    ("alias", "message"),
+    [("nosftp", "does not offer SFTP"), ("noisy", "prints into SFTP\nScratch . 93% full")],
 )
-async def test_sftp_that_does_not_start_says_why(hosts, alias, words):
-    with pytest.raises(ActionFailed, match=words):
+async def test_sftp_that_does_not_start_says_why(hosts, alias, message):
+    with pytest.raises(ActionFailed, match=message):
         await (await hosts.sftp(alias)).stat("/")
 
 
@@ -364,7 +365,7 @@ async def test_a_silent_sftp_server_times_out_and_is_replaced(hosts, sandbox):
 
 
 @pytest.mark.parametrize("lacking", [(), ("find",)], ids=["shell", "sftp"])
-async def test_a_dropped_link_is_reported_and_a_reconnect_mends_it(hosts, sandbox, folder, lacking):
+async def test_a_dropped_connection_is_reported_and_a_reconnect_restores_it(hosts, sandbox, folder, lacking):
     (folder / "log").write_text("text")
     # More than any buffer on the way holds.
     os.truncate(folder / "log", 1 << 30)

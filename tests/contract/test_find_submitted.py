@@ -71,7 +71,7 @@ async def test_a_submit_that_had_not_arrived_makes_no_job_afterwards(site):
     assert submission.tag not in {job.tag for job in (await site.listed()).values()}
 
 
-async def test_a_refused_submit_made_no_job_and_one_that_has_not_ended_is_in_doubt(site):
+async def test_a_refused_submit_made_no_job_and_one_that_has_not_ended_is_uncertain(site):
     submission = submission_for(site, "true")
     await site.cluster.scheduler.find_submitted(submission, 1)
     await spoil_answer(site, submission, 'echo 1 >"$1/status"; echo denied >"$1/errors"')

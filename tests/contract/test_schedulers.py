@@ -32,7 +32,7 @@ async def site(request, tmp_path):
 
 def is_named(site, job, name):
     if job.name != name and Lack.FREE_NAMES in site.dialect.lacks:
-        return any(job.name in notice for notice in site.warnings)
+        return any(job.name in warning for warning in site.warnings)
     return job.name == name
 
 
@@ -192,16 +192,16 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
 async def test_a_resource_is_granted_or_said_not_to_be(site):
     described = {"command": "true", "resources": {"gpus": 2, "cpus": 4, "memory": "1 GiB"}}
     job_id = await site.submit_described(described)
-    words, said = site.dialect.not_granted, " ".join(site.warnings)
+    phrases, said = site.dialect.not_granted, " ".join(site.warnings)
     deadline = time.monotonic() + 30
     # A request that no node can meet waits, and says for what.
     while (job := await site.job(job_id)).state is not State.COMPLETED:
-        if job.state is State.PENDING and words and all(word in (job.note or "") for word in words):
+        if job.state is State.PENDING and phrases and all(phrase in (job.note or "") for phrase in phrases):
             assert (job.gpus, job.cpus) == (2, 4)
             return
         assert time.monotonic() < deadline, job
         await asyncio.sleep(0.1)
-    assert (job.gpus, job.cpus) == (2, 4) or (words and all(word in said for word in words))
+    assert (job.gpus, job.cpus) == (2, 4) or (phrases and all(phrase in said for phrase in phrases))
 
 
 async def test_submits_at_once_get_different_ids(site):

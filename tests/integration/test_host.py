@@ -21,8 +21,8 @@ async def host(request, laptop):
 
 async def test_bytes_status_and_both_outputs_come_back_exactly(host):
     data = bytes(range(256)) * 300
-    words = ("it's!", "a\nb", "$HOME", "12_[1-3]")
-    result = await host.run(Command(script("echo", 'cat; printf "%s|" "$@" >&2; exit 7', *words), input=data))
+    args = ("it's!", "a\nb", "$HOME", "12_[1-3]")
+    result = await host.run(Command(script("echo", 'cat; printf "%s|" "$@" >&2; exit 7', *args), input=data))
     assert (result.status, result.stdout, result.stderr) == (7, data, b"it's!|a\nb|$HOME|12_[1-3]|")
     assert (await host.run(Command(("no-such-program",)))).status == NO_SUCH_PROGRAM
 

@@ -66,18 +66,18 @@ def job(folder, script, name, *arguments):
     ],
     ids=["under a shell", "under an exit trap", "no shell", "one that shells catch", "nested", "exec"],
 )
-def test_the_worker_hears_one_signal_once_it_can(tmp_path, script, name):
-    heard = tmp_path / "heard"
+def test_the_worker_gets_one_signal_once_it_can(tmp_path, script, name):
+    signals_file = tmp_path / "heard"
     with job(tmp_path, script, name, name) as process:
         os.killpg(process.pid, signal.SIGURG)
         assert "no handler" in wait_until(lambda: refusal_in((tmp_path / "log").read_text()))
         (tmp_path / "handle").touch()
-        wait_until(heard.exists)
+        wait_until(signals_file.exists)
         for _ in range(5):
             os.killpg(process.pid, signal.SIGURG)
         (tmp_path / "finish").touch()
         assert process.wait(10) == 7
-    assert heard.read_text() == "x"
+    assert signals_file.read_text() == "x"
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_the_worker_hears_one_signal_once_it_can(tmp_path, script, name):
     ],
     ids=["a loop", "a sourced loop", "a loop in a script", "a loop in -c", "a launcher", "two programs"],
 )
-def test_what_may_be_a_task_hears_nothing(tmp_path, script, why):
+def test_what_may_be_a_task_gets_no_signal(tmp_path, script, why):
     (tmp_path / "handle").touch()
     with job(tmp_path, f"#!/bin/bash\n{script}", "TERM", "TERM") as process:
         wait_until((tmp_path / "ready").exists)

@@ -36,7 +36,7 @@ with Sandbox() as sandbox:
 """
 
 
-def family(pid: int) -> set[int]:
+def process_tree(pid: int) -> set[int]:
     """The process and all below it."""
     pairs = [tuple(map(int, line.split())) for line in output("ps", "-e", "-o", "pid=,ppid=").splitlines()]
     found = {pid}
@@ -106,9 +106,9 @@ def test_an_added_user_submits_through_an_added_server(sandbox: Sandbox, shell: 
     user = sandbox.add_user(shell, {".zshenv": greeting, ".config/fish/config.fish": greeting})
     server = sandbox.add_server(f"own-{shell}", "SetEnv TZ=UTC SITE=north", cluster="beta")
     sandbox.add_alias("own-server", server, user=user)
-    words = ssh(sandbox, "own-server", "echo $SITE $TZ; sbatch --parsable --wrap=true").stdout.split()
-    assert words[:3] == ["hello", "north", "UTC"]
-    assert sandbox.wait_for("beta", words[3], "COMPLETED", "FAILED") == "COMPLETED"
+    fields = ssh(sandbox, "own-server", "echo $SITE $TZ; sbatch --parsable --wrap=true").stdout.split()
+    assert fields[:3] == ["hello", "north", "UTC"]
+    assert sandbox.wait_for("beta", fields[3], "COMPLETED", "FAILED") == "COMPLETED"
     assert server.logins() == 1
 
 
@@ -126,7 +126,7 @@ def test_only_loopback_listens(sandbox: Sandbox) -> None:
     # srun opens ports of its own.
     sandbox.sbatch("alpha", "srun sh -c 'touch started; sleep 600'", cwd=folder)
     wait_until((folder / "started").exists)
-    pids = family(sandbox.janitor_pid)
+    pids = process_tree(sandbox.janitor_pid)
     listeners = {
         (name, line.split()[4].rpartition(":")[0])
         for line in output("ss", "-Hlntup").splitlines()
@@ -182,7 +182,7 @@ def test_a_second_sandbox_runs_beside_the_first_and_leaves_nothing(sandbox: Sand
         for each, job in jobs.items():
             each.wait_for("alpha", job, "COMPLETED")
             assert (each.user.home / f"slurm-{job}.out").read_text() == f"{each.user.name}\n"
-        pids = family(second.janitor_pid)
+        pids = process_tree(second.janitor_pid)
         before = remains(second.root, pids)
         assert {f"user {second.user.name}", f"/etc/pam.d/{second.root.name}-mfa"} <= set(before)
     assert remains(second.root, pids) == []
@@ -199,7 +199,7 @@ def test_nothing_outlives_a_signalled_owner(name: str) -> None:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(argv, cwd=PROJECT, text=True, start_new_session=True, **pipes) as owner:
         root, janitor = owner.stdout.readline().split()
-        pids = family(int(janitor))
+        pids = process_tree(int(janitor))
         assert remains(Path(root), pids).count("sleep 600") >= 1
         os.killpg(owner.pid, signal.Signals[name])
         assert owner.wait(30) == -signal.Signals[name]

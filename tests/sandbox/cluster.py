@@ -115,7 +115,7 @@ class Cluster:
         return _first_word(result.stdout)
 
     def accounted_state(self, job_id: str) -> str:
-        """The job's state in accounting, or "" while that has not heard of it."""
+        """The job's state in accounting, or "" while accounting has no record of it."""
         said = self.admin("sacct", "-nXP", "--format=State,JobName,WorkDir", f"--jobs={job_id}")
         # When a quick job's end arrives before its start, its record is blank for some seconds.
         return "" if said.endswith("|allocation|\n") else _first_word(said.replace("|", " "))
@@ -136,7 +136,7 @@ class Cluster:
 
 
 def overridden(settings: str, further: str) -> str:
-    """Slurm complains of a key that is set twice."""
+    """Slurm warns about a key that is set twice."""
     keys = tuple(f"{line.partition('=')[0]}=" for line in further.splitlines())
     return "".join(line for line in settings.splitlines(keepends=True) if not line.startswith(keys)) + further
 

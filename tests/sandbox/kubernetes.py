@@ -128,11 +128,11 @@ class KubernetesSandbox:
         text = self._authority.kubeconfig(subject, self.port, expired=expired)
         return self.user.write(f"kubeconfig-{next(self._numbers)}", text, 0o600)
 
-    def admin(self, *words: str, input: str | None = None, check: bool = True) -> str:
+    def admin(self, *args: str, input: str | None = None, check: bool = True) -> str:
         """Runs kubectl with every right."""
         options = (f"--kubeconfig={self._admin}", f"--cache-dir={self.root}/cache")
         return output(
-            self.root / "bin/kubectl", *options, *words, input=input, check=check, env=BASE_ENVIRONMENT
+            self.root / "bin/kubectl", *options, *args, input=input, check=check, env=BASE_ENVIRONMENT
         )
 
     def namespace(self) -> Namespace:

@@ -124,10 +124,10 @@ def steps_to_start(folder: Path, programs: Path, authority: Authority, user: Use
         (folder / name).parent.mkdir(exist_ok=True)
         return write_file(folder / name, content if isinstance(content, str) else json.dumps(content), 0o600)
 
-    def step(program: str, *words: object, daemon: bool = True, **options: object) -> dict:
+    def step(program: str, *args: object, daemon: bool = True, **options: object) -> dict:
         path = programs / "bin" / program
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        return {"argv": [str(path) if path.exists() else program, *flags, *map(str, words)], "daemon": daemon}
+        return {"argv": [str(path) if path.exists() else program, *flags, *map(str, args)], "daemon": daemon}
 
     ca, (certificate, key) = authority.certificate, authority.issue("CN=server,O=system:masters")
     admin = file("admin", authority.kubeconfig("CN=admin,O=system:masters", API_PORT))

@@ -1,4 +1,4 @@
-"""Whether this machine can run the sandbox, and the cure if it cannot."""
+"""Whether this machine can run the sandbox, and the fix if it cannot."""
 
 import os
 import shutil

@@ -264,7 +264,7 @@ class Sandbox:
         return answer.strip().partition(";")[0]
 
     def state(self, cluster: str, job_id: str) -> str:
-        """Slurm's word for the state of a job or of an array task (`12_3`), or "" if it has none."""
+        """Slurm's name for the state of a job or of an array task (`12_3`), or "" if it has none."""
         return self.clusters[cluster].queued_state(job_id) or self.clusters[cluster].accounted_state(job_id)
 
     def wait_for(self, cluster: str, job_id: str, *states: str, timeout: float = 30) -> str:

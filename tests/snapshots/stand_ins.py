@@ -115,7 +115,7 @@ class FixedCluster:
 
 def workspace_of(jobs, refusal=None):
     def open_workspace(prompter):
-        # A notice would arrive just before the picture is taken, or just after.
+        # A notification would arrive just before the picture is taken, or just after.
         silent = NotificationsConfig(events=[])
         config = Config(clusters={"alpha": ClusterConfig(), "beta": ClusterConfig()}, notifications=silent)
         workspace = Workspace(config, Path("/home/me/.config/slurmtui/config.toml"), prompter, remember=False)

@@ -15,7 +15,7 @@ LEGAL = "Authorised users only. See https://hpc.example/terms."
 
 
 async def take_time_to_approve() -> None:
-    """From the showing of a banner until its wait is too long for anything but a person."""
+    """From the showing of a banner until its wait is too long for anything but a user."""
     await asyncio.sleep(1.1)
 
 

@@ -11,7 +11,7 @@ class Lack(Enum):
     """The contract tests then check that it is refused or said."""
 
     FREE_NAMES = auto()
-    """An awkward name is changed, with a notice that holds the new one."""
+    """An awkward name is changed, with a warning that holds the new one."""
     LOG_FILES = auto()
     """Its logs are not files, and both streams are in one."""
     TASK_CHANGES = auto()
@@ -35,9 +35,9 @@ class Dialect:
     log_name: Callable[[str], str] = str
     """For the job `job.sh` with this id."""
     refused_options: Sequence[Sequence[str]] = ()
-    """A wrong time and a wrong array, in its own words."""
+    """A wrong time and a wrong array, in its own syntax."""
     not_granted: Sequence[str] = ()
-    """Words of the notices for 2 GPUs, 4 CPUs and 1 GiB, where a job does not get them."""
+    """Phrases in the warnings for 2 GPUs, 4 CPUs and 1 GiB, where a job does not get them."""
     lacks: frozenset[Lack] = frozenset()
     defaults: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """Tables that every job file needs here."""

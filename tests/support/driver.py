@@ -40,7 +40,7 @@ class Driver:
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
     @property
-    def words(self):
+    def text(self):
         """The screen with its line breaks and frames taken out, for text that may be wrapped."""
         return " ".join(re.sub("[│▌]", " ", self.screen).split())
 
@@ -91,10 +91,10 @@ class Driver:
         return await eventually(condition, lambda: f"{what or condition} on:\n{self.screen}", timeout)
 
     async def see(self, *texts, timeout=30):
-        await self.until(lambda: all(map(self.words.__contains__, texts)), str(texts), timeout)
+        await self.until(lambda: all(map(self.text.__contains__, texts)), str(texts), timeout)
 
     async def see_no(self, text, timeout=30):
-        await self.until(lambda: self.has_drawn and text not in self.words, f"{text!r} to go", timeout)
+        await self.until(lambda: self.has_drawn and text not in self.text, f"{text!r} to go", timeout)
 
     async def see_row(self, *cells, timeout=30):
         """A line that holds these, in this order."""

@@ -42,8 +42,8 @@ class Team:
     def configure(self, **options):
         self.laptop.configure(k=self.settings(**options))
 
-    def admin(self, *words, **options):
-        return self.cluster.admin(f"--namespace={self.namespace.name}", *words, **options)
+    def admin(self, *args, **options):
+        return self.cluster.admin(f"--namespace={self.namespace.name}", *args, **options)
 
     def objects(self, kind):
         return json.loads(self.admin("get", kind, "--output=json"))["items"]

@@ -78,9 +78,9 @@ class Laptop:
                 stdout, stderr = process.communicate(timeout=_SECONDS_TO_RUN)
             status = process.returncode
         else:
-            words = argv[len(PROGRAM) :]
+            args = argv[len(PROGRAM) :]
             status, stdout, stderr = warm_python.run(
-                words, self.folder, environment, _SECONDS_TO_RUN, timings()
+                args, self.folder, environment, _SECONDS_TO_RUN, timings()
             )
         result = subprocess.CompletedProcess(
             argv, status, stdout.decode(errors="surrogateescape"), stderr.decode()

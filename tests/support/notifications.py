@@ -79,15 +79,15 @@ def notify(laptop, **settings):
 KEEP = {"run": "cat >>notices.jsonl"}
 
 
-def kept(laptop):
-    """What the command KEEP has been given."""
+def delivered(laptop):
+    """Returns the notifications that the command KEEP has been given."""
     file = laptop.folder / "notices.jsonl"
     return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
 
 
 class Watching:
     def __init__(self, workspace):
-        self.notifications, self.remarks = [], []
+        self.notifications, self.warnings = [], []
 
         async def collect(notification):
             self.notifications.append(notification)
@@ -97,7 +97,7 @@ class Watching:
 
         own = NotificationChannel("test", workspace.config.notifications.events_of(ChannelConfig()), collect)
         self.watch = Watch(
-            workspace, [own, *configured_channels(workspace, None)], self.remarks.append, never
+            workspace, [own, *configured_channels(workspace, None)], self.warnings.append, never
         )
         self.monitor = self.watch.monitor
         self.task = None
@@ -119,11 +119,11 @@ class Watching:
             return condition()
 
         asked = 0
-        return await eventually(check, lambda: f"{condition}: {self.titles} {self.remarks}", timeout)
+        return await eventually(check, lambda: f"{condition}: {self.titles} {self.warnings}", timeout)
 
-    async def hear(self, words, timeout=40):
+    async def expect(self, text, timeout=40):
         return await self.until(
-            lambda: next((each for each in self.notifications if words in each.title), None), timeout
+            lambda: next((each for each in self.notifications if text in each.title), None), timeout
         )
 
     async def polls(self, count=1):

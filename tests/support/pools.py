@@ -1,4 +1,4 @@
-"""A pool as a person runs it, and the files of the manual's recipes."""
+"""A pool as a user runs it, and the files of the manual's recipes."""
 
 import re
 import signal

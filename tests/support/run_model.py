@@ -36,7 +36,7 @@ class Fault(AssertionError):
 
 @dataclass
 class Submit:
-    """One submit or rerun, as the person meant it."""
+    """One submit or rerun, as the user meant it."""
 
     tag: str
     pull: list[str]
@@ -106,9 +106,9 @@ class Model:
                 return
         ending = self.random.choices(["completes", "fails at once", "fails late"], [14, 1, 1])[0]
         mark = f"attempt {len(self.site.steps)}."
-        news = self.site.finish(record, ending, mark)
-        self.written |= news
-        outs = [path.parent.name for path in news if path.name == "loss.csv"]
+        new_files = self.site.finish(record, ending, mark)
+        self.written |= new_files
+        outs = [path.parent.name for path in new_files if path.name == "loss.csv"]
         if outs and (submit := self.submit_of(record.array)):
             submit.attempts[record.array, record.indexes[0]] = outs[0], mark
 
@@ -261,10 +261,10 @@ class Model:
                 model.check_grid(jobs, "the grid")
                 super()._follow(group)
 
-        async def notify(notice):
-            self.log(f"  notification: {notice.title}")
-            if notice.job["state"] == "COMPLETED":
-                self.check_notice(notice)
+        async def notify(notification):
+            self.log(f"  notification: {notification.title}")
+            if notification.job["state"] == "COMPLETED":
+                self.check_notification(notification)
 
         async def work(workspace, cluster):
             await CheckedWatch(
@@ -342,8 +342,8 @@ class Model:
         for records in rows.values():
             self.check_row(fold(records).summary, where)
 
-    def check_notice(self, notice):
-        same_id = [array for array in self.slurm.arrays if str(array.id) == notice.job["id"]]
+    def check_notification(self, notification):
+        same_id = [array for array in self.slurm.arrays if str(array.id) == notification.job["id"]]
         submits = [self.submit_of(array) for array in same_id]
         if len(submits) == 1 and submits[0] and submits[0].is_recorded:
             self.check_submit_succeeded(submits[0], "a notification")
@@ -372,7 +372,7 @@ class Model:
             for (array, index), (number, mark) in submit.attempts.items():
                 if submit.is_recorded and array.states[index] == "COMPLETED" and number not in replaced:
                     for kind in (kind for pattern in submit.pull for kind in _PULLS[pattern]):
-                        # A file that was pulled and could not be noted is replaced only on the person's word.
+                        # A file that was pulled and could not be noted is replaced only if the user agrees.
                         is_kept = self.state_was_full and (submit.replaces or kind == "summary")
                         if not is_kept and f"{kind} of {mark}" not in here:
                             self.fail(NOT_PULLED, f"the {kind} of {array.id}_{index}")

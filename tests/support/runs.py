@@ -41,7 +41,7 @@ class _Watch:
     def said(self):
         return self._file.read_text()
 
-    def hear(self, text, count=1, timeout=60):
+    def expect(self, text, count=1, timeout=60):
         try:
             wait_until(lambda: self.said.count(text) >= count, timeout)
         except TimeoutError:

@@ -82,10 +82,12 @@ class Site:
         self.log(f"{task.id} {ending}")
         before = _files(self.home)
         self.slurm.finish(task, ENDING=ending, ATTEMPT=mark)
-        news = {path: text for path, text in _files(self.home).items() if text and before.get(path) != text}
-        for path in news:
+        new_files = {
+            path: text for path, text in _files(self.home).items() if text and before.get(path) != text
+        }
+        for path in new_files:
             os.utime(path, (time.time(), time.time()))
-        return news
+        return new_files
 
     def start_client(self, what, work, *, cut_at=None, counting=""):
         """It is interrupted at that many starts and ends of commands that begin with `counting`."""

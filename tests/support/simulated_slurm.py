@@ -109,7 +109,7 @@ class Array:
 class SimulatedSlurm:
     def __init__(self):
         self.lag = 3
-        """The seconds after which accounting hears of a change."""
+        """The seconds after which accounting records a change."""
         self.arrays = []
         self.next_id = FIRST_ID
         self.accounting_is_up = True
@@ -225,16 +225,16 @@ class SimulatedSlurm:
 
     def answer(self, command):
         self._catch_up()
-        _, _, _, name, *words = command.argv
+        _, _, _, name, *args = command.argv
         if name == "submit":
-            return self._submit_once(words, command)
+            return self._submit_once(args, command)
         if name in _SHELL_SCRIPTS:
             done = subprocess.run(
                 ["sh", "-c", to_trailing_arguments(command)], input=command.input, capture_output=True
             )
             return Result(done.returncode, done.stdout, done.stderr)
-        options = {word.partition("=")[0]: word.partition("=")[2] for word in words}
-        match name, *words:
+        options = {arg.partition("=")[0]: arg.partition("=")[2] for arg in args}
+        match name, *args:
             case "squeue", *_:
                 return _printed(self._squeue(options))
             case "scancel", "--verbose", "--", *job_ids:
@@ -261,9 +261,9 @@ class SimulatedSlurm:
                 return _printed(re.sub(r"(?m)^(\d+)_[^~]*", r"\1", table))
         raise NotImplementedError(str(command))
 
-    def _submit_once(self, words, command):
+    def _submit_once(self, args, command):
         """As the script around sbatch, which keeps the first answer for each tag."""
-        tag, _, _, _, *argv = words
+        tag, _, _, _, *argv = args
         if tag not in self._answers and argv[0] != "sbatch":
             self._answers[tag] = Result(0, argv[-1].removeprefix("exit ").encode() + b"\n", b"")
         elif tag not in self._answers:

@@ -49,7 +49,7 @@ def kinds(*, slow=(), without=()):
 
 
 async def submit(cluster, request):
-    """Through the workflow that the commands, the app and the API use. Returns the first receipt."""
+    """Through the workflow that the commands, the app and the API use. Returns the first result."""
     submitter = Submitter([cluster], await request.read(), "downloads")
     try:
         await submitter.submit()
@@ -80,13 +80,13 @@ class Site:
         content = body if name.endswith(".toml") or body.startswith("#!") else f"#!/bin/sh\n{body}\n"
         file = self.laptop.file(name, content)
         request = SubmitRequest(file=str(file), workdir=str(self.folder), native_options=options)
-        receipt = await submit(self.cluster, request)
-        self.submitted.append(receipt.job_id)
-        self.warnings = receipt.warnings
-        return receipt.job_id
+        submitted = await submit(self.cluster, request)
+        self.submitted.append(submitted.job_id)
+        self.warnings = submitted.warnings
+        return submitted.job_id
 
     async def start(self, body, *, name=None, seconds=None, array=None, file="job.sh"):
-        """Submits in the scheduler's own words, or else as a job file."""
+        """Submits in the scheduler's own syntax, or else as a job file."""
         if self.dialect.options:
             return await self.submit(body, *self.dialect.options(name, seconds, array), name=file)
         resources = {"time": seconds and f"{seconds}s", "array": array}

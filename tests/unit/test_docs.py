@@ -83,8 +83,8 @@ def test_a_command_has_a_summary_of_one_line_and_explains_each_option(name):
 def test_examples_use_commands_and_options_that_exist(page):
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
     for line in re.findall(r"^slurmtui (\w[^|>#\n]*)", blocks, re.MULTILINE):
-        name, *words = shlex.split(line)
-        COMMANDS[name].make_context(name, words)
+        name, *args = shlex.split(line)
+        COMMANDS[name].make_context(name, args)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ class OpenSshRig(Rig):
     def __init__(self, sandbox: Sandbox, folder: Path, runtime: Path) -> None:
         super().__init__(sandbox, folder)
         self.runtime = runtime
-        self.transports = Transports(self.person)
+        self.transports = Transports(self.prompter)
         self.user_masters: list[subprocess.Popen[bytes]] = []
 
     def transport(self, name: str, **keys: Any) -> Transport:

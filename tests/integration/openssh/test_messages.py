@@ -25,8 +25,8 @@ async def test_a_message_is_shown_while_the_server_waits(rig: OpenSshRig, transp
     async with message_login(rig.sandbox) as login:
         alpha = cluster(rig, transport, login.port)
         connecting = asyncio.create_task(alpha.connect(may_ask=True))
-        await until(lambda: any(MESSAGE in each.text for each in rig.person.on_show))
-        assert rig.person.on_show[0].sender == f"alpha ({rig.sandbox.user.name}@127.0.0.1)"
+        await until(lambda: any(MESSAGE in each.text for each in rig.prompter.on_show))
+        assert rig.prompter.on_show[0].sender == f"alpha ({rig.sandbox.user.name}@127.0.0.1)"
         loop = asyncio.get_running_loop()
         clock = loop.time
         monkeypatch.setattr(loop, "time", lambda: clock() + 600)
@@ -34,24 +34,24 @@ async def test_a_message_is_shown_while_the_server_waits(rig: OpenSshRig, transp
         await until(lambda: True)
         login.decide("yes")
         await connecting
-        assert not rig.person.on_show and not rig.person.questions
+        assert not rig.prompter.on_show and not rig.prompter.questions
 
         await alpha.close()
         await failure_of(alpha, LoginNeeded, may_ask=False)
         login.decide("")
         failing = asyncio.create_task(failure_of(alpha, LoginRefused))
-        await until(lambda: any(MESSAGE in each.text for each in rig.person.on_show))
+        await until(lambda: any(MESSAGE in each.text for each in rig.prompter.on_show))
         login.decide("no")
         assert (await failing).title == "alpha did not complete the login"
-        assert not rig.person.on_show
+        assert not rig.prompter.on_show
 
 
 async def test_a_banner_is_shown_only_before_a_wait(rig: OpenSshRig, transport) -> None:
     login = BrowserLogin(rig.sandbox, in_banner=True)
     alpha = cluster(rig, transport, login.port)
     connecting = asyncio.create_task(works(alpha))
-    await until(lambda: rig.person.on_show)
-    assert rig.person.on_show[0].text == f"{LEGAL}\n{MESSAGE}"
+    await until(lambda: rig.prompter.on_show)
+    assert rig.prompter.on_show[0].text == f"{LEGAL}\n{MESSAGE}"
     await take_time_to_approve()
     login.decide("yes")
     assert await connecting
@@ -61,7 +61,7 @@ async def test_a_banner_is_shown_only_before_a_wait(rig: OpenSshRig, transport) 
     assert await works(alpha)
     await alpha.close()
     assert await works(alpha, may_ask=False)
-    assert len(rig.person.messages) == 1 and not rig.person.on_show
+    assert len(rig.prompter.messages) == 1 and not rig.prompter.on_show
 
 
 async def test_a_link_from_a_proxy_command_is_shown_and_waited_for(rig: OpenSshRig, transport) -> None:
@@ -74,16 +74,16 @@ async def test_a_link_from_a_proxy_command_is_shown_and_waited_for(rig: OpenSshR
     )
     alpha = cluster(rig, transport, "alpha", f"ProxyCommand sh {proxy}", "ConnectTimeout 1")
     connecting = asyncio.create_task(works(alpha))
-    await until(lambda: rig.person.on_show or connecting.done())
-    assert [each.text for each in rig.person.on_show] == [MESSAGE]
+    await until(lambda: rig.prompter.on_show or connecting.done())
+    assert [each.text for each in rig.prompter.on_show] == [MESSAGE]
     approved.touch()
-    assert await connecting and not rig.person.on_show
+    assert await connecting and not rig.prompter.on_show
 
-    # The same link again is a notice, and must not hide an outage.
+    # The same URL again is only a login message, and must not hide an outage.
     await alpha.close()
     approved.unlink()
     await failure_of(alpha, Unreachable, may_ask=False)
-    assert len(rig.person.messages) == 1
+    assert len(rig.prompter.messages) == 1
 
 
 async def test_a_push_that_comes_with_no_message_is_not_sent_unasked(rig: OpenSshRig, transport) -> None:
@@ -113,9 +113,9 @@ async def test_a_question_names_the_cluster_and_the_hop(rig: OpenSshRig, transpo
     banner.write_text(LEGAL)
     lines = ("KbdInteractiveAuthentication yes", "PubkeyAuthentication no", f"Banner {banner}")
     rig.host("gate", rig.server("announcing", *lines, pam=rig.sandbox.code_pam))
-    rig.person.answers = [rig.sandbox.next_code] * 2
+    rig.prompter.answers = [rig.sandbox.next_code] * 2
     assert await works(cluster(rig, transport, "mfa", "ProxyJump gate"))
-    asked = [(question.target, question.banner) for question in rig.person.questions]
+    asked = [(question.target, question.banner) for question in rig.prompter.questions]
     assert asked == [("alpha's jump host gate", LEGAL), ("alpha", "")]
 
 

@@ -115,7 +115,7 @@ async def test_a_drop_is_noticed_at_once_and_connecting_works_again(rig: OpenSsh
     assert await works(alpha, may_ask=False)
 
 
-async def test_closing_a_frozen_link_ends_all_that_waits_on_it(rig: OpenSshRig) -> None:
+async def test_closing_a_frozen_connection_ends_all_that_waits_on_it(rig: OpenSshRig) -> None:
     link = rig.sandbox.link("alpha")
     alpha = rig.host("alpha", link)
     await alpha.connect(may_ask=False)

@@ -48,9 +48,9 @@ async def test_every_round_is_shown_as_sent_and_no_answer_is_left_lying(rig: Ope
         assert [folder.stat().st_mode & 0o777 for folder in rig.runtime.iterdir()] == [0o700]
         return rig.sandbox.next_code()
 
-    rig.person.answers = [PASSWORD, look_around]
+    rig.prompter.answers = [PASSWORD, look_around]
     assert await works(rig.host("alpha", server, "BatchMode yes", "LogLevel QUIET"))
-    first, second = rig.person.questions
+    first, second = rig.prompter.questions
     assert (first.host, first.kind) == (f"{rig.sandbox.user.name}@127.0.0.1", AnswerKind.SECRET)
     assert "Have your tökén ready" in first.instructions + first.prompt and first.prompt.endswith(
         "Password: "
@@ -62,7 +62,7 @@ async def test_every_round_is_shown_as_sent_and_no_answer_is_left_lying(rig: Ope
 async def test_a_right_answer_may_be_followed_by_further_factors(rig: OpenSshRig) -> None:
     methods = "AuthenticationMethods password,publickey,keyboard-interactive"
     server = counting_server(rig, "KbdInteractiveAuthentication yes", "PasswordAuthentication yes", methods)
-    rig.person.answers = [PASSWORD, PASSWORD]
+    rig.prompter.answers = [PASSWORD, PASSWORD]
     assert await works(rig.host("alpha", server))
     assert answers_received(rig) == 2
 
@@ -71,7 +71,7 @@ async def test_a_right_answer_may_be_followed_by_further_factors(rig: OpenSshRig
 @pytest.mark.parametrize("answer", ["wrong", None])
 async def test_a_wrong_or_dismissed_answer_is_final(rig: OpenSshRig, method: str, answer: str | None) -> None:
     server = counting_server(rig)
-    rig.person.answers = [answer]
+    rig.prompter.answers = [answer]
     lines = [f"IdentityFile {rig.sandbox.wrong_key}", f"PreferredAuthentications publickey,{method}"]
     error = await failure_of(rig.host("alpha", server, *lines), LoginRefused)
     assert error.title == (
@@ -79,7 +79,7 @@ async def test_a_wrong_or_dismissed_answer_is_final(rig: OpenSshRig, method: str
     )
     assert "the SSH key may be wrong" in error.detail and str(rig.sandbox.wrong_key) in error.detail
     await until(lambda: re.search("Connection (closed|reset)", server.log.read_text()))
-    assert (len(rig.person.questions), answers_received(rig)) == (1, 1 if answer else 0)
+    assert (len(rig.prompter.questions), answers_received(rig)) == (1, 1 if answer else 0)
 
 
 async def test_a_passphrase_has_one_try(rig: OpenSshRig) -> None:
@@ -88,18 +88,18 @@ async def test_a_passphrase_has_one_try(rig: OpenSshRig) -> None:
     key.write_bytes(rig.sandbox.key.read_bytes())
     keygen("-p", "-a", "1", "-N", "pass phrase", "-f", key)
     alpha = rig.host("alpha", counting_server(rig), f'IdentityFile "{key}"')
-    rig.person.answers = ["wrong", "pass phrase"]
+    rig.prompter.answers = ["wrong", "pass phrase"]
     assert (await failure_of(alpha, LoginRefused)).title == "The key for alpha was not unlocked"
     assert await works(alpha)
-    assert all("passphrase" in question.prompt for question in rig.person.questions)
+    assert all("passphrase" in question.prompt for question in rig.prompter.questions)
 
 
 async def test_unattended_nothing_is_asked_and_a_host_that_asked_is_not_dialled(rig: OpenSshRig) -> None:
     link = rig.sandbox.link("mfa")
     alpha = rig.host("alpha", link)
     await failure_of(alpha, LoginNeeded, may_ask=False)
-    assert not rig.person.questions
-    rig.person.answers = [rig.sandbox.next_code]
+    assert not rig.prompter.questions
+    rig.prompter.answers = [rig.sandbox.next_code]
     assert await works(alpha)
     link.refuse()
     link.drop()
@@ -117,7 +117,7 @@ async def test_typing_is_no_time_out(rig: OpenSshRig, monkeypatch: pytest.Monkey
         await until(lambda: True)
         return rig.sandbox.next_code()
 
-    rig.person.answers = [an_hour_later]
+    rig.prompter.answers = [an_hour_later]
     assert await works(rig.host("alpha", "mfa", "ConnectTimeout 10"))
 
 
@@ -128,13 +128,13 @@ async def test_the_users_keepalive_does_not_cut_a_push_short(rig: OpenSshRig) ->
 
 
 async def test_closing_withdraws_a_question(rig: OpenSshRig) -> None:
-    rig.person.answers = [never]
+    rig.prompter.answers = [never]
     alpha = rig.host("alpha", "mfa")
     connecting = asyncio.create_task(alpha.connect(may_ask=True))
-    await until(lambda: rig.person.questions)
+    await until(lambda: rig.prompter.questions)
     await alpha.close()
     await asyncio.gather(connecting, return_exceptions=True)
-    assert rig.person.withdrawn == 1
+    assert rig.prompter.withdrawn == 1
 
 
 async def test_an_unknown_host_key_is_asked_about_on_a_jump_host_too(rig: OpenSshRig) -> None:
@@ -142,12 +142,12 @@ async def test_an_unknown_host_key_is_asked_about_on_a_jump_host_too(rig: OpenSs
     rig.host("gate", "beta", f"UserKnownHostsFile {known_hosts}")
     alpha = rig.host("alpha", "alpha", "ProxyJump gate")
     await failure_of(alpha, LoginNeeded, may_ask=False)
-    rig.person.answers = [None, "yes"]
+    rig.prompter.answers = [None, "yes"]
     error = await failure_of(alpha, HostKeyNotTrusted)
     assert error.title == "The host key of alpha's jump host was not accepted"
     assert not known_hosts.exists()
     assert await works(alpha)
-    question = rig.person.questions[-1]
+    question = rig.prompter.questions[-1]
     assert question.kind is AnswerKind.YES_OR_NO
     assert keygen("-l", "-f", f"{rig.sandbox.host_key}.pub").split()[1] in question.instructions
     assert known_hosts.read_text()
@@ -157,21 +157,24 @@ async def test_each_hop_asks_in_its_own_name_and_clusters_share_a_jump_host(rig:
     me, other = rig.sandbox.user, rig.sandbox.other_user
     rig.host("gate", "mfa", f"User {other.name}")
     alpha, beta = rig.host("alpha", "mfa", "ProxyJump gate"), rig.host("beta", "beta", "ProxyJump gate")
-    rig.person.answers = [lambda: rig.sandbox.next_code(other), rig.sandbox.next_code]
+    rig.prompter.answers = [lambda: rig.sandbox.next_code(other), rig.sandbox.next_code]
     assert await asyncio.gather(works(alpha), works(beta)) == [True, True]
-    assert [each.host for each in rig.person.questions] == [f"{other.name}@127.0.0.1", f"{me.name}@127.0.0.1"]
+    assert [each.host for each in rig.prompter.questions] == [
+        f"{other.name}@127.0.0.1",
+        f"{me.name}@127.0.0.1",
+    ]
 
 
 async def test_the_ssh_of_a_proxy_command_may_ask_once(rig: OpenSshRig) -> None:
     rig.host("gate", "mfa")
     alpha = rig.host("alpha", "alpha", nested_ssh(rig, "gate"))
-    rig.person.answers = ["000000", rig.sandbox.next_code]
+    rig.prompter.answers = ["000000", rig.sandbox.next_code]
     await failure_of(alpha, LoginRefused)
-    assert len(rig.person.questions) == 1
+    assert len(rig.prompter.questions) == 1
     assert await works(alpha)
 
 
-async def test_a_notice_blocks_nothing_but_shows_that_a_person_is_needed(rig: OpenSshRig) -> None:
+async def test_a_login_message_blocks_nothing_but_shows_that_the_user_is_needed(rig: OpenSshRig) -> None:
     rig.host("gate", "beta")
     # Called as ssh calls it for a hardware key.
     proxy = rig.folder / "proxy"
@@ -182,4 +185,4 @@ async def test_a_notice_blocks_nothing_but_shows_that_a_person_is_needed(rig: Op
     alpha = rig.host("alpha", "alpha", f"ProxyCommand sh {proxy} %h:%p")
     assert "Confirm user presence" in (await failure_of(alpha, LoginNeeded, may_ask=False)).detail
     assert await works(alpha)
-    assert not rig.person.questions
+    assert not rig.prompter.questions

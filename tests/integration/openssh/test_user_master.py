@@ -103,7 +103,7 @@ async def test_giving_up_on_a_session_does_the_master_no_harm(rig: OpenSshRig) -
 
 
 @pytest.mark.long
-async def test_a_freeze_is_noticed_and_a_quiet_link_is_not_taken_for_one(rig: OpenSshRig) -> None:
+async def test_a_freeze_is_noticed_and_a_quiet_connection_is_not_taken_for_one(rig: OpenSshRig) -> None:
     link = rig.sandbox.link("alpha")
     master = rig.start_user_master("ridden", link)
     rig.host("gate", link)

@@ -53,8 +53,8 @@ async def test_a_job_its_log_and_a_download_take_one_login(
     before = [sandbox.servers[name].logins() for name in servers]
     laptop = Laptop(rig.folder, sandbox.ssh_config).configure(site={"host": alias, "transport": "openssh"})
     folder = sandbox.folder("a run", sandbox.csh_user if alias == "noisy" else None)
-    rig.person.answers = [sandbox.next_code]
-    async with laptop.workspace(rig.person) as workspace:
+    rig.prompter.answers = [sandbox.next_code]
+    async with laptop.workspace(rig.prompter) as workspace:
         site = Site(laptop, workspace.cluster("site"), folder)
         with attended():
             await site.cluster.connect()
@@ -65,7 +65,7 @@ async def test_a_job_its_log_and_a_download_take_one_login(
         await Download(site.cluster, [str(folder / "model.bin")], rig.folder / "out").run()
         assert (rig.folder / "out/model.bin").read_bytes() == (folder / "model.bin").read_bytes()
     assert [sandbox.servers[name].logins() for name in servers] == [count + 1 for count in before]
-    assert len(rig.person.questions) == (alias == "behind")
+    assert len(rig.prompter.questions) == (alias == "behind")
 
 
 @pytest.mark.parametrize("ridden", [False, True])

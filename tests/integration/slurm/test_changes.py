@@ -18,7 +18,7 @@ TWO_PARTS = "#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\nsleep 600\n"
 
 
 def tasks(sandbox, array, field="%r"):
-    """Slurm's own word on each task that is active."""
+    """The state that Slurm itself gives each task that is active."""
     lines = sandbox.run("alpha", "squeue", "-hr", "-j", array, "-o", f"%K {field}").splitlines()
     return {int(index): value for index, value in map(str.split, lines)}
 

@@ -65,7 +65,7 @@ async def test_a_long_list_of_tasks_in_accounting(sandbox, site):
 
 
 @pytest.mark.long
-async def test_why_jobs_wait_and_the_words_for_no_time(sandbox, site):
+async def test_why_jobs_wait_and_the_placeholders_for_no_time(sandbox, site):
     submit = partial(sandbox.sbatch, "alpha", "true")
     held, by_admin = submit("--hold"), submit("--begin=now+1day")
     sandbox.clusters["alpha"].admin("scontrol", "hold", by_admin)

@@ -17,18 +17,18 @@ TWO_PARTS = "#!/bin/sh\n#SBATCH -n1 -w alpha-1\n#SBATCH hetjob\n#SBATCH -n1\nsle
 EVERY_TOKEN = "log-%A-%a-%3b-%b-%j-%J-%N-%n-%r-%3r-%S-%s-%t-%u-%x-%%"
 
 
-def states(jobs, family):
+def states(jobs, parent_id):
     counts = Counter()
     for job in jobs:
-        if parent_id_of(job.id) == family:
+        if parent_id_of(job.id) == parent_id:
             counts[job.state] += job.task_count
     return counts
 
 
-async def everywhere(site, family):
+async def everywhere(site, parent_id):
     """How many of its tasks are in each state, which `jobs` and `info` must agree on."""
-    listed = states((await site.listed()).values(), family)
-    assert states((await describe(site.cluster, family)).records, family) == listed
+    listed = states((await site.listed()).values(), parent_id)
+    assert states((await describe(site.cluster, parent_id)).records, parent_id) == listed
     return listed
 
 

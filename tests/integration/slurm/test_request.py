@@ -134,14 +134,14 @@ async def test_the_controller_records_what_we_worked_out_and_what_was_set_with_u
             described |= {key: keys[key] for key in keys.keys() & {"name"}}
             described["resources"] = {key: keys[key] for key in keys.keys() - {"name"}}
             file = site.laptop.file("job.toml", tomli_w.dumps(described))
-            words = ("--hold", "-N1", "-n1", *shlex.split(" ".join(options.values())))
+            args = ("--hold", "-N1", "-n1", *shlex.split(" ".join(options.values())))
             print(seed, variables, mix)
 
             planned = await plan(
-                [site.cluster], await SubmitRequest(file=str(file), native_options=words).read()
+                [site.cluster], await SubmitRequest(file=str(file), native_options=args).read()
             )
             request = planned.parts[0].request
-            got = granted(recorded(sandbox, await site.submit(file.read_text(), *words, name="job.toml")))
+            got = granted(recorded(sandbox, await site.submit(file.read_text(), *args, name="job.toml")))
 
             asked = request.resources
             assert got == {

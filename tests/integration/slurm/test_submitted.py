@@ -88,10 +88,10 @@ async def test_an_interrupted_submit_is_finished_or_shut_out(sandbox, site):
     host = site.cluster.host
     held = submission(site, "--output=logs/%j/out")
     await submit_once.run_once(host, held.tag, held.file_name, sbatch.command(held, "--hold"))
-    receipt = await site.slurm.find_submitted(held, 5)
-    sandbox.wait_for("alpha", receipt.job_id, "COMPLETED")
-    assert (site.folder / "logs" / receipt.job_id / "out").exists()
-    assert await site.slurm.find_submitted(held, 5) == receipt and not receipt.warnings
+    submitted = await site.slurm.find_submitted(held, 5)
+    sandbox.wait_for("alpha", submitted.job_id, "COMPLETED")
+    assert (site.folder / "logs" / submitted.job_id / "out").exists()
+    assert await site.slurm.find_submitted(held, 5) == submitted and not submitted.warnings
 
     unrecorded = submission(site)
     made = await host.run(submit_once.with_input_file(unrecorded.tag, "job.sh", sbatch.command(unrecorded)))

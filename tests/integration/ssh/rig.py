@@ -1,4 +1,4 @@
-"""A dialer, a scripted person and a private ssh config, for one test."""
+"""A dialer, a scripted prompter and a private ssh config, for one test."""
 
 import asyncio
 import inspect
@@ -27,7 +27,7 @@ Answer = str | None | Callable[[], str | Awaitable[str | None]]
 Failure = TypeVar("Failure", bound=SlurmtuiError)
 
 
-class ScriptedPerson:
+class ScriptedPrompter:
     def __init__(self) -> None:
         self.answers: list[Answer] = []
         self.questions: list[Question] = []
@@ -56,8 +56,8 @@ class Rig:
     def __init__(self, sandbox: Sandbox, folder: Path) -> None:
         self.sandbox = sandbox
         self.folder = folder
-        self.person = ScriptedPerson()
-        self.dialer = Dialer(self.person)
+        self.prompter = ScriptedPrompter()
+        self.dialer = Dialer(self.prompter)
         self.config = folder / "ssh_config"
         self.config.touch()
 

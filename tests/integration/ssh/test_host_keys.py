@@ -40,10 +40,12 @@ def server_with(rig: Rig, keys: dict[str, Path], certificate: str = "valid") -> 
 
 def knowing(rig: Rig, keys: dict[str, Path], text: str, *lines: str, certificate: str = "valid") -> Transport:
     server = server_with(rig, keys, certificate)
-    words = {name: public(key) for name, key in keys.items()}
-    words["certificate"] = (keys["key"].parent / "valid-cert.pub").read_text().strip()
+    public_keys = {name: public(key) for name, key in keys.items()}
+    public_keys["certificate"] = (keys["key"].parent / "valid-cert.pub").read_text().strip()
     known = rig.folder / "known"
-    known.write_bytes(text.format(host=f"[127.0.0.1]:{server.port}", cut=words["key"][:-8], **words).encode())
+    known.write_bytes(
+        text.format(host=f"[127.0.0.1]:{server.port}", cut=public_keys["key"][:-8], **public_keys).encode()
+    )
     return rig.host("alpha", server, f"UserKnownHostsFile {known} {rig.folder}/more", *lines)
 
 
@@ -145,9 +147,9 @@ async def test_a_flawed_host_certificate_vouches_for_nothing(
 @pytest.mark.parametrize("hashed", ["yes", "no"])
 async def test_an_unknown_key_is_shown_and_appended(rig: Rig, keys: dict[str, Path], hashed: str) -> None:
     alpha = knowing(rig, keys, "unfinished {other}", f"HashKnownHosts {hashed}")
-    rig.person.answers = ["yes"]
+    rig.prompter.answers = ["yes"]
     assert all(await asyncio.gather(works(alpha), works(rig.transport("twin", host="alpha"))))
-    (question,) = rig.person.questions
+    (question,) = rig.prompter.questions
     assert question.kind is AnswerKind.YES_OR_NO and fingerprint(keys["key"]) in question.instructions
     old, new = (rig.folder / "known").read_text().splitlines()
     assert old == f"unfinished {public(keys['other'])}"
@@ -157,7 +159,7 @@ async def test_an_unknown_key_is_shown_and_appended(rig: Rig, keys: dict[str, Pa
 
 @pytest.mark.parametrize("answer", [None, "no", ""])
 async def test_a_declined_key_is_not_used(rig: Rig, keys: dict[str, Path], answer: str | None) -> None:
-    rig.person.answers = [answer]
+    rig.prompter.answers = [answer]
     before = server_with(rig, keys).logins()
     await failure_of(knowing(rig, keys, ""), HostKeyNotTrusted)
     assert (rig.folder / "known").read_text() == ""
@@ -183,11 +185,11 @@ async def test_hashed_entries_and_further_files_count(rig: Rig, keys: dict[str, 
 @pytest.mark.parametrize("file", ["none", "/dev/null", "/dev/null/unwritable"])
 async def test_with_nowhere_to_record_a_key_it_is_asked_about_once(rig: Rig, file: str) -> None:
     alpha = rig.host("alpha", "alpha", f"UserKnownHostsFile {file}")
-    rig.person.answers = ["yes"]
+    rig.prompter.answers = ["yes"]
     await alpha.connect(may_ask=True)
     await alpha.close()
     await alpha.connect(may_ask=False)
-    assert len(rig.person.questions) == 1
+    assert len(rig.prompter.questions) == 1
 
 
 async def test_revoked_host_keys_are_read(rig: Rig, keys: dict[str, Path]) -> None:

@@ -19,9 +19,13 @@ async def test_every_host_of_a_chain_may_ask(rig: Rig) -> None:
     rig.host("inner", "mfa", "ProxyCommand false")
     other = rig.sandbox.other_user
     alpha = rig.host("alpha", "mfa", f"ProxyJump middle,{other.name}@inner")
-    rig.person.answers = [rig.sandbox.next_code, lambda: rig.sandbox.next_code(other), rig.sandbox.next_code]
+    rig.prompter.answers = [
+        rig.sandbox.next_code,
+        lambda: rig.sandbox.next_code(other),
+        rig.sandbox.next_code,
+    ]
     assert await works(alpha)
-    users = [question.host.partition("@")[0] for question in rig.person.questions]
+    users = [question.host.partition("@")[0] for question in rig.prompter.questions]
     assert users == [rig.sandbox.user.name, other.name, rig.sandbox.user.name]
 
 
@@ -29,7 +33,7 @@ async def test_clusters_share_one_login_to_their_jump_host(rig: Rig) -> None:
     gate = rig.host("gate", "mfa")
     alpha, beta = two_behind_gate(rig)
     before = rig.sandbox.servers["mfa"].logins()
-    rig.person.answers = [rig.sandbox.next_code]
+    rig.prompter.answers = [rig.sandbox.next_code]
     assert all(await asyncio.gather(works(alpha), works(beta), works(gate)))
 
     channel = await gate.open("cat")
@@ -47,20 +51,20 @@ async def test_clusters_share_one_login_to_their_jump_host(rig: Rig) -> None:
 async def test_one_refusal_at_the_jump_host_is_one_prompt(rig: Rig, answer: str | None) -> None:
     rig.host("gate", "mfa")
     alpha, beta = two_behind_gate(rig)
-    rig.person.answers = [answer]
+    rig.prompter.answers = [answer]
     first, second = await asyncio.gather(failure_of(alpha, LoginRefused), failure_of(beta, LoginRefused))
     assert "alpha's jump host" in first.title and "beta's jump host" in second.title
-    assert len(rig.person.questions) == 1
-    rig.person.answers = [rig.sandbox.next_code]
+    assert len(rig.prompter.questions) == 1
+    rig.prompter.answers = [rig.sandbox.next_code]
     assert await works(beta)
 
 
 async def test_cancelling_one_cluster_does_not_fail_the_other(rig: Rig) -> None:
     rig.host("gate", "mfa")
     alpha, beta = two_behind_gate(rig)
-    rig.person.answers = [never, rig.sandbox.next_code]
+    rig.prompter.answers = [never, rig.sandbox.next_code]
     first = asyncio.create_task(works(alpha))
-    await until(lambda: rig.person.questions)
+    await until(lambda: rig.prompter.questions)
     second = asyncio.create_task(works(beta))
     first.cancel()
     assert await second
@@ -70,7 +74,7 @@ async def test_trouble_behind_the_jump_host_costs_no_second_code(rig: Rig) -> No
     link = rig.sandbox.link("alpha")
     rig.host("gate", "mfa")
     alpha = rig.host("alpha", link, "ProxyJump gate")
-    rig.person.answers = [rig.sandbox.next_code]
+    rig.prompter.answers = [rig.sandbox.next_code]
     link.refuse()
     assert (await failure_of(alpha, Unreachable)).title == "The jump host cannot reach alpha"
     link.refuse(False)

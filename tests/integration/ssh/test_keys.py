@@ -120,9 +120,9 @@ async def test_a_passphrase_is_asked_for_once_for_all_clusters_and_reconnects(ri
     error = await failure_of(alpha, LoginNeeded, may_ask=False)
     assert str(key) in error.detail
 
-    rig.person.answers = ["wrong", "", PASSPHRASE]
+    rig.prompter.answers = ["wrong", "", PASSPHRASE]
     assert all(await asyncio.gather(works(alpha), works(beta)))
-    first, second, _ = rig.person.questions
+    first, second, _ = rig.prompter.questions
     assert str(key) in first.prompt and first.kind is AnswerKind.SECRET
     assert "wrong" in second.instructions
     await alpha.close()
@@ -132,10 +132,10 @@ async def test_a_passphrase_is_asked_for_once_for_all_clusters_and_reconnects(ri
 @pytest.mark.parametrize("answers", [["a", "b", "c"], [None]])
 async def test_a_key_that_stays_locked_ends_the_login(rig: Rig, answers: list[str | None]) -> None:
     key = encrypted(copy_of(rig.sandbox.key, rig.folder))
-    rig.person.answers = [*answers]
+    rig.prompter.answers = [*answers]
     error = await failure_of(rig.host("alpha", "alpha", f"IdentityFile {key}"), LoginRefused)
     assert str(key) in error.detail
-    assert len(rig.person.questions) == len(answers)
+    assert len(rig.prompter.questions) == len(answers)
 
 
 async def test_no_passphrase_is_asked_for_a_key_that_the_server_would_refuse(rig: Rig) -> None:
@@ -149,7 +149,7 @@ async def test_a_key_that_hides_its_public_half_is_unlocked_last(rig: Rig, serve
     Path(f"{key}.pub").unlink()
     keys = [f"IdentityFile {key}", f"IdentityFile {rig.sandbox.key}"]
     assert await works(rig.host("alpha", "alpha", *keys))
-    rig.person.answers = [PASSPHRASE]
+    rig.prompter.answers = [PASSPHRASE]
     assert await works(rig.host("other", server, *keys))
 
 

@@ -1,4 +1,4 @@
-"""Hosts that cannot be reached, links that fail, and giving up."""
+"""Hosts that cannot be reached, connections that fail, and giving up."""
 
 import asyncio
 import contextlib
@@ -148,7 +148,7 @@ async def test_a_cut_at_any_moment_of_a_key_login_is_worth_retrying(rig: Rig) ->
         delay *= 1.3
 
 
-async def test_closing_a_frozen_link_is_immediate_and_frees_its_sockets(rig: Rig) -> None:
+async def test_closing_a_frozen_connection_is_immediate_and_frees_its_sockets(rig: Rig) -> None:
     link = rig.sandbox.link("beta")
     rig.host("gate", link)
     alpha = rig.host("alpha", "alpha", "ProxyJump gate")
@@ -166,11 +166,11 @@ async def test_closing_a_frozen_link_is_immediate_and_frees_its_sockets(rig: Rig
 
 
 async def test_closing_withdraws_a_question(rig: Rig) -> None:
-    rig.person.answers = [never]
+    rig.prompter.answers = [never]
     connecting = asyncio.create_task(rig.host("alpha", "mfa").connect(may_ask=True))
-    await until(lambda: rig.person.questions)
+    await until(lambda: rig.prompter.questions)
     await rig.dialer.close()
-    assert rig.person.withdrawn == 1
+    assert rig.prompter.withdrawn == 1
     with pytest.raises(ConnectionLost):
         await connecting
 
@@ -191,13 +191,13 @@ async def test_cancelling_at_any_moment_leaks_nothing(rig: Rig) -> None:
     alpha = rig.host("alpha", "alpha", "ProxyJump gate")
     assert await works(alpha)
     await alpha.close()
-    before, patience = open_descriptors(), 0.001
+    before, seconds = open_descriptors(), 0.001
     while not alpha.connected:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 await alpha.connect(may_ask=False)
         except TimeoutError:
-            patience *= 1.3
+            seconds *= 1.3
             if not alpha.connected:
                 assert asyncio.all_tasks() == {asyncio.current_task()}
                 await until(lambda: open_descriptors() <= before)
@@ -224,7 +224,7 @@ async def test_a_freeze_is_noticed_within_15_seconds_wherever_it_is(rig: Rig) ->
 
 
 @pytest.mark.long
-async def test_a_download_on_a_slow_link_is_no_freeze_for_anyone_on_it(rig: Rig) -> None:
+async def test_a_download_on_a_slow_connection_is_no_freeze_for_anyone_on_it(rig: Rig) -> None:
     (rig.folder / "throttle.py").write_text(THROTTLE)
     rig.host("relay", "beta")
     slow = f"ssh -F {rig.config} -W %h:%p relay | {sys.executable} {rig.folder}/throttle.py"

@@ -19,38 +19,38 @@ async def test_a_password_follows_a_refused_key_and_is_not_logged(
     rig: Rig, caplog: pytest.LogCaptureFixture
 ) -> None:
     caplog.set_level(logging.DEBUG)
-    rig.person.answers = [PASSWORD]
+    rig.prompter.answers = [PASSWORD]
     assert await works(rig.host("alpha", password_server(rig), f"IdentityFile {rig.sandbox.wrong_key}"))
-    (question,) = rig.person.questions
+    (question,) = rig.prompter.questions
     assert (question.host, question.kind) == (f"{rig.sandbox.user.name}@127.0.0.1", AnswerKind.SECRET)
     assert PASSWORD not in caplog.text
 
 
 @pytest.mark.parametrize("answer", ["wrong", "caf\udce9", None])
 async def test_a_wrong_or_dismissed_password_is_final_and_names_the_key(rig: Rig, answer: str | None) -> None:
-    rig.person.answers = [answer]
+    rig.prompter.answers = [answer]
     alpha = rig.host("alpha", password_server(rig), f"IdentityFile {rig.sandbox.wrong_key}")
     error = await failure_of(alpha, LoginRefused)
     assert "the SSH key may be wrong" in error.detail and str(rig.sandbox.wrong_key) in error.detail
-    assert len(rig.person.questions) == 1
+    assert len(rig.prompter.questions) == 1
 
 
 async def test_a_wrong_code_is_not_followed_by_another_method(rig: Rig) -> None:
     lines = ["KbdInteractiveAuthentication yes", "PasswordAuthentication yes", "PubkeyAuthentication no"]
-    rig.person.answers = ["000000"]
+    rig.prompter.answers = ["000000"]
     server = rig.server("either", *lines, pam=rig.sandbox.code_pam)
     error = await failure_of(rig.host("alpha", server), LoginRefused)
     assert error.title == "alpha refused the password or code"
     assert "000000" not in str(error)
-    assert len(rig.person.questions) == 1
+    assert len(rig.prompter.questions) == 1
 
 
 async def test_every_round_is_shown_as_the_server_sent_it(rig: Rig) -> None:
     pam = "auth optional pam_echo.so Have your token ready\n" + PASSWORD_PAM + rig.sandbox.code_pam
     server = rig.server("rounds", "KbdInteractiveAuthentication yes", "PubkeyAuthentication no", pam=pam)
-    rig.person.answers = [PASSWORD, rig.sandbox.next_code]
+    rig.prompter.answers = [PASSWORD, rig.sandbox.next_code]
     assert await works(rig.host("alpha", server))
-    first, second = rig.person.questions
+    first, second = rig.prompter.questions
     assert first.prompt.endswith("Password: ")
     assert "Have your token ready" in first.instructions + first.prompt
     assert second.prompt == f"One-time password (OATH) for `{rig.sandbox.user.name}': "
@@ -64,9 +64,9 @@ async def test_a_right_answer_may_be_followed_by_further_factors(rig: Rig) -> No
         "AuthenticationMethods password,publickey,keyboard-interactive",
         pam=PASSWORD_PAM + PERMIT_PAM,
     )
-    rig.person.answers = [PASSWORD, PASSWORD]
+    rig.prompter.answers = [PASSWORD, PASSWORD]
     assert await works(rig.host("alpha", server))
-    assert len(rig.person.questions) == 2
+    assert len(rig.prompter.questions) == 2
 
 
 async def test_a_dialogue_that_fails_without_a_question_is_tried_once(rig: Rig) -> None:
@@ -89,9 +89,9 @@ async def test_unattended_a_host_that_took_a_code_is_not_dialled(rig: Rig) -> No
     link = rig.sandbox.link("mfa")
     alpha = rig.host("alpha", link)
     await failure_of(alpha, LoginNeeded, may_ask=False)
-    assert not rig.person.questions
+    assert not rig.prompter.questions
 
-    rig.person.answers = [rig.sandbox.next_code, rig.sandbox.next_code]
+    rig.prompter.answers = [rig.sandbox.next_code, rig.sandbox.next_code]
     assert await works(alpha)
     link.refuse()
     link.drop()
@@ -100,7 +100,7 @@ async def test_unattended_a_host_that_took_a_code_is_not_dialled(rig: Rig) -> No
     await failure_of(alpha, LoginNeeded, may_ask=False)
     link.refuse(False)
     assert await works(alpha)
-    assert len(rig.person.questions) == 2
+    assert len(rig.prompter.questions) == 2
 
 
 @pytest.mark.parametrize("error", [LoginNeeded("Nobody to ask"), ValueError("a bug"), OSError("no terminal")])
@@ -108,7 +108,7 @@ async def test_an_error_of_the_prompter_comes_out_as_it_is(rig: Rig, error: Exce
     def fail() -> str:
         raise error
 
-    rig.person.answers = [fail]
+    rig.prompter.answers = [fail]
     with pytest.raises(type(error)) as caught:
         await rig.host("alpha", "mfa").connect(may_ask=True)
     assert caught.value is error
@@ -121,9 +121,9 @@ async def test_typing_is_no_time_out(rig: Rig, monkeypatch: pytest.MonkeyPatch) 
         await typed.wait()
         return rig.sandbox.next_code()
 
-    rig.person.answers = [slowly]
+    rig.prompter.answers = [slowly]
     connecting = asyncio.create_task(works(rig.host("alpha", "mfa", "ConnectTimeout 10")))
-    await until(lambda: rig.person.questions)
+    await until(lambda: rig.prompter.questions)
     loop = asyncio.get_running_loop()
     clock = loop.time
     monkeypatch.setattr(loop, "time", lambda: clock() + 3600)
@@ -135,9 +135,9 @@ async def test_typing_is_no_time_out(rig: Rig, monkeypatch: pytest.MonkeyPatch) 
 
 async def test_a_hang_up_withdraws_the_question(rig: Rig) -> None:
     link = rig.sandbox.link("mfa")
-    rig.person.answers = [never]
+    rig.prompter.answers = [never]
     failing = asyncio.create_task(failure_of(rig.host("alpha", link), LoginRefused))
-    await until(lambda: rig.person.questions)
+    await until(lambda: rig.prompter.questions)
     link.drop()
     assert (await failing).title == "alpha hung up while waiting for your answer"
-    assert rig.person.withdrawn == 1
+    assert rig.prompter.withdrawn == 1

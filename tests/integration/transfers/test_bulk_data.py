@@ -30,8 +30,8 @@ async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, 
 
     def flip_a_bit(wire, data, datatype=None):
         nonlocal received
-        if 0 <= (place := 2_000_000 - received) < len(data):
-            data = data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+        if 0 <= (offset := 2_000_000 - received) < len(data):
+            data = data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]
         received += len(data)
         receive(wire, data, datatype)
 
@@ -53,7 +53,7 @@ async def far_route(sandbox, laptop):
             yield route
 
 
-async def test_a_long_link_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
+async def test_a_high_latency_connection_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
     route, size = far_route, 200 << 20
     os.truncate(path := route.write("big", b""), size)
     (channel,) = route.cluster.host._transport._connection.wire._channels.values()

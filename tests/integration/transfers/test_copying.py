@@ -220,7 +220,7 @@ async def test_names_that_differ_only_in_case_arrive_unless_the_disk_folds_them(
 
 
 @on(*both_directions(*MAIN_WAYS))
-async def test_two_transfers_to_one_place_do_not_harm_each_other(route):
+async def test_two_transfers_to_one_destination_do_not_harm_each_other(route):
     route.write("big", os.urandom(2 * BIG))
     for number in range(100):
         route.write(f"sub/{number}", os.urandom(5000))

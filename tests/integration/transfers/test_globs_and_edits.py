@@ -151,7 +151,7 @@ async def test_a_shell_script_is_not_rewritten_in_place_unasked(route, sandbox):
         file.unlink()
 
 
-async def test_a_copy_in_place_outlives_the_link_and_a_failed_one_is_kept(sandbox, laptop):
+async def test_a_copy_in_place_outlives_the_connection_and_a_failed_one_is_kept(sandbox, laptop):
     gate = """case "$*" in if=*saved*) touch "$HOME/began"; until [ -e "$HOME/go" ]; do sleep 0.1; done
 [ ! -e "$HOME/lie" ] || exit 0;; esac; exec /bin/dd "$@" """
     user = user_with_tools(sandbox, dd=gate)

@@ -107,7 +107,7 @@ async def test_a_growing_file_arrives_as_it_began_and_is_reported(route):
 
 
 @pytest.mark.parametrize("name", both_directions("shell", "openssh", "files host"))
-async def test_a_dropped_link_raises_and_a_new_transfer_resumes(sandbox, laptop, name):
+async def test_a_dropped_connection_raises_and_a_new_transfer_resumes(sandbox, laptop, name):
     with sandbox.link("alpha") as link:
         sandbox.add_alias("transfer-link", link)
         setting = "files_host" if "files host" in name else "host"
@@ -130,7 +130,7 @@ async def test_a_dropped_link_raises_and_a_new_transfer_resumes(sandbox, laptop,
 
 
 @pytest.mark.parametrize("name", ["get: files host", "get: sftp"])
-async def test_a_files_host_that_is_down_is_a_lost_link_once_it_has_answered(sandbox, laptop, name):
+async def test_a_files_host_that_is_down_is_a_lost_connection_once_it_has_answered(sandbox, laptop, name):
     with sandbox.link(settings_for(name.removeprefix("get: "), sandbox)["files_host"]) as link:
         sandbox.add_alias("transfer-link", link)
         async with open_route(name, sandbox, laptop, files_host="transfer-link") as route:

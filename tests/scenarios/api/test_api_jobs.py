@@ -26,7 +26,7 @@ from slurmtui import (
 from slurmtui.services.runs.pull import claim_owed
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
-from tests.support.notifications import KEEP, kept, notify
+from tests.support.notifications import KEEP, delivered, notify
 from tests.support.runs import results, watch
 
 HELD = ["--hold"]
@@ -60,13 +60,13 @@ async def test_every_kind_of_submit_and_what_its_handle_gives(sandbox, laptop, m
         assert client.clusters == ("alpha", "beta")
         with pytest.raises(UsageError, match="cluster='alpha' or cluster='beta'"):
             await client.submit(failing)
-        place = {"cluster": "alpha", "workdir": str(folder)}
+        where = {"cluster": "alpha", "workdir": str(folder)}
         jobs = await asyncio.gather(
-            client.submit(laptop.file("local.sh", '#!/bin/sh\necho "$1"\n'), arguments=["a b"], **place),
+            client.submit(laptop.file("local.sh", '#!/bin/sh\necho "$1"\n'), arguments=["a b"], **where),
             client.submit(RemoteScript(str(folder / "there.sh")), cluster="alpha"),
-            client.submit(str(laptop.file("job.toml", 'command = "echo file"')), **place),
-            client.submit(described | {"environment": {"variables": {"LR": 1e-5}}}, **place),
-            client.submit(failing, native_options=["--error=%j.err"], **place),
+            client.submit(str(laptop.file("job.toml", 'command = "echo file"')), **where),
+            client.submit(described | {"environment": {"variables": {"LR": 1e-5}}}, **where),
+            client.submit(failing, native_options=["--error=%j.err"], **where),
         )
         ended = await asyncio.gather(*(job.wait(timeout=60) for job in jobs))
         assert [info.state for info in ended] == [*[State.COMPLETED] * 4, State.FAILED]
@@ -125,7 +125,7 @@ async def test_a_time_out_and_a_close_leave_the_job_alone(sandbox):
 
 
 @pytest.mark.long
-async def test_wait_and_follow_ride_out_a_lost_link_and_report_no_end_in_it(sandbox, caplog):
+async def test_wait_and_follow_ride_out_a_lost_connection_and_report_no_end_in_it(sandbox, caplog):
     link, folder = sandbox.link("alpha"), sandbox.folder("api link")
     sandbox.add_alias("api-link", link)
     async with in_code(sandbox, "api-link") as client:
@@ -241,7 +241,7 @@ async def test_a_client_takes_only_its_own_pulls_and_sends_no_notification(lapto
         await own.pull(timeout=60)
         async with laptop.workspace() as app:
             assert [pull.parts[0].job_id for pull in await claim_owed(app)] == [left]
-    assert results(laptop, "x") == ["own"] and kept(laptop) == []
+    assert results(laptop, "x") == ["own"] and delivered(laptop) == []
 
 
 @pytest.mark.long
@@ -303,5 +303,5 @@ with slurmtui.Client(config={str(laptop.config)!r}) as client:
     done = subprocess.run([sys.executable, "-c", program], cwd=laptop.folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     with watch(laptop) as watching:
-        watching.hear("results of", 59)
+        watching.expect("results of", 59)
     assert results(laptop, "x") == ["1"] * 60

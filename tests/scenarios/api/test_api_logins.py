@@ -1,4 +1,4 @@
-"""Each way for a login to fail has its own error, on both transports, and none waits for a person."""
+"""Each way for a login to fail has its own error, on both transports, and none waits for the user."""
 
 import asyncio
 import threading

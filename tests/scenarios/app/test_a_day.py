@@ -112,7 +112,7 @@ class Day:
         self.see("the answer was 42")
         self.back_to_the_grid()
 
-    def pull_over_a_cut_link(self):
+    def pull_over_a_cut_connection(self):
         self.press("f")
         self.see("results/")
         self.press("d", "3")
@@ -167,7 +167,7 @@ def test_a_whole_day(sandbox, newcomer, size):
             day.sweep_and_rerun_what_failed()
             day.learn_why_a_job_never_starts()
             day.read_yesterdays_log()
-            day.pull_over_a_cut_link()
+            day.pull_over_a_cut_connection()
             day.cancel_three_of_which_one_has_finished()
             terminal.press("q")
             terminal.see("exit=0")

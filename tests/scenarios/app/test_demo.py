@@ -77,9 +77,9 @@ class Newcomer:
 
 @pytest.fixture
 def newcomer(tmp_path):
-    person = Newcomer(tmp_path)
-    yield person
-    for pid in person.processes:
+    new_user = Newcomer(tmp_path)
+    yield new_user
+    for pid in new_user.processes:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
@@ -105,7 +105,7 @@ def submit(terminal, script=""):
 def path_without_ssh(folder):
     folder.mkdir()
     for program in {
-        path.name: path for place in ("/bin", "/usr/bin") for path in Path(place).iterdir()
+        path.name: path for bin_folder in ("/bin", "/usr/bin") for path in Path(bin_folder).iterdir()
     }.values():
         if not program.name.startswith(("ssh", "python")):
             (folder / program.name).symlink_to(program)

@@ -222,11 +222,11 @@ async def test_the_command_log_is_live_and_holds_no_secret(sandbox, laptop):
         user.app.monitor.refresh()
         await user.until(lambda: len(grid.rows) > count and grid.current is grid.rows[-1], "a newer entry")
 
-        shown = user.words
+        shown = user.text
         await user.press("g")
         while "sbatch" not in grid.current.text:
             await user.press("j")
         await user.press("enter")
         await user.see("Outcome exit 0", "--export=***")
-        shown += user.words + "".join(f"{entry.text} {entry.outcome}" for entry in grid.rows)
+        shown += user.text + "".join(f"{entry.text} {entry.outcome}" for entry in grid.rows)
     assert [secret for secret in (code, "from-setup", "hunter2") if secret in shown] == []

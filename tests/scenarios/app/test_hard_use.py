@@ -1,4 +1,4 @@
-"""Thousands of random keys, clicks and resizes, on a link that keeps failing."""
+"""Thousands of random keys, clicks and resizes, on a connection that keeps failing."""
 
 import asyncio
 import gc
@@ -100,7 +100,7 @@ class Cat:
         return path.startswith("/") and not any(map(Path(path).is_relative_to, self.folders))
 
 
-def standing_jobs(sandbox):
+def long_lived_jobs(sandbox):
     """Jobs on alpha that stay as they are unless somebody changes them."""
     running = sandbox.sbatch("alpha", "echo loss=1; sleep 3000", "--time=60")
     failed = sandbox.sbatch("alpha", "false")
@@ -126,7 +126,7 @@ def as_slurm_has(sandbox, jobs):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("seed", range(SEED, SEED + WALKS))
 async def test_random_input_raises_nothing_and_changes_no_job_unasked(sandbox, laptop, monkeypatch, seed):
-    jobs = standing_jobs(sandbox)
+    jobs = long_lived_jobs(sandbox)
     submit_samples(sandbox)
     before = as_slurm_has(sandbox, jobs)
     laptop.file("xdg-open", "#!/bin/sh\n").chmod(0o755)

@@ -12,7 +12,7 @@ from slurmtui.tui.app import SlurmtuiApp
 from slurmtui.tui.toasts import toast
 
 
-async def test_older_good_news_gives_way_and_trouble_stays(offline_laptop):
+async def test_older_success_toasts_give_way_and_errors_stay(offline_laptop):
     async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
         toast(user.app, "the disk is full", "error", 60)
         for number in range(6):

@@ -101,7 +101,7 @@ def test_a_server_on_the_nodes_own_loopback_is_reached_through_one_step(sandbox,
 
 
 @long
-def test_a_server_that_forbids_forwarding_and_a_link_that_drops(sandbox, laptop):
+def test_a_server_that_forbids_forwarding_and_a_connection_that_drops(sandbox, laptop):
     link = sandbox.link(sandbox.add_server("noforward", "AllowTcpForwarding no"))
     sandbox.add_alias("odd", link)
     job, _, _ = serving(sandbox)
@@ -119,7 +119,7 @@ def test_a_server_that_forbids_forwarding_and_a_link_that_drops(sandbox, laptop)
 
 
 @long
-def test_with_one_session_the_relay_is_refused_with_the_cure(sandbox, laptop):
+def test_with_one_session_the_relay_is_refused_with_the_fix(sandbox, laptop):
     job, _, _ = serving(sandbox, behind_its_own_loopback(sandbox, "single"))
     with forwarding(laptop.configure("odd"), job) as (process, _):
         sandbox.clusters["alpha"].admin("scancel", job)

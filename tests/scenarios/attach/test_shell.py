@@ -76,7 +76,7 @@ def test_a_shell_sees_the_gpus_and_follows_resizes_and_ctrl_c(sandbox, laptop, w
     assert sandbox.state("alpha", job) == "RUNNING"
 
 
-def test_a_command_gets_exact_words_and_bytes_and_gives_its_exit_code(sandbox, laptop, way_in):
+def test_a_command_gets_exact_arguments_and_bytes_and_gives_its_exit_code(sandbox, laptop, way_in):
     job, folder = way_in()
     data, word = os.urandom(300_000), "a 'b' $HOME !x\n\\%s é"
     argv = ("sh", "-c", 'cat; printf "%s|%s" "$PWD" "$1" >&2; exit 3', "sh", word)
@@ -131,7 +131,7 @@ def test_nodes_and_jobs_that_cannot_be_entered_say_why(sandbox, laptop):
 
 
 @long
-def test_a_slow_command_has_only_its_own_words_on_stderr(sandbox, laptop):
+def test_a_slow_command_has_only_its_own_output_on_stderr(sandbox, laptop):
     job, _ = running(sandbox)
     said = laptop.run("shell", f"alpha:{job}", "--", "sh", "-c", r"printf a >&2; sleep 2; printf '\036' >&2")
     assert (said.stdout, said.stderr) == ("", "a\036")
@@ -196,7 +196,7 @@ async def test_a_step_that_hangs_is_given_up_by_the_clock_or_by_ctrl_c(sandbox, 
 
 @long
 @pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
-def test_a_lost_link_and_a_refused_terminal_are_told(sandbox, laptop, transport):
+def test_a_lost_connection_and_a_refused_terminal_are_reported(sandbox, laptop, transport):
     job, _ = running(sandbox)
     link = sandbox.link("alpha")
     sandbox.add_alias("odd", link)
@@ -309,7 +309,7 @@ def test_the_demo_has_a_shell_and_forwards(offline_laptop):
             terminal.press("B")
             terminal.see("The log names")
             enter(terminal, server.getsockname()[1], "clipboard: that link")
-            server.accept()[0].close()  # The trial.
+            server.accept()[0].close()  # The test connection.
             local = int(re.search(r"127\.0\.0\.1:(\d+)", terminal.screen)[1])
             with socket.create_connection(("127.0.0.1", local), 30) as near, server.accept()[0] as far:
                 far.sendall(b"hi")

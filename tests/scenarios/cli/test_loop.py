@@ -109,7 +109,7 @@ def test_submit(sandbox, laptop, on_cluster):
     assert sandbox.run("alpha", "squeue", "-h") == ""
 
 
-def test_submit_mends_a_windows_script_names_the_job_after_it_and_leaks_no_variable(laptop):
+def test_submit_normalizes_a_windows_script_names_the_job_after_it_and_leaks_no_variable(laptop):
     script = laptop.file(
         "wïn 1.sh", b'\xef\xbb\xbf#!/bin/sh\r\necho "$SLURM_JOB_NAME ${SLURM_TIME_FORMAT-}${LC_ALL-}."\r\n'
     )

@@ -47,14 +47,14 @@ def test_results_of_tasks_forgotten_while_accounting_is_down_all_arrive(own, lap
         (laptop.state / "history.sqlite3").unlink()
         (gate / "go").touch()
         with watch(laptop) as watching:
-            watching.hear("The clean-up waits for accounting", 2)
+            watching.expect("The clean-up waits for accounting", 2)
         assert results(laptop, "x") == [*"0123", *"0123"]
         assert all(len(list(folder.rglob("x"))) == 4 for folder in folders)
     for array in arrays:
         for task in range(4):
             own.wait_accounted("alpha", f"{array}_{task}", "COMPLETED", timeout=90)
     with watch(laptop) as watching:
-        watching.hear("Removed alpha:", 2)
+        watching.expect("Removed alpha:", 2)
     assert results(laptop, "x") == [*"0123", *"0123"] and not any(map(os.path.exists, folders))
 
 

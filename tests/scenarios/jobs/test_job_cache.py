@@ -83,7 +83,7 @@ def wrap_sacct(sandbox, laptop, script, alias="alpha"):
     return tools
 
 
-async def test_remembered_rows_show_with_the_link_down_and_need_no_login(sandbox, laptop, link):
+async def test_remembered_rows_show_with_the_connection_down_and_need_no_login(sandbox, laptop, link):
     job = sandbox.sbatch("alpha", "sleep 300", "-J", "overnight")
     sandbox.wait_for("alpha", job, "RUNNING")
     assert "far has never been listed" in laptop.run("jobs", "--offline").stderr
@@ -283,7 +283,7 @@ def test_looking_at_anothers_job_does_not_list_it_as_ones_own(sandbox, laptop):
     assert theirs not in [job["id"] for job in laptop.json("jobs")]
 
 
-async def test_a_damaged_store_is_set_aside_with_a_word(laptop, past):
+async def test_a_damaged_store_is_set_aside_with_a_warning(laptop, past):
     laptop.state.mkdir(parents=True)
     (laptop.state / HISTORY.file_name).write_text("first damage\n" * 100)
     async with laptop.app() as user:

@@ -1,4 +1,4 @@
-"""Free room on real clusters, with a job that takes some and a node that is really drained."""
+"""Free resources on real clusters, with a job that takes some and a node that is really drained."""
 
 import pytest
 
@@ -9,7 +9,7 @@ WHY = "bad [b]fan[/] | \x1b[31mrack 3"
 
 def resume(beta):
     beta.admin("scontrol", "update", "NodeName=beta-2", "State=RESUME", check=False)
-    # It counts as not responding until it has been heard from.
+    # It counts as not responding until it has registered.
     wait_until(lambda: beta.admin("sinfo", "-h", "-pgpu", "-o%T").strip() == "idle")
 
 
@@ -103,7 +103,7 @@ async def test_a_cluster_that_hangs_delays_no_other(sandbox, laptop):
         link.freeze()
         await user.press("4")
         await user.see_row("beta", "batch*", "32/32")
-        assert "slow asking…" in user.words
+        assert "slow asking…" in user.text
         link.close()
         await user.see_no("asking…")
         await user.see_row("beta", "batch*", "32/32")

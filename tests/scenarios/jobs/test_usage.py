@@ -34,7 +34,7 @@ async def ticks(user, count=3):
     timer.stop()
 
 
-def settled(laptop, ref):
+def measured_usage(laptop, ref):
     return wait_until(lambda: (found := laptop.json("usage", ref))["memory_peak"] and found)
 
 
@@ -75,7 +75,7 @@ async def test_a_known_load_live_and_ended(sandbox, laptop):
         before = asked_for_steps(user)
         await user.press("l", "U", "r")
         await ticks(user)
-        assert "of 1.0 GiB at peak" in user.words
+        assert "of 1.0 GiB at peak" in user.text
         assert asked_for_steps(user) == before
 
     ended = laptop.json("usage", ref)
@@ -140,7 +140,7 @@ def test_a_live_figure_that_misses_exited_programs_says_so(sandbox, laptop):
     assert "have exited" in live["notes"][0]
     (folder / "stop").touch()
     sandbox.wait_accounted("alpha", job, "COMPLETED")
-    assert settled(laptop, f"alpha:{job}")["cpu_used"] > 2.8
+    assert measured_usage(laptop, f"alpha:{job}")["cpu_used"] > 2.8
 
 
 def test_the_tasks_of_a_step_on_two_nodes_add_up(sandbox, laptop):
@@ -154,7 +154,7 @@ def test_the_tasks_of_a_step_on_two_nodes_add_up(sandbox, laptop):
     wait_until(both_hold)
     (folder / "stop").touch()
     sandbox.wait_accounted("alpha", job, "COMPLETED")
-    ended = settled(laptop, f"alpha:{job}")
+    ended = measured_usage(laptop, f"alpha:{job}")
     assert 256 * MIB < ended["memory_peak"] < 320 * MIB
     assert ended["memory"] == 1024 * MIB
     assert 1.9 < ended["cpu_used"] < 3
@@ -165,7 +165,11 @@ def test_a_job_that_ran_long_enough_is_advised_on_cpus_and_memory(sandbox, lapto
     script = f"(sleep 61; touch stop) & {load(256, busy=1)}"
     job = sandbox.sbatch("alpha", script, "-c8", "--mem=8G", "--time=2:00:00", cwd=folder)
     sandbox.wait_accounted("alpha", job, "COMPLETED", timeout=100)
-    assert settled(laptop, f"alpha:{job}")["suggested"] == {"cpus": 1, "memory": 512 * MIB, "time": 600}
+    assert measured_usage(laptop, f"alpha:{job}")["suggested"] == {
+        "cpus": 1,
+        "memory": 512 * MIB,
+        "time": 600,
+    }
 
 
 def test_sstat_is_not_asked_about_another_clusters_job(sandbox, laptop):
@@ -177,9 +181,9 @@ def test_sstat_is_not_asked_about_another_clusters_job(sandbox, laptop):
         own={"host": "alpha", "setup": "export SLURM_CLUSTERS=alpha"},
         other={"host": "alpha", "setup": "export SLURM_CLUSTERS=beta"},
     )
-    assert settled(laptop, f"own:{job}")["memory_now"] > 0
+    assert measured_usage(laptop, f"own:{job}")["memory_now"] > 0
     other = laptop.json("usage", f"other:{job}")
     assert other["memory_peak"] is None
     assert "SLURM_CLUSTERS" in other["notes"][0]
-    (room,) = laptop.json("nodes", "-c", "other")
-    assert room["fair_share"][0]["account"] == "research"
+    (free,) = laptop.json("nodes", "-c", "other")
+    assert free["fair_share"][0]["account"] == "research"

@@ -17,7 +17,7 @@ def until_reason(sandbox, job, reason):
     wait_until(lambda: sandbox.run("alpha", "squeue", "-h", "-j", job, "-o", "%r").strip() == reason)
 
 
-async def test_a_time_over_the_limit_is_said_and_mended_by_a_key(sandbox, laptop):
+async def test_a_time_over_the_limit_is_explained_and_fixed_by_a_key(sandbox, laptop):
     job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
     until_reason(sandbox, job, "PartitionTimeLimit")
     assert "Asks 10:00:00, but gpu allows 4:00:00" in laptop.run("info", f"alpha:{job}").stdout
@@ -62,7 +62,7 @@ def test_never_is_said_only_if_no_partition_would_do(sandbox, laptop):
         sandbox.wait_accounted("alpha", jobs[options], "COMPLETED", timeout=90)
 
 
-async def test_info_that_was_asked_for_with_no_link_comes_when_it_is_back(sandbox, laptop):
+async def test_info_that_was_asked_for_with_no_connection_comes_when_it_is_back(sandbox, laptop):
     job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
     until_reason(sandbox, job, "PartitionTimeLimit")
     with sandbox.link("alpha") as link:
@@ -78,7 +78,7 @@ async def test_info_that_was_asked_for_with_no_link_comes_when_it_is_back(sandbo
             await user.see("Asks 10:00:00, but gpu allows 4:00:00")
 
 
-def test_a_dead_dependency_is_said_and_mended_by_a_command(sandbox, laptop):
+def test_a_dead_dependency_is_explained_and_fixed_by_a_command(sandbox, laptop):
     first = sandbox.sbatch("alpha", "exit 1")
     job = sandbox.sbatch("alpha", "sleep 300", f"--dependency=afterok:{first}")
     until_reason(sandbox, job, "DependencyNeverSatisfied")
@@ -90,7 +90,7 @@ def test_a_dead_dependency_is_said_and_mended_by_a_command(sandbox, laptop):
     assert "nothing to mend" in laptop.run("mend", f"alpha:{job}", "--yes", code=1).stderr
 
 
-def test_the_place_in_the_queue_and_the_estimated_start(sandbox, laptop):
+def test_the_position_in_the_queue_and_the_estimated_start(sandbox, laptop):
     whole = ("--nodes=2", "--exclusive", "--time=60")
     sandbox.wait_for(
         "alpha", sandbox.sbatch("alpha", "sleep 300", *whole, user=sandbox.other_user), "RUNNING"

@@ -115,7 +115,7 @@ async def test_one_of_several_is_picked_and_remembered(laptop, forgotten):
         await user.see(f"Which is the log of {job.ref}?", f"b-{job.id}.log")
         await user.press("j", "enter")
         await user.see("output of several")
-        assert "guess" not in user.words
+        assert "guess" not in user.text
     result = laptop.run("logs", job.ref)
     assert (result.stdout, result.stderr) == ("output of several\n", "")
 
@@ -131,13 +131,13 @@ async def test_the_app_labels_a_guess_and_says_why_there_is_no_log(laptop, forgo
         await user.press("escape")
         # From 23.02 Slurm makes the folder.
         no_folder = ("The log's folder does not exist, which is why", "/missing")
-        for job, *words in (
+        for job, *texts in (
             (forgotten.nowhere, "is sent to /dev/null"),
             (forgotten.folderless, *(no_folder if slurm_release() < (23, 2) else ["output of folderless"])),
             (forgotten.removed, "was not found", "Its folder is gone too"),
         ):
             await user.go_to(job.ref)
-            await user.see(*words)
+            await user.see(*texts)
 
 
 def test_a_live_jobs_pattern_is_expanded_for_each_task(sandbox, laptop):

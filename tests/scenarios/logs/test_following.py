@@ -1,4 +1,4 @@
-"""A log stays right while links drop and files change, and costs the cluster little."""
+"""A log stays right while connections drop and files change, and costs the cluster little."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from tests.support.history import fill_history
 from tests.support.logs import log_lines, see_lines, start_job, watch
 
 
-async def test_no_line_is_lost_or_doubled_when_the_link_drops(sandbox, laptop):
+async def test_no_line_is_lost_or_doubled_when_the_connection_drops(sandbox, laptop):
     job = start_job(sandbox, "until [ -e stop ]; do echo line $((++n)); sleep 0.02; done; echo the end")
     link = sandbox.link("alpha")
     sandbox.add_alias("far", link)
@@ -44,7 +44,7 @@ async def test_truncation_by_a_requeue_is_said(sandbox, laptop):
         sandbox.run("alpha", "scontrol", "requeue", job.id)
         await asyncio.to_thread(sandbox.wait_for, "alpha", job.id, "PENDING")
         await user.refresh_until_row(job.id, "Pending")
-        assert "run 0" in user.words
+        assert "run 0" in user.text
         sandbox.start_requeued("alpha", job.id)
         await user.see("run 1", "truncated")
         await user.until(lambda: log_lines(user)[:5] == ["run 1", "1", "2", "3", ""])
@@ -58,7 +58,7 @@ async def test_replacement_and_deletion_are_said(sandbox, laptop):
         (job.folder / "new").write_text("the second file, longer\n")
         (job.folder / "new").replace(job.log)
         await user.see("the second file", "replaced")
-        assert "the first file" not in user.words
+        assert "the first file" not in user.text
         job.log.unlink()
         await user.see("the second file", "deleted")
         job.log.write_text("the third\n")
@@ -84,11 +84,11 @@ async def test_following_runs_nothing_but_reads(sandbox, laptop, monkeypatch):
     job = start_job(sandbox, "while echo more; do sleep 0.05; done")
     async with laptop.workspace() as workspace:
         cluster = workspace.cluster("alpha")
-        news = []
-        log = LiveLog(cluster, (await describe(cluster, job.id)).summary, lambda: news.append(True))
+        updates = []
+        log = LiveLog(cluster, (await describe(cluster, job.id)).summary, lambda: updates.append(True))
         commands, reads = watch(monkeypatch, Host, "run"), watch(monkeypatch, ShellFiles, "read")
         following = asyncio.create_task(log.run())
-        await eventually(lambda: len(news) > 4)
+        await eventually(lambda: len(updates) > 4)
         following.cancel()
         assert len(commands) == len(reads) > 4
 

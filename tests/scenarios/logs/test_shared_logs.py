@@ -41,18 +41,18 @@ async def test_a_run_is_never_given_a_later_ones_error(site):
         await user.see_row(last.id, "tool5")
         await user.go_to(overwritten.ref)
         await user.press("i")
-        await user.until(lambda: user.words.count("exited with code 4") > 1)
+        await user.until(lambda: user.text.count("exited with code 4") > 1)
 
 
 @pytest.mark.parametrize("site", ["process here"], indirect=True)
-async def test_a_write_by_no_known_job_counts_too_also_in_a_notice(site):
+async def test_a_write_by_no_known_job_counts_too_also_in_a_notification(site):
     async with watching(site.laptop.workspace()):
         pass
     job = await fail(site, 3)
     (log := site.folder / "nightly.log").write_text("sh: 1: other: not found\n")
     os.utime(log, (job.end + 20,) * 2)
     async with watching(site.laptop.workspace()) as watch:
-        assert (await watch.hear("failed")).text == "exited with code 3"
+        assert (await watch.expect("failed")).text == "exited with code 3"
     assert "written to after" in site.laptop.run("logs", job.ref).stderr
     log.write_text("loss=0.5\n")
     os.utime(log, (job.end + 20,) * 2)

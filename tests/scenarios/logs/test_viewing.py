@@ -51,7 +51,7 @@ async def test_a_line_of_50_mb_is_shown_without_reading_it(sandbox, laptop, monk
         await user.go_to(job.ref)
         await user.see("xxx› after")
         await user.press("l", "w")
-        await user.until(lambda: "xEND after" in re.sub("(?<=[xEN]) (?=[END])", "", user.words), "its end")
+        await user.until(lambda: "xEND after" in re.sub("(?<=[xEN]) (?=[END])", "", user.text), "its end")
         await user.press("g")
         await user.see("before xxx")
     # Those at the end only ask whether there is more.
@@ -145,7 +145,7 @@ async def test_one_key_goes_to_the_last_error_in_either_stream(sandbox, laptop):
             await user.see(job.log.name, "line 50000.")
             await user.press("E")
             await user.see("▶ZeroDivisionError", "Traceback (most recent call last)")
-            assert ("err · stderr" in user.words) == (job is jobs[1])
+            assert ("err · stderr" in user.text) == (job is jobs[1])
             await user.press("escape", "escape")
         await user.go_to(fine.ref)
         await user.press("E")
@@ -175,7 +175,7 @@ async def test_four_logs_of_two_clusters_are_pinned_and_a_fifth_is_refused(sandb
         await user.see_row("second of 2", "second of 3")
         await user.press("tab", "p")
         await user.see_row("first of 0", "first of 2")
-        assert "of 1" not in user.words
+        assert "of 1" not in user.text
         await user.press("escape")
         await user.see("second of 4")
 

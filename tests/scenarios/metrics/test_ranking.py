@@ -52,7 +52,7 @@ async def test_the_app_reads_past_its_limits_to_rank_and_calls_nothing_best_unti
         await user.go_to(ref)
         await user.press("m")
         await user.see("Only ", ", unranked")
-        assert "best" not in user.words
+        assert "best" not in user.text
         await user.press(">")
         await user.see(f"1 {ref}_7")
         await user.press(">", ">")

@@ -18,7 +18,7 @@ from slurmtui.store.database import HISTORY
 from slurmtui.store.outbox import POOLS
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
-from tests.support.notifications import ALL_EVENTS, HANG, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.notifications import ALL_EVENTS, HANG, KEEP, delivered, notify, watching, webhook  # noqa: F401
 from tests.support.terminal import Terminal
 
 # ruff: noqa: F811
@@ -98,9 +98,9 @@ async def test_a_cancel_made_in_the_app_gives_one_toast_and_still_reaches_other_
         # Toasts come in order, so by the time of this one the other would have shown.
         await asyncio.to_thread(here.run, "cancel", "--yes", theirs)
         await user.press("r")
-        await user.until(lambda: "was cancelled" in user.words, "a notice")
-        assert f"theirs ({theirs}) was cancelled" in user.words
-        assert f"ours ({ours})" not in user.words
+        await user.until(lambda: "was cancelled" in user.text, "a notice")
+        assert f"theirs ({theirs}) was cancelled" in user.text
+        assert f"ours ({ours})" not in user.text
 
 
 @pytest.mark.long
@@ -111,10 +111,10 @@ def test_the_terminal_gets_its_notification_and_bell(here, command):
     ours, theirs = pty.openpty()
     received = bytearray()
 
-    def has(words):
+    def has(text):
         while select.select([ours], [], [], 0)[0]:
             received.extend(os.read(ours, 65536))
-        return words in received
+        return text in received
 
     def bells():
         # Textual ends a sequence of its own with the same byte.
@@ -142,7 +142,7 @@ async def test_a_full_disk_under_the_log_of_watch_stops_no_channel(here):
             await eventually(lambda: has_begun(here))
             await next_second()
             submit(here, "true")
-            wait_until(lambda count=count: len(kept(here)) == count or process.poll(), 60)
+            wait_until(lambda count=count: len(delivered(here)) == count or process.poll(), 60)
         assert (process.poll(), here.crashes) == (None, "")
 
 
@@ -153,14 +153,14 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
     sandbox.wait_for("alpha", old, "FAILED")
     folder = sandbox.folder("told once")
 
-    async def told(job, words):
+    async def notified(job, ending):
         def arrived():
             user.app.monitor.refresh()
-            return any(f"{job}) {words}" in each["title"] for each in kept(laptop))
+            return any(f"{job}) {ending}" in each["title"] for each in delivered(laptop))
 
         deadline = time.monotonic() + 60
         while not arrived():
-            assert time.monotonic() < deadline, kept(laptop)
+            assert time.monotonic() < deadline, delivered(laptop)
             await asyncio.sleep(0.5)
 
     with watch_process(laptop) as (process, log):
@@ -170,37 +170,39 @@ async def test_on_slurm_the_app_and_watch_together_send_each_event_once(sandbox,
             await next_second()
             slow = sandbox.sbatch("alpha", "sleep 600", "--time=1", "--job-name=slow")
             job = sandbox.sbatch("alpha", CRASHES, "--job-name=again", "--requeue", cwd=folder)
-            await told(job, "started")
+            await notified(job, "started")
             sandbox.run("alpha", "scontrol", "requeue", job)
             user.app.monitor.refresh()
             await asyncio.to_thread(sandbox.start_requeued, "alpha", job)
-            await told(job, "started again")
+            await notified(job, "started again")
             (folder / "go").touch()
-            await told(job, "failed")
+            await notified(job, "failed")
             await user.see(f"again (alpha:{job}) failed")
             array = sandbox.sbatch("alpha", "exit $((SLURM_ARRAY_TASK_ID == 2))", "--array=0-5", "-J", "many")
-            await told(array, "ended: 1 of 6 tasks failed")
+            await notified(array, "ended: 1 of 6 tasks failed")
             huge = sandbox.sbatch("alpha", "true", "--array=0-99999", "--hold", "-J", "huge")
             await user.refresh_until_row("huge")
             sandbox.run("alpha", "scancel", huge)
-            await told(huge, "was cancelled")
-            await told(slow, "is near its time limit")
+            await notified(huge, "was cancelled")
+            await notified(slow, "is near its time limit")
             await eventually(lambda: "is near its time limit" in log())
-            await eventually(lambda: len(webhook.accepted) >= len(kept(laptop)))
+            await eventually(lambda: len(webhook.accepted) >= len(delivered(laptop)))
         process.send_signal(signal.SIGTERM)
         assert process.wait(5) == 130
-    events = [(each["job"]["id"], each["event"]) for each in kept(laptop)]
+    events = [(each["job"]["id"], each["event"]) for each in delivered(laptop)]
     assert [event for each, event in events if each == job] == ["start", "start", "fail"]
     assert [event for each, event in events if each == slow] == ["start", "limit"]
     assert [event for each, event in events if each == array and event not in ("start", "progress")] == [
         "fail"
     ]
     assert {each for each, _ in events} == {job, slow, array, huge}
-    assert [each["tasks"] for each in kept(laptop) if each["job"]["id"] == huge] == [{"CANCELLED": 100_000}]
+    assert [each["tasks"] for each in delivered(laptop) if each["job"]["id"] == huge] == [
+        {"CANCELLED": 100_000}
+    ]
     assert sorted(text.partition("\n")[0] for text in webhook.accepted) == sorted(
-        each["title"] for each in kept(laptop)
+        each["title"] for each in delivered(laptop)
     )
-    assert "ValueError: no <data> here" in {each["text"] for each in kept(laptop)}
+    assert "ValueError: no <data> here" in {each["text"] for each in delivered(laptop)}
     assert b"s3cr3t" not in (laptop.state / HISTORY.file_name).read_bytes()
     commands = [entry.text for entry in user.app.workspace.command_log.entries]
     assert commands and "s3cr3t" not in str(commands)
@@ -225,7 +227,7 @@ async def test_watch_pulls_both_kinds_and_sums_up_a_sweep_on_two_clusters(sandbo
         arguments = ("submit", "-c", "alpha", "-c", "beta", file, "--workdir", sandbox.folder("sweep"))
         first, _ = (await asyncio.to_thread(laptop.run, *arguments)).stdout.split()
         (folder / "go").touch()
-        await watch.until(lambda: sum("downloaded" in each for each in watch.remarks) == 3)
+        await watch.until(lambda: sum("downloaded" in each for each in watch.warnings) == 3)
         await watch.until(lambda: len(watch.titles) >= 2)
         await watch.polls(2)
         assert watch.monitor.transfers.transfers == []
@@ -236,7 +238,7 @@ async def test_watch_pulls_both_kinds_and_sums_up_a_sweep_on_two_clusters(sandbo
 
 
 @pytest.mark.long
-def test_watch_outlasts_a_lost_link_and_tells_what_it_missed(sandbox, laptop):
+def test_watch_outlasts_a_lost_connection_and_reports_what_it_missed(sandbox, laptop):
     folder = sandbox.folder("unseen")
     job = sandbox.sbatch("alpha", WAITS, "-J", "unseen", cwd=folder)
     with sandbox.link("alpha") as link:
@@ -248,10 +250,14 @@ def test_watch_outlasts_a_lost_link_and_tells_what_it_missed(sandbox, laptop):
             wait_until(lambda: "Trying again" in log())
             (folder / "go").touch()
             sandbox.wait_for("alpha", job, "COMPLETED")
-            assert kept(laptop) == []
+            assert delivered(laptop) == []
             link.refuse(False)
-            wait_until(lambda: f"unseen (watched:{job}) completed" in log() and kept(laptop))
-    assert (log().count("Trying again"), log().count("watched: watching"), len(kept(laptop))) == (1, 2, 1)
+            wait_until(lambda: f"unseen (watched:{job}) completed" in log() and delivered(laptop))
+    assert (log().count("Trying again"), log().count("watched: watching"), len(delivered(laptop))) == (
+        1,
+        2,
+        1,
+    )
 
 
 @pytest.mark.long
@@ -307,15 +313,15 @@ async def test_a_webhook_is_given_no_text_from_a_log(here, webhook):
         await next_second()
         for options in ((), ("--array=0-1",)):
             await asyncio.to_thread(submit, here, leaks, *options)
-        await watch.until(lambda: len(webhook.accepted) == len(kept(here)) == 2)
+        await watch.until(lambda: len(webhook.accepted) == len(delivered(here)) == 2)
         assert all("exited with code 3" in text for text in webhook.accepted)
         store_as_released(here, ("pool", "workers crash", "hunter2"))
         await watch.until(lambda: len(webhook.accepted) == 3)
         store_as_released(here, *[("fail", "old failed", "hunter2")] * 6)
-        await watch.until(lambda: len(webhook.accepted) == 4 and len(kept(here)) == 9)
+        await watch.until(lambda: len(webhook.accepted) == 4 and len(delivered(here)) == 9)
     assert webhook.accepted[2:] == ["workers crash", "Jobs: 6 failed" + "\n✗ old failed" * 6]
     assert "hunter2" not in str(webhook.requests)
-    assert all("hunter2" in notification["text"] for notification in kept(here))
+    assert all("hunter2" in notification["text"] for notification in delivered(here))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -332,6 +338,6 @@ async def test_what_was_being_sent_when_watch_was_stopped_is_sent_by_the_next(he
         process.send_signal(number)
         process.wait(10)
     async with watching(here.workspace()) as watch:
-        await watch.until(lambda: webhook.accepted and len(kept(here)) == 10, 15)
+        await watch.until(lambda: webhook.accepted and len(delivered(here)) == 10, 15)
     assert [text.partition("\n")[0] for text in webhook.accepted] == ["Jobs: 10 failed"]
-    assert [notification["title"] for notification in kept(here)] == titles
+    assert [notification["title"] for notification in delivered(here)] == titles

@@ -11,7 +11,7 @@ from slurmtui.model.pool import is_worker
 from slurmtui.services.pools.autoscaler import load_pool, open_pool
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
-from tests.support.notifications import ALL_EVENTS, KEEP, kept, notify, watching, webhook  # noqa: F401
+from tests.support.notifications import ALL_EVENTS, KEEP, delivered, notify, watching, webhook  # noqa: F401
 from tests.support.pools import await_rounds, pool_file, running, set_backlog, workers
 from tests.support.site import open_site
 
@@ -69,14 +69,14 @@ def test_a_bad_backlog_or_a_lost_cluster_changes_nothing(sandbox, laptop):
         with running(laptop.configure(alpha={"host": "shaky"}), file) as pool:
             pool.see("1 pending")
             before = workers(sandbox, "steady")
-            for command, words in (
+            for command, message in (
                 ("echo 0; echo 'no \033[2Jredis' >&2; exit 3", "no \\x1b[2Jredis"),
                 ("true", "It printed nothing"),
                 ("echo 9 tasks", "It printed '9 tasks'"),
                 ("yes 0", "did not end within 1 second"),
             ):
                 set_backlog(laptop, command)
-                pool.see(words)
+                pool.see(message)
             set_backlog(laptop, 1)
             pool.see("1 pending", 2)
             link.refuse()
@@ -103,12 +103,12 @@ async def test_a_pending_worker_that_starts_at_the_last_moment_is_not_cancelled(
         tools / "scancel", f'#!/bin/sh\ncd {tools}\n{second}\nexec /usr/bin/scancel "$@"\n', 0o755
     )
     async with laptop.workspace() as workspace:
-        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as keeper:
-            await keeper.round()
+        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as autoscaler:
+            await autoscaler.round()
             started, waiting = workers(sandbox, "late")
             (tools / "first").write_text(started), (tools / "second").write_text(waiting)
             set_backlog(laptop, 0)
-            await keeper.round()
+            await autoscaler.round()
     assert (sandbox.state("alpha", started), sandbox.state("alpha", waiting)) == ("RUNNING", "CANCELLED")
     assert (tools / "seen").read_text() == "PENDING 0\n"
     assert int(sandbox.run("alpha", "squeue", "-h", "-j", started, "-o", "%Q")) > 0
@@ -120,23 +120,23 @@ async def test_an_uncertain_submit_duplicates_nothing_across_a_restart(sandbox, 
     pool = load_pool(pool_file(laptop, name, WAITING, backlog=2))
     async with laptop.workspace() as workspace:
         cluster = workspace.cluster("alpha")
-        submit, doubtful = cluster.scheduler.submit, []
+        submit, uncertain = cluster.scheduler.submit, []
 
         async def lose_the_answer(submission):
-            doubtful.append(submission)
+            uncertain.append(submission)
             if reached:
                 await submit(submission)
             raise Uncertain("The link went")
 
         cluster.scheduler.submit = lose_the_answer
-        with open_pool(workspace, cluster, pool, print) as keeper:
-            await keeper.round()
+        with open_pool(workspace, cluster, pool, print) as autoscaler:
+            await autoscaler.round()
         assert len(workers(sandbox, name)) == reached
         cluster.scheduler.submit = submit
-        with open_pool(workspace, cluster, pool, print) as keeper:
-            await keeper.round()
+        with open_pool(workspace, cluster, pool, print) as autoscaler:
+            await autoscaler.round()
             # As if the first had only been held up on its way.
-            await submit(*doubtful)
+            await submit(*uncertain)
     assert len(workers(sandbox, name)) == 2
 
 
@@ -150,9 +150,9 @@ async def test_workers_that_crash_back_off_and_raise_one_notification(sandbox, l
             await watch.until(lambda: "No worker is added for 16s" in pool.said, 90)
         await watch.polls()
     title = "The pool crash on alpha has workers that keep crashing"
-    (notice,), (post,) = kept(laptop), webhook.accepted
-    assert (notice["event"], notice["title"], watch.titles) == ("pool", title, [title])
-    assert "ImportError: no module <rq>" in notice["text"] and "no module" not in post
+    (notification,), (post,) = delivered(laptop), webhook.accepted
+    assert (notification["event"], notification["title"], watch.titles) == ("pool", title, [title])
+    assert "ImportError: no module <rq>" in notification["text"] and "no module" not in post
     assert "exited with code 3" in post
     with running(laptop, laptop.folder / "pool.toml"):
         await_rounds(laptop, 1)
@@ -166,9 +166,9 @@ async def test_a_refused_submit_backs_off_and_a_script_keeps_its_options(sandbox
         laptop.file("w.sh", f"#!/bin/sh\r\n#SBATCH -J mine --hold\r\n#SBATCH -p {partition}\r\nsleep 9\r\n")
         pool = load_pool(pool_file(laptop, partition, "w.sh", backlog=1, interval=60))
         async with laptop.workspace() as workspace:
-            with open_pool(workspace, workspace.cluster("alpha"), pool, said.append) as keeper:
-                await keeper.round()
-                await keeper.round()
+            with open_pool(workspace, workspace.cluster("alpha"), pool, said.append) as autoscaler:
+                await autoscaler.round()
+                await autoscaler.round()
     assert sum("refused the job" in line for line in said) == 1 and "No worker is added for 2m" in said
     assert sandbox.run("alpha", "squeue", "-h", "-o", "%j %P") == "pool.gpu gpu\n"
     assert "will not start as it is: held by you" in "".join(said)
@@ -180,11 +180,11 @@ async def test_a_pool_that_is_still_broken_after_a_restart_says_so_again(sandbox
     pool = load_pool(pool_file(laptop, "again", POLITE | {"resources": {"partition": "nowhere"}}, 1))
     async with laptop.workspace() as workspace:
         for run, rounds in ((1, 4), (2, 2)):
-            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
+            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as autoscaler:
                 for _ in range(rounds):
-                    await keeper.round()
-                await asyncio.gather(*keeper._notifications)
-            assert [each["title"] for each in kept(laptop)] == run * [
+                    await autoscaler.round()
+                await asyncio.gather(*autoscaler._notifications)
+            assert [each["title"] for each in delivered(laptop)] == run * [
                 "The pool again on alpha cannot submit its workers"
             ]
 
@@ -195,30 +195,30 @@ async def test_a_cancel_that_was_cut_short_is_completed_at_the_next_start(sandbo
     tools = wrapped(sandbox, laptop, "scancel", "echo 'Socket timed out' >&2; exit 1")
     async with laptop.workspace() as workspace:
         for state in ("PENDING", "CANCELLED"):
-            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
-                await keeper.round()
+            with open_pool(workspace, workspace.cluster("alpha"), pool, print) as autoscaler:
+                await autoscaler.round()
             assert sandbox.state("alpha", job) == state
             (tools / "scancel").write_text('#!/bin/sh\nexec /usr/bin/scancel "$@"\n')
             # Though a worker is wanted again, since this one is held.
             set_backlog(laptop, 1)
 
 
-async def test_a_pool_that_is_stuck_or_has_lost_count_tells_the_person(sandbox, laptop):
+async def test_a_pool_that_is_stuck_or_has_lost_count_notifies_the_user(sandbox, laptop):
     notify(laptop, command=KEEP)
     folder = sandbox.folder("far side")
     pool = load_pool(pool_file(laptop, "lost", WAITING | {"workdir": str(folder)}, backlog_on="cluster"))
     async with laptop.workspace() as workspace:
-        with open_pool(workspace, workspace.cluster("alpha"), pool, print) as keeper:
+        with open_pool(workspace, workspace.cluster("alpha"), pool, print) as autoscaler:
             for _ in range(12):
-                await keeper.round()
-            await eventually(lambda: kept(laptop))
+                await autoscaler.round()
+            await eventually(lambda: delivered(laptop))
             sandbox.user.write(folder / "backlog", "echo 1")
-            await keeper.round()
+            await autoscaler.round()
             (job,) = workers(sandbox, "lost")
             sandbox.run("alpha", "scontrol", "update", f"JobId={job}", "JobName=mine")
             with pytest.raises(UsageError, match="is now named mine"):
-                await keeper.run()
-    assert [each["title"].partition("alpha ")[2] for each in kept(laptop)] == ["is stuck", "has stopped"]
+                await autoscaler.run()
+    assert [each["title"].partition("alpha ")[2] for each in delivered(laptop)] == ["is stuck", "has stopped"]
     assert workers(sandbox, "lost") == {}
 
 
@@ -227,10 +227,10 @@ async def test_a_site_s_rules_are_kept(sandbox, laptop):
     laptop.configure("alpha", alpha={"read_only": True})
     assert "alpha is read-only" in laptop.run("pool", file, code=1).stderr
     async with laptop.configure("alpha", alpha={"min_poll_interval": 500}).workspace() as workspace:
-        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as keeper:
-            assert [await keeper.round(), await keeper.round()] == [500, 500]
+        with open_pool(workspace, workspace.cluster("alpha"), load_pool(file), print) as autoscaler:
+            assert [await autoscaler.round(), await autoscaler.round()] == [500, 500]
             set_backlog(laptop, "false")
-            assert await keeper.round() == 500
+            assert await autoscaler.round() == 500
         assert sum(entry.text.startswith("squeue") for entry in workspace.command_log.entries) == 1
 
 
@@ -255,8 +255,8 @@ def test_a_plain_machine_refuses_a_signal_and_drains_each_worker_once(offline_la
             pool.see("2 leaving")
             await_rounds(laptop, 1)
         # As on another machine.
-        for memory in (laptop.state / "pools").glob("*.json"):
-            memory.unlink()
+        for state_file in (laptop.state / "pools").glob("*.json"):
+            state_file.unlink()
         with running(laptop, file) as pool:
             pool.see("has already been asked", 2)
             laptop.file("go", "")
@@ -368,6 +368,6 @@ def test_a_signal_never_reaches_the_task_and_the_pool_says_why(sandbox, laptop, 
         pool.until((folder / "done").exists, 10)
         assert (folder / "begun").read_text() == "\n", "the task was killed, and began again"
         pool.see(f"alpha:{job} got no signal, and stays")
-        (notice,) = pool.until(lambda: kept(laptop))
-        assert why in pool.said and why in notice["text"] and "drain" in notice["text"]
+        (notification,) = pool.until(lambda: delivered(laptop))
+        assert why in pool.said and why in notification["text"] and "drain" in notification["text"]
         pool.interrupt()

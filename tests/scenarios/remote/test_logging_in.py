@@ -75,7 +75,7 @@ async def test_a_bug_in_the_login_is_not_blamed_on_the_network(sandbox, laptop, 
     assert not isinstance(caught.value, slurmtui.Unreachable) and "hunter2" not in str(caught.value)
 
 
-async def test_a_bug_on_the_link_is_not_retried_for_ever(sandbox, laptop, monkeypatch):
+async def test_a_bug_in_the_connection_is_not_retried_for_ever(sandbox, laptop, monkeypatch):
     logins = sandbox.servers["alpha"].logins()
     working = SshChannel.data_received
     monkeypatch.setattr(SshChannel, "data_received", broken(KeyError))

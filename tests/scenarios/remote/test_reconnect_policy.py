@@ -1,4 +1,4 @@
-"""When a login may prompt for a one-time code, against a server that wants one and a link that drops."""
+"""When a login may prompt for a one-time code, against a server that wants one and drops the connection."""
 
 import asyncio
 import time

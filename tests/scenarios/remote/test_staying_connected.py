@@ -1,4 +1,4 @@
-"""Links that drop and freeze, and logins that need a person."""
+"""Connections that drop and freeze, and logins that need the user."""
 
 import asyncio
 import contextlib
@@ -52,7 +52,9 @@ def login_node_processes(sandbox):
 
 
 @transports
-async def test_while_the_link_is_down_rows_stay_stale_and_then_catch_up(sandbox, laptop, twins, transport):
+async def test_while_the_connection_is_down_rows_stay_stale_and_then_catch_up(
+    sandbox, laptop, twins, transport
+):
     link = linked(sandbox, laptop, transport=transport)
     async with laptop.app((80, 24)) as user:
         await user.see("● far", "first line from alpha")
@@ -72,7 +74,9 @@ async def test_while_the_link_is_down_rows_stay_stale_and_then_catch_up(sandbox,
 
 @pytest.mark.long
 @transports
-async def test_a_frozen_link_is_noticed_and_replaced(sandbox, laptop, twins, login_node_processes, transport):
+async def test_a_frozen_connection_is_noticed_and_replaced(
+    sandbox, laptop, twins, login_node_processes, transport
+):
     link = linked(sandbox, laptop, transport=transport)
     async with laptop.app() as user:
         await user.see("● far", "first line from alpha")
@@ -104,7 +108,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
         await user.see("✗ far", "Press r to log in")
         await user.press("j")
         await user.see("has not started yet")
-        assert "One-time password" not in user.words
+        assert "One-time password" not in user.text
         await user.press("r")
         await user.see("One-time password")
         await user.type("000000")
@@ -177,9 +181,9 @@ def test_following_a_log_rides_out_a_drop_with_no_line_lost_or_doubled(sandbox, 
 
 
 @transports
-@pytest.mark.parametrize("link_is", ["up", "frozen"])
+@pytest.mark.parametrize("connection_is", ["up", "frozen"])
 def test_quitting_waits_for_nothing_and_leaves_nothing(
-    sandbox, laptop, twins, login_node_processes, link_is, transport
+    sandbox, laptop, twins, login_node_processes, connection_is, transport
 ):
     stuck, tools = unique_sleep(), sandbox.folder("bin")
     sandbox.user.write(tools / "sacct", f"#!/bin/sh\ntrap '' TERM HUP\n{stuck}\n").chmod(0o755)
@@ -188,12 +192,12 @@ def test_quitting_waits_for_nothing_and_leaves_nothing(
         terminal.see("first line from alpha")
         wait_until(lambda: is_running(stuck))
         assert login_node_processes()
-        if link_is == "frozen":
+        if connection_is == "frozen":
             link.freeze()
         terminal.press("q")
         # Less than any time-out that it could be waiting for.
         terminal.see("exit=0", timeout=8)
-    if link_is == "frozen":
+    if connection_is == "frozen":
         link.drop()
     wait_until(lambda: not login_node_processes(), what="the login node to be clean")
 

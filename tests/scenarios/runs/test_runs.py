@@ -145,8 +145,8 @@ def test_the_results_of_three_reruns_are_pulled_before_the_folder_goes(sandbox, 
     laptop.run("wait", *refs)
     folder = workdir(laptop, first)
     with watch(laptop) as watching:
-        watching.hear("results of", 4)
-        watching.hear("Removed alpha:")
+        watching.expect("results of", 4)
+        watching.expect("Removed alpha:")
     assert sorted(results(laptop, "x")) == sorted(ref.removeprefix("alpha:") for ref in refs)
     assert not folder.exists()
 
@@ -161,8 +161,8 @@ def test_a_folder_behind_a_link_is_kept_under_a_job_that_runs_in_it(sandbox, lap
     busy, idle = (workdir(laptop, ref) for ref in refs)
     follow_up = sandbox.sbatch("alpha", GATED, cwd=busy)
     with watch(laptop) as watching:
-        watching.hear(f"as alpha:{follow_up} runs in it")
-        watching.hear("Removed alpha:")
+        watching.expect(f"as alpha:{follow_up} runs in it")
+        watching.expect("Removed alpha:")
     assert (busy / "job.toml").exists() and not idle.exists()
     assert results(laptop, "slurm-*.out") == ["said"] * 2
 
@@ -176,7 +176,7 @@ def test_a_run_outlives_the_job_cache_and_an_edit_of_setup(sandbox, laptop):
     laptop.configure(alpha={"host": "alpha", "setup": "export EDITED=1"})
     assert laptop.json("info", f"{ref}_1")["parameters"] == {"n": "6"}
     with watch(laptop) as watching:
-        watching.hear("Removed alpha:")
+        watching.expect("Removed alpha:")
     assert results(laptop, "x") == ["5", "6"]
 
 
@@ -272,7 +272,7 @@ def test_a_job_that_is_requeued_after_its_pull_is_pulled_again(tmp_path):
         own.start_requeued("alpha", ref.removeprefix("alpha:"))
         laptop.run("wait", ref)
         with watch(laptop) as watching:
-            watching.hear("Removed")
+            watching.expect("Removed")
         assert results(laptop, "try") == ["1"]
 
 

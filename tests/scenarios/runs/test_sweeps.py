@@ -87,7 +87,7 @@ def test_one_command_goes_from_a_local_folder_to_pulled_results(sandbox, laptop,
     assert list(laptop.state.glob("transfers/*")) == []
 
 
-def test_a_sweep_is_dealt_out_over_clusters_within_its_cap(sandbox, laptop):
+def test_a_sweep_is_split_over_clusters_within_its_cap(sandbox, laptop):
     laptop.configure("beta", box=KINDS["process"])
     job = project(laptop)
     assert "Give one" in laptop.run("submit", job, code=2).stderr

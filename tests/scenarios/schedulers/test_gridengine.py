@@ -37,8 +37,8 @@ def test_a_job_files_resources_reach_the_cell_and_the_rest_is_said(rig):
     """
     rig.configure(gpu_resource="card")
     result = rig.submit("job.toml", described, "--follow")
-    for words in ("no QOS", "no GPU types", "2 nodes", "named job-3__x", "takes 2 GPUs"):
-        assert words in result.stderr
+    for message in ("no QOS", "no GPU types", "2 nodes", "named job-3__x", "takes 2 GPUs"):
+        assert message in result.stderr
     ref = next(word for word in result.stdout.split() if word.startswith("site:"))
     assert rig.laptop.run("logs", ref).stdout == f"2 all.q {1 << 21}\nerr\n"
     job = rig.laptop.json("info", ref)
@@ -212,8 +212,8 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(rig, mishap):
             await eventually((rig.tools / "taken").exists)
             await cluster.host.close()
             (rig.tools / "go").touch()
-        receipt = await sending
-    assert [row.split()[0] for row in rig.cell.run("qstat", "-u", "*").splitlines()[2:]] == [receipt.job_id]
+        submitted = await sending
+    assert [row.split()[0] for row in rig.cell.run("qstat", "-u", "*").splitlines()[2:]] == [submitted.job_id]
 
 
 def test_a_wrappers_own_number_is_not_the_job(rig):
@@ -229,9 +229,9 @@ def test_a_wrappers_own_number_is_not_the_job(rig):
 async def test_queues_are_offered_with_their_time_limits(rig):
     async with rig.site() as site:
         await site.cluster.connect()
-        offer = await site.cluster.scheduler.cluster_limits()
-    assert [(each.name, each.time) for each in offer.partitions] == [("all.q", None), ("short.q", 1800)]
-    assert list(offer.excesses(Resources(partition="short.q", time=3600, gpus=1))) == ["time"]
+        limits = await site.cluster.scheduler.cluster_limits()
+    assert [(each.name, each.time) for each in limits.partitions] == [("all.q", None), ("short.q", 1800)]
+    assert list(limits.excesses(Resources(partition="short.q", time=3600, gpus=1))) == ["time"]
 
 
 async def test_a_cell_is_detected_and_a_qstat_without_one_is_not(rig):

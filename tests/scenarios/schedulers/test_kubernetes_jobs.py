@@ -168,16 +168,16 @@ def test_a_shell_and_a_port_forward_over_ssh(team):
 
     rules = [{"apiGroups": ["", "batch"], "resources": ["jobs", "pods"], "verbs": ["*"]}]
     team.admin("patch", "role", "data", f"--patch={json.dumps({'rules': rules})}")
-    for words, right in (
+    for args, right in (
         (("forward", ref, "8123:0"), "pods/portforward"),
         (("shell", ref, "--", "true"), "pods/exec"),
         (("cancel", ref, "--yes"), "pods/log"),
     ):
-        assert right in laptop.run(*words, code=4).stderr
+        assert right in laptop.run(*args, code=4).stderr
     assert len(team.objects("jobs")) == 1
 
 
-def test_what_keeps_kubectl_from_working_is_named_with_its_cure(team, tmp_path):
+def test_what_keeps_kubectl_from_working_is_named_with_its_fix(team, tmp_path):
     cluster, laptop = team.cluster, team.laptop
     team.create(team.manifest("paused", "true", job={"suspend": True}))
     assert laptop.json("jobs")[0]["state"] == "SUSPENDED"
@@ -207,7 +207,9 @@ def test_what_keeps_kubectl_from_working_is_named_with_its_cure(team, tmp_path):
     assert [job for job in laptop.json("jobs") if job["id"] == "paused"] == []
 
 
-async def test_a_task_that_a_success_policy_left_out_has_not_completed_and_a_namesake_is_not_recalled(team):
+async def test_a_task_that_a_success_policy_left_out_has_not_completed_and_a_namesake_is_not_taken_for_it(
+    team,
+):
     first_wins = {
         "completionMode": "Indexed",
         "completions": 3,

@@ -1,4 +1,4 @@
-"""A submit makes one job, whatever happens to the link or the controller."""
+"""A submit makes one job, whatever happens to the connection or the controller."""
 
 import asyncio
 import random
@@ -34,7 +34,7 @@ def request(laptop, name, lines=""):
 
 
 @pytest.mark.parametrize("scheduler", ["slurm", "process"])
-async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, scheduler):
+async def test_cutting_the_connection_at_twenty_random_points(sandbox, laptop, scheduler):
     chance = random.Random(20)
     user = sandbox.add_user()
     with sandbox.link("alpha", rtt_ms=30) as link:
@@ -64,7 +64,7 @@ async def test_cutting_the_link_at_twenty_random_points(sandbox, laptop, schedul
 
 
 @pytest.mark.parametrize("home", ["writable", "full"])
-async def test_a_link_lost_while_sbatch_runs(sandbox, laptop, set_timings, home):
+async def test_a_connection_lost_while_sbatch_runs(sandbox, laptop, set_timings, home):
     set_timings(between_looks_for_a_submit=0.1)
     tools = wrapped_sbatch(
         sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
@@ -88,9 +88,9 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
     async with laptop.configure(
         site={"host": "alpha", "setup": f"PATH={tools}:$PATH"}
     ).workspace() as workspace:
-        receipt = await submit(workspace.cluster("site"), request(laptop, "one", lines))
+        submitted = await submit(workspace.cluster("site"), request(laptop, "one", lines))
         job_id, comment = sandbox.run("alpha", "squeue", "-h", "-o", "%i %k").strip().split(" ", 1)
-        assert (receipt.job_id, comment == "my own") == (job_id, bool(lines))
+        assert (submitted.job_id, comment == "my own") == (job_id, bool(lines))
         (tools / "lose").touch()
         with pytest.raises(Unreachable, match="did not take the job"):
             await submit(workspace.cluster("site"), request(laptop, "two", lines))
@@ -164,7 +164,7 @@ async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, se
     assert names(sandbox) == ["one"]
 
 
-def test_log_folders_are_made_and_notices_shown(sandbox, laptop):
+def test_log_folders_are_made_and_warnings_shown(sandbox, laptop):
     folder = sandbox.folder("it's a run")
     tools = wrapped_sbatch(sandbox, 'echo "sbatch: your quota is 93% full" >&2; exec /usr/bin/sbatch "$@"')
     laptop.configure(site={"host": "alpha", "setup": f"PATH={tools}:$PATH"})

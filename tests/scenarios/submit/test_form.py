@@ -38,8 +38,8 @@ async def open_form(user):
 def beside(user, label):
     """The two lines under a field, on the form's side."""
     lines = [line[:41] for line in user.screen.split("\n")]
-    place = next(index for index, line in enumerate(lines) if re.match(rf"│ {label} ", line))
-    return " ".join(" ".join(lines[place + 1 : place + 3]).replace("│", " ").split())
+    row = next(index for index, line in enumerate(lines) if re.match(rf"│ {label} ", line))
+    return " ".join(" ".join(lines[row + 1 : row + 3]).replace("│", " ").split())
 
 
 async def test_a_command_with_what_the_cluster_offers(sandbox, laptop):

@@ -43,10 +43,10 @@ def interrupt(laptop, folder, how, *arguments):
 def test_a_sweep_whose_second_array_is_refused_is_not_announced_as_completed(sandbox, laptop, site):
     site(2, "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
     with watch(laptop) as watching:
-        watching.hear("alpha: watching")
+        watching.expect("alpha: watching")
         refused = laptop.run("submit", job_file(laptop, "echo {n} > {out}/x", TWELVE), code=1)
-        watching.hear("ended: 8 of 12 tasks were never submitted: 4 completed, 8 never submitted")
-        watching.hear("as not all of it was submitted")
+        watching.expect("ended: 8 of 12 tasks were never submitted: 4 completed, 8 never submitted")
+        watching.expect("as not all of it was submitted")
         assert ") completed" not in watching.said
     assert results(laptop, "x") == [*"0123"]
     ref = refused.stdout.strip()
@@ -77,7 +77,7 @@ def test_the_next_command_names_the_array_that_was_on_its_way_and_its_results_ar
     assert f"{second}, 4 tasks never submitted." in said
     assert "interrupted" not in laptop.run("wait", first, second).stderr
     with watch(laptop) as watching:
-        watching.hear("as not all of it was submitted")
+        watching.expect("as not all of it was submitted")
     assert results(laptop, "x") == [*"01234567"]
     assert len((folder / "calls").read_text()) == 2
 

@@ -117,13 +117,13 @@ async def test_odd_entries_work_or_say_why_not(sandbox, laptop):
             await user.press("d")
             await eventually((laptop.downloads / f"alpha-{job}" / name / name).exists)
             await user.press("backspace")
-        for name, words in [
+        for name, text in [
             ("broken", "leads nowhere"),
             ("pipe", "A socket, pipe"),
             ("loop", "leads nowhere"),
         ]:
             await point_at(user, name)
-            await user.see(words)
+            await user.see(text)
             await user.press("e")
             await user.see(f"{name} ", "is not a file")
         await point_at(user, "locked")

@@ -90,7 +90,7 @@ def test_get_reconnects_by_itself_and_draws_a_bar(laptop, job, workdir, link):
     assert files_under(out) == {"big": source.read_bytes()}
 
 
-def test_put_gives_up_on_a_link_that_stays_down_and_resumes_later(laptop, job, workdir, link):
+def test_put_gives_up_on_a_connection_that_stays_down_and_resumes_later(laptop, job, workdir, link):
     source = large_file(laptop.folder / "big")
     with laptop.start("put", job, "big") as process:
         wait_until(lambda: bytes_under(workdir) > 1 << 20)

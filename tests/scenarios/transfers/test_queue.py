@@ -61,7 +61,7 @@ async def test_marked_files_go_down_and_patterns_go_up(sandbox, laptop):
         await user.see("No transfers")
 
 
-async def test_a_transfer_shows_its_pace_and_can_be_cancelled_and_retried(sandbox, laptop, link):
+async def test_a_transfer_shows_its_speed_and_can_be_cancelled_and_retried(sandbox, laptop, link):
     job, _ = start_job(sandbox, {"big.bin": BIG, "small.txt": "still browsing"})
     async with laptop.app((80, 24)) as user:
         await browse(user, f"far:{job}")
@@ -81,7 +81,7 @@ async def test_a_transfer_shows_its_pace_and_can_be_cancelled_and_retried(sandbo
     assert (laptop.downloads / f"far-{job}/big.bin").read_bytes() == BIG
 
 
-async def test_a_transfer_outlasts_the_link_and_the_app(sandbox, laptop, link):
+async def test_a_transfer_outlasts_the_connection_and_the_app(sandbox, laptop, link):
     job, _ = start_job(sandbox, {"big.bin": BIG})
     async with laptop.app() as user:
         await browse(user, f"far:{job}")
@@ -131,7 +131,7 @@ async def set_pull(user, ref, text):
     await user.see("The pull waits")
 
 
-async def test_a_pull_waits_for_the_job_and_not_for_a_lost_link(sandbox, laptop):
+async def test_a_pull_waits_for_the_job_and_not_for_a_lost_connection(sandbox, laptop):
     job, folder = start_job(sandbox, {"early.csv": "0"}, WRITES_AT_THE_END)
     with sandbox.link("alpha") as link:
         sandbox.add_alias("cut", link)

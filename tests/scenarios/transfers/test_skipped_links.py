@@ -8,8 +8,8 @@ pull = ["results"]
 """
 
 
-def test_a_pull_and_a_get_that_bring_no_file_fail_and_their_cure_works(sandbox, laptop):
-    # The person does not name the code's folders, so one of links stops no submit.
+def test_a_pull_and_a_get_that_bring_no_file_fail_and_their_fix_works(sandbox, laptop):
+    # The user does not name the code's folders, so one of links stops no submit.
     (data := laptop.folder / "project/data").mkdir(parents=True)
     (data / "sets").symlink_to("/usr/share")
     job = laptop.file("project/job.toml", JOB)

@@ -1,4 +1,4 @@
-"""A job that ran in the home folder is not downloaded whole unless the person says so."""
+"""A job that ran in the home folder is not downloaded whole unless the user says so."""
 
 import pytest
 

@@ -170,7 +170,7 @@ def test_a_cluster_in_code_is_refused_as_in_the_config(clusters, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("call", "words"),
+    ("call", "message"),
     [
         (lambda _: Client(clusters={}), "is empty"),
         (lambda _: Client(clusters={"a": {"host": None}}), "Leave the key out"),
@@ -191,12 +191,12 @@ def test_a_cluster_in_code_is_refused_as_in_the_config(clusters, tmp_path):
         (lambda client: client.attach(5), "as text"),
     ],
 )
-def test_bad_input_names_its_cure(call, words):
-    with Client(clusters=HERE) as client, pytest.raises(UsageError, match=re.escape(words)):
+def test_bad_input_names_its_fix(call, message):
+    with Client(clusters=HERE) as client, pytest.raises(UsageError, match=re.escape(message)):
         call(client)
 
 
-def test_large_code_needs_a_word(tmp_path):
+def test_large_code_needs_permission(tmp_path):
     with (tmp_path / "weights").open("wb") as file:
         file.truncate(101 << 20)
     with Client(clusters=HERE) as client, pytest.raises(UsageError, match="allow_large_code"):

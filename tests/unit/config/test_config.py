@@ -82,7 +82,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ('version = "2"\nnew = 1', "version", "Upgrade"),
     ],
 )
-def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, fix):
+def test_a_mistake_gives_file_key_and_fix(tmp_path, content, key, fix):
     with pytest.raises(UsageError) as error:
         load(tmp_path, content)
     assert error.value.title.startswith(f"{tmp_path}/config.toml: {key}: ")
@@ -90,7 +90,7 @@ def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, fix):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    ("content", "message"),
     [
         ("\n\nhost = alpha\n", "line 3"),
         (b"# \xe9", "UTF-8"),
@@ -99,8 +99,8 @@ def test_a_mistake_gives_file_key_and_cure(tmp_path, content, key, fix):
     ],
     ids=["syntax", "encoding", "size", "depth"],
 )
-def test_a_file_that_cannot_be_read_says_why(tmp_path, content, words):
-    with pytest.raises(UsageError, match=words):
+def test_a_file_that_cannot_be_read_says_why(tmp_path, content, message):
+    with pytest.raises(UsageError, match=message):
         load(tmp_path, content)
 
 

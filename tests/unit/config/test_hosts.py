@@ -70,4 +70,4 @@ def test_loops_and_what_cannot_be_read_are_passed_over():
 )
 def test_typing_filters_with_the_best_match_first(typed, hosts):
     known = [HostSuggestion("big-gpu"), HostSuggestion("gpu2"), HostSuggestion("gpu"), HostSuggestion(None)]
-    assert [offer.host for offer in matching_hosts(known, typed)] == hosts
+    assert [suggestion.host for suggestion in matching_hosts(known, typed)] == hosts

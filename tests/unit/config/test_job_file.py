@@ -97,7 +97,7 @@ def test_memory_as_typed(tmp_path, memory):
         ("command = '''cat <<'E'\n{out}\nE'''", "command", "unquote"),
     ],
 )
-def test_a_mistake_gives_file_key_and_cure(tmp_path, text, key, fix):
+def test_a_mistake_gives_file_key_and_fix(tmp_path, text, key, fix):
     with pytest.raises(UsageError) as error:
         load(tmp_path, text)
     assert error.value.title.startswith(f"{tmp_path}/exp.toml: {key}: ")

@@ -51,7 +51,7 @@ def test_any_other_clash_is_an_error(load, text):
         load(text)
 
 
-async def test_the_key_reaches_the_persons_action_though_the_later_one_has_the_focus(load):
+async def test_the_key_reaches_the_users_action_though_the_later_one_has_the_focus(load):
     fired = []
 
     class Grid(Static, can_focus=True):

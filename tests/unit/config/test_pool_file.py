@@ -58,7 +58,7 @@ def test_it_is_read_as_typed(tmp_path):
     ],
     ids=lambda value: value if len(value) < 25 else "",
 )
-def test_a_mistake_is_named_with_its_key_and_cure(tmp_path, text, key, fix):
+def test_a_mistake_is_named_with_its_key_and_fix(tmp_path, text, key, fix):
     with pytest.raises(UsageError) as caught:
         load(tmp_path, text)
     assert f"pool.toml: {key}: " in caught.value.title and fix in caught.value.hint

@@ -82,9 +82,9 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
         "<JB_submission_time>1767225600250000</JB_submission_time>"
         f"<JB_request_set_list>{scopes}</JB_request_set_list></element></djob_info></detailed_job_info>9"
     )
-    facts = details["7"].facts
-    assert (row.submit, facts.submit) == (1767225600, 1767225600)
-    assert (facts.requests, facts.queue) == ({"h_rt": "60"}, "all.q")
+    job_request = details["7"].facts
+    assert (row.submit, job_request.submit) == (1767225600, 1767225600)
+    assert (job_request.requests, job_request.queue) == ({"h_rt": "60"}, "all.q")
 
     def on(day, **fields):
         clocks = {"qsub_time": "00:00:00", "start_time": "00:00:10", "end_time": "00:01:10"}
@@ -95,7 +95,7 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
     )
     filtering = qacct.qacct_command("ada", since=1767225600).argv[:6]
     (kept,), _ = qacct.parse_qacct(subprocess.check_output([*filtering, "cat", tmp_path / "all"], text=True))
-    assert ended(CELL, facts, kept, ()).state is State.TIMEOUT
+    assert ended(CELL, job_request, kept, ()).state is State.TIMEOUT
 
 
 @given(st.integers(10**8, 4 * 10**9))
@@ -132,7 +132,7 @@ def test_the_state_that_qstats_letters_stand_for(forms, state):
 
 
 @pytest.mark.parametrize(
-    ("fields", "state", "words"),
+    ("fields", "state", "note"),
     [
         ({}, State.COMPLETED, None),
         ({"exit_status": 137}, State.FAILED, None),
@@ -146,10 +146,10 @@ def test_the_state_that_qstats_letters_stand_for(forms, state):
         ({"failed": "15 : in epilog"}, State.FAILED, "after its script"),
     ],
 )
-def test_how_a_job_ended(fields, state, words):
+def test_how_a_job_ended(fields, state, note):
     ending = qacct.ending(record(**fields))
     assert ending.state is state
-    assert words in ending.note if words else ending.note is None
+    assert note in ending.note if note else ending.note is None
 
 
 def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(tmp_path):
@@ -178,9 +178,9 @@ def test_a_reused_number_takes_nothing_from_the_earlier_job():
 
 def test_each_task_that_has_left_is_told_of_once():
     done = record(taskid=2)
-    facts = JobRequest(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
-    deletion = metadata.Deletion(id="7_[2-4]", submit=facts.submit, at=facts.submit + 5)
-    jobs = gone(CELL, facts, [CELL.job(facts, "7_[5-6]", State.PENDING)], [done], [deletion])
+    job_request = JobRequest(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
+    deletion = metadata.Deletion(id="7_[2-4]", submit=job_request.submit, at=job_request.submit + 5)
+    jobs = gone(CELL, job_request, [CELL.job(job_request, "7_[5-6]", State.PENDING)], [done], [deletion])
     assert {job.id: job.state for job in jobs} == {
         "7_1": State.UNKNOWN,
         "7_2": State.COMPLETED,
@@ -190,12 +190,12 @@ def test_each_task_that_has_left_is_told_of_once():
 
 @given(ANY_BYTES)
 def test_notes_hold_any_path_and_survive_damage(text):
-    facts = JobRequest(
+    job_request = JobRequest(
         number="7", submit=1, name=text, workdir=text, arguments=(text,), requests={text: text}
     )
-    line = metadata.encode(facts)
+    line = metadata.encode(job_request)
     later = line.replace('"version": 1', '"version": 2')
-    assert metadata.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([facts], {"7"})
+    assert metadata.decode(f"{line[:20]}\n7 []\n{later}{line}") == ([job_request], {"7"})
 
 
 def test_notes_of_version_1_are_read():
@@ -203,7 +203,7 @@ def test_notes_of_version_1_are_read():
     assert metadata.decode(text) == ([metadata.Deletion(id="7_[2-4]", submit=5, at=9)], set())
 
 
-async def test_notes_of_a_later_version_are_left_out_with_a_word(monkeypatch):
+async def test_notes_of_a_later_version_are_left_out_with_a_warning(monkeypatch):
     host = Host("cell", LocalTransport(), Startup(), local=True)
     await host.connect()
     try:

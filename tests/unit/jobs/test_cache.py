@@ -149,7 +149,7 @@ def test_finished_jobs_age_out_in_batches_and_queued_ones_never():
 
 @pytest.mark.parametrize("copied_state", ["FAILED", "COMPLETED"])
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_the_controllers_word_outranks_accountings_in_any_order(order, copied_state):
+def test_the_controllers_state_outranks_accountings_in_any_order(order, copied_state):
     told, copy = job("1", "FAILED", exit_code=137), job("1", copied_state, exit_code=9, from_accounting=True)
     cache = JobCache()
     steps = (

@@ -79,13 +79,13 @@ def test_causes_that_differ_only_in_numbers_are_one():
         ("Something new", None, False),
     ],
 )
-def test_reasons_by_family(reason, field, never_starts):
+def test_reasons_by_category(reason, field, never_starts):
     limit = waiting.limit_named(reason)
     assert (limit and limit.field, parsing.never_starts(reason)) == (field, never_starts)
     assert not parsing.never_starts(reason, "short,long")
 
 
-def test_the_place_counts_tasks_and_only_jobs_in_line():
+def test_the_queue_position_counts_tasks_and_only_jobs_in_line():
     queue = "5 Resources\n6_[1-10] Priority\n7 JobHeldUser\n8 Priority\n9 None\n"
     assert (place_in(queue, "8"), place_in(queue, "6_[1-10]"), place_in(queue, "7")) == (
         (12, 13),

@@ -94,7 +94,7 @@ def test_scripts_as_editors_save_them(ending, encoding):
 
 
 @pytest.mark.parametrize(
-    ("script", "words"),
+    ("script", "message"),
     [
         (b"", "empty"),
         (b"\x7fELF\0", "not a text file"),
@@ -103,6 +103,6 @@ def test_scripts_as_editors_save_them(ending, encoding):
     ],
     ids=["empty", "binary", "no shebang", "huge"],
 )
-def test_what_is_no_script(script, words):
-    with pytest.raises(UsageError, match=words):
+def test_what_is_no_script(script, message):
+    with pytest.raises(UsageError, match=message):
         normalize_script(script, "a.sh")

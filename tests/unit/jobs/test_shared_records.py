@@ -82,11 +82,11 @@ def test_filters_and_marks_take_the_same_tasks_whether_or_not_they_share_a_recor
         sweep = Sweep({name: SWEEP.parameters[name] for name in names} | {"n": tuple("abc")})
         sweep = replace(sweep, drawn_together=chance.choice([(), ("seed", "data_seed")]))
         first = chance.randrange(sweep.task_count - 1)
-        share = TaskRange(
+        task_range = TaskRange(
             first, chance.randint(2, sweep.task_count - first), first_index=chance.randint(0, 1)
         )
-        tasks = SweepTasks(sweep, share) if chance.random() < 0.8 else None
-        present = [each for each in share.indexes if chance.random() < 0.8]
+        tasks = SweepTasks(sweep, task_range) if chance.random() < 0.8 else None
+        present = [each for each in task_range.indexes if chance.random() < 0.8]
         tables, marked = (JobTable(), JobTable()), set()
         for started in sorted(chance.randint(0, len(present)) for _ in range(3)):
             text = " ".join(

@@ -52,38 +52,38 @@ class Cluster(Measures, Nodes):
     ("minimum", "expected"), [(0, [0, 10, 20, 30, 40, 50, 110, 170, 230]), (120, [0, 120, 240])]
 )
 async def test_a_live_job_is_asked_about_politely(monkeypatch, minimum, expected):
-    cluster, meters = Cluster(monkeypatch, minimum), usage.UsagePollers()
-    meters.of(cluster, LIVE, [LIVE])
-    await cluster.for_seconds(250, lambda: meters.read_if_due(meters.of(cluster, LIVE, [LIVE])))
+    cluster, pollers = Cluster(monkeypatch, minimum), usage.UsagePollers()
+    pollers.of(cluster, LIVE, [LIVE])
+    await cluster.for_seconds(250, lambda: pollers.read_if_due(pollers.of(cluster, LIVE, [LIVE])))
     assert cluster.asked == expected
 
 
 async def test_an_ended_job_is_asked_about_once_more_and_then_never(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
-    await meters.read_if_due(meters.of(cluster, LIVE, [LIVE]))
+    cluster, pollers = Cluster(monkeypatch), usage.UsagePollers()
+    await pollers.read_if_due(pollers.of(cluster, LIVE, [LIVE]))
     done = replace(LIVE, state=State.COMPLETED)
-    meter = meters.of(cluster, done, [done])
-    await cluster.for_seconds(100, lambda: meters.read_if_due(meter))
-    meter.hurry()
-    await meters.read_if_due(meter)
+    poller = pollers.of(cluster, done, [done])
+    await cluster.for_seconds(100, lambda: pollers.read_if_due(poller))
+    poller.hurry()
+    await pollers.read_if_due(poller)
     assert cluster.asked == [0, 10]
 
 
 async def test_a_job_that_vanished_is_asked_about_again_once_its_end_is_known(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
+    cluster, pollers = Cluster(monkeypatch), usage.UsagePollers()
     for job in (replace(LIVE, state=State.UNKNOWN), replace(LIVE, state=State.FAILED)):
-        await cluster.for_seconds(30, lambda job=job: meters.read_if_due(meters.of(cluster, job, [job])))
+        await cluster.for_seconds(30, lambda job=job: pollers.read_if_due(pollers.of(cluster, job, [job])))
     assert cluster.asked == [0, 30]
 
 
 async def test_a_failure_keeps_the_figures_and_backs_off(monkeypatch):
-    cluster, meters = Cluster(monkeypatch), usage.UsagePollers()
-    meter = meters.of(cluster, LIVE, [LIVE])
-    await meters.read_if_due(meter)
+    cluster, pollers = Cluster(monkeypatch), usage.UsagePollers()
+    poller = pollers.of(cluster, LIVE, [LIVE])
+    await pollers.read_if_due(poller)
     cluster.failing = True
-    await cluster.for_seconds(100, lambda: meters.read_if_due(meter))
+    await cluster.for_seconds(100, lambda: pollers.read_if_due(poller))
     assert cluster.asked == [0, 10, 20, 40, 80]
-    assert (meter.error.title, meter.report.usages[0].measured.memory_peak) == ("down", 5)
+    assert (poller.error.title, poller.report.usages[0].measured.memory_peak) == ("down", 5)
 
 
 @pytest.mark.parametrize(("minimum", "expected"), [(0, [0, 30, 90, 150]), (120, [0, 120])])

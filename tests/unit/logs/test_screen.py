@@ -65,7 +65,7 @@ def test_colours():
 
 
 @pytest.mark.parametrize(
-    ("parameters", "pen"),
+    ("parameters", "style"),
     [
         ("38:2::1:2:3", SgrState((1, 2, 3))),
         ("58;5;1", PLAIN),
@@ -73,14 +73,14 @@ def test_colours():
         ("38;5", PLAIN),
     ],
 )
-def test_rarer_colour_codes(parameters, pen):
-    assert apply_sgr(PLAIN, parameters) == pen
+def test_rarer_colour_codes(parameters, style):
+    assert apply_sgr(PLAIN, parameters) == style
 
 
 @given(st.lists(st.integers(0, 110) | st.sampled_from([38, 48, 2, 5, 999]), min_size=1))
-def test_a_pen_survives_being_written_for_a_pager(codes):
-    pen = apply_sgr(PLAIN, ";".join(map(str, codes)))
-    assert apply_sgr(RED, escape_for(pen)[2:-1]) == pen
+def test_a_style_survives_being_written_for_a_pager(codes):
+    style = apply_sgr(PLAIN, ";".join(map(str, codes)))
+    assert apply_sgr(RED, escape_for(style)[2:-1]) == style
 
 
 def test_a_long_line_goes_on_in_further_rows_and_never_splits_a_wide_character():
@@ -120,8 +120,8 @@ def test_how_the_bytes_were_split_makes_no_difference(parts, random):
 )
 def test_folding_keeps_every_character_and_fills_each_line(runs, width):
     lines = wrapped(tuple(runs), width)
-    kept = [(character, pen) for line in lines for text, pen in line for character in text]
-    assert kept == [(character, pen) for text, pen in runs for character in text]
+    kept = [(character, style) for line in lines for text, style in line for character in text]
+    assert kept == [(character, style) for text, style in runs for character in text]
     widths = [sum(cell_len(character) for text, _ in line for character in text) for line in lines]
     assert max(widths) <= width
     assert [each for each in widths[:-1] if each < width - 1] == []

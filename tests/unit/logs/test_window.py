@@ -57,7 +57,7 @@ def small_reads(monkeypatch):
         monkeypatch.setattr(window_module, name, size)
 
 
-async def settle(window):
+async def advance_fully(window):
     async with asyncio.timeout(60):
         await window.advance()
         while window.wants_more:
@@ -66,7 +66,7 @@ async def settle(window):
 
 async def opened(path):
     window = LogWindow(LocalFiles("here"), str(path))
-    await settle(window)
+    await advance_fully(window)
     return window
 
 
@@ -97,7 +97,7 @@ async def paged(window, step):
             return passed if step < 0 else passed + shown
         passed = screen.rows[new:old] + passed if step < 0 else passed + screen.rows[old:new]
         window.look_at(anchor)
-        await settle(window)
+        await advance_fully(window)
 
 
 async def check_both_ways(path):
@@ -134,7 +134,7 @@ async def test_a_log_that_ends_inside_a_bar_shows_it_once_and_goes_on(tmp_path, 
     for end in range(33_000, len(data) + 3000, 3000):
         with path.open("ab") as file:
             file.write(data[file.tell() : end])
-        await settle(window)
+        await advance_fully(window)
         assert as_lines(window.screen.rows[: window.screen.height]) == whole(path)
 
 
@@ -144,7 +144,7 @@ async def test_memory_stays_bounded_on_the_way_through_a_file(tmp_path, small_re
     window, most = await opened(path), 0
     while window.screen.start:
         window.look_at(window.screen.start)
-        await settle(window)
+        await advance_fully(window)
         most = max(most, len(window.screen.rows))
     assert most < 1000
 
@@ -158,7 +158,7 @@ async def test_only_the_end_of_a_huge_file_is_read_and_a_jump_reads_only_its_tar
     window = await opened(path)
     assert window.screen.rows[-2].text == "last line 4999 é漢"
     window.look_at(0)
-    await settle(window)
+    await advance_fully(window)
     assert window.screen.rows[0].text == "first line 0 é漢"
     assert window.screen.end < 1 << 20
 
@@ -171,9 +171,9 @@ async def test_a_file_that_was_written_again_is_noticed_even_if_longer(tmp_path,
     window = await opened(path)
     if paused:
         window.look_at(0)
-        await settle(window)
+        await advance_fully(window)
     path.write_text(lines("new", count))
-    await settle(window)
+    await advance_fully(window)
     assert (window.restart, window.screen.rows[-2].text) == ("truncated", f"new line {count - 1} é漢")
 
 

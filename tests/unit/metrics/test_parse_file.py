@@ -111,7 +111,7 @@ def test_thinning_keeps_the_ends_and_the_extremes_and_invents_nothing(values):
     points = series.curve("reading", extremes=True)
     finite = [value for value in values if math.isfinite(value)]
     assert len(points) <= 20 and (points[0][0], points[-1][0]) == (1, len(values))
-    assert all(repr(values[int(place) - 1]) == repr(value) for place, value in points)
+    assert all(repr(values[int(step) - 1]) == repr(value) for step, value in points)
     assert not finite or {min(finite), max(finite)} <= {value for _, value in points}
     assert series.not_finite == len(values) - len(finite)
 

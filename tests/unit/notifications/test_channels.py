@@ -31,7 +31,7 @@ from slurmtui.services.notifications.messages import digest, ended
 from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.workspace import load_config
 from tests.support.driver import eventually
-from tests.support.notifications import HANG, KEEP, SECRET, kept, notify, webhook  # noqa: F401
+from tests.support.notifications import HANG, KEEP, SECRET, delivered, notify, webhook  # noqa: F401
 from tests.support.site import is_running, unique_sleep
 
 # ruff: noqa: F811
@@ -131,7 +131,7 @@ async def test_a_command_that_fails_or_hangs_is_reported_and_leaves_nothing(tmp_
 
 
 @pytest.mark.parametrize(
-    ("answer", "words", "pause"),
+    ("answer", "message", "pause"),
     [
         ((429, {"Retry-After": "30"}, "rate_limited"), "429 rate_limited", 30),
         ((429, {"Retry-After": "soon"}, ""), "429", 4),
@@ -145,10 +145,10 @@ async def test_a_command_that_fails_or_hangs_is_reported_and_leaves_nothing(tmp_
         (HANG, "did not answer", 4),
     ],
 )
-async def test_only_what_may_yet_arrive_is_tried_again(webhook, set_timings, answer, words, pause):
+async def test_only_what_may_yet_arrive_is_tried_again(webhook, set_timings, answer, message, pause):
     set_timings(webhook=0.3 if answer == HANG else 10)
     webhook.script = [answer]
-    with pytest.raises(ActionFailed, match=words) as caught:
+    with pytest.raises(ActionFailed, match=message) as caught:
         await posting.post(WebhookConfig(url=webhook.url), HELLO)
     assert (caught.value.pause(3) if isinstance(caught.value, TryLater) else None) == pause
     assert len(webhook.requests) == 1
@@ -162,8 +162,8 @@ async def test_a_webhook_that_cannot_be_reached_is_tried_again(webhook):
             "Connection refused": f"http://127.0.0.1:{deaf.getsockname()[1]}/{SECRET}",
             "TLS failed": webhook.url.replace("http:", "https:"),
         }
-        for words, url in addresses.items():
-            with pytest.raises(TryLater, match=words) as caught:
+        for message, url in addresses.items():
+            with pytest.raises(TryLater, match=message) as caught:
                 await posting.post(WebhookConfig(url=url), HELLO)
             assert_is_secret(caught.value)
 
@@ -171,14 +171,14 @@ async def test_a_webhook_that_cannot_be_reached_is_tried_again(webhook):
 async def test_a_post_with_no_answer_is_sent_three_times(offline_laptop, webhook, set_timings):
     set_timings(webhook=0.2)
     notify(offline_laptop, webhook={"url": webhook.url})
-    webhook.script, remarks = [HANG] * 9, []
+    webhook.script, warnings = [HANG] * 9, []
     async with offline_laptop.workspace() as workspace:
-        await send_pool_notification(workspace, "has stopped", "", remarks.append)
+        await send_pool_notification(workspace, "has stopped", "", warnings.append)
     assert len(webhook.requests) == 3
-    assert remarks[-1].startswith("Gave up on 1 notification that may have arrived")
+    assert warnings[-1].startswith("Gave up on 1 notification that may have arrived")
 
 
-async def test_a_pools_notice_goes_to_the_channels_that_want_it(offline_laptop, webhook):
+async def test_a_pools_notification_goes_to_the_channels_that_want_it(offline_laptop, webhook):
     file = offline_laptop.file("address", f"\ufeff{webhook.url}\r\n")
     notify(offline_laptop, webhook={"url_file": "address"}, command=KEEP | {"events": ["fail"]})
     webhook.script = [(429, {"Retry-After": "1"}, "")]
@@ -188,7 +188,7 @@ async def test_a_pools_notice_goes_to_the_channels_that_want_it(offline_laptop, 
         assert second - first >= 1
         assert (path, kind) == (f"/services/{SECRET}", "application/json")
         assert payload["text"] == "workers &lt;crash&gt;\n3 times"
-        assert kept(offline_laptop) == []
+        assert delivered(offline_laptop) == []
         file.write_text(f"url = {webhook.url}")
         with pytest.raises(TryLater, match="does not hold a web address") as caught:
             await posting.post(workspace.config.notifications.webhook, HELLO)
@@ -199,7 +199,7 @@ URL = f"https://hooks.example.invalid/services/{SECRET}"
 
 
 @pytest.mark.parametrize(
-    ("lines", "words"),
+    ("lines", "message"),
     [
         (f"[notifications.webhook]\nurl = {URL}", "not valid TOML"),
         (f'[notifications.webhook]\nurl = "{URL}', "not valid TOML"),
@@ -221,9 +221,9 @@ URL = f"https://hooks.example.invalid/services/{SECRET}"
         ("[notifications.command]", "run: missing"),
     ],
 )
-def test_a_mistake_in_the_config_is_named_without_the_address(tmp_path, lines, words):
+def test_a_mistake_in_the_config_is_named_without_the_address(tmp_path, lines, message):
     (path := tmp_path / "c.toml").write_text(lines)
-    with pytest.raises(UsageError, match=words) as caught:
+    with pytest.raises(UsageError, match=message) as caught:
         load_config(path)
     assert_is_secret(caught.value)
 
@@ -243,7 +243,7 @@ async def test_watch_sends_a_test_through_each_channel(offline_laptop, webhook):
     assert result.stdout == "webhook: failed\ncommand: sent\n"
     assert "404 no_service" in result.stderr
     assert "s3cr3t" not in result.stderr
-    assert [each["event"] for each in kept(offline_laptop)] == ["test"]
+    assert [each["event"] for each in delivered(offline_laptop)] == ["test"]
 
 
 def test_the_address_is_in_no_output_and_no_file_but_the_config(offline_laptop, webhook):

@@ -84,10 +84,10 @@ class World:
     def watch(self, window=HOUR):
         return watching(self.workspace(), window)
 
-    async def all_told(self, watch):
+    async def all_notified(self, watch):
         """All titles, once a last job has shown that nothing else is on its way."""
         self.a.set(last := str(time.time_ns()), "COMPLETED", name="last")
-        await watch.hear(f"last (a:{last})")
+        await watch.expect(f"last (a:{last})")
         return [title for title in watch.titles if not title.startswith("last")]
 
 
@@ -108,7 +108,7 @@ async def test_each_event_is_told_once_across_restarts_and_old_history_never(wor
         a.set("4", "RUNNING", ago=60, elapsed=HOUR - 500, time_limit=HOUR)
         a.set("6", "OUT_OF_MEMORY", memory=8 << 30)
         a.set("7", "FAILED", name="pool.rq")
-        assert sorted(await world.all_told(watch)) == [
+        assert sorted(await world.all_notified(watch)) == [
             "train (a:4) is near its time limit",
             "train (a:5) started",
             "train (a:6) failed",
@@ -119,10 +119,10 @@ async def test_each_event_is_told_once_across_restarts_and_old_history_never(wor
     del a.queue["5"]
     a.set("5", "COMPLETED", queued=False)
     async with world.watch() as watch:
-        await watch.hear("(a:5) completed")
-        assert await world.all_told(watch) == ["train (a:5) completed"]
+        await watch.expect("(a:5) completed")
+        assert await world.all_notified(watch) == ["train (a:5) completed"]
     async with world.watch() as watch:
-        assert await world.all_told(watch) == []
+        assert await world.all_notified(watch) == []
 
 
 async def test_neither_a_failed_poll_nor_an_unknown_outcome_is_an_end(world):
@@ -132,9 +132,9 @@ async def test_neither_a_failed_poll_nor_an_unknown_outcome_is_an_end(world):
         await watch.until(lambda: watch.monitor.snapshots[0].health is Health.RETRYING)
         world.a.failing, world.a.queue = False, {}
         await watch.until(lambda: [job.state for job in watch.monitor.snapshots[0].jobs] == [State.UNKNOWN])
-        assert await world.all_told(watch) == []
+        assert await world.all_notified(watch) == []
         world.a.set("1", "TIMEOUT", ago=30, queued=False)
-        assert (await watch.hear("(a:1) failed")).text == "hit its time limit"
+        assert (await watch.expect("(a:1) failed")).text == "hit its time limit"
 
 
 async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
@@ -154,8 +154,8 @@ async def test_a_wider_window_and_a_new_cluster_bring_only_old_history(world):
         watch.monitor.watch(workspace.cluster("b"))
         await watch.until(lambda: [len(each.jobs) for each in watch.monitor.snapshots] == [2, 1])
         world.b.set("4", "COMPLETED")
-        await watch.hear("(b:4)")
-        assert await world.all_told(watch) == ["train (a:2) failed", "train (b:4) completed"]
+        await watch.expect("(b:4)")
+        assert await world.all_notified(watch) == ["train (a:2) failed", "train (b:4) completed"]
         assert [notification.late for notification in watch.notifications[:2]] == [True, False]
 
 
@@ -167,7 +167,7 @@ async def test_a_cluster_whose_clock_is_ahead_brings_no_old_history(world):
     world.a.set("1", "COMPLETED", ago=-500)
     async with watching(workspace, HOUR) as watch:
         world.a.set("2", "COMPLETED", ago=-603)
-        await watch.hear("(a:2)")
+        await watch.expect("(a:2)")
         assert watch.titles == ["train (a:2) completed"]
 
 
@@ -175,23 +175,23 @@ async def test_an_array_gives_a_start_its_quarters_and_one_summary(world):
     a = world.a
     a.set("9_[0-499]", "PENDING")
     async with world.watch() as watch:
-        for done, words in ((0, "started"), (130, "25%"), (260, "50%"), (380, "75%")):
+        for done, text in ((0, "started"), (130, "25%"), (260, "50%"), (380, "75%")):
             a.queue = {}
             for task in range(done):
                 # Most were never seen in the queue.
                 a.set(f"9_{task}", "COMPLETED" if task % 100 else "FAILED", queued=task < 50, exit_code=3)
             a.set(f"9_{done}", "RUNNING")
             a.set(f"9_[{done + 1}-499]", "PENDING")
-            await watch.hear(words)
+            await watch.expect(text)
     async with world.watch() as again:
         await again.polls()
         a.queue.pop("9_[381-499]")
         for task in range(380, 500):
             a.set(f"9_{task}", "COMPLETED", queued=task == 380)
-        summary = await again.hear("ended")
-        assert watch.titles + await world.all_told(again) == [
+        summary = await again.expect("ended")
+        assert watch.titles + await world.all_notified(again) == [
             "train (a:9) started",
-            *(f"train (a:9) is {share}% done" for share in (25, 50, 75)),
+            *(f"train (a:9) is {percent}% done" for percent in (25, 50, 75)),
             "train (a:9) ended: 4 of 500 tasks failed",
         ]
         assert summary.text == "exited with code 3\n496 completed, 4 failed"
@@ -202,12 +202,12 @@ async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, set_tim
     world.a.set("9_1", "COMPLETED", ago=9)
     world.a.set("9_2", "RUNNING", ago=9)
     async with world.watch() as watch:
-        await watch.hear("50%")
+        await watch.expect("50%")
         del world.a.queue["9_2"]
         await watch.polls()
-        assert len(await world.all_told(watch)) == 1
+        assert len(await world.all_notified(watch)) == 1
         set_timings(unknown_outcome_of_a_notice=0)
-        assert (await watch.hear("(a:9) ended")).text == "1 completed, 1 unknown"
+        assert (await watch.expect("(a:9) ended")).text == "1 completed, 1 unknown"
 
 
 async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world):
@@ -238,7 +238,7 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
         await record("a", "1", 0)
         await record("a", "", 1, SubmitState.NOT_YET)
         world.a.set("1_0", "COMPLETED")
-        assert await world.all_told(watch) == []
+        assert await world.all_notified(watch) == []
         await record("b", "", 2, SubmitState.NOT_YET)
         await record("a", "2", 1)
         await record("b", "1", 2)
@@ -246,10 +246,10 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
         world.a.set("2_0", "TIMEOUT")
         world.b.set("1_0", "RUNNING")
         await watch.polls()
-        assert await world.all_told(watch) == []
+        assert await world.all_notified(watch) == []
         world.b.set("1_0", "COMPLETED")
-        await watch.hear("ended")
-        assert await world.all_told(watch) == ["train (a:1) ended: 1 of 3 tasks failed"]
+        await watch.expect("ended")
+        assert await world.all_notified(watch) == ["train (a:1) ended: 1 of 3 tasks failed"]
 
 
 @pytest.mark.long
@@ -266,14 +266,14 @@ async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monk
     world.a.set("9_99999", "RUNNING", ago=900)
     notify(world.laptop)
     async with world.watch() as watch:
-        assert await world.all_told(watch) == []
+        assert await world.all_notified(watch) == []
         assert sum(looked_at) >= 100_000
         looked_at.clear()
-        await world.all_told(watch)
+        await world.all_notified(watch)
         assert (sum(looked_at), world.a.described) == (1, 0)
         world.a.set("9_99999", "COMPLETED")
-        await watch.hear("completed: 100,000 tasks", timeout=90)
-        assert len(await world.all_told(watch)) == 1
+        await watch.expect("completed: 100,000 tasks", timeout=90)
+        assert len(await world.all_notified(watch)) == 1
 
 
 async def test_a_burst_is_one_post_and_what_was_refused_outlasts_a_restart(world, webhook):
@@ -300,7 +300,7 @@ async def test_a_pool_speaks_for_its_workers_even_on_another_cluster(world):
             await watch.polls()
         async with world.laptop.configure(b={"scheduler": "process"}).workspace() as elsewhere:
             await send_pool_notification(elsewhere, "crashing", "", pytest.fail)
-        assert await world.all_told(watch) == ["crashing"]
+        assert await world.all_notified(watch) == ["crashing"]
 
 
 async def test_what_a_pool_could_not_send_before_it_stopped_is_sent_once_by_the_next_run(world, webhook):
@@ -326,9 +326,9 @@ async def test_a_hanging_webhook_and_command_hold_up_no_poll_no_other_channel_an
     async with world.watch() as watch:
         world.a.set("1", "COMPLETED")
         await watch.until(lambda: webhook.requests and (world.laptop.folder / "began").exists())
-        assert await world.all_told(watch) == ["train (a:1) completed"]
-    # Had anything waited for them, they would have timed out and been complained of.
-    assert [each for each in watch.remarks if "notification" in each.lower()] == []
+        assert await world.all_notified(watch) == ["train (a:1) completed"]
+    # Had anything waited for them, they would have timed out and caused a warning.
+    assert [each for each in watch.warnings if "notification" in each.lower()] == []
     world.laptop.file("go", "")
     webhook.released.set()
     await eventually((world.laptop.folder / "finished").exists)
@@ -339,7 +339,7 @@ async def test_events_are_told_where_the_store_cannot_be_used(world):
     world.laptop.state.write_text("a file, and no folder")
     async with world.watch() as watch:
         world.a.set("1", "COMPLETED")
-        assert await world.all_told(watch) == ["train (a:1) completed"]
+        assert await world.all_notified(watch) == ["train (a:1) completed"]
 
 
 async def test_a_store_of_version_1_keeps_what_each_channel_has_had(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Whatever a word holds, real shells hand it on unchanged."""
+"""Whatever an argument holds, real shells hand it on unchanged."""
 
 import shutil
 import subprocess

@@ -111,7 +111,7 @@ async def test_a_handle_that_arrives_after_a_cancellation_is_closed():
 
 
 @pytest.mark.parametrize(
-    ("options", "error", "words"),
+    ("options", "error", "message"),
     [
         ({"greeting": b"\n" + GREETING}, ActionFailed, "prints into SFTP"),
         ({"greeting": b"", "stderr_text": b"request failed"}, ActionFailed, "offer SFTP\nrequest failed"),
@@ -119,9 +119,9 @@ async def test_a_handle_that_arrives_after_a_cancellation_is_closed():
         ({"greeting": GREETING + b"late words"}, Unreachable, "not SFTP"),
     ],
 )
-async def test_a_bad_start_is_explained(options, error, words):
+async def test_a_bad_start_is_explained(options, error, message):
     async with files_on(Server(**options), timeout=0.3) as files:
-        with pytest.raises(error, match=words):
+        with pytest.raises(error, match=message):
             await files.stat("/")
 
 
@@ -143,7 +143,7 @@ def test_any_packet_is_a_reply_or_garbled(kind, body):
 
 
 @pytest.mark.parametrize(("seconds_a_block", "widths"), [(0.0001, [WIDEST]), (0.02, range(4, 24))])
-async def test_the_window_fills_a_fast_link_and_spares_a_slow_one(seconds_a_block, widths):
+async def test_the_window_fills_a_fast_connection_and_spares_a_slow_one(seconds_a_block, widths):
     now = 0
     window, link = RequestWindow(lambda: now), asyncio.Lock()
 

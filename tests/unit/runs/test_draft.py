@@ -32,7 +32,7 @@ def test_an_option_that_cannot_be_read_goes_to_the_options(read):
     assert Draft().field_at_fault(raised.value) == OPTIONS
 
 
-def test_a_relative_path_in_a_folder_that_was_removed_is_an_error_with_a_cure(tmp_path, monkeypatch):
+def test_a_relative_path_in_a_folder_that_was_removed_is_an_error_with_a_fix(tmp_path, monkeypatch):
     (gone := tmp_path / "gone").mkdir()
     monkeypatch.chdir(gone)
     gone.rmdir()

@@ -38,8 +38,8 @@ def as_the_kubelet_expands(text):
     return re.sub(r"\$\$|\$\([^)]*\)", lambda found: "$" if found[0] == "$$" else "EXPANDED", text)
 
 
-def submitted(spec, share=None, options=(), **settings):
-    text = normalize_script(render_script(spec, share), "script")
+def submitted(spec, task_range=None, options=(), **settings):
+    text = normalize_script(render_script(spec, task_range), "script")
     submission = Submission(script=text, file_name="job.sh", workdir="", native_options=options)
     request, config = PodRequest(submission), KubernetesConfig(image="busybox", **settings)
     job = manifest.for_script(submission, request, config)
@@ -97,8 +97,8 @@ def test_a_log_read_in_pieces_loses_and_repeats_nothing(entries, looks):
     for written in (*sorted(looks), len(lines)):
         since = "".join(since_option(cursor)).removeprefix("--since-time=").rstrip("Z")
         reply = b"".join(f"{stamp} ".encode() + text for stamp, text in lines[:written] if stamp >= since)
-        cursor, news = advance(cursor, parse_lines(reply, has_ended=False))
-        copy += news
+        cursor, new_data = advance(cursor, parse_lines(reply, has_ended=False))
+        copy += new_data
     assert copy == b"".join(text for _, text in lines)
 
 

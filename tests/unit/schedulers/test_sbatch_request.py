@@ -42,10 +42,10 @@ def test_a_value_may_look_like_an_option():
     }
 
 
-@pytest.mark.parametrize("words", ["--stepmgr other.sh", "-HW", "--test", "--hold --time"])
-def test_what_would_run_another_script_or_give_no_id_is_refused(words):
+@pytest.mark.parametrize("args", ["--stepmgr other.sh", "-HW", "--test", "--hold --time"])
+def test_what_would_run_another_script_or_give_no_id_is_refused(args):
     with pytest.raises(WrongOption):
-        sbatch.check_options(words.split())
+        sbatch.check_options(args.split())
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_rerun_keeps_what_sbatch_had_combined():
 
 
 @pytest.mark.parametrize(
-    ("words", "cpus", "gpus", "gibibytes"),
+    ("args", "cpus", "gpus", "gibibytes"),
     [
         ("--tasks-per-node=16 --mem-per-cpu=8G", 16, None, 128),
         ("-n 64 -N 2 -c 2 --gpus=6 --mem-per-gpu=10G", 64, 3, 30),
@@ -128,6 +128,6 @@ def test_a_rerun_keeps_what_sbatch_had_combined():
         ("--gpus-per-socket=2 --sockets-per-node=2 --ntasks-per-gpu=2", 8, 4, 0),
     ],
 )
-def test_what_the_fullest_node_must_have(words, cpus, gpus, gibibytes):
-    found = needs(parse_options(words.split()))
+def test_what_the_fullest_node_must_have(args, cpus, gpus, gibibytes):
+    found = needs(parse_options(args.split()))
     assert (found.cpus, found.gpus, (found.memory or 0) >> 30) == (cpus, gpus, gibibytes)

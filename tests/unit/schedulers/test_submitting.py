@@ -49,21 +49,26 @@ def parsed(text, folder=Path("/nowhere")):
         max_size=4,
     ),
 )
-def test_dealing_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, limits):
-    dealt = split_tasks(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
-    assert [share.first + index for own in dealt for share in own for index in range(share.count)] == [
-        *range(total)
+def test_splitting_gives_each_task_once_within_the_cap_and_the_largest_arrays(total, cap, limits):
+    by_cluster = split_tasks(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
+    assert [
+        task_range.first + index
+        for own in by_cluster
+        for task_range in own
+        for index in range(task_range.count)
+    ] == [*range(total)]
+    ranges = [
+        (task_range, allowed) for own, allowed in zip(by_cluster, limits, strict=True) for task_range in own
     ]
-    shares = [(share, allowed) for own, allowed in zip(dealt, limits, strict=True) for share in own]
-    start = max(allowed.lowest_index for _, allowed in shares)
-    numbers = [share.number_of(index) for share, _ in shares for index in share.indexes]
+    start = max(allowed.lowest_index for _, allowed in ranges)
+    numbers = [task_range.number_of(index) for task_range, _ in ranges for index in task_range.indexes]
     assert numbers == [*range(start, start + total)]
-    for share, allowed in shares:
-        highest, last = allowed.highest_index or total, share.indexes[-1]
-        assert 0 < share.count <= allowed.tasks
-        assert allowed.lowest_index <= share.first_index <= last <= highest
-        assert share.number_of(last) == last or share.number_of(last) > highest
-    assert cap is None or sum(own[0].max_running for own in dealt if own) <= cap
+    for task_range, allowed in ranges:
+        highest, last = allowed.highest_index or total, task_range.indexes[-1]
+        assert 0 < task_range.count <= allowed.tasks
+        assert allowed.lowest_index <= task_range.first_index <= last <= highest
+        assert task_range.number_of(last) == last or task_range.number_of(last) > highest
+    assert cap is None or sum(own[0].max_running for own in by_cluster if own) <= cap
 
 
 def test_random_parameters_are_drawn_together_and_alike_each_time():
@@ -81,17 +86,17 @@ def test_random_parameters_are_drawn_together_and_alike_each_time():
 @pytest.mark.parametrize("first_index", [0, 1])
 def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
     spec = parsed(DRAWN)
-    share = TaskRange(task // 10 * 10, 10, first_index=first_index)
-    index = share.indexes[task % 10]
-    script = batch_script(spec, [], "JOB", "TASK", share)
+    task_range = TaskRange(task // 10 * 10, 10, first_index=first_index)
+    index = task_range.indexes[task % 10]
+    script = batch_script(spec, [], "JOB", "TASK", task_range)
     printed = subprocess.run(["bash"], input=b"TASK=%d\n" % index + script, capture_output=True).stdout
-    assert share.number_of(index) == task
+    assert task_range.number_of(index) == task
     values = dict(spec.sweep.values_of(task))
     assert printed.decode().split() == [values["lr"], values["opt"], values["n"]]
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         (DRAWN.replace("count = 50", ""), "sweep.count: missing"),
         (DRAWN.replace("1e-5", "0"), "sweep.parameters.lr.log_uniform: not a range"),
@@ -115,10 +120,10 @@ def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
         ('command = "x"\nresources.array = "1..3"', "resources.array: not a list of tasks"),
     ],
 )
-def test_a_mistake_names_its_key(text, words):
+def test_a_mistake_names_its_key(text, message):
     with pytest.raises(UsageError) as raised:
         parsed(text)
-    assert words in str(raised.value)
+    assert message in str(raised.value)
 
 
 def submission(script="", *options, **fields):
@@ -151,11 +156,11 @@ def test_what_a_submission_asks_for_and_how_it_is_changed():
     ("gres", "gpus"),
     [("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}), ("gpu:no_consume:4", {"": 4})],
 )
-def test_a_nodes_gpus_are_all_on_offer(gres, gpus):
+def test_a_nodes_gpus_are_all_in_its_limits(gres, gpus):
     assert parse_limits(f"gpu*|infinite|1|8|1000|{gres}|1", "", "").partition("gpu").gpus == gpus
 
 
-def test_what_a_cluster_offers():
+def test_a_clusters_limits():
     partitions = "cpu*|infinite|1-infinite|64|250000|(null)|9\n"
     partitions += "gpu|4:00:00|1-2|32+|500000|gpu:a100:4(S:0,1),gpu:t4:1|3\n"
     partitions += "gpu|4:00:00|1-2|48|100000|gpu:2|1\nbanner\n"
@@ -190,7 +195,7 @@ def test_what_a_cluster_offers():
         (None, None, (), (), False),
     ],
 )
-def test_a_command_is_recalled_or_doubted(line, script_name, options, arguments, exact):
+def test_a_command_is_recovered_or_marked_uncertain(line, script_name, options, arguments, exact):
     job = Job(cluster="a", id="1", name="job.sh", state=State.FAILED, workdir="/w")
     found = parse_submission(job, line, "#!/bin/sh\n", script_name, [])
     assert (found.submission.native_options, found.submission.arguments, not found.doubts) == (

@@ -23,12 +23,12 @@ def job(job_id, state="RUNNING", name="pool.rq", **fields):
 
 
 def series(*backlogs):
-    return [BacklogReading(10 * place, backlog) for place, backlog in enumerate(backlogs)]
+    return [BacklogReading(10 * index, backlog) for index, backlog in enumerate(backlogs)]
 
 
 TIMES = st.sampled_from([0, 10, 25])
 RULES = st.builds(
-    lambda least, room, **rest: ScalingRules(min=least, max=least + room, **rest),
+    lambda least, spread, **rest: ScalingRules(min=least, max=least + spread, **rest),
     st.integers(0, 3),
     st.integers(0, 6),
     tasks_per_worker=st.integers(1, 3),

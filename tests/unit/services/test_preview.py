@@ -62,7 +62,7 @@ def test_a_log_is_drawn_and_a_cut_record_left_out():
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "words"),
+    ("name", "data", "description"),
     [
         (
             "p.png",
@@ -75,8 +75,8 @@ def test_a_log_is_drawn_and_a_cut_record_left_out():
         ("x.csv", b"\1\0\2", "Binary data"),
     ],
 )
-def test_a_binary_file_is_described(name, data, words):
-    assert shown(name, data) == [words]
+def test_a_binary_file_is_described(name, data, description):
+    assert shown(name, data) == [description]
 
 
 @given(

@@ -1,4 +1,4 @@
-"""sinfo's lines become each partition's free room."""
+"""sinfo's lines become each partition's free resources."""
 
 import asyncio
 import re
@@ -28,14 +28,14 @@ NODE = {
 }
 
 
-def room(*nodes):
+def free_resources(*nodes):
     lines = ("".join((NODE | node)[field] + TOKEN for field in sinfo.FIELDS) + "\n" for node in nodes)
     return asyncio.run(sinfo.parse(encode("".join(lines)), TOKEN))
 
 
 @pytest.mark.parametrize("state", ["mixed", "mixed-", "idle~", "idle#", "planned", "completing"])
 def test_a_node_that_takes_jobs_gives_what_it_has_left(state):
-    found = room({"StateLong": state})
+    found = free_resources({"StateLong": state})
     (gpu,) = found.partitions
     assert (gpu.name, gpu.is_default, gpu.time_limit) == ("gpu", True, 14400)
     assert (gpu.cpus, gpu.memory, gpu.gpus) == (
@@ -57,7 +57,7 @@ def test_a_node_that_takes_jobs_gives_what_it_has_left(state):
     ids=str,
 )
 def test_what_no_job_could_get_is_not_free(change):
-    found = room(change)
+    found = free_resources(change)
     (gpu,) = found.partitions
     assert (gpu.cpus, gpu.memory, gpu.gpus) == (Amount(0, 16), Amount(0, 4 << 30), {"a100": Amount(0, 4)})
     assert len(found.outages) == ("StateLong" in change)
@@ -89,7 +89,7 @@ def test_thousands_of_nodes_fold_into_a_row_for_each_reason():
         for number in range(5000)
         for partition in ("long", "short")
     ]
-    found = room(*nodes)
+    found = free_resources(*nodes)
     assert [(each.cpus.free, each.unavailable) for each in found.partitions] == [(4000 * 12, 1000)] * 2
     (outage,) = found.outages
     assert (outage.folded, outage.state) == ("c[0100-1099]", "down, not responding")
@@ -97,7 +97,7 @@ def test_thousands_of_nodes_fold_into_a_row_for_each_reason():
 
 
 def test_a_bad_record_is_counted_and_the_others_are_kept():
-    found = room({"CPUsState": "?"}, {"NodeList": "n2"})
+    found = free_resources({"CPUsState": "?"}, {"NodeList": "n2"})
     assert (found.partitions[0].nodes.total, found.notes) == (1, ("1 record from sinfo could not be read",))
 
 
@@ -106,7 +106,7 @@ VALUE = st.text(max_size=8) | st.text("0123456789/:gpu,()*", max_size=12)
 
 @given(st.lists(st.dictionaries(st.sampled_from(sinfo.FIELDS), VALUE, max_size=3), max_size=5))
 def test_no_reply_frees_more_than_there_is(nodes):
-    for each in room(*nodes).partitions:
+    for each in free_resources(*nodes).partitions:
         amounts = (each.nodes, each.cpus, each.memory, *each.gpus.values())
         assert all(0 <= amount.free <= amount.total for amount in amounts)
 

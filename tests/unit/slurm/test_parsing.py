@@ -26,11 +26,11 @@ def test_any_name_survives_wherever_the_reply_is_cut(rows, block):
 
 
 @pytest.mark.parametrize("bad", [("2",), ("2", "b"), ("2", "b", "/", "x"), ("2", *"abcdefgh")])
-@pytest.mark.parametrize("place", [0, 1, 2])
-def test_a_malformed_record_costs_only_itself(bad, place):
+@pytest.mark.parametrize("index", [0, 1, 2])
+def test_a_malformed_record_costs_only_itself(bad, index):
     rows = [["1", "a", "/"], ["3", "c", "/"]]
-    output = b"Notice from the site\n" + printed(*rows[:place], bad, *rows[place:])
-    assert list(split_records(output, TOKEN, 3)) == [*rows[:place], None, *rows[place:]]
+    output = b"Notice from the site\n" + printed(*rows[:index], bad, *rows[index:])
+    assert list(split_records(output, TOKEN, 3)) == [*rows[:index], None, *rows[index:]]
 
 
 @pytest.mark.parametrize(
@@ -85,11 +85,11 @@ def test_the_output_option_of_a_script(option):
     "output", [b"12\n", b"12;west\n", b"Hello\nSubmitted batch job 12 on cluster west\n"]
 )
 def test_the_id_from_sbatch(output):
-    receipt = sbatch.parse(Result(0, output, b"sbatch: quota is low\n"), "a")
-    assert (receipt.ref, receipt.warnings[-1]) == ("a:12", "sbatch: quota is low")
+    submitted = sbatch.parse(Result(0, output, b"sbatch: quota is low\n"), "a")
+    assert (submitted.ref, submitted.warnings[-1]) == ("a:12", "sbatch: quota is low")
 
 
-def test_sbatch_never_calls_a_doubtful_job_refused():
+def test_sbatch_never_calls_an_uncertain_job_refused():
     with pytest.raises(AnswerLost):
         sbatch.parse(Result(1, b"", b"sbatch: error: Socket timed out on send/recv operation"), "a")
     with pytest.raises(AnswerLost):

@@ -190,7 +190,7 @@ async def test_live_figures_need_no_accounting():
     assert "keeps no accounting" in past.notes[0]
 
 
-async def test_accounting_that_is_down_or_late_settles_nothing():
+async def test_accounting_that_is_down_or_late_decides_nothing():
     with pytest.raises(Unreachable, match="not answering"):
         await Slurm(Cluster(sacct=(0, "", "sacct: error: Connection refused"))).measure([DONE])
     late = Slurm(Cluster(sacct=(0, LIVE_ROWS, "")))

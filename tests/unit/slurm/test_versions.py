@@ -132,7 +132,7 @@ async def test_a_job_cancelled_in_the_queue_never_started(start):
 
 
 @pytest.mark.parametrize("word", ["UNLIMITED", "Partition_Limit", "NOT_SET", "INVALID", "NONE", "N/A", ""])
-async def test_words_in_place_of_times(word):
+async def test_placeholders_in_place_of_times(word):
     live = await queued(TimeLimit=word, TimeUsed=word, StartTime=word)
     past = await accounted(TimelimitRaw=word, End=word)
     assert {live.time_limit, live.elapsed, live.start, past.time_limit, past.end} == {None}
@@ -159,7 +159,7 @@ async def test_states_of_some_versions(state, common):
         ("Words from a later version", None),
     ],
 )
-async def test_reasons_are_explained_by_family_and_kept(reason, note):
+async def test_reasons_are_explained_by_category_and_kept(reason, note):
     job = await queued(State="PENDING", Reason=reason)
     assert job.reason == reason
     assert note in job.note if note else job.note is None
@@ -235,7 +235,7 @@ async def test_an_array_that_may_lack_tasks_is_named(asked, history, partial):
 
 
 @pytest.mark.parametrize("reason", ["PartitionConfig", "PartitionTimeLimit"])
-async def test_a_job_that_may_take_less_time_is_not_doomed_from_its_first_second(reason):
+async def test_a_job_that_may_take_less_time_is_not_called_stuck_from_its_first_second(reason):
     job = await queued(State="PENDING", Reason=reason, MinTime="10:00")
     assert not job.never_starts and "--time-min" in job.note
     assert (await queued(State="PENDING", Reason=reason, MinTime="0:00")).never_starts

@@ -63,12 +63,12 @@ async def store(tmp_path):
         await database.close()
 
 
-async def recalled(memory, since=0):
-    return [job async for page in memory.load(since) for job in page.jobs]
+async def loaded(cluster_store, since=0):
+    return [job async for page in cluster_store.load(since) for job in page.jobs]
 
 
-async def covered(memory):
-    return [page async for page in memory.load(0)][-1].coverage.spans
+async def covered(cluster_store):
+    return [page async for page in cluster_store.load(0)][-1].coverage.spans
 
 
 def run_sql(folder, script):
@@ -80,30 +80,32 @@ def run_sql(folder, script):
 async def test_a_job_comes_back_as_it_was(store, text):
     jobs = [replace(WHOLE, name=text, workdir=f"/{text}"), ended(1, end=THEN - 500)]
     assert await store().save(jobs, THEN) == jobs
-    assert await recalled(store()) == jobs
+    assert await loaded(store()) == jobs
 
 
 async def test_jobs_belong_to_a_host_and_not_to_its_name(store):
     await store().save([WHOLE], THEN)
-    assert await recalled(store(name="renamed")) == [replace(WHOLE, cluster="renamed")]
-    assert await recalled(store(host="elsewhere")) == []
+    assert await loaded(store(name="renamed")) == [replace(WHOLE, cluster="renamed")]
+    assert await loaded(store(host="elsewhere")) == []
 
 
 async def test_pages_give_live_jobs_and_then_the_newest_each_once(store):
     jobs = [ended(number, end=THEN + number // (PAGE + 50)) for number in range(3 * PAGE)]
     await store().save([RUNNING, *jobs], THEN)
-    assert await recalled(store()) == [RUNNING, *reversed(jobs)]
-    assert await recalled(store(), since=THEN + 2) == [RUNNING, *reversed(jobs[2 * (PAGE + 50) :])]
+    assert await loaded(store()) == [RUNNING, *reversed(jobs)]
+    assert await loaded(store(), since=THEN + 2) == [RUNNING, *reversed(jobs[2 * (PAGE + 50) :])]
 
 
 async def test_a_job_that_left_the_queue_is_unknown_and_a_late_writer_undoes_no_end(store):
-    memory = store()
-    await memory.save([RUNNING], THEN)
-    await memory.end_poll([], THEN + 10)
-    assert [job.state for job in await recalled(memory)] == [State.UNKNOWN]
-    await memory.save([replace(RUNNING, state=State.FAILED, end=THEN + 5, stdout_pattern=None)], THEN + 20)
+    cluster_store = store()
+    await cluster_store.save([RUNNING], THEN)
+    await cluster_store.end_poll([], THEN + 10)
+    assert [job.state for job in await loaded(cluster_store)] == [State.UNKNOWN]
+    await cluster_store.save(
+        [replace(RUNNING, state=State.FAILED, end=THEN + 5, stdout_pattern=None)], THEN + 20
+    )
     await store().save([RUNNING], THEN + 1)
-    assert await recalled(memory) == [replace(RUNNING, state=State.FAILED, end=THEN + 5)]
+    assert await loaded(cluster_store) == [replace(RUNNING, state=State.FAILED, end=THEN + 5)]
 
 
 async def test_what_accounting_added_outlasts_a_later_look_at_the_queue(store):
@@ -111,14 +113,16 @@ async def test_what_accounting_added_outlasts_a_later_look_at_the_queue(store):
     whole = replace(listed, native_state="CANCELLED by 1000", cpu_time=40)
     for moment, job in enumerate((listed, replace(whole, from_accounting=True), listed)):
         await store().save([job], THEN + moment)
-    assert await recalled(store()) == [whole]
+    assert await loaded(store()) == [whole]
 
 
 async def test_a_batch_fits_the_limits_of_an_old_sqlite(store):
-    memory = store()
-    await memory.database.read(lambda opened: opened.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999))
-    await memory.save([ended(number) for number in range(BATCH)], THEN)
-    assert (len(await recalled(memory)), memory.database.notes) == (BATCH, ())
+    cluster_store = store()
+    await cluster_store.database.read(
+        lambda opened: opened.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    )
+    await cluster_store.save([ended(number) for number in range(BATCH)], THEN)
+    assert (len(await loaded(cluster_store)), cluster_store.database.notes) == (BATCH, ())
 
 
 async def test_only_its_owner_can_read_it(store, tmp_path):
@@ -133,12 +137,12 @@ async def test_only_its_owner_can_read_it(store, tmp_path):
 
 async def test_a_file_of_version_1_opens_whole(store, tmp_path):
     run_sql(tmp_path, RECORDING.read_text())
-    memory = store()
-    (page,) = [page async for page in memory.load(0)]
+    cluster_store = store()
+    (page,) = [page async for page in cluster_store.load(0)]
     assert page.jobs == [replace(RUNNING, elapsed=60), WHOLE]
     assert (page.polled_at, page.coverage.spans) == (THEN + 10, ((THEN - 86400, THEN - 300),))
-    (sibling,) = await memory.save([ended("42_2", submit=RUNNING.submit)], THEN + 20)
-    assert (sibling.stdout_pattern, memory.database.notes) == ("%A_%a.log", ())
+    (sibling,) = await cluster_store.save([ended("42_2", submit=RUNNING.submit)], THEN + 20)
+    assert (sibling.stdout_pattern, cluster_store.database.notes) == ("%A_%a.log", ())
 
 
 def rewriting(change):
@@ -165,37 +169,41 @@ async def test_a_damaged_file_is_set_aside_with_a_note(store, tmp_path, damage, 
     assert not (migrated and migrate(tmp_path))
     DAMAGE[damage](tmp_path)
     content = (tmp_path / HISTORY.file_name).read_bytes()
-    memory = store()
-    assert (await recalled(memory), await covered(memory)) == ([], ())
+    cluster_store = store()
+    assert (await loaded(cluster_store), await covered(cluster_store)) == ([], ())
     (aside,) = tmp_path.glob("*.damaged-*")
     assert aside.read_bytes() == content or not migrated
-    await memory.save([WHOLE], THEN)
-    (note,) = memory.database.notes
+    await cluster_store.save([WHOLE], THEN)
+    (note,) = cluster_store.database.notes
     assert note.endswith(f"set aside as {aside}")
-    assert await recalled(store()) == [WHOLE]
+    assert await loaded(store()) == [WHOLE]
 
 
 async def test_no_changed_byte_raises(store, tmp_path):
     run_sql(tmp_path, RECORDING.read_text())
     good, chance, noticed = (tmp_path / HISTORY.file_name).read_bytes(), random.Random(1), 0
-    for place in chance.sample([place for place, byte in enumerate(good) if byte], 40):
-        (tmp_path / HISTORY.file_name).write_bytes(good[:place] + b"\xff" + good[place + 1 :])
-        memory = store()
-        await recalled(memory)
-        await memory.save([RUNNING], THEN + 20)
-        await memory.database.close()
-        noticed += bool(memory.database.notes)
+    for offset in chance.sample([offset for offset, byte in enumerate(good) if byte], 40):
+        (tmp_path / HISTORY.file_name).write_bytes(good[:offset] + b"\xff" + good[offset + 1 :])
+        cluster_store = store()
+        await loaded(cluster_store)
+        await cluster_store.save([RUNNING], THEN + 20)
+        await cluster_store.database.close()
+        noticed += bool(cluster_store.database.notes)
     assert noticed > 20
 
 
 async def test_a_file_deleted_in_use_is_made_again_and_claims_no_lost_jobs(store, tmp_path):
-    memory = store()
-    generation = memory.database.generation
-    await memory.save([ended(1)], THEN)
+    cluster_store = store()
+    generation = cluster_store.database.generation
+    await cluster_store.save([ended(1)], THEN)
     (tmp_path / HISTORY.file_name).unlink()
-    await memory.save([ended(2)], THEN)
-    await memory.cover((THEN, THEN + 9), generation)
-    assert (await recalled(store()), await covered(store()), memory.database.notes) == ([ended(2)], (), ())
+    await cluster_store.save([ended(2)], THEN)
+    await cluster_store.cover((THEN, THEN + 9), generation)
+    assert (await loaded(store()), await covered(store()), cluster_store.database.notes) == (
+        [ended(2)],
+        (),
+        (),
+    )
 
 
 async def test_a_file_from_a_newer_version_is_left_alone(store, tmp_path):
@@ -203,9 +211,9 @@ async def test_a_file_from_a_newer_version_is_left_alone(store, tmp_path):
         tmp_path, RECORDING.read_text() + f"PRAGMA user_version = {HISTORY.version + 1}; DROP TABLE jobs;"
     )
     content = (tmp_path / HISTORY.file_name).read_bytes()
-    memory = store()
-    assert (await recalled(memory), await memory.save([WHOLE], THEN)) == ([], None)
-    assert "a newer slurmtui" in memory.database.notes[0]
+    cluster_store = store()
+    assert (await loaded(cluster_store), await cluster_store.save([WHOLE], THEN)) == ([], None)
+    assert "a newer slurmtui" in cluster_store.database.notes[0]
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {HISTORY.file_name: content}
 
 
@@ -214,14 +222,14 @@ async def test_a_full_disk_gives_a_note_until_there_is_room(store, tmp_path, ear
     with small_disk(tmp_path):
         if earlier:
             await store().save(earlier, THEN)
-        memory = store()
+        cluster_store = store()
         with full_disk(tmp_path):
-            assert await memory.save([ended(1)], THEN) is None
-            assert await recalled(memory) == earlier
-            (note,) = memory.database.notes
+            assert await cluster_store.save([ended(1)], THEN) is None
+            assert await loaded(cluster_store) == earlier
+            (note,) = cluster_store.database.notes
             assert note.startswith("Jobs are not being remembered")
-        await memory.save([ended(1)], THEN)
-        assert (await recalled(memory), memory.database.notes) == ([ended(1), *earlier], ())
+        await cluster_store.save([ended(1)], THEN)
+        assert (await loaded(cluster_store), cluster_store.database.notes) == ([ended(1), *earlier], ())
 
 
 LIMITED = """
@@ -258,15 +266,15 @@ async def test_a_read_only_folder_gives_a_note_until_it_is_writable(store, earli
             stack.callback(os.seteuid, 0)
         if earlier:
             await store(folder).save(earlier, THEN)
-        memory = store(folder)
+        cluster_store = store(folder)
         folder.chmod(0o500)
-        assert await memory.save([ended(1)], THEN) is None
-        assert await recalled(memory) == earlier
-        (note,) = memory.database.notes
+        assert await cluster_store.save([ended(1)], THEN) is None
+        assert await loaded(cluster_store) == earlier
+        (note,) = cluster_store.database.notes
         assert note.startswith("Jobs are not being remembered")
         folder.chmod(0o700)
-        await memory.save([ended(1)], THEN)
-        assert (await recalled(memory), memory.database.notes) == ([ended(1), *earlier], ())
+        await cluster_store.save([ended(1)], THEN)
+        assert (await loaded(cluster_store), cluster_store.database.notes) == ([ended(1), *earlier], ())
 
 
 WRITER = """
@@ -304,7 +312,7 @@ async def test_processes_that_write_at_once_lose_and_double_nothing(store, tmp_p
             writer.stdin.close()
     assert [writer.returncode for writer in writers] == [0] * 4
     expected = [f"{name}{number}" for name in (*"abcd", "shared") for number in range(15)]
-    assert sorted(job.id for job in await recalled(store())) == sorted(expected)
+    assert sorted(job.id for job in await loaded(store())) == sorted(expected)
     assert len(list(tmp_path.glob("*.damaged-*"))) == damaged
 
 
@@ -339,9 +347,9 @@ def test_after_an_outage_nothing_new_counts_as_read_for_a_while():
 
 async def test_what_a_wrong_clock_wrote_shuts_out_nothing(store):
     future = time.time() + 86400
-    memory = store()
-    await memory.end_poll([], future)
-    await memory.save([RUNNING], THEN)
-    await memory.end_poll([RUNNING.id], THEN)
-    assert await recalled(memory) == [RUNNING]
+    cluster_store = store()
+    await cluster_store.end_poll([], future)
+    await cluster_store.save([RUNNING], THEN)
+    await cluster_store.end_poll([RUNNING.id], THEN)
+    assert await loaded(cluster_store) == [RUNNING]
     assert Coverage(((0, future),)).between(0, THEN).spans == ()

@@ -87,7 +87,7 @@ async def test_the_sample_opens_whole():
 
 
 @pytest.mark.parametrize("history", ["kept", "deleted"])
-async def test_the_pulls_that_the_first_release_left_are_still_owed(history):
+async def test_the_pulls_that_the_first_release_left_are_still_due(history):
     config = restore_state()
     if history == "deleted":
         (state_folder() / "history.sqlite3").unlink()

@@ -86,8 +86,8 @@ def rows_of(table):
     return [json.loads(each) for each in re.findall(rf"""INTO "{table}" .*?'(\{{.*\}})'""", dump)]
 
 
-def put(sample, place):
-    (path := state_folder() / place).parent.mkdir(parents=True, exist_ok=True)
+def put(sample, relative_path):
+    (path := state_folder() / relative_path).parent.mkdir(parents=True, exist_ok=True)
     (shutil.copytree if (RECORDINGS / sample).is_dir() else shutil.copy)(RECORDINGS / sample, path)
     return path
 
@@ -110,7 +110,7 @@ async def history():
     await database.close()
 
 
-# What a person writes
+# What the user writes
 
 
 def test_a_config():
@@ -164,10 +164,10 @@ def test_a_pool_file():
 
 
 async def test_remembered_jobs(history):
-    _, memories = history
+    _, stores = history
     read = {}
-    for memory in memories.values():
-        (page,) = [page async for page in memory.load(0)]
+    for store in stores.values():
+        (page,) = [page async for page in store.load(0)]
         read |= {job.ref: job for job in page.jobs}
         assert int(page.polled_at) == 1798900761
     written = {f"{record['cluster']}:{record['id']}": record for record in rows_of("jobs")}
@@ -182,24 +182,24 @@ async def test_the_time_that_the_remembered_jobs_cover(history, monkeypatch):
 
 
 async def test_the_log_patterns_of_remembered_arrays(history):
-    _, memories = history
+    _, stores = history
     arrays = rows_of("arrays")
     assert len(arrays) == 7
     for array in arrays:
         cluster, number = array["cluster"], array["id"].partition("_")[0]
         task = Job(cluster=cluster, id=f"{number}_9", name="n", state=State.FAILED, submit=array["submit"])
-        (informed,) = await memories[cluster].save([task], RECORDED_AT)
+        (informed,) = await stores[cluster].save([task], RECORDED_AT)
         assert (informed.stdout_pattern, informed.stderr_pattern) == ("slurm-%A_%a.out",) * 2
 
 
 async def test_a_picked_log(history):
-    memory = history[1]["alpha"]
-    (job,) = await memory.families(["1"])
-    picked = [await memory.picked_log(job, stderr=stderr) for stderr in (False, True)]
+    store = history[1]["alpha"]
+    (job,) = await store.families(["1"])
+    picked = [await store.picked_log(job, stderr=stderr) for stderr in (False, True)]
     assert picked == ["/home/me/project/other.log", None]
 
 
-async def test_notices_and_who_has_had_them(history, monkeypatch):
+async def test_notifications_and_which_channels_have_had_them(history, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: RECORDED_AT)
     outbox, keys = Outbox(history[0], Claims(None)), ["1 1798900741 end", "3 1798900744 end"]
     assert await outbox.known(ALPHA, keys) == set(keys)
@@ -224,11 +224,11 @@ def test_a_pull_that_waits_for_its_job():
     claimed, notes = claim_all(state_folder() / "transfers")
     for each in claimed:
         each.release()
-    (order,) = [each.order for each in claimed]
+    (transfer,) = [each.order for each in claimed]
     assert notes == []
-    assert (order.direction, order.cluster, order.identity) == ("download", "alpha", ALPHA)
-    assert (order.sources, order.workdir) == (("out", "*.csv"), "/home/me/project")
-    assert order.destination == "/home/me/laptop/downloads/alpha-2"
+    assert (transfer.direction, transfer.cluster, transfer.identity) == ("download", "alpha", ALPHA)
+    assert (transfer.sources, transfer.workdir) == (("out", "*.csv"), "/home/me/project")
+    assert transfer.destination == "/home/me/laptop/downloads/alpha-2"
 
 
 def test_the_record_of_copied_files():
@@ -243,10 +243,10 @@ def test_the_record_of_copied_files():
     assert uploaded == [12, 3]
 
 
-def test_a_pools_memory():
+def test_a_pools_stored_state():
     put("pool-memory-v1.json", f"pools/render-{ALPHA}.json")
-    with open_pool_store(state_folder(), "render", ALPHA) as memory:
-        assert memory.kept == PoolState(
+    with open_pool_store(state_folder(), "render", ALPHA) as store:
+        assert store.kept == PoolState(
             workers={"7", "9"},
             asked={"9@1798900690": 1798900693.3175123},
             crashes=CrashBackoff(1, 1798900688.2094338),

@@ -19,10 +19,10 @@ ORDER = TransferRequest(
 
 
 def claimed(folder):
-    kept, notes = claim_all(folder)
-    for each in kept:
+    saved, notes = claim_all(folder)
+    for each in saved:
         each.release()
-    return [each.order for each in kept], notes
+    return [each.order for each in saved], notes
 
 
 def test_version_1_opens_whole(tmp_path):
@@ -30,10 +30,10 @@ def test_version_1_opens_whole(tmp_path):
     assert claimed(tmp_path) == ([ORDER], [])
 
 
-def test_an_order_is_only_ever_in_one_pair_of_hands(tmp_path):
-    kept = save_transfer(tmp_path, ORDER)
+def test_a_saved_transfer_is_claimed_by_one_process_at_a_time(tmp_path):
+    saved = save_transfer(tmp_path, ORDER)
     assert claimed(tmp_path) == ([], [])
-    kept.release()
+    saved.release()
     assert claimed(tmp_path) == ([ORDER], [])
     claim_all(tmp_path)[0][0].remove()
     assert list(tmp_path.iterdir()) == []
@@ -48,11 +48,11 @@ def test_an_order_is_only_ever_in_one_pair_of_hands(tmp_path):
 )
 def test_a_file_that_cannot_be_used_is_named_and_left(tmp_path, text):
     (path := tmp_path / "1.json").write_text(text)
-    orders, (note,) = claimed(tmp_path)
-    assert (orders, str(path) in note, path.read_text()) == ([], True, text)
+    requests, (note,) = claimed(tmp_path)
+    assert (requests, str(path) in note, path.read_text()) == ([], True, text)
 
 
-def test_an_order_that_fits_only_in_part_is_not_kept(tmp_path):
+def test_a_transfer_that_fits_only_in_part_is_not_saved(tmp_path):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
     try:
