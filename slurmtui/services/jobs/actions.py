@@ -1,4 +1,8 @@
-"""Changes jobs (cancel, hold, requeue, signal), and finds out what that did to each."""
+"""Changes jobs (cancel, hold, requeue, signal), and finds out what that did to each.
+
+A change is judged from a job's records before and after it, as schedulers' exit codes say too little. However
+many the jobs are, it takes a few scheduler calls.
+"""
 
 import asyncio
 import math
@@ -25,10 +29,14 @@ from slurmtui.schedulers.capabilities import SlowHistory
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.expected_tasks import note_cancelled
 
-# What an action did to each job, which is not always what was asked.
+_CONFIRM_DELAYS = (0.3, 0.7, 1.5, 3)
+# Ids come round again, and a cancelled job can be requeued.
+_CANCEL_EXPIRES_AFTER = 600
 
 
 class Effect(Enum):
+    """Whether a change took effect."""
+
     DONE = "done"
     UNDER_WAY = "under way"
     NOT_NEEDED = "not needed"
@@ -36,6 +44,8 @@ class Effect(Enum):
 
 
 class Outcome(Struct, frozen=True):
+    """What an action did to one job, which is not always what was asked."""
+
     ref: str
     effect: Effect
     message: str
@@ -45,7 +55,7 @@ class Outcome(Struct, frozen=True):
 
 
 def sum_up(outcomes: Sequence[Outcome]) -> str:
-    """Such as "2 cancelled, 1 had already finished"."""
+    """Returns a summary such as "2 cancelled, 1 had already finished"."""
     if len(outcomes) == 1:
         return str(outcomes[0])
     counts = Counter(re.split(r" \(|: ", outcome.message)[0] for outcome in outcomes)
@@ -60,11 +70,9 @@ def _plural(message: str) -> str:
     )
 
 
-# Judges a change from a job's records before and after it. Schedulers' exit codes say too little.
-
-Finding = tuple[Effect, str]
+Verdict = tuple[Effect, str]
 Chosen = Sequence[tuple[Job, Sequence[Job]]]
-"""Jobs as the person saw them, each with its records."""
+"""Jobs as the user saw them, each with its records."""
 
 
 def applies_to(verb: Verb, job: Job) -> bool:
@@ -84,13 +92,13 @@ def applies_to(verb: Verb, job: Job) -> bool:
 
 
 def runs_again(verb: Verb, shown: Job, records: Sequence[Job]) -> bool:
-    """Whether it is a requeue of what has ended. That must be named itself, and be shown as ended."""
+    """Whether this requeues a job that has ended. That job must be named itself, and be shown as ended."""
     is_a_whole_array = not shown.array_id and any(job.array_id for job in records)
     return verb is Verb.REQUEUE and not shown.active and not is_a_whole_array
 
 
 def affected(verb: Verb, shown: Job, records: Sequence[Job]) -> list[Job]:
-    """Those of its records that the verb would change, for what the person saw as `shown`."""
+    """Returns the records that the verb would change, of the job that the user saw as `shown`."""
     spares_the_ended = verb is Verb.REQUEUE and not runs_again(verb, shown, records)
     return [job for job in records if applies_to(verb, job) and (job.active or not spares_the_ended)]
 
@@ -101,12 +109,12 @@ def tasks_affected(verb: Verb, shown: Job, records: Sequence[Job]) -> int:
 
 
 def naming(job: Job, tasks: int) -> str:
-    """A job, for a confirmation."""
+    """Returns a job's id, name, and state or task count, for a confirmation."""
     return f'{short_id(job.ref)} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
 
 
 def cost_of(verb: Verb, chosen: Chosen) -> str | None:
-    """What is lost by a change, beyond what its name says."""
+    """Returns a warning about what a change loses, beyond what its name says."""
     jobs = [job for shown, records in chosen for job in affected(verb, shown, records)]
     if verb is Verb.HOLD and any(job.stops_if_held for job in jobs):
         return "What runs is stopped, and starts from the beginning when released. Its log is saved."
@@ -116,8 +124,8 @@ def cost_of(verb: Verb, chosen: Chosen) -> str | None:
     return None
 
 
-def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
-    """For records that the verb applies to none of."""
+def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
+    """Returns why the verb applies to none of the records."""
     state = combined_state(records)
     if all(job.has_ended for job in records):
         can_be_named = verb is Verb.REQUEUE and any(job.array_id and job.start for job in records)
@@ -139,8 +147,8 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Finding:
     return Effect.FAILED, "is not waiting" if verb is Verb.HOLD else "is not running"
 
 
-def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Finding | None:
-    """Why the change is not to be sent for what the person saw as `shown`."""
+def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | None:
+    """Returns why the change must not be sent for the job that the user saw as `shown`, or None."""
     if not records:
         return (Effect.NOT_NEEDED if change.verb is Verb.CANCEL else Effect.FAILED), "had left the queue"
     is_array_now = shown.raw_id == shown.id and any(job.array_id for job in records)
@@ -149,7 +157,8 @@ def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Finding | No
     return None if affected(change.verb, shown, records) else why_not(change.verb, records)
 
 
-def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Job]) -> Finding:
+def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Job]) -> Verdict:
+    """Returns what the change did, from the job's records before and after it."""
     if change.verb is Verb.REQUEUE:
         return _requeued(affected(change.verb, shown, before), after)
     if change.verb is Verb.CANCEL:
@@ -161,8 +170,8 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
     return _updated(change, before, after)
 
 
-def _updated(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Finding:
-    """The result of a change that leaves the job in the queue, such as a hold or a new time limit."""
+def _updated(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Verdict:
+    """Returns the result of a change that leaves the job in the queue, such as a hold or a new time limit."""
     live = [job for job in after if job.active]
     if change.time_limit:
         # The new limit may have let it run to its end already.
@@ -183,11 +192,11 @@ def _updated(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Fin
     return Effect.UNDER_WAY, "was sent the change, which does not show yet"
 
 
-def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Finding:
+def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Verdict:
     runs = {job.id: (job.submit, job.start) for job in sent}
     # An array's other tasks may have been waiting all along.
-    places = records_under(list(runs), [job.id for job in after])
-    own = [after[place] for place in set().union(*places.values())]
+    positions = records_under(list(runs), [job.id for job in after])
+    own = [after[position] for position in set().union(*positions.values())]
     if any(job.state is State.PENDING or (job.submit, job.start) != runs.get(job.id) for job in own):
         return Effect.DONE, "requeued"
     if own and all(job.has_ended for job in own) and all(job.active for job in sent):
@@ -195,7 +204,7 @@ def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Finding:
     return Effect.UNDER_WAY, "was told to requeue, and is still stopping"
 
 
-def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Finding:
+def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Verdict:
     if any(job.active for job in after):
         return Effect.UNDER_WAY, "was told to end, and is still stopping"
     was_over = {job.id for job in before if job.has_ended}
@@ -208,23 +217,18 @@ def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Finding:
     return Effect.DONE, "cancelled"
 
 
-# Changing jobs, and finding out what that did. However many they are, it takes a few scheduler calls.
-
-_PAUSES_BEFORE_LOOKING = (0.3, 0.7, 1.5, 3)
-
-
 def refuse_if_unable(cluster: Cluster, verb: Verb) -> None:
     cluster.refuse_if_read_only()
     if verb not in cluster.scheduler.verbs:
-        able = ", ".join(each for each in Verb if each in cluster.scheduler.verbs)
-        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its jobs take only: {able}.")
+        supported = ", ".join(known for known in Verb if known in cluster.scheduler.verbs)
+        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its jobs take only: {supported}.")
 
 
 async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Outcome]:
-    """`shown` are the jobs as the person saw them. Raises only if nothing was sent."""
+    """Changes the jobs, which are `shown` as the user saw them. Raises only if nothing was sent."""
     refuse_if_unable(cluster, change.verb)
     await cluster.connect()
-    before = await _look(cluster, [job.id for job in shown])
+    before = await _records_by_id(cluster, [job.id for job in shown])
     verdicts = {job.id: verdict for job in shown if (verdict := obstacle(change, job, before[job.id]))}
     batches: dict[Change, list[Job]] = {}
     for job in shown:
@@ -240,7 +244,7 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
     return [Outcome(job.ref, *verdicts[job.id]) for job in shown]
 
 
-async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dict[str, Finding]:
+async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dict[str, Verdict]:
     """Returns the verdict on each that was not accepted."""
     try:
         refusals = await cluster.scheduler.change(change, job_ids)
@@ -251,26 +255,28 @@ async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dic
 
 async def _confirm(
     cluster: Cluster, change: Change, shown: dict[str, Job], before: dict[str, list[Job]]
-) -> dict[str, Finding]:
-    verdicts: dict[str, Finding] = {}
+) -> dict[str, Verdict]:
+    verdicts: dict[str, Verdict] = {}
     open_ids = list(shown)
-    for pause in _PAUSES_BEFORE_LOOKING:
+    for pause in _CONFIRM_DELAYS:
         if not open_ids:
             break
         await asyncio.sleep(pause)
         try:
-            after = await _look(cluster, open_ids)
+            after = await _records_by_id(cluster, open_ids)
         except SlurmtuiError as error:
             unconfirmed = (Effect.UNDER_WAY, f"was sent the change, but it is not confirmed: {error.title}")
             return verdicts | dict.fromkeys(open_ids, unconfirmed)
         if change.verb is Verb.CANCEL:
-            await note_cancelled(cluster, {each: (before[each], after[each]) for each in open_ids})
-        verdicts |= {each: result(change, shown[each], before[each], after[each]) for each in open_ids}
+            await note_cancelled(cluster, {job_id: (before[job_id], after[job_id]) for job_id in open_ids})
+        verdicts |= {
+            job_id: result(change, shown[job_id], before[job_id], after[job_id]) for job_id in open_ids
+        }
         open_ids = [job_id for job_id in open_ids if verdicts[job_id][0] is Effect.UNDER_WAY]
     return verdicts
 
 
-async def _look(cluster: Cluster, job_ids: Sequence[str]) -> dict[str, list[Job]]:
+async def _records_by_id(cluster: Cluster, job_ids: Sequence[str]) -> dict[str, list[Job]]:
     jobs = await _queued(cluster.scheduler, job_ids)
     return {
         job_id: [jobs[index] for index in found]
@@ -279,39 +285,35 @@ async def _look(cluster: Cluster, job_ids: Sequence[str]) -> dict[str, list[Job]
 
 
 async def _queued(scheduler: Scheduler, job_ids: Sequence[str]) -> list[Job]:
-    """A change is for what is in the queue, so accounting gets only a moment to tell of what is not."""
+    """Returns the jobs' records. A change is for queued jobs, so accounting gets only a moment for others."""
     if not isinstance(scheduler, SlowHistory):
         return (await scheduler.describe(*job_ids)).jobs
     jobs = (await scheduler.describe_queued(*job_ids)).jobs
-    places = records_under(job_ids, [job.id for job in jobs])
+    positions = records_under(job_ids, [job.id for job in jobs])
     with suppress(HistoryDown):
-        if others := [job_id for job_id in job_ids if not places[job_id]]:
+        if others := [job_id for job_id in job_ids if not positions[job_id]]:
             jobs += (await scheduler.describe_briefly(*others)).jobs
     return jobs
 
 
-# The jobs that the person has just cancelled in this process, whose end is no news to them.
-
-# Ids come round again, and a cancelled job can be requeued.
-_KEPT_FOR = 600
-
-
 class OwnCancels:
+    """The jobs that the user has just cancelled in this process, whose end needs no notification."""
+
     def __init__(self) -> None:
-        self._kept_until: dict[str, float] = {}
+        self._expires_at: dict[str, float] = {}
 
     def add(self, refs: Iterable[str]) -> None:
         now = time.monotonic()
-        self._kept_until = {ref: until for ref, until in self._kept_until.items() if until > now}
-        self._kept_until |= dict.fromkeys(refs, now + _KEPT_FOR)
+        self._expires_at = {ref: until for ref, until in self._expires_at.items() if until > now}
+        self._expires_at |= dict.fromkeys(refs, now + _CANCEL_EXPIRES_AFTER)
 
     def discard(self, refs: Iterable[str]) -> None:
         for ref in refs:
-            self._kept_until.pop(ref, None)
+            self._expires_at.pop(ref, None)
 
     def account_for(self, notification: Notification) -> bool:
-        """Whether it only repeats the result of a cancel. Each cancel accounts for one notice."""
+        """Whether the notification only repeats the result of a cancel. Each cancel accounts for one."""
         job = notification.job
         if not job or notification.event != "end" or job["state"] != State.CANCELLED:
             return False
-        return self._kept_until.pop(f"{job['cluster']}:{job['id']}", -math.inf) > time.monotonic()
+        return self._expires_at.pop(f"{job['cluster']}:{job['id']}", -math.inf) > time.monotonic()

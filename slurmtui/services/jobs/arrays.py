@@ -1,4 +1,9 @@
-"""Folds a job array's tasks into one row, and picks tasks out of a record that they share."""
+"""Folds an array's tasks or a pool's workers into one row, and picks tasks out of a shared record.
+
+A shared record, such as `12_[2-9%1]`, is narrowed without listing its tasks one by one. A mask is an int with
+a bit for each task of the record, the first task's highest. So `&`, `|` and `~` combine masks, 0 is no task
+and -1 is every task.
+"""
 
 import re
 from collections import Counter
@@ -24,47 +29,46 @@ from slurmtui.model.job_id import (
 from slurmtui.model.job_report import count_states, summarise
 from slurmtui.model.pool import is_worker
 
-# Picks tasks out of a record that they share, such as `12_[2-9%1]`, without listing them one by one.
-#
-# A mask is an int with a bit for each task of the record, the first task's highest. So `&`, `|` and `~`
-# combine masks, 0 is no task and -1 is every task.
-
 _EVENLY_SPACED = re.compile(r"11+|1(0+)1(?:\1(?:1))++|1")
+ArrayKey = tuple[str, str, str | None]
+"""Cluster, id, and uid or working directory. The last tells it from an earlier array with the same id."""
 
 
 def is_shared(job: Job) -> bool:
-    """Whether its id lists tasks, which that of `12_[?]` does not."""
+    """Whether the job's id lists tasks, which `12_[?]` does not."""
     return lists_tasks(job.id)
 
 
 def mask_of(job_id: str, wanted: str) -> int:
-    """The tasks of `job_id` that the id `wanted` has too."""
+    """Returns the mask of the tasks of `job_id` that the id `wanted` has too."""
     own = task_ranges(job_id)
-    digits, place = bytearray(b"0") * sum(map(len, own)), 0
+    digits, offset = bytearray(b"0") * sum(map(len, own)), 0
     for indexes in own:
         for both in common_tasks(wanted, indexes):
-            first, last = place + indexes.index(both[0]), place + indexes.index(both[-1])
+            first, last = offset + indexes.index(both[0]), offset + indexes.index(both[-1])
             digits[first : last + 1 : both.step // indexes.step] = b"1" * len(both)
-        place += len(indexes)
+        offset += len(indexes)
     return int(digits or b"0", 2)
 
 
 def mask_from(job_id: str, digits: str, first_index: int) -> int:
-    """From a 0 or a 1 for each index of the array, starting at `first_index`."""
+    """Returns a mask, given a 0 or a 1 for each index of the array from `first_index` on."""
     parts = (
-        digits[each.start - first_index : each.stop - first_index : each.step].ljust(len(each), "0")
-        for each in task_ranges(job_id)
+        digits[indexes.start - first_index : indexes.stop - first_index : indexes.step].ljust(
+            len(indexes), "0"
+        )
+        for indexes in task_ranges(job_id)
     )
     return int("".join(parts) or "0", 2)
 
 
 def narrowed(job: Job, mask: int) -> Job | None:
-    """The record of just these tasks: the same object for all of them, and None for none."""
+    """Returns the record of the tasks in the mask: the same object for all of them, and None for none."""
     return _with_id(job, _masked_id(job.id, mask))
 
 
 def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
-    """As `narrowed`, to the tasks that the id `wanted` has, or with `inverse` to the others."""
+    """Returns the record narrowed to the tasks that the id `wanted` has, or with `inverse` to the others."""
     if is_task_group(job.id):
         return _with_id(job, _part_id(job.id, wanted, inverse))
     index = task_index(job.id)
@@ -73,13 +77,13 @@ def part_in(job: Job, wanted: str, *, inverse: bool = False) -> Job | None:
 
 
 def each_task(job: Job) -> Iterator[Job]:
-    """A record for each task of a shared one."""
+    """Yields a record for each task of a shared record."""
     array = parent_id_of(job.id)
     return (_one_task(job, array, index) for indexes in task_ranges(job.id) for index in indexes)
 
 
 def joined_id(array: str, job_ids: Iterable[str]) -> str:
-    """One id for the tasks of all these."""
+    """Returns one id for the tasks of all these ids."""
     return task_id(array, ",".join(filter(None, map(task_list, job_ids))))
 
 
@@ -97,13 +101,13 @@ def _masked_id(job_id: str, mask: int) -> str | None:
     every = (1 << count) - 1
     if (mask := mask & every) in (0, every):
         return job_id if mask else None
-    digits, place, parts = f"{mask:0{count}b}", 0, []
+    digits, offset, parts = f"{mask:0{count}b}", 0, []
     for indexes in own:
-        for run in _EVENLY_SPACED.finditer(digits, place, place + len(indexes)):
-            kept = indexes[run.start() - place : run.end() - place : len(run[1] or "") + 1]
-            step = f":{kept.step}" if kept.step > 1 else ""
-            parts.append(f"{kept[0]}-{kept[-1]}{step}" if len(kept) > 1 else str(kept[0]))
-        place += len(indexes)
+        for run in _EVENLY_SPACED.finditer(digits, offset, offset + len(indexes)):
+            selected = indexes[run.start() - offset : run.end() - offset : len(run[1] or "") + 1]
+            step = f":{selected.step}" if selected.step > 1 else ""
+            parts.append(f"{selected[0]}-{selected[-1]}{step}" if len(selected) > 1 else str(selected[0]))
+        offset += len(indexes)
     return task_id(parent_id_of(job_id), ",".join(parts))
 
 
@@ -122,22 +126,17 @@ def _one_task(job: Job, array: str, index: int) -> Job:
     )
 
 
-# An array's tasks, or a pool's workers, folded into one row.
-
-ArrayKey = tuple[str, str, str | None]
-"""Cluster, id, and uid or working directory. The last tells it from an earlier array with the same id."""
-
-
 def array_key(task: Job) -> ArrayKey:
     return (task.cluster, split_id(task.id)[0], task.uid or task.workdir)
 
 
 def is_folded(job: Job) -> bool:
+    """Whether the job is an array task or a pool worker, and so has no top-level row."""
     return in_array(job.id) or is_worker(job)
 
 
 def fold_key(job: Job) -> ArrayKey:
-    """Of the row that a task or a worker is folded into."""
+    """Returns the key of the row that a task or a worker is folded into."""
     return (job.cluster, job.name, None) if is_worker(job) else array_key(job)
 
 
@@ -146,6 +145,8 @@ def fold(records: list[Job], whole: "Array | None" = None) -> "Array":
 
 
 class Array:
+    """A job array's records, folded into one row."""
+
     def __init__(self, records: list[Job], whole: "Array | None" = None) -> None:
         """With `whole`, the records are those of its tasks that pass a filter."""
         self.key = fold_key(records[0])
@@ -163,14 +164,14 @@ class Array:
 
     @property
     def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
-        """Under a filter the row stands for the tasks that match, and never for the rest of its array."""
+        """The jobs for an action, each with its records. Under a filter, only the tasks that match."""
         if self.whole is self:
             return [(self.summary, self.records)]
         return [(task, [task]) for task in self.in_order]
 
     @property
     def as_one_job(self) -> Job:
-        """For an action that takes one job. Under a filter its id names the tasks that match."""
+        """The job for an action that takes only one. Under a filter its id names the tasks that match."""
         if self.whole is self:
             return self.summary
         return replace(self.summary, id=joined_id(self.key[1], (task.id for task in self.in_order)))
@@ -195,15 +196,18 @@ class Array:
 
 
 class PoolRow(Array):
-    """No id means all its workers. So its summary is a copy of one, and a key for one job finds a job."""
+    """A pool's workers, folded into one row.
+
+    No id means all its workers. So its summary is a copy of one, and a key for one job finds a job.
+    """
 
     def _summarise(self) -> Job:
         states = (State.RUNNING, State.PENDING, State.SUSPENDED)
-        state = next((each for each in states if self.counts[each]), None)
-        speaker = self.representative
-        if state and speaker.state is not state:
-            speaker = next(job for job in self.records if job.state is state)
-        return replace(speaker)
+        state = next((candidate for candidate in states if self.counts[candidate]), None)
+        worker = self.representative
+        if state and worker.state is not state:
+            worker = next(job for job in self.records if job.state is state)
+        return replace(worker)
 
     @property
     def label(self) -> str:
@@ -211,7 +215,7 @@ class PoolRow(Array):
 
     @property
     def to_act_on(self) -> list[tuple[Job, Sequence[Job]]]:
-        """Its past workers are only in the way, unless a filter picked them."""
+        """The live workers, else the last that ran. Under a filter, those that match."""
         picked = self.in_order if self.whole is not self else self._live or [self.representative]
         return [(job, [job]) for job in picked]
 

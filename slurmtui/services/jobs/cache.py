@@ -28,12 +28,12 @@ from slurmtui.model.merge import (
 )
 
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
-_SECONDS_BETWEEN_ASKS = (1, 4, 8, 15, 30, 60, 120, 300, 600)
-_FILING_STEP = 300
+_LOOKUP_DELAYS = (1, 4, 8, 15, 30, 60, 120, 300, 600)
+_END_TIME_BUCKET = 300
 
 
 class JobCache:
-    """Only successful queries are entered, so a failed one changes no job.
+    """One cluster's jobs. Only successful queries are entered, so a failed one changes no job.
 
     An entry costs work in proportion to what is entered. A job that did not change stays the same object.
     """
@@ -46,16 +46,16 @@ class JobCache:
         self._queued: dict[str, Job] | None = None
         self._listed: dict[str, Job] = {}
         self._unconfirmed: dict[str, Job] = {}
-        self._remembered_active: list[Job] = []
-        self._asks: dict[str, tuple[int, float]] = {}
+        self._stored_active: list[Job] = []
+        self._lookups: dict[str, tuple[int, float]] = {}
         """For each job whose end is awaited: how often history was asked, and when to ask next."""
         self._arrays: dict[str, Job] = {}
         self._waiting: dict[str, list[Job]] = {}
         """For each array, the queue's records that stand for several waiting tasks."""
         self._folded: dict[str, Job] = {}
-        """The last record of each task that has gone back into one of those."""
+        """The last record of each task that has gone back into a record in `_waiting`."""
         self._ended_while_waiting: set[str] = set()
-        """Arrays with a task that has ended by history's word, and waits by the queue's."""
+        """Arrays with a task that history lists as ended, and the queue as waiting."""
         self._parts: dict[str, str] = {}
         """The ids of heterogeneous jobs' parts, by their own numbers."""
         self._remainders: dict[str, str] = {}
@@ -78,12 +78,12 @@ class JobCache:
         return self._published
 
     def take_changes(self) -> dict[str, Job | None]:
-        """By id, since the last call, with None for a job that was dropped. At first, every job."""
+        """Returns the jobs changed since the last call, by id, with None for a dropped one. At first, all."""
         changes, self._changes = self._changes, {}
         return dict(self._jobs) if changes is None else changes
 
     def tasks_of(self, array: str) -> list[Job]:
-        """Its records, with the one under its bare id that can stand for its cancelled remainder."""
+        """Returns an array's records, with the one under its bare id that can be its cancelled remainder."""
         ids = self._task_ids.get(array, ())
         tasks = [self._jobs[job_id] for job_id in ids]
         tasks += (job for job_id in (ids if self._earlier else ()) for job in self._earlier.get(job_id, ()))
@@ -91,17 +91,17 @@ class JobCache:
         return [*tasks, bare] if tasks and bare else tasks
 
     def active_in_history(self, array: str) -> list[Job]:
-        """Its records that history has listed as active, which may have been out of date."""
+        """Returns an array's records that history has listed as active, which may have been out of date."""
         return list(self._active_in_history.get(array, {}).values())
 
     def take_changed_arrays(self, *, every: bool) -> dict[str, list[Job]]:
-        """The records of each array that changed since the last call."""
+        """Returns the records of each array that changed since the last call."""
         changed, self._changed_arrays = self._changed_arrays, set()
         return {
             array: self.tasks_of(array) for array in (changed | self._task_ids.keys() if every else changed)
         }
 
-    def look_again_at(self, arrays: Iterable[str]) -> None:
+    def mark_changed(self, arrays: Iterable[str]) -> None:
         self._changed_arrays.update(arrays)
 
     def set_other_tasks(self, array: str, jobs: list[Job]) -> None:
@@ -111,33 +111,34 @@ class JobCache:
                 del self._other_tasks[array]
 
     def await_array(self, array: str, *, again: bool) -> None:
-        """History is asked for all its tasks: once, or `again` and again for a while."""
-        self._asks[array] = (0 if again else len(_SECONDS_BETWEEN_ASKS), 0)
+        """Schedules a history lookup of all the array's tasks: once, or with `again` for a while."""
+        self._lookups[array] = (0 if again else len(_LOOKUP_DELAYS), 0)
 
     def stop_awaiting(self, job_id: str) -> None:
-        self._asks.pop(job_id, None)
+        self._lookups.pop(job_id, None)
 
     def enter_queue(self, jobs: Iterable[Job]) -> list[Job]:
+        """Adds a whole queue listing. Returns the jobs that left the queue unseen."""
         self.enter_listed(jobs)
         return self.end_listing()
 
     def enter_listed(self, jobs: Iterable[Job]) -> None:
-        """A part of the queue. `end_listing` follows the last."""
+        """Adds a batch of a queue listing. Call `end_listing` after the last."""
         for job in jobs:
             known = self._match(job)
             if known is None:
                 self._note_array(job)
             elif job != known:
                 if known.active and not job.active:
-                    self._asks[job.id] = (0, 0)
+                    self._lookups[job.id] = (0, 0)
                 job = merge_live(known, job)
             self._listed[job.id] = self._put(job, known)
             self._note_part(job)
 
     def end_listing(self) -> list[Job]:
         """Returns the jobs that turn out to have left the queue unseen."""
-        before = chain((self._queued or {}).values(), self._remembered_active)
-        self._queued, self._listed, self._remembered_active = self._listed, {}, []
+        before = chain((self._queued or {}).values(), self._stored_active)
+        self._queued, self._listed, self._stored_active = self._listed, {}, []
         self._fold_requeued_tasks()
         gone = [known for job in before if not self._is_queued(job) and (known := self._match(job))]
         unconfirmed = map(self._under_its_id, self._unconfirmed.values())
@@ -167,11 +168,11 @@ class JobCache:
                 continue
             is_queued = self._is_queued(known)
             if (not is_queued or known.state is past.state) and not is_earlier_run(past, known):
-                self._asks.pop(past.id, None)
+                self._lookups.pop(past.id, None)
             self._put(merge_accounting(known, past, is_queued=is_queued), known)
 
     def enter_remembered(self, jobs: Iterable[Job]) -> None:
-        """What this run has seen for itself counts for more."""
+        """Adds jobs from the store. What this process has seen for itself takes precedence."""
         for job in map(self._under_its_id, jobs):
             self._note_array(job)
             if self._is_folded(job):
@@ -183,29 +184,29 @@ class JobCache:
                 self._put(job, None)
                 if not job.has_ended:
                     # An earlier run has asked already, so once more will do.
-                    self._asks[job.id] = (len(_SECONDS_BETWEEN_ASKS), 0)
+                    self._lookups[job.id] = (len(_LOOKUP_DELAYS), 0)
             elif self._queued is None:
-                self._remembered_active.append(self._put(job, None))
+                self._stored_active.append(self._put(job, None))
             else:
                 # Another process may have seen it since our last look.
                 self.enter_history([job])
             self._note_part(job)
 
     def awaited(self, now: float) -> list[str]:
-        """The ids that history should be asked about now."""
-        return [job_id for job_id, (_, due) in self._asks.items() if due <= now]
+        """Returns the ids that history should be asked about now."""
+        return [job_id for job_id, (_, due) in self._lookups.items() if due <= now]
 
     def asked_about(self, job_ids: Iterable[str], now: float) -> None:
         for job_id in job_ids:
-            count, _ = self._asks.pop(job_id, (len(_SECONDS_BETWEEN_ASKS), 0))
-            if count < len(_SECONDS_BETWEEN_ASKS):
-                self._asks[job_id] = (count + 1, now + _SECONDS_BETWEEN_ASKS[count])
+            count, _ = self._lookups.pop(job_id, (len(_LOOKUP_DELAYS), 0))
+            if count < len(_LOOKUP_DELAYS):
+                self._lookups[job_id] = (count + 1, now + _LOOKUP_DELAYS[count])
 
     def await_nothing(self) -> None:
-        self._asks.clear()
+        self._lookups.clear()
 
     def age_out(self, horizon: float, at_most: int) -> bool:
-        """Drops about so many of the jobs that ended before `horizon`. Returns whether more are left."""
+        """Drops about `at_most` jobs that ended before `horizon`. Returns whether more are left."""
         kept = []
         while self._ends and self._ends[0] < horizon and at_most > 0:
             ids = self._ids_by_end[self._ends[0]]
@@ -215,18 +216,18 @@ class JobCache:
             for job in self._with_id(job_id):
                 if job.active:
                     continue
-                if last_moment(job) >= horizon or job_id in self._asks or self._is_queued(job):
+                if last_moment(job) >= horizon or job_id in self._lookups or self._is_queued(job):
                     kept.append(job)
                 else:
                     self._drop(job)
                     self._active_in_history.pop(parent_id_of(job.id), None)
                     at_most -= 1
         for job in {job.key: job for job in kept}.values():
-            self._file(job)
+            self._index_by_end(job)
         return at_most <= 0
 
     def _is_spelled_out(self, array: str) -> bool:
-        """Whether its cancelled remainder, under its bare id, has a record with the tasks' ids as well."""
+        """Whether an array's cancelled remainder, under its bare id, also has a record with its tasks."""
         bare = self._jobs.get(array)
         if not bare or bare.start or bare.state is not State.CANCELLED:
             return False
@@ -237,9 +238,9 @@ class JobCache:
         if not (left := after_leaving_queue(job)):
             self._drop(job)
             return None
-        self._asks[job.id] = (0, 0)
+        self._lookups[job.id] = (0, 0)
         if is_heterogeneous(job.id) and job.raw_id and not job.start:
-            self._asks[job.raw_id] = (0, 0)
+            self._lookups[job.raw_id] = (0, 0)
         return self._put(left, self._match(job))
 
     def _fold_requeued_tasks(self) -> None:
@@ -253,13 +254,13 @@ class JobCache:
                 for task in self.tasks_of(array):
                     if self._is_folded(task):
                         self._drop(task)
-                        self._asks.pop(task.id, None)
+                        self._lookups.pop(task.id, None)
                         self._folded[task.id] = task
         self._ended_while_waiting.clear()
         for task in [task for task in self._folded.values() if not self._is_folded(task)]:
             del self._folded[task.id]
             if not self._is_queued(task):
-                self._asks[task.id] = (0, 0)
+                self._lookups[task.id] = (0, 0)
 
     def _is_folded(self, job: Job) -> bool:
         groups = self._waiting and self._waiting.get(job.array_id or "")
@@ -269,7 +270,7 @@ class JobCache:
         return as_part(self._jobs.get(self._parts[job.id]), job) if job.id in self._parts else job
 
     def _note_part(self, job: Job) -> None:
-        """If it is part of a heterogeneous job, it takes in what was entered under its plain number."""
+        """Indexes a part of a heterogeneous job, and merges in what was entered under its plain number."""
         if not is_heterogeneous(job.id) or not job.raw_id or job.id not in self._jobs:
             return
         self._parts[job.raw_id] = job.id
@@ -298,10 +299,10 @@ class JobCache:
                 self._arrays[array] = job
 
     def _put(self, job: Job, known: Job | None) -> Job:
-        """In place of `known`. Returns the object that stands for it."""
+        """Puts the job in place of `known`. Returns the object that stands for it."""
         if known is not None and job == known:
             return known
-        if job.start is None and not job.active and not self._beats_its_doubles(job):
+        if job.start is None and not job.active and not self._drop_duplicates(job):
             return job
         if self._jobs.get(job.id) is known:
             self._jobs[job.id] = job
@@ -309,7 +310,7 @@ class JobCache:
         else:
             self._set(job.id, [job, *(other for other in self._with_id(job.id) if other is not known)])
         if not job.active and (known is None or known.active or last_moment(known) != last_moment(job)):
-            self._file(job)
+            self._index_by_end(job)
         return job
 
     def _drop(self, job: Job) -> None:
@@ -343,12 +344,12 @@ class JobCache:
         if self._changes is not None:
             self._changes[job_id] = self._jobs.get(job_id)
 
-    def _beats_its_doubles(self, job: Job) -> bool:
-        """Drops the other records of an array's cancelled remainder, if this is the one to keep."""
+    def _drop_duplicates(self, job: Job) -> bool:
+        """Keeps only the best record of an array's cancelled remainder. Returns whether that is this job."""
         if not job.raw_id:
             return True
         ids = {job.raw_id, self._remainders.get(job.raw_id, job.id)} - {job.id}
-        rivals = [rival for each in ids if (rival := self._jobs.get(each)) and rival.raw_id == job.raw_id]
+        rivals = [rival for job_id in ids if (rival := self._jobs.get(job_id)) and rival.raw_id == job.raw_id]
         kept = without_doubles([*rivals, job])
         for rival in rivals:
             if rival not in kept:
@@ -357,12 +358,12 @@ class JobCache:
             self._remainders[job.raw_id] = job.id
         return job in kept
 
-    def _file(self, job: Job) -> None:
-        step = last_moment(job) // _FILING_STEP * _FILING_STEP
-        if step not in self._ids_by_end:
-            self._ids_by_end[step] = []
-            heappush(self._ends, step)
-        self._ids_by_end[step].append(job.id)
+    def _index_by_end(self, job: Job) -> None:
+        bucket = last_moment(job) // _END_TIME_BUCKET * _END_TIME_BUCKET
+        if bucket not in self._ids_by_end:
+            self._ids_by_end[bucket] = []
+            heappush(self._ends, bucket)
+        self._ids_by_end[bucket].append(job.id)
 
 
 def _has_grown(before: Sequence[Job], groups: Sequence[Job]) -> bool:

@@ -22,27 +22,30 @@ from slurmtui.services.cluster import Cluster
 _ACCOUNTED_AFTER = 120
 
 Arrays = Mapping[str, Sequence[Job]]
-"""Each array's records, by its id. None is without records."""
+"""Each array's records, by its id. Each has at least one."""
 
 
 async def with_every_task(
     cluster: Cluster, job_ids: Sequence[str], jobs: Sequence[Job], partial: Collection[str], *, may_ask: bool
 ) -> list[Job]:
-    """These records, with those that the whole arrays among `job_ids` lack. `may_ask` is about accounting."""
-    families: dict[str, list[Job]] = {}
+    """Returns the records, plus those that the whole arrays among `job_ids` lack.
+
+    `may_ask` says whether accounting may be queried.
+    """
+    by_parent: dict[str, list[Job]] = {}
     for job in jobs:
-        families.setdefault(parent_id_of(job.id), []).append(job)
+        by_parent.setdefault(parent_id_of(job.id), []).append(job)
     # An array that was cancelled before any task started can be one record, under its bare id.
     arrays = {
         job_id: (await asyncio.to_thread(completeness.split_by_array, records))[0]
         for job_id in job_ids
-        if (records := families.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
+        if (records := by_parent.get(job_id)) and any(job.array_id or _never_ran(job) for job in records)
     }
     with_tasks = {array: records for array, records in arrays.items() if any(job.array_id for job in records)}
     partial = {*partial, *await learn_tasks(cluster, with_tasks, partial, may_ask=may_ask)}
     for array, missing in (await missing_tasks(cluster, arrays, with_tasks.keys() & partial)).items():
-        families[array] = [job for job in arrays[array] if job.array_id or not missing] + missing
-    return [job for records in families.values() for job in records]
+        by_parent[array] = [job for job in arrays[array] if job.array_id or not missing] + missing
+    return [job for records in by_parent.values() for job in records]
 
 
 def _never_ran(job: Job) -> bool:
@@ -52,14 +55,14 @@ def _never_ran(job: Job) -> bool:
 async def missing_tasks(
     cluster: Cluster, arrays: Arrays, partial: Collection[str], hints: Mapping[str, str] = {}
 ) -> dict[str, list[Job]]:
-    """For each array, records for the tasks that it lacks. Asks the cluster nothing.
+    """Returns, for each array, records for the tasks that it lacks. Asks the cluster nothing.
 
     `partial` are the arrays whose records are not known to be all that the scheduler ever had. `hints`
     are lists of indexes that an array has at least.
     """
     if not arrays:
         return {}
-    parts, known = await _remembered(cluster, arrays)
+    parts, known = await _load_stored(cluster, arrays)
 
     def work() -> dict[str, list[Job]]:
         return {
@@ -67,7 +70,7 @@ async def missing_tasks(
                 records,
                 (
                     part.array if (part := parts[array]) else None,
-                    each.tasks if (each := known[array]) else None,
+                    record.tasks if (record := known[array]) else None,
                 ),
                 known[array],
                 may_lack_some=array in partial,
@@ -78,14 +81,16 @@ async def missing_tasks(
 
     # In a thread, as 100,000 tasks would hold up the keyboard.
     missing = await asyncio.to_thread(work)
-    informed = await cluster.runs.with_runs([job for jobs in missing.values() for job in jobs], may_ask=False)
-    in_turn = iter(informed)
-    return {array: [next(in_turn) for _ in jobs] for array, jobs in missing.items()}
+    with_runs = await cluster.runs.with_runs(
+        [job for jobs in missing.values() for job in jobs], may_ask=False
+    )
+    remaining = iter(with_runs)
+    return {array: [next(remaining) for _ in jobs] for array, jobs in missing.items()}
 
 
 async def yet_to_learn(cluster: Cluster, arrays: Arrays) -> dict[str, ArrayRecord]:
-    """What is remembered of those arrays whose tasks neither a run nor an earlier lookup has settled."""
-    parts, known = await _remembered(cluster, arrays) if arrays else ({}, {})
+    """Returns the stored or a new record of each array whose tasks no run or earlier lookup has given."""
+    parts, known = await _load_stored(cluster, arrays) if arrays else ({}, {})
     return {
         array: known[array] or _new_record(array, records)
         for array, records in arrays.items()
@@ -96,7 +101,7 @@ async def yet_to_learn(cluster: Cluster, arrays: Arrays) -> dict[str, ArrayRecor
 async def learn_tasks(
     cluster: Cluster, arrays: Arrays, partial: Collection[str], *, may_ask: bool = True
 ) -> set[str]:
-    """Remembers which tasks these arrays have, where no run says so and the scheduler may forget.
+    """Stores which tasks these arrays have, where no run says so and the scheduler may forget.
 
     Returns the arrays that were asked about, and are to be asked about again.
     """
@@ -135,16 +140,16 @@ async def learn_tasks(
             tasks = as_index_list(arrays[array])
         return replace(record, tasks=tasks, is_final=array in whole and array in asked)
 
-    news = await asyncio.to_thread(
+    updates = await asyncio.to_thread(
         lambda: [new for array, record in known.items() if (new := learnt(array, record)) != record]
     )
-    if news:
-        await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
+    if updates:
+        await cluster.runs.store.save(arrays={cluster.runs.address.place: updates})
     return unanswered
 
 
 def _how_recent(job: Job) -> tuple[bool, int]:
-    """A task beats a cancelled remainder under the array's bare id."""
+    """Returns a sort key in which a task beats a cancelled remainder under the array's bare id."""
     return bool(job.array_id), last_moment(job)
 
 
@@ -158,31 +163,33 @@ def _unless_unreachable() -> Iterator[None]:
         return
 
 
-async def note_cancelled(cluster: Cluster, looks: Mapping[str, tuple[Sequence[Job], Sequence[Job]]]) -> None:
-    """Remembers the waiting tasks that a cancel has made vanish, as Slurm may keep no record of them.
+async def note_cancelled(
+    cluster: Cluster, records_by_id: Mapping[str, tuple[Sequence[Job], Sequence[Job]]]
+) -> None:
+    """Stores the waiting tasks that a cancel has made vanish, as Slurm may keep no record of them.
 
-    `looks` has the records of each cancelled id, before and after.
+    `records_by_id` has the records of each cancelled id, before and after.
     """
     if not isinstance(cluster.scheduler, ForgetsTasks):
         return
     waiting: dict[str, list[Job]] = {}
     vanished: dict[str, set[int]] = {}
-    for job_id, (before, after) in looks.items():
+    for job_id, (before, after) in records_by_id.items():
         pending = [job for job in before if job.state is State.PENDING and job.array_id]
         if gone := _tasks_under(job_id, pending) - _tasks_under(job_id, after):
             waiting[parent_id_of(job_id)] = pending
             vanished.setdefault(parent_id_of(job_id), set()).update(gone)
-    news = []
-    for array, known in (await _remembered(cluster, waiting))[1].items():
+    updates = []
+    for array, known in (await _load_stored(cluster, waiting))[1].items():
         record = known or _new_record(array, waiting[array])
         cancelled = index_list(sorted(vanished[array] | indexes_in(record.cancelled)))
-        news.append(replace(record, cancelled=cancelled, cancelled_at=int(cluster.host.now())))
-    if news:
-        await cluster.runs.store.save(arrays={cluster.runs.address.place: news})
+        updates.append(replace(record, cancelled=cancelled, cancelled_at=int(cluster.host.now())))
+    if updates:
+        await cluster.runs.store.save(arrays={cluster.runs.address.place: updates})
 
 
 async def forgotten_tasks(cluster: Cluster, part: Part) -> list[Job]:
-    """Records for a job or an array of ours of which nothing else tells."""
+    """Returns placeholder records for a job or an array that is known only from its run."""
     run = (await cluster.runs.store.runs([part.run])).get(part.run)
     sample = Job(
         cluster=cluster.name,
@@ -199,28 +206,34 @@ async def forgotten_tasks(cluster: Cluster, part: Part) -> list[Job]:
     return (await missing_tasks(cluster, {part.job_id: [stand_in]}, ()))[part.job_id]
 
 
-async def _remembered(
+async def _load_stored(
     cluster: Cluster, arrays: Arrays
 ) -> tuple[dict[str, Part | None], dict[str, ArrayRecord | None]]:
-    parts = dict(zip(arrays, await cluster.runs.parts_of([each[0] for each in arrays.values()]), strict=True))
+    parts = dict(zip(arrays, await cluster.runs.parts_of([jobs[0] for jobs in arrays.values()]), strict=True))
     known: dict[str, ArrayRecord | None] = dict.fromkeys(arrays)
     for record in await cluster.runs.store.arrays(cluster.runs.address.place, arrays.keys()):
         records, part = arrays[record.job_id], parts[record.job_id]
-        is_its = (
+        is_same_array = (
             record.tag == part.tag
             if part and record.tag
             else record.submit in {job.key[2] for job in records}
         )
-        if is_its:
+        if is_same_array:
             known[record.job_id] = record
     return parts, known
 
 
 def _tasks_under(job_id: str, records: Sequence[Job]) -> set[int]:
-    """Only the id's own, of records that it shares with thousands of other tasks."""
+    """Returns only the id's own task indexes, from records that it may share with thousands of others."""
     if not (own := task_ranges(job_id)):
         return indexes_of(records)
-    return {index for job in records for each in own for both in common_tasks(job.id, each) for index in both}
+    return {
+        index
+        for job in records
+        for indexes in own
+        for both in common_tasks(job.id, indexes)
+        for index in both
+    }
 
 
 def _new_record(array: str, records: Sequence[Job]) -> ArrayRecord:

@@ -50,7 +50,7 @@ class _Term(NamedTuple):
 
 
 class JobFilter:
-    """Every term must hold. Raises UsageError for one that is surely a mistake."""
+    """A parsed filter, of which every term must hold. Raises UsageError for one that is surely a mistake."""
 
     def __init__(self, text: str = "") -> None:
         terms = _TERM.findall(text.lower())
@@ -67,7 +67,7 @@ class JobFilter:
         return both
 
     def select(self, jobs: Sequence[Job]) -> list[Job]:
-        """The records that match. One that tasks share gives way to a record of those that do."""
+        """Returns the records that match. A shared record is narrowed to its tasks that do."""
         parts = {id(job): self._matching_part(job) for job in jobs if is_shared(job)}
         if not parts:
             return self.select_unshared(jobs)
@@ -75,7 +75,7 @@ class JobFilter:
         return [part for job in jobs if (part := job if id(job) in passed else parts.get(id(job)))]
 
     def select_unshared(self, jobs: Iterable[Job]) -> list[Job]:
-        """As `select` but quicker, where no record is shared."""
+        """Returns the records that match. Quicker than `select`, but none may be shared."""
         for term in self._terms:
             jobs = filter(term.test, jobs)
         return list(jobs)
@@ -107,16 +107,16 @@ def _parse_term(term: str) -> _Term | None:
         states = frozenset().union(*map(_states_called, values))
         return _for_all_tasks(lambda job: job.state in states)
     if field == "cluster":
-        return _for_all_tasks(_remembering(attrgetter("cluster"), lambda name: name in values))
+        return _for_all_tasks(_cached_test(attrgetter("cluster"), lambda name: name in values))
     if field == "id":
         return _ids(values)
     return _for_all_tasks(
-        _remembering(_TEXT_FIELDS[field], lambda text: any(value in text for value in values))
+        _cached_test(_TEXT_FIELDS[field], lambda text: any(value in text for value in values))
     )
 
 
 def _for_all_tasks(test: _Test) -> _Term:
-    """For a field that the tasks of a shared record have in common."""
+    """Returns the term for a field that the tasks of a shared record have in common."""
     return _Term(test, lambda job: -bool(test(job)))
 
 
@@ -128,43 +128,48 @@ def _states_called(word: str) -> frozenset[State]:
 
 
 def _ids(values: Sequence[str]) -> _Term:
-    arrays = {array for each in values if (array := array_of(each))}
+    arrays = {array for value in values if (array := array_of(value))}
     tasks = {
-        array: joined_id(array, (each for each in values if array_of(each) == array)) for array in arrays
+        array: joined_id(array, (value for value in values if array_of(value) == array)) for array in arrays
     }
 
     def test(job: Job) -> object:
-        family = parent_id_of(job.id)
-        return family in values or job.id in values or (family in tasks and part_in(job, tasks[family]))
+        parent_id = parent_id_of(job.id)
+        return (
+            parent_id in values or job.id in values or (parent_id in tasks and part_in(job, tasks[parent_id]))
+        )
 
     def mask(job: Job) -> int:
-        family = parent_id_of(job.id)
-        return -1 if family in values else mask_of(job.id, tasks[family]) if family in tasks else 0
+        parent_id = parent_id_of(job.id)
+        return -1 if parent_id in values else mask_of(job.id, tasks[parent_id]) if parent_id in tasks else 0
 
     return _Term(test, mask)
 
 
 def _phrase(term: str) -> _Term:
-    """Several parameters in quotes, as the grid shows them, must all hold."""
+    """Returns the term for free text. Several parameters in quotes, as the grid shows them, must all hold."""
     whole, pieces = _word(term), re.split(r" (?=\w+=)", term.replace('"', ""))
     if len(pieces) == 1 or "=" not in pieces[0]:
         return whole
-    parts = [_word(f'"{each}"') for each in pieces]
+    parts = [_word(f'"{piece}"') for piece in pieces]
     return _Term(
-        lambda job: whole.test(job) or (job.parameters and all(each.test(job) for each in parts)),
-        lambda job: whole.mask(job) | reduce(and_, (each.mask(job) for each in parts), -bool(job.sweep)),
+        lambda job: whole.test(job) or (job.parameters and all(part.test(job) for part in parts)),
+        lambda job: whole.mask(job) | reduce(and_, (part.mask(job) for part in parts), -bool(job.sweep)),
     )
 
 
 def _word(term: str) -> _Term:
-    """A task's index and a `NAME=VALUE` count only whole: `12_3` is not 12_30, nor `opt=adam` adamw."""
+    """Returns the term for one word.
+
+    A task's index and a `NAME=VALUE` count only whole: `12_3` is not 12_30, nor `opt=adam` adamw.
+    """
     word = term.replace('"', "")
     array, indexes = split_id(word)
     cluster, array = split_cluster(array)
     tasks = f"{array}_{indexes}"
     by_id = _ids([tasks]) if array_of(tasks) else None
     name, equals, value = word.partition("=")
-    state = next((each for each in State if each.lower() == word), None)
+    state = next((known for known in State if known.lower() == word), None)
 
     def in_text(job: Job) -> bool:
         own = f"{split_id(job.id)[0]}_" if in_array(job.id) else job.id
@@ -172,7 +177,7 @@ def _word(term: str) -> _Term:
         return word in text.lower() or job.state is state
 
     def holds(parameter: str, is_named: bool) -> Callable[[str], bool]:
-        """The test for a parameter's value. `is_named` says that NAME is one of the sweep's."""
+        """Returns the test for a parameter's value. `is_named` says that NAME is one of the sweep's."""
         if is_named and parameter.lower() == name:
             # With no value yet it keeps them all, since the filter applies as it is typed.
             return lambda text: text.lower() == value or term == f"{name}="
@@ -183,7 +188,7 @@ def _word(term: str) -> _Term:
     @cache
     def tests_for(parameters: tuple[str, ...]) -> tuple[bool, list[Callable[[str], bool]]]:
         is_named = bool(equals) and name in map(str.lower, parameters)
-        return is_named, [holds(each, is_named) for each in parameters]
+        return is_named, [holds(parameter, is_named) for parameter in parameters]
 
     def test(job: Job) -> object:
         if job.parameters and not equals:
@@ -204,16 +209,16 @@ def _word(term: str) -> _Term:
             return -1
         found = by_id.mask(job) if by_id and cluster in ("", job.cluster) and not is_named else 0
         if sweep := job.sweep:
-            for parameter, each in zip(sweep.sweep.parameters, tests, strict=True):
-                if "1" in (digits := sweep.where(parameter, each)):
+            for parameter, value_test in zip(sweep.sweep.parameters, tests, strict=True):
+                if "1" in (digits := sweep.where(parameter, value_test)):
                     found |= mask_from(job.id, digits, sweep.share.first_index)
         return found
 
     return _Term(test, mask)
 
 
-def _remembering(field: Callable[[Job], str | None], holds: Callable[[str], bool]) -> _Test:
-    """Many jobs share few values."""
+def _cached_test(field: Callable[[Job], str | None], holds: Callable[[str], bool]) -> _Test:
+    """Returns a test of one field that caches its answers, as many jobs share few values."""
     answers: dict[str | None, bool] = {None: False}
 
     def test(job: Job) -> bool:

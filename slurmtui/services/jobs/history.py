@@ -1,4 +1,4 @@
-"""Fills a ledger with finished jobs: from the store, and from the scheduler only what that lacks."""
+"""Fills a job cache with finished jobs: from the store, and from the scheduler only what that lacks."""
 
 import asyncio
 import math
@@ -27,41 +27,41 @@ _MARGIN = 120
 _NARROWEST = 600
 _READ_AGAIN_AFTER = 1800
 _SUSPICIOUS_AFTER = 2
-_MOST_QUERIES_IN_A_ROW = 200
+_MAX_QUERIES_IN_A_ROW = 200
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5, 300
 
 
 class HistoryReader:
-    """A failure of accounting becomes a note. Only a lost link is raised."""
+    """Reads finished jobs into a cache. An accounting failure becomes a note; a lost connection is raised."""
 
     def __init__(
         self, cluster: Cluster, cache: JobCache, entered: Callable[[], object] | None = None
     ) -> None:
-        """With `entered` someone watches: rows come newest first, and `min_poll_interval` holds."""
+        """`entered` is called after each batch. With it, rows come newest first under `min_poll_interval`."""
         self._cluster = cluster
-        self._memory = cluster.store
+        self._store = cluster.store
         self._cache = cache
-        self._entered = entered or (lambda: None)
+        self._on_entered = entered or (lambda: None)
         self._spacing = cluster.config.min_poll_interval if entered else 0
         # Where queries must be far apart, one wide query beats a quick first one.
         self._in_steps = entered is not None and not self._spacing
         self._coverage = Coverage()
         self._complete = Coverage()
-        """The part of it from before the newest record that accounting had then. Slurm records events in
-        order, so only what is later can have been in the backlog of an outage that nobody saw."""
+        """The part of `_coverage` from before accounting's newest record at the time. Slurm records events
+        in order, so only what is later can have been in the backlog of an outage that nobody saw."""
         self._newest_record = -math.inf
         self._read_again_at = time.time() + _READ_AGAIN_AFTER
         self._widest = math.inf
-        self._one_at_a_time = asyncio.Lock()
+        self._query_lock = asyncio.Lock()
         self.entering = asyncio.Lock()
-        """Hold it to keep new jobs out of the ledger."""
+        """Hold it to keep new jobs out of the cache."""
         self._asked = asyncio.Event()
         self._queried_at = self._retry_at = -math.inf
         self._failures = 0
         self._failure: tuple[str, ...] = ()
         self._missing: tuple[str, ...] = ()
         self.polled_at: float | None = None
-        """When the store's jobs were last true."""
+        """When the store's jobs were last up to date."""
         self._clock_ahead = 0.0
 
     @cached_property
@@ -79,10 +79,12 @@ class HistoryReader:
 
     @property
     def may_ask(self) -> bool:
+        """Whether accounting may be queried, and is not in its back-off after a failure."""
         return not 0 < self._retry_at - time.time() <= self._back_off
 
     @property
     def exists(self) -> bool:
+        """Whether the cluster has accounting."""
         return self._history is not None
 
     @property
@@ -95,7 +97,7 @@ class HistoryReader:
         return bool(self._failures)
 
     def now(self) -> float:
-        """The time by the cluster's clock. Before a login, from how that was last seen to differ."""
+        """Returns the time by the cluster's clock. Before a login, it uses the last known offset."""
         ahead = self._cluster.host.clock_ahead
         return time.time() + (self._clock_ahead if ahead is None else ahead)
 
@@ -105,7 +107,7 @@ class HistoryReader:
         return self._coverage.newest_gap(since - ahead, until - ahead) is None
 
     def hurry(self) -> None:
-        """The person asked, so the next query waits for nothing."""
+        """Lets the next query run at once, as the user asked."""
         self._retry_at = -math.inf
         self._asked.set()
 
@@ -114,7 +116,8 @@ class HistoryReader:
         self._complete = self._complete.between(horizon, time.time())
 
     async def load(self, window: int, *, first_page_only: bool = False) -> None:
-        async for page in self._memory.load(time.time() - window, self._cluster.host.clock_ahead):
+        """Adds the stored jobs of the window to the cache."""
+        async for page in self._store.load(time.time() - window, self._cluster.host.clock_ahead):
             self.polled_at, self._clock_ahead = page.polled_at, page.clock_ahead
             jobs = await self._cluster.runs.with_runs(page.jobs, may_ask=False)
             async with self.entering:
@@ -124,7 +127,7 @@ class HistoryReader:
             if page.coverage is not None:
                 self._coverage = self._coverage.joined(page.coverage, time.time())
                 self._complete = self._complete.joined(page.coverage, time.time())
-            self._entered()
+            self._on_entered()
             await yield_to_ui()
 
     async def catch_up(self, window: int) -> None:
@@ -135,10 +138,10 @@ class HistoryReader:
             self._read_again_at = time.time() + _READ_AGAIN_AFTER
         read_down_to = math.inf
         missing: dict[str, None] = {}
-        for _ in range(_MOST_QUERIES_IN_A_ROW):
+        for _ in range(_MAX_QUERIES_IN_A_ROW):
             if not self._history or not self._gap(window, read_down_to):
                 break
-            async with self._turn():
+            async with self._query_slot():
                 if not self._history or not (gap := self._gap(window, read_down_to)):
                     break
                 now, (since, until) = time.time(), gap
@@ -157,12 +160,12 @@ class HistoryReader:
                 except SlurmtuiError as error:
                     await self._failed(error)
                     return
-            generation = self._memory.database.generation
+            generation = self._store.database.generation
             span = (since, min(until, now - _LAG))
             complete = (since, self._complete_until(listing, span[1]))
             # With a record unread, the next run asks again, and so says so again.
             if await self._enter(listing, now) and not listing.notes:
-                await self._memory.cover(complete, generation)
+                await self._store.cover(complete, generation)
             self._coverage = self._coverage.including(*span, time.time())
             self._complete = self._complete.including(*complete, time.time())
             missing |= dict.fromkeys(listing.notes)
@@ -174,7 +177,10 @@ class HistoryReader:
         self._missing = tuple(missing)
 
     async def catch_up_unless_it_hangs(self, window: int) -> None:
-        """For a command. A long history is silent for long too, so a small query tells the two apart."""
+        """Runs `catch_up` for a command, but gives up if accounting hangs.
+
+        A long history is silent for long too, so a small query tells the two apart.
+        """
         reading = asyncio.create_task(self.catch_up(window), name="read history")
         try:
             await asyncio.wait([reading], timeout=_SUSPICIOUS_AFTER)
@@ -193,7 +199,7 @@ class HistoryReader:
             self._cache.await_nothing()
         if not self._cache.awaited(time.time()):
             return
-        async with self._turn():
+        async with self._query_slot():
             now = time.time()
             if not self._history or not (job_ids := self._cache.awaited(now)):
                 return
@@ -210,7 +216,7 @@ class HistoryReader:
         return self._coverage.newest_gap(now - window, min(now, below))
 
     def _complete_until(self, listing: Listing, until: float) -> float:
-        """After a query up to `until`, the time before which accounting can have had no backlog."""
+        """Returns the time before which accounting can have had no backlog, after a query up to `until`."""
         if not isinstance(self._history, SlowHistory):
             return until
         newest = max((job.end or job.start or job.submit or 0 for job in listing.jobs), default=0)
@@ -219,8 +225,8 @@ class HistoryReader:
         return min(until, self._newest_record)
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        async with self._one_at_a_time:
+    async def _query_slot(self) -> AsyncIterator[None]:
+        async with self._query_lock:
             if (wait := min(self._spacing, self._queried_at + self._spacing - time.time())) > 0:
                 await wait_at_most(wait, self._asked)
             self._asked.clear()
@@ -228,16 +234,16 @@ class HistoryReader:
             yield
 
     async def _enter(self, listing: Listing, seen_at: float) -> bool:
-        """Returns whether all of it was stored."""
+        """Adds the listing to the store and the cache. Returns whether all of it was stored."""
         self._failure, self._failures = (), 0
         stored = True
         async for batch in in_batches(await self._cluster.runs.with_runs(listing.jobs)):
             ended = [job for job in batch if not job.active]
-            informed = await self._memory.save(ended, seen_at) if stored and ended else ended
-            stored = stored and informed is not None
+            merged = await self._store.save(ended, seen_at) if stored and ended else ended
+            stored = stored and merged is not None
             async with self.entering:
-                self._cache.enter_history([*(informed or ended), *(job for job in batch if job.active)])
-            self._entered()
+                self._cache.enter_history([*(merged or ended), *(job for job in batch if job.active)])
+            self._on_entered()
         return stored
 
     async def _failed(self, error: SlurmtuiError) -> None:
@@ -251,9 +257,12 @@ class HistoryReader:
         self._failures += 1
         self._retry_at = now + self._back_off
         self._coverage = self._coverage.after_failure(now)
-        await self._memory.invalidate_coverage()
+        await self._store.invalidate_coverage()
 
 
 def _step(age: int) -> float:
-    """How much to ask for at once, so long ago. Beyond a week it doubles, or a year would take hundreds."""
+    """Returns the seconds to query at once at this age.
+
+    Past a week it doubles, or a year would take hundreds.
+    """
     return _HOUR if age < _LAG else _DAY if age < _WEEK else age

@@ -21,11 +21,11 @@ _DROPS_IN_A_BATCH = 1000
 
 
 class HistoryPoller:
-    """Decides when the store and accounting are read into a ledger. It never logs in."""
+    """Decides when the store and accounting are read into a job cache. It never logs in."""
 
     def __init__(self, cluster: Cluster, cache: JobCache, window: int) -> None:
         self.changed = asyncio.Event()
-        """Set when the ledger, `loading` or the notes may have changed. Its one reader clears it."""
+        """Set when the cache, `loading` or the notes may have changed. Its one reader clears it."""
         self.window = window
         self.loading = True
         """Whether some of the window has yet to be read for the first time."""
@@ -42,16 +42,16 @@ class HistoryPoller:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the finished jobs lack."""
+        """The warnings about what the finished jobs lack."""
         return self._reader.notes
 
     @property
     def stored_at(self) -> float | None:
-        """When the store's jobs were last true."""
+        """When the store's jobs were last up to date."""
         return self._reader.polled_at
 
     async def load_first_page(self) -> None:
-        """Enters the newest jobs of the store."""
+        """Adds the store's newest jobs to the cache."""
         await self._reader.load(self.window, first_page_only=True)
         await self.account_for_tasks()
 
@@ -73,17 +73,17 @@ class HistoryPoller:
         self.changed.set()
 
     def refresh(self) -> None:
-        """Has accounting read after this poll, whatever its back-off and `min_poll_interval` say."""
+        """Schedules a read of accounting after this poll, despite its back-off and `min_poll_interval`."""
         self._reader.hurry()
         self._read_at = -math.inf
 
     def after_poll(self, *, is_live: bool) -> None:
-        """Has accounting read if that is due. It is asked only while the queue answers."""
+        """Starts a read of accounting if one is due. It is asked only while the queue answers."""
         self._is_live = is_live
         self._polled.set()
 
     async def complete_listing(self, *, wait_for_outcomes: bool) -> None:
-        """Asks how the jobs ended that a listing, just entered, has lost, and accounts for every task."""
+        """Looks up how the jobs ended that the listing just entered lacks, and accounts for every task."""
         self._outcomes_asked.clear()
         self._outcomes_wanted.set()
         if wait_for_outcomes:
@@ -100,7 +100,7 @@ class HistoryPoller:
             await yield_to_ui()
 
     async def account_for_tasks(self) -> None:
-        """Gives each array a record for the tasks that it lacks. The ledger must hold a whole listing."""
+        """Gives each array a record for the tasks that it lacks. The cache must hold a whole listing."""
         # An array that came in meanwhile would be published without the tasks that it lacks.
         async with self._reader.entering:
             await self._arrays.account_for_tasks(self.window, loading=self.loading)

@@ -1,4 +1,4 @@
-"""Asking about jobs once, as a command does."""
+"""Looks jobs up once, as a command does: from the controller, and from accounting only where needed."""
 
 import asyncio
 import time
@@ -28,11 +28,9 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks, with_every_task
 from slurmtui.services.jobs.history import HistoryReader
-from slurmtui.services.jobs.store_sync import QueueWriter, remembered_ends, with_remembered
+from slurmtui.services.jobs.store_sync import QueueWriter, merge_with_store, stored_ends
 from slurmtui.services.jobs.whole_arrays import WholeArrays
 from slurmtui.services.workspace import Workspace
-
-# The records under some ids: the controller's, and accounting's only where the caller needs more.
 
 
 class Need(Enum):
@@ -45,7 +43,7 @@ class Need(Enum):
 
 
 async def records_of(cluster: Cluster, job_ids: Sequence[str], need: Need) -> Listing:
-    """With what this machine remembers, and a record for each task of the whole arrays among them."""
+    """Returns the records under these ids, with stored ones and one for each task of a whole array."""
     try:
         if isinstance(scheduler := cluster.scheduler, SlowHistory):
             return await _controller_first(cluster, scheduler, job_ids, need)
@@ -54,7 +52,7 @@ async def records_of(cluster: Cluster, job_ids: Sequence[str], need: Need) -> Li
     except ConnectionLost:
         raise
     except Unreachable as error:
-        if ended := await remembered_ends(cluster, job_ids):
+        if ended := await stored_ends(cluster, job_ids):
             notes = (error.title, "This is the job as it was last seen")
             return Listing(await cluster.runs.with_runs(ended, may_ask=False), notes)
         if isinstance(error, HistoryDown) and (tasks := await _arrays_without_accounting(cluster, job_ids)):
@@ -72,11 +70,11 @@ async def _controller_first(
     asked = _to_ask_accounting(job_ids, queued, known.jobs, need)
     if not asked:
         return known
-    families = set(map(parent_id_of, asked))
-    again = [job_id for job_id in job_ids if parent_id_of(job_id) in families]
+    parent_ids = set(map(parent_id_of, asked))
+    again = [job_id for job_id in job_ids if parent_id_of(job_id) in parent_ids]
     # With nothing in the queue, there is nothing that the wait could hold up.
     needed = [job_id for job_id, must_wait in asked.items() if must_wait or not queued]
-    is_needed = needed and not await remembered_ends(cluster, needed)
+    is_needed = needed and not await stored_ends(cluster, needed)
     describe = cluster.scheduler.describe if is_needed else scheduler.describe_briefly
     began = time.time()
     try:
@@ -86,37 +84,37 @@ async def _controller_first(
             raise
         listing = Listing([], (error.title,), history_down=True)
     listing = await _completed(cluster, again, listing, began)
-    return _with_others(listing, known, families)
+    return _with_others(listing, known, parent_ids)
 
 
 def _ids_in(queue: Listing, job_ids: Sequence[str]) -> list[str]:
     """Returns those of the ids that have a record in the listing, under that id or their own number."""
     numbers = {job.raw_id for job in queue.jobs}
-    places = records_under(job_ids, [job.id for job in queue.jobs])
-    return [job_id for job_id in job_ids if places[job_id] or job_id in numbers]
+    positions = records_under(job_ids, [job.id for job in queue.jobs])
+    return [job_id for job_id in job_ids if positions[job_id] or job_id in numbers]
 
 
 def _to_ask_accounting(
     job_ids: Sequence[str], queued: Sequence[str], jobs: Sequence[Job], need: Need
 ) -> dict[str, bool]:
     """Returns the ids to ask accounting about, each with whether its answer must be waited for."""
-    places = records_under(queued, [job.id for job in jobs])
+    positions = records_under(queued, [job.id for job in jobs])
     waits = {
-        job_id: _must_wait(need, job_id in places, [jobs[at] for at in places.get(job_id, ())])
+        job_id: _must_wait(need, job_id in positions, [jobs[at] for at in positions.get(job_id, ())])
         for job_id in job_ids
     }
     return {job_id: must_wait for job_id, must_wait in waits.items() if must_wait is not None}
 
 
-def _with_others(newer: Listing, older: Listing, families: Collection[str]) -> Listing:
-    """Returns the newer listing, which is of these families, with the other jobs of the older one."""
+def _with_others(newer: Listing, older: Listing, parent_ids: Collection[str]) -> Listing:
+    """Returns the newer listing, which is of these parent ids, with the other jobs of the older one."""
     listed = {job.id for job in newer.jobs}
-    others = [job for job in older.jobs if parent_id_of(job.id) not in families and job.id not in listed]
+    others = [job for job in older.jobs if parent_id_of(job.id) not in parent_ids and job.id not in listed]
     return replace(newer, jobs=others + newer.jobs, notes=tuple(dict.fromkeys(older.notes + newer.notes)))
 
 
 def _must_wait(need: Need, is_queued: bool, records: Sequence[Job]) -> bool | None:
-    """None if accounting is not needed, and False if it is worth only a moment."""
+    """Whether to wait for accounting: None if it is not needed, and False if it is worth only a moment."""
     if need is Need.QUEUE or not is_queued:
         return None if is_queued else need is not Need.QUEUE
     active = any(job.active for job in records)
@@ -129,17 +127,18 @@ def _must_wait(need: Need, is_queued: bool, records: Sequence[Job]) -> bool | No
 async def _completed(
     cluster: Cluster, job_ids: Sequence[str], listing: Listing, began: float, *, may_ask: bool = True
 ) -> Listing:
+    """Returns the listing with what the runs and the store add, and a record for every task."""
     jobs = await cluster.runs.with_runs(listing.jobs, may_ask=may_ask)
-    jobs = await with_remembered(cluster, job_ids, jobs, began)
+    jobs = await merge_with_store(cluster, job_ids, jobs, began)
     # A scheduler that has nothing of an array says nothing of whether the store has all of it.
     partial = listing.partial | (set(job_ids) - {parent_id_of(job.id) for job in listing.jobs})
     return replace(listing, jobs=await with_every_task(cluster, job_ids, jobs, partial, may_ask=may_ask))
 
 
 async def _arrays_without_accounting(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
-    """What this machine knows of arrays that have left the queue. Nothing unless it knows of each."""
+    """Returns what this machine knows of arrays that have left the queue, or nothing unless it knows each."""
     arrays = list(dict.fromkeys(map(parent_id_of, job_ids)))
-    jobs = await with_remembered(cluster, arrays, [], time.time())
+    jobs = await merge_with_store(cluster, arrays, [], time.time())
     stored = {job.array_id for job in jobs}
     parts = await cluster.runs.parts_by_id(arrays)
     ours = {array: part for array in arrays if array in parts and (part := parts[array][-1]).array}
@@ -178,6 +177,7 @@ class ResolvedJob(Struct, frozen=True):
         return any(is_same_job(job, earlier.records[0]) for job in self.records)
 
     def after_vanishing(self) -> "ResolvedJob":
+        """Returns a copy in which the active records have an unknown outcome."""
         return replace(
             self,
             history_down=False,
@@ -186,7 +186,7 @@ class ResolvedJob(Struct, frozen=True):
 
 
 async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
-    """Never raises: a cluster that fails must not cost the others their answer."""
+    """Returns the cluster's jobs now. It never raises, so a cluster that fails costs the others nothing."""
     cache = JobCache()
     history = HistoryReader(cluster, cache)
     arrays = WholeArrays(cluster, cache, history)
@@ -211,7 +211,7 @@ async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
 
 
 async def load_snapshot(cluster: Cluster, window: int) -> Snapshot:
-    """From the store alone, with no login."""
+    """Returns a snapshot from the store alone, with no login."""
     cache = JobCache()
     history = HistoryReader(cluster, cache)
     await history.load(window)
@@ -234,7 +234,10 @@ async def describe(cluster: Cluster, job_id: str, need: Need = Need.TASKS) -> Re
 async def describe_each(
     cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
 ) -> list[ResolvedJob | NotFound]:
-    """With one round of scheduler calls for all. Every task that an id stands for has a record."""
+    """Looks up all the ids with one round of scheduler calls.
+
+    Every task that an id stands for has a record.
+    """
     await cluster.connect()
     return await describe_connected(cluster, job_ids, need)
 
@@ -242,15 +245,15 @@ async def describe_each(
 async def describe_connected(
     cluster: Cluster, job_ids: Sequence[str], need: Need = Need.TASKS
 ) -> list[ResolvedJob | NotFound]:
-    """As `describe_each`, but it never logs in."""
+    """Looks up the ids as `describe_each` does, but never logs in."""
     listing = await records_of(cluster, job_ids, need)
-    answers = _targets(cluster, job_ids, listing)
+    answers = _resolve(cluster, job_ids, listing)
     # Only the whole array tells whether a task that has no record ever existed.
     if short := [
         job_id for job_id, answer in zip(job_ids, answers, strict=True) if _lacks_tasks(job_id, answer)
     ]:
         whole = await records_of(cluster, list(dict.fromkeys(map(parent_id_of, short))), need)
-        better = dict(zip(short, _targets(cluster, short, whole), strict=True))
+        better = dict(zip(short, _resolve(cluster, short, whole), strict=True))
         answers = [better.get(job_id, answer) for job_id, answer in zip(job_ids, answers, strict=True)]
     return answers
 
@@ -261,17 +264,17 @@ def _lacks_tasks(job_id: str, answer: ResolvedJob | NotFound) -> bool:
     return isinstance(answer, NotFound) or sum(job.task_count for job in answer.records) < count_tasks(job_id)
 
 
-def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list[ResolvedJob | NotFound]:
+def _resolve(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list[ResolvedJob | NotFound]:
     jobs = sorted(listing.jobs, key=lambda job: (not job.task_count, natural_order(job.id)))
-    places = records_under(job_ids, [job.id for job in jobs])
+    positions = records_under(job_ids, [job.id for job in jobs])
     others = {parent_id_of(job.id): job for job in jobs if not job.task_count}
     answers: list[ResolvedJob | NotFound] = []
     for job_id in job_ids:
-        if records := [jobs[index] for index in places[job_id]]:
-            target = ResolvedJob(cluster, job_id, records, listing.notes, listing.history_down)
-            if parent_id_of(job_id) in others and _lacks_tasks(job_id, target):
-                target = replace(target, records=[*records, others[parent_id_of(job_id)]])
-            answers.append(target)
+        if records := [jobs[index] for index in positions[job_id]]:
+            resolved = ResolvedJob(cluster, job_id, records, listing.notes, listing.history_down)
+            if parent_id_of(job_id) in others and _lacks_tasks(job_id, resolved):
+                resolved = replace(resolved, records=[*records, others[parent_id_of(job_id)]])
+            answers.append(resolved)
         elif task := next((job for job in jobs if job.raw_id == job_id), None):
             # Known by its own number, as in a log's name.
             answers.append(ResolvedJob(cluster, task.id, [task], listing.notes, listing.history_down))
@@ -282,9 +285,10 @@ def _targets(cluster: Cluster, job_ids: Sequence[str], listing: Listing) -> list
 
 
 def all_found(answers: Sequence[ResolvedJob | SlurmtuiError]) -> list[ResolvedJob]:
-    if missing := next((each for each in answers if isinstance(each, SlurmtuiError)), None):
+    """Returns the jobs, or raises the first error among the answers."""
+    if missing := next((answer for answer in answers if isinstance(answer, SlurmtuiError)), None):
         raise missing
-    return [each for each in answers if isinstance(each, ResolvedJob)]
+    return [answer for answer in answers if isinstance(answer, ResolvedJob)]
 
 
 async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS) -> ResolvedJob:
@@ -297,7 +301,7 @@ async def find_job(workspace: Workspace, reference: str, need: Need = Need.TASKS
 async def find_jobs(
     workspace: Workspace, references: Sequence[str], need: Need = Need.TASKS
 ) -> list[ResolvedJob | SlurmtuiError]:
-    """Each is `cluster:id`, or a bare id that exactly one cluster has."""
+    """Returns a job or an error for each reference: `cluster:id`, or a bare id that only one cluster has."""
     wanted = [
         ([workspace.cluster(name)] if name else workspace.require_clusters(), job_id)
         for name, job_id in map(split_reference, references)
@@ -314,7 +318,9 @@ async def find_jobs(
             answers.update(dict.fromkeys(keys, error))
 
     await asyncio.gather(*map(ask, {cluster for clusters, _ in wanted for cluster in clusters}))
-    return [_only_one(job_id, [answers[each, job_id] for each in clusters]) for clusters, job_id in wanted]
+    return [
+        _only_one(job_id, [answers[cluster, job_id] for cluster in clusters]) for clusters, job_id in wanted
+    ]
 
 
 def _only_one(job_id: str, answers: Sequence[ResolvedJob | SlurmtuiError]) -> ResolvedJob | SlurmtuiError:
@@ -322,7 +328,7 @@ def _only_one(job_id: str, answers: Sequence[ResolvedJob | SlurmtuiError]) -> Re
         return answers[0]
     found = [answer for answer in answers if isinstance(answer, ResolvedJob)]
     if len(found) > 1:
-        choices = " or ".join(f"{target.cluster.name}:{job_id}" for target in found)
+        choices = " or ".join(f"{resolved.cluster.name}:{job_id}" for resolved in found)
         return UsageError(f"More than one cluster has a job {job_id}", hint=f"Say which: {choices}")
     # A cluster that could not be asked may have the job too, and it may be the one that is meant.
     for error in answers:
@@ -341,7 +347,7 @@ def _only_one(job_id: str, answers: Sequence[ResolvedJob | SlurmtuiError]) -> Re
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """The cluster's name, which may be empty, and the job's id."""
+    """Returns the cluster's name, which may be empty, and the job's id."""
     name, job_id = split_cluster(reference)
     if not job_id:
         raise UsageError(f"{reference!r} names no job", hint="Give cluster:id, such as alpha:48213.")

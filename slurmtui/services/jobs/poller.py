@@ -29,15 +29,15 @@ class Poller:
     def __init__(self, cluster: Cluster, changed: Callable[[], object], window: int = DEFAULT_WINDOW) -> None:
         self.snapshot = Snapshot(cluster.name, loading_history=True)
         self.opened = asyncio.Event()
-        """Set once the snapshot has the first of the remembered jobs, if there are any."""
+        """Set once the snapshot has the first of the stored jobs, if there are any."""
         self.updated = asyncio.Event()
-        """For the one reader of `take_changes` to wait on and clear."""
+        """Set on each update, for the one reader of `take_changes` to wait on and clear."""
         self._cluster = cluster
         self._changed = changed
         self._schedule = PollSchedule(cluster.config.min_poll_interval)
         self._cache = JobCache()
         self._history = HistoryPoller(cluster, self._cache, window)
-        self._asked = True
+        self._refresh_requested = True
         self._wake = asyncio.Event()
         self._unsaved: asyncio.Queue[tuple[Sequence[Job], float]] = asyncio.Queue()
         self._entering_queue = False
@@ -46,7 +46,7 @@ class Poller:
 
     def refresh(self) -> None:
         """Polls now, as the user asked, and logs in again if that is needed."""
-        self._asked = True
+        self._refresh_requested = True
         self._wake.set()
 
     def expect_change(self) -> None:
@@ -66,23 +66,23 @@ class Poller:
             self._wake.set()
 
     def take_changes(self) -> dict[str, Job | None] | None:
-        """Returns the changed jobs by id, or None unless they rest on a whole listing of a good poll."""
+        """Returns the changed jobs by id, or None unless the last poll succeeded and is fully entered."""
         is_sound = self.snapshot.health is Health.LIVE and not self._entering_queue
         return self._cache.take_changes() if is_sound else None
 
     async def run(self, before_login: Callable[[], Awaitable[object]] | None = None) -> None:
-        """Polls until it is cancelled. `before_login` is awaited once, if remembered jobs were published."""
+        """Polls until it is cancelled. `before_login` is awaited once, if stored jobs were published."""
         async with asyncio.TaskGroup() as group:
             for work in (self._open, self._save, self._publish_history):
                 group.create_task(work())
-            # Logging in keeps the interpreter busy, which would hold up the remembered jobs.
+            # Logging in keeps the interpreter busy, which would hold up the stored jobs.
             await wait_at_most(_WAIT_FOR_THE_STORE, self.opened)
             if before_login and self.snapshot.jobs:
                 await before_login()
             group.create_task(self._history.run())
             while True:
                 await self._poll()
-                await self._rest()
+                await self._wait_for_next_poll()
 
     async def _open(self) -> None:
         await self._history.load_first_page()
@@ -91,30 +91,30 @@ class Poller:
         self.opened.set()
 
     async def _poll(self) -> None:
-        asked, self._asked = self._asked, False
-        if asked and self.snapshot.health is not Health.LIVE:
+        requested, self._refresh_requested = self._refresh_requested, False
+        if requested and self.snapshot.health is not Health.LIVE:
             self._update(health=Health.CONNECTING, error=None)
         try:
-            with attended() if asked else nullcontext():
+            with attended() if requested else nullcontext():
                 await self._cluster.connect()
             self._schedule.polling()
             began = time.time()
             listing = await self._cluster.list_jobs()
         except (LoginRefused, UsageError) as error:
             # A key pressed while this attempt was failing is no request for another.
-            self._asked = False
+            self._refresh_requested = False
             self._update(health=Health.LOGIN_NEEDED, error=error)
         except SlurmtuiError as error:
             self._schedule.failed(connected=self._cluster.host.connected)
             self._update(health=Health.RETRYING, error=error)
         else:
             self._schedule.succeeded()
-            if asked:
+            if requested:
                 self._history.refresh()
             was_connected = self._cluster.host.connected
             await self._enter(listing, began)
             if was_connected and not self._cluster.host.connected:
-                self._lost_link()
+                self._on_connection_lost()
         self._history.after_poll(is_live=self.snapshot.health is Health.LIVE)
 
     async def _enter(self, listing: Listing, began: float) -> None:
@@ -132,8 +132,8 @@ class Poller:
         self._queue_notes = listing.notes
         self._publish_jobs(health=Health.LIVE, error=None, polled_at=polled_at, remembered=False)
 
-    async def _rest(self) -> None:
-        while not self._asked:
+    async def _wait_for_next_poll(self) -> None:
+        while not self._refresh_requested:
             self._wake.clear()
             waits: set[asyncio.Future[object]] = {asyncio.ensure_future(self._wake.wait())}
             was_connected = self._cluster.host.connected
@@ -148,9 +148,9 @@ class Poller:
             if not done:
                 return
             if was_connected and not self._cluster.host.connected:
-                self._lost_link()
+                self._on_connection_lost()
 
-    def _lost_link(self) -> None:
+    def _on_connection_lost(self) -> None:
         self._schedule.failed(connected=False)
         self._update(health=Health.RETRYING, error=self._cluster.host.connection_lost_error())
         self._history.after_poll(is_live=False)

@@ -16,6 +16,8 @@ _LONGEST_BACK_OFF = 300
 
 
 class PollSchedule:
+    """The time until the next poll, from failures, the user's activity and the site's minimum interval."""
+
     # The wall clock, because the monotonic one stops while a laptop sleeps.
     def __init__(self, minimum: float, clock: Callable[[], float] = time.time) -> None:
         self._minimum = minimum
@@ -26,7 +28,7 @@ class PollSchedule:
         self._connected = True
 
     def note_activity(self) -> bool:
-        """Returns whether the person has just come back."""
+        """Returns whether the user has just come back."""
         was_away = self._clock() - self._active_at > _UNWATCHED_AFTER
         self._active_at = self._clock()
         return was_away
@@ -65,7 +67,7 @@ class PollSchedule:
 
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
-    """With None, for as long as it takes."""
+    """Waits for the event or the timeout, and raises nothing. With None there is no timeout."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

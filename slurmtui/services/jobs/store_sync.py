@@ -1,4 +1,4 @@
-"""Between the store and the services: what is written of a reply, and what the store adds to one."""
+"""Writes the scheduler's replies to the store, and adds what only the store knows to them."""
 
 from collections.abc import Sequence
 
@@ -13,40 +13,40 @@ from slurmtui.store.job_cache import ClusterStore
 
 
 class QueueWriter:
-    """Writes only what differs from the listing before."""
+    """Stores queue listings. It writes only what differs from the listing before."""
 
-    def __init__(self, memory: ClusterStore) -> None:
-        self._memory = memory
+    def __init__(self, store: ClusterStore) -> None:
+        self._store = store
         self._written: dict[str, Job] = {}
-        self._generation = memory.database.generation
+        self._generation = store.database.generation
 
     async def write(self, jobs: Sequence[Job], at: float, clock_ahead: float | None) -> None:
-        generation = self._memory.database.generation
+        generation = self._store.database.generation
         before = self._written if generation == self._generation else {}
         self._written, self._generation = {}, generation
         written: dict[str, Job] = {}
         active: list[str] = []
         changed = len(before) != len(jobs) or not before
         async for batch in in_batches(jobs):
-            if news := [job for job in batch if _is_news(job, before.get(job.id))]:
+            if updates := [job for job in batch if _has_changed(job, before.get(job.id))]:
                 changed = True
-                if await self._memory.save(news, at) is None:
+                if await self._store.save(updates, at) is None:
                     return
             written.update((job.id, job) for job in batch)
             active += (job.id for job in batch if job.active)
-        await self._memory.end_poll(active, at, clock_ahead or 0, changed=changed)
+        await self._store.end_poll(active, at, clock_ahead or 0, changed=changed)
         self._written = written
 
 
-def _is_news(job: Job, before: Job | None) -> bool:
+def _has_changed(job: Job, before: Job | None) -> bool:
     return before is None or replace(before, elapsed=job.elapsed, cpu_time=job.cpu_time) != job
 
 
-async def with_remembered(
+async def merge_with_store(
     cluster: Cluster, job_ids: Sequence[str], described: Sequence[Job], seen_at: float
 ) -> list[Job]:
     """Stores what the scheduler said of these ids, and adds the logs and the records that it has lost."""
-    # Anyone's job can be asked for by its id, and what is stored is listed as the person's own.
+    # Anyone's job can be asked for by its id, and what is stored is listed as the user's own.
     owners = (None, cluster.host.account.user)
     own = [job for job in described if job.user in owners]
     jobs = [job for job in described if job.user not in owners]
@@ -57,7 +57,7 @@ async def with_remembered(
     async for batch in in_batches([job for job in own if not _shares_a_record(job)]):
         jobs += await cluster.store.save(batch, seen_at) or batch
     jobs += waiting
-    jobs += await cluster.runs.with_runs(await _forgotten(cluster.store, job_ids, jobs), may_ask=False)
+    jobs += await cluster.runs.with_runs(await _only_in_store(cluster.store, job_ids, jobs), may_ask=False)
     return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
 
 
@@ -67,40 +67,46 @@ def _shares_a_record(job: Job) -> bool:
     return job.active if is_task_group(job.id) else job.state is State.PENDING and has_no_number
 
 
-async def remembered_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
-    """Nothing unless each is one job that is known to have ended. An array may have tasks never seen."""
-    found = {job.id: job for job in await _forgotten(cluster.store, job_ids, []) if job.has_ended}
+async def stored_ends(cluster: Cluster, job_ids: Sequence[str]) -> list[Job]:
+    """Returns the stored jobs, or nothing unless each id is one job that is known to have ended.
+
+    Arrays are left out, as one may have tasks that were never seen.
+    """
+    found = {job.id: job for job in await _only_in_store(cluster.store, job_ids, []) if job.has_ended}
     if not found.keys() >= set(job_ids):
         return []
     return [await _with_log_paths(cluster, found[job_id]) for job_id in dict.fromkeys(job_ids)]
 
 
-async def _forgotten(memory: ClusterStore, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
+async def _only_in_store(store: ClusterStore, job_ids: Sequence[str], described: Sequence[Job]) -> list[Job]:
     described_ids = {job.id for job in described}
-    families = {
+    parent_ids = {
         parent_id_of(job_id) for job_id in job_ids if job_id not in described_ids and job_id.isascii()
     }
-    return only_stored(await memory.families(families), described) if families else []
+    return only_stored(await store.families(parent_ids), described) if parent_ids else []
 
 
 async def _with_log_paths(cluster: Cluster, job: Job) -> Job:
     if job.stdout or not (job.stdout_pattern and job.start and job.raw_id and job.workdir):
         return job
-    output, errors = [await cluster.scheduler.locate_log(job, stderr=each) for each in (False, True)]
+    output, errors = [await cluster.scheduler.locate_log(job, stderr=stderr) for stderr in (False, True)]
     if not output or not errors or output[0].guess:
         return job
     return replace(job, stdout=output[0].path, stderr=errors[0].path)
 
 
-async def remembered_references(clusters: Sequence[Cluster], beginning: str) -> dict[str, str]:
-    """The latest jobs whose `cluster:id` begins so, with their names. Tasks only after their array."""
+async def remembered_references(clusters: Sequence[Cluster], prefix: str) -> dict[str, str]:
+    """Returns the names of the latest stored jobs whose `cluster:id` starts with `prefix`, by that reference.
+
+    An array's tasks are offered only once the prefix goes past its id.
+    """
     found: dict[str, str] = {}
     for cluster in clusters:
         async for page in cluster.store.load(0):
             for job in page.jobs:
-                family = f"{cluster.name}:{parent_id_of(job.id)}"
-                is_task_meant = len(beginning) > len(family) and not is_task_group(job.id)
-                if (reference := job.ref if is_task_meant else family).startswith(beginning):
+                parent_ref = f"{cluster.name}:{parent_id_of(job.id)}"
+                is_task_meant = len(prefix) > len(parent_ref) and not is_task_group(job.id)
+                if (reference := job.ref if is_task_meant else parent_ref).startswith(prefix):
                     found.setdefault(reference, job.name)
             break
     return found

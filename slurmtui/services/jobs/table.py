@@ -24,10 +24,14 @@ from slurmtui.services.jobs.arrays import (
 )
 from slurmtui.services.jobs.filter import JobFilter
 
-# The jobs that the person has marked. A mark stays on its job through requeues and changing ids.
+_Entry = tuple[int, str, int, Job]
+_BATCH = 1500
+_FEW = 100
 
 
 class Marks:
+    """The jobs that the user has marked. A mark stays on its job through requeues and changing ids."""
+
     def __init__(self) -> None:
         self.jobs: dict[tuple[str, str, int | None], Job] = {}
         self.arrays: set[ArrayKey] = set()
@@ -46,7 +50,7 @@ class Marks:
         return self._records.keys()
 
     def part_of(self, job: Job) -> Job | None:
-        """What is marked of a record: itself, nothing, or a record of some of its tasks."""
+        """Returns what is marked of a record: itself, nothing, or a record of some of its tasks."""
         if not is_folded(job):
             return job if job.key in self.jobs else None
         key = fold_key(job)
@@ -58,7 +62,7 @@ class Marks:
         return job if job.id in self._records[key] else part_in(job, self._tasks[key])
 
     def parts_of(self, array: Array) -> tuple[list[Job], int]:
-        """The records of its marked tasks, and how many tasks those are. Kept, as each key press asks."""
+        """Returns the records of an array's marked tasks, and their count. Cached, as each key press asks."""
         if array.key not in self._found or self._found[array.key][0] is not array:
             parts = [part for part in map(self.part_of, array.in_order) if part]
             self._found[array.key] = (array, parts, sum(part.task_count for part in parts))
@@ -103,20 +107,17 @@ class Marks:
         (self.arrays.add if marked else self.arrays.discard)(key)
 
 
-_Entry = tuple[int, str, int, Job]
-
-_BATCH = 1500
-_FEW = 100
-
-
 def _entry(job: Job) -> _Entry:
-    """Live jobs first, then the newest. One number, as that sorts quickest."""
+    """Returns the sort entry: live jobs first, then the newest. It is one number, as that sorts quickest."""
     order = (LIVE_FIRST.get(job.state, 3) << 120) - ((job.submit or 0) << 64) - job_number(job)
     return (order, job.cluster, id(job), job)
 
 
 class JobTable:
-    """A folded row is its `Array`'s summary. Call `arrange` after changing `filter`, `sort` or `opened`."""
+    """The rows of the job grid. A folded row is its `Array`'s summary.
+
+    Call `arrange` after changing `filter`, `sort` or `opened`.
+    """
 
     def __init__(self) -> None:
         self.rows: list[Job] = []
@@ -126,7 +127,7 @@ class JobTable:
         self.marks = Marks()
         self.counts: Counter[State] = Counter()
         self.matching = 0
-        """Jobs and tasks that pass the filter."""
+        """The number of jobs and tasks that pass the filter."""
         self.longest = {"id": 0, "name": 0, "parameters": 0}
         self._entered: dict[str, Sequence[Job]] = {}
         self._entries: list[_Entry] = []
@@ -134,7 +135,7 @@ class JobTable:
         self._shown_arrays: dict[ArrayKey, Array] = {}
 
     def update(self, cluster: str, jobs: Sequence[Job]) -> Iterator[None]:
-        """Take in a cluster's jobs, pausing between batches. Only the last step changes the table.
+        """Replaces a cluster's jobs, yielding between batches. Only the last step changes the table.
 
         A job that has not changed must be the same object, so that the work follows what is new.
         """
@@ -198,7 +199,7 @@ class JobTable:
         )
 
     def array_at(self, row: Job) -> Array | None:
-        """The array that this row sums up."""
+        """Returns the array that this row sums up."""
         array = self._summed_up_by(row)
         return array if array and array.summary is row else None
 
@@ -207,41 +208,41 @@ class JobTable:
         return self._shown_arrays.get(array_key(row)) or self._shown_arrays.get(fold_key(row))
 
     def array_above(self, row: Job) -> Array | None:
-        """The array that this row is a task of."""
+        """Returns the array that this row is a task of."""
         return self._shown_arrays.get(fold_key(row)) if is_folded(row) and not self.array_at(row) else None
 
     def latest(self, row: Job) -> Job | None:
-        """Whatever the filter hides."""
+        """Returns the row's job as it is now, even if the filter hides it."""
         jobs = self._entered.get(row.cluster, ())
         if (array := self._arrays.get(array_key(row))) and array.summary.id == row.id:
             return array.summary
         return next((job for job in jobs if job.id == row.id and job.key == row.key), None)
 
     def tasks_beside(self, task: Job) -> Sequence[Job]:
-        """The records of a task's array, whatever the filter hides."""
+        """Returns the records of a task's array, even those that the filter hides."""
         array = self._arrays.get(array_key(task))
         return array.in_order if array else ()
 
     def index_of(self, row: Job, was_array: bool) -> int | None:
-        """Where a row of an earlier arrangement is now."""
+        """Returns the index now of a row of an earlier arrangement."""
         if not was_array and not is_folded(row):
-            same = (place for place, job in enumerate(self.rows) if job.id == row.id and job.key == row.key)
+            same = (index for index, job in enumerate(self.rows) if job.id == row.id and job.key == row.key)
             return next(same, None)
         if (array := self._summed_up_by(row)) is None:
             return None
-        top = next(place for place, job in enumerate(self.rows) if job is array.summary)
+        top = next(index for index, job in enumerate(self.rows) if job is array.summary)
         if was_array or array.key not in self.opened:
             return top
         tasks = self.rows[top + 1 : top + 1 + len(array.records)]
-        heirs = _heirs(row, tasks)
-        return top + 1 + tasks.index(heirs[0]) if heirs else top
+        successors = _successors(row, tasks)
+        return top + 1 + tasks.index(successors[0]) if successors else top
 
     def is_marked(self, row: Job) -> bool:
         array = self.array_at(row)
         return self.marks.has_all(array) if array else self.marks.has(row)
 
     def is_marked_in_part(self, row: Job) -> bool:
-        """Whether any of the tasks that the row stands for are."""
+        """Whether any of the tasks that the row stands for are marked."""
         array = self.array_at(row)
         return self.marks.has_some(array) if array else self.marks.part_of(row) is not None
 
@@ -273,7 +274,7 @@ class JobTable:
         return len(self.marks.jobs) + sum(self.marks.parts_of(self._arrays[key])[1] for key in keys)
 
     def chosen(self, cursor: Job | None) -> list[tuple[Job, Sequence[Job]]]:
-        """What an action is for, each with its records: the marked jobs, or else the cursor's."""
+        """Returns the jobs for an action, each with its records: the marked jobs, or else the cursor's."""
         if self.marks:
             return [*((job, [job]) for job in self.marks.jobs.values()), *self._marked_tasks()]
         array = self.array_at(cursor) if cursor else None
@@ -282,7 +283,7 @@ class JobTable:
         return array.to_act_on
 
     def named(self, cursor: Job | None) -> set[str]:
-        """The refs of the chosen tasks that the person picked by their own rows."""
+        """Returns the refs of the chosen tasks that the user picked by their own rows."""
         return self.marks.on_own_row if self.marks or not cursor else {cursor.ref}
 
     def as_one_job(self, row: Job) -> Job:
@@ -338,12 +339,14 @@ class JobTable:
         return [shown for row in top if (shown := row if id(row) in kept else standing_for.get(id(row)))]
 
 
-def _heirs(row: Job, tasks: Sequence[Job]) -> list[Job]:
-    """Those of an array's rows that now stand for an earlier row."""
-    heirs = [task for task in tasks if task.id == row.id]
+def _successors(row: Job, tasks: Sequence[Job]) -> list[Job]:
+    """Returns the rows of an array that now stand for an earlier row."""
+    successors = [task for task in tasks if task.id == row.id]
     # Pending tasks get a new id whenever one of them starts.
-    heirs = heirs or [task for task in tasks if is_task_group(task.id) and overlaps(row.id, task.id)]
-    return heirs or [task for task in tasks if is_task_group(row.id) and overlaps(row.id, task.id)]
+    successors = successors or [
+        task for task in tasks if is_task_group(task.id) and overlaps(row.id, task.id)
+    ]
+    return successors or [task for task in tasks if is_task_group(row.id) and overlaps(row.id, task.id)]
 
 
 def _missing_from(others: Sequence[Job], jobs: Sequence[Job], found: list[Job]) -> Iterator[None]:

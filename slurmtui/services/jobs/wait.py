@@ -1,4 +1,7 @@
-"""Waiting for jobs to end, politely."""
+"""Waits for jobs to end.
+
+All who ask one cluster about jobs share the calls, so their number costs nothing.
+"""
 
 import asyncio
 import time
@@ -19,11 +22,17 @@ from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found, describe
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
-# Lets everyone who asks one cluster about jobs share the calls, so that their number costs it nothing.
+_SLOWEST_POLL = 30
+_SLOWDOWN_FACTOR = 1.25
+# So that `--timeout 0` still logs in and prints the states.
+_MIN_FIRST_LOOKUP_TIMEOUT = 5
 
 
-class _Shared:
-    """Callers that overlap share one run and its failure. The run ends when the last of them leaves."""
+class _SharedCall:
+    """A call that overlapping callers share, with its failure.
+
+    It is cancelled when the last of them leaves.
+    """
 
     def __init__(self) -> None:
         self._task: asyncio.Task[None] | None = None
@@ -55,13 +64,13 @@ class Subscription:
 
 
 class StatusBatcher:
-    """The logins, looks at jobs and cancels on one cluster, of which those made together are one call."""
+    """Batches the logins, status queries and cancels on one cluster: those made together are one call."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._interests: WeakSet[Subscription] = WeakSet()
+        self._subscriptions: WeakSet[Subscription] = WeakSet()
         self._latest = _Round(float("-inf"), {})
-        self._connecting, self._asking = _Shared(), _Shared()
+        self._connecting, self._asking = _SharedCall(), _SharedCall()
         self._cancelling = asyncio.Lock()
         self._to_cancel: dict[asyncio.Future[list[Outcome]], Sequence[Job]] = {}
 
@@ -70,27 +79,29 @@ class StatusBatcher:
         await self._connecting.run(self._cluster.connect)
 
     def subscribe(self, job_ids: Sequence[str]) -> Subscription:
-        interest = Subscription(job_ids)
-        self._interests.add(interest)
-        return interest
+        subscription = Subscription(job_ids)
+        self._subscriptions.add(subscription)
+        return subscription
 
     async def look(self, job_ids: Sequence[str], need: Need = Need.STATE) -> list[ResolvedJob | NotFound]:
-        """Returns the jobs as they are now. Only a look at their state is shared."""
+        """Returns the jobs as they are now. Only a query for their state is shared."""
         if need is not Need.STATE:
             await self.connect()
             return await describe_connected(self._cluster, job_ids, need)
-        now, interest = time.monotonic(), self.subscribe(job_ids)
+        now, subscription = time.monotonic(), self.subscribe(job_ids)
         await self.connect()
-        return (await self.answers(interest, newer_than=now))[1]
+        return (await self.answers(subscription, newer_than=now))[1]
 
     async def answers(
-        self, interest: Subscription, *, newer_than: float
+        self, subscription: Subscription, *, newer_than: float
     ) -> tuple[float, list[ResolvedJob | NotFound]]:
-        """Returns when a round began, after that time of the monotonic clock, and what it found."""
-        while self._latest.began <= newer_than or not self._latest.answers.keys() >= set(interest.job_ids):
+        """Returns the start time and the answers of a round that began after `newer_than` (monotonic)."""
+        while self._latest.began <= newer_than or not self._latest.answers.keys() >= set(
+            subscription.job_ids
+        ):
             await self._asking.run(self._ask)
         found: list[ResolvedJob | NotFound] = []
-        for job_id in interest.job_ids:
+        for job_id in subscription.job_ids:
             answer = self._latest.answers[job_id]
             if not isinstance(answer, ResolvedJob | NotFound):
                 raise answer
@@ -124,13 +135,15 @@ class StatusBatcher:
                 answer.set_result([by_ref[job.ref] for job in shown])
 
     async def _ask(self) -> None:
-        began, callers = time.monotonic(), len(self._interests)
-        job_ids = list(dict.fromkeys(job_id for interest in self._interests for job_id in interest.job_ids))
+        began, callers = time.monotonic(), len(self._subscriptions)
+        job_ids = list(
+            dict.fromkeys(job_id for subscription in self._subscriptions for job_id in subscription.job_ids)
+        )
         answers = await self._describe(job_ids)
-        doubtful = [job_id for job_id in job_ids if _is_doubtful(answers[job_id])]
+        uncertain = [job_id for job_id in job_ids if _is_uncertain(answers[job_id])]
         # With accounting down, another caller's live job would turn "cannot tell" into "no such job".
-        if callers > 1 and 0 < len(doubtful) < len(job_ids):
-            answers |= await self._describe(doubtful)
+        if callers > 1 and 0 < len(uncertain) < len(job_ids):
+            answers |= await self._describe(uncertain)
         self._latest = _Round(began, answers)
 
     async def _describe(self, job_ids: Sequence[str]) -> dict[str, ResolvedJob | SlurmtuiError]:
@@ -142,22 +155,19 @@ class StatusBatcher:
             return dict.fromkeys(job_ids, error)
 
 
-def _is_doubtful(answer: ResolvedJob | SlurmtuiError) -> bool:
+def _is_uncertain(answer: ResolvedJob | SlurmtuiError) -> bool:
     if isinstance(answer, ResolvedJob):
         return bool(answer.notes) and all(job.state is State.UNKNOWN for job in answer.records)
     return isinstance(answer, NotFound) and bool(answer.detail)
 
 
-_SLOWEST_POLL = 30
-_SLOWING = 1.25
-# So that `--timeout 0` still logs in and tells the states.
-_LEAST_FOR_A_FIRST_LOOK = 5
-
-
 async def find_through_outages(
     workspace: Workspace, references: Sequence[str], need: Need, warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
-    """Rides out a controller that does not answer. Any other failure may be a mistake, and is raised."""
+    """Finds the jobs, retrying while the controller does not answer.
+
+    Any other failure may be a mistake, and is raised.
+    """
 
     async def attempt() -> list[ResolvedJob]:
         return all_found(await find_jobs(workspace, references, need))
@@ -168,73 +178,73 @@ async def find_through_outages(
 async def look_through_outages(
     look: Callable[[], Awaitable[list[ResolvedJob]]], warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
-    """Returns jobs that were found before, once their cluster answers. It rides out a lost connection too."""
+    """Returns jobs that were found before, once their cluster answers. It retries a lost connection too."""
     return await Outage(warn).retry(look)
 
 
 async def wait_for(
     workspace: Workspace, references: Sequence[str], timeout: float | None, warn: Callable[[str], None]
 ) -> list[ResolvedJob]:
-    """The jobs once they have ended, or as they are `timeout` seconds after the call."""
+    """Returns the jobs once they have ended, or as they are `timeout` seconds after the call."""
     deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-    allowed = None if timeout is None else max(timeout, _LEAST_FOR_A_FIRST_LOOK)
+    allowed = None if timeout is None else max(timeout, _MIN_FIRST_LOOKUP_TIMEOUT)
     try:
         async with asyncio.timeout(allowed):
             found = await find_through_outages(workspace, references, Need.STATE, warn)
     except TimeoutError:
         hint = "The jobs were left alone. Wait again, or with a longer --timeout."
         raise Unreachable(f"Gave up after {allowed:g} s, with no word of the jobs", hint=hint) from None
-    clusters = dict.fromkeys(target.cluster for target in found)
+    clusters = dict.fromkeys(resolved.cluster for resolved in found)
     waiters = [
-        Waiter([target for target in found if target.cluster is cluster], warn) for cluster in clusters
+        Waiter([resolved for resolved in found if resolved.cluster is cluster], warn) for cluster in clusters
     ]
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             await asyncio.gather(*(waiter.wait() for waiter in waiters))
-    return [target for waiter in waiters for target in waiter.targets]
+    return [resolved for waiter in waiters for resolved in waiter.targets]
 
 
 class Waiter:
-    """Follows jobs of one cluster. It rides out a lost link, and asks about all of them at once."""
+    """Polls jobs of one cluster, all at once, until they end. It retries when the connection is lost."""
 
     def __init__(
         self,
         targets: Sequence[ResolvedJob],
         warn: Callable[[str], None],
-        rounds: StatusBatcher | None = None,
+        batcher: StatusBatcher | None = None,
     ) -> None:
-        """Waiters that are given the same `rounds` share their polls."""
+        """Waiters that are given the same `batcher` share their polls."""
         self.targets = list(targets)
         self._cluster = targets[0].cluster
         self._interval = timings().first_poll_of_a_wait
         self._polled_at = self._active_at = time.monotonic()
         self.outage = Outage(warn)
-        self._rounds = rounds or StatusBatcher(self._cluster)
-        self._interest = self._rounds.subscribe([target.job_id for target in targets])
+        self._batcher = batcher or StatusBatcher(self._cluster)
+        self._subscription = self._batcher.subscribe([resolved.job_id for resolved in targets])
 
     @property
     def finished(self) -> bool:
-        if any(target.active for target in self.targets):
+        if any(resolved.active for resolved in self.targets):
             return False
         if time.monotonic() - self._active_at > timings().unknown_outcome:
             return True
-        return not any(map(self._may_hear_more, self.targets))
+        return not any(map(self._may_get_outcome, self.targets))
 
     @property
     def is_settled(self) -> bool:
         """Whether `targets` can be acted on: it is not waiting for accounting to say how they ended."""
-        return self.finished or any(target.active for target in self.targets)
+        return self.finished or any(resolved.active for resolved in self.targets)
 
-    def _may_hear_more(self, target: ResolvedJob) -> bool:
-        if all(job.state is not State.UNKNOWN for job in target.records):
+    def _may_get_outcome(self, resolved: ResolvedJob) -> bool:
+        if all(job.state is not State.UNKNOWN for job in resolved.records):
             return False
         # Accounting has long had the others, so it will never have the tasks that were not seen to start.
-        ends = [job.end for job in target.records if job.end and job.start]
+        ends = [job.end for job in resolved.records if job.end and job.start]
         is_old = bool(ends) and self._cluster.host.now() - max(ends) > timings().unknown_outcome
         return (
-            target.history_down
+            resolved.history_down
             or not is_old
-            or any(job.start and not job.has_ended for job in target.records)
+            or any(job.start and not job.has_ended for job in resolved.records)
         )
 
     async def wait(self) -> None:
@@ -251,19 +261,22 @@ class Waiter:
         await asyncio.sleep(self._delay)
 
     async def poll_if_due(self) -> None:
-        await self._rounds.connect()
+        await self._batcher.connect()
         if self._delay > 0:
             return
         last_poll = self._polled_at
-        self._polled_at, self._interval = time.monotonic(), min(self._interval * _SLOWING, _SLOWEST_POLL)
-        if any(target.active for target in self.targets):
+        self._polled_at, self._interval = (
+            time.monotonic(),
+            min(self._interval * _SLOWDOWN_FACTOR, _SLOWEST_POLL),
+        )
+        if any(resolved.active for resolved in self.targets):
             self._active_at = time.monotonic()
-        self._polled_at, answers = await self._rounds.answers(self._interest, newer_than=last_poll)
+        self._polled_at, answers = await self._batcher.answers(self._subscription, newer_than=last_poll)
         self.targets = [
             answer
-            if isinstance(answer, ResolvedJob) and answer.is_still(target)
-            else target.after_vanishing()
-            for target, answer in zip(self.targets, answers, strict=True)
+            if isinstance(answer, ResolvedJob) and answer.is_still(resolved)
+            else resolved.after_vanishing()
+            for resolved, answer in zip(self.targets, answers, strict=True)
         ]
         self.outage.end()
 

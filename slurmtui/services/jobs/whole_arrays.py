@@ -1,4 +1,4 @@
-"""Keeps each array in a ledger whole, so that its row never speaks for only some of its tasks."""
+"""Keeps each array in a job cache complete, so that its row never speaks for only some of its tasks."""
 
 import asyncio
 import time
@@ -27,39 +27,39 @@ _TRY_AGAIN_AFTER = 30
 
 
 class WholeArrays:
-    """Its work is in proportion to the arrays that changed."""
+    """Adds the tasks that a cache's arrays lack. Its work is in proportion to the arrays that changed."""
 
     def __init__(self, cluster: Cluster, cache: JobCache, history: HistoryReader) -> None:
         self._cluster = cluster
         self._cache = cache
         self._history = history
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_watching, self._was_loading, self._history_was_whole = False, False, True
         self._horizon = 0.0
         self._seen: set[str] = set()
         self._came_late: set[str] = set()
-        """Old arrays that accounting has only now begun to list, as from a backlog. Until they are learnt."""
+        """Old arrays that accounting has only now begun to list, as from a backlog, until `learn` runs."""
         self._awaits_more = False
         self._to_learn: set[str] = set()
         self._just_ended: set[str] = set()
-        """Those of them that the queue has listed, so that nothing says that they may lack tasks."""
+        """The ended arrays in `_to_learn` that the queue listed, so nothing shows that they lack tasks."""
         self._ends_learnt = asyncio.Event()
         self._learnt: set[tuple[str, bool]] = set()
-        """Each array, once while it is active and once after."""
+        """The arrays that `learn` has done, with whether each was active: it does each once in each state."""
         self._unanswered: set[str] = set()
-        """Those that accounting did not answer for."""
+        """The arrays that accounting did not answer for."""
         self._retry_at = 0.0
         self._asked: dict[str, frozenset[str]] = {}
         """For each array, what it lacked when accounting was last asked for it."""
 
     @property
     def has_questions(self) -> bool:
-        """For the scheduler or for accounting, since the last `learn`."""
+        """Whether anything came up to ask the scheduler or accounting since the last `learn`."""
         return self._awaits_more or bool(self._to_learn - self._unanswered)
 
     async def account_for_tasks(self, window: int, *, loading: bool = False) -> None:
-        """Gives the ledger the tasks from before the window, and those with no record. Asks no cluster."""
-        async with self._one_at_a_time:
+        """Adds the tasks from before the window, and those with no record, to the cache. Asks no cluster."""
+        async with self._lock:
             is_whole = self._history.is_whole
             every = (is_whole and not self._history_was_whole) or (self._was_loading and not loading)
             self._was_loading, self._history_was_whole = loading, is_whole
@@ -68,7 +68,7 @@ class WholeArrays:
                 return
             self._horizon = self._history.now() - window
             by_id = await asyncio.to_thread(
-                lambda: {key: split_by_array(each) for key, each in changed.items()}
+                lambda: {key: split_by_array(tasks) for key, tasks in changed.items()}
             )
             last = {array: found[0] for array, found in by_id.items() if found}
             if self._is_watching and not loading and not every:
@@ -108,16 +108,16 @@ class WholeArrays:
         )
         may_ask, unanswered = self._history.may_ask, set(arrays)
         with suppress(ConnectionLost):
-            partial = {array for array, records in arrays.items() if not self._is_settled(records)}
+            partial = {array for array, records in arrays.items() if not self._is_final(records)}
             unanswered = await learn_tasks(self._cluster, arrays, partial, may_ask=may_ask)
             if unanswered:
                 self._retry_at = time.monotonic() + _TRY_AGAIN_AFTER
         states = {(array, any(job.active for job in records)) for array, records in arrays.items()}
         unanswered |= {array for array, active in states if not active and not may_ask}
-        self._learnt.update(each for each in states if each[0] not in unanswered)
+        self._learnt.update(state for state in states if state[0] not in unanswered)
         self._came_late -= arrays.keys() - unanswered
         self._unanswered = (self._unanswered - arrays.keys()) | unanswered
-        self._cache.look_again_at(arrays)
+        self._cache.mark_changed(arrays)
         self._just_ended -= {array for array, active in states if not active}
         if not self._just_ended:
             self._ends_learnt.set()
@@ -128,17 +128,20 @@ class WholeArrays:
         return {array: _as_not_loaded(jobs) for array, jobs in missing.items()}
 
     async def _other_tasks(self, arrays: Arrays) -> dict[str, list[Job]]:
-        """For each array, the records that the ledger lacks. It notes what is worth asking about."""
+        """Returns, for each array, the records that the cache lacks. It notes what is worth asking about."""
         partial = {array for array, records in arrays.items() if self._may_lack_tasks(records)}
         to_learn = await self._yet_to_learn(arrays)
         unchecked = await self._unchecked({array: arrays[array] for array in to_learn}) - partial
         partial |= unchecked | (self._came_late & arrays.keys())
-        hints = {array: hint for array, records in arrays.items() if (hint := self._hint(array, records))}
+        hints = {
+            array: hint for array, records in arrays.items() if (hint := self._index_hint(array, records))
+        }
         missing = await missing_tasks(self._cluster, arrays, partial, hints)
         stored = {
             array: jobs
             for array, records in arrays.items()
-            if (missing[array] or self._is_older(records)) and (jobs := await self._stored(array, records))
+            if (missing[array] or self._predates_window(records))
+            and (jobs := await self._stored(array, records))
         }
         fuller = {array: [*arrays[array], *jobs] for array, jobs in stored.items()}
         missing |= await missing_tasks(self._cluster, fuller, partial, hints)
@@ -162,8 +165,11 @@ class WholeArrays:
             ]
         return others
 
-    def _hint(self, array: str, records: Sequence[Job]) -> str | None:
-        """Its indexes, with those that accounting once listed as active. Their ends may be in its backlog."""
+    def _index_hint(self, array: str, records: Sequence[Job]) -> str | None:
+        """Returns an ended array's indexes, with those that accounting once listed as active.
+
+        Their ends may be in accounting's backlog.
+        """
         listed = [job for job in self._cache.active_in_history(array) if job.submit == records[0].submit]
         return (
             as_index_list([*records, *listed]) if listed and not any(job.active for job in records) else None
@@ -180,26 +186,26 @@ class WholeArrays:
         is_old = (records[0].key[2] or 0) < self._history.now() - _SETTLED_AFTER
         return is_old and self._is_recent(records) and isinstance(self._cluster.scheduler, ForgetsTasks)
 
-    def _is_older(self, records: Sequence[Job]) -> bool:
-        """Than the window, so that some of its tasks may have ended before that."""
+    def _predates_window(self, records: Sequence[Job]) -> bool:
+        """Whether the array is older than the window, so that some tasks may have ended before it."""
         return (records[0].key[2] or 0) < self._horizon
 
     def _is_recent(self, records: Sequence[Job]) -> bool:
         since = self._history.now() - _SETTLED_AFTER
         return any(job.active or last_moment(job) > since for job in records)
 
-    def _is_settled(self, records: Sequence[Job]) -> bool:
+    def _is_final(self, records: Sequence[Job]) -> bool:
         """Whether these are all the tasks that accounting will ever have."""
-        return self._history.is_whole and not self._is_older(records) and not self._is_recent(records)
+        return self._history.is_whole and not self._predates_window(records) and not self._is_recent(records)
 
     async def _unchecked(self, arrays: Arrays) -> set[str]:
-        """Those that only accounting has listed, which does not say whether they had more tasks."""
+        """Returns the arrays that only accounting has listed, which does not say if they had more tasks."""
         unseen = {array: jobs for array, jobs in arrays.items() if all(job.from_accounting for job in jobs)}
         found = set(await yet_to_learn(self._cluster, unseen))
         return found if found and isinstance(self._cluster.scheduler, ForgetsTasks) else set()
 
     async def _yet_to_learn(self, arrays: Arrays) -> set[str]:
-        """Those to ask the scheduler about."""
+        """Returns the arrays to ask the scheduler about."""
         states = {array: any(job.active for job in records) for array, records in arrays.items()}
         new = {
             array: arrays[array]
@@ -212,7 +218,7 @@ class WholeArrays:
         return set(wanted)
 
     async def _never_submitted(self, job: Job) -> list[Job]:
-        """If it is of a sweep's first array, the tasks that have no array. Else nothing would show them."""
+        """Returns a sweep's tasks that have no array, if the job is in its first. Nothing else shows them."""
         if not job.sweep or job.sweep.share.first or job.sweep.share.count == job.sweep.sweep.task_count:
             return []
         (first,) = await self._cluster.runs.parts_of([job])
@@ -220,11 +226,11 @@ class WholeArrays:
             return []
         parts = await self._cluster.runs.store.parts_of(first.run) or ()
         return unlisted_tasks(
-            job, (each for each in parts if (each.sent, each.submit) == (SubmitState.NEVER, each.run))
+            job, (part for part in parts if (part.sent, part.submit) == (SubmitState.NEVER, part.run))
         )
 
     async def _stored(self, array: str, records: Sequence[Job]) -> list[Job]:
-        """The ended tasks that only the store has."""
+        """Returns the ended tasks that only the store has."""
         listed = {job.id for job in records}
         waiting = [job for job in records if job.active and is_task_group(job.id)]
         stored = [
@@ -242,7 +248,7 @@ class WholeArrays:
     def _ask_accounting(self, array: str, records: Sequence[Job], missing: Sequence[Job]) -> None:
         lacking = frozenset(job.id for job in missing if job.state is State.UNKNOWN)
         if (lacking and lacking != self._asked.get(array)) or (
-            self._is_older(records) and array not in self._asked
+            self._predates_window(records) and array not in self._asked
         ):
             self._asked[array], self._awaits_more = lacking, True
             self._cache.await_array(array, again=bool(lacking) and self._is_recent(records))
