@@ -32,13 +32,16 @@ from slurmtui.model.notification import Notification, for_slack, for_terminal, s
 from slurmtui.services.workspace import Workspace
 from slurmtui.timings import timings
 
-# A way to reach the person.
-
 TOAST = "toast"
+_CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui watch --test`."
+_JOB_VARIABLES = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
+_LONGEST_PAUSE = 3600
+_CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
+Write = Callable[[str], object]
 
 
 class TryLater(ActionFailed):
-    """The notice has not arrived, and another try may work."""
+    """The notification has not arrived, and another try may work."""
 
     def __init__(self, title: str, hint: str = "", after: float | None = None) -> None:
         super().__init__(title, hint=hint)
@@ -50,42 +53,42 @@ class TryLater(ActionFailed):
 
 
 class Unconfirmed(TryLater):
-    """The notice may have arrived, so it is sent again only a few times."""
+    """The notification may have arrived, so it is sent again only a few times."""
 
 
 @dataclass(frozen=True)
 class NotificationChannel:
+    """A way to reach the user."""
+
     name: str
     events: Collection[str]
     send: Callable[[Notification], Awaitable[None]]
-    """Raises `ActionFailed`."""
+    """Sends one notification, or raises `ActionFailed`."""
     most_singly: int | None = None
-    """More notices than this at once go as one digest."""
+    """More notifications than this at once go as one digest."""
     spacing: float = 0
-    """The least seconds between two."""
+    """The minimum seconds between two notifications."""
     bundle: Callable[[Sequence[Notification]], Sequence[Notification]] | None = None
-    """Its own way to make few of many."""
+    """Combines many notifications into few, in place of the digest."""
     log_text: bool = True
     """Whether it may be given text from a log."""
     ready: asyncio.Event | None = None
-    """While this is not set, its notices stay in the outbox."""
-
-
-# Runs the person's command for a notice. The notice is in its environment and on stdin, never in it.
-
-_CHECK_COMMAND = "Check run under [notifications.command], then run `slurmtui watch --test`."
-_OF_THE_JOB = {"CLUSTER": "cluster", "JOB_ID": "id", "JOB_NAME": "name", "JOB_STATE": "state"}
+    """While this is not set, its notifications stay in the outbox."""
 
 
 async def run_command(config: CommandConfig, folder: Path, notification: Notification) -> None:
+    """Runs the user's command. The notification is in its environment and on stdin, never in its text."""
     # In a thread and not by asyncio, which would end the command when slurmtui quits.
     await asyncio.to_thread(_run, config, folder, notification)
 
 
 def variables(notification: Notification) -> dict[str, str]:
-    """People's commands read these: add, but never rename or remove."""
+    """Returns the command's environment variables.
+
+    Users' commands read these: add, but never rename or remove.
+    """
     job = notification.job or {}
-    values = {name: shortened(printable(job.get(field, "")), 1024) for name, field in _OF_THE_JOB.items()}
+    values = {name: shortened(printable(job.get(field, "")), 1024) for name, field in _JOB_VARIABLES.items()}
     values |= {
         "EVENT": notification.event,
         "TITLE": notification.shown_title,
@@ -97,21 +100,21 @@ def variables(notification: Notification) -> dict[str, str]:
 def _run(config: CommandConfig, folder: Path, notification: Notification) -> None:
     try:
         # Files, since a pipe would block on a command that reads nothing or leaves a child behind.
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stderr_lines:
-            given.write(f"{json.dumps(notification.as_json())}\n".encode())
-            given.seek(0)
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
+            stdin.write(f"{json.dumps(notification.as_json())}\n".encode())
+            stdin.seek(0)
             process = subprocess.Popen(
                 ["/bin/sh", "-c", config.run],
-                stdin=given,
+                stdin=stdin,
                 stdout=subprocess.DEVNULL,
-                stderr=stderr_lines,
+                stderr=stderr,
                 cwd=folder,
                 env=os.environ | variables(notification),
                 start_new_session=True,
             )
             _wait(process, config.timeout)
-            stderr_lines.seek(max(0, stderr_lines.seek(0, os.SEEK_END) - 300))
-            last_stderr = decode(stderr_lines.read(300)).strip().rpartition("\n")[2]
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
+            last_stderr = decode(stderr.read(300)).strip().rpartition("\n")[2]
     except OSError as error:
         raise TryLater(
             f"The notification command cannot be started: {error.strerror}", _CHECK_COMMAND
@@ -135,18 +138,16 @@ def _wait(process: "subprocess.Popen[bytes]", timeout: float) -> None:
         raise ActionFailed(f"The notification command was ended after {timeout:g} s", hint=hint) from None
 
 
-# The terminal's own notifications, which it shows on the desktop.
-
-
 def terminal_escape(notification: Notification, sequence: str, environment: Mapping[str, str]) -> str:
-    text = for_terminal(notification, _guess(environment) if sequence == "auto" else sequence)
+    """Returns the escape sequence that makes the terminal show a desktop notification."""
+    text = for_terminal(notification, _guess_sequence(environment) if sequence == "auto" else sequence)
     if "TMUX" in environment:
         # tmux swallows these unless they are wrapped, and allow-passthrough is on.
         return "\x1bPtmux;" + text.replace("\x1b", "\x1b\x1b") + "\x1b\\"
     return text
 
 
-def _guess(environment: Mapping[str, str]) -> str:
+def _guess_sequence(environment: Mapping[str, str]) -> str:
     term = environment.get("TERM", "")
     if "kitty" in term or "KITTY_WINDOW_ID" in environment:
         return "osc99"
@@ -155,13 +156,8 @@ def _guess(environment: Mapping[str, str]) -> str:
     return "osc9"
 
 
-# One post to a Slack-compatible webhook. Its address is a secret, so no error quotes it or any part.
-
-_LONGEST_PAUSE = 3600
-_CHECK_WEBHOOK = "Check the address under [notifications.webhook], then run `slurmtui watch --test`."
-
-
 async def post(config: WebhookConfig, notification: Notification) -> None:
+    """Posts to a Slack-compatible webhook. Its address is a secret, so no error quotes any part of it."""
     try:
         # The socket's limit is for each read, which a trickle never reaches.
         async with asyncio.timeout(4 * timings().webhook):
@@ -173,7 +169,7 @@ async def post(config: WebhookConfig, notification: Notification) -> None:
 
 
 def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
-    """Returns its error, which so has neither a frame nor a cause that holds the address."""
+    """Posts the body. It returns its error, so that no frame or cause of that holds the address."""
     try:
         address = config.url or read_text(Path(config.url_file or "")).strip()
     except UsageError as error:
@@ -190,7 +186,7 @@ def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
             return _failure_in(reply, address)
     except URLError as error:
         # urllib wraps only what fails before the whole request is out.
-        return TryLater(f"The webhook cannot be reached: {_in_plain_words(error.reason)}", _CHECK_WEBHOOK)
+        return TryLater(f"The webhook cannot be reached: {_describe_reason(error.reason)}", _CHECK_WEBHOOK)
     except (ValueError, OverflowError):
         return ActionFailed("The webhook's address cannot be used", hint=ADDRESS_HINT)
     except Exception:
@@ -212,7 +208,7 @@ def _failure_in(reply: HTTPResponse, address: str) -> ActionFailed | None:
 
 
 def _seconds_in(retry_after: str) -> float | None:
-    """Slack gives seconds. HTTP also allows a date."""
+    """Returns the delay in a Retry-After header. Slack gives seconds; HTTP also allows a date."""
     try:
         seconds = float(retry_after)
     except ValueError:
@@ -223,7 +219,7 @@ def _seconds_in(retry_after: str) -> float | None:
     return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_PAUSE)
 
 
-def _in_plain_words(reason: object) -> str:
+def _describe_reason(reason: object) -> str:
     if isinstance(reason, ssl.SSLCertVerificationError):
         return "its certificate is not trusted"
     if isinstance(reason, ssl.SSLError):
@@ -233,12 +229,9 @@ def _in_plain_words(reason: object) -> str:
     return (isinstance(reason, OSError) and reason.strerror) or "the connection failed"
 
 
-# The channels that the config asks for, and sending a pool's notice through them.
-
-Write = Callable[[str], object]
-
-
 def own_terminal() -> Write | None:
+    """Returns a function that writes to stderr, or None if that is not a terminal."""
+
     def write(text: str) -> None:
         try:
             sys.stderr.write(text)
@@ -250,7 +243,7 @@ def own_terminal() -> Write | None:
 
 
 def configured_channels(workspace: Workspace, terminal: Write | None) -> list[NotificationChannel]:
-    """All but the toast, which only the app has."""
+    """Returns the channels that the config asks for, except the toast, which only the app has."""
     config = workspace.config.notifications
     channels = []
     if terminal and config.terminal:
@@ -270,19 +263,13 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[No
         channels.append(NotificationChannel("bell", config.events_of(config.bell), ring, most_singly=1))
     if config.webhook:
         # Slack allows one message a second.
-        events, post = config.events_of(config.webhook), partial(_post_to_webhook, config.webhook)
+        events, send = config.events_of(config.webhook), partial(post, config.webhook)
         channels.append(
             NotificationChannel(
-                "webhook", events, post, most_singly=5, spacing=1, log_text=config.webhook.log_text
+                "webhook", events, send, most_singly=5, spacing=1, log_text=config.webhook.log_text
             )
         )
     if config.command:
         run = partial(run_command, config.command, workspace.config_path.parent)
         channels.append(NotificationChannel("command", config.events_of(config.command), run))
     return channels
-
-
-async def _post_to_webhook(config: WebhookConfig, notification: Notification) -> None:
-    # urllib and ssl are slow to import.
-
-    await post(config, notification)

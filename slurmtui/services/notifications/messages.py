@@ -1,4 +1,4 @@
-"""What a notice says."""
+"""The text of each kind of notification, and the causes of failure that it gives."""
 
 import asyncio
 import time
@@ -39,6 +39,10 @@ _KIND_OF_EVENT = {
     "progress": "made progress",
     "start": "started",
 }
+# Few logs are read, and briefly, since a notification waits for them.
+MOST_LOGS = 20
+_LOG_READ_TIMEOUT = 20
+Failed = Sequence[tuple[Cluster, Job]]
 
 
 def started(job: Job, *, late: bool = False) -> Notification:
@@ -47,7 +51,7 @@ def started(job: Job, *, late: bool = False) -> Notification:
 
 
 def is_at_work(job: Job) -> bool:
-    """Slurm counts a job as running while it clears up after an end or a requeue."""
+    """Whether the job is really running. Slurm also says so while it cleans up after an end or a requeue."""
     return job.state is State.RUNNING and job.native_state != "COMPLETING"
 
 
@@ -58,7 +62,10 @@ def seconds_left(job: Job) -> int | None:
 
 
 def is_near_its_limit(job: Job, warning: int) -> bool:
-    """Never in its first half, or every short job would be as it starts."""
+    """Whether at most `warning` seconds of the job's time limit are left.
+
+    Never in its first half, or every short job would be near its limit as it starts.
+    """
     left = seconds_left(job)
     return left is not None and left <= min(warning, (job.time_limit or 0) / 2)
 
@@ -77,30 +84,33 @@ def ended(job: Job, cause: str | None, *, late: bool) -> Notification:
 
 
 def array_ended(
-    whole: Job, counts: Counter[State], causes: Sequence[str], out_of_sight: Sequence[Job], *, late: bool
+    summary: Job, counts: Counter[State], causes: Sequence[str], unwatched: Sequence[Job], *, late: bool
 ) -> Notification:
-    """`counts` take in `out_of_sight`, the tasks of its sweep that have no job or are not watched."""
+    """Returns the notification of an array's end.
+
+    `counts` include `unwatched`, the tasks of its sweep that have no job or are not watched.
+    """
     total, failed = counts.total(), sum(counts[state] for state in FAILED_STATES)
-    apart = Counter[str]()
-    for job in out_of_sight:
-        apart[job.note or ""] += job.task_count
+    by_note = Counter[str]()
+    for job in unwatched:
+        by_note[job.note or ""] += job.task_count
     if failed:
         what = f"ended: {failed:,} of {counted(total, 'task')} failed"
-    elif whole.state is State.COMPLETED:
-        return _about(whole, "end", f"completed: {counted(total, 'task')}", "", counts, late=late)
-    elif apart[NEVER_SUBMITTED]:
-        what = f"ended: {apart[NEVER_SUBMITTED]:,} of {counted(total, 'task')} were {NEVER_SUBMITTED}"
+    elif summary.state is State.COMPLETED:
+        return _about(summary, "end", f"completed: {counted(total, 'task')}", "", counts, late=late)
+    elif by_note[NEVER_SUBMITTED]:
+        what = f"ended: {by_note[NEVER_SUBMITTED]:,} of {counted(total, 'task')} were {NEVER_SUBMITTED}"
     else:
         what = "was cancelled" if counts[State.CANCELLED] == total else "ended"
     figures = [
-        format_state_counts(counts - count_states(out_of_sight)),
-        *(f"{count:,} {why}" for why, count in apart.items()),
+        format_state_counts(counts - count_states(unwatched)),
+        *(f"{count:,} {why}" for why, count in by_note.items()),
     ]
-    if whole.state is State.UNKNOWN and not counts[State.UNKNOWN]:
+    if summary.state is State.UNKNOWN and not counts[State.UNKNOWN]:
         figures.append("perhaps others")
     lines = [*first_few(list(causes), 3), ", ".join(figures)]
-    event: Event = "fail" if failed or apart[NEVER_SUBMITTED] else "end"
-    return _about(whole, event, what, "\n".join(lines), counts, late=late)
+    event: Event = "fail" if failed or by_note[NEVER_SUBMITTED] else "end"
+    return _about(summary, event, what, "\n".join(lines), counts, late=late)
 
 
 def quarters_done(counts: Counter[State]) -> int:
@@ -108,14 +118,14 @@ def quarters_done(counts: Counter[State]) -> int:
     return 4 * done // (counts.total() or 1)
 
 
-def progressed(whole: Job, counts: Counter[State]) -> Notification:
+def progressed(summary: Job, counts: Counter[State]) -> Notification:
     return _about(
-        whole, "progress", f"is {25 * quarters_done(counts)}% done", format_state_counts(counts), counts
+        summary, "progress", f"is {25 * quarters_done(counts)}% done", format_state_counts(counts), counts
     )
 
 
 def digest(notifications: Sequence[Notification], most_lines: int, heading: str = "") -> Notification:
-    """Many as one, the worst first."""
+    """Returns one notification that sums up many, the worst first."""
     by_kind: dict[str, list[Notification]] = {kind: [] for kind in _KINDS}
     for notification in notifications:
         by_kind[_kind_of(notification)].append(notification)
@@ -158,24 +168,16 @@ def _about(
     )
 
 
-# Why jobs failed, with few logs read and little time spent, since a notice waits for it.
-
-MOST_LOGS = 20
-_MOST_SECONDS = 20
-
-Failed = Sequence[tuple[Cluster, Job]]
-
-
 async def scheduler_causes(failed: Failed) -> list[str]:
-    """One for each, with no log read."""
+    """Returns each job's cause of failure as the scheduler gives it, with no log read."""
     return [Explainer().best_cause(job) for _, job in failed]
 
 
 async def causes_of(failed: Failed) -> list[str]:
-    """One for each. Where no log was read, it is what the scheduler says."""
+    """Returns each job's cause of failure. Where no log was read, it is what the scheduler says."""
     explainer = Explainer()
     with suppress(TimeoutError):
-        async with asyncio.timeout(_MOST_SECONDS):
+        async with asyncio.timeout(_LOG_READ_TIMEOUT):
             for cluster, job in spread(failed, MOST_LOGS):
                 if cluster.host.connected:
                     with suppress(SlurmtuiError):

@@ -1,4 +1,4 @@
-"""The notifications of all the clusters that a monitor watches."""
+"""Runs the notifications of all the clusters that a monitor watches, and sends them from the outbox."""
 
 import asyncio
 import time
@@ -28,16 +28,18 @@ from slurmtui.services.workspace import Workspace
 from slurmtui.store.job_cache import identity_of
 from slurmtui.store.outbox import POOLS, Outbox, OutboxEntry, Pending
 
-# Carries notices from the outbox to one channel, apart from the polls and from other channels.
-
 _LINES_IN_A_DIGEST = 12
-_TRIED_FOR = 86400
+_GIVE_UP_AFTER = 86400
 _MOST_UNCONFIRMED_TRIES = 3
 _TIME_TO_FINISH = 0.5
+_WAIT_FOR_ALL_CLUSTERS = 5
 
 
 class Sender:
-    """A notice stays in the outbox until it is sent. So a kill can repeat one, but never lose it."""
+    """Sends notifications from the outbox to one channel, apart from the polls and from other channels.
+
+    A notification stays in the outbox until it is sent. So a kill can repeat one, but never lose it.
+    """
 
     def __init__(
         self,
@@ -51,37 +53,37 @@ class Sender:
         self._outbox = outbox
         self._clusters = clusters
         self._warn = warn
-        self._trip: asyncio.Task[float | None] | None = None
+        self._sending: asyncio.Task[float | None] | None = None
         self._closed = False
         self._failures = self._unconfirmed = 0
-        self._stderr_text = ""
+        self._last_warning = ""
 
     async def run(self) -> None:
         while not self._closed:
-            await self.carry_all()
+            await self.send_all()
             await self.wanted.wait()
 
-    async def carry_all(self) -> None:
+    async def send_all(self) -> None:
         while not self._closed:
             self.wanted.clear()
             if not self.channel.events:
                 return
             if self.channel.ready:
                 await self.channel.ready.wait()
-            self._trip = asyncio.create_task(self._carry(), name=f"notify by {self.channel.name}")
-            # Shielded, or quitting could fall between sending a notice and recording that.
-            if (pause := await asyncio.shield(self._trip)) is None:
+            self._sending = asyncio.create_task(self._send_pending(), name=f"notify by {self.channel.name}")
+            # Shielded, or quitting could fall between sending a notification and recording that.
+            if (pause := await asyncio.shield(self._sending)) is None:
                 return
             await asyncio.sleep(pause)
 
     async def close(self) -> None:
         self._closed = True
-        if self._trip:
+        if self._sending:
             with suppress(TimeoutError, OSError):
-                await asyncio.wait_for(self._trip, _TIME_TO_FINISH)
+                await asyncio.wait_for(self._sending, _TIME_TO_FINISH)
 
-    async def _carry(self) -> float | None:
-        """Returns how long to rest, or None if nothing is left."""
+    async def _send_pending(self) -> float | None:
+        """Sends what is due. Returns how long to pause, or None if nothing is left."""
         channel = self.channel
         async with self._outbox.turn(channel.name):
             pending = await self._outbox.pending(
@@ -90,30 +92,36 @@ class Sender:
             if not pending.notifications or self._closed:
                 return pending.pause or None
             notifications = [
-                each if channel.log_text else each.without_log_text() for each in pending.notifications
+                notification if channel.log_text else notification.without_log_text()
+                for notification in pending.notifications
             ]
             try:
                 for notification in (channel.bundle or _as_one)(notifications):
                     await channel.send(notification)
             except TryLater as error:
-                await self._put_off(pending, error)
+                await self._postpone(pending, error)
                 return channel.spacing
             except ActionFailed as error:
                 # The signal that stops slurmtui may be what ended the command.
                 if self._closed:
                     return None
-                self._complain(f"A notification failed. {error}")
+                self._warn_once(f"A notification failed. {error}")
             else:
-                self._stderr_text = ""
+                self._last_warning = ""
             self._failures = self._unconfirmed = 0
             await self._outbox.settle(channel.name, pending, len(notifications))
         return channel.spacing
 
-    async def _put_off(self, pending: Pending, error: TryLater) -> None:
+    async def _postpone(self, pending: Pending, error: TryLater) -> None:
         self._failures += 1
         self._unconfirmed += isinstance(error, Unconfirmed)
         dropped = len(
-            list(takewhile(lambda each: time.time() - each.time > _TRIED_FOR, pending.notifications))
+            list(
+                takewhile(
+                    lambda notification: time.time() - notification.time > _GIVE_UP_AFTER,
+                    pending.notifications,
+                )
+            )
         )
         why = "after a day"
         if self._unconfirmed == _MOST_UNCONFIRMED_TRIES:
@@ -121,16 +129,16 @@ class Sender:
                 len(pending.notifications),
                 f"that may have arrived, after {self._unconfirmed} tries",
             )
-            self._unconfirmed, self._stderr_text = 0, ""
+            self._unconfirmed, self._last_warning = 0, ""
         if dropped:
-            self._complain(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
+            self._warn_once(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
         elif self._failures > 1:
-            self._complain(f"Notifications wait, and are tried again. {error}")
+            self._warn_once(f"Notifications wait, and are tried again. {error}")
         await self._outbox.settle(self.channel.name, pending, dropped, error.pause(self._failures))
 
-    def _complain(self, text: str) -> None:
-        if text != self._stderr_text:
-            self._stderr_text = text
+    def _warn_once(self, text: str) -> None:
+        if text != self._last_warning:
+            self._last_warning = text
             self._warn(text)
 
 
@@ -138,10 +146,9 @@ def _as_one(notifications: Sequence[Notification]) -> Sequence[Notification]:
     return notifications if len(notifications) == 1 else [digest(notifications, _LINES_IN_A_DIGEST)]
 
 
-_WAIT_FOR_ALL_CLUSTERS = 5
-
-
 class NotificationService:
+    """Runs an event detector for each cluster and a sender for each channel."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -159,30 +166,36 @@ class NotificationService:
         ]
         config = workspace.config.notifications
         self._limit_warning = parse_duration(config.limit_warning) or 0
-        # The toast's too, even with no screen: the app tells of them at its next start.
-        self._channels = {TOAST, *(each.name for each in channels)}
-        self._events = {*config.events_of(config.toast), *(e for each in channels for e in each.events)}
+        # The toast's too, even with no screen: the app shows them at its next start.
+        self._channels = {TOAST, *(channel.name for channel in channels)}
+        self._events = {
+            *config.events_of(config.toast),
+            *(event for channel in channels for event in channel.events),
+        }
 
     async def run(self, watched: asyncio.Queue[tuple[Cluster, Poller]]) -> None:
         await self._outbox.begin(POOLS, self._channels, self._started)
         async with asyncio.TaskGroup() as group:
-            first = [await self._spot(*watched.get_nowait(), self._started) for _ in range(watched.qsize())]
+            first = [
+                await self._create_detector(*watched.get_nowait(), self._started)
+                for _ in range(watched.qsize())
+            ]
             for detector in first:
                 group.create_task(detector.run())
             for sender in self._senders:
                 group.create_task(self._deliver(sender, first))
             while True:
                 cluster, poller = await watched.get()
-                group.create_task((await self._spot(cluster, poller, time.time())).run())
+                group.create_task((await self._create_detector(cluster, poller, time.time())).run())
 
     async def close(self) -> None:
-        """After `run` is cancelled. What has not been sent stays for the next run."""
+        """Stops the senders, after `run` is cancelled. What has not been sent stays for the next run."""
         await asyncio.gather(*(sender.close() for sender in self._senders))
         self._outbox.close()
 
-    async def _spot(self, cluster: Cluster, poller: Poller, started: float) -> EventDetector:
+    async def _create_detector(self, cluster: Cluster, poller: Poller, started: float) -> EventDetector:
         identity = identity_of(cluster.config)
-        news = EventFilter(
+        event_filter = EventFilter(
             self._outbox,
             identity,
             self._events,
@@ -190,11 +203,11 @@ class NotificationService:
             started=started,
             window=self._window(),
         )
-        await news.begin(self._channels)
+        await event_filter.begin(self._channels)
         if identity not in self._identities:
             self._identities.append(identity)
-        self._arrays.append(ArrayEvents(cluster, news, self._arrays))
-        return EventDetector(cluster, poller, news, self._arrays[-1], self._wake_senders)
+        self._arrays.append(ArrayEvents(cluster, event_filter, self._arrays))
+        return EventDetector(cluster, poller, event_filter, self._arrays[-1], self._wake_senders)
 
     async def _deliver(self, sender: Sender, detectors: Sequence[EventDetector]) -> None:
         # So that what ended meanwhile comes as one message, and not one for each cluster.
@@ -206,7 +219,7 @@ class NotificationService:
         await sender.run()
 
     def _wake_senders(self) -> None:
-        """Also with nothing entered, since another process may have."""
+        """Wakes every sender, even if nothing was added to the outbox, since another process may have."""
         for sender in self._senders:
             sender.wanted.set()
 
@@ -214,8 +227,9 @@ class NotificationService:
 async def send_pool_notification(
     workspace: Workspace, title: str, text: str, warn: Callable[[str], None], without_log: str | None = None
 ) -> None:
-    """Returns once this process's channels have had it, which a webhook in trouble can put off for a day.
+    """Sends a pool's notification through the configured channels.
 
+    Returns once this process's channels have had it, which a failing webhook can put off for a day.
     An app or `watch` takes it to the other channels, and to those that had not had it if this is cancelled.
     Give `without_log` if the text quotes a log or a command's output.
     """
@@ -225,10 +239,10 @@ async def send_pool_notification(
         notification = Notification(
             event="pool", title=title, text=text, text_without_log=plain, time=time.time()
         )
-        await outbox.begin(POOLS, [TOAST, *(each.name for each in channels)], notification.time)
+        await outbox.begin(POOLS, [TOAST, *(channel.name for channel in channels)], notification.time)
         await outbox.add([OutboxEntry(POOLS, None, notification)])
-        senders = [Sender(each, outbox, [POOLS], warn) for each in channels]
+        senders = [Sender(channel, outbox, [POOLS], warn) for channel in channels]
         try:
-            await asyncio.gather(*(sender.carry_all() for sender in senders))
+            await asyncio.gather(*(sender.send_all() for sender in senders))
         finally:
             await asyncio.gather(*(sender.close() for sender in senders))
