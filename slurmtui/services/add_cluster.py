@@ -1,4 +1,4 @@
-"""A cluster that is being added: tested any number of times and then saved, all on one login."""
+"""Adding a cluster: suggests hosts, then tests one any number of times and saves it, all on one login."""
 
 import asyncio
 import itertools
@@ -25,23 +25,25 @@ NOT_DETECTED = tuple(name for name in SCHEDULERS if name not in DETECTION_ORDER)
 
 
 class ClusterProbe:
+    """A cluster that is being added: tests its config, and saves it."""
+
     def __init__(self, workspace: Workspace, host: str | None) -> None:
         """`host` is None for this machine. Raises UsageError if it is not an address."""
         self.config = ClusterConfig(host=host)
-        """What was tested last, and would be saved."""
+        """The config that was tested last, and would be saved."""
         self.suggested_name = _free_name(workspace, host)
         self.found_none = False
-        """Every scheduler was looked for in vain."""
+        """Whether detection found no scheduler."""
         self.startup_output = ""
         self._workspace = workspace
         self._transport = workspace.transports.create(host or LOCAL_CLUSTER, self.config)
-        self._handed_over = False
+        self._cluster_owns_transport = False
 
     async def test(self, report: Report, setup: str = "", scheduler: str | None = None) -> bool:
-        """Whether commands run there. The scheduler is detected unless one is given."""
+        """Returns whether commands run on the host. The scheduler is detected unless one is given."""
         self.config = replace(self.config, setup=setup or None, scheduler=scheduler or self.config.scheduler)
         self.found_none = False
-        cluster = self._cluster(self.suggested_name, _Lent(self._transport))
+        cluster = self._cluster(self.suggested_name, _BorrowedTransport(self._transport))
         try:
             if not await check_connection(cluster, report):
                 return False
@@ -62,24 +64,24 @@ class ClusterProbe:
     async def save(self, name: str) -> Cluster:
         """Writes the config file, and puts the cluster in the workspace on the connection that is open."""
         workspace = self._workspace
-        # One that was opened with -c is saved under its own name, and runs on.
+        # A cluster that was opened with -c is saved under its own name, and keeps running.
         same = [shown for shown in workspace.clusters if (shown.name, shown.config) == (name, self.config)]
         check_new_name(name, (other.name for other in workspace.clusters if other not in same))
         await asyncio.to_thread(save_cluster, workspace.config_path, name, self.config, SCHEDULERS)
         cluster = same[0] if same else self._cluster(name, self._transport)
-        self._handed_over = not same
+        self._cluster_owns_transport = not same
         workspace.add(cluster)
         return cluster
 
     async def close(self) -> None:
-        if not self._handed_over:
+        if not self._cluster_owns_transport:
             await self._transport.close()
 
     def _cluster(self, name: str, transport: Transport) -> Cluster:
         return Cluster(
             name,
             self.config,
-            _Only(transport),
+            _ExistingTransport(transport),
             self._workspace.command_log,
             self._workspace.database,
             self._workspace.runs,
@@ -99,7 +101,7 @@ def _free_name(workspace: Workspace, host: str | None) -> str:
     return next(free for free in names if free.lower() not in taken)
 
 
-class _Only(Transports):
+class _ExistingTransport(Transports):
     """Gives a cluster a transport that exists already."""
 
     def __init__(self, transport: Transport) -> None:
@@ -109,7 +111,7 @@ class _Only(Transports):
         return self._transport
 
 
-class _Lent:
+class _BorrowedTransport:
     """A transport that outlives its borrower: a new `setup` needs new shells, but no new login."""
 
     needs_traffic = False
@@ -144,10 +146,9 @@ class _Lent:
         pass
 
 
-# The machines that a new cluster could be on, given what the person has typed.
-
-
 class HostSuggestion(Struct, frozen=True):
+    """A machine that a new cluster could be on."""
+
     host: str | None
     """None for this machine."""
     hostname: str = ""
@@ -159,6 +160,7 @@ class HostSuggestion(Struct, frozen=True):
 
 
 async def known_hosts(config: Config) -> list[HostSuggestion]:
+    """Returns the hosts in the user's ssh config, and then this machine."""
     added = {cluster.host: f"added as {name}" for name, cluster in config.clusters.items()}
     hosts = await asyncio.to_thread(read_ssh_hosts)
     return [
@@ -168,19 +170,23 @@ async def known_hosts(config: Config) -> list[HostSuggestion]:
 
 
 def matching_hosts(known: Sequence[HostSuggestion], typed: str) -> list[HostSuggestion]:
-    """The best match first, and last the text itself as an address."""
+    """Returns the hosts that match, the best first, and last the typed text itself as an address."""
     typed = typed.strip().removeprefix("ssh ").strip()
     if not typed:
         return list(known)
     wanted = typed.lower()
 
-    def name(offer: HostSuggestion) -> str:
-        return (offer.host or LOCAL_CLUSTER).lower()
+    def name(suggestion: HostSuggestion) -> str:
+        return (suggestion.host or LOCAL_CLUSTER).lower()
 
-    found = [offer for offer in known if wanted in f"{name(offer)} {offer.label} {offer.hostname}".lower()]
-    found.sort(key=lambda offer: (name(offer) != wanted, not name(offer).startswith(wanted)))
+    found = [
+        suggestion
+        for suggestion in known
+        if wanted in f"{name(suggestion)} {suggestion.label} {suggestion.hostname}".lower()
+    ]
+    found.sort(key=lambda suggestion: (name(suggestion) != wanted, not name(suggestion).startswith(wanted)))
     return (
         found
-        if any(offer.host == typed for offer in found)
+        if any(suggestion.host == typed for suggestion in found)
         else [*found, HostSuggestion(typed, note="as typed")]
     )

@@ -1,4 +1,4 @@
-"""One cluster: its connection, its scheduler and its files."""
+"""One cluster: its connection, its scheduler, its files, and the runs that its jobs belong to."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -30,28 +30,28 @@ from slurmtui.store.job_cache import ClusterStore, identity_of, place_of
 from slurmtui.store.runs import ClusterAddress, RunStore
 from slurmtui.store.transfers import CopiedFiles
 
-# The scheduler and what reads files are imported at their first use, after the remembered jobs show.
+# The scheduler and what reads files are imported at their first use, after the stored jobs show.
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
     from slurmtui.remote.files.sftp.files import SftpFiles
     from slurmtui.remote.files.ssh import OtherHostFiles
 
-# Finds the run that a job of one cluster belongs to, and adds what the run knows to its records.
-
 
 class RunLookup:
+    """Finds the run that a job of one cluster belongs to, and adds what the run knows to its records."""
+
     def __init__(self, store: RunStore, config: ClusterConfig, scheduler: Callable[[], Scheduler]) -> None:
         self.store = store
         self.address = ClusterAddress(identity_of(config), place_of(config))
         self._scheduler = scheduler
         self._sweeps: dict[str, SweepTasks] = {}
-        """By the part's tag. A record that did not change must stay equal."""
-        self.asked_in_vain: dict[str, float] = {}
-        """By an interrupted submit's tag, when the scheduler last could not say what it made."""
+        """Each part's sweep tasks, by its tag. Cached, as a record that did not change must stay equal."""
+        self.lookup_failed_at: dict[str, float] = {}
+        """When the scheduler last could not say what an interrupted submit made, by the submit's tag."""
         self._tags: dict[tuple[str, int | None], str] = {}
 
     async def parts_by_id(self, job_ids: Collection[str]) -> dict[str, list[Part]]:
-        """All that ever had each id, the oldest first."""
+        """Returns all the parts that ever had each job id, the oldest first."""
         found: dict[str, list[Part]] = {}
         for part in await self.store.parts_with_ids(self.address, job_ids):
             if part.sent is SubmitState.ACCEPTED:
@@ -60,7 +60,7 @@ class RunLookup:
 
     async def parts_of(self, jobs: Sequence[Job]) -> list[Part | None]:
         by_id = await self.parts_by_id({parent_id_of(job.id) for job in jobs})
-        return [_maker(by_id.get(parent_id_of(job.id), ()), job) for job in jobs]
+        return [_part_that_made(by_id.get(parent_id_of(job.id), ()), job) for job in jobs]
 
     async def run_of(self, job: Job) -> tuple[Run, Part] | None:
         (part,) = await self.parts_of([job])
@@ -68,7 +68,7 @@ class RunLookup:
         return (run, part) if run and part else None
 
     async def pull_again(self, jobs: Sequence[Job]) -> None:
-        """For jobs that were requeued, perhaps after their results had been pulled."""
+        """Marks the results of requeued jobs to be pulled again, if they have been pulled already."""
         pulled = {
             part.tag: replace(part, pull=PullState.OWED)
             for part in await self.parts_of(jobs)
@@ -78,41 +78,49 @@ class RunLookup:
             await self.store.save(*pulled.values())
 
     async def with_runs(self, jobs: list[Job], *, may_ask: bool = True) -> list[Job]:
-        """The records with their tags and parameters. It may ask if a job with our id is ours."""
-        families: set[str] = set()
+        """Returns the records with their tags and sweep parameters.
+
+        With `may_ask`, it may ask the scheduler whether a job that has the id of one of our runs is ours.
+        """
+        parent_ids: set[str] = set()
         async for batch in in_batches(jobs):
-            families.update(parent_id_of(job.id) for job in batch)
-        if not (by_id := await self.parts_by_id(families)):
+            parent_ids.update(parent_id_of(job.id) for job in batch)
+        if not (by_id := await self.parts_by_id(parent_ids)):
             return jobs
         runs = await self.store.runs({part.run for parts in by_id.values() for part in parts if part.share})
-        tags = await self._tags_in_doubt(jobs, by_id) if may_ask else {}
+        tags = await self._tags_of_uncertain(jobs, by_id) if may_ask else {}
         done: list[Job] = []
         async for batch in in_batches(jobs):
             for job in batch:
-                if parts := by_id.get(family := parent_id_of(job.id)):
-                    if family in tags and _is_uncertain(parts, job):
-                        job = replace(job, tag=tags[family])
-                    if part := _maker(parts, job):
+                if parts := by_id.get(parent_id := parent_id_of(job.id)):
+                    if parent_id in tags and _is_uncertain(parts, job):
+                        job = replace(job, tag=tags[parent_id])
+                    if part := _part_that_made(parts, job):
                         job = self._with_run(job, part, runs.get(part.run))
                 done.append(job)
         return done
 
-    async def _tags_in_doubt(self, jobs: Sequence[Job], by_id: dict[str, list[Part]]) -> dict[str, str]:
-        """By id. One question serves all the requeued tasks of an array."""
+    async def _tags_of_uncertain(self, jobs: Sequence[Job], by_id: dict[str, list[Part]]) -> dict[str, str]:
+        """Returns the tags of jobs that may be ours, by parent id.
+
+        One query serves an array's requeued tasks.
+        """
         newest: dict[str, Job] = {}
         async for batch in in_batches(jobs):
             for job in batch:
-                if (parts := by_id.get(family := parent_id_of(job.id))) and _is_uncertain(parts, job):
-                    newest[family] = max(newest.get(family, job), job, key=lambda each: each.submit or 0)
+                if (parts := by_id.get(parent_id := parent_id_of(job.id))) and _is_uncertain(parts, job):
+                    newest[parent_id] = max(
+                        newest.get(parent_id, job), job, key=lambda record: record.submit or 0
+                    )
         if not newest or not isinstance(scheduler := self._scheduler(), ForgetsTasks):
             return {}
-        for family, job in newest.items():
+        for parent_id, job in newest.items():
             with suppress(Unreachable):
-                if (family, job.submit) not in self._tags and (
+                if (parent_id, job.submit) not in self._tags and (
                     tag := await scheduler.tag_of(job)
                 ) is not None:
-                    self._tags[family, job.submit] = tag
-        keys = ((family, job.submit) for family, job in newest.items())
+                    self._tags[parent_id, job.submit] = tag
+        keys = ((parent_id, job.submit) for parent_id, job in newest.items())
         return {key[0]: self._tags[key] for key in keys if key in self._tags}
 
     def _with_run(self, job: Job, part: Part, run: Run | None) -> Job:
@@ -126,19 +134,21 @@ class RunLookup:
         return replace(job, sweep=sweep, parameters=parameters)
 
 
-def _maker(parts: Sequence[Part], job: Job) -> Part | None:
+def _part_that_made(parts: Sequence[Part], job: Job) -> Part | None:
     makers = [part for part in reversed(parts) if part.made(job)]
     return next((part for part in makers if fits_closely(job, part.sent_between)), next(iter(makers), None))
 
 
 def _is_uncertain(parts: Sequence[Part], job: Job) -> bool:
-    """Whether it is later than a submit of ours with its id, and so either a requeue of that or a new job."""
+    """Whether the job is later than a submit of ours with its id: either a requeue of that, or a new job."""
     if job.tag is not None or any(fits_closely(job, part.sent_between) for part in parts):
         return False
     return any(part.sent_between[1] < (job.submit or 0) for part in parts)
 
 
 class Cluster:
+    """A cluster's host, scheduler, files and stored jobs."""
+
     def __init__(
         self,
         name: str,
@@ -174,7 +184,7 @@ class Cluster:
 
     @cached_property
     def host_files(self) -> "Files":
-        """As the scheduler sees them, which `files` may not."""
+        """The files as the scheduler's host sees them, which `files` may not."""
         from slurmtui.remote.files.local import LocalFiles
         from slurmtui.remote.files.sftp.files import SftpFiles
         from slurmtui.remote.files.shell import ShellFiles
@@ -187,13 +197,13 @@ class Cluster:
 
     @cached_property
     def path_map(self) -> PathMap | None:
-        """None where jobs see the same paths as the host."""
+        """The map from jobs' paths to the host's, or None where they are the same."""
         containers = self.containers
         return containers.path_map(self._storage) if containers else None
 
     @cached_property
     def files(self) -> "Files":
-        """By the paths that its jobs use."""
+        """The cluster's files, by the paths that its jobs use."""
         return self.path_map.files if self.path_map else self._storage
 
     @property
@@ -210,12 +220,12 @@ class Cluster:
 
     @property
     def start_folder(self) -> str:
-        """For `files`, where no job says where to look."""
+        """The folder of `files` to start in, where no job says where to look."""
         containers = self.containers
         return (containers.usual_folder or "/") if containers else self.host.account.start_folder
 
     def absolute(self, path: str) -> str:
-        """Returns the whole form of a path that the user typed, for `host_files`."""
+        """Returns the absolute form of a path that the user typed, for `host_files`."""
         return self.host.account.absolute(path)
 
     def folder_of(self, job: Job) -> str:
@@ -226,7 +236,7 @@ class Cluster:
         return job.workdir
 
     async def shell_for(self, path: str) -> tuple[Host, str]:
-        """Returns a host whose commands can change this path of a job's, and what they call it."""
+        """Returns a host whose commands can change this path of a job's, and the path on that host."""
         self.refuse_if_read_only()
         if not self.path_map:
             return self.host, path
@@ -272,13 +282,13 @@ class Cluster:
 
 def cluster_of(part: Part, among: Sequence[Cluster]) -> Cluster | None:
     """Returns the cluster that a part of a run went to, also after a rename or an edit of its `setup`."""
-    fits = [
+    matches = [
         cluster
         for cluster in among
         if cluster.runs.address.identity == part.identity
         or (cluster.runs.address.place, cluster.name) == (part.place, part.cluster)
     ]
-    return next((cluster for cluster in fits if cluster.name == part.cluster), next(iter(fits), None))
+    return next((cluster for cluster in matches if cluster.name == part.cluster), next(iter(matches), None))
 
 
 def _files_host(

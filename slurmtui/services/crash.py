@@ -16,7 +16,7 @@ _MOST_ERRORS = 20
 
 
 def report_crash(error: BaseException) -> SlurmtuiError:
-    """Writes the report, and returns what to tell the person."""
+    """Writes the report, and returns the error to show the user."""
     title = f"slurmtui stopped on an error of its own ({type(error).__name__})"
     report = describe_crash(error)
     with suppress(OSError):
@@ -26,16 +26,19 @@ def report_crash(error: BaseException) -> SlurmtuiError:
 
 
 def describe_crash(error: BaseException) -> str:
-    """Places in the code only. A message or a variable could hold a password, a token or a user's text."""
+    """Returns the report: versions and places in the code only.
+
+    An error message or a variable could hold a password, a token or a user's text.
+    """
     lines = [
         f"slurmtui {__version__}, Python {platform.python_version()}, {platform.system()}",
         ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
     ]
-    for _, each in zip(range(_MOST_ERRORS), _with_causes(error), strict=False):
-        lines += ["", type(each).__qualname__]
-        for frame in traceback.extract_tb(each.__traceback__):
-            place = "/".join(Path(frame.filename).parts[-2:])
-            lines += [f"  {place}:{frame.lineno} in {frame.name}", f"    {frame.line}"]
+    for _, cause in zip(range(_MOST_ERRORS), _with_causes(error), strict=False):
+        lines += ["", type(cause).__qualname__]
+        for frame in traceback.extract_tb(cause.__traceback__):
+            filename = "/".join(Path(frame.filename).parts[-2:])
+            lines += [f"  {filename}:{frame.lineno} in {frame.name}", f"    {frame.line}"]
     return "\n".join(lines) + "\n"
 
 
@@ -43,6 +46,6 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
     yield error
     # Textual keeps what a worker raised in `error`.
     linked = (error.__cause__ or error.__context__, getattr(error, "error", None))
-    for each in (*getattr(error, "exceptions", ()), *linked):
-        if isinstance(each, BaseException):
-            yield from _with_causes(each)
+    for cause in (*getattr(error, "exceptions", ()), *linked):
+        if isinstance(cause, BaseException):
+            yield from _with_causes(cause)

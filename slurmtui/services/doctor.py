@@ -15,11 +15,11 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace
 
-# The steps between a config and a cluster's files, and how each went.
+_HISTORY_WINDOW = 3600
 
 
 class CheckStep(Enum):
-    """In the order in which they are checked."""
+    """The steps between a config and a cluster's files, in the order in which they are checked."""
 
     CONFIG = "config"
     RESOLVE = "resolve"
@@ -33,6 +33,8 @@ class CheckStep(Enum):
 
 
 class Verdict(Enum):
+    """How a check went. The value is its symbol."""
+
     PASSED = "✓"
     WARNING = "!"
     FAILED = "✗"
@@ -40,6 +42,8 @@ class Verdict(Enum):
 
 
 class Check(Struct, frozen=True):
+    """The result of one step."""
+
     step: CheckStep
     verdict: Verdict
     finding: str
@@ -61,28 +65,27 @@ def failed(step: CheckStep, error: SlurmtuiError) -> Check:
 Report = Callable[[Check], object]
 
 _SSH_STEPS = (CheckStep.REACH, CheckStep.HOST_KEY, CheckStep.LOGIN)
-_RECENT = 3600
 
 
 async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> SlurmtuiError | None:
     """Reports every step, and returns the first failure. The steps after that are not tried."""
     checks: list[Check] = []
 
-    def note(check: Check) -> None:
+    def record(check: Check) -> None:
         checks.append(check)
         report(check)
 
     configured = cluster.name in workspace.config.clusters
-    note(
+    record(
         passed(
             CheckStep.CONFIG, str(workspace.config_path) if configured else "not in it, so the defaults hold"
         )
     )
     if (
-        await check_connection(cluster, note)
-        and await check_scheduler(cluster, note)
-        and await _attempt(CheckStep.ACCOUNTING, _accounting(cluster), note)
-        and await _attempt(CheckStep.FILES, _files(cluster), note)
+        await check_connection(cluster, record)
+        and await check_scheduler(cluster, record)
+        and await _attempt(CheckStep.ACCOUNTING, _accounting(cluster), record)
+        and await _attempt(CheckStep.FILES, _files(cluster), record)
     ):
         return None
     steps = list(CheckStep)
@@ -92,7 +95,7 @@ async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> Slu
 
 
 async def check_connection(cluster: Cluster, report: Report) -> bool:
-    """From resolving the address to a shell that runs commands."""
+    """Reports the steps from resolving the address to running a command. Returns whether all passed."""
     if not await _attempt(CheckStep.RESOLVE, _route(cluster), report):
         return False
     failure = None
@@ -140,12 +143,12 @@ async def _route(cluster: Cluster) -> Check:
     if cluster.local:
         return passed(CheckStep.RESOLVE, THIS_MACHINE)
     *jumps, target = await resolve_route(cluster.name, cluster.config)
-    way = "".join(f", through {jump.alias}" for jump in jumps)
-    return passed(CheckStep.RESOLVE, f"{target.user}@{target.place}{way}")
+    via = "".join(f", through {jump.alias}" for jump in jumps)
+    return passed(CheckStep.RESOLVE, f"{target.user}@{target.place}{via}")
 
 
 async def _scheduler(cluster: Cluster) -> Check:
-    # The listing comes first: where the scheduler is missing, its error holds the cure.
+    # The listing comes first: where the scheduler is missing, its error says how to fix that.
     jobs = (await cluster.scheduler.list_jobs()).jobs
     _check_times(cluster, jobs)
     active = sum(job.active for job in jobs)
@@ -157,7 +160,7 @@ async def _accounting(cluster: Cluster) -> Check:
     if not isinstance(cluster.scheduler, History):
         return Check(CheckStep.ACCOUNTING, Verdict.SKIPPED, "not needed")
     try:
-        listing = await cluster.scheduler.list_history(_RECENT)
+        listing = await cluster.scheduler.list_history(_HISTORY_WINDOW)
     except NoHistory as error:
         return Check(CheckStep.ACCOUNTING, Verdict.WARNING, error.title)
     _check_times(cluster, listing.jobs)

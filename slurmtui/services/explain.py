@@ -22,19 +22,19 @@ from slurmtui.services.logs.screen import LogScreen
 
 MOST_LOGS = 200
 _TAIL_BYTES = 16 << 10
-_MOST_KEPT = 20_000
+_MAX_CACHED = 20_000
 _LOGS_AT_ONCE = 2
 
 _Task = TypeVar("_Task")
 
 
 def spread(failed: Sequence[_Task], most: int) -> Sequence[_Task]:
-    """A sample from all over, since neighbours tend to fail alike."""
+    """Returns an evenly spaced sample of up to `most` tasks, since neighbours tend to fail alike."""
     return failed[:: math.ceil(len(failed) / most) or 1]
 
 
 class Explainer:
-    """Keeps the causes that it has found."""
+    """Finds why jobs wait or failed, and caches the causes."""
 
     def __init__(self) -> None:
         self._causes: dict[object, str | None] = {}
@@ -44,16 +44,17 @@ class Explainer:
         return self._causes.get((job.key, job.end))
 
     def best_cause(self, job: Job) -> str:
-        """What its log has told, or else what the scheduler says."""
+        """Returns the cause found in the job's log, or else what the scheduler says."""
         return self.known_cause(job) or explain(job) or "failed"
 
     def wants_its_log(self, job: Job) -> bool:
-        """Other states say for themselves how the job ended."""
+        """Whether the job is FAILED and its log has not been read. Other states say how the job ended."""
         return job.state is State.FAILED and job.start is not None and (job.key, job.end) not in self._causes
 
     async def cause(self, cluster: Cluster, job: Job) -> str:
+        """Returns why the job failed, reading its log if needed."""
         if self.wants_its_log(job):
-            if len(self._causes) > _MOST_KEPT:
+            if len(self._causes) > _MAX_CACHED:
                 self._causes.clear()
             writers = self._writers.setdefault(cluster, LogWriters(cluster))
             self._causes[job.key, job.end] = await _cause_in_log(cluster, job, writers)
@@ -66,14 +67,14 @@ class Explainer:
         tasks: Sequence[Job] = (),
         progress: Callable[[str], None] = lambda _: None,
     ) -> Explanation:
-        """`tasks` are the records of an array that `job` sums up."""
+        """Returns why the job is in its state. `tasks` are the records of an array that `job` sums up."""
         scheduler = cluster.scheduler if isinstance(cluster.scheduler, Explains) else None
-        waiting = next((each for each in tasks or [job] if each.state is State.PENDING), None)
+        waiting = next((task for task in tasks or [job] if task.state is State.PENDING), None)
         found = await scheduler.why_waiting(waiting) if scheduler and waiting else Explanation()
         if isinstance(cluster.scheduler, HasEvents):
             found = replace(found, events=tuple(await cluster.scheduler.events(job)))
         if tasks:
-            return await self._of_array(cluster, job, tasks, found, progress)
+            return await self._explain_array(cluster, job, tasks, found, progress)
         headline = explain(job)
         if job.state in FAILED_STATES:
             headline = await self.cause(cluster, job)
@@ -81,7 +82,7 @@ class Explainer:
             headline = f"cancelled by {'you' if name == cluster.host.account.user else name}"
         return replace(found, headline=headline)
 
-    async def _of_array(
+    async def _explain_array(
         self,
         cluster: Cluster,
         job: Job,
@@ -129,21 +130,18 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
             screen.feed((await cluster.files.read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
             cause = cause_in([row.text for row in screen.rows])
             if cause and (log.is_relayed or await writers.is_last(job, log.path)):
-                # What is stored is listed as the person's own.
+                # What is stored is listed as the user's own.
                 is_own = job.user in (None, cluster.host.account.user)
                 if is_own and not (log.is_relayed or is_named_for(job, log.path)):
                     await cluster.store.save([replace(job, cause=cause)], time.time())
                 return cause
-    # One that was read while the log was still the job's.
+    # A cause that was read while the log was still the job's.
     stored = await cluster.store.families([job.id])
-    return next((each.cause for each in stored if (each.id, each.start) == (job.id, job.start)), None)
-
-
-# All that can be said of one job, asked once.
+    return next((record.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None)
 
 
 async def explain_target(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]]:
-    """With notes on what is missing. A failure to find the cause does not cost the rest."""
+    """Returns a job's explanation, and notes on what is missing. Failing to find the cause is only a note."""
     summary = target.summary
     try:
         return await Explainer().explain(target.cluster, summary, target.tasks), target.notes

@@ -16,27 +16,12 @@ from typing import Any, TypeVar
 
 from slurmtui.errors import ActionFailed
 
-# The machine that slurmtui runs on.
-
 THIS_MACHINE = "this machine"
-"""What a message calls it."""
+"""This machine's name in messages."""
 LOCAL_CLUSTER = "local"
-"""What `-c` calls it."""
-
-
-def current_folder() -> Path:
-    """For a dialog, which says where its paths start. An app can outlive the folder that it began in."""
-    try:
-        return Path.cwd()
-    except OSError:
-        return Path.home()
-
-
-# The person's own programs: one that takes over the terminal, the system's opener, and pbcopy.
-
+"""This machine's name for `-c`."""
 NOT_RUN = (126, 127)
-"""What sh exits with when it cannot start a program."""
-
+"""The exit codes of sh when it cannot start a program."""
 _TIME_TO_FAIL = 3
 # To open one of these is to run it, and it comes from another machine.
 _LAUNCHERS = (
@@ -51,10 +36,21 @@ _LAUNCHERS = (
     ".terminal",
     ".tool",
 )
+_TIME_TO_FINISH = 0.3
+Result = TypeVar("Result")
+
+
+def current_folder() -> Path:
+    """Returns the working directory, or home if that is gone: an app can outlive the folder it began in."""
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path.home()
 
 
 @contextmanager
 def interrupts_left_to_child() -> Iterator[None]:
+    """Ignores Ctrl+C in this process while a child program has the terminal."""
     # A handler, since a child would inherit ignoring the signal.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -64,7 +60,7 @@ def interrupts_left_to_child() -> Iterator[None]:
 
 
 def has_pasteboard() -> bool:
-    """Whether the person sits at this Mac. Over SSH, its pasteboard is not the one that they paste from."""
+    """Whether the user sits at this Mac. Over SSH, its pasteboard is not the one that they paste from."""
     over_ssh = any(os.environ.get(name) for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
     return sys.platform == "darwin" and not over_ssh
 
@@ -95,6 +91,7 @@ async def open_with_system(path: Path) -> None:
 
 
 async def run_opener(target: str, name: str, instead: str) -> None:
+    """Opens a path or URL with `open` or `xdg-open`. `instead` is the detail of the error if that fails."""
     opener = "open" if sys.platform == "darwin" else "xdg-open"
     if not shutil.which(opener):
         raise ActionFailed(f"There is no {opener} here to open {name} with", instead)
@@ -124,15 +121,11 @@ def _would_run(path: Path) -> bool:
         return False
 
 
-# Worker threads that cannot keep the program from quitting.
+class _DaemonExecutor(ThreadPoolExecutor):
+    """An executor whose threads cannot keep the program from quitting.
 
-Result = TypeVar("Result")
-
-_TIME_TO_FINISH = 0.3
-
-
-class _Daemons(ThreadPoolExecutor):
-    """Python joins the usual executor's threads at exit, and one may hang on DNS or a dead mount."""
+    Python joins the usual executor's threads at exit, and one may hang on DNS or a dead mount.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -162,5 +155,5 @@ class _Daemons(ThreadPoolExecutor):
 
 
 def never_wait_for_threads() -> None:
-    """For a front end that owns the running event loop."""
-    asyncio.get_running_loop().set_default_executor(_Daemons())
+    """Lets the program quit while worker threads hang. For a front end that owns the running event loop."""
+    asyncio.get_running_loop().set_default_executor(_DaemonExecutor())

@@ -1,8 +1,8 @@
 """The owner of a workspace's polling, transfers and notifications.
 
-The app and `watch` call `run`, which polls for all the user's jobs and takes up every transfer that is owed,
-and `notify`. The API and `--follow` call neither: they ask about their own jobs through `rounds`, and see
-their own pulls through with `transfers.follow`.
+The app and `watch` call `run`, which polls for all the user's jobs and resumes every pending transfer,
+and `notify`. The API and `--follow` call neither: they ask about their own jobs through `rounds`, and
+finish their own pulls with `transfers.follow`.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class Monitor:
         window: int = DEFAULT_WINDOW,
         before_login: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """Each cluster that has remembered jobs awaits `before_login` once they are in `snapshots`."""
+        """Each cluster that has stored jobs awaits `before_login` once they are in `snapshots`."""
         self.workspace = workspace
         self.window = window
         """How far back finished jobs are listed, in seconds."""
@@ -60,10 +60,10 @@ class Monitor:
         self._before_login = before_login
         self._pollers: dict[str, Poller] = {}
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
-        self._rounds: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
+        self._batchers: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
         self._notifications: NotificationService | None = None
         self._watched: asyncio.Queue[tuple[Cluster, Poller]] = asyncio.Queue()
-        """Each cluster as it is taken in, for the notifications."""
+        """The clusters that were added, for the notification service to pick up."""
         self._unstarted: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
         for cluster in workspace.clusters:
             self.watch(cluster)
@@ -77,18 +77,18 @@ class Monitor:
         return snapshots
 
     def rounds(self, cluster: Cluster) -> StatusBatcher:
-        """Returns what all who ask this cluster about particular jobs share."""
-        return self._rounds.setdefault(cluster, StatusBatcher(cluster))
+        """Returns the batcher shared by all who ask this cluster about particular jobs."""
+        return self._batchers.setdefault(cluster, StatusBatcher(cluster))
 
     async def run(self) -> None:
-        """Polls, and takes up the transfers that no other slurmtui has, until it is cancelled."""
+        """Polls, and resumes the transfers that no other slurmtui has, until it is cancelled."""
         self._unstarted.put_nowait(self.transfers.resume_saved)
         async with asyncio.TaskGroup() as group:
             while True:
                 group.create_task((await self._unstarted.get())())
 
     def notify(self, channels: "Sequence[NotificationChannel]") -> None:
-        """Has `run` send notifications too, through these channels."""
+        """Makes `run` send notifications too, through these channels."""
         from slurmtui.services.notifications.service import NotificationService
 
         self._notifications = NotificationService(self.workspace, channels, self.started, lambda: self.window)
@@ -101,12 +101,14 @@ class Monitor:
         )
 
     async def until_opened(self, seconds: float) -> None:
+        """Waits at most `seconds` for each snapshot to have its first stored jobs."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 for poller in list(self._pollers.values()):
                     await poller.opened.wait()
 
     def watch(self, cluster: Cluster) -> None:
+        """Adds a cluster to those that are polled."""
         if cluster.name not in self._pollers:
             poller = self._pollers[cluster.name] = Poller(cluster, self._on_snapshot, self.window)
             self._unstarted.put_nowait(partial(poller.run, self._before_login))
@@ -114,7 +116,7 @@ class Monitor:
             self.changed.set()
 
     def _on_snapshot(self) -> None:
-        self.transfers.notice(self.snapshots)
+        self.transfers.on_snapshots(self.snapshots)
         self.changed.set()
 
     def log_in_again(self, cluster: str) -> None:
@@ -130,13 +132,16 @@ class Monitor:
             poller.set_window(seconds)
 
     def note_activity(self, *, answered: bool = False) -> None:
-        """`answered` is for a key whose effect is already on the screen."""
+        """Records that the user is active. `answered` is for a key whose effect is already on the screen."""
         cooperative.note_keypress(answered=answered)
         for poller in self._pollers.values():
             poller.note_activity()
 
     async def act(self, change: Change, jobs: Sequence[Job]) -> list[Outcome]:
-        """Each cluster at once. One that cannot be asked fails only its own jobs."""
+        """Changes the jobs, on all clusters at once.
+
+        A cluster that cannot be asked fails only its own jobs.
+        """
 
         async def act_on(cluster: str) -> list[Outcome]:
             own = [job for job in jobs if job.cluster == cluster]
@@ -156,9 +161,9 @@ class Monitor:
         return outcomes
 
     async def submit(self, submitter: "Submitter", planned: "SubmitPlan | None" = None) -> bool:
-        """As its `submit`, and closes it unless it is in doubt.
+        """Returns the result of `submitter.submit`, and closes the submitter unless the outcome is uncertain.
 
-        If only some parts are refused it succeeds with a notice, so that the others are not repeated.
+        If only some parts are refused it succeeds with a warning, so that the others are not repeated.
         """
         try:
             with self.acting(*(cluster.name for cluster in submitter.clusters)):
@@ -171,7 +176,7 @@ class Monitor:
         finally:
             if not submitter.in_doubt:
                 await submitter.close()
-                self.transfers.look_for_more()
+                self.transfers.resume_in_background()
 
     @contextmanager
     def acting(self, *clusters: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What each cluster has free: asked once for a command, or kept fresh for the app."""
+"""Each cluster's free resources: read once for a command or polled for the app, and formatted for both."""
 
 import math
 import time
@@ -14,13 +14,15 @@ from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import PollSchedule
 
-# A cluster's free room as people and scripts read it. The app and the CLI both show these.
-
 NOT_SUPPORTED = "nodes are not listed for its scheduler"
+# Listing every node is heavier on a controller than listing one user's jobs.
+_MIN_INTERVAL = 30
+# Slurm works fair share out this often, unless a site says otherwise.
+_FAIR_SHARE_INTERVAL = 300
 
 
 class NodesReport(Struct, frozen=True):
-    """What is known of one cluster. After a failure, `room` is the last answer."""
+    """One cluster's free resources and fair share. After a failure, `room` is the last answer."""
 
     cluster: str
     supported: bool = True
@@ -35,20 +37,20 @@ class NodesReport(Struct, frozen=True):
         if not self.shares:
             return f"fair share unknown: {self.why_no_shares}" if self.why_no_shares else ""
         return "fair share " + ", ".join(
-            f"{'unknown' if each.factor is None else format(each.factor, '.2f')} in {each.account}"
-            + (f" ({each.partition})" if each.partition else "")
-            for each in self.shares
+            f"{'unknown' if share.factor is None else format(share.factor, '.2f')} in {share.account}"
+            + (f" ({share.partition})" if share.partition else "")
+            for share in self.shares
         )
 
     def as_json(self) -> dict[str, object]:
-        room = self.room
+        free = self.room
         return {
             "cluster": self.cluster,
             "supported": self.supported,
             "error": self.error.title if self.error else None,
-            "partitions": [_partition_json(each) for each in room.partitions] if room else None,
-            "unavailable": [_outage_json(each) for each in room.outages] if room else None,
-            "fair_share": None if self.shares is None else [asdict(each) for each in self.shares],
+            "partitions": [_partition_json(partition) for partition in free.partitions] if free else None,
+            "unavailable": [_outage_json(outage) for outage in free.outages] if free else None,
+            "fair_share": None if self.shares is None else [asdict(share) for share in self.shares],
         }
 
 
@@ -103,58 +105,53 @@ def _outage_json(outage: NodeOutage) -> dict[str, object]:
     }
 
 
-# What each cluster has free: asked once for a command, or kept fresh while someone looks.
-
-# Listing every node is heavier on a controller than listing one user's jobs.
-_SOONEST = 30
-# Slurm works fair share out this often, unless a site says otherwise.
-_SHARES_EVERY = 300
-
-
 class NodesPoller:
-    """For one cluster, so that a slow one delays no other."""
+    """Polls one cluster's nodes, so that a slow cluster delays no other."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.schedule = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
+        self.schedule = PollSchedule(max(_MIN_INTERVAL, cluster.config.min_poll_interval))
         self.survey = NodesReport(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
-        self._asking = self._hurried = False
+        self._reading = self._hurried = False
         self._shares_at = -math.inf
 
     @property
     def is_due(self) -> bool:
-        """Logging in is left to the cluster's poller."""
-        ready = self.survey.supported and self.cluster.host.connected and not self._asking
+        """Whether to read now. Never while disconnected: logging in is left to the cluster's poller."""
+        ready = self.survey.supported and self.cluster.host.connected and not self._reading
         return ready and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
-        """The person asked."""
+        """Makes a read due now, as the user asked."""
         self._hurried, self._shares_at = True, -math.inf
 
     async def read_if_due(self) -> None:
         if self.is_due:
-            self._asking, self._hurried = True, False
+            self._reading, self._hurried = True, False
             try:
                 await self.read()
             finally:
-                self._asking = False
+                self._reading = False
 
     async def read(self) -> NodesReport:
-        """Never raises: a failure keeps the last answer, and is told beside it."""
+        """Returns a new report.
+
+        It never raises: after a failure, the report has the last answer and the error.
+        """
         scheduler = self.cluster.scheduler
         if not isinstance(scheduler, Nodes):
             return self.survey
         self.schedule.polling()
         try:
             await self.cluster.connect()
-            room = await scheduler.list_nodes()
+            free = await scheduler.list_nodes()
         except SlurmtuiError as error:
             self.schedule.failed(connected=True)
             self.survey = replace(self.survey, error=error)
             return self.survey
         self.schedule.succeeded()
-        self.survey = replace(self.survey, room=room, taken_at=time.time(), error=None)
-        if abs(time.time() - self._shares_at) >= _SHARES_EVERY:
+        self.survey = replace(self.survey, room=free, taken_at=time.time(), error=None)
+        if abs(time.time() - self._shares_at) >= _FAIR_SHARE_INTERVAL:
             self._shares_at = time.time()
             try:
                 self.survey = replace(self.survey, shares=await scheduler.fair_shares(), why_no_shares=None)

@@ -1,4 +1,4 @@
-"""The person's preferences, saved as they change."""
+"""The user's preferences, saved as they change."""
 
 import asyncio
 from pathlib import Path
@@ -10,6 +10,8 @@ from slurmtui.store.preferences import Preferences, load_preferences, save_prefe
 
 
 class SavedPreferences:
+    """The current preferences and their file."""
+
     def __init__(self, path: Path | None) -> None:
         """With no path they last until the app ends."""
         self._path = path

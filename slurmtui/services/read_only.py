@@ -14,12 +14,12 @@ _WRITER_READS = ("look", "partials", "real_path")
 
 
 def read_only_scheduler(scheduler: Scheduler, refuse: Callable[[], None]) -> Scheduler:
-    """Returns a view of it that refuses each async method which the seam does not mark with `@reads`."""
+    """Returns a proxy that refuses each async method that is not marked with `@reads`."""
     return cast(Scheduler, _ReadOnly(scheduler, READING_METHODS, refuse))
 
 
 def read_only_files(files: "Files", refuse: Callable[[], None]) -> "Files":
-    """Returns a view of them whose `writer`, the only way to change a file, can only look."""
+    """Returns a proxy whose `writer`, the only way to change a file, can only read."""
     return cast("Files", _ReadOnlyFiles(files, refuse))
 
 

@@ -1,4 +1,4 @@
-"""How far the submit of a run has come, the locks on its steps, and finishing an interrupted one."""
+"""The progress of a run's submit, the locks on its steps, and resolving a submit that was interrupted."""
 
 import asyncio
 import math
@@ -18,18 +18,21 @@ from slurmtui.model.submission import SubmitResult
 from slurmtui.schedulers.submit_once import SentElsewhere
 from slurmtui.services.cluster import Cluster, cluster_of
 
-# Records how the sending of a run's parts goes, for a submit and for whoever finishes an interrupted one.
+_ASK_AGAIN_AFTER = 60
 
 
 async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence[Part]) -> Part:
-    """The part once it has this job. All the parts of one submit share the folder of the first."""
-    destination = part.destination or next((each.destination for each in siblings if each.destination), "")
+    """Returns the part with its job id and download folder.
+
+    All parts of one submit share the first's folder.
+    """
+    destination = part.destination or next((other.destination for other in siblings if other.destination), "")
     if not destination and part.pull is not PullState.NONE:
         destination = str(job_folder(part.download_dir, cluster.name, job_id))
         earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
         is_taken = any(
-            each.destination == destination and each.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)
-            for each in earlier
+            other.destination == destination and other.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)
+            for other in earlier
         )
         # An earlier job with this id keeps its results.
         if is_taken or (earlier and await asyncio.to_thread(os.path.exists, destination)):
@@ -41,48 +44,43 @@ async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence
 
 
 def in_words(parts: Sequence[Part]) -> str:
-    """What became of these parts, such as "alpha:7, beta:3, 4 tasks never submitted"."""
-    words = first_few([part.ref for part in parts if part.sent is SubmitState.ACCEPTED], 10)
+    """Returns what became of these parts, such as "alpha:7, beta:3, 4 tasks never submitted"."""
+    phrases = first_few([part.ref for part in parts if part.sent is SubmitState.ACCEPTED], 10)
     for sent, what in (
         (SubmitState.IN_DOUBT, "that may have been submitted"),
         (SubmitState.NOT_YET, "not submitted yet"),
         (SubmitState.NEVER, "never submitted"),
     ):
         if tasks := sum(part.task_count for part in parts if part.sent is sent):
-            words.append(f"{counted(tasks, 'task')} {what}")
-    return ", ".join(words)
-
-
-# The names of the claims that keep two slurmtuis from doing one piece of a run's work.
+            phrases.append(f"{counted(tasks, 'task')} {what}")
+    return ", ".join(phrases)
 
 
 def submit_lock(submit: str) -> str:
-    """Held while its parts are sent, or looked for after an interruption."""
+    """Returns the name of the lock held while a submit's parts are sent, or looked up if interrupted."""
     return f"submit {submit}"
 
 
 def pull_lock(part: Part) -> str:
-    """Held by whoever pulls the results that one submit has on one cluster."""
+    """Returns the name of the lock held while pulling the results that one submit has on one cluster."""
     return f"pull {part.submit} {part.identity} {part.workdir}"
 
 
 def folder_lock(run: str) -> str:
-    """Held while its folder is cleaned up, or a rerun in it is recorded."""
+    """Returns the name of the lock held while a run's folder is cleaned up, or a rerun in it is recorded."""
     return f"folder {run}"
 
 
-# Finishes or reports a submit whose process was stopped half way. It never makes a job.
-
-_ASK_AGAIN_AFTER = 60
-
-
-async def settle_interrupted(
-    cluster: Cluster, unsettled: Sequence[Part], warn: Callable[[str], None]
+async def resolve_interrupted(
+    cluster: Cluster, unresolved: Sequence[Part], warn: Callable[[str], None]
 ) -> None:
-    """For a cluster that is connected. A part in doubt on another waits for a connection to that."""
+    """Records and reports what became of submits whose process was stopped half way. It never makes a job.
+
+    The cluster must be connected. An uncertain part on another cluster waits for a connection to that.
+    """
     store = cluster.runs.store
-    for run_tag, submit in dict.fromkeys((part.run, part.submit) for part in unsettled):
-        if time.monotonic() - cluster.runs.asked_in_vain.get(submit, -math.inf) < _ASK_AGAIN_AFTER:
+    for run_tag, submit in dict.fromkeys((part.run, part.submit) for part in unresolved):
+        if time.monotonic() - cluster.runs.lookup_failed_at.get(submit, -math.inf) < _ASK_AGAIN_AFTER:
             continue
         if not (claim := store.claims.take(submit_lock(submit))):
             continue
@@ -91,25 +89,25 @@ async def settle_interrupted(
             parts = [part for part in await store.parts_of(run_tag) or () if part.submit == submit]
             run = (await store.runs([run_tag])).get(run_tag)
             if run and not all(part.is_settled for part in parts):
-                await _settle(cluster, run, parts, warn)
+                await _resolve(cluster, run, parts, warn)
         finally:
             claim.release()
 
 
-async def _settle(cluster: Cluster, run: Run, parts: list[Part], warn: Callable[[str], None]) -> None:
+async def _resolve(cluster: Cluster, run: Run, parts: list[Part], warn: Callable[[str], None]) -> None:
     before = list(parts)
     warnings: list[str] = []
-    for place, part in enumerate(parts):
+    for index, part in enumerate(parts):
         is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
-        # One that is not marked as sent can have been, if the disk had filled up. They go in their order.
-        is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:place])
+        # A part that is not marked as sent can have been, if the disk was full. Parts are sent in order.
+        is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:index])
         if is_here and not part.is_settled and (is_next or part.sent is SubmitState.IN_DOUBT):
-            parts[place] = await _looked_up(cluster, part, parts, warnings)
-        if parts[place].sent is SubmitState.NOT_YET:
-            parts[place] = replace(part, sent=SubmitState.NEVER)
-    in_doubt = [part for part in parts if not part.is_settled]
-    if in_doubt:
-        cluster.runs.asked_in_vain[in_doubt[0].submit] = time.monotonic()
+            parts[index] = await _looked_up(cluster, part, parts, warnings)
+        if parts[index].sent is SubmitState.NOT_YET:
+            parts[index] = replace(part, sent=SubmitState.NEVER)
+    uncertain = [part for part in parts if not part.is_settled]
+    if uncertain:
+        cluster.runs.lookup_failed_at[uncertain[0].submit] = time.monotonic()
     if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
         await asyncio.to_thread(shutil.rmtree, run.code_copy, ignore_errors=True)
     if parts != before or warnings:
@@ -118,11 +116,14 @@ async def _settle(cluster: Cluster, run: Run, parts: list[Part], warn: Callable[
 
 
 async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], warnings: list[str]) -> Part:
-    """The part as accepted or as never sent, or unchanged if the scheduler cannot say. Adds to `warnings`."""
+    """Returns the part as accepted or never sent, or unchanged if the scheduler cannot say.
+
+    Adds `warnings`.
+    """
     try:
-        if receipt := await _job_of(cluster, part):
-            warnings += receipt.warnings
-            return await accepted(cluster, part, receipt.job_id, parts)
+        if result := await _job_of(cluster, part):
+            warnings += result.warnings
+            return await accepted(cluster, part, result.job_id, parts)
     except ConnectionLost:
         raise
     except SentElsewhere as error:

@@ -10,20 +10,22 @@ from slurmtui.services.monitor import Monitor
 
 
 class TableFeed:
+    """Copies a monitor's snapshots into a `JobTable`."""
+
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self.table = JobTable()
         self.listeners: list[Callable[[], None]] = []
-        """Are called whenever the table has taken in a snapshot."""
+        """The callbacks that run whenever a snapshot has been added to the table."""
         self._shown = {first.cluster: Snapshot(first.cluster) for first in monitor.snapshots}
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        """Those that the table holds, so that no cluster is called live above its old rows."""
+        """The snapshots that the table holds, so that no cluster is called live above its old rows."""
         return list(self._shown.values())
 
     def latest(self, row: Job) -> Job:
-        """A row of the table as it is now, or as it was if it has left."""
+        """Returns a row of the table as it is now, or as it was if it has left."""
         return self.table.latest(row) or row
 
     async def run(self) -> None:

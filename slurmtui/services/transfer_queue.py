@@ -1,4 +1,4 @@
-"""Transfers in the background. They wait for their turn, their job and their link, and outlast the app."""
+"""The background transfers. They wait for a free slot, their job and a connection, and survive a restart."""
 
 import asyncio
 import posixpath
@@ -27,10 +27,12 @@ if TYPE_CHECKING:
     from slurmtui.services.jobs.wait import Waiter
     from slurmtui.services.runs.pull import ResultsPull
 
-_AT_ONCE_ON_A_CLUSTER = 2
+_SLOTS_PER_CLUSTER = 2
 
 
 class TransferPhase(Enum):
+    """The state of a queued transfer. The value is its label."""
+
     AFTER_JOB = "waits for the job"
     QUEUED = "queued"
     OFFLINE = "waits to reconnect"
@@ -42,24 +44,26 @@ class TransferPhase(Enum):
 
 
 class QueuedTransfer:
+    """A transfer in the queue, with its phase and progress."""
+
     def __init__(
         self,
         cluster: Cluster,
-        order: TransferRequest,
-        kept: transfers.SavedTransfer | None = None,
+        request: TransferRequest,
+        saved: transfers.SavedTransfer | None = None,
         pull: "ResultsPull | None" = None,
     ) -> None:
-        """For a `pull`, the run is what is remembered, and the order only says what it is."""
+        """For a `pull`, the run is what is stored, and the request only describes it."""
         self.pull = pull
         self.cluster = cluster
-        self.order = order
-        self.kept = kept
-        self.phase = TransferPhase.AFTER_JOB if order.after_job else TransferPhase.QUEUED
+        self.order = request
+        self.kept = saved
+        self.phase = TransferPhase.AFTER_JOB if request.after_job else TransferPhase.QUEUED
         self.report: TransferReport | None = None
         self.error: SlurmtuiError | None = None
         self.task: asyncio.Task[None] | None = None
         self.seen: list[tuple[str, State]] | None = None
-        """The records of its job when it last looked."""
+        """The ids and states of its job's records at the last check."""
 
     @property
     def label(self) -> str:
@@ -71,7 +75,7 @@ class QueuedTransfer:
 
     @property
     def job_ids(self) -> list[str]:
-        """Those that it waits for."""
+        """The ids of the jobs that it waits for."""
         return [part.job_id for part in self.pull.parts] if self.pull else [self.order.after_job or ""]
 
     @property
@@ -92,46 +96,49 @@ class TransferQueue:
         """Tells the user how a transfer ended. The app and `watch` set it."""
         self._workspace = workspace
         self._folder = workspace.state_folder and workspace.state_folder / transfers.FOLDER
-        self._said: set[str] = set()
-        self._turns: dict[Cluster, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(_AT_ONCE_ON_A_CLUSTER)
+        self._warned: set[str] = set()
+        self._slots: dict[Cluster, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_SLOTS_PER_CLUSTER)
         )
         self._snapshots: Sequence[Snapshot] = ()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background_tasks: set[asyncio.Task[None]] = set()
 
     @property
     def under_way(self) -> list[QueuedTransfer]:
         return [transfer for transfer in self.transfers if transfer.under_way]
 
     async def resume_saved(self) -> None:
-        await self._take_up_results()
+        """Queues the saved transfers and pending pulls that no other process has, and starts those due."""
+        await self._resume_pulls()
         claimed, notes = (
             await asyncio.to_thread(transfers.claim_all, self._folder) if self._folder else ([], [])
         )
-        for note in set(notes) - self._said:
-            self._said.add(note)
+        for note in set(notes) - self._warned:
+            self._warned.add(note)
             self._workspace.warn(note)
-        for kept in claimed:
-            order, clusters = kept.order, self._workspace.clusters
+        for saved in claimed:
+            request, clusters = saved.order, self._workspace.clusters
             same = {
-                cluster.name: cluster for cluster in clusters if identity_of(cluster.config) == order.identity
+                cluster.name: cluster
+                for cluster in clusters
+                if identity_of(cluster.config) == request.identity
             }
-            if cluster := same.get(order.cluster) or next(iter(same.values()), None):
-                self._enter(QueuedTransfer(cluster, order, kept))
+            if cluster := same.get(request.cluster) or next(iter(same.values()), None):
+                self._enqueue(QueuedTransfer(cluster, request, saved))
             else:
-                kept.release()
+                saved.release()
         self._start_due()
 
-    async def _take_up_results(self) -> None:
+    async def _resume_pulls(self) -> None:
         if await self._workspace.runs.parts_to_pull():
             from slurmtui.services.runs.pull import claim_owed
 
             for pull in await claim_owed(self._workspace):
-                self._add_results(pull)
+                self._add_pull(pull)
 
-    def _add_results(self, pull: "ResultsPull") -> None:
+    def _add_pull(self, pull: "ResultsPull") -> None:
         first = pull.parts[0]
-        order = TransferRequest(
+        request = TransferRequest(
             direction="download",
             cluster=pull.cluster.name,
             sources=pull.results.pull,
@@ -139,31 +146,32 @@ class TransferQueue:
             after_job=first.job_id,
             workdir=first.workdir,
         )
-        transfer = self._enter(QueuedTransfer(pull.cluster, order, pull=pull))
+        transfer = self._enqueue(QueuedTransfer(pull.cluster, request, pull=pull))
         pull.watch = partial(setattr, transfer, "report")
 
     async def follow(self, pull: "ResultsPull", waiter: "Waiter") -> None:
-        """Sees the caller's own pull through by the waiter's polls, for `--follow` and the API."""
+        """Finishes the caller's own pull, using the waiter's polls, for `--follow` and the API."""
         while True:
             async with waiter.outage.ride_out():
                 await waiter.poll_if_due()
                 if waiter.is_settled:
-                    async with self._turns[pull.cluster]:
+                    async with self._slots[pull.cluster]:
                         if await pull.step(waiter.targets):
                             return pull.release()
                 await waiter.rest()
 
-    def add(self, cluster: Cluster, order: TransferRequest, *, at_once: bool = False) -> QueuedTransfer:
-        """One that is asked for twice is there once."""
-        order = replace(order, identity=identity_of(cluster.config))
-        same = next((transfer for transfer in self.transfers if transfer.order == order), None)
+    def add(self, cluster: Cluster, request: TransferRequest, *, at_once: bool = False) -> QueuedTransfer:
+        """Queues a transfer and returns it. A request that is made twice is queued once."""
+        request = replace(request, identity=identity_of(cluster.config))
+        same = next((transfer for transfer in self.transfers if transfer.order == request), None)
         if same and not same.has_ended:
             return same
         if same:
             self.remove(same)
-        return self._enter(QueuedTransfer(cluster, order), at_once=at_once)
+        return self._enqueue(QueuedTransfer(cluster, request), at_once=at_once)
 
     def pull_for(self, job: Job) -> QueuedTransfer | None:
+        """Returns the transfer that waits for this job, if any."""
         waiting = self._waiting_on(job.cluster)
         return next((transfer for transfer in waiting if transfer.order.after_job == job.id), None)
 
@@ -175,26 +183,26 @@ class TransferQueue:
             if transfer.phase is TransferPhase.AFTER_JOB and transfer.cluster.name == cluster
         ]
 
-    def notice(self, snapshots: Sequence[Snapshot]) -> None:
+    def on_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
         polled = [new.polled_at for new in snapshots] != [old.polled_at for old in self._snapshots]
         self._snapshots = snapshots
         if polled:
-            self.look_for_more()
+            self.resume_in_background()
 
-    def look_for_more(self) -> None:
-        """A submit, here or in another process, may have left a pull for us."""
-        self._do(asyncio.create_task(self.resume_saved()))
+    def resume_in_background(self) -> None:
+        """Starts `resume_saved`, since a submit, here or in another process, may have left a pull for us."""
+        self._track(asyncio.create_task(self.resume_saved()))
 
     def _start_due(self) -> None:
-        """The pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
+        """Starts the pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
         for snapshot in self._snapshots:
             waiting = self._waiting_on(snapshot.cluster)
             if waiting and snapshot.health is Health.LIVE and not snapshot.remembered:
                 awaited = {parent_id_of(job_id) for transfer in waiting for job_id in transfer.job_ids}
                 listed: dict[str, list[Job]] = {}
                 for job in snapshot.jobs:
-                    if (family := parent_id_of(job.id)) in awaited:
-                        listed.setdefault(family, []).append(job)
+                    if (parent_id := parent_id_of(job.id)) in awaited:
+                        listed.setdefault(parent_id, []).append(job)
                 for transfer in waiting:
                     if _is_due(transfer, listed):
                         self._start(transfer)
@@ -204,19 +212,19 @@ class TransferQueue:
             transfer.phase = TransferPhase.CANCELLED
             if transfer.task:
                 transfer.task.cancel()
-        self._forget(transfer)
+        self._delete_saved(transfer)
         if transfer.pull and transfer.pull.is_owed:
-            self._do(asyncio.create_task(transfer.pull.cancel()))
+            self._track(asyncio.create_task(transfer.pull.cancel()))
 
     def retry(self, transfer: QueuedTransfer, *, overwrite: bool = False) -> None:
         if not transfer.has_ended:
             return
         if transfer.pull:
             transfer.seen = None
-            self._do(asyncio.create_task(transfer.pull.revive()))
+            self._track(asyncio.create_task(transfer.pull.revive()))
         if transfer.order.after_job and not overwrite:
             transfer.phase = TransferPhase.AFTER_JOB
-            self._remember(transfer)
+            self._save(transfer)
             self._start_due()
         else:
             self._start(transfer, overwrite=overwrite)
@@ -226,9 +234,9 @@ class TransferQueue:
         self.transfers.remove(transfer)
 
     async def close(self) -> None:
-        """What is not done stays remembered."""
+        """Stops the transfers. The unfinished ones stay saved."""
         running = [transfer.task for transfer in self.transfers if transfer.task and transfer.task.cancel()]
-        if waited := [*running, *self._chores]:
+        if waited := [*running, *self._background_tasks]:
             await asyncio.wait(waited, timeout=1)
         for transfer in self.transfers:
             if transfer.kept:
@@ -236,88 +244,88 @@ class TransferQueue:
             if transfer.pull:
                 transfer.pull.release()
 
-    def _enter(self, transfer: QueuedTransfer, *, at_once: bool = False) -> QueuedTransfer:
+    def _enqueue(self, transfer: QueuedTransfer, *, at_once: bool = False) -> QueuedTransfer:
         self.transfers.append(transfer)
         if transfer.phase is TransferPhase.AFTER_JOB:
-            self._remember(transfer)
+            self._save(transfer)
         else:
             self._start(transfer, at_once=at_once)
         return transfer
 
     def _start(self, transfer: QueuedTransfer, *, overwrite: bool = False, at_once: bool = False) -> None:
         transfer.phase, transfer.report, transfer.error = TransferPhase.QUEUED, None, None
-        self._remember(transfer)
-        turn = nullcontext() if at_once else self._turns[transfer.cluster]
+        self._save(transfer)
+        slot = nullcontext() if at_once else self._slots[transfer.cluster]
         transfer.task = asyncio.create_task(
-            self._run(transfer, transfer.task, turn, overwrite), name="transfer"
+            self._run(transfer, transfer.task, slot, overwrite), name="transfer"
         )
 
     async def _run(
         self,
         transfer: QueuedTransfer,
         before: asyncio.Task[None] | None,
-        turn: AbstractAsyncContextManager[None],
+        slot: AbstractAsyncContextManager[None],
         overwrite: bool,
     ) -> None:
         if before:
             await asyncio.wait([before])
         try:
-            async with turn:
-                report = await _through_outages(transfer, overwrite)
+            async with slot:
+                report = await _run_through_outages(transfer, overwrite)
         except SlurmtuiError as error:
             transfer.phase, transfer.error = TransferPhase.FAILED, error
         else:
             if report is None:
                 transfer.phase = TransferPhase.AFTER_JOB
-                self._say_if_awaiting(transfer)
+                self._warn_if_awaiting(transfer)
                 return
             transfer.phase = TransferPhase.DONE if report.complete else TransferPhase.INCOMPLETE
-        # A full disk or a refused login may be mended by the next start.
+        # A full disk or a refused login may be fixed by the next start.
         if transfer.phase is not TransferPhase.FAILED or isinstance(transfer.error, NotFound):
-            self._forget(transfer)
+            self._delete_saved(transfer)
         self.on_end(transfer)
 
-    def _say_if_awaiting(self, transfer: QueuedTransfer) -> None:
+    def _warn_if_awaiting(self, transfer: QueuedTransfer) -> None:
         if (pull := transfer.pull) and pull.awaits_accounting:
             text = f"{transfer.label} are in {transfer.order.destination}. The clean-up waits for accounting."
-            if text not in self._said:
-                self._said.add(text)
+            if text not in self._warned:
+                self._warned.add(text)
                 self._workspace.warn(f"The {text}")
 
-    def _remember(self, transfer: QueuedTransfer) -> None:
+    def _save(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
-                kept = await asyncio.to_thread(transfers.save_transfer, folder, transfer.order)
+                saved = await asyncio.to_thread(transfers.save_transfer, folder, transfer.order)
             except OSError as error:
                 self._workspace.warn(
                     f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"
                 )
                 return
             if transfer.kept or (transfer.has_ended and transfer.phase is not TransferPhase.FAILED):
-                await asyncio.to_thread(kept.remove)
+                await asyncio.to_thread(saved.remove)
             else:
-                transfer.kept = kept
+                transfer.kept = saved
 
         if self._folder and not transfer.kept and not transfer.pull:
-            self._do(asyncio.create_task(write(self._folder)))
+            self._track(asyncio.create_task(write(self._folder)))
 
-    def _forget(self, transfer: QueuedTransfer) -> None:
-        kept, transfer.kept = transfer.kept, None
-        if kept:
-            self._do(asyncio.create_task(asyncio.to_thread(kept.remove)))
+    def _delete_saved(self, transfer: QueuedTransfer) -> None:
+        saved, transfer.kept = transfer.kept, None
+        if saved:
+            self._track(asyncio.create_task(asyncio.to_thread(saved.remove)))
 
-    def _do(self, chore: asyncio.Task[None]) -> None:
-        self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
 
 
 def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bool:
-    order, pull = transfer.order, transfer.pull
+    request, pull = transfer.order, transfer.pull
     if pull is None:
-        # The folder tells it from a later job that has been given its id.
-        jobs = listed.get(parent_id_of(order.after_job or ""), ())
+        # The folder distinguishes it from a later job that has been given its id.
+        jobs = listed.get(parent_id_of(request.after_job or ""), ())
         return not any(
-            job.active and job.workdir == order.workdir and overlaps(order.after_job or "", job.id)
+            job.active and job.workdir == request.workdir and overlaps(request.after_job or "", job.id)
             for job in jobs
         )
     before = transfer.seen
@@ -332,7 +340,7 @@ def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bo
     return not active and not pull.has_just_asked_for_outcomes
 
 
-async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
+async def _run_through_outages(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     """Runs the transfer whenever the poller has the connection up.
 
     Returns None if there is more to pull later.
@@ -345,7 +353,7 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
             outage.end()
         transfer.phase, earlier = TransferPhase.RUNNING, transfer.report
         try:
-            return await (_pull if transfer.pull else _attempt)(transfer, overwrite)
+            return await (_pull if transfer.pull else _copy)(transfer, overwrite)
         except ConnectionLost as error:
             if earlier and transfer.report and not transfer.report.total_bytes:
                 # This try never learnt how far the copy is.
@@ -355,25 +363,27 @@ async def _through_outages(transfer: QueuedTransfer, overwrite: bool) -> Transfe
             await asyncio.sleep(outage.failed(error))
 
 
-async def _attempt(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
+async def _copy(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.paths import expand_remote
     from slurmtui.services.transfers.upload import Upload
 
-    cluster, order = transfer.cluster, transfer.order
+    cluster, request = transfer.cluster, transfer.order
     sources: list[str] = []
     missing: list[NotFound] = []
-    for source in order.sources:
+    for source in request.sources:
         try:
-            sources += await expand_remote(cluster, source, order.workdir) if order.after_job else [source]
+            sources += (
+                await expand_remote(cluster, source, request.workdir) if request.after_job else [source]
+            )
         except NotFound as error:
             missing.append(error)
     if not sources:
         raise missing[0]
     work = (
-        Download(cluster, sources, Path(order.destination), overwrite=overwrite)
-        if order.direction == "download"
-        else Upload(cluster, list(map(Path, sources)), order.destination, overwrite=overwrite)
+        Download(cluster, sources, Path(request.destination), overwrite=overwrite)
+        if request.direction == "download"
+        else Upload(cluster, list(map(Path, sources)), request.destination, overwrite=overwrite)
     )
     if transfer.report:
         work.report.undertaken = transfer.report.undertaken

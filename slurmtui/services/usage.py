@@ -1,4 +1,4 @@
-"""What jobs use of what they asked for: asked once for a command, or kept fresh while someone looks."""
+"""What jobs use of what they requested: read once for a command or polled for the app, and formatted."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,18 +16,22 @@ from slurmtui.schedulers.capabilities import Measures
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import PollSchedule
 
-# Usage as people and scripts read it. The app and the CLI both show these.
-
 UNKNOWN = "unknown"
+_MIN_INTERVAL = 10
+_MAX_POLLERS = 500
+_MAX_MEASUREMENTS = 10_000
+_NOT_MEASURED = Measured(final=True, notes=("Its scheduler records only the time.",))
 
 
 class Gauge(Struct, frozen=True):
+    """One resource's use, as a bar and a text."""
+
     label: str
     parts: tuple[float, float] | None
-    """The lowest and highest part of the request that was used. For one job they are equal."""
+    """The lowest and highest fraction of the request that was used. For one job they are equal."""
     text: str
     is_limit: bool = False
-    """A job that uses it all is ended."""
+    """Whether a job that uses it all is killed."""
 
     @property
     def percent(self) -> str:
@@ -38,15 +42,17 @@ class Gauge(Struct, frozen=True):
 
 
 class UsageReport(Struct, frozen=True):
+    """The resource use of a job or an array, with a suggested smaller request."""
+
     job: Job
     usages: Sequence[Usage]
-    """The job's own, or those of the tasks that were picked."""
+    """The job's own usage, or that of a sample of its tasks."""
     started: int
     suggestion: Suggestion
 
     @property
     def has_parts(self) -> bool:
-        return any(each.job.id != self.job.id for each in self.usages)
+        return any(usage.job.id != self.job.id for usage in self.usages)
 
     @property
     def heading(self) -> str:
@@ -63,8 +69,8 @@ class UsageReport(Struct, frozen=True):
     def gauges(self) -> list[Gauge]:
         if not (usages := self.usages):
             return []
-        gpu = [_gpu(usages)] if any(each.job.gpus for each in usages) else []
-        energy = _span((each.energy for each in usages), _format_energy)
+        gpu = [_gpu(usages)] if any(usage.job.gpus for usage in usages) else []
+        energy = _span((usage.energy for usage in usages), _format_energy)
         return [_time(usages), _cpu(usages), _memory(usages), *gpu, Gauge("Energy", None, energy or UNKNOWN)]
 
     @property
@@ -79,14 +85,14 @@ class UsageReport(Struct, frozen=True):
 
     @property
     def notes(self) -> list[str]:
-        notes = (note for each in self.usages for note in (*each.measured.notes, *_caveats(each)))
+        notes = (note for usage in self.usages for note in (*usage.measured.notes, *_caveats(usage)))
         return list(dict.fromkeys(notes))
 
     def as_json(self) -> dict[str, object]:
-        figures = [_figures(each) for each in self.usages]
+        figures = [_figures(usage) for usage in self.usages]
         tasks = [
-            {"id": each.job.id, "state": each.job.state.value, **own}
-            for each, own in zip(self.usages, figures, strict=True)
+            {"id": usage.job.id, "state": usage.job.state.value, **own}
+            for usage, own in zip(self.usages, figures, strict=True)
         ]
         return {
             "cluster": self.job.cluster,
@@ -104,20 +110,20 @@ class UsageReport(Struct, frozen=True):
 
 
 _FIGURES: dict[str, Callable[[Usage], float | None]] = {
-    "elapsed": lambda each: each.elapsed,
-    "time_limit": lambda each: each.job.time_limit,
-    "time_fraction": lambda each: each.time_part,
-    "cpus": lambda each: each.job.cpus,
-    "cpu_used": lambda each: each.measured.cpu_used,
-    "cpu_fraction": lambda each: each.cpu_part,
-    "memory": lambda each: each.memory_asked,
-    "memory_peak": lambda each: each.measured.memory_peak,
-    "memory_now": lambda each: each.measured.memory_now,
-    "memory_fraction": lambda each: each.memory_part,
-    "gpus": lambda each: each.job.gpus,
-    "gpu_fraction": lambda each: each.gpu_part,
-    "gpu_memory": lambda each: each.measured.gpu_memory,
-    "consumed_energy": lambda each: each.energy,
+    "elapsed": lambda usage: usage.elapsed,
+    "time_limit": lambda usage: usage.job.time_limit,
+    "time_fraction": lambda usage: usage.time_part,
+    "cpus": lambda usage: usage.job.cpus,
+    "cpu_used": lambda usage: usage.measured.cpu_used,
+    "cpu_fraction": lambda usage: usage.cpu_part,
+    "memory": lambda usage: usage.memory_asked,
+    "memory_peak": lambda usage: usage.measured.memory_peak,
+    "memory_now": lambda usage: usage.measured.memory_now,
+    "memory_fraction": lambda usage: usage.memory_part,
+    "gpus": lambda usage: usage.job.gpus,
+    "gpu_fraction": lambda usage: usage.gpu_part,
+    "gpu_memory": lambda usage: usage.measured.gpu_memory,
+    "consumed_energy": lambda usage: usage.energy,
 }
 
 
@@ -135,43 +141,45 @@ def _span(values: Iterable[float | None], show: Callable[[float], str]) -> str |
     return " to ".join(dict.fromkeys(map(show, ends))) if ends else None
 
 
-def _against(used: str | None, asked: str | None, ending: str = "") -> str:
+def _used_of_requested(used: str | None, requested: str | None, ending: str = "") -> str:
     if used is None:
-        return f"{UNKNOWN}; asked for {asked}" if asked else UNKNOWN
-    return (f"{used} of {asked}" if asked else used) + ending
+        return f"{UNKNOWN}; asked for {requested}" if requested else UNKNOWN
+    return (f"{used} of {requested}" if requested else used) + ending
 
 
 def _time(usages: Sequence[Usage]) -> Gauge:
-    used = _span((each.elapsed for each in usages), format_duration)
-    limit = _span((each.job.time_limit for each in usages), format_duration)
-    text = _against(used, limit, "" if limit else ", with no limit")
-    return Gauge("Time", _range(each.time_part for each in usages), text, is_limit=True)
+    used = _span((usage.elapsed for usage in usages), format_duration)
+    limit = _span((usage.job.time_limit for usage in usages), format_duration)
+    text = _used_of_requested(used, limit, "" if limit else ", with no limit")
+    return Gauge("Time", _range(usage.time_part for usage in usages), text, is_limit=True)
 
 
 def _cpu(usages: Sequence[Usage]) -> Gauge:
-    used = _span((each.cpus_busy for each in usages), _format_count)
-    asked = _span((each.job.cpus for each in usages), lambda count: counted(int(count), "CPU"))
-    text = _against(used, asked, " busy on average" if asked else " CPUs busy on average")
-    return Gauge("CPU", _range(each.cpu_part for each in usages), text)
+    used = _span((usage.cpus_busy for usage in usages), _format_count)
+    requested = _span((usage.job.cpus for usage in usages), lambda count: counted(int(count), "CPU"))
+    text = _used_of_requested(used, requested, " busy on average" if requested else " CPUs busy on average")
+    return Gauge("CPU", _range(usage.cpu_part for usage in usages), text)
 
 
 def _memory(usages: Sequence[Usage]) -> Gauge:
-    peak = _span((each.measured.memory_peak for each in usages), format_size)
-    now = _span((each.measured.memory_now for each in usages), format_size)
-    asked = _span((each.memory_asked for each in usages), format_size)
+    peak = _span((usage.measured.memory_peak for usage in usages), format_size)
+    now = _span((usage.measured.memory_now for usage in usages), format_size)
+    requested = _span((usage.memory_asked for usage in usages), format_size)
     if now and not peak:
-        return Gauge("Memory", None, _against(now, asked, " now"))
-    text = _against(peak, asked, " at peak" + (f", {now} now" if now and len(usages) == 1 else ""))
-    return Gauge("Memory", _range(each.memory_part for each in usages), text, is_limit=True)
+        return Gauge("Memory", None, _used_of_requested(now, requested, " now"))
+    text = _used_of_requested(
+        peak, requested, " at peak" + (f", {now} now" if now and len(usages) == 1 else "")
+    )
+    return Gauge("Memory", _range(usage.memory_part for usage in usages), text, is_limit=True)
 
 
 def _gpu(usages: Sequence[Usage]) -> Gauge:
-    used = _span((each.measured.gpus_busy for each in usages), _format_count)
-    asked = _span((each.job.gpus for each in usages), lambda count: counted(int(count), "GPU"))
-    memory = _span((each.measured.gpu_memory for each in usages), format_size)
-    when = " or ".join(sorted({"now" if each.job.active else "at peak" for each in usages}))
-    text = _against(used, asked, f" busy {when}" + (f", holding {memory}" if memory else ""))
-    return Gauge("GPU", _range(each.gpu_part for each in usages), text)
+    used = _span((usage.measured.gpus_busy for usage in usages), _format_count)
+    requested = _span((usage.job.gpus for usage in usages), lambda count: counted(int(count), "GPU"))
+    memory = _span((usage.measured.gpu_memory for usage in usages), format_size)
+    when = " or ".join(sorted({"now" if usage.job.active else "at peak" for usage in usages}))
+    text = _used_of_requested(used, requested, f" busy {when}" + (f", holding {memory}" if memory else ""))
+    return Gauge("GPU", _range(usage.gpu_part for usage in usages), text)
 
 
 def _format_count(count: float) -> str:
@@ -201,27 +209,25 @@ def _caveats(usage: Usage) -> Iterable[str]:
         yield "Energy is that of whole nodes, with any other jobs on them."
 
 
-_SOONEST = 10
-_MOST_METERS = 500
-_MOST_FIGURES = 10_000
-_NOT_MEASURED = Measured(final=True, notes=("Its scheduler records only the time.",))
-
 _Stage = tuple[str, int | None, State]
 
 
 def _stage_of(job: Job) -> _Stage:
-    """Live figures never stand in for final ones, nor one run's for a requeued job's next."""
+    """Returns the cache key of a job's figures.
+
+    Live figures never stand in for final ones, nor one run's for a requeued job's next.
+    """
     return job.id, job.start, job.state
 
 
 class UsagePoller:
-    """The figures of one job or array."""
+    """Polls the usage of one job or array."""
 
     def __init__(
         self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, Measured]
     ) -> None:
         self.cluster = cluster
-        self.schedule = PollSchedule(max(_SOONEST, cluster.config.min_poll_interval))
+        self.schedule = PollSchedule(max(_MIN_INTERVAL, cluster.config.min_poll_interval))
         self.error: SlurmtuiError | None = None
         self.taken_at: float | None = None
         self._known = known
@@ -246,6 +252,7 @@ class UsagePoller:
 
     @property
     def unsettled(self) -> list[Job]:
+        """The sampled jobs whose figures are not final."""
         return [job for job in self._picked if not self._known.get(_stage_of(job), Measured()).final]
 
     @property
@@ -253,12 +260,12 @@ class UsagePoller:
         return bool(self.unsettled) and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
-        """The person asked."""
+        """Makes a read due now, as the user asked."""
         self._hurried = bool(self.unsettled)
         self.schedule.note_activity()
 
     async def read(self) -> None:
-        """A failure keeps the last figures, and sets `error`."""
+        """Reads the figures that are not final. A failure keeps the last figures, and sets `error`."""
         jobs, scheduler, self._hurried = self.unsettled, self.cluster.scheduler, False
         self.schedule.polling()
         try:
@@ -273,39 +280,42 @@ class UsagePoller:
 
 
 async def measure(cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:
-    meter = UsagePoller(cluster, job, records, {})
-    await meter.read()
-    return meter
+    poller = UsagePoller(cluster, job, records, {})
+    await poller.read()
+    return poller
 
 
 class UsagePollers:
-    """Remembers each job's figures and pace, so that coming back to one asks nothing anew."""
+    """A cache of each job's figures and poll schedule, so that coming back to a job needs no new query."""
 
     def __init__(self) -> None:
-        self._meters: dict[object, UsagePoller] = {}
+        self._pollers: dict[object, UsagePoller] = {}
         self._known: dict[str, dict[_Stage, Measured]] = {}
         self._busy: set[str] = set()
 
     def of(self, cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:
         # An array and its tasks share their figures.
         known = self._known.setdefault(cluster.name, {})
-        for oldest in list(islice(known, max(0, len(known) - _MOST_FIGURES))):
+        for oldest in list(islice(known, max(0, len(known) - _MAX_MEASUREMENTS))):
             del known[oldest]
-        meter = self._meters.pop(job.key, None) or UsagePoller(cluster, job, records, known)
-        meter.update(job, records)
-        self._meters[job.key] = meter
-        if len(self._meters) > _MOST_METERS:
-            del self._meters[next(iter(self._meters))]
-        return meter
+        poller = self._pollers.pop(job.key, None) or UsagePoller(cluster, job, records, known)
+        poller.update(job, records)
+        self._pollers[job.key] = poller
+        if len(self._pollers) > _MAX_POLLERS:
+            del self._pollers[next(iter(self._pollers))]
+        return poller
 
-    def is_due(self, meter: UsagePoller) -> bool:
-        """One question at a time for each cluster. Logging in is left to its poller."""
-        return meter.cluster.name not in self._busy and meter.cluster.host.connected and meter.is_due
+    def is_due(self, poller: UsagePoller) -> bool:
+        """Whether to read now.
 
-    async def read_if_due(self, meter: UsagePoller) -> None:
-        if self.is_due(meter):
-            self._busy.add(meter.cluster.name)
+        Each cluster gets one query at a time, and logging in is left to its poller.
+        """
+        return poller.cluster.name not in self._busy and poller.cluster.host.connected and poller.is_due
+
+    async def read_if_due(self, poller: UsagePoller) -> None:
+        if self.is_due(poller):
+            self._busy.add(poller.cluster.name)
             try:
-                await meter.read()
+                await poller.read()
             finally:
-                self._busy.remove(meter.cluster.name)
+                self._busy.remove(poller.cluster.name)

@@ -14,6 +14,8 @@ from slurmtui.services.workspace import Workspace
 
 
 class Watch:
+    """Runs a monitor, and reports its connections and transfers as lines of text."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -21,28 +23,28 @@ class Watch:
         warn: Callable[[str], None],
         may_log_in: Callable[[str, bool], Awaitable[bool]],
     ) -> None:
-        """`may_log_in` is given a cluster that needs a person, and whether only its link was lost."""
+        """`may_log_in` is given a cluster that needs the user, and whether only its connection was lost."""
         workspace.warn = warn
         self.monitor = Monitor(workspace)
         self.monitor.notify(channels)
         self.monitor.transfers.on_end = self._announce
         self._warn = warn
         self._may_log_in = may_log_in
-        self._said: dict[str, str] = {}
+        self._last_status: dict[str, str] = {}
         self._notes: set[str] = set()
         self._logged_in: set[str] = set()
-        self._stuck: dict[str, SlurmtuiError] = {}
+        self._login_errors: dict[str, SlurmtuiError] = {}
         self._given_up: dict[str, SlurmtuiError] = {}
 
     async def run(self) -> NoReturn:
-        """Until it is cancelled, or no cluster is left that it can log in to."""
+        """Runs until it is cancelled, or no cluster is left that it can log in to."""
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.monitor.run())
                 while True:
                     await self.monitor.changed.wait()
                     self.monitor.changed.clear()
-                    self._follow(group)
+                    self._report_changes(group)
         except* (SlurmtuiError, OSError) as errors:
             error: BaseException = errors
             while isinstance(error, BaseExceptionGroup):
@@ -51,7 +53,7 @@ class Watch:
             await self.monitor.close()
         raise error
 
-    def _follow(self, group: asyncio.TaskGroup) -> None:
+    def _report_changes(self, group: asyncio.TaskGroup) -> None:
         snapshots = self.monitor.snapshots
         notes = {note for snapshot in snapshots for note in snapshot.notes}
         for note in sorted(notes - self._notes):
@@ -61,19 +63,23 @@ class Watch:
             name, error = snapshot.cluster, snapshot.error
             if snapshot.health is Health.LIVE:
                 self._logged_in.add(name)
-                self._say(name, f"{name}: watching")
+                self._report_status(name, f"{name}: watching")
             elif error and snapshot.health is Health.RETRYING:
                 # Once for an outage, however its errors vary.
-                self._say(name, f"{name}: {error.title}. Trying again until it answers.", "retrying")
-            elif error and snapshot.health is Health.LOGIN_NEEDED and error is not self._stuck.get(name):
-                self._stuck[name] = error
-                group.create_task(self._see_to_login(snapshot, error))
+                self._report_status(
+                    name, f"{name}: {error.title}. Trying again until it answers.", "retrying"
+                )
+            elif (
+                error and snapshot.health is Health.LOGIN_NEEDED and error is not self._login_errors.get(name)
+            ):
+                self._login_errors[name] = error
+                group.create_task(self._handle_login(snapshot, error))
 
-    async def _see_to_login(self, snapshot: Snapshot, error: SlurmtuiError) -> None:
+    async def _handle_login(self, snapshot: Snapshot, error: SlurmtuiError) -> None:
         name = snapshot.cluster
         only_lost = isinstance(error, LoginNeeded) and name in self._logged_in
         self._logged_in.discard(name)
-        self._said.pop(name, None)
+        self._last_status.pop(name, None)
         self._warn(f"{name}: {error.title}")
         if await self._may_log_in(name, only_lost):
             self.monitor.log_in_again(name)
@@ -83,18 +89,18 @@ class Watch:
             raise error
         self._warn(f"{name} is not watched until this is started again. {error.hint}".strip())
 
-    def _say(self, cluster: str, text: str, kind: str = "") -> None:
-        if self._said.get(cluster) != (kind or text):
-            self._said[cluster] = kind or text
+    def _report_status(self, cluster: str, text: str, kind: str = "") -> None:
+        if self._last_status.get(cluster) != (kind or text):
+            self._last_status[cluster] = kind or text
             self._warn(text)
 
     def _announce(self, transfer: QueuedTransfer) -> None:
-        report, order = transfer.report, transfer.order
+        report, request = transfer.report, transfer.order
         if transfer.error or report is None:
-            self._warn(f"{transfer.label} was not {order.direction}ed: {transfer.error}")
+            self._warn(f"{transfer.label} was not {request.direction}ed: {transfer.error}")
         else:
-            lines = [f"{transfer.label}: {report.summary}, in {order.destination}"]
+            lines = [f"{transfer.label}: {report.summary}, in {request.destination}"]
             self._warn("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
-        # Nothing here lists it later. One that failed is held, or each poll would take it up again.
+        # Nothing here lists it later. A failed one stays, or each poll would resume it again.
         if transfer.phase is not TransferPhase.FAILED and not (transfer.pull and transfer.pull.is_owed):
             self.monitor.transfers.remove(transfer)

@@ -25,17 +25,20 @@ from slurmtui.store.runs import RunStore
 
 
 def load_config(path: Path) -> Config:
-    """The config in a file, with the keys that schedulers declare."""
+    """Returns the config in a file, with the keys that schedulers declare."""
     return load_file(path, SCHEDULERS)
 
 
 def config_from_table(path: Path, table: dict[str, object]) -> Config:
-    """The same for a table made in code, but only its keys' names and types are checked."""
+    """Returns the config in a table made in code. Only its keys' names and types are checked."""
     return to_config(path, table, SCHEDULERS)
 
 
 class Workspace:
-    """Connects to nothing until asked. Leaving it as a context closes every connection."""
+    """The config, clusters and local stores.
+
+    It connects to nothing until asked. Leaving it as a context closes every connection.
+    """
 
     def __init__(
         self,
@@ -54,41 +57,41 @@ class Workspace:
         self.database = Database(self.state_folder)
         self.runs = RunStore(self.state_folder)
         self.warn: Callable[[str], None] = lambda _: None
-        """Tells the user of what happened beside what they asked for. Each front end sets it."""
+        """Shows the user a warning. Each front end sets it."""
         self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
         names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if has_local_slurm() else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
 
     def cluster(self, name: str) -> Cluster:
-        """A configured cluster, else this machine for `local`, else an ssh alias or address."""
-        same_letters = (known for known in self.config.clusters if known.lower() == name.lower())
-        name = name if name in self.config.clusters else next(same_letters, name)
+        """Returns a configured cluster, else this machine for `local`, else an ssh alias or address."""
+        ignoring_case = (known for known in self.config.clusters if known.lower() == name.lower())
+        name = name if name in self.config.clusters else next(ignoring_case, name)
         if name not in self._opened:
             self._opened[name] = Cluster(
                 name, self._config_of(name), self.transports, self.command_log, self.database, self.runs
             )
-            self._opened[name].after_connect = self._settle_interrupted
+            self._opened[name].after_connect = self._resolve_interrupted
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
 
     def add(self, cluster: Cluster) -> None:
-        """Take in a cluster that has just been saved to the config file."""
+        """Adds a cluster that has just been saved to the config file."""
         self.config = replace(self.config, clusters=self.config.clusters | {cluster.name: cluster.config})
         self._opened[cluster.name] = cluster
-        cluster.after_connect = self._settle_interrupted
+        cluster.after_connect = self._resolve_interrupted
         if cluster not in self.clusters:
             self.clusters.append(cluster)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What is wrong with the stores on this machine."""
+        """The warnings about the stores on this machine."""
         return tuple(dict.fromkeys(self.database.notes + self.runs.notes))
 
     @cached_property
     def this_machine(self) -> Cluster:
-        """For its files alone."""
+        """This machine as a cluster, used only for its files."""
         return Cluster(THIS_MACHINE, ClusterConfig(), self.transports, self.command_log)
 
     def require_clusters(self) -> list[Cluster]:
@@ -117,14 +120,14 @@ class Workspace:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _settle_interrupted(self, cluster: Cluster) -> None:
+    async def _resolve_interrupted(self, cluster: Cluster) -> None:
         if cluster not in self._adopted:
             self._adopted.add(cluster)
             await self.runs.adopt(cluster.runs.address, cluster.name)
-        if unsettled := await self.runs.unsettled_parts():
-            from slurmtui.services.run_progress import settle_interrupted
+        if unresolved := await self.runs.unsettled_parts():
+            from slurmtui.services.run_progress import resolve_interrupted
 
-            await settle_interrupted(cluster, unsettled, self.warn)
+            await resolve_interrupted(cluster, unresolved, self.warn)
 
     def _config_of(self, name: str) -> ClusterConfig:
         if name in self.config.clusters:
