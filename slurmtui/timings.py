@@ -26,16 +26,16 @@ class Timings(NamedTuple):
     """The time added to a submit's timeout, for the script around it."""
     submit_outcome: float = 90
     """How long to look for a job whose submit got no reply."""
-    between_looks_for_a_submit: float = 3
+    submit_lookup_interval: float = 3
     unknown_outcome: float = 60
     """How long a wait gives accounting to say how a job that left the queue ended."""
-    unknown_outcome_of_a_notice: float = 1800
+    unknown_outcome_for_notification: float = 1800
     start_in_a_job: float = 30
     """How long a command may take to start inside a running job."""
 
     refused_key: float = 900
     """The wait before retrying a files host that refused the key. It is long enough to get nobody banned."""
-    transfer_turn: float = 1.5
+    transfer_chunk: float = 1.5
     """How long one chunk of a large file should take."""
     sftp_retries: tuple[float, ...] = (0.05, 0.1, 0.25, 0.5, 1.0)
     """The waits after a refused session. sshd frees a closed one late, and refuses another until then."""

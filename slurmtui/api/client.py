@@ -118,7 +118,7 @@ class AsyncClient:
         # It is never run, so it sends no notifications and takes no other process's pulls.
         self._monitor = Monitor(self._workspace)
         # The app does not know clusters that are in no config file.
-        self._pull_state = PullState.OWED if clusters is None else PullState.OWED_TO_A_HANDLE
+        self._pull_state = PullState.TO_PULL if clusters is None else PullState.TO_PULL_BY_HANDLE
         self._lifetime = Lifetime()
         self._closing: asyncio.Task[None] | None = None
 
@@ -165,7 +165,7 @@ class AsyncClient:
                 await submitter.submit(connect=self._monitor.rounds(chosen).connect)
                 return self._handle_on(submitter)
             except SlurmtuiError as error:
-                error.job = self._handle_on(submitter) if submitter.receipts else None
+                error.job = self._handle_on(submitter) if submitter.submit_results else None
                 raise
             finally:
                 await submitter.close()

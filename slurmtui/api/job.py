@@ -21,7 +21,7 @@ from slurmtui.model.job import State
 from slurmtui.model.run import Part, job_folder
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explain import explain_target
+from slurmtui.services.explain import explain_job
 from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found
@@ -86,7 +86,7 @@ class AsyncJob:
 
         async def work() -> JobInfo:
             resolved = self._merged(await self._resolve(Need.FIGURES))
-            why, notes = await explain_target(resolved)
+            why, notes = await explain_job(resolved)
             for note in notes:
                 warn(note)
             return job_info(resolved.summary, resolved.tasks, why)

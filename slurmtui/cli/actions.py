@@ -15,7 +15,7 @@ from slurmtui.services.jobs.actions import (
     Effect,
     act,
     cost_of,
-    naming,
+    job_label,
     refuse_if_unable,
     tasks_affected,
 )
@@ -125,7 +125,9 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
             codes.append(error.exit_code)
     chosen = [pair for resolved in resolved_jobs.values() for pair in _jobs_to_change(change.verb, resolved)]
     named = [
-        naming(job, tasks) for job, records in chosen if (tasks := tasks_affected(change.verb, job, records))
+        job_label(job, tasks)
+        for job, records in chosen
+        if (tasks := tasks_affected(change.verb, job, records))
     ]
     cost = cost_of(change.verb, chosen)
     print_notes(await rest_of_sweeps(workspace, [resolved.summary for resolved in resolved_jobs.values()]))

@@ -93,9 +93,9 @@ async def _clusters(workspace: "Workspace", typed: str) -> _Candidates:
 
 
 async def _jobs(workspace: "Workspace", typed: str) -> _Candidates:
-    from slurmtui.services.jobs.store_sync import remembered_references
+    from slurmtui.services.jobs.store_sync import stored_references
 
-    return await remembered_references(workspace.clusters, typed)
+    return await stored_references(workspace.clusters, typed)
 
 
 class _Files(click.types.StringParamType):

@@ -27,7 +27,7 @@ def doctor() -> None:
 
 
 async def _examine_all(workspace: "Workspace") -> int:
-    from slurmtui.services.doctor import examine
+    from slurmtui.services.doctor import run_checks
 
     code = 0
     # One at a time, so that a login's question stands under the name of its cluster.
@@ -35,7 +35,7 @@ async def _examine_all(workspace: "Workspace") -> int:
         if index:
             print_data("")
         print_data(cluster.name)
-        if error := await examine(workspace, cluster, lambda check: print_data(f"  {check}")):
+        if error := await run_checks(workspace, cluster, lambda check: print_data(f"  {check}")):
             print_error(error)
             code = max(code, error.exit_code)
     return code

@@ -101,13 +101,13 @@ def status(job: str) -> None:
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
-    from slurmtui.services.explain import explain_target
+    from slurmtui.services.explain import explain_job
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
         resolved = await find_job(workspace, job, Need.FIGURES)
-        why, notes = await explain_target(resolved)
+        why, notes = await explain_job(resolved)
         print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
         return resolved.summary, why
 

@@ -10,7 +10,7 @@ from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import print_bytes, warn
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job
-from slurmtui.services.logs.screen import Tokenizer, repaired
+from slurmtui.services.logs.screen import Tokenizer, replace_invalid_bytes
 from slurmtui.services.logs.stream import Headings, LogStream
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ class LogPrinter:
             return
         if heading := self._headings.before(job, data):
             print_bytes(heading)
-        print_bytes(repaired("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data)
+        print_bytes(
+            replace_invalid_bytes("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data
+        )
 
     def warn(self, text: str) -> None:
         warn(printable(text))

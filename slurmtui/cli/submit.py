@@ -121,7 +121,7 @@ def rerun(
         prepared = await prepare_rerun(await find_job(workspace, job))
         source = prepared.origin(only_failed=failed, more=more, options=native_options)
         submission = source.submission
-        what = f"{prepared.failed_in_words} of " if failed and prepared.failed else ""
+        what = f"{prepared.failed_summary} of " if failed and prepared.failed else ""
         warn(printable(f"Rerun of {what}{prepared.job.ref} in {submission.place}:"))
         warn(f"  {printable(submission.as_words)}")
         for warning in (
@@ -192,13 +192,13 @@ async def _submit(
             warn("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
         raise
     finally:
-        for warning in submitter.warnings if submitter.receipts else ():
+        for warning in submitter.warnings if submitter.submit_results else ():
             warn(warning)
         await submitter.close()
     if follow:
         from slurmtui.cli.following import Follower
 
-        return await Follower(workspace, submitter.receipts, pulls).follow()
+        return await Follower(workspace, submitter.submit_results, pulls).follow()
     if submitter.is_recorded and any(part.destination for part in submitter.parts):
         warn("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
     return 0
@@ -210,7 +210,7 @@ async def _print_upload_list(request: "PlanRequest") -> None:
 
         code = await scan_code(request.spec.code, request.spec.input_files, request.spec.include)
         warn(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
-        for line in filter(None, (*(f"  {name}" for name in code.sizes), code.surprise, *code.warnings)):
+        for line in filter(None, (*(f"  {name}" for name in code.sizes), code.size_warning, *code.warnings)):
             warn(printable(line))
 
 
@@ -224,7 +224,7 @@ async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
 
 def _print_plan(planned: "SubmitPlan") -> None:
     """Prints a dry run. Only the script goes to stdout, with the tasks as comments, so it can be run."""
-    from slurmtui.model.sweep import SweepTasks, as_words
+    from slurmtui.model.sweep import SweepTasks, format_parameters
 
     for warning in planned.warnings:
         warn(warning)
@@ -242,7 +242,7 @@ def _print_plan(planned: "SubmitPlan") -> None:
         if sweep and (task_range := part.share):
             values_of = SweepTasks(sweep, task_range).values_of
             lines = (
-                f"# task {task_range.number_of(index)}: {as_words(values_of(index))}"
+                f"# task {task_range.number_of(index)}: {format_parameters(values_of(index))}"
                 for index in task_range.indexes
             )
             click.echo("\n".join(map(printable, lines)))

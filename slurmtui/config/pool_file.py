@@ -12,7 +12,7 @@ from slurmtui.config.job_file import is_job_file, load_job_file, parse_job
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Schedulers
 from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, to_schema, wrong_key
-from slurmtui.model.pool import PREFIX, Place, Pool, ScalingRules, names_a_pool
+from slurmtui.model.pool import PREFIX, CommandLocation, Pool, ScalingRules, names_a_pool
 from slurmtui.model.spec import JobSpec, Script
 
 POOL_FILE_VERSION = 1
@@ -30,10 +30,10 @@ class _PoolFile(Struct, kw_only=True):
     max: _Workers
     tasks_per_worker: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
     backlog: str
-    backlog_on: Place = "here"
+    backlog_on: CommandLocation = "here"
     signal: str | None = None
     drain: str | None = None
-    drain_on: Place = "here"
+    drain_on: CommandLocation = "here"
     interval: Any = 30
     timeout: Any = 30
     grow_after: Any = 30

@@ -128,7 +128,7 @@ def unlisted_tasks(sample: Job, parts: Iterable[Part]) -> list[Job]:
     state_and_note = {
         SubmitState.NEVER: (State.CANCELLED, NEVER_SUBMITTED),
         SubmitState.NOT_YET: (State.UNKNOWN, "not submitted yet"),
-        SubmitState.IN_DOUBT: (State.UNKNOWN, "perhaps submitted"),
+        SubmitState.UNCERTAIN: (State.UNKNOWN, "perhaps submitted"),
     }
     return [
         placeholder_record(

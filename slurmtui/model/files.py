@@ -51,7 +51,7 @@ class FileEntry(Struct, frozen=True, gc=False):
         return format_size(self.size) if self.kind is FileKind.FILE and self.link_target is None else "-"
 
 
-class Extent(Struct, frozen=True):
+class FolderSize(Struct, frozen=True):
     """The total size of a folder's files, and their count."""
 
     size: int
@@ -67,14 +67,14 @@ class Tree(Struct, frozen=True):
     problems: list[str]
 
     @property
-    def extent(self) -> Extent:
+    def extent(self) -> FolderSize:
         sizes = [
             entry.size for entry in self.entries if entry.kind is FileKind.FILE and entry.link_target is None
         ]
-        return Extent(sum(sizes), len(sizes), not self.problems)
+        return FolderSize(sum(sizes), len(sizes), not self.problems)
 
 
-class Piece(Struct, frozen=True):
+class FileChunk(Struct, frozen=True):
     """Bytes from `offset` of a file that was `file_size` long. `identity` changes if it is replaced."""
 
     data: bytes
@@ -114,7 +114,7 @@ class FolderOrder(Struct, frozen=True):
     def changed(self, **changes: object) -> "FolderOrder":
         return replace(self, **changes)
 
-    def apply(self, entries: Sequence[FileEntry], sizes: Mapping[str, Extent]) -> list[FileEntry]:
+    def apply(self, entries: Sequence[FileEntry], sizes: Mapping[str, FolderSize]) -> list[FileEntry]:
         """Returns the rows to list. `entries` are sorted `by_name`; `sizes` has the measured folders."""
         words = self.filter.casefold().split()
         with_hidden = self.hidden or any(word.startswith(".") for word in words)

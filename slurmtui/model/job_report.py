@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slurmtui.base.units import format_duration, format_size, format_time, local_time
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.sweep import as_words
+from slurmtui.model.sweep import format_parameters
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
 _SIGNAL_NAMES = {
@@ -116,7 +116,7 @@ def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
         ("State", f"{job.state} ({native})" if native and native.upper() != job.state else str(job.state)),
         ("Why", explain(job)),
         *([("Task", str(job.task))] if job.sweep and job.task is not None else []),
-        *([("Parameters", as_words(job.parameters))] if job.parameters else []),
+        *([("Parameters", format_parameters(job.parameters))] if job.parameters else []),
         ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),
         ("User", job.user),
         ("Partition", job.partition),

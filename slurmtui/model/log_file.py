@@ -29,7 +29,7 @@ class LogFile(Struct, frozen=True):
     """What the path was guessed from. None if the scheduler or the user named it."""
 
 
-def number_in_names(job: Job) -> list[str]:
+def ids_in_file_names(job: Job) -> list[str]:
     """Returns the ids of which one is in the path of any file that is named for the job."""
     return list(dict.fromkeys(filter(None, (job.raw_id or job.id, job.array_id))))
 

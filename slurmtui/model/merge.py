@@ -242,7 +242,7 @@ def as_part(part: Job | None, job: Job) -> Job:
     return replace(job, id=part.id) if part and is_copy else job
 
 
-def without_doubles(jobs: Collection[Job]) -> list[Job]:
+def without_duplicates(jobs: Collection[Job]) -> list[Job]:
     """Returns the records, with only one for each array's cancelled remainder.
 
     That remainder can be `52` or `52_[2-4]` in the queue, and `52_[2-5]` in history.

@@ -17,9 +17,9 @@ PREFIX = "pool."
 _SCRIPT_ENDINGS = ("sh", "bash", "py", "sbatch", "slurm", "sl", "job", "batch", "pbs", "sub", "run", "cmd")
 _NAME = re.compile(rf"pool\.(?!(?:{'|'.join(_SCRIPT_ENDINGS)})$)[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}")
 
-Place = Literal["here", "cluster"]
+CommandLocation = Literal["here", "cluster"]
 
-ALARM_AT = 3
+WARN_AFTER_CRASHES = 3
 """From so many crashes in a row, the user is notified and workers are added one at a time."""
 PROVEN_AFTER = 300
 _SHORTEST_USEFUL_LIFE = 10
@@ -67,10 +67,10 @@ class Pool(Struct, frozen=True, kw_only=True):
     interval: float
     timeout: float
     backlog: str
-    backlog_on: Place
+    backlog_on: CommandLocation
     signal: str | None
     drain: str | None
-    drain_on: Place
+    drain_on: CommandLocation
 
     @property
     def job_name(self) -> str:
@@ -165,7 +165,7 @@ class CrashBackoff(Struct, frozen=True):
         # From zero, in case the clock was set back.
         if 0 <= now - self.last_at < self.pause(interval):
             return 0
-        return min(add, 1) if self.count >= ALARM_AT else add
+        return min(add, 1) if self.count >= WARN_AFTER_CRASHES else add
 
     def are_over(self, running: Job, now: float) -> bool:
         """Whether the crashes are over: this worker began after the last one, and has lasted."""

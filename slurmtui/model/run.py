@@ -53,7 +53,7 @@ class SubmitState(StrEnum):
     """How far a part's submit has got."""
 
     NOT_YET = "not yet"
-    IN_DOUBT = "in doubt"
+    UNCERTAIN = "in doubt"
     """Written before the scheduler is called, and replaced by its answer."""
     ACCEPTED = "accepted"
     NEVER = "never"
@@ -64,9 +64,9 @@ class PullState(StrEnum):
 
     NONE = "none"
     """It has no results, or their pull was called off."""
-    OWED = "owed"
+    TO_PULL = "owed"
     """Its results are still to be pulled."""
-    OWED_TO_A_HANDLE = "owed to a handle"
+    TO_PULL_BY_HANDLE = "owed to a handle"
     """An API handle is to pull it. Its cluster is in no config file, so the app and `watch` do not."""
     INCOMPLETE = "incomplete"
     DONE = "done"

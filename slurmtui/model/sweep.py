@@ -143,5 +143,5 @@ def draw(
     return tuple(f"{number:.6g}" for number in numbers)
 
 
-def as_words(values: Values) -> str:
+def format_parameters(values: Values) -> str:
     return " ".join(f"{name}={value}" for name, value in values)

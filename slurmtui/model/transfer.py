@@ -37,7 +37,7 @@ class TransferReport(Struct, kw_only=True):
     notes: list[str] = []
     has_skipped: bool = False
     """Whether a report that was merged into this one left out a symlink, a socket or a file's end."""
-    undertaken: set[str] = set()
+    started_files: set[str] = set()
     """The names that it, or a try before the connection dropped, set out to copy. Cleared at the end."""
     _moved: int = 0
     """The bytes moved. Unlike `copied_bytes` it never falls."""
@@ -59,7 +59,7 @@ class TransferReport(Struct, kw_only=True):
         self.copied_bytes += other.done_bytes
         self.total_bytes += other.done_bytes
 
-    def take_in(self, other: "TransferReport") -> None:
+    def merge_problems(self, other: "TransferReport") -> None:
         """Adds another transfer's problems, kept files and notes."""
         self.problems += other.problems
         self.kept += other.kept

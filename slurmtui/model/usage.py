@@ -22,7 +22,7 @@ _MIN_TIME_LIMIT = 600
 _MEMORY_STEP = 256 << 20
 
 
-class Measured(Struct, frozen=True, kw_only=True):
+class MeasuredUsage(Struct, frozen=True, kw_only=True):
     """What a scheduler recorded of one job, over all its nodes. Seconds, bytes and joules."""
 
     elapsed: int | None = None
@@ -43,7 +43,7 @@ class Usage(Struct, frozen=True):
     """A job's measured usage, beside what it asked for. Each `*_part` is a fraction of the request."""
 
     job: Job
-    measured: Measured
+    measured: MeasuredUsage
 
     @property
     def elapsed(self) -> int | None:

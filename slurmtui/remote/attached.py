@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed
-from slurmtui.remote.command import Command, for_any_shell, to_trailing_arguments
+from slurmtui.remote.command import Command, for_any_shell, to_shell_code
 from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
 from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker
 from slurmtui.remote.transport import Channel, ChannelRefused, TerminalRefused, Window
@@ -47,9 +47,9 @@ class Marker:
 
     def printing(self, value: str = "") -> str:
         """Returns shell code that prints the marker and `value`, itself shell code, on each output."""
-        return self._line(value) if self.merged else f"{self._line(value)}; {self.printing_on_stderr(value)}"
+        return self._line(value) if self.merged else f"{self._line(value)}; {self.print_on_stderr(value)}"
 
-    def printing_on_stderr(self, value: str) -> str:
+    def print_on_stderr(self, value: str) -> str:
         return f"{self._line(value)} >&2"
 
     def _line(self, value: str) -> str:
@@ -124,7 +124,7 @@ async def attach(
 
 def _session_script(host: Host, command: Command, ready: Marker, heartbeat: Marker) -> tuple[str, str]:
     """Returns the session's command line, and what to send on its stdin."""
-    text, announce = to_trailing_arguments(command), ready.printing("$$")
+    text, announce = to_shell_code(command), ready.printing("$$")
     if ready.merged:
         text = f"test -t 1 || {{ {ready.printing(_NO_TERMINAL)}; exit; }}; exec <&1; {announce}; {text}"
     else:

@@ -111,10 +111,10 @@ def for_any_shell(text: str, shell: str = "/bin/sh") -> str:
 
 
 def _subshell(command: Command) -> bytes:
-    return encode(f"( {to_trailing_arguments(command)} )")
+    return encode(f"( {to_shell_code(command)} )")
 
 
-def to_trailing_arguments(command: Command) -> str:
+def to_shell_code(command: Command) -> str:
     """Returns the command as code for a shell that does nothing afterwards, and passes on its stdin."""
     steps = []
     if command.cwd is not None:

@@ -30,7 +30,7 @@ def batch_script(
         lines.append(task_line(task_index, task_range))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
-            lines.append(f"sweep=({' '.join(map(as_word, values))})")
+            lines.append(f"sweep=({' '.join(map(quote_for_script, values))})")
             lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
@@ -63,7 +63,9 @@ def activations(environment: Environment) -> list[str]:
         lines.append(f"conda activate {_path(environment.conda)} || exit")
     if environment.venv:
         lines.append(f". {_path(environment.venv.rstrip('/') + '/bin/activate')} || exit")
-    return lines + [f"export {name}={as_word(value)}" for name, value in environment.variables.items()]
+    return lines + [
+        f"export {name}={quote_for_script(value)}" for name, value in environment.variables.items()
+    ]
 
 
 def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -79,7 +81,7 @@ def _in_container(spec: JobSpec, command: Sequence[str], variables: Mapping[str,
     return f'{_APPTAINER} exec{gpus} --bind "$PWD" {image} \\\n  {_IN_A_SHELL} {text} job{arguments}'
 
 
-def as_word(text: str) -> str:
+def quote_for_script(text: str) -> str:
     """Quotes text with no raw carriage return, which would be normalized, or which sbatch would refuse."""
     return quote(text).replace("\r", "'\"$(printf '\\r')\"'")
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from slurmtui.model.nodes import FairShare, FreeResources
     from slurmtui.model.spec import JobSpec
     from slurmtui.model.submission import Submission, SubmitResult
-    from slurmtui.model.usage import Measured
+    from slurmtui.model.usage import MeasuredUsage
     from slurmtui.remote.command import Command
     from slurmtui.remote.files.access import Files
     from slurmtui.remote.transport import Stream
@@ -170,7 +170,7 @@ class Measures(ABC):
 
     @reads
     @abstractmethod
-    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, MeasuredUsage]:
         """Returns the usage of these started jobs, by id. Raises Unreachable if nothing answers."""
 
 

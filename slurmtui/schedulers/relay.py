@@ -15,7 +15,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 
-KNOCK = Change(Verb.SIGNAL, signal="URG")
+ASK_TO_EXIT = Change(Verb.SIGNAL, signal="URG")
 """Asks the wrapper to send its signal. Processes ignore URG by default, so it is harmless anywhere."""
 
 _LAST_ANSWER = 'tail -c 4000000 -- "$1" | LC_ALL=C grep -ao "slurmtui: job $2: .*" | tail -n 1 | cut -c -500'

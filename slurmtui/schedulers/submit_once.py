@@ -35,7 +35,7 @@ LOOKUPS = 4
 """How often to look for a tag. A scheduler too busy to answer a submit may get to it a little later."""
 INPUT_FILE = "@slurmtui-input@"
 """A placeholder argument, replaced by the path of a file that holds the command's input."""
-APART = """
+DETACH_FUNCTION = """
 apart() {
   if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'use POSIX; setsid(); exec @ARGV' "$@"; fi
 }
@@ -60,7 +60,7 @@ fi
 rm -rf "${input%/*}"
 """
 # Through bash where there is one, as dash would strip the job of exported functions such as `module`.
-_ONCE = f"""{APART}
+_ONCE = f"""{DETACH_FUNCTION}
 records=${{XDG_STATE_HOME:-$HOME/.local/state}}/slurmtui/submits-1
 record=$records/$1 name=$2 claim=$3 seconds=$4
 shift 4
@@ -129,7 +129,7 @@ class SubmitOnce(ABC):
     longest_request: float = 0
     """Seconds after a lost answer in which no number of lookups proves that there is no job."""
     refusals: tuple[type[SlurmtuiError], ...] = (ActionFailed, NotTaken)
-    """What `_receipt` raises for an answer which says that no job was made."""
+    """What `_parse_answer` raises for an answer which says that no job was made."""
 
     def __init__(self, host: Host, submission: Submission) -> None:
         self._host = host
@@ -139,7 +139,7 @@ class SubmitOnce(ABC):
         """Whether an interrupted submit is being looked for. Nothing may then log in."""
 
     @abstractmethod
-    async def _receipt(self, answer: Result) -> SubmitResult:
+    async def _parse_answer(self, answer: Result) -> SubmitResult:
         """Returns the job that the answer names. Raises AnswerLost if it is neither that nor a refusal."""
 
     @abstractmethod
@@ -155,7 +155,9 @@ class SubmitOnce(ABC):
         Raises NotTaken or a refusal if there surely is no job, and Uncertain if there may be one.
         """
         try:
-            return await self._receipt(await run_once(self._host, self._submission.tag, file_name, command))
+            return await self._parse_answer(
+                await run_once(self._host, self._submission.tag, file_name, command)
+            )
         except AnswerLost as uncertainty:
             return await self._find_by_tag(uncertainty, LOOKUPS)
 
@@ -166,7 +168,7 @@ class SubmitOnce(ABC):
         try:
             if answer := await _earlier_answer(self._host, self._submission.tag):
                 try:
-                    return await self._receipt(answer)
+                    return await self._parse_answer(answer)
                 except self.refusals:
                     # An answer that a full disk cut short reads as a refusal.
                     return (await self._search(None, 1))[0]
@@ -215,7 +217,7 @@ class SubmitOnce(ABC):
             lookups -= counts
             if not lookups or time.monotonic() > deadline or (self._is_late and not counts):
                 break
-            await asyncio.sleep(timings().between_looks_for_a_submit)
+            await asyncio.sleep(timings().submit_lookup_interval)
         if failure:
             raise uncertain(
                 self._host, f"{uncertainty.detail if uncertainty else ''}\n{failure.title}".strip()
@@ -227,7 +229,7 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
     """Runs the command at most once for this tag. Raises Uncertain if it may have run but gave no answer."""
     once = _once_command(tag, file_name, command)
     try:
-        result = await through_outages(host, lambda: host.run(once))
+        result = await retry_through_outages(host, lambda: host.run(once))
     except TimedOut:
         raise uncertain(host, _HANGS, StillRunning) from None
     except (Unreachable, LoginRefused) as error:
@@ -291,7 +293,7 @@ def with_input_file(tag: str, file_name: str, command: Command) -> Command:
     return replace(command, argv=argv, shown=str(command))
 
 
-async def through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+async def retry_through_outages(host: Host, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
     """Returns what `attempt` gives, trying again after a lost connection. It must be safe to do twice."""
     deadline, outage = time.monotonic() + timings().submit_outcome, Outage(longest_pause=5)
     while True:
@@ -322,7 +324,7 @@ async def make_log_folders(host: Host, folders: Iterable[str], option: str, *, l
     if not (listing := b"".join(encode(folder) + b"\0" for folder in folders)):
         return
     command = Command(_MAKE_FOLDERS, input=listing, env={"LC_ALL": "C"})
-    result = await (through_outages(host, lambda: host.run(command)) if log_in else host.run(command))
+    result = await (retry_through_outages(host, lambda: host.run(command)) if log_in else host.run(command))
     if result.status:
         raise ActionFailed(
             f"The job's log folder cannot be made on {host.name}",

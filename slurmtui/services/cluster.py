@@ -70,7 +70,7 @@ class RunLookup:
     async def pull_again(self, jobs: Sequence[Job]) -> None:
         """Marks the results of requeued jobs to be pulled again, if they have been pulled already."""
         pulled = {
-            part.tag: replace(part, pull=PullState.OWED)
+            part.tag: replace(part, pull=PullState.TO_PULL)
             for part in await self.parts_of(jobs)
             if part and part.pull in (PullState.DONE, PullState.INCOMPLETE) and not part.cleaned_up
         }

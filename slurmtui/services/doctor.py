@@ -67,7 +67,7 @@ Report = Callable[[Check], object]
 _SSH_STEPS = (CheckStep.REACH, CheckStep.HOST_KEY, CheckStep.LOGIN)
 
 
-async def examine(workspace: Workspace, cluster: Cluster, report: Report) -> SlurmtuiError | None:
+async def run_checks(workspace: Workspace, cluster: Cluster, report: Report) -> SlurmtuiError | None:
     """Reports every step, and returns the first failure. The steps after that are not tried."""
     checks: list[Check] = []
 

@@ -28,7 +28,7 @@ _LOGS_AT_ONCE = 2
 _Task = TypeVar("_Task")
 
 
-def spread(failed: Sequence[_Task], most: int) -> Sequence[_Task]:
+def sample_evenly(failed: Sequence[_Task], most: int) -> Sequence[_Task]:
     """Returns an evenly spaced sample of up to `most` tasks, since neighbours tend to fail alike."""
     return failed[:: math.ceil(len(failed) / most) or 1]
 
@@ -47,13 +47,13 @@ class Explainer:
         """Returns the cause found in the job's log, or else what the scheduler says."""
         return self.known_cause(job) or explain(job) or "failed"
 
-    def wants_its_log(self, job: Job) -> bool:
+    def needs_log(self, job: Job) -> bool:
         """Whether the job is FAILED and its log has not been read. Other states say how the job ended."""
         return job.state is State.FAILED and job.start is not None and (job.key, job.end) not in self._causes
 
     async def cause(self, cluster: Cluster, job: Job) -> str:
         """Returns why the job failed, reading its log if needed."""
-        if self.wants_its_log(job):
+        if self.needs_log(job):
             if len(self._causes) > _MAX_CACHED:
                 self._causes.clear()
             writers = self._writers.setdefault(cluster, LogWriters(cluster))
@@ -92,7 +92,7 @@ class Explainer:
     ) -> Explanation:
         failed = [task for task in tasks if task.state in FAILED_STATES]
         with_logs = [task for task in failed if task.state is State.FAILED]
-        unread = [task for task in spread(with_logs, MOST_LOGS) if self.wants_its_log(task)]
+        unread = [task for task in sample_evenly(with_logs, MOST_LOGS) if self.needs_log(task)]
         for start in range(0, len(unread), _LOGS_AT_ONCE):
             progress(f"Reading the logs of the failed tasks: {start} of {len(unread)}")
             # The first alone, as it asks the scheduler what the others then know.
@@ -100,7 +100,7 @@ class Explainer:
                 await self.cause(cluster, task)
             await asyncio.gather(*(self.cause(cluster, task) for task in unread[start:][:_LOGS_AT_ONCE]))
         causes = group_causes(
-            (task, "log not read" if self.wants_its_log(task) else self.best_cause(task)) for task in failed
+            (task, "log not read" if self.needs_log(task) else self.best_cause(task)) for task in failed
         )
         why_waiting = (
             [f"Its waiting tasks: {waiting.headline}"] if waiting.headline and len(tasks) > 1 else []
@@ -140,7 +140,7 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
     return next((record.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None)
 
 
-async def explain_target(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]]:
+async def explain_job(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]]:
     """Returns a job's explanation, and notes on what is missing. Failing to find the cause is only a note."""
     summary = target.summary
     try:

@@ -169,7 +169,7 @@ class Monitor:
             with self.acting(*(cluster.name for cluster in submitter.clusters)):
                 return await submitter.submit(planned)
         except SlurmtuiError as error:
-            if submitter.in_doubt or not submitter.receipts:
+            if submitter.in_doubt or not submitter.submit_results:
                 raise
             submitter.warnings.insert(0, str(error))
             return True

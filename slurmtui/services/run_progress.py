@@ -31,7 +31,8 @@ async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence
         destination = str(job_folder(part.download_dir, cluster.name, job_id))
         earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
         is_taken = any(
-            other.destination == destination and other.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)
+            other.destination == destination
+            and other.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)
             for other in earlier
         )
         # An earlier job with this id keeps its results.
@@ -43,11 +44,11 @@ async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence
     )
 
 
-def in_words(parts: Sequence[Part]) -> str:
+def describe_parts(parts: Sequence[Part]) -> str:
     """Returns what became of these parts, such as "alpha:7, beta:3, 4 tasks never submitted"."""
     phrases = first_few([part.ref for part in parts if part.sent is SubmitState.ACCEPTED], 10)
     for sent, what in (
-        (SubmitState.IN_DOUBT, "that may have been submitted"),
+        (SubmitState.UNCERTAIN, "that may have been submitted"),
         (SubmitState.NOT_YET, "not submitted yet"),
         (SubmitState.NEVER, "never submitted"),
     ):
@@ -101,7 +102,7 @@ async def _resolve(cluster: Cluster, run: Run, parts: list[Part], warn: Callable
         is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
         # A part that is not marked as sent can have been, if the disk was full. Parts are sent in order.
         is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:index])
-        if is_here and not part.is_settled and (is_next or part.sent is SubmitState.IN_DOUBT):
+        if is_here and not part.is_settled and (is_next or part.sent is SubmitState.UNCERTAIN):
             parts[index] = await _looked_up(cluster, part, parts, warnings)
         if parts[index].sent is SubmitState.NOT_YET:
             parts[index] = replace(part, sent=SubmitState.NEVER)
@@ -129,7 +130,7 @@ async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], warnin
     except SentElsewhere as error:
         warnings.append(str(error))
     except SlurmtuiError as error:
-        if part.sent is SubmitState.IN_DOUBT:
+        if part.sent is SubmitState.UNCERTAIN:
             warnings.append(error.title)
         return part
     return replace(part, sent=SubmitState.NEVER)
@@ -152,7 +153,7 @@ def _report(run: Run, parts: Sequence[Part]) -> str:
             + f"It made no job on {first.cluster}."
             + (f" Code may be left in {first.cluster}:{first.workdir}" if has_code else "")
         )
-    text += f"It became {in_words(parts)}."
+    text += f"It became {describe_parts(parts)}."
     if waiting := sorted({part.cluster for part in parts if not part.is_settled}):
         return f"{text} The next command that reaches {', '.join(waiting)} looks again."
     if any(part.sent is SubmitState.NEVER for part in parts):

@@ -131,9 +131,9 @@ class TransferQueue:
 
     async def _resume_pulls(self) -> None:
         if await self._workspace.runs.parts_to_pull():
-            from slurmtui.services.runs.pull import claim_owed
+            from slurmtui.services.runs.pull import claim_pending_pulls
 
-            for pull in await claim_owed(self._workspace):
+            for pull in await claim_pending_pulls(self._workspace):
                 self._add_pull(pull)
 
     def _add_pull(self, pull: "ResultsPull") -> None:
@@ -213,7 +213,7 @@ class TransferQueue:
             if transfer.task:
                 transfer.task.cancel()
         self._delete_saved(transfer)
-        if transfer.pull and transfer.pull.is_owed:
+        if transfer.pull and transfer.pull.needs_pull:
             self._track(asyncio.create_task(transfer.pull.cancel()))
 
     def retry(self, transfer: QueuedTransfer, *, overwrite: bool = False) -> None:
@@ -386,7 +386,7 @@ async def _copy(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | N
         else Upload(cluster, list(map(Path, sources)), request.destination, overwrite=overwrite)
     )
     if transfer.report:
-        work.report.undertaken = transfer.report.undertaken
+        work.report.started_files = transfer.report.started_files
     transfer.report = work.report
     work.report.problems += (error.title for error in missing)
     return await work.run()

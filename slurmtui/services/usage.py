@@ -11,7 +11,15 @@ from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size, format_span
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job, State
-from slurmtui.model.usage import LONG_ENOUGH, Measured, Suggestion, Usage, sample, smaller_request, started
+from slurmtui.model.usage import (
+    LONG_ENOUGH,
+    MeasuredUsage,
+    Suggestion,
+    Usage,
+    sample,
+    smaller_request,
+    started,
+)
 from slurmtui.schedulers.capabilities import Measures
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import PollSchedule
@@ -20,7 +28,7 @@ UNKNOWN = "unknown"
 _MIN_INTERVAL = 10
 _MAX_POLLERS = 500
 _MAX_MEASUREMENTS = 10_000
-_NOT_MEASURED = Measured(final=True, notes=("Its scheduler records only the time.",))
+_NOT_MEASURED = MeasuredUsage(final=True, notes=("Its scheduler records only the time.",))
 
 
 class Gauge(Struct, frozen=True):
@@ -224,7 +232,7 @@ class UsagePoller:
     """Polls the usage of one job or array."""
 
     def __init__(
-        self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, Measured]
+        self, cluster: Cluster, job: Job, records: Sequence[Job], known: dict[_Stage, MeasuredUsage]
     ) -> None:
         self.cluster = cluster
         self.schedule = PollSchedule(max(_MIN_INTERVAL, cluster.config.min_poll_interval))
@@ -243,7 +251,7 @@ class UsagePoller:
 
     @property
     def report(self) -> UsageReport:
-        usages = [Usage(job, self._known.get(_stage_of(job), Measured())) for job in self._picked]
+        usages = [Usage(job, self._known.get(_stage_of(job), MeasuredUsage())) for job in self._picked]
         return UsageReport(self.job, usages, self._started, smaller_request(self._records, usages))
 
     @property
@@ -253,7 +261,7 @@ class UsagePoller:
     @property
     def unsettled(self) -> list[Job]:
         """The sampled jobs whose figures are not final."""
-        return [job for job in self._picked if not self._known.get(_stage_of(job), Measured()).final]
+        return [job for job in self._picked if not self._known.get(_stage_of(job), MeasuredUsage()).final]
 
     @property
     def is_due(self) -> bool:
@@ -290,7 +298,7 @@ class UsagePollers:
 
     def __init__(self) -> None:
         self._pollers: dict[object, UsagePoller] = {}
-        self._known: dict[str, dict[_Stage, Measured]] = {}
+        self._known: dict[str, dict[_Stage, MeasuredUsage]] = {}
         self._busy: set[str] = set()
 
     def of(self, cluster: Cluster, job: Job, records: Sequence[Job]) -> UsagePoller:

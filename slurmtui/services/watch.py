@@ -102,5 +102,5 @@ class Watch:
             lines = [f"{transfer.label}: {report.summary}, in {request.destination}"]
             self._warn("\n  ".join(lines + first_few(report.problems + report.notes, 10)))
         # Nothing here lists it later. A failed one stays, or each poll would resume it again.
-        if transfer.phase is not TransferPhase.FAILED and not (transfer.pull and transfer.pull.is_owed):
+        if transfer.phase is not TransferPhase.FAILED and not (transfer.pull and transfer.pull.needs_pull):
             self.monitor.transfers.remove(transfer)

@@ -124,7 +124,7 @@ class Workspace:
         if cluster not in self._adopted:
             self._adopted.add(cluster)
             await self.runs.adopt(cluster.runs.address, cluster.name)
-        if unresolved := await self.runs.unsettled_parts():
+        if unresolved := await self.runs.unresolved_parts():
             from slurmtui.services.run_progress import resolve_interrupted
 
             await resolve_interrupted(cluster, unresolved, self.warn)

@@ -67,7 +67,7 @@ class Outbox:
 
         return max(min(await self._database.write(write) or now, now), now - _MAX_EVENT_AGE)
 
-    async def move_on(self, cluster: str, since: float) -> None:
+    async def advance_since(self, cluster: str, since: float) -> None:
         """Records that all events before `since` have been added, so the next run need not look at them."""
 
         def write(connection: sqlite3.Connection) -> None:
@@ -105,17 +105,17 @@ class Outbox:
         channel: str,
         clusters: Sequence[str],
         events: Collection[str],
-        most_singly: int | None,
+        max_unbatched: int | None,
         spacing: float,
     ) -> Pending:
-        """Returns the channel's oldest unsent notification, or all if there are more than `most_singly`."""
+        """Returns the channel's oldest unsent notification, or all if there are more than `max_unbatched`."""
 
         def write(connection: sqlite3.Connection) -> Pending:
             now = time.time()
             # The plus keeps SQLite off the index of keys, by which it would read every notification.
             query = f"""SELECT number, record FROM notices WHERE number > ? AND +cluster = ? AND time > ?
                 AND coalesce(only_for, ?) = ? AND event IN ({",".join("?" * len(events))})
-                ORDER BY number LIMIT {1 if most_singly is None else -1}"""
+                ORDER BY number LIMIT {1 if max_unbatched is None else -1}"""
             last = connection.execute("SELECT coalesce(max(number), 0) FROM notices").fetchone()[0]
             rows = []
             for cluster in clusters:
@@ -128,7 +128,7 @@ class Outbox:
             pause = _mark(connection, _ANY_CLUSTER, f"{channel} rests until") - now
             if not rows or 0 < pause < _LONGEST_PAUSE:
                 return Pending(pause=pause if rows else 0)
-            rows = sorted(rows)[: 1 if most_singly is None or len(rows) <= most_singly else None]
+            rows = sorted(rows)[: 1 if max_unbatched is None or len(rows) <= max_unbatched else None]
             # This write also fails where the store could not mark them as sent, so none is sent twice.
             _set_mark(connection, _ANY_CLUSTER, f"{channel} rests until", now + spacing)
             return Pending(

@@ -101,7 +101,7 @@ class RunStore:
         parts = await self._parts("job_id IN ({})", list(job_ids), lambda part: part.job_id in job_ids)
         return [part for part in parts if address.may_have(part)]
 
-    async def unsettled_parts(self) -> list[Part]:
+    async def unresolved_parts(self) -> list[Part]:
         """Returns the parts for which it is not yet known whether a job was submitted."""
         return await self._parts(
             "due IN ({})", [_DUE_SUBMIT_CHECK], lambda part: _due(part) == _DUE_SUBMIT_CHECK
@@ -172,7 +172,7 @@ class RunStore:
 def _due(part: Part) -> str | None:
     if not part.is_settled:
         return _DUE_SUBMIT_CHECK
-    return _DUE_PULL if part.sent is SubmitState.ACCEPTED and part.pull is PullState.OWED else None
+    return _DUE_PULL if part.sent is SubmitState.ACCEPTED and part.pull is PullState.TO_PULL else None
 
 
 def write_part(connection: sqlite3.Connection, part: Part) -> None:

@@ -11,7 +11,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.services.attach.forward import Announced, Forward, Ports, parse_ports, ports_in_log
+from slurmtui.services.attach.forward import AnnouncedUrl, Forward, Ports, parse_ports, ports_in_log
 from slurmtui.services.attach.node import JobNode, nodes_of
 from slurmtui.services.attach.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.cluster import Cluster
@@ -19,7 +19,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.tui.dialogs.questions import Ask, Pick
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import paragraph
-from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
+from slurmtui.tui.toasts import copy_with_toast, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column
 
 _OPTIONS_HELP = (
@@ -142,7 +142,7 @@ class Forwards:
                 for forward in forwards:
                     self._close(forward)
 
-    async def _open_until_closed(self, node: JobNode, ports: Ports, announced: Announced | None) -> None:
+    async def _open_until_closed(self, node: JobNode, ports: Ports, announced: AnnouncedUrl | None) -> None:
         for forward in self._open:
             same = (str(forward.place), forward.port) == (str(node), ports.remote)
             if same and ports.local in (None, forward.local_port):
@@ -159,7 +159,7 @@ class Forwards:
 
     def _announce(self, forward: Forward) -> None:
         heading = f"Port {forward.port} of {forward.place} is at\n{forward.url}\n"
-        copy_and_tell(self._owner, forward.url, "that link", heading)
+        copy_with_toast(self._owner, forward.url, "that link", heading)
 
     def _close(self, forward: Forward, why: str = "") -> None:
         if closing := self._open.pop(forward, None):
@@ -171,7 +171,7 @@ class _AskPort(Ask[Ports | str]):
     """The dialog that opens or closes a forward. It suggests the log's ports once they have been read."""
 
     def __init__(self, node: JobNode, forwards: Sequence[Forward]) -> None:
-        self.seen: dict[int, Announced] = {}
+        self.seen: dict[int, AnnouncedUrl] = {}
         self._node = node
         self._forwards = forwards
         super().__init__(

@@ -51,7 +51,7 @@ def warning_on_error(node: DOMNode) -> Iterator[None]:
         toast(node, str(error), "warning")
 
 
-def copy_and_tell(node: DOMNode, text: str, what: str, heading: str = "") -> None:
+def copy_with_toast(node: DOMNode, text: str, what: str, heading: str = "") -> None:
     """Copies the text and shows a toast.
 
     That says "copied" only where it is known: a terminal never confirms it.

@@ -17,7 +17,7 @@ from slurmtui.model.transfer import TransferRequest
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.transfer_queue import QueuedTransfer, TransferPhase
-from slurmtui.services.transfers.paths import WholeHome, holds_home, plainly_holds_home
+from slurmtui.services.transfers.paths import WholeHome, holds_home, holds_home_by_path
 from slurmtui.services.transfers.requests import download_request, pull_request
 from slurmtui.tui.keys import key_labels
 from slurmtui.tui.toasts import toast, warning_on_error
@@ -97,7 +97,7 @@ class TransferController:
         destination = self.folder_for(job)
         text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
         start = partial(self.start, cluster, workdir, destination)
-        if plainly_holds_home(cluster, job):
+        if holds_home_by_path(cluster, job):
             self._ask_about_home(job, WholeHome(job).title, start)
             return
         self._owner.app.push_screen(
@@ -157,7 +157,7 @@ class TransferController:
             return
         folder = self.folder_for(job)
         text = "Paths or patterns in its working directory, such as: results *.csv\n"
-        offered = "" if plainly_holds_home(cluster, job) else "."
+        offered = "" if holds_home_by_path(cluster, job) else "."
         whole = "all of it" if offered else "your whole home folder, .ssh too"
         text += f"A dot is {whole}. They arrive in {folder}"
         question = Ask(

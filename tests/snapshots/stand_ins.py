@@ -5,7 +5,7 @@ from pathlib import Path
 from slurmtui.config.schema import ClusterConfig, Config, NotificationsConfig
 from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
-from slurmtui.model.files import FileEntry, FileKind, Piece
+from slurmtui.model.files import FileChunk, FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.limits import ClusterLimits, Partition
 from slurmtui.model.log_file import LogFile
@@ -107,7 +107,7 @@ class FixedCluster:
 
     async def read(self, path, offset, length):
         start, content = max(0, offset), CODE if path.endswith(".py") else LOG
-        return Piece(content[start:][:length], start, len(content))
+        return FileChunk(content[start:][:length], start, len(content))
 
     async def list(self, folder, limit=None):
         return FILES

@@ -190,7 +190,7 @@ class Model:
                 await submitter.close()
             sent.set()
             try:
-                if pulls and await Follower(workspace, submitter.receipts, pulls).follow() == 0:
+                if pulls and await Follower(workspace, submitter.submit_results, pulls).follow() == 0:
                     self.check_submit_succeeded(submit, "--follow")
                     self.check_all_is_pulled([submit])
             finally:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmtui.model.command_log import CommandLog
-from slurmtui.remote.command import Result, to_trailing_arguments
+from slurmtui.remote.command import Result, to_shell_code
 from slurmtui.remote.host import Account, Host
 from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.shell import Startup
@@ -230,7 +230,7 @@ class SimulatedSlurm:
             return self._submit_once(args, command)
         if name in _SHELL_SCRIPTS:
             done = subprocess.run(
-                ["sh", "-c", to_trailing_arguments(command)], input=command.input, capture_output=True
+                ["sh", "-c", to_shell_code(command)], input=command.input, capture_output=True
             )
             return Result(done.returncode, done.stdout, done.stderr)
         options = {arg.partition("=")[0]: arg.partition("=")[2] for arg in args}

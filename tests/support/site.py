@@ -55,7 +55,7 @@ async def submit(cluster, request):
         await submitter.submit()
     finally:
         await submitter.close()
-    return replace(submitter.receipts[0], warnings=tuple(submitter.warnings))
+    return replace(submitter.submit_results[0], warnings=tuple(submitter.warnings))
 
 
 def unique_sleep():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
 from slurmtui.remote.files.writing import Writer
 from slurmtui.remote.shell import Sink
 
@@ -40,13 +40,13 @@ class Files(Protocol):
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         """Returns the folder's entries, in no order. With a limit it may stop once it has that many."""
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         """Returns the total size and number of the files under the folder. Does not follow symlinks."""
 
     async def walk(self, folder: str) -> Tree:
         """Returns everything under the folder. Does not follow the symlinks inside."""
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         """Returns up to `length` bytes. A negative offset counts from the end."""
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:

@@ -12,7 +12,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from slurmtui.base.text import decode
-from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
 from slurmtui.remote.files.access import (
     NOT_REGULAR,
     file_error,
@@ -47,14 +47,14 @@ class LocalFiles:
         with self._errors_for(folder):
             return await _list_in_thread(folder, limit)
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         return (await self.walk(folder)).extent
 
     async def walk(self, folder: str) -> Tree:
         with self._errors_for(folder):
             return await walk_tree(folder, _list_in_thread, OSError, _FOLDERS_AT_ONCE)
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         with self._errors_for(path):
             return await asyncio.to_thread(_read, path, offset, length)
 
@@ -141,7 +141,7 @@ def _describe(item: os.DirEntry[bytes]) -> FileEntry:
     return replace(entry, kind=kind, link_target=decode(os.readlink(item.path)))
 
 
-def _read(path: str, offset: int, length: int) -> Piece:
+def _read(path: str, offset: int, length: int) -> FileChunk:
     # Merely opening a FIFO or a device has effects. O_NONBLOCK is for one that takes the name meanwhile.
     _require_regular(os.stat(path_bytes(path)))
     with open(
@@ -151,7 +151,7 @@ def _read(path: str, offset: int, length: int) -> Piece:
         _require_regular(found)
         span = span_within(found.st_size, offset, length)
         file.seek(min(span.start, found.st_size))
-        return Piece(file.read(len(span)), span.start, found.st_size, str(found.st_ino))
+        return FileChunk(file.read(len(span)), span.start, found.st_size, str(found.st_ino))
 
 
 def _require_regular(found: os.stat_result) -> None:

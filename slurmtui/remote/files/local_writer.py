@@ -19,7 +19,7 @@ from slurmtui.remote.files.writing import (
     ONLY_IN_PLACE,
     READ_ONLY,
     FileChange,
-    Parcel,
+    SmallFile,
     batch_partial,
     partial_of,
     usable_mode,
@@ -77,9 +77,9 @@ class LocalWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._in_thread(path, _place_link, partial, path, target)
 
-    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
         # The time goes in the kernel, where two threads do run at once.
-        halves = parcels[: len(parcels) // 2], parcels[len(parcels) // 2 :]
+        halves = small_files[: len(small_files) // 2], small_files[len(small_files) // 2 :]
         first, second = await asyncio.gather(*(asyncio.to_thread(_put_many, folder, half) for half in halves))
         return first | second
 
@@ -150,9 +150,9 @@ def _write(partial: str, offset: int, data: bytes, mode: int) -> None:
         file.write(data)
 
 
-def _put_many(folder: str, parcels: Sequence[Parcel]) -> set[str]:
+def _put_many(folder: str, small_files: Sequence[SmallFile]) -> set[str]:
     arrived, replacing = set(), []
-    for entry, content in parcels:
+    for entry, content in small_files:
         path = f"{folder}/{entry.name}"
         partial = f"{path.rpartition('/')[0]}/{batch_partial()}"
         with _removed_on_failure(partial):

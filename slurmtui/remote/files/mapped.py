@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed
-from slurmtui.model.files import Extent, FileEntry, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FolderSize, Tree
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import FileChange, Parcel, Writer
+from slurmtui.remote.files.writing import FileChange, SmallFile, Writer
 from slurmtui.remote.shell import Feed, Sink
 
 
@@ -42,7 +42,7 @@ class MappedFiles:
         files, stored = await self._find(folder)
         return await files.list(stored, limit)
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         files, stored = await self._find(folder)
         return await files.measure(stored)
 
@@ -50,7 +50,7 @@ class MappedFiles:
         files, stored = await self._find(folder)
         return await files.walk(stored)
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         files, stored = await self._find(path)
         return await files.read(stored, offset, length)
 
@@ -125,8 +125,8 @@ class MappedWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._writer.link(self._stored(partial), self._stored(path), target)
 
-    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
-        return await self._writer.put_many(self._stored(folder), parcels)
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
+        return await self._writer.put_many(self._stored(folder), small_files)
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         await self._writer.remove(self._stored(folder), names)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import encode
-from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
 from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, Unpacker, parse_entries
@@ -80,7 +80,7 @@ class ShellFiles:
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         size = files = 0
         rest = b""
 
@@ -93,18 +93,18 @@ class ShellFiles:
         result = await self._execute(Command(argv), Lane.FILES, add)
         if result.status and not files:
             await self.list(folder, 1)
-        return Extent(size, files, result.status == 0)
+        return FolderSize(size, files, result.status == 0)
 
     async def walk(self, folder: str) -> Tree:
         return await self._find(folder, Lane.TRANSFER)
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         result = await self._execute(
             Command(script("read-file", _READ, path, offset, length), series=path), Lane.LOG
         )
         heading, _, data = self._checked(path, result).stdout.partition(b"\n")
         start, size, inode = heading.split()
-        return Piece(data, int(start), int(size), inode.decode())
+        return FileChunk(data, int(start), int(size), inode.decode())
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
         command = Command(script("copy-file", _COPY, path, offset, length), series=f"copy {path}")

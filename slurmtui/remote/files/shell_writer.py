@@ -17,7 +17,7 @@ from slurmtui.remote.files.writing import (
     PARTIAL_GLOB,
     READ_ONLY,
     FileChange,
-    Parcel,
+    SmallFile,
     batch_partial,
     usable_mode,
     write_error,
@@ -167,16 +167,16 @@ class ShellWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._checked(path, self._run(script("place-link", _LINK, partial, path, target)))
 
-    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
         stage = batch_partial()
-        feed = Feed.of(await asyncio.to_thread(_staged, parcels, stage))
-        folders = {f"./{posixpath.dirname(entry.name)}" for entry, _ in parcels}
+        feed = Feed.of(await asyncio.to_thread(_staged, small_files, stage))
+        folders = {f"./{posixpath.dirname(entry.name)}" for entry, _ in small_files}
         result = await self._run(script("put-files", _PUT_MANY, folder, stage, *folders), feed)
         if result.status != 0:
             return set()
         # Another upload may have cleared the stage away.
-        found = await self.look(folder, [entry.name for entry, _ in parcels])
-        pairs = ((entry, found.get(entry.name)) for entry, _ in parcels)
+        found = await self.look(folder, [entry.name for entry, _ in small_files])
+        pairs = ((entry, found.get(entry.name)) for entry, _ in small_files)
         return {
             entry.name
             for entry, there in pairs
@@ -231,9 +231,9 @@ async def _in_groups(names: Sequence[str], action: Callable[[list[str]], Awaitab
     return b"".join(outputs)
 
 
-def _staged(parcels: Sequence[Parcel], stage: str) -> bytes:
+def _staged(small_files: Sequence[SmallFile], stage: str) -> bytes:
     members = []
-    for entry, content in parcels:
+    for entry, content in small_files:
         folder, name = posixpath.split(entry.name)
         path = posixpath.join(folder, stage, name)
         members.append(gnu_formats.member(path, content, usable_mode(entry), entry.modified))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from slurmtui.errors import ConnectionLost, SlurmtuiError, Unreachable
-from slurmtui.model.files import Extent, FileEntry, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FolderSize, Tree
 from slurmtui.model.question import UserRequest, current_request
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.sftp.files import SftpFiles
@@ -31,13 +31,13 @@ class ChosenFiles:
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return await self._use(lambda files: files.list(folder, limit))
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         return await self._use(lambda files: files.measure(folder))
 
     async def walk(self, folder: str) -> Tree:
         return await self._use(lambda files: files.walk(folder))
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         return await self._use(lambda files: files.read(path, offset, length))
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:

@@ -15,12 +15,12 @@ CUT_SHORT = "Its partial file was removed or cut short meanwhile"
 READ_ONLY = "The file is read-only"
 NOT_VERIFIED = "The file does not hold what was written"
 ONLY_IN_PLACE = "The file can only be saved in place"
-OF_A_BATCH = "0"
+BATCH_KEY = "0"
 PARTIAL_GLOB = ".slurmtui-1-*.part"
 _PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE)
 _FULL = ("no space left", "quota exceeded")
 
-Parcel = tuple[FileEntry, bytes]
+SmallFile = tuple[FileEntry, bytes]
 """A small file's entry and its content."""
 
 
@@ -81,7 +81,7 @@ class Writer(Protocol):
     async def link(self, partial: str, path: str, target: str) -> None:
         """Makes `path` a symlink to `target`, by creating it as `partial` and renaming it."""
 
-    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
         """Writes small files into folders that exist. Returns the names known to have arrived."""
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
@@ -100,7 +100,7 @@ def partial_for(name: str, version: str) -> str:
 
 def batch_partial() -> str:
     """Returns a temporary name for small files. It is never resumed, and anyone may remove it."""
-    return f".slurmtui-1-{OF_A_BATCH}-{os.urandom(8).hex()}.part"
+    return f".slurmtui-1-{BATCH_KEY}-{os.urandom(8).hex()}.part"
 
 
 def version_of(entry: FileEntry) -> str:
@@ -126,7 +126,7 @@ def usable_mode(entry: FileEntry) -> int:
     return entry.mode & 0o777 | (0o700 if entry.kind is FileKind.FOLDER else 0o600)
 
 
-def let_in_by(folder_mode: int) -> int:
+def permission_mask(folder_mode: int) -> int:
     """Returns a mask of the permissions that count inside such a folder: none for who cannot enter it."""
     return 0o700 | (0o070 if folder_mode & 0o010 else 0) | (0o007 if folder_mode & 0o001 else 0)
 

@@ -138,8 +138,8 @@ class Connection:
 
     needs_traffic = False
 
-    def __init__(self, wire: PatchedConnection, jump: "Connection | None") -> None:
-        self.wire = wire
+    def __init__(self, patched: PatchedConnection, jump: "Connection | None") -> None:
+        self.patched = patched
         self.proxy: Subprocess | None = None
         self._jump = jump
         self._opening: set[asyncio.Task[Any]] = set()
@@ -147,16 +147,16 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return not self.wire.is_closed()
+        return not self.patched.is_closed()
 
     @property
     def internal_error(self) -> BaseException | None:
-        return self.wire.bug or (self._jump.internal_error if self._jump else None)
+        return self.patched.bug or (self._jump.internal_error if self._jump else None)
 
     async def dial(self, hop: Hop, sockets: Sockets, on_proxy_output: Callable[[bytes], None]) -> None:
         loop = asyncio.get_running_loop()
         if self._jump:
-            await self._jump._tunnel(self.wire, hop)
+            await self._jump._tunnel(self.patched, hop)
         elif hop.proxy_command:
             ours, theirs = socket.socketpair()
             try:
@@ -168,9 +168,9 @@ class Connection:
             except BaseException:
                 ours.close()
                 raise
-            await loop.create_connection(lambda: self.wire, sock=ours)
+            await loop.create_connection(lambda: self.patched, sock=ours)
         else:
-            await loop.create_connection(lambda: self.wire, sock=await sockets.connect(hop))
+            await loop.create_connection(lambda: self.patched, sock=await sockets.connect(hop))
 
     def watch(self) -> None:
         """Starts to probe the connection, and ends it if it freezes."""
@@ -180,10 +180,10 @@ class Connection:
         self, request: str, *, subsystem: bool = False, window: Window | None = None
     ) -> SshChannel:
         """Starts a command line or a subsystem. Raises a refusal also when the connection has ended."""
-        fitting = int(self.wire.round_trip_seconds * _FASTEST_BYTES_A_SECOND)
+        fitting = int(self.patched.round_trip_seconds * _FASTEST_BYTES_A_SECOND)
         try:
             _, channel = await self._open(
-                self.wire.create_session(
+                self.patched.create_session(
                     SshChannel,
                     None if subsystem else request,
                     subsystem=request if subsystem else None,
@@ -207,24 +207,26 @@ class Connection:
         channel = SshChannel()
         session = cast(asyncssh.SSHTCPSession[bytes], channel)
         try:
-            await self._open(self.wire.create_connection(lambda: session, address, port, window=_WINDOW))
+            await self._open(self.patched.create_connection(lambda: session, address, port, window=_WINDOW))
         except (asyncssh.Error, OSError) as error:
             raise ChannelRefused(str(error)) from None
         return channel
 
     async def wait_closed(self) -> None:
-        await self.wire.wait_closed()
+        await self.patched.wait_closed()
 
     async def close(self) -> None:
         try:
-            await self.wire.hang_up()
+            await self.patched.hang_up()
         finally:
             await (asyncio.shield(self._watching) if self._watching else self._end_proxy())
         await asyncio.gather(*self._opening, return_exceptions=True)
 
-    async def _tunnel(self, wire: PatchedConnection, hop: Hop) -> None:
-        session = cast(asyncssh.SSHTCPSession[bytes], wire)
-        await self._open(self.wire.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW))
+    async def _tunnel(self, patched: PatchedConnection, hop: Hop) -> None:
+        session = cast(asyncssh.SSHTCPSession[bytes], patched)
+        await self._open(
+            self.patched.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW)
+        )
 
     async def _open(self, opening: Coroutine[None, None, _Opened]) -> _Opened:
         """Opens a channel, and closes it if cancelled, as asyncssh does not and servers allow few."""
@@ -237,14 +239,14 @@ class Connection:
             task.add_done_callback(_close_unwanted)
             raise
         except Exception as error:
-            if error is self.wire.bug:
+            if error is self.patched.bug:
                 raise asyncssh.ConnectionLost("Connection lost") from error
             raise
 
     async def _watch(self) -> None:
-        probing = self.wire.start_task(self._probe_until_frozen())
+        probing = self.patched.start_task(self._probe_until_frozen())
         try:
-            await self.wire.wait_closed()
+            await self.patched.wait_closed()
         finally:
             probing.cancel()
             await self._end_proxy()
@@ -253,18 +255,18 @@ class Connection:
         """Aborts once a probe goes unanswered. Any byte counts, as a reply may queue behind a download."""
         now = asyncio.get_running_loop().time
         while self.alive:
-            if (pause := self.wire.last_activity + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
+            if (pause := self.patched.last_activity + _QUIET_SECONDS_BEFORE_PROBE - now()) > 0:
                 await asyncio.sleep(pause)
                 continue
-            reply = self.wire.start_task(self.wire.round_trip())
+            reply = self.patched.start_task(self.patched.round_trip())
             if self._jump:
                 # That download may be another cluster's, so the time starts once the jump host answers.
-                await self._jump.wire.round_trip()
+                await self._jump.patched.round_trip()
             asked = now()
             while not reply.done():
-                start = max(asked, self.wire.last_activity + _QUIET_SECONDS_BEFORE_PROBE)
+                start = max(asked, self.patched.last_activity + _QUIET_SECONDS_BEFORE_PROBE)
                 if (left := start + _SECONDS_TO_ANSWER_PROBE - now()) <= 0:
-                    self.wire.abort()
+                    self.patched.abort()
                     return
                 await asyncio.wait([reply], timeout=left)
 

@@ -54,7 +54,7 @@ find . -type f -mtime +400 -exec rm -f {{}} +
 """
 
 
-class Names(Struct, frozen=True):
+class SiteNames(Struct, frozen=True):
     """The names of the resources and the parallel environment, which each site chooses."""
 
     gpu: str = "gpu"
@@ -62,7 +62,7 @@ class Names(Struct, frozen=True):
     parallel_environment: str = "smp"
 
     @classmethod
-    def of(cls, config: GridEngineConfig) -> "Names":
+    def of(cls, config: GridEngineConfig) -> "SiteNames":
         default = cls()
         return cls(
             config.gpu_resource or default.gpu,
@@ -105,7 +105,7 @@ class Cell(Struct, frozen=True):
 
     name: str
     account: Account
-    names: Names
+    names: SiteNames
 
     def job(self, request: JobRequest, job_id: str, state: State, node: str | None = None) -> Job:
         memory_per_slot = values.amount(request.requests.get(self.names.memory))
@@ -121,7 +121,7 @@ class Cell(Struct, frozen=True):
             # Only its parallel environment knows whether slots are spread.
             node_count=1 if request.slots == 1 else None,
             cpus=request.slots,
-            gpus=values.whole(request.requests.get(self.names.gpu)),
+            gpus=values.leading_int(request.requests.get(self.names.gpu)),
             memory=int(memory_per_slot * request.slots) if memory_per_slot else None,
             submit=request.submit,
             time_limit=values.seconds(limit),

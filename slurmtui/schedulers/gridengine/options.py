@@ -12,8 +12,8 @@ from slurmtui.model.spec import JobSpec, Resources
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import TaskRange
 from slurmtui.schedulers.gridengine import values
-from slurmtui.schedulers.gridengine.metadata import Names
-from slurmtui.schedulers.sbatch.options import each_node
+from slurmtui.schedulers.gridengine.metadata import SiteNames
+from slurmtui.schedulers.sbatch.options import expand_node_lists
 
 Option = tuple[str, ...]
 """A qsub option: its name, then its values."""
@@ -98,7 +98,7 @@ def hard_requests(options: Sequence[Option]) -> dict[str, str]:
     return found
 
 
-def for_resources(wanted: Resources, name: str | None, names: Names, slots: int = 1) -> list[Option]:
+def for_resources(wanted: Resources, name: str | None, names: SiteNames, slots: int = 1) -> list[Option]:
     """Returns the options that request these resources. `slots` applies unless they name CPUs."""
     tasks, _, cap = (wanted.array or "").partition("%")
     simple = {"-N": name and valid_name(name), "-q": wanted.partition, "-A": wanted.account, "-t": tasks}
@@ -112,14 +112,14 @@ def for_resources(wanted: Resources, name: str | None, names: Names, slots: int 
     ]
 
 
-def _requests(wanted: Resources, names: Names, slots: int) -> list[Option]:
+def _requests(wanted: Resources, names: SiteNames, slots: int) -> list[Option]:
     """Returns the -l options."""
     requests = {
         "h_rt": wanted.time,
         # Grid Engine counts memory for each slot.
         names.memory: wanted.memory and f"{-(-wanted.memory // (slots << 20))}M",
         names.gpu: wanted.gpus or (1 if wanted.gpu_type and wanted.gpus is None else None),
-        "h": wanted.exclude and f"!({'|'.join(each_node(wanted.exclude))})",
+        "h": wanted.exclude and f"!({'|'.join(expand_node_lists(wanted.exclude))})",
     }
     return [("-l", f"{resource}={value}") for resource, value in requests.items() if value]
 
@@ -136,7 +136,7 @@ def _unmet(wanted: Resources, name: str | None) -> list[Option]:
     return [("-ac", f"{UNMET}{what}={text}") for what, text in plain.items()]
 
 
-def header(spec: JobSpec, task_range: TaskRange | None, names: Names) -> list[str]:
+def header(spec: JobSpec, task_range: TaskRange | None, names: SiteNames) -> list[str]:
     """Returns the `#$` lines of a job file's script."""
     wanted = spec.resources
     if task_range:
@@ -148,13 +148,15 @@ def header(spec: JobSpec, task_range: TaskRange | None, names: Names) -> list[st
     return [*(f"#$ {shlex.join(option)}" for option in options), END_OF_HEADER]
 
 
-def with_resources(submission: Submission, wanted: Resources, name: str | None, names: Names) -> Submission:
+def with_resources(
+    submission: Submission, wanted: Resources, name: str | None, names: SiteNames
+) -> Submission:
     """Returns the submission with these resources on the command line, which wins over the script."""
     before = all_options(submission)
     environment = last(before, "-pe")
     if environment:
         names = replace(names, parallel_environment=environment)
-    added = for_resources(wanted, name, names, values.whole(last(before, "-pe", 2)) or 1)
+    added = for_resources(wanted, name, names, values.leading_int(last(before, "-pe", 2)) or 1)
     if environment and wanted.cpus == 1:
         added.append(("-pe", environment, "1"))
     if added and has(before, "-soft"):
@@ -165,13 +167,13 @@ def with_resources(submission: Submission, wanted: Resources, name: str | None, 
     return replace(submission, native_options=tuple(flatten(remaining + added)))
 
 
-def requested_resources(submission: Submission, names: Names) -> Resources:
+def requested_resources(submission: Submission, names: SiteNames) -> Resources:
     options = all_options(submission)
-    requests, slots = hard_requests(options), values.whole(last(options, "-pe", 2))
+    requests, slots = hard_requests(options), values.leading_int(last(options, "-pe", 2))
     memory, tasks, cap = values.amount(requests.get(names.memory)), last(options, "-t"), last(options, "-tc")
     return Resources(
         cpus=slots,
-        gpus=values.whole(requests.get(names.gpu)),
+        gpus=values.leading_int(requests.get(names.gpu)),
         memory=int(memory * (slots or 1)) if memory else None,
         time=values.seconds(requests.get("h_rt")),
         partition=last(options, "-q"),

@@ -108,19 +108,19 @@ def parse_qacct(output: str) -> tuple[list[QacctRecord], int | None]:
     """Returns the records, oldest first, and qacct's exit status."""
     body, _, last = output.rstrip("\n").rpartition("\n")
     records = (_record(block) for block in re.split(r"(?m)^=+$", body))
-    status = values.whole(last.removeprefix("status "))
+    status = values.leading_int(last.removeprefix("status "))
     return [record for record in records if record and record.failed not in _RUNS_AGAIN], status
 
 
 def _record(block: str) -> QacctRecord | None:
     fields = {key: value.strip() for key, _, value in (line.partition(" ") for line in block.split("\n"))}
-    number, submit = fields.get("jobnumber", ""), values.moment(fields.get("qsub_time", ""))
-    failed, status = values.whole(fields.get("failed")), values.whole(fields.get("exit_status"))
+    number, submit = fields.get("jobnumber", ""), values.parse_timestamp(fields.get("qsub_time", ""))
+    failed, status = values.leading_int(fields.get("failed")), values.leading_int(fields.get("exit_status"))
     is_pe_task = fields.get("pe_taskid", "NONE") != "NONE"
     if not number.isdecimal() or submit is None or failed is None or status is None or is_pe_task:
         return None
     task, requested = (
-        values.whole(fields.get("taskid")),
+        values.leading_int(fields.get("taskid")),
         re.search(r"(?:^| )-l (\S+)", fields.get("category", "")),
     )
     environment = fields.get("granted_pe", "NONE")
@@ -131,14 +131,14 @@ def _record(block: str) -> QacctRecord | None:
             submit=submit,
             name=fields.get("jobname", ""),
             workdir=fields["cwd"] if fields.get("cwd", "").startswith("/") else None,
-            slots=values.whole(fields.get("slots")) or 1,
+            slots=values.leading_int(fields.get("slots")) or 1,
             parallel_environment=None if environment == "NONE" else environment,
             requests=values.requests(requested[1]) if requested else {},
             queue=fields.get("qname"),
         ),
         node=fields.get("hostname"),
-        start=values.moment(fields.get("start_time", "")),
-        end=values.moment(fields.get("end_time", "")),
+        start=values.parse_timestamp(fields.get("start_time", "")),
+        end=values.parse_timestamp(fields.get("end_time", "")),
         failed=failed,
         failure=fields["failed"].partition(":")[2].strip(),
         status=status,

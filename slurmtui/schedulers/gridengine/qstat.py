@@ -164,11 +164,13 @@ def _row(job: Element) -> QstatRow:
         name=job.findtext("full_job_name") or job.findtext("JB_name", ""),
         letters=job.findtext("state", ""),
         # The second is Open Cluster Scheduler's name.
-        submit=values.moment(job.findtext("JB_submission_time") or job.findtext("JAT_submission_time", "")),
-        start=values.moment(job.findtext("JAT_start_time", "")),
+        submit=values.parse_timestamp(
+            job.findtext("JB_submission_time") or job.findtext("JAT_submission_time", "")
+        ),
+        start=values.parse_timestamp(job.findtext("JAT_start_time", "")),
         queue=queue or ",".join(element.text or "" for element in job.iterfind("hard_req_queue")) or None,
         node=node or None,
-        slots=values.whole(job.findtext("slots")) or 1,
+        slots=values.leading_int(job.findtext("slots")) or 1,
         requests={element.get("name", ""): element.text or "" for element in job.iterfind("hard_request")},
         waits_for=tuple(element.text or "" for element in predecessors),
     )
@@ -186,7 +188,7 @@ def _log_pattern(job: Element, list_tag: str) -> str | None:
 
 
 def _request(job: Element) -> JobRequest:
-    kind = values.whole(job.findtext("JB_type")) or 0
+    kind = values.leading_int(job.findtext("JB_type")) or 0
     variables = _pairs(job, "JB_env_list", "VA_variable", "VA_value")
     context = _pairs(job, "JB_context", "VA_variable", "VA_value")
     first, last, step = (job.findtext(f"JB_ja_structure//RN_{part}", "1") for part in ("min", "max", "step"))
@@ -198,7 +200,7 @@ def _request(job: Element) -> JobRequest:
     holder, prefix = (job, "JB") if whole_job is None else (whole_job, "JRS")
     return JobRequest(
         number=job.findtext("JB_job_number", ""),
-        submit=values.moment(job.findtext("JB_submission_time", "")) or 0,
+        submit=values.parse_timestamp(job.findtext("JB_submission_time", "")) or 0,
         name=job.findtext("JB_job_name", ""),
         workdir=job.findtext("JB_cwd") or variables.get("__SGE_PREFIX__O_HOME"),
         stdout=_log_pattern(job, "JB_stdout_path_list"),
@@ -206,8 +208,8 @@ def _request(job: Element) -> JobRequest:
         merged=job.findtext("JB_merge_stderr") in ("true", "1"),
         interactive=bool(kind & _INTERACTIVE),
         tasks=tasks if kind & _ARRAY else None,
-        cap=values.whole(job.findtext("JB_ja_task_concurrency")) or None,
-        slots=values.whole(job.findtext("JB_pe_range//RN_min")) or 1,
+        cap=values.leading_int(job.findtext("JB_ja_task_concurrency")) or None,
+        slots=values.leading_int(job.findtext("JB_pe_range//RN_min")) or 1,
         parallel_environment=job.findtext("JB_pe"),
         requests=_pairs(holder, f"{prefix}_hard_resource_list", "CE_name", "CE_stringval"),
         queue=",".join(

@@ -186,7 +186,7 @@ def expected_request(submission: Submission, number: str = "0", submit: int = 0)
         stderr=stderr,
         merged=(options.last(given, "-j") or "").startswith("y"),
         tasks=index_list(tasks) if (tasks := _tasks(given)) else None,
-        slots=values.whole(options.last(given, "-pe", 2)) or 1,
+        slots=values.leading_int(options.last(given, "-pe", 2)) or 1,
         parallel_environment=options.last(given, "-pe"),
         requests=options.hard_requests(given),
         script=submission.path,
@@ -271,7 +271,7 @@ class GridEngineSubmitter:
         request, gpu = expected_request(submission), self._queue.cell.names.gpu
         if (
             request.slots > 1
-            and (gpus := values.whole(request.requests.get(gpu)))
+            and (gpus := values.leading_int(request.requests.get(gpu)))
             and await self._is_per_slot(gpu)
         ):
             warnings.append(
@@ -342,7 +342,7 @@ class _Qsub(SubmitOnce):
         self._metadata_files = metadata_files
         self._accounting = accounting
 
-    async def _receipt(self, answer: Result) -> SubmitResult:
+    async def _parse_answer(self, answer: Result) -> SubmitResult:
         """Returns the job in qsub's answer, and records its request unless a poll already has."""
         if answer.status == NO_SUCH_PROGRAM:
             missing = failure(self._host, "qsub", answer)

@@ -15,7 +15,7 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import qacct, qstat, values
-from slurmtui.schedulers.gridengine.metadata import Cell, Deletion, JobMetadataFiles, JobRequest, Names
+from slurmtui.schedulers.gridengine.metadata import Cell, Deletion, JobMetadataFiles, JobRequest, SiteNames
 from slurmtui.schedulers.gridengine.qacct import QacctRecord
 from slurmtui.schedulers.gridengine.qstat import Details, QstatRow
 
@@ -128,7 +128,7 @@ def gone(
     return jobs + [outcome_unknown(cell.job(request, job_id, State.UNKNOWN)) for job_id in missing]
 
 
-def of_the_last_job(
+def latest_with_number(
     request: JobRequest | None, accounted: Sequence[QacctRecord]
 ) -> tuple[JobRequest | None, list[QacctRecord]]:
     """Returns the request and records of the last job to have this number, as numbers are reused."""
@@ -174,7 +174,7 @@ def failure(host: Host, program: str, result: Result) -> Unreachable:
 class Queue:
     """The jobs that qmaster holds. A poll is one qstat, and a job's details are fetched once."""
 
-    def __init__(self, host: Host, names: Names, metadata_files: JobMetadataFiles) -> None:
+    def __init__(self, host: Host, names: SiteNames, metadata_files: JobMetadataFiles) -> None:
         self._host = host
         self._names = names
         self._metadata_files = metadata_files

@@ -22,7 +22,7 @@ from slurmtui.model.merge import last_moment
 from slurmtui.model.spec import MAX_TASKS, JobSpec, Resources
 from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
 from slurmtui.model.sweep import TaskRange
-from slurmtui.model.usage import Measured
+from slurmtui.model.usage import MeasuredUsage
 from slurmtui.remote.command import NO_SUCH_PROGRAM, Command
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
@@ -31,7 +31,7 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import Explains, History, Measures
 from slurmtui.schedulers.gridengine import changes, options, qstat, queue
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.metadata import JobMetadataFiles, JobRequest, Names
+from slurmtui.schedulers.gridengine.metadata import JobMetadataFiles, JobRequest, SiteNames
 from slurmtui.schedulers.gridengine.qacct import QacctCache
 from slurmtui.schedulers.gridengine.qsub import GridEngineSubmitter
 from slurmtui.schedulers.gridengine.queue import Queue, failure
@@ -50,7 +50,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host
-        self._names = Names.of(config.of(GridEngineConfig))
+        self._names = SiteNames.of(config.of(GridEngineConfig))
         self._metadata_files = JobMetadataFiles(host, read_only=config.read_only)
         self._queue = Queue(host, self._names, self._metadata_files)
         self._accounting = QacctCache(host)
@@ -187,7 +187,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         paths = (self._queue.cell.log_path(guess, job.id, None, stderr=stderr) for guess in guesses)
         return [LogFile(path, _GUESS) for path in islice(paths, _MAX_GUESSES) if path]
 
-    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, MeasuredUsage]:
         live = await self._queue.details({parent_id_of(job.id) for job in jobs if job.active}, Lane.HISTORY)
         if unread := {parent_id_of(job.id) for job in jobs if not job.active and not self._final_usage(job)}:
             with suppress(NoHistory):
@@ -196,7 +196,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         for job in jobs:
             details = live.get(parent_id_of(job.id))
             if job.active and details and (used := details.usage.get(job.id)):
-                measured[job.id] = Measured(
+                measured[job.id] = MeasuredUsage(
                     elapsed=max(0, self._queue.now - job.start) if job.start else None,
                     cpu_used=used.get("cpu"),
                     memory_peak=int(used.get("maxvmem", 0)) or None,
@@ -205,7 +205,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
                 )
             else:
                 waiting = "Its node has not reported yet." if job.active else "Accounting has no figures yet."
-                measured[job.id] = self._final_usage(job) or Measured(notes=(waiting,))
+                measured[job.id] = self._final_usage(job) or MeasuredUsage(notes=(waiting,))
         return measured
 
     async def why_waiting(self, job: Job) -> Explanation:
@@ -257,7 +257,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         """Returns the arrays that only accounting knows, which does not say what tasks they had."""
         partial = set()
         for number in numbers:
-            request, accounted = queue.of_the_last_job(
+            request, accounted = queue.latest_with_number(
                 self._metadata_files.facts.get(number), self._accounting.of(number)
             )
             if request is None and any(record.id != number for record in accounted):
@@ -283,7 +283,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
             live_by_number.setdefault(parent_id_of(job.id), []).append(job)
         cell, jobs = self._queue.cell, []
         for number in numbers:
-            request, accounted = queue.of_the_last_job(
+            request, accounted = queue.latest_with_number(
                 self._metadata_files.facts.get(number), self._accounting.of(number)
             )
             jobs += queue.gone(
@@ -303,7 +303,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         cell, jobs = self._queue.cell, []
         for number in numbers:
             accounted = self._accounting.of(number)
-            request, last = queue.of_the_last_job(self._metadata_files.facts.get(number), accounted)
+            request, last = queue.latest_with_number(self._metadata_files.facts.get(number), accounted)
             earlier = [
                 record for record in accounted if not last or record.facts.submit != last[0].facts.submit
             ]
@@ -316,10 +316,10 @@ class GridEngine(Scheduler, Explains, History, Measures):
             )
         return jobs
 
-    def _final_usage(self, job: Job) -> Measured | None:
+    def _final_usage(self, job: Job) -> MeasuredUsage | None:
         for record in self._accounting.of(parent_id_of(job.id)) if not job.active else ():
             if (record.id, record.start) == (job.id, job.start):
-                return Measured(
+                return MeasuredUsage(
                     elapsed=job.elapsed,
                     cpu_used=record.cpu,
                     memory_peak=record.memory_peak,

@@ -23,7 +23,7 @@ _NUMBER = r"[0-9]{1,18}(?:\.[0-9]*)?"
 _LATEST_EPOCH = 10**11
 
 
-def moment(text: str) -> int | None:
+def parse_timestamp(text: str) -> int | None:
     """Returns the Unix time of a timestamp in any of Grid Engine's forms."""
     if re.fullmatch(r"[0-9]{1,18}", text):
         # Later forks count in milliseconds or microseconds.
@@ -39,7 +39,7 @@ def moment(text: str) -> int | None:
     return timegm((int(found["year"]), month, int(found["day"]), *map(int, found["clock"].split(":"))))
 
 
-def whole(text: str | None) -> int | None:
+def leading_int(text: str | None) -> int | None:
     """Returns the integer that the text starts with."""
     return int(found[0]) if (found := re.match("[0-9]{1,18}", text or "")) else None
 

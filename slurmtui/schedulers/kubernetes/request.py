@@ -13,7 +13,7 @@ from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, names_in, 
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
-from slurmtui.schedulers.batch_script import activations, as_word, task_folder, task_line
+from slurmtui.schedulers.batch_script import activations, quote_for_script, task_folder, task_line
 from slurmtui.schedulers.kubernetes.config import (
     SECRET_FORM,
     SHARED_MEMORY_FORM,
@@ -27,8 +27,8 @@ from slurmtui.schedulers.sbatch.options import (
     WAITING_OPTIONS,
     array_tasks,
     directives,
-    each_node,
-    refuse_stray_words,
+    expand_node_lists,
+    refuse_stray_arguments,
     time_limit,
 )
 from slurmtui.schedulers.sbatch.request import effective_request
@@ -67,7 +67,7 @@ class PodRequest:
     """
 
     def __init__(self, submission: Submission) -> None:
-        refuse_stray_words(submission.native_options)
+        refuse_stray_arguments(submission.native_options)
         if not is_script(submission):
             submission = replace(submission, script=b"")
         self._arguments = [*directives(decode(submission.script)), *submission.native_options]
@@ -81,7 +81,7 @@ class PodRequest:
         self.name = options.get("--job-name")
         self.image = options.get("--image")
         self.held = "--hold" in options
-        self.exclude = each_node([options.get("--exclude", "")])
+        self.exclude = expand_node_lists([options.get("--exclude", "")])
         self.time_limit = time_limit(options.get("--time", "0"))
         ranges, self.max_running = array_tasks(options.get("--array"))
         self.tasks = sorted({number for indexes in ranges for number in indexes})
@@ -161,7 +161,7 @@ def render_script(spec: JobSpec, task_range: TaskRange | None) -> bytes:
         lines.append(task_line(TASK_ID, task_range))
         for name, values in sweep.parameters.items():
             variables[name] = f"sweep_{name.replace('-', '_')}"
-            lines.append(f"set -- {' '.join(map(as_word, values))}")
+            lines.append(f"set -- {' '.join(map(quote_for_script, values))}")
             lines.append(
                 f"shift $((task / {sweep.stride(name)} % {len(values)})); {variables[name]}=$1; set --"
             )

@@ -21,7 +21,7 @@ from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object, to_yaml
 from slurmtui.schedulers.kubernetes.objects import KUEUE_QUEUE, NAME
 from slurmtui.schedulers.kubernetes.request import PodRequest, is_script
-from slurmtui.schedulers.submit_once import AnswerLost, SubmitOnce, through_outages
+from slurmtui.schedulers.submit_once import AnswerLost, SubmitOnce, retry_through_outages
 from slurmtui.store.kubernetes_archive import Archive
 
 _CREATE = ("create", "--filename=-", "--output=name")
@@ -48,7 +48,7 @@ class _Create(SubmitOnce):
         self._lister = lister
         self._archive = archive
 
-    async def _receipt(self, answer: Result) -> SubmitResult:
+    async def _parse_answer(self, answer: Result) -> SubmitResult:
         try:
             created = _CREATED.search(decode(self._kubectl.checked(answer, ActionFailed)))
         except Unreachable as error:
@@ -116,7 +116,7 @@ class KubernetesSubmitter:
         built = await self._build(submission)
         metadata, body = built.job["metadata"], json.dumps(built.job).encode()
         name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
-        existing = await through_outages(self._host, self._lister.jobs)
+        existing = await retry_through_outages(self._host, self._lister.jobs)
         if any((job.metadata.name, job.submit_tag) == (name, submission.tag) for job in existing):
             return SubmitResult(self._host.name, name)
         same_name = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
@@ -128,7 +128,9 @@ class KubernetesSubmitter:
             await remove(same_name)
         if built.others:
             others = json.dumps({"apiVersion": "v1", "kind": "List", "items": built.others}).encode()
-            await through_outages(self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others))
+            await retry_through_outages(
+                self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others)
+            )
         return await self._create(submission).send(self._kubectl.command(*_CREATE, input=body), "job")
 
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:

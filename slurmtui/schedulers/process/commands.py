@@ -11,7 +11,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.submit_once import APART
+from slurmtui.schedulers.submit_once import DETACH_FUNCTION
 
 _SAVED_FIELDS = ("file_name", "workdir", "native_options", "arguments")
 
@@ -75,7 +75,7 @@ for id in $(find . -maxdepth 2 -name job.json -exec grep -lF -e "$2" {} + | cut 
 done
 """
 
-_CANCEL = f"""{APART}
+_CANCEL = f"""{DETACH_FUNCTION}
 folder=$1
 shift
 [ ! -e "$folder/done" ] || exit 0

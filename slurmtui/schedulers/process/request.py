@@ -9,7 +9,12 @@ from slurmtui.base.text import counted
 from slurmtui.errors import WrongOption
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.process.record import Description, Template
-from slurmtui.schedulers.sbatch.options import WAITING_OPTIONS, array_tasks, refuse_stray_words, time_limit
+from slurmtui.schedulers.sbatch.options import (
+    WAITING_OPTIONS,
+    array_tasks,
+    refuse_stray_arguments,
+    time_limit,
+)
 from slurmtui.schedulers.sbatch.request import effective_request
 
 MAX_RUNNING = 1000
@@ -34,7 +39,7 @@ class ProcessRequest:
     """
 
     def __init__(self, submission: Submission, machine: Machine) -> None:
-        refuse_stray_words(submission.native_options)
+        refuse_stray_arguments(submission.native_options)
         self._machine = machine
         self._tag = submission.tag
         self._options = effective_request(submission).values

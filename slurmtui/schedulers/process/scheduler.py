@@ -28,7 +28,7 @@ from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effec
 from slurmtui.schedulers.submit_once import SubmitOnce
 
 if TYPE_CHECKING:
-    from slurmtui.model.usage import Measured
+    from slurmtui.model.usage import MeasuredUsage
 
 # Each task leads a session. Its start time is checked, since the number may have gone to another process.
 # With the name cut out of /proc's line, 5 is the session, 13 to 16 are ticks (with those of children
@@ -84,15 +84,15 @@ def sample_command(jobs_folder: str, job_ids: Sequence[str]) -> Command:
     return Command(script("measure-jobs", _SAMPLE, jobs_folder, *job_ids))
 
 
-def parse_samples(output: str) -> dict[str, "Measured"]:
+def parse_samples(output: str) -> dict[str, "MeasuredUsage"]:
     """Returns the usage by job id, from lines of id, elapsed seconds, CPU milliseconds and memory bytes."""
-    from slurmtui.model.usage import Measured
+    from slurmtui.model.usage import MeasuredUsage
 
     samples = {}
     for job_id, *figures in filter(None, map(str.split, output.split("\n"))):
         if len(figures) == 3 and all(figure.isascii() and figure.isdigit() for figure in figures):
             elapsed, cpu, memory = map(int, figures)
-            samples[job_id] = Measured(
+            samples[job_id] = MeasuredUsage(
                 elapsed=elapsed, cpu_used=cpu / 1000, memory_now=memory or None, notes=(_LIVE,)
             )
     return samples
@@ -106,8 +106,8 @@ class ProcessUsage(Measures):
     @abstractmethod
     async def _machine(self) -> Machine: ...
 
-    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, "Measured"]:
-        from slurmtui.model.usage import Measured
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, "MeasuredUsage"]:
+        from slurmtui.model.usage import MeasuredUsage
 
         samples = {}
         if running := [job.id for job in jobs if job.active]:
@@ -117,7 +117,8 @@ class ProcessUsage(Measures):
                 raise Unreachable(title, result.stderr_text, "Try again in a while.")
             samples = parse_samples(result.output)
         return {
-            job.id: samples.get(job.id) or Measured(final=not job.active, notes=(_NOT_LIVE,)) for job in jobs
+            job.id: samples.get(job.id) or MeasuredUsage(final=not job.active, notes=(_NOT_LIVE,))
+            for job in jobs
         }
 
 
@@ -130,7 +131,7 @@ class _Launch(SubmitOnce):
         super().__init__(host, submission)
         self._jobs_folder = jobs_folder
 
-    async def _receipt(self, answer: Result) -> SubmitResult:
+    async def _parse_answer(self, answer: Result) -> SubmitResult:
         # An earlier try with this tag may have launched it, under the id that it took.
         if not answer.status and _is_number(job_id := answer.output.strip()):
             return SubmitResult(self._host.name, job_id)

@@ -162,7 +162,7 @@ def _long_names(name: str) -> list[str]:
     return [name[2:]] if name[2:] in _KNOWN else [known for known in _KNOWN if known.startswith(name[2:])]
 
 
-def refuse_stray_words(args: Sequence[str]) -> None:
+def refuse_stray_arguments(args: Sequence[str]) -> None:
     """Raises WrongOption for an option with no value, or an argument that belongs to no option.
 
     sbatch takes the first such argument for the script, and would run that.
@@ -253,7 +253,7 @@ def array_tasks(text: str | None) -> tuple[list[range], int | None]:
     return ranges, int(written[1] or 0) or None
 
 
-def each_node(lists: Iterable[str]) -> list[str]:
+def expand_node_lists(lists: Iterable[str]) -> list[str]:
     """Expands Slurm's node lists: `gpu-[07-09],big` is four nodes."""
     nodes: list[str] = []
     for pattern in (part for node_list in lists for part in _COMMA_OUTSIDE_BRACKETS.split(node_list) if part):
@@ -263,5 +263,5 @@ def each_node(lists: Iterable[str]) -> list[str]:
         for part in found[2].split(","):
             ends = part.split("-")
             numbers = range(int(ends[0]), int(ends[-1]) + 1)
-            nodes += each_node(f"{found[1]}{number:0{len(ends[0])}}{found[3]}" for number in numbers)
+            nodes += expand_node_lists(f"{found[1]}{number:0{len(ends[0])}}{found[3]}" for number in numbers)
     return nodes

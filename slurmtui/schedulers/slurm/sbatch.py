@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, WrongOption
 from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import SIGNALLED, Command, Result
-from slurmtui.schedulers.sbatch.options import read_options, refuse_stray_words
+from slurmtui.schedulers.sbatch.options import read_options, refuse_stray_arguments
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, effective_request
 from slurmtui.schedulers.slurm.parsing import read_time
 from slurmtui.schedulers.slurm.records import ANSWER_LOST, NO_CONTROLLER, without_config_warnings
@@ -62,7 +62,7 @@ class Refused(ActionFailed):
 
 def check_options(options: Sequence[str]) -> None:
     """Raises WrongOption for a stray argument, or an option with which sbatch gives no job id in time."""
-    refuse_stray_words(options)
+    refuse_stray_arguments(options)
     for option in read_options(options):
         if fix := _OPTIONS_WITHOUT_JOB_ID.get(option.name):
             raise WrongOption(f"With {option.words[0]}, sbatch gives no job id in time", hint=fix)

@@ -10,7 +10,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, is_task_group, parent_id_of, records_under, task_ranges
 from slurmtui.model.log_file import LogFile
-from slurmtui.model.merge import merge_listings, without_doubles
+from slurmtui.model.merge import merge_listings, without_duplicates
 from slurmtui.model.spec import JobSpec
 from slurmtui.model.submission import OriginalSubmission, Submission, SubmitResult
 from slurmtui.model.sweep import TaskRange
@@ -98,7 +98,7 @@ class Slurm(
     async def describe_queued(self, *asked: str) -> Listing:
         job_ids = [job_id for job_id in asked if ids.is_job_id(job_id)]
         live = await self._unfolded(await self._queued(job_ids, only_mine=True))
-        jobs = without_doubles(_under(job_ids, live.jobs))
+        jobs = without_duplicates(_under(job_ids, live.jobs))
         return Listing(jobs, live.notes, frozenset(array for job in jobs if (array := job.array_id)))
 
     async def describe(self, *asked: str) -> Listing:
@@ -123,7 +123,7 @@ class Slurm(
         naming = await self._naming_for(past.jobs)
         jobs = [
             with_log_paths(job, naming) if job.from_accounting and job.has_ended else job
-            for job in without_doubles(_under(job_ids, merge_listings(live.jobs, past.jobs)))
+            for job in without_duplicates(_under(job_ids, merge_listings(live.jobs, past.jobs)))
         ]
         partial = _partial(job_ids, jobs, live, past)
         return Listing(jobs, live.notes + past.notes, partial, isinstance(failure, HistoryDown))

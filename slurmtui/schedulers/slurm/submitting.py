@@ -22,7 +22,7 @@ from slurmtui.schedulers.submit_once import (
     SentElsewhere,
     SubmitOnce,
     make_log_folders,
-    through_outages,
+    retry_through_outages,
     uncertain,
 )
 
@@ -125,7 +125,7 @@ class SlurmSubmitter(SubmitOnce):
             )
         return replace(submitted, warnings=(*submitted.warnings, *warnings))
 
-    async def _receipt(self, answer: Result) -> SubmitResult:
+    async def _parse_answer(self, answer: Result) -> SubmitResult:
         """Returns the job that sbatch's answer names. A site's wrapper can send it to another cluster."""
         if answer.status == NO_SUCH_PROGRAM and not self._is_late:
             # It raises, with a hint on how to load Slurm.
@@ -228,7 +228,7 @@ class SlurmSubmitter(SubmitOnce):
     async def _run_with_retries(self, command: Command) -> Result:
         if self._is_late:
             return await self._run(command)
-        return await through_outages(self._host, lambda: self._run(command))
+        return await retry_through_outages(self._host, lambda: self._run(command))
 
 
 def _with_name(pattern: str, name: str) -> str:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from slurmtui.base.units import parse_duration
 from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.job import ACTIVE_STATES, Job
-from slurmtui.model.usage import Measured
+from slurmtui.model.usage import MeasuredUsage
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.capabilities import Measures
@@ -147,7 +147,7 @@ def of_this_run(job: Job, rows: Sequence[JobStep]) -> Sequence[JobStep]:
     return rows
 
 
-def add_up(job: Job, past: Sequence[JobStep], live: Sequence[JobStep]) -> Measured:
+def add_up(job: Job, past: Sequence[JobStep], live: Sequence[JobStep]) -> MeasuredUsage:
     """Returns a job's usage, from sacct's rows (`past`) and sstat's (`live`)."""
     own = next((row for row in past if not row.name), None)
     named = [row for row in past if row.name]
@@ -156,7 +156,7 @@ def add_up(job: Job, past: Sequence[JobStep], live: Sequence[JobStep]) -> Measur
     running = [step for step in live if step.name not in done]
     elapsed = own.elapsed if own and own.elapsed is not None and job.active else job.elapsed
     if not _is_whole(job, own, named, running):
-        return Measured(elapsed=elapsed)
+        return MeasuredUsage(elapsed=elapsed)
     # Before 22.05 a job that is one srun can have its figures on its own row.
     ended = ended or ([own] if own and not own.running else [])
     return _totals(job, elapsed, past, ended, running)
@@ -178,7 +178,7 @@ def _totals(
     past: Sequence[JobStep],
     ended: Sequence[JobStep],
     running: Sequence[JobStep],
-) -> Measured:
+) -> MeasuredUsage:
     """Returns what the ended and the running steps have used together. `past` is all of sacct's rows."""
     starts = {step.name: step.start for step in past if step.name}
 
@@ -193,7 +193,7 @@ def _totals(
     cpu = [step.cpu for step in (*ended, *running) if step.cpu is not None]
     gpu = now if job.active else peak
     gpu_percent = gpu(lambda step: step.gpu_percent)
-    return Measured(
+    return MeasuredUsage(
         elapsed=elapsed,
         cpu_used=sum(cpu) if cpu else None,
         memory_peak=peak(lambda step: max(step.memory or 0, step.largest_task or 0) or None),
@@ -226,7 +226,7 @@ Steps = dict[str, list[JobStep]]
 class SlurmUsage(SlurmCalls, Measures):
     """The part of `Slurm` that measures jobs."""
 
-    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, Measured]:
+    async def measure(self, jobs: Sequence[Job]) -> Mapping[str, MeasuredUsage]:
         running = [job for job in jobs if job.active]
         past: Steps = {}
         failure = None
@@ -278,7 +278,7 @@ class SlurmUsage(SlurmCalls, Measures):
         return found, stderr_text
 
 
-def _notes(job: Job, found: Measured, failure: Unreachable | None, stderr_text: str) -> tuple[str, ...]:
+def _notes(job: Job, found: MeasuredUsage, failure: Unreachable | None, stderr_text: str) -> tuple[str, ...]:
     notes = []
     if failure:
         notes.append(f"{failure.title}, so steps that have ended are not counted.")

@@ -60,7 +60,7 @@ class SlurmWaiting(SlurmCalls, Explains):
             :4
         ]
         read_time = await self._times.reader("squeue", reply)
-        details = dependencies_in_words(dependency)
+        details = describe_dependencies(dependency)
         fix = Change(Verb.DROP_DEPENDENCY) if job.reason == "DependencyNeverSatisfied" else None
         if (job.reason or "").startswith(("Partition", "BadConstraints")):
             cluster_limits = await self.cluster_limits()
@@ -115,7 +115,7 @@ class SlurmWaiting(SlurmCalls, Explains):
 
     async def _queue_position(self, job: Job) -> tuple[int, int] | None:
         layout = ("--states=PD", "--noheader", "--sort=-p,i", "--format=%i %r")
-        return place_in(
+        return position_in_queue(
             (await self._send(query("squeue", f"--partition={job.partition}", *layout))).output, job.id
         )
 
@@ -131,7 +131,7 @@ def _longest_time(cluster_limits: ClusterLimits, asked: Resources) -> int | None
     return max((partition.time for partition in fitting if partition.time), default=None)
 
 
-def place_in(queue: str, job_id: str) -> tuple[int, int] | None:
+def position_in_queue(queue: str, job_id: str) -> tuple[int, int] | None:
     """Returns the job's position in the queue, and the queue's length. Each task of an array counts."""
     position, length = None, 0
     for line in queue.splitlines():
@@ -142,7 +142,7 @@ def place_in(queue: str, job_id: str) -> tuple[int, int] | None:
     return (position, length) if position else None
 
 
-def dependencies_in_words(text: str) -> list[str]:
+def describe_dependencies(text: str) -> list[str]:
     """Returns a sentence for each dependency in `afterok:12(failed),afterany:13_*(unfulfilled)`."""
     return [
         f"Waits for job {job_id.removesuffix('_*')} {_DEPENDENCIES.get(kind, f'({kind})')}"

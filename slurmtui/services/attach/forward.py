@@ -48,7 +48,7 @@ _SECONDS_TO_DIAL = 4
 _SECONDS_BEFORE_ANOTHER_RELAY = 15
 
 
-def is_own(peer: Address, listener: Address) -> bool:
+def is_own_connection(peer: Address, listener: Address) -> bool:
     """Whether this user or root connected from `peer`.
 
     Always true except on Linux, which alone lists every socket with its owner.
@@ -84,7 +84,7 @@ class Ports(Struct, frozen=True):
     """None means the same number if that is free, and 0 means any free port."""
 
 
-class Announced(Struct, frozen=True):
+class AnnouncedUrl(Struct, frozen=True):
     """What the log says of a server, such as the token that Jupyter wants."""
 
     scheme: str = "http"
@@ -101,20 +101,20 @@ def parse_ports(text: str) -> Ports:
     )
 
 
-def ports_in(text: str) -> dict[int, Announced]:
+def ports_in(text: str) -> dict[int, AnnouncedUrl]:
     """Returns the ports that a text mentions: those in URLs first, and the latest before the earlier."""
     text = _COLOUR.sub("", text)
-    found: dict[int, Announced] = {}
+    found: dict[int, AnnouncedUrl] = {}
     for scheme, port, path in reversed(_URL.findall(text)):
         known = found.get(int(port))
         if known is None or ("token=" in path and "token=" not in known.path):
-            found[int(port)] = Announced(scheme, path.rstrip(".") or "/")
+            found[int(port)] = AnnouncedUrl(scheme, path.rstrip(".") or "/")
     for port in reversed(_MENTION.findall(text)):
-        found.setdefault(int(port), Announced())
+        found.setdefault(int(port), AnnouncedUrl())
     return dict([item for item in found.items() if 0 < item[0] <= _MAX_PORT][:_MAX_SUGGESTED])
 
 
-async def ports_in_log(cluster: Cluster, job: Job) -> dict[int, Announced]:
+async def ports_in_log(cluster: Cluster, job: Job) -> dict[int, AnnouncedUrl]:
     """Returns the ports mentioned near either end of the job's logs. Skips a log that is unreadable."""
     pieces: dict[str, bytes] = {}
     for stderr in (False, True):
@@ -134,7 +134,7 @@ class Forward:
     """One forwarded port. A connection goes from the host to the node, or else through a relay in the job."""
 
     def __init__(
-        self, job_node: JobNode, ports: Ports, announced: Announced | None, warn: Callable[[str], None]
+        self, job_node: JobNode, ports: Ports, announced: AnnouncedUrl | None, warn: Callable[[str], None]
     ) -> None:
         """Binds the local port.
 
@@ -144,7 +144,7 @@ class Forward:
         self.port = ports.remote
         self._listener = _listen(ports)
         self.local_port: int = self._listener.getsockname()[1]
-        announced = announced or Announced()
+        announced = announced or AnnouncedUrl()
         self.url = f"{announced.scheme}://{_LOOPBACK}:{self.local_port}{announced.path}"
         self._warn = warn
         self._last_warning = ""
@@ -202,7 +202,7 @@ class Forward:
     async def _serve(self, client: Stream, peer: Address | None) -> None:
         server = None
         try:
-            if not peer or not await asyncio.to_thread(is_own, peer, (_LOOPBACK, self.local_port)):
+            if not peer or not await asyncio.to_thread(is_own_connection, peer, (_LOOPBACK, self.local_port)):
                 self._warn_once(
                     ActionFailed(
                         f"Refused a connection to port {self.local_port}",

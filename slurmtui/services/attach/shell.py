@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.remote.attached import Attached, Marker, attach
-from slurmtui.remote.command import Command, quote, to_trailing_arguments
+from slurmtui.remote.command import Command, quote, to_shell_code
 from slurmtui.remote.shell import Frames, Sink
 from slurmtui.remote.transport import Channel, Window
 from slurmtui.schedulers.capabilities import Allocates, SupportsExec
@@ -109,10 +109,10 @@ async def run_shell(job_node: JobNode, argv: Sequence[str] = ()) -> int:
     """Runs the user's shell, or else `argv`, on a job's node. Returns its exit status."""
     window = window_size()
     started = Marker(window)
-    text = f"{started.printing()}; {to_trailing_arguments(Command(tuple(argv))) if argv else _USER_SHELL}"
+    text = f"{started.printing()}; {to_shell_code(Command(tuple(argv))) if argv else _USER_SHELL}"
     if window is None:
         ended = Marker(None)
-        text = _REPORT_STATUS.format(text=quote(text), report=ended.printing_on_stderr("$?"))
+        text = _REPORT_STATUS.format(text=quote(text), report=ended.print_on_stderr("$?"))
         async with attach(job_node.cluster.host, await job_node.command(text, terminal=False)) as attached:
             await wait_for_start(attached, started, job_node.refusal)
             return await _through_pipes(attached, ended)

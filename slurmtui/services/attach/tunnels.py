@@ -12,7 +12,7 @@ from contextlib import suppress
 from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.remote.attached import Attached, Marker, attach
-from slurmtui.remote.command import Command, to_trailing_arguments
+from slurmtui.remote.command import Command, to_shell_code
 from slurmtui.remote.shell import discard, keep_last
 from slurmtui.remote.transport import Channel, ChannelRefused, Stream
 from slurmtui.schedulers.capabilities import Dial, Tunnels
@@ -86,7 +86,7 @@ class Relay(ForwardProcess):
         started = Marker(None)
         # Isolated, so that a queue.py in the job's folder is not taken for the library's.
         python = Command(("python3", "-I", "-c", inspect.getsource(relay_program), str(port)))
-        text = f"{_NEEDS_PYTHON}; {started.printing()}; {to_trailing_arguments(python)}"
+        text = f"{_NEEDS_PYTHON}; {started.printing()}; {to_shell_code(python)}"
         try:
             command = await job_node.command(text, terminal=False)
             async with attach(job_node.cluster.host, command, background=True) as attached:

@@ -21,11 +21,11 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.store.recovery import new_edit_path
 
-LARGEST = 16 << 20
+MAX_EDIT_BYTES = 16 << 20
 _SHELL_SHEBANG = re.compile(rb"#!.*\b(a|ba|da|k|mk|z|c|tc|fi)?sh\d*\b")
 
 
-class ChangedMeanwhile(ActionFailed):
+class EditConflict(ActionFailed):
     """The file changed on the cluster while it was being edited."""
 
 
@@ -37,9 +37,9 @@ async def replace_file(
     A symlink stays, and its target is changed. A shell reads its script as it goes, so OnlyInPlace is raised
     where one could misread this file.
     """
-    if len(content) > LARGEST:
-        raise ActionFailed(f"{path} would be over {format_size(LARGEST)}", hint="Upload it instead.")
-    files, changed = cluster.files, ChangedMeanwhile(f"{path} changed on {cluster.name} while you edited it")
+    if len(content) > MAX_EDIT_BYTES:
+        raise ActionFailed(f"{path} would be over {format_size(MAX_EDIT_BYTES)}", hint="Upload it instead.")
+    files, changed = cluster.files, EditConflict(f"{path} changed on {cluster.name} while you edited it")
     try:
         before = await files.stat(path)
     except NotFound:
@@ -96,15 +96,15 @@ class Edit:
         self._cluster.refuse_if_read_only()
         files = self._cluster.files
         head = await files.read(self._path, 0, 1 << 16)
-        if head.file_size > LARGEST:
+        if head.file_size > MAX_EDIT_BYTES:
             raise ActionFailed(
-                f"{self._name} is over {format_size(LARGEST)}, too large to edit here",
+                f"{self._name} is over {format_size(MAX_EDIT_BYTES)}, too large to edit here",
                 hint="Download it.",
             )
         if as_text(head.data, whole=False) is None:
             raise ActionFailed(f"{self._name} is not a text file", hint="Open or download it instead.")
         is_whole = len(head.data) == head.file_size
-        self._original = head.data if is_whole else (await files.read(self._path, 0, LARGEST)).data
+        self._original = head.data if is_whole else (await files.read(self._path, 0, MAX_EDIT_BYTES)).data
         try:
             await asyncio.to_thread(self._write_copy)
         except OSError as error:

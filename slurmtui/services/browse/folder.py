@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from slurmtui.errors import SlurmtuiError, Unreachable
-from slurmtui.model.files import Extent, FileEntry, FileKind, by_name
+from slurmtui.model.files import FileEntry, FileKind, FolderSize, by_name
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
@@ -29,7 +29,7 @@ class LiveFolder:
         """The entries, sorted by `by_name`."""
         self.complete = False
         self.problem: SlurmtuiError | None = None
-        self.sizes: dict[str, Extent] = {}
+        self.sizes: dict[str, FolderSize] = {}
         self._in_use = False
         self._listed: list[FileEntry] = []
         self._changed_at = time.monotonic()
@@ -85,7 +85,7 @@ class LiveFolder:
         return max(_PAUSE_WHILE_QUIET if quiet else _PAUSE_WHILE_BUSY, took * _REST_PER_SECOND_OF_WORK)
 
 
-async def find_place(
+async def resolve_location(
     workspace: Workspace, cluster: Cluster, folder: str, typed: str
 ) -> tuple[Cluster, str, str | None]:
     """Resolves `[cluster:]path` to the cluster, the folder to show, and the file's name if it is a file."""

@@ -54,7 +54,7 @@ class Outcome(Struct, frozen=True):
         return f"{short_id(self.ref)} {self.message}"
 
 
-def sum_up(outcomes: Sequence[Outcome]) -> str:
+def summarise_outcomes(outcomes: Sequence[Outcome]) -> str:
     """Returns a summary such as "2 cancelled, 1 had already finished"."""
     if len(outcomes) == 1:
         return str(outcomes[0])
@@ -108,7 +108,7 @@ def tasks_affected(verb: Verb, shown: Job, records: Sequence[Job]) -> int:
     return min(count, count_tasks(shown.id)) if in_array(shown.id) else count
 
 
-def naming(job: Job, tasks: int) -> str:
+def job_label(job: Job, tasks: int) -> str:
     """Returns a job's id, name, and state or task count, for a confirmation."""
     return f'{short_id(job.ref)} "{job.name}" ({counted(tasks, "task") if tasks > 1 else job.state.lower()})'
 

@@ -24,7 +24,7 @@ from slurmtui.model.merge import (
     merge_accounting,
     merge_live,
     merge_stored,
-    without_doubles,
+    without_duplicates,
 )
 
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
@@ -171,7 +171,7 @@ class JobCache:
                 self._lookups.pop(past.id, None)
             self._put(merge_accounting(known, past, is_queued=is_queued), known)
 
-    def enter_remembered(self, jobs: Iterable[Job]) -> None:
+    def enter_stored(self, jobs: Iterable[Job]) -> None:
         """Adds jobs from the store. What this process has seen for itself takes precedence."""
         for job in map(self._under_its_id, jobs):
             self._note_array(job)
@@ -350,7 +350,7 @@ class JobCache:
             return True
         ids = {job.raw_id, self._remainders.get(job.raw_id, job.id)} - {job.id}
         rivals = [rival for job_id in ids if (rival := self._jobs.get(job_id)) and rival.raw_id == job.raw_id]
-        kept = without_doubles([*rivals, job])
+        kept = without_duplicates([*rivals, job])
         for rival in rivals:
             if rival not in kept:
                 self._drop(rival)

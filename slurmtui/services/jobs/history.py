@@ -121,7 +121,7 @@ class HistoryReader:
             self.polled_at, self._clock_ahead = page.polled_at, page.clock_ahead
             jobs = await self._cluster.runs.with_runs(page.jobs, may_ask=False)
             async with self.entering:
-                self._cache.enter_remembered(jobs)
+                self._cache.enter_stored(jobs)
             if first_page_only:
                 return
             if page.coverage is not None:

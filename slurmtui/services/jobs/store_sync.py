@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from slurmtui.base.cooperative import in_batches
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, parent_id_of
-from slurmtui.model.merge import only_stored, without_doubles
+from slurmtui.model.merge import only_stored, without_duplicates
 from slurmtui.services.cluster import Cluster
 from slurmtui.store.job_cache import ClusterStore
 
@@ -58,7 +58,7 @@ async def merge_with_store(
         jobs += await cluster.store.save(batch, seen_at) or batch
     jobs += waiting
     jobs += await cluster.runs.with_runs(await _only_in_store(cluster.store, job_ids, jobs), may_ask=False)
-    return [await _with_log_paths(cluster, job) for job in without_doubles(jobs)]
+    return [await _with_log_paths(cluster, job) for job in without_duplicates(jobs)]
 
 
 def _shares_a_record(job: Job) -> bool:
@@ -95,7 +95,7 @@ async def _with_log_paths(cluster: Cluster, job: Job) -> Job:
     return replace(job, stdout=output[0].path, stderr=errors[0].path)
 
 
-async def remembered_references(clusters: Sequence[Cluster], prefix: str) -> dict[str, str]:
+async def stored_references(clusters: Sequence[Cluster], prefix: str) -> dict[str, str]:
     """Returns the names of the latest stored jobs whose `cluster:id` starts with `prefix`, by that reference.
 
     An array's tasks are offered only once the prefix goes past its id.

@@ -11,7 +11,7 @@ from slurmtui.model.job import LIVE_FIRST, Job, State
 from slurmtui.model.job_id import in_array, is_task_group, overlaps
 from slurmtui.model.job_report import count_states
 from slurmtui.model.pool import PREFIX
-from slurmtui.model.sweep import as_words
+from slurmtui.model.sweep import format_parameters
 from slurmtui.services.jobs.arrays import (
     Array,
     ArrayKey,
@@ -177,7 +177,7 @@ class JobTable:
             if array:
                 # Room for the id with its count, and for a task's id under it.
                 longest["id"] = max(longest["id"], len(array.label) + 1)
-                samples = (as_words(task.parameters or ()) for task in new[:_FEW])
+                samples = (format_parameters(task.parameters or ()) for task in new[:_FEW])
                 longest["parameters"] = max([longest["parameters"], *map(len, samples)])
             if count % 20 == 0 or len(records) > _BATCH:
                 yield

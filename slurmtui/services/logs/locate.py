@@ -19,10 +19,10 @@ from slurmtui.model.log_file import (
     END_SLACK,
     NOWHERE,
     LogFile,
+    ids_in_file_names,
     is_named_for,
     is_written_after,
     named_for,
-    number_in_names,
 )
 from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs
 from slurmtui.services.cluster import Cluster
@@ -222,7 +222,7 @@ async def _search_workdir(cluster: Cluster, job: Job, *, stderr: bool, thorough:
     names: list[str] = []
     # Level by level, so that a huge folder deep down cannot use up the time of those near the top.
     for depth in range(1, _SEARCH_DEPTH + 1):
-        entries += await cluster.files.find_named(job.workdir, number_in_names(job), depth)
+        entries += await cluster.files.find_named(job.workdir, ids_in_file_names(job), depth)
         if (names := named_for(job, entries, stderr=stderr)) and not thorough:
             break
     guess = "its name has the job's id"

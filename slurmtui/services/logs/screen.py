@@ -77,7 +77,7 @@ class Tokenizer:
                 yield token
 
 
-def repaired(text: str) -> str:
+def replace_invalid_bytes(text: str) -> str:
     return text if text.isascii() else _INVALID_BYTE.sub("\ufffd", text)
 
 
@@ -136,7 +136,7 @@ def escape_for(style: SgrState) -> str:
     return f"\x1b[{';'.join(map(str, codes))}m"
 
 
-PenRun = tuple[str, SgrState]
+StyledRun = tuple[str, SgrState]
 
 
 class LogRow(Struct, gc=False):
@@ -144,7 +144,7 @@ class LogRow(Struct, gc=False):
 
     offset: int
     """The offset in the file at which the row began."""
-    runs: tuple[PenRun, ...] = ()
+    runs: tuple[StyledRun, ...] = ()
     continues: bool = False
     """Whether it is the rest of a line that was longer than MAX_COLUMNS."""
     tied: bool = False
@@ -166,14 +166,14 @@ class Cells:
     A wide character is followed by an empty cell, and a combining mark shares the cell before it.
     """
 
-    def __init__(self, runs: tuple[PenRun, ...] = ()) -> None:
+    def __init__(self, runs: tuple[StyledRun, ...] = ()) -> None:
         self._texts: list[str] = []
         self._styles: list[SgrState] = []
         for text, style in runs:
             self.write(len(self._texts), text, style)
 
     @property
-    def runs(self) -> tuple[PenRun, ...]:
+    def runs(self) -> tuple[StyledRun, ...]:
         return _runs(self._texts, self._styles)
 
     def write(self, column: int, text: str, style: SgrState) -> tuple[int, int]:
@@ -258,8 +258,8 @@ def _parts(text: str, room: int, width: int) -> Iterator[tuple[str, int]]:
 
 
 def highlighted(
-    runs: tuple[PenRun, ...], spans: Sequence[tuple[int, int]], style: SgrState
-) -> tuple[PenRun, ...]:
+    runs: tuple[StyledRun, ...], spans: Sequence[tuple[int, int]], style: SgrState
+) -> tuple[StyledRun, ...]:
     """Returns the runs with `style` applied to `spans`, which count characters of the row's text."""
     if not spans:
         return runs
@@ -269,13 +269,13 @@ def highlighted(
     return _runs("".join(text for text, _ in runs), styles)
 
 
-def _runs(texts: Sequence[str], styles: Sequence[SgrState]) -> tuple[PenRun, ...]:
+def _runs(texts: Sequence[str], styles: Sequence[SgrState]) -> tuple[StyledRun, ...]:
     if styles and styles.count(styles[0]) == len(styles):
-        return ((repaired("".join(texts)), styles[0]),)
+        return ((replace_invalid_bytes("".join(texts)), styles[0]),)
     runs, start = [], 0
     for style, same in groupby(styles):
         end = start + len(list(same))
-        runs.append((repaired("".join(texts[start:end])), style))
+        runs.append((replace_invalid_bytes("".join(texts[start:end])), style))
         start = end
     return tuple(runs)
 

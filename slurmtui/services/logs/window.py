@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.remote.files.access import Files
 from slurmtui.services.logs.reader import LogReader
-from slurmtui.services.logs.screen import LogRow, LogScreen, PenRun, wrapped
+from slurmtui.services.logs.screen import LogRow, LogScreen, StyledRun, wrapped
 
 _FIRST_BYTES = 64 << 10
 # With more than this to catch up on, the window moves to the end instead.
@@ -191,7 +191,7 @@ class Viewport:
             row, part = row + 1, 0
         return lines[: self.height]
 
-    def parts(self, runs: tuple[PenRun, ...]) -> Sequence[tuple[PenRun, ...]]:
+    def parts(self, runs: tuple[StyledRun, ...]) -> Sequence[tuple[StyledRun, ...]]:
         return wrapped(runs, self.width) if self.wrap else [runs]
 
     def is_at_end(self, screen: LogScreen, anchor: int | None) -> bool:

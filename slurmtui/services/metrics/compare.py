@@ -16,7 +16,7 @@ from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import short_id
 from slurmtui.model.job_report import count_states
-from slurmtui.model.sweep import Values, as_words
+from slurmtui.model.sweep import Values, format_parameters
 from slurmtui.services.metrics.series import Axis, Curve, Series, format_number, shared_axis
 
 _SEED = re.compile(r"(?i)(.*[_-])?seed([_-].*)?|rep(eat|licate|etition)?")
@@ -85,7 +85,7 @@ def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[G
     for member in members:
         job = member.job
         key, parameters = configuration_of(job, seeds)
-        label = (as_words(parameters) or "all seeds") if job.parameters else short_id(job.ref)
+        label = (format_parameters(parameters) or "all seeds") if job.parameters else short_id(job.ref)
         group = Group(f"{label} {job.name}" if several_names else label, parameters, [])
         groups.setdefault((key, parameters), group).members.append(member)
     return list(groups.values())

@@ -59,7 +59,7 @@ async def find_source(cluster: Cluster, job: Job, source: Source, *, search: boo
     return LocatedLog(cluster.host.account.absolute(fill_in(source.file, values), job.workdir))
 
 
-async def files_to_offer(cluster: Cluster, job: Job, *, for_several: bool) -> list[str]:
+async def candidate_files(cluster: Cluster, job: Job, *, for_several: bool) -> list[str]:
     """Returns the files that may hold metrics, newest first.
 
     With `for_several`, the part of a path that names this job is turned into a placeholder.

@@ -19,10 +19,10 @@ from slurmtui.model.job import ACTIVE_STATES, FAILED_STATES, Job, State
 from slurmtui.model.job_id import parent_id_of, records_under
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.job_report import count_states, summarise
-from slurmtui.model.merge import last_moment, without_doubles
+from slurmtui.model.merge import last_moment, without_duplicates
 from slurmtui.model.run import SubmitState
 from slurmtui.services.cluster import Cluster, cluster_of
-from slurmtui.services.explain import spread
+from slurmtui.services.explain import sample_evenly
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_connected
 from slurmtui.services.notifications import messages
@@ -91,7 +91,7 @@ def with_seen_ends(described: Sequence[Job], seen: Mapping[str, Sequence[Job]]) 
             for job in ended
             if records.get(job.id, job).state is State.UNKNOWN and job.has_ended
         )
-    return {array_id: without_doubles(records.values()) for array_id, records in by_array.items()}
+    return {array_id: without_duplicates(records.values()) for array_id, records in by_array.items()}
 
 
 class SweepArray(NamedTuple):
@@ -238,9 +238,9 @@ class ArrayEvents:
     def _waits_for_outcomes(self, group: ArrayGroup, *, was_seen: bool = True) -> bool:
         now = time.monotonic()
         timeout = (
-            timings().unknown_outcome_of_a_notice
+            timings().unknown_outcome_for_notification
             if was_seen
-            else min(timings().unknown_outcome_of_a_notice, _WAIT_FOR_UNSEEN_TASKS)
+            else min(timings().unknown_outcome_for_notification, _WAIT_FOR_UNSEEN_TASKS)
         )
         return now - self._unknown_since.setdefault(group, now) < timeout
 
@@ -320,7 +320,7 @@ class ArrayEvents:
 
 async def _causes(failed: Failed, find: Callable[[Failed], Awaitable[list[str]]]) -> list[str]:
     """Returns the causes of failure, the commonest first. Of many tasks, only a sample's logs are read."""
-    sample = spread(failed, MOST_LOGS)
+    sample = sample_evenly(failed, MOST_LOGS)
     found = await find(sample)
     # Renumbered, as two arrays of a sweep have the same indexes.
     causes = group_causes((replace(job, id=f"0_{n}"), found[n]) for n, (_, job) in enumerate(sample))

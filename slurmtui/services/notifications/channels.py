@@ -64,7 +64,7 @@ class NotificationChannel:
     events: Collection[str]
     send: Callable[[Notification], Awaitable[None]]
     """Sends one notification, or raises `ActionFailed`."""
-    most_singly: int | None = None
+    max_unbatched: int | None = None
     """More notifications than this at once go as one digest."""
     spacing: float = 0
     """The minimum seconds between two notifications."""
@@ -253,20 +253,20 @@ def configured_channels(workspace: Workspace, terminal: Write | None) -> list[No
             terminal(terminal_escape(notification, sequence, os.environ))
 
         channels.append(
-            NotificationChannel("terminal", config.events_of(config.terminal), show, most_singly=3)
+            NotificationChannel("terminal", config.events_of(config.terminal), show, max_unbatched=3)
         )
     if terminal and config.bell:
 
         async def ring(_: Notification) -> None:
             terminal("\a")
 
-        channels.append(NotificationChannel("bell", config.events_of(config.bell), ring, most_singly=1))
+        channels.append(NotificationChannel("bell", config.events_of(config.bell), ring, max_unbatched=1))
     if config.webhook:
         # Slack allows one message a second.
         events, send = config.events_of(config.webhook), partial(post, config.webhook)
         channels.append(
             NotificationChannel(
-                "webhook", events, send, most_singly=5, spacing=1, log_text=config.webhook.log_text
+                "webhook", events, send, max_unbatched=5, spacing=1, log_text=config.webhook.log_text
             )
         )
     if config.command:

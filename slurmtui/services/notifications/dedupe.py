@@ -38,9 +38,9 @@ class EventFilter:
         # What only a wider window brings in is old history.
         self._since = max(since, self._started - self._window)
 
-    async def move_on(self, since: float) -> None:
+    async def advance_since(self, since: float) -> None:
         """Records that all events before `since` are in the outbox, so the next run can skip them."""
-        await self._outbox.move_on(self._identity, since)
+        await self._outbox.advance_since(self._identity, since)
 
     def wants(self, event: str) -> bool:
         return event in self._events

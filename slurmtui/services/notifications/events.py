@@ -139,7 +139,7 @@ class EventDetector:
     async def _move_on(self) -> None:
         if abs(time.time() - self._moved_on_at) > _MOVE_ON_EVERY:
             self._moved_on_at = time.time()
-            await self._filter.move_on(self._moved_on_at - _LOOK_BACK)
+            await self._filter.advance_since(self._moved_on_at - _LOOK_BACK)
 
 
 def _key(job: Job, what: str) -> str:

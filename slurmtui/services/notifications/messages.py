@@ -16,7 +16,7 @@ from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import as_json, count_states, explain, format_state_counts
 from slurmtui.model.notification import Event, Notification, shortened
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explain import Explainer, spread
+from slurmtui.services.explain import Explainer, sample_evenly
 
 _LONGEST_NAME = 60
 _LONGEST_LINE = 160
@@ -178,7 +178,7 @@ async def causes_of(failed: Failed) -> list[str]:
     explainer = Explainer()
     with suppress(TimeoutError):
         async with asyncio.timeout(_LOG_READ_TIMEOUT):
-            for cluster, job in spread(failed, MOST_LOGS):
+            for cluster, job in sample_evenly(failed, MOST_LOGS):
                 if cluster.host.connected:
                     with suppress(SlurmtuiError):
                         await explainer.cause(cluster, job)

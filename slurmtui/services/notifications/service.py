@@ -87,7 +87,7 @@ class Sender:
         channel = self.channel
         async with self._outbox.turn(channel.name):
             pending = await self._outbox.pending(
-                channel.name, list(self._clusters), channel.events, channel.most_singly, channel.spacing
+                channel.name, list(self._clusters), channel.events, channel.max_unbatched, channel.spacing
             )
             if not pending.notifications or self._closed:
                 return pending.pause or None
@@ -211,7 +211,7 @@ class NotificationService:
 
     async def _deliver(self, sender: Sender, detectors: Sequence[EventDetector]) -> None:
         # So that what ended meanwhile comes as one message, and not one for each cluster.
-        if sender.channel.most_singly is not None:
+        if sender.channel.max_unbatched is not None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_FOR_ALL_CLUSTERS):
                     for detector in detectors:

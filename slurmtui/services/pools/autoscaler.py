@@ -15,7 +15,15 @@ from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, LoginRefused, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import explain
-from slurmtui.model.pool import ALARM_AT, BacklogReading, CrashBackoff, Pool, crashed, decide, with_reading
+from slurmtui.model.pool import (
+    WARN_AFTER_CRASHES,
+    BacklogReading,
+    CrashBackoff,
+    Pool,
+    crashed,
+    decide,
+    with_reading,
+)
 from slurmtui.remote.reconnect import Outage
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.cluster import Cluster
@@ -215,7 +223,7 @@ class Autoscaler:
         pause = f"No worker is added for {format_age(state.crashes.pause(self.interval))}"
         self._report(pause)
         # Once in each run, since whoever starts it again may believe that it is fixed.
-        if state.crashes.count >= ALARM_AT and not self._has_alarmed:
+        if state.crashes.count >= WARN_AFTER_CRASHES and not self._has_alarmed:
             self._has_alarmed = True
             outlook = f"{pause}, and then one at a time."
             self._alarm(what, f"{why}\n{outlook}", f"{without_log}\n{outlook}")

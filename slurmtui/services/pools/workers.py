@@ -22,13 +22,13 @@ from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.merge import outcome_unknown
-from slurmtui.model.pool import Place, Pool
+from slurmtui.model.pool import CommandLocation, Pool
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.capabilities import CancelsPending
-from slurmtui.schedulers.relay import KNOCK, read_answer, refusal_in, with_relay
+from slurmtui.schedulers.relay import ASK_TO_EXIT, read_answer, refusal_in, with_relay
 from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
@@ -66,7 +66,9 @@ class PoolCommands:
         variables = {"SLURMTUI_JOB_ID": worker.id, "SLURMTUI_NODES": worker.node_list or ""}
         await self._run("drain", self._pool.drain or "", self._pool.drain_on, workdir, variables)
 
-    async def _run(self, key: str, text: str, on: Place, workdir: str, variables: Mapping[str, str]) -> str:
+    async def _run(
+        self, key: str, text: str, on: CommandLocation, workdir: str, variables: Mapping[str, str]
+    ) -> str:
         pool, runs_on, output = self._pool, self._clusters[on], bytearray()
         command = Command(
             script(key, text),
@@ -271,7 +273,7 @@ class Workers:
             return last is None or now - last > max(_RESIGNAL_AFTER, last - (self.asked_at(job) or 0))
 
         if due := [job for job in self.leaving if job.state is State.RUNNING and is_due(job)]:
-            refused = await self._cluster.scheduler.change(KNOCK, [job.id for job in due])
+            refused = await self._cluster.scheduler.change(ASK_TO_EXIT, [job.id for job in due])
             self._signalled_at |= dict.fromkeys(map(_run_of, due), now)
             for job in running:
                 why = refused.get(job.id)

@@ -105,7 +105,7 @@ async def _why_to_keep(
         return "not all of it was submitted"
     sent = [part for part in parts if part.sent is SubmitState.ACCEPTED]
     if waiting := next(
-        (part for part in sent if part.pull in (PullState.OWED, PullState.OWED_TO_A_HANDLE)), None
+        (part for part in sent if part.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)), None
     ):
         return f"the results of {waiting.ref} are still to be pulled from it"
     latest = list(latest_attempts(sent).values())

@@ -17,7 +17,7 @@ from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.run import UploadedFile
 from slurmtui.model.transfer import TransferReport
-from slurmtui.remote.files.writing import let_in_by, partial_of
+from slurmtui.remote.files.writing import partial_of, permission_mask
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.runs.code_files import (
     files_under,
@@ -47,7 +47,7 @@ class Code(Struct, frozen=True):
     """Messages for the user on what was left out."""
 
     @property
-    def surprise(self) -> str | None:
+    def size_warning(self) -> str | None:
         """The warning to show before the upload if it is larger than code usually is, else None."""
         total = sum(self.sizes.values())
         if total <= _LARGE_BYTES and len(self.sizes) <= _MANY_FILES:
@@ -162,7 +162,7 @@ def _access_mask(file: Path, root: Path) -> int:
     mask = 0o777
     for folder in file.parents:
         if not root.is_relative_to(folder):
-            mask &= let_in_by(folder.stat().st_mode)
+            mask &= permission_mask(folder.stat().st_mode)
     return mask
 
 

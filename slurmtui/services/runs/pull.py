@@ -73,7 +73,7 @@ class ResultsPull:
         """The callback that is given the report to show at the moment."""
         self.pulled: dict[tuple[str, int | None], tuple[State, int | None]] = {}
         """The state and end time that each task had when it was pulled."""
-        self.is_owed = True
+        self.needs_pull = True
         self._awaits_outcomes = False
         """Whether all that is there has been pulled, and the clean-up waits to learn how some tasks ended."""
         self._claim = claim
@@ -102,9 +102,9 @@ class ResultsPull:
         await self._record(PullState.NONE)
 
     async def revive(self) -> None:
-        if not self.is_owed:
+        if not self.needs_pull:
             self._claim = self.cluster.runs.store.claims.take(pull_lock(self.parts[0]))
-            await self._record(PullState.OWED)
+            await self._record(PullState.TO_PULL)
 
     async def step(
         self, resolved_jobs: Sequence[ResolvedJob | NotFound] | None = None, *, overwrite: bool = False
@@ -174,9 +174,9 @@ class ResultsPull:
         store = self.cluster.runs.store
         stored = {part.tag: part for part in await store.parts_of(self.run.tag) or ()}
         self.parts = [replace(stored.get(part.tag, part), pull=pull) for part in self.parts]
-        self.is_owed = pull is PullState.OWED
+        self.needs_pull = pull is PullState.TO_PULL
         # While that is not on disk, another slurmtui would do it all again.
-        if await store.save(*self.parts) and not self.is_owed:
+        if await store.save(*self.parts) and not self.needs_pull:
             self.release()
 
     async def _pull(self, tasks: Sequence[_Task], *, shared: bool, overwrite: bool) -> TransferReport:
@@ -315,9 +315,11 @@ class ResultsPull:
                 there = root / as_file_name(own.cluster) / path.parent.relative_to(root)
                 apart.setdefault(there, []).append(posixpath.join(by_name[name.parts[0]], str(name)))
             for there, theirs in apart.items():
-                pass_report.take_in(await self._run(Download(self.cluster, theirs, there), pass_report))
+                pass_report.merge_problems(
+                    await self._run(Download(self.cluster, theirs, there), pass_report)
+                )
                 pass_report.notes.append(f"What differs from another cluster's copy is in {there}")
-        pass_report.take_in(report)
+        pass_report.merge_problems(report)
 
     async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:
         self.watch(download.report)
@@ -347,7 +349,7 @@ class ResultsPull:
         return [posixpath.join(workdir, name) for name in inside]
 
 
-async def claim_owed(workspace: Workspace) -> list[ResultsPull]:
+async def claim_pending_pulls(workspace: Workspace) -> list[ResultsPull]:
     """Claims and returns the workspace's pending pulls that no running slurmtui has, the oldest first."""
     store = workspace.runs
     claimed: dict[str, tuple[Cluster, Claim]] = {}

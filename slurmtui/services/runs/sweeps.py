@@ -12,7 +12,7 @@ from slurmtui.model.run import Part, SubmitState, latest_attempts
 from slurmtui.services.cluster import cluster_of
 from slurmtui.services.jobs.arrays import part_in
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
-from slurmtui.services.run_progress import in_words
+from slurmtui.services.run_progress import describe_parts
 from slurmtui.services.workspace import Workspace
 
 
@@ -26,7 +26,7 @@ async def rest_of_sweeps(workspace: Workspace, jobs: Sequence[Job]) -> list[str]
             count, total = (sum(part.task_count for part in group) for group in (parts, all_parts))
             refs, has = ", ".join(part.ref for part in parts), "has" if len(parts) == 1 else "have"
             sentences.append(
-                f"{refs} {has} {count:,} of the {total:,} tasks of a sweep. The rest: {in_words(rest)}"
+                f"{refs} {has} {count:,} of the {total:,} tasks of a sweep. The rest: {describe_parts(rest)}"
             )
     return sentences
 
@@ -56,7 +56,7 @@ async def whole_sweep(workspace: Workspace, resolved: ResolvedJob) -> list[Resol
     parts = [part for part in parts if not part.repeats_all or part.repeats_all == named.repeats_all]
     if unsent := [part for part in parts if part.submit == run.tag and part.sent is not SubmitState.ACCEPTED]:
         raise ActionFailed(
-            f"The sweep of {resolved.summary.ref} is not whole: {in_words(unsent)}",
+            f"The sweep of {resolved.summary.ref} is not whole: {describe_parts(unsent)}",
             hint=f"Submit it again, or name its tasks to take only those, as in {_tasks_ref(named)}.",
         )
     wanted: dict[Part, set[int]] = {}

@@ -39,7 +39,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
     """The tasks that were asked for, if only some of a job array's were."""
     failed: tuple[int, ...] = ()
     """The tasks that have ended and are not known to have completed."""
-    failed_in_words: str = ""
+    failed_summary: str = ""
     is_an_array: bool = False
     more: Resources | None = None
     proposal: str = ""
@@ -117,7 +117,7 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         part=part,
         tasks=tuple(sorted(asked or ())),
         failed=tuple(sorted(failed)),
-        failed_in_words=_describe_failures(Counter(failed.values())),
+        failed_summary=_describe_failures(Counter(failed.values())),
         is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,

@@ -68,11 +68,11 @@ class Submitter:
         may_upload: Callable[[str], Awaitable[bool]] = _never,
         may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
         accepted: Callable[[SubmitResult], None] = lambda _: None,
-        owed: PullState = PullState.OWED,
+        owed: PullState = PullState.TO_PULL,
     ) -> None:
         """`may_upload` is asked about unusually large code. `owed` says who may pull the results."""
         self.clusters = clusters
-        self.receipts: list[SubmitResult] = []
+        self.submit_results: list[SubmitResult] = []
         self.warnings: list[str] = []
         self.upload: TransferReport | None = None
         """The upload's progress, while code is being uploaded."""
@@ -114,7 +114,7 @@ class Submitter:
             await self._give_up(error)
             raise
         finally:
-            if self.receipts and self._store.database.path and not self.is_recorded:
+            if self.submit_results and self._store.database.path and not self.is_recorded:
                 self.warnings.append(self._unrecorded_warning())
         self.in_doubt = False
         return True
@@ -159,7 +159,7 @@ class Submitter:
             from slurmtui.services.runs.code import CodeCopy, scan_code
 
             code = await scan_code(spec.code, spec.input_files, spec.include)
-            if code.surprise and not await self._may_upload(code.surprise):
+            if code.size_warning and not await self._may_upload(code.size_warning):
                 return False
             self._code, left_out = CodeCopy(code, request.tag), code.warnings
         if connect:
@@ -257,10 +257,10 @@ class Submitter:
             submission = replace(submission, after_end=(*submission.after_end, self.parts[index - 1].job_id))
         if part.sent is SubmitState.NOT_YET:
             now = int(cluster.host.now())
-            self.parts[index] = part = replace(part, sent=SubmitState.IN_DOUBT, sent_between=(now, now))
+            self.parts[index] = part = replace(part, sent=SubmitState.UNCERTAIN, sent_between=(now, now))
             await self._store.save(part, submissions=[submission])
         result = await self._call_scheduler(cluster, submission)
-        self.receipts.append(result)
+        self.submit_results.append(result)
         self.warnings += (warning for warning in result.warnings if warning not in self.warnings)
         try:
             self._accepted(result)
@@ -283,9 +283,9 @@ class Submitter:
                 part if part.is_settled else replace(part, sent=SubmitState.NEVER) for part in self.parts
             ]
             await self._store.save(*self.parts)
-        if self.receipts:
-            sent = ", ".join(result.ref for result in self.receipts)
-            done = f"The first {len(self.receipts)} of {len(self.parts)} parts were submitted: {sent}"
+        if self.submit_results:
+            sent = ", ".join(result.ref for result in self.submit_results)
+            done = f"The first {len(self.submit_results)} of {len(self.parts)} parts were submitted: {sent}"
             error.detail = f"{error.detail}\n{done}".strip()
             error.hint = (
                 error.hint if self.in_doubt else "Cancel those before you submit the whole sweep again."

@@ -72,7 +72,7 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
     """Whether the job's working directory is the home folder or above it, with symlinks followed."""
     folder = cluster.folder_of(job)
     await cluster.connect()
-    if plainly_holds_home(cluster, job):
+    if holds_home_by_path(cluster, job):
         return True
     # A folder that cannot be entered gives nothing away, and the download says why.
     with suppress(ActionFailed, NotFound):
@@ -85,7 +85,7 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
     return False
 
 
-def plainly_holds_home(cluster: Cluster, job: Job) -> bool:
+def holds_home_by_path(cluster: Cluster, job: Job) -> bool:
     """Whether `holds_home` is true by the paths alone, which takes no round trip."""
     if cluster.path_map or job.workdir is None or not cluster.host.connected:
         return False

@@ -16,11 +16,11 @@ from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import (
-    OF_A_BATCH,
-    let_in_by,
+    BATCH_KEY,
     name_key,
     partial_name,
     partial_of,
+    permission_mask,
     usable_mode,
 )
 from slurmtui.services.transfers.scan import SMALL_FILE, ChunkSizer, batches, is_folder, is_plain_file
@@ -116,8 +116,8 @@ class TransferPlan:
             elif is_folder(entry):
                 usable.add(entry.name)
                 self.folders[entry.name] = usable_mode(entry)
-                if existing and let_in_by(existing.mode) & ~let_in_by(entry.mode):
-                    self._masks[entry.name] = let_in_by(entry.mode)
+                if existing and permission_mask(existing.mode) & ~permission_mask(entry.mode):
+                    self._masks[entry.name] = permission_mask(entry.mode)
             elif (state := self._state_of(entry, existing, stamps)) is DestinationState.SAME:
                 self._count_as_done(entry)
             elif state is DestinationState.UNCERTAIN:
@@ -166,7 +166,7 @@ class TransferPlan:
         if not partials:
             return []
         wanted = {partial_name(entry): entry for entry in self.needed if entry.size > SMALL_FILE}
-        tops = {name_key(entry.name) for entry in self._entries if "/" not in entry.name} | {OF_A_BATCH}
+        tops = {name_key(entry.name) for entry in self._entries if "/" not in entry.name} | {BATCH_KEY}
         stale = []
         for partial in partials:
             if (entry := wanted.get(partial.name)) and is_plain_file(partial) and partial.size <= entry.size:
@@ -182,7 +182,7 @@ class TransferPlan:
 
     def _count_as_done(self, entry: FileEntry) -> None:
         report = self._report
-        if entry.name not in report.undertaken:
+        if entry.name not in report.started_files:
             report.unchanged += 1
         elif entry.link_target is None:
             report.copied += 1

@@ -45,7 +45,7 @@ class ChunkSizer:
         yield
         # The time of a small piece is mostly the round trip.
         if size >= self.size // 2:
-            fitting = size * timings().transfer_turn / max(time.monotonic() - began, 1e-3)
+            fitting = size * timings().transfer_chunk / max(time.monotonic() - began, 1e-3)
             self.size = max(_SMALLEST, int(min(fitting, self.size * _FASTEST_GROWTH)))
 
 

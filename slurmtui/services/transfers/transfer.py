@@ -17,7 +17,7 @@ from slurmtui.errors import ActionFailed, ConnectionLost, LoginNeeded, NotFound,
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import NoSpace, Parcel, Writer, let_in_by, partial_name
+from slurmtui.remote.files.writing import NoSpace, SmallFile, Writer, partial_name, permission_mask
 from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
@@ -99,7 +99,7 @@ class Transfer(ABC):
         except NoSpace as error:
             hint = "Free some, and run it again. It resumes where it stopped."
             raise NoSpace(error.title, f"{error.detail}\n{self.report.summary}", hint) from None
-        self.report.undertaken.clear()
+        self.report.started_files.clear()
         return self.report
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Transfer(ABC):
         own = {name: posixpath.join(self._origins[name], name) for name in tops}
         around = [path for folder in set(self._origins.values()) for path in self._guarding_folders(folder)]
         modes = await folder_modes(self._source, [*own.values(), *around])
-        self._destination_mode = reduce(and_, (let_in_by(modes[path]) for path in around), 0o777)
+        self._destination_mode = reduce(and_, (permission_mask(modes[path]) for path in around), 0o777)
         return await asyncio.to_thread(
             lambda: [
                 replace(entry, mode=modes[own[entry.name]]) if entry.name in own else entry
@@ -214,7 +214,7 @@ class Transfer(ABC):
         links, small, singly = await asyncio.to_thread(_by_copy_method, self._plan.needed)
         self.report.total_bytes += sum(entry.size for entries in (small, singly) for entry in entries)
         self.report.resumed_bytes += sum(self._plan.resumable.values())
-        self.report.undertaken.update(entry.name for entry in self._plan.needed)
+        self.report.started_files.update(entry.name for entry in self._plan.needed)
         self.report.advance(0)
         for entry in [*await self._copy_small(small), *singly]:
             await self._copy_one(entry)
@@ -237,12 +237,12 @@ class Transfer(ABC):
                     with self._timing(sum(entry.size for entry in batch), not self.report.upload):
                         contents = await self._source.read_many(folder, [entry.name for entry in batch])
                     read = ((entry, contents.pop(entry.name, None)) for entry in batch)
-                    parcels = [
+                    small_files = [
                         (entry, data) for entry, data in read if data is not None and len(data) == entry.size
                     ]
                     await writing
                     writing = asyncio.create_task(
-                        self._write_batch(parcels, arrived), name="write small files"
+                        self._write_batch(small_files, arrived), name="write small files"
                     )
             await writing
         finally:
@@ -250,18 +250,20 @@ class Transfer(ABC):
             await asyncio.gather(writing, return_exceptions=True)
         return [entry for entry in entries if entry.name not in arrived]
 
-    async def _write_batch(self, parcels: list[Parcel], arrived: set[str]) -> None:
-        now = await self._writer.look(self._target.folder, [entry.name for entry, _ in parcels])
-        parcels = [
-            parcel for parcel in parcels if now.get(parcel[0].name) == self._plan.found.get(parcel[0].name)
+    async def _write_batch(self, small_files: list[SmallFile], arrived: set[str]) -> None:
+        now = await self._writer.look(self._target.folder, [entry.name for entry, _ in small_files])
+        small_files = [
+            parcel
+            for parcel in small_files
+            if now.get(parcel[0].name) == self._plan.found.get(parcel[0].name)
         ]
-        if not parcels:
+        if not small_files:
             return
-        with self._timing(sum(entry.size for entry, _ in parcels), self.report.upload):
-            names = await self._writer.put_many(self._target.folder, parcels)
+        with self._timing(sum(entry.size for entry, _ in small_files), self.report.upload):
+            names = await self._writer.put_many(self._target.folder, small_files)
         arrived |= names
         self.report.copied += len(names)
-        self.report.advance(sum(entry.size for entry, _ in parcels if entry.name in names))
+        self.report.advance(sum(entry.size for entry, _ in small_files if entry.name in names))
 
     async def _copy_one(self, entry: FileEntry) -> None:
         report = self.report
@@ -405,4 +407,4 @@ class Resuming(Generic[_Kind]):
                     raise ConnectionLost(title, "" if error.title == title else error.title, _HINT) from None
                 await asyncio.sleep(self._outage.failed(error))
                 self.current = self._create()
-                self.current.report.undertaken = report.undertaken
+                self.current.report.started_files = report.started_files

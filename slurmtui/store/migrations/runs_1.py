@@ -150,7 +150,9 @@ def _insert_job(
 def _insert_transfer(runs: sqlite3.Connection, transfer: _Transfer) -> None:
     parts = [_insert_job(runs, transfer.identity, job, None) for job in transfer.harvest.runs]
     for part in parts:
-        write_part(runs, replace(part, cluster=transfer.cluster, submit=parts[0].submit, pull=PullState.OWED))
+        write_part(
+            runs, replace(part, cluster=transfer.cluster, submit=parts[0].submit, pull=PullState.TO_PULL)
+        )
         (record,) = runs.execute("SELECT record FROM runs WHERE tag = ?", (part.run,)).fetchone()
         if (run := decode_nested(record, Run)).results and transfer.harvest.clean_up_tag:
             run = replace(run, results=replace(run.results, clean_up=True))

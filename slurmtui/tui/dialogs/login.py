@@ -15,7 +15,7 @@ from slurmtui.model.question import AnswerKind, LoginMessage, Question, last_lin
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Confirm
 from slurmtui.tui.theme import key_hints, line, paragraph
-from slurmtui.tui.toasts import copy_and_tell
+from slurmtui.tui.toasts import copy_with_toast
 
 COPY_KEY, COPY_HINT = "ctrl+l", ("^L", "Copy the link")
 MORE_KEY, _MORE_HINT = "ctrl+n", ("^N", "More")
@@ -95,7 +95,7 @@ class LoginMessages(VerticalScroll, can_focus=False):
 
     def copy_link(self) -> None:
         if self.link:
-            copy_and_tell(self, self.link, "the link")
+            copy_with_toast(self, self.link, "the link")
 
     def turn_page(self) -> None:
         is_at_end = self.scroll_y >= self.max_scroll_y
@@ -130,7 +130,7 @@ class LoginPrompt(Dialog[str]):
 
     def action_copy_link(self) -> None:
         if self.link:
-            copy_and_tell(self, self.link, "the link")
+            copy_with_toast(self, self.link, "the link")
 
     def withdraw(self) -> None:
         """Tells the user that the login has ended.

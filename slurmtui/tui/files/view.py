@@ -16,7 +16,7 @@ from slurmtui.errors import ActionFailed, SlurmtuiError
 from slurmtui.model.files import SORT_KEYS, FileEntry, FileKind, changed_during
 from slurmtui.model.job import Job
 from slurmtui.services.browse.edit import Edit
-from slurmtui.services.browse.folder import LiveFolder, find_place
+from slurmtui.services.browse.folder import LiveFolder, resolve_location
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
@@ -28,7 +28,7 @@ from slurmtui.tui.files.preview import FollowView, PreviewPane
 from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import line
-from slurmtui.tui.toasts import copy_and_tell, toast
+from slurmtui.tui.toasts import copy_with_toast, toast
 from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import FILTER_HINTS, SideView
 from slurmtui.tui.widgets.bar import Bar
@@ -228,12 +228,12 @@ class FilesView(SideView):
         if folder := self.listing.folder:
             paths = [folder.path_of(entry) for entry in self.listing.chosen] or [folder.path]
             what = paths[0] if len(paths) == 1 else counted(len(paths), "path")
-            copy_and_tell(self, "\n".join(map(printable, paths)), what)
+            copy_with_toast(self, "\n".join(map(printable, paths)), what)
 
     def action_go_to(self) -> None:
         async def find(typed: str) -> tuple[Cluster, str, str | None]:
             assert folder
-            return await find_place(self.monitor.workspace, folder.cluster, folder.path, typed.strip())
+            return await resolve_location(self.monitor.workspace, folder.cluster, folder.path, typed.strip())
 
         def go(location: tuple[Cluster, str, str | None] | None) -> None:
             if location:

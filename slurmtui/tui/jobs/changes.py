@@ -16,9 +16,9 @@ from slurmtui.services.jobs.actions import (
     Outcome,
     applies_to,
     cost_of,
-    naming,
+    job_label,
     refuse_if_unable,
-    sum_up,
+    summarise_outcomes,
     tasks_affected,
     why_not,
 )
@@ -107,7 +107,7 @@ class Changes:
         if not (split := self._split_affected(change.verb, chosen, spared)):
             return
         affected, left_alone = split
-        names = [printable(naming(job, tasks)) for job, tasks in affected[:8]]
+        names = [printable(job_label(job, tasks)) for job, tasks in affected[:8]]
         if len(affected) == 1:
             lines = [f"{change.wording(names[0])}?"]
         else:
@@ -118,7 +118,7 @@ class Changes:
         if cost := cost_of(change.verb, chosen):
             lines += ["", cost]
         if left_alone:
-            lines += ["", f"Left alone: {sum_up(left_alone)}"]
+            lines += ["", f"Left alone: {summarise_outcomes(left_alone)}"]
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
             f"{title} job{'s' if len(affected) > 1 else ''}" if title.isalpha() else title,
@@ -138,7 +138,7 @@ class Changes:
         worst_first = sorted(self._outcomes, key=lambda outcome: outcome.effect is Effect.DONE)
         lines = [line(str(outcome), _TONES.get(outcome.effect, "plain")) for outcome in worst_first[:1000]]
         if len(worst_first) > len(lines):
-            lines.append(line(f"The rest: {sum_up(worst_first[len(lines) :])}"))
+            lines.append(line(f"The rest: {summarise_outcomes(worst_first[len(lines) :])}"))
         text = Content("\n").join(lines) or line("No job has been changed yet.", "muted")
         self._owner.app.push_screen(Page("What the last change did", lambda: text))
 
@@ -178,7 +178,11 @@ class Changes:
         elif affected:
             return affected, left_alone
         if chosen or spared:
-            toast(self._owner, str(next(reversed(refusals.values()), None) or sum_up(left_alone)), "warning")
+            toast(
+                self._owner,
+                str(next(reversed(refusals.values()), None) or summarise_outcomes(left_alone)),
+                "warning",
+            )
         return None
 
     async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome]) -> None:
@@ -186,7 +190,7 @@ class Changes:
 
         self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
         failed = [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]
-        lines = [sum_up(outcomes)]
+        lines = [summarise_outcomes(outcomes)]
         if len(outcomes) > 1:
             lines += [*first_few(failed, 3), f"Press {self._results_key} for each job."]
         rest = await rest_of_sweeps(self._monitor.workspace, jobs)

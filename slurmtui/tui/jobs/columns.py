@@ -10,7 +10,7 @@ from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.sweep import as_words
+from slurmtui.model.sweep import format_parameters
 from slurmtui.services.jobs.arrays import Array, PoolRow, is_folded
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
@@ -92,7 +92,7 @@ class Cells:
 
     def _name(self, job: Job) -> Cell:
         """Returns the name, or the parameters for a task, which is listed under its job array's name."""
-        return as_words(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
+        return format_parameters(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]

@@ -160,7 +160,7 @@ class Causes:
                     break
                 # Guessing where a log is asks accounting, which is done only for the job under the cursor.
                 is_cheap = job.stdout_pattern or job.stdout or job is grid.current
-                if is_cheap and self._explainer.wants_its_log(job) and not grid.table.array_at(job):
+                if is_cheap and self._explainer.needs_log(job) and not grid.table.array_at(job):
                     with suppress(SlurmtuiError):
                         await self._explainer.cause(self._workspace.cluster(job.cluster), job)
                         grid.repaint_what_changed()

@@ -38,7 +38,7 @@ from slurmtui.tui.pane import Pane, Selection, Tab
 from slurmtui.tui.plot.tab import PlotTab
 from slurmtui.tui.submit.controller import SubmitController
 from slurmtui.tui.theme import line, paragraph
-from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
+from slurmtui.tui.toasts import copy_with_toast, toast, warning_on_error
 from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.usage import UsageTab
 from slurmtui.tui.views import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
@@ -350,7 +350,7 @@ class JobsView(Screen[None], inherit_bindings=False):
             texts = [job.ref for job, _ in self._chosen]
             what = texts[0] if len(texts) == 1 else counted(len(texts), "job id")
         if texts:
-            copy_and_tell(self, printable(" ".join(texts)), what)
+            copy_with_toast(self, printable(" ".join(texts)), what)
 
     def action_submit(self) -> None:
         if self._workspace.clusters:

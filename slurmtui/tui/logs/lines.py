@@ -10,7 +10,7 @@ from textual import events
 from textual.strip import Strip
 
 from slurmtui.services.logs.live import LiveLog
-from slurmtui.services.logs.screen import Colour, LogRow, PenRun, SgrState, highlighted
+from slurmtui.services.logs.screen import Colour, LogRow, SgrState, StyledRun, highlighted
 from slurmtui.services.logs.search import Search
 from slurmtui.services.logs.window import Line, LogWindow, Viewport
 from slurmtui.tui.pane import CaptionChanged
@@ -162,7 +162,7 @@ class LogLines(LineView):
             ]
         )
 
-    def _runs_of(self, row: LogRow) -> tuple[PenRun, ...]:
+    def _runs_of(self, row: LogRow) -> tuple[StyledRun, ...]:
         if self.search and self.match is not None:
             return highlighted(row.runs, self.search.spans_in(row.text), _MATCH)
         return row.runs

@@ -23,7 +23,7 @@ from slurmtui.tui.logs.lines import LogLines
 from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import keep_end
-from slurmtui.tui.toasts import copy_and_tell, toast
+from slurmtui.tui.toasts import copy_with_toast, toast
 from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.widgets.grid import Column
 
@@ -138,14 +138,14 @@ class LogTab(LogLines):
     def action_copy_lines(self) -> None:
         rows = list({id(line.row): line.row for line in self.shown}.values())
         if text := "".join(("" if row.continues else "\n") + row.text for row in rows).removeprefix("\n"):
-            copy_and_tell(self, text, counted(text.count("\n") + 1, "line"))
+            copy_with_toast(self, text, counted(text.count("\n") + 1, "line"))
 
     def action_copy_log_path(self) -> None:
         if self.path:
-            copy_and_tell(self, printable(self.path), self.path)
+            copy_with_toast(self, printable(self.path), self.path)
         elif self.live and self.live.file:
             command = f"slurmtui logs {self.live.job.ref}"
-            copy_and_tell(self, printable(command), f"`{command}`, as this log is no file")
+            copy_with_toast(self, printable(command), f"`{command}`, as this log is no file")
 
     def action_save_log(self) -> None:
         if self.live and self.window:

@@ -13,12 +13,12 @@ from textual.widgets import Static
 from slurmtui.errors import NotFound, SlurmtuiError, UsageError
 from slurmtui.services.metrics.compare import AlreadyThere, Row, save_table
 from slurmtui.services.metrics.links import find_links, host_of, open_link
-from slurmtui.services.metrics.reader import Source, files_to_offer
+from slurmtui.services.metrics.reader import Source, candidate_files
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, Pick
 from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import error_text, keep_end, paragraph
-from slurmtui.tui.toasts import copy_and_tell, toast, warning_on_error
+from slurmtui.tui.toasts import copy_with_toast, toast, warning_on_error
 from slurmtui.tui.widgets.grid import Column, Grid
 
 _ANOTHER_FILE = Source("")
@@ -83,7 +83,7 @@ class PickSource(Pick[Source]):
 
     async def _find_files(self) -> None:
         try:
-            files = await files_to_offer(
+            files = await candidate_files(
                 self._selection.cluster, self._selection.writer, for_several=self._for_several
             )
             self._offer_files(
@@ -205,7 +205,7 @@ class LinksDialog(Dialog[str]):
 
     def action_copy(self) -> None:
         if link := self._list.current:
-            copy_and_tell(self, link, link)
+            copy_with_toast(self, link, link)
             self.answer(None)
 
 

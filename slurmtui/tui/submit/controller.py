@@ -62,10 +62,10 @@ class SubmitController:
     def _report_submitted(self, submitter: "Submitter | None") -> None:
         if submitter is None:
             return
-        refs = ", ".join(first_few([result.ref for result in submitter.receipts], 5))
+        refs = ", ".join(first_few([result.ref for result in submitter.submit_results], 5))
         toast(
             self._owner,
             "\n".join([f"Submitted {refs}", *submitter.warnings]),
             "warning" if submitter.warnings else "information",
         )
-        self._land_on(submitter.receipts[0])
+        self._land_on(submitter.submit_results[0])

@@ -92,7 +92,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         submission = rerun.submission(only_failed=self._only_failed, more=self._more)
         what = f'"{rerun.job.name}"'
         if rerun.job.array_id is None and (rerun.failed or self._task_count > 1):
-            failed = f"Only the {rerun.failed_in_words} of {what}"
+            failed = f"Only the {rerun.failed_summary} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
         command = submission.as_words
         shown = f"{command[:_LONGEST_COMMAND]}…" if len(command) > _LONGEST_COMMAND else command

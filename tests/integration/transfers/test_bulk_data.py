@@ -28,12 +28,12 @@ async def test_a_damaged_packet_ends_the_connection_and_is_not_delivered(route, 
     content = route.write("big", os.urandom(BIG)).read_bytes()
     received, receive = 0, PatchedConnection.data_received
 
-    def flip_a_bit(wire, data, datatype=None):
+    def flip_a_bit(patched, data, datatype=None):
         nonlocal received
         if 0 <= (offset := 2_000_000 - received) < len(data):
             data = data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]
         received += len(data)
-        receive(wire, data, datatype)
+        receive(patched, data, datatype)
 
     monkeypatch.setattr(PatchedConnection, "data_received", flip_a_bit)
     with pytest.raises(ConnectionLost):
@@ -56,7 +56,7 @@ async def far_route(sandbox, laptop):
 async def test_a_high_latency_connection_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
     route, size = far_route, 200 << 20
     os.truncate(path := route.write("big", b""), size)
-    (channel,) = route.cluster.host._transport._connection.wire._channels.values()
+    (channel,) = route.cluster.host._transport._connection.patched._channels.values()
     taken, held = 0, []
 
     def buffered():

@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.remote.files.writing import NoSpace
-from slurmtui.services.browse.edit import LARGEST, ChangedMeanwhile, replace_file
+from slurmtui.services.browse.edit import MAX_EDIT_BYTES, EditConflict, replace_file
 from slurmtui.services.transfers.paths import expand_local, expand_remote
 from tests.support.disk import small_disk
 from tests.support.driver import eventually
@@ -49,7 +49,7 @@ async def test_an_edit_replaces_a_links_target_and_keeps_its_mode(route, sandbox
         os.chown(path, sandbox.user.uid, sandbox.user.gid)
     link = route.source / "link"
     link.symlink_to(file.name)
-    content = os.urandom(LARGEST)
+    content = os.urandom(MAX_EDIT_BYTES)
     await replace_file(route.cluster, str(link), content, expected=b"old")
     assert (link.is_symlink(), file.stat().st_mode & 0o7777, file.stat().st_mtime > 1e9) == (
         True,
@@ -61,7 +61,7 @@ async def test_an_edit_replaces_a_links_target_and_keeps_its_mode(route, sandbox
 
     file.write_text("theirs")
     for path, expected in ((link, b"their"), (link, b"others"), (route.source / "gone", b"")):
-        with pytest.raises(ChangedMeanwhile):
+        with pytest.raises(EditConflict):
             await replace_file(route.cluster, str(path), b"mine", expected=expected)
     assert files_under(route.source) == {file.name: b"theirs", "link": b"theirs"}
 

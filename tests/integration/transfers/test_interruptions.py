@@ -28,7 +28,7 @@ def on(*routes):
 @pytest.fixture(autouse=True)
 def short_turns(set_timings):
     """Or a file would be read whole before a test could interfere."""
-    set_timings(transfer_turn=0.001)
+    set_timings(transfer_chunk=0.001)
 
 
 async def interrupt(route):

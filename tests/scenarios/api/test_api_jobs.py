@@ -23,7 +23,7 @@ from slurmtui import (
     UsageError,
     WaitTimedOut,
 )
-from slurmtui.services.runs.pull import claim_owed
+from slurmtui.services.runs.pull import claim_pending_pulls
 from tests.sandbox import Sandbox
 from tests.sandbox.waiting import wait_until
 from tests.support.notifications import KEEP, delivered, notify
@@ -222,10 +222,10 @@ async def test_results_that_are_not_pulled_are_left_to_the_app(laptop):
         job = await client.submit(described, cluster="alpha", native_options=HELD)
         job_id = job.id
         async with laptop.workspace() as app:
-            assert await claim_owed(app) == []
+            assert await claim_pending_pulls(app) == []
             del job
             gc.collect()
-            (pull,) = await claim_owed(app)
+            (pull,) = await claim_pending_pulls(app)
             assert [part.job_id for part in pull.parts] == [job_id]
 
 
@@ -240,7 +240,7 @@ async def test_a_client_takes_only_its_own_pulls_and_sends_no_notification(lapto
         await (await client.attach(f"alpha:{left}")).wait(timeout=60)
         await own.pull(timeout=60)
         async with laptop.workspace() as app:
-            assert [pull.parts[0].job_id for pull in await claim_owed(app)] == [left]
+            assert [pull.parts[0].job_id for pull in await claim_pending_pulls(app)] == [left]
     assert results(laptop, "x") == ["own"] and delivered(laptop) == []
 
 

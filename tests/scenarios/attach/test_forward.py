@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from slurmtui.services.attach.forward import is_own
+from slurmtui.services.attach.forward import is_own_connection
 from tests.sandbox import wait_until
 from tests.sandbox.ports import accepts
 from tests.support.driver import eventually
@@ -75,12 +75,12 @@ def test_a_connection_is_the_users_own_only_while_it_is_open(sandbox, monkeypatc
         argv = ["/usr/bin/python3", "-c", program]
         with subprocess.Popen(argv, user=sandbox.user.uid, cwd="/", stdin=subprocess.PIPE):
             near, peer = listener.accept()
-            assert not is_own(peer, address)
+            assert not is_own_connection(peer, address)
             monkeypatch.setattr(os, "geteuid", lambda: sandbox.user.uid)
-            assert is_own(peer, address)
+            assert is_own_connection(peer, address)
         # Linux now lists it as root's.
         with near:
-            assert not is_own(peer, address)
+            assert not is_own_connection(peer, address)
 
 
 @pytest.mark.parametrize("transport", ["asyncssh", pytest.param("openssh", marks=long)])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from slurmtui.tui.toasts import copy_and_tell
+from slurmtui.tui.toasts import copy_with_toast
 
 ON_WINDOWS = (
     "import runpy, sys; sys.platform = 'win32'; sys.modules.update(fcntl=None, termios=None, pwd=None)\n"
@@ -37,11 +37,11 @@ async def test_a_mac_copies_with_pbcopy_unless_that_fails_or_is_far_away(offline
         await user.see("No jobs")
         with monkeypatch.context() as mac:
             mac.setattr(sys, "platform", "darwin")
-            copy_and_tell(user.app, "fail", "one")
+            copy_with_toast(user.app, "fail", "one")
             await user.see("Sent to the terminal's clipboard: one")
-            copy_and_tell(user.app, "größe", "two")
+            copy_with_toast(user.app, "größe", "two")
             await user.see("Copied: two")
             mac.setenv("SSH_CONNECTION", "192.0.2.1 5 192.0.2.2 22")
-            copy_and_tell(user.app, "far", "three")
+            copy_with_toast(user.app, "far", "three")
             await user.see("Sent to the terminal's clipboard: three")
         assert (pasteboard.read_text(), user.app.clipboard) == ("größe", "far")

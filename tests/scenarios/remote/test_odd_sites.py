@@ -131,7 +131,7 @@ async def test_few_sessions(sandbox, laptop, sessions):
 
 
 async def test_with_one_session_a_download_and_polls_take_turns(sandbox, laptop, set_timings):
-    set_timings(transfer_turn=0.01)
+    set_timings(transfer_chunk=0.01)
     folder = sandbox.folder("big")
     (folder / "file").write_bytes(os.urandom(40 << 20))
     async with laptop.configure("single").workspace() as workspace:

@@ -162,7 +162,7 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
 
 async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, set_timings):
     """The real kubectl runs, and then its connection seems to break."""
-    set_timings(between_looks_for_a_submit=0.1)
+    set_timings(submit_lookup_interval=0.1)
     real, broken = team.cluster.root / "bin/kubectl", team.laptop.file("broken", "")
     (tools := team.laptop.folder / "tools").mkdir()
     (tools / "kubectl").write_text(
@@ -182,7 +182,7 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, se
             await sending.submit()
         broken.unlink()
         await sending.submit()
-    assert [job["metadata"]["name"] for job in team.objects("jobs")] == [sending.receipts[0].job_id]
+    assert [job["metadata"]["name"] for job in team.objects("jobs")] == [sending.submit_results[0].job_id]
 
 
 async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(team):

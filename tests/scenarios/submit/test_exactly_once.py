@@ -48,14 +48,14 @@ async def test_cutting_the_connection_at_twenty_random_points(sandbox, laptop, s
             usual = time.monotonic() - began
             for number in range(20):
                 # The last cut may not have been noticed yet.
-                await submit_once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
+                await submit_once.retry_through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
                 cut = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, link.drop)
                 try:
                     reported[f"job{number}"] = (await submit(cluster, request(laptop, f"job{number}"))).job_id
                 except ConnectionLost as error:
                     assert "may have" not in str(error)
                 cut.cancel()
-            await submit_once.through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
+            await submit_once.retry_through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
             jobs = (await take_snapshot(cluster, 3600)).jobs
             sandbox.run("alpha", "pkill", "-u", user.name, "-x", "sleep", user=user, check=False)
             assert sorted((job.name, job.id) for job in jobs) == sorted(reported.items())
@@ -65,7 +65,7 @@ async def test_cutting_the_connection_at_twenty_random_points(sandbox, laptop, s
 
 @pytest.mark.parametrize("home", ["writable", "full"])
 async def test_a_connection_lost_while_sbatch_runs(sandbox, laptop, set_timings, home):
-    set_timings(between_looks_for_a_submit=0.1)
+    set_timings(submit_lookup_interval=0.1)
     tools = wrapped_sbatch(
         sandbox, '/usr/bin/sbatch "$@"; cd "${0%/*}"; touch taken; until [ -e go ]; do sleep 0.1; done'
     )
@@ -82,7 +82,7 @@ async def test_a_connection_lost_while_sbatch_runs(sandbox, laptop, set_timings,
 
 @pytest.mark.parametrize("lines", ["", "#SBATCH --comment='my own'"], ids=["free comment", "own comment"])
 async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, set_timings, lines):
-    set_timings(between_looks_for_a_submit=0.1)
+    set_timings(submit_lookup_interval=0.1)
     failure = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
     tools = wrapped_sbatch(sandbox, f'[ -e "${{0%/*}}/lose" ] || /usr/bin/sbatch "$@" >/dev/null; {failure}')
     async with laptop.configure(
@@ -99,7 +99,7 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
 
 @pytest.mark.parametrize("taken", [True, False])
 async def test_an_sbatch_that_hangs_is_never_called_a_refusal(sandbox, laptop, set_timings, taken):
-    set_timings(between_looks_for_a_submit=0.1, sbatch=2, submit_grace=0, submit_outcome=2)
+    set_timings(submit_lookup_interval=0.1, sbatch=2, submit_grace=0, submit_outcome=2)
     hang = 'until [ -e "${0%/*}/go" ]; do sleep 0.1; done'
     steps = ['/usr/bin/sbatch "$@"', hang]
     tools = wrapped_sbatch(sandbox, "; ".join(steps if taken else reversed(steps)))

@@ -20,11 +20,11 @@ from slurmtui.remote.shell import Startup
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import changes, metadata, options, qacct, qstat, qsub, values
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
-from slurmtui.schedulers.gridengine.metadata import Cell, JobRequest, Names
+from slurmtui.schedulers.gridengine.metadata import Cell, JobRequest, SiteNames
 from slurmtui.schedulers.gridengine.qstat import QstatRow
-from slurmtui.schedulers.gridengine.queue import ended, gone, of_the_last_job
+from slurmtui.schedulers.gridengine.queue import ended, gone, latest_with_number
 
-CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), Names())
+CELL = Cell("ge", Account("ada", "/home/ada", "/home/ada"), SiteNames())
 ANY_BYTES = st.binary(max_size=30).map(decode) | st.text(alphabet="<>&;%lt/a'\"\n ", max_size=12)
 
 
@@ -102,13 +102,14 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
 def test_every_form_of_a_moment(epoch):
     utc = time.gmtime(epoch)
     forms = [time.strftime(form, utc) for form in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %H:%M:%S.123")]
-    assert {values.moment(text) for text in (*forms, time.asctime(utc), str(epoch))} == {epoch}
+    assert {values.parse_timestamp(text) for text in (*forms, time.asctime(utc), str(epoch))} == {epoch}
 
 
 @given(st.text(alphabet="0123456789:./-TGkBs é", max_size=20))
 def test_no_value_is_fatal(text):
     assert all(
-        (read(text) or 0) >= 0 for read in (values.moment, values.seconds, values.amount, values.whole)
+        (read(text) or 0) >= 0
+        for read in (values.parse_timestamp, values.seconds, values.amount, values.leading_int)
     )
 
 
@@ -164,16 +165,16 @@ def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(t
         found, status = qacct.parse_qacct(subprocess.check_output(argv, env=environment, text=True))
         return [each.id for each in found], status
 
-    assert read(since=values.moment("2025-12-31T12:00:00")) == (["2", "3"], 0)
+    assert read(since=values.parse_timestamp("2025-12-31T12:00:00")) == (["2", "3"], 0)
     assert read(numbers=["1", "3"]) == (["1", "3"], 0)
 
 
 def test_a_reused_number_takes_nothing_from_the_earlier_job():
     earlier = record()
     later = JobRequest(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
-    assert of_the_last_job(later, [earlier]) == (later, [])
+    assert latest_with_number(later, [earlier]) == (later, [])
     older = JobRequest(number="7", submit=1, name="old", workdir="/old")
-    assert of_the_last_job(older, [earlier]) == (None, [earlier])
+    assert latest_with_number(older, [earlier]) == (None, [earlier])
 
 
 def test_each_task_that_has_left_is_told_of_once():
@@ -222,15 +223,15 @@ async def test_notes_of_a_later_version_are_left_out_with_a_warning(monkeypatch)
 @given(ANY_BYTES.filter(lambda text: text and "\n" not in text), st.integers(2, 64), st.integers(1, 10**6))
 def test_a_header_reads_back_as_what_was_asked(text, cpus, seconds):
     wanted = Resources(cpus=cpus, gpus=2, memory=cpus << 30, time=seconds, partition=text, array="1-9%2")
-    lines = options.header(JobSpec(name=text, resources=wanted), None, Names())
+    lines = options.header(JobSpec(name=text, resources=wanted), None, SiteNames())
     script = encode("\n".join(["#!/bin/bash", *lines, "#$ -q other", ""]))
-    assert options.requested_resources(submission(script=script), Names()) == wanted
+    assert options.requested_resources(submission(script=script), SiteNames()) == wanted
     name = options.last(options.directives(script), "-N")
     assert name.isascii() and not name[0].isdigit() and not set(name) & set(" /:@\\*?")
 
 
 def test_resources_have_the_sites_names():
-    names = Names.of(
+    names = SiteNames.of(
         GridEngineConfig(gpu_resource="card", memory_resource="mem_free", parallel_environment="mpi")
     )
     spec = JobSpec(name="n", resources=Resources(cpus=2, gpus=1, memory=2 << 30))

@@ -113,7 +113,7 @@ def test_a_reused_id_is_another_job(order):
 
 def test_a_task_first_seen_in_history_has_its_arrays_patterns():
     cache = JobCache()
-    cache.enter_remembered([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
+    cache.enter_stored([job("1_[1-9]", "PENDING", stdout_pattern="%a.out", stderr_pattern="%a.err")])
     cache.enter_queue([])
     cache.enter_history([job("1_4", "COMPLETED"), job("2_4", "COMPLETED")])
     assert [(each.id, each.stderr_pattern) for each in cache.jobs] == [("1_4", "%a.err"), ("2_4", None)]
@@ -130,9 +130,9 @@ def test_a_cancelled_remainder_is_listed_once(order):
 
 def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
     cache = JobCache()
-    cache.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    cache.enter_stored([job("1", "RUNNING"), job("2", "PENDING")])
     assert [each.id for each in cache.enter_queue([job("2", "RUNNING")])] == ["1"]
-    cache.enter_remembered([job("1", "RUNNING"), job("2", "PENDING")])
+    cache.enter_stored([job("1", "RUNNING"), job("2", "PENDING")])
     assert states(cache) == {"1": "UNKNOWN", "2": "RUNNING"}
 
 
@@ -155,7 +155,7 @@ def test_the_controllers_state_outranks_accountings_in_any_order(order, copied_s
     steps = (
         lambda: (cache.enter_queue([told]), cache.enter_queue([])),
         lambda: cache.enter_history([copy]),
-        lambda: cache.enter_remembered([copy]),
+        lambda: cache.enter_stored([copy]),
     )
     for step in order:
         steps[step]()
@@ -186,7 +186,7 @@ def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
     cache = JobCache()
     cache.enter_history(runs[:1])
     key = cache.jobs[0].key
-    cache.enter_remembered(runs[1:])
+    cache.enter_stored(runs[1:])
     assert [(found.key, found.state) for found in cache.jobs] == [(key, "COMPLETED")]
 
 

@@ -6,7 +6,7 @@ from slurmtui.model.explanation import cause_in, group_causes
 from slurmtui.model.job import Job, State
 from slurmtui.model.sweep import Sweep, SweepTasks, TaskRange
 from slurmtui.schedulers.slurm import parsing, waiting
-from slurmtui.schedulers.slurm.waiting import dependencies_in_words, place_in
+from slurmtui.schedulers.slurm.waiting import describe_dependencies, position_in_queue
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n'
 
@@ -87,7 +87,11 @@ def test_reasons_by_category(reason, field, never_starts):
 
 def test_the_queue_position_counts_tasks_and_only_jobs_in_line():
     queue = "5 Resources\n6_[1-10] Priority\n7 JobHeldUser\n8 Priority\n9 None\n"
-    assert (place_in(queue, "8"), place_in(queue, "6_[1-10]"), place_in(queue, "7")) == (
+    assert (
+        position_in_queue(queue, "8"),
+        position_in_queue(queue, "6_[1-10]"),
+        position_in_queue(queue, "7"),
+    ) == (
         (12, 13),
         (2, 13),
         None,
@@ -95,7 +99,7 @@ def test_the_queue_position_counts_tasks_and_only_jobs_in_line():
 
 
 def test_dependencies():
-    assert dependencies_in_words("afterok:12(failed),afterany:13_*(unfulfilled)") == [
+    assert describe_dependencies("afterok:12(failed),afterany:13_*(unfulfilled)") == [
         "Waits for job 12 to succeed, which can no longer happen",
         "Waits for job 13 to end",
     ]

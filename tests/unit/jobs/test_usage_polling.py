@@ -9,7 +9,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.model.nodes import FreeResources
-from slurmtui.model.usage import Measured
+from slurmtui.model.usage import MeasuredUsage
 from slurmtui.schedulers.capabilities import Measures, Nodes
 from slurmtui.services import nodes, usage
 from slurmtui.services.jobs.schedule import PollSchedule
@@ -40,7 +40,7 @@ class Cluster(Measures, Nodes):
 
     async def measure(self, jobs):
         await self.list_nodes()
-        return {job.id: Measured(memory_peak=5, final=not job.active) for job in jobs}
+        return {job.id: MeasuredUsage(memory_peak=5, final=not job.active) for job in jobs}
 
     async def for_seconds(self, seconds, step):
         for _ in range(seconds):

@@ -206,7 +206,7 @@ async def test_a_summary_waits_for_unknown_tasks_but_not_for_ever(world, set_tim
         del world.a.queue["9_2"]
         await watch.polls()
         assert len(await world.all_notified(watch)) == 1
-        set_timings(unknown_outcome_of_a_notice=0)
+        set_timings(unknown_outcome_for_notification=0)
         assert (await watch.expect("(a:9) ended")).text == "1 completed, 1 unknown"
 
 

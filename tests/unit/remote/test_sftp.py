@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from slurmtui.errors import ActionFailed, TimedOut, Unreachable
 from slurmtui.remote.files.sftp.files import SftpFiles
 from slurmtui.remote.files.sftp.packets import MalformedPacket, RequestType, parse_reply
-from slurmtui.remote.files.sftp.session import WIDEST, RequestWindow
+from slurmtui.remote.files.sftp.session import MAX_WINDOW, RequestWindow
 from tests.support.driver import eventually
 
 CONTENT = bytes(range(251)) * 1000
@@ -142,7 +142,7 @@ def test_any_packet_is_a_reply_or_garbled(kind, body):
     assert number == int.from_bytes(body[:4])
 
 
-@pytest.mark.parametrize(("seconds_a_block", "widths"), [(0.0001, [WIDEST]), (0.02, range(4, 24))])
+@pytest.mark.parametrize(("seconds_a_block", "widths"), [(0.0001, [MAX_WINDOW]), (0.02, range(4, 24))])
 async def test_the_window_fills_a_fast_connection_and_spares_a_slow_one(seconds_a_block, widths):
     now = 0
     window, link = RequestWindow(lambda: now), asyncio.Lock()

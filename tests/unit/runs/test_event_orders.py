@@ -8,7 +8,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
 from slurmtui.services.jobs.actions import Effect, act
 from slurmtui.services.jobs.lookup import describe
-from slurmtui.services.runs.pull import claim_owed
+from slurmtui.services.runs.pull import claim_pending_pulls
 from slurmtui.services.submit.plan import PlanRequest, spec_from_file
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
@@ -41,7 +41,7 @@ async def pull(site):
     """Returns the lines that are then on the laptop."""
 
     async def work(workspace, cluster):
-        for each in await claim_owed(workspace):
+        for each in await claim_pending_pulls(workspace):
             await each.step()
             each.release()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from slurmtui.errors import UsageError
-from slurmtui.services.attach.forward import Announced, Ports, parse_ports, ports_in
+from slurmtui.services.attach.forward import AnnouncedUrl, Ports, parse_ports, ports_in
 
 LOG = """\
 [I 12:30:45.123 ServerApp] step 1200: support 5000, master port=29500
@@ -16,9 +16,9 @@ TensorBoard 2.15 at \x1b[1mhttps://localhost:\x1b[32m6006\x1b[0m/.
 
 def test_links_come_first_and_keep_their_token():
     assert list(ports_in(LOG).items()) == [
-        (6006, Announced("https", "/")),
-        (8888, Announced("http", "/lab?token=0a1b")),
-        (29500, Announced()),
+        (6006, AnnouncedUrl("https", "/")),
+        (8888, AnnouncedUrl("http", "/lab?token=0a1b")),
+        (29500, AnnouncedUrl()),
     ]
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurmtui.model.files import Extent, FileEntry, FileKind, FolderOrder, by_name, changed_during
+from slurmtui.model.files import FileEntry, FileKind, FolderOrder, FolderSize, by_name, changed_during
 from slurmtui.model.job import Job, State
 from slurmtui.services.browse.preview import preview_of
 
@@ -127,7 +127,7 @@ ENTRIES = by_name(
     ],
 )
 def test_order_and_filter(order, names):
-    assert [entry.name for entry in order.apply(ENTRIES, {"zz": Extent(7, 1, True)})] == names.split()
+    assert [entry.name for entry in order.apply(ENTRIES, {"zz": FolderSize(7, 1, True)})] == names.split()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,15 @@ from msgspec.structs import replace
 
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.usage import MOST_ENDED, MOST_LIVE, Measured, Suggestion, Usage, sample, smaller_request
+from slurmtui.model.usage import (
+    MOST_ENDED,
+    MOST_LIVE,
+    MeasuredUsage,
+    Suggestion,
+    Usage,
+    sample,
+    smaller_request,
+)
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.slurm import usage
 from slurmtui.schedulers.slurm.scheduler import Slurm
@@ -136,7 +144,7 @@ def test_the_peak_is_the_fullest_second(spans):
     assert added_up(DONE, OWN_ROW + "".join(rows)).memory_peak == fullest
 
 
-MODEST = Measured(elapsed=1000, cpu_used=1000, memory_peak=2 * GIB, final=True)
+MODEST = MeasuredUsage(elapsed=1000, cpu_used=1000, memory_peak=2 * GIB, final=True)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from slurmtui.config.paths import state_folder
 from slurmtui.model.job import Job, State
 from slurmtui.model.run import PullState, Run, SubmitState
-from slurmtui.services.runs.pull import claim_owed
+from slurmtui.services.runs.pull import claim_pending_pulls
 from slurmtui.services.workspace import Workspace, load_config
 from slurmtui.store.claims import Claims
 from slurmtui.store.migrations import migrate
@@ -63,13 +63,13 @@ def migrating(folder, killed_at=0):
 
 async def test_the_sample_opens_whole():
     async with workspace(restore_state("runs-v1")) as opened:
-        (pull,) = await claim_owed(opened)
+        (pull,) = await claim_pending_pulls(opened)
         first, again = await opened.runs.parts_of(pull.run.tag)
         assert (pull.run.name, dict(pull.run.sweep.parameters)) == ("lr", {"lr": ("0.1", "0.2")})
         assert (pull.results.pull, pull.results.clean_up, pull.parts) == (("{out}",), True, [again])
         assert [(part.job_id, part.array, part.pull, part.destination) for part in (first, again)] == [
             ("1", "0-1", PullState.DONE, f"{DOWNLOADS}/alpha-1"),
-            ("3", "1", PullState.OWED, f"{DOWNLOADS}/alpha-1"),
+            ("3", "1", PullState.TO_PULL, f"{DOWNLOADS}/alpha-1"),
         ]
         assert (await opened.runs.submission(again.tag)).native_options == ("--array=1",)
         uploaded = (await opened.runs.uploads(pull.run.tag))["train.sh"]
@@ -92,7 +92,9 @@ async def test_the_pulls_that_the_first_release_left_are_still_due(history):
     if history == "deleted":
         (state_folder() / "history.sqlite3").unlink()
     async with workspace(config) as opened:
-        pulls = {f"{pull.cluster.name}:{pull.parts[0].job_id}": pull for pull in await claim_owed(opened)}
+        pulls = {
+            f"{pull.cluster.name}:{pull.parts[0].job_id}": pull for pull in await claim_pending_pulls(opened)
+        }
         assert {
             ref: (
                 pull.parts[0].destination.removeprefix(DOWNLOADS),
@@ -174,10 +176,10 @@ async def test_on_a_full_disk_the_old_files_stay_and_are_migrated_later():
         with full_disk(state_folder()):
             async with workspace(config) as opened:
                 assert [job async for page in opened.cluster("alpha").store.load(0) for job in page.jobs]
-                assert await claim_owed(opened) == []
+                assert await claim_pending_pulls(opened) == []
                 assert "is not all in use yet" in opened.notes[0]
         async with workspace(config) as opened:
-            assert len(await claim_owed(opened)) == 6
+            assert len(await claim_pending_pulls(opened)) == 6
 
 
 async def test_a_damaged_store_is_reported_and_left_where_it_is(tmp_path):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.base.text import decode
-from slurmtui.model.files import Extent, FileEntry, FileKind, Piece, Tree
+from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
 from slurmtui.remote.files.access import (
     NOT_REGULAR,
     file_error,
@@ -87,7 +87,7 @@ class SftpFiles:
         with self._errors_for(folder):
             return await _list(session, folder, limit)
 
-    async def measure(self, folder: str) -> Extent:
+    async def measure(self, folder: str) -> FolderSize:
         return (await self.walk(folder)).extent
 
     async def walk(self, folder: str) -> Tree:
@@ -95,7 +95,7 @@ class SftpFiles:
         with self._errors_for(folder):
             return await walk_tree(folder, functools.partial(_list, session), RequestFailed, _FOLDERS_AT_ONCE)
 
-    async def read(self, path: str, offset: int, length: int) -> Piece:
+    async def read(self, path: str, offset: int, length: int) -> FileChunk:
         """Reads a range. SFTP gives no inode, so a file counts as replaced when its first bytes change."""
         session = await self._sessions.get(bulk=False)
         with self._errors_for(path):
@@ -110,7 +110,7 @@ class SftpFiles:
         head = before.followed_by(start)
         if self._heads.get(path, before) is before:
             self._heads[path] = head
-        return Piece(data, span.start, size, str(head.replacements))
+        return FileChunk(data, span.start, size, str(head.replacements))
 
     async def copy(self, path: str, offset: int, length: int, sink: Sink) -> None:
         session = await self._sessions.get(bulk=True)

@@ -33,7 +33,7 @@ from slurmtui.remote.transport import (
 )
 from slurmtui.timings import timings
 
-WIDEST = 256
+MAX_WINDOW = 256
 _NARROWEST = 2
 _TOLERATED_QUEUE_SECONDS = 0.15
 
@@ -77,7 +77,7 @@ class RequestWindow:
         if seconds - self._quickest > _TOLERATED_QUEUE_SECONDS:
             return -1 if self.width > _NARROWEST else 0
         # A quick reply proves nothing of a width that is not used up.
-        return 1 if self._slots.locked() and self.width < WIDEST else 0
+        return 1 if self._slots.locked() and self.width < MAX_WINDOW else 0
 
 
 # None once the session has ended. An exception that nobody waits for would be printed.
@@ -329,7 +329,7 @@ async def stream_range(session: Session, handle: bytes, span: range, sink: Sink,
     offset = span.start
     try:
         while ahead or offset < span.stop:
-            while offset < span.stop and len(ahead) < WIDEST:
+            while offset < span.stop and len(ahead) < MAX_WINDOW:
                 length = min(_BLOCK, span.stop - offset)
                 ahead.append(asyncio.create_task(_read_block(session, handle, offset, length, bulk)))
                 offset += length

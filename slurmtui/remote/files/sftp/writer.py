@@ -27,7 +27,7 @@ from slurmtui.remote.files.writing import (
     ONLY_IN_PLACE,
     READ_ONLY,
     FileChange,
-    Parcel,
+    SmallFile,
     batch_partial,
     partial_of,
     usable_mode,
@@ -169,10 +169,10 @@ class SftpWriter:
             await self._session.do(RequestType.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
             await self._rename(partial, path)
 
-    async def put_many(self, folder: str, parcels: Sequence[Parcel]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
         arrived = set()
 
-        async def put(parcel: Parcel) -> None:
+        async def put(parcel: SmallFile) -> None:
             entry, content = parcel
             path = posixpath.join(folder, entry.name)
             partial = posixpath.join(posixpath.dirname(path), batch_partial())
@@ -183,7 +183,7 @@ class SftpWriter:
             except ActionFailed:
                 await self.remove("/", [partial])
 
-        await map_concurrently(put, parcels, _AT_ONCE)
+        await map_concurrently(put, small_files, _AT_ONCE)
         return arrived
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
