@@ -162,7 +162,7 @@ class AsyncClient:
                 [chosen], request, download_dir, may_upload=may_upload, owed=self._pull_state
             )
             try:
-                await submitter.submit(connect=self._monitor.rounds(chosen).connect)
+                await submitter.submit(connect=self._monitor.status_batcher(chosen).connect)
                 return self._handle_on(submitter)
             except SlurmtuiError as error:
                 error.job = self._handle_on(submitter) if submitter.submit_results else None
@@ -184,7 +184,9 @@ class AsyncClient:
 
         async def work() -> AsyncJob:
             cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster
-            found = all_found(await self._monitor.rounds(cluster).look([job_id for _, job_id in named]))
+            found = all_found(
+                await self._monitor.status_batcher(cluster).look([job_id for _, job_id in named])
+            )
             for note in await rest_of_sweeps(self._workspace, [resolved.summary for resolved in found]):
                 warn(note)
             jobs = {resolved.job_id: partial(is_same_job, resolved.records[0]) for resolved in found}

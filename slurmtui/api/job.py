@@ -226,7 +226,7 @@ class AsyncJob:
 
     @property
     def _batcher(self) -> StatusBatcher:
-        return self._monitor.rounds(self._cluster)
+        return self._monitor.status_batcher(self._cluster)
 
     async def _resolve(
         self, need: Need = Need.STATE, *, even_if_forgotten: bool = False

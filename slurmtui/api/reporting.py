@@ -29,7 +29,7 @@ def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None
         "state": job.state,
         "facts": why.facts,
         "events": why.events,
-        "causes": {cause.words: cause.tasks for cause in why.causes},
+        "causes": {cause.text: cause.tasks for cause in why.causes},
         "tasks": tuple(map(job_info, tasks)),
     }
     return JobInfo(**{name: fields[name] for name in JobInfo.__dataclass_fields__})

@@ -54,7 +54,7 @@ def _open_app(site: "Site") -> int:
     )
     app = SlurmtuiApp(
         site.open_workspace,
-        notice=banner,
+        banner=banner,
         first_script=str(write_first_script(site.layout)),
         instead_of_adding=(
             "The demo keeps no config, so a cluster cannot be added here.\n"

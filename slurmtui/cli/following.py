@@ -44,7 +44,9 @@ class Follower:
         for cluster, job_ids in by_cluster.items():
             refs = [f"{cluster.name}:{job_id}" for job_id in job_ids]
             resolved_jobs = await find_through_outages(self._workspace, refs, Need.STATE, warn_above_bar)
-            self._waiters[cluster] = Waiter(resolved_jobs, warn_above_bar, self._monitor.rounds(cluster))
+            self._waiters[cluster] = Waiter(
+                resolved_jobs, warn_above_bar, self._monitor.status_batcher(cluster)
+            )
         # The logs of many tasks would bury the bar.
         if not self._pulls or not any(
             job.array_id for resolved in self._resolved_jobs for job in resolved.records
@@ -62,7 +64,7 @@ class Follower:
             stream = LogStream(resolved, printer)
             # How the job ended matters more here than that it left no log.
             with suppress(NotFound):
-                await stream.follow(self._monitor.rounds(resolved.cluster))
+                await stream.follow(self._monitor.status_batcher(resolved.cluster))
         return stream.target
 
     @property

@@ -110,7 +110,7 @@ def _refuse_unknown(collector: "MetricsCollector", wanted: Sequence[str], over: 
     """Raises for a metric or a parameter that no job has."""
     from slurmtui.base.text import suggest
 
-    parameters = {name: None for reading in collector.readings for name, _ in reading.job.parameters or ()}
+    parameters = {name: None for reading in collector.readers for name, _ in reading.job.parameters or ()}
     for kind, given, known in (("metric", wanted, collector.names), ("parameter", over, list(parameters))):
         if unknown := [name for name in given if name not in known]:
             hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."

@@ -131,10 +131,10 @@ def rerun(
         ):
             if warning:
                 warn(warning)
-        if prepared.doubts and not inexact:
+        if prepared.uncertainties and not inexact:
             raise ActionFailed(
                 f"How {prepared.job.ref} was submitted is not known exactly",
-                printable_lines("\n".join(prepared.doubts)),
+                printable_lines("\n".join(prepared.uncertainties)),
                 "If the line above is right, add --inexact. In the app, R opens it in the form.",
             )
         if not yes and not await _confirm_submit("Submit it?"):
@@ -218,7 +218,7 @@ async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
     from slurmtui.services.submit.plan import rank
 
     estimates = await rank(workspace.clusters, request)
-    print_table([(estimate.cluster, estimate.words) for estimate in estimates])
+    print_table([(estimate.cluster, estimate.summary) for estimate in estimates])
     return 0 if estimates[0].seconds is not None else 1
 
 

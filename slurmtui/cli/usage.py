@@ -55,7 +55,7 @@ def nodes(as_data: bool) -> None:
 
     async def ask(poller: NodesPoller) -> "NodesReport":
         report = await poller.read()
-        if report.room and not as_data:
+        if report.free and not as_data:
             if printed:
                 print_data("")
             printed.append(report.cluster)
@@ -76,7 +76,7 @@ def _print_free_resources(report: "NodesReport") -> None:
     from slurmtui.base.units import format_time
     from slurmtui.services import nodes as formats
 
-    assert report.room
+    assert report.free
     print_data(f"{report.cluster}: {report.fair_share}")
     rows = [
         (
@@ -87,7 +87,7 @@ def _print_free_resources(report: "NodesReport") -> None:
             formats.format_limit(partition),
             ", ".join(formats.format_gpus(*gpus) for gpus in partition.gpus.items()) or "-",
         )
-        for partition in report.room.partitions
+        for partition in report.free.partitions
     ]
     print_table([("PARTITION", "IDLE NODES", "FREE CPUS", "FREE MEMORY", "TIME LIMIT", "FREE GPUS"), *rows])
     # The names come last, since one long list would push every row apart.
@@ -98,7 +98,7 @@ def _print_free_resources(report: "NodesReport") -> None:
             outage.reason or "-",
             outage.folded,
         )
-        for outage in report.room.outages
+        for outage in report.free.outages
     ]
     if outages:
         print_table([("UNAVAILABLE", "SINCE", "WHY", "NODES"), *outages])
@@ -107,8 +107,8 @@ def _print_free_resources(report: "NodesReport") -> None:
 def _print_notes_and_error(report: "NodesReport") -> None:
     from slurmtui.services.nodes import NOT_SUPPORTED
 
-    if report.room:
-        print_notes(f"{report.cluster}: {note}" for note in report.room.notes)
+    if report.free:
+        print_notes(f"{report.cluster}: {note}" for note in report.free.notes)
     elif not report.supported:
         print_notes([f"{report.cluster}: {NOT_SUPPORTED}"])
     if report.error:

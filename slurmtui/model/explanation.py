@@ -38,7 +38,7 @@ _SHELL_PREFIX = r"^\S*(?:slurm_script|/script): (?:line )?\d+: "
 class Cause(Struct, frozen=True):
     """A cause of failure that some of a job array's tasks share."""
 
-    words: str
+    text: str
     tasks: tuple[int, ...]
     """The tasks' numbers."""
     ids: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Cause(Struct, frozen=True):
 
     def __str__(self) -> str:
         ids = f" (as {_cut(' '.join(self.ids))})" if self.ids else ""
-        return f"{counted(len(self.tasks), 'task')}: {self.words} [{_cut(index_list(self.tasks))}]{ids}"
+        return f"{counted(len(self.tasks), 'task')}: {self.text} [{_cut(index_list(self.tasks))}]{ids}"
 
 
 def cause_in(lines: Sequence[str]) -> str | None:
@@ -143,5 +143,5 @@ class Explanation(Struct, frozen=True, kw_only=True):
             "events": list(self.events),
             "estimated_start": iso_time(self.estimated_start),
             "queue_position": self.place[0] if self.place else None,
-            "causes": [{"cause": cause.words, "tasks": list(cause.tasks)} for cause in self.causes],
+            "causes": [{"cause": cause.text, "tasks": list(cause.tasks)} for cause in self.causes],
         }

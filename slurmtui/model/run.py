@@ -105,7 +105,7 @@ class Part(Struct, frozen=True, kw_only=True):
         return f"{self.cluster}:{self.job_id}"
 
     @property
-    def is_settled(self) -> bool:
+    def is_resolved(self) -> bool:
         """Whether it is known if there is a job."""
         return self.sent in (SubmitState.ACCEPTED, SubmitState.NEVER)
 

@@ -45,10 +45,10 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 
 class OriginalSubmission(Struct, frozen=True):
-    """How a job was submitted. `doubts` has a warning for each way in which this may be inexact."""
+    """How a job was submitted. `uncertainties` has a warning for each way in which this may be inexact."""
 
     submission: Submission
-    doubts: tuple[str, ...] = ()
+    uncertainties: tuple[str, ...] = ()
     first_name: str | None = None
     """The name that it was submitted under, where a job can be renamed."""
 

@@ -144,7 +144,7 @@ async def _route(cluster: Cluster) -> Check:
         return passed(CheckStep.RESOLVE, THIS_MACHINE)
     *jumps, target = await resolve_route(cluster.name, cluster.config)
     via = "".join(f", through {jump.alias}" for jump in jumps)
-    return passed(CheckStep.RESOLVE, f"{target.user}@{target.place}{via}")
+    return passed(CheckStep.RESOLVE, f"{target.user}@{target.host_and_port}{via}")
 
 
 async def _scheduler(cluster: Cluster) -> Check:

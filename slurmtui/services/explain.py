@@ -136,7 +136,7 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
                     await cluster.store.save([replace(job, cause=cause)], time.time())
                 return cause
     # A cause that was read while the log was still the job's.
-    stored = await cluster.store.families([job.id])
+    stored = await cluster.store.load_by_parent([job.id])
     return next((record.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None)
 
 

@@ -1,7 +1,7 @@
 """The owner of a workspace's polling, transfers and notifications.
 
 The app and `watch` call `run`, which polls for all the user's jobs and resumes every pending transfer,
-and `notify`. The API and `--follow` call neither: they ask about their own jobs through `rounds`, and
+and `notify`. The API and `--follow` call neither: they ask about their own jobs through `status_batcher`, and
 finish their own pulls with `transfers.follow`.
 """
 
@@ -76,7 +76,7 @@ class Monitor:
             snapshots[0] = replace(snapshots[0], notes=snapshots[0].notes + notes)
         return snapshots
 
-    def rounds(self, cluster: Cluster) -> StatusBatcher:
+    def status_batcher(self, cluster: Cluster) -> StatusBatcher:
         """Returns the batcher shared by all who ask this cluster about particular jobs."""
         return self._batchers.setdefault(cluster, StatusBatcher(cluster))
 
@@ -169,12 +169,12 @@ class Monitor:
             with self.acting(*(cluster.name for cluster in submitter.clusters)):
                 return await submitter.submit(planned)
         except SlurmtuiError as error:
-            if submitter.in_doubt or not submitter.submit_results:
+            if submitter.is_uncertain or not submitter.submit_results:
                 raise
             submitter.warnings.insert(0, str(error))
             return True
         finally:
-            if not submitter.in_doubt:
+            if not submitter.is_uncertain:
                 await submitter.close()
                 self.transfers.resume_in_background()
 

@@ -26,7 +26,7 @@ class NodesReport(Struct, frozen=True):
 
     cluster: str
     supported: bool = True
-    room: FreeResources | None = None
+    free: FreeResources | None = None
     taken_at: float | None = None
     error: SlurmtuiError | None = None
     shares: Sequence[FairShare] | None = None
@@ -43,7 +43,7 @@ class NodesReport(Struct, frozen=True):
         )
 
     def as_json(self) -> dict[str, object]:
-        free = self.room
+        free = self.free
         return {
             "cluster": self.cluster,
             "supported": self.supported,
@@ -111,14 +111,14 @@ class NodesPoller:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.schedule = PollSchedule(max(_MIN_INTERVAL, cluster.config.min_poll_interval))
-        self.survey = NodesReport(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
+        self.report = NodesReport(cluster.name, supported=isinstance(cluster.scheduler, Nodes))
         self._reading = self._hurried = False
         self._shares_at = -math.inf
 
     @property
     def is_due(self) -> bool:
         """Whether to read now. Never while disconnected: logging in is left to the cluster's poller."""
-        ready = self.survey.supported and self.cluster.host.connected and not self._reading
+        ready = self.report.supported and self.cluster.host.connected and not self._reading
         return ready and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
@@ -140,21 +140,21 @@ class NodesPoller:
         """
         scheduler = self.cluster.scheduler
         if not isinstance(scheduler, Nodes):
-            return self.survey
+            return self.report
         self.schedule.polling()
         try:
             await self.cluster.connect()
             free = await scheduler.list_nodes()
         except SlurmtuiError as error:
             self.schedule.failed(connected=True)
-            self.survey = replace(self.survey, error=error)
-            return self.survey
+            self.report = replace(self.report, error=error)
+            return self.report
         self.schedule.succeeded()
-        self.survey = replace(self.survey, room=free, taken_at=time.time(), error=None)
+        self.report = replace(self.report, room=free, taken_at=time.time(), error=None)
         if abs(time.time() - self._shares_at) >= _FAIR_SHARE_INTERVAL:
             self._shares_at = time.time()
             try:
-                self.survey = replace(self.survey, shares=await scheduler.fair_shares(), why_no_shares=None)
+                self.report = replace(self.report, shares=await scheduler.fair_shares(), why_no_shares=None)
             except SlurmtuiError as error:
-                self.survey = replace(self.survey, shares=None, why_no_shares=error.title)
-        return self.survey
+                self.report = replace(self.report, shares=None, why_no_shares=error.title)
+        return self.report

@@ -89,7 +89,7 @@ async def resolve_interrupted(
             # Read under the claim, as its own process may have finished meanwhile.
             parts = [part for part in await store.parts_of(run_tag) or () if part.submit == submit]
             run = (await store.runs([run_tag])).get(run_tag)
-            if run and not all(part.is_settled for part in parts):
+            if run and not all(part.is_resolved for part in parts):
                 await _resolve(cluster, run, parts, warn)
         finally:
             claim.release()
@@ -102,11 +102,11 @@ async def _resolve(cluster: Cluster, run: Run, parts: list[Part], warn: Callable
         is_here = cluster_of(part, [cluster]) and not cluster.config.read_only
         # A part that is not marked as sent can have been, if the disk was full. Parts are sent in order.
         is_next = all(earlier.sent is SubmitState.ACCEPTED for earlier in parts[:index])
-        if is_here and not part.is_settled and (is_next or part.sent is SubmitState.UNCERTAIN):
+        if is_here and not part.is_resolved and (is_next or part.sent is SubmitState.UNCERTAIN):
             parts[index] = await _looked_up(cluster, part, parts, warnings)
         if parts[index].sent is SubmitState.NOT_YET:
             parts[index] = replace(part, sent=SubmitState.NEVER)
-    uncertain = [part for part in parts if not part.is_settled]
+    uncertain = [part for part in parts if not part.is_resolved]
     if uncertain:
         cluster.runs.lookup_failed_at[uncertain[0].submit] = time.monotonic()
     if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
@@ -154,7 +154,7 @@ def _report(run: Run, parts: Sequence[Part]) -> str:
             + (f" Code may be left in {first.cluster}:{first.workdir}" if has_code else "")
         )
     text += f"It became {describe_parts(parts)}."
-    if waiting := sorted({part.cluster for part in parts if not part.is_settled}):
+    if waiting := sorted({part.cluster for part in parts if not part.is_resolved}):
         return f"{text} The next command that reaches {', '.join(waiting)} looks again."
     if any(part.sent is SubmitState.NEVER for part in parts):
         return f"{text} To run the whole sweep, cancel what runs and submit it again."

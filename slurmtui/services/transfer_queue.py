@@ -56,8 +56,8 @@ class QueuedTransfer:
         """For a `pull`, the run is what is stored, and the request only describes it."""
         self.pull = pull
         self.cluster = cluster
-        self.order = request
-        self.kept = saved
+        self.request = request
+        self.saved = saved
         self.phase = TransferPhase.AFTER_JOB if request.after_job else TransferPhase.QUEUED
         self.report: TransferReport | None = None
         self.error: SlurmtuiError | None = None
@@ -68,15 +68,15 @@ class QueuedTransfer:
     @property
     def label(self) -> str:
         if self.pull:
-            return f"results of {self.order.after_job}"
-        first, *others = self.order.sources
-        name = posixpath.basename(posixpath.normpath(posixpath.join(self.order.workdir or "", first)))
+            return f"results of {self.request.after_job}"
+        first, *others = self.request.sources
+        name = posixpath.basename(posixpath.normpath(posixpath.join(self.request.workdir or "", first)))
         return f"{name} and {len(others):,} more" if others else name
 
     @property
     def job_ids(self) -> list[str]:
         """The ids of the jobs that it waits for."""
-        return [part.job_id for part in self.pull.parts] if self.pull else [self.order.after_job or ""]
+        return [part.job_id for part in self.pull.parts] if self.pull else [self.request.after_job or ""]
 
     @property
     def under_way(self) -> bool:
@@ -117,7 +117,7 @@ class TransferQueue:
             self._warned.add(note)
             self._workspace.warn(note)
         for saved in claimed:
-            request, clusters = saved.order, self._workspace.clusters
+            request, clusters = saved.request, self._workspace.clusters
             same = {
                 cluster.name: cluster
                 for cluster in clusters
@@ -163,7 +163,7 @@ class TransferQueue:
     def add(self, cluster: Cluster, request: TransferRequest, *, at_once: bool = False) -> QueuedTransfer:
         """Queues a transfer and returns it. A request that is made twice is queued once."""
         request = replace(request, identity=identity_of(cluster.config))
-        same = next((transfer for transfer in self.transfers if transfer.order == request), None)
+        same = next((transfer for transfer in self.transfers if transfer.request == request), None)
         if same and not same.has_ended:
             return same
         if same:
@@ -173,7 +173,7 @@ class TransferQueue:
     def pull_for(self, job: Job) -> QueuedTransfer | None:
         """Returns the transfer that waits for this job, if any."""
         waiting = self._waiting_on(job.cluster)
-        return next((transfer for transfer in waiting if transfer.order.after_job == job.id), None)
+        return next((transfer for transfer in waiting if transfer.request.after_job == job.id), None)
 
     def _waiting_on(self, cluster: str) -> list[QueuedTransfer]:
         """Returns the transfers that wait for a job of this cluster."""
@@ -222,7 +222,7 @@ class TransferQueue:
         if transfer.pull:
             transfer.seen = None
             self._track(asyncio.create_task(transfer.pull.revive()))
-        if transfer.order.after_job and not overwrite:
+        if transfer.request.after_job and not overwrite:
             transfer.phase = TransferPhase.AFTER_JOB
             self._save(transfer)
             self._start_due()
@@ -239,8 +239,8 @@ class TransferQueue:
         if waited := [*running, *self._background_tasks]:
             await asyncio.wait(waited, timeout=1)
         for transfer in self.transfers:
-            if transfer.kept:
-                transfer.kept.release()
+            if transfer.saved:
+                transfer.saved.release()
             if transfer.pull:
                 transfer.pull.release()
 
@@ -287,7 +287,9 @@ class TransferQueue:
 
     def _warn_if_awaiting(self, transfer: QueuedTransfer) -> None:
         if (pull := transfer.pull) and pull.awaits_accounting:
-            text = f"{transfer.label} are in {transfer.order.destination}. The clean-up waits for accounting."
+            text = (
+                f"{transfer.label} are in {transfer.request.destination}. The clean-up waits for accounting."
+            )
             if text not in self._warned:
                 self._warned.add(text)
                 self._workspace.warn(f"The {text}")
@@ -295,22 +297,22 @@ class TransferQueue:
     def _save(self, transfer: QueuedTransfer) -> None:
         async def write(folder: Path) -> None:
             try:
-                saved = await asyncio.to_thread(transfers.save_transfer, folder, transfer.order)
+                saved = await asyncio.to_thread(transfers.save_transfer, folder, transfer.request)
             except OSError as error:
                 self._workspace.warn(
                     f"This transfer will be forgotten when you quit: {error.strerror} ({folder})"
                 )
                 return
-            if transfer.kept or (transfer.has_ended and transfer.phase is not TransferPhase.FAILED):
+            if transfer.saved or (transfer.has_ended and transfer.phase is not TransferPhase.FAILED):
                 await asyncio.to_thread(saved.remove)
             else:
-                transfer.kept = saved
+                transfer.saved = saved
 
-        if self._folder and not transfer.kept and not transfer.pull:
+        if self._folder and not transfer.saved and not transfer.pull:
             self._track(asyncio.create_task(write(self._folder)))
 
     def _delete_saved(self, transfer: QueuedTransfer) -> None:
-        saved, transfer.kept = transfer.kept, None
+        saved, transfer.saved = transfer.saved, None
         if saved:
             self._track(asyncio.create_task(asyncio.to_thread(saved.remove)))
 
@@ -320,7 +322,7 @@ class TransferQueue:
 
 
 def _is_due(transfer: QueuedTransfer, listed: Mapping[str, Sequence[Job]]) -> bool:
-    request, pull = transfer.order, transfer.pull
+    request, pull = transfer.request, transfer.pull
     if pull is None:
         # The folder distinguishes it from a later job that has been given its id.
         jobs = listed.get(parent_id_of(request.after_job or ""), ())
@@ -368,7 +370,7 @@ async def _copy(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | N
     from slurmtui.services.transfers.paths import expand_remote
     from slurmtui.services.transfers.upload import Upload
 
-    cluster, request = transfer.cluster, transfer.order
+    cluster, request = transfer.cluster, transfer.request
     sources: list[str] = []
     missing: list[NotFound] = []
     for source in request.sources:

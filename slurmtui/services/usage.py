@@ -259,22 +259,22 @@ class UsagePoller:
         return not self._picked or any(_stage_of(job) in self._known for job in self._picked)
 
     @property
-    def unsettled(self) -> list[Job]:
+    def not_final(self) -> list[Job]:
         """The sampled jobs whose figures are not final."""
         return [job for job in self._picked if not self._known.get(_stage_of(job), MeasuredUsage()).final]
 
     @property
     def is_due(self) -> bool:
-        return bool(self.unsettled) and (self._hurried or self.schedule.delay() == 0)
+        return bool(self.not_final) and (self._hurried or self.schedule.delay() == 0)
 
     def hurry(self) -> None:
         """Makes a read due now, as the user asked."""
-        self._hurried = bool(self.unsettled)
+        self._hurried = bool(self.not_final)
         self.schedule.note_activity()
 
     async def read(self) -> None:
         """Reads the figures that are not final. A failure keeps the last figures, and sets `error`."""
-        jobs, scheduler, self._hurried = self.unsettled, self.cluster.scheduler, False
+        jobs, scheduler, self._hurried = self.not_final, self.cluster.scheduler, False
         self.schedule.polling()
         try:
             found = await scheduler.measure(jobs) if jobs and isinstance(scheduler, Measures) else {}

@@ -95,7 +95,7 @@ class Watch:
             self._warn(text)
 
     def _announce(self, transfer: QueuedTransfer) -> None:
-        report, request = transfer.report, transfer.order
+        report, request = transfer.report, transfer.request
         if transfer.error or report is None:
             self._warn(f"{transfer.label} was not {request.direction}ed: {transfer.error}")
         else:

@@ -285,7 +285,7 @@ class ClusterStore:
             if page.coverage is not None:
                 return
 
-    async def families(self, parent_ids: Collection[str]) -> list[Job]:
+    async def load_by_parent(self, parent_ids: Collection[str]) -> list[Job]:
         """Returns every record of these jobs, arrays and heterogeneous jobs."""
         return (
             await self._read(

@@ -142,7 +142,7 @@ class Outbox:
             write(self._fallback) if self._fallback and not (stored.notifications or stored.pause) else stored
         )
 
-    async def settle(self, channel: str, pending: Pending, count: int, pause: float = 0) -> None:
+    async def mark_sent(self, channel: str, pending: Pending, count: int, pause: float = 0) -> None:
         """Marks the first `count` as done, and pauses the channel for `pause` seconds."""
 
         def write(connection: sqlite3.Connection) -> None:

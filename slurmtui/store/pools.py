@@ -34,10 +34,10 @@ class PoolStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._saved = ""
-        self.kept = PoolState()
+        self.state = PoolState()
         try:
-            self.kept = from_json(path.read_bytes(), PoolState, POOL_STATE_VERSION)
-            self._saved = to_json(self.kept)
+            self.state = from_json(path.read_bytes(), PoolState, POOL_STATE_VERSION)
+            self._saved = to_json(self.state)
         except FileNotFoundError:
             pass
         except NewerVersion:
@@ -48,10 +48,10 @@ class PoolStore:
 
     def save(self) -> None:
         """Writes the state if it has changed. Call it before each action that must not be done twice."""
-        if (data := to_json(self.kept)) == self._saved:
+        if (data := to_json(self.state)) == self._saved:
             return
         try:
-            write_json(self._path, self.kept)
+            write_json(self._path, self.state)
         except OSError as error:
             raise _unwritable(self._path, error) from None
         self._saved = data

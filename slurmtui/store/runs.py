@@ -170,7 +170,7 @@ class RunStore:
 
 
 def _due(part: Part) -> str | None:
-    if not part.is_settled:
+    if not part.is_resolved:
         return _DUE_SUBMIT_CHECK
     return _DUE_PULL if part.sent is SubmitState.ACCEPTED and part.pull is PullState.TO_PULL else None
 

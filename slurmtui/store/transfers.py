@@ -33,7 +33,7 @@ class SavedTransfer:
     """The locked file of an unfinished transfer. The process that holds the lock carries it out."""
 
     def __init__(self, order: TransferRequest, path: Path, file: BinaryIO) -> None:
-        self.order = order
+        self.request = order
         self._path = path
         self._file = file
 

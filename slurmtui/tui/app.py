@@ -75,12 +75,12 @@ class SlurmtuiApp(TerminalApp):
         self,
         open_workspace: Callable[[Prompter], Workspace],
         *,
-        notice: str = "",
+        banner: str = "",
         first_script: str = "",
         instead_of_adding: str = "",
         preferences_file: Path | None = None,
     ) -> None:
-        """`notice` is a banner above the grid, and the submit form opens with `first_script` filled in.
+        """`banner` is shown above the grid, and the submit form opens with `first_script` filled in.
 
         Where the config is temporary, `instead_of_adding` is what the key for adding a cluster says.
         """
@@ -99,7 +99,7 @@ class SlurmtuiApp(TerminalApp):
         self._feed = TableFeed(self.monitor)
         self._feed.listeners.append(self._update_overlays)
         self._transfers = TransferController(self, self.monitor)
-        self.view = JobsView(self.monitor, self._feed, self._transfers, preferences, notice, first_script)
+        self.view = JobsView(self.monitor, self._feed, self._transfers, preferences, banner, first_script)
 
     def get_default_screen(self) -> JobsView:
         return self.view
@@ -111,11 +111,11 @@ class SlurmtuiApp(TerminalApp):
         self.run_worker(self.monitor.run())
         self.run_worker(self._feed.run())
         self.set_timer(_GC_DELAY, _resume_gc)
-        self.set_timer(_NOTIFICATIONS_DELAY, self._start_announcing)
+        self.set_timer(_NOTIFICATIONS_DELAY, self._start_notifications)
         if not self.workspace.clusters:
             self.action_add_cluster()
 
-    def _start_announcing(self) -> None:
+    def _start_notifications(self) -> None:
         from slurmtui.tui.notifications import AppChannels
 
         if self.is_running:  # The app's own timers outlive its screens.

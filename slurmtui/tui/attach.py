@@ -124,7 +124,7 @@ class Forwards:
     def close_ended(self, snapshots: Sequence[Snapshot]) -> None:
         live = {snapshot.cluster: snapshot.jobs for snapshot in snapshots if snapshot.health is Health.LIVE}
         for forward in list(self._open):
-            job = forward.place.job
+            job = forward.job_node.job
             if job.cluster in live and forward.outlives_job(live[job.cluster]):
                 self._close(forward, f", as {job.ref} no longer runs there")
 
@@ -132,7 +132,7 @@ class Forwards:
         with warning_on_error(self._owner):
             if not (node := await choose_node(self._owner, cluster, job)):
                 return
-            forwards = [forward for forward in self._open if forward.place.job.ref == job.ref]
+            forwards = [forward for forward in self._open if forward.job_node.job.ref == job.ref]
             dialog = _AskPort(node, forwards)
             answer = await self._owner.app.push_screen_wait(dialog)
             if isinstance(answer, Ports):
@@ -144,7 +144,7 @@ class Forwards:
 
     async def _open_until_closed(self, node: JobNode, ports: Ports, announced: AnnouncedUrl | None) -> None:
         for forward in self._open:
-            same = (str(forward.place), forward.port) == (str(node), ports.remote)
+            same = (str(forward.job_node), forward.port) == (str(node), ports.remote)
             if same and ports.local in (None, forward.local_port):
                 return self._announce(forward)
         forward = Forward(node, ports, announced, partial(toast, self._owner, severity="warning"))
@@ -158,7 +158,7 @@ class Forwards:
         return None
 
     def _announce(self, forward: Forward) -> None:
-        heading = f"Port {forward.port} of {forward.place} is at\n{forward.url}\n"
+        heading = f"Port {forward.port} of {forward.job_node} is at\n{forward.url}\n"
         copy_with_toast(self._owner, forward.url, "that link", heading)
 
     def _close(self, forward: Forward, why: str = "") -> None:
@@ -195,7 +195,7 @@ class _AskPort(Ask[Ports | str]):
         if self._forwards:
             lines += ["", f"Open now, until the job ends or you enter {_STOP}:"]
             lines += [
-                f"{forward.port} on {forward.place.node} at {forward.url}" for forward in self._forwards
+                f"{forward.port} on {forward.job_node.node} at {forward.url}" for forward in self._forwards
             ]
         return "\n".join(lines)
 

@@ -60,13 +60,13 @@ def partition_rows(reports: Sequence[NodesReport]) -> list[PartitionRow]:
     return [
         PartitionRow(report, partition, kind, index == 0)
         for report in reports
-        for partition in (report.room.partitions if report.room else ())
+        for partition in (report.free.partitions if report.free else ())
         for index, kind in enumerate(list(partition.gpus) or [None])
     ]
 
 
 def outage_rows(reports: Sequence[NodesReport]) -> list[OutageRow]:
-    return [OutageRow(report, outage) for report in reports if report.room for outage in report.room.outages]
+    return [OutageRow(report, outage) for report in reports if report.free for outage in report.free.outages]
 
 
 def _fitted(
@@ -175,13 +175,13 @@ def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content
         parts.append(line(report.error.title, "bad"))
     elif not connected:
         parts.append(line("not connected", "warning"))
-    elif report.room is None:
+    elif report.free is None:
         parts.append(line("asking…", "muted"))
-    if report.room:
-        if down := sum(len(outage.nodes) for outage in report.room.outages):
+    if report.free:
+        if down := sum(len(outage.nodes) for outage in report.free.outages):
             parts.append(line(f"{counted(down, 'node')} down or reserved", "warning"))
-        parts += [line(note, "warning") for note in report.room.notes]
-        parts += [] if report.room.partitions else [line("no partition is visible to you", "warning")]
+        parts += [line(note, "warning") for note in report.free.notes]
+        parts += [] if report.free.partitions else [line("no partition is visible to you", "warning")]
         parts += [line(report.fair_share, "plain" if report.shares else "muted")] if report.fair_share else []
         if age >= 45 or report.error or not connected:
             parts.append(line(f"{format_age(age)} old", "muted"))
@@ -252,19 +252,19 @@ class NodesView(SideView):
         self._draw()
 
     def _draw(self) -> None:
-        reports = [poller.survey for poller in self._pollers.values()]
+        reports = [poller.report for poller in self._pollers.values()]
         if list(map(id, reports)) != list(map(id, self._shown)):
             self._shown = reports
             partitions, outages = partition_rows(reports), outage_rows(reports)
             self._partitions.show(partitions, partition_columns(partitions))
             self._outages.show(outages, outage_columns(outages))
         none = "No cluster has listed its nodes." if reports else "There is no cluster yet."
-        answered = ", ".join(report.cluster for report in reports if report.room)
+        answered = ", ".join(report.cluster for report in reports if report.free)
         self._partitions.show_placeholder(none)
         self._outages.show_placeholder(f"No node is down on {answered}." if answered else none)
         width = max(map(len, self._pollers), default=0)
         lines = Content("\n").join(
-            cluster_line(poller.survey, width, connected=poller.cluster.connected)
+            cluster_line(poller.report, width, connected=poller.cluster.connected)
             for poller in self._pollers.values()
         )
         if not lines.is_same(self._shown_lines):

@@ -108,7 +108,7 @@ class Pane(Widget):
         super().__init__()
         self.tabs = tabs
         self.tab = tabs[0]
-        self.subject: Selection | None = None
+        self.selection: Selection | None = None
         self._strip = TabStrip(self)
 
     @property
@@ -123,7 +123,7 @@ class Pane(Widget):
             yield _as_widget(tab)
 
     def show_job(self, selection: Selection | None) -> None:
-        self.subject = selection
+        self.selection = selection
         caption = self.tab.caption
         self.tab.show_job(selection)
         if self.tab.caption != caption:
@@ -138,7 +138,7 @@ class Pane(Widget):
                 self.screen.set_focus(self.body)
             _as_widget(leaving).display = False
             leaving.show_job(None)
-            self.show_job(self.subject)
+            self.show_job(self.selection)
             self._strip.refresh()
 
     def step(self, step: int) -> None:

@@ -179,7 +179,7 @@ class TransferController:
             )
 
     def _announce(self, transfer: QueuedTransfer) -> None:
-        report, request = transfer.report, transfer.order
+        report, request = transfer.report, transfer.request
         if transfer.error or report is None:
             toast(self._owner, f"{transfer.label} was not {request.direction}ed\n{transfer.error}", "error")
         else:

@@ -127,7 +127,7 @@ class TransfersView(SideView):
         if (transfer := self._grid.current) is None:
             return
         if transfer.has_ended and transfer.report and (kept := transfer.report.kept):
-            side = "local" if transfer.order.direction == "download" else "remote"
+            side = "local" if transfer.request.direction == "download" else "remote"
             text = "\n".join(
                 ["They differ, and are not as slurmtui left them:", "", *first_few(list(map(str, kept)), 8)]
             )
@@ -145,7 +145,7 @@ class TransfersView(SideView):
 
     def action_open_destination(self) -> None:
         if transfer := self._grid.current:
-            request = transfer.order
+            request = transfer.request
             self.transfers.open(
                 Path(request.destination)
                 if request.direction == "download"
@@ -156,7 +156,7 @@ class TransfersView(SideView):
 def _state(transfer: QueuedTransfer) -> Cell:
     report = transfer.report
     if transfer.phase is TransferPhase.AFTER_JOB:
-        return f"○ After {transfer.order.after_job}", "muted"
+        return f"○ After {transfer.request.after_job}", "muted"
     if transfer.phase is not TransferPhase.RUNNING:
         return _PHASE_CELLS[transfer.phase]
     if report is None or not report.total_bytes:
@@ -187,7 +187,7 @@ _COLUMNS: list[Column[QueuedTransfer]] = [
     Column(
         "What",
         lambda transfer: (
-            f"{'↓' if transfer.order.direction == 'download' else '↑'} {transfer.label}",
+            f"{'↓' if transfer.request.direction == 'download' else '↑'} {transfer.label}",
             "plain",
         ),
         14,
@@ -201,7 +201,7 @@ _COLUMNS: list[Column[QueuedTransfer]] = [
 
 
 def _details(transfer: QueuedTransfer, listed: int) -> Content:
-    request, report, cluster = transfer.order, transfer.report, f"{transfer.cluster.name}:"
+    request, report, cluster = transfer.request, transfer.report, f"{transfer.cluster.name}:"
     there, here = (cluster, "") if request.direction == "download" else ("", cluster)
     sources = (
         request.sources[0] if len(request.sources) == 1 else " ".join(first_few(list(request.sources), 3))

@@ -107,7 +107,7 @@ class UsageTab(LineView):
 
 
 def _freshness(poller: UsagePoller) -> str:
-    if not poller.unsettled:
+    if not poller.not_final:
         return ""
     if not poller.has_figures or poller.taken_at is None:
         return "" if poller.error else "asking" if poller.cluster.connected else "not connected"

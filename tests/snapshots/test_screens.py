@@ -53,7 +53,7 @@ def test_screen(snap_compare, name, size):
         await user.press(*keys)
         await user.see(text)
         view = pilot.app.view
-        await user.until(lambda: view.pane.subject is None or view.pane.subject.job is view.grid.current)
+        await user.until(lambda: view.pane.selection is None or view.pane.selection.job is view.grid.current)
         await user.see_no("Reading the")
         pilot.app.clear_notifications()
         await user.see_no("The pull waits")

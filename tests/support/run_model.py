@@ -161,7 +161,7 @@ class Model:
         async def request(cluster, submit):
             again = await prepare_rerun(await describe(cluster, str(array.id)))
             origin = again.origin(only_failed=only_failed, more=False)
-            if again.doubts:
+            if again.uncertainties:
                 raise ActionFailed("It is not known exactly how it was submitted")
             if again.part:
                 before = next(each for each in self.submits if each.tag == again.part.submit)

@@ -184,7 +184,7 @@ class Authentication(asyncssh.SSHClient):
             return LoginFailure(
                 LoginRefused,
                 "{} hung up while waiting for your answer",
-                f"{self._hop.place} closed the connection, so the question was withdrawn.",
+                f"{self._hop.host_and_port} closed the connection, so the question was withdrawn.",
                 "Servers allow about two minutes to log in. Connect again with the answer at hand.",
             )
         if self._prompts.waited_for_user or (self._prompts.took_approval and not self.took_answer):

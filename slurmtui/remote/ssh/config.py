@@ -98,7 +98,7 @@ class Hop(Struct, frozen=True, kw_only=True):
         return f"{self.user}@{self.hostname}"
 
     @property
-    def place(self) -> str:
+    def host_and_port(self) -> str:
         """The host name, with the port unless that is 22."""
         return self.hostname if self.port == 22 else f"{self.hostname} port {self.port}"
 

@@ -93,7 +93,7 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
         case ConnectionError():
             title = "{} hung up before the login was complete"
             hint = "It may be overloaded or blocking your address, or that port is not SSH. Try again later."
-    return LoginFailure(Unreachable, title, f"{hop.place}: {cause}", hint)
+    return LoginFailure(Unreachable, title, f"{hop.host_and_port}: {cause}", hint)
 
 
 def explain_proxy(hop: Hop, error: Exception, stderr: str) -> LoginFailure:
@@ -138,7 +138,9 @@ class AuthLog:
         return LoginFailure(
             LoginRefused,
             "{} refused the password or code",
-            self.with_context(f"{self._hop.place} did not accept the answer for user {self._hop.user}."),
+            self.with_context(
+                f"{self._hop.host_and_port} did not accept the answer for user {self._hop.user}."
+            ),
             "Connect again to retry. Several wrong answers in a row may lock the account.",
         )
 
@@ -165,7 +167,7 @@ class AuthLog:
     def refusal(self, *, out_of_tries: bool) -> LoginFailure:
         hop = self._hop
         detail = self.with_context(
-            f"{hop.place} did not let user {hop.user} in.\n"
+            f"{hop.host_and_port} did not let user {hop.user} in.\n"
             f"It takes: {', '.join(self.server_methods) or 'nothing'}."
         )
         check = f"`ssh -v {hop.alias}` shows what ssh does."

@@ -79,7 +79,7 @@ class HostKeyCheck:
             certificate = DecodedCertificate(blob) if is_certificate else None
             key = certificate.key if certificate else decode_key(blob)
         except KeyImportError as error:
-            reason = f"{self._hop.place} shows a key or certificate that cannot be used: {error}."
+            reason = f"{self._hop.host_and_port} shows a key or certificate that cannot be used: {error}."
             raise known_hosts.unchecked(reason, "Tell the cluster's administrators.") from None
         # Session keys are renewed now and then, by when a certificate may have run out.
         if (public := public_blob(key)) != self._verified:

@@ -157,7 +157,7 @@ def recorded_name(hop: Hop) -> str:
 
 
 def describe(hop: Hop, key_type: str, fingerprint: str) -> str:
-    return f"{hop.place} shows the {key_type} key\n{fingerprint}"
+    return f"{hop.host_and_port} shows the {key_type} key\n{fingerprint}"
 
 
 def revoked(description: str, location: str) -> LoginFailure:

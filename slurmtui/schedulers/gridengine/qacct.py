@@ -64,7 +64,7 @@ class QacctRecord(Struct, frozen=True, kw_only=True):
     """One accounting record of a job or task."""
 
     id: str
-    facts: JobRequest
+    request: JobRequest
     """The job's request, as far as accounting has it."""
     node: str | None
     start: int | None
@@ -126,7 +126,7 @@ def _record(block: str) -> QacctRecord | None:
     environment = fields.get("granted_pe", "NONE")
     return QacctRecord(
         id=f"{number}_{task}" if task else number,
-        facts=JobRequest(
+        request=JobRequest(
             number=number,
             submit=submit,
             name=fields.get("jobname", ""),
@@ -166,10 +166,10 @@ def ending(record: QacctRecord) -> Ending:
 def _killed(record: QacctRecord) -> Ending:
     """Returns how a killed job ended, judged by how near it came to its limits."""
     signal = record.status - SIGNALLED if record.status > SIGNALLED else None
-    requested, ran = record.facts.requests, (record.end or 0) - (record.start or 0)
+    requested, ran = record.request.requests, (record.end or 0) - (record.start or 0)
     if any(0 < (values.seconds(requested.get(name)) or 0) <= ran for name in ("h_rt", "s_rt")):
         return Ending(State.TIMEOUT, signal=signal)
-    memory = (values.amount(requested.get("h_vmem")) or 0) * record.facts.slots
+    memory = (values.amount(requested.get("h_vmem")) or 0) * record.request.slots
     if record.failed == _OVER_A_LIMIT:
         if memory and (record.memory_peak or 0) >= memory * _NEAR_LIMIT:
             return Ending(State.OUT_OF_MEMORY, signal=signal)
@@ -249,4 +249,4 @@ class QacctCache:
             (f"{name} has no accounting file, so how jobs ended is not known",) if has_no_file else ()
         )
         for record in records:
-            self._records.setdefault(record.facts.number, {})[record.id, record.facts.submit] = record
+            self._records.setdefault(record.request.number, {})[record.id, record.request.submit] = record

@@ -85,7 +85,7 @@ class QstatRow(Struct, frozen=True, kw_only=True):
 class Details(Struct, frozen=True):
     """What `qstat -j` reports of one job."""
 
-    facts: JobRequest
+    request: JobRequest
     errors: dict[str, str]
     usage: dict[str, dict[str, float]]
     """`errors` and `usage` are keyed by the id of a job or task."""

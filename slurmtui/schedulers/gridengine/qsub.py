@@ -368,13 +368,13 @@ class _Qsub(SubmitOnce):
             (request.number for request in recorded if request.tag == self._submission.tag), None
         ), True
 
-    async def _check_ended(self, doubt: Uncertain | None) -> None:
+    async def _check_ended(self, uncertain_error: Uncertain | None) -> None:
         """Raises Uncertain if an ended job has this one's name and time, as accounting keeps no tag."""
         try:
             if matches := await self._unrecorded_matches():
                 raise submit_once.uncertain(self._host, f"Job {matches[0]}, which has ended, may be this one")
         except NoHistory as error:
-            if doubt:
+            if uncertain_error:
                 raise submit_once.uncertain(self._host, error.title) from None
 
     async def _unrecorded_matches(self) -> list[str]:
@@ -382,10 +382,10 @@ class _Qsub(SubmitOnce):
         await self._accounting.read_span(int(self._age) + LONGEST_QSUB, 0)
         name, sent = name_of(self._submission)[1], self._queue.now - self._age
         similar = [
-            record.facts
+            record.request
             for number in self._accounting.numbers
             for record in self._accounting.of(number)
-            if record.facts.name == name and abs(record.facts.submit - sent) <= LONGEST_QSUB
+            if record.request.name == name and abs(record.request.submit - sent) <= LONGEST_QSUB
         ]
         await self._metadata_files.read({request.number for request in similar}, Lane.ACTION)
         recorded = self._metadata_files.facts

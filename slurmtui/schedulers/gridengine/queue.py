@@ -64,13 +64,13 @@ def matches_submit(request: JobRequest, submit: int) -> bool:
 def ended(cell: Cell, request: JobRequest | None, record: QacctRecord, deletions: Sequence[Deletion]) -> Job:
     """Returns the record of a job or task in accounting. `deletions` are those that include it."""
     # Accounting does not keep the tag.
-    known, tag = record.facts, None
+    known, tag = record.request, None
     if request and matches_submit(request, known.submit):
         known = replace(request, submit=known.submit, slots=known.slots, queue=known.queue)
         tag = request.tag or ""
     # Open Cluster Scheduler's accounting does not print what was asked for.
-    requested = record.facts.requests or known.requests
-    ending = qacct.ending(replace(record, facts=replace(record.facts, requests=requested)))
+    requested = record.request.requests or known.requests
+    ending = qacct.ending(replace(record, facts=replace(record.request, requests=requested)))
     deletion = next((deletion for deletion in deletions if deletion.submit == known.submit), None)
     if deletion and deletion.error and not record.is_final:
         ending = replace(ending, note=deletion.error)
@@ -132,10 +132,10 @@ def latest_with_number(
     request: JobRequest | None, accounted: Sequence[QacctRecord]
 ) -> tuple[JobRequest | None, list[QacctRecord]]:
     """Returns the request and records of the last job to have this number, as numbers are reused."""
-    last = max((record.facts.submit for record in accounted), default=0)
+    last = max((record.request.submit for record in accounted), default=0)
     if request and request.submit > last:
         return request, []
-    records = [record for record in accounted if record.facts.submit == last]
+    records = [record for record in accounted if record.request.submit == last]
     return request if request and matches_submit(request, last) else None, records
 
 
@@ -213,7 +213,7 @@ class Queue:
         """Returns the jobs' details, and saves their requests for when they have left the queue."""
         found = await self.details(numbers, lane)
         await self._metadata_files.read(numbers, lane)
-        saved = await self.save_requests([details.facts for details in found.values()], lane)
+        saved = await self.save_requests([details.request for details in found.values()], lane)
         return {request.number: replace(found[request.number], facts=request) for request in saved}
 
     async def save_requests(self, jobs: Sequence[JobRequest], lane: Lane) -> list[JobRequest]:
@@ -252,7 +252,7 @@ class Queue:
         if stale := {row.number: row for row in rows if self._is_stale(row)}:
             found = await self.fetch_and_save(stale, lane)
             self._requests |= {
-                number: (new.facts, _fingerprint(stale[number])) for number, new in found.items()
+                number: (new.request, _fingerprint(stale[number])) for number, new in found.items()
             }
             for row in rows:
                 if row.state is State.FAILED and row.number in found:

@@ -97,7 +97,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         accounted = {
             number
             for number in self._accounting.numbers
-            if any((record.end or record.facts.submit) >= since for record in self._accounting.of(number))
+            if any((record.end or record.request.submit) >= since for record in self._accounting.of(number))
         }
         await self._metadata_files.read(accounted - self._metadata_files.facts.keys(), Lane.HISTORY)
         jobs = await asyncio.to_thread(self._past, accounted | self._metadata_files.facts.keys())
@@ -106,9 +106,9 @@ class GridEngine(Scheduler, Explains, History, Measures):
         ]
         return Listing(in_span, self._accounting.notes + self._metadata_files.notes)
 
-    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
-        header = options.header(spec, share, self._names)
-        return batch_script(spec, header, "JOB_ID", "SGE_TASK_ID", share)
+    def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
+        header = options.header(spec, task_range, self._names)
+        return batch_script(spec, header, "JOB_ID", "SGE_TASK_ID", task_range)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return options.with_resources(submission, wanted, name, self._names)
@@ -215,7 +215,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         known = (
             "hold state",
             "error state",
-            *(["max_aj_instances"] if details and details.facts.cap else []),
+            *(["max_aj_instances"] if details and details.request.cap else []),
         )
         pending_reasons = [
             reason
@@ -268,7 +268,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
         """Returns the jobs of which accounting may yet say more, so none that was deleted while pending."""
         numbers = {parent_id_of(job.id) for job in gone}
         final = {
-            (record.id, record.facts.submit)
+            (record.id, record.request.submit)
             for number in numbers
             for record in self._accounting.of(number)
             if record.is_final
@@ -305,7 +305,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
             accounted = self._accounting.of(number)
             request, last = queue.latest_with_number(self._metadata_files.facts.get(number), accounted)
             earlier = [
-                record for record in accounted if not last or record.facts.submit != last[0].facts.submit
+                record for record in accounted if not last or record.request.submit != last[0].request.submit
             ]
             jobs += [queue.ended(cell, None, record, ()) for record in earlier]
             records = queue.gone(

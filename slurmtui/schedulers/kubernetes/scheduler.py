@@ -136,8 +136,8 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     def usual_folder(self) -> str | None:
         return self._config.workdir or next(iter(self._config.files_paths or self._config.volumes), None)
 
-    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
-        return request.render_script(spec, share)
+    def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
+        return request.render_script(spec, task_range)
 
     def with_resources(self, submission: Submission, wanted: Resources, name: str | None) -> Submission:
         return super().with_resources(submission, request.with_pod_options(wanted, Environment()), name)

@@ -176,9 +176,9 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         listing = await self._list(Lane.ACTION, 0, " ".join(numbers))
         return Listing(under(job_ids, listing.jobs), listing.notes)
 
-    def render(self, spec: JobSpec, share: TaskRange | None = None) -> bytes:
-        header = sbatch_header(spec, share)
-        return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", share)
+    def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
+        header = sbatch_header(spec, task_range)
+        return batch_script(spec, header, "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", task_range)
 
     async def cluster_limits(self) -> ClusterLimits:
         return ClusterLimits()

@@ -140,7 +140,7 @@ class Forward:
 
         `warn` gets why a connection failed, but not the same reason twice in a row.
         """
-        self.place = job_node
+        self.job_node = job_node
         self.port = ports.remote
         self._listener = _listen(ports)
         self.local_port: int = self._listener.getsockname()[1]
@@ -159,7 +159,7 @@ class Forward:
         """Starts serving, and tries the port once so that a problem is reported before a browser meets it."""
         try:
             with suppress(ActionFailed):
-                self._address = await self.place.address()
+                self._address = await self.job_node.address()
             self._server = await asyncio.start_server(self._accept, sock=self._listener)
             if server := await self._connect_or_warn(LoginRefused):
                 server.close()
@@ -176,7 +176,7 @@ class Forward:
 
     def outlives_job(self, jobs: Iterable[Job]) -> bool:
         """Whether the job has left its nodes. After a requeue, too, the port there is somebody else's."""
-        ours = self.place.job
+        ours = self.job_node.job
         return not any(
             job.id == ours.id
             and job.state in (State.RUNNING, State.SUSPENDED)
@@ -186,8 +186,8 @@ class Forward:
 
     async def wait_for_end(self) -> None:
         """Waits until the job has left, for a caller that does not poll. It survives a lost connection."""
-        job = self.place.job
-        waiter = Waiter([ResolvedJob(self.place.cluster, job.id, [job])], self._warn)
+        job = self.job_node.job
+        waiter = Waiter([ResolvedJob(self.job_node.cluster, job.id, [job])], self._warn)
         while not self.outlives_job(waiter.targets[0].records):
             await waiter.next_poll()
 
@@ -239,14 +239,15 @@ class Forward:
 
     def _not_listening(self) -> ActionFailed:
         return ActionFailed(
-            f"Nothing listens on port {self.port} of {self.place} yet", hint="The forward stays open for it."
+            f"Nothing listens on port {self.port} of {self.job_node} yet",
+            hint="The forward stays open for it.",
         )
 
     async def _connect(self) -> Stream:
         if self._address and not self._relay_works:
             with suppress(ChannelRefused, TimeoutError):
                 async with asyncio.timeout(_SECONDS_TO_DIAL):
-                    return await self.place.cluster.host.dial(self._address, self.port)
+                    return await self.job_node.cluster.host.dial(self._address, self.port)
         try:
             server = await self._current_relay().connect()
         except ActionFailed as error:
@@ -254,7 +255,7 @@ class Forward:
             if isinstance(self._relay, Tunnel):
                 raise
             raise ActionFailed(
-                f"Port {self.port} of {self.place} cannot be reached",
+                f"Port {self.port} of {self.job_node} cannot be reached",
                 "It does not answer from the login node, and no relay started in the job: "
                 + (error.title if isinstance(error, NoSession) else error.detail or error.title),
                 "Check that the server runs, and have it listen on the node's address, as with --ip=0.0.0.0.",
@@ -269,12 +270,12 @@ class Forward:
         now = asyncio.get_running_loop().time()
         may_repeat = self._relay_works or now - self._relay_began > _SECONDS_BEFORE_ANOTHER_RELAY
         if self._relay is None or (self._relay.ended and may_repeat):
-            scheduler, self._relay_began = self.place.cluster.scheduler, now
-            tunnel = PrivateTunnel if self.place.cluster.host.local and sys.platform == "linux" else Tunnel
+            scheduler, self._relay_began = self.job_node.cluster.scheduler, now
+            tunnel = PrivateTunnel if self.job_node.cluster.host.local and sys.platform == "linux" else Tunnel
             self._relay = (
-                tunnel(self.place, scheduler, self.port, lambda: self._warn_once(self._not_listening()))
+                tunnel(self.job_node, scheduler, self.port, lambda: self._warn_once(self._not_listening()))
                 if isinstance(scheduler, Tunnels)
-                else Relay(self.place, self.port)
+                else Relay(self.job_node, self.port)
             )
         return self._relay
 

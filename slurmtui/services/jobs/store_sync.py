@@ -83,7 +83,7 @@ async def _only_in_store(store: ClusterStore, job_ids: Sequence[str], described:
     parent_ids = {
         parent_id_of(job_id) for job_id in job_ids if job_id not in described_ids and job_id.isascii()
     }
-    return only_stored(await store.families(parent_ids), described) if parent_ids else []
+    return only_stored(await store.load_by_parent(parent_ids), described) if parent_ids else []
 
 
 async def _with_log_paths(cluster: Cluster, job: Job) -> Job:

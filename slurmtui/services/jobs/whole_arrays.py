@@ -235,7 +235,7 @@ class WholeArrays:
         waiting = [job for job in records if job.active and is_task_group(job.id)]
         stored = [
             job
-            for job in await self._cluster.store.families([array])
+            for job in await self._cluster.store.load_by_parent([array])
             if job.array_id
             and job.id not in listed
             and not job.active

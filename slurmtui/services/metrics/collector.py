@@ -50,7 +50,7 @@ class MetricsCollector:
     ) -> None:
         """With `whole`, every job and every byte is read. The `wanted` metrics are never crowded out."""
         self.source = source
-        self.readings: list[MetricsReader] = []
+        self.readers: list[MetricsReader] = []
         self.not_started: list[Job] = []
         self.unknown: list[Job] = []
         """Records of tasks that may have run, but whose files cannot be looked for."""
@@ -69,35 +69,35 @@ class MetricsCollector:
 
     @property
     def progress(self) -> float:
-        return sum(reader.progress for reader in self.readings) / len(self.readings) if self.readings else 1
+        return sum(reader.progress for reader in self.readers) / len(self.readers) if self.readers else 1
 
     @property
     def names(self) -> list[str]:
-        return names_in_order(reader.metrics for reader in self.readings)
+        return names_in_order(reader.metrics for reader in self.readers)
 
     @property
     def is_thinned(self) -> bool:
-        return any(series.stride > 1 for reader in self.readings for series in reader.metrics.series.values())
+        return any(series.stride > 1 for reader in self.readers for series in reader.metrics.series.values())
 
     @property
     def is_cut_short(self) -> bool:
         """Whether the limits leave out a job, or the beginning of a file."""
-        return self._started > len(self.readings) or any(reader.left_out for reader in self.readings)
+        return self._started > len(self.readers) or any(reader.left_out for reader in self.readers)
 
     @property
     def unclear(self) -> dict[str, str]:
         """Why values were left out, by metric."""
-        return {name: why for reader in self.readings for name, why in reader.metrics.unclear.items()}
+        return {name: why for reader in self.readers for name, why in reader.metrics.unclear.items()}
 
     @property
     def problems(self) -> list[SlurmtuiError]:
-        return [reader.problem for reader in self.readings if reader.problem]
+        return [reader.problem for reader in self.readers if reader.problem]
 
     @property
     def why_empty(self) -> SlurmtuiError:
-        if self.problems and len(self.problems) == len(self.readings):
+        if self.problems and len(self.problems) == len(self.readers):
             return self.problems[0]
-        yet = " yet" if any(reader.job.active for reader in self.readings) else ""
+        yet = " yet" if any(reader.job.active for reader in self.readers) else ""
         return NotFound(
             f"No metrics were found in {self.source}{yet}",
             "\n".join(self.notes),
@@ -107,7 +107,7 @@ class MetricsCollector:
     @property
     def notes(self) -> list[str]:
         """The warnings to show with the numbers: each way in which they are incomplete or uncertain."""
-        readers, notes = self.readings, []
+        readers, notes = self.readers, []
 
         def of(count: int) -> str:
             return f" ({count} of {len(readers)} jobs)" if len(readers) > 1 else ""
@@ -138,7 +138,7 @@ class MetricsCollector:
 
     def _left_out(self, name: str, why: str) -> str:
         """Returns the note on an unclear metric, which may still have other values."""
-        has_others = any(name in reader.metrics.series for reader in self.readings)
+        has_others = any(name in reader.metrics.series for reader in self.readers)
         return f"Left out values of {name}: {why}" if has_others else f"Left out {name}: {why}"
 
     def groups(
@@ -153,7 +153,7 @@ class MetricsCollector:
                 reader.job,
                 {name: series.copy() for name, series in reader.metrics.series.items() if name in metrics},
             )
-            for reader in self.readings
+            for reader in self.readers
         ]
         if not_started:
             members += (Member(task, {}, has_not_started=True) for task in self._waiting_tasks())
@@ -164,8 +164,8 @@ class MetricsCollector:
         if jobs == self._jobs:
             return
         self._jobs = jobs
-        known = {(reader.job.ref, reader.job.workdir): reader for reader in self.readings}
-        before = [(reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readings]
+        known = {(reader.job.ref, reader.job.workdir): reader for reader in self.readers}
+        before = [(reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readers]
         # One that waits after a requeue keeps its curve. If none has started, the first says why.
         drawn = {key for key, reader in known.items() if reader.metrics.series}
         started: list[Job] = []
@@ -181,21 +181,21 @@ class MetricsCollector:
             else:
                 self.unknown.append(job)
         started = started or list(jobs[:1])
-        self._started, self.readings = len(started), []
+        self._started, self.readers = len(started), []
         for job, budget in self._within_limits(started):
             reader = known.get((job.ref, job.workdir)) or MetricsReader(
                 self._workspace.cluster(job.cluster), job, self.source, budget
             )
             reader.update_job(job)
-            self.readings.append(reader)
+            self.readers.append(reader)
         if before and before != [
-            (reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readings
+            (reader.job.ref, reader.job.state, reader.job.parameters) for reader in self.readers
         ]:
             self._wake()
             self._note_change()
 
     def retry(self) -> None:
-        for reader in self.readings:
+        for reader in self.readers:
             reader.retry()
         self._wake()
 
@@ -232,7 +232,7 @@ class MetricsCollector:
 
     async def _read_cluster(self, cluster: str) -> int:
         """Reads the cluster's jobs that are due, and returns how many there were."""
-        due = [reader for reader in self.readings if reader.job.cluster == cluster and reader.is_due]
+        due = [reader for reader in self.readers if reader.job.cluster == cluster and reader.is_due]
         waiting = iter(due[1:])
 
         async def worker() -> None:

@@ -31,7 +31,7 @@ async def with_whole_sweeps(
         if _ref(resolved) not in found:
             found |= {_ref(array): array for array in await whole_sweep(workspace, resolved)}
     others = [ref for ref in found if ref not in set(map(_ref, named))]
-    notes = [f"Took in the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
+    notes = [f"Included the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
     return list(found.values()), notes
 
 
@@ -47,14 +47,14 @@ def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | N
     """Returns why the jobs cannot be ranked, or None if each task's last value, or lack of one, is known."""
     if collector.progress < 1 or collector.is_cut_short:
         return ActionFailed(f"Reading every task to rank them: {collector.progress:.0%}")
-    files = Counter((reader.job.cluster, reader.file.path) for reader in collector.readings if reader.file)
+    files = Counter((reader.job.cluster, reader.file.path) for reader in collector.readers if reader.file)
     gaps = [
         (job, f"The state of {short_id(job.ref)} is not known")
         if is_shared(job)
         else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had other tasks")
         for job in collector.unknown
     ]
-    for reader in collector.readings:
+    for reader in collector.readers:
         if why := _why_unknown(reader, metric, has_own_log=collector.source.file is None):
             gaps.append((reader.job, why))
         elif reader.file and files[reader.job.cluster, reader.file.path] > 1:
@@ -105,8 +105,8 @@ def tasks_without(collector: MetricsCollector, metric: str) -> list[str]:
     counts: Counter[str] = Counter()
     for job in collector.not_started:
         counts["not started yet" if job.state is State.PENDING else "never ran"] += job.task_count
-    counts[f"without {metric}"] = sum(metric not in reader.metrics.series for reader in collector.readings)
-    total = len(collector.readings) + sum(job.task_count for job in collector.not_started)
+    counts[f"without {metric}"] = sum(metric not in reader.metrics.series for reader in collector.readers)
+    total = len(collector.readers) + sum(job.task_count for job in collector.not_started)
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
 
@@ -141,7 +141,7 @@ def _hint_for_others(collector: MetricsCollector, gaps: Sequence[tuple[Job, str]
     lacking = {job.ref for job, _ in gaps}
     refs: list[str] = []
     arrays: dict[str, list[int]] = {}
-    for job in (reader.job for reader in collector.readings if reader.job.ref not in lacking):
+    for job in (reader.job for reader in collector.readers if reader.job.ref not in lacking):
         if job.array_id:
             arrays.setdefault(f"{job.cluster}:{job.array_id}", []).append(task_ranges(job.id)[0].start)
         else:

@@ -179,7 +179,7 @@ class ArrayEvents:
             for part in await self.cluster.runs.store.parts_of(made.run) or [made]
             if part.submit == made.submit
         ]
-        is_settled = all(part.is_settled for part in parts)
+        is_settled = all(part.is_resolved for part in parts)
         if not is_settled and self.cluster.host.now() - made.sent_between[1] < _WAIT_FOR_OTHER_PARTS:
             return None
         # Two names in the config can mean one cluster.
@@ -325,9 +325,9 @@ async def _causes(failed: Failed, find: Callable[[Failed], Awaitable[list[str]]]
     # Renumbered, as two arrays of a sweep have the same indexes.
     causes = group_causes((replace(job, id=f"0_{n}"), found[n]) for n, (_, job) in enumerate(sample))
     if len(causes) == 1 and len(sample) == len(failed):
-        return [causes[0].words]
+        return [causes[0].text]
     of = "" if len(sample) == len(failed) else f" of {len(sample)} looked at"
-    return [f"{cause.words} ({counted(len(cause.tasks), 'task')}{of})" for cause in causes]
+    return [f"{cause.text} ({counted(len(cause.tasks), 'task')}{of})" for cause in causes]
 
 
 def _as_one(group: ArrayGroup, job: Job) -> Job:

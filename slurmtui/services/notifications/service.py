@@ -109,7 +109,7 @@ class Sender:
             else:
                 self._last_warning = ""
             self._failures = self._unconfirmed = 0
-            await self._outbox.settle(channel.name, pending, len(notifications))
+            await self._outbox.mark_sent(channel.name, pending, len(notifications))
         return channel.spacing
 
     async def _postpone(self, pending: Pending, error: TryLater) -> None:
@@ -134,7 +134,7 @@ class Sender:
             self._warn_once(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
         elif self._failures > 1:
             self._warn_once(f"Notifications wait, and are tried again. {error}")
-        await self._outbox.settle(self.channel.name, pending, dropped, error.pause(self._failures))
+        await self._outbox.mark_sent(self.channel.name, pending, dropped, error.pause(self._failures))
 
     def _warn_once(self, text: str) -> None:
         if text != self._last_warning:

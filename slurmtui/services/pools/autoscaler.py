@@ -94,7 +94,7 @@ class Autoscaler:
     @property
     def worker_count(self) -> int | None:
         """The number of live workers, or None unless the last round saw them all."""
-        is_known = self._has_polled and not self._failed_rounds and not self._store.kept.tag
+        is_known = self._has_polled and not self._failed_rounds and not self._store.state.tag
         return len(self.workers.live) if is_known else None
 
     async def run(self) -> None:
@@ -147,7 +147,7 @@ class Autoscaler:
         backlog = 0 if self._retire else await self._commands.backlog(workdir)
         self._readings = with_reading(rules, self._readings, BacklogReading(time.monotonic(), backlog))
         # A pool with no workers and no work costs the scheduler nothing.
-        if rules.wanted(backlog) or workers.live or self._store.kept.tag or not self._has_polled:
+        if rules.wanted(backlog) or workers.live or self._store.state.tag or not self._has_polled:
             ended = await workers.poll()
             if workers.live and not self._has_polled:
                 self._report(f"Adopted {_named(workers.live)}")
@@ -159,7 +159,7 @@ class Autoscaler:
         try:
             await workers.cancel(decision.cancel)
             await workers.ask_to_leave(decision.ask)
-            await self._add(self._store.kept.crashes.allow(decision.add, self.interval, time.time()))
+            await self._add(self._store.state.crashes.allow(decision.add, self.interval, time.time()))
         finally:
             self._store.save()
         for job, why in await workers.unsignalled():
@@ -182,7 +182,7 @@ class Autoscaler:
                 self._report(f"Added {_named(added)}")
 
     async def _handle_ended(self, ended: Sequence[tuple[Job, bool]], *, needed: bool) -> None:
-        state, now = self._store.kept, time.time()
+        state, now = self._store.state, time.time()
         crashes = [job for job, asked in ended if not asked and crashed(job, needed=needed)]
         for job, asked in ended:
             if job not in crashes:
@@ -217,7 +217,7 @@ class Autoscaler:
                 self._report_once((job.id, "slow"), text)
 
     def _back_off(self, what: str, why: str, without_log: str) -> None:
-        state = self._store.kept
+        state = self._store.state
         state.crashes = state.crashes.one_more(time.time())
         self._store.save()
         pause = f"No worker is added for {format_age(state.crashes.pause(self.interval))}"

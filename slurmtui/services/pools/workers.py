@@ -126,7 +126,7 @@ class Workers:
         self._cluster = cluster
         self._pool = pool
         self._store = store
-        self._state = store.kept
+        self._state = store.state
         self._commands = commands
         self._lease = lease
         self._report = report

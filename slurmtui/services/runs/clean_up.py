@@ -99,7 +99,7 @@ async def _why_to_keep(
     cluster: Cluster, all_parts: Sequence[Part], parts: Sequence[Part], last_pull: TransferReport
 ) -> str | None:
     if any(
-        not part.is_settled or (part.sent is SubmitState.NEVER and part.submit == part.run)
+        not part.is_resolved or (part.sent is SubmitState.NEVER and part.submit == part.run)
         for part in all_parts
     ):
         return "not all of it was submitted"

@@ -408,7 +408,7 @@ class Estimate(Struct, frozen=True):
     why_not: str = ""
 
     @property
-    def words(self) -> str:
+    def summary(self) -> str:
         if self.seconds is None:
             return self.why_not
         return "now" if self.seconds <= _COUNTS_AS_NOW else f"in about {format_duration(self.seconds)}"

@@ -30,7 +30,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     job: Job
     original: Submission
-    doubts: tuple[str, ...]
+    uncertainties: tuple[str, ...]
     """The reasons why `original` may differ from what was first submitted."""
     warnings: tuple[str, ...]
     run: Run | None
@@ -111,7 +111,7 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         cluster=cluster,
         job=job,
         original=original,
-        doubts=found_original.doubts,
+        uncertainties=found_original.uncertainties,
         warnings=tuple(warnings),
         run=run,
         part=part,

@@ -76,7 +76,7 @@ class Submitter:
         self.warnings: list[str] = []
         self.upload: TransferReport | None = None
         """The upload's progress, while code is being uploaded."""
-        self.in_doubt = False
+        self.is_uncertain = False
         """Whether it is uncertain if a job was made. Another `submit` finds out, and never makes a second."""
         self.parts: list[Part] = []
         self._request = request
@@ -110,13 +110,13 @@ class Submitter:
         try:
             await self._send_all()
         except SlurmtuiError as error:
-            self.in_doubt = isinstance(error, Uncertain) or (self.in_doubt and not is_refusal(error))
+            self.is_uncertain = isinstance(error, Uncertain) or (self.is_uncertain and not is_refusal(error))
             await self._give_up(error)
             raise
         finally:
             if self.submit_results and self._store.database.path and not self.is_recorded:
                 self.warnings.append(self._unrecorded_warning())
-        self.in_doubt = False
+        self.is_uncertain = False
         return True
 
     def take_pulls(self) -> "list[ResultsPull]":
@@ -278,9 +278,9 @@ class Submitter:
 
     async def _give_up(self, error: SlurmtuiError) -> None:
         """Records which parts will never be sent, and adds those that were to the error."""
-        if not self.in_doubt:
+        if not self.is_uncertain:
             self.parts = [
-                part if part.is_settled else replace(part, sent=SubmitState.NEVER) for part in self.parts
+                part if part.is_resolved else replace(part, sent=SubmitState.NEVER) for part in self.parts
             ]
             await self._store.save(*self.parts)
         if self.submit_results:
@@ -288,7 +288,7 @@ class Submitter:
             done = f"The first {len(self.submit_results)} of {len(self.parts)} parts were submitted: {sent}"
             error.detail = f"{error.detail}\n{done}".strip()
             error.hint = (
-                error.hint if self.in_doubt else "Cancel those before you submit the whole sweep again."
+                error.hint if self.is_uncertain else "Cancel those before you submit the whole sweep again."
             )
 
     def _unrecorded_warning(self) -> str:

@@ -354,7 +354,7 @@ class Transfer(ABC):
         try:
             yield
         except OSError as error:
-            note = f"The record of copied files failed ({error}), so replacing them will need your word"
+            note = f"The record of copied files failed ({error}), so you will have to confirm replacing them"
             self.report.notes += [] if note in self.report.notes else [note]
 
 

@@ -63,7 +63,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     DEFAULT_CSS = """
     JobsView {
         overflow: hidden hidden;
-        #notice { height: auto; padding: 0 1; background: $primary 20%; }
+        #banner { height: auto; padding: 0 1; background: $primary 20%; }
         JobGrid, Pane, Pane > .tab { height: 1fr; }
         &.zoomed JobGrid { display: none; }
     }
@@ -138,7 +138,7 @@ class JobsView(Screen[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         yield self._bars.title
         if self._banner:
-            yield Static(paragraph(self._banner), id="notice")
+            yield Static(paragraph(self._banner), id="banner")
         yield from (
             self._bars.tally,
             self._bars.problems,

@@ -74,7 +74,7 @@ class PlotTab(LineView):
 
     @property
     def hints(self) -> Hints:
-        compares = self.collector is not None and len(self.collector.readings) > 1
+        compares = self.collector is not None and len(self.collector.readers) > 1
         rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
         return (
             *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), *rank),
@@ -87,7 +87,7 @@ class PlotTab(LineView):
     def caption(self) -> tuple[str, str]:
         if (collector := self.collector) is None or self._selection is None:
             return "", ""
-        readings, count = collector.readings, len(collector.readings)
+        readings, count = collector.readers, len(collector.readers)
         is_live = any(reading.job.active and reading.file and not reading.problem for reading in readings)
         once_read = "following" if is_live else ""
         state = f"reading {collector.progress:.0%}" if collector.progress < 1 else once_read
@@ -97,7 +97,7 @@ class PlotTab(LineView):
 
     @property
     def path(self) -> str | None:
-        readings = self.collector.readings if self.collector else []
+        readings = self.collector.readers if self.collector else []
         return readings[0].file.path if len(readings) == 1 and readings[0].file else None
 
     @property
@@ -207,7 +207,7 @@ class PlotTab(LineView):
             self._saves_once_read = True
             self._redraw()
             return
-        scene, first = self._scene(collector, names), collector.readings[0].job
+        scene, first = self._scene(collector, names), collector.readers[0].job
         folder = job_folder(self._workspace.config.download_dir, first.cluster, first.id)
         notes = list(scene.notes)
         if scene.ranked and (refusal := self._why_not_ranked(collector, scene.metrics[0])):

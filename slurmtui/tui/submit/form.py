@@ -306,7 +306,7 @@ class SubmitForm(Dialog[Submitter]):
         try:
             is_sent = await self._monitor.submit(submitter, planned)
         finally:
-            self._uncertain = submitter if submitter.in_doubt else None
+            self._uncertain = submitter if submitter.is_uncertain else None
             timer.stop()
         if is_sent:
             self.answer(submitter)
@@ -332,7 +332,7 @@ class SubmitForm(Dialog[Submitter]):
             self._update_draft()
         rows = (
             line(
-                f"{estimate.cluster:<{width}}  {estimate.words}",
+                f"{estimate.cluster:<{width}}  {estimate.summary}",
                 "bad" if estimate.seconds is None else "good",
             )
             for estimate in estimates

@@ -50,9 +50,10 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             return
         self._task_count = count_states(resolved.records).total()
         self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
-        if rerun.doubts:
+        if rerun.uncertainties:
             self._edit(
-                f"It cannot be rerun exactly. {'. '.join(rerun.doubts)}. Check the form, and press Enter."
+                f"It cannot be rerun exactly. {'. '.join(rerun.uncertainties)}. "
+                "Check the form, and press Enter."
             )
         else:
             self._draw()
@@ -127,7 +128,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         else:
             self.answer(submitter)
         finally:
-            self._uncertain = submitter if submitter.in_doubt else None
+            self._uncertain = submitter if submitter.is_uncertain else None
             self._sending = False
 
     async def on_unmount(self) -> None:

@@ -83,15 +83,15 @@ async def test_a_toast_whose_time_runs_out_while_it_is_built_freezes_nothing(off
 
 
 async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, monkeypatch):
-    close_screens, start_announcing = SlurmtuiApp._close_all, SlurmtuiApp._start_announcing
+    close_screens, start_notifications = SlurmtuiApp._close_all, SlurmtuiApp._start_notifications
     came_due = asyncio.Event()
 
     async def close_as_the_timer_fires(self):
-        start_announcing(self)
+        start_notifications(self)
         came_due.set()
         await close_screens(self)
 
-    monkeypatch.setattr(SlurmtuiApp, "_start_announcing", lambda self: None)
+    monkeypatch.setattr(SlurmtuiApp, "_start_notifications", lambda self: None)
     monkeypatch.setattr(SlurmtuiApp, "_close_all", close_as_the_timer_fires)
     async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
         await user.see("box")

@@ -216,9 +216,9 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
         await asyncio.gather(part.read(), whole.read())
         assert part.notes[0] == "Only 2 of 3 jobs were read"
         assert re.fullmatch(r"Only the last 1.* of {task}.txt was read \(2 of 2 jobs\)", part.notes[1])
-        points = part.readings[0].metrics.series["loss"].curve("step")
+        points = part.readers[0].metrics.series["loss"].curve("step")
         assert points == [*((step, 1) for step in range(938, 1000)), (1000, 5)]
-        assert (whole.notes, [each.metrics.series["loss"].count for each in whole.readings]) == (
+        assert (whole.notes, [each.metrics.series["loss"].count for each in whole.readers]) == (
             [],
             [1000] * 3,
         )
@@ -227,7 +227,7 @@ async def test_reading_is_bounded_and_says_what_it_left_out(box, monkeypatch):
             file.write(".5\n")
         whole.retry()
         await whole.read()
-        series = whole.readings[0].metrics.series["loss"]
+        series = whole.readers[0].metrics.series["loss"]
         assert (series.count, series.last) == (1000, 5.5)
 
 
@@ -301,7 +301,7 @@ async def test_a_million_points_are_drawn_while_the_keys_work(box, monkeypatch):
         # Leaving part way loses nothing.
         await user.press("l", "m")
         await user.see("1,000,000 points", "100┤", timeout=120)
-        series = user.app.view.pane.tab.collector.readings[0].metrics.series["loss"]
+        series = user.app.view.pane.tab.collector.readers[0].metrics.series["loss"]
         points = series.curve("step", extremes=True)
         assert len(points) < 3100 and (654321, 777) in points
 

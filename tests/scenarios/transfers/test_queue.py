@@ -164,7 +164,7 @@ async def test_a_pull_is_carried_out_at_the_next_start_unless_it_was_called_off(
         await user.press("D")
         await user.see("Nothing will be pulled")
         await set_pull(user, f"alpha:{job}", "out")
-        await eventually(lambda: queue(user).transfers and queue(user).transfers[0].kept)
+        await eventually(lambda: queue(user).transfers and queue(user).transfers[0].saved)
     (folder / "go").touch()
     (other_folder / "go").touch()
     sandbox.wait_for("alpha", job, "COMPLETED")

@@ -82,7 +82,7 @@ def test_open_cluster_schedulers_names_and_dates(tmp_path):
         "<JB_submission_time>1767225600250000</JB_submission_time>"
         f"<JB_request_set_list>{scopes}</JB_request_set_list></element></djob_info></detailed_job_info>9"
     )
-    job_request = details["7"].facts
+    job_request = details["7"].request
     assert (row.submit, job_request.submit) == (1767225600, 1767225600)
     assert (job_request.requests, job_request.queue) == ({"h_rt": "60"}, "all.q")
 
@@ -171,7 +171,7 @@ def test_old_records_are_left_on_the_cluster_but_not_a_recent_failure_to_start(t
 
 def test_a_reused_number_takes_nothing_from_the_earlier_job():
     earlier = record()
-    later = JobRequest(number="7", submit=earlier.facts.submit + 10**7, name="new", workdir="/new")
+    later = JobRequest(number="7", submit=earlier.request.submit + 10**7, name="new", workdir="/new")
     assert latest_with_number(later, [earlier]) == (later, [])
     older = JobRequest(number="7", submit=1, name="old", workdir="/old")
     assert latest_with_number(older, [earlier]) == (None, [earlier])
@@ -179,7 +179,7 @@ def test_a_reused_number_takes_nothing_from_the_earlier_job():
 
 def test_each_task_that_has_left_is_told_of_once():
     done = record(taskid=2)
-    job_request = JobRequest(number="7", submit=done.facts.submit, name="a", tasks="1-6:1")
+    job_request = JobRequest(number="7", submit=done.request.submit, name="a", tasks="1-6:1")
     deletion = metadata.Deletion(id="7_[2-4]", submit=job_request.submit, at=job_request.submit + 5)
     jobs = gone(CELL, job_request, [CELL.job(job_request, "7_[5-6]", State.PENDING)], [done], [deletion])
     assert {job.id: job.state for job in jobs} == {

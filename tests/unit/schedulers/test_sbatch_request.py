@@ -31,7 +31,7 @@ def test_a_switch_swallows_neither_the_next_option_nor_the_script(switch):
     assert again.native_options == (f"--{switch}", f"--{switch}", "--time=2:00")
     job = Job(cluster="a", id="1", name="a.sh", state=State.FAILED, workdir="/w")
     found = parse_submission(job, f"sbatch --{switch} a.sh", "#!/bin/sh\n", None, [])
-    assert (found.submission.as_words, found.doubts) == (f"--{switch} a.sh", ())
+    assert (found.submission.as_words, found.uncertainties) == (f"--{switch} a.sh", ())
 
 
 def test_a_value_may_look_like_an_option():

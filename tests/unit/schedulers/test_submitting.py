@@ -198,7 +198,7 @@ def test_a_clusters_limits():
 def test_a_command_is_recovered_or_marked_uncertain(line, script_name, options, arguments, exact):
     job = Job(cluster="a", id="1", name="job.sh", state=State.FAILED, workdir="/w")
     found = parse_submission(job, line, "#!/bin/sh\n", script_name, [])
-    assert (found.submission.native_options, found.submission.arguments, not found.doubts) == (
+    assert (found.submission.native_options, found.submission.arguments, not found.uncertainties) == (
         options,
         arguments,
         exact,

@@ -42,7 +42,7 @@ def test_host_patterns(field: str, name: str, matches: bool) -> None:
 
 def test_entries_keep_their_marker_and_line() -> None:
     text = f"#h {KEY}\r\n\x0c\nh {KEY} note\r\n@revoked\th {KEY}\n @cert-authority h {KEY}\n@other h {KEY}"
-    found = [(entry.marker, entry.place) for entry in parse_entries(text, "f", "h")]
+    found = [(entry.marker, entry.location) for entry in parse_entries(text, "f", "h")]
     assert found == [(None, "f:3"), ("@revoked", "f:4"), ("@cert-authority", "f:5")]
 
 

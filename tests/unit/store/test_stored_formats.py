@@ -194,7 +194,7 @@ async def test_the_log_patterns_of_remembered_arrays(history):
 
 async def test_a_picked_log(history):
     store = history[1]["alpha"]
-    (job,) = await store.families(["1"])
+    (job,) = await store.load_by_parent(["1"])
     picked = [await store.picked_log(job, stderr=stderr) for stderr in (False, True)]
     assert picked == ["/home/me/project/other.log", None]
 
@@ -224,7 +224,7 @@ def test_a_pull_that_waits_for_its_job():
     claimed, notes = claim_all(state_folder() / "transfers")
     for each in claimed:
         each.release()
-    (transfer,) = [each.order for each in claimed]
+    (transfer,) = [each.request for each in claimed]
     assert notes == []
     assert (transfer.direction, transfer.cluster, transfer.identity) == ("download", "alpha", ALPHA)
     assert (transfer.sources, transfer.workdir) == (("out", "*.csv"), "/home/me/project")
@@ -246,7 +246,7 @@ def test_the_record_of_copied_files():
 def test_a_pools_stored_state():
     put("pool-memory-v1.json", f"pools/render-{ALPHA}.json")
     with open_pool_store(state_folder(), "render", ALPHA) as store:
-        assert store.kept == PoolState(
+        assert store.state == PoolState(
             workers={"7", "9"},
             asked={"9@1798900690": 1798900693.3175123},
             crashes=CrashBackoff(1, 1798900688.2094338),

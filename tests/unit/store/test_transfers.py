@@ -22,7 +22,7 @@ def claimed(folder):
     saved, notes = claim_all(folder)
     for each in saved:
         each.release()
-    return [each.order for each in saved], notes
+    return [each.request for each in saved], notes
 
 
 def test_version_1_opens_whole(tmp_path):
