@@ -1,6 +1,7 @@
 """The libraries' private names that slurmtui uses still exist, and only the compat modules use them."""
 
 import ast
+import gc
 import inspect
 from importlib import import_module
 from pathlib import Path
@@ -34,6 +35,12 @@ TEXTUAL = {
     StylesCache: "get_inner_outer",
     Plot: "_limit_size",
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_garbage_of_other_tests():
+    """On Python 3.11.7, `ast.parse` raises SystemError if a finalizer formats a traceback meanwhile."""
+    gc.collect()
 
 
 def is_private(name):
