@@ -213,7 +213,8 @@ def test_nothing_is_left_however_it_ends(newcomer, ending):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_if_it_ends_while_starting(newcomer, number):
     with subprocess.Popen(newcomer.argv(), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        wait_until(lambda: list(newcomer.temp.iterdir()))
+        # Not just any file: `tempfile` first tries the folder with one of its own.
+        wait_until(lambda: list(newcomer.temp.glob("slurmtui-demo-*")))
         process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=10)[1]
     wait_until(lambda: not newcomer.leftovers, 10)
