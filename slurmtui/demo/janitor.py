@@ -95,7 +95,8 @@ def main(temp: str) -> None:
                 [sys.executable, "-m", "slurmtui.demo.server", root],
                 stdin=subprocess.DEVNULL,
                 stderr=log,
-                env=os.environ | {MARK: str(root)},
+                # Importing asyncssh can run gcc to look for libraries, and a killed gcc leaves files.
+                env=os.environ | {MARK: str(root), "TMPDIR": str(root)},
                 start_new_session=True,
             )
         # The server alone holds stdout now, so the app learns of it if the server dies.

@@ -74,6 +74,11 @@ class Newcomer:
     def leftovers(self):
         return [*self.processes.values(), *self.temp.iterdir()]
 
+    def wait_until_nothing_is_left(self):
+        with suppress(TimeoutError):
+            wait_until(lambda: not self.leftovers, 10)
+        assert self.leftovers == []
+
 
 @pytest.fixture
 def newcomer(tmp_path):
@@ -207,7 +212,7 @@ def test_nothing_is_left_however_it_ends(newcomer, ending):
             terminal.see("exit=1" if ending == "error" else "exit=", timeout=10)
         if ending in ("q", "C-c", "SIGTERM", "error"):
             assert newcomer.leftovers == []
-    wait_until(lambda: not newcomer.leftovers, 10)
+    newcomer.wait_until_nothing_is_left()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -217,7 +222,7 @@ def test_nothing_is_left_if_it_ends_while_starting(newcomer, number):
         wait_until(lambda: list(newcomer.temp.glob("slurmtui-demo-*")))
         process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=10)[1]
-    wait_until(lambda: not newcomer.leftovers, 10)
+    newcomer.wait_until_nothing_is_left()
 
 
 def test_the_app_clears_up_if_the_janitor_was_killed(newcomer):
