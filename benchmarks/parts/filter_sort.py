@@ -51,7 +51,7 @@ def measure(stage):
     with stage.slurmtui(account, stage.full_store(account)) as app:
         app.see(account.is_loaded, "all jobs", LOAD_TIMEOUT)
         filters = [seconds for _ in range(ROUNDS) for seconds in _filter_times(app)]
-        sorts = [_time_sort(app) for column in COLUMNS.values() if column.usual]
+        sorts = [_time_sort(app) for column in COLUMNS.values() if column.shown_by_default]
     for name, times in (("Filter", filters), ("Sort", sorts)):
         yield Figure(f"{name} 100,000 jobs: median of {len(times)}", median(times), "s", at_most=TARGET)
         yield Figure(f"{name} 100,000 jobs: worst", max(times), "s", at_most=TARGET)

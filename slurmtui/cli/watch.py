@@ -95,7 +95,7 @@ async def _send_test(workspace: "Workspace") -> int:
     if not channels:
         raise UsageError(
             "There is no channel to test",
-            hint=f"Add [notifications.webhook], .command, .terminal or .bell to {workspace.config_path}.",
+            hint=f"Add a channel, such as [notifications.webhook], to {workspace.config_path}.",
         )
     notification = Notification(
         event="test", title="Test from slurmtui", text="This channel works.", time=time.time()

@@ -21,9 +21,9 @@ class JobColumn(Struct, frozen=True):
     """A column of the jobs grid."""
 
     title: str
-    value: Callable[[Job], Any]
+    sort_key: Callable[[Job], Any]
     """What it sorts by. None goes last."""
-    usual: bool = True
+    shown_by_default: bool = True
     """Whether it is shown by default."""
     largest_first: bool = False
 
@@ -44,14 +44,14 @@ COLUMNS = {
     "elapsed": JobColumn("Elapsed", lambda job: job.start and job.elapsed, largest_first=True),
     "limit": JobColumn("Limit", _fraction_of_limit, largest_first=True),
     "gpus": JobColumn("GPUs", attrgetter("gpus"), largest_first=True),
-    "cpus": JobColumn("CPUs", attrgetter("cpus"), usual=False, largest_first=True),
-    "nodes": JobColumn("Nodes", attrgetter("node_count"), usual=False, largest_first=True),
+    "cpus": JobColumn("CPUs", attrgetter("cpus"), shown_by_default=False, largest_first=True),
+    "nodes": JobColumn("Nodes", attrgetter("node_count"), shown_by_default=False, largest_first=True),
     "partition": JobColumn("Partition", attrgetter("partition")),
     "submitted": JobColumn("Submitted", attrgetter("submit"), largest_first=True),
-    "started": JobColumn("Started", attrgetter("start"), usual=False, largest_first=True),
-    "ended": JobColumn("Ended", attrgetter("end"), usual=False, largest_first=True),
-    "exit": JobColumn("Exit", attrgetter("exit_code"), usual=False, largest_first=True),
-    "folder": JobColumn("Folder", attrgetter("workdir"), usual=False),
+    "started": JobColumn("Started", attrgetter("start"), shown_by_default=False, largest_first=True),
+    "ended": JobColumn("Ended", attrgetter("end"), shown_by_default=False, largest_first=True),
+    "exit": JobColumn("Exit", attrgetter("exit_code"), shown_by_default=False, largest_first=True),
+    "folder": JobColumn("Folder", attrgetter("workdir"), shown_by_default=False),
     "why": JobColumn("Where / why", lambda job: where_or_why(job) or None),
 }
 
@@ -72,7 +72,7 @@ class Sort(Struct, frozen=True):
         """Returns the jobs sorted. Equal ones keep their order."""
         if self.column not in COLUMNS:
             return jobs
-        values = list(map(COLUMNS[self.column].value, jobs))
+        values = list(map(COLUMNS[self.column].sort_key, jobs))
         known = [index for index, value in enumerate(values) if value is not None]
         known.sort(key=values.__getitem__, reverse=self.descending)
         return [jobs[index] for index in known] + [

@@ -105,6 +105,10 @@ class Part(Struct, frozen=True, kw_only=True):
         return f"{self.cluster}:{self.job_id}"
 
     @property
+    def is_rerun(self) -> bool:
+        return self.submit != self.run
+
+    @property
     def is_resolved(self) -> bool:
         """Whether it is known if there is a job."""
         return self.sent in (SubmitState.ACCEPTED, SubmitState.NEVER)

@@ -39,7 +39,7 @@ class LoginPolicy:
     """Decides for each login to one host whether it is tried, and whether it may prompt."""
 
     def __init__(self) -> None:
-        self.deferred: UserRequest | None = None
+        self.next_login_request: UserRequest | None = None
         """For a files host, which logs in when first needed: the request that its next login is for."""
         self._logged_in_for: UserRequest | None = None
         self._refusal: LoginRefused | None = None
@@ -47,7 +47,7 @@ class LoginPolicy:
 
     async def log_in(self, dial: Callable[[bool], Awaitable[None]]) -> None:
         """Calls `dial` with whether it may prompt, or raises the last refusal again."""
-        request, self.deferred = current_request() or self.deferred, None
+        request, self.next_login_request = current_request() or self.next_login_request, None
         may_prompt = request is not None and (request is not self._logged_in_for or request.can_answer())
         if self._refusal and not (request and may_prompt and request.began > self._refused_at):
             raise self._refusal.with_traceback(None)

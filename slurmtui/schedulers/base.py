@@ -91,11 +91,13 @@ class Scheduler(ABC):
 
     @reads
     @abstractmethod
-    async def cluster_limits(self) -> ClusterLimits: ...
+    async def cluster_limits(self) -> ClusterLimits:
+        """Returns its partitions and accounts. An empty `ClusterLimits()` limits nothing."""
 
     @reads
     @abstractmethod
-    async def largest_array(self) -> int: ...
+    async def largest_array(self) -> int:
+        """Returns the most tasks that one job array may have. A larger sweep is split."""
 
     @reads
     @abstractmethod

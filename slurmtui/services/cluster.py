@@ -25,8 +25,8 @@ from slurmtui.schedulers.base import Listing, Scheduler
 from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
+from slurmtui.store.cluster_store import ClusterStore, identity_of, place_of
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import ClusterStore, identity_of, place_of
 from slurmtui.store.runs import ClusterAddress, RunStore
 from slurmtui.store.transfers import CopiedFiles
 

@@ -21,7 +21,7 @@ from slurmtui.remote.reconnect import Outage
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.workspace import Workspace
 from slurmtui.store import transfers
-from slurmtui.store.job_cache import identity_of
+from slurmtui.store.cluster_store import identity_of
 
 if TYPE_CHECKING:
     from slurmtui.services.jobs.wait import Waiter
@@ -147,7 +147,7 @@ class TransferQueue:
             workdir=first.workdir,
         )
         transfer = self._enqueue(QueuedTransfer(pull.cluster, request, pull=pull))
-        pull.watch = partial(setattr, transfer, "report")
+        pull.on_report = partial(setattr, transfer, "report")
 
     async def follow(self, pull: "ResultsPull", waiter: "Waiter") -> None:
         """Finishes the caller's own pull, using the waiter's polls, for `--follow` and the API."""

@@ -70,14 +70,14 @@ def outage_rows(reports: Sequence[NodesReport]) -> list[OutageRow]:
 
 
 def _fitted(
-    title: str, cell: Callable[[Row], Cell], rows: Sequence[Row], *, least: int = 0, dropped: int = 0
+    title: str, cell: Callable[[Row], Cell], rows: Sequence[Row], *, least: int = 0, drop_order: int = 0
 ) -> Column[Row]:
     """Returns a column as wide as its cells.
 
     Numbers are right-aligned and never cut; text may shrink to `least`.
     """
     width = max([len(title), *(cell_len(printable(cell(row)[0][:200])) for row in rows)])
-    return Column(title, cell, min(least or width, width), width, right=not least, dropped=dropped)
+    return Column(title, cell, min(least or width, width), width, right=not least, drop_order=drop_order)
 
 
 def _free(row: PartitionRow, amount: Amount, text: str) -> Cell:
@@ -99,25 +99,27 @@ def _most_free(partition: FreeInPartition) -> str:
 
 def partition_columns(rows: Sequence[PartitionRow]) -> list[Column[PartitionRow]]:
     def column(
-        title: str, cell: Callable[[PartitionRow, FreeInPartition], Cell], least: int = 0, dropped: int = 0
+        title: str, cell: Callable[[PartitionRow, FreeInPartition], Cell], least: int = 0, drop_order: int = 0
     ) -> Column[PartitionRow]:
         def once(row: PartitionRow) -> Cell:
             return cell(row, row.partition) if row.first else ("", "plain")
 
-        return _fitted(title, once, rows, least=least, dropped=dropped)
+        return _fitted(title, once, rows, least=least, drop_order=drop_order)
 
     return [
         column("Cluster", lambda row, _: (row.report.cluster, "muted"), least=7),
         column(
             "Partition", lambda _, free: (partition_label(free), "warning" if free.closed else "plain"), 9
         ),
-        column("Idle nodes", lambda row, free: _free(row, free.nodes, format_amount(free.nodes)), dropped=1),
-        column("Down", lambda _, free: (str(free.unavailable or ""), "warning"), dropped=1),
+        column(
+            "Idle nodes", lambda row, free: _free(row, free.nodes, format_amount(free.nodes)), drop_order=1
+        ),
+        column("Down", lambda _, free: (str(free.unavailable or ""), "warning"), drop_order=1),
         column("Free CPUs", lambda row, free: _free(row, free.cpus, format_amount(free.cpus))),
         column("Free memory", lambda row, free: _free(row, free.memory, format_memory(free.memory))),
         _fitted("Free GPUs", _gpus, rows, least=13),
-        column("Time limit", lambda _, free: (format_limit(free), "muted"), dropped=2),
-        column("Most free on one node", lambda _, free: (_most_free(free), "muted"), least=32, dropped=3),
+        column("Time limit", lambda _, free: (format_limit(free), "muted"), drop_order=2),
+        column("Most free on one node", lambda _, free: (_most_free(free), "muted"), least=32, drop_order=3),
     ]
 
 

@@ -183,7 +183,7 @@ def _left(transfer: QueuedTransfer) -> Cell:
 
 
 _COLUMNS: list[Column[QueuedTransfer]] = [
-    Column("Cluster", lambda transfer: (transfer.cluster.name, "muted"), 7, 14, dropped=1),
+    Column("Cluster", lambda transfer: (transfer.cluster.name, "muted"), 7, 14, drop_order=1),
     Column(
         "What",
         lambda transfer: (

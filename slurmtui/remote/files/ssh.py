@@ -82,7 +82,7 @@ class OtherHostFiles(ChosenFiles):
         self.host = host
         self._sftp = sftp
         # Starting the program is the request for the first login.
-        host.login_policy.deferred = UserRequest()
+        host.login_policy.next_login_request = UserRequest()
         self._has_answered = False
         self._login: asyncio.Task[SlurmtuiError | None] | None = None
         self._start_over()
@@ -91,7 +91,7 @@ class OtherHostFiles(ChosenFiles):
         """Lets the next use try a login of its own, which may prompt if the user is asking now."""
         self._start_over()
         if (request := current_request()) and not self.host.connected and self._login is None:
-            self.host.login_policy.deferred = request
+            self.host.login_policy.next_login_request = request
 
     def _start_over(self) -> None:
         # The pauses are short, as the user may be browsing.

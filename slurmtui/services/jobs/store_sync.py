@@ -9,7 +9,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, parent_id_of
 from slurmtui.model.merge import only_stored, without_duplicates
 from slurmtui.services.cluster import Cluster
-from slurmtui.store.job_cache import ClusterStore
+from slurmtui.store.cluster_store import ClusterStore
 
 
 class QueueWriter:

@@ -25,7 +25,7 @@ from slurmtui.services.notifications.dedupe import EventFilter
 from slurmtui.services.notifications.events import EventDetector
 from slurmtui.services.notifications.messages import digest
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.job_cache import identity_of
+from slurmtui.store.cluster_store import identity_of
 from slurmtui.store.outbox import POOLS, Outbox, OutboxEntry, Pending
 
 _LINES_IN_A_DIGEST = 12

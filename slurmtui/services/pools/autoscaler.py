@@ -32,7 +32,7 @@ from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.pools.workers import PoolCommands, Workers, check_cluster_supports
 from slurmtui.services.workspace import Workspace
-from slurmtui.store.job_cache import identity_of
+from slurmtui.store.cluster_store import identity_of
 from slurmtui.store.pools import PoolStore, open_pool_store
 
 Report = Callable[[str], None]

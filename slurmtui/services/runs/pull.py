@@ -69,7 +69,7 @@ class ResultsPull:
         self.results = run.results
         self.parts = list(parts)
         self.report = TransferReport(destination=Path(parts[0].destination))
-        self.watch: Callable[[TransferReport], None] = lambda _: None
+        self.on_report: Callable[[TransferReport], None] = lambda _: None
         """The callback that is given the report to show at the moment."""
         self.pulled: dict[tuple[str, int | None], tuple[State, int | None]] = {}
         """The state and end time that each task had when it was pulled."""
@@ -137,13 +137,13 @@ class ResultsPull:
                 task for task in ended if self.pulled.get((task.part.tag, task.index)) != _outcome(task)
             ]
             await self._pull(
-                newly_ended, shared=self._awaits_outcomes and bool(newly_ended), overwrite=overwrite
+                newly_ended, with_shared=self._awaits_outcomes and bool(newly_ended), overwrite=overwrite
             )
             return False
         # Pull all again: a task may have been requeued, and a shared file system can show a file late.
-        last = await self._pull(ended, shared=True, overwrite=overwrite)
+        last = await self._pull(ended, with_shared=True, overwrite=overwrite)
         if self.results.clean_up and last.complete and last.copied:
-            last = await self._pull(ended, shared=True, overwrite=False)
+            last = await self._pull(ended, with_shared=True, overwrite=False)
         self.report.problems, self.report.kept, self.report.notes = last.problems, last.kept, last.notes
         await self._finish(ended, last)
         return True
@@ -179,8 +179,8 @@ class ResultsPull:
         if await store.save(*self.parts) and not self.needs_pull:
             self.release()
 
-    async def _pull(self, tasks: Sequence[_Task], *, shared: bool, overwrite: bool) -> TransferReport:
-        """Pulls these tasks' results, and returns this pass's report. `shared` adds their common ones."""
+    async def _pull(self, tasks: Sequence[_Task], *, with_shared: bool, overwrite: bool) -> TransferReport:
+        """Pulls these tasks' results, and returns a report. `with_shared` adds their common ones."""
         pass_report = TransferReport(destination=self.report.destination)
         if not tasks:
             return pass_report
@@ -188,29 +188,32 @@ class ResultsPull:
         # Their files on the cluster are gone, since every one of them is here.
         if any(part.cleaned_up and part.tag == self.parts[0].tag for part in all_parts):
             return pass_report
-        joined = [
+        same_destination = [
             part
             for part in all_parts
             if part.sent is SubmitState.ACCEPTED and part.destination == self.parts[0].destination
         ]
         groups = await self._find(
-            tasks, [part for part in joined if part.workdir == self.parts[0].workdir], pass_report, shared
+            tasks,
+            [part for part in same_destination if part.workdir == self.parts[0].workdir],
+            pass_report,
+            with_shared,
         )
-        if shared and self.results.clean_up:
+        if with_shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
                 groups.setdefault((Path(self.report.destination, "logs"), None), []).append(source)
         try:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
                 for (folder, rerun), sources in groups.items():
-                    await self._download(sources, folder, rerun, pass_report, joined, overwrite)
+                    await self._download(sources, folder, rerun, pass_report, same_destination, overwrite)
         finally:
-            self.watch(self.report)
+            self.on_report(self.report)
         self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
         return pass_report
 
     async def _find(
-        self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, shared: bool
+        self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, with_shared: bool
     ) -> dict[tuple[Path, Part | None], list[str]]:
         """Returns the sources, by their local folder and the rerun that wrote them, if one did.
 
@@ -219,7 +222,7 @@ class ResultsPull:
         groups: dict[tuple[Path, Part | None], dict[str, None]] = {}
         indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
-            for task in tasks if names_in(pattern) else _completed_first(tasks)[:1] if shared else ():
+            for task in _tasks_for(pattern, tasks, with_shared):
                 attempts = [
                     part
                     for part in parts
@@ -229,7 +232,7 @@ class ResultsPull:
                     continue
                 try:
                     part, sources = await self._sources(pattern, candidates, task.index)
-                    rerun = part if part.submit != part.run else None
+                    rerun = part if part.is_rerun else None
                     for source in sources:
                         groups.setdefault((local_folder(self.run, part, source), rerun), {})[source] = None
                 except NotFound as error:
@@ -292,7 +295,7 @@ class ResultsPull:
         folder: Path,
         rerun: Part | None,
         pass_report: TransferReport,
-        joined: Sequence[Part],
+        same_destination: Sequence[Part],
         overwrite: bool,
     ) -> None:
         root, own = Path(self.report.destination), self.parts[0]
@@ -300,11 +303,11 @@ class ResultsPull:
         if rerun:
             # A rerun's results replace what was pulled of an earlier attempt.
             stem = posixpath.join(own.workdir, self.results.out_stem)
-            earlier = takewhile(lambda part: part.tag != rerun.tag, joined)
+            earlier = takewhile(lambda part: part.tag != rerun.tag, same_destination)
             download.successors = {stem + part.job_id: stem + rerun.job_id for part in earlier}
         report = await self._run(download, pass_report)
         if report.kept and any(
-            part.workdir != own.workdir or part.identity != own.identity for part in joined
+            part.workdir != own.workdir or part.identity != own.identity for part in same_destination
         ):
             # Another cluster of the sweep has a file of that name, so this one's goes in a folder of its own.
             by_name = {posixpath.basename(source): posixpath.dirname(source) for source in sources}
@@ -322,7 +325,7 @@ class ResultsPull:
         pass_report.merge_problems(report)
 
     async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:
-        self.watch(download.report)
+        self.on_report(download.report)
         try:
             return await download.run()
         finally:
@@ -382,6 +385,13 @@ def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
 
 def _outcome(task: _Task) -> tuple[State, int | None]:
     return task.state, task.job.end if task.job else None
+
+
+def _tasks_for(pattern: str, tasks: Sequence[_Task], with_shared: bool) -> Sequence[_Task]:
+    """Returns the tasks to look up a pattern for. One with no `{name}` is shared, and is looked up once."""
+    if names_in(pattern):
+        return tasks
+    return _completed_first(tasks)[:1] if with_shared else ()
 
 
 def _completed_first(tasks: Sequence[_Task]) -> list[_Task]:

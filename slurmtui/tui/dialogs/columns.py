@@ -63,7 +63,7 @@ class ColumnsDialog(Dialog[Sort]):
             self._list.refresh()
 
     def _is_shown(self, name: str) -> bool:
-        return self._switched.get(name, COLUMNS[name].usual)
+        return self._switched.get(name, COLUMNS[name].shown_by_default)
 
     def _title(self, name: str) -> Cell:
         return (COLUMNS[name].title, "plain") if name else ("Live jobs first, then newest", "muted")

@@ -201,8 +201,10 @@ class FolderListing(Grid[FileEntry]):
         by_time = self.order.sort == "time"
         return [
             Column(title("name", "Name"), self._name_cell, 12, 200, key="name"),
-            Column(title("size", "Size"), self._size_cell, 10, right=True, dropped=int(by_time), key="size"),
-            Column(title("time", "Modified"), _time_cell, 16, dropped=0 if by_time else 2, key="time"),
+            Column(
+                title("size", "Size"), self._size_cell, 10, right=True, drop_order=int(by_time), key="size"
+            ),
+            Column(title("time", "Modified"), _time_cell, 16, drop_order=0 if by_time else 2, key="time"),
         ]
 
     def _name_cell(self, entry: FileEntry) -> Cell:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 
 from slurmtui.base.units import format_age, format_duration
@@ -35,39 +37,34 @@ class Cells:
         if self._table.opened:
             name = max(name, self._table.longest["parameters"])
             job_id += len("[-99%9]")
-        # Cell, minimum width, maximum width, whether right-aligned, and `Column.dropped`.
-        specs: dict[str, tuple[Callable[[Job], Cell], int, int, bool, int]] = {
-            "cluster": (self._cluster, min(cluster, 10), min(cluster, 24), False, 0),
-            "id": (self._id, min(job_id, 14), min(job_id, 24), False, 0),
-            "name": (self._name, min(name, 12), min(name, 44), False, 0),
-            "state": (self._state, 11, 0, False, 0),
-            "elapsed": (self._elapsed, 8, 0, True, 1),
-            "limit": (self._limit, _GAUGE_CELLS, 0, False, 3),
-            "gpus": (_number("gpus"), 4, 0, True, 4),
-            "cpus": (_number("cpus"), 4, 0, True, 1),
-            "nodes": (_number("node_count"), 5, 0, True, 1),
-            "partition": (lambda job: (job.partition or "", "muted"), 9, 0, False, 6),
-            "submitted": (_ago("submit"), 9, 0, True, 5),
-            "started": (_ago("start"), 8, 0, True, 1),
-            "ended": (_ago("end"), 8, 0, True, 1),
-            "exit": (_number("exit_code"), 4, 0, True, 1),
-            "folder": (
-                lambda job: (keep_end(job.workdir or "", _FOLDER_WIDTH), "muted"),
-                _FOLDER_WIDTH,
-                0,
-                False,
-                1,
-            ),
-            "why": (self._why, 14, 200, False, 0),
+        # `model/columns.py` has their titles and order.
+        spec = partial(Column[Job], "")
+        specs = {
+            "cluster": spec(self._cluster, width=min(cluster, 10), widest=min(cluster, 24)),
+            "id": spec(self._id, width=min(job_id, 14), widest=min(job_id, 24)),
+            "name": spec(self._name, width=min(name, 12), widest=min(name, 44)),
+            "state": spec(self._state, width=11),
+            "elapsed": spec(self._elapsed, width=8, right=True, drop_order=1),
+            "limit": spec(self._limit, width=_GAUGE_CELLS, drop_order=3),
+            "gpus": spec(_number("gpus"), width=4, right=True, drop_order=4),
+            "cpus": spec(_number("cpus"), width=4, right=True, drop_order=1),
+            "nodes": spec(_number("node_count"), width=5, right=True, drop_order=1),
+            "partition": spec(lambda job: (job.partition or "", "muted"), width=9, drop_order=6),
+            "submitted": spec(_ago("submit"), width=9, right=True, drop_order=5),
+            "started": spec(_ago("start"), width=8, right=True, drop_order=1),
+            "ended": spec(_ago("end"), width=8, right=True, drop_order=1),
+            "exit": spec(_number("exit_code"), width=4, right=True, drop_order=1),
+            "folder": spec(_folder, width=_FOLDER_WIDTH, drop_order=1),
+            "why": spec(self._why, width=14, widest=200),
         }
         columns = []
         for key, column in COLUMNS.items():
-            cell, width, widest, right, dropped = specs[key]
             title = column.title + (("▼" if sort.descending else "▲") if key == sort.column else "")
-            if switched.get(key, column.usual) or key == sort.column:
-                # A column that the user chose is never dropped.
-                dropped = 0 if switched.get(key) or key == sort.column else dropped
-                columns.append(Column(title, cell, max(width, len(title)), widest, right, dropped, key))
+            is_chosen = switched.get(key) or key == sort.column
+            if is_chosen or switched.get(key, column.shown_by_default):
+                width = max(specs[key].width, len(title))
+                drop_order = 0 if is_chosen else specs[key].drop_order
+                columns.append(replace(specs[key], title=title, width=width, drop_order=drop_order, key=key))
         return columns
 
     def margin(self, job: Job) -> str:
@@ -166,3 +163,7 @@ def _ago(field: str) -> Callable[[Job], Cell]:
         return "just now" if age < 60 else f"{format_age(age)} ago", "muted"
 
     return cell
+
+
+def _folder(job: Job) -> Cell:
+    return keep_end(job.workdir or "", _FOLDER_WIDTH), "muted"

@@ -36,7 +36,7 @@ class Column(Generic[Row]):
     widest: int = 0
     """The width up to which it may grow into spare room."""
     right: bool = False
-    dropped: int = 0
+    drop_order: int = 0
     """The order of dropping on a narrow screen: the highest number goes first, and zero stays."""
     key: str = ""
 
@@ -48,8 +48,8 @@ def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column
     def spare() -> int:
         return width - sum(column.width + _GAP for column in shown) + _GAP
 
-    while shown and (least := max(shown, key=lambda column: column.dropped)).dropped:
-        if spare() >= (least.dropped - 1) * _ROOM_PER_RANK:
+    while shown and (least := max(shown, key=lambda column: column.drop_order)).drop_order:
+        if spare() >= (least.drop_order - 1) * _ROOM_PER_RANK:
             break
         shown.remove(least)
     widths = [column.width for column in shown]
@@ -114,7 +114,7 @@ class Grid(LineView, Generic[Row]):
 
     def show_at(self, rows: Sequence[Row], columns: Sequence[Column[Row]], cursor: int) -> None:
         was_visible = 0 <= self.cursor - self.scroll_offset.y < self.page_height
-        layout = [(column.title, column.width, column.widest, column.dropped) for column in columns]
+        layout = [(column.title, column.width, column.widest, column.drop_order) for column in columns]
         same_layout = bool(rows) == bool(self.rows) and layout == self._layout
         self.rows, self.columns, self._fitted, self._layout = rows, columns, None, layout
         self.cursor = max(0, min(cursor, len(rows) - 1))

@@ -25,7 +25,7 @@ from slurmtui.store.database import HISTORY, Database
 from slurmtui.store.outbox import Outbox, OutboxEntry
 from tests.support.driver import eventually
 from tests.support.notifications import ALL_EVENTS, HANG, notify, watching, webhook  # noqa: F401
-from tests.unit.store.test_job_cache import RECORDING
+from tests.unit.store.test_cluster_store import RECORDING
 
 # ruff: noqa: F811
 HOUR = 3600

@@ -27,8 +27,8 @@ from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
 from slurmtui.store.claims import Claims
+from slurmtui.store.cluster_store import ClusterStore
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import ClusterStore
 from slurmtui.store.kubernetes_archive import Archive, log_name, read_progress
 from slurmtui.store.migrations import migrate
 from slurmtui.store.outbox import Outbox

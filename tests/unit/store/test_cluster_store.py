@@ -20,8 +20,8 @@ from slurmtui.base.cooperative import BATCH
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage
 from slurmtui.model.job import Job, State
+from slurmtui.store.cluster_store import PAGE, ClusterStore
 from slurmtui.store.database import HISTORY, Database
-from slurmtui.store.job_cache import PAGE, ClusterStore
 from slurmtui.store.migrations import migrate
 from tests.support.disk import full_disk, small_disk
 
@@ -237,7 +237,7 @@ import asyncio, resource
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.config.paths import state_folder
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import ClusterStore
+from slurmtui.store.cluster_store import ClusterStore
 
 memory = ClusterStore(Database(state_folder()), "alpha", ClusterConfig(host="alpha"))
 _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -282,7 +282,7 @@ import asyncio, pathlib, sys
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.job import Job, State
 from slurmtui.store.database import Database
-from slurmtui.store.job_cache import ClusterStore
+from slurmtui.store.cluster_store import ClusterStore
 
 async def main(folder, writer):
     memory = ClusterStore(Database(pathlib.Path(folder)), "alpha", ClusterConfig(host="alpha"))
