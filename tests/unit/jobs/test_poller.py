@@ -12,8 +12,10 @@ from tests.unit.notifications.test_events import HOUR, Script
 
 
 @pytest.fixture
-def script(set_timings):
-    set_timings(publish=0.01)
+def script(set_timings, monkeypatch):
+    # However slow the machine, the store is read before the login, and no poll comes unasked.
+    monkeypatch.setattr("slurmtui.services.jobs.poller._WAIT_FOR_THE_STORE", None)
+    set_timings(publish=0.01, poll=HOUR)
     return Script("a")
 
 
