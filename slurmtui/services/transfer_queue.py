@@ -102,6 +102,7 @@ class TransferQueue:
         )
         self._snapshots: Sequence[Snapshot] = ()
         self._background_tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
 
     @property
     def under_way(self) -> list[QueuedTransfer]:
@@ -191,7 +192,8 @@ class TransferQueue:
 
     def resume_in_background(self) -> None:
         """Starts `resume_saved`, since a submit, here or in another process, may have left a pull for us."""
-        self._track(asyncio.create_task(self.resume_saved()))
+        if not self._closed:
+            self._track(asyncio.create_task(self.resume_saved()))
 
     def _start_due(self) -> None:
         """Starts the pulls whose jobs a live poll no longer lists as active, or lists fewer tasks of."""
@@ -235,6 +237,7 @@ class TransferQueue:
 
     async def close(self) -> None:
         """Stops the transfers. The unfinished ones stay saved."""
+        self._closed = True
         running = [transfer.task for transfer in self.transfers if transfer.task and transfer.task.cancel()]
         if waited := [*running, *self._background_tasks]:
             await asyncio.wait(waited, timeout=1)
