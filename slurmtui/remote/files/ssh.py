@@ -100,7 +100,8 @@ class OtherHostFiles(ChosenFiles):
 
     async def prepare(self) -> None:
         if self._login and self._login is self._earlier_login:
-            await asyncio.wait([self._login])
+            # Its failure does not count for this use, but `close` ends both.
+            await asyncio.shield(self._login)
         if self.host.connected and self._login is None:
             return
         self._outage.raise_if_pausing()

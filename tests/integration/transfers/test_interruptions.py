@@ -190,6 +190,26 @@ async def test_connecting_forgets_an_earlier_login_to_the_files_host(
                 await earlier
 
 
+async def test_a_use_that_waits_for_an_earlier_login_starts_none_after_the_close(offline_laptop, monkeypatch):
+    offline_laptop.configure(a={"scheduler": "process", "files_host": "transfer"})
+    logins = []
+
+    async def never_answers():
+        logins.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    async with offline_laptop.workspace() as workspace:
+        cluster = workspace.cluster("a")
+        monkeypatch.setattr(cluster.files.host, "connect", never_answers)
+        uses = [asyncio.create_task(cluster.files.stat("/"))]
+        await eventually(lambda: logins)
+        await cluster.connect()
+        uses.append(asyncio.create_task(cluster.files.stat("/")))
+        await asyncio.sleep(0)
+    await eventually(lambda: len(logins) > 1 or all(use.done() for use in uses))
+    assert len(logins) == 1
+
+
 @on("get: shell", "put: shell", "put: sftp", "put: here")
 @pytest.mark.parametrize("sizes", [[BIG], [300_000] * 10], ids=["one large", "many small"])
 async def test_a_full_disk_says_so_and_the_transfer_resumes(route, sizes):
