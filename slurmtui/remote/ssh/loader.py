@@ -32,7 +32,7 @@ def _import(module: str) -> None:
     with _one_at_a_time:
         try:
             from slurmtui.remote.ssh import compat
-        except (ImportError, AttributeError) as error:
+        except (ImportError, AttributeError, TypeError) as error:
             raise UnusableAsyncssh(f"Importing it failed: {error}.") from None
         if changed := compat.changed_names():
             raise UnusableAsyncssh(f"Version {compat.VERSION} has changed {', '.join(changed)}.")

@@ -103,6 +103,7 @@ def with_changed_asyncssh(laptop, change):
             "SSHClientConnection._validate_host_key",
         ),
         ("del asyncssh.packet.PacketDecodeError", "PacketDecodeError"),
+        ("asyncssh.kex.get_kex_algs = lambda kind: []", "kind"),
     ],
 )
 def test_the_systems_ssh_logs_in_when_asyncssh_has_changed(sandbox, laptop, change, named):
