@@ -150,7 +150,7 @@ class NodesPoller:
             self.report = replace(self.report, error=error)
             return self.report
         self.schedule.succeeded()
-        self.report = replace(self.report, room=free, taken_at=time.time(), error=None)
+        self.report = replace(self.report, free=free, taken_at=time.time(), error=None)
         if abs(time.time() - self._shares_at) >= _FAIR_SHARE_INTERVAL:
             self._shares_at = time.time()
             try:

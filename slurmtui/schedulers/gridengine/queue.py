@@ -70,7 +70,7 @@ def ended(cell: Cell, request: JobRequest | None, record: QacctRecord, deletions
         tag = request.tag or ""
     # Open Cluster Scheduler's accounting does not print what was asked for.
     requested = record.request.requests or known.requests
-    ending = qacct.ending(replace(record, facts=replace(record.request, requests=requested)))
+    ending = qacct.ending(replace(record, request=replace(record.request, requests=requested)))
     deletion = next((deletion for deletion in deletions if deletion.submit == known.submit), None)
     if deletion and deletion.error and not record.is_final:
         ending = replace(ending, note=deletion.error)
@@ -214,7 +214,7 @@ class Queue:
         found = await self.details(numbers, lane)
         await self._metadata_files.read(numbers, lane)
         saved = await self.save_requests([details.request for details in found.values()], lane)
-        return {request.number: replace(found[request.number], facts=request) for request in saved}
+        return {request.number: replace(found[request.number], request=request) for request in saved}
 
     async def save_requests(self, jobs: Sequence[JobRequest], lane: Lane) -> list[JobRequest]:
         """Saves and returns the requests, with a `/` added where -o or -e names a folder.

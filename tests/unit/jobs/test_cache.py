@@ -190,7 +190,7 @@ def test_the_later_run_stands_whether_the_store_or_accounting_has_it(order):
     assert [(found.key, found.state) for found in cache.jobs] == [(key, "COMPLETED")]
 
 
-@pytest.mark.parametrize("source", ["enter_history", "enter_remembered"])
+@pytest.mark.parametrize("source", ["enter_history", "enter_stored"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_listed_job_that_has_lost_the_details_of_its_end_gets_them_back(order, source):
     told = job("1", "OUT_OF_MEMORY", native_state="OOMKilled", exit_code=137)

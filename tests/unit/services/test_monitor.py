@@ -2,10 +2,11 @@
 
 import asyncio
 
+from slurmtui.store.job_cache import identity_of
+
 from slurmtui.model.transfer import TransferRequest
 from slurmtui.services.monitor import Monitor
 from slurmtui.store import transfers
-from slurmtui.store.job_cache import identity_of
 
 
 class SlowSubmitter:
