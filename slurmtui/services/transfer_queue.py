@@ -256,6 +256,9 @@ class TransferQueue:
         return transfer
 
     def _start(self, transfer: QueuedTransfer, *, overwrite: bool = False, at_once: bool = False) -> None:
+        # `close` may be waiting for a `resume_saved`. What that claims stays saved.
+        if self._closed:
+            return
         transfer.phase, transfer.report, transfer.error = TransferPhase.QUEUED, None, None
         self._save(transfer)
         slot = nullcontext() if at_once else self._slots[transfer.cluster]
