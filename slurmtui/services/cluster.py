@@ -235,14 +235,20 @@ class Cluster:
             raise NotFound(f"The working directory of {job.ref} is not known")
         return job.workdir
 
+    @property
+    def writable_host(self) -> Host:
+        """The host, for a command that changes something on it. A read-only cluster raises."""
+        self.refuse_if_read_only()
+        return self.host
+
     async def shell_for(self, path: str) -> tuple[Host, str]:
         """Returns a host whose commands can change this path of a job's, and the path on that host."""
-        self.refuse_if_read_only()
+        host = self.writable_host
         if not self.path_map:
-            return self.host, path
+            return host, path
         if self._other_files:
             await self._other_files.prepare()
-        return self._other_files.host if self._other_files else self.host, self.path_map.stored_at(path)
+        return self._other_files.host if self._other_files else host, self.path_map.stored_at(path)
 
     async def connect(self) -> None:
         """Logs in if need be. `remote/reconnect.py` says when that may prompt."""

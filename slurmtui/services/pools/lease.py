@@ -58,7 +58,7 @@ class Lease:
     async def renew(self, instead_of: str = "") -> bool:
         """Takes or extends the lease, and returns whether it could be written. Raises RunsElsewhere."""
         argv = script("renew-pool-lease", _RENEW, self._name, self._holder, self._seconds, instead_of)
-        result = await self._cluster.host.run(Command(argv))
+        result = await self._cluster.writable_host.run(Command(argv))
         if result.status != _HELD:
             return result.status == 0
         holder, seconds, file = result.output.split("\0")[-4:-1]
@@ -77,16 +77,18 @@ class Lease:
         Returns False if an earlier start of the pool has already drained it.
         """
         argv = script("claim-drain", _CLAIM_DRAIN, self._name, self._holder, run, " ".join(live))
-        return (await self._cluster.host.run(Command(argv))).status != _HELD
+        return (await self._cluster.writable_host.run(Command(argv))).status != _HELD
 
     async def release_drain(self, run: str) -> None:
-        await self._cluster.host.run(Command(script("release-drain", _RELEASE_DRAIN, self._name, run)))
+        await self._cluster.writable_host.run(
+            Command(script("release-drain", _RELEASE_DRAIN, self._name, run))
+        )
 
     async def release(self) -> None:
         if self._cluster.host.connected:
             with suppress(SlurmtuiError, TimeoutError):
                 command = Command(script("end-pool-lease", _RELEASE, self._name, self._holder))
-                await asyncio.wait_for(self._cluster.host.run(command), 3)
+                await asyncio.wait_for(self._cluster.writable_host.run(command), 3)
 
 
 def _is_alive(process: str) -> bool:

@@ -83,7 +83,9 @@ class PoolCommands:
         await runs_on.connect()
         try:
             # The host's own timeout counts only silence.
-            result = await asyncio.wait_for(runs_on.host.stream(command, collect, Lane.ACTION), pool.timeout)
+            result = await asyncio.wait_for(
+                runs_on.writable_host.stream(command, collect, Lane.ACTION), pool.timeout
+            )
         except TimeoutError:
             title = f"The {key} command did not end within {format_span(int(pool.timeout))}"
             raise TimedOut(title, hint="Fix it, or raise timeout in the pool file.") from None

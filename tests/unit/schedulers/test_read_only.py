@@ -10,6 +10,7 @@ from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.capabilities import READING_METHODS, History
 from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.registry import SCHEDULERS
+from slurmtui.services.pools.lease import Lease
 
 WRITES = {"submit", "find_submitted", "replace", "change", "cancel_pending", "allocate"}
 
@@ -58,4 +59,6 @@ async def test_its_files_can_be_looked_at_and_not_changed(offline_laptop, tmp_pa
             await writer.remove(str(tmp_path), ["kept"])
         with pytest.raises(ActionFailed, match="read-only"):
             await cluster.shell_for(str(tmp_path))
+        with pytest.raises(ActionFailed, match="read-only"):
+            await Lease(cluster, "workers", 60).renew()
     assert (tmp_path / "kept").exists()
