@@ -123,7 +123,8 @@ class Shell:
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Runs the command and passes its stdout to `sink` as it comes. Any exception closes the shell."""
-        begin, ready, end = (new_marker().encode() for _ in range(3))
+        # A download is searched whole for `end`, and `bytes.find` skips ahead by the length of what it seeks.
+        begin, ready, end = new_marker().encode(), new_marker().encode(), new_marker(128).encode()
         text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
         self._channel.write(
             b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
@@ -198,8 +199,7 @@ class Frames:
         while True:
             found = self._buffer.find(marker)
             # Holding back only what could begin the marker spares most pieces two copies.
-            passed = found if found >= 0 else self._buffer.find(marker[0], -len(marker))
-            passed = passed if passed >= 0 else len(self._buffer)
+            passed = found if found >= 0 else _start_of_cut_marker(self._buffer, marker)
             if passed:
                 data, self._buffer = self._buffer[:passed], self._buffer[passed:]
                 await sink(data)
@@ -212,8 +212,16 @@ class Frames:
             self._buffer += more
 
 
-def new_marker() -> str:
-    return os.urandom(12).hex()
+def new_marker(length: int = 24) -> str:
+    return os.urandom(length // 2).hex()
+
+
+def _start_of_cut_marker(data: bytes, marker: bytes) -> int:
+    """Returns where the data ends with a beginning of the marker, or else the data's length."""
+    start = data.find(marker[0], -len(marker))
+    while start >= 0 and not marker.startswith(data[start:]):
+        start = data.find(marker[0], start + 1)
+    return start if start >= 0 else len(data)
 
 
 async def discard(_: bytes) -> None:
