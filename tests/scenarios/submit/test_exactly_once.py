@@ -1,6 +1,7 @@
 """A submit makes one job, whatever happens to the connection or the controller."""
 
 import asyncio
+import itertools
 import random
 import time
 
@@ -43,18 +44,26 @@ async def test_cutting_the_connection_at_twenty_random_points(sandbox, laptop, s
         async with laptop.workspace() as workspace:
             cluster, reported = workspace.cluster("site"), {}
             await cluster.connect()
-            began = time.monotonic()
-            reported["uncut"] = (await submit(cluster, request(laptop, "uncut"))).job_id
-            usual = time.monotonic() - began
-            for number in range(20):
+            names, cuts, usual = (f"job{number}" for number in itertools.count()), 0, 60.0
+
+            def cut():
+                nonlocal cuts
+                cuts += 1
+                link.drop()
+
+            while cuts < 20:
                 # The last cut may not have been noticed yet.
                 await submit_once.retry_through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
-                cut = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, link.drop)
+                name, cuts_before, began = next(names), cuts, time.monotonic()
+                timer = asyncio.get_running_loop().call_later(chance.random() * usual * 0.8, cut)
                 try:
-                    reported[f"job{number}"] = (await submit(cluster, request(laptop, f"job{number}"))).job_id
+                    reported[name] = (await submit(cluster, request(laptop, name))).job_id
                 except ConnectionLost as error:
                     assert "may have" not in str(error)
-                cut.cancel()
+                timer.cancel()
+                # The machine's load varies, so each submit that beats its cut gives the time to aim at.
+                if cuts == cuts_before:
+                    usual = time.monotonic() - began
             await submit_once.retry_through_outages(cluster.host, lambda: cluster.host_files.stat("/"))
             jobs = (await take_snapshot(cluster, 3600)).jobs
             sandbox.run("alpha", "pkill", "-u", user.name, "-x", "sleep", user=user, check=False)
