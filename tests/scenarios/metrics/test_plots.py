@@ -85,10 +85,15 @@ async def test_a_curve_follows_a_slurm_job_without_rereading_or_asking_the_sched
         await user.press("[", "m")
         await user.see("loss 60 by step", "following")
         scheduler = type(user.app.workspace.cluster("alpha").scheduler)
-        asked = [watch(monkeypatch, scheduler, method) for method in ("locate_log", "describe")]
+        located, described = (watch(monkeypatch, scheduler, method) for method in ("locate_log", "describe"))
         job.open("two")
         await user.see("loss 7.5 by step 1 NaN or inf")
-        assert asked == [[], []] and reads and all(offset > 0 for _, offset, _ in reads)
+        # Meanwhile the app may read why an earlier test's job failed.
+        assert job.id not in [call[0].id for call in located] + [
+            each for call in described for each in call[0]
+        ]
+        offsets = [offset for path, offset, _ in reads if path == str(job.log)]
+        assert offsets and min(offsets) > 0
         await user.press("=", "n")
         await user.see("acc 0.4 by step, log scale")
         await user.press("o", "k", "space", "enter")
