@@ -211,10 +211,17 @@ async def test_an_unreadable_record_costs_only_itself(sandbox, tmp_path):
 
 
 async def test_a_poll_is_one_command_and_two_requests_and_history_none(sandbox, site):
-    before = requests(sandbox)
     await site.slurm.list_jobs()
     assert not [text for text in site.commands() if "sacct" in text]
-    for _ in range(2):
-        await site.slurm.list_history(60)
-    assert requests(sandbox) - before == {"REQUEST_JOB_USER_INFO": 1, "REQUEST_PARTITION_INFO": 1}
+
+    async def requests_of_a_poll():
+        before = requests(sandbox)
+        await site.slurm.list_jobs()
+        for _ in range(2):
+            await site.slurm.list_history(60)
+        return requests(sandbox) - before
+
+    # sdiag counts every client's requests. What two polls have in common is ours.
+    made = await requests_of_a_poll() & await requests_of_a_poll()
+    assert made == {"REQUEST_JOB_USER_INFO": 1, "REQUEST_PARTITION_INFO": 1}
     assert site.commands().count("sacct --helpformat") == 1

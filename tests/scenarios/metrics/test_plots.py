@@ -89,9 +89,7 @@ async def test_a_curve_follows_a_slurm_job_without_rereading_or_asking_the_sched
         job.open("two")
         await user.see("loss 7.5 by step 1 NaN or inf")
         # Meanwhile the app may read why an earlier test's job failed.
-        assert job.id not in [call[0].id for call in located] + [
-            each for call in described for each in call[0]
-        ]
+        assert all(call[0].id != job.id for call in located) and all(job.id not in ids for ids in described)
         offsets = [offset for path, offset, _ in reads if path == str(job.log)]
         assert offsets and min(offsets) > 0
         await user.press("=", "n")
