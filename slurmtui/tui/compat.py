@@ -61,6 +61,12 @@ class PatchedApp(App[None]):
         """The error that ended the app, if one did."""
         return self._exception
 
+    @property
+    def ALLOW_SELECT(self) -> bool:  # type: ignore[override]
+        """Whether a click may start a selection. On a widget that was just removed, Textual would crash."""
+        widget, _ = self.screen.get_widget_and_offset_at(*self.mouse_position)
+        return widget is None or widget.is_attached
+
     def _fatal_error(self) -> None:
         """Closes the app. Textual would first format every variable, with the screen frozen meanwhile."""
         self._close_messages_no_wait()

@@ -214,8 +214,6 @@ async def test_the_command_log_is_live_and_holds_no_secret(sandbox, laptop):
         await user.see("Submitted mfa:")
         await user.press("L")
         await user.see_row("Time", "Cluster", "Took", "Outcome", "Command")
-        await user.see_row("mfa", "connected", "(log in)")
-        await user.see_row("mfa", "exit 0", "sbatch")
 
         grid = user.app.screen.query_one("Grid")
         count = len(grid.rows)
@@ -224,8 +222,10 @@ async def test_the_command_log_is_live_and_holds_no_secret(sandbox, laptop):
 
         shown = user.text
         await user.press("g")
-        while "sbatch" not in grid.current.text:
+        await user.see_row("mfa", "connected", "(log in)")
+        while not grid.current.text.startswith("sbatch"):
             await user.press("j")
+        await user.see_row("mfa", "exit 0", "sbatch")
         await user.press("enter")
         await user.see("Outcome exit 0", "--export=***")
         shown += user.text + "".join(f"{entry.text} {entry.outcome}" for entry in grid.rows)

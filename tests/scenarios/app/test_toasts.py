@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+from functools import partial
 
 import pytest
 from textual._styles_cache import StylesCache
+from textual.events import MouseDown
 from textual.widget import Widget
 from textual.widgets._toast import Toast
 
@@ -97,3 +99,20 @@ async def test_an_app_that_is_closing_starts_no_announcements(offline_laptop, mo
         await user.see("box")
     assert came_due.is_set()
     assert user.app.monitor._notifications is None
+
+
+async def test_a_click_on_a_toast_that_has_just_gone_does_no_harm(offline_laptop):
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        toast(user.app, "soon gone", seconds=60)
+        await user.see("soon gone")
+        shown = user.app.screen.query_one(Toast)
+        x, y = shown.content_region.offset
+        click = partial(MouseDown, None, x, y, 0, 0, 1, False, False, False)
+        await user.app.on_event(click())
+        assert user.app.ALLOW_SELECT
+        # Until the next layout, it is still what lies under the mouse.
+        with user.app.batch_update():
+            await shown.remove()
+            assert user.app.screen.get_widget_at(x, y)[0] is shown
+            await user.app.on_event(click())
+        await user.see_no("soon gone")

@@ -1,6 +1,7 @@
 """Why a job waits or failed, with real jobs."""
 
 from datetime import datetime
+from functools import partial
 
 import pytest
 
@@ -52,8 +53,16 @@ def test_never_is_said_only_if_no_partition_would_do(sandbox, laptop):
         del cases[options]
     jobs = {options: sandbox.sbatch("alpha", "true", *options.split()) for options in cases}
     wait_until(lambda: "None" not in sandbox.run("alpha", "squeue", "-h", "-tPD", "-o", "%r"))
-    found = {options: laptop.json("info", f"alpha:{job}") for options, job in jobs.items()}
-    assert {options: "will never start" in each["explanation"] for options, each in found.items()} == cases
+
+    def explained(options):
+        """Slurm can have no reason for a moment, even after it had one."""
+        info = laptop.json("info", f"alpha:{jobs[options]}")
+        return info if info["explanation"] or not cases[options] else None
+
+    found = {options: wait_until(partial(explained, options), timeout=60) for options in cases}
+    assert {
+        options: "will never start" in str(info["explanation"]) for options, info in found.items()
+    } == cases
     if "-p gpu -N2" in cases:
         assert found["-p gpu -N2"]["facts"] == ["Asks 2 nodes, but gpu allows 1"]
     assert "2-00:00:00" in laptop.run("mend", f"alpha:{jobs['-p gpu,batch -t 9-0']}", "--yes").stdout
