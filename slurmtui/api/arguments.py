@@ -112,7 +112,9 @@ def _script(text: object, name: str) -> bytes:
 def _checked_arguments(what: str, values: Sequence[str]) -> tuple[str, ...]:
     # A str is a sequence too, of its letters.
     if isinstance(values, str) or not isinstance(values, Sequence):
-        raise UsageError(f"{what} is not a list", hint='Give each word apart, as in ["--first", "second"].')
+        raise UsageError(
+            f"{what} is not a list", hint='Give each argument as its own string, as in ["--first", "second"].'
+        )
     return tuple(checked_text(f"A word of {what}", value, may_be_empty=True) for value in values)
 
 
@@ -123,7 +125,7 @@ def _as_toml(path: Path, key: str, value: object, decimal: Any, depth: int = 0) 
     """
     match value:
         case _ if depth > _MAX_DEPTH:
-            raise wrong_key(path, key, "is nested too deeply", "Check that it does not hold itself.")
+            raise wrong_key(path, key, "is nested too deeply", "Check that it does not contain itself.")
         case bool():
             return value
         case str():

@@ -34,7 +34,9 @@ class CallbackPrompter:
         show: Callable[[LoginMessage], object] | None,
     ) -> None:
         if inspect.iscoroutinefunction(show):
-            raise UsageError("show is an async function", hint="Write it with `def`: nothing waits for it.")
+            raise UsageError(
+                "show is an async function", hint="Define it with `def`, as it is never awaited."
+            )
         self._callback = callback
         self._show = show
         self._prompt_lock = asyncio.Lock()
@@ -180,7 +182,7 @@ class AsyncClient:
         named = [split_reference(checked_text("A job's id", reference)) for reference in (ref, *more)]
         clusters = {self._cluster(name) for name, _ in named if name} or set(self._workspace.clusters)
         if len(clusters) > 1 and any(name for name, _ in named):
-            raise UsageError("One handle cannot span clusters", hint="Attach to the jobs of each apart.")
+            raise UsageError("One handle cannot span clusters", hint="Attach once for each cluster.")
 
         async def work() -> AsyncJob:
             cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster

@@ -236,7 +236,7 @@ class AsyncJob:
         for index, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
             if isinstance(answer, ResolvedJob) and not any(map(self._is_same_job[job_id], answer.records)):
                 hint = "Attach again if you mean that one."
-                answers[index] = NotFound(f"{self.refs[index]} now means another job", hint=hint)
+                answers[index] = NotFound(f"{self.refs[index]} now belongs to another job", hint=hint)
             if even_if_forgotten and self._pull and isinstance(answers[index], NotFound):
                 records = await forgotten_tasks(self._cluster, self._pull.parts[index])
                 answers[index] = ResolvedJob(self._cluster, job_id, records)
@@ -259,5 +259,5 @@ class AsyncJob:
             raise WaitTimedOut(
                 f"Gave up on {self.refs[0]} after {timeout:g} s",
                 "" if self._cluster.connected else f"{self.cluster} is not connected.",
-                "The job was left alone. Wait again, or cancel it.",
+                "The job was not cancelled. Wait again, or cancel it.",
             ) from None

@@ -40,9 +40,9 @@ def downloaded(report: TransferReport, paths: Sequence[Path], overwrite_hint: st
     for note in first_few(report.notes, 10):
         warn(note)
     if not report.complete:
-        kept = [f"{path}: kept, as it was edited or came from elsewhere" for path in report.kept]
+        kept = [f"{path}: not overwritten, as it was edited or came from elsewhere" for path in report.kept]
         raise ActionFailed(
-            f"Not everything arrived in {report.destination}: {report.summary}",
+            f"Not everything was copied to {report.destination}: {report.summary}",
             "\n".join(map(printable, first_few([*kept, *report.problems], 20))),
             overwrite_hint if kept else "Fix that, and call it again. It copies only what is missing.",
         )

@@ -30,7 +30,7 @@ def parse_duration(text: str) -> int | None:
 def parse_window(text: str) -> int:
     seconds = parse_duration(text)
     if not seconds or seconds > LONGEST_WINDOW:
-        raise UsageError(f"{text!r} is not a span of time up to 3650d", hint="Write it as 90m, 12h or 7d.")
+        raise UsageError(f"{text!r} is not a duration of up to 3650d", hint="Write it as 90m, 12h or 7d.")
     return seconds
 
 

@@ -87,15 +87,15 @@ def mend(job: str, yes: bool) -> None:
         resolved = await find_job(workspace, job, Need.QUEUE)
         summary = resolved.summary
         if not summary.never_starts:
-            raise ActionFailed(f"{summary.ref} is not stuck, so there is nothing to mend")
+            raise ActionFailed(f"{summary.ref} is not stuck in the queue, so there is nothing to fix")
         explanation = await Explainer().explain(
             resolved.cluster, summary, [task for task in resolved.tasks if task.active]
         )
         if explanation.fix is None:
             raise ActionFailed(
-                f"{summary.ref} cannot be mended where it is",
+                f"{summary.ref} cannot be fixed without submitting it again",
                 "\n".join([explanation.headline or "", *explanation.facts]),
-                f"Cancel it, and run `slurmtui rerun {summary.ref} -- OPTIONS` with options that fit.",
+                f"Cancel it, and run `slurmtui rerun {summary.ref} -- OPTIONS` with corrected options.",
             )
         for fact in explanation.facts:
             warn(fact)

@@ -81,8 +81,8 @@ def forward(job: str, port: str | None, node: str | None) -> None:
         if requested is None and len(in_log) != 1:
             named = f"ports {', '.join(map(str, in_log))}" if in_log else "no port"
             raise UsageError(
-                f"The log of {job_node.job.ref} names {named}",
-                hint=f"Say which, as in `slurmtui forward {job_node.job.ref} {next(iter(in_log), 8888)}`.",
+                f"The log of {job_node.job.ref} mentions {named}",
+                hint=f"Pick one, as in `slurmtui forward {job_node.job.ref} {next(iter(in_log), 8888)}`.",
             )
         ports = requested or Ports(next(iter(in_log)))
         forwarded = Forward(job_node, ports, in_log.get(ports.remote), warn)

@@ -24,7 +24,7 @@ def demo(no_ui: bool) -> None:
     from slurmtui.demo.site import running_site
 
     in_app = not no_ui and sys.stdin.isatty() and sys.stdout.isatty()
-    warn("Starting sample jobs on this machine." + ("" if in_app else " Their table follows in about 10 s."))
+    warn("Starting sample jobs on this machine." + ("" if in_app else " They will be listed in about 10 s."))
     with running_site() as site:
         if in_app:
             run_until_interrupted(lambda: _start_jobs(site, wait=False))

@@ -153,7 +153,7 @@ async def _run_transfer(create: Callable[[], _TransferT]) -> _TransferT:
 
 def _report_and_exit(report: TransferReport) -> None:
     not_replaced = [
-        f"{path}: kept, as it was edited or came from elsewhere; --overwrite replaces it"
+        f"{path}: not overwritten, as it was edited or came from elsewhere; --overwrite replaces it"
         for path in report.kept
     ]
     for line in (*report.notes, *not_replaced, *report.problems, report.summary):

@@ -90,7 +90,9 @@ class Follower:
             warn(f"{job.ref} ended {job.state}" + (f": {why}" if why else ""))
         reports = [pull.report for pull in self._pulls]
         for report in reports:
-            not_replaced = [f"{path}: kept, as it was made or changed here" for path in report.kept]
+            not_replaced = [
+                f"{path}: not overwritten, as it was created or edited here" for path in report.kept
+            ]
             for line in (
                 *first_few(report.notes, 10),
                 *not_replaced,

@@ -50,8 +50,8 @@ async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool)
 
 def _age_of(snapshot: Snapshot) -> str:
     if snapshot.polled_at is None:
-        known = "only single jobs are" if snapshot.jobs else "nothing is"
-        return f"{snapshot.cluster} has never been listed, so {known} remembered."
+        known = "only jobs that you looked up are" if snapshot.jobs else "no jobs are"
+        return f"{snapshot.cluster} has never been listed, so {known} saved."
     age = format_age(time.time() - snapshot.polled_at)
     return f"{snapshot.cluster} as it was {age} ago, at {format_time(snapshot.polled_at)}."
 
@@ -152,5 +152,5 @@ def wait(references: tuple[str, ...], timeout: float | None) -> None:
     for job in ended:
         print_data(f"{job.ref} {job.state}")
     if any(job.active for job in ended):
-        warn(f"Gave up after {timeout:g} s. The jobs go on.")
+        warn(f"Gave up after {timeout:g} s. The jobs were not cancelled.")
     finish(0 if all(job.state is State.COMPLETED for job in ended) else 1)

@@ -61,16 +61,16 @@ def metrics(
     from slurmtui.services.metrics.reader import Source
 
     if path is not None and (stderr or not path.strip()):
-        raise UsageError("--from needs a file, and does not go with --stderr", hint="Name one source.")
+        raise UsageError("--from needs a file, and cannot be used with --stderr", hint="Name one source.")
     if (best and ranked is None) or (picked and ranked is not None):
-        raise UsageError("--best needs --rank, and --metric does not go with it", hint="Try --rank loss.")
+        raise UsageError("--best needs --rank, and cannot be used with --metric", hint="Try --rank loss.")
     asked, is_ranking = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
     collector, sweep_notes = run(lambda workspace: _collect(workspace, jobs, source, asked, is_ranking))
     wanted = _metrics_to_show(collector, asked, is_ranking)
     _refuse_unknown(collector, wanted, over)
     name_notes = [
-        f"Took {name} to mean {full}" for name, full in zip(asked, wanted, strict=False) if name != full
+        f"Using {full} for {name}" for name, full in zip(asked, wanted, strict=False) if name != full
     ]
     notes = collector.notes + name_notes + sweep_notes
     if is_ranking:
@@ -81,7 +81,7 @@ def metrics(
         groups = collector.groups(wanted, over)
         table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
         if collector.is_thinned and (as_csv or output is not None):
-            notes.append("Long curves are thinned to evenly spaced points")
+            notes.append("Long curves are downsampled to evenly spaced points")
     if output is not None:
         warn(f"Saved {save_table(rows, output, overwrite=overwrite)}")
     elif as_csv:
@@ -128,7 +128,7 @@ def _rank(
     groups, notes = collector.groups([metric], over, not_started=True), tasks_without(collector, metric)
     if not best:
         first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
-        notes.append(f"The {first} {metric} is first; --best {other} turns that round")
+        notes.append(f"The {first} {metric} is first; --best {other} reverses the order")
     return rank(groups, metric, highest_first=highest_first), notes
 
 
@@ -218,12 +218,12 @@ def links(job: str, number: int | None) -> None:
         log_owner = resolved.records[0]
         if len(resolved.records) > 1:
             log_owner = Array(list(resolved.records)).representative
-            print_notes([f"Each task has its own log. This is that of {log_owner.ref}"])
+            print_notes([f"Each task has its own log. Showing the log of {log_owner.ref}"])
         found, notes = await find_links(resolved.cluster, log_owner)
         print_notes(notes)
         if number and number > len(found):
             raise UsageError(
-                f"The log has only {counted(len(found), 'link')}", hint="Leave out --open to see."
+                f"The log has only {counted(len(found), 'link')}", hint="Leave out --open to list them."
             )
         for link in [found[number - 1]] if number else found:
             print_data(link)

@@ -37,7 +37,7 @@ def pool(file: str, retire: bool) -> None:
         cluster, rules = _cluster(workspace, None if picked else definition.cluster), definition.rules
         with open_pool(workspace, cluster, definition, log, retire=retire) as autoscaler:
             goal = "retiring every worker" if retire else f"{rules.min} to {counted(rules.max, 'worker')}"
-            log(f"Pool {definition.name} on {cluster.name}: {goal}, looking every {autoscaler.interval:g}s")
+            log(f"Pool {definition.name} on {cluster.name}: {goal}, checking every {autoscaler.interval:g}s")
             try:
                 await autoscaler.run()
             except asyncio.CancelledError:
@@ -63,4 +63,6 @@ def _stop_message(workers: int | None, file: str, picked: str | None) -> str:
         return "Stopped, with no workers"
     retire = shlex.join(["slurmtui", "pool", *(["-c", picked] if picked else []), file, "--retire"])
     left = counted(workers, "worker") if workers else "any workers"
-    return f"Stopped, leaving {left} for the next start to adopt.\nTo retire them: {retire}"
+    return (
+        f"Stopped, leaving {left} for the pool to take over when it starts again.\nTo retire them: {retire}"
+    )

@@ -127,7 +127,7 @@ def rerun(
         for warning in (
             *prepared.warnings,
             *await rest_of_sweeps(workspace, [prepared.job]),
-            prepared.proposal + (" --more asks for that." if prepared.more and not more else ""),
+            prepared.proposal + (" Add --more to request that." if prepared.more and not more else ""),
         ):
             if warning:
                 warn(warning)
@@ -135,7 +135,7 @@ def rerun(
             raise ActionFailed(
                 f"How {prepared.job.ref} was submitted is not known exactly",
                 printable_lines("\n".join(prepared.uncertainties)),
-                "If the line above is right, add --inexact. In the app, R opens it in the form.",
+                "If the command above is right, add --inexact. In the app, R opens it in the form.",
             )
         if not yes and not await _confirm_submit("Submit it?"):
             return 1
@@ -189,7 +189,7 @@ async def _submit(
         pulls = submitter.take_pulls() if follow else []
     except asyncio.CancelledError:
         if submitter.parts:
-            warn("Interrupted. Before you submit again, `slurmtui jobs` says what became of it.")
+            warn("Interrupted. Check `slurmtui jobs` before you submit again: the job may exist.")
         raise
     finally:
         for warning in submitter.warnings if submitter.submit_results else ():

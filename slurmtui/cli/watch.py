@@ -42,7 +42,9 @@ async def _watch(workspace: "Workspace") -> int:
     workspace.require_clusters()
     channels = configured_channels(workspace, own_terminal())
     names = ", ".join(channel.name for channel in channels)
-    log(f"Notifying by {names}" if names else "Events are only printed: the config names no other channel")
+    log(
+        f"Notifying by {names}" if names else "Events are only printed: no notification channel is configured"
+    )
     printed = NotificationChannel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
     await Watch(workspace, [*channels, printed], log, partial(_may_log_in, workspace)).run()
 
@@ -91,10 +93,10 @@ async def _send_test(workspace: "Workspace") -> int:
     config, terminal = workspace.config.notifications, own_terminal()
     channels = configured_channels(workspace, terminal)
     if not terminal and (config.terminal or config.bell):
-        warn("The terminal's notification and bell are left out, as stderr is not a terminal.")
+        warn("The terminal's notification and bell are skipped, as stderr is not a terminal.")
     if not channels:
         raise UsageError(
-            "There is no channel to test",
+            "There is no notification channel to test",
             hint=f"Add a channel, such as [notifications.webhook], to {workspace.config_path}.",
         )
     notification = Notification(

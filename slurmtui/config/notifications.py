@@ -47,10 +47,10 @@ def addresses_hidden() -> Iterator[None]:
 
 def checked_notifications(path: Path, config: NotificationsConfig) -> NotificationsConfig:
     if not parse_duration(config.limit_warning):
-        problem = f"{config.limit_warning!r} is not a span of time"
+        problem = f"{config.limit_warning!r} is not a duration"
         raise wrong_key(path, "notifications.limit_warning", problem, 'Write it as "90s", "10m" or "1h".')
     if config.command and not config.command.run.strip():
-        raise wrong_key(path, "notifications.command.run", "empty", "Give a command line for sh.")
+        raise wrong_key(path, "notifications.command.run", "empty", "Give a shell command.")
     return replace(config, webhook=_checked_webhook(path, config.webhook)) if config.webhook else config
 
 

@@ -110,14 +110,14 @@ def _seconds(path: Path, file: _PoolFile, key: str, least: int = 0) -> int:
 def _signal(path: Path, file: _PoolFile) -> str | None:
     if file.signal is None:
         if file.drain is None:
-            hint = 'Say how a worker is asked to leave: signal = "TERM", or a drain command.'
+            hint = 'Say how a worker is asked to exit: signal = "TERM", or a drain command.'
             raise wrong_key(path, "signal", "missing", hint)
         return None
     if file.drain is not None:
         raise wrong_key(path, "drain", "cannot be given beside signal", "Keep one of them.")
     signal = file.signal.strip().upper().removeprefix("SIG")
     if signal not in SIGNALS:
-        problem = f"{file.signal[:80]!r} is not a signal that asks a worker to leave"
+        problem = f"{file.signal[:80]!r} is not a signal that asks a worker to exit"
         raise wrong_key(path, "signal", problem, f"Give one of {', '.join(SIGNALS)}.")
     return signal
 

@@ -131,7 +131,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
         lines = [*map(str, self.causes), *self.facts]
         if self.place:
             position, length = self.place
-            lines.append(f"Number {position:,} of the {length:,} that you can see waiting for its partition")
+            lines.append(f"Position {position:,} of {length:,} pending jobs visible in its partition")
         if self.estimated_start:
             lines.append(f"The scheduler expects it to start by {format_time(self.estimated_start)[:-3]}")
         return lines

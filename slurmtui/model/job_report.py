@@ -89,7 +89,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         id=job_id,
         raw_id=None,
         note=", ".join(
-            f"{count} {state.lower()}" if count else "perhaps others"
+            f"{count} {state.lower()}" if count else "maybe more tasks"
             for state, count in count_states(records).items()
         ),
         submit=over(min, "submit"),

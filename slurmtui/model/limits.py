@@ -53,15 +53,15 @@ def _excesses(partition: Partition, asked: Resources, total_gpus: int) -> dict[s
     name, found = partition.name, {}
     if asked.time and partition.time and asked.time > partition.time:
         found["time"] = (
-            f"Asks {format_duration(asked.time)}, but {name} allows {format_duration(partition.time)}"
+            f"Asks for {format_duration(asked.time)}, but {name} allows {format_duration(partition.time)}"
         )
     if asked.nodes and partition.nodes and asked.nodes > partition.nodes:
-        found["nodes"] = f"Asks {asked.nodes:,} nodes, but {name} allows {partition.nodes:,}"
+        found["nodes"] = f"Asks for {asked.nodes:,} nodes, but {name} allows {partition.nodes:,}"
     if asked.cpus and partition.cpus and asked.cpus > partition.cpus:
-        found["cpus"] = f"Asks {asked.cpus:,} CPUs, but a node of {name} has {partition.cpus:,}"
+        found["cpus"] = f"Asks for {asked.cpus:,} CPUs, but a node of {name} has {partition.cpus:,}"
     if asked.memory and partition.memory and asked.memory > partition.memory:
         found["memory"] = (
-            f"Asks {format_size(asked.memory)}, but a node of {name} has {format_size(partition.memory)}"
+            f"Asks for {format_size(asked.memory)}, but a node of {name} has {format_size(partition.memory)}"
         )
     return found | _gpu_excess(partition, asked, total_gpus)
 
@@ -73,9 +73,9 @@ def _gpu_excess(partition: Partition, asked: Resources, total_gpus: int) -> dict
     if asked.gpu_type and not most:
         return {"gpu_type": f"{name} has no GPU of the type {asked.gpu_type}"}
     if asked.gpus and asked.gpus > most:
-        return {"gpus": f"Asks {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"}
+        return {"gpus": f"Asks for {counted(asked.gpus, 'GPU')}, but a node of {name} has {most or 'none'}"}
     if partition.total_gpus:
         in_all = sum(count for kind, count in partition.total_gpus.items() if asked.gpu_type in (None, kind))
         if total_gpus > (allowed := min(in_all, most * (partition.nodes or in_all))):
-            return {"gpus": f"Asks {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"}
+            return {"gpus": f"Asks for {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"}
     return {}

@@ -88,5 +88,5 @@ def normalize_script(script: bytes, name: str, *, may_be_native: bool = False) -
         return script
     script = script.lstrip()
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
-        raise UsageError(f"{name} does not name its interpreter", hint="Make its first line: #!/bin/bash")
+        raise UsageError(f"{name} has no #! line", hint="Make its first line: #!/bin/bash")
     return script

@@ -91,7 +91,7 @@ class TransferReport(Struct, kw_only=True):
     @property
     def summary(self) -> str:
         verb, side = ("uploaded", "remote") if self.upload else ("downloaded", "local")
-        resumed = f", {format_size(self.resumed_bytes)} of it earlier" if self.resumed_bytes else ""
+        resumed = f", {format_size(self.resumed_bytes)} of it resumed" if self.resumed_bytes else ""
         parts = [f"{counted(self.copied, 'file')} {verb} ({format_size(self.done_bytes)}{resumed})"]
         if self.unchanged:
             parts.append(f"{self.unchanged:,} already up to date")

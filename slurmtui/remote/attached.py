@@ -112,12 +112,12 @@ async def attach(
                     await _terminate(int(pid), channel)
     except ChannelRefused:
         raise NoSession(
-            f"{host.name} allows no further SSH session",
+            f"{host.name} allows no more SSH sessions",
             hint="Close another shell or forward that uses this connection.",
         ) from None
     except TerminalRefused:
         raise ActionFailed(
-            f"{host.name} gives SSH sessions no terminal",
+            f"{host.name} does not allow a terminal in SSH sessions",
             hint="A command still runs without one: `slurmtui shell JOB -- COMMAND </dev/null`.",
         ) from None
 

@@ -43,7 +43,7 @@ class Transports:
     def _fall_back(self, error: UnusableAsyncssh) -> SshClient:
         if not self._has_warned:
             self._has_warned = True
-            self._warn(f"{error.title}, so it logs in with the system's ssh. {error.detail} {error.hint}")
+            self._warn(f"{error.title}, so it uses the system's ssh. {error.detail} {error.hint}")
         return self._openssh
 
     async def close(self) -> None:

@@ -192,7 +192,7 @@ class SubmitOnce(ABC):
             raise uncertain(self._host, detail)
         await self._check_ended(uncertainty)
         raise NotTaken(
-            f"{self._host.name} did not take the job",
+            f"{self._host.name} did not accept the job",
             f"{detail}\n{self.scheduler_name} answers again, and has no job with this submit's tag.".strip(),
             "Submit it again.",
         )
@@ -237,7 +237,9 @@ async def run_once(host: Host, tag: str, file_name: str, command: Command) -> Re
     if result.status == _NO_RECORD:
         # The home folder is full or read-only, so this cannot be asked twice.
         if tag in _tried_without_a_record:
-            raise uncertain(host, "The first try could keep no record in the home folder", AnswerLost)
+            raise uncertain(
+                host, "The first attempt could not write its record in the home folder", AnswerLost
+            )
         _tried_without_a_record.add(tag)
         try:
             return await host.run(with_input_file(tag, file_name, command))
@@ -310,7 +312,7 @@ async def retry_through_outages(host: Host, attempt: Callable[[], Awaitable[Answ
 def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncertain:
     """Returns the error for a submit whose outcome is not known."""
     return kind(
-        f"It is not known whether {host.name} took the job",
+        f"It is not known whether {host.name} accepted the job",
         why,
         f"Look at `slurmtui jobs -c {host.name}` before submitting again.",
     )
@@ -327,7 +329,7 @@ async def make_log_folders(host: Host, folders: Iterable[str], option: str, *, l
     result = await (retry_through_outages(host, lambda: host.run(command)) if log_in else host.run(command))
     if result.status:
         raise ActionFailed(
-            f"The job's log folder cannot be made on {host.name}",
+            f"The job's log folder cannot be created on {host.name}",
             result.stderr_text,
             f"Without it the job would fail at once. Choose another with {option}.",
         )

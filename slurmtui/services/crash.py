@@ -17,12 +17,12 @@ _MOST_ERRORS = 20
 
 def report_crash(error: BaseException) -> SlurmtuiError:
     """Writes the report, and returns the error to show the user."""
-    title = f"slurmtui stopped on an error of its own ({type(error).__name__})"
+    title = f"slurmtui stopped on an internal error ({type(error).__name__})"
     report = describe_crash(error)
     with suppress(OSError):
         path = save_crash_report(report)
-        return SlurmtuiError(title, "Your jobs go on.", f"Please send {path} with a bug report.")
-    return SlurmtuiError(title, report, "Your jobs go on. Please send this with a bug report.")
+        return SlurmtuiError(title, "Your jobs are not affected.", f"Please send {path} with a bug report.")
+    return SlurmtuiError(title, report, "Your jobs are not affected. Please send this with a bug report.")
 
 
 def describe_crash(error: BaseException) -> str:

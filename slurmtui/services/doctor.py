@@ -78,7 +78,8 @@ async def run_checks(workspace: Workspace, cluster: Cluster, report: Report) -> 
     configured = cluster.name in workspace.config.clusters
     record(
         passed(
-            CheckStep.CONFIG, str(workspace.config_path) if configured else "not in it, so the defaults hold"
+            CheckStep.CONFIG,
+            str(workspace.config_path) if configured else "not in the config file, so the defaults apply",
         )
     )
     if (
@@ -107,7 +108,7 @@ async def check_connection(cluster: Cluster, report: Report) -> bool:
         # These steps are one exchange, which may have ended at a jump host or before it began.
         step = _step_at_fault(failure)
         for earlier in _SSH_STEPS[: _SSH_STEPS.index(step)]:
-            report(passed(earlier, "no fault found"))
+            report(passed(earlier, "no problem found"))
         report(failed(step, failure))
         return False
     for step, finding in zip(_SSH_STEPS, ("the server answers", "trusted", "accepted"), strict=True):

@@ -86,7 +86,9 @@ def copy_to_pasteboard(text: str) -> bool:
 
 async def open_with_system(path: Path) -> None:
     if await asyncio.to_thread(_would_run, path):
-        raise ActionFailed(f"{path.name} is not opened, as that could run it", f"It is at {path}")
+        raise ActionFailed(
+            f"{path.name} was not opened, as opening it could run it as a program", f"It is at {path}"
+        )
     await run_opener(str(path), path.name, f"It is at {path}")
 
 

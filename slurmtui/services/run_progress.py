@@ -150,12 +150,12 @@ def _report(run: Run, parts: Sequence[Part]) -> str:
         has_code = run.code_copy and first.submit == run.tag
         return (
             text
-            + f"It made no job on {first.cluster}."
+            + f"No job was created on {first.cluster}."
             + (f" Code may be left in {first.cluster}:{first.workdir}" if has_code else "")
         )
-    text += f"It became {describe_parts(parts)}."
+    text += f"It created {describe_parts(parts)}."
     if waiting := sorted({part.cluster for part in parts if not part.is_resolved}):
-        return f"{text} The next command that reaches {', '.join(waiting)} looks again."
+        return f"{text} The next command that connects to {', '.join(waiting)} checks again."
     if any(part.sent is SubmitState.NEVER for part in parts):
-        return f"{text} To run the whole sweep, cancel what runs and submit it again."
+        return f"{text} To run the whole sweep, cancel these jobs and submit it again."
     return text

@@ -293,9 +293,7 @@ class TransferQueue:
 
     def _warn_if_awaiting(self, transfer: QueuedTransfer) -> None:
         if (pull := transfer.pull) and pull.awaits_accounting:
-            text = (
-                f"{transfer.label} are in {transfer.request.destination}. The clean-up waits for accounting."
-            )
+            text = f"{transfer.label} are in {transfer.request.destination}. Clean-up is waiting for sacct."
             if text not in self._warned:
                 self._warned.add(text)
                 self._workspace.warn(f"The {text}")

@@ -208,11 +208,11 @@ def _format_energy(joules: float) -> str:
 def _caveats(usage: Usage) -> Iterable[str]:
     job, peak = usage.job, usage.measured.memory_peak
     if job.state is State.OUT_OF_MEMORY:
-        yield "It ran out of memory: ask for more. Samples miss the last rise."
+        yield "It ran out of memory: ask for more. Memory is sampled, so the real peak was higher."
     elif peak and not job.active and (usage.elapsed or 0) < LONG_ENOUGH:
         yield "Memory is sampled, so the peak of a run this short may be missed."
     if peak and (job.node_count or 1) > 1:
-        yield "Memory is summed over the nodes. One of them may be fuller than this."
+        yield "Memory is summed over the nodes. One node may be closer to its limit."
     if usage.energy:
         yield "Energy is that of whole nodes, with any other jobs on them."
 

@@ -87,7 +87,7 @@ class Watch:
         self._given_up[name] = error
         if len(self._given_up) == len(self.monitor.snapshots):
             raise error
-        self._warn(f"{name} is not watched until this is started again. {error.hint}".strip())
+        self._warn(f"{name} is not watched until you restart this command. {error.hint}".strip())
 
     def _report_status(self, cluster: str, text: str, kind: str = "") -> None:
         if self._last_status.get(cluster) != (kind or text):

@@ -171,7 +171,7 @@ class Database:
 
         why, self._migrated = migrate(folder), True
         self._migration_note = (
-            f"What an earlier slurmtui stored in {folder} is not all in use yet: {why}" if why else ""
+            f"What an earlier slurmtui stored in {folder} is not fully migrated yet: {why}" if why else ""
         )
 
     def _transact(self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool) -> Result:
@@ -206,9 +206,7 @@ class Database:
                     for suffix in ("-journal", ""):
                         with suppress(FileNotFoundError):
                             os.rename(f"{path}{suffix}", f"{aside}{suffix}")
-                    self._damage_note = (
-                        f"The store of remembered jobs was damaged, and is set aside as {aside}"
-                    )
+                    self._damage_note = f"The job cache was damaged, and was moved to {aside}"
         finally:
             self._disconnect()
             self.generation += 1

@@ -43,7 +43,7 @@ class PoolStore:
         except NewerVersion:
             raise ActionFailed(f"A newer slurmtui wrote {path}", hint="Upgrade slurmtui.") from None
         except (OSError, ValueError) as error:
-            hint = "Remove it to go on. Workers that are draining may then be drained again."
+            hint = "Remove it to continue. Workers that are draining may then be drained again."
             raise ActionFailed(f"The pool's record {path} cannot be read", str(error), hint) from None
 
     def save(self) -> None:

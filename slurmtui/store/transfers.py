@@ -77,7 +77,7 @@ def claim_all(folder: Path) -> tuple[list[SavedTransfer], list[str]]:
         except BlockingIOError:
             pass
         except (ValueError, OSError) as error:
-            notes.append(f"A remembered transfer is not carried out: {error}. To drop it, delete {path}")
+            notes.append(f"A saved transfer cannot be resumed: {error}. To drop it, delete {path}")
         file.close()
     return claimed, notes
 

@@ -343,7 +343,7 @@ async def test_one_session_of_nothing_but_sftp_is_enough(hosts, sftp_only, sandb
 
 @pytest.mark.parametrize(
     ("alias", "message"),
-    [("nosftp", "does not offer SFTP"), ("noisy", "prints into SFTP\nScratch . 93% full")],
+    [("nosftp", "does not offer SFTP"), ("noisy", "prints text that breaks SFTP\nScratch . 93% full")],
 )
 async def test_sftp_that_does_not_start_says_why(hosts, alias, message):
     with pytest.raises(ActionFailed, match=message):

@@ -105,7 +105,7 @@ class MappedWriter:
         back = {await self._writer.real_path(stored): folder for folder, stored in self._folders.items()}
         if (found := moved(real, back)) is None:
             raise ActionFailed(
-                f"{path} is a link that leads out of the folders that can be reached", f"It leads to {real}."
+                f"{path} is a symlink to outside the accessible folders", f"It points to {real}."
             )
         return found
 

@@ -11,9 +11,9 @@ from slurmtui.errors import ActionFailed, PermissionDenied
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.remote.shell import Feed
 
-CUT_SHORT = "Its partial file was removed or cut short meanwhile"
+CUT_SHORT = "Its partial file was removed or truncated during the copy"
 READ_ONLY = "The file is read-only"
-NOT_VERIFIED = "The file does not hold what was written"
+NOT_VERIFIED = "The file does not match what was written"
 ONLY_IN_PLACE = "The file can only be saved in place"
 BATCH_KEY = "0"
 PARTIAL_GLOB = ".slurmtui-1-*.part"

@@ -159,7 +159,7 @@ class OpenSshLogins:
             return master
         if not prompts.may_ask and hop.without_alias() in self._need_user:
             # Merely starting such a login can ring a phone, or count as a failed try.
-            raise login_needed(f"{hop.account} takes a password, code, passphrase, touch or approval.")
+            raise login_needed(f"{hop.account} requires a password, code, passphrase, touch or approval.")
         attempt = _Attempt(hop, jump, prompts)
         try:
             master = await attempt.run()

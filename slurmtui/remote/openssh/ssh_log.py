@@ -31,7 +31,7 @@ _KEY_PROBLEMS = ("Load key ", "no such identity: ", "sign_and_send_pubkey: ", "P
 _KERBEROS_OFF = (
     "For Kerberos, get a ticket with `kinit`, and put `GSSAPIAuthentication yes` in the ssh config."
 )
-_KERBEROS_FAILED = "Kerberos did not let you in. `klist` shows your ticket, and `kinit` gets a new one."
+_KERBEROS_FAILED = "Kerberos authentication failed. `klist` shows your ticket, and `kinit` gets a new one."
 _NO_TICKET = re.compile("No (Kerberos )?credentials|Ticket expired|Credentials cache .*not found")
 _HANG_UP = re.compile("^(Received d|D)isconnect|^Connection (closed|reset)")
 _ROUTINE_LINES = ("OpenSSH_", "Authenticated ", "Warning: Permanently added", "Transferred: ", "Bytes per ")
@@ -213,7 +213,7 @@ def _network_error(stderr: str) -> Exception:
         return OSError(errno.EHOSTUNREACH, last_line.rpartition(": ")[2])
     if re.search("Connection (closed|reset)|Broken pipe|[Dd]isconnect|banner exchange", stderr):
         return ConnectionError(stderr)
-    return OSError(stderr or "ssh ended without a word")
+    return OSError(stderr or "ssh exited with no message")
 
 
 async def _expired_certificates(hop: Hop) -> list[str]:

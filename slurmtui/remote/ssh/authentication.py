@@ -183,9 +183,9 @@ class Authentication(asyncssh.SSHClient):
         if self._prompts.awaiting_answer:
             return LoginFailure(
                 LoginRefused,
-                "{} hung up while waiting for your answer",
-                f"{self._hop.host_and_port} closed the connection, so the question was withdrawn.",
-                "Servers allow about two minutes to log in. Connect again with the answer at hand.",
+                "{} closed the connection while waiting for your answer",
+                f"{self._hop.host_and_port} closed the connection, so the prompt has expired.",
+                "Servers allow about two minutes to log in. Connect again with your password or code ready.",
             )
         if self._prompts.waited_for_user or (self._prompts.took_approval and not self.took_answer):
             return self._auth_log.not_approved(str(error))

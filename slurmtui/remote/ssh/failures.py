@@ -55,7 +55,7 @@ def internal_failure(error: BaseException) -> LoginFailure:
         InternalError,
         "An error in slurmtui broke the connection to {}",
         "\n".join([f"{type(error).__name__}, with asyncssh {version('asyncssh')}", *frames]),
-        "Your jobs go on. Please send this with a bug report. Until it is fixed, try the other "
+        "Your jobs are not affected. Please send this with a bug report. Until it is fixed, try the other "
         'transport in the cluster\'s config: "openssh" or "asyncssh".',
     )
 
@@ -80,7 +80,7 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
             title = "Cannot find {}"
             hint = "Check the host name or ssh alias, and your network or VPN."
         case ConnectionRefusedError():
-            title, cause = "{} refused the connection", "nothing listens there"
+            title, cause = "{} refused the connection", "nothing is listening on that port"
             hint = "Check the host and port, and whether the cluster is down for maintenance."
         case OSError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):
             title = "There is no route to {}"
@@ -91,7 +91,7 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
             title = "No encryption could be agreed with {}"
             hint = "Check Ciphers, KexAlgorithms, MACs and HostKeyAlgorithms in your ssh config."
         case ConnectionError():
-            title = "{} hung up before the login was complete"
+            title = "{} closed the connection during login"
             hint = "It may be overloaded or blocking your address, or that port is not SSH. Try again later."
     return LoginFailure(Unreachable, title, f"{hop.host_and_port}: {cause}", hint)
 
@@ -173,7 +173,7 @@ class AuthLog:
         check = f"`ssh -v {hop.alias}` shows what ssh does."
         kind = LoginRefused
         if self.key_accepted:
-            title = "{} took the key, but wants a further step"
+            title = "{} accepted the key, but requires a second factor"
             hint = f"Check that your second factor is set up, and that the ssh config allows it. {check}"
         elif "publickey" not in self.server_methods or "publickey" not in hop.methods:
             title = "{} offers no usable way to log in"

@@ -95,7 +95,7 @@ class HostKeyCheck:
         if certificate and self._find(AUTHORITY, authority):
             if not (problem := self._certificate_problem(certificate)):
                 return
-            description += f"\nIts certificate does not count: {problem}."
+            description += f"\nIts certificate is not accepted: {problem}."
         if self._find(None, key):
             return
         if recorded := [entry for entry in self._exact if entry.marker is None]:
@@ -179,7 +179,7 @@ def _read_revoked(file: str | None) -> list[KnownHost]:
     if problem:
         raise known_hosts.unchecked(
             f"RevokedHostKeys {file} cannot be read: {problem}.",
-            "Name a file that holds one public key a line.",
+            "Name a file that has one public key per line.",
         )
     keys = enumerate(map(parse_revoked_key, text.split("\n")), 1)
     return [KnownHost(REVOKED, key, file, number) for number, key in keys if key]

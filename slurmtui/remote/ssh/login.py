@@ -85,7 +85,7 @@ class Logins:
         """Returns a connection that is logged in. Raises LoginFailure or PrompterFailure."""
         if not prompts.may_ask and hop.without_alias() in self._need_answers:
             # Merely starting such a login can ring a phone, or count as a failed try.
-            raise login_needed(f"{hop.account} takes a password, code or approval.")
+            raise login_needed(f"{hop.account} requires a password, code or approval.")
         if hop.proxy_command and hop.proxy_passes_descriptor:
             raise LoginFailure(
                 UsageError,

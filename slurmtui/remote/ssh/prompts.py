@@ -196,4 +196,4 @@ class LoginPrompts:
 
 def login_needed(reason: str) -> LoginFailure:
     """Returns the failure for a login that needs the user, but may not prompt."""
-    return LoginFailure(LoginNeeded, "Logging in to {} needs you", reason, "Connect again to answer.")
+    return LoginFailure(LoginNeeded, "Logging in to {} needs your input", reason, "Connect again to answer.")

@@ -154,7 +154,7 @@ async def _ask_and_decrypt(path: str, encrypted: bytes, prompts: LoginPrompts) -
     raise LoginFailure(
         LoginRefused,
         "The key for {} was not unlocked",
-        f"{path} did not open in {_TRIES} tries: {last_error}.",
+        f"{path} was not unlocked in {_TRIES} tries: {last_error}.",
         "Connect again, or load the key into your agent with ssh-add.",
     )
 
@@ -217,7 +217,7 @@ class Identities:
                 return await asyncio.to_thread(sign_with_key, key, data, algorithm)
             raise ValueError("it needs its passphrase")
         except ValueError as error:
-            self.problems.append(f"The server would take {identity.name}, but it did not sign: {error}.")
+            self.problems.append(f"The server would accept {identity.name}, but it did not sign: {error}.")
             raise
 
     def close(self) -> None:
@@ -241,7 +241,7 @@ class Identities:
             if file.can_sign:
                 yield from self._with_certificates(file.path, public, file)
             elif public not in agent_keys:
-                self.problems.append(f"{file.path} is only a public key, and no agent holds its other half.")
+                self.problems.append(f"{file.path} is only a public key, and no agent has its private key.")
 
     def _with_certificates(self, path: str, public: bytes, file: KeyFile) -> list[Identity]:
         certified = [

@@ -231,7 +231,7 @@ class JobMetadataFiles:
     @property
     def notes(self) -> tuple[str, ...]:
         jobs = f"{counted(len(self._newer), 'job')} on {self._host.name}"
-        return (f"What is noted of {jobs} can be read only by a newer slurmtui",) if self._newer else ()
+        return (f"The saved details of {jobs} can be read only by a newer slurmtui",) if self._newer else ()
 
     def deletions(self, number: str) -> list[Deletion]:
         return list(self._deletions.get(number, ()))

@@ -219,7 +219,9 @@ def _tasks(given: list[Option]) -> list[int]:
         return []
     ranges = index_ranges(text) if re.fullmatch(INDEX_LIST, text) else []
     if not ranges or not all(ranges):
-        raise UsageError(f"{text[:80]} is not an array's tasks", hint="Write it as 1-10, 1-9:2 or 1,3,7.")
+        raise UsageError(
+            f"{text[:80]} is not a list of array tasks", hint="Write it as 1-10, 1-9:2 or 1,3,7."
+        )
     first, end = min(indexes.start for indexes in ranges), max(indexes.stop for indexes in ranges)
     if not first:
         raise UsageError(
@@ -301,10 +303,12 @@ class GridEngineSubmitter:
             or not request.script
             or not request.workdir
         ):
-            raise NotFound(f"Grid Engine does not keep the script of {job.ref}", hint="Submit it anew.")
+            raise NotFound(
+                f"Grid Engine does not keep the script of {job.ref}", hint="Submit it as a new job."
+            )
         read = await self._host.run(Command(("head", "-c", str(MAX_SCRIPT_BYTES + 1), "--", request.script)))
         if read.status:
-            raise NotFound(f"The script of {job.ref} is gone", read.stderr_text, "Submit it anew.")
+            raise NotFound(f"The script of {job.ref} is gone", read.stderr_text, "Submit it as a new job.")
         content = normalize_script(read.stdout, request.script)
         submission = Submission(
             script=content,

@@ -78,7 +78,7 @@ class Kubectl:
             return LoginRefused(
                 f"You may not {verb} {resource} on {name} (Forbidden)",
                 _summary(stderr),
-                "Check `namespace` and `context` in the config, or ask the cluster's admins for that right.",
+                "Check `namespace` and `context` in the config, or ask the cluster's admins for access.",
             )
         if _NOT_LOGGED_IN.search(stderr):
             return LoginRefused(

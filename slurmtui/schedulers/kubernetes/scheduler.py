@@ -155,7 +155,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     def check_native_file(self, spec: JobSpec, file_name: str) -> None:
         if spec.code or spec.workdir:
             raise WrongWorkdir(
-                f"{file_name} is a manifest, which says for itself where it runs",
+                f"{file_name} is a manifest, which sets its own working directory",
                 hint="Set workingDir in it, and leave out [code] and the working directory.",
             )
 
@@ -181,7 +181,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         if not manifest and await self._current(job):
             manifest = (await self._changer.manifests([name])).get(name)
         if not manifest:
-            raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it anew.")
+            raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it as a new job.")
         return OriginalSubmission(
             Submission(script=manifest, file_name=f"{name}.json", workdir=job.workdir or "")
         )
@@ -201,7 +201,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def _copy_of_log(self, path: str) -> Path:
         """Updates and returns the local copy of a log. It only grows, and exists once the job has run."""
         if not (found := _LOG_PATH.fullmatch(path)):
-            raise NotFound(f"{path} is no job's log", hint="`slurmtui logs JOB` prints a pod's log.")
+            raise NotFound(f"{path} is not a job's log", hint="`slurmtui logs JOB` prints a pod's log.")
         copy = self._archive.log(found["name"])
         if workload := await self._workload(found["id"], found["uid"]):
             await self._copier.refresh(copy, workload.pods_of(found["id"]))
@@ -217,7 +217,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
 
     async def address_of(self, node: str) -> str:
         raise ActionFailed(
-            "A pod is reached through kubectl alone", hint="Remove node_access from the config."
+            "A pod can only be reached through kubectl", hint="Remove node_access from the config."
         )
 
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:

@@ -57,10 +57,10 @@ class _Create(SubmitOnce):
         except ActionFailed as error:
             error.title, error.hint = f"{self._host.name} refused the job", "Fix that, and submit it again."
             if "AlreadyExists" in error.detail:
-                error.hint = "It was made just now, or is outside `selector`. Give this one another name."
+                error.hint = "It was created just now, or is outside `selector`. Give this one another name."
             raise
         if not created:
-            raise AnswerLost(f"kubectl for {self._host.name} named no Job", answer.stderr_text)
+            raise AnswerLost(f"kubectl for {self._host.name} returned no Job name", answer.stderr_text)
         warnings = [line for line in answer.stderr_text.splitlines() if line.startswith("Warning:")]
         return SubmitResult(self._host.name, created[1], tuple(warnings))
 
@@ -107,7 +107,7 @@ class KubernetesSubmitter:
                 warnings.append("A manifest takes no arguments, so they are not used")
         elif b"sweep_out=" in submission.script and not (self._config.volumes or request.volumes):
             warnings.append(
-                "{out} is on no volume, so it goes with the pod; `volumes` in the config keeps it"
+                "{out} is not on a volume, so it is lost with the pod; `volumes` in the config keeps it"
             )
         return tuple(warnings)
 

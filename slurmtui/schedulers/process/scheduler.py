@@ -208,7 +208,9 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         try:
             return OriginalSubmission(commands.parse_submission((await self._host.run(command)).stdout))
         except (ValueError, TypeError):
-            raise NotFound(f"The record of {job.ref} is gone or damaged", hint="Submit it anew.") from None
+            raise NotFound(
+                f"The record of {job.ref} is gone or damaged", hint="Submit it as a new job."
+            ) from None
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
         folder = (await self._machine()).jobs_folder

@@ -183,7 +183,9 @@ def _to_repeat(
 def _conflict_warnings(losers: Sequence[Option], options: Mapping[str, Option]) -> list[str]:
     """Returns a warning for each option that lost to a rival spelling."""
     return [
-        f"{loser.described} gives way to {winner}" for loser in losers if (winner := _winner(loser, options))
+        f"{loser.described} is overridden by {winner}"
+        for loser in losers
+        if (winner := _winner(loser, options))
     ]
 
 
@@ -192,7 +194,7 @@ def _override_warnings(
 ) -> list[str]:
     """Returns a warning for each option of the script to which a variable gives another value."""
     return [
-        f"{winner.described} in your environment overrules {own.described}"
+        f"{winner.described} in your environment overrides {own.described}"
         for own in {own.name: own for own in in_script if own.name}.values()
         if (winner := options[own.name]) in inherited and winner.value != own.value
     ]

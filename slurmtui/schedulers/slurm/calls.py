@@ -67,7 +67,8 @@ class SlurmCalls(SbatchDialect):
         if name := sbatch.chosen_by(self._host.variables) or limits.cluster_name(await self._settings()):
             return name
         raise Unreachable(
-            f"Slurm on {self._cluster} does not tell its name", hint="See `scontrol show config` there."
+            f"Slurm on {self._cluster} does not report its cluster name",
+            hint="See `scontrol show config` there.",
         )
 
     async def _naming(self, patterns: str, lane: Lane) -> Naming:

@@ -31,8 +31,8 @@ _NO_REFUSAL = (
 _CLEARER_REASONS = {
     (Verb.RELEASE, _DENIED): "only its owner can release it, or an administrator if one held it",
     (Verb.SET_TIME_LIMIT, _DENIED): "only its owner can lower the limit, and only an administrator raise it",
-    (Verb.REQUEUE, _GONE): "Slurm no longer holds it, so it must be submitted again",
-    (Verb.REQUEUE, "Requested operation is presently disabled"): "it was submitted as not to be requeued",
+    (Verb.REQUEUE, _GONE): "Slurm no longer has it in the queue, so it must be submitted again",
+    (Verb.REQUEUE, "Requested operation is presently disabled"): "it is not requeueable (--no-requeue)",
 }
 
 # Slurm does these to every part of a heterogeneous job when it is given the first.
@@ -71,7 +71,7 @@ def command(change: Change, job_ids: Sequence[str]) -> Command:
         case Verb.DROP_DEPENDENCY:
             return query("scontrol", "update", f"JobId={joined}", "Dependency=", timeout_factor=factor)
         case Verb.SET_TIME_LIMIT:
-            assert change.time_limit, "Slurm would take 0 for no limit"
+            assert change.time_limit, "Slurm would treat 0 as no limit"
             limit = f"TimeLimit={-(-change.time_limit // 60)}"
             return query("scontrol", "update", f"JobId={joined}", limit, timeout_factor=factor)
     return query("scontrol", _SCONTROL_COMMANDS[change.verb], joined, timeout_factor=factor)

@@ -196,7 +196,7 @@ class FinishedJobLookup:
             raise NotFound(
                 f"The script of {job.ref} is not known",
                 "Slurm has not kept it, and it is not in the job's working directory.",
-                "Submit it anew. An interactive job has no script.",
+                "Submit it as a new job. An interactive job has no script.",
             )
         warnings = [] if script else [f"Slurm has not kept its script, and {name} may have changed since"]
         in_line = name if f" {name} " in f"{text} " else None

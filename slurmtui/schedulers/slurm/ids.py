@@ -33,7 +33,7 @@ def checked(job_id: str, raw_id: str) -> str:
             return raw_id
         if _JOB_ID.fullmatch(job_id):
             return job_id
-    raise ValueError(f"{job_id!r} is no job id")
+    raise ValueError(f"{job_id!r} is not a job id")
 
 
 def is_federated(job_id: str) -> bool:

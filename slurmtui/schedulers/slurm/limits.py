@@ -140,7 +140,7 @@ class Partitions:
                 asked, allowed = counted(job.node_count, "node"), f"{limits.nodes:,}"
             else:
                 return []
-            found.append(f"Asks {asked}, but {name} allows {allowed}")
+            found.append(f"Asks for {asked}, but {name} allows {allowed}")
         return found
 
 

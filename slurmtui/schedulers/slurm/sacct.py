@@ -204,12 +204,14 @@ class Accounting:
         is_silent = self._fields is None and self.hangs
         result = await self.ask(command, SHORT_TIMEOUT if is_silent else seconds or command.timeout, lane)
         if NO_ACCOUNTING in result.stderr_text:
-            raise NoHistory(f"{self._cluster} keeps no accounting, so finished jobs soon leave the list")
+            raise NoHistory(
+                f"{self._cluster} has no job accounting (sacct), so finished jobs soon leave the list"
+            )
         if any(text in result.stderr_text for text in _TOO_WIDE_ERRORS):
             raise WindowTooWide(
-                f"Accounting on {self._cluster} refuses so long a span, so older jobs are missing",
+                f"Accounting on {self._cluster} refuses such a long time range, so older jobs are missing",
                 result.stderr_text,
-                "Ask for a shorter one.",
+                "Ask for a shorter time range.",
             )
         if has_failed(result):
             if "Invalid field" in result.stderr_text:

@@ -217,7 +217,7 @@ class Slurm(
         return await self._finished_jobs.original_submission(job)
 
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:
-        refused = {job_id: "it is no id of a Slurm job" for job_id in job_ids if not ids.is_job_id(job_id)}
+        refused = {job_id: "it is not a Slurm job id" for job_id in job_ids if not ids.is_job_id(job_id)}
         sent_as = changes.ids_to_send(change.verb, [job_id for job_id in job_ids if job_id not in refused])
         to_send = list(dict.fromkeys(sent_as.values()))
         if change.signal:

@@ -107,7 +107,7 @@ class SlurmSubmitter(SubmitOnce):
     async def _finish(self, submitted: SubmitResult, *, release: bool) -> SubmitResult:
         """Makes the log folders that have the job's id in their names, and then lets the job start."""
         warnings = [
-            f"The log folder {folder} cannot be made in advance; before 23.02 Slurm does not make it"
+            f"The log folder {folder} cannot be created in advance, and Slurm before 23.02 does not create it"
             for folder in self._unknowable_folders
         ]
         try:

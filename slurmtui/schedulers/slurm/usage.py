@@ -253,7 +253,7 @@ class SlurmUsage(SlurmCalls, Measures):
         seconds = SHORT_TIMEOUT if all(job.active for job in jobs) else ACCOUNTING_TIMEOUT
         result = await self._accounting.ask(past_command(job.id for job in jobs), seconds)
         if NO_ACCOUNTING in result.stderr_text:
-            raise NoHistory(f"{self._host.name} keeps no accounting")
+            raise NoHistory(f"{self._host.name} has no job accounting (sacct)")
         if has_failed(result):
             title = f"Accounting on {self._host.name} is not answering"
             raise Unreachable(title, result.stderr_text[-2000:], "Try again in a while.")

@@ -190,4 +190,4 @@ def describe_limit(limit: Limit, value: str, owner: str, job: Job) -> str | None
         "gres": job.gpus and f"gres/gpu={job.gpus}",
     }.get(limit.resource)
     allowed = f"{owner} {limit.wording.format(f'{value} running' if limit.resource == 'jobs' else value)}"
-    return f"Asks {asked}, and {allowed}" if asked else allowed[0].upper() + allowed[1:]
+    return f"Asks for {asked}, and {allowed}" if asked else allowed[0].upper() + allowed[1:]

@@ -206,7 +206,7 @@ class Forward:
                 self._warn_once(
                     ActionFailed(
                         f"Refused a connection to port {self.local_port}",
-                        "It is another user's, or was closed at once.",
+                        "It came from another user, or was closed at once.",
                     )
                 )
             elif server := await self._connect_or_warn():
@@ -239,7 +239,7 @@ class Forward:
 
     def _not_listening(self) -> ActionFailed:
         return ActionFailed(
-            f"Nothing listens on port {self.port} of {self.job_node} yet",
+            f"Nothing is listening on port {self.port} of {self.job_node} yet",
             hint="The forward stays open for it.",
         )
 
@@ -297,5 +297,5 @@ def _listen(ports: Ports) -> socket.socket:
         raise ActionFailed(
             f"Port {ports.local} of this machine cannot be used",
             os.strerror(error.errno or 0),
-            f"Name another, or give {ports.remote}:0 for any free one.",
+            f"Choose another port, or give {ports.remote}:0 for any free one.",
         ) from None

@@ -50,13 +50,13 @@ class JobNode(Struct, frozen=True):
         """Returns the error for a failed attempt to enter the node."""
         if isinstance(scheduler := self.cluster.scheduler, Tunnels):
             hint = "The job must be running, and for a shell its image needs `sh`."
-            return scheduler.denial(output) or ActionFailed(f"Could not get inside {self}", output, hint)
+            return scheduler.denial(output) or ActionFailed(f"Could not connect to {self}", output, hint)
         hint = (
             'Check that ssh to that node works from the login node, or remove node_access = "ssh".'
             if self.by_ssh
             else 'The job must be yours and running. Where ssh to nodes is allowed, try node_access = "ssh".'
         )
-        return ActionFailed(f"Could not get inside {self}", output, hint)
+        return ActionFailed(f"Could not connect to {self}", output, hint)
 
 
 def running_job(resolved: ResolvedJob) -> Job:
@@ -121,7 +121,7 @@ async def wait_for_start(
 def _scheduler(cluster: Cluster) -> SupportsExec:
     if not isinstance(cluster.scheduler, SupportsExec):
         raise ActionFailed(
-            f"slurmtui has no way into a job on {cluster.name}",
-            hint="If the site allows it, ssh to the node that `info` names.",
+            f"slurmtui cannot connect to a running job on {cluster.name}",
+            hint="If the site allows it, ssh to the node that `slurmtui info` shows.",
         )
     return cluster.scheduler

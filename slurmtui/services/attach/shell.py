@@ -128,7 +128,7 @@ def allocator(cluster: Cluster) -> Allocates:
     cluster.refuse_if_read_only()
     if not isinstance(cluster.scheduler, Allocates):
         raise ActionFailed(
-            f"slurmtui starts no interactive jobs on {cluster.name}",
+            f"slurmtui cannot start interactive jobs on {cluster.name}",
             hint="Open a shell in a running job instead, or use ssh."
             if isinstance(cluster.scheduler, SupportsExec)
             else "Log in with ssh, and use the scheduler's own command.",
@@ -157,7 +157,7 @@ async def run_allocation(cluster: Cluster, native_options: Sequence[str]) -> int
         return ActionFailed(f"No interactive job started on {cluster.name}", output, "Check the options.")
 
     await cluster.connect()
-    greeting = f"Asking {cluster.name} for an interactive job. Ctrl+C gives up, and exit ends it."
+    greeting = f"Asking {cluster.name} for an interactive job. Press Ctrl+C to cancel; type exit to end it."
     return await _TerminalSession(window, started, refusal, may_prompt=True).run(cluster, command(), greeting)
 
 

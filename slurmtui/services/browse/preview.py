@@ -210,9 +210,9 @@ def _cell(text: str, width: int, right: bool) -> str:
 async def read_preview(cluster: Cluster, path: str, entry: FileEntry, lines: int) -> tuple[Preview, bool]:
     """Returns a preview of at least `lines` lines, within MOST_BYTES, and whether that is all there is."""
     if entry.kind is FileKind.BROKEN_LINK:
-        return _message("A link that leads nowhere, to", entry.link_target or ""), True
+        return _message("A broken symlink to", entry.link_target or ""), True
     if entry.kind is FileKind.OTHER:
-        return _message("A socket, pipe or device, or a link that may not be followed."), True
+        return _message("A socket, pipe or device, or a symlink that cannot be followed."), True
     if entry.kind is FileKind.FOLDER:
         return await _folder_preview(cluster, path), True
     data = b""

@@ -117,7 +117,7 @@ def cost_of(verb: Verb, chosen: Chosen) -> str | None:
     """Returns a warning about what a change loses, beyond what its name says."""
     jobs = [job for shown, records in chosen for job in affected(verb, shown, records)]
     if verb is Verb.HOLD and any(job.stops_if_held for job in jobs):
-        return "What runs is stopped, and starts from the beginning when released. Its log is saved."
+        return "Running pods are stopped, and start from the beginning when released. Logs are saved."
     if verb is Verb.REQUEUE and (ended := [job for job in jobs if not job.active]):
         what = counted(len(ended), "finished task" if all(job.array_id for job in ended) else "finished job")
         return f"This runs {what} again, and overwrites {'their logs' if len(ended) > 1 else 'its log'}."
@@ -153,7 +153,7 @@ def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | No
         return (Effect.NOT_NEEDED if change.verb is Verb.CANCEL else Effect.FAILED), "had left the queue"
     is_array_now = shown.raw_id == shown.id and any(job.array_id for job in records)
     if is_array_now or not any(is_same_job_later(shown, job) for job in records):
-        return Effect.FAILED, "was left alone: its id now means another job"
+        return Effect.FAILED, "was skipped: its id now belongs to another job"
     return None if affected(change.verb, shown, records) else why_not(change.verb, records)
 
 
@@ -188,8 +188,10 @@ def _updated(change: Change, before: Sequence[Job], after: Sequence[Job]) -> Ver
     if not change.time_limit and not any(applies_to(change.verb, job) for job in live):
         if change.verb is Verb.RELEASE:
             return Effect.DONE, "released"
-        return (Effect.DONE, "held") if any(job.held for job in live) else (Effect.FAILED, "started first")
-    return Effect.UNDER_WAY, "was sent the change, which does not show yet"
+        return (
+            (Effect.DONE, "held") if any(job.held for job in live) else (Effect.FAILED, "had already started")
+        )
+    return Effect.UNDER_WAY, "was sent the change, but does not show it yet"
 
 
 def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Verdict:
@@ -221,7 +223,7 @@ def refuse_if_unable(cluster: Cluster, verb: Verb) -> None:
     cluster.refuse_if_read_only()
     if verb not in cluster.scheduler.verbs:
         supported = ", ".join(known for known in Verb if known in cluster.scheduler.verbs)
-        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"Its jobs take only: {supported}.")
+        raise ActionFailed(f"{cluster.name} cannot {verb} a job", hint=f"It supports only: {supported}.")
 
 
 async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Outcome]:

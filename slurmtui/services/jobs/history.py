@@ -171,9 +171,9 @@ class HistoryReader:
             missing |= dict.fromkeys(listing.notes)
             read_down_to = since
         else:
-            missing[f"Accounting on {self._cluster.name} gives little at a time; older jobs are missing"] = (
-                None
-            )
+            missing[
+                f"Accounting on {self._cluster.name} limits the size of queries; older jobs are missing"
+            ] = None
         self._missing = tuple(missing)
 
     async def catch_up_unless_it_hangs(self, window: int) -> None:

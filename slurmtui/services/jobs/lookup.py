@@ -350,5 +350,5 @@ def split_reference(reference: str) -> tuple[str, str]:
     """Returns the cluster's name, which may be empty, and the job's id."""
     name, job_id = split_cluster(reference)
     if not job_id:
-        raise UsageError(f"{reference!r} names no job", hint="Give cluster:id, such as alpha:48213.")
+        raise UsageError(f"{reference!r} is not a job id", hint="Give cluster:id, such as alpha:48213.")
     return name, job_id

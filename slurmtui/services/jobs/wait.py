@@ -192,8 +192,10 @@ async def wait_for(
         async with asyncio.timeout(allowed):
             found = await find_through_outages(workspace, references, Need.STATE, warn)
     except TimeoutError:
-        hint = "The jobs were left alone. Wait again, or with a longer --timeout."
-        raise Unreachable(f"Gave up after {allowed:g} s, with no word of the jobs", hint=hint) from None
+        hint = "The jobs were not cancelled. Wait again, or with a longer --timeout."
+        raise Unreachable(
+            f"Gave up after {allowed:g} s, before the jobs' state was known", hint=hint
+        ) from None
     clusters = dict.fromkeys(resolved.cluster for resolved in found)
     waiters = [
         Waiter([resolved for resolved in found if resolved.cluster is cluster], warn) for cluster in clusters

@@ -145,7 +145,7 @@ class Pins:
         if is_task_group(job.id):
             raise UsageError(f"No task of {job.ref} has started yet", hint="Pin one once it has.")
         if len(self.jobs) == MOST_PINS:
-            raise UsageError(f"{MOST_PINS} logs are pinned, which is the most", hint="Unpin one first.")
+            raise UsageError(f"{MOST_PINS} logs are pinned, which is the limit", hint="Unpin one first.")
         self.jobs.append(job)
         return True
 

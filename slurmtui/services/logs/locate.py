@@ -152,7 +152,8 @@ def _require_started(job: Job) -> None:
         raise NotFound(f"{job.ref} has not started yet" + (f": {why}" if why else ""))
     if is_task_group(job.id) and job.state is State.UNKNOWN:
         raise NotFound(
-            f"Nothing is known of {job.ref}, so neither is its log", hint="Look in its folder with `ls`."
+            f"There is no record of {job.ref}, so its log is not known",
+            hint="Look in its folder with `slurmtui ls`.",
         )
     if is_task_group(job.id) or (job.start is None and job.state is State.CANCELLED):
         raise NotFound(f"{job.ref} never started, so it has no log")

@@ -118,7 +118,7 @@ class LogStream:
         except NotFound:
             raise no_output_yet(job, log.path) from None
         if log.guess:
-            self._output.warn(f"The log of {job.ref} is taken to be {log.path} (a guess: {log.guess})")
+            self._output.warn(f"The log of {job.ref} is assumed to be {log.path} (a guess: {log.guess})")
         if log.others:
             for other in first_few(list(log.others), 5):
                 self._output.warn(f"  or it is {other}")

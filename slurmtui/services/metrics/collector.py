@@ -118,20 +118,20 @@ class MetricsCollector:
             notes.append(f"Only {len(readers):,} of {self._started:,} jobs were read")
         if self.unknown:
             notes.append(
-                f"Not known, and so not read: {', '.join(first_few([job.ref for job in self.unknown], 3))}"
+                f"Skipped (state unknown): {', '.join(first_few([job.ref for job in self.unknown], 3))}"
             )
         notes += first_few([self._left_out(name, why) for name, why in self.unclear.items()], _MOST_REASONS)
         if cut := sum(bool(reader.left_out) for reader in readers):
             size = format_size(self._budget.bytes or 0)
             notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
         if guessed := sum(bool(reader.file and reader.file.guess) for reader in readers):
-            notes.append(f"Which file is the log is a guess{of(guessed)}")
+            notes.append(f"The log file is a guess{of(guessed)}")
         files = [(reader.job.cluster, reader.file.path) for reader in readers if reader.file]
         if len(set(files)) < len(files):
             fix = ": put {out}, {task} or {id} in its path" if self.source.file else ""
             notes.append(f"Several jobs have the same file{fix}")
         if skipped := sum(reader.parser.skipped for reader in readers):
-            notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more cells than headings")
+            notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more columns than the header")
         if any(reader.metrics.crowded for reader in readers):
             notes.append(f"Only {MOST_NAMES} metrics of a job are kept")
         return notes

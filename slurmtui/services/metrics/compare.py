@@ -151,7 +151,7 @@ def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[R
             [member.job for member in group.members if member.job.state is not State.COMPLETED]
         )
         ran = [member for member in group.members if not member.has_not_started]
-        counts = {"not finite": diverged, "without it": len(ran) - len(all_series)}
+        counts = {"NaN or inf": diverged, f"did not report {metric}": len(ran) - len(all_series)}
         counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
         remarks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         ranked.append(RankedGroup(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
@@ -284,7 +284,7 @@ def save_table(rows: Iterable[Row], typed: str, *, overwrite: bool) -> Path:
         path = Path(os.path.realpath(os.path.expanduser(typed)))
     except OSError:
         raise ActionFailed(
-            f"Cannot write {typed}", "The current folder no longer exists.", "Give the whole path."
+            f"Cannot write {typed}", "The current folder no longer exists.", "Give an absolute path."
         ) from None
     try:
         if typed.endswith("/") or (path.exists() and not path.is_file()):
@@ -297,5 +297,5 @@ def save_table(rows: Iterable[Row], typed: str, *, overwrite: bool) -> Path:
             raise AlreadyThere(
                 f"{path} already exists", hint="Name another file, or add --overwrite."
             ) from None
-        raise ActionFailed(f"Cannot write {path}", error.strerror or "", "Name another place.") from None
+        raise ActionFailed(f"Cannot write {path}", error.strerror or "", "Choose another folder.") from None
     return path

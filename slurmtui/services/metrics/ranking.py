@@ -89,7 +89,7 @@ def why_only_a_part(
         elif in_array(job.id) and (job.key[2] or math.inf) < listed_since[job.cluster]:
             return ActionFailed(
                 "Not ranked: tasks may have ended before the time window",
-                hint=f"Widen it, or {_command(job)}.",
+                hint=f"Widen the window, or {_command(job)}.",
             )
     for job, counts in found.values():
         if job.sweep and counts.total() < (total := job.sweep.sweep.task_count):

@@ -46,16 +46,16 @@ async def find_source(cluster: Cluster, job: Job, source: Source, *, search: boo
         if log.changed_since and not is_named_for(job, log.path):
             raise ActionFailed(
                 f"The log of {job.ref} was written to after it ended, perhaps by another job",
-                hint=f"To read it all the same, name it as the file: {log.path}",
+                hint=f"To read it anyway, give its path: {log.path}",
             )
         return log
     values = await _placeholders(cluster, job)
     if unknown := sorted(names_in(source.file) - values.keys()):
-        raise UsageError(
-            f"{{{unknown[0]}}} stands for nothing in {job.ref}", hint=suggest(unknown[0], values)
-        )
+        raise UsageError(f"{{{unknown[0]}}} has no value for {job.ref}", hint=suggest(unknown[0], values))
     if job.workdir is None and not source.file.startswith(("/", "~")):
-        raise NotFound(f"The working directory of {job.ref} is not known", hint="Give the file's whole path.")
+        raise NotFound(
+            f"The working directory of {job.ref} is not known", hint="Give the file's absolute path."
+        )
     return LocatedLog(cluster.host.account.absolute(fill_in(source.file, values), job.workdir))
 
 

@@ -256,7 +256,7 @@ class Metrics:
         for key, series in known.series.items():
             own = f"{known.labels[key].word}_{name}" if key else name
             if own in self.series:
-                self.leave_out(own, f"some were first taken for {name}")
+                self.leave_out(own, f"some were first read as {name}")
             elif not key or self._admit(own, {}):
                 self.series[own] = series
                 if series.count > 1:

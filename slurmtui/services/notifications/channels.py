@@ -135,7 +135,7 @@ def _wait(process: "subprocess.Popen[bytes]", timeout: float) -> None:
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         hint = "Raise timeout under [notifications.command], or end the command with &."
-        raise ActionFailed(f"The notification command was ended after {timeout:g} s", hint=hint) from None
+        raise ActionFailed(f"The notification command timed out after {timeout:g} s", hint=hint) from None
 
 
 def terminal_escape(notification: Notification, sequence: str, environment: Mapping[str, str]) -> str:
@@ -175,7 +175,7 @@ def _post(config: WebhookConfig, body: bytes) -> ActionFailed | None:
     except UsageError as error:
         return TryLater(error.title, "Check url_file under [notifications.webhook].")
     if not is_web_address(address):
-        return TryLater(f"{config.url_file} does not hold a web address", ADDRESS_HINT)
+        return TryLater(f"{config.url_file} does not contain a web address", ADDRESS_HINT)
     # With no handler for redirects, which would turn the post into a GET and call that success.
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):

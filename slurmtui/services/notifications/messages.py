@@ -107,7 +107,7 @@ def array_ended(
         *(f"{count:,} {why}" for why, count in by_note.items()),
     ]
     if summary.state is State.UNKNOWN and not counts[State.UNKNOWN]:
-        figures.append("perhaps others")
+        figures.append("maybe more tasks")
     lines = [*first_few(list(causes), 3), ", ".join(figures)]
     event: Event = "fail" if failed or by_note[NEVER_SUBMITTED] else "end"
     return _about(summary, event, what, "\n".join(lines), counts, late=late)

@@ -133,7 +133,7 @@ class Sender:
         if dropped:
             self._warn_once(f"Gave up on {counted(dropped, 'notification')} {why}. {error}")
         elif self._failures > 1:
-            self._warn_once(f"Notifications wait, and are tried again. {error}")
+            self._warn_once(f"Notifications are queued, and will be retried. {error}")
         await self._outbox.mark_sent(self.channel.name, pending, dropped, error.pause(self._failures))
 
     def _warn_once(self, text: str) -> None:

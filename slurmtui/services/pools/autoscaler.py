@@ -140,7 +140,7 @@ class Autoscaler:
         await self._cluster.connect()
         if not await self._lease.renew():
             self._report_once(
-                "lease", "The home folder takes no lease, so a copy elsewhere would go unnoticed"
+                "lease", "Cannot write a lock file in the home folder, so this pool could run twice"
             )
         workdir = (await workers.submission()).workdir
         self._has_begun = True
@@ -163,11 +163,13 @@ class Autoscaler:
         finally:
             self._store.save()
         for job, why in await workers.unsignalled():
-            text = f"{job.ref} got no signal, and stays. {why} Or use drain in place of signal."
+            text = f"{job.ref} got no signal, and keeps running. {why} Or use drain in place of signal."
             self._report(text)
             if "unsignalled" not in self._reported:
                 self._reported.add("unsignalled")
-                self._alarm("cannot ask its workers to leave", text, f"{job.ref} got no signal, and stays.")
+                self._alarm(
+                    "cannot ask its workers to exit", text, f"{job.ref} got no signal, and keeps running."
+                )
 
     async def _add(self, count: int) -> None:
         added: list[Job] = []
@@ -213,7 +215,7 @@ class Autoscaler:
             if job.held or job.never_starts:
                 self._report_once((job.id, "stuck"), f"{job.ref} will not start as it is: {explain(job)}")
             if now - (self.workers.asked_at(job) or now) > _SLOW_TO_LEAVE:
-                text = f"{job.ref} was asked to leave, and is still there. It is never forced."
+                text = f"{job.ref} was asked to exit, and is still running. The pool will not cancel it."
                 self._report_once((job.id, "slow"), text)
 
     def _back_off(self, what: str, why: str, without_log: str) -> None:

@@ -102,7 +102,7 @@ def check_cluster_supports(cluster: Cluster, pool: Pool) -> None:
     cluster.refuse_if_read_only()
     if pool.signal and Verb.SIGNAL not in cluster.scheduler.verbs:
         raise UsageError(
-            f"{cluster.name} cannot signal a job, so its workers could never be asked to leave",
+            f"{cluster.name} cannot signal a job, so its workers could never be asked to exit",
             hint="In the pool file, give a drain command in place of signal.",
         )
 
@@ -151,8 +151,8 @@ class Workers:
                 self._report(warning)
             if not isinstance(scheduler, CancelsPending):
                 self._report(
-                    f"{self._cluster.name} cannot cancel a job only if it still waits, "
-                    "so a spare worker is left to start and then asked to leave"
+                    f"{self._cluster.name} cannot cancel pending jobs only, "
+                    "so a spare worker is left to start and then asked to exit"
                 )
             if pool.signal:
                 made = with_relay(made, pool.signal, pool.worker.command)
@@ -203,7 +203,7 @@ class Workers:
             self._store.save()
             raise UsageError(
                 f"The worker {renamed[0].ref} is now named {renamed[0].name}, so the pool would lose count",
-                hint=f"See that nothing renames a job from {name}, and start the pool again.",
+                hint=f"Make sure that nothing renames a job from {name}, and start the pool again.",
             )
         return jobs
 
@@ -280,7 +280,7 @@ class Workers:
             for job in running:
                 why = refused.get(job.id)
                 self._report(
-                    f"{job.ref} could not be asked yet: {why}" if why else f"Asked {job.ref} to leave"
+                    f"{job.ref} could not be asked yet: {why}" if why else f"Asked {job.ref} to exit"
                 )
 
     async def unsignalled(self) -> list[tuple[Job, str]]:
@@ -309,7 +309,7 @@ class Workers:
             is_first = await self._lease.claim_drain(_run_of(job), [*map(_run_of, self.live)])
             self._record_asked([job])
             if not is_first:
-                self._report(f"{job.ref} has already been asked to leave")
+                self._report(f"{job.ref} has already been asked to exit")
                 continue
             try:
                 await self._commands.drain(job, (await self.submission()).workdir)
@@ -318,10 +318,10 @@ class Workers:
                 await self._lease.release_drain(_run_of(job))
                 failure = error
             except SlurmtuiError:
-                self._report(f"It is not known whether {job.ref} was asked to leave. It is not asked again.")
+                self._report(f"It is not known whether {job.ref} was asked to exit. It is not asked again.")
                 raise
             else:
-                self._report(f"Asked {job.ref} to leave")
+                self._report(f"Asked {job.ref} to exit")
         if failure:
             raise failure
 

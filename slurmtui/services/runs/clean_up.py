@@ -190,7 +190,7 @@ async def _in_folder(
     if result.status:
         is_another = result.status == _NOT_OURS
         raise ActionFailed(
-            "It no longer has the mark of this run" if is_another else result.stderr_text[-200:]
+            "It no longer has this run's marker file" if is_another else result.stderr_text[-200:]
         )
     return result.stdout
 

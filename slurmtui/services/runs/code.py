@@ -112,7 +112,7 @@ class CodeCopy:
         if not report.complete:
             detail = "\n".join(first_few(report.problems, 5))
             raise ActionFailed(
-                f"The code did not all reach {cluster.name}, so nothing was submitted there", detail
+                f"Not all of the code was uploaded to {cluster.name}, so nothing was submitted there", detail
             )
         return first_few(report.notes, 5)
 
@@ -223,7 +223,10 @@ class _Scan:
                 )
             else:
                 secret.append(name)
-        for why, names in (("they look like credentials", secret), ("they link outside it", leading_out)):
+        for why, names in (
+            ("they look like credentials", secret),
+            ("they are symlinks to outside it", leading_out),
+        ):
             if names:
                 listed = ", ".join(first_few(names, _MOST_NAMED))
                 fix = "To send one, add it to `include` under [code]."

@@ -162,7 +162,7 @@ class ResultsPull:
         has_no_record = is_recent and any(task.job is None for task in tasks)
         if (unknown and self._history_down and self.results.clean_up) or (has_no_record and last.problems):
             self.report.notes.append(
-                "Not all of it is accounted for, so the app or `watch` looks again later"
+                "Some tasks are not in accounting yet. The app or `slurmtui watch` will check again"
             )
             return
         # A link that leads out of a result is skipped, and what it leads to may exist only in the folder.
@@ -321,7 +321,7 @@ class ResultsPull:
                 pass_report.merge_problems(
                     await self._run(Download(self.cluster, theirs, there), pass_report)
                 )
-                pass_report.notes.append(f"What differs from another cluster's copy is in {there}")
+                pass_report.notes.append(f"Files that differ from another cluster's copy are in {there}")
         pass_report.merge_problems(report)
 
     async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:

@@ -56,7 +56,7 @@ async def whole_sweep(workspace: Workspace, resolved: ResolvedJob) -> list[Resol
     parts = [part for part in parts if not part.repeats_all or part.repeats_all == named.repeats_all]
     if unsent := [part for part in parts if part.submit == run.tag and part.sent is not SubmitState.ACCEPTED]:
         raise ActionFailed(
-            f"The sweep of {resolved.summary.ref} is not whole: {describe_parts(unsent)}",
+            f"The sweep of {resolved.summary.ref} is incomplete: {describe_parts(unsent)}",
             hint=f"Submit it again, or name its tasks to take only those, as in {_tasks_ref(named)}.",
         )
     wanted: dict[Part, set[int]] = {}
@@ -86,7 +86,7 @@ async def _describe(workspace: Workspace, part: Part) -> ResolvedJob:
     if isinstance(found, NotFound):
         raise found
     if not any(map(part.made, found.records)):
-        raise NotFound(f"The id of {part.ref} now means another job")
+        raise NotFound(f"The id of {part.ref} now belongs to another job")
     return found
 
 

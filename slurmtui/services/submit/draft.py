@@ -185,7 +185,7 @@ class Draft:
             path = local_path(what, path.parent)
             table = read_job_table(path, SCHEDULERS)
         elif not what:
-            raise wrong_key(path, self._key(WHAT), "nothing is given to run", "Type it here.")
+            raise wrong_key(path, self._key(WHAT), "there is nothing to run", "Type it here.")
         for field, text in self.values.items():
             if text.strip() and self.has(field) and not (names_a_job_file and field == WHAT):
                 self._put_field(table, field)

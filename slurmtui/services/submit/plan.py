@@ -229,7 +229,7 @@ def _absolute(cluster: Cluster, folder: str) -> str:
     if folder.startswith("~") or (folder and not usual and not folder.startswith("/")):
         raise WrongWorkdir(
             f"{folder} is not a path in a container",
-            hint="Give the working directory whole, such as /data/run.",
+            hint="Give an absolute path, such as /data/run.",
         )
     return posixpath.normpath(posixpath.join(usual or "", folder)) if folder or usual else ""
 
@@ -321,7 +321,7 @@ async def _common_submission(cluster: Cluster, request: PlanRequest) -> Submissi
 def _check_native_file(cluster: Cluster, spec: JobSpec, file_name: str) -> None:
     found = native_format(file_name)
     if found and found != SCHEDULERS[cluster.config.scheduler].native_format:
-        raise UsageError(f"{file_name} is a {found.name}, and {cluster.name} takes none", hint=found.hint)
+        raise UsageError(f"{file_name} is a {found.name}, which {cluster.name} cannot run", hint=found.hint)
     if cluster.containers:
         cluster.containers.check_native_file(spec, file_name)
 
@@ -365,17 +365,19 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
     unused = [
         name for name in (spec.sweep.parameters if spec.sweep else ()) if name not in names_in(spec.command)
     ]
-    warnings = [f"The command does not use {{{name}}}, so its values only repeat it" for name in unused]
+    warnings = [
+        f"The command does not use {{{name}}}, so each value runs the same command" for name in unused
+    ]
     for cluster in clusters:
         ranges = [part.share for part in parts if part.cluster is cluster]
         if keys := _unused_keys(cluster, spec):
             warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
         if not ranges:
-            warnings.append(f"{cluster.name} gets no task, as there are too few to go round at once")
+            warnings.append(f"{cluster.name} gets no task, as too few tasks run at once to use every cluster")
         elif len(ranges) > 1 and (first := ranges[0]):
             in_turn = ", which run one after the other" if first.max_running else ""
             warnings.append(
-                f"{cluster.name} allows {first.count:,} tasks in an array, so it gets {len(ranges)}{in_turn}"
+                f"{cluster.name} allows {first.count:,} tasks per array: using {len(ranges)} arrays{in_turn}"
             )
     return warnings
 

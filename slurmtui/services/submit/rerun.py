@@ -53,7 +53,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
             and (self.job.active or self.job.state is State.COMPLETED or self.is_an_array)
         ):
             raise ActionFailed(
-                f"Nothing of {self.job.ref} failed", hint="Leave out --failed to run it all again."
+                f"Nothing failed in {self.job.ref}", hint="Leave out --failed to run it all again."
             )
         wanted = (self.more if more else None) or Resources()
         if tasks := self.failed if only_failed else self.tasks:
@@ -98,7 +98,7 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         original.native_options != found_original.submission.native_options
         or found_original.submission.after_success
     ):
-        warnings.append("It does not wait for what the first run waited for")
+        warnings.append("It does not keep the dependencies of the first run")
     if original.path and not await _is_unchanged(cluster, original):
         warnings.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
@@ -186,6 +186,10 @@ async def _more_resources(
             more = replace(more, **{field: amount}) if amount > had else more
             if field == "memory" and isinstance(cluster.scheduler, ResolvesRequests):
                 more = cluster.scheduler.effective_request(original).with_more_memory(more, had)
-            fix = f"{format_amount(amount)} may do" if amount > had else f"{job.partition} allows no more"
+            fix = (
+                f"{format_amount(amount)} may be enough"
+                if amount > had
+                else f"{job.partition} allows no more"
+            )
             sentences.append(f"It {ended} {format_amount(had)}; {fix}.")
     return (None if more == Resources() else more), " ".join(sentences)

@@ -293,9 +293,9 @@ class Submitter:
 
     def _unrecorded_warning(self) -> str:
         results = self._run and self._run.results
-        lost = "a later slurmtui will not know how it was submitted"
+        lost = "slurmtui will not remember how it was submitted"
         if results:
-            lost = "no later slurmtui pulls its results" + (
+            lost = "its results will not be pulled after you quit" + (
                 ", and nothing is cleaned up" if results.clean_up else ""
             )
         return f"This run could not be recorded in {self._store.database.path}, so {lost}."

@@ -95,7 +95,9 @@ class Download(Transfer):
         if (grew or may_change_unseen) and not await self._same_prefix(entry, entry.size, sampling=False):
             raise SourceChanged(entry, entry.size)
         if grew:
-            self.report.notes.append(f"{entry.name}: it grew while it was copied; this is how it began")
+            self.report.notes.append(
+                f"{entry.name}: it grew while it was copied; the copy has only its first part"
+            )
 
     async def _append(self, partial: PartialFile, path: str, end: int) -> None:
         pieces: list[bytes] = []

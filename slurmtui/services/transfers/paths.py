@@ -132,7 +132,7 @@ async def _expand(files: Files, pattern: str, base: str, where: str) -> list[str
     with suppress(NotFound):
         if found := await _match(files, literal, parts):
             return sorted(set(found))
-    raise NotFound(f"Nothing matches {path}{where}", hint="A wildcard matches no leading dot.")
+    raise NotFound(f"Nothing matches {path}{where}", hint="Wildcards do not match hidden files.")
 
 
 async def _match(files: Files, folder: str, parts: list[str]) -> list[str]:

@@ -108,7 +108,10 @@ class TransferPlan:
                 continue
             entry = self.narrowed(entry)
             if entry.name in case_clashes:
-                self._refuse(entry, f"the destination's disk cannot tell it from {case_clashes[entry.name]}")
+                self._refuse(
+                    entry,
+                    f"the destination's file system treats it as the same name as {case_clashes[entry.name]}",
+                )
             elif existing and is_folder(existing) != is_folder(entry):
                 # A link here could lead anywhere.
                 obstacle = "link" if existing.link_target is not None else existing.kind.value

@@ -70,7 +70,7 @@ def typed_paths(typed: str) -> list[str]:
         paths = [path for path in shlex.split(typed) if path]
     except ValueError:
         raise UsageError(
-            "A quote is not closed", hint='Write a name that has one in the other kind: "it\'s".'
+            "A quote is not closed", hint='Put a name with an apostrophe in double quotes: "it\'s".'
         ) from None
     if not paths:
         raise _no_path()

@@ -82,7 +82,7 @@ def origins(sources: Sequence[str]) -> dict[str, str]:
     if names.keys() & {"", ".", ".."}:
         raise UsageError("The root folder cannot be copied", hint="Name a folder inside it.")
     if clash := next((name for name, count in names.items() if count > 1), None):
-        raise UsageError(f"Two paths would both arrive as {clash}", hint="Copy them to different folders.")
+        raise UsageError(f"Two paths would both be copied to {clash}", hint="Copy them to different folders.")
     return {name: folder for folder, name in parts}
 
 
@@ -136,7 +136,9 @@ def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, 
         elif partial_of(name):
             report.notes.append(f"{entry.name}: skipped, as it is part of an unfinished transfer")
         elif entry.link_target is not None and leads_out(entry.name, entry.link_target):
-            report.notes.append(f"{entry.name}: skipped, as it links outside, to {entry.link_target}")
+            report.notes.append(
+                f"{entry.name}: skipped, as it is a symlink to outside the folder: {entry.link_target}"
+            )
             with_links.setdefault(folder.partition("/")[0], folder)
         elif entry.link_target is None and entry.kind is FileKind.OTHER:
             report.notes.append(f"{entry.name}: skipped, as it is a socket, pipe or device")
@@ -146,7 +148,7 @@ def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, 
                 folders.add(entry.name)
     with_files = {entry.name.partition("/")[0] for entry in admitted if is_plain_file(entry)}
     report.problems += (
-        f"{top}: no file was copied, as it has only links that lead outside it. "
+        f"{top}: no file was copied, as it has only symlinks to outside it. "
         f"A link is followed when you name it, as in {posixpath.join(named[top], folder)}/*"
         for top, folder in with_links.items()
         if top in named and top not in with_files

@@ -81,7 +81,7 @@ class Changes:
         """Offers the change that lets a stuck job start, or else opens it for editing and resubmitting."""
         job = selection.job
         if not job.never_starts:
-            toast(self._owner, f"{job.ref} is not stuck, so there is nothing to mend")
+            toast(self._owner, f"{job.ref} is not stuck in the queue, so there is nothing to fix")
             return
         try:
             found = await explainer.explain(

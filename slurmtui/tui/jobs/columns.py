@@ -142,7 +142,7 @@ def _task_counts(array: Array) -> Cell:
     parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
     text = ", ".join(parts)
     if array.summary.state is State.UNKNOWN and not array.counts[State.UNKNOWN]:
-        text += ", perhaps others" if text else "perhaps others"
+        text += ", maybe more tasks" if text else "maybe more tasks"
     if array.whole is not array:
         text += f", of {array.whole.counts.total():,}"
     elif len(array.records) == 1 and (why := where_or_why(array.records[0])):

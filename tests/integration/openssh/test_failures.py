@@ -49,7 +49,7 @@ async def test_an_expired_certificate(rig: OpenSshRig) -> None:
 
 async def test_a_further_step_that_the_config_forbids(rig: OpenSshRig) -> None:
     rig.host("alpha", "mfa", "KbdInteractiveAuthentication no")
-    assert "further step" in (await failure_of_both(rig, LoginRefused)).title
+    assert "second factor" in (await failure_of_both(rig, LoginRefused)).title
 
 
 @pytest.mark.parametrize("checking", ["ask", "no"])

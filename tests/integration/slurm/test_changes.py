@@ -107,7 +107,7 @@ async def test_each_refusal_has_its_reason_and_stops_no_other_job(sandbox, site)
     assert [each for each in asked if said[each] == "released"] == [mine, f"{array}_1", f"{array}_3"]
     assert all("only its owner can release it" in said[each] for each in (locked, asked[3], asked[5]))
     refused = await site.slurm.change(CANCEL, [f"{foreign}_2", "99999999", "--me", f"{array}_[9-1]", locked])
-    assert refused == {f"{foreign}_2": "Access/permission denied", "--me": "it is no id of a Slurm job"}
+    assert refused == {f"{foreign}_2": "Access/permission denied", "--me": "it is not a Slurm job id"}
     assert (sandbox.state("alpha", locked), held(sandbox, array)) == ("CANCELLED", {4})
 
 
@@ -118,7 +118,7 @@ async def test_what_slurm_will_not_do_to_a_running_job(site):
     assert (
         "administrator raise it" in (await site.act(Change(Verb.SET_TIME_LIMIT, time_limit=600), job_id))[0]
     )
-    assert "not to be requeued" in (await site.act(REQUEUE, job_id))[0]
+    assert "not requeueable" in (await site.act(REQUEUE, job_id))[0]
     assert await site.act(HOLD, job_id) == ["is not waiting"]
     assert "submitted again" in (await site.slurm.change(REQUEUE, ["99999999"]))["99999999"]
 

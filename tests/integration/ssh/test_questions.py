@@ -78,7 +78,7 @@ async def test_a_dialogue_that_fails_without_a_question_is_tried_once(rig: Rig) 
 
 async def test_methods_that_the_config_turns_off_are_not_used(rig: Rig) -> None:
     error = await failure_of(rig.host("alpha", "mfa", "KbdInteractiveAuthentication no"), LoginRefused)
-    assert error.title == "alpha took the key, but wants a further step"
+    assert error.title == "alpha accepted the key, but requires a second factor"
     error = await failure_of(
         rig.host("beta", "beta", "PreferredAuthentications gssapi-with-mic"), LoginRefused
     )
@@ -139,5 +139,5 @@ async def test_a_hang_up_withdraws_the_question(rig: Rig) -> None:
     failing = asyncio.create_task(failure_of(rig.host("alpha", link), LoginRefused))
     await until(lambda: rig.prompter.questions)
     link.drop()
-    assert (await failing).title == "alpha hung up while waiting for your answer"
+    assert (await failing).title == "alpha closed the connection while waiting for your answer"
     assert rig.prompter.withdrawn == 1

@@ -216,7 +216,7 @@ async def test_names_that_differ_only_in_case_arrive_unless_the_disk_folds_them(
     monkeypatch.setattr(Transfer, "_ignores_case", ignores_case)
     route.target /= "on a Mac"
     report = await route.copy(overwrite=True)
-    assert (len(files_under(route.target)), "cannot tell it from" in report.problems[0]) == (1, True)
+    assert (len(files_under(route.target)), "the same name as" in report.problems[0]) == (1, True)
 
 
 @on(*both_directions(*MAIN_WAYS))
@@ -231,7 +231,7 @@ async def test_two_transfers_to_one_destination_do_not_harm_each_other(route):
 
 @on("get: here", "put: here")
 async def test_sources_that_cannot_arrive_are_refused(route):
-    with pytest.raises(UsageError, match="both arrive as x"):
+    with pytest.raises(UsageError, match="both be copied to x"):
         await route.copy(route.write("a/x", b""), route.write("b/x", b""))
     with pytest.raises(UsageError, match="root"):
         await route.copy("/")

@@ -121,7 +121,7 @@ class Day:
         self.link.drop()
         self.see("Offline")
         self.link.refuse(False)
-        self.see("✓ Done", "of it earlier", timeout=90)
+        self.see("✓ Done", "of it resumed", timeout=90)
         (weights,) = Path.home().rglob("weights.pt")
         assert weights.read_bytes() == WEIGHTS
         assert weights.with_name("scores.csv").read_text() == "accuracy\n0.93\n"

@@ -66,7 +66,7 @@ def test_a_fault_gives_the_terminal_back_and_leaves_a_report_with_no_secret(lapt
     with Terminal(["env", "TYPED=hunter2", sys.executable, program, "--config", laptop.config]) as terminal:
         terminal.see("● here")
         terminal.press(key)
-        terminal.see("stopped on an error of its own", "crash-", "exit=1")
+        terminal.see("stopped on an internal error", "crash-", "exit=1")
         assert terminal.is_restored
         assert "hunter2" not in terminal.screen + laptop.crashes
     assert "ValueError" in laptop.crashes and "faulty.py:8 in fail" in laptop.crashes

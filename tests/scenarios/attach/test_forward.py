@@ -124,7 +124,7 @@ def test_with_one_session_the_relay_is_refused_with_the_fix(sandbox, laptop):
     with forwarding(laptop.configure("odd"), job) as (process, _):
         sandbox.clusters["alpha"].admin("scancel", job)
         said = process.communicate(timeout=60)[1].decode()
-    assert "allows no further SSH session" in said
+    assert "allows no more SSH sessions" in said
     assert "--ip=0.0.0.0" in said
 
 
@@ -138,7 +138,7 @@ def test_a_server_may_start_later_and_bad_ports_are_explained(sandbox, laptop):
         port, busy = later.getsockname()[1], taken.getsockname()[1]
         assert "already in use" in laptop.run("forward", f"alpha:{job}", f"{port}:{busy}", code=1).stderr
         with forwarding(laptop, f"alpha:{job}", f"{port}:0") as (process, url):
-            assert b"Nothing listens" in process.stderr.readline()
+            assert b"Nothing is listening" in process.stderr.readline()
             later.listen()
             later.settimeout(30)
             with (

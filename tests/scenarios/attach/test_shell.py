@@ -172,7 +172,7 @@ def test_a_step_that_slurm_refuses_says_why_in_the_app_and_the_command(sandbox, 
     with Terminal(laptop.argv()) as terminal:
         terminal.see("first line")
         terminal.press("S")
-        terminal.see("Could not get inside", "Unable to create step", "● Running")
+        terminal.see("Could not connect to", "Unable to create step", "● Running")
 
 
 @long
@@ -208,7 +208,7 @@ def test_a_lost_connection_and_a_refused_terminal_are_reported(sandbox, laptop, 
     wait_until(lambda: not steps(sandbox, job))
     sandbox.add_alias("odd", sandbox.add_server(f"notty-{transport}", "PermitTTY no"))
     with Terminal(laptop.argv("shell", job)) as terminal:
-        terminal.see("gives SSH sessions no terminal", "exit=1")
+        terminal.see("does not allow a terminal in SSH sessions", "exit=1")
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ def test_an_interactive_job_that_waits_can_be_given_up_and_a_refusal_is_told(san
 def test_allocate_is_refused_before_any_login(offline_laptop):
     laptop = offline_laptop.configure(a={"read_only": True}, b={"scheduler": "process"}, c={})
     assert "a is read-only" in laptop.run("allocate", "-c", "a", code=1).stderr
-    assert "no interactive jobs" in laptop.run("allocate", "-c", "b", code=1).stderr
+    assert "cannot start interactive jobs" in laptop.run("allocate", "-c", "b", code=1).stderr
     assert "needs a terminal" in laptop.run("allocate", "-c", "c", code=2).stderr
     assert "Say which cluster" in laptop.run("allocate", code=2).stderr
 

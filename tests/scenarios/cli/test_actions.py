@@ -40,7 +40,7 @@ def test_wait_says_how_jobs_ended(sandbox, laptop):
     folder = sandbox.folder("run")
     good = sandbox.sbatch("alpha", "until [ -e go ]; do sleep 0.1; done", "--array=1-2", cwd=folder)
     bad = sandbox.sbatch("beta", "exit 3")
-    assert "The jobs go on" in laptop.run("wait", f"alpha:{good}", "--timeout=0", code=1).stderr
+    assert "The jobs were not cancelled" in laptop.run("wait", f"alpha:{good}", "--timeout=0", code=1).stderr
     (folder / "go").touch()
     both = laptop.run("wait", f"alpha:{good}", f"beta:{bad}", code=1).stdout
     assert both == f"alpha:{good} COMPLETED\nbeta:{bad} FAILED\n"

@@ -101,7 +101,7 @@ def test_accounting_that_is_switched_off_is_a_warning(sandbox, laptop):
     setup = with_slurm_conf(sandbox, r"(?m)^AccountingStor.*\n", "")
     result = laptop.configure("alpha", alpha={"setup": setup}).run("doctor")
     assert marks(result.stdout)[-2:] == [("!", "accounting"), ("✓", "files")]
-    assert "keeps no accounting" in result.stdout
+    assert "has no job accounting (sacct)" in result.stdout
 
 
 def test_files(laptop):

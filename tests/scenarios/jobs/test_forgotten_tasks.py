@@ -47,7 +47,7 @@ def test_results_of_tasks_forgotten_while_accounting_is_down_all_arrive(own, lap
         (laptop.state / "history.sqlite3").unlink()
         (gate / "go").touch()
         with watch(laptop) as watching:
-            watching.expect("The clean-up waits for accounting", 2)
+            watching.expect("Clean-up is waiting for sacct", 2)
         assert results(laptop, "x") == [*"0123", *"0123"]
         assert all(len(list(folder.rglob("x"))) == 4 for folder in folders)
     for array in arrays:
@@ -79,11 +79,11 @@ async def test_an_array_whose_failed_task_was_forgotten_is_not_completed(own, la
             await user.press("r")
             for array in arrays:
                 await user.see_row(array, "Unknown")
-            await user.see_row(untold, "2 done, perhaps others")
+            await user.see_row(untold, "2 done, maybe more tasks")
         waited = laptop.run("wait", *arrays, "--timeout", "0.1", code=1)
         assert waited.stdout.split()[1::2] == ["UNKNOWN"] * 3
         assert "1 unknown" in laptop.json("info", ours)["explanation"]
-        assert laptop.json("info", untold)["explanation"] == "2 completed, perhaps others"
+        assert laptop.json("info", untold)["explanation"] == "2 completed, maybe more tasks"
         assert laptop.run("status", f"{untold}_[0-2]").stdout == "UNKNOWN\n"
     for array in arrays:
         own.wait_accounted("alpha", f"{array}_0", "FAILED", timeout=90)
@@ -145,7 +145,7 @@ def test_what_the_controller_knows_asks_nothing_of_an_accounting_that_hangs(own,
         assert not (folder / "asked").exists()
         listed = laptop.run("jobs")
         assert f"alpha:{job} " in listed.stdout and "Accounting on alpha is not answering" in listed.stderr
-        assert "with no word of the jobs" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
+        assert "before the jobs' state was known" in laptop.run("wait", "59", "--timeout", "5", code=3).stderr
         assert not (folder / "waited-out").exists()
 
 

@@ -287,11 +287,11 @@ async def test_a_damaged_store_is_set_aside_with_a_warning(laptop, past):
     laptop.state.mkdir(parents=True)
     (laptop.state / HISTORY.file_name).write_text("first damage\n" * 100)
     async with laptop.app() as user:
-        await user.see("was damaged, and is set aside as", "● alpha")
+        await user.see("was damaged, and was moved to", "● alpha")
         await user.until(lambda: past_in_grid(user) == past, "all jobs")
     (laptop.state / HISTORY.file_name).write_text("other damage\n" * 100)
     run = laptop.run("jobs")
-    assert "was damaged, and is set aside as" in run.stderr
+    assert "was damaged, and was moved to" in run.stderr
     assert made_up(re.findall(r"alpha:(\d+)", run.stdout)) == past
     kept = sorted(path.read_text()[:5] for path in laptop.state.glob("*.damaged-*"))
     assert kept == ["first", "other"]
@@ -327,7 +327,7 @@ def test_a_window_that_is_refused_is_read_in_pieces(sandbox, laptop, past):
     fi"""
     limit = wrap_sacct(sandbox, laptop, refuse) / "limit"
     sandbox.user.write(limit, "60")
-    assert "refuses so long a span" in laptop.run("jobs").stderr
+    assert "refuses such a long time range" in laptop.run("jobs").stderr
     limit.write_text(str(DAY))
     run = laptop.run("jobs")
     assert (made_up(re.findall(r"alpha:(\d+)", run.stdout)), run.stderr) == (past, "")
@@ -344,5 +344,5 @@ async def test_loading_ends_when_a_late_login_finds_no_accounting(sandbox, lapto
         await user.see("Trying again", "gone")
         link.refuse(False)
         await user.press("r")
-        await user.see("keeps no accounting", "● far")
+        await user.see("has no job accounting (sacct)", "● far")
         await user.see_no("loading the")

@@ -21,13 +21,13 @@ def until_reason(sandbox, job, reason):
 async def test_a_time_over_the_limit_is_explained_and_fixed_by_a_key(sandbox, laptop):
     job = sandbox.sbatch("alpha", "sleep 300", "-p", "gpu", "-t", "10:00:00")
     until_reason(sandbox, job, "PartitionTimeLimit")
-    assert "Asks 10:00:00, but gpu allows 4:00:00" in laptop.run("info", f"alpha:{job}").stdout
+    assert "Asks for 10:00:00, but gpu allows 4:00:00" in laptop.run("info", f"alpha:{job}").stdout
     async with laptop.app((80, 24)) as user:
         await user.go_to(f"alpha:{job}")
         await user.see("will never start", "X Mend")
         await user.press("i")
         await user.see(
-            "Asks 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of this job to 4:00:00"
+            "Asks for 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of this job to 4:00:00"
         )
         await user.press("X")
         await user.see("(pending) to 4:00:00?")
@@ -64,7 +64,7 @@ def test_never_is_said_only_if_no_partition_would_do(sandbox, laptop):
         options: "will never start" in str(info["explanation"]) for options, info in found.items()
     } == cases
     if "-p gpu -N2" in cases:
-        assert found["-p gpu -N2"]["facts"] == ["Asks 2 nodes, but gpu allows 1"]
+        assert found["-p gpu -N2"]["facts"] == ["Asks for 2 nodes, but gpu allows 1"]
     assert "2-00:00:00" in laptop.run("mend", f"alpha:{jobs['-p gpu,batch -t 9-0']}", "--yes").stdout
     sandbox.run("alpha", "scancel", blocker)
     for options in (each for each, never in cases.items() if not never):
@@ -84,7 +84,7 @@ async def test_info_that_was_asked_for_with_no_connection_comes_when_it_is_back(
             await user.press("i")
             await user.see("More is not known")
             link.refuse(False)
-            await user.see("Asks 10:00:00, but gpu allows 4:00:00")
+            await user.see("Asks for 10:00:00, but gpu allows 4:00:00")
 
 
 def test_a_dead_dependency_is_explained_and_fixed_by_a_command(sandbox, laptop):
@@ -96,7 +96,7 @@ def test_a_dead_dependency_is_explained_and_fixed_by_a_command(sandbox, laptop):
     assert found["facts"] == [f"Waits for job {first} to succeed, which can no longer happen"]
     assert "no longer waits for it" in laptop.run("mend", f"alpha:{job}", "--yes").stdout
     sandbox.wait_for("alpha", job, "RUNNING")
-    assert "nothing to mend" in laptop.run("mend", f"alpha:{job}", "--yes", code=1).stderr
+    assert "nothing to fix" in laptop.run("mend", f"alpha:{job}", "--yes", code=1).stderr
 
 
 def test_the_position_in_the_queue_and_the_estimated_start(sandbox, laptop):
@@ -114,7 +114,7 @@ def test_the_position_in_the_queue_and_the_estimated_start(sandbox, laptop):
         2,
         None,
     ]
-    assert "Number 2 of the 2" in laptop.run("info", f"alpha:{second}").stdout
+    assert "Position 2 of 2" in laptop.run("info", f"alpha:{second}").stdout
     found = laptop.json("info", f"alpha:{later}")
     waits = datetime.fromisoformat(found["estimated_start"]) - datetime.fromisoformat(found["submit"])
     assert abs(waits.total_seconds() - 7200) < 5
@@ -191,16 +191,18 @@ def test_limits_a_real_kill_for_memory_and_a_real_time_out(sandbox, tmp_path):
         )
         until_reason(own, long, "QOSMaxWallDurationPerJobLimit")
         until_reason(own, wide, "QOSMaxCpuPerJobLimit")
-        assert laptop.json("info", long)["facts"] == ["Asks 1:30:00, and QOS normal allows 30:00 for a job"]
+        assert laptop.json("info", long)["facts"] == [
+            "Asks for 1:30:00, and QOS normal allows 30:00 for a job"
+        ]
         assert (
-            "Asks cpu=8, and QOS normal allows cpu=4 for a job"
+            "Asks for cpu=8, and QOS normal allows cpu=4 for a job"
             in laptop.run("mend", wide, "-y", code=1).stderr
         )
         laptop.run("mend", long, "--yes")
         own.wait_for("alpha", long, "COMPLETED", timeout=70)
         own.wait_for("alpha", greedy, "FAILED", "OUT_OF_MEMORY")
         assert laptop.json("info", greedy)["explanation"].startswith("ran out of memory")
-        assert "100.0 MiB may do" in laptop.run("rerun", greedy, code=2).stderr
+        assert "100.0 MiB may be enough" in laptop.run("rerun", greedy, code=2).stderr
         own.wait_for("alpha", slow, "TIMEOUT", timeout=130)
         assert laptop.json("info", slow)["explanation"] == "hit its time limit of 1:00"
         assert "--time=2:00" in laptop.run("rerun", slow, "--more", code=2).stderr

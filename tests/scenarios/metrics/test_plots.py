@@ -273,7 +273,7 @@ async def test_what_is_unclear_is_left_out_with_the_reason_and_never_ranked(box)
     listed = box.run("metrics", ref, code=1)
     assert re.search(r"Train_loss +0.3 .*Val_loss +0.9 .*gap +0.412", listed.stdout, re.DOTALL)
     assert "Left out values of gap: the comma in 1,200" in listed.stderr
-    assert "Took acc to mean Val_acc" in box.run("metrics", ref, "--rank", "acc").stderr
+    assert "Using Val_acc for acc" in box.run("metrics", ref, "--rank", "acc").stderr
     assert "Train_loss, Val_loss" in box.run("metrics", ref, "-m", "loss", code=2).stderr
     assert "1,200" in box.run("metrics", ref, "--rank", "gap", code=1).stderr
     assert "a was left out: a line has it twice" in box.run("metrics", ref, "-m", "a", code=1).stderr

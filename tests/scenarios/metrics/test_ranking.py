@@ -91,7 +91,7 @@ def test_tasks_that_wait_or_print_nothing_are_accounted_for(sandbox, laptop):
     result = laptop.run("metrics", ref, "--rank", "loss", "--csv")
     assert [(row["rank"], row["width"], row["remarks"]) for row in rows_of(result.stdout)] == [
         ("1", "3", "1 running, 1 pending"),
-        ("2", "5", "1 without it"),
+        ("2", "5", "1 did not report loss"),
         ("", "1", "2 pending"),
     ]
     assert "Ranked 2 of 6 tasks: 3 not started yet, 1 without loss" in result.stderr

@@ -249,7 +249,7 @@ def test_a_plain_machine_refuses_a_signal_and_drains_each_worker_once(offline_la
             pool.see("The drain command exited with code 1")
             laptop.file("able", "")
             pool.see("2 leaving")
-            assert "cannot cancel a job only if it still waits" in pool.said
+            assert "cannot cancel pending jobs only" in pool.said
             pool.process.send_signal(signal.SIGKILL)
         with running(laptop, file) as pool:
             pool.see("2 leaving")
@@ -367,7 +367,7 @@ def test_a_signal_never_reaches_the_task_and_the_pool_says_why(sandbox, laptop, 
         (folder / "go").touch()
         pool.until((folder / "done").exists, 10)
         assert (folder / "begun").read_text() == "\n", "the task was killed, and began again"
-        pool.see(f"alpha:{job} got no signal, and stays")
+        pool.see(f"alpha:{job} got no signal, and keeps running")
         (notification,) = pool.until(lambda: delivered(laptop))
         assert why in pool.said and why in notification["text"] and "drain" in notification["text"]
         pool.interrupt()

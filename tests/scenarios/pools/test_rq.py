@@ -89,8 +89,8 @@ def test_200_tasks_in_bursts_each_complete_once(sandbox, laptop, team, redis_url
         pool.until(lambda: size() == 4)
         for _ in range(2):
             pool.until(lambda: size() >= 0 and redis.llen("done") == len(tasks))
-            asked = pool.said.count("to leave")
-            pool.see("to leave", asked + 1)
+            asked = pool.said.count("to exit")
+            pool.see("to exit", asked + 1)
             # Each is handed to a worker that has been asked to leave, as long as one still listens.
             burst(40)
         pool.until(lambda: redis.llen("done") == len(tasks) and size() == 0)
@@ -131,7 +131,7 @@ def test_plain_rq_finishes_its_task_though_the_pool_is_killed_and_forgets(sandbo
         assert "Asked" not in pool.said
     shutil.rmtree(laptop.state / "pools")
     with running(laptop, file) as pool:
-        pool.see(f"Asked alpha:{job} to leave")
+        pool.see(f"Asked alpha:{job} to exit")
         await_rounds(laptop, 2)
         redis.rpush("gate", "open")
         # Not for the job's end, as RQ can hang on its way out.

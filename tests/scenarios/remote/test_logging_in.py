@@ -109,7 +109,7 @@ def with_changed_asyncssh(laptop, change):
 def test_the_systems_ssh_logs_in_when_asyncssh_has_changed(sandbox, laptop, change, named):
     laptop.configure("alpha", "beta")
     stderr = laptop.run("jobs", env=with_changed_asyncssh(laptop, change)).stderr
-    warning = "note: slurmtui cannot use the installed asyncssh, so it logs in with the system's ssh."
+    warning = "note: slurmtui cannot use the installed asyncssh, so it uses the system's ssh."
     assert stderr.count(warning) == 1 and named in stderr and "Upgrade slurmtui" in stderr
 
 

@@ -123,4 +123,4 @@ def test_a_command_with_no_terminal_does_not_start_a_second_browser_login(sandbo
             assert any("has not started yet" in line for line in lines)
             link.drop()
             assert follower.wait(20) == 4
-            assert "Logging in to far needs you" in "".join(lines)
+            assert "Logging in to far needs your input" in "".join(lines)

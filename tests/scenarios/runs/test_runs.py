@@ -222,7 +222,7 @@ def test_a_run_that_cannot_be_recorded_says_so_once_and_cleans_nothing_up(sandbo
     job = job_file(laptop, "echo 1 > {out}/x")
     with small_disk(laptop.state), full_disk(laptop.state):
         left = laptop.run("submit", job).stderr
-        assert "no later slurmtui pulls its results" in left and "results are pulled" not in left
+        assert "its results will not be pulled after you quit" in left and "results are pulled" not in left
         followed = laptop.run("submit", job, "--follow")
         assert "as its run could not be recorded" in followed.stderr
     assert results(laptop, "x") == ["1"]

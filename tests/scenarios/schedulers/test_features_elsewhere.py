@@ -62,7 +62,7 @@ async def test_a_sweep_from_python_is_announced_explained_ranked_and_completed(e
     assert f"plain,{ref}" in laptop.run(env=typed).stdout.split()
     assert "✓ files" in laptop.run("doctor").stdout
     assert "nodes are not listed" in laptop.run("nodes").stderr
-    assert "no interactive jobs" in laptop.run("allocate", code=1).stderr
+    assert "cannot start interactive jobs" in laptop.run("allocate", code=1).stderr
 
 
 def test_a_pool_grows_and_its_workers_are_drained(elsewhere, request):

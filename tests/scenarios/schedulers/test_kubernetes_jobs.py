@@ -109,7 +109,7 @@ def test_suspending_and_cancelling_keep_the_log_and_the_job(team):
     ref = team.submit(team.job_file("long", "echo >>runs; echo run $(wc -l <runs); sleep 600"))
     wait_until((team.storage / "runs").exists)
     wait_until(lambda: laptop.run("status", ref).stdout == "RUNNING\n")
-    assert "starts from the beginning" in laptop.run("hold", ref, code=2).stderr
+    assert "start from the beginning" in laptop.run("hold", ref, code=2).stderr
     assert laptop.run("hold", ref, "--yes").stdout == f"{ref} held\n"
     wait_until(lambda: not team.objects("pods"))
     assert (laptop.run("status", ref).stdout, laptop.run("logs", ref).stdout) == ("SUSPENDED\n", "run 1\n")
@@ -141,7 +141,7 @@ def test_a_shell_and_a_port_forward_over_ssh(team):
     ref = team.submit(team.job_file("web", f"echo ready; until [ -e page ]; do sleep 0.1; done; {server}"))
     team.until_log(ref, "ready")
     with forwarding(laptop, ref, "8123:0") as (process, url):
-        wait_until(lambda: b"Nothing listens on port 8123" in process.stderr.readline())
+        wait_until(lambda: b"Nothing is listening on port 8123" in process.stderr.readline())
         command = "echo hello >page; until netstat -ltn | grep -q 8123; do sleep 0.1; done; pwd; exit 4"
         said = laptop.run("shell", ref, "--", "sh", "-c", command, code=4)
         assert (said.stdout, said.stderr) == ("/data\n", "")
@@ -160,7 +160,7 @@ def test_a_shell_and_a_port_forward_over_ssh(team):
             assert echo.makefile("rb").read(size) == data
     with forwarding(laptop, ref, "8124:0") as (process, url):
         assert fetch_as(os.getuid(), url) == b""
-        wait_until(lambda: b"Nothing listens on port 8124" in process.stderr.readline())
+        wait_until(lambda: b"Nothing is listening on port 8124" in process.stderr.readline())
     with Terminal(laptop.argv("shell", ref)) as terminal:
         terminal.see("Entering", "/data $")
         terminal.type("echo $((6 * 7)) in $SLURMTUI_JOB_ID; exit\n")

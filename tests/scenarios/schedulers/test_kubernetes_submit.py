@@ -211,7 +211,7 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
         await user.press("escape", "f")
         await user.see("k:/ › data", "runs")
         await user.press("1", "H")
-        await user.see("starts from the beginning")
+        await user.see("start from the beginning")
         await user.press("y")
         await user.see_row("train", "suspended")
 
@@ -232,6 +232,6 @@ async def test_a_handle_and_a_wait_do_not_follow_a_name_to_the_job_that_replaces
         team.create(team.manifest(submitted.id, "sleep 600"))
         assert (await waiting).state is State.UNKNOWN
         for handle in (submitted, attached):
-            with pytest.raises(NotFound, match="now means another job"):
+            with pytest.raises(NotFound, match="now belongs to another job"):
                 await handle.cancel()
     assert len(team.objects("jobs")) == 1

@@ -101,7 +101,7 @@ async def test_a_job_is_found_by_its_tag_when_sbatch_times_out(sandbox, laptop, 
         job_id, comment = sandbox.run("alpha", "squeue", "-h", "-o", "%i %k").strip().split(" ", 1)
         assert (submitted.job_id, comment == "my own") == (job_id, bool(lines))
         (tools / "lose").touch()
-        with pytest.raises(Unreachable, match="did not take the job"):
+        with pytest.raises(Unreachable, match="did not accept the job"):
             await submit(workspace.cluster("site"), request(laptop, "two", lines))
     assert names(sandbox) == ["one"]
 
@@ -160,7 +160,7 @@ async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, se
             await eventually((tools / "taken").exists)
             link.refuse()
             link.drop()
-            await user.see("It is not known whether site took the job")
+            await user.see("It is not known whether site accepted the job")
             (tools / "go").touch()
             await user.type(" and a slip of the hand")
             await user.press("enter")
@@ -185,4 +185,4 @@ def test_log_folders_are_made_and_warnings_shown(sandbox, laptop):
     assert [path.read_text() for path in folder.glob("my logs/job.sh/[12]/out")] == ["b c\n"] * 2
     assert len(list(folder.glob(f"by-id/{result.stdout.split()[0][5:]}/*.err"))) == 2
     refusal = laptop.run("submit", script, "--workdir", folder, "--", "-o", "/etc/no/x", code=1)
-    assert "log folder cannot be made" in refusal.stderr and names(sandbox) == []
+    assert "log folder cannot be created" in refusal.stderr and names(sandbox) == []

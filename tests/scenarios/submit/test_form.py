@@ -61,7 +61,7 @@ async def test_a_command_with_what_the_cluster_offers(sandbox, laptop):
         await user.until(lambda: "'lots' is not an amount" in beside(user, "Memory"))
         await fill(user, "resources.memory", "2 GiB")
         await fill(user, "resources.time", "10h")
-        await user.until(lambda: "Asks 10:00:00, but gpu allows 4:00:00" in beside(user, "Time"))
+        await user.until(lambda: "Asks for 10:00:00, but gpu allows 4:00:00" in beside(user, "Time"))
         await user.press("enter")
         await user.see("asks for more than is offered")
         assert sandbox.run("alpha", "squeue", "-h") == ""

@@ -73,7 +73,7 @@ def test_the_next_command_names_the_array_that_was_on_its_way_and_its_results_ar
     folder = site(2, f'$real "$@"; {HOLD_THE_ANSWER}')
     (first,) = interrupt(laptop, folder, how, job_file(laptop, "echo {n} > {out}/x", TWELVE))
     said = laptop.run("status", first).stderr
-    second = said.partition(f"was interrupted. It became {first}, ")[2].split(",")[0]
+    second = said.partition(f"was interrupted. It created {first}, ")[2].split(",")[0]
     assert f"{second}, 4 tasks never submitted." in said
     assert "interrupted" not in laptop.run("wait", first, second).stderr
     with watch(laptop) as watching:
@@ -86,7 +86,7 @@ def test_a_job_held_for_its_log_folder_is_released_by_the_next_command(sandbox, 
     folder = site(1, f'$real "$@"; {HOLD_THE_ANSWER}')
     script = laptop.file("job.sh", "#!/bin/sh\necho ran\n")
     interrupt(laptop, folder, signal.SIGINT, script, "--workdir", folder, "--", "-o", "logs/%j/out")
-    ref = laptop.run("jobs").stderr.partition("It became ")[2].partition(".")[0]
+    ref = laptop.run("jobs").stderr.partition("It created ")[2].partition(".")[0]
     assert laptop.run("logs", "--follow", ref).stdout == "ran\n"
 
 
@@ -98,5 +98,5 @@ def test_a_kill_during_the_upload_leaves_no_copy_and_makes_no_job(sandbox, lapto
     laptop.configure(alpha={"host": "alpha", "setup": slow})
     interrupt(laptop, folder, signal.SIGKILL, job_file(laptop, "true {out}", files={"train.py": "pass"}))
     assert len(list((laptop.folder / "tmp").rglob("train.py"))) == 1
-    assert "was interrupted. It made no job on alpha." in laptop.run("jobs").stderr
+    assert "was interrupted. No job was created on alpha." in laptop.run("jobs").stderr
     assert (list((laptop.folder / "tmp").iterdir()), sandbox.run("alpha", "squeue", "-h")) == ([], "")

@@ -32,9 +32,11 @@ def test_more_memory_keeps_its_spelling_and_an_option_replaces_it(sandbox, lapto
     ref = laptop.run(*submit, code=1).stdout.split()[0]
 
     more = laptop.run("rerun", ref, "--more", "--yes", "--", "--hold")
-    assert "at 2.0 GiB; 4.0 GiB may do" in more.stderr and "MinMemoryCPU=2G" in recorded(sandbox, more.stdout)
+    assert "at 2.0 GiB; 4.0 GiB may be enough" in more.stderr and "MinMemoryCPU=2G" in recorded(
+        sandbox, more.stdout
+    )
     whole = laptop.run("rerun", more.stdout.strip(), "--yes", "--", "--hold", "--mem=8G")
-    assert "#SBATCH --mem-per-cpu=1G gives way to --mem=8G" in whole.stderr
+    assert "#SBATCH --mem-per-cpu=1G is overridden by --mem=8G" in whole.stderr
     assert re.search("CPUs/Task=2 .*MinMemoryNode=8G", recorded(sandbox, whole.stdout))
 
 
@@ -47,10 +49,10 @@ async def test_the_form_shows_and_checks_what_the_script_and_the_profile_set(san
         await choose(user, "cluster", "alpha")
         await fill(user, "what", str(script))
         await user.see("gpu (environment)", "normal (script)", "8G per CPU (script)", "8 (script)")
-        warnings = {"GPUs": "Asks 8 GPUs", "Memory": "Asks 128.0 GiB", "Time": "Asks 5-00:00:00"}
+        warnings = {"GPUs": "Asks for 8 GPUs", "Memory": "Asks for 128.0 GiB", "Time": "Asks for 5-00:00:00"}
         await user.until(lambda: all(text in beside(user, label) for label, text in warnings.items()))
         await fill(user, "resources.native", "-p batch --gpus=9")
-        await user.until(lambda: "Asks 9 GPUs in all, but batch can give 8" in beside(user, "GPUs"))
+        await user.until(lambda: "Asks for 9 GPUs in all, but batch can give 8" in beside(user, "GPUs"))
         for field, text in {"gpus": "0", "memory": "2G", "time": "5m", "native": "--hold"}.items():
             await fill(user, f"resources.{field}", text)
         await user.press("enter")

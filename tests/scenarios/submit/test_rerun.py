@@ -29,7 +29,7 @@ def test_of_fifty_tasks_exactly_the_three_that_failed_run_again(sandbox, laptop,
     second = laptop.run("rerun", first, "--failed", "--yes", "--follow").stdout.split()[0]
     assert sorted((folder / "ran").read_text().splitlines()) == ["23 a b", "41 a b", "7 a b"]
     assert laptop.json("info", second)["name"] == "my sweep"
-    assert "Nothing of" in laptop.run("rerun", second, "--failed", "--yes", code=1).stderr
+    assert "Nothing failed in" in laptop.run("rerun", second, "--failed", "--yes", code=1).stderr
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ async def test_after_a_time_out_more_is_proposed(sandbox, laptop):
     laptop.configure(box={"host": "alpha", "scheduler": "process"})
     job = laptop.file("slow.toml", 'command = "sleep 1.6"\n[resources]\ntime = "1s"')
     ref = laptop.run("submit", job, "--workdir", sandbox.folder("run"), "--follow", code=1).stdout.split()[0]
-    assert "timed out at 0:01; 0:02 may do. --more" in laptop.run("rerun", ref, code=2).stderr
+    assert "timed out at 0:01; 0:02 may be enough. Add --more" in laptop.run("rerun", ref, code=2).stderr
     async with laptop.app() as user:
         await user.go_to(ref)
         await user.press("R")

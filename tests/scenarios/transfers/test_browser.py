@@ -118,9 +118,9 @@ async def test_odd_entries_work_or_say_why_not(sandbox, laptop):
             await eventually((laptop.downloads / f"alpha-{job}" / name / name).exists)
             await user.press("backspace")
         for name, text in [
-            ("broken", "leads nowhere"),
+            ("broken", "broken symlink"),
             ("pipe", "A socket, pipe"),
-            ("loop", "leads nowhere"),
+            ("loop", "broken symlink"),
         ]:
             await point_at(user, name)
             await user.see(text)
@@ -177,7 +177,7 @@ async def test_a_file_is_opened_here_unless_that_would_run_it(sandbox, laptop, m
         await user.press("l")
         await point_at(user, "trap.desktop")
         await user.press("o")
-        await user.see("is not opened")
+        await user.see("was not opened")
         await user.press("k", "o")
         await eventually(lambda: opened.exists() and opened.read_text())
     assert opened.read_text() == f"{laptop.downloads}/alpha-{job}/plots/loss.png\n"

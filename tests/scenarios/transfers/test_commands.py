@@ -86,7 +86,7 @@ def test_get_reconnects_by_itself_and_draws_a_bar(laptop, job, workdir, link):
         link.freeze()
         wait_until(lambda: re.search(r"░ +\d+% +.* of 200.0 MiB +.*/s +[\d:-]+ left", terminal.screen))
         link.drop()
-        terminal.see("trying again", "of it earlier", "exit=0")
+        terminal.see("trying again", "of it resumed", "exit=0")
     assert files_under(out) == {"big": source.read_bytes()}
 
 
@@ -98,7 +98,7 @@ def test_put_gives_up_on_a_connection_that_stays_down_and_resumes_later(laptop, 
         link.drop()
         stderr = process.communicate(timeout=60)[1].decode()
     assert (process.returncode, "It resumes" in stderr, (workdir / "big").exists()) == (3, True, False)
-    assert "of it earlier" in laptop.configure("alpha").run("put", job, "big").stderr
+    assert "of it resumed" in laptop.configure("alpha").run("put", job, "big").stderr
     assert files_under(workdir) == {"big": source.read_bytes()}
 
 
@@ -127,7 +127,7 @@ def test_a_folder_download_survives_being_cut_or_killed_anywhere(laptop, job, wo
         finished = {name: data for name, data in found.items() if not name.endswith(".part")}
         assert [name for name, data in finished.items() if data != expected[name]] == [], point
         unfinished += len(finished) < len(expected)
-        resumed += "of it earlier" in laptop.run(*command).stderr
+        resumed += "of it resumed" in laptop.run(*command).stderr
         assert files_under(out / workdir.name) == expected, point
         shutil.rmtree(out)
     assert (unfinished > CUTS * 2 // 3, resumed > CUTS // 3) == (True, True), (unfinished, resumed)
@@ -145,4 +145,4 @@ def test_what_arrived_before_a_drop_counts_as_downloaded(laptop, job, workdir, l
         link.drop()
         stderr = process.communicate(timeout=60)[1].decode()
     assert "trying again" in stderr
-    assert re.search(r"2 files downloaded \(200.0 MiB, .* of it earlier\), 1 already up to date", stderr)
+    assert re.search(r"2 files downloaded \(200.0 MiB, .* of it resumed\), 1 already up to date", stderr)

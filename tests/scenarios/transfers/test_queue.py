@@ -98,7 +98,7 @@ async def test_a_transfer_outlasts_the_connection_and_the_app(sandbox, laptop, l
         await user.press("y")
     assert list(laptop.downloads.glob("*/big.bin")) == []
     async with laptop.app() as user:
-        await user.see("1 file downloaded", "of it earlier", timeout=90)
+        await user.see("1 file downloaded", "of it resumed", timeout=90)
     assert (laptop.downloads / f"far-{job}/big.bin").read_bytes() == BIG
     assert list(laptop.state.glob("transfers/*")) == []
 
@@ -116,7 +116,7 @@ async def test_a_transfer_waits_for_a_files_host_that_stays_down(sandbox, laptop
         await user.see_row("big.bin", "Offline", "150.0 MiB")
         await user.see("once far's files host is connected")
         link.refuse(False)
-        await user.see("1 file downloaded", "of it earlier", timeout=90)
+        await user.see("1 file downloaded", "of it resumed", timeout=90)
     assert (laptop.downloads / f"far-{job}/big.bin").read_bytes() == BIG
 
 

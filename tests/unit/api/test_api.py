@@ -187,7 +187,7 @@ def test_a_cluster_in_code_is_refused_as_in_the_config(clusters, tmp_path):
         (lambda client: client.submit({"command": "x"}, native_options="--hold"), "not a list"),
         (lambda client: client.submit({"command": "x"}, cluster="her"), 'Did you mean "here"'),
         (lambda client: client.attach("127.0.0.1:1:5"), "no cluster '127.0.0.1:1'"),
-        (lambda client: client.attach("here:"), "names no job"),
+        (lambda client: client.attach("here:"), "is not a job id"),
         (lambda client: client.attach(5), "as text"),
     ],
 )

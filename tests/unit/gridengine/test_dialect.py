@@ -217,7 +217,7 @@ async def test_notes_of_a_later_version_are_left_out_with_a_warning(monkeypatch)
     finally:
         await host.close()
     assert reader.facts == {}
-    assert reader.notes == ("What is noted of 1 job on cell can be read only by a newer slurmtui",)
+    assert reader.notes == ("The saved details of 1 job on cell can be read only by a newer slurmtui",)
 
 
 @given(ANY_BYTES.filter(lambda text: text and "\n" not in text), st.integers(2, 64), st.integers(1, 10**6))

@@ -73,9 +73,9 @@ def test_a_configuration_that_diverged_ranks_after_those_that_did_not():
     assert ranking(rank(groups, "loss", highest_first=False))[1:] == [
         ["1", "lr=good", "2 ± 1.4", "2 ± 1.4", "2", ""],
         ["2", "lr=poor", "6 ± 1.4", "6 ± 1.4", "2", ""],
-        ["3", "lr=lucky", "0.1", "4.55 ± 6.3", "2", "1 not finite"],
-        ["-", "lr=silent", "-", "-", "0", "1 without it"],
-        ["-", "lr=dead", "inf", "9", "1", "1 not finite"],
+        ["3", "lr=lucky", "0.1", "4.55 ± 6.3", "2", "1 NaN or inf"],
+        ["-", "lr=silent", "-", "-", "0", "1 did not report loss"],
+        ["-", "lr=dead", "inf", "9", "1", "1 NaN or inf"],
     ]
     assert rank(groups, "loss", highest_first=True)[0].group.label == "lr=poor"
     assert [higher_is_better(name) for name in ("val_acc", "top5", "reward_loss", "ppl")] == [1, 1, 0, 0]

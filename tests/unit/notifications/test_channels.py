@@ -125,7 +125,7 @@ async def test_a_command_that_fails_or_hangs_is_reported_and_leaves_nothing(tmp_
     with pytest.raises(ActionFailed, match=r"exited with code 127\n.*no-such-program"):
         await run_command(CommandConfig(run="no-such-program"), tmp_path, HELLO)
     sleep = unique_sleep()
-    with pytest.raises(ActionFailed, match=r"ended after 0\.2 s"):
+    with pytest.raises(ActionFailed, match=r"timed out after 0\.2 s"):
         await run_command(CommandConfig(run=f"{sleep} & wait", timeout=0.2), tmp_path, HELLO)
     await eventually(lambda: not is_running(sleep))
 
@@ -190,7 +190,7 @@ async def test_a_pools_notification_goes_to_the_channels_that_want_it(offline_la
         assert payload["text"] == "workers &lt;crash&gt;\n3 times"
         assert delivered(offline_laptop) == []
         file.write_text(f"url = {webhook.url}")
-        with pytest.raises(TryLater, match="does not hold a web address") as caught:
+        with pytest.raises(TryLater, match="does not contain a web address") as caught:
             await posting.post(workspace.config.notifications.webhook, HELLO)
         assert_is_secret(caught.value)
 
@@ -236,7 +236,10 @@ def test_the_config_prints_without_the_address(tmp_path):
 
 
 async def test_watch_sends_a_test_through_each_channel(offline_laptop, webhook):
-    assert "no channel" in (await asyncio.to_thread(offline_laptop.run, "watch", "--test", code=2)).stderr
+    assert (
+        "no notification channel"
+        in (await asyncio.to_thread(offline_laptop.run, "watch", "--test", code=2)).stderr
+    )
     notify(offline_laptop, events=[], webhook={"url": webhook.url}, command=KEEP)
     webhook.script = [(404, {}, "no_service")]
     result = await asyncio.to_thread(offline_laptop.run, "watch", "--test", code=1)

@@ -113,7 +113,7 @@ async def test_a_handle_that_arrives_after_a_cancellation_is_closed():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"greeting": b"\n" + GREETING}, ActionFailed, "prints into SFTP"),
+        ({"greeting": b"\n" + GREETING}, ActionFailed, "prints text that breaks SFTP"),
         ({"greeting": b"", "stderr_text": b"request failed"}, ActionFailed, "offer SFTP\nrequest failed"),
         ({"greeting": GREETING[:6]}, TimedOut, "no answer"),
         ({"greeting": GREETING + b"late words"}, Unreachable, "not SFTP"),

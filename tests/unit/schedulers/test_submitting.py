@@ -174,7 +174,7 @@ def test_a_clusters_limits():
     # The partition has 12, but gives a job at most two nodes.
     spread = Resources(partition="gpu", gpus=1, gpu_type="a100")
     assert offered.excesses(spread, total_gpus=8) == {}
-    assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks 9 GPUs in all, but gpu can give 8"}
+    assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks for 9 GPUs in all, but gpu can give 8"}
     assert largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
 
 

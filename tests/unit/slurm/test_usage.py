@@ -195,7 +195,7 @@ async def test_live_figures_need_no_accounting():
     slurm = Slurm(Cluster(sacct=(1, "", "Slurm accounting storage is disabled"), sstat=SAMPLE))
     live, past = (await slurm.measure([LIVE]))["7"], (await slurm.measure([DONE]))["7"]
     assert (live.memory_peak, past.memory_peak, past.final) == (GIB, None, True)
-    assert "keeps no accounting" in past.notes[0]
+    assert "has no job accounting (sacct)" in past.notes[0]
 
 
 async def test_accounting_that_is_down_or_late_decides_nothing():

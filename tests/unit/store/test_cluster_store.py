@@ -175,7 +175,7 @@ async def test_a_damaged_file_is_set_aside_with_a_note(store, tmp_path, damage, 
     assert aside.read_bytes() == content or not migrated
     await cluster_store.save([WHOLE], THEN)
     (note,) = cluster_store.database.notes
-    assert note.endswith(f"set aside as {aside}")
+    assert note.endswith(f"moved to {aside}")
     assert await loaded(store()) == [WHOLE]
 
 

@@ -177,7 +177,7 @@ async def test_on_a_full_disk_the_old_files_stay_and_are_migrated_later():
             async with workspace(config) as opened:
                 assert [job async for page in opened.cluster("alpha").store.load(0) for job in page.jobs]
                 assert await claim_pending_pulls(opened) == []
-                assert "is not all in use yet" in opened.notes[0]
+                assert "is not fully migrated yet" in opened.notes[0]
         async with workspace(config) as opened:
             assert len(await claim_pending_pulls(opened)) == 6
 

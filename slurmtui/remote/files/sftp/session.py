@@ -243,13 +243,13 @@ class Session:
 
     def _stray_output(self, output: bytes) -> SlurmtuiError:
         return ActionFailed(
-            f"Something on {self._host} prints into SFTP",
+            f"Something on {self._host} prints text that breaks SFTP",
             decode(output.partition(b"\0")[0][:_MAX_ERROR_BYTES]).strip(),
             "Have start-up files there, such as .bashrc or .cshrc, print only in interactive shells.",
         )
 
     def _garbled(self) -> SlurmtuiError:
-        hint = "Try again. If it stays so, check that `sftp HOST` works."
+        hint = "Try again. If it keeps failing, check that `sftp HOST` works."
         return Unreachable(f"{self._host} sent a reply that is not SFTP", hint=hint)
 
 
@@ -308,7 +308,7 @@ class Sessions:
             else:
                 return Session(self._host, self._transport, channel, self._timeout)
         raise Unreachable(
-            f"{self._host} allows no further session for SFTP",
+            f"{self._host} allows no more sessions, so SFTP cannot start",
             hint="Ask its administrators to raise MaxSessions.",
         )
 
