@@ -59,7 +59,9 @@ def only_cluster(workspace: "Workspace", purpose: str, alternative: str = "") ->
     first, *others = clusters = workspace.require_clusters()
     if others:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
-        raise UsageError(f"Say which cluster {purpose}", hint=f"Give one: {choices}\n{alternative}".strip())
+        raise UsageError(
+            f"Choose which cluster {purpose}", hint=f"Give one: {choices}\n{alternative}".strip()
+        )
     return first
 
 

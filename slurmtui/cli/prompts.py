@@ -86,7 +86,7 @@ def _askpass_rule() -> str:
 
 async def confirm(question: str) -> bool:
     if not sys.stdin.isatty():
-        raise UsageError("There is no terminal to confirm on", question, "Add --yes to go ahead.")
+        raise UsageError("There is no terminal to confirm on", question, "Add --yes to confirm.")
     return _is_yes(
         await _read_line(sys.stdin.fileno(), sys.stderr.fileno(), f"{printable(question)} [y/N] ") or ""
     )

@@ -143,7 +143,7 @@ def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobS
 def _script(path: Path, file: _JobFile) -> Script | None:
     given = [key for key in ("command", "script", "remote_script") if getattr(file, key) is not None]
     if len(given) > 1:
-        raise wrong_key(path, given[1], f"cannot be given beside {given[0]}", "Keep one of them.")
+        raise wrong_key(path, given[1], f"cannot be used with {given[0]}", "Keep one of them.")
     if not given or not getattr(file, given[0]).strip():
         key = given[0] if given else "command"
         raise wrong_key(
@@ -271,7 +271,7 @@ def _check_combinations(path: Path, spec: JobSpec) -> None:
             needs_a_command,
         ),
         (spec.arguments and not spec.script, "arguments", "are for a script", "Write them into the command."),
-        (spec.sweep and spec.resources.array, "resources.array", "is set by the sweep", "Take it out."),
+        (spec.sweep and spec.resources.array, "resources.array", "is set by the sweep", "Remove it."),
         (
             spec.clean_up and not spec.code,
             "results.clean_up",

@@ -114,8 +114,8 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
         raise wrong_key(
             path,
             "sweep.count",
-            "no parameter is drawn with it",
-            "Add one such as lr = { uniform = [0, 1] }, or take it out.",
+            "no parameter is sampled at random",
+            "Add one such as lr = { uniform = [0, 1] }, or remove it.",
         )
     return Sweep(parameters, tuple(together), written.max_running), tuple(files)
 
@@ -134,9 +134,7 @@ def _files(path: Path, key: str, pattern: str, root: Path) -> tuple[str, ...]:
     if not found:
         raise wrong_key(path, key, f"no file matches {pattern}", f"The pattern starts at {path.parent}.")
     if outside := next((file for file in found if file.split("/")[0] == ".."), None):
-        raise wrong_key(
-            path, key, f"{outside} is outside {root}", "Only what is inside can reach the cluster."
-        )
+        raise wrong_key(path, key, f"{outside} is outside {root}", "Only files inside it are uploaded.")
     # A leading dash would make an option of it.
     return tuple(f"./{file}" if file[0] == "-" else file for file in sorted(set(found), key=natural_key))
 
@@ -147,7 +145,10 @@ def _drawn(path: Path, name: str, source: _Source, sweep: WrittenSweep) -> tuple
     among = plain_values(path, key, getattr(source, kind))
     if (count := source.count or sweep.count) is None:
         raise wrong_key(
-            path, "sweep.count", f"missing, and {name} is drawn at random", "Write count = 20 under [sweep]."
+            path,
+            "sweep.count",
+            f"missing, and {name} is sampled at random",
+            "Write count = 20 under [sweep].",
         )
     if kind != "choice":
         try:

@@ -14,7 +14,7 @@ from slurmtui.config.schema import NotificationsConfig, WebhookConfig
 from slurmtui.config.toml_file import WrongKey, wrong_key
 from slurmtui.errors import UsageError
 
-ADDRESS_HINT = "Give the whole address, starting with https:// and with no user name or space in it."
+ADDRESS_HINT = "Give the full URL, starting with https:// and with no user name or space in it."
 
 _ADDRESS = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?(?:[/?][!-~]*)?", re.A | re.I)
 # Also one that is mistyped, or has lost its scheme.

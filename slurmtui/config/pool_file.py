@@ -114,7 +114,7 @@ def _signal(path: Path, file: _PoolFile) -> str | None:
             raise wrong_key(path, "signal", "missing", hint)
         return None
     if file.drain is not None:
-        raise wrong_key(path, "drain", "cannot be given beside signal", "Keep one of them.")
+        raise wrong_key(path, "drain", "cannot be used with signal", "Keep one of them.")
     signal = file.signal.strip().upper().removeprefix("SIG")
     if signal not in SIGNALS:
         problem = f"{file.signal[:80]!r} is not a signal that asks a worker to exit"
@@ -147,5 +147,5 @@ def _worker(path: Path, written: Any, schedulers: Schedulers) -> JobSpec:
         (spec.pull, "results", "Let the tasks store their own results."),
     ):
         if given:
-            raise wrong_key(path, f"worker.{key}", "is not for a pool's worker", f"Take it out. {hint}")
+            raise wrong_key(path, f"worker.{key}", "is not for a pool's worker", f"Remove it. {hint}")
     return spec

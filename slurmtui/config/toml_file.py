@@ -134,7 +134,7 @@ def _checked(path: Path, key: str, value: Any, kind: inspect.Type) -> Any:
                 return value
             raise wrong_key(path, key, f"{value} is out of range", f"Give {kind.ge:,} to {kind.le:,}.")
         case inspect.StrType(), str() if "\0" in value:
-            raise wrong_key(path, key, "contains a NUL character", "Take it out.")
+            raise wrong_key(path, key, "contains a NUL character", "Remove it.")
         case (inspect.StrType(), str()) | (inspect.BoolType(), bool()) | (inspect.AnyType(), _):
             return value
     shown = "a table" if isinstance(value, dict) else repr(value)[:80]

@@ -83,7 +83,7 @@ def missing_tasks(
     absent = ((wanted or set()) | cancelled | indexes_in(at_least)) - present
     missing = _placeholders(records[0], absent, cancelled, known, remainder)
     if wanted is None and may_lack_some and not _has_yet_to_begin(records):
-        missing.append(placeholder_record(records[0], (), State.UNKNOWN, "it may have had other tasks"))
+        missing.append(placeholder_record(records[0], (), State.UNKNOWN, "it may have had more tasks"))
     return missing
 
 
@@ -108,7 +108,7 @@ def _placeholders(
         )
     if unknown := absent - cancelled:
         missing.append(
-            placeholder_record(sample, unknown, State.UNKNOWN, "left the queue; no record says how")
+            placeholder_record(sample, unknown, State.UNKNOWN, "left the queue; final state unknown")
         )
     return missing
 

@@ -77,5 +77,5 @@ def _gpu_excess(partition: Partition, asked: Resources, total_gpus: int) -> dict
     if partition.total_gpus:
         in_all = sum(count for kind, count in partition.total_gpus.items() if asked.gpu_type in (None, kind))
         if total_gpus > (allowed := min(in_all, most * (partition.nodes or in_all))):
-            return {"gpus": f"Asks for {total_gpus:,} GPUs in all, but {name} can give {allowed:,}"}
+            return {"gpus": f"Asks for {total_gpus:,} GPUs in total, but {name} can give {allowed:,}"}
     return {}

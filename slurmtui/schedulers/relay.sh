@@ -100,7 +100,7 @@ while kill -0 "$relay_worker" 2>/dev/null; do
   if [ "$relay_found" = "$relay_before" ] && [ "$relay_found" != "$relay_said" ]; then
     if [[ $relay_found == [0-9]* ]]; then
       kill -s "$relay_signal" $relay_found
-      echo "slurmtui: job $SLURM_JOB_ID: asking the worker to leave, with SIG$relay_signal" >&2
+      echo "slurmtui: job $SLURM_JOB_ID: asking the worker to exit, with SIG$relay_signal" >&2
       relay_told=yes
     else
       echo "slurmtui: job $SLURM_JOB_ID: no signal sent. $relay_found" >&2

@@ -314,7 +314,7 @@ def uncertain(host: Host, why: str, kind: type[Uncertain] = Uncertain) -> Uncert
     return kind(
         f"It is not known whether {host.name} accepted the job",
         why,
-        f"Look at `slurmtui jobs -c {host.name}` before submitting again.",
+        f"Check `slurmtui jobs -c {host.name}` before submitting again.",
     )
 
 

@@ -103,7 +103,7 @@ class Explainer:
             (task, "log not read" if self.needs_log(task) else self.best_cause(task)) for task in failed
         )
         why_waiting = (
-            [f"Its waiting tasks: {waiting.headline}"] if waiting.headline and len(tasks) > 1 else []
+            [f"Its pending tasks: {waiting.headline}"] if waiting.headline and len(tasks) > 1 else []
         )
         return replace(
             waiting, headline=explain(job), causes=tuple(causes), facts=(*why_waiting, *waiting.facts)

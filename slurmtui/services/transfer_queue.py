@@ -33,9 +33,9 @@ _SLOTS_PER_CLUSTER = 2
 class TransferPhase(Enum):
     """The state of a queued transfer. The value is its label."""
 
-    AFTER_JOB = "waits for the job"
+    AFTER_JOB = "waiting for the job"
     QUEUED = "queued"
-    OFFLINE = "waits to reconnect"
+    OFFLINE = "waiting to reconnect"
     RUNNING = "running"
     DONE = "done"
     INCOMPLETE = "incomplete"

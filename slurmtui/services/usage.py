@@ -89,7 +89,7 @@ class UsageReport(Struct, frozen=True):
             *([f"{format_size(wanted.memory)} of memory"] if wanted.memory else []),
             *([f"a time limit of {format_span(wanted.time)}"] if wanted.time else []),
         ]
-        return f"Next time, try {', '.join(parts)}." if parts else ""
+        return f"Next time, request {', '.join(parts)}." if parts else ""
 
     @property
     def notes(self) -> list[str]:

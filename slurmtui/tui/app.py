@@ -261,10 +261,10 @@ class SlurmtuiApp(TerminalApp):
 
         unfinished = []
         if transfers := len(self.monitor.transfers.under_way):
-            later = " What is left goes on at the next start." if self.workspace.state_folder else ""
+            later = " Unfinished transfers resume at the next start." if self.workspace.state_folder else ""
             unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
         if self.monitor.actions_under_way:
-            unfinished.append("A submit or a change has not been answered yet. It may still take effect.")
+            unfinished.append("The scheduler has not confirmed a submit or change. It may still take effect.")
         # Pressing the key a second time quits without an answer.
         if not unfinished or self.screen is self._quit_question:
             return self.exit()

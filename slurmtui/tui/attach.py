@@ -164,7 +164,7 @@ class Forwards:
     def _close(self, forward: Forward, why: str = "") -> None:
         if closing := self._open.pop(forward, None):
             closing.set()
-            toast(self._owner, f"Closed the forward of port {forward.port}{why}")
+            toast(self._owner, f"Stopped forwarding port {forward.port}{why}")
 
 
 class _AskPort(Ask[Ports | str]):
@@ -183,7 +183,7 @@ class _AskPort(Ask[Ports | str]):
 
     async def _suggest_ports(self) -> None:
         self.seen = await ports_in_log(self._node.cluster, self._node.job)
-        named = f"The log names {', '.join(map(str, self.seen)) or 'no port'}."
+        named = f"The log mentions {', '.join(map(str, self.seen)) or 'no port'}."
         self.query_one("#body Static", Static).update(paragraph(self._prompt_text(named)))
         new = [port for port in self.seen if all(forward.port != port for forward in self._forwards)]
         if new and not (field := self.query_one(Input)).value:

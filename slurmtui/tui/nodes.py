@@ -162,9 +162,7 @@ def outage_details(row: OutageRow) -> Content:
         ("Partitions", ", ".join(outage.partitions)),
     )
     names = outage.folded[:_LONGEST_LIST] + ("…" if outage.folded[_LONGEST_LIST:] else "")
-    return Content("\n\n").join(
-        [line(names, bold=True), line(outage.reason or "No reason is given."), fields]
-    )
+    return Content("\n\n").join([line(names, bold=True), line(outage.reason or "No reason given."), fields])
 
 
 def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content:

@@ -138,7 +138,7 @@ class TransferController:
 
         def add(request: TransferRequest) -> None:
             self._queue.add(cluster, request)
-            toast(self._owner, f"The pull waits for {job.ref} to end, even if you quit in between")
+            toast(self._owner, f"Results will be pulled after {job.ref} ends, even if you restart slurmtui")
 
         def answered(request: TransferRequest | None) -> None:
             if request and request.sources == (offered,):
@@ -159,7 +159,7 @@ class TransferController:
         text = "Paths or patterns in its working directory, such as: results *.csv\n"
         offered = "" if holds_home_by_path(cluster, job) else "."
         whole = "all of it" if offered else "your whole home folder, .ssh too"
-        text += f"A dot is {whole}. They arrive in {folder}"
+        text += f"A dot (.) means {whole}. They are saved in {folder}"
         question = Ask(
             f"Pull when {job.ref} ends",
             text,
@@ -175,7 +175,7 @@ class TransferController:
         if transfer.under_way:
             toast(
                 self._owner,
-                f"{transfer.label} is on its way. {self._key('transfers_view')} shows the transfers.",
+                f"{transfer.label} is in progress. {self._key('transfers_view')} shows the transfers.",
             )
 
     def _announce(self, transfer: QueuedTransfer) -> None:
@@ -191,7 +191,7 @@ class TransferController:
             lines = [report.summary, f"in {destination}", *first_few(report.problems + report.notes, _LISTED)]
             if report.kept:
                 lines.append(
-                    f"To replace what was kept, press {self._key('transfers_view')} and {self._key('retry')}."
+                    f"To replace the kept files, press {self._key('transfers_view')} and {self._key('retry')}."
                 )
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
         if then := self._callbacks.pop(transfer, None):

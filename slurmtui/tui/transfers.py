@@ -65,7 +65,7 @@ class TransfersView(SideView):
     def hints(self) -> Hints:
         return (
             *(("back", "Back"), ("cancel_transfer", "Cancel"), ("retry", "Retry"), ("open", "Details")),
-            *(("clear_transfers", "Clear ended"), ("open_destination", "Open folder")),
+            *(("clear_transfers", "Clear finished"), ("open_destination", "Open folder")),
         )
 
     def compose(self) -> ComposeResult:
@@ -129,7 +129,11 @@ class TransfersView(SideView):
         if transfer.has_ended and transfer.report and (kept := transfer.report.kept):
             side = "local" if transfer.request.direction == "download" else "remote"
             text = "\n".join(
-                ["They differ, and are not as slurmtui left them:", "", *first_few(list(map(str, kept)), 8)]
+                [
+                    "These files differ, and were not copied by slurmtui or were edited since:",
+                    "",
+                    *first_few(list(map(str, kept)), 8),
+                ]
             )
             self.app.push_screen(
                 Confirm(f"Replace {counted(len(kept), f'{side} file')}?", text, "Replace", "Keep"), retry
@@ -214,14 +218,14 @@ def _details(transfer: QueuedTransfer, listed: int) -> Content:
     if transfer.phase is TransferPhase.OFFLINE:
         elsewhere = transfer.cluster.config.files_host and transfer.cluster.connected
         awaited = transfer.cluster.name + ("'s files host" if elsewhere else "")
-        parts.append(line(f"It goes on from where it was once {awaited} is connected.", "warning"))
+        parts.append(line(f"It resumes once {awaited} is connected.", "warning"))
     if transfer.error:
         parts.append(error_text(transfer.error))
     if report:
         parts.append(line(report.summary + ("" if transfer.has_ended else " so far")))
         warnings = [
             *report.problems[:listed],
-            *(f"{path}: kept, as it differs" for path in report.kept[:listed]),
+            *(f"{path}: not overwritten, as it differs" for path in report.kept[:listed]),
         ]
         parts += (
             line(text, "warning")

@@ -34,7 +34,7 @@ class UsageTab(LineView):
     label = "Usage"
     scope = Scope.JOBS
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("refresh", "Refresh"))
-    placeholder = "What a job uses of what it asked for appears here."
+    placeholder = "A job's CPU, memory and GPU use appears here."
     caption = ("", "")
     path: str | None = None
 

@@ -68,7 +68,7 @@ async def test_cancel_reaches_daemons_sends_one_term_and_then_kills(site):
     await eventually(
         lambda: (site.folder / "ready").exists() and all(map(is_running, (daemon, disguised, deaf)))
     )
-    assert await site.cancel(job_id) == "was told to end, and is still stopping"
+    assert await site.cancel(job_id) == "was cancelled, and is still stopping"
     assert [is_running(each) for each in (daemon, disguised, deaf)] == [False, False, True]
     job = await site.until(job_id, State.CANCELLED)
     assert (job.signal, is_running(deaf), (site.folder / "signals").read_text()) == (9, False, "term\n")

@@ -21,7 +21,7 @@ SCREENS = {
     "zoomed_log": (JOBS, None, ("enter",), "epoch 13"),
     "open_array": (JOBS, None, ("j", "right", "j", "j"), "has not started"),
     "filter": (JOBS, None, ("slash", *"state:fail"), "2 of 33"),
-    "cancel_marked": (JOBS, None, ("asterisk", "c"), "Left alone"),
+    "cancel_marked": (JOBS, None, ("asterisk", "c"), "Skipped"),
     "columns": (JOBS, None, ("o",), "Columns and order"),
     "light": (JOBS, None, ("t",), "epoch 13"),
     "cancel": (JOBS, None, ("c",), "Cancel job"),
@@ -56,7 +56,7 @@ def test_screen(snap_compare, name, size):
         await user.until(lambda: view.pane.selection is None or view.pane.selection.job is view.grid.current)
         await user.see_no("Reading the")
         pilot.app.clear_notifications()
-        await user.see_no("The pull waits")
+        await user.see_no("Results will be pulled")
         for entry in pilot.app.screen.query(Input):
             entry.cursor_blink = False
 

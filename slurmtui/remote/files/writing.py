@@ -136,7 +136,9 @@ def write_error(host: str, path: str, reason: str) -> ActionFailed:
     if reason == ONLY_IN_PLACE:
         return OnlyInPlace(f"{path} on {host} can only be saved in place")
     if any(phrase in reason.lower() for phrase in _FULL):
-        return NoSpace(f"There is no space left in {folder} on {host}", reason, "Free some, and try again.")
+        return NoSpace(
+            f"There is no space left in {folder} on {host}", reason, "Free some space, and try again."
+        )
     if "permission denied" in reason.lower():
         return PermissionDenied(f"Permission denied to write in {folder} on {host}", hint="Ask its owner.")
     return ActionFailed(f"Cannot write in {folder} on {host}", reason)

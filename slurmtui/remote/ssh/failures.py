@@ -88,7 +88,7 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
             title = "The jump host cannot reach {}"
             hint = "Check the host and port as the jump host sees them, and that it allows TCP forwarding."
         case NoCommonAlgorithm():
-            title = "No encryption could be agreed with {}"
+            title = "No cipher or algorithm in common with {}"
             hint = "Check Ciphers, KexAlgorithms, MACs and HostKeyAlgorithms in your ssh config."
         case ConnectionError():
             title = "{} closed the connection during login"
@@ -168,7 +168,7 @@ class AuthLog:
         hop = self._hop
         detail = self.with_context(
             f"{hop.host_and_port} did not let user {hop.user} in.\n"
-            f"It takes: {', '.join(self.server_methods) or 'nothing'}."
+            f"It accepts: {', '.join(self.server_methods) or 'nothing'}."
         )
         check = f"`ssh -v {hop.alias}` shows what ssh does."
         kind = LoginRefused

@@ -184,7 +184,7 @@ def changed(hop: Hop, description: str, file: str, line: int, old_key: str) -> L
         HostKeyNotTrusted,
         "The host key of {} has changed",
         f"{description}\nbut {file}:{line} holds {old_key}",
-        "Someone may be posing as the server. If its administrators confirm the new key, "
+        "Someone may be impersonating the server. If its administrators confirm the new key, "
         f"remove the old one: {removal}",
     )
 

@@ -98,5 +98,5 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
         for name, text in (*paths, ("workdir", self.workdir or "/")):
             if not _is_path(text):
                 raise wrong_key(
-                    path, f"{key}.{name}", f"{text!r} is not a whole path", "Start it with a slash."
+                    path, f"{key}.{name}", f"{text!r} is not an absolute path", "Start it with a slash."
                 )

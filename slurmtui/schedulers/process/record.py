@@ -190,7 +190,7 @@ def _without_a_start(description: Description, events: _Events) -> dict[str, obj
         return {"note": "waiting for a slot in its array" if description.array else "starting"}
     if description.records_every_start:
         return {"state": State.FAILED, "end": events.lost, "note": f"never started: {_RUNNER_GONE}"}
-    return {"state": State.UNKNOWN, "note": "not on record: it never started, or ran while the disk was full"}
+    return {"state": State.UNKNOWN, "note": "no record: it never started, or ran while the disk was full"}
 
 
 def _with_outcome(job: Job, task: _Task, events: _Events, now: int, unseen: str) -> Job:
@@ -207,7 +207,7 @@ def _with_outcome(job: Job, task: _Task, events: _Events, now: int, unseen: str)
             job = replace(job, exit_code=0, signal=task.status - SIGNALLED)
         return replace(job, state=state, note=note)
     if task.end is None:
-        return replace(job, state=State.UNKNOWN, note=f"ended unseen: {unseen}")
+        return replace(job, state=State.UNKNOWN, note=f"outcome unknown: {unseen}")
     return replace(job, state=State.FAILED if task.status else State.COMPLETED)
 
 

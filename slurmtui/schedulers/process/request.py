@@ -46,7 +46,7 @@ class ProcessRequest:
         if refused := [name for name in WAITING_OPTIONS if name in self._options]:
             raise WrongOption(
                 f"{refused[0]} needs a scheduler, and {machine.name} has none",
-                hint="A job there starts at once. Take the option out, and submit when it should start.",
+                hint="A job there starts at once. Remove the option, and submit when it should start.",
             )
         self.name = self._options.get("--job-name") or submission.file_name
         self.workdir = posixpath.normpath(

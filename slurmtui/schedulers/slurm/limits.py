@@ -164,5 +164,5 @@ def _is_undecided(job: Job) -> bool:
 
 def _as_never_starting(job: Job) -> Job:
     whose = "any of its partitions" if "," in (job.partition or "") else "its partition"
-    why = f"asks more {_RESOURCE_BY_REASON[job.reason or '']} than {whose} allows"
+    why = f"asks for more {_RESOURCE_BY_REASON[job.reason or '']} than {whose} allows"
     return replace(job, never_starts=True, note=f"{parsing.NEVER}: {why}")

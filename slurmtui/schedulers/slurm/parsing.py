@@ -61,16 +61,16 @@ _REASON_NOTES = {
     "JobHeldAdmin": "held by an administrator",
     "JobArrayTaskLimit": "waiting for a slot in its array",
     "BeginTime": "waiting for its begin time",
-    "PartitionTimeLimit": "asks more time than its partition allows",
+    "PartitionTimeLimit": "asks for more time than its partition allows",
     "PartitionNodeLimit": "its partition cannot give it that number of nodes now",
-    "PartitionConfig": "asks more than its partition allows",
-    "MaxMemPerLimit": "asks more memory than its partition allows",
+    "PartitionConfig": "asks for more than its partition allows",
+    "MaxMemPerLimit": "asks for more memory than its partition allows",
     "PartitionDown": "its partition is down",
     "PartitionInactive": "its partition is inactive",
     "Reservation": "waiting for its reservation",
     "Licenses": "waiting for a licence",
     "BadConstraints": "no node meets its constraints",
-    "InvalidAccount": "Slurm has not found its account valid",
+    "InvalidAccount": "Slurm reports its account as invalid",
     "InvalidQOS": "its QOS is not valid",
     "AccountNotAllowed": "its partition does not allow its account",
     "QOSNotAllowed": "its partition does not allow its QOS",
@@ -80,7 +80,7 @@ _REASON_NOTES = {
 }
 
 NEVER = "will never start"
-TAKES_LESS_TIME = "asks more than its partition allows, but may start with less time (--time-min)"
+TAKES_LESS_TIME = "asks for more than its partition allows, but may start with less time (--time-min)"
 # Not InvalidAccount, which is also shown for a while where accounting is off or has been down.
 _NEVER_STARTS_ANYWHERE = ("DependencyNeverSatisfied", "InvalidQOS")
 _NEVER_STARTS_IN_A_PARTITION = (
@@ -132,7 +132,7 @@ def note_for(native_state: str, reason: str | None, signal: int | None, partitio
     if state is State.PENDING:
         reason = reason or ""
         if "," in partition and (reason == "PartitionNodeLimit" or _never_starts_in_a_partition(reason)):
-            return f"waiting; not all of its partitions can take it ({reason})"
+            return f"waiting; it does not fit some of its partitions ({reason})"
         why = _why_it_waits(reason)
         return f"{NEVER}: {why}" if never_starts(reason) else why
     if native_state == "FAILED" and signal == _LAUNCH_FAILURE:
@@ -163,9 +163,9 @@ def _why_it_waits(reason: str) -> str | None:
     if limit := _LIMIT.match(reason):
         owner = "its QOS" if limit[1] == "QOS" else "your account"
         if limit[2] == "Min":
-            return f"asks less than {owner} requires ({reason})"
+            return f"asks for less than {owner} requires ({reason})"
         if "PerJob" in reason or "PerNode" in reason:
-            return f"asks more than {owner} allows ({reason})"
+            return f"asks for more than {owner} allows ({reason})"
         return f"at a limit of {owner} ({reason})"
     code, _, detail = reason.partition(", ")
     if code == "ReqNodeNotAvail":

@@ -121,7 +121,7 @@ class SlurmSubmitter(SubmitOnce):
                 # Whoever asked will ask again.
                 raise
             warnings.append(
-                f"{error.title}. Make its log folder{', and release the job' if release else ''}."
+                f"{error.title}. Create its log folder{', and release the job' if release else ''}."
             )
         return replace(submitted, warnings=(*submitted.warnings, *warnings))
 
@@ -160,11 +160,11 @@ class SlurmSubmitter(SubmitOnce):
         try:
             here = await self._cluster_name()
         except Unreachable as error:
-            raise uncertain(self._host, f"sbatch made {job}.\n{error.title}") from None
+            raise uncertain(self._host, f"sbatch created {job}.\n{error.title}") from None
         if there.lower() != here.lower():
             raise SentElsewhere(
-                f"sbatch made {job}, but {self._host.name} reaches only {here}",
-                "It is held, as its log folder is not made yet." if self._holding else "",
+                f"sbatch created {job}, but {self._host.name} reaches only {here}",
+                "It is held, as its log folder does not exist yet." if self._holding else "",
                 f"To follow or cancel it, use {sbatch.entry_for(there)}.",
             )
 

@@ -43,8 +43,8 @@ _SCOPES = {None: "", "Job": "", "Node": "PerNode", "User": "PU", "Account": "PA"
 _FOR_WHOM = {
     "Job": " for a job",
     "Node": " on a node",
-    "User": " for one user at once",
-    "Account": " for one account at once",
+    "User": " per user at once",
+    "Account": " per account at once",
 }
 
 
@@ -170,7 +170,7 @@ def limit_named(reason: str) -> Limit | None:
     if resource is None or "minutes" in what:
         return None
     field = kind + {"wall": "Wall", "jobs": "Jobs"}.get(resource, "TRES") + _SCOPES[scope]
-    wording = "requires {}" if kind == "Min" else "allows {}" + _FOR_WHOM.get(scope, " in all at once")
+    wording = "requires {}" if kind == "Min" else "allows {}" + _FOR_WHOM.get(scope, " in total at once")
     return Limit(owner != "Assoc", field, resource, wording)
 
 

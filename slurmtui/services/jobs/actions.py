@@ -143,8 +143,8 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
     if verb is Verb.DROP_DEPENDENCY:
         return Effect.NOT_NEEDED, "is not stuck"
     if verb is Verb.REQUEUE:
-        return Effect.NOT_NEEDED, "was already waiting"
-    return Effect.FAILED, "is not waiting" if verb is Verb.HOLD else "is not running"
+        return Effect.NOT_NEEDED, "was already pending"
+    return Effect.FAILED, "is not pending" if verb is Verb.HOLD else "is not running"
 
 
 def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | None:
@@ -166,7 +166,7 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
     if change.verb is Verb.SIGNAL:
         return Effect.DONE, f"was sent SIG{change.signal}"
     if change.verb is Verb.DROP_DEPENDENCY and not any(job.never_starts for job in after):
-        return Effect.DONE, "no longer waits for it"
+        return Effect.DONE, "no longer has that dependency"
     return _updated(change, before, after)
 
 
@@ -203,16 +203,16 @@ def _requeued(sent: Sequence[Job], after: Sequence[Job]) -> Verdict:
         return Effect.DONE, "requeued"
     if own and all(job.has_ended for job in own) and all(job.active for job in sent):
         return why_not(Verb.REQUEUE, own)
-    return Effect.UNDER_WAY, "was told to requeue, and is still stopping"
+    return Effect.UNDER_WAY, "was requeued, and is still stopping"
 
 
 def _cancelled(before: Sequence[Job], after: Sequence[Job]) -> Verdict:
     if any(job.active for job in after):
-        return Effect.UNDER_WAY, "was told to end, and is still stopping"
+        return Effect.UNDER_WAY, "was cancelled, and is still stopping"
     was_over = {job.id for job in before if job.has_ended}
     ends = {job.state for job in after if job.id not in was_over} - {State.UNKNOWN}
     if not ends and not any(job.active for job in before):
-        return Effect.UNDER_WAY, "was told to end, but its state is not known"
+        return Effect.UNDER_WAY, "was sent a cancel, but its state is not known"
     if ends and State.CANCELLED not in ends:
         return Effect.NOT_NEEDED, f"had already finished ({combined_state(after)})"
     # Also with no record left: Slurm keeps none of array tasks that are cancelled in the queue.

@@ -329,7 +329,7 @@ def _only_one(job_id: str, answers: Sequence[ResolvedJob | SlurmtuiError]) -> Re
     found = [answer for answer in answers if isinstance(answer, ResolvedJob)]
     if len(found) > 1:
         choices = " or ".join(f"{resolved.cluster.name}:{job_id}" for resolved in found)
-        return UsageError(f"More than one cluster has a job {job_id}", hint=f"Say which: {choices}")
+        return UsageError(f"More than one cluster has a job {job_id}", hint=f"Name one: {choices}")
     # A cluster that could not be asked may have the job too, and it may be the one that is meant.
     for error in answers:
         if isinstance(error, SlurmtuiError) and not isinstance(error, NotFound):

@@ -168,7 +168,7 @@ def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[R
 
 def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]:
     """Returns a table with a row for each group and metric."""
-    rows = [["Run", "Metric", "Last", "Lowest", "Highest", "Points", "Not finite"]]
+    rows = [["Run", "Metric", "Last", "Lowest", "Highest", "Points", "NaN or inf"]]
     for group in groups:
         for metric in metrics:
             if all_series := group.series_of(metric):

@@ -51,7 +51,7 @@ def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | N
     gaps = [
         (job, f"The state of {short_id(job.ref)} is not known")
         if is_shared(job)
-        else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had other tasks")
+        else (job, f"{job.cluster}:{parent_id_of(job.id)} may have had more tasks")
         for job in collector.unknown
     ]
     for reader in collector.readers:

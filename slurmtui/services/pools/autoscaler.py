@@ -189,7 +189,7 @@ class Autoscaler:
         for job, asked in ended:
             if job not in crashes:
                 outcomes = {
-                    State.COMPLETED: "has left" if asked else "ended",
+                    State.COMPLETED: "has exited" if asked else "ended",
                     State.CANCELLED: "was cancelled",
                 }
                 self._report(f"{job.ref} {outcomes.get(job.state) or f'ended: {explain(job) or job.state}'}")

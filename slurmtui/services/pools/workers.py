@@ -146,7 +146,7 @@ class Workers:
             # Each runs beside others of the same name, which Kubernetes would otherwise want to replace.
             made = replace(made, is_rerun=True)
             if scheduler.requested_resources(made).array:
-                raise UsageError("A pool's worker cannot be an array", hint="Take that option out of it.")
+                raise UsageError("A pool's worker cannot be an array", hint="Remove that option.")
             for warning in planned.warnings:
                 self._report(warning)
             if not isinstance(scheduler, CancelsPending):

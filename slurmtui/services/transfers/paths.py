@@ -28,7 +28,7 @@ class WholeHome(UsageError):
 
     def __init__(self, job: Job) -> None:
         super().__init__(
-            f"The working directory of {job.ref} holds your whole home folder, .ssh and its keys too",
+            f"The working directory of {job.ref} contains your whole home folder, .ssh and its keys too",
             f"It is {job.workdir}",
             f'Name the paths. A dot means all of it: `get {job.ref} .`, or download(".") in Python.',
         )

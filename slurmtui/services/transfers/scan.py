@@ -149,7 +149,7 @@ def admit(entries: list[FileEntry], report: TransferReport, named: Mapping[str, 
     with_files = {entry.name.partition("/")[0] for entry in admitted if is_plain_file(entry)}
     report.problems += (
         f"{top}: no file was copied, as it has only symlinks to outside it. "
-        f"A link is followed when you name it, as in {posixpath.join(named[top], folder)}/*"
+        f"A symlink is followed when you name it, as in {posixpath.join(named[top], folder)}/*"
         for top, folder in with_links.items()
         if top in named and top not in with_files
     )

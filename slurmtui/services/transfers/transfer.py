@@ -97,7 +97,7 @@ class Transfer(ABC):
             del entries
             await self._copy_all()
         except NoSpace as error:
-            hint = "Free some, and run it again. It resumes where it stopped."
+            hint = "Free some space, and run it again. It resumes where it stopped."
             raise NoSpace(error.title, f"{error.detail}\n{self.report.summary}", hint) from None
         self.report.started_files.clear()
         return self.report

@@ -38,7 +38,7 @@ _COLUMNS: list[Column[HostSuggestion]] = [
 _SHOWN_STEPS = (CheckStep.RESOLVE, CheckStep.SHELL, CheckStep.SCHEDULER)
 _PATH_WIDTH = 52
 _WELCOME = "Where do your jobs run? Choose an ssh host or this machine, or type one."
-_DEMO = "No cluster at hand? Quit and run `slurmtui demo`."
+_DEMO = "No cluster yet? Quit and run `slurmtui demo`."
 
 
 class AddCluster(Dialog[str]):
@@ -232,9 +232,9 @@ class AddCluster(Dialog[str]):
             line("No scheduler was found.", "warning", bold=True),
             *(line(text, "muted") for text in last_stderr if text),
             paragraph(
-                "If a command loads one, type that under Setup and test again.\n"
-                f"{' or '.join(NOT_DETECTED).capitalize()} is not looked for: choose it under Scheduler.\n"
-                "Saved as it is, jobs will run directly on that machine."
+                "If it needs a module load, type that under Setup and test again.\n"
+                f"{' or '.join(NOT_DETECTED).capitalize()} is not detected: choose it under Scheduler.\n"
+                "If you save now, jobs will run directly on that machine."
             ),
         ]
 

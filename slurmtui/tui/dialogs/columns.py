@@ -66,7 +66,7 @@ class ColumnsDialog(Dialog[Sort]):
         return self._switched.get(name, COLUMNS[name].shown_by_default)
 
     def _title(self, name: str) -> Cell:
-        return (COLUMNS[name].title, "plain") if name else ("Live jobs first, then newest", "muted")
+        return (COLUMNS[name].title, "plain") if name else ("Active jobs first, then newest", "muted")
 
     def _shown(self, name: str) -> Cell:
         return "✓" if name and self._is_shown(name) else "", "good"

@@ -154,7 +154,7 @@ def _entry_details(entry: LogEntry) -> Content:
         "Cluster": line(entry.cluster),
         "Took": line(_duration(entry)),
         "Outcome": line(_outcome(entry)[0], "bad" if entry.failed else "plain"),
-        "Runs": line(f"{entry.times:,}, of which this is the latest" if entry.times > 1 else ""),
+        "Runs": line(f"{entry.times:,} (showing the latest)" if entry.times > 1 else ""),
     }
     rows = [line(f"{label:<9}", "muted") + value for label, value in fields.items() if value]
     return Content("\n").join([*rows, Content(), paragraph(entry.text)])

@@ -296,7 +296,7 @@ class FilesView(SideView):
     async def _edit(self, folder: LiveFolder, entry: FileEntry) -> None:
         async def agrees(risk: str) -> bool | None:
             heading = f"Save {printable(entry.name)} in place?"
-            return await self.app.push_screen_wait(Confirm(heading, risk, "Save", "Keep it on this machine"))
+            return await self.app.push_screen_wait(Confirm(heading, risk, "Save", "Keep a local copy"))
 
         edit = Edit(folder.cluster, folder.path_of(entry))
         try:

@@ -95,7 +95,7 @@ class Changes:
         else:
             toast(
                 self._owner,
-                "\n".join([*found.facts, f"Edit it to fit and submit it again, then cancel {job.ref}."]),
+                "\n".join([*found.facts, f"Correct its options and submit it again, then cancel {job.ref}."]),
                 "warning",
             )
             resubmit(job)
@@ -118,7 +118,7 @@ class Changes:
         if cost := cost_of(change.verb, chosen):
             lines += ["", cost]
         if left_alone:
-            lines += ["", f"Left alone: {summarise_outcomes(left_alone)}"]
+            lines += ["", f"Skipped: {summarise_outcomes(left_alone)}"]
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
             f"{title} job{'s' if len(affected) > 1 else ''}" if title.isalpha() else title,
@@ -140,7 +140,7 @@ class Changes:
         if len(worst_first) > len(lines):
             lines.append(line(f"The rest: {summarise_outcomes(worst_first[len(lines) :])}"))
         text = Content("\n").join(lines) or line("No job has been changed yet.", "muted")
-        self._owner.app.push_screen(Page("What the last change did", lambda: text))
+        self._owner.app.push_screen(Page("Result of the last action", lambda: text))
 
     def _ask(self, verb: Verb, chosen: Chosen, question: Ask[Change]) -> None:
         def proceed(change: Change | None) -> None:

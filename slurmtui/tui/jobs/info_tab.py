@@ -93,7 +93,7 @@ class InfoTab(LineView):
             )
         except SlurmtuiError as error:
             self._awaits_connection = isinstance(error, ConnectionLost)
-            return self._show([*first, (f"More is not known: {error.title}", "muted")])
+            return self._show([*first, (f"Cannot load more details: {error.title}", "muted")])
         tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
         lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
         lines += ((text, "plain") for text in found.lines)
@@ -133,7 +133,12 @@ def _filter_note(selection: Selection | None) -> list[tuple[str, Tone]]:
     """Returns a warning if a filter hides some tasks, lest the rest be taken for the whole job array."""
     if not selection or not selection.unfiltered:
         return []
-    return [(f"Only the matches are below. In all: {format_state_counts(selection.unfiltered)}", "warning")]
+    return [
+        (
+            f"Only matching tasks are below. All tasks: {format_state_counts(selection.unfiltered)}",
+            "warning",
+        )
+    ]
 
 
 def _paragraphs(

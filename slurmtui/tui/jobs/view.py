@@ -504,7 +504,7 @@ class JobsView(Screen[None], inherit_bindings=False):
                 else GRID_HINTS
             )
         if self.grid.current and self.grid.current.never_starts and not self._table.marks:
-            hints = (("cure", "Mend"), *hints)
+            hints = (("cure", "Fix"), *hints)
         bars.show_hints(hints, self.size.width)
         if not self.grid.rows:
             empty = views.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)

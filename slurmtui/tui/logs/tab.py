@@ -123,7 +123,7 @@ class LogTab(LogLines):
                 self.search, self.match = search, None
                 self._run(self._find_nearest(search))
 
-        text = "Looks through the whole file. Letter case matters only if you type a capital."
+        text = "Searches the whole file. Case-sensitive only if you type a capital."
         self.app.push_screen(Ask("Search the log", text, parse, self._typed), start)
 
     def action_next_match(self) -> None:
@@ -145,7 +145,7 @@ class LogTab(LogLines):
             copy_with_toast(self, printable(self.path), self.path)
         elif self.live and self.live.file:
             command = f"slurmtui logs {self.live.job.ref}"
-            copy_with_toast(self, printable(command), f"`{command}`, as this log is no file")
+            copy_with_toast(self, printable(command), f"`{command}`, as this log is not a file")
 
     def action_save_log(self) -> None:
         if self.live and self.window:
@@ -294,6 +294,6 @@ class PickLog(Pick[LocatedLog]):
                 lambda file: (keep_end(file.path.removeprefix(self._folder), _PATH_WIDTH), "plain"),
                 _PATH_WIDTH,
             ),
-            Column("Why", lambda file: (file.guess or "the scheduler names it", "muted"), 10, 40),
+            Column("Why", lambda file: (file.guess or "reported by the scheduler", "muted"), 10, 40),
         ]
         self.offer(self._files, columns, self._current)

@@ -302,7 +302,8 @@ def _title(scene: Scene, groups: Sequence[Group], metric: str, axis: Axis, *, be
     title: Line = [(metric, "accent")]
     if len(several) == 1 == len(groups):
         title.append((f" {format_number(several[0].last)}", "plain"))
-    title.append((f"  by {axis}, log scale" if scene.log else f"  by {axis}", "muted"))
+    along = "in the order printed" if axis == "reading" else f"by {axis}"
+    title.append((f"  {along}, log scale" if scene.log else f"  {along}", "muted"))
     if not_finite := sum(series.not_finite for series in several):
         title.append((f"  {not_finite:,} NaN or inf", "warning"))
     if below_zero:

@@ -203,7 +203,7 @@ class PlotTab(LineView):
         if not (names := self._names_or_warn()) or (collector := self.collector) is None:
             return
         if not self._mode and (collector.is_cut_short or collector.progress < 1):
-            toast(self, "Reading every task whole before saving")
+            toast(self, "Reading every task's full output before saving")
             self._saves_once_read = True
             self._redraw()
             return
@@ -221,7 +221,7 @@ class PlotTab(LineView):
             name, what = "curves.csv", "The curves of every metric, with seeds merged"
             rows = partial(merged_rows, collector.groups(names), names)
             if collector.is_thinned:
-                notes.append("Long ones are thinned; `slurmtui metrics --csv` keeps more")
+                notes.append("Long ones are downsampled; `slurmtui metrics --csv` keeps more")
         self.run_worker(offer_to_save(self, ".\n".join([what, *notes]) + ".", rows, folder / name))
 
     def _open(self, *, whole: bool = False) -> None:

@@ -62,7 +62,7 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
     "environment.modules": ("Modules", "such as cuda/12.4 gcc"),
     "environment.conda": ("Conda", "an environment's name"),
     "environment.venv": ("Venv", "its folder on the cluster"),
-    "environment.container": ("Image", "an Apptainer image there"),
+    "environment.container": ("Image", "an Apptainer image on the cluster"),
     OPTIONS: ("Options", "such as --exclusive"),
 }
 _SHOWN_BYTES = 32 << 10

@@ -34,8 +34,8 @@ from slurmtui.tui.submit.fields import DEFAULT, KINDS, LAYOUT, WHAT_LABELS, Form
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _DEBOUNCE_SECONDS = 0.2
-_ALL_CLUSTERS = "deal out over all"
-_WAITS = ("nothing", "marked to succeed", "marked to end")
+_ALL_CLUSTERS = "all (split the tasks)"
+_WAITS = ("nothing", "marked jobs to succeed", "marked jobs to end")
 
 
 class SubmitForm(Dialog[Submitter]):
@@ -60,7 +60,7 @@ class SubmitForm(Dialog[Submitter]):
     }
     """
     heading = "Submit a job"
-    hints = (("Enter", "Submit"), ("^O", "Pick or load"), ("^S", "Save"), ("^T", "Soonest"), ("Esc", "Close"))
+    hints = (("Enter", "Submit"), ("^O", "Open a file"), ("^S", "Save"), ("^T", "Soonest"), ("Esc", "Close"))
 
     def __init__(
         self, monitor: Monitor, cluster: str | None, draft: Draft, marked: Sequence[Job] = (), note: str = ""
@@ -185,7 +185,7 @@ class SubmitForm(Dialog[Submitter]):
                 for key, text in planned.parts[0].excesses(limits).items():
                     errors[f"resources.{key}" if f"resources.{key}" in self._rows else OPTIONS] = text
             else:
-                self._script.show_message("The script appears here once the form has no mistakes.")
+                self._script.show_message("The script appears here once the form has no errors.")
         except SlurmtuiError as error:
             errors |= self._field_errors(draft, error)
         for field, row in self._rows.items():
@@ -250,21 +250,19 @@ class SubmitForm(Dialog[Submitter]):
                 self._show_status(
                     line(
                         "Nothing was submitted: "
-                        + ("fix what is marked." if errors else "the right side says why."),
+                        + ("fix the marked fields." if errors else "see the error on the right."),
                         "bad",
                     )
                 )
             elif errors and errors != self._warned_of:
                 # A QOS can lift a partition's limit.
                 self._warned_of = errors
-                self._show_status(
-                    line("It asks for more than is offered. Enter again submits it all the same.", "warning")
-                )
+                self._show_status(line("It exceeds a limit. Press Enter again to submit anyway.", "warning"))
             else:
                 await self._send_checked(planned)
         except SlurmtuiError as error:
             self._tag = new_tag()
-            advice = " There may be a job. Enter looks again, and never makes a second."
+            advice = " The job may exist. Enter checks again, and never submits twice."
             self._show_status(error_text(error) + line(advice if self._uncertain else "", "accent"))
         finally:
             self._busy = False

@@ -111,7 +111,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             if rerun.failed and not rerun.tasks
             else []
         )
-        hints += [("m", "As before" if self._more else "With more")] if rerun.more else []
+        hints += [("m", "Same resources" if self._more else "More resources")] if rerun.more else []
         self.query_one("#frame").border_subtitle = key_hints(*hints, ("e", "Edit"), ("n", "No"))
 
     @work

@@ -97,7 +97,7 @@ async def test_a_server_that_names_its_algorithms_and_hangs_up_at_once(rig: Open
     async with await asyncio.start_server(answer, "127.0.0.1") as server:
         rig.host("alpha", server.sockets[0].getsockname()[1])
         error = await failure_of(rig.transport("alpha", host="alpha", transport="asyncssh"), Unreachable)
-    assert error.title == "No encryption could be agreed with alpha"
+    assert error.title == "No cipher or algorithm in common with alpha"
 
 
 async def test_a_silent_server(rig: OpenSshRig) -> None:

@@ -119,7 +119,7 @@ async def test_what_slurm_will_not_do_to_a_running_job(site):
         "administrator raise it" in (await site.act(Change(Verb.SET_TIME_LIMIT, time_limit=600), job_id))[0]
     )
     assert "not requeueable" in (await site.act(REQUEUE, job_id))[0]
-    assert await site.act(HOLD, job_id) == ["is not waiting"]
+    assert await site.act(HOLD, job_id) == ["is not pending"]
     assert "submitted again" in (await site.slurm.change(REQUEUE, ["99999999"]))["99999999"]
 
 

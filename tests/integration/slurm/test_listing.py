@@ -74,7 +74,7 @@ async def test_why_jobs_wait_and_the_placeholders_for_no_time(sandbox, site):
         by_admin: ("held by an administrator", True),
         submit(f"--dependency=afterok:{held}"): ("waiting for another job", False),
         submit("--begin=now+1day"): ("waiting for its begin time", False),
-        submit("--time=UNLIMITED"): ("will never start: asks more time than its partition allows", False),
+        submit("--time=UNLIMITED"): ("will never start: asks for more time than its partition allows", False),
     }
     for job_id, (note, is_held) in expected.items():
         job = await once_listed(site.slurm.list_jobs, job_id, lambda job, note=note: job.note == note)

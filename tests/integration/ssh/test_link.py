@@ -109,7 +109,7 @@ async def test_a_port_that_is_not_ssh_is_unreachable(rig: Rig, reply: bytes) -> 
 
 async def test_algorithms_that_do_not_meet_are_explained(rig: Rig) -> None:
     error = await failure_of(rig.host("alpha", "alpha", "Ciphers aes128-cbc"), Unreachable)
-    assert error.title == "No encryption could be agreed with alpha"
+    assert error.title == "No cipher or algorithm in common with alpha"
 
 
 async def test_a_wrong_ssh_config_is_explained(rig: Rig) -> None:

@@ -194,7 +194,7 @@ async def test_a_split_sweep_is_one_handle_and_accounting_may_fail(sandbox, capl
     with Sandbox(slurm_conf="MaxArraySize=4") as small:
         async with in_code(small) as client:
             job = await client.submit(sweep)
-            assert len(job.refs) == 2 and "allows 4 tasks in an array" in caplog.text
+            assert len(job.refs) == 2 and "allows 4 tasks per array" in caplog.text
             followed = sorted([chunk.text async for chunk in job.follow()])
             assert followed == [f"task {n}\n" for n in range(6)]
             pulled = await job.pull(timeout=60)

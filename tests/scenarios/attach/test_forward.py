@@ -160,7 +160,7 @@ async def test_the_app_offers_the_logs_port_and_closes_it_on_request_and_at_the_
         async def forward():
             user.app.copy_to_clipboard("")
             await user.press("B")
-            await user.see(f"The log names {port}.")
+            await user.see(f"The log mentions {port}.")
             await user.press("enter")
             url = await user.until(lambda: user.app.clipboard)
             assert await asyncio.to_thread(fetch, url) == HELLO

@@ -291,7 +291,7 @@ def test_allocate_is_refused_before_any_login(offline_laptop):
     assert "a is read-only" in laptop.run("allocate", "-c", "a", code=1).stderr
     assert "cannot start interactive jobs" in laptop.run("allocate", "-c", "b", code=1).stderr
     assert "needs a terminal" in laptop.run("allocate", "-c", "c", code=2).stderr
-    assert "Say which cluster" in laptop.run("allocate", code=2).stderr
+    assert "Choose which cluster" in laptop.run("allocate", code=2).stderr
 
 
 @long
@@ -307,7 +307,7 @@ def test_the_demo_has_a_shell_and_forwards(offline_laptop):
         with socket.create_server(("127.0.0.1", 0)) as server:
             server.settimeout(30)
             terminal.press("B")
-            terminal.see("The log names")
+            terminal.see("The log mentions")
             enter(terminal, server.getsockname()[1], "clipboard: that link")
             server.accept()[0].close()  # The test connection.
             local = int(re.search(r"127\.0\.0\.1:(\d+)", terminal.screen)[1])

@@ -85,13 +85,13 @@ async def test_info_does_not_pass_off_the_matching_tasks_as_their_array(sandbox,
         await show_only(user, f"id:{sweep} state:failed")
         await user.see(f"{sweep} ×1")
         await user.press("i")
-        await user.see("Only the matches are below. In all: 6 pending, 2 running, 1 failed", "FAILED")
+        await user.see("Only matching tasks are below. All tasks: 6 pending, 2 running, 1 failed", "FAILED")
         sandbox.run("alpha", "scancel", f"{sweep}_2")
         await user.press("r")
         await user.see("1 failed, 1 cancelled")
         await user.press("escape", "escape")
         await user.see(f"{sweep} ×9", "RUNNING")
-        assert "Only the matches" not in user.screen
+        assert "Only matching tasks" not in user.screen
 
 
 async def test_marked_jobs_on_two_clusters_are_cancelled_and_each_is_reported(sandbox, laptop, sweep):

@@ -58,7 +58,7 @@ async def test_a_filter_names_no_finished_task_and_the_cursor_does(sandbox, lapt
         await user.press("slash")
         await user.type(f"id:{array} -id:{array}_2")
         await user.press("enter", "asterisk", "Q")
-        await user.see(f"Requeue alpha:{array}_1", f"Left alone: alpha:{array}_0 had already finished")
+        await user.see(f"Requeue alpha:{array}_1", f"Skipped: alpha:{array}_0 had already finished")
         await user.press("n", "escape", "right")
         await user.go_to(f"alpha:{array}_0")
         await user.press("Q")

@@ -71,7 +71,9 @@ async def test_a_known_load_live_and_ended(sandbox, laptop):
         sandbox.wait_accounted("alpha", job, "COMPLETED")
         await user.refresh_until_row(job, "Done")
         await user.press("r")
-        await user.see("Next time, try a time limit of 10 minutes.", "of 1.0 GiB at peak", "a run this short")
+        await user.see(
+            "Next time, request a time limit of 10 minutes.", "of 1.0 GiB at peak", "a run this short"
+        )
         before = asked_for_steps(user)
         await user.press("l", "U", "r")
         await ticks(user)

@@ -82,7 +82,7 @@ async def test_info_that_was_asked_for_with_no_connection_comes_when_it_is_back(
             link.drop()
             await user.see("The connection to cut")
             await user.press("i")
-            await user.see("More is not known")
+            await user.see("Cannot load more details")
             link.refuse(False)
             await user.see("Asks for 10:00:00, but gpu allows 4:00:00")
 
@@ -94,7 +94,7 @@ def test_a_dead_dependency_is_explained_and_fixed_by_a_command(sandbox, laptop):
     found = laptop.json("info", f"alpha:{job}")
     assert found["explanation"] == "will never start: its dependency failed"
     assert found["facts"] == [f"Waits for job {first} to succeed, which can no longer happen"]
-    assert "no longer waits for it" in laptop.run("mend", f"alpha:{job}", "--yes").stdout
+    assert "no longer has that dependency" in laptop.run("mend", f"alpha:{job}", "--yes").stdout
     sandbox.wait_for("alpha", job, "RUNNING")
     assert "nothing to fix" in laptop.run("mend", f"alpha:{job}", "--yes", code=1).stderr
 

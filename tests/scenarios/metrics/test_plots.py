@@ -97,7 +97,7 @@ async def test_a_curve_follows_a_slurm_job_without_rereading_or_asking_the_sched
         await user.press("o", "k", "space", "enter")
         await user.see("acc 0.4", "loss 7.5")
         job.open("three")
-        await user.see("loss 3 by reading")
+        await user.see("loss 3 in the order printed")
 
 
 async def test_a_sweep_is_merged_ranked_and_saved_in_the_app(box):

@@ -74,7 +74,7 @@ async def test_a_log_that_is_gone_or_shared_means_a_refusal(box):
     async with box.app((80, 24)) as user:
         await user.go_to(ref)
         await user.press("m")
-        await user.see("3 tasks", "by reading")
+        await user.see("3 tasks", "in the order printed")
         await user.press(">")
         await user.see("Not ranked: loss is not known for 1 task", f"{ref}_2")
         await user.press("d")
@@ -101,7 +101,7 @@ async def test_tasks_that_the_scheduler_has_forgotten_count_only_if_their_logs_a
     ref = finished(box, "#SBATCH --array=0-2\necho loss=$SLURM_ARRAY_TASK_ID > $SLURM_ARRAY_TASK_ID.txt")
     async with box.workspace() as workspace:
         first = (await find_job(workspace, ref)).records[0]
-        for tasks, refusal in {"[1-2]": "None", "[1-3]": "for 1 task", "[?]": "may have had other"}.items():
+        for tasks, refusal in {"[1-2]": "None", "[1-3]": "for 1 task", "[?]": "may have had more"}.items():
             forgotten = replace(first, id=f"{first.array_id}_{tasks}", state=State.UNKNOWN, start=None)
             read = collector.MetricsCollector(workspace, [first, forgotten], Source("{task}.txt"), whole=True)
             await read.read()

@@ -44,7 +44,7 @@ def test_a_restart_adopts_and_a_second_copy_is_refused(sandbox, laptop, tmp_path
         pool.see("Adopted 2 workers")
         await_rounds(laptop, 1)
         assert workers(sandbox, "twice") == first and len(first) == 2
-    assert laptop.run("pool", file, "--retire").stderr.count("has left") == 2
+    assert laptop.run("pool", file, "--retire").stderr.count("has exited") == 2
     assert {sandbox.state("alpha", job) for job in first} == {"COMPLETED"}
 
 
@@ -260,7 +260,7 @@ def test_a_plain_machine_refuses_a_signal_and_drains_each_worker_once(offline_la
         with running(laptop, file) as pool:
             pool.see("has already been asked", 2)
             laptop.file("go", "")
-            pool.see("has left", 2)
+            pool.see("has exited", 2)
     finally:
         laptop.file("go", "")
     assert sorted(drained.read_text().splitlines()) == ["plain 1", "plain 2"]
@@ -317,7 +317,7 @@ async def test_a_pool_is_one_row_that_opens_marks_and_cancels(sandbox, laptop):
 def test_a_worker_leaves_ahead_of_its_time_limit(sandbox, laptop):
     worker = POLITE | {"resources": {"time": "1m"}}
     with running(laptop, pool_file(laptop, "limit", worker, 1, leave_before=57)) as pool:
-        pool.see("has left")
+        pool.see("has exited")
         pool.see("Added 1 worker", 2)
         assert "Backlog 0" not in pool.said
 

@@ -138,4 +138,4 @@ def test_plain_rq_finishes_its_task_though_the_pool_is_killed_and_forgets(sandbo
         pool.until(lambda: task.get_status() == "finished" and not redis.scard("rq:workers"))
     assert redis.lrange("done", 0, -1) == [b"7"]
     log = (team.home / f"slurm-{job}.out").read_text()
-    assert log.count("asking the worker to leave") == 1 and "cold" not in log
+    assert log.count("asking the worker to exit") == 1 and "cold" not in log

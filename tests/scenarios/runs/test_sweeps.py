@@ -104,7 +104,7 @@ def test_a_sweep_over_the_largest_array_is_split_and_keeps_its_cap(sandbox, tmp_
         laptop = Laptop(tmp_path, small.ssh_config).configure("alpha")
         result = laptop.run("submit", project(laptop), "--follow")
         first, second = result.stdout.split()
-        assert "allows 4 tasks in an array" in result.stderr
+        assert "allows 4 tasks per array" in result.stderr
         last = laptop.json("info", f"{second}_1")
         assert (last["task"], last["parameters"]["seed"]) == (5, "2")
         assert re.search(r"(?m)^Task +5$", laptop.run("info", f"{second}_1").stdout)

@@ -165,7 +165,7 @@ async def test_the_form_looks_again_after_an_unknown_outcome(sandbox, laptop, se
             await user.type(" and a slip of the hand")
             await user.press("enter")
             await user.until(lambda: "It is not known" not in user.screen and not user.app.screen._busy)
-            await user.see("There may be a job")
+            await user.see("The job may exist")
             link.refuse(False)
             set_timings(submit_outcome=30)
             await user.press("enter")

@@ -63,7 +63,7 @@ async def test_a_command_with_what_the_cluster_offers(sandbox, laptop):
         await fill(user, "resources.time", "10h")
         await user.until(lambda: "Asks for 10:00:00, but gpu allows 4:00:00" in beside(user, "Time"))
         await user.press("enter")
-        await user.see("asks for more than is offered")
+        await user.see("It exceeds a limit")
         assert sandbox.run("alpha", "squeue", "-h") == ""
         await fill(user, "resources.time", "90m")
         await fill(user, "resources.cpus", "99")
@@ -92,7 +92,7 @@ async def test_a_picked_script_waits_for_the_marked_jobs(sandbox, laptop):
         await user.press("ctrl+o")
         await user.see("A script on beta", "second.sh")
         await user.press("enter")
-        await choose(user, "after", "marked to succeed")
+        await choose(user, "after", "marked jobs to succeed")
         await fill(user, "resources.array", "1-3")
         await user.see(f"After {first}", "--array=1-3 second.sh", "#SBATCH --time=5")
         await user.press("enter")

@@ -52,7 +52,7 @@ async def test_the_form_shows_and_checks_what_the_script_and_the_profile_set(san
         warnings = {"GPUs": "Asks for 8 GPUs", "Memory": "Asks for 128.0 GiB", "Time": "Asks for 5-00:00:00"}
         await user.until(lambda: all(text in beside(user, label) for label, text in warnings.items()))
         await fill(user, "resources.native", "-p batch --gpus=9")
-        await user.until(lambda: "Asks for 9 GPUs in all, but batch can give 8" in beside(user, "GPUs"))
+        await user.until(lambda: "Asks for 9 GPUs in total, but batch can give 8" in beside(user, "GPUs"))
         for field, text in {"gpus": "0", "memory": "2G", "time": "5m", "native": "--hold"}.items():
             await fill(user, f"resources.{field}", text)
         await user.press("enter")

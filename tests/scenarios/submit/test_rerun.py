@@ -103,7 +103,7 @@ async def test_after_a_time_out_more_is_proposed(sandbox, laptop):
     async with laptop.app() as user:
         await user.go_to(ref)
         await user.press("R")
-        await user.see("--time=0:02", "m As before")
+        await user.see("--time=0:02", "m Same resources")
         await user.press("y")
         await user.see("Submitted box:")
         await user.until(lambda: user.app.view.grid.current.time_limit == 2)

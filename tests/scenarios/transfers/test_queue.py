@@ -128,7 +128,7 @@ WRITES_AT_THE_END = (
 async def set_pull(user, ref, text):
     await user.go_to(ref)
     await answer(user, "D", f"Pull when {ref} ends", text)
-    await user.see("The pull waits")
+    await user.see("Results will be pulled")
 
 
 async def test_a_pull_waits_for_the_job_and_not_for_a_lost_connection(sandbox, laptop):

@@ -45,11 +45,11 @@ async def test_the_app_says_so_and_offers_no_dot(laptop, jobs):
         await user.go_to(linked)
         for keys in (("d", "y"), ("D", "enter")):
             await user.press(*keys)
-            await user.see("holds your whole home folder")
+            await user.see("contains your whole home folder")
             await user.press("n")
         assert user.app.monitor.transfers.transfers == []
         await user.go_to(home)
         await user.press("d")
-        await user.see("holds your whole home folder")
+        await user.see("contains your whole home folder")
         await user.press("y")
         await eventually(lambda: list(laptop.downloads.rglob("secret")))

@@ -111,7 +111,7 @@ def test_the_script_and_the_grid_agree_on_a_tasks_values(task, first_index):
         ('command = "x"\nresults.pull = ["{out}"]', "results.pull: the command does not use {out}"),
         ('command = "x"\nresults = { pull = "a", clean_up = true }', "results.clean_up: needs [code]"),
         ('command = "x"\ncode.path = "absent"', "code.path:"),
-        ('command = "x"\nscript = "a.sh"', "script: cannot be given beside command"),
+        ('command = "x"\nscript = "a.sh"', "script: cannot be used with command"),
         ('script = "a.sh"\nenvironment.conda = "torch"', "environment: needs a command"),
         (
             'command = "x"\nenvironment.variables."A B" = 1',
@@ -174,7 +174,7 @@ def test_a_clusters_limits():
     # The partition has 12, but gives a job at most two nodes.
     spread = Resources(partition="gpu", gpus=1, gpu_type="a100")
     assert offered.excesses(spread, total_gpus=8) == {}
-    assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks for 9 GPUs in all, but gpu can give 8"}
+    assert offered.excesses(spread, total_gpus=9) == {"gpus": "Asks for 9 GPUs in total, but gpu can give 8"}
     assert largest_array("MaxArraySize  = 1001\nSchedulerParameters = a,max_array_tasks=300") == 300
 
 

@@ -152,8 +152,8 @@ async def test_states_of_some_versions(state, common):
     ("reason", "note"),
     [
         ("QOSMaxGRESPerUser", "at a limit of its QOS (QOSMaxGRESPerUser)"),
-        ("AssocMaxWallDurationPerJobLimit", "asks more than your account allows"),
-        ("QOSMinGRES", "asks less than its QOS requires"),
+        ("AssocMaxWallDurationPerJobLimit", "asks for more than your account allows"),
+        ("QOSMinGRES", "asks for less than its QOS requires"),
         ("ReqNodeNotAvail, UnavailableNodes:n[1,3]", "not available (UnavailableNodes:n[1,3])"),
         ("BeginTime,JobHeldUser", "some of these tasks are held"),
         ("Words from a later version", None),
