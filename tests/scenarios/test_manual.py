@@ -3,8 +3,8 @@
 A page's fenced blocks are taken in order, in a fresh folder, as a user who is new to the clusters `alpha` and
 `beta`:
 
-- A block whose first line, or the line after `#!`, is a comment with only a file name is written to that file.
-  The config, `~/.config/slurmtui/config.toml`, keeps the sandbox's clusters in place of the example's.
+- A block whose first line, or the line after `#!`, is a comment with only a file name is written to that
+  file. The config, `~/.config/slurmtui/config.toml`, keeps the sandbox's clusters in place of the example's.
 - The other `sh` blocks run in one bash with `set -e`, so variables carry over.
 - A block after the line `<!-- not run: REASON -->` is left out. If it is a config, it must still load.
 """
@@ -14,6 +14,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import tomllib
 from pathlib import Path
@@ -109,6 +110,20 @@ def follow(page, sandbox, tmp_path, hosts, variables=None):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(page, sandbox, tmp_path):
     assert "slurmtui " in follow(page, sandbox, tmp_path, {"alpha": "alpha", "beta": "beta"})
+
+
+@pytest.mark.long
+@pytest.mark.timeout(SECONDS_TO_RUN + 60)
+@pytest.mark.parametrize(("page", "logins"), [("README.md", 1), ("docs/getting-started.md", 6)])
+def test_a_newcomer_gets_a_result_through_a_jump_host_with_a_code(page, logins, sandbox, tmp_path):
+    codes, askpass = tmp_path / "codes", tmp_path / "askpass"
+    codes.write_text("".join(f"{sandbox.next_code()}\n" for _ in range(logins)))
+    askpass.write_text(f"#!/bin/sh\nhead -n 1 {codes} && sed -i 1d {codes}\n")
+    askpass.chmod(0o755)
+    printed = follow(ROOT / page, sandbox, tmp_path, {"alpha": "behind"}, {"SSH_ASKPASS": str(askpass)})
+    # Each page ends by printing the file that the job wrote.
+    assert printed.split()[-1] == socket.gethostname()
+    assert codes.read_text() == ""
 
 
 def test_every_example_of_a_config_loads(tmp_path):
