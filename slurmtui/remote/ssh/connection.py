@@ -26,6 +26,8 @@ _READ_SIZE = 1 << 20
 _WINDOW = 32 << 20
 _NARROWEST_WINDOW = 2 << 20
 _FASTEST_BYTES_A_SECOND = 600 << 20
+# Each packet costs Python the same whatever its size. Some servers cannot send one of 256 KiB.
+_LARGEST_PACKET = 128 << 10
 _QUIET_SECONDS_BEFORE_PROBE = 3.0
 _SECONDS_TO_ANSWER_PROBE = 9.0
 
@@ -191,6 +193,7 @@ class Connection:
                     term_type=window.kind if window else None,
                     term_size=(window.columns, window.rows) if window else (),
                     encoding=None,
+                    max_pktsize=_LARGEST_PACKET,
                     window=min(max(fitting, _NARROWEST_WINDOW), _WINDOW),
                 )
             )
@@ -225,7 +228,9 @@ class Connection:
     async def _tunnel(self, patched: PatchedConnection, hop: Hop) -> None:
         session = cast(asyncssh.SSHTCPSession[bytes], patched)
         await self._open(
-            self.patched.create_connection(lambda: session, hop.hostname, hop.port, window=_WINDOW)
+            self.patched.create_connection(
+                lambda: session, hop.hostname, hop.port, window=_WINDOW, max_pktsize=_LARGEST_PACKET
+            )
         )
 
     async def _open(self, opening: Coroutine[None, None, _Opened]) -> _Opened:
