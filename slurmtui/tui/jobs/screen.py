@@ -1,0 +1,332 @@
+"""The layout of the jobs view: the grid, the pane that follows its cursor, the filter and the bars."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from textual import events
+from textual.app import ComposeResult
+from textual.screen import Screen
+from textual.widgets import Static
+
+from slurmtui.base.units import format_span, parse_window
+from slurmtui.config.keys import Scope
+from slurmtui.model.columns import Sort
+from slurmtui.services.monitor import Monitor
+from slurmtui.services.preferences import SavedPreferences
+from slurmtui.services.table_feed import TableFeed
+from slurmtui.tui import views
+from slurmtui.tui.files.listing import FilesTab
+from slurmtui.tui.jobs.filter_bar import FilterBar
+from slurmtui.tui.jobs.grid import Causes, JobGrid
+from slurmtui.tui.jobs.info_tab import InfoTab
+from slurmtui.tui.logs.tab import LogTab
+from slurmtui.tui.pane import Pane, Selection, Tab
+from slurmtui.tui.plot.tab import PlotTab
+from slurmtui.tui.theme import line, paragraph
+from slurmtui.tui.toasts import warning_on_error
+from slurmtui.tui.transfer_controller import TransferController
+from slurmtui.tui.usage import UsageTab
+from slurmtui.tui.views import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.widgets.grid import Grid
+
+if TYPE_CHECKING:
+    from slurmtui.services.jobs.actions import Chosen
+
+# The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
+_DEBOUNCE_SECONDS = 0.06
+_WAIT_FOR_FIRST_ROWS = 0.08
+
+
+class JobsScreen(Screen[None], inherit_bindings=False):
+    """The jobs of every cluster, above a pane for the one under the cursor."""
+
+    AUTO_FOCUS = "JobGrid"
+    DEFAULT_CSS = """
+    JobsScreen {
+        overflow: hidden hidden;
+        #banner { height: auto; padding: 0 1; background: $primary 20%; }
+        JobGrid, Pane, Pane > .tab { height: 1fr; }
+        &.zoomed JobGrid { display: none; }
+    }
+    """
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        feed: TableFeed,
+        transfers: TransferController,
+        preferences: SavedPreferences,
+        banner: str,
+    ) -> None:
+        super().__init__()
+        self._monitor = monitor
+        self._workspace = monitor.workspace
+        self._preferences = preferences
+        self._banner = banner
+        self._feed = feed
+        self._transfers = transfers
+        self._table = feed.table
+        self.grid = JobGrid(self._table, monitor.explainer.known_cause)
+        self._causes = Causes(self._workspace, self.grid, monitor.explainer)
+        self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
+        self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
+        self._filter_bar = FilterBar()
+        self._log_tab, self._info_tab, self._files_tab = (
+            LogTab(self._transfers),
+            InfoTab(monitor.explainer, self._bars.key("cure")),
+            FilesTab(),
+        )
+        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
+        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
+        self._is_painted = False
+        self._debounce: asyncio.TimerHandle | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return self.pane.tab.scope if self.pane.has_focus_within else Scope.GRID
+
+    def compose(self) -> ComposeResult:
+        yield self._bars.title
+        if self._banner:
+            yield Static(paragraph(self._banner), id="banner")
+        yield from (
+            self._bars.tally,
+            self._bars.problems,
+            self._filter_bar,
+            self.grid,
+            self.pane,
+            self._bars.hints,
+        )
+
+    async def on_mount(self) -> None:
+        self.set_interval(1, self._tick)
+        self._show_snapshots()
+        self._feed.listeners.append(lambda: self._show_snapshots() if self.is_running else None)
+        self.run_worker(self._causes.run())
+        # Painting an empty grid first would take longer than the store does.
+        await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
+        self.call_after_refresh(self._after_first_paint)
+
+    def _after_first_paint(self) -> None:
+        self._is_painted = True
+        self._follow_cursor()
+
+    def on_grid_cursor_moved(self) -> None:
+        if self._debounce:
+            self._debounce.cancel()
+        self._debounce = asyncio.get_running_loop().call_later(
+            _DEBOUNCE_SECONDS, self.call_next, self._follow_cursor
+        )
+
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        # The first time, every widget has only just been given its styles.
+        event.refresh_styles &= bool(self.stack_updates)
+        self._follow_cursor()
+
+    def on_grid_header_clicked(self, event: Grid.HeaderClicked) -> None:
+        if event.grid is self.grid:
+            self._sort(self._table.sort.by(event.key))
+
+    def on_filter_bar_changed(self) -> None:
+        self._table.filter = self._filter_bar.filter
+        self.grid.rearrange()
+        self._draw_bars()
+
+    def on_filter_bar_left(self) -> None:
+        self.set_focus(self.grid)
+
+    def on_key(self) -> None:
+        self.grid.hold_cursor()
+
+    def on_descendant_focus(self) -> None:
+        self._follow_cursor()
+
+    def on_resize(self) -> None:
+        self._draw_bars()
+
+    def on_caption_changed(self) -> None:
+        if self.pane.has_focus_within:
+            self._draw_bars()
+
+    def action_log(self) -> None:
+        self._go_to(self._log_tab)
+
+    def action_last_error(self) -> None:
+        self._go_to(self._log_tab)
+        self._log_tab.action_last_error()
+
+    def action_usage(self) -> None:
+        self._go_to(self._usage_tab)
+
+    def action_plot(self) -> None:
+        self._go_to(self._plot_tab)
+
+    def action_info(self) -> None:
+        self._go_to(self._info_tab)
+
+    def action_previous_tab(self) -> None:
+        self.pane.step(-1)
+
+    def action_next_tab(self) -> None:
+        self.pane.step(1)
+
+    def action_zoom(self) -> None:
+        self.toggle_class("zoomed")
+        self._go_to(self.pane.tab)
+
+    def action_back(self) -> None:
+        """Undoes one thing at a time: ends a search, unmarks, clears the filter, or returns to the grid."""
+        if self.focused is self._log_tab and self._log_tab.stop_searching():
+            return
+        if self.focused is self.grid and self._table.marks:
+            self.grid.clear_marks()
+        elif self.focused is self.grid or self._filter_bar.has_focus_within:
+            self._bars.brief_problems |= self.focused is self.grid and not self._table.filter
+            self._filter_bar.clear()
+        self._go_to_grid()
+
+    def action_next_pane(self) -> None:
+        if self.focused is self.grid:
+            self._go_to(self.pane.tab)
+        else:
+            self._go_to_grid()
+
+    def action_refresh(self) -> None:
+        self._bars.brief_problems = False
+        self._monitor.refresh()
+        self._files_tab.reload()
+        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+            tab.reload()
+
+    def action_filter(self) -> None:
+        self.remove_class("zoomed")
+        self._filter_bar.open()
+
+    def action_preset(self) -> None:
+        self._filter_bar.next_preset()
+
+    def action_columns(self) -> None:
+        from slurmtui.tui.dialogs.columns import ColumnsDialog
+
+        def switch(columns: dict[str, bool]) -> None:
+            self.grid.switched_columns = columns
+            self.grid.show_table()
+            self.remember(columns=columns)
+
+        self.app.push_screen(ColumnsDialog(self._table.sort, self.grid.switched_columns, switch), self._sort)
+
+    def action_sort_next(self) -> None:
+        self._sort_by_adjacent(1)
+
+    def action_sort_previous(self) -> None:
+        self._sort_by_adjacent(-1)
+
+    def action_window(self) -> None:
+        from slurmtui.tui.dialogs.questions import Ask
+
+        def change(seconds: int | None) -> None:
+            if seconds:
+                self._monitor.set_window(seconds)
+                self.remember(window=seconds)
+                self._draw_bars()
+
+        text = "How far back to list finished jobs, such as 12h, 7d or 8w."
+        self.app.push_screen(Ask("Time window", text, parse_window), change)
+
+    def remember(self, **preferences: object) -> None:
+        """Changes preferences, and saves them in the background."""
+
+        async def save() -> None:
+            with warning_on_error(self):
+                await self._preferences.save()
+
+        self._preferences.change(**preferences)
+        self.run_worker(save())
+
+    @property
+    def _chosen(self) -> "Chosen":
+        return self._table.chosen(self.grid.current)
+
+    def _sort(self, sort: Sort | None) -> None:
+        if sort:
+            self._table.sort = sort
+            self.grid.rearrange(to_top=True)
+            self.remember(sort=sort)
+
+    def _sort_by_adjacent(self, step: int) -> None:
+        keys = [None, *(column.key for column in self.grid.columns)]
+        index = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
+        self._sort(Sort().by(keys[(index + step) % len(keys)]))
+
+    def _go_to(self, tab: Tab) -> None:
+        self.pane.select(tab)
+        self.set_focus(self.pane.body)
+        self._follow_cursor()
+
+    def _go_to_grid(self) -> None:
+        self.remove_class("zoomed")
+        self.set_focus(self.grid)
+        self._draw_bars()
+
+    def _show_snapshots(self) -> None:
+        self.grid.show_snapshots(self._feed.snapshots)
+        self._follow_cursor()
+
+    @property
+    def _selection(self) -> Selection | None:
+        if (job := self.grid.current) is None:
+            return None
+        array = self._table.array_at(job)
+        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        marked = [record for _, records in self._chosen for record in records] if compares else ()
+        writer, records = (array.representative, array.in_order) if array else (job, ())
+        unfiltered = array.whole.counts if array and array.whole is not array else None
+        in_part = compares and bool(self._table.marks.arrays_in_part)
+        since = {
+            snapshot.cluster: time.time() - self._monitor.window
+            for snapshot in self._feed.snapshots
+            if snapshot.polled_at and not (snapshot.loading_history or snapshot.remembered)
+        }
+        cluster = self._workspace.cluster(job.cluster)
+        return Selection(cluster, job, writer, records, marked, unfiltered, in_part, since)
+
+    def _follow_cursor(self) -> None:
+        if self._is_painted:
+            self.pane.show_job(self._selection)
+        self._causes.note_rows()
+        self._draw_bars()
+
+    def _tick(self) -> None:
+        self.grid.repaint_what_changed()
+        if self._monitor.transfers.transfers or self._bars.changes_with_time:
+            self._draw_bars()
+
+    def _draw_bars(self) -> None:
+        bars, snapshots, window = (
+            self._bars,
+            self._feed.snapshots,
+            f"last {format_span(self._monitor.window)}",
+        )
+        bars.show_clusters(snapshots, self.size.width)
+        loading = any(snapshot.loading_history and not snapshot.error for snapshot in snapshots)
+        ending = line(f"loading the {window}" if loading else window, "muted")
+        zoomed_job = self.grid.current if self.has_class("zoomed") else None
+        bars.show_tally(self._table, zoomed_job, self._filter_bar.preset, ending)
+        if self._filter_bar.has_focus_within:
+            hints = FILTER_HINTS
+        else:
+            hints = (
+                self.pane.tab.hints
+                if self.pane.has_focus_within
+                else MARK_HINTS
+                if self._table.marks
+                else GRID_HINTS
+            )
+        if self.grid.current and self.grid.current.never_starts and not self._table.marks:
+            hints = (("cure", "Fix"), *hints)
+        bars.show_hints(hints, self.size.width)
+        if not self.grid.rows:
+            empty = views.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
+            filtered = f"No job matches. Press {bars.key('back')} to show all."
+            self.grid.show_placeholder(filtered if self._table.counts.total() else empty)
