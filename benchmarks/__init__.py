@@ -1,1 +1,1 @@
-"""Measures the app in real terminals, beside its peers. See docs/performance.md."""
+"""Measures the app in real terminals, beside its peers. See docs/benchmarks.md."""

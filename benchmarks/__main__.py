@@ -28,7 +28,7 @@ PARTS = {
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
-    parser.add_argument("--markdown", action="store_true", help="print the table for docs/performance.md")
+    parser.add_argument("--markdown", action="store_true", help="print the table for docs/benchmarks.md")
     parser.add_argument("--starts", type=int, default=15, metavar="N", help="starts per median (default: 15)")
     parser.add_argument(
         "--loads", type=int, default=3, metavar="N", help="full loads per median (default: 3)"
@@ -43,17 +43,16 @@ def parse_arguments():
 
 
 def run_part(name, stage, format_row):
-    """Returns whether it was measured in full and met every target, and the seconds that it took."""
-    began, all_met = time.monotonic(), True
+    """Prints a part's rows. Returns what went wrong in it, and the seconds that it took."""
+    began, figures, problems = time.monotonic(), [], []
     try:
         for figure in PARTS[name].measure(stage):
-            print(format_row(figure.cells()), flush=True)
-            all_met &= figure.met is not False
+            figures.append(figure)
     except NotMeasured as error:
-        print(format_row((name, "", "", "", "", "not measured")), flush=True)
-        print(error, file=sys.stderr)
-        all_met = False
-    return all_met, time.monotonic() - began
+        problems.append(f"Not measured in full: {name}\n{error}")
+    for cells in report.rows(figures):
+        print(format_row(cells), flush=True)
+    return report.over_limit(figures) + problems, time.monotonic() - began
 
 
 def main():
@@ -69,7 +68,10 @@ def main():
         print(error, file=sys.stderr)
         return 1
     print("Took:", ", ".join(f"{name} {took:.0f} s" for name, (_, took) in outcomes.items()), file=sys.stderr)
-    return 0 if all(all_met for all_met, _ in outcomes.values()) else 1
+    problems = [problem for of_part, _ in outcomes.values() for problem in of_part]
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    return 1 if problems else 0
 
 
 if __name__ == "__main__":

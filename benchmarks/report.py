@@ -1,9 +1,9 @@
-"""Figures, their targets, and the table that shows them."""
+"""Figures, their limits, and the table that shows them."""
 
 from dataclasses import dataclass
 
-HEADER = ("Measure", "slurmtui", "Compared with", "Ratio", "Target", "Result")
-_WIDTHS = (60, 10, 32, 6, 11, 0)
+HEADER = ("Measure", "slurmtui", "Compared with")
+_WIDTHS = (60, 10, 0)
 _FORMATS = {"s": "{:.2f} s", "ms": "{:.1f} ms", "MB": "{:.0f} MB", "/min": "{:.0f}/min", "": "{:.0f}"}
 
 
@@ -16,29 +16,35 @@ class Figure:
     peer_value: float | None = None
     at_most: float | None = None
     at_most_times: float | None = None
-    """A target as a multiple of the peer's value."""
+    """A limit as a multiple of the peer's value."""
 
     @property
-    def met(self):
-        """None without a target."""
-        if self.at_most_times is not None:
-            return self.value <= self.at_most_times * self.peer_value
-        return None if self.at_most is None else self.value <= self.at_most
+    def limit(self):
+        """The highest value with which the run passes, or None."""
+        return self.at_most if self.at_most_times is None else self.at_most_times * self.peer_value
 
-    def cells(self):
-        show = _FORMATS[self.unit].format
-        if self.at_most_times is not None:
-            target = f"≤ {self.at_most_times:g}x"
-        else:
-            target = "" if self.at_most is None else f"≤ {show(self.at_most)}"
-        return (
-            self.measure,
-            show(self.value),
-            f"{self.peer}: {show(self.peer_value)}" if self.peer else "",
-            f"{self.value / self.peer_value:.2f}x" if self.peer_value else "",
-            target,
-            {True: "met", False: "missed", None: ""}[self.met],
-        )
+    def show(self, value):
+        return _FORMATS[self.unit].format(value)
+
+
+def rows(figures):
+    """Yields the cells of one row for each measure, with all its peers."""
+    by_measure = {}
+    for figure in figures:
+        by_measure.setdefault(figure.measure, []).append(figure)
+    for measure, group in by_measure.items():
+        peers = [f"{figure.peer}: {figure.show(figure.peer_value)}" for figure in group if figure.peer]
+        yield measure, group[0].show(group[0].value), "; ".join(peers)
+
+
+def over_limit(figures):
+    """Returns a line for each measure that is over its limit."""
+    lines = (
+        f"Over its limit of {figure.show(figure.limit)}: {figure.measure}"
+        for figure in figures
+        if figure.limit is not None and figure.value > figure.limit
+    )
+    return list(dict.fromkeys(lines))
 
 
 def plain_row(cells):
@@ -50,4 +56,4 @@ def markdown_row(cells):
 
 
 def markdown_header():
-    return f"{markdown_row(HEADER)}\n|---|--:|---|--:|---|---|"
+    return f"{markdown_row(HEADER)}\n|---|--:|---|"

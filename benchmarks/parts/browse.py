@@ -1,4 +1,7 @@
-"""A folder of 100,000 entries in the browser."""
+"""A folder of 100,000 entries in the browser.
+
+The clock runs from `f` until the first rows show, and then until the full count does.
+"""
 
 import time
 from statistics import median

@@ -1,4 +1,8 @@
-"""Filtering and sorting 100,000 jobs."""
+"""Filtering and sorting 100,000 jobs.
+
+A filter's key ends when the count is right and the rows have changed, and a sort when the header's arrow
+has moved. Clearing the filter includes Textual's wait to tell Esc from the start of a sequence.
+"""
 
 from statistics import median
 

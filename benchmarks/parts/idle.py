@@ -1,4 +1,8 @@
-"""What each tool costs while nobody is at the keyboard."""
+"""What each tool costs while nobody is at the keyboard.
+
+The tools run side by side, each as its own user. Requests are the growth of that user's line in sdiag, and
+one squeue makes several. CPU includes child processes, so it has squeue for turm, but not behind sshd.
+"""
 
 import re
 import time

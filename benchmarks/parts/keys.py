@@ -1,4 +1,8 @@
-"""From a key to its effect on the screen."""
+"""From a key to its effect on the screen.
+
+A move ends when the cursor is on the next job and no other, and a scroll when every visible row shows
+another job. While jobs load, the worst key stands for the longest stall, which can be longer by one pause.
+"""
 
 import itertools
 import random

@@ -1,4 +1,8 @@
-"""Opening a huge log, following one, and keys while a job floods one."""
+"""Opening a huge log, following one, and keys while a job floods one.
+
+An opening lasts from `j` onto a running job until its last line shows. Growth of memory is the rise of the
+peak over the openings, paging back and a jump to the first byte.
+"""
 
 import random
 import shlex

@@ -1,4 +1,8 @@
-"""Peak memory and the time to load all jobs, at two sizes."""
+"""Peak memory and the time to load all jobs, at two sizes.
+
+Memory is the sum of VmHWM over the process and its children, in the worst of the loads. A megabyte is
+1,000,000 bytes. A load lasts from the start of the process until the tally counts every job.
+"""
 
 from statistics import median
 

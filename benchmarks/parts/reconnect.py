@@ -1,4 +1,8 @@
-"""A connection that is cut, and one that falls silent."""
+"""A connection that is cut, and one that falls silent.
+
+A drop lasts until a job submitted just before the cut is counted. A freeze starts just after a poll, and
+lasts until the cluster's badge no longer says live.
+"""
 
 import time
 from statistics import median

@@ -1,4 +1,8 @@
-"""Half an hour with 20 clusters, jobs coming and going, and four logs followed."""
+"""Half an hour with 20 clusters, jobs coming and going, and four logs followed.
+
+The clusters are accounts on the sandbox's two, each with its own login. Each round samples the app, and
+the median of the last sixth of the samples is compared with that of the second.
+"""
 
 import itertools
 import os

@@ -1,4 +1,8 @@
-"""From the start of the process to the first row."""
+"""From the start of the process to the first row.
+
+The clock stops when a pending job's row shows, live or remembered. Each start has a fresh home folder
+and its own tmux server.
+"""
 
 from statistics import median
 

@@ -1,4 +1,8 @@
-"""Whole `get` commands, beside scp and rsync."""
+"""Whole `get` commands, beside scp and rsync.
+
+Each goes into an empty folder, and is compared with its source. A relay adds the round trip. The job has
+left the queue unless the row says otherwise, so `get` asks accounting for its folder.
+"""
 
 import os
 import shlex
