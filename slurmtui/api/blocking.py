@@ -215,7 +215,8 @@ class Client:
     """`AsyncClient` with blocking calls, for any number of threads, and for a notebook.
 
     `ask` is a plain function here, and runs in a thread that is waiting for the client. `show` runs in the
-    client's own thread.
+    client's own thread. Ctrl+C ends a call and leaves the client usable. One that is never closed logs out
+    when it is dropped, or at exit.
     """
 
     def __init__(

@@ -185,6 +185,8 @@ class AsyncJob:
 
         Resumes, and skips what is up to date. Raises ActionFailed, after copying the rest, if a file
         could not be copied or, without `overwrite`, would replace one that was made or changed here.
+        `to` defaults to `download_dir/CLUSTER-ID`. To copy a working directory that holds your home folder,
+        pass ".".
         """
         sources = [checked_text("A path to download", path) for path in paths]
         folder = None if to is None else local_path(checked_text("to", to))

@@ -1,4 +1,13 @@
-"""The interface that every scheduler implements. The optional parts are in `capabilities.py`."""
+"""The interface that every scheduler implements. The optional parts are in `capabilities.py`.
+
+- A job that has left the queue is UNKNOWN until something says how it ended. A state that the scheduler's
+  parser does not know goes in `native_state`, and is no error.
+- An id has no `_` or `+` of its own: task 3 of array `42` is `42_3`, and waiting tasks share `42_[4-9]`.
+- Each job has the `tag` of its submit. `describe` gives every task of an array, or names it in `partial`.
+- A poll is one call where possible, on `Lane.POLL`. Slow calls go on `Lane.HISTORY`.
+- Commands are argv lists, and replies may hold any bytes.
+- Whatever changes a job is an async method without `@reads`, so that a read-only cluster refuses it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -28,7 +28,19 @@ LOGIN_VARIABLES = {"beta": {"TZ": "Asia/Tokyo"}}
 
 
 class Sandbox:
-    """Use as `with Sandbox() as sandbox:`. Finished jobs stay in squeue for at least `min_job_age` s."""
+    """Use as `with Sandbox() as sandbox:`. Finished jobs stay in squeue for at least `min_job_age` s.
+
+    A new job can take 5 s to reach sacct. The bash of `user` reads no profile, so test profiles and `module`
+    as `other_user` or `csh_user`. The hosts in `ssh_config` are:
+
+        alpha, beta  a key and bash; beta has TZ=Asia/Tokyo
+        noisy        alpha as a tcsh user whose .cshrc prints, which breaks SFTP
+        badkey       alpha with a key that the server refuses
+        mfa          alpha with a key and a one-time code from `next_code()`
+        behind       beta through mfa as jump host
+        single       alpha with MaxSessions 1
+        nosftp       alpha without SFTP
+    """
 
     running: ClassVar[list["Sandbox"]] = []
     starts: ClassVar[int] = 0

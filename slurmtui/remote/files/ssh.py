@@ -1,4 +1,9 @@
-"""Files on an SSH host, be it the login node or a separate files host."""
+"""Files on an SSH host, be it the login node or a separate files host.
+
+The shell is preferred to SFTP. A listing with link targets, or a size with a range of bytes, is one round
+trip instead of three or four, and it works where SFTP is forbidden or broken by a start-up file. SFTP also
+takes a session beside the shells, and so fails under `MaxSessions 1`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

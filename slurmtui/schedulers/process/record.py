@@ -1,4 +1,17 @@
-"""A job's record on its host: `job.json` says what was asked, and `events` what happened since."""
+"""A job's record on its host: `job.json` says what was asked, and `events` what happened since.
+
+Its folder is `jobs/MACHINE/ID` in the state folder, and `jobs/MACHINE.ids` keeps the latest ids from reuse.
+
+    job.json                     the version, and what was asked
+    events, cancelled            lines of an epoch time and an event
+    spare/TASK                   room for a running task's events, and those that came on a full disk
+    script, settings, runner.sh  the job and the code that runs it, which an upgrade leaves alone
+    errors                       the runner's own stderr
+    done                         exists once no process is left
+
+Where a file system copies on write, as ZFS does, the spare block may not help. A task that ends on a full
+disk then shows as running until there is room.
+"""
 
 import json
 from collections.abc import Iterable, Iterator

@@ -1,6 +1,8 @@
 """Builds queries for Slurm, splits their replies into records, and reads Slurm's release.
 
 Slurm escapes nothing, and a name can hold `|` or a newline. So every field ends with a random token.
+
+`--json` is not used, as no schema spans the releases that are supported.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""The base of the views that draw only their visible lines, and the keys that move in them."""
+"""The base of the views that draw only their visible lines, and the keys that move in them.
+
+Textual's DataTable and RichLog are too slow for large inputs.
+"""
 
 from functools import cached_property, lru_cache
 from typing import ClassVar, get_args

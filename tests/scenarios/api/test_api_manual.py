@@ -13,6 +13,40 @@ EXAMPLES = re.findall(
     r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
 )
 
+# The web service that the page describes. The server refuses its visitor's key.
+SERVICE = """
+import asyncio
+import os
+
+import slurmtui
+
+
+async def job_state(key_file: str, job_id: str) -> tuple[int, str]:
+    cluster = {
+        "host": "alpha",
+        "ssh_config": os.environ["SERVICE_SSH_CONFIG"],
+        "identity_file": key_file,
+        "transport": "asyncssh",
+    }
+    try:
+        async with slurmtui.AsyncClient(clusters={"alpha": cluster}) as client:
+            job = await client.attach(job_id)
+            return 200, await job.status()
+    except slurmtui.KeyRefused as error:
+        return 403, error.title
+    except slurmtui.NotFound as error:
+        return 404, error.title
+    except slurmtui.UsageError as error:
+        return 400, error.title
+    except slurmtui.SlurmtuiError as error:
+        return 502, error.title
+
+
+status, text = asyncio.run(job_state(os.environ["VISITOR_KEY"], "48213"))
+assert status == 403, text
+"""
+EXAMPLES.append(SERVICE)
+
 MISTAKES = """
 from typing import assert_type
 import slurmtui

@@ -47,25 +47,28 @@ async def test_the_table_is_true(name, offline_laptop):
     async with offline_laptop.configure(site={"scheduler": name}).workspace() as workspace:
         scheduler = workspace.cluster("site").scheduler
     verbs = scheduler.verbs
-    assert {row: cell.startswith("yes") for row, cell in column("What each supports", name).items()} == {
-        "Cancel": Verb.CANCEL in verbs,
-        "Hold and release": {Verb.HOLD, Verb.RELEASE} <= verbs,
-        "Requeue": Verb.REQUEUE in verbs,
-        "Signal": Verb.SIGNAL in verbs,
-        "Change the time limit": Verb.SET_TIME_LIMIT in verbs,
-        "Mend a dependency": Verb.DROP_DEPENDENCY in verbs,
+
+    def has(*capabilities):
+        return {isinstance(scheduler, capability) for capability in capabilities}
+
+    def can(*wanted):
+        return {verb in verbs for verb in wanted}
+
+    # Sets, so that a row which names several features must be true of each.
+    assert {row: {cell.startswith("yes")} for row, cell in column("What each supports", name).items()} == {
+        "Cancel": can(Verb.CANCEL),
+        "Hold and release": can(Verb.HOLD, Verb.RELEASE),
+        "Requeue, signal, change walltime or dependencies": can(
+            Verb.REQUEUE, Verb.SIGNAL, Verb.SET_TIME_LIMIT, Verb.DROP_DEPENDENCY
+        ),
         # The contract tests hold each dialect to this.
-        "Change one task of an array": Lack.TASK_CHANGES not in DIALECTS.get(name, SBATCH).lacks,
-        "Logs are files, with stderr apart": not isinstance(scheduler, RelaysLogs),
-        "Ask the scheduler why a job waits": isinstance(scheduler, Explains),
-        "Events": isinstance(scheduler, HasEvents),
-        "Estimate the start": isinstance(scheduler, Estimates),
-        "CPU and memory in use": isinstance(scheduler, Measures),
-        "List nodes": isinstance(scheduler, Nodes),
-        "Shell and port forward": isinstance(scheduler, SupportsExec),
-        "Interactive job": isinstance(scheduler, Allocates),
-        "Manifests, secrets and volumes": isinstance(scheduler, Containers),
-        "Replace a job of the same name": isinstance(scheduler, Replaces),
-        "A pool cancels a worker that waits": isinstance(scheduler, CancelsPending),
+        "Change one task of an array": {Lack.TASK_CHANGES not in DIALECTS.get(name, SBATCH).lacks},
+        "Separate stderr": {not isinstance(scheduler, RelaysLogs)},
+        "Ask the scheduler why a job waits": has(Explains),
+        "Start estimates, node list, interactive jobs": has(Estimates, Nodes, Allocates),
+        "CPU and memory in use": has(Measures),
+        "Shell and port forward": has(SupportsExec),
+        "Manifests, volumes, events, `--replace`": has(Containers, HasEvents, Replaces),
+        "Pools cancel waiting workers": has(CancelsPending),
     }
-    assert column("Other differences", name)["A sweep's first task"] == f"`ID_{scheduler.first_index}`"
+    assert scheduler.first_index == (1 if name == "gridengine" else 0)
