@@ -10,7 +10,7 @@ ON_SLURM := $(if $(SLURM),scripts/with-slurm '$(SLURM)' )
 SIDE_BY_SIDE := -n 8 --dist loadgroup --no-loadscope-reorder
 export PYTHON
 
-.PHONY: demo test test-long check bench sandbox screenshots .venv dev-tools system-packages try-system-packages
+.PHONY: demo test test-long check bench sandbox docs screenshots .venv dev-tools system-packages try-system-packages
 # The set-up steps share one virtual environment.
 .NOTPARALLEL:
 
@@ -36,6 +36,10 @@ demo: .venv
 
 sandbox: system-packages dev-tools
 	$(ON_SLURM)$(BIN)/python -m tests.sandbox $(ARGS)
+
+# The reference pages that are written from the code.
+docs: .venv
+	$(BIN)/python -m scripts.reference
 
 screenshots: system-packages dev-tools
 	$(BIN)/python -m tests.screenshots

@@ -44,12 +44,12 @@ def _plain_command(verb: Verb, text: str) -> click.Command:
 
 
 cancel = _plain_command(Verb.CANCEL, "Cancel jobs.")
-hold = _plain_command(Verb.HOLD, "Keep waiting jobs from starting. On Kubernetes, suspend a Job.")
+hold = _plain_command(Verb.HOLD, "Keep pending jobs from starting. On Kubernetes, suspend a Job.")
 release = _plain_command(Verb.RELEASE, "Let held jobs start.")
 requeue = _plain_command(
     Verb.REQUEUE,
     "Put jobs back in the queue, to run again from the start.\n\n"
-    "Of an array, finished tasks run again only if named, as in 12_3.",
+    "A job array's finished tasks run again only if named, as in 12_[0-2].",
 )
 
 
@@ -66,7 +66,7 @@ def signal(name: str, jobs: tuple[str, ...], yes: bool) -> None:
 @click.argument("time")
 @_on_jobs
 def time_limit(time: str, jobs: tuple[str, ...], yes: bool) -> None:
-    """Set jobs' time limit, such as 2h."""
+    """Change the time limit (walltime) of jobs, such as to 2h."""
     change = time_limit_change(time)
     finish(run(lambda workspace: _change(workspace, change, jobs, yes=yes)))
 
@@ -76,7 +76,7 @@ def time_limit(time: str, jobs: tuple[str, ...], yes: bool) -> None:
 @click.argument("job")
 @yes_option
 def mend(job: str, yes: bool) -> None:
-    """Change a job that can never start so that it can.
+    """Fix a pending job that can never start.
 
     Lowers its time limit to what is allowed, or drops its dependencies if one has failed.
     """

@@ -35,7 +35,7 @@ async def _find_node(workspace: "Workspace", job: str, node: str | None) -> "Job
 def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
     """Open a shell inside a running job, or run a command there.
 
-    Exits with the shell's or the command's own code.
+    Exits with the exit code of the shell or command.
     """
     from slurmtui.services.attach.shell import run_shell
 
@@ -49,9 +49,9 @@ def shell(job: str, command: tuple[str, ...], node: str | None) -> None:
 @cluster_option
 @click.argument("native_options", nargs=-1, type=click.UNPROCESSED, metavar="[-- NATIVE_OPTIONS]")
 def allocate(native_options: tuple[str, ...]) -> None:
-    """Open a shell in a new interactive job, which ends with it.
+    """Open a shell in a new interactive job, like salloc.
 
-    NATIVE_OPTIONS go to the scheduler, as in: -- --gpus=1 --time=1:00:00
+    The job ends with the shell. NATIVE_OPTIONS go to the scheduler, as in -- --gpus=1 --time=1:00:00.
     """
     from slurmtui.services.attach.shell import run_allocation
 
@@ -67,9 +67,9 @@ def allocate(native_options: tuple[str, ...]) -> None:
 @click.argument("port", required=False, metavar="[PORT[:LOCAL_PORT]]")
 @_node_option
 def forward(job: str, port: str | None, node: str | None) -> None:
-    """Bring a job's port to this machine, until the job ends.
+    """Forward a job's port to this machine, until the job ends.
 
-    Listens on 127.0.0.1 and prints the address. With no PORT, takes the one that the job's log names.
+    Listens on 127.0.0.1 and prints the address. With no PORT, uses the one in the job's log.
     """
     from slurmtui.services.attach.forward import Forward, Ports, parse_ports, ports_in_log
 

@@ -125,7 +125,7 @@ def add_completions(command: click.Command) -> None:
 def completion(context: click.Context, shell: str) -> None:
     """Print the script that sets up Tab completion in a shell.
 
-    It completes commands, clusters and remembered jobs. Put your shell's line in its start-up file:
+    It completes commands, clusters and job ids. Put your shell's line in its start-up file:
 
     \b
       eval "$(slurmtui completion bash)"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--no-ui", is_flag=True, help="Print the job table and exit, as with no terminal.")
+@click.option("--no-ui", is_flag=True, help="Print the job table and exit.")
 def demo(no_ui: bool) -> None:
     """Try the app on sample jobs that run on this machine."""
     from slurmtui.demo.site import running_site

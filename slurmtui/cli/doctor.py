@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.command()
 @cluster_option
 def doctor() -> None:
-    """Check each step to a cluster, and say how to mend what fails."""
+    """Check each cluster's connection, and say how to fix problems."""
     from slurmtui.services.doctor import CheckStep, failed
 
     try:

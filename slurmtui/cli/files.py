@@ -64,9 +64,9 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 @click.option(
     "-o", "--output", metavar="DIR", help="Download into this folder.  [default: download_dir/CLUSTER-ID]"
 )
-@click.option("--overwrite", is_flag=True, help="Also replace files that were made or changed here.")
+@click.option("--overwrite", is_flag=True, help="Also replace local files that you created or edited.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
-    """Download a job's working directory, or PATHs in it. Prints where each arrived.
+    """Download a job's working directory, or PATHs in it. Prints the local paths.
 
     A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
     """
@@ -107,7 +107,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 @click.argument("job")
 @click.argument("paths", nargs=-1, required=True, metavar="LOCAL...", type=click.Path(readable=False))
 @click.option("--to", metavar="PATH", default=".", help="A folder, relative to the working directory.")
-@click.option("--overwrite", is_flag=True, help="Also replace files that were made or changed there.")
+@click.option("--overwrite", is_flag=True, help="Also replace files created or edited on the cluster.")
 def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
     """Upload files and folders to a job's working directory.
 

@@ -52,12 +52,12 @@ class LogPrinter:
 @click.argument("job")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--stderr", is_flag=True, help="Print the error log instead.")
-@click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Only the last lines.")
+@click.option("-n", "--lines", type=click.IntRange(min=0), metavar="LINES", help="Print only the last lines.")
 @click.option(
     "--file", "log_file", metavar="PATH", help="Use this file on the cluster as the job's log, from now on."
 )
 def logs(job: str, follow: bool, stderr: bool, lines: int | None, log_file: str | None) -> None:
-    """Print a job's log, or each task's of an array."""
+    """Print a job's log, or the log of each task in a job array."""
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.jobs.wait import find_through_outages
     from slurmtui.services.logs.locate import pick

@@ -16,7 +16,7 @@ from slurmtui.cli.output import print_error
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
 # The sections of --help, with each command as `module.command`.
-_SECTIONS = {
+SECTIONS = {
     "Set up": "demo.demo doctor.doctor completion.completion",
     "Look at jobs": "jobs.jobs jobs.status jobs.info logs.logs usage.usage metrics.metrics metrics.links "
     "usage.nodes",
@@ -26,7 +26,7 @@ _SECTIONS = {
     "Files": "files.ls files.get files.put",
     "Inside a job": "attach.shell attach.allocate attach.forward",
 }
-_MODULES = {name: module for module, name in re.findall(r"(\w+)\.(\S+)", " ".join(_SECTIONS.values()))}
+_MODULES = {name: module for module, name in re.findall(r"(\w+)\.(\S+)", " ".join(SECTIONS.values()))}
 
 
 class _Commands(click.Group):
@@ -50,7 +50,7 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
-        for title, entries in _SECTIONS.items():
+        for title, entries in SECTIONS.items():
             names = [entry.partition(".")[2] for entry in entries.split()]
             with formatter.section(title):
                 formatter.write_dl(

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 @click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
 @click.option("--from", "path", metavar="FILE", help="Read this CSV or JSONL file in the job's folder.")
 @click.option("--stderr", is_flag=True, help="Read the error log instead.")
-@click.option("-m", "--metric", "picked", metavar="METRIC", multiple=True, help="Only this one. Repeatable.")
+@click.option(
+    "-m", "--metric", "picked", metavar="METRIC", multiple=True, help="Print only this metric. Repeatable."
+)
 @click.option(
     "--rank", "ranked", metavar="METRIC", help="Rank the configurations by this metric's last value."
 )
@@ -34,12 +36,15 @@ if TYPE_CHECKING:
     help="What --rank puts first. By default, guessed from the name.",
 )
 @click.option(
-    "--over", metavar="PARAMETER", multiple=True, help="Merge over this instead of the seed. Repeatable."
+    "--over",
+    metavar="PARAMETER",
+    multiple=True,
+    help="Average over this parameter instead of the seed. Repeatable.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-@click.option("--all", is_flag=True, expose_value=False, help="Read every job and every byte: the default.")
+@click.option("--all", is_flag=True, expose_value=False, help="Read every log in full, which is the default.")
 def metrics(
     jobs: tuple[str, ...],
     path: str | None,
@@ -207,7 +212,7 @@ async def _collect(
 @click.argument("job")
 @click.option("--open", "number", type=click.IntRange(min=1), metavar="N", help="Open the Nth in a browser.")
 def links(job: str, number: int | None) -> None:
-    """Print the web links in a job's log, a tracker's run first."""
+    """Print the web links in a job's log, experiment trackers first."""
     from slurmtui.base.text import counted
     from slurmtui.services.jobs.arrays import Array
     from slurmtui.services.jobs.lookup import find_job

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 @click.command()
 @cluster_option
 @click.argument("file")
-@click.option("--retire", is_flag=True, help="Ask every worker to leave, and return when all have.")
+@click.option("--retire", is_flag=True, help="Ask every worker to exit, and wait until all have.")
 def pool(file: str, retire: bool) -> None:
-    """Keep worker jobs in step with a backlog.
+    """Scale a pool of worker jobs to a queue of tasks.
 
-    FILE is a .toml pool file. This runs until it is interrupted, which leaves the workers for the next
-    start to adopt.
+    FILE is a .toml pool file. Runs until interrupted. The workers keep running, and the next start
+    takes them over.
     """
     import asyncio
 

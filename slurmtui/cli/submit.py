@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
 
 _follow_option = click.option(
-    "--follow", is_flag=True, help="Print its log and pull its results. Exits with 0 only if it completes."
+    "--follow",
+    is_flag=True,
+    help="Print the log and pull the results. Exits with 0 only if the job completes.",
 )
 
 
@@ -31,9 +33,9 @@ _follow_option = click.option(
 )
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
 @_follow_option
-@click.option("--dry-run", is_flag=True, help="Print the files, the script and the tasks, and stop.")
+@click.option("--dry-run", is_flag=True, help="Print the files, script and tasks without submitting.")
 @click.option("--replace", is_flag=True, help="On Kubernetes, first delete a job of the same name.")
-@click.option("--soonest", is_flag=True, help="Print when it would start on each cluster, and stop.")
+@click.option("--soonest", is_flag=True, help="Print each cluster's estimated start without submitting.")
 @yes_option
 def submit(
     file_and_options: tuple[str, ...],
@@ -49,9 +51,9 @@ def submit(
     """Submit a job, and print its cluster:id.
 
     FILE is a batch script, a .toml job file or a Kubernetes manifest. NATIVE_OPTIONS go to the scheduler,
-    as in: -- --time=2:00:00
+    as in -- --time=2:00:00.
 
-    With -c repeated, a sweep is dealt out over those clusters.
+    With -c repeated, a sweep is split across those clusters.
     """
     from slurmtui.services.submit.plan import plan
     from slurmtui.services.submit.submitter import SubmitRequest
@@ -94,9 +96,9 @@ def submit(
 @cluster_option
 @click.argument("job")
 @click.argument("native_options", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
-@click.option("--failed", is_flag=True, help="Of an array, only the tasks that failed.")
-@click.option("--more", is_flag=True, help="After a time-out or lack of memory, ask for twice as much.")
-@click.option("--inexact", is_flag=True, help="Go ahead even if the original command is not known exactly.")
+@click.option("--failed", is_flag=True, help="Rerun only a job array's failed tasks.")
+@click.option("--more", is_flag=True, help="Double the time or memory that the job ran out of.")
+@click.option("--inexact", is_flag=True, help="Rerun even if the original options are uncertain.")
 @_follow_option
 @yes_option
 def rerun(

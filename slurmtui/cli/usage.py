@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.argument("job")
 @json_option
 def usage(job: str, as_data: bool) -> None:
-    """Print what a job uses of what it asked for."""
+    """Print a job's CPU, memory and GPU efficiency, like seff."""
     from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.usage import measure
 

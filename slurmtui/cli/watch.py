@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @cluster_option
 @click.option("--test", is_flag=True, help="Send a test notification through each channel, and exit.")
 def watch(test: bool) -> None:
-    """Send notifications and pull results, with no screen.
+    """Send notifications and download results without the app.
 
     Runs until it is stopped, and prints each event. The channels are those under [notifications] in the
     config.

@@ -36,50 +36,84 @@ _MAY_BE_LISTS = ("exclude", "native", "modules")
 
 class _Resources(Struct, kw_only=True):
     cpus: _Count | None = None
+    """`--cpus-per-task`."""
     gpus: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    """GPUs on each node (`--gres`)."""
     gpu_type: str | None = None
+    """Their model, such as `a100`."""
     memory: Any = None
+    """`--mem`, such as `"16G"`."""
     time: Any = None
+    """The walltime, such as `"90m"` or `"1-12:00:00"`."""
     nodes: _Count | None = None
+    """`--nodes`."""
     partition: str | None = None
+    """`--partition`."""
     account: str | None = None
+    """`--account`."""
     qos: str | None = None
+    """`--qos`."""
     exclude: list[str] | str = []
+    """Nodes to avoid."""
     array: str | None = None
+    """A job array without a sweep, such as `"0-99%4"`."""
     native: list[str] | str = []
+    """The scheduler's own options, such as `["--exclusive"]`."""
 
 
 class _Environment(Struct, kw_only=True):
     modules: list[str] | str = []
+    """Names for `module load`."""
     conda: str | None = None
+    """An environment to activate. `conda` must be on the PATH or in `$CONDA_EXE`."""
     venv: str | None = None
+    """A virtual environment's folder."""
     container: str | None = None
+    """An Apptainer or Singularity image, or the pod's image. Modules load outside it."""
     variables: dict[str, Any] = {}
+    """Exported as plain text, as in `{ OMP_NUM_THREADS = "4" }`."""
 
 
 class _Code(Struct, kw_only=True):
     path: str = "."
+    """The local folder."""
     include: list[str] | str = []
+    """Paths and globs to send although they are ignored or look like credentials."""
 
 
 class _Results(Struct, kw_only=True):
     pull: list[str] | str = []
+    """Paths and globs to download from the working directory."""
     clean_up: bool = False
+    """Once every task has completed and every result has arrived, delete the unchanged uploads and the
+    downloaded files from the `[code]` folder on the cluster."""
 
 
 class _JobFile(Struct, kw_only=True):
     version: int = JOB_FILE_VERSION
+    """The file's format."""
     name: str | None = None
+    """The job's name, by default the file's."""
     command: str | None = None
+    """The shell command. `{NAME}` is a sweep's parameter, and `{out}` a folder for the task's output."""
     script: str | None = None
+    """A local batch script to run instead. It allows no `[environment]` or `[sweep]`."""
     remote_script: str | None = None
+    """The same, for a script on the cluster."""
     arguments: list[Any] | str = []
+    """The script's arguments."""
     workdir: str | None = None
+    """Where the job runs, by default your home folder."""
     resources: _Resources | None = None
+    """These are for each task, and override `#SBATCH` lines."""
     environment: _Environment | None = None
+    """Paths are on the cluster. A step that fails ends the job."""
     code: _Code | None = None
+    """The job runs in an uploaded copy of your code."""
     sweep: WrittenSweep | None = None
+    """One task runs for each combination of the parameters, up to 100,000."""
     results: _Results | None = None
+    """A path with `{out}` or a parameter is downloaded as each task ends, and any other at the end."""
 
 
 def _scheduler_keys(schedulers: Schedulers, section: str) -> dict[str, JobKey]:

@@ -65,18 +65,28 @@ class WrittenSweep(Struct, kw_only=True):
     """The `[sweep]` section, as it is written in a job file."""
 
     max_running: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    """The most tasks to run at once."""
     count: _Count | None = None
+    """How many times the random parameters are drawn together."""
     seed: Annotated[int, Meta(ge=0, le=10**15)] = 0
+    """The seed for those draws."""
     parameters: dict[str, Any]
+    """A list of values, or a table with the keys below."""
 
 
 class _Source(Struct, kw_only=True):
     files: str | None = None
+    """A glob of local files, from the `[code]` folder."""
     uniform: list[Any] | None = None
+    """Random draws from `[low, high]`."""
     log_uniform: list[Any] | None = None
+    """The same, on a logarithmic scale."""
     choice: list[Any] | None = None
+    """Random draws from a list."""
     count: _Count | None = None
+    """Draws this parameter separately, this many times."""
     seed: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+    """Its own seed."""
 
 
 def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tuple[str, ...]]:

@@ -24,23 +24,43 @@ _Workers = Annotated[int, Meta(ge=0, le=1000)]
 
 class _PoolFile(Struct, kw_only=True):
     version: Annotated[int, Meta(ge=1, le=POOL_FILE_VERSION)] = POOL_FILE_VERSION
+    """The file's format."""
     name: str
+    """The workers are the jobs named `pool.NAME`."""
     cluster: str | None = None
+    """Where they run, unless `-c` is given."""
     min: _Workers = 0
+    """The fewest workers."""
     max: _Workers
+    """The most workers, up to 1,000."""
     tasks_per_worker: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+    """The backlog that calls for one worker."""
     backlog: str
+    """A shell command that prints how many tasks wait or run. Several numbers are added up."""
     backlog_on: CommandLocation = "here"
+    """Run it `here`, in the pool file's folder, or on the `cluster`, in the workers' folder."""
     signal: str | None = None
+    """Asks a worker to exit: `TERM`, `INT`, `HUP`, `QUIT`, `USR1` or `USR2`."""
     drain: str | None = None
+    """A shell command to use instead. It gets `SLURMTUI_JOB_ID`, `SLURMTUI_NODES` and `SLURMTUI_POOL`."""
     drain_on: CommandLocation = "here"
+    """Run it `here` or on the `cluster`."""
     interval: Any = 30
+    """How often the backlog is read, within the cluster's `min_poll_interval`."""
     timeout: Any = 30
+    """How long `backlog` and `drain` may take."""
     grow_after: Any = 30
+    """How long a backlog lasts before workers are added."""
     shrink_after: Any = 300
+    """How long a worker is surplus before it is retired."""
     warm_up: Any = 30
+    """How long a new worker runs before it can be retired."""
     leave_before: Any = None
+    """How long before its time limit a worker is asked to exit, or 0 for never. By default a quarter of it,
+    up to 15 minutes."""
     worker: Any = None
+    """Required. A job file's keys as a table, or the path of a job file or script. It allows no array, sweep,
+    code or results."""
 
 
 def load_pool_file(path: Path, schedulers: Schedulers) -> Pool:

@@ -1,4 +1,4 @@
-"""The keys of the config file. `config.toml.example` explains each, and those that schedulers add."""
+"""The keys of the config file. `make docs` copies the docstring under each into docs/config.md."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -15,6 +15,8 @@ class JobKey(NamedTuple):
     """A key that a scheduler adds to a job file."""
 
     type: Any
+    help: str
+    """Its description in docs/config.md."""
     check: Callable[[Path, str, Any], None] | None = None
     """Raises WrongKey for a value that its type allows and the scheduler does not."""
 
@@ -53,19 +55,34 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     """A `[clusters.NAME]` table."""
 
     host: str | None = None
+    """An ssh alias or `[user@]host[:port]`. Leave it out for this machine."""
     scheduler: str = "slurm"
+    """What runs the jobs."""
     ssh_config: str | None = None
+    """Another ssh config, as with `ssh -F`."""
     user: str | None = None
+    """Overrides `host` and the ssh config."""
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    """Overrides `host` and the ssh config."""
     identity_file: str | None = None
+    """The only key to offer."""
     jump_host: str | None = None
+    """A bastion, as with `ssh -J`, or `none`."""
     transport: Literal["auto", "asyncssh", "openssh"] = "auto"
+    """`asyncssh` is built in. `openssh` runs your `ssh`, for Kerberos and hardware keys. `auto` uses a live
+    ControlMaster, or else `asyncssh`."""
     files_host: str | None = None
+    """A data transfer node to read logs and files on. SFTP is enough."""
     node_access: Literal["scheduler", "ssh"] = "scheduler"
+    """Whether shells enter a job through the `scheduler` or by `ssh` to its node."""
     setup: str | None = None
+    """Runs first in your login shell, as in `module load slurm`."""
     login_shell: bool = True
+    """Turn it off if your start-up files exit or wait for input."""
     min_poll_interval: Annotated[float, Meta(ge=0, le=86400)] = 0
+    """The fewest seconds between automatic polls."""
     read_only: bool = False
+    """Refuse to submit, change jobs or write files."""
     scheduler_configs: tuple[SchedulerConfig, ...] = ()
     """The values of the keys that schedulers declare, where any was given. It is not a key itself."""
 
@@ -78,20 +95,25 @@ class ChannelConfig(Struct, frozen=True, kw_only=True):
     """A notification channel's table. Without `events`, it uses those of `[notifications]`."""
 
     events: list[Event] | None = None
+    """Replaces the list above. Every channel takes this key, and `[]` silences it."""
 
 
 class TerminalConfig(ChannelConfig, frozen=True, kw_only=True):
     """The `[notifications.terminal]` table."""
 
     sequence: Literal["auto", "osc9", "osc99", "osc777"] = "auto"
+    """`osc9`, `osc99` (kitty), `osc777` (foot, urxvt), or `auto` to guess."""
 
 
 class WebhookConfig(ChannelConfig, frozen=True, kw_only=True):
     """The `[notifications.webhook]` table. Its repr hides the address, which is a secret."""
 
     url: str | None = None
+    """The webhook's address."""
     url_file: str | None = None
+    """A file that holds the address instead."""
     log_text: bool = False
+    """Let messages quote logs, which can hold passwords."""
 
     def __repr__(self) -> str:
         return f"WebhookConfig(events={self.events!r})"
@@ -105,19 +127,28 @@ class CommandConfig(ChannelConfig, frozen=True, kw_only=True):
     """The `[notifications.command]` table."""
 
     run: str
+    """The command line for `sh`."""
     timeout: Annotated[float, Meta(ge=1, le=86400)] = 60
+    """The seconds that it may take."""
 
 
 class NotificationsConfig(Struct, frozen=True, kw_only=True):
     """The `[notifications]` table. A channel is on if it has a table."""
 
     events: list[Event] = field(default_factory=lambda: ["end", "limit", "pool"])
+    """Which events notify you. `end` includes `fail`."""
     limit_warning: str = "10m"
+    """How long before a job's time limit `limit` is sent."""
     toast: ChannelConfig = ChannelConfig()
+    """A message in the app. It needs no table."""
     terminal: TerminalConfig | None = None
+    """A desktop notification, shown by the terminal."""
     bell: ChannelConfig | None = None
+    """The terminal's bell."""
     webhook: WebhookConfig | None = None
+    """A post in Slack's format."""
     command: CommandConfig | None = None
+    """Your own command, on this machine."""
 
     def events_of(self, channel: ChannelConfig) -> list[Event]:
         events = self.events if channel.events is None else channel.events
@@ -129,7 +160,12 @@ class Config(Struct, frozen=True, kw_only=True):
     """The whole config file."""
 
     version: int = CONFIG_VERSION
+    """The file's format."""
     download_dir: str = "~/Downloads/slurmtui"
+    """Downloads arrive here, in a folder for each job."""
     clusters: dict[str, ClusterConfig] = {}
+    """`NAME` is the `alpha` of `alpha:48213`."""
     keys: dict[str, str] = {}
+    """Other [keys for actions](keys.md)."""
     notifications: NotificationsConfig = field(default_factory=NotificationsConfig)
+    """A [channel](notifications.md) is on if it has a table, such as `[notifications.bell]`."""

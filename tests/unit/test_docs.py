@@ -7,15 +7,20 @@ from pathlib import Path
 import click
 import pytest
 
+from scripts import reference
+from slurmtui.cli import files
 from slurmtui.cli.main import slurmtui
-from slurmtui.config import job_file, job_sweep, load, pool_file, schema
-from slurmtui.config.keys import ACTIONS
+from slurmtui.config import job_file, load, pool_file
+from slurmtui.model.explanation import Explanation
+from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
 from slurmtui.model.transfer import TRANSFER_VERSION
+from slurmtui.model.usage import Suggestion
 from slurmtui.schedulers.gridengine import metadata
 from slurmtui.schedulers.process.record import RECORD_VERSION
-from slurmtui.schedulers.registry import SCHEDULERS
+from slurmtui.services.nodes import NodesReport
+from slurmtui.services.usage import UsageReport
 from slurmtui.store import database, kubernetes_archive, preferences
 from slurmtui.store.pools import POOL_STATE_VERSION
 
@@ -27,17 +32,6 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def manual(name):
     return (ROOT / "docs" / name).read_text()
-
-
-def options_of(command):
-    return [param for param in command.params if isinstance(param, click.Option)]
-
-
-def usages():
-    """The first column of the table of commands."""
-    table = manual("commands.md").partition("| Command | Does |")[2].partition("\n\n")[0]
-    cells = re.findall(r"^\| (`.+?) \| ", table, re.MULTILINE)
-    return [usage for cell in cells for usage in re.findall(r"`(.+?)`", cell)]
 
 
 def prose(page):
@@ -55,76 +49,59 @@ def links(page):
         yield (page.parent / file).resolve() if file else page, anchor
 
 
-def test_every_action_is_listed_with_its_keys():
-    rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \| (.+) \|$", manual("keys.md"), re.MULTILINE)
-    assert rows == [(name, action.keys, action.help) for name, action in ACTIONS.items()]
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_a_generated_page_is_up_to_date(name):
+    if manual(name) != reference.up_to_date(name):
+        pytest.fail(f"docs/{name} does not match the code. Run `make docs`.", pytrace=False)
 
 
-def test_the_commands_that_are_listed_are_those_that_exist():
-    assert {usage.split()[0] for usage in usages()} == {"slurmtui", *COMMANDS}
+def test_a_new_option_reaches_the_page_and_needs_a_description(monkeypatch):
+    option = click.Option(["--shiny"], help="Polish *all* of it.")
+    monkeypatch.setattr(COMMANDS["jobs"], "params", [option])
+    assert r"- `--shiny TEXT`: Polish \*all\* of it." in reference.up_to_date("commands.md")
+    option.help = None
+    with pytest.raises(reference.Undescribed, match="--shiny of jobs"):
+        reference.up_to_date("commands.md")
+
+
+def test_a_key_of_a_file_needs_a_description():
+    with pytest.raises(reference.Undescribed, match=r"Job\.cluster"):
+        list(reference.keys_of(Job))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_command_is_listed_with_its_options_and_no_others(name):
-    written = " ".join(usage for usage in usages() if usage.split()[0] == name)
-    options = {option.opts[-1] for option in options_of(COMMANDS[name])}
-    assert set(re.findall(r"--\w[\w-]*", written)) == options - {"--cluster"}
-    assert ("--cluster" in options) == (name not in ("demo", "completion"))
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_command_has_a_summary_of_one_line_and_explains_each_option(name):
+def test_a_command_has_a_summary_of_one_line_and_takes_a_cluster(name):
     command = COMMANDS[name]
     assert 0 < len(command.get_short_help_str(200)) <= 64
-    assert [option.name for option in options_of(command) if not option.help] == []
+    takes_a_cluster = any("--cluster" in param.opts for param in command.params)
+    assert takes_a_cluster == (name not in ("demo", "completion"))
 
 
-@each_page
-def test_examples_use_commands_and_options_that_exist(page):
-    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
-    for line in re.findall(r"^slurmtui (\w[^|>#\n]*)", blocks, re.MULTILINE):
+def test_examples_use_commands_and_options_that_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    lines = re.findall(r"^slurmtui (\w[^|>#&;\n]*)", blocks, re.MULTILINE)
+    assert lines
+    for line in lines:
         name, *args = shlex.split(line)
         COMMANDS[name].make_context(name, args)
 
 
-@pytest.mark.parametrize(
-    ("page", "tables"),
-    [
-        (
-            "notifications.md",
-            [schema.NotificationsConfig, schema.TerminalConfig, schema.WebhookConfig, schema.CommandConfig],
-        ),
-        (
-            "job-files.md",
-            [
-                job_file._JobFile,
-                job_file._Resources,
-                job_file._Environment,
-                job_file._Code,
-                job_file._Results,
-                job_sweep.WrittenSweep,
-                job_sweep._Source,
-            ],
-        ),
-    ],
-)
-def test_every_key_of_a_file_is_named(page, tables):
-    """`test_config.py` and `test_pool_file.py` do the same for the config and the pool file."""
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs" / page)))))
-    assert {key for table in tables for key in table.__struct_fields__} - named == set()
+JOB = Job(cluster="a", id="1", name="n", state=State.RUNNING)
+JSON = {
+    "jobs": lambda: as_json(JOB),
+    "info": lambda: Explanation().as_json(),
+    "usage": lambda: UsageReport(JOB, [], 0, Suggestion()).as_json(),
+    "nodes": lambda: NodesReport("a").as_json(),
+    "ls": lambda: files._as_json(FileEntry("n", FileKind.FILE, 0, 0)),
+}
 
 
-def test_every_key_that_a_scheduler_adds_to_a_job_file_is_named():
-    keys = [key.partition(".")[2] for declared in SCHEDULERS.values() for key in declared.job_keys]
-    assert keys
-    assert [key for key in keys if f"`{key}`" not in manual("job-files.md")] == []
-
-
-def test_every_json_field_is_listed():
-    fields = as_json(Job(cluster="a", id="1", name="n", state=State.RUNNING))
-    section = manual("commands.md").partition("## JSON")[2]
-    listed = " ".join(re.findall(r"^\| (`.+?) \|", section, re.MULTILINE))
-    assert set(re.findall(r"\w+", listed)) == set(fields)
+@pytest.mark.parametrize("command", JSON)
+def test_every_json_field_is_listed(command):
+    section = manual("storage.md").partition(f"**`{command} --json`**")[2]
+    listed = re.findall(r"`(\w+)`", re.split(r"^(?:\*\*|#)", section, flags=re.MULTILINE)[0])
+    assert set(JSON[command]()) - set(listed) == set()
 
 
 def test_the_stored_formats_have_their_versions():

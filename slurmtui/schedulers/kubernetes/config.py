@@ -62,10 +62,14 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
     """The keys of a Kubernetes cluster in the config."""
 
     job_keys: ClassVar[Mapping[str, JobKey]] = {
-        "resources.shared_memory": JobKey(str, _check_shared_memory),
-        "resources.retries": JobKey(Annotated[int, Meta(ge=0, le=1000)]),
-        "environment.secrets": JobKey(dict[str, str], _check_secrets),
-        "environment.volumes": JobKey(dict[str, str], _check_volumes),
+        "resources.shared_memory": JobKey(str, "Overrides the cluster's.", _check_shared_memory),
+        "resources.retries": JobKey(
+            Annotated[int, Meta(ge=0, le=1000)], "How often a failed task is restarted."
+        ),
+        "environment.secrets": JobKey(
+            dict[str, str], 'Variables from Secrets, as in `{ TOKEN = "secret/key" }`.', _check_secrets
+        ),
+        "environment.volumes": JobKey(dict[str, str], "Added to the cluster's.", _check_volumes),
     }
     native_format: ClassVar[NativeFormat | None] = NativeFormat(
         "manifest",
@@ -74,18 +78,27 @@ class KubernetesConfig(SchedulerConfig, frozen=True, kw_only=True):
     )
 
     gpu_resource: str | None = None
+    """The name for GPUs, by default `nvidia.com/gpu`."""
     context: str | None = None
+    """By default kubectl's current one."""
     namespace: str | None = None
+    """By default the context's."""
     selector: str | None = None
+    """Lists only matching Jobs, as in `owner=me`."""
     labels: dict[str, str] = field(default_factory=dict)
+    """Labels for the Jobs that you submit."""
     image: str | None = None
+    """For jobs that name no `container`."""
     gpu_type_label: str = "nvidia.com/gpu.product"
+    """The node label that `gpu_type` must match."""
     volumes: dict[str, str] = field(default_factory=dict)
-    """Each volume's source, by its path in the pod."""
+    """Maps paths in the pod to a claim's name, `/path/on/the/node` or `nfs-server:/path`."""
     shared_memory: str | None = None
+    """The size of `/dev/shm`, or `host` for hostIPC."""
     workdir: str | None = None
+    """Where jobs run, by default the first of `files_paths` or `volumes`."""
     files_paths: dict[str, str] = field(default_factory=dict)
-    """Maps a path in the pod to the same folder on the files host."""
+    """Maps folders in the pod to the same folders on `files_host`."""
 
     @property
     def identity(self) -> list[str | None]:

@@ -1,13 +1,9 @@
-import re
-import tomllib
 from pathlib import Path
 
 import pytest
 
 from slurmtui.config.load import find_config
-from slurmtui.config.schema import ClusterConfig, Config
 from slurmtui.errors import UsageError
-from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.workspace import load_config
 
 EXAMPLE = Path(__file__).parents[3] / "config.toml.example"
@@ -24,18 +20,10 @@ def test_the_example_loads_as_it_is():
     assert list(load_config(EXAMPLE).clusters) == ["alpha", "beta", "gpubox", "north", "cloud"]
 
 
-def test_the_example_has_every_key_and_each_works(tmp_path):
-    for file in ("work/ssh_config", ".ssh/id_ed25519"):
-        (Path.home() / file).parent.mkdir()
-        (Path.home() / file).touch()
-    uncommented = re.sub(r"^#(?=[\w[])", "", EXAMPLE.read_text(), flags=re.MULTILINE)
-    table = tomllib.loads(uncommented)
-    assert table.keys() == set(Config.__struct_fields__)
-    keys = {key for kind in (ClusterConfig, *SCHEDULERS.values()) for key in kind.__struct_fields__}
-    assert set().union(*table["clusters"].values()) == keys - {"scheduler_configs"}
-    config = load(tmp_path, uncommented)
-    assert config.clusters["alpha"].identity_file == f"{Path.home()}/.ssh/id_ed25519"
-    assert config.keys == {"cancel": "x"}
+def test_a_path_may_start_at_the_home_folder(tmp_path):
+    (Path.home() / "key").touch()
+    config = load(tmp_path, '[clusters.alpha]\nhost = "alpha"\nidentity_file = "~/key"\n')
+    assert config.clusters["alpha"].identity_file == f"{Path.home()}/key"
 
 
 @pytest.mark.parametrize(
