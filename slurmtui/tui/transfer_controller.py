@@ -191,7 +191,7 @@ class TransferController:
             lines = [report.summary, f"in {destination}", *first_few(report.problems + report.notes, _LISTED)]
             if report.kept:
                 lines.append(
-                    f"To replace the kept files, press {self._key('transfers_view')} and {self._key('retry')}."
+                    f"To replace kept files, press {self._key('transfers_view')} and {self._key('retry')}."
                 )
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
         if then := self._callbacks.pop(transfer, None):
