@@ -14,7 +14,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import tomllib
 from pathlib import Path
@@ -114,15 +113,18 @@ def test_the_examples_of_a_page_run(page, sandbox, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.timeout(SECONDS_TO_RUN + 60)
-@pytest.mark.parametrize(("page", "logins"), [("README.md", 1), ("docs/getting-started.md", 6)])
-def test_a_newcomer_gets_a_result_through_a_jump_host_with_a_code(page, logins, sandbox, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "logins", "result"),
+    [("README.md", 1, "Hello from "), ("docs/getting-started.md", 6, "trained on ")],
+)
+def test_a_newcomer_gets_a_result_through_a_jump_host_with_a_code(page, logins, result, sandbox, tmp_path):
     codes, askpass = tmp_path / "codes", tmp_path / "askpass"
     codes.write_text("".join(f"{sandbox.next_code()}\n" for _ in range(logins)))
     askpass.write_text(f"#!/bin/sh\nhead -n 1 {codes} && sed -i 1d {codes}\n")
     askpass.chmod(0o755)
     printed = follow(ROOT / page, sandbox, tmp_path, {"alpha": "behind"}, {"SSH_ASKPASS": str(askpass)})
     # Each page ends by printing the file that the job wrote.
-    assert printed.split()[-1] == socket.gethostname()
+    assert printed.splitlines()[-1].startswith(result)
     assert codes.read_text() == ""
 
 
