@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+# From the second cell on, and then the first line: erasing all at once saves the frame to the scrollback.
+_ERASE_SCREEN = "\x1b[0m\x1b[1;2H\x1b[J\x1b[H\x1b[K"
+
 
 class _Output(io.TextIOWrapper):
     """A stream that ignores OSError.
@@ -40,12 +43,26 @@ class _Output(io.TextIOWrapper):
 
 
 class TerminalDriver(LinuxDriver):
-    """Textual's driver, made to outlive a terminal that hangs up."""
+    """Textual's driver, made to outlive a terminal that hangs up, and to leave no frame behind."""
+
+    _is_on_screen = False
 
     def __init__(self, app: App[Any], **options: Any) -> None:
         super().__init__(app, **options)
         raw = io.FileIO(sys.stderr.fileno(), "w", closefd=False)
         self._file = _Output(io.BufferedWriter(raw), sys.stderr.encoding, "backslashreplace")
+
+    def start_application_mode(self) -> None:
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+        self._is_on_screen = True
+
+    def stop_application_mode(self) -> None:
+        # Leaving the alternate screen is not enough. GNU screen has none by default, and tmux spills
+        # it into the main one if the window was resized meanwhile.
+        if self._is_on_screen:
+            self._is_on_screen = False
+            self.write(_ERASE_SCREEN)
+        super().stop_application_mode()
 
     def _sigcont_application(self, *_: object) -> None:
         # A hang-up brings SIGCONT too, on which Textual would start its threads a second time.

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 
 from textual.app import SuspendNotSupported
 from textual.dom import DOMNode
@@ -16,6 +17,11 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 class TerminalApp(PatchedApp):
     """An app that exits cleanly on SIGINT, SIGTERM and SIGHUP."""
+
+    @cached_property
+    def terminal_lock(self) -> asyncio.Lock:
+        """Held while another program has the terminal."""
+        return asyncio.Lock()
 
     def run_in_terminal(self) -> int:
         """Runs the app and returns its exit code.
@@ -49,6 +55,13 @@ async def with_terminal(node: DOMNode, work: Callable[[], Awaitable[None]]) -> N
     Polls and transfers go on meanwhile. Call it from a worker of the app's own, which nothing cancels.
     """
     app = node.app
+    assert isinstance(app, TerminalApp)
+    # A shell can be ready to start while a pager or an editor still runs.
+    async with app.terminal_lock:
+        await _suspend_for(app, work)
+
+
+async def _suspend_for(app: TerminalApp, work: Callable[[], Awaitable[None]]) -> None:
     try:
         # The batch keeps polls from painting over the program.
         with app.batch_update(), app.suspend():

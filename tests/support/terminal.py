@@ -23,45 +23,45 @@ class Terminal:
         start = "trap : INT; unset COLUMNS LINES; export COLORTERM=truecolor"
         command = f"{start}; {shlex.join(map(str, argv))}; echo exit=$?; exec sleep 600"
         geometry = ("-x", str(size[0]), "-y", str(size[1]))
-        self._tmux("new-session", "-d", *geometry, "-c", str(cwd or Path.cwd()), "sh", "-c", command)
+        self.tmux("new-session", "-d", *geometry, "-c", str(cwd or Path.cwd()), "sh", "-c", command)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._tmux("kill-server")
+        self.tmux("kill-server")
         self._folder.cleanup()
 
     @property
     def screen(self):
-        return self._tmux("capture-pane", "-p", "-J")
+        return self.tmux("capture-pane", "-p", "-J")
 
     @property
     def title(self):
-        return self._tmux("display-message", "-p", "#{pane_title}").strip()
+        return self.tmux("display-message", "-p", "#{pane_title}").strip()
 
     @property
     def is_restored(self):
         """On its main screen, with a cursor, no mouse reports, and echoing whole lines."""
         layout = "#{alternate_on}#{cursor_flag}#{mouse_any_flag} #{pane_tty}"
-        flags, device = self._tmux("display-message", "-p", layout).split()
+        flags, device = self.tmux("display-message", "-p", layout).split()
         modes = subprocess.run(["stty", "-aF", device], check=True, capture_output=True, text=True).stdout
         return flags == "010" and {"echo", "icanon"} <= set(modes.split())
 
     def record(self, file):
         """From now on, append all that the program sends to the terminal."""
-        self._tmux("pipe-pane", f"cat >>{shlex.quote(str(file))}")
+        self.tmux("pipe-pane", f"cat >>{shlex.quote(str(file))}")
         return file
 
     def press(self, *keys):
-        self._tmux("send-keys", *keys)
+        self.tmux("send-keys", *keys)
 
     def type(self, text):
-        self._tmux("send-keys", "-l", "--", text)
+        self.tmux("send-keys", "-l", "--", text)
 
     def paste(self, text):
-        self._tmux("set-buffer", "--", text)
-        self._tmux("paste-buffer", "-p")
+        self.tmux("set-buffer", "--", text)
+        self.tmux("paste-buffer", "-p")
 
     def see(self, *texts, timeout=30):
         self._until(lambda screen: all(text in screen for text in texts), texts, timeout)
@@ -75,6 +75,6 @@ class Terminal:
         except TimeoutError:
             raise AssertionError(f"{what} never showed on:\n{self.screen}") from None
 
-    def _tmux(self, *arguments):
+    def tmux(self, *arguments):
         argv = ["tmux", "-u", "-f", "/dev/null", "-S", self._socket, *arguments]
         return subprocess.run(argv, check=True, capture_output=True, text=True).stdout

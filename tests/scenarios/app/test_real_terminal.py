@@ -1,5 +1,9 @@
 """What only a real terminal shows."""
 
+import re
+
+import pytest
+
 from tests.support.terminal import Terminal
 from tests.support.twins import NAME, start_twins
 
@@ -59,3 +63,34 @@ def test_a_log_or_a_name_cannot_set_the_title(sandbox, laptop):
         with Terminal(laptop.argv(command, f"alpha:{job}"), size=(100, 40)) as terminal:
             terminal.see(shown, "exit=0")
             assert terminal.title != "taken"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("oddity", ["resized", "no alternate screen"])
+def test_nothing_of_the_app_stays_above_a_shell_or_after_it(offline_laptop, tmp_path, oddity):
+    laptop = offline_laptop.configure(box={"scheduler": "process"})
+    script = laptop.file("a.sh", "#!/bin/sh\necho first line; sleep 300\n")
+    job = laptop.run("submit", script, "--workdir", tmp_path).stdout.strip()
+    after_enter = ["sh", "-c", 'echo earlier output; read line; exec "$@"', "sh", *laptop.argv()]
+    try:
+        with Terminal(after_enter, size=(80, 24)) as terminal:
+            terminal.see("earlier output")
+            if oddity == "no alternate screen":
+                terminal.tmux("set-option", "-w", "alternate-screen", "off")
+            terminal.press("Enter")
+            terminal.see("first line")
+            if oddity == "resized":
+                terminal.tmux("resize-window", "-x", "160", "-y", "45")
+                terminal.see("─" * 90)
+            terminal.press("S")
+            terminal.see("Entering")
+            assert not re.search("─|Running|first line", terminal.screen), terminal.screen
+            terminal.type("exit\n")
+            terminal.see("first line")
+            terminal.press("q")
+            terminal.see("exit=0")
+            assert not re.search("─|Running|first line", terminal.screen), terminal.screen
+            if oddity == "resized":
+                assert "earlier output" in terminal.tmux("capture-pane", "-p", "-S-")
+    finally:
+        laptop.run("cancel", job, "--yes")

@@ -63,7 +63,7 @@ def test_a_shell_sees_the_gpus_and_follows_resizes_and_ctrl_c(sandbox, laptop, w
         terminal.see(f"Entering site:{job} on alpha-")
         enter(terminal, 'echo "in $SLURM_JOB_ID with $CUDA_VISIBLE_DEVICES"', f"in {job} with 0,1")
         enter(terminal, "stty size", "24 80")
-        terminal._tmux("resize-window", "-x", "100", "-y", "30")
+        terminal.tmux("resize-window", "-x", "100", "-y", "30")
         enter(terminal, "until stty size | grep 3.' '1; do sleep 0.1; done", "30 100")
         enter(terminal, sleep)
         wait_until(lambda: is_running(sleep))
@@ -301,7 +301,7 @@ def test_the_demo_has_a_shell_and_forwards(offline_laptop):
         terminal.see("● Running", "loss=0.")
         terminal.press("S")
         terminal.see("Entering")
-        terminal._tmux("resize-window", "-x", "100", "-y", "30")
+        terminal.tmux("resize-window", "-x", "100", "-y", "30")
         enter(terminal, "until stty size | grep 3.' '1; do sleep 0.1; done", "30 100")
         enter(terminal, "exit 5", "● Running", "The shell ended with code 5")
         with socket.create_server(("127.0.0.1", 0)) as server:
