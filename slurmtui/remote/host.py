@@ -78,6 +78,8 @@ class Host:
         self._account: Account | None = None
         self._running: set[asyncio.Task[Result]] = set()
         self._traffic: asyncio.Task[None] | None = None
+        self._awaits_login = True
+        """Whether the first login, or one that the user asked for, has yet to succeed or fail."""
 
     @property
     def connected(self) -> bool:
@@ -102,9 +104,13 @@ class Host:
 
     async def _log_in(self, may_prompt: bool) -> None:
         self._pool.clear(self._not_connected())
-        with self._log.record(self.name, "(log in)") as entry:
-            await self._transport.connect(may_ask=may_prompt)
-            entry.outcome = "connected"
+        self._awaits_login |= may_prompt
+        try:
+            with self._log.record(self.name, "(log in)") as entry:
+                await self._transport.connect(may_ask=may_prompt)
+                entry.outcome = "connected"
+        finally:
+            self._awaits_login = False
 
     def now(self) -> float:
         """Returns the time by the host's clock, which is that of its jobs and files."""
@@ -114,6 +120,11 @@ class Host:
         return self._transport.fault or connection_lost_error(self.name)
 
     def _not_connected(self) -> ConnectionLost:
+        """Returns the error for work without a connection. Only a failed network is blamed on that."""
+        if self._awaits_login:
+            return ConnectionLost(f"{self.name} is not connected yet", hint="Waiting for the login.")
+        if self.login_policy.was_refused:
+            return ConnectionLost(f"{self.name} is not connected", hint="It needs a login.")
         return self._transport.fault or not_connected(self.name)
 
     async def wait_connected(self) -> None:

@@ -45,6 +45,11 @@ class LoginPolicy:
         self._refusal: LoginRefused | None = None
         self._refused_at = -math.inf
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether the last login was refused, or needs the user."""
+        return self._refusal is not None
+
     async def log_in(self, dial: Callable[[bool], Awaitable[None]]) -> None:
         """Calls `dial` with whether it may prompt, or raises the last refusal again."""
         request, self.next_login_request = current_request() or self.next_login_request, None
