@@ -102,6 +102,7 @@ class Pick(Dialog[Answer]):
         self._list.show(rows, columns, cursor_key)
 
     def action_pick(self) -> None:
-        self.answer(self._list.current)
+        if (row := self._list.current) is not None:
+            self.answer(row)
 
     on_grid_activated = action_pick

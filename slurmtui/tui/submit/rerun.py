@@ -19,6 +19,8 @@ from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _LONGEST_COMMAND = 400
+_FINDING_OUT = "Finding out how it was submitted…"
+_TOO_EARLY = "Too early. Press the key again once you see what would be submitted."
 
 
 class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
@@ -29,12 +31,13 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         self.heading = f"Rerun {job.ref}"
         self._monitor = monitor
         self._job = job
-        self._text = Static(line("Finding out how it was submitted…", "muted"))
+        self._text = Static(line(_FINDING_OUT, "muted"))
         self._rerun: Rerun | None = None
         self._uncertain: Submitter | None = None
         """The rerun whose outcome is not known. `y` looks for it again, and never submits a second."""
         self._task_count = 0
         self._only_failed = self._more = self._sending = False
+        self._is_loading = True
 
     def compose_body(self) -> ComposeResult:
         yield self._text
@@ -48,6 +51,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         except SlurmtuiError as error:
             self._text.update(error_text(error))
             return
+        finally:
+            self._is_loading = False
         self._task_count = count_states(resolved.records).total()
         self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
         if rerun.uncertainties:
@@ -62,20 +67,29 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         if not event.is_printable or self._sending:
             return
         event.stop()
-        rerun = self._rerun
-        if rerun and event.character == "y":
+        # Shift may still be down from the R that opened this.
+        letter = (event.character or "").lower()
+        if letter not in ("y", "e", "a", "m") and event.character != "R":
+            # As in `Confirm`, so that a stray word cannot reach its y.
+            self.answer(None)
+        elif self._rerun:
+            self._act(self._rerun, letter)
+        elif self._is_loading:
+            # Not kept for later: a y would agree to tasks and resources that were never shown.
+            self._text.update(line(_FINDING_OUT, "muted") + Content("\n") + line(_TOO_EARLY, "warning"))
+
+    def _act(self, rerun: Rerun, letter: str) -> None:
+        if letter == "y":
             self._sending = True
             self._send(rerun)
-        elif rerun and event.character == "e":
+        elif letter == "e":
             self._edit("")
-        elif rerun and event.character == "a" and rerun.failed:
+        elif letter == "a" and rerun.failed:
             self._only_failed = not self._only_failed
             self._draw()
-        elif rerun and event.character == "m" and rerun.more:
+        elif letter == "m" and rerun.more:
             self._more = not self._more
             self._draw()
-        else:
-            self.answer(None)
 
     def action_close(self) -> None:
         if not self._sending:
