@@ -62,6 +62,8 @@ class Scheduler(ABC):
     """The changes that it can make."""
     first_index: int
     """The lowest index that a task of a job array can have."""
+    unused_resources: frozenset[str] = frozenset()
+    """The keys of `[resources]` that mean nothing to it. The submit form leaves them out."""
 
     @reads
     @abstractmethod

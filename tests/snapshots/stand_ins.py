@@ -68,6 +68,7 @@ class FixedCluster:
     """Serves as a cluster's host, scheduler and files."""
 
     verbs = frozenset(Verb)
+    unused_resources = frozenset()
     clock_ahead = 0
     account = Account("me", "/home/me", "/home/me")
 

@@ -47,6 +47,7 @@ class GridEngine(Scheduler, Explains, History, Measures):
 
     verbs = frozenset(changes.PROGRAMS)
     first_index = 1
+    unused_resources = frozenset({"qos", "gpu_type"})
 
     def __init__(self, host: Host, config: ClusterConfig) -> None:
         self._host = host

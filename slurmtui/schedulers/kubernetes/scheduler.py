@@ -61,6 +61,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
 
     verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
     first_index = 0
+    unused_resources = frozenset({"partition", "account", "qos"})
 
     def __init__(self, host: Host, cluster: ClusterConfig) -> None:
         self._host = host

@@ -152,6 +152,7 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
 
     verbs = frozenset({Verb.CANCEL})
     first_index = 0
+    unused_resources = frozenset({"partition", "account", "qos", "gpu_type"})
 
     def __init__(self, host: Host) -> None:
         self._host = host

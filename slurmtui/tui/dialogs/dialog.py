@@ -60,7 +60,7 @@ class Dialog(ClosesOnce[Answer | None], CancelsWorkersFirst[Answer | None]):
             background: $surface;
         }
         #body { height: auto; max-height: 90vh; padding: 1 0; scrollbar-size-vertical: 1; }
-        .field { height: 1; }
+        .field { height: auto; }
         .field > Static { width: 11; }
         Input { width: 1fr; background: $foreground 8%; }
         Input:focus { background: $primary 30%; }

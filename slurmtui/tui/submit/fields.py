@@ -115,8 +115,7 @@ class FormRow(Vertical):
         if isinstance(self.entry, Input):
             self.entry.placeholder = printable(text or self._placeholder or "")
         else:
-            self.entry.labels = {DEFAULT: text} if text else {}
-            self.entry.refresh()
+            self.entry.relabel({DEFAULT: text} if text else {})
 
     def show_error(self, text: str) -> None:
         if text or self._error.display:

@@ -141,7 +141,7 @@ class SubmitForm(Dialog[Submitter]):
         draft.kind = next(kind for kind, label in KINDS.items() if label == rows["kind"].value)
         for field in FIELDS:
             draft.values[field] = rows[field].value
-            rows[field].display = draft.has(field)
+            rows[field].display = draft.has(field) and not self._is_unused(field)
         label, placeholder = WHAT_LABELS[draft.kind]
         # Its width is fixed, and a layout for each key would make typing lag.
         rows[WHAT].label.update(Content(label), layout=False)
@@ -153,6 +153,13 @@ class SubmitForm(Dialog[Submitter]):
             rows[field].query_one(Input).placeholder = text
         if not self._busy:
             self._check_soon()
+
+    def _is_unused(self, field: str) -> bool:
+        """Whether the field means nothing to the chosen clusters. One that has a value stays in sight."""
+        row, key = self._rows[field], field.removeprefix("resources.")
+        if row.value or row.entry is self.focused:
+            return False
+        return all(key in cluster.scheduler.unused_resources for cluster in self._clusters)
 
     def _default_folder(self) -> str:
         if containers := self._clusters[0].containers:

@@ -149,3 +149,18 @@ async def test_clusters_are_ranked_by_when_it_would_start(sandbox, laptop):
         await user.press("enter")
         await user.see("Submitted beta:")
     wait_until(lambda: sandbox.run("beta", "squeue", "-h"))
+
+
+async def test_the_form_shows_whole_choices_and_only_fields_that_the_scheduler_has(sandbox, laptop):
+    slurm_only = ("Partition", "Account", "QOS", "GPU type")
+    async with laptop.configure("alpha", box={"scheduler": "process"}).app((80, 24)) as user:
+        await user.see("● alpha", "● box")
+        await user.press("s")
+        await user.see("● local script", "○ remote script", "○ command", *slurm_only)
+        await choose(user, "resources.partition", "gpu")
+        await choose(user, "cluster", "box")
+        await user.see_no("Account")
+        # What would still be sent stays in sight.
+        assert [label for label in slurm_only if label in user.text] == ["Partition"]
+        await choose(user, "cluster", "alpha")
+        await user.see(*slurm_only)
