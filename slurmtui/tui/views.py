@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_age
-from slurmtui.config.keys import Scope
+from slurmtui.config.keys import ACTIONS, NO_KEY, Scope
 from slurmtui.model.job import Job, State
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.jobs.table import JobTable
@@ -24,29 +24,9 @@ from slurmtui.tui.widgets.bar import Bar
 
 _NAME = "slurmtui "
 _GAP = "  "
-GRID_HINTS: Hints = (
-    *(
-        ("submit", "Submit"),
-        ("cancel", "Cancel"),
-        ("download", "Download"),
-        ("log", "Log"),
-        ("files", "Files"),
-    ),
-    *(
-        ("filter", "Filter"),
-        ("info", "Info"),
-        ("mark", "Mark"),
-        ("preset", "Active/failed"),
-        ("columns", "Sort"),
-        ("shell", "Shell"),
-        ("rerun", "Rerun"),
-        ("last_error", "Last error"),
-    ),
-)
-MARK_HINTS: Hints = (
-    *(("cancel", "Cancel"), ("hold", "Hold/release"), ("requeue", "Requeue"), ("back", "Unmark")),
-    *(("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
-)
+# These keys mean something else from pane to pane, so their hints are never left out.
+_ALWAYS_HINTED = ("o", "e", "d", ">")
+_ROOM_FOR_QUIT = 100
 FILTER_HINTS: Hints = (("open", "Keep"), ("back", "Clear"))
 
 
@@ -204,19 +184,30 @@ class Bars:
         if table.filter:
             only = "" if preset == "all" else f"{preset}: "
             parts.append(line(f"{only}{table.matching:,} of {table.counts.total():,}", "accent"))
-        left = job_line(zoomed_job) if zoomed_job else counts_line(table.counts)
+        left = job_line(zoomed_job) if zoomed_job else counts_line(table.matching_counts)
         self.tally.show(left, line(" · ", "muted").join([*parts, ending]))
 
     def show_hints(self, hints: Hints, width: int) -> None:
-        """Shows as many key hints as fit."""
-        always = key_hints((self.key("help"), "Help"), (self.key("quit"), "Quit"))
-        labelled = [(self.key(action), label) for action, label in hints]
-        while (
-            labelled
-            and sum(len(key) + len(label) + 3 for key, label in labelled) > width - always.cell_length - 2
-        ):
-            labelled.pop()
-        self.hints.show(key_hints(*labelled), always)
+        """Shows as many key hints as fit. Of several for one key, the first is the one that applies."""
+        by_key = {self.key(action): (action, label) for action, label in reversed(hints)}
+        applying = [hint for hint in dict.fromkeys(hints) if hint in by_key.values()]
+        labelled = [
+            (ACTIONS[action].keys, (self.key(action), label))
+            for action, label in applying
+            if self.key(action) != NO_KEY
+        ]
+        first = [hint for default, hint in labelled if default not in _ALWAYS_HINTED]
+        last = [hint for key in _ALWAYS_HINTED for default, hint in labelled if default == key]
+        right = [(self.key("help"), "Help"), (self.key("quit"), "Quit")]
+
+        def fits() -> bool:
+            return sum(len(key) + len(label) + 3 for key, label in (*first, *last, *right)) <= width
+
+        if width < _ROOM_FOR_QUIT and not fits():
+            right.pop()
+        while first and not fits():
+            first.pop()
+        self.hints.show(key_hints(*first, *last), key_hints(*right))
 
 
 class SideView(Screen[None], inherit_bindings=False):

@@ -112,7 +112,7 @@ class Driver:
             await self.press(("pagedown" if far else "j") if index > grid.cursor else "k")
         cluster, job_id = ref.split(":")
         await self.until(
-            lambda: re.match(rf"▌[ *▸▾]+{cluster} +{re.escape(job_id)} ", self.cursor_row), "the cursor"
+            lambda: re.match(rf"▌[ *▸▾]+(?:{cluster} +)?{re.escape(job_id)} ", self.cursor_row), "the cursor"
         )
 
     async def refresh_until_row(self, *cells):

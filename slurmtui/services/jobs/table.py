@@ -4,14 +4,13 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain
-from operator import is_
+from operator import attrgetter, is_
 
 from slurmtui.model.columns import Sort, job_number
 from slurmtui.model.job import LIVE_FIRST, Job, State
 from slurmtui.model.job_id import in_array, is_task_group, overlaps
 from slurmtui.model.job_report import count_states
 from slurmtui.model.pool import PREFIX
-from slurmtui.model.sweep import format_parameters
 from slurmtui.services.jobs.arrays import (
     Array,
     ArrayKey,
@@ -126,13 +125,16 @@ class JobTable:
         self.opened: set[ArrayKey] = set()
         self.marks = Marks()
         self.counts: Counter[State] = Counter()
-        self.matching = 0
-        """The number of jobs and tasks that pass the filter."""
-        self.longest = {"id": 0, "name": 0, "parameters": 0}
+        self.matching_counts: Counter[State] = Counter()
+        """The states of the jobs and tasks that pass the filter."""
         self._entered: dict[str, Sequence[Job]] = {}
         self._entries: list[_Entry] = []
         self._arrays: dict[ArrayKey, Array] = {}
         self._shown_arrays: dict[ArrayKey, Array] = {}
+
+    @property
+    def matching(self) -> int:
+        return self.matching_counts.total()
 
     def update(self, cluster: str, jobs: Sequence[Job]) -> Iterator[None]:
         """Replaces a cluster's jobs, yielding between batches. Only the last step changes the table.
@@ -148,7 +150,7 @@ class JobTable:
         yield from _missing_from(jobs, before, removed)
         entries: list[_Entry] = []
         tasks: dict[ArrayKey, list[Job]] = {fold_key(job): [] for job in removed if is_folded(job)}
-        counts, longest = self.counts.copy(), dict(self.longest)
+        counts = self.counts.copy()
         for start in range(0, len(added), _BATCH):
             batch = added[start : start + _BATCH]
             for job in batch:
@@ -157,35 +159,28 @@ class JobTable:
                 else:
                     entries.append(_entry(job))
             counts += count_states(batch)
-            longest["id"] = max(longest["id"], *(len(job.id) for job in batch if not in_array(job.id)), 0)
-            longest["name"] = max(longest["name"], *(len(job.name) for job in batch))
             yield
-        arrays = yield from self._refold(tasks, removed, longest)
-        self._entered[cluster], self.counts, self.longest = jobs, counts - count_states(removed), longest
+        arrays = yield from self._refold(tasks, removed)
+        self._entered[cluster], self.counts = jobs, counts - count_states(removed)
         self._commit(entries, [job for job in removed if not is_folded(job)], arrays)
 
     def _refold(
-        self, tasks: dict[ArrayKey, list[Job]], removed: list[Job], longest: dict[str, int]
+        self, tasks: dict[ArrayKey, list[Job]], removed: list[Job]
     ) -> Generator[None, None, dict[ArrayKey, Array | None]]:
-        """Returns each changed array with its new `tasks`, or None if it is now empty. Widens `longest`."""
+        """Returns each changed array with its new `tasks`, or None if it is now empty."""
         gone = set(map(id, removed))
         arrays: dict[ArrayKey, Array | None] = {}
         for count, (key, new) in enumerate(tasks.items(), 1):
             old = self._arrays[key].records if key in self._arrays else []
             records = [task for task in old if id(task) not in gone] + new
-            arrays[key] = array = fold(records) if records else None
-            if array:
-                # Room for the id with its count, and for a task's id under it.
-                longest["id"] = max(longest["id"], len(array.label) + 1)
-                samples = (format_parameters(task.parameters or ()) for task in new[:_FEW])
-                longest["parameters"] = max([longest["parameters"], *map(len, samples)])
+            arrays[key] = fold(records) if records else None
             if count % 20 == 0 or len(records) > _BATCH:
                 yield
         return arrays
 
     def arrange(self) -> None:
         top = [entry[3] for entry in self._entries]
-        self._shown_arrays, self.matching = self._arrays, self.counts.total()
+        self._shown_arrays, self.matching_counts = self._arrays, self.counts
         if self.filter:
             top = self._filtered(top)
         top = self.sort.apply(top)
@@ -332,7 +327,9 @@ class JobTable:
         passed = self.filter.select_unshared(
             [row for row in top if id(row) not in standing_for] if standing_for else top
         )
-        self.matching = len(passed) + sum(array.counts.total() for array in self._shown_arrays.values())
+        self.matching_counts = Counter(map(attrgetter("state"), passed))
+        for array in self._shown_arrays.values():
+            self.matching_counts.update(array.counts)
         if not standing_for:
             return passed
         kept = set(map(id, passed))

@@ -45,6 +45,9 @@ _MARK_HINTS: Hints = (
     ("download_files", "Download"),
     ("copy_paths", "Copy paths"),
     ("folder_sizes", "Sizes"),
+    ("open_file", "Open"),
+    ("edit_file", "Edit"),
+    ("sort_files", "Sort"),
 )
 _PREVIEW_HINTS: Hints = (
     ("back", "Back"),
@@ -52,6 +55,7 @@ _PREVIEW_HINTS: Hints = (
     ("edit_file", "Edit"),
     ("open_file", "Open"),
     ("download_files", "Download"),
+    ("sort_files", "Sort"),
 )
 
 

@@ -1,25 +1,32 @@
 """What each column of the job grid shows for a row."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
+from rich.cells import cell_len
+
+from slurmtui.base.text import printable
 from slurmtui.base.units import format_age, format_duration
 from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.model.sweep import format_parameters
-from slurmtui.services.jobs.arrays import Array, PoolRow, is_folded
+from slurmtui.model.sweep import Values, format_parameters
+from slurmtui.services.jobs.arrays import Array, ArrayKey, PoolRow, array_key, is_folded
 from slurmtui.services.jobs.table import JobTable
+from slurmtui.tui.jobs.shorten import Names, Parameters
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
 
 _GAUGE_CELLS = 6
 _FOLDER_WIDTH = 24
+_WIDEST_TEXT = 200
+_ENOUGH_TEXT = 60
+_GIVE_WAY_IF_ALL_ALIKE = {"cluster", "gpus", "partition", "submitted"}
 
 
 class Cells:
@@ -29,20 +36,50 @@ class Cells:
         self._cause = cause
         self._table = table
         self.snapshots: Mapping[str, Snapshot] = {}
+        self._names = Names(())
+        self._sweeps: dict[ArrayKey, Parameters] = {}
 
-    def columns(self, switched: Mapping[str, bool], sort: Sort) -> list[Column[Job]]:
-        cluster = max([7, *map(len, self.snapshots)])
-        name = max(4, self._table.longest["name"])
-        job_id = max(3, self._table.longest["id"])
-        if self._table.opened:
-            name = max(name, self._table.longest["parameters"])
-            job_id += len("[-99%9]")
-        # `model/columns.py` has their titles and order.
+    def columns(self, rows: Sequence[Job], switched: Mapping[str, bool], sort: Sort) -> list[Column[Job]]:
+        """Returns the columns, sized for these rows. One that the user chose stays even if it is empty."""
+        self._compare(rows)
+        columns = []
+        for key, spec in self._specs().items():
+            is_chosen = switched.get(key) or key == sort.column
+            if not (is_chosen or switched.get(key, COLUMNS[key].shown_by_default)):
+                continue
+            texts = {spec.cell(row)[0] for row in rows}
+            if rows and not (is_chosen or any(texts)):
+                continue
+            title = COLUMNS[key].title + (("▼" if sort.descending else "▲") if key == sort.column else "")
+            column = replace(_sized(spec, title, texts), key=key)
+            if is_chosen:
+                column = replace(column, drop_order=0)
+            elif key in _GIVE_WAY_IF_ALL_ALIKE and len(texts) == 1:
+                column = replace(column, gives_way=True)
+            columns.append(column)
+        # The user may have hidden all but the empty ones.
+        return columns or self.columns((), switched, sort) if rows else columns
+
+    def _compare(self, rows: Sequence[Job]) -> None:
+        sweeps: dict[ArrayKey, list[Values]] = {}
+        names = set()
+        for job in rows:
+            if job.parameters and in_array(job.id):
+                sweeps.setdefault(array_key(job), []).append(job.parameters)
+            else:
+                names.add(printable(job.name))
+        self._names = Names(names)
+        self._sweeps = {key: Parameters(tasks) for key, tasks in sweeps.items()}
+
+    def _specs(self) -> dict[str, Column[Job]]:
+        """Returns the columns without titles. One that can grow gets less than `width` if that is enough."""
         spec = partial(Column[Job], "")
-        specs = {
-            "cluster": spec(self._cluster, width=min(cluster, 10), widest=min(cluster, 24)),
-            "id": spec(self._id, width=min(job_id, 14), widest=min(job_id, 24)),
-            "name": spec(self._name, width=min(name, 12), widest=min(name, 44)),
+        return {
+            "cluster": spec(self._cluster, width=10, widest=24),
+            "id": spec(self._id, width=14, widest=24),
+            "name": spec(
+                self._name, width=18 if self._sweeps else 12, widest=60, cell_within=self._name_within
+            ),
             "state": spec(self._state, width=11),
             "elapsed": spec(self._elapsed, width=8, right=True, drop_order=1),
             "limit": spec(self._limit, width=_GAUGE_CELLS, drop_order=3),
@@ -55,17 +92,8 @@ class Cells:
             "ended": spec(_ago("end"), width=8, right=True, drop_order=1),
             "exit": spec(_number("exit_code"), width=4, right=True, drop_order=1),
             "folder": spec(_folder, width=_FOLDER_WIDTH, drop_order=1),
-            "why": spec(self._why, width=14, widest=200),
+            "why": spec(self._why, width=14, widest=_WIDEST_TEXT),
         }
-        columns = []
-        for key, column in COLUMNS.items():
-            title = column.title + (("▼" if sort.descending else "▲") if key == sort.column else "")
-            is_chosen = switched.get(key) or key == sort.column
-            if is_chosen or switched.get(key, column.shown_by_default):
-                width = max(specs[key].width, len(title))
-                drop_order = 0 if is_chosen else specs[key].drop_order
-                columns.append(replace(specs[key], title=title, width=width, drop_order=drop_order, key=key))
-        return columns
 
     def margin(self, job: Job) -> str:
         """Returns the mark and the fold arrow that precede a row."""
@@ -90,6 +118,12 @@ class Cells:
     def _name(self, job: Job) -> Cell:
         """Returns the name, or the parameters for a task, which is listed under its job array's name."""
         return format_parameters(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
+
+    def _name_within(self, job: Job, width: int) -> Cell:
+        if job.parameters and in_array(job.id):
+            sweep = self._sweeps.get(array_key(job)) or Parameters([job.parameters])
+            return sweep.shorten(job.parameters, width), "plain"
+        return self._names.shorten(printable(job.name), width), "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]
@@ -130,6 +164,16 @@ class Cells:
         if job.state in FAILED_STATES:
             return self._cause(job) or where_or_why(job), "bad"
         return where_or_why(job), "bad" if job.never_starts else "muted"
+
+
+def _sized(spec: Column[Job], title: str, texts: set[str]) -> Column[Job]:
+    if not spec.widest:
+        return replace(spec, title=title, width=max(spec.width, len(title)))
+    longest = max(cell_len(printable(text[: spec.widest])) for text in (title, *texts))
+    # The reason also takes what is left over, since the cause of a failure is found later.
+    widest = spec.widest if spec.widest == _WIDEST_TEXT else min(longest, spec.widest)
+    width = max(len(title), min(longest, spec.width))
+    return replace(spec, title=title, width=width, widest=widest, enough=min(longest, widest, _ENOUGH_TEXT))
 
 
 def _task_counts(array: Array) -> Cell:

@@ -20,6 +20,11 @@ from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.grid import Grid
 
 _DEBOUNCE_SECONDS = 0.3
+# Columns are sized for the first block of rows and the blocks in view, so a long table costs no more.
+_BLOCK = 64
+# The grid keeps a few blank lines, so that the pane does not move with each job that comes or goes.
+_SPARE_LINES, _MOST_SPARE_LINES = 2, 4
+_TALLER_THAN_ANY_SCREEN = 500
 
 
 class JobGrid(Grid[Job]):
@@ -37,6 +42,8 @@ class JobGrid(Grid[Job]):
         self._on_array = False
         self._awaited: tuple[str, str] | None = None
         self._stays_at_top = True
+        self._sized_for = range(0)
+        self._most_lines = _TALLER_THAN_ANY_SCREEN
 
     def show_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
         self._cells.snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
@@ -54,7 +61,32 @@ class JobGrid(Grid[Job]):
         if self.current and table.rows is not self.rows:
             found = table.index_of(self.current, self._on_array)
             index = index if found is None else found
-        self.show_at(table.rows, self._cells.columns(self.switched_columns, table.sort), index)
+        self._sized_for = blocks = self._blocks_in_view(len(table.rows))
+        sample = table.rows[:_BLOCK] + table.rows[blocks.start : blocks.stop]
+        self.show_at(table.rows, self._cells.columns(sample, self.switched_columns, table.sort), index)
+
+    def fit_columns_to_view(self) -> None:
+        """Sizes the columns again if other rows have been scrolled into view."""
+        if self.rows is self.table.rows and self._blocks_in_view(len(self.rows)) != self._sized_for:
+            self.show_table()
+
+    def fit_height(self, *, may_shrink: bool) -> None:
+        """Gives the lines that a short table does not need to the pane."""
+        needed = min(len(self.rows) + 1, _TALLER_THAN_ANY_SCREEN)
+        if not self.rows:
+            # Room for the text that says why there is none.
+            lines = max(self._most_lines, 5)
+        elif needed > self._most_lines or (may_shrink and self._most_lines > needed + _MOST_SPARE_LINES):
+            lines = needed + _SPARE_LINES
+        else:
+            return
+        if lines != self._most_lines:
+            self.styles.max_height = self._most_lines = lines
+
+    def _blocks_in_view(self, count: int) -> range:
+        """Returns the indexes of the blocks in view, other than the first block."""
+        top = max(0, min(self.scroll_offset.y, count - self.page_height))
+        return range(max(_BLOCK, top - top % _BLOCK), ((top + self.page_height) // _BLOCK + 1) * _BLOCK)
 
     def rearrange(self, *, to_top: bool = False) -> None:
         self.table.arrange()

@@ -19,7 +19,9 @@ from slurmtui.tui import views
 from slurmtui.tui.files.listing import FilesTab
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import Causes, JobGrid
+from slurmtui.tui.jobs.hints import grid_hints, pane_hints, row_hints
 from slurmtui.tui.jobs.info_tab import InfoTab
+from slurmtui.tui.keys import Hints
 from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.pane import Pane, Selection, Tab
 from slurmtui.tui.plot.tab import PlotTab
@@ -27,7 +29,7 @@ from slurmtui.tui.theme import line, paragraph
 from slurmtui.tui.toasts import warning_on_error
 from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.usage import UsageTab
-from slurmtui.tui.views import FILTER_HINTS, GRID_HINTS, MARK_HINTS, Bars
+from slurmtui.tui.views import FILTER_HINTS, Bars
 from slurmtui.tui.widgets.grid import Grid
 
 if TYPE_CHECKING:
@@ -292,15 +294,33 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         return Selection(cluster, job, writer, records, marked, unfiltered, in_part, since)
 
     def _follow_cursor(self) -> None:
+        self.grid.fit_columns_to_view()
+        # Not with each letter of a filter.
+        self.grid.fit_height(may_shrink=not self._filter_bar.has_focus_within)
         if self._is_painted:
             self.pane.show_job(self._selection)
         self._causes.note_rows()
         self._draw_bars()
 
     def _tick(self) -> None:
+        self.grid.fit_columns_to_view()
         self.grid.repaint_what_changed()
         if self._monitor.transfers.transfers or self._bars.changes_with_time:
             self._draw_bars()
+
+    @property
+    def _hints(self) -> Hints:
+        if self._filter_bar.has_focus_within:
+            return FILTER_HINTS
+        job, has_marks = self.grid.current, bool(self._table.marks)
+        row: Hints = ()
+        if job and not has_marks:
+            row = row_hints(job, read_only=self._workspace.cluster(job.cluster).config.read_only)
+        if self.pane.has_focus_within:
+            return pane_hints(self.pane.tab.hints, row)
+        array = self._table.array_at(job) if job else None
+        is_open = array.key in self._table.opened if array else None
+        return grid_hints(row, has_marks=has_marks, is_open=is_open, width=self.size.width)
 
     def _draw_bars(self) -> None:
         bars, snapshots, window = (
@@ -313,19 +333,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         ending = line(f"loading the {window}" if loading else window, "muted")
         zoomed_job = self.grid.current if self.has_class("zoomed") else None
         bars.show_tally(self._table, zoomed_job, self._filter_bar.preset, ending)
-        if self._filter_bar.has_focus_within:
-            hints = FILTER_HINTS
-        else:
-            hints = (
-                self.pane.tab.hints
-                if self.pane.has_focus_within
-                else MARK_HINTS
-                if self._table.marks
-                else GRID_HINTS
-            )
-        if self.grid.current and self.grid.current.never_starts and not self._table.marks:
-            hints = (("cure", "Fix"), *hints)
-        bars.show_hints(hints, self.size.width)
+        bars.show_hints(self._hints, self.size.width)
         if not self.grid.rows:
             empty = views.why_empty(snapshots, bars.key("submit"), bars.key("add_cluster"), window)
             filtered = f"No job matches. Press {bars.key('back')} to show all."

@@ -28,9 +28,20 @@ from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.widgets.grid import Column
 
 _HINTS = (
-    *(("back", "Back"), ("search", "Search"), ("last_error", "Last error"), ("follow", "Follow")),
-    *(("wrap", "Wrap"), ("stderr", "Stderr"), ("zoom", "Zoom"), ("pin", "Pin"), ("copy_lines", "Copy")),
-    *(("save_log", "Save"), ("pager", "Pager")),
+    *(
+        ("search", "Search"),
+        ("last_error", "Error"),
+        ("follow", "Follow"),
+        ("wrap", "Wrap"),
+        ("zoom", "Zoom"),
+    ),
+    *(
+        ("pin", "Pin"),
+        ("copy_lines", "Copy"),
+        ("pager", "Pager"),
+        ("pick_log", "Pick file"),
+        ("save_log", "Save"),
+    ),
 )
 _PATH_WIDTH = 38
 
@@ -53,12 +64,9 @@ class LogTab(LogLines):
 
     @property
     def hints(self) -> Hints:
-        first: Hints = ()
-        if self.match is not None:
-            first = (("next_match", "Next"), ("previous_match", "Previous"))
-        elif self.live and self.live.file and self.live.file.guess:
-            first = (("pick_log", "Pick the file"),)
-        return (_HINTS[0], *first, *_HINTS[1:])
+        matches = () if self.match is None else (("next_match", "Next"), ("previous_match", "Previous"))
+        other_stream = "Stdout" if self.live and self.live.stderr else "Stderr"
+        return (("back", "Back"), *matches, *_HINTS, ("stderr", other_stream))
 
     @property
     def caption(self) -> tuple[str, str]:

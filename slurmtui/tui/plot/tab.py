@@ -74,10 +74,9 @@ class PlotTab(LineView):
 
     @property
     def hints(self) -> Hints:
-        compares = self.collector is not None and len(self.collector.readers) > 1
-        rank = (("rank", ("Rank", "Reverse", "Curves")[self._mode]),) if compares or self._mode else ()
+        rank = ("rank", ("Rank", "Reverse", "Curves")[self._mode])
         return (
-            *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), *rank),
+            *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), rank),
             *(() if self._mode else (("log_scale", "Scale"),)),
             ("plot_source", "Source"),
             *(("export_metrics", "CSV"), ("zoom", "Zoom"), ("links", "Links")),

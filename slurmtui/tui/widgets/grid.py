@@ -39,6 +39,12 @@ class Column(Generic[Row]):
     drop_order: int = 0
     """The order of dropping on a narrow screen: the highest number goes first, and zero stays."""
     key: str = ""
+    enough: int = 0
+    """The width at which none of its present cells is cut, if that is less than `widest`."""
+    gives_way: bool = False
+    """Whether it is shown only in room that no other column needs."""
+    cell_within: Callable[[Row, int], Cell] | None = None
+    """Formats a cell for a width, where there is a better way than cutting its end."""
 
 
 def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column[Row], int]]:
@@ -48,16 +54,21 @@ def fit_columns(columns: Sequence[Column[Row]], width: int) -> list[tuple[Column
     def spare() -> int:
         return width - sum(column.width + _GAP for column in shown) + _GAP
 
+    needed = sum(max(0, (column.enough or column.widest) - column.width) for column in shown)
+    for column in sorted(shown, key=lambda column: -column.drop_order):
+        if column.gives_way and spare() < needed:
+            shown.remove(column)
     while shown and (least := max(shown, key=lambda column: column.drop_order)).drop_order:
-        if spare() >= (least.drop_order - 1) * _ROOM_PER_RANK:
+        if spare() >= min(needed, (least.drop_order - 1) * _ROOM_PER_RANK):
             break
         shown.remove(least)
     widths = [column.width for column in shown]
     left = spare()
-    while left > 0 and (growing := [i for i, column in enumerate(shown) if widths[i] < column.widest]):
-        for index in growing[:left]:
-            widths[index] += 1
-            left -= 1
+    for limits in ([column.enough or column.widest for column in shown], [column.widest for column in shown]):
+        while left > 0 and (growing := [i for i, limit in enumerate(limits) if widths[i] < limit]):
+            for index in growing[:left]:
+                widths[index] += 1
+                left -= 1
     return list(zip(shown, widths, strict=True))
 
 
@@ -114,7 +125,10 @@ class Grid(LineView, Generic[Row]):
 
     def show_at(self, rows: Sequence[Row], columns: Sequence[Column[Row]], cursor: int) -> None:
         was_visible = 0 <= self.cursor - self.scroll_offset.y < self.page_height
-        layout = [(column.title, column.width, column.widest, column.drop_order) for column in columns]
+        layout = [
+            (column.title, column.width, column.widest, column.drop_order, column.enough, column.gives_way)
+            for column in columns
+        ]
         same_layout = bool(rows) == bool(self.rows) and layout == self._layout
         self.rows, self.columns, self._fitted, self._layout = rows, columns, None, layout
         self.cursor = max(0, min(cursor, len(rows) - 1))
@@ -198,7 +212,10 @@ class Grid(LineView, Generic[Row]):
             return None
         row = self.rows[index]
         margin = ("▌" if index == self.cursor else " ") + self.margin_text(row)
-        return margin, tuple(column.cell(row) for column, _ in self._fitted_columns())
+        return margin, tuple(
+            column.cell_within(row, size) if column.cell_within else column.cell(row)
+            for column, size in self._fitted_columns()
+        )
 
     def _strip(self, margin: str, cells: Sequence[Cell] | None) -> Strip:
         """Renders one row, or the headings if `cells` is None."""
