@@ -1,4 +1,4 @@
-"""A pool as a user runs it, and the files of the manual's recipes."""
+"""A pool as a user runs it, and the manual's recipe for RQ."""
 
 import re
 import signal
@@ -11,14 +11,17 @@ import tomli_w
 
 from tests.sandbox import wait_until
 
-MANUAL = (Path(__file__).parents[2] / "docs/pools.md").read_text()
+ROOT = Path(__file__).parents[2]
 QUICK = {"interval": 1, "grow_after": 0, "shrink_after": 0, "warm_up": 0}
 
 _runs = count()
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
+def rq_recipe(name):
+    """Returns the text of one of the recipe's files."""
+    if name != "pool.toml":
+        return (ROOT / "examples/rq" / name).read_text()
+    return re.search(r"(?s)# pool.toml\n(.*?)```", (ROOT / "docs/notifications.md").read_text())[1]
 
 
 class Running:

@@ -15,7 +15,7 @@ from rq import Queue
 
 from tests.sandbox import wait_until
 from tests.sandbox.ports import LOOPBACK, Ports, accepts
-from tests.support.pools import QUICK, await_rounds, blocks, pool_file, running, set_backlog, workers
+from tests.support.pools import QUICK, await_rounds, pool_file, rq_recipe, running, set_backlog, workers
 
 pytestmark = pytest.mark.long
 
@@ -50,7 +50,7 @@ def redis_url(sandbox, tmp_path):
 @pytest.fixture(scope="module")
 def team(sandbox):
     """A user with RQ in a venv on the system's Python, since ours may lie where they cannot read."""
-    user = sandbox.add_user(files={"project/tasks.py": TASKS, "project/careful.py": blocks("python")[1]})
+    user = sandbox.add_user(files={"project/tasks.py": TASKS, "project/careful.py": rq_recipe("careful.py")})
     venv = user.home / "venvs/rq"
     sandbox.run("alpha", "/usr/bin/python3", "-m", "venv", "--without-pip", venv, user=user)
     (packages,) = venv.glob("lib/*/site-packages")
@@ -67,8 +67,8 @@ def team(sandbox):
 
 def test_200_tasks_in_bursts_each_complete_once(sandbox, laptop, team, redis_url):
     laptop.configure(alpha={"host": "team"})
-    laptop.file("backlog.py", blocks("python")[0])
-    recipe = tomllib.loads(blocks("toml")[0]) | QUICK | {"grow_after": 1, "shrink_after": 1}
+    laptop.file("backlog.py", rq_recipe("backlog.py"))
+    recipe = tomllib.loads(rq_recipe("pool.toml")) | QUICK | {"grow_after": 1, "shrink_after": 1}
     recipe["backlog"] = recipe["backlog"].replace("python", shlex.quote(sys.executable))
     recipe["worker"]["environment"]["variables"]["REDIS_URL"] = redis_url
     file = laptop.file("pool.toml", tomli_w.dumps(recipe))

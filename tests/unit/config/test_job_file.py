@@ -25,22 +25,27 @@ def load(tmp_path, text):
 
 
 def test_the_example_in_the_manual_asks_for_what_it_says(tmp_path):
-    page = (Path(__file__).parents[3] / "docs/job-files.md").read_text()
-    (tmp_path / "configs").mkdir()
-    for name in ("10.yaml", "9.yaml"):
-        (tmp_path / "configs" / name).touch()
+    page = (Path(__file__).parents[3] / "docs/submitting.md").read_text()
     spec = load(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert parse_options(
-        directives("\n".join(sbatch_header(spec, TaskRange(0, 6, spec.sweep.max_running))))
+        directives("\n".join(sbatch_header(spec, TaskRange(0, 4, spec.sweep.max_running))))
     ) == {
         "--job-name": "lr-sweep",
         "--cpus-per-task": "4",
         "--gres": "gpu:1",
         "--mem": "16384M",
         "--time": "2:00:00",
-        "--array": "0-5%2",
+        "--array": "0-3%2",
     }
-    assert spec.sweep.parameters == {"config": ("configs/9.yaml", "configs/10.yaml"), "seed": ("0", "1", "2")}
+    assert spec.sweep.parameters == {"lr": ("1e-3", "1e-2"), "seed": ("0", "1")}
+
+
+def test_the_files_of_a_parameter_are_in_the_order_of_their_numbers(tmp_path):
+    (tmp_path / "configs").mkdir()
+    for name in ("10.yaml", "9.yaml"):
+        (tmp_path / "configs" / name).touch()
+    spec = load(tmp_path, RUN + '[sweep.parameters]\nseed = { files = "configs/*.yaml" }\n')
+    assert spec.sweep.parameters == {"seed": ("configs/9.yaml", "configs/10.yaml")}
 
 
 def test_only_the_command_is_needed(tmp_path):
