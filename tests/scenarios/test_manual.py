@@ -28,13 +28,7 @@ from tests.support.laptop import PROGRAM
 
 ROOT = Path(__file__).parents[2]
 GUIDES = "getting-started connecting jobs troubleshooting logs submitting files shells notifications"
-# These are still being rewritten. Each joins once the page that it replaces has gone.
-WAITING = {"logs": "plots", "submitting": "runs", "files": "transfers", "shells": "inside"}
-WAITING |= {"notifications": "pools", "getting-started": "demo", "connecting": "ssh", "jobs": "grid"}
-WAITING |= {"troubleshooting": "sites"}
-PAGES = [
-    ROOT / f"docs/{name}.md" for name in GUIDES.split() if not (ROOT / f"docs/{WAITING[name]}.md").exists()
-]
+PAGES = [ROOT / f"docs/{name}.md" for name in GUIDES.split()]
 CONFIG = "~/.config/slurmtui/config.toml"
 SECONDS_TO_RUN = 280
 

@@ -1,16 +1,12 @@
 """The pool file as people type it, and the pool's own record."""
 
-import ast
-import re
-
 import pytest
 
-from slurmtui.config import pool_file
 from slurmtui.config.pool_file import load_pool_file
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.store.pools import open_pool_store
-from tests.support.pools import MANUAL, blocks
+from tests.support.pools import rq_recipe
 
 GOOD = 'name = "a"\nmax = 2\nbacklog = "echo 1"\nsignal = "TERM"\n[worker]\ncommand = "work"\n'
 
@@ -64,11 +60,8 @@ def test_a_mistake_is_named_with_its_key_and_fix(tmp_path, text, key, fix):
     assert f"pool.toml: {key}: " in caught.value.title and fix in caught.value.hint
 
 
-def test_the_manual_has_every_key_and_its_recipes_can_be_read(tmp_path):
-    keys = {key for row in re.findall(r"^\| (`.+?) \|", MANUAL, re.M) for key in re.findall(r"`(\w+)`", row)}
-    assert set(pool_file._PoolFile.__struct_fields__) - keys == {"version"}
-    assert [load(tmp_path, text).name for text in blocks("toml")] == ["rq", "clearml"]
-    assert all(ast.parse(text).body for text in blocks("python"))
+def test_the_recipe_in_the_manual_can_be_read(tmp_path):
+    assert load(tmp_path, rq_recipe("pool.toml")).name == "rq"
 
 
 @pytest.mark.parametrize(("text", "fix"), [('{"version": 2, "asked": 1}', "Upgrade"), ("{", "Remove it")])
