@@ -27,7 +27,10 @@ from slurmtui.store.pools import POOL_STATE_VERSION
 COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+SEARCH_WORDS = (
+    "job array, walltime, 2FA, two-factor, Duo, bastion, jump host, hyperparameter, "
+    "squeue, sacct, seff, scancel, salloc, scp"
+)
 
 
 def manual(name):
@@ -122,7 +125,7 @@ def test_the_stored_formats_have_their_versions():
     assert {name: int(version) for name, version in rows if name in versions} == versions
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading_that_exist(page):
     assert [
         (file.name, anchor)
@@ -131,8 +134,19 @@ def test_links_lead_to_a_file_and_a_heading_that_exist(page):
     ] == []
 
 
-def test_every_page_can_be_reached_from_the_readme():
-    reached = [PAGES[0]]
-    for page in reached:
-        reached += {file for file, _ in links(page) if file in PAGES} - set(reached)
-    assert set(reached) == set(PAGES)
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) - {file for file, _ in links(PAGES[0])} == set()
+
+
+def test_messages_and_comments_name_only_pages_that_exist():
+    sources = [ROOT / "Makefile", ROOT / "config.toml.example"]
+    for folder in ("slurmtui", "tests", "benchmarks", "scripts", "examples"):
+        sources += (ROOT / folder).rglob("*.py")
+    named = {(page, path) for path in sources for page in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [(page, path) for page, path in named if not (ROOT / page).exists()] == []
+
+
+def test_the_manual_has_the_words_that_people_search_for():
+    text = " ".join(page.read_text() for page in PAGES)
+    assert [word for word in SEARCH_WORDS.split(", ") if not re.search(rf"(?i)\b{word}\b", text)] == []
