@@ -11,7 +11,7 @@ from slurmtui.base.text import first_few, printable
 from slurmtui.errors import ActionFailed
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
-from slurmtui.model.job_report import as_json, explain
+from slurmtui.model.job_report import as_json, cause_or_explanation
 from slurmtui.model.transfer import TransferReport
 
 _TIMES = ("submit", "start", "end", "estimated_start")
@@ -22,7 +22,7 @@ def warn(text: str) -> None:
 
 
 def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None) -> JobInfo:
-    why = why or Explanation(headline=explain(job))
+    why = why or Explanation(headline=cause_or_explanation(job))
     fields: dict[str, Any] = as_json(job) | why.as_json()
     fields |= {name: fields[name] and datetime.fromisoformat(fields[name]) for name in _TIMES}
     fields |= {

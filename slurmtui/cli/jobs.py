@@ -11,7 +11,7 @@ from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_data, print_error, print_json, print_notes, print_table, warn
 from slurmtui.errors import Unreachable
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_report import as_json, labelled_fields, where_or_why
+from slurmtui.model.job_report import as_json, cause_or_explanation, where_or_why
 from slurmtui.model.snapshot import Snapshot, in_display_order
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def print_jobs(snapshots: list[Snapshot], *, as_data: bool) -> int:
     found = in_display_order(job for snapshot in snapshots for job in snapshot.jobs)
     errors = [snapshot.error for snapshot in snapshots if snapshot.error]
     if as_data:
-        print_json([as_json(job) for job in found])
+        print_json([as_json(job) | {"explanation": cause_or_explanation(job)} for job in found])
     elif found:
         print_table([("JOB", "NAME", "STATE", "ELAPSED", "WHERE / WHY"), *map(_row, found)])
     elif not errors:
@@ -101,26 +101,33 @@ def status(job: str) -> None:
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, with why it waits or failed."""
     from slurmtui.model.explanation import Explanation
+    from slurmtui.model.job_info import headline, sections
     from slurmtui.services.explain import explain_job
-    from slurmtui.services.jobs.lookup import Need, find_job
+    from slurmtui.services.jobs.lookup import Need, ResolvedJob, find_job
     from slurmtui.services.runs.sweeps import rest_of_sweeps
 
-    async def work(workspace: "Workspace") -> tuple[Job, Explanation]:
+    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation]:
         resolved = await find_job(workspace, job, Need.FIGURES)
         why, notes = await explain_job(resolved)
         print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
-        return resolved.summary, why
+        return resolved, why
 
-    found, why = run(work)
+    resolved, why = run(work)
+    found = resolved.summary
     if as_data:
-        return print_json(as_json(found) | why.as_json())
+        print_json(as_json(found) | why.as_json())
+        return
+    print_data(headline(found, why.headline, resolved.tasks))
     fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []
-    rows: list[tuple[str, str]] = []
-    for label, value in labelled_fields(found):
-        rows.append((label, (why.headline if label == "Why" else value) or "-"))
-        rows += (("", text) for text in (*why.lines, *fix) if label == "Why")
-    rows += (("" if index else "Events", text) for index, text in enumerate(why.events))
-    return print_table(rows)
+    for text in (*why.lines, *fix):
+        print_data(f"  {text}")
+    groups = sections(found, resolved.cluster.home, why.events)
+    width = max(len(label) for _, rows in groups for label, _ in rows)
+    for title, rows in groups:
+        print_data("")
+        print_data(title)
+        for label, value in rows:
+            print_data(f"  {label:{width}}  {value}" if label else f"  {value}")
 
 
 @click.command()

@@ -56,7 +56,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     note: str | None = None
     """Why it waits or how it ended, in plain words, where only the scheduler can tell."""
     cause: str | None = None
-    """Why it failed, as read from a log that a later job may overwrite."""
+    """Why it failed, as read from its log."""
     partition: str | None = None
     node_list: str | None = None
     node_count: int | None = None

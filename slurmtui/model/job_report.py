@@ -6,10 +6,9 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from slurmtui.base.units import format_duration, format_size, format_time, local_time
+from slurmtui.base.units import format_duration, format_size, local_time
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.sweep import format_parameters
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
 _SIGNAL_NAMES = {
@@ -27,7 +26,7 @@ _STATE_LABELS = {State.TIMEOUT: "timed out", State.OUT_OF_MEMORY: "out of memory
 
 
 def explain(job: Job) -> str | None:
-    """Returns why the job waits, or how it ended."""
+    """Returns why the job waits, or how it ended, by the scheduler alone. It quotes no log."""
     if job.note:
         return job.note
     match job.state:
@@ -45,8 +44,22 @@ def explain(job: Job) -> str | None:
     return None
 
 
+def is_explained_by_log(job: Job) -> bool:
+    """Whether its log may say more than the scheduler does.
+
+    What the scheduler says, such as that a node failed, outweighs what the program made of it.
+    """
+    is_explained = job.note and job.native_state != job.state
+    return job.state is State.FAILED and job.start is not None and not is_explained
+
+
+def cause_or_explanation(job: Job) -> str | None:
+    """Returns the cause that is known from the job's log, or else what the scheduler says."""
+    return job.cause if job.cause and is_explained_by_log(job) else explain(job)
+
+
 def where_or_why(job: Job) -> str:
-    return explain(job) or (job.node_list if job.active else None) or ""
+    return cause_or_explanation(job) or (job.node_list if job.active else None) or ""
 
 
 def count_states(jobs: Sequence[Job]) -> Counter[State]:
@@ -88,6 +101,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         representative,
         id=job_id,
         raw_id=None,
+        cause=None,
         note=", ".join(
             f"{count} {state.lower()}" if count else "maybe more tasks"
             for state, count in count_states(records).items()
@@ -100,41 +114,6 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         consumed_energy=over(sum, "consumed_energy"),
         **shared,
     )
-
-
-def labelled_fields(job: Job) -> list[tuple[str, str | None]]:
-    """Returns the job's fields under the names that sacct uses, which users will search for."""
-
-    def shown(format_value: Callable[[int], str], value: int | None) -> str | None:
-        return None if value is None else format_value(value)
-
-    native = job.native_state
-    return [
-        ("JobID", job.id),
-        ("JobName", job.name),
-        ("Cluster", job.cluster),
-        ("State", f"{job.state} ({native})" if native and native.upper() != job.state else str(job.state)),
-        ("Why", explain(job)),
-        *([("Task", str(job.task))] if job.sweep and job.task is not None else []),
-        *([("Parameters", format_parameters(job.parameters))] if job.parameters else []),
-        ("ExitCode", None if job.exit_code is None else f"{job.exit_code}:{job.signal or 0}"),
-        ("User", job.user),
-        ("Partition", job.partition),
-        ("NodeList", job.node_list),
-        ("NNodes", shown(str, job.node_count)),
-        ("NCPUS", shown(str, job.cpus)),
-        ("GPUs", shown(str, job.gpus)),
-        ("Submit", shown(format_time, job.submit)),
-        ("Start", shown(format_time, job.start)),
-        ("End", shown(format_time, job.end)),
-        ("Elapsed", shown(format_duration, job.elapsed)),
-        ("Timelimit", shown(format_duration, job.time_limit)),
-        ("CPUTime", shown(format_duration, job.cpu_time)),
-        ("ConsumedEnergy", shown("{:,} J".format, job.consumed_energy)),
-        ("WorkDir", job.workdir),
-        ("StdOut", job.stdout),
-        ("StdErr", job.stderr),
-    ]
 
 
 def iso_time(epoch: float | None) -> str | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slurmtui.base.cooperative import in_batches
 from slurmtui.config.hosts import parse_address
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ActionFailed, NotFound, Unreachable
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
 from slurmtui.model.command_log import CommandLog
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import parent_id_of, task_ranges
@@ -223,6 +223,13 @@ class Cluster:
         """The folder of `files` to start in, where no job says where to look."""
         containers = self.containers
         return (containers.usual_folder or "/") if containers else self.host.account.start_folder
+
+    @property
+    def home(self) -> str | None:
+        """The home folder in jobs' paths. None before the first login, and where those are a container's."""
+        with suppress(SlurmtuiError):
+            return None if self.containers else self.host.account.home
+        return None
 
     def absolute(self, path: str) -> str:
         """Returns the absolute form of a path that the user typed, for `host_files`."""

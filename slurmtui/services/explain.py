@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -12,8 +11,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
-from slurmtui.model.job_report import explain
-from slurmtui.model.log_file import is_named_for
+from slurmtui.model.job_report import cause_or_explanation, explain, is_explained_by_log
 from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob
@@ -34,9 +32,11 @@ def sample_evenly(failed: Sequence[_Task], most: int) -> Sequence[_Task]:
 
 
 class Explainer:
-    """Finds why jobs wait or failed, and caches the causes."""
+    """Finds why jobs wait or failed. A cause that it reads from a log is stored with the job."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_cause: Callable[[Job], object] = lambda _: None) -> None:
+        """`on_cause` is given each job whose `cause` is news."""
+        self._on_cause = on_cause
         self._causes: dict[object, str | None] = {}
         self._writers: dict[Cluster, LogWriters] = {}
 
@@ -45,19 +45,28 @@ class Explainer:
 
     def best_cause(self, job: Job) -> str:
         """Returns the cause found in the job's log, or else what the scheduler says."""
-        return self.known_cause(job) or explain(job) or "failed"
+        return self._causes.get((job.key, job.end)) or cause_or_explanation(job) or "failed"
 
     def needs_log(self, job: Job) -> bool:
-        """Whether the job is FAILED and its log has not been read. Other states say how the job ended."""
-        return job.state is State.FAILED and job.start is not None and (job.key, job.end) not in self._causes
+        """Whether its log may give a cause, and none is known."""
+        return self._is_unread(job) and not job.cause
+
+    def _is_unread(self, job: Job) -> bool:
+        return is_explained_by_log(job) and (job.key, job.end) not in self._causes
 
     async def cause(self, cluster: Cluster, job: Job) -> str:
-        """Returns why the job failed, reading its log if needed."""
-        if self.needs_log(job):
+        """Returns why the job failed. A stored cause is checked once, as a log's last lines can come late."""
+        if self._is_unread(job):
             if len(self._causes) > _MAX_CACHED:
                 self._causes.clear()
             writers = self._writers.setdefault(cluster, LogWriters(cluster))
-            self._causes[job.key, job.end] = await _cause_in_log(cluster, job, writers)
+            cause = self._causes[job.key, job.end] = await _cause_in_log(cluster, job, writers)
+            if cause and cause != job.cause:
+                job = replace(job, cause=cause)
+                self._on_cause(job)
+                # What is stored is listed as the user's own.
+                if job.user in (None, cluster.host.account.user):
+                    await cluster.store.save_cause(job)
         return self.best_cause(job)
 
     async def explain(
@@ -111,15 +120,12 @@ class Explainer:
 
 
 async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str | None:
-    # What the scheduler says, such as that a node failed, outweighs what the program made of it.
-    if job.note and job.native_state != job.state:
-        return None
     paths = set()
     for stderr in (True, False):
         try:
             log = await locate(cluster, job, stderr=stderr, search=False)
         except NoLogFolder:
-            return "its log's folder does not exist"
+            return await _stored_cause(cluster, job) or "its log's folder does not exist"
         except (NotFound, ActionFailed):
             continue
         if log.path in paths or log.changed_since:
@@ -130,12 +136,12 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
             screen.feed((await cluster.files.read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
             cause = cause_in([row.text for row in screen.rows])
             if cause and (log.is_relayed or await writers.is_last(job, log.path)):
-                # What is stored is listed as the user's own.
-                is_own = job.user in (None, cluster.host.account.user)
-                if is_own and not (log.is_relayed or is_named_for(job, log.path)):
-                    await cluster.store.save([replace(job, cause=cause)], time.time())
                 return cause
-    # A cause that was read while the log was still the job's.
+    return await _stored_cause(cluster, job)
+
+
+async def _stored_cause(cluster: Cluster, job: Job) -> str | None:
+    """Returns the cause that was read while the log was still there, and still the job's."""
     stored = await cluster.store.load_by_parent([job.id])
     return next((record.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None)
 
@@ -146,4 +152,4 @@ async def explain_job(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]
     try:
         return await Explainer().explain(target.cluster, summary, target.tasks), target.notes
     except SlurmtuiError as error:
-        return Explanation(headline=explain(summary)), (*target.notes, error.title)
+        return Explanation(headline=cause_or_explanation(summary)), (*target.notes, error.title)

@@ -21,6 +21,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
+from slurmtui.services.cause_finder import CauseFinder
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs import actions
@@ -54,11 +55,12 @@ class Monitor:
         self.changed = asyncio.Event()
         """Set when there are new `snapshots`, for their one reader to wait on and clear."""
         self.transfers = TransferQueue(workspace)
-        self.explainer = Explainer()
+        self.explainer = Explainer(lambda job: self._pollers[job.cluster].note_cause(job))
         self.actions_under_way = 0
         self.own_cancels = OwnCancels()
         self._before_login = before_login
         self._pollers: dict[str, Poller] = {}
+        self._cause_finders: list[CauseFinder] = []
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
         self._batchers: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
         self._notifications: NotificationService | None = None
@@ -112,12 +114,19 @@ class Monitor:
         if cluster.name not in self._pollers:
             poller = self._pollers[cluster.name] = Poller(cluster, self._on_snapshot, self.window)
             self._unstarted.put_nowait(partial(poller.run, self._before_login))
+            self._cause_finders.append(finder := CauseFinder(cluster, self.explainer))
+            self._unstarted.put_nowait(finder.run)
             self._watched.put_nowait((cluster, poller))
             self.changed.set()
 
     def _on_snapshot(self) -> None:
         self.transfers.on_snapshots(self.snapshots)
         self.changed.set()
+
+    def find_causes(self, visible: Sequence[Job], selected: Job | None) -> None:
+        """Has `run` find why these jobs failed, in place of those before. The causes come in `snapshots`."""
+        for finder in self._cause_finders:
+            finder.want(visible, selected)
 
     def log_in_again(self, cluster: str) -> None:
         self._pollers[cluster].refresh()

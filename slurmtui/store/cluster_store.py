@@ -126,6 +126,13 @@ class Tables:
             self._execute(f"INSERT INTO jobs VALUES {rows}", values)
         return enriched
 
+    def set_cause(self, job: Job) -> None:
+        """Stores the job with its cause, which replaces any that was read before."""
+        self.merge([job], time.time())
+        for row in self._rows("id = ?", job.id):
+            if is_same_job(row.job, job) and row.job.start == job.start and row.job.cause != job.cause:
+                self._update(row, replace(row.job, cause=job.cause), row.seen_at)
+
     def save_array_patterns(self, jobs: Sequence[Job]) -> dict[str, Job]:
         """Stores a record with each array's log patterns, which outlives the ids of its waiting tasks."""
         tasks = [(array, job) for job in jobs if (array := job.array_id)]
@@ -300,6 +307,9 @@ class ClusterStore:
         enriched = await self._write(lambda tables: tables.merge(bare, seen_at))
         pairs = zip(jobs, enriched or (), strict=False)
         return enriched and [replace(saved, sweep=job.sweep) if job.sweep else saved for job, saved in pairs]
+
+    async def save_cause(self, job: Job) -> None:
+        await self._write(lambda tables: tables.set_cause(replace(job, sweep=None)))
 
     async def save_patterns(self, tasks: Sequence[Job]) -> None:
         await self._write(lambda tables: tables.save_array_patterns(tasks))

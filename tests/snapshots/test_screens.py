@@ -11,7 +11,7 @@ from tests.support.driver import Driver
 
 SCREENS = {
     "grid": (JOBS, None, (), "epoch 13"),
-    "info": (JOBS, None, ("i",), "JobName"),
+    "info": (JOBS, None, ("i",), "Submitted"),
     "files_tab": (JOBS, None, ("right_square_bracket",) * 2, "checkpoints/"),
     "plot": (JOBS, None, ("left_square_bracket",), "by epoch"),
     "files": (JOBS, None, ("f", "G"), "Never negative"),

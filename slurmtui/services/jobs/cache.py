@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import chain
 
+from msgspec.structs import replace
+
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import (
     common_tasks,
@@ -191,6 +193,11 @@ class JobCache:
                 # Another process may have seen it since our last look.
                 self.enter_history([job])
             self._note_part(job)
+
+    def enter_cause(self, job: Job) -> None:
+        """Adds the cause that was read from a job's log, unless the job has started again since."""
+        if (known := self._match(job)) and known.start == job.start:
+            self._put(replace(known, cause=job.cause), known)
 
     def awaited(self, now: float) -> list[str]:
         """Returns the ids that history should be asked about now."""

@@ -33,7 +33,7 @@ _TEXT_FIELDS: dict[str, Callable[[Job], str | None]] = {
     "partition": attrgetter("partition"),
     "node": attrgetter("node_list"),
     "dir": attrgetter("workdir"),
-    "why": lambda job: f"{explain(job) or ''} {job.reason or ''}",
+    "why": lambda job: f"{explain(job) or ''} {job.reason or ''}\n{job.cause or ''}",
 }
 FIELDS = ("state", "cluster", "id", *_TEXT_FIELDS)
 

@@ -65,6 +65,11 @@ class Poller:
         if self._schedule.note_activity():
             self._wake.set()
 
+    def note_cause(self, job: Job) -> None:
+        """Publishes the job's `cause`."""
+        self._cache.enter_cause(job)
+        self._history.changed.set()
+
     def take_changes(self) -> dict[str, Job | None] | None:
         """Returns the changed jobs by id, or None unless the last poll succeeded and is fully entered."""
         is_sound = self.snapshot.health is Health.LIVE and not self._entering_queue

@@ -170,7 +170,7 @@ def _about(
 
 async def scheduler_causes(failed: Failed) -> list[str]:
     """Returns each job's cause of failure as the scheduler gives it, with no log read."""
-    return [Explainer().best_cause(job) for _, job in failed]
+    return [explain(job) or "failed" for _, job in failed]
 
 
 async def causes_of(failed: Failed) -> list[str]:

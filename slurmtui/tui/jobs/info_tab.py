@@ -1,9 +1,10 @@
-"""The Info tab: why the job waits or failed, and all its fields, in as many columns as fit."""
+"""The Info tab: why the job waits or failed, then its fields, with sections side by side where they fit."""
 
 import time
 from collections.abc import Sequence
+from itertools import zip_longest
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from textual import work
 from textual.geometry import Size
@@ -13,16 +14,18 @@ from slurmtui.base.text import printable
 from slurmtui.config.keys import Scope
 from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
-from slurmtui.model.job_report import explain, format_state_counts, labelled_fields
+from slurmtui.model.job_info import Section, headline, sections
+from slurmtui.model.job_report import cause_or_explanation, format_state_counts
 from slurmtui.services.explain import Explainer
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.pane import Selection
-from slurmtui.tui.theme import Tone
+from slurmtui.tui.theme import Cell, Tone
 from slurmtui.tui.widgets.lines import LineView, wrapped
 
-_LABEL_WIDTH = 15
-_COLUMN_WIDTH = 38
+_GAP = 3
 _REFRESH_SECONDS = 120
+
+_Line = list[Cell]
 
 
 class InfoTab(LineView):
@@ -42,10 +45,11 @@ class InfoTab(LineView):
         self._asked_about: object = None
         self._asked_at = 0.0
         self._awaits_connection = False
-        self._why: list[tuple[str, Tone]] = []
+        self._why: str | None = None
+        self._facts: list[Cell] = []
         self._events: Sequence[str] = ()
-        self._filter_note: list[tuple[str, Tone]] = []
-        self._table: list[list[tuple[str, str, Tone]]] = []
+        self._shown: object = None
+        self._lines: list[_Line] = []
 
     @property
     def caption(self) -> tuple[str, str]:
@@ -66,12 +70,11 @@ class InfoTab(LineView):
             and time.monotonic() - self._asked_at
             > max(_REFRESH_SECONDS, selection.cluster.config.min_poll_interval)
         )
-        filter_note = _filter_note(selection)
-        changed = (job, filter_note) != (self._job, self._filter_note)
-        self._selection, self._job, self._filter_note = selection, job, filter_note
+        shown = selection and (job, selection.unfiltered, selection.cluster.home)
+        changed = shown != self._shown
+        self._selection, self._job, self._shown = selection, job, shown
         if about != self._asked_about:
-            self._asked_about, self._why = about, [(why, "plain")] if job and (why := explain(job)) else []
-            self._events = ()
+            self._asked_about, self._why, self._facts, self._events = about, None, [], ()
             self.reload()
         elif is_stale or (self._awaits_connection and selection and selection.cluster.connected):
             self.reload()
@@ -86,88 +89,87 @@ class InfoTab(LineView):
     async def _explain(self, selection: Selection | None) -> None:
         if selection is None:
             return None
-        job, first = selection.job, self._why[:1]
+        job = selection.job
         try:
             found = await self._explainer.explain(
-                selection.cluster, job, selection.records, lambda text: self._show([*first, (text, "muted")])
+                selection.cluster, job, selection.records, lambda text: self._show([(text, "muted")])
             )
         except SlurmtuiError as error:
             self._awaits_connection = isinstance(error, ConnectionLost)
-            return self._show([*first, (f"Cannot load more details: {error.title}", "muted")])
-        tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
-        lines: list[tuple[str, Tone]] = [(found.headline, tone)] if found.headline else []
-        lines += ((text, "plain") for text in found.lines)
+            return self._show([(f"Cannot load more details: {error.title}", "muted")])
+        facts: list[Cell] = [(text, "plain") for text in found.lines]
         if job.never_starts:
             fix = found.fix.wording("this job") if found.fix else "Submit it again with other options"
-            lines.append((f"{self._fix_key}: {fix}", "accent"))
-        self._events = found.events
-        return self._show(lines)
+            facts.append((f"{self._fix_key}: {fix}", "accent"))
+        self._why, self._events = found.headline, found.events
+        return self._show(facts)
 
-    def _show(self, why: list[tuple[str, Tone]]) -> None:
-        self._why = why
+    def _show(self, facts: list[Cell]) -> None:
+        self._facts = facts
         self.on_resize()
 
     def on_resize(self) -> None:
-        width = self.scrollable_content_region.width - 1
-        self._table = _paragraphs("Filtered", self._filter_note, width) + _paragraphs("Why", self._why, width)
-        for row in _lay_out(self._job, width) if self._job else ():
-            self._table.append([(label, value, "plain") for label, value in row])
-        self._table += _paragraphs("Events", [(event, "plain") for event in self._events], width)
-        self.virtual_size = Size(0, len(self._table))
+        width = max(20, self.scrollable_content_region.width - 1)
+        self._lines = self._lay_out(self._selection, width) if self._selection else []
+        self.virtual_size = Size(0, len(self._lines))
         self.refresh()
 
+    def _lay_out(self, selection: Selection, width: int) -> list[_Line]:
+        job = selection.job
+        tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
+        first = (headline(job, self._why or cause_or_explanation(job), selection.records), tone)
+        lines = _paragraphs([*_filter_note(selection), first], width)
+        lines += ([("  ", "plain"), *fact] for fact in _paragraphs(self._facts, width - 2))
+        blocks = [_block(section, width) for section in sections(job, selection.cluster.home, self._events)]
+        return lines + _side_by_side(blocks, width)
+
     def render_line(self, y: int) -> Strip:
-        if not self._table:
+        if not self._lines:
             return self.placeholder_line(y)
         index = y + self.scroll_offset.y
-        segments = [Segment(" ", self.rich_style)]
-        for label, value, tone in self._table[index] if index < len(self._table) else ():
-            segments += [
-                Segment(label.ljust(_LABEL_WIDTH), self.tone("muted")),
-                Segment(value, self.tone(tone)),
-            ]
+        cells = self._lines[index] if index < len(self._lines) else []
+        segments = [Segment(" ", self.rich_style), *(Segment(text, self.tone(tone)) for text, tone in cells)]
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
-def _filter_note(selection: Selection | None) -> list[tuple[str, Tone]]:
+def _filter_note(selection: Selection) -> list[Cell]:
     """Returns a warning if a filter hides some tasks, lest the rest be taken for the whole job array."""
-    if not selection or not selection.unfiltered:
+    if not selection.unfiltered:
         return []
-    return [
-        (
-            f"Only matching tasks are below. All tasks: {format_state_counts(selection.unfiltered)}",
-            "warning",
-        )
-    ]
+    counts = format_state_counts(selection.unfiltered)
+    return [(f"Only matching tasks are below. All tasks: {counts}", "warning")]
 
 
-def _paragraphs(
-    label: str, texts: Sequence[tuple[str, Tone]], width: int
-) -> list[list[tuple[str, str, Tone]]]:
-    return [
-        [("" if index or part else label, piece, tone)]
-        for index, (text, tone) in enumerate(texts)
-        for part, piece in enumerate(wrapped(printable(text), max(10, width - _LABEL_WIDTH)))
-    ]
+def _paragraphs(texts: Sequence[Cell], width: int) -> list[_Line]:
+    return [[(piece, tone)] for text, tone in texts for piece in wrapped(printable(text), width)]
 
 
-def _lay_out(job: Job, width: int) -> list[list[tuple[str, str]]]:
-    """Returns the job's fields as rows.
+def _block(section: Section, width: int) -> list[_Line]:
+    """Returns a section's lines. A long value is wrapped, so that none is cut."""
+    indent = max(len(label) + 2 if label else 0 for label, _ in section.rows)
+    lines: list[_Line] = [[(section.title, "accent")]]
+    for label, value in section.rows:
+        text = printable(value)
+        pieces = chop_cells(text, width - indent) if label else wrapped(text, width - indent)
+        for index, piece in enumerate(pieces):
+            lines.append([(("" if index else label).ljust(indent), "muted"), (piece, "plain")])
+    return lines
 
-    Short values run down columns; long ones follow, wrapped, so that none is cut.
-    """
-    fields = [
-        (label, printable(value or "-"))
-        for label, value in labelled_fields(job)
-        if label not in ("Cluster", "Why")
-    ]
-    room = _COLUMN_WIDTH - _LABEL_WIDTH
-    is_long = {label for label, value in fields if cell_len(value) >= room} | {"WorkDir", "StdOut", "StdErr"}
-    short = [(label, set_cell_size(value, room)) for label, value in fields if label not in is_long]
-    height = -(-len(short) // max(1, width // _COLUMN_WIDTH))
-    table = [short[row::height] for row in range(height)]
-    for label, value in fields:
-        if label in is_long:
-            pieces = chop_cells(value, max(10, width - _LABEL_WIDTH))
-            table += [[("" if index else label, piece)] for index, piece in enumerate(pieces)]
-    return table
+
+def _side_by_side(blocks: Sequence[list[_Line]], width: int) -> list[_Line]:
+    """Returns the blocks in bands, each of as many as fit and under a blank line."""
+    bands: list[list[_Line]] = []
+    for block in blocks:
+        start = _widest(bands[-1]) + _GAP if bands else width
+        if start + _widest(block) > width:
+            bands.append(block)
+            continue
+        bands[-1] = [
+            [*left, (" " * (start - _widest([left])), "plain"), *right]
+            for left, right in zip_longest(bands[-1], block, fillvalue=_Line())
+        ]
+    return [line for band in bands for line in ([], *band)]
+
+
+def _widest(lines: Sequence[_Line]) -> int:
+    return max(sum(cell_len(text) for text, _ in line) for line in lines)

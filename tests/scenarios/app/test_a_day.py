@@ -87,7 +87,7 @@ class Day:
         self.see("×50")
         self.terminal.see_match(r"▌.*×50 .*3 failed, 47 d", timeout=120)
         self.press("i")
-        self.terminal.see_match(r"(?s)Why .*ValueError: the loss is NaN.*JobID")
+        self.terminal.see_match(r"(?s)Tasks: .*ValueError: the loss is NaN.*Submitted")
         (self.folder / "ran").unlink()
         (self.folder / "mended").touch()
         self.back_to_the_grid()

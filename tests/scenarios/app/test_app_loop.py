@@ -32,9 +32,9 @@ async def test_the_whole_loop_on_one_login_per_cluster(sandbox, laptop, twins):
 
         await user.press("i")
         await user.see(
-            *(f"JobID {twins.id}", f"JobName {NAME}", "State RUNNING", f"User {sandbox.user.name}"),
-            *("NodeList beta-", "NNodes 1", "Partition batch", "ExitCode -", "End -", f"WorkDir {beta}"),
-            *("CPUTime 0:", "Elapsed 0:", "Start 20", "Submit 20", "ConsumedEnergy -"),
+            *("Running for 0:", f"ID beta:{twins.id}", f"Name {NAME}", f"User {sandbox.user.name}"),
+            *("Nodes beta-", "Partition batch", "Elapsed 0:", "Started 20", "Submitted 20"),
+            f"Folder ~/{beta.relative_to(sandbox.user.home)}",
         )
 
         await user.press("f")
@@ -127,7 +127,7 @@ async def test_a_job_is_seen_to_end_and_keeps_its_log(sandbox, laptop, twins):
         await user.refresh_until_row("alpha", twins.id, "Failed", "exited with code 3")
         await user.see("last line from alpha")
         await user.press("i")
-        await user.see("ExitCode 3:0", "State FAILED")
+        await user.see("Failed after 0:", "Exit code 3", "State FAILED")
 
 
 @pytest.mark.long

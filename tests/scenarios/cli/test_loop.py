@@ -1,6 +1,7 @@
 """The whole loop from the command line, checked on the cluster's side too."""
 
 import os
+import re
 import shutil
 import signal
 from datetime import datetime
@@ -70,12 +71,12 @@ def test_info_agrees_with_accounting_before_and_after_the_queue_forgets(sandbox,
     }
     assert (twins.id, "FAILED") in [(job["id"], job["state"]) for job in laptop.json("jobs", "-c", "beta")]
     assert laptop.run("logs", f"beta:{twins.id}").stdout.endswith("last line from beta\n")
-    shown = dict(line.split(None, 1) for line in laptop.run("info", f"beta:{twins.id}").stdout.splitlines())
-    assert shown.keys() >= {
-        *("JobID", "State", "User", "JobName", "NodeList", "NNodes", "Partition", "CPUTime", "Elapsed"),
-        *("Start", "End", "ExitCode", "WorkDir", "ConsumedEnergy", "Submit"),
-    }
-    assert (shown["JobName"], shown["ExitCode"], shown["WorkDir"]) == (NAME, "3:0", str(folder))
+    printed = laptop.run("info", f"beta:{twins.id}").stdout
+    assert re.match(r"Failed after 0:\d\d: exited with code 3\n\nJob\n", printed)
+    shown = dict(re.findall(r"(?m)^  (\S.*?)  +(.*)$", printed))
+    assert shown.keys() >= {"ID", "State", "User", "Nodes", "Partition", "Submitted", "Started", "Ended"}
+    in_home = f"~/{folder.relative_to(sandbox.user.home)}"
+    assert (shown["Name"], shown["Exit code"], shown["Folder"]) == (NAME, "3", in_home)
     assert laptop.run("status", f"alpha:{twins.id}").stdout == "RUNNING\n"
 
 

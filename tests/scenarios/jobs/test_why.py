@@ -140,6 +140,31 @@ async def test_failures_are_explained_in_the_grid_and_by_info(sandbox, laptop):
     assert {job: laptop.json("info", f"alpha:{job}")["explanation"] for job in jobs} == jobs
 
 
+async def test_causes_of_jobs_that_failed_unseen_are_found_unvisited_and_remembered(sandbox, laptop):
+    folder = sandbox.folder("run")
+    causes = {RAISE: "KeyError: 'lr'", "pyton train.py": "command not found: pyton"}
+    jobs = {sandbox.sbatch("alpha", script, cwd=folder): cause for script, cause in causes.items()}
+    for job in jobs:
+        sandbox.wait_accounted("alpha", job, "FAILED")
+        sandbox.wait_forgotten("alpha", job)
+    on_top = sandbox.sbatch("alpha", "sleep 300")
+    first, second = jobs
+    assert "exited with code 1" in laptop.run("jobs", "--filter", f"id:{first}").stdout
+    async with laptop.app() as user:
+        for job, cause in jobs.items():
+            await user.see_row(job, "Failed", cause)
+        grid = user.app.view.grid
+        assert grid.current.id == on_top
+        await user.press("slash", *"why:keyerror", "enter")
+        await user.until(lambda: [row.id for row in grid.rows] == [first])
+    for log in folder.glob("slurm-*.out"):
+        log.unlink()
+    assert "KeyError: 'lr'" in laptop.run("jobs").stdout
+    (found,) = laptop.json("jobs", "--offline", "--filter", "why:pyton")
+    assert (found["id"], found["explanation"]) == (second, "command not found: pyton")
+    assert laptop.json("info", f"alpha:{first}")["explanation"] == "KeyError: 'lr'"
+
+
 def test_who_cancelled(sandbox, laptop):
     own, other = (sandbox.sbatch("alpha", "sleep 300") for _ in range(2))
     sandbox.run("alpha", "scancel", own)
@@ -158,6 +183,9 @@ async def test_an_array_that_fails_in_two_ways_is_grouped_within_bounds(sandbox,
         {"cause": "KeyError: 'lr'", "tasks": [1, 3, 4, 8]},
         {"cause": "command not found: pyton", "tasks": [6]},
     ]
+    # A cause that is remembered needs no log.
+    for store in laptop.state.glob("history.sqlite3*"):
+        store.unlink()
     monkeypatch.setattr(explain, "MOST_LOGS", 2)
     async with laptop.app((80, 24)) as user:
         await user.go_to(f"alpha:{array}")

@@ -107,7 +107,7 @@ def test_a_sweep_over_the_largest_array_is_split_and_keeps_its_cap(sandbox, tmp_
         assert "allows 4 tasks per array" in result.stderr
         last = laptop.json("info", f"{second}_1")
         assert (last["task"], last["parameters"]["seed"]) == (5, "2")
-        assert re.search(r"(?m)^Task +5$", laptop.run("info", f"{second}_1").stdout)
+        assert re.search(r"(?m)^  Task +5$", laptop.run("info", f"{second}_1").stdout)
         assert_all_six(laptop)
         assert [folder.name for folder in laptop.downloads.iterdir()] == [first.replace(":", "-")]
 

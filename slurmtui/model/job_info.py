@@ -1,0 +1,116 @@
+"""What the Info tab and `slurmtui info` say of a job: a headline, then its fields in sections."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from slurmtui.base.units import format_duration, format_size, format_time
+from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.sweep import format_parameters
+
+_Field = tuple[str, object]
+"""A label and its value. One whose value is None, empty or 0 is left out."""
+
+
+class Section(NamedTuple):
+    """A group of a job's fields."""
+
+    title: str
+    rows: list[tuple[str, str]]
+    """Labels and values. A row with no label is a line of a list."""
+
+
+def headline(job: Job, why: str | None, tasks: Sequence[Job] = ()) -> str:
+    """Returns what happened and why, in one line. `tasks` are the records that `job` sums up."""
+    if len(tasks) > 1:
+        return f"{'Tasks' if tasks[0].array_id else 'Jobs'}: {why}"
+    what = "Failed" if job.state in FAILED_STATES else job.state.capitalize()
+    if why and job.state is State.CANCELLED and why.startswith("cancelled by "):
+        what, why = why[0].upper() + why[1:], None
+    return what + _how_long(job) + (f": {why}" if why else "")
+
+
+def _how_long(job: Job) -> str:
+    if not _has_run(job) or job.elapsed is None or job.state is State.UNKNOWN:
+        return ""
+    if job.state is not State.RUNNING:
+        return f" after {format_duration(job.elapsed)}"
+    left = (job.time_limit or 0) - job.elapsed
+    until_limit = f", {format_duration(left)} from its time limit" if left > 0 else ""
+    return f" for {format_duration(job.elapsed)}{until_limit}"
+
+
+def sections(job: Job, home: str | None = None, events: Sequence[str] = ()) -> list[Section]:
+    """Returns the job's fields, without the empty ones. Paths in the folder `home` start with `~`."""
+    fields: dict[str, list[_Field]] = {
+        "Job": _identity(job),
+        "Time": _times(job),
+        "Resources": _resources(job),
+        "Files": [(label, path and shorten_home(path, home)) for label, path in _paths(job)],
+        "Events": [("", event) for event in events],
+    }
+    return [
+        Section(title, rows)
+        for title, own in fields.items()
+        if (rows := [(label, str(value)) for label, value in own if value])
+    ]
+
+
+def shorten_home(path: str, home: str | None) -> str:
+    """Returns the path with `~` for the home folder."""
+    home = (home or "").rstrip("/")
+    return "~" + path[len(home) :] if home and f"{path}/".startswith(f"{home}/") else path
+
+
+def _identity(job: Job) -> list[_Field]:
+    native = job.native_state
+    return [
+        ("Name", job.name),
+        ("ID", job.ref),
+        ("Task", _formatted(str, job.task) if job.sweep else None),
+        ("Parameters", format_parameters(job.parameters or ())),
+        ("State", f"{job.state} ({native})" if native and native.upper() != job.state else job.state),
+        ("Reason", job.active and job.reason),
+        ("Exit code", _formatted(str, job.exit_code)),
+        ("Signal", job.signal),
+        ("Restarts", job.restarts),
+        ("User", job.user),
+    ]
+
+
+def _times(job: Job) -> list[_Field]:
+    return [
+        ("Submitted", _formatted(format_time, job.submit)),
+        ("Started", _formatted(format_time, job.start)),
+        ("Ended", _formatted(format_time, job.end)),
+        ("Elapsed", _formatted(format_duration, job.elapsed if _has_run(job) else job.elapsed or None)),
+        ("Time limit", _formatted(format_duration, job.time_limit)),
+    ]
+
+
+def _resources(job: Job) -> list[_Field]:
+    several = (job.node_count or 0) > 1
+    count = f"{job.node_count}: " if several else ""
+    memory = _formatted(format_size, job.memory or None)
+    return [
+        ("Partition", job.partition),
+        ("Nodes", f"{count}{job.node_list}" if job.node_list else job.node_count),
+        ("CPUs", job.cpus),
+        ("GPUs", job.gpus),
+        ("Memory", memory and memory + (" per node" if several else "")),
+        ("CPU time", _formatted(format_duration, job.cpu_time or None)),
+        ("Energy", _formatted("{:,} J".format, job.consumed_energy or None)),
+    ]
+
+
+def _paths(job: Job) -> list[tuple[str, str | None]]:
+    if job.stdout == job.stderr:
+        return [("Folder", job.workdir), ("Log", job.stdout)]
+    return [("Folder", job.workdir), ("Stdout", job.stdout), ("Stderr", job.stderr)]
+
+
+def _has_run(job: Job) -> bool:
+    return job.start is not None and job.state is not State.PENDING
+
+
+def _formatted(format_value: Callable[[int], str], value: int | None) -> str | None:
+    return None if value is None else format_value(value)
