@@ -27,11 +27,11 @@ class CauseFinder:
 
     def want(self, visible: Sequence[Job], selected: Job | None) -> None:
         """Replaces the jobs to look at, so that those that were scrolled past cost nothing."""
-        wanted = [job for job in (selected, *visible) if job and self._is_due(job)]
+        wanted = list(filter(self._is_due, visible))
         if wanted and isinstance(self._cluster.scheduler, RelaysLogs):
             # Such a log can only be fetched whole.
             wanted = [job for job in wanted if job is selected]
-        wanted.sort(key=lambda job: job is not selected and _log_must_be_guessed(job))
+        wanted.sort(key=lambda job: (job is not selected, _log_must_be_guessed(job)))
         if wanted != self._wanted:
             self._wanted = wanted
             self._changed.set()

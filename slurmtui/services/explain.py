@@ -40,9 +40,6 @@ class Explainer:
         self._causes: dict[object, str | None] = {}
         self._writers: dict[Cluster, LogWriters] = {}
 
-    def known_cause(self, job: Job) -> str | None:
-        return self._causes.get((job.key, job.end))
-
     def best_cause(self, job: Job) -> str:
         """Returns the cause found in the job's log, or else what the scheduler says."""
         return self._causes.get((job.key, job.end)) or cause_or_explanation(job) or "failed"

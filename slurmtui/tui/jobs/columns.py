@@ -32,8 +32,7 @@ _GIVE_WAY_IF_ALL_ALIKE = {"cluster", "gpus", "partition", "submitted"}
 class Cells:
     """Builds the job grid's columns, and formats their cells."""
 
-    def __init__(self, table: JobTable, cause: Callable[[Job], str | None]) -> None:
-        self._cause = cause
+    def __init__(self, table: JobTable) -> None:
         self._table = table
         self.snapshots: Mapping[str, Snapshot] = {}
         self._names = Names(())
@@ -161,9 +160,7 @@ class Cells:
     def _why(self, job: Job) -> Cell:
         if array := self._table.array_at(job):
             return _task_counts(array)
-        if job.state in FAILED_STATES:
-            return self._cause(job) or where_or_why(job), "bad"
-        return where_or_why(job), "bad" if job.never_starts else "muted"
+        return where_or_why(job), "bad" if job.never_starts or job.state in FAILED_STATES else "muted"
 
 
 def _sized(spec: Column[Job], title: str, texts: set[str]) -> Column[Job]:

@@ -1,25 +1,19 @@
-"""The grid of every cluster's jobs, and the task that looks up why the visible ones failed."""
+"""The grid of every cluster's jobs."""
 
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from textual.binding import BindingType
 
 from slurmtui.config.keys import Scope
-from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.table import JobTable, Marks
-from slurmtui.services.workspace import Workspace
 from slurmtui.tui.jobs.columns import Cells
 from slurmtui.tui.keys import bindings
 from slurmtui.tui.widgets.grid import Grid
 
-_DEBOUNCE_SECONDS = 0.3
 # Columns are sized for the first block of rows and the blocks in view, so a long table costs no more.
 _BLOCK = 64
 # The grid keeps a few blank lines, so that the pane does not move with each job that comes or goes.
@@ -34,16 +28,22 @@ class JobGrid(Grid[Job]):
 
     margin_width = 4
 
-    def __init__(self, table: JobTable, cause: Callable[[Job], str | None]) -> None:
+    def __init__(self, table: JobTable) -> None:
         super().__init__(lambda job: job.ref)
         self.table = table
         self.switched_columns: Mapping[str, bool] = {}
-        self._cells = Cells(self.table, cause)
+        self._cells = Cells(self.table)
         self._on_array = False
         self._awaited: tuple[str, str] | None = None
         self._stays_at_top = True
         self._sized_for = range(0)
         self._most_lines = _TALLER_THAN_ANY_SCREEN
+
+    @property
+    def visible_jobs(self) -> list[Job]:
+        """The rows on screen, without those that sum up a job array."""
+        rows = self.rows[self.scroll_offset.y : self.scroll_offset.y + self.page_height]
+        return [row for row in rows if not self.table.array_at(row)]
 
     def show_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
         self._cells.snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
@@ -167,32 +167,3 @@ class JobGrid(Grid[Job]):
         if found:
             self._awaited, self._stays_at_top = None, False
             self.place_cursor(-max(found)[1])
-
-
-class Causes:
-    """Looks up why the visible failed jobs failed, once the cursor rests."""
-
-    def __init__(self, workspace: Workspace, grid: JobGrid, explainer: Explainer) -> None:
-        self._workspace = workspace
-        self._grid = grid
-        self._explainer = explainer
-        self._wanted = asyncio.Event()
-
-    def note_rows(self) -> None:
-        self._wanted.set()
-
-    async def run(self) -> None:
-        grid = self._grid
-        while True:
-            await self._wanted.wait()
-            self._wanted.clear()
-            await asyncio.sleep(_DEBOUNCE_SECONDS)
-            for job in grid.rows[grid.scroll_offset.y :][: grid.page_height]:
-                if self._wanted.is_set():
-                    break
-                # Guessing where a log is asks accounting, which is done only for the job under the cursor.
-                is_cheap = job.stdout_pattern or job.stdout or job is grid.current
-                if is_cheap and self._explainer.needs_log(job) and not grid.table.array_at(job):
-                    with suppress(SlurmtuiError):
-                        await self._explainer.cause(self._workspace.cluster(job.cluster), job)
-                        grid.repaint_what_changed()

@@ -18,7 +18,7 @@ from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui import views
 from slurmtui.tui.files.listing import FilesTab
 from slurmtui.tui.jobs.filter_bar import FilterBar
-from slurmtui.tui.jobs.grid import Causes, JobGrid
+from slurmtui.tui.jobs.grid import JobGrid
 from slurmtui.tui.jobs.hints import grid_hints, pane_hints, row_hints
 from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.keys import Hints
@@ -69,8 +69,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self._feed = feed
         self._transfers = transfers
         self._table = feed.table
-        self.grid = JobGrid(self._table, monitor.explainer.known_cause)
-        self._causes = Causes(self._workspace, self.grid, monitor.explainer)
+        self.grid = JobGrid(self._table)
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
         self._filter_bar = FilterBar()
@@ -105,7 +104,6 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self._feed.listeners.append(lambda: self._show_snapshots() if self.is_running else None)
-        self.run_worker(self._causes.run())
         # Painting an empty grid first would take longer than the store does.
         await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
         self.call_after_refresh(self._after_first_paint)
@@ -299,10 +297,14 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self.grid.fit_height(may_shrink=not self._filter_bar.has_focus_within)
         if self._is_painted:
             self.pane.show_job(self._selection)
-        self._causes.note_rows()
+        self._find_causes()
         self._draw_bars()
 
+    def _find_causes(self) -> None:
+        self._monitor.find_causes(self.grid.visible_jobs, self.grid.current)
+
     def _tick(self) -> None:
+        self._find_causes()
         self.grid.fit_columns_to_view()
         self.grid.repaint_what_changed()
         if self._monitor.transfers.transfers or self._bars.changes_with_time:

@@ -24,7 +24,7 @@ async def test_a_time_over_the_limit_is_explained_and_fixed_by_a_key(sandbox, la
     assert "Asks for 10:00:00, but gpu allows 4:00:00" in laptop.run("info", f"alpha:{job}").stdout
     async with laptop.app((80, 24)) as user:
         await user.go_to(f"alpha:{job}")
-        await user.see("will never start", "X Mend")
+        await user.see("will never start", "X Fix")
         await user.press("i")
         await user.see(
             "Asks for 10:00:00, but gpu allows 4:00:00", "X: Set the time limit of this job to 4:00:00"
