@@ -125,11 +125,11 @@ class TransferController:
         self._owner.app.run_worker(work())
 
     def _ask_about_home(self, job: Job, why: str, proceed: Callable[[], None]) -> None:
-        from slurmtui.tui.dialogs.questions import Confirm
+        from slurmtui.tui.dialogs.questions import ConfirmLater
 
         text = f"{why}.\n\nFrom  {job.cluster}:{job.workdir}\nInto  {self.folder_for(job)}"
         self._owner.app.push_screen(
-            Confirm(f"Download the folder of {job.ref}", text, "Download all of it", "Not now"),
+            ConfirmLater(f"Download the folder of {job.ref}", text, "Download all of it", "Not now"),
             lambda agreed: proceed() if agreed else None,
         )
 

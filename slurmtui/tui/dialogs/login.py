@@ -13,7 +13,7 @@ from textual.widgets import Input, Static
 
 from slurmtui.model.question import AnswerKind, LoginMessage, Question, last_link
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.dialogs.questions import Confirm
+from slurmtui.tui.dialogs.questions import ConfirmLater
 from slurmtui.tui.theme import key_hints, line, paragraph
 from slurmtui.tui.toasts import copy_with_toast
 
@@ -148,9 +148,9 @@ class LoginPrompt(Dialog[str]):
         self.answer(event.value)
 
 
-def dialog_for(question: Question) -> Confirm | LoginPrompt:
+def dialog_for(question: Question) -> ConfirmLater | LoginPrompt:
     if question.kind is AnswerKind.YES_OR_NO:
-        return Confirm(f"Log in to {question.sender}", _question_text(question), "Yes", "No")
+        return ConfirmLater(f"Log in to {question.sender}", _question_text(question), "Yes", "No")
     return LoginPrompt(question)
 
 

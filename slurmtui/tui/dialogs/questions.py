@@ -10,7 +10,7 @@ from textual.widgets import Input, Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.tui.dialogs.dialog import Answer, Dialog
-from slurmtui.tui.theme import error_text, paragraph
+from slurmtui.tui.theme import error_text, key_hints, paragraph
 from slurmtui.tui.widgets.grid import Column, Grid
 from slurmtui.tui.widgets.inputs import TextField
 
@@ -74,10 +74,38 @@ class Confirm(Dialog[bool]):
         yield Static(paragraph(self._text))
 
     def on_key(self, event: events.Key) -> None:
-        # Any other letter declines, so that a stray word such as "copy" cannot reach its y.
         if event.is_printable:
             event.stop()
-            self.answer(event.character in ("y", "Y") or None)
+            self.take_letter((event.character or "").lower())
+
+    def take_letter(self, letter: str) -> None:
+        # Any other letter declines, so that a stray word such as "copy" cannot reach its y.
+        self.answer(letter == "y" or None)
+
+
+class ConfirmLater(Confirm):
+    """A `Confirm` that opens when the cluster has answered, by when the user may be typing something else.
+
+    A stray letter neither closes it nor lets the rest of a word answer it.
+    """
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "unlock")]
+
+    _is_locked = False
+
+    def take_letter(self, letter: str) -> None:
+        if letter not in ("y", "n"):
+            self._lock(True)
+        elif not self._is_locked:
+            super().take_letter(letter)
+
+    def action_unlock(self) -> None:
+        self._lock(False)
+
+    def _lock(self, is_locked: bool) -> None:
+        self._is_locked = is_locked
+        hints = (("Tab", "Answer (typing is ignored until then)"), ("Esc", "Close"))
+        self.query_one("#frame").border_subtitle = key_hints(*(hints if is_locked else self.hints))
 
 
 class Pick(Dialog[Answer]):

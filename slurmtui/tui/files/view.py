@@ -22,7 +22,7 @@ from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.services.transfers.requests import destination_for, download_request, upload_request
-from slurmtui.tui.dialogs.questions import Ask, Confirm
+from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.files.listing import Breadcrumb, FolderListing
 from slurmtui.tui.files.preview import FollowView, PreviewPane
 from slurmtui.tui.keys import Hints, bindings, bindings_for
@@ -300,7 +300,7 @@ class FilesView(SideView):
     async def _edit(self, folder: LiveFolder, entry: FileEntry) -> None:
         async def agrees(risk: str) -> bool | None:
             heading = f"Save {printable(entry.name)} in place?"
-            return await self.app.push_screen_wait(Confirm(heading, risk, "Save", "Keep a local copy"))
+            return await self.app.push_screen_wait(ConfirmLater(heading, risk, "Save", "Keep a local copy"))
 
         edit = Edit(folder.cluster, folder.path_of(entry))
         try:

@@ -29,7 +29,7 @@ from slurmtui.services.submit.draft import FIELDS, OPTIONS, WHAT, WITH_DEFAULTS,
 from slurmtui.services.submit.plan import PlanRequest, SubmitPlan, new_tag, plan, rank
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.dialogs.questions import Ask, Confirm
+from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.submit.fields import DEFAULT, KINDS, LAYOUT, WHAT_LABELS, FormRow, PickFile, ScriptView
 from slurmtui.tui.theme import error_text, key_hints, line
 
@@ -286,12 +286,12 @@ class SubmitForm(Dialog[Submitter]):
 
     async def _may_upload(self, warning: str) -> bool:
         return bool(
-            await self.app.push_screen_wait(Confirm("Upload all this?", warning, "Upload", "Not now"))
+            await self.app.push_screen_wait(ConfirmLater("Upload all this?", warning, "Upload", "Not now"))
         )
 
     async def _may_replace(self, error: NameTaken) -> bool:
         error.hint = "Give this one another name."
-        question = Confirm("Replace the job?", f"{error.title}.\n{error.detail}", "Replace", "Keep")
+        question = ConfirmLater("Replace the job?", f"{error.title}.\n{error.detail}", "Replace", "Keep")
         return bool(await self.app.push_screen_wait(question))
 
     async def _submit(self, submitter: Submitter, planned: SubmitPlan | None = None) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from textual.widgets import Static
 
+from slurmtui.model.question import AnswerKind, Question
 from slurmtui.tui.dialogs.dialog import Dialog
 
 
@@ -53,3 +54,15 @@ async def test_the_driver_reports_a_crash_and_does_not_wait_for_its_key(offline_
             await user.strike("j")
             has_returned = True
     assert has_returned
+
+
+async def test_a_question_that_interrupts_typing_is_not_answered_by_it(offline_laptop):
+    async with offline_laptop.configure(box={"scheduler": "process"}).app((80, 24)) as user:
+        question = Question(host="me@alpha", prompt="Trust this key?", kind=AnswerKind.YES_OR_NO)
+        asking = asyncio.create_task(user.app._prompter.ask(question))
+        await user.see("Trust this key?")
+        await user.type("python")
+        await user.see("Trust this key?", "typing is ignored")
+        assert not asking.done()
+        await user.press("tab", "y")
+        assert await asking == "yes"
