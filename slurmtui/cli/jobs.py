@@ -21,11 +21,17 @@ if TYPE_CHECKING:
 @click.command()
 @cluster_option
 @click.option("--since", default="7d", show_default=True, metavar="SPAN", help="How far back: 90m, 12h, 30d.")
-@click.option("--filter", "filter_text", default="", metavar="TEXT", help="Such as 'state:failed lr-'.")
-@click.option("--offline", is_flag=True, help="List the jobs as they were last seen, with no login.")
+@click.option(
+    "--filter",
+    "filter_text",
+    default="",
+    metavar="TEXT",
+    help="List only matching jobs, as in 'state:failed lr-'.",
+)
+@click.option("--offline", is_flag=True, help="List the jobs as last seen, without logging in.")
 @json_option
 def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
-    """List live and recent jobs."""
+    """List pending, running and recently finished jobs."""
     from slurmtui.services.jobs.filter import JobFilter
 
     window, job_filter = parse_window(since), JobFilter(filter_text)
@@ -99,7 +105,7 @@ def status(job: str) -> None:
 @click.argument("job")
 @json_option
 def info(job: str, as_data: bool) -> None:
-    """Print a job's details, with why it waits or failed."""
+    """Print a job's details, and why it is pending or failed."""
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job_info import headline, sections
     from slurmtui.services.explain import explain_job
@@ -133,7 +139,12 @@ def info(job: str, as_data: bool) -> None:
 @click.command()
 @cluster_option
 @click.argument("references", nargs=-1, required=True, metavar="JOB...")
-@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up after this long.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Stop waiting after this long. The jobs keep running.",
+)
 def wait(references: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs end. Exits with 0 only if all completed."""
     from slurmtui.services.jobs.wait import wait_for
