@@ -13,7 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
 from textual.screen import Screen
 
-from slurmtui.base.text import counted
+from slurmtui.base.text import counted, first_few
 from slurmtui.config.keys import ACTIONS, Scope
 from slurmtui.errors import SlurmtuiError, UsageError
 from slurmtui.model.question import Prompter
@@ -263,6 +263,9 @@ class SlurmtuiApp(TerminalApp):
         if transfers := len(self.monitor.transfers.under_way):
             later = " Unfinished transfers resume at the next start." if self.workspace.state_folder else ""
             unfinished.append(f"Quitting stops {counted(transfers, 'transfer')}.{later}")
+        if forwarded := self.view.grid.forwarded:
+            ports = ", ".join(first_few([f"{port} of {job.ref}" for job, port in forwarded], 4))
+            unfinished.append(f"Quitting closes {counted(len(forwarded), 'forwarded port')}: {ports}.")
         if self.monitor.actions_under_way:
             unfinished.append("The scheduler has not confirmed a submit or change. It may still take effect.")
         # Pressing the key a second time quits without an answer.

@@ -113,8 +113,10 @@ class Shells:
 class Forwards:
     """The ports that the app has forwarded to this machine."""
 
-    def __init__(self, owner: DOMNode) -> None:
+    def __init__(self, owner: DOMNode, changed: Callable[[list[tuple[Job, int]]], None]) -> None:
+        """`changed` gets each forwarded port with its job, whenever one is opened or closed."""
         self._owner = owner
+        self._changed = changed
         self._open: dict[Forward, asyncio.Event] = {}
         """The open forwards, each with the event that closes it."""
 
@@ -151,11 +153,15 @@ class Forwards:
         await forward.open()
         closing = self._open[forward] = asyncio.Event()
         try:
+            self._report_change()
             self._announce(forward)
             await closing.wait()
         finally:
             await forward.close()
         return None
+
+    def _report_change(self) -> None:
+        self._changed([(forward.job_node.job, forward.port) for forward in self._open])
 
     def _announce(self, forward: Forward) -> None:
         heading = f"Port {forward.port} of {forward.job_node} is at\n{forward.url}\n"
@@ -164,6 +170,7 @@ class Forwards:
     def _close(self, forward: Forward, why: str = "") -> None:
         if closing := self._open.pop(forward, None):
             closing.set()
+            self._report_change()
             toast(self._owner, f"Stopped forwarding port {forward.port}{why}")
 
 

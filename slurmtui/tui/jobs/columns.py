@@ -16,7 +16,7 @@ from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import Values, format_parameters
-from slurmtui.services.jobs.arrays import Array, ArrayKey, PoolRow, array_key, is_folded
+from slurmtui.services.jobs.arrays import Array, ArrayKey, PoolRow, array_key, fold_key, is_folded
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.jobs.shorten import Names, Parameters
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
@@ -35,6 +35,7 @@ class Cells:
     def __init__(self, table: JobTable) -> None:
         self._table = table
         self.snapshots: Mapping[str, Snapshot] = {}
+        self.forwarded: Sequence[tuple[Job, int]] = ()
         self._names = Names(())
         self._sweeps: dict[ArrayKey, Parameters] = {}
 
@@ -91,7 +92,7 @@ class Cells:
             "ended": spec(_ago("end"), width=8, right=True, drop_order=1),
             "exit": spec(_number("exit_code"), width=4, right=True, drop_order=1),
             "folder": spec(_folder, width=_FOLDER_WIDTH, drop_order=1),
-            "why": spec(self._why, width=14, widest=_WIDEST_TEXT),
+            "why": spec(self._ports_and_why, width=14, widest=_WIDEST_TEXT),
         }
 
     def margin(self, job: Job) -> str:
@@ -156,6 +157,21 @@ class Cells:
         used = min(1, seconds / job.time_limit)
         filled = round(used * _GAUGE_CELLS)
         return "▰" * filled + "▱" * (_GAUGE_CELLS - filled), "warning" if used > 0.9 else "muted"
+
+    def _ports_and_why(self, row: Job) -> Cell:
+        """Returns where or why, after the ports that are forwarded from the job or from its tasks."""
+        text, tone = self._why(row)
+        if not self.forwarded:
+            return text, tone
+        array = self._table.array_at(row)
+        ports = [
+            str(port)
+            for job, port in self.forwarded
+            if (array.key in (array_key(job), fold_key(job)) if array else job.ref == row.ref)
+        ]
+        if not ports:
+            return text, tone
+        return f"⇄ {', '.join(dict.fromkeys(ports))}  {text}", "accent" if tone == "muted" else tone
 
     def _why(self, job: Job) -> Cell:
         if array := self._table.array_at(job):

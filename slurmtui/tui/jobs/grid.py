@@ -55,6 +55,15 @@ class JobGrid(Grid[Job]):
             )
         self._go_to_awaited()
 
+    @property
+    def forwarded(self) -> Sequence[tuple[Job, int]]:
+        """The ports that are forwarded to this machine, each with its job."""
+        return self._cells.forwarded
+
+    def show_forwarded(self, ports: Sequence[tuple[Job, int]]) -> None:
+        self._cells.forwarded = ports
+        self.show_table()
+
     def show_table(self) -> None:
         """Shows the table's rows. The cursor stays on its job, or where it was if that is gone."""
         table, index = self.table, self.cursor

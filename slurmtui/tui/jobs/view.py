@@ -73,7 +73,7 @@ class JobsView(JobsScreen, inherit_bindings=False):
     def _forwards(self) -> "Forwards":
         from slurmtui.tui.attach import Forwards
 
-        forwards = Forwards(self)
+        forwards = Forwards(self, self.grid.show_forwarded)
         self._feed.listeners.append(lambda: forwards.close_ended(self._feed.snapshots))
         return forwards
 

@@ -167,15 +167,37 @@ async def test_the_app_offers_the_logs_port_and_closes_it_on_request_and_at_the_
             return urlsplit(url).port
 
         local = await forward()
+        await user.until(lambda: f"⇄ {port}" in user.cursor_row)
+        await user.press("q")
+        await user.see(f"Quitting closes 1 forwarded port: {port} of alpha:{job}.")
+        await user.press("n")
+        assert accepts(local) and not user.has_ended
         await user.press("B")
         await user.see("Open now", f"127.0.0.1:{local}")
         await user.type("stop")
         await user.press("enter")
         await eventually(lambda: not accepts(local))
+        await user.see_no("⇄")
         local = await forward()
         await user.press("c", "y")
         await user.see(f"as alpha:{job} no longer runs there")
         await eventually(lambda: not accepts(local))
+        await user.press("q")
+        await user.until(lambda: user.has_ended)
+
+
+@long
+async def test_a_job_arrays_row_and_only_one_of_its_tasks_show_a_forwarded_port(sandbox, laptop):
+    job = sandbox.sbatch("alpha", "sleep 300", "--array=1-2", cwd=sandbox.folder("array"))
+    async with laptop.configure("alpha").app((80, 24)) as user:
+        await user.until(lambda: job in user.cursor_row and "2 running" in user.cursor_row)
+        await user.press("B")
+        await user.see("PORT:LOCAL_PORT")
+        await user.type("8888")
+        await user.press("enter")
+        await user.until(lambda: "⇄ 8888" in user.cursor_row)
+        await user.press("right")
+        await user.until(lambda: len(user.app.view.grid.rows) > 2 and user.screen.count("⇄ 8888") == 2)
 
 
 @long
