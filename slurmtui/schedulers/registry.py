@@ -17,7 +17,7 @@ SCHEDULERS: Schedulers = {
 }
 """By scheduler name, what each adds to the config and to job files."""
 DETECTION_ORDER = ("slurm", "gridengine", "process")
-"""The last needs nothing installed. Kubernetes is not detected: asking kubectl may start a login."""
+"""The last needs nothing installed. Kubernetes is not looked for: asking kubectl may start a login."""
 
 
 def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:

@@ -233,7 +233,7 @@ class AddCluster(Dialog[str]):
             *(line(text, "muted") for text in last_stderr if text),
             paragraph(
                 "If it needs a module load, type that under Setup and test again.\n"
-                f"{' or '.join(NOT_DETECTED).capitalize()} is not detected: choose it under Scheduler.\n"
+                f"{' or '.join(NOT_DETECTED).capitalize()} is not auto-detected: choose it under Scheduler.\n"
                 "If you save now, jobs will run directly on that machine."
             ),
         ]

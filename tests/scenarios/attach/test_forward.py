@@ -131,7 +131,7 @@ def test_with_one_session_the_relay_is_refused_with_the_fix(sandbox, laptop):
 @long
 def test_a_server_may_start_later_and_bad_ports_are_explained(sandbox, laptop):
     job, _ = running(sandbox)
-    assert "names no port" in laptop.run("forward", f"alpha:{job}", code=2).stderr
+    assert "mentions no port" in laptop.run("forward", f"alpha:{job}", code=2).stderr
     assert "is not a port" in laptop.run("forward", f"alpha:{job}", "70000", code=2).stderr
     with socket.socket() as later, socket.create_server(("127.0.0.1", 0)) as taken:
         later.bind(("127.0.0.1", 0))

@@ -109,7 +109,7 @@ async def test_the_cluster_is_added_in_the_app(scheduler, offline_laptop, reques
         await user.type("this")
         await user.press("enter")
         if scheduler == "kubernetes":
-            await user.see("Kubernetes is not detected")
+            await user.see("Kubernetes is not auto-detected")
             await user.press("up", "left", "enter")
         await user.see(
             "✓ Kubernetes 1." if scheduler == "kubernetes" else "✓ Grid Engine", "will be saved in"
