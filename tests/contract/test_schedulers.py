@@ -85,6 +85,7 @@ async def test_logs_go_where_the_script_says_and_files_can_be_fetched(site, tmp_
     assert files_under(tmp_path / "out") == {"results/n": b"7\n"}
 
 
+@pytest.mark.long
 async def test_cancel_ends_the_job_and_its_children_and_no_other(site):
     child, parent, other = unique_sleep(), unique_sleep(), unique_sleep()
     job_id, other_id = await site.start(f"{child} & {parent}"), await site.start(other)
@@ -95,6 +96,7 @@ async def test_cancel_ends_the_job_and_its_children_and_no_other(site):
     assert is_running(other)
 
 
+@pytest.mark.long
 async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
     tasks, (first, second, third, fourth, fifth) = site.tasks(5, cap=2)
     array = await site.start(f"touch began-${site.dialect.task_index}; {UNTIL_GO}", array=tasks)
@@ -117,6 +119,7 @@ async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
     assert not (site.folder / f"began-{fourth}").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("verb", [verb for verb in Verb if verb not in (Verb.CANCEL, Verb.DROP_DEPENDENCY)])
 async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
     change, said, shows = {
@@ -154,6 +157,7 @@ async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
     assert shows(await site.job(job_id))
 
 
+@pytest.mark.long
 async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop_closed(site):
     values = ["it's", '$(touch hacked) "a" \\ *\n-é']
     command = """

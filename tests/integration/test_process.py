@@ -59,6 +59,7 @@ async def test_a_job_has_its_own_group_and_leaves_nothing_when_it_ends(site):
     assert record(job_id).stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.long
 async def test_cancel_reaches_daemons_sends_one_term_and_then_kills(site):
     daemon, disguised, deaf = unique_sleep(), unique_sleep(), unique_sleep()
     job_id = await site.submit(
@@ -313,6 +314,7 @@ async def test_with_its_runner_killed_a_job_runs_for_as_long_as_its_daemon_does(
     await site.until(job_id, State.CANCELLED)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("timer_too", [False, True], ids=["unwatched", "at the next look"])
 async def test_the_time_limit_holds_once_the_runner_has_been_killed(site, timer_too):
     sleep = unique_sleep()

@@ -54,6 +54,7 @@ def job(folder, script, name, *arguments):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "name"),
     [

@@ -176,6 +176,7 @@ def test_a_link_freezes_refuses_and_drops(link: Link) -> None:
         assert connection.recv(1000) == b""
 
 
+@pytest.mark.long
 def test_a_second_sandbox_runs_beside_the_first_and_leaves_nothing(sandbox: Sandbox) -> None:
     with Sandbox() as second:
         jobs = {each: each.sbatch("alpha", "whoami") for each in (sandbox, second)}

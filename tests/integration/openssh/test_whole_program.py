@@ -101,6 +101,7 @@ async def test_nothing_outlives_a_killed_app(rig: OpenSshRig) -> None:
     assert "Failed" not in server.log.read_text()
 
 
+@pytest.mark.long
 async def test_an_idle_connection_leaves_nothing_in_the_servers_log(rig: OpenSshRig, monkeypatch) -> None:
     touches = []
     touch = ShellPool.touch

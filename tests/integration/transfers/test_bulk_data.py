@@ -53,6 +53,7 @@ async def far_route(sandbox, laptop):
             yield route
 
 
+@pytest.mark.long
 async def test_a_high_latency_connection_gets_a_wide_window_and_a_slow_reader_bounded_buffers(far_route):
     route, size = far_route, 200 << 20
     os.truncate(path := route.write("big", b""), size)

@@ -21,6 +21,7 @@ def on(*routes):
     return pytest.mark.parametrize("route", routes, indirect=True)
 
 
+@pytest.mark.long
 @on(*both_directions(*WAYS))
 async def test_any_name_and_size_arrives_with_its_time_and_executable_bit(route):
     (route.source / "sub/empty").mkdir(parents=True)
@@ -219,6 +220,7 @@ async def test_names_that_differ_only_in_case_arrive_unless_the_disk_folds_them(
     assert (len(files_under(route.target)), "the same name as" in report.problems[0]) == (1, True)
 
 
+@pytest.mark.long
 @on(*both_directions(*MAIN_WAYS))
 async def test_two_transfers_to_one_destination_do_not_harm_each_other(route):
     route.write("big", os.urandom(2 * BIG))

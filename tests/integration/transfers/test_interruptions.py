@@ -48,6 +48,7 @@ async def test_a_cancelled_copy_resumes(route):
     assert files_under(route.arrived) == files_under(route.source)
 
 
+@pytest.mark.long
 @on(*both_directions("shell", "sftp"))
 @pytest.mark.parametrize("modified", [1e9, 2e9], ids=["same time", "new time"])
 async def test_a_source_that_changed_since_starts_over(route, modified):
@@ -106,6 +107,7 @@ async def test_a_growing_file_arrives_as_it_began_and_is_reported(route):
     assert files_under(route.arrived) == {"big": content + b"more"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", both_directions("shell", "openssh", "files host"))
 async def test_a_dropped_connection_raises_and_a_new_transfer_resumes(sandbox, laptop, name):
     with sandbox.link("alpha") as link:
@@ -210,6 +212,7 @@ async def test_a_use_that_waits_for_an_earlier_login_starts_none_after_the_close
     assert len(logins) == 1
 
 
+@pytest.mark.long
 @on("get: shell", "put: shell", "put: sftp", "put: here")
 @pytest.mark.parametrize("sizes", [[BIG], [300_000] * 10], ids=["one large", "many small"])
 async def test_a_full_disk_says_so_and_the_transfer_resumes(route, sizes):
@@ -227,6 +230,7 @@ async def test_a_full_disk_says_so_and_the_transfer_resumes(route, sizes):
         assert files_under(route.arrived) == files_under(route.source)
 
 
+@pytest.mark.long
 @on(*both_directions("shell", "sftp"), "put: here")
 async def test_a_quota_that_shows_only_at_a_close_gives_no_damaged_file(route, tmp_path, monkeypatch):
     # One turn, so that the damage is far from the end, where a resume over SFTP looks.
@@ -251,6 +255,7 @@ async def test_an_edit_that_a_quota_refuses_at_the_close_leaves_the_file_as_it_w
         assert (file.read_bytes(), route.partials()) == (b"before", [])
 
 
+@pytest.mark.long
 @on("put: one session")
 async def test_with_one_session_an_upload_and_polls_take_turns(route):
     route.write("big", bytes(4 * BIG))

@@ -82,6 +82,7 @@ async def test_only_y_confirms_a_cancel(sandbox, laptop, twins):
     assert sandbox.state("alpha", twins.id) == "RUNNING"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("on_cluster", [False, True], ids=["local script", "script on the cluster"])
 async def test_submit_lands_on_the_new_job(sandbox, laptop, on_cluster):
     folder = sandbox.folder(FOLDER)
@@ -105,6 +106,7 @@ async def test_submit_lands_on_the_new_job(sandbox, laptop, on_cluster):
         assert user.cursor_row.split()[1:3] == ["beta", job_id]
 
 
+@pytest.mark.long
 async def test_a_refused_submit_keeps_what_was_typed(sandbox, laptop):
     laptop.file("job.sh", "#!/bin/sh\ntrue\n")
     async with laptop.app() as user:
@@ -118,6 +120,7 @@ async def test_a_refused_submit_keeps_what_was_typed(sandbox, laptop):
     assert sandbox.run("alpha", "squeue", "-h") + sandbox.run("beta", "squeue", "-h") == ""
 
 
+@pytest.mark.long
 async def test_a_job_is_seen_to_end_and_keeps_its_log(sandbox, laptop, twins):
     async with laptop.app() as user:
         await user.go_to(f"alpha:{twins.id}")
@@ -146,6 +149,7 @@ async def test_the_grid_has_held_jobs_and_those_that_the_queue_has_forgotten(san
         await user.see("long ago", f"old-{old:0>4}.log" + " · a guess" * (slurm_release() < (24, 5)))
 
 
+@pytest.mark.long
 async def test_the_folder_is_downloaded_after_asking_and_local_changes_are_kept(laptop, twins):
     arrived = laptop.downloads / f"alpha-{twins.id}" / FOLDER
     model = arrived / "results/model.bin"
@@ -183,6 +187,7 @@ async def test_a_refused_key_is_explained_and_the_other_cluster_works(sandbox, l
     assert sandbox.servers["alpha"].log.read_text().count("authenticating user") == refusals + 1
 
 
+@pytest.mark.long
 async def test_keys_can_be_rebound(laptop, twins):
     laptop.configure("alpha", keys={"cancel": "x", "help": "!"})
     async with laptop.app() as user:

@@ -117,6 +117,7 @@ def path_without_ssh(folder):
     return str(folder)
 
 
+@pytest.mark.long
 def test_with_no_terminal_and_no_ssh_it_prints_the_table_and_leaves_the_home_alone(newcomer):
     home = Path.home()
     # Reading any of these would be an error, or would hang.
@@ -149,6 +150,7 @@ def test_with_no_terminal_and_no_ssh_it_prints_the_table_and_leaves_the_home_alo
     assert {path: path.stat().st_mtime_ns for path in (home, *home.rglob("*"))} == before
 
 
+@pytest.mark.long
 def test_submit_cancel_log_browse_and_download_all_work(newcomer):
     before = set(Path.home().rglob("*"))
     with newcomer.terminal() as terminal:
@@ -196,6 +198,7 @@ def test_no_ui_prints_the_table_on_a_terminal_too(newcomer):
     assert newcomer.leftovers == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["q", "C-c", "SIGTERM", "SIGHUP", "SIGKILL", "error", "closed terminal"])
 def test_nothing_is_left_however_it_ends(newcomer, ending):
     script = newcomer.folder / "stubborn.sh"
@@ -225,6 +228,7 @@ def test_nothing_is_left_if_it_ends_while_starting(newcomer, number):
     newcomer.wait_until_nothing_is_left()
 
 
+@pytest.mark.long
 def test_the_app_clears_up_if_the_janitor_was_killed(newcomer):
     with newcomer.terminal() as terminal:
         (janitor,) = (pid for pid, command in newcomer.processes.items() if "demo.janitor" in command)

@@ -6,6 +6,8 @@ import socket
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.support.laptop import PROGRAM
 from tests.support.terminal import Terminal
 
@@ -39,6 +41,7 @@ async def test_the_first_run_ends_in_the_grid_on_one_code(sandbox, newcomer):
     assert newcomer.config.read_text() == expected
 
 
+@pytest.mark.long
 async def test_slurms_commands_with_no_config_are_no_cluster(newcomer, monkeypatch):
     monkeypatch.delenv("SLURM_CONF", raising=False)
     for tool in ("sbatch", "squeue"):
@@ -57,6 +60,7 @@ async def test_slurms_commands_with_no_config_are_no_cluster(newcomer, monkeypat
     assert newcomer.json("jobs") == []
 
 
+@pytest.mark.long
 async def test_a_code_that_is_typed_again_is_never_shown(sandbox, newcomer):
     async with newcomer.app((80, 24)) as user:
         await enter(user, "mfa")
@@ -74,6 +78,7 @@ async def test_a_code_that_is_typed_again_is_never_shown(sandbox, newcomer):
         await user.see("Host mfax")
 
 
+@pytest.mark.long
 async def test_the_rest_of_a_password_goes_nowhere_when_the_server_hangs_up(sandbox, laptop):
     link = sandbox.link("mfa")
     sandbox.add_alias("hangs-up", link)
@@ -88,6 +93,7 @@ async def test_the_rest_of_a_password_goes_nowhere_when_the_server_hangs_up(sand
         await user.see_no("The login has ended")
 
 
+@pytest.mark.long
 async def test_a_failure_is_explained_and_keeps_what_was_typed(sandbox, newcomer):
     address = f"{sandbox.user.name}@127.0.0.1:{sandbox.servers['beta'].port}"
     async with newcomer.app((80, 24)) as user:
@@ -103,6 +109,7 @@ async def test_a_failure_is_explained_and_keeps_what_was_typed(sandbox, newcomer
     assert saved(newcomer) == {"cluster": {"host": address, "scheduler": "slurm"}}
 
 
+@pytest.mark.long
 async def test_slurm_behind_a_setup_line_is_found_on_the_same_login(sandbox, newcomer, without_slurm):
     account = sandbox.add_user(files={".profile": f"PATH={without_slurm}\n"})
     sandbox.add_alias("modules", sandbox.servers["single"], user=account)
@@ -124,6 +131,7 @@ async def test_slurm_behind_a_setup_line_is_found_on_the_same_login(sandbox, new
     assert saved(newcomer) == {"modules": {"host": "modules", "scheduler": "slurm", "setup": "PATH=/usr/bin"}}
 
 
+@pytest.mark.long
 async def test_the_empty_grid_leads_back_and_this_machine_can_be_added(newcomer):
     async with newcomer.app((80, 24)) as user:
         await user.press("escape")
@@ -137,6 +145,7 @@ async def test_the_empty_grid_leads_back_and_this_machine_can_be_added(newcomer)
     assert saved(newcomer) == {"local": {"scheduler": "process"}}
 
 
+@pytest.mark.long
 async def test_a_cluster_is_added_later_and_comments_stay(newcomer):
     mine = b'# my clusters\r\n[clusters.alpha]\r\nhost = "alpha"  # the big one\r\n'
     newcomer.config.write_bytes(mine)
@@ -165,6 +174,7 @@ async def test_a_cluster_is_added_later_and_comments_stay(newcomer):
     assert newcomer.config.read_bytes() == mine + added
 
 
+@pytest.mark.long
 async def test_a_test_that_hangs_can_be_stopped(newcomer):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         async with newcomer.app((80, 24)) as user:
@@ -189,6 +199,7 @@ def test_a_cluster_opened_with_c_can_be_saved_by_keys_typed_ahead(newcomer):
     assert "[clusters.beta]" in Path(os.environ["XDG_CONFIG_HOME"], "slurmtui/config.toml").read_text()
 
 
+@pytest.mark.long
 def test_the_demo_says_how_to_add_a_real_cluster():
     with Terminal([*PROGRAM, "demo"]) as terminal:
         terminal.see("● alpha")
@@ -200,6 +211,7 @@ def test_the_demo_says_how_to_add_a_real_cluster():
         terminal.see("exit=0")
 
 
+@pytest.mark.long
 async def test_the_command_log_is_live_and_holds_no_secret(sandbox, laptop):
     laptop.configure("mfa", mfa={"setup": "export LICENCE=from-setup"})
     script = laptop.file("job.sh", "#!/bin/sh\ntrue\n")

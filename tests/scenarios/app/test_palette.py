@@ -30,6 +30,7 @@ async def offer_the_theme(user):
     return palette
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(GESTURES, repeat=2)))
 async def test_it_closes_once_and_acts_at_most_once(laptop, monkeypatch, first, second):
     async with laptop.configure("alpha").app() as user:

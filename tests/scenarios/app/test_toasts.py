@@ -44,6 +44,7 @@ async def test_the_newest_toast_shows_when_trouble_fills_the_screen(offline_lapt
             await user.see(f"trouble {number}")
 
 
+@pytest.mark.long
 async def test_toasts_and_dialogs_that_have_gone_leave_nothing_behind(offline_laptop):
     def kept():
         gc.collect()

@@ -83,6 +83,7 @@ def test_a_connection_is_the_users_own_only_while_it_is_open(sandbox, monkeypatc
             assert not is_own_connection(peer, address)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("transport", ["asyncssh", pytest.param("openssh", marks=long)])
 def test_a_server_on_the_nodes_own_loopback_is_reached_through_one_step(sandbox, laptop, transport):
     job, folder, port = serving(sandbox, behind_its_own_loopback(sandbox))
@@ -152,6 +153,7 @@ def test_a_server_may_start_later_and_bad_ports_are_explained(sandbox, laptop):
                 assert near.recv(6) == b"answer"
 
 
+@pytest.mark.long
 async def test_the_app_offers_the_logs_port_and_closes_it_on_request_and_at_the_end(sandbox, laptop):
     job, _, port = serving(sandbox)
     async with laptop.configure("alpha").app((80, 24)) as user:

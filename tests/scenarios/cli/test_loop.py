@@ -144,6 +144,7 @@ def test_submits_that_are_refused_leave_no_job(sandbox, laptop):
     assert sandbox.run("alpha", "squeue", "-h") == ""
 
 
+@pytest.mark.long
 def test_logs_follows_until_the_job_ends(laptop, twins):
     folder = twins.folders["alpha"]
     with laptop.start("logs", "-f", f"alpha:{twins.id}") as follower:

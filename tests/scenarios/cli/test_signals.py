@@ -21,6 +21,7 @@ def as_in_the_background():
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
+@pytest.mark.long
 def test_sigterm_at_any_moment_prints_nothing(waiting):
     laptop, ref = waiting
     began = time.monotonic()

@@ -1,5 +1,7 @@
 """A filter on a sweep whose tasks still wait, by key presses and checked on the cluster."""
 
+import pytest
+
 from tests.sandbox import wait_until
 
 SWEEP = """
@@ -13,6 +15,7 @@ opt = ["adam", "sgd", "adamw"]
 """
 
 
+@pytest.mark.long
 async def test_only_the_tasks_that_match_are_listed_marked_held_and_cancelled(sandbox, laptop):
     laptop.configure("alpha")
     ref = laptop.run(

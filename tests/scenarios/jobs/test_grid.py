@@ -53,6 +53,7 @@ async def test_an_array_folds_and_one_task_is_cancelled_alone(sandbox, laptop, s
     assert queue(sandbox) == {}
 
 
+@pytest.mark.long
 async def test_the_filter_counts_as_it_is_typed_and_agrees_with_the_command(sandbox, laptop, sweep):
     other = sandbox.sbatch("beta", "sleep 300", "-J", "lr-other", "--hold")
     text = f"lr- state:failed cluster:alpha id:{sweep}"
@@ -80,6 +81,7 @@ async def test_the_filter_counts_as_it_is_typed_and_agrees_with_the_command(sand
     assert "state:" in laptop.run("jobs", "--filter", "stat:failed", code=2).stderr
 
 
+@pytest.mark.long
 async def test_info_does_not_pass_off_the_matching_tasks_as_their_array(sandbox, laptop, sweep):
     async with laptop.app((80, 24)) as user:
         await show_only(user, f"id:{sweep} state:failed")
@@ -94,6 +96,7 @@ async def test_info_does_not_pass_off_the_matching_tasks_as_their_array(sandbox,
         assert "Only matching tasks" not in user.screen
 
 
+@pytest.mark.long
 async def test_marked_jobs_on_two_clusters_are_cancelled_and_each_is_reported(sandbox, laptop, sweep):
     folder = sandbox.folder("marked")
     ending = sandbox.sbatch("alpha", "until [ -e go ]; do sleep 0.1; done", "-J", "doomed-a", cwd=folder)
@@ -124,6 +127,7 @@ async def test_marked_jobs_on_two_clusters_are_cancelled_and_each_is_reported(sa
     assert (list(queue(sandbox)), list(queue(sandbox, cluster="beta"))) == ([newcomer], [spared])
 
 
+@pytest.mark.long
 async def test_all_that_match_are_held_released_and_given_a_time_limit(sandbox, laptop):
     later = ("--begin=now+1hour", "--time=60")
     jobs = [sandbox.sbatch("alpha", "true", "-J", name, *later) for name in ("pick-1", "pick-2", "leave")]
@@ -182,6 +186,7 @@ async def test_a_signal_arrives_and_a_requeued_job_keeps_the_cursor_and_its_mark
     assert queue(sandbox)[job] == "PENDING"
 
 
+@pytest.mark.long
 async def test_a_read_only_cluster_and_a_scheduler_that_cannot_say_so(sandbox, laptop):
     job = sandbox.sbatch("alpha", "true", "--hold")
     laptop.configure("alpha", alpha={"read_only": True}, box={"scheduler": "process"})
@@ -202,6 +207,7 @@ async def test_a_read_only_cluster_and_a_scheduler_that_cannot_say_so(sandbox, l
     assert queue(sandbox, "%r") == {job: "JobHeldUser"}
 
 
+@pytest.mark.long
 async def test_order_columns_window_and_theme_are_remembered(sandbox, laptop):
     for name in ("order-b", "order-c", "order-a"):
         sandbox.sbatch("alpha", "true", "--hold", "-J", name)
@@ -246,6 +252,7 @@ async def test_elapsed_time_ticks_with_no_poll(sandbox, laptop):
         assert not any(re.search(rf"--jobs={job}\b", call) for call in asked), asked
 
 
+@pytest.mark.long
 async def test_help_follows_the_focus_the_palette_acts_and_any_size_will_do(laptop, sweep):
     async with laptop.app() as user:
         await user.go_to(f"alpha:{sweep}")

@@ -194,6 +194,7 @@ def test_a_backlog_of_days_is_listed_though_its_outage_was_never_seen(sandbox, l
     assert past_listed(laptop) == every
 
 
+@pytest.mark.long
 async def test_an_old_array_that_lost_its_last_tasks_is_never_shown_as_done(
     sandbox, laptop, newcomer, monkeypatch
 ):

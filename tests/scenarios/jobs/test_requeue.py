@@ -29,6 +29,7 @@ def requeued(sandbox, array):
     return {int(index) for index, count in map(str.split, lines.splitlines()) if count != "0"}
 
 
+@pytest.mark.long
 def test_finished_tasks_run_again_only_when_named(sandbox, laptop, array):
     question = laptop.run("requeue", f"alpha:{array}", code=2).stderr
     assert "(2 tasks)" in question and "overwrites" not in question
@@ -52,6 +53,7 @@ async def test_a_task_that_finishes_after_the_question_is_left_alone(sandbox, la
     assert requeued(sandbox, array) == set()
 
 
+@pytest.mark.long
 async def test_a_filter_names_no_finished_task_and_the_cursor_does(sandbox, laptop, array):
     async with laptop.app() as user:
         await user.go_to(f"alpha:{array}")

@@ -158,6 +158,7 @@ def test_a_running_jobs_log_is_found_where_the_host_name_is_not_the_nodes(sandbo
     assert (result.stdout, result.stderr) == ("here\n", "")
 
 
+@pytest.mark.long
 async def test_a_log_is_picked_up_when_it_appears(sandbox, laptop):
     folder = sandbox.folder("late")
     job = sandbox.sbatch(

@@ -16,6 +16,7 @@ from tests.support.history import fill_history
 from tests.support.logs import log_lines, see_lines, start_job, watch
 
 
+@pytest.mark.long
 async def test_no_line_is_lost_or_doubled_when_the_connection_drops(sandbox, laptop):
     job = start_job(sandbox, "until [ -e stop ]; do echo line $((++n)); sleep 0.02; done; echo the end")
     link = sandbox.link("alpha")
@@ -36,6 +37,7 @@ async def test_no_line_is_lost_or_doubled_when_the_connection_drops(sandbox, lap
         assert "\n".join(row.text for row in rows) == job.log.read_text()
 
 
+@pytest.mark.long
 async def test_truncation_by_a_requeue_is_said(sandbox, laptop):
     job = start_job(sandbox, "echo run ${SLURM_RESTART_COUNT:-0}; seq 3")
     async with laptop.app((80, 24)) as user:
@@ -50,6 +52,7 @@ async def test_truncation_by_a_requeue_is_said(sandbox, laptop):
         await user.until(lambda: log_lines(user)[:5] == ["run 1", "1", "2", "3", ""])
 
 
+@pytest.mark.long
 async def test_replacement_and_deletion_are_said(sandbox, laptop):
     job = start_job(sandbox, "echo the first file")
     async with laptop.app((80, 24)) as user:
@@ -93,6 +96,7 @@ async def test_following_runs_nothing_but_reads(sandbox, laptop, monkeypatch):
         assert len(commands) == len(reads) > 4
 
 
+@pytest.mark.long
 async def test_a_quiet_file_is_read_less_often_until_it_grows(sandbox, laptop, monkeypatch, set_timings):
     job = start_job(sandbox, "echo one; gate go; echo two")
     pauses = []
@@ -122,6 +126,7 @@ def many_jobs(sandbox):
     fill_history(sandbox, "alpha", 0, user)
 
 
+@pytest.mark.long
 async def test_holding_j_over_200_jobs_opens_few_logs(sandbox, laptop, many_jobs, monkeypatch):
     laptop.configure(alpha={"host": "busy"})
     async with laptop.app((80, 24)) as user:

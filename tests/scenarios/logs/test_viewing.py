@@ -93,6 +93,7 @@ async def test_following_pausing_wrapping_stderr_zoom_copy_and_save(sandbox, lap
         assert saved.read_bytes() == job.log.read_bytes()
 
 
+@pytest.mark.long
 async def test_scrolling_back_loads_what_is_earlier_up_to_the_first_byte(sandbox, laptop):
     job = start_job(sandbox, f"seq -f 'line %.0f. {'x' * 400}' 600")
     wait_until(lambda: b"line 600." in job.log.read_bytes())
@@ -110,6 +111,7 @@ async def test_scrolling_back_loads_what_is_earlier_up_to_the_first_byte(sandbox
         assert seen == set(range(1, 601))
 
 
+@pytest.mark.long
 async def test_a_search_covers_the_whole_file_and_downloads_little_of_it(sandbox, laptop, monkeypatch):
     filler = f"{NUMBERED} 1000000"
     job = start_job(sandbox, f"for n in 1 2 3; do echo Needle $n; {filler}; done; echo the end")
@@ -135,6 +137,7 @@ async def test_a_search_covers_the_whole_file_and_downloads_little_of_it(sandbox
         await user.see("following", "line 999999.")
 
 
+@pytest.mark.long
 async def test_one_key_goes_to_the_last_error_in_either_stream(sandbox, laptop):
     crash = r"printf 'Traceback (most recent call last):\n%s: 0\n' KeyError ZeroDivisionError >&2"
     jobs = [start_job(sandbox, f"{crash}; {NUMBERED} 50000", *options) for options in ((), ("-e", "err"))]
@@ -152,6 +155,7 @@ async def test_one_key_goes_to_the_last_error_in_either_stream(sandbox, laptop):
         await user.see(f"No error or traceback in the log of {fine.ref}")
 
 
+@pytest.mark.long
 async def test_four_logs_of_two_clusters_are_pinned_and_a_fifth_is_refused(sandbox, laptop):
     clusters = ("alpha", "beta", "alpha", "beta", "alpha")
     jobs = [

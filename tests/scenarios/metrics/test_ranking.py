@@ -40,6 +40,7 @@ def test_the_command_ranks_more_tasks_than_a_plot_reads(box):
     assert (len(rows), rows[0]["run"], rows[0]["mean"]) == (300, f"{ref}_299", "701")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("limit", "value"), [("MOST_JOBS", 7), ("BYTES_OF_ONE", 3010)])
 async def test_the_app_reads_past_its_limits_to_rank_and_calls_nothing_best_until_then(
     box, monkeypatch, limit, value
@@ -59,6 +60,7 @@ async def test_the_app_reads_past_its_limits_to_rank_and_calls_nothing_best_unti
         await user.see("the best 6 of 8")
 
 
+@pytest.mark.long
 async def test_a_log_that_is_gone_or_shared_means_a_refusal(box):
     ref = finished(box, ARRAY.format(last=2, settings=0) + "echo loss,x > all.csv; echo 1,1 >> all.csv")
     assert "shares" in box.run("metrics", ref, "--from", "all.csv", "--rank", "loss", code=1).stderr
@@ -81,6 +83,7 @@ async def test_a_log_that_is_gone_or_shared_means_a_refusal(box):
         await user.see("There is no ranking to save")
 
 
+@pytest.mark.long
 def test_tasks_that_wait_or_print_nothing_are_accounted_for(sandbox, laptop):
     laptop.configure("alpha")
     ref = laptop.run(
@@ -162,6 +165,7 @@ async def test_any_array_of_a_sweep_over_three_clusters_ranks_all_of_it_or_nothi
         await user.see("There is no ranking to save")
 
 
+@pytest.mark.long
 async def test_a_task_that_was_rerun_counts_by_its_latest_attempt(box):
     first = box.run("submit", box.file("flaky.toml", FLAKY), "--workdir", box.folder).stdout.strip()
     box.run("wait", first, code=1)

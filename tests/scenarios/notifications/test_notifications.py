@@ -63,6 +63,7 @@ def watch_process(laptop, **options):
     assert "s3cr3t" not in log.read_text()
 
 
+@pytest.mark.long
 async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhook):
     ref = submit(notify(here, webhook={"url": webhook.url, "log_text": True}), CRASHES, f"--job-name={NAME}")
     async with here.app((80, 24)) as user:
@@ -83,6 +84,7 @@ async def test_the_app_says_what_failed_while_it_was_closed_and_why(here, webhoo
     assert text.endswith("\nValueError: no &lt;data&gt; here")
 
 
+@pytest.mark.long
 async def test_a_cancel_made_in_the_app_gives_one_toast_and_still_reaches_other_channels(here, webhook):
     notify(here, webhook={"url": webhook.url})
     ours, theirs = (submit(here, WAITS, f"--job-name={name}") for name in ("ours", "theirs"))
@@ -306,6 +308,7 @@ def store_as_released(laptop, *notifications):
             )
 
 
+@pytest.mark.long
 async def test_a_webhook_is_given_no_text_from_a_log(here, webhook):
     leaks = "echo 'OperationalError: postgres://kim:hunter2@db' >&2; exit 3"
     notify(here, webhook={"url": webhook.url}, command=KEEP)

@@ -18,6 +18,7 @@ def browser_login(sandbox, laptop, **options):
     return login
 
 
+@pytest.mark.long
 async def test_the_app_shows_the_link_on_every_screen_and_takes_no_other_key(sandbox, laptop):
     login = browser_login(sandbox, laptop, banner="\n".join(f"Rule {n}." for n in range(15)))
     async with laptop.app((80, 24)) as user:

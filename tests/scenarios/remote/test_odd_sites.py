@@ -77,6 +77,7 @@ async def whole_loop(sandbox, laptop, user=None):
         return workspace.command_log
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shell", SHELLS)
 async def test_slurm_only_on_a_noisy_login_shells_path(sandbox, laptop, without_slurm, shell):
     user = user_of(sandbox, without_slurm, shell, on_login_path=True)
@@ -86,6 +87,7 @@ async def test_slurm_only_on_a_noisy_login_shells_path(sandbox, laptop, without_
         assert "commands were not found" in (await take_snapshot(workspace.cluster("site"), 60)).error.title
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shell", SHELLS)
 async def test_slurm_behind_setup(sandbox, laptop, without_slurm, shell):
     user = user_of(sandbox, without_slurm, shell, on_login_path=False)
@@ -130,6 +132,7 @@ async def test_few_sessions(sandbox, laptop, sessions):
     assert server.log.read_text().count("no more sessions") <= 1
 
 
+@pytest.mark.long
 async def test_with_one_session_a_download_and_polls_take_turns(sandbox, laptop, set_timings):
     set_timings(transfer_chunk=0.01)
     folder = sandbox.folder("big")
@@ -177,6 +180,7 @@ async def test_a_refusal_by_the_files_host_is_not_retried_and_jobs_still_work(sa
         assert await cluster.files.list("/")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sessions", [10, 2])
 async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, set_timings, sessions):
     twins, stuck = start_twins(sandbox), unique_sleep()
@@ -203,6 +207,7 @@ async def test_a_stuck_sacct_holds_up_nothing_and_times_out(sandbox, laptop, set
         await user.see_row("site", twins.id, "Running")
 
 
+@pytest.mark.long
 async def test_a_dead_mount_holds_up_nothing(sandbox, laptop):
     """Opening a pipe that nobody writes to hangs as a read on a dead mount does."""
     folder = sandbox.folder("mount")

@@ -111,6 +111,7 @@ def test_a_command_asks_again_on_its_terminal(sandbox, laptop, link):
         terminal.see("refused the password or code", "exit=4")
 
 
+@pytest.mark.long
 def test_a_command_with_no_terminal_does_not_start_a_second_browser_login(sandbox, laptop):
     login, job = BrowserLogin(sandbox, in_banner=True), sandbox.sbatch("alpha", "true", "--hold")
     with sandbox.link(login.name) as link:

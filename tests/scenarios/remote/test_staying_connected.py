@@ -51,6 +51,7 @@ def login_node_processes(sandbox):
     return lambda: listing() - before
 
 
+@pytest.mark.long
 @transports
 async def test_while_the_connection_is_down_rows_stay_stale_and_then_catch_up(
     sandbox, laptop, twins, transport
@@ -123,6 +124,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
     assert server.logins() == logins + 2
 
 
+@pytest.mark.long
 async def test_prompts_come_one_at_a_time_and_a_dismissed_one_is_not_repeated(sandbox, laptop):
     lines = ("KbdInteractiveAuthentication yes", "AuthenticationMethods publickey,keyboard-interactive")
     sandbox.add_alias("second", sandbox.add_server("second-code", *lines, pam=sandbox.code_pam))
@@ -150,6 +152,7 @@ async def test_an_unknown_host_key_is_asked_about_in_the_app(sandbox, laptop):
     assert sandbox.host_key.with_suffix(".pub").read_text().split()[1] in known_hosts.read_text()
 
 
+@pytest.mark.long
 def test_a_command_asks_on_the_terminal_or_through_askpass_and_never_hangs(sandbox, laptop, twins):
     laptop.configure("mfa")
     assert "SSH_ASKPASS" in laptop.run("status", twins.id, code=4).stderr
@@ -164,6 +167,7 @@ def test_a_command_asks_on_the_terminal_or_through_askpass_and_never_hangs(sandb
         assert code not in terminal.screen
 
 
+@pytest.mark.long
 def test_following_a_log_rides_out_a_drop_with_no_line_lost_or_doubled(sandbox, laptop, twins):
     link = linked(sandbox, laptop)
     with laptop.start("logs", "-f", twins.id) as follower:
@@ -180,6 +184,7 @@ def test_following_a_log_rides_out_a_drop_with_no_line_lost_or_doubled(sandbox, 
         )
 
 
+@pytest.mark.long
 @transports
 @pytest.mark.parametrize("connection_is", ["up", "frozen"])
 def test_quitting_waits_for_nothing_and_leaves_nothing(

@@ -122,6 +122,7 @@ def test_credentials_are_left_out_and_named_unless_included(laptop, code):
         assert why in laptop.run("submit", code / "job.toml", code=2).stderr
 
 
+@pytest.mark.long
 async def test_the_form_names_what_it_left_out(laptop, code):
     write(code, ".env")
     async with laptop.app((80, 24)) as user:

@@ -71,6 +71,7 @@ def test_the_last_tasks_cancelled_with_scancel_are_unknown(sandbox, laptop):
     assert (info["state"], info["explanation"]) == ("UNKNOWN", "2 completed, 2 unknown")
 
 
+@pytest.mark.long
 async def test_a_watched_array_that_lost_its_last_tasks_does_not_flash_up_as_done(sandbox, laptop):
     laptop.configure("alpha")
     folder = sandbox.folder("run")
@@ -91,6 +92,7 @@ async def test_a_watched_array_that_lost_its_last_tasks_does_not_flash_up_as_don
         assert sum(job.task_count for job in monitor.snapshots[0].jobs if job.array_id == array) == 4
 
 
+@pytest.mark.long
 def test_an_overridden_array_in_a_script_holds_only_until_accounting_has_the_line(sandbox, laptop):
     array = sandbox.sbatch("alpha", "#!/bin/sh\n#SBATCH --array=0-9\ntrue\n", "--array=3")
     sandbox.wait_accounted("alpha", f"{array}_3", "COMPLETED")
@@ -137,6 +139,7 @@ def test_a_pulled_copy_that_was_changed_here_proves_nothing(sandbox, laptop):
     assert files_in(workdir(laptop, ref)) == [".slurmtui-run", f"out/job-{ref[5:]}/0/x", "tried"]
 
 
+@pytest.mark.long
 def test_the_results_of_three_reruns_are_pulled_before_the_folder_goes(sandbox, laptop):
     laptop.configure("alpha")
     first = laptop.run("submit", job_file(laptop, "echo $SLURM_JOB_ID > {out}/x")).stdout.strip()
@@ -151,6 +154,7 @@ def test_the_results_of_three_reruns_are_pulled_before_the_folder_goes(sandbox, 
     assert not folder.exists()
 
 
+@pytest.mark.long
 def test_a_folder_behind_a_link_is_kept_under_a_job_that_runs_in_it(sandbox, laptop):
     laptop.configure("alpha")
     real = sandbox.folder("real")
@@ -229,6 +233,7 @@ def test_a_run_that_cannot_be_recorded_says_so_once_and_cleans_nothing_up(sandbo
     assert len(list(workdir(laptop, followed.stdout.split()[0]).rglob("x"))) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("hours", [2, -2])
 def test_a_span_is_counted_by_the_clusters_clock(sandbox, laptop, hours):
     laptop.configure("alpha")

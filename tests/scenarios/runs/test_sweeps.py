@@ -87,6 +87,7 @@ def test_one_command_goes_from_a_local_folder_to_pulled_results(sandbox, laptop,
     assert list(laptop.state.glob("transfers/*")) == []
 
 
+@pytest.mark.long
 def test_a_sweep_is_split_over_clusters_within_its_cap(sandbox, laptop):
     laptop.configure("beta", box=KINDS["process"])
     job = project(laptop)
@@ -151,6 +152,7 @@ def test_a_large_upload_asks_first_and_a_dry_run_changes_nothing(sandbox, laptop
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("command", "why"),
     [
@@ -176,6 +178,7 @@ def test_a_folder_is_kept_if_a_result_is_only_a_link_into_it(sandbox, laptop):
     assert "as part of a result was skipped" in result.stderr
 
 
+@pytest.mark.long
 async def test_the_app_pulls_each_task_as_it_ends_and_shows_its_parameters(sandbox, laptop):
     folder = sandbox.folder("run")
     text = 'command = "until [ -e go{seed} ]; do sleep 0.2; done; echo {lr} > {out}/loss"\n'

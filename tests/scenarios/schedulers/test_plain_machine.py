@@ -37,6 +37,7 @@ def test_a_job_outlives_the_app_and_its_exit_code_is_right(sandbox, laptop):
     assert laptop.run("logs", f"box:{job['id']}", "-n", 1).stdout == "last line from box\n"
 
 
+@pytest.mark.long
 async def test_a_job_file_goes_to_a_plain_machine_beside_slurm(sandbox, laptop):
     laptop.configure("beta", box=BOX)
     slurm_job = sandbox.sbatch("beta", "sleep 300", "-J", "on-slurm")

@@ -31,6 +31,7 @@ def test_a_venv(sandbox, laptop, folder, scheduler):
     assert run(laptop, folder, scheduler, text).endswith(f"\n{venv}\n")
 
 
+@pytest.mark.long
 @KINDS
 def test_a_module_is_loaded_and_a_missing_one_stops_the_job(sandbox, laptop, folder, scheduler):
     (folder / "modules/tool").mkdir(parents=True)

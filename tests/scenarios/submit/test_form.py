@@ -3,6 +3,8 @@
 import re
 import tomllib
 
+import pytest
+
 from tests.sandbox import wait_until
 
 
@@ -42,6 +44,7 @@ def beside(user, label):
     return " ".join(" ".join(lines[row + 1 : row + 3]).replace("│", " ").split())
 
 
+@pytest.mark.long
 async def test_a_command_with_what_the_cluster_offers(sandbox, laptop):
     folder = sandbox.folder("run")
     async with laptop.app((80, 24)) as user:
@@ -79,6 +82,7 @@ async def test_a_command_with_what_the_cluster_offers(sandbox, laptop):
     assert previewed[-len(sent) :] == sent
 
 
+@pytest.mark.long
 async def test_a_picked_script_waits_for_the_marked_jobs(sandbox, laptop):
     first = sandbox.sbatch("beta", "true", "--hold")
     folder = sandbox.folder("run")
@@ -100,6 +104,7 @@ async def test_a_picked_script_waits_for_the_marked_jobs(sandbox, laptop):
     assert f"5:00 afterok:{first}" in sandbox.run("beta", "squeue", "-h", "-n", "second.sh", "-o", "%l %E")
 
 
+@pytest.mark.long
 async def test_a_form_is_saved_and_loaded_again_with_what_it_has_no_field_for(sandbox, laptop, monkeypatch):
     monkeypatch.chdir(laptop.folder)
     text = 'command = """\necho {lr}\necho done"""\n[Resources]\n'
@@ -131,6 +136,7 @@ async def test_a_form_is_saved_and_loaded_again_with_what_it_has_no_field_for(sa
     assert after.replace("#SBATCH --time=2:00:00\n", "") == before
 
 
+@pytest.mark.long
 async def test_clusters_are_ranked_by_when_it_would_start(sandbox, laptop):
     busy = sandbox.sbatch("alpha", "sleep 300", "--nodes=2", "--exclusive", "--time=3:00:00")
     sandbox.wait_for("alpha", busy, "RUNNING")

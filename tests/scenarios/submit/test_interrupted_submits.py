@@ -66,6 +66,7 @@ def test_the_api_gives_a_handle_on_the_arrays_that_were_submitted(sandbox, lapto
     assert results(laptop, "x") == [*"0123"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
 def test_the_next_command_names_the_array_that_was_on_its_way_and_its_results_are_pulled(
     sandbox, laptop, site, how

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.scenarios.submit.test_form import beside, choose, fill, open_form
 
 PROFILE = "export SBATCH_ACCOUNT=def-me SBATCH_PARTITION=gpu"
@@ -40,6 +42,7 @@ def test_more_memory_keeps_its_spelling_and_an_option_replaces_it(sandbox, lapto
     assert re.search("CPUs/Task=2 .*MinMemoryNode=8G", recorded(sandbox, whole.stdout))
 
 
+@pytest.mark.long
 async def test_the_form_shows_and_checks_what_the_script_and_the_profile_set(sandbox, laptop):
     laptop.configure("beta", alpha={"host": "alpha", "setup": "export SBATCH_PARTITION=gpu"})
     lines = "#SBATCH --gpus-per-node=8 -t 120:0:0\n#SBATCH --ntasks-per-node=16 --mem-per-cpu=8G -q normal"

@@ -36,6 +36,7 @@ def test_a_job_for_another_cluster_is_refused(sandbox, laptop, setup, lines, opt
     assert made(sandbox, "roams") == {}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("setup", "lines", "cluster"),
     [

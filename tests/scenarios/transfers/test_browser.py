@@ -12,6 +12,7 @@ from tests.support.driver import eventually
 from tests.support.terminal import Terminal
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("alias", ["alpha", "single"])
 async def test_walking_sorting_and_filtering(sandbox, laptop, alias):
     files = {
@@ -57,6 +58,7 @@ async def test_walking_sorting_and_filtering(sandbox, laptop, alias):
         await user.see("usr/")
 
 
+@pytest.mark.long
 async def test_what_the_job_writes_appears_and_stands_out(sandbox, laptop):
     script = (
         "until [ -e in/go ]; do sleep 0.2; done; echo step,loss > new.csv; echo 1,0.25 >> new.csv; sleep 300"
@@ -81,6 +83,7 @@ async def test_what_the_job_writes_appears_and_stands_out(sandbox, laptop):
         await user.see("2 0.125")
 
 
+@pytest.mark.long
 async def test_a_preview_reads_only_what_it_shows(sandbox, laptop, monkeypatch):
     files = {f"a{number:02}.txt": f"text {number}" for number in range(40)}
     job, _ = start_job(
@@ -100,6 +103,7 @@ async def test_a_preview_reads_only_what_it_shows(sandbox, laptop, monkeypatch):
         assert sum(length for _, _, length in reads) < 1_000_000
 
 
+@pytest.mark.long
 async def test_odd_entries_work_or_say_why_not(sandbox, laptop):
     odd = ["-rf", "two\nlines", "caf\udce9", "[b]old $(x)"]
     job, folder = start_job(sandbox, {f"{name}/{name}": f"inside {index}" for index, name in enumerate(odd)})
@@ -131,6 +135,7 @@ async def test_odd_entries_work_or_say_why_not(sandbox, laptop):
         await user.see("› locked", "Permission denied")
 
 
+@pytest.mark.long
 async def test_a_huge_folder_shows_rows_before_it_is_all_listed(sandbox, laptop, monkeypatch):
     job, folder = start_job(sandbox, {})
     sandbox.run("alpha", "sh", "-c", "seq -f part_%.0f 100000 | xargs touch", cwd=folder)
@@ -150,6 +155,7 @@ async def test_a_huge_folder_shows_rows_before_it_is_all_listed(sandbox, laptop,
     sandbox.run("alpha", "find", ".", "-type", "f", "-delete", cwd=folder)
 
 
+@pytest.mark.long
 async def test_the_pane_shows_each_jobs_folder_and_leads_into_the_browser(sandbox, laptop):
     first, _ = start_job(sandbox, {"results/one.txt": "first text"})
     second, _ = start_job(sandbox, {"two.txt": ""}, cluster="beta")
@@ -165,6 +171,7 @@ async def test_the_pane_shows_each_jobs_folder_and_leads_into_the_browser(sandbo
         await user.see("› results", "first text")
 
 
+@pytest.mark.long
 async def test_a_file_is_opened_here_unless_that_would_run_it(sandbox, laptop, monkeypatch):
     job, _ = start_job(sandbox, {"plots/loss.png": b"\x89PNG\r\n", "plots/trap.desktop": "[Desktop Entry]"})
     opened = laptop.folder / "opened"
@@ -183,6 +190,7 @@ async def test_a_file_is_opened_here_unless_that_would_run_it(sandbox, laptop, m
     assert opened.read_text() == f"{laptop.downloads}/alpha-{job}/plots/loss.png\n"
 
 
+@pytest.mark.long
 def test_an_edit_is_written_back_unless_the_file_changed_meanwhile(sandbox, laptop):
     _, folder = start_job(sandbox, {"run it.sh": "one\n"})
     (script := folder / "run it.sh").chmod(0o750)
@@ -235,6 +243,7 @@ def test_saving_a_script_in_place_asks_while_a_job_runs(sandbox, laptop):
             assert [path.read_text() for path in laptop.state.glob("edits/*/*")] == ["two\n"]
 
 
+@pytest.mark.long
 async def test_read_only_refuses_edits_and_uploads(sandbox, laptop):
     job, folder = start_job(sandbox, {"a.txt": "a"})
     laptop.configure("alpha", alpha={"read_only": True})

@@ -20,6 +20,7 @@ def jobs(sandbox, laptop):
     ]
 
 
+@pytest.mark.long
 def test_get_and_the_api_refuse_without_a_dot_and_a_terminal_asks(laptop, jobs):
     for ref in jobs:
         assert f"get {ref} ." in laptop.run("get", ref, code=2).stderr
@@ -35,6 +36,7 @@ def test_get_and_the_api_refuse_without_a_dot_and_a_terminal_asks(laptop, jobs):
     assert list(laptop.downloads.rglob("secret")) and list((laptop.folder / "meant").rglob("secret"))
 
 
+@pytest.mark.long
 async def test_the_app_says_so_and_offers_no_dot(laptop, jobs):
     home, _, linked = jobs
     async with laptop.app() as user:

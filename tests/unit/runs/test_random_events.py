@@ -35,6 +35,7 @@ def no_pull_of_forgotten_tasks(patch):
     patch.setattr(pull, "_tasks", lambda *given: [each for each in tasks(*given) if each.state != "UNKNOWN"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("take_out_a_fix", "rule"),
     [

@@ -49,6 +49,7 @@ def test_code_is_highlighted(name):
     assert {("import", "accent"), ("# why", "muted")} <= set(lines[1])
 
 
+@pytest.mark.long
 def test_code_beyond_the_highlighted_part_loses_no_line():
     for padding in range(12):
         lines = ["#" * padding, *(f"x = {number}" for number in range(9000))]
