@@ -95,6 +95,15 @@ class ForgetsTasks(ABC):
         """Returns the job's tag, with the same meaning as `Job.tag`."""
 
 
+class Requeues(ABC):
+    """A scheduler that can run a job again under the same id, and keeps a record of each attempt."""
+
+    @reads
+    @abstractmethod
+    async def list_attempts(self, job_ids: Sequence[str]) -> Sequence[Job]:
+        """Returns every record that has had one of these ids, even those of another job before it."""
+
+
 # Submitting and cancelling
 
 

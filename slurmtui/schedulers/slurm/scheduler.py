@@ -26,6 +26,7 @@ from slurmtui.schedulers.capabilities import (
     History,
     LimitsIndexes,
     RenamesJobs,
+    Requeues,
     ResolvesRequests,
     SlowHistory,
 )
@@ -65,6 +66,7 @@ class Slurm(
     History,
     LimitsIndexes,
     RenamesJobs,
+    Requeues,
     ResolvesRequests,
     SlowHistory,
 ):
@@ -89,6 +91,13 @@ class Slurm(
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         return await self._accounted(Lane.HISTORY, [job_id for job_id in job_ids if ids.is_job_id(job_id)])
+
+    async def list_attempts(self, job_ids: Sequence[str]) -> Sequence[Job]:
+        records: list[Job] = []
+        for batch in _selections(ids.to_ask_for(filter(ids.is_job_id, job_ids))):
+            seconds = self._accounting.timeout
+            records += (await self._accounting.list(Lane.ACTION, batch, "--duplicates", seconds=seconds)).jobs
+        return records
 
     async def check_history(self) -> None:
         await self._accounting.list(

@@ -1,0 +1,48 @@
+"""Finds the earlier attempts of jobs that were requeued, which only accounting remembers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job, State
+from slurmtui.model.job_id import is_task_group
+from slurmtui.model.job_identity import is_earlier_run, is_same_job_later
+from slurmtui.schedulers.base import NoHistory
+from slurmtui.schedulers.capabilities import Requeues
+from slurmtui.services.cluster import Cluster
+
+
+async def earlier_attempts(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    """Returns the attempts before each job's present one, oldest first, by id, for those that had any.
+
+    One query serves all. Raises Unreachable if accounting is down. Where there is none, it finds none.
+    """
+    asked = [job for job in jobs if job.restarts != 0 and not is_task_group(job.id)]
+    if not asked or not isinstance(scheduler := cluster.scheduler, Requeues):
+        return {}
+    by_id: dict[str, list[Job]] = defaultdict(list)
+    try:
+        for record in await scheduler.list_attempts([job.id for job in asked]):
+            by_id[record.id].append(record)
+    except NoHistory:
+        return {}
+    return {job.id: found for job in asked if (found := attempts_before(job, by_id[job.id]))}
+
+
+def attempts_before(job: Job, records: Iterable[Job]) -> list[Job]:
+    """Returns those of the records with the job's id that are its own earlier attempts, oldest first."""
+    found: list[Job] = []
+    earlier = (record for record in records if record.start and is_earlier_run(record, job))
+    for record in sorted(earlier, key=lambda record: record.submit or 0, reverse=True):
+        if len(found) == job.restarts or not is_same_job_later(record, found[-1] if found else job):
+            break
+        # Accounting starts a new record for a job that changes size, too.
+        if record.native_state != "RESIZING":
+            found.append(record)
+    return [_as_ended(record) for record in reversed(found)]
+
+
+def _as_ended(attempt: Job) -> Job:
+    """Returns the attempt as one that is over. Slurm's REQUEUED reads as pending, but it was cut short."""
+    return replace(attempt, state=State.CANCELLED, note="requeued") if attempt.active else attempt
