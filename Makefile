@@ -41,7 +41,7 @@ sandbox: system-packages dev-tools
 docs: .venv
 	$(BIN)/python -m scripts.reference
 
-screenshots: system-packages dev-tools
+screenshots: dev-tools
 	$(BIN)/python -m tests.screenshots
 
 # Only what the app needs to run.

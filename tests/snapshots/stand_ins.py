@@ -114,7 +114,7 @@ class FixedCluster:
         return FILES
 
 
-def workspace_of(jobs, refusal=None):
+def workspace_of(jobs, refusal=None, kind=FixedCluster):
     def open_workspace(prompter):
         # A notification would arrive just before the picture is taken, or just after.
         silent = NotificationsConfig(events=[])
@@ -122,7 +122,7 @@ def workspace_of(jobs, refusal=None):
         workspace = Workspace(config, Path("/home/me/.config/slurmtui/config.toml"), prompter, remember=False)
         for cluster in workspace.clusters:
             own = [job for job in jobs if job.cluster == cluster.name]
-            fixed = FixedCluster(own, refusal if cluster.name == "beta" else None)
+            fixed = kind(own, refusal if cluster.name == "beta" else None)
             cluster.host = cluster.scheduler = cluster.files = fixed
         return workspace
 
