@@ -56,6 +56,8 @@ class JobInfo:
     workdir: str | None
     stdout: str | None
     stderr: str | None
+    run: str
+    """A key that the jobs of one run share."""
     task: int | None
     parameters: Mapping[str, str] | None = field(hash=False)
     facts: tuple[str, ...]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from slurmtui.model.job_id import array_of, count_tasks, task_ranges
 from slurmtui.model.sweep import SweepTasks
@@ -101,6 +102,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """The parameters of a sweep's task."""
     sweep: SweepTasks | None = None
     """The sweep's tasks, on every record of a sweep's array, even a group's. It is never stored."""
+    run: str | None = None
+    """The tag of the recorded run that it is a part of. It is never stored."""
 
     @property
     def key(self) -> tuple[str, str, int | None]:
@@ -138,6 +141,18 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     def number_of(self, index: int) -> int:
         """Returns the number of the array's task with that index. The two can differ only in a sweep."""
         return self.sweep.share.number_of(index) if self.sweep else index
+
+
+def without_run(job: Job) -> Job:
+    """Returns the record as it is stored: without what is looked up in its run each time."""
+    return replace(job, run=None, sweep=None) if job.run or job.sweep else job
+
+
+def with_run_of(source: Job, job: Job) -> Job:
+    """Returns the record with what `source`, of the same job, alone has from its run."""
+    if (source.run and not job.run) or (source.sweep and not job.sweep):
+        return replace(job, run=job.run or source.run, sweep=job.sweep or source.sweep)
+    return job
 
 
 def combined_state(jobs: Iterable[Job]) -> State:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from slurmtui.base.units import format_duration, format_size, local_time
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
+from slurmtui.model.run_key import run_name
 
 # Linux's numbers, whatever this machine's are: the job ran on a cluster.
 _SIGNAL_NAMES = {
@@ -148,6 +149,7 @@ def as_json(job: Job) -> dict[str, object]:
         "workdir": job.workdir,
         "stdout": job.stdout,
         "stderr": job.stderr,
+        "run": run_name(job),
         "task": job.task,
         "parameters": dict(job.parameters) if job.parameters else None,
     }

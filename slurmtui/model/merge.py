@@ -19,7 +19,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import encode
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Job, State, with_run_of
 from slurmtui.model.job_id import is_heterogeneous, is_task_group, overlaps, parent_id_of, records_under
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 
@@ -94,8 +94,7 @@ def _filled_from(source: Job, job: Job) -> Job:
     job = _with_texts_of(source, _with_resources_of(source, job))
     if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
         job = replace(job, tag=source.tag)
-    if source.sweep and not job.sweep:
-        job = replace(job, sweep=source.sweep)
+    job = with_run_of(source, job)
     if source.parameters and not job.parameters:
         job = replace(job, parameters=source.parameters)
     if source.cause and not job.cause and source.start == job.start:

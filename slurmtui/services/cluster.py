@@ -1,6 +1,7 @@
 """One cluster: its connection, its scheduler, its files, and the runs that its jobs belong to."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -78,7 +79,7 @@ class RunLookup:
             await self.store.save(*pulled.values())
 
     async def with_runs(self, jobs: list[Job], *, may_ask: bool = True) -> list[Job]:
-        """Returns the records with their tags and sweep parameters.
+        """Returns the records with their runs, tags and sweep parameters.
 
         With `may_ask`, it may ask the scheduler whether a job that has the id of one of our runs is ours.
         """
@@ -124,8 +125,8 @@ class RunLookup:
         return {key[0]: self._tags[key] for key in keys if key in self._tags}
 
     def _with_run(self, job: Job, part: Part, run: Run | None) -> Job:
-        if not job.tag and part.job_tag and fits_closely(job, part.sent_between):
-            job = replace(job, tag=part.job_tag)
+        has_lost_tag = not job.tag and part.job_tag and fits_closely(job, part.sent_between)
+        job = replace(job, run=sys.intern(part.run), tag=part.job_tag if has_lost_tag else job.tag)
         if not (run and run.sweep and part.share and (indexes := task_ranges(job.id))):
             return job
         if not (sweep := self._sweeps.get(part.tag)):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slurmtui.base import text
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage, Span
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Job, State, with_run_of, without_run
 from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.merge import (
@@ -303,13 +303,12 @@ class ClusterStore:
 
     async def save(self, jobs: Sequence[Job], seen_at: float) -> list[Job] | None:
         """Stores up to a few hundred jobs. Returns them with what the store adds, or None if it failed."""
-        bare = [replace(job, sweep=None) if job.sweep else job for job in jobs]
+        bare = list(map(without_run, jobs))
         enriched = await self._write(lambda tables: tables.merge(bare, seen_at))
-        pairs = zip(jobs, enriched or (), strict=False)
-        return enriched and [replace(saved, sweep=job.sweep) if job.sweep else saved for job, saved in pairs]
+        return enriched and list(map(with_run_of, jobs, enriched))
 
     async def save_cause(self, job: Job) -> None:
-        await self._write(lambda tables: tables.set_cause(replace(job, sweep=None)))
+        await self._write(lambda tables: tables.set_cause(without_run(job)))
 
     async def save_patterns(self, tasks: Sequence[Job]) -> None:
         await self._write(lambda tables: tables.save_array_patterns(tasks))

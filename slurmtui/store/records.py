@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.model.coverage import Coverage
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, without_run
 from slurmtui.store.database import Damaged
 
 _Nested = TypeVar("_Nested")
@@ -19,8 +19,8 @@ _MOST_SHARED_VALUES = 30_000
 
 
 def encode(value: Job | Coverage) -> str:
-    if isinstance(value, Job) and value.sweep:
-        value = replace(value, sweep=None)
+    if isinstance(value, Job):
+        value = without_run(value)
     try:
         return msgspec.json.encode(value).decode()
     except UnicodeEncodeError:
