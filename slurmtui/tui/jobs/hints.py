@@ -44,7 +44,7 @@ def grid_hints(row: Hints, *, has_marks: bool, is_open: bool | None, width: int)
 def pane_hints(tab: Hints, row: Hints) -> Hints:
     """Returns the hints while a tab has the focus. Its own come first, as its keys win."""
     fix = tuple(hint for hint in row if hint[0] == "cure")
-    others = (hint for hint in row if hint[0] != "log")
+    others = (hint for hint in row if hint[0] not in ("log", "info"))
     return (*fix, *tab, *others, ("columns", "Columns"), ("download", "Download"), ("sort_next", "Sort jobs"))
 
 

@@ -33,7 +33,7 @@ class InfoTab(LineView):
 
     label = "Info"
     scope = Scope.JOBS
-    hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("cancel", "Cancel"))
+    hints: Hints = (("back", "Back"), ("zoom", "Zoom"))
     placeholder = "A job's details appear here."
 
     def __init__(self, explainer: Explainer, fix_key: str) -> None:

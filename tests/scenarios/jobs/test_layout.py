@@ -124,10 +124,11 @@ async def test_the_footer_has_the_keys_for_the_row_and_those_that_change_their_m
         assert "Cancel" not in lines(user)[-1]
         for key, hints in (
             ("space", ("Esc Unmark", *always)),
+            ("escape", ("s Submit",)),
             ("l", ("o Pick file", "e Stderr", "d Save", "> Sort jobs")),
             ("e", ("e Stdout",)),
             ("m", ("o Metrics", "e Source", "d CSV", "> Rank")),
-            ("i", ("o Columns", "d Download", "> Sort jobs")),
+            ("i", ("z Zoom  R Rerun", "o Columns", "d Download", "> Sort jobs")),
             ("f", ("o Open", "e Edit", "d Download", "> Sort")),
             ("3", ("o Open folder",)),
         ):
