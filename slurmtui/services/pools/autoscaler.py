@@ -142,7 +142,8 @@ class Autoscaler:
             self._report_once(
                 "lease", "Cannot write a lock file in the home folder, so this pool could run twice"
             )
-        workdir = (await workers.submission()).workdir
+        # Retiring plans no worker, whose script or folder may be gone by now.
+        workdir = "" if self._retire else (await workers.submission()).workdir
         self._has_begun = True
         backlog = 0 if self._retire else await self._commands.backlog(workdir)
         self._readings = with_reading(rules, self._readings, BacklogReading(time.monotonic(), backlog))

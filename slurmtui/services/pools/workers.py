@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -13,10 +14,12 @@ from slurmtui.errors import (
     ActionFailed,
     ConnectionLost,
     NotFound,
+    NoWorkdir,
     SlurmtuiError,
     TimedOut,
     Unreachable,
     UsageError,
+    WrongWorkdir,
 )
 from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
@@ -33,7 +36,7 @@ from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.pools.lease import Lease
-from slurmtui.services.submit.plan import PlanRequest, new_tag, plan
+from slurmtui.services.submit.plan import PlanRequest, checked_folder, new_tag, plan
 from slurmtui.store.pools import PoolStore
 
 _MAX_OUTPUT = 4096
@@ -306,13 +309,14 @@ class Workers:
         """
         failure = None
         for job in running:
+            workdir = await self._drain_folder(job)
             is_first = await self._lease.claim_drain(_run_of(job), [*map(_run_of, self.live)])
             self._record_asked([job])
             if not is_first:
                 self._report(f"{job.ref} has already been asked to exit")
                 continue
             try:
-                await self._commands.drain(job, (await self.submission()).workdir)
+                await self._commands.drain(job, workdir)
             except ActionFailed as error:
                 del self._state.asked[_run_of(job)]
                 await self._lease.release_drain(_run_of(job))
@@ -324,6 +328,14 @@ class Workers:
                 self._report(f"Asked {job.ref} to exit")
         if failure:
             raise failure
+
+    async def _drain_folder(self, job: Job) -> str:
+        """Returns the folder for a drain command on the cluster: the workers', or home once that is gone."""
+        folder = self._submission.workdir if self._submission else job.workdir
+        with suppress(NoWorkdir, WrongWorkdir):
+            if folder and self._pool.drain_on == "cluster":
+                return await checked_folder(self._cluster, folder)
+        return self._cluster.host.account.start_folder
 
     def _record_asked(self, jobs: Sequence[Job]) -> None:
         before = dict(self._state.asked)

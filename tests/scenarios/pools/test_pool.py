@@ -1,6 +1,7 @@
 """The `pool` command against real Slurm, and on a plain machine."""
 
 import asyncio
+import shutil
 import signal
 import time
 
@@ -46,6 +47,22 @@ def test_a_restart_adopts_and_a_second_copy_is_refused(sandbox, laptop, tmp_path
         assert workers(sandbox, "twice") == first and len(first) == 2
     assert laptop.run("pool", file, "--retire").stderr.count("has exited") == 2
     assert {sandbox.state("alpha", job) for job in first} == {"COMPLETED"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("asking", [{}, {"drain": 'kill "$(cat "$PID_FILE")"'}], ids=["signal", "drain"])
+def test_workers_are_retired_although_their_folder_is_gone(offline_laptop, asking):
+    laptop = offline_laptop.configure(alpha={"scheduler": "process"})
+    (folder := laptop.folder / "work").mkdir()
+    pid_file = laptop.folder / "pid"
+    command = f"trap 'exit 0' TERM\necho $$ >{pid_file}\nwhile :; do sleep 0.2; done"
+    file = pool_file(laptop, "homeless", {"command": command, "workdir": str(folder)}, backlog=1, **asking)
+    with running(laptop, file) as pool:
+        pool.see("1 running")
+        pool.until(pid_file.exists)
+        pool.interrupt()
+    shutil.rmtree(folder)
+    assert "has exited" in laptop.run("pool", file, "--retire", env={"PID_FILE": str(pid_file)}).stderr
 
 
 def test_a_lease_from_another_machine_holds_until_it_lapses(sandbox, laptop):
