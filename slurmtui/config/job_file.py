@@ -5,17 +5,18 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from types import GenericAlias
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, defstruct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from slurmtui.base.text import closest
 from slurmtui.base.units import parse_duration, parse_size
 from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import JobKey, Schedulers
-from slurmtui.config.toml_file import read_table, refuse_newer, spelled_as, to_schema, wrong_key
+from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, spelled_as, to_schema, wrong_key
 from slurmtui.model.job_id import INDEX_LIST
 from slurmtui.model.spec import (
     OUT,
@@ -89,6 +90,11 @@ class _Results(Struct, kw_only=True):
     downloaded files from the `[code]` folder on the cluster."""
 
 
+class _Cluster(Struct, kw_only=True):
+    resources: Any = None
+    """Any keys of `[resources]` but `array`. On this cluster each replaces the one there."""
+
+
 class _JobFile(Struct, kw_only=True):
     version: int = JOB_FILE_VERSION
     """The file's format."""
@@ -114,6 +120,8 @@ class _JobFile(Struct, kw_only=True):
     """One task runs for each combination of the parameters, up to 100,000."""
     results: _Results | None = None
     """A path with `{out}` or a parameter is downloaded as each task ends, and any other at the end."""
+    clusters: dict[str, _Cluster] = {}
+    """Where a cluster differs, by its name in your config."""
 
 
 def _scheduler_keys(schedulers: Schedulers, section: str) -> dict[str, JobKey]:
@@ -128,7 +136,9 @@ def _schema(schedulers: Schedulers) -> Any:
     for section, base in (("resources", _Resources), ("environment", _Environment)):
         added = [(name, key.type, None) for name, key in _scheduler_keys(schedulers, section).items()]
         sections.append((section, defstruct(section, added, bases=(base,), kw_only=True), None))
-    return defstruct("JobFile", sections, bases=(_JobFile,), kw_only=True)
+    cluster = defstruct("cluster", sections[:1], bases=(_Cluster,), kw_only=True)
+    clusters: Any = ("clusters", GenericAlias(dict, (str, cluster)), {})
+    return defstruct("JobFile", [*sections, clusters], bases=(_JobFile,), kw_only=True)
 
 
 def is_job_file(name: str) -> bool:
@@ -171,7 +181,32 @@ def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobS
     )
     _check_combinations(path, spec)
     _check_placeholders(path, spec)
+    if file.clusters:
+        spec = replace(spec, cluster_resources=_cluster_resources(path, table, spec, schedulers))
     return spec
+
+
+def _cluster_resources(
+    path: Path, table: dict[str, Any], spec: JobSpec, schedulers: Schedulers
+) -> dict[str, Resources]:
+    """Returns [resources] with each cluster's own keys in place, by the cluster's name in lower case."""
+    schema = _schema(schedulers)
+    table = spelled_as(path, table, schema)
+    found: dict[str, Resources] = {}
+    for name, section in table["clusters"].items():
+        key, own = f"clusters.{name}", section.get("resources", {})
+        if name.lower() in found:
+            raise wrong_key(path, key, "given twice", "Keep one of them.")
+        if "array" in own:
+            hint = "Move it to [resources]."
+            raise wrong_key(path, f"{key}.resources.array", "cannot differ between clusters", hint)
+        merged: _JobFile = to_schema(path, {"resources": table.get("resources", {}) | own}, schema)
+        try:
+            found[name.lower()] = _resources(path, merged.resources or _Resources(), schedulers)
+            _check_combinations(path, replace(spec, resources=found[name.lower()]))
+        except WrongKey as error:
+            raise wrong_key(path, f"{key}.{error.key}", error.problem, error.hint) from None
+    return found
 
 
 def _script(path: Path, file: _JobFile) -> Script | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.model.sweep import Sweep
 
@@ -75,6 +76,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     workdir: str | None = None
     resources: Resources = Resources()
+    cluster_resources: Mapping[str, Resources] = {}
+    """What takes the place of `resources` on some clusters, by their names in lower case."""
     environment: Environment = Environment()
     sweep: Sweep | None = None
     input_files: tuple[str, ...] = ()
@@ -85,6 +88,10 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """Paths and globs in `code` that are sent although they are ignored or look like credentials."""
     pull: tuple[str, ...] = ()
     clean_up: bool = False
+
+    def on_cluster(self, name: str) -> "JobSpec":
+        """Returns the job with the resources that it has on this cluster."""
+        return replace(self, resources=self.cluster_resources.get(name.lower(), self.resources))
 
 
 def file_safe(name: str) -> str:

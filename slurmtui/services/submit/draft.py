@@ -90,6 +90,9 @@ class Draft:
         draft.kind = next(kind for kind in Kind if kind.value in table)
         for field in FIELDS:
             section, _, key = draft._key(field).rpartition(".")
+            # No one value is true of every cluster, so the field shows the chosen one's as its default.
+            if section == "resources" and any(key in own for own in _cluster_resources(table)):
+                continue
             value = (table.get(section, {}) if section else table).pop(key, "")
             if isinstance(value, list):
                 value = shlex.join(spec.arguments) if field == "arguments" else " ".join(value)
@@ -114,6 +117,10 @@ class Draft:
     def repeats(self) -> RerunSource | None:
         """The job that this reruns, or None once another script or a command is chosen."""
         return self.origin if self.kind is Kind.ORIGINAL else None
+
+    @property
+    def differs_by_cluster(self) -> bool:
+        return any(_cluster_resources(self._rest))
 
     def has(self, field: str) -> bool:
         """Whether the field applies. A script has no environment fields, and a command no arguments."""
@@ -205,6 +212,9 @@ class Draft:
             value = text.split()
         section, _, key = self._key(field).rpartition(".")
         (table.setdefault(section, {}) if section else table)[key] = value
+        # What is typed holds on whichever cluster is chosen.
+        for own in _cluster_resources(table) if section == "resources" else ():
+            own.pop(key, None)
 
     def _options(self, text: str) -> list[str]:
         """Splits the text into options, each with its value."""
@@ -223,6 +233,10 @@ class Draft:
             else:
                 options[-1] += f" {shlex.quote(argument)}"
         return options
+
+
+def _cluster_resources(table: dict[str, Any]) -> list[dict[str, Any]]:
+    return [section.get("resources", {}) for section in table.get("clusters", {}).values()]
 
 
 def _move_paths(table: dict[str, Any], old: Path, new: Path) -> None:
@@ -246,7 +260,7 @@ def defaults(draft: Draft, part: PlannedPart) -> dict[str, str]:
     A field that nothing sets is left out.
     """
     scheduler, whole = part.cluster.scheduler, part.submission
-    is_typed = draft.kind is Kind.COMMAND
+    is_typed = draft.kind is Kind.COMMAND and not draft.differs_by_cluster
     # Without what the form adds. A job file's script has that among its own lines.
     bare = replace(whole, native_options=(), script=b"" if whole.is_from_job_file else whole.script)
     in_script = "options" if is_typed else "job file" if whole.is_from_job_file else "script"

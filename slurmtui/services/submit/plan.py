@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from slurmtui.base.text import counted
+from slurmtui.base.text import closest, counted
 from slurmtui.base.units import format_duration
 from slurmtui.config.paths import local_path
 from slurmtui.errors import NotFound, NoWorkdir, SlurmtuiError, UsageError, WrongOption, WrongWorkdir
@@ -179,10 +179,11 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
     parts: list[PlannedPart] = []
     for cluster, task_ranges in zip(clusters, await _task_ranges(clusters, spec), strict=True):
         if task_ranges:
-            common = await _common_submission(cluster, request)
+            here = replace(request, spec=spec.on_cluster(cluster.name))
+            common = await _common_submission(cluster, here)
             for task_range in task_ranges:
-                parts.append(await _plan_part(cluster, request, common, task_range, len(parts)))
-    warnings = _warnings(clusters, spec, parts)
+                parts.append(await _plan_part(cluster, here, common, task_range, len(parts)))
+    warnings = _warnings(clusters, spec, parts) + _mistyped_clusters(clusters, spec)
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.warnings_for(part.submission)
         warnings += [f"{part.cluster.name}: {warning}" if len(clusters) > 1 else warning for warning in own]
@@ -370,7 +371,7 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
     ]
     for cluster in clusters:
         ranges = [part.share for part in parts if part.cluster is cluster]
-        if keys := _unused_keys(cluster, spec):
+        if keys := _unused_keys(cluster, spec.on_cluster(cluster.name)):
             warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
         if not ranges:
             warnings.append(f"{cluster.name} gets no task, as too few tasks run at once to use every cluster")
@@ -380,6 +381,17 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
                 f"{cluster.name} allows {first.count:,} tasks per array: using {len(ranges)} arrays{in_turn}"
             )
     return warnings
+
+
+def _mistyped_clusters(clusters: Sequence[Cluster], spec: JobSpec) -> list[str]:
+    """Returns a warning for each cluster that has no resources of its own, but a name much like it has."""
+    others = spec.cluster_resources.keys() - {cluster.name.lower() for cluster in clusters}
+    return [
+        f"[clusters.{like}.resources] is not used on {cluster.name}, whose name differs"
+        for cluster in clusters
+        if cluster.name.lower() not in spec.cluster_resources
+        and (like := closest(cluster.name.lower(), others))
+    ]
 
 
 def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:

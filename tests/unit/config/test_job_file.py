@@ -132,3 +132,26 @@ def test_a_value_reaches_the_command_as_data(command, value):
 @given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
 def test_a_group_of_tasks_reads_back(indexes):
     assert [index for tasks in task_ranges(group_id("7", indexes)) for index in tasks] == indexes
+
+
+PER_CLUSTER = RUN + '[resources]\naccount = "main"\ncpus = 2\ngpus = 1\n[clusters.Beta.resources]\n'
+
+
+def test_a_clusters_own_resources_replace_only_the_keys_that_it_gives(tmp_path):
+    spec = load(tmp_path, PER_CLUSTER + 'account = "other"\ngpus = 0\ntime = "1h"\n')
+    assert spec.on_cluster("alpha").resources == Resources(account="main", cpus=2, gpus=1)
+    assert spec.on_cluster("beta").resources == Resources(account="other", cpus=2, gpus=0, time=3600)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('time = "soon"', "clusters.Beta.resources.time"),
+        ('acount = "a"', "clusters.Beta.resources.acount"),
+        ('array = "0-3"', "cannot differ between clusters"),
+        ("[clusters.beta.resources]", "given twice"),
+    ],
+)
+def test_a_mistake_in_a_clusters_resources_is_named(tmp_path, line, said):
+    with pytest.raises(UsageError, match=said):
+        load(tmp_path, PER_CLUSTER + line)
