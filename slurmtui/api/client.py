@@ -20,7 +20,7 @@ from slurmtui.model.run import PullState
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.runs.sweeps import rest_of_sweeps
+from slurmtui.services.runs.attempts import rest_of_sweeps
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.workspace import Workspace
 

@@ -110,7 +110,7 @@ async def _change(workspace: "Workspace", change: Change, references: tuple[str,
 
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.jobs.lookup import Need, find_jobs
-    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.runs.attempts import rest_of_sweeps
 
     resolved_jobs: dict[str, ResolvedJob] = {}
     codes = []

@@ -90,7 +90,7 @@ def _row(job: Job) -> tuple[str, ...]:
 def status(job: str) -> None:
     """Print a job's state, such as RUNNING."""
     from slurmtui.services.jobs.lookup import Need, find_job
-    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.runs.attempts import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> State:
         resolved = await find_job(workspace, job, Need.STATE)
@@ -110,7 +110,7 @@ def info(job: str, as_data: bool) -> None:
     from slurmtui.model.job_info import headline, sections
     from slurmtui.services.explain import explain_job
     from slurmtui.services.jobs.lookup import Need, ResolvedJob, find_job
-    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.runs.attempts import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation]:
         resolved = await find_job(workspace, job, Need.FIGURES)
@@ -148,7 +148,7 @@ def info(job: str, as_data: bool) -> None:
 def wait(references: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs end. Exits with 0 only if all completed."""
     from slurmtui.services.jobs.wait import wait_for
-    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.runs.attempts import rest_of_sweeps
 
     async def work(workspace: "Workspace") -> list[Job]:
         results = await wait_for(workspace, references, timeout, warn)

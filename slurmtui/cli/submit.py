@@ -96,7 +96,7 @@ def submit(
 @cluster_option
 @click.argument("job")
 @click.argument("native_options", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
-@click.option("--failed", is_flag=True, help="Rerun only a job array's failed tasks.")
+@click.option("--failed", is_flag=True, help="Rerun only the run's tasks whose latest attempt failed.")
 @click.option("--more", is_flag=True, help="Double the time or memory that the job ran out of.")
 @click.option("--inexact", is_flag=True, help="Rerun even if the original options are uncertain.")
 @_follow_option
@@ -115,12 +115,14 @@ def rerun(
     Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
     """
     from slurmtui.services.jobs.lookup import find_job
-    from slurmtui.services.runs.sweeps import rest_of_sweeps
+    from slurmtui.services.runs.attempts import rest_of_sweeps
     from slurmtui.services.submit.plan import PlanRequest
     from slurmtui.services.submit.rerun import prepare_rerun
+    from slurmtui.services.submit.rerun_failed import prepare_failed
 
     async def work(workspace: "Workspace") -> int:
-        prepared = await prepare_rerun(await find_job(workspace, job))
+        named = await find_job(workspace, job)
+        prepared = await (prepare_failed(workspace, named) if failed else prepare_rerun(named))
         source = prepared.origin(only_failed=failed, more=more, options=native_options)
         submission = source.submission
         what = f"{prepared.failed_summary} of " if failed and prepared.failed else ""
@@ -128,7 +130,7 @@ def rerun(
         warn(f"  {printable(submission.as_words)}")
         for warning in (
             *prepared.warnings,
-            *await rest_of_sweeps(workspace, [prepared.job]),
+            *await rest_of_sweeps(workspace, [] if failed else [prepared.job]),
             prepared.proposal + (" Add --more to request that." if prepared.more and not more else ""),
         ):
             if warning:

@@ -15,7 +15,7 @@ from slurmtui.model.job_identity import was_submitted
 from slurmtui.model.sweep import Sweep, TaskRange
 
 UNTAGGED = "untagged-"
-"""Begins the tag of a part whose real one was lost before runs were stored."""
+"""Begins the tag of a part whose job was submitted elsewhere, or whose real tag was lost."""
 
 
 class PullSpec(Struct, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class PullSpec(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """What the parts of a run share. A rerun in the same folder adds a part; any other makes a new run."""
+    """What the parts of a run share. A rerun adds a part, unless it is given other inputs."""
 
     tag: str
     name: str
@@ -80,8 +80,6 @@ class Part(Struct, frozen=True, kw_only=True):
     run: str
     submit: str
     """The tag of the submit or rerun that it went with. The first submit has the run's."""
-    repeats_all: str = ""
-    """The tag of the rerun of all the tasks that it belongs to, if any."""
     cluster: str
     identity: str
     place: str
@@ -94,6 +92,8 @@ class Part(Struct, frozen=True, kw_only=True):
     sent_between: tuple[int, int] = (0, 0)
     """The span of time in which it was submitted, by the cluster's clock."""
     job_id: str = ""
+    uid: str | None = None
+    """The `Job.uid` of a job that was submitted elsewhere, and so has no tag."""
     download_dir: str = ""
     destination: str = ""
     """The folder for its results. A rerun of some tasks has that of the others."""
@@ -132,6 +132,8 @@ class Part(Struct, frozen=True, kw_only=True):
 
     def made(self, job: Job) -> bool:
         """Whether a job with this part's id is its job, and not an earlier or later one."""
+        if self.uid and job.uid:
+            return self.uid == job.uid
         return was_submitted(job, self.job_tag, self.sent_between)
 
     def number_of(self, index: int | None) -> int | None:

@@ -15,7 +15,7 @@ from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
 from slurmtui.services.metrics.collector import MetricsCollector
 from slurmtui.services.metrics.reader import MetricsReader
 from slurmtui.services.metrics.series import MOST_NAMES
-from slurmtui.services.runs.sweeps import whole_sweep
+from slurmtui.services.runs.attempts import find_latest
 from slurmtui.services.workspace import Workspace
 
 _MOST_NAMED = 5
@@ -29,7 +29,7 @@ async def with_whole_sweeps(
     found: dict[str, ResolvedJob] = {}
     for resolved in named:
         if _ref(resolved) not in found:
-            found |= {_ref(array): array for array in await whole_sweep(workspace, resolved)}
+            found |= {_ref(array): array for array in (await find_latest(workspace, resolved)).complete()}
     others = [ref for ref in found if ref not in set(map(_ref, named))]
     notes = [f"Included the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
     return list(found.values()), notes

@@ -193,12 +193,7 @@ class ResultsPull:
             for part in all_parts
             if part.sent is SubmitState.ACCEPTED and part.destination == self.parts[0].destination
         ]
-        groups = await self._find(
-            tasks,
-            [part for part in same_destination if part.workdir == self.parts[0].workdir],
-            pass_report,
-            with_shared,
-        )
+        groups = await self._find(tasks, same_destination, pass_report, with_shared)
         if with_shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
                 groups.setdefault((Path(self.report.destination, "logs"), None), []).append(source)
@@ -257,6 +252,8 @@ class ResultsPull:
     async def _is_superseded(self, pattern: str, task: _Task, attempts: Sequence[Part]) -> bool:
         """Whether a rerun replaces the task. One that wrote nothing does not, and its pull may be over."""
         for part in reversed(attempts) if task.may_have_completed else ():
+            if part.cleaned_up:
+                return part.tag != task.part.tag
             with suppress(NotFound, PermissionDenied):
                 await self._sources(pattern, [part], task.index, must_hold_files=True)
                 return part.tag != task.part.tag
@@ -301,10 +298,7 @@ class ResultsPull:
         root, own = Path(self.report.destination), self.parts[0]
         download = Download(self.cluster, sources, folder, overwrite=overwrite)
         if rerun:
-            # A rerun's results replace what was pulled of an earlier attempt.
-            stem = posixpath.join(own.workdir, self.results.out_stem)
-            earlier = takewhile(lambda part: part.tag != rerun.tag, same_destination)
-            download.successors = {stem + part.job_id: stem + rerun.job_id for part in earlier}
+            download.successors = self._successors(rerun, same_destination)
         report = await self._run(download, pass_report)
         if report.kept and any(
             part.workdir != own.workdir or part.identity != own.identity for part in same_destination
@@ -323,6 +317,20 @@ class ResultsPull:
                 )
                 pass_report.notes.append(f"Files that differ from another cluster's copy are in {there}")
         pass_report.merge_problems(report)
+
+    def _successors(self, rerun: Part, parts: Sequence[Part]) -> dict[str, str]:
+        """Returns the rerun's folders, by those of the earlier attempts whose pulled files it replaces."""
+
+        def out(part: Part) -> str:
+            return posixpath.join(part.workdir, self.results.out_stem + part.job_id)
+
+        # What was pulled of a folder that has been cleaned up is the only copy.
+        earlier = [
+            part
+            for part in takewhile(lambda part: part.tag != rerun.tag, parts)
+            if part.share == rerun.share and not part.cleaned_up
+        ]
+        return {out(part): out(rerun) for part in earlier} | {part.workdir: rerun.workdir for part in earlier}
 
     async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:
         self.on_report(download.report)

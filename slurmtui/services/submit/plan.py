@@ -33,6 +33,7 @@ from slurmtui.services.cluster import Cluster
 _RUNS = "slurmtui-runs"
 RUNS_FOLDER = f"~/{_RUNS}"
 _MOST_ARRAYS = 1000
+_INPUT_OPTIONS = ("--export", "--wrap", "-v")
 
 _COUNTS_AS_NOW = 30
 
@@ -43,26 +44,44 @@ class RerunSource(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     submission: Submission
     """The rerun as it was proposed, before any edit."""
+    original: Submission
+    """The attempt that it repeats, as that was submitted."""
+    job: Job
     run: Run | None
     part: Part | None
     whole: bool
     """Whether the proposed rerun was of all the job's tasks."""
+    others: "tuple[RerunSource, ...]" = ()
+    """The other jobs of its run that are rerun in the same submit, unless it is edited."""
 
     @property
     def pull(self) -> tuple[str, ...]:
         return self.run.results.pull if self.run and self.run.results else ()
 
-    def is_in_place(self, cluster: Cluster, sent: Submission) -> bool:
-        """Whether the rerun is on the same cluster and in the same folder as proposed."""
-        return cluster is self.cluster and sent.workdir == self.submission.workdir
+    def is_another_attempt(self, cluster: Cluster, sent: Submission, has_new_code: bool) -> bool:
+        """Whether it does the same work again. Other inputs, or a folder picked by hand, make a new run."""
+        if cluster is not self.cluster or (sent.workdir != self.submission.workdir and not has_new_code):
+            return False
+        is_an_array = bool(self._tasks(sent)) == bool(self._tasks(self.original) or self.job.array_id)
+        return is_an_array and _inputs(sent) == _inputs(self.original)
 
-    def joins_the_others(self, cluster: Cluster, sent: Submission) -> bool:
-        """Whether the results go where the first attempt's did. Other tasks' would replace good ones."""
+    def joins_the_others(self, sent: Submission) -> bool:
+        """Whether the results go where the last attempt's did. Other tasks' would replace good ones."""
+        return not self.whole and self._tasks(sent) == self._tasks(self.submission)
 
-        def tasks(submission: Submission) -> str:
-            return (cluster.scheduler.requested_resources(submission).array or "").partition("%")[0]
+    def _tasks(self, submission: Submission) -> str:
+        return (self.cluster.scheduler.requested_resources(submission).array or "").partition("%")[0]
 
-        return not self.whole and self.is_in_place(cluster, sent) and tasks(sent) == tasks(self.submission)
+
+def _inputs(submission: Submission) -> tuple[tuple[str, ...], set[str]]:
+    """Returns the script's arguments, and the variables that options such as `--export=LR=3` set."""
+    words = submission.native_options
+    pairs = zip(("", *words), words, strict=False)
+    return submission.arguments, {
+        word.partition("=")[2] if word.startswith("--") else word
+        for before, word in pairs
+        if before in _INPUT_OPTIONS or (word.partition("=")[0] in _INPUT_OPTIONS and "=" in word)
+    }
 
 
 def new_tag() -> str:
@@ -156,15 +175,22 @@ def checked_script(content: bytes, name: str) -> bytes:
     return normalize_script(content, name, may_be_native=native_format(name) is not None)
 
 
+async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
+    parts: list[PlannedPart] = []
+    warnings: list[str] = []
+    for number, source in enumerate((origin, *origin.others)):
+        again = replace(source.submission, tag=f"{request.tag}-{number:04}")
+        _refuse_huge_array(source.cluster, again)
+        parts.append(PlannedPart(source.cluster, again, source.part.share if source.part else None))
+        warnings += await source.cluster.scheduler.warnings_for(again)
+    return SubmitPlan(request, parts, tuple(dict.fromkeys(warnings)))
+
+
 async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> SubmitPlan:
     """Checks a request and returns the jobs that it would submit."""
     spec = request.spec
     if (origin := request.origin) and not spec.script:
-        again = replace(origin.submission, tag=f"{request.tag}-0000")
-        _refuse_huge_array(origin.cluster, again)
-        return SubmitPlan(
-            request, [PlannedPart(origin.cluster, again)], await origin.cluster.scheduler.warnings_for(again)
-        )
+        return await _plan_rerun(request, origin)
     if len(clusters) > 1 and not spec.sweep:
         choices = " or ".join(f"-c {cluster.name}" for cluster in clusters)
         raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")

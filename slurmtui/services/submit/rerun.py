@@ -44,6 +44,8 @@ class Rerun(Struct, frozen=True, kw_only=True):
     more: Resources | None = None
     proposal: str = ""
     """Says what `more` is, and why."""
+    others: "tuple[Rerun, ...]" = ()
+    """The other jobs of its run whose failed tasks are rerun with its own."""
 
     def submission(self, *, only_failed: bool = False, more: bool = False) -> Submission:
         scheduler = self.cluster.scheduler
@@ -66,7 +68,14 @@ class Rerun(Struct, frozen=True, kw_only=True):
         submission = self.cluster.scheduler.with_options(submission, options)
         whole = not (only_failed and self.failed) and not self.tasks
         return RerunSource(
-            cluster=self.cluster, submission=submission, run=self.run, part=self.part, whole=whole
+            cluster=self.cluster,
+            submission=submission,
+            original=self.original,
+            job=self.job,
+            run=self.run,
+            part=self.part,
+            whole=whole,
+            others=tuple(other.origin(only_failed=True, more=more, options=options) for other in self.others),
         )
 
 
@@ -104,7 +113,7 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         original = replace(original, path=None)
     more, proposal = await _more_resources(cluster, original, records)
     asked = set(_indexes_of(job)) if job.id != parent_id_of(job.id) else None
-    failed = _failed_tasks(records, asked)
+    failed = failed_tasks(records, asked)
     if any(not record.task_count for record in records):
         warnings.append("It is not known which tasks it had, so some that failed may be left out")
     return Rerun(
@@ -117,14 +126,14 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         part=part,
         tasks=tuple(sorted(asked or ())),
         failed=tuple(sorted(failed)),
-        failed_summary=_describe_failures(Counter(failed.values())),
+        failed_summary=describe_failures(Counter(failed.values())),
         is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,
     )
 
 
-def _failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, State]:
+def failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, State]:
     """Returns the state of each task that ended without completing, by index. `asked` is None for all."""
     ended = (job for job in records if not job.active and job.state is not State.COMPLETED)
     return {
@@ -132,7 +141,7 @@ def _failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, S
     }
 
 
-def _describe_failures(counts: Counter[State]) -> str:
+def describe_failures(counts: Counter[State]) -> str:
     if counts.keys() <= FAILED_STATES:
         return counted(counts.total(), "failed task")
     if counts.keys() == {State.CANCELLED}:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, UsageError
-from slurmtui.model.run import Part, PullSpec, PullState, Run, SubmitState
+from slurmtui.model.run import Part, PullSpec, PullState, Run, SubmitState, latest_attempts
 from slurmtui.model.spec import JobSpec, out_stem
 from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.model.transfer import TransferReport
@@ -91,7 +91,7 @@ class Submitter:
         self._code: CodeCopy | None = None
         self._uploaded: set[Cluster] = set()
         self._claim: Claim | None = None
-        self._pull_claims: dict[Cluster, Claim | None] = {}
+        self._pull_claims: dict[str, Claim | None] = {}
 
     @property
     def is_recorded(self) -> bool:
@@ -120,18 +120,18 @@ class Submitter:
         return True
 
     def take_pulls(self) -> "list[ResultsPull]":
-        """Returns a pull for each cluster that will have results. The caller finishes or releases each."""
+        """Returns a pull for each folder that will have results. The caller finishes or releases each."""
         if not self._run or not self._run.results:
             return []
         from slurmtui.services.runs.pull import ResultsPull
 
-        by_cluster: dict[Cluster, list[Part]] = {}
+        by_lock: dict[tuple[Cluster, str], list[Part]] = {}
         for planned, part in zip(self._planned, self.parts, strict=True):
             if part.sent is SubmitState.ACCEPTED:
-                by_cluster.setdefault(planned.cluster, []).append(part)
+                by_lock.setdefault((planned.cluster, pull_lock(part)), []).append(part)
         return [
-            ResultsPull(cluster, self._run, parts, self._pull_claims.pop(cluster, None))
-            for cluster, parts in by_cluster.items()
+            ResultsPull(cluster, self._run, parts, self._pull_claims.pop(lock, None))
+            for (cluster, lock), parts in by_lock.items()
         ]
 
     async def close(self) -> None:
@@ -171,20 +171,49 @@ class Submitter:
 
     async def _record(self) -> None:
         """Saves the run before anything is sent, so that whatever happens next can be found out."""
-        origin, store, tag = self._request.origin, self._store, self._request.tag
-        run = self._run_to_record()
+        store, tag = self._store, self._request.tag
+        run, adopted = await self._run_to_join() or (self._new_run(), ())
         self.parts = [self._part(run, planned) for planned in self._planned]
         self._claim = store.claims.take(submit_lock(tag))
-        for planned, part in zip(self._planned, self.parts, strict=True):
-            if run.results and planned.cluster not in self._pull_claims:
-                self._pull_claims[planned.cluster] = store.claims.take(pull_lock(part))
+        for lock in dict.fromkeys(map(pull_lock, self.parts)) if run.results else ():
+            self._pull_claims[lock] = store.claims.take(lock)
         async with store.claims.holding(folder_lock(run.tag)):
-            for part in await store.parts_of(run.tag) or () if origin else ():
-                refuse_if_cleaned_up(part if part.workdir == self.parts[0].workdir else None)
-            await store.save(run, *self.parts, submissions=[planned.submission for planned in self._planned])
+            if run.tag != tag:
+                self._join(await store.parts_of(run.tag) or ())
+            submissions = [planned.submission for planned in self._planned]
+            await store.save(run, *adopted, *self.parts, submissions=submissions)
         self._run = run
 
-    def _run_to_record(self) -> Run:
+    async def _run_to_join(self) -> tuple[Run, Sequence[Part]] | None:
+        """Returns the run that a rerun is a further attempt in, and its first part if that is not stored."""
+        origin, first = self._request.origin, self._planned[0]
+        if not origin or not origin.is_another_attempt(first.cluster, first.submission, bool(self._code)):
+            return None
+        if origin.run:
+            return origin.run, ()
+        from slurmtui.services.runs.attempts import adopt
+
+        run, part = await adopt(origin.cluster, origin.job)
+        return run, (part,)
+
+    def _join(self, earlier: Sequence[Part]) -> None:
+        """Checks a rerun against the parts before it, and chooses the folder for its results."""
+        folders = {part.workdir for part in self.parts}
+        for part in earlier:
+            refuse_if_cleaned_up(part if part.workdir in folders else None)
+        origin = self._request.origin
+        if not origin or not origin.joins_the_others(self._planned[0].submission):
+            return
+        latest = latest_attempts(earlier)
+        numbers = {part.number_of(index) for part in self.parts for index in part.tasks}
+        replaced = [latest[number][0] for number in numbers & latest.keys()]
+        # Results that were cleaned up have no other copy, so nothing may take their place.
+        if len({part.destination for part in replaced}) == 1 and not any(
+            part.cleaned_up for part in replaced
+        ):
+            self.parts = [replace(part, destination=replaced[0].destination) for part in self.parts]
+
+    def _new_run(self) -> Run:
         origin, spec, first = self._request.origin, self._request.spec, self._planned[0]
         new = Run(
             tag=self._request.tag,
@@ -198,15 +227,14 @@ class Submitter:
         )
         if not origin or not origin.run:
             return new
-        if origin.is_in_place(first.cluster, first.submission):
-            return origin.run
         # Its folder is not one that [code] made for it.
         results = origin.run.results and replace(origin.run.results, clean_up=False)
         return replace(new, name=origin.run.name, sweep=origin.run.sweep, results=results)
 
     def _part(self, run: Run, planned: PlannedPart) -> Part:
         cluster, submission, origin = planned.cluster, planned.submission, self._request.origin
-        part = Part(
+        before = origin and origin.part
+        return Part(
             tag=submission.tag,
             run=run.tag,
             submit=self._request.tag,
@@ -215,18 +243,11 @@ class Submitter:
             place=cluster.runs.address.place,
             workdir=submission.workdir,
             array=(cluster.scheduler.requested_resources(submission).array or "").partition("%")[0] or None,
-            share=planned.share,
+            share=planned.share or (before.share if before else None),
             sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
             pull=self._pull_state if run.results else PullState.NONE,
         )
-        if not origin or not (before := origin.part):
-            return part
-        if origin.joins_the_others(cluster, submission):
-            return replace(
-                part, share=before.share, destination=before.destination, repeats_all=before.repeats_all
-            )
-        return replace(part, share=before.share, repeats_all=part.submit if run.tag == before.run else "")
 
     async def _send_all(self) -> None:
         if self._code and not self._uploaded:

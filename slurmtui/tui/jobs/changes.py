@@ -186,7 +186,7 @@ class Changes:
         return None
 
     async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome]) -> None:
-        from slurmtui.services.runs.sweeps import rest_of_sweeps
+        from slurmtui.services.runs.attempts import rest_of_sweeps
 
         self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
         failed = [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]

@@ -1,5 +1,7 @@
 """Shows what a rerun would submit, and submits it once the user agrees."""
 
+from contextlib import suppress
+
 from textual import events, work
 from textual.app import ComposeResult
 from textual.content import Content
@@ -14,6 +16,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.draft import Draft
 from slurmtui.services.submit.plan import PlanRequest
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
+from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_failed
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.theme import error_text, key_hints, line
@@ -33,6 +36,9 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         self._job = job
         self._text = Static(line(_FINDING_OUT, "muted"))
         self._rerun: Rerun | None = None
+        """The one that is shown: of the run's failed tasks, or of all that the job has."""
+        self._failed: Rerun | None = None
+        self._all: Rerun | None = None
         self._uncertain: Submitter | None = None
         """The rerun whose outcome is not known. `y` looks for it again, and never submits a second."""
         self._task_count = 0
@@ -47,14 +53,20 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         try:
             with attended():
                 resolved = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
-            self._rerun = rerun = await prepare_rerun(resolved)
+                with suppress(NothingFailed):
+                    self._failed = await prepare_failed(self._monitor.workspace, resolved)
+            # The job that was named may have been cleaned up, while another of its run has failures.
+            with suppress(*([SlurmtuiError] if self._failed else [])):
+                self._all = await prepare_rerun(resolved)
+            self._rerun = rerun = self._failed or self._all
+            assert rerun
         except SlurmtuiError as error:
             self._text.update(error_text(error))
             return
         finally:
             self._is_loading = False
         self._task_count = count_states(resolved.records).total()
-        self._only_failed, self._more = bool(rerun.failed), rerun.more is not None
+        self._only_failed, self._more = bool(self._failed and rerun.failed), rerun.more is not None
         if rerun.uncertainties:
             self._edit(
                 f"It cannot be rerun exactly. {'. '.join(rerun.uncertainties)}. "
@@ -84,12 +96,17 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             self._send(rerun)
         elif letter == "e":
             self._edit("")
-        elif letter == "a" and rerun.failed:
+        elif letter == "a" and self._has_a_choice:
             self._only_failed = not self._only_failed
+            self._rerun = self._failed if self._only_failed else self._all
             self._draw()
         elif letter == "m" and rerun.more:
             self._more = not self._more
             self._draw()
+
+    @property
+    def _has_a_choice(self) -> bool:
+        return bool(self._failed and self._failed.failed and self._all and self._job.task is None)
 
     def action_close(self) -> None:
         if not self._sending:
@@ -97,6 +114,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
 
     def _edit(self, note: str) -> None:
         assert self._rerun
+        if others := ", ".join(other.job.ref for other in self._rerun.others):
+            note = f"This leaves out the failed tasks of {others}. Rerun those afterwards. {note}".strip()
         self.answer(
             (Draft.of_rerun(self._rerun.origin(only_failed=self._only_failed, more=self._more)), note)
         )
@@ -106,7 +125,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         assert rerun
         submission = rerun.submission(only_failed=self._only_failed, more=self._more)
         what = f'"{rerun.job.name}"'
-        if rerun.job.array_id is None and (rerun.failed or self._task_count > 1):
+        if self._job.array_id is None and (rerun.failed or self._task_count > 1):
             failed = f"Only the {rerun.failed_summary} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
         command = submission.as_words
@@ -120,11 +139,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         ]
         self._text.update(Content("\n").join([*parts, *further]))
         hints = [("y", "Submit")]
-        hints += (
-            [("a", "All tasks" if self._only_failed else "Only failed")]
-            if rerun.failed and not rerun.tasks
-            else []
-        )
+        hints += [("a", "All tasks" if self._only_failed else "Only failed")] if self._has_a_choice else []
         hints += [("m", "Same resources" if self._more else "More resources")] if rerun.more else []
         self.query_one("#frame").border_subtitle = key_hints(*hints, ("e", "Edit"), ("n", "No"))
 

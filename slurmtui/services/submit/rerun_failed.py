@@ -1,0 +1,71 @@
+"""Picks the tasks of a run whose latest attempt failed, to submit them again."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from slurmtui.base.text import counted
+from slurmtui.errors import ActionFailed
+from slurmtui.model.job import State
+from slurmtui.model.spec import Resources
+from slurmtui.services.jobs.lookup import ResolvedJob
+from slurmtui.services.runs.attempts import LatestAttempts, RerunInDoubt, find_latest
+from slurmtui.services.submit.rerun import Rerun, describe_failures, failed_tasks, prepare_rerun
+from slurmtui.services.workspace import Workspace
+
+
+class NothingFailed(ActionFailed):
+    """No task is known to have failed at its latest attempt."""
+
+
+async def prepare_failed(workspace: Workspace, named: ResolvedJob) -> Rerun:
+    """Returns the rerun of each task of the job's run whose latest attempt ended without completing.
+
+    Each task is submitted as that attempt was. Raises NothingFailed if there are none.
+    """
+    named.cluster.refuse_if_read_only()
+    latest = await find_latest(workspace, named)
+    if doubt := next((error for error in latest.unknown if isinstance(error, RerunInDoubt)), None):
+        raise doubt
+    failed = [job for job in latest.jobs if _has_failed(job)]
+    if not failed:
+        raise _nothing_failed(named, latest)
+    rerun = _together([await prepare_rerun(job) for job in failed], failed)
+    left_out = (f"Left out: {error.title}. {error.detail}".strip() for error in latest.unknown)
+    return replace(rerun, warnings=(*rerun.warnings, *left_out))
+
+
+def _nothing_failed(named: ResolvedJob, latest: LatestAttempts) -> NothingFailed:
+    if unknown := next(iter(latest.unknown), None):
+        return NothingFailed(unknown.title, unknown.detail, unknown.hint)
+    others = ", ".join(job.summary.ref for job in latest.jobs if job.summary.ref != named.summary.ref)
+    return NothingFailed(
+        f"Nothing failed in {named.summary.ref}",
+        others and f"Only the latest attempt at each task counts. Its run also has {others}.",
+        "Leave out --failed to run it all again.",
+    )
+
+
+def _together(reruns: Sequence[Rerun], failed: Sequence[ResolvedJob]) -> Rerun:
+    first, *others = reruns
+    states = Counter(state for job in failed for state in failed_tasks(job.records, None).values())
+    return replace(
+        first,
+        others=tuple(others),
+        failed_summary=describe_failures(states) if others else first.failed_summary,
+        uncertainties=tuple(dict.fromkeys(text for each in reruns for text in each.uncertainties)),
+        warnings=(
+            *(f"Of these, {counted(len(each.failed), 'task')} as in {each.job.ref}" for each in others),
+            *dict.fromkeys(text for each in reruns for text in each.warnings),
+        ),
+        more=first.more or (Resources() if any(each.more for each in others) else None),
+        proposal=" ".join(dict.fromkeys(each.proposal for each in reruns if each.proposal)),
+    )
+
+
+def _has_failed(job: ResolvedJob) -> bool:
+    return any(
+        record.task_count and not record.active and record.state is not State.COMPLETED
+        for record in job.records
+    )
