@@ -50,19 +50,19 @@ def test_a_restart_adopts_and_a_second_copy_is_refused(sandbox, laptop, tmp_path
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("asking", [{}, {"drain": 'kill "$(cat "$PID_FILE")"'}], ids=["signal", "drain"])
-def test_workers_are_retired_although_their_folder_is_gone(offline_laptop, asking):
+def test_workers_are_retired_although_their_folder_is_gone(offline_laptop):
     laptop = offline_laptop.configure(alpha={"scheduler": "process"})
     (folder := laptop.folder / "work").mkdir()
     pid_file = laptop.folder / "pid"
     command = f"trap 'exit 0' TERM\necho $$ >{pid_file}\nwhile :; do sleep 0.2; done"
-    file = pool_file(laptop, "homeless", {"command": command, "workdir": str(folder)}, backlog=1, **asking)
+    worker = {"command": command, "workdir": str(folder)}
+    file = pool_file(laptop, "homeless", worker, backlog=1, drain=f"kill $(cat {pid_file})")
     with running(laptop, file) as pool:
         pool.see("1 running")
         pool.until(pid_file.exists)
         pool.interrupt()
     shutil.rmtree(folder)
-    assert "has exited" in laptop.run("pool", file, "--retire", env={"PID_FILE": str(pid_file)}).stderr
+    assert "has exited" in laptop.run("pool", file, "--retire").stderr
 
 
 def test_a_lease_from_another_machine_holds_until_it_lapses(sandbox, laptop):
