@@ -58,6 +58,10 @@ class _Resources(Struct, kw_only=True):
     """Nodes to avoid."""
     array: str | None = None
     """A job array without a sweep, such as `"0-99%4"`."""
+    max_restarts: Annotated[int, Meta(ge=0, le=1000)] | None = None
+    """How often Slurm may requeue it after its time limit or a preemption. It needs `command`."""
+    restart_warning: Any = None
+    """How long before the limit the command then gets TERM: by default `"2m"`, and at most half of it."""
     native: list[str] | str = []
     """The scheduler's own options, such as `["--exclusive"]`."""
 
@@ -261,6 +265,8 @@ def _resources(path: Path, written: _Resources, schedulers: Schedulers) -> Resou
     fields = _fields_of(path, "resources", written, schedulers)
     fields["memory"] = _amount(path, "memory", written.memory, parse_size, '"16G" or "500M"')
     fields["time"] = _amount(path, "time", written.time, parse_duration, '"90m", "2h" or "1-12:00:00"')
+    warning = written.restart_warning
+    fields["restart_warning"] = _amount(path, "restart_warning", warning, parse_duration, '"30s" or "5m"')
     for option in fields["native"]:
         if not option.startswith("-"):
             hint = 'Write each option with its value, as in ["--constraint=a100"].'
@@ -338,6 +344,18 @@ def _check_combinations(path: Path, spec: JobSpec) -> None:
             "environment",
             "needs a command",
             needs_a_command,
+        ),
+        (
+            spec.script and spec.resources.max_restarts,
+            "resources.max_restarts",
+            "needs a command",
+            needs_a_command,
+        ),
+        (
+            spec.resources.restart_warning and spec.resources.max_restarts is None,
+            "resources.restart_warning",
+            "needs max_restarts",
+            "Add max_restarts = 5, or remove it.",
         ),
         (spec.arguments and not spec.script, "arguments", "are for a script", "Write them into the command."),
         (spec.sweep and spec.resources.array, "resources.array", "is set by the sweep", "Remove it."),

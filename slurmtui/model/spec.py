@@ -13,6 +13,9 @@ MAX_TASKS = 100_000
 MAX_ARRAY_TASKS = 1_000_000
 """The limit for a job array that is not a sweep, where its scheduler allows so many."""
 
+RESTART_WARNING = 120
+"""The default for `restart_warning`."""
+
 OUT = "out"
 """`{out}` in a command is the task's own folder."""
 
@@ -41,6 +44,8 @@ class Resources(Struct, frozen=True, kw_only=True):
     exclude: tuple[str, ...] = ()
     array: str | None = None
     """Indexes, such as `0-9` or `1,3,7%2`."""
+    max_restarts: int | None = None
+    restart_warning: int | None = None
     native: tuple[str, ...] = ()
     scheduler_keys: Mapping[str, Any] = {}
     """The values given for the keys that schedulers add to a job file's [resources]."""

@@ -96,7 +96,10 @@ class ForgetsTasks(ABC):
 
 
 class Requeues(ABC):
-    """A scheduler that can run a job again under the same id, and keeps a record of each attempt."""
+    """A scheduler that can run a job again under the same id, and keeps a record of each attempt.
+
+    Its `render` honours `max_restarts`.
+    """
 
     @reads
     @abstractmethod

@@ -70,7 +70,7 @@ class Cluster:
         folder = site.directory(name)
         site.directory(f"{name}/state")
         nodes = (f"NodeName={node} NodeHostname=localhost Port={port}" for node, port in self._nodes.items())
-        settings = SETTINGS.format(
+        settings = overridden(SETTINGS, further).format(
             name=name,
             port=self._port,
             folder=folder,
@@ -82,7 +82,7 @@ class Cluster:
             if slurm_release() >= (21, 8)
             else "AccountingStoreJobComment=YES",
         )
-        self.conf = write_file(folder / "slurm.conf", overridden(settings, further))
+        self.conf = write_file(folder / "slurm.conf", settings)
         # Users get the loopback variables too, since srun listens as the daemons do.
         self.variables = {"SLURM_CONF": str(self.conf), **site.loopback_environment}
         self._environment = {**BASE_ENVIRONMENT, **self.variables}

@@ -32,7 +32,17 @@ from slurmtui.schedulers.capabilities import (
 )
 from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.sbatch.request import EffectiveRequest, check_paths, sbatch_header
-from slurmtui.schedulers.slurm import changes, ids, limits, log_paths, parsing, sacct, sbatch, squeue
+from slurmtui.schedulers.slurm import (
+    changes,
+    ids,
+    limits,
+    log_paths,
+    parsing,
+    restarts,
+    sacct,
+    sbatch,
+    squeue,
+)
 from slurmtui.schedulers.slurm.attach import SlurmExec
 from slurmtui.schedulers.slurm.finished_jobs import FinishedJobLookup
 from slurmtui.schedulers.slurm.log_paths import Naming, with_log_paths
@@ -158,7 +168,8 @@ class Slurm(
 
     def render(self, spec: JobSpec, task_range: TaskRange | None = None) -> bytes:
         job_id = "SLURM_ARRAY_JOB_ID" if task_range or spec.resources.array else "SLURM_JOB_ID"
-        return batch_script(spec, sbatch_header(spec, task_range), job_id, "SLURM_ARRAY_TASK_ID", task_range)
+        header = restarts.with_restarts(sbatch_header(spec, task_range), spec.resources)
+        return batch_script(spec, header, job_id, "SLURM_ARRAY_TASK_ID", task_range)
 
     def effective_request(self, submission: Submission) -> EffectiveRequest:
         return sbatch.request(submission, self._host.variables)
@@ -175,6 +186,7 @@ class Slurm(
         """Returns the warnings. Slurm checks each option, but lets a job over a time limit wait for ever."""
         sbatch.check_options(submission.native_options)
         request = self.effective_request(submission)
+        restarts.check_options(submission, request)
         path_warnings = check_paths(request, submission.workdir, self._host.account.home)
         _, cluster_warnings = await self._pinned(submission)
         asked, warnings = request.resources, (*request.warnings, *path_warnings, *cluster_warnings)
@@ -188,7 +200,10 @@ class Slurm(
 
     async def submit(self, submission: Submission) -> SubmitResult:
         pinned, _ = await self._pinned(submission)
-        return await self._submitter(pinned).submit()
+        result = await self._submitter(pinned).submit()
+        if restarts.restarts_itself(submission):
+            await restarts.require_requeueable(result, self._ask)
+        return result
 
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._submitter(submission).find(age)

@@ -37,6 +37,8 @@ _IS_ROW = re.compile(rf"[ \t]*\d+(?:[ \t]+(?>{NUMBER}))+\s*", re.IGNORECASE | re
 _ENDS_TABLE = re.compile(r"\s*(?:[A-Za-z][\w/@\[\]-]*+\s*+)++|Loop time of .*").fullmatch
 _IS_USUAL_COLUMN = re.compile(r"(?i)(?:\S*[_/])?(?:loss|acc|accuracy|time)").fullmatch
 _IS_SUMMARY = re.compile(r"(?i)(?:grand |sub)?totals?:?|sum|mean|average|avg").fullmatch
+# The line of `max_restarts`, and Slurm's own.
+_RESTART = re.compile(r"slurmtui: restart \d|DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE)")
 
 
 @dataclass
@@ -90,6 +92,9 @@ class LogParser:
         return had_one
 
     def _parse_line(self, line: str) -> None:
+        if ("slurmtui: " in line or " DUE TO " in line) and _RESTART.search(line):
+            self.metrics.interrupt()
+            return
         if self._names and _IS_ROW(line):
             if len(cells := line.split()) == len(self._names):
                 pairs = list(zip(self._names, map(float, cells), strict=True))

@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
@@ -42,6 +42,8 @@ class Series:
         self._first = self._low = self._high = self._last = (0.0, 0.0, 0.0, math.nan)
         self._steps = self._epochs = 1
         self._step_fell = self._epoch_fell = False
+        self.is_interrupted = False
+        """Whether the job is known to have restarted since the series last moved on."""
 
     @property
     def last(self) -> float:
@@ -81,6 +83,39 @@ class Series:
             self._buckets.extend(self._low + self._high + point)
             if len(self._buckets) > capacity * _BUCKET and len(self._buckets) % (2 * _BUCKET) == 0:
                 self._halve()
+
+    def resume_at(self, step: float, epoch: float, capacity: int) -> None:
+        """Drops the readings that a job is about to repeat, if it has gone back to a checkpoint."""
+        here, last = (epoch, step), (self._last[2], self._last[1])
+        if here == last:
+            return
+        is_interrupted, self.is_interrupted = self.is_interrupted, False
+        # Going back to the very start is also what a new phase does, or a counter within each epoch.
+        is_midway = here > (self._first[2], self._first[1])
+        has_order = not self._epoch_fell and (not self._step_fell or self._epochs > 1)
+        if here < last and has_order and (is_interrupted or is_midway):
+            if self._steps > 1 and not self._step_fell:
+                self._keep_while(lambda point: point[1] < step, capacity)
+            else:
+                self._keep_while(lambda point: (point[2], point[1]) < here, capacity)
+
+    def _keep_while(self, is_kept: Callable[[Sequence[float]], bool], capacity: int) -> None:
+        buckets = self._buckets
+        whole = sum(is_kept(buckets[at + 8 : at + 12]) for at in range(0, len(buckets), _BUCKET))
+        cut = buckets[whole * _BUCKET :][:_BUCKET] or array("d", self._low + self._high + self._last)
+        del buckets[whole * _BUCKET :]
+        self.count = whole * self.stride
+        values = buckets[3::4]
+        finite = [value for value in values if math.isfinite(value)]
+        self.lowest, self.highest = min(finite, default=math.inf), max(finite, default=-math.inf)
+        if self.stride == 1:
+            self.not_finite = (len(values) - len(finite)) // 3
+        if whole:
+            self._last = (buckets[-4], buckets[-3], buckets[-2], buckets[-1])
+        # The extremes of the bucket that is cut through may be the curve's best.
+        left = {tuple(cut[:4]), tuple(cut[4:8]), *(() if whole else (self._first,))}
+        for _, step, epoch, value in sorted(filter(is_kept, left)):
+            self.add(step, epoch, value, capacity)
 
     def copy(self) -> "Series":
         duplicate = copy.copy(self)
@@ -165,6 +200,8 @@ class Metrics:
         self._variants: dict[str, _Variants] = {}
         self._step = self._epoch = 0.0
         self._has_axis = False
+        self.was_requeued = False
+        """Whether steps that go back are taken to be repeated from a checkpoint, and so count once."""
 
     def add(self, values: dict[str, float]) -> None:
         """Adds one line's numbers. A step or epoch holds until the next, as it may have its own line."""
@@ -184,6 +221,8 @@ class Metrics:
                     name = self._name_for(name, label, value)
             if series := self.series.get(name):
                 self._seen_once.pop(name, None)
+                if self.was_requeued:
+                    series.resume_at(self._step, self._epoch, self._series_capacity)
             elif series := self._admit(name, values):
                 self._series_capacity = min(
                     self._most_per_series, max(_MIN_CAPACITY, self._capacity // (len(self.series) or 1))
@@ -193,6 +232,12 @@ class Metrics:
             series.add(self._step, self._epoch, value, self._series_capacity)
         if labels:
             self.labels = {}
+
+    def interrupt(self) -> None:
+        """Records that the job restarted at this point of its log."""
+        self.was_requeued = True
+        for series in self.series.values():
+            series.is_interrupted = True
 
     def advances(self, values: dict[str, float]) -> bool:
         """Whether the line has a later step or epoch than the log has reached."""

@@ -25,7 +25,7 @@ from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, nam
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.capabilities import Estimates, LimitsIndexes, NativeFile, ResolvesRequests
+from slurmtui.schedulers.capabilities import Estimates, LimitsIndexes, NativeFile, Requeues, ResolvesRequests
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
@@ -200,6 +200,7 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
         raise UsageError(f"A job can only wait for jobs on its own cluster, and not for {foreign_job.ref}")
     # Before the login, which may cost the user a two-factor code.
     await check_script(spec)
+    _refuse_restarts(clusters, spec)
     for cluster in clusters if connect else ():
         await cluster.connect()
     parts: list[PlannedPart] = []
@@ -378,6 +379,16 @@ async def _plan_part(
     )
 
 
+def _refuse_restarts(clusters: Sequence[Cluster], spec: JobSpec) -> None:
+    for cluster in clusters:
+        wanted = spec.on_cluster(cluster.name).resources
+        if wanted.max_restarts and not isinstance(cluster.scheduler, Requeues):
+            raise UsageError(
+                f"max_restarts needs Slurm, which {cluster.name} does not use",
+                hint=f"Remove it, or set it to 0 under [clusters.{cluster.name}.resources].",
+            )
+
+
 def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
     """Raises if a job array is too large, before a record or a log folder is made for each task."""
     array = cluster.scheduler.requested_resources(submission).array or ""
@@ -397,6 +408,9 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
     ]
     for cluster in clusters:
         ranges = [part.share for part in parts if part.cluster is cluster]
+        wanted = spec.on_cluster(cluster.name).resources
+        if wanted.max_restarts and wanted.time and (wanted.restart_warning or 0) > wanted.time / 2:
+            warnings.append(f"restart_warning is cut to half of the time limit on {cluster.name}")
         if keys := _unused_keys(cluster, spec.on_cluster(cluster.name)):
             warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
         if not ranges:
